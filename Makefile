@@ -1,0 +1,37 @@
+# Every target sets up what it needs, in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: demo test quick lint
+
+demo: $(VENV)/.train  ## a small real sweep, on this machine
+	$(BIN)/python generate_commands.py
+	./submit.sh demo 3 --backend local
+
+test: $(VENV)/.train $(VENV)/.test  ## every test, on a real pool if tests/condor-pool has installed one
+	tests/condor-pool try $(BIN)/python -m pytest -n 6 $(ARGS)
+
+quick: $(VENV)/.test  ## the tests that need neither a pool nor torch
+	$(BIN)/python -m pytest -n 3 -m "not pool and not slow" $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	shellcheck submit.sh condor/*.sh tests/condor-pool .ci/run
+
+$(VENV)/.base: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q --upgrade pip
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.train: $(VENV)/.base requirements.txt
+	$(BIN)/python -m pip install -q -r requirements.txt
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
+	$(BIN)/python -m pip install -q -e '.[$*]'
+	touch $@

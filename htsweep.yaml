@@ -1,0 +1,10 @@
+# Project settings. All are optional, and an unknown key is an error. These are the ones most often needed.
+
+# seed_args: ["--seed", "{seed}", "--run-id", "{run}"]   # appended to each command; [] appends nothing
+# exclude: [data/, "*.mp4"]     # kept out of the code snapshot, besides what .gitignore lists
+
+# timeout: 12h                  # ends a run, and keeps its partial results
+# retries: 1                    # repeats a run whose program crashed
+# checkpoint_every: 4h          # for programs that save by themselves but never exit
+# recovery:
+#   max_memory: 32GB            # a run that outgrows its request restarts with twice as much, up to this

@@ -1,0 +1,5 @@
+import sys
+
+from htsweep.cli import main
+
+sys.exit(main())

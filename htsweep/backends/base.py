@@ -1,0 +1,58 @@
+"""The seam: what a backend does, always for whole batches."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from htsweep.store.batch import Batch
+from htsweep.values import Failure, State
+
+
+class Observation(NamedTuple):
+    """What the scheduler says of one job. `done` means only that it ended; each run's outcome says how."""
+
+    state: State
+    failure: Failure | None = None  # the scheduler's own verdict, which outranks an earlier attempt's outcome
+    detail: str = ""
+    exit_code: int | None = None
+    starts: int = 0
+    machine: str = ""
+    since: float = 0.0  # when it last started
+    memory_gb: float = 0.0  # the most that the scheduler gave it
+
+
+@dataclass
+class View:
+    """A batch as the scheduler sees it. If `others` is new, the batch certainly never arrived."""
+
+    others: Observation
+    jobs: dict[int, Observation] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class Backend(ABC):
+    foreground: ClassVar[bool] = False  # whether `submit` returns only once the runs have ended
+    poll_seconds: ClassVar[float] = 1.0
+
+    @abstractmethod
+    def render(self, batch: Batch) -> dict[str, str]:
+        """The files to write in the batch's folder, by name. It has no side effects; a dry run prints them."""
+
+    @abstractmethod
+    def submit(self, batch: Batch) -> dict[str, Any]:
+        """Send the rendered batch and return its receipt. Raises NoAnswer if it may have gone through."""
+
+    @abstractmethod
+    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
+        """A view of each batch, with ended jobs' outboxes in place. Without `ask`, spare the scheduler if possible."""
+
+    @abstractmethod
+    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> None:
+        """End these jobs, whose runs are already marked cancelled. `whole` says that no other job is live."""
+
+    def tail(self, batch: Batch, job: int, stream: str) -> str | None:
+        """The end of a running job's out or err stream, if it is not in the results folder yet."""
+        return None

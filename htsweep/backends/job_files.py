@@ -1,0 +1,49 @@
+"""The files that tell the worker what to run. Users' text travels in these as JSON, and in nothing else."""
+
+from __future__ import annotations
+
+import getpass
+import json
+from pathlib import Path
+from typing import Any
+
+from htsweep.store.batch import Batch
+from htsweep.sweeps import seeds
+from htsweep.values import Run
+
+JOBS_PER_FILE = 100
+
+
+def name(job: int) -> str:
+    return f"jobs-{job // JOBS_PER_FILE}.txt"
+
+
+def job_log(batch: Batch, job: int | str, stream: str) -> Path:
+    """The job's own stream, which holds something only if the job failed outside any run."""
+    return batch.folder / "jobs" / f"{job}.{stream}"
+
+
+def _run(batch: Batch, run: Run) -> dict[str, Any]:
+    argv = seeds.arguments(run, batch.settings.seed_args)
+    return {"run": run.number, "seed": run.seed, "argv": argv, "cpus": run.command.resources.cpus}
+
+
+def render(batch: Batch, **overrides: Any) -> dict[str, str]:
+    settings = batch.settings
+    spec = {
+        "batch": batch.number,
+        "user": getpass.getuser(),
+        "files": [(file.role, file.name) for file in batch.payload.files],
+        "environment_bytes": sum(file.size + file.unpacked * (file.role != "code") for file in batch.payload.files),
+        "max_checkpoints": settings.recovery.max_checkpoints,
+        "scheduler_checkpoints": False,
+        "scheduler_retries": False,
+        **{key: getattr(settings, key) for key in ("timeout", "retries", "checkpoint_every", "grace")},
+        **overrides,
+    }
+    files = {}
+    for first in range(0, len(batch.jobs), JOBS_PER_FILE):
+        lines = [batch.payload.python, json.dumps({**spec, "first_job": first})]
+        lines += [json.dumps([_run(batch, run) for run in job]) for job in batch.jobs[first : first + JOBS_PER_FILE]]
+        files[f"jobs/{name(first)}"] = "\n".join(lines) + "\n"
+    return files

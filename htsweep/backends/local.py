@@ -1,0 +1,145 @@
+"""Runs a batch on this machine, in the foreground, with one long-lived worker for each slot."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import subprocess
+import tempfile
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from htsweep import units
+from htsweep.backends import job_files
+from htsweep.backends.base import Backend, Observation, View
+from htsweep.progress import bar
+from htsweep.store import owner
+from htsweep.store.batch import Batch
+
+
+def slots(batch: Batch) -> int:
+    """As many jobs at once as the cores and the memory can hold. GPUs are not shared unless -p says so."""
+    if batch.settings.max_parallel:
+        return min(batch.settings.max_parallel, len(batch.jobs))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / units.GB
+    asked = {run.command.resources for run in batch.runs}
+    fitting = (1 if one.gpus else min(cores // one.cpus, int(memory / one.memory_gb)) for one in asked)
+    return max(1, min(*fitting, len(batch.jobs)))
+
+
+def furnish(batch: Batch, sandbox: Path) -> list[str]:
+    """Make a folder look like a job's sandbox, with the sweep's folder as its outbox. Returns the command to start."""
+    sandbox.mkdir(exist_ok=True)
+    inputs = [batch.project.root / file.path for file in batch.payload.files]
+    for path in (*inputs, batch.folder / "cancelled.json", batch.folder / "jobs"):
+        (sandbox / path.name).symlink_to(path)
+    (sandbox / "out").symlink_to(batch.results)
+    return ["bash", next(file.name for file in batch.payload.files if file.role == "job")]
+
+
+class _Slot:
+    def __init__(self, batch: Batch, sandbox: Path, errors: IO[bytes]) -> None:
+        command = [*furnish(batch, sandbox), f"jobs/{job_files.name(0)}", "-"]
+        pipe = subprocess.PIPE
+        # In its own session a worker hears of Ctrl-C from us alone, and so ends its program exactly once.
+        self.worker: Any = subprocess.Popen(
+            command, cwd=sandbox, stdin=pipe, stdout=pipe, stderr=errors, bufsize=0, start_new_session=True
+        )
+        self.job = -1
+
+    def give(self, job: int) -> None:
+        self.job = job
+        with suppress(BrokenPipeError):
+            self.worker.stdin.write(f"jobs/{job_files.name(job)} {job}\n".encode())
+
+
+class Local(Backend):
+    foreground = True
+
+    def render(self, batch: Batch) -> dict[str, str]:
+        return job_files.render(batch)
+
+    def submit(self, batch: Batch) -> dict[str, Any]:
+        waiting = iter(range(len(batch.jobs)))
+        with (
+            _slots(batch) as (selector, open_slot),
+            open(batch.folder / "journal.txt", "a", buffering=1) as journal,
+            bar(what=batch.sweep, total=len(batch.runs), delay=0.2) as progress,
+        ):
+            idle, failed = [open_slot() for _ in range(slots(batch))], 0
+            while True:
+                for slot, job in zip(idle, waiting):
+                    journal.write(f"{job} started {time.time():.0f}\n")
+                    slot.give(job)
+                idle = []
+                if all(key.data.job < 0 for key in selector.get_map().values()):
+                    return {}
+                for key, _ in selector.select(timeout=60):
+                    slot = key.data
+                    answer = slot.worker.stdout.readline()
+                    if slot.job >= 0:
+                        status = int(answer or slot.worker.wait())
+                        journal.write(f"{slot.job} ended {status}\n")
+                        failed += status != 0
+                        progress.set_postfix_str(f"{failed} failed" if failed else "", refresh=False)
+                        progress.update(len(batch.jobs[slot.job]))
+                    if not answer:  # the worker itself died
+                        selector.unregister(key.fileobj)
+                    idle += [slot] if answer else [open_slot()] if slot.job >= 0 else []
+                    slot.job = -1
+                owner.renew(batch.folder)
+
+    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
+        return [self._view(batch) for batch in batches]
+
+    def _view(self, batch: Batch) -> View:
+        live = owner.alive(batch.folder)
+        interrupted = Observation("cancelled", detail="interrupted")
+        view = View(Observation("queued") if live else interrupted)
+        journal = batch.folder / "journal.txt"
+        for line in journal.read_text().split("\n")[:-1] if journal.exists() else ():
+            job, event, value = line.split()
+            if event == "ended":
+                view.jobs[int(job)] = Observation("done", exit_code=int(value), starts=1)
+            else:
+                running = Observation("running", since=float(value))
+                view.jobs[int(job)] = (running if live else interrupted)._replace(starts=1)
+        return view
+
+    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> None:
+        """Workers here read the batch's own list of cancelled runs, and stop by themselves."""
+
+
+@contextmanager
+def _slots(batch: Batch) -> Iterator[tuple[selectors.BaseSelector, Any]]:
+    """A selector and a way to open slots in it. Leaving the block ends every worker and removes the sandboxes."""
+    opened: list[_Slot] = []
+    with (
+        tempfile.TemporaryDirectory(prefix="htsweep-") as scratch,
+        selectors.DefaultSelector() as selector,
+        open(job_files.job_log(batch, "worker", "err"), "ab") as errors,
+    ):
+
+        def open_slot() -> _Slot:
+            opened.append(_Slot(batch, Path(scratch, str(len(opened))), errors))
+            owner.claim(batch.folder, *(slot.worker.pid for slot in opened))
+            selector.register(opened[-1].worker.stdout, selectors.EVENT_READ, opened[-1])
+            return opened[-1]
+
+        try:
+            yield selector, open_slot
+        finally:
+            for slot in opened:
+                slot.worker.stdin.close()
+                if slot.job >= 0:
+                    slot.worker.terminate()
+            for slot in opened:
+                slot.worker.wait()
+                slot.worker.stdout.close()
+
+
+create = Local

@@ -1,0 +1,63 @@
+"""The command line: parsing and printing only. Handlers import what they need, which keeps `--help` quick."""
+
+from __future__ import annotations
+
+import argparse
+import errno
+import os
+import sys
+
+from htsweep import __version__
+from htsweep.cli import launch, monitor, results
+from htsweep.cli.parsing import Commands
+
+GROUPS = (launch, monitor, results)
+EXAMPLE = """example:
+  python generate_commands.py   # writes commands/train.txt
+  htsweep submit train 10       # 10 seeds of each line
+  htsweep status train
+  htsweep collect train"""
+_DISK_HINTS = {
+    errno.ENOSPC: "the disk is full; free some space and run the command again",
+    errno.EDQUOT: "your quota is used up; free some space and run the command again",
+    errno.EACCES: "check the owner and the permissions, and run the command again",
+}
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="htsweep",
+        description="Run experiment sweeps on HTCondor, or on this machine.",
+        epilog=EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action="version", version=f"htsweep {__version__}")
+    commands = Commands(top)
+    for group in GROUPS:
+        group.register(commands)
+    return top
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    from htsweep.cli import screen
+    from htsweep.errors import HtsweepError
+
+    screen.set_up()
+    try:
+        status = arguments.handler(arguments) or 0
+        sys.stdout.flush()
+        return status
+    except HtsweepError as problem:
+        screen.error(str(problem), problem.hint)
+        return problem.exit_status
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as problem:
+        place = f"{problem.filename}: " if problem.filename else ""
+        screen.error(f"{place}{problem.strerror or problem}", _DISK_HINTS.get(problem.errno or 0, ""))
+        return 2
+    except KeyboardInterrupt:
+        screen.error("interrupted", "nothing is lost: queued jobs go on, and the same command takes up the rest")
+        return 130

@@ -1,0 +1,131 @@
+"""init, show, submit and retry."""
+
+from __future__ import annotations
+
+from htsweep.cli import parsing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from typing import Any
+
+    from htsweep.ops.dispatch import Sent
+
+PREVIEW = 20
+
+
+def register(commands: parsing.Commands) -> None:
+    command = commands.add("init", init, "write a new project", "init my-project")
+    command.add_argument("folder", metavar="DIR", nargs="?", default=".")
+
+    command = commands.add("show", show, "list a sweep's runs and total resources; changes nothing", "show train 10")
+    _add_sweep_and_seeds(command)
+    command.add_argument("--all", action="store_true", help=f"list every run, not the first {PREVIEW}")
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+
+    command = commands.add(
+        "submit",
+        submit,
+        "queue every run that is neither done nor live, with today's code",
+        "submit train 10 --limit 5 --wait",
+        "submit train 10",
+    )
+    _add_sweep_and_seeds(command)
+    _add_sending(command)
+    command.add_argument("--limit", type=parsing.unit("positive"), metavar="N", help="a trial of N runs from all over")
+    command.add_argument("--rerun", action="store_true", help="done runs too; their results move to attempts/")
+
+
+def _add_sweep_and_seeds(command: Any) -> None:
+    parsing.add_sweep(command)
+    command.add_argument(
+        "seeds", metavar="SEEDS", nargs="?", type=parsing.unit("positive"), help="default: as last time, at first 1"
+    )
+    parsing.add_set(command)
+
+
+def _add_sending(command: Any) -> None:
+    parsing.add_backend(command)
+    command.add_argument("--dry-run", action="store_true", help="print what would be sent, and change nothing")
+    command.add_argument("--wait", action="store_true", help="wait for the runs, then collect them")
+    command.add_argument("-p", "--max-parallel", type=parsing.unit("positive"), metavar="N", help="at most N at once")
+
+
+def _overrides(arguments: Namespace) -> dict[str, object]:
+    flags = {name: getattr(arguments, name, None) for name in ("max_parallel", "runs_per_job")}
+    return dict(arguments.set) | {name: value for name, value in flags.items() if value}
+
+
+def init(arguments: Namespace) -> None:
+    import shlex
+
+    from htsweep.ops.init import init
+
+    written, kept = init(arguments.folder)
+    print(f"wrote {len(written)} files to {arguments.folder}" + (f"; kept your {', '.join(kept)}" if kept else ""))
+    steps = [f"cd {shlex.quote(arguments.folder)}"] * (arguments.folder != ".")
+    steps += ["pip install -r requirements.txt   # what the example train.py needs", "python generate_commands.py"]
+    print("\n  ".join(["next:", *steps, "./submit.sh demo 2 --wait"]))
+
+
+def show(arguments: Namespace) -> None:
+    from htsweep import units
+    from htsweep.cli import screen, status_screen
+    from htsweep.ops.submit import show
+    from htsweep.sweeps.command_line import join
+
+    status = show(arguments.sweep, arguments.seeds, overrides=_overrides(arguments))
+    if arguments.json:
+        return status_screen.show_json(status)
+    listed = status.runs if arguments.all else status.runs[:PREVIEW]
+    rows = [(item.run.number, item.state, join(status.argv(item), " ")) for item in listed]
+    screen.show(screen.table([("run", "state", "command"), *rows], 3, fit=False))
+    if len(listed) < len(status.runs):
+        print(f"... and {len(status.runs) - len(listed):,} more; --all lists them")
+    asked = [item.run.command.resources for item in status.runs]
+    print(f"\n{status_screen.headline(status)} in {units.plural(len(status.params), 'configuration')}")
+    print(
+        f"in total: {units.show_size(sum(one.memory_gb for one in asked))} memory, "
+        f"{units.show_size(sum(one.disk_gb for one in asked))} disk, "
+        f"{units.plural(sum(one.cpus for one in asked), 'CPU')}, {units.plural(sum(one.gpus for one in asked), 'GPU')}"
+    )
+
+
+def submit(arguments: Namespace) -> int:
+    from htsweep.ops.submit import submit
+
+    options = {name: getattr(arguments, name) for name in ("backend", "dry_run", "limit", "rerun")}
+    sent = submit(arguments.sweep, arguments.seeds, overrides=_overrides(arguments), **options)
+    return report(sent, arguments, "nothing to submit: every run is done or live")
+
+
+def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
+    """Say what was sent; then, if asked to or if the runs are over already, wait and collect."""
+    import shlex
+
+    from htsweep.cli import monitor, screen
+    from htsweep.units import plural
+
+    name = sent.survey.store.name
+    for note in sent.survey.notes:
+        screen.show(screen.wrap(f"note: {note}"))
+    if arguments.dry_run:
+        for files in sent.files:
+            for file, text in list(files.items())[:3]:
+                lines = text.splitlines()
+                shown = lines if len(lines) <= 100 else [*lines[:PREVIEW], f"... {len(lines) - PREVIEW:,} more lines"]
+                screen.show([f"# ---- {file}", *shown, ""])
+    if not sent.count:
+        print(if_none)
+    elif arguments.dry_run:
+        print(f"would send {plural(sent.count, 'run')} of {name} to {sent.batches[0].backend}; nothing was changed")
+    elif not sent.finished:
+        others = len(sent.asked) - sent.count
+        print(f"queued {plural(sent.count, 'run')} of {name}" + f" ({others:,} more are done or live)" * (others > 0))
+    if arguments.dry_run:
+        return 0
+    if sent.finished or arguments.wait:
+        return monitor.wait(sent.tracker, {(command.key, seed) for command, seed in sent.asked})
+    if sent.count:
+        print(f"next: htsweep status {shlex.quote(name)}")
+    return 0

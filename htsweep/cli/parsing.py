@@ -1,0 +1,98 @@
+"""What the commands' parsers have in common."""
+
+from __future__ import annotations
+
+import argparse
+
+TYPE_CHECKING = False  # importing typing would slow `--help`
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+BACKENDS = ("condor", "local")
+FAILURES = ("crash", "setup", "out_of_memory", "timeout", "bad_output", "infrastructure")
+
+
+class _Parser(argparse.ArgumentParser):
+    """Takes positional arguments wherever they stand, as in `submit train --wait 10`."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._subparsers or getattr(self, "_inside", False):
+            return super().parse_known_args(args, namespace)
+        self._inside = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._inside = False
+
+
+class Commands:
+    def __init__(self, parent: argparse.ArgumentParser) -> None:
+        parent.set_defaults(handler=lambda _: parent.print_help() or 2)  # type: ignore[func-returns-value]
+        self._choices = parent.add_subparsers(title="commands", metavar="COMMAND", parser_class=_Parser)
+
+    def add(self, name: str, handler: Callable[[Any], int | None] | None, summary: str, *examples: str) -> Any:
+        command = self._choices.add_parser(
+            name,
+            help=summary,
+            description=summary[0].upper() + summary[1:] + ".",
+            epilog="\n  ".join(["example:", *(f"htsweep {example}" for example in examples)]),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.set_defaults(handler=handler)
+        return command
+
+
+def unit(name: str) -> Callable[[str], Any]:
+    """An argument type: one of the readers in htsweep.units."""
+
+    def convert(text: str) -> Any:
+        from htsweep import units
+
+        try:
+            return getattr(units, name)(text)
+        except ValueError as problem:
+            raise argparse.ArgumentTypeError(str(problem)) from None
+
+    return convert
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"must be KEY=VALUE, got {text!r}")
+    return name, value
+
+
+def _numbers(text: str) -> list[int]:
+    numbers: list[int] = []
+    for first, _, last in (part.partition("-") for part in text.split(",")):
+        if not (first.isdecimal() and (last or first).isdecimal() and int(first) <= int(last or first) < 10**7):
+            raise argparse.ArgumentTypeError(f"must be run numbers, such as 3 or 3,8,10-12, got {text!r}")
+        numbers += range(int(first), int(last or first) + 1)
+    return numbers
+
+
+def add_sweep(command: Any, **options: Any) -> None:
+    command.add_argument("sweep", metavar="SWEEP", help="a sweep's name, its file, or LATEST", **options)
+
+
+def add_set(command: Any) -> None:
+    command.add_argument(
+        "-s", "--set", type=_assignment, action="append", default=[], metavar="KEY=VALUE", help="override a setting"
+    )
+
+
+def add_backend(command: Any) -> None:
+    command.add_argument("--backend", choices=BACKENDS, help="default: condor where condor_submit exists, else local")
+
+
+def add_where(command: Any) -> None:
+    command.add_argument(
+        "-w", "--where", action="append", default=[], metavar="KEY=VALUE", help="only runs with this parameter value"
+    )
+
+
+def add_selection(command: Any) -> None:
+    command.add_argument("--run", type=_numbers, action="extend", default=[], metavar="N", help="such as 3,8,10-12")
+    add_where(command)

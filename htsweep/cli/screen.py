@@ -1,0 +1,79 @@
+"""Plain text that reads well in 80 columns and when piped."""
+
+from __future__ import annotations
+
+import io
+import json
+import logging
+import re
+import shutil
+import signal
+import sys
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print("warning: " * (record.levelno >= logging.WARNING) + clean(record.getMessage()), file=sys.stderr)
+
+
+def set_up() -> None:
+    logger = logging.getLogger("htsweep")
+    logger.handlers, logger.propagate = [_Notes()], False
+    logger.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that local workers are ended and cleaned up
+
+
+def error(message: str, hint: str = "") -> None:
+    print(f"error: {message}" + (f"\nhint: {hint}" if hint else ""), file=sys.stderr)
+
+
+def width() -> int:
+    return max(shutil.get_terminal_size().columns, 40) if sys.stdout.isatty() else 80
+
+
+def clean(text: str) -> str:
+    """Text that cannot steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text))
+
+
+def clip(text: str, room: int) -> str:
+    text = clean(text)
+    return text if len(text) <= room else text[: (room - 1) // 2] + "~" + text[len(text) - room // 2 :]
+
+
+def wrap(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(
+        clean(text), width(), initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False
+    )
+
+
+def table(rows: Sequence[Sequence[object]], labels: int, *, fit: bool = True) -> list[str]:
+    """The first `labels` columns are text, set left and clipped to fit; the others are numbers, set right."""
+    cells = [[clean(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    while fit and labels and sum(widths) + 2 * (len(widths) - 1) > width() and max(widths[:labels]) > 5:
+        widths[widths.index(max(widths[:labels]))] -= 1
+    return [
+        "  ".join(
+            clip(cell, room).ljust(room) if column < labels else cell.rjust(room)
+            for column, (cell, room) in enumerate(zip(row, widths))
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def show(lines: Iterable[str]) -> None:
+    sys.stdout.write("".join(line + "\n" for line in lines))
+
+
+def show_json(head: Mapping[str, Any], name: str, rows: Iterable[Any]) -> None:
+    """One object whose long list is written as it is made."""
+    sys.stdout.write(json.dumps(head)[:-1] + ", " * bool(head) + f'"{name}": [')
+    for index, row in enumerate(rows):
+        sys.stdout.write(", " * bool(index) + json.dumps(row))
+    print("]}")

@@ -1,0 +1,86 @@
+"""A sweep's status on one screen."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from htsweep import params, units
+from htsweep.cli import screen
+from htsweep.ops import diagnosis
+from htsweep.ops.status import Status
+
+STATES = ("done", "running", "queued", "held", "failed", "cancelled", "new")
+ROWS, GROUPS, LOG_LINES = 14, 4, 5
+
+
+def show_json(status: Status) -> None:
+    screen.show_json({"sweep": status.sweep, "counts": status.counts, "notes": status.notes}, "runs", status.rows())
+
+
+def headline(status: Status) -> str:
+    parts = [f"{status.counts[state]:,} {state}" for state in STATES if state in status.counts]
+    return f"{status.sweep}: {units.plural(len(status.runs), 'run')} ({', '.join(parts) or 'none submitted'})"
+
+
+def overview(statuses: Sequence[Status]) -> list[str]:
+    if not statuses:
+        return ["nothing has been submitted yet; start with `htsweep submit SWEEP SEEDS`"]
+    states = [state for state in STATES if any(state in status.counts for status in statuses)]
+    rows = [[one.sweep, len(one.runs), *(one.counts.get(state, "") for state in states)] for one in statuses]
+    notes = dict.fromkeys(note for status in statuses for note in status.notes)
+    return screen.table([["sweep", "runs", *states], *rows], 1) + [x for n in notes for x in screen.wrap(f"note: {n}")]
+
+
+def render(status: Status, everything: bool = False) -> Iterator[str]:
+    left = diagnosis.time_left(status)
+    yield from screen.wrap(headline(status) + (f", about {units.show_time(left)} left" if left else ""))
+    for note in filter(None, [*status.notes, diagnosis.code_versions(status)]):
+        yield from screen.wrap(f"note: {note}")
+    if status.varying:
+        yield ""
+        yield from _configurations(status, everything)
+    groups = diagnosis.groups(status) + diagnosis.groups(status, "held")
+    for group in groups if everything else groups[:GROUPS]:
+        yield ""
+        yield from _group(status, group)
+    if groups[GROUPS:] and not everything:
+        rest = sum(len(group.runs) for group in groups[GROUPS:])
+        yield f"\n... and {units.plural(rest, 'run')} with {len(groups) - GROUPS} other causes; --all shows them"
+
+
+def _configurations(status: Status, everything: bool) -> Iterator[str]:
+    by_command: dict[int, Counter[str]] = {}
+    commands = {}
+    for item in status.runs:
+        if id(item.run.command) not in by_command:
+            by_command[id(item.run.command)], commands[id(item.run.command)] = Counter(), item.run.command
+        by_command[id(item.run.command)][item.state] += 1
+    tally: dict[tuple[object, ...], Counter[str]] = {}
+    for key, counts in by_command.items():
+        row = status.params[commands[key]]
+        tally.setdefault(tuple([row.get(name) for name in status.varying]), Counter()).update(counts)
+    shown = list(tally)
+    if len(shown) > ROWS and not everything:
+        worst = sorted(shown, key=lambda key: (-tally[key]["failed"] - tally[key]["held"], -tally[key]["running"]))
+        shown = worst[:ROWS]
+    states = [state for state in STATES if state in status.counts]
+    rows = [[*map(params.show, key), *(tally[key][state] or "" for state in states)] for key in shown]
+    yield from screen.table([[*status.varying, *states], *rows], len(status.varying))
+    if len(shown) < len(tally):
+        yield f"... and {units.plural(len(tally) - len(shown), 'more configuration')}; --all shows them"
+
+
+def _group(status: Status, group: diagnosis.Group) -> Iterator[str]:
+    first = group.runs[0]
+    yield from screen.wrap(f"{len(group.runs):,} {first.state}: {group.cause[:300]}")
+    if group.shared:
+        yield from screen.wrap(f"in common: {', '.join(group.shared)}", "  ")
+    source = f", {status.store.project.shown(group.log)}:" if group.log else ""
+    yield from screen.wrap(f"run {first.run.number} ({status.label(first)}){source}", "  ")
+    for line in diagnosis.tail(group.log)[-LOG_LINES:] if group.log else ():
+        yield "  | " + screen.clip(line, screen.width() - 4)
+    if group.advice:
+        yield from screen.wrap(f"hint: {group.advice}", "  ")
+    for index, command in enumerate(group.commands):
+        yield ("        " if index else "  next: ") + command

@@ -1,0 +1,1 @@
+"""Settings, and the project that they belong to."""

@@ -1,0 +1,92 @@
+"""Turn a document into frozen dataclasses. Every error names the line and the key's path."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from htsweep.config.document import place
+from htsweep.errors import HtsweepError, suggest
+
+T = TypeVar("T")
+Reader = Callable[[Any, str], Any]  # (value, the key's path) -> setting
+
+
+def fault(value: object, path: str, problem: str, hint: str = "") -> HtsweepError:
+    return HtsweepError(f"{place(value)}{path} {problem}", hint or "docs/settings.md describes every key")
+
+
+def key(read: Reader, default: Any = None) -> Any:
+    """A dataclass field that a document can set."""
+    return dataclasses.field(default_factory=lambda: default, metadata={"read": read})
+
+
+def keys(cls: Any) -> dict[str, Reader]:
+    return {field.name: field.metadata["read"] for field in dataclasses.fields(cls) if field.metadata}
+
+
+def build(cls: type[T], table: Any, path: str = "") -> T:
+    readers, given = keys(cls), {}
+    for name, value in mapping(table, path).items():
+        full = f"{path}.{name}" if path else name
+        if name not in readers:
+            raise fault(name, full, "is not a known key", suggest(name.lower(), readers))
+        if value is not None:
+            given[str(name)] = readers[name](value, full)
+    return cls(**given)
+
+
+def mapping(value: Any, path: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise fault(value, path, "must hold `key: value` pairs")
+    return value
+
+
+def section(cls: type[T]) -> Reader:
+    return lambda value, path: build(cls, value, path)
+
+
+def scalar(convert: Callable[[str], Any]) -> Reader:
+    def read(value: Any, path: str) -> Any:
+        if not isinstance(value, str):
+            raise fault(value, path, "must be a single value", 'quote values that start with a brace: "{seed}"')
+        try:
+            return convert(str(value))
+        except ValueError as problem:
+            raise fault(value, path, str(problem)) from None
+
+    return read
+
+
+def many(read: Reader) -> Reader:
+    """A list, or one value that stands for a list of one."""
+    return lambda value, path: tuple(
+        read(item, f"{path}[{index}]") for index, item in enumerate(value if isinstance(value, list) else [value])
+    )
+
+
+def named(read: Reader, name: Reader | None = None) -> Reader:
+    return lambda value, path: {
+        (name or text)(label, f"{path}.{label}"): read("" if item is None else item, f"{path}.{label}")
+        for label, item in mapping(value, path).items()
+    }
+
+
+def choice(*options: str) -> Reader:
+    def convert(word: str) -> str:
+        if word.lower() not in options:
+            raise ValueError(f"cannot be {word!r}; {suggest(word, options)}")
+        return word.lower()
+
+    return scalar(convert)
+
+
+def _boolean(word: str) -> bool:
+    if word.lower() not in ("true", "yes", "on", "false", "no", "off"):
+        raise ValueError(f"must be true or false, got {word!r}")
+    return word.lower() in ("true", "yes", "on")
+
+
+text = scalar(str)
+boolean = scalar(_boolean)

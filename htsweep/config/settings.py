@@ -1,0 +1,62 @@
+"""What htsweep.yaml can say. docs/settings.md describes each key."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from htsweep import units
+from htsweep.config.schema import build, choice, key, many, scalar, section, text
+from htsweep.values import Resources
+
+BACKENDS = ("condor", "local")
+
+size = scalar(units.gigabytes)
+duration = scalar(units.seconds)
+count = scalar(units.count)
+positive = scalar(units.positive)
+
+
+def _words(value: Any, path: str) -> tuple[str, ...]:
+    return tuple(value.split()) if isinstance(value, str) else many(text)(value, path)
+
+
+@dataclass(frozen=True)
+class Recovery:
+    max_memory: float = key(size, 0)  # 0 stands for eight times the request
+    max_disk: float = key(size, 0)
+    releases: int = key(count, 3)
+    release_delay: float = key(duration, 10)
+    machine_retries: int = key(count, 3)
+    avoid_machine: float = key(duration, 3600)
+    max_starts: int = key(positive, 50)
+    max_checkpoints: int = key(count, 1000)
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str = key(choice(*BACKENDS), "")
+    seed_args: tuple[str, ...] = key(_words, ("--seed", "{seed}", "--run-id", "{run}"))
+    memory: float = key(size, Resources.memory_gb)
+    disk: float = key(size, Resources.disk_gb)
+    cpus: int = key(positive, 1)
+    gpus: int = key(count, 0)
+    exclude: tuple[str, ...] = key(many(text), ())
+    max_snapshot: float = key(size, 2)
+    max_parallel: int = key(positive, 0)
+    max_idle: int = key(positive, 1000)
+    scheduler_timeout: float = key(duration, 20)
+    timeout: float = key(duration, 0)
+    retries: int = key(count, 0)
+    checkpoint_every: float = key(duration, 0)
+    grace: float = key(duration, 30)
+    recovery: Recovery = key(section(Recovery), Recovery())
+    typed: dict[str, Any] = field(default_factory=dict)  # the document itself, which is what a batch stores
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.memory, self.disk, self.cpus, self.gpus)
+
+
+def read_settings(document: dict[str, Any]) -> Settings:
+    return replace(build(Settings, document), typed=document)

@@ -1,0 +1,32 @@
+"""The one family of errors that users see. Only the command line prints them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class HtsweepError(Exception):
+    """Something the user can mend: the place and the problem, then the next step."""
+
+    exit_status = 2
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class SchedulerError(HtsweepError):
+    """The scheduler refused, and took nothing."""
+
+    exit_status = 1
+
+
+class NoAnswer(SchedulerError):
+    """The scheduler did not answer, so what it did with the request is unknown."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    known = sorted(choices)
+    near = difflib.get_close_matches(word, known, n=1)
+    return f"did you mean {near[0]!r}?" if near else f"choose from: {', '.join(known[:30]) or '(there are none)'}"

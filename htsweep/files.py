@@ -1,0 +1,80 @@
+"""Reading users' text, and writing files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from htsweep.errors import HtsweepError
+
+FORMAT = 1
+MAX_TEXT = 512 * 1024**2
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_TEXT:
+        raise HtsweepError(f"{path} is over the limit of {MAX_TEXT >> 20} MB", "split it into several files")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as problem:
+        line = problem.object.count(b"\n", 0, problem.start) + 1
+        raise HtsweepError(f"{path}:{line}: this is not UTF-8 text", "save the file as UTF-8") from None
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A scratch name beside `path`; whatever is left under it afterwards is removed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        yield draft
+    except OSError as problem:
+        problem.filename = problem.filename or str(path)
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str, mode: int = 0o666) -> None:
+    with drafting(path) as draft:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **record}, separators=(",", ":")) + "\n")
+
+
+def read_record(path: str | Path) -> dict[str, Any] | None:
+    """A stored record, or None if there is none."""
+    try:
+        with open(path, "rb") as stream:
+            record = json.loads(stream.read())
+        newer = record["format"] > FORMAT
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise HtsweepError(f"{path} is damaged", "restore it from a backup; htsweep does not guess") from None
+    if newer:
+        raise HtsweepError(f"{path} was written by a newer htsweep", "upgrade htsweep")
+    return record
+
+
+def read_cache(path: str | Path) -> dict[str, Any]:
+    """What can be derived again is simply absent when it cannot be read."""
+    try:
+        return read_record(path) or {}
+    except HtsweepError:
+        return {}
+
+
+def write_cache(path: Path, record: Mapping[str, Any]) -> None:
+    with suppress(OSError):  # a full or read-only disk must not stop a command that only looks
+        write_record(path, record)

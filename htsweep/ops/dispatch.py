@@ -1,0 +1,129 @@
+"""Sending batches so that a crash or a second command at any instant loses no run and queues none twice."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from htsweep import backends
+from htsweep.config.settings import Settings
+from htsweep.errors import HtsweepError, NoAnswer
+from htsweep.files import write_record
+from htsweep.ops import plan
+from htsweep.ops.tracker import RunStatus, Survey, Tracker
+from htsweep.progress import log
+from htsweep.store import owner
+from htsweep.store.batch import Batch, Payload
+from htsweep.units import plural
+
+
+@dataclass(frozen=True)
+class Order:
+    """A batch that has no number yet."""
+
+    runs: list[plan.Wanted]
+    payload: Payload
+    settings: Settings
+    backend: str
+    request: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Sent:
+    """The batches that were sent, or in a dry run would be, and the files rendered for each."""
+
+    tracker: Tracker
+    survey: Survey
+    batches: list[Batch] = field(default_factory=list)
+    files: list[dict[str, str]] = field(default_factory=list)
+    asked: list[plan.Wanted] = field(default_factory=list)  # also those that needed no sending
+
+    @property
+    def count(self) -> int:
+        return sum(len(batch.runs) for batch in self.batches)
+
+    @property
+    def finished(self) -> bool:
+        return any(self.tracker.backend(batch.backend).foreground for batch in self.batches)
+
+
+def choose_backend(given: str | None, settings: Settings) -> str:
+    name = given or settings.backend or backends.default_name()
+    if not (given or settings.backend) and backends.create(name).foreground:
+        log.info("condor_submit is not on PATH, so the local backend runs this here, in the foreground")
+    return name
+
+
+def _batch(order: Order, survey: Survey, number: int) -> Batch:
+    store = survey.store
+    return Batch(
+        project=store.project,
+        results=store.folder,
+        number=number,
+        token=os.urandom(8).hex(),
+        backend=order.backend,
+        created=time.time(),
+        host=owner.host(),
+        origin=os.path.realpath(store.folder),
+        runs=tuple(plan.number(order.runs, survey)),
+        payload=order.payload,
+        settings=order.settings,
+        request=order.request,
+    )
+
+
+def dispatch(tracker: Tracker, survey: Survey, orders: Iterable[Order], *, dry_run: bool = False) -> Sent:
+    sent, store = Sent(tracker, survey), survey.store
+    for order in orders:
+        backend = tracker.backend(order.backend)
+        while order.runs:
+            batch = _batch(order, survey, store.last + 1 + len(sent.batches) * dry_run)
+            files = backend.render(batch)
+            if dry_run or store.claim(batch):
+                if not dry_run:
+                    _send(tracker, survey, batch, files)
+                _note(survey, batch)
+                sent.batches.append(batch)
+                sent.files.append(files)
+                break
+            # Another command took this number, and perhaps these runs.
+            theirs = [other for other in store.batches() if other.number >= batch.number]
+            taken = {run.key for other in theirs for run in other.runs}
+            for other in theirs:
+                _note(survey, other)
+            order = replace(order, runs=[(c, seed) for c, seed in order.runs if (c.key, seed) not in taken])
+    return sent
+
+
+def _note(survey: Survey, batch: Batch) -> None:
+    survey.runs.update((run.key, RunStatus(run, "queued", batch=batch)) for run in batch.runs)
+    survey.batches.append(batch)
+
+
+def _send(tracker: Tracker, survey: Survey, batch: Batch, files: dict[str, str]) -> None:
+    store, backend = survey.store, tracker.backend(batch.backend)
+    try:
+        try:
+            store.set_aside(batch, {item.run.number: item.batch.number for item in survey.runs.values() if item.batch})
+            for name, text in files.items():
+                (batch.folder / name).parent.mkdir(exist_ok=True)
+                (batch.folder / name).write_text(text, encoding="utf-8")
+        except OSError:
+            store.void(batch)
+            raise
+        if backend.foreground:
+            log.info(f"running {plural(len(batch.runs), 'run')} of {batch.sweep}")
+        try:
+            receipt = backend.submit(batch)
+        except NoAnswer as problem:
+            problem.hint = "the batch may have been queued; submit again later, which sends only what is missing"
+            raise
+        except HtsweepError:
+            store.void(batch)
+            raise
+        write_record(batch.folder / "receipt.json", receipt)
+    finally:
+        owner.release(batch.folder)

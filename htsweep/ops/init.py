@@ -1,0 +1,31 @@
+"""Writing a new project."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from htsweep import assets
+
+IGNORED = ("/results/", "/staging/", ".venv/", "__pycache__/")
+
+
+def init(folder: str | Path = ".") -> tuple[list[str], list[str]]:
+    """Copy the example project into a folder. Returns the files written, and those kept because they were there."""
+    root = Path(folder)
+    (root / "commands").mkdir(parents=True, exist_ok=True)
+    written, kept = [], []
+    for name in assets.project_files():
+        target = root / name
+        (kept if target.exists() else written).append(name)
+        if not target.exists():
+            target.parent.mkdir(exist_ok=True)
+            shutil.copyfile(assets.shipped() / name, target)
+            if name.endswith(".sh"):
+                target.chmod(0o755)
+    ignore = root / ".gitignore"
+    present = ignore.read_bytes() if ignore.exists() else b""
+    if missing := [line for line in IGNORED if line.encode() not in present.splitlines()]:
+        with ignore.open("a") as stream:
+            stream.write("\n" * (present[-1:] not in (b"", b"\n")) + "\n".join(missing) + "\n")
+    return written, kept

@@ -1,0 +1,157 @@
+"""What has become of a sweep."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from htsweep import params
+from htsweep.config.project import Project
+from htsweep.config.settings import Settings
+from htsweep.errors import HtsweepError, suggest
+from htsweep.ops import plan
+from htsweep.ops.tracker import RunStatus, Survey, Tracker
+from htsweep.store.folder import Store
+from htsweep.sweeps import catalog, seeds
+from htsweep.values import LIVE, Command
+
+QUIET = 600  # seconds without news after which a wait asks the queue whether its jobs still exist
+
+
+@dataclass
+class Status:
+    store: Store
+    runs: list[RunStatus]
+    notes: list[str]
+    settings: Settings  # those of runs that are in no batch yet
+
+    @property
+    def sweep(self) -> str:
+        return self.store.name
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        return dict(Counter(item.state for item in self.runs))
+
+    @property
+    def live(self) -> bool:
+        return not LIVE.isdisjoint(self.counts)
+
+    @cached_property
+    def params(self) -> dict[Command, params.Params]:
+        return params.configurations({id(item.run.command): item.run.command for item in self.runs}.values())
+
+    @cached_property
+    def varying(self) -> list[str]:
+        return params.varying(self.params.values())
+
+    def label(self, item: RunStatus) -> str:
+        return f"{params.label(self.params[item.run.command], self.varying)} seed={item.run.seed}".strip()
+
+    def argv(self, item: RunStatus) -> list[str]:
+        return seeds.arguments(item.run, (item.batch.settings if item.batch else self.settings).seed_args)
+
+    def select(self, numbers: Iterable[int] = (), where: Iterable[str] = ()) -> list[RunStatus]:
+        """The runs that have one of these numbers, if any are given, and pass every KEY=VALUE filter."""
+        numbers, chosen = set(numbers), self.runs
+        if missing := numbers - {item.run.number for item in chosen}:
+            raise HtsweepError(f"{self.sweep} has no run {min(missing)}", f"`htsweep show {self.sweep}` lists them")
+        if where := list(where):
+            wanted = params.conditions(where, {"seed", *(name for row in self.params.values() for name in row)})
+            chosen = [i for i in chosen if params.matches({**self.params[i.run.command], "seed": i.run.seed}, wanted)]
+        return [item for item in chosen if not numbers or item.run.number in numbers]
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """Each run, as `--json` prints it."""
+        for item in self.runs:
+            number, command, seed = item.run
+            yield {
+                "run": number,
+                "seed": seed,
+                "argv": self.argv(item),
+                **vars(command.resources),
+                "params": self.params[command],
+                "state": item.state,
+                "failure": item.failure,
+                "exit_code": item.exit_code,
+                "attempts": item.attempts,
+                "detail": item.detail,
+                "machine": item.machine or None,
+                "batch": item.batch and item.batch.number,
+                "code": item.batch and item.batch.payload.code,
+            }
+
+
+def find_store(project: Project, sweep: str) -> Store:
+    """The folder of a sweep, given as its name, its file, its results folder or LATEST."""
+    if sweep == "LATEST":
+        if not (stores := Store.every(project)):
+            raise HtsweepError("nothing has been submitted yet", "start with `htsweep submit SWEEP SEEDS`")
+        return stores[-1]
+    name = sweep.rstrip("/").removeprefix("results/")
+    if name and Store.of(project, name).records.is_dir():
+        return Store.of(project, name)
+    if catalog.locate(project, sweep):
+        return Store.of(project, catalog.name_of(project, sweep))
+    known = {*catalog.described(project), *(store.name for store in Store.every(project))}
+    raise HtsweepError(f"there is no sweep {sweep!r} in {project.root}", suggest(sweep, known))
+
+
+def _status(survey: Survey, unsubmitted: bool = True) -> Status:
+    """The survey's runs, and those that the last request describes but did not send."""
+    store, runs, notes = survey.store, list(survey.runs.values()), list(survey.notes)
+    settings, request = store.project.settings, plan.last_request(survey)
+    source = request.get("file", store.name)
+    if unsubmitted and catalog.locate(store.project, source):
+        try:
+            sweep = catalog.load(store.project, source, request.get("overrides"))
+            wanted = plan.number(plan.wanted(sweep, survey, None), survey)
+            runs += [RunStatus(run) for run in wanted if run.key not in survey.runs]
+            settings = sweep.settings
+        except HtsweepError as problem:
+            if not runs:
+                raise
+            notes.append(f"runs not yet submitted are left out: {problem}")
+    return Status(store, sorted(runs, key=lambda item: item.run.number), notes, settings)
+
+
+def submitted(tracker: Tracker, ask: bool = True) -> Status:
+    return _status(tracker.survey(ask), unsubmitted=False)
+
+
+def status(sweep: str, *, project: Project | str | Path | None = None) -> Status:
+    """Every run of a sweep with its state. The scheduler is asked at most once."""
+    return statuses([find_store(Project.find(project), sweep)])[0]
+
+
+def statuses(stores: Sequence[Store]) -> list[Status]:
+    return [_status(survey) for survey in Tracker(stores).surveys()]
+
+
+def follow(tracker: Tracker, *, recheck: bool, only: Container[object] | None = None) -> Iterator[list[Status]]:
+    """The sweeps' statuses whenever a run changes state, until no run, or none with a key in `only`, is live.
+
+    The first look asks the queue. Later ones do only with `recheck`, and after a long silence.
+    """
+    ask, last, changed = True, None, time.monotonic()
+    while True:
+        began = time.monotonic()
+        surveys = tracker.surveys(ask)
+        states = [(item.state, item.attempts) for survey in surveys for item in survey.runs.values()]
+        live = any(
+            item.state in LIVE and (only is None or key in only) for one in surveys for key, item in one.runs.items()
+        )
+        if states != last:
+            yield [_status(survey, unsubmitted=not live) for survey in surveys]
+        if not live:
+            return
+        if ask or states != last:
+            last, changed = states, time.monotonic()
+        names = {batch.backend for survey in surveys for batch in survey.batches}
+        time.sleep(max(4 * (time.monotonic() - began) * (not ask), *(tracker.backend(n).poll_seconds for n in names)))
+        ask = recheck and time.monotonic() - changed > QUIET

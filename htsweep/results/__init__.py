@@ -1,0 +1,1 @@
+"""From tarballs to merged files, tables and figures."""

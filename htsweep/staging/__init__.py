@@ -1,0 +1,1 @@
+"""What jobs are given: snapshots and environments, named by their content."""

@@ -1,0 +1,1 @@
+"""The facts that are kept under results/NAME/."""

@@ -1,0 +1,115 @@
+"""A batch: the runs of one submission, with the code and settings that they use. Its manifest never changes."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from htsweep.config.project import Project
+from htsweep.config.settings import Settings, read_settings
+from htsweep.files import read_record, write_record
+from htsweep.values import Command, Resources, Run
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A file that every job of a batch is given."""
+
+    role: str
+    path: str  # relative to the project if it lies inside, so that the project can move
+    size: int
+    unpacked: int
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+@dataclass(frozen=True)
+class Payload:
+    """Everything but the runs. A retry reuses it."""
+
+    files: tuple[Staged, ...]
+    python: str
+    commit: str | None = None
+    dirty: bool = False
+
+    def file(self, role: str) -> Staged | None:
+        return next((file for file in self.files if file.role == role), None)
+
+    @property
+    def code(self) -> str:
+        snapshot = self.file("code")
+        return snapshot.name.removeprefix("code-").removesuffix(".tar.gz") if snapshot else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    project: Project
+    results: Path  # the sweep's folder
+    number: int
+    token: str  # how the scheduler's queue knows this batch
+    backend: str
+    created: float
+    host: str
+    origin: str  # where `results` was when the batch was sent
+    runs: tuple[Run, ...]
+    payload: Payload
+    settings: Settings
+    request: dict[str, Any] = field(default_factory=dict)  # the file, seed count and overrides that were asked for
+
+    @property
+    def sweep(self) -> str:
+        return self.results.name
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.results / "records" / f"batch_{self.number}"
+
+    @cached_property
+    def jobs(self) -> list[tuple[Run, ...]]:
+        """The runs of each job."""
+        return [(run,) for run in self.runs]
+
+    def receipt(self) -> dict[str, Any] | None:
+        return read_record(self.folder / "receipt.json")
+
+    def cancelled(self) -> set[int]:
+        return set((read_record(self.folder / "cancelled.json") or {"runs": []})["runs"])
+
+    def mark_cancelled(self, runs: set[int]) -> None:
+        write_record(self.folder / "cancelled.json", {"runs": sorted(runs)})
+
+
+_PLAIN = ("number", "token", "backend", "created", "host", "origin", "request")
+
+
+def to_manifest(batch: Batch) -> dict[str, Any]:
+    commands: dict[int, tuple[int, Command]] = {}
+    for run in batch.runs:
+        commands.setdefault(id(run.command), (len(commands), run.command))
+    return {
+        **{name: getattr(batch, name) for name in _PLAIN},
+        "payload": asdict(batch.payload),
+        "settings": batch.settings.typed,
+        "commands": [{**vars(command), "resources": vars(command.resources)} for _, command in commands.values()],
+        "runs": [(run.number, commands[id(run.command)][0], run.seed) for run in batch.runs],
+    }
+
+
+def from_manifest(project: Project, results: Path, record: dict[str, Any]) -> Batch:
+    commands = [
+        Command(**{**command, "argv": tuple(command["argv"]), "resources": Resources(**command["resources"])})
+        for command in record["commands"]
+    ]
+    payload = record["payload"]
+    return Batch(
+        project=project,
+        results=results,
+        runs=tuple(Run(number, commands[index], seed) for number, index, seed in record["runs"]),
+        payload=Payload(**{**payload, "files": tuple(Staged(**file) for file in payload["files"])}),
+        settings=read_settings(record["settings"]),
+        **{name: record[name] for name in _PLAIN},
+    )

@@ -1,0 +1,109 @@
+"""One sweep's folder. This class and the worker's outbox own every path in it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from htsweep.config.project import Project
+from htsweep.files import read_cache, read_record, write_record
+from htsweep.progress import log
+from htsweep.store import owner
+from htsweep.store.batch import Batch, from_manifest, to_manifest
+from htsweep.worker import outbox
+
+
+class Store:
+    def __init__(self, project: Project, folder: Path) -> None:
+        self.project, self.folder, self.name = project, folder, folder.name
+        self.records = folder / "records"
+        self.merged = folder / "merged"
+        self.last = 0  # the highest batch number that `batches` has seen, void ones included
+        self._read: dict[int, Batch] = {}
+
+    @classmethod
+    def of(cls, project: Project, sweep: str) -> Store:
+        return cls(project, project.results / sweep)
+
+    @classmethod
+    def every(cls, project: Project) -> list[Store]:
+        """The sweeps that have been submitted, the most recent last."""
+        newest = {}
+        for path in project.results.glob("*/records/batch_*/manifest.json"):
+            if not path.with_name("void.json").exists():
+                newest[path.parents[2]] = max(newest.get(path.parents[2], 0.0), path.stat().st_mtime)
+        return [cls(project, folder) for folder in sorted(newest, key=newest.__getitem__)]
+
+    def tarball(self, run: int) -> str:
+        return f"{self.folder}/{outbox.tarball_name(run)}"
+
+    def log(self, run: int, stream: str) -> Path:
+        return self.folder / outbox.log_name(run, stream)
+
+    def cache(self, name: str) -> Path:
+        return self.records / "cache" / f"{name}.json"
+
+    def outcome(self, batch: int, run: int) -> dict[str, Any] | None:
+        """What the worker recorded. A file that was cut short in transit counts as absent."""
+        return read_cache(f"{self.folder}/{outbox.outcome_name(batch, run)}") or None
+
+    def batches(self) -> list[Batch]:
+        names = os.listdir(self.records) if self.records.is_dir() else []
+        found = []
+        for number in sorted(int(name[6:]) for name in names if re.fullmatch(r"batch_\d+", name)):
+            self.last, folder = number, self.records / f"batch_{number}"
+            if (folder / "void.json").exists():
+                continue
+            if number not in self._read and (record := read_record(folder / "manifest.json")):
+                self._read[number] = from_manifest(self.project, self.folder, record)
+            found += [self._read[number]] if number in self._read else []
+        return found
+
+    def claim(self, batch: Batch) -> bool:
+        """Record the intent to send a batch. Of two commands that planned the same number, only one succeeds."""
+        draft = self.records / f".{batch.token}"
+        try:
+            write_record(draft / "manifest.json", to_manifest(batch))
+            write_record(draft / "cancelled.json", {"runs": []})
+            owner.claim(draft)
+            draft.rename(batch.folder)
+        except OSError as problem:
+            shutil.rmtree(draft, ignore_errors=True)
+            if problem.errno in (errno.EEXIST, errno.ENOTEMPTY):
+                return False
+            raise
+        self._read[batch.number], self.last = batch, batch.number
+        return True
+
+    def set_aside(self, batch: Batch, earlier: Mapping[int, int]) -> None:
+        """Move away what the batch's runs would overwrite. `earlier` gives the batch that last held each run."""
+        logs = self.folder / "logs"
+        present = {*os.listdir(self.folder), *(f"logs/{name}" for name in (os.listdir(logs) if logs.is_dir() else ()))}
+        moves, strangers = [], 0
+        for number, _, _ in batch.runs:
+            names = (outbox.tarball_name(number), outbox.log_name(number, "out"), outbox.log_name(number, "err"))
+            if not present.isdisjoint(names):
+                strangers += number not in earlier
+                before = earlier.get(number, 0)
+                target = outbox.attempt_name(before, number, (self.outcome(before, number) or {}).get("ended"))
+                moves += [(name, f"{target}/{os.path.basename(name)}") for name in names if name in present]
+        if strangers:
+            log.warning(f"{self.project.shown(self.folder)} held results that no batch made; they move to attempts/")
+        if moves:
+            write_record(batch.folder / "moved.json", {"moves": moves})
+        for name, target in moves:
+            (self.folder / target).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).replace(self.folder / target)
+
+    def void(self, batch: Batch) -> None:
+        """Undo a batch that never reached the scheduler. Safe to repeat, and to do from two commands at once."""
+        shutil.rmtree(batch.folder / "jobs", ignore_errors=True)  # a job that turned up after all could not start
+        for name, target in (read_record(batch.folder / "moved.json") or {}).get("moves", ()):
+            if os.path.lexists(self.folder / target) and not os.path.lexists(self.folder / name):
+                shutil.copy2(self.folder / target, self.folder / name, follow_symlinks=False)
+        write_record(batch.folder / "void.json", {})

@@ -1,0 +1,51 @@
+"""Which processes are working on a batch, so that another command can tell a slow submit from a killed one."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+
+from htsweep.files import read_record, write_record
+
+SILENCE = 900  # seconds after which an owner on another host, whose processes we cannot see, counts as gone
+
+
+def host() -> str:
+    return os.uname().nodename
+
+
+def _birth(pid: int) -> str | None:
+    """What tells this process from a later one with the same id; None once it has ended."""
+    try:
+        if not os.path.isdir("/proc/self"):
+            os.kill(pid, 0)
+            return ""
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    except OSError:
+        return None
+    return None if fields[0] == "Z" else fields[19]
+
+
+def claim(folder: Path, *helpers: int) -> None:
+    pids = (os.getpid(), *helpers)
+    write_record(folder / "owner.json", {"host": host(), "processes": [(pid, _birth(pid)) for pid in pids]})
+
+
+def renew(folder: Path) -> None:
+    os.utime(folder / "owner.json")
+
+
+def release(folder: Path) -> None:
+    (folder / "owner.json").unlink(missing_ok=True)
+
+
+def alive(folder: Path) -> bool:
+    path = folder / "owner.json"
+    try:
+        renewed, record = path.stat().st_mtime, read_record(path)
+    except FileNotFoundError:
+        return False
+    if record and record["host"] != host():
+        return time.time() - renewed < SILENCE
+    return bool(record and any(birth is not None and _birth(pid) == birth for pid, birth in record["processes"]))

@@ -1,0 +1,193 @@
+"""Command files: a line per configuration, with or without resource columns."""
+
+from __future__ import annotations
+
+import csv
+import functools
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from htsweep import units
+from htsweep.errors import HtsweepError, suggest
+from htsweep.files import read_text, write_text
+from htsweep.progress import log
+from htsweep.sweeps import command_line
+from htsweep.values import Command, Resources, check_size
+
+COLUMNS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "memory": ("memory_gb", units.gigabytes),
+    "disk": ("disk_gb", units.gigabytes),
+    "gpus": ("gpus", units.count),
+    "cpus": ("cpus", units.positive),
+}
+_ALIASES = {"mem": "memory", "ram": "memory", "gpu": "gpus", "cpu": "cpus", "cmd": "command", "commands": "command"}
+_SIZE = r'"?\s*[-+]?[\d.,]*\d\.? ?(?:[kmgt]i?b?)?\s*"?'
+_STARTS_WITH_SIZE = re.compile(rf"{_SIZE}[,;\t| ]", re.I)
+_CSV_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_HINT = "a line is memory, disk, then the command, as in 1,6,python*train.py; start any other line with #"
+
+
+@dataclass(frozen=True)
+class _Layout:
+    columns: tuple[str, ...]
+    separator: str = ","
+
+    def cells(self, line: str) -> dict[str, str]:
+        filled = "".join("x" if name else " " for name in self.columns).rstrip()
+        if self.columns[len(filled) - 1] != "command":
+            cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
+            if any(cells[len(self.columns) :]):
+                raise ValueError("the line has more cells than the header; make the command the last column")
+            return dict(zip(self.columns, cells))
+        line = line.removesuffix(self.separator * (len(self.columns) - len(filled)))
+        cells = line.split(self.separator, len(filled) - 1)
+        if len(cells) < len(filled):
+            raise ValueError(f"{self.columns[len(cells) - 1]} is missing: expected {', '.join(self.columns)}")
+        return {name: _unquoted(cell.strip(" \t")) for name, cell in zip(self.columns, cells)}
+
+
+def _unquoted(cell: str) -> str:
+    """A cell as it was before a spreadsheet saved it."""
+    match = _CSV_QUOTED.fullmatch(cell) if cell.startswith('"') else None
+    return match[1].replace('""', '"') if match else cell
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Numbered lines that say something, with backslash continuations joined."""
+    start, pending = 0, ""
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        if not pending:
+            start = number
+            if line.lstrip(' \t"').startswith("#"):
+                continue
+        if line.endswith("\\") and (len(line) - len(line.rstrip("\\"))) % 2:
+            pending += line[:-1]
+            continue
+        line, pending = pending + line, ""
+        if line.strip(' \t,;"\x1a\xa0'):
+            yield start, line
+
+
+def _header(line: str) -> _Layout | None:
+    for separator in ",;\t|":
+        cells = [re.sub(r"^request_|[\s_]*[(\[]?gb[)\]]?$", "", c.strip(' "').lower()) for c in line.split(separator)]
+        names = tuple(_ALIASES.get(cell, cell) for cell in cells)
+        if "command" in names and (separator in line or len(line.split()) == 1) and not _STARTS_WITH_SIZE.match(line):
+            for name in filter(None, names):
+                if name not in (*COLUMNS, "command"):
+                    raise ValueError(f"the header names an unknown column {name!r}; {suggest(name, COLUMNS)}")
+                if names.count(name) > 1:
+                    raise ValueError(f"the header names {name!r} twice")
+            return _Layout(names, separator)
+    return None
+
+
+def _has_columns(line: str) -> bool:
+    return bool(_STARTS_WITH_SIZE.match(line.lstrip(" \t,;")))
+
+
+def _looks_like_command(line: str) -> bool:
+    first = line.replace("*", " ").strip(' \t"').split(" ")[0]
+    has_flags = re.search(r"\*|\s--?[a-z]|\.(py|sh)\b", line)
+    return bool(has_flags or re.match(r"python|\w+=|[\w.~]*/", first) or shutil.which(first))
+
+
+def _unheaded(line: str) -> _Layout:
+    separator = next((s for s in ";\t|" if re.match(rf"\s*{_SIZE}[{s}]", line, re.I)), ",")
+    return _Layout(("memory", "disk", "command"), separator)
+
+
+def read_commands(path: str | Path, defaults: Resources | None = None) -> list[Command]:
+    """The commands of a file, in order and each once. `defaults` fill the columns that the file lacks."""
+    lines = list(_lines(read_text(Path(path))))
+    if not lines:
+        raise HtsweepError(f"{path} holds no commands", _HINT)
+    check_size(len(lines) - 1, str(path))
+    base = defaults or Resources()
+
+    @functools.cache
+    def resources(cells: tuple[tuple[str, str], ...], separator: str) -> Resources:
+        given = {}
+        for name, text in cells:
+            field, read = COLUMNS[name]
+            try:
+                given[field] = read(text if separator == "," else re.sub(r",(?=\d\d?\b)", ".", text))
+            except ValueError as problem:
+                raise ValueError(f"{name} {problem}") from None
+        return replace(base, **given)
+
+    commands: dict[tuple[str, ...], Command] = {}
+    repeats = []
+    number = 0
+    try:
+        for number, line in lines:  # noqa: B007 (the handler below names the line)
+            if line.startswith(("<<<<<<<", ">>>>>>>")):
+                raise ValueError("the file holds an unresolved merge")
+        layout, header = None, ""
+        for index, (number, line) in enumerate(lines[:10]):  # noqa: B007
+            if layout := _header(line):
+                header, lines = line, lines[index + 1 :]  # what stands above a header is a title
+                break
+            if _has_columns(line) or _looks_like_command(line):
+                break
+        if not layout:
+            layout = next((_unheaded(line) for _, line in lines if _has_columns(line)), None)
+            number, line = lines[0]
+            if not _has_columns(line) and not _looks_like_command(line) and _stands_alone(line, lines):
+                raise ValueError(f"{line.strip()[:40]!r} looks like a title, not a command")
+        for number, line in lines:
+            if line == header:
+                continue
+            if layout and not header and not _has_columns(line):
+                raise ValueError("this line has no resource columns, but other lines have")
+            cells = layout.cells(line) if layout else {"command": _unquoted(line.strip(" \t"))}
+            text = cells.pop("command", "")
+            if text[:1].isdigit() and _has_columns(text):
+                raise ValueError("there are more columns than expected; name them all in a header line")
+            given = tuple((name, cell) for name, cell in cells.items() if name and (cell or not header))
+            asked = resources(given, layout.separator) if layout else base
+            command = Command(command_line.split(text), asked)
+            if commands.setdefault(command.argv, command) is not command:
+                repeats.append(number)
+    except ValueError as problem:
+        raise HtsweepError(f"{path}:{number}: {problem}", _HINT) from None
+    if not commands:
+        raise HtsweepError(f"{path} holds a header but no commands", _HINT)
+    if repeats:
+        more = f" (and {units.plural(len(repeats) - 1, 'more line')})" if repeats[1:] else ""
+        log.warning(f"{path}:{repeats[0]}{more} repeats an earlier command, which counts once")
+    return list(commands.values())
+
+
+def _stands_alone(line: str, lines: list[tuple[int, str]]) -> bool:
+    """Whether no other line starts with the same word, as lines that call one program would."""
+    first = line.split()[:1]
+    return len(lines) > 1 and all(other.split()[:1] != first for _, other in lines[1:])
+
+
+def format_commands(commands: Iterable[Command]) -> str:
+    commands = list(commands)
+    extra = any(command.resources.gpus or command.resources.cpus != 1 for command in commands)
+    columns = list(COLUMNS) if extra else ["memory", "disk"]
+    lines = [",".join([*columns, "command"])] if extra else []
+    for command in commands:
+        asked = [repr(getattr(command.resources, COLUMNS[name][0])).removesuffix(".0") for name in columns]
+        try:
+            text = command_line.join(command_line.complete(command.argv))
+        except ValueError as problem:
+            raise HtsweepError(f"cannot write {command.argv}: {problem}") from None
+        lines.append(",".join([*asked, "\\" + text if _has_columns(text) else text]))
+    return "".join(line + "\n" for line in lines)
+
+
+def write_commands(path: str | Path, commands: Iterable[Command]) -> int:
+    """Write a command file, each command once, and return their number."""
+    unique: dict[tuple[str, ...], Command] = {}
+    for command in commands:
+        unique.setdefault(command.argv, command)
+    write_text(Path(path), format_commands(unique.values()))
+    return len(unique)

@@ -1,0 +1,95 @@
+"""One command as text, and back. The `*` convention is decoded here and seen nowhere else."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+_SHELL_WORDS = frozenset({"&&", "||", "|", ";", ">", ">>", "<", "&", "&>", "2>", "2>&1"})
+_PIECE = re.compile(
+    r"""(?P<blank>[ \t]+) | (?P<star>\*) | \$'(?P<dollar>(?:[^'\\]|\\.)*)' | '(?P<single>[^']*)'
+      | "(?P<double>(?:[^"\\]|\\.)*)" | \\(?P<escaped>.) | (?P<plain>[^ \t*'"\\$]+|\$) | (?P<open>.)""",
+    re.X | re.S,
+)
+_QUOTING = re.compile(r"""['"\\]""")
+_SAFE = re.compile(r"[\w@%+=:,./{}\[\]-]+")
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+
+
+def split(text: str) -> tuple[str, ...]:
+    """The arguments of a starred or a plain line. Raises ValueError with the reason."""
+    text = text.strip(" \t")
+    if _QUOTING.search(text):
+        found = _quoted_words(text)
+        bare = [word if plain else "" for word, plain in found]
+        arguments = [word for word, _ in found]
+    else:
+        text = text.replace("\t", " ")
+        starred = "*" in text.partition(" ")[0]
+        arguments = bare = list(filter(None, (text.replace("*", " ") if starred else text).split(" ")))
+        if "#" in bare:
+            del bare[bare.index("#") :]
+    if not _SHELL_WORDS.isdisjoint(bare):
+        word = next(word for word in bare if word in _SHELL_WORDS)
+        raise ValueError(f"no shell runs the line, so {word!r} would not work; wrap the command in bash -c '...'")
+    return complete(arguments)
+
+
+def _quoted_words(text: str) -> list[tuple[str, bool]]:
+    """Each word, and whether it is free of quoting."""
+    found: list[tuple[str, bool]] = []
+    pieces: list[str] = []
+    starred, first, plain = False, True, True
+    for match in _PIECE.finditer(text + " "):
+        kind = str(match.lastgroup)
+        piece = match[kind]
+        if kind == "open":
+            raise ValueError(f"the quote {piece} is never closed; for a literal one write \\{piece}")
+        starred |= first and kind == "star"
+        if kind == "blank" or (kind == "star" and starred):
+            if plain and pieces == ["#"]:
+                break
+            if pieces:
+                found.append(("".join(pieces), plain))
+            pieces, first, plain = [], False, True
+            continue
+        if kind == "double":
+            piece = re.sub(r"""\\([$`"\\])""", r"\1", piece)
+        elif kind == "dollar":
+            piece = re.sub(r"\\(U000[0-9a-fA-F]{5}|U0010[0-9a-fA-F]{4}|.)", _unescape, piece)
+        pieces.append(piece)
+        plain &= kind in ("plain", "star")
+    else:
+        if pieces:
+            raise ValueError("the line ends in a lone backslash")
+    return found
+
+
+def _unescape(match: re.Match[str]) -> str:
+    code = match[1]
+    return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPES.get(code, code)
+
+
+def complete(argv: Sequence[str]) -> tuple[str, ...]:
+    """Put in front what the first word implies: Python for a script, env for VAR=value."""
+    if not argv or not argv[0]:
+        raise ValueError("the command is empty")
+    if "\0" in "".join(argv):
+        raise ValueError("an argument holds a NUL character, which no program can be given")
+    if "=" in argv[0] and argv[0].partition("=")[0].isidentifier():
+        return ("env", *argv)
+    return ("python", *argv) if argv[0].endswith(".py") else tuple(argv)
+
+
+def quote(word: str) -> str:
+    if _SAFE.fullmatch(word):
+        return word
+    if word.isprintable():
+        return "'" + word.replace("'", "'\\''") + "'"
+    names = {character: name for name, character in _ESCAPES.items()} | {"\\": "\\", "'": "'"}
+    spelled = ("\\" + names[c] if c in names else c if c.isprintable() else f"\\U{ord(c):08x}" for c in word)
+    return "$'" + "".join(spelled) + "'"
+
+
+def join(argv: Iterable[str], separator: str = "*") -> str:
+    return separator.join(map(quote, argv))

@@ -1,0 +1,147 @@
+"""Grids of parameters, for generate_commands.py."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from htsweep.errors import HtsweepError
+from htsweep.sweeps import command_line
+from htsweep.sweeps.command_file import COLUMNS, write_commands
+from htsweep.values import Command, Resources, check_size
+
+Point = dict[str, Any]
+STYLES = ("argparse", "underscore", "hydra")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A list of points, each a dict. `a * b` crosses two grids and `a + b` joins them.
+
+    The keys memory, disk, cpus and gpus are resources; every other key becomes a flag.
+    """
+
+    points: tuple[Point, ...]
+
+    def __iter__(self) -> Iterator[Point]:
+        return iter(self.points)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __add__(self, other: Grid) -> Grid:
+        return Grid(self.points + other.points)
+
+    def __mul__(self, other: Grid) -> Grid:
+        check_size(len(self) * len(other), "the grid")
+        return Grid(tuple({**left, **right} for left in self for right in other))
+
+    def exclude(self, test: Callable[[Point], bool] | None = None, /, **values: Any) -> Grid:
+        """Drop the points that have all these values and, if there is a test, pass it."""
+        for name in values:
+            if self.points and not any(name in point for point in self):
+                raise HtsweepError(f"exclude: the grid has no parameter {name!r}")
+
+        def dropped(point: Point) -> bool:
+            return all(point.get(name) == value for name, value in values.items()) and (not test or test(point))
+
+        return Grid(tuple(point for point in self if not dropped(point)))
+
+    def derive(self, **rules: Any) -> Grid:
+        """Set values in every point. A function is called with the point, values derived before it included."""
+        points = tuple(dict(point) for point in self)
+        for point, (name, rule) in itertools.product(points, rules.items()):
+            point[name] = rule(point) if callable(rule) else rule
+        return Grid(points)
+
+    def first(self, *names: str) -> Grid:
+        """Put these flags first on each line."""
+        return Grid(tuple({name: point[name] for name in names if name in point} | point for point in self))
+
+    def commands(self, program: str | Sequence[str], *, style: str = "argparse", **resources: Any) -> list[Command]:
+        """A command for each point. `resources` are memory, disk, cpus and gpus for points that have none."""
+        if style not in STYLES:
+            raise HtsweepError(f"unknown style {style!r}", f"choose from: {', '.join(STYLES)}")
+        if unknown := sorted(set(resources) - set(COLUMNS)):
+            raise HtsweepError(f"{unknown[0]!r} is not a resource", f"choose from: {', '.join(COLUMNS)}")
+        try:
+            head = command_line.split(program) if isinstance(program, str) else command_line.complete(program)
+        except ValueError as problem:
+            raise HtsweepError(f"{program!r}: {problem}") from None
+        return [to_command(head, resources | point, style) for point in self]
+
+    def write(self, path: str | Path, program: str | Sequence[str], **options: Any) -> int:
+        """Write the command file and return its number of commands. Options are those of `commands`."""
+        return write_commands(path, self.commands(program, **options))
+
+
+def _alternatives(name: str, values: Any) -> list[Any]:
+    single = isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable)
+    if isinstance(values, (set, frozenset)):
+        values = sorted(values)
+    found = [values] if single else list(values)
+    if not found:
+        raise HtsweepError(f"{name} has no values, which would leave the grid empty")
+    return found
+
+
+def grid(axes: Mapping[str, Any] | None = None, /, **more: Any) -> Grid:
+    """Every combination, the last name changing fastest. A value that is not a list is a constant."""
+    lists = {name: _alternatives(name, values) for name, values in {**(axes or {}), **more}.items()}
+    check_size(math.prod(map(len, lists.values())), "the grid")
+    return Grid(tuple(dict(zip(lists, values)) for values in itertools.product(*lists.values())))
+
+
+def paired(axes: Mapping[str, Any] | None = None, /, **more: Any) -> Grid:
+    """The first values together, then the second ones, and so on."""
+    lists = {name: _alternatives(name, values) for name, values in {**(axes or {}), **more}.items()}
+    if len(set(map(len, lists.values()))) > 1:
+        sizes = ", ".join(f"{name} has {len(values)}" for name, values in lists.items())
+        raise HtsweepError(f"paired lists must be equally long, but {sizes}")
+    return Grid(tuple(dict(zip(lists, values)) for values in zip(*lists.values())))
+
+
+def to_command(head: Sequence[str], point: Point, style: str, defaults: Resources | None = None) -> Command:
+    argv, asked = list(head), {}
+    for name, value in point.items():
+        if name not in COLUMNS:
+            argv += _flags(name, value, style)
+            continue
+        field, read = COLUMNS[name]
+        try:
+            asked[field] = read(str(value))
+        except ValueError as problem:
+            raise HtsweepError(f"{name} {problem}", f'for a flag of that name use the key "--{name}"') from None
+    return Command(tuple(argv), replace(defaults or Resources(), **asked))
+
+
+def _flags(name: str, value: Any, style: str) -> list[str]:
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers and arrays
+    if style == "hydra":
+        if isinstance(value, Mapping):
+            return [word for key, inner in value.items() for word in _flags(f"{name}.{key}", inner, style)]
+        return [f"{name.lstrip('-')}={_hydra(value)}"]
+    flag = name if name.startswith("-") else "--" + (name.replace("_", "-") if style == "argparse" else name)
+    if value is None or isinstance(value, bool):
+        return [flag] if value else []
+    if isinstance(value, Mapping):
+        return [flag, json.dumps(value)]
+    if isinstance(value, (list, tuple)):
+        return [flag, *map(str, value)]
+    text = str(value)
+    # argparse would take -1e-05 for a flag; it knows only plain negative numbers.
+    return [f"{flag}={text}"] if text.startswith("-") and not text[1:].replace(".", "").isdigit() else [flag, text]
+
+
+def _hydra(value: Any) -> str:
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(_hydra, value)) + "]"
+    text = str(value)
+    return text if text and not set(text) & set(",=[]()'\" ") else "'" + text.replace("'", "\\'") + "'"

@@ -1,0 +1,50 @@
+"""How a seed reaches the program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from htsweep import params
+from htsweep.errors import HtsweepError
+from htsweep.sweeps.command_line import join
+from htsweep.values import Command, Run, check_size
+
+
+def own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> str | None:
+    """The seed that a line spells out for itself, with --seed or with the flag that `seed_args` would append."""
+    flags = ["--seed"]
+    for before, word in zip(["", *seed_args], seed_args):
+        if "{seed}" in word:
+            flags.append(word.partition("=")[0] if "=" in word else before)
+    text = "\0" + "\0".join(argv) + "\0"
+    for flag in filter(None, flags):
+        for prefix in (f"\0{flag}\0", f"\0{flag}="):
+            if prefix in text and "{seed}" not in text:
+                return text.partition(prefix)[2].partition("\0")[0]
+    return None
+
+
+def expand(
+    commands: Sequence[Command], seeds: Sequence[int], seed_args: Sequence[str], where: str
+) -> Iterator[tuple[Command, int]]:
+    check_size(len(commands) * len(seeds), f"{where} with {len(seeds):,} seeds")
+    for command in commands:
+        own = own_seed(command.argv, seed_args)
+        if own is None:
+            yield from ((command, seed) for seed in seeds)
+        elif len(seeds) == 1:
+            yield command, int(own) if type(params.typed(own)) is int else seeds[0]
+        else:
+            raise HtsweepError(
+                f"{where}: `{join(command.argv, ' ')}` sets its own seed, so {len(seeds)} seeds would repeat one run",
+                "remove the seed from the line, write {seed} in its place, or ask for one seed",
+            )
+
+
+def arguments(run: Run, seed_args: Sequence[str]) -> list[str]:
+    """What the program is given."""
+    argv = run.command.argv
+    text = "\0".join(argv)
+    if "{seed}" not in text and seed_args and own_seed(argv, seed_args) is None:
+        text = "\0".join([text, *seed_args])
+    return text.replace("{seed}", str(run.seed)).replace("{run}", str(run.number)).split("\0")

@@ -1,0 +1,61 @@
+"""Sizes, durations and counts, as people type and read them."""
+
+from __future__ import annotations
+
+import re
+
+GB = 1024**3
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = re.compile(rf"({_NUMBER})\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)\s*")
+
+
+def gigabytes(text: str) -> float:
+    match = re.fullmatch(rf"({_NUMBER}(?:e[-+]?\d\d?)?)\s*(?:([kmgt])(?:i?b)?)?", text.strip().lower())
+    if not match:
+        raise ValueError(f"must be a number of GB or carry a unit (512MB), got {text!r}")
+    size = float(match[1]) * 1024.0 ** ("kmgt".index(match[2] or "g") - 2)
+    if size <= 0:
+        raise ValueError("must be above zero")
+    if size > 1e6:
+        raise ValueError(f"is in GB, and {text!r} is more than any machine has")
+    return size
+
+
+def seconds(text: str) -> float:
+    """Read 90, 90s, 1.5h, 1h30m or 01:30:00."""
+    text = text.strip().lower()
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if re.fullmatch(r"\d+:\d\d:\d\d", text):
+        return sum(float(part) * scale for part, scale in zip(text.split(":"), (3600, 60, 1)))
+    if not text or _SPAN.sub("", text):
+        raise ValueError(f"must be a duration such as 90s, 30m or 4h, got {text!r}")
+    return sum(float(amount) * _SECONDS[unit[0]] for amount, unit in _SPAN.findall(text))
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"\d{1,18}(\.0*)?", text.strip()):
+        raise ValueError(f"must be a whole number, got {text!r}")
+    return int(text.split(".")[0])
+
+
+def positive(text: str) -> int:
+    if count(text) == 0:
+        raise ValueError("must be at least 1")
+    return count(text)
+
+
+def show_size(gb: float) -> str:
+    return f"{gb:,.1f} GB".replace(".0 ", " ") if gb >= 1 else f"{gb * 1024:,.0f} MB"
+
+
+def show_time(span: float) -> str:
+    for unit in "dhm":
+        if span >= 1.5 * _SECONDS[unit]:
+            return f"{span / _SECONDS[unit]:.1f}".removesuffix(".0") + unit
+    return f"{span:.0f}s" if span >= 1 else f"{span:.1g}s"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("ch", "sh")) else "s")

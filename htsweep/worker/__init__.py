@@ -1,0 +1,10 @@
+"""What runs inside a job, on every backend. It is shipped as a zip and needs only Python 3.7's standard library.
+
+It writes into an outbox that is laid out like results/NAME/, and that the backend lays over that folder.
+"""
+
+EXIT_CHECKPOINT = 85
+EXIT_TRY_ELSEWHERE = 213  # this machine cannot run the job, but another might
+EXIT_GIVE_UP = 214  # a timeout or a failed set-up, which a repeat would not mend
+MACHINE_SIGNALS = ("SIGILL", "SIGBUS")
+MACHINE_FAULTS = {128 + 4, 128 + 7, EXIT_TRY_ELSEWHERE}  # those signals on Linux, as exit statuses

@@ -1,0 +1,172 @@
+"""A job: one or several runs in one sandbox.
+
+job.sh FILE INDEX   run one job of a job file
+job.sh FILE -       run each `FILE INDEX` line of standard input, answering with its exit status
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+from . import EXIT_CHECKPOINT, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, MACHINE_FAULTS
+from .attempt import Attempt, machine
+from .outbox import Outbox
+from .process import Alarm
+from .sandbox import CHECKPOINT, Sandbox, Unfit, untar
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+RESUME = "resume.json"
+OUTBOX = "out"
+
+
+def read_job(file: str, index: int) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """A job file holds the Python to prefer (for job.sh), the batch's settings, then a line of runs per job."""
+    with open(file, "rb") as stream:
+        lines = stream.readlines()
+    spec = json.loads(lines[1])
+    return spec, json.loads(lines[2 + index - spec["first_job"]])
+
+
+class Job:
+    def __init__(self, spec: dict[str, Any]) -> None:
+        self.spec = spec
+        self.alarm = Alarm()
+        self.sandbox = Sandbox(spec)
+        self.fresh = True  # whether the next attempt starts from the snapshot
+        self.cancellations: tuple[int, set[int]] = (0, set())
+
+    def cancelled(self) -> set[int]:
+        with suppress(OSError, ValueError):
+            changed = os.stat("cancelled.json").st_mtime_ns
+            if changed != self.cancellations[0]:
+                with open("cancelled.json") as stream:
+                    self.cancellations = (changed, set(json.load(stream)["runs"]))
+        return self.cancellations[1]
+
+    def prepare(self) -> None:
+        if self.fresh:
+            try:
+                self.sandbox.reset()
+            except OSError as problem:
+                raise Unfit("infrastructure", f"cannot unpack the job: {problem}", elsewhere=True) from None
+            self.fresh = False
+
+    def _resume(self) -> dict[str, Any]:
+        """HTCondor restarts a checkpointed job either in the same folder or in a new one with only the checkpoint."""
+        if os.path.exists(CHECKPOINT) and not os.path.exists(RESUME):
+            self.prepare()
+            untar(CHECKPOINT, ".")
+        if not os.path.exists(RESUME):
+            return {"statuses": [], "progress": None}
+        with open(RESUME) as stream:
+            state = json.load(stream)
+        self.sandbox.pristine, self.fresh = state["pristine"], False
+        return state
+
+    def execute(self, runs: list[dict[str, Any]]) -> int:
+        state = self._resume()
+        statuses = state["statuses"]
+        for run in runs[len(statuses) :]:
+            if self.alarm.stopping:
+                return EXIT_TRY_ELSEWHERE
+            status = EXIT_GIVE_UP if run["run"] in self.cancelled() else self._run(run, state)
+            if status == EXIT_CHECKPOINT:
+                with open(RESUME, "w") as stream:
+                    json.dump({**state, "pristine": self.sandbox.pristine}, stream)
+                self.sandbox.save(RESUME, OUTBOX)
+                return status
+            statuses.append(status)
+        if len(statuses) == 1:
+            return statuses[0]
+        # A repeat of a packed job would do its finished runs twice, so it asks for one only if none got anywhere.
+        return EXIT_TRY_ELSEWHERE if set(statuses) <= MACHINE_FAULTS else EXIT_GIVE_UP if any(statuses) else 0
+
+    def _run(self, run: dict[str, Any], state: dict[str, Any]) -> int:
+        spec = self.spec
+        outbox = Outbox(OUTBOX, spec["batch"], run["run"])
+        while True:
+            progress = state["progress"]
+            if progress is None:
+                totals = dict.fromkeys(("seconds", "peak", "checkpoints", "idle"), 0)
+                progress = state["progress"] = {"started": time.time(), "saved": None, **totals}
+                outbox.clear_logs()
+            with _tailable(outbox.logs):
+                status, outcome = Attempt(self, run, outbox, progress).execute()
+            if status == EXIT_CHECKPOINT:
+                if spec["scheduler_checkpoints"]:
+                    return status
+                continue
+            tries = state.pop("tries", 0) + 1
+            outcome.update(tries=tries, ended=time.time())
+            status = self._report(outbox, status, outcome, progress)
+            state["progress"], self.fresh = None, True
+            crashed = status not in (0, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE)
+            again = crashed and not spec["scheduler_retries"] and tries <= spec["retries"]
+            by_scheduler = spec["scheduler_checkpoints"] and status in MACHINE_FAULTS
+            if again or by_scheduler or (crashed and spec["scheduler_retries"] and spec["retries"]):
+                outbox.keep(outcome["ended"])
+            if not again:
+                return status
+            state["tries"] = tries
+
+    def _report(self, outbox: Outbox, status: int, outcome: dict[str, Any], progress: dict[str, Any]) -> int:
+        size = disk = 0
+        try:
+            outbox.pack_results(os.path.join(self.sandbox.work, "results"))
+            size = os.path.getsize(outbox.tarball)
+            disk = self.spec["environment_bytes"] + size + sum(stamp[0] for stamp in self.sandbox.scan().values())
+        except OSError as problem:
+            with suppress(OSError):
+                os.unlink(outbox.tarball + ".part")
+            if not status:
+                outcome.update(failure="bad_output", detail=f"cannot pack the results: {problem}")
+                status = EXIT_GIVE_UP
+        outbox.record(
+            {
+                **outcome,
+                **{name: progress[name] for name in ("started", "seconds", "checkpoints")},
+                "memory_gb": progress["peak"] / 1024**3,
+                "disk_gb": disk / 1024**3,
+                "tarball_bytes": size,
+                "machine": machine(),
+            }
+        )
+        return status
+
+
+@contextmanager
+def _tailable(logs: tuple[str, str]) -> Iterator[None]:
+    """condor_tail shows only the job's own streams, so the run's logs borrow their names for a while."""
+    names = [(name, log) for name, log in zip(("_condor_stdout", "_condor_stderr"), logs) if os.path.isfile(name)]
+    for name, log in names:
+        os.rename(name, name + ".own")
+        with suppress(OSError):
+            os.link(log, name)
+    try:
+        yield
+    finally:
+        for name, _ in names:
+            os.replace(name + ".own", name)
+
+
+def main() -> int:
+    file, index = sys.argv[1:3]
+    spec, runs = read_job(file, int(index) if index != "-" else 0)
+    job = Job(spec)
+    if index != "-":
+        return job.execute(runs)
+    for line in sys.stdin:
+        file, index = line.split()
+        status = job.execute(read_job(file, int(index))[1])
+        if job.alarm.stopping:
+            break
+        print(status, flush=True)
+    return 0

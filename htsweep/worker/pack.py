@@ -1,0 +1,110 @@
+"""Write .tar.gz files in bounded memory, compressing on several cores. Plain tar opens them."""
+
+from __future__ import annotations
+
+import os
+import stat
+import struct
+import tarfile
+import zlib
+
+TYPE_CHECKING = False  # importing typing would slow every job's start
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import IO, Any
+
+CHUNK = 4 * 1024**2
+EPOCH = 946684800  # a fixed time for reproducible archives; zip files cannot hold times before 1980
+
+
+class _Gzip:
+    """One gzip member made of chunks that are deflated apart from each other."""
+
+    def __init__(self, stream: IO[bytes], engine: Any, level: int) -> None:
+        self.stream, self.engine, self.level = stream, engine, level
+        self.threads = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 4)
+        self.buffer = bytearray()
+        self.pending: list[Any] = []
+        self.pool: Any = None
+        self.size = self.crc = 0
+        stream.write(b"\x1f\x8b\x08\0\0\0\0\0\0\xff")
+
+    def tell(self) -> int:
+        return self.size
+
+    def write(self, data: bytes) -> None:
+        self.buffer += data
+        self.size += len(data)
+        self.crc = self.engine.crc32(data, self.crc)
+        if len(self.buffer) >= CHUNK:
+            if self.pool is None:
+                from concurrent.futures import ThreadPoolExecutor
+
+                self.pool = ThreadPoolExecutor(self.threads)
+            self.pending.append(self.pool.submit(self._deflate, self.buffer, self.engine.Z_SYNC_FLUSH))
+            self.buffer = bytearray()
+            if len(self.pending) > self.threads:
+                self.stream.write(self.pending.pop(0).result())
+
+    def _deflate(self, data: bytearray, ending: int) -> bytes:
+        deflater = self.engine.compressobj(self.level, zlib.DEFLATED, -15)
+        return deflater.compress(data) + deflater.flush(ending)
+
+    def close(self) -> None:
+        for chunk in self.pending:
+            self.stream.write(chunk.result())
+        self.stream.write(self._deflate(self.buffer, self.engine.Z_FINISH))
+        self.stream.write(struct.pack("<II", self.crc, self.size & 0xFFFFFFFF))
+        if self.pool:
+            self.pool.shutdown()
+
+
+def walk(folder: str, name: str) -> Iterator[tuple[str, str]]:
+    """(path, name in the archive) for a folder and all in it, in a fixed order."""
+    yield folder, name
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        inner = f"{name}/{entry.name}" if name else entry.name
+        if entry.is_dir(follow_symlinks=False):
+            yield from walk(entry.path, inner)
+        else:
+            yield entry.path, inner
+
+
+def pack(
+    entries: Iterable[tuple[str, str]], target: str, *, engine: Any = zlib, level: int = 1, reproducible: bool = False
+) -> int:
+    """Pack (path, name) pairs and return the unpacked size. `engine` is zlib or a faster module with its interface."""
+    with open(target, "wb") as stream:
+        gzip = _Gzip(stream, engine, level)
+        for path, name in entries:
+            status = os.lstat(path)
+            member = tarfile.TarInfo(name)
+            member.mode, member.mtime = stat.S_IMODE(status.st_mode), int(status.st_mtime)
+            if reproducible:
+                member.mode, member.mtime = 0o755 if member.mode & 0o100 else 0o644, EPOCH
+            if stat.S_ISREG(status.st_mode):
+                member.size = status.st_size
+            elif stat.S_ISDIR(status.st_mode):
+                member.type = tarfile.DIRTYPE
+            elif stat.S_ISLNK(status.st_mode):
+                member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
+            else:
+                continue  # sockets and pipes hold nothing
+            gzip.write(member.tobuf(tarfile.GNU_FORMAT))
+            if member.size:
+                _copy(path, member.size, gzip)
+        gzip.write(bytes(1024))
+        gzip.close()
+    return gzip.size
+
+
+def _copy(path: str, size: int, gzip: _Gzip) -> None:
+    with open(path, "rb", buffering=0) as source:
+        left = size
+        while left:
+            data = source.read(min(left, CHUNK // 4))
+            if not data:
+                raise OSError(f"{path} shrank while it was being packed")
+            gzip.write(data)
+            left -= len(data)
+    gzip.write(bytes(-size % 512))
