@@ -24,7 +24,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
 
-ALGORITHMS = {"ddpg": sb3.DDPG, "td3": sb3.TD3, "sac": sb3.SAC, "ppo": sb3.PPO, "dqn": sb3.DQN}
+ALGORITHMS: dict[str, Any] = {"ddpg": sb3.DDPG, "td3": sb3.TD3, "sac": sb3.SAC, "ppo": sb3.PPO, "dqn": sb3.DQN}
 EXIT_CHECKPOINT = 85  # asks HTCondor, and htsweep on any backend, to keep the files and start the script again
 
 

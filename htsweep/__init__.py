@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import importlib
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -22,7 +26,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'htsweep' has no attribute {name!r}")
     return getattr(importlib.import_module(f"htsweep.{_HOMES[name]}"), name)

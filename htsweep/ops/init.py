@@ -14,7 +14,8 @@ def init(folder: str | Path = ".") -> tuple[list[str], list[str]]:
     """Copy the example project into a folder. Returns the files written, and those kept because they were there."""
     root = Path(folder)
     (root / "commands").mkdir(parents=True, exist_ok=True)
-    written, kept = [], []
+    written: list[str] = []
+    kept: list[str] = []
     for name in assets.project_files():
         target = root / name
         (kept if target.exists() else written).append(name)

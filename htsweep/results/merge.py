@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from htsweep.store.tarballs import open_gzip
+from htsweep.store.tarballs import gzip_errors, open_gzip
 
 
 class Unreadable(Exception):
@@ -24,14 +24,13 @@ class Unreadable(Exception):
 @contextmanager
 def reading(tarball: str) -> Iterator[tarfile.TarFile]:
     """One pass through a tarball, which ends with the check of its checksum."""
-    from isal import isal_zlib
-
+    faults: tuple[type[Exception], ...] = (tarfile.TarError, *gzip_errors())
     try:
         with open_gzip(tarball) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=65536) as archive:
             yield archive
             while stream.read(1024**2):
                 pass
-    except (tarfile.TarError, EOFError, isal_zlib.error, OSError) as problem:
+    except faults as problem:
         if getattr(problem, "errno", None):  # trouble with our own disk is not the tarball's fault
             raise
         raise Unreadable(f"its tarball is damaged: {problem}") from None
@@ -109,7 +108,7 @@ def _unpack(tarball: str, scratch: str) -> dict[str, str]:
                 links[name] = path, inner_name(member.linkname)
             elif member.isfile() and name:
                 with open(path, "wb") as target:
-                    shutil.copyfileobj(archive.extractfile(member), target, 1024**2)  # type: ignore[misc]
+                    shutil.copyfileobj(archive.extractfile(member), target, 1024**2)  # type: ignore[arg-type]
                 os.utime(path, (member.mtime, member.mtime))
                 files[name] = path
     for name, (path, original) in links.items():

@@ -74,7 +74,7 @@ def files(root: Path, exclude: Sequence[str]) -> Iterator[tuple[str, str]]:
     for name in (git(root, "ls-files", "-zci", "--exclude-standard") or "").split("\0"):
         if name and not never.match_file(name) and (root / name).is_file():
             found.setdefault(name, str(root / name))
-    return ((found[name], name) for name in sorted(found))
+    return ((found[name], name) for name in sorted(found) if name != "commands")
 
 
 def weigh(entries: Sequence[tuple[str, str]], limit_gb: float) -> None:

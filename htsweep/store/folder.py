@@ -33,7 +33,7 @@ class Store:
     @classmethod
     def every(cls, project: Project) -> list[Store]:
         """The sweeps that have been submitted, the most recent last."""
-        newest = {}
+        newest: dict[Path, float] = {}
         for path in project.results.glob("*/records/batch_*/manifest.json"):
             if not path.with_name("void.json").exists():
                 newest[path.parents[2]] = max(newest.get(path.parents[2], 0.0), path.stat().st_mtime)

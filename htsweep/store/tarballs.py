@@ -17,8 +17,14 @@ def open_gzip(path: str) -> IO[bytes]:
     return cast("IO[bytes]", igzip.open(path, "rb"))
 
 
+def gzip_errors() -> tuple[type[Exception], ...]:
+    from isal import igzip_lib
+
+    return (OSError, EOFError, cast("type[Exception]", igzip_lib.IsalError))
+
+
 def damage(path: str) -> str:
-    from isal import igzip, isal_zlib
+    from isal import igzip
 
     try:
         if os.path.getsize(path) < 65536:
@@ -29,7 +35,7 @@ def damage(path: str) -> str:
                 head = stream.read(512)
                 while stream.read(1024**2):
                     pass
-    except (OSError, EOFError, isal_zlib.error) as problem:
+    except gzip_errors() as problem:
         return f"its tarball is damaged: {problem}"
     return "" if head[257:262] == b"ustar" else "its tarball is empty or holds no tar archive"
 

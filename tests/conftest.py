@@ -1,0 +1,162 @@
+"""A project in a temporary folder, driven through the real command line."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=200, database=None)
+settings.load_profile("quick")
+
+REPOSITORY = Path(__file__).parents[1]
+HAS_POOL = bool(os.environ.get("CONDOR_CONFIG") and shutil.which("condor_submit"))
+
+# Writes what it was given, and does what its flags say.
+PROGRAM = """
+import json, os, sys, time
+from pathlib import Path
+def flag(name, default=None):
+    return sys.argv[sys.argv.index(name) + 1] if name in sys.argv else default
+run, seed = os.environ["HTSWEEP_RUN"], os.environ["HTSWEEP_SEED"]
+Path("results").mkdir(exist_ok=True)
+Path(f"results/{run}.json").write_text(json.dumps({"argv": sys.argv[1:], "env": dict(os.environ), "version": 1}))
+print("out of", run)
+print("err of", run, file=sys.stderr)
+while flag("--until") and not os.path.exists(flag("--until")):
+    time.sleep(0.1)
+if flag("--tally"):
+    with open(flag("--tally"), "a") as tally:
+        tally.write(run + "\\n")
+if seed in flag("--bad-seeds", "").split(",") and not os.path.exists(flag("--mended", "")):
+    raise KeyError("reward")
+sys.exit(int(flag("--exit", 0)))
+"""
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))  # the longest start first
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("pool") and not HAS_POOL:
+        if os.environ.get("CI"):
+            pytest.fail("CI must run the pool tests on a pool")
+        pytest.skip("no pool: run `sudo tests/condor-pool install`, then `make test`")
+
+
+def until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the awaited condition never came"
+        time.sleep(0.25)
+    return result
+
+
+class Lab:
+    def __init__(self, root, backend):
+        self.root, self.backend, self.outside = root, backend, root.parent
+        self.env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        self.extra = ""  # settings that a backend needs
+        self.children = []
+        self.write("t.py", PROGRAM)
+        self.settings("")
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def settings(self, text):
+        self.write("htsweep.yaml", f"backend: {self.backend}\n{self.extra}" + textwrap.dedent(text))
+
+    def sweep(self, *commands, name="s", resources="0.25,0.1"):
+        self.write(f"commands/{name}.txt", "".join(f"{resources},{command}\n" for command in commands))
+
+    def start(self, *words, **options):
+        command = [sys.executable, "-m", "htsweep", *map(str, words)]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+        self.children.append(subprocess.Popen(command, cwd=self.root, env=self.env, **options))
+        return self.children[-1]
+
+    def cli(self, *words, status=0, timeout=420):
+        """What the command printed, on either stream; `stdout` keeps the first alone."""
+        child = self.start(*words)
+        self.stdout, err = child.communicate(timeout=timeout)
+        assert "Traceback (most recent call last):\n  File" not in err, err
+        assert status is None or child.returncode == status, self.stdout + err
+        return self.stdout + err
+
+    def json(self, *words):
+        self.cli(*words, "--json")
+        return json.loads(self.stdout)
+
+    def runs(self, name="s"):
+        return self.json("status", name)["runs"]
+
+    def counts(self, name="s"):
+        return self.json("status", name)["counts"]
+
+    def results(self, name="s"):
+        return self.root / "results" / name
+
+    def merged(self, run, name="s"):
+        return json.loads((self.results(name) / "merged" / f"{run}.json").read_text())
+
+    def batches(self, name="s"):
+        paths = sorted(self.results(name).glob("records/batch_*/manifest.json"), key=lambda p: int(p.parent.name[6:]))
+        return [json.loads(path.read_text()) for path in paths if not path.with_name("void.json").exists()]
+
+    def job(self, process, name="s", batch=-1):
+        number = self.batches(name)[batch]["number"]
+        receipt = json.loads((self.results(name) / f"records/batch_{number}/receipt.json").read_text())
+        return f"{receipt['cluster']}.{process}"
+
+    def condor(self, *words):
+        return subprocess.run(words, check=True, capture_output=True, text=True, timeout=60).stdout
+
+    def shim(self, tool, script):
+        """Put a script in front of a tool. It finds the real one in $REAL."""
+        path = self.outside / "shims" / tool
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/bash\nREAL={shutil.which(tool)}\n{script}\n")
+        path.chmod(0o755)
+        self.env["PATH"] = f"{path.parent}:{self.env['PATH']}"
+        return path
+
+    def close(self):
+        for child in self.children:
+            if child.poll() is None:
+                child.terminate()
+                child.wait()
+        if self.backend == "condor":
+            ours = f'regexp("^{self.outside}/", Iwd)'
+            subprocess.run(["condor_rm", "-constraint", ours], capture_output=True, timeout=60)
+
+
+def _lab(tmp_path, backend):
+    lab = Lab(tmp_path / "my project", backend)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture
+def local(tmp_path):
+    yield from _lab(tmp_path, "local")
+
+
+@pytest.fixture(params=[pytest.param("condor", marks=pytest.mark.pool)])
+def pool(tmp_path):
+    yield from _lab(tmp_path, "condor")
+
+
+@pytest.fixture(params=["local", pytest.param("condor", marks=pytest.mark.pool)])
+def lab(request, tmp_path):
+    yield from _lab(tmp_path, request.param)

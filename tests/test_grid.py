@@ -1,0 +1,64 @@
+import argparse
+import subprocess
+import sys
+
+import pytest
+
+from htsweep import HtsweepError, grid, paired
+
+
+def lines(points, **options):
+    return [" ".join(command.argv[2:]) for command in points.commands("t.py", **options)]
+
+
+def test_pairs_times_rates_plus_a_baseline():
+    tasks = paired(env=["Hopper", "Humanoid"], steps=[1, 6], memory=[1, 4])
+    commands = (tasks * grid(lr=[1, 2, 3]) + grid(env="Hopper", baseline=True)).commands("t.py", memory=2)
+    assert [command.resources.memory_gb for command in commands] == [1, 1, 1, 4, 4, 4, 2]
+    assert commands[4].argv == ("python", "t.py", "--env", "Humanoid", "--steps", "6", "--lr", "2")
+
+
+def test_exclusions_and_derived_values():
+    points = grid(a=[1, 2], b=[1, 2]).exclude(a=1, b=2).exclude(lambda p: p["a"] + p["b"] == 4)
+    assert lines(points.derive(c=lambda p: p["a"] * 10).first("c")) == ["--c 10 --a 1 --b 1", "--c 20 --a 2 --b 1"]
+
+
+def test_argparse_takes_what_is_rendered():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--net-arch", nargs="+", type=int)
+    parser.add_argument("--shift", type=float)
+    parser.add_argument("--wandb", action="store_true")
+    commands = grid(net_arch=[[64, 32]], shift=-1e-5, wandb=[True, False]).commands("t.py")
+    assert [vars(parser.parse_args(command.argv[2:])) for command in commands] == [
+        {"net_arch": [64, 32], "shift": -1e-5, "wandb": on} for on in (True, False)
+    ]
+
+
+def test_hydra_style():
+    points = grid({"optim.lr": 0.1}, net=[[1, 2]], amp=False, note="a,b")
+    assert lines(points, style="hydra") == ["optim.lr=0.1 net=[1,2] amp=false note='a,b'"]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: grid(a=[]),
+        lambda: paired(a=[1], b=[1, 2]),
+        lambda: grid(a=1).exclude(b=1),
+        lambda: grid(a=range(2000), b=range(2000)),
+        lambda: grid(memory=0).commands("t.py"),
+    ],
+)
+def test_mistakes_are_refused(mistake):
+    with pytest.raises(HtsweepError):
+        mistake()
+
+
+def test_the_shipped_generator(local):
+    local.cli("init")
+    said = subprocess.check_output([sys.executable, "generate_commands.py"], cwd=local.root, text=True)
+    assert "train.txt: 12 lines" in said
+    assert (local.root / "commands/train.txt").read_text().splitlines()[0] == (
+        "1,6,python*-u*train.py*--results-subdir*lr_0.001*--env-id*Hopper-v4"
+        "*--num-timesteps*10000*--eval-freq*1000*--learning-rate*0.001"
+    )

@@ -1,0 +1,56 @@
+import os
+import signal
+import sys
+
+import pytest
+from conftest import until
+
+
+def alive(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as stat:
+            return stat.read().rpartition(")")[2].split()[0] != "Z"
+    except FileNotFoundError:
+        return False
+
+
+def test_it_is_the_default_without_htcondor_and_says_so(local):
+    local.write("htsweep.yaml", "")
+    local.env.update(PATH=f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", CUDA_VISIBLE_DEVICES="3")
+    local.sweep("t.py")
+    assert "local backend" in local.cli("submit", "s")
+    assert local.merged(0)["env"]["CUDA_VISIBLE_DEVICES"] == "3"
+
+
+def test_runs_that_share_a_worker_each_get_a_clean_folder(local):
+    local.write("data.txt", "clean")
+    local.write(
+        "dirty.py",
+        """
+        import os
+        assert open("data.txt").read() == "clean" and not os.listdir("results") and not os.path.exists("junk")
+        os.makedirs("junk/deep"), open("results/x", "w").close()
+        if os.environ["HTSWEEP_SEED"] == "1":
+            open("data.txt", "w").write("dirty")
+        """,
+    )
+    local.sweep("dirty.py")
+    local.cli("submit", "s", 4, "-p", 1)
+    assert local.counts() == {"done": 4}
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_sweep_leaves_no_child_and_is_resumable(local, how):
+    gate, pids = local.outside / "gate", local.outside / "pids"
+    local.sweep(f"bash -c 'echo $$ >> {pids}; exec python t.py --until {gate}'")
+    submit = local.start("submit", "s", 3, "-p", 2, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    until(lambda: pids.exists() and len(pids.read_text().split()) == 2)
+    assert local.counts() == {"running": 2, "queued": 1}
+    assert "nothing to submit" in local.cli("submit", "s", 3)
+    submit.send_signal(how)
+    assert "Traceback" not in submit.communicate()[1]
+    until(lambda: local.counts() == {"cancelled": 3})
+    assert not any(map(alive, pids.read_text().split()))
+    gate.touch()
+    local.cli("submit", "s")
+    assert local.counts() == {"done": 3}
