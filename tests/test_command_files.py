@@ -38,6 +38,8 @@ def test_known_files(case, read, caplog):
     "text",
     [
         "0.5;6;python t.py --n 1,2",
+        "sep=;\n5E-01;6;python\xa0t.py --n 1,2;",
+        'memory,disk,command,notes\n0.5,6,"python t.py --n 1,2",the baseline',
         "0,5;6;python t.py --n 1,2",
         "0.5\t6\tpython*t.py*--n*1,2",
         'My sweep,,\n\nMemory (GB),Disk (GB),Command\n0.5,6,"python t.py --n 1,2"',
@@ -57,6 +59,7 @@ def test_files_as_people_save_them(text, read):
     [
         ("Ablation study\n1,6,python t.py", "1: .*title"),
         ("Ablation study\npython t.py --a 1\npython t.py --a 2", "1: .*title"),
+        ("1,6,python t.py\n#REF!,6,python t.py --a", "2: "),
         ("1 6 python t.py", "1: "),
         ("1,6,1,python t.py", "more columns"),
         ("memory,dsk,command\n1,6,python t.py", "did you mean 'disk'"),

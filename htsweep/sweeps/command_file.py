@@ -25,8 +25,10 @@ COLUMNS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "cpus": ("cpus", units.positive),
 }
 _ALIASES = {"mem": "memory", "ram": "memory", "gpu": "gpus", "cpu": "cpus", "cmd": "command", "commands": "command"}
-_SIZE = r'"?\s*[-+]?[\d.,]*\d\.? ?(?:[kmgt]i?b?)?\s*"?'
+_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description", "name")
+_SIZE = r'"?\s*[-+]?[\d.,]*\d\.?(?:e[-+]?\d+)? ?(?:[kmgt]i?b?)?\s*"?'
 _STARTS_WITH_SIZE = re.compile(rf"{_SIZE}[,;\t| ]", re.I)
+_CELL_ERROR = re.compile(r'"?#(N/A|[A-Z/0]+[!?])"?[,;\t]')  # what a spreadsheet leaves of a broken formula
 _CSV_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _HINT = "a line is memory, disk, then the command, as in 1,6,python*train.py; start any other line with #"
 
@@ -62,7 +64,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate([*text.split("\n"), ""], 1):
         if not pending:
             start = number
-            if line.lstrip(' \t"').startswith("#"):
+            if line.lstrip(' \t"').startswith(("#", "sep=")) and not _CELL_ERROR.match(line):
                 continue
         if line.endswith("\\") and (len(line) - len(line.rstrip("\\"))) % 2:
             pending += line[:-1]
@@ -78,7 +80,7 @@ def _header(line: str) -> _Layout | None:
         names = tuple(_ALIASES.get(cell, cell) for cell in cells)
         if "command" in names and (separator in line or len(line.split()) == 1) and not _STARTS_WITH_SIZE.match(line):
             for name in filter(None, names):
-                if name not in (*COLUMNS, "command"):
+                if name not in (*COLUMNS, *_REMARKS, "command"):
                     raise ValueError(f"the header names an unknown column {name!r}; {suggest(name, COLUMNS)}")
                 if names.count(name) > 1:
                     raise ValueError(f"the header names {name!r} twice")
@@ -96,9 +98,10 @@ def _looks_like_command(line: str) -> bool:
     return bool(has_flags or re.match(r"python|\w+=|[\w.~]*/", first) or shutil.which(first))
 
 
-def _unheaded(line: str) -> _Layout:
+def _unheaded(line: str, lines: list[tuple[int, str]]) -> _Layout:
     separator = next((s for s in ";\t|" if re.match(rf"\s*{_SIZE}[{s}]", line, re.I)), ",")
-    return _Layout(("memory", "disk", "command"), separator)
+    padded = all(other.endswith(separator) for _, other in lines)  # a spreadsheet's empty last column
+    return _Layout(("memory", "disk", "command", *[""] * padded), separator)
 
 
 def read_commands(path: str | Path, defaults: Resources | None = None) -> list[Command]:
@@ -135,7 +138,7 @@ def read_commands(path: str | Path, defaults: Resources | None = None) -> list[C
             if _has_columns(line) or _looks_like_command(line):
                 break
         if not layout:
-            layout = next((_unheaded(line) for _, line in lines if _has_columns(line)), None)
+            layout = next((_unheaded(line, lines) for _, line in lines if _has_columns(line)), None)
             number, line = lines[0]
             if not _has_columns(line) and not _looks_like_command(line) and _stands_alone(line, lines):
                 raise ValueError(f"{line.strip()[:40]!r} looks like a title, not a command")
@@ -148,7 +151,7 @@ def read_commands(path: str | Path, defaults: Resources | None = None) -> list[C
             text = cells.pop("command", "")
             if text[:1].isdigit() and _has_columns(text):
                 raise ValueError("there are more columns than expected; name them all in a header line")
-            given = tuple((name, cell) for name, cell in cells.items() if name and (cell or not header))
+            given = tuple((name, cell) for name, cell in cells.items() if name in COLUMNS and (cell or not header))
             asked = resources(given, layout.separator) if layout else base
             command = Command(command_line.split(text), asked)
             if commands.setdefault(command.argv, command) is not command:

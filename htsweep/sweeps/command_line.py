@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 _SHELL_WORDS = frozenset({"&&", "||", "|", ";", ">", ">>", "<", "&", "&>", "2>", "2>&1"})
 _PIECE = re.compile(
-    r"""(?P<blank>[ \t]+) | (?P<star>\*) | \$'(?P<dollar>(?:[^'\\]|\\.)*)' | '(?P<single>[^']*)'
-      | "(?P<double>(?:[^"\\]|\\.)*)" | \\(?P<escaped>.) | (?P<plain>[^ \t*'"\\$]+|\$) | (?P<open>.)""",
+    r"""(?P<blank>[ \t\xa0]+) | (?P<star>\*) | \$'(?P<dollar>(?:[^'\\]|\\.)*)' | '(?P<single>[^']*)'
+      | "(?P<double>(?:[^"\\]|\\.)*)" | \\(?P<escaped>.) | (?P<plain>[^ \t\xa0*'"\\$]+|\$) | (?P<open>.)""",
     re.X | re.S,
 )
 _QUOTING = re.compile(r"""['"\\]""")
@@ -24,7 +24,7 @@ def split(text: str) -> tuple[str, ...]:
         bare = [word if plain else "" for word, plain in found]
         arguments = [word for word, _ in found]
     else:
-        text = text.replace("\t", " ")
+        text = text.replace("\t", " ").replace("\xa0", " ")
         starred = "*" in text.partition(" ")[0]
         arguments = bare = list(filter(None, (text.replace("*", " ") if starred else text).split(" ")))
         if "#" in bare:
@@ -82,7 +82,7 @@ def complete(argv: Sequence[str]) -> tuple[str, ...]:
 
 
 def quote(word: str) -> str:
-    if _SAFE.fullmatch(word):
+    if _SAFE.fullmatch(word) and not word.endswith(","):
         return word
     if word.isprintable():
         return "'" + word.replace("'", "'\\''") + "'"
