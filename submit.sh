@@ -3,4 +3,6 @@
 cd "$(dirname "$0")" || exit 2
 command -v htsweep >/dev/null && exec htsweep submit "$@"
 [[ -x .venv/bin/htsweep ]] && exec .venv/bin/htsweep submit "$@"
-exec python3 -m htsweep submit "$@"
+python3 -c "import htsweep" 2>/dev/null && exec python3 -m htsweep submit "$@"
+echo "error: htsweep is not installed here; activate the environment that has it" >&2
+exit 2

@@ -60,6 +60,7 @@ def test_files_as_people_save_them(text, read):
         ("Ablation study\n1,6,python t.py", "1: .*title"),
         ("Ablation study\npython t.py --a 1\npython t.py --a 2", "1: .*title"),
         ("1,6,python t.py\n#REF!,6,python t.py --a", "2: "),
+        ("python t.py \u2014lr 1", "word processor"),
         ("1 6 python t.py", "1: "),
         ("1,6,1,python t.py", "more columns"),
         ("memory,dsk,command\n1,6,python t.py", "did you mean 'disk'"),

@@ -19,7 +19,7 @@ def test_pairs_times_rates_plus_a_baseline():
 
 
 def test_exclusions_and_derived_values():
-    points = grid(a=[1, 2], b=[1, 2]).exclude(a=1, b=2).exclude(lambda p: p["a"] + p["b"] == 4)
+    points = grid(a=[1, 2], b=[1, 2]).exclude(a=1, b=[2, 3]).exclude(lambda p: p["a"] + p["b"] == 4)
     assert lines(points.derive(c=lambda p: p["a"] * 10).first("c")) == ["--c 10 --a 1 --b 1", "--c 20 --a 2 --b 1"]
 
 
@@ -43,6 +43,8 @@ def test_hydra_style():
     "mistake",
     [
         lambda: grid(a=[]),
+        lambda: grid(a=[1, 2]) * grid(a=3),
+        lambda: grid(a=1).exclude(a="1"),
         lambda: paired(a=[1], b=[1, 2]),
         lambda: grid(a=1).exclude(b=1),
         lambda: grid(a=range(2000), b=range(2000)),

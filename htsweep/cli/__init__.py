@@ -59,5 +59,5 @@ def main(argv: list[str] | None = None) -> int:
         screen.error(f"{place}{problem.strerror or problem}", _DISK_HINTS.get(problem.errno or 0, ""))
         return 2
     except KeyboardInterrupt:
-        screen.error("interrupted", "nothing is lost: queued jobs go on, and the same command takes up the rest")
+        screen.error("interrupted", "nothing that finished is lost; run the same command again to go on")
         return 130

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -44,6 +45,8 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
     for group in groups if everything else groups[:GROUPS]:
         yield ""
         yield from _group(status, group)
+    if unsent := status.counts.get("cancelled", 0) + status.counts.get("new", 0):
+        yield f"\n`htsweep submit {shlex.quote(status.sweep)}` sends the {unsent:,} new or cancelled"
     if groups[GROUPS:] and not everything:
         rest = sum(len(group.runs) for group in groups[GROUPS:])
         yield f"\n... and {units.plural(rest, 'run')} with {len(groups) - GROUPS} other causes; --all shows them"

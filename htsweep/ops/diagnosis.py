@@ -37,6 +37,7 @@ def tail(path: Path, size: int = 8192) -> list[str]:
             text = stream.read().decode(errors="replace")
     except FileNotFoundError:
         return []
+    text = re.sub(r"/[\w./-]*/(htsweep-\w+/\d+|dir_\d+(/scratch)?)/work/", "", text)  # the sandbox is long gone
     return [line for raw in text.split("\n") if (line := raw.rstrip().rpartition("\r")[2])]
 
 

@@ -18,6 +18,7 @@ from htsweep.ops import plan
 from htsweep.ops.tracker import RunStatus, Survey, Tracker
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, seeds
+from htsweep.units import plural
 from htsweep.values import LIVE, Command
 
 QUIET = 600  # seconds without news after which a wait asks the queue whether its jobs still exist
@@ -113,6 +114,9 @@ def _status(survey: Survey, unsubmitted: bool = True) -> Status:
             wanted = plan.number(plan.wanted(sweep, survey, None), survey)
             runs += [RunStatus(run) for run in wanted if run.key not in survey.runs]
             settings = sweep.settings
+            current = {command.key for command in sweep.commands}
+            if former := sum(item.run.command.key not in current for item in runs):
+                notes.append(f"{plural(former, 'run')} came from commands that are no longer in {source}")
         except HtsweepError as problem:
             if not runs:
                 raise

@@ -30,7 +30,7 @@ _SIZE = r'"?\s*[-+]?[\d.,]*\d\.?(?:e[-+]?\d+)? ?(?:[kmgt]i?b?)?\s*"?'
 _STARTS_WITH_SIZE = re.compile(rf"{_SIZE}[,;\t| ]", re.I)
 _CELL_ERROR = re.compile(r'"?#(N/A|[A-Z/0]+[!?])"?[,;\t]')  # what a spreadsheet leaves of a broken formula
 _CSV_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-_HINT = "a line is memory, disk, then the command, as in 1,6,python*train.py; start any other line with #"
+_HINT = "lines are all bare commands, or all memory, disk and command (1,6,python*train.py); start others with #"
 
 
 @dataclass(frozen=True)

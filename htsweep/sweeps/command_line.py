@@ -31,7 +31,11 @@ def split(text: str) -> tuple[str, ...]:
             del bare[bare.index("#") :]
     if not _SHELL_WORDS.isdisjoint(bare):
         word = next(word for word in bare if word in _SHELL_WORDS)
-        raise ValueError(f"no shell runs the line, so {word!r} would not work; wrap the command in bash -c '...'")
+        advice = "drop it" if word == "&" else "wrap the command in bash -c '...'"
+        raise ValueError(f"no shell runs the line, so {word!r} would not work; {advice}")
+    for word in () if text.isascii() else bare:
+        if re.match("[\u2013\u2014][a-zA-Z]|[\u2018\u201c]", word):
+            raise ValueError(f"{word!r} starts with a word processor's {word[0]}; type a plain one, or quote the word")
     return complete(arguments)
 
 
@@ -61,7 +65,7 @@ def _quoted_words(text: str) -> list[tuple[str, bool]]:
         plain &= kind in ("plain", "star")
     else:
         if pieces:
-            raise ValueError("the line ends in a lone backslash")
+            raise ValueError("the line ends in a backslash and blanks; remove the blanks to continue it")
     return found
 
 

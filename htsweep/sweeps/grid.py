@@ -39,16 +39,23 @@ class Grid:
 
     def __mul__(self, other: Grid) -> Grid:
         check_size(len(self) * len(other), "the grid")
+        if shared := {name for point in self for name in point} & {name for point in other for name in point}:
+            raise HtsweepError(f"both sides of * set {min(shared)!r}", "use + to join grids, or derive to replace")
         return Grid(tuple({**left, **right} for left in self for right in other))
 
     def exclude(self, test: Callable[[Point], bool] | None = None, /, **values: Any) -> Grid:
-        """Drop the points that have all these values and, if there is a test, pass it."""
+        """Drop the points that have all these values (of a list, any one) and, if there is a test, pass it."""
+
+        def has(point: Point, name: str) -> bool:
+            given = values[name]
+            return name in point and (point[name] == given or (isinstance(given, list) and point[name] in given))
+
         for name in values:
-            if self.points and not any(name in point for point in self):
-                raise HtsweepError(f"exclude: the grid has no parameter {name!r}")
+            if self.points and not any(has(point, name) for point in self):
+                raise HtsweepError(f"exclude: no point of the grid has {name}={values[name]!r}")
 
         def dropped(point: Point) -> bool:
-            return all(point.get(name) == value for name, value in values.items()) and (not test or test(point))
+            return all(has(point, name) for name in values) and (not test or test(point))
 
         return Grid(tuple(point for point in self if not dropped(point)))
 
@@ -91,7 +98,7 @@ def _alternatives(name: str, values: Any) -> list[Any]:
 
 
 def grid(axes: Mapping[str, Any] | None = None, /, **more: Any) -> Grid:
-    """Every combination, the last name changing fastest. A value that is not a list is a constant."""
+    """Every combination, the last name changing fastest. A text, number or dict is a constant."""
     lists = {name: _alternatives(name, values) for name, values in {**(axes or {}), **more}.items()}
     check_size(math.prod(map(len, lists.values())), "the grid")
     return Grid(tuple(dict(zip(lists, values)) for values in itertools.product(*lists.values())))
