@@ -21,6 +21,8 @@ _HOMES = {
     "write_commands": "sweeps.command_file",
     "submit": "ops.submit",
     "status": "ops.status",
+    "retry": "ops.retry",
+    "cancel": "ops.cancel",
     "collect": "ops.collect",
 }
 __all__ = list(_HOMES)

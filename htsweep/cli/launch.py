@@ -35,6 +35,24 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--limit", type=parsing.unit("positive"), metavar="N", help="a trial of N runs from all over")
     command.add_argument("--rerun", action="store_true", help="done runs too; their results move to attempts/")
 
+    command = commands.add(
+        "retry",
+        retry,
+        "repeat failed runs with the code that they ran with",
+        "retry train",
+        "retry train --kind out_of_memory --memory 16",
+        "retry train --run 17 --backend local",
+    )
+    parsing.add_sweep(command)
+    parsing.add_selection(command)
+    command.add_argument(
+        "--kind", choices=parsing.FAILURES, action="append", default=[], metavar="KIND", help="%(choices)s"
+    )
+    command.add_argument("--memory", type=parsing.unit("gigabytes"), metavar="GB", help="ask for this much instead")
+    command.add_argument("--disk", type=parsing.unit("gigabytes"), metavar="GB", help="ask for this much instead")
+    parsing.add_set(command)
+    _add_sending(command)
+
 
 def _add_sweep_and_seeds(command: Any) -> None:
     parsing.add_sweep(command)
@@ -97,6 +115,23 @@ def submit(arguments: Namespace) -> int:
     options = {name: getattr(arguments, name) for name in ("backend", "dry_run", "limit", "rerun")}
     sent = submit(arguments.sweep, arguments.seeds, overrides=_overrides(arguments), **options)
     return report(sent, arguments, "nothing to submit: every run is done or live")
+
+
+def retry(arguments: Namespace) -> int:
+    from htsweep.ops.retry import retry
+
+    sent = retry(
+        arguments.sweep,
+        runs=arguments.run,
+        where=arguments.where,
+        kinds=arguments.kind,
+        memory_gb=arguments.memory,
+        disk_gb=arguments.disk,
+        backend=arguments.backend,
+        dry_run=arguments.dry_run,
+        overrides=_overrides(arguments),
+    )
+    return report(sent, arguments, "nothing to retry: no such run has failed (`submit` sends cancelled and new ones)")
 
 
 def report(sent: Sent, arguments: Namespace, if_none: str) -> int:

@@ -20,6 +20,54 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--wait", action="store_true", help="wait until no run is live, collect, exit 1 on failures")
     command.add_argument("--watch", action="store_true", help="as --wait, and redraw as the event log grows")
 
+    command = commands.add("logs", logs, "a run's logs, or those of the failed runs", "logs train", "logs train 17")
+    parsing.add_sweep(command)
+    command.add_argument("run", metavar="RUN", nargs="?", type=parsing.unit("count"), help="default: the failed runs")
+    parsing.add_where(command)
+    command.add_argument("-n", "--lines", type=parsing.unit("positive"), metavar="N", help="only the last N lines")
+
+    command = commands.add("cancel", cancel, "cancel live runs", "cancel train", "cancel train -w env-id=Ant-v4")
+    parsing.add_sweep(command)
+    parsing.add_selection(command)
+    command.add_argument("--dry-run", action="store_true", help="list the runs, and change nothing")
+
+
+def logs(arguments: Namespace) -> None:
+    import shutil
+    import sys
+
+    from htsweep.ops import diagnosis
+    from htsweep.ops.logs import logs
+    from htsweep.ops.status import status
+
+    found, one = status(arguments.sweep), arguments.run is not None
+    chosen = [item for item in found.select([arguments.run] * one, arguments.where) if one or item.state == "failed"]
+    if not chosen:
+        print(f"no such run has failed; `htsweep logs {found.sweep} RUN` shows any run")
+    lines = arguments.lines or (0 if one else 20)
+    for item in chosen:
+        print(f"run {item.run.number} ({found.label(item)}): {': '.join(filter(None, [item.state, item.detail]))}")
+        title = ""
+        for title, log in logs(found, item):
+            print(f"==> {title} <==")
+            if isinstance(log, str) or lines:
+                text = log.splitlines() if isinstance(log, str) else diagnosis.tail(log, 8192 + 1024 * lines)
+                print(*text[-lines:], sep="\n")
+            else:
+                with log.open(encoding="utf-8", errors="replace") as stream:
+                    shutil.copyfileobj(stream, sys.stdout)
+        print("" if title else "(no output)\n", end="\n" * (not one))
+
+
+def cancel(arguments: Namespace) -> None:
+    from htsweep.ops.cancel import cancel
+    from htsweep.units import plural
+
+    found, chosen = cancel(arguments.sweep, runs=arguments.run, where=arguments.where, dry_run=arguments.dry_run)
+    for item in chosen if arguments.dry_run else ():
+        print(f"run {item.run.number} ({found.label(item)}): {item.state}")
+    print(f"{'would cancel' if arguments.dry_run else 'cancelled'} {plural(len(chosen), 'run')} of {found.sweep}")
+
 
 def status(arguments: Namespace) -> int:
     from htsweep.config.project import Project

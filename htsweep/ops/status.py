@@ -103,7 +103,7 @@ def find_store(project: Project, sweep: str) -> Store:
     raise HtsweepError(f"there is no sweep {sweep!r} in {project.root}", suggest(sweep, known))
 
 
-def _status(survey: Survey, unsubmitted: bool = True) -> Status:
+def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:
     """The survey's runs, and those that the last request describes but did not send."""
     store, runs, notes = survey.store, list(survey.runs.values()), list(survey.notes)
     settings, request = store.project.settings, plan.last_request(survey)
@@ -125,7 +125,7 @@ def _status(survey: Survey, unsubmitted: bool = True) -> Status:
 
 
 def submitted(tracker: Tracker, ask: bool = True) -> Status:
-    return _status(tracker.survey(ask), unsubmitted=False)
+    return from_survey(tracker.survey(ask), unsubmitted=False)
 
 
 def status(sweep: str, *, project: Project | str | Path | None = None) -> Status:
@@ -134,7 +134,7 @@ def status(sweep: str, *, project: Project | str | Path | None = None) -> Status
 
 
 def statuses(stores: Sequence[Store]) -> list[Status]:
-    return [_status(survey) for survey in Tracker(stores).surveys()]
+    return [from_survey(survey) for survey in Tracker(stores).surveys()]
 
 
 def follow(tracker: Tracker, *, recheck: bool, only: Container[object] | None = None) -> Iterator[list[Status]]:
@@ -151,7 +151,7 @@ def follow(tracker: Tracker, *, recheck: bool, only: Container[object] | None = 
             item.state in LIVE and (only is None or key in only) for one in surveys for key, item in one.runs.items()
         )
         if states != last:
-            yield [_status(survey, unsubmitted=not live) for survey in surveys]
+            yield [from_survey(survey, unsubmitted=not live) for survey in surveys]
         if not live:
             return
         if ask or states != last:

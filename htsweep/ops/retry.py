@@ -1,0 +1,55 @@
+"""Repeating failed runs with the code that they ran with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from htsweep.config import document
+from htsweep.config.project import Project
+from htsweep.config.settings import read_settings
+from htsweep.errors import HtsweepError
+from htsweep.ops import plan
+from htsweep.ops.dispatch import Order, Sent, dispatch
+from htsweep.ops.status import find_store, from_survey
+from htsweep.ops.tracker import Tracker
+from htsweep.store.batch import Batch
+from htsweep.sweeps.catalog import as_document
+
+
+def retry(
+    sweep: str,
+    *,
+    runs: Iterable[int] = (),
+    where: Iterable[str] = (),
+    kinds: Iterable[str] = (),
+    memory_gb: float | None = None,
+    disk_gb: float | None = None,
+    backend: str | None = None,
+    dry_run: bool = False,
+    overrides: Mapping[str, object] | None = None,
+    project: Project | str | Path | None = None,
+) -> Sent:
+    """Send failed runs again with their own seeds, snapshot, environment and settings."""
+    tracker = Tracker([find_store(Project.find(project), sweep)], write=not dry_run)
+    survey, kinds = tracker.survey(), set(kinds)
+    more = {name: size for name, size in (("memory_gb", memory_gb), ("disk_gb", disk_gb)) if size}
+    changes = as_document({key: str(value) for key, value in (overrides or {}).items()})
+    by_batch: dict[Batch, list[plan.Wanted]] = {}
+    for item in from_survey(survey, unsubmitted=False).select(runs, where):
+        if item.batch and item.state == "failed" and (not kinds or item.failure in kinds):
+            command = item.run.command
+            command = replace(command, resources=replace(command.resources, **more)) if more else command
+            by_batch.setdefault(item.batch, []).append((command, item.run.seed))
+    orders = []
+    for batch, failed in by_batch.items():
+        for file in batch.payload.files:
+            if not (batch.project.root / file.path).exists():
+                hint = f"`htsweep submit {batch.sweep}` sends the failed runs with today's code"
+                raise HtsweepError(f"{file.path}, which batch {batch.number} ran with, is gone", hint)
+        settings = read_settings(document.merge(batch.settings.typed, changes))
+        orders.append(Order(failed, batch.payload, settings, backend or batch.backend))
+    sent = dispatch(tracker, survey, orders, dry_run=dry_run)
+    sent.asked = [run for order in orders for run in order.runs]
+    return sent
