@@ -25,6 +25,8 @@ def gigabytes(text: str) -> float:
 def seconds(text: str) -> float:
     """Read 90, 90s, 1.5h, 1h30m or 01:30:00."""
     text = text.strip().lower()
+    if text in ("none", "never", "off"):
+        return 0
     if re.fullmatch(_NUMBER, text):
         return float(text)
     if re.fullmatch(r"\d+:\d\d:\d\d", text):
@@ -36,7 +38,7 @@ def seconds(text: str) -> float:
 
 def count(text: str) -> int:
     if not re.fullmatch(r"\d{1,18}(\.0*)?", text.strip()):
-        raise ValueError(f"must be a whole number, got {text!r}")
+        raise ValueError(f"must be a whole number, 0 or more, got {text!r}")
     return int(text.split(".")[0])
 
 

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import REPOSITORY
+from conftest import REPOSITORY, until
 
 pytestmark = pytest.mark.slow
 SMALL = "--num-timesteps 200 --eval-freq 100 --eval-episodes 2"
@@ -30,3 +30,25 @@ def test_one_seed_gives_one_result_under_the_next_free_id(tmp_path, algo, task):
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     first, second = (np.load(tmp_path / f"results/{task}/{algo}/run_{n}/evaluations.npz")["results"] for n in (0, 1))
     assert first.tolist() == second.tolist()
+
+
+def test_an_evicted_run_resumes_from_its_checkpoint(pool):
+    shutil.copy(REPOSITORY / "train.py", pool.root)
+    gate, legs = pool.outside / "gate", pool.outside / "legs"
+    pool.write(
+        "paced.sh",
+        f"""
+        echo >> {legs}
+        while [[ $(wc -l < {legs}) == 2 && ! -e {gate} ]]; do sleep 0.1; done
+        exec python train.py "$@"
+        """,
+    )
+    pool.sweep(f"bash paced.sh --env-id Pendulum-v1 {SMALL} --checkpoint-seconds 0", resources="1,1")
+    pool.cli("submit", "s")
+    until(lambda: legs.exists() and legs.read_text() == "\n\n", 300)
+    pool.condor("condor_vacate_job", pool.job(0))
+    pool.cli("status", "s", "--wait")
+    assert pool.runs()[0]["attempts"] == 2
+    said = (pool.results() / "logs/run_0.out").read_text()
+    assert "resuming from step 100" in said and said.count("step 100: mean return") == 1
+    assert np.load(pool.results() / "merged/Pendulum-v1/ddpg/run_0/evaluations.npz")["timesteps"].tolist() == [100, 200]

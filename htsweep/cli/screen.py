@@ -43,7 +43,7 @@ def clean(text: str) -> str:
 
 def clip(text: str, room: int) -> str:
     text = clean(text)
-    return text if len(text) <= room else text[: (room - 1) // 2] + "~" + text[len(text) - room // 2 :]
+    return text if len(text) <= room else text[: (room - 2) // 2] + "..." + text[len(text) - (room - 3) // 2 :]
 
 
 def wrap(text: str, indent: str = "") -> list[str]:
@@ -56,7 +56,7 @@ def table(rows: Sequence[Sequence[object]], labels: int, *, fit: bool = True) ->
     """The first `labels` columns are text, set left and clipped to fit; the others are numbers, set right."""
     cells = [[clean(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
-    while fit and labels and sum(widths) + 2 * (len(widths) - 1) > width() and max(widths[:labels]) > 5:
+    while fit and labels and sum(widths) + 2 * (len(widths) - 1) > width() and max(widths[:labels]) > 7:
         widths[widths.index(max(widths[:labels]))] -= 1
     return [
         "  ".join(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -45,11 +44,12 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
     for group in groups if everything else groups[:GROUPS]:
         yield ""
         yield from _group(status, group)
-    if unsent := status.counts.get("cancelled", 0) + status.counts.get("new", 0):
-        yield f"\n`htsweep submit {shlex.quote(status.sweep)}` sends the {unsent:,} new or cancelled"
     if groups[GROUPS:] and not everything:
-        rest = sum(len(group.runs) for group in groups[GROUPS:])
-        yield f"\n... and {units.plural(rest, 'run')} with {len(groups) - GROUPS} other causes; --all shows them"
+        yield f"\n{units.plural(len(groups) - GROUPS, 'more cause')}, which --all shows in full:"
+        for group in groups[GROUPS : 3 * GROUPS]:
+            yield screen.clip(f"  {len(group.runs):,} {group.runs[0].state}: {group.cause}", screen.width())
+    if unsent := status.counts.get("cancelled", 0) + status.counts.get("new", 0):
+        yield f"\n`{status.resubmission}` sends the {units.plural(unsent, 'new or cancelled run')}"
 
 
 def _configurations(status: Status, everything: bool) -> Iterator[str]:
@@ -80,7 +80,8 @@ def _group(status: Status, group: diagnosis.Group) -> Iterator[str]:
     if group.shared:
         yield from screen.wrap(f"in common: {', '.join(group.shared)}", "  ")
     source = f", {status.store.project.shown(group.log)}:" if group.log else ""
-    yield from screen.wrap(f"run {first.run.number} ({status.label(first)}){source}", "  ")
+    tries = f", after {first.attempts} attempts" * (first.attempts > 1)
+    yield from screen.wrap(f"run {first.run.number} ({status.label(first)}){tries}{source}", "  ")
     for line in diagnosis.tail(group.log)[-LOG_LINES:] if group.log else ():
         yield "  | " + screen.clip(line, screen.width() - 4)
     if group.advice:

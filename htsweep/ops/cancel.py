@@ -27,7 +27,7 @@ def cancel(
     """Cancel a sweep's live runs, or a selection. Returns the status before, and the runs that were chosen."""
     tracker = Tracker([find_store(Project.find(project), sweep)], write=not dry_run)
     status = submitted(tracker, ask=False)
-    chosen = [item for item in status.select(runs, where) if item.seen.state in LIVE]
+    chosen = [item for item in status.select(runs, where) if item.state in LIVE]
     if dry_run:
         return status, chosen
     for batch in dict.fromkeys(item.batch for item in chosen):

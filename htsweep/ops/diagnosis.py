@@ -108,8 +108,8 @@ def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Gr
         ]
     elif first.failure in ("crash", "setup"):
         commands = [
-            f"htsweep retry {name} --run {first.run.number} --backend local  # repeat one here",
-            f"htsweep submit {name}  # after a fix; sends today's code",
+            f"htsweep retry {name} --run {first.run.number} --backend local  # here, with the same code",
+            f"{status.resubmission}  # after a fix, with today's code",
         ]
         text = "\n".join(tail(log)) if (log := best_log(status, first)) else ""
         rejected = re.findall(r"(?:unrecogni[sz]ed|no such option|unknown|unexpected|invalid option).*", text, re.I)

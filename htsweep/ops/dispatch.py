@@ -53,7 +53,7 @@ class Sent:
 def choose_backend(given: str | None, settings: Settings) -> str:
     name = given or settings.backend or backends.default_name()
     if not (given or settings.backend) and backends.create(name).foreground:
-        log.info("condor_submit is not on PATH, so the local backend runs this here, in the foreground")
+        log.info("condor_submit is not on PATH, so this goes to the local backend: this machine, in the foreground")
     return name
 
 

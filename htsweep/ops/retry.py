@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from htsweep.config import document
@@ -15,7 +14,7 @@ from htsweep.ops.dispatch import Order, Sent, dispatch
 from htsweep.ops.status import find_store, from_survey
 from htsweep.ops.tracker import Tracker
 from htsweep.store.batch import Batch
-from htsweep.sweeps.catalog import as_document
+from htsweep.sweeps.catalog import as_document, with_resources
 
 
 def retry(
@@ -34,14 +33,12 @@ def retry(
     """Send failed runs again with their own seeds, snapshot, environment and settings."""
     tracker = Tracker([find_store(Project.find(project), sweep)], write=not dry_run)
     survey, kinds = tracker.survey(), set(kinds)
-    more = {name: size for name, size in (("memory_gb", memory_gb), ("disk_gb", disk_gb)) if size}
-    changes = as_document({key: str(value) for key, value in (overrides or {}).items()})
+    given = {**(overrides or {}), **{name: size for name, size in (("memory", memory_gb), ("disk", disk_gb)) if size}}
+    changes = as_document({key: str(value) for key, value in given.items()})
     by_batch: dict[Batch, list[plan.Wanted]] = {}
     for item in from_survey(survey, unsubmitted=False).select(runs, where):
         if item.batch and item.state == "failed" and (not kinds or item.failure in kinds):
-            command = item.run.command
-            command = replace(command, resources=replace(command.resources, **more)) if more else command
-            by_batch.setdefault(item.batch, []).append((command, item.run.seed))
+            by_batch.setdefault(item.batch, []).append((item.run.command, item.run.seed))
     orders = []
     for batch, failed in by_batch.items():
         for file in batch.payload.files:
@@ -49,7 +46,15 @@ def retry(
                 hint = f"`htsweep submit {batch.sweep}` sends the failed runs with today's code"
                 raise HtsweepError(f"{file.path}, which batch {batch.number} ran with, is gone", hint)
         settings = read_settings(document.merge(batch.settings.typed, changes))
-        orders.append(Order(failed, batch.payload, settings, backend or batch.backend))
+        resized = {command: with_resources(command, settings, given) for command, _ in failed}
+        orders.append(
+            Order(
+                [(resized[command], seed) for command, seed in failed],
+                batch.payload,
+                settings,
+                backend or batch.backend,
+            )
+        )
     sent = dispatch(tracker, survey, orders, dry_run=dry_run)
     sent.asked = [run for order in orders for run in order.runs]
     return sent

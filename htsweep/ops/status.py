@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -65,7 +66,20 @@ class Status:
         if where := list(where):
             wanted = params.conditions(where, {"seed", *(name for row in self.params.values() for name in row)})
             chosen = [i for i in chosen if params.matches({**self.params[i.run.command], "seed": i.run.seed}, wanted)]
+            if not chosen:
+                raise HtsweepError(
+                    f"no run of {self.sweep} has {' and '.join(where)}", "`htsweep status` shows the values"
+                )
         return [item for item in chosen if not numbers or item.run.number in numbers]
+
+    @property
+    def resubmission(self) -> str:
+        """The command that submits this sweep as it was last submitted."""
+        batches = [item.batch for item in self.runs if item.batch and item.batch.request]
+        overrides = max(batches, key=lambda batch: batch.number).request["overrides"] if batches else {}
+        return shlex.join(
+            ["htsweep", "submit", self.sweep, *(w for k, v in overrides.items() for w in ("-s", f"{k}={v}"))]
+        )
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """Each run, as `--json` prints it."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError, suggest
-from htsweep.sweeps.command_file import read_commands
+from htsweep.sweeps.command_file import COLUMNS, read_commands
 from htsweep.values import Command
 
 PLACES = ("commands/{}.txt",)
@@ -48,7 +48,13 @@ def load(project: Project, name: str, overrides: Mapping[str, str] | None = None
     overrides = dict(overrides or {})
     settings = read_settings(document.merge(project.settings.typed, as_document(overrides)))
     commands = read_commands(Path(project.shown(path)), settings.resources)
-    return Sweep(path.stem, commands, settings, path, overrides)
+    return Sweep(path.stem, [with_resources(one, settings, overrides) for one in commands], settings, path, overrides)
+
+
+def with_resources(command: Command, settings: Settings, overridden: Container[str]) -> Command:
+    """A resource set with -s outranks the command's own, which outranks htsweep.yaml's."""
+    asked = {field: getattr(settings, name) for name, (field, _) in COLUMNS.items() if name in overridden}
+    return replace(command, resources=replace(command.resources, **asked)) if asked else command
 
 
 def as_document(overrides: Mapping[str, str]) -> dict[str, Any]:

@@ -106,7 +106,7 @@ class Attempt:
             if progress["idle"] >= MAX_IDLE_CHECKPOINTS:
                 reason = f"restarted {MAX_IDLE_CHECKPOINTS} times without saving anything in its working folder"
             elif progress["checkpoints"] > self.spec["max_checkpoints"]:
-                reason = "made more checkpoints than recovery.max_checkpoints allows"
+                reason = f"made more than {self.spec['max_checkpoints']} checkpoints, which is recovery.max_checkpoints"
             else:
                 return EXIT_CHECKPOINT
             outcome["exit_code"] = status

@@ -55,6 +55,8 @@ class EventLog:
         job = self.jobs.get(process, QUEUED)
         if job.state in ("done", "failed"):
             return
+        if kind in (EVICTED, TERMINATED) and job.state == "queued":  # a quick restart may lack its execute event
+            job = job._replace(starts=job.starts + 1)
         if kind in (EXECUTE, NODE_EXECUTE):
             if job.state != "running":  # a restart in place after a checkpoint is the same attempt
                 machine = event.get("SlotName", "").rpartition("@")[2]

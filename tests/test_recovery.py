@@ -1,0 +1,159 @@
+"""Faults, and the policy that mends or ends them."""
+
+import json
+import tarfile
+import time
+
+import pytest
+from conftest import until
+from test_local import alive
+
+HOG = """
+import sys, time
+held = b"x" * int(sys.argv[1]) * 1024**2
+open("big", "wb").write(b"x" * int(sys.argv[2]) * 1024**2)
+time.sleep(14)
+"""
+COUNTER = """
+import os, sys, time
+from pathlib import Path
+saved, gates = Path("state/step"), Path(sys.argv[1])
+step = int(saved.read_text()) if saved.exists() else 0
+with open(gates / "starts", "a") as starts:
+    starts.write(f"{step} ")
+print("from", step)
+while not (gates / f"go{step}").exists():
+    time.sleep(0.1)
+saved.parent.mkdir(exist_ok=True)
+saved.write_text(str(step + 1))
+sys.exit(85 if step < 2 else 0)
+"""
+
+
+def verdicts(lab):
+    return [(run["state"], run["failure"], run["attempts"]) for run in lab.runs()]
+
+
+def test_memory_and_disk_grow_only_for_who_needs_them_and_only_to_the_ceiling(pool):
+    pool.settings("recovery: {max_memory: 512MB}")
+    pool.write("hog.py", HOG)
+    pool.sweep("hog.py 1 0", "hog.py 300 0", "hog.py 700 0", "hog.py 1 30", resources="128MB,20MB")
+    screen = pool.cli("submit", "s", "--wait", status=1)
+    assert verdicts(pool) == [("done", None, 1), ("done", None, 3), ("failed", "out_of_memory", 3), ("done", None, 2)]
+    assert "htsweep retry s --kind out_of_memory --memory 1" in screen
+    pool.cli("retry", "s", "--kind", "out_of_memory", "--memory", 1, "--wait")
+    assert verdicts(pool)[2] == ("done", None, 4)
+
+
+@pytest.mark.parametrize("passing", [True, False])
+def test_transfer_faults_are_released_a_bounded_number_of_times(pool, passing):
+    pool.settings(f"recovery: {{releases: 2, release_delay: {4 if passing else 0}}}")
+    pool.sweep("t.py")
+    pool.shim("condor_submit", 'mv ../../staging/code-* ../../..; exec $REAL "$@"')
+    pool.cli("submit", "s", 2)
+    events = pool.results() / "records/batch_1/events.log"
+    if passing:
+        until(lambda: "Job was held" in events.read_text())
+        snapshot = next(pool.outside.glob("code-*"))
+        snapshot.rename(pool.root / "staging" / snapshot.name)
+    pool.cli("status", "s", "--wait", status=int(not passing))
+    assert [verdict[:2] for verdict in verdicts(pool)] == [
+        ("done", None) if passing else ("failed", "infrastructure")
+    ] * 2
+    assert passing or events.read_text().count("Job was released") == 4
+
+
+def test_a_machine_that_kills_jobs_is_avoided_or_named(pool):
+    template = pool.root / "templates/job.sub.j2"
+    pool.cli("init")
+    template.write_text('My.WantSpare = true\nrank = Machine == "spare"\n' + template.read_text())
+    pool.write(
+        "ill.py",
+        """
+        import os, signal
+        if 'Machine = "spare"' in open(os.environ["_CONDOR_MACHINE_AD"]).read():
+            os.kill(os.getpid(), signal.SIGILL)
+        """,
+    )
+    pool.sweep("ill.py")
+    pool.cli("submit", "s", "--wait")
+    assert [(run["attempts"], run["machine"]) for run in pool.runs()] == [(2, "localhost")]
+    kept = [json.loads(path.read_text()) for path in pool.results().glob("attempts/run_0/*/0.json")]
+    assert [(outcome["machine"], outcome["signal"]) for outcome in kept] == [("spare", "SIGILL")]
+
+    template.write_text(template.read_text().replace("requirements = ", 'requirements = Machine == "spare" && '))
+    screen = pool.cli("submit", "s", 3, "--wait", "-s", "recovery.machine_retries=0", status=1)
+    assert "2 failed: infrastructure: killed by SIGILL" in screen and "in common: machine spare" in screen
+
+
+def test_a_crash_is_retried_only_when_asked_and_each_attempt_is_kept(lab):
+    lab.settings("retries: 2")
+    lab.sweep("t.py --exit 3")
+    lab.cli("submit", "s", "--wait", status=1)
+    assert verdicts(lab) == [("failed", "crash", 3)]
+    lab.cli("retry", "s", "-s", "retries=0", "--wait", status=1)
+    assert verdicts(lab) == [("failed", "crash", 4)]
+    for name in ("results_0.tar.gz", "run_0.err"):
+        assert len(list(lab.results().glob(f"attempts/run_0/*/{name}"))) == 3
+
+
+def test_a_timeout_ends_the_whole_tree_and_returns_partial_results(lab):
+    lab.settings("timeout: 2s\ngrace: 1\nretries: 1")
+    lab.write("stubborn.sh", "trap '' TERM; setsid sleep 300 & echo $! > results/stray; wait")
+    lab.sweep("bash stubborn.sh")
+    assert "-s timeout=4" in lab.cli("submit", "s", "--wait", status=1)
+    assert verdicts(lab) == [("failed", "timeout", 1)]
+    with tarfile.open(lab.results() / "results_0.tar.gz") as partial:
+        assert not alive(int(partial.extractfile("results/stray").read()))
+
+
+def test_exit_85_restarts_with_the_files(lab):
+    lab.write("count.py", COUNTER)
+    for step in range(3):
+        (lab.outside / f"go{step}").touch()
+    lab.sweep(f"count.py {lab.outside}", "t.py --exit 85", "python -c 'exit(85)'")
+    lab.cli("submit", "s", "--wait", "-s", "recovery.max_checkpoints=6", status=1)
+    assert verdicts(lab) == [("done", None, 1), ("failed", "crash", 1), ("failed", "crash", 1)]
+    assert (lab.results() / "logs/run_0.out").read_text() == "from 0\nfrom 1\nfrom 2\n"
+
+
+def test_evictions_before_and_after_the_first_checkpoint(pool):
+    pool.write("count.py", COUNTER)
+    pool.sweep(f"count.py {pool.outside}")
+    starts = pool.outside / "starts"
+    pool.cli("submit", "s")
+    until(lambda: starts.exists() and starts.read_text() == "0 ")
+    pool.condor("condor_vacate_job", pool.job(0))
+    until(lambda: starts.read_text() == "0 0 ")
+    (pool.outside / "go0").touch()
+    until(lambda: starts.read_text() == "0 0 1 ")
+    pool.condor("condor_vacate_job", pool.job(0))
+    until(lambda: starts.read_text() == "0 0 1 1 ")
+    (pool.outside / "go1").touch(), (pool.outside / "go2").touch()
+    pool.cli("status", "s", "--wait")
+    assert verdicts(pool) == [("done", None, 3)]
+    assert (pool.results() / "logs/run_0.out").read_text() == "from 0\nfrom 1\nfrom 2\n"
+    assert "Job was held" not in (pool.results() / "records/batch_1/events.log").read_text()
+
+
+def test_checkpoint_every_restarts_a_program_that_never_exits(lab):
+    lab.settings("checkpoint_every: 1s")
+    lab.write("forever.sh", "echo again >> results/legs; (($(wc -l < results/legs) == 3)) || sleep 300")
+    lab.sweep("bash forever.sh")
+    lab.cli("submit", "s", "--wait")
+    assert (lab.results() / "merged/legs").read_text() == "again\n" * 3
+
+
+def test_a_hold_by_hand_stays_and_a_released_job_runs(pool):
+    gate = pool.outside / "gate"
+    pool.settings("recovery: {release_delay: 0}")
+    pool.sweep(f"t.py --until {gate}")
+    pool.cli("submit", "s", 2)
+    pool.condor("condor_hold", "-reason", "waiting for data", pool.job(0), pool.job(1))
+    until(lambda: pool.counts() == {"held": 2})
+    time.sleep(3)  # a pass of the periodic policy
+    pool.condor("condor_release", pool.job(1))
+    until(lambda: [run["state"] for run in pool.runs()] == ["held", "running"])
+    assert "1 held: waiting for data" in pool.cli("status", "s")
+    until(lambda: "out of 1" in pool.cli("logs", "s", 1, status=None))
+    assert "err of 1" in pool.stdout
