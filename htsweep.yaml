@@ -8,3 +8,10 @@
 # checkpoint_every: 4h          # for programs that save by themselves but never exit
 # recovery:
 #   max_memory: 32GB            # a run that outgrows its request restarts with twice as much, up to this
+
+# site: chtc                    # a profile in condor/
+# environment:
+#   container: docker://pytorch/pytorch:latest   # with none, `htsweep env build` packs requirements.txt
+# setup: ["export MUJOCO_GL=egl"]
+# inputs: [data/]               # sent to jobs even though .gitignore lists it
+# secrets: [WANDB_API_KEY]      # taken from your shell, and never recorded

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 
 class HtsweepError(Exception):
@@ -24,6 +25,14 @@ class SchedulerError(HtsweepError):
 
 class NoAnswer(SchedulerError):
     """The scheduler did not answer, so what it did with the request is unknown."""
+
+
+class Finding(NamedTuple):
+    """What a check found, for commands that report several faults and not just the first."""
+
+    level: Literal["ok", "warning", "error"]
+    text: str
+    fix: str = ""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

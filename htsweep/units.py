@@ -49,7 +49,7 @@ def positive(text: str) -> int:
 
 
 def show_size(gb: float) -> str:
-    return f"{gb:,.1f} GB".replace(".0 ", " ") if gb >= 1 else f"{gb * 1024:,.0f} MB"
+    return f"{gb:,.1f} GB".replace(".0 ", " ") if gb >= 1 else f"{max(gb * 1024, bool(gb)):,.0f} MB"
 
 
 def show_time(span: float) -> str:

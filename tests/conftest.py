@@ -63,6 +63,7 @@ class Lab:
     def __init__(self, root, backend):
         self.root, self.backend, self.outside = root, backend, root.parent
         self.env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        self.env["XDG_STATE_HOME"] = str(self.outside / "state")
         self.extra = ""  # settings that a backend needs
         self.children = []
         self.write("t.py", PROGRAM)

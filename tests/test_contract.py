@@ -39,7 +39,7 @@ def test_arguments_and_environment_reach_the_program_exactly(anywhere):
 
 
 def test_a_failure_keeps_its_status_logs_and_partial_output(anywhere):
-    anywhere.sweep("t.py --exit 3", "t.py", "trian.py")
+    anywhere.sweep("t.py --exit 3", "t.py", "bash -c 'python trian.py'")
     screen = anywhere.cli("submit", "s", "--wait", status=1)
     assert [(run["state"], run["failure"], run["exit_code"], run["attempts"]) for run in anywhere.runs()] == [
         ("failed", "crash", 3, 1),

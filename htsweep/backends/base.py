@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+from htsweep.errors import Finding, HtsweepError
 from htsweep.store.batch import Batch
 from htsweep.values import Failure, State
 
@@ -35,6 +36,7 @@ class View:
 
 class Backend(ABC):
     foreground: ClassVar[bool] = False  # whether `submit` returns only once the runs have ended
+    uses_site: ClassVar[bool] = False  # whether the site profile applies
     poll_seconds: ClassVar[float] = 1.0
 
     @abstractmethod
@@ -56,3 +58,11 @@ class Backend(ABC):
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
         """The end of a running job's out or err stream, if it is not in the results folder yet."""
         return None
+
+    def shell(self, batch: Batch) -> None:
+        """Put the user in the sandbox of a rendered batch's one job, and return once its outbox is back."""
+        raise HtsweepError(f"the {batch.backend} backend has no interactive jobs", "use --backend local")
+
+    @abstractmethod
+    def examine(self, batch: Batch) -> Iterable[Finding]:
+        """Whether such a batch could run. Nothing is sent."""

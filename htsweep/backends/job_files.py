@@ -30,15 +30,17 @@ def _run(batch: Batch, run: Run) -> dict[str, Any]:
 
 def render(batch: Batch, **overrides: Any) -> dict[str, str]:
     settings = batch.settings
+    in_work = map(batch.payload.file, ("code", "inputs"))  # the worker measures these itself
     spec = {
         "batch": batch.number,
         "user": getpass.getuser(),
         "files": [(file.role, file.name) for file in batch.payload.files],
-        "environment_bytes": sum(file.size + file.unpacked * (file.role != "code") for file in batch.payload.files),
+        "links": [url.partition("?")[0].rstrip("/").rpartition("/")[2] for url in batch.payload.urls],
+        "environment_bytes": batch.payload.footprint - sum(file.unpacked for file in in_work if file),
         "max_checkpoints": settings.recovery.max_checkpoints,
         "scheduler_checkpoints": False,
         "scheduler_retries": False,
-        **{key: getattr(settings, key) for key in ("timeout", "retries", "checkpoint_every", "grace")},
+        **{key: getattr(settings, key) for key in ("timeout", "retries", "checkpoint_every", "grace", "setup", "env")},
         **overrides,
     }
     files = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import selectors
+import shutil
 import subprocess
 import tempfile
 import time
@@ -15,6 +16,7 @@ from typing import IO, Any
 from htsweep import units
 from htsweep.backends import job_files
 from htsweep.backends.base import Backend, Observation, View
+from htsweep.errors import Finding, HtsweepError
 from htsweep.progress import bar
 from htsweep.store import owner
 from htsweep.store.batch import Batch
@@ -38,7 +40,20 @@ def furnish(batch: Batch, sandbox: Path) -> list[str]:
     for path in (*inputs, batch.folder / "cancelled.json", batch.folder / "jobs"):
         (sandbox / path.name).symlink_to(path)
     (sandbox / "out").symlink_to(batch.results)
-    return ["bash", next(file.name for file in batch.payload.files if file.role == "job")]
+    for url in batch.payload.urls:
+        (sandbox / url.rstrip("/").rpartition("/")[2]).symlink_to(url.removeprefix("file://"))
+    command = ["bash", next(file.name for file in batch.payload.files if file.role == "job")]
+    if image := _image(batch):
+        visible = {sandbox, batch.results, *inputs, *(url.removeprefix("file://") for url in batch.payload.urls)}
+        options = [word for path in visible for word in ("--bind", str(path))]
+        options += ["--nv"] * any(run.command.resources.gpus for run in batch.runs)
+        return ["apptainer", "-q", "exec", "--contain", "--pwd", str(sandbox), *options, image, *command]
+    return command
+
+
+def _image(batch: Batch) -> str:
+    staged = batch.payload.file("container")
+    return str(batch.project.root / staged.path) if staged else batch.payload.image.removeprefix("file://")
 
 
 class _Slot:
@@ -61,7 +76,23 @@ class Local(Backend):
     foreground = True
 
     def render(self, batch: Batch) -> dict[str, str]:
+        for finding in self.examine(batch):
+            if finding.level == "error":
+                raise HtsweepError(finding.text, finding.fix)
         return job_files.render(batch)
+
+    def examine(self, batch: Batch) -> Iterator[Finding]:
+        if _image(batch) and not shutil.which("apptainer"):
+            fix = "install it, or run without the container: -s environment.container="
+            yield Finding("error", "a container needs apptainer, which is not on PATH", fix)
+        for url in batch.payload.urls:
+            if not (url.startswith("file://") and os.path.exists(url.removeprefix("file://"))):
+                yield Finding("error", f"the input {url} cannot be had here", "name a local copy: -s 'inputs=[PATH]'")
+        yield Finding("ok", f"this machine runs {slots(batch)} of these at a time")
+
+    def shell(self, batch: Batch) -> None:
+        with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:
+            subprocess.call([*furnish(batch, Path(scratch)), f"jobs/{job_files.name(0)}", "shell"], cwd=scratch)
 
     def submit(self, batch: Batch) -> dict[str, Any]:
         waiting = iter(range(len(batch.jobs)))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from htsweep import units
-from htsweep.config.schema import build, choice, key, many, scalar, section, text
+from htsweep.config.schema import boolean, build, choice, key, many, named, scalar, section, text
 from htsweep.values import Resources
 
 BACKENDS = ("condor", "local")
@@ -19,6 +20,32 @@ positive = scalar(units.positive)
 
 def _words(value: Any, path: str) -> tuple[str, ...]:
     return tuple(value.split()) if isinstance(value, str) else many(text)(value, path)
+
+
+def matching(pattern: str, problem: str) -> Any:
+    def convert(word: str) -> str:
+        if not re.fullmatch(pattern, word.strip()):
+            raise ValueError(problem)
+        return word.strip()
+
+    return scalar(convert)
+
+
+line = matching(r"(.*[^\\\n])?", "must be one line")
+variable = matching(r"[A-Za-z_][A-Za-z0-9_]*", "must be the name of an environment variable")
+submit_keys = named(line, matching(r"\+?[A-Za-z_][\w.]*", "is not a submit key"))
+
+
+@dataclass(frozen=True)
+class Environment:
+    requirements: str = key(text, "requirements.txt")
+    packages: str = key(text, "")
+    archive: str = key(text, "")
+    container: str = key(text, "")
+    definition: str = key(text, "")
+    build_memory: float = key(size, 8)
+    build_disk: float = key(size, 20)
+    build_cpus: int = key(positive, 2)
 
 
 @dataclass(frozen=True)
@@ -51,6 +78,17 @@ class Settings:
     checkpoint_every: float = key(duration, 0)
     grace: float = key(duration, 30)
     recovery: Recovery = key(section(Recovery), Recovery())
+    environment: Environment = key(section(Environment), Environment())
+    setup: tuple[str, ...] = key(many(text), ())
+    env: dict[str, str] = key(named(text, variable), {})
+    inputs: tuple[str, ...] = key(many(text), ())
+    secrets: tuple[str, ...] = key(many(variable), ())
+    site: str = key(text, "plain")
+    staging: str = key(text, "")
+    stage_results_above: float = key(size, 0)
+    job_length: str = key(matching(r"\w+", "must be one word"), "")
+    submit: dict[str, str] = key(submit_keys, {})
+    preflight: bool = key(boolean, True)
     typed: dict[str, Any] = field(default_factory=dict)  # the document itself, which is what a batch stores
 
     @property

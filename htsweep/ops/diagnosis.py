@@ -117,6 +117,8 @@ def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Gr
             advice = f"htsweep appends {' and '.join(flags)}; set seed_args in htsweep.yaml to what the program takes"
         elif "ModuleNotFoundError" in error:
             advice = "the job's Python lacks this module; add it to requirements.txt and run `htsweep env build`"
+        elif "were built for" in first.detail:
+            advice = "build them where jobs run, with `htsweep env build --force`, or use a container"
         elif "SIGKILL" in first.detail:
             advice = "the kernel sends SIGKILL when memory runs out"
     else:

@@ -6,15 +6,19 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from htsweep import backends
+from htsweep.config import site
+from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError, NoAnswer
 from htsweep.files import write_record
 from htsweep.ops import plan
 from htsweep.ops.tracker import RunStatus, Survey, Tracker
 from htsweep.progress import log
+from htsweep.staging.area import Area
 from htsweep.store import owner
 from htsweep.store.batch import Batch, Payload
 from htsweep.units import plural
@@ -29,6 +33,7 @@ class Order:
     settings: Settings
     backend: str
     request: dict[str, Any] = field(default_factory=dict)
+    purpose: str = "runs"
 
 
 @dataclass
@@ -57,7 +62,17 @@ def choose_backend(given: str | None, settings: Settings) -> str:
     return name
 
 
-def _batch(order: Order, survey: Survey, number: int) -> Batch:
+def area_for(project: Project, settings: Settings, backend: str, scratch: Path | None = None) -> Area:
+    return Area(project, scratch, site.load(project, settings) if backends.create(backend).uses_site else site.Site())
+
+
+def write_files(batch: Batch, files: dict[str, str]) -> None:
+    for name, text in files.items():
+        (batch.folder / name).parent.mkdir(exist_ok=True)
+        (batch.folder / name).write_text(text, encoding="utf-8")
+
+
+def new_batch(order: Order, survey: Survey, number: int) -> Batch:
     store = survey.store
     return Batch(
         project=store.project,
@@ -72,6 +87,7 @@ def _batch(order: Order, survey: Survey, number: int) -> Batch:
         payload=order.payload,
         settings=order.settings,
         request=order.request,
+        purpose=order.purpose,
     )
 
 
@@ -80,7 +96,7 @@ def dispatch(tracker: Tracker, survey: Survey, orders: Iterable[Order], *, dry_r
     for order in orders:
         backend = tracker.backend(order.backend)
         while order.runs:
-            batch = _batch(order, survey, store.last + 1 + len(sent.batches) * dry_run)
+            batch = new_batch(order, survey, store.last + 1 + len(sent.batches) * dry_run)
             files = backend.render(batch)
             if dry_run or store.claim(batch):
                 if not dry_run:
@@ -108,9 +124,7 @@ def _send(tracker: Tracker, survey: Survey, batch: Batch, files: dict[str, str])
     try:
         try:
             store.set_aside(batch, {item.run.number: item.batch.number for item in survey.runs.values() if item.batch})
-            for name, text in files.items():
-                (batch.folder / name).parent.mkdir(exist_ok=True)
-                (batch.folder / name).write_text(text, encoding="utf-8")
+            write_files(batch, files)
         except OSError:
             store.void(batch)
             raise

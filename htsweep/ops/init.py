@@ -7,13 +7,14 @@ from pathlib import Path
 
 from htsweep import assets
 
-IGNORED = ("/results/", "/staging/", ".venv/", "__pycache__/")
+IGNORED = ("/results/", "/staging/", ".venv/", "__pycache__/", "/condor/job_packages.[leo]*")
 
 
 def init(folder: str | Path = ".") -> tuple[list[str], list[str]]:
     """Copy the example project into a folder. Returns the files written, and those kept because they were there."""
     root = Path(folder)
-    (root / "commands").mkdir(parents=True, exist_ok=True)
+    for name in ("commands", "staging"):
+        (root / name).mkdir(parents=True, exist_ok=True)
     written: list[str] = []
     kept: list[str] = []
     for name in assets.project_files():

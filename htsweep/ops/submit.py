@@ -7,14 +7,16 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
+from htsweep import backends
 from htsweep.config.project import Project
 from htsweep.errors import HtsweepError
-from htsweep.ops import plan
-from htsweep.ops.dispatch import Order, Sent, choose_backend, dispatch
+from htsweep.ops import plan, preflight
+from htsweep.ops.dispatch import Order, Sent, area_for, choose_backend, dispatch
 from htsweep.ops.status import Status, find_store
 from htsweep.ops.tracker import RunStatus, Tracker
 from htsweep.staging import payload
 from htsweep.staging.area import Area
+from htsweep.store.batch import Payload
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog
 
@@ -58,6 +60,7 @@ def submit(
     """Queue every run that is neither done nor live, with today's code."""
     project = Project.find(project)
     described = _load(project, sweep, seeds, overrides)
+    preflight.enforce(preflight.writable(project.results / described.name), described.settings)
     tracker = Tracker([Store.of(project, described.name)], write=not dry_run)
     survey = tracker.survey()
     asked = plan.wanted(described, survey, seeds)
@@ -73,8 +76,22 @@ def submit(
         orders = []
         if runs:
             name = choose_backend(backend, described.settings)
-            area = Area(project, Path(stack.enter_context(tempfile.TemporaryDirectory())) if dry_run else None)
-            orders = [Order(runs, payload.prepare(area, described.settings), described.settings, name, request)]
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())) if dry_run else None
+            load = _prepare(area_for(project, described.settings, name, scratch), described, runs, name)
+            orders = [Order(runs, load, described.settings, name, request)]
         sent = dispatch(tracker, survey, orders, dry_run=dry_run)
     sent.asked = asked
     return sent
+
+
+def _prepare(area: Area, sweep: catalog.Sweep, runs: list[plan.Wanted], backend: str) -> Payload:
+    """Stage the payload, with the cheap checks before the packing and those that need its size after."""
+    root, settings = area.project.root, sweep.settings
+    commands = list({id(command): command for command, _ in runs}.values())
+    entries = payload.code(root, settings)
+    names = {name for _, name in (*entries, *payload.inputs(root, settings))}
+    preflight.enforce(preflight.scripts(root, commands, names, settings), settings)
+    load = payload.prepare(area, settings, entries)
+    if not backends.create(backend).foreground:
+        preflight.enforce(preflight.capacity(commands, len(runs), load, settings, area.site), settings)
+    return load

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.store.tarballs import Verdicts
 from htsweep.values import LIVE, Failure, Run, State
+from htsweep.worker import EXIT_GIVE_UP
 
 Outcome = dict[str, Any]
 UNSEEN = Observation("new")
@@ -53,6 +55,8 @@ def judge(
         return "failed", outcome["failure"], outcome["detail"]
     if seen.exit_code == 0:
         return "failed", "bad_output", "the job ended well, but its outcome did not arrive"
+    if seen.exit_code == EXIT_GIVE_UP:
+        return "failed", "setup", "the job could not set up its environment"
     return "failed", "infrastructure", seen.detail or f"the job ended with status {seen.exit_code} and no outcome"
 
 
@@ -106,6 +110,19 @@ class Tracker:
                 self._settled[batch] = View(Observation(*cache["others"]), jobs)
         return batch in self._settled
 
+    def _tarball(self, store: Store, run: int, outcome: Outcome) -> str:
+        """What is wrong with a run's tarball. One that went to the site's staging area is first linked into place."""
+        if (
+            (elsewhere := outcome.get("stored_at"))
+            and not os.path.lexists(store.tarball(run))
+            and os.path.exists(elsewhere)
+        ):
+            if not self.write:
+                return ""
+            with suppress(FileExistsError):
+                os.symlink(elsewhere, store.tarball(run))
+        return self.verdicts[store].problem(run, outcome["tarball_bytes"])
+
     def _survey(self, store: Store, batches: list[Batch], views: dict[Batch, View]) -> Survey:
         survey = Survey(store)
         for batch in list(batches):
@@ -133,7 +150,7 @@ class Tracker:
                     )
                     if latest[number] is batch:
                         if outcome and not outcome["failure"]:
-                            tarball = self.verdicts[store].problem(number, outcome["tarball_bytes"])
+                            tarball = self._tarball(store, number, outcome)
                         verdict = judge(seen, outcome, number in cancelled, tarball)
                         code = outcome["exit_code"] if outcome and not seen.failure else None
                         survey.runs[run.key] = RunStatus(run, *verdict, code, tries, batch, job, seen, outcome)

@@ -7,15 +7,18 @@ import os
 import shutil
 import time
 import zipfile
-import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.files import drafting, read_cache, write_cache
+from htsweep.config.site import Site
+from htsweep.errors import HtsweepError
+from htsweep.files import drafting, read_cache, read_text, write_cache
 from htsweep.progress import bar
 from htsweep.store.batch import Staged
+from htsweep.store.tarballs import gzip_errors, open_gzip
 from htsweep.worker import pack
 
 Entries = Sequence[tuple[str, str]]  # (path, name in the archive)
@@ -30,11 +33,12 @@ def digest(path: Path) -> str:
     return sha.hexdigest()[:16]
 
 
-def unpacked_size(path: Path) -> int:
-    from isal import igzip
-
-    with igzip.open(path, "rb") as stream:
-        return sum(map(len, iter(lambda: stream.read(1024**2), b"")))
+def unpacked_size(path: Path, shown: Path) -> int:
+    try:
+        with open_gzip(str(path)) as stream:
+            return sum(map(len, iter(lambda: stream.read(1024**2), b"")))
+    except gzip_errors() as problem:
+        raise HtsweepError(f"{shown} is not a whole .tar.gz: {problem}", "pack it again, with tar -czf") from None
 
 
 @dataclass(frozen=True)
@@ -43,53 +47,78 @@ class Area:
 
     project: Project
     scratch: Path | None = None
+    site: Site = field(default_factory=Site)
+
+    def _folder(self, role: str, size: int) -> Path:
+        """Where a file of this size belongs. The executable must stay at home."""
+        return (
+            self.site.area(self.project) if role != "job" and self.site.route(role, size).url else self.project.staging
+        )
 
     def _stage(self, role: str, suffix: str, entries: Entries, write: Callable[[Path], int]) -> Staged:
         """Stage what `write` makes of the entries, unless they are just as they were the last time."""
         stats = [os.lstat(path) for path, _ in entries]
         stamps = [(name, s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for (_, name), s in zip(entries, stats)]
-        memo = self.project.staging / "cache" / f"{role}.json"
-        fingerprint, known = hashlib.sha256(repr(stamps).encode()).hexdigest(), read_cache(memo)
-        if known.get("fingerprint") == fingerprint and (self.project.root / known["file"]["path"]).is_file():
+        fingerprint = hashlib.sha256(repr((stamps, self.site.transfer, self.site.staging)).encode()).hexdigest()
+        memo = self.project.staging / "cache" / f"{role}-{fingerprint[:32]}.json"
+        known = read_cache(memo)
+        if known and (self.project.root / known["file"]["path"]).is_file():
             return Staged(**known["file"])
-        began = time.time()
-        with drafting((self.scratch or self.project.staging) / role) as draft:
+        began, near = time.time(), self.project.staging
+        with suppress(HtsweepError):  # a large draft could overrun the quota at home
+            near = self._folder(role, sum(status.st_size for status in stats))
+        with drafting((self.scratch or near) / role) as draft:
             unpacked = write(draft)
-            name, size = f"{role}-{digest(draft)}{suffix}", draft.stat().st_size
-            staged = Staged(role, f"staging/{name}", size, unpacked)
-            target = self.project.root / staged.path
+            size = draft.stat().st_size
+            target = self._folder(role, size) / f"{role}-{digest(draft)}{suffix}"
+            at_home = target.parent == self.project.staging
+            staged = Staged(role, f"staging/{target.name}" if at_home else str(target), size, unpacked)
             if not self.scratch and not (target.is_file() and target.stat().st_size == size):
-                draft.replace(target)
+                with drafting(target) as beside:
+                    shutil.move(draft, beside)
+                    beside.replace(target)
         # File times are coarse, so an edit just after this look at a fresh file might leave its stamp unchanged.
         if not self.scratch and all(status.st_mtime < began - 2 for status in stats):
-            write_cache(memo, {"fingerprint": fingerprint, "file": asdict(staged)})
+            write_cache(memo, {"file": asdict(staged)})
         return staged
 
-    def pack(self, role: str, entries: Entries) -> Staged:
+    def pack(self, role: str, entries: Entries, keep_times: bool = False) -> Staged:
+        """`keep_times` is for installed packages, whose compiled files are valid only with their sources' times."""
+
         def write(draft: Path) -> int:
             # ISA-L is several times faster, but only zlib gives the same bytes on every processor.
-            engine = zlib
-            if sum(os.lstat(path).st_size for path, _ in entries) > FAST_ABOVE:
-                from isal import isal_zlib as engine  # type: ignore[no-redef]
-            shown = bar(entries, what=f"packing {role}", unit="file") if engine is not zlib else entries
-            return pack.pack(shown, str(draft), engine=engine, reproducible=True)
+            if sum(os.lstat(path).st_size for path, _ in entries) <= FAST_ABOVE:
+                return pack.pack(entries, str(draft), reproducible=not keep_times)
+            from isal import isal_zlib
+
+            shown = bar(entries, what=f"packing {role}", unit="file")
+            return pack.pack(shown, str(draft), engine=isal_zlib, reproducible=not keep_times)
 
         return self._stage(role, ".tar.gz", entries, write)
 
     def freeze(self, role: str, source: Path) -> Staged:
-        """Stage a copy of a finished tarball, so that replacing the original never reaches queued jobs."""
+        """Stage a copy of a finished tarball or image, so that replacing the original never reaches queued jobs."""
+        image = role == "container"
 
         def write(draft: Path) -> int:
             shutil.copyfile(source, draft)
-            return unpacked_size(draft)
+            return 0 if image else unpacked_size(draft, source)
 
-        return self._stage(role, ".tar.gz", [(os.path.realpath(source), str(source))], write)
+        return self._stage(role, ".sif" if image else ".tar.gz", [(os.path.realpath(source), str(source))], write)
+
+    def script(self, role: str, source: Path) -> Staged:
+        def write(draft: Path) -> int:
+            draft.write_text(read_text(source), encoding="utf-8")  # which undoes a CRLF checkout
+            draft.chmod(0o755)
+            return 0
+
+        return self._stage(role, ".sh", [(os.path.realpath(source), str(source))], write)
 
     def worker(self, launcher: Path) -> tuple[Staged, Staged]:
         """job.sh and the worker's modules."""
         modules = [(str(path), f"worker/{path.name}") for path in sorted(Path(pack.__file__).parent.glob("*.py"))]
 
-        def write_zip(draft: Path) -> int:
+        def write(draft: Path) -> int:
             with zipfile.ZipFile(draft, "w") as archive:
                 archive.writestr(
                     zipfile.ZipInfo("__main__.py"), "from worker.job import main\nraise SystemExit(main())"
@@ -98,10 +127,4 @@ class Area:
                     archive.writestr(zipfile.ZipInfo(name), Path(path).read_bytes())
             return 0
 
-        def write_script(draft: Path) -> int:
-            draft.write_text(launcher.read_text(encoding="utf-8"), encoding="utf-8")  # which undoes a CRLF checkout
-            draft.chmod(0o755)
-            return 0
-
-        script = self._stage("job", ".sh", [(os.path.realpath(launcher), str(launcher))], write_script)
-        return script, self._stage("worker", ".zip", modules, write_zip)
+        return self.script("job", launcher), self._stage("worker", ".zip", modules, write)

@@ -2,22 +2,72 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from collections.abc import Mapping
+from pathlib import Path
 
 from htsweep import assets
 from htsweep.config.settings import Settings
-from htsweep.staging import snapshot
-from htsweep.staging.area import Area
+from htsweep.errors import HtsweepError
+from htsweep.staging import environment, snapshot
+from htsweep.staging.area import Area, Entries
 from htsweep.store.batch import Payload
+from htsweep.worker.outbox import SHORTEST_SECRET
 
 
-def prepare(area: Area, settings: Settings) -> Payload:
-    root = area.project.root
-    entries = list(snapshot.files(root, settings.exclude))
+def inputs(root: Path, settings: Settings) -> Entries:
+    """Each input keeps its place in the project; one from outside goes beside the code under its last name."""
+    entries = []
+    for given in settings.inputs:
+        if "://" not in given:
+            path = Path(os.path.abspath(root / os.path.expandvars(os.path.expanduser(given))))
+            if not path.exists():
+                raise HtsweepError(f"the input {given} does not exist", "create it, or mend `inputs` in htsweep.yaml")
+            name = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
+            entries.append((os.path.realpath(path), name))
+            for folder, folders, names in os.walk(path, followlinks=True):
+                inside = [Path(folder, child) for child in (*folders, *names) if Path(folder, child).exists()]
+                entries += [(os.path.realpath(p), f"{name}/{p.relative_to(path).as_posix()}") for p in inside]
+    return sorted(entries, key=lambda entry: entry[1])
+
+
+def code(root: Path, settings: Settings, also_excluded: tuple[str, ...] = ()) -> Entries:
+    """The snapshot's files. Inputs and environments travel apart from it."""
+    given = settings.environment
+    apart = [*settings.inputs, given.packages, given.archive, given.container, *also_excluded]
+    paths = [Path(os.path.abspath(root / name)) for name in apart if name and "://" not in name]
+    skipped = {path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)}
+    entries = list(snapshot.files(root, settings.exclude, skipped))
     snapshot.weigh(entries, settings.max_snapshot)
-    files = [*area.worker(assets.find(root, "condor/job.sh")), area.pack("code", entries)]
-    packages = area.project.staging / "packages.tar.gz"
-    if packages.is_file():
-        files.append(area.freeze("packages", packages))
+    return entries
+
+
+def _refuse_secrets(entries: Entries, secrets: Mapping[str, str]) -> None:
+    hidden = {name: os.fsencode(value) for name, value in secrets.items() if len(value) >= SHORTEST_SECRET}
+    for path, name in entries if hidden else ():
+        content = (
+            Path(path).read_bytes() if os.path.isfile(path) and os.path.getsize(path) < snapshot.LARGE_FILE else b""
+        )
+        for secret, value in hidden.items():
+            if value in content:
+                raise HtsweepError(
+                    f"{name} holds the secret {secret}", "remove it there, or list the file in .gitignore"
+                )
+
+
+def prepare(area: Area, settings: Settings, entries: Entries, unrecorded: Mapping[str, str] | None = None) -> Payload:
+    """`unrecorded` are variables that travel as secrets do, besides those that the settings name."""
+    root = area.project.root
+    secrets = environment.secret_values(settings.secrets)
+    _refuse_secrets(entries, secrets)
+    extra = inputs(root, settings)
+    files, image = environment.interpreter(area, settings.environment)
+    python = "" if files or image else sys.executable
+    files += [*area.worker(assets.find(root, "condor/job.sh")), area.pack("code", entries)]
+    files += environment.packages(area, settings.environment)
+    files += [area.pack("inputs", extra)] if extra else []
+    files += [environment.secrets(area, {**(unrecorded or {}), **secrets})] if secrets or unrecorded else []
     commit, dirty = snapshot.provenance(root)
-    return Payload(tuple(files), sys.executable, commit, dirty)
+    urls = tuple(given for given in settings.inputs if "://" in given)
+    return Payload(tuple(files), python, commit, dirty, image, urls)

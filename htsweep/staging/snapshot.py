@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from htsweep import units
@@ -35,7 +35,7 @@ def _is_environment(folder: str) -> bool:
     return os.path.exists(f"{folder}/pyvenv.cfg") or os.path.isdir(f"{folder}/conda-meta")
 
 
-def files(root: Path, exclude: Sequence[str]) -> Iterator[tuple[str, str]]:
+def files(root: Path, exclude: Sequence[str], apart: Collection[str] = ()) -> Iterator[tuple[str, str]]:
     """(path, name) of what .gitignore lets through, and of what git tracks in spite of it."""
     from pathspec import GitIgnoreSpec
 
@@ -57,7 +57,9 @@ def files(root: Path, exclude: Sequence[str]) -> Iterator[tuple[str, str]]:
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             name, path, is_folder = prefix + entry.name, entry.path, entry.is_dir()
             matched = name + "/" if is_folder else name
-            if never.match_file(matched) or ignored(matched, rules) or (is_folder and _is_environment(path)):
+            if name in apart or never.match_file(matched) or ignored(matched, rules):
+                continue
+            if is_folder and _is_environment(path):
                 continue
             if entry.is_symlink():
                 path = os.path.realpath(path)

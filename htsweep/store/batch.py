@@ -35,6 +35,13 @@ class Payload:
     python: str
     commit: str | None = None
     dirty: bool = False
+    image: str = ""  # a container's URL
+    urls: tuple[str, ...] = ()  # inputs that the scheduler fetches
+
+    @property
+    def footprint(self) -> int:
+        """The bytes of a job's disk that it takes, packed and unpacked."""
+        return sum(file.size + file.unpacked for file in self.files)
 
     def file(self, role: str) -> Staged | None:
         return next((file for file in self.files if file.role == role), None)
@@ -59,6 +66,7 @@ class Batch:
     payload: Payload
     settings: Settings
     request: dict[str, Any] = field(default_factory=dict)  # the file, seed count and overrides that were asked for
+    purpose: str = "runs"  # or build, or shell
 
     @property
     def sweep(self) -> str:
@@ -83,7 +91,7 @@ class Batch:
         write_record(self.folder / "cancelled.json", {"runs": sorted(runs)})
 
 
-_PLAIN = ("number", "token", "backend", "created", "host", "origin", "request")
+_PLAIN = ("number", "token", "backend", "created", "host", "origin", "request", "purpose")
 
 
 def to_manifest(batch: Batch) -> dict[str, Any]:
@@ -105,11 +113,12 @@ def from_manifest(project: Project, results: Path, record: dict[str, Any]) -> Ba
         for command in record["commands"]
     ]
     payload = record["payload"]
+    files = tuple(Staged(**file) for file in payload["files"])
     return Batch(
         project=project,
         results=results,
         runs=tuple(Run(number, commands[index], seed) for number, index, seed in record["runs"]),
-        payload=Payload(**{**payload, "files": tuple(Staged(**file) for file in payload["files"])}),
+        payload=Payload(**{**payload, "files": files, "urls": tuple(payload.get("urls", ()))}),
         settings=read_settings(record["settings"]),
-        **{name: record[name] for name in _PLAIN},
+        **{name: record[name] for name in _PLAIN if name in record},
     )

@@ -12,7 +12,7 @@ from .sandbox import Unfit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from .job import Job
@@ -38,13 +38,21 @@ class Attempt:
         self.trees: list[Tree] = []
         self.cwd = job.sandbox.work
         self.env: dict[str, str] = {}
+        self.inherit: Callable[[], None] | None = None
+
+    def prepare(self) -> None:
+        self.job.prepare()
+        self.env = self.job.sandbox.variables(self.run)
+        if self.spec["setup"]:
+            from . import setup_lines
+
+            setup_lines.apply(self)
 
     def execute(self) -> tuple[int, dict[str, Any]]:
         """Returns the job's exit status and the outcome. The status is 85 where a checkpoint is due instead."""
         outcome: dict[str, Any] = {"exit_code": None, "failure": None, "detail": ""}
         try:
-            self.job.prepare()
-            self.env = self.job.sandbox.variables(self.run)
+            self.prepare()
             status = self._command(outcome)
         except (Unfit, Interrupted) as ending:
             outcome.update(failure=ending.failure, detail=ending.detail)
@@ -54,13 +62,14 @@ class Attempt:
         finally:
             for tree in reversed(self.trees):
                 tree.stop(self.job.alarm, min(self.spec["grace"], 5) if self.job.alarm.stopping else self.spec["grace"])
+            self.outbox.scrub(self.job.sandbox.secrets)
             self.progress["seconds"] += time.monotonic() - self.began
             self.progress["peak"] = max(self.progress["peak"], sum(tree.peak for tree in self.trees))
         return status, outcome
 
     def start(self, argv: Sequence[str], logs: tuple[str, str]) -> Tree:
         try:
-            self.trees.append(Tree(argv, self.env, self.cwd, logs))
+            self.trees.append(Tree(argv, self.env, self.cwd, logs, self.inherit))
         except OSError as problem:
             hints = {errno.EACCES: "; chmod +x it", errno.ENOEXEC: "; begin it with a #! line"}
             detail = f"cannot start {argv[0]}: {problem.strerror}{hints.get(problem.errno or 0, '')}"

@@ -2,6 +2,7 @@
 
 job.sh FILE INDEX   run one job of a job file
 job.sh FILE -       run each `FILE INDEX` line of standard input, answering with its exit status
+job.sh FILE shell   open a shell in the sandbox of the file's first run
 """
 
 from __future__ import annotations
@@ -123,6 +124,11 @@ class Job:
             outbox.pack_results(os.path.join(self.sandbox.work, "results"))
             size = os.path.getsize(outbox.tarball)
             disk = self.spec["environment_bytes"] + size + sum(stamp[0] for stamp in self.sandbox.scan().values())
+            large = self.spec.get("large")
+            if large and size > large["above"] and not status:  # only a success, as some stores take a name just once
+                name = f"{large['prefix']}-{os.path.basename(outbox.tarball)}"
+                os.replace(outbox.tarball, os.path.join("large", name))
+                outcome["stored_at"] = f"{large['folder']}/{name}"
         except OSError as problem:
             with suppress(OSError):
                 os.unlink(outbox.tarball + ".part")
@@ -159,8 +165,14 @@ def _tailable(logs: tuple[str, str]) -> Iterator[None]:
 
 def main() -> int:
     file, index = sys.argv[1:3]
-    spec, runs = read_job(file, int(index) if index != "-" else 0)
+    if file == "pack" or index == "shell":
+        from . import tools
+    if file == "pack":
+        return tools.pack_packages(*sys.argv[2:])
+    spec, runs = read_job(file, int(index) if index.isdigit() else 0)
     job = Job(spec)
+    if index == "shell":
+        return tools.shell(job, runs[0])
     if index != "-":
         return job.execute(runs)
     for line in sys.stdin:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import shutil
@@ -14,6 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
+
+SHORTEST_SECRET = 8  # anything shorter would match all over an innocent log
 
 
 def tarball_name(run: int) -> str:
@@ -48,6 +51,18 @@ class Outbox:
     def say(self, message: str) -> None:
         with open(self.logs[1], "a", encoding="utf-8", errors="backslashreplace") as stream:
             stream.write(f"htsweep: {message}\n")
+
+    def scrub(self, secrets: dict[str, str]) -> None:
+        """Take out of the logs the secrets that the program printed."""
+        hidden = [os.fsencode(part) for value in secrets.values() for part in value.splitlines()]
+        hidden = [part for part in hidden if len(part) >= SHORTEST_SECRET]
+        for path in glob.glob(glob.escape(self.log("")) + "*") if hidden else ():
+            with open(path, "rb") as source, open(path + ".part", "wb") as target:
+                for line in source:
+                    for secret in hidden:
+                        line = line.replace(secret, b"[secret]")
+                    target.write(line)
+            os.replace(path + ".part", path)
 
     def pack_results(self, folder: str) -> int:
         """Pack the results folder, or an empty one if the program removed it. Returns the unpacked size."""

@@ -22,7 +22,8 @@ class _Gzip:
 
     def __init__(self, stream: IO[bytes], engine: Any, level: int) -> None:
         self.stream, self.engine, self.level = stream, engine, level
-        self.threads = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 4)
+        granted = os.environ.get("PYTHON_CPU_COUNT", "")  # HTCondor sets it to the job's cores
+        self.threads = min(8, int(granted) if granted.isdigit() else os.cpu_count() or 1)
         self.buffer = bytearray()
         self.pending: list[Any] = []
         self.pool: Any = None

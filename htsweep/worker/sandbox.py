@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import subprocess
@@ -34,12 +35,28 @@ def untar(archive: str, folder: str) -> None:
         raise Unfit("infrastructure", f"cannot unpack {os.path.basename(archive)}: {''.join(reason)}", elsewhere=True)
 
 
+def _check_platform(built: dict[str, str]) -> None:
+    import platform
+
+    here = {"python": platform.python_version(), "system": platform.system(), "machine": platform.machine()}
+    here["libc"] = platform.libc_ver()[1]
+    wanted, found = ([side["python"].split(".")[:2], side["system"], side["machine"]] for side in (built, here))
+    needs, has = ([int(part) for part in side["libc"].split(".") if part.isdigit()] for side in (built, here))
+    if wanted != found or needs > has:
+        said = ["Python {python} on {system} {machine} (libc {libc})".format(**side) for side in (built, here)]
+        raise Unfit("setup", f"the packages were built for {said[0]}, but this machine has {said[1]}", elsewhere=True)
+
+
 class Sandbox:
     def __init__(self, spec: dict[str, Any]) -> None:
         self.spec = spec
         self.root = os.getcwd()
         self.work = os.path.join(self.root, "work")
         self.pristine: dict[str, list[int]] = {}
+        self.secrets: dict[str, str] = {}
+        for name in self.staged("secrets"):
+            with open(name) as stream:
+                self.secrets = json.load(stream)
 
     def staged(self, *roles: str) -> list[str]:
         return [name for role, name in self.spec["files"] if role in roles]
@@ -57,7 +74,7 @@ class Sandbox:
         """Give the next run the snapshot and nothing else. It is unpacked again only if the last run altered it."""
         for name in self.staged("packages"):
             if not os.path.exists(".packages-unpacked"):
-                untar(name, ".")
+                self._unpack_packages(name)
                 open(".packages-unpacked", "w").close()
         now = self.scan() if self.pristine and os.path.isdir(self.work) else {}
         if now and all(now.get(name) == stamp for name, stamp in self.pristine.items()):
@@ -66,9 +83,25 @@ class Sandbox:
             return
         shutil.rmtree(self.work, ignore_errors=True)
         os.makedirs(os.path.join(self.work, "results"))
-        for name in self.staged("code"):
+        for name in self.staged("code", "inputs"):
             untar(name, self.work)
+        for name in self.spec["links"] + ["env"] * bool(self.staged("archive")):
+            if not os.path.lexists(os.path.join(self.work, name)):
+                os.symlink(os.path.join("..", name), os.path.join(self.work, name))
         self.pristine = self.scan()
+
+    def _unpack_packages(self, archive: str) -> None:
+        """The tarball may hold the folder of packages, under any name, or just its contents."""
+        for folder in ("packages", ".packages"):
+            shutil.rmtree(folder, ignore_errors=True)
+        untar(archive, ".packages")
+        inside = os.listdir(".packages")
+        wrapped = len(inside) == 1 and os.path.isdir(f".packages/{inside[0]}")
+        wrapped = wrapped and not os.path.exists(f".packages/{inside[0]}/__init__.py")
+        os.rename(f".packages/{inside[0]}" if wrapped else ".packages", "packages")
+        if os.path.exists("packages/htsweep-platform.json"):
+            with open("packages/htsweep-platform.json") as stream:
+                _check_platform(json.load(stream))
 
     def save(self, *also: str) -> None:
         changed = [(name, name) for name, stamp in self.scan().items() if self.pristine.get(name) != stamp]
@@ -92,6 +125,8 @@ class Sandbox:
             programs.append(os.path.join(self.root, "packages", "bin"))
         env["PATH"] = os.pathsep.join([*programs, env.get("PATH") or "/usr/local/bin:/usr/bin:/bin"])
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*modules, env.get("PYTHONPATH")]))
+        env.update(self.secrets)
+        env.update(self.spec["env"], HTSWEEP_WORKER=os.path.join(self.root, self.staged("worker")[0]))
         env.update(PWD=self.work, HTSWEEP_SEED=str(run["seed"]), HTSWEEP_RUN=str(run["run"]))
         return env
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from htsweep.backends.base import Backend, Observation, View
-from htsweep.backends.condor import submit_file, tools
+from htsweep.backends.condor import by_hand, submit_file, tools
 from htsweep.backends.condor.events import QUEUED, EventLog
-from htsweep.errors import NoAnswer, SchedulerError
+from htsweep.config import site
+from htsweep.errors import Finding, NoAnswer, SchedulerError
 from htsweep.store import owner
 from htsweep.store.batch import Batch
 from htsweep.values import LIVE
@@ -26,6 +27,8 @@ def _ours(batch: Batch) -> str:
 
 
 class Condor(Backend):
+    uses_site = True
+
     def __init__(self) -> None:
         self._logs: dict[str, EventLog] = {}
         self._lost: dict[str, set[int]] = {}  # processes that a query did not find; -1 for those not yet made
@@ -39,6 +42,8 @@ class Condor(Backend):
         return submit_file.render(batch)
 
     def submit(self, batch: Batch) -> dict[str, Any]:
+        if batch.settings.stage_results_above:
+            site.load(batch.project, batch.settings).area(batch.project).mkdir(exist_ok=True)
         command = ["condor_submit", "-terse", os.path.relpath(batch.folder / submit_file.SUBMIT_FILE, batch.results)]
         try:
             answer = tools.call(command, 3 * batch.settings.scheduler_timeout, cwd=batch.results, owning=batch.folder)
@@ -126,6 +131,12 @@ class Condor(Backend):
             except SchedulerError as problem:
                 if not re.search(r"Couldn't find/remove|no jobs", str(problem), re.I):
                     raise
+
+    def shell(self, batch: Batch) -> None:
+        by_hand.shell(batch)
+
+    def examine(self, batch: Batch) -> Iterable[Finding]:
+        return by_hand.examine(batch)
 
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
         which = ["-no-stdout", "-stderr"] if stream == "err" else []

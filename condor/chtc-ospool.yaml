@@ -1,0 +1,18 @@
+# CHTC, and beyond it the campus pools and the OSPool. Machines there cannot read /staging, so large files go by OSDF.
+staging: $STAGING
+transfer:
+  - up_to: 1GB
+  - {up_to: 20GB, url: "osdf:///chtc{path}"}
+results_url: "osdf:///chtc{path}"
+
+submit: {want_campus_pools: true, want_ospool: true}
+gpu_submit: {+WantGPULab: true}
+build_submit: {+IsBuildJob: true, want_campus_pools: false, want_ospool: false}
+job_length_key: +GPUJobLength
+job_lengths: {short: 12h, medium: 24h, long: 7d}
+
+max_jobs: 10000
+max_runtime: 10h         # or checkpoint within that time
+max_transfer: 20GB
+max_staged_files: 1000
+wants_container: true

@@ -1,0 +1,75 @@
+"""env, shell and doctor."""
+
+from __future__ import annotations
+
+from htsweep.cli import parsing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+
+
+def register(commands: parsing.Commands) -> None:
+    env = parsing.Commands(commands.add("env", None, "build or clean up environments", "env build", "env clean"))
+    command = env.add("build", build, "build requirements.txt, or a container's definition, in a job", "env build")
+    parsing.add_backend(command)
+    command.add_argument("--force", action="store_true", help="build even if nothing has changed")
+
+    command = env.add("clean", clean, "list, or delete, old staged files that nothing uses", "env clean --yes")
+    command.add_argument("--days", type=parsing.unit("count"), default=7, help="only files this old (default: 7)")
+    command.add_argument("--finished", action="store_true", help="also files that only done runs used")
+    command.add_argument("--yes", action="store_true", help="delete them; without this it only lists them")
+
+    command = commands.add("shell", shell, "open a shell inside a job", "shell", "shell train 17")
+    parsing.add_sweep(command, nargs="?")
+    command.add_argument("run", metavar="RUN", nargs="?", type=parsing.unit("count"), help="with that run's own code")
+    parsing.add_backend(command)
+
+    command = commands.add("doctor", doctor, "check the set-up, and whether machines match", "doctor train --probe")
+    parsing.add_sweep(command, nargs="?")
+    parsing.add_backend(command)
+    command.add_argument("--probe", action="store_true", help="send one small job, and wait for it")
+
+
+def build(arguments: Namespace) -> None:
+    from htsweep import units
+    from htsweep.ops.env import build
+
+    staged, new = build(backend=arguments.backend, force=arguments.force)
+    what = f"{staged.path} ({units.show_size(staged.size / units.GB)})"
+    print(f"built {what}; later batches use it" if new else f"nothing has changed since {what} was built")
+
+
+def clean(arguments: Namespace) -> None:
+    from htsweep import units
+    from htsweep.ops.env import unreferenced
+
+    sizes = {
+        path: path.stat().st_size / units.GB for path in unreferenced(days=arguments.days, finished=arguments.finished)
+    }
+    for path, size in sizes.items():
+        print(f"{units.show_size(size):>9}  {path}")
+        if arguments.yes:
+            path.unlink()
+    total = f"{units.plural(len(sizes), 'file')}, {units.show_size(sum(sizes.values()))}"
+    print(f"deleted {total}" if arguments.yes else f"--yes would delete {total}")
+
+
+def shell(arguments: Namespace) -> None:
+    from htsweep.ops.shell import shell
+
+    if saved := shell(arguments.sweep, arguments.run, backend=arguments.backend):
+        print(f"saved {saved.path}; later batches use it. Add what you installed to requirements.txt, too.")
+
+
+def doctor(arguments: Namespace) -> int:
+    from htsweep.cli import screen
+    from htsweep.ops.doctor import doctor
+
+    failed = False
+    for finding in doctor(arguments.sweep, backend=arguments.backend, probe=arguments.probe):
+        screen.show(screen.wrap(f"{finding.level}: {finding.text}"))
+        if finding.level != "ok":
+            screen.show(screen.wrap(f"fix: {finding.fix}", "  "))
+        failed |= finding.level == "error"
+    return int(failed)

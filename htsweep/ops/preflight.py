@@ -1,0 +1,87 @@
+"""Checks that are cheaper before a batch is queued than after. Each finding names its fix."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from htsweep import params, units
+from htsweep.config.settings import Settings
+from htsweep.config.site import Site
+from htsweep.errors import Finding, HtsweepError, suggest
+from htsweep.progress import log
+from htsweep.store.batch import Payload
+from htsweep.values import Command
+
+
+def enforce(findings: Iterable[Finding], settings: Settings) -> None:
+    for finding in findings if settings.preflight else ():
+        if finding.level == "error":
+            raise HtsweepError(finding.text, finding.fix)
+        if finding.level == "warning":
+            log.warning(f"{finding.text}; {finding.fix}")
+
+
+def writable(folder: Path) -> Iterator[Finding]:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        yield Finding("error", f"results cannot be written under {nearest}", "make it a folder that you can write to")
+
+
+def scripts(root: Path, commands: Iterable[Command], names: Collection[str], settings: Settings) -> Iterator[Finding]:
+    """`names` are the files that a job finds in its folder. Setup lines may make more, so with those it only warns."""
+    heads: set[tuple[str, ...]] = set()
+    arguments: set[str] = set()
+    for command in commands:
+        argv, end = command.argv, params.program_end(command.argv)
+        heads.add(
+            argv[1:2] if argv[0] in ("bash", "sh") else () if {"-c", "-m"} & {*argv[:end]} else argv[end - 1 : end]
+        )
+        arguments.update(word.rpartition("=")[2] for word in argv[end:] if "." in word)
+    for script in sorted(head[0] for head in heads if head):
+        name = posixpath.normpath(script)
+        linked = any(parent.as_posix() in names and (root / parent).is_symlink() for parent in Path(name).parents)
+        if name in names or linked or script[0] in "/-" or not ("/" in script or script.endswith((".py", ".sh"))):
+            continue
+        fix = "it is ignored or outside the project; list it under `inputs` in htsweep.yaml"
+        if not (root / name).exists():
+            fix = suggest(name, (other for other in names if other.endswith((".py", ".sh"))))
+        yield Finding("warning" if settings.setup else "error", f"{script} is not in the code snapshot", fix)
+    lettered = (word for word in arguments if word[-1:].isalpha() and word[0] != "/" and len(word) < 200)
+    unsent = [word for word in lettered if posixpath.normpath(word) not in names and os.path.isfile(root / word)]
+    for word in sorted(unsent)[:3]:
+        yield Finding("warning", f"{word} is here but not in the snapshot", "if jobs read it, list it under `inputs`")
+
+
+def capacity(
+    commands: Collection[Command], runs: int, payload: Payload, settings: Settings, site: Site
+) -> Iterator[Finding]:
+    asked = {command.resources for command in commands}
+    needed, least = payload.footprint / units.GB, min(one.disk_gb for one in asked)
+    if least < needed:
+        problem = (
+            f"code and environment take {units.show_size(needed)} of disk; a run asks for {units.show_size(least)}"
+        )
+        yield Finding("error", problem, f"ask for at least {int(needed) + 1} GB, and more for what the run writes")
+    if (most := max(one.memory_gb for one in asked)) >= 1000:
+        yield Finding(
+            "warning", f"a run asks for {units.show_size(most)} of memory", "numbers are GB; write 512MB for MB"
+        )
+    if runs > site.max_jobs:
+        problem = f"{runs:,} jobs are more than the {site.max_jobs:,} that {settings.site} takes in one submission"
+        yield Finding("error", problem, f"send them in parts with --limit {site.max_jobs}")
+    if (moved := sum(file.size for file in payload.files) / units.GB) > site.max_transfer:
+        problem = f"each job would fetch {units.show_size(moved)}; the site allows {units.show_size(site.max_transfer)}"
+        yield Finding("error", problem, "send fewer inputs, or choose another `site`")
+    gpus = any(one.gpus for one in asked) and site.job_lengths
+    limit = site.job_lengths.get(settings.job_length, max(site.job_lengths.values())) if gpus else site.max_runtime
+    if (settings.checkpoint_every or settings.timeout) > limit:
+        problem = f"a run may go on for longer than the {units.show_time(limit)} that {settings.site} allows"
+        yield Finding("error", problem, "lower `timeout`, or set a shorter `checkpoint_every`")
+    if settings.stage_results_above and runs > site.max_staged_files:
+        problem = f"{runs:,} results could go to a staging area that holds {site.max_staged_files:,} files"
+        yield Finding("warning", problem, "raise `stage_results_above`, or move results away as they come")
+    if site.wants_container and not (payload.image or payload.file("container")):
+        yield Finding("warning", f"the machines of {settings.site} differ widely", "set `environment.container`")

@@ -1,0 +1,178 @@
+"""Packages, archives, containers, setup lines, inputs and secrets; and the shell."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pexpect
+import pytest
+from conftest import REPOSITORY, until
+
+IMPORT = "python -c 'import only_here; print(only_here.ANSWER)'"
+SMALL_BUILD = "environment: {build_memory: 1, build_disk: 1, build_cpus: 1}"
+
+
+def wheel(folder, answer=42):
+    path = folder / f"only_here-{answer}-py3-none-any.whl"
+    files = {
+        "METADATA": f"Metadata-Version: 2.1\nName: only_here\nVersion: {answer}\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "RECORD": "",
+    }
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("only_here.py", f"ANSWER = {answer}")
+        for name, text in files.items():
+            archive.writestr(f"only_here-{answer}.dist-info/{name}", text)
+    return path
+
+
+def out(lab, run=0):
+    return (lab.results() / f"logs/run_{run}.out").read_text()
+
+
+@pytest.mark.slow
+def test_a_built_environment_is_used_and_built_once(lab):
+    lab.settings(SMALL_BUILD)
+    lab.write("requirements.txt", "-r more.txt")
+    lab.write("more.txt", f"{lab.outside}/missing.whl")
+    assert "missing.whl" in lab.cli("env", "build", status=1)
+    lab.write("more.txt", str(wheel(lab.outside)))
+    assert "built staging/packages-" in lab.cli("env", "build")
+    next(lab.outside.glob("*.whl")).unlink()
+    assert "nothing has changed" in lab.cli("env", "build")
+    lab.sweep(IMPORT)
+    lab.cli("submit", "s", "--wait")
+    assert out(lab) == "42\n"
+    lab.write("more.txt", "six")
+    assert "has changed since" in lab.cli("submit", "s", 2, "--dry-run")
+
+
+@pytest.mark.slow
+def test_train_py_trains_from_a_built_environment(pool):
+    for name in ("train.py", "requirements.txt"):
+        shutil.copy(REPOSITORY / name, pool.root)
+    pool.settings("environment: {build_memory: 4, build_disk: 8}")
+    pool.cli("env", "build", timeout=800)
+    # With -S, Python cannot see what is installed beside the submitter's.
+    pool.sweep("python -S train.py --env-id Hopper-v4 --num-timesteps 120 --eval-episodes 1", resources="1,1")
+    assert "of disk" in pool.cli("submit", "s", status=2)
+    pool.write("commands/s.txt", (pool.root / "commands/s.txt").read_text().replace("1,1,", "1.5,4,"))
+    pool.cli("submit", "s", "--wait")
+    assert np.load(pool.results() / "merged/Hopper-v4/ddpg/run_0/evaluations.npz")["timesteps"].tolist() == [120]
+    shutil.rmtree(pool.root / "staging")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("interactive", [False, True])
+def test_the_plain_submit_file_builds_packages(pool, interactive):
+    pool.cli("init")
+    pool.write("requirements.txt", str(wheel(pool.outside)))
+    # The workers' python3 must have pip, and be the Python that the sweep's jobs use.
+    path = f"environment = PATH={Path(sys.executable).parent}:/usr/bin:/bin"
+    command = ["condor_submit", *["-i"] * interactive, "job_packages.sub", "-a", path, "-a", "request_memory=500"]
+    typed = f"PATH={Path(sys.executable).parent}:$PATH bash job_packages.sh\nexit\n"
+    subprocess.run(
+        [*command, "-a", "request_disk=1GB"], cwd=pool.root / "condor", input=typed, text=True, check=True, timeout=300
+    )
+    until(lambda: "Job terminated" in (pool.root / "condor/job_packages.log").read_text())
+    pool.sweep(IMPORT)
+    pool.cli("submit", "s", "--wait")
+    assert out(pool) == "42\n"
+
+
+def test_packages_for_another_python_are_a_setup_failure(local):
+    built = {"python": "2.7.1", "system": "Linux", "machine": "x86_64", "libc": "2.17"}
+    local.write("vendor/htsweep-platform.json", json.dumps(built))
+    local.settings("environment: {packages: vendor}")
+    local.sweep("t.py")
+    assert "setup: the packages were built for Python 2.7.1" in local.cli("submit", "s", status=1)
+
+
+def test_an_archive_brings_its_own_python(lab):
+    home = lab.outside / "made-here"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
+    (next(home.glob("lib/*/site-packages")) / "only_here.py").write_text("ANSWER = 7")
+    (home / "bin/conda-unpack").write_text("import sys; open(sys.prefix + '/bin/activate', 'w').write('export ON=1')")
+    with tarfile.open(lab.root / "env.tar.gz", "w:gz") as archive:
+        archive.add(home, ".")
+    shutil.rmtree(home)
+    lab.settings("environment: {archive: env.tar.gz}\nsetup: ['. env/bin/activate', 'echo $ON']")
+    lab.sweep(IMPORT)
+    lab.cli("submit", "s", "--wait")
+    assert out(lab) == "1\n7\n"
+
+
+def test_setup_variables_inputs_and_secrets(lab):
+    lab.env["KEY"] = secret = "s3cret-" + os.urandom(6).hex()
+    lab.write(".gitignore", "data/")
+    lab.write("data/deep/x.txt", "inside\n")
+    (lab.outside / "far.txt").write_text("outside\n")
+    lab.settings(f"""
+        setup: ["export MUJOCO_GL=egl", "ulimit -n 99", "test $HTSWEEP_SEED = 0"]
+        env: {{ODD: "a 'b' $(c)"}}
+        inputs: [data, {lab.outside}/far.txt]
+        secrets: KEY
+    """)
+    lab.sweep("""bash -c 'cat data/deep/x.txt far.txt; echo "$MUJOCO_GL $ODD $(ulimit -n) ${#KEY} $KEY"'""")
+    said = lab.cli("submit", "s", 2, "--wait", status=1)
+    assert out(lab) == f"inside\noutside\negl a 'b' $(c) 99 {len(secret)} [secret]\n"
+    assert "setup: the setup line `test $HTSWEEP_SEED = 0`" in said
+    assert not [path for path in lab.root.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+    if lab.backend == "condor":
+        assert secret not in until(lambda: lab.condor("condor_history", "-long", "-match", "1", lab.job(0)))
+    lab.write(".env", f"KEY={secret}")
+    assert ".env holds the secret KEY" in lab.cli("submit", "s", status=2)
+
+
+@pytest.mark.slow
+def test_a_container_is_built_and_cannot_see_the_project(pool):
+    python = Path("/usr/bin/python3").resolve()
+    programs = [python, *map(shutil.which, ("bash", "sh", "tar", "gzip", "mkdir", "env", "ls", "sleep", "cat"))]
+    binaries = [*programs, *Path("/usr/lib", python.name, "lib-dynload").glob("*.so")]
+    libraries = set(
+        re.findall(r"(/\S+) \(0x", subprocess.run(["ldd", *binaries], capture_output=True, text=True).stdout)
+    )
+    files = [f"{path} /bin/{Path(path).name}" for path in programs] + [f"{python} /bin/python3", *libraries]
+    files += [f"/usr/lib/{python.name} /lib/{python.name}", "/usr/bin/env"]
+    pool.write("image.def", "Bootstrap: scratch\n%files\n" + "\n".join(files) + "\n")
+    pool.settings(
+        "environment: {definition: image.def, build_memory: 2, build_disk: 2}\n"
+        f"env: {{PATH: '{os.environ['PATH']}', APPTAINER_IGNORE_SUBUID: 1}}"  # the pool's user has one uid only
+    )
+    pool.sweep(
+        f"python -c 'import os, sys; print(os.path.exists(sys.argv[1]), os.path.exists(\"t.py\"))' '{pool.root}'",
+        resources="0.5,1",
+    )
+    assert "htsweep env build" in pool.cli("submit", "s", status=2)
+    assert ".sif" in pool.cli("env", "build")
+    pool.cli("submit", "s", "--wait")
+    assert out(pool) == "False True\n"
+    pool.cli("submit", "s", 2, "--backend", "local")
+    assert out(pool, 1).endswith("True\n")
+
+
+@pytest.mark.slow
+def test_a_missing_module_is_installed_and_saved_in_the_shell(lab):
+    lab.sweep(IMPORT, resources="0.5,0.5")
+    lab.cli("submit", "s", "--wait", status=1)
+    shell = pexpect.spawn(sys.executable, ["-m", "htsweep", "shell", "s", "0"], cwd=lab.root, env=lab.env, timeout=240)
+    shell.expect("import only_here")
+    for typed, answer in [
+        ("\x1b[A", "No module named 'only_here'"),
+        (f"pip install {wheel(lab.outside)}", "Successfully installed"),
+        ("htsweep-save", "packed "),
+        ("exit", "later batches use it"),
+    ]:
+        shell.expect(r"\(htsweep\) work\$ ")
+        shell.sendline(typed)
+        shell.expect(answer)
+    shell.expect(pexpect.EOF)
+    lab.cli("submit", "s", "--wait")
+    assert out(lab) == "42\n"

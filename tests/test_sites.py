@@ -1,0 +1,132 @@
+"""Site profiles, preflight and doctor."""
+
+import os
+import random
+import subprocess
+
+import pytest
+
+from htsweep.config import site
+from htsweep.config.project import Project
+from htsweep.config.settings import read_settings
+from htsweep.errors import HtsweepError
+from htsweep.units import GB
+
+
+@pytest.mark.parametrize(
+    ("folder", "size", "url", "needs_staging"),
+    [
+        ("/staging/k/kim", 0.5, "", False),
+        ("/staging/k/kim", 2, "osdf:///chtc{path}", False),
+        ("/staging/k/kim", 31, "file://{path}", True),
+        ("/staging/groups/lab", 2, "file://{path}", True),
+    ],
+)
+def test_chtc_addresses_files_by_size(tmp_path, monkeypatch, folder, size, url, needs_staging):
+    monkeypatch.setenv("STAGING", folder)
+    chtc = site.load(Project(tmp_path), read_settings({"site": "chtc"}))
+    route = chtc.route("x", size * GB)
+    assert (route.url, "HasCHTCStaging" in route.requirements) == (url, needs_staging)
+    with pytest.raises(HtsweepError, match="101 GB"):
+        chtc.route("x", 101 * GB)
+
+
+@pytest.mark.parametrize("profile", ["chtc", "chtc-ospool"])
+def test_the_chtc_submit_files_pass_a_real_dry_run(pool, profile):
+    pool.cli("init")
+    path = pool.root / f"condor/{profile}.yaml"
+    path.write_text(path.read_text().replace("up_to: 1GB", "up_to: 200KB"))
+    (pool.root / "big.bin").write_bytes(random.Random(0).randbytes(300_000))
+    pool.env["STAGING"] = str(pool.outside)
+    pool.settings(f"site: {profile}\ntimeout: 9h\ninputs: big.bin\nsubmit: {{requirements: Memory > 5, +Lab: '\"x\"'}}")
+    pool.write("commands/s.txt", "memory,disk,gpus,command\n1,1,1,t.py")
+    pool.shim("condor_submit", f'$REAL -dry-run {pool.outside}/ad "$2" || exit; exit 1')
+    pool.cli("submit", "s", status=1)
+    ad = (pool.outside / "ad").read_text()
+    for part in ('GPUJobLength="short"', "WantGPULab=true", f"osdf:///chtc{pool.outside}/", 'Lab="x"', "Memory > 5"):
+        assert part in ad
+    assert "NumJobCompletions == 0" in ad
+
+
+def test_inputs_and_large_results_go_through_file_staging(pool):
+    staging = pool.outside / "staging"
+    staging.mkdir()
+    pool.write(
+        "condor/ours.yaml",
+        f"""
+        staging: {staging}
+        transfer: [{{up_to: 200KB}}, {{url: "file://{{path}}", requirements: HasCHTCStaging}}]
+        """,
+    )
+    data = random.Random(0).randbytes(300_000)
+    (pool.root / "big.bin").write_bytes(data)
+    pool.settings("site: ours\ninputs: big.bin\nstage_results_above: 100KB")
+    pool.sweep("bash -c 'cp big.bin results/'", "t.py")
+    pool.cli("submit", "s")
+    (pool.root / "big.bin").unlink()
+    assert f"file://{staging}/" in (pool.results() / "records/batch_1/job.sub").read_text()
+    pool.cli("status", "s", "--wait")
+    assert (pool.results() / "merged/big.bin").read_bytes() == data
+    assert (pool.results() / "results_0.tar.gz").resolve().is_relative_to(staging)
+    assert not (pool.results() / "results_1.tar.gz").is_symlink()
+
+
+@pytest.mark.parametrize(
+    ("settings", "line", "seeds", "words"),
+    [
+        ("", "tt.py", 1, "did you mean 't.py'"),
+        ("exclude: t.py", "t.py", 1, "`inputs`"),
+        ("inputs: nothing.bin", "t.py", 1, "nothing.bin does not exist"),
+        ("secrets: UNSET_KEY", "t.py", 1, "export UNSET_KEY"),
+        ("site: chtc", "t.py", 10_001, "--limit 10000"),
+        ("site: chtc\ntimeout: 4d", "t.py", 1, "checkpoint_every"),
+        ("site: cthc", "t.py", 1, "did you mean 'chtc'"),
+        ("submit: {Log: x}", "t.py", 1, "set by htsweep"),
+        ('submit: {rank: "1\\nqueue"}', "t.py", 1, "one line"),
+    ],
+)
+def test_faults_are_refused_before_anything_is_queued(local, settings, line, seeds, words):
+    local.settings(settings)
+    local.sweep(line)
+    assert words in local.cli("submit", "s", seeds, "--backend", "condor", status=2)
+    assert not local.results().exists()
+
+
+def test_results_that_cannot_be_written_are_refused(local):
+    local.write("results", "a file")
+    local.sweep("t.py")
+    assert "results cannot be written" in local.cli("submit", "s", status=2)
+
+
+def test_doctor_finds_requests_that_no_machine_matches_and_probes(pool):
+    pool.sweep("t.py", resources="900,1", name="huge")
+    pool.sweep("t.py")
+    pool.write("requirements.txt", "pytest>=1\nnot-a-module==1\n")
+    assert "no machine can give 900 GB" in pool.cli("doctor", status=1)
+    said = " ".join(pool.cli("doctor", "s", "--probe", status=1).split())
+    assert "machines can give 256 MB" in said and "not installed there: not-a-module" in said
+    pool.write("requirements.txt", "pytest>=1\n")
+    assert "the probe ran: Python" in pool.cli("doctor", "s", "--probe")
+
+
+def test_cleaning_previews_and_spares_what_is_referenced(local):
+    local.sweep("t.py")
+    local.cli("submit", "s", name := 1)
+    used = set((local.root / "staging").glob("*-*"))
+    stale = local.write(f"staging/code-{name:016x}.tar.gz", "")
+    assert "0 files" in local.cli("env", "clean")
+    subprocess.run(["touch", "-d", "2020-01-01", stale, *used], check=True)
+    assert stale.name in local.cli("env", "clean") and stale.exists()
+    local.cli("env", "clean", "--yes")
+    assert set((local.root / "staging").glob("*-*")) == used
+
+
+def test_unchanged_inputs_are_not_packed_again(local, monkeypatch):
+    from htsweep.staging.area import Area
+    from htsweep.worker import pack
+
+    os.utime(local.root / "t.py", (1e9, 1e9))
+    area, entries = Area(Project(local.root)), [(str(local.root / "t.py"), "t.py")]
+    first = area.pack("inputs", entries)
+    monkeypatch.delattr(pack, "pack")
+    assert area.pack("inputs", entries) == first
