@@ -109,6 +109,14 @@ def test_an_archive_brings_its_own_python(lab):
     assert out(lab) == "1\n7\n"
 
 
+def test_results_follow_a_cd_in_setup(local):
+    local.write("src/u.py", (local.root / "t.py").read_text())
+    local.settings("setup: cd src")
+    local.sweep("u.py")
+    local.cli("submit", "s")
+    assert local.merged(0)["version"] == 1
+
+
 def test_setup_variables_inputs_and_secrets(lab):
     lab.env["KEY"] = secret = "s3cret-" + os.urandom(6).hex()
     lab.write(".gitignore", "data/")
@@ -134,13 +142,13 @@ def test_setup_variables_inputs_and_secrets(lab):
 @pytest.mark.slow
 def test_a_container_is_built_and_cannot_see_the_project(pool):
     python = Path("/usr/bin/python3").resolve()
-    programs = [python, *map(shutil.which, ("bash", "sh", "tar", "gzip", "mkdir", "env", "ls", "sleep", "cat"))]
-    binaries = [*programs, *Path("/usr/lib", python.name, "lib-dynload").glob("*.so")]
+    programs = [*map(shutil.which, ("bash", "sh", "tar", "gzip", "mkdir", "env", "ls", "sleep", "cat"))]
+    binaries = [python, *programs, *Path("/usr/lib", python.name, "lib-dynload").glob("*.so")]
     libraries = set(
         re.findall(r"(/\S+) \(0x", subprocess.run(["ldd", *binaries], capture_output=True, text=True).stdout)
     )
-    files = [f"{path} /bin/{Path(path).name}" for path in programs] + [f"{python} /bin/python3", *libraries]
-    files += [f"/usr/lib/{python.name} /lib/{python.name}", "/usr/bin/env"]
+    files = [f"{path} /bin/{Path(path).name}" for path in programs] + [f"{python} /usr/bin/python3", *libraries]
+    files += [f"/usr/lib/{python.name}", "/usr/bin/env"]
     pool.write("image.def", "Bootstrap: scratch\n%files\n" + "\n".join(files) + "\n")
     pool.settings(
         "environment: {definition: image.def, build_memory: 2, build_disk: 2}\n"
@@ -166,7 +174,9 @@ def test_a_missing_module_is_installed_and_saved_in_the_shell(lab):
     shell.expect("import only_here")
     for typed, answer in [
         ("\x1b[A", "No module named 'only_here'"),
+        (f"pip install {wheel(lab.outside, 41)}", "Successfully installed"),
         (f"pip install {wheel(lab.outside)}", "Successfully installed"),
+        ("echo ../packages/*.dist-info END", r"\r\.\./packages/only_here-42.dist-info END"),
         ("htsweep-save", "packed "),
         ("exit", "later batches use it"),
     ]:

@@ -24,8 +24,7 @@ from htsweep.values import Command
 _PROBE = """
 import os, platform, sys
 from importlib import metadata
-print("Python", platform.python_version(), "at", sys.executable, "on", platform.node(), "with GPUs:",
-      os.environ.get("CUDA_VISIBLE_DEVICES", "not set"))
+print("Python", platform.python_version(), "at", sys.executable, "on", platform.node())
 missing = [name for name in sys.argv[1:] if not list(metadata.distributions(name=name))]
 sys.exit("these requirements are not installed there: " + ", ".join(missing) if missing else 0)
 """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def writable(folder: Path) -> Iterator[Finding]:
 
 
 def scripts(root: Path, commands: Iterable[Command], names: Collection[str], settings: Settings) -> Iterator[Finding]:
-    """`names` are the files that a job finds in its folder. Setup lines may make more, so with those it only warns."""
+    """`names` are the files that a job finds in its folder. Some setup lines may make more; then it only warns."""
+    unsure = any(not re.match(r"(export|source|\.|module|ulimit|unset) [^;&\n]*$", line) for line in settings.setup)
     heads: set[tuple[str, ...]] = set()
     arguments: set[str] = set()
     for command in commands:
@@ -48,7 +50,7 @@ def scripts(root: Path, commands: Iterable[Command], names: Collection[str], set
         fix = "it is ignored or outside the project; list it under `inputs` in htsweep.yaml"
         if not (root / name).exists():
             fix = suggest(name, (other for other in names if other.endswith((".py", ".sh"))))
-        yield Finding("warning" if settings.setup else "error", f"{script} is not in the code snapshot", fix)
+        yield Finding("warning" if unsure else "error", f"{script} is not in the code snapshot", fix)
     lettered = (word for word in arguments if word[-1:].isalpha() and word[0] != "/" and len(word) < 200)
     unsent = [word for word in lettered if posixpath.normpath(word) not in names and os.path.isfile(root / word)]
     for word in sorted(unsent)[:3]:
@@ -79,7 +81,7 @@ def capacity(
     limit = site.job_lengths.get(settings.job_length, max(site.job_lengths.values())) if gpus else site.max_runtime
     if (settings.checkpoint_every or settings.timeout) > limit:
         problem = f"a run may go on for longer than the {units.show_time(limit)} that {settings.site} allows"
-        yield Finding("error", problem, "lower `timeout`, or set a shorter `checkpoint_every`")
+        yield Finding("error", problem, "lower `timeout`, set a shorter `checkpoint_every`, or a longer `job_length`")
     if settings.stage_results_above and runs > site.max_staged_files:
         problem = f"{runs:,} results could go to a staging area that holds {site.max_staged_files:,} files"
         yield Finding("warning", problem, "raise `stage_results_above`, or move results away as they come")

@@ -8,7 +8,6 @@ from pathlib import Path
 from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
-from htsweep.errors import HtsweepError
 from htsweep.ops import plan
 from htsweep.ops.dispatch import Order, Sent, dispatch
 from htsweep.ops.status import find_store, from_survey
@@ -41,10 +40,7 @@ def retry(
             by_batch.setdefault(item.batch, []).append((item.run.command, item.run.seed))
     orders = []
     for batch, failed in by_batch.items():
-        for file in batch.payload.files:
-            if not (batch.project.root / file.path).exists():
-                hint = f"`htsweep submit {batch.sweep}` sends the failed runs with today's code"
-                raise HtsweepError(f"{file.path}, which batch {batch.number} ran with, is gone", hint)
+        batch.require_files()
         settings = read_settings(document.merge(batch.settings.typed, changes))
         resized = {command: with_resources(command, settings, given) for command, _ in failed}
         orders.append(

@@ -40,6 +40,7 @@ def shell(
         item = min(found.select([] if run is None else [run]), key=lambda item: item.state != "failed")
         chosen, settings = item.run, found.settings
         if run is not None and item.batch:
+            item.batch.require_files()
             settings, load = item.batch.settings, item.batch.payload
     else:
         settings = errand.plain(settings)

@@ -24,7 +24,8 @@ from htsweep.worker.pack import walk
 def existing(project: Project, setting: str, name: str) -> Path:
     path = project.root / os.path.expandvars(os.path.expanduser(name))
     if not path.exists():
-        raise HtsweepError(f"{setting} names {name}, which does not exist", "create it, or mend htsweep.yaml")
+        scheme = f"; an image in a registry is docker://{name}" * (":" in name)
+        raise HtsweepError(f"{setting} names {name}, which does not exist", "create it, or mend htsweep.yaml" + scheme)
     return path
 
 

@@ -70,4 +70,6 @@ def prepare(area: Area, settings: Settings, entries: Entries, unrecorded: Mappin
     files += [environment.secrets(area, {**(unrecorded or {}), **secrets})] if secrets or unrecorded else []
     commit, dirty = snapshot.provenance(root)
     urls = tuple(given for given in settings.inputs if "://" in given)
+    if len({url.rpartition("/")[2] for url in urls}) < len(urls):
+        raise HtsweepError("two URLs under `inputs` end in the same name, and would land on one file", "rename one")
     return Payload(tuple(files), python, commit, dirty, image, urls)

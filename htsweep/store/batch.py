@@ -9,6 +9,7 @@ from typing import Any
 
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
+from htsweep.errors import HtsweepError
 from htsweep.files import read_record, write_record
 from htsweep.values import Command, Resources, Run
 
@@ -80,6 +81,12 @@ class Batch:
     def jobs(self) -> list[tuple[Run, ...]]:
         """The runs of each job."""
         return [(run,) for run in self.runs]
+
+    def require_files(self) -> None:
+        for file in self.payload.files:
+            if not (self.project.root / file.path).exists():
+                hint = f"`htsweep submit {self.sweep}` and `htsweep shell {self.sweep}` use today's code instead"
+                raise HtsweepError(f"{file.path}, which batch {self.number} ran with, is gone", hint)
 
     def receipt(self) -> dict[str, Any] | None:
         return read_record(self.folder / "receipt.json")

@@ -100,14 +100,15 @@ class Job:
                 progress = state["progress"] = {"started": time.time(), "saved": None, **totals}
                 outbox.clear_logs()
             with _tailable(outbox.logs):
-                status, outcome = Attempt(self, run, outbox, progress).execute()
+                attempt = Attempt(self, run, outbox, progress)
+                status, outcome = attempt.execute()
             if status == EXIT_CHECKPOINT:
                 if spec["scheduler_checkpoints"]:
                     return status
                 continue
             tries = state.pop("tries", 0) + 1
             outcome.update(tries=tries, ended=time.time())
-            status = self._report(outbox, status, outcome, progress)
+            status = self._report(attempt, status, outcome)
             state["progress"], self.fresh = None, True
             crashed = status not in (0, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE)
             again = crashed and not spec["scheduler_retries"] and tries <= spec["retries"]
@@ -118,10 +119,13 @@ class Job:
                 return status
             state["tries"] = tries
 
-    def _report(self, outbox: Outbox, status: int, outcome: dict[str, Any], progress: dict[str, Any]) -> int:
+    def _report(self, attempt: Attempt, status: int, outcome: dict[str, Any]) -> int:
+        outbox, progress = attempt.outbox, attempt.progress
+        # After a `cd` in the setup lines, the program's results/ is no longer the one at the top.
+        moved = attempt.cwd.startswith(self.sandbox.work) and os.path.isdir(os.path.join(attempt.cwd, "results"))
         size = disk = 0
         try:
-            outbox.pack_results(os.path.join(self.sandbox.work, "results"))
+            outbox.pack_results(os.path.join(attempt.cwd if moved else self.sandbox.work, "results"))
             size = os.path.getsize(outbox.tarball)
             disk = self.spec["environment_bytes"] + size + sum(stamp[0] for stamp in self.sandbox.scan().values())
             large = self.spec.get("large")
@@ -165,10 +169,10 @@ def _tailable(logs: tuple[str, str]) -> Iterator[None]:
 
 def main() -> int:
     file, index = sys.argv[1:3]
-    if file == "pack" or index == "shell":
+    if file in ("pack", "pip") or index == "shell":
         from . import tools
-    if file == "pack":
-        return tools.pack_packages(*sys.argv[2:])
+    if file in ("pack", "pip"):
+        return tools.pip(*sys.argv[2:]) if file == "pip" else tools.pack_packages(*sys.argv[2:])
     spec, runs = read_job(file, int(index) if index.isdigit() else 0)
     job = Job(spec)
     if index == "shell":

@@ -1,9 +1,13 @@
-"""The worker's other uses: an interactive shell in a run's sandbox, and packing an environment."""
+"""The worker's other uses: an interactive shell in a run's sandbox, and installing and packing packages."""
 
 from __future__ import annotations
 
+import glob
 import os
+import re
 import shlex
+import shutil
+import subprocess
 import sys
 import zlib
 
@@ -29,9 +33,37 @@ def pack_packages(folder: str, tarball: str) -> int:
     return 0
 
 
-def shell(job: Job, run: dict[str, Any]) -> int:
-    import subprocess
+def pip(folder: str, *arguments: str) -> int:
+    """pip, installing into the packages folder as it would into an environment.
 
+    By itself `pip install --target` either keeps an old version's files or upgrades every dependency, and it leaves
+    the old version's metadata behind.
+    """
+    os.environ.pop("PIP_TARGET", None)  # it would reach the pip that builds a source package
+    command = [sys.executable, "-m", "pip", *arguments]
+    if "install" not in arguments:
+        return subprocess.call(command)
+
+    def plain(text: str) -> str:
+        return re.sub(r"[-_.]+", "_", text).lower()
+
+    def installed() -> dict[str, list[str]]:
+        paths = glob.glob(os.path.join(glob.escape(folder), "*.dist-info"))
+        return {path: os.path.basename(path)[: -len(".dist-info")].split("-", 1) for path in paths}
+
+    before, asked = installed(), "_".join(re.findall(r"\w+", plain(" ".join(arguments))))
+    with open(folder + ".pins", "w") as pins:
+        pins.writelines(f"{n}=={v}\n" for n, v in before.values() if f"_{plain(n)}_" not in f"_{asked}_")
+    pinned = [] if {"-r", "--requirement"} & set(arguments) else ["--constraint", pins.name]
+    status = subprocess.call([*command, "--target", folder, "--upgrade", *pinned])
+    replaced = {plain(name) for path, (name, _) in installed().items() if path not in before}
+    for path, (name, _) in before.items():
+        if plain(name) in replaced:
+            shutil.rmtree(path)
+    return status
+
+
+def shell(job: Job, run: dict[str, Any]) -> int:
     root, outbox = job.sandbox.root, Outbox("out", job.spec["batch"], run["run"])
     attempt = Attempt(job, run, outbox, {"seconds": 0})
     print("htsweep: unpacking...", flush=True)
@@ -48,7 +80,10 @@ def shell(job: Job, run: dict[str, Any]) -> int:
     command = " ".join(map(shlex.quote, run["argv"]))
     os.makedirs(tools, exist_ok=True)
     os.makedirs(attempt.cwd, exist_ok=True)
-    scripts = {"pip": 'exec python -m pip "$@"', "htsweep-save": " ".join(map(shlex.quote, save))}
+    scripts = {
+        "pip": f'exec python "$HTSWEEP_WORKER" pip {shlex.quote(packages)} "$@"',
+        "htsweep-save": " ".join(map(shlex.quote, save)),
+    }
     for name, text in {**scripts, "rc": f"PS1='(htsweep) \\W$ '\nhistory -s {shlex.quote(command)}"}.items():
         with open(os.path.join(tools, name), "w", encoding="utf-8") as stream:
             stream.write(f"#!/bin/bash\n{text}\n")

@@ -32,5 +32,8 @@ def call(argv: list[str], timeout: float, *, cwd: Path | None = None, owning: Pa
             process.kill()
     if process.returncode:
         words = " ".join((err.strip() or out).decode(errors="replace").split("Extra Info:")[0].split())
-        raise SchedulerError(f"{tool} failed: {words}", "`htsweep doctor` checks the scheduler and your set-up")
+        hint = "`htsweep doctor` checks the scheduler and your set-up"
+        if "Parse error" in words:
+            hint = """check the keys under `submit`; a ClassAd string needs quotes of its own: '"my lab"'"""
+        raise SchedulerError(f"{tool} failed: {words}", hint)
     return out.decode(errors="replace")
