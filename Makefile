@@ -8,7 +8,9 @@ export PATH := $(abspath $(BIN)):$(PATH)
 
 demo: $(VENV)/.train  ## a small real sweep, on this machine
 	$(BIN)/python generate_commands.py
-	./submit.sh demo 3 --backend local
+	./submit.sh demo 5 --backend local
+	$(BIN)/htsweep table demo
+	$(BIN)/htsweep plot demo
 
 test: $(VENV)/.train $(VENV)/.test  ## every test, on a real pool if tests/condor-pool has installed one
 	tests/condor-pool try $(BIN)/python -m pytest -n 6 $(ARGS)

@@ -19,8 +19,9 @@ sweeps = {
     "demo": grid(
         env_id=["InvertedPendulum-v4", "CartPole-v1"],
         algo="ppo",
-        num_timesteps=10_240,
+        num_timesteps=8192,
         eval_freq=1024,
+        eval_episodes=3,
         learning_rate=[0.001, 0.0001],
     ),
 }

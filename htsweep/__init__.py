@@ -24,6 +24,8 @@ _HOMES = {
     "retry": "ops.retry",
     "cancel": "ops.cancel",
     "collect": "ops.collect",
+    "runs": "ops.analysis",
+    "curves": "ops.analysis",
 }
 __all__ = list(_HOMES)
 

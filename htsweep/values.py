@@ -28,6 +28,7 @@ class Command:
 
     argv: tuple[str, ...]
     resources: Resources = Resources()
+    budget: float = 0  # the seconds that `harvest` allows a run; the `timeout` setting outranks it
 
     @property
     def key(self) -> tuple[object, ...]:

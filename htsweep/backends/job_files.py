@@ -25,7 +25,13 @@ def job_log(batch: Batch, job: int | str, stream: str) -> Path:
 
 def _run(batch: Batch, run: Run) -> dict[str, Any]:
     argv = seeds.arguments(run, batch.settings.seed_args)
-    return {"run": run.number, "seed": run.seed, "argv": argv, "cpus": run.command.resources.cpus}
+    return {
+        "run": run.number,
+        "seed": run.seed,
+        "argv": argv,
+        "cpus": run.command.resources.cpus,
+        "timeout": batch.timeout(run),
+    }
 
 
 def render(batch: Batch, **overrides: Any) -> dict[str, str]:
@@ -40,7 +46,7 @@ def render(batch: Batch, **overrides: Any) -> dict[str, str]:
         "max_checkpoints": settings.recovery.max_checkpoints,
         "scheduler_checkpoints": False,
         "scheduler_retries": False,
-        **{key: getattr(settings, key) for key in ("timeout", "retries", "checkpoint_every", "grace", "setup", "env")},
+        **{key: getattr(settings, key) for key in ("retries", "checkpoint_every", "grace", "setup", "env")},
         **overrides,
     }
     files = {}

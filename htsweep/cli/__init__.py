@@ -8,15 +8,15 @@ import os
 import sys
 
 from htsweep import __version__
-from htsweep.cli import environment, launch, monitor, results
+from htsweep.cli import analysis, db, environment, launch, monitor, results
 from htsweep.cli.parsing import Commands
 
-GROUPS = (launch, monitor, results, environment)
+GROUPS = (launch, monitor, results, analysis, environment, db)
 EXAMPLE = """example:
   python generate_commands.py   # writes commands/train.txt
   htsweep submit train 10       # 10 seeds of each line
   htsweep status train
-  htsweep collect train"""
+  htsweep plot train"""
 _DISK_HINTS = {
     errno.ENOSPC: "the disk is full; free some space and run the command again",
     errno.EDQUOT: "your quota is used up; free some space and run the command again",

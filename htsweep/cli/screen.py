@@ -32,8 +32,12 @@ def error(message: str, hint: str = "") -> None:
     print(f"error: {message}" + (f"\nhint: {hint}" if hint else ""), file=sys.stderr)
 
 
+def is_terminal() -> bool:
+    return sys.stdout.isatty()
+
+
 def width() -> int:
-    return max(shutil.get_terminal_size().columns, 40) if sys.stdout.isatty() else 80
+    return max(shutil.get_terminal_size().columns, 40) if is_terminal() else 80
 
 
 def clean(text: str) -> str:

@@ -22,6 +22,12 @@ def _words(value: Any, path: str) -> tuple[str, ...]:
     return tuple(value.split()) if isinstance(value, str) else many(text)(value, path)
 
 
+def _number(word: str) -> float:
+    if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d\d?)?", word, re.I):
+        raise ValueError(f"must be a number, got {word!r}")
+    return float(word)
+
+
 def matching(pattern: str, problem: str) -> Any:
     def convert(word: str) -> str:
         if not re.fullmatch(pattern, word.strip()):
@@ -89,6 +95,7 @@ class Settings:
     job_length: str = key(matching(r"\w+", "must be one word"), "")
     submit: dict[str, str] = key(submit_keys, {})
     preflight: bool = key(boolean, True)
+    baseline: float | None = key(scalar(_number))
     typed: dict[str, Any] = field(default_factory=dict)  # the document itself, which is what a batch stores
 
     @property

@@ -103,9 +103,8 @@ def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Gr
     elif first.detail.startswith("out of disk"):
         commands = [f"{retry} --disk {2 * (settings.recovery.max_disk or 8 * asked.disk_gb):g}"]
     elif first.failure == "timeout":
-        commands = [
-            f"{retry} -s timeout={2 * settings.timeout:g}" if settings.timeout else f"{retry} -s checkpoint_every=4h"
-        ]
+        limit = first.batch.timeout(first.run) if first.batch else 0
+        commands = [f"{retry} -s timeout={2 * limit:g}" if limit else f"{retry} -s checkpoint_every=4h"]
     elif first.failure in ("crash", "setup"):
         commands = [
             f"htsweep retry {name} --run {first.run.number} --backend local  # here, with the same code",

@@ -17,6 +17,7 @@ from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError, suggest
 from htsweep.ops import plan
 from htsweep.ops.tracker import RunStatus, Survey, Tracker
+from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, seeds
 from htsweep.units import plural
@@ -73,10 +74,14 @@ class Status:
         return [item for item in chosen if not numbers or item.run.number in numbers]
 
     @property
+    def request(self) -> dict[str, Any]:
+        batches = {item.batch for item in self.runs if item.batch and item.batch.request}
+        return max(batches, key=lambda batch: batch.number).request if batches else {}
+
+    @property
     def resubmission(self) -> str:
         """The command that submits this sweep as it was last submitted."""
-        batches = [item.batch for item in self.runs if item.batch and item.batch.request]
-        overrides = max(batches, key=lambda batch: batch.number).request["overrides"] if batches else {}
+        overrides = self.request.get("overrides", {})
         return shlex.join(
             ["htsweep", "submit", self.sweep, *(w for k, v in overrides.items() for w in ("-s", f"{k}={v}"))]
         )
@@ -115,6 +120,16 @@ def find_store(project: Project, sweep: str) -> Store:
         return Store.of(project, catalog.name_of(project, sweep))
     known = {*catalog.described(project), *(store.name for store in Store.every(project))}
     raise HtsweepError(f"there is no sweep {sweep!r} in {project.root}", suggest(sweep, known))
+
+
+def find_manifest(project: Project, name: str) -> Batch:
+    """A batch, given as SWEEP/N, or as the path of its manifest or folder."""
+    path = Path(name).resolve()
+    batches = [batch for store in Store.every(project) for batch in store.batches()]
+    for batch in batches:
+        if name == f"{batch.sweep}/{batch.number}" or batch.folder.resolve() in (path, path.parent):
+            return batch
+    raise HtsweepError(f"there is no manifest {name!r}", suggest(name, (f"{b.sweep}/{b.number}" for b in batches)))
 
 
 def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:

@@ -13,7 +13,17 @@ from htsweep.errors import HtsweepError
 from htsweep.progress import log
 
 # Sweep descriptions are left out so that adding a line does not make the same code look new.
-ALWAYS = ("/results", "/staging", ".git", "__pycache__", ".DS_Store", "/commands/*.txt", "/htsweep.yaml", "/nohup.out")
+ALWAYS = (
+    "/harvest.json",
+    "/results",
+    "/staging",
+    ".git",
+    "__pycache__",
+    ".DS_Store",
+    "/commands/*.txt",
+    "/htsweep.yaml",
+    "/nohup.out",
+)
 LARGE_FILE = 25 * 1024**2
 
 

@@ -88,6 +88,9 @@ class Batch:
                 hint = f"`htsweep submit {self.sweep}` and `htsweep shell {self.sweep}` use today's code instead"
                 raise HtsweepError(f"{file.path}, which batch {self.number} ran with, is gone", hint)
 
+    def timeout(self, run: Run) -> float:
+        return self.settings.timeout if self.settings.typed.get("timeout") is not None else run.command.budget
+
     def receipt(self) -> dict[str, Any] | None:
         return read_record(self.folder / "receipt.json")
 

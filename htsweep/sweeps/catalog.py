@@ -11,10 +11,12 @@ from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError, suggest
+from htsweep.store import harvest
 from htsweep.sweeps.command_file import COLUMNS, read_commands
 from htsweep.values import Command
 
 PLACES = ("commands/{}.txt",)
+YAML = (".yaml", ".yml")
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,14 @@ def locate(project: Project, name: str) -> Path | None:
 def load(project: Project, name: str, overrides: Mapping[str, str] | None = None) -> Sweep:
     path = locate(project, name)
     if path is None:
-        known = described(project)
-        hint = suggest(name, known) if known else "run `python generate_commands.py`, or `htsweep init` to start"
+        others = described(project)
+        hint = suggest(name, others) if others else "run `python generate_commands.py`, or `htsweep init` to start"
         raise HtsweepError(f"there is no sweep {name!r}: commands/{Path(name).stem}.txt does not exist", hint)
     overrides = dict(overrides or {})
     settings = read_settings(document.merge(project.settings.typed, as_document(overrides)))
     commands = read_commands(Path(project.shown(path)), settings.resources)
+    if known := harvest.read(project):
+        commands = [replace(one, budget=known.get(harvest.key(one), {}).get("budget", 0)) for one in commands]
     return Sweep(path.stem, [with_resources(one, settings, overrides) for one in commands], settings, path, overrides)
 
 

@@ -104,8 +104,8 @@ def _unheaded(line: str, lines: list[tuple[int, str]]) -> _Layout:
     return _Layout(("memory", "disk", "command", *[""] * padded), separator)
 
 
-def read_commands(path: str | Path, defaults: Resources | None = None) -> list[Command]:
-    """The commands of a file, in order and each once. `defaults` fill the columns that the file lacks."""
+def numbered_commands(path: str | Path, defaults: Resources | None = None) -> list[tuple[int, Command]]:
+    """Every command with its line number, repeats included."""
     lines = list(_lines(read_text(Path(path))))
     if not lines:
         raise HtsweepError(f"{path} holds no commands", _HINT)
@@ -123,8 +123,7 @@ def read_commands(path: str | Path, defaults: Resources | None = None) -> list[C
                 raise ValueError(f"{name} {problem}") from None
         return replace(base, **given)
 
-    commands: dict[tuple[str, ...], Command] = {}
-    repeats = []
+    commands = []
     number = 0
     try:
         for number, line in lines:  # noqa: B007 (the handler below names the line)
@@ -153,13 +152,18 @@ def read_commands(path: str | Path, defaults: Resources | None = None) -> list[C
                 raise ValueError("there are more columns than expected; name them all in a header line")
             given = tuple((name, cell) for name, cell in cells.items() if name in COLUMNS and (cell or not header))
             asked = resources(given, layout.separator) if layout else base
-            command = Command(command_line.split(text), asked)
-            if commands.setdefault(command.argv, command) is not command:
-                repeats.append(number)
+            commands.append((number, Command(command_line.split(text), asked)))
     except ValueError as problem:
         raise HtsweepError(f"{path}:{number}: {problem}", _HINT) from None
     if not commands:
         raise HtsweepError(f"{path} holds a header but no commands", _HINT)
+    return commands
+
+
+def read_commands(path: str | Path, defaults: Resources | None = None) -> list[Command]:
+    """The commands of a file, in order and each once. `defaults` fill the columns that the file lacks."""
+    commands: dict[tuple[str, ...], Command] = {}
+    repeats = [n for n, one in numbered_commands(path, defaults) if commands.setdefault(one.argv, one) is not one]
     if repeats:
         more = f" (and {units.plural(len(repeats) - 1, 'more line')})" if repeats[1:] else ""
         log.warning(f"{path}:{repeats[0]}{more} repeats an earlier command, which counts once")
@@ -194,3 +198,13 @@ def write_commands(path: str | Path, commands: Iterable[Command]) -> int:
         unique.setdefault(command.argv, command)
     write_text(Path(path), format_commands(unique.values()))
     return len(unique)
+
+
+def rewrite(path: Path, change: Callable[[Command], Command], defaults: Resources) -> None:
+    """Write a file again with each command changed, and its comments and blank lines where they were."""
+    numbered = dict(numbered_commands(path, defaults))
+    written = format_commands(map(change, numbered.values())).split("\n")[:-1]
+    header = written[: len(written) - len(numbered)]
+    kept = {n: line for n, line in enumerate(read_text(path).split("\n")[:-1], 1) if line.strip()[:1] in ("", "#")}
+    lines = sorted((kept | dict(zip(numbered, written[len(header) :]))).items())
+    write_text(path, "".join(line + "\n" for line in [*header, *(line for _, line in lines)]))

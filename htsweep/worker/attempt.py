@@ -97,7 +97,7 @@ class Attempt:
             raise Interrupted("infrastructure", "stopped from outside", EXIT_TRY_ELSEWHERE)
         if self.run["run"] in self.job.cancelled():
             raise Interrupted("infrastructure", "cancelled")
-        limit = self.spec["timeout"]
+        limit = self.run["timeout"]
         if limit and self.progress["seconds"] + time.monotonic() - self.began >= limit:
             raise Interrupted("timeout", f"ended at its timeout of {limit:g} s")
 

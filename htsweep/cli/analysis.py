@@ -1,0 +1,178 @@
+"""table, plot, compare, report and harvest."""
+
+from __future__ import annotations
+
+from htsweep.cli import parsing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from typing import Any
+
+    from htsweep.results.tables import Table
+
+FORMATS = {"csv": "csv", "json": "json", "md": "markdown", "tex": "latex"}  # by a file's ending
+
+
+def register(commands: parsing.Commands) -> None:
+    command = commands.add(
+        "table", table, "a row of scores for each configuration", "table train", "table train --sort iqm -o scores.tex"
+    )
+    parsing.add_sweep(command)
+    _add_data(command)
+    _add_format(command)
+    command.add_argument("--runs", action="store_true", help="a row for each run")
+    command.add_argument("--group", action="append", default=[], metavar="PARAM", help="a row for each value of these")
+    command.add_argument("--sort", metavar="COLUMN", help="scores best first, parameters in rising order")
+    command.add_argument("--metrics", action="store_true", help="list the metrics that were found")
+
+    command = commands.add(
+        "plot", plot, "draw the results", "plot train -o curves.pdf", "plot train --kind sensitivity -x learning-rate"
+    )
+    parsing.add_sweep(command)
+    _add_data(command)
+    command.add_argument("--kind", choices=("curves", "sensitivity", "profile"), help="default: curves")
+    command.add_argument("--panel", action="append", default=[], metavar="PARAM", help="default: the task; or none")
+    command.add_argument("--line", action="append", default=[], metavar="PARAM", help="default: the rest that vary")
+    command.add_argument("-x", metavar="PARAM", help="the parameter of a sensitivity plot")
+    command.add_argument("-o", "--output", metavar="FILE", help=".png, .pdf or .svg; default: results/NAME/KIND.png")
+
+    command = commands.add(
+        "compare",
+        compare,
+        "test two sweeps, configurations or sides against each other",
+        "compare baseline new-loss",
+        "compare train learning-rate=0.001 learning-rate=0.0001",
+    )
+    command.add_argument("names", metavar="SWEEP", nargs="+", help="two sweeps, or one and then two filters")
+    _add_data(command)
+    _add_format(command)
+
+    command = commands.add("report", report, "write one self-contained HTML page", "report train -o train.html")
+    parsing.add_sweep(command)
+    _add_data(command)
+    command.add_argument("-o", "--output", metavar="FILE", help="default: results/NAME/report.html")
+
+    command = commands.add(
+        "harvest", harvest, "compare what runs used with what they asked for", "harvest train --write"
+    )
+    parsing.add_sweep(command)
+    _add_format(command)
+    command.add_argument("--write", action="store_true", help="resize the command file; store budgets and baselines")
+    command.add_argument("--headroom", type=parsing.unit("count"), default=30, metavar="PERCENT", help="default: 30")
+
+
+def _add_data(command: Any) -> None:
+    parsing.add_where(command)
+    command.add_argument("-m", "--metric", help="default: a guess, such as the evaluation return")
+    command.add_argument("--score", choices=("final", "best", "auc"), default="final", help="of each run's curve")
+    command.add_argument("--goal", choices=("max", "min"), help="which way is better; default: by the metric's name")
+    command.add_argument("--commands", metavar="FILE", help="for a folder of plain tarballs: its command file")
+    command.add_argument("--seeds", type=parsing.unit("positive"), metavar="N", help="and its seed count")
+
+
+def _add_format(command: Any) -> None:
+    command.add_argument("--format", choices=list(FORMATS.values()), help="default: by FILE's ending, else text")
+    command.add_argument("-o", "--output", metavar="FILE", help="default: print it")
+
+
+def _options(arguments: Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("where", "metric", "score", "goal", "commands", "seeds")}
+
+
+def _destination(arguments: Namespace, name: str) -> Any:
+    from pathlib import Path
+
+    from htsweep.config.project import Project
+    from htsweep.ops.status import find_store
+
+    if arguments.output or arguments.commands:
+        return Path(arguments.output or Path(arguments.sweep, name))
+    project = Project.find()
+    return Path(project.shown(find_store(project, arguments.sweep).folder / name))
+
+
+def show(table: Table, arguments: Namespace) -> None:
+    from pathlib import Path
+
+    from htsweep.cli import screen
+    from htsweep.files import write_text
+    from htsweep.progress import log
+    from htsweep.results import formats
+
+    kind = arguments.format or FORMATS.get(Path(arguments.output or "").suffix[1:].lower())
+    if kind:
+        text = formats.FORMATS[kind](table)
+    else:
+        rows = screen.table(formats.worded(table), len(table.labels), fit=screen.is_terminal())
+        notes = [line for note in table.notes for line in screen.wrap(note)]
+        text = "\n".join([*screen.wrap(table.caption), "", *rows, *[""] * bool(notes), *notes, ""])
+    for note in table.notes if kind == "csv" else ():
+        log.info(note)
+    if arguments.output:
+        write_text(Path(arguments.output), text)
+    print(f"wrote {arguments.output}\n" if arguments.output else text, end="")
+
+
+def table(arguments: Namespace) -> None:
+    from htsweep.ops.analysis import dataset
+    from htsweep.results import tables
+
+    data = dataset(arguments.sweep, **_options(arguments))
+    if arguments.metrics:
+        return print(
+            *(name + " (default)" * (name == data.metric) for name in data.metric_names or [data.metric]), sep="\n"
+        )
+    made = tables.by_run(data) if arguments.runs else tables.by_configuration(data, arguments.group)
+    if arguments.sort:
+        made.sort(arguments.sort, descending=arguments.sort.lower() in ("mean", "iqm", "score") and not data.lower)
+    show(made, arguments)
+
+
+def plot(arguments: Namespace) -> None:
+    from htsweep.errors import HtsweepError
+    from htsweep.ops.analysis import dataset
+    from htsweep.progress import log
+    from htsweep.results import drawing, plots
+
+    kind = arguments.kind or ("sensitivity" if arguments.x else "curves")
+    data, path = dataset(arguments.sweep, **_options(arguments)), _destination(arguments, f"{kind}.png")
+    if (ending := path.suffix[1:].lower()) not in ("png", "pdf", "svg"):
+        raise HtsweepError(f"cannot tell the format of {path}", "end the name in .png, .pdf or .svg")
+    image = drawing.render(
+        plots.figure(data, kind, panels=arguments.panel, lines=arguments.line, x=arguments.x), ending
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(image)
+    for note in data.notes(of_curves=kind == "curves"):
+        log.info(note)
+    print(f"wrote {path}")
+
+
+def compare(arguments: Namespace) -> None:
+    from htsweep.ops.analysis import compare
+
+    show(compare(arguments.names, **_options(arguments)), arguments)
+
+
+def report(arguments: Namespace) -> None:
+    from htsweep.config.project import Project
+    from htsweep.files import write_text
+    from htsweep.ops import analysis, report
+
+    project, data = Project.find(), analysis.dataset(arguments.sweep, **_options(arguments))
+    status = None if arguments.commands else analysis.finished(project, arguments.sweep)
+    write_text(path := _destination(arguments, "report.html"), report.html(data, status, project.render))
+    print(f"wrote {path}")
+
+
+def harvest(arguments: Namespace) -> None:
+    from htsweep.config.project import Project
+    from htsweep.ops import analysis, harvest
+    from htsweep.progress import log
+
+    status = analysis.finished(Project.find(), arguments.sweep)
+    usages = harvest.measure(status)
+    show(harvest.table(status, usages), arguments)
+    if arguments.write:
+        log.info("wrote " + " and ".join(harvest.write(status, usages, arguments.headroom / 100)))

@@ -1,0 +1,104 @@
+"""db: the index of results across sweeps."""
+
+from __future__ import annotations
+
+from htsweep.cli import parsing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from typing import Any
+
+
+def register(commands: parsing.Commands) -> None:
+    db = parsing.Commands(commands.add("db", None, "a SQLite index of results across sweeps", "db sync", "db summary"))
+    db.add("init", init, "create the empty index", "db init")
+
+    command = db.add("sync", sync, "index sweeps; with no source, all of them", "db sync", "db sync --local ~/evals")
+    command.add_argument("sweeps", metavar="SWEEP", nargs="*")
+    command.add_argument("--manifest", action="append", default=[], help="one batch: SWEEP/N, or its manifest.json")
+    command.add_argument("--local", action="append", default=[], metavar="DIR", help="a folder of eval_info.json files")
+    command.add_argument("--rebuild", action="store_true", help="start from nothing")
+
+    _add_filters(db.add("list", list_runs, "list runs, the newest first", "db list --task Hopper-v4 --limit 10"), 50)
+    db.add("summary", summary, "scores by sweep and task", "db summary")
+
+    command = db.add("export", export, "write runs with their parameters and metrics", "db export -o runs.csv")
+    _add_filters(command, None)
+    command.add_argument("--format", choices=("json", "csv"), help="default: by FILE's ending, else json")
+    command.add_argument("-o", "--output", metavar="FILE", help="default: print it")
+
+
+def _add_filters(command: Any, limit: int | None) -> None:
+    command.add_argument("--task")
+    command.add_argument("--training-run", metavar="SWEEP[/RUN]", help="only evaluations of this")
+    command.add_argument("--limit", type=parsing.unit("positive"), default=limit, metavar="N", help=f"default: {limit}")
+
+
+def _opened(must_exist: bool = True) -> Any:
+    from htsweep.config.project import Project
+    from htsweep.errors import HtsweepError
+    from htsweep.ops import db
+    from htsweep.results import database
+
+    path = db.path(Project.find())
+    if must_exist and not path.exists():
+        raise HtsweepError("there is no index yet", "run `htsweep db sync`")
+    return database.opened(path)
+
+
+def _show(rows: list[dict[str, Any]], labels: tuple[str, ...], numbers: tuple[str, ...]) -> None:
+    from htsweep.cli import screen
+    from htsweep.results import formats
+
+    labels = tuple(name for name in labels if any(row[name] is not None for row in rows))
+    cells = [[formats.cell(row[name]) for name in labels + numbers] for row in rows]
+    screen.show(
+        screen.table([labels + numbers, *cells], len(labels), fit=screen.is_terminal()) if rows else ["no runs"]
+    )
+
+
+def init(arguments: Namespace) -> None:
+    with _opened(must_exist=False):
+        print("results/index.sqlite is ready; `htsweep db sync` fills it")
+
+
+def sync(arguments: Namespace) -> None:
+    from htsweep.config.project import Project
+    from htsweep.ops import db
+
+    counts = db.sync(Project.find(), arguments.sweeps, arguments.manifest, arguments.local, arguments.rebuild)
+    print(", ".join(f"{counts[what]:,} {what}" for what in ("added", "updated", "unchanged")))
+
+
+def list_runs(arguments: Namespace) -> None:
+    with _opened() as index:
+        rows = index.runs(arguments.task, arguments.training_run, arguments.limit)
+    _show(rows, ("sweep", "run", "side", "task", "training_run", "state", "metric"), ("score",))
+
+
+def summary(arguments: Namespace) -> None:
+    with _opened() as index:
+        _show(index.summary(), ("sweep", "side", "task", "metric"), ("runs", "mean", "min", "max"))
+
+
+def export(arguments: Namespace) -> None:
+    import json
+    from pathlib import Path
+
+    from htsweep.files import write_text
+    from htsweep.results import formats
+
+    with _opened() as index:
+        rows = index.runs(arguments.task, arguments.training_run, arguments.limit)
+    if (arguments.format or (arguments.output or "").rpartition(".")[2].lower()) == "csv":
+        for row in rows:
+            for part in ("params", "metrics"):
+                row |= {f"{part}.{k}": tuple(v) if isinstance(v, list) else v for k, v in row.pop(part).items()}
+        header = list(dict.fromkeys(name for row in rows for name in row))
+        text = formats.spreadsheet([header, *([row.get(name) for name in header] for row in rows)])
+    else:
+        text = json.dumps(rows, indent=1) + "\n"
+    if arguments.output:
+        write_text(Path(arguments.output), text)
+    print(f"wrote {arguments.output}\n" if arguments.output else text, end="")

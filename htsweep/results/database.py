@@ -1,0 +1,92 @@
+"""A SQLite index of runs and their metrics, across sweeps. It holds nothing that cannot be read again."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from htsweep.errors import HtsweepError
+from htsweep.results import metrics
+from htsweep.results.dataset import Record
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS runs (
+    id TEXT PRIMARY KEY, sweep TEXT, run INTEGER, seed INTEGER, task TEXT, side TEXT, training_run TEXT,
+    state TEXT, metric TEXT, score REAL, params TEXT, code TEXT, seconds REAL, ended REAL);
+CREATE TABLE IF NOT EXISTS metrics (
+    id TEXT, name TEXT, final REAL, min REAL, max REAL, last_step REAL, PRIMARY KEY (id, name));
+"""
+
+
+class Database:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+
+    def put(self, identity: str, record: Record, task: object, found: metrics.Metrics) -> str:
+        """Returns added, updated or unchanged."""
+        rows: list[tuple[Any, ...]] = []
+        for name in sorted(found.packed):
+            steps, values = found.curve(name) or ([], [])
+            finite = values[np.isfinite(values)]
+            figures = (values[-1], finite.min(initial=np.inf), finite.max(initial=-np.inf), steps[-1])
+            rows.append((identity, name, *(float(x) if np.isfinite(x) else None for x in figures)))
+        metric = metrics.guess(found.packed)
+        row = (
+            *(identity, record.sweep, record.run, record.seed, None if task is None else str(task)),
+            *(record.params.get("side"), record.facts.get("training_run"), record.state, metric),
+            next((one[2] for one in rows if one[1] == metric), None),
+            json.dumps(record.params),
+            *map(record.facts.get, ("code", "seconds", "ended")),
+        )
+        run = self.connection.execute
+        before = run("SELECT * FROM runs WHERE id = ?", [identity]).fetchone()
+        if before == row and run("SELECT * FROM metrics WHERE id = ? ORDER BY name", [identity]).fetchall() == rows:
+            return "unchanged"
+        run(f"INSERT OR REPLACE INTO runs VALUES ({', '.join('?' * len(row))})", row)
+        run("DELETE FROM metrics WHERE id = ?", [identity])
+        self.connection.executemany("INSERT INTO metrics VALUES (?, ?, ?, ?, ?, ?)", rows)
+        return "updated" if before else "added"
+
+    def _select(self, query: str, values: Iterable[object] = ()) -> list[dict[str, Any]]:
+        cursor = self.connection.execute(query, list(values))
+        return [dict(zip((column[0] for column in cursor.description), row)) for row in cursor]
+
+    def runs(
+        self, task: str | None = None, training_run: str | None = None, limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        """The newest first. `training_run` is SWEEP/RUN, or a sweep for all of its runs."""
+        rows = self._select(
+            """SELECT * FROM runs WHERE (? IS NULL OR task = ?)
+               AND (? IS NULL OR training_run = ? OR substr(training_run, 1, length(?) + 1) = ? || '/')
+               ORDER BY ended DESC, sweep, run LIMIT ?""",
+            [task] * 2 + [training_run] * 4 + [limit or -1],
+        )
+        for row in rows:
+            finals = self.connection.execute("SELECT name, final FROM metrics WHERE id = ?", [row["id"]])
+            row.update(params=json.loads(row["params"]), metrics=dict(finals))
+        return rows
+
+    def summary(self) -> list[dict[str, Any]]:
+        return self._select(
+            """SELECT sweep, side, task, metric,
+                      count(*) AS runs, avg(score) AS mean, min(score) AS min, max(score) AS max
+               FROM runs WHERE state = 'done' GROUP BY sweep, side, task, metric ORDER BY sweep, side, task"""
+        )
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Database]:
+    """One transaction."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(path, timeout=30)) as connection, connection:
+            connection.executescript(SCHEMA)
+            yield Database(connection)
+    except sqlite3.DatabaseError as problem:
+        raise HtsweepError(f"{path}: {problem}", "`htsweep db sync --rebuild` makes it anew") from None

@@ -1,0 +1,76 @@
+"""Estimates with 95% bootstrap intervals, stratified as in Agarwal et al. (2021). Every interval is repeatable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from htsweep.results.readers import Array
+
+RESAMPLES = 2000
+ENOUGH_SEEDS = 5  # with fewer, the intervals hold the truth well under 90% of the time
+Strata = Sequence[Array]  # the seeds of each stratum along the first axis
+Statistic = Callable[[list[Array]], Array]  # takes each stratum with a leading axis of resamples
+
+
+class Estimate(NamedTuple):
+    value: Array
+    low: Array
+    high: Array
+
+
+@cache
+def _tail(seeds: int, freedom: int) -> float:
+    """Percentile intervals are too narrow for few seeds; Hesterberg's (2015) expansion widens them as t widens z."""
+    return float(special.ndtr(np.sqrt(seeds / freedom) * special.stdtrit(freedom, 0.025)))
+
+
+def estimate(strata: Strata, statistic: Statistic) -> Estimate:
+    """The interval is NaN where a stratum has a single seed, since its spread is then unknown."""
+    strata = [np.asarray(stratum, float) for stratum in strata]
+    value = statistic([stratum[None] for stratum in strata])[0]
+    if min(map(len, strata)) < 2:
+        return Estimate(value, value * np.nan, value * np.nan)
+    generator, seeds = np.random.default_rng(0), sum(map(len, strata))
+    at_once = max(1, 2_000_000 // sum(stratum.size for stratum in strata))
+    draws = [
+        statistic(
+            [one[generator.integers(len(one), size=(min(at_once, RESAMPLES - done), len(one)))] for one in strata]
+        )
+        for done in range(0, RESAMPLES, at_once)
+    ]
+    tail = _tail(seeds, seeds - len(strata))
+    return Estimate(value, *np.quantile(np.concatenate(draws), [tail, 1 - tail], axis=0))
+
+
+def mean(strata: list[Array]) -> Array:
+    """Each stratum weighs the same, however many seeds it has."""
+    return sum(stratum.mean(axis=1) for stratum in strata) / len(strata)
+
+
+def iqm(strata: list[Array]) -> Array:
+    """The mean of the middle half of all runs."""
+    pooled = np.sort(np.concatenate(strata, axis=1), axis=1)
+    cut = pooled.shape[1] // 4
+    return pooled[:, cut : pooled.shape[1] - cut].mean(axis=1)
+
+
+def difference(strata: list[Array]) -> Array:
+    """Strata alternate: a task's A, that task's B, and so on. This is B less A."""
+    return mean(strata[1::2]) - mean(strata[::2])
+
+
+def improvement(strata: list[Array]) -> Array:
+    """The chance that a run of B scores above a run of A on a random task, ties counting half."""
+    from scipy.stats import rankdata
+
+    chances = []
+    for a, b in zip(strata[::2], strata[1::2]):
+        m, n = a.shape[1], b.shape[1]
+        ranks = rankdata(np.concatenate([a, b], axis=1), axis=1)[:, m:]
+        chances.append((ranks.sum(axis=1) - n * (n + 1) / 2) / (m * n))
+    return sum(chances) / len(chances)

@@ -1,0 +1,50 @@
+import itertools
+
+import numpy as np
+import pytest
+from interval_coverage import coverage
+from scipy import stats
+
+from htsweep.results import statistics
+from htsweep.results.dataset import score
+from htsweep.results.statistics import estimate
+
+SAMPLE = np.random.default_rng(3).gamma(2, size=41)
+
+
+def test_point_estimates():
+    assert estimate([[1, 2, 3, 4, 5, 6, 7, 100]], statistics.iqm).value == 4.5
+    assert estimate([SAMPLE[:20], SAMPLE[20:]], statistics.iqm).value == pytest.approx(stats.trim_mean(SAMPLE, 0.25))
+    assert estimate([[0, 2], [10, 10, 10, 10]], statistics.mean).value == 5.5
+
+
+def test_the_probability_of_improvement_counts_pairs_within_each_task():
+    tasks = [([1, 2, 3], [2, 3, 3, 9]), ([100, 200], [50, 150])]
+    by_hand = [np.mean([(y > x) + (y == x) / 2 for x, y in itertools.product(a, b)]) for a, b in tasks]
+    assert estimate([side for task in tasks for side in task], statistics.improvement).value == pytest.approx(
+        np.mean(by_hand)
+    )
+
+
+def test_intervals_agree_with_scipy_and_repeat():
+    level = 1 - 2 * stats.norm.cdf(np.sqrt(41 / 40) * stats.t.ppf(0.025, 40))
+    theirs = stats.bootstrap([SAMPLE], np.mean, confidence_level=level, method="percentile", random_state=0)
+    ours = estimate([SAMPLE], statistics.mean)
+    assert ours[1:] == pytest.approx(tuple(theirs.confidence_interval), abs=0.04)
+    assert ours == estimate([SAMPLE], statistics.mean)
+    assert np.isnan(estimate([[1.0]], statistics.mean).low)
+
+
+def test_resampling_stays_within_tasks():
+    assert estimate([[0, 0, 0], [100, 100, 100]], statistics.mean) == (50, 50, 50)
+
+
+@pytest.mark.parametrize("what", ["mean", "iqm", "difference"])
+def test_coverage_with_ten_seeds(what):
+    assert 0.91 <= coverage("normal", what, 10, trials=400) <= 0.98
+
+
+def test_scores():
+    curve = (np.array([0, 10, 30]), np.array([0, 4, 2]))
+    assert [score(curve, kind, False) for kind in ("final", "best", "auc")] == [2, 4, pytest.approx(80 / 30)]
+    assert score(curve, "best", True) == 0
