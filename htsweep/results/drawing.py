@@ -73,7 +73,7 @@ def draw(
         counts[line] = (int(seeds[seeds > 0].min(initial=max(seeds))), int(seeds.max()))
     fewest, most = min((c[0] for c in counts.values()), default=0), max((c[1] for c in counts.values()), default=0)
     for index, line in enumerate(coloured if names[1] else ()):
-        label = ", ".join(f"{name} = {params.show(value)}" for name, value in zip(names[1], line) if value is not None)
+        label = ", ".join(map(params.show, line))
         label = textwrap.fill(label + f" (n = {_span(*counts[line])})" * (fewest < most), int(width * 14))
         handles.append(Line2D([], [], color=COLOURS[index], marker=MARKERS[index], markersize=4, label=f" {label}"))
     if len(drawn) > len(coloured):
@@ -86,7 +86,7 @@ def draw(
     caption = textwrap.fill("; ".join([*said, *notes]) + ".", int(width * 18))
     longest = max((max(map(len, handle.get_label().split("\n"))) for handle in handles), default=1)  # type: ignore[attr-defined]
     across = max(1, min(len(handles), int(width * 15 / (longest + 7))))
-    below, above = 0.13 * (caption.count("\n") + 1) + 0.06, 0.2 * math.ceil(len(handles) / across)
+    below, above = 0.13 * (caption.count("\n") + 1) + 0.06, 0.2 * (math.ceil(len(handles) / across) + bool(handles))
     height = rows * (3.0 if len(traces) == 1 else 2.35 if columns == 2 else 1.95) + above + below + 0.2
     canvas = Figure(figsize=(width, height), layout="constrained")
     canvas.get_layout_engine().set(rect=(0, below / height, 1, 1 - below / height))  # type: ignore[call-arg, union-attr]
@@ -99,15 +99,25 @@ def draw(
         if not lines:
             axes.text(0.5, 0.5, "no results", ha="center", transform=axes.transAxes)
         if axis:
+            crowded = max(map(len, axis["words"])) * len(axis["words"]) > 9 * width / columns
             axes.set_xscale(axis["scale"])
-            axes.set_xticks(axis["ticks"], axis["words"], rotation=30 * (sum(map(len, axis["words"])) > 28))
+            axes.set_xticks(axis["ticks"], axis["words"], rotation=40 * crowded)
             axes.xaxis.set_minor_locator(NullLocator())
         elif kind == "curves" and axes.get_xlim()[1] >= 1000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set_xlabel(labels[0] if number + columns >= len(traces) else "")
         axes.set_ylabel(labels[1] if number % columns == 0 else "")
     if handles:
-        canvas.legend(handles=handles, loc="outside upper center", ncols=across, frameon=False, fontsize=8)
+        title = textwrap.fill(", ".join(names[1]), int(width * 14))
+        canvas.legend(
+            handles=handles,
+            loc="outside upper center",
+            ncols=across,
+            frameon=False,
+            fontsize=8,
+            title=title,
+            title_fontsize=8,
+        )
     canvas.text(0.01, 0.04 / height, caption, fontsize=7, color="#444444", va="bottom")
     return canvas
 

@@ -110,7 +110,7 @@ class Sandbox:
         os.replace(CHECKPOINT + ".part", CHECKPOINT)
 
     def variables(self, run: dict[str, Any]) -> dict[str, str]:
-        env = dict(os.environ)
+        env = {**os.environ, **self.secrets, **self.spec["env"]}
         if not os.access(env.get("HOME", ""), os.W_OK):
             env["HOME"] = os.path.join(self.root, "home")
             os.makedirs(env["HOME"], exist_ok=True)
@@ -125,8 +125,7 @@ class Sandbox:
             programs.append(os.path.join(self.root, "packages", "bin"))
         env["PATH"] = os.pathsep.join([*programs, env.get("PATH") or "/usr/local/bin:/usr/bin:/bin"])
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*modules, env.get("PYTHONPATH")]))
-        env.update(self.secrets)
-        env.update(self.spec["env"], HTSWEEP_WORKER=os.path.join(self.root, self.staged("worker")[0]))
+        env.update(HTSWEEP_WORKER=os.path.join(self.root, self.staged("worker")[0]))
         env.update(PWD=self.work, HTSWEEP_SEED=str(run["seed"]), HTSWEEP_RUN=str(run["run"]))
         return env
 
