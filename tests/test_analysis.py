@@ -158,6 +158,7 @@ def test_the_database(cli, tmp_path):
         "Push",
         "aggregated.pc_success",
         "1",
+        "0",
         "40",
         "40",
         "40",

@@ -29,12 +29,18 @@ def npz(**arrays):
         ("progress.csv", "time/total_timesteps,return\n5,\n10,1.5\n20,3\n25,\n"),
         ("a.csv", "step,metric,value\n10,return,1.5\n20,return,3\n"),
         ("a.jsonl", '{"step": 10, "return": 1.5}\n\n{"step": 20, "return": 3, "note": "x"}'),
+        ("a.jsonl", '{"step": 10, "return": "1.5"}\n{"step": 20, "return": 3}\n{"step": 30, "re'),
         ("a.json", '{"steps": [10, 20], "return": [1.5, 3]}'),
         ("a.json", '[{"step": 10, "return": 1.5}, {"step": 20, "return": 3}]'),
     ],
 )
 def test_each_format_gives_the_same_curve(name, data):
     assert read(name, data) == {"return": ([10, 20], [1.5, 3])}
+
+
+def test_a_full_column_that_ends_in_blanks_has_diverged():
+    assert np.isnan(read("a.csv", "step,loss,lr\n1,2,1\n2,3,1\n3,,1\n")["loss"][1][-1])
+    assert read("a.csv", "step,loss,test\n1,2,\n2,3,\n3,,1\n")["loss"][1] == [2, 3]
 
 
 def test_monitor_files_count_steps_from_episode_lengths():

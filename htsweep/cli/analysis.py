@@ -116,10 +116,13 @@ def show(table: Table, arguments: Namespace) -> None:
 
 def table(arguments: Namespace) -> None:
     from htsweep.ops.analysis import dataset
+    from htsweep.progress import log
     from htsweep.results import tables
 
     data = dataset(arguments.sweep, **_options(arguments))
     if arguments.metrics:
+        for reason in data.skipped:
+            log.warning(f"skipped in {reason}")
         return print(
             *(name + " (default)" * (name == data.metric) for name in data.metric_names or [data.metric]), sep="\n"
         )

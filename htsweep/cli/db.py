@@ -79,7 +79,7 @@ def list_runs(arguments: Namespace) -> None:
 
 def summary(arguments: Namespace) -> None:
     with _opened() as index:
-        _show(index.summary(), ("sweep", "side", "task", "metric"), ("runs", "mean", "min", "max"))
+        _show(index.summary(), ("sweep", "side", "task", "metric"), ("runs", "unscored", "mean", "min", "max"))
 
 
 def export(arguments: Namespace) -> None:

@@ -14,6 +14,7 @@ from htsweep.config.project import Project
 from htsweep.errors import HtsweepError
 from htsweep.ops.status import Status, find_store, submitted
 from htsweep.ops.tracker import Tracker
+from htsweep.progress import log
 from htsweep.results import comparison
 from htsweep.results.dataset import SCORES, Dataset, Record, group, score
 from htsweep.results.tables import Table
@@ -57,6 +58,8 @@ def _plain_folder(folder: Path, commands: Path, seeds: int) -> list[Record]:
                 problem = f"{folder / name} does not fit one submission of {len(lines)} lines with {seeds} seeds each"
                 raise HtsweepError(problem, "give the command file and the seed count that it was submitted with")
             found[int(match[1])] = str(folder / name)
+    if found and max(found) < (len(lines) - 1) * seeds:
+        log.warning(f"the last line of {commands} has no tarball at all; is {seeds} the right seed count?")
     known = params.configurations(lines)
     return [
         Record(
@@ -99,7 +102,8 @@ def dataset(
         raise HtsweepError(f"{sweep} has no records of htsweep's to say which tarball is which", hint)
     else:
         records = records_of(finished(Project.find(project), sweep))
-    return Dataset(records[0].sweep if records else sweep, matching(records, where), metric, score, goal)
+    title = " ".join([records[0].sweep if records else sweep, *(where := list(where))])
+    return Dataset(title, matching(records, where), metric, score, goal)
 
 
 def compare(names: Sequence[str], **options: Any) -> Table:

@@ -92,12 +92,18 @@ class Dataset:
     @cached_property
     def _index(self) -> tuple[Counter[str], list[str]]:
         counts: Counter[str] = Counter()
-        skipped = []
+        skipped: dict[str, list[int]] = {}
         for record in bar([record for record in self.records if record.tarball], what="reading results"):
             found = record.metrics()
             counts.update(found.packed.keys())
-            skipped += [f"run {record.run}: {reason}" for reason in found.skipped]
-        return counts, skipped
+            for reason in found.skipped:
+                skipped.setdefault(re.sub(r"^[^:]*/", "", reason), []).append(record.run)
+        more = {reason: f" and {len(runs) - 1:,} more" * (len(runs) > 1) for reason, runs in skipped.items()}
+        return counts, [f"run {runs[0]}{more[reason]}: {reason}" for reason, runs in skipped.items()]
+
+    @property
+    def skipped(self) -> list[str]:
+        return self._index[1]
 
     @property
     def metric_names(self) -> list[str]:
@@ -115,7 +121,10 @@ class Dataset:
             return wanted or str(metrics.guess(names))
         endings = [name for name in names if re.search(rf"(^|[/.]){re.escape(wanted)}$", name, re.I)]
         if len(endings) != 1:
-            raise HtsweepError(f"there is no one metric {wanted!r}", suggest(wanted, endings or names))
+            raise HtsweepError(
+                f"there {'are several metrics' if endings else 'is no metric'} {wanted!r}",
+                suggest(wanted, endings or names),
+            )
         return endings[0]
 
     @property
@@ -157,4 +166,4 @@ class Dataset:
             notes.append(f"the seeds of {plural(len(uneven), 'configuration')} end at different steps, {example}")
         skipped = self._index[1]
         notes += [f"skipped in {reason}" for reason in skipped[:3]]
-        return notes + [f"skipped {plural(len(skipped) - 3, 'more file')}"] * (len(skipped) > 3)
+        return notes + ["more was skipped; `table --metrics` lists it all"] * (len(skipped) > 3)

@@ -47,7 +47,7 @@ def _sensitivity(data: Dataset, records: list[Record], name: str, places: dict[K
 def _profile(data: Dataset, records: list[Record], scaled: dict[Record, float]) -> Trace | None:
     thresholds = np.linspace(0, 1, 101)
     layers = group([record for record in records if record in scaled], data.varying).values()
-    strata = [np.sort([scaled[record] for record in runs])[:, None] >= thresholds for runs in layers]
+    strata = [np.sort([scaled[record] for record in runs])[:, None] >= thresholds - 1e-9 for runs in layers]
     if not strata:
         return None
     return Trace(

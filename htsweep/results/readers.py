@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import itertools
 import json
 import re
 import tempfile
@@ -71,8 +70,18 @@ def _npz(data: bytes) -> Curves:
     return curves
 
 
+def _spelled(value: Any) -> Any:
+    """json.dumps(default=str) writes NumPy's numbers as text."""
+    if isinstance(value, list):
+        return list(map(_spelled, value))
+    return (
+        float(value) if isinstance(value, str) and re.fullmatch(r"-?(\d+\.?\d*(e[-+]?\d+)?|nan|inf)", value) else value
+    )
+
+
 def _flat(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
+        value = _spelled(value)
         yield from _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
@@ -88,13 +97,24 @@ def _rows(rows: Iterable[Mapping[str, Any]]) -> Curves:
         for name, value in [(str(row.get(tag)), row.get(names["value"]))] if tag else row.items():
             if name != step and isinstance(value, (int, float)) and isinstance(at, (int, float)):
                 points.setdefault(name, []).append((at, value))
+    # pandas writes NaN as a blank. A column that is full until it stops, while nothing new starts, has diverged.
+    for name, pairs in points.items():
+        full, rest = rows[: len(pairs)], rows[len(pairs) :]
+        if step and not tag and len(full) > 1 and rest and all(row.get(name) is not None for row in full):
+            before = {key for key, value in full[-1].items() if value is not None}
+            if all(value is None or key in before for row in rest for key, value in row.items()):
+                pairs += [(row[step], np.nan) for row in rest if name in row and _later(row.get(step), pairs[-1][0])]
     return {name: _curve(*zip(*pairs)) for name, pairs in points.items()}
+
+
+def _later(step: Any, than: float) -> bool:
+    return isinstance(step, (int, float)) and step > than
 
 
 def _number(cell: str, decimal_comma: bool) -> float | str | None:
     cell = cell.strip().replace("\u2212", "-")
-    if decimal_comma and "," in cell:
-        cell = cell.replace(".", "").replace(",", ".")
+    if decimal_comma and re.fullmatch(r"-?\d{1,3}([. \xa0\u202f]\d{3})+(,\d+)?|[-+]?\d*,\d+(e[-+]?\d+)?", cell, re.I):
+        cell = re.sub(r"[. \xa0\u202f]", "", cell).replace(",", ".")
     elif re.fullmatch(r"-?\d{1,3}([, \xa0\u202f]\d{3})+(\.\d+)?", cell):
         cell = re.sub(r"[^\d.-]", "", cell)
     try:
@@ -108,7 +128,9 @@ def _csv(data: bytes) -> Curves:
     sample = lines[-20:]
     separator = max("\t;|,", key=lambda mark: sum(mark in line for line in sample))
     table = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    cells = [[_number(cell, separator != ",") for cell in row] for row in table]
+    # A comma in a number is a decimal one, unless the file can only be using it to group thousands.
+    decimal_comma = any(re.fullmatch(r"-?[\d. \xa0]+,(\d\d?|\d{4,})|-?0,\d+", cell) for row in table for cell in row)
+    cells = [[_number(cell, decimal_comma) for cell in row] for row in table]
     first = next((index for index, row in enumerate(cells) if any(isinstance(cell, float) for cell in row)), None)
     if first is None:
         return {}
@@ -156,11 +178,13 @@ def _json(data: bytes) -> Curves:
 
 def _json_lines(data: bytes) -> Curves:
     rows = []
-    for number, line in zip(itertools.count(1), data.splitlines()):
+    lines = data.split(b"\n")
+    for number, line in enumerate(lines, 1):
         try:
-            rows += [json.loads(line)] if line.strip() else []
+            rows += [json.loads(line)] if line.strip()[:1] not in b"#" else []
         except ValueError:
-            raise ValueError(f"line {number} is not JSON") from None
+            if number < len(lines) or not rows:  # a last line without its end was being written when the run stopped
+                raise ValueError(f"line {number} is not JSON") from None
     return _rows(dict(_flat(row)) for row in rows if isinstance(row, dict))
 
 

@@ -54,7 +54,7 @@ def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
         rows.append([*key, sum(map(len, scores)), *estimates, baselines.pop() if len(baselines) == 1 else None])
     notes = data.notes()
     if pooled := [name for name in data.varying if name not in names]:
-        notes.append(f"rows pool the raw scores over {', '.join(pooled)}")
+        notes.append(f"rows span {', '.join(pooled)}: the mean weighs each configuration alike, the iqm each run")
     if fewest < statistics.ENOUGH_SEEDS:
         notes.append(f"with fewer than {statistics.ENOUGH_SEEDS} seeds the intervals are too narrow; one seed has none")
     columns = ["runs" if pooled else "seeds", "mean", "iqm", "baseline"]
