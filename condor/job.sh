@@ -3,6 +3,9 @@
 # Usage: job.sh JOB_FILE INDEX, in a folder that holds the job's input files.
 # Its own exit statuses are 213, to try another machine, and 214, to give up.
 
+# The parallel universe gives a job HTCondor's own folders as its PATH.
+[[ -z $_CONDOR_PROCNO ]] || PATH=/usr/local/bin:/usr/bin:/bin:$PATH
+
 # HTCondor holds a job whose output is missing, so the outbox comes before anything that can fail.
 [[ -d out && -d large ]] || mkdir -p out large
 

@@ -24,6 +24,8 @@ _HOMES = {
     "retry": "ops.retry",
     "cancel": "ops.cancel",
     "collect": "ops.collect",
+    "sweep_function": "functions.launch",
+    "save_doodad_config": "functions.call",
     "runs": "ops.analysis",
     "curves": "ops.analysis",
 }

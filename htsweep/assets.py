@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-PATTERNS = ("generate_commands.py", "submit.sh", "train.py", "requirements.txt", "htsweep.yaml")
+PATTERNS = ("generate_commands.py", "submit.sh", "train.py", "evaluate.py", "requirements.txt", "htsweep.yaml")
 FOLDERS = ("condor", "templates")
 
 

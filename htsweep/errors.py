@@ -35,7 +35,7 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+def suggest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
     known = sorted(choices)
-    near = difflib.get_close_matches(word, known, n=1)
+    near = difflib.get_close_matches(word, known, n=1, cutoff=likeness)
     return f"did you mean {near[0]!r}?" if near else f"choose from: {', '.join(known[:30]) or '(there are none)'}"

@@ -52,6 +52,16 @@ def words(argv: Sequence[str]) -> dict[str, tuple[str, ...]]:
     return found
 
 
+def of_command(command: Command) -> dict[str, tuple[str, ...]]:
+    """An evaluation also has its training's parameters, under train.NAME where it has one of that name itself."""
+    own = words(command.argv)
+    trained = words(command.source.argv) if command.source else {}
+    inherited = {f"train.{n}" if n in own else n: given for n, given in trained.items() if own.get(n) != given}
+    if "train.program" in inherited:
+        inherited["train.program"] = (" ".join(inherited["train.program"]),)
+    return inherited | own | ({"side": (command.side,)} if command.side else {})
+
+
 def _value(given: tuple[str, ...]) -> Any:
     if len(given) == 1:
         return typed(given[0])
@@ -60,17 +70,17 @@ def _value(given: tuple[str, ...]) -> Any:
 
 def configurations(commands: Iterable[Command]) -> dict[Command, Params]:
     """Typed parameters for each command. "program" is among them only where it differs between the commands."""
-    spelled = {command: words(command.argv) for command in dict.fromkeys(commands)}
+    spelled = {command: of_command(command) for command in dict.fromkeys(commands)}
     values: dict[str, dict[tuple[str, ...], Any]] = {}
     for found in spelled.values():
         for name, given in found.items():
             seen = values.setdefault(name, {})
             if given not in seen:
-                seen[given] = " ".join(given) if name == "program" else _value(given)
+                seen[given] = " ".join(given) if name in ("program", "side") else _value(given)
     for name, seen in values.items():
         if len(set(seen.values())) < len(seen):  # 3.1 and 3.10 must not be pooled: keep both as text
             values[name] = {given: " ".join(given) for given in seen}
-    hidden = PER_RUN | ({"program"} if len(values.get("program", ())) == 1 else set())
+    hidden = PER_RUN | {name for name in ("program", "train.program") if len(values.get(name, ())) == 1}
     absent = {name: False for name, seen in values.items() if list(seen) == [()] and name not in hidden}
     return {
         command: {name: values[name][given] for name, given in found.items() if name not in hidden}

@@ -22,6 +22,19 @@ class Resources:
     gpus: int = 0
 
 
+class Trained(NamedTuple):
+    """The training run that an evaluation is of."""
+
+    sweep: str
+    run: int
+    seed: int
+    argv: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.sweep}/{self.run}"
+
+
 @dataclass(frozen=True)
 class Command:
     """One configuration. Resources are no part of its identity, so asking for more makes no new runs."""
@@ -29,10 +42,12 @@ class Command:
     argv: tuple[str, ...]
     resources: Resources = Resources()
     budget: float = 0  # the seconds that `harvest` allows a run; the `timeout` setting outranks it
+    side: str = ""
+    source: Trained | None = None
 
     @property
     def key(self) -> tuple[object, ...]:
-        return (self.argv,)
+        return (self.argv, self.side, self.source and self.source.name) if self.side or self.source else (self.argv,)
 
 
 class Run(NamedTuple):

@@ -56,7 +56,9 @@ def test_the_table_says_what_it_rests_on(cli):
         (2, 5, 22),
     ]
     said = " ".join(cli("table", "s").split())
-    assert "1 failed (run 5), 1 with NaN or infinite values (run 11)" in said and "run 0: broken.json" in said
+    assert (
+        "1 failed (run 5), 1 with NaN or infinite values (run 11)" in said and "run 0 and 1 more: broken.json" in said
+    )
     pooled = rows(cli, "table", "s", "--group", "lr", "--sort", "mean", "--score", "auc")
     assert [(row["lr"], row["runs"], row["mean"]) for row in pooled] == [(2, 11, 11.125), (1, 11, 6.125)]
     assert [row["score"] for row in rows(cli, "table", "s", "--runs")[3:6]] == [13, 14, None]

@@ -13,7 +13,7 @@ from htsweep.worker.pack import pack, walk
 
 def stage(lab):
     project = Project(lab.root)
-    staged = payload.prepare(Area(project), project.settings, payload.code(project.root, project.settings))
+    staged = payload.prepare(Area(project), project.settings, payload.code(project, project.settings))
     with tarfile.open(lab.root / staged.file("code").path) as archive:
         return staged, {member.name for member in archive if not member.isdir()}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -37,6 +37,7 @@ class View:
 class Backend(ABC):
     foreground: ClassVar[bool] = False  # whether `submit` returns only once the runs have ended
     uses_site: ClassVar[bool] = False  # whether the site profile applies
+    defers: ClassVar[bool] = False  # whether it takes batches whose purpose is to wait
     poll_seconds: ClassVar[float] = 1.0
 
     @abstractmethod
@@ -66,3 +67,9 @@ class Backend(ABC):
     @abstractmethod
     def examine(self, batch: Batch) -> Iterable[Finding]:
         """Whether such a batch could run. Nothing is sent."""
+
+    def adapt(
+        self, typed: dict[str, Any], options: Mapping[str, Any], mounts: Sequence[Mapping[str, str]]
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """For `sweep_function`: the settings with its options worked in, and where each remote mount is in a job."""
+        return typed, {mount["mount_point"].rstrip("/"): mount["local_dir"] for mount in mounts}

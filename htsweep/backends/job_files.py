@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,21 @@ def job_log(batch: Batch, job: int | str, stream: str) -> Path:
 
 def _run(batch: Batch, run: Run) -> dict[str, Any]:
     argv = seeds.arguments(run, batch.settings.seed_args)
+    settings, source, trained = batch.settings, batch.source(run), run.command.source
+    more: dict[str, Any] = {"source": {"path": str(source), "name": trained.name}} if trained else {}
+    if settings.then:
+        more["then"] = {name: seeds.arguments(run, (), argv) for name, argv in settings.then.items()}
+    if settings.services:
+        more["services"] = {
+            name: {
+                "argv": seeds.arguments(run, (), one.command),
+                "ready": one.ready,
+                "ready_timeout": one.ready_timeout,
+            }
+            for name, one in settings.services.items()
+        }
     return {
+        **more,
         "run": run.number,
         "seed": run.seed,
         "argv": argv,
@@ -39,6 +54,10 @@ def render(batch: Batch, **overrides: Any) -> dict[str, str]:
     in_work = map(batch.payload.file, ("code", "inputs"))  # the worker measures these itself
     spec = {
         "batch": batch.number,
+        "key": hashlib.sha256(f"{batch.token}{batch.created}".encode()).hexdigest()[
+            :16
+        ],  # by which nodes know each other
+        "spawn": False,
         "user": getpass.getuser(),
         "files": [(file.role, file.name) for file in batch.payload.files],
         "links": [url.partition("?")[0].rstrip("/").rpartition("/")[2] for url in batch.payload.urls],
@@ -46,7 +65,10 @@ def render(batch: Batch, **overrides: Any) -> dict[str, str]:
         "max_checkpoints": settings.recovery.max_checkpoints,
         "scheduler_checkpoints": False,
         "scheduler_retries": False,
-        **{key: getattr(settings, key) for key in ("retries", "checkpoint_every", "grace", "setup", "env")},
+        **{
+            key: getattr(settings, key)
+            for key in ("retries", "checkpoint_every", "grace", "setup", "env", "checkpoint", "nodes")
+        },
         **overrides,
     }
     files = {}

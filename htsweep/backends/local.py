@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -17,7 +17,7 @@ from htsweep import units
 from htsweep.backends import job_files
 from htsweep.backends.base import Backend, Observation, View
 from htsweep.errors import Finding, HtsweepError
-from htsweep.progress import bar
+from htsweep.progress import bar, log
 from htsweep.store import owner
 from htsweep.store.batch import Batch
 
@@ -29,7 +29,9 @@ def slots(batch: Batch) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / units.GB
     asked = {run.command.resources for run in batch.runs}
-    fitting = (1 if one.gpus else min(cores // one.cpus, int(memory / one.memory_gb)) for one in asked)
+    fitting = (
+        1 if one.gpus else min(cores // (one.cpus * batch.settings.nodes), int(memory / one.memory_gb)) for one in asked
+    )
     return max(1, min(*fitting, len(batch.jobs)))
 
 
@@ -44,7 +46,13 @@ def furnish(batch: Batch, sandbox: Path) -> list[str]:
         (sandbox / url.rstrip("/").rpartition("/")[2]).symlink_to(url.removeprefix("file://"))
     command = ["bash", next(file.name for file in batch.payload.files if file.role == "job")]
     if image := _image(batch):
-        visible = {sandbox, batch.results, *inputs, *(url.removeprefix("file://") for url in batch.payload.urls)}
+        visible = {
+            sandbox,
+            batch.results,
+            *filter(None, map(batch.source, batch.runs)),
+            *inputs,
+            *(url.removeprefix("file://") for url in batch.payload.urls),
+        }
         options = [word for path in visible for word in ("--bind", str(path))]
         options += ["--nv"] * any(run.command.resources.gpus for run in batch.runs)
         return ["apptainer", "-q", "exec", "--contain", "--pwd", str(sandbox), *options, image, *command]
@@ -79,7 +87,7 @@ class Local(Backend):
         for finding in self.examine(batch):
             if finding.level == "error":
                 raise HtsweepError(finding.text, finding.fix)
-        return job_files.render(batch)
+        return job_files.render(batch, spawn=True)
 
     def examine(self, batch: Batch) -> Iterator[Finding]:
         if _image(batch) and not shutil.which("apptainer"):
@@ -89,6 +97,14 @@ class Local(Backend):
             if not (url.startswith("file://") and os.path.exists(url.removeprefix("file://"))):
                 yield Finding("error", f"the input {url} cannot be had here", "name a local copy: -s 'inputs=[PATH]'")
         yield Finding("ok", f"this machine runs {slots(batch)} of these at a time")
+
+    def adapt(
+        self, typed: dict[str, Any], options: Mapping[str, Any], mounts: Sequence[Mapping[str, str]]
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        if typed.get("environment", {}).get("container") and not shutil.which("apptainer"):
+            log.warning("the image is not used, because apptainer is not on PATH; the function runs in this Python")
+            typed = typed | {"environment": typed["environment"] | {"container": ""}}
+        return super().adapt(typed, options, mounts)
 
     def shell(self, batch: Batch) -> None:
         with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:

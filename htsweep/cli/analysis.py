@@ -96,7 +96,6 @@ def show(table: Table, arguments: Namespace) -> None:
     from pathlib import Path
 
     from htsweep.cli import screen
-    from htsweep.files import write_text
     from htsweep.progress import log
     from htsweep.results import formats
 
@@ -109,9 +108,7 @@ def show(table: Table, arguments: Namespace) -> None:
         text = "\n".join([*screen.wrap(table.caption), "", *rows, *[""] * bool(notes), *notes, ""])
     for note in table.notes if kind == "csv" else ():
         log.info(note)
-    if arguments.output:
-        write_text(Path(arguments.output), text)
-    print(f"wrote {arguments.output}\n" if arguments.output else text, end="")
+    screen.deliver(text, arguments.output)
 
 
 def table(arguments: Namespace) -> None:

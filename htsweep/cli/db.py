@@ -84,9 +84,8 @@ def summary(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     import json
-    from pathlib import Path
 
-    from htsweep.files import write_text
+    from htsweep.cli import screen
     from htsweep.results import formats
 
     with _opened() as index:
@@ -99,6 +98,4 @@ def export(arguments: Namespace) -> None:
         text = formats.spreadsheet([header, *([row.get(name) for name in header] for row in rows)])
     else:
         text = json.dumps(rows, indent=1) + "\n"
-    if arguments.output:
-        write_text(Path(arguments.output), text)
-    print(f"wrote {arguments.output}\n" if arguments.output else text, end="")
+    screen.deliver(text, arguments.output)

@@ -33,6 +33,10 @@ def register(commands: parsing.Commands) -> None:
     _add_sweep_and_seeds(command)
     _add_sending(command)
     command.add_argument("--limit", type=parsing.unit("positive"), metavar="N", help="a trial of N runs from all over")
+    command.add_argument(
+        "--commit", action="append", default=[], metavar="REV", help="this revision's code; twice for A/B"
+    )
+    command.add_argument("--image", action="append", default=[], help="in this container; twice for A/B")
     command.add_argument("--rerun", action="store_true", help="done runs too; their results move to attempts/")
 
     command = commands.add(
@@ -69,8 +73,25 @@ def _add_sending(command: Any) -> None:
     command.add_argument("-p", "--max-parallel", type=parsing.unit("positive"), metavar="N", help="at most N at once")
 
 
+def _side_names(versions: dict[str, list[str]]) -> list[str]:
+    import re
+
+    from htsweep.errors import HtsweepError
+
+    given = [values for values in versions.values() if values[1:]]
+    names = [re.sub(r"\W+", "-", value.rpartition("/")[2]).strip("-") for value in given[0]] if given else []
+    if len(set(names)) < len(names) or len({len(values) for values in given}) > 1:
+        raise HtsweepError("these revisions and images do not make distinct sides", "name them under `sides` in YAML")
+    return names
+
+
 def _overrides(arguments: Namespace) -> dict[str, object]:
     flags = {name: getattr(arguments, name, None) for name in ("max_parallel", "runs_per_job")}
+    versions = {name: getattr(arguments, name, []) for name in ("commit", "image")}
+    for name, values in versions.items():
+        setting = "environment.container" if name == "image" else name
+        flags |= {setting: values[0]} if len(values) == 1 else {}
+        flags |= {f"sides.{side}.{name}": value for side, value in zip(_side_names(versions), values) if values[1:]}
     return dict(arguments.set) | {name: value for name, value in flags.items() if value}
 
 
@@ -89,8 +110,8 @@ def init(arguments: Namespace) -> None:
 def show(arguments: Namespace) -> None:
     from htsweep import units
     from htsweep.cli import screen, status_screen
+    from htsweep.command_line import join
     from htsweep.ops.submit import show
-    from htsweep.sweeps.command_line import join
 
     status = show(arguments.sweep, arguments.seeds, overrides=_overrides(arguments))
     if arguments.json:
@@ -114,7 +135,8 @@ def submit(arguments: Namespace) -> int:
 
     options = {name: getattr(arguments, name) for name in ("backend", "dry_run", "limit", "rerun")}
     sent = submit(arguments.sweep, arguments.seeds, overrides=_overrides(arguments), **options)
-    return report(sent, arguments, "nothing to submit: every run is done or live")
+    again = "; name two revisions to compare them, or use --rerun" * (len(arguments.commit) == 1)
+    return report(sent, arguments, "nothing to submit: every run is done or live" + again)
 
 
 def retry(arguments: Namespace) -> int:
@@ -157,6 +179,8 @@ def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
     elif not sent.finished:
         others = len(sent.asked) - sent.count
         print(f"queued {plural(sent.count, 'run')} of {name}" + f" ({others:,} more are done or live)" * (others > 0))
+    if waiting := sum(len(batch.runs) for batch in sent.batches if batch.purpose == "wait"):
+        print(f"{waiting:,} of them will follow their training runs, by themselves")
     if arguments.dry_run:
         return 0
     if sent.finished or arguments.wait:

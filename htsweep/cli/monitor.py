@@ -10,11 +10,13 @@ if TYPE_CHECKING:
 
     from htsweep.ops.status import Status
     from htsweep.ops.tracker import Tracker
+    from htsweep.store.batch import Batch
 
 
 def register(commands: parsing.Commands) -> None:
     command = commands.add("status", status, "what is done, what failed and why", "status", "status train --watch")
     parsing.add_sweep(command, nargs="?")
+    parsing.add_manifest(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.add_argument("--all", action="store_true", help="every configuration and every group of failures")
     command.add_argument("--wait", action="store_true", help="wait until no run is live, collect, exit 1 on failures")
@@ -27,9 +29,19 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("-n", "--lines", type=parsing.unit("positive"), metavar="N", help="only the last N lines")
 
     command = commands.add("cancel", cancel, "cancel live runs", "cancel train", "cancel train -w env-id=Ant-v4")
-    parsing.add_sweep(command)
+    parsing.add_sweep(command, nargs="?")
+    parsing.add_manifest(command)
     parsing.add_selection(command)
     command.add_argument("--dry-run", action="store_true", help="list the runs, and change nothing")
+
+
+def _target(arguments: Namespace) -> tuple[str | None, Batch | None]:
+    """The sweep that is meant, and the batch if just one is."""
+    from htsweep.config.project import Project
+    from htsweep.ops.status import find_manifest
+
+    batch = find_manifest(Project.find(), arguments.manifest) if arguments.manifest else None
+    return batch.sweep if batch else arguments.sweep, batch
 
 
 def logs(arguments: Namespace) -> None:
@@ -60,10 +72,21 @@ def logs(arguments: Namespace) -> None:
 
 
 def cancel(arguments: Namespace) -> None:
+    from htsweep.errors import HtsweepError
     from htsweep.ops.cancel import cancel
     from htsweep.units import plural
 
-    found, chosen = cancel(arguments.sweep, runs=arguments.run, where=arguments.where, dry_run=arguments.dry_run)
+    sweep, batch = _target(arguments)
+    if not sweep:
+        raise HtsweepError("cancel needs to be told what to cancel", "name a sweep, or give --manifest")
+    runs = (
+        [run.number for run in batch.runs if not arguments.run or run.number in arguments.run]
+        if batch
+        else arguments.run
+    )
+    if batch and not runs:
+        raise HtsweepError(f"{batch.sweep}/{batch.number} has none of those runs")
+    found, chosen = cancel(sweep, runs=runs, where=arguments.where, dry_run=arguments.dry_run)
     for item in chosen if arguments.dry_run else ():
         print(f"run {item.run.number} ({found.label(item)}): {item.state}")
     print(f"{'would cancel' if arguments.dry_run else 'cancelled'} {plural(len(chosen), 'run')} of {found.sweep}")
@@ -76,11 +99,12 @@ def status(arguments: Namespace) -> int:
     from htsweep.store.folder import Store
 
     project = Project.find()
-    stores = [find_store(project, arguments.sweep)] if arguments.sweep else Store.every(project)
-    style = {"overview": not arguments.sweep, "as_json": arguments.json, "everything": arguments.all}
+    sweep, batch = _target(arguments)
+    stores = [find_store(project, sweep)] if sweep else Store.every(project)
+    style = {"overview": not sweep, "as_json": arguments.json, "everything": arguments.all}
     if arguments.wait or arguments.watch:
-        return wait(Tracker(stores), watch=arguments.watch, **style)
-    _print(statuses(stores), **style)
+        return wait(Tracker(stores), {run.key for run in batch.runs} if batch else None, watch=arguments.watch, **style)
+    _print([found.only(batch) for found in statuses(stores)], **style)
     return 0
 
 

@@ -77,6 +77,10 @@ def add_sweep(command: Any, **options: Any) -> None:
     command.add_argument("sweep", metavar="SWEEP", help="a sweep's name, its file, or LATEST", **options)
 
 
+def add_manifest(command: Any) -> None:
+    command.add_argument("--manifest", help="only this batch's runs: SWEEP/N, or the path of its manifest.json")
+
+
 def add_set(command: Any) -> None:
     command.add_argument(
         "-s", "--set", type=_assignment, action="append", default=[], metavar="KEY=VALUE", help="override a setting"

@@ -11,7 +11,10 @@ import signal
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+from htsweep.files import write_text
 
 
 class _Notes(logging.Handler):
@@ -73,6 +76,13 @@ def table(rows: Sequence[Sequence[object]], labels: int, *, fit: bool = True) ->
 
 def show(lines: Iterable[str]) -> None:
     sys.stdout.write("".join(line + "\n" for line in lines))
+
+
+def deliver(text: str, file: str | None) -> None:
+    """To a file if one is named, else to stdout."""
+    if file:
+        write_text(Path(file), text)
+    print(f"wrote {file}\n" if file else text, end="")
 
 
 def show_json(head: Mapping[str, Any], name: str, rows: Iterable[Any]) -> None:

@@ -92,6 +92,17 @@ def parse(text: str, shown: str) -> Any:
         ) from None
 
 
+def of_option(name: str, text: str) -> Any:
+    """The value of `-s name=text`: a list if it is written as one, else the text."""
+    return parse(text, f"--set {name}") if text[:1] == "[" else Text(text)
+
+
+def nested(dotted: str, value: Any) -> dict[str, Any]:
+    for part in reversed(dotted.split(".")):
+        value = {part: value}
+    return value
+
+
 def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in over.items():

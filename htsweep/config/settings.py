@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from htsweep import units
-from htsweep.config.schema import boolean, build, choice, key, many, named, scalar, section, text
+from htsweep import command_line, units
+from htsweep.config.schema import boolean, build, choice, fault, key, many, named, scalar, section, text
 from htsweep.values import Resources
 
 BACKENDS = ("condor", "local")
@@ -40,6 +40,45 @@ def matching(pattern: str, problem: str) -> Any:
 line = matching(r"(.*[^\\\n])?", "must be one line")
 variable = matching(r"[A-Za-z_][A-Za-z0-9_]*", "must be the name of an environment variable")
 submit_keys = named(line, matching(r"\+?[A-Za-z_][\w.]*", "is not a submit key"))
+
+
+label = matching(r"\w[\w-]*", "must be a name of letters, digits, - and _")
+
+
+def command_words(value: Any, path: str) -> tuple[str, ...]:
+    """A line as in a command file, or a list of arguments."""
+    try:
+        if isinstance(value, list):
+            return command_line.complete(many(text)(value, path))
+        return command_line.split(text(value, path).replace("\\\n", " ").replace("\n", " "))
+    except ValueError as problem:
+        raise fault(value, path, f"is not a command: {problem}") from None
+
+
+def _steps(value: Any, path: str) -> dict[str, tuple[str, ...]]:
+    if isinstance(value, dict):
+        return named(command_words, label)(value, path)
+    return {f"step{number}": argv for number, argv in enumerate(many(command_words)(value, path), 1)}
+
+
+@dataclass(frozen=True)
+class Service:
+    command: tuple[str, ...] = key(command_words, ())
+    ready: str = key(matching(r"/[!-~]*", "must be a path such as /health"), "")
+    ready_timeout: float = key(duration, 600)
+
+
+def _service(value: Any, path: str) -> Service:
+    service = build(Service, value if isinstance(value, dict) else {"command": value}, path)
+    if not service.command:
+        raise fault(value, path, "has no `command`")
+    return service
+
+
+@dataclass(frozen=True)
+class Side:
+    commit: str = key(text, "")
+    image: str = key(text, "")
 
 
 @dataclass(frozen=True)
@@ -96,6 +135,13 @@ class Settings:
     submit: dict[str, str] = key(submit_keys, {})
     preflight: bool = key(boolean, True)
     baseline: float | None = key(scalar(_number))
+    commit: str = key(text, "")
+    sides: dict[str, Side] = key(named(lambda value, path: build(Side, value or {}, path), label), {})
+    then: dict[str, tuple[str, ...]] = key(_steps, {})
+    checkpoint: tuple[str, ...] = key(many(text), ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors"))
+    services: dict[str, Service] = key(named(_service, label), {})
+    nodes: int = key(positive, 1)
+    follow_interval: float = key(duration, 60)
     typed: dict[str, Any] = field(default_factory=dict)  # the document itself, which is what a batch stores
 
     @property

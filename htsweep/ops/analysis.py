@@ -39,6 +39,7 @@ def records_of(status: Status) -> list[Record]:
         facts |= {name: outcome.get(name) for name in ("seconds", "ended")}
         facts |= {f"used_{name}": outcome.get(name) for name in ("memory_gb", "disk_gb")}
         facts["baseline"] = known.get(harvest.key(command), {}).get("baseline", {}) if known else {}
+        facts |= {"training_run": command.source.name} if command.source else {}
         if batch:
             facts |= {"code": batch.payload.code, "commit": batch.payload.commit, "batch": batch.number}
             facts |= {"baseline": {"": batch.settings.baseline}} if batch.settings.baseline is not None else {}

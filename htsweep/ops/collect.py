@@ -40,12 +40,13 @@ def merge(status: Status) -> Collected:
     fresh = [run for run, stamp in stamps.items() if merged.get(str(run), {}).get("stamp") != stamp]
     if fresh:
         merger = Merger(store.merged, merged)
+        sides = {item.run.number: item.run.command.side for item in status.runs}
         store.merged.mkdir(exist_ok=True)
         try:
             with tempfile.TemporaryDirectory(dir=store.records, prefix=".collect-") as scratch:
                 for run in bar(fresh, what="collecting"):
                     try:
-                        merger.add(run, store.tarball(run), stamps[run], scratch)
+                        merger.add(run, store.tarball(run), stamps[run], scratch, sides[run])
                         result.new += 1
                     except Unreadable as problem:
                         verdicts.condemn(run, str(problem))

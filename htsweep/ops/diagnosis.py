@@ -149,6 +149,9 @@ def time_left(status: Status) -> float | None:
 def code_versions(status: Status) -> str:
     """A sentence, if the sweep's runs did not all use the same code."""
     by_batch = Counter(item.batch for item in status.runs if item.batch and item.state != "cancelled")
+    sides = {(batch.runs[0].command.side, batch.payload.code) for batch in by_batch}
+    if len(sides) == len({side for side, _ in sides}):  # sides are meant to differ
+        return ""
     versions: dict[str, list[int]] = {}
     origins = {}
     for batch, count in by_batch.items():
@@ -156,4 +159,17 @@ def code_versions(status: Status) -> str:
         versions.setdefault(payload.code, []).append(count)
         origins[payload.code] = f" (commit {payload.commit[:7]}{', edited' * payload.dirty})" if payload.commit else ""
     parts = [f"{sum(counts):,} with {code[:8]}{origins[code]}" for code, counts in versions.items()]
-    return f"the runs used different code: {', '.join(parts)}" if len(parts) > 1 else ""
+    return f"the runs used different code: {', '.join(parts)}"
+
+
+def follow_ups(status: Status) -> list[str]:
+    """A sentence for each way in which follow-up steps of done runs fell short."""
+    short: dict[tuple[str, str, str], list[int]] = {}
+    for item in status.runs:
+        for step in item.outcome.get("steps", ()) if item.outcome and item.state == "done" else ():
+            if step["state"] != "done":
+                short.setdefault((step["name"], step["state"], step["reason"]), []).append(item.run.number)
+    return [
+        f"follow-up {name}: {len(runs):,} {state} ({reason}); see `htsweep logs {status.sweep} {runs[0]}`"
+        for (name, state, reason), runs in short.items()
+    ]

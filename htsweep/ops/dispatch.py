@@ -93,7 +93,7 @@ def new_batch(order: Order, survey: Survey, number: int) -> Batch:
 
 def dispatch(tracker: Tracker, survey: Survey, orders: Iterable[Order], *, dry_run: bool = False) -> Sent:
     sent, store = Sent(tracker, survey), survey.store
-    for order in orders:
+    for order in (part for whole in orders for part in _parts(whole)):
         backend = tracker.backend(order.backend)
         while order.runs:
             batch = new_batch(order, survey, store.last + 1 + len(sent.batches) * dry_run)
@@ -112,6 +112,15 @@ def dispatch(tracker: Tracker, survey: Survey, orders: Iterable[Order], *, dry_r
                 _note(survey, other)
             order = replace(order, runs=[(c, seed) for c, seed in order.runs if (c.key, seed) not in taken])
     return sent
+
+
+def _parts(order: Order) -> list[Order]:
+    """Schedulers place a run's nodes as one unit of their queue, so each such run is a batch."""
+    if order.settings.nodes == 1 or order.purpose != "runs" or backends.create(order.backend).foreground:
+        return [order]
+    if order.settings.max_parallel and order.runs:
+        log.warning("max_parallel does not apply to runs on several nodes; send fewer at a time with --limit")
+    return [replace(order, runs=[run]) for run in order.runs]
 
 
 def _note(survey: Survey, batch: Batch) -> None:

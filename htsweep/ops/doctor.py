@@ -63,7 +63,7 @@ def doctor(
 
 
 def _examine(project: Project, settings: Settings, backend: str, commands: list[Command]) -> Iterator[Finding]:
-    entries = payload.code(project.root, settings)
+    entries = payload.code(project, settings)
     names = {name for _, name in (*entries, *payload.inputs(project.root, settings))}
     yield from preflight.scripts(project.root, commands, names, settings)
     with tempfile.TemporaryDirectory() as scratch:
@@ -86,7 +86,7 @@ def _probe(project: Project, settings: Settings, backend: str, like: Command) ->
     settings = errand.plain(settings)
     path = project.root / settings.environment.requirements
     needed = re.findall(r"^([A-Za-z][\w.-]*)[^;:/\n]*$", read_text(path), re.M) if path.is_file() else []
-    load = payload.prepare(area_for(project, settings, backend), settings, payload.code(project.root, settings))
+    load = payload.prepare(area_for(project, settings, backend), settings, payload.code(project, settings))
     order = Order([(Command(("python", "-c", _PROBE, *needed), like.resources), 0)], load, settings, backend)
     status, item = errand.run(errand.store_for(project, "probe"), order, "the probe job")
     if item.state == "done":

@@ -41,7 +41,7 @@ def build(
     settings = errand.plain(project.settings, *dropped, environment={"packages": "none"})
     name = choose_backend(backend, settings)
     area = area_for(project, settings, name)
-    load = payload.prepare(area, settings, payload.code(project.root, project.settings), pip_variables())
+    load = payload.prepare(area, settings, payload.code(project, project.settings), pip_variables())
     load = errand.with_builder(area, load)
     if given.definition:
         product, argv = "image.sif", ["apptainer", "build", "--force", "../out/image.sif", given.definition]

@@ -8,7 +8,7 @@ from typing import Any
 
 from htsweep.ops.tracker import Survey
 from htsweep.sweeps import seeds
-from htsweep.sweeps.catalog import Sweep
+from htsweep.sweeps.sweep import Sweep
 from htsweep.values import LIVE, Command, Run, check_size
 
 Wanted = tuple[Command, int]  # a run that has no number yet

@@ -8,7 +8,7 @@ from pathlib import Path
 from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
-from htsweep.ops import plan
+from htsweep.ops import plan, stages
 from htsweep.ops.dispatch import Order, Sent, dispatch
 from htsweep.ops.status import find_store, from_survey
 from htsweep.ops.tracker import Tracker
@@ -51,6 +51,6 @@ def retry(
                 backend or batch.backend,
             )
         )
-    sent = dispatch(tracker, survey, orders, dry_run=dry_run)
+    sent = dispatch(tracker, survey, stages.when_ready(survey.store.project, tracker, orders, dry_run), dry_run=dry_run)
     sent.asked = [run for order in orders for run in order.runs]
     return sent

@@ -46,7 +46,7 @@ def shell(
         settings = errand.plain(settings)
     name = choose_backend(backend, settings)
     area = area_for(project, settings, name)
-    load = load or payload.prepare(area, settings, payload.code(project.root, settings))
+    load = load or payload.prepare(area, settings, payload.code(project, settings))
     secrets = pip_variables() | environment.secret_values(settings.secrets)
     files = [file for file in load.files if file.role != "secrets"] + [environment.secrets(area, secrets)] * bool(
         secrets

@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 import time
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,9 @@ from htsweep.ops.tracker import RunStatus, Survey, Tracker
 from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, seeds
+from htsweep.sweeps.sweep import Sweep
 from htsweep.units import plural
-from htsweep.values import LIVE, Command
+from htsweep.values import LIVE, Command, Trained
 
 QUIET = 600  # seconds without news after which a wait asks the queue whether its jobs still exist
 
@@ -86,6 +87,11 @@ class Status:
             ["htsweep", "submit", self.sweep, *(w for k, v in overrides.items() for w in ("-s", f"{k}={v}"))]
         )
 
+    def only(self, batch: Batch | None) -> Status:
+        """The runs that a batch sent, in the state that they are in now."""
+        numbers = {run.number for run in batch.runs} if batch else None
+        return self if numbers is None else replace(self, runs=[i for i in self.runs if i.run.number in numbers])
+
     def rows(self) -> Iterator[dict[str, Any]]:
         """Each run, as `--json` prints it."""
         for item in self.runs:
@@ -104,6 +110,8 @@ class Status:
                 "machine": item.machine or None,
                 "batch": item.batch and item.batch.number,
                 "code": item.batch and item.batch.payload.code,
+                "training_run": command.source and command.source.name,
+                "steps": (item.outcome or {}).get("steps", []),
             }
 
 
@@ -132,6 +140,29 @@ def find_manifest(project: Project, name: str) -> Batch:
     raise HtsweepError(f"there is no manifest {name!r}", suggest(name, (f"{b.sweep}/{b.number}" for b in batches)))
 
 
+def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None = None) -> Sweep:
+    """A sweep, in which an evaluation has a command for each training run that is done or live."""
+    sweep = catalog.load(project, name, overrides)
+    trained = []
+    for source in sweep.sources:
+        batch = find_manifest(project, source.manifest) if source.manifest else None
+        found = submitted(
+            Tracker([find_store(project, batch.sweep if batch else source.sweep)], write=False), ask=False
+        )
+        if not found.runs:
+            raise HtsweepError(f"{found.sweep} has not been submitted", f"submit it, and then {sweep.name}")
+        chosen = found.select([run.number for run in batch.runs] if batch else (), source.where)
+        trained += [(found.sweep, item.run) for item in chosen if item.state == "done" or item.state in LIVE]
+    if sweep.sources and not trained:
+        raise HtsweepError(f"none of the sources of {sweep.name} is done or live", "`htsweep status` says why")
+    commands = [
+        replace(one, side=one.side or run.command.side, source=Trained(origin, run.number, run.seed, run.command.argv))
+        for one in (sweep.commands if trained else ())
+        for origin, run in dict.fromkeys(trained)
+    ]
+    return replace(sweep, commands=commands) if commands else sweep
+
+
 def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:
     """The survey's runs, and those that the last request describes but did not send."""
     store, runs, notes = survey.store, list(survey.runs.values()), list(survey.notes)
@@ -139,12 +170,12 @@ def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:
     source = request.get("file", store.name)
     if unsubmitted and catalog.locate(store.project, source):
         try:
-            sweep = catalog.load(store.project, source, request.get("overrides"))
+            sweep = load_sweep(store.project, source, request.get("overrides"))
             wanted = plan.number(plan.wanted(sweep, survey, None), survey)
             runs += [RunStatus(run) for run in wanted if run.key not in survey.runs]
             settings = sweep.settings
             current = {command.key for command in sweep.commands}
-            if former := sum(item.run.command.key not in current for item in runs):
+            if former := sum(item.run.command.key not in current and not item.run.command.source for item in runs):
                 notes.append(f"{plural(former, 'run')} came from commands that are no longer in {source}")
         except HtsweepError as problem:
             if not runs:

@@ -1,31 +1,40 @@
-"""Showing and submitting a sweep."""
+"""Showing, exporting and submitting a sweep."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from htsweep import backends
+from htsweep.config import document
 from htsweep.config.project import Project
+from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError
-from htsweep.ops import plan, preflight
+from htsweep.ops import plan, preflight, stages
 from htsweep.ops.dispatch import Order, Sent, area_for, choose_backend, dispatch
-from htsweep.ops.status import Status, find_store
-from htsweep.ops.tracker import RunStatus, Tracker
-from htsweep.staging import payload
+from htsweep.ops.status import Status, find_store, load_sweep
+from htsweep.ops.tracker import RunStatus, Survey, Tracker
+from htsweep.progress import log
+from htsweep.staging import payload, snapshot
 from htsweep.staging.area import Area
 from htsweep.store.batch import Payload
 from htsweep.store.folder import Store
-from htsweep.sweeps import catalog
+from htsweep.sweeps import catalog, command_file, seeds
+from htsweep.sweeps.sweep import Sweep
+from htsweep.values import Command
 
 
-def _load(project: Project, name: str, seeds: int | None, overrides: Mapping[str, object] | None) -> catalog.Sweep:
-    if seeds is not None and seeds < 1:
-        raise HtsweepError(f"the number of seeds must be at least 1, got {seeds}")
-    name = find_store(project, name).name if name == "LATEST" else name
-    return catalog.load(project, name, {key: str(value) for key, value in (overrides or {}).items()})
+def _load(project: Project, name: str, count: int | None, overrides: Mapping[str, object] | None) -> Sweep:
+    if count is not None and count < 1:
+        raise HtsweepError(f"the number of seeds must be at least 1, got {count}")
+    if name == "LATEST" or not catalog.locate(
+        project, name
+    ):  # a sweep whose file lies elsewhere, or is named otherwise
+        store = find_store(project, name) if name == "LATEST" else Store.of(project, name)
+        name = next((batch.request["file"] for batch in reversed(store.batches()) if batch.request), store.name)
+    return load_sweep(project, name, {key: str(value) for key, value in (overrides or {}).items()})
 
 
 def show(
@@ -46,8 +55,28 @@ def show(
     return Status(survey.store, runs, [], described.settings)
 
 
+def export(
+    sweep: str, overrides: Mapping[str, object] | None = None, project: Project | str | Path | None = None
+) -> str:
+    """A sweep as the text of a command file. Seeds that the sweep names are spelled out on their lines."""
+    project = Project.find(project)
+    described = _load(project, sweep, None, overrides)
+    settings, commands = described.settings, list(described.commands)
+    if described.sources or settings.sides or settings.services or settings.nodes > 1:
+        raise HtsweepError(f"a command file cannot hold the sources, sides, services or nodes of {described.name}")
+    own = [k for k, v in settings.typed.items() if v != project.settings.typed.get(k) and k not in command_file.COLUMNS]
+    if own:
+        log.warning(f"a command file does not hold {', '.join(own)}; set that in htsweep.yaml")
+    if described.seeds:
+        spelled = (
+            (one, seeds.with_seed(one.argv, seed, settings.seed_args)) for one in commands for seed in described.seeds
+        )
+        commands = [replace(one, argv=tuple(argv)) for one, argv in spelled]
+    return command_file.format_commands(commands)
+
+
 def submit(
-    sweep: str,
+    sweep: str | Sweep,
     seeds: int | None = None,
     *,
     backend: str | None = None,
@@ -59,7 +88,7 @@ def submit(
 ) -> Sent:
     """Queue every run that is neither done nor live, with today's code."""
     project = Project.find(project)
-    described = _load(project, sweep, seeds, overrides)
+    described = _load(project, sweep, seeds, overrides) if isinstance(sweep, str) else sweep
     preflight.enforce(preflight.writable(project.results / described.name), described.settings)
     tracker = Tracker([Store.of(project, described.name)], write=not dry_run)
     survey = tracker.survey()
@@ -71,27 +100,60 @@ def submit(
         "file": catalog.reference(project, described),
         "seeds": plan.seed_count(described, survey, seeds),
         "overrides": dict(described.overrides),
+        "tags": list(described.tags),
     }
-    with ExitStack() as stack:
-        orders = []
-        if runs:
-            name = choose_backend(backend, described.settings)
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())) if dry_run else None
-            load = _prepare(area_for(project, described.settings, name, scratch), described, runs, name)
-            orders = [Order(runs, load, described.settings, name, request)]
-        sent = dispatch(tracker, survey, orders, dry_run=dry_run)
+    orders = []
+    with tempfile.TemporaryDirectory() as scratch:
+        name = choose_backend(backend, described.settings) if runs else ""
+        for side, settings, mine in _sides(described, runs):  # every side is staged and checked before any is sent
+            area = area_for(project, settings, name, Path(scratch) if dry_run else None)
+            load = _prepare(area, replace(described, settings=settings), mine, name)
+            if not rerun:
+                _same_side(survey, side, settings, load)
+            orders.append(Order(mine, load, settings, name, request))
+    sent = dispatch(tracker, survey, stages.when_ready(project, tracker, orders, dry_run), dry_run=dry_run)
     sent.asked = asked
     return sent
 
 
-def _prepare(area: Area, sweep: catalog.Sweep, runs: list[plan.Wanted], backend: str) -> Payload:
+def _sides(sweep: Sweep, runs: list[plan.Wanted]) -> Iterator[tuple[str, Settings, list[plan.Wanted]]]:
+    for name in dict.fromkeys(command.side for command, _ in runs):
+        settings = sweep.settings
+        if side := settings.sides.get(name):
+            changes = {"commit": side.commit} | ({"environment": {"container": side.image}} if side.image else {})
+            settings = read_settings(document.merge(settings.typed, changes))
+        yield name, settings, [run for run in runs if run[0].side == name]
+
+
+def _same_side(survey: Survey, side: str, settings: Settings, load: Payload) -> None:
+    """A branch moves, but a side that is named after it must not."""
+    if side in settings.sides and settings.commit:
+        for item in survey.runs.values():
+            if (
+                item.state == "done"
+                and item.run.command.side == side
+                and item.batch
+                and item.batch.payload.commit != load.commit
+            ):
+                earlier = str(item.batch.payload.commit)[:10]
+                problem = (
+                    f"the side {side} ran with commit {earlier}, but {settings.commit} is now {str(load.commit)[:10]}"
+                )
+                raise HtsweepError(problem, "give the side another name or that commit, or use --rerun")
+
+
+def _prepare(area: Area, sweep: Sweep, runs: list[plan.Wanted], backend: str) -> Payload:
     """Stage the payload, with the cheap checks before the packing and those that need its size after."""
     root, settings = area.project.root, sweep.settings
     commands = list({id(command): command for command, _ in runs}.values())
-    entries = payload.code(root, settings)
-    names = {name for _, name in (*entries, *payload.inputs(root, settings))}
-    preflight.enforce(preflight.scripts(root, commands, names, settings), settings)
-    load = payload.prepare(area, settings, entries)
+    companions = [
+        Command(argv) for argv in (*settings.then.values(), *(one.command for one in settings.services.values()))
+    ]
+    with snapshot.revision(root, settings.commit) as (folder, commit, dirty):
+        entries = payload.code(area.project, settings, folder, sweep.path)
+        names = {name for _, name in (*entries, *payload.inputs(root, settings), *sweep.files)}
+        preflight.enforce(preflight.scripts(root, [*commands, *companions], names, settings), settings)
+        load = replace(payload.prepare(area, settings, entries, more=sweep.files), commit=commit, dirty=dirty)
     if not backends.create(backend).foreground:
         preflight.enforce(preflight.capacity(commands, len(runs), load, settings, area.site), settings)
     return load

@@ -75,7 +75,8 @@ class Database:
     def summary(self) -> list[dict[str, Any]]:
         return self._select(
             """SELECT sweep, side, task, metric,
-                      count(score) AS runs, count(*) - count(score) AS unscored, avg(score) AS mean, min(score) AS min, max(score) AS max
+                      count(score) AS runs, count(*) - count(score) AS unscored,
+                      avg(score) AS mean, min(score) AS min, max(score) AS max
                FROM runs WHERE state = 'done' GROUP BY sweep, side, task, metric ORDER BY sweep, side, task"""
         )
 

@@ -58,7 +58,7 @@ class Merger:
             for name in entry["files"]:
                 self._users[name] = self._users.get(name, 0) + 1
 
-    def add(self, run: int, tarball: str, stamp: list[int] | None, scratch: str) -> None:
+    def add(self, run: int, tarball: str, stamp: list[int] | None, scratch: str, below: str = "") -> None:
         """Nothing of a tarball is merged until all of it has been read."""
         unpacked = _unpack(tarball, scratch)
         for name in self.runs.pop(str(run), {"files": []})["files"]:  # the earlier attempt's tarball still has them
@@ -66,7 +66,7 @@ class Merger:
             if not self._users[name]:
                 with suppress(OSError):
                     os.unlink(f"{self.folder}/{name}")
-        placed = [self._place(run, name, source) for name, source in unpacked.items()]
+        placed = [self._place(run, posixpath.join(below, name), source) for name, source in unpacked.items()]
         for name in placed:
             self._users[name] = self._users.get(name, 0) + 1
         self.runs[str(run)] = {"stamp": stamp, "files": placed}

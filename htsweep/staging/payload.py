@@ -8,12 +8,25 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from htsweep import assets
+from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
 from htsweep.staging import environment, snapshot
 from htsweep.staging.area import Area, Entries
 from htsweep.store.batch import Payload
+from htsweep.sweeps import catalog
 from htsweep.worker.outbox import SHORTEST_SECRET
+
+
+def tree(path: Path, name: str) -> list[tuple[str, str]]:
+    """A file, or a folder and all in it, with links followed."""
+    if not path.exists():
+        raise HtsweepError(f"the input {path} does not exist", "create it, or mend the list of inputs")
+    entries = [(os.path.realpath(path), name)]
+    for folder, folders, names in os.walk(path, followlinks=True):
+        inside = [Path(folder, child) for child in (*folders, *names) if Path(folder, child).exists()]
+        entries += [(os.path.realpath(p), f"{name}/{p.relative_to(path).as_posix()}") for p in inside]
+    return entries
 
 
 def inputs(root: Path, settings: Settings) -> Entries:
@@ -22,23 +35,27 @@ def inputs(root: Path, settings: Settings) -> Entries:
     for given in settings.inputs:
         if "://" not in given:
             path = Path(os.path.abspath(root / os.path.expandvars(os.path.expanduser(given))))
-            if not path.exists():
-                raise HtsweepError(f"the input {given} does not exist", "create it, or mend `inputs` in htsweep.yaml")
-            name = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
-            entries.append((os.path.realpath(path), name))
-            for folder, folders, names in os.walk(path, followlinks=True):
-                inside = [Path(folder, child) for child in (*folders, *names) if Path(folder, child).exists()]
-                entries += [(os.path.realpath(p), f"{name}/{p.relative_to(path).as_posix()}") for p in inside]
-    return sorted(entries, key=lambda entry: entry[1])
+            entries += tree(path, path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name)
+    return entries
 
 
-def code(root: Path, settings: Settings, also_excluded: tuple[str, ...] = ()) -> Entries:
-    """The snapshot's files. Inputs and environments travel apart from it."""
-    given = settings.environment
-    apart = [*settings.inputs, given.packages, given.archive, given.container, *also_excluded]
-    paths = [Path(os.path.abspath(root / name)) for name in apart if name and "://" not in name]
+def code(project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None) -> Entries:
+    """The snapshot's files, from the project or from a `folder` with one revision of it.
+
+    Inputs and environments travel apart. Sweeps are left out, so that editing one does not make the same code look new.
+    """
+    root, given = project.root, settings.environment
+    apart = [
+        *settings.inputs,
+        given.packages,
+        given.archive,
+        given.container,
+        *catalog.described(project).values(),
+        sweep,
+    ]
+    paths = [Path(os.path.abspath(root / str(name))) for name in apart if name and "://" not in str(name)]
     skipped = {path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)}
-    entries = list(snapshot.files(root, settings.exclude, skipped))
+    entries = list(snapshot.files(folder or root, settings.exclude, skipped))
     snapshot.weigh(entries, settings.max_snapshot)
     return entries
 
@@ -56,12 +73,14 @@ def _refuse_secrets(entries: Entries, secrets: Mapping[str, str]) -> None:
                 )
 
 
-def prepare(area: Area, settings: Settings, entries: Entries, unrecorded: Mapping[str, str] | None = None) -> Payload:
-    """`unrecorded` are variables that travel as secrets do, besides those that the settings name."""
+def prepare(
+    area: Area, settings: Settings, entries: Entries, unrecorded: Mapping[str, str] | None = None, more: Entries = ()
+) -> Payload:
+    """`unrecorded` are variables that travel as secrets do, besides the settings' own; `more` are inputs."""
     root = area.project.root
     secrets = environment.secret_values(settings.secrets)
     _refuse_secrets(entries, secrets)
-    extra = inputs(root, settings)
+    extra = sorted([*inputs(root, settings), *more], key=lambda entry: entry[1])
     files, image = environment.interpreter(area, settings.environment)
     python = "" if files or image else sys.executable
     files += [*area.worker(assets.find(root, "condor/job.sh")), area.pack("code", entries)]

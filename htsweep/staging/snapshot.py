@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from htsweep import units
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
 
-# Sweep descriptions are left out so that adding a line does not make the same code look new.
 ALWAYS = (
     "/harvest.json",
     "/results",
@@ -20,7 +21,6 @@ ALWAYS = (
     ".git",
     "__pycache__",
     ".DS_Store",
-    "/commands/*.txt",
     "/htsweep.yaml",
     "/nohup.out",
 )
@@ -39,6 +39,21 @@ def provenance(root: Path) -> tuple[str | None, bool]:
     """The commit, and whether the files differ from it."""
     commit = git(root, "rev-parse", "--verify", "-q", "HEAD")
     return commit, bool(commit and git(root, "status", "--porcelain", "--", ".", ":!results", ":!staging"))
+
+
+@contextmanager
+def revision(root: Path, name: str) -> Iterator[tuple[Path, str | None, bool]]:
+    """A folder that holds the project as of a git revision, or as it is now if none is named; and its provenance."""
+    if not name:
+        yield (root, *provenance(root))
+        return
+    commit = git(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
+    with tempfile.TemporaryDirectory() as scratch:
+        if not commit or git(root, "archive", "-o", f"{scratch}/code.tar", commit) is None:
+            raise HtsweepError(f"git has no revision {name!r} of {root}", "`git log --oneline` lists them")
+        Path(scratch, "code").mkdir()
+        subprocess.run(["tar", "--no-same-owner", "-xf", "../code.tar"], cwd=f"{scratch}/code", check=True)
+        yield Path(scratch, "code"), commit, False
 
 
 def _is_environment(folder: str) -> bool:
@@ -86,7 +101,7 @@ def files(root: Path, exclude: Sequence[str], apart: Collection[str] = ()) -> It
     for name in (git(root, "ls-files", "-zci", "--exclude-standard") or "").split("\0"):
         if name and not never.match_file(name) and (root / name).is_file():
             found.setdefault(name, str(root / name))
-    return ((found[name], name) for name in sorted(found) if name != "commands")
+    return ((found[name], name) for name in sorted(found) if name not in ("commands", "experiments", "sweeps"))
 
 
 def weigh(entries: Sequence[tuple[str, str]], limit_gb: float) -> None:

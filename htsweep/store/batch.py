@@ -11,7 +11,8 @@ from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError
 from htsweep.files import read_record, write_record
-from htsweep.values import Command, Resources, Run
+from htsweep.values import Command, Resources, Run, Trained
+from htsweep.worker.outbox import tarball_name
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Batch:
     payload: Payload
     settings: Settings
     request: dict[str, Any] = field(default_factory=dict)  # the file, seed count and overrides that were asked for
-    purpose: str = "runs"  # or build, or shell
+    purpose: str = "runs"  # or build, shell, or wait: evaluations whose training is still live
 
     @property
     def sweep(self) -> str:
@@ -90,6 +91,11 @@ class Batch:
 
     def timeout(self, run: Run) -> float:
         return self.settings.timeout if self.settings.typed.get("timeout") is not None else run.command.budget
+
+    def source(self, run: Run) -> Path | None:
+        """The tarball that an evaluation run is given."""
+        trained = run.command.source
+        return trained and self.project.results / trained.sweep / tarball_name(trained.run)
 
     def receipt(self) -> dict[str, Any] | None:
         return read_record(self.folder / "receipt.json")
@@ -117,11 +123,18 @@ def to_manifest(batch: Batch) -> dict[str, Any]:
     }
 
 
+def _command(record: dict[str, Any]) -> Command:
+    source = record.get("source") and Trained(*record["source"])._replace(argv=tuple(record["source"][3]))
+    read: dict[str, Any] = {
+        "argv": tuple(record["argv"]),
+        "resources": Resources(**record["resources"]),
+        "source": source,
+    }
+    return Command(**(record | read))
+
+
 def from_manifest(project: Project, results: Path, record: dict[str, Any]) -> Batch:
-    commands = [
-        Command(**{**command, "argv": tuple(command["argv"]), "resources": Resources(**command["resources"])})
-        for command in record["commands"]
-    ]
+    commands = list(map(_command, record["commands"]))
     payload = record["payload"]
     files = tuple(Staged(**file) for file in payload["files"])
     return Batch(

@@ -83,15 +83,17 @@ class Store:
     def set_aside(self, batch: Batch, earlier: Mapping[int, int]) -> None:
         """Move away what the batch's runs would overwrite. `earlier` gives the batch that last held each run."""
         logs = self.folder / "logs"
-        present = {*os.listdir(self.folder), *(f"logs/{name}" for name in (os.listdir(logs) if logs.is_dir() else ()))}
+        present: dict[int, list[str]] = {}
+        for name in (*os.listdir(self.folder), *(f"logs/{one}" for one in (os.listdir(logs) if logs.is_dir() else ()))):
+            if match := re.fullmatch(r"results_(\d+)\.tar\.gz|logs/run_(\d+)\..+", name):
+                present.setdefault(int(match[1] or match[2]), []).append(name)
         moves, strangers = [], 0
         for number, _, _ in batch.runs:
-            names = (outbox.tarball_name(number), outbox.log_name(number, "out"), outbox.log_name(number, "err"))
-            if not present.isdisjoint(names):
+            if names := present.get(number):
                 strangers += number not in earlier
                 before = earlier.get(number, 0)
                 target = outbox.attempt_name(before, number, (self.outcome(before, number) or {}).get("ended"))
-                moves += [(name, f"{target}/{os.path.basename(name)}") for name in names if name in present]
+                moves += [(name, f"{target}/{os.path.basename(name)}") for name in names]
         if strangers:
             log.warning(f"{self.project.shown(self.folder)} held results that no batch made; they move to attempts/")
         if moves:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Container, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,32 +14,54 @@ from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError, suggest
 from htsweep.store import harvest
 from htsweep.sweeps.command_file import COLUMNS, read_commands
+from htsweep.sweeps.points import ALIASES
+from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command
 
-PLACES = ("commands/{}.txt",)
 YAML = (".yaml", ".yml")
+PLACES = (
+    "commands/{}.txt",
+    *(f"{folder}/{{}}{end}" for folder in ("experiments", "commands", "sweeps") for end in YAML),
+)
 
 
-@dataclass(frozen=True)
-class Sweep:
-    name: str
-    commands: Sequence[Command]
-    settings: Settings
-    path: Path | None = None
-    overrides: Mapping[str, str] = field(default_factory=dict)
-    seeds: Sequence[int] = ()  # where the sweep itself names them
+def _top_level(path: Path, keys: str) -> str | None:
+    """A glance at a YAML file that need not be a sweep, nor valid."""
+    with path.open(encoding="utf-8-sig", errors="replace") as stream:
+        match = re.search(rf"""^(?:{keys}) *: *["']?([^\n#"']*)""", stream.read(document.MAX_BYTES), re.M)
+    return match and match[1].strip()
+
+
+def _name(path: Path) -> str:
+    return (path.suffix in YAML and _top_level(path, "name")) or path.stem
 
 
 def described(project: Project) -> dict[str, Path]:
-    return {path.stem: path for place in PLACES for path in sorted(project.root.glob(place.format("*")))}
+    """The project's sweeps, by the names of their results folders."""
+    paths = (path for place in reversed(PLACES) for path in project.root.glob(place.format("*")))
+    sweeps = (path for path in paths if path.suffix not in YAML or _top_level(path, "command|template") is not None)
+    return dict(sorted({_name(path): path for path in sweeps}.items()))
 
 
 def locate(project: Project, name: str) -> Path | None:
     """The file behind a sweep's name, or behind a path to it."""
     candidates = [project.root / place.format(name) for place in PLACES]
+    if len(found := [path for path in candidates if path.is_file()]) > 1:
+        raise HtsweepError(f"{name!r} could be {' or '.join(map(project.shown, found))}", "give the file's path")
     if Path(name).suffix:
-        candidates += [Path(name), project.root / name, project.root / "commands" / name]
-    return next((path.absolute() for path in candidates if path.is_file()), None)
+        candidates += [Path(name), *(project.root / folder / name for folder in ("", "commands", "experiments"))]
+    return next((path.absolute() for path in candidates if path.is_file()), None) or described(project).get(name)
+
+
+def name_of(project: Project, name: str) -> str:
+    """The name of the sweep that a file describes, which is that of its results folder."""
+    return _name(path) if (path := locate(project, name)) else name
+
+
+def reference(project: Project, sweep: Sweep) -> str:
+    """What `load` would find this sweep by, also after the project has moved."""
+    path = sweep.path or Path(sweep.name)
+    return str(path.relative_to(project.root) if path.is_relative_to(project.root) else path)
 
 
 def load(project: Project, name: str, overrides: Mapping[str, str] | None = None) -> Sweep:
@@ -46,13 +69,25 @@ def load(project: Project, name: str, overrides: Mapping[str, str] | None = None
     if path is None:
         others = described(project)
         hint = suggest(name, others) if others else "run `python generate_commands.py`, or `htsweep init` to start"
-        raise HtsweepError(f"there is no sweep {name!r}: commands/{Path(name).stem}.txt does not exist", hint)
-    overrides = dict(overrides or {})
-    settings = read_settings(document.merge(project.settings.typed, as_document(overrides)))
-    commands = read_commands(Path(project.shown(path)), settings.resources)
-    if known := harvest.read(project):
-        commands = [replace(one, budget=known.get(harvest.key(one), {}).get("budget", 0)) for one in commands]
-    return Sweep(path.stem, [with_resources(one, settings, overrides) for one in commands], settings, path, overrides)
+        raise HtsweepError(f"there is no sweep {name!r}: no commands/{Path(name).stem}.txt, nor a YAML file", hint)
+    overrides, known = {ALIASES.get(k, k): v for k, v in (overrides or {}).items()}, harvest.read(project)
+
+    def measured(command: Command) -> Mapping[str, Any]:
+        return known.get(harvest.key(command), {}) if known else {}
+
+    if path.suffix.lower() in YAML:
+        from htsweep.sweeps import yaml_sweep
+
+        sweep = yaml_sweep.read(project, path, overrides, measured)
+    else:
+        settings = read_settings(document.merge(project.settings.typed, as_document(overrides)))
+        sweep = Sweep(path.stem, read_commands(project.shown(path), settings.resources), settings, path, overrides)
+    commands = [with_resources(command, sweep.settings, overrides) for command in sweep.commands]
+    if sweep.settings.sides:
+        commands = [replace(command, side=side) for side in sweep.settings.sides for command in commands]
+    if known:
+        commands = [replace(command, budget=measured(command).get("budget", 0)) for command in commands]
+    return replace(sweep, commands=commands)
 
 
 def with_resources(command: Command, settings: Settings, overridden: Container[str]) -> Command:
@@ -65,19 +100,5 @@ def as_document(overrides: Mapping[str, str]) -> dict[str, Any]:
     """Turn `-s recovery.releases=5` into what a file would have said."""
     merged: dict[str, Any] = {}
     for name, text in overrides.items():
-        value: Any = document.parse(text, f"--set {name}") if text[:1] == "[" else document.Text(text)
-        for part in reversed(name.split(".")):
-            value = {part: value}
-        merged = document.merge(merged, value)
+        merged = document.merge(merged, document.nested(name, document.of_option(name, text)))
     return merged
-
-
-def name_of(project: Project, name: str) -> str:
-    """The name of the sweep that a file describes, which is that of its results folder."""
-    return (locate(project, name) or Path(name)).stem
-
-
-def reference(project: Project, sweep: Sweep) -> str:
-    """What `load` would find this sweep by, also after the project has moved."""
-    path = sweep.path or Path(sweep.name)
-    return str(path.relative_to(project.root) if path.is_relative_to(project.root) else path)

@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from htsweep import units
+from htsweep import command_line, units
 from htsweep.errors import HtsweepError, suggest
 from htsweep.files import read_text, write_text
 from htsweep.progress import log
-from htsweep.sweeps import command_line
 from htsweep.values import Command, Resources, check_size
 
 COLUMNS: dict[str, tuple[str, Callable[[str], Any]]] = {

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from htsweep import command_line
 from htsweep.errors import HtsweepError
-from htsweep.sweeps import command_line
 from htsweep.sweeps.command_file import COLUMNS, write_commands
 from htsweep.values import Command, Resources, check_size
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from htsweep import params
+from htsweep.command_line import join
 from htsweep.errors import HtsweepError
-from htsweep.sweeps.command_line import join
 from htsweep.values import Command, Run, check_size
 
 
@@ -30,7 +31,11 @@ def expand(
     check_size(len(commands) * len(seeds), f"{where} with {len(seeds):,} seeds")
     for command in commands:
         own = own_seed(command.argv, seed_args)
-        if own is None:
+        if command.source:
+            if len(seeds) > 1:
+                raise HtsweepError(f"{where} has a run for each training run, with its seed", "leave out the seeds")
+            yield command, command.source.seed
+        elif own is None:
             yield from ((command, seed) for seed in seeds)
         elif len(seeds) == 1:
             yield command, int(own) if type(params.typed(own)) is int else seeds[0]
@@ -41,10 +46,18 @@ def expand(
             )
 
 
-def arguments(run: Run, seed_args: Sequence[str]) -> list[str]:
-    """What the program is given."""
-    argv = run.command.argv
+def with_seed(argv: Sequence[str], seed: int, seed_args: Sequence[str]) -> list[str]:
     text = "\0".join(argv)
     if "{seed}" not in text and seed_args and own_seed(argv, seed_args) is None:
         text = "\0".join([text, *seed_args])
-    return text.replace("{seed}", str(run.seed)).replace("{run}", str(run.number)).split("\0")
+    return text.replace("{seed}", str(seed)).split("\0")
+
+
+def arguments(run: Run, seed_args: Sequence[str], argv: Sequence[str] | None = None) -> list[str]:
+    """What the run's program is given; or, with `argv`, one of its companions."""
+    text = "\0".join(with_seed(argv or run.command.argv, run.seed, seed_args)).replace("{run}", str(run.number))
+    if "{param." in text:
+        known = params.of_command(run.command)
+        known |= params.words(run.command.source.argv) if run.command.source else {}
+        text = re.sub(r"\{param\.([^{}\0]+)\}", lambda match: " ".join(known[params.resolve(match[1], known)]), text)
+    return text.split("\0")

@@ -4,6 +4,7 @@ It writes into an outbox that is laid out like results/NAME/, and that the backe
 """
 
 EXIT_CHECKPOINT = 85
+EXIT_NOT_YET = 75  # of the check whether training has ended
 EXIT_TRY_ELSEWHERE = 213  # this machine cannot run the job, but another might
 EXIT_GIVE_UP = 214  # a timeout or a failed set-up, which a repeat would not mend
 MACHINE_SIGNALS = ("SIGILL", "SIGBUS")

@@ -6,9 +6,9 @@ import errno
 import os
 import time
 
-from . import EXIT_CHECKPOINT, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, MACHINE_SIGNALS
+from . import EXIT_CHECKPOINT, EXIT_TRY_ELSEWHERE, MACHINE_SIGNALS
 from .process import Tree, signal_name
-from .sandbox import Unfit
+from .sandbox import Interrupted, Unfit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,14 +21,6 @@ if TYPE_CHECKING:
 MAX_IDLE_CHECKPOINTS = 5
 
 
-class Interrupted(Exception):
-    """The worker, not the program, ended the attempt."""
-
-    def __init__(self, failure: str, detail: str, status: int = EXIT_GIVE_UP) -> None:
-        super().__init__(detail)
-        self.failure, self.detail, self.status = failure, detail, status
-
-
 class Attempt:
     """`progress` is all that must outlive a checkpoint: when the attempt began, and its totals so far."""
 
@@ -39,6 +31,19 @@ class Attempt:
         self.cwd = job.sandbox.work
         self.env: dict[str, str] = {}
         self.inherit: Callable[[], None] | None = None
+        self.known: dict[str, str] = {}  # what {port} and the like stand for
+        self.watched: list[Callable[[], None]] = []  # each raises if a companion has failed
+
+    def tell(self, **values: object) -> None:
+        """Make values known to the programs that start from now on, as placeholders and as HTSWEEP_ variables."""
+        for name, value in values.items():
+            self.known[f"{{{name}}}"] = str(value)
+            self.env["HTSWEEP_" + name.upper().replace(".", "_").replace("-", "_")] = str(value)
+
+    def filled(self, argv: Sequence[str]) -> list[str]:
+        for placeholder, value in self.known.items():
+            argv = [word.replace(placeholder, value) for word in argv]
+        return list(argv)
 
     def prepare(self) -> None:
         self.job.prepare()
@@ -47,29 +52,62 @@ class Attempt:
             from . import setup_lines
 
             setup_lines.apply(self)
+        if "source" in self.run:
+            from . import checkpoints
+
+            checkpoints.fetch_source(self)
 
     def execute(self) -> tuple[int, dict[str, Any]]:
         """Returns the job's exit status and the outcome. The status is 85 where a checkpoint is due instead."""
         outcome: dict[str, Any] = {"exit_code": None, "failure": None, "detail": ""}
+        rank = self.job.rank
+        lead = peer = None
         try:
-            self.prepare()
+            if self.spec["nodes"] > 1:
+                from . import nodes
+
+                lead, peer = (None, nodes.Peer(self, rank)) if rank else (nodes.Lead(self), None)
+            if peer:
+                peer.join()  # first, so that node 0 hears of a failure to prepare
+            try:
+                self.prepare()
+            finally:
+                if lead:
+                    lead.gather()
+            if peer:
+                peer.announce()
+            for name, service in self.run.get("services", {}).items():
+                from .services import Service
+
+                Service(self, name, service)
             status = self._command(outcome)
-        except (Unfit, Interrupted) as ending:
+            if lead and not status:
+                lead.wait()
+        except Interrupted as ending:
             outcome.update(failure=ending.failure, detail=ending.detail)
             self.outbox.say(ending.detail)
-            elsewhere = isinstance(ending, Unfit) and ending.elsewhere
-            status = EXIT_TRY_ELSEWHERE if elsewhere else getattr(ending, "status", EXIT_GIVE_UP)
+            status = ending.status
+        try:
+            if lead:
+                lead.close()
+            if "then" in self.run and status != EXIT_CHECKPOINT and not peer:
+                from . import checkpoints
+
+                outcome["steps"] = checkpoints.follow_up(self, outcome["failure"])
         finally:
             for tree in reversed(self.trees):
                 tree.stop(self.job.alarm, min(self.spec["grace"], 5) if self.job.alarm.stopping else self.spec["grace"])
             self.outbox.scrub(self.job.sandbox.secrets)
             self.progress["seconds"] += time.monotonic() - self.began
             self.progress["peak"] = max(self.progress["peak"], sum(tree.peak for tree in self.trees))
+        if peer:
+            peer.report(status, outcome)
+            raise SystemExit(0)
         return status, outcome
 
     def start(self, argv: Sequence[str], logs: tuple[str, str]) -> Tree:
         try:
-            self.trees.append(Tree(argv, self.env, self.cwd, logs, self.inherit))
+            self.trees.append(Tree(self.filled(argv), self.env, self.cwd, logs, self.inherit))
         except OSError as problem:
             hints = {errno.EACCES: "; chmod +x it", errno.ENOEXEC: "; begin it with a #! line"}
             detail = f"cannot start {argv[0]}: {problem.strerror}{hints.get(problem.errno or 0, '')}"
@@ -97,6 +135,8 @@ class Attempt:
             raise Interrupted("infrastructure", "stopped from outside", EXIT_TRY_ELSEWHERE)
         if self.run["run"] in self.job.cancelled():
             raise Interrupted("infrastructure", "cancelled")
+        for check in self.watched:
+            check()
         limit = self.run["timeout"]
         if limit and self.progress["seconds"] + time.monotonic() - self.began >= limit:
             raise Interrupted("timeout", f"ended at its timeout of {limit:g} s")
@@ -107,6 +147,8 @@ class Attempt:
         interval = self.spec["checkpoint_every"] * 2 ** progress["idle"]
         tree = self.start(self.run["argv"], self.outbox.logs)
         status = self.wait(tree, interval)
+        if (status is None or status == EXIT_CHECKPOINT) and self.spec["nodes"] > 1:
+            raise Interrupted("crash", "a run on several nodes cannot be restarted from a checkpoint")
         if status is None or status == EXIT_CHECKPOINT:
             tree.stop(self.job.alarm, self.spec["grace"])
             saved = self.job.sandbox.scan()
@@ -123,6 +165,8 @@ class Attempt:
         name = signal_name(status)
         outcome["exit_code"] = 128 - status if status < 0 else status
         if status:
+            for check in self.watched:  # a companion's death is the likelier cause
+                check()
             detail = f"killed by {name}" if status < 0 else f"exit code {status}" + (f" ({name})" if name else "")
             failure = "infrastructure" if name in MACHINE_SIGNALS else "crash"
             outcome.update(failure=failure, detail=detail, signal=name)

@@ -41,6 +41,8 @@ class Job:
         self.spec = spec
         self.alarm = Alarm()
         self.sandbox = Sandbox(spec)
+        self.rank = int(os.environ.get("HTSWEEP_NODE") or os.environ.get("_CONDOR_PROCNO") or 0) * (spec["nodes"] > 1)
+        self.position = sys.argv[1:3]  # the job file, and the job's index
         self.fresh = True  # whether the next attempt starts from the snapshot
         self.cancellations: tuple[int, set[int]] = (0, set())
 
@@ -92,7 +94,7 @@ class Job:
 
     def _run(self, run: dict[str, Any], state: dict[str, Any]) -> int:
         spec = self.spec
-        outbox = Outbox(OUTBOX, spec["batch"], run["run"])
+        outbox = Outbox("for-node-0" if self.rank else OUTBOX, spec["batch"], run["run"])
         while True:
             progress = state["progress"]
             if progress is None:
@@ -180,7 +182,7 @@ def main() -> int:
     if index != "-":
         return job.execute(runs)
     for line in sys.stdin:
-        file, index = line.split()
+        file, index = job.position = line.split()
         status = job.execute(read_job(file, int(index))[1])
         if job.alarm.stopping:
             break

@@ -52,6 +52,13 @@ class Outbox:
         with open(self.logs[1], "a", encoding="utf-8", errors="backslashreplace") as stream:
             stream.write(f"htsweep: {message}\n")
 
+    def quote(self, log: str, whose: str) -> None:
+        """Copy the end of a companion's log to the run's own, which is the one that status shows."""
+        self.say(f"the log of {whose} ends:")
+        with suppress(OSError), open(log, "rb") as source, open(self.logs[1], "ab") as target:
+            source.seek(max(os.path.getsize(log) - 2000, 0))
+            target.write(source.read().rstrip() + b"\n")
+
     def scrub(self, secrets: dict[str, str]) -> None:
         """Take out of the logs the secrets that the program printed."""
         hidden = [os.fsencode(part) for value in secrets.values() for part in value.splitlines()]

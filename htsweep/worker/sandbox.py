@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 
+from . import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE
 from .pack import pack, walk
 
 TYPE_CHECKING = False
@@ -18,12 +19,19 @@ CHECKPOINT = "checkpoint.tar.gz"
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-class Unfit(Exception):
-    """The run cannot start here."""
+class Interrupted(Exception):
+    """The worker, not the program, ended the attempt. `status` is what the job exits with."""
+
+    def __init__(self, failure: str, detail: str, status: int | None = None) -> None:
+        super().__init__(detail)
+        self.failure, self.detail, self.status = failure, detail, status or EXIT_GIVE_UP
+
+
+class Unfit(Interrupted):
+    """The run cannot start, or with `elsewhere`, not on this machine."""
 
     def __init__(self, failure: str, detail: str, elsewhere: bool = False) -> None:
-        super().__init__(detail)
-        self.failure, self.detail, self.elsewhere = failure, detail, elsewhere
+        super().__init__(failure, detail, EXIT_TRY_ELSEWHERE if elsewhere else None)
 
 
 def untar(archive: str, folder: str) -> None:

@@ -77,7 +77,7 @@ def shell(job: Job, run: dict[str, Any]) -> int:
             print(stream.read(), end="")
     packages, tools = os.path.join(root, "packages"), os.path.join(root, "tools")
     save = ["bash", os.path.join(root, job.sandbox.staged("builder")[0]), "", packages, f"{root}/out/packages.tar.gz"]
-    command = " ".join(map(shlex.quote, run["argv"]))
+    command = " ".join(map(shlex.quote, attempt.filled(run["argv"])))
     os.makedirs(tools, exist_ok=True)
     os.makedirs(attempt.cwd, exist_ok=True)
     scripts = {

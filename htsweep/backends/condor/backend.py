@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from htsweep.backends.base import Backend, Observation, View
-from htsweep.backends.condor import by_hand, submit_file, tools
+from htsweep.backends.condor import by_hand, submit_file, tools, waiting
 from htsweep.backends.condor.events import QUEUED, EventLog
 from htsweep.config import site
 from htsweep.errors import Finding, NoAnswer, SchedulerError
@@ -27,26 +27,31 @@ def _ours(batch: Batch) -> str:
 
 
 class Condor(Backend):
-    uses_site = True
+    uses_site = defers = True
 
     def __init__(self) -> None:
         self._logs: dict[str, EventLog] = {}
         self._lost: dict[str, set[int]] = {}  # processes that a query did not find; -1 for those not yet made
 
     def _log(self, batch: Batch) -> EventLog:
-        log = self._logs.setdefault(batch.token, EventLog(batch.folder / submit_file.EVENTS))
+        name = waiting.EVENTS if batch.purpose == "wait" else submit_file.EVENTS
+        log = self._logs.setdefault(batch.token, EventLog(batch.folder / name))
         log.catch_up()
         return log
 
     def render(self, batch: Batch) -> dict[str, str]:
-        return submit_file.render(batch)
+        files = submit_file.render(batch)  # which finds a fault in the settings now, and not after the wait
+        return waiting.render(batch) if batch.purpose == "wait" else files
 
     def submit(self, batch: Batch) -> dict[str, Any]:
         if batch.settings.stage_results_above:
             site.load(batch.project, batch.settings).area(batch.project).mkdir(exist_ok=True)
         command = ["condor_submit", "-terse", os.path.relpath(batch.folder / submit_file.SUBMIT_FILE, batch.results)]
+        command, folder = (
+            (waiting.command(batch), batch.folder) if batch.purpose == "wait" else (command, batch.results)
+        )
         try:
-            answer = tools.call(command, 3 * batch.settings.scheduler_timeout, cwd=batch.results, owning=batch.folder)
+            answer = tools.call(command, 3 * batch.settings.scheduler_timeout, cwd=folder, owning=batch.folder)
         except SchedulerError as problem:
             # Only a failure at the commit can leave jobs behind; the queue then knows which it was.
             if not isinstance(problem, NoAnswer) and "commit" in str(problem):
@@ -57,7 +62,7 @@ class Condor(Backend):
                 if sent:
                     raise NoAnswer(str(problem)) from None
             raise
-        cluster = re.search(r"^(\d+)\.\d+", answer, re.M)
+        cluster = re.search(r"(?:^|cluster )(\d+)\.", answer, re.M)
         return {"cluster": int(cluster[1]) if cluster else None}
 
     def _query(self, batches: Sequence[Batch]) -> Queue:
@@ -99,7 +104,7 @@ class Condor(Backend):
 
     def _unfinished(self, batch: Batch) -> bool:
         log = self._logs[batch.token]
-        unmade = len(log.jobs) < len(batch.jobs) and not log.removed
+        unmade = len(log.jobs) < (1 if batch.purpose == "wait" else len(batch.jobs)) and not log.removed
         return unmade or any(job.state in LIVE for job in log.jobs.values())
 
     def _view(self, batch: Batch, log: EventLog, rows: dict[int, str] | None) -> View:
@@ -117,12 +122,18 @@ class Condor(Backend):
             for process, status in (rows or {}).items():
                 if process >= 0 and status in _STATES:
                     view.jobs[process] = view.jobs.get(process, QUEUED)._replace(state=_STATES[status])  # type: ignore[arg-type]
+        if batch.purpose == "wait" and view.jobs:
+            seen = view.jobs[0]
+            ended = Observation(
+                "failed", "infrastructure", seen.detail or f"its DAG failed; see {batch.folder}/release.err"
+            )
+            return View(Observation("queued", detail="waiting for its training run") if seen.state in LIVE else ended)
         return view
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> None:
         if batch.host != owner.host():
             raise SchedulerError(f"batch {batch.number} is in the queue of {batch.host}", "cancel it from there")
-        ordered = sorted(jobs)
+        ordered = [] if batch.purpose == "wait" else sorted(jobs)
         # A job that the scheduler has not made yet cannot be removed; its worker will skip the cancelled runs.
         chunks = [",".join(map(str, ordered[start : start + 5000])) for start in range(0, len(ordered), 5000)]
         for only in [""] if whole else [f" && member(ProcId, {{{chunk}}})" for chunk in chunks]:

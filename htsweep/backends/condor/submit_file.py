@@ -18,7 +18,7 @@ from htsweep.values import Resources
 from htsweep.worker import EXIT_CHECKPOINT
 
 SUBMIT_FILE, ITEMS, EVENTS = "job.sub", "items.txt", "events.log"
-COLUMNS = ("job", "job_file", "job_memory", "job_disk", "job_cpus", "job_gpus")
+COLUMNS: tuple[str, ...] = ("job", "job_file", "job_memory", "job_disk", "job_cpus", "job_gpus")
 # Keys that status and recovery depend on, and the setting that does the job instead, where there is one.
 PROTECTED = {
     r"request_?(memory|disk|cpus|gpus)|retry_request_\w+": "the command file's columns",
@@ -30,14 +30,16 @@ PROTECTED = {
     r"max_idle|max_materialize|materialize_max_idle": "`max_idle` and `max_parallel`",
     r"transfer_?output\w*|output_?destination": "`stage_results_above`",
     r"executable|cmd|arguments|args|(user)?log|output|out|error|err|initial_?dir|iwd|queue|stream_\w+|htsweep\w*"
-    r"|job(_file|_memory|_disk|_cpus|_gpus|_machine_attrs\w*)?|\w*checkpoint\w*|should_transfer_files"
+    r"|job(_file|_memory|_disk|_cpus|_gpus|_source|_machine_attrs\w*)?|\w*checkpoint\w*|should_transfer_files"
     r"|when_to_transfer_output|transfer_executable|preserve_relative_paths|machine_count": "",
 }
 
 
 def is_factory(batch: Batch) -> bool:
     """Whether the scheduler makes the jobs as it goes (late materialization), and not all at once."""
-    return len(batch.jobs) > min(batch.settings.max_idle, batch.settings.max_parallel or math.inf)
+    return batch.purpose != "wait" and len(batch.jobs) > min(
+        batch.settings.max_idle, batch.settings.max_parallel or math.inf
+    )
 
 
 @cache
@@ -106,6 +108,18 @@ def render(batch: Batch) -> dict[str, str]:
     spec: dict[str, object] = {"scheduler_checkpoints": True, "scheduler_retries": True}
     if image := paths.pop("container", _listable(payload.image)):
         keys["container_image"] = image
+    columns, inputs = (
+        COLUMNS,
+        [*map(_listable, payload.urls), f"{records}/cancelled.json", f"{records}/jobs/$(job_file)"],
+    )
+    if batch.runs[0].command.source:
+        sources = (os.path.relpath(os.path.realpath(str(batch.source(runs[0]))), here) for runs in batch.jobs)
+        items = [f"{item} {_listable(source)}" for item, source in zip(items, sources)]
+        columns, inputs = (*COLUMNS, "job_source"), [*inputs, "$(job_source)"]
+    if settings.nodes > 1 and batch.purpose == "runs":
+        keys |= {"universe": "parallel", "machine_count": settings.nodes}
+        if image:
+            raise HtsweepError("HTCondor's parallel universe takes no container", "use packages or an archive instead")
     if "secrets" in paths:
         keys["encrypt_input_files"] = "secrets-*"
     if is_factory(batch):
@@ -118,10 +132,10 @@ def render(batch: Batch) -> dict[str, str]:
         spec["large"] = {"above": settings.stage_results_above * units.GB, "folder": str(folder), "prefix": batch.token}
     if batch.purpose == "shell":  # condor_submit -i takes one plain job, and puts its own executable in place of ours
         executable, queue = paths["job"], "queue"
-        keys |= dict(zip(COLUMNS, items[0].split()))
+        keys |= dict(zip(columns, items[0].split(" ", len(columns) - 1)))
         recovery = {"request_memory": "$(job_memory)", "request_disk": "$(job_disk)"}
     else:
-        executable, queue = paths.pop("job"), f"queue {','.join(COLUMNS)} from {records}/{ITEMS}"
+        executable, queue = paths.pop("job"), f"queue {','.join(columns)} from {records}/{ITEMS}"
         recovery = policy.expressions(settings, retries=settings.retries)
         requirements.append(policy.avoidance(settings, _access_point()))
     text = batch.project.render(
@@ -130,12 +144,7 @@ def render(batch: Batch) -> dict[str, str]:
         token=batch.token,
         records=records,
         executable=executable,
-        inputs=[
-            *paths.values(),
-            *map(_listable, payload.urls),
-            f"{records}/cancelled.json",
-            f"{records}/jobs/$(job_file)",
-        ],
+        inputs=[*paths.values(), *inputs],
         checkpoint_exit_code=EXIT_CHECKPOINT,
         requirements=requirements or ["true"],
         policy=recovery,

@@ -1,0 +1,74 @@
+"""list and export."""
+
+from __future__ import annotations
+
+from htsweep.cli import parsing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from collections.abc import Iterator
+
+    from htsweep.config.project import Project
+
+
+def register(commands: parsing.Commands) -> None:
+    command = commands.add("list", list_things, "list experiments, templates or manifests", "list", "list manifests")
+    command.add_argument("what", nargs="?", choices=("experiments", "templates", "manifests"), default="experiments")
+
+    command = commands.add("export", export, "write a sweep as a command file", "export tune -o commands/fixed.txt")
+    parsing.add_sweep(command)
+    parsing.add_set(command)
+    command.add_argument("-o", "--output", metavar="FILE", help="default: print it")
+
+
+def _experiments(project: Project) -> Iterator[tuple[object, ...]]:
+    from htsweep.errors import HtsweepError
+    from htsweep.sweeps import catalog
+
+    yield "name", "file", "configurations", "tags"
+    for name, path in catalog.described(project).items():
+        try:
+            sweep = catalog.load(project, str(path))
+            yield name, project.shown(path), len(sweep.commands), ", ".join(sweep.tags)
+        except HtsweepError as problem:
+            yield name, project.shown(path), "-", f"error: {problem}"
+
+
+def _templates(project: Project) -> Iterator[tuple[object, ...]]:
+    from htsweep.config import document
+    from htsweep.sweeps.yaml_sweep import presets
+
+    yield "name", "description"
+    for name, path in presets(project).items():
+        yield name, document.load(path, f"templates/{path.name}").get("description") or ""
+
+
+def _manifests(project: Project) -> Iterator[tuple[object, ...]]:
+    import time
+
+    from htsweep.store.folder import Store
+
+    yield "manifest", "sent", "backend", "runs", "code", "tags"
+    for batch in sorted(
+        (batch for store in Store.every(project) for batch in store.batches()), key=lambda b: b.created
+    ):
+        sent = time.strftime("%Y-%m-%d %H:%M", time.localtime(batch.created))
+        tags = ", ".join(batch.request.get("tags", ()))
+        yield f"{batch.sweep}/{batch.number}", sent, batch.backend, len(batch.runs), batch.payload.code[:8], tags
+
+
+def list_things(arguments: Namespace) -> None:
+    from htsweep.cli import screen
+    from htsweep.config.project import Project
+
+    lister = {"experiments": _experiments, "templates": _templates, "manifests": _manifests}[arguments.what]
+    rows = list(lister(Project.find()))
+    screen.show(screen.table(rows, len(rows[0]), fit=False) if rows[1:] else [f"there are no {arguments.what}"])
+
+
+def export(arguments: Namespace) -> None:
+    from htsweep.cli import screen
+    from htsweep.ops.submit import export
+
+    screen.deliver(export(arguments.sweep, dict(arguments.set)), arguments.output)

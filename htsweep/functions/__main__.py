@@ -1,0 +1,3 @@
+from htsweep.functions.call import main
+
+main()

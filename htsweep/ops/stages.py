@@ -1,0 +1,77 @@
+"""Evaluation stages: a run for each training run, sent once that has finished."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from htsweep.config.project import Project
+from htsweep.ops.dispatch import Order, dispatch
+from htsweep.ops.tracker import Tracker
+from htsweep.progress import log
+from htsweep.store.folder import Store
+from htsweep.units import plural
+from htsweep.values import LIVE, Command, State
+from htsweep.worker import EXIT_NOT_YET
+
+ASK_EVERY = 3600  # seconds between looks at the queue, for training jobs that vanished without an event
+
+
+def _states(project: Project, commands: Iterable[Command], ask: bool) -> dict[Command, State]:
+    """The state of each evaluation's training run."""
+    trained = {command: command.source for command in commands if command.source}
+    stores = [Store.of(project, name) for name in {source.sweep for source in trained.values()}]
+    surveys = Tracker(stores, write=False).surveys(ask)
+    known = {(one.store.name, item.run.number): item.state for one in surveys for item in one.runs.values()}
+    return {command: known.get((source.sweep, source.run), "failed") for command, source in trained.items()}
+
+
+def when_ready(project: Project, tracker: Tracker, orders: Iterable[Order], dry_run: bool) -> Iterator[Order]:
+    """Orders in which evaluations of live training runs wait: on the scheduler if it can, else here."""
+    for order in orders:
+        commands = [command for command, _ in order.runs]
+        states = _states(project, commands, ask=False) if commands[0].source else {}
+        if not dry_run and not tracker.backend(order.backend).defers and not LIVE.isdisjoint(states.values()):
+            log.info(f"waiting for {plural(sum(state in LIVE for state in states.values()), 'training run')}")
+            while not LIVE.isdisjoint((states := _states(project, commands, ask=False)).values()):
+                time.sleep(min(order.settings.follow_interval, 5))
+        for state, count in Counter(states.values()).items():
+            if state != "done" and state not in LIVE:
+                log.warning(f"not evaluated: {plural(count, state + ' training run')}")
+        yield replace(order, runs=[run for run in order.runs if states.get(run[0], "done") == "done"])
+        waiting = [run for run in order.runs if states.get(run[0]) in LIVE]
+        yield replace(order, runs=waiting, purpose="wait" if tracker.backend(order.backend).defers else "runs")
+
+
+def release(root: str, sweep: str, number: str) -> int:
+    """What the scheduler calls for a waiting batch, until its training has ended. It is safe to repeat."""
+    project = Project(Path(root))
+    tracker = Tracker([Store.of(project, sweep)])
+    survey = tracker.survey(ask=False)
+    batch = next(batch for batch in survey.batches if batch.number == int(number))
+    mine = [item.run for item in survey.runs.values() if item.batch is batch and item.state in LIVE]
+    asked = batch.folder / "asked"
+    ask = not asked.exists() or time.time() - asked.stat().st_mtime > ASK_EVERY
+    if ask:
+        asked.touch()
+    states = _states(project, [run.command for run in mine], ask)
+    if not LIVE.isdisjoint(states.values()):
+        return EXIT_NOT_YET
+    ready = [(run.command, run.seed) for run in mine if states[run.command] == "done"]
+    dispatch(tracker, survey, [Order(ready, batch.payload, batch.settings, batch.backend, batch.request)])
+    batch.mark_cancelled(batch.cancelled() | {run.number for run in mine if states[run.command] != "done"})
+    return 0
+
+
+if __name__ == "__main__":
+    from htsweep.errors import SchedulerError
+
+    try:
+        sys.exit(release(*sys.argv[1:]))
+    except SchedulerError as problem:  # it may be busy, or the queue full
+        print(problem, file=sys.stderr)
+        sys.exit(EXIT_NOT_YET)

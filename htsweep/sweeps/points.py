@@ -1,0 +1,195 @@
+"""The grid of a YAML sweep: products, pairs, joins, random search, exclusions and derived values."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import importlib
+import math
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from htsweep import params
+from htsweep.config.schema import Reader, fault, key, many, mapping, scalar, section, text
+from htsweep.config.settings import count, positive
+from htsweep.errors import HtsweepError, suggest
+from htsweep.sweeps.command_file import COLUMNS
+from htsweep.sweeps.grid import Grid, Point, grid, paired
+from htsweep.values import check_size
+
+ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
+DISTRIBUTIONS = ("uniform", "log_uniform", "choice")
+
+
+def flatten(table: Any, path: str, ends: tuple[str, ...] = (), prefix: str = "") -> Iterator[tuple[str, Any, str]]:
+    """Each parameter's dotted name, its value and its path. A table with one of the keys in `ends` is a value."""
+    for name, value in mapping(table, path).items():
+        if isinstance(value, dict) and not {inner.replace("-", "_") for inner in value} & set(ends):
+            yield from flatten(value, f"{path}.{name}", ends, f"{prefix}{name}.")
+        else:
+            yield ALIASES.get(prefix + name, prefix + name), value, f"{path}.{name}"
+
+
+def _value(name: str, value: Any, path: str) -> Any:
+    """As typed, but for a bare true or false, which is a switch."""
+    if name in COLUMNS or name == "seed":
+        (count if name == "seed" else scalar(COLUMNS[name][1]))(value, path)
+    if isinstance(value, list):
+        if not value:
+            raise fault(value, path, "is an empty list", "give it values, or remove it")
+        return [_value("", item, path) for item in value]
+    if isinstance(value, dict):
+        return {inner: params.typed(item) if isinstance(item, str) else item for inner, item in value.items()}
+    if isinstance(value, str) and not getattr(value, "quoted", False) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    return value and str(value)
+
+
+def _constants(table: Any, path: str) -> Point:
+    return {name: _value(name, value, where) for name, value, where in flatten(table, path)}
+
+
+def _discover(table: dict[str, Any], path: str) -> list[str]:
+    for name in table.keys() - {"gymnasium", "import"}:
+        raise fault(name, f"{path}.{name}", "is not a known key", suggest(name, ["gymnasium", "import"]))
+    patterns = many(text)(table["gymnasium"], path)
+    try:
+        for module in many(text)(table.get("import", []), path):
+            importlib.import_module(module)
+        registry = importlib.import_module("gymnasium").registry
+    except ImportError as problem:
+        raise fault(table, path, f"needs {problem.name} here", "install it, or list the ids by hand") from None
+    found = [name for name in sorted(registry) if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)]
+    if not found:
+        raise fault(table, path, "matches no registered environment", suggest(patterns[0], registry))
+    return found
+
+
+def _axes(table: Any, path: str) -> dict[str, list[Any]]:
+    axes = {}
+    for name, value, where in flatten(table, path, ends=("gymnasium",)):
+        if name == "nodes":
+            raise fault(value, where, "cannot be swept", "set `nodes` once, and use a sweep for each count")
+        items = _discover(value, where) if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        if not items or value is None:
+            raise fault(
+                value if value is not None else table, where, "is an empty list", "give it values, or remove it"
+            )
+        axes[name] = [_value(name, item, where) for item in items]
+    return axes
+
+
+def _paired(table: Any, path: str) -> Grid:
+    axes = _axes(table, path)
+    try:
+        return paired(axes)
+    except HtsweepError as problem:
+        raise fault(table, path, f"is uneven: {problem}") from None
+
+
+def _distributions(table: Any, path: str) -> dict[str, Callable[[float], Any]]:
+    """For each parameter, a function from a uniform number to its value."""
+    found: dict[str, Callable[[float], Any]] = {}
+    for name, value, where in flatten(table, path, ends=DISTRIBUTIONS):
+        if not isinstance(value, dict) or len(value) != 1:
+            hint = suggest(name.rpartition(".")[2], DISTRIBUTIONS)
+            raise fault(value, where, "must be one distribution, such as {log_uniform: [1e-5, 1e-2]}", hint)
+        ((kind, given),) = value.items()
+        if kind == "choice":
+            options = _axes({name: given}, where)[name]
+            found[name] = functools.partial(lambda options, u: options[int(u * len(options))], options)
+            continue
+        bounds = [params.typed(bound) for bound in many(text)(given, where)]
+        numbers = len(bounds) == 2 and all(type(bound) in (int, float) for bound in bounds)
+        if not numbers or bounds[0] >= bounds[1] or (kind != "uniform" and bounds[0] <= 0):
+            raise fault(given, where, "must be [low, high]" + ", both above zero" * (kind != "uniform"))
+        found[name] = functools.partial(_between, bounds[0], bounds[1], kind != "uniform")
+    return found
+
+
+def _between(low: float, high: float, logarithmic: bool, u: float) -> str:
+    value = math.exp(math.log(low) + u * math.log(high / low)) if logarithmic else low + u * (high - low)
+    return f"{value:.6g}"
+
+
+@dataclass(frozen=True)
+class Search:
+    samples: int = key(positive, 10)
+    seed: int = key(count, 0)
+    params: dict[str, Callable[[float], Any]] = key(_distributions, {})
+
+    def points(self) -> Grid:
+        """Each parameter has its own stream, so more samples or parameters leave the earlier draws as they were."""
+        check_size(self.samples, "the random search")
+        streams = {name: random.Random(f"{self.seed} {name}") for name in self.params}
+        return paired({n: [draw(streams[n].random()) for _ in range(self.samples)] for n, draw in self.params.items()})
+
+
+def _formula(value: Any, path: str) -> Callable[[Point], Any]:
+    """A Jinja template over a point's values, in which env-id is env_id and numbers are numbers."""
+    import jinja2.sandbox
+
+    jinja = jinja2.sandbox.SandboxedEnvironment(undefined=jinja2.StrictUndefined)
+    compiled = functools.cache(lambda: jinja.from_string(text(value, path)))
+
+    def evaluate(point: Point) -> Any:
+        known = {
+            n.replace("-", "_").replace(".", "_"): params.typed(v) if isinstance(v, str) else v
+            for n, v in point.items()
+        }
+        try:
+            result = compiled().render(known)
+        except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError) as problem:
+            raise fault(value, path, f"cannot be computed: {problem}", f"it can use: {', '.join(known)}") from None
+        return {"True": True, "False": False}.get(result, result)
+
+    return evaluate
+
+
+def _exclusion(table: Any, path: str) -> Callable[[Grid], Grid]:
+    test = _formula(table["when"], f"{path}.when") if "when" in mapping(table, path) else None
+    wanted = _axes({name: value for name, value in table.items() if name != "when"}, path)
+
+    def same(one: Any, other: Any) -> bool:
+        return (
+            params.typed(one) == params.typed(other)
+            if isinstance(one, str) and isinstance(other, str)
+            else one == other
+        )
+
+    def apply(points: Grid) -> Grid:
+        for name, values in wanted.items():
+            if not any(same(point.get(name), value) for point in points for value in values):
+                raise fault(table, f"{path}.{name}", "matches no configuration", "check the name and the value")
+        return points.exclude(
+            lambda point: (
+                all(any(same(point.get(name), value) for value in values) for name, values in wanted.items())
+                and (not test or test(point) is True)
+            )
+        )
+
+    return apply
+
+
+def _formulas(table: Any, path: str) -> dict[str, Callable[[Point], Any]]:
+    return {name: _formula(value, where) for name, value, where in flatten(table, path)}
+
+
+@dataclass(frozen=True)
+class Part:
+    base_params: Point = key(_constants, {})
+    sweep_params: dict[str, list[Any]] = key(_axes, {})
+    paired: tuple[Grid, ...] = key(many(_paired), ())
+    random: Search | None = key(section(Search))
+
+    def points(self, base: Point) -> Grid:
+        points = grid(self.sweep_params)
+        for factor in (*self.paired, *([self.random.points()] if self.random and self.random.params else ())):
+            points *= factor
+        return Grid(tuple({**base, **self.base_params, **point} for point in points))
+
+
+exclusions: Reader = many(_exclusion)
+formulas: Reader = _formulas

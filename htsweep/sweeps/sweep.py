@@ -1,0 +1,32 @@
+"""A sweep, whatever described it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from htsweep.config.settings import Settings
+from htsweep.values import Command
+
+
+@dataclass(frozen=True)
+class Source:
+    """Training runs to evaluate."""
+
+    sweep: str
+    manifest: str
+    where: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    commands: Sequence[Command]
+    settings: Settings
+    path: Path | None = None
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    seeds: Sequence[int] = ()  # where the sweep itself names them
+    tags: Sequence[str] = ()
+    sources: Sequence[Source] = ()
+    files: Sequence[tuple[str, str]] = ()  # more inputs: (path, name in the job's folder)

@@ -1,0 +1,63 @@
+"""Companions that a run needs beside it, such as a policy server."""
+
+from __future__ import annotations
+
+import http.client
+import socket
+import time
+
+from .sandbox import Interrupted
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .attempt import Attempt
+    from .process import Tree
+
+LOOPBACK = "127.0.0.1"
+
+
+def free_port(host: str = LOOPBACK) -> int:
+    with socket.socket() as probe:
+        probe.bind((host, 0))
+        return probe.getsockname()[1]
+
+
+def _ready(host: str, port: int, path: str) -> bool:
+    connection = http.client.HTTPConnection(host, port, timeout=5)
+    try:
+        connection.connect()
+        if path:
+            connection.request("GET", path)
+        return not path or connection.getresponse().status < 400
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+class Service:
+    def __init__(self, attempt: Attempt, name: str, service: dict[str, Any]) -> None:
+        self.attempt, self.name, self.log = attempt, name, attempt.outbox.log(f"{name}.log")
+        self.failure = "setup"  # until it has been ready
+        host, port = LOOPBACK, free_port()
+        attempt.tell(host=host, port=port, bind=host, **{f"{name}.host": host, f"{name}.port": port})
+        self.tree: Tree = attempt.start(service["argv"], (self.log, self.log))
+        attempt.watched.append(self.check)
+        deadline = time.monotonic() + service["ready_timeout"]
+        while not _ready(host, port, service["ready"]):
+            attempt.check()
+            if time.monotonic() > deadline:
+                self.fail(f"was not ready on port {port} after {service['ready_timeout']:g} s")
+            attempt.job.alarm.sleep(0.1)
+        self.failure = "crash"
+
+    def check(self) -> None:
+        if self.tree.ended():
+            self.fail(f"ended with status {self.tree.status}")
+
+    def fail(self, how: str) -> None:
+        self.attempt.outbox.quote(self.log, f"the service {self.name}")
+        status = 1 if self.failure == "crash" else None  # a crash counts for `retries`
+        raise Interrupted(self.failure, f"the service {self.name} {how}", status)

@@ -1,0 +1,215 @@
+"""The examples, and the ways in which each kind of experiment can fail."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from conftest import REPOSITORY, until
+from test_local import alive
+from test_staging import git
+
+SMALL = "memory: 0.25\ndisk: 0.1\n"
+
+
+def with_examples(lab):
+    shutil.copytree(REPOSITORY / "examples", lab.root / "examples")
+    for name in ("train.py", "evaluate.py"):
+        shutil.copy(REPOSITORY / name, lab.root)
+    return lab
+
+
+def rows(lab, *words):
+    lab.cli(*words, "--format", "json")
+    return json.loads(lab.stdout)["rows"]
+
+
+@pytest.mark.slow
+def test_example_of_a_yaml_sweep_and_its_evaluation(pool):
+    with_examples(pool).settings("follow_interval: 2")
+    pool.cli("submit", "examples/seeds.yaml")
+    assert "2 of them will follow" in pool.cli("submit", "examples/evaluation.yaml")
+    pool.cli("status", "evaluation", "--wait")
+    linked = rows(pool, "table", "evaluation", "--runs")
+    assert [(row["seed"], row["training_run"], row["score"] > 0) for row in linked] == [
+        (7, "seeds/0", True),
+        (11, "seeds/1", True),
+    ]
+    pool.cli("db", "sync")
+    assert "CartPole-v1" in pool.cli("db", "list", "--training-run", "seeds/1")
+
+
+def test_evaluations_follow_their_training_and_skip_what_failed(lab):
+    gate = lab.outside / "gate"
+    lab.settings("follow_interval: 1")
+    lab.sweep(f"t.py --until {gate} --bad-seeds 1 --lr 5")
+    lab.write(
+        "e.py",
+        "import sys, json; trained = json.load(open(sys.argv[1]))\n"
+        "json.dump(trained['argv'] + sys.argv[2:3], open(f'results/{sys.argv[-1]}.json', 'w'))",
+    )
+    lab.write(
+        "experiments/e.yaml",
+        SMALL + "type: eval\nsources: s\ncheckpoint: '*.json'\ncommand: e.py {checkpoint} {param.lr}",
+    )
+    lab.start("submit", "s", 3)
+    until(lambda: "new" not in lab.counts())
+    following = lab.start("submit", "e", "--wait")
+    if lab.backend == "condor":
+        until(lambda: lab.counts("e") == {"queued": 3})
+        assert "nothing to submit" in lab.cli("submit", "e")
+    else:
+        assert "waiting for 3 training runs" in following.stderr.readline()
+    (lab.root / "e.py").unlink()
+    gate.touch()
+    following.communicate(timeout=300)
+    done = [run for run in lab.runs("e") if run["state"] == "done"]
+    assert [(run["training_run"], run["params"]["lr"]) for run in done] == [("s/0", 5), ("s/2", 5)]
+    assert [lab.merged(run["run"], "e")[-4:] for run in done] == [[n, "--run-id", n, "5"] for n in "02"]
+    assert not {"failed", "queued"} & set(lab.counts("e"))
+
+
+def test_cancelling_a_waiting_evaluation_removes_its_dag(pool):
+    pool.sweep("t.py", resources="900,1")
+    pool.write("experiments/e.yaml", SMALL + "type: eval\nsources: s\ncommand: t.py")
+    pool.cli("submit", "s"), pool.cli("submit", "e"), pool.cli("cancel", "e")
+    assert pool.counts("e") == {"cancelled": 1}
+    until(lambda: not pool.condor("condor_q", pool.job(0, "e"), "-af", "ProcId"))
+
+
+@pytest.mark.slow
+def test_example_of_a_follow_up(pool):
+    with_examples(pool).cli("submit", "examples/follow_up.yaml", "--wait")
+    assert [step["state"] for step in pool.runs("follow_up")[0]["steps"]] == ["done"]
+    assert (pool.results("follow_up") / "merged/eval/CartPole-v1/run_0/episode.mp4").stat().st_size > 1000
+
+
+def test_follow_ups_are_recorded_and_cannot_fail_a_run(lab):
+    lab.settings("then: {play: 'cat {checkpoint}', fine: 'true', broken: 'false', last: 'true'}")
+    lab.sweep("t.py", "t.py --exit 3")
+    assert "follow-up broken: 1 failed" in lab.cli("submit", "s", "--wait", status=1)
+    good, bad = lab.runs()
+    assert good["state"] == "done" and [(step["state"], step["reason"]) for step in good["steps"]] == [
+        ("skipped", "no checkpoint was found"), ("done", ""), ("failed", "exit code 1"), ("skipped", "the step broken failed"),
+    ]  # fmt: skip
+    assert {step["reason"] for step in bad["steps"]} == {"the command failed"}
+
+
+def test_example_of_a_service(lab):
+    with_examples(lab).cli("submit", "examples/service.yaml", "--wait")
+    assert [row["mean"] for row in rows(lab, "table", "service")] == [-0.125, -0.25]
+    assert "GET /act/" in (lab.results("service") / "logs/run_1.policy.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("script", "command", "failure"),
+    [
+        ("echo no weights; exit 4", "true", "setup"),
+        (
+            "python examples/server.py --port $1 &\nuntil [ -e go ]; do sleep 0.1; done; echo no weights",
+            "bash -c 'touch go; sleep 99'",
+            "crash",
+        ),
+        ("exec python examples/server.py --port $1", "false", "crash"),
+    ],
+    ids=["never ready", "dies later", "the lead fails"],
+)
+def test_services_fail_the_run_with_their_log_and_are_always_stopped(local, script, command, failure):
+    with_examples(local).write("serve.sh", f"echo $$ > {local.outside}/pid\n{script}")
+    local.settings("services: {policy: 'bash serve.sh {port}'}")
+    local.sweep(command)
+    assert ("no weights" in local.cli("submit", "s", status=1)) == ("no weights" in script)
+    assert local.runs()[0]["failure"] == failure and not alive(int((local.outside / "pid").read_text()))
+
+
+@pytest.mark.slow
+def test_example_of_an_all_reduce(lab):
+    with_examples(lab).cli("submit", "examples/multi_node.yaml", "--wait", "-s", "env.GLOO_SOCKET_IFNAME=lo")
+    folder = lab.results("multi_node")
+    assert [(folder / f"logs/run_0{node}.out").read_text().splitlines()[-1] for node in ("", ".node1")] == [
+        "node 0 of 2 has 3.0", "node 1 of 2 has 3.0",
+    ]  # fmt: skip
+    assert (folder / "merged/node_1/total.txt").read_text() == "3.0"
+
+
+def test_one_nodes_failure_ends_the_others(lab):
+    lab.settings("nodes: 2")
+    lab.sweep("""bash -c 'echo here $NODE_RANK >&2; [ $NODE_RANK = $HTSWEEP_SEED ] && sleep 1 && exit 5; sleep 300'""")
+    assert "node 1: exit code 5" in lab.cli("submit", "s", 2, "--wait", status=1)
+    assert [(run["failure"], run["attempts"]) for run in lab.runs()] == [("crash", 1)] * 2
+    assert all("here 1" in (lab.results() / f"logs/run_{run}.node1.err").read_text() for run in (0, 1))
+
+
+def test_example_of_a_b(lab):
+    with_examples(lab)
+    git(lab, "init", "-q"), git(lab, "add", "."), git(lab, "commit", "-qm", "first")
+    lab.write("examples/bandit.py", (lab.root / "examples/bandit.py").read_text().replace("= 0.9\n", "= 0.1\n"))
+    assert "different code" not in lab.cli("submit", "examples/ab.yaml", 5, "--wait")
+    said = lab.cli("compare", "ab")
+    assert "B is better" in said and "paired by seed" in said
+    assert [row["side"] for row in rows(lab, "table", "ab", "--group", "none")] == ["committed", "edited"]
+    assert [row["runs"] for row in rows(lab, "harvest", "ab")] == [5, 5]
+    git(lab, "commit", "-qam", "second")
+    assert "the side committed ran with" in lab.cli("submit", "ab", 6, status=2)
+
+
+def test_revisions_on_the_command_line_and_retries_keep_their_side(local):
+    mended = local.outside / "mended"
+    local.sweep(f"t.py --bad-seeds 0 --mended {mended}")
+    git(local, "init", "-q"), git(local, "add", "."), git(local, "commit", "-qm", "first"), git(local, "tag", "v1.0")
+    local.write("t.py", (local.root / "t.py").read_text().replace('"version": 1', '"version": 2'))
+    git(local, "commit", "-qam", "second")
+    (local.root / "t.py").unlink()
+    assert "no revision 'nope'" in local.cli("submit", "s", "--commit", "v1.0", "--commit", "nope", status=2)
+    local.cli("submit", "s", "--commit", "v1.0", "--commit", "HEAD", status=1)
+    mended.touch()
+    local.cli("retry", "s")
+    assert [local.merged(name)["version"] for name in ("v1-0/0", "HEAD/1")] == [1, 2]
+
+
+def launch(lab, *words):
+    done = subprocess.run([sys.executable, *words], cwd=lab.root, env=lab.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+def test_example_of_a_function(lab):
+    launch(with_examples(lab), "examples/function.py", lab.backend)
+    lab.cli("status", "function", "--wait")
+    assert [(row["rate"], row["mean"]) for row in rows(lab, "table", "function")] == [(0.25, 2), (0.5, 3)]
+    assert len(list(lab.results("function").glob("merged/run[01]_*h-*m-*s/script_name.txt"))) == 2
+    assert "done or live" in launch(lab, "examples/function.py", lab.backend)
+
+
+@pytest.mark.parametrize("mode", ["here_no_doodad", "local"])
+def test_a_doodad_launcher_with_mounts(local, mode):
+    for name, text in (("lib/helper.py", "FACTOR = 3"), ("data/x.txt", "7")):
+        (local.outside / name).parent.mkdir()
+        (local.outside / name).write_text(text)
+    data = local.outside / "data" if mode == "here_no_doodad" else "/mounted/data"
+    local.write(
+        "launch.py",
+        f"""
+        import sys
+        import htsweep
+        def run(config, variant):
+            import helper
+            assert set(variant) == {{"a.b", "file", "f"}} and config.use_gpu and config.num_gpu == 2
+            result = variant["f"](helper.FACTOR * int(open(variant["file"]).read()))
+            open(config.output_directory + "/out", "w").write(str(result))
+        sys.path.append("{local.outside}/lib")
+        htsweep.sweep_function(
+            run, {{"f": [lambda x: x, lambda x: -x]}}, "a/b", {{"a.b": 1, "file": "{data}/x.txt"}},
+            True, False, "{mode}", True, 2,
+            add_time_to_run_id=None, start_run_id=5, code_dirs_to_mount=["{local.outside}/lib"], azure_region="westus",
+            non_code_dirs_to_mount=[dict(local_dir="{local.outside}/data", mount_point="/mounted/data")],
+        )
+        """,
+    )
+    said = launch(local, "launch.py")
+    assert "azure_region" in said and ("redirected" in said if mode == "local" else "not used" in said)
+    assert {path.parent.name: path.read_text() for path in local.results("a_b").rglob("out")} == {
+        "run5": "21",
+        "run6": "-21",
+    }
