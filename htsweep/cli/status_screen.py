@@ -50,6 +50,8 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
             yield screen.clip(f"  {len(group.runs):,} {group.runs[0].state}: {group.cause}", screen.width())
     if unsent := status.counts.get("cancelled", 0) + status.counts.get("new", 0):
         yield f"\n`{status.resubmission}` sends the {units.plural(unsent, 'new or cancelled run')}"
+        if any(item.run.command.source and item.state == "cancelled" for item in status.runs):
+            yield "an evaluation whose training failed needs a `retry` of that training first"
 
 
 def _configurations(status: Status, everything: bool) -> Iterator[str]:

@@ -68,6 +68,8 @@ def parse(text: str, shown: str) -> Any:
                 key, inner = convert(key_node, depth + 1), convert(item, depth + 1)
                 if not isinstance(key, Text):
                     raise HtsweepError(f"{where}: a key must be plain text", 'quote values such as "{seed}"')
+                if inner is None and not key.quoted and (":" in key or "=" in key):
+                    raise HtsweepError(f"{key.place}: {key!r} has no value", "write `key: value`, with a blank")
                 if key in value:
                     raise HtsweepError(f"{key.place}: the key {key!r} is given twice", "keep one of them")
                 parents = inner if isinstance(inner, Items) else [inner]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -122,7 +123,8 @@ def compare(names: Sequence[str], **options: Any) -> Table:
         by = ["side"] if "side" in data.varying else [name for name in data.varying if name != data.task]
         groups = group(data.records, by)
         if len(names) != 1 or len(groups) != 2:
-            example = " ".join(f"'{params.label(runs[0].params, by)}'" for runs in list(groups.values())[:2])
+            labels = list(filter(None, (params.label(runs[0].params, by) for runs in groups.values())))
+            example = shlex.join(labels[:2] if labels[1:] else ["lr=0.1", "lr=0.01"])
             hint = f"name two sweeps, or two configurations, as in: htsweep compare {names[0]} {example}"
             raise HtsweepError(f"{data.title} has not just two configurations to compare", hint)
         sides = sorted(groups.values(), key=lambda runs: runs[0].run)

@@ -51,6 +51,9 @@ def best_log(status: Status, item: RunStatus) -> Path | None:
 def _last_error(lines: list[str]) -> str:
     """The line that names the error, which need not be the last: libraries go on talking as they shut down."""
     plain = [line for line in lines[-30:] if not line[0].isspace() and not line.startswith("htsweep: ")]
+    raised = [b for a, b in zip(lines, lines[1:]) if a.startswith("  ") and re.match(r"[\w.]+(: |$)", b)]
+    if raised and any(line.startswith("Traceback") for line in lines):
+        return raised[-1]
     return next((line for line in reversed(plain) if _ERROR_LINE.search(line)), "")
 
 

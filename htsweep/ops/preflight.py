@@ -87,3 +87,25 @@ def capacity(
         yield Finding("warning", problem, "raise `stage_results_above`, or move results away as they come")
     if site.wants_container and not (payload.image or payload.file("container")):
         yield Finding("warning", f"the machines of {settings.site} differ widely", "set `environment.container`")
+
+
+def placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[Finding]:
+    """Braces may be the program's own, so only a near miss of a placeholder is mentioned."""
+    known = [
+        "seed",
+        "run",
+        "checkpoint",
+        "source",
+        "host",
+        "port",
+        "bind",
+        "nodes",
+        "node_rank",
+        "master_addr",
+        "master_port",
+    ]
+    known += [f"{name}.{part}" for name in settings.services for part in ("host", "port")]
+    text = " ".join(word for command in commands for word in command.argv if "{" in word)
+    for name in sorted(set(re.findall(r"(?<!\$)\{([a-z_.]+)\}", text)) - set(known)):
+        if not name.startswith("param.") and (near := suggest(name.removesuffix("_id"), known, 0.8)).startswith("did"):
+            yield Finding("warning", f"{{{name}}} is no placeholder, and reaches the program as typed", near)

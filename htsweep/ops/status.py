@@ -176,7 +176,8 @@ def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:
             settings = sweep.settings
             current = {command.key for command in sweep.commands}
             if former := sum(item.run.command.key not in current and not item.run.command.source for item in runs):
-                notes.append(f"{plural(former, 'run')} came from commands that are no longer in {source}")
+                overridden = " with the -s options last used" * bool(sweep.overrides)
+                notes.append(f"{plural(former, 'run')} came from commands that are not in {source}{overridden}")
         except HtsweepError as problem:
             if not runs:
                 raise

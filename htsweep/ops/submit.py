@@ -94,6 +94,9 @@ def submit(
     survey = tracker.survey()
     asked = plan.wanted(described, survey, seeds)
     runs = plan.due(asked, survey, rerun=rerun)
+    revisions = {i.batch.settings.commit for i in survey.runs.values() if i.batch and not i.run.command.side} - {""}
+    if not rerun and not described.settings.sides and (others := revisions - {described.settings.commit}):
+        log.warning(f"runs that were sent with --commit {min(others)} are not sent again; --rerun would do that")
     if limit:
         asked = runs = plan.trial(runs, limit)
     request = {
@@ -153,6 +156,7 @@ def _prepare(area: Area, sweep: Sweep, runs: list[plan.Wanted], backend: str) ->
         entries = payload.code(area.project, settings, folder, sweep.path)
         names = {name for _, name in (*entries, *payload.inputs(root, settings), *sweep.files)}
         preflight.enforce(preflight.scripts(root, [*commands, *companions], names, settings), settings)
+        preflight.enforce(preflight.placeholders([*commands, *companions], settings), settings)
         load = replace(payload.prepare(area, settings, entries, more=sweep.files), commit=commit, dirty=dirty)
     if not backends.create(backend).foreground:
         preflight.enforce(preflight.capacity(commands, len(runs), load, settings, area.site), settings)

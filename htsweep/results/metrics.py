@@ -61,7 +61,11 @@ class Metrics:
 def guess(names: Iterable[str]) -> str | None:
     """The likeliest headline metric, of names that come most common first."""
     names = list(names)
-    sound = [name for name in names if not re.search(r"std|len(gth)?s?\b|time|min\b|max\b", name, re.I)]
+    sound = [
+        name
+        for name in sorted(names, key=lambda name: name.startswith("node_"))
+        if not re.search(r"std|len(gth)?s?\b|time|min\b|max\b", name, re.I)
+    ]
     found = (name for pattern in _PREFERRED for name in sound if re.search(pattern, name, re.I))
     return next(found, next(iter(sound or names), None))
 

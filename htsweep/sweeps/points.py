@@ -70,6 +70,14 @@ def _discover(table: dict[str, Any], path: str) -> list[str]:
 def _axes(table: Any, path: str) -> dict[str, list[Any]]:
     axes = {}
     for name, value, where in flatten(table, path, ends=("gymnasium",)):
+        if name.rpartition(".")[2].replace("-", "_") in (*DISTRIBUTIONS, "values") and "." in name:
+            raise fault(
+                value, where, "is not how values are given", "write `name: [a, b]`, or draw under random.params"
+            )
+        if name == "max_parallel":
+            raise fault(value, where, "is a setting, not a parameter", "move it to the top level")
+        if isinstance(value, str) and ", " in value and not getattr(value, "quoted", False):
+            raise fault(value, where, "is one value with commas in it", f"write [{value}] for several, or quote it")
         if name == "nodes":
             raise fault(value, where, "cannot be swept", "set `nodes` once, and use a sweep for each count")
         items = _discover(value, where) if isinstance(value, dict) else value if isinstance(value, list) else [value]

@@ -14,6 +14,7 @@ from htsweep.config.project import Project
 from htsweep.config.schema import build, choice, fault, key, keys, many, mapping, named, section, text
 from htsweep.config.settings import Settings, command_words, matching, read_settings
 from htsweep.errors import HtsweepError, suggest
+from htsweep.progress import log
 from htsweep.sweeps import points
 from htsweep.sweeps.grid import STYLES, Grid, Point, to_command
 from htsweep.sweeps.points import ALIASES, Part
@@ -43,7 +44,7 @@ class Description(Part):
     description: str = key(text, "")
     tags: tuple[str, ...] = key(many(text), ())
     template: str = key(text, "")
-    type: str = key(choice("train", "eval"), "train")
+    type: str = key(choice("train", "eval"), "")
     command: tuple[str, ...] = key(command_words, ())
     style: str = key(choice(*STYLES), "underscore")
     sources: tuple[Source, ...] = key(many(_source), ())
@@ -74,11 +75,15 @@ def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
         for part in ("base_params", "sweep_params")
     }
     known = [*flat["base_params"], *flat["sweep_params"]]
+    if name == "samples" and name not in known and table.get("random"):
+        return _override(table, "random.samples", value)
     name = next((other for other in known if other.replace("_", "-") == name.replace("_", "-")), name)
     if name not in known and (hint := suggest(name, [*known, *keys(Settings)], 0.85)).startswith("did"):
         raise HtsweepError(
             f"--set {name}: the sweep has no such key", f"{hint} For a new flag, write base_params.{name}"
         )
+    if name in flat["sweep_params"] and isinstance(value, str) and "," in value:
+        log.warning(f"--set {name} gives one value with commas in it; '{name}=[{value}]' would sweep them")
     flat["sweep_params" if isinstance(value, list) or name in flat["sweep_params"] else "base_params"][name] = value
     return table | flat
 
@@ -102,7 +107,9 @@ def read(
     for name, value in overrides.items():
         table = _override(table, name, document.of_option(name, value))
     for name in table.keys() - {*keys(Description), *keys(Settings)}:
-        raise fault(name, name, "is not a known key", suggest(name.lower(), [*keys(Description), *keys(Settings)]))
+        hint = suggest(name.lower(), [*keys(Description), *keys(Settings)])
+        hint = "give a count to `submit`, or a list as sweep_params.seed" if name in ("seed", "seeds") else hint
+        raise fault(name, name, "is not a known key", hint)
     given = {name: value for name, value in table.items() if name not in keys(Description)}
     excluded = table["exclude"] if isinstance(table.get("exclude"), list) else [table.get("exclude")]
     if patterns := [item for item in excluded if isinstance(item, str)]:  # the setting of the same name
@@ -113,7 +120,7 @@ def read(
         raise HtsweepError(
             f"{shown} has neither `command` nor `template`", "add one, such as `command: python train.py`"
         )
-    if (described.type == "eval") != bool(described.sources):
+    if described.type not in ("", "eval" if described.sources else "train"):
         raise HtsweepError(f"{shown}: `type: eval` and `sources` go together", "give both, or neither")
 
     base, axes = dict(described.base_params), dict(described.sweep_params)
