@@ -12,13 +12,13 @@ demo: $(VENV)/.train  ## a small real sweep, on this machine
 	$(BIN)/htsweep table demo
 	$(BIN)/htsweep plot demo
 
-test: $(VENV)/.train $(VENV)/.test  ## every test, on a real pool if tests/condor-pool has installed one
+test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool if tests/condor-pool has installed one
 	tests/condor-pool try $(BIN)/python -m pytest -n 6 $(ARGS)
 
 quick: $(VENV)/.test  ## the tests that need neither a pool nor torch
 	$(BIN)/python -m pytest -n 3 -m "not pool and not slow" $(ARGS)
 
-lint: $(VENV)/.lint
+lint: $(VENV)/.lint $(VENV)/.azure
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -34,6 +34,6 @@ $(VENV)/.train: $(VENV)/.base requirements.txt
 	$(BIN)/python -m pip install -q -r requirements.txt
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.lint $(VENV)/.azure: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	touch $@

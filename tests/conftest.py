@@ -1,5 +1,6 @@
 """A project in a temporary folder, driven through the real command line."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+import standins
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=200, database=None)
@@ -144,8 +146,9 @@ class Lab:
 
 def _lab(tmp_path, backend):
     lab = Lab(tmp_path / "my project", backend)
-    yield lab
-    lab.close()
+    with getattr(standins, backend)(lab) if backend in ("osmo", "azure") else contextlib.nullcontext():
+        yield lab
+        lab.close()
 
 
 @pytest.fixture
@@ -160,4 +163,25 @@ def pool(tmp_path):
 
 @pytest.fixture(params=["local", pytest.param("condor", marks=pytest.mark.pool)])
 def lab(request, tmp_path):
+    yield from _lab(tmp_path, request.param)
+
+
+@pytest.fixture(params=[pytest.param("osmo", marks=pytest.mark.slow)])
+def osmo(tmp_path):
+    yield from _lab(tmp_path, "osmo")
+
+
+@pytest.fixture(params=[pytest.param("azure", marks=pytest.mark.slow)])
+def azure(tmp_path):
+    yield from _lab(tmp_path, "azure")
+
+
+@pytest.fixture(
+    params=[
+        "local",
+        pytest.param("condor", marks=pytest.mark.pool),
+        *(pytest.param(cloud, marks=pytest.mark.slow) for cloud in ("osmo", "azure")),
+    ]
+)
+def anywhere(request, tmp_path):
     yield from _lab(tmp_path, request.param)

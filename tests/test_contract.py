@@ -2,8 +2,6 @@
 
 import tarfile
 
-import pytest
-
 from htsweep import Command, Resources, write_commands
 
 AWKWARD = [
@@ -21,11 +19,6 @@ AWKWARD = [
     "{{x}}",
     ";",
 ]
-
-
-@pytest.fixture
-def anywhere(lab):
-    return lab
 
 
 def test_arguments_and_environment_reach_the_program_exactly(anywhere):

@@ -91,7 +91,8 @@ def test_follow_ups_are_recorded_and_cannot_fail_a_run(lab):
     assert "follow-up broken: 1 failed" in lab.cli("submit", "s", "--wait", status=1)
     good, bad = lab.runs()
     assert good["state"] == "done" and [(step["state"], step["reason"]) for step in good["steps"]] == [
-        ("skipped", "no checkpoint was found"), ("done", ""), ("failed", "exit code 1"), ("skipped", "the step broken failed"),
+        ("skipped", "no checkpoint was found"), ("done", ""), ("failed", "exit code 1"),
+        ("skipped", "the step broken failed"),
     ]  # fmt: skip
     assert {step["reason"] for step in bad["steps"]} == {"the command failed"}
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from htsweep.errors import Finding, HtsweepError
+from htsweep.progress import log
 from htsweep.store.batch import Batch
 from htsweep.values import Failure, State
 
@@ -38,7 +39,6 @@ class Backend(ABC):
     foreground: ClassVar[bool] = False  # whether `submit` returns only once the runs have ended
     uses_site: ClassVar[bool] = False  # whether the site profile applies
     defers: ClassVar[bool] = False  # whether it takes batches whose purpose is to wait
-    poll_seconds: ClassVar[float] = 1.0
 
     @abstractmethod
     def render(self, batch: Batch) -> dict[str, str]:
@@ -49,12 +49,23 @@ class Backend(ABC):
         """Send the rendered batch and return its receipt. Raises NoAnswer if it may have gone through."""
 
     @abstractmethod
-    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
-        """A view of each batch, with ended jobs' outboxes in place. Without `ask`, spare the scheduler if possible."""
+    def observe(self, batches: Sequence[Batch], ask: bool, act: bool) -> list[View]:
+        """A view of each batch, with ended jobs' outboxes in place.
+
+        Without `ask`, the scheduler is spared if that is possible. Without `act`, nothing is sent or written.
+        """
 
     @abstractmethod
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> None:
         """End these jobs, whose runs are already marked cancelled. `whole` says that no other job is live."""
+
+    def pause(self, batch: Batch) -> float:
+        """Seconds between two looks at a live batch."""
+        return 0.5
+
+    def aliases(self, batch: Batch) -> dict[str, list[int]]:
+        """The scheduler's own names for parts of a batch, with their jobs."""
+        return {}
 
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
         """The end of a running job's out or err stream, if it is not in the results folder yet."""
@@ -72,4 +83,6 @@ class Backend(ABC):
         self, typed: dict[str, Any], options: Mapping[str, Any], mounts: Sequence[Mapping[str, str]]
     ) -> tuple[dict[str, Any], dict[str, str]]:
         """For `sweep_function`: the settings with its options worked in, and where each remote mount is in a job."""
+        if options:
+            log.warning("azure_region and azure_mode_kwargs mean nothing to this backend, and are ignored")
         return typed, {mount["mount_point"].rstrip("/"): mount["local_dir"] for mount in mounts}

@@ -49,10 +49,14 @@ def _run(batch: Batch, run: Run) -> dict[str, Any]:
     }
 
 
-def render(batch: Batch, **overrides: Any) -> dict[str, str]:
+def runs(batch: Batch, job: int) -> list[dict[str, Any]]:
+    return [_run(batch, run) for run in batch.jobs[job]]
+
+
+def header(batch: Batch, **overrides: Any) -> dict[str, Any]:
     settings = batch.settings
     in_work = map(batch.payload.file, ("code", "inputs"))  # the worker measures these itself
-    spec = {
+    return {
         "batch": batch.number,
         "key": hashlib.sha256(f"{batch.token}{batch.created}".encode()).hexdigest()[
             :16
@@ -71,9 +75,17 @@ def render(batch: Batch, **overrides: Any) -> dict[str, str]:
         },
         **overrides,
     }
-    files = {}
-    for first in range(0, len(batch.jobs), JOBS_PER_FILE):
-        lines = [batch.payload.python, json.dumps({**spec, "first_job": first})]
-        lines += [json.dumps([_run(batch, run) for run in job]) for job in batch.jobs[first : first + JOBS_PER_FILE]]
-        files[f"jobs/{name(first)}"] = "\n".join(lines) + "\n"
-    return files
+
+
+def text(batch: Batch, spec: dict[str, Any], first: int, jobs: list[list[dict[str, Any]]]) -> str:
+    return "\n".join([batch.payload.python, *map(json.dumps, [{**spec, "first_job": first}, *jobs]), ""])
+
+
+def render(batch: Batch, **overrides: Any) -> dict[str, str]:
+    spec, jobs = header(batch, **overrides), range(len(batch.jobs))
+    return {
+        f"jobs/{name(first)}": text(
+            batch, spec, first, [runs(batch, job) for job in jobs[first : first + JOBS_PER_FILE]]
+        )
+        for first in jobs[::JOBS_PER_FILE]
+    }

@@ -44,7 +44,7 @@ def furnish(batch: Batch, sandbox: Path) -> list[str]:
     (sandbox / "out").symlink_to(batch.results)
     for url in batch.payload.urls:
         (sandbox / url.rstrip("/").rpartition("/")[2]).symlink_to(url.removeprefix("file://"))
-    command = ["bash", next(file.name for file in batch.payload.files if file.role == "job")]
+    command = ["bash", batch.payload.launcher]
     if image := _image(batch):
         visible = {
             sandbox,
@@ -140,7 +140,7 @@ class Local(Backend):
                     slot.job = -1
                 owner.renew(batch.folder)
 
-    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
+    def observe(self, batches: Sequence[Batch], ask: bool, act: bool) -> list[View]:
         return [self._view(batch) for batch in batches]
 
     def _view(self, batch: Batch) -> View:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from htsweep.cli import parsing
+from htsweep.names import FAILURES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,9 +50,7 @@ def register(commands: parsing.Commands) -> None:
     )
     parsing.add_sweep(command)
     parsing.add_selection(command)
-    command.add_argument(
-        "--kind", choices=parsing.FAILURES, action="append", default=[], metavar="KIND", help="%(choices)s"
-    )
+    command.add_argument("--kind", choices=FAILURES, action="append", default=[], metavar="KIND", help="%(choices)s")
     command.add_argument("--memory", type=parsing.unit("gigabytes"), metavar="GB", help="ask for this much instead")
     command.add_argument("--disk", type=parsing.unit("gigabytes"), metavar="GB", help="ask for this much instead")
     parsing.add_set(command)

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
 
     from htsweep.ops.status import Status
     from htsweep.ops.tracker import Tracker
-    from htsweep.store.batch import Batch
 
 
 def register(commands: parsing.Commands) -> None:
@@ -33,15 +32,6 @@ def register(commands: parsing.Commands) -> None:
     parsing.add_manifest(command)
     parsing.add_selection(command)
     command.add_argument("--dry-run", action="store_true", help="list the runs, and change nothing")
-
-
-def _target(arguments: Namespace) -> tuple[str | None, Batch | None]:
-    """The sweep that is meant, and the batch if just one is."""
-    from htsweep.config.project import Project
-    from htsweep.ops.status import find_manifest
-
-    batch = find_manifest(Project.find(), arguments.manifest) if arguments.manifest else None
-    return batch.sweep if batch else arguments.sweep, batch
 
 
 def logs(arguments: Namespace) -> None:
@@ -72,20 +62,20 @@ def logs(arguments: Namespace) -> None:
 
 
 def cancel(arguments: Namespace) -> None:
+    from htsweep.config.project import Project
     from htsweep.errors import HtsweepError
     from htsweep.ops.cancel import cancel
+    from htsweep.ops.status import find_target
     from htsweep.units import plural
 
-    sweep, batch = _target(arguments)
-    if not sweep:
-        raise HtsweepError("cancel needs to be told what to cancel", "name a sweep, or give --manifest")
+    sweep, part = find_target(Project.find(), arguments.sweep, arguments.manifest)
     runs = (
-        [run.number for run in batch.runs if not arguments.run or run.number in arguments.run]
-        if batch
+        [run.number for run in part or () if not arguments.run or run.number in arguments.run]
+        if part
         else arguments.run
     )
-    if batch and not runs:
-        raise HtsweepError(f"{batch.sweep}/{batch.number} has none of those runs")
+    if not sweep or (part and not runs):
+        raise HtsweepError("that names nothing to cancel", "name a sweep, or give --manifest")
     found, chosen = cancel(sweep, runs=runs, where=arguments.where, dry_run=arguments.dry_run)
     for item in chosen if arguments.dry_run else ():
         print(f"run {item.run.number} ({found.label(item)}): {item.state}")
@@ -94,17 +84,17 @@ def cancel(arguments: Namespace) -> None:
 
 def status(arguments: Namespace) -> int:
     from htsweep.config.project import Project
-    from htsweep.ops.status import find_store, statuses
+    from htsweep.ops.status import find_store, find_target, statuses
     from htsweep.ops.tracker import Tracker
     from htsweep.store.folder import Store
 
     project = Project.find()
-    sweep, batch = _target(arguments)
+    sweep, part = find_target(project, arguments.sweep, arguments.manifest)
     stores = [find_store(project, sweep)] if sweep else Store.every(project)
     style = {"overview": not sweep, "as_json": arguments.json, "everything": arguments.all}
     if arguments.wait or arguments.watch:
-        return wait(Tracker(stores), {run.key for run in batch.runs} if batch else None, watch=arguments.watch, **style)
-    _print([found.only(batch) for found in statuses(stores)], **style)
+        return wait(Tracker(stores), {run.key for run in part} if part else None, watch=arguments.watch, **style)
+    _print([found.only(part) for found in statuses(stores)], **style)
     return 0
 
 

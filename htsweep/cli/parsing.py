@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import argparse
 
+from htsweep.names import BACKENDS
+
 TYPE_CHECKING = False  # importing typing would slow `--help`
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
-
-BACKENDS = ("condor", "local")
-FAILURES = ("crash", "setup", "out_of_memory", "timeout", "bad_output", "infrastructure")
 
 
 class _Parser(argparse.ArgumentParser):

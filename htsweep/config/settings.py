@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from htsweep import command_line, units
-from htsweep.config.schema import boolean, build, choice, fault, key, many, named, scalar, section, text
+from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, named, scalar, section, text
+from htsweep.names import BACKENDS
 from htsweep.values import Resources
-
-BACKENDS = ("condor", "local")
 
 size = scalar(units.gigabytes)
 duration = scalar(units.seconds)
@@ -149,5 +148,9 @@ class Settings:
         return Resources(self.memory, self.disk, self.cpus, self.gpus)
 
 
+KEYS = (*keys(Settings), *BACKENDS)
+
+
 def read_settings(document: dict[str, Any]) -> Settings:
-    return replace(build(Settings, document), typed=document)
+    """A section that is named after a backend is that backend's to read."""
+    return replace(build(Settings, {k: v for k, v in document.items() if k not in BACKENDS}), typed=document)

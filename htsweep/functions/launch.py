@@ -14,6 +14,7 @@ from typing import Any
 
 from htsweep.functions import variants
 from htsweep.functions.call import FOLDER, DoodadConfig, GitInfo, save_doodad_config
+from htsweep.names import BACKENDS
 from htsweep.progress import log
 
 Mounts = Sequence[Mapping[str, str]]
@@ -47,7 +48,6 @@ def sweep_function(
     docs/experiments.md describes the other arguments.
     """
     from htsweep.config.project import Project
-    from htsweep.config.settings import BACKENDS
 
     if mode not in (None, "here_no_doodad", *BACKENDS):
         raise ValueError(f"unknown mode {mode!r}; choose from: here_no_doodad, {', '.join(BACKENDS)}")
@@ -62,11 +62,11 @@ def sweep_function(
     ]
     mounts = {"data": non_code_dirs_to_mount or (), "remote": remote_mount_configs or ()}
     options = {"region": azure_region, **(azure_mode_kwargs or {})} if azure_region or azure_mode_kwargs else {}
-    if options and mode != "azure":
-        log.warning("azure_region and azure_mode_kwargs apply only to mode='azure'")
     if mode == "here_no_doodad":
-        if docker_image or any(mounts.values()):
-            log.warning("here_no_doodad runs in this process, so the image and the mounts are not used")
+        if docker_image or options or any(mounts.values()):
+            log.warning(
+                "here_no_doodad runs in this process, so the image, mounts, azure_region and the like are not used"
+            )
         for folder, variant in calls:
             own = config._replace(output_directory=str(project.results / name / folder))
             save_doodad_config(own)

@@ -35,9 +35,9 @@ def cancel(
             _cancel(tracker, status, batch, {item.run.number for item in chosen if item.batch is batch})
     keys, deadline = [item.run.key for item in chosen], time.monotonic() + SETTLE
     while keys and time.monotonic() < deadline:
-        now = tracker.survey(ask=False).runs
-        keys = [key for key in keys if now[key].state in LIVE]
-        time.sleep(0.3 * bool(keys))
+        now = tracker.survey(ask=False)
+        keys = [key for key in keys if key in now.runs and now.runs[key].state in LIVE]
+        time.sleep(min(tracker.pause([now]), 5) * bool(keys))
     return status, chosen
 
 

@@ -21,11 +21,11 @@ from htsweep.worker import EXIT_NOT_YET
 ASK_EVERY = 3600  # seconds between looks at the queue, for training jobs that vanished without an event
 
 
-def _states(project: Project, commands: Iterable[Command], ask: bool) -> dict[Command, State]:
+def _states(project: Project, commands: Iterable[Command], ask: bool, write: bool = True) -> dict[Command, State]:
     """The state of each evaluation's training run."""
     trained = {command: command.source for command in commands if command.source}
     stores = [Store.of(project, name) for name in {source.sweep for source in trained.values()}]
-    surveys = Tracker(stores, write=False).surveys(ask)
+    surveys = Tracker(stores, write).surveys(ask)
     known = {(one.store.name, item.run.number): item.state for one in surveys for item in one.runs.values()}
     return {command: known.get((source.sweep, source.run), "failed") for command, source in trained.items()}
 
@@ -34,11 +34,11 @@ def when_ready(project: Project, tracker: Tracker, orders: Iterable[Order], dry_
     """Orders in which evaluations of live training runs wait: on the scheduler if it can, else here."""
     for order in orders:
         commands = [command for command, _ in order.runs]
-        states = _states(project, commands, ask=False) if commands[0].source else {}
+        states = _states(project, commands, ask=False, write=not dry_run) if commands[0].source else {}
         if not dry_run and not tracker.backend(order.backend).defers and not LIVE.isdisjoint(states.values()):
             log.info(f"waiting for {plural(sum(state in LIVE for state in states.values()), 'training run')}")
             while not LIVE.isdisjoint((states := _states(project, commands, ask=False)).values()):
-                time.sleep(min(order.settings.follow_interval, 5))
+                time.sleep(1 if tracker.backend(order.backend).foreground else order.settings.follow_interval)
         for state, count in Counter(states.values()).items():
             if state != "done" and state not in LIVE:
                 log.warning(f"not evaluated: {plural(count, state + ' training run')}")

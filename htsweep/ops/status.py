@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from htsweep import params
+from htsweep import backends, params
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError, suggest
@@ -22,7 +22,7 @@ from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, seeds
 from htsweep.sweeps.sweep import Sweep
 from htsweep.units import plural
-from htsweep.values import LIVE, Command, Trained
+from htsweep.values import LIVE, Command, Run, Trained
 
 QUIET = 600  # seconds without news after which a wait asks the queue whether its jobs still exist
 
@@ -87,9 +87,8 @@ class Status:
             ["htsweep", "submit", self.sweep, *(w for k, v in overrides.items() for w in ("-s", f"{k}={v}"))]
         )
 
-    def only(self, batch: Batch | None) -> Status:
-        """The runs that a batch sent, in the state that they are in now."""
-        numbers = {run.number for run in batch.runs} if batch else None
+    def only(self, runs: Iterable[Run] | None) -> Status:
+        numbers = None if runs is None else {run.number for run in runs}
         return self if numbers is None else replace(self, runs=[i for i in self.runs if i.run.number in numbers])
 
     def rows(self) -> Iterator[dict[str, Any]]:
@@ -138,6 +137,22 @@ def find_manifest(project: Project, name: str) -> Batch:
         if name == f"{batch.sweep}/{batch.number}" or batch.folder.resolve() in (path, path.parent):
             return batch
     raise HtsweepError(f"there is no manifest {name!r}", suggest(name, (f"{b.sweep}/{b.number}" for b in batches)))
+
+
+def find_target(project: Project, name: str | None, manifest: str | None) -> tuple[str | None, Sequence[Run] | None]:
+    """The sweep that is meant; and, if a manifest or a scheduler's own id names just some of its runs, those."""
+    if manifest:
+        batch = find_manifest(project, manifest)
+        return batch.sweep, batch.runs
+    try:
+        if name:
+            find_store(project, name)
+        return name, None
+    except HtsweepError:
+        for batch in (batch for store in Store.every(project) for batch in store.batches()):
+            if jobs := backends.create(batch.backend).aliases(batch).get(str(name)):
+                return batch.sweep, [run for job in jobs for run in batch.jobs[job]]
+        raise
 
 
 def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None = None) -> Sweep:
@@ -217,6 +232,5 @@ def follow(tracker: Tracker, *, recheck: bool, only: Container[object] | None = 
             return
         if ask or states != last:
             last, changed = states, time.monotonic()
-        names = {batch.backend for survey in surveys for batch in survey.batches}
-        time.sleep(max(4 * (time.monotonic() - began) * (not ask), *(tracker.backend(n).poll_seconds for n in names)))
+        time.sleep(max(4 * (time.monotonic() - began) * (not ask), tracker.pause(surveys)))
         ask = recheck and time.monotonic() - changed > QUIET

@@ -83,6 +83,10 @@ class Tracker:
             self._backends[name] = backends.create(name)
         return self._backends[name]
 
+    def pause(self, surveys: Iterable[Survey]) -> float:
+        live = {item.batch for survey in surveys for item in survey.runs.values() if item.state in LIVE}
+        return max((self.backend(batch.backend).pause(batch) for batch in live if batch), default=0)
+
     def survey(self, ask: bool = True) -> Survey:
         return self.surveys(ask)[0]
 
@@ -94,7 +98,7 @@ class Tracker:
         views = dict(self._settled)
         for name in dict.fromkeys(batch.backend for batch in open_ones):
             group = [batch for batch in open_ones if batch.backend == name]
-            views.update(zip(group, self.backend(name).observe(group, ask)))
+            views.update(zip(group, self.backend(name).observe(group, ask, self.write)))
         for batch in sending:
             if views[batch].others.state not in LIVE and not views[batch].jobs:
                 views[batch].others = Observation("queued")

@@ -49,6 +49,10 @@ class Payload:
         return next((file for file in self.files if file.role == role), None)
 
     @property
+    def launcher(self) -> str:
+        return next(file.name for file in self.files if file.role == "job")
+
+    @property
     def code(self) -> str:
         snapshot = self.file("code")
         return snapshot.name.removeprefix("code-").removesuffix(".tar.gz") if snapshot else ""

@@ -12,7 +12,7 @@ from htsweep import assets
 from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.schema import build, choice, fault, key, keys, many, mapping, named, section, text
-from htsweep.config.settings import Settings, command_words, matching, read_settings
+from htsweep.config.settings import KEYS, command_words, matching, read_settings
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
 from htsweep.sweeps import points
@@ -68,7 +68,7 @@ def _tidy(table: Mapping[str, Any]) -> dict[str, Any]:
 
 def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
     """`-s` sets a key of the file, or else a parameter: a list sweeps it and a single value fixes it."""
-    if name.partition(".")[0] in (*keys(Description), *keys(Settings)):
+    if name.partition(".")[0] in (*keys(Description), *KEYS):
         return document.merge(table, document.nested(name, value))
     flat = {
         part: {inner: held for inner, held, _ in points.flatten(table.get(part) or {}, part, ("gymnasium",))}
@@ -78,7 +78,7 @@ def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
     if name == "samples" and name not in known and table.get("random"):
         return _override(table, "random.samples", value)
     name = next((other for other in known if other.replace("_", "-") == name.replace("_", "-")), name)
-    if name not in known and (hint := suggest(name, [*known, *keys(Settings)], 0.85)).startswith("did"):
+    if name not in known and (hint := suggest(name, [*known, *KEYS], 0.85)).startswith("did"):
         raise HtsweepError(
             f"--set {name}: the sweep has no such key", f"{hint} For a new flag, write base_params.{name}"
         )
@@ -106,8 +106,8 @@ def read(
     table = _with_preset(project, own | {"template": overrides["template"]} if "template" in overrides else own)
     for name, value in overrides.items():
         table = _override(table, name, document.of_option(name, value))
-    for name in table.keys() - {*keys(Description), *keys(Settings)}:
-        hint = suggest(name.lower(), [*keys(Description), *keys(Settings)])
+    for name in table.keys() - {*keys(Description), *KEYS}:
+        hint = suggest(name.lower(), [*keys(Description), *KEYS])
         hint = "give a count to `submit`, or a list as sweep_params.seed" if name in ("seed", "seeds") else hint
         raise fault(name, name, "is not a known key", hint)
     given = {name: value for name, value in table.items() if name not in keys(Description)}

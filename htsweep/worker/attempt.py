@@ -80,6 +80,10 @@ class Attempt:
                 from .services import Service
 
                 Service(self, name, service)
+            if "serve" in self.run:
+                from .services import serve
+
+                serve(self, self.run["serve"])
             status = self._command(outcome)
             if lead and not status:
                 lead.wait()
@@ -137,6 +141,8 @@ class Attempt:
             raise Interrupted("infrastructure", "cancelled")
         for check in self.watched:
             check()
+        if time.monotonic() > self.job.deadline:
+            raise Interrupted("timeout", "ended shortly before the scheduler's own time limit")
         limit = self.run["timeout"]
         if limit and self.progress["seconds"] + time.monotonic() - self.began >= limit:
             raise Interrupted("timeout", f"ended at its timeout of {limit:g} s")

@@ -42,6 +42,7 @@ class Job:
         self.alarm = Alarm()
         self.sandbox = Sandbox(spec)
         self.rank = int(os.environ.get("HTSWEEP_NODE") or os.environ.get("_CONDOR_PROCNO") or 0) * (spec["nodes"] > 1)
+        self.deadline = time.monotonic() + (spec.get("job_timeout") or float("inf"))
         self.position = sys.argv[1:3]  # the job file, and the job's index
         self.fresh = True  # whether the next attempt starts from the snapshot
         self.cancellations: tuple[int, set[int]] = (0, set())

@@ -18,7 +18,7 @@ from contextlib import suppress
 
 from . import EXIT_TRY_ELSEWHERE
 from .sandbox import Interrupted, Unfit, untar
-from .services import LOOPBACK, free_port
+from .services import LOOPBACK, free_port, listen_on
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Lead:
 
     def gather(self) -> None:
         attempt, deadline = self.attempt, time.monotonic() + PATIENCE
-        host = LOOPBACK if _master() in ("localhost", LOOPBACK) else ""
+        host = listen_on(_master())
         with socket.socket() as listener:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             for port in _ports(attempt):

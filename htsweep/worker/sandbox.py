@@ -61,7 +61,7 @@ class Sandbox:
         self.root = os.getcwd()
         self.work = os.path.join(self.root, "work")
         self.pristine: dict[str, list[int]] = {}
-        self.secrets: dict[str, str] = {}
+        self.secrets = {name: os.environ[name] for name in spec.get("secret_variables", ()) if name in os.environ}
         for name in self.staged("secrets"):
             with open(name) as stream:
                 self.secrets = json.load(stream)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import http.client
+import os
 import socket
 import time
 
@@ -16,6 +17,21 @@ if TYPE_CHECKING:
     from .process import Tree
 
 LOOPBACK = "127.0.0.1"
+
+
+def listen_on(host: str) -> str:
+    """Where to listen so as to be reached under a host name: on loopback if that will do."""
+    return LOOPBACK if host == "localhost" else host if host.startswith("127.") else "0.0.0.0"
+
+
+def serve(attempt: Attempt, place: dict[str, Any]) -> None:
+    """Be a service on a machine of its own. The scheduler stops this job when the run ends, so any end is a failure."""
+    host = os.environ[place["variable"]]
+    attempt.tell(host=host, port=place["port"], bind=listen_on(host))
+    log = attempt.outbox.log(f"{place['name']}.log")
+    status = attempt.wait(attempt.start(attempt.run["argv"], (log, log)))
+    attempt.outbox.quote(log, f"the service {place['name']}")
+    raise Interrupted("crash", f"the service {place['name']} ended with status {status}")
 
 
 def free_port(host: str = LOOPBACK) -> int:
@@ -41,10 +57,12 @@ class Service:
     def __init__(self, attempt: Attempt, name: str, service: dict[str, Any]) -> None:
         self.attempt, self.name, self.log = attempt, name, attempt.outbox.log(f"{name}.log")
         self.failure = "setup"  # until it has been ready
-        host, port = LOOPBACK, free_port()
+        apart = "variable" in service  # the scheduler runs it on another machine
+        host, port = (os.environ[service["variable"]], service["port"]) if apart else (LOOPBACK, free_port())
         attempt.tell(host=host, port=port, bind=host, **{f"{name}.host": host, f"{name}.port": port})
-        self.tree: Tree = attempt.start(service["argv"], (self.log, self.log))
-        attempt.watched.append(self.check)
+        if not apart:
+            self.tree: Tree = attempt.start(service["argv"], (self.log, self.log))
+            attempt.watched.append(self.check)
         deadline = time.monotonic() + service["ready_timeout"]
         while not _ready(host, port, service["ready"]):
             attempt.check()

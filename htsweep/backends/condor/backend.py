@@ -76,7 +76,7 @@ class Condor(Backend):
             queue.setdefault(token, {})[int(process) if process.isdigit() else -1] = status
         return queue
 
-    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
+    def observe(self, batches: Sequence[Batch], ask: bool, act: bool) -> list[View]:
         # A job has vanished only if the log shows it live both before and after a query that does not find it.
         before = {batch.token: dict(self._log(batch).jobs) if ask else self._log(batch).jobs for batch in batches}
         unfinished = [batch for batch in batches if ask and self._unfinished(batch)]

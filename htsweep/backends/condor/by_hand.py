@@ -26,11 +26,10 @@ def shell(batch: Batch) -> None:
     """condor_submit -i ends by calling condor_ssh_to_job, found on PATH. Ours adds the command that enters the run."""
     real = shutil.which("condor_ssh_to_job")
     if not real:
-        raise SchedulerError("condor_ssh_to_job is not on PATH", "log in to the access point, or use --backend local")
-    launcher = next(file.name for file in batch.payload.files if file.role == "job")
+        raise SchedulerError("condor_ssh_to_job is not on PATH", tools.ELSEWHERE)
     with tempfile.TemporaryDirectory(dir=batch.folder) as folder:
         wrapper = Path(folder, "condor_ssh_to_job")
-        enter = f"bash {launcher} {job_files.name(0)} shell"
+        enter = f"bash {batch.payload.launcher} {job_files.name(0)} shell"
         wrapper.write_text(f'#!/bin/sh\nexec {shlex.quote(real)} -ssh "ssh -t" "$@" "{enter}"\n')
         wrapper.chmod(0o755)
         command = ["condor_submit", "-i", os.path.relpath(batch.folder / submit_file.SUBMIT_FILE, batch.results)]

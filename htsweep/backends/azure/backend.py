@@ -1,0 +1,180 @@
+"""Sending and following a Batch job. Its id and its tasks' ids are ours, so every step of sending can be repeated."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from htsweep.backends import job_files, remote
+from htsweep.backends.azure.account import Account, translated
+from htsweep.backends.azure.options import from_doodad, read, vm_size
+from htsweep.backends.azure.requests import PLAN, blob_name, inputs, job_id, new_job, new_tasks
+from htsweep.backends.base import Observation, View
+from htsweep.config import document
+from htsweep.errors import Finding, HtsweepError, NoAnswer, SchedulerError
+from htsweep.files import write_record
+from htsweep.progress import bar
+from htsweep.store.batch import Batch
+from htsweep.worker.outbox import log_name
+
+
+def observation(task: Any) -> Observation:
+    """A failed task is `completed` too."""
+    info = task.execution_info
+    began = info and info.start_time
+    starts = (info.requeue_count or 0) + bool(began or info.exit_code is not None) if info else 0
+    machine = (task.node_info and task.node_info.node_id) or ""
+    seen = Observation("queued", starts=starts, machine=machine, since=began.timestamp() if began else 0)
+    if task.state != "completed":
+        return seen._replace(state="running" if task.state == "running" else "queued")
+    fault = info and info.failure_info
+    if info and info.exit_code in range(256) and (not fault or fault.code == "FailureExitCode"):
+        return seen._replace(state="done", exit_code=info.exit_code)
+    detail = f"{fault.code}: {fault.message}" if fault else "the task ended without an exit code"
+    timed_out = "wall" in detail.lower() or (fault and fault.code == "TaskEnded" and "maximum" in detail.lower())
+    return seen._replace(state="failed", failure="timeout" if timed_out else "infrastructure", detail=detail)
+
+
+class Azure(remote.Remote):
+    def __init__(self) -> None:
+        self._accounts: dict[str, Account] = {}
+
+    def _account(self, batch: Batch) -> Account:
+        if batch.token not in self._accounts:
+            self._accounts[batch.token] = Account(read(batch))
+        return self._accounts[batch.token]
+
+    def render(self, batch: Batch) -> dict[str, str]:
+        given, settings = read(batch), batch.settings
+        if settings.nodes > 1:
+            raise HtsweepError("the azure backend has no runs on several nodes", "use a size with several GPUs instead")
+        limit = remote.time_limit(batch, given.task_timeout)
+        plan = {
+            "format": 1,
+            "job": job_id(batch),
+            "image": remote.image(batch, given.image, "azure.image"),
+            "vm_size": vm_size(batch, given),
+            "nodes": min(len(batch.jobs), settings.max_parallel or given.max_nodes, given.max_nodes),
+            "task_timeout": limit,
+        }
+        specs = job_files.render(batch, **remote.worker_settings(batch, limit, settings.secrets))
+        return {PLAN: json.dumps(plan, indent=1) + "\n", **specs}
+
+    def submit(self, batch: Batch) -> dict[str, Any]:
+        try:
+            with translated():
+                self._upload(batch)
+        except NoAnswer as problem:  # no job has been made, so this is a plain refusal
+            raise SchedulerError(str(problem), problem.hint) from None
+        with translated():
+            self._account(batch).batch.create_job(new_job(batch, self._account(batch)))
+        try:
+            with translated():
+                self._fill(batch)
+        except SchedulerError as problem:  # the job exists, and must be either filled or cancelled by a later command
+            raise NoAnswer(str(problem)) from None
+        return {"job": job_id(batch)}
+
+    def _upload(self, batch: Batch) -> None:
+        from azure.core.exceptions import ResourceExistsError
+
+        blobs = self._account(batch).blobs
+        with suppress(ResourceExistsError):
+            blobs.create_container()
+        files = {name: path for job in range(len(batch.jobs)) for name, path in inputs(batch, job).items()}
+        for name, path in bar(files.items(), what="uploading", unit="file"):
+            if not blobs.get_blob_client(name).exists():
+                with path.open("rb") as stream:
+                    blobs.upload_blob(name, stream, overwrite=True, max_concurrency=4)
+
+    def _fill(self, batch: Batch) -> None:
+        """Only a job that has its tasks may end by itself, since an empty one counts as complete."""
+        from azure.batch import models
+
+        account = self._account(batch)
+        present = {task.id for task in account.batch.list_tasks(job_id(batch), select=["id"])}
+        tasks = [task for task in new_tasks(batch, account) if task.id not in present]
+        for start in range(0, len(tasks), 50):  # a request is limited in bytes too
+            group = models.BatchTaskGroup(task_values=tasks[start : start + 50])
+            for result in account.batch.create_task_collection(job_id(batch), group).result_values or ():
+                if result.error and result.error.code != "TaskExists":
+                    raise SchedulerError(f"Azure refused {result.task_id}: {result.error.code}")
+        account.batch.update_job(job_id(batch), models.BatchJobUpdateOptions(all_tasks_complete_mode="terminatejob"))
+
+    def poll(self, batch: Batch, ended: dict[int, Observation], act: bool) -> View:
+        with translated():
+            from azure.core.exceptions import ResourceNotFoundError
+
+            client = self._account(batch).batch
+            try:
+                job = client.get_job(job_id(batch))
+            except ResourceNotFoundError:
+                gone = Observation("failed", "infrastructure", "the Batch job no longer exists", starts=1)
+                sent = batch.receipt() or ended
+                return View(gone, dict.fromkeys(range(len(batch.jobs)), gone)) if sent else View(Observation("new"))
+            view, info = View(Observation("queued")), job.execution_info
+            if act and job.state == "active" and not batch.receipt():
+                self._fill(batch)
+                write_record(batch.folder / "receipt.json", {"job": job.id})
+            listed = client.list_tasks(job.id, select=["id", "state", "executionInfo", "nodeInfo"])
+            view.jobs = {int(task.id.removeprefix("job")): observation(task) for task in listed}
+            if job.state == "completed":
+                reason = info and (info.scheduling_error.message if info.scheduling_error else info.termination_reason)
+                left = Observation("failed", "infrastructure", f"the Batch job ended first: {reason}")
+                view.jobs = dict.fromkeys(range(len(batch.jobs)), left) | {
+                    j: s for j, s in view.jobs.items() if s.starts and s.state != "queued"
+                }
+            elif info and info.pool_id and not any(seen.starts for seen in view.jobs.values()):
+                with suppress(ResourceNotFoundError):
+                    faults = client.get_pool(info.pool_id).resize_errors or ()
+                    view.notes += [f"the pool gets no nodes: {fault.code}: {fault.message}" for fault in faults]
+        return view
+
+    def download(self, batch: Batch, job: int, folder: Path) -> None:
+        prefix = blob_name(batch, f"out/{job}/")
+        with translated():
+            blobs = self._account(batch).blobs
+            for name in blobs.list_blob_names(name_starts_with=prefix):
+                if (path := (folder / name.removeprefix(prefix)).resolve()).is_relative_to(folder.resolve()):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    with path.open("wb") as stream:
+                        blobs.download_blob(name).readinto(stream)
+
+    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> None:
+        with translated():
+            from azure.core.exceptions import ResourceExistsError  # what a conflict with one that has ended is
+
+            client = self._account(batch).batch
+            for job in [None] if whole else jobs:
+                with suppress(ResourceExistsError):
+                    if job is None:
+                        client.begin_terminate_job(job_id(batch), polling_interval=1).result(timeout=10)
+                    else:
+                        client.terminate_task(job_id(batch), f"job{job}")
+
+    def aliases(self, batch: Batch) -> dict[str, list[int]]:
+        return {job_id(batch): list(range(len(batch.jobs)))}
+
+    def tail(self, batch: Batch, job: int, stream: str) -> str | None:
+        path = f"wd/out/{log_name(batch.jobs[job][0].number, stream)}"
+        with translated():
+            data = b"".join(self._account(batch).batch.download_task_file(job_id(batch), f"job{job}", path))
+        return data[-65536:].decode(errors="replace")
+
+    def examine(self, batch: Batch) -> Iterator[Finding]:
+        try:
+            plan = json.loads(self.render(batch)[PLAN])
+            with translated():
+                self._account(batch).blobs.exists()
+                next(iter(self._account(batch).batch.list_jobs(max_results=1)), None)
+            yield Finding("ok", f"Batch and storage answer; this would use {plan['vm_size']} nodes")
+        except HtsweepError as problem:
+            yield Finding("error", str(problem), problem.hint)
+
+    def adapt(
+        self, typed: dict[str, Any], options: Mapping[str, Any], mounts: Sequence[Mapping[str, str]]
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        return document.merge(typed, {"azure": from_doodad(options, mounts)}), {}
