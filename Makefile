@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test quick lint
+.PHONY: demo test quick lint bench
 
 demo: $(VENV)/.train  ## a small real sweep, on this machine
 	$(BIN)/python generate_commands.py
@@ -22,7 +22,11 @@ lint: $(VENV)/.lint $(VENV)/.azure
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	shellcheck submit.sh condor/*.sh tests/condor-pool .ci/run
+
+bench: $(VENV)/.train $(VENV)/.bench  ## beside the hand-written recipe, on a pool of two slots
+	POOL_CPUS=2 tests/condor-pool run $(BIN)/python benchmarks/side_by_side.py $(ARGS)
 
 $(VENV)/.base: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -34,6 +38,6 @@ $(VENV)/.train: $(VENV)/.base requirements.txt
 	$(BIN)/python -m pip install -q -r requirements.txt
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.azure: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.lint $(VENV)/.azure $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	touch $@

@@ -35,10 +35,27 @@ def parser() -> argparse.ArgumentParser:
     commands = Commands(top)
     for group in GROUPS:
         group.register(commands)
+    command = commands.add(
+        "completion",
+        completion,
+        "print the code that completes commands and sweeps in a shell",
+        "completion bash >> ~/.bashrc",
+    )
+    command.add_argument("shell", choices=("bash", "zsh", "fish"))
     return top
 
 
+def completion(arguments: argparse.Namespace) -> None:
+    from argcomplete.shell_integration import shellcode
+
+    print(shellcode(["htsweep"], shell=arguments.shell))
+
+
 def main(argv: list[str] | None = None) -> int:
+    if "_ARGCOMPLETE" in os.environ:  # the shell is asking for completions
+        import argcomplete
+
+        argcomplete.autocomplete(parser())
     arguments = parser().parse_args(argv)
     from htsweep.cli import screen
     from htsweep.errors import HtsweepError

@@ -68,6 +68,9 @@ def _add_sweep_and_seeds(command: Any) -> None:
 def _add_sending(command: Any) -> None:
     parsing.add_backend(command)
     command.add_argument("--dry-run", action="store_true", help="print what would be sent, and change nothing")
+    command.add_argument(
+        "--runs-per-job", type=parsing.unit("positive"), metavar="K", help="pack K short runs into a job"
+    )
     command.add_argument("--wait", action="store_true", help="wait for the runs, then collect them")
     command.add_argument("-p", "--max-parallel", type=parsing.unit("positive"), metavar="N", help="at most N at once")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 from htsweep.names import BACKENDS
 
@@ -16,7 +17,7 @@ class _Parser(argparse.ArgumentParser):
     """Takes positional arguments wherever they stand, as in `submit train --wait 10`."""
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        if self._subparsers or getattr(self, "_inside", False):
+        if self._subparsers or getattr(self, "_inside", False) or "_ARGCOMPLETE" in os.environ:
             return super().parse_known_args(args, namespace)
         self._inside = True
         try:
@@ -72,8 +73,19 @@ def _numbers(text: str) -> list[int]:
     return numbers
 
 
+def _sweeps(**_: Any) -> list[str]:
+    from htsweep.config.project import Project
+    from htsweep.store.folder import Store
+    from htsweep.sweeps import catalog
+
+    project = Project.find()
+    return [*catalog.described(project), *(store.name for store in Store.every(project))]
+
+
 def add_sweep(command: Any, **options: Any) -> None:
-    command.add_argument("sweep", metavar="SWEEP", help="a sweep's name, its file, or LATEST", **options)
+    command.add_argument(
+        "sweep", metavar="SWEEP", help="a sweep's name, its file, or LATEST", **options
+    ).completer = _sweeps
 
 
 def add_manifest(command: Any) -> None:

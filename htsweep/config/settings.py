@@ -115,6 +115,7 @@ class Settings:
     exclude: tuple[str, ...] = key(many(text), ())
     max_snapshot: float = key(size, 2)
     max_parallel: int = key(positive, 0)
+    runs_per_job: int = key(positive, 1)
     max_idle: int = key(positive, 1000)
     scheduler_timeout: float = key(duration, 20)
     timeout: float = key(duration, 0)

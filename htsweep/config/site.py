@@ -40,6 +40,7 @@ class Site:
     max_runtime: float = key(duration, math.inf)
     max_transfer: float = key(size, math.inf)
     max_staged_files: float = key(positive, math.inf)
+    shortest_job: float = key(duration, 300)
     wants_container: bool = key(boolean, False)
 
     def route(self, what: str, size: int) -> Route:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator
+import statistics
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from htsweep import params, units
@@ -15,6 +17,8 @@ from htsweep.errors import Finding, HtsweepError, suggest
 from htsweep.progress import log
 from htsweep.store.batch import Payload
 from htsweep.values import Command
+
+FEWEST_JOBS = 10  # packing into fewer would trade the pool's parallelism for very little
 
 
 def enforce(findings: Iterable[Finding], settings: Settings) -> None:
@@ -71,9 +75,11 @@ def capacity(
         yield Finding(
             "warning", f"a run asks for {units.show_size(most)} of memory", "numbers are GB; write 512MB for MB"
         )
-    if runs > site.max_jobs:
-        problem = f"{runs:,} jobs are more than the {site.max_jobs:,} that {settings.site} takes in one submission"
-        yield Finding("error", problem, f"send them in parts with --limit {site.max_jobs}")
+    if (jobs := math.ceil(runs / settings.runs_per_job)) > site.max_jobs:
+        problem = f"{jobs:,} jobs are more than the {site.max_jobs:,} that {settings.site} takes in one submission"
+        yield Finding(
+            "error", problem, f"pack them with --runs-per-job, or send them in parts with --limit {site.max_jobs}"
+        )
     if (moved := sum(file.size for file in payload.files) / units.GB) > site.max_transfer:
         problem = f"each job would fetch {units.show_size(moved)}; the site allows {units.show_size(site.max_transfer)}"
         yield Finding("error", problem, "send fewer inputs, or choose another `site`")
@@ -109,3 +115,14 @@ def placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[Fi
     for name in sorted(set(re.findall(r"(?<!\$)\{([a-z_.]+)\}", text)) - set(known)):
         if not name.startswith("param.") and (near := suggest(name.removesuffix("_id"), known, 0.8)).startswith("did"):
             yield Finding("warning", f"{{{name}}} is no placeholder, and reaches the program as typed", near)
+
+
+def packing(times: Sequence[float], runs: int, settings: Settings, site: Site) -> Iterator[Finding]:
+    """`times` are the seconds that runs like these have taken."""
+    usual = max(statistics.median(times), 0.01) if times else math.inf
+    size = min(math.ceil(site.shortest_job / usual), runs // FEWEST_JOBS)
+    if size > 1 and settings.runs_per_job == 1:
+        problem = (
+            f"runs take about {units.show_time(usual)}, and sites ask for jobs of {units.show_time(site.shortest_job)}"
+        )
+        yield Finding("warning", problem, f"pack them with --runs-per-job {size}")

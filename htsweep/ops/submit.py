@@ -19,6 +19,7 @@ from htsweep.ops.tracker import RunStatus, Survey, Tracker
 from htsweep.progress import log
 from htsweep.staging import payload, snapshot
 from htsweep.staging.area import Area
+from htsweep.store import harvest
 from htsweep.store.batch import Payload
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, command_file, seeds
@@ -111,12 +112,22 @@ def submit(
         for side, settings, mine in _sides(described, runs):  # every side is staged and checked before any is sent
             area = area_for(project, settings, name, Path(scratch) if dry_run else None)
             load = _prepare(area, replace(described, settings=settings), mine, name)
+            if not tracker.backend(name).foreground:
+                preflight.enforce(preflight.packing(_times(survey, mine), len(mine), settings, area.site), settings)
             if not rerun:
                 _same_side(survey, side, settings, load)
             orders.append(Order(mine, load, settings, name, request))
     sent = dispatch(tracker, survey, stages.when_ready(project, tracker, orders, dry_run), dry_run=dry_run)
     sent.asked = asked
     return sent
+
+
+def _times(survey: Survey, runs: list[plan.Wanted]) -> list[float]:
+    """How long this sweep's done runs took; failing that, what `harvest` knows of these commands."""
+    if times := [item.outcome["seconds"] for item in survey.runs.values() if item.outcome and item.state == "done"]:
+        return times
+    known = harvest.read(survey.store.project)
+    return [entry["seconds"] for command, _ in (runs if known else ()) if (entry := known.get(harvest.key(command)))]
 
 
 def _sides(sweep: Sweep, runs: list[plan.Wanted]) -> Iterator[tuple[str, Settings, list[plan.Wanted]]]:

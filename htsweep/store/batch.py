@@ -84,8 +84,14 @@ class Batch:
 
     @cached_property
     def jobs(self) -> list[tuple[Run, ...]]:
-        """The runs of each job."""
-        return [(run,) for run in self.runs]
+        """The runs of each job. Those that share one ask for the same resources, and need no input of their own."""
+        size = self.settings.runs_per_job
+        if size == 1 or self.settings.nodes > 1 or self.runs[0].command.source:
+            return [(run,) for run in self.runs]
+        alike: dict[Resources, list[Run]] = {}
+        for run in self.runs:
+            alike.setdefault(run.command.resources, []).append(run)
+        return [tuple(runs[start : start + size]) for runs in alike.values() for start in range(0, len(runs), size)]
 
     def require_files(self) -> None:
         for file in self.payload.files:

@@ -105,7 +105,8 @@ def render(batch: Batch) -> dict[str, str]:
         f"{job} {job_files.name(job)} {_columns(runs[0].command.resources)}" for job, runs in enumerate(batch.jobs)
     ]
     keys: dict[str, object] = {}
-    spec: dict[str, object] = {"scheduler_checkpoints": True, "scheduler_retries": True}
+    packed = len(batch.jobs) < len(batch.runs)  # then the worker repeats a crashed run, and not the scheduler the job
+    spec: dict[str, object] = {"scheduler_checkpoints": True, "scheduler_retries": not packed}
     if image := paths.pop("container", _listable(payload.image)):
         keys["container_image"] = image
     columns, inputs = (
@@ -136,7 +137,7 @@ def render(batch: Batch) -> dict[str, str]:
         recovery = {"request_memory": "$(job_memory)", "request_disk": "$(job_disk)"}
     else:
         executable, queue = paths.pop("job"), f"queue {','.join(columns)} from {records}/{ITEMS}"
-        recovery = policy.expressions(settings, retries=settings.retries)
+        recovery = policy.expressions(settings, retries=0 if packed else settings.retries)
         requirements.append(policy.avoidance(settings, _access_point()))
     text = batch.project.render(
         "job.sub.j2",

@@ -1,0 +1,154 @@
+"""htsweep beside the hand-written recipe and other tools. `make bench` runs it on a pool of its own."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from harness import Benchmark, Results, Scratch
+
+UNMATCHED = [f"500,1,python*t.py*--lr*{n}" for n in range(1000)]  # no slot is this large, so the jobs stay queued
+TINY = {"t.sh": 'echo "step,score" > results/log_$$_$RANDOM.csv; echo 1,$RANDOM | tee -a results/* > /dev/null\n'}
+SUBMITIT = """
+import submitit
+executor, call = submitit.LocalExecutor("submitit"), submitit.helpers.CommandFunction(["true"])
+for _ in range(10):
+    for job in [executor.submit(call), executor.submit(call)]:
+        job.result()
+"""
+PACK = """
+import sys
+from pathlib import Path
+from htsweep.config.project import Project
+from htsweep.staging.area import Area
+from htsweep.worker.pack import walk
+Area(Project(Path.cwd())).pack("packages", list(walk(sys.argv[1], "packages")), keep_times=True)
+"""
+
+
+def queue(folder: Path, results: Results, repeats: int) -> None:
+    finished = Scratch(folder, [f"0.1,0.1,true*--lr*{n}" for n in range(1000)])
+    finished.run("htsweep submit s 10 --runs-per-job 100 --wait")
+    for _ in range(repeats):
+        project = Scratch(folder, UNMATCHED, **{"t.py": ""})
+        recipe = project.time("condor_submit job.sub seeds=10")
+        project.run("sleep 3")
+        query = project.time("condor_q -af ClusterId ProcId JobStatus")
+        results.add("`status` of 10,000 finished runs / `condor_q -af`", finished.time("htsweep status s"), query, 1)
+        finished.run("rm -r results/s/records/cache")
+        results.add("the same, the first time", finished.time("htsweep status s"), query)
+        project.empty_the_queue()
+        project.run("rm job.log")
+        results.add("`submit` 10,000 runs / `condor_submit`", project.time("htsweep submit s 10"), recipe, 1 / 6)
+        project.run("sleep 3")
+        results.add("`status` of 10,000 queued runs / `condor_q -af`", project.time("htsweep status s"), query, 1)
+        project.empty_the_queue()
+
+
+def collect(folder: Path, results: Results, repeats: int) -> None:
+    project = Scratch(folder, [f"0.1,0.1,bash*t.sh*--lr*{n}" for n in range(200)], **TINY)
+    project.run("htsweep submit s 10 --backend local; mkdir old")
+    for _ in range(repeats):
+        project.run("mv results/s/{merged,records/cache} loop floor $(mktemp -dp old); mkdir loop floor")
+        loop = project.time("for f in results/s/*.tar.gz; do tar xzf $f -C loop; done")
+        results.add("first `collect` of 2,000 tarballs / shell loop", project.time("htsweep collect s"), loop, 1 / 4)
+        results.add(
+            "the floor, `cat *.gz \\| tar xzi` / shell loop",
+            project.time("cat results/s/*.gz | tar xzi -C floor"),
+            loop,
+        )
+    project.run("htsweep table s")
+    for command in ("collect", "table"):
+        count = "n = []; sys.addaudithook(lambda e, a: e == 'open' and str(a[0]).endswith('.tar.gz') and n.append(1))"
+        script = f"import sys; from htsweep.cli import main; {count}; main(['{command}', 's']); sys.exit(len(n) > 0)"
+        project.run(f'{sys.executable} -c "{script}"')
+        print(f"`{command}` again opened no tarball", file=sys.stderr)
+
+
+def tiny_runs(folder: Path, results: Results, repeats: int) -> None:
+    for _ in range(repeats):
+        recipe, single, packed = (Scratch(folder, ["0.1,0.1,bash*t.sh"], **TINY) for _ in range(3))
+        theirs = recipe.time("condor_submit job.sub seeds=200 && condor_wait job.log && test -e results_199.tar.gz")
+        results.add("200 tiny runs, one a job / recipe", single.time("htsweep submit s 200 --wait"), theirs, 1.4)
+        ours = packed.time("htsweep submit s 200 --wait --runs-per-job 50")
+        results.add("200 tiny runs, 50 a job / recipe", ours, theirs, 1 / 3)
+
+
+def local(folder: Path, results: Results, repeats: int) -> None:
+    for _ in range(repeats):
+        project = Scratch(folder, ["0.1,0.1,true"], **{"other.py": SUBMITIT})
+        ours = project.time("htsweep submit s 500 --backend local -p 2") / 500 * 1000
+        results.add(
+            "a local no-op run / submitit", ours, project.time(f"{sys.executable} other.py") / 20 * 1000, 1 / 20, "ms"
+        )
+        results.add(
+            "a local no-op run / GNU parallel",
+            ours,
+            project.time("seq 500 | parallel -j2 true") / 500 * 1000,
+            None,
+            "ms",
+        )
+
+
+def start(folder: Path, results: Results, repeats: int) -> None:
+    project = Scratch(folder, [])
+    for _ in range(10 * repeats):
+        ours, bare = (1000 * project.time(command) for command in ("htsweep --help", f"{sys.executable} -c pass"))
+        results.add("`htsweep --help` / a bare Python", ours, bare, 4, "ms")
+
+
+def scale(folder: Path, results: Results, repeats: int) -> None:
+    for _ in range(repeats):
+        taken = []
+        for lines in (1000, 10_000):
+            project = Scratch(folder, [f"500,1,python*t.py*--lr*{n}" for n in range(lines)], **{"t.py": ""})
+            taken.append([project.run(f"htsweep {words}") for words in ("show s 10", "submit s 10", "status s")])
+            project.empty_the_queue()
+        for name, small, large in zip(("show", "submit", "status"), *taken):
+            results.add(f"`{name}` of 100,000 runs / 10,000", large.seconds, small.seconds, 12)
+            results.add(f"`{name}` of 100,000 runs: memory / limit", large.megabytes, 500, 1, "MB")
+
+
+def large_result(folder: Path, results: Results, repeats: int) -> None:
+    project = Scratch(folder, ["1,5,bash*t.sh"], **{"t.sh": "head -c 2G /dev/urandom > results/big\n"})
+    taken = project.run("htsweep submit s --backend local && test $(stat -c %s results/s/merged/big) = 2147483648")
+    results.add("a 2 GB result, packed and collected: memory / limit", taken.megabytes, 200, 1, "MB")
+    project.run("rm -r results")
+
+
+def environment(folder: Path, results: Results, repeats: int) -> None:
+    packages, project = sysconfig.get_path("purelib"), Scratch(folder, [], **{"pack.py": PACK})
+    files = [path for path in Path(packages).rglob("*") if path.is_file()]
+    size = f"{sum(path.stat().st_size for path in files) / 1024**3:.1f} GB, {len(files):,} files"
+    project.run(f"tar -c -C {packages} . | wc -c")  # so that both read from memory
+    for _ in range(repeats):
+        project.run("rm -rf staging")
+        ours = project.run(f"{sys.executable} pack.py {packages}")
+        results.add(
+            f"packing an environment ({size}) / `tar czf`",
+            ours.seconds,
+            project.time(f"tar czf t.tgz -C {packages} ."),
+            1 / 5,
+        )
+        results.add("the same: memory / limit", ours.megabytes, 200, 1, "MB")
+    project.run("tar -tzf staging/packages-*.tar.gz > /dev/null")
+
+
+ALL: list[Benchmark] = [queue, collect, tiny_runs, local, start, scale, large_result, environment]
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(one.__name__ for one in ALL)}")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments, results = parser.parse_args(), Results()
+    try:
+        for benchmark in ALL:
+            if benchmark.__name__ in arguments.names or not arguments.names:
+                print(f"measuring {benchmark.__name__}", file=sys.stderr)
+                with tempfile.TemporaryDirectory() as scratch:
+                    benchmark(Path(scratch), results, arguments.repeats)
+    finally:
+        results.print()

@@ -1,0 +1,49 @@
+import argparse
+import shlex
+import subprocess
+import sys
+
+import htsweep
+from htsweep.cli import parser
+
+
+def every(command):
+    yield command
+    for action in command._actions:
+        for inner in action.choices.values() if isinstance(action, argparse._SubParsersAction) else ():
+            yield from every(inner)
+
+
+def test_every_help_has_an_example_that_parses():
+    for command in every(parser()):
+        lines = command.format_help().partition("example:")[2].splitlines()
+        examples = [shlex.split(line.partition(">")[0], comments=True)[1:] for line in lines if "htsweep " in line]
+        assert examples, command.prog
+        assert all(callable(parser().parse_args(words).handler) for words in examples)
+
+
+def test_help_loads_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "htsweep", "--help"], capture_output=True, text=True
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "htsweep.cli.launch" in loaded and not loaded & {"pandas", "numpy", "jinja2", "yaml", "htcondor2"}
+
+
+def test_bash_completes_commands_flags_and_sweeps(local):
+    local.sweep("t.py", name="sixty")
+
+    def complete(line):
+        script = f"""eval "$(htsweep completion bash)"; COMP_LINE='{line}' COMP_POINT={len(line)}
+            $(complete -p htsweep | grep -o '_python[^ ]*') htsweep; echo "${{COMPREPLY[@]}}" """
+        return subprocess.run(
+            ["bash", "-c", script], cwd=local.root, env=local.env, capture_output=True, text=True
+        ).stdout.split()
+
+    assert complete("htsweep sub") == ["submit"]
+    assert complete("htsweep status six") == ["sixty"]
+    assert complete("htsweep submit sixty --dry") == ["--dry-run"]
+
+
+def test_the_public_api_is_all_there():
+    assert all(callable(getattr(htsweep, name)) for name in htsweep.__all__)
