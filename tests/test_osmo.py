@@ -104,6 +104,16 @@ def test_outages_refused_cancels_and_workflow_ids(osmo):
     assert osmo.json("status", second)["counts"] == {"cancelled": 1} and osmo.runs()[0]["state"] == "running"
 
 
+def test_a_run_that_cancel_cannot_stop_still_counts(osmo):
+    osmo.sweep(f"t.py --until {osmo.outside}/gate")
+    osmo.cli("submit", "s", 2)
+    until(lambda: osmo.counts() == {"running": 2})
+    until(lambda: len(list(osmo.cloud.glob("*/*/*/work/results/*.json"))) == 2)
+    assert "cancelled 0 runs" in osmo.cli("cancel", "s", "--run", 0)
+    (osmo.outside / "gate").touch()
+    osmo.cli("status", "s", "--wait")
+
+
 def test_the_workers_timeout_comes_before_osmos(osmo):
     osmo.settings("#\n  exec_timeout: 6")
     osmo.sweep(f"t.py --until {osmo.outside}/never")

@@ -56,8 +56,11 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> None:
-        """End these jobs, whose runs are already marked cancelled. `whole` says that no other job is live."""
+    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
+        """End these jobs, whose runs are marked cancelled, and return those that will end.
+
+        `whole` says that no other job is live.
+        """
 
     def pause(self, batch: Batch) -> float:
         """Seconds between two looks at a live batch."""

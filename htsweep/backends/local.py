@@ -157,8 +157,9 @@ class Local(Backend):
                 view.jobs[int(job)] = (running if live else interrupted)._replace(starts=1)
         return view
 
-    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> None:
+    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
         """Workers here read the batch's own list of cancelled runs, and stop by themselves."""
+        return range(len(batch.jobs))
 
 
 @contextmanager

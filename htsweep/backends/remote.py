@@ -15,6 +15,7 @@ from htsweep.files import read_record, write_record
 from htsweep.progress import bar
 from htsweep.store import owner
 from htsweep.store.batch import Batch, Staged
+from htsweep.store.folder import Store
 from htsweep.values import LIVE, Failure
 from htsweep.worker import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE
 from htsweep.worker.outbox import attempt_name, outcome_name
@@ -45,8 +46,10 @@ def shared_files(batch: Batch) -> list[Staged]:
     return [file for file in batch.payload.files if file.role != "secrets"]
 
 
-def time_limit(batch: Batch, longest: float) -> float:
+def time_limit(batch: Batch, longest: float, key: str) -> float:
     """How long the service should let a job of this batch run."""
+    if batch.settings.timeout > longest:
+        raise HtsweepError(f"`timeout` is longer than {key}, which would end the runs first", f"raise {key}")
     limits = [[batch.timeout(run) for run in job] for job in batch.jobs]
     if not all(map(all, limits)):
         return longest
@@ -119,13 +122,15 @@ class Remote(Backend):
 
 
 def _lay_over(batch: Batch, scratch: Path) -> None:
-    """The first task's files win. A cancelled run may have been sent again already, so its files go to attempts/."""
-    placed, cancelled = set(), batch.cancelled()
+    """The first task's files win. Those of a cancelled run that has been sent again go to attempts/."""
+    placed = set()
+    others = Store(batch.project, batch.results).batches() if batch.cancelled() else []
+    superseded = {run.number for other in others if other.number > batch.number for run in other.runs}
     for task in sorted(scratch.iterdir()):
         for file in sorted(path for path in task.rglob("*") if path.is_file()):
             name = file.relative_to(task).as_posix()
             match = re.fullmatch(r"(?:results_|logs/run_|records/batch_\d+/outcomes/)(\d+)\..*", name)
-            if match and int(match[1]) in cancelled:
+            if match and int(match[1]) in superseded:
                 name = f"{attempt_name(batch.number, int(match[1]), None)}/{file.name}"
             if name not in placed:
                 placed.add(name)

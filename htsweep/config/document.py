@@ -95,8 +95,8 @@ def parse(text: str, shown: str) -> Any:
 
 
 def of_option(name: str, text: str) -> Any:
-    """The value of `-s name=text`: a list if it is written as one, else the text."""
-    return parse(text, f"--set {name}") if text[:1] == "[" else Text(text)
+    """The value of `-s name=text`: a list or table if it is written as one, else the text."""
+    return parse(text, f"--set {name}") if text[:1] == "[" or (text[:1] == "{" and ": " in text) else Text(text)
 
 
 def nested(dotted: str, value: Any) -> dict[str, Any]:

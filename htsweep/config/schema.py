@@ -14,7 +14,9 @@ Reader = Callable[[Any, str], Any]  # (value, the key's path) -> setting
 
 
 def fault(value: object, path: str, problem: str, hint: str = "") -> HtsweepError:
-    return HtsweepError(f"{place(value)}{path} {problem}", hint or "docs/settings.md describes every key")
+    return HtsweepError(
+        f"{place(value)}{path} {problem}", hint or "docs/settings.md describes every key, or names the page that does"
+    )
 
 
 def key(read: Reader, default: Any = None) -> Any:

@@ -51,7 +51,7 @@ class Azure(remote.Remote):
         given, settings = read(batch), batch.settings
         if settings.nodes > 1:
             raise HtsweepError("the azure backend has no runs on several nodes", "use a size with several GPUs instead")
-        limit = remote.time_limit(batch, given.task_timeout)
+        limit = remote.time_limit(batch, given.task_timeout, "azure.task_timeout")
         plan = {
             "format": 1,
             "job": job_id(batch),
@@ -143,7 +143,7 @@ class Azure(remote.Remote):
                     with path.open("wb") as stream:
                         blobs.download_blob(name).readinto(stream)
 
-    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> None:
+    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
         with translated():
             from azure.core.exceptions import ResourceExistsError  # what a conflict with one that has ended is
 
@@ -154,6 +154,7 @@ class Azure(remote.Remote):
                         client.begin_terminate_job(job_id(batch), polling_interval=1).result(timeout=10)
                     else:
                         client.terminate_task(job_id(batch), f"job{job}")
+        return jobs
 
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
         return {job_id(batch): list(range(len(batch.jobs)))}

@@ -58,6 +58,11 @@ def vm_size(batch: Batch, given: Options) -> str:
         max(one.gpus for one in asked),
     )
     sizes = SIZES[given.gpu_model if need[2] else "none"]
+    for name, *has in (size for family in SIZES.values() for size in family):
+        if name == given.vm_size and not all(a >= b for a, b in zip(has, need)):
+            raise HtsweepError(
+                "azure.vm_size is too small for {} vCPUs, {:g} GB and {} GPUs".format(*need), "leave it out"
+            )
     if size := given.vm_size or next((name for name, *has in sizes if all(a >= b for a, b in zip(has, need))), ""):
         return size
     raise HtsweepError(

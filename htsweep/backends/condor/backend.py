@@ -130,7 +130,7 @@ class Condor(Backend):
             return View(Observation("queued", detail="waiting for its training run") if seen.state in LIVE else ended)
         return view
 
-    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> None:
+    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
         if batch.host != owner.host():
             raise SchedulerError(f"batch {batch.number} is in the queue of {batch.host}", "cancel it from there")
         ordered = [] if batch.purpose == "wait" else sorted(jobs)
@@ -142,6 +142,7 @@ class Condor(Backend):
             except SchedulerError as problem:
                 if not re.search(r"Couldn't find/remove|no jobs", str(problem), re.I):
                     raise
+        return jobs
 
     def shell(self, batch: Batch) -> None:
         by_hand.shell(batch)

@@ -189,7 +189,7 @@ class Osmo(remote.Remote):
         url = workflow.batch_url(batch, workflow.options(batch), f"out/{job}")
         client.call("data", "download", url, str(folder), timeout=None)
 
-    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> None:
+    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
         plan, doomed = _plan(batch), {*jobs, *self._ended(batch)}
         _reattach(batch, plan)
         touched = [one for one in plan if one["id"] and not set(jobs).isdisjoint(one["jobs"])]
@@ -200,8 +200,10 @@ class Osmo(remote.Remote):
             client.upload(
                 workflow.batch_url(batch, workflow.options(batch), "control"), batch.folder / "cancelled.json"
             )
-        if any(not doomed >= set(one["jobs"]) for one in touched):
-            log.warning("OSMO cancels only whole workflows: of runs that share one with others, those that began go on")
+        shared = [one for one in touched if not doomed >= set(one["jobs"])]
+        if shared:
+            log.warning(f"OSMO cancels only whole workflows, as `htsweep cancel {shared[0]['id']}` would")
+        return set(jobs).difference(*(one["jobs"] for one in shared))
 
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
         return {one["id"]: one["jobs"] for one in _plan(batch) if one["id"]}

@@ -108,10 +108,15 @@ def _tasks(batch: Batch, given: Options, job: int, header: dict[str, Any]) -> li
 
 def render(batch: Batch) -> dict[str, str]:
     given, settings = options(batch), batch.settings
-    image, limit = remote.image(batch, given.image, "osmo.image"), remote.time_limit(batch, given.exec_timeout)
+    image, limit = (
+        remote.image(batch, given.image, "osmo.image"),
+        remote.time_limit(batch, given.exec_timeout, "osmo.exec_timeout"),
+    )
     variables = [name for names in given.credentials.values() for name in names]
     if lacking := [name for name in settings.secrets if name not in variables]:
-        hint = f"store it with `osmo credential set`, and set osmo.credentials to {{NAME: {{{lacking[0]}: KEY}}}}"
+        hint = (
+            f"use `osmo credential set`, and in place of `secrets`, osmo.credentials: {{NAME: {{{lacking[0]}: KEY}}}}"
+        )
         raise HtsweepError(f"the secret {lacking[0]} cannot travel in a workflow", hint)
     header = job_files.header(batch, **remote.worker_settings(batch, limit, variables))
     room = given.max_tasks // (size := settings.nodes + len(settings.services))
