@@ -84,7 +84,7 @@ def _destination(arguments: Namespace, name: str) -> Any:
     from pathlib import Path
 
     from htsweep.config.project import Project
-    from htsweep.ops.status import find_store
+    from htsweep.ops.lookup import find_store
 
     if arguments.output or arguments.commands:
         return Path(arguments.output or Path(arguments.sweep, name))

@@ -65,7 +65,7 @@ def cancel(arguments: Namespace) -> None:
     from htsweep.config.project import Project
     from htsweep.errors import HtsweepError
     from htsweep.ops.cancel import cancel
-    from htsweep.ops.status import find_target
+    from htsweep.ops.lookup import find_target
     from htsweep.units import plural
 
     sweep, part = find_target(Project.find(), arguments.sweep, arguments.manifest)
@@ -84,7 +84,8 @@ def cancel(arguments: Namespace) -> None:
 
 def status(arguments: Namespace) -> int:
     from htsweep.config.project import Project
-    from htsweep.ops.status import find_store, find_target, statuses
+    from htsweep.ops.lookup import find_store, find_target
+    from htsweep.ops.status import statuses
     from htsweep.ops.tracker import Tracker
     from htsweep.store.folder import Store
 

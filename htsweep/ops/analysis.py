@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 from htsweep import params
 from htsweep.config.project import Project
 from htsweep.errors import HtsweepError
-from htsweep.ops.status import Status, find_store, submitted
+from htsweep.ops.lookup import find_store
+from htsweep.ops.status import Status, submitted
 from htsweep.ops.tracker import Tracker
 from htsweep.progress import log
 from htsweep.results import comparison

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.errors import HtsweepError, NoAnswer
-from htsweep.ops.status import Status, find_store, submitted
+from htsweep.ops.lookup import find_store
+from htsweep.ops.status import Status, submitted
 from htsweep.ops.tracker import RunStatus, Tracker
 from htsweep.progress import log
 from htsweep.store.batch import Batch

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.files import read_cache, write_record
-from htsweep.ops.status import Status, find_store, submitted
+from htsweep.ops.lookup import find_store
+from htsweep.ops.status import Status, submitted
 from htsweep.ops.tracker import Tracker
 from htsweep.progress import bar
 from htsweep.store.tarballs import Verdicts

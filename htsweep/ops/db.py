@@ -11,7 +11,7 @@ from htsweep.config.project import Project
 from htsweep.errors import HtsweepError
 from htsweep.files import read_record, write_record
 from htsweep.ops import analysis
-from htsweep.ops.status import find_manifest
+from htsweep.ops.lookup import find_manifest
 from htsweep.progress import bar, log
 from htsweep.results import database, metrics, readers
 from htsweep.results.dataset import Dataset, Record

@@ -10,7 +10,8 @@ from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.ops import plan, stages
 from htsweep.ops.dispatch import Order, Sent, dispatch
-from htsweep.ops.status import find_store, from_survey
+from htsweep.ops.lookup import find_store
+from htsweep.ops.status import from_survey
 from htsweep.ops.tracker import Tracker
 from htsweep.store.batch import Batch
 from htsweep.sweeps.catalog import as_document, with_resources

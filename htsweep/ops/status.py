@@ -11,13 +11,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from htsweep import backends, params
+from htsweep import params
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.errors import HtsweepError, suggest
+from htsweep.errors import HtsweepError
 from htsweep.ops import plan
+from htsweep.ops.lookup import find_manifest, find_store
 from htsweep.ops.tracker import RunStatus, Survey, Tracker
-from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, seeds
 from htsweep.sweeps.sweep import Sweep
@@ -112,47 +112,6 @@ class Status:
                 "training_run": command.source and command.source.name,
                 "steps": (item.outcome or {}).get("steps", []),
             }
-
-
-def find_store(project: Project, sweep: str) -> Store:
-    """The folder of a sweep, given as its name, its file, its results folder or LATEST."""
-    if sweep == "LATEST":
-        if not (stores := Store.every(project)):
-            raise HtsweepError("nothing has been submitted yet", "start with `htsweep submit SWEEP SEEDS`")
-        return stores[-1]
-    name = sweep.rstrip("/").removeprefix("results/")
-    if name and Store.of(project, name).records.is_dir():
-        return Store.of(project, name)
-    if catalog.locate(project, sweep):
-        return Store.of(project, catalog.name_of(project, sweep))
-    known = {*catalog.described(project), *(store.name for store in Store.every(project))}
-    raise HtsweepError(f"there is no sweep {sweep!r} in {project.root}", suggest(sweep, known))
-
-
-def find_manifest(project: Project, name: str) -> Batch:
-    """A batch, given as SWEEP/N, or as the path of its manifest or folder."""
-    path = Path(name).resolve()
-    batches = [batch for store in Store.every(project) for batch in store.batches()]
-    for batch in batches:
-        if name == f"{batch.sweep}/{batch.number}" or batch.folder.resolve() in (path, path.parent):
-            return batch
-    raise HtsweepError(f"there is no manifest {name!r}", suggest(name, (f"{b.sweep}/{b.number}" for b in batches)))
-
-
-def find_target(project: Project, name: str | None, manifest: str | None) -> tuple[str | None, Sequence[Run] | None]:
-    """The sweep that is meant; and, if a manifest or a scheduler's own id names just some of its runs, those."""
-    if manifest:
-        batch = find_manifest(project, manifest)
-        return batch.sweep, batch.runs
-    try:
-        if name:
-            find_store(project, name)
-        return name, None
-    except HtsweepError:
-        for batch in (batch for store in Store.every(project) for batch in store.batches()):
-            if jobs := backends.create(batch.backend).aliases(batch).get(str(name)):
-                return batch.sweep, [run for job in jobs for run in batch.jobs[job]]
-        raise
 
 
 def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None = None) -> Sweep:

@@ -14,7 +14,8 @@ from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError
 from htsweep.ops import plan, preflight, stages
 from htsweep.ops.dispatch import Order, Sent, area_for, choose_backend, dispatch
-from htsweep.ops.status import Status, find_store, load_sweep
+from htsweep.ops.lookup import find_store
+from htsweep.ops.status import Status, load_sweep
 from htsweep.ops.tracker import RunStatus, Survey, Tracker
 from htsweep.progress import log
 from htsweep.staging import payload, snapshot

@@ -81,6 +81,7 @@ class Condor(Backend):
         before = {batch.token: dict(self._log(batch).jobs) if ask else self._log(batch).jobs for batch in batches}
         unfinished = [batch for batch in batches if ask and self._unfinished(batch)]
         asked = [batch for batch in unfinished if batch.host == owner.host()]
+        sending = {batch for batch in asked if owner.alive(batch.folder)}  # these may arrive just after the query
         queue, trouble = None, ""
         try:
             queue = self._query(asked) if asked else None
@@ -93,7 +94,7 @@ class Condor(Backend):
                 rows = queue.get(batch.token, {})
                 lost = self._lost[batch.token] = set(before[batch.token]) - set(rows)
                 complete = not submit_file.is_factory(batch) or all(map(submit_file.is_factory, asked))
-                if complete and not rows and not owner.alive(batch.folder):
+                if complete and not rows and batch not in sending:
                     lost.add(-1)
             view = self._view(batch, log, rows)
             if batch in unfinished:
