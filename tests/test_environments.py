@@ -10,10 +10,9 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pexpect
 import pytest
-from conftest import REPOSITORY, until
+from conftest import until
 
 IMPORT = "python -c 'import only_here; print(only_here.ANSWER)'"
 SMALL_BUILD = "environment: {build_memory: 1, build_disk: 1, build_cpus: 1}"
@@ -52,21 +51,6 @@ def test_a_built_environment_is_used_and_built_once(lab):
     assert out(lab) == "42\n"
     lab.write("more.txt", "six")
     assert "has changed since" in lab.cli("submit", "s", 2, "--dry-run")
-
-
-@pytest.mark.slow
-def test_train_py_trains_from_a_built_environment(pool):
-    for name in ("train.py", "requirements.txt"):
-        shutil.copy(REPOSITORY / name, pool.root)
-    pool.settings("environment: {build_memory: 4, build_disk: 8}")
-    pool.cli("env", "build", timeout=800)
-    # With -S, Python cannot see what is installed beside the submitter's.
-    pool.sweep("python -S train.py --env-id Hopper-v4 --num-timesteps 120 --eval-episodes 1", resources="1,1")
-    assert "of disk" in pool.cli("submit", "s", status=2)
-    pool.write("commands/s.txt", (pool.root / "commands/s.txt").read_text().replace("1,1,", "1.5,4,"))
-    pool.cli("submit", "s", "--wait")
-    assert np.load(pool.results() / "merged/Hopper-v4/ddpg/run_0/evaluations.npz")["timesteps"].tolist() == [120]
-    shutil.rmtree(pool.root / "staging")
 
 
 @pytest.mark.slow

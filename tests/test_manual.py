@@ -1,0 +1,48 @@
+"""The docs say what the product does."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+from conftest import REPOSITORY
+
+from htsweep.backends.azure.options import Options as Azure
+from htsweep.backends.osmo.workflow import Options as Osmo
+from htsweep.config.schema import keys
+from htsweep.config.settings import Environment, Recovery, Settings
+from htsweep.config.site import Site
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+
+@pytest.mark.slow
+def test_a_first_sweep_on_chtc_trains_from_a_built_environment(pool):
+    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/chtc.md").read_text(), re.S)
+    done = subprocess.run(
+        ["bash", "-ec", "".join(blocks)], cwd=pool.outside, env=pool.env, capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    pool.root = pool.outside / "first-project"
+    assert pool.counts("first") == {"done": 4} and (pool.root / "first.pdf").read_bytes().startswith(b"%PDF")
+    pool.sweep("python -c 'import train; print(train.torch.__file__, train.sb3.__file__)'", resources="1,1")
+    assert "of disk" in pool.cli("submit", "s", status=2)
+    pool.cli("submit", "s", "-s", "disk=12", "--wait")
+    assert len(re.findall(r"/dir_\d+/packages/", (pool.results() / "logs/run_0.out").read_text())) == 2
+    shutil.rmtree(pool.root / "staging")
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], anchor
+
+
+@pytest.mark.parametrize("section", [Settings, Recovery, Environment, Site, Osmo, Azure])
+def test_every_setting_is_described(section):
+    text = "".join(page.read_text() for page in PAGES)
+    assert [name for name in keys(section) if f"`{name}" not in text] == []
