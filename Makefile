@@ -26,6 +26,7 @@ lint: $(VENV)/.lint $(VENV)/.azure
 	shellcheck submit.sh condor/*.sh tests/condor-pool .ci/run
 
 bench: $(VENV)/.train $(VENV)/.bench  ## beside the hand-written recipe, on a pool of two slots
+	$(BIN)/python -m compileall -q htsweep  # as pip does for an installed copy
 	POOL_CPUS=2 tests/condor-pool run $(BIN)/python benchmarks/side_by_side.py $(ARGS)
 
 $(VENV)/.base: setup.cfg

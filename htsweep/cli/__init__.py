@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import errno
+import gc
 import os
 import sys
 
@@ -61,9 +62,11 @@ def main(argv: list[str] | None = None) -> int:
     from htsweep.errors import HtsweepError
 
     screen.set_up()
+    gc.set_threshold(1_000_000)  # a large sweep is many small objects, and none of them is in a cycle
     try:
         status = arguments.handler(arguments) or 0
         sys.stdout.flush()
+        gc.freeze()  # or Python walks through all of them once more on its way out
         return status
     except HtsweepError as problem:
         screen.error(str(problem), problem.hint)

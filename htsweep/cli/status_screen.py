@@ -55,16 +55,11 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
 
 
 def _configurations(status: Status, everything: bool) -> Iterator[str]:
-    by_command: dict[int, Counter[str]] = {}
-    commands = {}
-    for item in status.runs:
-        if id(item.run.command) not in by_command:
-            by_command[id(item.run.command)], commands[id(item.run.command)] = Counter(), item.run.command
-        by_command[id(item.run.command)][item.state] += 1
-    tally: dict[tuple[object, ...], Counter[str]] = {}
-    for key, counts in by_command.items():
-        row = status.params[commands[key]]
-        tally.setdefault(tuple([row.get(name) for name in status.varying]), Counter()).update(counts)
+    commands = {id(item.run.command): item.run.command for item in status.runs}  # hashing one is slow
+    keys = {one: tuple(map(status.params[command].get, status.varying)) for one, command in commands.items()}
+    tally: dict[tuple[object, ...], dict[str, int]] = {key: dict.fromkeys(STATES, 0) for key in keys.values()}
+    for (one, state), count in Counter((id(item.run.command), item.state) for item in status.runs).items():
+        tally[keys[one]][state] += count
     shown = list(tally)
     if len(shown) > ROWS and not everything:
         worst = sorted(shown, key=lambda key: (-tally[key]["failed"] - tally[key]["held"], -tally[key]["running"]))

@@ -11,6 +11,8 @@ from htsweep.config.schema import boolean, build, choice, fault, key, keys, many
 from htsweep.names import BACKENDS
 from htsweep.values import Resources
 
+ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
+
 size = scalar(units.gigabytes)
 duration = scalar(units.seconds)
 count = scalar(units.count)

@@ -64,7 +64,7 @@ def _generic(text: str) -> str:
 
 def groups(status: Status, state: str = "failed") -> list[Group]:
     found: dict[tuple[object, ...], tuple[str, list[RunStatus]]] = {}
-    for item in status.runs:
+    for item in status.runs if state in status.counts else ():
         if item.state == state:
             log = best_log(status, item) if item.failure in ("crash", "setup") else None
             error = _last_error(tail(log)) if log else ""
@@ -130,13 +130,13 @@ def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Gr
 
 def time_left(status: Status) -> float | None:
     """Seconds, if runs go on as many at a time as now and take as long as their configuration's finished ones."""
+    if not {"done", "running"} <= status.counts.keys():
+        return None
     taken: dict[object, list[float]] = {}
     for item in status.runs:
         if item.state == "done" and item.outcome:
             taken.setdefault(item.run.command.key, []).append(item.outcome["seconds"])
     running = {(item.batch, item.job) for item in status.runs if item.state == "running"}
-    if not taken or not running:
-        return None
     typical = {key: statistics.median(times) for key, times in taken.items()}
     usual, now = statistics.median(typical.values()), time.time()
     jobs: dict[object, float] = {}

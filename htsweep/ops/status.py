@@ -145,8 +145,8 @@ def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:
     if unsubmitted and catalog.locate(store.project, source):
         try:
             sweep = load_sweep(store.project, source, request.get("overrides"))
-            wanted = plan.number(plan.wanted(sweep, survey, None), survey)
-            runs += [RunStatus(run) for run in wanted if run.key not in survey.runs]
+            unsent = [run for run in plan.wanted(sweep, survey, None) if (run[0].key, run[1]) not in survey.runs]
+            runs += map(RunStatus, plan.number(unsent, survey) if unsent else ())
             settings = sweep.settings
             current = {command.key for command in sweep.commands}
             if former := sum(item.run.command.key not in current and not item.run.command.source for item in runs):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import py_compile
 import shutil
 import time
 import zipfile
@@ -22,6 +23,7 @@ from htsweep.store.tarballs import gzip_errors, open_gzip
 from htsweep.worker import pack
 
 Entries = Sequence[tuple[str, str]]  # (path, name in the archive)
+_MAIN = "import os, worker.job\nos._exit(worker.job.main())\n"  # all is written by then, so skip the teardown
 FAST_ABOVE = 64 * 1024**2
 
 
@@ -120,11 +122,14 @@ class Area:
 
         def write(draft: Path) -> int:
             with zipfile.ZipFile(draft, "w") as archive:
-                archive.writestr(
-                    zipfile.ZipInfo("__main__.py"), "from worker.job import main\nraise SystemExit(main())"
-                )
+                archive.writestr(zipfile.ZipInfo("__main__.py"), _MAIN)
                 for path, name in modules:
                     archive.writestr(zipfile.ZipInfo(name), Path(path).read_bytes())
+                    # Compiling would be a third of a job's start. Another Python ignores these, and reads the source.
+                    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+                    with drafting(draft) as compiled:
+                        py_compile.compile(path, str(compiled), name, doraise=True, invalidation_mode=unchecked)
+                        archive.writestr(zipfile.ZipInfo(name + "c"), compiled.read_bytes())
             return 0
 
         return self.script("job", launcher), self._stage("worker", ".zip", modules, write)

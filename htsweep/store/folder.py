@@ -23,6 +23,7 @@ class Store:
         self.project, self.folder, self.name = project, folder, folder.name
         self.records = folder / "records"
         self.merged = folder / "merged"
+        self._top = f"{folder}/"  # paths of runs are plain text: a Path costs more to make than the stat that follows
         self.last = 0  # the highest batch number that `batches` has seen, void ones included
         self._read: dict[int, Batch] = {}
 
@@ -40,7 +41,7 @@ class Store:
         return [cls(project, folder) for folder in sorted(newest, key=newest.__getitem__)]
 
     def tarball(self, run: int) -> str:
-        return f"{self.folder}/{outbox.tarball_name(run)}"
+        return self._top + outbox.tarball_name(run)
 
     def log(self, run: int, stream: str) -> Path:
         return self.folder / outbox.log_name(run, stream)
@@ -50,7 +51,7 @@ class Store:
 
     def outcome(self, batch: int, run: int) -> dict[str, Any] | None:
         """What the worker recorded. A file that was cut short in transit counts as absent."""
-        return read_cache(f"{self.folder}/{outbox.outcome_name(batch, run)}") or None
+        return read_cache(self._top + outbox.outcome_name(batch, run)) or None
 
     def batches(self) -> list[Batch]:
         names = os.listdir(self.records) if self.records.is_dir() else []

@@ -57,11 +57,12 @@ class Verdicts:
         stamp = self.stamp(run)
         if stamp is None:
             return "its tarball is missing"
-        if self.known.get(str(run), [None])[0] != stamp:
+        known = self.known.get(str(run))
+        if not known or known[0] != stamp:
             trusted = stamp[0] == recorded_size > READ_THROUGH
-            self.known[str(run)] = [stamp, "" if trusted else damage(self.store.tarball(run))]
+            known = self.known[str(run)] = [stamp, "" if trusted else damage(self.store.tarball(run))]
             self.changed = True
-        return self.known[str(run)][1]
+        return known[1]
 
     def condemn(self, run: int, problem: str) -> None:
         self.known[str(run)], self.changed = [self.stamp(run), problem], True

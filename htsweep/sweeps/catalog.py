@@ -10,11 +10,10 @@ from typing import Any
 
 from htsweep.config import document
 from htsweep.config.project import Project
-from htsweep.config.settings import Settings, read_settings
+from htsweep.config.settings import ALIASES, Settings, read_settings
 from htsweep.errors import HtsweepError, suggest
 from htsweep.store import harvest
 from htsweep.sweeps.command_file import COLUMNS, read_commands
-from htsweep.sweeps.points import ALIASES
 from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command
 

@@ -13,13 +13,12 @@ from typing import Any
 
 from htsweep import params
 from htsweep.config.schema import Reader, fault, key, many, mapping, scalar, section, text
-from htsweep.config.settings import count, positive
+from htsweep.config.settings import ALIASES, count, positive
 from htsweep.errors import HtsweepError, suggest
 from htsweep.sweeps.command_file import COLUMNS
 from htsweep.sweeps.grid import Grid, Point, grid, paired
 from htsweep.values import check_size
 
-ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
 DISTRIBUTIONS = ("uniform", "log_uniform", "choice")
 
 

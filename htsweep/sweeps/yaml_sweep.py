@@ -12,12 +12,12 @@ from htsweep import assets
 from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.schema import build, choice, fault, key, keys, many, mapping, named, section, text
-from htsweep.config.settings import KEYS, command_words, matching, read_settings
+from htsweep.config.settings import ALIASES, KEYS, command_words, matching, read_settings
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
 from htsweep.sweeps import points
 from htsweep.sweeps.grid import STYLES, Grid, Point, to_command
-from htsweep.sweeps.points import ALIASES, Part
+from htsweep.sweeps.points import Part
 from htsweep.sweeps.sweep import Source, Sweep
 from htsweep.values import Command, check_size
 

@@ -110,7 +110,7 @@ class Job:
                     return status
                 continue
             tries = state.pop("tries", 0) + 1
-            outcome.update(tries=tries, ended=time.time())
+            outcome.update(tries=tries, ended=round(time.time(), 3))
             status = self._report(attempt, status, outcome)
             state["progress"], self.fresh = None, True
             crashed = status not in (0, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE)
@@ -145,9 +145,9 @@ class Job:
         outbox.record(
             {
                 **outcome,
-                **{name: progress[name] for name in ("started", "seconds", "checkpoints")},
-                "memory_gb": progress["peak"] / 1024**3,
-                "disk_gb": disk / 1024**3,
+                **{name: round(progress[name], 4) for name in ("started", "seconds", "checkpoints")},
+                "memory_gb": round(progress["peak"] / 1024**3, 4),
+                "disk_gb": round(disk / 1024**3, 4),
                 "tarball_bytes": size,
                 "machine": machine(),
             }

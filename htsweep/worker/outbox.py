@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import os
 import shutil
@@ -63,7 +62,8 @@ class Outbox:
         """Take out of the logs the secrets that the program printed."""
         hidden = [os.fsencode(part) for value in secrets.values() for part in value.splitlines()]
         hidden = [part for part in hidden if len(part) >= SHORTEST_SECRET]
-        for path in glob.glob(glob.escape(self.log("")) + "*") if hidden else ():
+        folder, prefix = os.path.split(self.log(""))
+        for path in [f"{folder}/{name}" for name in (os.listdir(folder) if hidden else ()) if name.startswith(prefix)]:
             with open(path, "rb") as source, open(path + ".part", "wb") as target:
                 for line in source:
                     for secret in hidden:
