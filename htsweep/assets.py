@@ -21,5 +21,6 @@ def project_files() -> list[str]:
 
 
 def find(project: Path, name: str) -> Path:
-    """The project's own file of that name, else the built-in one."""
-    return project / name if (project / name).is_file() else shipped() / name
+    """The project's own file of that name, else the built-in one. A script from before htsweep does not count."""
+    own = project / name
+    return own if own.is_file() and (own.suffix != ".sh" or b"htsweep" in own.read_bytes()) else shipped() / name

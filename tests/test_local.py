@@ -54,3 +54,10 @@ def test_an_interrupted_sweep_leaves_no_child_and_is_resumable(local, how):
     gate.touch()
     local.cli("submit", "s")
     assert local.counts() == {"done": 3}
+
+
+def test_a_job_script_from_before_htsweep_is_not_used(local):
+    local.write("condor/job.sh", "tar -xzf code.tar.gz; exit 9")
+    local.sweep("t.py")
+    local.cli("submit", "s")
+    assert local.counts() == {"done": 1}

@@ -76,14 +76,10 @@ class Attempt:
                     lead.gather()
             if peer:
                 peer.announce()
-            for name, service in self.run.get("services", {}).items():
-                from .services import Service
+            if "services" in self.run or "serve" in self.run:
+                from . import services
 
-                Service(self, name, service)
-            if "serve" in self.run:
-                from .services import serve
-
-                serve(self, self.run["serve"])
+                services.start(self)
             status = self._command(outcome)
             if lead and not status:
                 lead.wait()

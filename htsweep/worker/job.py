@@ -80,7 +80,8 @@ class Job:
         statuses = state["statuses"]
         for run in runs[len(statuses) :]:
             if self.alarm.stopping:
-                return EXIT_TRY_ELSEWHERE
+                statuses.append(EXIT_TRY_ELSEWHERE)
+                break
             status = EXIT_GIVE_UP if run["run"] in self.cancelled() else self._run(run, state)
             if status == EXIT_CHECKPOINT:
                 with open(RESUME, "w") as stream:
@@ -91,7 +92,7 @@ class Job:
         if len(statuses) == 1:
             return statuses[0]
         # A repeat of a packed job would do its finished runs twice, so it asks for one only if none got anywhere.
-        return EXIT_TRY_ELSEWHERE if set(statuses) <= MACHINE_FAULTS else EXIT_GIVE_UP if any(statuses) else 0
+        return EXIT_TRY_ELSEWHERE if set(statuses) <= MACHINE_FAULTS else int(any(statuses))
 
     def _run(self, run: dict[str, Any], state: dict[str, Any]) -> int:
         spec = self.spec

@@ -24,7 +24,15 @@ def listen_on(host: str) -> str:
     return LOOPBACK if host == "localhost" else host if host.startswith("127.") else "0.0.0.0"
 
 
-def serve(attempt: Attempt, place: dict[str, Any]) -> None:
+def start(attempt: Attempt) -> None:
+    """Return once all of the run's services are ready."""
+    if "serve" in attempt.run:
+        _serve(attempt, attempt.run["serve"])
+    for name, service in attempt.run["services"].items():
+        Service(attempt, name, service)
+
+
+def _serve(attempt: Attempt, place: dict[str, Any]) -> None:
     """Be a service on a machine of its own. The scheduler stops this job when the run ends, so any end is a failure."""
     host = os.environ[place["variable"]]
     attempt.tell(host=host, port=place["port"], bind=listen_on(host))

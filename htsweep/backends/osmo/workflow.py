@@ -85,6 +85,7 @@ def _tasks(batch: Batch, given: Options, job: int, header: dict[str, Any]) -> li
     tasks = []
     for index, (name, content, variables) in enumerate([(lead, runs, {}), *companions, *nodes]):
         alone = {"nodes": 1, "retries": 0, "checkpoint_every": 0, "job_timeout": 0} if "serve" in content[0] else {}
+        alone |= {"retries": 0} if settings.nodes > 1 else {}  # the other nodes would be gone by then
         text = job_files.text(batch, header | alone, job, [content])
         if len(text) > MAX_FILE:
             raise HtsweepError(
