@@ -65,6 +65,7 @@ class Lab:
     def __init__(self, root, backend):
         self.root, self.backend, self.outside = root, backend, root.parent
         self.env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many commands compiles htsweep anew
         self.env["XDG_STATE_HOME"] = str(self.outside / "state")
         self.extra = ""  # settings that a backend needs
         self.children = []

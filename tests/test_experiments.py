@@ -142,6 +142,7 @@ def test_one_nodes_failure_ends_the_others(lab):
     assert all("here 1" in (lab.results() / f"logs/run_{run}.node1.err").read_text() for run in (0, 1))
 
 
+@pytest.mark.slow
 def test_example_of_a_b(lab):
     with_examples(lab)
     git(lab, "init", "-q"), git(lab, "add", "."), git(lab, "commit", "-qm", "first")

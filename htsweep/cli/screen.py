@@ -24,7 +24,7 @@ class _Notes(logging.Handler):
 
 def set_up() -> None:
     logger = logging.getLogger("htsweep")
-    logger.handlers, logger.propagate = [_Notes()], False
+    logger.handlers = [_Notes()]
     logger.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)

@@ -47,7 +47,7 @@ class Project:
 
     def shown(self, path: Path) -> str:
         """A path as the user would type it."""
-        return os.path.relpath(path) if Path.cwd().is_relative_to(self.root) else str(path)
+        return os.path.relpath(path) if all(one.is_relative_to(self.root) for one in (Path.cwd(), path)) else str(path)
 
     def render(self, template: str, /, *, html: bool = False, **context: Any) -> str:
         import jinja2
