@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-PATTERNS = ("generate_commands.py", "submit.sh", "train.py", "evaluate.py", "requirements.txt", "htsweep.yaml")
+EXAMPLE = ("generate_commands.py", "train.py", "evaluate.py", "requirements.txt")
 FOLDERS = ("condor", "templates")
 
 
@@ -17,7 +17,7 @@ def project_files() -> list[str]:
     root = shipped()
     kinds = {".sh", ".sub", ".yaml", ".j2", ".def"}  # not what a build job left there
     inside = [path for folder in FOLDERS for path in sorted((root / folder).iterdir()) if path.suffix in kinds]
-    return [*PATTERNS, *(path.relative_to(root).as_posix() for path in inside)]
+    return [*EXAMPLE, "submit.sh", "htsweep.yaml", *(path.relative_to(root).as_posix() for path in inside)]
 
 
 def find(project: Path, name: str) -> Path:

@@ -93,6 +93,12 @@ def test_an_archive_brings_its_own_python(lab):
     assert out(lab) == "1\n7\n"
 
 
+def test_a_failed_source_line_is_named(local):
+    local.settings("setup: ['export A=1', '. env/bin/activate']")
+    local.sweep("t.py")
+    assert "the setup line `. env/bin/activate`" in local.cli("submit", "s", status=1)
+
+
 def test_results_follow_a_cd_in_setup(local):
     local.write("src/u.py", (local.root / "t.py").read_text())
     local.settings("setup: cd src")

@@ -56,6 +56,12 @@ def test_mistakes_are_refused(mistake):
         mistake()
 
 
+def test_init_does_not_put_the_example_over_a_projects_own_work(local):
+    local.sweep("t.py", name="train")
+    assert "generate_commands" not in local.cli("init")
+    assert not (local.root / "generate_commands.py").exists() and (local.root / "submit.sh").exists()
+
+
 def test_the_shipped_generator(local):
     local.cli("init")
     said = subprocess.check_output([sys.executable, "generate_commands.py"], cwd=local.root, text=True)

@@ -6,6 +6,8 @@ import importlib
 import shutil
 
 from htsweep.backends.base import Backend
+from htsweep.errors import HtsweepError, suggest
+from htsweep.names import BACKENDS
 
 
 def default_name() -> str:
@@ -13,4 +15,6 @@ def default_name() -> str:
 
 
 def create(name: str) -> Backend:
+    if name not in BACKENDS:
+        raise HtsweepError(f"there is no backend {name!r}", suggest(name, BACKENDS))
     return importlib.import_module(f"htsweep.backends.{name}").create()

@@ -44,7 +44,9 @@ def register(commands: parsing.Commands) -> None:
         "compare baseline new-loss",
         "compare train learning-rate=0.001 learning-rate=0.0001",
     )
-    command.add_argument("names", metavar="SWEEP", nargs="+", help="two sweeps, or one and then two filters")
+    command.add_argument(
+        "names", metavar="SWEEP", nargs="+", help="two sweeps, or one and then two filters"
+    ).completer = parsing.sweep_names
     _add_data(command)
     _add_format(command)
 

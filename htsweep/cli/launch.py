@@ -105,8 +105,14 @@ def init(arguments: Namespace) -> None:
     written, kept = init(arguments.folder)
     print(f"wrote {len(written)} files to {arguments.folder}" + (f"; kept your {', '.join(kept)}" if kept else ""))
     steps = [f"cd {shlex.quote(arguments.folder)}"] * (arguments.folder != ".")
-    steps += ["pip install -r requirements.txt   # what the example train.py needs", "python generate_commands.py"]
-    print("\n  ".join(["next:", *steps, "./submit.sh demo 2 --wait"]))
+    if "generate_commands.py" in written:
+        steps += [
+            "htsweep env build   # what the example train.py needs; or, on a laptop, pip install -r requirements.txt"
+        ]
+        steps += ["python generate_commands.py", "./submit.sh demo 2 --wait"]
+    else:
+        steps += ["htsweep doctor", "htsweep submit NAME SEEDS   # for commands/NAME.txt"]
+    print("\n  ".join(["next:", *steps]))
 
 
 def show(arguments: Namespace) -> None:
@@ -155,7 +161,11 @@ def retry(arguments: Namespace) -> int:
         dry_run=arguments.dry_run,
         overrides=_overrides(arguments),
     )
-    return report(sent, arguments, "nothing to retry: no such run has failed (`submit` sends cancelled and new ones)")
+    return report(
+        sent,
+        arguments,
+        "nothing to retry: none of these runs is in the state failed (`submit` sends cancelled and new ones)",
+    )
 
 
 def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
@@ -180,7 +190,9 @@ def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
         print(f"would send {plural(sent.count, 'run')} of {name} to {sent.batches[0].backend}; nothing was changed")
     elif not sent.finished:
         others = len(sent.asked) - sent.count
-        print(f"queued {plural(sent.count, 'run')} of {name}" + f" ({others:,} more are done or live)" * (others > 0))
+        print(
+            f"queued {plural(sent.count, 'run')} of {name}" + f" (and {others:,} done or live already)" * (others > 0)
+        )
     if waiting := sum(len(batch.runs) for batch in sent.batches if batch.purpose == "wait"):
         print(f"{waiting:,} of them will follow their training runs, by themselves")
     if arguments.dry_run:

@@ -73,7 +73,7 @@ def _numbers(text: str) -> list[int]:
     return numbers
 
 
-def _sweeps(**_: Any) -> list[str]:
+def sweep_names(**_: Any) -> list[str]:
     from htsweep.config.project import Project
     from htsweep.store.folder import Store
     from htsweep.sweeps import catalog
@@ -85,7 +85,7 @@ def _sweeps(**_: Any) -> list[str]:
 def add_sweep(command: Any, **options: Any) -> None:
     command.add_argument(
         "sweep", metavar="SWEEP", help="a sweep's name, its file, or LATEST", **options
-    ).completer = _sweeps
+    ).completer = sweep_names
 
 
 def add_manifest(command: Any) -> None:

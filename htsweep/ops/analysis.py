@@ -58,7 +58,7 @@ def _plain_folder(folder: Path, commands: Path, seeds: int) -> list[Record]:
     for name in sorted(os.listdir(folder)):
         if match := re.fullmatch(r"results_(?:.*\D)?(\d+)\.(?:tar\.gz|tgz)", name):
             if int(match[1]) in found or int(match[1]) >= len(lines) * seeds:
-                problem = f"{folder / name} does not fit one submission of {len(lines)} lines with {seeds} seeds each"
+                problem = f"{folder / name} does not fit one submission of {len(lines)} lines, times {seeds}"
                 raise HtsweepError(problem, "give the command file and the seed count that it was submitted with")
             found[int(match[1])] = str(folder / name)
     if found and max(found) < (len(lines) - 1) * seeds:

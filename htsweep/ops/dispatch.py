@@ -46,6 +46,9 @@ class Sent:
     files: list[dict[str, str]] = field(default_factory=list)
     asked: list[plan.Wanted] = field(default_factory=list)  # also those that needed no sending
 
+    def __repr__(self) -> str:
+        return f"<Sent: {plural(self.count, 'run')} of {self.survey.store.name}>"
+
     @property
     def count(self) -> int:
         return sum(len(batch.runs) for batch in self.batches)

@@ -17,7 +17,9 @@ def init(folder: str | Path = ".") -> tuple[list[str], list[str]]:
         (root / name).mkdir(parents=True, exist_ok=True)
     written: list[str] = []
     kept: list[str] = []
-    for name in assets.project_files():
+    # The example's generator would overwrite commands/train.txt, so a project with its own work does not get it.
+    under_way = (root / "train.py").exists() or any(root.glob("commands/*.txt"))
+    for name in (name for name in assets.project_files() if not (under_way and name in assets.EXAMPLE)):
         target = root / name
         (kept if target.exists() else written).append(name)
         if not target.exists():

@@ -111,7 +111,9 @@ def placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[Fi
         "master_port",
     ]
     known += [f"{name}.{part}" for name in settings.services for part in ("host", "port")]
-    text = " ".join(word for command in commands for word in command.argv if "{" in word)
+    text = " ".join(word for command in commands for word in command.argv if "{" in word or "$(" in word)
+    if macro := re.search(r"\$\((Process|ProcId|Step|Cluster|ClusterId)\)", text, re.I):
+        yield Finding("warning", f"{macro[0]} reaches the program as typed", "write {run} or {seed} in its place")
     for name in sorted(set(re.findall(r"(?<!\$)\{([a-z_.]+)\}", text)) - set(known)):
         if not name.startswith("param.") and (near := suggest(name.removesuffix("_id"), known, 0.8)).startswith("did"):
             yield Finding("warning", f"{{{name}}} is no placeholder, and reaches the program as typed", near)

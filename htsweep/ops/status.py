@@ -39,8 +39,11 @@ class Status:
         return self.store.name
 
     @cached_property
-    def counts(self) -> dict[str, int]:
-        return dict(Counter(item.state for item in self.runs))
+    def counts(self) -> Counter[str]:
+        return Counter(item.state for item in self.runs)
+
+    def __repr__(self) -> str:
+        return f"<Status of {self.sweep}: {dict(self.counts)}>"
 
     @property
     def live(self) -> bool:

@@ -56,7 +56,7 @@ def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
     if pooled := [name for name in data.varying if name not in names]:
         notes.append(f"rows span {', '.join(pooled)}: the mean weighs each configuration alike, the iqm each run")
     if fewest < statistics.ENOUGH_SEEDS:
-        notes.append(f"with fewer than {statistics.ENOUGH_SEEDS} seeds the intervals are too narrow; one seed has none")
+        notes.append(f"with fewer than {statistics.ENOUGH_SEEDS} seeds, the intervals are too narrow to trust")
     columns = ["runs" if pooled else "seeds", "mean", "iqm", "baseline"]
     if all(row[-1] is None for row in rows):
         columns, rows = columns[:-1], [row[:-1] for row in rows]

@@ -28,8 +28,10 @@ def apply(attempt: Attempt) -> None:
     note = shlex.quote(f'printf %s "$BASH_COMMAND" > {shlex.quote(failed)}')
     ending = " ".join(map(shlex.quote, [sys.executable, "-E", "-S", "-c", _DUMP, dump]))
     with open(script, "w", encoding="utf-8") as stream:
-        stream.write("\n".join(["set -eo pipefail", f"trap {note} ERR", *attempt.spec["setup"], "set +x", ending, ""]))
-    status = attempt.wait(attempt.start(["bash", script], attempt.outbox.logs))
+        stream.write(
+            "\n".join(["set -eo pipefail", f"trap {note} DEBUG", *attempt.spec["setup"], "set +x", ending, ""])
+        )
+    status = attempt.wait(attempt.start(["bash", os.path.relpath(script, attempt.cwd)], attempt.outbox.logs))
     if status or not os.path.getsize(dump):
         with open(failed, encoding="utf-8", errors="replace") as stream:
             raise Unfit("setup", f"the setup line `{stream.read() or '?'}` ended with status {status}")
