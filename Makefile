@@ -18,7 +18,7 @@ test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool
 quick: $(VENV)/.test  ## the tests that need neither a pool nor torch
 	$(BIN)/python -m pytest -n 3 -m "not pool and not slow" $(ARGS)
 
-lint: $(VENV)/.lint $(VENV)/.azure
+lint: $(VENV)/.lint $(VENV)/.azure $(VENV)/.train  ## mypy needs the types of what the source imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -32,7 +32,7 @@ bench: $(VENV)/.train $(VENV)/.bench  ## beside the hand-written recipe, on a po
 $(VENV)/.base: setup.cfg
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q --upgrade pip
-	$(BIN)/python -m pip install -q -e .
+	$(BIN)/python -m pip install -qq -e .
 	touch $@
 
 $(VENV)/.train: $(VENV)/.base requirements.txt
@@ -40,5 +40,5 @@ $(VENV)/.train: $(VENV)/.base requirements.txt
 	touch $@
 
 $(VENV)/.test $(VENV)/.lint $(VENV)/.azure $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
-	$(BIN)/python -m pip install -q -e '.[$*]'
+	$(BIN)/python -m pip install -qq -e '.[$*]'
 	touch $@
