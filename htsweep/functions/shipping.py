@@ -1,0 +1,116 @@
+"""Sending a function's calls as an ordinary sweep, with all that a job needs to unpickle them."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from htsweep import backends
+from htsweep.config import document
+from htsweep.config.project import Project
+from htsweep.config.settings import read_settings
+from htsweep.errors import HtsweepError
+from htsweep.functions import variants
+from htsweep.functions.call import FOLDER, DoodadConfig
+from htsweep.ops.collect import collect
+from htsweep.ops.dispatch import choose_backend
+from htsweep.ops.submit import submit
+from htsweep.progress import log
+from htsweep.staging import payload, snapshot
+from htsweep.sweeps.sweep import Sweep
+from htsweep.units import plural
+from htsweep.values import Command
+
+Mounts = Sequence[Mapping[str, str]]
+
+
+@dataclass
+class Shipment:
+    function: Any
+    config: DoodadConfig
+    calls: list[tuple[str, variants.Variant]]  # each run's folder and variant
+    by_value: bool
+    image: str | None
+    code_dirs: list[Path]
+    data_mounts: Mounts
+    remote_mounts: Mounts
+    options: dict[str, Any]  # for the backend
+
+    def pickled(self, words: list[tuple[str, ...]]) -> bytes:
+        in_script = getattr(self.function, "__module__", "") == "__main__"
+        if in_script and not self.by_value:
+            log.warning("plain pickle cannot send a function of the launching script, so cloudpickle is used")
+        dumps = cloudpickle.dumps if self.by_value or in_script else pickle.dumps
+        return dumps((self.function, self.config, dict(zip(words, self.calls))))
+
+    def settings(self, project: Project) -> dict[str, Any]:
+        path = os.pathsep.join(filter(None, [FOLDER, project.settings.env.get("PYTHONPATH")]))
+        own: dict[str, Any] = {
+            "gpus": str(self.config.num_gpu * self.config.use_gpu),
+            "seed_args": [],
+            "env": {"PYTHONPATH": path},
+        }
+        if image := self.image:
+            own["environment"] = {
+                "container": image if "://" in image or image.endswith(".sif") else f"docker://{image}"
+            }
+        return document.merge(project.settings.typed, own)
+
+
+def send(project: Project, name: str, mode: str | None, shipment: Shipment, rerun: bool) -> None:
+    backend = choose_backend(mode, project.settings)
+    typed, remote = backends.create(backend).adapt(shipment.settings(project), shipment.options, shipment.remote_mounts)
+    settings, words = read_settings(typed), variants.flags([variant for _, variant in shipment.calls])
+    files, paths, places = _files(project, shipment.code_dirs, shipment.data_mounts, Path(cloudpickle.__file__).parent)
+    for point, place in (remote | places).items():
+        if os.path.isabs(point) and place != point:
+            log.warning(f"jobs cannot mount {point}: paths below it are redirected in the variant, and nowhere else")
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = {"python": sys.version_info[:2], "paths": paths, "mounts": remote | places}
+        Path(scratch, "plan.json").write_text(json.dumps(plan), encoding="utf-8")
+        Path(scratch, "call.pickle").write_bytes(shipment.pickled(words))
+        files += [(str(file), f"{FOLDER}/{file.name}") for file in Path(scratch).iterdir()]
+        commands = [Command(("python", "-u", "-m", "htsweep.functions", *one), settings.resources) for one in words]
+        sent = submit(Sweep(name, commands, settings, files=files), 1, backend=backend, rerun=rerun, project=project)
+    if not sent.count:
+        print(f"every run of {name} is done or live; overwrite_logs=True runs them again")
+    elif sent.finished:
+        counts = collect(name, project=project).status.counts
+        print(f"{name}: {', '.join(f'{n} {state}' for state, n in counts.items())}; see `htsweep status {name}`")
+    else:
+        print(f"queued {plural(sent.count, 'run')}; see `htsweep status {name}`")
+
+
+def _files(
+    project: Project, code_dirs: list[Path], data: Mounts, *packages: Path
+) -> tuple[list[tuple[str, str]], list[str], dict[str, str]]:
+    """What to send besides the project, the folders to import from, and where each mount point is in a job."""
+    files, paths, places = [], [], {}
+    for package in (Path(__file__).parents[1], *packages):
+        files += [(str(f), f"{FOLDER}/{f.relative_to(package.parent)}") for f in sorted(package.rglob("*.py"))]
+    script = Path(sys.argv[0]).resolve()
+    for index, folder in enumerate(dict.fromkeys([*[script.parent] * (script.suffix == ".py"), *code_dirs])):
+        if not folder.is_dir():
+            raise HtsweepError(f"the code folder {folder} does not exist", "mend code_dirs_to_mount")
+        if folder.is_relative_to(project.root) and folder not in code_dirs:
+            paths.append(str(folder.relative_to(project.root)))
+            continue
+        entries = list(snapshot.files(folder, ()))
+        snapshot.weigh(entries, project.settings.max_snapshot)
+        paths.append(f"{FOLDER}/code-{index}")
+        files += [(path, f"{paths[-1]}/{name}") for path, name in entries]
+    for index, mount in enumerate(data):
+        point = mount["mount_point"].rstrip("/")
+        inside = not os.path.isabs(point) and ".." not in Path(point).parts
+        places[point] = point if inside else f"{FOLDER}/data-{index}"
+        files += payload.tree(Path(mount["local_dir"]).expanduser(), places[point])
+    return files, paths, places
