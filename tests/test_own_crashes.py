@@ -35,6 +35,16 @@ def test_a_submit_that_ends_badly_loses_and_repeats_nothing(pool, script):
     assert tallied(pool) == [0, 1, 2] and len(pool.batches()) == 1
 
 
+def test_a_batch_in_doubt_is_neither_resent_nor_called_live(pool):
+    pool.sweep("t.py")
+    shims = [pool.shim("condor_submit", "kill -9 $PPID"), pool.shim("condor_q", "exit 1")]
+    pool.start("submit", "s").wait()
+    assert "arrived is unknown" in pool.cli("submit", "s", status=1)
+    for shim in shims:
+        shim.unlink()
+    assert "queued 1 run" in pool.cli("submit", "s")
+
+
 def test_submits_at_once_share_the_runs(lab):
     lab.sweep(f"t.py --tally {lab.outside}/tally")
     submits = [lab.start("submit", "s", seeds) for seeds in (4, 6, 4)]

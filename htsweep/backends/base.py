@@ -33,6 +33,7 @@ class View:
     others: Observation
     jobs: dict[int, Observation] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    unconfirmed: bool = False  # it may never have arrived, and the scheduler could not say
 
 
 class Backend(ABC):

@@ -11,7 +11,7 @@ from htsweep import backends
 from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
-from htsweep.errors import HtsweepError
+from htsweep.errors import HtsweepError, NoAnswer
 from htsweep.ops import plan, preflight, stages
 from htsweep.ops.dispatch import Order, Sent, area_for, choose_backend, dispatch
 from htsweep.ops.lookup import find_store
@@ -94,6 +94,8 @@ def submit(
     preflight.enforce(preflight.writable(project.results / described.name), described.settings)
     tracker = Tracker([Store.of(project, described.name)], write=not dry_run)
     survey = tracker.survey()
+    if survey.unconfirmed:
+        raise NoAnswer(f"whether the last batch arrived is unknown: {survey.notes[0]}", "try again in a few minutes")
     asked = plan.wanted(described, survey, seeds)
     runs = plan.due(asked, survey, rerun=rerun)
     revisions = {i.batch.settings.commit for i in survey.runs.values() if i.batch and not i.run.command.side} - {""}

@@ -66,6 +66,7 @@ class Survey:
     runs: dict[tuple[object, ...], RunStatus] = field(default_factory=dict)  # by run key
     batches: list[Batch] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unconfirmed: bool = False
 
 
 class Tracker:
@@ -140,6 +141,7 @@ class Tracker:
         for batch in batches:
             view, cancelled, outcomes, live = views[batch], batch.cancelled(), self._outcomes[batch], False
             survey.notes += [note for note in view.notes if note not in survey.notes]
+            survey.unconfirmed |= view.unconfirmed
             for job, runs in enumerate(batch.jobs):
                 seen = view.jobs.get(job, view.others)
                 live |= seen.state in LIVE

@@ -99,6 +99,9 @@ class Condor(Backend):
             view = self._view(batch, log, rows)
             if batch in unfinished:
                 view.notes += [trouble] if batch in asked and trouble else []
+                view.unconfirmed = (
+                    bool(trouble) and batch not in sending and log.cluster is None and not batch.receipt()
+                )
                 view.notes += _notes(batch, log)
             views.append(view)
         return views
