@@ -14,7 +14,7 @@ demo: $(VENV)/.train  ## a small real sweep, on this machine
 
 test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool if tests/condor-pool has installed one
 	tests/condor-pool try $(BIN)/python -m pytest -n 6 --dist worksteal -m "not (pool and nodes)" $(ARGS)
-	@# HTCondor 23.9's scheduler can crash when parallel jobs compete with others for a slot, so these get their own pool.
+	@# HTCondor 23.9's scheduler can crash while it places parallel jobs, so those tests get their own pool.
 	tests/condor-pool try $(BIN)/python -m pytest -m "pool and nodes" $(ARGS)
 
 quick: $(VENV)/.test  ## the tests that need neither a pool nor torch

@@ -136,12 +136,19 @@ def test_example_of_an_all_reduce(lab):
 
 
 @pytest.mark.nodes
-def test_one_nodes_failure_ends_the_others(lab):
+@pytest.mark.parametrize("failing", [0, 1])
+def test_one_nodes_failure_ends_the_others(lab, failing):
     lab.settings("nodes: 2")
-    lab.sweep("""bash -c 'echo here $NODE_RANK >&2; [ $NODE_RANK = $HTSWEEP_SEED ] && sleep 1 && exit 5; sleep 300'""")
-    assert "node 1: exit code 5" in lab.cli("submit", "s", 2, "--wait", status=1)
-    assert [(run["failure"], run["attempts"]) for run in lab.runs()] == [("crash", 1)] * 2
-    assert all("here 1" in (lab.results() / f"logs/run_{run}.node1.err").read_text() for run in (0, 1))
+    lab.sweep(f"bash -c 'echo here $NODE_RANK >&2; [ $NODE_RANK = {failing} ] && sleep 3 && exit 5; sleep 300'")
+    assert f"crash: {'node 1: ' * failing}exit code 5" in lab.cli("submit", "s", "--wait", status=1)
+    assert "here 1" in (lab.results() / "logs/run_0.node1.err").read_text()
+
+
+def test_each_run_on_several_nodes_is_a_batch_of_its_own(local):
+    local.sweep("t.py")
+    assert (
+        local.cli("submit", "s", 2, "-s", "nodes=3", "--backend", "condor", "--dry-run").count("machine_count = 3") == 2
+    )
 
 
 @pytest.mark.slow
