@@ -13,9 +13,9 @@ demo: $(VENV)/.train  ## a small real sweep, on this machine
 	$(BIN)/htsweep plot demo
 
 test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool if tests/condor-pool has installed one
-	tests/condor-pool try $(BIN)/python -m pytest -n 6 --dist worksteal -m "not (pool and nodes)" $(ARGS)
-	@# HTCondor 23.9's scheduler can crash while it places parallel jobs, so those tests get their own pool.
-	tests/condor-pool try $(BIN)/python -m pytest -m "pool and nodes" $(ARGS)
+	tests/condor-pool try $(BIN)/python -m pytest -n 6 --dist worksteal -m "not (pool and alone)" $(ARGS)
+	@# HTCondor 23.9's scheduler can crash while it places parallel jobs, and a busy pool can miss a memory hog.
+	tests/condor-pool try $(BIN)/python -m pytest -m "pool and alone" $(ARGS)
 
 quick: $(VENV)/.test  ## the tests that need neither a pool nor torch
 	$(BIN)/python -m pytest -n 3 -m "not pool and not slow" $(ARGS)

@@ -125,7 +125,7 @@ def test_services_fail_the_run_with_their_log_and_are_always_stopped(local, scri
 
 
 @pytest.mark.slow
-@pytest.mark.nodes
+@pytest.mark.alone
 def test_example_of_an_all_reduce(lab):
     with_examples(lab).cli("submit", "examples/multi_node.yaml", "--wait", "-s", "env.GLOO_SOCKET_IFNAME=lo")
     folder = lab.results("multi_node")
@@ -135,7 +135,7 @@ def test_example_of_an_all_reduce(lab):
     assert (folder / "merged/node_1/total.txt").read_text() == "3.0"
 
 
-@pytest.mark.nodes
+@pytest.mark.alone
 @pytest.mark.parametrize("failing", [0, 1])
 def test_one_nodes_failure_ends_the_others(lab, failing):
     lab.settings("nodes: 2")

@@ -34,6 +34,7 @@ def verdicts(lab):
     return [(run["state"], run["failure"], run["attempts"]) for run in lab.runs()]
 
 
+@pytest.mark.alone
 def test_memory_and_disk_grow_only_for_who_needs_them_and_only_to_the_ceiling(pool):
     pool.settings("recovery: {max_memory: 512MB}")
     pool.write("hog.py", HOG)
