@@ -16,8 +16,8 @@ _SAFE = re.compile(r"[\w@%+=:,./{}\[\]-]+")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 
-def split(text: str) -> tuple[str, ...]:
-    """The arguments of a starred or a plain line. Raises ValueError with the reason."""
+def split(text: str, judge: bool = True) -> tuple[str, ...]:
+    """The arguments of a starred or a plain line. Raises ValueError with the reason; with `judge`, for slips too."""
     text = text.strip(" \t")
     if _QUOTING.search(text):
         found = _quoted_words(text)
@@ -29,6 +29,12 @@ def split(text: str) -> tuple[str, ...]:
         arguments = bare = list(filter(None, (text.replace("*", " ") if starred else text).split(" ")))
         if "#" in bare:
             del bare[bare.index("#") :]
+    if judge:
+        _refuse_slips(text, bare)
+    return complete(arguments)
+
+
+def _refuse_slips(text: str, bare: list[str]) -> None:
     if not _SHELL_WORDS.isdisjoint(bare):
         word = next(word for word in bare if word in _SHELL_WORDS)
         advice = "drop it" if word == "&" else "wrap the command in bash -c '...'"
@@ -36,7 +42,6 @@ def split(text: str) -> tuple[str, ...]:
     for word in () if text.isascii() else bare:
         if re.match("[\u2013\u2014][a-zA-Z]|[\u2018\u201c]", word):
             raise ValueError(f"{word!r} starts with a word processor's {word[0]}; type a plain one, or quote the word")
-    return complete(arguments)
 
 
 def _quoted_words(text: str) -> list[tuple[str, bool]]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from htsweep.errors import HtsweepError
 
-FORMAT = 1
+FORMAT = 2
 MAX_TEXT = 512 * 1024**2
 
 

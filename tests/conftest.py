@@ -145,7 +145,7 @@ class Lab:
             subprocess.run(["condor_rm", "-constraint", ours], capture_output=True, timeout=60)
 
 
-def _lab(tmp_path, backend):
+def lab_for(tmp_path, backend):
     lab = Lab(tmp_path / "my project", backend)
     with getattr(standins, backend)(lab) if backend in ("osmo", "azure") else contextlib.nullcontext():
         yield lab
@@ -154,27 +154,27 @@ def _lab(tmp_path, backend):
 
 @pytest.fixture
 def local(tmp_path):
-    yield from _lab(tmp_path, "local")
+    yield from lab_for(tmp_path, "local")
 
 
 @pytest.fixture(params=[pytest.param("condor", marks=pytest.mark.pool)])
 def pool(tmp_path):
-    yield from _lab(tmp_path, "condor")
+    yield from lab_for(tmp_path, "condor")
 
 
 @pytest.fixture(params=["local", pytest.param("condor", marks=pytest.mark.pool)])
 def lab(request, tmp_path):
-    yield from _lab(tmp_path, request.param)
+    yield from lab_for(tmp_path, request.param)
 
 
 @pytest.fixture(params=[pytest.param("osmo", marks=pytest.mark.slow)])
 def osmo(tmp_path):
-    yield from _lab(tmp_path, "osmo")
+    yield from lab_for(tmp_path, "osmo")
 
 
 @pytest.fixture(params=[pytest.param("azure", marks=pytest.mark.slow)])
 def azure(tmp_path):
-    yield from _lab(tmp_path, "azure")
+    yield from lab_for(tmp_path, "azure")
 
 
 @pytest.fixture(
@@ -185,4 +185,4 @@ def azure(tmp_path):
     ]
 )
 def anywhere(request, tmp_path):
-    yield from _lab(tmp_path, request.param)
+    yield from lab_for(tmp_path, request.param)

@@ -11,6 +11,7 @@ from typing import Any
 from htsweep.store.batch import Batch
 from htsweep.sweeps import seeds
 from htsweep.values import Run
+from htsweep.worker import JOB_FORMAT
 
 JOBS_PER_FILE = 100
 
@@ -57,7 +58,9 @@ def header(batch: Batch, **overrides: Any) -> dict[str, Any]:
     settings = batch.settings
     in_work = map(batch.payload.file, ("code", "inputs"))  # the worker measures these itself
     return {
+        "format": JOB_FORMAT,
         "batch": batch.number,
+        "stamp": batch.stamp,
         "key": hashlib.sha256(f"{batch.token}{batch.created}".encode()).hexdigest()[
             :16
         ],  # by which nodes know each other

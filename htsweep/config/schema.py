@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from htsweep.config import stored
 from htsweep.config.document import place
 from htsweep.errors import HtsweepError, suggest
 
@@ -32,9 +33,9 @@ def build(cls: type[T], table: Any, path: str = "") -> T:
     readers, given = keys(cls), {}
     for name, value in mapping(table, path).items():
         full = f"{path}.{name}" if path else name
-        if name not in readers:
+        if name not in readers and not isinstance(name, stored.Stored):
             raise fault(name, full, "is not a known key", suggest(name.lower(), readers))
-        if value is not None:
+        if name in readers and value is not None:
             given[str(name)] = readers[name](value, full)
     return cls(**given)
 
@@ -49,12 +50,14 @@ def section(cls: type[T]) -> Reader:
     return lambda value, path: build(cls, value, path)
 
 
-def scalar(convert: Callable[[str], Any]) -> Reader:
+def scalar(convert: Callable[[str], Any], recall: Callable[[str], Any]) -> Reader:
+    """`convert` judges what a user typed. `recall` reads what a batch stored, whatever the rules have become."""
+
     def read(value: Any, path: str) -> Any:
         if not isinstance(value, str):
             raise fault(value, path, "must be a single value", 'quote values that start with a brace: "{seed}"')
         try:
-            return convert(str(value))
+            return recall(str(value)) if isinstance(value, stored.Stored) else convert(str(value))
         except ValueError as problem:
             raise fault(value, path, str(problem)) from None
 
@@ -81,7 +84,7 @@ def choice(*options: str) -> Reader:
             raise ValueError(f"cannot be {word!r}; {suggest(word, options)}")
         return word.lower()
 
-    return scalar(convert)
+    return scalar(convert, str.lower)
 
 
 def _boolean(word: str) -> bool:
@@ -90,5 +93,5 @@ def _boolean(word: str) -> bool:
     return word.lower() in ("true", "yes", "on")
 
 
-text = scalar(str)
-boolean = scalar(_boolean)
+text = scalar(str, str)
+boolean = scalar(_boolean, stored.boolean)

@@ -7,16 +7,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from htsweep import command_line, units
+from htsweep.config import stored
 from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, named, scalar, section, text
 from htsweep.names import BACKENDS
 from htsweep.values import Resources
 
 ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
 
-size = scalar(units.gigabytes)
-duration = scalar(units.seconds)
-count = scalar(units.count)
-positive = scalar(units.positive)
+size = scalar(units.gigabytes, stored.gigabytes)
+duration = scalar(units.seconds, stored.seconds)
+count = scalar(units.count, stored.count)
+positive = scalar(units.positive, stored.count)
 
 
 def _words(value: Any, path: str) -> tuple[str, ...]:
@@ -35,7 +36,7 @@ def matching(pattern: str, problem: str) -> Any:
             raise ValueError(problem)
         return word.strip()
 
-    return scalar(convert)
+    return scalar(convert, str.strip)
 
 
 line = matching(r"(.*[^\\\n])?", "must be one line")
@@ -51,7 +52,8 @@ def command_words(value: Any, path: str) -> tuple[str, ...]:
     try:
         if isinstance(value, list):
             return command_line.complete(many(text)(value, path))
-        return command_line.split(text(value, path).replace("\\\n", " ").replace("\n", " "))
+        joined = text(value, path).replace("\\\n", " ").replace("\n", " ")
+        return command_line.split(joined, judge=not isinstance(value, stored.Stored))
     except ValueError as problem:
         raise fault(value, path, f"is not a command: {problem}") from None
 
@@ -136,7 +138,7 @@ class Settings:
     job_length: str = key(matching(r"\w+", "must be one word"), "")
     submit: dict[str, str] = key(submit_keys, {})
     preflight: bool = key(boolean, True)
-    baseline: float | None = key(scalar(_number))
+    baseline: float | None = key(scalar(_number, float))
     commit: str = key(text, "")
     sides: dict[str, Side] = key(named(lambda value, path: build(Side, value or {}, path), label), {})
     then: dict[str, tuple[str, ...]] = key(_steps, {})

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ class Order:
     backend: str
     request: dict[str, Any] = field(default_factory=dict)
     purpose: str = "runs"
+    numbers: Mapping[object, int] = field(default_factory=dict)  # of new runs that were asked for by number, by key
 
 
 @dataclass
@@ -69,6 +71,14 @@ def area_for(project: Project, settings: Settings, backend: str, scratch: Path |
     return Area(project, scratch, site.load(project, settings) if backends.create(backend).uses_site else site.Site())
 
 
+def reused(batch: Batch, settings: Settings, backend: str, dry_run: bool = False) -> Payload:
+    """An earlier batch's payload with today's worker, since today's code writes the job files."""
+    batch.require_files()
+    with tempfile.TemporaryDirectory() as scratch:
+        worker = area_for(batch.project, settings, backend, Path(scratch) if dry_run else None).worker()
+    return replace(batch.payload, files=tuple(worker if one.role == "worker" else one for one in batch.payload.files))
+
+
 def write_files(batch: Batch, files: dict[str, str]) -> None:
     for name, text in files.items():
         (batch.folder / name).parent.mkdir(exist_ok=True)
@@ -76,17 +86,20 @@ def write_files(batch: Batch, files: dict[str, str]) -> None:
 
 
 def new_batch(order: Order, survey: Survey, number: int) -> Batch:
-    store = survey.store
+    store, token = survey.store, os.urandom(8).hex()
+    runs = plan.number(order.runs, survey, order.numbers)
     return Batch(
         project=store.project,
         results=store.folder,
         number=number,
-        token=os.urandom(8).hex(),
+        token=token,
+        stamp=token,
         backend=order.backend,
         created=time.time(),
         host=owner.host(),
         origin=os.path.realpath(store.folder),
-        runs=tuple(plan.number(order.runs, survey)),
+        runs=tuple(runs),
+        jobs=plan.jobs(runs, order.settings, survey),
         payload=order.payload,
         settings=order.settings,
         request=order.request,
@@ -135,7 +148,7 @@ def _send(tracker: Tracker, survey: Survey, batch: Batch, files: dict[str, str])
     store, backend = survey.store, tracker.backend(batch.backend)
     try:
         try:
-            store.set_aside(batch, {item.run.number: item.batch.number for item in survey.runs.values() if item.batch})
+            store.set_aside(batch, {item.run.number: item.batch for item in survey.runs.values() if item.batch})
             write_files(batch, files)
         except OSError:
             store.void(batch)
@@ -148,8 +161,10 @@ def _send(tracker: Tracker, survey: Survey, batch: Batch, files: dict[str, str])
             problem.hint = "the batch may have been queued; submit again later, which sends only what is missing"
             raise
         except HtsweepError:
-            store.void(batch)
+            if batch.anchor.exists():  # else the folder was deleted meanwhile, and what is there now is another's
+                store.void(batch)
             raise
         write_record(batch.folder / "receipt.json", receipt)
     finally:
-        owner.release(batch.folder)
+        if batch.anchor.exists():
+            owner.release(batch.folder)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from htsweep.config.settings import Settings
 from htsweep.ops.tracker import Survey
 from htsweep.sweeps import seeds
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import LIVE, Command, Run, check_size
+from htsweep.values import LIVE, Command, Resources, Run, check_size
 
 Wanted = tuple[Command, int]  # a run that has no number yet
 
@@ -54,8 +55,27 @@ def trial(runs: Sequence[Wanted], limit: int) -> list[Wanted]:
     return [runs[index] for index in sorted(chosen)]
 
 
-def number(runs: Iterable[Wanted], survey: Survey) -> list[Run]:
-    """A run keeps the number of its first submission; the others get the next ones."""
-    known = {key: item.run.number for key, item in survey.runs.items()}
+def number(runs: Iterable[Wanted], survey: Survey, promised: Mapping[object, int] | None = None) -> list[Run]:
+    """A run keeps the number of its first submission, or the one by which it was asked for; the others get the next."""
+    known: dict[object, int] = {key: item.run.number for key, item in survey.runs.items()}
+    if promised:
+        taken = set(known.values())
+        known = {key: wish for key, wish in promised.items() if wish not in taken} | known
     fresh = itertools.count(max(known.values(), default=-1) + 1)
     return [Run(known[key] if (key := (c.key, seed)) in known else next(fresh), c, seed) for c, seed in runs]
+
+
+def jobs(runs: Sequence[Run], settings: Settings, survey: Survey) -> list[tuple[Run, ...]]:
+    """Runs that share a job ask for the same resources, need no input of their own, and have not run out of memory."""
+    size = settings.runs_per_job
+    if size == 1 or settings.nodes > 1:
+        return [(run,) for run in runs]
+    alone: list[tuple[Run, ...]] = []
+    alike: dict[Resources, list[Run]] = {}
+    for run in runs:
+        before = survey.runs.get(run.key)
+        if run.command.source or (before and before.failure == "out_of_memory"):
+            alone.append((run,))
+        else:
+            alike.setdefault(run.command.resources, []).append(run)
+    return [tuple(some[start : start + size]) for some in alike.values() for start in range(0, len(some), size)] + alone

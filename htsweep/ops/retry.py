@@ -9,7 +9,7 @@ from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.ops import plan, stages
-from htsweep.ops.dispatch import Order, Sent, dispatch
+from htsweep.ops.dispatch import Order, Sent, dispatch, reused
 from htsweep.ops.lookup import find_store
 from htsweep.ops.status import from_survey
 from htsweep.ops.tracker import Tracker
@@ -41,17 +41,11 @@ def retry(
             by_batch.setdefault(item.batch, []).append((item.run.command, item.run.seed))
     orders = []
     for batch, failed in by_batch.items():
-        batch.require_files()
         settings = read_settings(document.merge(batch.settings.typed, changes))
         resized = {command: with_resources(command, settings, given) for command, _ in failed}
-        orders.append(
-            Order(
-                [(resized[command], seed) for command, seed in failed],
-                batch.payload,
-                settings,
-                backend or batch.backend,
-            )
-        )
+        name = backend or batch.backend
+        again = [(resized[command], seed) for command, seed in failed]
+        orders.append(Order(again, reused(batch, settings, name, dry_run), settings, name))
     sent = dispatch(tracker, survey, stages.when_ready(survey.store.project, tracker, orders, dry_run), dry_run=dry_run)
     sent.asked = [run for order in orders for run in order.runs]
     return sent

@@ -10,7 +10,7 @@ from pathlib import Path
 from htsweep import backends
 from htsweep.config.project import Project
 from htsweep.ops import errand
-from htsweep.ops.dispatch import Order, area_for, choose_backend, new_batch, write_files
+from htsweep.ops.dispatch import Order, area_for, choose_backend, new_batch, reused, write_files
 from htsweep.ops.env import pip_variables
 from htsweep.ops.status import status
 from htsweep.ops.tracker import Survey
@@ -33,27 +33,30 @@ def shell(
     first failed run, or its first.
     """
     project = Project.find(project)
-    settings, load = project.settings, None
+    settings, earlier = project.settings, None
     chosen = Run(0, Command(("python",), settings.resources), 0)
     if sweep:
         found = status(sweep, project=project)
         item = min(found.select([] if run is None else [run]), key=lambda item: item.state != "failed")
         chosen, settings = item.run, found.settings
         if run is not None and item.batch:
-            item.batch.require_files()
-            settings, load = item.batch.settings, item.batch.payload
+            settings, earlier = item.batch.settings, item.batch
     else:
         settings = errand.plain(settings)
     name = choose_backend(backend, settings)
     area = area_for(project, settings, name)
-    load = load or payload.prepare(area, settings, payload.code(project, settings))
+    if earlier:
+        load = reused(earlier, settings, name)
+    else:
+        load = payload.prepare(area, settings, payload.code(project, settings))
     secrets = pip_variables() | environment.secret_values(settings.secrets)
     files = [file for file in load.files if file.role != "secrets"] + [environment.secrets(area, secrets)] * bool(
         secrets
     )
     load = errand.with_builder(area, replace(load, files=tuple(files)))
     store = errand.store_for(project, f"shell-{os.urandom(4).hex()}")
-    batch = replace(new_batch(Order([], load, settings, name, purpose="shell"), Survey(store), 1), runs=(chosen,))
+    order = Order([(chosen.command, chosen.seed)], load, settings, name, {}, "shell", {chosen.key: chosen.number})
+    batch = new_batch(order, Survey(store), 1)
     opener = backends.create(name)
     rendered = opener.render(batch)
     store.claim(batch)

@@ -1,4 +1,7 @@
-"""Evaluation stages: a run for each training run, sent once that has finished."""
+"""Evaluation stages: a run for each training run, sent once that has finished.
+
+DAGs in a queue run `python -m htsweep.ops.stages ROOT SWEEP BATCH`, so that name and those arguments must stay.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.ops.dispatch import Order, dispatch
+from htsweep.ops.dispatch import Order, dispatch, reused
 from htsweep.ops.tracker import Tracker
 from htsweep.progress import log
 from htsweep.store.folder import Store
@@ -62,7 +65,8 @@ def release(root: str, sweep: str, number: str) -> int:
     if not LIVE.isdisjoint(states.values()):
         return EXIT_NOT_YET
     ready = [(run.command, run.seed) for run in mine if states[run.command] == "done"]
-    dispatch(tracker, survey, [Order(ready, batch.payload, batch.settings, batch.backend, batch.request)])
+    load = reused(batch, batch.settings, batch.backend)
+    dispatch(tracker, survey, [Order(ready, load, batch.settings, batch.backend, batch.request)])
     batch.mark_cancelled(batch.cancelled() | {run.number for run in mine if states[run.command] != "done"})
     return 0
 

@@ -148,7 +148,7 @@ class Tracker:
                 for run in runs:
                     number, outcome, tarball = run.number, None, ""
                     if seen.state not in LIVE:
-                        outcome = outcomes.get(str(number)) or store.outcome(batch.number, number)
+                        outcome = outcomes.get(str(number)) or store.outcome(batch, number)
                         if outcome:
                             outcomes[str(number)] = outcome
                     tries = attempts[number] = attempts.get(number, 0) + max(

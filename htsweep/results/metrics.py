@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 import csv
+import functools
+import hashlib
 import importlib.util
 import json
 import os
@@ -18,7 +20,6 @@ from pathlib import Path
 
 import numpy as np
 
-from htsweep import __version__
 from htsweep.files import FORMAT, read_cache
 from htsweep.results import readers
 from htsweep.results.merge import Unreadable, reading
@@ -124,7 +125,7 @@ def load(path: str, cache: Path | None) -> Metrics:
     if cache is None:
         return _read(path)
     status = os.stat(path)
-    stamp = [status.st_size, status.st_mtime_ns, __version__, _HAS_TENSORBOARD]
+    stamp = [status.st_size, status.st_mtime_ns, _readers_version()]
     if (known := read_cache(cache)).get("stamp") == stamp:
         return Metrics(known["packed"], known["skipped"])
     metrics = _read(path)
@@ -134,4 +135,9 @@ def load(path: str, cache: Path | None) -> Metrics:
     return metrics
 
 
-_HAS_TENSORBOARD = importlib.util.find_spec("tensorboard") is not None
+@functools.cache
+def _readers_version() -> str:
+    """It changes with any of the code that could read a file, so that nobody has to remember to change it."""
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    optional = "+tensorboard" if importlib.util.find_spec("tensorboard") else ""
+    return hashlib.sha256(sources).hexdigest()[:16] + optional

@@ -116,8 +116,7 @@ class Area:
 
         return self._stage(role, ".sh", [(os.path.realpath(source), str(source))], write)
 
-    def worker(self, launcher: Path) -> tuple[Staged, Staged]:
-        """job.sh and the worker's modules."""
+    def worker(self) -> Staged:
         modules = [(str(path), f"worker/{path.name}") for path in sorted(Path(pack.__file__).parent.glob("*.py"))]
 
         def write(draft: Path) -> int:
@@ -132,4 +131,4 @@ class Area:
                         archive.writestr(zipfile.ZipInfo(name + "c"), compiled.read_bytes())
             return 0
 
-        return self.script("job", launcher), self._stage("worker", ".zip", modules, write)
+        return self._stage("worker", ".zip", modules, write)

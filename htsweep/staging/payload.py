@@ -83,7 +83,7 @@ def prepare(
     extra = sorted([*inputs(root, settings), *more], key=lambda entry: entry[1])
     files, image = environment.interpreter(area, settings.environment)
     python = "" if files or image else sys.executable
-    files += [*area.worker(assets.find(root, "condor/job.sh")), area.pack("code", entries)]
+    files += [area.script("job", assets.find(root, "condor/job.sh")), area.worker(), area.pack("code", entries)]
     files += environment.packages(area, settings.environment)
     files += [area.pack("inputs", extra)] if extra else []
     files += [environment.secrets(area, {**(unrecorded or {}), **secrets})] if secrets or unrecorded else []

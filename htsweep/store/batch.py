@@ -7,10 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from htsweep.config import stored
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError
 from htsweep.files import read_record, write_record
+from htsweep.store import migrations
 from htsweep.values import Command, Resources, Run, Trained
 from htsweep.worker.outbox import tarball_name
 
@@ -31,7 +33,7 @@ class Staged:
 
 @dataclass(frozen=True)
 class Payload:
-    """Everything but the runs. A retry reuses it."""
+    """Everything but the runs. A retry reuses it, with today's worker."""
 
     files: tuple[Staged, ...]
     python: str
@@ -64,11 +66,13 @@ class Batch:
     results: Path  # the sweep's folder
     number: int
     token: str  # how the scheduler's queue knows this batch
+    stamp: str  # what its jobs put on their outcomes and tarballs: the token, or in format 1 nothing
     backend: str
     created: float
     host: str
     origin: str  # where `results` was when the batch was sent
     runs: tuple[Run, ...]
+    jobs: list[tuple[Run, ...]]  # the runs of each job
     payload: Payload
     settings: Settings
     request: dict[str, Any] = field(default_factory=dict)  # the file, seed count and overrides that were asked for
@@ -82,20 +86,19 @@ class Batch:
     def folder(self) -> Path:
         return self.results / "records" / f"batch_{self.number}"
 
-    @cached_property
-    def jobs(self) -> list[tuple[Run, ...]]:
-        """The runs of each job. Those that share one ask for the same resources, and need no input of their own."""
-        size = self.settings.runs_per_job
-        if size == 1 or self.settings.nodes > 1 or self.runs[0].command.source:
-            return [(run,) for run in self.runs]
-        alike: dict[Resources, list[Run]] = {}
-        for run in self.runs:
-            alike.setdefault(run.command.resources, []).append(run)
-        return [tuple(runs[start : start + size]) for runs in alike.values() for start in range(0, len(runs), size)]
+    @property
+    def anchor(self) -> Path:
+        """An empty folder, named as nothing else ever is, which exists for as long as this batch's records do."""
+        return self.folder / self.token
+
+    @property
+    def home(self) -> Path:
+        """The sweep's folder, as jobs reach it. Once that is deleted, this path never leads to a new one of its name."""
+        return self.anchor / "../../.."
 
     def require_files(self) -> None:
         for file in self.payload.files:
-            if not (self.project.root / file.path).exists():
+            if file.role != "worker" and not (self.project.root / file.path).exists():
                 hint = f"`htsweep submit {self.sweep}` and `htsweep shell {self.sweep}` use today's code instead"
                 raise HtsweepError(f"{file.path}, which batch {self.number} ran with, is gone", hint)
 
@@ -117,7 +120,7 @@ class Batch:
         write_record(self.folder / "cancelled.json", {"runs": sorted(runs)})
 
 
-_PLAIN = ("number", "token", "backend", "created", "host", "origin", "request", "purpose")
+_PLAIN = ("number", "token", "stamp", "backend", "created", "host", "origin", "request", "purpose")
 
 
 def to_manifest(batch: Batch) -> dict[str, Any]:
@@ -130,6 +133,7 @@ def to_manifest(batch: Batch) -> dict[str, Any]:
         "settings": batch.settings.typed,
         "commands": [{**vars(command), "resources": vars(command.resources)} for _, command in commands.values()],
         "runs": [(run.number, commands[id(run.command)][0], run.seed) for run in batch.runs],
+        "jobs": [[run.number for run in job] for job in batch.jobs],
     }
 
 
@@ -144,14 +148,17 @@ def _command(record: dict[str, Any]) -> Command:
 
 
 def from_manifest(project: Project, results: Path, record: dict[str, Any]) -> Batch:
+    record = migrations.manifest(record)
     commands = list(map(_command, record["commands"]))
+    runs = {number: Run(number, commands[index], seed) for number, index, seed in record["runs"]}
     payload = record["payload"]
     files = tuple(Staged(**file) for file in payload["files"])
     return Batch(
         project=project,
         results=results,
-        runs=tuple(Run(number, commands[index], seed) for number, index, seed in record["runs"]),
+        runs=tuple(runs.values()),
+        jobs=[tuple(map(runs.__getitem__, job)) for job in record["jobs"]],
         payload=Payload(**{**payload, "files": files, "urls": tuple(payload.get("urls", ()))}),
-        settings=read_settings(record["settings"]),
+        settings=read_settings(stored.marked(record["settings"])),
         **{name: record[name] for name in _PLAIN if name in record},
     )

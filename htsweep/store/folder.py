@@ -49,9 +49,15 @@ class Store:
     def cache(self, name: str) -> Path:
         return self.records / "cache" / f"{name}.json"
 
-    def outcome(self, batch: int, run: int) -> dict[str, Any] | None:
-        """What the worker recorded. A file that was cut short in transit counts as absent."""
-        return read_cache(self._top + outbox.outcome_name(batch, run)) or None
+    def outcome(self, batch: Batch, run: int) -> dict[str, Any] | None:
+        """What the worker recorded. A file that was cut short in transit, or is another job's, counts as absent."""
+        outcome = read_cache(self._top + outbox.outcome_name(batch.number, run))
+        return outcome if outcome and outcome.get("stamp", "") == batch.stamp else None
+
+    def attempt(self, batch: Batch | None, run: int) -> str:
+        """The folder for what a batch made of a run, once a later one takes the run up."""
+        outcome = self.outcome(batch, run) if batch else None
+        return outbox.attempt_name(batch.number if batch else 0, run, outcome["ended"] if outcome else None)
 
     def batches(self) -> list[Batch]:
         names = os.listdir(self.records) if self.records.is_dir() else []
@@ -71,6 +77,7 @@ class Store:
         try:
             write_record(draft / "manifest.json", to_manifest(batch))
             write_record(draft / "cancelled.json", {"runs": []})
+            (draft / batch.anchor.name).mkdir()
             owner.claim(draft)
             draft.rename(batch.folder)
         except OSError as problem:
@@ -81,7 +88,7 @@ class Store:
         self._read[batch.number], self.last = batch, batch.number
         return True
 
-    def set_aside(self, batch: Batch, earlier: Mapping[int, int]) -> None:
+    def set_aside(self, batch: Batch, earlier: Mapping[int, Batch]) -> None:
         """Move away what the batch's runs would overwrite. `earlier` gives the batch that last held each run."""
         logs = self.folder / "logs"
         present: dict[int, list[str]] = {}
@@ -92,8 +99,7 @@ class Store:
         for number, _, _ in batch.runs:
             if names := present.get(number):
                 strangers += number not in earlier
-                before = earlier.get(number, 0)
-                target = outbox.attempt_name(before, number, (self.outcome(before, number) or {}).get("ended"))
+                target = self.attempt(earlier.get(number), number)
                 moves += [(name, f"{target}/{os.path.basename(name)}") for name in names]
         if strangers:
             log.warning(f"{self.project.shown(self.folder)} held results that no batch made; they move to attempts/")

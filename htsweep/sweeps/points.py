@@ -34,7 +34,7 @@ def flatten(table: Any, path: str, ends: tuple[str, ...] = (), prefix: str = "")
 def _value(name: str, value: Any, path: str) -> Any:
     """As typed, but for a bare true or false, which is a switch."""
     if name in COLUMNS or name == "seed":
-        (count if name == "seed" else scalar(COLUMNS[name][1]))(value, path)
+        (count if name == "seed" else scalar(COLUMNS[name][1], str))(value, path)
     if isinstance(value, list):
         if not value:
             raise fault(value, path, "is an empty list", "give it values, or remove it")

@@ -3,6 +3,7 @@
 It writes into an outbox that is laid out like results/NAME/, and that the backend lays over that folder.
 """
 
+JOB_FORMAT = 2  # of job files. A worker reads only its own, so a new batch always gets today's worker.
 EXIT_CHECKPOINT = 85
 EXIT_NOT_YET = 75  # of the check whether training has ended
 EXIT_TRY_ELSEWHERE = 213  # this machine cannot run the job, but another might

@@ -13,7 +13,7 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
-from . import EXIT_CHECKPOINT, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, MACHINE_FAULTS
+from . import EXIT_CHECKPOINT, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, JOB_FORMAT, MACHINE_FAULTS
 from .attempt import Attempt, machine
 from .outbox import Outbox
 from .process import Alarm
@@ -33,6 +33,9 @@ def read_job(file: str, index: int) -> tuple[dict[str, Any], list[dict[str, Any]
     with open(file, "rb") as stream:
         lines = stream.readlines()
     spec = json.loads(lines[1])
+    if spec.get("format") != JOB_FORMAT:
+        print(f"htsweep: {file} has format {spec.get('format', 1)}; this worker reads {JOB_FORMAT}", file=sys.stderr)
+        raise SystemExit(EXIT_GIVE_UP)
     return spec, json.loads(lines[2 + index - spec["first_job"]])
 
 
@@ -146,6 +149,7 @@ class Job:
         outbox.record(
             {
                 **outcome,
+                "stamp": self.spec["stamp"],
                 **{name: round(progress[name], 4) for name in ("started", "seconds", "checkpoints")},
                 "memory_gb": round(progress["peak"] / 1024**3, 4),
                 "disk_gb": round(disk / 1024**3, 4),
