@@ -52,6 +52,12 @@ def show_size(gb: float) -> str:
     return f"{gb:,.1f} GB".replace(".0 ", " ") if gb >= 1 else f"{max(gb * 1024, bool(gb)):,.0f} MB"
 
 
+def show_bytes(size: int) -> str:
+    if size >= 1024**2:
+        return show_size(size / GB)
+    return f"{size / 1024:,.0f} KB" if size >= 1024 else plural(size, "byte")
+
+
 def show_time(span: float) -> str:
     for unit in "dhm":
         if span >= 1.5 * _SECONDS[unit]:

@@ -47,10 +47,10 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("pool") and not HAS_POOL:
-        if os.environ.get("CI"):
-            pytest.fail("CI must run the pool tests on a pool")
-        pytest.skip("no pool: run `sudo tests/condor-pool install`, then `make test`")
+    if item.get_closest_marker("pool"):
+        standins.require("pool", HAS_POOL)
+    if item.get_closest_marker("apptainer"):
+        standins.require("apptainer", shutil.which("apptainer"))
 
 
 def until(condition, seconds=180):
@@ -113,6 +113,19 @@ class Lab:
 
     def merged(self, run, name="s"):
         return json.loads((self.results(name) / "merged" / f"{run}.json").read_text())
+
+    def files(self, name="s"):
+        """The text of each file in merged/."""
+        top = self.results(name) / "merged"
+        return {path.relative_to(top).as_posix(): path.read_text() for path in top.rglob("*") if path.is_file()}
+
+    def said(self, *words, **options):
+        """What a command printed, with its wrapped lines joined."""
+        return " ".join(self.cli(*words, **options).split())
+
+    def scores(self, name="s", *options):
+        self.cli("table", name, "--runs", "--format", "json", *options)
+        return [row["score"] for row in json.loads(self.stdout)["rows"] if row["state"] == "done"]
 
     def batches(self, name="s"):
         paths = sorted(self.results(name).glob("records/batch_*/manifest.json"), key=lambda p: int(p.parent.name[6:]))

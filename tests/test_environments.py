@@ -130,6 +130,7 @@ def test_setup_variables_inputs_and_secrets(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.apptainer
 def test_a_container_is_built_and_cannot_see_the_project(pool):
     python = Path("/usr/bin/python3").resolve()
     programs = [*map(shutil.which, ("bash", "sh", "tar", "gzip", "mkdir", "env", "ls", "sleep", "cat"))]

@@ -33,6 +33,7 @@ def test_an_installed_copy_writes_a_working_project(tmp_path, source):
     run("pip", "install", "-q", "--no-compile", requirement)
     shutil.rmtree(copy)
     run("htsweep", "init", project)
+    assert (project / "results").is_dir() and (REPOSITORY / "results/.gitkeep").exists()
     assert "train.txt: 12 lines" in run("python", "generate_commands.py", cwd=project)
     (project / "train.py").write_text(PROGRAM)
     run("./submit.sh", "demo", "1", "--wait", cwd=project)

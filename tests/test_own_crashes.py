@@ -135,7 +135,7 @@ def test_chaos(pool):
         f"t.py --bad-seeds 1 --mended {mended}",
         "t.py --exit 3",
         "hog.py 170 14",
-        "hog.py 400 40",
+        "hog.py 400 200",
         resources="128MB,0.1",
     )
     for _ in range(6):
@@ -151,13 +151,10 @@ def test_chaos(pool):
     until(lambda: pool.runs()[0]["attempts"] == 2 and pool.runs()[1]["state"] == "failed")
     gate.touch()
     pool.cli("status", "s", "--wait", status=1)
-    before = pool.runs()
     mended.touch()
     pool.cli("retry", "s", "--wait", status=1)
     runs = pool.runs()
-    assert [run["failure"] for run in runs[:58]] == [None] * 54 + ["crash"] * 2 + [None] * 2
-    # A busy pool now and then fails to hold a job that is over its memory, and such a hog rightly ends as done.
-    assert {run["failure"] for run in before[58:] + runs[58:]} - {None} == {"out_of_memory"}
-    assert all(run["state"] == ("failed" if run["failure"] else "done") for run in runs)
+    assert [run["failure"] for run in runs] == [None] * 54 + ["crash"] * 2 + [None] * 2 + ["out_of_memory"] * 2
+    assert pool.counts() == {"done": 56, "failed": 4}
     assert tallied(pool) == list(range(52))
     assert len(pool.batches()) == 2

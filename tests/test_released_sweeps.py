@@ -28,11 +28,6 @@ def table(lab, name):
     return json.loads(lab.stdout)["rows"]
 
 
-def scores(lab, name):
-    lab.cli("table", name, "--runs", "--format", "json")
-    return sorted(row["score"] for row in json.loads(lab.stdout)["rows"] if row["state"] == "done")
-
-
 def mend(lab, name, *options):
     """Retry, and see that only the failed runs went, and that the done ones were left alone."""
     failed = [run["run"] for run in EXPECTED[name]["runs"] if run["state"] == "failed"]
@@ -77,7 +72,7 @@ def test_failed_runs_are_retried_and_seeds_added(released):
     mend(lab, name)
     lab.cli("submit", name, 3, "--wait")
     rates = (1, 2, 3) if name == "packed" else (1, 2)
-    assert scores(lab, name) == [10 * rate + seed for rate in rates for seed in range(3)]
+    assert sorted(lab.scores(name)) == [10 * rate + seed for rate in rates for seed in range(3)]
     assert len(lab.batches(name)[-1]["runs"]) == len(rates)
 
 
@@ -94,7 +89,7 @@ def test_an_evaluation_is_retried_and_follows_new_seeds(lab):
     mend(unpack(lab), "evaluation", "--backend", lab.backend)
     lab.cli("submit", "local", 3, "-s", "env.MENDED=1")
     lab.cli("submit", "evaluation", "--wait", "--backend", lab.backend)
-    assert scores(lab, "evaluation") == [110, 111, 112, 120, 121, 122]
+    assert sorted(lab.scores("evaluation")) == [110, 111, 112, 120, 121, 122]
 
 
 def test_a_function_sweep_is_retried_and_its_runs_keep_their_identity(local):
@@ -107,7 +102,7 @@ def test_a_function_sweep_is_retried_and_its_runs_keep_their_identity(local):
     assert [command["argv"] for command in local.batches("function")[-1]["commands"]] == [
         ["python", "-u", "-m", "htsweep.functions", f"--lr={lr}", "--seed=2"] for lr in (1, 2)
     ]
-    assert scores(local, "function") == [10, 11, 12, 20, 21, 22]
+    assert sorted(local.scores("function")) == [10, 11, 12, 20, 21, 22]
 
 
 def test_jobs_and_a_dag_that_were_left_in_the_queue_finish(pool):
@@ -124,7 +119,7 @@ def test_jobs_and_a_dag_that_were_left_in_the_queue_finish(pool):
     pool.cli("status", "waiting", "--wait", status=1)
     assert pool.counts("queued") == {"done": 3, "failed": 1}
     assert pool.counts("waiting") == {"done": 2, "failed": 1, "cancelled": 1}
-    assert scores(pool, "waiting") == [110, 120]
+    assert sorted(pool.scores("waiting")) == [110, 120]
 
 
 def test_stored_settings_are_not_judged_again_but_new_ones_are(local):
@@ -177,8 +172,22 @@ def test_a_worker_refuses_a_job_file_of_another_format(local):
 def test_cached_metrics_do_not_outlive_a_change_to_a_reader(local):
     copy = local.outside / "later"
     shutil.copytree(REPOSITORY / "htsweep", copy / "htsweep", ignore=shutil.ignore_patterns("__pycache__"))
-    assert scores(unpack(local), "local") == [10, 11, 20]
+    assert sorted(unpack(local).scores("local")) == [10, 11, 20]
     with open(copy / "htsweep/results/readers.py", "a") as readers:
         readers.write("READERS['csv'] = lambda data: {'return': _curve([0], [7])}\n")
     local.env["PYTHONPATH"] = os.fspath(copy)
-    assert scores(local, "local") == [7, 7, 7]
+    assert sorted(local.scores("local")) == [7, 7, 7]
+
+
+def test_collected_runs_are_done_without_their_tarballs(local):
+    for tarball in unpack(local).results("ab").glob("*.tar.gz"):
+        tarball.unlink()
+    assert table(local, "ab") == EXPECTED["ab"]["table"]
+    local.settings("merge_as: lr{param.lr}/{seed}")
+    local.cli("collect", "ab")
+    assert set(local.files("ab")) == {f"{side}/{run}/log.csv" for side in "ab" for run in ("lr1/0", "lr1/1", "lr2/0")}
+
+
+def test_a_hydra_sweep_goes_on_passing_seeds_as_it_did(local):
+    unpack(local).write("commands/local.txt", "# style: hydra\nw.py --lr 1\n")
+    assert local.json("show", "local", 3)["runs"][-1]["argv"][-4:] == ["--seed", "2", "--run-id", "4"]

@@ -3,6 +3,7 @@ import re
 import pytest
 from conftest import REPOSITORY
 
+import htsweep
 from htsweep import HtsweepError, read_commands
 from htsweep.config.project import Project
 from htsweep.ops.submit import export, show
@@ -118,3 +119,15 @@ def test_names_lists_manifests_and_harvested_sizes(local):
     assert "cancelled 0 runs" in local.cli("cancel", "--manifest", "results/s/records/batch_1/manifest.json")
     local.cli("harvest", "s", "--write")
     assert [(run["memory_gb"], run["disk_gb"]) for run in local.json("show", "s", 1)["runs"]] == [(0.25, 3)]
+
+
+def test_hydra_gets_its_seed_unless_the_settings_say_otherwise(local):
+    def argv(name):
+        return local.json("show", name, 2)["runs"][1]["argv"][2:]
+
+    local.write("experiments/s.yaml", "command: a.py\nstyle: hydra\nbase_params: {lr: 1}")
+    htsweep.grid(lr=1).write(local.root / "commands/grid.txt", "a.py", style="hydra")
+    local.cli("export", "s", "-o", "commands/exported.txt")
+    assert argv("s") == argv("grid") == argv("exported") == ["lr=1", "seed=1"]
+    local.settings('seed_args: ["+rng={seed}"]')
+    assert argv("s") == ["lr=1", "+rng=1"]

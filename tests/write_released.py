@@ -48,7 +48,8 @@ FILES = {
     "launch.py": """
         import sys, htsweep, method
         grid = {"lr": [1, 2], "seed": range(int(sys.argv[1]))}
-        htsweep.sweep_function(method.experiment, grid, "function", None, False, False, "local", add_time_to_run_id=None)
+        options = (None, False, False, "local")
+        htsweep.sweep_function(method.experiment, grid, "function", *options, add_time_to_run_id=None)
         """,
     "commands/packed.txt": "0.25,0.1,w.py --lr 1\n0.5,0.1,w.py --lr 2\n0.25,0.1,w.py --lr 3\n",
     **{

@@ -24,6 +24,7 @@ class Observation(NamedTuple):
     machine: str = ""
     since: float = 0.0  # when it last started
     memory_gb: float = 0.0  # the most that the scheduler gave it
+    culprit: int | None = None  # the run that was under way when a packed job outgrew a limit
 
 
 @dataclass
@@ -62,6 +63,10 @@ class Backend(ABC):
 
         `whole` says that no other job is live.
         """
+
+    def strays(self, batch: Batch) -> Iterable[Finding]:
+        """Before a sweep's first batch: the live jobs of an earlier sweep in that folder, which was deleted."""
+        return ()
 
     def pause(self, batch: Batch) -> float:
         """Seconds between two looks at a live batch."""

@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from htsweep import units
 from htsweep.store.batch import Batch
 from htsweep.sweeps import seeds
 from htsweep.values import Run
@@ -70,11 +71,14 @@ def header(batch: Batch, **overrides: Any) -> dict[str, Any]:
         "links": [url.partition("?")[0].rstrip("/").rpartition("/")[2] for url in batch.payload.urls],
         "environment_bytes": batch.payload.footprint - sum(file.unpacked for file in in_work if file),
         "max_checkpoints": settings.recovery.max_checkpoints,
+        "max_outputs": int(settings.max_outputs * units.GB),
+        "max_log": int(settings.max_log * units.GB),
+        "imports": batch.payload.imports,
         "scheduler_checkpoints": False,
         "scheduler_retries": False,
         **{
             key: getattr(settings, key)
-            for key in ("retries", "checkpoint_every", "grace", "setup", "env", "checkpoint", "nodes")
+            for key in ("retries", "checkpoint_every", "grace", "setup", "env", "checkpoint", "nodes", "outputs")
         },
         **overrides,
     }

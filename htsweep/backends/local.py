@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import selectors
 import shutil
 import subprocess
@@ -39,9 +40,9 @@ def furnish(batch: Batch, sandbox: Path) -> list[str]:
     """Make a folder look like a job's sandbox, with the sweep's folder as its outbox. Returns the command to start."""
     sandbox.mkdir(exist_ok=True)
     inputs = [batch.project.root / file.path for file in batch.payload.files]
-    for path in (*inputs, batch.folder / "cancelled.json", batch.folder / "jobs"):
+    for path in (*inputs, batch.anchor / "../cancelled.json", batch.anchor / "../jobs"):
         (sandbox / path.name).symlink_to(path)
-    (sandbox / "out").symlink_to(batch.results)
+    (sandbox / "out").symlink_to(batch.home)
     for url in batch.payload.urls:
         (sandbox / url.rstrip("/").rpartition("/")[2]).symlink_to(url.removeprefix("file://"))
     command = ["bash", batch.payload.launcher]
@@ -125,7 +126,10 @@ class Local(Backend):
                 idle = []
                 if all(key.data.job < 0 for key in selector.get_map().values()):
                     return {}
-                for key, _ in selector.select(timeout=60):
+                ready = selector.select(timeout=2)
+                if not batch.anchor.exists():
+                    raise HtsweepError(f"{batch.results} was deleted, so its unfinished runs are ended", "submit again")
+                for key, _ in ready:
                     slot = key.data
                     answer = slot.worker.stdout.readline()
                     if slot.job >= 0:
@@ -148,8 +152,11 @@ class Local(Backend):
         interrupted = Observation("cancelled", detail="interrupted")
         view = View(Observation("queued") if live else interrupted)
         journal = batch.folder / "journal.txt"
-        for line in journal.read_text().split("\n")[:-1] if journal.exists() else ():
-            job, event, value = line.split()
+        *lines, last = journal.read_text("ascii", "replace").split("\n") if journal.exists() else [""]
+        entries = [re.fullmatch(r"(\d+) (started|ended) (-?\d+)", line) for line in lines]
+        if not all(entries) or (last and not live):
+            view.notes.append(f"batch {batch.number} has a damaged line in its journal; the outcomes filled the gap")
+        for job, event, value in (entry.groups() for entry in entries if entry):
             if event == "ended":
                 view.jobs[int(job)] = Observation("done", exit_code=int(value), starts=1)
             else:

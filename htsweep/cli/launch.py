@@ -30,9 +30,11 @@ def register(commands: parsing.Commands) -> None:
         "queue every run that is neither done nor live, with today's code",
         "submit train 10 --limit 5 --wait",
         "submit train 10",
+        "submit train --run 7 --rerun",
     )
     _add_sweep_and_seeds(command)
     _add_sending(command)
+    parsing.add_selection(command)
     command.add_argument("--limit", type=parsing.unit("positive"), metavar="N", help="a trial of N runs from all over")
     command.add_argument(
         "--commit", action="append", default=[], metavar="REV", help="this revision's code; twice for A/B"
@@ -50,7 +52,7 @@ def register(commands: parsing.Commands) -> None:
     )
     parsing.add_sweep(command)
     parsing.add_selection(command)
-    command.add_argument("--kind", choices=FAILURES, action="append", default=[], metavar="KIND", help="%(choices)s")
+    command.add_argument("--kind", choices=FAILURES, action="append", metavar="KIND", help="%(choices)s")
     command.add_argument("--memory", type=parsing.unit("gigabytes"), metavar="GB", help="ask for this much instead")
     command.add_argument("--disk", type=parsing.unit("gigabytes"), metavar="GB", help="ask for this much instead")
     parsing.add_set(command)
@@ -141,10 +143,14 @@ def show(arguments: Namespace) -> None:
 def submit(arguments: Namespace) -> int:
     from htsweep.ops.submit import submit
 
-    options = {name: getattr(arguments, name) for name in ("backend", "dry_run", "limit", "rerun")}
-    sent = submit(arguments.sweep, arguments.seeds, overrides=_overrides(arguments), **options)
-    again = "; name two revisions to compare them, or use --rerun" * (len(arguments.commit) == 1)
-    return report(sent, arguments, "nothing to submit: every run is done or live" + again)
+    options = {name: getattr(arguments, name) for name in ("backend", "dry_run", "limit", "rerun", "where")}
+    sent = submit(arguments.sweep, arguments.seeds, runs=arguments.run, overrides=_overrides(arguments), **options)
+    nothing = "nothing to submit: every run is done or live"
+    if arguments.run or arguments.where:
+        nothing = "nothing to submit: these runs are done or live; --rerun repeats done ones"
+    elif len(arguments.commit) == 1:
+        nothing += "; name two revisions to compare them, or use --rerun"
+    return report(sent, arguments, nothing)
 
 
 def retry(arguments: Namespace) -> int:
@@ -177,7 +183,7 @@ def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
 
     name = sent.survey.store.name
     for note in sent.survey.notes:
-        screen.show(screen.wrap(f"note: {note}"))
+        screen.show(screen.note(note))
     if arguments.dry_run:
         for files in sent.files:
             for file, text in list(files.items())[:3]:

@@ -43,7 +43,10 @@ def logs(arguments: Namespace) -> None:
     from htsweep.ops.status import status
 
     found, one = status(arguments.sweep), arguments.run is not None
-    chosen = [item for item in found.select([arguments.run] * one, arguments.where) if one or item.state == "failed"]
+    if one:
+        chosen = found.select([arguments.run], arguments.where)
+    else:
+        chosen = [item for item in found.select(where=arguments.where) if item.state == "failed"]
     if not chosen:
         print(f"no such run has failed; `htsweep logs {found.sweep} RUN` shows any run")
     lines = arguments.lines or (0 if one else 20)
@@ -69,11 +72,9 @@ def cancel(arguments: Namespace) -> None:
     from htsweep.units import plural
 
     sweep, part = find_target(Project.find(), arguments.sweep, arguments.manifest)
-    runs = (
-        [run.number for run in part or () if not arguments.run or run.number in arguments.run]
-        if part
-        else arguments.run
-    )
+    runs = arguments.run
+    if part:
+        runs = [run.number for run in part if runs is None or run.number in runs]
     if not sweep or (part and not runs):
         raise HtsweepError("that names nothing to cancel", "name a sweep, or give --manifest")
     found, chosen = cancel(sweep, runs=runs, where=arguments.where, dry_run=arguments.dry_run)
@@ -140,7 +141,7 @@ def wait(tracker: Tracker, asked: set[tuple[object, ...]] | None = None, watch: 
     _print(found, **style)
     with contextlib.redirect_stdout(sys.stderr if style.get("as_json") else sys.stdout):
         for result in merged:
-            if result.total and not style.get("overview"):
+            if (result.total or result.omissions) and not style.get("overview"):
                 print()
                 results.show_collected(result, brief=True)
     states = [item.state for one in found for item in one.runs if asked is None or item.run.key in asked]

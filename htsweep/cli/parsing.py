@@ -10,20 +10,34 @@ from htsweep.names import BACKENDS
 TYPE_CHECKING = False  # importing typing would slow `--help`
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, ClassVar
 
 
 class _Parser(argparse.ArgumentParser):
     """Takes positional arguments wherever they stand, as in `submit train --wait 10`."""
 
+    every_flag: ClassVar[set[str]] = set()  # of all commands
+
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         if self._subparsers or getattr(self, "_inside", False) or "_ARGCOMPLETE" in os.environ:
             return super().parse_known_args(args, namespace)
+        self._refuse_foreign_flags(args)
         self._inside = True
         try:
             return self.parse_known_intermixed_args(args, namespace)
         finally:
             self._inside = False
+
+    def _refuse_foreign_flags(self, words: list[str]) -> None:
+        """A flag may be shortened, but the whole name of another command's flag never stands for a longer one."""
+        for word in words[: words.index("--")] if "--" in words else words:
+            flag = word.partition("=")[0]
+            if flag.startswith("--") and flag in self.every_flag and flag not in self._option_string_actions:
+                self.error(f"{flag} is not a flag of this command")
+
+    def add_argument(self, *names: Any, **options: Any) -> Any:
+        self.every_flag.update(names)
+        return super().add_argument(*names, **options)
 
 
 class Commands:
@@ -109,5 +123,5 @@ def add_where(command: Any) -> None:
 
 
 def add_selection(command: Any) -> None:
-    command.add_argument("--run", type=_numbers, action="extend", default=[], metavar="N", help="such as 3,8,10-12")
+    command.add_argument("--run", type=_numbers, action="extend", metavar="N", help="such as 3,8,10-12")
     add_where(command)

@@ -33,10 +33,31 @@ def show_collected(result: Collected, brief: bool = False) -> None:
     others = [f"{count:,} {state}" for state, count in result.status.counts.items() if state != "done"]
     if others and not brief:
         print(f"not collected: {', '.join(others)}; see `htsweep status {store.name}`")
-    warnings = [f"run {run} is not collected: {problem}" for run, problem in result.problems if not brief]
-    clashes = [f"clash at {path}: run {run} wrote other bytes, kept as {kept}" for path, kept, run in result.clashes]
-    for lines in (warnings, clashes):
+    if result.put_back:
+        print(f"put back {plural(result.put_back, 'deleted file')}")
+    if result.moved:
+        print(f"moved the files of {plural(result.moved, 'run')} to where `merge_as` says")
+    problems = [f"run {run} is not collected: {problem}" for run, problem in result.problems if not brief]
+    for lines in (problems, [f"run {run}: {omission}" for run, omission in result.omissions]):
         for line in lines[:LISTED]:
             log.warning(line)
         if lines[LISTED:]:
             log.warning(f"... and {len(lines) - LISTED:,} more like that")
+    if result.clashes:
+        log.warning(_clash(result))
+
+
+def _clash(result: Collected) -> str:
+    from htsweep.units import plural
+
+    path, kept, _ = result.clashes[0]
+    others = len({path for path, _, _ in result.clashes}) - 1
+    where = f"{path} and {plural(others, 'more path')}" if others else path
+    runs = plural(len({run for _, _, run in result.clashes}), "run")
+    varying = [name for name in result.status.varying if name != "side"]
+    folders = [*(f"{{param.{name}}}" for name in varying), "seed{seed}"]
+    template = "/".join(folders) if len(folders) <= 4 else "run{run}"
+    return (
+        f"clash at {where}: {runs} wrote other bytes, kept under names such as {kept}; "
+        f'for a folder each, set merge_as: "{template}" and collect again'
+    )

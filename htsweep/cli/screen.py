@@ -59,6 +59,12 @@ def wrap(text: str, indent: str = "") -> list[str]:
     )
 
 
+def note(text: str) -> list[str]:
+    """A note's second line is one to paste, and so stays whole."""
+    first, *rest = text.rsplit("\n", 1)
+    return [*wrap(f"note: {first}"), *(f"    {clean(line)}" for line in rest)]
+
+
 def table(rows: Sequence[Sequence[object]], labels: int, *, fit: bool = True) -> list[str]:
     """The first `labels` columns are text, set left and clipped to fit; the others are numbers, set right."""
     cells = [[clean(str(cell)) for cell in row] for row in rows]

@@ -28,15 +28,19 @@ def overview(statuses: Sequence[Status]) -> list[str]:
         return ["nothing has been submitted yet; start with `htsweep submit SWEEP SEEDS`"]
     states = [state for state in STATES if any(state in status.counts for status in statuses)]
     rows = [[one.sweep, len(one.runs), *(one.counts.get(state, "") for state in states)] for one in statuses]
-    notes = dict.fromkeys(note for status in statuses for note in status.notes)
-    return screen.table([["sweep", "runs", *states], *rows], 1) + [x for n in notes for x in screen.wrap(f"note: {n}")]
+    sweeps: dict[str, list[str]] = {}
+    for status in statuses:
+        for note in status.notes:
+            sweeps.setdefault(note, []).append(status.sweep)
+    notes = [line for note, names in sweeps.items() for line in screen.note(f"{', '.join(names)}: {note}")]
+    return screen.table([["sweep", "runs", *states], *rows], 1) + notes
 
 
 def render(status: Status, everything: bool = False) -> Iterator[str]:
     left = diagnosis.time_left(status)
     yield from screen.wrap(headline(status) + (f", about {units.show_time(left)} left" if left else ""))
     for note in filter(None, [*status.notes, diagnosis.code_versions(status), *diagnosis.follow_ups(status)]):
-        yield from screen.wrap(f"note: {note}")
+        yield from screen.note(note)
     if status.varying:
         yield ""
         yield from _configurations(status, everything)

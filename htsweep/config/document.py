@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from htsweep.files import read_text
 MAX_VALUES = 500_000
 MAX_DEPTH = 40
 MAX_BYTES = 8 * 1024**2
+MAX_EXPANDED = 32 * 1024**2  # characters
 
 
 class Text(str):
@@ -31,6 +34,14 @@ def place(value: object) -> str:
     return f"{where}: " if where else ""
 
 
+def like(whole: str, part: str) -> str:
+    """A part of a value, as the same kind of text and from the same place."""
+    made = type(whole)(part)
+    if isinstance(made, Text):
+        made.place = getattr(whole, "place", "")
+    return made
+
+
 def load(path: Path, shown: str) -> Table:
     if path.stat().st_size > MAX_BYTES:
         raise HtsweepError(f"{shown} is over the limit of {MAX_BYTES >> 20} MB", "use a command file for long lists")
@@ -43,17 +54,41 @@ def load(path: Path, shown: str) -> Table:
     return document
 
 
+def _measure(text: str, shown: str) -> None:
+    """Refuse a document that would expand past the limits, without expanding it."""
+    import yaml
+
+    values, characters = 0.0, 0.0
+    opened: list[tuple[str | None, float, float]] = []  # each unfinished collection's anchor, and the totals before it
+    sizes: dict[str | None, tuple[float, float]] = {}
+    for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        more = (0.0, 0.0)
+        if isinstance(event, yaml.ScalarEvent):
+            more = sizes[event.anchor] = (1, len(event.value))
+        elif isinstance(event, yaml.AliasEvent):
+            more = sizes.get(event.anchor, more)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values, characters))
+            more, sizes[event.anchor] = (1, 0), (math.inf, 0)  # an alias inside it would never end
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before, characters_before = opened.pop()
+            sizes[anchor] = (values - values_before, characters - characters_before)
+        values, characters = values + more[0], characters + more[1]
+        if values > MAX_VALUES or characters > MAX_EXPANDED or len(opened) > MAX_DEPTH:
+            limits = f"{MAX_VALUES:,} values, {MAX_EXPANDED >> 20} MB and {MAX_DEPTH} levels"
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            problem = f"{shown}:{line}: the file expands to too many values; the limit is {limits}"
+            raise HtsweepError(problem, "look for aliases that repeat aliases, or use a command file")
+
+
 def parse(text: str, shown: str) -> Any:
     import yaml
 
-    budget = MAX_VALUES
+    with suppress(yaml.YAMLError):  # which `compose` meets too, and words better
+        _measure(text, shown)
 
-    def convert(node: Any, depth: int) -> Any:
-        nonlocal budget
-        budget -= 1
+    def convert(node: Any) -> Any:
         where = f"{shown}:{node.start_mark.line + 1}"
-        if budget < 0 or depth > MAX_DEPTH:
-            raise HtsweepError(f"{where}: the file expands to too many values", "look for aliases that repeat aliases")
         value: Any
         if isinstance(node, yaml.ScalarNode):
             if node.tag.endswith(":null"):
@@ -61,11 +96,11 @@ def parse(text: str, shown: str) -> Any:
             value = Text(node.value)
             value.quoted = bool(node.style)
         elif isinstance(node, yaml.SequenceNode):
-            value = Items(convert(item, depth + 1) for item in node.value)
+            value = Items(convert(item) for item in node.value)
         else:
             value, inherited = Table(), {}
             for key_node, item in node.value:
-                key, inner = convert(key_node, depth + 1), convert(item, depth + 1)
+                key, inner = convert(key_node), convert(item)
                 if not isinstance(key, Text):
                     raise HtsweepError(f"{where}: a key must be plain text", 'quote values such as "{seed}"')
                 if inner is None and not key.quoted and (":" in key or "=" in key):
@@ -83,7 +118,7 @@ def parse(text: str, shown: str) -> Any:
 
     try:
         root = yaml.compose(text, Loader=yaml.SafeLoader)
-        return root and convert(root, 0)
+        return root and convert(root)
     except RecursionError:
         raise HtsweepError(f"{shown} is nested too deeply") from None
     except yaml.YAMLError as problem:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from htsweep import command_line, units
-from htsweep.config import stored
+from htsweep.config import document, stored
 from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, named, scalar, section, text
 from htsweep.names import BACKENDS
 from htsweep.values import Resources
@@ -64,6 +64,29 @@ def _steps(value: Any, path: str) -> dict[str, tuple[str, ...]]:
     return {f"step{number}": argv for number, argv in enumerate(many(command_words)(value, path), 1)}
 
 
+def _pattern(word: str) -> str:
+    bare = word.strip().removeprefix("!")
+    if not bare or bare.startswith("/") or ".." in bare.split("/"):
+        raise ValueError(f'must be a path or pattern inside the run\'s folder, such as runs/ or "*.pt", got {word!r}')
+    return word.strip()
+
+
+def _patterns(value: Any, path: str) -> tuple[str, ...]:
+    """A list, or one line with commas in it."""
+    if isinstance(value, str):
+        value = [document.like(value, part) for part in value.split(",") if part.strip()]
+    return many(scalar(_pattern, str.strip))(value, path)
+
+
+def _folder_template(word: str) -> str:
+    for name in re.findall(r"\{([^{}]*)\}", word):
+        if name not in ("seed", "run") and not name.startswith("param."):
+            raise ValueError(f"can use {{seed}}, {{run}} and {{param.NAME}}, but not {{{name}}}")
+    if word.startswith("/") or ".." in word.split("/") or "\0" in word:
+        raise ValueError("must be a folder inside merged/")
+    return word
+
+
 @dataclass(frozen=True)
 class Service:
     command: tuple[str, ...] = key(command_words, ())
@@ -118,6 +141,10 @@ class Settings:
     gpus: int = key(count, 0)
     exclude: tuple[str, ...] = key(many(text), ())
     max_snapshot: float = key(size, 2)
+    outputs: tuple[str, ...] | None = key(_patterns)
+    max_outputs: float = key(size, 100 / 1024)
+    max_log: float = key(size, 8 / 1024)
+    merge_as: str = key(scalar(_folder_template, str), "")
     max_parallel: int = key(positive, 0)
     runs_per_job: int = key(positive, 1)
     max_idle: int = key(positive, 1000)

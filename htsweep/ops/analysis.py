@@ -21,6 +21,7 @@ from htsweep.results import comparison
 from htsweep.results.dataset import SCORES, Dataset, Record, group, score
 from htsweep.results.tables import Table
 from htsweep.store import harvest
+from htsweep.store.merged import Ledger
 from htsweep.sweeps.command_file import numbered_commands
 from htsweep.values import check_size
 
@@ -35,6 +36,7 @@ def finished(project: Project, sweep: str) -> Status:
 
 def records_of(status: Status) -> list[Record]:
     store, known, records = status.store, harvest.read(status.store.project), []
+    ledger = Ledger(store)
     for item in status.runs:
         (number, command, seed), outcome, batch = item.run, item.outcome or {}, item.batch
         facts: dict[str, Any] = {"failure": item.failure, "attempts": item.attempts, "machine": item.machine or None}
@@ -46,7 +48,10 @@ def records_of(status: Status) -> list[Record]:
             facts |= {"code": batch.payload.code, "commit": batch.payload.commit, "batch": batch.number}
             facts |= {"baseline": {"": batch.settings.baseline}} if batch.settings.baseline is not None else {}
         tarball, cache = store.tarball(number) if item.state == "done" else None, store.cache(f"metrics/{number}")
-        records.append(Record(store.name, number, seed, item.state, status.params[command], tarball, cache, facts))
+        files = ledger.files(number, copies=False) if item.only_merged else None
+        records.append(
+            Record(store.name, number, seed, item.state, status.params[command], tarball, cache, facts, files)
+        )
     return records
 
 

@@ -22,12 +22,15 @@ SETTLE = 15  # seconds to wait for running jobs to go, so that the next command 
 def cancel(
     sweep: str,
     *,
-    runs: Iterable[int] = (),
+    runs: Iterable[int] | None = None,
     where: Iterable[str] = (),
     dry_run: bool = False,
     project: Project | str | Path | None = None,
 ) -> tuple[Status, list[RunStatus]]:
-    """Cancel a sweep's live runs, or a selection. Returns the status before, and the runs that were cancelled."""
+    """Cancel a sweep's live runs, or a selection. Returns the status before, and the runs that were cancelled.
+
+    An empty `runs` selects nothing.
+    """
     tracker = Tracker([find_store(Project.find(project), sweep)], write=not dry_run)
     status = submitted(tracker, ask=False)
     chosen = [item for item in status.select(runs, where) if item.state in LIVE]

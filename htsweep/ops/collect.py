@@ -1,18 +1,23 @@
-"""Merging the results of finished runs."""
+"""Making merged/ hold the files of the runs that are done, and no others."""
 
 from __future__ import annotations
 
+import os
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.files import read_cache, write_record
 from htsweep.ops.lookup import find_store
-from htsweep.ops.status import Status, submitted
-from htsweep.ops.tracker import Tracker
+from htsweep.ops.status import Status, from_survey
+from htsweep.ops.tracker import RunStatus, Tracker
 from htsweep.progress import bar
+from htsweep.results.merge import Merger
+from htsweep.results.tarball import Unreadable
+from htsweep.store.merged import Entry, Ledger
 from htsweep.store.tarballs import Verdicts
+from htsweep.sweeps import layout
+from htsweep.values import LIVE
 
 
 @dataclass
@@ -21,40 +26,76 @@ class Collected:
     new: int = 0
     total: int = 0
     clashes: list[tuple[str, str, int]] = field(default_factory=list)  # the path, where this run's went, the run
-    problems: list[tuple[int, str]] = field(default_factory=list)
+    problems: list[tuple[int, str]] = field(default_factory=list)  # runs that are not collected, and why
+    omissions: list[tuple[int, str]] = field(default_factory=list)  # what is missing of runs that are
+    put_back: int = 0  # files that had been deleted
+    moved: int = 0  # runs whose folder `merge_as` changed
 
 
 def collect(sweep: str, *, project: Project | str | Path | None = None) -> Collected:
-    """Unpack into merged/ the tarballs of done runs that are not there yet."""
-    return merge(submitted(Tracker([find_store(Project.find(project), sweep)]), ask=False))
+    """Unpack into merged/ what is not there yet of the runs that are done."""
+    found = from_survey(Tracker([find_store(Project.find(project), sweep)]).survey(ask=False))
+    return merge(replace(found, runs=[item for item in found.runs if item.batch]))
 
 
 def merge(status: Status) -> Collected:
-    from htsweep.results.merge import Merger, Unreadable
-
-    store, result = status.store, Collected(status)
-    verdicts = Verdicts(store)
-    ledger = store.records / "merged.json"
-    merged = read_cache(ledger).get("runs", {}) if store.merged.is_dir() else {}
+    merger, template = Merger(Ledger(status.store)), status.settings.merge_as
+    entries = merger.ledger.entries
+    result = Collected(status, clashes=merger.clashes, omissions=merger.omissions)
     result.problems = [(item.run.number, item.detail) for item in status.runs if item.failure == "bad_output"]
-    stamps = {item.run.number: verdicts.stamp(item.run.number) for item in status.runs if item.state == "done"}
-    fresh = [run for run, stamp in stamps.items() if merged.get(str(run), {}).get("stamp") != stamp]
-    if fresh:
-        merger = Merger(store.merged, merged)
-        sides = {item.run.number: item.run.command.side for item in status.runs}
-        store.merged.mkdir(exist_ok=True)
-        try:
-            with tempfile.TemporaryDirectory(dir=store.records, prefix=".collect-") as scratch:
-                for run in bar(fresh, what="collecting"):
-                    try:
-                        merger.add(run, store.tarball(run), stamps[run], scratch, sides[run])
-                        result.new += 1
-                    except Unreadable as problem:
-                        verdicts.condemn(run, str(problem))
-                        result.problems.append((run, str(problem)))
-        finally:
-            verdicts.save()
-            write_record(ledger, {"runs": merged})
-        result.clashes = merger.clashes
-    result.total = len(merged)
+    known = [(item, entries[item.run.number]) for item in status.runs if item.run.number in entries]
+    if stale := [item.run.number for item, entry in known if _superseded(status, item, entry)]:
+        merger.retire(stale)
+    done = [item for item in status.runs if item.state == "done"]
+    if template and done:
+        layout.check(template, status.params)
+        folders = {item.run.number: layout.folder(template, item.run) for item in done if item.run.number in entries}
+        if changed := {run: folder for run, folder in folders.items() if entries[run].folder != folder}:
+            merger.move(changed)
+        result.moved = len(changed)
+    if lacking := [item for item in done if item.run.number not in entries or merger.ledger.missing(item.run.number)]:
+        _fill(merger, lacking, result)
+    unusable = {run for run, _ in result.problems}
+    result.total = sum(item.run.number in entries and item.run.number not in unusable for item in done)
     return result
+
+
+def _superseded(status: Status, item: RunStatus, entry: Entry) -> bool:
+    """Whether a later attempt, or another tarball, has taken the place of what was merged."""
+    if not item.batch:
+        return False
+    if item.batch.number > entry.batch:  # a batch with no receipt may yet turn out never to have arrived
+        return item.state not in LIVE or item.batch.receipt() is not None
+    packed = item.state == "done" and not item.only_merged
+    return packed and os.path.getsize(status.store.tarball(item.run.number)) != entry.size
+
+
+def _fill(merger: Merger, lacking: list[RunStatus], result: Collected) -> None:
+    store, verdicts = merger.ledger.store, Verdicts(merger.ledger.store)
+    store.merged.mkdir(exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(dir=store.records, prefix=".collect-") as scratch:
+            for item in bar(lacking, what="collecting"):
+                try:
+                    _fill_one(merger, item, scratch, result)
+                except Unreadable as problem:
+                    verdicts.condemn(item.run.number, str(problem))
+                    result.problems.append((item.run.number, str(problem)))
+    finally:
+        verdicts.save()
+        merger.ledger.save()
+
+
+def _fill_one(merger: Merger, item: RunStatus, scratch: str, result: Collected) -> None:
+    assert item.batch
+    run, entry = item.run.number, merger.ledger.entries.get(item.run.number)
+    missing = merger.ledger.missing(run) if entry else []
+    if item.only_merged:
+        names = ", ".join(file.path for file in missing[:3]) + (", ..." if missing[3:] else "")
+        merger.omissions.append((run, f"its tarball is gone, and so is {names}"))
+    elif entry and len(missing) < len(entry.files):
+        result.put_back += merger.put_back(run, missing, scratch)
+    else:
+        template = result.status.settings.merge_as or item.batch.settings.merge_as
+        merger.add(run, item.batch.number, layout.folder(template, item.run), scratch)
+        result.new += 1

@@ -103,6 +103,8 @@ def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Gr
     elif first.failure == "out_of_memory":
         most = max(max(item.seen.memory_gb, item.run.command.resources.memory_gb) for item in runs)
         commands = [f"{retry} --memory {2 * most:g}"]
+        if first.seen.failure and first.seen.culprit is None and first.batch and first.batch.jobs[first.job][1:]:
+            advice = "these shared jobs, and the pool did not say which run was at fault; a retry gives each its own"
     elif first.detail.startswith("out of disk"):
         commands = [f"{retry} --disk {2 * (settings.recovery.max_disk or 8 * asked.disk_gb):g}"]
     elif first.failure == "timeout":
@@ -117,6 +119,8 @@ def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Gr
         rejected = re.findall(r"(?:unrecogni[sz]ed|no such option|unknown|unexpected|invalid option).*", text, re.I)
         if any(flag.lstrip("-") in line for flag in flags for line in rejected):
             advice = f"htsweep appends {' and '.join(flags)}; set seed_args in htsweep.yaml to what the program takes"
+        elif "Could not override 'seed'" in text:
+            advice = 'this Hydra config has no `seed`; set seed_args to its own key, such as ["trainer.seed={seed}"]'
         elif "ModuleNotFoundError" in error:
             advice = "the job's Python lacks this module; add it to requirements.txt and run `htsweep env build`"
         elif "were built for" in first.detail:

@@ -16,12 +16,14 @@ from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError, NoAnswer
 from htsweep.files import write_record
-from htsweep.ops import plan
+from htsweep.ops import plan, preflight
 from htsweep.ops.tracker import RunStatus, Survey, Tracker
 from htsweep.progress import log
+from htsweep.results.merge import Merger
 from htsweep.staging.area import Area
 from htsweep.store import owner
 from htsweep.store.batch import Batch, Payload
+from htsweep.store.merged import Ledger
 from htsweep.units import plural
 
 
@@ -114,6 +116,8 @@ def dispatch(tracker: Tracker, survey: Survey, orders: Iterable[Order], *, dry_r
         while order.runs:
             batch = new_batch(order, survey, store.last + 1 + len(sent.batches) * dry_run)
             files = backend.render(batch)
+            if not survey.batches and not dry_run:
+                preflight.report(backend.strays(batch))
             if dry_run or store.claim(batch):
                 if not dry_run:
                     _send(tracker, survey, batch, files)
@@ -165,6 +169,15 @@ def _send(tracker: Tracker, survey: Survey, batch: Batch, files: dict[str, str])
                 store.void(batch)
             raise
         write_record(batch.folder / "receipt.json", receipt)
+        _clear_merged(survey, batch)
     finally:
         if batch.anchor.exists():
             owner.release(batch.folder)
+
+
+def _clear_merged(survey: Survey, batch: Batch) -> None:
+    """What earlier attempts put in merged/ is no longer current. Should this be cut short, `collect` finishes it."""
+    ledger = Ledger(survey.store)
+    repeated = [run.number for run in batch.runs if run.key in survey.runs and run.number in ledger.entries]
+    if stale := [run for run in repeated if ledger.entries[run].batch < batch.number]:
+        Merger(ledger).retire(stale)

@@ -22,7 +22,12 @@ FEWEST_JOBS = 10  # packing into fewer would trade the pool's parallelism for ve
 
 
 def enforce(findings: Iterable[Finding], settings: Settings) -> None:
-    for finding in findings if settings.preflight else ():
+    if settings.preflight:
+        report(findings)
+
+
+def report(findings: Iterable[Finding]) -> None:
+    for finding in findings:
         if finding.level == "error":
             raise HtsweepError(finding.text, finding.fix)
         if finding.level == "warning":

@@ -20,9 +20,9 @@ from htsweep.sweeps.catalog import as_document, with_resources
 def retry(
     sweep: str,
     *,
-    runs: Iterable[int] = (),
+    runs: Iterable[int] | None = None,
     where: Iterable[str] = (),
-    kinds: Iterable[str] = (),
+    kinds: Iterable[str] | None = None,
     memory_gb: float | None = None,
     disk_gb: float | None = None,
     backend: str | None = None,
@@ -30,14 +30,17 @@ def retry(
     overrides: Mapping[str, object] | None = None,
     project: Project | str | Path | None = None,
 ) -> Sent:
-    """Send failed runs again with their own seeds, snapshot, environment and settings."""
+    """Send failed runs again with their own seeds, snapshot, environment and settings.
+
+    An empty `runs` or `kinds` selects nothing.
+    """
     tracker = Tracker([find_store(Project.find(project), sweep)], write=not dry_run)
-    survey, kinds = tracker.survey(), set(kinds)
+    survey, kinds = tracker.survey(), None if kinds is None else set(kinds)
     given = {**(overrides or {}), **{name: size for name, size in (("memory", memory_gb), ("disk", disk_gb)) if size}}
     changes = as_document({key: str(value) for key, value in given.items()})
     by_batch: dict[Batch, list[plan.Wanted]] = {}
     for item in from_survey(survey, unsubmitted=False).select(runs, where):
-        if item.batch and item.state == "failed" and (not kinds or item.failure in kinds):
+        if item.batch and item.state == "failed" and (kinds is None or item.failure in kinds):
             by_batch.setdefault(item.batch, []).append((item.run.command, item.run.seed))
     orders = []
     for batch, failed in by_batch.items():

@@ -37,7 +37,7 @@ def shell(
     chosen = Run(0, Command(("python",), settings.resources), 0)
     if sweep:
         found = status(sweep, project=project)
-        item = min(found.select([] if run is None else [run]), key=lambda item: item.state != "failed")
+        item = min(found.select(None if run is None else [run]), key=lambda item: item.state != "failed")
         chosen, settings = item.run, found.settings
         if run is not None and item.batch:
             settings, earlier = item.batch.settings, item.batch

@@ -14,9 +14,11 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.ops.dispatch import Order, dispatch, reused
-from htsweep.ops.tracker import Tracker
+from htsweep.ops.tracker import Survey, Tracker
 from htsweep.progress import log
+from htsweep.results.merge import Merger
 from htsweep.store.folder import Store
+from htsweep.store.merged import Ledger
 from htsweep.units import plural
 from htsweep.values import LIVE, Command, State
 from htsweep.worker import EXIT_NOT_YET
@@ -25,12 +27,22 @@ ASK_EVERY = 3600  # seconds between looks at the queue, for training jobs that v
 
 
 def _states(project: Project, commands: Iterable[Command], ask: bool, write: bool = True) -> dict[Command, State]:
-    """The state of each evaluation's training run."""
+    """The state of each evaluation's training run. With `write`, those that are done have their tarballs afterwards."""
     trained = {command: command.source for command in commands if command.source}
     stores = [Store.of(project, name) for name in {source.sweep for source in trained.values()}]
     surveys = Tracker(stores, write).surveys(ask)
+    for survey in surveys if write else ():
+        _repack(survey, {source.run for source in trained.values() if source.sweep == survey.store.name})
     known = {(one.store.name, item.run.number): item.state for one in surveys for item in one.runs.values()}
     return {command: known.get((source.sweep, source.run), "failed") for command, source in trained.items()}
+
+
+def _repack(survey: Survey, runs: set[int]) -> None:
+    if gone := [item.run.number for item in survey.runs.values() if item.only_merged and item.run.number in runs]:
+        log.info(f"packing {plural(len(gone), 'run')} of {survey.store.name} again from merged/, for the jobs to fetch")
+        merger = Merger(Ledger(survey.store))
+        for run in gone:
+            merger.repack(run)
 
 
 def when_ready(project: Project, tracker: Tracker, orders: Iterable[Order], dry_run: bool) -> Iterator[Order]:

@@ -15,7 +15,7 @@ from htsweep import params
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
-from htsweep.ops import plan
+from htsweep.ops import leftovers, plan
 from htsweep.ops.lookup import find_manifest, find_store
 from htsweep.ops.tracker import RunStatus, Survey, Tracker
 from htsweep.store.folder import Store
@@ -63,10 +63,10 @@ class Status:
     def argv(self, item: RunStatus) -> list[str]:
         return seeds.arguments(item.run, (item.batch.settings if item.batch else self.settings).seed_args)
 
-    def select(self, numbers: Iterable[int] = (), where: Iterable[str] = ()) -> list[RunStatus]:
-        """The runs that have one of these numbers, if any are given, and pass every KEY=VALUE filter."""
-        numbers, chosen = set(numbers), self.runs
-        if missing := numbers - {item.run.number for item in chosen}:
+    def select(self, numbers: Iterable[int] | None = None, where: Iterable[str] = ()) -> list[RunStatus]:
+        """The runs that have one of these numbers, and pass every KEY=VALUE filter. None stands for any number."""
+        numbers, chosen = None if numbers is None else set(numbers), self.runs
+        if numbers and (missing := numbers - {item.run.number for item in chosen}):
             raise HtsweepError(f"{self.sweep} has no run {min(missing)}", f"`htsweep show {self.sweep}` lists them")
         if where := list(where):
             wanted = params.conditions(where, {"seed", *(name for row in self.params.values() for name in row)})
@@ -75,7 +75,7 @@ class Status:
                 raise HtsweepError(
                     f"no run of {self.sweep} has {' and '.join(where)}", "`htsweep status` shows the values"
                 )
-        return [item for item in chosen if not numbers or item.run.number in numbers]
+        return [item for item in chosen if numbers is None or item.run.number in numbers]
 
     @property
     def request(self) -> dict[str, Any]:
@@ -114,6 +114,10 @@ class Status:
                 "code": item.batch and item.batch.payload.code,
                 "training_run": command.source and command.source.name,
                 "steps": (item.outcome or {}).get("steps", []),
+                "left_behind": [
+                    {"name": one.name, "bytes": one.size, "files": one.files, "why": one.why}
+                    for one in leftovers.left(item)
+                ],
             }
 
 
@@ -128,7 +132,7 @@ def load_sweep(project: Project, name: str, overrides: Mapping[str, str] | None 
         )
         if not found.runs:
             raise HtsweepError(f"{found.sweep} has not been submitted", f"submit it, and then {sweep.name}")
-        chosen = found.select([run.number for run in batch.runs] if batch else (), source.where)
+        chosen = found.select([run.number for run in batch.runs] if batch else None, source.where)
         trained += [(found.sweep, item.run) for item in chosen if item.state == "done" or item.state in LIVE]
     if sweep.sources and not trained:
         raise HtsweepError(f"none of the sources of {sweep.name} is done or live", "`htsweep status` says why")
@@ -159,7 +163,10 @@ def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:
             if not runs:
                 raise
             notes.append(f"runs not yet submitted are left out: {problem}")
-    return Status(store, sorted(runs, key=lambda item: item.run.number), notes, settings)
+    runs.sort(key=lambda item: item.run.number)
+    if unsubmitted:
+        notes += leftovers.notes(runs, settings)
+    return Status(store, runs, notes, settings)
 
 
 def submitted(tracker: Tracker, ask: bool = True) -> Status:

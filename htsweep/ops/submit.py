@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,9 +23,9 @@ from htsweep.staging.area import Area
 from htsweep.store import harvest
 from htsweep.store.batch import Payload
 from htsweep.store.folder import Store
-from htsweep.sweeps import catalog, command_file, seeds
+from htsweep.sweeps import catalog, command_file, layout, seeds
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import Command
+from htsweep.values import Command, Run
 
 
 def _load(project: Project, name: str, count: int | None, overrides: Mapping[str, object] | None) -> Sweep:
@@ -50,11 +50,24 @@ def show(
     project = Project.find(project)
     described = _load(project, sweep, seeds, overrides)
     survey = Tracker([Store.of(project, described.name)], write=False).survey(ask=False)
+    return _listing(described, survey, plan.wanted(described, survey, seeds))
+
+
+def _listing(sweep: Sweep, survey: Survey, wanted: list[plan.Wanted]) -> Status:
     runs = [
         known._replace(run=run) if (known := survey.runs.get(run.key)) else RunStatus(run)
-        for run in plan.number(plan.wanted(described, survey, seeds), survey)
+        for run in plan.number(wanted, survey)
     ]
-    return Status(survey.store, runs, [], described.settings)
+    return Status(survey.store, runs, [], sweep.settings)
+
+
+def _selection(listing: Status, survey: Survey, numbers: Iterable[int] | None, where: list[str]) -> list[Run]:
+    numbers = None if numbers is None else set(numbers)
+    earlier = {item.run.number for item in survey.runs.values()} - {item.run.number for item in listing.runs}
+    if numbers and (former := numbers & earlier):
+        problem = f"run {min(former)} is not among those that {listing.sweep} describes now"
+        raise HtsweepError(problem, "give the seed count and the options that it was submitted with")
+    return [item.run for item in listing.select(numbers, where)]
 
 
 def export(
@@ -66,7 +79,11 @@ def export(
     settings, commands = described.settings, list(described.commands)
     if described.sources or settings.sides or settings.services or settings.nodes > 1:
         raise HtsweepError(f"a command file cannot hold the sources, sides, services or nodes of {described.name}")
-    own = [k for k, v in settings.typed.items() if v != project.settings.typed.get(k) and k not in command_file.COLUMNS]
+    hydra = described.style == "hydra" and settings.typed.get("seed_args") == seeds.HYDRA
+    held = [*command_file.COLUMNS, "seed_args"] if hydra else command_file.COLUMNS
+    own = [
+        name for name, value in settings.typed.items() if value != project.settings.typed.get(name) and name not in held
+    ]
     if own:
         log.warning(f"a command file does not hold {', '.join(own)}; set that in htsweep.yaml")
     if described.seeds:
@@ -74,7 +91,7 @@ def export(
             (one, seeds.with_seed(one.argv, seed, settings.seed_args)) for one in commands for seed in described.seeds
         )
         commands = [replace(one, argv=tuple(argv)) for one, argv in spelled]
-    return command_file.format_commands(commands)
+    return command_file.format_commands(commands, hydra)
 
 
 def submit(
@@ -84,11 +101,18 @@ def submit(
     backend: str | None = None,
     dry_run: bool = False,
     limit: int | None = None,
+    runs: Iterable[int] | None = None,
+    where: Iterable[str] = (),
     rerun: bool = False,
     overrides: Mapping[str, object] | None = None,
     project: Project | str | Path | None = None,
 ) -> Sent:
-    """Queue every run that is neither done nor live, with today's code."""
+    """Queue every run that is neither done nor live, with today's code.
+
+    `runs` and `where` select among the runs that `show` lists. An empty `runs`, or a `limit` of 0, selects nothing.
+    """
+    if limit is not None and limit < 0:
+        raise HtsweepError(f"the limit must be 0 or more, got {limit}")
     project = Project.find(project)
     described = _load(project, sweep, seeds, overrides) if isinstance(sweep, str) else sweep
     preflight.enforce(preflight.writable(project.results / described.name), described.settings)
@@ -96,13 +120,18 @@ def submit(
     survey = tracker.survey()
     if survey.unconfirmed:
         raise NoAnswer(f"whether the last batch arrived is unknown: {survey.notes[0]}", "try again in a few minutes")
-    asked = plan.wanted(described, survey, seeds)
-    runs = plan.due(asked, survey, rerun=rerun)
+    layout.check(described.settings.merge_as, described.commands)
+    asked, chosen = plan.wanted(described, survey, seeds), []
+    if (where := list(where)) or runs is not None:
+        chosen = _selection(_listing(described, survey, asked), survey, runs, where)
+        asked = [(run.command, run.seed) for run in chosen]
+    numbers: dict[object, int] = {run.key: run.number for run in chosen if runs is not None}
+    due = plan.due(asked, survey, rerun=rerun)
     revisions = {i.batch.settings.commit for i in survey.runs.values() if i.batch and not i.run.command.side} - {""}
     if not rerun and not described.settings.sides and (others := revisions - {described.settings.commit}):
         log.warning(f"runs that were sent with --commit {min(others)} are not sent again; --rerun would do that")
-    if limit:
-        asked = runs = plan.trial(runs, limit)
+    if limit is not None:
+        asked = due = plan.trial(due, limit)
     request = {
         "file": catalog.reference(project, described),
         "seeds": plan.seed_count(described, survey, seeds),
@@ -111,15 +140,15 @@ def submit(
     }
     orders = []
     with tempfile.TemporaryDirectory() as scratch:
-        name = choose_backend(backend, described.settings) if runs else ""
-        for side, settings, mine in _sides(described, runs):  # every side is staged and checked before any is sent
+        name = choose_backend(backend, described.settings) if due else ""
+        for side, settings, mine in _sides(described, due):  # every side is staged and checked before any is sent
             area = area_for(project, settings, name, Path(scratch) if dry_run else None)
             load = _prepare(area, replace(described, settings=settings), mine, name)
             if not tracker.backend(name).foreground:
                 preflight.enforce(preflight.packing(_times(survey, mine), len(mine), settings, area.site), settings)
             if not rerun:
                 _same_side(survey, side, settings, load)
-            orders.append(Order(mine, load, settings, name, request))
+            orders.append(Order(mine, load, settings, name, request, numbers=numbers))
     sent = dispatch(tracker, survey, stages.when_ready(project, tracker, orders, dry_run), dry_run=dry_run)
     sent.asked = asked
     return sent

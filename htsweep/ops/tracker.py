@@ -14,6 +14,7 @@ from htsweep.files import read_cache, write_cache
 from htsweep.store import owner
 from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
+from htsweep.store.merged import Ledger
 from htsweep.store.tarballs import Verdicts
 from htsweep.values import LIVE, Failure, Run, State
 from htsweep.worker import EXIT_GIVE_UP
@@ -33,6 +34,7 @@ class RunStatus(NamedTuple):
     job: int = -1
     seen: Observation = UNSEEN
     outcome: Outcome | None = None
+    only_merged: bool = False  # it is done, and its files in merged/ are all that is left of it
 
     @property
     def machine(self) -> str:
@@ -40,7 +42,7 @@ class RunStatus(NamedTuple):
 
 
 def judge(
-    seen: Observation, outcome: Outcome | None, cancelled: bool, tarball: str
+    run: int, seen: Observation, outcome: Outcome | None, cancelled: bool, tarball: str
 ) -> tuple[State, Failure | None, str]:
     """A run's state. `tarball` is what is wrong with the tarball of a run that recorded a success."""
     if seen.state in LIVE:
@@ -49,6 +51,8 @@ def judge(
         return ("failed", "bad_output", tarball) if tarball else ("done", None, "")
     if cancelled or seen.state == "cancelled":
         return "cancelled", None, "" if cancelled else seen.detail
+    if seen.failure and seen.culprit not in (None, run):
+        return "new", None, f"its job was lost because of run {seen.culprit}"
     if seen.failure:
         return "failed", seen.failure, seen.detail
     if outcome:
@@ -115,7 +119,7 @@ class Tracker:
                 self._settled[batch] = View(Observation(*cache["others"]), jobs)
         return batch in self._settled
 
-    def _tarball(self, store: Store, run: int, outcome: Outcome) -> str:
+    def _tarball(self, store: Store, batch: Batch, run: int, outcome: Outcome) -> str:
         """What is wrong with a run's tarball. One that went to the site's staging area is first linked into place."""
         if (
             (elsewhere := outcome.get("stored_at"))
@@ -126,10 +130,10 @@ class Tracker:
                 return ""
             with suppress(FileExistsError):
                 os.symlink(elsewhere, store.tarball(run))
-        return self.verdicts[store].problem(run, outcome["tarball_bytes"])
+        return self.verdicts[store].problem(run, outcome["tarball_bytes"], batch.stamp)
 
     def _survey(self, store: Store, batches: list[Batch], views: dict[Batch, View]) -> Survey:
-        survey = Survey(store)
+        survey, ledger = Survey(store), Ledger(store)
         for batch in list(batches):
             if views[batch].others.state == "new":
                 batches.remove(batch)
@@ -156,11 +160,12 @@ class Tracker:
                     )
                     if latest[number] is batch:
                         if outcome and not outcome["failure"]:
-                            tarball = self._tarball(store, number, outcome)
-                        verdict = judge(seen, outcome, number in cancelled, tarball)
+                            tarball = self._tarball(store, batch, number, outcome)
+                        merged = bool(tarball) and ledger.holds(number, batch.number)
+                        verdict = judge(number, seen, outcome, number in cancelled, "" if merged else tarball)
                         code = outcome["exit_code"] if outcome and not seen.failure else None
-                        survey.runs[run.key] = RunStatus(run, *verdict, code, tries, batch, job, seen, outcome)
-            if not live and batch not in self._settled:
+                        survey.runs[run.key] = RunStatus(run, *verdict, code, tries, batch, job, seen, outcome, merged)
+            if not live and not view.notes and batch not in self._settled:
                 self._settled[batch] = View(view.others, view.jobs)
                 if self.write:
                     write_cache(

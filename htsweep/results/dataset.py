@@ -33,8 +33,15 @@ class Record:
     tarball: str | None = None  # only of a run that is done
     cache: Path | None = None
     facts: dict[str, Any] = field(default_factory=dict)  # resources, provenance and the like
+    files: dict[str, str] | None = None  # in place of a tarball that was deleted: each file's path, by its name
+
+    @property
+    def done(self) -> bool:
+        return self.state == "done"
 
     def metrics(self) -> metrics.Metrics:
+        if self.files is not None:
+            return metrics.load_files(self.files, self.cache)
         return metrics.load(self.tarball, self.cache) if self.tarball else metrics.Metrics({}, [])
 
     def key(self, names: Iterable[str]) -> Key:
@@ -93,7 +100,7 @@ class Dataset:
     def _index(self) -> tuple[Counter[str], list[str]]:
         counts: Counter[str] = Counter()
         skipped: dict[str, list[int]] = {}
-        for record in bar([record for record in self.records if record.tarball], what="reading results"):
+        for record in bar([record for record in self.records if record.done], what="reading results"):
             found = record.metrics()
             counts.update(found.packed.keys())
             for reason in found.skipped:
@@ -112,10 +119,10 @@ class Dataset:
     @cached_property
     def metric(self) -> str:
         names, wanted = self.metric_names, self.chosen_metric
-        if not any(record.tarball for record in self.records):
+        if not any(record.done for record in self.records):
             raise HtsweepError(f"no run of {self.title} is done yet", "`htsweep status` says how far they are")
         if not names:
-            hint = "runs must write .npz, .csv, .json, .jsonl or TensorBoard files under results/"
+            hint = "runs must write .npz, .csv, .json, .jsonl or TensorBoard files; `status` names any left behind"
             raise HtsweepError("; ".join([f"no metrics were found in {self.title}", *self._index[1][:2]]), hint)
         if wanted is None or wanted in names:
             return wanted or str(metrics.guess(names))
@@ -150,7 +157,7 @@ class Dataset:
         for record in self.records:
             if record not in (self.curves if of_curves else self.scores):
                 reason = "with NaN or infinite values" if record in self.curves else f"without {self.metric}"
-                reasons.setdefault(reason if record.tarball else record.state, []).append(record.run)
+                reasons.setdefault(reason if record.done else record.state, []).append(record.run)
         notes = []
         if reasons:
             parts = [

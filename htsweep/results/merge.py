@@ -1,124 +1,154 @@
-"""Unpacking result tarballs into one folder, so that no run's file replaces another's."""
+"""Changing merged/, so that no run's file replaces another's and the only copy of a file is never removed."""
 
 from __future__ import annotations
 
+import errno
 import filecmp
-import itertools
 import os
 import posixpath
 import shutil
-import tarfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
-from htsweep.store.tarballs import gzip_errors, open_gzip
+from htsweep.results.tarball import unpack
+from htsweep.store.merged import Entry, Ledger, Placed
+from htsweep.worker.outbox import tarball_name
+from htsweep.worker.pack import pack
 
-
-class Unreadable(Exception):
-    """A tarball that must not pass for a result."""
-
-
-@contextmanager
-def reading(tarball: str) -> Iterator[tarfile.TarFile]:
-    """One pass through a tarball, which ends with the check of its checksum."""
-    faults: tuple[type[Exception], ...] = (tarfile.TarError, *gzip_errors())
-    try:
-        with open_gzip(tarball) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=65536) as archive:
-            yield archive
-            while stream.read(1024**2):
-                pass
-    except faults as problem:
-        if getattr(problem, "errno", None):  # trouble with our own disk is not the tarball's fault
-            raise
-        raise Unreadable(f"its tarball is damaged: {problem}") from None
-
-
-def inner_name(name: str) -> str:
-    """A member's path below merged/."""
-    path = posixpath.normpath(name)
-    if path.startswith("/") or path.split("/")[0] == ".." or ".." in name.split("/"):
-        raise Unreadable(f"its tarball has a member that points outside the folder: {name}")
-    return "" if path in ("results", ".") else path.removeprefix("results/")
+_NO_SUCH_PLACE = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 @dataclass
 class Merger:
-    """`runs` remembers, for each run, the stamp of the tarball that was merged and the files that it gave."""
-
-    folder: Path
-    runs: dict[str, Any]
+    ledger: Ledger
     clashes: list[tuple[str, str, int]] = field(default_factory=list)  # the path, where this run's went, the run
+    omissions: list[tuple[int, str]] = field(default_factory=list)  # a run, and what of its tarball is not merged
 
-    def __post_init__(self) -> None:
-        self._users: dict[str, int] = {}
-        for entry in self.runs.values():
-            for name in entry["files"]:
-                self._users[name] = self._users.get(name, 0) + 1
-
-    def add(self, run: int, tarball: str, stamp: list[int] | None, scratch: str, below: str = "") -> None:
+    def add(self, run: int, batch: int, folder: str, scratch: str) -> None:
         """Nothing of a tarball is merged until all of it has been read."""
-        unpacked = _unpack(tarball, scratch)
-        for name in self.runs.pop(str(run), {"files": []})["files"]:  # the earlier attempt's tarball still has them
-            self._users[name] -= 1
-            if not self._users[name]:
-                with suppress(OSError):
-                    os.unlink(f"{self.folder}/{name}")
-        placed = [self._place(run, posixpath.join(below, name), source) for name, source in unpacked.items()]
-        for name in placed:
-            self._users[name] = self._users.get(name, 0) + 1
-        self.runs[str(run)] = {"stamp": stamp, "files": placed}
+        tarball = self.ledger.store.tarball(run)
+        files, copies, dangling = unpack(tarball, scratch)
+        self.omissions += [(run, f"the link {name} leads to none of its files") for name in dangling]
+        self.ledger.drop(run)
+        placed = []
+        for name, source in files.items():
+            if path := self._place(run, posixpath.join(folder, name), source, os.rename):
+                placed.append(Placed(name, path, name in copies))
+        self.ledger.put(run, Entry(batch, os.path.getsize(tarball), folder, placed))
 
-    def _place(self, run: int, name: str, source: str) -> str:
-        stem, suffix = posixpath.splitext(name)
-        others = (f"clashes-{n}/run_{run}/{name}" for n in range(1, 1000))  # for a file where a folder must be
-        for candidate in itertools.chain([name, f"{stem}.run_{run}{suffix}"], others):
-            target = f"{self.folder}/{candidate}"
-            if not os.path.lexists(target):
-                try:
-                    os.makedirs(os.path.dirname(target), exist_ok=True)
-                except (FileExistsError, NotADirectoryError):
-                    continue
-                os.rename(source, target)
-            elif not _same(source, target):
-                continue
-            if candidate != name:
-                self.clashes.append((name, candidate, run))
-            return candidate
-        raise Unreadable(f"there is no free name for {name}")
+    def put_back(self, run: int, missing: Iterable[Placed], scratch: str) -> int:
+        files, count = unpack(self.ledger.store.tarball(run), scratch).files, 0
+        for file in missing:
+            if file.name in files and _bring(files[file.name], self.ledger.where(file), os.rename):
+                count += 1
+            else:
+                self.omissions.append((run, f"{file.path} cannot be put back"))
+        return count
+
+    def move(self, folders: Mapping[int, str]) -> None:
+        """Give collected runs other folders. Their old names go only once the ledger has the new ones."""
+        former: list[Placed] = []
+        for run, folder in folders.items():
+            entry, files = self.ledger.entries[run], []
+            for file in entry.files:
+                source, path = self.ledger.where(file), posixpath.join(folder, file.name)
+                if os.path.exists(source):
+                    files.append(file._replace(path=self._place(run, path, source, _duplicate) or file.path))
+                else:
+                    files.append(file._replace(path=next(filter(self._unclaimed, _choices(run, path)))))
+            former += entry.files
+            self.ledger.put(run, entry._replace(folder=folder, files=files))
+        self.ledger.save()
+        self._remove(former)
+
+    def retire(self, runs: Iterable[int]) -> None:
+        """Take out what earlier attempts gave. Unless attempts/ has the tarball, the files themselves go there."""
+        store, batches = self.ledger.store, {batch.number: batch for batch in self.ledger.store.batches()}
+        for run in runs:
+            entry = self.ledger.entries[run]
+            kept = store.folder / store.attempt(batches.get(entry.batch), run)
+            tarball = kept / tarball_name(run)
+            if not (tarball.is_file() and tarball.stat().st_size == entry.size):
+                for name, source in self.ledger.files(run).items():
+                    target = kept / "results" / name
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    if not target.exists():
+                        _duplicate(source, str(target))
+            self.ledger.drop(run)
+            self._remove(entry.files)
+        self.ledger.save()
+
+    def repack(self, run: int) -> None:
+        """Make a deleted tarball again, of the run's files in merged/."""
+        tarball = self.ledger.store.tarball(run)
+        files = [(os.path.realpath(path), f"results/{name}") for name, path in self.ledger.files(run).items()]
+        draft = f"{tarball}.{os.urandom(6).hex()}"
+        try:
+            pack([(os.path.realpath(self.ledger.store.folder), "results"), *files], draft)
+            self.ledger.put(run, self.ledger.entries[run]._replace(size=os.path.getsize(draft)))
+            self.ledger.save()
+            os.replace(draft, tarball)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+
+    def _unclaimed(self, path: str) -> bool:
+        return not self.ledger.givers.get(path)
+
+    def _place(self, run: int, wanted: str, source: str, bring: Callable[[str, str], None]) -> str | None:
+        """A path whose file was deleted stays its run's, or that run would be scored by another's numbers."""
+        for path in _choices(run, wanted):
+            target = f"{self.ledger.store.merged}/{path}"
+            if os.path.lexists(target):
+                taken = _same(source, target)
+            else:
+                taken = self._unclaimed(path) and _bring(source, target, bring)
+            if taken:
+                if path != wanted:
+                    self.clashes.append((wanted, path, run))
+                return path
+        self.omissions.append((run, f"there is no place for {wanted}"))
+        return None
+
+    def _remove(self, files: Iterable[Placed]) -> None:
+        """Remove those that no run gives any more, and the folders that this empties."""
+        for file in files:
+            if self._unclaimed(file.path):
+                with suppress(OSError):
+                    os.unlink(self.ledger.where(file))
+                    folder = file.path
+                    while folder := posixpath.dirname(folder):
+                        os.rmdir(self.ledger.store.merged / folder)
+
+
+def _choices(run: int, path: str) -> Iterator[str]:
+    stem, suffix = posixpath.splitext(path)
+    yield path
+    yield f"{stem}.run_{run}{suffix}"
+    for number in range(1, 100):  # for a name that cannot grow, or a file where a folder must be
+        yield f"clashes-{number}/run_{run}/{path}"
+
+
+def _bring(source: str, target: str, how: Callable[[str, str], None]) -> bool:
+    try:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        how(source, target)
+    except OSError as problem:
+        if problem.errno not in _NO_SUCH_PLACE:
+            raise
+        return False
+    return True
+
+
+def _duplicate(source: str, target: str) -> None:
+    """A hard link takes nothing of a quota, where the file system has them."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
 
 
 def _same(source: str, target: str) -> bool:
     filecmp.clear_cache()  # it goes by name, size and time, and scratch names repeat
     return filecmp.cmp(source, target, shallow=False)
-
-
-def _unpack(tarball: str, scratch: str) -> dict[str, str]:
-    """Each file's name, and where its bytes now lie. A link to a file becomes a copy; merged/ holds no links."""
-    files: dict[str, str] = {}
-    links = {}
-    with reading(tarball) as archive:
-        for index, member in enumerate(archive):
-            name, path = inner_name(member.name), f"{scratch}/{index}"
-            if member.issym():
-                links[name] = path, inner_name(_link_target(member))
-            elif member.islnk():
-                links[name] = path, inner_name(member.linkname)
-            elif member.isfile() and name:
-                with open(path, "wb") as target:
-                    shutil.copyfileobj(archive.extractfile(member), target, 1024**2)  # type: ignore[arg-type]
-                os.utime(path, (member.mtime, member.mtime))
-                files[name] = path
-    for name, (path, original) in links.items():
-        if original in files:
-            files[name] = shutil.copy2(files[original], path)
-    return files
-
-
-def _link_target(member: tarfile.TarInfo) -> str:
-    target = posixpath.normpath(posixpath.join(posixpath.dirname(member.name), member.linkname))
-    if posixpath.normpath(member.name).startswith("results/") and not (target + "/").startswith("results/"):
-        raise Unreadable(f"its tarball has a member that points outside the folder: {member.name}")
-    return target

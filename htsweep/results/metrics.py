@@ -13,17 +13,18 @@ import posixpath
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from htsweep.files import FORMAT, read_cache
-from htsweep.results import readers
-from htsweep.results.merge import Unreadable, reading
+from htsweep.results import readers, stretches
 from htsweep.results.readers import Curve, Curves
+from htsweep.results.tarball import Unreadable, reading
 
 FAULTS = (
     ValueError,
@@ -100,35 +101,61 @@ def of_files(files: dict[str, Curves], skipped: list[str]) -> Metrics:
     return Metrics(packed, skipped)
 
 
-def _read(tarball: str) -> Metrics:
+Member = tuple[str, int, IO[bytes]]  # a file's name, size and content
+
+
+def _of_tarball(tarball: str) -> Iterator[Member]:
+    with reading(tarball) as archive:
+        for member in archive:
+            if member.isfile() and (content := archive.extractfile(member)):
+                yield member.name.removeprefix("./").removeprefix("results/"), member.size, content
+
+
+def _of_paths(paths: Mapping[str, str]) -> Iterator[Member]:
+    for name, path in paths.items():
+        with open(path, "rb") as content:
+            yield name, os.path.getsize(path), content
+
+
+def _read(members: Iterable[Member]) -> Metrics:
     files, skipped = {}, []
-    try:
-        with reading(tarball) as archive:
-            for member in archive:
-                name = member.name.removeprefix("./").removeprefix("results/")
-                if not member.isfile() or not (reader := readers.reader_for(name)):
-                    continue
-                if member.size > readers.MAX_BYTES:
-                    skipped.append(f"{name}: over the limit of {readers.MAX_BYTES >> 20} MB")
-                    continue
-                data = archive.extractfile(member).read()  # type: ignore[union-attr]
-                try:
-                    files[name] = reader(data)
-                except FAULTS as problem:
-                    skipped.append(f"{name}: {problem}")
-    except Unreadable as problem:
-        return Metrics({}, [str(problem)])
-    return of_files(files, skipped)
+    for name, size, content in members:
+        if not (reader := readers.reader_for(name)):
+            continue
+        if size > readers.MAX_BYTES:
+            skipped.append(f"{name}: over the limit of {readers.MAX_BYTES >> 20} MB")
+            continue
+        data = content.read()
+        try:
+            files[name] = reader(data)
+        except FAULTS as problem:
+            skipped.append(f"{name}: {problem}")
+    return of_files(stretches.rejoin(files, skipped), skipped)
 
 
-def load(path: str, cache: Path | None) -> Metrics:
+def load(tarball: str, cache: Path | None) -> Metrics:
+    def read() -> Metrics:
+        try:
+            return _read(_of_tarball(tarball))
+        except Unreadable as problem:
+            return Metrics({}, [str(problem)])
+
+    return _cached(read, [tarball], cache)
+
+
+def load_files(paths: Mapping[str, str], cache: Path | None) -> Metrics:
+    """The same of a run whose files lie unpacked: each one's path, by its name in the tarball."""
+    readable = {name: path for name, path in paths.items() if readers.reader_for(name)}
+    return _cached(lambda: _read(_of_paths(readable)), readable.values(), cache)
+
+
+def _cached(read: Callable[[], Metrics], paths: Iterable[str], cache: Path | None) -> Metrics:
     if cache is None:
-        return _read(path)
-    status = os.stat(path)
-    stamp = [status.st_size, status.st_mtime_ns, _readers_version()]
+        return read()
+    stamp = [_readers_version(), *([status.st_size, status.st_mtime_ns] for status in map(os.stat, paths))]
     if (known := read_cache(cache)).get("stamp") == stamp:
         return Metrics(known["packed"], known["skipped"])
-    metrics = _read(path)
+    metrics = read()
     with suppress(OSError):  # one file for each run, so no fsync: half a cache reads as none
         cache.parent.mkdir(parents=True, exist_ok=True)
         cache.write_text(json.dumps({"format": FORMAT, "stamp": stamp, **vars(metrics)}))

@@ -132,6 +132,6 @@ def _coloured(data: Dataset, line_names: list[str], drawn: set[Key]) -> list[Key
     """All the lines if there are colours enough, else the best ones."""
     lines = {key: runs for key, runs in group(data.records, line_names).items() if key in drawn}
     scaled = _scaled(data)
-    merit = {key: np.mean([scaled.get(record, 0) for record in runs if record.tarball]) for key, runs in lines.items()}
+    merit = {key: np.mean([scaled.get(record, 0) for record in runs if record.done]) for key, runs in lines.items()}
     best = sorted(lines, key=lambda key: -merit[key])[: len(COLOURS)]
     return [key for key in lines if key in best]

@@ -28,6 +28,17 @@ _NOT_METRICS = re.compile(
 _MISSING = {"nan", "na", "n/a", "#n/a", "null", "none", "-"}
 
 
+class Counted(tuple[Array, Array]):
+    """A curve whose steps we counted, since the file has none. A file that went on would count on from `span`."""
+
+    span: float
+
+    def __new__(cls, curve: Curve, span: float) -> Counted:
+        made = super().__new__(cls, curve)
+        made.span = span
+        return made
+
+
 def reader_for(name: str) -> Callable[[bytes], Curves] | None:
     if _NOT_METRICS.search(name):
         return None
@@ -104,7 +115,8 @@ def _rows(rows: Iterable[Mapping[str, Any]]) -> Curves:
             before = {key for key, value in full[-1].items() if value is not None}
             if all(value is None or key in before for row in rest for key, value in row.items()):
                 pairs += [(row[step], np.nan) for row in rest if name in row and _later(row.get(step), pairs[-1][0])]
-    return {name: _curve(*zip(*pairs)) for name, pairs in points.items()}
+    curves = {name: _curve(*zip(*pairs)) for name, pairs in points.items()}
+    return curves if step else {name: Counted(curve, len(rows)) for name, curve in curves.items()}
 
 
 def _later(step: Any, than: float) -> bool:
@@ -149,8 +161,8 @@ def _csv(data: bytes) -> Curves:
         lengths = episodes["l"][1]
         steps = np.cumsum(lengths)
         return {
-            "monitor/return": _curve(steps, episodes["r"][1][: len(steps)]),
-            "monitor/length": _curve(steps, lengths),
+            "monitor/return": Counted(_curve(steps, episodes["r"][1][: len(steps)]), steps[-1]),
+            "monitor/length": Counted(_curve(steps, lengths), steps[-1]),
         }
     return _rows(rows)
 
@@ -171,8 +183,10 @@ def _json(data: bytes) -> Curves:
             inner = _rows(dict(_flat(item)) for item in items)
             curves |= {f"{name}.{key}".lstrip("."): curve for key, curve in inner.items()}
         elif name != step and all(item is None or isinstance(item, (int, float)) for item in items):
-            aligned = step and len(lists[step]) == len(items)
-            curves[name or "value"] = _curve(lists[str(step)] if aligned else range(len(items)), items)
+            if step and len(lists[step]) == len(items):
+                curves[name or "value"] = _curve(lists[step], items)
+            else:
+                curves[name or "value"] = Counted(_curve(range(len(items)), items), len(items))
     return curves
 
 

@@ -11,11 +11,12 @@ from htsweep import assets
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
-from htsweep.staging import environment, snapshot
+from htsweep.progress import log
+from htsweep.staging import environment, imports, snapshot
 from htsweep.staging.area import Area, Entries
 from htsweep.store.batch import Payload
 from htsweep.sweeps import catalog
-from htsweep.worker.outbox import SHORTEST_SECRET
+from htsweep.worker.logs import SHORTEST_SECRET
 
 
 def tree(path: Path, name: str) -> list[tuple[str, str]]:
@@ -91,4 +92,10 @@ def prepare(
     urls = tuple(given for given in settings.inputs if "://" in given)
     if len({url.rpartition("/")[2] for url in urls}) < len(urls):
         raise HtsweepError("two URLs under `inputs` end in the same name, and would land on one file", "rename one")
-    return Payload(tuple(files), python, commit, dirty, image, urls)
+    names = {name for _, name in (*entries, *extra)}
+    if python and (live := imports.live_packages(root, names)):
+        log.warning(
+            f"jobs import these editable packages as they are when each job starts: {', '.join(live)}; "
+            "to freeze one, move it into the project or install it without -e"
+        )
+    return Payload(tuple(files), python, commit, dirty, image, urls, imports.folders(root, names))

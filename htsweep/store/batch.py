@@ -41,6 +41,7 @@ class Payload:
     dirty: bool = False
     image: str = ""  # a container's URL
     urls: tuple[str, ...] = ()  # inputs that the scheduler fetches
+    imports: tuple[str, ...] = ()  # folders of the snapshot, such as src, that hold the project's packages
 
     @property
     def footprint(self) -> int:
@@ -93,7 +94,7 @@ class Batch:
 
     @property
     def home(self) -> Path:
-        """The sweep's folder, as jobs reach it. Once that is deleted, this path never leads to a new one of its name."""
+        """The sweep's folder, as jobs reach it. Once that is deleted, this never leads to a new one of its name."""
         return self.anchor / "../../.."
 
     def require_files(self) -> None:
@@ -153,12 +154,13 @@ def from_manifest(project: Project, results: Path, record: dict[str, Any]) -> Ba
     runs = {number: Run(number, commands[index], seed) for number, index, seed in record["runs"]}
     payload = record["payload"]
     files = tuple(Staged(**file) for file in payload["files"])
+    lists = {name: tuple(payload.get(name, ())) for name in ("urls", "imports")}
     return Batch(
         project=project,
         results=results,
         runs=tuple(runs.values()),
         jobs=[tuple(map(runs.__getitem__, job)) for job in record["jobs"]],
-        payload=Payload(**{**payload, "files": files, "urls": tuple(payload.get("urls", ()))}),
+        payload=Payload(**{**payload, "files": files, **lists}),
         settings=read_settings(stored.marked(record["settings"])),
         **{name: record[name] for name in _PLAIN if name in record},
     )

@@ -5,7 +5,12 @@ What stands here describes a released format, so it must not follow later change
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from htsweep.store.batch import Batch
 
 
 def manifest(record: dict[str, Any]) -> dict[str, Any]:
@@ -24,3 +29,27 @@ def _jobs_of_format_1(record: dict[str, Any]) -> list[list[int]]:
     for number, index, _ in runs:
         alike.setdefault(tuple(commands[index]["resources"].values()), []).append(number)
     return [numbers[start : start + size] for numbers in alike.values() for start in range(0, len(numbers), size)]
+
+
+def ledger(record: dict[str, Any], batches: Callable[[], list[Batch]]) -> dict[str, Any]:
+    """Format 1 knew a tarball by its size and time, and a file by the path that it was given."""
+    if record["format"] > 1:
+        return record
+    holders: dict[str, list[tuple[Batch, str]]] = {}
+    for batch in batches():
+        for run in batch.runs:
+            holders.setdefault(str(run.number), []).append((batch, run.command.side))
+    runs = {}
+    for number, entry in record["runs"].items():
+        if number in holders:
+            size, written = entry["stamp"] or (0, 0)
+            sent_before = [holder for holder in holders[number] if holder[0].created <= written / 1e9]
+            batch, side = sent_before[-1] if sent_before else holders[number][0]
+            files = [(_name_of_format_1(path, number, side), path, False) for path in entry["files"]]
+            runs[number] = {"batch": batch.number, "size": size, "folder": side, "files": files}
+    return {"runs": runs}
+
+
+def _name_of_format_1(path: str, run: str, side: str) -> str:
+    name = re.sub(rf"^clashes-\d+/run_{run}/|\.run_{run}(?=(\.[^./]*)?$)", "", path)
+    return name.removeprefix(f"{side}/") if side else name

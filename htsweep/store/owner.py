@@ -6,7 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from htsweep.files import read_record, write_record
+from htsweep.files import read_cache, write_record
 
 SILENCE = 900  # seconds after which an owner on another host, whose processes we cannot see, counts as gone
 
@@ -43,7 +43,7 @@ def release(folder: Path) -> None:
 def alive(folder: Path) -> bool:
     path = folder / "owner.json"
     try:
-        renewed, record = path.stat().st_mtime, read_record(path)
+        renewed, record = path.stat().st_mtime, read_cache(path)  # a power cut that damaged it ended its owner too
     except FileNotFoundError:
         return False
     if record and record["host"] != host():

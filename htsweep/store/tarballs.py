@@ -7,7 +7,10 @@ from typing import IO, cast
 
 from htsweep.files import read_cache, write_cache
 from htsweep.store.folder import Store
+from htsweep.worker.outbox import STAMP
+from htsweep.worker.pack import COMMENTED
 
+SMALL = 65536
 READ_THROUGH = 4 * 1024**2  # a larger tarball of the recorded size is trusted until `collect` reads it
 
 
@@ -23,13 +26,20 @@ def gzip_errors() -> tuple[type[Exception], ...]:
     return (OSError, EOFError, cast("type[Exception]", igzip_lib.IsalError))
 
 
-def damage(path: str) -> str:
+def damage(path: str, stamp: str, trusted: bool) -> str:
+    """`stamp` is that of the batch that owns the run. A tarball with none, such as one packed by hand, is accepted."""
     from isal import igzip
 
     try:
-        if os.path.getsize(path) < 65536:
-            with open(path, "rb") as stream:
-                head = igzip.decompress(stream.read())
+        with open(path, "rb") as stream:
+            start = stream.read(SMALL)
+        stamped = COMMENTED + STAMP.encode()
+        if start.startswith(stamped) and start[len(stamped) :].partition(b"\0")[0] != stamp.encode():
+            return "its tarball is another submission's"
+        if trusted:
+            return ""
+        if len(start) < SMALL:
+            head = igzip.decompress(start)
         else:
             with open_gzip(path) as stream:
                 head = stream.read(512)
@@ -53,14 +63,14 @@ class Verdicts:
             return None
         return [status.st_size, status.st_mtime_ns]
 
-    def problem(self, run: int, recorded_size: int) -> str:
+    def problem(self, run: int, recorded_size: int, owner: str) -> str:
         stamp = self.stamp(run)
         if stamp is None:
             return "its tarball is missing"
         known = self.known.get(str(run))
         if not known or known[0] != stamp:
             trusted = stamp[0] == recorded_size > READ_THROUGH
-            known = self.known[str(run)] = [stamp, "" if trusted else damage(self.store.tarball(run))]
+            known = self.known[str(run)] = [stamp, damage(self.store.tarball(run), owner, trusted)]
             self.changed = True
         return known[1]
 

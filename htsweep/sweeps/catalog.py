@@ -13,7 +13,9 @@ from htsweep.config.project import Project
 from htsweep.config.settings import ALIASES, Settings, read_settings
 from htsweep.errors import HtsweepError, suggest
 from htsweep.store import harvest
-from htsweep.sweeps.command_file import COLUMNS, read_commands
+from htsweep.store.folder import Store
+from htsweep.sweeps import seeds
+from htsweep.sweeps.command_file import COLUMNS, read_commands, read_style
 from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command
 
@@ -80,13 +82,22 @@ def load(project: Project, name: str, overrides: Mapping[str, str] | None = None
         sweep = yaml_sweep.read(project, path, overrides, measured)
     else:
         settings = read_settings(document.merge(project.settings.typed, as_document(overrides)))
-        sweep = Sweep(path.stem, read_commands(project.shown(path), settings.resources), settings, path, overrides)
+        lines = read_commands(project.shown(path), settings.resources)
+        sweep = Sweep(path.stem, lines, settings, path, overrides, style=read_style(path))
+    if sweep.style == "hydra" and sweep.settings.typed.get("seed_args") is None and not _has_flag_seeds(project, sweep):
+        sweep = replace(sweep, settings=read_settings(sweep.settings.typed | {"seed_args": seeds.HYDRA}))
     commands = [with_resources(command, sweep.settings, overrides) for command in sweep.commands]
     if sweep.settings.sides:
         commands = [replace(command, side=side) for side in sweep.settings.sides for command in commands]
     if known:
         commands = [replace(command, budget=measured(command).get("budget", 0)) for command in commands]
     return replace(sweep, commands=commands)
+
+
+def _has_flag_seeds(project: Project, sweep: Sweep) -> bool:
+    """Format 1 gave Hydra sweeps the default `seed_args` too, and such a sweep goes on as it began."""
+    first = Store.of(project, sweep.name).batches()[:1]
+    return any(not batch.stamp and batch.settings.typed.get("seed_args") is None for batch in first)
 
 
 def with_resources(command: Command, settings: Settings, overridden: Container[str]) -> Command:

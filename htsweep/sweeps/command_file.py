@@ -15,7 +15,7 @@ from htsweep import command_line, units
 from htsweep.errors import HtsweepError, suggest
 from htsweep.files import read_text, write_text
 from htsweep.progress import log
-from htsweep.values import Command, Resources, check_size
+from htsweep.values import MAX_RUNS, Command, Resources, check_size
 
 COLUMNS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "memory": ("memory_gb", units.gigabytes),
@@ -28,7 +28,14 @@ _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "descri
 _SIZE = r'"?\s*[-+]?[\d.,]*\d\.?(?:e[-+]?\d+)? ?(?:[kmgt]i?b?)?\s*"?'
 _STARTS_WITH_SIZE = re.compile(rf"{_SIZE}[,;\t| ]", re.I)
 _CELL_ERROR = re.compile(r'"?#(N/A|[A-Z/0]+[!?])"?[,;\t]')  # what a spreadsheet leaves of a broken formula
+# Two cells where no command would have them, or a missing value, as in `nan,1,python a.py`.
+_BAD_SIZES = re.compile(
+    r"""(?P<first>[^\s*,;=/'"]*) *([,;]) *[^\s*,;]* *\2 *[^\s,;]|(?P<missing>[-+]?(nan|inf|n/?a|null|none))[\t|]""",
+    re.I,
+)
 _CSV_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+MAX_LINE = 2 * 1024**2  # more than Linux lets a command have
+HYDRA = "# style: hydra"
 _HINT = "lines are all bare commands, or all memory, disk and command (1,6,python*train.py); start others with #"
 
 
@@ -57,16 +64,40 @@ def _unquoted(cell: str) -> str:
     return match[1].replace('""', '"') if match else cell
 
 
-def _lines(text: str) -> Iterator[tuple[int, str]]:
+def _too_long(path: str | Path, number: int) -> HtsweepError:
+    return HtsweepError(
+        f"{path}:{number}: the line is over the limit of {MAX_LINE >> 20} MB", "pass long values in a file"
+    )
+
+
+def _measure(path: str | Path) -> None:
+    """Refuse a file that is past the limits, before any time or memory is spent on it."""
+    lines = 0
+    with open(path, encoding="utf-8", errors="replace") as stream:
+        while block := stream.read(MAX_LINE // 2):
+            lines += block.count("\n")
+            rest = stream.readline(MAX_LINE + 1)
+            if len(block.rpartition("\n")[2]) + len(rest) > MAX_LINE:
+                raise _too_long(path, lines + 1)
+            lines += rest.endswith("\n")
+            if lines > MAX_RUNS + MAX_RUNS // 10:  # room for comments and a header
+                problem = f"{path} has more than {lines - 1:,} lines; the limit is {MAX_RUNS:,} runs"
+                raise HtsweepError(problem, "split it into several sweeps")
+
+
+def _lines(path: str | Path) -> Iterator[tuple[int, str]]:
     """Numbered lines that say something, with backslash continuations joined."""
+    _measure(path)
     start, pending = 0, ""
-    for number, line in enumerate([*text.split("\n"), ""], 1):
+    for number, line in enumerate([*read_text(Path(path)).split("\n"), ""], 1):
         if not pending:
             start = number
             if line.lstrip(' \t"').startswith(("#", "sep=")) and not _CELL_ERROR.match(line):
                 continue
         if line.endswith("\\") and (len(line) - len(line.rstrip("\\"))) % 2:
             pending += line[:-1]
+            if len(pending) > MAX_LINE:
+                raise _too_long(path, start)
             continue
         line, pending = pending + line, ""
         if line.strip(' \t,;"\x1a\xa0'):
@@ -105,7 +136,7 @@ def _unheaded(line: str, lines: list[tuple[int, str]]) -> _Layout:
 
 def numbered_commands(path: str | Path, defaults: Resources | None = None) -> list[tuple[int, Command]]:
     """Every command with its line number, repeats included."""
-    lines = list(_lines(read_text(Path(path))))
+    lines = list(_lines(path))
     if not lines:
         raise HtsweepError(f"{path} holds no commands", _HINT)
     check_size(len(lines) - 1, str(path))
@@ -143,8 +174,11 @@ def numbered_commands(path: str | Path, defaults: Resources | None = None) -> li
         for number, line in lines:
             if line == header:
                 continue
-            if layout and not header and not _has_columns(line):
-                raise ValueError("this line has no resource columns, but other lines have")
+            if not header and not _has_columns(line):
+                if bad := _BAD_SIZES.match(line.lstrip()):
+                    resources((("memory", bad["first"] or bad["missing"] or ""),), ",")
+                if layout:
+                    raise ValueError("this line has no resource columns, but other lines have")
             cells = layout.cells(line) if layout else {"command": _unquoted(line.strip(" \t"))}
             text = cells.pop("command", "")
             if text[:1].isdigit() and _has_columns(text):
@@ -169,17 +203,24 @@ def read_commands(path: str | Path, defaults: Resources | None = None) -> list[C
     return list(commands.values())
 
 
+def read_style(path: Path) -> str:
+    with path.open(encoding="utf-8-sig") as stream:
+        return "hydra" if re.search(r'^"?# *style: *hydra\b', stream.read(4096), re.I | re.M) else ""
+
+
 def _stands_alone(line: str, lines: list[tuple[int, str]]) -> bool:
     """Whether no other line starts with the same word, as lines that call one program would."""
     first = line.split()[:1]
     return len(lines) > 1 and all(other.split()[:1] != first for _, other in lines[1:])
 
 
-def format_commands(commands: Iterable[Command]) -> str:
+def format_commands(commands: Iterable[Command], hydra: bool = False) -> str:
     commands = list(commands)
     extra = any(command.resources.gpus or command.resources.cpus != 1 for command in commands)
     columns = list(COLUMNS) if extra else ["memory", "disk"]
-    lines = [",".join([*columns, "command"])] if extra else []
+    lines = [HYDRA] if hydra else []
+    if extra:
+        lines.append(",".join([*columns, "command"]))
     for command in commands:
         asked = [repr(getattr(command.resources, COLUMNS[name][0])).removesuffix(".0") for name in columns]
         try:
@@ -190,12 +231,12 @@ def format_commands(commands: Iterable[Command]) -> str:
     return "".join(line + "\n" for line in lines)
 
 
-def write_commands(path: str | Path, commands: Iterable[Command]) -> int:
-    """Write a command file, each command once, and return their number."""
+def write_commands(path: str | Path, commands: Iterable[Command], *, hydra: bool = False) -> int:
+    """Write a command file, each command once, and return their number. With `hydra`, it names that style."""
     unique: dict[tuple[str, ...], Command] = {}
     for command in commands:
         unique.setdefault(command.argv, command)
-    write_text(Path(path), format_commands(unique.values()))
+    write_text(Path(path), format_commands(unique.values(), hydra))
     return len(unique)
 
 

@@ -35,6 +35,7 @@ class Grid:
         return len(self.points)
 
     def __add__(self, other: Grid) -> Grid:
+        check_size(len(self) + len(other), "the grid")
         return Grid(self.points + other.points)
 
     def __mul__(self, other: Grid) -> Grid:
@@ -84,7 +85,7 @@ class Grid:
 
     def write(self, path: str | Path, program: str | Sequence[str], **options: Any) -> int:
         """Write the command file and return its number of commands. Options are those of `commands`."""
-        return write_commands(path, self.commands(program, **options))
+        return write_commands(path, self.commands(program, **options), hydra=options.get("style") == "hydra")
 
 
 def _alternatives(name: str, values: Any) -> list[Any]:

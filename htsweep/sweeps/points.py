@@ -191,6 +191,12 @@ class Part:
     paired: tuple[Grid, ...] = key(many(_paired), ())
     random: Search | None = key(section(Search))
 
+    @property
+    def size(self) -> int:
+        """How many points there will be, known without making them."""
+        samples = self.random.samples if self.random and self.random.params else 1
+        return math.prod([*map(len, self.sweep_params.values()), *map(len, self.paired), samples])
+
     def points(self, base: Point) -> Grid:
         points = grid(self.sweep_params)
         for factor in (*self.paired, *([self.random.points()] if self.random and self.random.params else ())):

@@ -10,6 +10,8 @@ from htsweep.command_line import join
 from htsweep.errors import HtsweepError
 from htsweep.values import Command, Run, check_size
 
+HYDRA = ["seed={seed}"]
+
 
 def own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> str | None:
     """The seed that a line spells out for itself, with --seed or with the flag that `seed_args` would append."""

@@ -30,3 +30,4 @@ class Sweep:
     tags: Sequence[str] = ()
     sources: Sequence[Source] = ()
     files: Sequence[tuple[str, str]] = ()  # more inputs: (path, name in the job's folder)
+    style: str = ""  # of its arguments, where it is known

@@ -130,10 +130,12 @@ def read(
     settings = read_settings(document.merge(project.settings.typed, given))
     main = replace(described, base_params=base, sweep_params=axes)
     swept = bool(axes or described.paired or described.random) or not described.join
-    grid = main.points({}) if swept else Grid(())
-    for part in described.join:
-        grid += part.points(base)
-        check_size(len(grid), shown)
+    configurations = sum(part.size for part in described.join) + (main.size if swept else 0)
+    copies = 1 if described.exclude else max(len(seeds), 1) * max(len(settings.sides), 1)
+    check_size(configurations * copies, shown)
+    parts = [main.points({})] if swept else []
+    parts += [part.points(base) for part in described.join]
+    grid = Grid(tuple(point for part in parts for point in part))
     grid = grid.derive(**described.derived)
     for exclusion in described.exclude:
         grid = exclusion(grid)
@@ -148,4 +150,5 @@ def read(
     if not commands:
         raise HtsweepError(f"{shown}: `exclude` leaves no configuration")
     name = described.name or path.stem
-    return Sweep(name, list(commands.values()), settings, path, overrides, seeds, described.tags, described.sources)
+    sweep = Sweep(name, list(commands.values()), settings, path, overrides, seeds, described.tags, described.sources)
+    return replace(sweep, style=described.style)

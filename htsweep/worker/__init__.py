@@ -10,3 +10,5 @@ EXIT_TRY_ELSEWHERE = 213  # this machine cannot run the job, but another might
 EXIT_GIVE_UP = 214  # a timeout or a failed set-up, which a repeat would not mend
 MACHINE_SIGNALS = ("SIGILL", "SIGBUS")
 MACHINE_FAULTS = {128 + 4, 128 + 7, EXIT_TRY_ELSEWHERE}  # those signals on Linux, as exit statuses
+RESERVED_EXITS = {EXIT_GIVE_UP, *MACHINE_FAULTS}  # a job whose program exits with one of these exits with 1
+RUN_BEGAN = "htsweep-began-run-"  # in a packed job's event log, before the run's number

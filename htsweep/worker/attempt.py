@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import errno
-import os
 import time
 
-from . import EXIT_CHECKPOINT, EXIT_TRY_ELSEWHERE, MACHINE_SIGNALS
+from . import EXIT_CHECKPOINT, EXIT_TRY_ELSEWHERE, MACHINE_SIGNALS, RESERVED_EXITS, stretches
+from .outputs import LISTED, Outputs
 from .process import Tree, signal_name
 from .sandbox import Interrupted, Unfit
 
@@ -33,6 +33,20 @@ class Attempt:
         self.inherit: Callable[[], None] | None = None
         self.known: dict[str, str] = {}  # what {port} and the like stand for
         self.watched: list[Callable[[], None]] = []  # each raises if a companion has failed
+        self.automatic: bool | None = None  # whether all its files come home; what follows the command has no say
+        self.left: list[list[Any]] = []  # what other nodes left behind
+
+    def outputs(self) -> Outputs:
+        found = Outputs(self.job.sandbox, self.cwd, self.automatic)
+        self.automatic = found.automatic
+        return found
+
+    def pack(self) -> tuple[dict[str, Any], int]:
+        """Write the tarball. Returns what the outcome says of the run's files, and the bytes that they take here."""
+        found = self.outputs()
+        self.outbox.pack_results({**found.taken, **stretches.overwritten(found.taken)}, self.spec["stamp"])
+        said = {"gathered": found.gathered[:LISTED], "left": found.account() + self.left}
+        return {name: rows for name, rows in said.items() if rows}, sum(stamp[0] for stamp in found.now.values())
 
     def tell(self, **values: object) -> None:
         """Make values known to the programs that start from now on, as placeholders and as HTSWEEP_ variables."""
@@ -95,9 +109,8 @@ class Attempt:
 
                 outcome["steps"] = checkpoints.follow_up(self, outcome["failure"])
         finally:
-            for tree in reversed(self.trees):
-                tree.stop(self.job.alarm, min(self.spec["grace"], 5) if self.job.alarm.stopping else self.spec["grace"])
-            self.outbox.scrub(self.job.sandbox.secrets)
+            self.stop(min(self.spec["grace"], 5) if self.job.alarm.stopping else self.spec["grace"])
+            self.outbox.tidy(self.job.sandbox.secrets, self.spec["max_log"])
             self.progress["seconds"] += time.monotonic() - self.began
             self.progress["peak"] = max(self.progress["peak"], sum(tree.peak for tree in self.trees))
         if peer:
@@ -105,9 +118,15 @@ class Attempt:
             raise SystemExit(0)
         return status, outcome
 
+    def stop(self, grace: float) -> None:
+        """Leave no process of this attempt's. The command goes before the services that it may need as it ends."""
+        for tree in reversed(self.trees):
+            tree.stop(grace)
+        self.job.family.end_strays(grace)
+
     def start(self, argv: Sequence[str], logs: tuple[str, str]) -> Tree:
         try:
-            self.trees.append(Tree(self.filled(argv), self.env, self.cwd, logs, self.inherit))
+            self.trees.append(Tree(self.job.family, self.filled(argv), self.env, self.cwd, logs, self.inherit))
         except OSError as problem:
             hints = {errno.EACCES: "; chmod +x it", errno.ENOEXEC: "; begin it with a #! line"}
             detail = f"cannot start {argv[0]}: {problem.strerror}{hints.get(problem.errno or 0, '')}"
@@ -152,7 +171,7 @@ class Attempt:
         if (status is None or status == EXIT_CHECKPOINT) and self.spec["nodes"] > 1:
             raise Interrupted("crash", "a run on several nodes cannot be restarted from a checkpoint")
         if status is None or status == EXIT_CHECKPOINT:
-            tree.stop(self.job.alarm, self.spec["grace"])
+            tree.stop(self.spec["grace"])
             saved = self.job.sandbox.scan()
             progress["idle"] = progress["idle"] + 1 if saved == (progress["saved"] or self.job.sandbox.pristine) else 0
             progress.update(saved=saved, checkpoints=progress["checkpoints"] + 1)
@@ -161,6 +180,7 @@ class Attempt:
             elif progress["checkpoints"] > self.spec["max_checkpoints"]:
                 reason = f"made more than {self.spec['max_checkpoints']} checkpoints, which is recovery.max_checkpoints"
             else:
+                stretches.keep(self.job.sandbox, saved, progress["checkpoints"])
                 return EXIT_CHECKPOINT
             outcome["exit_code"] = status
             raise Interrupted("crash", reason)
@@ -170,15 +190,6 @@ class Attempt:
             for check in self.watched:  # a companion's death is the likelier cause
                 check()
             detail = f"killed by {name}" if status < 0 else f"exit code {status}" + (f" ({name})" if name else "")
-            failure = "infrastructure" if name in MACHINE_SIGNALS else "crash"
+            failure = "infrastructure" if status < 0 and name in MACHINE_SIGNALS else "crash"
             outcome.update(failure=failure, detail=detail, signal=name)
-        return outcome["exit_code"]
-
-
-def machine() -> str:
-    """The scheduler's name for this machine, which is the one that requirements use."""
-    try:
-        with open(os.environ.get("_CONDOR_MACHINE_AD", "")) as ad:
-            return next(line.split('"')[1] for line in ad if line.startswith("Machine ="))
-    except (OSError, StopIteration):
-        return os.uname().nodename
+        return 1 if status in RESERVED_EXITS else outcome["exit_code"]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-import shutil
 import time
 
+from . import folders
 from .pack import walk
 from .sandbox import Interrupted, Unfit, untar
 
@@ -18,11 +18,19 @@ if TYPE_CHECKING:
     from .attempt import Attempt
 
 
-def newest(folder: str, patterns: list[str]) -> str | None:
+def newest(files: dict[str, str], patterns: list[str]) -> str | None:
     """Of the files or folders that the first fruitful pattern matches, the last written; then the highest numbered."""
-    entries = list(walk(folder, "")) if os.path.isdir(folder) else []
+    entries = {(os.path.abspath(path), name) for name, path in files.items()}
+    for path, name in list(entries):
+        while "/" in name:
+            path, name = os.path.dirname(path), os.path.dirname(name)
+            entries.add((path, name))
     for pattern in patterns:
-        found = [path for path, name in entries if fnmatch.fnmatch(f"/{name}", f"*/{pattern}") and os.path.exists(path)]
+        found = [
+            path
+            for path, name in sorted(entries)
+            if fnmatch.fnmatch(f"/{name}", f"*/{pattern}") and os.path.exists(path)
+        ]
         if found:
             return max(
                 found, key=lambda path: (int(os.path.getmtime(path)), [int(n) for n in re.findall(r"\d+", path)])
@@ -32,11 +40,11 @@ def newest(folder: str, patterns: list[str]) -> str | None:
 
 def fetch_source(attempt: Attempt) -> None:
     source, folder = attempt.run["source"], os.path.join(attempt.job.sandbox.root, "source")
-    shutil.rmtree(folder, ignore_errors=True)
+    folders.remove(folder)
     sent = os.path.basename(source["path"])
     untar(sent if os.path.exists(sent) else source["path"], folder)
     results, patterns = os.path.join(folder, "results"), attempt.spec["checkpoint"]
-    checkpoint = newest(results, patterns)
+    checkpoint = newest({name: path for path, name in walk(results, "")}, patterns)
     if not checkpoint and any("{checkpoint}" in word for word in attempt.run["argv"]):
         raise Unfit("setup", f"{source['name']} left no {' or '.join(patterns)}; set `checkpoint` to its file's name")
     attempt.tell(source=results, checkpoint=checkpoint or "", training_run=source["name"])
@@ -46,7 +54,8 @@ def follow_up(attempt: Attempt, failure: str | None) -> list[dict[str, Any]]:
     """Run the steps in order, and say what became of each. Nothing here can fail the run."""
     records, obstacle = [], "the command failed" if failure else ""
     for name, argv in attempt.run["then"].items():
-        checkpoint = newest(os.path.join(attempt.cwd, "results"), attempt.spec["checkpoint"])
+        outputs, wanted = attempt.outputs(), attempt.spec["checkpoint"]
+        checkpoint = newest(outputs.taken, wanted) or newest(outputs.wanted, wanted)
         lacking = not checkpoint and any("{checkpoint}" in word for word in argv)
         if obstacle or lacking:
             records.append({"name": name, "state": "skipped", "reason": obstacle or "no checkpoint was found"})

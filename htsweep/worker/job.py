@@ -13,18 +13,17 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
-from . import EXIT_CHECKPOINT, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, JOB_FORMAT, MACHINE_FAULTS
-from .attempt import Attempt, machine
+from . import EXIT_CHECKPOINT, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, JOB_FORMAT, MACHINE_FAULTS, slot
+from .attempt import Attempt
 from .outbox import Outbox
-from .process import Alarm
-from .sandbox import CHECKPOINT, Sandbox, Unfit, untar
+from .process import Alarm, Family
+from .sandbox import Sandbox, Unfit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-RESUME = "resume.json"
 OUTBOX = "out"
 
 
@@ -43,6 +42,7 @@ class Job:
     def __init__(self, spec: dict[str, Any]) -> None:
         self.spec = spec
         self.alarm = Alarm()
+        self.family = Family(self.alarm)
         self.sandbox = Sandbox(spec)
         self.rank = int(os.environ.get("HTSWEEP_NODE") or os.environ.get("_CONDOR_PROCNO") or 0) * (spec["nodes"] > 1)
         self.deadline = time.monotonic() + (spec.get("job_timeout") or float("inf"))
@@ -66,30 +66,21 @@ class Job:
                 raise Unfit("infrastructure", f"cannot unpack the job: {problem}", elsewhere=True) from None
             self.fresh = False
 
-    def _resume(self) -> dict[str, Any]:
-        """HTCondor restarts a checkpointed job either in the same folder or in a new one with only the checkpoint."""
-        if os.path.exists(CHECKPOINT) and not os.path.exists(RESUME):
-            self.prepare()
-            untar(CHECKPOINT, ".")
-        if not os.path.exists(RESUME):
-            return {"statuses": [], "progress": None}
-        with open(RESUME) as stream:
-            state = json.load(stream)
-        self.sandbox.pristine, self.fresh = state["pristine"], False
-        return state
-
     def execute(self, runs: list[dict[str, Any]]) -> int:
-        state = self._resume()
+        saved = self.sandbox.restore()
+        self.fresh = saved is None
+        state = saved or {"statuses": [], "progress": None, "peak": 0}
         statuses = state["statuses"]
         for run in runs[len(statuses) :]:
             if self.alarm.stopping:
                 statuses.append(EXIT_TRY_ELSEWHERE)
                 break
+            # A pool may notice too much memory only once the next run has begun, which is not to blame for it.
+            if len(runs) > 1 and state["peak"] <= slot.memory():
+                slot.announce(run["run"])
             status = EXIT_GIVE_UP if run["run"] in self.cancelled() else self._run(run, state)
             if status == EXIT_CHECKPOINT:
-                with open(RESUME, "w") as stream:
-                    json.dump({**state, "pristine": self.sandbox.pristine}, stream)
-                self.sandbox.save(RESUME, OUTBOX)
+                self.sandbox.save(state, OUTBOX)
                 return status
             statuses.append(status)
         if len(statuses) == 1:
@@ -113,6 +104,7 @@ class Job:
                 if spec["scheduler_checkpoints"]:
                     return status
                 continue
+            state["peak"] = max(state["peak"], progress["peak"])
             tries = state.pop("tries", 0) + 1
             outcome.update(tries=tries, ended=round(time.time(), 3))
             status = self._report(attempt, status, outcome)
@@ -128,13 +120,12 @@ class Job:
 
     def _report(self, attempt: Attempt, status: int, outcome: dict[str, Any]) -> int:
         outbox, progress = attempt.outbox, attempt.progress
-        # After a `cd` in the setup lines, the program's results/ is no longer the one at the top.
-        moved = attempt.cwd.startswith(self.sandbox.work) and os.path.isdir(os.path.join(attempt.cwd, "results"))
         size = disk = 0
         try:
-            outbox.pack_results(os.path.join(attempt.cwd if moved else self.sandbox.work, "results"))
+            said, unpacked = attempt.pack()
+            outcome.update(said)
             size = os.path.getsize(outbox.tarball)
-            disk = self.spec["environment_bytes"] + size + sum(stamp[0] for stamp in self.sandbox.scan().values())
+            disk = self.spec["environment_bytes"] + size + unpacked
             large = self.spec.get("large")
             if large and size > large["above"] and not status:  # only a success, as some stores take a name just once
                 name = f"{large['prefix']}-{os.path.basename(outbox.tarball)}"
@@ -154,7 +145,7 @@ class Job:
                 "memory_gb": round(progress["peak"] / 1024**3, 4),
                 "disk_gb": round(disk / 1024**3, 4),
                 "tarball_bytes": size,
-                "machine": machine(),
+                "machine": slot.machine(),
             }
         )
         return status

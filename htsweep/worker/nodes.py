@@ -10,13 +10,12 @@ import json
 import os
 import re
 import select
-import shutil
 import socket
 import subprocess
 import time
 from contextlib import suppress
 
-from . import EXIT_TRY_ELSEWHERE
+from . import EXIT_TRY_ELSEWHERE, folders
 from .sandbox import Interrupted, Unfit, untar
 from .services import LOOPBACK, free_port, listen_on
 
@@ -67,7 +66,7 @@ class Lead:
     def _spawn(self, rank: int) -> subprocess.Popen[bytes]:
         """Without a scheduler, each node is a worker in a sandbox of its own on this machine."""
         sandbox, folder = self.attempt.job.sandbox, f"node-{rank}"
-        shutil.rmtree(folder, ignore_errors=True)
+        folders.remove(folder)
         os.mkdir(folder)
         for name in (*(name for _, name in self.attempt.spec["files"]), *self.attempt.spec["links"], "jobs"):
             os.symlink(os.path.abspath(name), os.path.join(folder, name))
@@ -128,6 +127,8 @@ class Lead:
                 while target.tell() < size:
                     if not target.write(stream.read(min(size - target.tell(), 1024**2))):
                         raise OSError("cut short")
+        self.attempt.left += report.get("left", [])
+        folders.remove(f"from-{rank}")
         untar(tarball, f"from-{rank}")
         if os.listdir(f"from-{rank}/results"):
             os.renames(f"from-{rank}/results", os.path.join(self.attempt.cwd, "results", f"node_{rank}"))
@@ -184,7 +185,7 @@ class Peer:
 
     def report(self, status: int, outcome: dict[str, Any]) -> None:
         outbox = self.attempt.outbox
-        outbox.pack_results(os.path.join(self.attempt.cwd, "results"))
+        outcome.update(self.attempt.pack()[0])
         paths = [*outbox.logs, outbox.tarball]
         if self.lead:
             with suppress(OSError), self.lead:

@@ -8,14 +8,14 @@ import shutil
 import time
 from contextlib import suppress
 
-from .pack import pack, walk
+from . import logs
+from .pack import pack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any
 
-SHORTEST_SECRET = 8  # anything shorter would match all over an innocent log
+STAMP = "htsweep batch "  # a tarball's gzip comment, before the stamp of the batch that made it
 
 
 def tarball_name(run: int) -> str:
@@ -40,12 +40,15 @@ class Outbox:
         self.root, self.batch, self.run = root, batch, run
         self.tarball = os.path.join(root, tarball_name(run))
         self.outcome = os.path.join(root, outcome_name(batch, run))
+        self.opened: set[str] = set()  # every log that has been asked for
         self.logs = (self.log("out"), self.log("err"))
         for path in (self.outcome, self.logs[0]):
             os.makedirs(os.path.dirname(path), exist_ok=True)
 
     def log(self, stream: str) -> str:
-        return os.path.join(self.root, log_name(self.run, stream))
+        path = os.path.join(self.root, log_name(self.run, stream))
+        self.opened.add(path)
+        return path
 
     def say(self, message: str) -> None:
         with open(self.logs[1], "a", encoding="utf-8", errors="backslashreplace") as stream:
@@ -58,28 +61,16 @@ class Outbox:
             source.seek(max(os.path.getsize(log) - 2000, 0))
             target.write(source.read().rstrip() + b"\n")
 
-    def scrub(self, secrets: dict[str, str]) -> None:
-        """Take out of the logs the secrets that the program printed."""
-        hidden = [os.fsencode(part) for value in secrets.values() for part in value.splitlines()]
-        hidden = [part for part in hidden if len(part) >= SHORTEST_SECRET]
-        folder, prefix = os.path.split(self.log(""))
-        for path in [f"{folder}/{name}" for name in (os.listdir(folder) if hidden else ()) if name.startswith(prefix)]:
-            with open(path, "rb") as source, open(path + ".part", "wb") as target:
-                for line in source:
-                    for secret in hidden:
-                        line = line.replace(secret, b"[secret]")
-                    target.write(line)
-            os.replace(path + ".part", path)
+    def tidy(self, secrets: dict[str, str], limit: int) -> None:
+        for path in self.opened:
+            logs.tidy(path, secrets.values(), limit)
 
-    def pack_results(self, folder: str) -> int:
-        """Pack the results folder, or an empty one if the program removed it. Returns the unpacked size."""
-        if not os.path.isdir(folder):
-            with suppress(FileNotFoundError):
-                os.unlink(folder)
-            os.makedirs(folder)
-        size = pack(_portable(os.path.realpath(folder)), self.tarball + ".part")
+    def pack_results(self, files: dict[str, str], stamp: str) -> None:
+        """`files` gives the path of each name below results/."""
+        plain_folder = os.path.dirname(self.logs[0])  # the program's own may be gone, or closed
+        entries = [(plain_folder, "results"), *((path, f"results/{name}") for name, path in files.items())]
+        pack(entries, self.tarball + ".part", comment=STAMP + stamp)
         os.replace(self.tarball + ".part", self.tarball)
-        return size
 
     def record(self, outcome: dict[str, Any]) -> None:
         with open(self.outcome + ".part", "w") as stream:
@@ -97,15 +88,3 @@ class Outbox:
     def clear_logs(self) -> None:
         for path in self.logs:
             open(path, "w").close()
-
-
-def _portable(folder: str) -> Iterator[tuple[str, str]]:
-    """The results, with each link replaced by what will still mean something after the sandbox is gone."""
-    for path, name in walk(folder, "results"):
-        if os.path.islink(path):
-            real = os.path.realpath(path)
-            if os.path.isabs(os.readlink(path)) or not real.startswith(folder + os.sep):
-                if os.path.isfile(real):
-                    yield real, name
-                continue
-        yield path, name

@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 
 CHUNK = 4 * 1024**2
 EPOCH = 946684800  # a fixed time for reproducible archives; zip files cannot hold times before 1980
+PLAIN, COMMENTED = b"\x1f\x8b\x08\0\0\0\0\0\0\xff", b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"  # gzip headers
 
 
 class _Gzip:
     """One gzip member made of chunks that are deflated apart from each other."""
 
-    def __init__(self, stream: IO[bytes], engine: Any, level: int) -> None:
+    def __init__(self, stream: IO[bytes], engine: Any, level: int, comment: str) -> None:
         self.stream, self.engine, self.level = stream, engine, level
         granted = os.environ.get("PYTHON_CPU_COUNT", "")  # HTCondor sets it to the job's cores
         self.threads = min(8, int(granted) if granted.isdigit() else os.cpu_count() or 1)
@@ -28,7 +29,7 @@ class _Gzip:
         self.pending: list[Any] = []
         self.pool: Any = None
         self.size = self.crc = 0
-        stream.write(b"\x1f\x8b\x08\0\0\0\0\0\0\xff")
+        stream.write(COMMENTED + comment.encode() + b"\0" if comment else PLAIN)
 
     def tell(self) -> int:
         return self.size
@@ -72,11 +73,17 @@ def walk(folder: str, name: str) -> Iterator[tuple[str, str]]:
 
 
 def pack(
-    entries: Iterable[tuple[str, str]], target: str, *, engine: Any = zlib, level: int = 1, reproducible: bool = False
+    entries: Iterable[tuple[str, str]],
+    target: str,
+    *,
+    engine: Any = zlib,
+    level: int = 1,
+    reproducible: bool = False,
+    comment: str = "",
 ) -> int:
     """Pack (path, name) pairs and return the unpacked size. `engine` is zlib or a faster module with its interface."""
     with open(target, "wb") as stream:
-        gzip = _Gzip(stream, engine, level)
+        gzip = _Gzip(stream, engine, level, comment)
         for path, name in entries:
             status = os.lstat(path)
             member = tarfile.TarInfo(name)

@@ -12,8 +12,12 @@ from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
+
+PR_SET_CHILD_SUBREAPER = 36
+KILL_PATIENCE = 10  # seconds; a process that waits on a dead file server cannot be killed
+PARENT, GROUP, SESSION, PAGES = 1, 2, 3, 21  # fields of /proc/PID/stat, counted from the state
 
 
 class Alarm:
@@ -42,12 +46,83 @@ class Alarm:
             os.read(self.wakeups, 4096)
 
 
-def _processes(file: str) -> Iterator[tuple[int, bytes]]:
-    """That file of every process that /proc shows; nothing on a system without it."""
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
-        if name.isdigit():
-            with suppress(OSError), open(f"/proc/{name}/{file}", "rb") as stream:
-                yield int(name), stream.read()
+class Family:
+    """All that the worker has started. It adopts their orphans, so no process can slip away by leaving its session."""
+
+    def __init__(self, alarm: Alarm) -> None:
+        self.alarm = alarm
+        self.awaited: dict[int, Tree] = {}
+        self.adopts = False
+        with suppress(ImportError, AttributeError):  # it takes Linux, and a Python with ctypes
+            import ctypes
+
+            self.adopts = ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+
+    def reap(self) -> bool:
+        """Take the status of each child that has ended. Returns whether any process may be left."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return not self.adopts
+            if not pid:
+                return True
+            if pid in self.awaited:
+                self.awaited.pop(pid).finish(status, usage)
+
+    def members(self, chosen: Callable[[int, list[bytes]], bool]) -> dict[int, list[bytes]]:
+        """The living processes that pass a test, and their descendants, each with its fields."""
+        table = _processes() if self.reap() else {}
+        children: dict[int, list[int]] = {}
+        for pid, fields in table.items():
+            children.setdefault(int(fields[PARENT]), []).append(pid)
+        found, waiting = {}, [pid for pid, fields in table.items() if chosen(pid, fields)]
+        while waiting:
+            pid = waiting.pop()
+            found[pid] = table[pid]
+            waiting += children.pop(pid, [])
+        return found
+
+    def end(self, groups: Callable[[], set[int]], grace: float) -> None:
+        """Ask process groups to end, give all of them the grace, and then make them."""
+        _signal(groups(), signal.SIGTERM)
+        deadline = time.monotonic() + grace
+        while time.monotonic() < deadline + KILL_PATIENCE:
+            left = groups()
+            if not left:
+                return
+            if time.monotonic() >= deadline:
+                _signal(left, signal.SIGKILL)
+            self.alarm.sleep(0.1)
+
+    def end_strays(self, grace: float) -> None:
+        """End what no tree can be told by: a process that left its session and cleared its environment."""
+        self.end(lambda: _groups(self.members(lambda _, fields: int(fields[PARENT]) == os.getpid())), grace)
+
+
+def _read(pid: object, file: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{file}", "rb") as stream:
+            return stream.read()
+    except OSError:
+        return b""
+
+
+def _processes() -> dict[int, list[bytes]]:
+    """Every living process that /proc shows; nothing on a system without it."""
+    pids = filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ())
+    rows = ((int(pid), _read(pid, "stat").rpartition(b")")[2].split()) for pid in pids)
+    return {pid: fields for pid, fields in rows if fields and fields[0] != b"Z"}
+
+
+def _groups(members: dict[int, list[bytes]]) -> set[int]:
+    return {int(fields[GROUP]) for fields in members.values()} - {0, os.getpgrp()}
+
+
+def _signal(groups: set[int], number: int) -> None:
+    for group in groups:
+        with suppress(OSError):
+            os.killpg(group, number)
 
 
 class Tree:
@@ -55,14 +130,15 @@ class Tree:
 
     def __init__(
         self,
+        family: Family,
         argv: Sequence[str],
         env: dict[str, str],
         cwd: str,
         logs: tuple[str, str],
         prepare: Callable[[], None] | None = None,
     ) -> None:
-        # Descendants that leave the process group can still be found by this variable.
-        self.mark = os.urandom(8).hex()
+        self.family = family
+        self.mark = os.urandom(8).hex()  # by this variable, an orphan in a session of its own is still known as ours
         self.peak = 0
         self.status: int | None = None  # negative for a signal
         with open(logs[0], "ab") as out, open(logs[1], "ab") as err:
@@ -76,41 +152,37 @@ class Tree:
                 start_new_session=True,
                 preexec_fn=prepare,
             )
+        family.awaited[self.child.pid] = self
+
+    def finish(self, status: int, usage: Any) -> None:
+        self.status = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        self.child.returncode = self.status
+        self.peak = max(self.peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
     def ended(self) -> bool:
-        if self.status is None:
-            pid, status, usage = os.wait4(self.child.pid, os.WNOHANG)
-            if pid:
-                self.status = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-                self.child.returncode = self.status
-                self.peak = max(self.peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        self.family.reap()
         return self.status is not None
 
+    def _owns(self, pid: int, fields: list[bytes]) -> bool:
+        if int(fields[SESSION]) == self.child.pid:
+            return True
+        may_be_ours = int(fields[PARENT]) == os.getpid() or not self.family.adopts
+        return may_be_ours and self.mark.encode() in _read(pid, "environ")
+
     def measure(self) -> None:
-        """Add up the memory of the session's processes; the kernel's own peak covers only the largest."""
-        rows = (text.rpartition(b")")[2].split() for _, text in _processes("stat"))
-        pages = sum(int(row[21]) for row in rows if row and int(row[3]) == self.child.pid)
+        """Add up the memory of its processes; the kernel's own peak covers only the largest."""
+        pages = sum(int(fields[PAGES]) for fields in self.family.members(self._owns).values())
         self.peak = max(self.peak, pages * os.sysconf("SC_PAGE_SIZE"))
 
-    def _send(self, number: int, strays: bool) -> None:
-        with suppress(OSError):
-            os.killpg(self.child.pid, number)
-        for pid, variables in _processes("environ") if strays else ():
-            with suppress(OSError):
-                if self.mark.encode() in variables and os.getpgid(pid) != self.child.pid:
-                    os.kill(pid, number)
+    def _groups(self) -> set[int]:
+        groups = _groups(self.family.members(self._owns))
+        return groups if self.status is not None else groups | {self.child.pid}
 
-    def stop(self, alarm: Alarm, grace: float) -> None:
-        """Ask the tree to end, then make it. After a normal end this only sweeps up what was left behind."""
-        running = not self.ended()
-        if running:
-            self._send(signal.SIGTERM, strays=True)
-            deadline = time.monotonic() + grace
-            while not self.ended() and time.monotonic() < deadline:
-                alarm.sleep(min(0.5, deadline - time.monotonic()))
-        self._send(signal.SIGKILL, strays=running)
-        while not self.ended():
-            alarm.sleep(0.5)
+    def stop(self, grace: float) -> None:
+        """End the program, or after a normal end what it left behind."""
+        self.family.end(self._groups, grace)
+        if not os.path.isdir("/proc/self"):  # where its group cannot be seen, it is at least not left running
+            _signal({self.child.pid}, signal.SIGKILL)
 
 
 def encoded(text: Any) -> bytes:
@@ -119,6 +191,6 @@ def encoded(text: Any) -> bytes:
 
 
 def signal_name(status: int) -> str | None:
-    """The signal behind a status: negative from the kernel, or 128 + N where a shell stood in between."""
+    """The signal behind a status: negative from the kernel, or 128 + N where a shell may have stood in between."""
     number = -status if status < 0 else status - 128
     return next((known.name for known in signal.Signals if known == number), None)

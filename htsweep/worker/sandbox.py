@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
+import stat
 import subprocess
 import sys
+import tarfile
 
-from . import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE
-from .pack import pack, walk
+from . import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, folders, stretches
+from .pack import pack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-CHECKPOINT = "checkpoint.tar.gz"
+CHECKPOINT, RESUME = "checkpoint.tar.gz", "resume.json"
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -55,12 +56,16 @@ def _check_platform(built: dict[str, str]) -> None:
         raise Unfit("setup", f"the packages were built for {said[0]}, but this machine has {said[1]}", elsewhere=True)
 
 
+def _kind(stamp: list[Any]) -> int:
+    return stat.S_IFMT(stamp[2])
+
+
 class Sandbox:
     def __init__(self, spec: dict[str, Any]) -> None:
         self.spec = spec
         self.root = os.getcwd()
         self.work = os.path.join(self.root, "work")
-        self.pristine: dict[str, list[int]] = {}
+        self.pristine: folders.Stamps = {}
         self.secrets = {name: os.environ[name] for name in spec.get("secret_variables", ()) if name in os.environ}
         for name in self.staged("secrets"):
             with open(name) as stream:
@@ -69,14 +74,14 @@ class Sandbox:
     def staged(self, *roles: str) -> list[str]:
         return [name for role, name in self.spec["files"] if role in roles]
 
-    def scan(self) -> dict[str, list[int]]:
-        """Size and time of everything in the working folder. Folders count as unchanging."""
-        found = {}
-        for path, name in walk(self.work, "work"):
-            status = os.lstat(path)
-            folder = status.st_mode & 0o170000 == 0o040000
-            found[name] = [0, 0] if folder else [status.st_size, status.st_mtime_ns]
-        return found
+    def _tops(self) -> list[str]:
+        """Where a run can write: its folder, and the home that we gave it, in which hidden files are caches."""
+        at_home = os.listdir("home") if os.path.isdir("home") else []
+        return ["work", *(f"home/{name}" for name in sorted(at_home) if not name.startswith("."))]
+
+    def scan(self) -> folders.Stamps:
+        """Packages and environments are unpacked beside these folders, and so are never walked."""
+        return folders.stamps(*self._tops())
 
     def reset(self) -> None:
         """Give the next run the snapshot and nothing else. It is unpacked again only if the last run altered it."""
@@ -84,12 +89,15 @@ class Sandbox:
             if not os.path.exists(".packages-unpacked"):
                 self._unpack_packages(name)
                 open(".packages-unpacked", "w").close()
-        now = self.scan() if self.pristine and os.path.isdir(self.work) else {}
-        if now and all(now.get(name) == stamp for name, stamp in self.pristine.items()):
-            for name in reversed([name for name in now if name not in self.pristine]):
-                (os.rmdir if now[name] == [0, 0] else os.unlink)(name)
+        folders.remove(stretches.FOLDER)
+        now = self.scan() if self.pristine else {}
+        if now and all(now.get(path) == stamp for path, stamp in self.pristine.items()):
+            for path in now:
+                if path not in self.pristine:
+                    folders.remove(path)
             return
-        shutil.rmtree(self.work, ignore_errors=True)
+        for path in self._tops():
+            folders.remove(path)
         os.makedirs(os.path.join(self.work, "results"))
         for name in self.staged("code", "inputs"):
             untar(name, self.work)
@@ -101,7 +109,7 @@ class Sandbox:
     def _unpack_packages(self, archive: str) -> None:
         """The tarball may hold the folder of packages, under any name, or just its contents."""
         for folder in ("packages", ".packages"):
-            shutil.rmtree(folder, ignore_errors=True)
+            folders.remove(folder)
         untar(archive, ".packages")
         inside = os.listdir(".packages")
         wrapped = len(inside) == 1 and os.path.isdir(f".packages/{inside[0]}")
@@ -111,11 +119,36 @@ class Sandbox:
             with open("packages/htsweep-platform.json") as stream:
                 _check_platform(json.load(stream))
 
-    def save(self, *also: str) -> None:
-        changed = [(name, name) for name, stamp in self.scan().items() if self.pristine.get(name) != stamp]
-        more = [entry for name in also for entry in (walk(name, name) if os.path.isdir(name) else [(name, name)])]
-        pack(changed + more, CHECKPOINT + ".part")
+    def save(self, state: dict[str, Any], outbox: str) -> None:
+        """Write the checkpoint: the job's state first, then all that differs from the snapshot."""
+        now = self.scan()
+        gone = [path for path, stamp in self.pristine.items() if path not in now or _kind(now[path]) != _kind(stamp)]
+        with open(RESUME, "w") as stream:
+            json.dump({"state": state, "pristine": self.pristine, "gone": gone}, stream)
+        changed = [path for path, stamp in now.items() if self.pristine.get(path) != stamp]
+        readable = [path for path in changed if os.path.islink(path) or os.access(path, os.R_OK)]
+        paths = [RESUME, *readable, *folders.stamps(stretches.FOLDER, outbox)]
+        pack(zip(paths, paths), CHECKPOINT + ".part")
         os.replace(CHECKPOINT + ".part", CHECKPOINT)
+
+    def restore(self) -> dict[str, Any] | None:
+        """The state that was saved, if any. HTCondor restarts a job in place, or elsewhere with just its checkpoint."""
+        if os.path.exists(RESUME):
+            with open(RESUME) as stream:
+                saved = json.load(stream)
+            self.pristine = saved["pristine"]
+            return saved["state"]
+        if not os.path.exists(CHECKPOINT):
+            return None
+        self.reset()
+        with tarfile.open(CHECKPOINT, "r|gz") as archive:
+            saved = json.load(archive.extractfile(archive.next()))  # type: ignore[arg-type]
+        for path in saved["gone"]:
+            folders.remove(path)
+        untar(CHECKPOINT, ".")
+        with open(RESUME, "w") as stream:  # what counts as unchanged is what this machine unpacked
+            json.dump({**saved, "pristine": self.pristine}, stream)
+        return saved["state"]
 
     def variables(self, run: dict[str, Any]) -> dict[str, str]:
         env = {**os.environ, **self.secrets, **self.spec["env"]}
@@ -128,6 +161,7 @@ class Sandbox:
             env.setdefault(name, str(run["cpus"]))
         env.setdefault("PYTHONUNBUFFERED", "1")  # a killed run's log must show how far it got
         programs, modules = [self._python_folder()], [self.work]
+        modules += [os.path.join(self.work, folder) for folder in self.spec["imports"]]
         if self.staged("packages"):
             modules.append(os.path.join(self.root, "packages"))
             programs.append(os.path.join(self.root, "packages", "bin"))

@@ -95,6 +95,5 @@ def shell(job: Job, run: dict[str, Any]) -> int:
     print("After `pip install`, `htsweep-save` keeps the environment for later batches. `exit` ends the job.")
     sys.stdout.flush()
     subprocess.call(["bash", "--rcfile", os.path.join(tools, "rc"), "-i"], env=env, cwd=attempt.cwd)
-    for tree in attempt.trees:
-        tree.stop(job.alarm, 0)
+    attempt.stop(0)
     return 0

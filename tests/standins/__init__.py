@@ -15,6 +15,14 @@ import pytest
 KEY = base64.b64encode(b"a fixed key, for tests alone").decode()
 
 
+def require(rig, present):
+    """Skip a test whose rig is missing, with the reason that tests/rigs found. In CI nothing may skip."""
+    note = Path(os.environ.get("HTSWEEP_RIGS", ""), f"no-{rig}")
+    reason = note.read_text().strip() if note.exists() else ""
+    if reason or not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no {rig}: {reason or '`make test` sets it up'}")
+
+
 @contextmanager
 def osmo(lab):
     lab.cloud = lab.outside / "osmo"
@@ -32,8 +40,7 @@ def osmo(lab):
 def azure(lab):
     from standins.azure_batch import Batch
 
-    if not shutil.which("azurite-blob"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Azurite is not on PATH: npm install -g azurite@3.35.0")
+    require("azurite", shutil.which("azurite-blob"))
     flags = "--blobHost 127.0.0.1 --blobPort 0 --inMemoryPersistence --disableTelemetry --skipApiVersionCheck --silent"
     log = lab.outside / "azurite.log"
     with log.open("w") as stream:

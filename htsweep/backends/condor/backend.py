@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from htsweep.backends.base import Backend, Observation, View
-from htsweep.backends.condor import by_hand, submit_file, tools, waiting
+from htsweep.backends.condor import by_hand, home, submit_file, tools, waiting
 from htsweep.backends.condor.events import QUEUED, EventLog
 from htsweep.config import site
 from htsweep.errors import Finding, NoAnswer, SchedulerError
@@ -46,10 +46,12 @@ class Condor(Backend):
     def submit(self, batch: Batch) -> dict[str, Any]:
         if batch.settings.stage_results_above:
             site.load(batch.project, batch.settings).area(batch.project).mkdir(exist_ok=True)
-        command = ["condor_submit", "-terse", os.path.relpath(batch.folder / submit_file.SUBMIT_FILE, batch.results)]
-        command, folder = (
-            (waiting.command(batch), batch.folder) if batch.purpose == "wait" else (command, batch.results)
-        )
+        if batch.purpose == "wait":
+            command, folder = waiting.command(batch), batch.folder
+        else:
+            home.make(batch)
+            file = os.path.relpath(batch.folder / submit_file.SUBMIT_FILE, batch.results)
+            command, folder = ["condor_submit", "-terse", file], batch.results
         try:
             answer = tools.call(command, 3 * batch.settings.scheduler_timeout, cwd=folder, owning=batch.folder)
         except SchedulerError as problem:
@@ -61,9 +63,19 @@ class Condor(Backend):
                     sent = True
                 if sent:
                     raise NoAnswer(str(problem)) from None
+            if not isinstance(problem, NoAnswer):
+                home.remove(batch)
             raise
         cluster = re.search(r"(?:^|cluster )(\d+)\.", answer, re.M)
         return {"cluster": int(cluster[1]) if cluster else None}
+
+    def strays(self, batch: Batch) -> Iterator[Finding]:
+        alike = f'HtsweepBatch isnt undefined && JobBatchName == "{submit_file.queue_name(batch)}"'
+        try:
+            answer = tools.call(["condor_q", "-constraint", alike, "-af", "ClusterId", "Iwd"], _patience([batch]))
+        except SchedulerError:  # the submission will meet the same trouble, and say so
+            return
+        yield from home.strays(batch, re.findall(r"^(\d+) (.*)$", answer, re.M))
 
     def _query(self, batches: Sequence[Batch]) -> Queue:
         """Clusters are listed only in a query for factories, and that query lists no other jobs."""
@@ -103,6 +115,8 @@ class Condor(Backend):
                     bool(trouble) and batch not in sending and log.cluster is None and not batch.receipt()
                 )
                 view.notes += _notes(batch, log)
+            if act and not self._unfinished(batch):
+                home.remove(batch)
             views.append(view)
         return views
 

@@ -9,7 +9,7 @@ from functools import cache
 
 from htsweep import units
 from htsweep.backends import job_files
-from htsweep.backends.condor import policy, tools
+from htsweep.backends.condor import home, policy, tools
 from htsweep.config import site as sites
 from htsweep.config.site import Site
 from htsweep.errors import HtsweepError, SchedulerError
@@ -40,6 +40,10 @@ def is_factory(batch: Batch) -> bool:
     return batch.purpose != "wait" and len(batch.jobs) > min(
         batch.settings.max_idle, batch.settings.max_parallel or math.inf
     )
+
+
+def queue_name(batch: Batch) -> str:
+    return re.sub(r"[^\w.+-]", "_", batch.sweep, flags=re.A)
 
 
 @cache
@@ -107,6 +111,8 @@ def render(batch: Batch) -> dict[str, str]:
     keys: dict[str, object] = {}
     packed = len(batch.jobs) < len(batch.runs)  # then the worker repeats a crashed run, and not the scheduler the job
     spec: dict[str, object] = {"scheduler_checkpoints": True, "scheduler_retries": not packed}
+    if packed:
+        keys["My.WantRemoteUpdates"] = "true"  # so that the worker can log which run is under way
     if image := paths.pop("container", _listable(payload.image)):
         keys["container_image"] = image
     columns, inputs = (
@@ -137,11 +143,12 @@ def render(batch: Batch) -> dict[str, str]:
         recovery = {"request_memory": "$(job_memory)", "request_disk": "$(job_disk)"}
     else:
         executable, queue = paths.pop("job"), f"queue {','.join(columns)} from {records}/{ITEMS}"
+        keys["initialdir"] = home.path(batch)
         recovery = policy.expressions(settings, retries=0 if packed else settings.retries)
         requirements.append(policy.avoidance(settings, _access_point()))
     text = batch.project.render(
         "job.sub.j2",
-        name=re.sub(r"[^\w.+-]", "_", batch.sweep, flags=re.A),
+        name=queue_name(batch),
         token=batch.token,
         records=records,
         executable=executable,

@@ -1,0 +1,81 @@
+"""Which files in merged/ each run gave. Once a tarball has been deleted, this is all that says so."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import NamedTuple
+
+from htsweep.files import read_cache, write_record
+from htsweep.store import migrations
+from htsweep.store.folder import Store
+
+
+class Placed(NamedTuple):
+    name: str  # in the tarball, below results/
+    path: str  # below merged/
+    copy: bool  # whether it stands for a link
+
+
+class Entry(NamedTuple):
+    batch: int  # whose attempt at the run this is
+    size: int  # of its tarball
+    folder: str  # below merged/
+    files: list[Placed]
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.path = store.records / "merged.json"
+
+    @cached_property
+    def entries(self) -> dict[int, Entry]:
+        record = read_cache(self.path)
+        runs = migrations.ledger(record, self.store.batches)["runs"] if record else {}
+        return {
+            int(run): Entry(**{**entry, "files": [Placed(*file) for file in entry["files"]]})
+            for run, entry in runs.items()
+        }
+
+    @cached_property
+    def givers(self) -> dict[str, set[int]]:
+        """The runs that gave each path. Several may, if their bytes were the same."""
+        found: dict[str, set[int]] = {}
+        for run, entry in self.entries.items():
+            for file in entry.files:
+                found.setdefault(file.path, set()).add(run)
+        return found
+
+    def where(self, file: Placed) -> str:
+        return f"{self.store.merged}/{file.path}"
+
+    def missing(self, run: int) -> list[Placed]:
+        return [file for file in self.entries[run].files if not os.path.lexists(self.where(file))]
+
+    def holds(self, run: int, batch: int) -> bool:
+        """Whether merged/ can stand in for the tarball. Deleting some files, such as models, undoes no run."""
+        entry = self.entries.get(run)
+        if not entry or entry.batch != batch:
+            return False
+        telling = [file for file in entry.files if len(self.givers[file.path]) == 1] or entry.files
+        return not telling or any(os.path.exists(self.where(file)) for file in telling)
+
+    def files(self, run: int, copies: bool = True) -> dict[str, str]:
+        """Where those of a run's files lie that are still there, by their names in its tarball."""
+        wanted = (file for file in self.entries[run].files if copies or not file.copy)
+        return {file.name: self.where(file) for file in wanted if os.path.isfile(self.where(file))}
+
+    def put(self, run: int, entry: Entry) -> None:
+        self.drop(run)
+        for file in entry.files:
+            self.givers.setdefault(file.path, set()).add(run)
+        self.entries[run] = entry
+
+    def drop(self, run: int) -> None:
+        for file in self.entries[run].files if run in self.entries else ():
+            self.givers[file.path].discard(run)
+        self.entries.pop(run, None)
+
+    def save(self) -> None:
+        write_record(self.path, {"runs": {run: entry._asdict() for run, entry in self.entries.items()}})

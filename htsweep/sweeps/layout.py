@@ -1,0 +1,47 @@
+"""The folder under merged/ that `merge_as` gives a run."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable
+
+from htsweep import params
+from htsweep.errors import HtsweepError
+from htsweep.values import Command, Run
+
+_PLACEHOLDER = re.compile(r"\{(seed|run|param\.([^{}]+))\}")
+LONGEST_NAME = 240  # bytes; file systems take 255
+
+
+def check(template: str, commands: Iterable[Command]) -> None:
+    """Some commands may lack a parameter that the template names, but not all."""
+    if names := [name for _, name in _PLACEHOLDER.findall(template) if name]:
+        known = {name for command in commands for name in params.of_command(command)}
+        for name in names:
+            try:
+                params.resolve(name, known)
+            except HtsweepError as problem:
+                raise HtsweepError(f"merge_as: {problem}", problem.hint) from None
+
+
+def folder(template: str, run: Run) -> str:
+    """Sides are never mixed. A value is one folder's name, whatever it holds."""
+    if not template:
+        return run.command.side
+    known = params.of_command(run.command)
+
+    def value(match: re.Match[str]) -> str:
+        if not match[2]:
+            return str(run.seed if match[1] == "seed" else run.number)
+        try:
+            words = known[params.resolve(match[2], known)]
+        except HtsweepError:
+            return "none"
+        return ",".join(words).replace("/", "_") if words else "true"
+
+    parts = [_PLACEHOLDER.sub(value, part) for part in template.split("/") if part not in ("", ".")]
+    names = [os.fsdecode(os.fsencode(part)[:LONGEST_NAME]) if part.strip(".") else "_" + part for part in parts]
+    side = "" if "{param.side}" in template else run.command.side
+    return posixpath.join(side, *names)

@@ -1,0 +1,46 @@
+"""Looking at and removing folders that a program has had its way with."""
+
+from __future__ import annotations
+
+import os
+import stat
+from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Stamps = dict[str, list[Any]]  # by path: size, time (of a link, its target) and mode
+
+
+def is_folder(stamp: list[Any]) -> bool:
+    return stat.S_ISDIR(stamp[2])
+
+
+def stamps(*tops: str) -> Stamps:
+    """These paths and all below them, each folder before what it holds. No link is followed."""
+    found: Stamps = {}
+    waiting = list(reversed(tops))
+    while waiting:
+        path = waiting.pop()
+        with suppress(OSError):  # what is closed to us stays a folder with nothing in it
+            status = os.lstat(path)
+            if stat.S_ISDIR(status.st_mode):
+                found[path] = [0, 0, status.st_mode]
+                waiting += [f"{path}/{name}" for name in sorted(os.listdir(path), reverse=True)]
+            elif stat.S_ISLNK(status.st_mode):
+                found[path] = [0, os.readlink(path), status.st_mode]
+            else:
+                found[path] = [status.st_size, status.st_mtime_ns, status.st_mode]
+    return found
+
+
+def remove(path: str) -> None:
+    """Remove a file or a folder, if it is there, however its permissions have been set."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        os.chmod(path, 0o700)
+        for name in os.listdir(path):
+            remove(f"{path}/{name}")
+        os.rmdir(path)
+    elif os.path.lexists(path):
+        os.unlink(path)

@@ -1,0 +1,97 @@
+"""merged/ and the tarballs, as people delete, repeat and rearrange them."""
+
+import pytest
+
+PROGRAM = """
+import os, sys
+if os.path.exists("broken"):
+    sys.exit(1)
+score = 10 * int(sys.argv[sys.argv.index("--lr") + 1]) + int(os.environ["HTSWEEP_SEED"])
+open("results/eval.csv", "w").write(f"step,return\\n1,{score}\\n")
+open("results/model.pt", "w").write(str(score))
+open("results/same", "w").write("")
+os.symlink("eval.csv", "results/latest.csv")
+"""
+
+
+@pytest.fixture
+def collected(local):
+    local.write("w.py", PROGRAM)
+    local.sweep("w.py --env ALE/Pong --lr 1", "w.py --env .. --lr 2")
+    local.first = local.cli("submit", "s", 2)
+    return local
+
+
+def delete_tarballs(lab):
+    for path in lab.results().glob("*.tar.gz"):
+        path.unlink()
+
+
+def test_collected_runs_outlive_their_tarballs(collected):
+    lab, files = collected, collected.files()
+    delete_tarballs(lab)
+    assert "nothing to submit" in lab.cli("submit", "s", "--wait")
+    assert lab.scores("s", "-m", "return") == [10, 11, 20, 21] and lab.files() == files
+    lab.write("experiments/e.yaml", "sources: s\nseed_args: []\ncommand: cp {checkpoint} results/{seed}-{param.lr}")
+    lab.cli("submit", "e")
+    assert lab.files("e") == {"0-1": "10", "1-1": "11", "0-2": "20", "1-2": "21"}
+    assert "collected 0 new runs" in lab.cli("collect", "s") and lab.files() == files
+
+
+def test_a_run_with_some_files_left_is_done_and_one_with_none_is_not(collected):
+    lab, merged = collected, collected.results() / "merged"
+    delete_tarballs(lab)
+    for path in (*merged.glob("*.run_3.*"), merged / "eval.csv"):
+        path.unlink()
+    assert [run["failure"] for run in lab.runs()] == [None, None, None, "bad_output"]
+    assert "run 0: its tarball is gone, and so is eval.csv" in lab.cli("submit", "s")
+    assert lab.scores() == [None, 11, 20, 21]  # run 3's eval.csv must not pass for run 0's
+
+
+def test_deleted_files_are_put_back(collected):
+    files = collected.files()
+    for name in ("eval.run_2.csv", "same"):
+        (collected.results() / "merged" / name).unlink()
+    assert "put back 2 deleted files" in collected.cli("collect", "s")
+    assert collected.files() == files
+
+
+@pytest.mark.parametrize("tarballs", ["kept", "deleted"])
+def test_a_rerun_that_fails_leaves_merged_and_keeps_the_old_attempt(collected, tarballs):
+    lab = collected
+    if tarballs == "deleted":
+        delete_tarballs(lab)
+    lab.write("broken", "")
+    lab.cli("submit", "s", "--run", 0, "--rerun", status=1)
+    assert [run["attempts"] for run in lab.runs()] == [2, 1, 1, 1]
+    assert "same" in lab.files() and not {"eval.csv", "model.pt"} & set(lab.files())
+    kept = "results/model.pt" if tarballs == "deleted" else "results_0.tar.gz"
+    assert len(list(lab.results().glob(f"attempts/run_0/*/{kept}"))) == 1
+
+
+def test_a_rerun_in_the_queue_has_no_files_in_merged(pool):
+    pool.sweep("t.py")
+    pool.cli("submit", "s", "--backend", "local")
+    pool.cli("submit", "s", "--rerun", "-s", "memory=9000")
+    assert pool.files() == {}
+
+
+def test_clashes_are_one_line_and_merge_as_mends_them_afterwards(collected):
+    lab = collected
+    assert lab.first.count("warning") == 1 and 'merge_as: "{param.env}/{param.lr}/seed{seed}"' in lab.first
+    (lab.results() / "results_1.tar.gz").unlink()
+    lab.settings('merge_as: "{param.env}/seed{seed}"')
+    assert "clash" not in lab.cli("submit", "s", 3)
+    assert {name: text for name, text in lab.files().items() if name.endswith(".pt") or "/" not in name} == {
+        f"{folder}/seed{seed}/model.pt": str(base + seed)
+        for folder, base in (("ALE_Pong", 10), ("_..", 20))
+        for seed in range(3)
+    }
+    assert sorted(lab.scores()) == [10, 11, 12, 20, 21, 22]
+
+
+def test_a_clash_of_names_that_cannot_grow_stops_nothing(local):
+    name = "n" * 250
+    local.sweep(f"bash -c 'echo $HTSWEEP_RUN | tee results/{name} results/z$HTSWEEP_RUN'")
+    local.cli("submit", "s", 2)
+    assert local.files() == {name: "0\n", f"clashes-1/run_1/{name}": "1\n", "z0": "0\n", "z1": "1\n"}

@@ -1,0 +1,206 @@
+"""What a run makes comes home, or is named, wherever the program puts it."""
+
+import os
+import re
+import tarfile
+
+import pytest
+import yaml
+
+from htsweep.worker.patterns import verdict
+
+# Look-alikes of how three well-known trainers lay out their files. None of them takes --run-id.
+TRAINERS = {
+    "single_file.py": """
+        import argparse, time
+        from tensorboard.compat.proto import event_pb2, summary_pb2
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--gain", type=int), parser.add_argument("--seed", type=int)
+        given = parser.parse_args()
+        writer = EventFileWriter(f"runs/Pole-v1__ppo__{given.seed}__{int(time.time())}")
+        for step in (1, 2):
+            for tag, value in (("losses/value_loss", 0.5), ("charts/episodic_return", step * given.gain + given.seed)):
+                summary = summary_pb2.Summary(value=[summary_pb2.Summary.Value(tag=tag, simple_value=value)])
+                writer.add_event(event_pb2.Event(step=step, summary=summary))
+        writer.close()
+        """,
+    "zoo.py": """
+        import argparse, os, numpy
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--gain", type=int), parser.add_argument("--seed", type=int)
+        given = parser.parse_args()
+        os.makedirs("logs/ppo/Pole-v1_1")
+        numpy.savez("logs/ppo/Pole-v1_1/evaluations", timesteps=[1, 2], results=[[0], [2 * given.gain + given.seed]])
+        open("logs/ppo/Pole-v1_1/0.monitor.csv", "w").write('#{"t_start": 1}\\nr,l,t\\n9,9,1\\n')
+        """,
+    "app.py": """
+        import os, sys, time
+        given = dict(word.split("=") for word in sys.argv[1:])
+        folder = time.strftime("outputs/%Y-%m-%d/%H-%M-%S")
+        os.makedirs(folder + "/.hydra")
+        open(folder + "/.hydra/config.yaml", "w").write(str(given))
+        open(folder + "/eval.csv", "w").write(f"step,reward\\n2,{2 * int(given['gain']) + int(given['seed'])}\\n")
+        """,
+}
+
+
+def script(lab, *lines, **settings):
+    """A sweep with a run for each shell line."""
+    lab.settings(yaml.safe_dump({"seed_args": [], **settings}))
+    for number, line in enumerate(lines):
+        lab.write(f"{number}.sh", f"set -e\n{line}\n")
+    lab.sweep(*(f"bash {number}.sh" for number in range(len(lines))))
+
+
+def left(lab, run=0):
+    return {row["name"]: (row["bytes"], row["why"]) for row in lab.runs()[run]["left_behind"]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", TRAINERS)
+def test_trainers_that_know_nothing_of_results_get_scores(pool, program):
+    pool.write(program, TRAINERS[program])
+    passing = "style: hydra" if program == "app.py" else "seed_args: --seed {seed}"
+    sweep = f"command: {program}\n{passing}\nmemory: 0.5\ndisk: 0.1\nsweep_params: {{gain: [10, 20]}}"
+    pool.write("experiments/s.yaml", sweep)
+    assert pool.said("submit", "s", 2, "--wait").count("came home by itself") == 1
+    assert pool.scores() == [20, 21, 40, 41]
+
+
+def test_named_outputs_travel_in_the_tarball_and_the_rest_is_named_once(anywhere):
+    anywhere.write("runs/from-the-laptop.csv", "step,return\n1,99\n")
+    anywhere.write("base.pt", "an input")
+    script(
+        anywhere,
+        "printf 'step,return\\n1,5\\n' > runs/a.csv; mkdir -p deep/er junk __pycache__; echo w > deep/er/last.pt;"
+        "echo r > results/own; echo 1234 > junk/a$HTSWEEP_SEED; touch __pycache__/x.pyc",
+        outputs=["runs/", "*.pt"],
+        then={"copy": "cp {checkpoint} results/copy"},
+    )
+    said = anywhere.said("submit", "s", 2, "--wait")
+    assert said.count("left behind") == 1 and "2 runs left behind junk/ (10 bytes)" in said
+    assert 'outputs: [runs/, "*.pt", junk/]' in said and "by itself" not in said
+    assert anywhere.files() == {
+        "runs/a.csv": "step,return\n1,5\n",
+        "deep/er/last.pt": "w\n",
+        "own": "r\n",
+        "copy": "w\n",
+    }
+    with tarfile.open(anywhere.results() / "results_0.tar.gz") as archive:
+        assert "results/runs/a.csv" in archive.getnames()
+    assert anywhere.scores() == [5, 5] and left(anywhere, 1) == {"junk/a1": (5, "unlisted")}
+
+
+def test_the_line_to_paste_brings_everything_home_and_an_empty_list_silences_it(local):
+    offline = "wandb/offline-run-1"
+    script(local, f"mkdir -p {offline}; touch {offline}/r results/a model_$HTSWEEP_SEED.pt 'odd [name]'")
+    local.cli("submit", "s", 2)
+    assert "s: 2 runs left behind" in local.said("status")
+    pasted = re.search(r"outputs: .*", local.cli("status", "s"))[0]
+    local.settings("outputs: []")
+    assert "left behind" not in local.cli("status", "s")
+    local.settings(f"seed_args: []\n{pasted}")
+    assert "--rerun" in local.said("status", "s")
+    assert "left behind" not in local.cli("submit", "s", 3, "--rerun")
+    assert set(local.files()) == {"a", "odd [name]", "wandb/offline-run-1/r", *(f"model_{n}.pt" for n in range(3))}
+
+
+def test_with_nothing_in_results_all_but_caches_comes_home_smallest_first(local):
+    local.write("notes.txt", "old")
+    script(
+        local,
+        "mkdir -p results/empty data .cache .venv/lib wandb/run-1 ~/ray_results ~/.nv; echo new > notes.txt;"
+        "touch .cache/a .venv/pyvenv.cfg .venv/lib/a wandb/run-1/a wandb/debug.log ~/.nv/a ~/ray_results/r.csv;"
+        "head -c 60000 /dev/zero > data/set; head -c 50000 /dev/zero > model",
+        "mkdir frames; touch frames/{1..1100}.png; head -c 9000 /dev/zero > metrics.csv",
+        max_outputs="100KB",
+        then={"play": "touch results/video"},
+        env={"HOME": "/no/such/home"},
+    )
+    said = local.said("submit", "s", "-p", 1)
+    assert "only 100 KB a run" in said and "data/set (59 KB)" in said
+    assert {name for name in local.files() if "frames" not in name} == {
+        "notes.txt", "model", "ray_results/r.csv", "video", "metrics.csv",
+    }  # fmt: skip
+    assert left(local) == {"data/set": (60000, "too large")}
+    frames = local.runs()[1]["left_behind"]
+    assert len(frames) == 21 and sum(row["files"] for row in frames) + len(local.files()) - 5 == 1100
+
+
+def test_links_are_kept_or_named(local):
+    script(
+        local,
+        "mkdir -p results/step9 saved; echo 9 > results/step9/w; echo s > saved/w; cd results;"
+        "ln -s step9 latest; ln -s latest newest; ln -s newest/w best; ln -s step9/w a; ln -s a b; ln -s $PWD/b c;"
+        f"ln -s ../saved kept; ln -s {local.outside} data; ln -s nothing broken; ln -s . loop; ln -s x x",
+    )
+    said = local.said("submit", "s")
+    copies = dict.fromkeys(("step9/w", "latest/w", "newest/w", "best", "a", "b", "c"), "9\n")
+    assert local.files() == copies | {"kept/w": "s\n"}
+    assert {name.split()[0] for name in left(local)} == {f"results/{name}" for name in ("data", "broken", "loop", "x")}
+    assert "is a link" in said
+
+
+def test_a_name_that_results_has_too_is_kept_beside_it(local):
+    script(local, "mkdir a; echo 1 | tee results/a results/b; echo 2 | tee a/x b", outputs=["a", "b"])
+    local.cli("submit", "s")
+    assert local.files() == {"a": "1\n", "b": "1\n", "beside-results/a/x": "2\n", "beside-results/b": "2\n"}
+
+
+def test_outputs_are_found_where_setup_lines_went(local):
+    local.write("sub/go.sh", "mkdir logs; echo 1 > logs/a; echo 2 > ../top")
+    local.settings("setup: cd sub\nseed_args: []")
+    local.sweep("bash go.sh")
+    local.cli("submit", "s")
+    assert local.files() == {"logs/a": "1\n", "top": "2\n"}
+
+
+def test_each_nodes_outputs_come_home(local):
+    script(local, "mkdir logs; echo $NODE_RANK > logs/rank", nodes=2)
+    local.cli("submit", "s")
+    assert local.files() == {"logs/rank": "0\n", "node_1/logs/rank": "1\n"}
+
+
+def test_an_unreadable_file_is_named_and_the_rest_comes_home(pool):
+    script(pool, "cd results; mkdir shut; echo 1 | tee a secret shut/b; chmod 000 secret shut", outputs=[])
+    assert "left behind results/secret, which could not be read" in pool.said("submit", "s", "--wait")
+    assert pool.files() == {"a": "1\n"} and set(left(pool)) == {"results/secret", "results/shut"}
+
+
+def test_the_environment_is_not_walked(local):
+    local.write("packages/pkg/__init__.py", "")
+    script(local, "touch ../packages/pkg/new made", environment={"packages": os.fspath(local.root / "packages")})
+    local.cli("submit", "s")
+    assert set(local.files()) == {"made"} and not left(local)
+
+
+@pytest.mark.parametrize(
+    ("patterns", "name", "expected"),
+    [
+        (["runs/"], "a/runs/b/c", True),
+        (["runs"], "runs2/a", None),
+        (["./runs"], "a/runs/b", None),
+        (["logs/*.csv"], "logs/deep/a.csv", None),
+        (["logs/**/*.csv"], "logs/a.csv", True),
+        (["logs/", "!*.mp4"], "logs/a.mp4", False),
+        (["."], "a/b", True),
+        (["~/ray_results"], "~/ray_results/a", True),
+    ],
+)
+def test_patterns(patterns, name, expected):
+    assert verdict(patterns, name) is expected
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("outputs: runs/, ../up", "htsweep.yaml:2: outputs[1] must be a path or pattern inside"),
+        ("merge_as: '{sed}'", "not {sed}"),
+        ("merge_as: '{param.rate}'", "no parameter 'rate'"),
+    ],
+)
+def test_bad_settings_send_nothing(local, setting, words):
+    local.settings(setting)
+    local.sweep("t.py --lr 1")
+    assert words in local.cli("submit", "s", status=2) and not local.batches()

@@ -1,0 +1,57 @@
+"""A command does what was typed, and no more."""
+
+import re
+
+import pytest
+from test_command_line import every
+
+import htsweep
+from htsweep.cli import parser
+
+
+def sent(lab):
+    return [[number for number, _, _ in batch["runs"]] for batch in lab.batches()]
+
+
+def test_submit_selects_runs(local):
+    local.sweep("t.py --lr 1", "t.py --lr 2")
+    local.cli("submit", "s", 4, "--run", 7)
+    assert "nothing to submit" in local.cli("submit", "s", "--run", 7)
+    local.cli("submit", "s", "--run", 7, "--rerun")
+    local.cli("submit", "s", "-w", "lr=2", "-w", "seed=2,3")
+    assert sent(local) == [[7], [7], [8]] and [local.merged(run)["argv"][1:4:2] for run in (7, 8)] == [
+        ["2", "3"], ["2", "2"],
+    ]  # fmt: skip
+    assert "not among those" in local.cli("submit", "s", 1, "--run", 7, "--rerun", status=2)
+
+
+def test_no_commands_flag_is_read_as_short_for_another(capsys):
+    commands = list(every(parser()))[1:]
+    flags = {command: set(re.findall(r"--[\w-]+", " ".join(command._option_string_actions))) for command in commands}
+    tried = set()
+    for command, own in flags.items():
+        for flag in set().union(*flags.values()) - own:
+            if any(longer.startswith(flag) for longer in own):
+                with pytest.raises(SystemExit):
+                    command.parse_args(["s", f"{flag}=1"])
+                assert f"{flag} is not a flag of this command" in capsys.readouterr().err
+                tried.add((command.prog, flag))
+    assert {("htsweep submit", "--runs"), ("htsweep table", "--run")} <= tried
+    assert parser().parse_args(["submit", "s", "--dry"]).dry_run
+
+
+def test_an_empty_selection_in_python_is_nothing(local):
+    local.sweep("t.py --exit 1")
+    local.cli("submit", "s", status=1)
+    for options in ({"limit": 0}, {"runs": []}, {"runs": iter(())}):
+        assert htsweep.submit("s", 3, project=local.root, **options).count == 0
+    for options in ({"runs": []}, {"kinds": []}):
+        assert htsweep.retry("s", project=local.root, **options).count == 0
+    assert htsweep.retry("s", project=local.root, dry_run=True).count == 1
+
+
+def test_cancelling_no_runs_cancels_none(pool):
+    pool.sweep("t.py", resources="9000,1")
+    pool.cli("submit", "s", 2)
+    assert htsweep.cancel("s", runs=[], project=pool.root)[1] == [] and pool.counts() == {"queued": 2}
+    assert len(htsweep.cancel("s", project=pool.root)[1]) == 2
