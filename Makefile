@@ -12,10 +12,11 @@ demo: $(VENV)/.train  ## a small real sweep, on this machine
 	$(BIN)/htsweep table demo
 	$(BIN)/htsweep plot demo
 
-test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool if tests/condor-pool has installed one
-	tests/condor-pool try $(BIN)/python -m pytest -n 6 --dist worksteal -m "not (pool and alone)" $(ARGS)
-	@# HTCondor 23.9's scheduler can crash while it places parallel jobs, and a busy pool can miss a memory hog.
-	tests/condor-pool try $(BIN)/python -m pytest -m "pool and alone" $(ARGS)
+test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool and the other rigs where they can be had
+	tests/rigs install $(VENV)/rigs
+	tests/rigs run $(VENV)/rigs $(BIN)/python -m pytest -n 6 --dist worksteal -m "not (pool and alone)" $(ARGS)
+	@# HTCondor 23.9's scheduler can crash while it places parallel jobs, so those tests get their own pool.
+	tests/rigs run $(VENV)/rigs $(BIN)/python -m pytest -m "pool and alone" $(ARGS)
 
 quick: $(VENV)/.test  ## the tests that need neither a pool nor torch
 	$(BIN)/python -m pytest -n 3 -m "not pool and not slow" $(ARGS)
@@ -25,7 +26,7 @@ lint: $(VENV)/.lint $(VENV)/.azure $(VENV)/.train  ## mypy needs the types of wh
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	shellcheck submit.sh condor/*.sh tests/condor-pool .ci/run
+	shellcheck submit.sh condor/*.sh tests/condor-pool tests/rigs .ci/run
 
 bench: $(VENV)/.train $(VENV)/.bench  ## beside the hand-written recipe, on a pool of two slots
 	$(BIN)/python -m compileall -q htsweep  # as pip does for an installed copy
