@@ -1,6 +1,8 @@
 # Project settings. All are optional, and an unknown key is an error. These are the ones most often needed.
 
 # seed_args: ["--seed", "{seed}", "--run-id", "{run}"]   # appended to each command; [] appends nothing
+# outputs: [runs/, "*.pt"]      # come home besides results/
+# merge_as: "{param.env-id}/seed{seed}"   # a folder for each run under merged/
 # exclude: [data/, "*.mp4"]     # kept out of the code snapshot, besides what .gitignore lists
 
 # timeout: 12h                  # ends a run, and keeps its partial results
