@@ -15,7 +15,7 @@ demo: $(VENV)/.train  ## a small real sweep, on this machine
 test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool and the other rigs where they can be had
 	tests/rigs install $(VENV)/rigs
 	tests/rigs run $(VENV)/rigs $(BIN)/python -m pytest -n 6 --dist worksteal -m "not (pool and alone)" $(ARGS)
-	@# HTCondor 23.9's scheduler can crash while it places parallel jobs, so those tests get their own pool.
+	@# HTCondor 23.9's scheduler can crash while it places parallel jobs, and exact growth needs slots that no other test left.
 	tests/rigs run $(VENV)/rigs $(BIN)/python -m pytest -m "pool and alone" $(ARGS)
 
 quick: $(VENV)/.test  ## the tests that need neither a pool nor torch

@@ -27,6 +27,23 @@ from htsweep.staging.area import Area
 from htsweep.worker.pack import walk
 Area(Project(Path.cwd())).pack("packages", list(walk(sys.argv[1], "packages")), keep_times=True)
 """
+# In a fresh process, as a job would: the import, the walk, the choice and the account of what is left.
+FIND = """
+import glob, json, os, subprocess, sys, time
+os.mkdir("sandbox"), os.chdir("sandbox")
+for path in glob.glob("../staging/*-*"):
+    os.symlink(path, os.path.basename(path))
+sys.path[:0] = glob.glob("worker-*.zip")
+from worker.sandbox import Sandbox
+sandbox = Sandbox(json.loads(open("../results/s/records/batch_1/jobs/jobs-0.txt").readlines()[1]))
+sandbox.reset()
+os.symlink(sys.argv[1], "work/env")
+subprocess.run("bash t.sh; mkdir runs; touch runs/a", shell=True, cwd="work", check=True)
+began = time.perf_counter()
+from worker.outputs import Outputs
+Outputs(sandbox, sandbox.work).account()
+open("../seconds", "w").write(str(time.perf_counter() - began))
+"""
 
 
 def queue(folder: Path, results: Results, repeats: int) -> None:
@@ -72,7 +89,12 @@ def tiny_runs(folder: Path, results: Results, repeats: int) -> None:
     for _ in range(repeats):
         recipe, single, packed = (Scratch(folder, ["0.1,0.1,bash*t.sh"], **TINY) for _ in range(3))
         theirs = recipe.time("condor_submit job.sub seeds=200 && condor_wait job.log && test -e results_199.tar.gz")
-        results.add("200 tiny runs, one a job / recipe", single.time("htsweep submit s 200 --wait"), theirs, 1.4)
+        ours = single.time("htsweep submit s 200 --wait")
+        results.add("200 tiny runs, one a job / recipe", ours, theirs, 1.4)
+        (single.root / "find.py").write_text(FIND)
+        single.run(f"{sys.executable} -E -S find.py {sys.prefix}")
+        finding, slot_time = float((single.root / "seconds").read_text()), ours / 200 * 2
+        results.add("finding what a tiny run made / its time in a slot", 1000 * finding, 1000 * slot_time, 0.05, "ms")
         ours = packed.time("htsweep submit s 200 --wait --runs-per-job 50")
         results.add("200 tiny runs, 50 a job / recipe", ours, theirs, 1 / 3)
 

@@ -20,6 +20,10 @@ settings.load_profile("quick")
 REPOSITORY = Path(__file__).parents[1]
 HAS_POOL = bool(os.environ.get("CONDOR_CONFIG") and shutil.which("condor_submit"))
 
+# The scheduler gives a slot that another job has left to any job that fits in it, and the pool holds a job only for
+# outgrowing its slot. So beside other tests, a hog is one only where it gets no more than it asked for.
+TIGHT_SLOT = "requirements: 'TARGET.DynamicSlot =!= true || TARGET.Memory <= RequestMemory'"
+
 # Writes what it was given, and does what its flags say.
 PROGRAM = """
 import json, os, sys, time

@@ -6,7 +6,7 @@ import shutil
 import time
 
 import pytest
-from conftest import until
+from conftest import TIGHT_SLOT, until
 
 
 def tallied(lab):
@@ -126,7 +126,7 @@ def test_a_full_disk_submits_nothing(local, room):
 @pytest.mark.slow
 def test_chaos(pool):
     chance, gate, mended = random.Random(0), pool.outside / "gate", pool.outside / "mended"
-    pool.settings("recovery: {max_memory: 256MB}")
+    pool.settings(f"recovery: {{max_memory: 256MB}}\nsubmit: {{{TIGHT_SLOT}}}")
     pool.write("hog.py", "import sys, time; held = b'x' * 1024**2 * int(sys.argv[1]); time.sleep(float(sys.argv[2]))")
     tally = f"--tally {pool.outside}/tally"
     pool.sweep(

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from conftest import until
+from conftest import TIGHT_SLOT, until
 from test_local import alive
 from test_outputs import script
 
@@ -126,7 +126,8 @@ def test_locked_folders_do_not_touch_the_neighbours(pool):
 
 @pytest.mark.parametrize("logged", [True, False], ids=["with chirp", "without"])
 def test_a_hog_in_a_packed_job_is_named(pool, logged):
-    pool.settings(f"recovery: {{max_memory: 128MB}}\nruns_per_job: 3\nsubmit: {{My.WantRemoteUpdates: {logged}}}")
+    submit = f"submit:\n  My.WantRemoteUpdates: {logged}\n  {TIGHT_SLOT}"
+    pool.settings(f"recovery: {{max_memory: 128MB}}\nruns_per_job: 3\n{submit}")
     pool.write("hog.py", "import time; held = b'x' * 300 * 1024**2; time.sleep(400)")
     pool.sweep("t.py --a 1", "hog.py", "t.py --a 2", resources="128MB,0.1")
     said = pool.said("submit", "s", "--wait", status=1)
