@@ -40,8 +40,9 @@ sandbox.reset()
 os.symlink(sys.argv[1], "work/env")
 subprocess.run("bash t.sh; mkdir runs; touch runs/a", shell=True, cwd="work", check=True)
 began = time.perf_counter()
-from worker.outputs import Outputs
-Outputs(sandbox, sandbox.work).account()
+from worker import made, outputs
+found = made.Made(sandbox, sandbox.work)
+outputs.choose(found, found.all_wanted()).account()
 open("../seconds", "w").write(str(time.perf_counter() - began))
 """
 
@@ -69,7 +70,9 @@ def collect(folder: Path, results: Results, repeats: int) -> None:
     project = Scratch(folder, [f"0.1,0.1,bash*t.sh*--lr*{n}" for n in range(200)], **TINY)
     project.run("htsweep submit s 10 --backend local; mkdir old")
     for _ in range(repeats):
-        project.run("mv results/s/{merged,records/cache} loop floor $(mktemp -dp old); mkdir loop floor")
+        project.run(
+            "mv results/s/{merged,records/cache,records/merged.json} loop floor $(mktemp -dp old); mkdir loop floor"
+        )
         loop = project.time("for f in results/s/*.tar.gz; do tar xzf $f -C loop; done")
         results.add("first `collect` of 2,000 tarballs / shell loop", project.time("htsweep collect s"), loop, 1 / 4)
         results.add(

@@ -1,6 +1,16 @@
 """merged/ and the tarballs, as people delete, repeat and rearrange them."""
 
+import shutil
+from pathlib import Path
+
 import pytest
+from conftest import until
+
+import htsweep
+from htsweep.config.project import Project
+from htsweep.ops.collect import merge
+from htsweep.store.folder import Store
+from htsweep.store.merged import Ledger
 
 PROGRAM = """
 import os, sys
@@ -36,6 +46,11 @@ def test_collected_runs_outlive_their_tarballs(collected):
     lab.cli("submit", "e")
     assert lab.files("e") == {"0-1": "10", "1-1": "11", "0-2": "20", "1-2": "21"}
     assert "collected 0 new runs" in lab.cli("collect", "s") and lab.files() == files
+    assert lab.scores("s", "-m", "return") == [10, 11, 20, 21]
+    (lab.results() / "merged/model.pt").unlink()
+    assert "not evaluated: s/0, whose model.pt has been deleted" in lab.cli("submit", "e", "--rerun")
+    (lab.results() / "records/merged.json").write_text("{")
+    assert "merged.json is damaged" in lab.cli("submit", "s", status=2)
 
 
 def test_a_run_with_some_files_left_is_done_and_one_with_none_is_not(collected):
@@ -54,6 +69,27 @@ def test_deleted_files_are_put_back(collected):
         (collected.results() / "merged" / name).unlink()
     assert "put back 2 deleted files" in collected.cli("collect", "s")
     assert collected.files() == files
+    shutil.rmtree(collected.results() / "merged")
+    collected.settings("merge_as: '{param.of-another-sweep}'")
+    assert "merge_as is not used" in collected.cli("collect", "s") and collected.files() == files
+
+
+def test_a_collect_that_was_overtaken_leaves_the_newer_attempt_alone(collected):
+    before = htsweep.status("s", project=collected.root)
+    collected.write("w.py", PROGRAM.replace("10 *", "1000 *"))
+    collected.cli("submit", "s", "--run", 0, "--rerun")
+    merge(before)
+    delete_tarballs(collected)
+    assert collected.scores() == [1000, 11, 20, 21]
+
+
+def test_commands_take_turns_at_merged(collected):
+    (collected.results() / "merged/same").unlink()
+    with Ledger.changing(Store.of(Project(collected.root), "s")):
+        waiting = collected.start("collect", "s")
+        until(lambda: waiting.poll() is not None or f" {waiting.pid} " in Path("/proc/locks").read_text())
+        assert "same" not in collected.files()
+    assert waiting.wait() == 0 and "same" in collected.files()
 
 
 @pytest.mark.parametrize("tarballs", ["kept", "deleted"])

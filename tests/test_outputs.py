@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 import yaml
+from conftest import REPOSITORY
 
 from htsweep.worker.patterns import verdict
 
@@ -128,6 +129,18 @@ def test_with_nothing_in_results_all_but_caches_comes_home_smallest_first(local)
     assert len(frames) == 21 and sum(row["files"] for row in frames) + len(local.files()) - 5 == 1100
 
 
+def test_the_line_to_paste_after_one_run_suits_the_next(local):
+    script(local, "mkdir run_$$ $$-7; touch run_$$/a $$-7/b v$$.mp4; head -c 50000 /dev/zero > big", max_outputs="20KB")
+    assert 'outputs: ["[0-9]*/", "run_*/", "v*.mp4", big]' in local.cli("submit", "s")
+
+
+def test_a_home_that_is_the_sandbox_itself_is_replaced(local):
+    local.write("condor/job.sh", (REPOSITORY / "condor/job.sh").read_text().replace("\nexec ", "\nHOME=$PWD exec "))
+    script(local, "touch ~/made")
+    local.cli("submit", "s")
+    assert set(local.files()) == {"made"}
+
+
 def test_links_are_kept_or_named(local):
     script(
         local,
@@ -149,11 +162,11 @@ def test_a_name_that_results_has_too_is_kept_beside_it(local):
 
 
 def test_outputs_are_found_where_setup_lines_went(local):
-    local.write("sub/go.sh", "mkdir logs; echo 1 > logs/a; echo 2 > ../top")
+    local.write("sub/go.sh", "mkdir logs; echo 1 | tee logs/a top; echo 2 > ../top; touch pyvenv.cfg")
     local.settings("setup: cd sub\nseed_args: []")
     local.sweep("bash go.sh")
     local.cli("submit", "s")
-    assert local.files() == {"logs/a": "1\n", "top": "2\n"}
+    assert local.files() == {"logs/a": "1\n", "top": "1\n", "beside-results/top": "2\n"}
 
 
 def test_each_nodes_outputs_come_home(local):
@@ -197,7 +210,6 @@ def test_patterns(patterns, name, expected):
     [
         ("outputs: runs/, ../up", "htsweep.yaml:2: outputs[1] must be a path or pattern inside"),
         ("merge_as: '{sed}'", "not {sed}"),
-        ("merge_as: '{param.rate}'", "no parameter 'rate'"),
     ],
 )
 def test_bad_settings_send_nothing(local, setting, words):

@@ -19,9 +19,9 @@ def test_submit_selects_runs(local):
     assert "nothing to submit" in local.cli("submit", "s", "--run", 7)
     local.cli("submit", "s", "--run", 7, "--rerun")
     local.cli("submit", "s", "-w", "lr=2", "-w", "seed=2,3")
-    assert sent(local) == [[7], [7], [8]] and [local.merged(run)["argv"][1:4:2] for run in (7, 8)] == [
-        ["2", "3"], ["2", "2"],
-    ]  # fmt: skip
+    local.cli("submit", "s", "--run", 1)
+    assert sent(local) == [[7], [7], [6], [1]]
+    assert [local.merged(run)["argv"][1:4:2] for run in (1, 6, 7)] == [["1", "1"], ["2", "2"], ["2", "3"]]
     assert "not among those" in local.cli("submit", "s", 1, "--run", 7, "--rerun", status=2)
 
 

@@ -19,6 +19,10 @@ open("results/log.csv", "w").write("step,return\\n" + "".join(f"{s},{10 * s}\\n"
 open("results/rows.csv", "w").write("loss\\n" + "".join(f"{10 * s}\\n" for s in steps))
 json.dump({"history": [10 * s for s in range(first + 2)]}, open("results/all.json", "w"))
 open("results/appended.jsonl", "a").writelines(json.dumps({"acc": 10 * s}) + "\\n" for s in steps)
+os.mkdir(f"results/12-00-{first}")
+open(f"results/12-00-{first}/log.csv", "w").write("step,timed\\n" + "".join(f"{s},{10 * s}\\n" for s in steps))
+open("results/sparse.csv", "w").write(f"sparse\\n0\\n{90 - first}\\n")
+open("results/weights.npy", "wb").write(os.urandom(2 * 1024**2) * (first < 4))
 open("state", "w").write(str(first + 2))
 sys.exit(85 if first < 4 else 0)
 """
@@ -30,10 +34,20 @@ def test_a_log_that_is_opened_anew_after_a_checkpoint_gives_a_whole_curve(lab):
     lab.cli("submit", "s", "--wait")
     curves = htsweep.curves("s", project=lab.root).groupby("metric")
     assert {name: list(zip(rows["step"], rows["value"])) for name, rows in curves} == {
-        name: [(step, 10 * step) for step in range(6)] for name in ("return", "loss", "history", "acc")
-    }
+        name: [(step, 10 * step) for step in range(6)] for name in ("return", "loss", "history", "acc", "timed")
+    } | {"sparse": list(enumerate([0, 90, 0, 88, 0, 86]))}
     assert lab.files()["before-checkpoint-1/log.csv"] == "step,return\n0,0\n1,10\n"
-    assert [name for name in lab.files() if "appended" in name] == ["appended.jsonl"]
+    assert {name for name in lab.files() if "appended" in name or "weights" in name} == {
+        "appended.jsonl",
+        "weights.npy",
+    }
+
+
+def test_a_stretch_that_is_not_kept_or_joined_is_named(local):
+    first = "truncate -s 101M huge.txt; printf 'step,a\\n0,9\\n1,9\\n' > log.csv; exit 85"
+    script(local, f"[ -e log.csv ] || {{ {first}; }}; : > huge.txt; printf 'step,a\\n0,1\\n' > log.csv")
+    assert "the copy of huge.txt from before a checkpoint" in local.said("submit", "s")
+    assert local.scores() == [1] and "its steps start again" in local.said("table", "s")
 
 
 def test_deleted_and_replaced_files_stay_so_after_an_eviction(pool):

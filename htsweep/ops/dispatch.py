@@ -177,7 +177,7 @@ def _send(tracker: Tracker, survey: Survey, batch: Batch, files: dict[str, str])
 
 def _clear_merged(survey: Survey, batch: Batch) -> None:
     """What earlier attempts put in merged/ is no longer current. Should this be cut short, `collect` finishes it."""
-    ledger = Ledger(survey.store)
-    repeated = [run.number for run in batch.runs if run.key in survey.runs and run.number in ledger.entries]
-    if stale := [run for run in repeated if ledger.entries[run].batch < batch.number]:
-        Merger(ledger).retire(stale)
+    if repeated := [run.number for run in batch.runs if run.key in survey.runs]:
+        with Ledger.changing(survey.store) as ledger:
+            if stale := [run for run in repeated if run in ledger.entries and ledger.entries[run].batch < batch.number]:
+                Merger(ledger).retire(stale)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from htsweep import units
@@ -17,7 +16,11 @@ from htsweep.units import plural
 from htsweep.worker import outputs, patterns
 
 NAMED = 6
-_WHY = {outputs.UNREADABLE: "could not be read", outputs.LINK: "is a link to nothing that came home"}
+_WHY = {
+    outputs.UNREADABLE: "{}, which could not be read",
+    outputs.LINK: "{}, which is a link to nothing that came home",
+    outputs.STRETCH: "the copy of {} from before a checkpoint, for lack of room, so its curves may have a gap",
+}
 
 
 class Left(NamedTuple):
@@ -36,7 +39,7 @@ def notes(runs: Sequence[RunStatus], settings: Settings) -> Iterator[str]:
     """A note of each kind, however many runs it is true of. `settings` are today's. A second line is one to paste."""
     telling = [item for item in runs if item.outcome and ("gathered" in item.outcome or "left" in item.outcome)]
     gathered = [item.outcome["gathered"] for item in telling if item.outcome and "gathered" in item.outcome]
-    home = _patterns(name for names in gathered for name in names)
+    home = sorted(set(_fewer({name for names in gathered for name in names}).values()))
     if gathered:
         count = plural(len(gathered), "run")
         yield f"results/ was empty, so what {count} made came home by itself: {_listed(home)}"
@@ -44,7 +47,7 @@ def notes(runs: Sequence[RunStatus], settings: Settings) -> Iterator[str]:
     for why, words in _WHY.items():
         if some := [row for row in rows if row.why == why]:
             others = f" (and {len(some) - 1:,} more like it, which `status --json` lists)" if some[1:] else ""
-            yield f"run {some[0].item.run.number} left behind {some[0].name}, which {words}{others}"
+            yield f"run {some[0].item.run.number} left behind {words.format(some[0].name)}{others}"
     if unknown := [row for row in rows if row.why not in _WHY and not _accepted(row, settings)]:
         yield _left_behind(unknown, [*(settings.outputs or ()), *home], settings)
 
@@ -56,10 +59,11 @@ def _accepted(row: Left, settings: Settings) -> bool:
 
 
 def _left_behind(rows: list[Left], kept: list[str], settings: Settings) -> str:
-    pattern_of = _general({outputs.top_of(row.name) for row in rows})
+    general = {row.name: patterns.general(patterns.top_of(row.name)) for row in rows}
+    fewer = _fewer(set(general.values()))
     groups: dict[str, list[Left]] = {}
     for row in rows:
-        groups.setdefault(pattern_of[outputs.top_of(row.name)], []).append(row)
+        groups.setdefault(fewer[general[row.name]], []).append(row)
     sizes = Counter({pattern: sum(row.size for row in some) for pattern, some in groups.items()})
     shown = []
     for pattern, size in sizes.most_common():
@@ -75,20 +79,10 @@ def _left_behind(rows: list[Left], kept: list[str], settings: Settings) -> str:
     return f"{note}. For later runs, put this in htsweep.yaml, or write {refusal} to do without one:\noutputs: [{line}]"
 
 
-def _general(names: Collection[str]) -> dict[str, str]:
-    """A pattern for each name that will suit other runs too, whose names may hold another seed or time."""
-    shapes = {name: re.sub(r"\d+([-_.:]\d+)*", "*", name if "*" in name else glob.escape(name)) for name in names}
-    alike = Counter(shapes.values())
-    found = {name: shape if alike[shape] > 1 or "*" in name else glob.escape(name) for name, shape in shapes.items()}
-    if len(set(found.values())) > NAMED:
-        for name in found:
-            if "/" not in name and (suffix := posixpath.splitext(name)[1]):
-                found[name] = "*" + suffix
-    return found
-
-
-def _patterns(names: Iterable[str]) -> list[str]:
-    return sorted(set(_general(set(names)).values()))
+def _fewer(names: Collection[str]) -> dict[str, str]:
+    """Where there are many patterns, those of files give way to their endings."""
+    endings = {name: posixpath.splitext(name)[1] for name in names if len(names) > NAMED and "/" not in name}
+    return {name: f"*{endings[name]}" if endings.get(name) else name for name in names}
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -56,12 +56,12 @@ def trial(runs: Sequence[Wanted], limit: int) -> list[Wanted]:
 
 
 def number(runs: Iterable[Wanted], survey: Survey, promised: Mapping[object, int] | None = None) -> list[Run]:
-    """A run keeps the number of its first submission, or the one by which it was asked for; the others get the next."""
+    """A run keeps the number of its first submission, or the one that it was chosen by; others fill up from 0."""
     known: dict[object, int] = {key: item.run.number for key, item in survey.runs.items()}
     if promised:
         taken = set(known.values())
         known = {key: wish for key, wish in promised.items() if wish not in taken} | known
-    fresh = itertools.count(max(known.values(), default=-1) + 1)
+    fresh = itertools.filterfalse(set(known.values()).__contains__, itertools.count())
     return [Run(known[key] if (key := (c.key, seed)) in known else next(fresh), c, seed) for c, seed in runs]
 
 

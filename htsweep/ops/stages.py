@@ -13,53 +13,77 @@ from dataclasses import replace
 from pathlib import Path
 
 from htsweep.config.project import Project
+from htsweep.config.settings import Settings
 from htsweep.ops.dispatch import Order, dispatch, reused
-from htsweep.ops.tracker import Survey, Tracker
+from htsweep.ops.plan import Wanted
+from htsweep.ops.tracker import RunStatus, Tracker
 from htsweep.progress import log
-from htsweep.results.merge import Merger
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.units import plural
-from htsweep.values import LIVE, Command, State
-from htsweep.worker import EXIT_NOT_YET
+from htsweep.values import LIVE, Command, Run
+from htsweep.worker import EXIT_NOT_YET, patterns
 
 ASK_EVERY = 3600  # seconds between looks at the queue, for training jobs that vanished without an event
 
 
-def _states(project: Project, commands: Iterable[Command], ask: bool, write: bool = True) -> dict[Command, State]:
-    """The state of each evaluation's training run. With `write`, those that are done have their tarballs afterwards."""
-    trained = {command: command.source for command in commands if command.source}
+def _training(project: Project, runs: Iterable[Wanted], ask: bool, write: bool = True) -> dict[Command, RunStatus]:
+    """Each evaluation's training run. One that is no longer known counts as failed."""
+    trained = {command: command.source for command, _ in runs if command.source}
     stores = [Store.of(project, name) for name in {source.sweep for source in trained.values()}]
     surveys = Tracker(stores, write).surveys(ask)
-    for survey in surveys if write else ():
-        _repack(survey, {source.run for source in trained.values() if source.sweep == survey.store.name})
-    known = {(one.store.name, item.run.number): item.state for one in surveys for item in one.runs.values()}
-    return {command: known.get((source.sweep, source.run), "failed") for command, source in trained.items()}
+    known = {(one.store.name, item.run.number): item for one in surveys for item in one.runs.values()}
+    return {
+        command: known.get((source.sweep, source.run)) or RunStatus(Run(source.run, command, source.seed), "failed")
+        for command, source in trained.items()
+    }
 
 
-def _repack(survey: Survey, runs: set[int]) -> None:
-    if gone := [item.run.number for item in survey.runs.values() if item.only_merged and item.run.number in runs]:
-        log.info(f"packing {plural(len(gone), 'run')} of {survey.store.name} again from merged/, for the jobs to fetch")
-        merger = Merger(Ledger(survey.store))
-        for run in gone:
-            merger.repack(run)
+def _live(training: dict[Command, RunStatus]) -> int:
+    return sum(item.state in LIVE for item in training.values())
+
+
+def _ready(runs: list[Wanted], training: dict[Command, RunStatus], settings: Settings, write: bool) -> list[Wanted]:
+    """The evaluations whose training is done and can be fetched, from merged/ if its tarball has been deleted."""
+    ledgers: dict[Path, Ledger] = {}
+    ready, packed = [], []
+    for command, seed in runs:
+        item = training[command]
+        if item.only_merged and item.batch and command.source:
+            number, folder = item.run.number, item.batch.results
+            ledger = ledgers.setdefault(folder, Ledger(Store(item.batch.project, folder)))
+            gone = [file.name for file in ledger.missing(number) if patterns.verdict(settings.checkpoint, file.name)]
+            if gone and "{checkpoint}" in " ".join(command.argv):
+                problem = f"not evaluated: {command.source.name}, whose {gone[0]} has been deleted"
+                log.warning(f"{problem}; if another file is meant, set `checkpoint` to its name")
+                continue
+            if write and not ledger.store.repacked(number).exists():
+                packed.append(ledger.repack(number))
+        if item.state == "done":
+            ready.append((command, seed))
+    if packed:
+        log.info(f"packed {plural(len(packed), 'run')} from merged/; delete {packed[0].parent} once they are evaluated")
+    return ready
 
 
 def when_ready(project: Project, tracker: Tracker, orders: Iterable[Order], dry_run: bool) -> Iterator[Order]:
     """Orders in which evaluations of live training runs wait: on the scheduler if it can, else here."""
     for order in orders:
-        commands = [command for command, _ in order.runs]
-        states = _states(project, commands, ask=False, write=not dry_run) if commands[0].source else {}
-        if not dry_run and not tracker.backend(order.backend).defers and not LIVE.isdisjoint(states.values()):
-            log.info(f"waiting for {plural(sum(state in LIVE for state in states.values()), 'training run')}")
-            while not LIVE.isdisjoint((states := _states(project, commands, ask=False)).values()):
-                time.sleep(1 if tracker.backend(order.backend).foreground else order.settings.follow_interval)
-        for state, count in Counter(states.values()).items():
+        if not order.runs[0][0].source:
+            yield order
+            continue
+        backend = tracker.backend(order.backend)
+        training = _training(project, order.runs, ask=False, write=not dry_run)
+        if not dry_run and not backend.defers and _live(training):
+            log.info(f"waiting for {plural(_live(training), 'training run')}")
+            while _live(training := _training(project, order.runs, ask=False)):
+                time.sleep(1 if backend.foreground else order.settings.follow_interval)
+        for state, count in Counter(item.state for item in training.values()).items():
             if state != "done" and state not in LIVE:
                 log.warning(f"not evaluated: {plural(count, state + ' training run')}")
-        yield replace(order, runs=[run for run in order.runs if states.get(run[0], "done") == "done"])
-        waiting = [run for run in order.runs if states.get(run[0]) in LIVE]
-        yield replace(order, runs=waiting, purpose="wait" if tracker.backend(order.backend).defers else "runs")
+        yield replace(order, runs=_ready(order.runs, training, order.settings, write=not dry_run))
+        waiting = [run for run in order.runs if training[run[0]].state in LIVE]
+        yield replace(order, runs=waiting, purpose="wait" if backend.defers else "runs")
 
 
 def release(root: str, sweep: str, number: str) -> int:
@@ -73,13 +97,15 @@ def release(root: str, sweep: str, number: str) -> int:
     ask = not asked.exists() or time.time() - asked.stat().st_mtime > ASK_EVERY
     if ask:
         asked.touch()
-    states = _states(project, [run.command for run in mine], ask)
-    if not LIVE.isdisjoint(states.values()):
+    wanted = [(run.command, run.seed) for run in mine]
+    training = _training(project, wanted, ask)
+    if _live(training):
         return EXIT_NOT_YET
-    ready = [(run.command, run.seed) for run in mine if states[run.command] == "done"]
+    ready = _ready(wanted, training, batch.settings, write=True)
     load = reused(batch, batch.settings, batch.backend)
     dispatch(tracker, survey, [Order(ready, load, batch.settings, batch.backend, batch.request)])
-    batch.mark_cancelled(batch.cancelled() | {run.number for run in mine if states[run.command] != "done"})
+    sent = {command for command, _ in ready}
+    batch.mark_cancelled(batch.cancelled() | {run.number for run in mine if run.command not in sent})
     return 0
 
 

@@ -120,12 +120,12 @@ def submit(
     survey = tracker.survey()
     if survey.unconfirmed:
         raise NoAnswer(f"whether the last batch arrived is unknown: {survey.notes[0]}", "try again in a few minutes")
-    layout.check(described.settings.merge_as, described.commands)
+    layout.usable(described.settings.merge_as, described.commands)
     asked, chosen = plan.wanted(described, survey, seeds), []
     if (where := list(where)) or runs is not None:
         chosen = _selection(_listing(described, survey, asked), survey, runs, where)
         asked = [(run.command, run.seed) for run in chosen]
-    numbers: dict[object, int] = {run.key: run.number for run in chosen if runs is not None}
+    numbers: dict[object, int] = {run.key: run.number for run in chosen}
     due = plan.due(asked, survey, rerun=rerun)
     revisions = {i.batch.settings.commit for i in survey.runs.values() if i.batch and not i.run.command.side} - {""}
     if not rerun and not described.settings.sides and (others := revisions - {described.settings.commit}):

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from htsweep.results.tarball import unpack
 from htsweep.store.merged import Entry, Ledger, Placed
 from htsweep.worker.outbox import tarball_name
-from htsweep.worker.pack import pack
 
 _NO_SUCH_PLACE = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG)
 
@@ -71,27 +70,14 @@ class Merger:
             tarball = kept / tarball_name(run)
             if not (tarball.is_file() and tarball.stat().st_size == entry.size):
                 for name, source in self.ledger.files(run).items():
-                    target = kept / "results" / name
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    if not target.exists():
-                        _duplicate(source, str(target))
+                    targets = (f"{kept}/results/{path}" for path in _choices(run, name))
+                    target = next(one for one in targets if not os.path.lexists(one) or _same(source, one))
+                    if not os.path.lexists(target):
+                        os.makedirs(os.path.dirname(target), exist_ok=True)
+                        _duplicate(source, target)
             self.ledger.drop(run)
             self._remove(entry.files)
         self.ledger.save()
-
-    def repack(self, run: int) -> None:
-        """Make a deleted tarball again, of the run's files in merged/."""
-        tarball = self.ledger.store.tarball(run)
-        files = [(os.path.realpath(path), f"results/{name}") for name, path in self.ledger.files(run).items()]
-        draft = f"{tarball}.{os.urandom(6).hex()}"
-        try:
-            pack([(os.path.realpath(self.ledger.store.folder), "results"), *files], draft)
-            self.ledger.put(run, self.ledger.entries[run]._replace(size=os.path.getsize(draft)))
-            self.ledger.save()
-            os.replace(draft, tarball)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
 
     def _unclaimed(self, path: str) -> bool:
         return not self.ledger.givers.get(path)

@@ -25,6 +25,7 @@ from htsweep.files import FORMAT, read_cache
 from htsweep.results import readers, stretches
 from htsweep.results.readers import Curve, Curves
 from htsweep.results.tarball import Unreadable, reading
+from htsweep.worker.stretches import SEQUELS
 
 FAULTS = (
     ValueError,
@@ -118,7 +119,7 @@ def _of_paths(paths: Mapping[str, str]) -> Iterator[Member]:
 
 
 def _read(members: Iterable[Member]) -> Metrics:
-    files, skipped = {}, []
+    files, sequels, skipped = {}, [], []
     for name, size, content in members:
         if not (reader := readers.reader_for(name)):
             continue
@@ -127,10 +128,13 @@ def _read(members: Iterable[Member]) -> Metrics:
             continue
         data = content.read()
         try:
-            files[name] = reader(data)
+            if name == SEQUELS:
+                sequels = json.loads(data)
+            else:
+                files[name] = reader(data)
         except FAULTS as problem:
             skipped.append(f"{name}: {problem}")
-    return of_files(stretches.rejoin(files, skipped), skipped)
+    return of_files(stretches.rejoin(files, sequels, skipped), skipped)
 
 
 def load(tarball: str, cache: Path | None) -> Metrics:

@@ -1,4 +1,4 @@
-"""One curve of a file that the program began anew after each checkpoint."""
+"""One curve of what a program logged in several stretches, between checkpoints."""
 
 from __future__ import annotations
 
@@ -10,43 +10,58 @@ from htsweep.results.readers import Counted, Curve, Curves
 from htsweep.worker.stretches import PREFIX
 
 
-def rejoin(files: dict[str, Curves], skipped: list[str]) -> dict[str, Curves]:
-    """The same files, each with the copies from before its checkpoints worked in."""
+def rejoin(files: dict[str, Curves], sequels: list[list[str]], skipped: list[str]) -> dict[str, Curves]:
+    """The same files, with their copies from before checkpoints, and the files that they go on from, worked in."""
     stretches: dict[str, dict[float, Curves]] = {}
     for path, curves in files.items():
         copy = re.fullmatch(rf"{PREFIX}(\d+)/(.*)", path, re.S)
-        stretches.setdefault(copy[2] if copy else path, {})[int(copy[1]) if copy else np.inf] = curves
-    return {path: _whole(path, [found[n] for n in sorted(found)], skipped) for path, found in stretches.items()}
+        filled = {name: curve for name, curve in curves.items() if len(curve[0])}
+        stretches.setdefault(copy[2] if copy else path, {})[int(copy[1]) if copy else np.inf] = filled
+    whole = {path: _whole(path, [found[n] for n in sorted(found)], skipped) for path, found in stretches.items()}
+    for listed in sequels:
+        paths = [path for path in listed if path in whole]
+        if any(_restarts(whole[one], whole[later]) for one, later in zip(paths, paths[1:])):
+            skipped.append(f"{paths[-1]}: joining it to its like from before a checkpoint, as its steps start again")
+        elif paths:
+            whole[paths[-1]] = _whole(paths[-1], [whole.pop(path) for path in paths], skipped)
+    return whole
 
 
 def _whole(path: str, parts: list[Curves], skipped: list[str]) -> Curves:
-    parts = [{name: curve for name, curve in part.items() if len(curve[0])} for part in parts]
-    needed = [part for part, later in zip(parts, parts[1:]) if not _retold(part, later)] + parts[-1:]
-    whole = needed[0]
-    for part in needed[1:]:
-        if any(_restarts(whole[name], curve) for name, curve in part.items() if name in whole):
+    whole, *rest = [part for part, later in zip(parts, parts[1:]) if not _retold(part, later)] + parts[-1:]
+    for part in rest:
+        if _restarts(whole, part):
             skipped.append(f"{path}: what it held before a checkpoint, as its steps start again after it")
-        whole = whole | {
-            name: _continued(whole[name], curve) if name in whole else curve for name, curve in part.items()
-        }
+        whole = whole | {name: _continued(whole.get(name), curve) for name, curve in part.items()}
     return whole
 
 
 def _retold(earlier: Curves, later: Curves) -> bool:
-    """Whether the later file begins as the earlier one did, as when a program writes out its whole history."""
-    telling = [name for name, (steps, _) in earlier.items() if len(steps) > 1] or list(earlier)
-    return all(
-        name in later and np.array_equal(np.array(earlier[name])[:, 0], np.array(later[name])[:, 0], equal_nan=True)
-        for name in telling
-    )
+    """Whether the later file holds the earlier one's history too. A single number beside it may have changed."""
+    histories = [name for name, (steps, _) in earlier.items() if len(steps) > 1] or list(earlier)
+    return all(name in later and _begins_with(later[name], earlier[name]) for name in histories)
 
 
-def _restarts(earlier: Curve, later: Curve) -> bool:
-    return not isinstance(earlier, Counted) and len(earlier[0]) > 1 and later[0][0] <= earlier[0][0]
+def _begins_with(later: Curve, earlier: Curve) -> bool:
+    """With all of it; or with most, as when a program goes back to its last save, if that is too varied for chance."""
+
+    def agree(count: int) -> bool:
+        return np.array_equal(np.array(later)[:, :count], np.array(earlier)[:, :count], equal_nan=True)
+
+    half = len(earlier[0]) // 2 + 1
+    return agree(len(earlier[0])) or (len(set(earlier[1][:half])) > 2 and agree(half))
 
 
-def _continued(earlier: Curve, later: Curve) -> Curve:
+def _restarts(earlier: Curves, later: Curves) -> bool:
+    stepped = [name for name, curve in earlier.items() if not isinstance(curve, Counted) and len(curve[0]) > 1]
+    again = any(name in later and later[name][0][0] <= earlier[name][0][0] for name in stepped)
+    return again and not _retold(earlier, later)
+
+
+def _continued(earlier: Curve | None, later: Curve) -> Curve:
     """Rows go on being counted. Steps that the program logged again replace the old ones, and all that came after."""
+    if earlier is None:
+        return later
     if isinstance(earlier, Counted) and isinstance(later, Counted):
         both = np.concatenate([earlier[0], later[0] + earlier.span]), np.concatenate([earlier[1], later[1]])
         return Counted(both, earlier.span + later.span)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import os
 import posixpath
 import shutil
@@ -92,9 +93,10 @@ def _originals(links: dict[str, str], files: dict[str, str]) -> tuple[dict[str, 
     targets = {name: _resolved(name, links) for name in links}
     found = {name: files[target] for name, target in targets.items() if target in files}
     plain, dangling = files | found, []
+    ordered = sorted(plain) if links else []
     for name, target in targets.items():
         if name not in found:
-            inside = [other for other in plain if other.startswith(f"{target}/")]
+            inside = ordered[bisect.bisect(ordered, f"{target}/") : bisect.bisect_left(ordered, f"{target}0")]
             if target and inside and not name.startswith(f"{target}/"):
                 found |= {name + other[len(target) :]: plain[other] for other in inside}
             else:

@@ -16,6 +16,8 @@ from htsweep.store import migrations
 from htsweep.values import Command, Resources, Run, Trained
 from htsweep.worker.outbox import tarball_name
 
+REPACKED = "records/repacked"  # for evaluations: tarballs made of merged/, in place of deleted ones
+
 
 @dataclass(frozen=True)
 class Staged:
@@ -109,7 +111,10 @@ class Batch:
     def source(self, run: Run) -> Path | None:
         """The tarball that an evaluation run is given."""
         trained = run.command.source
-        return trained and self.project.results / trained.sweep / tarball_name(trained.run)
+        if not trained:
+            return None
+        repacked = self.project.results / trained.sweep / REPACKED / tarball_name(trained.run)
+        return repacked if repacked.exists() else self.project.results / trained.sweep / tarball_name(trained.run)
 
     def receipt(self) -> dict[str, Any] | None:
         return read_record(self.folder / "receipt.json")

@@ -14,7 +14,7 @@ from htsweep.config.project import Project
 from htsweep.files import read_cache, read_record, write_record
 from htsweep.progress import log
 from htsweep.store import owner
-from htsweep.store.batch import Batch, from_manifest, to_manifest
+from htsweep.store.batch import REPACKED, Batch, from_manifest, to_manifest
 from htsweep.worker import outbox
 
 
@@ -42,6 +42,9 @@ class Store:
 
     def tarball(self, run: int) -> str:
         return self._top + outbox.tarball_name(run)
+
+    def repacked(self, run: int) -> Path:
+        return self.folder / REPACKED / outbox.tarball_name(run)
 
     def log(self, run: int, stream: str) -> Path:
         return self.folder / outbox.log_name(run, stream)
@@ -97,6 +100,8 @@ class Store:
                 present.setdefault(int(match[1] or match[2]), []).append(name)
         moves, strangers = [], 0
         for number, _, _ in batch.runs:
+            if number in earlier:
+                self.repacked(number).unlink(missing_ok=True)
             if names := present.get(number):
                 strangers += number not in earlier
                 target = self.attempt(earlier.get(number), number)

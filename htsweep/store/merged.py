@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
-from htsweep.files import read_cache, write_record
+from htsweep.errors import HtsweepError
+from htsweep.files import drafting, read_record, write_record
 from htsweep.store import migrations
 from htsweep.store.folder import Store
+from htsweep.worker.pack import pack
 
 
 class Placed(NamedTuple):
@@ -29,9 +35,22 @@ class Ledger:
         self.store = store
         self.path = store.records / "merged.json"
 
+    @classmethod
+    @contextmanager
+    def changing(cls, store: Store) -> Iterator[Ledger]:
+        """The ledger as it is now. Commands take turns at it and at merged/, where the file system has locks."""
+        with ExitStack() as stack:
+            with suppress(OSError):
+                fcntl.flock(stack.enter_context(open(store.records / "merged.lock", "a")), fcntl.LOCK_EX)
+            yield cls(store)
+
     @cached_property
     def entries(self) -> dict[int, Entry]:
-        record = read_cache(self.path)
+        try:
+            record = read_record(self.path)
+        except HtsweepError as problem:
+            problem.hint += ". If no tarball has been deleted, you can remove this file and merged/, and collect again"
+            raise
         runs = migrations.ledger(record, self.store.batches)["runs"] if record else {}
         return {
             int(run): Entry(**{**entry, "files": [Placed(*file) for file in entry["files"]]})
@@ -65,6 +84,13 @@ class Ledger:
         """Where those of a run's files lie that are still there, by their names in its tarball."""
         wanted = (file for file in self.entries[run].files if copies or not file.copy)
         return {file.name: self.where(file) for file in wanted if os.path.isfile(self.where(file))}
+
+    def repack(self, run: int) -> Path:
+        """A tarball of the run's files, for jobs that need one. The run itself is still read from merged/."""
+        files = [(os.path.realpath(path), f"results/{name}") for name, path in self.files(run).items()]
+        with drafting(target := self.store.repacked(run)) as draft:
+            pack([(str(target.parent), "results"), *files], str(draft))
+            return draft.replace(target)
 
     def put(self, run: int, entry: Entry) -> None:
         self.drop(run)

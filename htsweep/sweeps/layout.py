@@ -9,21 +9,24 @@ from collections.abc import Iterable
 
 from htsweep import params
 from htsweep.errors import HtsweepError
+from htsweep.progress import log
 from htsweep.values import Command, Run
 
 _PLACEHOLDER = re.compile(r"\{(seed|run|param\.([^{}]+))\}")
 LONGEST_NAME = 240  # bytes; file systems take 255
 
 
-def check(template: str, commands: Iterable[Command]) -> None:
-    """Some commands may lack a parameter that the template names, but not all."""
+def usable(template: str, commands: Iterable[Command]) -> str:
+    """The template; or none, with a warning, if no command has one of its parameters. It may suit other sweeps."""
     if names := [name for _, name in _PLACEHOLDER.findall(template) if name]:
         known = {name for command in commands for name in params.of_command(command)}
-        for name in names:
-            try:
+        try:
+            for name in names:
                 params.resolve(name, known)
-            except HtsweepError as problem:
-                raise HtsweepError(f"merge_as: {problem}", problem.hint) from None
+        except HtsweepError as problem:
+            log.warning(f"merge_as is not used for this sweep, where {problem}; {problem.hint}")
+            return ""
+    return template
 
 
 def folder(template: str, run: Run) -> str:

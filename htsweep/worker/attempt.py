@@ -5,8 +5,8 @@ from __future__ import annotations
 import errno
 import time
 
-from . import EXIT_CHECKPOINT, EXIT_TRY_ELSEWHERE, MACHINE_SIGNALS, RESERVED_EXITS, stretches
-from .outputs import LISTED, Outputs
+from . import EXIT_CHECKPOINT, EXIT_TRY_ELSEWHERE, MACHINE_SIGNALS, RESERVED_EXITS, outputs
+from .made import Made
 from .process import Tree, signal_name
 from .sandbox import Interrupted, Unfit
 
@@ -33,20 +33,23 @@ class Attempt:
         self.inherit: Callable[[], None] | None = None
         self.known: dict[str, str] = {}  # what {port} and the like stand for
         self.watched: list[Callable[[], None]] = []  # each raises if a companion has failed
-        self.automatic: bool | None = None  # whether all its files come home; what follows the command has no say
+        self.everything: bool | None = None  # whether all its files come home, if that was settled before follow-ups
         self.left: list[list[Any]] = []  # what other nodes left behind
 
-    def outputs(self) -> Outputs:
-        found = Outputs(self.job.sandbox, self.cwd, self.automatic)
-        self.automatic = found.automatic
-        return found
+    def made(self) -> Made:
+        return Made(self.job.sandbox, self.cwd)
 
     def pack(self) -> tuple[dict[str, Any], int]:
         """Write the tarball. Returns what the outcome says of the run's files, and the bytes that they take here."""
-        found = self.outputs()
-        self.outbox.pack_results({**found.taken, **stretches.overwritten(found.taken)}, self.spec["stamp"])
-        said = {"gathered": found.gathered[:LISTED], "left": found.account() + self.left}
-        return {name: rows for name, rows in said.items() if rows}, sum(stamp[0] for stamp in found.now.values())
+        made = self.made()
+        chosen = outputs.choose(made, made.all_wanted() if self.everything is None else self.everything)
+        if self.progress["checkpoints"]:
+            from . import stretches
+
+            stretches.complete(chosen, self.progress)
+        self.outbox.pack_results(chosen.taken, self.spec["stamp"])
+        said = {"gathered": chosen.gathered, "left": chosen.account() + self.left}
+        return {name: rows for name, rows in said.items() if rows}, sum(stamp[0] for stamp in made.stamps.values())
 
     def tell(self, **values: object) -> None:
         """Make values known to the programs that start from now on, as placeholders and as HTSWEEP_ variables."""
@@ -180,7 +183,9 @@ class Attempt:
             elif progress["checkpoints"] > self.spec["max_checkpoints"]:
                 reason = f"made more than {self.spec['max_checkpoints']} checkpoints, which is recovery.max_checkpoints"
             else:
-                stretches.keep(self.job.sandbox, saved, progress["checkpoints"])
+                from . import stretches
+
+                stretches.keep(self.job.sandbox.changed(saved), progress)
                 return EXIT_CHECKPOINT
             outcome["exit_code"] = status
             raise Interrupted("crash", reason)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def newest(files: dict[str, str], patterns: list[str]) -> str | None:
     """Of the files or folders that the first fruitful pattern matches, the last written; then the highest numbered."""
-    entries = {(os.path.abspath(path), name) for name, path in files.items()}
+    entries = {(os.path.abspath(path), name) for path, name in files.items()}
     for path, name in list(entries):
         while "/" in name:
             path, name = os.path.dirname(path), os.path.dirname(name)
@@ -44,7 +44,7 @@ def fetch_source(attempt: Attempt) -> None:
     sent = os.path.basename(source["path"])
     untar(sent if os.path.exists(sent) else source["path"], folder)
     results, patterns = os.path.join(folder, "results"), attempt.spec["checkpoint"]
-    checkpoint = newest({name: path for path, name in walk(results, "")}, patterns)
+    checkpoint = newest(dict(walk(results, "")), patterns)
     if not checkpoint and any("{checkpoint}" in word for word in attempt.run["argv"]):
         raise Unfit("setup", f"{source['name']} left no {' or '.join(patterns)}; set `checkpoint` to its file's name")
     attempt.tell(source=results, checkpoint=checkpoint or "", training_run=source["name"])
@@ -53,9 +53,10 @@ def fetch_source(attempt: Attempt) -> None:
 def follow_up(attempt: Attempt, failure: str | None) -> list[dict[str, Any]]:
     """Run the steps in order, and say what became of each. Nothing here can fail the run."""
     records, obstacle = [], "the command failed" if failure else ""
+    everything = attempt.everything = attempt.made().all_wanted()  # a step that writes to results/ must not change this
     for name, argv in attempt.run["then"].items():
-        outputs, wanted = attempt.outputs(), attempt.spec["checkpoint"]
-        checkpoint = newest(outputs.taken, wanted) or newest(outputs.wanted, wanted)
+        made = attempt.made()
+        checkpoint = newest({**made.results, **made.sort(everything)[0]}, attempt.spec["checkpoint"])
         lacking = not checkpoint and any("{checkpoint}" in word for word in argv)
         if obstacle or lacking:
             records.append({"name": name, "state": "skipped", "reason": obstacle or "no checkpoint was found"})

@@ -12,6 +12,16 @@ if TYPE_CHECKING:
 
     Stamps = dict[str, list[Any]]  # by path: size, time (of a link, its target) and mode
 
+STRETCHES = "stretches"  # in the sandbox: NUMBER/PATH for each copy of a file at a checkpoint
+
+
+def real(path: str) -> str:
+    return os.path.relpath(os.path.realpath(path))
+
+
+def readable(path: str) -> bool:
+    return os.access(path, os.R_OK | os.X_OK if os.path.isdir(path) else os.R_OK)
+
 
 def is_folder(stamp: list[Any]) -> bool:
     return stat.S_ISDIR(stamp[2])

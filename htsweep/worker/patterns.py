@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import os
+import re
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ CACHES = frozenset(
         ".triton", "node_modules", "site-packages", "MUJOCO_LOG.TXT",
     }
 )  # fmt: skip
+ENVIRONMENT = ("pyvenv.cfg", "bin/", "lib/", "lib64", "include/", "share/", "conda-meta/")
 
 
 def is_cache(name: str) -> bool:
@@ -22,15 +24,40 @@ def is_cache(name: str) -> bool:
     return not CACHES.isdisjoint(parts) or any(part.endswith(".egg-info") for part in parts)
 
 
-def disposable(paths: Collection[str]) -> tuple[str, ...]:
-    """The folders among these paths that hold an environment, or only W&B's copy of what it has uploaded."""
-    environments = [os.path.dirname(path) for path in paths if path.endswith(("/pyvenv.cfg", "/conda-meta/history"))]
+def disposable(paths: Collection[str], base: str) -> tuple[str, ...]:
+    """How the paths start that belong to an environment, or to W&B's copy of what it has uploaded."""
+    found = []
+    for path in paths:
+        folder = re.sub(r"(pyvenv\.cfg|conda-meta/history)$", "", path)
+        if folder != path and f"{base}/".startswith(folder):  # as after `python -m venv .`
+            found += [folder + part for part in ENVIRONMENT]
+        elif folder != path:
+            found.append(folder)
     offline = {path.partition("/wandb/offline-run-")[0] for path in paths if "/wandb/offline-run-" in path}
     online = {path.partition("/wandb/run-")[0] for path in paths if "/wandb/run-" in path}
-    return (
-        *(folder.replace("/conda-meta", "") + "/" for folder in environments),
-        *(f"{folder}/wandb/" for folder in online - offline),
-    )
+    return (*found, *(f"{folder}/wandb/" for folder in online - offline))
+
+
+def top_of(name: str) -> str:
+    """The file itself, or its outermost folder with a slash."""
+    home, rest = ("~/", name[2:]) if name.startswith("~/") else ("", name)
+    first, slash, _ = rest.partition("/")
+    return home + first + slash
+
+
+def general(name: str) -> str:
+    """A pattern for this name that suits other runs too, whose names may hold another seed or time."""
+    pattern = re.sub(r"\d+([-_.:]\d+)*", "*", re.sub(r"([?[])", r"[\1]", name))
+    ending = os.path.splitext(name)[1]
+    if re.fullmatch(r"\.[a-z]+\d", ending):  # such as .mp4
+        pattern = pattern[:-1] + ending[-1]
+    return "[0-9]" + pattern if name[:1].isdigit() else pattern
+
+
+def spelled_out(patterns: Sequence[str], name: str) -> bool:
+    """Whether a pattern names this path or a folder above it with no wildcard, which is what it takes for a cache."""
+    literal = [pattern for pattern in patterns if "*" not in pattern]
+    return "__pycache__" not in name.split("/") and bool(verdict(literal, name))
 
 
 def _match(pattern: Sequence[str], parts: Sequence[str]) -> bool:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tarfile
 
-from . import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, folders, stretches
+from . import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, folders
 from .pack import pack
 
 TYPE_CHECKING = False
@@ -83,13 +83,16 @@ class Sandbox:
         """Packages and environments are unpacked beside these folders, and so are never walked."""
         return folders.stamps(*self._tops())
 
+    def changed(self, now: folders.Stamps) -> folders.Stamps:
+        return {path: stamp for path, stamp in now.items() if self.pristine.get(path) != stamp}
+
     def reset(self) -> None:
         """Give the next run the snapshot and nothing else. It is unpacked again only if the last run altered it."""
         for name in self.staged("packages"):
             if not os.path.exists(".packages-unpacked"):
                 self._unpack_packages(name)
                 open(".packages-unpacked", "w").close()
-        folders.remove(stretches.FOLDER)
+        folders.remove(folders.STRETCHES)
         now = self.scan() if self.pristine else {}
         if now and all(now.get(path) == stamp for path, stamp in self.pristine.items()):
             for path in now:
@@ -125,9 +128,8 @@ class Sandbox:
         gone = [path for path, stamp in self.pristine.items() if path not in now or _kind(now[path]) != _kind(stamp)]
         with open(RESUME, "w") as stream:
             json.dump({"state": state, "pristine": self.pristine, "gone": gone}, stream)
-        changed = [path for path, stamp in now.items() if self.pristine.get(path) != stamp]
-        readable = [path for path in changed if os.path.islink(path) or os.access(path, os.R_OK)]
-        paths = [RESUME, *readable, *folders.stamps(stretches.FOLDER, outbox)]
+        readable = [path for path in self.changed(now) if os.path.islink(path) or os.access(path, os.R_OK)]
+        paths = [RESUME, *readable, *folders.stamps(folders.STRETCHES, outbox)]
         pack(zip(paths, paths), CHECKPOINT + ".part")
         os.replace(CHECKPOINT + ".part", CHECKPOINT)
 
@@ -152,7 +154,8 @@ class Sandbox:
 
     def variables(self, run: dict[str, Any]) -> dict[str, str]:
         env = {**os.environ, **self.secrets, **self.spec["env"]}
-        if not os.access(env.get("HOME", ""), os.W_OK):
+        # Some pools make the sandbox itself the home, where a run's files could not be told from theirs and ours.
+        if not os.access(env.get("HOME", ""), os.W_OK) or os.path.realpath(env["HOME"]) == self.root:
             env["HOME"] = os.path.join(self.root, "home")
             os.makedirs(env["HOME"], exist_ok=True)
         env["USER"] = env.get("USER") or self.spec["user"]
