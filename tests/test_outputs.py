@@ -8,7 +8,7 @@ import pytest
 import yaml
 from conftest import REPOSITORY
 
-from htsweep.worker.patterns import verdict
+from htsweep.worker.patterns import general, verdict
 
 # Look-alikes of how three well-known trainers lay out their files. None of them takes --run-id.
 TRAINERS = {
@@ -203,6 +203,26 @@ def test_the_environment_is_not_walked(local):
 )
 def test_patterns(patterns, name, expected):
     assert verdict(patterns, name) is expected
+
+
+@pytest.mark.parametrize(
+    ("one", "another"),
+    [("run-4f5c3233/", "run-c26cb58a/"), ("4f5c3233/", "f26cb58a/"), ("a_seed0_17.h5", "a_seed12_9.h5")],
+)
+def test_a_pattern_made_of_one_runs_name_suits_anothers(one, another):
+    assert verdict([general(one)], another) and not verdict([general(one)], "notes.txt")
+
+
+def test_the_note_names_the_file_whose_outputs_count(local):
+    local.write("experiments/s.yaml", "command: touch a b\nseed_args: []\noutputs: a")
+    assert "in experiments/s.yaml" in local.said("submit", "s")
+
+
+def test_the_newest_checkpoint_is_told_within_a_second(local):
+    script(local, "touch -d '2026-01-01 00:00:00.2' a2.pt b.pt; touch -d '2026-01-01 00:00:00.7' a1.pt")
+    local.write("experiments/e.yaml", "sources: s\nseed_args: []\ncommand: cp {checkpoint} results")
+    local.cli("submit", "s"), local.cli("submit", "e")
+    assert set(local.files("e")) == {"a1.pt"}
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from test_released_sweeps import unpack
 
 
 def test_jobs_of_a_deleted_sweep_cannot_touch_its_successor(lab):
-    gate, tally = lab.outside / "gate", lab.outside / "tally"
+    began, gate, tally = (lab.outside / name for name in ("began", "gate", "tally"))
     lab.settings("recovery: {releases: 0}")
-    lab.sweep(f"t.py --until {gate} --tally {tally}")
+    lab.sweep(f"bash -c 'touch {began}; exec python t.py --until {gate} --tally {tally}'")
     old = lab.start("submit", "s", 2, "-p", 1)
-    until(lambda: lab.counts().get("running") and (lab.backend == "local" or old.poll() is not None))
+    until(lambda: began.exists() and (lab.backend == "local" or old.poll() is not None))
     cluster = lab.job(0).split(".")[0] if lab.backend == "condor" else None
     shutil.rmtree(lab.results())
     lab.write("t.py", (lab.root / "t.py").read_text().replace('"version": 1', '"version": 2'))
@@ -23,11 +23,12 @@ def test_jobs_of_a_deleted_sweep_cannot_touch_its_successor(lab):
     gate.touch()
     if cluster:
         assert f"condor_rm {cluster}" in said
-        until(lambda: tally.exists() and "2" not in lab.condor("condor_q", cluster, "-af", "JobStatus"))
+        until(lambda: not lab.condor("condor_q", cluster, "-af", "ProcId") and tally.exists())
+        assert len(list(lab.root.glob("results/.live/*/results_0.tar.gz"))) == 1
     else:
         assert "was deleted" in old.communicate()[1]
     assert {path: path.read_bytes() for path in lab.results().rglob("*") if path.is_file()} == before
-    assert not [link for link in lab.root.glob("results/.live/*") if link.exists()]
+    assert not [link for link in lab.root.glob("results/.live/*") if link.is_symlink()]
     assert lab.counts() == {"done": 2} and lab.merged(0)["version"] == 2
 
 

@@ -120,7 +120,7 @@ def test_children_that_leave_the_session_end_with_their_run(lab):
 
 def test_every_process_has_the_whole_grace(lab):
     lab.write("slow.sh", "trap 'sleep 1; echo saved > results/$1; exit' TERM; sleep 300 & wait")
-    script(lab, "setsid bash slow.sh apart & bash slow.sh below; echo done", timeout=1.5, grace=60)
+    script(lab, "setsid bash slow.sh apart & bash slow.sh below; echo done", timeout=4, grace=60)
     lab.cli("submit", "s", "--wait", status=1)
     assert lab.runs()[0]["failure"] == "timeout"
     assert lab.condor("tar", "-xzOf", lab.results() / "results_0.tar.gz") == "saved\nsaved\n"

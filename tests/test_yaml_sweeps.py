@@ -129,5 +129,7 @@ def test_hydra_gets_its_seed_unless_the_settings_say_otherwise(local):
     htsweep.grid(lr=1).write(local.root / "commands/grid.txt", "a.py", style="hydra")
     local.cli("export", "s", "-o", "commands/exported.txt")
     assert argv("s") == argv("grid") == argv("exported") == ["lr=1", "seed=1"]
+    local.write("commands/own.txt", "# style: hydra\na.py +seed=3")
+    assert "sets its own seed" in local.cli("show", "own", 2, status=2)
     local.settings('seed_args: ["+rng={seed}"]')
     assert argv("s") == ["lr=1", "+rng=1"]

@@ -125,7 +125,7 @@ def parse(text: str, shown: str) -> Any:
         mark = getattr(problem, "problem_mark", None)
         raise HtsweepError(
             f"{shown}:{mark.line + 1 if mark else 1}: this is not valid YAML: {getattr(problem, 'problem', problem)}",
-            "indent with blanks, not tabs, and quote values that hold ': ' or start with { or *",
+            "indent with blanks, not tabs, and quote values that hold ': ' or start with {, * or !",
         ) from None
 
 

@@ -17,6 +17,7 @@ from htsweep.ops.tracker import RunStatus
 from htsweep.values import LIVE
 
 _ERROR_LINE = re.compile(r"(error|exception|fatal|fault|abort)\w*\b", re.I)
+_ASIDES = ("htsweep: ", "Set the environment variable HYDRA_FULL_ERROR")
 
 
 @dataclass
@@ -50,7 +51,7 @@ def best_log(status: Status, item: RunStatus) -> Path | None:
 
 def _last_error(lines: list[str]) -> str:
     """The line that names the error, which need not be the last: libraries go on talking as they shut down."""
-    plain = [line for line in lines[-30:] if not line[0].isspace() and not line.startswith("htsweep: ")]
+    plain = [line for line in lines[-30:] if not line[0].isspace() and not line.startswith(_ASIDES)]
     raised = [b for a, b in zip(lines, lines[1:]) if a.startswith("  ") and re.match(r"[\w.]+(: |$)", b)]
     if raised and any(line.startswith("Traceback") for line in lines):
         return raised[-1]
@@ -119,6 +120,8 @@ def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Gr
         rejected = re.findall(r"(?:unrecogni[sz]ed|no such option|unknown|unexpected|invalid option).*", text, re.I)
         if any(flag.lstrip("-") in line for flag in flags for line in rejected):
             advice = f"htsweep appends {' and '.join(flags)}; set seed_args in htsweep.yaml to what the program takes"
+            if "--cfg" in text and "overrides" in text:
+                advice += "; for a Hydra application, `style: hydra` in its sweep does that"
         elif "Could not override 'seed'" in text:
             advice = 'this Hydra config has no `seed`; set seed_args to its own key, such as ["trainer.seed={seed}"]'
         elif "ModuleNotFoundError" in error:

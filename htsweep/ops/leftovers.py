@@ -35,8 +35,11 @@ def left(item: RunStatus) -> list[Left]:
     return [Left(item, *row) for row in item.outcome.get("left", ())] if item.outcome else []
 
 
-def notes(runs: Sequence[RunStatus], settings: Settings) -> Iterator[str]:
-    """A note of each kind, however many runs it is true of. `settings` are today's. A second line is one to paste."""
+def notes(runs: Sequence[RunStatus], settings: Settings, file: str) -> Iterator[str]:
+    """A note of each kind, however many runs it is true of. A second line is one to paste.
+
+    `settings` are today's, and `file` is where `outputs` would have to be changed.
+    """
     telling = [item for item in runs if item.outcome and ("gathered" in item.outcome or "left" in item.outcome)]
     gathered = [item.outcome["gathered"] for item in telling if item.outcome and "gathered" in item.outcome]
     home = sorted(set(_fewer({name for names in gathered for name in names}).values()))
@@ -49,7 +52,7 @@ def notes(runs: Sequence[RunStatus], settings: Settings) -> Iterator[str]:
             others = f" (and {len(some) - 1:,} more like it, which `status --json` lists)" if some[1:] else ""
             yield f"run {some[0].item.run.number} left behind {words.format(some[0].name)}{others}"
     if unknown := [row for row in rows if row.why not in _WHY and not _accepted(row, settings)]:
-        yield _left_behind(unknown, [*(settings.outputs or ()), *home], settings)
+        yield _left_behind(unknown, [*(settings.outputs or ()), *home], settings, file)
 
 
 def _accepted(row: Left, settings: Settings) -> bool:
@@ -58,7 +61,7 @@ def _accepted(row: Left, settings: Settings) -> bool:
     return () in (then, settings.outputs) or patterns.verdict(settings.outputs or (), row.name) is False
 
 
-def _left_behind(rows: list[Left], kept: list[str], settings: Settings) -> str:
+def _left_behind(rows: list[Left], kept: list[str], settings: Settings, file: str) -> str:
     general = {row.name: patterns.general(patterns.top_of(row.name)) for row in rows}
     fewer = _fewer(set(general.values()))
     groups: dict[str, list[Left]] = {}
@@ -76,7 +79,8 @@ def _left_behind(rows: list[Left], kept: list[str], settings: Settings) -> str:
         return f"{note}. `outputs` names them now, so `submit --rerun` would bring them home"
     line = ", ".join(map(_as_yaml, dict.fromkeys([*kept, *groups])))
     refusal = _as_yaml("!" + sizes.most_common(1)[0][0])
-    return f"{note}. For later runs, put this in htsweep.yaml, or write {refusal} to do without one:\noutputs: [{line}]"
+    advice = f"For later runs, put this line in {file}; an entry such as {refusal} gives that path up instead"
+    return f"{note}. {advice}:\noutputs: [{line}]"
 
 
 def _fewer(names: Collection[str]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from htsweep import params
-from htsweep.config.project import Project
+from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
 from htsweep.ops import leftovers, plan
@@ -165,7 +165,8 @@ def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:
             notes.append(f"runs not yet submitted are left out: {problem}")
     runs.sort(key=lambda item: item.run.number)
     if unsubmitted:
-        notes += leftovers.notes(runs, settings)
+        file = SETTINGS_FILE if settings.outputs == store.project.settings.outputs else source
+        notes += leftovers.notes(runs, settings, file)
     return Status(store, runs, notes, settings)
 
 

@@ -103,7 +103,7 @@ class Dataset:
         for record in bar([record for record in self.records if record.done], what="reading results"):
             found = record.metrics()
             counts.update(found.packed.keys())
-            for reason in found.skipped:
+            for reason in dict.fromkeys(found.skipped):
                 skipped.setdefault(re.sub(r"^[^:]*/", "", reason), []).append(record.run)
         more = {reason: f" and {len(runs) - 1:,} more" * (len(runs) > 1) for reason, runs in skipped.items()}
         return counts, [f"run {runs[0]}{more[reason]}: {reason}" for reason, runs in skipped.items()]
@@ -122,7 +122,7 @@ class Dataset:
         if not any(record.done for record in self.records):
             raise HtsweepError(f"no run of {self.title} is done yet", "`htsweep status` says how far they are")
         if not names:
-            hint = "runs must write .npz, .csv, .json, .jsonl or TensorBoard files; `status` names any left behind"
+            hint = "runs must write .npz, .csv, .json, .jsonl or TensorBoard files; W&B's own are not read"
             raise HtsweepError("; ".join([f"no metrics were found in {self.title}", *self._index[1][:2]]), hint)
         if wanted is None or wanted in names:
             return wanted or str(metrics.guess(names))

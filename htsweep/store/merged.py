@@ -89,7 +89,7 @@ class Ledger:
         """A tarball of the run's files, for jobs that need one. The run itself is still read from merged/."""
         files = [(os.path.realpath(path), f"results/{name}") for name, path in self.files(run).items()]
         with drafting(target := self.store.repacked(run)) as draft:
-            pack([(str(target.parent), "results"), *files], str(draft))
+            pack([(str(target.parent), "results"), *files], str(draft), exact=True)
             return draft.replace(target)
 
     def put(self, run: int, entry: Entry) -> None:

@@ -19,6 +19,8 @@ def own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> str | None:
     for before, word in zip(["", *seed_args], seed_args):
         if "{seed}" in word:
             flags.append(word.partition("=")[0] if "=" in word else before)
+    if "seed" in flags:  # Hydra's ways to add a key
+        flags += ["+seed", "++seed"]
     text = "\0" + "\0".join(argv) + "\0"
     for flag in filter(None, flags):
         for prefix in (f"\0{flag}\0", f"\0{flag}="):

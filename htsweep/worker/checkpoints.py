@@ -32,9 +32,7 @@ def newest(files: dict[str, str], patterns: list[str]) -> str | None:
             if fnmatch.fnmatch(f"/{name}", f"*/{pattern}") and os.path.exists(path)
         ]
         if found:
-            return max(
-                found, key=lambda path: (int(os.path.getmtime(path)), [int(n) for n in re.findall(r"\d+", path)])
-            )
+            return max(found, key=lambda path: (os.path.getmtime(path), [int(n) for n in re.findall(r"\d+", path)]))
     return None
 
 

@@ -69,7 +69,7 @@ class Outbox:
         """`files` gives the path of each name below results/."""
         plain_folder = os.path.dirname(self.logs[0])  # the program's own may be gone, or closed
         entries = [(plain_folder, "results"), *((path, f"results/{name}") for name, path in files.items())]
-        pack(entries, self.tarball + ".part", comment=STAMP + stamp)
+        pack(entries, self.tarball + ".part", comment=STAMP + stamp, exact=len(files) > 1)  # to tell the newest
         os.replace(self.tarball + ".part", self.tarball)
 
     def record(self, outcome: dict[str, Any]) -> None:

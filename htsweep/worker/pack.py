@@ -80,14 +80,18 @@ def pack(
     level: int = 1,
     reproducible: bool = False,
     comment: str = "",
+    exact: bool = False,
 ) -> int:
-    """Pack (path, name) pairs and return the unpacked size. `engine` is zlib or a faster module with its interface."""
+    """Pack (path, name) pairs and return the unpacked size. `engine` is zlib or a faster module with its interface.
+
+    `exact` keeps times to less than a second, at the cost of a second header for each entry.
+    """
     with open(target, "wb") as stream:
         gzip = _Gzip(stream, engine, level, comment)
         for path, name in entries:
             status = os.lstat(path)
             member = tarfile.TarInfo(name)
-            member.mode, member.mtime = stat.S_IMODE(status.st_mode), int(status.st_mtime)
+            member.mode, member.mtime = stat.S_IMODE(status.st_mode), status.st_mtime if exact else int(status.st_mtime)
             if reproducible:
                 member.mode, member.mtime = 0o755 if member.mode & 0o100 else 0o644, EPOCH
             if stat.S_ISREG(status.st_mode):
@@ -98,7 +102,7 @@ def pack(
                 member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
             else:
                 continue  # sockets and pipes hold nothing
-            gzip.write(member.tobuf(tarfile.GNU_FORMAT))
+            gzip.write(member.tobuf(tarfile.PAX_FORMAT if exact else tarfile.GNU_FORMAT))
             if member.size:
                 _copy(path, member.size, gzip)
         gzip.write(bytes(1024))

@@ -16,6 +16,8 @@ CACHES = frozenset(
         ".triton", "node_modules", "site-packages", "MUJOCO_LOG.TXT",
     }
 )  # fmt: skip
+_ID = r"(?<![a-z])(?=[0-9]*[a-f])(?=[a-f]*[0-9])[0-9a-f]{6,}(?![a-z])"
+_VARYING = _ID + r"|\d+([-_.:]\d+(?![0-9a-f]*[a-f]))*"
 ENVIRONMENT = ("pyvenv.cfg", "bin/", "lib/", "lib64", "include/", "share/", "conda-meta/")
 
 
@@ -46,11 +48,13 @@ def top_of(name: str) -> str:
 
 
 def general(name: str) -> str:
-    """A pattern for this name that suits other runs too, whose names may hold another seed or time."""
-    pattern = re.sub(r"\d+([-_.:]\d+)*", "*", re.sub(r"([?[])", r"[\1]", name))
+    """A pattern for this name that suits other runs too, whose names may hold another seed, time or id."""
+    pattern = re.sub(_VARYING, "*", re.sub(r"([?[])", r"[\1]", name))
     ending = os.path.splitext(name)[1]
     if re.fullmatch(r"\.[a-z]+\d", ending):  # such as .mp4
         pattern = pattern[:-1] + ending[-1]
+    if re.match(_ID, name):
+        return "[0-9a-f]" + pattern
     return "[0-9]" + pattern if name[:1].isdigit() else pattern
 
 

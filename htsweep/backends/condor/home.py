@@ -35,18 +35,33 @@ def remove(batch: Batch) -> None:
 
 
 def _leads_home(start: str) -> bool:
-    return os.path.islink(start) and os.path.exists(start)
+    link = os.path.normpath(start)
+    return os.path.islink(link) and os.path.exists(link)
+
+
+def _cut_loose(start: Path) -> None:
+    """Give jobs whose link dangles a folder to return their files to. HTCondor 23.9 can leave a slot stuck without."""
+    with suppress(OSError):
+        link = Path(os.path.normpath(start))
+        if link.is_symlink() and not link.exists():
+            link.unlink()
+            link.mkdir()
 
 
 def strays(batch: Batch, jobs: Iterable[tuple[str, str]]) -> Iterator[Finding]:
     """`jobs` are the cluster and the starting folder of each job in the queue that has this sweep's name."""
     ours = [(cluster, start) for cluster, start in jobs if re.match(rf"{re.escape(batch.origin)}(/|$)", start)]
     direct = [cluster for cluster, start in ours if start == batch.origin]  # as format 1 sent them
-    cut_off = [cluster for cluster, start in ours if LINKS in start and not _leads_home(start)]
+    homeless = {start for start in {start for _, start in ours} if LINKS in start and not _leads_home(start)}
+    cut_off = [cluster for cluster, start in ours if start in homeless]
+    for start in homeless:
+        _cut_loose(Path(start))
     if clusters := direct + cut_off:
         text = f"the queue still has {plural(len(clusters), 'job')} from before {batch.sweep}'s records were deleted"
         fix = "end them with: condor_rm " + " ".join(dict.fromkeys(clusters))
         if direct:
             yield Finding("error", f"{text}, and they would overwrite its results", fix)
         else:
-            yield Finding("warning", f"{text}, and their results will not be accepted", fix)
+            yield Finding(
+                "warning", f"{text}; they hold your slots, and what they return to results/.live/ never counts", fix
+            )
