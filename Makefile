@@ -18,8 +18,8 @@ test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool
 	@# HTCondor 23.9's scheduler can crash while it places parallel jobs, and exact growth needs slots that no other test left.
 	tests/rigs run $(VENV)/rigs $(BIN)/python -m pytest -m "pool and alone" $(ARGS)
 
-quick: $(VENV)/.test  ## the tests that need neither a pool nor torch
-	$(BIN)/python -m pytest -n 3 -m "not pool and not slow" $(ARGS)
+quick: $(VENV)/.test  ## the shorter tests that need neither a pool nor torch
+	HTSWEEP_TESTS_PRELOADED=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist worksteal -m "not pool and not slow" $(ARGS)
 
 lint: $(VENV)/.lint $(VENV)/.azure $(VENV)/.train  ## mypy needs the types of what the source imports
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ import textwrap
 import time
 from pathlib import Path
 
+import preloaded
 import pytest
 import standins
 from hypothesis import settings
@@ -18,6 +19,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 REPOSITORY = Path(__file__).parents[1]
+PRELOADED = bool(os.environ.get("HTSWEEP_TESTS_PRELOADED"))
 HAS_POOL = bool(os.environ.get("CONDOR_CONFIG") and shutil.which("condor_submit"))
 
 # The scheduler gives a slot that another job has left to any job that fits in it, and the pool holds a job only for
@@ -96,10 +98,14 @@ class Lab:
 
     def cli(self, *words, status=0, timeout=420):
         """What the command printed, on either stream; `stdout` keeps the first alone."""
-        child = self.start(*words)
-        self.stdout, err = child.communicate(timeout=timeout)
+        if PRELOADED and self.env.get("PYTHONPATH") == os.environ.get("PYTHONPATH"):
+            code, self.stdout, err = preloaded.run([*map(str, words)], self.root, self.env, timeout)
+        else:
+            child = self.start(*words)
+            self.stdout, err = child.communicate(timeout=timeout)
+            code = child.returncode
         assert "Traceback (most recent call last):\n  File" not in err, err
-        assert status is None or child.returncode == status, self.stdout + err
+        assert status is None or code == status, self.stdout + err
         return self.stdout + err
 
     def json(self, *words):

@@ -37,6 +37,7 @@ def delete_tarballs(lab):
         path.unlink()
 
 
+@pytest.mark.slow
 def test_collected_runs_outlive_their_tarballs(collected):
     lab, files = collected, collected.files()
     delete_tarballs(lab)
@@ -83,6 +84,7 @@ def test_a_collect_that_was_overtaken_leaves_the_newer_attempt_alone(collected):
     assert collected.scores() == [1000, 11, 20, 21]
 
 
+@pytest.mark.slow
 def test_commands_take_turns_at_merged(collected):
     (collected.results() / "merged/same").unlink()
     with Ledger.changing(Store.of(Project(collected.root), "s")):
@@ -93,6 +95,7 @@ def test_commands_take_turns_at_merged(collected):
 
 
 @pytest.mark.parametrize("tarballs", ["kept", "deleted"])
+@pytest.mark.slow
 def test_a_rerun_that_fails_leaves_merged_and_keeps_the_old_attempt(collected, tarballs):
     lab = collected
     if tarballs == "deleted":
@@ -112,6 +115,7 @@ def test_a_rerun_in_the_queue_has_no_files_in_merged(pool):
     assert pool.files() == {}
 
 
+@pytest.mark.slow
 def test_clashes_are_one_line_and_merge_as_mends_them_afterwards(collected):
     lab = collected
     assert lab.first.count("warning") == 1 and 'merge_as: "{param.env}/{param.lr}/seed{seed}"' in lab.first

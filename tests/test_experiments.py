@@ -40,6 +40,7 @@ def test_example_of_a_yaml_sweep_and_its_evaluation(pool):
     assert "CartPole-v1" in pool.cli("db", "list", "--training-run", "seeds/1")
 
 
+@pytest.mark.slow
 def test_evaluations_follow_their_training_and_skip_what_failed(lab):
     gate = lab.outside / "gate"
     lab.settings("follow_interval: 1")
@@ -137,6 +138,7 @@ def test_example_of_an_all_reduce(lab):
 
 @pytest.mark.alone
 @pytest.mark.parametrize("failing", [0, 1])
+@pytest.mark.slow
 def test_one_nodes_failure_ends_the_others(lab, failing):
     lab.settings("nodes: 2")
     lab.sweep(f"bash -c 'echo here $NODE_RANK >&2; [ $NODE_RANK = {failing} ] && sleep 3 && exit 5; sleep 300'")

@@ -93,6 +93,7 @@ def test_named_outputs_travel_in_the_tarball_and_the_rest_is_named_once(anywhere
     assert anywhere.scores() == [5, 5] and left(anywhere, 1) == {"junk/a1": (5, "unlisted")}
 
 
+@pytest.mark.slow
 def test_the_line_to_paste_brings_everything_home_and_an_empty_list_silences_it(local):
     offline = "wandb/offline-run-1"
     script(local, f"mkdir -p {offline}; touch {offline}/r results/a model_$HTSWEEP_SEED.pt 'odd [name]'")

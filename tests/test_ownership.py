@@ -8,6 +8,7 @@ from conftest import until
 from test_released_sweeps import unpack
 
 
+@pytest.mark.slow
 def test_jobs_of_a_deleted_sweep_cannot_touch_its_successor(lab):
     began, gate, tally = (lab.outside / name for name in ("began", "gate", "tally"))
     lab.settings("recovery: {releases: 0}")

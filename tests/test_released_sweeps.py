@@ -76,6 +76,7 @@ def test_failed_runs_are_retried_and_seeds_added(released):
     assert len(lab.batches(name)[-1]["runs"]) == len(rates)
 
 
+@pytest.mark.slow
 def test_sides_are_retried_and_get_more_seeds(local):
     commit_sides(unpack(local))
     mend(local, "ab")
@@ -85,6 +86,7 @@ def test_sides_are_retried_and_get_more_seeds(local):
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_an_evaluation_is_retried_and_follows_new_seeds(lab):
     mend(unpack(lab), "evaluation", "--backend", lab.backend)
     lab.cli("submit", "local", 3, "-s", "env.MENDED=1")
@@ -92,6 +94,7 @@ def test_an_evaluation_is_retried_and_follows_new_seeds(lab):
     assert sorted(lab.scores("evaluation")) == [110, 111, 112, 120, 121, 122]
 
 
+@pytest.mark.slow
 def test_a_function_sweep_is_retried_and_its_runs_keep_their_identity(local):
     def for_this_python(name, data):  # a plain pickle suits any
         return json.dumps(json.loads(data) | {"python": sys.version_info[:2]}).encode() if "plan" in name else data
@@ -169,6 +172,7 @@ def test_a_worker_refuses_a_job_file_of_another_format(local):
     assert done.returncode == 214 and "has format 1" in done.stderr
 
 
+@pytest.mark.slow
 def test_cached_metrics_do_not_outlive_a_change_to_a_reader(local):
     copy = local.outside / "later"
     shutil.copytree(REPOSITORY / "htsweep", copy / "htsweep", ignore=shutil.ignore_patterns("__pycache__"))

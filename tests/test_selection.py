@@ -13,6 +13,7 @@ def sent(lab):
     return [[number for number, _, _ in batch["runs"]] for batch in lab.batches()]
 
 
+@pytest.mark.slow
 def test_submit_selects_runs(local):
     local.sweep("t.py --lr 1", "t.py --lr 2")
     local.cli("submit", "s", 4, "--run", 7)

@@ -43,6 +43,7 @@ def test_a_log_that_is_opened_anew_after_a_checkpoint_gives_a_whole_curve(lab):
     }
 
 
+@pytest.mark.slow
 def test_a_stretch_that_is_not_kept_or_joined_is_named(local):
     first = "truncate -s 101M huge.txt; printf 'step,a\\n0,9\\n1,9\\n' > log.csv; exit 85"
     script(local, f"[ -e log.csv ] || {{ {first}; }}; : > huge.txt; printf 'step,a\\n0,1\\n' > log.csv")
@@ -68,6 +69,7 @@ def test_deleted_and_replaced_files_stay_so_after_an_eviction(pool):
     assert pool.files() == {"saved": "", "listing": "0.sh\nbecomes-folder/\nlisting\nresults/\nsaved\nt.py\n"}
 
 
+@pytest.mark.slow
 def test_a_progress_bar_leaves_its_last_state_and_a_long_log_its_ends(local):
     bar = "python -c \"import sys; [sys.stderr.write(f'\\r{n:6} [=====>   ] it/s') for n in range(300000)]\""
     script(local, f"echo before >&2; {bar}; printf '\\nafter\\n' >&2; seq 100000", max_log="10KB")
@@ -118,6 +120,7 @@ def test_children_that_leave_the_session_end_with_their_run(lab):
     assert lab.files()["seen"] == "" and not any(map(alive, pids.read_text().split()))
 
 
+@pytest.mark.slow
 def test_every_process_has_the_whole_grace(lab):
     lab.write("slow.sh", "trap 'sleep 1; echo saved > results/$1; exit' TERM; sleep 300 & wait")
     script(lab, "setsid bash slow.sh apart & bash slow.sh below; echo done", timeout=4, grace=60)

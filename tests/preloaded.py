@@ -1,0 +1,39 @@
+"""Commands forked from a process that has done their imports, which are most of a short command's time.
+
+Only `make quick` does this. `make test` starts each command as a user would.
+"""
+
+import multiprocessing
+import os
+import pkgutil
+import sys
+import tempfile
+
+import htsweep
+
+HEAVY = ["jinja2", "pathspec", "tqdm", "yaml", "matplotlib.figure", "isal.igzip", "scipy.special"]
+OURS = [module.name for module in pkgutil.walk_packages(htsweep.__path__, "htsweep.") if "__main__" not in module.name]
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload([*HEAVY, *OURS])
+
+
+def _command(words, folder, env, files):
+    from htsweep.cli import main
+
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.path.insert(0, os.fspath(folder))  # as `python -m` does
+    for number, file in enumerate(files, 1):
+        os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND), number)
+    sys.exit(main(words))
+
+
+def run(words, folder, env, timeout):
+    """The exit status, stdout and stderr."""
+    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
+        child = FORKS.Process(target=_command, args=(words, folder, env, [out.name, err.name]), daemon=True)
+        child.start()
+        child.join(timeout)
+        assert child.exitcode is not None, f"{words} did not end"
+        return child.exitcode, out.read(), err.read()
