@@ -72,6 +72,7 @@ def test_nothing_new_opens_no_tarball(cli, monkeypatch):
     assert cli("table", "s") == first and "collected 0 new" in cli("collect", "s")
 
 
+@pytest.mark.slow
 def test_text_stays_text(cli, tmp_path):
     assert next(csv.DictReader(io.StringIO(cli("table", "s", "--format", "csv"))))["env-id"] == "'" + NASTY
     assert r"=1+&lt;b>&amp;\_%\$x^\$\|\\{ |" in cli("table", "s", "--format", "markdown")

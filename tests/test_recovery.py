@@ -98,6 +98,7 @@ def test_a_crash_is_retried_only_when_asked_and_each_attempt_is_kept(lab):
         assert len(list(lab.results().glob(f"attempts/run_0/*/{name}"))) == 3
 
 
+@pytest.mark.slow
 def test_a_timeout_ends_the_whole_tree_and_returns_partial_results(lab):
     lab.settings("timeout: 2s\ngrace: 1\nretries: 1")
     lab.write("stubborn.sh", "trap '' TERM; setsid sleep 300 & echo $! > results/stray; wait")

@@ -1,5 +1,6 @@
 """What status says, and the commands that it leads to."""
 
+import pytest
 from conftest import until
 
 from htsweep import Command
@@ -46,6 +47,7 @@ def test_signals_are_named(local):
     assert "crash: killed by SIGSEGV" in local.cli("submit", "s", status=1)
 
 
+@pytest.mark.slow
 def test_retry_sends_exactly_the_failed_runs_with_their_own_snapshot(lab):
     mended = lab.outside / "mended"
     lab.sweep(f"t.py --bad-seeds 1,3 --mended {mended}")
@@ -69,6 +71,7 @@ def test_a_pool_run_can_be_repeated_here(pool):
     assert [batch["backend"] for batch in pool.batches()] == ["condor", "local"]
 
 
+@pytest.mark.slow
 def test_cancel_takes_a_selection_even_of_jobs_not_yet_made_and_touches_no_other_sweep(lab):
     gate, tally = lab.outside / "gate", lab.outside / "tally"
     lab.sweep(*(f"t.py --until {gate} --tally {tally} --a {a}" for a in (1, 2)))
