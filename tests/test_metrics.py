@@ -1,5 +1,6 @@
 import io
 import json
+import tarfile
 
 import numpy as np
 import pytest
@@ -94,3 +95,13 @@ def test_parameters_are_typed():
         "amp": True,
     }
     assert params.varying(found.values()) == ["py", "amp"] and found[second]["amp"] is False
+
+
+def test_a_tarball_that_ends_inside_a_metric_file_is_named(tmp_path):
+    (tmp_path / "log.csv").write_text("step,a\n" + "".join(f"{n},{n**3 % 99991}\n" for n in range(200_000)))
+    tarball = tmp_path / "results_0.tar.gz"
+    with tarfile.open(tarball, "w:gz", compresslevel=1) as archive:
+        archive.add(tmp_path / "log.csv", "results/log.csv")
+    tarball.write_bytes(tarball.read_bytes()[: tarball.stat().st_size // 2])
+    found = metrics.load(str(tarball), None)
+    assert not found.packed and "damaged" in found.skipped[0]

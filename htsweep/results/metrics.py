@@ -11,6 +11,7 @@ import json
 import os
 import posixpath
 import re
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -105,11 +106,10 @@ def of_files(files: dict[str, Curves], skipped: list[str]) -> Metrics:
 Member = tuple[str, int, IO[bytes]]  # a file's name, size and content
 
 
-def _of_tarball(tarball: str) -> Iterator[Member]:
-    with reading(tarball) as archive:
-        for member in archive:
-            if member.isfile() and (content := archive.extractfile(member)):
-                yield member.name.removeprefix("./").removeprefix("results/"), member.size, content
+def _of_archive(archive: tarfile.TarFile) -> Iterator[Member]:
+    for member in archive:
+        if member.isfile() and (content := archive.extractfile(member)):
+            yield member.name.removeprefix("./").removeprefix("results/"), member.size, content
 
 
 def _of_paths(paths: Mapping[str, str]) -> Iterator[Member]:
@@ -140,7 +140,8 @@ def _read(members: Iterable[Member]) -> Metrics:
 def load(tarball: str, cache: Path | None) -> Metrics:
     def read() -> Metrics:
         try:
-            return _read(_of_tarball(tarball))
+            with reading(tarball) as archive:
+                return _read(_of_archive(archive))
         except Unreadable as problem:
             return Metrics({}, [str(problem)])
 
