@@ -29,7 +29,6 @@ class Merger:
         tarball = self.ledger.store.tarball(run)
         files, copies, dangling = unpack(tarball, scratch)
         self.omissions += [(run, f"the link {name} leads to none of its files") for name in dangling]
-        self.ledger.drop(run)
         placed = []
         for name, source in files.items():
             if path := self._place(run, posixpath.join(folder, name), source, os.rename):

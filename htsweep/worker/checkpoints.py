@@ -20,17 +20,9 @@ if TYPE_CHECKING:
 
 def newest(files: dict[str, str], patterns: list[str]) -> str | None:
     """Of the files or folders that the first fruitful pattern matches, the last written; then the highest numbered."""
-    entries = {(os.path.abspath(path), name) for path, name in files.items()}
-    for path, name in list(entries):
-        while "/" in name:
-            path, name = os.path.dirname(path), os.path.dirname(name)
-            entries.add((path, name))
+    entries = sorted((os.path.abspath(path), name) for path, name in {**files, **folders.above(files)}.items())
     for pattern in patterns:
-        found = [
-            path
-            for path, name in sorted(entries)
-            if fnmatch.fnmatch(f"/{name}", f"*/{pattern}") and os.path.exists(path)
-        ]
+        found = [path for path, name in entries if fnmatch.fnmatch(f"/{name}", f"*/{pattern}") and os.path.exists(path)]
         if found:
             return max(found, key=lambda path: (os.path.getmtime(path), [int(n) for n in re.findall(r"\d+", path)]))
     return None

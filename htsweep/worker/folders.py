@@ -45,6 +45,16 @@ def stamps(*tops: str) -> Stamps:
     return found
 
 
+def above(files: dict[str, str]) -> dict[str, str]:
+    """The folders in these files' names. Both are names by path."""
+    found = {}
+    for path, name in files.items():
+        while "/" in name and os.path.dirname(path) not in found:
+            path, name = os.path.dirname(path), os.path.dirname(name)
+            found[path] = name
+    return found
+
+
 def remove(path: str) -> None:
     """Remove a file or a folder, if it is there, however its permissions have been set."""
     if os.path.isdir(path) and not os.path.islink(path):

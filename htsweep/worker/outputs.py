@@ -54,7 +54,7 @@ def choose(made: Made, everything: bool) -> Outputs:
     """With `everything`, what the user has not named is wanted too, within the limit."""
     outputs = Outputs()
     wanted, unlisted = made.sort(everything)
-    packer = _Portable(made, {**made.results, **wanted, **_folders_of(wanted)}, outputs)
+    packer = _Portable(made, {**made.results, **wanted, **folders.above(wanted)}, outputs)
     if os.path.isdir(made.top) and not folders.readable(made.top):
         outputs.left.append(("results/", 0, UNREADABLE))
     for path, name in made.results.items():
@@ -69,15 +69,6 @@ def choose(made: Made, everything: bool) -> Outputs:
     home = set(outputs.taken.values())  # a link may have brought an unlisted file
     outputs.left += [(name, made.stamps[path][0], UNLISTED) for path, name in unlisted.items() if path not in home]
     return outputs
-
-
-def _folders_of(files: dict[str, str]) -> dict[str, str]:
-    found = {}
-    for path, name in files.items():
-        while "/" in name and os.path.dirname(path) not in found:
-            path, name = os.path.dirname(path), os.path.dirname(name)
-            found[path] = name
-    return found
 
 
 def _within(room: int, entries: list[Entry], outputs: Outputs) -> list[Entry]:
