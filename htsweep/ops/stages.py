@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,11 +18,13 @@ from htsweep.ops.dispatch import Order, dispatch, reused
 from htsweep.ops.plan import Wanted
 from htsweep.ops.tracker import RunStatus, Tracker
 from htsweep.progress import log
+from htsweep.results import tarball
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.units import plural
 from htsweep.values import LIVE, Command, Run
-from htsweep.worker import EXIT_NOT_YET, patterns
+from htsweep.worker import EXIT_NOT_YET
+from htsweep.worker.checkpoints import newest, within
 
 ASK_EVERY = 3600  # seconds between looks at the queue, for training jobs that vanished without an event
 
@@ -49,21 +51,36 @@ def _ready(runs: list[Wanted], training: dict[Command, RunStatus], settings: Set
     ready, packed = [], []
     for command, seed in runs:
         item = training[command]
-        if item.only_merged and item.batch and command.source:
-            number, folder = item.run.number, item.batch.results
-            ledger = ledgers.setdefault(folder, Ledger(Store(item.batch.project, folder)))
-            gone = [file.name for file in ledger.missing(number) if patterns.verdict(settings.checkpoint, file.name)]
-            if gone and "{checkpoint}" in " ".join(command.argv):
-                problem = f"not evaluated: {command.source.name}, whose {gone[0]} has been deleted"
-                log.warning(f"{problem}; if another file is meant, set `checkpoint` to its name")
-                continue
-            if write and not ledger.store.repacked(number).exists():
-                packed.append(ledger.repack(number))
-        if item.state == "done":
-            ready.append((command, seed))
+        if item.state != "done":
+            continue
+        assert item.batch and command.source
+        ledger = ledgers.setdefault(item.batch.results, Ledger(Store(item.batch.project, item.batch.results)))
+        if lack := _lack_of_checkpoint(item, ledger, settings.checkpoint):
+            hint = "if another file is meant, set `checkpoint` to its name"
+            log.warning(f"not evaluated: {command.source.name}, whose {lack}; {hint}")
+            continue
+        if item.only_merged and write and not ledger.store.repacked(item.run.number).exists():
+            packed.append(ledger.repack(item.run.number))
+        ready.append((command, seed))
     if packed:
         log.info(f"packed {plural(len(packed), 'run')} from merged/; delete {packed[0].parent} once they are evaluated")
     return ready
+
+
+def _lack_of_checkpoint(item: RunStatus, ledger: Ledger, patterns: Sequence[str]) -> str | None:
+    """What is missing of the run's last checkpoint. The job would take an older one for it."""
+    number, lost = item.run.number, (item.outcome or {}).get("lost", {})
+    absent = dict.fromkeys(lost, "was too large to come home without `outputs`")
+    if item.only_merged:
+        absent |= {file.name: "has been deleted" for file in ledger.missing(number)}
+    if not newest(dict.fromkeys(absent, 0.0), patterns):
+        return None
+    try:
+        times = ledger.times(number) if item.only_merged else tarball.times(ledger.store.tarball(number))
+    except tarball.Unreadable as problem:
+        return f"files cannot be read, as {problem}"
+    chosen = newest(times | lost, patterns) or ""
+    return next((f"{name} {why}" for name, why in absent.items() if within(name, chosen)), None)
 
 
 def when_ready(project: Project, tracker: Tracker, orders: Iterable[Order], dry_run: bool) -> Iterator[Order]:

@@ -31,8 +31,9 @@ class Merger:
         self.omissions += [(run, f"the link {name} leads to none of its files") for name in dangling]
         placed = []
         for name, source in files.items():
+            written = os.path.getmtime(source)
             if path := self._place(run, posixpath.join(folder, name), source, os.rename):
-                placed.append(Placed(name, path, name in copies))
+                placed.append(Placed(name, path, name in copies, written))
         self.ledger.put(run, Entry(batch, os.path.getsize(tarball), folder, placed))
 
     def put_back(self, run: int, missing: Iterable[Placed], scratch: str) -> int:

@@ -49,6 +49,12 @@ def inner_name(name: str) -> str:
     return "" if path in ("results", ".") else path.removeprefix("results/")
 
 
+def times(tarball: str) -> dict[str, float]:
+    """When each of its files was written."""
+    with reading(tarball) as archive:
+        return {inner_name(member.name): member.mtime for member in archive if member.isfile()}
+
+
 def unpack(tarball: str, scratch: str) -> Unpacked:
     """A link becomes a copy of its file or folder, since in merged/ it could come to lead to another run's."""
     files: dict[str, str] = {}

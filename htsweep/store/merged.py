@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,6 +22,7 @@ class Placed(NamedTuple):
     name: str  # in the tarball, below results/
     path: str  # below merged/
     copy: bool  # whether it stands for a link
+    time: float | None = None  # when this run wrote it, if known; a file that runs share has only one run's
 
 
 class Entry(NamedTuple):
@@ -85,11 +87,18 @@ class Ledger:
         wanted = (file for file in self.entries[run].files if copies or not file.copy)
         return {file.name: self.where(file) for file in wanted if os.path.isfile(self.where(file))}
 
+    def times(self, run: int) -> dict[str, float]:
+        """When the run wrote each file. A deleted one of which that is not known may have been its last."""
+        known = {file.name: file.time for file in self.entries[run].files if file.time is not None}
+        unknown = {file.name: self.where(file) for file in self.entries[run].files if file.time is None}
+        return known | {name: os.path.getmtime(at) if os.path.exists(at) else math.inf for name, at in unknown.items()}
+
     def repack(self, run: int) -> Path:
         """A tarball of the run's files, for jobs that need one. The run itself is still read from merged/."""
         files = [(os.path.realpath(path), f"results/{name}") for name, path in self.files(run).items()]
+        times = {f"results/{name}": time for name, time in self.times(run).items()}
         with drafting(target := self.store.repacked(run)) as draft:
-            pack([(str(target.parent), "results"), *files], str(draft), exact=True)
+            pack([(str(target.parent), "results"), *files], str(draft), exact=True, times=times)
             return draft.replace(target)
 
     def put(self, run: int, entry: Entry) -> None:

@@ -48,7 +48,7 @@ class Attempt:
 
             stretches.complete(chosen, self.progress)
         self.outbox.pack_results(chosen.taken, self.spec["stamp"])
-        said = {"gathered": chosen.gathered, "left": chosen.account() + self.left}
+        said = {"gathered": chosen.gathered, "left": chosen.account() + self.left, "lost": chosen.lost}
         return {name: rows for name, rows in said.items() if rows}, sum(stamp[0] for stamp in made.stamps.values())
 
     def tell(self, **values: object) -> None:

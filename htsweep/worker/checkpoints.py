@@ -13,19 +13,47 @@ from .sandbox import Interrupted, Unfit, untar
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
     from .attempt import Attempt
 
 
-def newest(files: dict[str, str], patterns: list[str]) -> str | None:
-    """Of the files or folders that the first fruitful pattern matches, the last written; then the highest numbered."""
-    entries = sorted((os.path.abspath(path), name) for path, name in {**files, **folders.above(files)}.items())
-    for pattern in patterns:
-        found = [path for path, name in entries if fnmatch.fnmatch(f"/{name}", f"*/{pattern}") and os.path.exists(path)]
+def newest(times: dict[str, float], patterns: Sequence[str]) -> str | None:
+    """Of the files or folders that the first fruitful pattern matches, the last written; then the highest numbered.
+
+    `times` has files alone. A folder's own time is that of its unpacking, so its newest file speaks for it.
+    """
+    entries: dict[str, float] = {}
+    for name in sorted(times, key=times.__getitem__):
+        entries.update({name[:end]: times[name] for end, mark in enumerate(name + "/") if mark == "/"})
+    for pattern in (pattern.rstrip("/") for pattern in patterns):
+        found = [name for name in entries if fnmatch.fnmatch(f"/{name}", f"*/{pattern}")]
         if found:
-            return max(found, key=lambda path: (os.path.getmtime(path), [int(n) for n in re.findall(r"\d+", path)]))
+            return max((entries[name], _rank(name, pattern), name) for name in found)[-1]
     return None
+
+
+def _rank(name: str, pattern: str) -> tuple[bool, list[int]]:
+    """`step-*` matches the files in step-9/ too, but means the folder."""
+    meant = fnmatch.fnmatch(os.path.basename(name), os.path.basename(pattern))
+    return meant, [int(number) for number in re.findall(r"\d+", name)]
+
+
+def within(name: str, checkpoint: str) -> bool:
+    return f"{name}/".startswith(f"{checkpoint}/")
+
+
+def _newest_here(names: dict[str, str], patterns: Sequence[str]) -> str | None:
+    """The same for files on this disk, whose names are given by path. Returns a path."""
+    linked = [path for path in names if os.path.islink(path) and os.path.isdir(path) and folders.readable(path)]
+    names = {**names, **{inner: name for path in linked for inner, name in walk(path, names[path])}}
+    files = sorted((os.path.getmtime(path), name, path) for path, name in names.items() if os.path.isfile(path))
+    chosen = newest({name: written for written, name, _ in files}, patterns)
+    if not chosen:
+        return None
+    _, name, path = next(file for file in reversed(files) if within(file[1], chosen))
+    return os.path.abspath(os.path.join(path, os.path.relpath(chosen, name)))
 
 
 def fetch_source(attempt: Attempt) -> None:
@@ -34,7 +62,7 @@ def fetch_source(attempt: Attempt) -> None:
     sent = os.path.basename(source["path"])
     untar(sent if os.path.exists(sent) else source["path"], folder)
     results, patterns = os.path.join(folder, "results"), attempt.spec["checkpoint"]
-    checkpoint = newest(dict(walk(results, "")), patterns)
+    checkpoint = _newest_here(dict(walk(results, "")), patterns)
     if not checkpoint and any("{checkpoint}" in word for word in attempt.run["argv"]):
         raise Unfit("setup", f"{source['name']} left no {' or '.join(patterns)}; set `checkpoint` to its file's name")
     attempt.tell(source=results, checkpoint=checkpoint or "", training_run=source["name"])
@@ -46,7 +74,7 @@ def follow_up(attempt: Attempt, failure: str | None) -> list[dict[str, Any]]:
     everything = attempt.everything = attempt.made().all_wanted()  # a step that writes to results/ must not change this
     for name, argv in attempt.run["then"].items():
         made = attempt.made()
-        checkpoint = newest({**made.results, **made.sort(everything)[0]}, attempt.spec["checkpoint"])
+        checkpoint = _newest_here({**made.results, **made.sort(everything)[0]}, attempt.spec["checkpoint"])
         lacking = not checkpoint and any("{checkpoint}" in word for word in argv)
         if obstacle or lacking:
             records.append({"name": name, "state": "skipped", "reason": obstacle or "no checkpoint was found"})

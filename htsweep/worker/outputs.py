@@ -28,6 +28,7 @@ class Outputs:
         self.taken: dict[str, str] = {}  # the path of each name in the tarball
         self.left: list[tuple[str, int, str]] = []  # name, size and why
         self.gathered: list[str] = []  # patterns for what came home by itself
+        self.lost: dict[str, float] = {}  # the times of files that were too large, and the last of their like
 
     def add(self, name: str, path: str) -> None:
         above = [self.taken.get(name[:end]) for end, mark in enumerate(name) if mark == "/"]
@@ -65,23 +66,39 @@ def choose(made: Made, everything: bool) -> Outputs:
         tops = sorted({patterns.general(patterns.top_of(name)) for name, _ in more})
         outputs.gathered = tops if len(tops) <= LISTED else ["*"]
     for name, path in sorted(more):
-        outputs.add(name[2:] if name.startswith("~/") else name, path)
+        outputs.add(_at_home(name), path)
     home = set(outputs.taken.values())  # a link may have brought an unlisted file
     outputs.left += [(name, made.stamps[path][0], UNLISTED) for path, name in unlisted.items() if path not in home]
     return outputs
 
 
 def _within(room: int, entries: list[Entry], outputs: Outputs) -> list[Entry]:
+    """The smallest that fit. Of files of much the same size, as checkpoints are, the newest go first."""
     alike = Counter(os.path.splitext(name)[1] for name, _ in entries)
-    sized = [(alike[os.path.splitext(name)[1]] > CROWD, os.lstat(path).st_size, name, path) for name, path in entries]
-    kept = []
-    for _, size, name, path in sorted(sized):
+    found = {name: os.lstat(path) for name, path in entries}
+
+    def turn(entry: Entry) -> tuple[bool, float, float]:
+        status = found[entry[0]]
+        return alike[os.path.splitext(entry[0])[1]] > CROWD, float(f"{status.st_size:.2g}"), -status.st_mtime
+
+    kept, too_large = [], set()
+    for name, path in sorted(entries, key=turn):
+        size = found[name].st_size
         if max(size, SMALLEST) <= room:
             room -= max(size, SMALLEST)
             kept.append((name, path))
         else:
+            too_large.add(name)
             outputs.left.append((name, size, TOO_LARGE))
+    if too_large:
+        last = {patterns.general(name): name for name in sorted(found, key=lambda name: found[name].st_mtime)}
+        largest = sorted(too_large.intersection(last.values()), key=lambda name: -found[name].st_size)
+        outputs.lost = {_at_home(name): found[name].st_mtime for name in largest[:LISTED]}
     return kept
+
+
+def _at_home(name: str) -> str:
+    return name[2:] if name.startswith("~/") else name
 
 
 class _Portable:

@@ -81,17 +81,20 @@ def pack(
     reproducible: bool = False,
     comment: str = "",
     exact: bool = False,
+    times: dict[str, float] | None = None,
 ) -> int:
     """Pack (path, name) pairs and return the unpacked size. `engine` is zlib or a faster module with its interface.
 
     `exact` keeps times to less than a second, at the cost of a second header for each entry.
+    `times` has, by name, those that are to replace the files' own.
     """
     with open(target, "wb") as stream:
         gzip = _Gzip(stream, engine, level, comment)
         for path, name in entries:
             status = os.lstat(path)
             member = tarfile.TarInfo(name)
-            member.mode, member.mtime = stat.S_IMODE(status.st_mode), status.st_mtime if exact else int(status.st_mtime)
+            written = (times or {}).get(name, status.st_mtime)
+            member.mode, member.mtime = stat.S_IMODE(status.st_mode), written if exact else int(written)
             if reproducible:
                 member.mode, member.mtime = 0o755 if member.mode & 0o100 else 0o644, EPOCH
             if stat.S_ISREG(status.st_mode):

@@ -1,0 +1,91 @@
+"""An evaluation gets the checkpoint that training wrote last, or is refused. It never gets an older one."""
+
+import pytest
+from test_outputs import script
+
+from htsweep.worker.checkpoints import newest
+
+
+def saving(name, second, content=None):
+    """A shell line that writes a file at some second of the same minute."""
+    write = f"head -c {content} /dev/zero" if isinstance(content, int) else f"echo {content or name}"
+    return f"mkdir -p $(dirname {name}); {write} > {name}; touch -d '2026-01-01 00:00:{second:02}' {name};"
+
+
+def evaluate(lab, checkpoint="*.pt", command="cp -r {checkpoint} results"):
+    lab.write("experiments/e.yaml", f"sources: s\nseed_args: []\ncheckpoint: '{checkpoint}'\ncommand: {command}")
+    return lab.said("submit", "e")
+
+
+def keep_only_merged(lab):
+    for path in lab.results().glob("*.tar.gz"):
+        path.unlink()
+
+
+@pytest.mark.parametrize(
+    ("times", "pattern", "expected"),
+    [
+        ({"step-900/w.bin": 1, "step-1000/w.bin": 2, "step-1000/opt-1.bin": 3}, "step-*", "step-1000"),
+        ({"step-900/w.bin": 1, "step-1000/w.bin": 1}, "step-*/", "step-1000"),
+        ({"a9.pt": 1, "a10.pt": 1}, "*.pt", "a10.pt"),
+        ({"a9.pt": 2, "a10.pt": 1}, "*.pt", "a9.pt"),
+        ({"models/one/w.bin": 1}, "models/*", "models/one/w.bin"),
+        ({"best/model.zip": 1}, "best*.zip", "best/model.zip"),
+        ({"log.csv": 1}, "*.pt", None),
+    ],
+)
+def test_newest(times, pattern, expected):
+    assert newest(times, [pattern]) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["results", "out"])
+def test_a_folder_is_as_new_as_its_newest_file(local, folder):
+    saves = saving(f"{folder}/step-1000/w", 2) + saving(f"{folder}/step-900/w", 1)
+    script(local, saves, checkpoint="step-*", then={"copy": "cp {checkpoint}/w results/seen"})
+    local.cli("submit", "s")
+    local.settings("")
+    evaluate(local, "step-*")
+    assert local.files()["seen"] == f"{folder}/step-1000/w\n" and set(local.files("e")) == {"step-1000/w"}
+
+
+@pytest.mark.slow
+def test_of_checkpoints_of_much_the_same_size_the_last_comes_home(local):
+    script(local, "".join(saving(f"w{n}.pt", n, 40000 + n) for n in range(1, 5)), max_outputs="100KB")
+    local.cli("submit", "s")
+    evaluate(local)
+    assert set(local.files("e")) == {"w4.pt"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tarballs", ["kept", "deleted"])
+def test_an_older_checkpoint_never_stands_in_for_one_that_was_too_large(local, tarballs):
+    lost_the_last = saving("w1.pt", 1) + saving("final.pt", 2, 200000)
+    lost_its_data = saving("data.pt", 1, 200000) + saving("w2.pt", 2)
+    script(local, lost_the_last, lost_its_data, max_outputs="100KB")
+    local.cli("submit", "s")
+    if tarballs == "deleted":
+        keep_only_merged(local)
+    assert "not evaluated: s/0, whose final.pt was too large to come home" in evaluate(local)
+    assert set(local.files("e")) == {"w2.pt"}
+
+
+@pytest.mark.slow
+def test_older_checkpoints_may_be_deleted_and_the_last_may_not(local):
+    script(local, *(saving(f"results/{run}/a.pt", 1) + saving(f"results/{run}/b.pt", 2) for run in (0, 1)))
+    local.cli("submit", "s")
+    keep_only_merged(local)
+    for name in ("0/a.pt", "1/b.pt"):
+        (local.results() / "merged" / name).unlink()
+    said = evaluate(local, command="bash -c 'cp $HTSWEEP_CHECKPOINT results'")
+    assert "not evaluated: s/1, whose 1/b.pt has been deleted" in said
+    assert local.files("e") == {"b.pt": "results/0/b.pt\n"}
+
+
+@pytest.mark.slow
+def test_a_file_that_runs_share_keeps_the_time_at_which_each_wrote_it(local):
+    script(local, saving("results/first.pt", 30), saving("results/first.pt", 1) + saving("results/last.pt", 2))
+    local.cli("submit", "s")
+    keep_only_merged(local)
+    evaluate(local)
+    assert set(local.files("e")) == {"first.pt", "last.pt"}
