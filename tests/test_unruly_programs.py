@@ -51,6 +51,33 @@ def test_a_stretch_that_is_not_kept_or_joined_is_named(local):
     assert local.scores() == [1] and "its steps start again" in local.said("table", "s")
 
 
+@pytest.mark.slow
+def test_a_large_log_that_only_grows_has_no_gap(local):
+    script(local, "[ -e huge.txt ] || { truncate -s 101M huge.txt; exit 85; }; echo >> huge.txt", outputs="huge.txt")
+    assert "gap" not in local.said("submit", "s")
+
+
+@pytest.mark.slow
+def test_folds_between_checkpoints_are_not_one_curve(local):
+    fold = """n=$(ls | grep -c fold || :); mkdir fold_$n; echo "{\\"acc\\": $n}" > fold_$n/metrics.json"""
+    script(local, f"{fold}; [ $n = 2 ] || exit 85")
+    local.cli("submit", "s")
+    curves = htsweep.curves("s", project=local.root)
+    assert sorted(curves["value"]) == [0, 1, 2] and curves["metric"].nunique() == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clearing", ["rm -rf logs", ":"])
+def test_logs_that_are_named_after_the_time_are_one_curve_even_if_the_old_are_removed(local, clearing):
+    log = "mkdir -p logs/12-00-0$n; printf 'loss\\n%s\\n' $n > logs/12-00-0$n/log.csv"
+    scratch = "rm -f scratch.csv; [ $n = 2 ] || { echo 9 > scratch.csv; exit 85; }"
+    script(local, f"n=$(cat n || echo 0); echo $((n + 1)) > n; {clearing}; {log}; {scratch}")
+    local.cli("submit", "s")
+    curves = htsweep.curves("s", project=local.root)
+    assert list(curves["value"]) == [0, 1, 2] and curves["metric"].nunique() == 1
+    assert not [name for name in local.files() if "scratch" in name]
+
+
 def test_deleted_and_replaced_files_stay_so_after_an_eviction(pool):
     gate, legs = pool.outside / "gate", pool.outside / "legs"
     for name in ("gone", "folder/gone", "becomes-folder"):

@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 from htsweep.results.readers import Counted, Curve, Curves
+from htsweep.worker.patterns import timeless
 from htsweep.worker.stretches import PREFIX
 
 
@@ -22,7 +23,7 @@ def rejoin(files: dict[str, Curves], sequels: list[list[str]], skipped: list[str
         paths = [path for path in listed if path in whole]
         if any(_restarts(whole[one], whole[later]) for one, later in zip(paths, paths[1:])):
             skipped.append(f"{paths[-1]}: joining it to its like from before a checkpoint, as its steps start again")
-        elif paths:
+        elif len(set(map(timeless, paths))) == 1 or _rising([whole[path] for path in paths]):
             whole[paths[-1]] = _whole(paths[-1], [whole.pop(path) for path in paths], skipped)
     return whole
 
@@ -56,6 +57,13 @@ def _restarts(earlier: Curves, later: Curves) -> bool:
     stepped = [name for name, curve in earlier.items() if not isinstance(curve, Counted) and len(curve[0]) > 1]
     again = any(name in later and later[name][0][0] <= earlier[name][0][0] for name in stepped)
     return again and not _retold(earlier, later)
+
+
+def _rising(parts: list[Curves]) -> bool:
+    """Whether each file's own steps go beyond those of the one before. The folds of a cross-validation do not."""
+    ends = [{name: curve[0][-1] for name, curve in part.items() if not isinstance(curve, Counted)} for part in parts]
+    further = [any(later[name] > one[name] for name in one.keys() & later.keys()) for one, later in zip(ends, ends[1:])]
+    return bool(further) and all(further)
 
 
 def _continued(earlier: Curve | None, later: Curve) -> Curve:

@@ -96,7 +96,7 @@ class Job:
             if progress is None:
                 totals = dict.fromkeys(("seconds", "peak", "checkpoints", "idle"), 0)
                 progress = state["progress"] = {"started": time.time(), "saved": None, **totals}
-                progress.update(begun={}, unkept={})  # of files, for `stretches`
+                progress.update(begun={}, unkept=[])  # of files, for `stretches`
                 outbox.clear_logs()
             with _tailable(outbox.logs):
                 attempt = Attempt(self, run, outbox, progress)

@@ -1,4 +1,4 @@
-"""Which of the files that a run made are caches, and which the `outputs` setting names."""
+"""Which of the files that a run made are caches, which may be metrics, and which the `outputs` setting names."""
 
 from __future__ import annotations
 
@@ -19,11 +19,16 @@ CACHES = frozenset(
 _ID = r"(?<![a-z])(?=[0-9]*[a-f])(?=[a-f]*[0-9])[0-9a-f]{6,}(?![a-z])"
 _VARYING = _ID + r"|\d+([-_.:]\d+(?![0-9a-f]*[a-f]))*"
 ENVIRONMENT = ("pyvenv.cfg", "bin/", "lib/", "lib64", "include/", "share/", "conda-meta/")
+TEXT, ARRAYS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".log"), (".npz", ".npy")
 
 
 def is_cache(name: str) -> bool:
     parts = name.split("/")
     return not CACHES.isdisjoint(parts) or any(part.endswith(".egg-info") for part in parts)
+
+
+def may_be_metrics(name: str) -> bool:
+    return (name.lower().endswith(TEXT + ARRAYS) or "tfevents" in name) and not is_cache(name)
 
 
 def disposable(paths: Collection[str], base: str) -> tuple[str, ...]:
@@ -56,6 +61,11 @@ def general(name: str) -> str:
     if re.match(_ID, name):
         return "[0-9a-f]" + pattern
     return "[0-9]" + pattern if name[:1].isdigit() else pattern
+
+
+def timeless(name: str) -> str:
+    """The name without any time in it, and without the host and process that TensorBoard adds to one."""
+    return re.sub(r"(?<=tfevents).*|\d[\d_:.T-]{6,}\d", "*", name)
 
 
 def spelled_out(patterns: Sequence[str], name: str) -> bool:

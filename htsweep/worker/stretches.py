@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shutil
+import zlib
+from contextlib import suppress
 
 from . import folders, patterns
 from .outputs import STRETCH
@@ -21,15 +22,15 @@ if TYPE_CHECKING:
     from .outputs import Outputs
 
 PREFIX = "before-checkpoint-"  # in the tarball, PREFIXNUMBER/NAME is what NAME held at that checkpoint
-SEQUELS = PREFIX + "files.json"  # in the tarball: lists of files, each of which goes on where the one before it ended
-TEXT, ARRAYS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".log"), (".npz", ".npy")
+SEQUELS = PREFIX + "files.json"  # in the tarball: lists of files, each of which may go on where the one before it ended
 LARGEST_ARRAY = 1024**2  # a larger one holds weights or a replay buffer
 ROOM = 100 * 1024**2  # for all of an attempt's copies
+SAMPLE = 65536
 
 
 def _may_be_metrics(path: str, size: int) -> bool:
-    array = path.lower().endswith(ARRAYS) and size <= LARGEST_ARRAY
-    return bool(size) and (array or path.lower().endswith(TEXT) or "tfevents" in path) and not patterns.is_cache(path)
+    weights = path.lower().endswith(patterns.ARRAYS) and size > LARGEST_ARRAY
+    return bool(size) and not weights and patterns.may_be_metrics(path)
 
 
 def _copies() -> Iterator[tuple[str, int, str]]:
@@ -59,29 +60,59 @@ def keep(changed: folders.Stamps, progress: dict[str, Any]) -> None:
             room -= os.path.getsize(copy)
     for size, path in sorted((stamp[0], path) for path, stamp in changed.items() if _may_be_metrics(path, stamp[0])):
         progress["begun"].setdefault(path, number)
-        if "tfevents" in path or not os.access(path, os.R_OK):  # TensorBoard never writes to a file twice
-            continue
-        if size > room:
-            progress["unkept"][path] = size
-            continue
-        room -= size
-        copy = f"{folders.STRETCHES}/{number}/{path}"
+        if size <= room and _copied(path, f"{folders.STRETCHES}/{number}/{path}"):
+            room -= size
+        else:
+            progress["unkept"].append([path, size, _ending(path, size)])
+
+
+def _copied(path: str, copy: str) -> bool:
+    try:
         os.makedirs(os.path.dirname(copy), exist_ok=True)
         shutil.copy2(path, copy)
+    except OSError:  # as on a full disk
+        with suppress(OSError):
+            os.unlink(copy)
+        return False
+    return True
+
+
+def _ending(path: str, size: int) -> int | None:
+    """A checksum of what a file holds just before `size`. It stays the same for as long as the file only grows."""
+    try:
+        with open(path, "rb") as stream:
+            stream.seek(max(0, size - SAMPLE))
+            return zlib.crc32(stream.read(min(size, SAMPLE)))
+    except OSError:
+        return None
 
 
 def complete(outputs: Outputs, progress: dict[str, Any]) -> None:
     """Add to the outputs what makes their curves whole."""
     names = {path: name for name, path in outputs.taken.items()}
-    for copy, number, path in _copies():
-        if path in names and not _goes_on(copy, path):
-            outputs.add(f"{PREFIX}{number}/{names[path]}", copy)
-    outputs.left += [(names[path], size, STRETCH) for path, size in progress["unkept"].items() if path in names]
+    known = {**_heirs(names, progress), **names}
+    copies = sorted(one for one in _copies() if one[2] in known and not _goes_on(one[0], one[2]))
+    for name, copy in {f"{PREFIX}{number}/{known[path]}": copy for copy, number, path in copies}.items():
+        outputs.add(name, copy)
+    gaps = {path: size for path, size, ending in progress["unkept"] if path in known and _ending(path, size) != ending}
+    outputs.left += [(known[path], size, STRETCH) for path, size in gaps.items()]
     sequels = _sequels(names, progress)
     if sequels:
         with open(SEQUELS, "w") as stream:
             json.dump(sequels, stream)
         outputs.add(SEQUELS, SEQUELS)
+
+
+def _begun(path: str, progress: dict[str, Any]) -> int:
+    """The stretch in which a file first had something in it."""
+    return int(progress["begun"].get(path, progress["checkpoints"] + 1))
+
+
+def _heirs(names: dict[str, str], progress: dict[str, Any]) -> dict[str, str]:
+    """For each log that the program removed, the name of a later one that differs from it only in a time."""
+    last = {patterns.timeless(path): path for path in sorted(names)}
+    heirs = {path: last.get(patterns.timeless(path), path) for path in progress["begun"] if not os.path.lexists(path)}
+    return {path: names[heir] for path, heir in heirs.items() if _begun(heir, progress) > _begun(path, progress)}
 
 
 def _sequels(names: dict[str, str], progress: dict[str, Any]) -> list[list[str]]:
@@ -90,7 +121,7 @@ def _sequels(names: dict[str, str], progress: dict[str, Any]) -> list[list[str]]
     for path, name in names.items():
         if _may_be_metrics(path, os.lstat(path).st_size):
             folder, file = os.path.split(name)
-            shape = patterns.general(folder), re.sub(r"(?<=tfevents).*|\d[\d_:.T-]{6,}\d", "*", file)
-            alike.setdefault(shape, []).append((progress["begun"].get(path, progress["checkpoints"] + 1), name))
+            shape = patterns.general(folder), patterns.timeless(file)
+            alike.setdefault(shape, []).append((_begun(path, progress), name))
     apart = [files for files in alike.values() if len({number for number, _ in files}) == len(files) > 1]
     return [[name for _, name in sorted(files)] for files in apart]
