@@ -1,5 +1,6 @@
 """merged/ and the tarballs, as people delete, repeat and rearrange them."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -135,3 +136,43 @@ def test_a_clash_of_names_that_cannot_grow_stops_nothing(local):
     local.sweep(f"bash -c 'echo $HTSWEEP_RUN | tee results/{name} results/z$HTSWEEP_RUN'")
     local.cli("submit", "s", 2)
     assert local.files() == {name: "0\n", f"clashes-1/run_1/{name}": "1\n", "z0": "0\n", "z1": "1\n"}
+
+
+@pytest.mark.slow
+def test_deleting_models_undoes_no_run_whose_metrics_are_the_same_as_anothers(local):
+    local.sweep("bash -c 'cd results; echo $HTSWEEP_RUN > model.pt; printf \"step,return\\n1,500\\n\" > eval.csv'")
+    local.cli("submit", "s", 2)
+    delete_tarballs(local)
+    for path in local.results().glob("merged/*.pt"):
+        path.unlink()
+    assert "nothing to submit" in local.cli("submit", "s") and local.scores() == [500, 500]
+
+
+@pytest.mark.slow
+def test_a_tarball_that_is_back_is_evaluated_in_place_of_what_was_packed_for_it(collected):
+    lab, tarball = collected, collected.results() / "results_0.tar.gz"
+    lab.write("experiments/e.yaml", "sources: s\nseed_args: []\ncommand: cp {checkpoint} results/{seed}-{param.lr}")
+    tarball.rename(lab.outside / "kept")
+    (lab.results() / "merged/model.pt").write_text("edited")
+    lab.cli("submit", "e")
+    (lab.outside / "kept").rename(tarball)
+    lab.cli("submit", "e", "--rerun")
+    assert lab.files("e")["0-1"] == "10"
+
+
+@pytest.mark.slow
+def test_a_link_that_format_1_merged_as_a_copy_is_no_second_metric(collected):
+    path = collected.results() / "records/merged.json"
+    runs = {
+        run: {"stamp": [entry["size"], 0], "files": [file[1] for file in entry["files"]]}
+        for run, entry in json.loads(path.read_text())["runs"].items()
+    }
+    path.write_text(json.dumps({"format": 1, "runs": runs}))
+    delete_tarballs(collected)
+    assert set(htsweep.curves("s", project=collected.root)["metric"]) == {"return"}
+
+
+def test_a_merge_as_that_does_not_suit_is_named_once(local):
+    local.settings("merge_as: '{param.nothing}'")
+    local.sweep("t.py --lr 1")
+    assert local.cli("submit", "s", "--wait").count("merge_as is not used") == 1

@@ -18,8 +18,19 @@ from htsweep.files import write_text
 
 
 class _Notes(logging.Handler):
+    """One command gives a warning once, though several of its steps may come upon the cause."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        print("warning: " * (record.levelno >= logging.WARNING) + clean(record.getMessage()), file=sys.stderr)
+        text = clean(record.getMessage())
+        if record.levelno < logging.WARNING:
+            print(text, file=sys.stderr)
+        elif text not in self.warned:
+            self.warned.add(text)
+            print(f"warning: {text}", file=sys.stderr)
 
 
 def set_up() -> None:

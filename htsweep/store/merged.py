@@ -16,6 +16,7 @@ from htsweep.files import drafting, read_record, write_record
 from htsweep.store import migrations
 from htsweep.store.folder import Store
 from htsweep.worker.pack import pack
+from htsweep.worker.patterns import may_be_metrics
 
 
 class Placed(NamedTuple):
@@ -79,13 +80,18 @@ class Ledger:
         entry = self.entries.get(run)
         if not entry or entry.batch != batch:
             return False
-        telling = [file for file in entry.files if len(self.givers[file.path]) == 1] or entry.files
-        return not telling or any(os.path.exists(self.where(file)) for file in telling)
+        own = [file for file in entry.files if len(self.givers[file.path]) == 1] or entry.files
+        if not own or any(os.path.exists(self.where(file)) for file in own):
+            return True
+        gone = self.missing(run)  # what is left, if anything, is the same as another run's
+        return len(gone) < len(entry.files) and not any(may_be_metrics(file.name) for file in gone)
 
     def files(self, run: int, copies: bool = True) -> dict[str, str]:
         """Where those of a run's files lie that are still there, by their names in its tarball."""
-        wanted = (file for file in self.entries[run].files if copies or not file.copy)
-        return {file.name: self.where(file) for file in wanted if os.path.isfile(self.where(file))}
+        wanted = [file for file in self.entries[run].files if copies or not file.copy]
+        found = {file.name: self.where(file) for file in wanted if os.path.isfile(self.where(file))}
+        of_format_1 = any(file.time is None for file in wanted)
+        return migrations.without_copies(found) if of_format_1 and not copies else found
 
     def times(self, run: int) -> dict[str, float]:
         """When the run wrote each file. A deleted one of which that is not known may have been its last."""

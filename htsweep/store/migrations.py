@@ -5,9 +5,13 @@ What stands here describes a released format, so it must not follow later change
 
 from __future__ import annotations
 
+import filecmp
+import os
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+from htsweep.worker.patterns import may_be_metrics
 
 if TYPE_CHECKING:
     from htsweep.store.batch import Batch
@@ -53,3 +57,15 @@ def ledger(record: dict[str, Any], batches: Callable[[], list[Batch]]) -> dict[s
 def _name_of_format_1(path: str, run: str, side: str) -> str:
     name = re.sub(rf"^clashes-\d+/run_{run}/|\.run_{run}(?=(\.[^./]*)?$)", "", path)
     return name.removeprefix(f"{side}/") if side else name
+
+
+def without_copies(files: dict[str, str]) -> dict[str, str]:
+    """Format 1 did not mark what stands for a link. It listed that after the file, whose time and bytes it has."""
+    first: dict[tuple[int, int], str] = {}
+    originals = {}
+    for name, path in files.items():
+        status = os.stat(path)
+        like = first.setdefault((status.st_size, status.st_mtime_ns), path)
+        if like == path or not may_be_metrics(name) or not filecmp.cmp(like, path, shallow=False):
+            originals[name] = path
+    return originals
