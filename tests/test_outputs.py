@@ -219,6 +219,12 @@ def test_the_note_names_the_file_whose_outputs_count(local):
     assert "in experiments/s.yaml" in local.said("submit", "s")
 
 
+def test_the_line_to_paste_keeps_what_was_given_up_and_is_never_for_a_command_file(local):
+    script(local, "mkdir logs; touch a logs/b logs/c.mp4")
+    said = local.said("submit", "s", "-s", "outputs=[a, '!*.mp4']")
+    assert 'outputs: [a, logs/, "!*.mp4"]' in said and "in htsweep.yaml" in said
+
+
 def test_the_newest_checkpoint_is_told_within_a_second(local):
     script(local, "touch -d '2026-01-01 00:00:00.2' a2.pt b.pt; touch -d '2026-01-01 00:00:00.7' a1.pt")
     local.write("experiments/e.yaml", "sources: s\nseed_args: []\ncommand: cp {checkpoint} results")

@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from htsweep import units
@@ -52,7 +53,7 @@ def notes(runs: Sequence[RunStatus], settings: Settings, file: str) -> Iterator[
             others = f" (and {len(some) - 1:,} more like it, which `status --json` lists)" if some[1:] else ""
             yield f"run {some[0].item.run.number} left behind {words.format(some[0].name)}{others}"
     if unknown := [row for row in rows if row.why not in _WHY and not _accepted(row, settings)]:
-        yield _left_behind(unknown, [*(settings.outputs or ()), *home], settings, file)
+        yield _left_behind(unknown, home, settings, file)
 
 
 def _accepted(row: Left, settings: Settings) -> bool:
@@ -61,7 +62,8 @@ def _accepted(row: Left, settings: Settings) -> bool:
     return () in (then, settings.outputs) or patterns.verdict(settings.outputs or (), row.name) is False
 
 
-def _left_behind(rows: list[Left], kept: list[str], settings: Settings, file: str) -> str:
+def _left_behind(rows: list[Left], home: list[str], settings: Settings, file: str) -> str:
+    given = settings.outputs or ()
     general = {row.name: patterns.general(patterns.top_of(row.name)) for row in rows}
     fewer = _fewer(set(general.values()))
     groups: dict[str, list[Left]] = {}
@@ -75,9 +77,10 @@ def _left_behind(rows: list[Left], kept: list[str], settings: Settings, file: st
     note = f"{plural(len({row.item.run.number for row in rows}), 'run')} left behind {_listed(shown)}"
     if limits := [row.item.batch.settings for row in rows if row.why == outputs.TOO_LARGE and row.item.batch]:
         note += f", since only {units.show_bytes(round(limits[0].max_outputs * units.GB))} a run comes home by itself"
-    if all(patterns.verdict(settings.outputs or (), row.name) for row in rows):
+    if all(patterns.verdict(given, row.name) for row in rows):
         return f"{note}. `outputs` names them now, so `submit --rerun` would bring them home"
-    line = ", ".join(map(_as_yaml, dict.fromkeys([*kept, *groups])))
+    wanted = list(takewhile(lambda pattern: not pattern.startswith("!"), given))  # what is given up must stay last
+    line = ", ".join(map(_as_yaml, dict.fromkeys([*wanted, *home, *groups, *given[len(wanted) :]])))
     refusal = _as_yaml("!" + sizes.most_common(1)[0][0])
     advice = f"For later runs, put this line in {file}; an entry such as {refusal} gives that path up instead"
     return f"{note}. {advice}:\noutputs: [{line}]"

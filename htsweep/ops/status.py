@@ -149,7 +149,7 @@ def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:
     store, runs, notes = survey.store, list(survey.runs.values()), list(survey.notes)
     settings, request = store.project.settings, plan.last_request(survey)
     source = request.get("file", store.name)
-    if unsubmitted and catalog.locate(store.project, source):
+    if unsubmitted and (path := catalog.locate(store.project, source)):
         try:
             sweep = load_sweep(store.project, source, request.get("overrides"))
             unsent = [run for run in plan.wanted(sweep, survey, None) if (run[0].key, run[1]) not in survey.runs]
@@ -165,8 +165,8 @@ def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:
             notes.append(f"runs not yet submitted are left out: {problem}")
     runs.sort(key=lambda item: item.run.number)
     if unsubmitted:
-        file = SETTINGS_FILE if settings.outputs == store.project.settings.outputs else source
-        notes += leftovers.notes(runs, settings, file)
+        has_its_own = path and path.suffix in catalog.YAML and settings.outputs != store.project.settings.outputs
+        notes += leftovers.notes(runs, settings, source if has_its_own else SETTINGS_FILE)
     return Status(store, runs, notes, settings)
 
 
