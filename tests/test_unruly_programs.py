@@ -64,10 +64,20 @@ def test_folds_between_checkpoints_are_not_one_curve(local):
     local.cli("submit", "s")
     curves = htsweep.curves("s", project=local.root)
     assert sorted(curves["value"]) == [0, 1, 2] and curves["metric"].nunique() == 3
+    assert "nothing shows that it goes on" in local.said("table", "s")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("clearing", ["rm -rf logs", ":"])
+def test_numbered_logs_are_one_curve_though_a_stretch_got_no_further(local):
+    log = "mkdir version_$n; (echo step,loss; for s in ${steps[n]}; do echo $s,$n; done) > version_$n/metrics.csv"
+    script(local, f"steps=('1 2 3 4' '3 4' '5 6'); n=$(ls | grep -c version || :); {log}; [ $n = 2 ] || exit 85")
+    local.cli("submit", "s")
+    curves = htsweep.curves("s", project=local.root)
+    assert list(zip(curves["step"], curves["value"])) == [(1, 0), (2, 0), (3, 1), (4, 1), (5, 2), (6, 2)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clearing", ["rm -rf logs", "rm -rf logs/12-00-0$((n - 2))", ":"])
 def test_logs_that_are_named_after_the_time_are_one_curve_even_if_the_old_are_removed(local, clearing):
     log = "mkdir -p logs/12-00-0$n; printf 'loss\\n%s\\n' $n > logs/12-00-0$n/log.csv"
     scratch = "rm -f scratch.csv; [ $n = 2 ] || { echo 9 > scratch.csv; exit 85; }"

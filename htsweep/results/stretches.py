@@ -23,7 +23,9 @@ def rejoin(files: dict[str, Curves], sequels: list[list[str]], skipped: list[str
         paths = [path for path in listed if path in whole]
         if any(_restarts(whole[one], whole[later]) for one, later in zip(paths, paths[1:])):
             skipped.append(f"{paths[-1]}: joining it to its like from before a checkpoint, as its steps start again")
-        elif len(set(map(timeless, paths))) == 1 or _rising([whole[path] for path in paths]):
+        elif len(set(map(timeless, paths))) > 1 and not _further(whole[paths[0]], whole[paths[-1]]):
+            skipped.append(f"{paths[-1]}: joining it to {paths[0]}, as nothing shows that it goes on from there")
+        elif paths:
             whole[paths[-1]] = _whole(paths[-1], [whole.pop(path) for path in paths], skipped)
     return whole
 
@@ -59,11 +61,10 @@ def _restarts(earlier: Curves, later: Curves) -> bool:
     return again and not _retold(earlier, later)
 
 
-def _rising(parts: list[Curves]) -> bool:
-    """Whether each file's own steps go beyond those of the one before. The folds of a cross-validation do not."""
-    ends = [{name: curve[0][-1] for name, curve in part.items() if not isinstance(curve, Counted)} for part in parts]
-    further = [any(later[name] > one[name] for name in one.keys() & later.keys()) for one, later in zip(ends, ends[1:])]
-    return bool(further) and all(further)
+def _further(earlier: Curves, later: Curves) -> bool:
+    """Whether the later file's own steps go beyond the earlier one's. Those of a cross-validation's folds do not."""
+    stepped = [name for name, curve in earlier.items() if not isinstance(curve, Counted)]
+    return any(name in later and later[name][0][-1] > earlier[name][0][-1] for name in stepped)
 
 
 def _continued(earlier: Curve | None, later: Curve) -> Curve:

@@ -58,7 +58,9 @@ def keep(changed: folders.Stamps, progress: dict[str, Any]) -> None:
             os.unlink(copy)
         else:
             room -= os.path.getsize(copy)
-    for size, path in sorted((stamp[0], path) for path, stamp in changed.items() if _may_be_metrics(path, stamp[0])):
+    sizes = {path: stamp[0] for path, stamp in changed.items() if _may_be_metrics(path, stamp[0])}
+    # TensorBoard's files go last: it never writes to one twice, so they are lost only if the program removes them.
+    for _, size, path in sorted(("tfevents" in path, size, path) for path, size in sizes.items()):
         progress["begun"].setdefault(path, number)
         if size <= room and _copied(path, f"{folders.STRETCHES}/{number}/{path}"):
             room -= size
@@ -109,10 +111,17 @@ def _begun(path: str, progress: dict[str, Any]) -> int:
 
 
 def _heirs(names: dict[str, str], progress: dict[str, Any]) -> dict[str, str]:
-    """For each log that the program removed, the name of a later one that differs from it only in a time."""
-    last = {patterns.timeless(path): path for path in sorted(names)}
-    heirs = {path: last.get(patterns.timeless(path), path) for path in progress["begun"] if not os.path.lexists(path)}
-    return {path: names[heir] for path, heir in heirs.items() if _begun(heir, progress) > _begun(path, progress)}
+    """For each log that the program removed, the name of the next one that differs from it only in a time."""
+    alike: dict[str, list[str]] = {}
+    for path in sorted(names, key=lambda path: _begun(path, progress)):
+        alike.setdefault(patterns.timeless(path), []).append(path)
+    heirs = {}
+    for path, number in progress["begun"].items():
+        later = (one for one in alike.get(patterns.timeless(path), ()) if _begun(one, progress) > number)
+        heir = None if os.path.lexists(path) else next(later, None)
+        if heir:
+            heirs[path] = names[heir]
+    return heirs
 
 
 def _sequels(names: dict[str, str], progress: dict[str, Any]) -> list[list[str]]:
