@@ -29,7 +29,7 @@ def keep_only_merged(lab):
         ({"step-900/w.bin": 1, "step-1000/w.bin": 1}, "step-*/", "step-1000"),
         ({"a9.pt": 1, "a10.pt": 1}, "*.pt", "a10.pt"),
         ({"a9.pt": 2, "a10.pt": 1}, "*.pt", "a9.pt"),
-        ({"models/one/w.bin": 1}, "models/*", "models/one/w.bin"),
+        ({"models/9/w.bin": 1, "models/10/w.bin": 1}, "models/*", "models/10"),
         ({"best/model.zip": 1}, "best*.zip", "best/model.zip"),
         ({"log.csv": 1}, "*.pt", None),
     ],
@@ -89,3 +89,24 @@ def test_a_file_that_runs_share_keeps_the_time_at_which_each_wrote_it(local):
     keep_only_merged(local)
     evaluate(local)
     assert set(local.files("e")) == {"first.pt", "last.pt"}
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_lost_a_shard_is_not_evaluated(local):
+    script(local, saving("step-9/w-1.bin", 1, 200000) + saving("step-9/w-2.bin", 2), max_outputs="100KB")
+    local.cli("submit", "s")
+    said = evaluate(local, "step-*")
+    assert "whose step-9/w-1.bin was too large" in said and "1 run cannot be evaluated" in said
+
+
+@pytest.mark.slow
+def test_an_earlier_attempts_tarball_that_is_copied_back_is_not_evaluated(local):
+    tarball = local.results() / "results_0.tar.gz"
+    script(local, saving("w.pt", 1, "old"))
+    local.cli("submit", "s")
+    old = tarball.read_bytes()
+    script(local, saving("w.pt", 1, "new"))
+    local.cli("submit", "s", "--rerun")
+    tarball.write_bytes(old)
+    evaluate(local)
+    assert local.files("e") == {"w.pt": "new\n"}

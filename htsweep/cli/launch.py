@@ -191,11 +191,11 @@ def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
                 shown = lines if len(lines) <= 100 else [*lines[:PREVIEW], f"... {len(lines) - PREVIEW:,} more lines"]
                 screen.show([f"# ---- {file}", *shown, ""])
     if not sent.count:
-        print(if_none)
+        print(f"nothing to submit: {plural(sent.refused, 'run')} cannot be evaluated" if sent.refused else if_none)
     elif arguments.dry_run:
         print(f"would send {plural(sent.count, 'run')} of {name} to {sent.batches[0].backend}; nothing was changed")
     elif not sent.finished:
-        others = len(sent.asked) - sent.count
+        others = len(sent.asked) - sent.count - sent.refused
         print(
             f"queued {plural(sent.count, 'run')} of {name}" + f" (and {others:,} done or live already)" * (others > 0)
         )

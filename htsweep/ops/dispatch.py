@@ -49,6 +49,7 @@ class Sent:
     batches: list[Batch] = field(default_factory=list)
     files: list[dict[str, str]] = field(default_factory=list)
     asked: list[plan.Wanted] = field(default_factory=list)  # also those that needed no sending
+    refused: int = 0  # evaluations that were due, and have nothing to evaluate
 
     def __repr__(self) -> str:
         return f"<Sent: {plural(self.count, 'run')} of {self.survey.store.name}>"

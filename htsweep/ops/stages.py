@@ -56,10 +56,13 @@ def _ready(runs: list[Wanted], training: dict[Command, RunStatus], settings: Set
         assert item.batch and command.source
         ledger = ledgers.setdefault(item.batch.results, Ledger(Store(item.batch.project, item.batch.results)))
         if lack := _lack_of_checkpoint(item, ledger, settings.checkpoint):
-            hint = "if another file is meant, set `checkpoint` to its name"
+            hint = "if the evaluation needs only another file, set `checkpoint` to its name"
             log.warning(f"not evaluated: {command.source.name}, whose {lack}; {hint}")
             continue
-        if item.only_merged and write and not ledger.store.repacked(item.run.number).exists():
+        repacked = ledger.store.repacked(item.run.number)
+        if write and not item.only_merged:
+            repacked.unlink(missing_ok=True)  # the run's own tarball is back
+        elif write and not repacked.exists():
             packed.append(ledger.repack(item.run.number))
         ready.append((command, seed))
     if packed:
@@ -75,8 +78,9 @@ def _lack_of_checkpoint(item: RunStatus, ledger: Ledger, patterns: Sequence[str]
         absent |= {file.name: "has been deleted" for file in ledger.missing(number)}
     if not newest(dict.fromkeys(absent, 0.0), patterns):
         return None
+    collected = item.batch and ledger.holds(number, item.batch.number)
     try:
-        times = ledger.times(number) if item.only_merged else tarball.times(ledger.store.tarball(number))
+        times = ledger.times(number) if collected else tarball.times(ledger.store.tarball(number))
     except tarball.Unreadable as problem:
         return f"files cannot be read, as {problem}"
     chosen = newest(times | lost, patterns) or ""

@@ -25,7 +25,7 @@ from htsweep.store.batch import Payload
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, command_file, layout, seeds
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import Command, Run
+from htsweep.values import LIVE, Command, Run
 
 
 def _load(project: Project, name: str, count: int | None, overrides: Mapping[str, object] | None) -> Sweep:
@@ -150,7 +150,8 @@ def submit(
                 _same_side(survey, side, settings, load)
             orders.append(Order(mine, load, settings, name, request, numbers=numbers))
     sent = dispatch(tracker, survey, stages.when_ready(project, tracker, orders, dry_run), dry_run=dry_run)
-    sent.asked = asked
+    live = {key for key, item in survey.runs.items() if item.state in LIVE}  # just sent, by this command or another
+    sent.asked, sent.refused = asked, sum((command.key, seed) not in live for command, seed in due)
     return sent
 
 

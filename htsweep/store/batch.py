@@ -113,8 +113,8 @@ class Batch:
         trained = run.command.source
         if not trained:
             return None
-        sweep, name = self.project.results / trained.sweep, tarball_name(trained.run)
-        return next((path for path in (sweep / name, sweep / REPACKED / name) if path.exists()), sweep / name)
+        repacked = self.project.results / trained.sweep / REPACKED / tarball_name(trained.run)
+        return repacked if repacked.exists() else self.project.results / trained.sweep / tarball_name(trained.run)
 
     def receipt(self) -> dict[str, Any] | None:
         return read_record(self.folder / "receipt.json")

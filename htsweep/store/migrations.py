@@ -11,10 +11,10 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from htsweep.worker.patterns import may_be_metrics
-
 if TYPE_CHECKING:
     from htsweep.store.batch import Batch
+
+_METRICS_OF_FORMAT_1 = r"(?i)tfevents|\.(npz|csv|tsv|json|jsonl|ndjson)$"
 
 
 def manifest(record: dict[str, Any]) -> dict[str, Any]:
@@ -66,6 +66,6 @@ def without_copies(files: dict[str, str]) -> dict[str, str]:
     for name, path in files.items():
         status = os.stat(path)
         like = first.setdefault((status.st_size, status.st_mtime_ns), path)
-        if like == path or not may_be_metrics(name) or not filecmp.cmp(like, path, shallow=False):
+        if like == path or not re.search(_METRICS_OF_FORMAT_1, name) or not filecmp.cmp(like, path, shallow=False):
             originals[name] = path
     return originals

@@ -23,6 +23,7 @@ def newest(times: dict[str, float], patterns: Sequence[str]) -> str | None:
     """Of the files or folders that the first fruitful pattern matches, the last written; then the highest numbered.
 
     `times` has files alone. A folder's own time is that of its unpacking, so its newest file speaks for it.
+    `step-*` matches that file in step-9/ too, but the outer of the two is meant.
     """
     entries: dict[str, float] = {}
     for name in sorted(times, key=times.__getitem__):
@@ -30,14 +31,12 @@ def newest(times: dict[str, float], patterns: Sequence[str]) -> str | None:
     for pattern in (pattern.rstrip("/") for pattern in patterns):
         found = [name for name in entries if fnmatch.fnmatch(f"/{name}", f"*/{pattern}")]
         if found:
-            return max((entries[name], _rank(name, pattern), name) for name in found)[-1]
+            return max((entries[name], -name.count("/"), _numbers(name), name) for name in found)[-1]
     return None
 
 
-def _rank(name: str, pattern: str) -> tuple[bool, list[int]]:
-    """`step-*` matches the files in step-9/ too, but means the folder."""
-    meant = fnmatch.fnmatch(os.path.basename(name), os.path.basename(pattern))
-    return meant, [int(number) for number in re.findall(r"\d+", name)]
+def _numbers(name: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", name)]
 
 
 def within(name: str, checkpoint: str) -> bool:

@@ -28,7 +28,7 @@ class Outputs:
         self.taken: dict[str, str] = {}  # the path of each name in the tarball
         self.left: list[tuple[str, int, str]] = []  # name, size and why
         self.gathered: list[str] = []  # patterns for what came home by itself
-        self.lost: dict[str, float] = {}  # the times of files that were too large, and the last of their like
+        self.lost: dict[str, float] = {}  # of the files that were too large, the last of each kind, and its time
 
     def add(self, name: str, path: str) -> None:
         above = [self.taken.get(name[:end]) for end, mark in enumerate(name) if mark == "/"]
@@ -81,19 +81,18 @@ def _within(room: int, entries: list[Entry], outputs: Outputs) -> list[Entry]:
         status = found[entry[0]]
         return alike[os.path.splitext(entry[0])[1]] > CROWD, float(f"{status.st_size:.2g}"), -status.st_mtime
 
-    kept, too_large = [], set()
+    kept, too_large = [], []
     for name, path in sorted(entries, key=turn):
         size = found[name].st_size
         if max(size, SMALLEST) <= room:
             room -= max(size, SMALLEST)
             kept.append((name, path))
         else:
-            too_large.add(name)
+            too_large.append(name)
             outputs.left.append((name, size, TOO_LARGE))
-    if too_large:
-        last = {patterns.general(name): name for name in sorted(found, key=lambda name: found[name].st_mtime)}
-        largest = sorted(too_large.intersection(last.values()), key=lambda name: -found[name].st_size)
-        outputs.lost = {_at_home(name): found[name].st_mtime for name in largest[:LISTED]}
+    last = {patterns.general(name): name for name in sorted(too_large, key=lambda name: found[name].st_mtime)}
+    largest = sorted(last.values(), key=lambda name: -found[name].st_size)
+    outputs.lost = {_at_home(name): found[name].st_mtime for name in largest[:LISTED]}
     return kept
 
 
