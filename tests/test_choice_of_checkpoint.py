@@ -110,3 +110,10 @@ def test_an_earlier_attempts_tarball_that_is_copied_back_is_not_evaluated(local)
     tarball.write_bytes(old)
     evaluate(local)
     assert local.files("e") == {"w.pt": "new\n"}
+
+
+@pytest.mark.slow
+def test_an_evaluation_says_that_a_checkpoint_was_left_behind(local):
+    script(local, saving("w1.pt", 1) + saving("final.pt", 2), outputs="w*")
+    local.cli("submit", "s")
+    assert "s/0 left behind final.pt" in evaluate(local) and set(local.files("e")) == {"w1.pt"}

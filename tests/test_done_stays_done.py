@@ -70,10 +70,15 @@ def test_deleted_files_are_put_back(collected):
     for name in ("eval.run_2.csv", "same"):
         (collected.results() / "merged" / name).unlink()
     assert "put back 2 deleted files" in collected.cli("collect", "s")
+    for path in (collected.results() / "merged").iterdir():
+        path.unlink()
+    assert f"put back {len(files)} deleted files" in collected.cli("collect", "s")
     assert collected.files() == files
     shutil.rmtree(collected.results() / "merged")
     collected.settings("merge_as: '{param.of-another-sweep}'")
     assert "merge_as is not used" in collected.cli("collect", "s") and collected.files() == files
+    shutil.rmtree(collected.results() / "merged")
+    assert htsweep.collect("s", project=collected.root).new == 4
 
 
 def test_a_collect_that_was_overtaken_leaves_the_newer_attempt_alone(collected):
@@ -176,3 +181,10 @@ def test_a_merge_as_that_does_not_suit_is_named_once(local):
     local.settings("merge_as: '{param.nothing}'")
     local.sweep("t.py --lr 1")
     assert local.cli("submit", "s", "--wait").count("merge_as is not used") == 1
+
+
+def test_collect_names_a_fault_in_the_sweeps_merge_as(local):
+    local.write("experiments/s.yaml", "command: t.py")
+    local.cli("submit", "s")
+    local.write("experiments/s.yaml", "command: t.py\nmerge_as: '{algo}'")
+    assert "experiments/s.yaml:2" in local.cli("collect", "s")

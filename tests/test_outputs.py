@@ -103,7 +103,7 @@ def test_the_line_to_paste_brings_everything_home_and_an_empty_list_silences_it(
     local.settings("outputs: []")
     assert "left behind" not in local.cli("status", "s")
     local.settings(f"seed_args: []\n{pasted}")
-    assert "--rerun" in local.said("status", "s")
+    assert "`submit s --run 0,1 --rerun`" in local.said("status", "s")
     assert "left behind" not in local.cli("submit", "s", 3, "--rerun")
     assert set(local.files()) == {"a", "odd [name]", "wandb/offline-run-1/r", *(f"model_{n}.pt" for n in range(3))}
 
@@ -214,8 +214,9 @@ def test_a_pattern_made_of_one_runs_name_suits_anothers(one, another):
     assert verdict([general(one)], another) and not verdict([general(one)], "notes.txt")
 
 
-def test_the_note_names_the_file_whose_outputs_count(local):
-    local.write("experiments/s.yaml", "command: touch a b\nseed_args: []\noutputs: a")
+@pytest.mark.parametrize("outputs", ["outputs: a", ""])
+def test_a_sweep_that_can_hold_the_line_to_paste_gets_it(local, outputs):
+    local.write("experiments/s.yaml", f"command: touch a b results/c\nseed_args: []\n{outputs}")
     assert "in experiments/s.yaml" in local.said("submit", "s")
 
 
@@ -223,6 +224,16 @@ def test_the_line_to_paste_keeps_what_was_given_up_and_is_never_for_a_command_fi
     script(local, "mkdir logs; touch a logs/b logs/c.mp4")
     said = local.said("submit", "s", "-s", "outputs=[a, '!*.mp4']")
     assert 'outputs: [a, logs/, "!*.mp4"]' in said and "in htsweep.yaml" in said
+
+
+@pytest.mark.slow
+def test_what_an_evaluation_writes_beside_its_checkpoint_comes_home(lab):
+    script(lab, "mkdir logs; touch logs/w.pt")
+    lab.cli("submit", "s", "--wait")
+    lab.write("e.sh", 'cd "$(dirname "$1")"; [ -e half ] || { touch half; exit 85; }; echo 7 > score')
+    lab.write("experiments/e.yaml", "sources: s\ncommand: bash e.sh {checkpoint}")
+    lab.cli("submit", "e", "--wait")
+    assert lab.files("e") == {"source/logs/half": "", "source/logs/score": "7\n"}
 
 
 def test_the_newest_checkpoint_is_told_within_a_second(local):

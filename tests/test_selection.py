@@ -21,6 +21,7 @@ def test_submit_selects_runs(local):
     local.cli("submit", "s", "--run", 7, "--rerun")
     local.cli("submit", "s", "-w", "lr=2", "-w", "seed=2,3")
     local.cli("submit", "s", "--run", 1)
+    assert "no run is selected" in local.cli("submit", "s", "--run", 1, "-w", "lr=2", "--rerun")
     assert sent(local) == [[7], [7], [6], [1]]
     assert [local.merged(run)["argv"][1:4:2] for run in (1, 6, 7)] == [["1", "1"], ["2", "2"], ["2", "3"]]
     assert "not among those" in local.cli("submit", "s", 1, "--run", 7, "--rerun", status=2)

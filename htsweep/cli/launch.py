@@ -146,7 +146,9 @@ def submit(arguments: Namespace) -> int:
     options = {name: getattr(arguments, name) for name in ("backend", "dry_run", "limit", "rerun", "where")}
     sent = submit(arguments.sweep, arguments.seeds, runs=arguments.run, overrides=_overrides(arguments), **options)
     nothing = "nothing to submit: every run is done or live"
-    if arguments.run or arguments.where:
+    if (arguments.run or arguments.where) and not sent.asked:
+        nothing = "nothing to submit: no run is selected"
+    elif arguments.run or arguments.where:
         nothing = "nothing to submit: these runs are done or live; --rerun repeats done ones"
     elif len(arguments.commit) == 1:
         nothing += "; name two revisions to compare them, or use --rerun"

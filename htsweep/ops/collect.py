@@ -11,7 +11,7 @@ from htsweep.config.project import Project
 from htsweep.ops.lookup import find_store
 from htsweep.ops.status import Status, from_survey
 from htsweep.ops.tracker import RunStatus, Tracker
-from htsweep.progress import bar
+from htsweep.progress import bar, log
 from htsweep.results.merge import Merger
 from htsweep.results.tarball import Unreadable
 from htsweep.store.merged import Entry, Ledger
@@ -35,6 +35,8 @@ class Collected:
 def collect(sweep: str, *, project: Project | str | Path | None = None) -> Collected:
     """Unpack into merged/ what is not there yet of the runs that are done."""
     found = from_survey(Tracker([find_store(Project.find(project), sweep)]).survey(ask=False))
+    if found.unread:
+        log.warning(f"the sweep's own `merge_as`, if it has one, is not used: {found.unread}")
     return merge(replace(found, runs=[item for item in found.runs if item.batch]))
 
 
@@ -105,11 +107,7 @@ def _fill_one(merger: Merger, item: RunStatus, template: str, scratch: str, resu
         names = ", ".join(file.path for file in missing[:3]) + (", ..." if missing[3:] else "")
         merger.omissions.append((run, f"its tarball is gone, and so is {names}"))
     elif entry:
-        count = merger.put_back(run, missing, scratch)
-        if len(missing) == len(entry.files):
-            result.new += 1
-        else:
-            result.put_back += count
+        result.put_back += merger.put_back(run, missing, scratch)
     else:
         own = item.batch.settings.merge_as  # it may have been given with -s
         if not template and own != result.status.settings.merge_as:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import posixpath
 import re
+import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from htsweep import units
@@ -62,6 +63,14 @@ def _accepted(row: Left, settings: Settings) -> bool:
     return () in (then, settings.outputs) or patterns.verdict(settings.outputs or (), row.name) is False
 
 
+def unheeded(item: RunStatus) -> list[str]:
+    """The names of what a run left behind that its user had neither asked for nor given up."""
+    batch = item.batch
+    return [
+        row.name for row in left(item) if batch and row.why == outputs.UNLISTED and not _accepted(row, batch.settings)
+    ]
+
+
 def _left_behind(rows: list[Left], home: list[str], settings: Settings, file: str) -> str:
     given = settings.outputs or ()
     general = {row.name: patterns.general(patterns.top_of(row.name)) for row in rows}
@@ -78,12 +87,22 @@ def _left_behind(rows: list[Left], home: list[str], settings: Settings, file: st
     if limits := [row.item.batch.settings for row in rows if row.why == outputs.TOO_LARGE and row.item.batch]:
         note += f", since only {units.show_bytes(round(limits[0].max_outputs * units.GB))} a run comes home by itself"
     if all(patterns.verdict(given, row.name) for row in rows):
-        return f"{note}. `outputs` names them now, so `submit --rerun` would bring them home"
+        return f"{note}. `outputs` names them now, so `{_rerun(rows)}` would bring them home"
     wanted = list(takewhile(lambda pattern: not pattern.startswith("!"), given))  # what is given up must stay last
     line = ", ".join(map(_as_yaml, dict.fromkeys([*wanted, *home, *groups, *given[len(wanted) :]])))
     refusal = _as_yaml("!" + sizes.most_common(1)[0][0])
     advice = f"For later runs, put this line in {file}; an entry such as {refusal} gives that path up instead"
     return f"{note}. {advice}:\noutputs: [{line}]"
+
+
+def _rerun(rows: list[Left]) -> str:
+    """The command that repeats these runs, and no others."""
+    numbers = sorted({row.item.run.number for row in rows})
+    spans = [[number for _, number in span] for _, span in groupby(enumerate(numbers), lambda one: one[1] - one[0])]
+    listed = ",".join(f"{span[0]}-{span[-1]}" if span[2:] else ",".join(map(str, span)) for span in spans)
+    batch = rows[0].item.batch
+    assert batch
+    return f"submit {shlex.quote(batch.sweep)} --run {listed} --rerun"
 
 
 def _fewer(names: Collection[str]) -> dict[str, str]:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
+from htsweep.ops import leftovers
 from htsweep.ops.dispatch import Order, dispatch, reused
 from htsweep.ops.plan import Wanted
 from htsweep.ops.tracker import RunStatus, Tracker
@@ -48,7 +49,7 @@ def _live(training: dict[Command, RunStatus]) -> int:
 def _ready(runs: list[Wanted], training: dict[Command, RunStatus], settings: Settings, write: bool) -> list[Wanted]:
     """The evaluations whose training is done and can be fetched, from merged/ if its tarball has been deleted."""
     ledgers: dict[Path, Ledger] = {}
-    ready, packed = [], []
+    ready, packed, doubts = [], [], []
     for command, seed in runs:
         item = training[command]
         if item.state != "done":
@@ -64,7 +65,12 @@ def _ready(runs: list[Wanted], training: dict[Command, RunStatus], settings: Set
             repacked.unlink(missing_ok=True)  # the run's own tarball is back
         elif write and not repacked.exists():
             packed.append(ledger.repack(item.run.number))
+        if other := newest(dict.fromkeys(leftovers.unheeded(item), 0.0), settings.checkpoint):
+            doubts.append(f"{command.source.name} left behind {other}")
         ready.append((command, seed))
+    if doubts:
+        more = f" (and {plural(len(doubts) - 1, 'more run')} likewise)" if doubts[1:] else ""
+        log.warning(f"{doubts[0]}{more}, which may be its last checkpoint; the newest that came home is evaluated")
     if packed:
         log.info(f"packed {plural(len(packed), 'run')} from merged/; delete {packed[0].parent} once they are evaluated")
     return ready

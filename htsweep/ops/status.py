@@ -33,6 +33,7 @@ class Status:
     runs: list[RunStatus]
     notes: list[str]
     settings: Settings  # those of runs that are in no batch yet
+    unread: str = ""  # what is wrong with the sweep's file, if its settings could not be used
 
     @property
     def sweep(self) -> str:
@@ -148,13 +149,15 @@ def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:
     """The survey's runs, and those that the last request describes but did not send."""
     store, runs, notes = survey.store, list(survey.runs.values()), list(survey.notes)
     settings, request = store.project.settings, plan.last_request(survey)
-    source = request.get("file", store.name)
+    source, file = request.get("file", store.name), f"{SETTINGS_FILE}, where it holds for every sweep"
+    unread = ""
     if unsubmitted and (path := catalog.locate(store.project, source)):
         try:
             sweep = load_sweep(store.project, source, request.get("overrides"))
             unsent = [run for run in plan.wanted(sweep, survey, None) if (run[0].key, run[1]) not in survey.runs]
             runs += map(RunStatus, plan.number(unsent, survey) if unsent else ())
             settings = sweep.settings
+            file = source if path.suffix in catalog.YAML else file
             current = {command.key for command in sweep.commands}
             if former := sum(item.run.command.key not in current and not item.run.command.source for item in runs):
                 overridden = " with the -s options last used" * bool(sweep.overrides)
@@ -162,12 +165,12 @@ def from_survey(survey: Survey, unsubmitted: bool = True) -> Status:
         except HtsweepError as problem:
             if not runs:
                 raise
-            notes.append(f"runs not yet submitted are left out: {problem}")
+            unread = str(problem)
+            notes.append(f"runs not yet submitted are left out: {unread}")
     runs.sort(key=lambda item: item.run.number)
     if unsubmitted:
-        has_its_own = path and path.suffix in catalog.YAML and settings.outputs != store.project.settings.outputs
-        notes += leftovers.notes(runs, settings, source if has_its_own else SETTINGS_FILE)
-    return Status(store, runs, notes, settings)
+        notes += leftovers.notes(runs, settings, file)
+    return Status(store, runs, notes, settings, unread)
 
 
 def submitted(tracker: Tracker, ask: bool = True) -> Status:

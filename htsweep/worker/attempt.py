@@ -63,7 +63,7 @@ class Attempt:
         return list(argv)
 
     def prepare(self) -> None:
-        self.job.prepare()
+        self.job.prepare(self.run)
         self.env = self.job.sandbox.variables(self.run)
         if self.spec["setup"]:
             from . import setup_lines
@@ -72,7 +72,7 @@ class Attempt:
         if "source" in self.run:
             from . import checkpoints
 
-            checkpoints.fetch_source(self)
+            checkpoints.find_source(self)
 
     def execute(self) -> tuple[int, dict[str, Any]]:
         """Returns the job's exit status and the outcome. The status is 85 where a checkpoint is due instead."""

@@ -9,7 +9,7 @@ import time
 
 from . import folders
 from .pack import walk
-from .sandbox import Interrupted, Unfit, untar
+from .sandbox import Interrupted, Unfit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,13 +55,11 @@ def _newest_here(names: dict[str, str], patterns: Sequence[str]) -> str | None:
     return os.path.abspath(os.path.join(path, os.path.relpath(chosen, name)))
 
 
-def fetch_source(attempt: Attempt) -> None:
-    source, folder = attempt.run["source"], os.path.join(attempt.job.sandbox.root, "source")
-    folders.remove(folder)
-    sent = os.path.basename(source["path"])
-    untar(sent if os.path.exists(sent) else source["path"], folder)
-    results, patterns = os.path.join(folder, "results"), attempt.spec["checkpoint"]
-    checkpoint = _newest_here(dict(walk(results, "")), patterns)
+def find_source(attempt: Attempt) -> None:
+    source, sandbox, patterns = attempt.run["source"], attempt.job.sandbox, attempt.spec["checkpoint"]
+    results = os.path.join(sandbox.root, folders.SOURCE)
+    given = {path: name for path, name in walk(folders.SOURCE, "") if path in sandbox.pristine}  # not what it has added
+    checkpoint = _newest_here(given, patterns)
     if not checkpoint and any("{checkpoint}" in word for word in attempt.run["argv"]):
         raise Unfit("setup", f"{source['name']} left no {' or '.join(patterns)}; set `checkpoint` to its file's name")
     attempt.tell(source=results, checkpoint=checkpoint or "", training_run=source["name"])

@@ -58,16 +58,16 @@ class Job:
                     self.cancellations = (changed, set(json.load(stream)["runs"]))
         return self.cancellations[1]
 
-    def prepare(self) -> None:
+    def prepare(self, run: dict[str, Any]) -> None:
         if self.fresh:
             try:
-                self.sandbox.reset()
+                self.sandbox.reset(run)
             except OSError as problem:
                 raise Unfit("infrastructure", f"cannot unpack the job: {problem}", elsewhere=True) from None
             self.fresh = False
 
     def execute(self, runs: list[dict[str, Any]]) -> int:
-        saved = self.sandbox.restore()
+        saved = self.sandbox.restore(runs[0])  # only evaluations differ in what they are given, and they share no job
         self.fresh = saved is None
         state = saved or {"statuses": [], "progress": None, "peak": 0}
         statuses = state["statuses"]

@@ -34,6 +34,8 @@ class Made:
     def _name(self, path: str) -> str:
         if path.startswith("home/"):
             return "~" + path[len("home") :]
+        if path.startswith("source/"):
+            return path.replace(folders.SOURCE + "/", "source/", 1)
         return path[len(self.base) + 1 :] if path.startswith(self.base + "/") else path[len("work/") :]
 
     def all_wanted(self) -> bool:

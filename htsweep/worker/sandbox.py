@@ -75,9 +75,9 @@ class Sandbox:
         return [name for role, name in self.spec["files"] if role in roles]
 
     def _tops(self) -> list[str]:
-        """Where a run can write: its folder, and the home that we gave it, in which hidden files are caches."""
+        """Where a run can write: its folder, its source, and the home we gave it, whose hidden files are caches."""
         at_home = os.listdir("home") if os.path.isdir("home") else []
-        return ["work", *(f"home/{name}" for name in sorted(at_home) if not name.startswith("."))]
+        return ["work", "source", *(f"home/{name}" for name in sorted(at_home) if not name.startswith("."))]
 
     def scan(self) -> folders.Stamps:
         """Packages and environments are unpacked beside these folders, and so are never walked."""
@@ -86,14 +86,17 @@ class Sandbox:
     def changed(self, now: folders.Stamps) -> folders.Stamps:
         return {path: stamp for path, stamp in now.items() if self.pristine.get(path) != stamp}
 
-    def reset(self) -> None:
-        """Give the next run the snapshot and nothing else. It is unpacked again only if the last run altered it."""
+    def reset(self, run: dict[str, Any]) -> None:
+        """Give the run the snapshot, its source if it has one, and nothing else.
+
+        The snapshot is unpacked again only if the last run altered it.
+        """
         for name in self.staged("packages"):
             if not os.path.exists(".packages-unpacked"):
                 self._unpack_packages(name)
                 open(".packages-unpacked", "w").close()
         folders.remove(folders.STRETCHES)
-        now = self.scan() if self.pristine else {}
+        now = self.scan() if self.pristine and "source" not in run else {}
         if now and all(now.get(path) == stamp for path, stamp in self.pristine.items()):
             for path in now:
                 if path not in self.pristine:
@@ -104,6 +107,9 @@ class Sandbox:
         os.makedirs(os.path.join(self.work, "results"))
         for name in self.staged("code", "inputs"):
             untar(name, self.work)
+        if "source" in run:
+            sent = os.path.basename(run["source"]["path"])
+            untar(sent if os.path.exists(sent) else run["source"]["path"], "source")
         for name in self.spec["links"] + ["env"] * bool(self.staged("archive")):
             if not os.path.lexists(os.path.join(self.work, name)):
                 os.symlink(os.path.join("..", name), os.path.join(self.work, name))
@@ -133,7 +139,7 @@ class Sandbox:
         pack(zip(paths, paths), CHECKPOINT + ".part")
         os.replace(CHECKPOINT + ".part", CHECKPOINT)
 
-    def restore(self) -> dict[str, Any] | None:
+    def restore(self, run: dict[str, Any]) -> dict[str, Any] | None:
         """The state that was saved, if any. HTCondor restarts a job in place, or elsewhere with just its checkpoint."""
         if os.path.exists(RESUME):
             with open(RESUME) as stream:
@@ -142,7 +148,7 @@ class Sandbox:
             return saved["state"]
         if not os.path.exists(CHECKPOINT):
             return None
-        self.reset()
+        self.reset(run)
         with tarfile.open(CHECKPOINT, "r|gz") as archive:
             saved = json.load(archive.extractfile(archive.next()))  # type: ignore[arg-type]
         for path in saved["gone"]:
