@@ -85,12 +85,15 @@ def _superseded(status: Status, item: RunStatus, entry: Entry) -> bool:
 
 def _fill(merger: Merger, lacking: list[RunStatus], template: str, result: Collected) -> None:
     store, verdicts = merger.ledger.store, Verdicts(merger.ledger.store)
+    held = set(merger.ledger.entries) if store.merged.is_dir() else set()
     store.merged.mkdir(exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(dir=store.records, prefix=".collect-") as scratch:
             for item in bar(lacking, what="collecting"):
                 try:
                     _fill_one(merger, item, template, scratch, result)
+                    if item.run.number not in held:
+                        result.new += 1
                 except Unreadable as problem:
                     verdicts.condemn(item.run.number, str(problem))
                     result.problems.append((item.run.number, str(problem)))
@@ -113,4 +116,3 @@ def _fill_one(merger: Merger, item: RunStatus, template: str, scratch: str, resu
         if not template and own != result.status.settings.merge_as:
             template = own
         merger.add(run, item.batch.number, layout.folder(template, item.run), scratch)
-        result.new += 1
