@@ -8,7 +8,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import groupby, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 from htsweep import units
@@ -97,8 +97,12 @@ def _left_behind(rows: list[Left], home: list[str], settings: Settings, file: st
 
 def _rerun(rows: list[Left]) -> str:
     """The command that repeats these runs, and no others."""
-    numbers = sorted({row.item.run.number for row in rows})
-    spans = [[number for _, number in span] for _, span in groupby(enumerate(numbers), lambda one: one[1] - one[0])]
+    spans: list[list[int]] = []
+    for number in sorted({row.item.run.number for row in rows}):
+        if spans and spans[-1][-1] == number - 1:
+            spans[-1].append(number)
+        else:
+            spans.append([number])
     listed = ",".join(f"{span[0]}-{span[-1]}" if span[2:] else ",".join(map(str, span)) for span in spans)
     batch = rows[0].item.batch
     assert batch

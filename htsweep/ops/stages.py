@@ -49,7 +49,7 @@ def _live(training: dict[Command, RunStatus]) -> int:
 def _ready(runs: list[Wanted], training: dict[Command, RunStatus], settings: Settings, write: bool) -> list[Wanted]:
     """The evaluations whose training is done and can be fetched, from merged/ if its tarball has been deleted."""
     ledgers: dict[Path, Ledger] = {}
-    ready, packed, doubts = [], [], []
+    ready, packed = [], []
     for command, seed in runs:
         item = training[command]
         if item.state != "done":
@@ -65,15 +65,23 @@ def _ready(runs: list[Wanted], training: dict[Command, RunStatus], settings: Set
             repacked.unlink(missing_ok=True)  # the run's own tarball is back
         elif write and not repacked.exists():
             packed.append(ledger.repack(item.run.number))
-        if other := newest(dict.fromkeys(leftovers.unheeded(item), 0.0), settings.checkpoint):
-            doubts.append(f"{command.source.name} left behind {other}")
         ready.append((command, seed))
-    if doubts:
-        more = f" (and {plural(len(doubts) - 1, 'more run')} likewise)" if doubts[1:] else ""
-        log.warning(f"{doubts[0]}{more}, which may be its last checkpoint; the newest that came home is evaluated")
+    _warn_of_checkpoints_left(ready, training, settings.checkpoint)
     if packed:
         log.info(f"packed {plural(len(packed), 'run')} from merged/; delete {packed[0].parent} once they are evaluated")
     return ready
+
+
+def _warn_of_checkpoints_left(runs: list[Wanted], training: dict[Command, RunStatus], patterns: Sequence[str]) -> None:
+    """Of files that `outputs` did not name, no time is known. Any of them may be newer than what came home."""
+    doubts = []
+    for command, _ in runs:
+        assert command.source
+        if other := newest(dict.fromkeys(leftovers.unheeded(training[command]), 0.0), patterns):
+            doubts.append(f"{command.source.name} left behind {other}")
+    if doubts:
+        more = f" (and {plural(len(doubts) - 1, 'more run')} likewise)" if doubts[1:] else ""
+        log.warning(f"{doubts[0]}{more}, which may be its last checkpoint; the newest that came home is evaluated")
 
 
 def _lack_of_checkpoint(item: RunStatus, ledger: Ledger, patterns: Sequence[str]) -> str | None:
