@@ -14,6 +14,7 @@ _PIECE = re.compile(
 _QUOTING = re.compile(r"""['"\\]""")
 _SAFE = re.compile(r"[\w@%+=:,./{}\[\]-]+")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+_ESCAPED = {character: name for name, character in _ESCAPES.items()} | {"\\": "\\", "'": "'"}
 
 
 def split(text: str, judge: bool = True) -> tuple[str, ...]:
@@ -26,7 +27,8 @@ def split(text: str, judge: bool = True) -> tuple[str, ...]:
     else:
         text = text.replace("\t", " ").replace("\xa0", " ")
         starred = "*" in text.partition(" ")[0]
-        arguments = bare = list(filter(None, (text.replace("*", " ") if starred else text).split(" ")))
+        spaced = text.replace("*", " ") if starred else text
+        arguments = bare = list(filter(None, spaced.split(" ")))
         if "#" in bare:
             del bare[bare.index("#") :]
     if judge:
@@ -39,7 +41,9 @@ def _refuse_slips(text: str, bare: list[str]) -> None:
         word = next(word for word in bare if word in _SHELL_WORDS)
         advice = "drop it" if word == "&" else "wrap the command in bash -c '...'"
         raise ValueError(f"no shell runs the line, so {word!r} would not work; {advice}")
-    for word in () if text.isascii() else bare:
+    if text.isascii():
+        return
+    for word in bare:
         if re.match("[\u2013\u2014][a-zA-Z]|[\u2018\u201c]", word):
             raise ValueError(f"{word!r} starts with a word processor's {word[0]}; type a plain one, or quote the word")
 
@@ -48,30 +52,40 @@ def _quoted_words(text: str) -> list[tuple[str, bool]]:
     """Each word, and whether it is free of quoting."""
     found: list[tuple[str, bool]] = []
     pieces: list[str] = []
-    starred, first, plain = False, True, True
+    starred = False  # whether a star ended the first word, which makes every bare star a separator
+    first = True
+    plain = True
     for match in _PIECE.finditer(text + " "):
         kind = str(match.lastgroup)
         piece = match[kind]
-        if kind == "open":
-            raise ValueError(f"the quote {piece} is never closed; for a literal one write \\{piece}")
-        starred |= first and kind == "star"
+        if first and kind == "star":
+            starred = True
         if kind == "blank" or (kind == "star" and starred):
             if plain and pieces == ["#"]:
-                break
+                return found
             if pieces:
                 found.append(("".join(pieces), plain))
-            pieces, first, plain = [], False, True
-            continue
-        if kind == "double":
-            piece = re.sub(r"""\\([$`"\\])""", r"\1", piece)
-        elif kind == "dollar":
-            piece = re.sub(r"\\(U000[0-9a-fA-F]{5}|U0010[0-9a-fA-F]{4}|.)", _unescape, piece)
-        pieces.append(piece)
-        plain &= kind in ("plain", "star")
-    else:
-        if pieces:
-            raise ValueError("the line ends in a backslash and blanks; remove the blanks to continue it")
+            pieces = []
+            first = False
+            plain = True
+        elif kind in ("plain", "star"):
+            pieces.append(piece)
+        else:
+            pieces.append(_unquoted(kind, piece))
+            plain = False
+    if pieces:
+        raise ValueError("the line ends in a backslash and blanks; remove the blanks to continue it")
     return found
+
+
+def _unquoted(kind: str, piece: str) -> str:
+    if kind == "open":
+        raise ValueError(f"the quote {piece} is never closed; for a literal one write \\{piece}")
+    if kind == "double":
+        return re.sub(r"""\\([$`"\\])""", r"\1", piece)
+    if kind == "dollar":
+        return re.sub(r"\\(U000[0-9a-fA-F]{5}|U0010[0-9a-fA-F]{4}|.)", _unescape, piece)
+    return piece
 
 
 def _unescape(match: re.Match[str]) -> str:
@@ -95,9 +109,15 @@ def quote(word: str) -> str:
         return word
     if word.isprintable():
         return "'" + word.replace("'", "'\\''") + "'"
-    names = {character: name for name, character in _ESCAPES.items()} | {"\\": "\\", "'": "'"}
-    spelled = ("\\" + names[c] if c in names else c if c.isprintable() else f"\\U{ord(c):08x}" for c in word)
-    return "$'" + "".join(spelled) + "'"
+    return "$'" + "".join(map(_escape, word)) + "'"
+
+
+def _escape(character: str) -> str:
+    if character in _ESCAPED:
+        return "\\" + _ESCAPED[character]
+    if character.isprintable():
+        return character
+    return f"\\U{ord(character):08x}"
 
 
 def join(argv: Iterable[str], separator: str = "*") -> str:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from htsweep.errors import HtsweepError
 
-FORMAT = 2
+FORMAT = 3
 MAX_TEXT = 512 * 1024**2
 
 
@@ -48,33 +48,21 @@ def write_text(path: Path, text: str, mode: int = 0o666) -> None:
         draft.replace(path)
 
 
-def write_record(path: Path, record: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps({"format": FORMAT, **record}, separators=(",", ":")) + "\n")
+def damaged(path: str | Path, how: str = "") -> HtsweepError:
+    problem = f"{path} is damaged: {how}" if how else f"{path} is damaged"
+    return HtsweepError(problem, "restore it from a backup; htsweep does not guess")
 
 
-def read_record(path: str | Path) -> dict[str, Any] | None:
-    """A stored record, or None if there is none."""
+def read_json(path: str | Path) -> dict[str, Any] | None:
+    """A stored object as it is, or None if there is none."""
     try:
         with open(path, "rb") as stream:
-            record = json.loads(stream.read())
-        newer = record["format"] > FORMAT
+            stored = json.loads(stream.read())
+        newer = stored["format"] > FORMAT
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):
-        raise HtsweepError(f"{path} is damaged", "restore it from a backup; htsweep does not guess") from None
+        raise damaged(path) from None
     if newer:
         raise HtsweepError(f"{path} was written by a newer htsweep", "upgrade htsweep")
-    return record
-
-
-def read_cache(path: str | Path) -> dict[str, Any]:
-    """What can be derived again is simply absent when it cannot be read."""
-    try:
-        return read_record(path) or {}
-    except HtsweepError:
-        return {}
-
-
-def write_cache(path: Path, record: Mapping[str, Any]) -> None:
-    with suppress(OSError):  # a full or read-only disk must not stop a command that only looks
-        write_record(path, record)
+    return stored

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from htsweep.errors import HtsweepError, suggest
@@ -43,23 +44,37 @@ def words(argv: Sequence[str]) -> dict[str, tuple[str, ...]]:
     current = "program"
     for word in argv[start:]:
         awaited = current != "program" and not found[current]
-        match = _FLAG.fullmatch(word) or (None if awaited else _ASSIGNMENT.fullmatch(word))
+        match = _FLAG.fullmatch(word)
+        if not match and not awaited:
+            match = _ASSIGNMENT.fullmatch(word)
         if not match:
             found[current] += (word,)
             continue
-        found[match[1]] = found.get(match[1], ()) + (() if match[2] is None else (match[2],))
-        current = match[1] if match[2] is None else "program"
+        name, value = match.groups()
+        found.setdefault(name, ())
+        if value is None:
+            current = name
+        else:
+            found[name] += (value,)
+            current = "program"
     return found
 
 
+def unordered(argv: Sequence[str]) -> Hashable:
+    """What two commands share if they have the same words, and those give each parameter the same values."""
+    return tuple(sorted(argv)), frozenset(words(argv).items())
+
+
 def of_command(command: Command) -> dict[str, tuple[str, ...]]:
-    """An evaluation also has its training's parameters, under train.NAME where it has one of that name itself."""
-    own = words(command.argv)
-    trained = words(command.source.argv) if command.source else {}
-    inherited = {f"train.{n}" if n in own else n: given for n, given in trained.items() if own.get(n) != given}
-    if "train.program" in inherited:
-        inherited["train.program"] = (" ".join(inherited["train.program"]),)
-    return inherited | own | ({"side": (command.side,)} if command.side else {})
+    """Its own parameters, its identifying labels, and those of its inputs: as train.NAME where it has a NAME itself."""
+    own, inherited = words(command.argv), {}
+    for given in command.inputs:
+        for name, value in words(given.argv).items():
+            if name not in own:
+                inherited[name] = value
+            elif value != own[name]:
+                inherited[f"train.{name}"] = (" ".join(value),) if name == "program" else value
+    return inherited | own | {name: (value,) for name, value in command.variant.items()}
 
 
 def _value(given: tuple[str, ...]) -> Any:
@@ -68,25 +83,37 @@ def _value(given: tuple[str, ...]) -> Any:
     return tuple(map(typed, given)) or True
 
 
+def _meanings(name: str, spellings: Collection[tuple[str, ...]], as_text: Container[str]) -> dict[tuple[str, ...], Any]:
+    """A parameter's value for each of its spellings. 3.1 and 3.10 must not be pooled, so then all stay text."""
+    values = {given: _value(given) for given in spellings}
+    if name in as_text or len(set(values.values())) < len(values):
+        return {given: " ".join(given) for given in spellings}
+    return values
+
+
 def configurations(commands: Iterable[Command]) -> dict[Command, Params]:
     """Typed parameters for each command. "program" is among them only where it differs between the commands."""
     spelled = {command: of_command(command) for command in dict.fromkeys(commands)}
-    values: dict[str, dict[tuple[str, ...], Any]] = {}
+    spellings: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for found in spelled.values():
         for name, given in found.items():
-            seen = values.setdefault(name, {})
-            if given not in seen:
-                seen[given] = " ".join(given) if name in ("program", "side") else _value(given)
-    for name, seen in values.items():
-        if len(set(seen.values())) < len(seen):  # 3.1 and 3.10 must not be pooled: keep both as text
-            values[name] = {given: " ".join(given) for given in seen}
-    hidden = PER_RUN | {name for name in ("program", "train.program") if len(values.get(name, ())) == 1}
-    absent = {name: False for name, seen in values.items() if list(seen) == [()] and name not in hidden}
-    return {
-        command: {name: values[name][given] for name, given in found.items() if name not in hidden}
-        | {name: off for name, off in absent.items() if name not in found}
-        for command, found in spelled.items()
-    }
+            spellings[name].add(given)
+    as_text = {"program", *(label.name for command in spelled for label in command.labels)}
+    values = {name: _meanings(name, seen, as_text) for name, seen in spellings.items() if _tells(name, seen)}
+    switches = [name for name in values if spellings[name] == {()}]
+    return {command: _row(found, values, switches) for command, found in spelled.items()}
+
+
+def _tells(name: str, spellings: Collection[tuple[str, ...]]) -> bool:
+    """Whether a parameter says anything of a configuration."""
+    return len(spellings) > 1 if name in ("program", "train.program") else name not in PER_RUN
+
+
+def _row(found: Mapping[str, tuple[str, ...]], values: Mapping[str, Mapping[Any, Any]], switches: list[str]) -> Params:
+    row = {name: values[name][given] for name, given in found.items() if name in values}
+    for name in switches:
+        row.setdefault(name, False)
+    return row
 
 
 def varying(rows: Iterable[Params]) -> list[str]:

@@ -49,7 +49,11 @@ def positive(text: str) -> int:
 
 
 def show_size(gb: float) -> str:
-    return f"{gb:,.1f} GB".replace(".0 ", " ") if gb >= 1 else f"{max(gb * 1024, bool(gb)):,.0f} MB"
+    if gb >= 1:
+        return f"{gb:,.1f} GB".replace(".0 ", " ")
+    if gb == 0:
+        return "0 MB"
+    return f"{max(gb * 1024, 1):,.0f} MB"  # what is more than nothing never reads as nothing
 
 
 def show_bytes(size: int) -> str:
@@ -66,4 +70,7 @@ def show_time(span: float) -> str:
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("ch", "sh")) else "s")
+    if number == 1:
+        return f"{number:,} {noun}"
+    ending = "es" if noun.endswith(("ch", "sh")) else "s"
+    return f"{number:,} {noun}{ending}"

@@ -1,17 +1,19 @@
-"""Plain frozen values that every layer shares."""
+"""Plain frozen values that every layer shares. Those that are stored spell `Optional` out, for Python 3.9."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Optional
 
 from htsweep.errors import HtsweepError
+from htsweep.worker.spec import Failure as Failure
 
 MAX_RUNS = 1_000_000
 
 State = Literal["new", "queued", "running", "held", "done", "failed", "cancelled"]
-Failure = Literal["crash", "setup", "out_of_memory", "timeout", "bad_output", "infrastructure"]
 LIVE = frozenset({"queued", "running", "held"})
+Key = tuple[object, ...]  # the identity of a command, or of a run
 
 
 @dataclass(frozen=True)
@@ -22,32 +24,98 @@ class Resources:
     gpus: int = 0
 
 
-class Trained(NamedTuple):
-    """The training run that an evaluation is of."""
+@dataclass(frozen=True)
+class Label:
+    """What a planner says of a run.
+
+    One that `identifies` makes another run of the same command. It shows as a parameter, gets a folder of its own
+    under merged/, and is never pooled over. Any other is a column beside the run, and is told to its program.
+    """
+
+    name: str
+    value: str
+    identifies: bool = False
+
+
+@dataclass(frozen=True)
+class Input:
+    """Another run, whose files this one is given and whose parameters it inherits."""
 
     sweep: str
     run: int
     seed: int
     argv: tuple[str, ...]
+    role: str = "source"  # the placeholder for the files' folder
+    attempt: str = ""  # the token of the batch that made them, once they are there
 
     @property
     def name(self) -> str:
         return f"{self.sweep}/{self.run}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Command:
-    """One configuration. Resources are no part of its identity, so asking for more makes no new runs."""
+    """One configuration. Resources are no part of its identity, so asking for more makes no new runs.
+
+    `side` and `source` are the public spellings of a label and an input. Nothing in htsweep goes by them.
+    """
 
     argv: tuple[str, ...]
     resources: Resources = Resources()
     budget: float = 0  # the seconds that `harvest` allows a run; the `timeout` setting outranks it
-    side: str = ""
-    source: Trained | None = None
+    labels: tuple[Label, ...] = ()
+    inputs: tuple[Input, ...] = ()  # so far one at most: tarballs travel by their base names, which could clash
+
+    def __init__(
+        self,
+        argv: tuple[str, ...],
+        resources: Resources = resources,
+        budget: float = 0,
+        side: str = "",
+        source: Input | None = None,
+        *,
+        labels: tuple[Label, ...] = (),
+        inputs: tuple[Input, ...] = (),
+    ) -> None:
+        if side:
+            labels = (Label("side", side, identifies=True), *(label for label in labels if label.name != "side"))
+        if source:
+            inputs = (source,)
+        vars(self).update(argv=argv, resources=resources, budget=budget, labels=labels, inputs=inputs)
 
     @property
-    def key(self) -> tuple[object, ...]:
-        return (self.argv, self.side, self.source and self.source.name) if self.side or self.source else (self.argv,)
+    def side(self) -> str:
+        return self.variant.get("side", "")
+
+    @property
+    def source(self) -> Input | None:
+        return self.inputs[0] if self.inputs else None
+
+    @property
+    def variant(self) -> dict[str, str]:
+        """The labels that identify it."""
+        return {label.name: label.value for label in self.labels if label.identifies}
+
+    @property
+    def remarks(self) -> dict[str, str]:
+        """The other labels."""
+        return {label.name: label.value for label in self.labels if not label.identifies}
+
+    @property
+    def key(self) -> Key:
+        """harvest.json holds this, so a change needs a migration."""
+        if not (self.labels or self.inputs):
+            return (self.argv,)
+        variant = [f"{name}={value}" for name, value in sorted(self.variant.items())]
+        return (self.argv, *variant, *(f"{one.role}={one.name}" for one in self.inputs))
+
+
+def distinct(commands: Iterable[Command]) -> list[Command]:
+    """Each once. The seeds of a command share the very object, which is far quicker to tell than a hash or a key."""
+    return list({id(command): command for command in commands}.values())
+
+
+Wanted = tuple[Command, int]  # a run that has no number yet: its command and its seed
 
 
 class Run(NamedTuple):
@@ -56,8 +124,22 @@ class Run(NamedTuple):
     seed: int
 
     @property
-    def key(self) -> tuple[object, ...]:
+    def key(self) -> Key:
         return (self.command.key, self.seed)
+
+
+class Observation(NamedTuple):
+    """What the scheduler says of one job. `done` means only that it ended; each run's outcome says how."""
+
+    state: State
+    failure: Optional[Failure] = None  # the scheduler's own verdict, which outranks an earlier attempt's outcome
+    detail: str = ""
+    exit_code: Optional[int] = None
+    starts: int = 0
+    machine: str = ""
+    since: float = 0.0  # when it last started
+    memory_gb: float = 0.0  # the most that the scheduler gave it
+    culprit: Optional[int] = None  # the run that was under way when a packed job outgrew a limit
 
 
 def check_size(runs: int, what: str) -> None:

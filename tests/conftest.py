@@ -6,20 +6,21 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import textwrap
-import time
 from pathlib import Path
 
 import preloaded
 import pytest
 import standins
 from hypothesis import settings
+from standins import schedulers
+from standins.waiting import until  # noqa: F401  # for the tests
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("quick")
 
 REPOSITORY = Path(__file__).parents[1]
-PRELOADED = bool(os.environ.get("HTSWEEP_TESTS_PRELOADED"))
 HAS_POOL = bool(os.environ.get("CONDOR_CONFIG") and shutil.which("condor_submit"))
 
 # The scheduler gives a slot that another job has left to any job that fits in it, and the pool holds a job only for
@@ -49,7 +50,8 @@ sys.exit(int(flag("--exit", 0)))
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("slow"))  # the longest start first
+    """The slow start first, or one of them would run on alone at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 def pytest_runtest_setup(item):
@@ -59,22 +61,14 @@ def pytest_runtest_setup(item):
         standins.require("apptainer", shutil.which("apptainer"))
 
 
-def until(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the awaited condition never came"
-        time.sleep(0.25)
-    return result
-
-
 class Lab:
     def __init__(self, root, backend):
         self.root, self.backend, self.outside = root, backend, root.parent
         self.env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many commands compiles htsweep anew
         self.env["XDG_STATE_HOME"] = str(self.outside / "state")
         self.extra = ""  # settings that a backend needs
         self.children = []
+        self.forked = True  # see preloaded.py
         self.write("t.py", PROGRAM)
         self.settings("")
 
@@ -98,7 +92,7 @@ class Lab:
 
     def cli(self, *words, status=0, timeout=420):
         """What the command printed, on either stream; `stdout` keeps the first alone."""
-        if PRELOADED and self.env.get("PYTHONPATH") == os.environ.get("PYTHONPATH"):
+        if self.forked and self.env.get("PYTHONPATH") == os.environ.get("PYTHONPATH"):
             code, self.stdout, err = preloaded.run([*map(str, words)], self.root, self.env, timeout)
         else:
             child = self.start(*words)
@@ -128,6 +122,22 @@ class Lab:
         """The text of each file in merged/."""
         top = self.results(name) / "merged"
         return {path.relative_to(top).as_posix(): path.read_text() for path in top.rglob("*") if path.is_file()}
+
+    def tarball(self, path, name="s"):
+        """The text of each file in a tarball of the sweep's."""
+        with tarfile.open(self.results(name) / path) as archive:
+            return {one.name: archive.extractfile(one).read().decode() for one in archive if one.isfile()}
+
+    def log(self, run, stream="out", name="s"):
+        return (self.results(name) / f"logs/run_{run}.{stream}").read_text()
+
+    def tallied(self):
+        """The runs that have written to the file `tally`, once for each time."""
+        return sorted(map(int, (self.outside / "tally").read_text().split()))
+
+    def tree(self):
+        """Every path in the project, with each file's bytes."""
+        return {path: path.read_bytes() if path.is_file() else None for path in self.root.rglob("*")}
 
     def said(self, *words, **options):
         """What a command printed, with its wrapped lines joined."""
@@ -170,7 +180,8 @@ class Lab:
 
 def lab_for(tmp_path, backend):
     lab = Lab(tmp_path / "my project", backend)
-    with getattr(standins, backend)(lab) if backend in ("osmo", "azure") else contextlib.nullcontext():
+    stand_in = getattr(standins, backend, contextlib.nullcontext)
+    with stand_in(lab):
         yield lab
         lab.close()
 
@@ -202,10 +213,15 @@ def azure(tmp_path):
 
 @pytest.fixture(
     params=[
-        "local",
-        pytest.param("condor", marks=pytest.mark.pool),
-        *(pytest.param(cloud, marks=pytest.mark.slow) for cloud in ("osmo", "azure")),
+        pytest.param(("local", schedulers.Local), id="local"),
+        pytest.param(("condor", schedulers.Condor), id="condor", marks=pytest.mark.pool),
+        pytest.param(("osmo", schedulers.Osmo), id="osmo", marks=pytest.mark.slow),
+        pytest.param(("azure", schedulers.Azure), id="azure", marks=pytest.mark.slow),
     ]
 )
 def anywhere(request, tmp_path):
-    yield from lab_for(tmp_path, request.param)
+    """Each backend in turn, for the contract. `scheduler` does what a test cannot do the same way on all."""
+    backend, scheduler = request.param
+    for lab in lab_for(tmp_path, backend):
+        lab.scheduler = scheduler(lab)
+        yield lab

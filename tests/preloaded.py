@@ -1,6 +1,6 @@
 """Commands forked from a process that has done their imports, which are most of a short command's time.
 
-Only `make quick` does this. `make test` starts each command as a user would.
+That would hide a missing import, so test_cold_starts.py also starts every command as a user would.
 """
 
 import multiprocessing
@@ -12,9 +12,10 @@ import tempfile
 import htsweep
 
 HEAVY = ["jinja2", "pathspec", "tqdm", "yaml", "matplotlib.figure", "isal.igzip", "scipy.special"]
+CLIENTS = ["htcondor2", "azure.batch", "azure.storage.blob"]  # those that are not installed are passed over
 OURS = [module.name for module in pkgutil.walk_packages(htsweep.__path__, "htsweep.") if "__main__" not in module.name]
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload([*HEAVY, *OURS])
+FORKS.set_forkserver_preload([*HEAVY, *CLIENTS, *OURS])
 
 
 def _command(words, folder, env, files):
@@ -35,5 +36,7 @@ def run(words, folder, env, timeout):
         child = FORKS.Process(target=_command, args=(words, folder, env, [out.name, err.name]), daemon=True)
         child.start()
         child.join(timeout)
-        assert child.exitcode is not None, f"{words} did not end"
+        if child.is_alive():
+            child.terminate()
+            raise TimeoutError(f"{words} did not end")
         return child.exitcode, out.read(), err.read()

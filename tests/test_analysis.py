@@ -98,10 +98,10 @@ def test_each_plot_is_written_the_same_twice(cli, tmp_path, kind, ending, magic)
 
 
 def test_the_curves_are_the_seeds_means(cli):
-    from htsweep.ops.analysis import dataset
+    from htsweep.engine.datasets import Query, dataset
     from htsweep.results import plots
 
-    figure = plots.figure(dataset("s"))
+    figure = plots.figure(dataset("s", Query()))
     assert [axes.get_title() for axes in figure.axes] == [NASTY, "Ant"]
     assert [line.get_ydata().tolist() for line in figure.axes[0].lines] == [[0, 12.5], [0, 22.5]]
     caption = " ".join(figure.texts[0].get_text().split())

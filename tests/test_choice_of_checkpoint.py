@@ -66,7 +66,7 @@ def test_an_older_checkpoint_never_stands_in_for_one_that_was_too_large(local, t
     local.cli("submit", "s")
     if tarballs == "deleted":
         keep_only_merged(local)
-    assert "not evaluated: s/0, whose final.pt was too large to come home" in evaluate(local)
+    assert "nothing is sent for s/0, whose final.pt was too large to come home" in evaluate(local)
     assert set(local.files("e")) == {"w2.pt"}
 
 
@@ -78,7 +78,7 @@ def test_older_checkpoints_may_be_deleted_and_the_last_may_not(local):
     for name in ("0/a.pt", "1/b.pt"):
         (local.results() / "merged" / name).unlink()
     said = evaluate(local, command="bash -c 'cp $HTSWEEP_CHECKPOINT results'")
-    assert "not evaluated: s/1, whose 1/b.pt has been deleted" in said
+    assert "nothing is sent for s/1, whose 1/b.pt has been deleted" in said
     assert local.files("e") == {"b.pt": "results/0/b.pt\n"}
 
 

@@ -1,7 +1,10 @@
 import argparse
+import re
 import shlex
 import subprocess
 import sys
+
+from conftest import REPOSITORY
 
 import htsweep
 from htsweep.cli import parser
@@ -30,6 +33,13 @@ def test_help_loads_nothing_heavy():
     assert "htsweep.cli.launch" in loaded and not loaded & {"pandas", "numpy", "jinja2", "yaml", "htcondor2"}
 
 
+def test_a_job_loads_nothing_for_types_alone():
+    script = "import sys, worker.job, worker.steps.unpack, worker.steps.setup; print(*sys.modules)"
+    command = [sys.executable, "-E", "-S", "-B", "-c", script]
+    loaded = subprocess.check_output(command, cwd=REPOSITORY / "htsweep", text=True).split()
+    assert "worker.attempt" in loaded and not {"typing", "dataclasses"} & set(loaded)
+
+
 def test_bash_completes_commands_flags_and_sweeps(local):
     local.sweep("t.py", name="sixty")
 
@@ -46,4 +56,7 @@ def test_bash_completes_commands_flags_and_sweeps(local):
 
 
 def test_the_public_api_is_all_there():
+    section = (REPOSITORY / "docs/python.md").read_text().partition("```")[0]
+    first_column = "".join(re.findall(r"^\|(.*?)\|", section, re.M))
+    assert sorted(htsweep.__all__) == sorted(re.findall(r"`(\w+)`", first_column))
     assert all(callable(getattr(htsweep, name)) for name in htsweep.__all__)

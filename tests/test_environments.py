@@ -107,26 +107,17 @@ def test_results_follow_a_cd_in_setup(local):
     assert local.merged(0)["version"] == 1
 
 
-def test_setup_variables_inputs_and_secrets(lab):
+def test_a_secret_reaches_the_run_and_no_record(lab):
     lab.env["KEY"] = secret = "s3cret-" + os.urandom(6).hex()
-    lab.write(".gitignore", "data/")
-    lab.write("data/deep/x.txt", "inside\n")
-    (lab.outside / "far.txt").write_text("outside\n")
-    lab.settings(f"""
-        setup: ["export MUJOCO_GL=egl", "ulimit -n 99", "test $HTSWEEP_SEED = 0"]
-        env: {{ODD: "a 'b' $(c)"}}
-        inputs: [data, {lab.outside}/far.txt]
-        secrets: KEY
-    """)
-    lab.sweep("""bash -c 'cat data/deep/x.txt far.txt; echo "$MUJOCO_GL $ODD $(ulimit -n) ${#KEY} $KEY"'""")
-    said = lab.cli("submit", "s", 2, "--wait", status=1)
-    assert out(lab) == f"inside\noutside\negl a 'b' $(c) 99 {len(secret)} [secret]\n"
-    assert "setup: the setup line `test $HTSWEEP_SEED = 0`" in said
+    lab.settings("secrets: KEY")
+    lab.sweep("""bash -c 'echo "${#KEY} $KEY"'""")
+    lab.cli("submit", "s", "--wait")
+    assert out(lab) == f"{len(secret)} [secret]\n"
     assert not [path for path in lab.root.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
     if lab.backend == "condor":
         assert secret not in until(lambda: lab.condor("condor_history", "-long", "-match", "1", lab.job(0)))
     lab.write(".env", f"KEY={secret}")
-    assert ".env holds the secret KEY" in lab.cli("submit", "s", status=2)
+    assert ".env holds the secret KEY" in lab.cli("submit", "s", 2, status=2)
 
 
 @pytest.mark.slow

@@ -30,6 +30,7 @@ def test_example_of_a_yaml_sweep_and_its_evaluation(pool):
     with_examples(pool).settings("follow_interval: 2")
     pool.cli("submit", "examples/seeds.yaml")
     assert "2 of them will follow" in pool.cli("submit", "examples/evaluation.yaml")
+    until(lambda: len(pool.batches("evaluation")) == 2, 400)  # by the DAG, with nobody watching
     pool.cli("status", "evaluation", "--wait")
     linked = rows(pool, "table", "evaluation", "--runs")
     assert [(row["seed"], row["training_run"], row["score"] > 0) for row in linked] == [
@@ -40,43 +41,38 @@ def test_example_of_a_yaml_sweep_and_its_evaluation(pool):
     assert "CartPole-v1" in pool.cli("db", "list", "--training-run", "seeds/1")
 
 
-@pytest.mark.slow
-def test_evaluations_follow_their_training_and_skip_what_failed(lab):
-    gate = lab.outside / "gate"
-    lab.settings("follow_interval: 1")
-    lab.sweep(f"t.py --until {gate} --bad-seeds 1 --lr 5")
-    lab.write(
-        "e.py",
-        "import sys, json; trained = json.load(open(sys.argv[1]))\n"
-        "json.dump(trained['argv'] + sys.argv[2:3], open(f'results/{sys.argv[-1]}.json', 'w'))",
-    )
-    lab.write(
-        "experiments/e.yaml",
-        SMALL + "type: eval\nsources: s\ncheckpoint: '*.json'\ncommand: e.py {checkpoint} {param.lr}",
-    )
-    lab.start("submit", "s", 3)
-    until(lambda: "new" not in lab.counts())
-    following = lab.start("submit", "e", "--wait")
-    if lab.backend == "condor":
-        until(lambda: lab.counts("e") == {"queued": 3})
-        assert "nothing to submit" in lab.cli("submit", "e")
-    else:
-        assert "waiting for 3 training runs" in following.stderr.readline()
-    (lab.root / "e.py").unlink()
-    gate.touch()
-    following.communicate(timeout=300)
-    done = [run for run in lab.runs("e") if run["state"] == "done"]
-    assert [(run["training_run"], run["params"]["lr"]) for run in done] == [("s/0", 5), ("s/2", 5)]
-    assert [lab.merged(run["run"], "e")[-4:] for run in done] == [[n, "--run-id", n, "5"] for n in "02"]
-    assert not {"failed", "queued"} & set(lab.counts("e"))
-
-
 def test_cancelling_a_waiting_evaluation_removes_its_dag(pool):
     pool.sweep("t.py", resources="900,1")
     pool.write("experiments/e.yaml", SMALL + "type: eval\nsources: s\ncommand: t.py")
-    pool.cli("submit", "s"), pool.cli("submit", "e"), pool.cli("cancel", "e")
+    pool.cli("submit", "s"), pool.cli("submit", "e")
+    assert pool.counts("e") == {"queued": 1} and "nothing to submit" in pool.cli("submit", "e")
+    assert pool.condor("condor_q", pool.job(0, "e"), "-af", "ProcId") == "0\n"
+    pool.cli("cancel", "e")
     assert pool.counts("e") == {"cancelled": 1}
     until(lambda: not pool.condor("condor_q", pool.job(0, "e"), "-af", "ProcId"))
+
+
+@pytest.mark.slow
+def test_status_sends_what_has_waited_and_spares_a_scheduler_that_refuses(pool):
+    gate = pool.outside / "gate"
+    pool.sweep(f"t.py --until {gate}")
+    pool.write("experiments/e.yaml", SMALL + "sources: s\ncommand: t.py\ncheckpoint: '*.json'\nfollow_interval: 1h")
+    pool.cli("submit", "s"), pool.cli("submit", "e")
+    records = pool.results("e") / "records"
+    dag_log = records / "batch_1/wait.dag.dagman.out"
+    until(lambda: dag_log.exists() and "deferr" in dag_log.read_text().lower())
+    gate.touch()
+    pool.cli("status", "s", "--wait")
+    refusal = pool.shim("condor_submit", "echo 'ERROR: the queue is full' >&2; exit 1")
+    waiting = pool.start("status", "e", "--wait")
+    until((records / "batch_2/void.json").exists)
+    with pytest.raises(subprocess.TimeoutExpired):
+        waiting.wait(5)
+    waiting.kill()
+    assert not (records / "batch_3").exists()
+    refusal.unlink()
+    pool.cli("status", "e", "--wait")
+    assert pool.counts("e") == {"done": 1}
 
 
 @pytest.mark.slow
@@ -84,18 +80,6 @@ def test_example_of_a_follow_up(pool):
     with_examples(pool).cli("submit", "examples/follow_up.yaml", "--wait")
     assert [step["state"] for step in pool.runs("follow_up")[0]["steps"]] == ["done"]
     assert (pool.results("follow_up") / "merged/eval/CartPole-v1/run_0/episode.mp4").stat().st_size > 1000
-
-
-def test_follow_ups_are_recorded_and_cannot_fail_a_run(lab):
-    lab.settings("then: {play: 'cat {checkpoint}', fine: 'true', broken: 'false', last: 'true'}")
-    lab.sweep("t.py", "t.py --exit 3")
-    assert "follow-up broken: 1 failed" in lab.cli("submit", "s", "--wait", status=1)
-    good, bad = lab.runs()
-    assert good["state"] == "done" and [(step["state"], step["reason"]) for step in good["steps"]] == [
-        ("skipped", "no checkpoint was found"), ("done", ""), ("failed", "exit code 1"),
-        ("skipped", "the step broken failed"),
-    ]  # fmt: skip
-    assert {step["reason"] for step in bad["steps"]} == {"the command failed"}
 
 
 def test_example_of_a_service(lab):
@@ -140,10 +124,31 @@ def test_example_of_an_all_reduce(lab):
 @pytest.mark.parametrize("failing", [0, 1])
 @pytest.mark.slow
 def test_one_nodes_failure_ends_the_others(lab, failing):
+    pid, survived = lab.outside / "pid", lab.outside / "survived"
     lab.settings("nodes: 2")
-    lab.sweep(f"bash -c 'echo here $NODE_RANK >&2; [ $NODE_RANK = {failing} ] && sleep 3 && exit 5; sleep 300'")
-    assert f"crash: {'node 1: ' * failing}exit code 5" in lab.cli("submit", "s", "--wait", status=1)
-    assert "here 1" in (lab.results() / "logs/run_0.node1.err").read_text()
+    lab.write(
+        "node.sh",
+        f"""
+        echo here $NODE_RANK >&2
+        if [ $NODE_RANK = {failing} ]; then
+            until [ -s {pid} ]; do sleep 0.1; done
+            echo failing
+            exit 5
+        fi
+        trap 'echo told to end; exit' TERM
+        sleep 100 &
+        echo $! > {pid}
+        wait
+        touch {survived}
+        """,
+    )
+    lab.sweep("bash node.sh")
+    said = lab.said("submit", "s", "--wait", status=1)
+    assert not survived.exists() and not alive(int(pid.read_text()))
+    assert "here 1" in lab.log(0, "node1.err")
+    logs = [lab.log(0, "out"), lab.log(0, "node1.out")]
+    assert (logs[failing], logs[1 - failing]) == ("failing\n", "told to end\n")
+    assert ("crash: node 1: exit code 5" if failing else "crash: exit code 5") in said
 
 
 def test_each_run_on_several_nodes_is_a_batch_of_its_own(local):

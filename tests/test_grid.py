@@ -40,19 +40,19 @@ def test_hydra_style():
 
 
 @pytest.mark.parametrize(
-    "mistake",
+    ("mistake", "cause"),
     [
-        lambda: grid(a=[]),
-        lambda: grid(a=[1, 2]) * grid(a=3),
-        lambda: grid(a=1).exclude(a="1"),
-        lambda: paired(a=[1], b=[1, 2]),
-        lambda: grid(a=1).exclude(b=1),
-        lambda: grid(a=range(2000), b=range(2000)),
-        lambda: grid(memory=0).commands("t.py"),
+        (lambda: grid(a=[]), "a has no values"),
+        (lambda: grid(a=[1, 2]) * grid(a=3), "both sides"),
+        (lambda: grid(a=1).exclude(a="1"), "no point of the grid has a='1'"),
+        (lambda: paired(a=[1], b=[1, 2]), "equally long"),
+        (lambda: grid(a=1).exclude(b=1), "no point of the grid has b=1"),
+        (lambda: grid(a=range(2000), b=range(2000)), "4,000,000 runs"),
+        (lambda: grid(memory=0).commands("t.py"), "memory must be"),
     ],
 )
-def test_mistakes_are_refused(mistake):
-    with pytest.raises(HtsweepError):
+def test_mistakes_are_refused(mistake, cause):
+    with pytest.raises(HtsweepError, match=cause):
         mistake()
 
 

@@ -10,6 +10,7 @@ from conftest import PROGRAM, REPOSITORY
 
 
 @pytest.mark.slow
+@pytest.mark.heavy
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_writes_a_working_project(tmp_path, source):
     def run(*command, cwd=tmp_path):

@@ -4,14 +4,7 @@ import sys
 
 import pytest
 from conftest import until
-
-
-def alive(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as stat:
-            return stat.read().rpartition(")")[2].split()[0] != "Z"
-    except FileNotFoundError:
-        return False
+from standins.waiting import alive
 
 
 def test_it_is_the_default_without_htcondor_and_says_so(local):
@@ -56,8 +49,30 @@ def test_an_interrupted_sweep_leaves_no_child_and_is_resumable(local, how):
     assert local.counts() == {"done": 3}
 
 
+@pytest.mark.slow
+def test_a_worker_that_is_still_starting_when_its_submit_is_killed_does_not_go_on(local):
+    pid, gate, tally = (local.outside / name for name in ("pid", "gate", "tally"))
+    hold = f"echo $$ > {pid}; until [ -e {gate} ]; do sleep 0.05; done"
+    local.shim("bash", f'[[ $1 != job-* ]] || {{ {hold}; }}; exec $REAL "$@"')
+    local.sweep(f'python -c \'import time; time.sleep(5); open("{tally}", "w")\'')
+    submit = local.start("submit", "s")
+    until(lambda: pid.exists() and pid.read_text() and local.counts() == {"running": 1})
+    submit.kill()
+    submit.wait()
+    gate.touch()
+    until(lambda: not alive(int(pid.read_text())))
+    assert not tally.exists() and local.counts() == {"cancelled": 1}
+
+
 def test_a_job_script_from_before_htsweep_is_not_used(local):
     local.write("condor/job.sh", "tar -xzf code.tar.gz; exit 9")
+    local.sweep("t.py")
+    local.cli("submit", "s")
+    assert local.counts() == {"done": 1}
+
+
+def test_a_sweep_launched_from_a_node_of_another_job_is_no_node_of_it(local):
+    local.env["_CONDOR_PROCNO"] = "1"
     local.sweep("t.py")
     local.cli("submit", "s")
     assert local.counts() == {"done": 1}

@@ -17,6 +17,7 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 @pytest.mark.slow
+@pytest.mark.heavy
 def test_a_first_sweep_on_chtc_trains_from_a_built_environment(pool):
     blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/chtc.md").read_text(), re.S)
     done = subprocess.run(
@@ -45,4 +46,4 @@ def test_links_lead_somewhere():
 @pytest.mark.parametrize("section", [Settings, Recovery, Environment, Site, Osmo, Azure])
 def test_every_setting_is_described(section):
     text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in keys(section) if f"`{name}" not in text] == []
+    assert [name for name in keys(section) if not re.search(rf"`{name}\b", text)] == []

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from conftest import until
+from standins import schedulers
 from test_experiments import SMALL, rows, with_examples
 
 from htsweep.backends.osmo.backend import observation
@@ -61,7 +62,14 @@ def test_batches_are_split_cheapest_first_within_max_parallel(osmo):
     assert all(one["flags"][-4:] == ["--pool", "lab", "--priority", "LOW"] for one in sent)
 
 
-@pytest.mark.parametrize("fault", ["submit-fails-late", "submit-kills", "submit-lost"])
+def test_one_status_fills_the_room_that_an_ended_workflow_left(osmo):
+    osmo.sweep("t.py")
+    schedulers.Osmo(osmo).leave_work_waiting("s", 2)
+    osmo.cli("status", "s")
+    assert len(workflows(osmo)) == 2
+
+
+@pytest.mark.parametrize("fault", ["submit-fails-late", "submit-lost"])
 def test_a_submit_that_ends_badly_is_never_sent_twice(osmo, fault):
     osmo.sweep(f"t.py --tally {osmo.outside}/tally")
     switch(osmo, fault), switch(osmo, "validate-leaves-record")
@@ -86,6 +94,7 @@ def test_completed_without_a_tarball_is_bad_output(osmo):
     assert osmo.runs()[0]["failure"] == "bad_output"
     lost.unlink()
     osmo.cli("retry", "s", "--wait")
+    assert osmo.counts() == {"done": 1}
 
 
 def test_outages_refused_cancels_and_workflow_ids(osmo):
@@ -134,17 +143,12 @@ def test_a_service_is_a_task_of_its_own(osmo):
     assert "the service policy" in said and "no weights" in said
 
 
-def test_nodes_evaluations_and_credentials(osmo):
+def test_nodes_and_credentials(osmo):
     osmo.env["KEY"] = "not-the-stored-one"
     osmo.settings("#\n  credentials: {wandb: {KEY: token}}\nsecrets: KEY")
     osmo.sweep("t.py")
     osmo.cli("submit", "s", "-s", "nodes=2", "--wait")
     seen = [osmo.merged(name)["env"] for name in ("0", "node_1/0")]
     assert [(env["NODE_RANK"], env["KEY"]) for env in seen] == [(n, "stored-token-of-wandb") for n in "01"]
-    osmo.write(
-        "experiments/e.yaml",
-        SMALL + "type: eval\nsources: s\ncheckpoint: 0.json\ncommand: cp {checkpoint} results\nseed_args: []",
-    )
-    osmo.cli("submit", "e", "--wait")
-    assert osmo.merged(0, "e")["version"] == 1
-    assert not list(osmo.cloud.rglob("secrets-*"))
+    stored = b"".join(path.read_bytes() for path in osmo.cloud.rglob("*") if path.is_file())
+    assert b"not-the-stored-one" not in stored

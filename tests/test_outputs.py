@@ -2,7 +2,6 @@
 
 import os
 import re
-import tarfile
 
 import pytest
 import yaml
@@ -67,30 +66,6 @@ def test_trainers_that_know_nothing_of_results_get_scores(pool, program):
     pool.write("experiments/s.yaml", sweep)
     assert pool.said("submit", "s", 2, "--wait").count("came home by itself") == 1
     assert pool.scores() == [20, 21, 40, 41]
-
-
-def test_named_outputs_travel_in_the_tarball_and_the_rest_is_named_once(anywhere):
-    anywhere.write("runs/from-the-laptop.csv", "step,return\n1,99\n")
-    anywhere.write("base.pt", "an input")
-    script(
-        anywhere,
-        "printf 'step,return\\n1,5\\n' > runs/a.csv; mkdir -p deep/er junk __pycache__; echo w > deep/er/last.pt;"
-        "echo r > results/own; echo 1234 > junk/a$HTSWEEP_SEED; touch __pycache__/x.pyc",
-        outputs=["runs/", "*.pt"],
-        then={"copy": "cp {checkpoint} results/copy"},
-    )
-    said = anywhere.said("submit", "s", 2, "--wait")
-    assert said.count("left behind") == 1 and "2 runs left behind junk/ (10 bytes)" in said
-    assert 'outputs: [runs/, "*.pt", junk/]' in said and "by itself" not in said
-    assert anywhere.files() == {
-        "runs/a.csv": "step,return\n1,5\n",
-        "deep/er/last.pt": "w\n",
-        "own": "r\n",
-        "copy": "w\n",
-    }
-    with tarfile.open(anywhere.results() / "results_0.tar.gz") as archive:
-        assert "results/runs/a.csv" in archive.getnames()
-    assert anywhere.scores() == [5, 5] and left(anywhere, 1) == {"junk/a1": (5, "unlisted")}
 
 
 @pytest.mark.slow

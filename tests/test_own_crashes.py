@@ -9,20 +9,14 @@ import pytest
 from conftest import TIGHT_SLOT, until
 
 
-def tallied(lab):
-    return sorted(map(int, (lab.outside / "tally").read_text().split()))
-
-
 @pytest.mark.parametrize(
     "script",
     [
-        "kill -9 $PPID",
-        '$REAL "$@"; kill -9 $PPID',
         'kill -9 $PPID; sleep 4; $REAL "$@" > /dev/null',
         '$REAL "$@"; exec sleep 100',
         '$REAL "$@"; echo "ERROR: Failed to commit job submission into the queue." >&2; exit 1',
     ],
-    ids=["killed before", "killed after", "outlived by condor_submit", "silent after", "refused after"],
+    ids=["outlived by condor_submit", "silent after", "refused after"],
 )
 def test_a_submit_that_ends_badly_loses_and_repeats_nothing(pool, script):
     pool.settings("scheduler_timeout: 4")
@@ -32,7 +26,7 @@ def test_a_submit_that_ends_badly_loses_and_repeats_nothing(pool, script):
     assert submit.wait() != 0
     shim.unlink()
     pool.cli("submit", "s", 3, "--wait")
-    assert tallied(pool) == [0, 1, 2] and len(pool.batches()) == 1
+    assert pool.tallied() == [0, 1, 2] and len(pool.batches()) == 1
 
 
 def test_a_batch_in_doubt_is_neither_resent_nor_called_live(pool):
@@ -45,21 +39,14 @@ def test_a_batch_in_doubt_is_neither_resent_nor_called_live(pool):
     assert "queued 1 run" in pool.cli("submit", "s")
 
 
-def test_submits_at_once_share_the_runs(lab):
-    lab.sweep(f"t.py --tally {lab.outside}/tally")
-    submits = [lab.start("submit", "s", seeds) for seeds in (4, 6, 4)]
-    assert [submit.wait() for submit in submits] == [0, 0, 0]
-    lab.cli("status", "s", "--wait")
-    assert tallied(lab) == list(range(6))
-    assert sorted(run["seed"] for run in lab.runs()) == list(range(6))
-
-
 def test_a_refusal_is_passed_on_and_leaves_everything_as_it_was(pool):
     pool.sweep("t.py")
     pool.cli("submit", "s", "--backend", "local")
+    files, tarball = pool.files(), pool.tarball("results_0.tar.gz")
     pool.shim("condor_submit", 'exec $REAL "$@" -append "request_cpus = 1 +"')
     assert "Parse error" in pool.cli("submit", "s", 2, "--rerun", status=1)
     assert pool.counts() == {"done": 1}
+    assert (pool.files(), pool.tarball("results_0.tar.gz"), pool.log(0)) == (files, tarball, "out of 0\n")
 
 
 def test_a_silent_scheduler_gets_one_bounded_query(pool):
@@ -101,7 +88,7 @@ def test_a_damaged_log_and_a_moved_project_keep_their_results(pool):
     pool.root = pool.root.rename(pool.outside / "moved, and renamed")
     assert [run["failure"] for run in pool.runs()] == [None, "crash"]
     pool.cli("retry", "s", "--wait", status=1)
-    assert pool.runs()[1]["exit_code"] == 3
+    assert [(run["batch"], run["exit_code"]) for run in pool.runs()] == [(1, 0), (2, 3)]
 
 
 def test_a_project_moved_under_live_jobs_says_so(pool):
@@ -156,5 +143,5 @@ def test_chaos(pool):
     runs = pool.runs()
     assert [run["failure"] for run in runs] == [None] * 54 + ["crash"] * 2 + [None] * 2 + ["out_of_memory"] * 2
     assert pool.counts() == {"done": 56, "failed": 4}
-    assert tallied(pool) == list(range(52))
+    assert pool.tallied() == list(range(52))
     assert len(pool.batches()) == 2

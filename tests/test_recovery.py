@@ -1,8 +1,11 @@
 """Faults, and the policy that mends or ends them."""
 
 import json
+import os
+import re
 import tarfile
 import time
+from pathlib import Path
 
 import pytest
 from conftest import until
@@ -28,6 +31,65 @@ saved.parent.mkdir(exist_ok=True)
 saved.write_text(str(step + 1))
 sys.exit(85 if step < 2 else 0)
 """
+# Notes what it was started with, and then earns the next trouble on its list.
+TROUBLED = """
+import os, re, signal, sys, time
+from pathlib import Path
+def number(ad, name):
+    return int(re.search(rf"^{name} = (\\d+)$", Path(os.environ[f"_CONDOR_{ad}_AD"]).read_text(), re.M)[1])
+diary, troubles = Path(sys.argv[1]), sys.argv[2].split("+")
+with diary.open("a") as stream:
+    print(number("JOB", "RequestMemory"), number("JOB", "RequestDisk") // 1024, file=stream)
+trouble = troubles[len(diary.read_text().splitlines()) - 1]
+if trouble == "memory":
+    held = b"x" * number("MACHINE", "Memory") * 1024**2
+if trouble == "disk":
+    Path("big").write_bytes(b"x" * number("MACHINE", "Disk") * 1024)
+if trouble == "files":
+    for name in range(500 * number("JOB", "NumShadowStarts")):
+        Path(f"file{name}").touch()
+if trouble == "sigill":
+    os.kill(os.getpid(), signal.SIGILL)
+if trouble == "crash":
+    sys.exit(3)
+if trouble == "checkpoint":
+    Path("saved").touch()
+    sys.exit(85)
+if trouble != "none":
+    time.sleep(300)
+"""
+# The limit rises because a machine sees the last attempt's count until the new one reports its own.
+STRICT_POLICY = """
+CLUTTERED = (ScratchDirFileCount > 500 * NumShadowStarts) =?= true
+TOO_MANY_FILES = $(CLUTTERED) && SiteSays is undefined
+use POLICY : WANT_HOLD_IF(TOO_MANY_FILES, 7, too many files)
+SYSTEM_PERIODIC_HOLD = JobStatus == 2 && $(CLUTTERED) && SiteSays isnt undefined
+SYSTEM_PERIODIC_HOLD_REASON = SiteSays[NumShadowStarts - 1]
+"""
+
+
+@pytest.fixture
+def strict_pool(pool):
+    """A job that makes many files is held by its machine (code 21), or by the site (26) if it lists `SiteSays`."""
+    config = Path(os.environ["CONDOR_CONFIG"])
+    usual = config.read_text()
+    assert "SPARE.STARTD_NAME" in usual, "only the pool of tests/condor-pool may be reconfigured"
+    config.write_text(usual + STRICT_POLICY)
+    try:
+        pool.condor("condor_reconfig", "-startd")
+        pool.condor("condor_reconfig", "-schedd")
+        until(lambda: "ScratchDirFileCount" in pool.condor("condor_config_val", "-startd", "WANT_HOLD"))
+        yield pool
+    finally:
+        config.write_text(usual)
+        pool.condor("condor_reconfig", "-startd")
+        pool.condor("condor_reconfig", "-schedd")
+
+
+def requests(diary):
+    """The memory and disk, in MB, of each start of a troubled job."""
+    lines = diary.read_text().splitlines() if diary.exists() else []
+    return [tuple(map(int, line.split())) for line in lines]
 
 
 def verdicts(lab):
@@ -44,6 +106,60 @@ def test_memory_and_disk_grow_only_for_who_needs_them_and_only_to_the_ceiling(po
     assert "htsweep retry s --kind out_of_memory --memory 1" in screen
     pool.cli("retry", "s", "--kind", "out_of_memory", "--memory", 1, "--wait")
     assert verdicts(pool)[2] == ("done", None, 4)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("max_idle", [1000, 1], ids=["made at once", "materialized late"])
+def test_each_resource_doubles_for_its_own_holds_and_for_nothing_else(strict_pool, max_idle):
+    pool, diary = strict_pool, strict_pool.outside / "diary"
+    pool.settings(f"max_idle: {max_idle}\nrecovery: {{releases: 2, release_delay: 0}}")
+    pool.write("troubled.py", TROUBLED)
+    pool.sweep("t.py", f"troubled.py {diary} disk+files+files+memory+eviction+disk+none", resources="128MB,20MB")
+    pool.cli("submit", "s")
+    events = pool.results() / "records/batch_1/events.log"
+    until(lambda: len(requests(diary)) == 5 or "aborted" in events.read_text())
+    assert requests(diary) == [(128, 20), (128, 40), (128, 40), (128, 40), (256, 40)]
+    pool.condor("condor_vacate_job", pool.job(1))
+    pool.cli("status", "s", "--wait")
+    assert requests(diary)[5:] == [(256, 40), (256, 80)]
+    subcodes = re.findall(r"Job was held.\n.*\n\tCode 21 Subcode (\d+)", events.read_text())
+    assert subcodes == ["104", "7", "7", "102", "104"]
+    assert ("Cluster submitted" in events.read_text()) == (max_idle == 1)
+
+
+@pytest.mark.alone
+def test_a_sites_holds_are_counted_once_each_and_by_kind(strict_pool):
+    pool, diary = strict_pool, strict_pool.outside / "diary"
+    reasons = '{"too much memory", "over the time limit", "maintenance", "too much memory", "none"}'
+    pool.settings(f"recovery: {{releases: 1, release_delay: 0}}\nsubmit: {{My.SiteSays: '{reasons}'}}")
+    pool.write("troubled.py", TROUBLED)
+    pool.sweep(f"troubled.py {diary} files+checkpoint+files+files+files+none", resources="128MB,20MB")
+    pool.cli("submit", "s", "--wait")
+    assert requests(diary) == [(128, 20), *[(256, 20)] * 4, (512, 20)]
+    assert (pool.results() / "records/batch_1/events.log").read_text().count("Code 26 Subcode") == 4
+
+
+def test_machine_faults_and_crashes_each_use_their_own_repeats(pool):
+    pool.settings("retries: 1\nrecovery: {machine_retries: 2}")
+    pool.write("troubled.py", TROUBLED)
+    stories = ["sigill+crash+sigill+none", "sigill+crash+crash+none", "sigill+sigill+sigill+none"]
+    pool.sweep(*(f"troubled.py {pool.outside}/diary{n} {story}" for n, story in enumerate(stories)))
+    pool.cli("submit", "s", "--wait", status=1)
+    assert verdicts(pool) == [("done", None, 4), ("failed", "crash", 3), ("failed", "infrastructure", 3)]
+
+
+@pytest.mark.alone
+def test_growth_outlasts_a_hold_by_hand_of_the_waiting_job(pool):
+    diary = pool.outside / "diary"
+    pool.settings("submit: {requirements: NumHolds =!= 1}")  # so that it waits between its two holds
+    pool.write("troubled.py", TROUBLED)
+    pool.sweep(f"troubled.py {diary} memory+none", resources="128MB,20MB")
+    pool.cli("submit", "s")
+    until(lambda: "Job was released" in (pool.results() / "records/batch_1/events.log").read_text())
+    pool.condor("condor_hold", pool.job(0))
+    pool.condor("condor_release", pool.job(0))
+    pool.cli("status", "s", "--wait")
+    assert requests(diary) == [(128, 20), (256, 20)]
 
 
 @pytest.mark.parametrize("passing", [True, False])
@@ -138,6 +254,15 @@ def test_evictions_before_and_after_the_first_checkpoint(pool):
     assert verdicts(pool) == [("done", None, 3)]
     assert (pool.results() / "logs/run_0.out").read_text() == "from 0\nfrom 1\nfrom 2\n"
     assert "Job was held" not in (pool.results() / "records/batch_1/events.log").read_text()
+
+
+def test_max_starts_ends_a_job_even_if_it_is_started_again_at_once(pool):
+    pool.settings("recovery: {max_starts: 1}")
+    pool.sweep(f"t.py --until {pool.outside}/never")
+    pool.cli("submit", "s")
+    until(lambda: pool.counts() == {"running": 1})
+    pool.condor("condor_vacate_job", pool.job(0))
+    assert "started recovery.max_starts times" in pool.cli("status", "s", "--wait", status=1, timeout=120)
 
 
 def test_checkpoint_every_restarts_a_program_that_never_exits(lab):

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import REPOSITORY, lab_for
+from conftest import REPOSITORY, lab_for, until
 from write_released import PYTHON, ROOT, commit_sides, repack
 
 from htsweep.config.project import Project
@@ -119,6 +119,7 @@ def test_jobs_and_a_dag_that_were_left_in_the_queue_finish(pool):
         (script.parent, ["condor_submit_dag", "-append", f'My.HtsweepBatch = "{token}"', "wait.dag"]),
     ):
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    until(lambda: len(pool.batches("waiting")) == 2, 400)  # by the DAG, since no command has run yet
     pool.cli("status", "waiting", "--wait", status=1)
     assert pool.counts("queued") == {"done": 3, "failed": 1}
     assert pool.counts("waiting") == {"done": 2, "failed": 1, "cancelled": 1}
@@ -178,7 +179,8 @@ def test_cached_metrics_do_not_outlive_a_change_to_a_reader(local):
     shutil.copytree(REPOSITORY / "htsweep", copy / "htsweep", ignore=shutil.ignore_patterns("__pycache__"))
     assert sorted(unpack(local).scores("local")) == [10, 11, 20]
     with open(copy / "htsweep/results/readers.py", "a") as readers:
-        readers.write("READERS['csv'] = lambda data: {'return': _curve([0], [7])}\n")
+        readers.write("from htsweep.results.curves import ordered\n")
+        readers.write("READERS['csv'] = lambda data: {'return': ordered([0], [7])}\n")
     local.env["PYTHONPATH"] = os.fspath(copy)
     assert sorted(local.scores("local")) == [7, 7, 7]
 

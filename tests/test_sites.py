@@ -111,9 +111,9 @@ def test_doctor_finds_requests_that_no_machine_matches_and_probes(pool):
 
 def test_cleaning_previews_and_spares_what_is_referenced(local):
     local.sweep("t.py")
-    local.cli("submit", "s", name := 1)
+    local.cli("submit", "s")
     used = set((local.root / "staging").glob("*-*"))
-    stale = local.write(f"staging/code-{name:016x}.tar.gz", "")
+    stale = local.write("staging/code-0000000000000001.tar.gz", "")
     assert "0 files" in local.cli("env", "clean")
     subprocess.run(["touch", "-d", "2020-01-01", stale, *used], check=True)
     assert stale.name in local.cli("env", "clean") and stale.exists()

@@ -32,7 +32,22 @@ def test_intervals_agree_with_scipy_and_repeat():
     ours = estimate([SAMPLE], statistics.mean)
     assert ours[1:] == pytest.approx(tuple(theirs.confidence_interval), abs=0.04)
     assert ours == estimate([SAMPLE], statistics.mean)
-    assert np.isnan(estimate([[1.0]], statistics.mean).low)
+
+
+def test_an_interval_needs_two_seeds_of_every_task():
+    assert np.isnan(estimate([[1, 2, 3], [1]], statistics.mean)[1:]).all()
+    assert estimate([[1, 3]], statistics.mean) == (2, 1, 3)
+
+
+def test_long_curves_are_resampled_a_part_at_a_time():
+    sizes = []
+
+    def counted(strata):
+        sizes.append(len(strata[0]))
+        return statistics.mean(strata)
+
+    estimate([np.ones((5, 600))], counted)
+    assert sum(sizes[1:]) == statistics.RESAMPLES and max(sizes) < statistics.RESAMPLES / 2
 
 
 def test_resampling_stays_within_tasks():
@@ -48,3 +63,11 @@ def test_scores():
     curve = (np.array([0, 10, 30]), np.array([0, 4, 2]))
     assert [score(curve, kind, False) for kind in ("final", "best", "auc")] == [2, 4, pytest.approx(80 / 30)]
     assert score(curve, "best", True) == 0
+    assert score((np.array([5]), np.array([3])), "auc", False) == 3
+
+
+def test_only_the_best_score_outlives_a_nan():
+    ends_badly = (np.array([0, 1]), np.array([4, np.nan]))
+    assert score(ends_badly, "best", False) == 4
+    assert np.isnan([score(ends_badly, kind, False) for kind in ("final", "auc")]).all()
+    assert np.isnan(score((np.array([0]), np.array([np.nan])), "best", False))

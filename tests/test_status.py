@@ -4,7 +4,7 @@ import pytest
 from conftest import until
 
 from htsweep import Command
-from htsweep.ops import plan
+from htsweep.engine import plan
 
 
 def test_failures_are_grouped_with_what_they_share(local):

@@ -23,6 +23,7 @@ def test_two_seeds_train_a_mujoco_task_on_the_pool(pool):
     assert all((folder / "model.zip").exists() and (folder / "config.json").exists() for folder in folders)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("algo", "task"), [("sac", "Pendulum-v1"), ("ppo", "Pendulum-v1"), ("dqn", "CartPole-v1")])
 def test_one_seed_gives_one_result_under_the_next_free_id(tmp_path, algo, task):
     command = [sys.executable, REPOSITORY / "train.py", "--algo", algo, "--env-id", task, *SMALL.split()]

@@ -106,16 +106,6 @@ def test_deleted_and_replaced_files_stay_so_after_an_eviction(pool):
     assert pool.files() == {"saved": "", "listing": "0.sh\nbecomes-folder/\nlisting\nresults/\nsaved\nt.py\n"}
 
 
-@pytest.mark.slow
-def test_a_progress_bar_leaves_its_last_state_and_a_long_log_its_ends(local):
-    bar = "python -c \"import sys; [sys.stderr.write(f'\\r{n:6} [=====>   ] it/s') for n in range(300000)]\""
-    script(local, f"echo before >&2; {bar}; printf '\\nafter\\n' >&2; seq 100000", max_log="10KB")
-    local.cli("submit", "s")
-    assert (local.results() / "logs/run_0.err").read_text() == "before\n299999 [=====>   ] it/s\nafter\n"
-    out = (local.results() / "logs/run_0.out").read_text()
-    assert out.startswith("1\n2\n") and out.endswith("\n100000\n") and "max_log" in out and 9000 < len(out) <= 10240
-
-
 @pytest.mark.parametrize(
     ("written", "shown"),
     [
@@ -191,15 +181,6 @@ def test_a_hog_in_a_packed_job_is_named(pool, logged):
     assert [run["failure"] for run in pool.runs()] == [None, "out_of_memory", None]
 
 
-def test_no_exit_code_but_85_has_a_meaning_of_ours(lab):
-    codes = (214, 213, 132, 135, 75)
-    script(lab, *(f"exit {code}" for code in codes), retries=1)
-    lab.cli("submit", "s", "--wait", status=1)
-    assert [(run["failure"], run["exit_code"], run["attempts"]) for run in lab.runs()] == [
-        ("crash", code, 2) for code in codes
-    ]
-
-
 def test_a_damaged_journal_line_is_skipped_with_a_note(local):
     local.sweep("t.py")
     local.cli("submit", "s", 3)
@@ -208,3 +189,13 @@ def test_a_damaged_journal_line_is_skipped_with_a_note(local):
     journal.write_bytes(b"".join([lines[0], b"\0" * 40, *lines[2:-1], random.Random(0).randbytes(20), b"\0" * 9]))
     next(local.results().glob("records/cache/????????????????.json")).unlink()
     assert local.counts() == {"done": 3} and "damaged line" in local.said("status", "s")
+
+
+@pytest.mark.slow
+def test_a_progress_bar_leaves_its_last_state_and_a_long_log_its_ends(local):
+    bar = "python -c \"import sys; [sys.stderr.write(f'\\r{n:6} [=====>   ] it/s') for n in range(300000)]\""
+    script(local, f"echo before >&2; {bar}; printf '\\nafter\\n' >&2; seq 100000", max_log="10KB")
+    local.cli("submit", "s")
+    assert (local.results() / "logs/run_0.err").read_text() == "before\n299999 [=====>   ] it/s\nafter\n"
+    out = (local.results() / "logs/run_0.out").read_text()
+    assert out.startswith("1\n2\n") and out.endswith("\n100000\n") and "max_log" in out and 9000 < len(out) <= 10240

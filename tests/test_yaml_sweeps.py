@@ -6,7 +6,8 @@ from conftest import REPOSITORY
 import htsweep
 from htsweep import HtsweepError, read_commands
 from htsweep.config.project import Project
-from htsweep.ops.submit import export, show
+from htsweep.ops.export import export
+from htsweep.ops.show import show
 
 BOMB = "base_params:\n  a0: &a0 [x, x]\n" + "".join(f"  a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 30))
 

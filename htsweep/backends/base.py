@@ -2,60 +2,53 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
+from htsweep.config.settings import Settings
 from htsweep.errors import Finding, HtsweepError
-from htsweep.progress import log
-from htsweep.store.batch import Batch
-from htsweep.values import Failure, State
-
-
-class Observation(NamedTuple):
-    """What the scheduler says of one job. `done` means only that it ended; each run's outcome says how."""
-
-    state: State
-    failure: Failure | None = None  # the scheduler's own verdict, which outranks an earlier attempt's outcome
-    detail: str = ""
-    exit_code: int | None = None
-    starts: int = 0
-    machine: str = ""
-    since: float = 0.0  # when it last started
-    memory_gb: float = 0.0  # the most that the scheduler gave it
-    culprit: int | None = None  # the run that was under way when a packed job outgrew a limit
+from htsweep.store.batch import Batch, Receipt
+from htsweep.values import LIVE
+from htsweep.values import Observation as Observation
 
 
 @dataclass
 class View:
     """A batch as the scheduler sees it. If `others` is new, the batch certainly never arrived."""
 
-    others: Observation
+    others: Observation  # of the jobs that are not in `jobs`
     jobs: dict[int, Observation] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     unconfirmed: bool = False  # it may never have arrived, and the scheduler could not say
+    unsent: bool = False  # `send_more` has work to do
+    unfetched: dict[int, Observation] = field(default_factory=dict)  # how jobs ended that `jobs` still has as running
+
+    def of(self, job: int) -> Observation:
+        return self.jobs.get(job, self.others)
+
+    def live(self, batch: Batch) -> bool:
+        return any(self.of(job).state in LIVE for job in range(len(batch.jobs)))
 
 
 class Backend(ABC):
     foreground: ClassVar[bool] = False  # whether `submit` returns only once the runs have ended
     uses_site: ClassVar[bool] = False  # whether the site profile applies
-    defers: ClassVar[bool] = False  # whether it takes batches whose purpose is to wait
+    wakes: ClassVar[bool] = False  # whether it takes a batch that `waits`, and runs `wake_command` until that is sent
 
     @abstractmethod
     def render(self, batch: Batch) -> dict[str, str]:
         """The files to write in the batch's folder, by name. It has no side effects; a dry run prints them."""
 
     @abstractmethod
-    def submit(self, batch: Batch) -> dict[str, Any]:
-        """Send the rendered batch and return its receipt. Raises NoAnswer if it may have gone through."""
+    def submit(self, batch: Batch) -> Receipt:
+        """Send the rendered batch. Raises NoAnswer if it may have gone through."""
 
     @abstractmethod
-    def observe(self, batches: Sequence[Batch], ask: bool, act: bool) -> list[View]:
-        """A view of each batch, with ended jobs' outboxes in place.
-
-        Without `ask`, the scheduler is spared if that is possible. Without `act`, nothing is sent or written.
-        """
+    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
+        """A view of each batch. It sends and writes nothing. Without `ask`, it spares the scheduler if it can."""
 
     @abstractmethod
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
@@ -64,9 +57,30 @@ class Backend(ABC):
         `whole` says that no other job is live.
         """
 
-    def strays(self, batch: Batch) -> Iterable[Finding]:
-        """Before a sweep's first batch: the live jobs of an earlier sweep in that folder, which was deleted."""
+    @abstractmethod
+    def examine(self, batch: Batch) -> Iterable[Finding]:
+        """Whether such a batch could run. Nothing is sent."""
+
+    # The rest is optional.
+
+    def fetch(self, batch: Batch, view: View) -> View:
+        """Finish with the jobs that have ended: put their outboxes in place, and tidy up. It starts nothing."""
+        return view
+
+    def send_more(self, batch: Batch, view: View) -> None:
+        """Send what `submit` held back, or did not get through. It is called only if the view says `unsent`."""
+        raise NotImplementedError
+
+    def runs_per_batch(self, settings: Settings) -> int | None:
+        """The most runs that may share a submission."""
+        return None
+
+    def make_way(self, batch: Batch) -> Iterable[Finding]:
+        """Before a sweep's first batch: deal with the live jobs of an earlier sweep in that folder, now deleted."""
         return ()
+
+    def has_containers(self) -> bool:
+        return True
 
     def pause(self, batch: Batch) -> float:
         """Seconds between two looks at a live batch."""
@@ -80,18 +94,19 @@ class Backend(ABC):
         """The end of a running job's out or err stream, if it is not in the results folder yet."""
         return None
 
+    def render_shell(self, batch: Batch) -> dict[str, str]:
+        """As `render`, for a batch of one job that `shell` is to open."""
+        return self.render(batch)
+
     def shell(self, batch: Batch) -> None:
-        """Put the user in the sandbox of a rendered batch's one job, and return once its outbox is back."""
+        """Put the user in the sandbox of the batch's job, and return once its outbox is back."""
         raise HtsweepError(f"the {batch.backend} backend has no interactive jobs", "use --backend local")
 
-    @abstractmethod
-    def examine(self, batch: Batch) -> Iterable[Finding]:
-        """Whether such a batch could run. Nothing is sent."""
+    def section_from(self, options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any] | None:
+        """Its section of the settings, made of a launcher's keywords and mounts; None if it takes neither."""
+        return None
 
-    def adapt(
-        self, typed: dict[str, Any], options: Mapping[str, Any], mounts: Sequence[Mapping[str, str]]
-    ) -> tuple[dict[str, Any], dict[str, str]]:
-        """For `sweep_function`: the settings with its options worked in, and where each remote mount is in a job."""
-        if options:
-            log.warning("azure_region and azure_mode_kwargs mean nothing to this backend, and are ignored")
-        return typed, {mount["mount_point"].rstrip("/"): mount["local_dir"] for mount in mounts}
+
+def wake_command(batch: Batch) -> list[str]:
+    """It exits with EXIT_NOT_YET for as long as it needs to be run again."""
+    return [sys.executable, "-m", "htsweep.ops.stages", str(batch.project.root), batch.sweep, str(batch.number)]

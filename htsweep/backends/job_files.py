@@ -5,16 +5,32 @@ from __future__ import annotations
 import getpass
 import hashlib
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from htsweep import units
-from htsweep.store.batch import Batch
+from htsweep.store.batch import Batch, Staged
 from htsweep.sweeps import seeds
 from htsweep.values import Run
-from htsweep.worker import JOB_FORMAT
+from htsweep.worker import JOB_FORMAT, spec
 
 JOBS_PER_FILE = 100
+
+
+@dataclass(frozen=True)
+class Hosting:
+    """What the scheduler does for a job. The worker does the rest itself."""
+
+    places_nodes: bool = True
+    checkpoints: bool = False  # it keeps a checkpoint, and starts the job again
+    retries: bool = False
+    time_limit: float = 0  # when the worker must stop, to be in time for the scheduler's own limit
+    secret_variables: Sequence[str] | None = None  # if it sets the secrets, in place of their file
+    large: spec.LargeResults | None = None
+
+    def files(self, batch: Batch) -> list[Staged]:
+        return [file for file in batch.payload.files if file.role != "secrets" or self.secret_variables is None]
 
 
 def name(job: int) -> str:
@@ -26,73 +42,97 @@ def job_log(batch: Batch, job: int | str, stream: str) -> Path:
     return batch.folder / "jobs" / f"{job}.{stream}"
 
 
-def _run(batch: Batch, run: Run) -> dict[str, Any]:
-    argv = seeds.arguments(run, batch.settings.seed_args)
-    settings, source, trained = batch.settings, batch.source(run), run.command.source
-    more: dict[str, Any] = {"source": {"path": str(source), "name": trained.name}} if trained else {}
+def _shared_steps(batch: Batch, hosting: Hosting) -> list[spec.StepSpec]:
+    settings = batch.settings
+    steps: list[spec.StepSpec] = []
+    if settings.nodes > 1:
+        key = hashlib.sha256(f"{batch.token}{batch.created}".encode()).hexdigest()[:16]
+        steps.append(spec.NodesSpec(kind="nodes", count=settings.nodes, key=key, spawn=not hosting.places_nodes))
+    steps.append(spec.UnpackSpec(kind="unpack"))
+    if settings.setup:
+        steps.append(spec.SetupSpec(kind="setup", lines=list(settings.setup)))
+    return steps
+
+
+def _own_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
+    settings = batch.settings
+    steps: list[spec.StepSpec] = []
+    for given in run.command.inputs:
+        steps.append(
+            spec.PickSpec(kind="pick", input=given.role, origin=given.name, patterns=list(settings.checkpoint))
+        )
+    for title, service in settings.services.items():
+        steps.append(
+            spec.ServiceSpec(
+                kind="service",
+                name=title,
+                argv=seeds.arguments(run, (), service.command),
+                ready=service.ready,
+                ready_timeout=service.ready_timeout,
+                elsewhere=None,
+            )
+        )
     if settings.then:
-        more["then"] = {name: seeds.arguments(run, (), argv) for name, argv in settings.then.items()}
-    if settings.services:
-        more["services"] = {
-            name: {
-                "argv": seeds.arguments(run, (), one.command),
-                "ready": one.ready,
-                "ready_timeout": one.ready_timeout,
-            }
-            for name, one in settings.services.items()
-        }
+        commands = {title: seeds.arguments(run, (), argv) for title, argv in settings.then.items()}
+        steps.append(spec.FollowUpSpec(kind="follow_up", commands=commands, patterns=list(settings.checkpoint)))
+    return steps
+
+
+def _run(batch: Batch, run: Run) -> spec.RunSpec:
     return {
-        **more,
         "run": run.number,
         "seed": run.seed,
-        "argv": argv,
+        "argv": seeds.arguments(run, batch.settings.seed_args),
         "cpus": run.command.resources.cpus,
         "timeout": batch.timeout(run),
+        "inputs": {given.role: str(batch.tarball_of(given)) for given in run.command.inputs},
+        "values": run.command.remarks,
+        "steps": _own_steps(batch, run),
     }
 
 
-def runs(batch: Batch, job: int) -> list[dict[str, Any]]:
+def runs(batch: Batch, job: int) -> list[spec.RunSpec]:
     return [_run(batch, run) for run in batch.jobs[job]]
 
 
-def header(batch: Batch, **overrides: Any) -> dict[str, Any]:
-    settings = batch.settings
-    in_work = map(batch.payload.file, ("code", "inputs"))  # the worker measures these itself
+def header(batch: Batch, hosting: Hosting) -> spec.Header:
+    settings, payload = batch.settings, batch.payload
+    in_work = [file for file in payload.files if file.role in ("code", "inputs")]  # the worker measures these itself
     return {
         "format": JOB_FORMAT,
+        "first_job": 0,
         "batch": batch.number,
         "stamp": batch.stamp,
-        "key": hashlib.sha256(f"{batch.token}{batch.created}".encode()).hexdigest()[
-            :16
-        ],  # by which nodes know each other
-        "spawn": False,
         "user": getpass.getuser(),
-        "files": [(file.role, file.name) for file in batch.payload.files],
-        "links": [url.partition("?")[0].rstrip("/").rpartition("/")[2] for url in batch.payload.urls],
-        "environment_bytes": batch.payload.footprint - sum(file.unpacked for file in in_work if file),
-        "max_checkpoints": settings.recovery.max_checkpoints,
+        "files": [(file.role, file.name) for file in hosting.files(batch)],
+        "links": [url.partition("?")[0].rstrip("/").rpartition("/")[2] for url in payload.urls],
+        "imports": list(payload.imports),
+        "environment_bytes": payload.footprint - sum(file.unpacked for file in in_work),
+        "env": settings.env,
+        "secret_variables": list(hosting.secret_variables or ()),
+        "steps": _shared_steps(batch, hosting),
+        "outputs": None if settings.outputs is None else list(settings.outputs),
         "max_outputs": int(settings.max_outputs * units.GB),
         "max_log": int(settings.max_log * units.GB),
-        "imports": batch.payload.imports,
-        "scheduler_checkpoints": False,
-        "scheduler_retries": False,
-        **{
-            key: getattr(settings, key)
-            for key in ("retries", "checkpoint_every", "grace", "setup", "env", "checkpoint", "nodes", "outputs")
-        },
-        **overrides,
+        "large": hosting.large,
+        "grace": settings.grace,
+        "job_timeout": hosting.time_limit,
+        "retries": settings.retries,
+        "scheduler_retries": hosting.retries,
+        "checkpoint_every": settings.checkpoint_every,
+        "max_checkpoints": settings.recovery.max_checkpoints,
+        "scheduler_checkpoints": hosting.checkpoints,
     }
 
 
-def text(batch: Batch, spec: dict[str, Any], first: int, jobs: list[list[dict[str, Any]]]) -> str:
-    return "\n".join([batch.payload.python, *map(json.dumps, [{**spec, "first_job": first}, *jobs]), ""])
+def text(batch: Batch, shared: spec.Header, first: int, jobs: list[list[spec.RunSpec]]) -> str:
+    lines = [{**shared, "first_job": first}, *jobs]
+    return "\n".join([batch.payload.python, *map(json.dumps, lines), ""])
 
 
-def render(batch: Batch, **overrides: Any) -> dict[str, str]:
-    spec, jobs = header(batch, **overrides), range(len(batch.jobs))
-    return {
-        f"jobs/{name(first)}": text(
-            batch, spec, first, [runs(batch, job) for job in jobs[first : first + JOBS_PER_FILE]]
-        )
-        for first in jobs[::JOBS_PER_FILE]
-    }
+def render(batch: Batch, hosting: Hosting) -> dict[str, str]:
+    shared, jobs, files = header(batch, hosting), range(len(batch.jobs)), {}
+    for first in jobs[::JOBS_PER_FILE]:
+        some = [runs(batch, job) for job in jobs[first : first + JOBS_PER_FILE]]
+        files[f"jobs/{name(first)}"] = text(batch, shared, first, some)
+    return files

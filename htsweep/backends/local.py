@@ -9,18 +9,19 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from htsweep import units
 from htsweep.backends import job_files
 from htsweep.backends.base import Backend, Observation, View
+from htsweep.backends.sandbox import furnish, image
 from htsweep.errors import Finding, HtsweepError
-from htsweep.progress import bar, log
+from htsweep.progress import bar
 from htsweep.store import owner
-from htsweep.store.batch import Batch
+from htsweep.store.batch import Batch, Receipt
 
 
 def slots(batch: Batch) -> int:
@@ -30,55 +31,78 @@ def slots(batch: Batch) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / units.GB
     asked = {run.command.resources for run in batch.runs}
-    fitting = (
-        1 if one.gpus else min(cores // (one.cpus * batch.settings.nodes), int(memory / one.memory_gb)) for one in asked
-    )
+    if any(one.gpus for one in asked):
+        return 1
+    fitting = [min(cores // (one.cpus * batch.settings.nodes), int(memory / one.memory_gb)) for one in asked]
     return max(1, min(*fitting, len(batch.jobs)))
 
 
-def furnish(batch: Batch, sandbox: Path) -> list[str]:
-    """Make a folder look like a job's sandbox, with the sweep's folder as its outbox. Returns the command to start."""
-    sandbox.mkdir(exist_ok=True)
-    inputs = [batch.project.root / file.path for file in batch.payload.files]
-    for path in (*inputs, batch.anchor / "../cancelled.json", batch.anchor / "../jobs"):
-        (sandbox / path.name).symlink_to(path)
-    (sandbox / "out").symlink_to(batch.home)
-    for url in batch.payload.urls:
-        (sandbox / url.rstrip("/").rpartition("/")[2]).symlink_to(url.removeprefix("file://"))
-    command = ["bash", batch.payload.launcher]
-    if image := _image(batch):
-        visible = {
-            sandbox,
-            batch.results,
-            *filter(None, map(batch.source, batch.runs)),
-            *inputs,
-            *(url.removeprefix("file://") for url in batch.payload.urls),
-        }
-        options = [word for path in visible for word in ("--bind", str(path))]
-        options += ["--nv"] * any(run.command.resources.gpus for run in batch.runs)
-        return ["apptainer", "-q", "exec", "--contain", "--pwd", str(sandbox), *options, image, *command]
-    return command
+class _Slots:
+    """Workers that each run one job after another, and answer with its exit status."""
 
+    def __init__(self, batch: Batch, scratch: Path, errors: IO[bytes]) -> None:
+        self.batch, self.scratch, self.errors, self.size = batch, scratch, errors, slots(batch)
+        self.selector = selectors.DefaultSelector()
+        self.workers: list[Any] = []  # all that were ever started
+        self.idle: list[Any] = []
+        self.busy: dict[Any, int] = {}  # the job of each
 
-def _image(batch: Batch) -> str:
-    staged = batch.payload.file("container")
-    return str(batch.project.root / staged.path) if staged else batch.payload.image.removeprefix("file://")
+    def has_room(self) -> bool:
+        return len(self.busy) < self.size
 
-
-class _Slot:
-    def __init__(self, batch: Batch, sandbox: Path, errors: IO[bytes]) -> None:
-        command = [*furnish(batch, sandbox), f"jobs/{job_files.name(0)}", "-"]
-        pipe = subprocess.PIPE
-        # In its own session a worker hears of Ctrl-C from us alone, and so ends its program exactly once.
-        self.worker: Any = subprocess.Popen(
-            command, cwd=sandbox, stdin=pipe, stdout=pipe, stderr=errors, bufsize=0, start_new_session=True
-        )
-        self.job = -1
-
-    def give(self, job: int) -> None:
-        self.job = job
+    def start(self, job: int) -> None:
+        worker = self.idle.pop() if self.idle else self._open()
+        self.busy[worker] = job
         with suppress(BrokenPipeError):
-            self.worker.stdin.write(f"jobs/{job_files.name(job)} {job}\n".encode())
+            worker.stdin.write(f"jobs/{job_files.name(job)} {job}\n".encode())
+
+    def _open(self) -> Any:
+        sandbox, pipe = self.scratch / str(len(self.workers)), subprocess.PIPE
+        command = [*furnish(self.batch, sandbox), f"jobs/{job_files.name(0)}", "-"]
+        # In its own session a worker hears of Ctrl-C from us alone, and so ends its program exactly once.
+        worker: Any = subprocess.Popen(
+            command, cwd=sandbox, stdin=pipe, stdout=pipe, stderr=self.errors, bufsize=0, start_new_session=True
+        )
+        self.workers.append(worker)
+        owner.claim(self.batch.folder, *(one.pid for one in self.workers))
+        self.selector.register(worker.stdout, selectors.EVENT_READ, worker)
+        return worker
+
+    def wait(self, seconds: float) -> dict[int, int]:
+        """The exit status of each job that has ended."""
+        ended = {}
+        for key, _ in self.selector.select(seconds):
+            worker = key.data
+            answer = worker.stdout.readline()
+            if worker in self.busy:
+                ended[self.busy.pop(worker)] = int(answer or worker.wait())
+            if answer:
+                self.idle.append(worker)
+            else:  # the worker itself died
+                self.selector.unregister(worker.stdout)
+                self.idle = [other for other in self.idle if other is not worker]
+        return ended
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.stdin.close()
+        for worker in self.busy:
+            worker.terminate()
+        for worker in self.workers:
+            worker.wait()
+            worker.stdout.close()
+        self.selector.close()
+
+
+@contextmanager
+def _slots(batch: Batch) -> Iterator[_Slots]:
+    """Leaving the block ends every worker and removes the sandboxes."""
+    with (
+        tempfile.TemporaryDirectory(prefix="htsweep-") as scratch,
+        open(job_files.job_log(batch, "worker", "err"), "ab") as errors,
+        closing(_Slots(batch, Path(scratch), errors)) as pool,
+    ):
+        yield pool
 
 
 class Local(Backend):
@@ -88,63 +112,50 @@ class Local(Backend):
         for finding in self.examine(batch):
             if finding.level == "error":
                 raise HtsweepError(finding.text, finding.fix)
-        return job_files.render(batch, spawn=True)
+        return job_files.render(batch, job_files.Hosting(places_nodes=False))
 
     def examine(self, batch: Batch) -> Iterator[Finding]:
-        if _image(batch) and not shutil.which("apptainer"):
-            fix = "install it, or run without the container: -s environment.container="
+        if image(batch) and not self.has_containers():
+            fix = "install it, or submit without the container: -s environment.container="
             yield Finding("error", "a container needs apptainer, which is not on PATH", fix)
         for url in batch.payload.urls:
             if not (url.startswith("file://") and os.path.exists(url.removeprefix("file://"))):
                 yield Finding("error", f"the input {url} cannot be had here", "name a local copy: -s 'inputs=[PATH]'")
         yield Finding("ok", f"this machine runs {slots(batch)} of these at a time")
 
-    def adapt(
-        self, typed: dict[str, Any], options: Mapping[str, Any], mounts: Sequence[Mapping[str, str]]
-    ) -> tuple[dict[str, Any], dict[str, str]]:
-        if typed.get("environment", {}).get("container") and not shutil.which("apptainer"):
-            log.warning("the image is not used, because apptainer is not on PATH; the function runs in this Python")
-            typed = typed | {"environment": typed["environment"] | {"container": ""}}
-        return super().adapt(typed, options, mounts)
+    def has_containers(self) -> bool:
+        return shutil.which("apptainer") is not None
 
     def shell(self, batch: Batch) -> None:
         with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:
             subprocess.call([*furnish(batch, Path(scratch)), f"jobs/{job_files.name(0)}", "shell"], cwd=scratch)
 
-    def submit(self, batch: Batch) -> dict[str, Any]:
+    def submit(self, batch: Batch) -> Receipt:
         waiting = iter(range(len(batch.jobs)))
         with (
-            _slots(batch) as (selector, open_slot),
+            _slots(batch) as pool,
             open(batch.folder / "journal.txt", "a", buffering=1) as journal,
             bar(what=batch.sweep, total=len(batch.runs), delay=0.2) as progress,
         ):
-            idle, failed = [open_slot() for _ in range(slots(batch))], 0
+            failed = 0
             while True:
-                for slot, job in zip(idle, waiting):
+                while pool.has_room() and (job := next(waiting, None)) is not None:
                     journal.write(f"{job} started {time.time():.0f}\n")
-                    slot.give(job)
-                idle = []
-                if all(key.data.job < 0 for key in selector.get_map().values()):
-                    return {}
-                ready = selector.select(timeout=2)
+                    pool.start(job)
+                if not pool.busy:
+                    return Receipt()
+                ended = pool.wait(2)
                 if not batch.anchor.exists():
                     raise HtsweepError(f"{batch.results} was deleted, so its unfinished runs are ended", "submit again")
-                for key, _ in ready:
-                    slot = key.data
-                    answer = slot.worker.stdout.readline()
-                    if slot.job >= 0:
-                        status = int(answer or slot.worker.wait())
-                        journal.write(f"{slot.job} ended {status}\n")
-                        failed += status != 0
-                        progress.set_postfix_str(f"{failed} failed" if failed else "", refresh=False)
-                        progress.update(len(batch.jobs[slot.job]))
-                    if not answer:  # the worker itself died
-                        selector.unregister(key.fileobj)
-                    idle += [slot] if answer else [open_slot()] if slot.job >= 0 else []
-                    slot.job = -1
+                for job, status in ended.items():
+                    journal.write(f"{job} ended {status}\n")
+                    if status:
+                        failed += 1
+                        progress.set_postfix_str(f"{failed} failed", refresh=False)
+                    progress.update(len(batch.jobs[job]))
                 owner.renew(batch.folder)
 
-    def observe(self, batches: Sequence[Batch], ask: bool, act: bool) -> list[View]:
+    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
         return [self._view(batch) for batch in batches]
 
     def _view(self, batch: Batch) -> View:
@@ -167,34 +178,6 @@ class Local(Backend):
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
         """Workers here read the batch's own list of cancelled runs, and stop by themselves."""
         return range(len(batch.jobs))
-
-
-@contextmanager
-def _slots(batch: Batch) -> Iterator[tuple[selectors.BaseSelector, Any]]:
-    """A selector and a way to open slots in it. Leaving the block ends every worker and removes the sandboxes."""
-    opened: list[_Slot] = []
-    with (
-        tempfile.TemporaryDirectory(prefix="htsweep-") as scratch,
-        selectors.DefaultSelector() as selector,
-        open(job_files.job_log(batch, "worker", "err"), "ab") as errors,
-    ):
-
-        def open_slot() -> _Slot:
-            opened.append(_Slot(batch, Path(scratch, str(len(opened))), errors))
-            owner.claim(batch.folder, *(slot.worker.pid for slot in opened))
-            selector.register(opened[-1].worker.stdout, selectors.EVENT_READ, opened[-1])
-            return opened[-1]
-
-        try:
-            yield selector, open_slot
-        finally:
-            for slot in opened:
-                slot.worker.stdin.close()
-                if slot.job >= 0:
-                    slot.worker.terminate()
-            for slot in opened:
-                slot.worker.wait()
-                slot.worker.stdout.close()
 
 
 create = Local

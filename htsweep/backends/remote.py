@@ -7,14 +7,15 @@ import re
 import tempfile
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from htsweep.backends.base import Backend, Observation, View
+from htsweep.backends.job_files import Hosting
 from htsweep.errors import HtsweepError, SchedulerError
-from htsweep.files import read_record, write_record
 from htsweep.progress import bar
-from htsweep.store import owner
-from htsweep.store.batch import Batch, Staged
+from htsweep.store import records
+from htsweep.store.batch import Batch, Staged, holders
 from htsweep.store.folder import Store
 from htsweep.values import LIVE, Failure
 from htsweep.worker import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE
@@ -56,18 +57,26 @@ def time_limit(batch: Batch, longest: float, key: str) -> float:
     return min(longest, max(map(sum, limits)) * (batch.settings.retries + 1) + 2 * UPLOAD_MARGIN + batch.settings.grace)
 
 
-def worker_settings(batch: Batch, limit: float, secrets: Sequence[str]) -> dict[str, object]:
-    return {
-        "files": [(file.role, file.name) for file in shared_files(batch)],
-        "job_timeout": max(limit - UPLOAD_MARGIN - batch.settings.grace, limit / 2),
-        "secret_variables": list(secrets),
-    }
+def hosting(batch: Batch, limit: float, secrets: Sequence[str]) -> Hosting:
+    return Hosting(time_limit=max(limit - UPLOAD_MARGIN - batch.settings.grace, limit / 2), secret_variables=secrets)
+
+
+@dataclass
+class Ended:
+    """A job whose files have been fetched. The service is not asked about it again."""
+
+    seen: Observation
+
+
+def fetched(batch: Batch) -> dict[int, Observation]:
+    found = {int(path.stem): records.read(path, Ended) for path in batch.folder.glob("ended/*.json")}
+    return {job: record.seen for job, record in found.items() if record}
 
 
 class Remote(Backend):
     @abstractmethod
-    def poll(self, batch: Batch, ended: dict[int, Observation], act: bool) -> View:
-        """Ask the service about the jobs that have not `ended`; with `act`, also send what is still to be sent."""
+    def poll(self, batch: Batch, ended: dict[int, Observation]) -> View:
+        """Ask the service about the jobs that have not `ended`."""
 
     @abstractmethod
     def download(self, batch: Batch, job: int, folder: Path) -> None:
@@ -76,56 +85,56 @@ class Remote(Backend):
     def pause(self, batch: Batch) -> float:
         return batch.settings.follow_interval
 
-    def observe(self, batches: Sequence[Batch], ask: bool, act: bool) -> list[View]:
-        return [self._view(batch, act) for batch in batches]
+    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
+        return [self._view(batch) for batch in batches]
 
-    def _view(self, batch: Batch, act: bool) -> View:
-        ended = self._ended(batch)
+    def _view(self, batch: Batch) -> View:
+        ended = fetched(batch)
         if len(ended) == len(batch.jobs):
             return View(Observation("done"), ended)
         try:
-            view = self.poll(batch, ended, act and not owner.alive(batch.folder))
+            view = self.poll(batch, ended)
         except SchedulerError as problem:
-            return View(
-                Observation("queued"), ended, [f"{problem}; batch {batch.number}'s unfinished runs show as queued"]
-            )
-        fresh = [job for job, seen in view.jobs.items() if job not in ended and seen.state not in LIVE]
-        view.jobs |= {job: view.jobs[job]._replace(state="running") for job in fresh if not act}
-        for job in bar(fresh, what="downloading", unit="job") if act and fresh else ():
-            try:
-                ended[job] = self._bring_home(batch, job, view.jobs[job])
-            except SchedulerError as problem:
-                view.jobs[job] = view.jobs[job]._replace(state="running", detail="its results are not downloaded yet")
-                view.notes.append(str(problem))
+            note = f"{problem}; batch {batch.number}'s unfinished runs show as queued"
+            return View(Observation("queued"), ended, [note])
+        view.unfetched = {job: seen for job, seen in view.jobs.items() if job not in ended and seen.state not in LIVE}
+        for job, seen in view.unfetched.items():
+            view.jobs[job] = seen._replace(state="running", detail="its results are not downloaded yet")
         view.jobs |= ended
         return view
 
-    def _ended(self, batch: Batch) -> dict[int, Observation]:
-        records = {path.stem: read_record(path) for path in batch.folder.glob("ended/*.json")}
-        return {int(job): Observation(**record["seen"]) for job, record in records.items() if record}
+    def fetch(self, batch: Batch, view: View) -> View:
+        if not view.unfetched:
+            return view
+        home, notes = {}, []
+        for job, seen in bar(view.unfetched.items(), what="downloading", unit="job"):
+            try:
+                home[job] = self._bring_home(batch, job, seen)
+            except SchedulerError as problem:
+                notes.append(str(problem))
+        unfetched = {job: seen for job, seen in view.unfetched.items() if job not in home}
+        return replace(view, jobs=view.jobs | home, unfetched=unfetched, notes=view.notes + notes)
 
     def _bring_home(self, batch: Batch, job: int, seen: Observation) -> Observation:
         if seen.starts:
             with tempfile.TemporaryDirectory(dir=batch.folder, prefix=".download-") as scratch:
                 self.download(batch, job, Path(scratch))
                 _lay_over(batch, Path(scratch))
-        if not any((batch.results / outcome_name(batch.number, run.number)).exists() for run in batch.jobs[job]):
-            if seen.state == "done" and seen.exit_code:  # the worker itself was killed, or never began
-                detail = f"the job ended with status {seen.exit_code} and no outcome. {seen.detail}".strip()
-                seen = seen._replace(
-                    state="failed", failure=_WITHOUT_OUTCOME.get(seen.exit_code, "crash"), detail=detail
-                )
-        elif seen.state == "failed":  # what the worker recorded says more than the service can
+        recorded = any((batch.results / outcome_name(batch.number, run.number)).exists() for run in batch.jobs[job])
+        if recorded and seen.state == "failed":  # what the worker recorded says more than the service can
             seen = seen._replace(failure=None)
-        write_record(batch.folder / "ended" / f"{job}.json", {"seen": seen._asdict()})
+        elif not recorded and seen.state == "done" and seen.exit_code:  # the worker itself was killed, or never began
+            detail = f"the job ended with status {seen.exit_code} and no outcome. {seen.detail}".strip()
+            seen = seen._replace(state="failed", failure=_WITHOUT_OUTCOME.get(seen.exit_code, "crash"), detail=detail)
+        records.write(batch.folder / "ended" / f"{job}.json", Ended(seen))
         return seen
 
 
 def _lay_over(batch: Batch, scratch: Path) -> None:
     """The first task's files win. Those of a cancelled run that has been sent again go to attempts/."""
     placed = set()
-    others = Store(batch.project, batch.results).batches() if batch.cancelled() else []
-    superseded = {run.number for other in others if other.number > batch.number for run in other.runs}
+    current = holders(Store(batch.project, batch.results).batches()) if batch.cancelled() else {}
+    superseded = {run for run, holder in current.items() if holder.number > batch.number}
     for task in sorted(scratch.iterdir()):
         for file in sorted(path for path in task.rglob("*") if path.is_file()):
             name = file.relative_to(task).as_posix()

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from argparse import Namespace
     from typing import Any
 
+    from htsweep.engine.datasets import Query
     from htsweep.results.tables import Table
 
 FORMATS = {"csv": "csv", "json": "json", "md": "markdown", "tex": "latex"}  # by a file's ending
@@ -78,20 +79,23 @@ def _add_format(command: Any) -> None:
     command.add_argument("-o", "--output", metavar="FILE", help="default: print it")
 
 
-def _options(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("where", "metric", "score", "goal", "commands", "seeds")}
+def _query(arguments: Namespace) -> Query:
+    from htsweep.engine.datasets import Query
+
+    return Query(
+        arguments.where, arguments.metric, arguments.score, arguments.goal, arguments.commands, arguments.seeds
+    )
 
 
 def _destination(arguments: Namespace, name: str) -> Any:
     from pathlib import Path
 
-    from htsweep.config.project import Project
-    from htsweep.ops.lookup import find_store
+    from htsweep.engine.resolve import resolve
 
     if arguments.output or arguments.commands:
         return Path(arguments.output or Path(arguments.sweep, name))
-    project = Project.find()
-    return Path(project.shown(find_store(project, arguments.sweep).folder / name))
+    store = resolve(None, arguments.sweep).store
+    return Path(store.project.shown(store.folder / name))
 
 
 def show(table: Table, arguments: Namespace) -> None:
@@ -107,24 +111,28 @@ def show(table: Table, arguments: Namespace) -> None:
     else:
         rows = screen.table(formats.worded(table), len(table.labels), fit=screen.is_terminal())
         notes = [line for note in table.notes for line in screen.wrap(note)]
-        text = "\n".join([*screen.wrap(table.caption), "", *rows, *[""] * bool(notes), *notes, ""])
-    for note in table.notes if kind == "csv" else ():
-        log.info(note)
+        if notes:
+            notes.insert(0, "")
+        text = "\n".join([*screen.wrap(table.caption), "", *rows, *notes, ""])
+    if kind == "csv":  # which has no place for them
+        for note in table.notes:
+            log.info(note)
     screen.deliver(text, arguments.output)
 
 
 def table(arguments: Namespace) -> None:
-    from htsweep.ops.analysis import dataset
+    from htsweep.engine.datasets import dataset
     from htsweep.progress import log
     from htsweep.results import tables
 
-    data = dataset(arguments.sweep, **_options(arguments))
+    data = dataset(arguments.sweep, _query(arguments))
     if arguments.metrics:
         for reason in data.skipped:
             log.warning(f"skipped in {reason}")
-        return print(
-            *(name + " (default)" * (name == data.metric) for name in data.metric_names or [data.metric]), sep="\n"
-        )
+        default = data.metric
+        for name in data.metric_names:
+            print(f"{name} (default)" if name == default else name)
+        return
     made = tables.by_run(data) if arguments.runs else tables.by_configuration(data, arguments.group)
     if arguments.sort:
         made.sort(arguments.sort, descending=arguments.sort.lower() in ("mean", "iqm", "score") and not data.lower)
@@ -132,13 +140,13 @@ def table(arguments: Namespace) -> None:
 
 
 def plot(arguments: Namespace) -> None:
+    from htsweep.engine.datasets import dataset
     from htsweep.errors import HtsweepError
-    from htsweep.ops.analysis import dataset
     from htsweep.progress import log
     from htsweep.results import drawing, plots
 
     kind = arguments.kind or ("sensitivity" if arguments.x else "curves")
-    data, path = dataset(arguments.sweep, **_options(arguments)), _destination(arguments, f"{kind}.png")
+    data, path = dataset(arguments.sweep, _query(arguments)), _destination(arguments, f"{kind}.png")
     if (ending := path.suffix[1:].lower()) not in ("png", "pdf", "svg"):
         raise HtsweepError(f"cannot tell the format of {path}", "end the name in .png, .pdf or .svg")
     image = drawing.render(
@@ -152,29 +160,33 @@ def plot(arguments: Namespace) -> None:
 
 
 def compare(arguments: Namespace) -> None:
-    from htsweep.ops.analysis import compare
+    from htsweep.ops.compare import compare
 
-    show(compare(arguments.names, **_options(arguments)), arguments)
+    show(compare(arguments.names, _query(arguments)), arguments)
 
 
 def report(arguments: Namespace) -> None:
     from htsweep.config.project import Project
+    from htsweep.engine import datasets
+    from htsweep.engine.resolve import resolve
     from htsweep.files import write_text
-    from htsweep.ops import analysis, report
+    from htsweep.ops.report import html
 
-    project, data = Project.find(), analysis.dataset(arguments.sweep, **_options(arguments))
-    status = None if arguments.commands else analysis.finished(project, arguments.sweep)
-    write_text(path := _destination(arguments, "report.html"), report.html(data, status, project.render))
+    project, data = Project.find(), datasets.dataset(arguments.sweep, _query(arguments))
+    status = None if arguments.commands else datasets.finished(resolve(project, arguments.sweep).store)
+    path = _destination(arguments, "report.html")
+    write_text(path, html(data, status, project.render))
     print(f"wrote {path}")
 
 
 def harvest(arguments: Namespace) -> None:
-    from htsweep.config.project import Project
-    from htsweep.ops import analysis, harvest
+    from htsweep.engine import datasets, usage
+    from htsweep.engine.resolve import resolve
+    from htsweep.ops.harvest import write
     from htsweep.progress import log
 
-    status = analysis.finished(Project.find(), arguments.sweep)
-    usages = harvest.measure(status)
-    show(harvest.table(status, usages), arguments)
+    status = datasets.finished(resolve(None, arguments.sweep).store)
+    usages = usage.measure(status)
+    show(usage.table(status, usages), arguments)
     if arguments.write:
-        log.info("wrote " + " and ".join(harvest.write(status, usages, arguments.headroom / 100)))
+        log.info("wrote " + " and ".join(write(status, usages, arguments.headroom / 100)))

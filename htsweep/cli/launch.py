@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from argparse import Namespace
     from typing import Any
 
-    from htsweep.ops.dispatch import Sent
+    from htsweep.engine.dispatch import Sent
 
 PREVIEW = 20
 
@@ -77,25 +77,31 @@ def _add_sending(command: Any) -> None:
     command.add_argument("-p", "--max-parallel", type=parsing.unit("positive"), metavar="N", help="at most N at once")
 
 
-def _side_names(versions: dict[str, list[str]]) -> list[str]:
+def _versions(commits: list[str], images: list[str]) -> dict[str, str]:
+    """One revision or image holds for all runs. Several make sides, named after the revisions or else the images."""
     import re
 
     from htsweep.errors import HtsweepError
 
-    given = [values for values in versions.values() if values[1:]]
-    names = [re.sub(r"\W+", "-", value.rpartition("/")[2]).strip("-") for value in given[0]] if given else []
-    if len(set(names)) < len(names) or len({len(values) for values in given}) > 1:
-        raise HtsweepError("these revisions and images do not make distinct sides", "name them under `sides` in YAML")
-    return names
+    overrides, several = {}, {}
+    for key, setting, values in (("commit", "commit", commits), ("image", "environment.container", images)):
+        if len(values) == 1:
+            overrides[setting] = values[0]
+        elif values:
+            several[key] = values
+    first = several.get("commit") or several.get("image", [])
+    names = [re.sub(r"\W+", "-", value.rpartition("/")[2]).strip("-") for value in first]
+    for key, values in several.items():
+        if len(set(names)) != len(values):
+            hint = "name them under `sides` in YAML"
+            raise HtsweepError("these revisions and images do not make distinct sides", hint)
+        overrides |= {f"sides.{name}.{key}": value for name, value in zip(names, values)}
+    return overrides
 
 
 def _overrides(arguments: Namespace) -> dict[str, object]:
     flags = {name: getattr(arguments, name, None) for name in ("max_parallel", "runs_per_job")}
-    versions = {name: getattr(arguments, name, []) for name in ("commit", "image")}
-    for name, values in versions.items():
-        setting = "environment.container" if name == "image" else name
-        flags |= {setting: values[0]} if len(values) == 1 else {}
-        flags |= {f"sides.{side}.{name}": value for side, value in zip(_side_names(versions), values) if values[1:]}
+    flags |= _versions(getattr(arguments, "commit", []), getattr(arguments, "image", []))
     return dict(arguments.set) | {name: value for name, value in flags.items() if value}
 
 
@@ -106,7 +112,7 @@ def init(arguments: Namespace) -> None:
 
     written, kept = init(arguments.folder)
     print(f"wrote {len(written)} files to {arguments.folder}" + (f"; kept your {', '.join(kept)}" if kept else ""))
-    steps = [f"cd {shlex.quote(arguments.folder)}"] * (arguments.folder != ".")
+    steps = [] if arguments.folder == "." else [f"cd {shlex.quote(arguments.folder)}"]
     if "generate_commands.py" in written:
         steps += [
             "htsweep env build   # what the example train.py needs; or, on a laptop, pip install -r requirements.txt"
@@ -121,7 +127,7 @@ def show(arguments: Namespace) -> None:
     from htsweep import units
     from htsweep.cli import screen, status_screen
     from htsweep.command_line import join
-    from htsweep.ops.submit import show
+    from htsweep.ops.show import show
 
     status = show(arguments.sweep, arguments.seeds, overrides=_overrides(arguments))
     if arguments.json:
@@ -129,6 +135,8 @@ def show(arguments: Namespace) -> None:
     listed = status.runs if arguments.all else status.runs[:PREVIEW]
     rows = [(item.run.number, item.state, join(status.argv(item), " ")) for item in listed]
     screen.show(screen.table([("run", "state", "command"), *rows], 3, fit=False))
+    for note in status.notes:
+        screen.show(screen.note(note))
     if len(listed) < len(status.runs):
         print(f"... and {len(status.runs) - len(listed):,} more; --all lists them")
     asked = [item.run.command.resources for item in status.runs]
@@ -181,32 +189,44 @@ def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
     import shlex
 
     from htsweep.cli import monitor, screen
-    from htsweep.units import plural
+    from htsweep.cli.status_screen import Style
+    from htsweep.engine.waiting import Wait
 
-    name = sent.survey.store.name
     for note in sent.survey.notes:
         screen.show(screen.note(note))
     if arguments.dry_run:
-        for files in sent.files:
-            for file, text in list(files.items())[:3]:
-                lines = text.splitlines()
-                shown = lines if len(lines) <= 100 else [*lines[:PREVIEW], f"... {len(lines) - PREVIEW:,} more lines"]
-                screen.show([f"# ---- {file}", *shown, ""])
-    if not sent.count:
-        print(f"nothing to submit: {plural(sent.refused, 'run')} cannot be evaluated" if sent.refused else if_none)
-    elif arguments.dry_run:
-        print(f"would send {plural(sent.count, 'run')} of {name} to {sent.batches[0].backend}; nothing was changed")
-    elif not sent.finished:
-        others = len(sent.asked) - sent.count - sent.refused
-        print(
-            f"queued {plural(sent.count, 'run')} of {name}" + f" (and {others:,} done or live already)" * (others > 0)
-        )
-    if waiting := sum(len(batch.runs) for batch in sent.batches if batch.purpose == "wait"):
-        print(f"{waiting:,} of them will follow their training runs, by themselves")
+        _preview(sent)
+    _summarise(sent, arguments.dry_run, if_none)
     if arguments.dry_run:
         return 0
     if sent.finished or arguments.wait:
-        return monitor.wait(sent.tracker, {(command.key, seed) for command, seed in sent.asked})
+        return monitor.wait(Wait(sent.tracker, {(command.key, seed) for command, seed in sent.asked}), Style())
     if sent.count:
-        print(f"next: htsweep status {shlex.quote(name)}")
+        print(f"next: htsweep status {shlex.quote(sent.survey.store.name)}")
     return 0
+
+
+def _preview(sent: Sent) -> None:
+    from htsweep.cli import screen
+
+    for files in sent.files:
+        for file, text in list(files.items())[:3]:
+            lines = text.splitlines()
+            if len(lines) > 100:
+                lines[PREVIEW:] = [f"... {len(lines) - PREVIEW:,} more lines"]
+            screen.show([f"# ---- {file}", *lines, ""])
+
+
+def _summarise(sent: Sent, dry_run: bool, if_none: str) -> None:
+    from htsweep.units import plural
+
+    runs = f"{plural(sent.count, 'run')} of {sent.survey.store.name}"
+    others = len(sent.asked) - sent.count - sent.refused
+    if not sent.count:
+        print(f"nothing to submit: {plural(sent.refused, 'run')} cannot be evaluated" if sent.refused else if_none)
+    elif dry_run:
+        print(f"would send {runs} to {sent.batches[0].backend}; nothing was changed")
+    elif not sent.finished:
+        print(f"queued {runs} (and {others:,} done or live already)" if others > 0 else f"queued {runs}")
+    if waiting := sum(len(batch.runs) for batch in sent.batches if batch.waits):
+        print(f"{waiting:,} of them will follow their training runs, by themselves")

@@ -30,7 +30,8 @@ def _experiments(project: Project) -> Iterator[tuple[object, ...]]:
     for name, path in catalog.described(project).items():
         try:
             sweep = catalog.load(project, str(path))
-            yield name, project.shown(path), len(sweep.commands), ", ".join(sweep.tags)
+            copies = len(sweep.settings.sides) or 1
+            yield name, project.shown(path), copies * len(sweep.commands), ", ".join(sweep.tags)
         except HtsweepError as problem:
             yield name, project.shown(path), "-", f"error: {problem}"
 
@@ -54,7 +55,7 @@ def _manifests(project: Project) -> Iterator[tuple[object, ...]]:
         (batch for store in Store.every(project) for batch in store.batches()), key=lambda b: b.created
     ):
         sent = time.strftime("%Y-%m-%d %H:%M", time.localtime(batch.created))
-        tags = ", ".join(batch.request.get("tags", ()))
+        tags = ", ".join(batch.request.tags) if batch.request else ""
         yield f"{batch.sweep}/{batch.number}", sent, batch.backend, len(batch.runs), batch.payload.code[:8], tags
 
 
@@ -69,6 +70,6 @@ def list_things(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     from htsweep.cli import screen
-    from htsweep.ops.submit import export
+    from htsweep.ops.export import export
 
     screen.deliver(export(arguments.sweep, dict(arguments.set)), arguments.output)

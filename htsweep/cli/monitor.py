@@ -7,9 +7,14 @@ from htsweep.cli import parsing
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
+    from pathlib import Path
 
-    from htsweep.ops.status import Status
-    from htsweep.ops.tracker import Tracker
+    from htsweep.cli.status_screen import Style
+    from htsweep.engine.tracker import Survey
+    from htsweep.engine.waiting import Wait
+
+LINES_OF_EACH = 20
+CLEAR = "\x1b[H\x1b[2J"
 
 
 def register(commands: parsing.Commands) -> None:
@@ -35,114 +40,119 @@ def register(commands: parsing.Commands) -> None:
 
 
 def logs(arguments: Namespace) -> None:
+    from htsweep.ops.logs import choose, logs
+
+    status, chosen = choose(arguments.sweep, arguments.run, arguments.where)
+    if not chosen:
+        print(f"no such run has failed; `htsweep logs {status.sweep} RUN` shows any run")
+    several = arguments.run is None
+    lines = arguments.lines or (LINES_OF_EACH if several else None)
+    for item in chosen:
+        print(f"run {item.run.number} ({status.label(item)}): {': '.join(filter(None, [item.state, item.detail]))}")
+        found = list(logs(status, item))
+        for title, log in found:
+            print(f"==> {title} <==")
+            _print_log(log, lines)
+        if not found:
+            print("(no output)")
+        if several:
+            print()
+
+
+def _print_log(log: Path | str, lines: int | None) -> None:
     import shutil
     import sys
 
-    from htsweep.ops import diagnosis
-    from htsweep.ops.logs import logs
-    from htsweep.ops.status import status
+    from htsweep.engine.diagnosis import tail
 
-    found, one = status(arguments.sweep), arguments.run is not None
-    if one:
-        chosen = found.select([arguments.run], arguments.where)
+    if isinstance(log, str):
+        print(*log.splitlines()[-(lines or 0) :], sep="\n")
+    elif lines:
+        print(*tail(log, 8192 + 1024 * lines)[-lines:], sep="\n")
     else:
-        chosen = [item for item in found.select(where=arguments.where) if item.state == "failed"]
-    if not chosen:
-        print(f"no such run has failed; `htsweep logs {found.sweep} RUN` shows any run")
-    lines = arguments.lines or (0 if one else 20)
-    for item in chosen:
-        print(f"run {item.run.number} ({found.label(item)}): {': '.join(filter(None, [item.state, item.detail]))}")
-        title = ""
-        for title, log in logs(found, item):
-            print(f"==> {title} <==")
-            if isinstance(log, str) or lines:
-                text = log.splitlines() if isinstance(log, str) else diagnosis.tail(log, 8192 + 1024 * lines)
-                print(*text[-lines:], sep="\n")
-            else:
-                with log.open(encoding="utf-8", errors="replace") as stream:
-                    shutil.copyfileobj(stream, sys.stdout)
-        print("" if title else "(no output)\n", end="\n" * (not one))
+        with log.open(encoding="utf-8", errors="replace") as stream:
+            shutil.copyfileobj(stream, sys.stdout)
 
 
 def cancel(arguments: Namespace) -> None:
-    from htsweep.config.project import Project
-    from htsweep.errors import HtsweepError
     from htsweep.ops.cancel import cancel
-    from htsweep.ops.lookup import find_target
     from htsweep.units import plural
 
-    sweep, part = find_target(Project.find(), arguments.sweep, arguments.manifest)
-    runs = arguments.run
-    if part:
-        runs = [run.number for run in part if runs is None or run.number in runs]
-    if not sweep or (part and not runs):
-        raise HtsweepError("that names nothing to cancel", "name a sweep, or give --manifest")
-    found, chosen = cancel(sweep, runs=runs, where=arguments.where, dry_run=arguments.dry_run)
-    for item in chosen if arguments.dry_run else ():
-        print(f"run {item.run.number} ({found.label(item)}): {item.state}")
-    print(f"{'would cancel' if arguments.dry_run else 'cancelled'} {plural(len(chosen), 'run')} of {found.sweep}")
+    status, chosen = cancel(
+        arguments.sweep,
+        runs=arguments.run,
+        where=arguments.where,
+        dry_run=arguments.dry_run,
+        manifest=arguments.manifest,
+    )
+    if arguments.dry_run:
+        for item in chosen:
+            print(f"run {item.run.number} ({status.label(item)}): {item.state}")
+    print(f"{'would cancel' if arguments.dry_run else 'cancelled'} {plural(len(chosen), 'run')} of {status.sweep}")
 
 
 def status(arguments: Namespace) -> int:
-    from htsweep.config.project import Project
-    from htsweep.ops.lookup import find_store, find_target
-    from htsweep.ops.status import statuses
-    from htsweep.ops.tracker import Tracker
-    from htsweep.store.folder import Store
+    from htsweep.cli.status_screen import Style
+    from htsweep.ops import status
 
-    project = Project.find()
-    sweep, part = find_target(project, arguments.sweep, arguments.manifest)
-    stores = [find_store(project, sweep)] if sweep else Store.every(project)
-    style = {"overview": not sweep, "as_json": arguments.json, "everything": arguments.all}
+    style = Style(
+        overview=not (arguments.sweep or arguments.manifest), as_json=arguments.json, everything=arguments.all
+    )
     if arguments.wait or arguments.watch:
-        return wait(Tracker(stores), {run.key for run in part} if part else None, watch=arguments.watch, **style)
-    _print([found.only(part) for found in statuses(stores)], **style)
+        return wait(status.wait(arguments.sweep, manifest=arguments.manifest), style, arguments.watch)
+    if style.overview:
+        style.show(status.overview())
+    else:
+        style.show([status.status(arguments.sweep, manifest=arguments.manifest)])
     return 0
 
 
-def _print(found: list[Status], overview: bool = False, as_json: bool = False, everything: bool = False) -> None:
-    from htsweep.cli import screen, status_screen
-
-    if as_json and overview:
-        screen.show_json({}, "sweeps", ({"sweep": one.sweep, "counts": one.counts} for one in found))
-    elif as_json:
-        status_screen.show_json(found[0])
-    else:
-        screen.show(status_screen.overview(found) if overview else status_screen.render(found[0], everything))
-
-
-def wait(tracker: Tracker, asked: set[tuple[object, ...]] | None = None, watch: bool = False, **style: bool) -> int:
-    """Follow sweeps to their end and collect them. The exit status is that of the runs `asked` for, or of all."""
+def wait(awaited: Wait, style: Style, watch: bool = False) -> int:
+    """Follow sweeps to their end and collect them. The exit status is that of the runs that were awaited."""
     import contextlib
     import sys
 
-    from htsweep.cli import results, status_screen
-    from htsweep.ops.collect import merge
-    from htsweep.ops.status import follow, statuses
+    from htsweep.cli import results
+
+    surveys = _watch(awaited, style) if watch and not style.as_json else _count_down(awaited)
+    found, merged = awaited.collect(surveys)
+    style.show(found)
+    with contextlib.redirect_stdout(sys.stderr if style.as_json else sys.stdout):
+        for result in merged:
+            if (result.total or result.omissions) and not style.overview:
+                print()
+                results.show_collected(result, brief=True)
+    states = awaited.states(item for status in found for item in status.runs)
+    return int("failed" in states or "cancelled" in states)
+
+
+def _count_down(awaited: Wait) -> list[Survey]:
     from htsweep.progress import bar
     from htsweep.values import LIVE
 
-    watch, headlines = watch and not style.get("as_json"), None
     with bar(what="waiting") as progress:
-        for found in follow(tracker, recheck=not watch, only=asked):
-            states = [item.state for one in found for item in one.runs if asked is None or item.run.key in asked]
-            if not watch:
-                progress.total = len(states)
-                progress.update(sum(state not in LIVE for state in states) - progress.n)
-            elif sys.stdout.isatty():
-                print("\x1b[H\x1b[2J", end="")
-                if not LIVE.isdisjoint(states):
-                    _print(found, **style)
-            elif headlines != (headlines := "\n".join(map(status_screen.headline, found))):
-                print(headlines)
-    merged = [merge(one) for one in found]
-    if any(result.problems for result in merged):
-        found = statuses(tracker.stores)
-    _print(found, **style)
-    with contextlib.redirect_stdout(sys.stderr if style.get("as_json") else sys.stdout):
-        for result in merged:
-            if (result.total or result.omissions) and not style.get("overview"):
-                print()
-                results.show_collected(result, brief=True)
-    states = [item.state for one in found for item in one.runs if asked is None or item.run.key in asked]
-    return int("failed" in states or "cancelled" in states)
+        for surveys in awaited.follow(recheck=True):
+            states = awaited.states(item for survey in surveys for item in survey.runs.values())
+            progress.total = len(states)
+            progress.update(sum(state not in LIVE for state in states) - progress.n)
+    return surveys
+
+
+def _watch(awaited: Wait, style: Style) -> list[Survey]:
+    """Redraw a terminal. Elsewhere, print the headlines whenever they change."""
+    from htsweep.cli import screen, status_screen
+    from htsweep.engine.status import submitted
+
+    shown = ""
+    for surveys in awaited.follow(recheck=False):
+        found = list(map(submitted, surveys))
+        headlines = "\n".join(map(status_screen.headline, found))
+        if screen.is_terminal():
+            print(CLEAR, end="")
+            style.show(found)
+        elif headlines != shown:
+            print(headlines)
+        shown = headlines
+    if screen.is_terminal():
+        print(CLEAR, end="")
+    return surveys

@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
 
-    from htsweep.ops.collect import Collected
+    from htsweep.engine.collecting import Collected
 
 LISTED = 10
 
@@ -54,7 +54,8 @@ def _clash(result: Collected) -> str:
     others = len({path for path, _, _ in result.clashes}) - 1
     where = f"{path} and {plural(others, 'more path')}" if others else path
     runs = plural(len({run for _, _, run in result.clashes}), "run")
-    varying = [name for name in result.status.varying if name != "side"]
+    apart = {name for command in result.status.params for name in command.variant}  # these have folders already
+    varying = [name for name in result.status.varying if name not in apart]
     folders = [*(f"{{param.{name}}}" for name in varying), "seed{seed}"]
     template = "/".join(folders) if len(folders) <= 4 else "run{run}"
     return (

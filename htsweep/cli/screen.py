@@ -43,7 +43,9 @@ def set_up() -> None:
 
 
 def error(message: str, hint: str = "") -> None:
-    print(f"error: {message}" + (f"\nhint: {hint}" if hint else ""), file=sys.stderr)
+    print(f"error: {message}", file=sys.stderr)
+    if hint:
+        print(f"hint: {hint}", file=sys.stderr)
 
 
 def is_terminal() -> bool:
@@ -61,7 +63,11 @@ def clean(text: str) -> str:
 
 def clip(text: str, room: int) -> str:
     text = clean(text)
-    return text if len(text) <= room else text[: (room - 2) // 2] + "..." + text[len(text) - (room - 3) // 2 :]
+    if len(text) <= room:
+        return text
+    head = (room - 2) // 2
+    tail = (room - 3) // 2
+    return text[:head] + "..." + text[len(text) - tail :]
 
 
 def wrap(text: str, indent: str = "") -> list[str]:
@@ -80,15 +86,25 @@ def table(rows: Sequence[Sequence[object]], labels: int, *, fit: bool = True) ->
     """The first `labels` columns are text, set left and clipped to fit; the others are numbers, set right."""
     cells = [[clean(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
-    while fit and labels and sum(widths) + 2 * (len(widths) - 1) > width() and max(widths[:labels]) > 7:
-        widths[widths.index(max(widths[:labels]))] -= 1
-    return [
-        "  ".join(
-            clip(cell, room).ljust(room) if column < labels else cell.rjust(room)
-            for column, (cell, room) in enumerate(zip(row, widths))
-        ).rstrip()
-        for row in cells
-    ]
+    if fit and labels:
+        _narrow(widths, labels)
+    return [_table_line(row, widths, labels) for row in cells]
+
+
+def _narrow(widths: list[int], labels: int) -> None:
+    """Take from the widest text column until the table fits, or until too little of the text would be left."""
+    gaps = 2 * (len(widths) - 1)
+    while sum(widths) + gaps > width():
+        widest = max(widths[:labels])
+        if widest <= 7:
+            return
+        widths[widths.index(widest)] -= 1
+
+
+def _table_line(row: list[str], widths: list[int], labels: int) -> str:
+    texts = [clip(cell, room).ljust(room) for cell, room in zip(row[:labels], widths)]
+    numbers = [cell.rjust(room) for cell, room in zip(row[labels:], widths[labels:])]
+    return "  ".join(texts + numbers).rstrip()
 
 
 def show(lines: Iterable[str]) -> None:
@@ -99,12 +115,19 @@ def deliver(text: str, file: str | None) -> None:
     """To a file if one is named, else to stdout."""
     if file:
         write_text(Path(file), text)
-    print(f"wrote {file}\n" if file else text, end="")
+        print(f"wrote {file}")
+    else:
+        print(text, end="")
 
 
 def show_json(head: Mapping[str, Any], name: str, rows: Iterable[Any]) -> None:
     """One object whose long list is written as it is made."""
-    sys.stdout.write(json.dumps(head)[:-1] + ", " * bool(head) + f'"{name}": [')
-    for index, row in enumerate(rows):
-        sys.stdout.write(", " * bool(index) + json.dumps(row))
+    opening = json.dumps(head).removesuffix("}")
+    if head:
+        opening += ", "
+    sys.stdout.write(f'{opening}"{name}": [')
+    separator = ""
+    for row in rows:
+        sys.stdout.write(separator + json.dumps(row))
+        separator = ", "
     print("]}")

@@ -4,14 +4,32 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from htsweep import params, units
 from htsweep.cli import screen
-from htsweep.ops import diagnosis
-from htsweep.ops.status import Status
+from htsweep.engine import diagnosis
+from htsweep.engine.status import Status
 
 STATES = ("done", "running", "queued", "held", "failed", "cancelled", "new")
 ROWS, GROUPS, LOG_LINES = 14, 4, 5
+
+
+@dataclass(frozen=True)
+class Style:
+    overview: bool = False  # a line for each sweep, and not one sweep in full
+    as_json: bool = False
+    everything: bool = False
+
+    def show(self, found: Sequence[Status]) -> None:
+        if self.as_json and self.overview:
+            screen.show_json({}, "sweeps", ({"sweep": one.sweep, "counts": one.counts} for one in found))
+        elif self.as_json:
+            show_json(found[0])
+        elif self.overview:
+            screen.show(overview(found))
+        else:
+            screen.show(render(found[0], self.everything))
 
 
 def show_json(status: Status) -> None:
@@ -44,18 +62,23 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
     if status.varying:
         yield ""
         yield from _configurations(status, everything)
-    groups = diagnosis.groups(status) + diagnosis.groups(status, "held")
-    for group in groups if everything else groups[:GROUPS]:
-        yield ""
-        yield from _group(status, group)
-    if groups[GROUPS:] and not everything:
-        yield f"\n{units.plural(len(groups) - GROUPS, 'more cause')}, which --all shows in full:"
-        for group in groups[GROUPS : 3 * GROUPS]:
-            yield screen.clip(f"  {len(group.runs):,} {group.runs[0].state}: {group.cause}", screen.width())
+    yield from _causes(status, everything)
     if unsent := status.counts.get("cancelled", 0) + status.counts.get("new", 0):
         yield f"\n`{status.resubmission}` sends the {units.plural(unsent, 'new or cancelled run')}"
-        if any(item.run.command.source and item.state == "cancelled" for item in status.runs):
+        if any(item.run.command.inputs and item.state == "cancelled" for item in status.runs):
             yield "an evaluation whose training failed needs a `retry` of that training first"
+
+
+def _causes(status: Status, everything: bool) -> Iterator[str]:
+    groups = diagnosis.groups(status) + diagnosis.groups(status, "held")
+    in_full = len(groups) if everything else GROUPS
+    for group in groups[:in_full]:
+        yield ""
+        yield from _group(status, group)
+    if rest := groups[in_full:]:
+        yield f"\n{units.plural(len(rest), 'more cause')}, which --all shows in full:"
+        for group in rest[: 2 * GROUPS]:
+            yield screen.clip(f"  {len(group.runs):,} {group.runs[0].state}: {group.cause}", screen.width())
 
 
 def _configurations(status: Status, everything: bool) -> Iterator[str]:
@@ -80,11 +103,15 @@ def _group(status: Status, group: diagnosis.Group) -> Iterator[str]:
     yield from screen.wrap(f"{len(group.runs):,} {first.state}: {group.cause[:300]}")
     if group.shared:
         yield from screen.wrap(f"in common: {', '.join(group.shared)}", "  ")
-    source = f", {status.store.project.shown(group.log)}:" if group.log else ""
-    tries = f", after {first.attempts} attempts" * (first.attempts > 1)
-    yield from screen.wrap(f"run {first.run.number} ({status.label(first)}){tries}{source}", "  ")
-    for line in diagnosis.tail(group.log)[-LOG_LINES:] if group.log else ():
-        yield "  | " + screen.clip(line, screen.width() - 4)
+    example = f"run {first.run.number} ({status.label(first)})"
+    if first.attempts > 1:
+        example += f", after {first.attempts} attempts"
+    if group.log:
+        example += f", {status.store.project.shown(group.log)}:"
+    yield from screen.wrap(example, "  ")
+    if group.log:
+        for line in diagnosis.tail(group.log)[-LOG_LINES:]:
+            yield "  | " + screen.clip(line, screen.width() - 4)
     if group.advice:
         yield from screen.wrap(f"hint: {group.advice}", "  ")
     for index, command in enumerate(group.commands):

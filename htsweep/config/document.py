@@ -64,16 +64,19 @@ def _measure(text: str, shown: str) -> None:
     for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
         more = (0.0, 0.0)
         if isinstance(event, yaml.ScalarEvent):
-            more = sizes[event.anchor] = (1, len(event.value))
+            more = (1, len(event.value))
+            sizes[event.anchor] = more
         elif isinstance(event, yaml.AliasEvent):
             more = sizes.get(event.anchor, more)
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values, characters))
-            more, sizes[event.anchor] = (1, 0), (math.inf, 0)  # an alias inside it would never end
+            more = (1, 0)
+            sizes[event.anchor] = (math.inf, 0)  # an alias inside it would never end
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, values_before, characters_before = opened.pop()
             sizes[anchor] = (values - values_before, characters - characters_before)
-        values, characters = values + more[0], characters + more[1]
+        values += more[0]
+        characters += more[1]
         if values > MAX_VALUES or characters > MAX_EXPANDED or len(opened) > MAX_DEPTH:
             limits = f"{MAX_VALUES:,} values, {MAX_EXPANDED >> 20} MB and {MAX_DEPTH} levels"
             line = event.start_mark.line + 1 if event.start_mark else 1
@@ -86,52 +89,67 @@ def parse(text: str, shown: str) -> Any:
 
     with suppress(yaml.YAMLError):  # which `compose` meets too, and words better
         _measure(text, shown)
-
-    def convert(node: Any) -> Any:
-        where = f"{shown}:{node.start_mark.line + 1}"
-        value: Any
-        if isinstance(node, yaml.ScalarNode):
-            if node.tag.endswith(":null"):
-                return None
-            value = Text(node.value)
-            value.quoted = bool(node.style)
-        elif isinstance(node, yaml.SequenceNode):
-            value = Items(convert(item) for item in node.value)
-        else:
-            value, inherited = Table(), {}
-            for key_node, item in node.value:
-                key, inner = convert(key_node), convert(item)
-                if not isinstance(key, Text):
-                    raise HtsweepError(f"{where}: a key must be plain text", 'quote values such as "{seed}"')
-                if inner is None and not key.quoted and (":" in key or "=" in key):
-                    raise HtsweepError(f"{key.place}: {key!r} has no value", "write `key: value`, with a blank")
-                if key in value:
-                    raise HtsweepError(f"{key.place}: the key {key!r} is given twice", "keep one of them")
-                parents = inner if isinstance(inner, Items) else [inner]
-                if key == "<<" and all(isinstance(parent, Table) for parent in parents):
-                    inherited = {name: held for parent in reversed(parents) for name, held in parent.items()}
-                else:
-                    value[key] = inner
-            value = Table(inherited | value)
-        value.place = where
-        return value
-
     try:
         root = yaml.compose(text, Loader=yaml.SafeLoader)
-        return root and convert(root)
+        return root and _convert(root, shown)
     except RecursionError:
         raise HtsweepError(f"{shown} is nested too deeply") from None
     except yaml.YAMLError as problem:
         mark = getattr(problem, "problem_mark", None)
+        line = mark.line + 1 if mark else 1
         raise HtsweepError(
-            f"{shown}:{mark.line + 1 if mark else 1}: this is not valid YAML: {getattr(problem, 'problem', problem)}",
+            f"{shown}:{line}: this is not valid YAML: {getattr(problem, 'problem', problem)}",
             "indent with blanks, not tabs, and quote values that hold ': ' or start with {, * or !",
         ) from None
 
 
+def _convert(node: Any, shown: str) -> Text | Items | Table | None:
+    where = f"{shown}:{node.start_mark.line + 1}"
+    value: Text | Items | Table
+    if node.id == "scalar":
+        if node.tag.endswith(":null"):
+            return None
+        value = Text(node.value)
+        value.quoted = bool(node.style)
+    elif node.id == "sequence":
+        value = Items(_convert(item, shown) for item in node.value)
+    else:
+        value = _table(node, shown, where)
+    value.place = where
+    return value
+
+
+def _table(node: Any, shown: str, where: str) -> Table:
+    own: dict[str, Any] = {}
+    inherited = {}
+    for key_node, value_node in node.value:
+        key = _convert(key_node, shown)
+        value = _convert(value_node, shown)
+        if not isinstance(key, Text):
+            raise HtsweepError(f"{where}: a key must be plain text", 'quote values such as "{seed}"')
+        _check_entry(key, value, own)
+        parents: list[Any] = value if isinstance(value, Items) else [value]
+        if key == "<<" and all(isinstance(parent, Table) for parent in parents):
+            inherited = {name: held for parent in reversed(parents) for name, held in parent.items()}
+        else:
+            own[key] = value
+    return Table(inherited | own)
+
+
+def _check_entry(key: Text, value: object, earlier: dict[str, Any]) -> None:
+    if value is None and not key.quoted and (":" in key or "=" in key):
+        raise HtsweepError(f"{key.place}: {key!r} has no value", "write `key: value`, with a blank")
+    if key in earlier:
+        raise HtsweepError(f"{key.place}: the key {key!r} is given twice", "keep one of them")
+
+
 def of_option(name: str, text: str) -> Any:
     """The value of `-s name=text`: a list or table if it is written as one, else the text."""
-    return parse(text, f"--set {name}") if text[:1] == "[" or (text[:1] == "{" and ": " in text) else Text(text)
+    is_list = text.startswith("[")
+    is_table = text.startswith("{") and ": " in text
+    if is_list or is_table:
+        return parse(text, f"--set {name}")
+    return Text(text)
 
 
 def nested(dotted: str, value: Any) -> dict[str, Any]:

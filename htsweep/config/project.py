@@ -22,7 +22,7 @@ class Project:
     root: Path
 
     @classmethod
-    def find(cls, start: Project | str | Path | None = None) -> Project:
+    def find(cls, start: Project | str | os.PathLike[str] | None = None) -> Project:
         """The given folder; else the nearest one above the current that has settings or sweeps; else the current."""
         if start is not None:
             return start if isinstance(start, Project) else cls(Path(start).resolve())

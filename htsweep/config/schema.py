@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from htsweep.config import stored
 from htsweep.config.document import place
@@ -12,6 +12,8 @@ from htsweep.errors import HtsweepError, suggest
 
 T = TypeVar("T")
 Reader = Callable[[Any, str], Any]  # (value, the key's path) -> setting
+# How far a setting reaches: what `env build` makes, what is staged from the project, how a batch is sent, one run.
+Scope = Literal["build", "project", "batch", "run"]
 
 
 def fault(value: object, path: str, problem: str, hint: str = "") -> HtsweepError:
@@ -20,9 +22,9 @@ def fault(value: object, path: str, problem: str, hint: str = "") -> HtsweepErro
     )
 
 
-def key(read: Reader, default: Any = None) -> Any:
-    """A dataclass field that a document can set."""
-    return dataclasses.field(default_factory=lambda: default, metadata={"read": read})
+def key(read: Reader, default: Any = None, scope: Scope | None = None) -> Any:
+    """A dataclass field that a document can set. In a section, its scope is by default the section's."""
+    return dataclasses.field(default_factory=lambda: default, metadata={"read": read, "scope": scope})
 
 
 def keys(cls: Any) -> dict[str, Reader]:

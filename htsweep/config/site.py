@@ -6,6 +6,7 @@ import hashlib
 import math
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -68,6 +69,18 @@ class Site:
             )
         fitting = [name for name, limit in self.job_lengths.items() if 0 < settings.timeout <= limit]
         return settings.job_length or min(fitting, key=self.job_lengths.__getitem__, default="")
+
+    def keys_for_build(self, own: Mapping[str, str]) -> dict[str, str]:
+        """The user's `submit` keys, over the site's for a build. The requirements of both must hold."""
+        given = [*self.build_submit.items(), *own.items()]
+        keys = {name: value for name, value in given if not is_requirements(name)}
+        if required := [f"({value})" for name, value in given if is_requirements(name) and value]:
+            keys["requirements"] = " && ".join(required)
+        return keys
+
+
+def is_requirements(submit_key: str) -> bool:
+    return bool(re.fullmatch(r"(\+|my\.)?requirements", submit_key, re.I))
 
 
 def load(project: Project, settings: Settings) -> Site:

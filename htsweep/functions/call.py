@@ -69,7 +69,7 @@ def main() -> None:
         sys.exit(f"error: the function was pickled by Python {wanted}, so its jobs need Python {wanted} too")
     sys.path[:0] = map(os.path.abspath, plan["paths"])
     function, config, variants = pickle.loads(Path(FOLDER, "call.pickle").read_bytes())
-    name, variant = variants[tuple(sys.argv[1:])]
+    name, variant = variants[frozenset(sys.argv[1:])]
     folder = os.path.abspath(os.path.join("results", name))
     os.makedirs(folder, exist_ok=True)
     del sys.argv[1:]

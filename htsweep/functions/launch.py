@@ -9,14 +9,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from htsweep.functions import variants
 from htsweep.functions.call import DoodadConfig, GitInfo, save_doodad_config
 from htsweep.names import BACKENDS
 from htsweep.progress import log
 
+Method = Callable[[DoodadConfig, dict[str, Any]], object]
+_RUN_FOLDERS: dict[str | None, str] = {"behind": "run{}_%Hh-%Mm-%Ss", "in_front": "%Hh-%Mm-%Ss_run{}"}
+
 
 def sweep_function(
-    method_call: Callable[[DoodadConfig, dict[str, Any]], object],
+    method_call: Method,
     params: Mapping[str, Iterable[Any]],
     log_path: str,
     default_params: Mapping[str, Any] | None = None,
@@ -43,34 +45,44 @@ def sweep_function(
     docs/experiments.md describes the other arguments.
     """
     from htsweep.config.project import Project
+    from htsweep.planners.functions import combinations
 
     if mode not in (None, "here_no_doodad", *BACKENDS):
         raise ValueError(f"unknown mode {mode!r}; choose from: here_no_doodad, {', '.join(BACKENDS)}")
-    project, code_dirs = Project.find(), [Path(folder).expanduser().resolve() for folder in code_dirs_to_mount or ()]
-    name = time.strftime("%y-%m-%d_") * add_date_to_logname + re.sub(r"[^\w.+=-]+", "_", str(log_path)).strip("._")
-    infos = _git_infos([project.root, *code_dirs])
+    project = Project.find()
+    code_dirs = [Path(folder).expanduser().resolve() for folder in code_dirs_to_mount or ()]
+    name, infos = _sweep_name(log_path, add_date_to_logname), _git_infos([project.root, *code_dirs])
     config = DoodadConfig(use_gpu, num_gpu, infos, " ".join(sys.argv), "", extra_launch_info or {})
-    pattern = {"behind": "run{}_%Hh-%Mm-%Ss", "in_front": "%Hh-%Mm-%Ss_run{}"}.get(add_time_to_run_id or "", "run{}")
-    pattern = time.strftime(pattern) * name_runs_by_id
-    calls = [
-        (pattern.format(n), one) for n, one in enumerate(variants.combinations(params, default_params), start_run_id)
-    ]
+    pattern = time.strftime(_RUN_FOLDERS.get(add_time_to_run_id, "run{}")) if name_runs_by_id else ""
+    calls = [(pattern.format(n), one) for n, one in enumerate(combinations(params, default_params), start_run_id)]
     mounts = (non_code_dirs_to_mount or (), remote_mount_configs or ())
-    options = {"region": azure_region, **(azure_mode_kwargs or {})} if azure_region or azure_mode_kwargs else {}
+    options = _options(azure_region, azure_mode_kwargs)
     if mode == "here_no_doodad":
-        if docker_image or options or any(mounts):
-            log.warning(
-                "here_no_doodad runs in this process, so the image, mounts, azure_region and the like are not used"
-            )
-        for folder, variant in calls:
-            own = config._replace(output_directory=str(project.results / name / folder))
-            save_doodad_config(own)
-            method_call(own, variant)
+        if any([docker_image, options, *mounts]):
+            unused = "the image, mounts, azure_region and the like"
+            log.warning(f"here_no_doodad runs in this process, so {unused} are not used")
+        _call_here(method_call, config, calls, project.results / name)
     elif calls:
         from htsweep.functions.shipping import Shipment, send
 
         shipment = Shipment(method_call, config, calls, use_cloudpickle, docker_image, code_dirs, *mounts, options)
         send(project, name, mode, shipment, overwrite_logs)
+
+
+def _sweep_name(log_path: str, dated: bool) -> str:
+    name = re.sub(r"[^\w.+=-]+", "_", str(log_path)).strip("._")
+    return time.strftime("%y-%m-%d_") + name if dated else name
+
+
+def _options(region: str | None, more: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {"region": region, **(more or {})} if region or more else {}
+
+
+def _call_here(method: Method, config: DoodadConfig, calls: list[tuple[str, dict[str, Any]]], folder: Path) -> None:
+    for name, variant in calls:
+        own = config._replace(output_directory=str(folder / name))
+        save_doodad_config(own)
+        method(own, variant)
 
 
 def _git_infos(folders: list[Path]) -> list[GitInfo]:

@@ -18,12 +18,12 @@ from htsweep import backends
 from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
+from htsweep.engine.prepare import choose_backend
 from htsweep.errors import HtsweepError
-from htsweep.functions import variants
 from htsweep.functions.call import FOLDER, DoodadConfig
 from htsweep.ops.collect import collect
-from htsweep.ops.dispatch import choose_backend
 from htsweep.ops.submit import submit
+from htsweep.planners import functions as planner
 from htsweep.progress import log
 from htsweep.staging import payload, snapshot
 from htsweep.sweeps.sweep import Sweep
@@ -37,7 +37,7 @@ Mounts = Sequence[Mapping[str, str]]
 class Shipment:
     function: Any
     config: DoodadConfig
-    calls: list[tuple[str, variants.Variant]]  # each run's folder and variant
+    calls: list[tuple[str, planner.Variant]]  # each run's folder and variant
     by_value: bool
     image: str | None
     code_dirs: list[Path]
@@ -45,17 +45,19 @@ class Shipment:
     remote_mounts: Mounts
     options: dict[str, Any]  # for the backend
 
-    def pickled(self, words: list[tuple[str, ...]]) -> bytes:
+    def pickled(self, commands: list[Command]) -> bytes:
+        """A job finds its call by its flags, in any order: a run keeps the order that it was first sent with."""
         in_script = getattr(self.function, "__module__", "") == "__main__"
         if in_script and not self.by_value:
             log.warning("plain pickle cannot send a function of the launching script, so cloudpickle is used")
         dumps = cloudpickle.dumps if self.by_value or in_script else pickle.dumps
-        return dumps((self.function, self.config, dict(zip(words, self.calls))))
+        flags = [frozenset(command.argv[len(planner.PROGRAM) :]) for command in commands]
+        return dumps((self.function, self.config, dict(zip(flags, self.calls))))
 
     def settings(self, project: Project) -> dict[str, Any]:
         path = os.pathsep.join(filter(None, [FOLDER, project.settings.env.get("PYTHONPATH")]))
         own: dict[str, Any] = {
-            "gpus": str(self.config.num_gpu * self.config.use_gpu),
+            "gpus": str(self.config.num_gpu if self.config.use_gpu else 0),
             "seed_args": [],
             "env": {"PYTHONPATH": path},
         }
@@ -66,10 +68,26 @@ class Shipment:
         return document.merge(project.settings.typed, own)
 
 
+def _for_backend(name: str, typed: dict[str, Any], shipment: Shipment) -> tuple[dict[str, Any], dict[str, str]]:
+    """The settings with the launcher's options worked in, and the folder that each remote mount is redirected to."""
+    backend = backends.create(name)
+    if typed.get("environment", {}).get("container") and not backend.has_containers():
+        log.warning("the image is not used, because apptainer is not on PATH; the function runs in this Python")
+        typed = document.merge(typed, {"environment": {"container": ""}})
+    mounts = {mount["mount_point"].rstrip("/"): mount["local_dir"] for mount in shipment.remote_mounts}
+    section = backend.section_from(shipment.options, mounts)
+    if section is not None:
+        return document.merge(typed, {name: section}), {}
+    if shipment.options:
+        log.warning("azure_region and azure_mode_kwargs mean nothing to this backend, and are ignored")
+    return typed, mounts
+
+
 def send(project: Project, name: str, mode: str | None, shipment: Shipment, rerun: bool) -> None:
     backend = choose_backend(mode, project.settings)
-    typed, remote = backends.create(backend).adapt(shipment.settings(project), shipment.options, shipment.remote_mounts)
-    settings, words = read_settings(typed), variants.flags([variant for _, variant in shipment.calls])
+    typed, remote = _for_backend(backend, shipment.settings(project), shipment)
+    settings = read_settings(typed)
+    commands = planner.commands([variant for _, variant in shipment.calls], settings.resources)
     files, paths, places = _files(project, shipment.code_dirs, shipment.data_mounts, Path(cloudpickle.__file__).parent)
     for point, place in (remote | places).items():
         if os.path.isabs(point) and place != point:
@@ -77,9 +95,8 @@ def send(project: Project, name: str, mode: str | None, shipment: Shipment, reru
     with tempfile.TemporaryDirectory() as scratch:
         plan = {"python": sys.version_info[:2], "paths": paths, "mounts": remote | places}
         Path(scratch, "plan.json").write_text(json.dumps(plan), encoding="utf-8")
-        Path(scratch, "call.pickle").write_bytes(shipment.pickled(words))
+        Path(scratch, "call.pickle").write_bytes(shipment.pickled(commands))
         files += [(str(file), f"{FOLDER}/{file.name}") for file in Path(scratch).iterdir()]
-        commands = [Command(("python", "-u", "-m", "htsweep.functions", *one), settings.resources) for one in words]
         sent = submit(Sweep(name, commands, settings, files=files), 1, backend=backend, rerun=rerun, project=project)
     if not sent.count:
         print(f"every run of {name} is done or live; overwrite_logs=True runs them again")
@@ -98,7 +115,8 @@ def _files(
     for package in (Path(__file__).parents[1], *packages):
         files += [(str(f), f"{FOLDER}/{f.relative_to(package.parent)}") for f in sorted(package.rglob("*.py"))]
     script = Path(sys.argv[0]).resolve()
-    for index, folder in enumerate(dict.fromkeys([*[script.parent] * (script.suffix == ".py"), *code_dirs])):
+    beside_script = [script.parent] if script.suffix == ".py" else []
+    for index, folder in enumerate(dict.fromkeys([*beside_script, *code_dirs])):
         if not folder.is_dir():
             raise HtsweepError(f"the code folder {folder} does not exist", "mend code_dirs_to_mount")
         if folder.is_relative_to(project.root) and folder not in code_dirs:

@@ -1,1 +1,1 @@
-"""The operations behind the commands, which are also the Python API. They decide first, then act."""
+"""A file for each command. These functions are also the Python API; they return values and print nothing."""

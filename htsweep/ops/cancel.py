@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterable
-from pathlib import Path
 
-from htsweep.config.project import Project
+from htsweep.engine.advance import catch_up
+from htsweep.engine.resolve import Target, Where, resolve_part
+from htsweep.engine.status import Status, submitted
+from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError, NoAnswer
-from htsweep.ops.lookup import find_store
-from htsweep.ops.status import Status, submitted
-from htsweep.ops.tracker import RunStatus, Tracker
 from htsweep.progress import log
+from htsweep.states import RunStatus
 from htsweep.store.batch import Batch
 from htsweep.units import plural
 from htsweep.values import LIVE
@@ -20,38 +20,52 @@ SETTLE = 15  # seconds to wait for running jobs to go, so that the next command 
 
 
 def cancel(
-    sweep: str,
+    sweep: str | None,
     *,
     runs: Iterable[int] | None = None,
     where: Iterable[str] = (),
     dry_run: bool = False,
-    project: Project | str | Path | None = None,
+    manifest: str | None = None,
+    project: Where = None,
 ) -> tuple[Status, list[RunStatus]]:
     """Cancel a sweep's live runs, or a selection. Returns the status before, and the runs that were cancelled.
 
     An empty `runs` selects nothing.
     """
-    tracker = Tracker([find_store(Project.find(project), sweep)], write=not dry_run)
-    status = submitted(tracker, ask=False)
-    chosen = [item for item in status.select(runs, where) if item.state in LIVE]
+    target = resolve_part(project, sweep, manifest)
+    tracker = Tracker([target.store], write=not dry_run)
+    status = submitted(catch_up(tracker, ask=False)[0])
+    chosen = [item for item in status.select(_numbers(target, runs), where) if item.state in LIVE]
     if dry_run:
         return status, chosen
-    for batch in dict.fromkeys(item.batch for item in chosen):
-        if batch:
-            ending = _cancel(tracker, status, batch, {item.run.number for item in chosen if item.batch is batch})
-            kept = [item for item in chosen if item.batch is not batch or item.state == "queued" or item.job in ending]
-            if len(kept) < len(chosen):
-                log.warning(f"{plural(len(chosen) - len(kept), 'run')} had begun beside others, and will go on")
-            chosen = kept
-    keys, deadline = [item.run.key for item in chosen], time.monotonic() + SETTLE
-    while keys and time.monotonic() < deadline:
-        now = tracker.survey(ask=False)
-        keys = [key for key in keys if key in now.runs and now.runs[key].state in LIVE]
-        time.sleep(min(tracker.pause([now]), 5) * bool(keys))
-    return status, chosen
+    by_batch: dict[Batch, list[RunStatus]] = {}
+    for item in chosen:
+        assert item.batch
+        by_batch.setdefault(item.batch, []).append(item)
+    cancelled = [item for batch, items in by_batch.items() for item in _cancel(tracker, status, batch, items)]
+    _await_end(tracker, cancelled)
+    return status, sorted(cancelled, key=lambda item: item.run.number)
 
 
-def _cancel(tracker: Tracker, status: Status, batch: Batch, numbers: set[int]) -> Collection[int]:
+def _numbers(target: Target, runs: Iterable[int] | None) -> Iterable[int] | None:
+    if target.part is None:
+        return runs
+    numbers = {run.number for run in target.part}
+    if runs is not None and not (numbers := numbers & set(runs)):
+        raise HtsweepError("that names nothing to cancel", "none of those runs is in that batch")
+    return numbers
+
+
+def _cancel(tracker: Tracker, status: Status, batch: Batch, items: list[RunStatus]) -> list[RunStatus]:
+    """Returns those that will end."""
+    ending = _end_jobs(tracker, status, batch, {item.run.number for item in items})
+    cancelled = [item for item in items if item.state == "queued" or item.job in ending]
+    if len(cancelled) < len(items):
+        log.warning(f"{plural(len(items) - len(cancelled), 'run')} had begun beside others, and will go on")
+    return cancelled
+
+
+def _end_jobs(tracker: Tracker, status: Status, batch: Batch, numbers: set[int]) -> Collection[int]:
     before = batch.cancelled()
     live = [item for item in status.runs if item.batch is batch and item.seen.state in LIVE]
     spared = {item.job for item in live if item.run.number not in numbers and item.run.number not in before}
@@ -63,3 +77,12 @@ def _cancel(tracker: Tracker, status: Status, batch: Batch, numbers: set[int]) -
     except HtsweepError:
         batch.mark_cancelled(before)
         raise
+
+
+def _await_end(tracker: Tracker, items: list[RunStatus]) -> None:
+    keys, deadline = [item.run.key for item in items], time.monotonic() + SETTLE
+    while keys and time.monotonic() < deadline:
+        (survey,) = catch_up(tracker, ask=False)
+        keys = [key for key in keys if key in survey.runs and survey.runs[key].state in LIVE]
+        if keys:
+            time.sleep(min(tracker.pause([survey]), 5))

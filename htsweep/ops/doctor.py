@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
 
 from htsweep import backends, units
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
+from htsweep.engine import describe, diagnosis, errand, preflight, prepare
+from htsweep.engine.dispatch import Order, new_batch
+from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.tracker import Survey
 from htsweep.errors import Finding, HtsweepError
 from htsweep.files import read_text
-from htsweep.ops import diagnosis, errand, preflight
-from htsweep.ops.dispatch import Order, area_for, new_batch
-from htsweep.ops.tracker import Survey
 from htsweep.staging import payload
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog
+from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command
 
 _PROBE = """
@@ -35,58 +36,60 @@ def doctor(
     *,
     backend: str | None = None,
     probe: bool = False,
-    project: Project | str | Path | None = None,
+    project: Where = None,
 ) -> Iterator[Finding]:
-    project = Project.find(project)
     try:
-        settings = project.settings
-        yield Finding("ok", f"project {project.root}, site {settings.site}")
-        yield from preflight.writable(project.results)
-        free = shutil.disk_usage(project.root).free / units.GB
-        yield Finding("ok" if free > 1 else "warning", f"{units.show_size(free)} of disk is free", "free some space")
-        commands: list[Command] = []
-        for name in [sweep] if sweep else catalog.described(project):
-            try:
-                described = catalog.load(project, name)
-                commands += described.commands
-                settings = described.settings if sweep else settings
-                yield Finding("ok", f"{name}: {units.plural(len(described.commands), 'configuration')}")
-            except HtsweepError as problem:
-                yield Finding("error", str(problem), problem.hint)
-        name = backend or settings.backend or backends.default_name()
-        commands = commands or [Command(("python",), settings.resources)]
-        yield from _examine(project, settings, name, commands)
-        if probe:
-            yield _probe(project, settings, name, commands[0])
+        yield from _findings(Project.find(project), sweep, backend, probe)
     except HtsweepError as problem:
         yield Finding("error", str(problem), problem.hint)
 
 
-def _examine(project: Project, settings: Settings, backend: str, commands: list[Command]) -> Iterator[Finding]:
-    entries = payload.code(project, settings)
-    names = {name for _, name in (*entries, *payload.inputs(project.root, settings))}
-    yield from preflight.scripts(project.root, commands, names, settings)
-    with tempfile.TemporaryDirectory() as scratch:
-        area = area_for(project, settings, backend, Path(scratch))
-        load = payload.prepare(area, settings, entries)
+def _findings(project: Project, typed: str | None, backend: str | None, probe: bool) -> Iterator[Finding]:
+    everything = Sweep("doctor", [], project.settings)
+    yield Finding("ok", f"project {project.root}, site {project.settings.site}")
+    yield from preflight.writable(project.results)
+    free = shutil.disk_usage(project.root).free / units.GB
+    yield Finding("ok" if free > 1 else "warning", f"{units.show_size(free)} of disk is free", "free some space")
+    names = [typed] if typed else catalog.described(project)
+    for name in names:
+        try:
+            sweep = describe.load(resolve(project, name, {}))
+        except HtsweepError as problem:
+            yield Finding("error", str(problem), problem.hint)
+            continue
+        yield Finding("ok", f"{name}: {units.plural(len(sweep.commands), 'configuration')}")
+        everything = sweep if typed else replace(everything, commands=[*everything.commands, *sweep.commands])
+    settings = everything.settings
+    everything = replace(everything, commands=everything.commands or [Command(("python",), settings.resources)])
+    backend = backend or settings.backend or backends.default_name()
+    yield from _examine(project, everything, backend)
+    if probe:
+        yield _probe(project, settings, backend, everything.commands[0])
+
+
+def _examine(project: Project, sweep: Sweep, backend: str) -> Iterator[Finding]:
+    """What a submission would check, and then what the backend says of such a batch."""
+    runs, runner = [(command, 0) for command in sweep.commands], backends.create(backend)
+    findings: list[Finding] = []
+    with prepare.staging(project, sweep.settings, backend, dry_run=True) as area:
+        load = prepare.checked(area, sweep, runs, backend, findings.extend)
+    yield from findings
     shown = [file for file in load.files if file.role not in ("job", "worker", "secrets")]
     parts = [f"{file.role} ({units.show_size(file.size / units.GB)})" for file in shown]
     yield Finding("ok", "jobs get " + ", ".join([*parts, *filter(None, [load.image]), *load.urls]))
-    runner = backends.create(backend)
-    if not runner.foreground:
-        yield from preflight.capacity(commands, len(commands), load, settings, area.site)
-        if load.python and not load.file("packages") and (project.root / settings.environment.requirements).exists():
-            problem = f"no environment is set up, so jobs need {load.python} or their packages to be on the workers"
-            yield Finding("warning", problem, "run `htsweep env build`")
-    order = Order([(command, 0) for command in commands], load, settings, backend)
-    yield from runner.examine(new_batch(order, Survey(Store.of(project, "doctor")), 1))
+    bare = load.python and not load.file("packages")
+    if bare and not runner.foreground and (project.root / sweep.settings.environment.requirements).exists():
+        problem = f"no environment is set up, so jobs need {load.python} or their packages to be on the workers"
+        yield Finding("warning", problem, "run `htsweep env build`")
+    order = Order(runs, load, sweep.settings, backend)
+    yield from runner.examine(new_batch(order, Survey(Store.of(project, "doctor"))))
 
 
 def _probe(project: Project, settings: Settings, backend: str, like: Command) -> Finding:
     settings = errand.plain(settings)
     path = project.root / settings.environment.requirements
     needed = re.findall(r"^([A-Za-z][\w.-]*)[^;:/\n]*$", read_text(path), re.M) if path.is_file() else []
-    load = payload.prepare(area_for(project, settings, backend), settings, payload.code(project, settings))
+    load = payload.prepare(prepare.area_for(project, settings, backend), settings, payload.code(project, settings))
     order = Order([(Command(("python", "-c", _PROBE, *needed), like.resources), 0)], load, settings, backend)
     status, item = errand.run(errand.store_for(project, "probe"), order, "the probe job")
     if item.state == "done":

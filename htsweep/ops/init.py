@@ -19,17 +19,31 @@ def init(folder: str | Path = ".") -> tuple[list[str], list[str]]:
     kept: list[str] = []
     # The example's generator would overwrite commands/train.txt, so a project with its own work does not get it.
     under_way = (root / "train.py").exists() or any(root.glob("commands/*.txt"))
-    for name in (name for name in assets.project_files() if not (under_way and name in assets.EXAMPLE)):
-        target = root / name
-        (kept if target.exists() else written).append(name)
-        if not target.exists():
-            target.parent.mkdir(exist_ok=True)
-            shutil.copyfile(assets.shipped() / name, target)
-            if name.endswith(".sh"):
-                target.chmod(0o755)
-    ignore = root / ".gitignore"
-    present = ignore.read_bytes() if ignore.exists() else b""
-    if missing := [line for line in IGNORED if line.encode() not in present.splitlines()]:
-        with ignore.open("a") as stream:
-            stream.write("\n" * (present[-1:] not in (b"", b"\n")) + "\n".join(missing) + "\n")
+    for name in assets.project_files():
+        if under_way and name in assets.EXAMPLE:
+            continue
+        if (root / name).exists():
+            kept.append(name)
+        else:
+            _copy(name, root / name)
+            written.append(name)
+    _extend_gitignore(root / ".gitignore")
     return written, kept
+
+
+def _copy(name: str, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    shutil.copyfile(assets.shipped() / name, target)
+    if name.endswith(".sh"):
+        target.chmod(0o755)
+
+
+def _extend_gitignore(path: Path) -> None:
+    present = path.read_bytes() if path.exists() else b""
+    missing = [line for line in IGNORED if line.encode() not in present.splitlines()]
+    if not missing:
+        return
+    with path.open("a") as stream:
+        if present and not present.endswith(b"\n"):
+            stream.write("\n")
+        stream.writelines(line + "\n" for line in missing)

@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from htsweep import backends
 from htsweep.backends import job_files
-from htsweep.ops.status import Status
-from htsweep.ops.tracker import RunStatus
+from htsweep.engine import describe
+from htsweep.engine.advance import catch_up
+from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.status import Status
+from htsweep.engine.tracker import Tracker
+from htsweep.states import RunStatus
 
 NAMES = {"out": "stdout", "err": "stderr"}
+
+
+def choose(
+    sweep: str, run: int | None = None, where: Iterable[str] = (), project: Where = None
+) -> tuple[Status, list[RunStatus]]:
+    """The run that is named, else the failed ones."""
+    status = describe.whole(catch_up(Tracker([resolve(project, sweep).store]))[0])
+    if run is not None:
+        return status, status.select([run], where)
+    return status, [item for item in status.select(where=where) if item.state == "failed"]
 
 
 def logs(status: Status, item: RunStatus) -> Iterator[tuple[str, Path | str]]:

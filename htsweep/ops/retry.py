@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from dataclasses import replace
 
 from htsweep.config import document
-from htsweep.config.project import Project
-from htsweep.config.settings import read_settings
-from htsweep.ops import plan, stages
-from htsweep.ops.dispatch import Order, Sent, dispatch, reused
-from htsweep.ops.lookup import find_store
-from htsweep.ops.status import from_survey
-from htsweep.ops.tracker import Tracker
+from htsweep.config.scopes import refuse_beyond
+from htsweep.config.settings import ALIASES, read_settings
+from htsweep.engine import prepare
+from htsweep.engine.advance import advance, send
+from htsweep.engine.dispatch import Order, Sent
+from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.status import listed, submitted
+from htsweep.engine.tracker import Tracker
+from htsweep.errors import HtsweepError, suggest
+from htsweep.names import FAILURES
+from htsweep.planners.base import changed
 from htsweep.store.batch import Batch
 from htsweep.sweeps.catalog import as_document, with_resources
+from htsweep.values import Failure, Wanted
 
 
 def retry(
@@ -22,33 +27,43 @@ def retry(
     *,
     runs: Iterable[int] | None = None,
     where: Iterable[str] = (),
-    kinds: Iterable[str] | None = None,
+    kinds: Iterable[Failure] | None = None,
     memory_gb: float | None = None,
     disk_gb: float | None = None,
     backend: str | None = None,
     dry_run: bool = False,
     overrides: Mapping[str, object] | None = None,
-    project: Project | str | Path | None = None,
+    project: Where = None,
 ) -> Sent:
     """Send failed runs again with their own seeds, snapshot, environment and settings.
 
     An empty `runs` or `kinds` selects nothing.
     """
-    tracker = Tracker([find_store(Project.find(project), sweep)], write=not dry_run)
-    survey, kinds = tracker.survey(), None if kinds is None else set(kinds)
-    given = {**(overrides or {}), **{name: size for name, size in (("memory", memory_gb), ("disk", disk_gb)) if size}}
-    changes = as_document({key: str(value) for key, value in given.items()})
-    by_batch: dict[Batch, list[plan.Wanted]] = {}
-    for item in from_survey(survey, unsubmitted=False).select(runs, where):
-        if item.batch and item.state == "failed" and (kinds is None or item.failure in kinds):
-            by_batch.setdefault(item.batch, []).append((item.run.command, item.run.seed))
-    orders = []
-    for batch, failed in by_batch.items():
-        settings = read_settings(document.merge(batch.settings.typed, changes))
-        resized = {command: with_resources(command, settings, given) for command, _ in failed}
-        name = backend or batch.backend
-        again = [(resized[command], seed) for command, seed in failed]
-        orders.append(Order(again, reused(batch, settings, name, dry_run), settings, name))
-    sent = dispatch(tracker, survey, stages.when_ready(survey.store.project, tracker, orders, dry_run), dry_run=dry_run)
-    sent.asked = [run for order in orders for run in order.runs]
-    return sent
+    wanted = _kinds(kinds)
+    given = {ALIASES.get(name, name): str(value) for name, value in (overrides or {}).items()}
+    given |= {name: str(size) for name, size in (("memory", memory_gb), ("disk", disk_gb)) if size}
+    refuse_beyond(("batch", "run"), as_document(given), "retry")
+    tracker = Tracker([resolve(project, sweep).store], write=not dry_run)
+    (survey,) = advance(tracker)
+    failed: dict[Batch, list[Wanted]] = {}
+    for item in submitted(survey).select(runs, where):
+        if item.batch and item.state == "failed" and item.failure in wanted:
+            failed.setdefault(item.batch, []).append((item.run.command, item.run.seed))
+    orders = [_again(batch, some, given, backend, dry_run) for batch, some in failed.items()]
+    return replace(send(tracker, survey, orders), asked=[run for order in orders for run in order.runs])
+
+
+def _kinds(kinds: Iterable[str] | None) -> list[str]:
+    wanted = list(FAILURES) if kinds is None else listed(kinds)
+    for kind in wanted:
+        if kind not in FAILURES:
+            raise HtsweepError(f"there is no kind of failure {kind!r}", suggest(str(kind), FAILURES))
+    return wanted
+
+
+def _again(batch: Batch, runs: list[Wanted], given: Mapping[str, str], backend: str | None, dry_run: bool) -> Order:
+    settings = read_settings(document.merge(batch.settings.typed, as_document(given)))
+    if not backend:
+        backend = settings.backend if "backend" in given else batch.backend
+    resized = changed(runs, lambda command: with_resources(command, settings, given))
+    return Order(resized, prepare.reused(batch, settings, backend, dry_run), settings, backend)

@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 from htsweep import backends
 from htsweep.config.project import Project
-from htsweep.ops import errand
-from htsweep.ops.dispatch import Order, area_for, choose_backend, new_batch, reused, write_files
-from htsweep.ops.env import pip_variables
-from htsweep.ops.status import status
-from htsweep.ops.tracker import Survey
+from htsweep.config.settings import Settings
+from htsweep.engine import describe, errand, prepare
+from htsweep.engine.advance import catch_up
+from htsweep.engine.dispatch import Order, new_batch, write_files
+from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.tracker import Survey, Tracker
 from htsweep.staging import environment, payload
+from htsweep.staging.area import Area
 from htsweep.store import owner
-from htsweep.store.batch import Staged
+from htsweep.store.batch import Batch, Payload, Staged
 from htsweep.values import Command, Run
 
 
@@ -25,7 +26,7 @@ def shell(
     run: int | None = None,
     *,
     backend: str | None = None,
-    project: Project | str | Path | None = None,
+    project: Where = None,
 ) -> Staged | None:
     """Open the shell, and return the environment that was saved in it, if any.
 
@@ -33,41 +34,46 @@ def shell(
     first failed run, or its first.
     """
     project = Project.find(project)
-    settings, earlier = project.settings, None
-    chosen = Run(0, Command(("python",), settings.resources), 0)
-    if sweep:
-        found = status(sweep, project=project)
-        item = min(found.select(None if run is None else [run]), key=lambda item: item.state != "failed")
-        chosen, settings = item.run, found.settings
-        if run is not None and item.batch:
-            settings, earlier = item.batch.settings, item.batch
-    else:
-        settings = errand.plain(settings)
-    name = choose_backend(backend, settings)
-    area = area_for(project, settings, name)
+    chosen, settings, earlier = _chosen(project, sweep, run)
+    name = prepare.choose_backend(backend, settings)
+    area = prepare.area_for(project, settings, name)
     if earlier:
-        load = reused(earlier, settings, name)
+        load = prepare.reused(earlier, settings, name)
     else:
         load = payload.prepare(area, settings, payload.code(project, settings))
-    secrets = pip_variables() | environment.secret_values(settings.secrets)
-    files = [file for file in load.files if file.role != "secrets"] + [environment.secrets(area, secrets)] * bool(
-        secrets
-    )
-    load = errand.with_builder(area, replace(load, files=tuple(files)))
     store = errand.store_for(project, f"shell-{os.urandom(4).hex()}")
-    order = Order([(chosen.command, chosen.seed)], load, settings, name, {}, "shell", {chosen.key: chosen.number})
-    batch = new_batch(order, Survey(store), 1)
+    wanted, numbers = [(chosen.command, chosen.seed)], {chosen.key: chosen.number}
+    batch = new_batch(Order(wanted, _with_tools(area, load, settings), settings, name, numbers=numbers), Survey(store))
     opener = backends.create(name)
-    rendered = opener.render(batch)
+    files = opener.render_shell(batch)
     store.claim(batch)
     saved, staged = store.folder / "packages.tar.gz", None
     try:
-        write_files(batch, rendered)
+        write_files(batch, files)
         opener.shell(batch)
         if saved.exists():
-            record = environment.built(project, settings.environment, "packages") or {"recipe": ""}
-            staged = environment.adopt(area, settings.environment, "packages", saved, record["recipe"])
+            built = environment.built(project, settings.environment, "packages")
+            staged = environment.adopt(area, settings.environment, "packages", saved, built.recipe if built else "")
     finally:
         owner.release(batch.folder)
     shutil.rmtree(store.folder)
     return staged
+
+
+def _chosen(project: Project, sweep: str | None, run: int | None) -> tuple[Run, Settings, Batch | None]:
+    """The run, its settings, and the batch whose code it is to have."""
+    if not sweep:
+        return Run(0, Command(("python",), project.settings.resources), 0), errand.plain(project.settings), None
+    status = describe.whole(catch_up(Tracker([resolve(project, sweep).store]))[0])
+    item = min(status.select(None if run is None else [run]), key=lambda item: item.state != "failed")
+    if run is not None and item.batch:
+        return item.run, item.batch.settings, item.batch
+    return item.run, project.settings if status.unread else status.settings, None
+
+
+def _with_tools(area: Area, load: Payload, settings: Settings) -> Payload:
+    """With what `pip install` and `htsweep-save` need."""
+    files = [file for file in load.files if file.role != "secrets"]
+    if secrets := environment.pip_variables() | environment.secret_values(settings.secrets):
+        files.append(environment.secrets(area, secrets))
+    return errand.with_builder(area, replace(load, files=tuple(files)))

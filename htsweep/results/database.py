@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,25 +24,48 @@ CREATE TABLE IF NOT EXISTS metrics (
 """
 
 
+class _Metric(NamedTuple):
+    """A row of the table `metrics`. NaN and infinity are NULL."""
+
+    id: str
+    name: str
+    final: float | None
+    min: float | None
+    max: float | None
+    last_step: float | None
+
+
+def _metric_row(identity: str, name: str, found: metrics.Metrics) -> _Metric:
+    steps, values = found.curve(name) or ([], [])
+    finite = values[np.isfinite(values)]
+    figures = (values[-1], finite.min(initial=np.inf), finite.max(initial=-np.inf), steps[-1])
+    return _Metric(identity, name, *(float(figure) if np.isfinite(figure) else None for figure in figures))
+
+
 class Database:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
 
     def put(self, identity: str, record: Record, task: object, found: metrics.Metrics) -> str:
         """Returns added, updated or unchanged."""
-        rows: list[tuple[Any, ...]] = []
-        for name in sorted(found.packed):
-            steps, values = found.curve(name) or ([], [])
-            finite = values[np.isfinite(values)]
-            figures = (values[-1], finite.min(initial=np.inf), finite.max(initial=-np.inf), steps[-1])
-            rows.append((identity, name, *(float(x) if np.isfinite(x) else None for x in figures)))
+        rows = [_metric_row(identity, name, found) for name in sorted(found.packed)]
         metric = metrics.guess(found.packed)
+        score = next((one.final for one in rows if one.name == metric), None)
         row = (
-            *(identity, record.sweep, record.run, record.seed, None if task is None else str(task)),
-            *(record.params.get("side"), record.facts.get("training_run"), record.state, metric),
-            next((one[2] for one in rows if one[1] == metric), None),
+            identity,
+            record.sweep,
+            record.run,
+            record.seed,
+            None if task is None else str(task),
+            record.params.get("side"),
+            record.labels.get("training_run"),
+            record.state,
+            metric,
+            score,
             json.dumps(record.params),
-            *map(record.facts.get, ("code", "seconds", "ended")),
+            record.facts.get("code"),
+            record.facts.get("seconds"),
+            record.facts.get("ended"),
         )
         run = self.connection.execute
         before = run("SELECT * FROM runs WHERE id = ?", [identity]).fetchone()
@@ -53,8 +76,8 @@ class Database:
         self.connection.executemany("INSERT INTO metrics VALUES (?, ?, ?, ?, ?, ?)", rows)
         return "updated" if before else "added"
 
-    def _select(self, query: str, values: Iterable[object] = ()) -> list[dict[str, Any]]:
-        cursor = self.connection.execute(query, list(values))
+    def _select(self, query: str, **values: object) -> list[dict[str, Any]]:
+        cursor = self.connection.execute(query, values)
         return [dict(zip((column[0] for column in cursor.description), row)) for row in cursor]
 
     def runs(
@@ -62,10 +85,12 @@ class Database:
     ) -> list[dict[str, Any]]:
         """The newest first. `training_run` is SWEEP/RUN, or a sweep for all of its runs."""
         rows = self._select(
-            """SELECT * FROM runs WHERE (? IS NULL OR task = ?)
-               AND (? IS NULL OR training_run = ? OR substr(training_run, 1, length(?) + 1) = ? || '/')
-               ORDER BY ended DESC, sweep, run LIMIT ?""",
-            [task] * 2 + [training_run] * 4 + [limit or -1],
+            """SELECT * FROM runs WHERE (:task IS NULL OR task = :task)
+               AND (:run IS NULL OR training_run = :run OR substr(training_run, 1, length(:run) + 1) = :run || '/')
+               ORDER BY ended DESC, sweep, run LIMIT :limit""",
+            task=task,
+            run=training_run,
+            limit=limit or -1,
         )
         for row in rows:
             finals = self.connection.execute("SELECT name, final FROM metrics WHERE id = ?", [row["id"]])

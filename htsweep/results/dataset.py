@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from htsweep import params
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import bar
 from htsweep.results import metrics
-from htsweep.results.readers import Curve
+from htsweep.results.curves import Curve
 from htsweep.units import plural
 
 SCORES = {"final": "final", "best": "best", "auc": "average"}  # and how a label words each
@@ -34,6 +34,8 @@ class Record:
     cache: Path | None = None
     facts: dict[str, Any] = field(default_factory=dict)  # resources, provenance and the like
     files: dict[str, str] | None = None  # in place of a tarball that was deleted: each file's path, by its name
+    labels: dict[str, str] = field(default_factory=dict)  # columns that are no parameters
+    apart: tuple[str, ...] = ()  # the parameters that it is never pooled over
 
     @property
     def done(self) -> bool:
@@ -65,10 +67,17 @@ def score(curve: Curve, kind: str, lower: bool) -> float:
     steps, values = curve
     if kind == "best":
         finite = values[np.isfinite(values)]
-        return float(finite.min() if lower else finite.max()) if len(finite) else np.nan
+        if not len(finite):
+            return np.nan
+        return float(finite.min() if lower else finite.max())
     if kind == "final" or len(values) == 1:
         return float(values[-1])
     return float(np.average((values[1:] + values[:-1]) / 2, weights=np.diff(steps)))
+
+
+class _Index(NamedTuple):
+    counts: Counter[str]  # how many runs have each metric
+    skipped: list[str]  # a line for each reason why a file was not read
 
 
 @dataclass
@@ -88,6 +97,12 @@ class Dataset:
         return params.varying({id(record.params): record.params for record in self.records}.values())
 
     @cached_property
+    def apart(self) -> list[str]:
+        """Those of the varying parameters that are never pooled over."""
+        names = {name for record in self.records for name in record.apart}
+        return [name for name in self.varying if name in names]
+
+    @cached_property
     def task(self) -> str | None:
         """The parameter that names the environment or data set."""
         pattern = r"(.*[./])?(env(ironment)?|task|game|data(set)?|domain|benchmark|scenario|level)([-_.](id|name))?"
@@ -97,7 +112,7 @@ class Dataset:
         return [params.resolve(part, self.names) for name in names for part in name.split(",") if part != "none"]
 
     @cached_property
-    def _index(self) -> tuple[Counter[str], list[str]]:
+    def _index(self) -> _Index:
         counts: Counter[str] = Counter()
         skipped: dict[str, list[int]] = {}
         for record in bar([record for record in self.records if record.done], what="reading results"):
@@ -105,34 +120,31 @@ class Dataset:
             counts.update(found.packed.keys())
             for reason in dict.fromkeys(found.skipped):
                 skipped.setdefault(re.sub(r"^[^:]*/", "", reason), []).append(record.run)
-        more = {reason: f" and {len(runs) - 1:,} more" * (len(runs) > 1) for reason, runs in skipped.items()}
-        return counts, [f"run {runs[0]}{more[reason]}: {reason}" for reason, runs in skipped.items()]
+        lines = []
+        for reason, runs in skipped.items():
+            more = f" and {len(runs) - 1:,} more" if len(runs) > 1 else ""
+            lines.append(f"run {runs[0]}{more}: {reason}")
+        return _Index(counts, lines)
 
     @property
     def skipped(self) -> list[str]:
-        return self._index[1]
+        return self._index.skipped
 
     @property
     def metric_names(self) -> list[str]:
-        return [name for name, _ in self._index[0].most_common()]
+        return [name for name, _ in self._index.counts.most_common()]
 
     @cached_property
     def metric(self) -> str:
-        names, wanted = self.metric_names, self.chosen_metric
+        names = self.metric_names
         if not any(record.done for record in self.records):
             raise HtsweepError(f"no run of {self.title} is done yet", "`htsweep status` says how far they are")
         if not names:
             hint = "runs must write .npz, .csv, .json, .jsonl or TensorBoard files; W&B's own are not read"
-            raise HtsweepError("; ".join([f"no metrics were found in {self.title}", *self._index[1][:2]]), hint)
-        if wanted is None or wanted in names:
-            return wanted or str(metrics.guess(names))
-        endings = [name for name in names if re.search(rf"(^|[/.]){re.escape(wanted)}$", name, re.I)]
-        if len(endings) != 1:
-            raise HtsweepError(
-                f"there {'are several metrics' if endings else 'is no metric'} {wanted!r}",
-                suggest(wanted, endings or names),
-            )
-        return endings[0]
+            raise HtsweepError("; ".join([f"no metrics were found in {self.title}", *self.skipped[:2]]), hint)
+        if self.chosen_metric is None:
+            return str(metrics.guess(names))
+        return _metric_meant(self.chosen_metric, names)
 
     @property
     def lower(self) -> bool:
@@ -153,24 +165,60 @@ class Dataset:
 
     def notes(self, of_curves: bool = False) -> list[str]:
         """What was left out, and what else a reader must know of the numbers."""
+        notes = [self._left_out(self.curves if of_curves else self.scores)]
+        if of_curves:
+            notes.append(self._holes())
+        notes.append(self._uneven_ends())
+        notes += [f"skipped in {reason}" for reason in self.skipped[:3]]
+        if len(self.skipped) > 3:
+            notes.append("more was skipped; `table --metrics` lists it all")
+        return [note for note in notes if note]
+
+    def _left_out(self, used: Container[Record]) -> str | None:
         reasons: dict[str, list[int]] = {}
         for record in self.records:
-            if record not in (self.curves if of_curves else self.scores):
-                reason = "with NaN or infinite values" if record in self.curves else f"without {self.metric}"
-                reasons.setdefault(reason if record.done else record.state, []).append(record.run)
-        notes = []
-        if reasons:
-            parts = [
-                f"{len(runs):,} {why}" + f" (run {', '.join(map(str, runs))})" * (len(runs) <= 3)
-                for why, runs in reasons.items()
-            ]
-            notes.append(f"left out of {plural(len(self.records), 'run')}: {', '.join(parts)}")
-        if of_curves and (holed := sum(not np.isfinite(values).all() for _, values in self.curves.values())):
-            notes.append(f"NaN or infinite values of {plural(holed, 'run')} are left out")
-        ends = [{self.curves[r][0][-1] for r in runs} for runs in group(self.curves, self.varying).values()]
-        if uneven := [steps for steps in ends if max(steps) - min(steps) > 0.02 * abs(max(steps))]:
-            example = f"such as {min(uneven[0]):,.0f} and {max(uneven[0]):,.0f}"
-            notes.append(f"the seeds of {plural(len(uneven), 'configuration')} end at different steps, {example}")
-        skipped = self._index[1]
-        notes += [f"skipped in {reason}" for reason in skipped[:3]]
-        return notes + ["more was skipped; `table --metrics` lists it all"] * (len(skipped) > 3)
+            if record not in used:
+                reasons.setdefault(self._why_unused(record), []).append(record.run)
+        if not reasons:
+            return None
+        parts = []
+        for why, runs in reasons.items():
+            which = f" (run {', '.join(map(str, runs))})" if len(runs) <= 3 else ""
+            parts.append(f"{len(runs):,} {why}{which}")
+        return f"left out of {plural(len(self.records), 'run')}: {', '.join(parts)}"
+
+    def _why_unused(self, record: Record) -> str:
+        if not record.done:
+            return record.state
+        if record in self.curves:
+            return "with NaN or infinite values"
+        return f"without {self.metric}"
+
+    def _holes(self) -> str | None:
+        holed = [record for record, (_, values) in self.curves.items() if not np.isfinite(values).all()]
+        if not holed:
+            return None
+        return f"NaN or infinite values of {plural(len(holed), 'run')} are left out"
+
+    def _uneven_ends(self) -> str | None:
+        uneven = []
+        for runs in group(self.curves, self.varying).values():
+            ends = [self.curves[record][0][-1] for record in runs]
+            if max(ends) - min(ends) > 0.02 * abs(max(ends)):
+                uneven.append(ends)
+        if not uneven:
+            return None
+        example = f"such as {min(uneven[0]):,.0f} and {max(uneven[0]):,.0f}"
+        return f"the seeds of {plural(len(uneven), 'configuration')} end at different steps, {example}"
+
+
+def _metric_meant(wanted: str, names: list[str]) -> str:
+    """The metric of that name, or else the only one whose name ends in it."""
+    if wanted in names:
+        return wanted
+    endings = [name for name in names if re.search(rf"(^|[/.]){re.escape(wanted)}$", name, re.I)]
+    if not endings:
+        raise HtsweepError(f"there is no metric {wanted!r}", suggest(wanted, names))
+    if len(endings) > 1:
+        raise HtsweepError(f"there are several metrics {wanted!r}", suggest(wanted, endings))
+    return endings[0]

@@ -23,43 +23,67 @@ def number(value: float, scale: float | None = None) -> str:
     scale = abs(scale or value)
     if not math.isfinite(value) or (scale and not 1e-4 <= scale < 1e9):
         return f"{value:.3g}"
-    return f"{value:.{max(0, 2 - math.floor(math.log10(scale))) if scale else 0}f}"
+    decimals = max(0, 2 - math.floor(math.log10(scale))) if scale else 0
+    return f"{value:.{decimals}f}"
 
 
 def cell(value: Any) -> str:
     if isinstance(value, Estimate):
-        if math.isnan(value.low):
-            return number(value.value)
-        size = max(map(abs, value))
-        scale = max(min(size, 10 * (value.high - value.low)), size / 1000) if value.high > value.low else size
-        return "{} [{}, {}]".format(*(number(part, scale) for part in value))
-    if isinstance(value, float):
-        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else number(value)
-    return params.show(value)
+        return _with_interval(value)
+    if not isinstance(value, float):
+        return params.show(value)
+    if value.is_integer() and abs(value) < 1e15:
+        return f"{value:.0f}"
+    return number(value)
+
+
+def _with_interval(estimate: Estimate) -> str:
+    """A narrow interval gets more digits, so that its ends differ."""
+    if math.isnan(estimate.low):
+        return number(estimate.value)
+    size = max(map(abs, estimate))
+    if estimate.high > estimate.low:
+        width = estimate.high - estimate.low
+        scale = max(min(size, 10 * width), size / 1000)
+    else:
+        scale = size
+    value, low, high = (number(part, scale) for part in estimate)
+    return f"{value} [{low}, {high}]"
 
 
 def worded(table: Table) -> list[list[str]]:
     """The header and the rows, as a reader sees them."""
     count = len(table.labels)
-    return [
-        [*table.labels, *table.columns],
-        *([*map(params.show, r[:count]), *map(cell, r[count:])] for r in table.rows),
-    ]
+    rows = [[*map(params.show, row[:count]), *map(cell, row[count:])] for row in table.rows]
+    return [[*table.labels, *table.columns], *rows]
 
 
 def plain(table: Table) -> tuple[list[str], list[list[Any]]]:
     """The header and the rows at full precision, each interval in columns of its own."""
-    names = [*table.labels, *table.columns]
     wide = {index for row in table.rows for index, value in enumerate(row) if isinstance(value, Estimate)}
-    header = [name + end for i, name in enumerate(names) for end in (("", "_low", "_high") if i in wide else ("",))]
-    header = [
-        f"--{name}" if i < len(table.labels) and name in header[i + 1 :] else name for i, name in enumerate(header)
-    ]
-    rows = [
-        [p for i, value in enumerate(row) for p in ((value or [None] * 3) if i in wide else [value])]
-        for row in table.rows
-    ]
-    return header, [[None if isinstance(p, float) and not math.isfinite(p) else p for p in row] for row in rows]
+    return _plain_header(table, wide), [_plain_row(row, wide) for row in table.rows]
+
+
+def _plain_header(table: Table, wide: set[int]) -> list[str]:
+    header = []
+    for index, name in enumerate([*table.labels, *table.columns]):
+        header.append(name)
+        if index in wide:
+            header += [f"{name}_low", f"{name}_high"]
+    for index in range(len(table.labels)):
+        if header[index] in header[index + 1 :]:  # a parameter that is named like one of our columns
+            header[index] = f"--{header[index]}"
+    return header
+
+
+def _plain_row(row: list[Any], wide: set[int]) -> list[Any]:
+    cells: list[Any] = []
+    for index, value in enumerate(row):
+        if index in wide:
+            cells += value or [None, None, None]
+        else:
+            cells.append(value)
+    return [None if isinstance(value, float) and not math.isfinite(value) else value for value in cells]
 
 
 def spreadsheet(rows: Iterable[Sequence[Any]]) -> str:
@@ -87,11 +111,9 @@ def _json(table: Table) -> str:
 
 def _markdown(table: Table) -> str:
     def escape(text: str) -> str:
-        return (
-            re.sub(r"[\\`*_|~$!#]|\](?=\()", r"\\\g<0>", " ".join(text.split()))
-            .replace("&", "&amp;")
-            .replace("<", "&lt;")
-        )
+        text = " ".join(text.split())
+        text = re.sub(r"[\\`*_|~$!#]|\](?=\()", r"\\\g<0>", text)
+        return text.replace("&", "&amp;").replace("<", "&lt;")
 
     header, *rows = (["", *map(escape, row), ""] for row in worded(table))
     rule = ["", *["---"] * len(table.labels), *["---:"] * len(table.columns), ""]
@@ -103,11 +125,15 @@ def _latex(table: Table) -> str:
     def escape(text: str) -> str:
         text = " ".join(text.split())
         text = re.sub(r"[\\~^<>|&%$#_{}]", lambda m: f"\\{_LATEX[m[0]]}{{}}" if m[0] in _LATEX else f"\\{m[0]}", text)
-        return "{}" * text.startswith(("[", "*")) + text.replace("--", "-{}-")  # which \\ would take for its own
+        text = text.replace("--", "-{}-")
+        if text.startswith(("[", "*")):  # which \\ would take for its own
+            return "{}" + text
+        return text
 
     header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in worded(table))
     lines = [f"% {escape(line)}" for line in (table.caption, *table.notes, "Needs the booktabs package.")]
-    lines += [rf"\begin{{tabular}}{{{'l' * len(table.labels)}{'r' * len(table.columns)}}}", r"\toprule", header]
+    alignment = "l" * len(table.labels) + "r" * len(table.columns)
+    lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header]
     return "\n".join([*lines, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
 
 

@@ -18,14 +18,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
-from htsweep.files import FORMAT, read_cache
 from htsweep.results import readers, stretches
-from htsweep.results.readers import Curve, Curves
-from htsweep.results.tarball import Unreadable, reading
+from htsweep.results.curves import MAX_BYTES, Curve, Curves, joined
+from htsweep.store import records
+from htsweep.store.unpacking import Unreadable, reading
 from htsweep.worker.stretches import SEQUELS
 
 FAULTS = (
@@ -48,6 +48,8 @@ _PREFERRED = (
     r"(eval|test|val).*(loss|error)",
     r"loss|error",
 )
+_NO_HEADLINE = r"std|len(gth)?s?\b|time|min\b|max\b"
+_LOWER_IS_BETTER = r"loss|error|perplexity|regret|cost|\b(r?mse|mae|nll|ppl|wer)\b"
 
 
 @dataclass
@@ -62,45 +64,60 @@ class Metrics:
         return steps, values
 
 
+@dataclass
+class _Cached(Metrics):
+    stamp: list[Any]  # of the readers, and of the files that they read
+
+
 def guess(names: Iterable[str]) -> str | None:
     """The likeliest headline metric, of names that come most common first."""
     names = list(names)
-    sound = [
-        name
-        for name in sorted(names, key=lambda name: name.startswith("node_"))
-        if not re.search(r"std|len(gth)?s?\b|time|min\b|max\b", name, re.I)
-    ]
-    found = (name for pattern in _PREFERRED for name in sound if re.search(pattern, name, re.I))
-    return next(found, next(iter(sound or names), None))
+    own_first = sorted(names, key=lambda name: name.startswith("node_"))
+    sound = [name for name in own_first if not re.search(_NO_HEADLINE, name, re.I)]
+    for pattern in _PREFERRED:
+        for name in sound:
+            if re.search(pattern, name, re.I):
+                return name
+    candidates = sound or names
+    return candidates[0] if candidates else None
 
 
 def lower_is_better(name: str) -> bool:
-    return bool(
-        re.search(r"loss|error|perplexity|regret|cost|\b(r?mse|mae|nll|ppl|wer)\b", name.replace("_", " "), re.I)
-    )
+    return bool(re.search(_LOWER_IS_BETTER, name.replace("_", " "), re.I))
 
 
 def of_files(files: dict[str, Curves], skipped: list[str]) -> Metrics:
     """A name that several files use gets, in front, the part of the path in which they differ."""
-    owners: dict[tuple[str, str], Curve] = {}
-    for path, curves in sorted(files.items()):
-        # A restarted TensorBoard writer, or a vector of monitors, spreads one curve over several files of a folder.
-        spread = "tfevents" in path or "monitor/return" in curves
-        for name, curve in curves.items():
-            place = (name, posixpath.dirname(path) if spread else posixpath.splitext(path)[0])
-            if place in owners and "monitor/return" in curves:
-                skipped += [f"{path}: only the first monitor file of a folder is used"] * (name == "monitor/return")
-            elif len(curve[0]):
-                owners[place] = readers.joined(owners[place], curve) if place in owners else curve
+    curves = _by_place(files, skipped)
     places: dict[str, list[str]] = {}
-    for name, place_name in owners:
-        places.setdefault(name, []).append(place_name)
+    for name, place in curves:
+        places.setdefault(name, []).append(place)
     packed = {}
-    for (name, place_name), curve in owners.items():
+    for (name, place), curve in curves.items():
         shared = set.intersection(*(set(other.split("/")) for other in places[name]))
-        full = "/".join([*(part for part in place_name.split("/") if part not in shared), name])
-        packed[full] = base64.b64encode(np.array(curve, "<f8").tobytes()).decode()
+        telling = [part for part in place.split("/") if part not in shared]
+        packed["/".join([*telling, name])] = base64.b64encode(np.array(curve, "<f8").tobytes()).decode()
     return Metrics(packed, skipped)
+
+
+def _by_place(files: dict[str, Curves], skipped: list[str]) -> dict[tuple[str, str], Curve]:
+    """Each curve, by its name and by the file or folder that it is from."""
+    found: dict[tuple[str, str], Curve] = {}
+    for path, curves in sorted(files.items()):
+        is_monitor = "monitor/return" in curves
+        # A restarted TensorBoard writer, or a vector of monitors, spreads one curve over several files of a folder.
+        spread = is_monitor or "tfevents" in path
+        place = posixpath.dirname(path) if spread else posixpath.splitext(path)[0]
+        if is_monitor and ("monitor/return", place) in found:
+            skipped.append(f"{path}: only the first monitor file of a folder is used")
+        for name, curve in curves.items():
+            if not len(curve[0]):
+                continue
+            if (name, place) not in found:
+                found[name, place] = curve
+            elif not is_monitor:
+                found[name, place] = joined(found[name, place], curve)
+    return found
 
 
 Member = tuple[str, int, IO[bytes]]  # a file's name, size and content
@@ -119,12 +136,14 @@ def _of_paths(paths: Mapping[str, str]) -> Iterator[Member]:
 
 
 def _read(members: Iterable[Member]) -> Metrics:
-    files, sequels, skipped = {}, [], []
+    files: dict[str, Curves] = {}
+    sequels: list[list[str]] = []
+    skipped: list[str] = []
     for name, size, content in members:
         if not (reader := readers.reader_for(name)):
             continue
-        if size > readers.MAX_BYTES:
-            skipped.append(f"{name}: over the limit of {readers.MAX_BYTES >> 20} MB")
+        if size > MAX_BYTES:
+            skipped.append(f"{name}: over the limit of {MAX_BYTES >> 20} MB")
             continue
         data = content.read()
         try:
@@ -158,12 +177,13 @@ def _cached(read: Callable[[], Metrics], paths: Iterable[str], cache: Path | Non
     if cache is None:
         return read()
     stamp = [_readers_version(), *([status.st_size, status.st_mtime_ns] for status in map(os.stat, paths))]
-    if (known := read_cache(cache)).get("stamp") == stamp:
-        return Metrics(known["packed"], known["skipped"])
+    known = records.read_cache(cache, _Cached)
+    if known and known.stamp == stamp:
+        return known
     metrics = read()
     with suppress(OSError):  # one file for each run, so no fsync: half a cache reads as none
         cache.parent.mkdir(parents=True, exist_ok=True)
-        cache.write_text(json.dumps({"format": FORMAT, "stamp": stamp, **vars(metrics)}))
+        cache.write_text(records.text(_Cached(metrics.packed, metrics.skipped, stamp)))
     return metrics
 
 

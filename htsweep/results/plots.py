@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,10 +12,24 @@ from matplotlib.figure import Figure
 from htsweep import params
 from htsweep.errors import HtsweepError
 from htsweep.results import statistics, tables
+from htsweep.results.curves import Array
 from htsweep.results.dataset import Dataset, Key, Record, group
-from htsweep.results.drawing import COLOURS, Trace, draw
+from htsweep.results.drawing import COLOURS, Plot, Ticks, Trace, draw
 
-POINTS, MAX_PANELS = 200, 64
+POINTS = 200
+MAX_PANELS = 64
+
+
+@dataclass(frozen=True)
+class _View:
+    """What one kind of plot makes of the runs of a line."""
+
+    trace: Callable[[list[Record]], Trace | None]
+    x_label: str
+    y_label: str
+    spanned: list[str] = field(default_factory=list)  # the parameters that a single line covers all values of
+    x_name: str | None = None  # the parameter along the x axis, if one is
+    ticks: Ticks | None = None
 
 
 def _learning_curve(data: Dataset, records: list[Record]) -> Trace | None:
@@ -23,25 +38,34 @@ def _learning_curve(data: Dataset, records: list[Record]) -> Trace | None:
     if not runs:
         return None
     steps = np.unique(np.concatenate([data.curves[record][0] for record in runs]))
-    steps = steps if len(steps) <= POINTS else np.linspace(steps[0], steps[-1], POINTS)
+    if len(steps) > POINTS:
+        steps = np.linspace(steps[0], steps[-1], POINTS)
     layers = list(group(runs, data.varying).values())
     values = np.array([np.interp(steps, *data.curves[r], left=np.nan, right=np.nan) for one in layers for r in one])
-    layer = np.array([index for index, one in enumerate(layers) for _ in one])
-    present, estimate = np.isfinite(values), np.full((3, len(steps)), np.nan)
-    patterns, pattern_of = np.unique(present, axis=1, return_inverse=True)
-    for index, rows in enumerate(patterns.T):
-        if rows.any():
-            columns = pattern_of.reshape(-1) == index
-            strata = [values[rows & (layer == one)][:, columns] for one in np.unique(layer[rows])]
-            estimate[:, columns] = statistics.estimate(strata, statistics.mean)
-    return Trace(steps, estimate, present.sum(axis=0))
+    layer_of_run = np.array([index for index, one in enumerate(layers) for _ in one])
+    return Trace(steps, _mean_of_present(values, layer_of_run), np.isfinite(values).sum(axis=0))
+
+
+def _mean_of_present(values: Array, layer_of_run: Array) -> Array:
+    """`values` has a row for each run and a column for each step. Steps that the same runs reach are done together."""
+    estimate = np.full((3, values.shape[1]), np.nan)
+    patterns, pattern_of_step = np.unique(np.isfinite(values), axis=1, return_inverse=True)
+    for index, present in enumerate(patterns.T):
+        if not present.any():
+            continue
+        columns = pattern_of_step.reshape(-1) == index
+        strata = [values[present & (layer_of_run == layer)][:, columns] for layer in np.unique(layer_of_run[present])]
+        estimate[:, columns] = statistics.estimate(strata, statistics.mean)
+    return estimate
 
 
 def _sensitivity(data: Dataset, records: list[Record], name: str, places: dict[Key, float]) -> Trace | None:
     scores = {key: found for key, runs in group(records, [name]).items() if (found := tables.strata(data, runs))}
+    if not scores:
+        return None
     estimates = [statistics.estimate(found, statistics.mean) for found in scores.values()]
     seeds = [sum(map(len, found)) for found in scores.values()]
-    return Trace(np.array([places[key] for key in scores]), np.array(estimates).T, np.array(seeds)) if scores else None
+    return Trace(np.array([places[key] for key in scores]), np.array(estimates).T, np.array(seeds))
 
 
 def _profile(data: Dataset, records: list[Record], scaled: dict[Record, float]) -> Trace | None:
@@ -50,82 +74,130 @@ def _profile(data: Dataset, records: list[Record], scaled: dict[Record, float]) 
     strata = [np.sort([scaled[record] for record in runs])[:, None] >= thresholds - 1e-9 for runs in layers]
     if not strata:
         return None
-    return Trace(
-        thresholds, np.array(statistics.estimate(strata, statistics.mean)), np.full(101, sum(map(len, strata)))
-    )
+    estimate = np.array(statistics.estimate(strata, statistics.mean))
+    return Trace(thresholds, estimate, np.full(len(thresholds), sum(map(len, strata))))
 
 
 def _scaled(data: Dataset) -> dict[Record, float]:
     """Each score between the worst run (0) and the best (1) of its task."""
     scaled: dict[Record, float] = {}
-    for runs in group(data.scores, [data.task] if data.task else []).values():
-        values = np.array([data.scores[record] for record in runs]) * (-1 if data.lower else 1)
-        scaled.update(zip(runs, (values - values.min()) / np.ptp(values) if np.ptp(values) else np.ones(len(runs))))
+    for runs in group(data.scores, _task(data)).values():
+        values = np.array([data.scores[record] for record in runs])
+        if data.lower:
+            values = -values
+        spread = np.ptp(values)
+        shares = (values - values.min()) / spread if spread else np.ones(len(runs))
+        scaled.update(zip(runs, shares))
     return scaled
+
+
+def _task(data: Dataset) -> list[str]:
+    return [data.task] if data.task else []
 
 
 def swept(data: Dataset) -> list[str]:
     """The parameters that a sensitivity plot could show, the likeliest first."""
-    names = [name for name in data.varying if name not in (data.task, "side")]
-    values = {name: {record.params.get(name) for record in data.records} for name in names}
-    return sorted(names, key=lambda n: (not all(type(v) in (int, float) for v in values[n]), -len(values[n])))
+
+    def rank(name: str) -> tuple[bool, int]:
+        values = {record.params.get(name) for record in data.records}
+        return not _numeric(values), -len(values)
+
+    return sorted((name for name in data.varying if name not in (data.task, *data.apart)), key=rank)
+
+
+def _numeric(values: Iterable[object]) -> bool:
+    return all(type(value) in (int, float) for value in values)
 
 
 def figure(
     data: Dataset, kind: str = "curves", *, panels: Sequence[str] = (), lines: Sequence[str] = (), x: str | None = None
 ) -> Figure:
-    guessed = [data.task] if data.task and kind != "profile" else []
-    panel_names, taken = data.resolve(panels) if panels else guessed, []
-    trace: Callable[[list[Record]], Trace | None]
-    axis: dict[str, Any] = {}
-    if kind == "curves":
-        trace, labels = lambda records: _learning_curve(data, records), ("step", data.metric)
-    elif kind == "profile":
-        scaled, taken = _scaled(data), [data.task]
-        trace = lambda records: _profile(data, records, scaled)  # noqa: E731
-        labels = (f"{data.score_name}, from a task's worst run (0) to its best (1)", "share of runs at or above")
+    chosen_panels = data.resolve(panels)
+    view = _view(data, kind, x)
+    panel_names = _panel_names(data, view, chosen_panels if panels else None)
+    free = [name for name in data.varying if name not in (*panel_names, *view.spanned)]
+    if lines:
+        line_names = [name for name in tables.apart(data, data.resolve(lines)) if name not in panel_names]
+        pooled = [name for name in free if name not in line_names]
     else:
-        if not (x or swept(data)):
-            raise HtsweepError("no parameter varies, so there is no sensitivity to show", "use --kind curves")
-        name = data.resolve([x])[0] if x else swept(data)[0]
-        places, axis = _axis(list(group(data.records, [name])))
-        trace, labels, taken = (
-            lambda records: _sensitivity(data, records, name, places),
-            (name, data.score_name),
-            [name],
-        )
-        panel_names = [other for other in panel_names if other != name]
-    free = [name for name in data.varying if name not in (*panel_names, *taken)]
-    if not lines:  # what only follows the panel, such as each task's number of steps, makes no line of its own
-        within = [
-            params.varying(r.params for r in runs)
-            for runs in group(data.records, [*panel_names, *filter(None, taken)]).values()
-        ]
-        free = [name for name in free if any(name in names for names in within)]
-    line_names = (
-        [name for name in tables.apart(data, data.resolve(lines)) if name not in panel_names] if lines else free
-    )
-    grid = group(data.records, panel_names)
-    if len(grid) > MAX_PANELS:
-        raise HtsweepError(f"that would be {len(grid)} panels", "choose fewer with -w KEY=VALUE, or set --panel")
-    traces = {
-        panel: {line: found for line, runs in group(records, line_names).items() if (found := trace(runs))}
-        for panel, records in grid.items()
-    }
+        line_names = _varying_within(data, free, [*panel_names, *view.spanned])
+        pooled = []
+    traces = _traces(data, view, panel_names, line_names)
     notes = data.notes(of_curves=kind == "curves")
-    notes += [f"pooled over {', '.join(pooled)}"] if (pooled := [n for n in free if n not in line_names]) else []
-    coloured = _coloured(data, line_names, {line for panel in traces.values() for line in panel})
-    return draw(data, kind, traces, coloured, (panel_names, line_names), labels, axis, notes)
+    if pooled:
+        notes.append(f"pooled over {', '.join(pooled)}")
+    plot = Plot(
+        kind=kind,
+        panels=traces,
+        panel_names=panel_names,
+        line_names=line_names,
+        task=data.task,
+        coloured=_coloured(data, line_names, {line for panel in traces.values() for line in panel}),
+        x_label=view.x_label,
+        y_label=view.y_label,
+        ticks=view.ticks,
+        notes=notes,
+    )
+    return draw(plot)
 
 
-def _axis(keys: list[Key]) -> tuple[dict[Key, float], dict[str, Any]]:
-    """Where each of a parameter's values goes, and the axis's settings."""
-    numeric = all(type(value) in (int, float) for (value,) in keys)
-    places = {key: key[0] if numeric else index for index, key in enumerate(keys)}
-    wide = numeric and keys[0][0] > 0 and keys[-1][0] >= 10 * keys[0][0]
-    ticked = keys if len(keys) <= 6 or not numeric else [keys[round(n * (len(keys) - 1) / 3)] for n in range(4)]
-    words = [f"{value:.3g}" if isinstance(value, float) else params.show(value) for (value,) in ticked]
-    return places, {"scale": "log" if wide else "linear", "ticks": [places[key] for key in ticked], "words": words}
+def _view(data: Dataset, kind: str, x: str | None) -> _View:
+    if kind == "curves":
+        return _View(partial(_learning_curve, data), "step", data.metric)
+    if kind == "profile":
+        trace = partial(_profile, data, scaled=_scaled(data))
+        x_label = f"{data.score_name}, from a task's worst run (0) to its best (1)"
+        return _View(trace, x_label, "share of runs at or above", spanned=_task(data))
+    if not (x or swept(data)):
+        raise HtsweepError("no parameter varies, so there is no sensitivity to show", "use --kind curves")
+    name = data.resolve([x])[0] if x else swept(data)[0]
+    places, ticks = _axis(list(group(data.records, [name])))
+    trace = partial(_sensitivity, data, name=name, places=places)
+    return _View(trace, name, data.score_name, spanned=[name], x_name=name, ticks=ticks)
+
+
+def _panel_names(data: Dataset, view: _View, chosen: list[str] | None) -> list[str]:
+    """Unless the user chose others, each task has a panel."""
+    if chosen is None:
+        return [name for name in _task(data) if name not in view.spanned]
+    return [name for name in chosen if name != view.x_name]
+
+
+def _varying_within(data: Dataset, names: list[str], fixed: list[str]) -> list[str]:
+    """What only follows the `fixed` parameters, such as each task's number of steps, makes no line of its own."""
+    varying: set[str] = set()
+    for runs in group(data.records, fixed).values():
+        varying.update(params.varying(record.params for record in runs))
+    return [name for name in names if name in varying]
+
+
+def _traces(data: Dataset, view: _View, panel_names: list[str], line_names: list[str]) -> dict[Key, dict[Key, Trace]]:
+    panels = group(data.records, panel_names)
+    if len(panels) > MAX_PANELS:
+        raise HtsweepError(f"that would be {len(panels)} panels", "choose fewer with -w KEY=VALUE, or set --panel")
+    traces: dict[Key, dict[Key, Trace]] = {panel: {} for panel in panels}
+    for panel, records in panels.items():
+        for line, runs in group(records, line_names).items():
+            if trace := view.trace(runs):
+                traces[panel][line] = trace
+    return traces
+
+
+def _axis(keys: list[Key]) -> tuple[dict[Key, float], Ticks]:
+    """Where each of a parameter's values goes, and which of them are named on the axis."""
+    values = [value for (value,) in keys]
+    if not _numeric(values):
+        places: dict[Key, float] = {key: index for index, key in enumerate(keys)}
+        return places, Ticks("linear", list(places.values()), list(map(_tick_word, values)))
+    wide = values[0] > 0 and values[-1] >= 10 * values[0]
+    ticked = values
+    if len(values) > 6:
+        ticked = [values[round(third * (len(values) - 1) / 3)] for third in range(4)]
+    return dict(zip(keys, values)), Ticks("log" if wide else "linear", ticked, list(map(_tick_word, ticked)))
+
+
+def _tick_word(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else params.show(value)
 
 
 def _coloured(data: Dataset, line_names: list[str], drawn: set[Key]) -> list[Key]:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from htsweep.results.readers import Array
+from htsweep.results.curves import Array
 
 RESAMPLES = 2000
 ENOUGH_SEEDS = 5  # with fewer, the intervals hold the truth well under 90% of the time
+_VALUES_AT_ONCE = 2_000_000  # bounds the memory that resampling long curves takes
 Strata = Sequence[Array]  # the seeds of each stratum along the first axis
 Statistic = Callable[[list[Array]], Array]  # takes each stratum with a leading axis of resamples
 
@@ -35,16 +36,22 @@ def estimate(strata: Strata, statistic: Statistic) -> Estimate:
     value = statistic([stratum[None] for stratum in strata])[0]
     if min(map(len, strata)) < 2:
         return Estimate(value, value * np.nan, value * np.nan)
-    generator, seeds = np.random.default_rng(0), sum(map(len, strata))
-    at_once = max(1, 2_000_000 // sum(stratum.size for stratum in strata))
-    draws = [
-        statistic(
-            [one[generator.integers(len(one), size=(min(at_once, RESAMPLES - done), len(one)))] for one in strata]
-        )
-        for done in range(0, RESAMPLES, at_once)
-    ]
+    seeds = sum(map(len, strata))
     tail = _tail(seeds, seeds - len(strata))
-    return Estimate(value, *np.quantile(np.concatenate(draws), [tail, 1 - tail], axis=0))
+    low, high = np.quantile(_bootstrap(strata, statistic), [tail, 1 - tail], axis=0)
+    return Estimate(value, low, high)
+
+
+def _bootstrap(strata: Strata, statistic: Statistic) -> Array:
+    """The statistic of each resample. Seeds are drawn within their stratum."""
+    generator = np.random.default_rng(0)
+    at_once = max(1, _VALUES_AT_ONCE // sum(stratum.size for stratum in strata))
+    draws = []
+    for done in range(0, RESAMPLES, at_once):
+        count = min(at_once, RESAMPLES - done)
+        resampled = [stratum[generator.integers(len(stratum), size=(count, len(stratum)))] for stratum in strata]
+        draws.append(statistic(resampled))
+    return np.concatenate(draws)
 
 
 def mean(strata: list[Array]) -> Array:

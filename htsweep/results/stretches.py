@@ -6,32 +6,45 @@ import re
 
 import numpy as np
 
-from htsweep.results.readers import Counted, Curve, Curves
+from htsweep.results.curves import Counted, Curve, Curves
 from htsweep.worker.patterns import timeless
 from htsweep.worker.stretches import PREFIX
 
 
 def rejoin(files: dict[str, Curves], sequels: list[list[str]], skipped: list[str]) -> dict[str, Curves]:
     """The same files, with their copies from before checkpoints, and the files that they go on from, worked in."""
-    stretches: dict[str, dict[float, Curves]] = {}
-    for path, curves in files.items():
-        copy = re.fullmatch(rf"{PREFIX}(\d+)/(.*)", path, re.S)
-        filled = {name: curve for name, curve in curves.items() if len(curve[0])}
-        stretches.setdefault(copy[2] if copy else path, {})[int(copy[1]) if copy else np.inf] = filled
-    whole = {path: _whole(path, [found[n] for n in sorted(found)], skipped) for path, found in stretches.items()}
+    whole = {path: _whole(path, parts, skipped) for path, parts in _stretches(files).items()}
     for listed in sequels:
         paths = [path for path in listed if path in whole]
+        if not paths:
+            continue
+        first, last = paths[0], paths[-1]
+        named_alike = len(set(map(timeless, paths))) == 1
         if any(_restarts(whole[one], whole[later]) for one, later in zip(paths, paths[1:])):
-            skipped.append(f"{paths[-1]}: joining it to its like from before a checkpoint, as its steps start again")
-        elif len(set(map(timeless, paths))) > 1 and not _further(whole[paths[0]], whole[paths[-1]]):
-            skipped.append(f"{paths[-1]}: joining it to {paths[0]}, as nothing shows that it goes on from there")
-        elif paths:
-            whole[paths[-1]] = _whole(paths[-1], [whole.pop(path) for path in paths], skipped)
+            skipped.append(f"{last}: joining it to its like from before a checkpoint, as its steps start again")
+        elif not named_alike and not _further(whole[first], whole[last]):
+            skipped.append(f"{last}: joining it to {first}, as nothing shows that it goes on from there")
+        else:
+            parts = [whole.pop(path) for path in paths]
+            whole[last] = _whole(last, parts, skipped)
     return whole
 
 
+def _stretches(files: dict[str, Curves]) -> dict[str, list[Curves]]:
+    """For each path, what its copies from before checkpoints hold, oldest first, and then what the file itself does."""
+    numbered: dict[str, dict[float, Curves]] = {}
+    for path, curves in files.items():
+        filled = {name: curve for name, curve in curves.items() if len(curve[0])}
+        if copy := re.fullmatch(rf"{PREFIX}(?P<number>\d+)/(?P<path>.*)", path, re.S):
+            numbered.setdefault(copy["path"], {})[int(copy["number"])] = filled
+        else:
+            numbered.setdefault(path, {})[np.inf] = filled
+    return {path: [parts[number] for number in sorted(parts)] for path, parts in numbered.items()}
+
+
 def _whole(path: str, parts: list[Curves], skipped: list[str]) -> Curves:
-    whole, *rest = [part for part, later in zip(parts, parts[1:]) if not _retold(part, later)] + parts[-1:]
+    untold = [part for part, later in zip(parts, parts[1:]) if not _retold(part, later)]
+    whole, *rest = [*untold, parts[-1]]
     for part in rest:
         if _restarts(whole, part):
             skipped.append(f"{path}: what it held before a checkpoint, as its steps start again after it")
@@ -72,7 +85,8 @@ def _continued(earlier: Curve | None, later: Curve) -> Curve:
     if earlier is None:
         return later
     if isinstance(earlier, Counted) and isinstance(later, Counted):
-        both = np.concatenate([earlier[0], later[0] + earlier.span]), np.concatenate([earlier[1], later[1]])
-        return Counted(both, earlier.span + later.span)
+        steps = np.concatenate([earlier[0], later[0] + earlier.span])
+        values = np.concatenate([earlier[1], later[1]])
+        return Counted((steps, values), earlier.span + later.span)
     before = earlier[0] < later[0][0]
     return np.concatenate([earlier[0][before], later[0]]), np.concatenate([earlier[1][before], later[1]])

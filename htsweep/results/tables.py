@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,10 +25,14 @@ class Table:
     def sort(self, name: str, descending: bool) -> None:
         names = [*self.labels, *self.columns]
         index = names.index(params.resolve(name, names))
-        values = [row[index].value if isinstance(row[index], Estimate) else row[index] for row in self.rows]
-        pairs = [(value, row) for value, row in zip(values, self.rows) if value is not None]
-        pairs.sort(key=lambda pair: in_order(pair[:1]), reverse=descending)
-        self.rows = [row for _, row in pairs] + [row for value, row in zip(values, self.rows) if value is None]
+
+        def rank(row: list[Any]) -> list[tuple[bool, Any]]:
+            cell = row[index]
+            return in_order((cell.value if isinstance(cell, Estimate) else cell,))
+
+        filled = [row for row in self.rows if row[index] is not None]
+        empty = [row for row in self.rows if row[index] is None]
+        self.rows = sorted(filled, key=rank, reverse=descending) + empty
 
 
 def strata(data: Dataset, records: Sequence[Record]) -> list[Any]:
@@ -38,38 +42,59 @@ def strata(data: Dataset, records: Sequence[Record]) -> list[Any]:
 
 
 def apart(data: Dataset, names: Sequence[str]) -> list[str]:
-    """The sides of an A/B sweep are never pooled."""
-    return [*names, *(name for name in data.varying if name == "side" and name not in names)]
+    """These names, and those that are never pooled over."""
+    return list(dict.fromkeys([*names, *data.apart]))
 
 
 def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
     names = apart(data, data.resolve(by)) if by else data.varying
-    rows, fewest = [], np.inf
-    for key, records in group(data.records, names).items():
-        scores = strata(data, records)
-        fewest = min([fewest, *map(len, scores)])
-        estimates = [statistics.estimate(scores, one) if scores else None for one in (statistics.mean, statistics.iqm)]
-        known = (record.facts.get("baseline", {}) for record in records)
-        baselines = {one.get(data.score_name, one.get("")) for one in known}
-        rows.append([*key, sum(map(len, scores)), *estimates, baselines.pop() if len(baselines) == 1 else None])
-    notes = data.notes()
-    if pooled := [name for name in data.varying if name not in names]:
-        notes.append(f"rows span {', '.join(pooled)}: the mean weighs each configuration alike, the iqm each run")
-    if fewest < statistics.ENOUGH_SEEDS:
-        notes.append(f"with fewer than {statistics.ENOUGH_SEEDS} seeds, the intervals are too narrow to trust")
-    columns = ["runs" if pooled else "seeds", "mean", "iqm", "baseline"]
-    if all(row[-1] is None for row in rows):
-        columns, rows = columns[:-1], [row[:-1] for row in rows]
+    pooled = [name for name in data.varying if name not in names]
+    groups = group(data.records, names)
+    scores = {key: strata(data, records) for key, records in groups.items()}
+    columns = ["runs" if pooled else "seeds", "mean", "iqm"]
+    rows = [[*key, *_summary(scores[key])] for key in groups]
+
+    baselines = [_baseline(data, records) for records in groups.values()]
+    if any(baseline is not None for baseline in baselines):
+        columns.append("baseline")
+        for row, baseline in zip(rows, baselines):
+            row.append(baseline)
+
     caption = f"{data.title}: {data.score_name}, mean and interquartile mean with 95% bootstrap intervals"
-    return Table(caption, list(names), columns, rows, notes)
+    return Table(caption, list(names), columns, rows, [*data.notes(), *_cautions(pooled, scores.values())])
+
+
+def _summary(scores: list[Any]) -> list[Any]:
+    """How many runs these strata hold, their mean and their interquartile mean."""
+    if not scores:
+        return [0, None, None]
+    runs = sum(map(len, scores))
+    return [runs, statistics.estimate(scores, statistics.mean), statistics.estimate(scores, statistics.iqm)]
+
+
+def _baseline(data: Dataset, records: Sequence[Record]) -> Any:
+    """The baseline for this score, if all the records have the same one."""
+    found = set()
+    for record in records:
+        known = record.facts.get("baseline", {})
+        found.add(known.get(data.score_name, known.get("")))
+    return found.pop() if len(found) == 1 else None
+
+
+def _cautions(pooled: list[str], scores: Iterable[list[Any]]) -> Iterator[str]:
+    """`scores` are the strata of each row."""
+    if pooled:
+        yield f"rows span {', '.join(pooled)}: the mean weighs each configuration alike, the iqm each run"
+    if any(len(stratum) < statistics.ENOUGH_SEEDS for row in scores for stratum in row):
+        yield f"with fewer than {statistics.ENOUGH_SEEDS} seeds, the intervals are too narrow to trust"
 
 
 def by_run(data: Dataset) -> Table:
-    linked = ["training_run"] * any(record.facts.get("training_run") for record in data.records)
-    rows = [
-        [r.run, *r.key(data.varying), r.seed, *map(r.facts.get, linked), r.state]
-        + ([float(data.curves[r][0][-1]), data.scores.get(r)] if r in data.curves else [None, None])
-        for r in data.records
-    ]
+    linked = list(dict.fromkeys(name for record in data.records for name in record.labels))
+    rows = []
+    for record in data.records:
+        names = [record.run, *record.key(data.varying), record.seed, *map(record.labels.get, linked), record.state]
+        last_step = float(data.curves[record][0][-1]) if record in data.curves else None
+        rows.append([*names, last_step, data.scores.get(record)])
     labels = ["run", *data.varying, "seed", *linked, "state"]
     return Table(f"{data.title}: {data.score_name} of each run", labels, ["last_step", "score"], rows, data.notes())

@@ -10,14 +10,15 @@ import time
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.config.site import Site
 from htsweep.errors import HtsweepError
-from htsweep.files import drafting, read_cache, read_text, write_cache
+from htsweep.files import drafting, read_text
 from htsweep.progress import bar
+from htsweep.store import records
 from htsweep.store.batch import Staged
 from htsweep.store.tarballs import gzip_errors, open_gzip
 from htsweep.worker import pack
@@ -63,9 +64,9 @@ class Area:
         stamps = [(name, s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for (_, name), s in zip(entries, stats)]
         fingerprint = hashlib.sha256(repr((stamps, self.site.transfer, self.site.staging)).encode()).hexdigest()
         memo = self.project.staging / "cache" / f"{role}-{fingerprint[:32]}.json"
-        known = read_cache(memo)
-        if known and (self.project.root / known["file"]["path"]).is_file():
-            return Staged(**known["file"])
+        known = records.read_cache(memo, Staged)
+        if known and (self.project.root / known.path).is_file():
+            return known
         began, near = time.time(), self.project.staging
         with suppress(HtsweepError):  # a large draft could overrun the quota at home
             near = self._folder(role, sum(status.st_size for status in stats))
@@ -81,7 +82,7 @@ class Area:
                     beside.replace(target)
         # File times are coarse, so an edit just after this look at a fresh file might leave its stamp unchanged.
         if not self.scratch and all(status.st_mtime < began - 2 for status in stats):
-            write_cache(memo, {"file": asdict(staged)})
+            records.write_cache(memo, staged)
         return staged
 
     def pack(self, role: str, entries: Entries, keep_times: bool = False) -> Staged:
@@ -117,7 +118,8 @@ class Area:
         return self._stage(role, ".sh", [(os.path.realpath(source), str(source))], write)
 
     def worker(self) -> Staged:
-        modules = [(str(path), f"worker/{path.name}") for path in sorted(Path(pack.__file__).parent.glob("*.py"))]
+        package = Path(pack.__file__).parent
+        modules = [(str(path), path.relative_to(package.parent).as_posix()) for path in sorted(package.rglob("*.py"))]
 
         def write(draft: Path) -> int:
             with zipfile.ZipFile(draft, "w") as archive:

@@ -7,25 +7,36 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from htsweep.config.project import Project
 from htsweep.config.settings import Environment
 from htsweep.errors import HtsweepError
-from htsweep.files import read_record, read_text, write_record, write_text
+from htsweep.files import read_text, write_text
 from htsweep.progress import log
 from htsweep.staging.area import Area
+from htsweep.store import records
 from htsweep.store.batch import Staged
 from htsweep.worker.pack import walk
+
+
+@dataclass
+class Built:
+    """The packages or the container that were last built or saved."""
+
+    base: str
+    recipe: str
+    file: Staged
 
 
 def existing(project: Project, setting: str, name: str) -> Path:
     path = project.root / os.path.expandvars(os.path.expanduser(name))
     if not path.exists():
-        scheme = f"; an image in a registry is docker://{name}" * (":" in name)
-        raise HtsweepError(f"{setting} names {name}, which does not exist", "create it, or mend htsweep.yaml" + scheme)
+        hint = "create it, or mend htsweep.yaml"
+        if ":" in name:
+            hint += f"; an image in a registry is docker://{name}"
+        raise HtsweepError(f"{setting} names {name}, which does not exist", hint)
     return path
 
 
@@ -49,27 +60,30 @@ def recipe(project: Project, environment: Environment, role: str) -> str:
     return sha.hexdigest()[:12]
 
 
-def built(project: Project, environment: Environment, role: str) -> dict[str, Any] | None:
-    """The record of the last build or save, if it is for today's kind of environment and its file is still there."""
-    record = read_record(project.staging / f"{role}.json")
-    usable = record and record["base"] == _base(environment) and (project.root / record["file"]["path"]).exists()
+def last_built(project: Project, role: str) -> Built | None:
+    return records.read(project.staging / f"{role}.json", Built)
+
+
+def built(project: Project, environment: Environment, role: str) -> Built | None:
+    """The last build or save, if it is for today's kind of environment and its file is still there."""
+    record = last_built(project, role)
+    usable = record and record.base == _base(environment) and (project.root / record.file.path).exists()
     return record if usable else None
 
 
 def adopt(area: Area, environment: Environment, role: str, source: Path, recipe: str) -> Staged:
     """Stage what a build or a shell sent back, and make it the environment of later batches."""
     staged = area.freeze(role, source)
-    record = {"base": _base(environment), "recipe": recipe, "file": asdict(staged)}
-    write_record(area.project.staging / f"{role}.json", record)
+    records.write(area.project.staging / f"{role}.json", Built(_base(environment), recipe, staged))
     source.unlink()
     return staged
 
 
-def _from_record(project: Project, environment: Environment, role: str, record: dict[str, Any]) -> Staged:
+def _from_record(project: Project, environment: Environment, role: str, record: Built) -> Staged:
     source = environment.definition if role == "container" else environment.requirements
-    if record["recipe"] and (project.root / source).exists() and record["recipe"] != recipe(project, environment, role):
+    if record.recipe and (project.root / source).exists() and record.recipe != recipe(project, environment, role):
         log.warning(f"{source} has changed since the environment was built; `htsweep env build` builds it anew")
-    return Staged(**record["file"])
+    return record.file
 
 
 def _given(area: Area, role: str, path: Path, inside: str) -> Staged:
@@ -106,6 +120,11 @@ def packages(area: Area, environment: Environment) -> list[Staged]:
     if record and not (own.exists() and own.stat().st_mtime > (project.staging / "packages.json").stat().st_mtime):
         return [_from_record(project, environment, "packages", record)]
     return [_given(area, "packages", own, "packages")] if own.exists() else []
+
+
+def pip_variables() -> dict[str, str]:
+    """The submitter's pip settings. An index's URL may hold a password, so they travel as secrets do."""
+    return {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
 
 
 def secret_values(names: Iterable[str]) -> dict[str, str]:

@@ -27,10 +27,16 @@ def _installed_roots() -> Iterator[str]:
             with suppress(OSError):
                 yield from (line.strip() for line in path.read_text(errors="replace").splitlines() if line[:1] == "/")
         for path in sorted(folder.glob("__editable__*_finder.py")):
-            for mapping in re.findall(r"^MAPPING\b.*", path.read_text(errors="replace"), re.M):
-                for name, place in re.findall(r"'([\w.]+)': '([^']+)'", mapping):
-                    if place.endswith(inner := "/" + name.replace(".", "/")):
-                        yield place.removesuffix(inner)
+            yield from _mapped_roots(path.read_text(errors="replace"))
+
+
+def _mapped_roots(finder: str) -> Iterator[str]:
+    """The folders that hold the packages which the source of a finder maps to."""
+    for mapping in re.findall(r"^MAPPING\b.*", finder, re.M):
+        for name, place in re.findall(r"'([\w.]+)': '([^']+)'", mapping):
+            inner = "/" + name.replace(".", "/")
+            if place.endswith(inner):
+                yield place.removesuffix(inner)
 
 
 def _has_src_layout(names: Collection[str]) -> bool:
@@ -47,13 +53,19 @@ def _has_src_layout(names: Collection[str]) -> bool:
 
 def folders(root: Path, names: Collection[str]) -> tuple[str, ...]:
     """The folders of a snapshot with these names that go on a job's PYTHONPATH, after its top."""
-    installed = (os.path.relpath(os.path.realpath(folder), os.path.realpath(root)) for folder in _installed_roots())
+    installed = [_seen_from(root, folder) for folder in _installed_roots()]
     found = [folder for folder in installed if folder in names]
-    return tuple(dict.fromkeys([*found, "src"] if _has_src_layout(names) else found))
+    if _has_src_layout(names):
+        found.append("src")
+    return tuple(dict.fromkeys(found))
 
 
-def live_packages(root: Path, names: Collection[str]) -> list[str]:
-    """This Python's editable packages of which the snapshot has no copy."""
+def _seen_from(root: Path, place: str) -> str:
+    return os.path.relpath(os.path.realpath(place), os.path.realpath(root))
+
+
+def _editable_packages() -> dict[str, str]:
+    """The folder that each was installed from."""
     places = {}
     for folder in _site_folders():
         for path in folder.glob("*.dist-info/direct_url.json"):
@@ -61,7 +73,17 @@ def live_packages(root: Path, names: Collection[str]) -> list[str]:
                 origin = json.loads(path.read_bytes())
                 if origin["dir_info"]["editable"]:
                     places[path.parent.name.partition("-")[0]] = unquote(urlsplit(origin["url"]).path)
-        places |= {path.stem: path.read_text(errors="replace").partition("\n")[0] for path in folder.glob("*.egg-link")}
-    inner = {name: os.path.relpath(os.path.realpath(place), os.path.realpath(root)) for name, place in places.items()}
-    copied = {"htsweep", *(name for name, folder in inner.items() if folder == "." or folder in names)}
-    return [f"{name} ({place})" for name, place in sorted(places.items()) if name not in copied]
+        for path in folder.glob("*.egg-link"):
+            places[path.stem] = path.read_text(errors="replace").partition("\n")[0]
+    return places
+
+
+def live_packages(root: Path, names: Collection[str]) -> list[str]:
+    """This Python's editable packages of which the snapshot has no copy."""
+    live = []
+    for name, place in sorted(_editable_packages().items()):
+        folder = _seen_from(root, place)
+        copied = name == "htsweep" or folder == "." or folder in names
+        if not copied:
+            live.append(f"{name} ({place})")
+    return live

@@ -9,10 +9,14 @@ import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from htsweep import units
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 ALWAYS = (
     "/harvest.json",
@@ -25,6 +29,7 @@ ALWAYS = (
     "/nohup.out",
 )
 LARGE_FILE = 25 * 1024**2
+Rules = list[tuple[str, "GitIgnoreSpec"]]  # of ignore files, outermost first, each with the prefix of its folder
 
 
 def git(root: Path, *arguments: str) -> str | None:
@@ -60,45 +65,71 @@ def _is_environment(folder: str) -> bool:
     return os.path.exists(f"{folder}/pyvenv.cfg") or os.path.isdir(f"{folder}/conda-meta")
 
 
+def _rules_of(path: str, prefix: str) -> Rules:
+    from pathspec import GitIgnoreSpec
+
+    if not os.path.isfile(path):
+        return []
+    return [(prefix, GitIgnoreSpec.from_lines(Path(path).read_text("utf-8-sig", "replace").splitlines()))]
+
+
+def _ignored(name: str, rules: Rules) -> bool:
+    """The innermost ignore file that speaks of a name decides."""
+    for prefix, spec in reversed(rules):
+        verdict = spec.check_file(name[len(prefix) :]).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+class _Walk:
+    """Through a project's folders, past what is not its code."""
+
+    def __init__(self, root: Path, never: GitIgnoreSpec, apart: Collection[str]) -> None:
+        self.root = root
+        self.real_root = os.path.realpath(root) + os.sep
+        self.never = never
+        self.apart = apart
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        rules = _rules_of(f"{self.root}/.git/info/exclude", "")
+        return self._visit(str(self.root), "", rules, (self.real_root,))
+
+    def _visit(self, folder: str, prefix: str, rules: Rules, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        """`above` are the real paths of the folders that led here."""
+        rules = rules + _rules_of(f"{folder}/.gitignore", prefix)
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            name = prefix + entry.name
+            if self._unwanted(entry, name, rules):
+                continue
+            path = entry.path
+            if entry.is_symlink():
+                path = os.path.realpath(path)
+                if path.startswith(self.real_root) and not os.path.isabs(os.readlink(entry.path)):
+                    yield entry.path, name  # it will work in the snapshot too, so it stays a link
+                    continue
+                circular = any((seen + os.sep).startswith(path + os.sep) for seen in above)
+                if circular or not os.path.exists(path):
+                    continue
+            yield path, name
+            if entry.is_dir():
+                yield from self._visit(path, name + "/", rules, (*above, os.path.realpath(path)))
+
+    def _unwanted(self, entry: os.DirEntry[str], name: str, rules: Rules) -> bool:
+        matched = name + "/" if entry.is_dir() else name
+        if name in self.apart or self.never.match_file(matched) or _ignored(matched, rules):
+            return True
+        return entry.is_dir() and _is_environment(entry.path)
+
+
 def files(root: Path, exclude: Sequence[str], apart: Collection[str] = ()) -> Iterator[tuple[str, str]]:
     """(path, name) of what .gitignore lets through, and of what git tracks in spite of it."""
     from pathspec import GitIgnoreSpec
 
     never = GitIgnoreSpec.from_lines([*ALWAYS, *exclude])
-    real_root = os.path.realpath(root) + os.sep
-    Rules = list[tuple[str, GitIgnoreSpec]]
-
-    def rules_of(path: str, prefix: str) -> Rules:
-        if not os.path.isfile(path):
-            return []
-        return [(prefix, GitIgnoreSpec.from_lines(Path(path).read_text("utf-8-sig", "replace").splitlines()))]
-
-    def ignored(name: str, rules: Rules) -> bool:
-        verdicts = (spec.check_file(name[len(prefix) :]).include for prefix, spec in reversed(rules))
-        return next((verdict for verdict in verdicts if verdict is not None), False)
-
-    def visit(folder: str, prefix: str, rules: Rules, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-        rules = rules + rules_of(f"{folder}/.gitignore", prefix)
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            name, path, is_folder = prefix + entry.name, entry.path, entry.is_dir()
-            matched = name + "/" if is_folder else name
-            if name in apart or never.match_file(matched) or ignored(matched, rules):
-                continue
-            if is_folder and _is_environment(path):
-                continue
-            if entry.is_symlink():
-                path = os.path.realpath(path)
-                if path.startswith(real_root) and not os.path.isabs(os.readlink(entry.path)):
-                    yield entry.path, name
-                    continue
-                if not os.path.exists(path) or any((seen + os.sep).startswith(path + os.sep) for seen in above):
-                    continue  # it leads nowhere, or in a circle
-            yield path, name
-            if is_folder:
-                yield from visit(path, name + "/", rules, (*above, os.path.realpath(path)))
-
-    found = {name: path for path, name in visit(str(root), "", rules_of(f"{root}/.git/info/exclude", ""), (real_root,))}
-    for name in (git(root, "ls-files", "-zci", "--exclude-standard") or "").split("\0"):
+    found = {name: path for path, name in _Walk(root, never, apart)}
+    tracked_though_ignored = git(root, "ls-files", "-zci", "--exclude-standard") or ""
+    for name in tracked_though_ignored.split("\0"):
         if name and not never.match_file(name) and (root / name).is_file():
             found.setdefault(name, str(root / name))
     return ((found[name], name) for name in sorted(found) if name not in ("commands", "experiments", "sweeps"))
@@ -108,8 +139,11 @@ def weigh(entries: Sequence[tuple[str, str]], limit_gb: float) -> None:
     sizes = sorted(((os.lstat(path).st_size, name) for path, name in entries), reverse=True)
     largest = ", ".join(f"{name} ({units.show_size(size / units.GB)})" for size, name in sizes[:3] if size > LARGE_FILE)
     advice = "list what jobs do not need in .gitignore, or under `exclude` in htsweep.yaml"
-    if (total := sum(size for size, _ in sizes) / units.GB) > limit_gb:
+    total = sum(size for size, _ in sizes) / units.GB
+    if total > limit_gb:
         problem = f"the code snapshot would hold {units.show_size(total)}, over max_snapshot"
-        raise HtsweepError(problem + (f"; the largest files are {largest}" if largest else ""), advice)
+        if largest:
+            problem += f"; the largest files are {largest}"
+        raise HtsweepError(problem, advice)
     if largest:
         log.warning(f"large files go to every job: {largest}; {advice}")

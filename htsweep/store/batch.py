@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 from htsweep.config import stored
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError
-from htsweep.files import read_record, write_record
-from htsweep.store import migrations
-from htsweep.values import Command, Resources, Run, Trained
+from htsweep.store import records
+from htsweep.values import Command, Input, Run, distinct
 from htsweep.worker.outbox import tarball_name
 
-REPACKED = "records/repacked"  # for evaluations: tarballs made of merged/, in place of deleted ones
+REPACKED = "records/repacked"  # for other runs' inputs: tarballs made of merged/, in place of deleted ones
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Payload:
 
     files: tuple[Staged, ...]
     python: str
-    commit: str | None = None
+    commit: Optional[str] = None
     dirty: bool = False
     image: str = ""  # a container's URL
     urls: tuple[str, ...] = ()  # inputs that the scheduler fetches
@@ -63,23 +63,64 @@ class Payload:
         return snapshot.name.removeprefix("code-").removesuffix(".tar.gz") if snapshot else ""
 
 
+@dataclass(frozen=True)
+class Request:
+    """What `submit` was asked for."""
+
+    file: str
+    seeds: int = 1
+    overrides: dict[str, str] = field(default_factory=dict)
+    tags: tuple[str, ...] = ()
+
+
+@dataclass
+class Receipt:
+    """The scheduler has taken the batch. What it is called there is for people to read; commands go by the token."""
+
+    cluster: Optional[int] = None
+    job: Optional[str] = None
+
+
+@dataclass
+class Cancelled:
+    runs: list[int]  # workers read this too
+
+
 @dataclass(frozen=True, eq=False)
-class Batch:
-    project: Project
-    results: Path  # the sweep's folder
+class _Facts:
     number: int
     token: str  # how the scheduler's queue knows this batch
     stamp: str  # what its jobs put on their outcomes and tarballs: the token, or in format 1 nothing
     backend: str
     created: float
     host: str
-    origin: str  # where `results` was when the batch was sent
+    origin: str  # where the sweep's folder was when the batch was sent
+    payload: Payload
+    request: Optional[Request]  # a retry has none
+    waits: bool  # it only holds runs whose inputs are still being made, and has no jobs of its own
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest(_Facts):
+    settings: dict[str, Any]  # as typed
+    commands: list[Command]
+    runs: list[tuple[int, int, int]]  # each one's number, the index of its command, and its seed
+    jobs: list[list[int]]
+
+    def __post_init__(self) -> None:
+        if any(not 0 <= index < len(self.commands) for _, index, _ in self.runs):
+            raise ValueError("a run has no command")
+        if {number for job in self.jobs for number in job} != {number for number, _, _ in self.runs}:
+            raise ValueError("its jobs and its runs differ")
+
+
+@dataclass(frozen=True, eq=False)
+class Batch(_Facts):
+    project: Project
+    results: Path  # the sweep's folder
+    settings: Settings
     runs: tuple[Run, ...]
     jobs: list[tuple[Run, ...]]  # the runs of each job
-    payload: Payload
-    settings: Settings
-    request: dict[str, Any] = field(default_factory=dict)  # the file, seed count and overrides that were asked for
-    purpose: str = "runs"  # or build, shell, or wait: evaluations whose training is still live
 
     @property
     def sweep(self) -> str:
@@ -108,64 +149,59 @@ class Batch:
     def timeout(self, run: Run) -> float:
         return self.settings.timeout if self.settings.typed.get("timeout") is not None else run.command.budget
 
-    def source(self, run: Run) -> Path | None:
-        """The tarball that an evaluation run is given."""
-        trained = run.command.source
-        if not trained:
-            return None
-        repacked = self.project.results / trained.sweep / REPACKED / tarball_name(trained.run)
-        return repacked if repacked.exists() else self.project.results / trained.sweep / tarball_name(trained.run)
+    def tarball_of(self, given: Input) -> Path:
+        folder, name = self.project.results / given.sweep, tarball_name(given.run)
+        return folder / REPACKED / name if (folder / REPACKED / name).exists() else folder / name
 
-    def receipt(self) -> dict[str, Any] | None:
-        return read_record(self.folder / "receipt.json")
+    def own_files(self, job: int) -> list[Path]:
+        """What this job must be sent, besides the payload."""
+        return [self.tarball_of(given) for run in self.jobs[job] for given in run.command.inputs]
+
+    def receipt(self) -> Receipt | None:
+        return records.read(self.folder / "receipt.json", Receipt)
+
+    def mark_received(self, receipt: Receipt) -> None:
+        records.write(self.folder / "receipt.json", receipt)
 
     def cancelled(self) -> set[int]:
-        return set((read_record(self.folder / "cancelled.json") or {"runs": []})["runs"])
+        record = records.read(self.folder / "cancelled.json", Cancelled)
+        return set(record.runs) if record else set()
 
     def mark_cancelled(self, runs: set[int]) -> None:
-        write_record(self.folder / "cancelled.json", {"runs": sorted(runs)})
+        records.write(self.folder / "cancelled.json", Cancelled(sorted(runs)))
+
+    def manifest(self) -> Manifest:
+        commands = distinct(run.command for run in self.runs)
+        index = {id(command): number for number, command in enumerate(commands)}
+        return Manifest(
+            **_facts(self),
+            settings=self.settings.typed,
+            commands=commands,
+            runs=[(run.number, index[id(run.command)], run.seed) for run in self.runs],
+            jobs=[[run.number for run in job] for job in self.jobs],
+        )
+
+    @classmethod
+    def of(cls, manifest: Manifest, project: Project, results: Path) -> Batch:
+        runs = {number: Run(number, manifest.commands[index], seed) for number, index, seed in manifest.runs}
+        return cls(
+            **_facts(manifest),
+            project=project,
+            results=results,
+            settings=read_settings(stored.marked(manifest.settings)),
+            runs=tuple(runs.values()),
+            jobs=[tuple(map(runs.__getitem__, job)) for job in manifest.jobs],
+        )
 
 
-_PLAIN = ("number", "token", "stamp", "backend", "created", "host", "origin", "request", "purpose")
+def _facts(source: _Facts) -> dict[str, Any]:
+    return {one.name: getattr(source, one.name) for one in fields(_Facts)}
 
 
-def to_manifest(batch: Batch) -> dict[str, Any]:
-    commands: dict[int, tuple[int, Command]] = {}
-    for run in batch.runs:
-        commands.setdefault(id(run.command), (len(commands), run.command))
-    return {
-        **{name: getattr(batch, name) for name in _PLAIN},
-        "payload": asdict(batch.payload),
-        "settings": batch.settings.typed,
-        "commands": [{**vars(command), "resources": vars(command.resources)} for _, command in commands.values()],
-        "runs": [(run.number, commands[id(run.command)][0], run.seed) for run in batch.runs],
-        "jobs": [[run.number for run in job] for job in batch.jobs],
-    }
+def holders(batches: Iterable[Batch]) -> dict[int, Batch]:
+    """For each run, the batch with its current attempt. The batches are in the order of their numbers."""
+    return {run.number: batch for batch in batches for run in batch.runs}
 
 
-def _command(record: dict[str, Any]) -> Command:
-    source = record.get("source") and Trained(*record["source"])._replace(argv=tuple(record["source"][3]))
-    read: dict[str, Any] = {
-        "argv": tuple(record["argv"]),
-        "resources": Resources(**record["resources"]),
-        "source": source,
-    }
-    return Command(**(record | read))
-
-
-def from_manifest(project: Project, results: Path, record: dict[str, Any]) -> Batch:
-    record = migrations.manifest(record)
-    commands = list(map(_command, record["commands"]))
-    runs = {number: Run(number, commands[index], seed) for number, index, seed in record["runs"]}
-    payload = record["payload"]
-    files = tuple(Staged(**file) for file in payload["files"])
-    lists = {name: tuple(payload.get(name, ())) for name in ("urls", "imports")}
-    return Batch(
-        project=project,
-        results=results,
-        runs=tuple(runs.values()),
-        jobs=[tuple(map(runs.__getitem__, job)) for job in record["jobs"]],
-        payload=Payload(**{**payload, "files": files, **lists}),
-        settings=read_settings(stored.marked(record["settings"])),
-        **{name: record[name] for name in _PLAIN if name in record},
-    )
+def last_request(batches: list[Batch]) -> Request | None:
+    return next((batch.request for batch in reversed(batches) if batch.request), None)

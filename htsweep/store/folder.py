@@ -7,15 +7,25 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from htsweep.config.project import Project
-from htsweep.files import read_cache, read_record, write_record
 from htsweep.progress import log
-from htsweep.store import owner
-from htsweep.store.batch import REPACKED, Batch, from_manifest, to_manifest
+from htsweep.store import owner, records
+from htsweep.store.batch import REPACKED, Batch, Cancelled, Manifest
 from htsweep.worker import outbox
+from htsweep.worker.spec import Outcome
+
+
+@dataclass
+class Moved:
+    moves: list[tuple[str, str]]  # from and to, below the sweep's folder
+
+
+@dataclass
+class Void:
+    """The batch never reached the scheduler, and counts for nothing."""
 
 
 class Store:
@@ -52,9 +62,9 @@ class Store:
     def cache(self, name: str) -> Path:
         return self.records / "cache" / f"{name}.json"
 
-    def outcome(self, batch: Batch, run: int) -> dict[str, Any] | None:
+    def outcome(self, batch: Batch, run: int) -> Outcome | None:
         """What the worker recorded. A file that was cut short in transit, or is another job's, counts as absent."""
-        outcome = read_cache(self._top + outbox.outcome_name(batch.number, run))
+        outcome = records.read_if_whole(self._top + outbox.outcome_name(batch.number, run), Outcome)
         return outcome if outcome and outcome.get("stamp", "") == batch.stamp else None
 
     def attempt(self, batch: Batch | None, run: int) -> str:
@@ -69,17 +79,18 @@ class Store:
             self.last, folder = number, self.records / f"batch_{number}"
             if (folder / "void.json").exists():
                 continue
-            if number not in self._read and (record := read_record(folder / "manifest.json")):
-                self._read[number] = from_manifest(self.project, self.folder, record)
-            found += [self._read[number]] if number in self._read else []
+            if number not in self._read and (manifest := records.read(folder / "manifest.json", Manifest)):
+                self._read[number] = Batch.of(manifest, self.project, self.folder)
+            if number in self._read:
+                found.append(self._read[number])
         return found
 
     def claim(self, batch: Batch) -> bool:
         """Record the intent to send a batch. Of two commands that planned the same number, only one succeeds."""
         draft = self.records / f".{batch.token}"
         try:
-            write_record(draft / "manifest.json", to_manifest(batch))
-            write_record(draft / "cancelled.json", {"runs": []})
+            records.write(draft / "manifest.json", batch.manifest())
+            records.write(draft / "cancelled.json", Cancelled([]))
             (draft / batch.anchor.name).mkdir()
             owner.claim(draft)
             draft.rename(batch.folder)
@@ -91,25 +102,30 @@ class Store:
         self._read[batch.number], self.last = batch, batch.number
         return True
 
+    def _files_by_run(self) -> dict[int, list[str]]:
+        """The tarballs and logs that are here."""
+        names = os.listdir(self.folder)
+        if (self.folder / "logs").is_dir():
+            names += [f"logs/{name}" for name in os.listdir(self.folder / "logs")]
+        found: dict[int, list[str]] = {}
+        for name in names:
+            if match := re.fullmatch(r"results_(\d+)\.tar\.gz|logs/run_(\d+)\..+", name):
+                found.setdefault(int(match[1] or match[2]), []).append(name)
+        return found
+
     def set_aside(self, batch: Batch, earlier: Mapping[int, Batch]) -> None:
         """Move away what the batch's runs would overwrite. `earlier` gives the batch that last held each run."""
-        logs = self.folder / "logs"
-        present: dict[int, list[str]] = {}
-        for name in (*os.listdir(self.folder), *(f"logs/{one}" for one in (os.listdir(logs) if logs.is_dir() else ()))):
-            if match := re.fullmatch(r"results_(\d+)\.tar\.gz|logs/run_(\d+)\..+", name):
-                present.setdefault(int(match[1] or match[2]), []).append(name)
-        moves, strangers = [], 0
+        present, moves = self._files_by_run(), []
         for number, _, _ in batch.runs:
             if number in earlier:
                 self.repacked(number).unlink(missing_ok=True)
-            if names := present.get(number):
-                strangers += number not in earlier
+            if number in present:
                 target = self.attempt(earlier.get(number), number)
-                moves += [(name, f"{target}/{os.path.basename(name)}") for name in names]
-        if strangers:
+                moves += [(name, f"{target}/{os.path.basename(name)}") for name in present[number]]
+        if any(run.number in present and run.number not in earlier for run in batch.runs):
             log.warning(f"{self.project.shown(self.folder)} held results that no batch made; they move to attempts/")
         if moves:
-            write_record(batch.folder / "moved.json", {"moves": moves})
+            records.write(batch.folder / "moved.json", Moved(moves))
         for name, target in moves:
             (self.folder / target).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).replace(self.folder / target)
@@ -117,7 +133,8 @@ class Store:
     def void(self, batch: Batch) -> None:
         """Undo a batch that never reached the scheduler. Safe to repeat, and to do from two commands at once."""
         shutil.rmtree(batch.folder / "jobs", ignore_errors=True)  # a job that turned up after all could not start
-        for name, target in (read_record(batch.folder / "moved.json") or {}).get("moves", ()):
+        moved = records.read(batch.folder / "moved.json", Moved) or Moved([])
+        for name, target in moved.moves:
             if os.path.lexists(self.folder / target) and not os.path.lexists(self.folder / name):
                 shutil.copy2(self.folder / target, self.folder / name, follow_symlinks=False)
-        write_record(batch.folder / "void.json", {})
+        records.write(batch.folder / "void.json", Void())

@@ -3,24 +3,60 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypedDict
 
+from htsweep import params
 from htsweep.config.project import Project
-from htsweep.files import FORMAT, read_record, write_text
+from htsweep.files import damaged
+from htsweep.store import records
 from htsweep.values import Command
 
 FILE = "harvest.json"
 
 
-def key(command: Command) -> str:
+class Measured(TypedDict, total=False):
+    memory_gb: float
+    disk_gb: float
+    seconds: float
+    budget: float
+    baseline: dict[str, float]  # by the score's name
+
+
+@dataclass
+class Harvest:
+    configurations: dict[str, Measured] = field(default_factory=dict)
+
+    def of(self, command: Command) -> Measured:
+        """Its own entry, or else that of the same arguments in another order."""
+        if not self.configurations:
+            return {}
+        key = _key(command)
+        return self.configurations.get(key) or self._in_any_order.get(_unordered(key), {})
+
+    @cached_property
+    def _in_any_order(self) -> dict[Hashable, Measured]:
+        try:
+            return {_unordered(key): entry for key, entry in self.configurations.items()}
+        except (ValueError, TypeError, LookupError):
+            raise damaged(FILE, "a key is not a command") from None
+
+
+def _key(command: Command) -> str:
     return json.dumps(command.key, ensure_ascii=False)
 
 
-def read(project: Project) -> dict[str, dict[str, Any]]:
-    return (read_record(project.root / FILE) or {}).get("configurations", {})
+def _unordered(key: str) -> Hashable:
+    argv, *more = json.loads(key)
+    return params.unordered(argv), *more
 
 
-def update(project: Project, entries: Mapping[Command, dict[str, Any]]) -> None:
-    known = read(project) | {key(command): entry for command, entry in entries.items()}
-    write_text(project.root / FILE, json.dumps({"format": FORMAT, "configurations": known}, indent=1) + "\n")
+def read(project: Project) -> Harvest:
+    return records.read(project.root / FILE, Harvest) or Harvest()
+
+
+def update(project: Project, entries: Mapping[Command, Measured]) -> None:
+    known = read(project).configurations | {_key(command): entry for command, entry in entries.items()}
+    records.write(project.root / FILE, Harvest(known), indent=1)

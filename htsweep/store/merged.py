@@ -7,13 +7,14 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 from htsweep.errors import HtsweepError
-from htsweep.files import drafting, read_record, write_record
-from htsweep.store import migrations
+from htsweep.files import drafting
+from htsweep.store import migrations, records
 from htsweep.store.folder import Store
 from htsweep.worker.pack import pack
 from htsweep.worker.patterns import may_be_metrics
@@ -23,14 +24,20 @@ class Placed(NamedTuple):
     name: str  # in the tarball, below results/
     path: str  # below merged/
     copy: bool  # whether it stands for a link
-    time: float | None = None  # when this run wrote it, if known; a file that runs share has only one run's
+    time: Optional[float] = None  # when this run wrote it, if known; a file that runs share has only one run's
 
 
-class Entry(NamedTuple):
+@dataclass
+class Entry:
     batch: int  # whose attempt at the run this is
     size: int  # of its tarball
     folder: str  # below merged/
     files: list[Placed]
+
+
+@dataclass
+class Merged:
+    runs: dict[int, Entry]
 
 
 class Ledger:
@@ -50,15 +57,11 @@ class Ledger:
     @cached_property
     def entries(self) -> dict[int, Entry]:
         try:
-            record = read_record(self.path)
+            record = records.read(self.path, Merged)
         except HtsweepError as problem:
             problem.hint += ". If no tarball has been deleted, you can remove this file and merged/, and collect again"
             raise
-        runs = migrations.ledger(record, self.store.batches)["runs"] if record else {}
-        return {
-            int(run): Entry(**{**entry, "files": [Placed(*file) for file in entry["files"]]})
-            for run, entry in runs.items()
-        }
+        return record.runs if record else {}
 
     @cached_property
     def givers(self) -> dict[str, set[int]]:
@@ -114,9 +117,10 @@ class Ledger:
         self.entries[run] = entry
 
     def drop(self, run: int) -> None:
-        for file in self.entries[run].files if run in self.entries else ():
-            self.givers[file.path].discard(run)
-        self.entries.pop(run, None)
+        if run in self.entries:
+            for file in self.entries[run].files:
+                self.givers[file.path].discard(run)
+            del self.entries[run]
 
     def save(self) -> None:
-        write_record(self.path, {"runs": {run: entry._asdict() for run, entry in self.entries.items()}})
+        records.write(self.path, Merged(self.entries))

@@ -1,29 +1,37 @@
 """Records of earlier formats, as today's code reads them. Nothing on disk is rewritten.
 
-What stands here describes a released format, so it must not follow later changes to the code that wrote it.
+What stands here describes those formats, so it works on plain JSON and must not follow changes to today's types.
 """
 
 from __future__ import annotations
 
 import filecmp
+import json
 import os
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-if TYPE_CHECKING:
-    from htsweep.store.batch import Batch
+from htsweep.files import read_json
 
+Json = dict[str, Any]
 _METRICS_OF_FORMAT_1 = r"(?i)tfevents|\.(npz|csv|tsv|json|jsonl|ndjson)$"
 
 
-def manifest(record: dict[str, Any]) -> dict[str, Any]:
-    if record["format"] == 1:
-        record = record | {"jobs": _jobs_of_format_1(record), "stamp": ""}
+def upgraded(kind: str, record: Json, path: str | Path) -> Json:
+    """`kind` is the name of the record's class."""
+    for changed_in, step in _STEPS.get(kind, ()):
+        if record["format"] < changed_in:
+            record = step(record, Path(path))
     return record
 
 
-def _jobs_of_format_1(record: dict[str, Any]) -> list[list[int]]:
+def _manifest_2(record: Json, _: Path) -> Json:
+    return record | {"jobs": _jobs_of_format_1(record), "stamp": ""}
+
+
+def _jobs_of_format_1(record: Json) -> list[list[int]]:
     """Runs with the same resources shared a job, unless they were evaluations or had several nodes."""
     size, nodes = (int(float(record["settings"].get(name) or 1)) for name in ("runs_per_job", "nodes"))
     commands, runs = record["commands"], record["runs"]
@@ -35,28 +43,77 @@ def _jobs_of_format_1(record: dict[str, Any]) -> list[list[int]]:
     return [numbers[start : start + size] for numbers in alike.values() for start in range(0, len(numbers), size)]
 
 
-def ledger(record: dict[str, Any], batches: Callable[[], list[Batch]]) -> dict[str, Any]:
+def _manifest_3(record: Json, _: Path) -> Json:
+    commands = [_with_labels(command) for command in record["commands"]]
+    return record | {
+        "commands": commands,
+        "waits": record.get("purpose") == "wait",
+        "request": record["request"] or None,
+    }
+
+
+def _with_labels(command: Json) -> Json:
+    """A command had a `side` and a `source`. Which attempt at that source it was given is not on record."""
+    labels, inputs = [], []
+    if command.get("side"):
+        labels.append({"name": "side", "value": command["side"], "identifies": True})
+    if command.get("source"):
+        sweep, run, seed, argv = command["source"]
+        labels.append({"name": "training_run", "value": f"{sweep}/{run}"})
+        inputs.append({"sweep": sweep, "run": run, "seed": seed, "argv": argv, "role": "source"})
+    return command | {"labels": labels, "inputs": inputs}
+
+
+def _merged_2(record: Json, path: Path) -> Json:
     """Format 1 knew a tarball by its size and time, and a file by the path that it was given."""
-    if record["format"] > 1:
-        return record
-    holders: dict[str, list[tuple[Batch, str]]] = {}
-    for batch in batches():
-        for run in batch.runs:
-            holders.setdefault(str(run.number), []).append((batch, run.command.side))
+    holders: dict[str, list[tuple[Json, str]]] = {}
+    for manifest in _manifests(path.parent):
+        for number, index, _ in manifest["runs"]:
+            holders.setdefault(str(number), []).append((manifest, manifest["commands"][index].get("side", "")))
     runs = {}
     for number, entry in record["runs"].items():
         if number in holders:
             size, written = entry["stamp"] or (0, 0)
-            sent_before = [holder for holder in holders[number] if holder[0].created <= written / 1e9]
-            batch, side = sent_before[-1] if sent_before else holders[number][0]
-            files = [(_name_of_format_1(path, number, side), path, False) for path in entry["files"]]
-            runs[number] = {"batch": batch.number, "size": size, "folder": side, "files": files}
-    return {"runs": runs}
+            sent_before = [holder for holder in holders[number] if holder[0]["created"] <= written / 1e9]
+            manifest, side = sent_before[-1] if sent_before else holders[number][0]
+            files = [(_name_of_format_1(file, number, side), file, False) for file in entry["files"]]
+            runs[number] = {"batch": manifest["number"], "size": size, "folder": side, "files": files}
+    return record | {"runs": runs}
+
+
+def _manifests(records: Path) -> list[Json]:
+    paths = [path for path in records.glob("batch_*/manifest.json") if not path.with_name("void.json").exists()]
+    return sorted(filter(None, map(read_json, paths)), key=lambda manifest: manifest["number"])
 
 
 def _name_of_format_1(path: str, run: str, side: str) -> str:
     name = re.sub(rf"^clashes-\d+/run_{run}/|\.run_{run}(?=(\.[^./]*)?$)", "", path)
     return name.removeprefix(f"{side}/") if side else name
+
+
+def _harvest_3(record: Json, _: Path) -> Json:
+    return record | {"configurations": {_harvest_key(key): one for key, one in record["configurations"].items()}}
+
+
+def _harvest_key(key: str) -> str:
+    """It was [argv], or [argv, side, source]."""
+    argv, *more = json.loads(key)
+    named = [f"{name}={value}" for name, value in zip(("side", "source"), more) if value]
+    return json.dumps([argv, *named], ensure_ascii=False)
+
+
+def _ended_3(record: Json, _: Path) -> Json:
+    names = ("state", "failure", "detail", "exit_code", "starts", "machine", "since", "memory_gb")
+    return record | {"seen": [record["seen"][name] for name in names]}
+
+
+# For each kind of record: the format in which it changed, and how to get there from the one before.
+_STEPS: dict[str, list[tuple[int, Callable[[Json, Path], Json]]]] = {
+    "Manifest": [(2, _manifest_2), (3, _manifest_3)],
+    "Merged": [(2, _merged_2)],
+    "Harvest": [(3, _harvest_3)],
+    "Ended": [(3, _ended_3)],
+}
 
 
 def without_copies(files: dict[str, str]) -> dict[str, str]:

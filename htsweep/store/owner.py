@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import os
 import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Optional
 
-from htsweep.files import read_cache, write_record
+from htsweep.store import records
 
 SILENCE = 900  # seconds after which an owner on another host, whose processes we cannot see, counts as gone
+
+
+@dataclass
+class Owner:
+    host: str
+    processes: list[tuple[int, Optional[str]]]  # each one's id and birth
 
 
 def host() -> str:
@@ -29,7 +37,7 @@ def _birth(pid: int) -> str | None:
 
 def claim(folder: Path, *helpers: int) -> None:
     pids = (os.getpid(), *helpers)
-    write_record(folder / "owner.json", {"host": host(), "processes": [(pid, _birth(pid)) for pid in pids]})
+    records.write(folder / "owner.json", Owner(host(), [(pid, _birth(pid)) for pid in pids]))
 
 
 def renew(folder: Path) -> None:
@@ -43,9 +51,12 @@ def release(folder: Path) -> None:
 def alive(folder: Path) -> bool:
     path = folder / "owner.json"
     try:
-        renewed, record = path.stat().st_mtime, read_cache(path)  # a power cut that damaged it ended its owner too
+        renewed = path.stat().st_mtime
     except FileNotFoundError:
         return False
-    if record and record["host"] != host():
+    record = records.read_if_whole(path, Owner)
+    if not record:  # a power cut that damaged it ended its owner too
+        return False
+    if record.host != host():
         return time.time() - renewed < SILENCE
-    return bool(record and any(birth is not None and _birth(pid) == birth for pid, birth in record["processes"]))
+    return any(birth is not None and _birth(pid) == birth for pid, birth in record.processes)

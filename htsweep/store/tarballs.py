@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import IO, cast
+from dataclasses import dataclass
+from typing import IO, Optional, cast
 
-from htsweep.files import read_cache, write_cache
+from htsweep.store import records
 from htsweep.store.folder import Store
 from htsweep.worker.outbox import STAMP
 from htsweep.worker.pack import COMMENTED
@@ -50,34 +51,42 @@ def damage(path: str, stamp: str, trusted: bool) -> str:
     return "" if head[257:262] == b"ustar" else "its tarball is empty or holds no tar archive"
 
 
+Stamp = tuple[int, int]  # a file's size and time
+
+
+@dataclass
+class Checked:
+    runs: dict[int, tuple[Optional[Stamp], str]]  # what was wrong with each tarball, when it had that stamp
+
+
 class Verdicts:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.known = read_cache(store.cache("tarballs")).get("runs", {})
+        self.known = (records.read_cache(store.cache("tarballs"), Checked) or Checked({})).runs
         self.changed = False
 
-    def stamp(self, run: int) -> list[int] | None:
+    def stamp(self, run: int) -> Stamp | None:
         try:
             status = os.stat(self.store.tarball(run))
         except FileNotFoundError:
             return None
-        return [status.st_size, status.st_mtime_ns]
+        return status.st_size, status.st_mtime_ns
 
     def problem(self, run: int, recorded_size: int, owner: str) -> str:
         stamp = self.stamp(run)
         if stamp is None:
             return "its tarball is missing"
-        known = self.known.get(str(run))
+        known = self.known.get(run)
         if not known or known[0] != stamp:
             trusted = stamp[0] == recorded_size > READ_THROUGH
-            known = self.known[str(run)] = [stamp, damage(self.store.tarball(run), owner, trusted)]
+            known = self.known[run] = (stamp, damage(self.store.tarball(run), owner, trusted))
             self.changed = True
         return known[1]
 
     def condemn(self, run: int, problem: str) -> None:
-        self.known[str(run)], self.changed = [self.stamp(run), problem], True
+        self.known[run], self.changed = (self.stamp(run), problem), True
 
     def save(self) -> None:
         if self.changed:
-            write_cache(self.store.cache("tarballs"), {"runs": self.known})
+            records.write_cache(self.store.cache("tarballs"), Checked(self.known))
             self.changed = False

@@ -13,10 +13,8 @@ from htsweep.config.project import Project
 from htsweep.config.settings import ALIASES, Settings, read_settings
 from htsweep.errors import HtsweepError, suggest
 from htsweep.store import harvest
-from htsweep.store.folder import Store
-from htsweep.sweeps import seeds
 from htsweep.sweeps.command_file import COLUMNS, read_commands, read_style
-from htsweep.sweeps.sweep import Sweep
+from htsweep.sweeps.sweep import Sweep, sweep_name
 from htsweep.values import Command
 
 YAML = (".yaml", ".yml")
@@ -33,15 +31,23 @@ def _top_level(path: Path, keys: str) -> str | None:
     return match and match[1].strip()
 
 
-def _name(path: Path) -> str:
-    return (path.suffix in YAML and _top_level(path, "name")) or path.stem
+def name_in(project: Project, path: Path) -> str:
+    """The name of the sweep that a file describes, which is that of its results folder."""
+    if path.suffix.lower() not in YAML:
+        return path.stem
+    from htsweep.sweeps import yaml_sweep
+
+    try:
+        return yaml_sweep.name_in(project, path)
+    except HtsweepError:  # a fault in the file must not hide the runs that were sent from it
+        return _top_level(path, "name") or path.stem
 
 
 def described(project: Project) -> dict[str, Path]:
     """The project's sweeps, by the names of their results folders."""
     paths = (path for place in reversed(PLACES) for path in project.root.glob(place.format("*")))
     sweeps = (path for path in paths if path.suffix not in YAML or _top_level(path, "command|template") is not None)
-    return dict(sorted({_name(path): path for path in sweeps}.items()))
+    return dict(sorted({name_in(project, path): path for path in sweeps}.items()))
 
 
 def locate(project: Project, name: str) -> Path | None:
@@ -54,11 +60,6 @@ def locate(project: Project, name: str) -> Path | None:
     return next((path.absolute() for path in candidates if path.is_file()), None) or described(project).get(name)
 
 
-def name_of(project: Project, name: str) -> str:
-    """The name of the sweep that a file describes, which is that of its results folder."""
-    return _name(path) if (path := locate(project, name)) else name
-
-
 def reference(project: Project, sweep: Sweep) -> str:
     """What `load` would find this sweep by, also after the project has moved."""
     path = sweep.path or Path(sweep.name)
@@ -66,38 +67,26 @@ def reference(project: Project, sweep: Sweep) -> str:
 
 
 def load(project: Project, name: str, overrides: Mapping[str, str] | None = None) -> Sweep:
+    """What a file says. The planners make runs of that."""
     path = locate(project, name)
     if path is None:
-        others = described(project)
-        hint = suggest(name, others) if others else "run `python generate_commands.py`, or `htsweep init` to start"
-        raise HtsweepError(f"there is no sweep {name!r}: no commands/{Path(name).stem}.txt, nor a YAML file", hint)
-    overrides, known = {ALIASES.get(k, k): v for k, v in (overrides or {}).items()}, harvest.read(project)
-
-    def measured(command: Command) -> Mapping[str, Any]:
-        return known.get(harvest.key(command), {}) if known else {}
-
+        raise HtsweepError(f"there is no file for the sweep {name!r}", suggest(name, described(project)))
+    overrides = {ALIASES.get(key, key): value for key, value in (overrides or {}).items()}
     if path.suffix.lower() in YAML:
         from htsweep.sweeps import yaml_sweep
 
-        sweep = yaml_sweep.read(project, path, overrides, measured)
+        sweep = yaml_sweep.read(project, path, overrides, harvest.read(project).of)
     else:
-        settings = read_settings(document.merge(project.settings.typed, as_document(overrides)))
-        lines = read_commands(project.shown(path), settings.resources)
-        sweep = Sweep(path.stem, lines, settings, path, overrides, style=read_style(path))
-    if sweep.style == "hydra" and sweep.settings.typed.get("seed_args") is None and not _has_flag_seeds(project, sweep):
-        sweep = replace(sweep, settings=read_settings(sweep.settings.typed | {"seed_args": seeds.HYDRA}))
-    commands = [with_resources(command, sweep.settings, overrides) for command in sweep.commands]
-    if sweep.settings.sides:
-        commands = [replace(command, side=side) for side in sweep.settings.sides for command in commands]
-    if known:
-        commands = [replace(command, budget=measured(command).get("budget", 0)) for command in commands]
-    return replace(sweep, commands=commands)
+        sweep = _of_command_file(project, path, overrides)
+    return replace(sweep, commands=[with_resources(command, sweep.settings, overrides) for command in sweep.commands])
 
 
-def _has_flag_seeds(project: Project, sweep: Sweep) -> bool:
-    """Format 1 gave Hydra sweeps the default `seed_args` too, and such a sweep goes on as it began."""
-    first = Store.of(project, sweep.name).batches()[:1]
-    return any(not batch.stamp and batch.settings.typed.get("seed_args") is None for batch in first)
+def _of_command_file(project: Project, path: Path, overrides: Mapping[str, str]) -> Sweep:
+    given = as_document(overrides)
+    name = sweep_name(given.pop("name"), "name") if "name" in given else path.stem
+    settings = read_settings(document.merge(project.settings.typed, given))
+    lines = read_commands(project.shown(path), settings.resources)
+    return Sweep(name, lines, settings, path, overrides, style=read_style(path))
 
 
 def with_resources(command: Command, settings: Settings, overridden: Container[str]) -> Command:

@@ -115,7 +115,8 @@ def paired(axes: Mapping[str, Any] | None = None, /, **more: Any) -> Grid:
 
 
 def to_command(head: Sequence[str], point: Point, style: str, defaults: Resources | None = None) -> Command:
-    argv, asked = list(head), {}
+    argv = list(head)
+    asked = {}
     for name, value in point.items():
         if name not in COLUMNS:
             argv += _flags(name, value, style)
@@ -129,12 +130,20 @@ def to_command(head: Sequence[str], point: Point, style: str, defaults: Resource
 
 
 def _flags(name: str, value: Any, style: str) -> list[str]:
-    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers and arrays
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        value = value.tolist()
     if style == "hydra":
         if isinstance(value, Mapping):
             return [word for key, inner in value.items() for word in _flags(f"{name}.{key}", inner, style)]
         return [f"{name.lstrip('-')}={_hydra(value)}"]
-    flag = name if name.startswith("-") else "--" + (name.replace("_", "-") if style == "argparse" else name)
+    if name.startswith("-"):
+        return _option(name, value)
+    if style == "argparse":
+        name = name.replace("_", "-")
+    return _option("--" + name, value)
+
+
+def _option(flag: str, value: Any) -> list[str]:
     if value is None or isinstance(value, bool):
         return [flag] if value else []
     if isinstance(value, Mapping):
@@ -143,7 +152,9 @@ def _flags(name: str, value: Any, style: str) -> list[str]:
         return [flag, *map(str, value)]
     text = str(value)
     # argparse would take -1e-05 for a flag; it knows only plain negative numbers.
-    return [f"{flag}={text}"] if text.startswith("-") and not text[1:].replace(".", "").isdigit() else [flag, text]
+    if text.startswith("-") and not text[1:].replace(".", "").isdigit():
+        return [f"{flag}={text}"]
+    return [flag, text]
 
 
 def _hydra(value: Any) -> str:
@@ -152,4 +163,6 @@ def _hydra(value: Any) -> str:
     if isinstance(value, (list, tuple)):
         return "[" + ",".join(map(_hydra, value)) + "]"
     text = str(value)
-    return text if text and not set(text) & set(",=[]()'\" ") else "'" + text.replace("'", "\\'") + "'"
+    if text and set(text).isdisjoint(",=[]()'\" "):
+        return text
+    return "'" + text.replace("'", "\\'") + "'"

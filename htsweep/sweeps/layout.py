@@ -19,7 +19,7 @@ LONGEST_NAME = 240  # bytes; file systems take 255
 def usable(template: str, commands: Iterable[Command]) -> str:
     """The template; or none, with a warning, if no command has one of its parameters. It may suit other sweeps."""
     if names := [name for _, name in _PLACEHOLDER.findall(template) if name]:
-        known = {name for command in commands for name in params.of_command(command)}
+        known = {name for command in dict.fromkeys(commands) for name in params.of_command(command)}
         try:
             for name in names:
                 params.resolve(name, known)
@@ -30,9 +30,10 @@ def usable(template: str, commands: Iterable[Command]) -> str:
 
 
 def folder(template: str, run: Run) -> str:
-    """Sides are never mixed. A value is one folder's name, whatever it holds."""
+    """Runs with different identifying labels are never mixed. A value is one folder's name, whatever it holds."""
+    apart = [value for name, value in run.command.variant.items() if f"{{param.{name}}}" not in template]
     if not template:
-        return run.command.side
+        return "/".join(apart)
     known = params.of_command(run.command)
 
     def value(match: re.Match[str]) -> str:
@@ -46,5 +47,4 @@ def folder(template: str, run: Run) -> str:
 
     parts = [_PLACEHOLDER.sub(value, part) for part in template.split("/") if part not in ("", ".")]
     names = [os.fsdecode(os.fsencode(part)[:LONGEST_NAME]) if part.strip(".") else "_" + part for part in parts]
-    side = "" if "{param.side}" in template else run.command.side
-    return posixpath.join(side, *names)
+    return posixpath.join("", *apart, *names)

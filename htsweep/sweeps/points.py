@@ -33,17 +33,28 @@ def flatten(table: Any, path: str, ends: tuple[str, ...] = (), prefix: str = "")
 
 def _value(name: str, value: Any, path: str) -> Any:
     """As typed, but for a bare true or false, which is a switch."""
-    if name in COLUMNS or name == "seed":
-        (count if name == "seed" else scalar(COLUMNS[name][1], str))(value, path)
+    if name == "seed":
+        count(value, path)
+    elif name in COLUMNS:
+        _, read = COLUMNS[name]
+        scalar(read, str)(value, path)
     if isinstance(value, list):
         if not value:
-            raise fault(value, path, "is an empty list", "give it values, or remove it")
+            raise _empty(value, path)
         return [_value("", item, path) for item in value]
     if isinstance(value, dict):
         return {inner: params.typed(item) if isinstance(item, str) else item for inner, item in value.items()}
-    if isinstance(value, str) and not getattr(value, "quoted", False) and value.lower() in ("true", "false"):
+    if _is_bare_text(value) and value.lower() in ("true", "false"):
         return value.lower() == "true"
     return value and str(value)
+
+
+def _is_bare_text(value: Any) -> bool:
+    return isinstance(value, str) and not getattr(value, "quoted", False)
+
+
+def _empty(culprit: Any, path: str) -> HtsweepError:
+    return fault(culprit, path, "is an empty list", "give it values, or remove it")
 
 
 def _constants(table: Any, path: str) -> Point:
@@ -69,23 +80,31 @@ def _discover(table: dict[str, Any], path: str) -> list[str]:
 def _axes(table: Any, path: str) -> dict[str, list[Any]]:
     axes = {}
     for name, value, where in flatten(table, path, ends=("gymnasium",)):
-        if name.rpartition(".")[2].replace("-", "_") in (*DISTRIBUTIONS, "values") and "." in name:
-            raise fault(
-                value, where, "is not how values are given", "write `name: [a, b]`, or draw under random.params"
-            )
-        if name == "max_parallel":
-            raise fault(value, where, "is a setting, not a parameter", "move it to the top level")
-        if isinstance(value, str) and ", " in value and not getattr(value, "quoted", False):
-            raise fault(value, where, "is one value with commas in it", f"write [{value}] for several, or quote it")
-        if name == "nodes":
-            raise fault(value, where, "cannot be swept", "set `nodes` once, and use a sweep for each count")
-        items = _discover(value, where) if isinstance(value, dict) else value if isinstance(value, list) else [value]
-        if not items or value is None:
-            raise fault(
-                value if value is not None else table, where, "is an empty list", "give it values, or remove it"
-            )
+        _check_axis(name, value, where)
+        if value is None:
+            raise _empty(table, where)
+        if isinstance(value, dict):
+            items = _discover(value, where)
+        elif isinstance(value, list):
+            items = value
+        else:
+            items = [value]
+        if not items:
+            raise _empty(value, where)
         axes[name] = [_value(name, item, where) for item in items]
     return axes
+
+
+def _check_axis(name: str, value: Any, path: str) -> None:
+    last_part = name.rpartition(".")[2].replace("-", "_")
+    if "." in name and last_part in (*DISTRIBUTIONS, "values"):
+        raise fault(value, path, "is not how values are given", "write `name: [a, b]`, or draw under random.params")
+    if name == "max_parallel":
+        raise fault(value, path, "is a setting, not a parameter", "move it to the top level")
+    if _is_bare_text(value) and ", " in value:
+        raise fault(value, path, "is one value with commas in it", f"write [{value}] for several, or quote it")
+    if name == "nodes":
+        raise fault(value, path, "cannot be swept", "set `nodes` once, and use a sweep for each count")
 
 
 def _paired(table: Any, path: str) -> Grid:
@@ -105,15 +124,27 @@ def _distributions(table: Any, path: str) -> dict[str, Callable[[float], Any]]:
             raise fault(value, where, "must be one distribution, such as {log_uniform: [1e-5, 1e-2]}", hint)
         ((kind, given),) = value.items()
         if kind == "choice":
-            options = _axes({name: given}, where)[name]
-            found[name] = functools.partial(lambda options, u: options[int(u * len(options))], options)
-            continue
-        bounds = [params.typed(bound) for bound in many(text)(given, where)]
-        numbers = len(bounds) == 2 and all(type(bound) in (int, float) for bound in bounds)
-        if not numbers or bounds[0] >= bounds[1] or (kind != "uniform" and bounds[0] <= 0):
-            raise fault(given, where, "must be [low, high]" + ", both above zero" * (kind != "uniform"))
-        found[name] = functools.partial(_between, bounds[0], bounds[1], kind != "uniform")
+            found[name] = functools.partial(_one_of, _axes({name: given}, where)[name])
+        else:
+            logarithmic = kind != "uniform"
+            low, high = _bounds(given, where, logarithmic)
+            found[name] = functools.partial(_between, low, high, logarithmic)
     return found
+
+
+def _bounds(given: Any, path: str, logarithmic: bool) -> list[float]:
+    bounds = [params.typed(bound) for bound in many(text)(given, path)]
+    two_numbers = len(bounds) == 2 and all(type(bound) in (int, float) for bound in bounds)
+    rising = two_numbers and bounds[0] < bounds[1]
+    if logarithmic and not (rising and bounds[0] > 0):
+        raise fault(given, path, "must be [low, high], both above zero")
+    if not rising:
+        raise fault(given, path, "must be [low, high]")
+    return bounds
+
+
+def _one_of(options: list[Any], u: float) -> Any:
+    return options[int(u * len(options))]
 
 
 def _between(low: float, high: float, logarithmic: bool, u: float) -> str:
@@ -130,8 +161,11 @@ class Search:
     def points(self) -> Grid:
         """Each parameter has its own stream, so more samples or parameters leave the earlier draws as they were."""
         check_size(self.samples, "the random search")
-        streams = {name: random.Random(f"{self.seed} {name}") for name in self.params}
-        return paired({n: [draw(streams[n].random()) for _ in range(self.samples)] for n, draw in self.params.items()})
+        drawn = {}
+        for name, draw in self.params.items():
+            stream = random.Random(f"{self.seed} {name}")
+            drawn[name] = [draw(stream.random()) for _ in range(self.samples)]
+        return paired(drawn)
 
 
 def _formula(value: Any, path: str) -> Callable[[Point], Any]:
@@ -159,25 +193,28 @@ def _exclusion(table: Any, path: str) -> Callable[[Grid], Grid]:
     test = _formula(table["when"], f"{path}.when") if "when" in mapping(table, path) else None
     wanted = _axes({name: value for name, value in table.items() if name != "when"}, path)
 
-    def same(one: Any, other: Any) -> bool:
-        return (
-            params.typed(one) == params.typed(other)
-            if isinstance(one, str) and isinstance(other, str)
-            else one == other
-        )
+    def has(point: Point, name: str) -> bool:
+        return any(_same(point.get(name), value) for value in wanted[name])
+
+    def excluded(point: Point) -> bool:
+        if not all(has(point, name) for name in wanted):
+            return False
+        return test is None or test(point) is True
 
     def apply(points: Grid) -> Grid:
-        for name, values in wanted.items():
-            if not any(same(point.get(name), value) for point in points for value in values):
+        for name in wanted:
+            if not any(has(point, name) for point in points):
                 raise fault(table, f"{path}.{name}", "matches no configuration", "check the name and the value")
-        return points.exclude(
-            lambda point: (
-                all(any(same(point.get(name), value) for value in values) for name, values in wanted.items())
-                and (not test or test(point) is True)
-            )
-        )
+        return points.exclude(excluded)
 
     return apply
+
+
+def _same(one: Any, other: Any) -> bool:
+    """1e-3 is 0.001."""
+    if isinstance(one, str) and isinstance(other, str):
+        return params.typed(one) == params.typed(other)
+    return one == other
 
 
 def _formulas(table: Any, path: str) -> dict[str, Callable[[Point], Any]]:
@@ -197,11 +234,13 @@ class Part:
         samples = self.random.samples if self.random and self.random.params else 1
         return math.prod([*map(len, self.sweep_params.values()), *map(len, self.paired), samples])
 
-    def points(self, base: Point) -> Grid:
+    def points(self) -> Grid:
         points = grid(self.sweep_params)
-        for factor in (*self.paired, *([self.random.points()] if self.random and self.random.params else ())):
+        for factor in self.paired:
             points *= factor
-        return Grid(tuple({**base, **self.base_params, **point} for point in points))
+        if self.random and self.random.params:
+            points *= self.random.points()
+        return Grid(tuple({**self.base_params, **point} for point in points))
 
 
 exclusions: Reader = many(_exclusion)

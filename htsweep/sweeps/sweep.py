@@ -6,13 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from htsweep.config.settings import Settings
+from htsweep.config.settings import Settings, matching
 from htsweep.values import Command
+
+sweep_name = matching(r"(?!LATEST$)\w[\w .+=,@-]{0,99}", "must be a name that suits a folder, and not LATEST")
 
 
 @dataclass(frozen=True)
 class Source:
-    """Training runs to evaluate."""
+    """Runs of another sweep, which the planners are told of."""
 
     sweep: str
     manifest: str

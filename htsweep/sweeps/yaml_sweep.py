@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,16 +12,16 @@ from htsweep import assets
 from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.schema import build, choice, fault, key, keys, many, mapping, named, section, text
-from htsweep.config.settings import ALIASES, KEYS, command_words, matching, read_settings
+from htsweep.config.settings import ALIASES, KEYS, Settings, command_words, read_settings
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
 from htsweep.sweeps import points
 from htsweep.sweeps.grid import STYLES, Grid, Point, to_command
 from htsweep.sweeps.points import Part
-from htsweep.sweeps.sweep import Source, Sweep
+from htsweep.sweeps.sweep import Source, Sweep, sweep_name
 from htsweep.values import Command, check_size
 
-NAME = r"\w[\w .+=,@-]{0,99}"
+Sizes = Callable[[Command], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def _source(value: Any, path: str) -> Source:
 
 @dataclass(frozen=True)
 class Description(Part):
-    name: str = key(matching(NAME, "must be a name that suits a folder"), "")
+    name: str = key(sweep_name, "")
     description: str = key(text, "")
     tags: tuple[str, ...] = key(many(text), ())
     template: str = key(text, "")
@@ -70,85 +70,166 @@ def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
     """`-s` sets a key of the file, or else a parameter: a list sweeps it and a single value fixes it."""
     if name.partition(".")[0] in (*keys(Description), *KEYS):
         return document.merge(table, document.nested(name, value))
-    flat = {
-        part: {inner: held for inner, held, _ in points.flatten(table.get(part) or {}, part, ("gymnasium",))}
-        for part in ("base_params", "sweep_params")
-    }
-    known = [*flat["base_params"], *flat["sweep_params"]]
+    fixed = _flat(table, "base_params")
+    swept = _flat(table, "sweep_params")
+    known = [*fixed, *swept]
     if name == "samples" and name not in known and table.get("random"):
         return _override(table, "random.samples", value)
-    name = next((other for other in known if other.replace("_", "-") == name.replace("_", "-")), name)
-    if name not in known and (hint := suggest(name, [*known, *KEYS], 0.85)).startswith("did"):
+    name = _parameter_meant(name, known)
+    if name in swept and isinstance(value, str) and "," in value:
+        log.warning(f"--set {name} gives one value with commas in it; '{name}=[{value}]' would sweep them")
+    if name in swept or isinstance(value, list):
+        swept[name] = value
+    else:
+        fixed[name] = value
+    return table | {"base_params": fixed, "sweep_params": swept}
+
+
+def _flat(table: Mapping[str, Any], part: str) -> dict[str, Any]:
+    return {name: value for name, value, _ in points.flatten(table.get(part) or {}, part, ("gymnasium",))}
+
+
+def _parameter_meant(name: str, known: list[str]) -> str:
+    """As the file spells it. A name that is new is a new parameter, unless it looks like a slip."""
+    for other in known:
+        if other.replace("_", "-") == name.replace("_", "-"):
+            return other
+    hint = suggest(name, [*known, *KEYS], 0.85)
+    if hint.startswith("did"):
         raise HtsweepError(
             f"--set {name}: the sweep has no such key", f"{hint} For a new flag, write base_params.{name}"
         )
-    if name in flat["sweep_params"] and isinstance(value, str) and "," in value:
-        log.warning(f"--set {name} gives one value with commas in it; '{name}=[{value}]' would sweep them")
-    flat["sweep_params" if isinstance(value, list) or name in flat["sweep_params"] else "base_params"][name] = value
-    return table | flat
+    return name
 
 
 def _with_preset(project: Project, table: dict[str, Any]) -> dict[str, Any]:
     if not (given := table.get("template")):
         return table
-    known, name = presets(project), re.sub(r"^templates/|\.ya?ml$", "", text(given, "template"))
+    known = presets(project)
+    name = re.sub(r"^templates/|\.ya?ml$", "", text(given, "template"))
     if name not in known:
         raise fault(given, "template", f"names {name!r}, which is not under templates/", suggest(name, known))
     return document.merge(_tidy(document.load(known[name], f"templates/{name}.yaml")), table)
 
 
-def read(
-    project: Project, path: Path, overrides: Mapping[str, str], sizes: Callable[[Command], Mapping[str, Any]]
-) -> Sweep:
+def name_in(project: Project, path: Path) -> str:
+    """The name that the file or its preset gives the sweep, else the file's own. Nothing else in it is judged."""
+    given = _with_preset(project, document.load(path, project.shown(path))).get("name")
+    return path.stem if given is None else sweep_name(given, "name")
+
+
+def read(project: Project, path: Path, overrides: Mapping[str, str], sizes: Sizes) -> Sweep:
     """`sizes` gives what `harvest` measured for a command; it yields to sizes that the file itself sets."""
     shown = project.shown(path)
     own = _tidy(document.load(path, shown))
-    table = _with_preset(project, own | {"template": overrides["template"]} if "template" in overrides else own)
-    for name, value in overrides.items():
-        table = _override(table, name, document.of_option(name, value))
-    for name in table.keys() - {*keys(Description), *KEYS}:
-        hint = suggest(name.lower(), [*keys(Description), *KEYS])
-        hint = "give a count to `submit`, or a list as sweep_params.seed" if name in ("seed", "seeds") else hint
-        raise fault(name, name, "is not a known key", hint)
-    given = {name: value for name, value in table.items() if name not in keys(Description)}
-    excluded = table["exclude"] if isinstance(table.get("exclude"), list) else [table.get("exclude")]
-    if patterns := [item for item in excluded if isinstance(item, str)]:  # the setting of the same name
-        given["exclude"] = patterns
-    table["exclude"] = [item for item in excluded if item is not None and not isinstance(item, str)]
-    described = build(Description, {name: value for name, value in table.items() if name in keys(Description)})
-    if not described.command:
-        raise HtsweepError(
-            f"{shown} has neither `command` nor `template`", "add one, such as `command: python train.py`"
-        )
-    if described.type not in ("", "eval" if described.sources else "train"):
-        raise HtsweepError(f"{shown}: `type: eval` and `sources` go together", "give both, or neither")
+    table = _layered(project, own, overrides)
+    _refuse_unknown_keys(table)
+    of_sweep, of_settings = _sorted_out(table)
+    described = build(Description, of_sweep)
+    _check(described, shown)
 
-    base, axes = dict(described.base_params), dict(described.sweep_params)
-    fixed_seed = base.pop("seed", None)
-    seeds = list(dict.fromkeys(int(float(seed)) for seed in axes.pop("seed", [fixed_seed] * (fixed_seed is not None))))
-    given |= {"nodes": base.pop("nodes")} if "nodes" in base else {}
-    settings = read_settings(document.merge(project.settings.typed, given))
-    main = replace(described, base_params=base, sweep_params=axes)
-    swept = bool(axes or described.paired or described.random) or not described.join
-    configurations = sum(part.size for part in described.join) + (main.size if swept else 0)
-    copies = 1 if described.exclude else max(len(seeds), 1) * max(len(settings.sides), 1)
-    check_size(configurations * copies, shown)
-    parts = [main.points({})] if swept else []
-    parts += [part.points(base) for part in described.join]
-    grid = Grid(tuple(point for part in parts for point in part))
-    grid = grid.derive(**described.derived)
-    for exclusion in described.exclude:
-        grid = exclusion(grid)
-    commands: dict[tuple[str, ...], Command] = {}
-    for point in grid:
-        command = to_command(described.command, point, described.style, settings.resources)
-        measured = sizes(command)
-        unset = {
-            f"{n}_gb": measured[f"{n}_gb"] for n in ("memory", "disk") if measured and n not in point and n not in own
-        }
-        commands.setdefault(command.argv, replace(command, resources=replace(command.resources, **unset)))
+    seeds = _seeds(described)
+    if "nodes" in described.base_params:
+        of_settings["nodes"] = described.base_params["nodes"]
+    settings = read_settings(document.merge(project.settings.typed, of_settings))
+
+    parts = _parts(described)
+    runs = sum(part.size for part in parts)
+    if not described.exclude:  # else it is not known yet how many configurations get the seeds and sides
+        runs *= max(len(seeds), 1) * max(len(settings.sides), 1)
+    check_size(runs, shown)
+
+    commands = _commands(described, _grid(described, parts), settings, sizes, own)
     if not commands:
         raise HtsweepError(f"{shown}: `exclude` leaves no configuration")
     name = described.name or path.stem
-    sweep = Sweep(name, list(commands.values()), settings, path, overrides, seeds, described.tags, described.sources)
+    sweep = Sweep(name, commands, settings, path, overrides, seeds, described.tags, described.sources)
     return replace(sweep, style=described.style)
+
+
+def _layered(project: Project, own: dict[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
+    """The preset, the file's own keys over it, and `-s` over both."""
+    if "template" in overrides:
+        own = own | {"template": overrides["template"]}
+    table = _with_preset(project, own)
+    for name, value in overrides.items():
+        table = _override(table, name, document.of_option(name, value))
+    return table
+
+
+def _refuse_unknown_keys(table: Mapping[str, Any]) -> None:
+    known = [*keys(Description), *KEYS]
+    for name in table.keys() - set(known):
+        if name in ("seed", "seeds"):
+            hint = "give a count to `submit`, or a list as sweep_params.seed"
+        else:
+            hint = suggest(name.lower(), known)
+        raise fault(name, name, "is not a known key", hint)
+
+
+def _sorted_out(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The keys that describe the sweep, and those that are settings.
+
+    `exclude` is both: a text in it is a pattern of files, and anything else is a rule about configurations.
+    """
+    of_sweep = {name: value for name, value in table.items() if name in keys(Description)}
+    of_settings = {name: value for name, value in table.items() if name not in of_sweep}
+    excluded = table.get("exclude")
+    if not isinstance(excluded, list):
+        excluded = [excluded]
+    of_sweep["exclude"] = [item for item in excluded if item is not None and not isinstance(item, str)]
+    if patterns := [item for item in excluded if isinstance(item, str)]:
+        of_settings["exclude"] = patterns
+    return of_sweep, of_settings
+
+
+def _check(described: Description, shown: str) -> None:
+    if not described.command:
+        hint = "add one, such as `command: python train.py`"
+        raise HtsweepError(f"{shown} has neither `command` nor `template`", hint)
+    implied_type = "eval" if described.sources else "train"
+    if described.type and described.type != implied_type:
+        raise HtsweepError(f"{shown}: `type: eval` and `sources` go together", "give both, or neither")
+
+
+def _seeds(described: Description) -> list[int]:
+    if "seed" in described.sweep_params:
+        given = described.sweep_params["seed"]
+    elif described.base_params.get("seed") is not None:
+        given = [described.base_params["seed"]]
+    else:
+        given = []
+    return list(dict.fromkeys(int(float(seed)) for seed in given))
+
+
+def _parts(described: Description) -> list[Part]:
+    """The top level, unless it only holds constants for those under `join`, and then these. Each has the constants."""
+    base = {name: value for name, value in described.base_params.items() if name not in ("seed", "nodes")}
+    axes = {name: values for name, values in described.sweep_params.items() if name != "seed"}
+    joined = [replace(part, base_params=base | part.base_params) for part in described.join]
+    if joined and not (axes or described.paired or described.random):
+        return joined
+    return [Part(base, axes, described.paired, described.random), *joined]
+
+
+def _grid(described: Description, parts: list[Part]) -> Grid:
+    grid = Grid(tuple(point for part in parts for point in part.points()))
+    grid = grid.derive(**described.derived)
+    for exclusion in described.exclude:
+        grid = exclusion(grid)
+    return grid
+
+
+def _commands(
+    described: Description, grid: Grid, settings: Settings, sizes: Sizes, own_keys: Collection[str]
+) -> list[Command]:
+    """Each command once, with its measured memory and disk where neither its point nor the file sets them."""
+    commands: dict[tuple[str, ...], Command] = {}
+    for point in grid:
+        command = to_command(described.command, point, described.style, settings.resources)
+        if measured := sizes(command):
+            unset = [name for name in ("memory", "disk") if name not in point and name not in own_keys]
+            resources = replace(command.resources, **{f"{name}_gb": measured[f"{name}_gb"] for name in unset})
+            command = replace(command, resources=resources)
+        commands.setdefault(command.argv, command)
+    return list(commands.values())

@@ -3,9 +3,10 @@
 It writes into an outbox that is laid out like results/NAME/, and that the backend lays over that folder.
 """
 
-JOB_FORMAT = 2  # of job files. A worker reads only its own, so a new batch always gets today's worker.
+JOB_FORMAT = 3  # of job files. A worker reads only its own, so a new batch always gets today's worker.
+OUTCOME_FORMAT = 1
 EXIT_CHECKPOINT = 85
-EXIT_NOT_YET = 75  # of the check whether training has ended
+EXIT_NOT_YET = 75  # of the check whether a waiting batch can be sent
 EXIT_TRY_ELSEWHERE = 213  # this machine cannot run the job, but another might
 EXIT_GIVE_UP = 214  # a timeout or a failed set-up, which a repeat would not mend
 MACHINE_SIGNALS = ("SIGILL", "SIGBUS")

@@ -1,200 +1,112 @@
-"""One try at one run: start the program, watch it, and say how it ended."""
+"""One try at one run, or one stretch of it between checkpoints: the steps before, the command, the steps after."""
 
 from __future__ import annotations
 
-import errno
-import time
-
-from . import EXIT_CHECKPOINT, EXIT_TRY_ELSEWHERE, MACHINE_SIGNALS, RESERVED_EXITS, outputs
-from .made import Made
-from .process import Tree, signal_name
-from .sandbox import Interrupted, Unfit
+from . import EXIT_CHECKPOINT, MACHINE_SIGNALS, RESERVED_EXITS, steps
+from .context import Context, Launch
+from .ending import Ending, Interrupted
+from .process import signal_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any
-
-    from .job import Job
+    from .context import Worker
     from .outbox import Outbox
+    from .process import Tree
+    from .progress import Progress
+    from .spec import RunSpec
 
 MAX_IDLE_CHECKPOINTS = 5
+HURRIED_GRACE = 5  # seconds, once the worker itself has been told to stop
 
 
 class Attempt:
-    """`progress` is all that must outlive a checkpoint: when the attempt began, and its totals so far."""
+    def __init__(self, worker: Worker, run: RunSpec, outbox: Outbox, progress: Progress) -> None:
+        self.header, self.progress = worker.header, progress
+        self.context = Context(worker, run, outbox, progress.seconds, self._beside)
+        self.steps = [steps.create(self.context, spec) for spec in (*self.header["steps"], *run["steps"])]
+        self.launch = Launch(worker.sandbox.variables(run), worker.sandbox.work, {}, {}).telling(run["values"])
 
-    def __init__(self, job: Job, run: dict[str, Any], outbox: Outbox, progress: dict[str, Any]) -> None:
-        self.job, self.spec, self.run, self.outbox, self.progress = job, job.spec, run, outbox, progress
-        self.began = time.monotonic()
-        self.trees: list[Tree] = []
-        self.cwd = job.sandbox.work
-        self.env: dict[str, str] = {}
-        self.inherit: Callable[[], None] | None = None
-        self.known: dict[str, str] = {}  # what {port} and the like stand for
-        self.watched: list[Callable[[], None]] = []  # each raises if a companion has failed
-        self.everything: bool | None = None  # whether all its files come home, if that was settled before follow-ups
-        self.left: list[list[Any]] = []  # what other nodes left behind
+    def prepare(self, for_shell: bool = False) -> None:
+        for step in self.steps:
+            if step.in_shell or not for_shell:
+                self.launch = step.before(self.launch)
 
-    def made(self) -> Made:
-        return Made(self.job.sandbox, self.cwd)
-
-    def pack(self) -> tuple[dict[str, Any], int]:
-        """Write the tarball. Returns what the outcome says of the run's files, and the bytes that they take here."""
-        made = self.made()
-        chosen = outputs.choose(made, made.all_wanted() if self.everything is None else self.everything)
-        if self.progress["checkpoints"]:
-            from . import stretches
-
-            stretches.complete(chosen, self.progress)
-        self.outbox.pack_results(chosen.taken, self.spec["stamp"])
-        said = {"gathered": chosen.gathered, "left": chosen.account() + self.left, "lost": chosen.lost}
-        return {name: rows for name, rows in said.items() if rows}, sum(stamp[0] for stamp in made.stamps.values())
-
-    def tell(self, **values: object) -> None:
-        """Make values known to the programs that start from now on, as placeholders and as HTSWEEP_ variables."""
-        for name, value in values.items():
-            self.known[f"{{{name}}}"] = str(value)
-            self.env["HTSWEEP_" + name.upper().replace(".", "_").replace("-", "_")] = str(value)
-
-    def filled(self, argv: Sequence[str]) -> list[str]:
-        for placeholder, value in self.known.items():
-            argv = [word.replace(placeholder, value) for word in argv]
-        return list(argv)
-
-    def prepare(self) -> None:
-        self.job.prepare(self.run)
-        self.env = self.job.sandbox.variables(self.run)
-        if self.spec["setup"]:
-            from . import setup_lines
-
-            setup_lines.apply(self)
-        if "source" in self.run:
-            from . import checkpoints
-
-            checkpoints.find_source(self)
-
-    def execute(self) -> tuple[int, dict[str, Any]]:
-        """Returns the job's exit status and the outcome. The status is 85 where a checkpoint is due instead."""
-        outcome: dict[str, Any] = {"exit_code": None, "failure": None, "detail": ""}
-        rank = self.job.rank
-        lead = peer = None
+    def execute(self) -> Ending:
+        ending = Ending(0)
         try:
-            if self.spec["nodes"] > 1:
-                from . import nodes
-
-                lead, peer = (None, nodes.Peer(self, rank)) if rank else (nodes.Lead(self), None)
-            if peer:
-                peer.join()  # first, so that node 0 hears of a failure to prepare
-            try:
-                self.prepare()
-            finally:
-                if lead:
-                    lead.gather()
-            if peer:
-                peer.announce()
-            if "services" in self.run or "serve" in self.run:
-                from . import services
-
-                services.start(self)
-            status = self._command(outcome)
-            if lead and not status:
-                lead.wait()
-        except Interrupted as ending:
-            outcome.update(failure=ending.failure, detail=ending.detail)
-            self.outbox.say(ending.detail)
-            status = ending.status
+            self.prepare()
+            ending = self._command()
+            self._confirm(ending)
+        except Interrupted as interruption:
+            ending = interruption.ending._replace(exit_code=ending.exit_code)
+            self.context.outbox.say(ending.detail)
         try:
-            if lead:
-                lead.close()
-            if "then" in self.run and status != EXIT_CHECKPOINT and not peer:
-                from . import checkpoints
-
-                outcome["steps"] = checkpoints.follow_up(self, outcome["failure"])
+            for step in self.steps:
+                ending = step.after(self.launch, ending)
         finally:
-            self.stop(min(self.spec["grace"], 5) if self.job.alarm.stopping else self.spec["grace"])
-            self.outbox.tidy(self.job.sandbox.secrets, self.spec["max_log"])
-            self.progress["seconds"] += time.monotonic() - self.began
-            self.progress["peak"] = max(self.progress["peak"], sum(tree.peak for tree in self.trees))
-        if peer:
-            peer.report(status, outcome)
-            raise SystemExit(0)
-        return status, outcome
+            self._clean_up()
+        return ending
 
-    def stop(self, grace: float) -> None:
-        """Leave no process of this attempt's. The command goes before the services that it may need as it ends."""
-        for tree in reversed(self.trees):
-            tree.stop(grace)
-        self.job.family.end_strays(grace)
+    def _beside(self) -> None:
+        for step in self.steps:
+            step.beside()
 
-    def start(self, argv: Sequence[str], logs: tuple[str, str]) -> Tree:
-        try:
-            self.trees.append(Tree(self.job.family, self.filled(argv), self.env, self.cwd, logs, self.inherit))
-        except OSError as problem:
-            hints = {errno.EACCES: "; chmod +x it", errno.ENOEXEC: "; begin it with a #! line"}
-            detail = f"cannot start {argv[0]}: {problem.strerror}{hints.get(problem.errno or 0, '')}"
-            raise Unfit("setup", detail) from None
-        return self.trees[-1]
-
-    def wait(self, tree: Tree, at_most: float = 0) -> int | None:
-        """The program's status, or None if `at_most` seconds passed first."""
-        pause = time.monotonic() + at_most if at_most else float("inf")
-        sample = time.monotonic() + 0.5
-        while not tree.ended():
-            now = time.monotonic()
-            if now >= pause:
-                return None
-            if now >= sample:
-                sample = now + min(10, now - self.began)
-                tree.measure()
-            self.job.alarm.sleep(min(0.5, pause - now))
-            if self.job.alarm.stopping or not tree.ended():
-                self.check()
-        return tree.status
-
-    def check(self) -> None:
-        if self.job.alarm.stopping:
-            raise Interrupted("infrastructure", "stopped from outside", EXIT_TRY_ELSEWHERE)
-        if self.run["run"] in self.job.cancelled():
-            raise Interrupted("infrastructure", "cancelled")
-        for check in self.watched:
-            check()
-        if time.monotonic() > self.job.deadline:
-            raise Interrupted("timeout", "ended shortly before the scheduler's own time limit")
-        limit = self.run["timeout"]
-        if limit and self.progress["seconds"] + time.monotonic() - self.began >= limit:
-            raise Interrupted("timeout", f"ended at its timeout of {limit:g} s")
-
-    def _command(self, outcome: dict[str, Any]) -> int:
-        progress = self.progress
+    def _command(self) -> Ending:
+        context = self.context
         # An interval in which nothing was saved was too short, so the next is longer.
-        interval = self.spec["checkpoint_every"] * 2 ** progress["idle"]
-        tree = self.start(self.run["argv"], self.outbox.logs)
-        status = self.wait(tree, interval)
-        if (status is None or status == EXIT_CHECKPOINT) and self.spec["nodes"] > 1:
-            raise Interrupted("crash", "a run on several nodes cannot be restarted from a checkpoint")
+        interval = self.header["checkpoint_every"] * 2**self.progress.idle
+        tree = context.start(context.run["argv"], self.launch, context.outbox.logs)
+        status = context.wait(tree, interval)
         if status is None or status == EXIT_CHECKPOINT:
-            tree.stop(self.spec["grace"])
-            saved = self.job.sandbox.scan()
-            progress["idle"] = progress["idle"] + 1 if saved == (progress["saved"] or self.job.sandbox.pristine) else 0
-            progress.update(saved=saved, checkpoints=progress["checkpoints"] + 1)
-            if progress["idle"] >= MAX_IDLE_CHECKPOINTS:
-                reason = f"restarted {MAX_IDLE_CHECKPOINTS} times without saving anything in its working folder"
-            elif progress["checkpoints"] > self.spec["max_checkpoints"]:
-                reason = f"made more than {self.spec['max_checkpoints']} checkpoints, which is recovery.max_checkpoints"
-            else:
-                from . import stretches
+            self._stop_for_checkpoint(tree)
+            return Ending(EXIT_CHECKPOINT, exit_code=status)
+        return _ending_of(status)
 
-                stretches.keep(self.job.sandbox.changed(saved), progress)
-                return EXIT_CHECKPOINT
-            outcome["exit_code"] = status
-            raise Interrupted("crash", reason)
-        name = signal_name(status)
-        outcome["exit_code"] = 128 - status if status < 0 else status
-        if status:
-            for check in self.watched:  # a companion's death is the likelier cause
-                check()
-            detail = f"killed by {name}" if status < 0 else f"exit code {status}" + (f" ({name})" if name else "")
-            failure = "infrastructure" if status < 0 and name in MACHINE_SIGNALS else "crash"
-            outcome.update(failure=failure, detail=detail, signal=name)
-        return 1 if status in RESERVED_EXITS else outcome["exit_code"]
+    def _stop_for_checkpoint(self, tree: Tree) -> None:
+        for step in self.steps:
+            if step.no_restart:
+                raise Interrupted("crash", step.no_restart)
+        tree.stop(self.header["grace"])
+
+    def _confirm(self, ending: Ending) -> None:
+        """Raise if the run has not ended as its command did."""
+        if ending.status == EXIT_CHECKPOINT:
+            self._count_checkpoint()
+        elif ending.failure:
+            self._beside()  # a companion's death is the likelier cause
+        else:
+            for step in self.steps:
+                step.finish()
+
+    def _count_checkpoint(self) -> None:
+        from . import stretches
+
+        progress, sandbox, most = self.progress, self.context.sandbox, self.header["max_checkpoints"]
+        before, progress.saved = progress.saved or sandbox.pristine, sandbox.scan()
+        progress.idle = progress.idle + 1 if progress.saved == before else 0
+        progress.checkpoints += 1
+        if progress.idle >= MAX_IDLE_CHECKPOINTS:
+            problem = f"restarted {MAX_IDLE_CHECKPOINTS} times without saving anything in its working folder"
+            raise Interrupted("crash", problem)
+        if progress.checkpoints > most:
+            raise Interrupted("crash", f"made more than {most} checkpoints, which is recovery.max_checkpoints")
+        stretches.keep(sandbox.changed(progress.saved), progress)
+
+    def _clean_up(self) -> None:
+        context, grace = self.context, self.header["grace"]
+        context.stop(min(grace, HURRIED_GRACE) if context.worker.alarm.stopping else grace)
+        context.outbox.tidy(context.sandbox.secrets, self.header["max_log"])
+        self.progress.seconds = context.seconds()
+        self.progress.peak = max(self.progress.peak, context.peak())
+
+
+def _ending_of(status: int) -> Ending:
+    """`status` is the program's: its exit code, or below zero a signal."""
+    if status == 0:
+        return Ending(0, exit_code=0)
+    name = signal_name(status)
+    if status < 0:
+        ending = Ending(128 - status, "crash", f"killed by {name}", 128 - status, name)
+        return ending._replace(failure="infrastructure") if name in MACHINE_SIGNALS else ending
+    detail = f"exit code {status} ({name})" if name else f"exit code {status}"
+    return Ending(1 if status in RESERVED_EXITS else status, "crash", detail, status, name)

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     Stamps = dict[str, list[Any]]  # by path: size, time (of a link, its target) and mode
 
 STRETCHES = "stretches"  # in the sandbox: NUMBER/PATH for each copy of a file at a checkpoint
-SOURCE = "source/results"  # in the sandbox: the results of the run that is evaluated
 
 
 def real(path: str) -> str:

@@ -15,7 +15,7 @@ class Made:
     """Paths are relative to the sandbox. Names are as the program sees them, and as they will be below merged/."""
 
     def __init__(self, sandbox: Sandbox, cwd: str) -> None:
-        self.spec, self.stamps = sandbox.spec, sandbox.scan()
+        self.header, self.inputs, self.stamps = sandbox.header, sandbox.inputs, sandbox.scan()
         self.base = os.path.relpath(cwd) if cwd.startswith(sandbox.work + "/") else "work"
         # After a `cd` in the setup lines, the program's results/ is no longer the one at the top.
         results = f"{self.base}/results" if os.path.isdir(f"{self.base}/results") else "work/results"
@@ -34,22 +34,22 @@ class Made:
     def _name(self, path: str) -> str:
         if path.startswith("home/"):
             return "~" + path[len("home") :]
-        if path.startswith("source/"):
-            return path.replace(folders.SOURCE + "/", "source/", 1)
+        top = path.partition("/")[0]
+        if top in self.inputs:
+            return path.replace(f"{top}/results/", f"{top}/", 1)
         return path[len(self.base) + 1 :] if path.startswith(self.base + "/") else path[len("work/") :]
 
-    def all_wanted(self) -> bool:
-        """Whether the user named no outputs, and the program wrote nothing to results/."""
-        rules = self.spec["outputs"]
+    def all_wanted(self, added: tuple[str, ...] = ()) -> bool:
+        """Whether the user named no outputs, and the program wrote nothing to results/. We put `added` there."""
+        rules = self.header["outputs"]
         if rules is not None and not (rules and all(rule.startswith("!") for rule in rules)):
             return False
-        nodes = tuple(f"node_{rank}/" for rank in range(1, self.spec["nodes"]))  # we put those there
-        own = {path for path, name in self.results.items() if not name.startswith(nodes)}
+        own = {path for path, name in self.results.items() if not name.startswith(added)}
         return own.isdisjoint(self.changed) and all(path in self.stamps or os.path.isdir(path) for path in own)
 
     def sort(self, everything: bool) -> tuple[dict[str, str], dict[str, str]]:
         """Of the files outside results/, those that are wanted, and those of which the user has said nothing."""
-        rules = self.spec["outputs"] or ()
+        rules = self.header["outputs"] or ()
         disposable = patterns.disposable(self.others, self.base)
         wanted, unlisted = {}, {}
         for path, name in self.others.items():

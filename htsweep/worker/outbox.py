@@ -13,7 +13,7 @@ from .pack import pack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from .spec import Outcome
 
 STAMP = "htsweep batch "  # a tarball's gzip comment, before the stamp of the batch that made it
 
@@ -72,9 +72,9 @@ class Outbox:
         pack(entries, self.tarball + ".part", comment=STAMP + stamp, exact=len(files) > 1)  # to tell the newest
         os.replace(self.tarball + ".part", self.tarball)
 
-    def record(self, outcome: dict[str, Any]) -> None:
+    def record(self, outcome: Outcome) -> None:
         with open(self.outcome + ".part", "w") as stream:
-            json.dump({"format": 1, "run": self.run, **outcome}, stream)
+            json.dump(outcome, stream)
         os.replace(self.outcome + ".part", self.outcome)
 
     def keep(self, ended: float) -> None:

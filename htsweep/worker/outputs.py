@@ -10,9 +10,8 @@ from . import folders, patterns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from .made import Made
+    from .spec import Left
 
     Entry = tuple[str, str]  # a name in the tarball, and the path of what it holds
 
@@ -37,18 +36,17 @@ class Outputs:
         else:
             self.taken[name] = path
 
-    def account(self) -> list[list[Any]]:
-        """[name, bytes, files, why] for what is left: the largest files one by one, and the rest by their folders."""
+    def account(self) -> list[Left]:
+        """What is left: the largest files one by one, and the rest by their folders."""
         ordered = sorted(self.left, key=lambda one: (one[2] in (UNLISTED, TOO_LARGE), -one[1]))
-        rest: dict[tuple[str, str], list[Any]] = {}
+        rest: dict[tuple[str, str], list[int]] = {}
         for name, size, why in ordered[LISTED:]:
             top = patterns.top_of(name) if "/" in name else "*" + os.path.splitext(name)[1]
             if (top, why) not in rest and len(rest) >= LISTED:
                 top = "*"
-            row = rest.setdefault((top, why), [top, 0, 0, why])
-            row[1] += size
-            row[2] += 1
-        return [[name, size, 1, why] for name, size, why in ordered[:LISTED]] + list(rest.values())
+            rest.setdefault((top, why), []).append(size)
+        named = [(name, size, 1, why) for name, size, why in ordered[:LISTED]]
+        return named + [(top, sum(sizes), len(sizes), why) for (top, why), sizes in rest.items()]
 
 
 def choose(made: Made, everything: bool) -> Outputs:
@@ -62,7 +60,7 @@ def choose(made: Made, everything: bool) -> Outputs:
         outputs.taken.update(packer.entries(name, path, "results/"))
     more = [entry for path, name in wanted.items() for entry in packer.entries(name, path, "")]
     if everything:
-        more = _within(made.spec["max_outputs"], more, outputs)
+        more = _within(made.header["max_outputs"], more, outputs)
         tops = sorted({patterns.general(patterns.top_of(name)) for name, _ in more})
         outputs.gathered = tops if len(tops) <= LISTED else ["*"]
     for name, path in sorted(more):

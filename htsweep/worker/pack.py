@@ -8,7 +8,7 @@ import struct
 import tarfile
 import zlib
 
-TYPE_CHECKING = False  # importing typing would slow every job's start
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import IO, Any

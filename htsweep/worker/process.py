@@ -26,6 +26,7 @@ class Alarm:
     def __init__(self) -> None:
         self.signalled = False
         self.parent = os.getppid()
+        self.lifelines: list[int] = []  # pipes that stay silent during a job, unless their other end is gone
         self.wakeups, sender = os.pipe()
         os.set_blocking(sender, False)
         signal.set_wakeup_fd(sender, warn_on_full_buffer=False)
@@ -39,7 +40,7 @@ class Alarm:
 
     @property
     def stopping(self) -> bool:
-        return self.signalled or os.getppid() != self.parent
+        return self.signalled or os.getppid() != self.parent or bool(select.select(self.lifelines, [], [], 0)[0])
 
     def sleep(self, seconds: float) -> None:
         if select.select([self.wakeups], [], [], max(seconds, 0))[0]:

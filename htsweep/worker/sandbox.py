@@ -9,30 +9,19 @@ import subprocess
 import sys
 import tarfile
 
-from . import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, folders
+from . import folders
+from .ending import BadMachine
 from .pack import pack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from typing import Any
+
+    from .spec import Header, RunSpec
 
 CHECKPOINT, RESUME = "checkpoint.tar.gz", "resume.json"
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-
-
-class Interrupted(Exception):
-    """The worker, not the program, ended the attempt. `status` is what the job exits with."""
-
-    def __init__(self, failure: str, detail: str, status: int | None = None) -> None:
-        super().__init__(detail)
-        self.failure, self.detail, self.status = failure, detail, status or EXIT_GIVE_UP
-
-
-class Unfit(Interrupted):
-    """The run cannot start, or with `elsewhere`, not on this machine."""
-
-    def __init__(self, failure: str, detail: str, elsewhere: bool = False) -> None:
-        super().__init__(failure, detail, EXIT_TRY_ELSEWHERE if elsewhere else None)
 
 
 def untar(archive: str, folder: str) -> None:
@@ -41,7 +30,7 @@ def untar(archive: str, folder: str) -> None:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip().splitlines()[:1]
-        raise Unfit("infrastructure", f"cannot unpack {os.path.basename(archive)}: {''.join(reason)}", elsewhere=True)
+        raise BadMachine("infrastructure", f"cannot unpack {os.path.basename(archive)}: {''.join(reason)}")
 
 
 def _check_platform(built: dict[str, str]) -> None:
@@ -53,7 +42,7 @@ def _check_platform(built: dict[str, str]) -> None:
     needs, has = ([int(part) for part in side["libc"].split(".") if part.isdigit()] for side in (built, here))
     if wanted != found or needs > has:
         said = ["Python {python} on {system} {machine} (libc {libc})".format(**side) for side in (built, here)]
-        raise Unfit("setup", f"the packages were built for {said[0]}, but this machine has {said[1]}", elsewhere=True)
+        raise BadMachine("setup", f"the packages were built for {said[0]}, but this machine has {said[1]}")
 
 
 def _kind(stamp: list[Any]) -> int:
@@ -61,23 +50,25 @@ def _kind(stamp: list[Any]) -> int:
 
 
 class Sandbox:
-    def __init__(self, spec: dict[str, Any]) -> None:
-        self.spec = spec
+    def __init__(self, header: Header) -> None:
+        self.header = header
         self.root = os.getcwd()
         self.work = os.path.join(self.root, "work")
         self.pristine: folders.Stamps = {}
-        self.secrets = {name: os.environ[name] for name in spec.get("secret_variables", ()) if name in os.environ}
+        self.inputs: list[str] = []  # the folders that hold other runs' files
+        self._occupied = False
+        self.secrets = {name: os.environ[name] for name in header["secret_variables"] if name in os.environ}
         for name in self.staged("secrets"):
             with open(name) as stream:
                 self.secrets = json.load(stream)
 
     def staged(self, *roles: str) -> list[str]:
-        return [name for role, name in self.spec["files"] if role in roles]
+        return [name for role, name in self.header["files"] if role in roles]
 
     def _tops(self) -> list[str]:
-        """Where a run can write: its folder, its source, and the home we gave it, whose hidden files are caches."""
+        """Where a run can write: its folder, its inputs, and the home we gave it, whose hidden files are caches."""
         at_home = os.listdir("home") if os.path.isdir("home") else []
-        return ["work", "source", *(f"home/{name}" for name in sorted(at_home) if not name.startswith("."))]
+        return ["work", *self.inputs, *(f"home/{name}" for name in sorted(at_home) if not name.startswith("."))]
 
     def scan(self) -> folders.Stamps:
         """Packages and environments are unpacked beside these folders, and so are never walked."""
@@ -86,31 +77,46 @@ class Sandbox:
     def changed(self, now: folders.Stamps) -> folders.Stamps:
         return {path: stamp for path, stamp in now.items() if self.pristine.get(path) != stamp}
 
-    def reset(self, run: dict[str, Any]) -> None:
-        """Give the run the snapshot, its source if it has one, and nothing else.
-
-        The snapshot is unpacked again only if the last run altered it.
-        """
+    def occupy(self, inputs: Mapping[str, str]) -> None:
+        """Give an attempt the snapshot, its inputs, and nothing else. After a checkpoint it keeps what it has."""
+        if self._occupied:
+            return
         for name in self.staged("packages"):
             if not os.path.exists(".packages-unpacked"):
                 self._unpack_packages(name)
                 open(".packages-unpacked", "w").close()
         folders.remove(folders.STRETCHES)
-        now = self.scan() if self.pristine and "source" not in run else {}
-        if now and all(now.get(path) == stamp for path, stamp in self.pristine.items()):
-            for path in now:
-                if path not in self.pristine:
-                    folders.remove(path)
-            return
-        for path in self._tops():
+        if inputs or self.inputs or not self._swept():
+            self._unpack(inputs)
+        self._occupied = True
+
+    def vacate(self) -> None:
+        self._occupied = False
+
+    def _swept(self) -> bool:
+        """Remove what the last run added, and say whether that was enough: it may have altered the snapshot."""
+        now = self.scan() if self.pristine else {}
+        if not now or any(now.get(path) != stamp for path, stamp in self.pristine.items()):
+            return False
+        for path in now:
+            if path not in self.pristine:
+                folders.remove(path)
+        return True
+
+    def _unpack(self, inputs: Mapping[str, str]) -> None:
+        for path in (*self._tops(), *inputs):
             folders.remove(path)
+        self.inputs = list(inputs)
         os.makedirs(os.path.join(self.work, "results"))
         for name in self.staged("code", "inputs"):
             untar(name, self.work)
-        if "source" in run:
-            sent = os.path.basename(run["source"]["path"])
-            untar(sent if os.path.exists(sent) else run["source"]["path"], "source")
-        for name in self.spec["links"] + ["env"] * bool(self.staged("archive")):
+        for name, path in inputs.items():
+            sent = os.path.basename(path)
+            untar(sent if os.path.exists(sent) else path, name)
+        links = list(self.header["links"])
+        if self.staged("archive"):
+            links.append("env")
+        for name in links:
             if not os.path.lexists(os.path.join(self.work, name)):
                 os.symlink(os.path.join("..", name), os.path.join(self.work, name))
         self.pristine = self.scan()
@@ -139,16 +145,16 @@ class Sandbox:
         pack(zip(paths, paths), CHECKPOINT + ".part")
         os.replace(CHECKPOINT + ".part", CHECKPOINT)
 
-    def restore(self, run: dict[str, Any]) -> dict[str, Any] | None:
+    def restore(self, inputs: Mapping[str, str]) -> dict[str, Any] | None:
         """The state that was saved, if any. HTCondor restarts a job in place, or elsewhere with just its checkpoint."""
         if os.path.exists(RESUME):
             with open(RESUME) as stream:
                 saved = json.load(stream)
-            self.pristine = saved["pristine"]
+            self.pristine, self.inputs, self._occupied = saved["pristine"], list(inputs), True
             return saved["state"]
         if not os.path.exists(CHECKPOINT):
             return None
-        self.reset(run)
+        self.occupy(inputs)
         with tarfile.open(CHECKPOINT, "r|gz") as archive:
             saved = json.load(archive.extractfile(archive.next()))  # type: ignore[arg-type]
         for path in saved["gone"]:
@@ -158,19 +164,19 @@ class Sandbox:
             json.dump({**saved, "pristine": self.pristine}, stream)
         return saved["state"]
 
-    def variables(self, run: dict[str, Any]) -> dict[str, str]:
-        env = {**os.environ, **self.secrets, **self.spec["env"]}
+    def variables(self, run: RunSpec) -> dict[str, str]:
+        env = {**os.environ, **self.secrets, **self.header["env"]}
         # Some pools make the sandbox itself the home, where a run's files could not be told from theirs and ours.
         if not os.access(env.get("HOME", ""), os.W_OK) or os.path.realpath(env["HOME"]) == self.root:
             env["HOME"] = os.path.join(self.root, "home")
             os.makedirs(env["HOME"], exist_ok=True)
-        env["USER"] = env.get("USER") or self.spec["user"]
+        env["USER"] = env.get("USER") or self.header["user"]
         env["LOGNAME"] = env.get("LOGNAME") or env["USER"]
         for name in THREAD_LIMITS:
             env.setdefault(name, str(run["cpus"]))
         env.setdefault("PYTHONUNBUFFERED", "1")  # a killed run's log must show how far it got
         programs, modules = [self._python_folder()], [self.work]
-        modules += [os.path.join(self.work, folder) for folder in self.spec["imports"]]
+        modules += [os.path.join(self.work, folder) for folder in self.header["imports"]]
         if self.staged("packages"):
             modules.append(os.path.join(self.root, "packages"))
             programs.append(os.path.join(self.root, "packages", "bin"))

@@ -1,11 +1,15 @@
-"""What HTCondor tells a job of its slot, and the line that a job may add to its event log (Chirp's `ulog`)."""
+"""What the scheduler tells a job of its place, and what a job can show the scheduler while it runs."""
 
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from . import RUN_BEGAN
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 
 def _attribute(name: str) -> str:
@@ -21,6 +25,11 @@ def machine() -> str:
     return _attribute("Machine") or os.uname().nodename
 
 
+def rank() -> int:
+    """Which of its job's machines this is. Only 0 sends files home."""
+    return int(os.environ.get("HTSWEEP_NODE") or os.environ.get("_CONDOR_PROCNO") or 0)
+
+
 def memory() -> float:
     """In bytes."""
     megabytes = _attribute("Memory")
@@ -28,7 +37,10 @@ def memory() -> float:
 
 
 def announce(run: int) -> None:
-    """A job that is held returns no files, so only this says which of its runs was under way. A site may forbid it."""
+    """A job that is held returns no files, so only this line in its event log says which run was under way.
+
+    It goes through Chirp, which a site may forbid.
+    """
     if "_CONDOR_CHIRP_CONFIG" not in os.environ:
         return
     import socket
@@ -39,3 +51,18 @@ def announce(run: int) -> None:
             for request in (f"cookie {cookie}\n", f"ulog {RUN_BEGAN}{run}\n"):
                 starter.sendall(request.encode())
                 starter.recv(64)
+
+
+@contextmanager
+def tailable(logs: tuple[str, str]) -> Iterator[None]:
+    """condor_tail shows only the job's own streams, so the run's logs borrow their names for a while."""
+    names = [(name, log) for name, log in zip(("_condor_stdout", "_condor_stderr"), logs) if os.path.isfile(name)]
+    for name, log in names:
+        os.rename(name, name + ".own")
+        with suppress(OSError):
+            os.link(log, name)
+    try:
+        yield
+    finally:
+        for name, _ in names:
+            os.replace(name + ".own", name)

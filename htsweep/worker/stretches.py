@@ -17,9 +17,9 @@ from .outputs import STRETCH
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any
 
     from .outputs import Outputs
+    from .progress import Progress
 
 PREFIX = "before-checkpoint-"  # in the tarball, PREFIXNUMBER/NAME is what NAME held at that checkpoint
 SEQUELS = PREFIX + "files.json"  # in the tarball: lists of files, each of which may go on where the one before it ended
@@ -50,9 +50,9 @@ def _goes_on(copy: str, path: str) -> bool:
         return False
 
 
-def keep(changed: folders.Stamps, progress: dict[str, Any]) -> None:
+def keep(changed: folders.Stamps, progress: Progress) -> None:
     """At the end of a stretch, copy what may be metrics, in place of earlier copies that they only add to."""
-    room, number = ROOM, progress["checkpoints"]
+    room, number = ROOM, progress.checkpoints
     for copy, _, path in list(_copies()):
         if _goes_on(copy, path):
             os.unlink(copy)
@@ -61,11 +61,11 @@ def keep(changed: folders.Stamps, progress: dict[str, Any]) -> None:
     sizes = {path: stamp[0] for path, stamp in changed.items() if _may_be_metrics(path, stamp[0])}
     # TensorBoard's files go last: it never writes to one twice, so they are lost only if the program removes them.
     for _, size, path in sorted(("tfevents" in path, size, path) for path, size in sizes.items()):
-        progress["begun"].setdefault(path, number)
+        progress.begun.setdefault(path, number)
         if size <= room and _copied(path, f"{folders.STRETCHES}/{number}/{path}"):
             room -= size
         else:
-            progress["unkept"].append([path, size, _ending(path, size)])
+            progress.unkept.append((path, size, _ending(path, size)))
 
 
 def _copied(path: str, copy: str) -> bool:
@@ -89,14 +89,14 @@ def _ending(path: str, size: int) -> int | None:
         return None
 
 
-def complete(outputs: Outputs, progress: dict[str, Any]) -> None:
+def complete(outputs: Outputs, progress: Progress) -> None:
     """Add to the outputs what makes their curves whole."""
     names = {path: name for name, path in outputs.taken.items()}
     known = {**_heirs(names, progress), **names}
     copies = sorted(one for one in _copies() if one[2] in known and not _goes_on(one[0], one[2]))
     for name, copy in {f"{PREFIX}{number}/{known[path]}": copy for copy, number, path in copies}.items():
         outputs.add(name, copy)
-    gaps = {path: size for path, size, ending in progress["unkept"] if path in known and _ending(path, size) != ending}
+    gaps = {path: size for path, size, ending in progress.unkept if path in known and _ending(path, size) != ending}
     outputs.left += [(known[path], size, STRETCH) for path, size in gaps.items()]
     sequels = _sequels(names, progress)
     if sequels:
@@ -105,18 +105,18 @@ def complete(outputs: Outputs, progress: dict[str, Any]) -> None:
         outputs.add(SEQUELS, SEQUELS)
 
 
-def _begun(path: str, progress: dict[str, Any]) -> int:
+def _begun(path: str, progress: Progress) -> int:
     """The stretch in which a file first had something in it."""
-    return int(progress["begun"].get(path, progress["checkpoints"] + 1))
+    return progress.begun.get(path, progress.checkpoints + 1)
 
 
-def _heirs(names: dict[str, str], progress: dict[str, Any]) -> dict[str, str]:
+def _heirs(names: dict[str, str], progress: Progress) -> dict[str, str]:
     """For each log that the program removed, the name of the next one that differs from it only in a time."""
     alike: dict[str, list[str]] = {}
     for path in sorted(names, key=lambda path: _begun(path, progress)):
         alike.setdefault(patterns.timeless(path), []).append(path)
     heirs = {}
-    for path, number in progress["begun"].items():
+    for path, number in progress.begun.items():
         later = (one for one in alike.get(patterns.timeless(path), ()) if _begun(one, progress) > number)
         heir = None if os.path.lexists(path) else next(later, None)
         if heir:
@@ -124,7 +124,7 @@ def _heirs(names: dict[str, str], progress: dict[str, Any]) -> dict[str, str]:
     return heirs
 
 
-def _sequels(names: dict[str, str], progress: dict[str, Any]) -> list[list[str]]:
+def _sequels(names: dict[str, str], progress: Progress) -> list[list[str]]:
     """Files that each stretch began one of, whose names differ only in a folder's digits or in a time."""
     alike: dict[tuple[str, str], list[tuple[int, str]]] = {}
     for path, name in names.items():

@@ -1,13 +1,16 @@
 """Services that cannot be reached from a test, as near as they can be had."""
 
+import atexit
 import base64
+import functools
 import os
 import re
 import shutil
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
+import tempfile
+import uuid
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -36,32 +39,35 @@ def osmo(lab):
         (folder / "cancel").touch()
 
 
+@functools.cache
+def azurite():
+    """The address of Blob storage. It takes seconds to start, so the tests of one process share it."""
+    flags = "--blobHost 127.0.0.1 --blobPort 0 --inMemoryPersistence --disableTelemetry --skipApiVersionCheck --silent"
+    env = {**os.environ, "AZURITE_ACCOUNTS": f"store:{KEY}"}
+    command = ["azurite-blob", *flags.split()]
+    server = subprocess.Popen(command, env=env, cwd=tempfile.gettempdir(), stdout=subprocess.PIPE, text=True)
+    atexit.register(server.kill)
+    for line in server.stdout:
+        if listening := re.search(r"listens on (http://\S+)", line):
+            return listening[1]
+    pytest.fail("Azurite ended before it listened")
+
+
 @contextmanager
 def azure(lab):
     from standins.azure_batch import Batch
 
     require("azurite", shutil.which("azurite-blob"))
-    flags = "--blobHost 127.0.0.1 --blobPort 0 --inMemoryPersistence --disableTelemetry --skipApiVersionCheck --silent"
-    log = lab.outside / "azurite.log"
-    with log.open("w") as stream:
-        env = {**os.environ, "AZURITE_ACCOUNTS": f"store:{KEY}"}
-        azurite = subprocess.Popen(["azurite-blob", *flags.split()], env=env, cwd=lab.outside, stdout=stream)
+    storage = f"AccountName=store;AccountKey={KEY};BlobEndpoint={azurite()}/store"
     lab.cloud = Batch(lab.outside / "nodes")
-    try:
-        while not (listening := re.search(r"listens on (http://\S+)", log.read_text())):
-            assert azurite.poll() is None
-            time.sleep(0.1)
-        lab.env = {name: value for name, value in lab.env.items() if not name.startswith("AZURE_")} | {
-            "AZURE_BATCH_ENDPOINT": f"http://127.0.0.1:{lab.cloud.server_port}",
-            "AZURE_BATCH_ACCOUNT": "lab",
-            "AZURE_BATCH_KEY": KEY,
-            "AZURE_STORAGE_CONTAINER": "runs",
-            "AZURE_STORAGE_CONNECTION_STRING": f"AccountName=store;AccountKey={KEY};BlobEndpoint={listening[1]}/store",
-        }
-        lab.extra = "follow_interval: 0.5\nazure:\n  image: example.org/lab/train:1\n"
-        lab.settings("")
+    lab.env = {name: value for name, value in lab.env.items() if not name.startswith("AZURE_")} | {
+        "AZURE_BATCH_ENDPOINT": f"http://127.0.0.1:{lab.cloud.server_port}",
+        "AZURE_BATCH_ACCOUNT": "lab",
+        "AZURE_BATCH_KEY": KEY,
+        "AZURE_STORAGE_CONTAINER": f"runs-{uuid.uuid4().hex}",
+        "AZURE_STORAGE_CONNECTION_STRING": storage,
+    }
+    lab.extra = "follow_interval: 0.5\nazure:\n  image: example.org/lab/train:1\n"
+    lab.settings("")
+    with closing(lab.cloud):
         yield
-    finally:
-        lab.cloud.close()
-        azurite.kill()
-        azurite.wait()

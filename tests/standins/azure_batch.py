@@ -22,6 +22,7 @@ class Batch(ThreadingHTTPServer):
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), Handler)
         self.root, self.jobs, self.refuse_tasks = root, {}, False
+        self.traps = {}  # what to call, once, "before" a job is made or "after" its tasks are accepted
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def close(self):
@@ -30,6 +31,12 @@ class Batch(ThreadingHTTPServer):
             job["nodes"].shutdown()
         self.shutdown()
         self.server_close()
+
+    def spring(self, moment):
+        trap = self.traps.pop(moment, None)
+        if trap:
+            trap()
+        return bool(trap)
 
     def execute(self, job, task):
         spec, folder = task["spec"], self.root / job["spec"]["id"] / task["id"] / "wd"
@@ -101,6 +108,8 @@ class Handler(BaseHTTPRequestHandler):
         if not parts and method == "GET":
             return 200, {"value": []}
         if not parts:
+            if server.spring("before"):
+                return 503, "ServerBusy"
             if body["id"] in server.jobs or not re.fullmatch(r"[\w-]{1,64}", body["id"]):
                 return 409, "JobExists"
             pool = body["poolInfo"]["autoPoolSpecification"]["pool"]
@@ -137,4 +146,5 @@ class Handler(BaseHTTPRequestHandler):
             )
             job["tasks"][spec["id"]] = task = {"id": spec["id"], "state": "active", "spec": spec}
             job["nodes"].submit(server.execute, job, task)
+        server.spring("after")
         return 200, {"value": [{"status": "success", "taskId": spec["id"]} for spec in body["value"]]}

@@ -156,8 +156,6 @@ def workflow(verb, *words):
         folder = register(parse(words[0]), "PENDING", words[1:])
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         subprocess.Popen([sys.executable, __file__, "execute", folder], start_new_session=True, **quiet)
-        if fault("submit-kills", once=True):
-            os.kill(os.getppid(), 9)
         if fault("submit-fails-late", once=True):
             fail(10, "Gateway timeout")
         print(json.dumps({"name": folder.name}))

@@ -17,9 +17,8 @@ RETRIES: dict[str, Any] = {"retry_total": 3, "connection_timeout": 20}
 
 def _variable(name: str, given: str = "", key: str = "") -> str:
     if not (value := given or os.environ.get(name, "")):
-        raise SchedulerError(
-            f"{name} is not set", "export it" + f", or set azure.{key}" * bool(key) + "; see docs/backends.md"
-        )
+        step = f"export it, or set azure.{key}" if key else "export it"
+        raise SchedulerError(f"{name} is not set", f"{step}; see docs/backends.md")
     return value
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,31 +10,58 @@ from typing import Any
 from htsweep.backends import job_files, remote
 from htsweep.backends.azure.account import Account, translated
 from htsweep.backends.azure.options import from_doodad, read, vm_size
-from htsweep.backends.azure.requests import PLAN, blob_name, inputs, job_id, new_job, new_tasks
+from htsweep.backends.azure.requests import PLAN, JobPlan, blob_name, inputs, job_id, new_job, new_tasks
 from htsweep.backends.base import Observation, View
-from htsweep.config import document
 from htsweep.errors import Finding, HtsweepError, NoAnswer, SchedulerError
-from htsweep.files import write_record
 from htsweep.progress import bar
-from htsweep.store.batch import Batch
+from htsweep.store import records
+from htsweep.store.batch import Batch, Receipt
 from htsweep.worker.outbox import log_name
 
 
 def observation(task: Any) -> Observation:
     """A failed task is `completed` too."""
     info = task.execution_info
-    began = info and info.start_time
-    starts = (info.requeue_count or 0) + bool(began or info.exit_code is not None) if info else 0
-    machine = (task.node_info and task.node_info.node_id) or ""
-    seen = Observation("queued", starts=starts, machine=machine, since=began.timestamp() if began else 0)
-    if task.state != "completed":
-        return seen._replace(state="running" if task.state == "running" else "queued")
-    fault = info and info.failure_info
-    if info and info.exit_code in range(256) and (not fault or fault.code == "FailureExitCode"):
-        return seen._replace(state="done", exit_code=info.exit_code)
+    seen = Observation("queued", machine=(task.node_info and task.node_info.node_id) or "")
+    if info and (info.start_time or info.exit_code is not None):
+        since = info.start_time.timestamp() if info.start_time else 0
+        seen = seen._replace(starts=(info.requeue_count or 0) + 1, since=since)
+    elif info:
+        seen = seen._replace(starts=info.requeue_count or 0)
+    if task.state == "completed":
+        return _completed(seen, info and info.exit_code, info and info.failure_info)
+    return seen._replace(state="running") if task.state == "running" else seen
+
+
+def _completed(seen: Observation, exit_code: int | None, fault: Any) -> Observation:
+    if exit_code in range(256) and (not fault or fault.code == "FailureExitCode"):
+        return seen._replace(state="done", exit_code=exit_code)
     detail = f"{fault.code}: {fault.message}" if fault else "the task ended without an exit code"
     timed_out = "wall" in detail.lower() or (fault and fault.code == "TaskEnded" and "maximum" in detail.lower())
     return seen._replace(state="failed", failure="timeout" if timed_out else "infrastructure", detail=detail)
+
+
+def _after_the_job(batch: Batch, tasks: dict[int, Observation], info: Any) -> dict[int, Observation]:
+    """Once a Batch job has ended, its tasks that had not begun never will."""
+    reason = info and info.termination_reason
+    if info and info.scheduling_error:
+        reason = info.scheduling_error.message
+    never = Observation("failed", "infrastructure", f"the Batch job ended first: {reason}")
+    begun = {job: seen for job, seen in tasks.items() if seen.starts and seen.state != "queued"}
+    return dict.fromkeys(range(len(batch.jobs)), never) | begun
+
+
+def _plan(batch: Batch) -> JobPlan:
+    given, settings = read(batch), batch.settings
+    if settings.nodes > 1:
+        raise HtsweepError("the azure backend has no runs on several nodes", "use a size with several GPUs instead")
+    return JobPlan(
+        job=job_id(batch),
+        task_timeout=remote.time_limit(batch, given.task_timeout, "azure.task_timeout"),
+        image=remote.image(batch, given.image, "azure.image"),
+        vm_size=vm_size(batch, given),
+        nodes=min(len(batch.jobs), settings.max_parallel or given.max_nodes, given.max_nodes),
+    )
 
 
 class Azure(remote.Remote):
@@ -48,22 +74,11 @@ class Azure(remote.Remote):
         return self._accounts[batch.token]
 
     def render(self, batch: Batch) -> dict[str, str]:
-        given, settings = read(batch), batch.settings
-        if settings.nodes > 1:
-            raise HtsweepError("the azure backend has no runs on several nodes", "use a size with several GPUs instead")
-        limit = remote.time_limit(batch, given.task_timeout, "azure.task_timeout")
-        plan = {
-            "format": 1,
-            "job": job_id(batch),
-            "image": remote.image(batch, given.image, "azure.image"),
-            "vm_size": vm_size(batch, given),
-            "nodes": min(len(batch.jobs), settings.max_parallel or given.max_nodes, given.max_nodes),
-            "task_timeout": limit,
-        }
-        specs = job_files.render(batch, **remote.worker_settings(batch, limit, settings.secrets))
-        return {PLAN: json.dumps(plan, indent=1) + "\n", **specs}
+        plan = _plan(batch)
+        hosting = remote.hosting(batch, plan.task_timeout, batch.settings.secrets)
+        return {PLAN: records.text(plan, indent=1), **job_files.render(batch, hosting)}
 
-    def submit(self, batch: Batch) -> dict[str, Any]:
+    def submit(self, batch: Batch) -> Receipt:
         try:
             with translated():
                 self._upload(batch)
@@ -76,7 +91,7 @@ class Azure(remote.Remote):
                 self._fill(batch)
         except SchedulerError as problem:  # the job exists, and must be either filled or cancelled by a later command
             raise NoAnswer(str(problem)) from None
-        return {"job": job_id(batch)}
+        return Receipt(job=job_id(batch))
 
     def _upload(self, batch: Batch) -> None:
         from azure.core.exceptions import ResourceExistsError
@@ -96,7 +111,9 @@ class Azure(remote.Remote):
 
         account = self._account(batch)
         present = {task.id for task in account.batch.list_tasks(job_id(batch), select=["id"])}
-        tasks = [task for task in new_tasks(batch, account) if task.id not in present]
+        cancelled = batch.cancelled()
+        wanted = [job for job, runs in enumerate(batch.jobs) if any(run.number not in cancelled for run in runs)]
+        tasks = [task for task in new_tasks(batch, account, wanted) if task.id not in present]
         for start in range(0, len(tasks), 50):  # a request is limited in bytes too
             group = models.BatchTaskGroup(task_values=tasks[start : start + 50])
             for result in account.batch.create_task_collection(job_id(batch), group).result_values or ():
@@ -104,7 +121,7 @@ class Azure(remote.Remote):
                     raise SchedulerError(f"Azure refused {result.task_id}: {result.error.code}")
         account.batch.update_job(job_id(batch), models.BatchJobUpdateOptions(all_tasks_complete_mode="terminatejob"))
 
-    def poll(self, batch: Batch, ended: dict[int, Observation], act: bool) -> View:
+    def poll(self, batch: Batch, ended: dict[int, Observation]) -> View:
         with translated():
             from azure.core.exceptions import ResourceNotFoundError
 
@@ -112,26 +129,32 @@ class Azure(remote.Remote):
             try:
                 job = client.get_job(job_id(batch))
             except ResourceNotFoundError:
+                if not (batch.receipt() or ended):
+                    return View(Observation("new"))
                 gone = Observation("failed", "infrastructure", "the Batch job no longer exists", starts=1)
-                sent = batch.receipt() or ended
-                return View(gone, dict.fromkeys(range(len(batch.jobs)), gone)) if sent else View(Observation("new"))
-            view, info = View(Observation("queued")), job.execution_info
-            if act and job.state == "active" and not batch.receipt():
-                self._fill(batch)
-                write_record(batch.folder / "receipt.json", {"job": job.id})
+                return View(gone, dict.fromkeys(range(len(batch.jobs)), gone))
             listed = client.list_tasks(job.id, select=["id", "state", "executionInfo", "nodeInfo"])
-            view.jobs = {int(task.id.removeprefix("job")): observation(task) for task in listed}
+            tasks = {int(task.id.removeprefix("job")): observation(task) for task in listed}
             if job.state == "completed":
-                reason = info and (info.scheduling_error.message if info.scheduling_error else info.termination_reason)
-                left = Observation("failed", "infrastructure", f"the Batch job ended first: {reason}")
-                view.jobs = dict.fromkeys(range(len(batch.jobs)), left) | {
-                    j: s for j, s in view.jobs.items() if s.starts and s.state != "queued"
-                }
-            elif info and info.pool_id and not any(seen.starts for seen in view.jobs.values()):
-                with suppress(ResourceNotFoundError):
-                    faults = client.get_pool(info.pool_id).resize_errors or ()
-                    view.notes += [f"the pool gets no nodes: {fault.code}: {fault.message}" for fault in faults]
-        return view
+                return View(Observation("queued"), _after_the_job(batch, tasks, job.execution_info))
+            view = View(Observation("queued"), tasks, unsent=job.state == "active" and not batch.receipt())
+            if not any(seen.starts for seen in tasks.values()):
+                view.notes += self._pool_faults(batch, job.execution_info)
+            return view
+
+    def _pool_faults(self, batch: Batch, info: Any) -> list[str]:
+        from azure.core.exceptions import ResourceNotFoundError
+
+        with suppress(ResourceNotFoundError):
+            if info and info.pool_id:
+                faults = self._account(batch).batch.get_pool(info.pool_id).resize_errors or ()
+                return [f"the pool gets no nodes: {fault.code}: {fault.message}" for fault in faults]
+        return []
+
+    def send_more(self, batch: Batch, view: View) -> None:
+        with translated():
+            self._fill(batch)
+        batch.mark_received(Receipt(job=job_id(batch)))
 
     def download(self, batch: Batch, job: int, folder: Path) -> None:
         prefix = blob_name(batch, f"out/{job}/")
@@ -145,15 +168,16 @@ class Azure(remote.Remote):
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
         with translated():
-            from azure.core.exceptions import ResourceExistsError  # what a conflict with one that has ended is
+            from azure.core.exceptions import ResourceExistsError, ResourceNotFoundError
 
             client = self._account(batch).batch
-            for job in [None] if whole else jobs:
-                with suppress(ResourceExistsError):
-                    if job is None:
-                        client.begin_terminate_job(job_id(batch), polling_interval=1).result(timeout=10)
-                    else:
-                        client.terminate_task(job_id(batch), f"job{job}")
+            if whole:
+                with suppress(ResourceExistsError):  # a conflict, as it has ended already
+                    client.begin_terminate_job(job_id(batch), polling_interval=1).result(timeout=10)
+                return jobs
+            for job in jobs:
+                with suppress(ResourceExistsError, ResourceNotFoundError):  # a job that is half made may lack it
+                    client.terminate_task(job_id(batch), f"job{job}")
         return jobs
 
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
@@ -167,15 +191,13 @@ class Azure(remote.Remote):
 
     def examine(self, batch: Batch) -> Iterator[Finding]:
         try:
-            plan = json.loads(self.render(batch)[PLAN])
+            plan = _plan(batch)
             with translated():
                 self._account(batch).blobs.exists()
                 next(iter(self._account(batch).batch.list_jobs(max_results=1)), None)
-            yield Finding("ok", f"Batch and storage answer; this would use {plan['vm_size']} nodes")
+            yield Finding("ok", f"Batch and storage answer; this would use {plan.vm_size} nodes")
         except HtsweepError as problem:
             yield Finding("error", str(problem), problem.hint)
 
-    def adapt(
-        self, typed: dict[str, Any], options: Mapping[str, Any], mounts: Sequence[Mapping[str, str]]
-    ) -> tuple[dict[str, Any], dict[str, str]]:
-        return document.merge(typed, {"azure": from_doodad(options, mounts)}), {}
+    def section_from(self, options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any] | None:
+        return from_doodad(options, mounts)

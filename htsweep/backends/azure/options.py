@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+import operator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,36 +54,33 @@ def read(batch: Batch) -> Options:
 def vm_size(batch: Batch, given: Options) -> str:
     """The smallest size that holds the batch's largest run. A node runs one job at a time."""
     asked = {run.command.resources for run in batch.runs}
-    need = (
-        max(given.num_vcpu, *(one.cpus for one in asked)),
-        max(one.memory_gb for one in asked),
-        max(one.gpus for one in asked),
-    )
-    sizes = SIZES[given.gpu_model if need[2] else "none"]
-    for name, *has in (size for family in SIZES.values() for size in family):
-        if name == given.vm_size and not all(a >= b for a, b in zip(has, need)):
-            raise HtsweepError(
-                "azure.vm_size is too small for {} vCPUs, {:g} GB and {} GPUs".format(*need), "leave it out"
-            )
-    if size := given.vm_size or next((name for name, *has in sizes if all(a >= b for a, b in zip(has, need))), ""):
-        return size
-    raise HtsweepError(
-        "no size that htsweep knows has {} vCPUs, {:g} GB and {} GPUs".format(*need), "set azure.vm_size"
-    )
+    cpus = max(given.num_vcpu, *(one.cpus for one in asked))
+    memory, gpus = max(one.memory_gb for one in asked), max(one.gpus for one in asked)
+    need = f"{cpus} vCPUs, {memory:g} GB and {gpus} GPUs"
+    fits = {name: all(map(operator.ge, has, (cpus, memory, gpus))) for name, *has in itertools.chain(*SIZES.values())}
+    if given.vm_size:
+        if not fits.get(given.vm_size, True):
+            raise HtsweepError(f"azure.vm_size is too small for {need}", "leave it out")
+        return given.vm_size
+    for name, *_ in SIZES[given.gpu_model if gpus else "none"]:
+        if fits[name]:
+            return name
+    raise HtsweepError(f"no size that htsweep knows has {need}", "set azure.vm_size")
 
 
-def from_doodad(options: Mapping[str, Any], mounts: Sequence[Mapping[str, str]]) -> dict[str, Any]:
+def from_doodad(options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any]:
     """sweep_function's azure_region, azure_mode_kwargs and remote mounts, as settings."""
     section: dict[str, Any] = {}
     for name, value in options.items():
-        if (known := _DOODAD_NAMES.get(name, name)) in Options.__dataclass_fields__:
-            section |= {known: str(value).replace("nvidia-tesla-", "")} if value is not None else {}
-        elif (name, value) != ("terminate_on_end", True):
-            log.warning(f"azure_mode_kwargs: {name} cannot be honoured on Azure Batch, and is ignored")
-    for mount in mounts:
-        if not f"{mount['local_dir']}/".startswith(DOODAD_MOUNT + "/"):
+        setting = _DOODAD_NAMES.get(name, name)
+        if setting not in Options.__dataclass_fields__:
+            if (name, value) != ("terminate_on_end", True):
+                log.warning(f"azure_mode_kwargs: {name} cannot be honoured on Azure Batch, and is ignored")
+        elif value is not None:
+            section[setting] = str(value).replace("nvidia-tesla-", "")
+    for point, folder in mounts.items():
+        if not f"{folder}/".startswith(DOODAD_MOUNT + "/"):
             hint = f"a node has only the storage container, as {DOODAD_MOUNT}; or use non_code_dirs_to_mount"
-            raise HtsweepError(f"the remote mount {mount['local_dir']} does not exist on Azure", hint)
-        inside = mount["local_dir"].removeprefix(DOODAD_MOUNT).strip("/")
-        section.setdefault("mounts", {})[mount["mount_point"].rstrip("/")] = inside
+            raise HtsweepError(f"the remote mount {folder} does not exist on Azure", hint)
+        section.setdefault("mounts", {})[point] = folder.removeprefix(DOODAD_MOUNT).strip("/")
     return section

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,28 @@ from typing import Any
 from htsweep.backends import job_files, remote
 from htsweep.backends.azure import options
 from htsweep.backends.azure.account import Account
-from htsweep.files import read_record
+from htsweep.files import damaged
+from htsweep.store import records
 from htsweep.store.batch import Batch
 
 PLAN = "azure.json"
 MOUNTED = "/mnt/batch/tasks/fsmounts/storage"
+
+
+@dataclass
+class JobPlan:
+    job: str
+    image: str
+    vm_size: str
+    nodes: int
+    task_timeout: float
+
+
+def _plan(batch: Batch) -> JobPlan:
+    plan = records.read(batch.folder / PLAN, JobPlan)
+    if plan is None:
+        raise damaged(batch.folder / PLAN, "it is gone")
+    return plan
 
 
 def job_id(batch: Batch) -> str:
@@ -30,14 +48,13 @@ def inputs(batch: Batch, job: int) -> dict[str, Path]:
     """A job's files, by blob name."""
     files = {f"htsweep/files/{file.name}": batch.project.root / file.path for file in remote.shared_files(batch)}
     files[blob_name(batch, job_files.name(job))] = batch.folder / "jobs" / job_files.name(job)
-    source = batch.source(batch.jobs[job][0])
-    return files | ({blob_name(batch, f"source/{job}/{source.name}"): source} if source else {})
+    return files | {blob_name(batch, f"source/{job}/{path.name}"): path for path in batch.own_files(job)}
 
 
 def new_job(batch: Batch, account: Account) -> Any:
     from azure.batch import models
 
-    given, plan = options.read(batch), read_record(batch.folder / PLAN) or {}
+    given, plan = options.read(batch), _plan(batch)
     publisher, offer, sku = given.node_image.split("/")
     storage = models.AzureBlobFileSystemConfiguration(
         account_name=account.blobs.account_name,
@@ -47,9 +64,9 @@ def new_job(batch: Batch, account: Account) -> Any:
         blobfuse_options="-o allow_other",
     )
     pool = models.BatchPoolSpecification(
-        vm_size=plan["vm_size"],
-        target_dedicated_nodes=0 if given.spot else plan["nodes"],
-        target_low_priority_nodes=plan["nodes"] if given.spot else 0,
+        vm_size=plan.vm_size,
+        target_dedicated_nodes=0 if given.spot else plan.nodes,
+        target_low_priority_nodes=plan.nodes if given.spot else 0,
         virtual_machine_configuration=models.VirtualMachineConfiguration(
             image_reference=models.BatchVmImageReference(publisher=publisher, offer=offer, sku=sku),
             node_agent_sku_id=given.node_agent,
@@ -74,10 +91,10 @@ def new_job(batch: Batch, account: Account) -> Any:
     )
 
 
-def new_tasks(batch: Batch, account: Account) -> Iterator[Any]:
+def new_tasks(batch: Batch, account: Account, jobs: Iterable[int]) -> Iterator[Any]:
     from azure.batch import models
 
-    given, plan = options.read(batch), read_record(batch.folder / PLAN) or {}
+    given, plan = options.read(batch), _plan(batch)
     reading, writing, container = account.signature("r"), account.signature("cw"), account.blobs.url
     volumes = [f"-v {MOUNTED}/{inside}:{point}" for point, inside in given.mounts.items()]
 
@@ -89,7 +106,7 @@ def new_tasks(batch: Batch, account: Account) -> Iterator[Any]:
             upload_options=models.OutputFileUploadConfiguration(upload_condition="taskcompletion"),
         )
 
-    for job in range(len(batch.jobs)):
+    for job in jobs:
         outbox, own_log = (
             blob_name(batch, f"out/{job}/0"),
             job_files.job_log(batch, job, "err").relative_to(batch.results),
@@ -98,14 +115,14 @@ def new_tasks(batch: Batch, account: Account) -> Iterator[Any]:
             id=f"job{job}",
             command_line=f"bash {batch.payload.launcher} {job_files.name(job)} {job}",
             container_settings=models.BatchTaskContainerSettings(
-                image_name=plan["image"], container_run_options=" ".join(["--rm --ipc=host --entrypoint=", *volumes])
+                image_name=plan.image, container_run_options=" ".join(["--rm --ipc=host --entrypoint=", *volumes])
             ),
             resource_files=[
                 models.ResourceFile(http_url=f"{container}/{name}?{reading}", file_path=path.name)
                 for name, path in inputs(batch, job).items()
             ],
             output_files=[output("out/**/*", outbox), output("../stderr.txt", f"{outbox}/{own_log}")],
-            constraints=models.BatchTaskConstraints(max_wall_clock_time=timedelta(seconds=plan["task_timeout"])),
+            constraints=models.BatchTaskConstraints(max_wall_clock_time=timedelta(seconds=plan.task_timeout)),
             user_identity=models.UserIdentity(
                 auto_user=models.AutoUserSpecification(scope="task", elevation_level="admin")
             ),

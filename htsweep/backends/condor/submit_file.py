@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+from dataclasses import dataclass
 from functools import cache
 
 from htsweep import units
@@ -16,9 +17,11 @@ from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.store.batch import Batch, Staged
 from htsweep.values import Resources
 from htsweep.worker import EXIT_CHECKPOINT
+from htsweep.worker.spec import LargeResults
 
 SUBMIT_FILE, ITEMS, EVENTS = "job.sub", "items.txt", "events.log"
 COLUMNS: tuple[str, ...] = ("job", "job_file", "job_memory", "job_disk", "job_cpus", "job_gpus")
+OWN_FILES = "job_source"  # a last column, where jobs have files of their own
 # Keys that status and recovery depend on, and the setting that does the job instead, where there is one.
 PROTECTED = {
     r"request_?(memory|disk|cpus|gpus)|retry_request_\w+": "the command file's columns",
@@ -37,9 +40,7 @@ PROTECTED = {
 
 def is_factory(batch: Batch) -> bool:
     """Whether the scheduler makes the jobs as it goes (late materialization), and not all at once."""
-    return batch.purpose != "wait" and len(batch.jobs) > min(
-        batch.settings.max_idle, batch.settings.max_parallel or math.inf
-    )
+    return len(batch.jobs) > min(batch.settings.max_idle, batch.settings.max_parallel or math.inf)
 
 
 def queue_name(batch: Batch) -> str:
@@ -73,90 +74,134 @@ def _address(batch: Batch, site: Site, file: Staged) -> tuple[str, str]:
     return _listable(os.path.relpath(path, os.path.realpath(batch.results))), ""
 
 
+def _refuse_protected(key: str) -> None:
+    bare = re.sub(r"^(\+|my\.)", "", key.lower())
+    for pattern, instead in PROTECTED.items():
+        if re.fullmatch(pattern, bare):
+            raise HtsweepError(f"the submit key {key} is set by htsweep", f"use {instead}" if instead else "remove it")
+
+
 def demands(batch: Batch) -> tuple[list[str], dict[str, str]]:
     """What the site and the user require of machines, and their other submit keys."""
     settings = batch.settings
     site = sites.load(batch.project, settings)
     requirements = [_address(batch, site, file)[1] for file in batch.payload.files]
-    requirements += [site.results_requirements] * bool(settings.stage_results_above)
-    layers = [site.submit, *[site.build_submit] * (batch.purpose == "build")]
+    if settings.stage_results_above:
+        requirements.append(site.results_requirements)
+    given = list(site.submit.items())
     if any(runs[0].command.resources.gpus for runs in batch.jobs):
-        length = site.job_length_key and site.job_length(settings)
-        layers += [site.gpu_submit, {site.job_length_key: f'"{length}"'} if length else {}]
+        given += site.gpu_submit.items()
+        if site.job_length_key and (length := site.job_length(settings)):
+            given.append((site.job_length_key, f'"{length}"'))
     keys = {}
-    for key, value in (pair for layer in (*layers, settings.submit) for pair in layer.items()):
-        bare = re.sub(r"^(\+|my\.)", "", key.lower())
-        for pattern, instead in PROTECTED.items():
-            if re.fullmatch(pattern, bare):
-                raise HtsweepError(
-                    f"the submit key {key} is set by htsweep", f"use {instead}" if instead else "remove it"
-                )
-        if bare == "requirements":
+    for key, value in (*given, *settings.submit.items()):
+        _refuse_protected(key)
+        if sites.is_requirements(key):
             requirements.append(value)
         else:
             keys[key] = value
     return list(dict.fromkeys(filter(None, requirements))), keys
 
 
+@dataclass
+class _Draft:
+    """What the submit files of batches and of shells have in common."""
+
+    batch: Batch
+    site: Site
+    paths: dict[str, str]  # of the staged files, by role
+    columns: tuple[str, ...]
+    items: list[str]  # a row of those columns for each job
+    keys: dict[str, object]
+
+    @classmethod
+    def of(cls, batch: Batch) -> _Draft:
+        here = os.path.realpath(batch.results)
+        if re.search(r'\$\w*\(|["\n]', here):
+            raise HtsweepError(f"HTCondor cannot work in {here}", "move the project to a path without quotes or $(")
+        site = sites.load(batch.project, batch.settings)
+        paths = {file.role: _address(batch, site, file)[0] for file in batch.payload.files}
+        keys: dict[str, object] = {}
+        if image := paths.pop("container", _listable(batch.payload.image)):
+            keys["container_image"] = image
+        if "secrets" in paths:
+            keys["encrypt_input_files"] = "secrets-*"
+        return cls(batch, site, paths, *_table(batch, here), keys)
+
+    @property
+    def records(self) -> str:
+        return self.batch.folder.relative_to(self.batch.results).as_posix()
+
+    def text(self, executable: str, recovery: dict[str, str], queue: str, *also_required: str) -> str:
+        requirements, raw = demands(self.batch)
+        inputs = [*self.paths.values(), *map(_listable, self.batch.payload.urls)]
+        inputs += [f"{self.records}/cancelled.json", f"{self.records}/jobs/$(job_file)"]
+        if OWN_FILES in self.columns:
+            inputs.append(f"$({OWN_FILES})")
+        return self.batch.project.render(
+            "job.sub.j2",
+            name=queue_name(self.batch),
+            token=self.batch.token,
+            records=self.records,
+            executable=executable,
+            inputs=inputs,
+            checkpoint_exit_code=EXIT_CHECKPOINT,
+            requirements=[*requirements, *also_required] or ["true"],
+            policy=recovery,
+            extra=self.keys | raw,
+            queue=queue,
+        )
+
+
+def _table(batch: Batch, here: str) -> tuple[tuple[str, ...], list[str]]:
+    jobs = list(enumerate(batch.jobs))
+    items = [f"{job} {job_files.name(job)} {_columns(runs[0].command.resources)}" for job, runs in jobs]
+    if not any(run.command.inputs for run in batch.runs):
+        return COLUMNS, items
+    for job, _ in jobs:
+        paths = [os.path.relpath(os.path.realpath(path), here) for path in batch.own_files(job)]
+        items[job] += " " + ",".join(map(_listable, paths))
+    return (*COLUMNS, OWN_FILES), items
+
+
+def _large_results(draft: _Draft) -> LargeResults | None:
+    """Let jobs send large results to the site's staging area, if the settings ask for that."""
+    batch = draft.batch
+    if not batch.settings.stage_results_above:
+        return None
+    folder = str(draft.site.area(batch.project))
+    url = _listable(draft.site.results_url.replace("{path}", folder))
+    draft.keys |= {"transfer_output_files": "out/, large/", "transfer_output_remaps": f'"large = {url}"'}
+    return {"above": batch.settings.stage_results_above * units.GB, "folder": folder, "prefix": batch.token}
+
+
 def render(batch: Batch) -> dict[str, str]:
-    settings, payload = batch.settings, batch.payload
-    if re.search(r'\$\w*\(|["\n]', here := os.path.realpath(batch.results)):
-        raise HtsweepError(f"HTCondor cannot work in {here}", "move the project to a path without quotes or $(")
-    site, records = sites.load(batch.project, settings), batch.folder.relative_to(batch.results).as_posix()
-    requirements, raw = demands(batch)
-    paths = {file.role: _address(batch, site, file)[0] for file in payload.files}
-    items = [
-        f"{job} {job_files.name(job)} {_columns(runs[0].command.resources)}" for job, runs in enumerate(batch.jobs)
-    ]
-    keys: dict[str, object] = {}
+    draft, settings = _Draft.of(batch), batch.settings
     packed = len(batch.jobs) < len(batch.runs)  # then the worker repeats a crashed run, and not the scheduler the job
-    spec: dict[str, object] = {"scheduler_checkpoints": True, "scheduler_retries": not packed}
     if packed:
-        keys["My.WantRemoteUpdates"] = "true"  # so that the worker can log which run is under way
-    if image := paths.pop("container", _listable(payload.image)):
-        keys["container_image"] = image
-    columns, inputs = (
-        COLUMNS,
-        [*map(_listable, payload.urls), f"{records}/cancelled.json", f"{records}/jobs/$(job_file)"],
-    )
-    if batch.runs[0].command.source:
-        sources = (os.path.relpath(os.path.realpath(str(batch.source(runs[0]))), here) for runs in batch.jobs)
-        items = [f"{item} {_listable(source)}" for item, source in zip(items, sources)]
-        columns, inputs = (*COLUMNS, "job_source"), [*inputs, "$(job_source)"]
-    if settings.nodes > 1 and batch.purpose == "runs":
-        keys |= {"universe": "parallel", "machine_count": settings.nodes}
-        if image:
+        draft.keys["My.WantRemoteUpdates"] = "true"  # so that the worker can log which run is under way
+    if settings.nodes > 1:
+        if "container_image" in draft.keys:
             raise HtsweepError("HTCondor's parallel universe takes no container", "use packages or an archive instead")
-    if "secrets" in paths:
-        keys["encrypt_input_files"] = "secrets-*"
+        draft.keys |= {"universe": "parallel", "machine_count": settings.nodes}
     if is_factory(batch):
-        keys["max_idle"] = settings.max_idle
-        keys |= {"max_materialize": settings.max_parallel} if settings.max_parallel else {}
-    if settings.stage_results_above and batch.purpose == "runs":
-        folder = site.area(batch.project)
-        url = _listable(site.results_url.replace("{path}", str(folder)))
-        keys |= {"transfer_output_files": "out/, large/", "transfer_output_remaps": f'"large = {url}"'}
-        spec["large"] = {"above": settings.stage_results_above * units.GB, "folder": str(folder), "prefix": batch.token}
-    if batch.purpose == "shell":  # condor_submit -i takes one plain job, and puts its own executable in place of ours
-        executable, queue = paths["job"], "queue"
-        keys |= dict(zip(columns, items[0].split(" ", len(columns) - 1)))
-        recovery = {"request_memory": "$(job_memory)", "request_disk": "$(job_disk)"}
-    else:
-        executable, queue = paths.pop("job"), f"queue {','.join(columns)} from {records}/{ITEMS}"
-        keys["initialdir"] = home.path(batch)
-        recovery = policy.expressions(settings, retries=0 if packed else settings.retries)
-        requirements.append(policy.avoidance(settings, _access_point()))
-    text = batch.project.render(
-        "job.sub.j2",
-        name=queue_name(batch),
-        token=batch.token,
-        records=records,
-        executable=executable,
-        inputs=[*paths.values(), *inputs],
-        checkpoint_exit_code=EXIT_CHECKPOINT,
-        requirements=requirements or ["true"],
-        policy=recovery,
-        extra=keys | raw,
-        queue=queue,
+        draft.keys["max_idle"] = settings.max_idle
+        if settings.max_parallel:
+            draft.keys["max_materialize"] = settings.max_parallel
+    hosting = job_files.Hosting(checkpoints=True, retries=not packed, large=_large_results(draft))
+    draft.keys["initialdir"] = home.path(batch)
+    text = draft.text(
+        draft.paths.pop("job"),
+        policy.expressions(settings, retries=0 if packed else settings.retries),
+        f"queue {','.join(draft.columns)} from {draft.records}/{ITEMS}",
+        policy.avoidance(settings, _access_point()),
     )
-    return {SUBMIT_FILE: text, ITEMS: "\n".join(items) + "\n", **job_files.render(batch, **spec)}
+    return {SUBMIT_FILE: text, ITEMS: "\n".join(draft.items) + "\n", **job_files.render(batch, hosting)}
+
+
+def render_interactive(batch: Batch) -> dict[str, str]:
+    """condor_submit -i takes one plain job, and puts its own executable in place of ours, which so is an input too."""
+    draft = _Draft.of(batch)
+    draft.keys |= dict(zip(draft.columns, draft.items[0].split(" ", len(draft.columns) - 1)))
+    text = draft.text(draft.paths["job"], {"request_memory": "$(job_memory)", "request_disk": "$(job_disk)"}, "queue")
+    return {SUBMIT_FILE: text, **job_files.render(batch, job_files.Hosting())}

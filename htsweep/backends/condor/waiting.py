@@ -1,4 +1,4 @@
-"""A batch that waits for training runs: a DAG of one empty node, whose PRE script sends the real batch.
+"""A batch that waits for its inputs: a DAG of one empty node, whose PRE script wakes htsweep now and then.
 
 DAGMan is the one workflow manager that sites allow on an access point. Its own job stands for all the waiting runs.
 """
@@ -6,25 +6,49 @@ DAGMan is the one workflow manager that sites allow on an access point. Its own 
 from __future__ import annotations
 
 import shlex
-import sys
+from collections.abc import Collection
+from pathlib import Path
 
-from htsweep.store.batch import Batch
+from htsweep.backends.base import Observation, View, wake_command
+from htsweep.backends.condor.cluster import Cluster
+from htsweep.values import LIVE
 from htsweep.worker import EXIT_NOT_YET
 
-EVENTS = "wait.dag.dagman.log"
 
+class Dag(Cluster):
+    events = "wait.dag.dagman.log"
 
-def render(batch: Batch) -> dict[str, str]:
-    release = [sys.executable, "-m", "htsweep.ops.stages", str(batch.project.root), batch.sweep, str(batch.number)]
-    interval = max(round(batch.settings.follow_interval), 1)
-    return {
-        "wait.dag": f"CONFIG wait.config\nJOB wait wait.sub NOOP\n"
-        f"SCRIPT DEFER {EXIT_NOT_YET} {interval} PRE wait /bin/sh release.sh\n",
-        "release.sh": f"exec {shlex.join(release)} 2>release.err\n",
-        "wait.sub": "executable = /bin/true\nqueue\n",
-        "wait.config": "DAGMAN_USE_STRICT = 0\n",  # else it refuses a project under /tmp
-    }
+    @property
+    def size(self) -> int:
+        return 1
 
+    @property
+    def is_factory(self) -> bool:
+        return False
 
-def command(batch: Batch) -> list[str]:
-    return ["condor_submit_dag", "-append", f'My.HtsweepBatch = "{batch.token}"', "-notification", "never", "wait.dag"]
+    def render(self) -> dict[str, str]:
+        super().render()  # which finds a fault in the settings now, and not after the wait
+        interval = max(round(self.batch.settings.follow_interval), 1)
+        return {
+            "wait.dag": f"CONFIG wait.config\nJOB wait wait.sub NOOP\n"
+            f"SCRIPT DEFER {EXIT_NOT_YET} {interval} PRE wait /bin/sh release.sh\n",
+            "release.sh": f"exec {shlex.join(wake_command(self.batch))} 2>release.err\n",
+            "wait.sub": "executable = /bin/true\nqueue\n",
+            "wait.config": "DAGMAN_USE_STRICT = 0\n",  # else it refuses a project under /tmp
+        }
+
+    def prepare(self) -> tuple[list[str], Path]:
+        ours = f'My.HtsweepBatch = "{self.batch.token}"'
+        return ["condor_submit_dag", "-append", ours, "-notification", "never", "wait.dag"], self.batch.folder
+
+    def processes(self, jobs: Collection[int]) -> list[int]:
+        return []
+
+    def view(self, rows: dict[int, str]) -> View:
+        own = super().view(rows)
+        if not own.jobs:
+            return own
+        if own.jobs[0].state in LIVE:
+            return View(Observation("queued", detail="waiting for the run whose files it needs"))
+        detail = own.jobs[0].detail or f"its DAG failed; see {self.batch.folder}/release.err"
+        return View(Observation("failed", "infrastructure", detail))

@@ -1,9 +1,7 @@
-"""Sending and following a batch's workflows. Submitting is not idempotent in OSMO, so each is claimed first."""
+"""Following a batch's workflows, and sending them as `max_parallel` allows, which OSMO has no key for."""
 
 from __future__ import annotations
 
-import os
-import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from datetime import datetime, timezone
@@ -12,14 +10,15 @@ from typing import Any
 
 from htsweep.backends import remote
 from htsweep.backends.base import Observation, View
-from htsweep.backends.osmo import client, workflow
+from htsweep.backends.osmo import client, sending, workflow
+from htsweep.backends.osmo.sending import Workflow
 from htsweep.errors import Finding, HtsweepError, NoAnswer, SchedulerError
-from htsweep.files import read_record, write_record
 from htsweep.progress import bar, log
-from htsweep.store import owner
-from htsweep.store.batch import Batch
+from htsweep.store.batch import Batch, Receipt
 from htsweep.units import plural
 from htsweep.values import LIVE
+
+LISTED = 5
 
 
 def observation(task: dict[str, Any]) -> Observation:
@@ -27,7 +26,9 @@ def observation(task: dict[str, Any]) -> Observation:
     status, code, message = task["status"], task.get("exit_code"), task.get("failure_message") or ""
     start = task.get("start_time")
     since = datetime.fromisoformat(start[:19]).replace(tzinfo=timezone.utc).timestamp() if start else 0
-    starts = task.get("retry_id", 0) + bool(start or code is not None)
+    starts = task.get("retry_id", 0)
+    if start or code is not None:
+        starts += 1
     seen = Observation("queued", starts=starts, machine=task.get("node_name") or "", since=since)
     if status == "COMPLETED":
         return seen._replace(state="done", exit_code=0, starts=max(starts, 1))
@@ -43,170 +44,127 @@ def observation(task: dict[str, Any]) -> Observation:
     )
 
 
-def _plan(batch: Batch) -> list[dict[str, Any]]:
-    """Each workflow's name, jobs and file, and its id if it is known to have arrived."""
-    planned = (read_record(batch.folder / workflow.PLAN) or {"workflows": []})["workflows"]
-    return [
-        one | {"index": index, "file": str(batch.folder / f"workflow-{index}.yaml")}
-        | {"id": (read_record(batch.folder / "sent" / f"{index}.json") or {}).get("id")}
-        for index, one in enumerate(planned)
-    ]  # fmt: skip
+def _of_group(tasks: list[dict[str, Any]]) -> Observation:
+    """A job has ended once all its tasks have. A lead that a companion's failure stopped has no exit code itself."""
+    lead, *others = [observation(task) for task in sorted(tasks, key=lambda task: task["name"])]
+    if lead.state not in LIVE and any(other.state in LIVE for other in others):
+        return lead._replace(state="running")
+    if lead.failure:
+        return next((one for one in (lead, *others) if one.exit_code), lead)
+    return lead
 
 
-def _placement(given: workflow.Options) -> list[str]:
-    return ["--pool", given.pool] * bool(given.pool)
+def _is_cancelled(batch: Batch, one: Workflow, cancelled: set[int]) -> bool:
+    return all(run.number in cancelled for job in one.jobs for run in batch.jobs[job])
 
 
-def _claims(batch: Batch, one: dict[str, Any]) -> list[Path]:
-    return list(batch.folder.glob(f"sent/{one['index']}-*"))
+def _send_next(batch: Batch, workflows: list[Workflow], view: View) -> None:
+    """In their order, for as long as there is room."""
+    room, cancelled = batch.settings.max_parallel or len(batch.jobs), batch.cancelled()
+    room -= sum(view.of(job).state in LIVE for one in workflows if not one.unsent for job in one.jobs)
+    for one in workflows:
+        if one.unsent and not _is_cancelled(batch, one, cancelled):
+            room -= len(one.jobs)
+            if room < 0:
+                return
+            sending.send(batch, one)
 
 
-def _arrived(batch: Batch, one: dict[str, Any], found: str | None) -> None:
-    if found:
-        one["id"] = found
-        write_record(batch.folder / "sent" / f"{one['index']}.json", {"id": found})
+def _not_sent_yet(count: int) -> str:
+    return f"{plural(count, 'workflow')} not sent yet; each `htsweep status`, or `status --wait`, sends more"
 
 
-def _send(batch: Batch, one: dict[str, Any], tries: int) -> None:
-    """Submit a workflow that `tries` earlier claims did not get through, unless another command is doing so."""
-    given, claim = workflow.options(batch), batch.folder / "sent" / f"{one['index']}-{tries}"
-    draft = claim.with_name(f".{os.urandom(6).hex()}")
-    owner.claim(draft)
-    (draft / "taken").touch()  # so that the folder cannot be renamed over once its owner has let go
-    try:
-        draft.rename(claim)
-    except OSError:
-        return shutil.rmtree(draft)
-    flags = [*_placement(given), *["--priority", given.priority.upper()] * bool(given.priority)]
-    try:
-        _arrived(batch, one, client.ask("workflow", "submit", one["file"], "-t", "json", *flags, owning=claim)["name"])
-    except NoAnswer as problem:
-        try:
-            _arrived(batch, one, client.find(one["name"]))
-        except SchedulerError:
-            raise problem from None
-        if not one["id"]:
-            raise
-    finally:
-        owner.release(claim)
-
-
-def _reattach(batch: Batch, plan: list[dict[str, Any]]) -> None:
-    """Settle what became of earlier tries. One that is still going on gets no count of tries, and is left alone."""
-    for one in plan:
-        claims = _claims(batch, one)
-        if not one["id"] and not any(map(owner.alive, claims)):
-            _arrived(batch, one, client.find(one["name"]) if claims else None)
-            one["tries"] = len(claims)
-
-
-def _advance(batch: Batch, plan: list[dict[str, Any]], view: View) -> None:
-    """Send the next workflows, as far as max_parallel allows, which OSMO has no key for."""
-    cancelled, limit = batch.cancelled(), batch.settings.max_parallel or len(batch.jobs)
-    under_way = (job for one in plan if one["id"] or "tries" not in one for job in one["jobs"])
-    live = sum(view.jobs.get(job, view.others).state in LIVE for job in under_way)
-    for one in [one for one in plan if not one["id"] and "tries" in one]:
-        if all(run.number in cancelled for job in one["jobs"] for run in batch.jobs[job]):
-            view.jobs |= dict.fromkeys(one["jobs"], Observation("cancelled"))
-        elif live + len(one["jobs"]) <= limit:
-            _send(batch, one, one["tries"])
-            live += len(one["jobs"])
-        else:
-            live = limit  # later ones wait their turn too
-
-
-def _waiting(plan: list[dict[str, Any]], view: View) -> list[str]:
-    count = sum(not one["id"] and one["jobs"][0] not in view.jobs for one in plan)
-    return [f"{plural(count, 'workflow')} not sent yet; each `htsweep status`, or `status --wait`, sends more"] * bool(
-        count
-    )
+def _upload(batch: Batch, workflows: list[Workflow]) -> None:
+    given = workflow.options(batch)
+    client.check_bucket(given.bucket)
+    for one in bar(workflows, what="validating", unit="workflow"):
+        client.call("workflow", "validate", one.file, *sending.placement(given))
+    for file in remote.shared_files(batch):
+        client.upload(workflow.file_url(given, file.name), batch.project.root / file.path, once=True)
+    for job in range(len(batch.jobs)):
+        for path in batch.own_files(job):
+            client.upload(workflow.batch_url(batch, given, f"source/{job}"), path)
+    client.upload(workflow.batch_url(batch, given, "control"), batch.folder / "cancelled.json")
 
 
 class Osmo(remote.Remote):
     def render(self, batch: Batch) -> dict[str, str]:
         return workflow.render(batch)
 
-    def submit(self, batch: Batch) -> dict[str, Any]:
-        given, plan, view = workflow.options(batch), _plan(batch), View(Observation("queued"))
+    def submit(self, batch: Batch) -> Receipt:
+        workflows = sending.settled(batch)
         try:
-            client.check_bucket(given.bucket)
-            for one in bar(plan, what="validating", unit="workflow"):
-                client.call("workflow", "validate", one["file"], *_placement(given))
-            for file in remote.shared_files(batch):
-                client.upload(workflow.file_url(given, file.name), batch.project.root / file.path, once=True)
-            for job, runs in enumerate(batch.jobs):
-                if source := batch.source(runs[0]):
-                    client.upload(workflow.batch_url(batch, given, f"source/{job}"), source)
-            client.upload(workflow.batch_url(batch, given, "control"), batch.folder / "cancelled.json")
+            _upload(batch, workflows)
         except NoAnswer as problem:  # no workflow has been sent, so this is a plain refusal
             raise SchedulerError(str(problem), problem.hint) from None
-        _reattach(batch, plan)
         try:
-            _advance(batch, plan, view)
+            _send_next(batch, workflows, View(Observation("queued")))
         except SchedulerError as problem:
-            if not any(one["id"] for one in plan):
+            if not any(one.id for one in workflows):
                 raise
             log.warning(str(problem))
-        for note in _waiting(plan, view):
-            log.warning(note)
-        log.info("workflows: " + ", ".join([one["id"] for one in plan if one["id"]][:5]) + ", ..." * (len(plan) > 5))
-        return {}
+        ids = [one.id for one in workflows if one.id]
+        if len(ids) < len(workflows):
+            log.warning(_not_sent_yet(len(workflows) - len(ids)))
+        log.info("workflows: " + ", ".join([*ids[:LISTED], "..."] if len(workflows) > LISTED else ids))
+        return Receipt()
 
-    def poll(self, batch: Batch, ended: dict[int, Observation], act: bool) -> View:
-        plan, view = _plan(batch), View(Observation("queued"), dict(ended))
+    def poll(self, batch: Batch, ended: dict[int, Observation]) -> View:
         if not (batch.folder / "sent").exists():
             return View(Observation("new"))
-        if act:
-            _reattach(batch, plan)
-        for one in plan:
-            if one["id"] and not ended.keys() >= set(one["jobs"]):
-                self._query(batch, one, view)
-        try:
-            if act:
-                _advance(batch, plan, view)
-        except SchedulerError as problem:
-            view.notes.append(str(problem))
-        view.notes += _waiting(plan, view)
+        view, cancelled, waiting = View(Observation("queued"), dict(ended)), batch.cancelled(), 0
+        for one in sending.settled(batch):
+            if ended.keys() >= set(one.jobs):
+                continue
+            if one.id:
+                self._query(batch, one.id, one.jobs, view)
+            elif one.unsent and _is_cancelled(batch, one, cancelled):
+                view.jobs |= dict.fromkeys(one.jobs, Observation("cancelled"))
+            else:
+                waiting += 1
+            view.unsent |= one.unsent or one.unrecorded
+        if waiting:
+            view.notes.append(_not_sent_yet(waiting))
         return view
 
-    def _query(self, batch: Batch, one: dict[str, Any], view: View) -> None:
-        answer = client.ask("workflow", "query", one["id"], "-t", "json")
+    def send_more(self, batch: Batch, view: View) -> None:
+        workflows = sending.settled(batch)
+        sending.record(batch, workflows)
+        _send_next(batch, workflows, view)
+
+    def _query(self, batch: Batch, name: str, jobs: list[int], view: View) -> None:
+        answer = client.ask("workflow", "query", name, "-t", "json")
         groups = {task["name"]: group["tasks"] for group in answer.get("groups") or () for task in group["tasks"]}
-        for job in one["jobs"]:
-            tasks = groups.get(workflow.lead_name(job), [{"name": workflow.lead_name(job), "status": answer["status"]}])
-            seen = [observation(task) for task in sorted(tasks, key=lambda task: task["name"])]
-            # A lead that was stopped because a companion failed has no exit code of its own.
-            ended_by = next((other for other in seen if other.exit_code), seen[0]) if seen[0].failure else seen[0]
-            unfinished = seen[0].state not in LIVE and any(other.state in LIVE for other in seen)
-            view.jobs[job] = seen[0]._replace(state="running") if unfinished else ended_by
-        asked = (read_record(batch.folder / workflow.PLAN) or {})["exec_timeout"]
-        if (granted := answer.get("exec_timeout") or asked) < asked:
-            view.notes.append(
-                f"the pool ends runs after {granted:g} s; lower osmo.exec_timeout to keep partial results"
-            )
+        for job in jobs:
+            lead = workflow.lead_name(job)
+            view.jobs[job] = _of_group(groups.get(lead, [{"name": lead, "status": answer["status"]}]))
+        granted = answer.get("exec_timeout")
+        if granted and granted < sending.planned(batch).exec_timeout:
+            note = f"the pool ends runs after {granted:g} s; lower osmo.exec_timeout to keep partial results"
+            view.notes.append(note)
 
     def download(self, batch: Batch, job: int, folder: Path) -> None:
         url = workflow.batch_url(batch, workflow.options(batch), f"out/{job}")
         client.call("data", "download", url, str(folder), timeout=None)
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
-        plan, doomed = _plan(batch), {*jobs, *self._ended(batch)}
-        _reattach(batch, plan)
-        touched = [one for one in plan if one["id"] and not set(jobs).isdisjoint(one["jobs"])]
-        for one in touched:
-            if doomed >= set(one["jobs"]):
-                client.cancel(one["id"])
+        workflows, doomed, spared = sending.settled(batch), {*jobs, *remote.fetched(batch)}, []
+        sending.record(batch, workflows)
+        for one in workflows:
+            if one.id and not set(jobs).isdisjoint(one.jobs):
+                if doomed >= set(one.jobs):
+                    client.cancel(one.id)
+                else:
+                    spared.append(one)
         if not whole:
-            client.upload(
-                workflow.batch_url(batch, workflow.options(batch), "control"), batch.folder / "cancelled.json"
-            )
-        shared = [one for one in touched if not doomed >= set(one["jobs"])]
-        if shared:
-            log.warning(f"OSMO cancels only whole workflows, as `htsweep cancel {shared[0]['id']}` would")
-        return set(jobs).difference(*(one["jobs"] for one in shared))
+            control = workflow.batch_url(batch, workflow.options(batch), "control")
+            client.upload(control, batch.folder / "cancelled.json")
+        if spared:
+            log.warning(f"OSMO cancels only whole workflows, as `htsweep cancel {spared[0].id}` would")
+        return set(jobs).difference(*(one.jobs for one in spared))
 
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
-        return {one["id"]: one["jobs"] for one in _plan(batch) if one["id"]}
+        return {one.id: one.jobs for one in sending.recorded(batch) if one.id}
 
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
         return "OSMO returns a run's logs when it ends." if stream == "out" else None
@@ -219,11 +177,8 @@ class Osmo(remote.Remote):
             with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
                 file.write(self.render(batch)["workflow-0.yaml"])
                 file.flush()
-                client.call("workflow", "validate", file.name, *_placement(given))
+                client.call("workflow", "validate", file.name, *sending.placement(given))
             yield Finding("ok", "OSMO accepts the workflow")
         except HtsweepError as problem:
-            yield Finding(
-                "error",
-                str(problem),
-                "mend `osmo` in htsweep.yaml, or log in" if "doctor" in problem.hint else problem.hint,
-            )
+            fix = "mend `osmo` in htsweep.yaml, or log in" if "doctor" in problem.hint else problem.hint
+            yield Finding("error", str(problem), fix)

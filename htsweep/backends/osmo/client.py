@@ -46,10 +46,8 @@ def check_bucket(url: str) -> None:
 
 
 def upload(url: str, path: Path, *, once: bool = False) -> None:
-    if not (
-        once
-        and any(line.endswith(f"/{path.name}") for line in call("data", "list", url, "-r", "--no-pager").splitlines())
-    ):
+    listed = call("data", "list", url, "-r", "--no-pager") if once else ""
+    if not any(line.endswith(f"/{path.name}") for line in listed.splitlines()):
         call("data", "upload", url, str(path), timeout=None)
 
 

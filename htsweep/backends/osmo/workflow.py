@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import base64
-import json
 import math
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from htsweep.backends import job_files, remote
 from htsweep.config.schema import build, choice, key, named
 from htsweep.config.settings import duration, label, matching, positive, variable
 from htsweep.errors import HtsweepError
-from htsweep.store import harvest
+from htsweep.store import harvest, records
 from htsweep.store.batch import Batch
+from htsweep.worker import spec
 
 PLAN = "workflows.json"
 FIRST_PORT, MAX_FILE = 8000, 1024**2
@@ -44,6 +44,18 @@ class Options:
     credentials: dict[str, dict[str, str]] = key(named(named(label, variable), label), {})
 
 
+@dataclass
+class Planned:
+    name: str
+    jobs: list[int]
+
+
+@dataclass
+class Workflows:
+    exec_timeout: float
+    workflows: list[Planned]
+
+
 def options(batch: Batch) -> Options:
     given = build(Options, batch.settings.typed.get("osmo") or {}, "osmo")
     if not given.bucket:
@@ -67,38 +79,72 @@ def lead_name(job: int) -> str:
     return f"job{job}"
 
 
-def _tasks(batch: Batch, given: Options, job: int, header: dict[str, Any]) -> list[dict[str, Any]]:
-    settings, lead, runs = batch.settings, lead_name(job), job_files.runs(batch, job)
+class _Part(NamedTuple):
+    """What one task of a job's group runs."""
+
+    name: str
+    header: spec.Header
+    runs: list[spec.RunSpec]
+    variables: dict[str, str]
+
+
+def _services_apart(lead: _Part) -> list[_Part]:
+    """The lead, and a task for each of its services. A packed job keeps them inside: each run starts its own."""
+    if len(lead.runs) > 1:
+        return [lead]
+    run = lead.runs[0]
+    alone = lead.header.copy()
+    alone.update({"retries": 0, "checkpoint_every": 0, "job_timeout": 0})
+    alone["steps"] = [step for step in lead.header["steps"] if step["kind"] != "nodes"]
+    servers: list[_Part] = []
     hosts = {}
-    companions: list[tuple[str, list[dict[str, Any]], dict[str, str]]] = []
-    # A packed job keeps its services inside, since each of its runs starts its own.
-    for index, (name, service) in enumerate(runs[0].get("services", {}).items() if len(runs) == 1 else ()):
-        task, place = f"{lead}-service{index}", {"port": FIRST_PORT + index, "variable": f"HTSWEEP_HOST_{index}"}
-        hosts[place["variable"]] = f"{{{{host:{task}}}}}"
-        own = {k: v for k, v in runs[0].items() if k not in ("services", "then")}
-        companions.append((task, [own | {"argv": service["argv"], "timeout": 0, "serve": place | {"name": name}}], {}))
-        service.update(place)
-    master = {"HTSWEEP_MASTER": f"{{{{host:{lead}}}}}"} if settings.nodes > 1 else {}
-    nodes = [(f"{lead}-node{rank}", runs, {"HTSWEEP_NODE": str(rank)}) for rank in range(1, settings.nodes)]
+    for step in run["steps"]:
+        if step["kind"] == "service":
+            index = len(servers)
+            task = f"{lead.name}-service{index}"
+            address = step["elsewhere"] = spec.Address(host_variable=f"HTSWEEP_HOST_{index}", port=FIRST_PORT + index)
+            hosts[address["host_variable"]] = f"{{{{host:{task}}}}}"
+            serving = run.copy()
+            serving.update({"argv": step["argv"], "timeout": 0})
+            serving["steps"] = [other for other in run["steps"] if other["kind"] == "pick"]
+            serving["steps"].append(spec.ServeSpec(kind="serve", name=step["name"], address=address))
+            servers.append(_Part(task, alone, [serving], {}))
+    return [part._replace(variables=hosts) for part in (lead, *servers)]
+
+
+def _parts(batch: Batch, job: int, header: spec.Header) -> list[_Part]:
+    lead, *servers = _services_apart(_Part(lead_name(job), header, job_files.runs(batch, job), {}))
+    if batch.settings.nodes == 1:
+        return [lead, *servers]
+    once = header.copy()
+    once["retries"] = 0  # the other nodes would be gone by then
+    lead = lead._replace(header=once, variables=lead.variables | {"HTSWEEP_MASTER": f"{{{{host:{lead.name}}}}}"})
+    nodes = [
+        lead._replace(name=f"{lead.name}-node{rank}", variables=lead.variables | {"HTSWEEP_NODE": str(rank)})
+        for rank in range(1, batch.settings.nodes)
+    ]
+    return [lead, *servers, *nodes]
+
+
+def _tasks(batch: Batch, given: Options, job: int, header: spec.Header) -> list[dict[str, Any]]:
+    """For the template."""
     inputs = [file_url(given, file.name) for file in remote.shared_files(batch)] + [batch_url(batch, given, "control")]
-    inputs += [batch_url(batch, given, f"source/{job}")] * bool(batch.jobs[job][0].command.source)
+    if batch.own_files(job):
+        inputs.append(batch_url(batch, given, f"source/{job}"))
+    arguments = [batch.payload.launcher, "/tmp/htsweep/jobs.txt", str(job), "{{output}}"]
     tasks = []
-    for index, (name, content, variables) in enumerate([(lead, runs, {}), *companions, *nodes]):
-        alone = {"nodes": 1, "retries": 0, "checkpoint_every": 0, "job_timeout": 0} if "serve" in content[0] else {}
-        alone |= {"retries": 0} if settings.nodes > 1 else {}  # the other nodes would be gone by then
-        text = job_files.text(batch, header | alone, job, [content])
+    for index, part in enumerate(_parts(batch, job, header)):
+        text = job_files.text(batch, part.header, job, [part.runs])
         if len(text) > MAX_FILE:
-            raise HtsweepError(
-                f"run {runs[0]['run']}'s job is over OSMO's limit of 1 MiB", "pass long values in a file"
-            )
+            problem = f"run {part.runs[0]['run']}'s job is over OSMO's limit of 1 MiB"
+            raise HtsweepError(problem, "pass long values in a file")
         files = {"/tmp/htsweep/entry.sh": ENTRY, "/tmp/htsweep/jobs.txt": text}
-        arguments = [batch.payload.launcher, "/tmp/htsweep/jobs.txt", str(job), "{{output}}"]
         tasks.append(
             {
-                "name": name,
+                "name": part.name,
                 "command": ["bash", "/tmp/htsweep/entry.sh"],
                 "args": arguments + [f"{{{{input:{n}}}}}" for n in range(len(inputs))],
-                "environment": hosts | master | variables,
+                "environment": part.variables,
                 "files": {path: base64.b64encode(data.encode()).decode() for path, data in files.items()},
                 "inputs": inputs,
                 "output": batch_url(batch, given, f"out/{job}/{index}"),
@@ -107,33 +153,40 @@ def _tasks(batch: Batch, given: Options, job: int, header: dict[str, Any]) -> li
     return tasks
 
 
-def render(batch: Batch) -> dict[str, str]:
-    given, settings = options(batch), batch.settings
-    image, limit = (
-        remote.image(batch, given.image, "osmo.image"),
-        remote.time_limit(batch, given.exec_timeout, "osmo.exec_timeout"),
-    )
+def _secret_variables(batch: Batch, given: Options) -> list[str]:
     variables = [name for names in given.credentials.values() for name in names]
-    if lacking := [name for name in settings.secrets if name not in variables]:
-        hint = (
-            f"use `osmo credential set`, and in place of `secrets`, osmo.credentials: {{NAME: {{{lacking[0]}: KEY}}}}"
-        )
-        raise HtsweepError(f"the secret {lacking[0]} cannot travel in a workflow", hint)
-    header = job_files.header(batch, **remote.worker_settings(batch, limit, variables))
-    room = given.max_tasks // (size := settings.nodes + len(settings.services))
+    for name in batch.settings.secrets:
+        if name not in variables:
+            hint = f"use `osmo credential set`, and in place of `secrets`, osmo.credentials: {{NAME: {{{name}: KEY}}}}"
+            raise HtsweepError(f"the secret {name} cannot travel in a workflow", hint)
+    return variables
+
+
+def _split(batch: Batch, given: Options) -> list[list[int]]:
+    """Each workflow's jobs, the cheapest first."""
+    settings, known = batch.settings, harvest.read(batch.project)
+    size = settings.nodes + len(settings.services)
+    room = given.max_tasks // size
     if not room:
         raise HtsweepError(f"a run has {size} tasks, more than osmo.max_tasks", "raise that, if your pool allows")
-    room, known = min(room, settings.max_parallel or room), harvest.read(batch.project)
-    cost = [sum(known.get(harvest.key(run.command), {}).get("seconds", math.inf) for run in job) for job in batch.jobs]
+    room = min(room, settings.max_parallel or room)
+    cost = [sum(known.of(run.command).get("seconds", math.inf) for run in job) for job in batch.jobs]
     order = sorted(range(len(batch.jobs)), key=cost.__getitem__)
-    plan: list[dict[str, Any]] = []
-    files = {}
-    for start in range(0, len(order), room):
-        jobs, stem = order[start : start + room], re.sub(r"[^a-z0-9]+", "-", batch.sweep.lower())[:24].strip("-")
-        name = f"hs-{stem or 'sweep'}-{batch.token}-w{len(plan)}"
+    return [order[start : start + room] for start in range(0, len(order), room)]
+
+
+def render(batch: Batch) -> dict[str, str]:
+    given = options(batch)
+    image = remote.image(batch, given.image, "osmo.image")
+    limit = remote.time_limit(batch, given.exec_timeout, "osmo.exec_timeout")
+    header = job_files.header(batch, remote.hosting(batch, limit, _secret_variables(batch, given)))
+    stem = re.sub(r"[^a-z0-9]+", "-", batch.sweep.lower())[:24].strip("-") or "sweep"
+    plan, files = [], {}
+    for index, jobs in enumerate(_split(batch, given)):
+        name = f"hs-{stem}-{batch.token}-w{index}"
         asked = {job: batch.jobs[job][0].command.resources for job in jobs}
         names = {one: f"size{n}" if n else "default" for n, one in enumerate(dict.fromkeys(asked.values()))}
-        files[f"workflow-{len(plan)}.yaml"] = batch.project.render(
+        files[f"workflow-{index}.yaml"] = batch.project.render(
             "workflow.yaml.j2",
             name=name,
             image=image,
@@ -143,9 +196,9 @@ def render(batch: Batch) -> dict[str, str]:
             credentials=given.credentials,
             resources={title: one for one, title in names.items()},
             groups=[
-                {"name": f"group{j}", "resource": names[asked[j]], "tasks": _tasks(batch, given, j, header)}
-                for j in jobs
+                {"name": f"group{job}", "resource": names[asked[job]], "tasks": _tasks(batch, given, job, header)}
+                for job in jobs
             ],
         )
-        plan.append({"name": name, "jobs": jobs})
-    return files | {PLAN: json.dumps({"format": 1, "exec_timeout": math.ceil(limit), "workflows": plan}) + "\n"}
+        plan.append(Planned(name, jobs))
+    return files | {PLAN: records.text(Workflows(math.ceil(limit), plan))}

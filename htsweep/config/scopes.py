@@ -1,0 +1,44 @@
+"""How far each setting reaches, and so which commands can change it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Container, Iterator
+from typing import Any
+
+from htsweep.config.schema import Scope
+from htsweep.config.settings import Settings
+from htsweep.errors import HtsweepError
+from htsweep.names import BACKENDS
+
+_WHY: dict[Scope, tuple[str, str]] = {
+    "build": ("only `htsweep env build` reads it", "set it in htsweep.yaml, and build again"),
+    "project": (
+        "the runs keep the code, inputs and environment that they ran with",
+        "`htsweep submit` takes it, and sends failed runs again with today's code; --run and -w select among them",
+    ),
+}
+
+
+def scopes(
+    document: dict[str, Any], section: Any = Settings, inherited: Scope = "batch"
+) -> Iterator[tuple[str, Scope]]:
+    """Each setting that a document holds, by its dotted name, with its scope. Other keys are passed over."""
+    fields = {field.name: field for field in dataclasses.fields(section) if field.metadata}
+    for name, value in document.items():
+        if name in BACKENDS:
+            yield name, "batch"
+        elif name in fields:
+            scope, default = fields[name].metadata["scope"] or inherited, getattr(section(), name)
+            if dataclasses.is_dataclass(default) and isinstance(value, dict):
+                yield from ((f"{name}.{inner}", reach) for inner, reach in scopes(value, type(default), scope))
+            else:
+                yield name, scope
+
+
+def refuse_beyond(honoured: Container[Scope], document: dict[str, Any], command: str) -> None:
+    """What is typed for one command must have an effect. A file's settings serve many, and are not judged so."""
+    for name, scope in scopes(document):
+        if scope not in honoured:
+            reason, hint = _WHY[scope]
+            raise HtsweepError(f"{command} cannot change {name}: {reason}", hint)

@@ -1,0 +1,1 @@
+"""The machinery that commands share. It knows no planner and no backend by name."""

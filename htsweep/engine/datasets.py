@@ -1,0 +1,148 @@
+"""From sweeps to the datasets that analysis works on."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from htsweep import params
+from htsweep.engine.advance import catch_up
+from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.status import Status, listed, submitted
+from htsweep.engine.tracker import Tracker
+from htsweep.errors import HtsweepError, suggest
+from htsweep.progress import log
+from htsweep.results.dataset import Dataset, Record
+from htsweep.states import RunStatus
+from htsweep.store import harvest
+from htsweep.store.folder import Store
+from htsweep.store.merged import Ledger
+from htsweep.sweeps.command_file import numbered_commands
+from htsweep.units import plural
+from htsweep.values import Command, Key, check_size
+
+Score = Literal["final", "best", "auc"]
+Goal = Literal["max", "min"]
+
+
+@dataclass
+class Query:
+    """Which of a sweep's runs, and which of their numbers."""
+
+    where: Iterable[str] = ()
+    metric: str | None = None
+    score: Score = "final"
+    goal: Goal | None = None
+    commands: str | Path | None = None  # with `seeds`: the sweep is a folder of plain results_*.tar.gz
+    seeds: int | None = None
+    project: Where = None
+
+    def __post_init__(self) -> None:
+        self.where = listed(self.where)
+        for name, given, known in (("score", self.score, get_args(Score)), ("goal", self.goal, get_args(Goal))):
+            if given is not None and given not in known:
+                raise HtsweepError(f"{name} cannot be {given!r}", suggest(str(given), known))
+
+
+def finished(store: Store) -> Status:
+    """What the records say. Analysis starts nothing, and spares the scheduler."""
+    return submitted(catch_up(Tracker([store]), ask=False)[0])
+
+
+def dataset(sweep: str, query: Query) -> Dataset:
+    folder = Path(sweep)
+    is_plain = not (folder / "records").is_dir() and any(folder.glob("results_*.tar.gz"))
+    if query.commands and query.seeds:
+        records = _plain_folder(folder, Path(query.commands), query.seeds)
+    elif query.commands or query.seeds or is_plain:
+        hint = "give both its command file and its seed count: --commands FILE --seeds N"
+        raise HtsweepError(f"{sweep} has no records of htsweep's to say which tarball is which", hint)
+    else:
+        records = records_of(finished(resolve(query.project, sweep).store))
+    title = " ".join([records[0].sweep if records else sweep, *query.where])
+    return Dataset(title, matching(records, query.where), query.metric, query.score, query.goal)
+
+
+def matching(records: list[Record], where: Iterable[str]) -> list[Record]:
+    if not (where := list(where)):
+        return records
+    wanted = params.conditions(where, {"seed", *(name for record in records for name in record.params)})
+    if not (kept := [r for r in records if params.matches({**r.params, "seed": r.seed}, wanted)]):
+        raise HtsweepError(f"no run has {' and '.join(where)}", "`htsweep table` shows the values")
+    return kept
+
+
+def records_of(status: Status) -> list[Record]:
+    store, repeats = status.store, _repeats(status)
+    measured, ledger, records = harvest.read(store.project), Ledger(store), []
+    for item in status.runs:
+        number, command, seed = item.run
+        state: str = item.state
+        if item.outdated:
+            state = "outdated"
+        elif number in repeats:
+            state = "duplicate"
+        record = Record(store.name, number, seed, state, status.params[command], facts=_facts(item, measured))
+        record.labels, record.apart = command.remarks, tuple(command.variant)
+        if record.done:
+            record.tarball, record.cache = store.tarball(number), store.cache(f"metrics/{number}")
+            record.files = ledger.files(number, copies=False) if item.only_merged else None
+        records.append(record)
+    return records
+
+
+def _facts(item: RunStatus, measured: harvest.Harvest) -> dict[str, Any]:
+    outcome, batch = item.outcome, item.batch
+    facts: dict[str, Any] = {"failure": item.failure, "attempts": item.attempts, "machine": item.machine or None}
+    columns = {"seconds": "seconds", "ended": "ended", "used_memory_gb": "memory_gb", "used_disk_gb": "disk_gb"}
+    facts |= {column: outcome.get(name) if outcome else None for column, name in columns.items()}
+    facts["baseline"] = measured.of(item.run.command).get("baseline", {})
+    if batch:
+        facts |= {"code": batch.payload.code, "commit": batch.payload.commit, "batch": batch.number}
+        if batch.settings.baseline is not None:
+            facts["baseline"] = {"": batch.settings.baseline}
+    return facts
+
+
+def _repeats(status: Status) -> set[int]:
+    """Done runs with the parameters and the seed of a later one. Pooled, they would pass for more seeds."""
+    spelled = {command: _configuration(command) for command in status.params}
+    if len(set(spelled.values())) == len(spelled):
+        return set()
+    done = [item.run for item in status.runs if item.state == "done"]
+    latest = {(spelled[run.command], run.seed): run.number for run in done}
+    repeats = {run.number for run in done} - set(latest.values())
+    if repeats:
+        which = f"{plural(len(repeats), 'run')} of {status.sweep}, such as run {min(repeats)}"
+        why = "Another run has the same seed and the same parameters; to compare the two, make them two sweeps"
+        log.warning(f"left out as duplicates: {which}. {why}")
+    return repeats
+
+
+def _configuration(command: Command) -> Key:
+    return frozenset(params.of_command(command).items()), *(given.sweep for given in command.inputs)
+
+
+def _plain_folder(folder: Path, commands: Path, seeds: int) -> list[Record]:
+    """Tarballs of a hand-written `queue N ... from FILE`, whose $(Process) is line * seeds + seed."""
+    lines = [command for _, command in numbered_commands(commands)]  # a repeated line took its numbers too
+    check_size(len(lines) * seeds, f"{commands} with {seeds:,} seeds")
+    found: dict[int, str] = {}
+    for name in sorted(os.listdir(folder)):
+        if match := re.fullmatch(r"results_(?:.*\D)?(\d+)\.(?:tar\.gz|tgz)", name):
+            if int(match[1]) in found or int(match[1]) >= len(lines) * seeds:
+                problem = f"{folder / name} does not fit one submission of {len(lines)} lines, times {seeds}"
+                raise HtsweepError(problem, "give the command file and the seed count that it was submitted with")
+            found[int(match[1])] = str(folder / name)
+    if found and max(found) < (len(lines) - 1) * seeds:
+        log.warning(f"the last line of {commands} has no tarball at all; is {seeds} the right seed count?")
+    known, title, records = params.configurations(lines), folder.resolve().name, []
+    for run in range(len(lines) * seeds):
+        line, seed = divmod(run, seeds)
+        state = "done" if run in found else "missing"
+        records.append(Record(title, run, seed, state, known[lines[line]], found.get(run)))
+    return records

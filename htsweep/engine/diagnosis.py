@@ -1,0 +1,273 @@
+"""Why runs failed, in groups, with what to do next; and how long the rest will take."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import statistics
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from htsweep import params
+from htsweep.backends import job_files
+from htsweep.engine.status import Status
+from htsweep.states import RunStatus
+from htsweep.values import LIVE
+
+_ERROR_LINE = re.compile(r"(error|exception|fatal|fault|abort)\w*\b", re.I)
+_ASIDES = ("htsweep: ", "Set the environment variable HYDRA_FULL_ERROR")
+# Where to look, what for, and the advice if it is there. The first that is found counts.
+_KNOWN_CRASHES = (
+    (
+        "log",
+        "Could not override 'seed'",
+        'this Hydra config has no `seed`; set seed_args to its own key, such as ["trainer.seed={seed}"]',
+    ),
+    (
+        "error",
+        "ModuleNotFoundError",
+        "the job's Python lacks this module; add it to requirements.txt and run `htsweep env build`",
+    ),
+    ("detail", "were built for", "build them where jobs run, with `htsweep env build --force`, or use a container"),
+    ("detail", "SIGKILL", "the kernel sends SIGKILL when memory runs out"),
+)
+_HELD = "the recovery policy releases or fails these, unless they were held by hand (condor_release)"
+
+
+@dataclass
+class _Remedy:
+    commands: list[str]
+    advice: str = ""
+
+
+@dataclass
+class Group:
+    cause: str
+    runs: list[RunStatus]
+    shared: list[str]  # what they have in common that the sweep as a whole has not
+    log: Path | None  # of the first run
+    advice: str
+    commands: list[str]
+
+
+def tail(path: Path, size: int = 8192) -> list[str]:
+    """A log's last lines, as a terminal would have left them."""
+    try:
+        with path.open("rb") as stream:
+            stream.seek(max(path.stat().st_size - size, 0))
+            text = stream.read().decode(errors="replace")
+    except FileNotFoundError:
+        return []
+    text = re.sub(r"/[\w./-]*/(htsweep-\w+/\d+|dir_\d+(/scratch)?)/work/", "", text)  # the sandbox is long gone
+    return [line for raw in text.split("\n") if (line := raw.rstrip().rpartition("\r")[2])]
+
+
+def best_log(status: Status, item: RunStatus) -> Path | None:
+    paths = [status.store.log(item.run.number, stream) for stream in ("err", "out")]
+    if item.batch:
+        paths += [job_files.job_log(item.batch, job, "err") for job in (item.job, "worker")]
+    return next((path for path in paths if path.is_file() and path.stat().st_size), None)
+
+
+def _last_error(lines: list[str]) -> str:
+    """The line that names the error, which need not be the last: libraries go on talking as they shut down."""
+    if any(line.startswith("Traceback") for line in lines):
+        for above, line in reversed(list(zip(lines, lines[1:]))):
+            if above.startswith("  ") and re.match(r"[\w.]+(: |$)", line):
+                return line
+    for line in reversed(lines[-30:]):
+        aside = line[0].isspace() or line.startswith(_ASIDES)
+        if not aside and _ERROR_LINE.search(line):
+            return line
+    return ""
+
+
+def _generic(text: str) -> str:
+    """A message without the numbers, paths and hosts that differ from run to run."""
+    return re.sub(r"\S*[/@]\S*|0x[0-9a-f]+|[-+]?\d[\d.e+-]*", "#", text)
+
+
+def groups(status: Status, state: str = "failed") -> list[Group]:
+    if state not in status.counts:
+        return []
+    found: dict[tuple[object, ...], tuple[str, list[RunStatus]]] = {}
+    for item in status.runs:
+        if item.state != state:
+            continue
+        log = best_log(status, item) if item.failure in ("crash", "setup") else None
+        error = _last_error(tail(log)) if log else ""
+        key = (item.failure, item.exit_code, _generic(item.detail), _generic(error))
+        _, alike = found.setdefault(key, (error, []))
+        alike.append(item)
+    kinds = Counter(key[0] for key in found)
+    made = [_group(status, runs, error, alone=kinds[runs[0].failure] == 1) for error, runs in found.values()]
+    return sorted(made, key=lambda group: -len(group.runs))
+
+
+def _shared(status: Status, runs: list[RunStatus]) -> list[str]:
+    if len(runs) < 2:
+        return []
+    rows = [status.params[command] for command in {item.run.command for item in runs}]
+    shared = [params.label(rows[0], [name]) for name in status.varying if len({row.get(name) for row in rows}) == 1]
+    shared += [_shared_seed(status, runs), _shared_machine(status, runs)]
+    return list(filter(None, shared))
+
+
+def _shared_seed(status: Status, runs: list[RunStatus]) -> str:
+    seed = runs[0].run.seed
+    if all(item.run.seed == seed for item in runs) and any(item.run.seed != seed for item in status.runs):
+        return f"seed={seed}"
+    return ""
+
+
+def _shared_machine(status: Status, runs: list[RunStatus]) -> str:
+    """A machine that ran the whole sweep is named only for a failure of its own."""
+    machine = runs[0].machine
+    if not machine or any(item.machine != machine for item in runs):
+        return ""
+    others_were_used = any(item.machine not in ("", machine) for item in status.runs)
+    if others_were_used or runs[0].failure == "infrastructure":
+        return f"machine {machine}"
+    return ""
+
+
+def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Group:
+    """`alone` says that no other group has this kind of failure."""
+    first = runs[0]
+    log = best_log(status, first)
+    if first.state == "held":
+        cause = first.detail
+        remedy = _Remedy([], _HELD)
+    else:
+        cause = ": ".join(filter(None, [first.failure, first.detail, error]))
+        remedy = _remedy(status, runs, error, _retry_command(status, runs, alone))
+    return Group(cause, runs, _shared(status, runs), log, remedy.advice, remedy.commands)
+
+
+def _retry_command(status: Status, runs: list[RunStatus], alone: bool) -> str:
+    if alone or len(runs) > 8:
+        which = f"--kind {runs[0].failure}"
+    else:
+        which = "--run " + ",".join(str(item.run.number) for item in runs)
+    return f"htsweep retry {shlex.quote(status.sweep)} {which}"
+
+
+def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _Remedy:
+    first = runs[0]
+    settings = first.batch.settings if first.batch else status.settings
+    if first.failure == "out_of_memory":
+        return _more_memory(runs, retry)
+    if first.detail.startswith("out of disk"):
+        tried = settings.recovery.max_disk or 8 * first.run.command.resources.disk_gb
+        return _Remedy([f"{retry} --disk {2 * tried:g}"])
+    if first.failure == "timeout":
+        limit = first.batch.timeout(first.run) if first.batch else 0
+        change = f"timeout={2 * limit:g}" if limit else "checkpoint_every=4h"
+        return _Remedy([f"{retry} -s {change}"])
+    if first.failure in ("crash", "setup"):
+        commands = [
+            f"htsweep retry {shlex.quote(status.sweep)} --run {first.run.number} --backend local"
+            "  # here, with the same code",
+            f"{status.resubmission}  # after a fix, with today's code",
+        ]
+        log = best_log(status, first)
+        text = "\n".join(tail(log)) if log else ""
+        return _Remedy(commands, _seed_advice(text, settings.seed_args) or _crash_advice(text, error, first.detail))
+    return _Remedy([retry])
+
+
+def _more_memory(runs: list[RunStatus], retry: str) -> _Remedy:
+    most = max(max(item.seen.memory_gb, item.run.command.resources.memory_gb) for item in runs)
+    commands = [f"{retry} --memory {2 * most:g}"]
+    first = runs[0]
+    nobody_blamed = first.seen.failure and first.seen.culprit is None
+    if nobody_blamed and first.batch and len(first.batch.jobs[first.job]) > 1:
+        advice = "these shared jobs, and the pool did not say which run was at fault; a retry gives each its own"
+        return _Remedy(commands, advice)
+    return _Remedy(commands)
+
+
+def _seed_advice(log: str, seed_args: tuple[str, ...]) -> str:
+    """What to do, if the program refused the flags that we append."""
+    flags = [word.partition("=")[0] for word in seed_args if word.startswith("-")]
+    rejected = re.findall(r"(?:unrecogni[sz]ed|no such option|unknown|unexpected|invalid option).*", log, re.I)
+    if not any(flag.lstrip("-") in line for flag in flags for line in rejected):
+        return ""
+    advice = f"htsweep appends {' and '.join(flags)}; set seed_args in htsweep.yaml to what the program takes"
+    if "--cfg" in log and "overrides" in log:
+        advice += "; for a Hydra application, `style: hydra` in its sweep does that"
+    return advice
+
+
+def _crash_advice(log: str, error: str, detail: str) -> str:
+    evidence = {"log": log, "error": error, "detail": detail}
+    for where, sign, advice in _KNOWN_CRASHES:
+        if sign in evidence[where]:
+            return advice
+    return ""
+
+
+def time_left(status: Status) -> float | None:
+    """Seconds, if runs go on as many at a time as now and take as long as their configuration's finished ones."""
+    if not {"done", "running"} <= status.counts.keys():
+        return None
+    typical = _typical_seconds(status)
+    usual = statistics.median(typical.values())
+    running = {(item.batch, item.job) for item in status.runs if item.state == "running"}
+    now = time.time()
+    jobs: dict[object, float] = {}
+    for item in status.runs:
+        if item.state in LIVE:
+            spent = now - item.seen.since if item.state == "running" and item.seen.since else 0
+            job = (item.batch, item.job)
+            jobs[job] = jobs.get(job, -spent) + typical.get(item.run.command.key, usual)
+    left = [max(seconds, 0) for seconds in jobs.values()]
+    return max(*left, sum(left) / len(running), 1)
+
+
+def _typical_seconds(status: Status) -> dict[object, float]:
+    """Of each configuration that has finished runs."""
+    taken: dict[object, list[float]] = {}
+    for item in status.runs:
+        if item.state == "done" and item.outcome:
+            taken.setdefault(item.run.command.key, []).append(item.outcome["seconds"])
+    return {key: statistics.median(times) for key, times in taken.items()}
+
+
+def code_versions(status: Status) -> str:
+    """A sentence, if the sweep's runs did not all use the same code."""
+    by_batch = Counter(item.batch for item in status.runs if item.batch and item.state != "cancelled")
+    versions = {(tuple(batch.runs[0].command.variant.items()), batch.payload.code) for batch in by_batch}
+    if len(versions) == len({variant for variant, _ in versions}):  # runs with other labels are meant to differ
+        return ""
+    runs: Counter[str] = Counter()
+    origins = {}
+    for batch, count in by_batch.items():
+        runs[batch.payload.code] += count
+        origins[batch.payload.code] = _origin(batch.payload.commit, batch.payload.dirty)
+    parts = [f"{count:,} with {code[:8]}{origins[code]}" for code, count in runs.items()]
+    return f"the runs used different code: {', '.join(parts)}"
+
+
+def _origin(commit: str | None, dirty: bool) -> str:
+    if not commit:
+        return ""
+    edited = ", edited" if dirty else ""
+    return f" (commit {commit[:7]}{edited})"
+
+
+def follow_ups(status: Status) -> list[str]:
+    """A sentence for each way in which follow-up steps of done runs fell short."""
+    short: dict[tuple[str, str, str], list[int]] = {}
+    for item in status.runs:
+        if item.state != "done" or not item.outcome:
+            continue
+        for step in item.outcome.get("steps", ()):
+            if step["state"] != "done":
+                short.setdefault((step["name"], step["state"], step["reason"]), []).append(item.run.number)
+    return [
+        f"follow-up {name}: {len(runs):,} {state} ({reason}); see `htsweep logs {status.sweep} {runs[0]}`"
+        for (name, state, reason), runs in short.items()
+    ]

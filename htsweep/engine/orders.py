@@ -1,0 +1,84 @@
+"""From the runs that are due to orders: one for each set of settings, each with today's code staged and checked."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from htsweep.config import document
+from htsweep.config.settings import Settings, read_settings
+from htsweep.engine import preflight, prepare
+from htsweep.engine.dispatch import Order
+from htsweep.engine.tracker import Survey, Tracker
+from htsweep.errors import HtsweepError
+from htsweep.planners.base import Plan
+from htsweep.progress import log
+from htsweep.store import harvest
+from htsweep.store.batch import Payload
+from htsweep.values import Label, Wanted
+
+Labels = tuple[Label, ...]
+
+
+def staged(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], backend: str, rerun: bool) -> list[Order]:
+    """All are staged and checked before any is sent."""
+    orders = []
+    for labels, runs in _by_variant(due).items():
+        settings = _settings(plan, labels)
+        heed = functools.partial(preflight.enforce, settings=settings)
+        with prepare.staging(survey.store.project, settings, backend, dry_run=not tracker.write) as area:
+            payload = prepare.checked(area, replace(plan.sweep, settings=settings), runs, backend, heed)
+        if not tracker.backend(backend).foreground:
+            heed(preflight.packing(_times(survey, runs), len(runs), settings, area.site))
+        if settings.commit and not rerun:
+            for label in labels:
+                if label in plan.settings:
+                    _refuse_moved_revision(survey, label, settings, payload)
+        orders.append(Order(runs, payload, settings, backend))
+    return orders
+
+
+def _by_variant(runs: list[Wanted]) -> dict[Labels, list[Wanted]]:
+    """Runs with different identifying labels share no batch."""
+    groups: dict[Labels, list[Wanted]] = {}
+    for command, seed in runs:
+        labels = tuple(label for label in command.labels if label.identifies) if command.labels else ()
+        groups.setdefault(labels, []).append((command, seed))
+    return groups
+
+
+def _settings(plan: Plan, labels: Labels) -> Settings:
+    settings = plan.sweep.settings
+    for label in labels:
+        if label in plan.settings:
+            settings = read_settings(document.merge(settings.typed, plan.settings[label]))
+    return settings
+
+
+def _times(survey: Survey, runs: Sequence[Wanted]) -> list[float]:
+    """How long this sweep's done runs took; failing that, what `harvest` knows of these commands."""
+    if times := [item.outcome["seconds"] for item in survey.runs.values() if item.outcome and item.state == "done"]:
+        return times
+    known = harvest.read(survey.store.project)
+    return [seconds for command, _ in runs if (seconds := known.of(command).get("seconds")) is not None]
+
+
+def _refuse_moved_revision(survey: Survey, label: Label, settings: Settings, payload: Payload) -> None:
+    """A branch moves, but a label that stands for it must not."""
+    done = (item for item in survey.runs.values() if item.state == "done" and label in item.run.command.labels)
+    for batch in dict.fromkeys(item.batch for item in done):
+        if batch and batch.payload.commit != payload.commit:
+            then, now = str(batch.payload.commit)[:10], str(payload.commit)[:10]
+            problem = f"the {label.name} {label.value} ran with commit {then}, but {settings.commit} is now {now}"
+            raise HtsweepError(problem, f"give the {label.name} another name or that commit, or use --rerun")
+
+
+def warn_of_other_revisions(survey: Survey, plan: Plan) -> None:
+    """A revision alone is no part of a run's identity, which surprises those who expect a comparison."""
+    if plan.settings:
+        return
+    batches = {item.batch for item in survey.runs.values()}
+    plain = [batch for batch in batches if batch and not batch.runs[0].command.variant]
+    if others := {batch.settings.commit for batch in plain} - {"", plan.sweep.settings.commit}:
+        log.warning(f"runs that were sent with --commit {min(others)} are not sent again; --rerun would do that")

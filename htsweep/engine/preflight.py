@@ -1,0 +1,165 @@
+"""Checks that are cheaper before a batch is queued than after. Each finding names its fix."""
+
+from __future__ import annotations
+
+import math
+import os
+import posixpath
+import re
+import statistics
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from htsweep import params, units
+from htsweep.config.settings import Settings
+from htsweep.config.site import Site
+from htsweep.errors import Finding, HtsweepError, suggest
+from htsweep.progress import log
+from htsweep.store.batch import Payload
+from htsweep.values import Command
+
+FEWEST_JOBS = 10  # packing into fewer would trade the pool's parallelism for very little
+_PLACEHOLDERS = (
+    "seed", "run", "checkpoint", "source", "host", "port", "bind", "nodes", "node_rank", "master_addr", "master_port",
+)  # fmt: skip
+
+
+def enforce(findings: Iterable[Finding], settings: Settings) -> None:
+    if settings.preflight:
+        report(findings)
+
+
+def report(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        if finding.level == "error":
+            raise HtsweepError(finding.text, finding.fix)
+        if finding.level == "warning":
+            log.warning(f"{finding.text}; {finding.fix}")
+
+
+def writable(folder: Path) -> Iterator[Finding]:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        yield Finding("error", f"results cannot be written under {nearest}", "make it a folder that you can write to")
+
+
+def scripts(root: Path, commands: Iterable[Command], names: Collection[str], settings: Settings) -> Iterator[Finding]:
+    """`names` are the files that a job finds in its folder. Some setup lines may make more; then it only warns."""
+    unsure = any(not re.match(r"(export|source|\.|module|ulimit|unset) [^;&\n]*$", line) for line in settings.setup)
+    programs: set[str] = set()
+    arguments: set[str] = set()
+    for command in commands:
+        end = params.program_end(command.argv)
+        programs.update(_script(command.argv, end))
+        arguments.update(word.rpartition("=")[2] for word in command.argv[end:] if "." in word)
+    for script in sorted(programs):
+        if _is_missing(root, script, names):
+            fix = _how_to_send(root, posixpath.normpath(script), names)
+            yield Finding("warning" if unsure else "error", f"{script} is not in the code snapshot", fix)
+    unsent = [word for word in arguments if _is_unsent_file(root, word, names)]
+    for word in sorted(unsent)[:3]:
+        yield Finding("warning", f"{word} is here but not in the snapshot", "if jobs read it, list it under `inputs`")
+
+
+def _script(argv: tuple[str, ...], end: int) -> tuple[str, ...]:
+    """The word that names what a command runs, if one does. `end` is where the program's own arguments start."""
+    if argv[0] in ("bash", "sh"):
+        return argv[1:2]
+    if "-c" in argv[:end] or "-m" in argv[:end]:
+        return ()
+    return argv[end - 1 : end]
+
+
+def _is_missing(root: Path, script: str, names: Collection[str]) -> bool:
+    """Whether it is a file of the project's that a job would not find."""
+    name = posixpath.normpath(script)
+    if name in names or script[0] in "/-":
+        return False
+    if "/" not in script and not script.endswith((".py", ".sh")):  # a program on the PATH
+        return False
+    behind_a_link = any(parent.as_posix() in names and (root / parent).is_symlink() for parent in Path(name).parents)
+    return not behind_a_link
+
+
+def _how_to_send(root: Path, name: str, names: Collection[str]) -> str:
+    if (root / name).exists():
+        return "it is ignored or outside the project; list it under `inputs` in htsweep.yaml"
+    return suggest(name, (other for other in names if other.endswith((".py", ".sh"))))
+
+
+def _is_unsent_file(root: Path, word: str, names: Collection[str]) -> bool:
+    could_be_a_name = word[-1:].isalpha() and word[0] != "/" and len(word) < 200
+    return could_be_a_name and posixpath.normpath(word) not in names and os.path.isfile(root / word)
+
+
+def capacity(
+    commands: Collection[Command], runs: int, payload: Payload, settings: Settings, site: Site
+) -> Iterator[Finding]:
+    asked = {command.resources for command in commands}
+    yield from _sizes(min(one.disk_gb for one in asked), max(one.memory_gb for one in asked), payload)
+    yield from _submission(runs, payload, settings, site)
+    yield from _duration(any(one.gpus for one in asked), settings, site)
+    if settings.stage_results_above and runs > site.max_staged_files:
+        problem = f"{runs:,} results could go to a staging area that holds {site.max_staged_files:,} files"
+        yield Finding("warning", problem, "raise `stage_results_above`, or move results away as they come")
+    if site.wants_container and not (payload.image or payload.file("container")):
+        yield Finding("warning", f"the machines of {settings.site} differ widely", "set `environment.container`")
+
+
+def _sizes(least_disk: float, most_memory: float, payload: Payload) -> Iterator[Finding]:
+    needed = payload.footprint / units.GB
+    if least_disk < needed:
+        problem = f"code and environment take {units.show_size(needed)} of disk"
+        problem += f"; a run asks for {units.show_size(least_disk)}"
+        yield Finding("error", problem, f"ask for at least {int(needed) + 1} GB, and more for what the run writes")
+    if most_memory >= 1000:
+        problem = f"a run asks for {units.show_size(most_memory)} of memory"
+        yield Finding("warning", problem, "numbers are GB; write 512MB for MB")
+
+
+def _submission(runs: int, payload: Payload, settings: Settings, site: Site) -> Iterator[Finding]:
+    jobs = math.ceil(runs / settings.job_size)
+    if jobs > site.max_jobs:
+        problem = f"{jobs:,} jobs are more than the {site.max_jobs:,} that {settings.site} takes in one submission"
+        fix = f"pack them with --runs-per-job, or send them in parts with --limit {site.max_jobs}"
+        yield Finding("error", problem, fix)
+    moved = sum(file.size for file in payload.files) / units.GB
+    if moved > site.max_transfer:
+        problem = f"each job would fetch {units.show_size(moved)}; the site allows {units.show_size(site.max_transfer)}"
+        yield Finding("error", problem, "send fewer inputs, or choose another `site`")
+
+
+def _duration(uses_gpus: bool, settings: Settings, site: Site) -> Iterator[Finding]:
+    if uses_gpus and site.job_lengths:
+        limit = site.job_lengths.get(settings.job_length, max(site.job_lengths.values()))
+    else:
+        limit = site.max_runtime
+    if (settings.checkpoint_every or settings.timeout) > limit:
+        problem = f"a run may go on for longer than the {units.show_time(limit)} that {settings.site} allows"
+        yield Finding("error", problem, "lower `timeout`, set a shorter `checkpoint_every`, or a longer `job_length`")
+
+
+def placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[Finding]:
+    """Braces may be the program's own, so only a near miss of a placeholder is mentioned."""
+    known = list(_PLACEHOLDERS)
+    known += [f"{name}.{part}" for name in settings.services for part in ("host", "port")]
+    text = " ".join(word for command in commands for word in command.argv if "{" in word or "$(" in word)
+    if macro := re.search(r"\$\((Process|ProcId|Step|Cluster|ClusterId)\)", text, re.I):
+        yield Finding("warning", f"{macro[0]} reaches the program as typed", "write {run} or {seed} in its place")
+    for name in sorted(set(re.findall(r"(?<!\$)\{([a-z_.]+)\}", text)) - set(known)):
+        if name.startswith("param."):
+            continue
+        near = suggest(name.removesuffix("_id"), known, 0.8)
+        if near.startswith("did"):
+            yield Finding("warning", f"{{{name}}} is no placeholder, and reaches the program as typed", near)
+
+
+def packing(times: Sequence[float], runs: int, settings: Settings, site: Site) -> Iterator[Finding]:
+    """`times` are the seconds that runs like these have taken."""
+    usual = max(statistics.median(times), 0.01) if times else math.inf
+    size = min(math.ceil(site.shortest_job / usual), runs // FEWEST_JOBS)
+    if size > 1 and settings.runs_per_job == 1:
+        problem = (
+            f"runs take about {units.show_time(usual)}, and sites ask for jobs of {units.show_time(site.shortest_job)}"
+        )
+        yield Finding("warning", problem, f"pack them with --runs-per-job {size}")

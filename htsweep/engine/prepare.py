@@ -1,0 +1,68 @@
+"""The payload that a backend's jobs are given: today's, staged and checked, or an earlier batch's."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from htsweep import backends
+from htsweep.config import site
+from htsweep.config.project import Project
+from htsweep.config.settings import Settings
+from htsweep.engine import preflight
+from htsweep.errors import Finding
+from htsweep.progress import log
+from htsweep.staging import payload, snapshot
+from htsweep.staging.area import Area
+from htsweep.store.batch import Batch, Payload
+from htsweep.sweeps.sweep import Sweep
+from htsweep.values import Command, Wanted, distinct
+
+
+def choose_backend(given: str | None, settings: Settings) -> str:
+    name = given or settings.backend or backends.default_name()
+    if not (given or settings.backend) and backends.create(name).foreground:
+        log.info("condor_submit is not on PATH, so this goes to the local backend: this machine, in the foreground")
+    return name
+
+
+def area_for(project: Project, settings: Settings, backend: str) -> Area:
+    return Area(project, None, site.load(project, settings) if backends.create(backend).uses_site else site.Site())
+
+
+@contextmanager
+def staging(project: Project, settings: Settings, backend: str, dry_run: bool) -> Iterator[Area]:
+    """The area; in a dry run, one whose new files go when the block ends."""
+    area = area_for(project, settings, backend)
+    with tempfile.TemporaryDirectory() as scratch:
+        yield replace(area, scratch=Path(scratch)) if dry_run else area
+
+
+def reused(batch: Batch, settings: Settings, backend: str, dry_run: bool = False) -> Payload:
+    """An earlier batch's payload with today's worker, since today's code writes the job files."""
+    batch.require_files()
+    with staging(batch.project, settings, backend, dry_run) as area:
+        worker = area.worker()
+    return replace(batch.payload, files=tuple(worker if one.role == "worker" else one for one in batch.payload.files))
+
+
+def checked(
+    area: Area, sweep: Sweep, runs: Sequence[Wanted], backend: str, heed: Callable[[Iterable[Finding]], None]
+) -> Payload:
+    """Stage today's payload. `heed` gets the cheap checks before the packing, and those that need its size after."""
+    root, settings = area.project.root, sweep.settings
+    commands = distinct(command for command, _ in runs)
+    companions = [*settings.then.values(), *(service.command for service in settings.services.values())]
+    programs = [*commands, *map(Command, companions)]
+    with snapshot.revision(root, settings.commit) as (folder, commit, dirty):
+        entries = payload.code(area.project, settings, folder, sweep.path)
+        names = {name for _, name in (*entries, *payload.inputs(root, settings), *sweep.files)}
+        heed(preflight.scripts(root, programs, names, settings))
+        heed(preflight.placeholders(programs, settings))
+        staged = replace(payload.prepare(area, settings, entries, more=sweep.files), commit=commit, dirty=dirty)
+    if not backends.create(backend).foreground:
+        heed(preflight.capacity(commands, len(runs), staged, settings, area.site))
+    return staged

@@ -1,0 +1,135 @@
+"""A sweep's runs with their states and parameters, as commands and the Python API give them."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from htsweep import params
+from htsweep.config.settings import Settings
+from htsweep.engine import leftovers
+from htsweep.engine.tracker import Survey
+from htsweep.errors import HtsweepError
+from htsweep.states import RunStatus
+from htsweep.store.batch import Request, last_request
+from htsweep.store.folder import Store
+from htsweep.sweeps import seeds
+from htsweep.values import LIVE, Command, Run, distinct
+
+
+def listed(texts: Iterable[str]) -> list[str]:
+    """A single text stands for a list of one, and not for its letters."""
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+@dataclass
+class Status:
+    store: Store
+    runs: list[RunStatus]
+    notes: list[str]
+    settings: Settings = field(default_factory=Settings)  # those of runs that are in no batch yet
+    unread: str = ""  # what is wrong with the sweep's file, if its settings could not be used
+
+    @property
+    def sweep(self) -> str:
+        return self.store.name
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(item.state for item in self.runs)
+
+    def __repr__(self) -> str:
+        return f"<Status of {self.sweep}: {dict(self.counts)}>"
+
+    @property
+    def live(self) -> bool:
+        return not LIVE.isdisjoint(self.counts)
+
+    @cached_property
+    def params(self) -> dict[Command, params.Params]:
+        return params.configurations(distinct(item.run.command for item in self.runs))
+
+    @cached_property
+    def varying(self) -> list[str]:
+        return params.varying(self.params.values())
+
+    def label(self, item: RunStatus) -> str:
+        return f"{params.label(self.params[item.run.command], self.varying)} seed={item.run.seed}".strip()
+
+    def argv(self, item: RunStatus) -> list[str]:
+        return seeds.arguments(item.run, (item.batch.settings if item.batch else self.settings).seed_args)
+
+    def select(self, numbers: Iterable[int] | None = None, where: Iterable[str] = ()) -> list[RunStatus]:
+        """The runs that have one of these numbers, and pass every KEY=VALUE filter. None stands for any number."""
+        chosen = self._matching(listed(where))
+        if numbers is None:
+            return chosen
+        numbers = set(numbers)
+        if missing := numbers - {item.run.number for item in self.runs}:
+            raise HtsweepError(f"{self.sweep} has no run {min(missing)}", f"`htsweep show {self.sweep}` lists them")
+        return [item for item in chosen if item.run.number in numbers]
+
+    def _matching(self, where: list[str]) -> list[RunStatus]:
+        if not where:
+            return list(self.runs)
+        wanted = params.conditions(where, {"seed", *(name for row in self.params.values() for name in row)})
+        chosen = [i for i in self.runs if params.matches({**self.params[i.run.command], "seed": i.run.seed}, wanted)]
+        if not chosen:
+            raise HtsweepError(f"no run of {self.sweep} has {' and '.join(where)}", "`htsweep status` shows the values")
+        return chosen
+
+    @property
+    def request(self) -> Request:
+        batches = sorted({item.batch for item in self.runs if item.batch}, key=lambda batch: batch.number)
+        return last_request(batches) or Request(self.sweep)
+
+    @property
+    def resubmission(self) -> str:
+        """The command that submits this sweep as it was last submitted."""
+        words = ["htsweep", "submit", self.sweep]
+        if "name" not in self.request.overrides:  # such a sweep keeps its options
+            for name, value in self.request.overrides.items():
+                words += ["-s", f"{name}={value}"]
+        return shlex.join(words)
+
+    def only(self, runs: Iterable[Run] | None) -> Status:
+        if runs is None:
+            return self
+        numbers = {run.number for run in runs}
+        return replace(self, runs=[item for item in self.runs if item.run.number in numbers])
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """Each run, as `--json` prints it."""
+        for item in self.runs:
+            number, command, seed = item.run
+            yield {
+                "run": number,
+                "seed": seed,
+                "argv": self.argv(item),
+                **vars(command.resources),
+                "params": self.params[command],
+                "state": item.state,
+                "failure": item.failure,
+                "exit_code": item.exit_code,
+                "attempts": item.attempts,
+                "detail": item.detail,
+                "machine": item.machine or None,
+                "batch": item.batch and item.batch.number,
+                "code": item.batch and item.batch.payload.code,
+                "training_run": command.remarks.get("training_run"),  # a key of format 1's, from before `labels`
+                "labels": {label.name: label.value for label in command.labels},
+                "steps": item.outcome.get("steps", []) if item.outcome else [],
+                "left_behind": [
+                    {"name": one.name, "bytes": one.size, "files": one.files, "why": one.why}
+                    for one in leftovers.left(item)
+                ],
+            }
+
+
+def submitted(survey: Survey) -> Status:
+    """The runs that were ever sent. No file of the user's is read for this."""
+    return Status(survey.store, sorted(survey.runs.values(), key=lambda item: item.run.number), list(survey.notes))

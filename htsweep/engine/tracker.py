@@ -1,0 +1,192 @@
+"""The state of every submitted run, derived from the manifests, the scheduler's view and the runs' outcomes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from htsweep import backends
+from htsweep.backends.base import Backend, View
+from htsweep.states import RunStatus, is_superseded, judge
+from htsweep.store import owner, records
+from htsweep.store.batch import Batch, holders
+from htsweep.store.folder import Store
+from htsweep.store.merged import Ledger
+from htsweep.store.tarballs import Verdicts
+from htsweep.values import LIVE, Key, Observation, Run
+from htsweep.worker.spec import Outcome
+
+Views = dict[Batch, View]
+
+
+@dataclass
+class Survey:
+    store: Store
+    runs: dict[Key, RunStatus] = field(default_factory=dict)
+    batches: list[Batch] = field(default_factory=list)
+    last: int = 0  # the highest number of a batch that it has seen, void ones included
+    notes: list[str] = field(default_factory=list)
+    unconfirmed: bool = False
+    stalled: list[Batch] = field(default_factory=list)  # their waiting runs were due, and could not be sent
+
+
+@dataclass
+class Settled:
+    """The cache of a batch whose jobs have all ended."""
+
+    others: Observation
+    jobs: dict[int, Observation]
+    outcomes: dict[int, Outcome]
+
+
+class Tracker:
+    """Looks at sweeps, as often as wanted, reading only what is new. It sends nothing.
+
+    With `write` it keeps the books: it fills caches, voids batches that never arrived, and links staged results.
+    """
+
+    def __init__(self, stores: Iterable[Store], write: bool = True) -> None:
+        self.stores, self.write = list(stores), write
+        self._verdicts: dict[Store, Verdicts] = {}
+        self._backends: dict[str, Backend] = {}
+        self._batches: dict[Store, tuple[list[Batch], int]] = {}  # and the highest number, at the last reading
+        self._settled: Views = {}
+        self._outcomes: dict[Batch, dict[int, Outcome]] = {}
+        self._others: dict[str, Tracker] = {}
+
+    def backend(self, name: str) -> Backend:
+        if name not in self._backends:
+            self._backends[name] = backends.create(name)
+        return self._backends[name]
+
+    def other(self, sweep: str) -> Tracker:
+        """The tracker of a sweep that these take inputs from."""
+        if sweep not in self._others:
+            self._others[sweep] = Tracker([Store.of(self.stores[0].project, sweep)], self.write)
+        return self._others[sweep]
+
+    def pause(self, surveys: Sequence[Survey]) -> float:
+        """Seconds until the next look. A scheduler that has just refused runs is given time."""
+        live = {item.batch for survey in surveys for item in survey.runs.values() if item.state in LIVE}
+        pauses = [self.backend(batch.backend).pause(batch) for batch in live if batch]
+        pauses += [batch.settings.follow_interval for survey in surveys for batch in survey.stalled]
+        return max(pauses, default=0)
+
+    def look(self, ask: bool) -> list[Survey]:
+        """Without fetching anything, so that a job whose results are still in a bucket shows as running."""
+        return self.surveys(self.observe(self.unsettled(), ask))
+
+    def unsettled(self) -> list[Batch]:
+        """Read the manifests. Returns the batches that may still have a live job."""
+        self._batches = {store: (store.batches(), store.last) for store in self.stores}
+        every = [(store, batch) for store, (batches, _) in self._batches.items() for batch in batches]
+        return [batch for store, batch in every if not self._recall(store, batch)]
+
+    def observe(self, batches: list[Batch], ask: bool) -> Views:
+        # Whether a batch is still being sent is settled before the scheduler is asked whether it arrived.
+        sending = [batch for batch in batches if owner.alive(batch.folder)]
+        views: Views = {}
+        for name in dict.fromkeys(batch.backend for batch in batches):
+            group = [batch for batch in batches if batch.backend == name]
+            views.update(zip(group, self.backend(name).observe(group, ask)))
+        for batch in sending:
+            views[batch].unsent = False  # that is its owner's to do
+            if views[batch].others.state not in LIVE and not views[batch].jobs:
+                views[batch].others = Observation("queued")
+        return views
+
+    def surveys(self, views: Views) -> list[Survey]:
+        """`views` are those of the batches that `unsettled` last gave."""
+        return [self._survey(store, self._settled | views) for store in self.stores]
+
+    def _recall(self, store: Store, batch: Batch) -> bool:
+        if batch not in self._outcomes:
+            cache = records.read_cache(store.cache(batch.token), Settled)
+            self._outcomes[batch] = cache.outcomes if cache else {}
+            if cache:
+                self._settled[batch] = View(cache.others, cache.jobs)
+        return batch in self._settled
+
+    def _settle(self, store: Store, batch: Batch, view: View) -> None:
+        if batch not in self._settled and not view.notes and not view.live(batch):
+            self._settled[batch] = View(view.others, view.jobs)
+            if self.write:
+                records.write_cache(store.cache(batch.token), Settled(view.others, view.jobs, self._outcomes[batch]))
+
+    def _survey(self, store: Store, views: Views) -> Survey:
+        batches, last = self._batches[store]
+        survey = Survey(store, last=last)
+        for batch in batches:
+            if views[batch].others.state != "new":
+                survey.batches.append(batch)
+            elif self.write:
+                with suppress(OSError):
+                    store.void(batch)
+        if store not in self._verdicts:
+            self._verdicts[store] = Verdicts(store)
+        judging = _Judging(self, store, self._verdicts[store], holders(survey.batches))
+        for batch in survey.batches:
+            view = views[batch]
+            survey.notes += [note for note in view.notes if note not in survey.notes]
+            survey.unconfirmed |= view.unconfirmed
+            survey.runs.update((item.run.key, item) for item in judging.runs(batch, view, self._outcomes[batch]))
+            self._settle(store, batch, view)
+        if self.write:
+            self._verdicts[store].save()
+        return survey
+
+
+class _Judging:
+    """One pass over a sweep's batches, in their order."""
+
+    def __init__(self, tracker: Tracker, store: Store, verdicts: Verdicts, current: Mapping[int, Batch]) -> None:
+        self.tracker, self.store, self.verdicts, self.current = tracker, store, verdicts, current
+        self.ledger = Ledger(store)
+        self.attempts: dict[int, int] = {}
+        self.elsewhere: dict[str, dict[int, Batch]] = {}  # `current`, of the sweeps that inputs come from
+
+    def runs(self, batch: Batch, view: View, outcomes: dict[int, Outcome]) -> Iterator[RunStatus]:
+        """Those whose current attempt is in this batch. `outcomes` keeps what has been read."""
+        cancelled = batch.cancelled()
+        for job, runs in enumerate(batch.jobs):
+            seen = view.of(job)
+            for run in runs:
+                number, outcome = run.number, None
+                if seen.state not in LIVE and (outcome := outcomes.get(number) or self.store.outcome(batch, number)):
+                    outcomes[number] = outcome
+                earlier = self.attempts.get(number, 0)
+                self.attempts[number] = earlier + max(seen.starts, outcome["tries"] if outcome else 0)
+                if self.current[number] is batch:
+                    yield self._status(batch, job, run, seen, outcome, number in cancelled)
+
+    def _status(
+        self, batch: Batch, job: int, run: Run, seen: Observation, outcome: Outcome | None, cancelled: bool
+    ) -> RunStatus:
+        number = run.number
+        problem = self._tarball(batch, number, outcome) if outcome and not outcome["failure"] else ""
+        only_merged = bool(problem) and self.ledger.holds(number, batch.number)
+        verdict = judge(number, seen, outcome, cancelled, "" if only_merged else problem)
+        code = outcome["exit_code"] if outcome and not seen.failure else None
+        item = RunStatus(run, *verdict, code, self.attempts[number], batch, job, seen, outcome, only_merged)
+        return self._with_inputs(item, batch) if run.command.inputs and item.state == "done" else item
+
+    def _with_inputs(self, item: RunStatus, batch: Batch) -> RunStatus:
+        for given in item.run.command.inputs:
+            if given.sweep not in self.elsewhere:
+                self.elsewhere[given.sweep] = holders(self.tracker.other(given.sweep).stores[0].batches())
+            if is_superseded(given, batch.created, self.elsewhere[given.sweep]):
+                detail = f"out of date: {given.name} has been sent again"
+                return item._replace(state="new", detail=detail, only_merged=False, outdated=True)
+        return item
+
+    def _tarball(self, batch: Batch, run: int, outcome: Outcome) -> str:
+        """What is wrong with a run's tarball. One that went to the site's staging area is first linked into place."""
+        staged = outcome.get("stored_at")
+        if staged and not os.path.lexists(self.store.tarball(run)) and os.path.exists(staged):
+            if not self.tracker.write:
+                return ""
+            with suppress(FileExistsError):
+                os.symlink(staged, self.store.tarball(run))
+        return self.verdicts.problem(run, outcome["tarball_bytes"], batch.stamp)

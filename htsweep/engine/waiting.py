@@ -1,0 +1,55 @@
+"""Following sweeps until their runs have ended."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from htsweep.engine import collecting, describe
+from htsweep.engine.advance import advance, catch_up
+from htsweep.engine.status import Status
+from htsweep.engine.tracker import Survey, Tracker
+from htsweep.states import RunStatus
+from htsweep.values import LIVE, Key, State
+
+QUIET = 600  # seconds without news after which a wait asks the queue whether its jobs still exist
+REST = 4  # how many times as long as a look took, at least, until the next
+
+
+@dataclass
+class Wait:
+    tracker: Tracker
+    only: Collection[Key] | None = None  # the runs to wait for, if not all
+
+    def states(self, runs: Iterable[RunStatus]) -> list[State]:
+        return [item.state for item in runs if self.only is None or item.run.key in self.only]
+
+    def follow(self, *, recheck: bool) -> Iterator[list[Survey]]:
+        """The sweeps' surveys whenever a run changes state, until none of those awaited is live.
+
+        The first look asks the queue. Later ones do only with `recheck`, and after a long silence.
+        """
+        ask, last, news = True, None, time.monotonic()
+        while True:
+            began = time.monotonic()
+            surveys = advance(self.tracker, ask)
+            runs = [item for survey in surveys for item in survey.runs.values()]
+            now = [(item.state, item.attempts) for item in runs]
+            if now != last:
+                yield surveys
+            if LIVE.isdisjoint(self.states(runs)):
+                return
+            if ask or now != last:
+                last, news = now, time.monotonic()
+            rest = 0 if ask else REST * (time.monotonic() - began)
+            time.sleep(max(rest, self.tracker.pause(surveys)))
+            ask = recheck and time.monotonic() - news > QUIET
+
+    def collect(self, surveys: list[Survey]) -> tuple[list[Status], list[collecting.Collected]]:
+        """Merge what is done. Returns how the sweeps stand then, for that may show a tarball to be damaged."""
+        found = list(map(describe.whole, surveys))
+        merged = list(map(collecting.merge, found))
+        if any(result.problems for result in merged):
+            found = list(map(describe.whole, catch_up(self.tracker)))
+        return found, merged

@@ -1,0 +1,74 @@
+"""A sweep as DataFrames."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from htsweep.engine.datasets import Goal, Query, Score, dataset
+from htsweep.engine.resolve import Where
+from htsweep.results import dataset as scoring
+from htsweep.results.dataset import SCORES, Record
+
+
+def _columns(record: Record, reserved: Iterable[str]) -> dict[str, Any]:
+    own = {"sweep": record.sweep, "run": record.run, "seed": record.seed}
+    return own | {f"--{name}" if name in own or name in reserved else name: v for name, v in record.params.items()}
+
+
+def runs(
+    sweep: str,
+    *,
+    where: Iterable[str] = (),
+    metric: str | None = None,
+    score: Score = "final",
+    goal: Goal | None = None,
+    commands: str | Path | None = None,
+    seeds: int | None = None,
+    project: Where = None,
+) -> pd.DataFrame:
+    """A row for each run: its parameters, state, resource use, and the metric's final, best and auc score.
+
+    `commands` and `seeds` are for a folder of tarballs from before htsweep.
+    """
+    data, rows = dataset(sweep, Query(where, metric, score, goal, commands, seeds, project)), []
+    for record in data.records:
+        row = {"state": record.state, **{name: value for name, value in record.facts.items() if name != "baseline"}}
+        row |= record.labels
+        if data.metric_names and record in data.curves:
+            row["metric"] = data.metric
+            row |= {kind: scoring.score(data.curves[record], kind, data.lower) for kind in SCORES}
+        rows.append(_columns(record, {*row, *SCORES, "metric"}) | row)
+    return pd.DataFrame(rows)
+
+
+def curves(
+    sweep: str,
+    *,
+    where: Iterable[str] = (),
+    metric: str | None = None,
+    score: Score = "final",
+    goal: Goal | None = None,
+    commands: str | Path | None = None,
+    seeds: int | None = None,
+    project: Where = None,
+) -> pd.DataFrame:
+    """A row for each run, metric and step, with the run's parameters. It holds every metric unless one is named."""
+    data = dataset(sweep, Query(where, metric, score, goal, commands, seeds, project))
+    heads, found = [], []
+    for record in data.records:
+        metrics = record.metrics()
+        names = [data.metric] if data.chosen_metric else metrics.packed
+        for name in names:
+            if curve := metrics.curve(name):
+                heads.append(_columns(record, ("metric", "step", "value")) | {"metric": name})
+                found.append(curve)
+    if not found:
+        return pd.DataFrame(columns=["sweep", "run", "seed", "metric", "step", "value"])
+    frame = pd.DataFrame(heads)
+    frame = frame.loc[frame.index.repeat([len(steps) for steps, _ in found])].reset_index(drop=True)
+    return frame.assign(**dict(zip(("step", "value"), np.concatenate(found, axis=1))))

@@ -1,0 +1,20 @@
+"""Listing the runs that a sweep describes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from htsweep.engine import describe
+from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.status import Status
+from htsweep.engine.tracker import Tracker
+
+
+def show(
+    sweep: str, seeds: int | None = None, *, overrides: Mapping[str, object] | None = None, project: Where = None
+) -> Status:
+    """The runs, with the numbers that they have or would get. Changes nothing."""
+    target = resolve(project, sweep, overrides or {})
+    described = describe.load(target)
+    (survey,) = Tracker([target.store], write=False).look(ask=False)
+    return describe.listing(describe.planned(described, survey, seeds), survey)

@@ -1,0 +1,33 @@
+"""A run for each command and seed."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from htsweep import params
+from htsweep.command_line import join
+from htsweep.errors import HtsweepError
+from htsweep.planners.base import Known, Plan
+from htsweep.sweeps.seeds import own_seed
+from htsweep.values import Wanted, check_size
+
+
+def plan(so_far: Plan, known: Known) -> Plan:
+    sweep, count = so_far.sweep, so_far.seed_count
+    check_size(count * len(sweep.commands), f"{sweep.name} with {count:,} seeds")
+    unused = (seed for seed in itertools.count() if seed not in sweep.seeds)
+    seeds = list(itertools.islice(itertools.chain(sweep.seeds, unused), count))
+    runs: list[Wanted] = []
+    for command in sweep.commands:
+        own = own_seed(command.argv, sweep.settings.seed_args)
+        if own is None:
+            runs += [(command, seed) for seed in seeds]
+        elif count == 1:
+            runs.append((command, int(own) if type(params.typed(own)) is int else seeds[0]))
+        else:
+            raise HtsweepError(
+                f"{sweep.name}: `{join(command.argv, ' ')}` sets its own seed, so {count} seeds would repeat one run",
+                "remove the seed from the line, write {seed} in its place, or ask for one seed",
+            )
+    return replace(so_far, runs=runs)

@@ -1,0 +1,171 @@
+"""The columns of a command file: which it has, and what a line's cells say."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from htsweep import command_line, units
+from htsweep.errors import suggest
+from htsweep.values import Command, Resources
+
+COLUMNS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "memory": ("memory_gb", units.gigabytes),
+    "disk": ("disk_gb", units.gigabytes),
+    "gpus": ("gpus", units.count),
+    "cpus": ("cpus", units.positive),
+}
+_ALIASES = {"mem": "memory", "ram": "memory", "gpu": "gpus", "cpu": "cpus", "cmd": "command", "commands": "command"}
+_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description", "name")
+_SIZE = r'"?\s*[-+]?[\d.,]*\d\.?(?:e[-+]?\d+)? ?(?:[kmgt]i?b?)?\s*"?'
+_STARTS_WITH_SIZE = re.compile(rf"{_SIZE}[,;\t| ]", re.I)
+# Two cells where no command would have them, or a missing value, as in `nan,1,python a.py`.
+_BAD_SIZES = re.compile(
+    r"""(?P<first>[^\s*,;=/'"]*) *([,;]) *[^\s*,;]* *\2 *[^\s,;]|(?P<missing>[-+]?(nan|inf|n/?a|null|none))[\t|]""",
+    re.I,
+)
+_CSV_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+Cells = tuple[tuple[str, str], ...]  # each with its column's name
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: tuple[str, ...]  # one without a name is a spreadsheet's padding
+    separator: str
+    headed: bool
+
+    @cached_property
+    def _used(self) -> int:
+        """How many columns there are up to the last that has a name."""
+        return max(number for number, name in enumerate(self.columns, 1) if name)
+
+    def cells(self, line: str) -> dict[str, str]:
+        if self.columns[self._used - 1] == "command":
+            return self._with_command_last(line)
+        cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
+        if any(cells[len(self.columns) :]):
+            raise ValueError("the line has more cells than the header; make the command the last column")
+        return dict(zip(self.columns, cells))
+
+    def _with_command_last(self, line: str) -> dict[str, str]:
+        """The command is the rest of the line, so it may hold the separator."""
+        padding = self.separator * (len(self.columns) - self._used)
+        cells = line.removesuffix(padding).split(self.separator, self._used - 1)
+        if len(cells) < self._used:
+            raise ValueError(f"{self.columns[len(cells) - 1]} is missing: expected {', '.join(self.columns)}")
+        return {name: _unquoted(cell.strip(" \t")) for name, cell in zip(self.columns, cells)}
+
+
+def has_columns(line: str) -> bool:
+    return bool(_STARTS_WITH_SIZE.match(line.lstrip(" \t,;")))
+
+
+def of_header(line: str) -> Layout | None:
+    """None if the line is no header."""
+    if _STARTS_WITH_SIZE.match(line):
+        return None
+    one_word = len(line.split()) == 1
+    for separator in ",;\t|":
+        names = tuple(map(_column_name, line.split(separator)))
+        if "command" in names and (separator in line or one_word):
+            _check_names(names)
+            return Layout(names, separator, headed=True)
+    return None
+
+
+def _column_name(cell: str) -> str:
+    name = re.sub(r"^request_|[\s_]*[(\[]?gb[)\]]?$", "", cell.strip(' "').lower())
+    return _ALIASES.get(name, name)
+
+
+def _check_names(names: tuple[str, ...]) -> None:
+    for name in filter(None, names):
+        if name not in (*COLUMNS, *_REMARKS, "command"):
+            raise ValueError(f"the header names an unknown column {name!r}; {suggest(name, COLUMNS)}")
+        if names.count(name) > 1:
+            raise ValueError(f"the header names {name!r} twice")
+
+
+def without_header(lines: Sequence[str]) -> Layout | None:
+    """Memory, disk and command if any line starts with a size; None if all are bare commands."""
+    sized = next(filter(has_columns, lines), None)
+    if sized is None:
+        return None
+    separator = _separator(sized)
+    columns = ["memory", "disk", "command"]
+    if all(line.endswith(separator) for line in lines):
+        columns.append("")  # a spreadsheet's empty last column
+    return Layout(tuple(columns), separator, headed=False)
+
+
+def _separator(line: str) -> str:
+    for separator in ";\t|":
+        if re.match(rf"\s*{_SIZE}[{separator}]", line, re.I):
+            return separator
+    return ","
+
+
+class LineReader:
+    """Reads the lines of one file, which has no layout if they are bare commands. Raises ValueError with the reason."""
+
+    def __init__(self, layout: Layout | None, defaults: Resources) -> None:
+        self.layout = layout
+        self.defaults = defaults
+        self._known: dict[Cells, Resources] = {}  # a million lines ask for the same few sizes
+
+    def command(self, line: str) -> Command:
+        layout = self.layout
+        if layout is None:
+            _refuse_bad_size(line)
+            text = _unquoted(line.strip(" \t"))
+            _refuse_more_columns(text)
+            return Command(command_line.split(text), self.defaults)
+        if not layout.headed and not has_columns(line):
+            _refuse_bad_size(line)
+            raise ValueError("this line has no resource columns, but other lines have")
+        cells = layout.cells(line)
+        text = cells.get("command", "")
+        _refuse_more_columns(text)
+        asked = self._resources(cells, layout)
+        return Command(command_line.split(text), asked)
+
+    def _resources(self, cells: dict[str, str], layout: Layout) -> Resources:
+        """Only under a header does an empty cell stand for the default."""
+        given = tuple((name, cell) for name, cell in cells.items() if name in COLUMNS and (cell or not layout.headed))
+        asked = self._known.get(given)
+        if asked is None:
+            amounts = {COLUMNS[name][0]: _amount(name, cell, layout.separator) for name, cell in given}
+            asked = self._known[given] = replace(self.defaults, **amounts)
+        return asked
+
+
+def _amount(column: str, cell: str, separator: str) -> Any:
+    if separator != ",":
+        cell = re.sub(r",(?=\d\d?\b)", ".", cell)  # a decimal comma
+    _, read = COLUMNS[column]
+    try:
+        return read(cell)
+    except ValueError as problem:
+        raise ValueError(f"{column} {problem}") from None
+
+
+def _refuse_bad_size(line: str) -> None:
+    """Of a line that was meant to start with a size, say what is wrong with that size."""
+    if bad := _BAD_SIZES.match(line.lstrip()):
+        _amount("memory", bad["first"] or bad["missing"] or "", ",")
+
+
+def _refuse_more_columns(command: str) -> None:
+    if command[:1].isdigit() and has_columns(command):
+        raise ValueError("there are more columns than expected; name them all in a header line")
+
+
+def _unquoted(cell: str) -> str:
+    """A cell as it was before a spreadsheet saved it."""
+    match = _CSV_QUOTED.fullmatch(cell) if cell.startswith('"') else None
+    return match[1].replace('""', '"') if match else cell

@@ -1,0 +1,141 @@
+"""What the command and the steps around it work with: the worker, a way to start programs, and a way to wait."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import sys
+import time
+from contextlib import suppress
+
+from . import slot
+from .ending import BadMachine, Interrupted
+from .process import Alarm, Family, Tree
+from .sandbox import Sandbox
+from .tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+
+    from .outbox import Outbox
+    from .spec import Header, RunSpec
+
+_START_HINTS = {errno.EACCES: "; chmod +x it", errno.ENOEXEC: "; begin it with a #! line"}
+
+
+class Launch(NamedTuple):
+    """How programs are started. A step that changes this returns a new one."""
+
+    env: dict[str, str]
+    cwd: str
+    placeholders: dict[str, str]  # what {port} and the like stand for
+    ours: dict[str, str]  # variables that outrank `env`
+    inherit: Callable[[], None] | None = None  # called in each new process
+
+    def telling(self, values: Mapping[str, object]) -> Launch:
+        """With these values as placeholders, and as HTSWEEP_ variables."""
+        placeholders = {f"{{{name}}}": str(value) for name, value in values.items()}
+        variables = {_variable(name): value for name, value in values.items()}
+        return self.exporting(variables)._replace(placeholders={**self.placeholders, **placeholders})
+
+    def exporting(self, variables: Mapping[str, object]) -> Launch:
+        return self._replace(ours={**self.ours, **{name: str(value) for name, value in variables.items()}})
+
+    def variables(self) -> dict[str, str]:
+        return {**self.env, **self.ours}
+
+    def filled(self, argv: Sequence[str]) -> list[str]:
+        for placeholder, value in self.placeholders.items():
+            argv = [word.replace(placeholder, value) for word in argv]
+        return list(argv)
+
+
+def _variable(name: str) -> str:
+    return "HTSWEEP_" + name.upper().replace(".", "_").replace("-", "_")
+
+
+class Worker:
+    """What lasts from one run to the next."""
+
+    def __init__(self, header: Header) -> None:
+        self.header = header
+        self.alarm = Alarm()
+        self.family = Family(self.alarm)
+        self.sandbox = Sandbox(header)
+        # A run on one node may itself have been launched from a node of another job, whose variables it inherits.
+        self.rank = slot.rank() if any(step["kind"] == "nodes" for step in header["steps"]) else 0
+        self.deadline = time.monotonic() + (header["job_timeout"] or float("inf"))
+        self.position = sys.argv[1:3]  # the job file, and the job's index
+        self._cancellations: tuple[int, set[int]] = (0, set())
+
+    def cancelled(self) -> set[int]:
+        with suppress(OSError, ValueError):
+            changed = os.stat("cancelled.json").st_mtime_ns
+            if changed != self._cancellations[0]:
+                with open("cancelled.json") as stream:
+                    self._cancellations = (changed, set(json.load(stream)["runs"]))
+        return self._cancellations[1]
+
+
+class Context:
+    """One stretch of one attempt. `spent` is the time of earlier ones; `beside` raises if a companion has failed."""
+
+    def __init__(self, worker: Worker, run: RunSpec, outbox: Outbox, spent: float, beside: Callable[[], None]) -> None:
+        self.worker, self.run, self.outbox = worker, run, outbox
+        self.header, self.sandbox = worker.header, worker.sandbox
+        self._spent, self._beside = spent, beside
+        self._began = time.monotonic()
+        self._trees: list[Tree] = []
+
+    def seconds(self) -> float:
+        return self._spent + time.monotonic() - self._began
+
+    def peak(self) -> int:
+        """The memory of all that was started, in bytes."""
+        return sum(tree.peak for tree in self._trees)
+
+    def start(self, argv: Sequence[str], launch: Launch, logs: tuple[str, str]) -> Tree:
+        try:
+            tree = Tree(self.worker.family, launch.filled(argv), launch.variables(), launch.cwd, logs, launch.inherit)
+        except OSError as problem:
+            hint = _START_HINTS.get(problem.errno or 0, "")
+            raise Interrupted("setup", f"cannot start {argv[0]}: {problem.strerror}{hint}") from None
+        self._trees.append(tree)
+        return tree
+
+    def wait(self, tree: Tree, at_most: float = 0) -> int | None:
+        """The program's status, or None if `at_most` seconds passed first."""
+        pause = time.monotonic() + (at_most or float("inf"))
+        sample = time.monotonic() + 0.5
+        while not tree.ended():
+            now = time.monotonic()
+            if now >= pause:
+                return None
+            if now >= sample:
+                sample = now + min(10, now - self._began)
+                tree.measure()
+            self.worker.alarm.sleep(min(0.5, pause - now))
+            if self.worker.alarm.stopping or not tree.ended():
+                self.check()
+        return tree.status
+
+    def check(self) -> None:
+        """Raise if the run must not go on."""
+        if self.worker.alarm.stopping:
+            raise BadMachine("infrastructure", "stopped from outside")
+        if self.run["run"] in self.worker.cancelled():
+            raise Interrupted("infrastructure", "cancelled")
+        self._beside()
+        if time.monotonic() > self.worker.deadline:
+            raise Interrupted("timeout", "ended shortly before the scheduler's own time limit")
+        limit = self.run["timeout"]
+        if limit and self.seconds() >= limit:
+            raise Interrupted("timeout", f"ended at its timeout of {limit:g} s")
+
+    def stop(self, grace: float) -> None:
+        """Leave no process behind. The command goes before the services that it may need as it ends."""
+        for tree in reversed(self._trees):
+            tree.stop(grace)
+        self.worker.family.end_strays(grace)

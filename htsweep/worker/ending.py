@@ -1,0 +1,39 @@
+"""How an attempt ends."""
+
+from __future__ import annotations
+
+from . import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE
+from .tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .spec import Failure, Left, StepRecord
+
+
+class Ending(NamedTuple):
+    """What became of the command, and what the steps after it have added."""
+
+    status: int  # what the job exits with; 85 where a checkpoint is due
+    failure: Failure | None = None
+    detail: str = ""
+    exit_code: int | None = None  # the program's own
+    signal: str | None = None
+    steps: tuple[StepRecord, ...] = ()
+    left: tuple[Left, ...] = ()  # on other machines
+    added: tuple[str, ...] = ()  # folders of results/ that a step put there, and not the program
+    everything: bool | None = None  # whether all files come home, if a step has settled that
+
+
+class Interrupted(Exception):
+    """The worker, not the program, ended the attempt. `status` is what the job exits with."""
+
+    def __init__(self, failure: Failure, detail: str, status: int = EXIT_GIVE_UP) -> None:
+        super().__init__(detail)
+        self.ending = Ending(status, failure, detail)
+
+
+class BadMachine(Interrupted):
+    """This machine cannot do the run, but another might."""
+
+    def __init__(self, failure: Failure, detail: str) -> None:
+        super().__init__(failure, detail, EXIT_TRY_ELSEWHERE)

@@ -1,0 +1,53 @@
+"""Installing and packing packages, for builds and shells."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zlib
+
+from .pack import pack, walk
+
+
+def pack_folder(folder: str, tarball: str) -> int:
+    try:
+        from isal import isal_zlib as engine
+    except ImportError:
+        engine = zlib  # type: ignore[misc]
+    pack(walk(folder, "packages"), tarball + ".part", engine=engine)
+    os.replace(tarball + ".part", tarball)
+    return 0
+
+
+def pip(folder: str, *arguments: str) -> int:
+    """pip, installing into the packages folder as it would into an environment.
+
+    By itself `pip install --target` either keeps an old version's files or upgrades every dependency, and it leaves
+    the old version's metadata behind.
+    """
+    os.environ.pop("PIP_TARGET", None)  # it would reach the pip that builds a source package
+    command = [sys.executable, "-m", "pip", *arguments]
+    if "install" not in arguments:
+        return subprocess.call(command)
+
+    def plain(text: str) -> str:
+        return re.sub(r"[-_.]+", "_", text).lower()
+
+    def installed() -> dict[str, list[str]]:
+        paths = glob.glob(os.path.join(glob.escape(folder), "*.dist-info"))
+        return {path: os.path.basename(path)[: -len(".dist-info")].split("-", 1) for path in paths}
+
+    before, asked = installed(), "_".join(re.findall(r"\w+", plain(" ".join(arguments))))
+    with open(folder + ".pins", "w") as pins:
+        pins.writelines(f"{n}=={v}\n" for n, v in before.values() if f"_{plain(n)}_" not in f"_{asked}_")
+    pinned = [] if {"-r", "--requirement"} & set(arguments) else ["--constraint", pins.name]
+    status = subprocess.call([*command, "--target", folder, "--upgrade", *pinned])
+    replaced = {plain(name) for path, (name, _) in installed().items() if path not in before}
+    for path, (name, _) in before.items():
+        if plain(name) in replaced:
+            shutil.rmtree(path)
+    return status

@@ -1,0 +1,42 @@
+"""What must outlive a checkpoint. It is saved as JSON, so it holds only plain values."""
+
+from __future__ import annotations
+
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Progress:
+    """Of one attempt."""
+
+    def __init__(self) -> None:
+        self.started = time.time()
+        self.seconds = 0.0
+        self.peak = 0  # bytes of memory
+        self.checkpoints = 0
+        self.idle = 0  # checkpoints in a row that saved nothing
+        self.saved: dict[str, list[Any]] = {}  # the files' stamps at the last one
+        self.begun: dict[str, int] = {}  # the stretch in which each file of metrics first had something in it
+        self.unkept: list[tuple[str, int, int | None]] = []  # those with no room for a copy: path, size and checksum
+
+
+class JobState:
+    def __init__(self) -> None:
+        self.statuses: list[int] = []  # of the runs that have ended
+        self.peak = 0  # the most memory that one of them took
+        self.tries = 0  # earlier attempts at the run under way
+        self.progress: Progress | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {**vars(self), "progress": self.progress and vars(self.progress)}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> JobState:
+        state = cls()
+        vars(state).update(saved)
+        state.progress = Progress()
+        vars(state.progress).update(saved["progress"])
+        return state

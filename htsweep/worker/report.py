@@ -1,0 +1,86 @@
+"""Completing an ended attempt's outbox: its tarball, and then its outcome."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+
+from . import EXIT_GIVE_UP, OUTCOME_FORMAT, outputs, slot
+from .made import Made
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .attempt import Attempt
+    from .ending import Ending
+    from .spec import Outcome
+
+GB = 1024**3
+
+
+def write(attempt: Attempt, ending: Ending, tries: int) -> tuple[Outcome, int]:
+    """Returns the outcome, and the job's exit status."""
+    context, progress, status = attempt.context, attempt.progress, ending.status
+    outcome: Outcome = {
+        "format": OUTCOME_FORMAT,
+        "run": context.run["run"],
+        "stamp": context.header["stamp"],
+        "exit_code": ending.exit_code,
+        "signal": ending.signal,
+        "failure": ending.failure,
+        "detail": ending.detail,
+        "tries": tries,
+        "checkpoints": progress.checkpoints,
+        "started": round(progress.started, 4),
+        "ended": round(time.time(), 3),
+        "seconds": round(progress.seconds, 4),
+        "memory_gb": round(progress.peak / GB, 4),
+        "disk_gb": 0,
+        "tarball_bytes": 0,
+        "machine": slot.machine(),
+    }
+    if ending.steps:
+        outcome["steps"] = list(ending.steps)
+    try:
+        _pack(attempt, ending, outcome)
+        if not status and not context.worker.rank:  # only a success, as some stores take a name just once
+            _set_large_apart(attempt, outcome)
+    except OSError as problem:
+        with suppress(OSError):
+            os.unlink(context.outbox.tarball + ".part")
+        if not status:
+            outcome["failure"], outcome["detail"] = "bad_output", f"cannot pack the results: {problem}"
+            status = EXIT_GIVE_UP
+    context.outbox.record(outcome)
+    return outcome, status
+
+
+def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
+    """Write the tarball, and add to the outcome what there is to say of the run's files."""
+    context = attempt.context
+    made = Made(context.sandbox, attempt.launch.cwd)
+    everything = made.all_wanted(ending.added) if ending.everything is None else ending.everything
+    chosen = outputs.choose(made, everything)
+    if attempt.progress.checkpoints:
+        from . import stretches
+
+        stretches.complete(chosen, attempt.progress)
+    context.outbox.pack_results(chosen.taken, context.header["stamp"])
+    size = os.path.getsize(context.outbox.tarball)
+    unpacked = sum(stamp[0] for stamp in made.stamps.values())
+    outcome["tarball_bytes"] = size
+    outcome["disk_gb"] = round((context.header["environment_bytes"] + size + unpacked) / GB, 4)
+    if chosen.gathered:
+        outcome["gathered"] = chosen.gathered
+    if chosen.left or ending.left:
+        outcome["left"] = [*chosen.account(), *ending.left]
+    if chosen.lost:
+        outcome["lost"] = chosen.lost
+
+
+def _set_large_apart(attempt: Attempt, outcome: Outcome) -> None:
+    large, tarball = attempt.header["large"], attempt.context.outbox.tarball
+    if large and outcome["tarball_bytes"] > large["above"]:
+        name = f"{large['prefix']}-{os.path.basename(tarball)}"
+        os.replace(tarball, os.path.join("large", name))
+        outcome["stored_at"] = f"{large['folder']}/{name}"

@@ -1,0 +1,66 @@
+"""An interactive shell in a run's sandbox."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+
+from .attempt import Attempt
+from .ending import Interrupted
+from .outbox import Outbox
+from .progress import Progress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from .context import Worker
+    from .sandbox import Sandbox
+    from .spec import RunSpec
+
+
+def enter(worker: Worker, run: RunSpec) -> None:
+    outbox = Outbox("out", worker.header["batch"], run["run"])
+    attempt = Attempt(worker, run, outbox, Progress())
+    print("htsweep: unpacking...", flush=True)
+    try:
+        attempt.prepare(for_shell=True)
+    except Interrupted as problem:  # which may be just what the user has come to look at
+        outbox.say(problem.ending.detail)
+    for log in filter(os.path.exists, outbox.logs):
+        with open(log, errors="replace") as stream:
+            print(stream.read(), end="")
+    launch, packages = attempt.launch, os.path.join(worker.sandbox.root, "packages")
+    command = _quoted(launch.filled(run["argv"]))
+    tools = _write_tools(worker.sandbox, packages, command)
+    env = dict(launch.variables(), PIP_TARGET=packages, HISTFILE="")
+    env["PATH"] = os.pathsep.join([tools, env["PATH"], os.path.join(packages, "bin")])
+    env["PYTHONPATH"] = os.pathsep.join([env.get("PYTHONPATH", "."), packages])
+    print(f"\nThis is the run's code and environment. Try its command (it is in the history too):\n\n  {command}\n")
+    print(
+        "After `pip install`, `htsweep-save` keeps the environment for later batches. `exit` ends the job.", flush=True
+    )
+    os.makedirs(launch.cwd, exist_ok=True)
+    subprocess.call(["bash", "--rcfile", os.path.join(tools, "rc"), "-i"], env=env, cwd=launch.cwd)
+    attempt.context.stop(0)
+
+
+def _quoted(argv: Sequence[str]) -> str:
+    return " ".join(map(shlex.quote, argv))
+
+
+def _write_tools(sandbox: Sandbox, packages: str, command: str) -> str:
+    """Returns their folder."""
+    builder, folder = os.path.join(sandbox.root, sandbox.staged("builder")[0]), os.path.join(sandbox.root, "tools")
+    scripts = {
+        "pip": f'exec python "$HTSWEEP_WORKER" pip {shlex.quote(packages)} "$@"',
+        "htsweep-save": _quoted(["bash", builder, "", packages, f"{sandbox.root}/out/packages.tar.gz"]),
+        "rc": f"PS1='(htsweep) \\W$ '\nhistory -s {shlex.quote(command)}",
+    }
+    os.makedirs(folder, exist_ok=True)
+    for name, text in scripts.items():
+        with open(os.path.join(folder, name), "w", encoding="utf-8") as stream:
+            stream.write(f"#!/bin/bash\n{text}\n")
+        os.chmod(stream.name, 0o755)
+    return folder

@@ -1,0 +1,152 @@
+"""What a worker is told, and what it answers: the job file and the outcome. Both sides take their types from here.
+
+A job file is lines of text: the Python to prefer (for job.sh), a `Header`, then each job's list of `RunSpec`s.
+A change to the job file needs a new `JOB_FORMAT`. The worker imports this module only for its type checks.
+"""
+
+from typing import Literal, Optional, TypedDict, Union
+
+Failure = Literal["crash", "setup", "out_of_memory", "timeout", "bad_output", "infrastructure"]
+
+# A step's `kind` is the name of its module in steps/.
+
+
+class NodesSpec(TypedDict):
+    kind: Literal["nodes"]
+    count: int
+    key: str  # by which the nodes know each other
+    spawn: bool  # whether node 0 starts the others, where no scheduler does
+
+
+class UnpackSpec(TypedDict):
+    kind: Literal["unpack"]
+
+
+class SetupSpec(TypedDict):
+    kind: Literal["setup"]
+    lines: list[str]
+
+
+class PickSpec(TypedDict):
+    kind: Literal["pick"]
+    input: str  # the name of the input that holds the checkpoint
+    origin: str  # the run that it came from, for messages
+    patterns: list[str]
+
+
+class Address(TypedDict):
+    host_variable: str  # the scheduler gives the host's name in this variable
+    port: int
+
+
+class ServiceSpec(TypedDict):
+    kind: Literal["service"]
+    name: str
+    argv: list[str]
+    ready: str
+    ready_timeout: float
+    elsewhere: Optional[Address]  # if the scheduler runs it on a machine of its own
+
+
+class ServeSpec(TypedDict):
+    kind: Literal["serve"]
+    name: str
+    address: Address
+
+
+class FollowUpSpec(TypedDict):
+    kind: Literal["follow_up"]
+    commands: dict[str, list[str]]
+    patterns: list[str]
+
+
+StepSpec = Union[NodesSpec, UnpackSpec, SetupSpec, PickSpec, ServiceSpec, ServeSpec, FollowUpSpec]
+
+
+class LargeResults(TypedDict):
+    """Tarballs above a size go to the site's staging area."""
+
+    above: float
+    folder: str
+    prefix: str
+
+
+class Header(TypedDict):
+    """What holds for all runs of a job file. Sizes are bytes, and times are seconds."""
+
+    format: int
+    first_job: int
+    batch: int
+    stamp: str
+    user: str
+    files: list[tuple[str, str]]  # each staged file's role and name
+    links: list[str]  # the names of inputs that the scheduler fetched
+    imports: list[str]
+    environment_bytes: int
+    env: dict[str, str]
+    secret_variables: list[str]  # those that the scheduler sets
+    steps: list[StepSpec]  # they come before each run's own
+    outputs: Optional[list[str]]
+    max_outputs: int
+    max_log: int
+    large: Optional[LargeResults]
+    grace: float
+    job_timeout: float  # 0 for none
+    retries: int
+    scheduler_retries: bool
+    checkpoint_every: float
+    max_checkpoints: int
+    scheduler_checkpoints: bool
+
+
+class RunSpec(TypedDict):
+    run: int
+    seed: int
+    argv: list[str]
+    cpus: int
+    timeout: float
+    inputs: dict[str, str]  # other runs' tarballs, each unpacked into a folder of its name
+    values: dict[str, str]  # for placeholders and HTSWEEP_ variables
+    steps: list[StepSpec]
+
+
+class _StepEnd(TypedDict):
+    name: str
+    state: Literal["done", "failed", "skipped"]
+    reason: str
+
+
+class StepRecord(_StepEnd, total=False):
+    seconds: float
+
+
+Left = tuple[str, int, int, str]  # of what did not come home: a name, its bytes, its files, and why
+
+
+class _Always(TypedDict):
+    format: int
+    run: int
+    exit_code: Optional[int]
+    failure: Optional[Failure]
+    detail: str
+    tries: int
+    checkpoints: int
+    started: float
+    ended: float
+    seconds: float
+    memory_gb: float
+    disk_gb: float
+    tarball_bytes: int
+    machine: str
+
+
+class Outcome(_Always, total=False):
+    """How an attempt ended. Earlier workers' outcomes are read as they are, so a new key must be optional."""
+
+    stamp: str
+    signal: Optional[str]
+    stored_at: str
+    steps: list[StepRecord]
+    gathered: list[str]  # patterns for what came home by itself
+    left: list[Left]
+    lost: dict[str, float]  # of the files that were too large, the last of each kind, and its time

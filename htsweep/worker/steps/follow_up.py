@@ -1,0 +1,58 @@
+"""After the command: more commands, one after the other. Nothing here can fail the run."""
+
+from __future__ import annotations
+
+import time
+
+from .. import EXIT_CHECKPOINT, checkpoints
+from ..ending import Interrupted
+from ..made import Made
+from . import Step
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..context import Context, Launch
+    from ..ending import Ending
+    from ..spec import FollowUpSpec, StepRecord
+
+
+class FollowUp(Step):
+    def __init__(self, context: Context, spec: FollowUpSpec) -> None:
+        self.context, self.spec = context, spec
+
+    def after(self, launch: Launch, ending: Ending) -> Ending:
+        if ending.status == EXIT_CHECKPOINT or self.context.worker.rank:
+            return ending
+        # A follow-up that writes to results/ must not change which of the program's files come home.
+        everything = Made(self.context.sandbox, launch.cwd).all_wanted(ending.added)
+        obstacle = "the command failed" if ending.failure else ""
+        records = []
+        for name, argv in self.spec["commands"].items():
+            record = _skipped(name, obstacle) if obstacle else self._run(name, argv, launch, everything)
+            if record["state"] == "failed":
+                obstacle = f"the step {name} failed"
+            records.append(record)
+        return ending._replace(steps=(*ending.steps, *records), everything=everything)
+
+    def _run(self, name: str, argv: list[str], launch: Launch, everything: bool) -> StepRecord:
+        made = Made(self.context.sandbox, launch.cwd)
+        wanted, _ = made.sort(everything)
+        checkpoint = checkpoints.newest_here({**made.results, **wanted}, self.spec["patterns"])
+        if not checkpoint and checkpoints.is_named(argv):
+            return _skipped(name, "no checkpoint was found")
+        began, log = time.monotonic(), self.context.outbox.log(f"{name}.log")
+        try:
+            tree = self.context.start(argv, launch.telling({"checkpoint": checkpoint or ""}), (log, log))
+            status = self.context.wait(tree)
+            reason = f"exit code {status}" if status else ""
+        except Interrupted as interruption:
+            reason = interruption.ending.detail
+        seconds = time.monotonic() - began
+        return {"name": name, "state": "failed" if reason else "done", "reason": reason, "seconds": seconds}
+
+
+def _skipped(name: str, reason: str) -> StepRecord:
+    return {"name": name, "state": "skipped", "reason": reason}
+
+
+create = FollowUp

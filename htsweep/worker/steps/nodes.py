@@ -1,0 +1,223 @@
+"""Beside the command: the same command on other nodes.
+
+The workers keep a connection to node 0's, which decides the outcome and sends home every node's logs and results.
+So one node's failure ends the others, and nothing depends on what a scheduler does with the files of a second node.
+This step comes first, so that node 0 hears of a failure to prepare.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import select
+import socket
+import subprocess
+import time
+from contextlib import suppress
+
+from .. import folders
+from ..ending import BadMachine, Interrupted
+from ..ports import LOOPBACK, free_port, listen_on
+from ..sandbox import untar
+from . import Step
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from io import BufferedReader
+
+    from ..context import Context, Launch
+    from ..ending import Ending
+    from ..spec import NodesSpec, Outcome
+
+PATIENCE = 1800  # seconds for all nodes to fetch their inputs and report
+
+
+def _master() -> str:
+    if "HTSWEEP_MASTER" in os.environ:
+        return os.environ["HTSWEEP_MASTER"]
+    with suppress(OSError), open(os.environ.get("_CONDOR_JOB_AD", "")) as ad:
+        for match in re.finditer(r'^(?:All)?RemoteHosts = "(?:[^",]*@)?([^",@]+)', ad.read(), re.M):
+            return match[1]
+    return LOOPBACK
+
+
+def _readable(connection: socket.socket) -> bool:
+    return bool(select.select([connection], [], [], 0)[0])
+
+
+class _Node(Step):
+    no_restart = "a run on several nodes cannot be restarted from a checkpoint"
+
+    def __init__(self, context: Context, spec: NodesSpec) -> None:
+        self.context, self.spec = context, spec
+        self.password = f"{spec['key']} {context.run['run']}"
+        self.deadline = time.monotonic() + PATIENCE
+        # Node 0 listens on the first of these that is free. The others try each, and know it by its answer.
+        first = 20000 + (int(spec["key"], 16) + 10 * context.run["run"]) % 12000
+        self.ports = range(first, first + 10)
+
+    def _pause(self, if_too_long: str) -> None:
+        self.context.check()
+        if time.monotonic() > self.deadline:
+            raise BadMachine("infrastructure", if_too_long)
+        self.context.worker.alarm.sleep(0.1)
+
+    def _placed(self, launch: Launch, port: int) -> Launch:
+        size, rank, host = self.spec["count"], self.context.worker.rank, _master()
+        launch = launch.telling({"nodes": size, "node_rank": rank, "master_addr": host, "master_port": port})
+        return launch.exporting(
+            {"MASTER_ADDR": host, "MASTER_PORT": port, "NODE_RANK": rank, "RANK": rank, "WORLD_SIZE": size}
+        )
+
+
+class Lead(_Node):
+    def __init__(self, context: Context, spec: NodesSpec) -> None:
+        super().__init__(context, spec)
+        self.children: list[subprocess.Popen[bytes]] = []
+        self.working: dict[socket.socket, int] = {}  # the rank at the other end of each connection
+        self.reports: dict[int, Outcome] = {}
+
+    def before(self, launch: Launch) -> Launch:
+        if self.spec["spawn"]:
+            self.children = [self._spawn(rank) for rank in range(1, self.spec["count"])]
+        host = listen_on(_master())
+        self._gather(host)
+        port = free_port(host)
+        for peer in self.working:
+            peer.sendall(f"{port}\n".encode())
+        return self._placed(launch, port)
+
+    def _spawn(self, rank: int) -> subprocess.Popen[bytes]:
+        """Without a scheduler, each node is a worker in a sandbox of its own on this machine."""
+        header, folder = self.context.header, f"node-{rank}"
+        folders.remove(folder)
+        os.mkdir(folder)
+        for name in (*(name for _, name in header["files"]), *header["links"], "jobs"):
+            os.symlink(os.path.abspath(name), os.path.join(folder, name))
+        command = ["bash", self.context.sandbox.staged("job")[0], *self.context.worker.position]
+        env = dict(os.environ, HTSWEEP_NODE=str(rank))
+        return subprocess.Popen(command, cwd=folder, env=env, stdin=subprocess.DEVNULL)
+
+    def _gather(self, host: str) -> None:
+        with socket.socket() as listener:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            for port in self.ports:
+                with suppress(OSError):
+                    listener.bind((host, port))
+                    break
+            listener.listen(self.spec["count"])
+            while len(self.working) < self.spec["count"] - 1:
+                self._pause("not all nodes reached node 0; is there a firewall between them?")
+                if _readable(listener):
+                    self._admit(listener.accept()[0])
+
+    def _admit(self, peer: socket.socket) -> None:
+        peer.settimeout(10)
+        with suppress(OSError, ValueError):
+            password, _, rank = peer.recv(200).decode().rpartition(" ")
+            if password == self.password:
+                peer.sendall(b"+")
+                peer.settimeout(600)
+                self.working[peer] = int(rank)
+                return
+        peer.close()
+
+    def beside(self, patience: float = 0) -> None:
+        for peer in select.select(list(self.working), [], [], patience)[0]:
+            rank = self.working.pop(peer)
+            try:
+                with peer, peer.makefile("rb") as stream:
+                    status = self._receive(stream, rank)
+            except (OSError, ValueError):
+                raise BadMachine("infrastructure", f"node {rank} was lost") from None
+            report, outbox = self.reports[rank], self.context.outbox
+            if report["failure"]:
+                outbox.quote(outbox.log(f"node{rank}.err"), f"node {rank}")
+                raise Interrupted(report["failure"], f"node {rank}: {report['detail']}", status)
+
+    def _receive(self, stream: BufferedReader, rank: int) -> int:
+        """Take a node's outcome, logs and results, and return its exit status."""
+        report, status, sizes = json.loads(stream.readline())
+        logs, tarball = (
+            [self.context.outbox.log(f"node{rank}.{name}") for name in ("out", "err")],
+            f"node-{rank}.tar.gz",
+        )
+        for path, size in zip([*logs, tarball], sizes):
+            with open(path, "wb") as target:
+                while target.tell() < size:
+                    if not target.write(stream.read(min(size - target.tell(), 1024**2))):
+                        raise OSError("cut short")
+        folders.remove(f"from-{rank}")
+        untar(tarball, f"from-{rank}")
+        self.reports[rank] = report
+        return status
+
+    def finish(self) -> None:
+        while self.working:
+            self.beside(0.5)
+            self.context.check()
+
+    def after(self, launch: Launch, ending: Ending) -> Ending:
+        self._end_the_others()
+        for rank, report in sorted(self.reports.items()):
+            if os.listdir(f"from-{rank}/results"):
+                os.renames(f"from-{rank}/results", os.path.join(launch.cwd, "results", f"node_{rank}"))
+            left = (*ending.left, *report.get("left", ()))
+            ending = ending._replace(left=left, added=(*ending.added, f"node_{rank}/"))
+        return ending
+
+    def _end_the_others(self) -> None:
+        """Those that are still at work send what they have."""
+        for peer in self.working:
+            with suppress(OSError):
+                peer.shutdown(socket.SHUT_WR)
+        deadline = time.monotonic() + self.context.header["grace"] + 30
+        while self.working and time.monotonic() < deadline:
+            with suppress(Interrupted):
+                self.beside(0.5)
+        for child in self.children:
+            child.terminate()
+            child.wait()
+
+
+class Peer(_Node):
+    lead: socket.socket | None = None  # set once node 0 has given the word to start
+
+    def before(self, launch: Launch) -> Launch:
+        lead = self._connect()
+        while not _readable(lead):
+            self._pause("not all nodes reached node 0")
+        port = int(lead.recv(20) or 0)
+        self.lead = lead
+        return self._placed(launch, port)
+
+    def _connect(self) -> socket.socket:
+        while True:
+            for port in self.ports:
+                with suppress(OSError):
+                    lead = socket.create_connection((_master(), port), timeout=15)
+                    lead.sendall(f"{self.password} {self.context.worker.rank}".encode())
+                    if lead.recv(1) == b"+":
+                        return lead
+            self._pause(f"node 0 cannot be reached at {_master()}")
+
+    def beside(self) -> None:
+        if self.lead and _readable(self.lead):
+            raise BadMachine("infrastructure", "node 0 ended the run")
+
+    def deliver(self, outcome: Outcome, status: int) -> None:
+        """To node 0, which speaks for the run. This job must not fail, or be tried again, on its own."""
+        paths = [*self.context.outbox.logs, self.context.outbox.tarball]
+        if self.lead:
+            with suppress(OSError), self.lead:
+                self.lead.settimeout(600)
+                self.lead.sendall(json.dumps([outcome, status, list(map(os.path.getsize, paths))]).encode() + b"\n")
+                for path in paths:
+                    with open(path, "rb") as stream:
+                        self.lead.sendfile(stream)
+        raise SystemExit(0)
+
+
+def create(context: Context, spec: NodesSpec) -> Step:
+    return Peer(context, spec) if context.worker.rank else Lead(context, spec)

@@ -1,0 +1,31 @@
+"""Before the command: give the run its folder and its inputs."""
+
+from __future__ import annotations
+
+import os
+
+from ..ending import BadMachine
+from . import Step
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..context import Context, Launch
+    from ..spec import UnpackSpec
+
+
+class Unpack(Step):
+    in_shell = True
+
+    def __init__(self, context: Context, spec: UnpackSpec) -> None:
+        self.context = context
+
+    def before(self, launch: Launch) -> Launch:
+        sandbox, run = self.context.sandbox, self.context.run
+        try:
+            sandbox.occupy(run["inputs"])
+        except OSError as problem:
+            raise BadMachine("infrastructure", f"cannot unpack the job: {problem}") from None
+        return launch.telling({name: os.path.join(sandbox.root, name, "results") for name in run["inputs"]})
+
+
+create = Unpack
