@@ -1,0 +1,167 @@
+"""Tables and comparisons of scores that are known, against answers worked out by hand."""
+
+import numpy as np
+import pytest
+
+from htsweep.errors import HtsweepError
+from htsweep.results import statistics, tables
+from htsweep.results.comparison import compare
+from htsweep.results.dataset import Dataset, Record
+
+NOISE = [0, 30, 10, 40, 20]
+
+
+def runs(scores, first_seed=0, **params):
+    """None is a run that failed."""
+    return [(params, seed, score) for seed, score in enumerate(scores, first_seed)]
+
+
+def dataset(*groups, goal="max", apart=()):
+    data = Dataset("s", [], goal=goal)
+    data.metric, data.curves = "return", {}
+    for params, seed, score in (run for group in groups for run in group):
+        record = Record("s", len(data.records), seed, "failed" if score is None else "done", params, apart=apart)
+        data.records.append(record)
+        if score is not None:
+            data.curves[record] = (np.array([0, 100]), np.array([0.0, score]))
+    return data
+
+
+def compared(*groups, paired=False, **options):
+    data = dataset(*groups, **options)
+    a, b = ([record for record in data.records if record.params["algo"] == algo] for algo in "ab")
+    return compare(data, a, b, ("a", "b"), paired)
+
+
+def values(table):
+    return [[cell.value if isinstance(cell, statistics.Estimate) else cell for cell in row] for row in table.rows]
+
+
+def plus(amount, scores=NOISE):
+    return [score + amount for score in scores]
+
+
+@pytest.mark.parametrize(
+    ("gain", "goal", "verdict", "chance"),
+    [
+        (100, "max", "B is better: the 95% interval of B-A leaves out 0", 1),
+        (100, "min", "A is better: the 95% interval of B-A leaves out 0", 0),
+        (-100, "max", "A is better: the 95% interval of B-A leaves out 0", 0),
+        (-100, "min", "B is better: the 95% interval of B-A leaves out 0", 1),
+        (5, "max", "these seeds cannot tell A from B; more might", 15 / 25),
+        (5, "min", "these seeds cannot tell A from B; more might", 10 / 25),
+    ],
+)
+def test_one_task_is_judged_by_the_difference(gain, goal, verdict, chance):
+    table = compared(runs(NOISE, algo="a"), runs(plus(gain), algo="b"), goal=goal)
+    assert values(table) == [["5/5", 20, 20 + gain, gain, chance]] and table.notes == [verdict]
+    assert ("lower is better" if goal == "min" else "higher is better") in table.caption
+    assert table.caption.endswith("A: a, B: b")
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_equal_scores_favour_neither(paired):
+    assert "cannot tell" in compared(runs([3] * 5, algo="a"), runs([3] * 5, algo="b"), paired=paired).notes[0]
+
+
+def test_unpaired_sides_need_not_share_seeds():
+    table = compared(runs(NOISE, algo="a"), runs([*NOISE, 80], 3, algo="b"))
+    assert values(table)[0][:4] == ["5/6", 20, 30, 10]
+
+
+def test_one_short_side_is_too_few_seeds():
+    table = compared(runs([*NOISE[:4], None], algo="a"), runs(plus(100), algo="b"))
+    assert table.notes[0].startswith("too few seeds to tell: a side has 4") and "1 failed" in table.notes[1]
+
+
+@pytest.mark.parametrize(("sign", "winner"), [(1, "B"), (-1, "A")])
+def test_several_tasks_are_judged_by_ranks_and_not_by_the_largest_scale(sign, winner):
+    gains = {"big": -10_000, "p": 50, "q": 50, "r": 50}
+    groups = [
+        runs(NOISE, algo="a", env=env) + runs(plus(sign * gain), algo="b", env=env) for env, gain in gains.items()
+    ]
+    table = compared(*groups)
+    mean_gain = sign * -9850 / 4
+    assert values(table)[-1] == ["all", "20/20", 20, 20 + mean_gain, mean_gain, 0.5 + sign / 4]
+    assert table.notes == [f"{winner} is better: the 95% interval of P(B better) leaves out 0.5"]
+
+
+def test_two_tasks_are_several():
+    groups = [runs(NOISE, algo="a", env=env) + runs(plus(100), algo="b", env=env) for env in "pq"]
+    assert "P(B better) leaves out 0.5" in compared(*groups).notes[0]
+
+
+def test_tasks_that_disagree_decide_nothing():
+    groups = [
+        runs(NOISE, algo="a", env=env) + runs(plus(gain), algo="b", env=env) for env, gain in (("p", 5), ("q", -5))
+    ]
+    assert "cannot tell" in compared(*groups).notes[0]
+
+
+def test_pairing_finds_a_small_gain_that_every_seed_has():
+    sides = runs(NOISE, algo="a"), runs([*plus(1), 999], algo="b")[::-1]
+    table = compared(*sides, paired=True)
+    assert table.rows[0][0] == "5/5" and table.rows[0][3] == (1, 1, 1)
+    assert table.notes[0].startswith("B is better") and table.notes[-1] == "runs are paired by seed"
+    assert "cannot tell" in compared(sides[0], runs(plus(1), algo="b")).notes[0]
+
+
+def test_the_order_of_runs_sways_no_interval():
+    a, b = (runs(np.random.default_rng(seed).normal(size=12), algo=algo) for seed, algo in enumerate("ab"))
+    assert compared(a, b).rows == compared(a[::-1], b[::-1]).rows
+    assert tables.by_configuration(dataset(a, b)).rows == tables.by_configuration(dataset(a[::-1], b[::-1])).rows
+
+
+def test_a_task_of_one_side_is_left_out_and_not_pooled():
+    table = compared(runs(NOISE, algo="a", env="p"), runs(plus(900), algo="a", env="q"), runs(NOISE, algo="b", env="p"))
+    assert values(table) == [["p", "5/5", 20, 20, 0, 0.5]]
+    assert table.notes[1:] == ["left out: 1 task with results on one side only"]
+
+
+def test_another_parameter_of_one_side_is_pooled_with_a_note():
+    a = runs(NOISE, algo="a", env="p", lr=1) + runs(plus(10), algo="a", env="p", lr=2)
+    table = compared(a, runs(NOISE, algo="b", env="p", lr=1))
+    assert values(table)[0][:3] == ["10/5", 25, 20] and "pools several values of lr" in table.notes[1]
+    with pytest.raises(HtsweepError, match="differ in lr are never pooled"):
+        compared(a, runs(NOISE, algo="b", env="p", lr=1), apart=("lr",))
+
+
+def test_the_row_of_all_tasks_has_a_cell_for_each_label():
+    table = compared(*(runs(NOISE, algo=algo, env=env, lr=lr) for algo in "ab" for env in "pq" for lr in (1, 2)))
+    assert table.labels == ["env", "lr"] and table.rows[-1][:3] == ["all", "", "20/20"]
+
+
+@pytest.mark.parametrize(("b", "paired"), [(runs([None], algo="b"), False), (runs(NOISE, 5, algo="b"), True)])
+def test_sides_with_nothing_in_common_are_refused(b, paired):
+    with pytest.raises(HtsweepError, match="a and b have no finished task in common"):
+        compared(runs(NOISE, algo="a"), b, paired=paired)
+
+
+def test_a_row_for_each_configuration():
+    table = tables.by_configuration(dataset(runs([0, 2, 3, 4, 91], lr=10), runs([None], lr=1), runs(NOISE, lr=2)))
+    assert (table.labels, table.columns) == (["lr"], ["seeds", "mean", "iqm"])
+    assert values(table) == [[1, 0, None, None], [2, 5, 20, 20], [10, 5, 20, 3]] and len(table.notes) == 1
+    for descending, order in ((True, [2, 10, 1]), (False, [10, 2, 1])):
+        table.sort("iqm", descending)
+        assert [row[0] for row in table.rows] == order
+    table.sort("lr", False)
+    assert [row[0] for row in table.rows] == [1, 2, 10]
+
+
+def test_a_pooled_row_weighs_configurations_alike_and_says_so():
+    data = dataset(runs([0, 0], lr=1, env="p"), runs([8] * 6, lr=1, env="q"), runs(NOISE, lr=2, env="p"))
+    table = tables.by_configuration(data, ["lr"])
+    assert table.columns[0] == "runs" and values(table) == [[1, 8, 4, 8], [2, 5, 20, 20]]
+    assert [note[:20] for note in table.notes] == ["rows span env: the m", "with fewer than 5 se"]
+
+
+def test_a_baseline_shows_only_where_the_runs_agree_on_it():
+    data = dataset(runs([1, 2], lr=1), runs([1, 2], lr=2))
+    for record, baseline in zip(data.records, (7, 7, 7, 8)):
+        record.facts["baseline"] = {"final return": baseline, "best return": 0}
+    table = tables.by_configuration(data)
+    assert table.columns[-1] == "baseline" and [row[-1] for row in table.rows] == [7, None]
+
+
+def test_a_row_for_each_run():
+    assert tables.by_run(dataset(runs([5, None], 3))).rows == [[0, 3, "done", 100, 5], [1, 4, "failed", None, None]]
