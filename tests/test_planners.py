@@ -1,0 +1,166 @@
+"""Planners are pure, so they are tested with values alone."""
+
+import pytest
+
+from htsweep import planners
+from htsweep.config.settings import read_settings
+from htsweep.errors import HtsweepError
+from htsweep.planners import functions
+from htsweep.planners.base import Known
+from htsweep.states import RunStatus
+from htsweep.sweeps.sweep import Source, Sweep
+from htsweep.values import Command, Label, Resources, Run
+
+SIDES = {"sides": {"old": {"commit": "v1"}, "new": {"commit": "v2", "image": "docker://new"}}}
+
+
+def command(line):
+    return Command(tuple(line.split()))
+
+
+def sweep(*lines, settings=None, **more):
+    return Sweep("s", list(map(command, lines)), read_settings(settings or {}), **more)
+
+
+def planned(described, count=1, known=None):
+    return planners.plan(described, count, known or Known())
+
+
+def spelled(plan):
+    return [(" ".join(one.argv), seed) for one, seed in plan.runs]
+
+
+def sent(plan, *states):
+    states = states or ["done"] * len(plan.runs)
+    return [RunStatus(Run(number, *run), state) for number, (run, state) in enumerate(zip(plan.runs, states))]
+
+
+def evaluation(training, *lines, count=1):
+    described = sweep(*lines, sources=[Source("train", "", ())])
+    return planned(described, count, Known(sourced=[("train", item) for item in training]))
+
+
+def after(earlier, described, count=1):
+    return planned(described, count, Known({item.run.key: item for item in sent(planned(earlier))}))
+
+
+def test_each_command_gets_each_seed():
+    assert spelled(planned(sweep("a", "b"), 2)) == [("a", 0), ("a", 1), ("b", 0), ("b", 1)]
+
+
+def test_named_seeds_come_first_and_are_not_repeated():
+    assert [seed for _, seed in planned(sweep("a", seeds=[7, 1]), 4).runs] == [7, 1, 0, 2]
+
+
+def test_a_command_with_its_own_seed_is_one_run():
+    assert spelled(planned(sweep("a --seed 5"))) == [("a --seed 5", 5)]
+    assert spelled(planned(sweep("a --seed random"))) == [("a --seed random", 0)]
+    with pytest.raises(HtsweepError, match="sets its own seed"):
+        planned(sweep("a --seed 5"), 2)
+
+
+def test_sides_are_other_runs_of_the_same_command_with_other_settings():
+    plan = planned(sweep("a", settings=SIDES), 2)
+    assert [(one.variant, seed) for one, seed in plan.runs] == [
+        ({"side": side}, seed) for side in ("old", "new") for seed in (0, 1)
+    ]
+    assert len({one.key for one, _ in plan.runs}) == 2
+    assert plan.settings == {
+        Label("side", "old", identifies=True): {"commit": "v1"},
+        Label("side", "new", identifies=True): {"commit": "v2", "environment": {"container": "docker://new"}},
+    }
+
+
+def test_an_evaluation_follows_each_run_that_is_done_or_live():
+    training = sent(planned(sweep("t", seeds=[5, 6, 7, 8]), 4), "done", "failed", "running", "cancelled")
+    plan = evaluation(training, "e --greedy", "e")
+    assert [(one.argv[-1], seed, [given.name for given in one.inputs]) for one, seed in plan.runs] == [
+        (word, seed, [name]) for word in ("--greedy", "e") for seed, name in ((5, "train/0"), (7, "train/2"))
+    ]
+    assert plan.warnings == (
+        "not evaluated: 1 failed training run, such as train/1",
+        "not evaluated: 1 cancelled training run, such as train/3",
+    )
+
+
+def test_an_evaluation_is_not_its_own_source():
+    own = [(name, item) for name in ("train", "s") for item in sent(planned(sweep("e")))]
+    with pytest.raises(HtsweepError, match="its own sources"):
+        planned(sweep("e", sources=[Source("LATEST", "", ())]), 1, Known(sourced=own))
+
+
+def test_evaluations_keep_the_side_of_their_training():
+    plan = evaluation(sent(planned(sweep("t", settings=SIDES))), "e")
+    assert [one.variant for one, _ in plan.runs] == [{"side": "old"}, {"side": "new"}]
+
+
+def test_an_evaluations_own_side_outranks_its_trainings():
+    training = [("train", item) for item in sent(planned(sweep("t", settings=SIDES)))[:1]]
+    plan = planned(sweep("e", settings=SIDES, sources=[Source("train", "", ())]), 1, Known(sourced=training))
+    assert [one.variant for one, _ in plan.runs] == [{"side": "old"}, {"side": "new"}]
+
+
+def test_an_evaluation_of_an_evaluation_names_only_its_own_source():
+    first = evaluation(sent(planned(sweep("t"))), "e")
+    ((second, _),) = evaluation(sent(first), "f").runs
+    assert second.labels == (Label("training_run", "train/0"),)
+
+
+def test_too_many_runs_are_refused_before_they_are_made():
+    lines = [f"t {number}" for number in range(1001)]
+    with pytest.raises(HtsweepError, match="1,001,000 runs"):
+        planned(sweep(*lines), 1000)
+    with pytest.raises(HtsweepError, match="1,001,000 runs"):
+        planned(sweep(*lines, settings=SIDES), 500)
+    with pytest.raises(HtsweepError, match="1,001,000 runs"):
+        evaluation(sent(planned(sweep("t"), 1000)), *lines)
+
+
+def test_an_evaluation_needs_training_and_takes_no_seeds():
+    with pytest.raises(HtsweepError, match="none of the sources"):
+        evaluation(sent(planned(sweep("t")), "failed"), "e")
+    with pytest.raises(HtsweepError, match="with its seed"):
+        evaluation(sent(planned(sweep("t"))), "e", count=2)
+
+
+def test_a_reordered_command_is_the_one_that_was_sent():
+    plan = after(sweep("t --a 1 --b 2"), sweep("t --b 2 --a 1", "t --b 3 --a 1"))
+    assert spelled(plan) == [("t --a 1 --b 2", 0), ("t --b 3 --a 1", 0)]
+    assert "in 1 configuration" in plan.warnings[0]
+
+
+def test_a_new_order_may_be_what_mends_a_command_that_failed():
+    failed = {item.run.key: item for item in sent(planned(sweep("t --a 1 --b 2")), "failed")}
+    assert spelled(planned(sweep("t --b 2 --a 1"), 1, Known(failed))) == [("t --b 2 --a 1", 0)]
+
+
+def test_a_command_that_was_sent_itself_is_not_taken_for_its_twin():
+    plan = after(sweep("t --a 1 --b 2", "t --b 2 --a 1"), sweep("t --b 2 --a 1"))
+    assert spelled(plan) == [("t --b 2 --a 1", 0)] and not plan.warnings
+
+
+def test_a_reordered_command_on_another_side_is_a_new_run():
+    plan = after(sweep("t --a 1 --b 2"), sweep("t --b 2 --a 1", settings=SIDES))
+    assert spelled(plan) == [("t --b 2 --a 1", 0)] * 2
+
+
+@pytest.mark.parametrize(
+    ("earlier", "now"),
+    [
+        ("t --a 1 --b 2", ["t --a 2 --b 1"]),
+        ("t --a 1 --b 2", ["t --a 1 --b 2", "t --b 2 --a 1"]),
+        ("t --layers 64 32", ["t --layers 32 64"]),
+        ("t --a 1 --a 2", ["t --a 2 --a 1"]),
+        ("cp from to", ["cp to from"]),
+    ],
+)
+def test_an_order_that_means_something_makes_a_new_run(earlier, now):
+    plan = after(sweep(earlier), sweep(*now))
+    assert spelled(plan) == [(line, 0) for line in now] and not plan.warnings
+
+
+def test_a_function_has_a_command_for_each_variant_even_if_they_read_alike():
+    variants = functions.combinations({"net.f": [lambda: 1, lambda: 2]}, {"net": {"width": 8}})
+    assert [variant["net"]["f"]() for variant in variants] == [1, 2]
+    first, second = (one.argv for one in functions.commands(variants, Resources()))
+    assert "--net.width=8" in first and second == (*first, "--repeat=2")
