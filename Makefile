@@ -1,10 +1,15 @@
-# Every target sets up what it needs, in .venv.
+# Every target marked ## sets up what it needs, in .venv.
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
+unexport PYTHONDONTWRITEBYTECODE  # or each of the tests' many processes compiles its modules anew
+RIGGED_PYTEST = tests/rigs run $(VENV)/rigs $(BIN)/python -m pytest
 
-.PHONY: demo test quick lint bench
+.PHONY: demo test test-alone test-heavy-pool test-heavy-rest quick lint bench
+
+# NumPy's idle threads spin, on cores that other tests need.
+test quick: export OPENBLAS_NUM_THREADS = 1
 
 demo: $(VENV)/.train  ## a small real sweep, on this machine
 	$(BIN)/python generate_commands.py
@@ -14,17 +19,32 @@ demo: $(VENV)/.train  ## a small real sweep, on this machine
 
 test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool and the other rigs where they can be had
 	tests/rigs install $(VENV)/rigs
-	tests/rigs run $(VENV)/rigs $(BIN)/python -m pytest -n 6 --dist worksteal -m "not (pool and alone)" $(ARGS)
-	@# HTCondor 23.9's scheduler can crash while it places parallel jobs, and exact growth needs slots that no other test left.
-	tests/rigs run $(VENV)/rigs $(BIN)/python -m pytest -m "pool and alone" $(ARGS)
+ifdef ARGS
+	$(RIGGED_PYTEST) $(ARGS)
+else
+	$(RIGGED_PYTEST) -n 6 --dist worksteal -m "not (pool and alone) and not heavy"
+	$(MAKE) --jobs --output-sync test-alone test-heavy-pool test-heavy-rest
+endif
+
+# The last stage of `test`, each part on a pool of its own. The first mostly waits, which leaves two cores for two parts.
+# HTCondor 23.9's scheduler can crash while it places parallel jobs, and exact growth needs slots that no other test left.
+test-alone:
+	$(RIGGED_PYTEST) -m "pool and alone"
+
+test-heavy-pool:
+	$(RIGGED_PYTEST) -m "heavy and pool"
+
+test-heavy-rest:
+	$(RIGGED_PYTEST) -m "heavy and not pool"
 
 quick: $(VENV)/.test  ## the shorter tests that need neither a pool nor torch
-	HTSWEEP_TESTS_PRELOADED=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist worksteal -m "not pool and not slow" $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist worksteal -m "not pool and not slow" $(ARGS)
 
 lint: $(VENV)/.lint $(VENV)/.azure $(VENV)/.train  ## mypy needs the types of what the source imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/xenon --max-absolute C htsweep  # no function has more than 20 branches
 	$(BIN)/lint-imports --no-cache
 	shellcheck submit.sh condor/*.sh tests/condor-pool tests/rigs .ci/run
 

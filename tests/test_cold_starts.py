@@ -1,0 +1,70 @@
+"""Each command in an interpreter of its own. The other tests fork theirs from one that has imported everything."""
+
+import pytest
+from test_command_line import every
+
+from htsweep.cli import parser
+
+pytestmark = pytest.mark.slow
+CURVE = "mkdir -p results; printf 'step,return\\n1,0\\n2,%s\\n' $(($2 + HTSWEEP_SEED)) > results/curve.csv"
+COMMANDS = {
+    "init": "../other",
+    "show": "s 2",
+    "doctor": "s",
+    "submit": "s 2",
+    "retry": "s",
+    "status": "s",
+    "logs": "s 0",
+    "cancel": "s",
+    "collect": "s",
+    "table": "s",
+    "plot": "s",
+    "compare": "s gain=1 gain=5",
+    "report": "s",
+    "harvest": "s",
+    "env clean": "",
+    "list": "",
+    "export": "s",
+    "db init": "",
+    "db sync": "",
+    "db list": "",
+    "db summary": "",
+    "db export": "",
+    "completion": "bash",
+}
+GROUPS = {"", "db", "env"}
+STARTED_ELSEWHERE = {"env build", "shell"}  # in test_manual.py and test_environments.py
+
+
+def test_no_command_is_left_out():
+    names = {command.prog.partition(" ")[2] for command in every(parser())}
+    assert names == {*GROUPS, *COMMANDS, *STARTED_ELSEWHERE}
+
+
+def test_every_command_starts(local):
+    local.forked = False
+    local.write("curve.sh", CURVE)
+    local.sweep("bash curve.sh --gain 1", "bash curve.sh --gain 5")
+    for command, arguments in COMMANDS.items():
+        local.cli(*command.split(), *arguments.split())
+    assert local.scores() == [1, 2, 5, 6]
+
+
+def test_every_backend_starts(anywhere):
+    anywhere.forked = False
+    anywhere.sweep("t.py")
+    anywhere.cli("submit", "s", "--wait")
+    assert anywhere.counts() == {"done": 1}
+
+
+def test_runs_and_code_are_known_again_whatever_the_order_of_sets(local):
+    """Forks share one hash seed."""
+    local.forked = False
+    for name in "abcdef":
+        local.write(f"{name}.py", name)
+    local.sweep("t.py --a 1 --b 2 --c 3 --d 4", "t.py --a 5 --b 6 --e 7 --f 8")
+    for seeds in (1, 2):
+        local.env["PYTHONHASHSEED"] = str(seeds)
+        local.cli("submit", "s", seeds)
+    assert local.counts() == {"done": 4}
+    assert len(list(local.root.glob("staging/code-*"))) == 1
