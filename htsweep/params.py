@@ -74,7 +74,13 @@ def of_command(command: Command) -> dict[str, tuple[str, ...]]:
                 inherited[name] = value
             elif value != own[name]:
                 inherited[f"train.{name}"] = (" ".join(value),) if name == "program" else value
-    return inherited | own | {name: (value,) for name, value in command.variant.items()}
+    return inherited | own | {name: (value,) for name, value in apart(command).items()}
+
+
+def apart(command: Command) -> dict[str, str]:
+    """The parameters that come from identifying labels, and so are never pooled over."""
+    shadowed = {f"train.{label.name}": label.value for given in command.inputs for label in given.shadowed}
+    return command.variant | shadowed
 
 
 def _value(given: tuple[str, ...]) -> Any:
@@ -98,7 +104,7 @@ def configurations(commands: Iterable[Command]) -> dict[Command, Params]:
     for found in spelled.values():
         for name, given in found.items():
             spellings[name].add(given)
-    as_text = {"program", *(label.name for command in spelled for label in command.labels)}
+    as_text = {"program", *(name for command in spelled for name in apart(command))}
     values = {name: _meanings(name, seen, as_text) for name, seen in spellings.items() if _tells(name, seen)}
     switches = [name for name in values if spellings[name] == {()}]
     return {command: _row(found, values, switches) for command, found in spelled.items()}

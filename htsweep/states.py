@@ -63,8 +63,8 @@ def _failure(run: int, seen: Observation, outcome: Outcome | None) -> Verdict:
 def is_superseded(given: Input, taken: float, holders: Mapping[int, Batch]) -> bool:
     """Whether the run behind an input has a later attempt than the one whose files were taken, at the time `taken`."""
     current = holders.get(given.run)
-    if current is None:  # its sweep was deleted, which undoes nothing
-        return False
+    if current is None:  # deleting its sweep undoes nothing, until the sweep is made anew
+        return bool(holders)
     if not given.attempt:  # before format 3, it was not recorded
         return current.created > taken
     return current.token != given.attempt

@@ -47,6 +47,7 @@ class Input:
     argv: tuple[str, ...]
     role: str = "source"  # the placeholder for the files' folder
     attempt: str = ""  # the token of the batch that made them, once they are there
+    shadowed: tuple[Label, ...] = ()  # its identifying labels whose names the run that takes it has too
 
     @property
     def name(self) -> str:

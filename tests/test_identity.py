@@ -66,6 +66,40 @@ def test_deleted_training_undoes_no_evaluation_until_it_is_made_anew(evaluated):
     assert evaluated.scores("e") == [100, 101]
 
 
+def test_training_that_is_made_anew_with_fewer_runs_outdates_every_evaluation(evaluated):
+    shutil.rmtree(evaluated.results("s"))
+    evaluated.cli("submit", "s", "-s", "env.BASE=100")
+    evaluated.cli("submit", "e")
+    assert evaluated.scores("e") == [100]
+    said = evaluated.said("status", "e")
+    assert "run 1 is out of date" in said and "sends the" not in said
+
+
+def test_status_offers_to_send_only_what_submit_would(evaluated):
+    evaluated.cli("submit", "s", "--rerun")
+    evaluated.write("experiments/e.yaml", "sources: {sweep: s, where: {seed: 1}}\ncommand: e.py {checkpoint}")
+    said = evaluated.said("status", "e")
+    assert "sends the 1 new" in said and "evaluates only sources" in said
+
+
+def test_what_was_made_from_an_outdated_run_is_out_of_date_too(evaluated):
+    evaluated.write("experiments/f.yaml", "sources: e\ncommand: cp {source}/eval.csv results/again.csv\nseed_args: []")
+    evaluated.cli("submit", "f")
+    evaluated.cli("submit", "s", "--rerun", "--run", 1, "-s", "env.BASE=100")
+    assert evaluated.scores("f") == [0] and "s/1 has been sent again" in evaluated.said("status", "f")
+
+
+def test_an_evaluation_with_sides_keeps_the_sides_of_its_training_apart(project):
+    project.write("e.py", EVALUATE)
+    project.write("experiments/s.yaml", "command: w.py\nsides: {x: {}, y: {}}")
+    project.write("experiments/e.yaml", "sources: s\ncommand: e.py {checkpoint}\nsides: {x: {}, z: {}}")
+    project.cli("submit", "s")
+    project.cli("submit", "e")
+    project.cli("table", "e", "--group", "side", "--format", "json")
+    rows = [(row["side"], row["train.side"], row["seeds"]) for row in json.loads(project.stdout)["rows"]]
+    assert sorted(rows) == [("x", "x", 1), ("x", "y", 1), ("z", "x", 1), ("z", "y", 1)]
+
+
 @pytest.mark.slow
 def test_a_released_evaluation_goes_out_of_date_too(local):
     before = [run["state"] for run in unpack(local).runs("evaluation")]

@@ -71,6 +71,15 @@ def test_sides_are_other_runs_of_the_same_command_with_other_settings():
     }
 
 
+def test_a_side_with_no_revision_of_its_own_keeps_the_sweeps():
+    plan = planned(sweep("a", settings={"commit": "v1", "sides": {"x": {"image": "x.sif"}, "y": {"commit": "v2"}}}))
+    assert [changes.get("commit") for changes in plan.settings.values()] == [None, "v2"] and not plan.warnings
+
+
+def test_a_revision_that_no_side_uses_is_pointed_out():
+    assert "v3 is not used" in planned(sweep("a", settings={"commit": "v3", **SIDES})).warnings[0]
+
+
 def test_an_evaluation_follows_each_run_that_is_done_or_live():
     training = sent(planned(sweep("t", seeds=[5, 6, 7, 8]), 4), "done", "failed", "running", "cancelled")
     plan = evaluation(training, "e --greedy", "e")

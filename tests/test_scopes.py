@@ -1,8 +1,11 @@
 """A setting is honoured or refused, and a fault in the settings never hides what was sent."""
 
+import dataclasses
 import re
 
 import pytest
+
+from htsweep.config.settings import Settings
 
 
 @pytest.fixture
@@ -26,6 +29,18 @@ def test_retry_refuses_what_would_change_the_staged_files(failed):
         said = failed.said("retry", "s", "-s", setting, status=2)
         assert f"retry cannot change {setting.partition('=')[0]}" in said and "htsweep submit" in said
     assert failed.tree() == before
+
+
+def test_retry_takes_a_merge_as_unless_the_sweeps_own_would_undo_it(failed):
+    failed.settings("merge_as: all")
+    assert "retry cannot change merge_as" in failed.said("retry", "s", "-s", "merge_as=mine", status=2)
+    failed.write("htsweep.yaml", "backend: local")
+    failed.cli("retry", "s", "-s", "merge_as=mine")
+    assert {name.partition("/")[0] for name in failed.files()} == {"mine"}
+
+
+def test_every_setting_states_its_scope():
+    assert [one.name for one in dataclasses.fields(Settings) if one.metadata and not one.metadata["scope"]] == []
 
 
 def test_retry_honours_what_it_takes(failed):

@@ -48,13 +48,14 @@ def show_collected(result: Collected, brief: bool = False) -> None:
 
 
 def _clash(result: Collected) -> str:
+    from htsweep import params
     from htsweep.units import plural
 
     path, kept, _ = result.clashes[0]
     others = len({path for path, _, _ in result.clashes}) - 1
     where = f"{path} and {plural(others, 'more path')}" if others else path
     runs = plural(len({run for _, _, run in result.clashes}), "run")
-    apart = {name for command in result.status.params for name in command.variant}  # these have folders already
+    apart = {name for command in result.status.params for name in params.apart(command)}  # these have folders already
     varying = [name for name in result.status.varying if name not in apart]
     folders = [*(f"{{param.{name}}}" for name in varying), "seed{seed}"]
     template = "/".join(folders) if len(folders) <= 4 else "run{run}"

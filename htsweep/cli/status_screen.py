@@ -63,10 +63,11 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
         yield ""
         yield from _configurations(status, everything)
     yield from _causes(status, everything)
-    if unsent := status.counts.get("cancelled", 0) + status.counts.get("new", 0):
-        yield f"\n`{status.resubmission}` sends the {units.plural(unsent, 'new or cancelled run')}"
-        if any(item.run.command.inputs and item.state == "cancelled" for item in status.runs):
-            yield "an evaluation whose training failed needs a `retry` of that training first"
+    if unsent := status.unsent:
+        yield f"\n`{status.resubmission}` sends the {units.plural(len(unsent), 'new or cancelled run')}"
+    unplanned = (item for item in status.runs if item.run.number in status.unplanned)
+    if any(item.run.command.inputs and item.state in ("new", "cancelled") for item in unplanned):
+        yield "\n`submit` evaluates only sources that are done or live; failed training needs a `retry` first"
 
 
 def _causes(status: Status, everything: bool) -> Iterator[str]:

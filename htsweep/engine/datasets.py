@@ -87,7 +87,7 @@ def records_of(status: Status) -> list[Record]:
         elif number in repeats:
             state = "duplicate"
         record = Record(store.name, number, seed, state, status.params[command], facts=_facts(item, measured))
-        record.labels, record.apart = command.remarks, tuple(command.variant)
+        record.labels, record.apart = command.remarks, tuple(params.apart(command))
         if record.done:
             record.tarball, record.cache = store.tarball(number), store.cache(f"metrics/{number}")
             record.files = ledger.files(number, copies=False) if item.only_merged else None

@@ -90,7 +90,7 @@ def whole(survey: Survey) -> Status:
     if outdated := [item for item in status.runs if item.outdated]:
         first = outdated[0]
         status.notes.append(
-            f"{plural(len(outdated), 'run')} must be done anew; run {first.run.number} is {first.detail}"
+            f"tables leave out {plural(len(outdated), 'run')}; run {first.run.number} is {first.detail}"
         )
     status.notes += leftovers.notes(status.runs, status.settings, settings_file)
     return status
@@ -102,6 +102,9 @@ def _add_unsent(status: Status, survey: Survey, made: Plan, file: str) -> None:
     former = [item for item in status.runs if item.run.command.key not in current and not item.run.command.inputs]
     if former:
         status.notes.append(f"{plural(len(former), 'run')} came from other options, or commands that are not in {file}")
+    if len(made.runs) - len(unsent) < len(survey.runs):
+        wanted = {(command.key, seed) for command, seed in made.runs}
+        status.unplanned = frozenset(item.run.number for key, item in survey.runs.items() if key not in wanted)
     if unsent:
         status.runs += map(RunStatus, plan.number(unsent, survey))
         status.runs.sort(key=lambda item: item.run.number)

@@ -33,6 +33,7 @@ class Status:
     notes: list[str]
     settings: Settings = field(default_factory=Settings)  # those of runs that are in no batch yet
     unread: str = ""  # what is wrong with the sweep's file, if its settings could not be used
+    unplanned: frozenset[int] = frozenset()  # runs that were sent, and that the sweep no longer stands for
 
     @property
     def sweep(self) -> str:
@@ -48,6 +49,12 @@ class Status:
     @property
     def live(self) -> bool:
         return not LIVE.isdisjoint(self.counts)
+
+    @property
+    def unsent(self) -> list[RunStatus]:
+        """The new and cancelled runs that submitting again would send."""
+        idle = (item for item in self.runs if item.state in ("new", "cancelled"))
+        return [item for item in idle if item.run.number not in self.unplanned]
 
     @cached_property
     def params(self) -> dict[Command, params.Params]:

@@ -15,10 +15,11 @@ from htsweep.store.batch import Batch, holders
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.store.tarballs import Verdicts
-from htsweep.values import LIVE, Key, Observation, Run
+from htsweep.values import LIVE, Command, Input, Key, Observation, Run
 from htsweep.worker.spec import Outcome
 
 Views = dict[Batch, View]
+_Current = tuple[dict[int, Batch], dict[int, Command]]  # the current attempts of a sweep's runs, by run number
 
 
 @dataclass
@@ -145,7 +146,7 @@ class _Judging:
         self.tracker, self.store, self.verdicts, self.current = tracker, store, verdicts, current
         self.ledger = Ledger(store)
         self.attempts: dict[int, int] = {}
-        self.elsewhere: dict[str, dict[int, Batch]] = {}  # `current`, of the sweeps that inputs come from
+        self.elsewhere: dict[str, _Current] = {}  # of the sweeps that inputs come from
 
     def runs(self, batch: Batch, view: View, outcomes: dict[int, Outcome]) -> Iterator[RunStatus]:
         """Those whose current attempt is in this batch. `outcomes` keeps what has been read."""
@@ -173,13 +174,27 @@ class _Judging:
         return self._with_inputs(item, batch) if run.command.inputs and item.state == "done" else item
 
     def _with_inputs(self, item: RunStatus, batch: Batch) -> RunStatus:
-        for given in item.run.command.inputs:
-            if given.sweep not in self.elsewhere:
-                self.elsewhere[given.sweep] = holders(self.tracker.other(given.sweep).stores[0].batches())
-            if is_superseded(given, batch.created, self.elsewhere[given.sweep]):
-                detail = f"out of date: {given.name} has been sent again"
-                return item._replace(state="new", detail=detail, only_merged=False, outdated=True)
+        if given := self._superseded(item.run.command, batch):
+            detail = f"out of date: {given.name} has been sent again"
+            return item._replace(state="new", detail=detail, only_merged=False, outdated=True)
         return item
+
+    def _superseded(self, command: Command, batch: Batch) -> Input | None:
+        """An input that has a later attempt: one of the command's own, or one that those were made from."""
+        for given in command.inputs:
+            current, commands = self._elsewhere(given.sweep)
+            if is_superseded(given, batch.created, current):
+                return given
+            if given.run in current and (behind := self._superseded(commands[given.run], current[given.run])):
+                return behind
+        return None
+
+    def _elsewhere(self, sweep: str) -> _Current:
+        if sweep not in self.elsewhere:
+            batches = self.tracker.other(sweep).stores[0].batches()
+            commands = {run.number: run.command for batch in batches for run in batch.runs}
+            self.elsewhere[sweep] = holders(batches), commands
+        return self.elsewhere[sweep]
 
     def _tarball(self, batch: Batch, run: int, outcome: Outcome) -> str:
         """What is wrong with a run's tarball. One that went to the site's staging area is first linked into place."""

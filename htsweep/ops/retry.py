@@ -8,7 +8,7 @@ from dataclasses import replace
 from htsweep.config import document
 from htsweep.config.scopes import refuse_beyond
 from htsweep.config.settings import ALIASES, read_settings
-from htsweep.engine import prepare
+from htsweep.engine import describe, prepare
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Order, Sent
 from htsweep.engine.resolve import Where, resolve
@@ -45,6 +45,9 @@ def retry(
     refuse_beyond(("batch", "run"), as_document(given), "retry")
     tracker = Tracker([resolve(project, sweep).store], write=not dry_run)
     (survey,) = advance(tracker)
+    if "merge_as" in given and describe.whole(survey).settings.merge_as:
+        problem = "retry cannot change merge_as: the sweep has its own, which holds for all its runs"
+        raise HtsweepError(problem, "change that one; the next collect moves what is merged")
     failed: dict[Batch, list[Wanted]] = {}
     for item in submitted(survey).select(runs, where):
         if item.batch and item.state == "failed" and item.failure in wanted:

@@ -40,6 +40,8 @@ def _left_out(known: Known) -> Iterator[str]:
 
 def _of(command: Command, sweep: str, training: Run) -> Command:
     """What keeps training runs apart keeps their evaluations apart too."""
-    given = Input(sweep, training.number, training.seed, training.command.argv, role="source")
-    apart = [label for label in training.command.labels if label.identifies and label.name not in command.variant]
+    identifying = [label for label in training.command.labels if label.identifies]
+    apart = [label for label in identifying if label.name not in command.variant]
+    shadowed = tuple(label for label in identifying if label.name in command.variant)
+    given = Input(sweep, training.number, training.seed, training.command.argv, role="source", shadowed=shadowed)
     return replace(command, labels=(*command.labels, *apart, Label("training_run", given.name)), inputs=(given,))

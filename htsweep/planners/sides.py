@@ -18,7 +18,10 @@ def plan(so_far: Plan, known: Known) -> Plan:
     check_size(len(sides) * len(so_far.runs), f"{so_far.sweep.name} with {so_far.seed_count:,} seeds")
     runs = [run for label in sides for run in changed(so_far.runs, functools.partial(_labelled, label))]
     settings = {label: _settings(side) for label, side in sides.items()}
-    return replace(so_far, runs=runs, settings={**so_far.settings, **settings})
+    warnings, commit = so_far.warnings, so_far.sweep.settings.commit
+    if commit and all(side.commit for side in sides.values()):
+        warnings += (f"the commit {commit} is not used, since each side has its own",)
+    return replace(so_far, runs=runs, settings={**so_far.settings, **settings}, warnings=warnings)
 
 
 def _labelled(label: Label, command: Command) -> Command:
@@ -26,6 +29,9 @@ def _labelled(label: Label, command: Command) -> Command:
 
 
 def _settings(side: Side) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    if side.commit:
+        changes["commit"] = side.commit
     if side.image:
-        return {"commit": side.commit, "environment": {"container": side.image}}
-    return {"commit": side.commit}
+        changes["environment"] = {"container": side.image}
+    return changes

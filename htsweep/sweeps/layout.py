@@ -31,7 +31,7 @@ def usable(template: str, commands: Iterable[Command]) -> str:
 
 def folder(template: str, run: Run) -> str:
     """Runs with different identifying labels are never mixed. A value is one folder's name, whatever it holds."""
-    apart = [value for name, value in run.command.variant.items() if f"{{param.{name}}}" not in template]
+    apart = [value for name, value in params.apart(run.command).items() if f"{{param.{name}}}" not in template]
     if not template:
         return "/".join(apart)
     known = params.of_command(run.command)
