@@ -51,6 +51,10 @@ def test_a_sweep_from_submit_to_a_frame(project):
     assert len(htsweep.curves("s", project=project)) == 8
 
 
+def test_a_sweep_may_be_given_as_a_path(project):
+    assert htsweep.status(project / "commands/s.txt", project=project).counts == {"new": 2}
+
+
 def test_a_dry_run_sends_nothing(project):
     assert htsweep.submit("s", 3, limit=4, dry_run=True, project=project).count == 4
     assert not (project / "results").exists()

@@ -199,6 +199,22 @@ def test_what_was_harvested_holds_for_any_order(project):
     assert all(project.json("show", name, 2)["runs"][1]["memory_gb"] < 1 for name in ("s", "tune"))
 
 
+@pytest.mark.slow
+def test_a_run_or_a_manifest_takes_every_spelling_of_its_sweep(evaluated):
+    evaluated.cli("db", "sync")
+    for typed in ("commands/s.txt", "results/s"):
+        assert len(json.loads(evaluated.cli("db", "export", "--training-run", typed))) == 2
+        (row,) = json.loads(evaluated.cli("db", "export", "--training-run", f"{typed}/1"))
+        assert row["training_run"] == "s/1"
+    assert evaluated.json("status", "--manifest", "LATEST/1")["sweep"] == "e"
+
+
+def test_a_name_that_submit_would_take_for_another_file_is_pointed_out(project):
+    project.write("experiments/tune.yaml", TUNE)
+    project.write("experiments/foo.yaml", "name: bar\n" + TUNE)
+    assert "say results/foo" in project.said("show", "tune", "-s", "name=foo")
+
+
 def test_a_name_that_another_file_has_is_pointed_out(project):
     project.sweep("w.py")
     project.write("experiments/tune.yaml", TUNE)

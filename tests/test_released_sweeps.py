@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from conftest import REPOSITORY, lab_for, until
 from write_released import PYTHON, ROOT, commit_sides, repack
 
 from htsweep.config.project import Project
+from htsweep.store import migrations
 from htsweep.store.folder import Store
 
 DATA = REPOSITORY / "tests/data/kinds-1"
@@ -124,6 +126,11 @@ def test_jobs_and_a_dag_that_were_left_in_the_queue_finish(pool):
     assert pool.counts("queued") == {"done": 3, "failed": 1}
     assert pool.counts("waiting") == {"done": 2, "failed": 1, "cancelled": 1}
     assert sorted(pool.scores("waiting")) == [110, 120]
+
+
+def test_each_migration_is_filed_under_the_name_of_its_record():
+    source = "".join(path.read_text() for path in (REPOSITORY / "htsweep").rglob("*.py"))
+    assert set(migrations._STEPS) <= set(re.findall(r"^class (\w+)", source, re.M))
 
 
 def test_stored_settings_are_not_judged_again_but_new_ones_are(local):

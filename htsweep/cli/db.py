@@ -71,10 +71,17 @@ def sync(arguments: Namespace) -> None:
     print(", ".join(f"{counts[what]:,} {what}" for what in ("added", "updated", "unchanged")))
 
 
-def list_runs(arguments: Namespace) -> None:
+def _selected(arguments: Namespace) -> list[dict[str, Any]]:
+    from htsweep.config.project import Project
+    from htsweep.engine.resolve import as_stored
+
+    training = arguments.training_run and as_stored(Project.find(), arguments.training_run)
     with _opened() as index:
-        rows = index.runs(arguments.task, arguments.training_run, arguments.limit)
-    _show(rows, ("sweep", "run", "side", "task", "training_run", "state", "metric"), ("score",))
+        return index.runs(arguments.task, training, arguments.limit)
+
+
+def list_runs(arguments: Namespace) -> None:
+    _show(_selected(arguments), ("sweep", "run", "side", "task", "training_run", "state", "metric"), ("score",))
 
 
 def summary(arguments: Namespace) -> None:
@@ -88,8 +95,7 @@ def export(arguments: Namespace) -> None:
     from htsweep.cli import screen
     from htsweep.results import formats
 
-    with _opened() as index:
-        rows = index.runs(arguments.task, arguments.training_run, arguments.limit)
+    rows = _selected(arguments)
     if (arguments.format or (arguments.output or "").rpartition(".")[2].lower()) == "csv":
         for row in rows:
             for part in ("params", "metrics"):

@@ -102,7 +102,7 @@ def _add_unsent(status: Status, survey: Survey, made: Plan, file: str) -> None:
     former = [item for item in status.runs if item.run.command.key not in current and not item.run.command.inputs]
     if former:
         status.notes.append(f"{plural(len(former), 'run')} came from other options, or commands that are not in {file}")
-    if len(made.runs) - len(unsent) < len(survey.runs):
+    if len(made.runs) - len(unsent) < len(survey.runs):  # the plan lacks some that were sent
         wanted = {(command.key, seed) for command, seed in made.runs}
         status.unplanned = frozenset(item.run.number for key, item in survey.runs.items() if key not in wanted)
     if unsent:

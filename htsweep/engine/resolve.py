@@ -35,7 +35,7 @@ def resolve(project: Where, typed: str, overrides: Mapping[str, object] | None =
     A command that reads the sweep's description passes its `overrides`, even if there are none. It goes by the file,
     in the one case that a word is both a sweep's folder and the file of a sweep with another name.
     """
-    project = Project.find(project)
+    project, typed = Project.find(project), os.fspath(typed)
     given = {name: str(value) for name, value in (overrides or {}).items()}
     if "name" in given:
         given["name"] = sweep_name(given["name"], "name")
@@ -46,11 +46,32 @@ def resolve(project: Where, typed: str, overrides: Mapping[str, object] | None =
     if not path:
         raise _no_such_sweep(project, typed)
     name = given.get("name") or catalog.name_in(project, path)
-    if "name" in given and (other := catalog.described(project).get(name, path)) != path:
-        log.warning(f"{project.shown(other)} is the sweep {name} too, so results/{name} will hold the runs of both")
-    if store and store.name != name and "name" not in given:
-        log.warning(f"{project.shown(path)} is now the sweep {name}; the earlier sweep is results/{store.name}")
+    if "name" in given:
+        _warn_of_namesake(project, name, path)
+    elif store and store.name != name:
+        log.warning(f"{project.shown(path)} is the sweep {name}; for the sweep {store.name}, say results/{store.name}")
     return Target(Store.of(project, name), str(path), given)
+
+
+def _warn_of_namesake(project: Project, name: str, path: Path) -> None:
+    other = catalog.locate(project, name)
+    if not other or other == path:
+        return
+    if catalog.name_in(project, other) == name:
+        log.warning(f"{project.shown(other)} is the sweep {name} too, so results/{name} will hold the runs of both")
+    else:
+        log.warning(f"`submit {name}` will take {project.shown(other)}; for this sweep, say results/{name}")
+
+
+def as_stored(project: Project, typed: str) -> str:
+    """SWEEP or SWEEP/N, with the sweep's name in place of any spelling of it. Other text stays as it is."""
+    sweep, _, number = typed.rpartition("/")
+    try:
+        if sweep and number.isdigit():
+            return f"{resolve(project, sweep).store.name}/{number}"
+        return resolve(project, typed).store.name
+    except HtsweepError:
+        return typed
 
 
 def _submitted(project: Project, typed: str) -> Store | None:
@@ -95,10 +116,11 @@ def _every_batch(project: Project) -> list[Batch]:
 def find_batch(project: Project, manifest: str) -> Batch:
     """A batch, given as SWEEP/N, or as the path of its manifest or folder."""
     path, batches = Path(manifest).resolve(), {f"{one.sweep}/{one.number}": one for one in _every_batch(project)}
+    stored = as_stored(project, manifest)
     for name, batch in batches.items():
-        if manifest == name or batch.folder.resolve() in (path, path.parent):
+        if stored == name or batch.folder.resolve() in (path, path.parent):
             return batch
-    raise HtsweepError(f"there is no manifest {manifest!r}", suggest(manifest, batches))
+    raise HtsweepError(f"there is no manifest {manifest!r}", suggest(stored, batches))
 
 
 def resolve_part(project: Where, typed: str | None, manifest: str | None = None) -> Target:
