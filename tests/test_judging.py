@@ -142,9 +142,13 @@ def test_a_runs_machine_is_that_of_the_attempt_that_decided_its_state(outcome, f
         pytest.param(0, "", 5, True, id="unrecorded, and sent since"),
         pytest.param(0, "", 10, False, id="unrecorded, and sent with it"),
         pytest.param(0, "", 15, False, id="unrecorded, and sent before"),
-        pytest.param(1, "earlier", 5, False, id="deleted"),
+        pytest.param(1, "earlier", 5, True, id="its sweep was made anew without it"),
     ],
 )
 def test_an_input_is_superseded_by_a_later_attempt_of_its_run(run, attempt, taken, superseded):
     holders = {0: SimpleNamespace(token="current", created=10)}
     assert is_superseded(SimpleNamespace(run=run, attempt=attempt), taken, holders) is superseded
+
+
+def test_an_input_whose_sweep_was_deleted_is_not_superseded():
+    assert not is_superseded(SimpleNamespace(run=0, attempt="earlier"), 5, holders={})
