@@ -66,3 +66,73 @@ def test_plain_tar_and_streaming_readers_open_what_is_packed_in_chunks(tmp_path)
     assert (tmp_path / "out" / name).read_bytes() == data
     with tarfile.open(tmp_path / "a.tar.gz", "r|gz") as archive:
         assert [member.size for member in archive] == [0, 0, len(data)]
+
+
+def commit(lab, folder="."):
+    for words in (["init", "-q"], ["add", "-f", "."], ["commit", "-qm", "next"]):
+        git(lab, "-C", folder, *words)
+
+
+@pytest.mark.parametrize("how", [[], ["--commit", "HEAD"]])
+def test_what_git_tracks_is_in_the_snapshot_in_submodules_too(local, how):
+    local.write("../library/logs_util.py", "ANSWER = 42")
+    commit(local, "../library")
+    local.write(".gitignore", "logs*\n")
+    local.write("logs_own.py", "")
+    commit(local)
+    for place in ("vendor", "logs_vendor"):
+        git(local, "-c", "protocol.file.allow=always", "submodule", "add", "-f", "../library", place)
+    commit(local)
+    local.sweep("python -c 'import logs_own, logs_vendor.logs_util, vendor.logs_util as u; print(u.ANSWER)'")
+    local.cli("submit", "s", *how)
+    assert local.log(0) == "42\n"
+
+
+def test_a_clone_inside_the_project_keeps_what_it_tracks_and_no_more(local):
+    local.write("clone/logs_util.py", ""), local.write("clone/data/big", ""), local.write(".gitignore", "logs*")
+    commit(local, "clone")
+    local.write("clone/logs_untracked.py", "")
+    local.settings("exclude: data/")
+    assert stage(local)[1] == {"t.py", ".gitignore", "clone/logs_util.py"}
+
+
+@pytest.mark.parametrize(
+    ("program", "file", "rule"),
+    [
+        ("import logs_util", "logs_util.py", "line 3 of .gitignore (`logs*`)"),
+        ("from pkg import logs_util", "pkg/logs_util.py", "line 3 of .gitignore (`logs*`)"),
+        ("import pkg.data.load", "pkg/data/load.py", "line 1 of pkg/.gitignore (`data/`)"),
+        ("open('pkg/data/a.csv')", "pkg/data/a.csv", "line 1 of pkg/.gitignore (`data/`)"),
+        ("import draft", "draft.py", "`exclude: draft*` in htsweep.yaml"),
+        ("import wandb_runs", "wandb_runs/run-1/files/code.py", None),
+    ],
+)
+def test_the_hint_names_a_hidden_file_and_the_line_that_hides_it(local, program, file, rule):
+    local.write(".gitignore", "# ours\n\nlogs*\nwandb_runs/\n")
+    local.write("pkg/.gitignore", "data/\n"), local.write(file, ""), local.write("t.py", program)
+    local.settings("exclude: draft*")
+    local.sweep("t.py")
+    said = local.said("submit", "s", status=1)
+    assert ("env build" in said) == (rule is None)
+    assert rule is None or f"{file} is in the project, but {rule} keeps it" in said
+
+
+def test_a_tarball_that_was_cut_short_is_made_again(local):
+    local.sweep("t.py --exit 1")
+    os.utime(local.root / "t.py", (1e9, 1e9))
+    local.cli("submit", "s", status=1)
+    os.truncate(next(local.root.glob("staging/code-*")), 100)
+    assert "is cut short" in local.said("doctor")
+    assert "is cut short" in local.said("retry", "s", status=2)
+    local.sweep("t.py")
+    local.cli("submit", "s")
+    assert "is cut short" not in local.said("doctor")
+
+
+def test_a_uid_with_no_name_can_submit(local):
+    local.write("../site/sitecustomize.py", "import pwd\npwd.getpwuid = {}.__getitem__")
+    local.env = {name: value for name, value in local.env.items() if not name.endswith(("USER", "NAME", "HOME"))}
+    local.env["PYTHONPATH"] = str(local.outside / "site")
+    local.sweep("t.py")
+    local.cli("submit", "s")
+    assert local.merged(0)["env"]["USER"] == f"user{os.getuid()}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import getpass
 import hashlib
 import json
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from htsweep import units
+from htsweep.store import owner
 from htsweep.store.batch import Batch, Staged
 from htsweep.sweeps import seeds
 from htsweep.values import Run
@@ -103,7 +103,7 @@ def header(batch: Batch, hosting: Hosting) -> spec.Header:
         "first_job": 0,
         "batch": batch.number,
         "stamp": batch.stamp,
-        "user": getpass.getuser(),
+        "user": owner.user(),
         "files": [(file.role, file.name) for file in hosting.files(batch)],
         "links": [url.partition("?")[0].rstrip("/").rpartition("/")[2] for url in payload.urls],
         "imports": list(payload.imports),

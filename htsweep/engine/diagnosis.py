@@ -12,27 +12,13 @@ from pathlib import Path
 
 from htsweep import params
 from htsweep.backends import job_files
+from htsweep.engine import crashes
 from htsweep.engine.status import Status
 from htsweep.states import RunStatus
 from htsweep.values import LIVE
 
 _ERROR_LINE = re.compile(r"(error|exception|fatal|fault|abort)\w*\b", re.I)
 _ASIDES = ("htsweep: ", "Set the environment variable HYDRA_FULL_ERROR")
-# Where to look, what for, and the advice if it is there. The first that is found counts.
-_KNOWN_CRASHES = (
-    (
-        "log",
-        "Could not override 'seed'",
-        'this Hydra config has no `seed`; set seed_args to its own key, such as ["trainer.seed={seed}"]',
-    ),
-    (
-        "error",
-        "ModuleNotFoundError",
-        "the job's Python lacks this module; add it to requirements.txt and run `htsweep env build`",
-    ),
-    ("detail", "were built for", "build them where jobs run, with `htsweep env build --force`, or use a container"),
-    ("detail", "SIGKILL", "the kernel sends SIGKILL when memory runs out"),
-)
 _HELD = "the recovery policy releases or fails these, unless they were held by hand (condor_release)"
 
 
@@ -174,7 +160,7 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
         ]
         log = best_log(status, first)
         text = "\n".join(tail(log)) if log else ""
-        return _Remedy(commands, _seed_advice(text, settings.seed_args) or _crash_advice(text, error, first.detail))
+        return _Remedy(commands, crashes.advice(status.store.project, first, settings, text, error))
     return _Remedy([retry])
 
 
@@ -187,26 +173,6 @@ def _more_memory(runs: list[RunStatus], retry: str) -> _Remedy:
         advice = "these shared jobs, and the pool did not say which run was at fault; a retry gives each its own"
         return _Remedy(commands, advice)
     return _Remedy(commands)
-
-
-def _seed_advice(log: str, seed_args: tuple[str, ...]) -> str:
-    """What to do, if the program refused the flags that we append."""
-    flags = [word.partition("=")[0] for word in seed_args if word.startswith("-")]
-    rejected = re.findall(r"(?:unrecogni[sz]ed|no such option|unknown|unexpected|invalid option).*", log, re.I)
-    if not any(flag.lstrip("-") in line for flag in flags for line in rejected):
-        return ""
-    advice = f"htsweep appends {' and '.join(flags)}; set seed_args in htsweep.yaml to what the program takes"
-    if "--cfg" in log and "overrides" in log:
-        advice += "; for a Hydra application, `style: hydra` in its sweep does that"
-    return advice
-
-
-def _crash_advice(log: str, error: str, detail: str) -> str:
-    evidence = {"log": log, "error": error, "detail": detail}
-    for where, sign, advice in _KNOWN_CRASHES:
-        if sign in evidence[where]:
-            return advice
-    return ""
 
 
 def time_left(status: Status) -> float | None:

@@ -15,7 +15,7 @@ from htsweep.config.settings import Settings
 from htsweep.engine import preflight
 from htsweep.errors import Finding
 from htsweep.progress import log
-from htsweep.staging import payload, snapshot
+from htsweep.staging import git, payload
 from htsweep.staging.area import Area
 from htsweep.store.batch import Batch, Payload
 from htsweep.sweeps.sweep import Sweep
@@ -57,12 +57,13 @@ def checked(
     commands = distinct(command for command, _ in runs)
     companions = [*settings.then.values(), *(service.command for service in settings.services.values())]
     programs = [*commands, *map(Command, companions)]
-    with snapshot.revision(root, settings.commit) as (folder, commit, dirty):
-        entries = payload.code(area.project, settings, folder, sweep.path)
+    with git.revision(root, settings.commit) as revision:
+        entries = payload.code(area.project, settings, revision.folder, sweep.path)
         names = {name for _, name in (*entries, *payload.inputs(root, settings), *sweep.files)}
         heed(preflight.scripts(root, programs, names, settings))
         heed(preflight.placeholders(programs, settings))
-        staged = replace(payload.prepare(area, settings, entries, more=sweep.files), commit=commit, dirty=dirty)
+        staged = payload.prepare(area, settings, entries, more=sweep.files)
+        staged = replace(staged, commit=revision.commit, dirty=revision.dirty)
     if not backends.create(backend).foreground:
         heed(preflight.capacity(commands, len(runs), staged, settings, area.site))
     return staged

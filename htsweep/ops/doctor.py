@@ -74,6 +74,9 @@ def _examine(project: Project, sweep: Sweep, backend: str) -> Iterator[Finding]:
     with prepare.staging(project, sweep.settings, backend, dry_run=True) as area:
         load = prepare.checked(area, sweep, runs, backend, findings.extend)
     yield from findings
+    for file in load.files:
+        if (project.root / file.path).exists() and (fault := file.fault(project)):
+            yield Finding("warning", f"{file.path} {fault}", "submit again, which makes it anew")
     shown = [file for file in load.files if file.role not in ("job", "worker", "secrets")]
     parts = [f"{file.role} ({units.show_size(file.size / units.GB)})" for file in shown]
     yield Finding("ok", "jobs get " + ", ".join([*parts, *filter(None, [load.image]), *load.urls]))

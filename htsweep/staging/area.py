@@ -65,7 +65,7 @@ class Area:
         fingerprint = hashlib.sha256(repr((stamps, self.site.transfer, self.site.staging)).encode()).hexdigest()
         memo = self.project.staging / "cache" / f"{role}-{fingerprint[:32]}.json"
         known = records.read_cache(memo, Staged)
-        if known and (self.project.root / known.path).is_file():
+        if known and not known.fault(self.project):
             return known
         began, near = time.time(), self.project.staging
         with suppress(HtsweepError):  # a large draft could overrun the quota at home

@@ -136,7 +136,9 @@ def secret_values(names: Iterable[str]) -> dict[str, str]:
 
 def secrets(area: Area, values: Mapping[str, str]) -> Staged:
     """A file that only its owner can read, away from the project. A new value replaces the old for queued jobs too."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
+    if not state.is_absolute():
+        raise HtsweepError("secrets wait in your home folder, and you have none here", "set HOME or XDG_STATE_HOME")
     name = hashlib.sha256(repr((str(area.project.root), sorted(values))).encode()).hexdigest()[:16]
     path = state / "htsweep" / f"secrets-{name}.json"
     if not area.scratch:

@@ -12,7 +12,7 @@ from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
-from htsweep.staging import environment, imports, snapshot
+from htsweep.staging import environment, git, imports, snapshot
 from htsweep.staging.area import Area, Entries
 from htsweep.store.batch import Payload
 from htsweep.sweeps import catalog
@@ -88,7 +88,7 @@ def prepare(
     files += environment.packages(area, settings.environment)
     files += [area.pack("inputs", extra)] if extra else []
     files += [environment.secrets(area, {**(unrecorded or {}), **secrets})] if secrets or unrecorded else []
-    commit, dirty = snapshot.provenance(root)
+    now = git.as_it_is(root)
     urls = tuple(given for given in settings.inputs if "://" in given)
     if len({url.rpartition("/")[2] for url in urls}) < len(urls):
         raise HtsweepError("two URLs under `inputs` end in the same name, and would land on one file", "rename one")
@@ -98,4 +98,4 @@ def prepare(
             f"jobs import these editable packages as they are when each job starts: {', '.join(live)}; "
             "to freeze one, move it into the project or install it without -e"
         )
-    return Payload(tuple(files), python, commit, dirty, image, urls, imports.folders(root, names))
+    return Payload(tuple(files), python, now.commit, now.dirty, image, urls, imports.folders(root, names))

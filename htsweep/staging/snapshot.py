@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import os
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, NamedTuple
 
 from htsweep import units
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
+from htsweep.staging import git
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -29,57 +26,42 @@ ALWAYS = (
     "/nohup.out",
 )
 LARGE_FILE = 25 * 1024**2
-Rules = list[tuple[str, "GitIgnoreSpec"]]  # of ignore files, outermost first, each with the prefix of its folder
+GIT_EXCLUDE = ".git/info/exclude"
 
 
-def git(root: Path, *arguments: str) -> str | None:
-    """What git prints, or None where there is no git, no repository or no such thing."""
-    if not shutil.which("git"):
-        return None
-    done = subprocess.run(["git", "--no-optional-locks", *arguments], cwd=root, capture_output=True)
-    return None if done.returncode else os.fsdecode(done.stdout).rstrip("\n")
+class _IgnoreFile(NamedTuple):
+    name: str
+    prefix: str  # of the names that it speaks of
+    lines: list[str]
+    spec: GitIgnoreSpec
 
 
-def provenance(root: Path) -> tuple[str | None, bool]:
-    """The commit, and whether the files differ from it."""
-    commit = git(root, "rev-parse", "--verify", "-q", "HEAD")
-    return commit, bool(commit and git(root, "status", "--porcelain", "--", ".", ":!results", ":!staging"))
-
-
-@contextmanager
-def revision(root: Path, name: str) -> Iterator[tuple[Path, str | None, bool]]:
-    """A folder that holds the project as of a git revision, or as it is now if none is named; and its provenance."""
-    if not name:
-        yield (root, *provenance(root))
-        return
-    commit = git(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
-    with tempfile.TemporaryDirectory() as scratch:
-        if not commit or git(root, "archive", "-o", f"{scratch}/code.tar", commit) is None:
-            raise HtsweepError(f"git has no revision {name!r} of {root}", "`git log --oneline` lists them")
-        Path(scratch, "code").mkdir()
-        subprocess.run(["tar", "--no-same-owner", "-xf", "../code.tar"], cwd=f"{scratch}/code", check=True)
-        yield Path(scratch, "code"), commit, False
+Rules = list[_IgnoreFile]  # outermost first
 
 
 def _is_environment(folder: str) -> bool:
     return os.path.exists(f"{folder}/pyvenv.cfg") or os.path.isdir(f"{folder}/conda-meta")
 
 
-def _rules_of(path: str, prefix: str) -> Rules:
+def _rules_of(folder: str, prefix: str, name: str = ".gitignore") -> Rules:
     from pathspec import GitIgnoreSpec
 
-    if not os.path.isfile(path):
+    if not os.path.isfile(f"{folder}/{name}"):
         return []
-    return [(prefix, GitIgnoreSpec.from_lines(Path(path).read_text("utf-8-sig", "replace").splitlines()))]
+    lines = Path(folder, name).read_text("utf-8-sig", "replace").splitlines()
+    return [_IgnoreFile(prefix + name, prefix, lines, GitIgnoreSpec.from_lines(lines))]
 
 
-def _ignored(name: str, rules: Rules) -> bool:
-    """The innermost ignore file that speaks of a name decides."""
-    for prefix, spec in reversed(rules):
-        verdict = spec.check_file(name[len(prefix) :]).include
-        if verdict is not None:
-            return verdict
-    return False
+def _ignoring(name: str, rules: Rules) -> str:
+    """The line that ignores a name, if one does. The innermost ignore file that speaks of it decides."""
+    for file in reversed(rules):
+        verdict = file.spec.check_file(name[len(file.prefix) :])
+        if verdict.include is False:
+            break
+        if verdict.index is not None:
+            line = str(getattr(file.spec.patterns[verdict.index], "pattern", ""))
+            return f"line {file.lines.index(line) + 1} of {file.name} (`{line.strip()}`)"
+    return ""
 
 
 class _Walk:
@@ -90,16 +72,20 @@ class _Walk:
         self.real_root = os.path.realpath(root) + os.sep
         self.never = never
         self.apart = apart
+        self.repositories = [""]  # the prefix of each folder in which git may track what is ignored
+        self.environments: set[str] = set()
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
-        rules = _rules_of(f"{self.root}/.git/info/exclude", "")
+        rules = _rules_of(str(self.root), "", GIT_EXCLUDE)
         return self._visit(str(self.root), "", rules, (self.real_root,))
 
     def _visit(self, folder: str, prefix: str, rules: Rules, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         """`above` are the real paths of the folders that led here."""
-        rules = rules + _rules_of(f"{folder}/.gitignore", prefix)
+        rules = rules + _rules_of(folder, prefix)
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             name = prefix + entry.name
+            if prefix and entry.name == ".git":
+                self.repositories.append(prefix)
             if self._unwanted(entry, name, rules):
                 continue
             path = entry.path
@@ -117,22 +103,45 @@ class _Walk:
 
     def _unwanted(self, entry: os.DirEntry[str], name: str, rules: Rules) -> bool:
         matched = name + "/" if entry.is_dir() else name
-        if name in self.apart or self.never.match_file(matched) or _ignored(matched, rules):
+        if name in self.apart or self.never.match_file(matched) or _ignoring(matched, rules):
             return True
-        return entry.is_dir() and _is_environment(entry.path)
+        if entry.is_dir() and _is_environment(entry.path):
+            self.environments.add(name)
+        return name in self.environments
+
+    def takes(self, name: str) -> bool:
+        """Whether a file is code if git tracks it, which outranks .gitignore and nothing else."""
+        places = {name, *map(str, PurePosixPath(name).parents)}
+        elsewhere = places.intersection(self.apart) or places & self.environments
+        return not (elsewhere or self.never.match_file(name)) and (self.root / name).is_file()
 
 
 def files(root: Path, exclude: Sequence[str], apart: Collection[str] = ()) -> Iterator[tuple[str, str]]:
     """(path, name) of what .gitignore lets through, and of what git tracks in spite of it."""
     from pathspec import GitIgnoreSpec
 
-    never = GitIgnoreSpec.from_lines([*ALWAYS, *exclude])
-    found = {name: path for path, name in _Walk(root, never, apart)}
-    tracked_though_ignored = git(root, "ls-files", "-zci", "--exclude-standard") or ""
-    for name in tracked_though_ignored.split("\0"):
-        if name and not never.match_file(name) and (root / name).is_file():
-            found.setdefault(name, str(root / name))
+    walk = _Walk(root, GitIgnoreSpec.from_lines([*ALWAYS, *exclude]), apart)
+    found = {name: path for path, name in walk}
+    for prefix in walk.repositories:
+        tracked = (prefix + name for name in git.tracked(root / prefix))
+        found |= {name: os.path.realpath(root / name) for name in tracked if name not in found and walk.takes(name)}
     return ((found[name], name) for name in sorted(found) if name not in ("commands", "experiments", "sweeps"))
+
+
+def hiding(root: Path, name: str, exclude: Sequence[str]) -> str:
+    """What keeps one of the project's files out of the snapshot, if a line of the user's does."""
+    from pathspec import GitIgnoreSpec
+
+    for pattern in exclude:
+        if GitIgnoreSpec.from_lines([pattern]).match_file(name):
+            return f"`exclude: {pattern}` in htsweep.yaml"
+    rules, prefix = _rules_of(str(root), "", GIT_EXCLUDE), ""
+    for part in name.split("/"):
+        rules += _rules_of(str(root / prefix), prefix)
+        prefix += part + "/"
+        if line := _ignoring(prefix[: len(name)], rules):
+            return line
+    return ""
 
 
 def weigh(entries: Sequence[tuple[str, str]], limit_gb: float) -> None:

@@ -32,6 +32,13 @@ class Staged:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    def fault(self, project: Project) -> str:
+        """What has become of the file, if it is not as it was staged."""
+        path = project.root / self.path
+        if not path.is_file():
+            return "is gone"
+        return "" if self.role == "secrets" or path.stat().st_size == self.size else "is cut short or damaged"
+
 
 @dataclass(frozen=True)
 class Payload:
@@ -142,9 +149,9 @@ class Batch(_Facts):
 
     def require_files(self) -> None:
         for file in self.payload.files:
-            if file.role != "worker" and not (self.project.root / file.path).exists():
+            if file.role != "worker" and (fault := file.fault(self.project)):
                 hint = f"`htsweep submit {self.sweep}` and `htsweep shell {self.sweep}` use today's code instead"
-                raise HtsweepError(f"{file.path}, which batch {self.number} ran with, is gone", hint)
+                raise HtsweepError(f"{file.path}, which batch {self.number} ran with, {fault}", hint)
 
     def timeout(self, run: Run) -> float:
         return self.settings.timeout if self.settings.typed.get("timeout") is not None else run.command.budget

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import os
 import time
 from dataclasses import dataclass
@@ -21,6 +22,13 @@ class Owner:
 
 def host() -> str:
     return os.uname().nodename
+
+
+def user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # in a container, a uid may have no name
+        return f"user{os.getuid()}"
 
 
 def _birth(pid: int) -> str | None:

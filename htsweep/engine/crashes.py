@@ -1,0 +1,75 @@
+"""Advice on crashes whose cause lies in how the run was sent, and not in the program."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from htsweep.config.project import Project
+from htsweep.config.settings import Settings
+from htsweep.staging import snapshot
+from htsweep.states import RunStatus
+
+# Where to look, what for, and the advice if it is there. The first that is found counts.
+_KNOWN = (
+    (
+        "log",
+        "Could not override 'seed'",
+        'this Hydra config has no `seed`; set seed_args to its own key, such as ["trainer.seed={seed}"]',
+    ),
+    (
+        "error",
+        "ModuleNotFoundError",
+        "the job's Python lacks this module; add it to the project's dependencies and run `htsweep env build`",
+    ),
+    ("detail", "were built for", "build them where jobs run, with `htsweep env build --force`, or use a container"),
+    ("detail", "SIGKILL", "the kernel sends SIGKILL when memory runs out"),
+)
+
+
+def advice(project: Project, item: RunStatus, settings: Settings, log: str, error: str) -> str:
+    """`log` is the end of the run's log, and `error` the line of it that names the error."""
+    evidence = {"log": log, "error": error, "detail": item.detail}
+    known = next((advice for where, sign, advice in _KNOWN if sign in evidence[where]), "")
+    return _refused_seed(log, settings.seed_args) or _hidden_file(project.root, item, settings, error) or known
+
+
+def _refused_seed(log: str, seed_args: tuple[str, ...]) -> str:
+    """What to do, if the program refused the flags that we append."""
+    flags = [word.partition("=")[0] for word in seed_args if word.startswith("-")]
+    rejected = re.findall(r"(?:unrecogni[sz]ed|no such option|unknown|unexpected|invalid option).*", log, re.I)
+    if not any(flag.lstrip("-") in line for flag in flags for line in rejected):
+        return ""
+    advice = f"htsweep appends {' and '.join(flags)}; set seed_args in htsweep.yaml to what the program takes"
+    if "--cfg" in log and "overrides" in log:
+        advice += "; for a Hydra application, `style: hydra` in its sweep does that"
+    return advice
+
+
+def _hidden_file(root: Path, item: RunStatus, settings: Settings, error: str) -> str:
+    for path in _missed(root, item, error):
+        name = posixpath.normpath(path.relative_to(root).as_posix())
+        if path.is_file() and not name.startswith("..") and (rule := snapshot.hiding(root, name, settings.exclude)):
+            return f"{name} is in the project, but {rule} keeps it from jobs; mend that, or list it under `inputs`"
+    return ""
+
+
+def _missed(root: Path, item: RunStatus, error: str) -> Iterator[Path]:
+    """The files of the project that an error could be about."""
+    if file := re.search(r"No such file or directory: '([^/'][^']{0,200})'", error):
+        yield root / file[1]
+    scripts = [posixpath.dirname(word) for word in item.run.command.argv if re.fullmatch(r"[^/=][^=]*\.py", word)]
+    for folder in ("", *scripts, *(item.batch.payload.imports if item.batch else ())):
+        if module := _missing_module(error):
+            place = root.joinpath(folder, *module.split("."))
+            yield place.with_suffix(".py")
+            yield from sorted(place.glob("*.py"))
+
+
+def _missing_module(error: str) -> str:
+    if whole := re.search(r"No module named '?(\w[\w.]{0,200})", error):
+        return whole[1]
+    part = re.search(r"cannot import name '(\w+)' from '([\w.]+)'", error)
+    return f"{part[2]}.{part[1]}" if part else ""

@@ -1,0 +1,92 @@
+"""What git knows of a project, and the project as of one revision."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from htsweep.errors import HtsweepError
+from htsweep.progress import log
+
+
+@dataclass(frozen=True)
+class Revision:
+    folder: Path  # the project's files
+    commit: str | None
+    dirty: bool = False  # whether the files differ from the commit
+    top: Path | None = None  # of the checkout that holds them, if they are not the project's own
+
+
+def _run(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(["git", "--no-optional-locks", *arguments], cwd=folder, capture_output=True)
+
+
+def ask(folder: Path, *arguments: str) -> str | None:
+    """What git prints, or None where there is no git, no repository or no such thing."""
+    if not shutil.which("git"):
+        return None
+    done = _run(folder, *arguments)
+    return None if done.returncode else os.fsdecode(done.stdout).rstrip("\n")
+
+
+def tracked(folder: Path) -> list[str]:
+    """The files below a folder that git tracks, in submodules too."""
+    return list(filter(None, (ask(folder, "ls-files", "-z", "--recurse-submodules") or "").split("\0")))
+
+
+def as_it_is(root: Path) -> Revision:
+    commit = ask(root, "rev-parse", "--verify", "-q", "HEAD")
+    return Revision(
+        root, commit, bool(commit and ask(root, "status", "--porcelain", "--", ".", ":!results", ":!staging"))
+    )
+
+
+@contextmanager
+def revision(root: Path, name: str) -> Iterator[Revision]:
+    """The project as of a git revision, or as it is now if none is named."""
+    if not name:
+        yield as_it_is(root)
+        return
+    commit = ask(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
+    if not commit:
+        hint = "`git log --oneline` lists them" if as_it_is(root).commit else "commit the project to git first"
+        raise HtsweepError(f"git has no revision {name!r} of {root}", hint)
+    with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:
+        top = Path(scratch, "checkout").resolve()
+        _check_out(Path(_must(root, "rev-parse", "--show-toplevel")), commit, top)
+        folder = top / _must(root, "rev-parse", "--show-prefix")
+        if not folder.is_dir():
+            raise HtsweepError(
+                f"the revision {name!r} has no {root.name}/", "`git log --oneline .` lists those that do"
+            )
+        yield Revision(folder, commit, top=top)
+
+
+def _must(folder: Path, *arguments: str) -> str:
+    done = _run(folder, *arguments)
+    if done.returncode:
+        said = " ".join(done.stderr.decode(errors="replace").split())
+        raise HtsweepError(f"git could not make a checkout: {said}", "`git fetch --recurse-submodules` may mend that")
+    return os.fsdecode(done.stdout).rstrip("\n")
+
+
+def _check_out(source: Path, commit: str, target: Path) -> None:
+    """A repository with this one commit, and its submodules. It has no history and no remote, which can hold secrets."""
+    target.mkdir(exist_ok=True)
+    large_files = source / _must(source, "rev-parse", "--git-common-dir") / "lfs"
+    _must(target, "init", "-q", "--template=")
+    _must(target, "-c", "protocol.version=2", "fetch", "-q", "--depth=1", "--no-tags", str(source), commit)
+    (target / ".git/FETCH_HEAD").unlink()
+    _must(target, "-c", f"lfs.storage={large_files}", "-c", "core.logAllRefUpdates=false", "checkout", "-q", commit)
+    for inner, path in re.findall(r"(?:^|\0)160000 (\w+) 0\t([^\0]+)", _must(target, "ls-files", "-zs")):
+        if (source / path / ".git").exists():
+            _check_out(source / path, inner, target / path)
+        else:
+            log.warning(f"the submodule {path} is not checked out here, so it is empty; `git submodule update --init`")
