@@ -12,7 +12,7 @@ import tempfile
 import htsweep
 
 HEAVY = ["jinja2", "pathspec", "tqdm", "yaml", "matplotlib.figure", "isal.igzip", "scipy.special"]
-CLIENTS = ["htcondor2", "azure.batch", "azure.storage.blob"]  # those that are not installed are passed over
+CLIENTS = ["azure.batch", "azure.storage.blob"]  # those that are not installed are passed over
 OURS = [module.name for module in pkgutil.walk_packages(htsweep.__path__, "htsweep.") if "__main__" not in module.name]
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload([*HEAVY, *CLIENTS, *OURS])

@@ -4,10 +4,12 @@ import re
 import time
 from pathlib import Path
 
+import htcondor2
 import pytest
 
 from htsweep.backends.base import Observation
 from htsweep.backends.condor.events import QUEUED, EventLog
+from htsweep.backends.condor.log_format import Reader
 
 LOGS = Path(__file__).parent / "data/event-logs"
 NAMES = sorted(path.stem for path in LOGS.glob("*.log"))
@@ -307,12 +309,53 @@ def test_a_log_that_is_deleted_leaves_what_was_read(tmp_path):
     assert plain(log.jobs[0]) == done(3)
 
 
-def test_a_log_that_is_replaced_under_the_reader_is_noted_as_damaged(tmp_path):
+def test_a_log_that_is_replaced_by_a_copy_is_read_on_and_one_that_shrinks_is_damaged(tmp_path):
     log = replay(tmp_path, up_to("crash", SUBMIT))
     log.path.unlink()
     log.path.write_text("".join(events("crash")))
     log.catch_up()
-    assert log.jobs[0] == QUEUED and log.damaged
+    assert plain(log.jobs[0]) == done(3) and not log.damaged
+    log.path.write_text("")
+    log.catch_up()
+    assert log.damaged
+
+
+def test_a_type_of_event_from_a_later_htcondor_is_passed_over(tmp_path):
+    *before, last = events("crash")
+    log = replay(tmp_path, [*before, "099 (001.000.000) 2027-01-01 00:00:00 Something new\n\tWith = 1\n...\n", last])
+    assert plain(log.jobs[0]) == done(3) and not log.damaged
+
+
+@pytest.mark.parametrize("path", sorted([*LOGS.glob("*.log"), *LOGS.glob("*.xml")]), ids=lambda path: path.name)
+def test_the_bindings_read_the_same(path):
+    theirs, ours = list(htcondor2.JobEventLog(str(path)).events(stop_after=0)), list(Reader(path).news())
+    assert len(ours) == len(theirs) > 0
+    used = {
+        EXECUTE: ["SlotName"],
+        TERMINATED: ["ReturnValue", "TerminatedBySignal"],
+        GENERIC: ["Info"],
+        ABORTED: ["Reason"],
+        HELD: ["HoldReason", "HoldReasonCode", "HoldReasonSubCode"],
+        FACTORY_PAUSED: ["Reason"],
+    }
+    for one, other in zip(ours, theirs):
+        assert (*one[:3], one.timestamp) == (other.type, other.cluster, other.proc, other.timestamp)
+        for name in used.get(one.kind, ()):
+            assert one.get(name) == str(other.get(name, "")).strip()
+
+
+@pytest.mark.parametrize(
+    ("written", "hour"),
+    [("{}-01-01 10:00:00", 16), ("{}-01-01 10:00:00.250", 16), ("{}-01-01T10:00:00Z", 10), ("01/01 10:00:00", 16)],
+)
+def test_each_way_of_writing_the_time(tmp_path, monkeypatch, written, hour):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CST6")
+        time.tzset()
+        year = time.localtime().tm_year
+        log = replay(tmp_path, [f"001 (001.000.000) {written.format(year)} Job executing on host: <192.0.2.1>\n...\n"])
+    time.tzset()
+    assert time.gmtime(log.jobs[0].since)[:4] == (year, 1, 1, hour)
 
 
 def test_a_log_in_xml_is_read_too(tmp_path):

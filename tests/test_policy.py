@@ -42,6 +42,7 @@ CGROUP_MEMORY = Hold(34, 102, "Job has gone over cgroup memory limit of 1024 meg
 SITE_MEMORY = Hold(26, 0, "Job exceeded its Memory request")
 SITE_DISK = Hold(26, 0, "Job used more Disk than it requested")
 SITE_TIME = Hold(26, 0, "Job failed to complete in 72 hours")
+CHTC_TIME = Hold(21, 0, "Error from slot1_4@highmemory2.example.org: Job failed to complete in 72 hrs")
 SITE = Hold(26, 0, "The job restarted too many times")
 TIME = Hold(47, 0, "The job exceeded allowed execute duration of 3600")
 TRANSFER = Hold(13, 2, "Transfer input files failure: No such file or directory")
@@ -61,6 +62,7 @@ class Job:
             if key.startswith("My."):
                 self.ad[key[3:]] = classad2.ExprTree(text)
         self.holds_by_reason = {}
+        self.saves = False
         self.copy = {}  # how the running attempt's copy of the ad differs from the queue's
 
     def value(self, text, after=0):
@@ -97,6 +99,8 @@ class Job:
                 self.copy[f"MATCH_EXP_{name}"] = self.ad.get(f"MATCH_EXP_{name}", classad2.Value.Undefined)
         self.ad.update({"MemoryProvisioned": memory, "DiskProvisioned": int(disk * 1024), **stored, **slot})
         self.ad.update({"MemoryUsage": 1, "DiskUsage": 1})
+        if self.saves:
+            self.ad["CheckpointNumber"] = self.ad.get("CheckpointNumber", -1) + 1
         return self
 
     def hold(self, hold):
@@ -122,7 +126,8 @@ class Job:
         return self.enter(IDLE)
 
     def checkpoint(self):
-        self.ad["CheckpointNumber"] = 0
+        """Its program saves from now on, once in each attempt."""
+        self.saves = True
         return self
 
     def fate(self):
@@ -171,6 +176,10 @@ KINDS = [
     (TIME, "time"),
     (Hold(46), "time"),
     (SITE_TIME, "time"),
+    (CHTC_TIME, "time"),
+    (Hold(21, 0, "Error from slot2@bigdisk1: GPU jobs may run for 7 days"), "time"),
+    (Hold(21, 0, "Error from slot2@highmemory1: the machine is being drained"), "other"),
+    (Hold(21, 0, "Error from slot2@node: over request_memory"), "memory"),
     (Hold(21, 103, "runtime exceeded maximum (86400 seconds)"), "time"),
     (Hold(26, 0, "Over the Wall Clock allowance"), "time"),
     (Hold(26, 0, "time limit reached"), "time"),
@@ -319,10 +328,23 @@ def test_releases_and_their_delays_follow_the_settings(options, fates):
     assert Job(**options).suffer(*[TRANSFER] * len(fates)) == fates
 
 
-@pytest.mark.parametrize("hold", [TIME, SITE_TIME, Hold(46)])
+@pytest.mark.parametrize("hold", [TIME, SITE_TIME, CHTC_TIME, Hold(46)])
 def test_a_time_limit_is_final_without_a_checkpoint(hold):
     assert Job().suffer(hold) == ["removed"]
     assert Job(releases=0, release_delay=7).checkpoint().suffer(hold) == [7]
+
+
+def test_a_time_limit_is_final_if_the_attempt_added_no_checkpoint():
+    job = Job().checkpoint()
+    assert job.suffer(CHTC_TIME) == [10]
+    job.saves = False
+    assert job.suffer(CHTC_TIME) == ["removed"]
+
+
+def test_a_reconnection_is_no_start():
+    job = Job(max_starts=1).start()
+    job.add("NumShadowStarts")
+    assert not job.says("periodic_remove")
 
 
 @pytest.mark.parametrize("hold", [HAND, Hold(15), Hold(16)])
@@ -381,7 +403,8 @@ def test_a_job_that_just_filled_its_slot_does_not_grow_for_a_hold_by_hand():
     [([SITE], 3), ([SITE_MEMORY], 4), ([SITE_DISK], 4), ([SITE_TIME], 4), ([SITE_MEMORY, SITE, SITE_DISK], 4)],
 )
 def test_a_site_that_holds_a_job_before_it_can_start_does_not_loop(holds, releases):
-    job, turns = Job().checkpoint(), itertools.cycle(holds)
+    job, turns = Job(), itertools.cycle(holds)
+    job.ad["CheckpointNumber"] = 0
     for _ in range(releases):
         assert job.hold(next(turns)).fate() not in ("removed", "stays")
         job.release()

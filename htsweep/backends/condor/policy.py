@@ -37,8 +37,13 @@ class Rule(NamedTuple):
     subcode: int | None = None
     words: str = ""  # a regular expression, which Python and PCRE must read alike
 
+    @property
+    def pattern(self) -> str:
+        """The words, but not in the name of a slot, such as slot1@highmemory3."""
+        return f"(^| )[^ @]*({self.words})" if self.words else ""
+
     def fits(self, code: int, subcode: int, reason: str) -> bool:
-        return code in self.codes and self.subcode in (None, subcode) and bool(re.search(self.words, reason, re.I))
+        return code in self.codes and self.subcode in (None, subcode) and bool(re.search(self.pattern, reason, re.I))
 
     def expression(self, code: str, subcode: str, reason: str) -> str:
         """`fits`, for the attributes of these names."""
@@ -46,7 +51,7 @@ class Rule(NamedTuple):
         if self.subcode is not None:
             conditions.append(f"{subcode} =?= {self.subcode}")
         if self.words:
-            conditions.append(f'regexp("{self.words}", {reason} ?: "", "i")')
+            conditions.append(f'regexp("{self.pattern}", {reason} ?: "", "i")')
         return _all(*conditions)
 
 
@@ -58,7 +63,9 @@ RULES = (
     Rule("memory", BY_POLICY, words="memory"),
     Rule("disk", BY_POLICY, words="disk"),
     Rule("time", TIME_LIMIT),
-    Rule("time", BY_POLICY, words="time limit|run ?time|wall ?(clock|time)|[0-9] hours"),
+    Rule(
+        "time", BY_POLICY, words="time limit|run ?time|wall ?(clock|time)|[0-9] ?(hours|hrs|days)|failed to complete in"
+    ),
 )
 
 
@@ -180,8 +187,8 @@ def _after_a_hold(recovery: Recovery) -> dict[str, str]:
         (f"{in_a_row} > {recovery.releases + 1}", "false"),
         ('HtsweepLatestHold == "memory"', "HtsweepMemoryCanGrow"),
         ('HtsweepLatestHold == "disk"', "HtsweepDiskCanGrow"),
-        # A job that ran out of time is worth another go only if it has a checkpoint to go on from.
-        ('HtsweepLatestHold == "time"', "CheckpointNumber isnt undefined"),
+        # A job that ran out of time is worth another go only if it has left a new checkpoint to go on from.
+        ('HtsweepLatestHold == "time"', f"HtsweepCheckpoints > {_at_last_start('HtsweepCheckpoints')}"),
         otherwise=f"HtsweepOtherHolds <= {recovery.releases}",
     )
     delay = _first_of(
@@ -192,6 +199,9 @@ def _after_a_hold(recovery: Recovery) -> dict[str, str]:
     held = f'JobStatus == {HELD} && HtsweepLatestHold != "hand"'
     return {
         **_kept("HtsweepOtherHolds", others),
+        **_kept("HtsweepCheckpoints", "(CheckpointNumber ?: -1) + 1"),
+        # NumShadowStarts counts reconnections too, and not the same ones in every version.
+        **_kept("HtsweepStarts", f"{_at_last_start('HtsweepStarts')} + 1"),
         "My.HtsweepRecoverable": f"({recoverable}) =?= true",
         "periodic_release": _all(held, "HtsweepRecoverable", f"time() - EnteredCurrentStatus >= {delay}"),
         # A job left on hold counts as idle, and would keep the rest of its batch from being materialized.
@@ -201,8 +211,9 @@ def _after_a_hold(recovery: Recovery) -> dict[str, str]:
 
 def _started_too_often(max_starts: int) -> str:
     """The scheduler looks only now and then, so a job that is matched again at once may never be seen waiting."""
-    waits = _all(f"JobStatus == {IDLE}", f"(NumShadowStarts ?: 0) >= {max_starts}")
-    slipped_through = _all(f"JobStatus == {RUNNING}", f"(NumShadowStarts ?: 0) > {max_starts}")
+    starts = _at_last_start("HtsweepStarts")
+    waits = _all(f"JobStatus == {IDLE}", f"{starts} >= {max_starts}")
+    slipped_through = _all(f"JobStatus == {RUNNING}", f"{starts} > {max_starts}")
     return _any(waits, slipped_through)
 
 
