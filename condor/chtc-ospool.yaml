@@ -6,10 +6,14 @@ transfer:
 results_url: "osdf:///chtc{path}"
 
 submit: {want_campus_pools: true, want_ospool: true}
+own_python: true         # the machines have different Pythons, some of them old
 gpu_submit: {+WantGPULab: true}
-build_submit: {+IsBuildJob: true, want_campus_pools: false, want_ospool: false}
+build_submit: {+IsBuildJob: true, rank: -OpSysMajorVer, want_campus_pools: false, want_ospool: false}
 job_length_key: +GPUJobLength
 job_lengths: {short: 12h, medium: 24h, long: 7d}
+default_job_length: medium
+max_gpus: {long: 4}
+max_interactive_gpus: 1
 
 max_jobs: 10000
 max_runtime: 10h         # or checkpoint within that time

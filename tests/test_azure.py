@@ -37,6 +37,19 @@ def test_a_job_left_half_made_is_finished_by_the_next_command(azure):
     assert len(azure.cloud.jobs) == 1 and sorted((azure.outside / "tally").read_text().split()) == ["0", "1"]
 
 
+def test_a_job_whose_making_the_sdk_repeated_is_used_and_ends(azure):
+    azure.sweep("t.py")
+    azure.cloud.traps["made"] = lambda: None
+    azure.cli("submit", "s", "--wait")
+    assert [azure.cloud.state(job) for job in azure.cloud.jobs.values()] == ["completed"]
+
+
+def test_the_machine_has_the_disk_that_was_asked_for(azure):
+    azure.sweep("t.py", resources="1,100")
+    assert "Standard_D16s_v3" in azure.cli("submit", "s", "--dry-run")
+    assert "100 GB of disk" in azure.said("submit", "s", "-s", "azure.vm_size=Standard_D2s_v3", status=2)
+
+
 def test_logs_and_cancel(azure):
     azure.sweep(f"t.py --until {azure.outside}/never")
     azure.cli("submit", "s", 3, "-p", 2)

@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import Finding, HtsweepError
 from htsweep.store.batch import Batch, Receipt
-from htsweep.values import LIVE
+from htsweep.values import LIVE, Wanted
 from htsweep.values import Observation as Observation
 
 
@@ -71,9 +72,9 @@ class Backend(ABC):
         """Send what `submit` held back, or did not get through. It is called only if the view says `unsent`."""
         raise NotImplementedError
 
-    def runs_per_batch(self, settings: Settings) -> int | None:
-        """The most runs that may share a submission."""
-        return None
+    def apart(self, project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[Sequence[Wanted]]:
+        """The runs, in groups that cannot share a submission. The one most likely to be refused comes first."""
+        return [runs]
 
     def make_way(self, batch: Batch) -> Iterable[Finding]:
         """Before a sweep's first batch: deal with the live jobs of an earlier sweep in that folder, now deleted."""

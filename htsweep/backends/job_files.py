@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from htsweep import units
-from htsweep.store import owner
+from htsweep import units, whoami
 from htsweep.store.batch import Batch, Staged
 from htsweep.sweeps import seeds
 from htsweep.values import Run
@@ -103,7 +102,7 @@ def header(batch: Batch, hosting: Hosting) -> spec.Header:
         "first_job": 0,
         "batch": batch.number,
         "stamp": batch.stamp,
-        "user": owner.user(),
+        "user": whoami.user(),
         "files": [(file.role, file.name) for file in hosting.files(batch)],
         "links": [url.partition("?")[0].rstrip("/").rpartition("/")[2] for url in payload.urls],
         "imports": list(payload.imports),

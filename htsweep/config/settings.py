@@ -10,7 +10,7 @@ from htsweep import command_line, units
 from htsweep.config import document, stored
 from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, named, scalar, section, text
 from htsweep.names import BACKENDS
-from htsweep.values import Resources
+from htsweep.values import Command, Resources
 
 ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
 
@@ -186,6 +186,14 @@ class Settings:
     def job_size(self) -> int:
         """How many runs may share a job."""
         return self.runs_per_job if self.nodes == 1 else 1
+
+    def time_limit(self, command: Command) -> float:
+        """Of one run; 0 stands for none."""
+        return self.timeout if self.typed.get("timeout") is not None else command.budget
+
+    def but(self, changes: dict[str, Any]) -> Settings:
+        """As if these had been typed too."""
+        return read_settings(document.merge(self.typed, changes))
 
 
 KEYS = (*keys(Settings), *BACKENDS)

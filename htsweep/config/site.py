@@ -10,18 +10,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from htsweep import assets, units
+from htsweep import assets, units, whoami
 from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.schema import boolean, build, key, many, named, section, text
 from htsweep.config.settings import Settings, duration, line, positive, size, submit_keys
 from htsweep.errors import HtsweepError, suggest
+from htsweep.values import Command
 
 
 @dataclass(frozen=True)
 class Route:
     up_to: float = key(size, math.inf)
     under: str = key(text, "")
+    only: str = key(text, "")
     url: str = key(line, "")
     requirements: str = key(line, "")
 
@@ -37,16 +39,23 @@ class Site:
     build_submit: dict[str, str] = key(submit_keys, {})
     job_length_key: str = key(line, "")
     job_lengths: dict[str, float] = key(named(duration, line), {})
+    default_job_length: str = key(line, "")
+    cpu_jobs_have_lengths: bool = key(boolean, False)
+    max_gpus: dict[str, int] = key(named(positive, line), {})
+    max_interactive_gpus: float = key(positive, math.inf)
     max_jobs: float = key(positive, math.inf)
     max_runtime: float = key(duration, math.inf)
     max_transfer: float = key(size, math.inf)
     max_staged_files: float = key(positive, math.inf)
     shortest_job: float = key(duration, 300)
     wants_container: bool = key(boolean, False)
+    wants_sif: bool = key(boolean, False)
+    own_python: bool = key(boolean, False)
 
     def route(self, what: str, size: int) -> Route:
+        """`what` is a staged file's role, or its name, which starts with that."""
         for route in self.transfer:
-            if size <= route.up_to * units.GB and self.staging.startswith(route.under):
+            if size <= route.up_to * units.GB and self.staging.startswith(route.under) and what.startswith(route.only):
                 return route
         problem = f"{what} is {units.show_size(size / units.GB)}, more than the site profile can send to a job"
         raise HtsweepError(problem, "split it, or ask the site's staff and add a `transfer` rule to the profile")
@@ -61,14 +70,36 @@ class Site:
         name = re.sub(r"[^\w-]", "_", project.root.name, flags=re.A)
         return Path(self.staging, f"htsweep-{name}-{hashlib.sha256(bytes(project.root)).hexdigest()[:8]}")
 
-    def job_length(self, settings: Settings) -> str:
-        """The class that the settings name, else the shortest that the timeout fits in, else none."""
-        if settings.job_length and self.job_lengths and settings.job_length not in self.job_lengths:
-            raise HtsweepError(
-                f"no job_length {settings.job_length!r} here", suggest(settings.job_length, self.job_lengths)
-            )
-        fitting = [name for name, limit in self.job_lengths.items() if 0 < settings.timeout <= limit]
-        return settings.job_length or min(fitting, key=self.job_lengths.__getitem__, default="")
+    def job_length(self, settings: Settings, command: Command) -> str:
+        """The class of this command's jobs, if they have one: that which is named, else the shortest that will do."""
+        raw = {bare_key(name): value.strip('"') for name, value in settings.submit.items()}
+        chosen = raw.get(bare_key(self.job_length_key), settings.job_length)
+        if not (command.resources.gpus or self.cpu_jobs_have_lengths):
+            return ""
+        if chosen or not self.job_lengths:
+            return self._class_named(chosen)
+        needed = settings.time_limit(command) * settings.job_size
+        classes = sorted(self.job_lengths, key=self.job_lengths.__getitem__)
+        fitting = next((name for name in classes if needed <= self.job_lengths[name]), classes[-1])
+        return fitting if needed else self.default_job_length
+
+    def _class_named(self, word: str) -> str:
+        known = {name.lower(): name for name in self.job_lengths}
+        if known and word.lower() not in known:
+            raise HtsweepError(f"no job_length {word!r} here", suggest(word, self.job_lengths))
+        return known.get(word.lower(), word)
+
+    def time_limit(self, settings: Settings, command: Command) -> float:
+        """When the site ends a job of this command. A profile that names no default class is taken at its longest."""
+        if self.job_lengths and (command.resources.gpus or self.cpu_jobs_have_lengths):
+            return self.job_lengths.get(self.job_length(settings, command), max(self.job_lengths.values()))
+        return self.max_runtime
+
+    def is_for_gpus(self, submit_key: str) -> bool:
+        """A site may refuse a job that has such a key and asks for no GPU."""
+        own = [*self.gpu_submit, *([] if self.cpu_jobs_have_lengths else [self.job_length_key])]
+        bare = bare_key(submit_key)
+        return bare in map(bare_key, own) or bool(re.fullmatch(r"gpus_\w+|require_?gpus", bare))
 
     def keys_for_build(self, own: Mapping[str, str]) -> dict[str, str]:
         """The user's `submit` keys, over the site's for a build. The requirements of both must hold."""
@@ -79,8 +110,12 @@ class Site:
         return keys
 
 
+def bare_key(submit_key: str) -> str:
+    return re.sub(r"^(\+|my\.)", "", submit_key.lower())
+
+
 def is_requirements(submit_key: str) -> bool:
-    return bool(re.fullmatch(r"(\+|my\.)?requirements", submit_key, re.I))
+    return bare_key(submit_key) == "requirements"
 
 
 def load(project: Project, settings: Settings) -> Site:
@@ -90,5 +125,14 @@ def load(project: Project, settings: Settings) -> Site:
         known = {path.stem for root in (project.root, assets.shipped()) for path in root.glob("condor/*.yaml")}
         raise HtsweepError(f"there is no site profile {name}", suggest(settings.site, known))
     site = build(Site, document.load(path, name))
-    folder = os.path.expandvars(os.path.expanduser(settings.staging or site.staging))
+    folder = (settings.staging or site.staging).replace("{user}", whoami.user())
+    folder = os.path.expandvars(os.path.expanduser(folder.replace("{host}", whoami.host().partition(".")[0])))
     return replace(site, staging=folder if "$" in folder or not folder else str(project.root / folder))
+
+
+def pinned(project: Project, settings: Settings) -> Settings:
+    """With the staging area as it is found now. What later acts for a batch, such as DAGMan, lacks $STAGING."""
+    folder = load(project, settings).staging
+    if not os.path.isdir(folder) or Path(folder).is_relative_to(project.root):
+        return settings
+    return settings.but({"staging": folder})

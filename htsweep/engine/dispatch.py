@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from htsweep.backends.base import Backend
+from htsweep.config import site
 from htsweep.config.settings import Settings
 from htsweep.engine import plan, preflight
 from htsweep.engine.tracker import Survey, Tracker
@@ -89,19 +90,35 @@ def new_batch(order: Order, survey: Survey) -> Batch:
 def dispatch(tracker: Tracker, survey: Survey, orders: Iterable[Order]) -> Sent:
     """The survey learns of each batch. A tracker that may not write makes it a dry run."""
     sent = Sent(tracker, survey)
-    for whole in orders:
-        for order in _parts(whole, tracker.backend(whole.backend)):
-            _dispatch_one(order, sent)
+    try:
+        for whole in orders:
+            for order in _parts(whole, survey, tracker.backend(whole.backend)):
+                _dispatch_one(order, sent)
+    except HtsweepError as problem:
+        if sent.count and tracker.write:
+            problem.hint += f"; {plural(sent.count, 'other run')} did go, and the same command sends only the rest"
+        raise
     return sent
 
 
-def _parts(order: Order, backend: Backend) -> list[Order]:
-    size = backend.runs_per_batch(order.settings)
-    if size is None or order.waits:
+def _parts(order: Order, survey: Survey, backend: Backend) -> list[Order]:
+    """The batches of an order. Its runs are numbered as if it were one, and they share its max_parallel."""
+    project, limit = survey.store.project, order.settings.max_parallel
+    if not order.runs:
+        return []
+    if backend.uses_site:
+        order = replace(order, settings=site.pinned(project, order.settings))
+    groups = [order.runs] if order.waits else backend.apart(project, order.settings, order.runs)
+    if len(groups) == 1:
         return [order]
-    if order.settings.max_parallel and order.runs:
-        log.warning("max_parallel does not reach across the batches that these runs need; send fewer with --limit")
-    return [replace(order, runs=order.runs[start : start + size]) for start in range(0, len(order.runs), size)]
+    order = replace(order, numbers={run.key: run.number for run in plan.number(order.runs, survey, order.numbers)})
+    if 0 < limit < len(groups):
+        log.warning(f"these runs need {len(groups)} batches, and each has a job at work whatever max_parallel says")
+    shares = plan.shares(limit, [len(runs) for runs in groups])
+    return [
+        replace(order, runs=runs, settings=order.settings.but({"max_parallel": str(share)} if limit else {}))
+        for runs, share in zip(groups, shares)
+    ]
 
 
 def _dispatch_one(order: Order, sent: Sent) -> None:

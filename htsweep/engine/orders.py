@@ -6,8 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from htsweep.config import document
-from htsweep.config.settings import Settings, read_settings
+from htsweep.config.settings import Settings
 from htsweep.engine import preflight, prepare
 from htsweep.engine.dispatch import Order
 from htsweep.engine.tracker import Survey, Tracker
@@ -52,7 +51,7 @@ def _settings(plan: Plan, labels: Labels) -> Settings:
     settings = plan.sweep.settings
     for label in labels:
         if label in plan.settings:
-            settings = read_settings(document.merge(settings.typed, plan.settings[label]))
+            settings = settings.but(plan.settings[label])
     return settings
 
 

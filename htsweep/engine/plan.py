@@ -47,6 +47,13 @@ def number(runs: Iterable[Wanted], survey: Survey, promised: Mapping[Key, int] |
     return numbered
 
 
+def shares(total: int, sizes: Sequence[int]) -> list[int]:
+    """One for each group, and what is left of `total` in proportion to their sizes."""
+    spare, whole = max(total - len(sizes), 0), sum(sizes)
+    marks = [spare * so_far // whole for so_far in itertools.accumulate(sizes, initial=0)]
+    return [1 + end - start for start, end in zip(marks, marks[1:])]
+
+
 def jobs(runs: Sequence[Run], settings: Settings, survey: Survey) -> list[tuple[Run, ...]]:
     """Runs that share a job ask for the same resources, need no input of their own, and have not run out of memory."""
     size = settings.job_size

@@ -98,12 +98,16 @@ def capacity(
     asked = {command.resources for command in commands}
     yield from _sizes(min(one.disk_gb for one in asked), max(one.memory_gb for one in asked), payload)
     yield from _submission(runs, payload, settings, site)
-    yield from _duration(any(one.gpus for one in asked), settings, site)
+    yield from dict.fromkeys(finding for command in commands for finding in _job_length(command, settings, site))
     if settings.stage_results_above and runs > site.max_staged_files:
         problem = f"{runs:,} results could go to a staging area that holds {site.max_staged_files:,} files"
         yield Finding("warning", problem, "raise `stage_results_above`, or move results away as they come")
-    if site.wants_container and not (payload.image or payload.file("container")):
-        yield Finding("warning", f"the machines of {settings.site} differ widely", "set `environment.container`")
+    if site.wants_container and not (payload.has_container or payload.file("archive")):
+        fix = "run `htsweep env build`, or set `environment.container`"
+        yield Finding("warning", f"the machines of {settings.site} differ widely", fix)
+    if site.wants_sif and payload.image.startswith("docker://"):
+        fix = "name a .sif under `environment.container`, as from `htsweep env image --sif`"
+        yield Finding("warning", f"at {settings.site} every job would pull and convert the docker:// image", fix)
 
 
 def _sizes(least_disk: float, most_memory: float, payload: Payload) -> Iterator[Finding]:
@@ -129,14 +133,21 @@ def _submission(runs: int, payload: Payload, settings: Settings, site: Site) -> 
         yield Finding("error", problem, "send fewer inputs, or choose another `site`")
 
 
-def _duration(uses_gpus: bool, settings: Settings, site: Site) -> Iterator[Finding]:
-    if uses_gpus and site.job_lengths:
-        limit = site.job_lengths.get(settings.job_length, max(site.job_lengths.values()))
-    else:
-        limit = site.max_runtime
+def _job_length(command: Command, settings: Settings, site: Site) -> Iterator[Finding]:
+    length, limit = site.job_length(settings, command), site.time_limit(settings, command)
+    if command.resources.gpus > site.max_gpus.get(length, math.inf):
+        problem = f"{settings.site} gives a {length} job at most {units.plural(site.max_gpus[length], 'GPU')}"
+        yield Finding("error", problem, "ask for fewer, or set a shorter `job_length`, with `checkpoint_every`")
+    if limit == math.inf:
+        return
+    allowed = f"the {units.show_time(limit)} that {settings.site} allows" + (f" a {length} job" if length else "")
+    fix = "lower `timeout`, set a shorter `checkpoint_every`, or a longer `job_length`"
     if (settings.checkpoint_every or settings.timeout) > limit:
-        problem = f"a run may go on for longer than the {units.show_time(limit)} that {settings.site} allows"
-        yield Finding("error", problem, "lower `timeout`, set a shorter `checkpoint_every`, or a longer `job_length`")
+        yield Finding("error", f"a run may go on for longer than {allowed}", fix)
+    elif (settings.checkpoint_every or settings.time_limit(command) * settings.job_size) >= limit:
+        yield Finding("warning", f"a job may use up {allowed}, and then none of its files come home", fix)
+    elif length:
+        yield Finding("ok", f"a job can have {allowed}")
 
 
 def placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[Finding]:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from htsweep.config import document
 from htsweep.config.scopes import refuse_beyond
-from htsweep.config.settings import ALIASES, read_settings
+from htsweep.config.settings import ALIASES
 from htsweep.engine import describe, prepare
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Order, Sent
@@ -65,7 +64,7 @@ def _kinds(kinds: Iterable[str] | None) -> list[str]:
 
 
 def _again(batch: Batch, runs: list[Wanted], given: Mapping[str, str], backend: str | None, dry_run: bool) -> Order:
-    settings = read_settings(document.merge(batch.settings.typed, as_document(given)))
+    settings = batch.settings.but(as_document(given))
     if not backend:
         backend = settings.backend if "backend" in given else batch.backend
     resized = changed(runs, lambda command: with_resources(command, settings, given))

@@ -9,11 +9,13 @@ from dataclasses import replace
 from htsweep import backends
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
+from htsweep.config.site import Site
 from htsweep.engine import describe, errand, prepare
 from htsweep.engine.advance import catch_up
 from htsweep.engine.dispatch import Order, new_batch, write_files
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.tracker import Survey, Tracker
+from htsweep.progress import log
 from htsweep.staging import environment, payload
 from htsweep.staging.area import Area
 from htsweep.store import owner
@@ -42,7 +44,7 @@ def shell(
     else:
         load = payload.prepare(area, settings, payload.code(project, settings))
     store = errand.store_for(project, f"shell-{os.urandom(4).hex()}")
-    wanted, numbers = [(chosen.command, chosen.seed)], {chosen.key: chosen.number}
+    wanted, numbers = [(_interactive(chosen.command, area.site), chosen.seed)], {chosen.key: chosen.number}
     batch = new_batch(Order(wanted, _with_tools(area, load, settings), settings, name, numbers=numbers), Survey(store))
     opener = backends.create(name)
     files = opener.render_shell(batch)
@@ -69,6 +71,14 @@ def _chosen(project: Project, sweep: str | None, run: int | None) -> tuple[Run, 
     if run is not None and item.batch:
         return item.run, item.batch.settings, item.batch
     return item.run, project.settings if status.unread else status.settings, None
+
+
+def _interactive(command: Command, site: Site) -> Command:
+    if command.resources.gpus <= site.max_interactive_gpus:
+        return command
+    gpus = int(site.max_interactive_gpus)
+    log.info(f"the run asks for {command.resources.gpus} GPUs, but an interactive job here can have {gpus}")
+    return replace(command, resources=replace(command.resources, gpus=gpus))
 
 
 def _with_tools(area: Area, load: Payload, settings: Settings) -> Payload:

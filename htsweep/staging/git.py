@@ -82,6 +82,7 @@ def _check_out(source: Path, commit: str, target: Path) -> None:
     target.mkdir(exist_ok=True)
     large_files = source / _must(source, "rev-parse", "--git-common-dir") / "lfs"
     _must(target, "init", "-q", "--template=")
+    _must(target, "config", "submodule.active", ".")
     _must(target, "-c", "protocol.version=2", "fetch", "-q", "--depth=1", "--no-tags", str(source), commit)
     (target / ".git/FETCH_HEAD").unlink()
     _must(target, "-c", f"lfs.storage={large_files}", "-c", "core.logAllRefUpdates=false", "checkout", "-q", commit)

@@ -27,6 +27,8 @@ class Staged:
     path: str  # relative to the project if it lies inside, so that the project can move
     size: int
     unpacked: int
+    arch: str = ""  # the only processor that it works on, as the pool names that
+    system: int = 0  # and the only major version of the operating system
 
     @property
     def name(self) -> str:
@@ -59,6 +61,10 @@ class Payload:
 
     def file(self, role: str) -> Staged | None:
         return next((file for file in self.files if file.role == role), None)
+
+    @property
+    def has_container(self) -> bool:
+        return bool(self.image or self.file("container"))
 
     @property
     def launcher(self) -> str:
@@ -154,7 +160,7 @@ class Batch(_Facts):
                 raise HtsweepError(f"{file.path}, which batch {self.number} ran with, {fault}", hint)
 
     def timeout(self, run: Run) -> float:
-        return self.settings.timeout if self.settings.typed.get("timeout") is not None else run.command.budget
+        return self.settings.time_limit(run.command)
 
     def tarball_of(self, given: Input) -> Path:
         folder, name = self.project.results / given.sweep, tarball_name(given.run)

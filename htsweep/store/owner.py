@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import getpass
 import os
 import time
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Optional
 
 from htsweep.store import records
+from htsweep.whoami import host as host
 
 SILENCE = 900  # seconds after which an owner on another host, whose processes we cannot see, counts as gone
 
@@ -18,17 +18,6 @@ SILENCE = 900  # seconds after which an owner on another host, whose processes w
 class Owner:
     host: str
     processes: list[tuple[int, Optional[str]]]  # each one's id and birth
-
-
-def host() -> str:
-    return os.uname().nodename
-
-
-def user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # in a container, a uid may have no name
-        return f"user{os.getuid()}"
 
 
 def _birth(pid: int) -> str | None:

@@ -22,7 +22,7 @@ class Batch(ThreadingHTTPServer):
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), Handler)
         self.root, self.jobs, self.refuse_tasks = root, {}, False
-        self.traps = {}  # what to call, once, "before" a job is made or "after" its tasks are accepted
+        self.traps = {}  # what to call, once, "before" a job is made, when it is "made", or "after" its tasks are accepted
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def close(self):
@@ -115,7 +115,7 @@ class Handler(BaseHTTPRequestHandler):
             pool = body["poolInfo"]["autoPoolSpecification"]["pool"]
             nodes = ThreadPoolExecutor(pool["targetDedicatedNodes"] + pool["targetLowPriorityNodes"])
             server.jobs[body["id"]] = {"spec": body, "tasks": {}, "nodes": nodes, "terminated": False}
-            return 201, None
+            return (503, "ServerBusy") if server.spring("made") else (201, None)
         if not (job := server.jobs.get(parts[0])):
             return 404, "JobNotFound"
         if method == "GET" and not parts[1:]:

@@ -85,13 +85,23 @@ class Azure(remote.Remote):
         except NoAnswer as problem:  # no job has been made, so this is a plain refusal
             raise SchedulerError(str(problem), problem.hint) from None
         with translated():
-            self._account(batch).batch.create_job(new_job(batch, self._account(batch)))
+            self._create(batch)
         try:
             with translated():
                 self._fill(batch)
         except SchedulerError as problem:  # the job exists, and must be either filled or cancelled by a later command
             raise NoAnswer(str(problem)) from None
         return Receipt(job=job_id(batch))
+
+    def _create(self, batch: Batch) -> None:
+        from azure.core.exceptions import ResourceExistsError
+
+        try:
+            self._account(batch).batch.create_job(new_job(batch, self._account(batch)))
+        except ResourceExistsError as conflict:
+            # No other batch has this id, so the SDK has repeated a request whose answer was lost.
+            if "JobExists" not in str(conflict):
+                raise
 
     def _upload(self, batch: Batch) -> None:
         from azure.core.exceptions import ResourceExistsError

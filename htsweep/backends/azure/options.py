@@ -14,13 +14,12 @@ from htsweep.errors import HtsweepError
 from htsweep.progress import log
 from htsweep.store.batch import Batch
 
-# Name, vCPUs, GB of memory and GPUs, smallest first.
+_T4 = ((4, 28, 176, 1), (8, 56, 352, 1), (16, 110, 352, 1), (64, 440, 2816, 4))
+# Name, vCPUs, GB of memory, GB of the temporary disk that tasks work on, and GPUs; smallest first.
 SIZES = {
-    "none": [(f"Standard_D{n}s_v3", n, 4 * n, 0) for n in (2, 4, 8, 16, 32, 48, 64)],
-    "t4": [
-        (f"Standard_NC{n}as_T4_v3", n, gb, gpus) for n, gb, gpus in ((4, 28, 1), (8, 56, 1), (16, 110, 1), (64, 440, 4))
-    ],
-    "a100": [(f"Standard_NC{24 * n}ads_A100_v4", 24 * n, 220 * n, n) for n in (1, 2, 4)],
+    "none": [(f"Standard_D{n}s_v3", n, 4 * n, 8 * n, 0) for n in (2, 4, 8, 16, 32, 48, 64)],
+    "t4": [(f"Standard_NC{size[0]}as_T4_v3", *size) for size in _T4],
+    "a100": [(f"Standard_NC{24 * n}ads_A100_v4", 24 * n, 220 * n, 64 * n, n) for n in (1, 2, 4)],
 }
 DOODAD_MOUNT = "/doodad_tmp"  # where doodad shows the storage container
 _DOODAD_NAMES = {"instance_type": "vm_size", "preemptible": "spot"}
@@ -56,8 +55,10 @@ def vm_size(batch: Batch, given: Options) -> str:
     asked = {run.command.resources for run in batch.runs}
     cpus = max(given.num_vcpu, *(one.cpus for one in asked))
     memory, gpus = max(one.memory_gb for one in asked), max(one.gpus for one in asked)
-    need = f"{cpus} vCPUs, {memory:g} GB and {gpus} GPUs"
-    fits = {name: all(map(operator.ge, has, (cpus, memory, gpus))) for name, *has in itertools.chain(*SIZES.values())}
+    disk = max(one.disk_gb for one in asked)
+    need = f"{cpus} vCPUs, {memory:g} GB of memory, {disk:g} GB of disk and {gpus} GPUs"
+    known = itertools.chain(*SIZES.values())
+    fits = {name: all(map(operator.ge, has, (cpus, memory, disk, gpus))) for name, *has in known}
     if given.vm_size:
         if not fits.get(given.vm_size, True):
             raise HtsweepError(f"azure.vm_size is too small for {need}", "leave it out")

@@ -9,10 +9,13 @@ from htsweep.backends.base import Backend, View
 from htsweep.backends.condor import by_hand, home, submit_file, tools
 from htsweep.backends.condor.cluster import Cluster
 from htsweep.backends.condor.waiting import Dag
+from htsweep.config import site
+from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import Finding, NoAnswer, SchedulerError
 from htsweep.store import owner
 from htsweep.store.batch import Batch, Receipt
+from htsweep.values import Wanted, distinct
 
 Queue = dict[str, dict[int, str]]  # by token: each process's JobStatus, with -1 for the cluster itself
 REMOVED_AT_ONCE = 5000
@@ -66,9 +69,20 @@ class Condor(Backend):
             self._clusters[batch.token] = Dag(batch) if batch.waits else Cluster(batch)
         return self._clusters[batch.token]
 
-    def runs_per_batch(self, settings: Settings) -> int | None:
-        """The parallel universe places a whole cluster as one unit."""
-        return 1 if settings.nodes > 1 else None
+    def apart(self, project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[Sequence[Wanted]]:
+        """A cluster has one number of GPUs and one class.
+
+        The scheduler derives the requirements of all its jobs from the first, and a site's rules look at that alone.
+        """
+        if settings.nodes > 1:  # the parallel universe places a whole cluster as one unit
+            return [[run] for run in runs]
+        profile = site.load(project, settings)
+        commands = distinct(command for command, _ in runs)
+        kinds = {id(one): (one.resources.gpus, profile.job_length(settings, one)) for one in commands}
+        groups: dict[tuple[int, str], list[Wanted]] = {}
+        for run in runs:
+            groups.setdefault(kinds[id(run[0])], []).append(run)
+        return [groups[kind] for kind in sorted(groups, reverse=True)]
 
     def render(self, batch: Batch) -> dict[str, str]:
         return self._cluster(batch).render()
@@ -141,6 +155,7 @@ class Condor(Backend):
         return jobs
 
     def render_shell(self, batch: Batch) -> dict[str, str]:
+        by_hand.require_shell(batch)
         return submit_file.render_interactive(batch)
 
     def shell(self, batch: Batch) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import os
 import re
 import shlex
@@ -19,7 +21,27 @@ from htsweep.backends.condor.events import EventLog
 from htsweep.errors import Finding, SchedulerError
 from htsweep.progress import log
 from htsweep.store.batch import Batch
-from htsweep.values import LIVE
+from htsweep.values import LIVE, Resources
+
+# The first release of each series in which a command given to condor_ssh_to_job runs inside the job's container.
+_ENTERS_CONTAINERS = {(24, 0): 20, (24, 12): 20, (25, 0): 10}
+_ALL_ENTER_CONTAINERS = (25, 10, 1)
+
+
+def _version(batch: Batch) -> str:
+    return tools.call(["condor_version"], batch.settings.scheduler_timeout).split()[1]
+
+
+def require_shell(batch: Batch) -> None:
+    if not batch.payload.has_container:
+        return
+    version = _version(batch)
+    major, minor, patch = numbers = tuple(map(int, version.split(".")))
+    if numbers < (24, 0, 20):
+        problem = f"a shell in a container needs HTCondor 24.0.20 or later, and this is {version}"
+        raise SchedulerError(problem, "use --backend local, where apptainer, docker or podman is installed")
+    if numbers < _ALL_ENTER_CONTAINERS and patch < _ENTERS_CONTAINERS.get((major, minor), math.inf):
+        log.warning(f"HTCondor {version} may fail to open a shell in a container; 24.0.20, 24.12.20 and 25.0.10 can")
 
 
 def shell(batch: Batch) -> None:
@@ -48,35 +70,40 @@ def shell(batch: Batch) -> None:
 
 
 def examine(batch: Batch) -> Iterator[Finding]:
-    patience = batch.settings.scheduler_timeout
-    requirements, _ = submit_file.demands(batch)
+    commands = {run.command.resources: run.command for run in batch.runs}
+    machines = functools.cache(functools.partial(_machines, batch))
     try:
-        tools.call(["condor_q", "-totals"], patience)
-        yield Finding("ok", f"the scheduler answers (HTCondor {tools.call(['condor_version'], patience).split()[1]})")
-        wanted = " && ".join(
-            f"({re.sub(r'(?i)target[.]', '', one)})" for one in ["DynamicSlot =!= true", *requirements]
-        )
-        if batch.payload.image or batch.payload.file("container"):
-            wanted += " && (HasSingularity =?= true || HasDocker =?= true)"
-        sizes = [f"TotalSlot{name} ?: 0" for name in ("Memory", "Disk", "Cpus", "GPUs")]
-        answer = tools.call(["condor_status", "-constraint", wanted, "-af", *sizes], patience)
+        tools.call(["condor_q", "-totals"], batch.settings.scheduler_timeout)
+        yield Finding("ok", f"the scheduler answers (HTCondor {_version(batch)})")
+        for asked in sorted(commands, key=repr)[:20]:
+            requirements, _ = submit_file.demands(batch, commands[asked])
+            if batch.payload.has_container:
+                requirements.append("HasSingularity =?= true || HasDocker =?= true")
+            terms = [re.sub(r"(?i)target[.]", "", one) for one in ["DynamicSlot =!= true", *requirements]]
+            wanted = " && ".join(f"({term})" for term in terms)
+            if not machines(wanted):
+                fix = "loosen `submit.requirements`, choose another `site`, or build anew: `htsweep env build --force`"
+                yield Finding("error", f"no machine meets {wanted}", fix)
+                return
+            yield _room_for(asked, machines(wanted))
     except SchedulerError as problem:
         yield Finding("error", str(problem), "log in to the access point, or tell the site's staff; or mend `submit`")
-        return
-    slots = [tuple(map(float, line.split())) for line in answer.splitlines()]
-    for asked in sorted({run.command.resources for run in batch.runs}, key=repr)[:20]:
-        need = (asked.memory_gb * 1024, asked.disk_gb * 1024**2, asked.cpus, asked.gpus)
-        count = sum(all(has >= needs for has, needs in zip(slot, need)) for slot in slots)
-        request = f"{units.show_size(asked.memory_gb)} memory, {units.show_size(asked.disk_gb)} disk"
-        request += f", {units.plural(asked.cpus, 'CPU')} and {units.plural(asked.gpus, 'GPU')}"
-        if count:
-            yield Finding("ok", f"{units.plural(count, 'machine')} can give {request}")
-        elif slots:
-            memory, disk, cpus, gpus = map(max, zip(*slots))
-            most = f"{units.show_size(memory / 1024)}, {units.show_size(disk / 1024**2)}, {cpus:g} and {gpus:g}"
-            yield Finding("error", f"no machine can give {request}", f"ask for less; the most of each is {most}")
-        else:
-            yield Finding(
-                "error", f"no machine meets {wanted}", "loosen `submit.requirements`, or choose another `site`"
-            )
-            return
+
+
+def _machines(batch: Batch, wanted: str) -> list[tuple[float, ...]]:
+    """The memory, disk, cores and GPUs of each."""
+    sizes = [f"TotalSlot{name} ?: 0" for name in ("Memory", "Disk", "Cpus", "GPUs")]
+    answer = tools.call(["condor_status", "-constraint", wanted, "-af", *sizes], batch.settings.scheduler_timeout)
+    return [tuple(map(float, line.split())) for line in answer.splitlines()]
+
+
+def _room_for(asked: Resources, machines: list[tuple[float, ...]]) -> Finding:
+    need = (asked.memory_gb * 1024, asked.disk_gb * 1024**2, asked.cpus, asked.gpus)
+    count = sum(all(has >= needs for has, needs in zip(machine, need)) for machine in machines)
+    request = f"{units.show_size(asked.memory_gb)} memory, {units.show_size(asked.disk_gb)} disk"
+    request += f", {units.plural(asked.cpus, 'CPU')} and {units.plural(asked.gpus, 'GPU')}"
+    if count:
+        return Finding("ok", f"{units.plural(count, 'machine')} can give {request}")
+    memory, disk, cpus, gpus = map(max, zip(*machines))
+    most = f"{units.show_size(memory / 1024)}, {units.show_size(disk / 1024**2)}, {cpus:g} and {gpus:g}"
+    return Finding("error", f"no machine can give {request}", f"ask for less; the most of each is {most}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -14,8 +15,8 @@ from htsweep.backends.condor import home, policy, tools
 from htsweep.config import site as sites
 from htsweep.config.site import Site
 from htsweep.errors import HtsweepError, SchedulerError
-from htsweep.store.batch import Batch, Staged
-from htsweep.values import Resources
+from htsweep.store.batch import Batch, Payload, Staged
+from htsweep.values import Command, Resources
 from htsweep.worker import EXIT_CHECKPOINT
 from htsweep.worker.spec import LargeResults
 
@@ -75,26 +76,33 @@ def _address(batch: Batch, site: Site, file: Staged) -> tuple[str, str]:
 
 
 def _refuse_protected(key: str) -> None:
-    bare = re.sub(r"^(\+|my\.)", "", key.lower())
     for pattern, instead in PROTECTED.items():
-        if re.fullmatch(pattern, bare):
+        if re.fullmatch(pattern, sites.bare_key(key)):
             raise HtsweepError(f"the submit key {key} is set by htsweep", f"use {instead}" if instead else "remove it")
 
 
-def demands(batch: Batch) -> tuple[list[str], dict[str, str]]:
-    """What the site and the user require of machines, and their other submit keys."""
+def _platform(payload: Payload) -> Iterator[str]:
+    """Machines like the one that built the environment. A container brings its own system."""
+    for file in payload.files:
+        if file.arch:
+            yield f'TARGET.Arch == "{file.arch}"'
+        if file.system and not payload.has_container:
+            yield f"TARGET.OpSysMajorVer == {file.system}"
+
+
+def demands(batch: Batch, command: Command) -> tuple[list[str], dict[str, str]]:
+    """What the site and the user require of the machines for a command, and their other submit keys."""
     settings = batch.settings
     site = sites.load(batch.project, settings)
-    requirements = [_address(batch, site, file)[1] for file in batch.payload.files]
+    requirements = [*(_address(batch, site, file)[1] for file in batch.payload.files), *_platform(batch.payload)]
     if settings.stage_results_above:
         requirements.append(site.results_requirements)
-    given = list(site.submit.items())
-    if any(runs[0].command.resources.gpus for runs in batch.jobs):
-        given += site.gpu_submit.items()
-        if site.job_length_key and (length := site.job_length(settings)):
-            given.append((site.job_length_key, f'"{length}"'))
+    given = [*site.submit.items(), *(site.gpu_submit.items() if command.resources.gpus else ())]
+    given += [pair for pair in settings.submit.items() if command.resources.gpus or not site.is_for_gpus(pair[0])]
+    if site.job_length_key and (length := site.job_length(settings, command)):
+        given.append((site.job_length_key, f'"{length}"'))
     keys = {}
-    for key, value in (*given, *settings.submit.items()):
+    for key, value in given:
         _refuse_protected(key)
         if sites.is_requirements(key):
             requirements.append(value)
@@ -133,7 +141,8 @@ class _Draft:
         return self.batch.folder.relative_to(self.batch.results).as_posix()
 
     def text(self, executable: str, recovery: dict[str, str], queue: str, *also_required: str) -> str:
-        requirements, raw = demands(self.batch)
+        requirements, raw = demands(self.batch, self.batch.runs[0].command)
+        requirements.append("TARGET.Cpus >= RequestCpus")  # HTCondor adds this only if the first job asks for several
         inputs = [*self.paths.values(), *map(_listable, self.batch.payload.urls)]
         inputs += [f"{self.records}/cancelled.json", f"{self.records}/jobs/$(job_file)"]
         if OWN_FILES in self.columns:
@@ -146,7 +155,7 @@ class _Draft:
             executable=executable,
             inputs=inputs,
             checkpoint_exit_code=EXIT_CHECKPOINT,
-            requirements=[*requirements, *also_required] or ["true"],
+            requirements=[*requirements, *also_required],
             policy=recovery,
             extra=self.keys | raw,
             queue=queue,
