@@ -46,7 +46,7 @@ lint: $(VENV)/.lint $(VENV)/.azure $(VENV)/.train  ## mypy needs the types of wh
 	$(BIN)/mypy
 	$(BIN)/xenon --max-absolute C htsweep  # no function has more than 20 branches
 	$(BIN)/lint-imports --no-cache
-	shellcheck submit.sh condor/*.sh tests/condor-pool tests/rigs .ci/run
+	shellcheck submit.sh condor/*.sh tests/condor-pool tests/elsewhere tests/rigs .ci/run
 
 bench: $(VENV)/.train $(VENV)/.bench  ## beside the hand-written recipe, on a pool of two slots
 	$(BIN)/python -m compileall -q htsweep  # as pip does for an installed copy

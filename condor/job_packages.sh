@@ -15,9 +15,12 @@ mkdir -p "$folder"
 [[ -z $requirements ]] || python3 -m pip install --target "$folder" --requirement "$requirements"
 
 python3 - >"$folder/htsweep-platform.json" <<'PYTHON'
-import json, platform
+import json, os, platform, re
+path = os.environ.get("_CONDOR_MACHINE_AD", "")
+ad = dict(re.findall(r'(?m)^(\w+) = "?(\w+)', open(path).read())) if os.path.isfile(path) else {}
 print(json.dumps({"python": platform.python_version(), "system": platform.system(),
-                  "machine": platform.machine(), "libc": platform.libc_ver()[1]}))
+                  "machine": platform.machine(), "libc": platform.libc_ver()[1],
+                  "pool_arch": ad.get("Arch", ""), "pool_system": ad.get("OpSysMajorVer", "")}))
 PYTHON
 
 if [[ -n ${HTSWEEP_WORKER:-} ]]; then

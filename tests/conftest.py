@@ -159,6 +159,15 @@ class Lab:
     def condor(self, *words):
         return subprocess.run(words, check=True, capture_output=True, text=True, timeout=60).stdout
 
+    def git(self, *words):
+        identity = ["-c", "user.name=t", "-c", "user.email=t@example.org"]
+        return subprocess.check_output(["git", *identity, *words], cwd=self.root, text=True).strip()
+
+    def commit(self, folder="."):
+        for words in (["init", "-q"], ["add", "-f", ".", ":!results", ":!staging"], ["commit", "-qm", "next"]):
+            self.git("-C", folder, *words)
+        return self.git("-C", folder, "rev-parse", "HEAD")
+
     def shim(self, tool, script):
         """Put a script in front of a tool. It finds the real one in $REAL."""
         path = self.outside / "shims" / tool
@@ -194,6 +203,32 @@ def local(tmp_path):
 @pytest.fixture(params=[pytest.param("condor", marks=pytest.mark.pool)])
 def pool(tmp_path):
     yield from lab_for(tmp_path, "condor")
+
+
+@pytest.fixture(scope="session")
+def chtc_like_pool():
+    """The configuration of a second pool, with rules like CHTC's and machines that have Python 3.9."""
+    old = Path(os.environ.get("HTSWEEP_RIGS", ""), "old-python/bin")
+    standins.require("old-python", old.is_dir())
+    tests = REPOSITORY / "tests"
+    env = {**os.environ, "POOL_CONFIG": f"TESTS = {tests}\nOLD_PYTHON = {old}\ninclude : {tests}/chtc-like.conf"}
+    ready = 'until [[ $(condor_status -af Machine | sort -u | wc -l) == 2 ]]; do sleep 0.2; done; echo "$CONDOR_CONFIG"'
+    command = [tests / "condor-pool", "run", "bash", "-c", f"{ready}; cat"]
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as running:
+        config = running.stdout.readline().strip()
+        assert config, "the pool did not come up"
+        yield config
+
+
+@pytest.fixture(params=[pytest.param("condor", marks=[pytest.mark.pool, pytest.mark.heavy])])
+def chtc(tmp_path, chtc_like_pool, monkeypatch):
+    monkeypatch.setenv("CONDOR_CONFIG", chtc_like_pool)
+    for lab in lab_for(tmp_path, "condor"):
+        lab.env["STAGING"] = str(tmp_path / "staging")
+        os.mkdir(lab.env["STAGING"])
+        lab.extra = "site: chtc\n"
+        lab.settings("")
+        yield lab
 
 
 @pytest.fixture(params=["local", pytest.param("condor", marks=pytest.mark.pool)])

@@ -16,21 +16,19 @@ from htsweep.config.site import Site
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
-@pytest.mark.slow
-@pytest.mark.heavy
-def test_a_first_sweep_on_chtc_trains_from_a_built_environment(pool):
+def test_a_first_sweep_on_chtc_trains_from_a_built_environment(chtc):
     blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/chtc.md").read_text(), re.S)
     done = subprocess.run(
-        ["bash", "-ec", "".join(blocks)], cwd=pool.outside, env=pool.env, capture_output=True, text=True, timeout=900
+        ["bash", "-ec", "".join(blocks)], cwd=chtc.outside, env=chtc.env, capture_output=True, text=True, timeout=1200
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    pool.root = pool.outside / "first-project"
-    assert pool.counts("first") == {"done": 4} and (pool.root / "first.pdf").read_bytes().startswith(b"%PDF")
-    pool.sweep("python -c 'import train; print(train.torch.__file__, train.sb3.__file__)'", resources="1,1")
-    assert "of disk" in pool.cli("submit", "s", status=2)
-    pool.cli("submit", "s", "-s", "disk=12", "--wait")
-    assert len(re.findall(r"/dir_\d+/packages/", (pool.results() / "logs/run_0.out").read_text())) == 2
-    shutil.rmtree(pool.root / "staging")
+    chtc.root = chtc.outside / "first-project"
+    assert chtc.counts("first") == {"done": 4} and (chtc.root / "first.pdf").read_bytes().startswith(b"%PDF")
+    chtc.sweep("python -c 'import train; print(train.torch.__file__, train.sb3.__file__)'", resources="1,1")
+    assert "of disk" in chtc.cli("submit", "s", status=2)
+    chtc.cli("submit", "s", "-s", "disk=12", "--wait")
+    assert len(re.findall(r"/dir_\d+/env/lib/python3.11/", chtc.log(0))) == 2
+    shutil.rmtree(chtc.root / "staging")
 
 
 def test_links_lead_somewhere():

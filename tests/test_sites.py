@@ -5,10 +5,13 @@ import random
 import subprocess
 
 import pytest
+from conftest import REPOSITORY
 
+from htsweep import whoami
 from htsweep.config import site
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
+from htsweep.engine import plan
 from htsweep.errors import HtsweepError
 from htsweep.units import GB
 
@@ -19,7 +22,8 @@ from htsweep.units import GB
         ("/staging/k/kim", 0.5, "", False),
         ("/staging/k/kim", 2, "osdf:///chtc{path}", False),
         ("/staging/k/kim", 31, "file://{path}", True),
-        ("/staging/groups/lab", 2, "file://{path}", True),
+        ("/staging/groups/lab", 2, "osdf:///chtc{path}", False),
+        ("/staging/groups/lab", 31, "file://{path}", True),
     ],
 )
 def test_chtc_addresses_files_by_size(tmp_path, monkeypatch, folder, size, url, needs_staging):
@@ -46,6 +50,37 @@ def test_the_chtc_submit_files_pass_a_real_dry_run(pool, profile):
     for part in ('GPUJobLength="short"', "WantGPULab=true", f"osdf:///chtc{pool.outside}/", 'Lab="x"', "Memory > 5"):
         assert part in ad
     assert "NumJobCompletions == 0" in ad
+
+
+@pytest.mark.parametrize(("timeout", "category"), [("none", "Medium"), ("20h", "Medium"), ("21h", "Long")])
+def test_the_ospool_submit_file_passes_a_real_dry_run(pool, timeout, category):
+    pool.write("image.sif", "small, and yet it goes by OSDF")
+    pool.settings(f"site: ospool\ntimeout: {timeout}\nstaging: {pool.outside}\nenvironment: {{container: image.sif}}")
+    pool.sweep("t.py")
+    pool.shim("condor_submit", f'$REAL -dry-run {pool.outside}/ad "$2" || exit; exit 1')
+    pool.cli("submit", "s", status=1)
+    ad = (pool.outside / "ad").read_text()
+    assert f'JobDurationCategory="{category}"' in ad and f"osdf://{pool.outside}/htsweep-my_project-" in ad
+
+
+def test_the_ospool_data_area_is_the_access_points(tmp_path, monkeypatch):
+    monkeypatch.setattr(whoami, "host", lambda: "ap40.example.org")
+    monkeypatch.setenv("LOGNAME", "kim")
+    assert site.load(Project(tmp_path), read_settings({"site": "ospool"})).staging == "/ospool/ap40/data/kim"
+
+
+def test_a_profile_as_a_release_wrote_it_follows_the_built_in_one_until_it_is_edited(local):
+    released = (REPOSITORY / "tests/data/chtc-as-released.yaml").read_text()
+    for text, default in ((released, "medium"), (released + "shortest_job: 1\n", "")):
+        local.write("condor/chtc.yaml", text)
+        assert site.load(Project(local.root), read_settings({"site": "chtc"})).default_job_length == default
+
+
+@pytest.mark.parametrize(
+    ("total", "sizes", "shares"), [(10, [90, 10], [8, 2]), (2, [1, 99], [1, 1]), (1, [5, 5, 5], [1, 1, 1])]
+)
+def test_batches_share_max_parallel(total, sizes, shares):
+    assert plan.shares(total, sizes) == shares
 
 
 def test_inputs_and_large_results_go_through_file_staging(pool):
@@ -80,6 +115,10 @@ def test_inputs_and_large_results_go_through_file_staging(pool):
         ("secrets: UNSET_KEY", "t.py", 1, "export UNSET_KEY"),
         ("site: chtc", "t.py", 10_001, "--limit 10000"),
         ("site: chtc\ntimeout: 4d", "t.py", 1, "checkpoint_every"),
+        ("site: chtc\ngpus: 1\ncheckpoint_every: 30h", "t.py", 1, "the 24h that chtc allows a medium job"),
+        ("site: chtc\ngpus: 5\ntimeout: 2d", "t.py", 1, "a long job at most 4 GPUs"),
+        ("site: chtc\ngpus: 5\nsubmit: {+GPUJobLength: '\"long\"'}", "t.py", 1, "a long job at most 4 GPUs"),
+        ("site: ospool\ntimeout: 41h", "t.py", 1, "that ospool allows a Long job"),
         ("site: cthc", "t.py", 1, "did you mean 'chtc'"),
         ("submit: {Log: x}", "t.py", 1, "set by htsweep"),
         ('submit: {rank: "1\\nqueue"}', "t.py", 1, "one line"),

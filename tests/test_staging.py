@@ -18,11 +18,6 @@ def stage(lab):
         return staged, {member.name for member in archive if not member.isdir()}
 
 
-def git(lab, *words):
-    identity = ["-c", "user.name=t", "-c", "user.email=t@example.org"]
-    return subprocess.check_output(["git", *identity, *words], cwd=lab.root, text=True).strip()
-
-
 @pytest.mark.parametrize("with_git", [False, True])
 def test_what_a_snapshot_holds(local, with_git):
     kept = {"t.py", ".gitignore", "pkg/.gitignore", "pkg/keep.log", "pkg/results/code.py", ".hidden"}
@@ -33,14 +28,14 @@ def test_what_a_snapshot_holds(local, with_git):
     local.write("pkg/.gitignore", "!keep.log\ntmp/\n")
     local.settings("exclude: data/")
     if with_git:
-        git(local, "init", "-q")
+        local.git("init", "-q")
     assert stage(local)[1] == kept
 
 
 def test_the_name_follows_the_content_and_git_is_recorded(local):
-    git(local, "init", "-q"), git(local, "add", "."), git(local, "commit", "-qm", "first")
+    local.git("init", "-q"), local.git("add", "."), local.git("commit", "-qm", "first")
     first, _ = stage(local)
-    assert (first.commit, first.dirty) == (git(local, "rev-parse", "HEAD"), False)
+    assert (first.commit, first.dirty) == (local.git("rev-parse", "HEAD"), False)
     os.utime(local.root / "t.py", (1e9, 1e9))
     local.sweep("t.py")
     assert stage(local)[0].code == first.code
@@ -68,21 +63,16 @@ def test_plain_tar_and_streaming_readers_open_what_is_packed_in_chunks(tmp_path)
         assert [member.size for member in archive] == [0, 0, len(data)]
 
 
-def commit(lab, folder="."):
-    for words in (["init", "-q"], ["add", "-f", "."], ["commit", "-qm", "next"]):
-        git(lab, "-C", folder, *words)
-
-
 @pytest.mark.parametrize("how", [[], ["--commit", "HEAD"]])
 def test_what_git_tracks_is_in_the_snapshot_in_submodules_too(local, how):
     local.write("../library/logs_util.py", "ANSWER = 42")
-    commit(local, "../library")
+    local.commit("../library")
     local.write(".gitignore", "logs*\n")
     local.write("logs_own.py", "")
-    commit(local)
+    local.commit()
     for place in ("vendor", "logs_vendor"):
-        git(local, "-c", "protocol.file.allow=always", "submodule", "add", "-f", "../library", place)
-    commit(local)
+        local.git("-c", "protocol.file.allow=always", "submodule", "add", "-f", "../library", place)
+    local.commit()
     local.sweep("python -c 'import logs_own, logs_vendor.logs_util, vendor.logs_util as u; print(u.ANSWER)'")
     local.cli("submit", "s", *how)
     assert local.log(0) == "42\n"
@@ -90,7 +80,7 @@ def test_what_git_tracks_is_in_the_snapshot_in_submodules_too(local, how):
 
 def test_a_clone_inside_the_project_keeps_what_it_tracks_and_no_more(local):
     local.write("clone/logs_util.py", ""), local.write("clone/data/big", ""), local.write(".gitignore", "logs*")
-    commit(local, "clone")
+    local.commit("clone")
     local.write("clone/logs_untracked.py", "")
     local.settings("exclude: data/")
     assert stage(local)[1] == {"t.py", ".gitignore", "clone/logs_util.py"}

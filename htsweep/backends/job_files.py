@@ -48,8 +48,9 @@ def _shared_steps(batch: Batch, hosting: Hosting) -> list[spec.StepSpec]:
         key = hashlib.sha256(f"{batch.token}{batch.created}".encode()).hexdigest()[:16]
         steps.append(spec.NodesSpec(kind="nodes", count=settings.nodes, key=key, spawn=not hosting.places_nodes))
     steps.append(spec.UnpackSpec(kind="unpack"))
-    if settings.setup:
-        steps.append(spec.SetupSpec(kind="setup", lines=list(settings.setup)))
+    built_here = batch.payload.file("archive") and not settings.environment.archive
+    if lines := [*([". ../env/bin/activate"] if built_here else []), *settings.setup]:
+        steps.append(spec.SetupSpec(kind="setup", lines=lines))
     return steps
 
 

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
 def register(commands: parsing.Commands) -> None:
     env = parsing.Commands(commands.add("env", None, "build or clean up environments", "env build", "env clean"))
-    command = env.add("build", build, "build requirements.txt, or a container's definition, in a job", "env build")
+    command = env.add(
+        "build", build, "build uv.lock, environment.yml, requirements.txt or pyproject.toml, in a job", "env build"
+    )
     parsing.add_backend(command)
     command.add_argument("--force", action="store_true", help="build even if nothing has changed")
 
@@ -59,7 +61,7 @@ def shell(arguments: Namespace) -> None:
     from htsweep.ops.shell import shell
 
     if saved := shell(arguments.sweep, arguments.run, backend=arguments.backend):
-        print(f"saved {saved.path}; later batches use it. Add what you installed to requirements.txt, too.")
+        print(f"saved {saved.path}; later batches use it. Add what you installed to the project's dependencies, too.")
 
 
 def doctor(arguments: Namespace) -> int:

@@ -47,6 +47,14 @@ submit_keys = named(line, matching(r"\+?[A-Za-z_][\w.]*", "is not a submit key")
 label = matching(r"\w[\w-]*", "must be a name of letters, digits, - and _")
 
 
+image_name = matching(r"\w[\w./:@-]*", "must be the name of an image, such as registry/name:tag")
+
+
+def _names(value: Any, path: str) -> tuple[str, ...]:
+    """A list, or one line with commas or spaces in it."""
+    return tuple(value.replace(",", " ").split()) if isinstance(value, str) else many(text)(value, path)
+
+
 def command_words(value: Any, path: str) -> tuple[str, ...]:
     """A line as in a command file, or a list of arguments."""
     try:
@@ -109,7 +117,12 @@ class Side:
 
 @dataclass(frozen=True)
 class Environment:
-    requirements: str = key(text, "requirements.txt", scope="build")
+    requirements: str = key(text, "", scope="build")
+    python: str = key(matching(r"3\.\d+(\.\d+)?|machine", "must be a version such as 3.12, or `machine`"), "", "build")
+    extras: tuple[str, ...] = key(_names, (), scope="build")
+    groups: tuple[str, ...] | None = key(_names, scope="build")
+    base_image: str = key(image_name, "debian:12-slim", scope="build")
+    dockerfile: str = key(text, "", scope="build")
     packages: str = key(text, "")
     archive: str = key(text, "")
     container: str = key(text, "")

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from htsweep.config.settings import Settings
-from htsweep.engine import preflight, prepare
+from htsweep.engine import builds, preflight, prepare
 from htsweep.engine.dispatch import Order
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError
 from htsweep.planners.base import Plan
 from htsweep.progress import log
+from htsweep.staging import git
 from htsweep.store import harvest
-from htsweep.store.batch import Payload
 from htsweep.values import Label, Wanted
 
 Labels = tuple[Label, ...]
@@ -22,19 +23,23 @@ Labels = tuple[Label, ...]
 
 def staged(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], backend: str, rerun: bool) -> list[Order]:
     """All are staged and checked before any is sent."""
-    orders = []
-    for labels, runs in _by_variant(due).items():
-        settings = _settings(plan, labels)
-        heed = functools.partial(preflight.enforce, settings=settings)
-        with prepare.staging(survey.store.project, settings, backend, dry_run=not tracker.write) as area:
-            payload = prepare.checked(area, replace(plan.sweep, settings=settings), runs, backend, heed)
-        if not tracker.backend(backend).foreground:
-            heed(preflight.packing(_times(survey, runs), len(runs), settings, area.site))
-        if settings.commit and not rerun:
-            for label in labels:
-                if label in plan.settings:
-                    _refuse_moved_revision(survey, label, settings, payload)
-        orders.append(Order(runs, payload, settings, backend))
+    project, orders = survey.store.project, []
+    groups = _by_variant(due)
+    settings = {labels: _settings(plan, labels) for labels in groups}
+    with ExitStack() as stack:
+        revisions = {key: stack.enter_context(git.revision(project.root, one.commit)) for key, one in settings.items()}
+        for labels in () if rerun else groups:
+            for label in set(labels) & plan.settings.keys():
+                _refuse_moved_revision(survey, label, settings[labels], revisions[labels])
+        builds.for_commits(project, [(settings[key], revisions[key]) for key in groups], backend, not tracker.write)
+        for labels, runs in groups.items():
+            sweep = replace(plan.sweep, settings=settings[labels])
+            heed = functools.partial(preflight.enforce, settings=sweep.settings)
+            with prepare.staging(project, sweep.settings, backend, dry_run=not tracker.write) as area:
+                payload = prepare.checked(area, sweep, revisions[labels], runs, backend, heed)
+            if not tracker.backend(backend).foreground:
+                heed(preflight.packing(_times(survey, runs), len(runs), sweep.settings, area.site))
+            orders.append(Order(runs, payload, sweep.settings, backend))
     return orders
 
 
@@ -63,12 +68,12 @@ def _times(survey: Survey, runs: Sequence[Wanted]) -> list[float]:
     return [seconds for command, _ in runs if (seconds := known.of(command).get("seconds")) is not None]
 
 
-def _refuse_moved_revision(survey: Survey, label: Label, settings: Settings, payload: Payload) -> None:
+def _refuse_moved_revision(survey: Survey, label: Label, settings: Settings, revision: git.Revision) -> None:
     """A branch moves, but a label that stands for it must not."""
     done = (item for item in survey.runs.values() if item.state == "done" and label in item.run.command.labels)
     for batch in dict.fromkeys(item.batch for item in done):
-        if batch and batch.payload.commit != payload.commit:
-            then, now = str(batch.payload.commit)[:10], str(payload.commit)[:10]
+        if settings.commit and batch and batch.payload.commit != revision.commit:
+            then, now = str(batch.payload.commit)[:10], str(revision.commit)[:10]
             problem = f"the {label.name} {label.value} ran with commit {then}, but {settings.commit} is now {now}"
             raise HtsweepError(problem, f"give the {label.name} another name or that commit, or use --rerun")
 

@@ -15,8 +15,9 @@ from htsweep.config.settings import Settings
 from htsweep.engine import preflight
 from htsweep.errors import Finding
 from htsweep.progress import log
-from htsweep.staging import git, payload
+from htsweep.staging import payload
 from htsweep.staging.area import Area
+from htsweep.staging.git import Revision
 from htsweep.store.batch import Batch, Payload
 from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command, Wanted, distinct
@@ -50,20 +51,23 @@ def reused(batch: Batch, settings: Settings, backend: str, dry_run: bool = False
 
 
 def checked(
-    area: Area, sweep: Sweep, runs: Sequence[Wanted], backend: str, heed: Callable[[Iterable[Finding]], None]
+    area: Area,
+    sweep: Sweep,
+    revision: Revision,
+    runs: Sequence[Wanted],
+    backend: str,
+    heed: Callable[[Iterable[Finding]], None],
 ) -> Payload:
-    """Stage today's payload. `heed` gets the cheap checks before the packing, and those that need its size after."""
+    """Stage a revision's payload. `heed` gets the cheap checks before the packing, and those of its size after."""
     root, settings = area.project.root, sweep.settings
     commands = distinct(command for command, _ in runs)
     companions = [*settings.then.values(), *(service.command for service in settings.services.values())]
     programs = [*commands, *map(Command, companions)]
-    with git.revision(root, settings.commit) as revision:
-        entries = payload.code(area.project, settings, revision.folder, sweep.path)
-        names = {name for _, name in (*entries, *payload.inputs(root, settings), *sweep.files)}
-        heed(preflight.scripts(root, programs, names, settings))
-        heed(preflight.placeholders(programs, settings))
-        staged = payload.prepare(area, settings, entries, more=sweep.files)
-        staged = replace(staged, commit=revision.commit, dirty=revision.dirty)
+    entries = payload.code(area.project, settings, revision.folder, sweep.path)
+    names = {name for _, name in (*entries, *payload.inputs(root, settings), *sweep.files)}
+    heed(preflight.scripts(root, programs, names, settings))
+    heed(preflight.placeholders(programs, settings))
+    staged = payload.prepare(area, settings, entries, more=sweep.files, revision=revision)
     if not backends.create(backend).foreground:
         heed(preflight.capacity(commands, len(runs), staged, settings, area.site))
     return staged

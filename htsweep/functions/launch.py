@@ -86,12 +86,12 @@ def _call_here(method: Method, config: DoodadConfig, calls: list[tuple[str, dict
 
 
 def _git_infos(folders: list[Path]) -> list[GitInfo]:
-    from htsweep.staging.snapshot import git
+    from htsweep.staging import git
 
     infos = []
-    for top in dict.fromkeys(git(folder, "rev-parse", "--show-toplevel") for folder in folders if folder.is_dir()):
+    for top in dict.fromkeys(git.ask(folder, "rev-parse", "--show-toplevel") for folder in folders if folder.is_dir()):
         if top:
             questions = (["diff"], ["diff", "--cached"], ["rev-parse", "HEAD"], ["branch", "--show-current"])
-            diff, staged, commit, branch = (git(Path(top), *question) or "" for question in questions)
+            diff, staged, commit, branch = (git.ask(Path(top), *question) or "" for question in questions)
             infos.append(GitInfo(top, diff and diff + "\n", staged and staged + "\n", commit, branch))
     return infos

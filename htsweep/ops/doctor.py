@@ -16,7 +16,7 @@ from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.tracker import Survey
 from htsweep.errors import Finding, HtsweepError
 from htsweep.files import read_text
-from htsweep.staging import payload
+from htsweep.staging import git, payload, recipes
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog
 from htsweep.sweeps.sweep import Sweep
@@ -71,8 +71,11 @@ def _examine(project: Project, sweep: Sweep, backend: str) -> Iterator[Finding]:
     """What a submission would check, and then what the backend says of such a batch."""
     runs, runner = [(command, 0) for command in sweep.commands], backends.create(backend)
     findings: list[Finding] = []
-    with prepare.staging(project, sweep.settings, backend, dry_run=True) as area:
-        load = prepare.checked(area, sweep, runs, backend, findings.extend)
+    with (
+        git.revision(project.root, sweep.settings.commit) as revision,
+        prepare.staging(project, sweep.settings, backend, dry_run=True) as area,
+    ):
+        load = prepare.checked(area, sweep, revision, runs, backend, findings.extend)
     yield from findings
     for file in load.files:
         if (project.root / file.path).exists() and (fault := file.fault(project)):
@@ -81,7 +84,7 @@ def _examine(project: Project, sweep: Sweep, backend: str) -> Iterator[Finding]:
     parts = [f"{file.role} ({units.show_size(file.size / units.GB)})" for file in shown]
     yield Finding("ok", "jobs get " + ", ".join([*parts, *filter(None, [load.image]), *load.urls]))
     bare = load.python and not load.file("packages")
-    if bare and not runner.foreground and (project.root / sweep.settings.environment.requirements).exists():
+    if bare and not runner.foreground and recipes.sources(project.root, sweep.settings.environment):
         problem = f"no environment is set up, so jobs need {load.python} or their packages to be on the workers"
         yield Finding("warning", problem, "run `htsweep env build`")
     order = Order(runs, load, sweep.settings, backend)
@@ -90,8 +93,8 @@ def _examine(project: Project, sweep: Sweep, backend: str) -> Iterator[Finding]:
 
 def _probe(project: Project, settings: Settings, backend: str, like: Command) -> Finding:
     settings = errand.plain(settings)
-    path = project.root / settings.environment.requirements
-    needed = re.findall(r"^([A-Za-z][\w.-]*)[^;:/\n]*$", read_text(path), re.M) if path.is_file() else []
+    lists = [name for name in recipes.sources(project.root, settings.environment)[:1] if name.endswith(".txt")]
+    needed = re.findall(r"^([A-Za-z][\w.-]*)[^;:/\n]*$", read_text(project.root / lists[0]), re.M) if lists else []
     load = payload.prepare(prepare.area_for(project, settings, backend), settings, payload.code(project, settings))
     order = Order([(Command(("python", "-c", _PROBE, *needed), like.resources), 0)], load, settings, backend)
     status, item = errand.run(errand.store_for(project, "probe"), order, "the probe job")

@@ -6,6 +6,8 @@ import shutil
 from pathlib import Path
 
 from htsweep import assets
+from htsweep.config.settings import Environment
+from htsweep.staging import recipes
 
 IGNORED = ("/results/", "/staging/", ".venv/", "__pycache__/", "/condor/job_packages.[leo]*")
 
@@ -19,8 +21,10 @@ def init(folder: str | Path = ".") -> tuple[list[str], list[str]]:
     kept: list[str] = []
     # The example's generator would overwrite commands/train.txt, so a project with its own work does not get it.
     under_way = (root / "train.py").exists() or any(root.glob("commands/*.txt"))
+    # Nor may the example's requirements.txt take the place of a project's own environment.
+    described = set(recipes.sources(root, Environment())) - {"requirements.txt"}
     for name in assets.project_files():
-        if under_way and name in assets.EXAMPLE:
+        if (under_way and name in assets.EXAMPLE) or (name == "requirements.txt" and described):
             continue
         if (root / name).exists():
             kept.append(name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 from htsweep import backends
 from htsweep.config.project import Project
@@ -16,8 +17,9 @@ from htsweep.engine.dispatch import Order, new_batch, write_files
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.progress import log
-from htsweep.staging import environment, payload
+from htsweep.staging import built, environment, payload, recipes
 from htsweep.staging.area import Area
+from htsweep.staging.built import Built
 from htsweep.store import owner
 from htsweep.store.batch import Batch, Payload, Staged
 from htsweep.values import Command, Run
@@ -54,11 +56,22 @@ def shell(
         write_files(batch, files)
         opener.shell(batch)
         if saved.exists():
-            built = environment.built(project, settings.environment, "packages")
-            staged = environment.adopt(area, settings.environment, "packages", saved, built.recipe if built else "")
+            staged = _keep(area, batch, saved)
     finally:
         owner.release(batch.folder)
     shutil.rmtree(store.folder)
+    return staged
+
+
+def _keep(area: Area, batch: Batch, tarball: Path) -> Staged:
+    """Have later batches use the packages that a shell saved, on the Python that it had if that was built."""
+    project, given = area.project, batch.settings.environment
+    staged, base = area.freeze("packages", tarball), recipes.base(given)
+    under = None if given.archive else batch.payload.file("archive")
+    before = built.current(project, given, "packages")
+    if not (before and before.archive == under):
+        before = Built(base, "", staged)
+    built.use(project, replace(before, file=staged, under=under))
     return staged
 
 
@@ -84,6 +97,6 @@ def _interactive(command: Command, site: Site) -> Command:
 def _with_tools(area: Area, load: Payload, settings: Settings) -> Payload:
     """With what `pip install` and `htsweep-save` need."""
     files = [file for file in load.files if file.role != "secrets"]
-    if secrets := environment.pip_variables() | environment.secret_values(settings.secrets):
+    if secrets := environment.installer_variables() | environment.secret_values(settings.secrets):
         files.append(environment.secrets(area, secrets))
     return errand.with_builder(area, replace(load, files=tuple(files)))

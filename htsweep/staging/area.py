@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
+import platform
 import py_compile
+import re
 import shutil
+import tarfile
 import time
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from htsweep.config.project import Project
 from htsweep.config.site import Site
@@ -21,7 +26,7 @@ from htsweep.progress import bar
 from htsweep.store import records
 from htsweep.store.batch import Staged
 from htsweep.store.tarballs import gzip_errors, open_gzip
-from htsweep.worker import pack
+from htsweep.worker import PLATFORM_FILE, pack
 
 Entries = Sequence[tuple[str, str]]  # (path, name in the archive)
 _MAIN = "import os, worker.job\nos._exit(worker.job.main())\n"  # all is written by then, so skip the teardown
@@ -36,12 +41,29 @@ def digest(path: Path) -> str:
     return sha.hexdigest()[:16]
 
 
-def unpacked_size(path: Path, shown: Path) -> int:
+class Contents(NamedTuple):
+    """What `Staged` knows of a file besides its place and size."""
+
+    unpacked: int = 0
+    arch: str = ""
+    system: int = 0
+
+
+def _examine(path: Path, shown: Path) -> Contents:
+    """A tarball may hold its builder's note of the machines that it needs."""
+    needs, faults = {}, (*gzip_errors(), tarfile.TarError, ValueError)
     try:
-        with open_gzip(str(path)) as stream:
-            return sum(map(len, iter(lambda: stream.read(1024**2), b"")))
-    except gzip_errors() as problem:
+        with open_gzip(str(path)) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+            for member in archive:
+                if Path(member.name).name == PLATFORM_FILE and (notes := archive.extractfile(member)):
+                    needs = json.load(notes)
+            while stream.read(1024**2):
+                pass
+            size = stream.tell()
+    except faults as problem:
         raise HtsweepError(f"{shown} is not a whole .tar.gz: {problem}", "pack it again, with tar -czf") from None
+    arch, system = (re.sub(r"\W", "", str(needs.get(name, ""))) for name in ("pool_arch", "pool_system"))
+    return Contents(size, arch, int(system) if system.isdigit() else 0)
 
 
 @dataclass(frozen=True)
@@ -58,7 +80,7 @@ class Area:
             self.site.area(self.project) if role != "job" and self.site.route(role, size).url else self.project.staging
         )
 
-    def _stage(self, role: str, suffix: str, entries: Entries, write: Callable[[Path], int]) -> Staged:
+    def _stage(self, role: str, suffix: str, entries: Entries, write: Callable[[Path], Contents]) -> Staged:
         """Stage what `write` makes of the entries, unless they are just as they were the last time."""
         stats = [os.lstat(path) for path, _ in entries]
         stamps = [(name, s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for (_, name), s in zip(entries, stats)]
@@ -71,11 +93,11 @@ class Area:
         with suppress(HtsweepError):  # a large draft could overrun the quota at home
             near = self._folder(role, sum(status.st_size for status in stats))
         with drafting((self.scratch or near) / role) as draft:
-            unpacked = write(draft)
+            contents = write(draft)
             size = draft.stat().st_size
             target = self._folder(role, size) / f"{role}-{digest(draft)}{suffix}"
             at_home = target.parent == self.project.staging
-            staged = Staged(role, f"staging/{target.name}" if at_home else str(target), size, unpacked)
+            staged = Staged(role, f"staging/{target.name}" if at_home else str(target), size, *contents)
             if not self.scratch and not (target.is_file() and target.stat().st_size == size):
                 with drafting(target) as beside:
                     shutil.move(draft, beside)
@@ -88,14 +110,14 @@ class Area:
     def pack(self, role: str, entries: Entries, keep_times: bool = False) -> Staged:
         """`keep_times` is for installed packages, whose compiled files are valid only with their sources' times."""
 
-        def write(draft: Path) -> int:
+        def write(draft: Path) -> Contents:
             # ISA-L is several times faster, but only zlib gives the same bytes on every processor.
             if sum(os.lstat(path).st_size for path, _ in entries) <= FAST_ABOVE:
-                return pack.pack(entries, str(draft), reproducible=not keep_times)
+                return Contents(pack.pack(entries, str(draft), reproducible=not keep_times))
             from isal import isal_zlib
 
             shown = bar(entries, what=f"packing {role}", unit="file")
-            return pack.pack(shown, str(draft), engine=isal_zlib, reproducible=not keep_times)
+            return Contents(pack.pack(shown, str(draft), engine=isal_zlib, reproducible=not keep_times))
 
         return self._stage(role, ".tar.gz", entries, write)
 
@@ -103,17 +125,24 @@ class Area:
         """Stage a copy of a finished tarball or image, so that replacing the original never reaches queued jobs."""
         image = role == "container"
 
-        def write(draft: Path) -> int:
+        def write(draft: Path) -> Contents:
             shutil.copyfile(source, draft)
-            return 0 if image else unpacked_size(draft, source)
+            return Contents() if image else _examine(draft, source)
 
         return self._stage(role, ".sif" if image else ".tar.gz", [(os.path.realpath(source), str(source))], write)
 
+    def program(self, role: str, source: Path) -> Staged:
+        def write(draft: Path) -> Contents:
+            shutil.copyfile(source, draft)
+            return Contents(arch=platform.machine())
+
+        return self._stage(role, ".bin", [(os.path.realpath(source), str(source))], write)
+
     def script(self, role: str, source: Path) -> Staged:
-        def write(draft: Path) -> int:
+        def write(draft: Path) -> Contents:
             draft.write_text(read_text(source), encoding="utf-8")  # which undoes a CRLF checkout
             draft.chmod(0o755)
-            return 0
+            return Contents()
 
         return self._stage(role, ".sh", [(os.path.realpath(source), str(source))], write)
 
@@ -121,7 +150,7 @@ class Area:
         package = Path(pack.__file__).parent
         modules = [(str(path), path.relative_to(package.parent).as_posix()) for path in sorted(package.rglob("*.py"))]
 
-        def write(draft: Path) -> int:
+        def write(draft: Path) -> Contents:
             with zipfile.ZipFile(draft, "w") as archive:
                 archive.writestr(zipfile.ZipInfo("__main__.py"), _MAIN)
                 for path, name in modules:
@@ -131,6 +160,6 @@ class Area:
                     with drafting(draft) as compiled:
                         py_compile.compile(path, str(compiled), name, doraise=True, invalidation_mode=unchecked)
                         archive.writestr(zipfile.ZipInfo(name + "c"), compiled.read_bytes())
-            return 0
+            return Contents()
 
         return self._stage("worker", ".zip", modules, write)

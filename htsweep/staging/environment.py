@@ -5,85 +5,48 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
+import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.config.settings import Environment
 from htsweep.errors import HtsweepError
-from htsweep.files import read_text, write_text
+from htsweep.files import write_text
 from htsweep.progress import log
+from htsweep.staging import built, recipes
 from htsweep.staging.area import Area
-from htsweep.store import records
+from htsweep.staging.built import Built
+from htsweep.staging.git import Revision
+from htsweep.staging.recipes import Recipe
+from htsweep.staging.recipes.pip import existing
 from htsweep.store.batch import Staged
 from htsweep.worker.pack import walk
 
-
-@dataclass
-class Built:
-    """The packages or the container that were last built or saved."""
-
-    base: str
-    recipe: str
-    file: Staged
+_INSTALLER_VARIABLES = (
+    "PIP_", "UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_HTTP_", "UV_NATIVE_TLS",
+    "UV_SYSTEM_CERTS", "UV_TORCH_BACKEND", "CONDA_OVERRIDE_", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+)  # fmt: skip
 
 
-def existing(project: Project, setting: str, name: str) -> Path:
-    path = project.root / os.path.expandvars(os.path.expanduser(name))
-    if not path.exists():
-        hint = "create it, or mend htsweep.yaml"
-        if ":" in name:
-            hint += f"; an image in a registry is docker://{name}"
-        raise HtsweepError(f"{setting} names {name}, which does not exist", hint)
-    return path
+def _recipe_now(folder: Path, environment: Environment, record: Built) -> Recipe | None:
+    """What a build like the recorded one would read in this folder."""
+    found = [record.source or "requirements.txt"]
+    if environment.definition or environment.requirements or not (folder / found[0]).is_file():
+        found = recipes.sources(folder, environment)
+    if not (record.recipe and found and (folder / found[0]).is_file()):
+        return None
+    return recipes.read(folder, environment, found[0], own_python=bool(record.archive))
 
 
-def _base(environment: Environment) -> str:
-    """What supplies the Python that packages are built for."""
-    return environment.container or environment.definition or environment.archive
-
-
-def recipe(project: Project, environment: Environment, role: str) -> str:
-    """A hash of what a build of this role reads: the file itself, and those of the project that it names."""
-    setting = "definition" if role == "container" else "requirements"
-    paths = [existing(project, f"environment.{setting}", getattr(environment, setting))]
-    sha = hashlib.sha256(_base(environment).encode())
-    for path in paths:
-        sha.update(path.read_bytes())
-        if path is paths[0] or path.suffix in (".txt", ".in"):
-            named = re.findall(r"^\s*(?:(?:-[rc]|--requirement|--constraint)[ =]*)?(\S+)", read_text(path), re.M)
-            near = (folder / name for name in named if len(name) < 200 for folder in (path.parent, project.root))
-            files = (file.resolve() for file in near if file.is_file())
-            paths += dict.fromkeys(file for file in files if file.is_relative_to(project.root) and file not in paths)
-    return sha.hexdigest()[:12]
-
-
-def last_built(project: Project, role: str) -> Built | None:
-    return records.read(project.staging / f"{role}.json", Built)
-
-
-def built(project: Project, environment: Environment, role: str) -> Built | None:
-    """The last build or save, if it is for today's kind of environment and its file is still there."""
-    record = last_built(project, role)
-    usable = record and record.base == _base(environment) and (project.root / record.file.path).exists()
-    return record if usable else None
-
-
-def adopt(area: Area, environment: Environment, role: str, source: Path, recipe: str) -> Staged:
-    """Stage what a build or a shell sent back, and make it the environment of later batches."""
-    staged = area.freeze(role, source)
-    records.write(area.project.staging / f"{role}.json", Built(_base(environment), recipe, staged))
-    source.unlink()
-    return staged
-
-
-def _from_record(project: Project, environment: Environment, role: str, record: Built) -> Staged:
-    source = environment.definition if role == "container" else environment.requirements
-    if record.recipe and (project.root / source).exists() and record.recipe != recipe(project, environment, role):
-        log.warning(f"{source} has changed since the environment was built; `htsweep env build` builds it anew")
-    return record.file
+def _from_record(project: Project, environment: Environment, record: Built, folder: Path) -> list[Staged]:
+    for file in record.files:
+        if fault := file.fault(project):
+            raise HtsweepError(f"the environment {file.path} {fault}", "run `htsweep env build`")
+    if (recipe := _recipe_now(folder, environment, record)) and recipe.digest != record.recipe:
+        changed = f"{recipe.source}, or a setting for it,"
+        log.warning(f"{changed} has changed since the environment was built; `htsweep env build` builds it anew")
+    return record.files
 
 
 def _given(area: Area, role: str, path: Path, inside: str) -> Staged:
@@ -92,39 +55,71 @@ def _given(area: Area, role: str, path: Path, inside: str) -> Staged:
     return area.freeze(role, path)
 
 
-def interpreter(area: Area, environment: Environment) -> tuple[list[Staged], str]:
-    """The staged container or archive if there is one, and the URL of a container that is not ours to stage."""
+def interpreter(area: Area, environment: Environment, revision: Revision) -> tuple[list[Staged], str]:
+    """The container or archive that the settings name, staged; and the URL of a container that is not ours to stage."""
     project, files = area.project, []
     if environment.archive:
-        files.append(_given(area, "archive", existing(project, "environment.archive", environment.archive), ""))
+        files.append(_given(area, "archive", existing(project.root, "archive", environment.archive), ""))
     if "://" in environment.container:
         return files, environment.container
     if environment.container:
-        files.append(area.freeze("container", existing(project, "environment.container", environment.container)))
+        files.append(area.freeze("container", existing(project.root, "container", environment.container)))
     elif environment.definition:
-        if not (record := built(project, environment, "container")):
+        if not (record := built.current(project, environment, "container")):
             raise HtsweepError(f"no image has been built from {environment.definition}", "run `htsweep env build`")
-        files.append(_from_record(project, environment, "container", record))
+        files += _from_record(project, environment, record, revision.folder)
     return files, ""
 
 
-def packages(area: Area, environment: Environment) -> list[Staged]:
-    """Of the user's own tarball and the last one built or saved, the newer."""
-    project = area.project
+def _in_use(project: Project, environment: Environment) -> Built | Path | None:
+    """Of the user's own packages and the last build or save, the newer."""
     if environment.packages == "none":
-        return []
+        return None
     own = project.staging / "packages.tar.gz"
     if environment.packages:
-        own = existing(project, "environment.packages", environment.packages)
-    record = built(project, environment, "packages")
-    if record and not (own.exists() and own.stat().st_mtime > (project.staging / "packages.json").stat().st_mtime):
-        return [_from_record(project, environment, "packages", record)]
-    return [_given(area, "packages", own, "packages")] if own.exists() else []
+        own = existing(project.root, "packages", environment.packages)
+    record = built.current(project, environment, "packages")
+    if not own.exists():
+        return record
+    return record if record and own.stat().st_mtime <= built.path(project, "packages").stat().st_mtime else own
 
 
-def pip_variables() -> dict[str, str]:
-    """The submitter's pip settings. An index's URL may hold a password, so they travel as secrets do."""
-    return {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
+def of_commit(project: Project, environment: Environment, revision: Revision) -> Recipe | None:
+    """A commit has an environment of its own if the project builds one; or, with none set up, if it has a lock."""
+    if not revision.top:
+        return None
+    in_use = _in_use(project, environment)
+    if isinstance(in_use, Built):
+        return _recipe_now(revision.folder, environment, in_use)
+    if in_use or environment.packages or recipes.base(environment):
+        return None
+    locks = [name for name in recipes.sources(revision.folder, environment)[:1] if name.endswith(".lock")]
+    return recipes.read(revision.folder, environment, locks[0], own_python=True) if locks else None
+
+
+def packages(area: Area, environment: Environment, revision: Revision) -> list[Staged]:
+    """With the Python that they were built with, if they have their own."""
+    if recipe := of_commit(area.project, environment, revision):
+        record = built.of(area.project, recipe)
+        return record.files if record else []  # a dry run builds nothing
+    in_use = _in_use(area.project, environment)
+    if isinstance(in_use, Built):
+        return _from_record(area.project, environment, in_use, revision.folder)
+    return [_given(area, "packages", in_use, "packages")] if in_use else []
+
+
+def micromamba() -> Path:
+    """Its shell function leaves the program's place in MAMBA_EXE."""
+    named = os.environ.get("MAMBA_EXE", "")
+    if found := shutil.which("micromamba") or (Path(named).name == "micromamba" and shutil.which(named)):
+        return Path(found)
+    hint = "install it, which is one file and needs no root (docs/environments.md says how, and how to do without)"
+    raise HtsweepError("micromamba, which gives an environment its own Python, is not on PATH", hint)
+
+
+def installer_variables() -> dict[str, str]:
+    """The submitter's settings for pip, uv and micromamba. A URL may hold a password, so they travel as secrets do."""
+    return {name: value for name, value in os.environ.items() if name.startswith(_INSTALLER_VARIABLES)}
 
 
 def secret_values(names: Iterable[str]) -> dict[str, str]:

@@ -78,7 +78,7 @@ def _must(folder: Path, *arguments: str) -> str:
 
 
 def _check_out(source: Path, commit: str, target: Path) -> None:
-    """A repository with this one commit, and its submodules. It has no history and no remote, which can hold secrets."""
+    """A repository with this one commit, and its submodules. History and remotes, which can hold secrets, stay out."""
     target.mkdir(exist_ok=True)
     large_files = source / _must(source, "rev-parse", "--git-common-dir") / "lfs"
     _must(target, "init", "-q", "--template=")

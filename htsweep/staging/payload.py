@@ -75,20 +75,25 @@ def _refuse_secrets(entries: Entries, secrets: Mapping[str, str]) -> None:
 
 
 def prepare(
-    area: Area, settings: Settings, entries: Entries, unrecorded: Mapping[str, str] | None = None, more: Entries = ()
+    area: Area,
+    settings: Settings,
+    entries: Entries,
+    unrecorded: Mapping[str, str] | None = None,
+    more: Entries = (),
+    revision: git.Revision | None = None,
 ) -> Payload:
     """`unrecorded` are variables that travel as secrets do, besides the settings' own; `more` are inputs."""
     root = area.project.root
+    revision = revision or git.as_it_is(root)
     secrets = environment.secret_values(settings.secrets)
     _refuse_secrets(entries, secrets)
     extra = sorted([*inputs(root, settings), *more], key=lambda entry: entry[1])
-    files, image = environment.interpreter(area, settings.environment)
-    python = "" if files or image else sys.executable
+    files, image = environment.interpreter(area, settings.environment, revision)
+    files += environment.packages(area, settings.environment, revision)
+    python = "" if image or any(file.role != "packages" for file in files) else sys.executable
     files += [area.script("job", assets.find(root, "condor/job.sh")), area.worker(), area.pack("code", entries)]
-    files += environment.packages(area, settings.environment)
     files += [area.pack("inputs", extra)] if extra else []
     files += [environment.secrets(area, {**(unrecorded or {}), **secrets})] if secrets or unrecorded else []
-    now = git.as_it_is(root)
     urls = tuple(given for given in settings.inputs if "://" in given)
     if len({url.rpartition("/")[2] for url in urls}) < len(urls):
         raise HtsweepError("two URLs under `inputs` end in the same name, and would land on one file", "rename one")
@@ -98,4 +103,4 @@ def prepare(
             f"jobs import these editable packages as they are when each job starts: {', '.join(live)}; "
             "to freeze one, move it into the project or install it without -e"
         )
-    return Payload(tuple(files), python, now.commit, now.dirty, image, urls, imports.folders(root, names))
+    return Payload(tuple(files), python, revision.commit, revision.dirty, image, urls, imports.folders(root, names))

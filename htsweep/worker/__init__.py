@@ -13,3 +13,4 @@ MACHINE_SIGNALS = ("SIGILL", "SIGBUS")
 MACHINE_FAULTS = {128 + 4, 128 + 7, EXIT_TRY_ELSEWHERE}  # those signals on Linux, as exit statuses
 RESERVED_EXITS = {EXIT_GIVE_UP, *MACHINE_FAULTS}  # a job whose program exits with one of these exits with 1
 RUN_BEGAN = "htsweep-began-run-"  # in a packed job's event log, before the run's number
+PLATFORM_FILE = "htsweep-platform.json"  # in a built environment: where it was built

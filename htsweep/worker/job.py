@@ -111,6 +111,10 @@ def main() -> int:
         from . import packages
 
         return packages.pip(*sys.argv[2:]) if file == "pip" else packages.pack_folder(*sys.argv[2:])
+    if file == "build":
+        from . import build
+
+        return build.main(*sys.argv[2:])
     header, runs = read_job(file, int(index) if index.isdigit() else 0)
     worker = Worker(header)
     if index == "shell":

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tarfile
 
-from . import folders
+from . import PLATFORM_FILE, folders
 from .ending import BadMachine
 from .pack import pack
 
@@ -130,8 +130,8 @@ class Sandbox:
         wrapped = len(inside) == 1 and os.path.isdir(f".packages/{inside[0]}")
         wrapped = wrapped and not os.path.exists(f".packages/{inside[0]}/__init__.py")
         os.rename(f".packages/{inside[0]}" if wrapped else ".packages", "packages")
-        if os.path.exists("packages/htsweep-platform.json"):
-            with open("packages/htsweep-platform.json") as stream:
+        if os.path.exists(f"packages/{PLATFORM_FILE}"):
+            with open(f"packages/{PLATFORM_FILE}") as stream:
                 _check_platform(json.load(stream))
 
     def save(self, state: dict[str, Any], outbox: str) -> None:

@@ -25,6 +25,11 @@ def machine() -> str:
     return _attribute("Machine") or os.uname().nodename
 
 
+def platform() -> dict[str, str]:
+    """As job_packages.sh notes it too."""
+    return {"pool_arch": _attribute("Arch"), "pool_system": _attribute("OpSysMajorVer")}
+
+
 def rank() -> int:
     """Which of its job's machines this is. Only 0 sends files home."""
     return int(os.environ.get("HTSWEEP_NODE") or os.environ.get("_CONDOR_PROCNO") or 0)

@@ -22,7 +22,7 @@ class Batch(ThreadingHTTPServer):
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), Handler)
         self.root, self.jobs, self.refuse_tasks = root, {}, False
-        self.traps = {}  # what to call, once, "before" a job is made, when it is "made", or "after" its tasks are accepted
+        self.traps = {}  # what to call, once: "before" a job is made, once it is "made", "after" its tasks are added
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def close(self):

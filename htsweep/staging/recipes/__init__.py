@@ -1,0 +1,91 @@
+"""How the environment that a project describes is built. One recipe serves a build job and a Dockerfile alike."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from htsweep.config.settings import Environment
+from htsweep.errors import HtsweepError
+from htsweep.staging.recipes import conda, pip, python, uv
+from htsweep.staging.recipes.steps import Steps
+
+# In the order in which they are looked for. A pyproject.toml beside another file is often there only for tools.
+SOURCES = ("uv.lock", "environment.yml", "environment.yaml", "requirements.txt", "pyproject.toml")
+_ACTIVATE = """\
+export CONDA_PREFIX=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export PYTHONNOUSERSITE=1 UV_NO_SYNC=1 UV_PROJECT_ENVIRONMENT=$CONDA_PREFIX
+[[ :$PATH: == *:$CONDA_PREFIX/bin:* ]] || export PATH=$CONDA_PREFIX/bin:$PATH
+for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [[ ! -e $script ]] || . "$script" || true; done
+"""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    role: str  # of what it makes: a container, an archive with a Python of its own, or packages for another
+    source: str  # the file that describes it, as seen from the project
+    digest: str  # of all that it reads
+    files: tuple[Path, ...]
+    steps: Steps | None = None  # of an archive
+
+    @property
+    def activation(self) -> str:
+        """The archive's bin/activate. A variable that a run has already is left alone."""
+        variables = self.steps.variables if self.steps else {}
+        lines = [f"[[ ${{{name}+set}} ]] || export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
+        return "".join(lines) + _ACTIVATE
+
+
+def base(environment: Environment) -> str:
+    """What the settings give a build to start from."""
+    return environment.container or environment.definition or environment.archive
+
+
+def _takes_only_packages(environment: Environment) -> bool:
+    return bool(environment.archive) or environment.python == python.MACHINE
+
+
+def sources(folder: Path, environment: Environment) -> list[str]:
+    """The files that could describe the environment. The first does."""
+    if named := environment.definition or environment.requirements:
+        return [named]
+    names = ["requirements.txt"] if _takes_only_packages(environment) else SOURCES
+    return [name for name in names if (folder / name).is_file() and (name != uv.PROJECT or uv.is_project(folder))]
+
+
+def find(folder: Path, environment: Environment, own_python: bool) -> Recipe:
+    if not (found := sources(folder, environment)):
+        names = "requirements.txt" if _takes_only_packages(environment) else ", ".join(SOURCES)
+        raise HtsweepError(f"the project has none of: {names}", "add one, or name it under `environment.requirements`")
+    return read(folder, environment, found[0], own_python)
+
+
+def read(folder: Path, environment: Environment, source: str, own_python: bool) -> Recipe:
+    """`own_python` asks for a Python even where the source, being a plain list for pip, needs none."""
+    path = pip.existing(folder, "definition" if source == environment.definition else "requirements", source)
+    if source == environment.definition:
+        return _as_it_is("container", source, pip.named_files(folder, path), environment)
+    kind = uv if path.name == uv.LOCK or path.suffix == ".toml" else conda if path.suffix in (".yml", ".yaml") else pip
+    if kind is not uv and (environment.extras or environment.groups):
+        problem = f"`extras` and `groups` are for uv.lock and pyproject.toml, but the environment comes from {source}"
+        raise HtsweepError(problem, "remove them, or set `environment.requirements: pyproject.toml`")
+    if kind is pip and (_takes_only_packages(environment) or not (own_python or environment.python)):
+        return _as_it_is("packages", source, pip.named_files(folder, path), environment)
+    if _takes_only_packages(environment):
+        raise HtsweepError(f"{source} brings its own Python", "remove `archive` and `python` under `environment`")
+    steps = kind.steps(folder, path, environment)
+    said = json.dumps([steps.python, steps.dependencies, steps.project, steps.facts], default=str, sort_keys=True)
+    contents = [file.read_bytes().replace(b"\r\n", b"\n") for file in steps.files if file.name != uv.PROJECT]
+    return Recipe("archive", source, _digest(environment, [said.encode(), *contents]), tuple(steps.files), steps)
+
+
+def _as_it_is(role: str, source: str, files: list[Path], environment: Environment) -> Recipe:
+    return Recipe(role, source, _digest(environment, map(Path.read_bytes, files)), tuple(files))
+
+
+def _digest(environment: Environment, contents: Iterable[bytes]) -> str:
+    return hashlib.sha256(base(environment).encode() + b"".join(contents)).hexdigest()[:12]

@@ -1,0 +1,29 @@
+"""conda's environment.yml, which micromamba installs, its `pip:` part included."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+from htsweep.config import document
+from htsweep.config.schema import named, text
+from htsweep.config.settings import Environment, variable
+from htsweep.errors import HtsweepError
+from htsweep.staging.recipes import pip
+from htsweep.staging.recipes.steps import MICROMAMBA, Steps, typed
+
+
+def steps(folder: Path, path: Path, environment: Environment) -> Steps:
+    described = document.load(path, path.name)
+    if not isinstance(described.get("dependencies"), list):
+        raise HtsweepError(f"{path.name} has no list of `dependencies`", "`conda env export --from-history` writes one")
+    files = pip.named_files(folder, path)
+    # micromamba takes these together with the file's own, whose version of Python so still holds.
+    also = [f"python={environment.python}" if environment.python else "python", "pip"]
+    return Steps(
+        python=[],
+        dependencies=[f"{MICROMAMBA} --file {typed(folder, path)} {shlex.join(also)}"],
+        files=files,
+        variables=named(text, variable)(described.get("variables") or {}, "variables"),
+        stands_alone=pip.stand_alone(files),
+    )

@@ -1,0 +1,43 @@
+"""An environment's bin/conda-unpack: rewrite the paths that it was built under to where it lies now.
+
+This file is copied into the environment, and so imports nothing of ours.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+
+NOTES = "htsweep-paths.json"
+
+
+def moved(data: bytes, old: bytes, new: bytes) -> bytes:
+    """In a binary nothing may shift, so each string that gets shorter is padded at its end."""
+    if b"\0" not in data:
+        return data.replace(old, new)
+    if len(new) > len(old):
+        return data
+    return re.sub(
+        re.escape(old) + b"[^\0]*", lambda found: found[0].replace(old, new).ljust(len(found[0]), b"\0"), data
+    )
+
+
+def main(prefix: str) -> None:
+    with open(os.path.join(prefix, NOTES)) as stream:
+        notes = json.load(stream)
+    places = {notes["prefix"]: prefix, notes["work"]: os.path.join(os.path.dirname(prefix), "work")}
+    for name in notes["files"]:
+        path = os.path.join(prefix, name)
+        with open(path, "rb") as source:
+            data = source.read()
+        for old, new in places.items():
+            data = moved(data, os.fsencode(old), os.fsencode(new))
+        with open(path + ".moved", "wb") as target:  # the file itself may be the Python that is running
+            target.write(data)
+        os.chmod(target.name, os.stat(path).st_mode)
+        os.replace(target.name, path)
+
+
+if __name__ == "__main__":
+    main(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
