@@ -35,7 +35,7 @@ test-heavy-pool:
 	$(RIGGED_PYTEST) -m "heavy and pool"
 
 test-heavy-rest:
-	$(RIGGED_PYTEST) -m "heavy and not pool"
+	tests/rigs bare $(VENV)/rigs $(BIN)/python -m pytest -m "heavy and not pool"
 
 quick: $(VENV)/.test  ## the shorter tests that need neither a pool nor torch
 	$(BIN)/python -m pytest -n 3 --dist worksteal -m "not pool and not slow" $(ARGS)

@@ -20,6 +20,9 @@ from standins.waiting import until  # noqa: F401  # for the tests
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("quick")
 
+# No test may ask a registry or a docker daemon that it has not started itself.
+os.environ.update(HTSWEEP_OFFLINE="1", DOCKER_HOST=f"unix://{Path(__file__).parent}/no-daemon")
+
 REPOSITORY = Path(__file__).parents[1]
 HAS_POOL = bool(os.environ.get("CONDOR_CONFIG") and shutil.which("condor_submit"))
 

@@ -94,7 +94,7 @@ def test_packages_ask_for_the_system_that_built_them_and_a_portable_python_does_
     chtc.write("commands/s.txt", f"memory,disk,gpus,command\n0.25,1,1,{IMPORT}")
     chtc.settings(SMALL_BUILD.replace("{", "{python: machine, "))
     chtc.cli("env", "build")
-    assert "(OpSysMajorVer == 9)" in chtc.said("doctor", "s", status=1)
+    assert "&& OpSysMajorVer == 9" in chtc.said("doctor", "s", status=1)
     chtc.settings(SMALL_BUILD)
     assert "built staging/archive-" in chtc.cli("env", "build")
     chtc.cli("submit", "s", "--wait")

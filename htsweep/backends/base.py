@@ -72,6 +72,10 @@ class Backend(ABC):
         """Send what `submit` held back, or did not get through. It is called only if the view says `unsent`."""
         raise NotImplementedError
 
+    def settled(self, project: Project, settings: Settings) -> Settings:
+        """What a batch is to store: these settings, with what they leave to the moment made definite."""
+        return settings
+
     def apart(self, project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[Sequence[Wanted]]:
         """The runs, in groups that cannot share a submission. The one most likely to be refused comes first."""
         return [runs]
@@ -80,7 +84,7 @@ class Backend(ABC):
         """Before a sweep's first batch: deal with the live jobs of an earlier sweep in that folder, now deleted."""
         return ()
 
-    def has_containers(self) -> bool:
+    def can_run(self, container: str) -> bool:
         return True
 
     def pause(self, batch: Batch) -> float:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import selectors
-import shutil
 import subprocess
 import tempfile
 import time
@@ -17,7 +16,7 @@ from typing import IO, Any
 from htsweep import units
 from htsweep.backends import job_files
 from htsweep.backends.base import Backend, Observation, View
-from htsweep.backends.sandbox import furnish, image
+from htsweep.backends.sandbox import furnish, image, runner
 from htsweep.errors import Finding, HtsweepError
 from htsweep.progress import bar
 from htsweep.store import owner
@@ -115,20 +114,21 @@ class Local(Backend):
         return job_files.render(batch, job_files.Hosting(places_nodes=False))
 
     def examine(self, batch: Batch) -> Iterator[Finding]:
-        if image(batch) and not self.has_containers():
-            fix = "install it, or submit without the container: -s environment.container="
-            yield Finding("error", "a container needs apptainer, which is not on PATH", fix)
+        if image(batch) and not runner(image(batch)):
+            fix = "install one, or submit without the container: -s environment.container="
+            yield Finding("error", "a container needs apptainer, or for docker:// a docker or podman that works", fix)
         for url in batch.payload.urls:
             if not (url.startswith("file://") and os.path.exists(url.removeprefix("file://"))):
                 yield Finding("error", f"the input {url} cannot be had here", "name a local copy: -s 'inputs=[PATH]'")
         yield Finding("ok", f"this machine runs {slots(batch)} of these at a time")
 
-    def has_containers(self) -> bool:
-        return shutil.which("apptainer") is not None
+    def can_run(self, container: str) -> bool:
+        return runner(container) is not None
 
     def shell(self, batch: Batch) -> None:
         with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:
-            subprocess.call([*furnish(batch, Path(scratch)), f"jobs/{job_files.name(0)}", "shell"], cwd=scratch)
+            command = furnish(batch, Path(scratch), terminal=os.isatty(0))
+            subprocess.call([*command, f"jobs/{job_files.name(0)}", "shell"], cwd=scratch)
 
     def submit(self, batch: Batch) -> Receipt:
         waiting = iter(range(len(batch.jobs)))

@@ -9,11 +9,15 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 from htsweep.backends.base import Backend, Observation, View
 from htsweep.backends.job_files import Hosting
+from htsweep.config.project import Project
+from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.progress import bar
+from htsweep.staging.images.pinning import DOCKER, pinned
 from htsweep.store import records
 from htsweep.store.batch import Batch, Staged, holders
 from htsweep.store.folder import Store
@@ -32,10 +36,10 @@ _WITHOUT_OUTCOME: dict[int, Failure] = {
 def image(batch: Batch, default: str, key: str) -> str:
     """The batch's own container, such as one side's, outranks the backend's."""
     payload = batch.payload
-    if payload.file("container") or payload.urls or not (payload.image or "docker://").startswith("docker://"):
+    if payload.file("container") or payload.urls or not (payload.image or DOCKER).startswith(DOCKER):
         hint = "use a docker:// image, and local files under `inputs`"
         raise HtsweepError(f"the {batch.backend} backend takes neither a .sif nor inputs by URL", hint)
-    if not (name := (payload.image or default).removeprefix("docker://")):
+    if not (name := (payload.image or default).removeprefix(DOCKER)):
         raise HtsweepError(f"the {batch.backend} backend needs an image", f"set {key} in htsweep.yaml")
     if not re.fullmatch(r"\w[\w./:@-]*", name):
         raise HtsweepError(f"{name!r} is not the name of an image", "write it as registry/name:tag")
@@ -74,6 +78,8 @@ def fetched(batch: Batch) -> dict[int, Observation]:
 
 
 class Remote(Backend):
+    section: ClassVar[str]  # of the settings, which has its default `image`
+
     @abstractmethod
     def poll(self, batch: Batch, ended: dict[int, Observation]) -> View:
         """Ask the service about the jobs that have not `ended`."""
@@ -81,6 +87,14 @@ class Remote(Backend):
     @abstractmethod
     def download(self, batch: Batch, job: int, folder: Path) -> None:
         """Fetch the outbox of each of a job's tasks into folder/0/, folder/1/ and so on."""
+
+    def settled(self, project: Project, settings: Settings) -> Settings:
+        own = settings.typed.get(self.section)
+        name = own.get("image") if isinstance(own, dict) else None
+        if settings.environment.container or not (name and isinstance(name, str)):
+            return settings
+        url = pinned(project, DOCKER + name.removeprefix(DOCKER))
+        return settings.but({self.section: {"image": url.removeprefix(DOCKER)}})
 
     def pause(self, batch: Batch) -> float:
         return batch.settings.follow_interval

@@ -10,12 +10,29 @@ if TYPE_CHECKING:
 
 
 def register(commands: parsing.Commands) -> None:
-    env = parsing.Commands(commands.add("env", None, "build or clean up environments", "env build", "env clean"))
+    env = parsing.Commands(
+        commands.add("env", None, "build environments and images, or clean up", "env build", "env image")
+    )
     command = env.add(
         "build", build, "build uv.lock, environment.yml, requirements.txt or pyproject.toml, in a job", "env build"
     )
     parsing.add_backend(command)
     command.add_argument("--force", action="store_true", help="build even if nothing has changed")
+
+    command = env.add(
+        "image",
+        image,
+        "build a container image of the project at a commit, with its locked dependencies",
+        "env image --sif",
+        "env image --commit v1.0 --tag registry.example.org/lab/train --push",
+    )
+    command.add_argument("--commit", metavar="REV", default="", help="the git revision (default: HEAD)")
+    command.add_argument(
+        "--tag", metavar="NAME", default="", help="its name; after the colon comes the commit, if nothing"
+    )
+    command.add_argument("--push", action="store_true", help="send it to the registry that its name starts with")
+    command.add_argument("--sif", action="store_true", help="also convert it for Apptainer")
+    command.add_argument("--dry-run", action="store_true", help="print the Dockerfile, and build nothing")
 
     command = env.add("clean", clean, "list, or delete, old staged files that nothing uses", "env clean --yes")
     command.add_argument("--days", type=parsing.unit("count"), default=7, help="only files this old (default: 7)")
@@ -40,6 +57,19 @@ def build(arguments: Namespace) -> None:
     staged, new = build(backend=arguments.backend, force=arguments.force)
     what = f"{staged.path} ({units.show_size(staged.size / units.GB)})"
     print(f"built {what}; later batches use it" if new else f"nothing has changed since {what} was built")
+
+
+def image(arguments: Namespace) -> None:
+    from htsweep.ops import image
+
+    if arguments.dry_run:
+        print(image.describe(arguments.commit, arguments.tag), end="")
+        return
+    made = image.build(arguments.commit, arguments.tag, push=arguments.push, sif=arguments.sif)
+    print(f"built {made.name} from commit {made.commit[:12]}" + (f", and pushed it as {made.digest}" * arguments.push))
+    reach = "" if made.sif or made.digest else " on this machine (a pool needs --push or --sif)"
+    print(f"to use it{reach}, put this in htsweep.yaml:")
+    print(f"  environment: {{container: {made.sif or f'docker://{made.name}'}}}")
 
 
 def clean(arguments: Namespace) -> None:

@@ -121,7 +121,7 @@ class Environment:
     python: str = key(matching(r"3\.\d+(\.\d+)?|machine", "must be a version such as 3.12, or `machine`"), "", "build")
     extras: tuple[str, ...] = key(_names, (), scope="build")
     groups: tuple[str, ...] | None = key(_names, scope="build")
-    base_image: str = key(image_name, "debian:12-slim", scope="build")
+    base_image: str = key(image_name, "", scope="build")
     dockerfile: str = key(text, "", scope="build")
     packages: str = key(text, "")
     archive: str = key(text, "")

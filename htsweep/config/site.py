@@ -128,11 +128,3 @@ def load(project: Project, settings: Settings) -> Site:
     folder = (settings.staging or site.staging).replace("{user}", whoami.user())
     folder = os.path.expandvars(os.path.expanduser(folder.replace("{host}", whoami.host().partition(".")[0])))
     return replace(site, staging=folder if "$" in folder or not folder else str(project.root / folder))
-
-
-def pinned(project: Project, settings: Settings) -> Settings:
-    """With the staging area as it is found now. What later acts for a batch, such as DAGMan, lacks $STAGING."""
-    folder = load(project, settings).staging
-    if not os.path.isdir(folder) or Path(folder).is_relative_to(project.root):
-        return settings
-    return settings.but({"staging": folder})

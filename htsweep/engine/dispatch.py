@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from htsweep.backends.base import Backend
-from htsweep.config import site
 from htsweep.config.settings import Settings
 from htsweep.engine import plan, preflight
 from htsweep.engine.tracker import Survey, Tracker
@@ -106,8 +105,7 @@ def _parts(order: Order, survey: Survey, backend: Backend) -> list[Order]:
     project, limit = survey.store.project, order.settings.max_parallel
     if not order.runs:
         return []
-    if backend.uses_site:
-        order = replace(order, settings=site.pinned(project, order.settings))
+    order = replace(order, settings=backend.settled(project, order.settings))
     groups = [order.runs] if order.waits else backend.apart(project, order.settings, order.runs)
     if len(groups) == 1:
         return [order]

@@ -31,7 +31,8 @@ def choose_backend(given: str | None, settings: Settings) -> str:
 
 
 def area_for(project: Project, settings: Settings, backend: str) -> Area:
-    return Area(project, None, site.load(project, settings) if backends.create(backend).uses_site else site.Site())
+    runner = backends.create(backend)
+    return Area(project, None, site.load(project, settings) if runner.uses_site else site.Site(), runner.foreground)
 
 
 @contextmanager

@@ -71,8 +71,8 @@ class Shipment:
 def _for_backend(name: str, typed: dict[str, Any], shipment: Shipment) -> tuple[dict[str, Any], dict[str, str]]:
     """The settings with the launcher's options worked in, and the folder that each remote mount is redirected to."""
     backend = backends.create(name)
-    if typed.get("environment", {}).get("container") and not backend.has_containers():
-        log.warning("the image is not used, because apptainer is not on PATH; the function runs in this Python")
+    if (container := typed.get("environment", {}).get("container")) and not backend.can_run(container):
+        log.warning("the image is not used, because nothing here can run it; the function runs in this Python")
         typed = document.merge(typed, {"environment": {"container": ""}})
     mounts = {mount["mount_point"].rstrip("/"): mount["local_dir"] for mount in shipment.remote_mounts}
     section = backend.section_from(shipment.options, mounts)

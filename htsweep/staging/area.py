@@ -51,7 +51,8 @@ class Contents(NamedTuple):
 
 def _examine(path: Path, shown: Path) -> Contents:
     """A tarball may hold its builder's note of the machines that it needs."""
-    needs, faults = {}, (*gzip_errors(), tarfile.TarError, ValueError)
+    needs = {}
+    faults: tuple[type[Exception], ...] = (*gzip_errors(), tarfile.TarError, ValueError)
     try:
         with open_gzip(str(path)) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
             for member in archive:
@@ -73,6 +74,7 @@ class Area:
     project: Project
     scratch: Path | None = None
     site: Site = field(default_factory=Site)
+    runs_here: bool = False  # whether the jobs run on this machine
 
     def _folder(self, role: str, size: int) -> Path:
         """Where a file of this size belongs. The executable must stay at home."""

@@ -18,6 +18,7 @@ from htsweep.staging import built, recipes
 from htsweep.staging.area import Area
 from htsweep.staging.built import Built
 from htsweep.staging.git import Revision
+from htsweep.staging.images.pinning import pinned
 from htsweep.staging.recipes import Recipe
 from htsweep.staging.recipes.pip import existing
 from htsweep.store.batch import Staged
@@ -61,7 +62,7 @@ def interpreter(area: Area, environment: Environment, revision: Revision) -> tup
     if environment.archive:
         files.append(_given(area, "archive", existing(project.root, "archive", environment.archive), ""))
     if "://" in environment.container:
-        return files, environment.container
+        return files, pinned(project, environment.container, area.runs_here)
     if environment.container:
         files.append(area.freeze("container", existing(project.root, "container", environment.container)))
     elif environment.definition:

@@ -21,7 +21,7 @@ class Revision:
     folder: Path  # the project's files
     commit: str | None
     dirty: bool = False  # whether the files differ from the commit
-    top: Path | None = None  # of the checkout that holds them, if they are not the project's own
+    top: Path | None = None  # if they are not the project's own: the folder `checkout`, alone in a scratch folder
 
 
 def _run(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:

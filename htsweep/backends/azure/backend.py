@@ -65,6 +65,8 @@ def _plan(batch: Batch) -> JobPlan:
 
 
 class Azure(remote.Remote):
+    section = "azure"
+
     def __init__(self) -> None:
         self._accounts: dict[str, Account] = {}
 

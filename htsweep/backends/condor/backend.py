@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from htsweep.backends.base import Backend, View
 from htsweep.backends.condor import by_hand, home, submit_file, tools
@@ -68,6 +70,12 @@ class Condor(Backend):
         if batch.token not in self._clusters:
             self._clusters[batch.token] = Dag(batch) if batch.waits else Cluster(batch)
         return self._clusters[batch.token]
+
+    def settled(self, project: Project, settings: Settings) -> Settings:
+        """With the staging area as it is found now. What later acts for a batch, such as DAGMan, lacks $STAGING."""
+        folder = site.load(project, settings).staging
+        moves_with_the_project = Path(folder).is_relative_to(project.root)
+        return settings if moves_with_the_project or not os.path.isdir(folder) else settings.but({"staging": folder})
 
     def apart(self, project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[Sequence[Wanted]]:
         """A cluster has one number of GPUs and one class.

@@ -85,7 +85,7 @@ def examine(batch: Batch) -> Iterator[Finding]:
                 fix = "loosen `submit.requirements`, choose another `site`, or build anew: `htsweep env build --force`"
                 yield Finding("error", f"no machine meets {wanted}", fix)
                 return
-            yield _room_for(asked, machines(wanted))
+            yield _room_for(asked, machines(wanted), " && ".join(terms[1:]))
     except SchedulerError as problem:
         yield Finding("error", str(problem), "log in to the access point, or tell the site's staff; or mend `submit`")
 
@@ -97,7 +97,7 @@ def _machines(batch: Batch, wanted: str) -> list[tuple[float, ...]]:
     return [tuple(map(float, line.split())) for line in answer.splitlines()]
 
 
-def _room_for(asked: Resources, machines: list[tuple[float, ...]]) -> Finding:
+def _room_for(asked: Resources, machines: list[tuple[float, ...]], required: str) -> Finding:
     need = (asked.memory_gb * 1024, asked.disk_gb * 1024**2, asked.cpus, asked.gpus)
     count = sum(all(has >= needs for has, needs in zip(machine, need)) for machine in machines)
     request = f"{units.show_size(asked.memory_gb)} memory, {units.show_size(asked.disk_gb)} disk"
@@ -106,4 +106,5 @@ def _room_for(asked: Resources, machines: list[tuple[float, ...]]) -> Finding:
         return Finding("ok", f"{units.plural(count, 'machine')} can give {request}")
     memory, disk, cpus, gpus = map(max, zip(*machines))
     most = f"{units.show_size(memory / 1024)}, {units.show_size(disk / 1024**2)}, {cpus:g} and {gpus:g}"
+    most += f", among machines with {required}" if required else ""
     return Finding("error", f"no machine can give {request}", f"ask for less; the most of each is {most}")

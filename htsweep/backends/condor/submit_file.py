@@ -15,6 +15,7 @@ from htsweep.backends.condor import home, policy, tools
 from htsweep.config import site as sites
 from htsweep.config.site import Site
 from htsweep.errors import HtsweepError, SchedulerError
+from htsweep.staging.images.pinning import UNPUSHED
 from htsweep.store.batch import Batch, Payload, Staged
 from htsweep.values import Command, Resources
 from htsweep.worker import EXIT_CHECKPOINT
@@ -130,6 +131,10 @@ class _Draft:
         site = sites.load(batch.project, batch.settings)
         paths = {file.role: _address(batch, site, file)[0] for file in batch.payload.files}
         keys: dict[str, object] = {}
+        if batch.payload.image.startswith(UNPUSHED):
+            raise HtsweepError(
+                "these runs had an image that only this machine has", "push it, and use `htsweep submit`"
+            )
         if image := paths.pop("container", _listable(batch.payload.image)):
             keys["container_image"] = image
         if "secrets" in paths:

@@ -88,6 +88,8 @@ def _upload(batch: Batch, workflows: list[Workflow]) -> None:
 
 
 class Osmo(remote.Remote):
+    section = "osmo"
+
     def render(self, batch: Batch) -> dict[str, str]:
         return workflow.render(batch)
 

@@ -1,0 +1,109 @@
+"""Building a container image of the project at one commit."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from htsweep.config.project import Project
+from htsweep.config.settings import Environment
+from htsweep.engine.resolve import Where
+from htsweep.errors import HtsweepError
+from htsweep.files import drafting, read_text, write_text
+from htsweep.progress import log
+from htsweep.staging import environment, git, recipes
+from htsweep.staging.git import Revision
+from htsweep.staging.images import dockerfile, pinning
+from htsweep.staging.images.builders import Builder
+from htsweep.staging.images.pinning import Image
+from htsweep.staging.images.registry import Name
+
+
+@dataclass(frozen=True)
+class _Plan:
+    name: Name
+    text: str  # of our Dockerfile
+    own: Path | None = None  # the project's, whose image ours starts from
+    activation: str = ""
+    micromamba: Path | None = None
+
+
+def _own_image(name: Name) -> str:
+    return f"localhost/htsweep-base/{name.path}:{name.tag}"
+
+
+def describe(commit: str = "", tag: str = "", *, project: Where = None) -> str:
+    """The Dockerfile that `build` would use."""
+    project = Project.find(project)
+    with git.revision(project.root, commit or "HEAD") as revision:
+        plan = _plan(project, revision, tag)
+        own = (
+            f"# {plan.own.name}, built as {_own_image(plan.name)}\n{read_text(plan.own)}\n# Then:\n" if plan.own else ""
+        )
+    return own + plan.text
+
+
+def build(commit: str = "", tag: str = "", *, push: bool = False, sif: bool = False, project: Where = None) -> Image:
+    project = Project.find(project)
+    with git.revision(project.root, commit or "HEAD") as revision, tempfile.TemporaryDirectory() as scratch:
+        plan = _plan(project, revision, tag)
+        if push and "/" not in plan.name.repository:
+            raise HtsweepError("--push needs a name that says where to", "add --tag REGISTRY/OWNER/NAME")
+        if sif and not shutil.which("apptainer"):
+            raise HtsweepError("--sif needs apptainer, which is not on PATH", "install it, or use --push")
+        builder = Builder.find(Path(scratch))
+        if not commit and git.as_it_is(project.root).dirty:
+            log.warning("the project has uncommitted changes, and the image will not")
+        image = Image(str(plan.name), str(revision.commit), _build(builder, plan, revision))
+        pinning.remember(project, image)
+        if push:
+            image.digest = builder.push(plan.name)
+            pinning.remember(project, image)
+        if sif:
+            image.sif = f"staging/images/{plan.name.path.rpartition('/')[2]}-{plan.name.tag}.sif"
+            with drafting(project.root / image.sif) as draft:
+                builder.to_sif(plan.name, draft)
+                draft.replace(project.root / image.sif)
+    return image
+
+
+def _plan(project: Project, revision: Revision, tag: str) -> _Plan:
+    given = project.settings.environment
+    default = "-".join(re.findall(r"[a-z0-9]+", project.root.name.lower())) or "project"
+    name = Name.parse(tag or default, default_tag=str(revision.commit)[:12])
+    if own := _own_dockerfile(revision, given):
+        return _Plan(name, dockerfile.on_own(_own_image(name), revision), own)
+    # An image starts from its base alone, and has no machine whose Python it could take.
+    python = "" if given.python == recipes.python.MACHINE else given.python
+    bare = replace(given, container="", definition="", archive="", python=python)
+    recipe, micromamba = recipes.find(revision.folder, bare, own_python=True), None
+    with suppress(HtsweepError):
+        micromamba = environment.micromamba() if sys.platform == "linux" else None
+    text = dockerfile.generated(given.base_image or dockerfile.DEFAULT_BASE, revision, recipe, bool(micromamba))
+    return _Plan(name, text, activation=recipe.activation, micromamba=micromamba)
+
+
+def _own_dockerfile(revision: Revision, given: Environment) -> Path | None:
+    path = revision.folder / (given.dockerfile or "Dockerfile")
+    if given.dockerfile and not path.is_file():
+        raise HtsweepError(f"that commit has no {given.dockerfile}", "commit it, or mend `environment.dockerfile`")
+    return path if given.dockerfile or (path.is_file() and not given.base_image) else None
+
+
+def _build(builder: Builder, plan: _Plan, revision: Revision) -> str:
+    assert revision.top, "a revision that is named has a checkout"
+    context = revision.top.parent
+    write_text(builder.scratch / "secret", dockerfile.secret(environment.installer_variables()), mode=0o600)
+    secret = f"id={dockerfile.SECRET},src={builder.scratch}/secret"
+    if plan.own:
+        builder.build(plan.own, revision.folder, _own_image(plan.name), secret)
+    write_text(context / "Dockerfile", plan.text)
+    write_text(context / "activate", plan.activation)
+    if plan.micromamba:
+        shutil.copy(plan.micromamba, context / "micromamba")
+    return builder.build(context / "Dockerfile", context, str(plan.name), secret)

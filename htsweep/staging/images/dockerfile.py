@@ -1,0 +1,88 @@
+"""The Dockerfile of a project at one commit. Its context has the checkout, and beside it a few files of ours."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+from htsweep.errors import HtsweepError
+from htsweep.staging.git import Revision
+from htsweep.staging.recipes import Recipe
+
+DEFAULT_BASE = "debian:12-slim"
+PROJECT, PREFIX = "/opt/project", "/opt/env"
+SECRET = "installers"
+_LABEL = "org.opencontainers.image.revision"
+_TOOLS = """\
+RUN command -v git || lacking=git; ls /etc/ssl/certs/*.crt || lacking="$lacking ca-certificates"; \\
+    if [ -z "$lacking" ]; then :; \\
+    elif command -v dnf; then dnf install -y $lacking && dnf clean all; \\
+    elif command -v apt-get; then apt-get update && apt-get install -y --no-install-recommends $lacking; fi"""
+
+
+def secret(variables: Mapping[str, str]) -> str:
+    """The submitter's settings for installers, which no layer keeps. Some name files that the image does not have."""
+    lines = []
+    for name, value in variables.items():
+        guard = f"[ ! -e {shlex.quote(value)} ] || " if value.startswith("/") else ""
+        lines.append(f"{guard}export {shlex.quote(f'{name}={value}')}\n")
+    return "".join(lines)
+
+
+def _run(lines: list[str]) -> list[str]:
+    if any("\n" in line or "\r" in line for line in lines):
+        raise HtsweepError("a Dockerfile cannot name a file with a line break in its name", "rename it")
+    start = f"RUN --mount=type=secret,id={SECRET} . /run/secrets/{SECRET} && export MAMBA_ROOT_PREFIX=/tmp/mamba"
+    return [" && \\\n    ".join([start, *lines, "rm -rf /tmp/mamba"])] if lines else []
+
+
+def _checkout(revision: Revision) -> list[str]:
+    """A base that is not ours may lack git."""
+    git = f'[ "$(git --git-dir={PROJECT}/.git rev-parse "HEAD^{{commit}}")" = {revision.commit} ]'
+    plain = f"read head <{PROJECT}/.git/HEAD && [ $head = {revision.commit} ] && [ -d {PROJECT}/.git/objects ]"
+    return [
+        f"COPY checkout {PROJECT}",
+        f"RUN if command -v git; then {git}; \\\n    else {plain}; fi",
+        f"LABEL {_LABEL}={revision.commit}",
+    ]
+
+
+def on_own(image: str, revision: Revision) -> str:
+    """What is added to the image of the project's own Dockerfile."""
+    return "\n".join([f"FROM {image}", *_checkout(revision), ""])
+
+
+def _plain(path: Path, revision: Revision) -> str:
+    """Its place in the checkout, if a Dockerfile can name that without quoting."""
+    name = path.relative_to(revision.top).as_posix() if revision.top and path.is_relative_to(revision.top) else ""
+    return name if re.fullmatch(r"[\w./+-]+", name) else ""
+
+
+def generated(base: str, revision: Revision, recipe: Recipe, has_micromamba: bool) -> str:
+    """Where they can, dependencies come before the checkout, so that commits with the same ones share a layer."""
+    steps = recipe.steps
+    assert steps, "an image has a Python of its own"
+    if not (folder := _plain(revision.folder, revision)):
+        raise HtsweepError(f"a Dockerfile cannot name the folder {revision.folder.name}", "give it a plainer name")
+    names = [_plain(file, revision) for file in steps.files]
+    if steps.stands_alone and all(names):
+        copies = [f"COPY checkout/{name} {PROJECT}/{name}" for name in names]
+        installing = [*copies, *_run(steps.dependencies), *_checkout(revision), *_run(steps.project)]
+    else:
+        installing = [*_checkout(revision), *_run(steps.dependencies + steps.project)]
+    micromamba = "micromamba" if has_micromamba else "--from=mambaorg/micromamba:2 /bin/micromamba"
+    lines = [
+        f"FROM {base}",
+        _TOOLS,
+        f"COPY {micromamba} /opt/micromamba",
+        f"ENV HTSWEEP_PREFIX={PREFIX} HTSWEEP_MICROMAMBA=/opt/micromamba",
+        f"WORKDIR {PurePosixPath(PROJECT, folder)}",
+        *_run(steps.python),
+        *installing,
+        f"COPY activate {PREFIX}/bin/activate",
+        f"RUN ! command -v git || git config --system --add safe.directory {PROJECT}",
+        f"ENV PATH={PREFIX}/bin:$PATH BASH_ENV={PREFIX}/bin/activate",
+    ]
+    return "\n".join([*lines, ""])

@@ -1,0 +1,95 @@
+"""Images' names, and the digest that a registry has for one."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from htsweep.errors import HtsweepError
+
+_PATIENCE = 10  # seconds
+_HUB, _HUB_API = "docker.io", "registry-1.docker.io"
+_NAME = re.compile(
+    r"(?:(?P<host>localhost|[\w-]+(?:\.[\w-]+)+|[\w.-]+:\d+)/)?"
+    r"(?P<path>[a-z0-9][a-z0-9._-]*(?:/[a-z0-9][a-z0-9._-]*)*)(?::(?P<tag>\w[\w.-]{0,127}))?",
+    re.A,
+)
+_MANIFESTS = ",".join(
+    f"application/vnd.{kind}+json"
+    for kind in (
+        "oci.image.index.v1",
+        "oci.image.manifest.v1",
+        "docker.distribution.manifest.list.v2",
+        "docker.distribution.manifest.v2",
+    )
+)
+
+
+class Name(NamedTuple):
+    host: str
+    path: str
+    tag: str
+
+    @classmethod
+    def parse(cls, text: str, default_tag: str = "latest") -> Name:
+        if not (found := _NAME.fullmatch(text.removeprefix("docker://"))):
+            raise HtsweepError(f"{text!r} is not the name of an image", "write registry/name:tag, in lower case")
+        return cls(found["host"] or "", found["path"], found["tag"] or default_tag)
+
+    @property
+    def repository(self) -> str:
+        return f"{self.host}/{self.path}" if self.host else self.path
+
+    @property
+    def is_on_this_machine(self) -> bool:
+        """Then its registry is spoken to without TLS, as docker does."""
+        return self.host.partition(":")[0] in ("localhost", "127.0.0.1")
+
+    def __str__(self) -> str:
+        return f"{self.repository}:{self.tag}"
+
+
+class Unknown(Exception):
+    """The registry did not say."""
+
+
+def digest(name: Name) -> str | None:
+    """None if the registry has no such image. It is asked with no login, which a private image needs."""
+    from http.client import HTTPException
+    from urllib.error import HTTPError
+
+    if os.environ.get("HTSWEEP_OFFLINE"):
+        raise Unknown("HTSWEEP_OFFLINE is set")
+    on_hub = name.host in ("", _HUB)
+    path = f"library/{name.path}" if on_hub and "/" not in name.path else name.path
+    scheme = "http" if name.is_on_this_machine else "https"
+    try:
+        found = _head(f"{scheme}://{_HUB_API if on_hub else name.host}/v2/{path}/manifests/{name.tag}")
+    except (OSError, ValueError, HTTPException) as problem:
+        if isinstance(problem, HTTPError) and problem.code == 404:
+            return None
+        raise Unknown(str(getattr(problem, "reason", problem))) from None
+    if not re.fullmatch(r"sha256:[0-9a-f]{64}", answer := found.get("Docker-Content-Digest", "")):
+        raise Unknown("its answer had none")
+    return answer
+
+
+def _head(url: str, token: str = "") -> Any:
+    """The answer's headers. Most registries first send even a stranger to fetch a token."""
+    from urllib.error import HTTPError
+    from urllib.request import Request, urlopen
+
+    headers = {"Accept": _MANIFESTS} | ({"Authorization": f"Bearer {token}"} if token else {})
+    try:
+        with urlopen(Request(url, headers=headers, method="HEAD"), timeout=_PATIENCE) as answer:
+            return answer.headers
+    except HTTPError as refusal:
+        challenge = dict(re.findall(r'(\w+)="([^"]*)"', refusal.headers.get("WWW-Authenticate", "")))
+        if refusal.code != 401 or token or not challenge.get("realm", "").startswith("http"):
+            raise
+    with urlopen(f"{challenge.pop('realm')}?{urlencode(challenge)}", timeout=_PATIENCE) as answer:
+        granted = json.load(answer)
+    return _head(url, granted.get("token") or granted.get("access_token") or "none")

@@ -1,0 +1,281 @@
+"""uv.lock, pyproject.toml and environment.yml, from `env build` to runs; and each commit's own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pexpect
+import pytest
+from test_environments import SMALL_BUILD, wheel
+
+from htsweep.config.settings import read_settings
+from htsweep.errors import HtsweepError
+from htsweep.staging import recipes
+from htsweep.worker import build, relocate
+
+REPORT = """
+import json, os, platform, subprocess
+from importlib import metadata
+names = {"six", "idna", "iniconfig", "only_here", "mine"}
+versions = {one.name: one.version for one in metadata.distributions() if one.name in names}
+print(json.dumps({"python": ".".join(platform.python_version_tuple()[:2]), **versions}))
+"""
+PROJECT = """
+[project]
+name = "mine"
+version = "1.0"
+requires-python = ">=3.9"
+dependencies = ["six>=1.10"]
+optional-dependencies = {web = ["idna==3.6"]}
+[dependency-groups]
+dev = ["iniconfig==2.0.0"]
+"""
+PACKAGED = """
+[project.scripts]
+greet = "mine:greet"
+[build-system]
+requires = ["hatchling"]
+build-backend = "hatchling.build"
+"""
+
+
+def uv_lock(lab, *words):
+    command = [Path(sys.executable).with_name("uv"), "lock", "-q", "--no-cache", "--python", sys.executable, *words]
+    subprocess.run(command, cwd=lab.root, check=True)
+
+
+def with_settings(lab, text=""):
+    lab.settings(SMALL_BUILD.replace("build_disk: 1", f"build_disk: 2, {text}"))
+
+
+def reported(lab, *options):
+    lab.write("report.py", REPORT)
+    lab.sweep("report.py", resources="0.25,1")
+    lab.cli("submit", "s", "--wait", "--rerun", *options)
+    return [json.loads(lab.log(run["run"])) for run in lab.runs()]
+
+
+def test_a_uv_project_goes_from_env_build_to_runs_with_the_locked_versions(chtc):
+    chtc.write("pyproject.toml", PROJECT + PACKAGED)
+    chtc.write("src/mine/__init__.py", "def greet(): print('as built')")
+    chtc.write(".python-version", "3.12\n")
+    chtc.write(".gitignore", "*.lock\n")
+    uv_lock(chtc, "--upgrade-package", "six==1.15.0")
+    with_settings(chtc, "extras: web, groups: []")
+    assert "built staging/archive-" in chtc.cli("env", "build")
+    assert reported(chtc) == [{"python": "3.12", "six": "1.15.0", "idna": "3.6", "mine": "1.0"}]
+
+    chtc.write("src/mine/__init__.py", "def greet(): print('as edited')")
+    chtc.write("pyproject.toml", PROJECT + PACKAGED + "[tool.ruff]\nline-length = 100\n")
+    jobs = chtc.condor("condor_history", "-af", "ClusterId")
+    assert "nothing has changed" in chtc.cli("env", "build")
+    assert (
+        chtc.condor("condor_q", "-af", "ClusterId") == "" and chtc.condor("condor_history", "-af", "ClusterId") == jobs
+    )
+    chtc.sweep(
+        "bash -c 'greet; uv run python -c \"import ssl, sqlite3, six; print(six.__version__)\"'", resources="1,1"
+    )
+    chtc.cli("submit", "s", "--wait")
+    assert chtc.log(1) == "as edited\n1.15.0\n"
+
+    chtc.write("pyproject.toml", PROJECT.replace("six>=1.10", "six>=1.16") + PACKAGED)
+    for command in (["env", "build"], ["submit", "s", 2]):
+        assert "uv.lock is out of date: pyproject.toml asks for six>=1.16" in chtc.said(*command, status=2)
+    assert len(chtc.runs()) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.heavy
+def test_each_side_gets_the_lock_of_its_own_commit(local):
+    local.write("pyproject.toml", PROJECT), local.write("report.py", REPORT)
+    for version in ("1.15.0", "1.16.0"):
+        uv_lock(local, "--upgrade-package", f"six=={version}")
+        local.commit()
+    local.write("pyproject.toml", PROJECT.replace("six>=1.10", "six>=1.17"))
+    local.commit()
+    local.sweep("report.py")
+    local.settings("sides: {old: {commit: HEAD~2}, new: {commit: HEAD}}")
+    assert "in HEAD, uv.lock is out of date" in local.said("submit", "s", status=2)
+    local.settings("sides: {old: {commit: HEAD~2}, new: {commit: HEAD~1}}")
+    assert "would be built" in local.cli("submit", "s", "--dry-run")
+    assert not (local.root / "staging").exists()
+    shared = {"python": "3.11", "iniconfig": "2.0.0"}
+    assert reported(local) == [shared | {"six": "1.15.0"}, shared | {"six": "1.16.0"}]
+    assert "built" not in local.cli("submit", "s", 2)
+
+
+@pytest.mark.slow
+@pytest.mark.heavy
+def test_a_bare_pyproject_gets_a_python_that_it_allows_and_a_shell_can_add_to_it(local):
+    local.write("pyproject.toml", PROJECT.replace(">=3.9", ">=3.12").replace("six>=1.10", "six==1.16.0"))
+    with_settings(local, "groups: dev")
+    local.cli("env", "build")
+    built = {"python": "3.12", "six": "1.16.0", "iniconfig": "2.0.0"}
+    assert reported(local) == [built]
+    shell = pexpect.spawn(sys.executable, ["-m", "htsweep", "shell"], cwd=local.root, env=local.env, timeout=120)
+    shell.expect(r"\(htsweep\) work\$ ")
+    shell.sendline(f"pip install {wheel(local.outside)} && htsweep-save; exit")
+    shell.expect("later batches use it")
+    shell.expect(pexpect.EOF)
+    assert "nothing has changed" in local.cli("env", "build")
+    assert reported(local) == [built | {"only_here": "42"}]
+    os.truncate(next(local.root.glob("staging/archive-*")), 1000)
+    assert "is cut short" in local.said("submit", "s", 2, status=2)
+
+
+@pytest.mark.slow
+@pytest.mark.heavy
+def test_an_environment_yml_is_built_with_its_python_its_pip_part_and_its_variables(local):
+    local.write("more.txt", "idna==3.6")
+    local.write(
+        "environment.yml",
+        """
+        name: mine
+        channels: [conda-forge]
+        dependencies:
+          - python=3.10
+          - six
+          - pip:
+            - -r more.txt
+        variables: {MUJOCO_GL: egl, TITLE: it's $HOME}
+        """,
+    )
+    local.settings("env: {MUJOCO_GL: osmesa}\nsetup: ['echo $MUJOCO_GL $TITLE; openssl version -d; pip -V'] ")
+    local.cli("env", "build")
+    local.write("report.py", REPORT), local.sweep("report.py")
+    local.cli("submit", "s")
+    variables, openssl, pip, report = local.log(0).splitlines()
+    assert variables == "osmesa it's $HOME" and "/0/env/ssl" in openssl and "/0/env/lib/python3.10/" in pip
+    assert json.loads(report).items() >= {"python": "3.10", "idna": "3.6"}.items() and "six" in report
+
+
+# A lock as uv writes one, without the places that its packages come from.
+LOCK = """
+version = 1
+requires-python = ">=3.9"
+[[package]]
+name = "mine"
+source = { virtual = "." }
+[package.metadata]
+requires-dist = [
+    { name = "idna", marker = "extra == 'web'", specifier = "==3.6" },
+    { name = "six", specifier = ">=1.10" },
+]
+[package.metadata.requires-dev]
+dev = [{ name = "iniconfig", specifier = "==2.0.0" }]
+"""
+
+
+def recipe(lab, own_python=False, **environment):
+    return recipes.find(lab.root, read_settings({"environment": environment}).environment, own_python)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "difference"),
+    [
+        ("six>=1.10", "Six >= 1.10.0", None),
+        ('version = "1.0"', 'version = "1.0"\ndescription = "new"', None),
+        ("\n", "\r\n", None),
+        ("six>=1.10", "six", "asks for six,"),
+        ("six>=1.10", "six[all]>=1.10", r"asks for six\[all\]"),
+        ('"six>=1.10"', '"six>=1.10", "numpy"', "asks for numpy"),
+        ('"six>=1.10"', '"six>=1.10", "idna==3.6"', "asks for idna"),
+        ('"six>=1.10"', "", "no longer asks for six"),
+        ("idna==3.6", "idna==3.7", "asks for idna==3.7"),
+        ("iniconfig==2.0.0", "iniconfig", "asks for iniconfig"),
+        (">=3.9", ">=3.10", "not for Python >=3.10"),
+    ],
+)
+def test_a_lock_is_out_of_date_only_if_what_it_was_made_for_has_changed(local, old, new, difference):
+    local.write("uv.lock", LOCK)
+    (local.root / "pyproject.toml").write_bytes(PROJECT.replace(old, new).encode())
+    if difference:
+        with pytest.raises(HtsweepError, match=f"out of date: .*{difference}"):
+            recipe(local)
+    else:
+        assert recipe(local).source == "uv.lock"
+
+
+@pytest.mark.parametrize(
+    ("requires", "pin", "setting", "spec"),
+    [
+        (">=3.9", "", None, "3.11.*,>=3.9"),
+        (">=3.12.4", "", None, "3.12.*,>=3.12.4"),
+        ("<3.11", "", None, "3.10.*,<3.11"),
+        (">=3.9", "# ours\ncpython-3.13.1\n", None, "3.13.1.*,>=3.9"),
+        (">=3.9", "my-virtualenv\n", None, "3.11.*,>=3.9"),
+        (">=3.9", "3.13", "3.10", "3.10.*,>=3.9"),
+    ],
+)
+def test_which_python(local, requires, pin, setting, spec):
+    local.write("pyproject.toml", PROJECT.replace(">=3.9", requires)), local.write(".python-version", pin)
+    assert f"'python {spec}'" in recipe(local, python=setting).steps.python[0]
+
+
+def test_which_file(local):
+    files = {
+        "pyproject.toml": PROJECT,
+        "requirements.txt": "six",
+        "environment.yml": "dependencies: []",
+        "uv.lock": LOCK,
+    }
+    for name, text in files.items():
+        local.write(name, text)
+        assert recipe(local).source == name
+    assert recipe(local, requirements="requirements.txt").role == recipe(local, python="machine").role == "packages"
+    assert recipe(local, own_python=True, requirements="requirements.txt").role == "archive"
+    assert recipe(local, extras="web").digest != recipe(local).digest != recipe(local, groups=[]).digest
+
+
+def test_init_leaves_a_projects_own_environment_in_charge(local):
+    local.write("pyproject.toml", PROJECT)
+    local.cli("init")
+    assert recipe(local).source == "pyproject.toml"
+
+
+@pytest.mark.parametrize(
+    ("files", "settings", "words"),
+    [
+        ({"pyproject.toml": "[tool.ruff]"}, "", "has none of: uv.lock, environment.yml"),
+        ({"uv.lock": LOCK}, "", "no pyproject.toml beside it"),
+        ({"uv.lock": "<<<<<<< HEAD", "pyproject.toml": PROJECT}, "", "uv.lock is not TOML"),
+        ({"pyproject.toml": PROJECT}, "extras: wbe", "no extra 'wbe'"),
+        ({"pyproject.toml": PROJECT}, "groups: test", "no group 'test'"),
+        ({"pyproject.toml": PROJECT}, "python: 3.8", "requires >=3.9"),
+        ({"requirements.txt": ""}, "extras: web", "comes from requirements.txt"),
+        ({"environment.yml": "name: x"}, "", "no list of `dependencies`"),
+        ({"pyproject.toml": PROJECT}, "", "micromamba, which gives"),
+    ],
+)
+def test_faults_are_found_before_a_build_is_sent(local, files, settings, words):
+    for name, text in files.items():
+        local.write(name, text)
+    local.settings(f"environment: {{{settings}}}")
+    local.env.update(PATH=os.path.dirname(shutil.which("git")), MAMBA_EXE="")
+    assert words in local.said("env", "build", status=2)
+    assert not (local.root / "staging/jobs").exists()
+
+
+def test_a_binary_keeps_its_length_when_a_path_in_it_is_moved():
+    data = b"\x7fELF\0/old/place/lib:/old/place/x\0next\0"
+    assert relocate.moved(data, b"/old/place", b"/new") == b"\x7fELF\0/new/lib:/new/x" + bytes(13) + b"next\0"
+
+
+@pytest.mark.parametrize(
+    ("tag", "installer", "portable"),
+    [
+        ("py3-none-any", "uv", True),
+        ("cp311-cp311-manylinux_2_28_x86_64", "uv", True),
+        ("cp311-cp311-manylinux2014_x86_64", "pip", True),
+        ("cp311-cp311-linux_x86_64", "conda", True),
+        ("cp311-cp311-linux_x86_64", "pip", False),
+        ("cp311-cp311-manylinux_2_34_x86_64", "uv", False),
+    ],
+)
+def test_what_ties_an_environment_to_a_system(local, tag, installer, portable):
+    local.write("lib/python3.11/site-packages/a-1.dist-info/WHEEL", f"Tag: {tag}\n")
+    local.write("lib/python3.11/site-packages/a-1.dist-info/INSTALLER", installer)
+    assert build.is_portable(str(local.root)) == portable
