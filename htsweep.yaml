@@ -11,9 +11,11 @@
 # recovery:
 #   max_memory: 32GB            # a run that outgrows its request restarts with twice as much, up to this
 
-# site: chtc                    # a profile in condor/
+# site: chtc                    # a profile in condor/; also ospool
 # environment:
-#   container: docker://pytorch/pytorch:latest   # with none, `htsweep env build` packs requirements.txt
+#   python: 3.12                # `htsweep env build` finds uv.lock, environment.yml, requirements.txt or pyproject.toml
+#   extras: [atari]
+#   container: docker://pytorch/pytorch:latest   # or your own, from `htsweep env image`
 # setup: ["export MUJOCO_GL=egl"]
 # inputs: [data/]               # sent to jobs even though .gitignore lists it
 # secrets: [WANDB_API_KEY]      # taken from your shell, and never recorded

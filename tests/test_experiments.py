@@ -8,7 +8,6 @@ import sys
 import pytest
 from conftest import REPOSITORY, until
 from test_local import alive
-from test_staging import git
 
 SMALL = "memory: 0.25\ndisk: 0.1\n"
 
@@ -161,23 +160,23 @@ def test_each_run_on_several_nodes_is_a_batch_of_its_own(local):
 @pytest.mark.slow
 def test_example_of_a_b(lab):
     with_examples(lab)
-    git(lab, "init", "-q"), git(lab, "add", "."), git(lab, "commit", "-qm", "first")
+    lab.git("init", "-q"), lab.git("add", "."), lab.git("commit", "-qm", "first")
     lab.write("examples/bandit.py", (lab.root / "examples/bandit.py").read_text().replace("= 0.9\n", "= 0.1\n"))
     assert "different code" not in lab.cli("submit", "examples/ab.yaml", 5, "--wait")
     said = lab.cli("compare", "ab")
     assert "B is better" in said and "paired by seed" in said
     assert [row["side"] for row in rows(lab, "table", "ab", "--group", "none")] == ["committed", "edited"]
     assert [row["runs"] for row in rows(lab, "harvest", "ab")] == [5, 5]
-    git(lab, "commit", "-qam", "second")
+    lab.git("commit", "-qam", "second")
     assert "the side committed ran with" in lab.cli("submit", "ab", 6, status=2)
 
 
 def test_revisions_on_the_command_line_and_retries_keep_their_side(local):
     mended = local.outside / "mended"
     local.sweep(f"t.py --bad-seeds 0 --mended {mended}")
-    git(local, "init", "-q"), git(local, "add", "."), git(local, "commit", "-qm", "first"), git(local, "tag", "v1.0")
+    local.git("init", "-q"), local.git("add", "."), local.git("commit", "-qm", "first"), local.git("tag", "v1.0")
     local.write("t.py", (local.root / "t.py").read_text().replace('"version": 1', '"version": 2'))
-    git(local, "commit", "-qam", "second")
+    local.git("commit", "-qam", "second")
     (local.root / "t.py").unlink()
     assert "no revision 'nope'" in local.cli("submit", "s", "--commit", "v1.0", "--commit", "nope", status=2)
     local.cli("submit", "s", "--commit", "v1.0", "--commit", "HEAD", status=1)
