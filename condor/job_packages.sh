@@ -15,12 +15,9 @@ mkdir -p "$folder"
 [[ -z $requirements ]] || python3 -m pip install --target "$folder" --requirement "$requirements"
 
 python3 - >"$folder/htsweep-platform.json" <<'PYTHON'
-import json, os, platform, re
-path = os.environ.get("_CONDOR_MACHINE_AD", "")
-ad = dict(re.findall(r'(?m)^(\w+) = "?(\w+)', open(path).read())) if os.path.isfile(path) else {}
+import json, platform
 print(json.dumps({"python": platform.python_version(), "system": platform.system(),
-                  "machine": platform.machine(), "libc": platform.libc_ver()[1],
-                  "pool_arch": ad.get("Arch", ""), "pool_system": ad.get("OpSysMajorVer", "")}))
+                  "machine": platform.machine(), "libc": platform.libc_ver()[1]}))
 PYTHON
 
 if [[ -n ${HTSWEEP_WORKER:-} ]]; then

@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 from pathlib import Path
 
 EXAMPLE = ("generate_commands.py", "train.py", "evaluate.py", "requirements.txt")
 FOLDERS = ("condor", "templates")
-# The SHA-256 of files as a release wrote them into projects. A copy that nobody has edited follows the built-in one.
-_AS_RELEASED = {
-    "1cea6aca9184b246",  # condor/chtc.yaml
-    "4a59f2fa48167978",  # condor/chtc-ospool.yaml
-    "26822d3d1a9bdd7b",  # condor/job_packages.sh
-}
 
 
 def shipped() -> Path:
@@ -30,8 +23,4 @@ def project_files() -> list[str]:
 def find(project: Path, name: str) -> Path:
     """The project's own file of that name, else the built-in one. A script from before htsweep does not count."""
     own = project / name
-    if not own.is_file():
-        return shipped() / name
-    content = own.read_bytes()
-    superseded = hashlib.sha256(content).hexdigest()[:16] in _AS_RELEASED
-    return shipped() / name if superseded or (own.suffix == ".sh" and b"htsweep" not in content) else own
+    return own if own.is_file() and (own.suffix != ".sh" or b"htsweep" in own.read_bytes()) else shipped() / name

@@ -33,7 +33,7 @@ COMMANDS = {
     "completion": "bash",
 }
 GROUPS = {"", "db", "env"}
-STARTED_ELSEWHERE = {"env build", "shell"}  # in test_manual.py and test_environments.py
+STARTED_ELSEWHERE = {"env build", "env image", "shell"}  # in test_manual.py, test_images.py and test_environments.py
 
 
 def test_no_command_is_left_out():

@@ -82,6 +82,7 @@ def test_an_image_has_its_commit_and_that_commits_lock_and_runs_record_its_diges
 
 def test_buildah_alone_builds_the_projects_own_dockerfile(workshop):
     lab = workshop
+    lab.forked = False
     lab.shim("podman", "exit 125")
     lab.write("Dockerfile", "FROM localhost/base\nCOPY t.py /app/\nWORKDIR /app\nUSER nobody\n")
     lab.write(".dockerignore", ".git\n")
@@ -195,3 +196,12 @@ def test_the_local_backend_hands_an_image_to_docker_or_podman(local, registry, p
     assert {pinned, f"-v{local.results()}:{local.results()}", "--interactive"} <= set(words)
     assert ("--gpus=all" if program == "docker" else "--device=nvidia.com/gpu=all") in words
     assert local.batches()[0]["payload"]["image"] == f"docker://{pinned}" and local.counts() == {"done": 1}
+
+
+def test_jobs_in_an_image_import_a_workspaces_members_from_the_snapshot(local):
+    local.write("uv.lock", 'source = { editable = "." }\nsource = { editable = "packages/a" }\n')
+    local.write("packages/a/src/a.py", ""), local.sweep("t.py")
+    setting = f"environment.container=docker://lab/train@{DIGEST}"
+    assert '"imports": ["packages/a/src"]' in local.cli(
+        "submit", "s", "--dry-run", "--backend", "condor", "-s", setting
+    )

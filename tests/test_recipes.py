@@ -11,9 +11,11 @@ import pexpect
 import pytest
 from test_environments import SMALL_BUILD, wheel
 
+from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.errors import HtsweepError
-from htsweep.staging import recipes
+from htsweep.staging import built, recipes
+from htsweep.store.batch import Staged
 from htsweep.worker import build, relocate
 
 REPORT = """
@@ -113,15 +115,15 @@ def test_a_bare_pyproject_gets_a_python_that_it_allows_and_a_shell_can_add_to_it
     local.write("pyproject.toml", PROJECT.replace(">=3.9", ">=3.12").replace("six>=1.10", "six==1.16.0"))
     with_settings(local, "groups: dev")
     local.cli("env", "build")
-    built = {"python": "3.12", "six": "1.16.0", "iniconfig": "2.0.0"}
-    assert reported(local) == [built]
+    made = {"python": "3.12", "six": "1.16.0", "iniconfig": "2.0.0"}
+    assert reported(local) == [made]
     shell = pexpect.spawn(sys.executable, ["-m", "htsweep", "shell"], cwd=local.root, env=local.env, timeout=120)
     shell.expect(r"\(htsweep\) work\$ ")
     shell.sendline(f"pip install {wheel(local.outside)} && htsweep-save; exit")
     shell.expect("later batches use it")
     shell.expect(pexpect.EOF)
     assert "nothing has changed" in local.cli("env", "build")
-    assert reported(local) == [built | {"only_here": "42"}]
+    assert reported(local) == [made | {"only_here": "42"}]
     os.truncate(next(local.root.glob("staging/archive-*")), 1000)
     assert "is cut short" in local.said("submit", "s", 2, status=2)
 
@@ -279,3 +281,71 @@ def test_what_ties_an_environment_to_a_system(local, tag, installer, portable):
     local.write("lib/python3.11/site-packages/a-1.dist-info/WHEEL", f"Tag: {tag}\n")
     local.write("lib/python3.11/site-packages/a-1.dist-info/INSTALLER", installer)
     assert build.is_portable(str(local.root)) == portable
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "changed", "counts"),
+    [
+        ("requirements.txt", "-e .", "pyproject.toml", True),
+        ("requirements.txt", ".[web]", "pyproject.toml", True),
+        ("requirements.txt", ".", "t.py", False),
+        ("requirements.txt", "./lib", "lib/code.py", True),
+        ("requirements.txt", "-e lib/", "lib/code.py", False),
+        ("requirements.txt", "six", "pyproject.toml", False),
+        ("environment.yml", "dependencies:\n- pip:\n  - -e .", "pyproject.toml", True),
+        ("environment.yml", "dependencies:\n- pip:\n  - -e .", "lists/base.txt", True),
+        ("pyproject.toml", None, "lists/base.txt", True),
+    ],
+)
+def test_what_makes_another_environment(local, source, text, changed, counts):
+    local.write("pyproject.toml", PROJECT + '[tool.setuptools.dynamic]\ndependencies.file = "lists/base.txt"\n')
+    for name in ("lib/setup.py", "lib/code.py", "lists/base.txt"):
+        local.write(name, "")
+    if text:
+        local.write(source, text)
+    before = recipe(local, own_python=True)
+    local.write(changed, (local.root / changed).read_text() + "# edited\n")
+    assert before.source == source and (recipe(local, own_python=True).digest != before.digest) == counts
+
+
+def as_if_built(lab, source, **environment):
+    project, given = Project(lab.root), read_settings({"environment": environment}).environment
+    file = Staged("archive", "staging/archive-0.tar.gz", 0, 0)
+    lab.write(file.path, "")
+    built.use(project, built.keep(project, given, recipes.read(lab.root, given, source, True), file))
+
+
+def test_a_commits_lock_counts_though_the_last_build_had_none(local):
+    local.write("pyproject.toml", PROJECT), local.sweep("t.py")
+    as_if_built(local, "pyproject.toml")
+    local.commit()
+    assert "would be built" not in local.said("submit", "s", "--commit", "HEAD", "--dry-run")
+    local.write("uv.lock", LOCK), local.commit()
+    assert "HEAD has its own uv.lock, which would be built" in local.said(
+        "submit", "s", "--commit", "HEAD", "--dry-run"
+    )
+    assert "uv.lock, or a setting for it, has changed" in local.said("submit", "s", "--dry-run")
+
+
+def test_a_commit_from_before_the_file_is_warned_of(local):
+    local.sweep("t.py"), local.commit()
+    local.write("pyproject.toml", PROJECT)
+    as_if_built(local, "pyproject.toml")
+    assert "HEAD has no pyproject.toml, so it gets today's" in local.said(
+        "submit", "s", "--commit", "HEAD", "--dry-run"
+    )
+
+
+def test_with_nothing_built_both_sides_are_treated_alike(local):
+    local.write("pyproject.toml", PROJECT), local.write("uv.lock", LOCK), local.sweep("t.py")
+    local.commit()
+    local.write("uv.lock", LOCK + "# relocked\n")
+    local.settings("sides: {old: {commit: HEAD}, new: {}}\nosmo: {image: lab/train, bucket: 's3://lab/runs'}")
+    local.shim("micromamba", "exit 1")
+    assert local.said("submit", "s", "--dry-run").count("would be built") == 2
+    assert "would be built" not in local.said("submit", "s", "--dry-run", "--backend", "osmo")
+    local.env.update(PATH=os.path.dirname(shutil.which("git")), MAMBA_EXE="")
+    assert "in HEAD, micromamba" in local.said("submit", "s", status=2)
+    local.write("uv.lock", LOCK)
+    local.cli("submit", "s")
+    assert local.counts() == {"done": 2}

@@ -69,11 +69,12 @@ def test_the_ospool_data_area_is_the_access_points(tmp_path, monkeypatch):
     assert site.load(Project(tmp_path), read_settings({"site": "ospool"})).staging == "/ospool/ap40/data/kim"
 
 
-def test_a_profile_as_a_release_wrote_it_follows_the_built_in_one_until_it_is_edited(local):
+def test_a_projects_copy_of_a_profile_from_the_release_gets_the_later_keys_and_keeps_its_edits(local):
     released = (REPOSITORY / "tests/data/chtc-as-released.yaml").read_text()
-    for text, default in ((released, "medium"), (released + "shortest_job: 1\n", "")):
-        local.write("condor/chtc.yaml", text)
-        assert site.load(Project(local.root), read_settings({"site": "chtc"})).default_job_length == default
+    local.write("condor/chtc.yaml", released.replace("max_jobs: 10000", "own_python: false"))
+    chtc = site.load(Project(local.root), read_settings({"site": "chtc"}))
+    assert (chtc.default_job_length, chtc.max_gpus, chtc.own_python) == ("medium", {"long": 4}, False)
+    assert chtc.max_jobs > 10000
 
 
 @pytest.mark.parametrize(

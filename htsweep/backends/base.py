@@ -37,6 +37,7 @@ class View:
 class Backend(ABC):
     foreground: ClassVar[bool] = False  # whether `submit` returns only once the runs have ended
     uses_site: ClassVar[bool] = False  # whether the site profile applies
+    has_image: ClassVar[bool] = False  # whether jobs run in a container even if `environment` names none
     wakes: ClassVar[bool] = False  # whether it takes a batch that `waits`, and runs `wake_command` until that is sent
 
     @abstractmethod

@@ -78,6 +78,7 @@ def fetched(batch: Batch) -> dict[int, Observation]:
 
 
 class Remote(Backend):
+    has_image = True
     section: ClassVar[str]  # of the settings, which has its default `image`
 
     @abstractmethod

@@ -121,6 +121,7 @@ class Environment:
     python: str = key(matching(r"3\.\d+(\.\d+)?|machine", "must be a version such as 3.12, or `machine`"), "", "build")
     extras: tuple[str, ...] = key(_names, (), scope="build")
     groups: tuple[str, ...] | None = key(_names, scope="build")
+    cuda: str = key(matching(r"\d+(\.\d+)?", "must be a version such as 12.4"), "", scope="build")
     base_image: str = key(image_name, "", scope="build")
     dockerfile: str = key(text, "", scope="build")
     packages: str = key(text, "")

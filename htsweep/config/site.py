@@ -18,6 +18,9 @@ from htsweep.config.settings import Settings, duration, line, positive, size, su
 from htsweep.errors import HtsweepError, suggest
 from htsweep.values import Command
 
+# A project's copy of a profile may be older than these keys, and then takes them from the built-in one.
+_SINCE_RELEASE = ("own_python", "default_job_length", "max_gpus", "max_interactive_gpus")
+
 
 @dataclass(frozen=True)
 class Route:
@@ -124,7 +127,9 @@ def load(project: Project, settings: Settings) -> Site:
     if not path.is_file():
         known = {path.stem for root in (project.root, assets.shipped()) for path in root.glob("condor/*.yaml")}
         raise HtsweepError(f"there is no site profile {name}", suggest(settings.site, known))
-    site = build(Site, document.load(path, name))
+    built_in = assets.shipped() / name
+    later = document.load(built_in, name) if path != built_in and built_in.is_file() else {}
+    site = build(Site, {one: later[one] for one in _SINCE_RELEASE if one in later} | document.load(path, name))
     folder = (settings.staging or site.staging).replace("{user}", whoami.user())
     folder = os.path.expandvars(os.path.expanduser(folder.replace("{host}", whoami.host().partition(".")[0])))
     return replace(site, staging=folder if "$" in folder or not folder else str(project.root / folder))

@@ -53,23 +53,27 @@ def build(
     return record
 
 
-def for_commits(project: Project, wanted: Sequence[tuple[Settings, Revision]], backend: str, dry_run: bool) -> None:
+def for_revisions(project: Project, wanted: Sequence[tuple[Settings, Revision]], backend: str, dry_run: bool) -> None:
     """Build the environments that these revisions lack. A fault in any recipe is found before the first is built."""
     missing = {}
     for settings, revision in wanted:
         try:
-            recipe = environment.of_commit(project, settings.environment, revision)
+            recipe = environment.of_revision(prepare.area_for(project, settings, backend), settings, revision)
             if recipe and not built.of(project, recipe):
                 missing[recipe.digest] = (settings, revision, recipe)
                 if recipe.steps:
                     environment.micromamba()
         except HtsweepError as problem:
             hint = f"{problem.hint}; or do without its environment: -s environment.packages=none"
-            raise HtsweepError(f"in {settings.commit}, {problem}", hint) from None
+            raise HtsweepError(f"in {_name(settings)}, {problem}", hint) from None
     for settings, revision, recipe in missing.values():
-        log.info(f"{settings.commit} has its own {recipe.source}, which {'would be' if dry_run else 'is'} built first")
+        log.info(f"{_name(settings)} has its own {recipe.source}, which {'would be' if dry_run else 'is'} built first")
         if not dry_run:
             build(project, settings, revision, recipe, backend)
+
+
+def _name(settings: Settings) -> str:
+    return settings.commit or "today's code"
 
 
 def _with_files(code: Entries, revision: Revision, recipe: Recipe) -> Entries:

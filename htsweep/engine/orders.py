@@ -31,7 +31,7 @@ def staged(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], back
         for labels in () if rerun else groups:
             for label in set(labels) & plan.settings.keys():
                 _refuse_moved_revision(survey, label, settings[labels], revisions[labels])
-        builds.for_commits(project, [(settings[key], revisions[key]) for key in groups], backend, not tracker.write)
+        builds.for_revisions(project, [(settings[key], revisions[key]) for key in groups], backend, not tracker.write)
         for labels, runs in groups.items():
             sweep = replace(plan.sweep, settings=settings[labels])
             heed = functools.partial(preflight.enforce, settings=sweep.settings)

@@ -32,7 +32,8 @@ def choose_backend(given: str | None, settings: Settings) -> str:
 
 def area_for(project: Project, settings: Settings, backend: str) -> Area:
     runner = backends.create(backend)
-    return Area(project, None, site.load(project, settings) if runner.uses_site else site.Site(), runner.foreground)
+    profile = site.load(project, settings) if runner.uses_site else site.Site()
+    return Area(project, site=profile, runs_here=runner.foreground, has_image=runner.has_image)
 
 
 @contextmanager

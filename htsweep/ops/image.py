@@ -6,7 +6,6 @@ import re
 import shutil
 import sys
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,7 +29,7 @@ class _Plan:
     text: str  # of our Dockerfile
     own: Path | None = None  # the project's, whose image ours starts from
     activation: str = ""
-    micromamba: Path | None = None
+    micromamba: str | None = None
 
 
 def _own_image(name: Name) -> str:
@@ -81,9 +80,8 @@ def _plan(project: Project, revision: Revision, tag: str) -> _Plan:
     # An image starts from its base alone, and has no machine whose Python it could take.
     python = "" if given.python == recipes.python.MACHINE else given.python
     bare = replace(given, container="", definition="", archive="", python=python)
-    recipe, micromamba = recipes.find(revision.folder, bare, own_python=True), None
-    with suppress(HtsweepError):
-        micromamba = environment.micromamba() if sys.platform == "linux" else None
+    recipe = recipes.find(revision.folder, bare, own_python=True)
+    micromamba = environment.find_micromamba() if sys.platform == "linux" else None
     text = dockerfile.generated(given.base_image or dockerfile.DEFAULT_BASE, revision, recipe, bool(micromamba))
     return _Plan(name, text, activation=recipe.activation, micromamba=micromamba)
 

@@ -25,7 +25,7 @@ from htsweep.files import drafting, read_text
 from htsweep.progress import bar
 from htsweep.store import records
 from htsweep.store.batch import Staged
-from htsweep.store.tarballs import gzip_errors, open_gzip
+from htsweep.store.gzips import gzip_errors, open_gzip
 from htsweep.worker import PLATFORM_FILE, pack
 
 Entries = Sequence[tuple[str, str]]  # (path, name in the archive)
@@ -75,6 +75,7 @@ class Area:
     scratch: Path | None = None
     site: Site = field(default_factory=Site)
     runs_here: bool = False  # whether the jobs run on this machine
+    has_image: bool = False  # whether the backend gives them one of its own
 
     def _folder(self, role: str, size: int) -> Path:
         """Where a file of this size belongs. The executable must stay at home."""

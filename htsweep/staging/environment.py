@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import hashlib
 import json
 import os
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.config.settings import Environment
+from htsweep.config.settings import Environment, Settings
 from htsweep.errors import HtsweepError
 from htsweep.files import write_text
 from htsweep.progress import log
@@ -26,15 +27,15 @@ from htsweep.worker.pack import walk
 
 _INSTALLER_VARIABLES = (
     "PIP_", "UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_HTTP_", "UV_NATIVE_TLS",
-    "UV_SYSTEM_CERTS", "UV_TORCH_BACKEND", "CONDA_OVERRIDE_", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+    "UV_SYSTEM_CERTS", "UV_TORCH_BACKEND", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
 )  # fmt: skip
 
 
 def _recipe_now(folder: Path, environment: Environment, record: Built) -> Recipe | None:
     """What a build like the recorded one would read in this folder."""
-    found = [record.source or "requirements.txt"]
-    if environment.definition or environment.requirements or not (folder / found[0]).is_file():
-        found = recipes.sources(folder, environment)
+    found = recipes.sources(folder, environment)
+    if not record.source and "requirements.txt" in found:  # a record from before any other file could be built
+        found = ["requirements.txt"]
     if not (record.recipe and found and (folder / found[0]).is_file()):
         return None
     return recipes.read(folder, environment, found[0], own_python=bool(record.archive))
@@ -85,41 +86,54 @@ def _in_use(project: Project, environment: Environment) -> Built | Path | None:
     return record if record and own.stat().st_mtime <= built.path(project, "packages").stat().st_mtime else own
 
 
-def of_commit(project: Project, environment: Environment, revision: Revision) -> Recipe | None:
-    """A commit has an environment of its own if the project builds one; or, with none set up, if it has a lock."""
-    if not revision.top:
+def of_revision(area: Area, settings: Settings, revision: Revision) -> Recipe | None:
+    """A commit or a side has its own environment if the project builds one; or, with none set up, if it has a lock."""
+    project, environment = area.project, settings.environment
+    if not (revision.top or settings.sides):
         return None
     in_use = _in_use(project, environment)
     if isinstance(in_use, Built):
         return _recipe_now(revision.folder, environment, in_use)
-    if in_use or environment.packages or recipes.base(environment):
+    if in_use or environment.packages or recipes.base(environment) or area.has_image:
         return None
-    locks = [name for name in recipes.sources(revision.folder, environment)[:1] if name.endswith(".lock")]
-    return recipes.read(revision.folder, environment, locks[0], own_python=True) if locks else None
+    lock = next(iter(recipes.sources(revision.folder, environment)), "")
+    if not (lock.endswith(".lock") and (revision.folder / lock).is_file()):
+        return None
+    # With nothing to build it, the submitter's own Python stands for today's lock, and for no other.
+    as_today = (project.root / lock).is_file() and filecmp.cmp(project.root / lock, revision.folder / lock, False)
+    return None if as_today and not find_micromamba() else recipes.read(revision.folder, environment, lock, True)
 
 
-def packages(area: Area, environment: Environment, revision: Revision) -> list[Staged]:
+def packages(area: Area, settings: Settings, revision: Revision) -> list[Staged]:
     """With the Python that they were built with, if they have their own."""
-    if recipe := of_commit(area.project, environment, revision):
-        record = built.of(area.project, recipe)
-        return record.files if record else []  # a dry run builds nothing
-    in_use = _in_use(area.project, environment)
-    if isinstance(in_use, Built):
-        return _from_record(area.project, environment, in_use, revision.folder)
-    return [_given(area, "packages", in_use, "packages")] if in_use else []
+    recipe = of_revision(area, settings, revision)
+    if recipe and (record := built.of(area.project, recipe)):
+        return record.files
+    if recipe and area.scratch:  # a dry run builds nothing
+        return []
+    in_use = _in_use(area.project, settings.environment)
+    if not isinstance(in_use, Built):
+        return [_given(area, "packages", in_use, "packages")] if in_use else []
+    if revision.top and in_use.recipe:
+        log.warning(f"{settings.commit} has no {in_use.source or 'requirements.txt'}, so it gets today's environment")
+    return _from_record(area.project, settings.environment, in_use, revision.folder)
+
+
+def find_micromamba() -> str | None:
+    """Its shell function leaves the program's place in MAMBA_EXE."""
+    named = os.environ.get("MAMBA_EXE", "")
+    return shutil.which("micromamba") or (shutil.which(named) if Path(named).name == "micromamba" else None)
 
 
 def micromamba() -> Path:
-    """Its shell function leaves the program's place in MAMBA_EXE."""
-    named = os.environ.get("MAMBA_EXE", "")
-    if found := shutil.which("micromamba") or (Path(named).name == "micromamba" and shutil.which(named)):
+    if found := find_micromamba():
         return Path(found)
     hint = "install it, which is one file and needs no root (docs/environments.md says how, and how to do without)"
     raise HtsweepError("micromamba, which gives an environment its own Python, is not on PATH", hint)
 
 
 def installer_variables() -> dict[str, str]:
-    """The submitter's settings for pip, uv and micromamba. A URL may hold a password, so they travel as secrets do."""
+    """The submitter's settings for pip and uv. A URL may hold a password, so they travel as secrets do."""
     return {name: value for name, value in os.environ.items() if name.startswith(_INSTALLER_VARIABLES)}
 
 

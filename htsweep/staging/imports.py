@@ -12,6 +12,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from htsweep.files import read_text
+
 PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
@@ -58,6 +60,13 @@ def folders(root: Path, names: Collection[str]) -> tuple[str, ...]:
     if _has_src_layout(names):
         found.append("src")
     return tuple(dict.fromkeys(found))
+
+
+def workspace(folder: Path, names: Collection[str]) -> list[str]:
+    """The folders of a uv workspace's members, which an image would else import from its own commit."""
+    lock = read_text(folder / "uv.lock") if (folder / "uv.lock").is_file() else ""
+    members = re.findall(r'^source = \{ editable = "([^"]+)"', lock, re.M)
+    return [f"{member}/src" if f"{member}/src" in names else member for member in members if member in names]
 
 
 def _seen_from(root: Path, place: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from htsweep import assets
@@ -89,7 +90,7 @@ def prepare(
     _refuse_secrets(entries, secrets)
     extra = sorted([*inputs(root, settings), *more], key=lambda entry: entry[1])
     files, image = environment.interpreter(area, settings.environment, revision)
-    files += environment.packages(area, settings.environment, revision)
+    files += environment.packages(area, settings, revision)
     python = "" if image or any(file.role != "packages" for file in files) else sys.executable
     files += [area.script("job", assets.find(root, "condor/job.sh")), area.worker(), area.pack("code", entries)]
     files += [area.pack("inputs", extra)] if extra else []
@@ -103,4 +104,6 @@ def prepare(
             f"jobs import these editable packages as they are when each job starts: {', '.join(live)}; "
             "to freeze one, move it into the project or install it without -e"
         )
-    return Payload(tuple(files), python, revision.commit, revision.dirty, image, urls, imports.folders(root, names))
+    load = Payload(tuple(files), python, revision.commit, revision.dirty, image, urls)
+    members = imports.workspace(revision.folder, names) if load.has_container or area.has_image else []
+    return replace(load, imports=tuple(dict.fromkeys([*imports.folders(root, names), *members])))

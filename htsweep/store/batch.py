@@ -12,7 +12,7 @@ from htsweep.config import stored
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError
-from htsweep.store import records
+from htsweep.store import gzips, records
 from htsweep.values import Command, Input, Run, distinct
 from htsweep.worker.outbox import tarball_name
 
@@ -35,11 +35,13 @@ class Staged:
         return self.path.rpartition("/")[2]
 
     def fault(self, project: Project) -> str:
-        """What has become of the file, if it is not as it was staged."""
+        """What has become of the file, if jobs can no longer use it."""
         path = project.root / self.path
         if not path.is_file():
             return "is gone"
-        return "" if self.role == "secrets" or path.stat().st_size == self.size else "is cut short or damaged"
+        if self.role == "secrets" or path.stat().st_size == self.size:
+            return ""
+        return "" if gzips.is_whole(str(path)) else "is cut short or damaged"
 
 
 @dataclass(frozen=True)

@@ -4,27 +4,16 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import IO, Optional, cast
+from typing import Optional
 
 from htsweep.store import records
 from htsweep.store.folder import Store
+from htsweep.store.gzips import gzip_errors, open_gzip
 from htsweep.worker.outbox import STAMP
 from htsweep.worker.pack import COMMENTED
 
 SMALL = 65536
 READ_THROUGH = 4 * 1024**2  # a larger tarball of the recorded size is trusted until `collect` reads it
-
-
-def open_gzip(path: str) -> IO[bytes]:
-    from isal import igzip
-
-    return cast("IO[bytes]", igzip.open(path, "rb"))
-
-
-def gzip_errors() -> tuple[type[Exception], ...]:
-    from isal import igzip_lib
-
-    return (OSError, EOFError, cast("type[Exception]", igzip_lib.IsalError))
 
 
 def damage(path: str, stamp: str, trusted: bool) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from htsweep.store.tarballs import gzip_errors, open_gzip
+from htsweep.store.gzips import gzip_errors, open_gzip
 
 MAX_HOPS = 40  # as many links in a row as Linux follows
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import glob
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 import zlib
+from contextlib import suppress
 
+from . import PLATFORM_FILE, slot
 from .pack import pack, walk
 
 
@@ -18,6 +21,10 @@ def pack_folder(folder: str, tarball: str) -> int:
         from isal import isal_zlib as engine
     except ImportError:
         engine = zlib  # type: ignore[misc]
+    with suppress(FileNotFoundError), open(os.path.join(folder, PLATFORM_FILE), "r+") as notes:
+        noted = json.load(notes)
+        notes.seek(0)
+        json.dump({**noted, **slot.platform()}, notes)
     pack(walk(folder, "packages"), tarball + ".part", engine=engine)
     os.replace(tarball + ".part", tarball)
     return 0

@@ -26,8 +26,8 @@ def machine() -> str:
 
 
 def platform() -> dict[str, str]:
-    """As job_packages.sh notes it too."""
-    return {"pool_arch": _attribute("Arch"), "pool_system": _attribute("OpSysMajorVer")}
+    """Outside a pool, its name for the system is not known."""
+    return {"pool_arch": _attribute("Arch") or os.uname().machine, "pool_system": _attribute("OpSysMajorVer")}
 
 
 def rank() -> int:

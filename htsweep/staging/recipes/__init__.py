@@ -74,12 +74,14 @@ def read(folder: Path, environment: Environment, source: str, own_python: bool) 
         problem = f"`extras` and `groups` are for uv.lock and pyproject.toml, but the environment comes from {source}"
         raise HtsweepError(problem, "remove them, or set `environment.requirements: pyproject.toml`")
     if kind is pip and (_takes_only_packages(environment) or not (own_python or environment.python)):
-        return _as_it_is("packages", source, pip.named_files(folder, path), environment)
+        return _as_it_is("packages", source, pip.all_read(folder, path), environment)
     if _takes_only_packages(environment):
         raise HtsweepError(f"{source} brings its own Python", "remove `archive` and `python` under `environment`")
     steps = kind.steps(folder, path, environment)
-    said = json.dumps([steps.python, steps.dependencies, steps.project, steps.facts], default=str, sort_keys=True)
-    contents = [file.read_bytes().replace(b"\r\n", b"\n") for file in steps.files if file.name != uv.PROJECT]
+    said = json.dumps(
+        [steps.python, steps.dependencies, steps.project, *steps.facts.values()], default=str, sort_keys=True
+    )
+    contents = [file.read_bytes().replace(b"\r\n", b"\n") for file in steps.files if file not in steps.facts]
     return Recipe("archive", source, _digest(environment, [said.encode(), *contents]), tuple(steps.files), steps)
 
 

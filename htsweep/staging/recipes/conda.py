@@ -17,12 +17,13 @@ def steps(folder: Path, path: Path, environment: Environment) -> Steps:
     described = document.load(path, path.name)
     if not isinstance(described.get("dependencies"), list):
         raise HtsweepError(f"{path.name} has no list of `dependencies`", "`conda env export --from-history` writes one")
-    files = pip.named_files(folder, path)
+    files = pip.all_read(folder, path)
     # micromamba takes these together with the file's own, whose version of Python so still holds.
     also = [f"python={environment.python}" if environment.python else "python", "pip"]
+    cuda = f"CONDA_OVERRIDE_CUDA={environment.cuda} " if environment.cuda else ""
     return Steps(
         python=[],
-        dependencies=[f"{MICROMAMBA} --file {typed(folder, path)} {shlex.join(also)}"],
+        dependencies=[f"{cuda}{MICROMAMBA} --file {typed(folder, path)} {shlex.join(also)}"],
         files=files,
         variables=named(text, variable)(described.get("variables") or {}, "variables"),
         stands_alone=pip.stand_alone(files),

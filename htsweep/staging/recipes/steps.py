@@ -19,7 +19,7 @@ class Steps:
     dependencies: list[str]
     files: list[Path]  # that `dependencies` read
     project: list[str] = field(default_factory=list)  # these install the project itself, as a link to its folder
-    facts: object = None  # what counts of pyproject.toml, most of which has no bearing on the environment
+    facts: dict[Path, list[object]] = field(default_factory=dict)  # of files of which no more than this counts
     variables: dict[str, str] = field(default_factory=dict)
     stands_alone: bool = True  # whether `dependencies` need no more of the project than `files`
 

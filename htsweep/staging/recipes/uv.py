@@ -10,8 +10,7 @@ from packaging.utils import canonicalize_name
 
 from htsweep.config.settings import Environment
 from htsweep.errors import HtsweepError, suggest
-from htsweep.staging import snapshot
-from htsweep.staging.recipes import lock, python
+from htsweep.staging.recipes import lock, pip, python
 from htsweep.staging.recipes.lock import LOCK as LOCK
 from htsweep.staging.recipes.lock import PROJECT as PROJECT
 from htsweep.staging.recipes.lock import Table, inside, load
@@ -37,14 +36,13 @@ def steps(folder: Path, path: Path, environment: Environment) -> Steps:
     if path.name == LOCK:
         return _locked(folder, path, environment, ["--no-default-groups"] * (environment.groups is not None) + chosen)
     install = f"{_UV} --directory {typed(folder, path.parent)} pip install {_HOW}"
-    older = [file for name in ("setup.py", "setup.cfg") if (file := path.with_name(name)).is_file()]
     requires = inside(project, "project").get("requires-python", "")
     return Steps(
         python=[from_conda_forge(python.spec(folder, environment, requires), "pip", "uv")],
         dependencies=[f"{_NO_TAGS} {install} --requirement {PROJECT} {shlex.join(chosen)}"],
-        files=[path, *older],
+        files=pip.packaging_files(path.parent),
         project=[f"{_NO_TAGS} {install} --no-deps --editable ."] if "build-system" in project else [],
-        facts=_facts(project),
+        facts={path: _facts(project)},
         stands_alone=False,
     )
 
@@ -54,7 +52,7 @@ def _locked(folder: Path, path: Path, environment: Environment, chosen: list[str
     members = lock.members(path, locked)
     lock.require_current(path, locked, members)
     copied = lock.copied(path, locked)
-    files = [file for place in copied for file in _files(place)]
+    files = [file for place in copied for file in pip.contents(place)]
     # --inexact spares pip and uv themselves.
     sync = f"{_UV} --directory {typed(folder, path.parent)} sync --frozen --inexact {_HOW} {shlex.join(chosen)}"
     return Steps(
@@ -62,14 +60,9 @@ def _locked(folder: Path, path: Path, environment: Environment, chosen: list[str
         dependencies=[f"{sync} --no-install-workspace"],
         files=list(dict.fromkeys([path, path.with_name(PROJECT), *(member.path for member in members), *files])),
         project=[f"{_NO_TAGS} {sync}"],
-        facts=[_facts(member.project) for member in members],
+        facts={path.with_name(PROJECT): []} | {member.path: _facts(member.project) for member in members},
         stands_alone=len(members) == 1 and not copied,
     )
-
-
-def _files(place: Path) -> list[Path]:
-    paths = [Path(path) for path, _ in snapshot.files(place, ())] if place.is_dir() else [place]
-    return list(filter(Path.is_file, paths))
 
 
 def _flags(what: str, wanted: Iterable[str], declared: Collection[str], project: Table) -> list[str]:

@@ -1,0 +1,25 @@
+"""Reading gzip files with ISA-L, which is several times faster than zlib."""
+
+from __future__ import annotations
+
+from typing import IO, cast
+
+
+def open_gzip(path: str) -> IO[bytes]:
+    from isal import igzip
+
+    return cast("IO[bytes]", igzip.open(path, "rb"))
+
+
+def gzip_errors() -> tuple[type[Exception], ...]:
+    from isal import igzip_lib
+
+    return (OSError, EOFError, cast("type[Exception]", igzip_lib.IsalError))
+
+
+def is_whole(path: str) -> bool:
+    try:
+        with open_gzip(path) as stream:
+            return sum(map(len, iter(lambda: stream.read(1024**2), b""))) > 0
+    except gzip_errors():
+        return False
