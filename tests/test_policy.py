@@ -70,7 +70,12 @@ class Job:
         return self.ad.eval("Question")
 
     def says(self, key, after=0):
+        """A running job is judged by its shadow, which has the copy."""
+        copy = self.copy if self.ad["JobStatus"] == RUNNING else {}
+        queued = {name: self.ad.get(name) for name in copy}
+        self.ad.update(copy)
         answer = self.value(self.keys[key], after)
+        self.ad.update(queued)
         assert isinstance(answer, bool), f"{key} is {answer}"
         return answer
 
@@ -154,10 +159,7 @@ class Job:
         """Whether it leaves the queue after an attempt that ends with this code. None stands for a signal."""
         self.start().add("NumJobCompletions")
         self.ad.update({"ExitBySignal": True} if code is None else {"ExitBySignal": False, "ExitCode": code})
-        queued = {name: self.ad.get(name) for name in self.copy}
-        self.ad.update(self.copy)
         leaves = self.says("on_exit_remove")
-        self.ad.update(queued)
         self.evict()
         return leaves
 

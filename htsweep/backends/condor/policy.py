@@ -131,6 +131,11 @@ def _at_last_start(name: str, at_first: str = "0") -> str:
     return f"int(MATCH_EXP_{name}AtStart ?: {at_first})"
 
 
+def _at_this_start(name: str) -> str:
+    """A job that runs or exits is judged on a copy that was made for this start. There the macro holds the value."""
+    return f"int({name}AtStart)"
+
+
 def _holds() -> dict[str, str]:
     """The kind of the latest hold, and of the one that is new since the last start.
 
@@ -211,16 +216,14 @@ def _after_a_hold(recovery: Recovery) -> dict[str, str]:
 
 def _started_too_often(max_starts: int) -> str:
     """The scheduler looks only now and then, so a job that is matched again at once may never be seen waiting."""
-    starts = _at_last_start("HtsweepStarts")
-    waits = _all(f"JobStatus == {IDLE}", f"{starts} >= {max_starts}")
-    slipped_through = _all(f"JobStatus == {RUNNING}", f"{starts} > {max_starts}")
+    waits = _all(f"JobStatus == {IDLE}", f"{_at_last_start('HtsweepStarts')} >= {max_starts}")
+    slipped_through = _all(f"JobStatus == {RUNNING}", f"({_at_this_start('HtsweepStarts')} > {max_starts}) =?= true")
     return _any(waits, slipped_through)
 
 
 def _after_an_exit(recovery: Recovery, retries: int) -> dict[str, str]:
     new_fault = _all(f"NumJobCompletions > {_at_last_start('HtsweepExits')}", "HtsweepMachineFault")
-    # `on_exit_remove` sees a copy of the job that was made for this start. There the macro itself holds the value.
-    earlier_faults = "int(HtsweepFaultsAtStart)"
+    earlier_faults = _at_this_start("HtsweepFaults")
     # The sum ends the repeats even on a pool whose queue does not learn how an attempt ended.
     after_a_fault = _any(
         f"{earlier_faults} >= {recovery.machine_retries}", f"NumJobCompletions > {recovery.machine_retries + retries}"
