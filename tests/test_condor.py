@@ -14,10 +14,8 @@ def test_each_line_gets_its_own_resources(pool):
         f"memory,disk,gpus,cpus,command\n0.25,0.1,0,1,t.py --until {gate}\n0.5,0.2,1,2,t.py --until {gate} --b",
     )
     pool.cli("submit", "s")
-    asked = [
-        pool.condor("condor_q", pool.job(n), "-af", *(f"Request{r}" for r in ("Memory", "Disk", "Cpus", "GPUs")))
-        for n in (0, 1)
-    ]
+    requests = [f"Request{name}" for name in ("Memory", "Disk", "Cpus", "GPUs")]
+    asked = [pool.condor("condor_q", pool.job(0, batch=n), "-af", *requests) for n in (1, 0)]  # GPUs go first
     assert asked == ["256 104858 1 0\n", "512 209716 2 1\n"]
     assert "nothing to submit" in pool.cli("submit", "s")
     gate.touch()
