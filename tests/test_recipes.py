@@ -42,6 +42,19 @@ greet = "mine:greet"
 requires = ["hatchling"]
 build-backend = "hatchling.build"
 """
+POETRY = """
+[tool.poetry]
+name = "mine"
+version = "1.0"
+[tool.poetry.dependencies]
+python = ">=3.9,<3.11"
+six = "^1.10"
+idna = {version = "3.6", optional = true}
+[tool.poetry.extras]
+web = ["idna"]
+[tool.poetry.group.dev.dependencies]
+iniconfig = "2.0.0"
+"""
 
 
 def uv_lock(lab, *words):
@@ -154,6 +167,24 @@ def test_an_environment_yml_is_built_with_its_python_its_pip_part_and_its_variab
     assert json.loads(report).items() >= {"python": "3.10", "idna": "3.6"}.items() and "six" in report
 
 
+@pytest.mark.slow
+@pytest.mark.heavy
+def test_a_poetry_project_gets_its_locked_versions_and_a_python_that_it_allows(local):
+    tool = local.outside / "poetry"
+    subprocess.run(
+        ["micromamba", "create", "-qyp", tool, "--override-channels", "-c", "conda-forge", "poetry", "python=3.10"],
+        check=True,
+    )
+    for text in (POETRY.replace("^1.10", "1.15.0"), POETRY):  # locking again keeps a version that still fits
+        local.write("pyproject.toml", text)
+        env = local.env | {"VIRTUAL_ENV": str(tool), "POETRY_CACHE_DIR": str(tool / "cache")}
+        subprocess.run([tool / "bin/poetry", "lock", "-q"], cwd=local.root, env=env, check=True)
+    local.write("mine/__init__.py", "")
+    with_settings(local, "extras: web, groups: []")
+    local.cli("env", "build")
+    assert reported(local) == [{"python": "3.10", "six": "1.15.0", "idna": "3.6", "mine": "1.0"}]
+
+
 # A lock as uv writes one, without the places that its packages come from.
 LOCK = """
 version = 1
@@ -217,11 +248,44 @@ def test_which_python(local, requires, pin, setting, spec):
     assert f"'python {spec}'" in recipe(local, python=setting).steps.python[0]
 
 
+@pytest.mark.parametrize(
+    ("requires", "minor"), [("^3.12", 12), ("^3.8", 11), ("~3.10.2", 10), (">=3.8 <3.10", 9), ("3.9.*", 9), ("*", 11)]
+)
+def test_which_python_for_poetry(local, requires, minor):
+    local.write("pyproject.toml", POETRY.replace(">=3.9,<3.11", requires))
+    assert f"'python 3.{minor}.*" in recipe(local).steps.python[0]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "minor"),
+    [
+        ("setup.py", 'setup(name="a", python_requires=">=3.12", zip_safe=False)', 12),
+        ("setup.py", "# python_requires='>=3.12'\nsetup(python_requires=OLDEST)", 11),
+        ("setup.cfg", "[options]\npython_requires = >= 3.7, <3.10\n", 9),
+    ],
+)
+def test_which_python_for_setuptools(local, file, text, minor):
+    local.write("setup.py", ""), local.write(file, text)
+    assert f"'python 3.{minor}.*" in recipe(local).steps.python[0]
+
+
+def test_a_lock_is_out_of_date_when_a_folder_that_it_installs_asks_for_more(local):
+    local.write("pyproject.toml", PROJECT), local.write("lib/pyproject.toml", '[project]\nname = "lib"')
+    local.write("uv.lock", LOCK + '[[package]]\nname = "lib"\nsource = { directory = "lib" }')
+    assert recipe(local).source == "uv.lock"
+    local.write("lib/pyproject.toml", '[project]\nname = "lib"\ndependencies = ["idna"]')
+    with pytest.raises(HtsweepError, match=r"out of date: lib/pyproject\.toml asks for idna"):
+        recipe(local)
+
+
 def test_which_file(local):
+    local.write("pyproject.toml", "[tool.black]")
     files = {
+        "setup.py": "",
         "pyproject.toml": PROJECT,
         "requirements.txt": "six",
         "environment.yml": "dependencies: []",
+        "poetry.lock": "",
         "uv.lock": LOCK,
     }
     for name, text in files.items():
@@ -241,11 +305,14 @@ def test_init_leaves_a_projects_own_environment_in_charge(local):
 @pytest.mark.parametrize(
     ("files", "settings", "words"),
     [
-        ({"pyproject.toml": "[tool.ruff]"}, "", "has none of: uv.lock, environment.yml"),
+        ({"pyproject.toml": "[tool.ruff]"}, "", "in none of: uv.lock, poetry.lock, environment.yml"),
         ({"uv.lock": LOCK}, "", "no pyproject.toml beside it"),
         ({"uv.lock": "<<<<<<< HEAD", "pyproject.toml": PROJECT}, "", "uv.lock is not TOML"),
         ({"pyproject.toml": PROJECT}, "extras: wbe", "no extra 'wbe'"),
         ({"pyproject.toml": PROJECT}, "groups: test", "no group 'test'"),
+        ({"pyproject.toml": POETRY}, "groups: test", "no group 'test'"),
+        ({"pyproject.toml": POETRY}, "extras: wbe", "no extra 'wbe'"),
+        ({"pyproject.toml": PROJECT, "pdm.lock": ""}, "", "pdm.lock is not read"),
         ({"pyproject.toml": PROJECT}, "python: 3.8", "requires >=3.9"),
         ({"requirements.txt": ""}, "extras: web", "comes from requirements.txt"),
         ({"environment.yml": "name: x"}, "", "no list of `dependencies`"),
@@ -274,6 +341,7 @@ def test_a_binary_keeps_its_length_when_a_path_in_it_is_moved():
         ("cp311-cp311-manylinux2014_x86_64", "pip", True),
         ("cp311-cp311-linux_x86_64", "conda", True),
         ("cp311-cp311-linux_x86_64", "pip", False),
+        ("cp311-cp311-linux_x86_64", "Poetry 2.1.0", False),
         ("cp311-cp311-manylinux_2_34_x86_64", "uv", False),
     ],
 )
@@ -308,9 +376,9 @@ def test_what_makes_another_environment(local, source, text, changed, counts):
     assert before.source == source and (recipe(local, own_python=True).digest != before.digest) == counts
 
 
-def as_if_built(lab, source, **environment):
+def as_if_built(lab, source, number=0, **environment):
     project, given = Project(lab.root), read_settings({"environment": environment}).environment
-    file = Staged("archive", "staging/archive-0.tar.gz", 0, 0)
+    file = Staged("archive", f"staging/archive-{number}.tar.gz", 0, 0)
     lab.write(file.path, "")
     built.use(project, built.keep(project, given, recipes.read(lab.root, given, source, True), file))
 
@@ -334,6 +402,41 @@ def test_a_commit_from_before_the_file_is_warned_of(local):
     assert "HEAD has no pyproject.toml, so it gets today's" in local.said(
         "submit", "s", "--commit", "HEAD", "--dry-run"
     )
+
+
+def test_a_file_that_is_back_as_it_was_gets_its_earlier_build(local):
+    local.sweep("t.py")
+    for number, text in enumerate(["six", "idna"]):
+        local.write("requirements.txt", text)
+        as_if_built(local, "requirements.txt", number)
+    local.write("requirements.txt", "six")
+    said = local.said("submit", "s", "--dry-run", "--backend", "condor")
+    assert "archive-0.tar.gz" in said and "has changed" not in said
+
+
+def test_runs_with_different_environments_are_pointed_out(local):
+    local.sweep("t.py")
+    local.cli("submit", "s", 2)
+    assert "different" not in local.cli("submit", "s", 3)
+    local.write("../packages/extra.py", "")
+    said = " ".join(local.cli("submit", "s", 4, "-s", "environment.packages=../packages").split())
+    assert "the runs used different environments: 3 with no staged one, 1 with packages-" in said
+
+
+def test_with_nothing_built_a_commit_with_other_dependencies_is_warned_of(local):
+    local.sweep("t.py"), local.write("environment.yml", "dependencies: [six]"), local.commit()
+    assert "has another" not in local.said("submit", "s", "--commit", "HEAD", "--dry-run")
+    local.write("environment.yml", "dependencies: [idna]")
+    assert "HEAD has another environment.yml" in local.said("submit", "s", "--commit", "HEAD", "--dry-run")
+
+
+def test_faults_of_a_commit_name_it(local):
+    local.sweep("t.py"), local.commit()
+    local.cli("submit", "s")
+    assert "git has no revision 'nope'" in local.said("submit", "s", "--commit", "nope", status=2)
+    local.write("new.py", ""), local.sweep("new.py")
+    said = local.said("submit", "s", "--commit", "HEAD", status=2)
+    assert "new.py is not in the code snapshot of HEAD" in said and "that commit lacks it" in said
 
 
 def test_with_nothing_built_both_sides_are_treated_alike(local):

@@ -170,3 +170,14 @@ def test_unchanged_inputs_are_not_packed_again(local, monkeypatch):
     first = area.pack("inputs", entries)
     monkeypatch.delattr(pack, "pack")
     assert area.pack("inputs", entries) == first
+
+
+@pytest.mark.parametrize(
+    ("settings", "longer"),
+    [("site: chtc", False), ("site: ospool", False), ("site: chtc\ngpus: 1\njob_length: short", True)],
+)
+def test_a_longer_class_is_suggested_only_where_there_is_one(local, settings, longer):
+    local.settings(f"{settings}\ntimeout: 100h")
+    local.sweep("t.py")
+    said = local.said("submit", "s", "--backend", "condor", "--dry-run", status=2)
+    assert "may go on for longer" in said and ("a longer `job_length`" in said) == longer

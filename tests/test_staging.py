@@ -107,6 +107,12 @@ def test_the_hint_names_a_hidden_file_and_the_line_that_hides_it(local, program,
     assert rule is None or f"{file} is in the project, but {rule} keeps it" in said
 
 
+def test_the_hint_for_a_version_file_that_only_an_install_writes(local):
+    local.write("lab/__init__.py", "from ._version import version"), local.write("t.py", "import lab")
+    local.sweep("t.py")
+    assert "if installing the project writes lab/_version.py" in local.said("submit", "s", status=1)
+
+
 def test_a_tarball_that_was_cut_short_is_made_again(local):
     local.sweep("t.py --exit 1")
     os.utime(local.root / "t.py", (1e9, 1e9))

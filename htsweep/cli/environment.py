@@ -68,8 +68,8 @@ def image(arguments: Namespace) -> None:
     made = image.build(arguments.commit, arguments.tag, push=arguments.push, sif=arguments.sif)
     print(f"built {made.name} from commit {made.commit[:12]}" + (f", and pushed it as {made.digest}" * arguments.push))
     reach = "" if made.sif or made.digest else " on this machine (a pool needs --push or --sif)"
-    print(f"to use it{reach}, put this in htsweep.yaml:")
-    print(f"  environment: {{container: {made.sif or f'docker://{made.name}'}}}")
+    print(f"to use it{reach}, put this under `environment:` in htsweep.yaml:")
+    print(f"  container: {made.sif or f'docker://{made.name}'}")
 
 
 def clean(arguments: Namespace) -> None:

@@ -57,7 +57,7 @@ def overview(statuses: Sequence[Status]) -> list[str]:
 def render(status: Status, everything: bool = False) -> Iterator[str]:
     left = diagnosis.time_left(status)
     yield from screen.wrap(headline(status) + (f", about {units.show_time(left)} left" if left else ""))
-    for note in filter(None, [*status.notes, diagnosis.code_versions(status), *diagnosis.follow_ups(status)]):
+    for note in filter(None, [*status.notes, *diagnosis.versions(status), *diagnosis.follow_ups(status)]):
         yield from screen.note(note)
     if status.varying:
         yield ""

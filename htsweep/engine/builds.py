@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -47,7 +48,7 @@ def build(
         command = Command(tuple(argv), Resources(given.build_memory, given.build_disk, given.build_cpus))
         status, item = errand.run(store, Order([(command, 0)], load, plain, backend), f"the build of {recipe.source}")
         if item.state != "done":
-            raise _failure(status, item)
+            raise _failure(status, item, revision, recipe)
     record = built.keep(project, given, recipe, area.freeze(recipe.role, product))
     product.unlink()
     return record
@@ -57,8 +58,9 @@ def for_revisions(project: Project, wanted: Sequence[tuple[Settings, Revision]],
     """Build the environments that these revisions lack. A fault in any recipe is found before the first is built."""
     missing = {}
     for settings, revision in wanted:
+        area = prepare.area_for(project, settings, backend)
         try:
-            recipe = environment.of_revision(prepare.area_for(project, settings, backend), settings, revision)
+            recipe = environment.of_revision(area, settings, revision)
             if recipe and not built.of(project, recipe):
                 missing[recipe.digest] = (settings, revision, recipe)
                 if recipe.steps:
@@ -103,8 +105,12 @@ def _finished(store: Store) -> bool:
     return all(item.state == "done" for item in survey.runs.values())
 
 
-def _failure(status: Status, item: RunStatus) -> SchedulerError:
+def _failure(status: Status, item: RunStatus, revision: Revision, recipe: Recipe) -> SchedulerError:
     path, store = diagnosis.best_log(status, item), status.store
     lines = "".join(f"\n  | {line}" for line in diagnosis.tail(path)[-12:]) if path else ""
     hint = f"mend it and build again; the whole log is in {store.project.shown(store.folder)}/logs/"
-    return SchedulerError(f"the build failed: {item.detail}{lines}", hint)
+    outside = [file for file in recipe.files if not file.is_relative_to(revision.folder)]
+    if outside and recipe.source.endswith(".lock"):
+        name = os.path.relpath(outside[0], revision.folder)
+        hint = f"the build gets only the project, and {name} lies outside it; {hint}"
+    return SchedulerError(f"the build failed: {item.detail}{re.sub('_{20,}', '', lines)}", hint)

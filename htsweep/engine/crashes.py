@@ -33,7 +33,7 @@ def advice(project: Project, item: RunStatus, settings: Settings, log: str, erro
     """`log` is the end of the run's log, and `error` the line of it that names the error."""
     evidence = {"log": log, "error": error, "detail": item.detail}
     known = next((advice for where, sign, advice in _KNOWN if sign in evidence[where]), "")
-    return _refused_seed(log, settings.seed_args) or _hidden_file(project.root, item, settings, error) or known
+    return _refused_seed(log, settings.seed_args) or _unsent_file(project.root, item, settings, error) or known
 
 
 def _refused_seed(log: str, seed_args: tuple[str, ...]) -> str:
@@ -48,11 +48,13 @@ def _refused_seed(log: str, seed_args: tuple[str, ...]) -> str:
     return advice
 
 
-def _hidden_file(root: Path, item: RunStatus, settings: Settings, error: str) -> str:
+def _unsent_file(root: Path, item: RunStatus, settings: Settings, error: str) -> str:
     for path in _missed(root, item, error):
         name = posixpath.normpath(path.relative_to(root).as_posix())
         if path.is_file() and not name.startswith("..") and (rule := snapshot.hiding(root, name, settings.exclude)):
             return f"{name} is in the project, but {rule} keeps it from jobs; mend that, or list it under `inputs`"
+        if name.endswith("version.py") and path.parent != root and path.parent.is_dir() and not path.exists():
+            return f"if installing the project writes {name}, install it here, and list that file under `inputs`"
     return ""
 
 

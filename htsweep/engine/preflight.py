@@ -54,8 +54,9 @@ def scripts(root: Path, commands: Iterable[Command], names: Collection[str], set
         arguments.update(word.rpartition("=")[2] for word in command.argv[end:] if "." in word)
     for script in sorted(programs):
         if _is_missing(root, script, names):
-            fix = _how_to_send(root, posixpath.normpath(script), names)
-            yield Finding("warning" if unsure else "error", f"{script} is not in the code snapshot", fix)
+            fix = _how_to_send(root, posixpath.normpath(script), names, settings.commit)
+            problem = f"{script} is not in the code snapshot" + (f" of {settings.commit}" if settings.commit else "")
+            yield Finding("warning" if unsure else "error", problem, fix)
     unsent = [word for word in arguments if _is_unsent_file(root, word, names)]
     for word in sorted(unsent)[:3]:
         yield Finding("warning", f"{word} is here but not in the snapshot", "if jobs read it, list it under `inputs`")
@@ -81,9 +82,10 @@ def _is_missing(root: Path, script: str, names: Collection[str]) -> bool:
     return not behind_a_link
 
 
-def _how_to_send(root: Path, name: str, names: Collection[str]) -> str:
+def _how_to_send(root: Path, name: str, names: Collection[str], commit: str) -> str:
     if (root / name).exists():
-        return "it is ignored or outside the project; list it under `inputs` in htsweep.yaml"
+        why = "that commit lacks it" if commit else "it is ignored or outside the project"
+        return f"{why}; list it under `inputs` in htsweep.yaml"
     return suggest(name, (other for other in names if other.endswith((".py", ".sh"))))
 
 
@@ -141,7 +143,9 @@ def _job_length(command: Command, settings: Settings, site: Site) -> Iterator[Fi
     if limit == math.inf:
         return
     allowed = f"the {units.show_time(limit)} that {settings.site} allows" + (f" a {length} job" if length else "")
-    fix = "lower `timeout`, set a shorter `checkpoint_every`, or a longer `job_length`"
+    fix = "lower `timeout`, or set a shorter `checkpoint_every`"
+    if length and limit < max(site.job_lengths.values(), default=0):
+        fix += " or a longer `job_length`"
     if (settings.checkpoint_every or settings.timeout) > limit:
         yield Finding("error", f"a run may go on for longer than {allowed}", fix)
     elif (settings.checkpoint_every or settings.time_limit(command) * settings.job_size) >= limit:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from htsweep.config import site
 from htsweep.config.project import Project
+from htsweep.config.settings import Environment
 from htsweep.engine import builds, prepare
 from htsweep.engine.resolve import Where
 from htsweep.engine.tracker import Tracker
@@ -29,13 +30,21 @@ def build(*, backend: str | None = None, force: bool = False, project: Where = N
     record = None if force else built.of(project, recipe)
     needed = record is None
     if record is None:
-        if others := [name for name in recipes.sources(project.root, given)[1:] if name != "pyproject.toml"]:
-            log.info(f"building {recipe.source}, not {others[0]}; `environment.requirements` can name another")
+        _mention_other_files(project.root, given, recipe.source)
         name = prepare.choose_backend(backend, settings)
         record = builds.build(project, settings, git.as_it_is(project.root), recipe, name, force)
     if needed or record != built.last(project, recipe.role):
         built.use(project, record)
     return record.file, needed
+
+
+def _mention_other_files(root: Path, given: Environment, source: str) -> None:
+    if others := [name for name in recipes.sources(root, given)[1:] if name not in recipes.PACKAGING]:
+        log.info(f"building {source}, not {others[0]}; `environment.requirements` can name another")
+    unread = [name for name in recipes.UNREAD_LOCKS if (root / name).is_file()]
+    if unread and not source.endswith((".lock", ".txt")):
+        hint = "to keep its versions, export a requirements.txt and name that under `environment.requirements`"
+        log.warning(f"{unread[0]} is not read, so {source} is solved anew; {hint}")
 
 
 def unreferenced(*, days: float = 7, finished: bool = False, project: Where = None) -> list[Path]:

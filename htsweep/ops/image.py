@@ -104,4 +104,6 @@ def _build(builder: Builder, plan: _Plan, revision: Revision) -> str:
     write_text(context / "activate", plan.activation)
     if plan.micromamba:
         shutil.copy(plan.micromamba, context / "micromamba")
+    elif not plan.own:
+        log.info(f"there is no micromamba for Linux on PATH, so the builder pulls {dockerfile.MICROMAMBA_IMAGE}")
     return builder.build(context / "Dockerfile", context, str(plan.name), secret)

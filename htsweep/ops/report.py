@@ -35,8 +35,7 @@ def html(data: Dataset, status: Status | None, render: Any) -> str:
     if status:
         chosen = {record.run for record in data.records}
         status = replace(status, runs=[item for item in status.runs if item.run.number in chosen])
-        if mixed_code := diagnosis.code_versions(status):
-            problems.append(mixed_code)
+        problems += diagnosis.versions(status)
     return render(
         "report.html.j2",
         html=True,

@@ -17,6 +17,7 @@ from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError, NoAnswer
 from htsweep.planners.base import Plan
 from htsweep.progress import log
+from htsweep.staging import git
 from htsweep.store.batch import Request, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, layout
@@ -86,6 +87,8 @@ def _warn(made: Plan, survey: Survey, rerun: bool) -> None:
     for warning in made.warnings:
         log.warning(warning)
     layout.usable(made.sweep.settings.merge_as, distinct(command for command, _ in made.runs))
+    if made.sweep.settings.commit:
+        git.commit_of(survey.store.project.root, made.sweep.settings.commit)  # even if no run is due
     if not rerun:
         orders.warn_of_other_revisions(survey, made)
 

@@ -42,10 +42,13 @@ def _recipe_now(folder: Path, environment: Environment, record: Built) -> Recipe
 
 
 def _from_record(project: Project, environment: Environment, record: Built, folder: Path) -> list[Staged]:
+    """The environment of the files as they are, if that was ever built, and else the recorded one."""
+    recipe = _recipe_now(folder, environment, record)
+    record = (recipe and built.of(project, recipe)) or record
     for file in record.files:
         if fault := file.fault(project):
             raise HtsweepError(f"the environment {file.path} {fault}", "run `htsweep env build`")
-    if (recipe := _recipe_now(folder, environment, record)) and recipe.digest != record.recipe:
+    if recipe and recipe.digest != record.recipe:
         changed = f"{recipe.source}, or a setting for it,"
         log.warning(f"{changed} has changed since the environment was built; `htsweep env build` builds it anew")
     return record.files
@@ -100,8 +103,24 @@ def of_revision(area: Area, settings: Settings, revision: Revision) -> Recipe | 
     if not (lock.endswith(".lock") and (revision.folder / lock).is_file()):
         return None
     # With nothing to build it, the submitter's own Python stands for today's lock, and for no other.
-    as_today = (project.root / lock).is_file() and filecmp.cmp(project.root / lock, revision.folder / lock, False)
-    return None if as_today and not find_micromamba() else recipes.read(revision.folder, environment, lock, True)
+    if _as_today(project, revision, lock) and not find_micromamba():
+        return None
+    return recipes.read(revision.folder, environment, lock, True)
+
+
+def _as_today(project: Project, revision: Revision, name: str) -> bool:
+    today, then = project.root / name, revision.folder / name
+    return today.is_file() and then.is_file() and filecmp.cmp(today, then, shallow=False)
+
+
+def _warn_of_other_dependencies(area: Area, settings: Settings, revision: Revision) -> None:
+    given = settings.environment
+    if not revision.top or given.packages or recipes.base(given) or area.has_image:
+        return
+    for name in recipes.sources(revision.folder, given)[:1]:
+        if not _as_today(area.project, revision, name):
+            hint = "after `htsweep env build`, each commit gets its own"
+            log.warning(f"{settings.commit} has another {name} than today's, but gets today's environment; {hint}")
 
 
 def packages(area: Area, settings: Settings, revision: Revision) -> list[Staged]:
@@ -113,6 +132,7 @@ def packages(area: Area, settings: Settings, revision: Revision) -> list[Staged]
         return []
     in_use = _in_use(area.project, settings.environment)
     if not isinstance(in_use, Built):
+        _warn_of_other_dependencies(area, settings, revision)
         return [_given(area, "packages", in_use, "packages")] if in_use else []
     if revision.top and in_use.recipe:
         log.warning(f"{settings.commit} has no {in_use.source or 'requirements.txt'}, so it gets today's environment")

@@ -48,16 +48,20 @@ def as_it_is(root: Path) -> Revision:
     )
 
 
+def commit_of(root: Path, name: str) -> str:
+    if commit := ask(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}"):
+        return commit
+    hint = "`git log --oneline` lists them" if as_it_is(root).commit else "commit the project to git first"
+    raise HtsweepError(f"git has no revision {name!r} of {root}", hint)
+
+
 @contextmanager
 def revision(root: Path, name: str) -> Iterator[Revision]:
     """The project as of a git revision, or as it is now if none is named."""
     if not name:
         yield as_it_is(root)
         return
-    commit = ask(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
-    if not commit:
-        hint = "`git log --oneline` lists them" if as_it_is(root).commit else "commit the project to git first"
-        raise HtsweepError(f"git has no revision {name!r} of {root}", hint)
+    commit = commit_of(root, name)
     with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:
         top = Path(scratch, "checkout").resolve()
         _check_out(Path(_must(root, "rev-parse", "--show-toplevel")), commit, top)

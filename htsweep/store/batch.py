@@ -73,6 +73,12 @@ class Payload:
         return next(file.name for file in self.files if file.role == "job")
 
     @property
+    def environment(self) -> str:
+        """The names of what the jobs' Python and packages come from."""
+        names = [file.name for file in self.files if file.role in ("container", "archive", "packages")]
+        return " and ".join(filter(None, [self.image, *names])) or "no staged one"
+
+    @property
     def code(self) -> str:
         snapshot = self.file("code")
         return snapshot.name.removeprefix("code-").removesuffix(".tar.gz") if snapshot else ""

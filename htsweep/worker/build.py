@@ -92,7 +92,7 @@ def is_portable(prefix: str) -> bool:
         installer = _text(os.path.join(os.path.dirname(wheel), "INSTALLER")).strip()
         tags = " ".join(re.findall(r"^Tag: (.*)", _text(wheel), re.M))
         old_enough = any(int(minor) <= OLDEST_GLIBC for minor in re.findall(r"manylinux_2_(\d+)", tags))
-        if installer in ("pip", "uv") and not (old_enough or re.search(r"-any\b|manylinux\d", tags)):
+        if installer.startswith(("pip", "uv", "Poetry")) and not (old_enough or re.search(r"-any\b|manylinux\d", tags)):
             return False
     return True
 

@@ -9,9 +9,11 @@ from pathlib import Path, PurePosixPath
 
 from htsweep.errors import HtsweepError
 from htsweep.staging.git import Revision
+from htsweep.staging.images.registry import HUB
 from htsweep.staging.recipes import Recipe
 
 DEFAULT_BASE = "debian:12-slim"
+MICROMAMBA_IMAGE = f"{HUB}/mambaorg/micromamba:2"  # podman and buildah take no short name that they do not know
 PROJECT, PREFIX = "/opt/project", "/opt/env"
 SECRET = "installers"
 _LABEL = "org.opencontainers.image.revision"
@@ -72,7 +74,7 @@ def generated(base: str, revision: Revision, recipe: Recipe, has_micromamba: boo
         installing = [*copies, *_run(steps.dependencies), *_checkout(revision), *_run(steps.project)]
     else:
         installing = [*_checkout(revision), *_run(steps.dependencies + steps.project)]
-    micromamba = "micromamba" if has_micromamba else "--from=mambaorg/micromamba:2 /bin/micromamba"
+    micromamba = "micromamba" if has_micromamba else f"--from={MICROMAMBA_IMAGE} /bin/micromamba"
     lines = [
         f"FROM {base}",
         _TOOLS,

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from htsweep.errors import HtsweepError
 
 _PATIENCE = 10  # seconds
-_HUB, _HUB_API = "docker.io", "registry-1.docker.io"
+HUB, _HUB_API = "docker.io", "registry-1.docker.io"
 _NAME = re.compile(
     r"(?:(?P<host>localhost|[\w-]+(?:\.[\w-]+)+|[\w.-]+:\d+)/)?"
     r"(?P<path>[a-z0-9][a-z0-9._-]*(?:/[a-z0-9][a-z0-9._-]*)*)(?::(?P<tag>\w[\w.-]{0,127}))?",
@@ -63,7 +63,7 @@ def digest(name: Name) -> str | None:
 
     if os.environ.get("HTSWEEP_OFFLINE"):
         raise Unknown("HTSWEEP_OFFLINE is set")
-    on_hub = name.host in ("", _HUB)
+    on_hub = name.host in ("", HUB)
     path = f"library/{name.path}" if on_hub and "/" not in name.path else name.path
     scheme = "http" if name.is_on_this_machine else "https"
     try:

@@ -5,19 +5,22 @@ from __future__ import annotations
 import hashlib
 import json
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from htsweep.config.settings import Environment
 from htsweep.errors import HtsweepError
-from htsweep.staging.recipes import conda, pip, python, uv
+from htsweep.staging.recipes import conda, lock, pip, poetry, pyproject, python, uv
 from htsweep.staging.recipes.steps import Steps
 
 # In the order in which they are looked for. A pyproject.toml beside another file is often there only for tools.
-SOURCES = ("uv.lock", "environment.yml", "environment.yaml", "requirements.txt", "pyproject.toml")
+PACKAGING = (pyproject.PROJECT, "setup.py")
+SOURCES = (lock.LOCK, poetry.LOCK, "environment.yml", "environment.yaml", "requirements.txt", *PACKAGING)
+UNREAD_LOCKS = ("pdm.lock", "Pipfile.lock", "pixi.lock", "pylock.toml", "conda-lock.yml")
 _ACTIVATE = """\
 export CONDA_PREFIX=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+unset VIRTUAL_ENV
 export PYTHONNOUSERSITE=1 UV_NO_SYNC=1 UV_PROJECT_ENVIRONMENT=$CONDA_PREFIX
 [[ :$PATH: == *:$CONDA_PREFIX/bin:* ]] || export PATH=$CONDA_PREFIX/bin:$PATH
 for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [[ ! -e $script ]] || . "$script" || true; done
@@ -54,13 +57,15 @@ def sources(folder: Path, environment: Environment) -> list[str]:
     if named := environment.definition or environment.requirements:
         return [named]
     names = ["requirements.txt"] if _takes_only_packages(environment) else SOURCES
-    return [name for name in names if (folder / name).is_file() and (name != uv.PROJECT or uv.is_project(folder))]
+    found = [name for name in names if (folder / name).is_file()]
+    return [name for name in found if name != pyproject.PROJECT or pyproject.is_project(pyproject.load(folder / name))]
 
 
 def find(folder: Path, environment: Environment, own_python: bool) -> Recipe:
     if not (found := sources(folder, environment)):
         names = "requirements.txt" if _takes_only_packages(environment) else ", ".join(SOURCES)
-        raise HtsweepError(f"the project has none of: {names}", "add one, or name it under `environment.requirements`")
+        problem = f"the project lists its dependencies in none of: {names}"
+        raise HtsweepError(problem, "add one, or name the file under `environment.requirements`")
     return read(folder, environment, found[0], own_python)
 
 
@@ -69,20 +74,30 @@ def read(folder: Path, environment: Environment, source: str, own_python: bool) 
     path = pip.existing(folder, "definition" if source == environment.definition else "requirements", source)
     if source == environment.definition:
         return _as_it_is("container", source, pip.named_files(folder, path), environment)
-    kind = uv if path.name == uv.LOCK or path.suffix == ".toml" else conda if path.suffix in (".yml", ".yaml") else pip
-    if kind is not uv and (environment.extras or environment.groups):
-        problem = f"`extras` and `groups` are for uv.lock and pyproject.toml, but the environment comes from {source}"
+    steps_of = _kind(path)
+    if steps_of in (pip.steps, conda.steps) and (environment.extras or environment.groups):
+        problem = f"`extras` and `groups` are for pyproject.toml and its lock, but the environment comes from {source}"
         raise HtsweepError(problem, "remove them, or set `environment.requirements: pyproject.toml`")
-    if kind is pip and (_takes_only_packages(environment) or not (own_python or environment.python)):
+    if steps_of is pip.steps and (_takes_only_packages(environment) or not (own_python or environment.python)):
         return _as_it_is("packages", source, pip.all_read(folder, path), environment)
     if _takes_only_packages(environment):
         raise HtsweepError(f"{source} brings its own Python", "remove `archive` and `python` under `environment`")
-    steps = kind.steps(folder, path, environment)
+    steps = steps_of(folder, path, environment)
     said = json.dumps(
         [steps.python, steps.dependencies, steps.project, *steps.facts.values()], default=str, sort_keys=True
     )
     contents = [file.read_bytes().replace(b"\r\n", b"\n") for file in steps.files if file not in steps.facts]
     return Recipe("archive", source, _digest(environment, [said.encode(), *contents]), tuple(steps.files), steps)
+
+
+def _kind(path: Path) -> Callable[[Path, Path, Environment], Steps]:
+    if path.name == poetry.LOCK or (
+        path.suffix == ".toml" and pyproject.inside(pyproject.load(path), "tool", "poetry")
+    ):
+        return poetry.steps
+    if path.name == lock.LOCK or path.suffix in (".toml", ".py"):
+        return uv.steps
+    return conda.steps if path.suffix in (".yml", ".yaml") else pip.steps
 
 
 def _as_it_is(role: str, source: str, files: list[Path], environment: Environment) -> Recipe:

@@ -10,7 +10,7 @@ from htsweep.config.schema import named, text
 from htsweep.config.settings import Environment, variable
 from htsweep.errors import HtsweepError
 from htsweep.staging.recipes import pip
-from htsweep.staging.recipes.steps import MICROMAMBA, Steps, typed
+from htsweep.staging.recipes.steps import CREATE, PREFIX, Steps, typed
 
 
 def steps(folder: Path, path: Path, environment: Environment) -> Steps:
@@ -23,7 +23,7 @@ def steps(folder: Path, path: Path, environment: Environment) -> Steps:
     cuda = f"CONDA_OVERRIDE_CUDA={environment.cuda} " if environment.cuda else ""
     return Steps(
         python=[],
-        dependencies=[f"{cuda}{MICROMAMBA} --file {typed(folder, path)} {shlex.join(also)}"],
+        dependencies=[f"{cuda}{CREATE} {PREFIX} --file {typed(folder, path)} {shlex.join(also)}"],
         files=files,
         variables=named(text, variable)(described.get("variables") or {}, "variables"),
         stands_alone=pip.stand_alone(files),

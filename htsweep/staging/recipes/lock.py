@@ -6,11 +6,11 @@ what the project declares is compared with the lock's own record of that.
 
 from __future__ import annotations
 
+import os
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -18,16 +18,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from htsweep.errors import HtsweepError
-from htsweep.files import read_text
 from htsweep.staging.recipes import python
+from htsweep.staging.recipes.pyproject import PROJECT, Table, groups, inside, load
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-LOCK, PROJECT = "uv.lock", "pyproject.toml"
-Table = dict[str, Any]
+LOCK = "uv.lock"
 _PLACES = {"git", "url", "path", "directory", "editable", "virtual"}  # a requirement with one of these has no range
 
 
@@ -39,37 +33,14 @@ class Member(NamedTuple):
     locked: Table
 
 
-def load(path: Path) -> Table:
-    try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as problem:
-        hint = "mend it, or delete it and run `uv lock`" if path.name == LOCK else "mend it"
-        raise HtsweepError(f"{path.name} is not TOML: {problem}", hint) from None
-
-
-def inside(table: Table, *names: str) -> Table:
-    for name in names:
-        table = table.get(name, {})
-        if not isinstance(table, dict):
-            raise HtsweepError(f"`{'.'.join(names)}` must be a table in {PROJECT} and {LOCK}", "`uv lock` checks both")
-    return table
-
-
-def groups(project: Table) -> dict[str, list[Any]]:
-    declared = dict(inside(project, "dependency-groups"))
-    if older := inside(project, "tool", "uv").get("dev-dependencies"):
-        declared["dev"] = [*declared.get("dev", ()), *older]
-    return declared
-
-
 def _local(path: Path, locked: Table, *kinds: str) -> Iterator[tuple[Path, Table]]:
     for package in locked.get("package", ()):
         source = inside(package, "source")
         yield from (((path.parent / source[kind]).resolve(), package) for kind in kinds if kind in source)
 
 
-def members(path: Path, locked: Table) -> list[Member]:
-    found = [(place / PROJECT, package) for place, package in _local(path, locked, "editable", "virtual")]
+def members(path: Path, locked: Table, *also: str) -> list[Member]:
+    found = [(place / PROJECT, package) for place, package in _local(path, locked, "editable", "virtual", *also)]
     return [Member(file, load(file), package) for file, package in found if file.is_file()]
 
 
@@ -78,8 +49,13 @@ def copied(path: Path, locked: Table) -> list[Path]:
     return [place for place, _ in _local(path, locked, "directory", "path")]
 
 
-def require_current(path: Path, locked: Table, found: list[Member]) -> None:
-    differences = [difference for member in found for difference in _differences(member)]
+def require_current(path: Path, locked: Table) -> None:
+    found = members(path, locked, "directory")
+    differences = [
+        f"{os.path.relpath(member.path, path.parent.resolve())} {difference}"
+        for member in found
+        for difference in _differences(member)
+    ]
     own = inside(load(path.with_name(PROJECT)), "project")
     if own and path.with_name(PROJECT).resolve() not in [member.path for member in found]:
         differences.append("it is not the lock of this project")
@@ -119,8 +95,8 @@ def _compare(declared: Table, entries: list[tuple[str, Table]], sources: Table, 
             if not (part or name in sources):
                 alike = [one for one in alike if _extras(one) == [""]]
             if name != itself and not any(_fits(wanted, entry, sources.get(name)) for entry in alike):
-                yield f"{PROJECT} asks for {wanted}, and the lock was not made for that"
-    yield from (f"{PROJECT} no longer asks for {one['name']}" for _, one in entries if one["name"] not in names)
+                yield f"asks for {wanted}, and the lock was not made for that"
+    yield from (f"no longer asks for {one['name']}" for _, one in entries if one["name"] not in names)
 
 
 def _requirements(lines: Iterable[object]) -> Iterator[Requirement]:

@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-MICROMAMBA = '"$HTSWEEP_MICROMAMBA" create -y -p "$HTSWEEP_PREFIX"'
+CREATE, PREFIX = '"$HTSWEEP_MICROMAMBA" create -y -p', '"$HTSWEEP_PREFIX"'
 PYTHON = '"$HTSWEEP_PREFIX/bin/python"'
 
 
@@ -24,8 +24,8 @@ class Steps:
     stands_alone: bool = True  # whether `dependencies` need no more of the project than `files`
 
 
-def from_conda_forge(*packages: str) -> str:
-    return f"{MICROMAMBA} --override-channels -c conda-forge {shlex.join(packages)}"
+def from_conda_forge(*packages: str, into: str = PREFIX) -> str:
+    return f"{CREATE} {into} --override-channels -c conda-forge {shlex.join(packages)}"
 
 
 def typed(folder: Path, path: Path) -> str:

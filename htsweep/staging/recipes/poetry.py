@@ -1,0 +1,54 @@
+"""A Poetry project, with poetry.lock or without. Poetry installs it, from a place apart from the environment."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from pathlib import Path
+
+from htsweep.config.settings import Environment
+from htsweep.staging.recipes import pyproject, python
+from htsweep.staging.recipes.pyproject import PROJECT, inside
+from htsweep.staging.recipes.steps import Steps, from_conda_forge, typed
+
+LOCK = "poetry.lock"
+_HOME = '"$MAMBA_ROOT_PREFIX/tool"'
+_POETRY = (
+    f'VIRTUAL_ENV="$HTSWEEP_PREFIX" POETRY_KEYRING_ENABLED=false POETRY_CACHE_DIR={_HOME}/cache {_HOME}/bin/poetry'
+)
+
+
+def steps(folder: Path, path: Path, environment: Environment) -> Steps:
+    project = pyproject.beside(path)
+    standard, own = inside(project, "project"), inside(project, "tool", "poetry")
+    extras = [*inside(standard, "optional-dependencies"), *inside(own, "extras")]
+    groups = [*pyproject.groups(project), *inside(own, "group"), *["dev"] * ("dev-dependencies" in own)]
+    pyproject.require_declared("extra", environment.extras, extras)
+    pyproject.require_declared("group", environment.groups or (), [*groups, "main"])
+    chosen = [f"--extras={name}" for name in environment.extras]
+    if environment.groups is not None:
+        chosen.append(f"--only={','.join(['main', *environment.groups])}")
+    requires = _standard_range(f"{standard.get('requires-python', '')} {inside(own, 'dependencies').get('python', '')}")
+    install = f"{_POETRY} --directory {typed(folder, path.parent)} install --no-interaction"
+    return Steps(
+        python=[from_conda_forge(python.spec(folder, environment, requires), "pip")],
+        dependencies=[
+            from_conda_forge("poetry>=2", into=_HOME),
+            f"{install} --no-root --compile {shlex.join(chosen)}",
+            # Before version 2, Poetry took a project with no package of its name without complaint.
+            f"{{ {install} --only-root || true; }}",
+        ],
+        files=[file for name in (PROJECT, LOCK) if (file := path.with_name(name)).is_file()],
+        facts={path.with_name(PROJECT): pyproject.facts(project)},
+        stands_alone=False,
+    )
+
+
+def _standard_range(text: str) -> str:
+    """Poetry's `^3.10`, `~3.10` and `3.10`, as others write them. Of alternatives, the last is taken."""
+    parts = []
+    for sign, version in re.findall(r"([\^~<>=!]*)\s*(\d[\d.*]*)", text.rpartition("|")[2]):
+        if sign == "~":
+            parts.append(f"=={'.'.join(version.split('.')[:2])}.*")
+        parts.append({"^": ">=", "~": ">=", "=": "==", "": "=="}.get(sign, sign) + version)
+    return ",".join(parts)

@@ -1,0 +1,73 @@
+"""What a pyproject.toml declares, whichever tool installs it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from htsweep.errors import HtsweepError, suggest
+from htsweep.files import read_text
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+PROJECT = "pyproject.toml"
+Table = dict[str, Any]
+_INSTALLED = ("name", "dependencies", "optional-dependencies", "scripts", "gui-scripts", "entry-points")
+
+
+def load(path: Path) -> Table:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as problem:
+        hint = f"mend it, or delete it and run `{path.stem} lock`" if path.suffix == ".lock" else "mend it"
+        raise HtsweepError(f"{path.name} is not TOML: {problem}", hint) from None
+
+
+def beside(path: Path) -> Table:
+    """Only a setup.py can do without one."""
+    if path.with_name(PROJECT).is_file():
+        return load(path.with_name(PROJECT))
+    if path.suffix == ".py":
+        return {}
+    raise HtsweepError(f"{path.name} has no {PROJECT} beside it", "add it; the build needs both")
+
+
+def inside(table: Table, *names: str) -> Table:
+    for name in names:
+        table = table.get(name, {})
+        if not isinstance(table, dict):
+            raise HtsweepError(f"`{'.'.join(names)}` must be a table in {PROJECT} and its lock", "mend it")
+    return table
+
+
+def is_project(project: Table) -> bool:
+    """Many hold only the settings of tools."""
+    return bool(project.keys() & {"project", "build-system", "dependency-groups"} or inside(project, "tool", "poetry"))
+
+
+def groups(project: Table) -> dict[str, list[Any]]:
+    declared = dict(inside(project, "dependency-groups"))
+    if older := inside(project, "tool", "uv").get("dev-dependencies"):
+        declared["dev"] = [*declared.get("dev", ()), *older]
+    return declared
+
+
+def require_declared(what: str, wanted: Iterable[str], declared: Collection[str]) -> None:
+    for name in wanted:
+        if canonicalize_name(name) not in map(canonicalize_name, declared):
+            hint = suggest(name, declared) if declared else f"it has no {what}s, so remove the setting"
+            raise HtsweepError(f"{PROJECT} has no {what} {name!r}, which `{what}s` names", hint)
+
+
+def facts(project: Table) -> list[object]:
+    """All of it that bears on what is installed."""
+    tools = [inside(project, "tool", name) for name in ("uv", "poetry", "setuptools")]
+    installed = [inside(project, "project").get(name) for name in _INSTALLED]
+    return [installed, tools, project.get("dependency-groups"), project.get("build-system")]
