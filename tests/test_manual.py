@@ -19,7 +19,7 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 def test_a_first_sweep_on_chtc_trains_from_a_built_environment(chtc):
     blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/chtc.md").read_text(), re.S)
     done = subprocess.run(
-        ["bash", "-ec", "".join(blocks)], cwd=chtc.outside, env=chtc.env, capture_output=True, text=True, timeout=1200
+        ["bash", "-ec", "".join(blocks)], cwd=chtc.outside, env=chtc.env, capture_output=True, text=True, timeout=900
     )
     assert done.returncode == 0, done.stdout + done.stderr
     chtc.root = chtc.outside / "first-project"

@@ -14,7 +14,7 @@ from typing import ClassVar
 from htsweep.backends.base import Backend, Observation, View
 from htsweep.backends.job_files import Hosting
 from htsweep.config.project import Project
-from htsweep.config.settings import Settings
+from htsweep.config.settings import IMAGE_NAME, Settings
 from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.progress import bar
 from htsweep.staging.images.pinning import DOCKER, pinned
@@ -41,7 +41,7 @@ def image(batch: Batch, default: str, key: str) -> str:
         raise HtsweepError(f"the {batch.backend} backend takes neither a .sif nor inputs by URL", hint)
     if not (name := (payload.image or default).removeprefix(DOCKER)):
         raise HtsweepError(f"the {batch.backend} backend needs an image", f"set {key} in htsweep.yaml")
-    if not re.fullmatch(r"\w[\w./:@-]*", name):
+    if not re.fullmatch(IMAGE_NAME, name):
         raise HtsweepError(f"{name!r} is not the name of an image", "write it as registry/name:tag")
     return name
 

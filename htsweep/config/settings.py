@@ -45,9 +45,8 @@ submit_keys = named(line, matching(r"\+?[A-Za-z_][\w.]*", "is not a submit key")
 
 
 label = matching(r"\w[\w-]*", "must be a name of letters, digits, - and _")
-
-
-image_name = matching(r"\w[\w./:@-]*", "must be the name of an image, such as registry/name:tag")
+IMAGE_NAME = r"\w[\w./:@-]*"
+image_name = matching(IMAGE_NAME, "must be the name of an image, such as registry/name:tag")
 
 
 def _names(value: Any, path: str) -> tuple[str, ...]:

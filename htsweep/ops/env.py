@@ -39,7 +39,7 @@ def build(*, backend: str | None = None, force: bool = False, project: Where = N
 
 
 def _mention_other_files(root: Path, given: Environment, source: str) -> None:
-    if others := [name for name in recipes.sources(root, given)[1:] if name not in recipes.PACKAGING]:
+    if others := [name for name in recipes.sources(root, given)[1:] if name not in recipes.LAST_RESORTS]:
         log.info(f"building {source}, not {others[0]}; `environment.requirements` can name another")
     unread = [name for name in recipes.UNREAD_LOCKS if (root / name).is_file()]
     if unread and not source.endswith((".lock", ".txt")):

@@ -55,6 +55,8 @@ def submit(
     if limit is not None:
         asked = due = plan.trial(due, limit)
     if not due:
+        if commit := made.sweep.settings.commit:  # staging, which would refuse an unknown one, is not reached
+            git.commit_of(store.project.root, commit)
         return Sent(tracker, survey, asked=asked)
     file = catalog.reference(store.project, described)
     request = Request(file, made.seed_count, dict(described.overrides), tuple(described.tags))
@@ -87,8 +89,6 @@ def _warn(made: Plan, survey: Survey, rerun: bool) -> None:
     for warning in made.warnings:
         log.warning(warning)
     layout.usable(made.sweep.settings.merge_as, distinct(command for command, _ in made.runs))
-    if made.sweep.settings.commit:
-        git.commit_of(survey.store.project.root, made.sweep.settings.commit)  # even if no run is due
     if not rerun:
         orders.warn_of_other_revisions(survey, made)
 

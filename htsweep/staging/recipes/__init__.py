@@ -14,9 +14,9 @@ from htsweep.errors import HtsweepError
 from htsweep.staging.recipes import conda, lock, pip, poetry, pyproject, python, uv
 from htsweep.staging.recipes.steps import Steps
 
-# In the order in which they are looked for. A pyproject.toml beside another file is often there only for tools.
-PACKAGING = (pyproject.PROJECT, "setup.py")
-SOURCES = (lock.LOCK, poetry.LOCK, "environment.yml", "environment.yaml", "requirements.txt", *PACKAGING)
+LAST_RESORTS = (pyproject.PROJECT, "setup.py")  # beside another file, these are often there only for tools
+# In the order in which they are looked for.
+SOURCES = (lock.LOCK, poetry.LOCK, "environment.yml", "environment.yaml", "requirements.txt", *LAST_RESORTS)
 UNREAD_LOCKS = ("pdm.lock", "Pipfile.lock", "pixi.lock", "pylock.toml", "conda-lock.yml")
 _ACTIVATE = """\
 export CONDA_PREFIX=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)

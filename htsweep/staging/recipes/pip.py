@@ -9,7 +9,7 @@ from pathlib import Path
 from htsweep.config.settings import Environment
 from htsweep.errors import HtsweepError
 from htsweep.files import read_text
-from htsweep.staging import snapshot
+from htsweep.staging import imports, snapshot
 from htsweep.staging.recipes import python
 from htsweep.staging.recipes.steps import PYTHON, Steps, from_conda_forge, typed
 
@@ -42,7 +42,7 @@ def named_files(folder: Path, first: Path) -> list[Path]:
 
 def packaging_files(place: Path) -> list[Path]:
     """Those that say what a package in this folder depends on, and the lists that they name."""
-    own = [file for name in ("pyproject.toml", "setup.py", "setup.cfg") if (file := place / name).is_file()]
+    own = [file for name in imports.PACKAGING if (file := place / name).is_file()]
     names = {name for file in own for name in re.findall(r"\b[\w./-]{1,200}\.(?:txt|in)\b", read_text(file))}
     lists = [place / name for name in sorted(names) if (place / name).is_file()]
     return [*own, *(file for first in lists for file in named_files(place, first))]
