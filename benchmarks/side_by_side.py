@@ -8,10 +8,42 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from harness import Benchmark, Results, Scratch
+from harness import Benchmark, Results, Scratch, Taken
 
 UNMATCHED = [f"500,1,python*t.py*--lr*{n}" for n in range(1000)]  # no slot is this large, so the jobs stay queued
 TINY = {"t.sh": 'echo "step,score" > results/log_$$_$RANDOM.csv; echo 1,$RANDOM | tee -a results/* > /dev/null\n'}
+LONG = {
+    "t.sh": """awk -v seed=$RANDOM 'BEGIN { srand(seed); print "step,return,loss"
+    for (n = 0; n < 1000; n++) print 100 * n "," rand() "," rand() }' > results/log_$HTSWEEP_RUN.csv\n"""
+}
+EVENTS = """
+import torch
+from torch.utils.tensorboard import SummaryWriter
+with SummaryWriter("plain", max_queue=1000) as plain, SummaryWriter("media", max_queue=1000) as media:
+    for step in range(11_000):
+        for tag in range(12):
+            for writer in (plain, media):
+                writer.add_scalar(f"group/metric_{tag}", step * tag / 7, 128 * step)
+        if step % 20 == 0:
+            media.add_image("frame", torch.rand(3, 500, 500), 128 * step)
+            media.add_histogram("weights", torch.randn(1000), 128 * step)
+"""
+READ_EVENTS = """
+import glob, sys, time
+reader, logs = sys.argv[1:]
+if reader == "tbparse":
+    from tbparse import SummaryReader
+    began = time.perf_counter()
+    count = len(SummaryReader(logs).scalars)
+else:
+    from htsweep.config.metric import Metric
+    from htsweep.results import metrics
+    began = time.perf_counter()
+    found = metrics.of_files({path: path for path in glob.glob(logs + "/*")}, Metric(), {})
+    count = sum(len(found.curve(index)[1]) for index in range(len(found.sources)))
+open("seconds", "w").write(str(time.perf_counter() - began))
+assert count == 132_000, count
+"""
 SUBMITIT = """
 import submitit
 executor, call = submitit.LocalExecutor("submitit"), submitit.helpers.CommandFunction(["true"])
@@ -82,10 +114,39 @@ def collect(folder: Path, results: Results, repeats: int) -> None:
         )
     project.run("htsweep table s")
     for command in ("collect", "table"):
-        count = "n = []; sys.addaudithook(lambda e, a: e == 'open' and str(a[0]).endswith('.tar.gz') and n.append(1))"
-        script = f"import sys; from htsweep.cli import main; {count}; main(['{command}', 's']); sys.exit(len(n) > 0)"
-        project.run(f'{sys.executable} -c "{script}"')
+        _without_tarballs(project, command)
         print(f"`{command}` again opened no tarball", file=sys.stderr)
+
+
+def _without_tarballs(project: Scratch, command: str) -> Taken:
+    """Run a command, and fail if it opens one."""
+    count = "n = []; sys.addaudithook(lambda e, a: e == 'open' and str(a[0]).endswith('.tar.gz') and n.append(1))"
+    script = f"import sys; from htsweep.cli import main; {count}; sys.exit(main(['{command}', 's']) or len(n) > 0)"
+    return project.run(f'{sys.executable} -c "{script}"')
+
+
+def tensorboard(folder: Path, results: Results, repeats: int) -> None:
+    """Each reader is timed in a fresh process, after its imports."""
+    project = Scratch(folder, [], **{"write.py": EVENTS, "read.py": READ_EVENTS})
+    project.run(f"{sys.executable} write.py")
+    for _ in range(repeats):
+        seconds, taken = {}, {}
+        for reader, logs in (("htsweep", "plain"), ("tbparse", "plain"), ("htsweep", "media")):
+            taken[reader, logs] = project.run(f"{sys.executable} read.py {reader} {logs}")
+            seconds[reader, logs] = float((project.root / "seconds").read_text())
+        results.add(
+            "132,000 TensorBoard scalars / tbparse", seconds["htsweep", "plain"], seconds["tbparse", "plain"], 0.1
+        )
+        with_media, without = (taken["htsweep", logs].megabytes for logs in ("media", "plain"))
+        results.add("the same among 400 MB of images and histograms: memory / without", with_media, without, 1.1, "MB")
+
+
+def large_table(folder: Path, results: Results, repeats: int) -> None:
+    project = Scratch(folder, [f"0.1,0.1,bash*t.sh*--lr*{n}" for n in range(1000)], **LONG)
+    project.run("htsweep submit s 10 --backend local")
+    first, second = project.run("htsweep table s"), _without_tarballs(project, "table")
+    results.add("`table` of 10,000 runs of 1,000 points: memory / limit", first.megabytes, 500, 1, "MB")
+    results.add("the same again, which opens no tarball / the first time", second.seconds, first.seconds)
 
 
 def tiny_runs(folder: Path, results: Results, repeats: int) -> None:
@@ -162,7 +223,18 @@ def environment(folder: Path, results: Results, repeats: int) -> None:
     project.run("tar -tzf staging/packages-*.tar.gz > /dev/null")
 
 
-ALL: list[Benchmark] = [queue, collect, tiny_runs, local, start, scale, large_result, environment]
+ALL: list[Benchmark] = [
+    queue,
+    collect,
+    tensorboard,
+    large_table,
+    tiny_runs,
+    local,
+    start,
+    scale,
+    large_result,
+    environment,
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

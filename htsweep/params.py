@@ -14,6 +14,9 @@ Params = dict[str, Any]
 PER_RUN = frozenset({"seed", "run-id", "run_id"})  # these tell runs apart, not configurations
 _FLAG = re.compile(r"--?([^\W\d][\w.\-/:]*)(?:=(.*))?", re.S)
 _ASSIGNMENT = re.compile(r"\+{0,2}([^\W\d][\w.\-/@:]*)=(.*)", re.S)
+_PAIR = re.compile(r"([^\W\d][\w.\-]*):(?![/\\])(.+)", re.S)
+_HOLDS_PAIRS = re.compile(r"(params?|args|opts|options?|overrides?|config|cfg|set|settings|\bhps?|^program)$", re.I)
+_ADDRESS = re.compile(r"cuda|cpu|gpu|mps|xla|xpu|localhost|.*\..*", re.I)  # as in cuda:0
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,17})")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d\d?)?", re.I)
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
@@ -60,6 +63,18 @@ def words(argv: Sequence[str]) -> dict[str, tuple[str, ...]]:
     return found
 
 
+def _with_pairs(found: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """And a parameter for each k:v, as in `--hyperparams learning_rate:0.001`. A name that is taken gets the flag's."""
+    more = dict(found)
+    for flag, given in found.items():
+        pairs = [match.groups() for word in given if ":" in word and (match := _PAIR.fullmatch(word))]
+        for name, value in pairs:
+            numeric = not isinstance(typed(value), str) and not _ADDRESS.fullmatch(name)
+            if numeric or _HOLDS_PAIRS.search(flag):
+                more[f"{flag}.{name}" if name in more else name] = (value,)
+    return more
+
+
 def unordered(argv: Sequence[str]) -> Hashable:
     """What two commands share if they have the same words, and those give each parameter the same values."""
     return tuple(sorted(argv)), frozenset(words(argv).items())
@@ -67,9 +82,9 @@ def unordered(argv: Sequence[str]) -> Hashable:
 
 def of_command(command: Command) -> dict[str, tuple[str, ...]]:
     """Its own parameters, its identifying labels, and those of its inputs: as train.NAME where it has a NAME itself."""
-    own, inherited = words(command.argv), {}
+    own, inherited = _with_pairs(words(command.argv)), {}
     for given in command.inputs:
-        for name, value in words(given.argv).items():
+        for name, value in _with_pairs(words(given.argv)).items():
             if name not in own:
                 inherited[name] = value
             elif value != own[name]:
@@ -123,14 +138,22 @@ def _row(found: Mapping[str, tuple[str, ...]], values: Mapping[str, Mapping[Any,
 
 
 def varying(rows: Iterable[Params]) -> list[str]:
-    """The parameters that tell configurations apart, less folder names that only repeat what the others say."""
+    """The parameters that tell configurations apart, less those that only repeat what the others say."""
     rows = list(rows)
     names = [name for name in dict.fromkeys(key for row in rows for key in row) if _kinds(rows, [name]) > 1]
-    for name in [name for name in names if re.search(r"(dir|path|folder|prefix|(run|exp)[-_]name)$", name)]:
+    for name in [name for name in names if _may_repeat(name, rows)]:
         others = [other for other in names if other != name]
         if _kinds(rows, others) == _kinds(rows, names):
             names = others
     return names
+
+
+def _may_repeat(name: str, rows: list[Params]) -> bool:
+    """A folder's name, or a flag whose k:v are parameters themselves."""
+    if re.search(r"(dir|path|folder|prefix|(run|exp)[-_]name)$", name):
+        return True
+    row = next(row for row in rows if name in row)
+    return any(key in row for key in re.findall(r"([^\s,:]+):", show(row[name])))
 
 
 def _kinds(rows: list[Params], names: list[str]) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from htsweep.store.batch import Batch
+from htsweep.store.batch import Batch, Payload
 from htsweep.values import LIVE, Failure, Input, Observation, Run, State
 from htsweep.worker import EXIT_GIVE_UP
 from htsweep.worker.spec import Outcome
@@ -27,6 +27,10 @@ class RunStatus(NamedTuple):
     outcome: Outcome | None = None
     only_merged: bool = False  # it is done, and its files in merged/ are all that is left of it
     outdated: bool = False  # it was done, with the files of a run that has been sent again since
+
+    @property
+    def payload(self) -> Payload | None:
+        return self.batch.payload if self.batch else None
 
     @property
     def machine(self) -> str:

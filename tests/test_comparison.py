@@ -5,8 +5,9 @@ import pytest
 
 from htsweep.errors import HtsweepError
 from htsweep.results import statistics, tables
-from htsweep.results.comparison import compare
-from htsweep.results.dataset import Dataset, Record
+from htsweep.results.comparison import Sides, compare
+from htsweep.results.dataset import Dataset
+from htsweep.results.runs import Record
 
 NOISE = [0, 30, 10, 40, 20]
 
@@ -27,10 +28,10 @@ def dataset(*groups, goal="max", apart=()):
     return data
 
 
-def compared(*groups, paired=False, **options):
+def compared(*groups, paired=False, task=(), **options):
     data = dataset(*groups, **options)
     a, b = ([record for record in data.records if record.params["algo"] == algo] for algo in "ab")
-    return compare(data, a, b, ("a", "b"), paired)
+    return compare(data, Sides(a, b, ("a", "b"), ["algo"], paired), task)
 
 
 def values(table):
@@ -165,3 +166,52 @@ def test_a_baseline_shows_only_where_the_runs_agree_on_it():
 
 def test_a_row_for_each_run():
     assert tables.by_run(dataset(runs([5, None], 3))).rows == [[0, 3, "done", 100, 5], [1, 4, "failed", None, None]]
+
+
+def tuned(task, rates, gain=100):
+    """Each method with its own rate for each task. B is better on all tasks but those where the rates are the same."""
+    groups = []
+    for value, (of_a, of_b) in rates.items():
+        groups.append(runs(NOISE, algo="a", lr=of_a, **{task: value}))
+        groups.append(runs(plus(-gain if of_a == of_b else gain), algo="b", lr=of_b, **{task: value}))
+    return groups
+
+
+@pytest.mark.parametrize(("task", "names"), [("env", "pqrs"), ("problem", "pqrs"), ("size", (10, 20, 30, 40))])
+def test_methods_with_their_own_rate_for_each_task_are_compared_task_by_task(task, names):
+    table = compared(*tuned(task, dict(zip(names, [(1, 2), (2, 1), (1, 1), (3, 2)]))))
+    assert table.labels == [task] and [row[0] for row in table.rows] == [*names, "all"]
+    assert table.notes[0].startswith("B is better") and table.notes[1:] == [f"each side has its own lr for each {task}"]
+
+
+def test_two_parameters_that_could_each_be_the_task_need_the_users_word():
+    groups = tuned("size", {10: (1, 2), 20: (2, 1)})
+    with pytest.raises(HtsweepError, match="the task could be lr or size"):
+        compared(*groups)
+    assert [row[0] for row in compared(*groups, task=["size"]).rows] == [10, 20, "all"]
+
+
+def test_grids_that_only_overlap_are_pooled_and_not_cut_down_to_their_common_value():
+    groups = [runs(NOISE, algo=algo, lr=lr) for algo, rates in (("a", (1, 2)), ("b", (2, 3))) for lr in rates]
+    table = compared(*groups)
+    assert values(table)[0][0] == "10/10" and "pools several values of lr" in table.notes[1]
+
+
+@pytest.mark.parametrize(("task", "of_a", "of_b"), [("env", "p", "q"), ("env", "pq", "rs"), ("problem", "pq", "rs")])
+def test_sides_with_other_tasks_get_no_verdict_unless_the_user_pools_them(task, of_a, of_b):
+    groups = [runs(NOISE, algo=algo, **{task: one}) for algo, own in (("a", of_a), ("b", of_b)) for one in own]
+    with pytest.raises(HtsweepError, match=f"no verdict: one has {task}=p, the other {task}={of_b[0]}"):
+        compared(*groups)
+    assert "cannot tell" in compared(*groups, task=["none"]).notes[0]
+
+
+def test_twins_stay_twins_when_the_task_pools_their_configurations():
+    a = runs([None, *NOISE[1:]], algo="a", lr=1) + runs(plus(500), algo="a", lr=2)
+    b = runs(plus(501), algo="b", lr=2) + runs(plus(1), algo="b", lr=1)
+    row = compared(a, b, paired=True, task=["none"], apart=("algo",)).rows[0]
+    assert (row[0], row[3]) == ("9/9", (1, 1, 1))
+
+
+def test_a_row_spans_a_parameter_only_if_it_has_several_of_its_values():
+    table = tables.by_configuration(dataset(runs(NOISE, lr=1, env="p"), runs(NOISE, lr=2, env="q")), ["env"])
+    assert table.columns[0] == "seeds" and table.notes == []

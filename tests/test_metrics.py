@@ -1,23 +1,30 @@
+"""Each reader of metric files, in the ways that people and programs save them."""
+
 import io
 import json
+import struct
 import tarfile
+import tracemalloc
 
 import numpy as np
 import pytest
+from written import Written, framed, npy, npz, scalar, tensorboard
 
 from htsweep import Command, params
-from htsweep.results import metrics, readers
+from htsweep.config.metric import Metric
+from htsweep.results import metrics
+
+EVENTS = "events.out.tfevents.1.host"
+
+
+def found(name, data):
+    data = data if isinstance(data, bytes) else data.encode()
+    return metrics.of_members([(name, len(data), io.BytesIO(data))], Metric(), {})
 
 
 def read(name, data):
-    curves = readers.reader_for(name)(data if isinstance(data, bytes) else data.encode())
-    return {metric: (steps.tolist(), values.tolist()) for metric, (steps, values) in curves.items()}
-
-
-def npz(**arrays):
-    stream = io.BytesIO()
-    np.savez(stream, **arrays)
-    return stream.getvalue()
+    held = found(name, data)
+    return {one.column: tuple(part.tolist() for part in held.curve(at)) for at, one in enumerate(held.sources)}
 
 
 @pytest.mark.parametrize(
@@ -31,6 +38,12 @@ def npz(**arrays):
         ("a.csv", "step,metric,value\n10,return,1.5\n20,return,3\n"),
         ("a.jsonl", '{"step": 10, "return": 1.5}\n\n{"step": 20, "return": 3, "note": "x"}'),
         ("a.jsonl", '{"step": 10, "return": "1.5"}\n{"step": 20, "return": 3}\n{"step": 30, "re'),
+        ("a.txt", "Step\treturn\t\n10\t1.5\t\n20\t3\t\n"),
+        ("a.csv", "lr,0.001\nstep,return\n\uff11\uff10,tensor(1.5000)\n20,\"tensor(3., device='cuda:0')\"\n"),
+        ("a.csv", "date,step,return\n27.12.2026,10,1.5 %\n28.12.2026,20,3%\n"),
+        ("a.npy", npy(np.array([(10, 1.5), (20, 3)], [("step", int), ("return", float)]))),
+        (EVENTS, tensorboard([(10, "return", 1.5), (20, "return", 3)])),
+        (EVENTS, tensorboard([(10, "return", 1.5, True), (20, "return", 3, True)])),
         ("a.json", '{"steps": [10, 20], "return": [1.5, 3]}'),
         ("a.json", '[{"step": 10, "return": 1.5}, {"step": 20, "return": 3}]'),
     ],
@@ -49,15 +62,15 @@ def test_monitor_files_count_steps_from_episode_lengths():
     assert found["monitor/return"] == ([10, 15], [1.5, 3])
 
 
-def test_eval_info():
+def test_eval_info(tmp_path):
     info = {"per_episode": [{"episode_ix": 0, "sum_reward": 2, "success": True}], "aggregated": {"pc_success": 50.0}}
-    found = read("eval_info.json", json.dumps(info))
-    assert found[metrics.guess(found)] == ([0], [50.0])
+    assert Written(tmp_path, {"eval_info.json": json.dumps(info)}).default() == ([0], [50.0])
 
 
 def test_pickles_are_never_loaded():
-    with pytest.raises(ValueError, match="pickled"):
-        read("a.npz", npz(step=[1], value=np.array([{}], dtype=object)))
+    objects = np.array([{}], dtype=object)
+    for held in (found("a.npz", npz(step=[1], value=objects)), found("a.npy", npy(objects))):
+        assert not held.sources and "pickled" in held.skipped[0]
 
 
 def test_tensorboard_files(tmp_path):
@@ -72,12 +85,85 @@ def test_tensorboard_files(tmp_path):
     assert read(path.name, path.read_bytes()) == {"return": ([10, 20], [1.5, 3])}
 
 
-def test_a_name_in_two_files_is_told_apart_by_their_paths():
-    curve = {"loss": (np.array([1.0]), np.array([2.0]))}
-    assert set(metrics.of_files({"run_7/train.csv": curve, "run_7/val.csv": curve}, []).packed) == {
-        "train/loss",
-        "val/loss",
-    }
+def test_only_the_scalars_of_an_event_file_are_read():
+    image = {"tag": "i", "image": {"encoded_image_string": b"x" * 999}}
+    others = [{"tag": "h", "histo": {"min": 1}}, {"tag": "t", "tensor": {"dtype": 7, "string_val": [b"abcd"]}}, image]
+    vector = {"tag": "v", "tensor": {"dtype": 1, "tensor_shape": {"dim": [{"size": 1}]}, "float_val": [1]}}
+    tensors = [
+        {"tag": "f", "tensor": {"dtype": 1, "float_val": [2]}},
+        {"tag": "d", "tensor": {"dtype": 2, "double_val": [0.1]}},
+    ]
+    several = {"step": 2**40, "summary": {"value": [*others, vector, *tensors, {"tag": "é" * 99, "simple_value": 0}]}}
+    data = framed(scalar(0, "a", 1), several, {"graph_def": b"g"}, scalar(300, "a", 2), scalar(-1, "b", 3))
+    assert read(EVENTS, data) == {
+        "a": ([0, 300], [1, 2]), "f": ([2**40], [2]), "d": ([2**40], [0.1]), "é" * 99: ([2**40], [0]), "b": ([-1], [3]),
+    }  # fmt: skip
+
+
+def test_an_event_file_may_be_cut_off_anywhere_but_damage_is_named():
+    first, whole = (tensorboard([(step, "a", step) for step in range(1, count)]) for count in (2, 3))
+    for cut in (*(whole[:end] for end in range(len(first), len(whole) - 4)), first + bytes(99)):
+        assert read(EVENTS, cut) == {"a": ([1], [1])} and not found(EVENTS, cut).skipped
+    damaged = first + struct.pack("<Q", 2**40) + whole[len(first) + 8 :]
+    assert read(EVENTS, damaged) == {"a": ([1], [1])} and "damaged record" in found(EVENTS, damaged).skipped[0]
+
+
+def test_images_in_an_event_file_are_not_held_and_count_for_no_limit(tmp_path):
+    image = framed({"step": 1, "summary": {"value": [{"tag": "i", "image": {"encoded_image_string": bytes(2**18)}}]}})
+    (tmp_path / EVENTS).write_bytes(image * 100 + tensorboard([(7, "a", 1)]))
+    tracemalloc.start()
+    with open(tmp_path / EVENTS, "rb") as file:
+        held = metrics.of_members([(EVENTS, 2**40, file)], Metric(), {})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert [source.column for source in held.sources] == ["a"] and peak < 8 * len(image)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'step,return\n500,0.25\n"1,000","1,234.5"\n',
+        "step;return\n500;0,25\n1.000;1.234,5\n",
+        "step\treturn\n500\t0,25\n1\u202f000\t1\xa0234,5\n",
+        "step;return\n500;0.25\n1'000;1'234.5\n",
+        'step,return\n500,"2,5E-01"\n1000,"1234,5"\n',
+    ],
+)
+def test_numbers_as_spreadsheets_save_them(text):
+    assert read("a.csv", text) == {"return": ([500, 1000], [0.25, 1234.5])}
+
+
+def test_a_number_that_reads_two_ways_follows_the_other_columns_or_is_named():
+    assert read("a.csv", "step;return;lr\n1;1,234;0,5\n")["return"][1] == [1.234]
+    assert read("a.csv", "step;return;lr\n1;1,234;0.5\n")["return"][1] == [1234]
+    assert read("a.csv", 'step,return\n"1,000",5\n') == {"return": ([1000], [5])}
+    held = found("a.csv", "step;return\n1;1,234\n")
+    assert not held.sources and "'1,234' under return could be 1234 or 1.234" in held.skipped[0]
+
+
+def test_rows_that_are_wider_than_the_header_give_no_number():
+    text = "step,return\n0,1\n100,0.03,2\n"
+    assert np.isnan(read("a.csv", text)["return"][1][-1]) and "line 3" in found("a.csv", text).skipped[0]
+
+
+def test_two_columns_of_one_name_are_both_kept():
+    assert read("a.csv", "step,loss,loss\n1,2,3\n") == {"loss": ([1], [2]), "loss (2)": ([1], [3])}
+
+
+def test_a_name_in_two_files_is_told_apart_by_their_paths(tmp_path):
+    files = {f"run_7/{name}.csv": "step,loss\n1,2\n" for name in ("train", "val")}
+    assert set(Written(tmp_path, files).curves()) == {"train/loss", "val/loss"}
+
+
+def test_pairs_with_a_colon_are_parameters_and_addresses_are_not():
+    line = "python t.py --device cuda:0 --env pkg:Toy-v0 --url s3://b/c --gamma 1 --hyperparams gamma:0.9 policy:Mlp"
+    commands = [Command((*line.split(), f"learning_rate:{rate}")) for rate in ("1e-3", "0.01")]
+    rows = params.configurations(commands)
+    first = rows[commands[0]]
+    assert first.pop("hyperparams") == ("gamma:0.9", "policy:Mlp", "learning_rate:1e-3")
+    own = {"device": "cuda:0", "env": "pkg:Toy-v0", "url": "s3://b/c", "gamma": 1}
+    assert first == own | {"hyperparams.gamma": 0.9, "policy": "Mlp", "learning_rate": 0.001}
+    assert params.varying(params.configurations(commands).values()) == ["learning_rate"]
 
 
 def test_parameters_are_typed():
@@ -103,5 +189,5 @@ def test_a_tarball_that_ends_inside_a_metric_file_is_named(tmp_path):
     with tarfile.open(tarball, "w:gz", compresslevel=1) as archive:
         archive.add(tmp_path / "log.csv", "results/log.csv")
     tarball.write_bytes(tarball.read_bytes()[: tarball.stat().st_size // 2])
-    found = metrics.load(str(tarball), None)
-    assert not found.packed and "damaged" in found.skipped[0]
+    held = metrics.of_tarball(str(tarball), Metric(), {})
+    assert not held.sources and "damaged" in held.skipped[0]

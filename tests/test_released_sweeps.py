@@ -186,8 +186,7 @@ def test_cached_metrics_do_not_outlive_a_change_to_a_reader(local):
     shutil.copytree(REPOSITORY / "htsweep", copy / "htsweep", ignore=shutil.ignore_patterns("__pycache__"))
     assert sorted(unpack(local).scores("local")) == [10, 11, 20]
     with open(copy / "htsweep/results/readers.py", "a") as readers:
-        readers.write("from htsweep.results.curves import ordered\n")
-        readers.write("READERS['csv'] = lambda data: {'return': ordered([0], [7])}\n")
+        readers.write("READERS['csv'] = lambda file: csv_file.of_text('return\\n7\\n')\n")
     local.env["PYTHONPATH"] = os.fspath(copy)
     assert sorted(local.scores("local")) == [7, 7, 7]
 

@@ -25,7 +25,7 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--runs", action="store_true", help="a row for each run")
     command.add_argument("--group", action="append", default=[], metavar="PARAM", help="a row for each value of these")
     command.add_argument("--sort", metavar="COLUMN", help="scores best first, parameters in rising order")
-    command.add_argument("--metrics", action="store_true", help="list the metrics that were found")
+    command.add_argument("--metrics", action="store_true", help="list the metrics, and how each is read")
 
     command = commands.add(
         "plot", plot, "draw the results", "plot train -o curves.pdf", "plot train --kind sensitivity -x learning-rate"
@@ -48,6 +48,9 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument(
         "names", metavar="SWEEP", nargs="+", help="two sweeps, or one and then two filters"
     ).completer = parsing.sweep_names
+    command.add_argument(
+        "--task", action="append", default=[], metavar="PARAM", help="default: what the sides have in common; or none"
+    )
     _add_data(command)
     _add_format(command)
 
@@ -67,7 +70,8 @@ def register(commands: parsing.Commands) -> None:
 
 def _add_data(command: Any) -> None:
     parsing.add_where(command)
-    command.add_argument("-m", "--metric", help="default: a guess, such as the evaluation return")
+    command.add_argument("-m", "--metric", help="default: the `metric` setting, else a guess")
+    command.add_argument("--step", metavar="COLUMN", help="the metric's step axis, or `row`; default: a guess")
     command.add_argument("--score", choices=("final", "best", "auc"), default="final", help="of each run's curve")
     command.add_argument("--goal", choices=("max", "min"), help="which way is better; default: by the metric's name")
     command.add_argument("--commands", metavar="FILE", help="for a folder of plain tarballs: its command file")
@@ -82,9 +86,8 @@ def _add_format(command: Any) -> None:
 def _query(arguments: Namespace) -> Query:
     from htsweep.engine.datasets import Query
 
-    return Query(
-        arguments.where, arguments.metric, arguments.score, arguments.goal, arguments.commands, arguments.seeds
-    )
+    options = ("where", "metric", "score", "goal", "commands", "seeds", "step")
+    return Query(**{name: getattr(arguments, name) for name in options})
 
 
 def _destination(arguments: Namespace, name: str) -> Any:
@@ -98,7 +101,7 @@ def _destination(arguments: Namespace, name: str) -> Any:
     return Path(store.project.shown(store.folder / name))
 
 
-def show(table: Table, arguments: Namespace) -> None:
+def show(table: Table, arguments: Namespace, fit: bool = True) -> None:
     from pathlib import Path
 
     from htsweep.cli import screen
@@ -109,41 +112,38 @@ def show(table: Table, arguments: Namespace) -> None:
     if kind:
         text = formats.FORMATS[kind](table)
     else:
-        rows = screen.table(formats.worded(table), len(table.labels), fit=screen.is_terminal())
-        notes = [line for note in table.notes for line in screen.wrap(note)]
+        rows = screen.table(formats.worded(table), len(table.labels), fit=fit and screen.is_terminal())
+        notes = [line for note in table.remarks for line in screen.wrap(note)]
         if notes:
             notes.insert(0, "")
         text = "\n".join([*screen.wrap(table.caption), "", *rows, *notes, ""])
     if kind == "csv":  # which has no place for them
-        for note in table.notes:
+        for note in table.remarks:
             log.info(note)
     screen.deliver(text, arguments.output)
 
 
 def table(arguments: Namespace) -> None:
     from htsweep.engine.datasets import dataset
-    from htsweep.progress import log
     from htsweep.results import tables
 
     data = dataset(arguments.sweep, _query(arguments))
     if arguments.metrics:
-        for reason in data.skipped:
-            log.warning(f"skipped in {reason}")
-        default = data.metric
-        for name in data.metric_names:
-            print(f"{name} (default)" if name == default else name)
-        return
-    made = tables.by_run(data) if arguments.runs else tables.by_configuration(data, arguments.group)
+        made = tables.of_metrics(data)
+    elif arguments.runs:
+        made = tables.by_run(data)
+    else:
+        made = tables.by_configuration(data, arguments.group)
     if arguments.sort:
         made.sort(arguments.sort, descending=arguments.sort.lower() in ("mean", "iqm", "score") and not data.lower)
-    show(made, arguments)
+    show(made, arguments, fit=not arguments.metrics)  # a name must stay whole, to be typed
 
 
 def plot(arguments: Namespace) -> None:
     from htsweep.engine.datasets import dataset
     from htsweep.errors import HtsweepError
     from htsweep.progress import log
-    from htsweep.results import drawing, plots
+    from htsweep.results import drawing, notes, plots
 
     kind = arguments.kind or ("sensitivity" if arguments.x else "curves")
     data, path = dataset(arguments.sweep, _query(arguments)), _destination(arguments, f"{kind}.png")
@@ -154,7 +154,7 @@ def plot(arguments: Namespace) -> None:
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(image)
-    for note in data.notes(of_curves=kind == "curves"):
+    for note in [*notes.of(data, of_curves=kind == "curves"), notes.reading(data)]:
         log.info(note)
     print(f"wrote {path}")
 
@@ -162,7 +162,7 @@ def plot(arguments: Namespace) -> None:
 def compare(arguments: Namespace) -> None:
     from htsweep.ops.compare import compare
 
-    show(compare(arguments.names, _query(arguments)), arguments)
+    show(compare(arguments.names, _query(arguments), arguments.task), arguments)
 
 
 def report(arguments: Namespace) -> None:

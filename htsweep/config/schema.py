@@ -12,8 +12,9 @@ from htsweep.errors import HtsweepError, suggest
 
 T = TypeVar("T")
 Reader = Callable[[Any, str], Any]  # (value, the key's path) -> setting
-# How far a setting reaches: what `env build` makes, what is staged from the project, how a batch is sent, one run.
-Scope = Literal["build", "project", "batch", "run"]
+# How far a setting reaches: what `env build` makes, what is staged from the project, how a batch is sent, one run,
+# how results are read.
+Scope = Literal["build", "project", "batch", "run", "analysis"]
 
 
 def fault(value: object, path: str, problem: str, hint: str = "") -> HtsweepError:

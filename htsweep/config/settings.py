@@ -8,6 +8,7 @@ from typing import Any
 
 from htsweep import command_line, units
 from htsweep.config import document, stored
+from htsweep.config.metric import Metric, read_metric
 from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, named, scalar, section, text
 from htsweep.names import BACKENDS
 from htsweep.values import Command, Resources
@@ -188,6 +189,8 @@ class Settings:
     checkpoint: tuple[str, ...] = key(many(text), ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors"), scope="run")
     services: dict[str, Service] = key(named(_service, label), {}, scope="run")
     nodes: int = key(positive, 1, scope="run")
+
+    metric: Metric = key(read_metric, Metric(), scope="analysis")
 
     typed: dict[str, Any] = field(default_factory=dict)  # the document itself, which is what a batch stores
 

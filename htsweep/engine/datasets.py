@@ -5,26 +5,32 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from htsweep import params
+from htsweep.config.metric import Metric
+from htsweep.config.project import Project
 from htsweep.engine.advance import catch_up
 from htsweep.engine.resolve import Where, resolve
-from htsweep.engine.status import Status, listed, submitted
+from htsweep.engine.status import Status, listed, run_filter, submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
-from htsweep.results.dataset import Dataset, Record
+from htsweep.results.columns import is_called
+from htsweep.results.dataset import Dataset
+from htsweep.results.runs import Record
 from htsweep.states import RunStatus
 from htsweep.store import harvest
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
+from htsweep.sweeps import metric
 from htsweep.sweeps.command_file import numbered_commands
 from htsweep.units import plural
 from htsweep.values import Command, Key, check_size
 
+PLAIN_CACHE = ".htsweep-cache"  # in a folder that has no records
 Score = Literal["final", "best", "auc"]
 Goal = Literal["max", "min"]
 
@@ -40,12 +46,25 @@ class Query:
     commands: str | Path | None = None  # with `seeds`: the sweep is a folder of plain results_*.tar.gz
     seeds: int | None = None
     project: Where = None
+    step: str | None = None
 
     def __post_init__(self) -> None:
         self.where = listed(self.where)
         for name, given, known in (("score", self.score, get_args(Score)), ("goal", self.goal, get_args(Goal))):
             if given is not None and given not in known:
                 raise HtsweepError(f"{name} cannot be {given!r}", suggest(str(given), known))
+
+    def over(self, setting: Metric) -> Metric:
+        """The setting, with what was asked for here. Of another metric than the one that it names, it says nothing."""
+        if (
+            self.metric
+            and setting.name
+            and not (is_called(setting.name, self.metric) or is_called(self.metric, setting.name))
+        ):
+            setting = Metric()
+        if self.metric or self.step:
+            setting = replace(setting, name=self.metric or setting.name, step=self.step or setting.step, place="")
+        return setting
 
 
 def finished(store: Store) -> Status:
@@ -57,27 +76,41 @@ def dataset(sweep: str, query: Query) -> Dataset:
     folder = Path(sweep)
     is_plain = not (folder / "records").is_dir() and any(folder.glob("results_*.tar.gz"))
     if query.commands and query.seeds:
-        records = _plain_folder(folder, Path(query.commands), query.seeds)
+        records = _plain_folder(
+            folder, Path(query.commands), query.seeds, query.over(metric.of(Project.find(query.project)))
+        )
     elif query.commands or query.seeds or is_plain:
         hint = "give both its command file and its seed count: --commands FILE --seeds N"
         raise HtsweepError(f"{sweep} has no records of htsweep's to say which tarball is which", hint)
     else:
-        records = records_of(finished(resolve(query.project, sweep).store))
+        records = records_of(finished(resolve(query.project, sweep).store), query)
     title = " ".join([records[0].sweep if records else sweep, *query.where])
-    return Dataset(title, matching(records, query.where), query.metric, query.score, query.goal)
+    return Dataset(title, matching(records, query.where), query.score, query.goal)
 
 
 def matching(records: list[Record], where: Iterable[str]) -> list[Record]:
     if not (where := list(where)):
         return records
-    wanted = params.conditions(where, {"seed", *(name for record in records for name in record.params)})
-    if not (kept := [r for r in records if params.matches({**r.params, "seed": r.seed}, wanted)]):
+    passes = run_filter(where, (record.params for record in records))
+    if not (kept := [record for record in records if passes(record.params, record.seed, record.payload)]):
         raise HtsweepError(f"no run has {' and '.join(where)}", "`htsweep table` shows the values")
     return kept
 
 
-def records_of(status: Status) -> list[Record]:
+def of_status(status: Status) -> Dataset:
+    """For a command that has other work too: a metric that this sweep lacks is a warning, and leaves it unscored."""
+    data = Dataset(status.sweep, records_of(status, Query()))
+    try:
+        data.scores = data.scores if data.has_metrics else {}
+    except HtsweepError as problem:
+        log.warning(f"{status.sweep} has no scores: {problem}")
+        data.scores = {}
+    return data
+
+
+def records_of(status: Status, query: Query) -> list[Record]:
     store, repeats = status.store, _repeats(status)
+    wanted = query.over(metric.of(store.project, store.batches()))
     measured, ledger, records = harvest.read(store.project), Ledger(store), []
     for item in status.runs:
         number, command, seed = item.run
@@ -88,7 +121,9 @@ def records_of(status: Status) -> list[Record]:
             state = "duplicate"
         record = Record(store.name, number, seed, state, status.params[command], facts=_facts(item, measured))
         record.labels, record.apart = command.remarks, tuple(params.apart(command))
+        record.wanted, record.payload = wanted, item.payload
         if record.done:
+            record.logs = {f"std{stream}": store.log(number, stream) for stream in ("out", "err")}
             record.tarball, record.cache = store.tarball(number), store.cache(f"metrics/{number}")
             record.files = ledger.files(number, copies=False) if item.only_merged else None
         records.append(record)
@@ -127,7 +162,7 @@ def _configuration(command: Command) -> Key:
     return frozenset(params.of_command(command).items()), *(given.sweep for given in command.inputs)
 
 
-def _plain_folder(folder: Path, commands: Path, seeds: int) -> list[Record]:
+def _plain_folder(folder: Path, commands: Path, seeds: int, wanted: Metric) -> list[Record]:
     """Tarballs of a hand-written `queue N ... from FILE`, whose $(Process) is line * seeds + seed."""
     lines = [command for _, command in numbered_commands(commands)]  # a repeated line took its numbers too
     check_size(len(lines) * seeds, f"{commands} with {seeds:,} seeds")
@@ -144,5 +179,6 @@ def _plain_folder(folder: Path, commands: Path, seeds: int) -> list[Record]:
     for run in range(len(lines) * seeds):
         line, seed = divmod(run, seeds)
         state = "done" if run in found else "missing"
-        records.append(Record(title, run, seed, state, known[lines[line]], found.get(run)))
+        cache = folder / PLAIN_CACHE / f"{run}.json"
+        records.append(Record(title, run, seed, state, known[lines[line]], found.get(run), cache, wanted=wanted))
     return records

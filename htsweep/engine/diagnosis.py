@@ -7,7 +7,6 @@ import shlex
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from htsweep.backends import job_files
 from htsweep.engine import crashes
 from htsweep.engine.status import Status
 from htsweep.states import RunStatus
-from htsweep.store.batch import Batch, Payload
+from htsweep.store.versions import mixtures
 from htsweep.values import LIVE
 
 _ERROR_LINE = re.compile(r"(error|exception|fatal|fault|abort)\w*\b", re.I)
@@ -206,30 +205,9 @@ def _typical_seconds(status: Status) -> dict[object, float]:
 
 def versions(status: Status) -> list[str]:
     """A sentence if the sweep's runs did not all use the same code, and one if not the same environment."""
-    by_batch = Counter(item.batch for item in status.runs if item.batch and item.state != "cancelled")
-    origins = {batch.payload.code: _origin(batch.payload.commit, batch.payload.dirty) for batch in by_batch}
-    mixed = {
-        "code": _mixture(by_batch, lambda payload: payload.code[:8] + origins[payload.code]),
-        "environments": _mixture(by_batch, lambda payload: payload.environment),
-    }
-    return [f"the runs used different {what}: {counts}" for what, counts in mixed.items() if counts]
-
-
-def _mixture(by_batch: Counter[Batch], name: Callable[[Payload], str]) -> str:
-    named = {(tuple(batch.runs[0].command.variant.items()), name(batch.payload)) for batch in by_batch}
-    if len(named) == len({variant for variant, _ in named}):  # runs with other labels are meant to differ
-        return ""
-    runs: Counter[str] = Counter()
-    for batch, count in by_batch.items():
-        runs[name(batch.payload)] += count
-    return ", ".join(f"{count:,} with {one}" for one, count in runs.items())
-
-
-def _origin(commit: str | None, dirty: bool) -> str:
-    if not commit:
-        return ""
-    edited = ", edited" if dirty else ""
-    return f" (commit {commit[:7]}{edited})"
+    sent = [item.batch for item in status.runs if item.batch and item.state != "cancelled"]
+    variants = {batch: tuple(batch.runs[0].command.variant.items()) for batch in set(sent)}  # are meant to differ
+    return mixtures((variants[batch], batch.payload) for batch in sent)
 
 
 def follow_ups(status: Status) -> list[str]:

@@ -36,7 +36,7 @@ def staged(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], back
             sweep = replace(plan.sweep, settings=settings[labels])
             heed = functools.partial(preflight.enforce, settings=sweep.settings)
             with prepare.staging(project, sweep.settings, backend, dry_run=not tracker.write) as area:
-                payload = prepare.checked(area, sweep, revisions[labels], runs, backend, heed)
+                payload = prepare.checked(area, sweep, revisions[labels], runs, backend, heed, survey.batches)
             if not tracker.backend(backend).foreground:
                 heed(preflight.packing(_times(survey, runs), len(runs), sweep.settings, area.site))
             orders.append(Order(runs, payload, sweep.settings, backend))

@@ -15,7 +15,7 @@ from htsweep.config.settings import Settings
 from htsweep.engine import preflight
 from htsweep.errors import Finding
 from htsweep.progress import log
-from htsweep.staging import payload
+from htsweep.staging import payload, sameness
 from htsweep.staging.area import Area
 from htsweep.staging.git import Revision
 from htsweep.store.batch import Batch, Payload
@@ -59,6 +59,7 @@ def checked(
     runs: Sequence[Wanted],
     backend: str,
     heed: Callable[[Iterable[Finding]], None],
+    earlier: Sequence[Batch] = (),
 ) -> Payload:
     """Stage a revision's payload. `heed` gets the cheap checks before the packing, and those of its size after."""
     root, settings = area.project.root, sweep.settings
@@ -72,4 +73,4 @@ def checked(
     staged = payload.prepare(area, settings, entries, more=sweep.files, revision=revision)
     if not backends.create(backend).foreground:
         heed(preflight.capacity(commands, len(runs), staged, settings, area.site))
-    return staged
+    return sameness.recognised(staged, entries, earlier)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,8 @@ from htsweep.engine import leftovers
 from htsweep.engine.tracker import Survey
 from htsweep.errors import HtsweepError
 from htsweep.states import RunStatus
-from htsweep.store.batch import Request, last_request
+from htsweep.store import versions
+from htsweep.store.batch import Payload, Request, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import seeds
 from htsweep.values import LIVE, Command, Run, distinct
@@ -24,6 +25,17 @@ from htsweep.values import LIVE, Command, Run, distinct
 def listed(texts: Iterable[str]) -> list[str]:
     """A single text stands for a list of one, and not for its letters."""
     return [texts] if isinstance(texts, str) else list(texts)
+
+
+def run_filter(where: list[str], rows: Iterable[params.Params]) -> Callable[[params.Params, int, Payload | None], bool]:
+    """A test of a run's parameters, seed and code. `rows` are all the parameters that there are."""
+    wanted = params.conditions(where, {"seed", "code", *(name for row in rows for name in row)})
+
+    def passes(row: params.Params, seed: int, payload: Payload | None) -> bool:
+        code = versions.as_typed(payload, wanted["code"]) if payload and "code" in wanted else None
+        return params.matches({"code": code, **row, "seed": seed}, wanted)
+
+    return passes
 
 
 @dataclass
@@ -83,8 +95,8 @@ class Status:
     def _matching(self, where: list[str]) -> list[RunStatus]:
         if not where:
             return list(self.runs)
-        wanted = params.conditions(where, {"seed", *(name for row in self.params.values() for name in row)})
-        chosen = [i for i in self.runs if params.matches({**self.params[i.run.command], "seed": i.run.seed}, wanted)]
+        passes = run_filter(where, self.params.values())
+        chosen = [item for item in self.runs if passes(self.params[item.run.command], item.run.seed, item.payload)]
         if not chosen:
             raise HtsweepError(f"no run of {self.sweep} has {' and '.join(where)}", "`htsweep status` shows the values")
         return chosen

@@ -7,38 +7,61 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from htsweep import params
+from htsweep.config.metric import Metric
 from htsweep.engine.datasets import Query, dataset, matching
 from htsweep.errors import HtsweepError
 from htsweep.results import comparison
-from htsweep.results.dataset import Dataset, Record, group
+from htsweep.results.comparison import Sides
+from htsweep.results.dataset import Dataset
+from htsweep.results.runs import Record, group, varying_within
 from htsweep.results.tables import Table
 
-Pair = tuple[list[Record], list[Record], tuple[str, str]]  # A, B and their titles
 
-
-def compare(names: Sequence[str], query: Query) -> Table:
+def compare(names: Sequence[str], query: Query, task: Sequence[str] = ()) -> Table:
     """Two sweeps; a sweep and two filters such as lr=0.1; or a sweep that has two sides or two configurations."""
     data = dataset(names[0], query)
     if len(names) == 2 and "=" not in names[1]:
-        return _of_sweeps(data, dataset(names[1], query))
-    a, b, titles = _filtered(data, names[1], names[2]) if len(names) == 3 else _only_two(data, names)
-    if set(a) & set(b):
-        raise HtsweepError(f"some runs have both {titles[0]} and {titles[1]}", "give filters that do not overlap")
-    return comparison.compare(replace(data, records=a + b), a, b, titles, _are_twins(data, a, b))
+        return _of_sweeps(data, dataset(names[1], query), task)
+    sides = _filtered(data, names[1], names[2]) if len(names) == 3 else _only_two(data, names, task)
+    if set(sides.a) & set(sides.b):
+        raise HtsweepError(f"some runs have both {' and '.join(sides.titles)}", "give filters that do not overlap")
+    paired = _are_twins(data, sides.a, sides.b)
+    return comparison.compare(replace(data, records=sides.a + sides.b), sides._replace(paired=paired), task)
 
 
-def _of_sweeps(first: Dataset, second: Dataset) -> Table:
-    a, b = ([replace(r, params={**r.params, "sweep": r.sweep}) for r in one.records] for one in (first, second))
+def _of_sweeps(first: Dataset, second: Dataset, task: Sequence[str]) -> Table:
+    a, b = _beside(first, second, {}), _beside(second, first, _spellings(second, first))
     both = replace(first, title=f"{first.title} and {second.title}", records=a + b)
-    return comparison.compare(both, a, b, (first.title, second.title))
+    return comparison.compare(both, Sides(a, b, (first.title, second.title), ["sweep"]), task)
 
 
-def _filtered(data: Dataset, first: str, second: str) -> Pair:
-    return matching(data.records, first.split()), matching(data.records, second.split()), (first, second)
+def _spellings(data: Dataset, other: Dataset) -> dict[str, str]:
+    """The other sweep's name for the task, where one program says --env and the other --env-id."""
+    if data.task and other.task and data.task not in other.names and other.task not in data.names:
+        return {data.task: other.task}
+    return {}
 
 
-def _only_two(data: Dataset, names: Sequence[str]) -> Pair:
-    by = data.apart or [name for name in data.varying if name != data.task]
+def _beside(data: Dataset, other: Dataset, spellings: dict[str, str]) -> list[Record]:
+    """Its runs with their sweep as a parameter. A sweep that has no `metric` setting is read by the other's."""
+    settings = [record.wanted for record in (*data.records[:1], *other.records[:1])]
+    wanted = next((one for one in settings if one.name), settings[0] if settings else Metric())
+    return [
+        replace(
+            one, params={spellings.get(k, k): v for k, v in one.params.items()} | {"sweep": one.sweep}, wanted=wanted
+        )
+        for one in data.records
+    ]
+
+
+def _filtered(data: Dataset, first: str, second: str) -> Sides:
+    typed = [item.partition("=")[0] for item in f"{first} {second}".split()]
+    a, b = matching(data.records, first.split()), matching(data.records, second.split())
+    return Sides(a, b, (first, second), [params.resolve(name, ["seed", "code", *data.names]) for name in typed])
+
+
+def _only_two(data: Dataset, names: Sequence[str], task: Sequence[str]) -> Sides:
+    by = data.apart or _contrast(data, data.resolve(task) if task else [data.task or ""])
     groups = list(group(data.records, by).values())
     if len(names) != 1 or len(groups) != 2:
         labels = list(filter(None, (params.label(runs[0].params, by) for runs in groups)))
@@ -46,7 +69,19 @@ def _only_two(data: Dataset, names: Sequence[str]) -> Pair:
         hint = f"name two sweeps, or two configurations, as in: htsweep compare {names[0]} {example}"
         raise HtsweepError(f"{data.title} has not just two configurations to compare", hint)
     a, b = sorted(groups, key=lambda runs: runs[0].run)
-    return a, b, (params.label(a[0].params, by), params.label(b[0].params, by))
+    return Sides(a, b, (params.label(a[0].params, by), params.label(b[0].params, by)), by)
+
+
+def _contrast(data: Dataset, task: list[str]) -> list[str]:
+    """All but the task; or the one name of two methods, if the rest is settled for each method and task."""
+    others = [name for name in data.varying if name not in task]
+    methods = [
+        name
+        for name in others
+        if [isinstance(value, (str, bool)) for (value,) in group(data.records, [name])] == [True, True]
+        and not varying_within(group(data.records, [name, *task]).values(), others)
+    ]
+    return methods if len(methods) == 1 and len(group(data.records, others)) > 2 else others
 
 
 def _are_twins(data: Dataset, a: list[Record], b: list[Record]) -> bool:

@@ -12,13 +12,12 @@ from htsweep.config.project import Project
 from htsweep.engine import datasets
 from htsweep.engine.resolve import find_batch, resolve
 from htsweep.errors import HtsweepError
-from htsweep.progress import bar, log
-from htsweep.results import database, metrics, readers
-from htsweep.results.dataset import Dataset, Record
+from htsweep.progress import log
+from htsweep.results import database, metrics
+from htsweep.results.dataset import Dataset
+from htsweep.results.runs import Record
 from htsweep.store import records
 from htsweep.store.folder import Store
-
-Entry = tuple[str, Record, object, metrics.Metrics]
 
 
 @dataclass
@@ -30,29 +29,39 @@ def path(project: Project) -> Path:
     return project.results / "index.sqlite"
 
 
-def _of_sweep(store: Store, batch: int | None = None) -> Iterator[Entry]:
-    data = Dataset(store.name, datasets.records_of(datasets.finished(store)))
-    for record in bar(data.records, what=f"indexing {store.name}"):
-        if batch in (None, record.facts.get("batch")):
-            yield f"{record.sweep}/{record.run}", record, record.params.get(data.task or ""), record.metrics()
+def _of_sweep(store: Store, batch: int | None = None) -> Iterator[database.Entry]:
+    data = datasets.of_status(datasets.finished(store))
+    yield from (entry for entry in _entries(data) if batch in (None, entry.record.facts.get("batch")))
 
 
-def _of_folder(folder: Path) -> Iterator[Entry]:
+def _entries(data: Dataset) -> Iterator[database.Entry]:
+    scored = data.curves if data.scores else {}
+    for record, curves in data.all_curves():
+        metric = data.metric if record in scored else None
+        task = record.params.get(data.task or "")
+        yield database.Entry(f"{record.sweep}/{record.run}", record, task, curves, metric, data.scores.get(record))
+
+
+def _of_folder(folder: Path) -> Iterator[database.Entry]:
     """Evaluations that htsweep did not run. What a file does not say of itself is taken from its path."""
     for index, file in enumerate(sorted(folder.rglob("eval_info.json"))):
         try:
-            data = file.read_bytes()
-            info, curves = dict(json.loads(data)), readers.READERS["json"](data)
+            info = dict(json.loads(file.read_bytes()))
         except metrics.FAULTS as problem:
             log.warning(f"skipped {file}: {problem}")
             continue
         parts = file.parent.relative_to(folder).parts
         task = next((info[key] for key in ("task", "env_id", "env") if key in info), parts[-1] if parts else None)
         seed = info["seed"] if isinstance(info.get("seed"), int) else 0
-        record = Record(folder.name, index, seed, "done", {}, facts={"ended": file.stat().st_mtime})
+        record = Record(
+            folder.name, index, seed, "done", {}, files={file.name: str(file)}, facts={"ended": file.stat().st_mtime}
+        )
         if training := str(info.get("training_run") or "/".join(parts[:-1])):
             record.labels = {"training_run": training}
-        yield str(file), record, task, metrics.of_files({"": curves}, [])
+        data = Dataset(str(file), [record])
+        if not data.has_metrics:
+            data.scores = {}
+        yield from (entry._replace(identity=str(file), task=task) for entry in _entries(data))
 
 
 def _remember(project: Project, folders: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -86,4 +95,4 @@ def sync(
     if rebuild:
         path(project).unlink(missing_ok=True)
     with database.opened(path(project)) as index:
-        return Counter(index.put(*entry) for entries in found for entry in entries)
+        return Counter(index.put(entry) for entries in found for entry in entries)

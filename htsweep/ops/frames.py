@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ import pandas as pd
 from htsweep.engine.datasets import Goal, Query, Score, dataset
 from htsweep.engine.resolve import Where
 from htsweep.results import dataset as scoring
-from htsweep.results.dataset import SCORES, Record
+from htsweep.results.curves import Curve
+from htsweep.results.dataset import SCORES, Dataset
+from htsweep.results.runs import Record
 
 
 def _columns(record: Record, reserved: Iterable[str]) -> dict[str, Any]:
@@ -30,16 +32,17 @@ def runs(
     commands: str | Path | None = None,
     seeds: int | None = None,
     project: Where = None,
+    step: str | None = None,
 ) -> pd.DataFrame:
     """A row for each run: its parameters, state, resource use, and the metric's final, best and auc score.
 
     `commands` and `seeds` are for a folder of tarballs from before htsweep.
     """
-    data, rows = dataset(sweep, Query(where, metric, score, goal, commands, seeds, project)), []
+    data, rows = dataset(sweep, Query(where, metric, score, goal, commands, seeds, project, step)), []
     for record in data.records:
         row = {"state": record.state, **{name: value for name, value in record.facts.items() if name != "baseline"}}
         row |= record.labels
-        if data.metric_names and record in data.curves:
+        if data.has_metrics and record in data.curves:
             row["metric"] = data.metric
             row |= {kind: scoring.score(data.curves[record], kind, data.lower) for kind in SCORES}
         rows.append(_columns(record, {*row, *SCORES, "metric"}) | row)
@@ -56,19 +59,23 @@ def curves(
     commands: str | Path | None = None,
     seeds: int | None = None,
     project: Where = None,
+    step: str | None = None,
 ) -> pd.DataFrame:
     """A row for each run, metric and step, with the run's parameters. It holds every metric unless one is named."""
-    data = dataset(sweep, Query(where, metric, score, goal, commands, seeds, project))
+    data = dataset(sweep, Query(where, metric, score, goal, commands, seeds, project, step))
     heads, found = [], []
-    for record in data.records:
-        metrics = record.metrics()
-        names = [data.metric] if data.chosen_metric else metrics.packed
-        for name in names:
-            if curve := metrics.curve(name):
-                heads.append(_columns(record, ("metric", "step", "value")) | {"metric": name})
-                found.append(curve)
+    for record, named in _one_metric(data) if metric else data.all_curves():
+        for name, curve in named.items():
+            heads.append(_columns(record, ("metric", "step", "value")) | {"metric": name})
+            found.append(curve)
     if not found:
         return pd.DataFrame(columns=["sweep", "run", "seed", "metric", "step", "value"])
     frame = pd.DataFrame(heads)
     frame = frame.loc[frame.index.repeat([len(steps) for steps, _ in found])].reset_index(drop=True)
     return frame.assign(**dict(zip(("step", "value"), np.concatenate(found, axis=1))))
+
+
+def _one_metric(data: Dataset) -> Iterator[tuple[Record, dict[str, Curve]]]:
+    name = data.metric
+    for record, found in data.found.items():
+        yield record, {name: record.metrics().curve(found.index)}

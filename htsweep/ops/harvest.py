@@ -13,7 +13,6 @@ from htsweep.engine import datasets
 from htsweep.engine.status import Status
 from htsweep.engine.usage import Usage
 from htsweep.errors import HtsweepError
-from htsweep.results.dataset import Dataset
 from htsweep.store import harvest
 from htsweep.sweeps import catalog, command_file
 from htsweep.values import Command
@@ -25,8 +24,8 @@ def write(status: Status, usages: list[Usage], headroom: float) -> list[str]:
     """Store budgets and baselines, and resize the sweep's command file if it has one. Returns the files changed."""
     if not usages:
         raise HtsweepError(f"no run of {status.sweep} is done yet", "`htsweep status` says how far they are")
-    project, data = status.store.project, Dataset(status.sweep, datasets.records_of(status))
-    scores = {record.run: value for record, value in data.scores.items()} if data.metric_names else {}
+    project, data = status.store.project, datasets.of_status(status)
+    scores = {record.run: value for record, value in data.scores.items()}
     entries: dict[Command, harvest.Measured] = {}
     for usage in usages:
         right = usage.right_size(headroom)

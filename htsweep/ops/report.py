@@ -25,7 +25,8 @@ class _Results:
 
 def _table(table: tables.Table) -> dict[str, Any]:
     header, *rows = formats.worded(table)
-    return {"caption": table.caption, "labels": len(table.labels), "header": header, "rows": rows, "notes": table.notes}
+    notes = table.remarks
+    return {"caption": table.caption, "labels": len(table.labels), "header": header, "rows": rows, "notes": notes}
 
 
 def html(data: Dataset, status: Status | None, render: Any) -> str:
@@ -35,7 +36,8 @@ def html(data: Dataset, status: Status | None, render: Any) -> str:
     if status:
         chosen = {record.run for record in data.records}
         status = replace(status, runs=[item for item in status.runs if item.run.number in chosen])
-        problems += diagnosis.versions(status)
+        said = results.scores["notes"] if results.scores else []
+        problems += [sentence for sentence in diagnosis.versions(status) if sentence not in said]
     return render(
         "report.html.j2",
         html=True,

@@ -73,7 +73,7 @@ def _described(project: Project, sweep: str | Sweep, overrides: Mapping[str, obj
     else:
         target = resolve(project, sweep, overrides)
         store, sweep = target.store, describe.load(target)
-        refuse_beyond(("project", "batch", "run"), catalog.as_document(target.overrides), "submit")
+        refuse_beyond(("project", "batch", "run", "analysis"), catalog.as_document(target.overrides), "submit")
     preflight.enforce(preflight.writable(store.folder), sweep.settings)
     return store, sweep
 

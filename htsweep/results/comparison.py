@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from htsweep import params
 from htsweep.errors import HtsweepError
-from htsweep.results import statistics
+from htsweep.results import notes, statistics
 from htsweep.results.curves import Array
-from htsweep.results.dataset import Dataset, Key, Record, group
+from htsweep.results.dataset import Dataset
+from htsweep.results.runs import Key, Record, group, varying_within
 from htsweep.results.statistics import ENOUGH_SEEDS, Estimate, estimate
 from htsweep.results.tables import Table
+from htsweep.results.tasks import parameters
 from htsweep.units import plural
 
 
@@ -33,50 +36,80 @@ class _Row(NamedTuple):
     chance: Estimate
 
 
-def compare(data: Dataset, a: list[Record], b: list[Record], titles: tuple[str, str], paired: bool = False) -> Table:
+class Sides(NamedTuple):
+    a: list[Record]
+    b: list[Record]
+    titles: tuple[str, str]
+    contrasted: Collection[str] = ()  # the parameters that tell them apart
+    paired: bool = False  # whether runs with the same seed are twins
+
+
+def compare(data: Dataset, sides: Sides, task: Sequence[str] = ()) -> Table:
     """A row for each task and one for all. The first note is the verdict."""
-    varying_a = params.varying(record.params for record in a)
-    varying_b = params.varying(record.params for record in b)
-    names = _task_names(data, varying_a, varying_b)
-    runs_a = _scored_runs(data, a, names)
-    runs_b = _scored_runs(data, b, names)
-    tasks = _common_tasks(data, runs_a, runs_b, paired)
+    names = _task_names(data, sides, task)
+    runs_a = _scored_runs(data, sides.a, names)
+    runs_b = _scored_runs(data, sides.b, names)
+    tasks = _common_tasks(data, runs_a, runs_b, sides.paired)
     if not tasks:
-        raise HtsweepError(f"{titles[0]} and {titles[1]} have no finished task in common", "see `htsweep table`")
+        raise _nothing_in_common(data, sides, names, [runs_a, runs_b])
 
     sign = -1 if data.lower else 1
     every_task = list(tasks.values())
-    rows = {key: _row([scores], sign, paired) for key, scores in tasks.items()}
+    rows = {key: _row([scores], sign, sides.paired) for key, scores in tasks.items()}
     cells = [[*key, *row] for key, row in rows.items()]
     if len(tasks) == 1:
         (overall,) = rows.values()
     else:
-        overall = _row(every_task, sign, paired)
+        overall = _row(every_task, sign, sides.paired)
         blanks = [""] * (len(names) - 1)
         cells.append(["all", *blanks, *overall])
 
-    notes = [_verdict(overall, every_task, sign), *data.notes()]
+    verdict = _verdict(overall, every_task, sign) if data.direction.sure else "no verdict without --goal"
+    said = [verdict, *notes.of(data, sides=[sides.a, sides.b])]
     if alone := len(runs_a.keys() | runs_b.keys()) - len(tasks):
-        notes.append(f"left out: {plural(alone, 'task')} with results on one side only")
-    if pooled := [name for name in dict.fromkeys(varying_a + varying_b) if name not in names]:
-        notes.append(f"one side pools several values of {', '.join(pooled)}; narrow it with -w")
-    if paired:
-        notes.append("runs are paired by seed")
-    better = "lower" if data.lower else "higher"
-    caption = f"{data.score_name} ({better} is better), A: {titles[0]}, B: {titles[1]}"
-    return Table(caption, names, ["seeds", "A", "B", "B-A", "P(B better)"], cells, notes)
+        said.append(f"left out: {plural(alone, 'task')} with results on one side only")
+    said += _of_other_parameters(data, names, [[runs[key] for key in tasks] for runs in (runs_a, runs_b)])
+    if sides.paired:
+        said.append("runs are paired by seed")
+    caption = (
+        f"{data.score_name} ({notes.better(data.direction)} is better), A: {sides.titles[0]}, B: {sides.titles[1]}"
+    )
+    return Table(caption, names, ["seeds", "A", "B", "B-A", "P(B better)"], cells, said, notes.reading(data))
 
 
-def _task_names(data: Dataset, varying_a: list[str], varying_b: list[str]) -> list[str]:
-    """The parameters that tell tasks apart: all that vary on both sides, and the task's own if it does on either."""
-    names = [name for name in varying_a if name in varying_b]
-    on_one_side = set(varying_a) ^ set(varying_b)
-    if data.task in data.varying and data.task in on_one_side:
-        names.append(str(data.task))
-    for name in data.apart:
-        if name in on_one_side:
-            raise HtsweepError(f"runs that differ in {name} are never pooled", f"choose one with -w {name}=NAME")
-    return names
+def _task_names(data: Dataset, sides: Sides, task: Sequence[str]) -> list[str]:
+    names = data.resolve(task) if task else parameters(sides.a, sides.b, sides.contrasted)
+    on_a, on_b = (varying_within([side], data.apart) for side in (sides.a, sides.b))
+    for name in set(on_a) ^ set(on_b):
+        raise HtsweepError(f"runs that differ in {name} are never pooled", f"choose one with -w {name}=NAME")
+    return list(dict.fromkeys([*names, *on_a]))
+
+
+def _nothing_in_common(
+    data: Dataset, sides: Sides, names: list[str], scored: list[dict[Key, list[Record]]]
+) -> HtsweepError:
+    problem = f"{' and '.join(sides.titles)} have no finished task in common, so there is no verdict"
+    for title, runs in zip(sides.titles, scored):
+        if not runs:
+            hint = "see `htsweep table --metrics`; each sweep's file can name its own `metric`"
+            return HtsweepError(f"{problem}: no run of {title} has a {data.score_name}", hint)
+    if not names:
+        return HtsweepError(problem, "see `htsweep table`")
+    first, second = (params.label(next(iter(runs.values()))[0].params, names) or f"no {names[0]}" for runs in scored)
+    hint = "--task PARAM says what a task is, and --task none pools all runs"
+    return HtsweepError(f"{problem}: one has {first}, the other {second}", hint)
+
+
+def _of_other_parameters(data: Dataset, names: list[str], sides: list[list[list[Record]]]) -> Iterator[str]:
+    """`sides` have the runs of each task."""
+    others = [name for name in data.varying if name not in names]
+    pooled = varying_within([runs for side in sides for runs in side], others)
+    if pooled:
+        yield f"a side pools several values of {', '.join(pooled)}; narrow it with -w, or add to --task"
+    by_task = varying_within([[runs[0] for runs in side] for side in sides], others)
+    differ = varying_within([[a[0], b[0]] for a, b in zip(*sides)], by_task)
+    if own := [name for name in differ if name not in pooled]:
+        yield f"each side has its own {', '.join(own)} for each {', '.join(names)}"
 
 
 def _scored_runs(data: Dataset, records: list[Record], names: list[str]) -> dict[Key, list[Record]]:
@@ -93,8 +126,8 @@ def _common_tasks(
             continue
         if not paired:
             tasks[key] = _Scores(_by_size(data, a), _by_size(data, b))
-        elif seeds := {record.seed for record in a} & {record.seed for record in b}:
-            tasks[key] = _Scores(_by_seed(data, a, seeds), _by_seed(data, b, seeds))
+        elif twins := _twins(data, a, b):
+            tasks[key] = _Scores(*np.array(twins).T)
     return tasks
 
 
@@ -103,9 +136,12 @@ def _by_size(data: Dataset, runs: list[Record]) -> Array:
     return np.sort([data.scores[record] for record in runs])
 
 
-def _by_seed(data: Dataset, runs: list[Record], seeds: set[int]) -> Array:
-    in_order = sorted(runs, key=lambda record: record.seed)
-    return np.array([data.scores[record] for record in in_order if record.seed in seeds])
+def _twins(data: Dataset, a: list[Record], b: list[Record]) -> list[tuple[float, float]]:
+    """The scores of runs that differ in nothing but their side, in the order of their seeds."""
+    alike = [name for name in varying_within([a, b], data.varying) if name not in data.apart]
+    others = {(record.seed, record.key(alike)): record for record in b}
+    pairs = [(record, others.get((record.seed, record.key(alike)))) for record in sorted(a, key=lambda one: one.seed)]
+    return [(data.scores[one], data.scores[other]) for one, other in pairs if other]
 
 
 def _row(tasks: list[_Scores], sign: int, paired: bool) -> _Row:

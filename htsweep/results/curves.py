@@ -1,124 +1,83 @@
-"""A metric's curve, its steps and values, and how one is made of what a program logged."""
+"""A metric's curve, and how stretches of one are put together."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 Array = Any  # numpy's own array type needs parameters that differ between the versions we support
-Curve = tuple[Array, Array]
-Curves = dict[str, Curve]
-Row = Mapping[str, Any]
-Point = tuple[float, float]  # a step and a value
+Curve = tuple[Array, Array]  # steps, which rise, and values
 
-MAX_BYTES = 256 * 1024**2
-STEPS = (
-    "timesteps", "total_timesteps", "num_timesteps", "timestep", "global_step", "env_steps", "env_step", "total_steps",
-    "frames", "step", "steps", "iteration", "iterations", "iter", "update", "epoch", "epochs", "episode", "episode_ix",
-)  # fmt: skip
-_NAME_COLUMNS = ("metric", "tag", "name", "key")
+ROW = "row"  # the axis of a curve whose rows we counted
+_NEAR_THE_START = 0.05  # of a stretch's span of steps
 
 
-class Counted(tuple[Array, Array]):
-    """A curve whose steps we counted, since the file has none. A file that went on would count on from `span`."""
+@dataclass(frozen=True)
+class Series:
+    """A curve, with how it was read."""
 
-    span: float
+    steps: Array
+    values: Array
+    axis: str
+    notes: tuple[str, ...] = ()  # what was decided that the file does not say
+    span: float | None = None  # if we counted the steps: where a file that goes on from this one would count from
+    episodic: bool = False  # whether its points are the episodes of one evaluation
 
-    def __new__(cls, curve: Curve, span: float) -> Counted:
-        made = super().__new__(cls, curve)
-        made.span = span
-        return made
-
-
-def step_name(names: Iterable[str]) -> str | None:
-    """The one of these names that is likeliest to be the step's."""
-    by_plain_name = {_plain(name): name for name in names}
-    for step in STEPS:
-        if step in by_plain_name:
-            return by_plain_name[step]
-    return None
+    def noting(self, *notes: str) -> Series:
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
 
 
-def _plain(name: str) -> str:
-    """`time/Total Timesteps` is total_timesteps."""
-    last_part = re.split(r"[/.]", name)[-1]
-    return re.sub(r"[\s-]+", "_", last_part.strip(" _").lower())
+def starts_again(earlier: Array, later: Array) -> bool:
+    """Whether the later steps begin about where the earlier ones did. Those of episodes never match exactly."""
+    first, landing = earlier[0], later[0]
+    if earlier[-1] == first or (landing > first and landing in earlier):
+        return False
+    return bool(landing - first < _NEAR_THE_START * (earlier[-1] - first))
 
 
-def ordered(steps: Any, values: Any) -> Curve:
-    """In order of step. Of a step that was logged twice, as after a restart, the later value counts."""
-    steps = np.asarray(steps, float)[::-1]
-    values = np.asarray(values, float)[::-1]
-    steps, last = np.unique(steps, return_index=True)
-    finite = np.isfinite(steps)
-    return steps[finite], values[last][finite]
+def retells(later: Curve, earlier: Curve) -> bool:
+    """With all of it; or with most, as when a program goes back to its last save, if that is too varied for chance."""
+
+    def agree(count: int) -> bool:
+        return all(np.array_equal(new[:count], old[:count], equal_nan=True) for new, old in zip(later, earlier))
+
+    half = len(earlier[0]) // 2 + 1
+    return agree(len(earlier[0])) or (len(np.unique(earlier[1][:half])) > 2 and agree(half))
 
 
-def joined(first: Curve, second: Curve) -> Curve:
-    return ordered(*map(np.concatenate, zip(first, second)))
+def chained(stretches: Sequence[Curve], axis: str) -> Series:
+    """One curve of stretches that were logged one after another, each with rising steps.
 
-
-def of_rows(rows: Iterable[Row]) -> Curves:
-    """A table whose cells may be absent. One with a name column and a value column holds a metric for each name."""
-    rows = list(rows)
-    columns = {name.lower(): name for name in dict.fromkeys(name for row in rows for name in row)}
-    step = step_name(columns.values())
-    tag = _name_column(columns)
-    if tag:
-        points = _points(rows, step, ({str(row.get(tag)): row.get(columns["value"])} for row in rows))
-    else:
-        points = _points(rows, step, rows)
-    if step and not tag:
-        for name, pairs in points.items():
-            pairs += _after_diverging(rows, step, name, pairs)
-    curves = {name: ordered(*zip(*pairs)) for name, pairs in points.items()}
-    if step:
-        return curves
-    return {name: Counted(curve, len(rows)) for name, curve in curves.items()}
-
-
-def _name_column(columns: Mapping[str, str]) -> str | None:
-    """In a table with a row for each value, the column that says which metric the value is of."""
-    if "value" in columns:
-        for name in _NAME_COLUMNS:
-            if name in columns:
-                return columns[name]
-    return None
-
-
-def _points(rows: list[Row], step: str | None, logged: Iterable[Row]) -> dict[str, list[Point]]:
-    """`logged` has the values of each row, by metric. Without a step column, the rows are counted."""
-    points: dict[str, list[Point]] = {}
-    for index, (row, values) in enumerate(zip(rows, logged)):
-        at = row.get(step) if step else index
-        if not isinstance(at, (int, float)):
+    A stretch that goes back replaces all that was logged from there on. One whose steps start again was either resumed
+    with a new counter, or begun anew; the values at the first such place tell which is likelier.
+    """
+    done: list[Curve] = []  # from before the counter last started again, with their steps continued
+    leg, shift, resumed, notes = stretches[0], 0.0, None, []
+    for stretch in stretches[1:]:
+        again = starts_again(leg[0], stretch[0]) and not retells(stretch, leg)
+        if again and resumed is None:
+            resumed = _takes_up(leg[1], stretch[1])
+            outcome = "are counted on, as after a resume" if resumed else "only the last stretch counts, as a new start"
+            notes.append(f"its steps start again, and {outcome}")
+        if again and resumed:
+            done.append((leg[0] + shift, leg[1]))
+            shift += leg[0][-1] + (0 if stretch[0][0] > 0 else leg[0][-1] - leg[0][-2] - stretch[0][0])
+        if again:
+            leg = stretch
             continue
-        for name, value in values.items():
-            if name != step and isinstance(value, (int, float)):
-                points.setdefault(name, []).append((at, value))
-    return points
+        kept = np.searchsorted(leg[0], stretch[0][0])
+        if not retells(stretch, (leg[0][kept:], leg[1][kept:])):
+            notes.append("steps were logged again, as after a restart, and the later values count")
+        leg = np.concatenate([leg[0][:kept], stretch[0]]), np.concatenate([leg[1][:kept], stretch[1]])
+    steps, values = map(np.concatenate, zip(*done, (leg[0] + shift, leg[1])))
+    return Series(steps, values, axis).noting(*notes)
 
 
-def _after_diverging(rows: list[Row], step: str, name: str, points: list[Point]) -> list[Point]:
-    """pandas writes NaN as a blank. A column that is full until it stops, while nothing new starts, has diverged."""
-    full, rest = rows[: len(points)], rows[len(points) :]
-    if len(full) < 2 or not rest:
-        return []
-    if any(row.get(name) is None for row in full):
-        return []
-    before = _filled(full[-1])
-    if any(_filled(row) - before for row in rest):
-        return []
-    last_step = points[-1][0]
-    return [(row[step], np.nan) for row in rest if name in row and _later(row.get(step), last_step)]
-
-
-def _filled(row: Row) -> set[str]:
-    return {name for name, value in row.items() if value is not None}
-
-
-def _later(step: Any, than: float) -> bool:
-    return isinstance(step, (int, float)) and step > than
+def _takes_up(earlier: Array, later: Array) -> bool:
+    """Whether the later values begin nearer to where the earlier ones ended than to where those began."""
+    few = max(1, len(earlier) // 10)
+    began, ended, begins = earlier[:few].mean(), earlier[-few:].mean(), later[:few].mean()
+    return bool(abs(begins - ended) <= abs(begins - began))

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from htsweep.errors import HtsweepError
-from htsweep.results import metrics
-from htsweep.results.dataset import Record
+from htsweep.results.curves import Curve
+from htsweep.results.runs import Record
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (
@@ -22,6 +22,15 @@ CREATE TABLE IF NOT EXISTS runs (
 CREATE TABLE IF NOT EXISTS metrics (
     id TEXT, name TEXT, final REAL, min REAL, max REAL, last_step REAL, PRIMARY KEY (id, name));
 """
+
+
+class Entry(NamedTuple):
+    identity: str
+    record: Record
+    task: object
+    curves: dict[str, Curve]
+    metric: str | None  # the one that `table` would score
+    score: float | None
 
 
 class _Metric(NamedTuple):
@@ -35,8 +44,8 @@ class _Metric(NamedTuple):
     last_step: float | None
 
 
-def _metric_row(identity: str, name: str, found: metrics.Metrics) -> _Metric:
-    steps, values = found.curve(name) or ([], [])
+def _metric_row(identity: str, name: str, curve: Curve) -> _Metric:
+    steps, values = curve
     finite = values[np.isfinite(values)]
     figures = (values[-1], finite.min(initial=np.inf), finite.max(initial=-np.inf), steps[-1])
     return _Metric(identity, name, *(float(figure) if np.isfinite(figure) else None for figure in figures))
@@ -46,11 +55,10 @@ class Database:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
 
-    def put(self, identity: str, record: Record, task: object, found: metrics.Metrics) -> str:
+    def put(self, entry: Entry) -> str:
         """Returns added, updated or unchanged."""
-        rows = [_metric_row(identity, name, found) for name in sorted(found.packed)]
-        metric = metrics.guess(found.packed)
-        score = next((one.final for one in rows if one.name == metric), None)
+        identity, record, task, curves, metric, score = entry
+        rows = [_metric_row(identity, name, curves[name]) for name in sorted(curves)]
         row = (
             identity,
             record.sweep,

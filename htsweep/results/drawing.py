@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter, NullLocator
 
 from htsweep import params
 from htsweep.results.curves import Array
-from htsweep.results.dataset import Key
+from htsweep.results.runs import Key
 
 COLOURS = (
     "#0072B2",

@@ -105,7 +105,12 @@ def _csv(table: Table) -> str:
 
 def _json(table: Table) -> str:
     header, rows = plain(table)
-    document = {"caption": table.caption, "notes": table.notes, "rows": [dict(zip(header, row)) for row in rows]}
+    document = {
+        "caption": table.caption,
+        "read": table.reading,
+        "notes": table.notes,
+        "rows": [dict(zip(header, row)) for row in rows],
+    }
     return json.dumps(document) + "\n"
 
 
@@ -118,7 +123,7 @@ def _markdown(table: Table) -> str:
     header, *rows = (["", *map(escape, row), ""] for row in worded(table))
     rule = ["", *["---"] * len(table.labels), *["---:"] * len(table.columns), ""]
     body = "\n".join(" | ".join(row).strip() for row in (header, rule, *rows))
-    return "\n\n".join([escape(table.caption), body, *map(escape, table.notes)]) + "\n"
+    return "\n\n".join([escape(table.caption), body, *map(escape, table.remarks)]) + "\n"
 
 
 def _latex(table: Table) -> str:
@@ -131,7 +136,7 @@ def _latex(table: Table) -> str:
         return text
 
     header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in worded(table))
-    lines = [f"% {escape(line)}" for line in (table.caption, *table.notes, "Needs the booktabs package.")]
+    lines = [f"% {escape(line)}" for line in (table.caption, *table.remarks, "Needs the booktabs package.")]
     alignment = "l" * len(table.labels) + "r" * len(table.columns)
     lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header]
     return "\n".join([*lines, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])

@@ -1,31 +1,29 @@
-"""A run's metrics: all that its tarball holds, whatever the paths. They are cached, so a tarball is opened once."""
+"""A run's metrics: every curve that its files hold, whatever their paths, each with where it came from."""
 
 from __future__ import annotations
 
 import base64
 import csv
 import functools
-import hashlib
-import importlib.util
-import json
 import os
-import posixpath
-import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, Any
+from typing import IO, NamedTuple
 
+import msgspec
 import numpy as np
 
-from htsweep.results import readers, stretches
-from htsweep.results.curves import MAX_BYTES, Curve, Curves, joined
-from htsweep.store import records
+from htsweep.config.metric import Metric
+from htsweep.results import columns, paths, readers, stretches, vocabulary
+from htsweep.results.curves import Array, Curve, Series
+from htsweep.results.metric_files import printed
+from htsweep.results.sheets import MAX_BYTES, Sheet
+from htsweep.results.stretches import Log
 from htsweep.store.unpacking import Unreadable, reading
+from htsweep.worker import patterns
 from htsweep.worker.stretches import SEQUELS
 
 FAULTS = (
@@ -39,88 +37,64 @@ FAULTS = (
     zipfile.BadZipFile,
     zlib.error,
 )
-_PREFERRED = (
-    r"^return$",
-    r"(aggregated|overall)\.(pc_success|avg_sum_reward)$",
-    r"(eval|test|val).*(return|reward|success|acc|score)",
-    r"return|reward|rew_mean",
-    r"success|acc|score",
-    r"(eval|test|val).*(loss|error)",
-    r"loss|error",
-)
-_NO_HEADLINE = r"std|len(gth)?s?\b|time|min\b|max\b"
-_LOWER_IS_BETTER = r"loss|error|perplexity|regret|cost|\b(r?mse|mae|nll|ppl|wer)\b"
+Member = tuple[str, int, IO[bytes]]  # a file's name, size and content
+
+
+class Source(NamedTuple):
+    """How one curve was read."""
+
+    file: str  # with a star where several were joined
+    column: str
+    axis: str
+    notes: tuple[str, ...]
+    role: str
+    single: bool  # whether it has just one value, or one evaluation's episodes
+    episodic: bool
+    in_file: bool  # whether it is from the file that the user named, if one was
+    over_step: bool  # whether it runs over the step that the user named, if one was
 
 
 @dataclass
 class Metrics:
-    packed: dict[str, str]  # each curve as base64, so that only the wanted one is decoded
+    sources: list[Source]
+    places: list[tuple[int, int]]  # of each source's steps and values, among the arrays
+    arrays: list[str]  # as base64, so that only the wanted ones are decoded
     skipped: list[str]
 
-    def curve(self, name: str) -> Curve | None:
-        if name not in self.packed:
-            return None
-        steps, values = np.frombuffer(base64.b64decode(self.packed[name]), "<f8").reshape(2, -1)
-        return steps, values
+    @classmethod
+    def of(cls, curves: Iterable[tuple[Source, Series]] = (), skipped: Iterable[str] = ()) -> Metrics:
+        arrays: dict[str, int] = {}
+
+        def place(array: Array) -> int:
+            return arrays.setdefault(base64.b64encode(np.asarray(array, "<f8").tobytes()).decode(), len(arrays))
+
+        places = {source: (place(series.steps), place(series.values)) for source, series in curves}
+        return cls(list(places), list(places.values()), list(arrays), list(skipped))
+
+    def curve(self, index: int) -> Curve:
+        steps, values = self.places[index]
+        return _shared(self.arrays[steps]), _decoded(self.arrays[values])
 
 
-@dataclass
-class _Cached(Metrics):
-    stamp: list[Any]  # of the readers, and of the files that they read
+def _decoded(text: str) -> Array:
+    return np.frombuffer(base64.b64decode(text), "<f8")
 
 
-def guess(names: Iterable[str]) -> str | None:
-    """The likeliest headline metric, of names that come most common first."""
-    names = list(names)
-    own_first = sorted(names, key=lambda name: name.startswith("node_"))
-    sound = [name for name in own_first if not re.search(_NO_HEADLINE, name, re.I)]
-    for pattern in _PREFERRED:
-        for name in sound:
-            if re.search(pattern, name, re.I):
-                return name
-    candidates = sound or names
-    return candidates[0] if candidates else None
+_shared = functools.lru_cache(maxsize=8)(_decoded)  # most runs have the same steps, which are then held once
 
 
-def lower_is_better(name: str) -> bool:
-    return bool(re.search(_LOWER_IS_BETTER, name.replace("_", " "), re.I))
+def of_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str]) -> Metrics:
+    """`logs` are the paths of what the run printed, by the stream's name."""
+    try:
+        with reading(tarball) as archive:
+            return of_members(_of_archive(archive), wanted, logs)
+    except Unreadable as problem:
+        return Metrics.of(skipped=[str(problem)])
 
 
-def of_files(files: dict[str, Curves], skipped: list[str]) -> Metrics:
-    """A name that several files use gets, in front, the part of the path in which they differ."""
-    curves = _by_place(files, skipped)
-    places: dict[str, list[str]] = {}
-    for name, place in curves:
-        places.setdefault(name, []).append(place)
-    packed = {}
-    for (name, place), curve in curves.items():
-        shared = set.intersection(*(set(other.split("/")) for other in places[name]))
-        telling = [part for part in place.split("/") if part not in shared]
-        packed["/".join([*telling, name])] = base64.b64encode(np.array(curve, "<f8").tobytes()).decode()
-    return Metrics(packed, skipped)
-
-
-def _by_place(files: dict[str, Curves], skipped: list[str]) -> dict[tuple[str, str], Curve]:
-    """Each curve, by its name and by the file or folder that it is from."""
-    found: dict[tuple[str, str], Curve] = {}
-    for path, curves in sorted(files.items()):
-        is_monitor = "monitor/return" in curves
-        # A restarted TensorBoard writer, or a vector of monitors, spreads one curve over several files of a folder.
-        spread = is_monitor or "tfevents" in path
-        place = posixpath.dirname(path) if spread else posixpath.splitext(path)[0]
-        if is_monitor and ("monitor/return", place) in found:
-            skipped.append(f"{path}: only the first monitor file of a folder is used")
-        for name, curve in curves.items():
-            if not len(curve[0]):
-                continue
-            if (name, place) not in found:
-                found[name, place] = curve
-            elif not is_monitor:
-                found[name, place] = joined(found[name, place], curve)
-    return found
-
-
-Member = tuple[str, int, IO[bytes]]  # a file's name, size and content
+def of_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str]) -> Metrics:
+    """The same of a run whose files lie unpacked: each one's path, by its name in the tarball."""
+    return of_members(_of_paths(files), wanted, logs)
 
 
 def _of_archive(archive: tarfile.TarFile) -> Iterator[Member]:
@@ -129,67 +103,106 @@ def _of_archive(archive: tarfile.TarFile) -> Iterator[Member]:
             yield member.name.removeprefix("./").removeprefix("results/"), member.size, content
 
 
-def _of_paths(paths: Mapping[str, str]) -> Iterator[Member]:
-    for name, path in paths.items():
-        with open(path, "rb") as content:
-            yield name, os.path.getsize(path), content
+def _of_paths(files: Mapping[str, str]) -> Iterator[Member]:
+    for name, path in files.items():
+        if os.path.isfile(path):
+            with open(path, "rb") as content:
+                yield name, os.path.getsize(path), content
 
 
-def _read(members: Iterable[Member]) -> Metrics:
-    files: dict[str, Curves] = {}
-    sequels: list[list[str]] = []
-    skipped: list[str] = []
-    for name, size, content in members:
-        if not (reader := readers.reader_for(name)):
-            continue
-        if size > MAX_BYTES:
-            skipped.append(f"{name}: over the limit of {MAX_BYTES >> 20} MB")
-            continue
-        data = content.read()
+def of_members(members: Iterable[Member], wanted: Metric, logs: Mapping[str, str]) -> Metrics:
+    run = _Run(wanted)
+    with np.errstate(all="ignore"):  # infinite values are data
+        for member in members:
+            run.read(*member, reader_for(member[0], wanted))
+        for member in _of_paths(logs) if wanted.pattern and not wanted.file else ():
+            if not run.printed:
+                run.read(*member, _by_pattern(wanted))
+        return Metrics.of(run.curves(), run.skipped)
+
+
+def _is_named(name: str, wanted: Metric) -> bool:
+    """Whether the user's `file` names it. It may do so with the results/ in front that tarballs have."""
+    own = paths.original(name)
+    return bool(
+        wanted.file and (patterns.verdict([wanted.file], own) or patterns.verdict([wanted.file], f"results/{own}"))
+    )
+
+
+def _by_pattern(wanted: Metric) -> readers.Reader:
+    return functools.partial(printed.read, name=wanted.name, pattern=wanted.pattern)
+
+
+def reader_for(name: str, wanted: Metric) -> readers.Reader | None:
+    named = _is_named(name, wanted)
+    return _by_pattern(wanted) if named and wanted.pattern else readers.reader_for(name, named)
+
+
+class _Run:
+    """Takes a run's files one by one, and then gives its curves."""
+
+    def __init__(self, wanted: Metric) -> None:
+        self.wanted = wanted
+        self.logs: list[Log] = []
+        self.monitors: dict[str, Sheet] = {}
+        self.sequels: list[list[str]] = []
+        self.printed: set[str] = set()  # the files in which the user's pattern matched
+        self.skipped: list[str] = []
+
+    def read(self, name: str, size: int, content: IO[bytes], reader: readers.Reader | None) -> None:
+        if reader is None:
+            return
         try:
+            if size > MAX_BYTES and reader not in readers.BOUNDED:
+                raise ValueError(f"over the limit of {MAX_BYTES >> 20} MB")
             if name == SEQUELS:
-                sequels = json.loads(data)
-            else:
-                files[name] = reader(data)
-        except FAULTS as problem:
-            skipped.append(f"{name}: {problem}")
-    return of_files(stretches.rejoin(files, sequels, skipped), skipped)
+                self.sequels = msgspec.json.decode(content.read(), type=list[list[str]])
+                return
+            sheets = reader(content)
+        except (*FAULTS, msgspec.DecodeError) as problem:
+            self.skipped.append(f"{name}: {problem}")
+            return
+        self.skipped += [f"{name}: {fault}" for sheet in sheets for fault in sheet.faults]
+        if sheets and isinstance(reader, functools.partial):
+            self.printed.add(name)
+        if sheets and sheets[0].episodes:
+            self.monitors[name] = sheets[0]
+        else:
+            self.logs.append(self._log([name], sheets))
 
+    def _is_wanted(self, name: str) -> bool:
+        if self.wanted.pattern:
+            return name in self.printed
+        return not self.wanted.file or _is_named(name, self.wanted)
 
-def load(tarball: str, cache: Path | None) -> Metrics:
-    def read() -> Metrics:
-        try:
-            with reading(tarball) as archive:
-                return _read(_of_archive(archive))
-        except Unreadable as problem:
-            return Metrics({}, [str(problem)])
+    def _log(self, files: list[str], sheets: list[Sheet]) -> Log:
+        step = self.wanted.step if self._is_wanted(files[-1]) else ""
+        return Log(files, {k: v for sheet in sheets for k, v in columns.series_of(sheet, files[-1], step).items()})
 
-    return _cached(read, [tarball], cache)
+    def curves(self) -> Iterator[tuple[Source, Series]]:
+        whole = []
+        for in_file in (True, False):  # what the user named is joined to nothing else
+            monitors = {name: sheet for name, sheet in self.monitors.items() if self._is_wanted(name) == in_file}
+            own = [log for log in self.logs if self._is_wanted(log.paths[-1]) == in_file]
+            own += [self._log(files, [sheet]) for files, sheet in stretches.interleave(monitors)]
+            whole += stretches.rejoin(own, self.sequels)
+        # A folder that holds all the logs says nothing of any, though it may well be called `test`.
+        top = os.path.commonprefix([log.paths[-1].split("/")[:-1] for log in whole]) if len(whole) > 1 else []
+        for log in whole:
+            yield from self._sourced(log, "/".join(log.paths[-1].split("/")[len(top) :]))
 
-
-def load_files(paths: Mapping[str, str], cache: Path | None) -> Metrics:
-    """The same of a run whose files lie unpacked: each one's path, by its name in the tarball."""
-    readable = {name: path for name, path in paths.items() if readers.reader_for(name)}
-    return _cached(lambda: _read(_of_paths(readable)), readable.values(), cache)
-
-
-def _cached(read: Callable[[], Metrics], paths: Iterable[str], cache: Path | None) -> Metrics:
-    if cache is None:
-        return read()
-    stamp = [_readers_version(), *([status.st_size, status.st_mtime_ns] for status in map(os.stat, paths))]
-    known = records.read_cache(cache, _Cached)
-    if known and known.stamp == stamp:
-        return known
-    metrics = read()
-    with suppress(OSError):  # one file for each run, so no fsync: half a cache reads as none
-        cache.parent.mkdir(parents=True, exist_ok=True)
-        cache.write_text(records.text(_Cached(metrics.packed, metrics.skipped, stamp)))
-    return metrics
-
-
-@functools.cache
-def _readers_version() -> str:
-    """It changes with any of the code that could read a file, so that nobody has to remember to change it."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    optional = "+tensorboard" if importlib.util.find_spec("tensorboard") else ""
-    return hashlib.sha256(sources).hexdigest()[:16] + optional
+    def _sourced(self, log: Log, place: str) -> Iterator[tuple[Source, Series]]:
+        in_file = self._is_wanted(log.paths[-1])
+        file, step = paths.pattern(map(paths.original, log.paths)), self.wanted.step
+        # A log that tells its own evaluations apart is no evaluation as a whole, whatever its path says.
+        tells = any(vocabulary.role(name) == "evaluation" and not vocabulary.counter_rank(name) for name in log.curves)
+        for name, series in log.curves.items():
+            if self.printed and not in_file and name == self.wanted.name:
+                continue
+            role = vocabulary.role(name) or ("" if tells else vocabulary.role(place))
+            single = series.episodic or len(series.steps) == 1
+            over_step = not step or columns.is_called(series.axis, step) or columns.is_called(step, series.axis)
+            yield (
+                Source(file, name, series.axis, series.notes, role, single, series.episodic, in_file, over_step),
+                series,
+            )

@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 
 from htsweep import params
 from htsweep.errors import HtsweepError
-from htsweep.results import statistics, tables
+from htsweep.results import notes, statistics, tables, vocabulary
 from htsweep.results.curves import Array
-from htsweep.results.dataset import Dataset, Key, Record, group
+from htsweep.results.dataset import Dataset
 from htsweep.results.drawing import COLOURS, Plot, Ticks, Trace, draw
+from htsweep.results.runs import Key, Record, group, varying_within
 
 POINTS = 200
 MAX_PANELS = 64
@@ -118,14 +119,14 @@ def figure(
     free = [name for name in data.varying if name not in (*panel_names, *view.spanned)]
     if lines:
         line_names = [name for name in tables.apart(data, data.resolve(lines)) if name not in panel_names]
-        pooled = [name for name in free if name not in line_names]
+        pooled = varying_within(group(data.records, [*panel_names, *line_names, *view.spanned]).values(), free)
     else:
         line_names = _varying_within(data, free, [*panel_names, *view.spanned])
         pooled = []
     traces = _traces(data, view, panel_names, line_names)
-    notes = data.notes(of_curves=kind == "curves")
+    said = notes.of(data, of_curves=kind == "curves")
     if pooled:
-        notes.append(f"pooled over {', '.join(pooled)}")
+        said.append(f"pooled over {', '.join(pooled)}")
     plot = Plot(
         kind=kind,
         panels=traces,
@@ -136,14 +137,14 @@ def figure(
         x_label=view.x_label,
         y_label=view.y_label,
         ticks=view.ticks,
-        notes=notes,
+        notes=said,
     )
     return draw(plot)
 
 
 def _view(data: Dataset, kind: str, x: str | None) -> _View:
     if kind == "curves":
-        return _View(partial(_learning_curve, data), "step", data.metric)
+        return _View(partial(_learning_curve, data), _step_label(data), data.metric)
     if kind == "profile":
         trace = partial(_profile, data, scaled=_scaled(data))
         x_label = f"{data.score_name}, from a task's worst run (0) to its best (1)"
@@ -154,6 +155,11 @@ def _view(data: Dataset, kind: str, x: str | None) -> _View:
     places, ticks = _axis(list(group(data.records, [name])))
     trace = partial(_sensitivity, data, name=name, places=places)
     return _View(trace, name, data.score_name, spanned=[name], x_name=name, ticks=ticks)
+
+
+def _step_label(data: Dataset) -> str:
+    axes = sorted({found.source.axis for found in data.found.values()})
+    return "step" if all(map(vocabulary.counts_steps, axes)) else " or ".join(axes)
 
 
 def _panel_names(data: Dataset, view: _View, chosen: list[str] | None) -> list[str]:

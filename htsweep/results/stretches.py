@@ -1,92 +1,123 @@
-"""One curve of what a program logged in several stretches, between checkpoints."""
+"""One curve of what a program spread over several files."""
 
 from __future__ import annotations
 
-import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from htsweep.results.curves import Counted, Curve, Curves
-from htsweep.worker.patterns import timeless
-from htsweep.worker.stretches import PREFIX
+from htsweep.results import paths
+from htsweep.results.curves import ROW, Series, chained, retells, starts_again
+from htsweep.results.sheets import Column, Sheet
+
+T = TypeVar("T")
+Curves = dict[str, Series]
 
 
-def rejoin(files: dict[str, Curves], sequels: list[list[str]], skipped: list[str]) -> dict[str, Curves]:
-    """The same files, with their copies from before checkpoints, and the files that they go on from, worked in."""
-    whole = {path: _whole(path, parts, skipped) for path, parts in _stretches(files).items()}
-    for listed in sequels:
-        paths = [path for path in listed if path in whole]
-        if not paths:
-            continue
-        first, last = paths[0], paths[-1]
-        named_alike = len(set(map(timeless, paths))) == 1
-        if any(_restarts(whole[one], whole[later]) for one, later in zip(paths, paths[1:])):
-            skipped.append(f"{last}: joining it to its like from before a checkpoint, as its steps start again")
-        elif not named_alike and not _further(whole[first], whole[last]):
-            skipped.append(f"{last}: joining it to {first}, as nothing shows that it goes on from there")
-        else:
-            parts = [whole.pop(path) for path in paths]
-            whole[last] = _whole(last, parts, skipped)
-    return whole
+class Log(NamedTuple):
+    paths: list[str]  # in the order of their writing
+    curves: Curves
 
 
-def _stretches(files: dict[str, Curves]) -> dict[str, list[Curves]]:
-    """For each path, what its copies from before checkpoints hold, oldest first, and then what the file itself does."""
-    numbered: dict[str, dict[float, Curves]] = {}
-    for path, curves in files.items():
-        filled = {name: curve for name, curve in curves.items() if len(curve[0])}
-        if copy := re.fullmatch(rf"{PREFIX}(?P<number>\d+)/(?P<path>.*)", path, re.S):
-            numbered.setdefault(copy["path"], {})[int(copy["number"])] = filled
-        else:
-            numbered.setdefault(path, {})[np.inf] = filled
-    return {path: [parts[number] for number in sorted(parts)] for path, parts in numbered.items()}
+def _families(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+    families: dict[Any, list[T]] = {}
+    for item in items:
+        families.setdefault(key(item), []).append(item)
+    return list(families.values())
 
 
-def _whole(path: str, parts: list[Curves], skipped: list[str]) -> Curves:
-    untold = [part for part, later in zip(parts, parts[1:]) if not _retold(part, later)]
-    whole, *rest = [*untold, parts[-1]]
-    for part in rest:
-        if _restarts(whole, part):
-            skipped.append(f"{path}: what it held before a checkpoint, as its steps start again after it")
-        whole = whole | {name: _continued(whole.get(name), curve) for name, curve in part.items()}
-    return whole
+def interleave(monitors: dict[str, Sheet]) -> Iterable[tuple[list[str], Sheet]]:
+    """Each environment of a vector lists its own episodes. In the order of their ends, their lengths count steps."""
+    for family in _families(sorted(monitors, key=paths.as_written), paths.shape):
+        sheets = [monitors[path] for path in family]
+        lengths, ends = map(np.concatenate, zip(*(sheet.episodes or () for sheet in sheets)))
+        order = np.argsort(ends, kind="stable")
+        numbers = {}
+        for name in (name for name in sheets[0].numbers if all(name in sheet.numbers for sheet in sheets)):
+            values = np.concatenate([sheet.numbers[name].dense(sheet.length) for sheet in sheets])
+            numbers[name] = Column.full(values[order])
+        yield (
+            family,
+            Sheet(len(order), numbers, prefix=sheets[0].prefix, own_step=("timesteps", lengths[order].cumsum())),
+        )
+
+
+def rejoin(logs: list[Log], sequels: list[list[str]]) -> list[Log]:
+    """Files that differ only in a time or a version are one log. Those that differ in a number are if their steps go on.
+
+    `sequels` are lists of files that the worker saw begun one after another, between checkpoints.
+    """
+    begun = {path: index for listed in sequels for index, path in enumerate(listed)}
+
+    def order(log: Log) -> tuple[Any, ...]:
+        return begun.get(paths.original(log.paths[-1]), 0), paths.as_written(log.paths[-1])
+
+    logs = sorted((log for log in logs if log.curves), key=order)
+    joined = [_whole(family) for family in _families(logs, lambda log: paths.stem(log.paths[-1]))]
+    whole = []
+    for family in _families(joined, lambda log: paths.shape(log.paths[-1])):
+        whole += [_whole(family)] if _go_on([log.curves for log in family]) else family
+    return [_apart(log) if _is_cut_off(log, sequels) else log for log in whole]
+
+
+def _is_cut_off(log: Log, sequels: list[list[str]]) -> bool:
+    return any(log.paths[-1] in listed and not set(listed) <= set(log.paths) for listed in sequels)
+
+
+def _apart(log: Log) -> Log:
+    note = "it is not joined to its like from beyond a checkpoint, as nothing shows that it goes on from there"
+    return Log(log.paths, {name: series.noting(note) for name, series in log.curves.items()})
+
+
+def _go_on(parts: list[Curves]) -> bool:
+    """Whether each file takes up the steps of the one before, and the last gets further than the first."""
+
+    def pairs(earlier: Curves, later: Curves) -> list[tuple[Series, Series]]:
+        return [(one, later[name]) for name, one in earlier.items() if name in later]
+
+    def follows(earlier: Curves, later: Curves) -> bool:
+        return _retold(earlier, later) or all(
+            old.span is None and new.steps[0] > old.steps[0] and not starts_again(old.steps, new.steps)
+            for old, new in pairs(earlier, later)
+        )
+
+    further = any(new.steps[-1] > old.steps[-1] for old, new in pairs(parts[0], parts[-1]))
+    return further and all(follows(*pair) for pair in zip(parts, parts[1:]))
 
 
 def _retold(earlier: Curves, later: Curves) -> bool:
     """Whether the later file holds the earlier one's history too. A single number beside it may have changed."""
-    histories = [name for name, (steps, _) in earlier.items() if len(steps) > 1] or list(earlier)
-    return all(name in later and _begins_with(later[name], earlier[name]) for name in histories)
+    histories = {name: one for name, one in earlier.items() if len(one.steps) > 1} or earlier
+    return all(
+        name in later and retells((later[name].steps, later[name].values), (one.steps, one.values))
+        for name, one in histories.items()
+    )
 
 
-def _begins_with(later: Curve, earlier: Curve) -> bool:
-    """With all of it; or with most, as when a program goes back to its last save, if that is too varied for chance."""
-
-    def agree(count: int) -> bool:
-        return np.array_equal(np.array(later)[:, :count], np.array(earlier)[:, :count], equal_nan=True)
-
-    half = len(earlier[0]) // 2 + 1
-    return agree(len(earlier[0])) or (len(set(earlier[1][:half])) > 2 and agree(half))
-
-
-def _restarts(earlier: Curves, later: Curves) -> bool:
-    stepped = [name for name, curve in earlier.items() if not isinstance(curve, Counted) and len(curve[0]) > 1]
-    again = any(name in later and later[name][0][0] <= earlier[name][0][0] for name in stepped)
-    return again and not _retold(earlier, later)
+def _whole(logs: list[Log]) -> Log:
+    if len(logs) == 1:
+        return logs[0]
+    parts = [log.curves for log in logs]
+    parts = [*(part for part, later in zip(parts, parts[1:]) if not _retold(part, later)), parts[-1]]
+    names = dict.fromkeys(name for part in parts for name in part)
+    curves = {name: _joined([part[name] for part in parts if name in part]) for name in names}
+    return Log([path for log in logs for path in log.paths], curves)
 
 
-def _further(earlier: Curves, later: Curves) -> bool:
-    """Whether the later file's own steps go beyond the earlier one's. Those of a cross-validation's folds do not."""
-    stepped = [name for name, curve in earlier.items() if not isinstance(curve, Counted)]
-    return any(name in later and later[name][0][-1] > earlier[name][0][-1] for name in stepped)
-
-
-def _continued(earlier: Curve | None, later: Curve) -> Curve:
-    """Rows go on being counted. Steps that the program logged again replace the old ones, and all that came after."""
-    if earlier is None:
-        return later
-    if isinstance(earlier, Counted) and isinstance(later, Counted):
-        steps = np.concatenate([earlier[0], later[0] + earlier.span])
-        values = np.concatenate([earlier[1], later[1]])
-        return Counted((steps, values), earlier.span + later.span)
-    before = earlier[0] < later[0][0]
-    return np.concatenate([earlier[0][before], later[0]]), np.concatenate([earlier[1][before], later[1]])
+def _joined(parts: list[Series]) -> Series:
+    notes = [note for part in parts for note in part.notes]
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.axis for part in parts}) > 1:
+        notes.append("its rows are counted, since its files have different step columns")
+        parts = [
+            replace(one, steps=np.arange(len(one.steps), dtype=float), axis=ROW, span=len(one.steps)) for one in parts
+        ]
+    if parts[0].span is None:
+        whole = chained([(part.steps, part.values) for part in parts], parts[0].axis)
+        return replace(whole, episodic=parts[-1].episodic).noting(*notes)
+    starts = np.cumsum([0, *(part.span or 0 for part in parts)])
+    steps = np.concatenate([part.steps + start for part, start in zip(parts, starts)])
+    return Series(steps, np.concatenate([part.values for part in parts]), ROW, span=starts[-1]).noting(*notes)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from htsweep import params
-from htsweep.results import statistics
-from htsweep.results.dataset import Dataset, Record, group, in_order
+from htsweep.results import notes, statistics
+from htsweep.results.dataset import Dataset
+from htsweep.results.runs import Record, group, in_order, varying_within
 from htsweep.results.statistics import Estimate
 
 
@@ -21,6 +22,12 @@ class Table:
     columns: list[str]
     rows: list[list[Any]]  # a cell is a parameter's value, a number or an Estimate
     notes: list[str] = field(default_factory=list)
+    reading: str = ""  # where its numbers are from
+
+    @property
+    def remarks(self) -> list[str]:
+        """All that stands under it."""
+        return [*self.notes, self.reading] if self.reading else self.notes
 
     def sort(self, name: str, descending: bool) -> None:
         names = [*self.labels, *self.columns]
@@ -48,8 +55,8 @@ def apart(data: Dataset, names: Sequence[str]) -> list[str]:
 
 def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
     names = apart(data, data.resolve(by)) if by else data.varying
-    pooled = [name for name in data.varying if name not in names]
     groups = group(data.records, names)
+    pooled = varying_within(groups.values(), data.varying)
     scores = {key: strata(data, records) for key, records in groups.items()}
     columns = ["runs" if pooled else "seeds", "mean", "iqm"]
     rows = [[*key, *_summary(scores[key])] for key in groups]
@@ -61,7 +68,8 @@ def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
             row.append(baseline)
 
     caption = f"{data.title}: {data.score_name}, mean and interquartile mean with 95% bootstrap intervals"
-    return Table(caption, list(names), columns, rows, [*data.notes(), *_cautions(pooled, scores.values())])
+    said = [*notes.of(data), *_cautions(pooled, scores.values())]
+    return Table(caption, list(names), columns, rows, said, notes.reading(data))
 
 
 def _summary(scores: list[Any]) -> list[Any]:
@@ -97,4 +105,25 @@ def by_run(data: Dataset) -> Table:
         last_step = float(data.curves[record][0][-1]) if record in data.curves else None
         rows.append([*names, last_step, data.scores.get(record)])
     labels = ["run", *data.varying, "seed", *linked, "state"]
-    return Table(f"{data.title}: {data.score_name} of each run", labels, ["last_step", "score"], rows, data.notes())
+    caption = f"{data.title}: {data.score_name} of each run"
+    return Table(caption, labels, ["last_step", "score"], rows, notes.of(data), notes.reading(data))
+
+
+def of_metrics(data: Dataset) -> Table:
+    """Every metric, with where it is from and what values it takes."""
+    default = data.metric
+    (catalogue,) = data.catalogues
+    ranges = dict.fromkeys(catalogue.metrics, (np.nan, np.nan))
+    for _, curves in data.all_curves():
+        for name, (_, values) in curves.items():
+            low, high = ranges[name]
+            ranges[name] = float(np.fmin.reduce(values, initial=low)), float(np.fmax.reduce(values, initial=high))
+    rows = []
+    for name, found in catalogue.metrics.items():
+        file, column, axis = notes.described(one.source for one in found.values())
+        direction = data.direction if name == default else catalogue.direction(name)
+        shown = f"{name} (default)" if name == default else name
+        rows.append([shown, file, column or None, axis, notes.better(direction), len(found), *ranges[name]])
+    labels = ["metric", "file", "column", "step", "better"]
+    skipped = [f"skipped in {reason}" for reason in data.skipped]
+    return Table(f"{data.title}: the metrics that were found", labels, ["runs", "min", "max"], rows, skipped)

@@ -55,6 +55,7 @@ class Payload:
     image: str = ""  # a container's URL
     urls: tuple[str, ...] = ()  # inputs that the scheduler fetches
     imports: tuple[str, ...] = ()  # folders of the snapshot, such as src, that hold the project's packages
+    same_as: str = ""  # the `code` of an earlier batch, whose snapshot differs only in figures and the like
 
     @property
     def footprint(self) -> int:
@@ -80,8 +81,9 @@ class Payload:
 
     @property
     def code(self) -> str:
+        """The version of the code: the hash of the first snapshot that held it."""
         snapshot = self.file("code")
-        return snapshot.name.removeprefix("code-").removesuffix(".tar.gz") if snapshot else ""
+        return self.same_as or (snapshot.name.removeprefix("code-").removesuffix(".tar.gz") if snapshot else "")
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def _tidy(table: Mapping[str, Any]) -> dict[str, Any]:
 
 def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
     """`-s` sets a key of the file, or else a parameter: a list sweeps it and a single value fixes it."""
-    if name.partition(".")[0] in (*keys(Description), *KEYS):
+    if name.partition(".")[0] in (*keys(Description), *KEYS) and not is_parameter(table, name):
         return document.merge(table, document.nested(name, value))
     fixed = _flat(table, "base_params")
     swept = _flat(table, "sweep_params")
@@ -83,6 +83,12 @@ def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
     else:
         fixed[name] = value
     return table | {"base_params": fixed, "sweep_params": swept}
+
+
+def is_parameter(table: Mapping[str, Any], name: str) -> bool:
+    """Whether `-s` means a parameter of the file, as it did in 0.1.0, though there is now a setting of that name."""
+    is_new = name.partition(".")[0] in ("metric", "outputs")
+    return is_new and (name in _flat(table, "base_params") or name in _flat(table, "sweep_params"))
 
 
 def _flat(table: Mapping[str, Any], part: str) -> dict[str, Any]:
@@ -112,9 +118,14 @@ def _with_preset(project: Project, table: dict[str, Any]) -> dict[str, Any]:
     return document.merge(_tidy(document.load(known[name], f"templates/{name}.yaml")), table)
 
 
+def as_typed(project: Project, path: Path) -> dict[str, Any]:
+    """The file's keys over its preset's, none of them judged."""
+    return _with_preset(project, document.load(path, project.shown(path)))
+
+
 def name_in(project: Project, path: Path) -> str:
     """The name that the file or its preset gives the sweep, else the file's own. Nothing else in it is judged."""
-    given = _with_preset(project, document.load(path, project.shown(path))).get("name")
+    given = as_typed(project, path).get("name")
     return path.stem if given is None else sweep_name(given, "name")
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 SHORTEST_SECRET = 8  # anything shorter would match all over an innocent log
 BLOCK = 1024**2
+GAP = b"\nhtsweep: the middle of this log is left out, to keep it within max_log\n\n"
 ROWS, COLUMNS = 200, 65536  # how far up a redraw can reach, and the length at which a line counts as finished
 _MOVE = r"([\n\r\x08]|\x1b\[\d{0,3}[AFK])"  # line feed, return, backspace, up, start of a line above, erase
 _STYLE = r"\x1b\[[\d;?]*[a-z]"
@@ -59,14 +60,13 @@ def _blanked(path: str, hidden: list[bytes]) -> Iterator[bytes]:
 
 def _ends(path: str, limit: int) -> Iterator[bytes]:
     """The whole lines of the start and of the end, in halves."""
-    gap = b"\nhtsweep: the middle of this log is left out, to keep it within max_log\n\n"
-    half = max(limit - len(gap), 0) // 2
+    half = max(limit - len(GAP), 0) // 2
     with open(path, "rb") as stream:
         start = stream.read(half)
         stream.seek(-half, os.SEEK_END)
         end = stream.read()
     yield start[: start.rfind(b"\n") + 1] or start
-    yield gap
+    yield GAP
     yield end.partition(b"\n")[2] or end
 
 

@@ -1,1 +1,1 @@
-"""A module for each format that runs log in. Its `read` takes a file's bytes and gives a curve for each name."""
+"""A module for each format that runs log in. Its `read` takes an open file and gives its sheets."""

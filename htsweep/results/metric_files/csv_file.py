@@ -5,95 +5,113 @@ from __future__ import annotations
 import csv
 import io
 import re
-from typing import Any
+from collections import Counter
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from htsweep.results.curves import Counted, Curves, of_rows, ordered, step_name
+from htsweep.results import vocabulary
+from htsweep.results.metric_files import cells
+from htsweep.results.sheets import Column, Sheet
 
-_MISSING = ("nan", "na", "n/a", "#n/a", "null", "none", "-")
-_WORDS = {"true": 1.0, "false": 0.0, "": None, **dict.fromkeys(_MISSING, np.nan)}
-_MONITOR_COLUMNS = {"r", "l", "t"}
+_MONITOR_NAMES = {"r": "return", "l": "length"}
+_TITLE_LINES = 50
 
 
-def read(data: bytes) -> Curves:
-    table = _split(data)
-    cells = _numbers(table)
-    first = _first_with_a_number(cells)
-    if first is None:
-        return {}
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+def read(file: IO[bytes]) -> list[Sheet]:
+    return of_text(file.read().decode("utf-8-sig"))
+
+
+def of_text(text: str) -> list[Sheet]:
+    lines = split(text)
+    if not any(map(_has_a_number, lines)):
+        return []
+    start = _header_index(lines)
+    if len(lines[-1].cells) < len(lines[start].cells) and not text.endswith(("\n", "\r")):
+        lines.pop()  # it was being written when the run stopped
+    table, too_wide = _columns(lines[start:])
+    sheet = cells.sheet(table)
+    if too_wide:
+        sheet.faults.append(f"the values from line {too_wide[0]} on that have more cells than the header has names")
+    return [_monitor(sheet, text) if {"r", "l", "t"} <= sheet.numbers.keys() else sheet]
+
+
+def split(text: str) -> list[Line]:
+    """The lines that are neither empty nor a comment. NumPy writes a header as a comment, so that one may stay."""
+    lines = list(io.StringIO(text, newline=None))
+    filled = [line for line in lines if line.strip(' \t\n,;"') and line[0] != "#"]
+    sample = filled[-20:]
+    separator = max(" \t;|,", key=lambda mark: sum(mark in line for line in sample) if mark != " " else 0)
+    if separator == " " and len(sample[0].split() if sample else ()) != len(sample[-1].split() if sample else ()):
+        separator = ","
+    comments = [index for index, line in enumerate(lines) if line[0] == "#"]
+    headless = bool(comments and filled) and cells.is_number(filled[0].strip().split(separator)[0])
+    for index in comments:
+        above = headless and lines[index + 1 : index + 2] == filled[:1]
+        lines[index] = lines[index][1:].lstrip(" ") if above else "\n"
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return [Line(reader.line_num, row) for row in reader if any(row) and "".join(row).strip()]
+
+
+def _has_a_number(line: Line) -> bool:
+    return any(map(cells.is_number, line.cells))
+
+
+def _names_a_step(line: Line) -> bool:
+    return any(map(vocabulary.counter_rank, line.cells)) and not _has_a_number(line)
+
+
+def _header_index(lines: list[Line]) -> int:
+    """The header is the fullest line above the numbers; what stands over it is a title, even if it has numbers."""
+    named = next((index for index, line in enumerate(lines[:_TITLE_LINES]) if _names_a_step(line)), 0)
+    first = next((index for index in range(named, len(lines)) if _has_a_number(lines[index])), len(lines))
     if first == 0:
         raise ValueError("it has no header line")
-    header = _header(table[:first])
-    rows = [{name: cell for name, cell in zip(header, row) if name} for row in cells[first:] if row != header]
-    for name in filter(None, header):
-        _void_stray_words(rows, name)
-    if _MONITOR_COLUMNS.issubset(header):
-        return _monitor(rows)
-    return of_rows(rows)
+    return max(range(named, first), key=lambda at: (_names_a_step(lines[at]), sum(map(bool, lines[at].cells))))
 
 
-def _split(data: bytes) -> list[list[str]]:
-    """The cells of each line that is neither empty nor a comment."""
-    text = io.StringIO(data.decode("utf-8-sig"), newline=None)
-    lines = [line for line in text if line.strip(' \t\n,;"') and line[0] != "#"]
-    sample = lines[-20:]
-    separator = max("\t;|,", key=lambda mark: sum(mark in line for line in sample))
-    return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+def _names(header: Line) -> list[str]:
+    """A name that is used twice is numbered."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in (cell.strip() for cell in header.cells):
+        seen[name] += 1
+        names.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
+    return names
 
 
-def _numbers(table: list[list[str]]) -> list[list[float | str | None]]:
-    """A comma in a number is a decimal one, unless the file can only be using it to group thousands."""
-    decimal_comma = any(re.fullmatch(r"-?[\d. \xa0]+,(\d\d?|\d{4,})|-?0,\d+", cell) for row in table for cell in row)
-    return [[_number(cell, decimal_comma) for cell in row] for row in table]
+def _columns(lines: list[Line]) -> tuple[dict[str, list[str]], list[int]]:
+    """Each column's cells, and the lines that are wider than their header. A restart may write a header again."""
+    sections: list[tuple[list[str], list[list[str]]]] = [(_names(lines[0]), [])]
+    known, too_wide = set(filter(None, sections[0][0])), []
+    for line in lines[1:]:
+        names, rows = sections[-1]
+        if not known.isdisjoint(line.cells) and not _has_a_number(line):
+            sections.append((_names(line), []))
+        elif len(line.cells) > len(names) and "".join(line.cells[len(names) :]).strip():
+            too_wide.append(line.number)  # nothing says which of its cells is which
+            rows.append([cell if vocabulary.counter_rank(name) else "nan" for name, cell in zip(names, line.cells)])
+        else:
+            rows.append(line.cells + [""] * (len(names) - len(line.cells)))
+    table: dict[str, list[str]] = {name: [] for names, _ in sections for name in names if name}
+    for names, rows in sections:
+        own = dict(zip(names, zip(*rows)))
+        for name, column in table.items():
+            column += own.get(name, [""] * len(rows))
+    return table, too_wide
 
 
-def _number(cell: str, decimal_comma: bool) -> float | str | None:
-    cell = cell.strip().replace("\u2212", "-")
-    if decimal_comma and re.fullmatch(r"-?\d{1,3}([. \xa0\u202f]\d{3})+(,\d+)?|[-+]?\d*,\d+(e[-+]?\d+)?", cell, re.I):
-        cell = re.sub(r"[. \xa0\u202f]", "", cell).replace(",", ".")
-    elif re.fullmatch(r"-?\d{1,3}([, \xa0\u202f]\d{3})+(\.\d+)?", cell):
-        cell = re.sub(r"[^\d.-]", "", cell)
-    try:
-        return float(cell)
-    except ValueError:
-        return _WORDS.get(cell.lower(), cell)
-
-
-def _first_with_a_number(rows: list[list[float | str | None]]) -> int | None:
-    for index, row in enumerate(rows):
-        if any(isinstance(cell, float) for cell in row):
-            return index
-    return None
-
-
-def _header(above_numbers: list[list[str]]) -> list[str]:
-    """The header is the fullest line above the numbers; what stands over it is a title."""
-
-    def merit(row: list[str]) -> tuple[bool, int]:
-        names_a_step = step_name(row) is not None
-        filled = [cell for cell in row if cell]
-        return names_a_step, len(filled)
-
-    return [name.strip() for name in max(above_numbers, key=merit)]
-
-
-def _void_stray_words(rows: list[dict[str, Any]], name: str) -> None:
-    """A stray word among numbers is a missing value, not a reason to take an earlier one."""
-    worded = [row for row in rows if isinstance(row.get(name), str)]
-    numbers = sum(isinstance(row.get(name), float) for row in rows)
-    if numbers > len(worded):
-        for row in worded:
-            row[name] = np.nan
-
-
-def _monitor(rows: list[dict[str, Any]]) -> Curves:
-    """Stable-Baselines3's monitor has a row for each episode, with its return and its length."""
-    episodes = of_rows({"r": row.get("r"), "l": row.get("l")} for row in rows)
-    _, lengths = episodes["l"]
-    _, returns = episodes["r"]
-    steps = np.cumsum(lengths)
-    return {
-        "monitor/return": Counted(ordered(steps, returns[: len(steps)]), steps[-1]),
-        "monitor/length": Counted(ordered(steps, lengths), steps[-1]),
-    }
+def _monitor(sheet: Sheet, text: str) -> Sheet:
+    """Gym's and Stable-Baselines3's monitors have a row for each episode: its return, its length and when it ended."""
+    sheet = sheet.within(np.all([np.isfinite(sheet.numbers[name].dense(sheet.length)) for name in "lt"], axis=0))
+    began = re.match(r'\s*#.*"t_start": *([\d.]+)', text)
+    ends = np.maximum.accumulate(sheet.numbers.pop("t").values) + (float(began[1]) if began else 0)
+    numbers: dict[str, Column] = {_MONITOR_NAMES.get(name, name): column for name, column in sheet.numbers.items()}
+    return Sheet(
+        sheet.length, numbers, prefix="monitor/", episodes=(numbers["length"].values, ends), faults=sheet.faults
+    )

@@ -1,0 +1,44 @@
+"""The `metric` setting: which number the results are judged by, and where it is found."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from htsweep.config import document
+from htsweep.config.schema import build, choice, fault, key, scalar, text
+
+
+def _pattern(word: str) -> str:
+    try:
+        groups = re.compile(word).groupindex
+    except (re.error, RecursionError, OverflowError) as problem:
+        raise ValueError(f"is not a regular expression: {problem}") from None
+    if "value" not in groups or groups.keys() - {"value", "step"}:
+        raise ValueError(
+            r"must have the group (?P<value>...), and no other but (?P<step>...), as in 'loss=(?P<value>\S+)'"
+        )
+    return word
+
+
+@dataclass(frozen=True)
+class Metric:
+    """What is empty is guessed."""
+
+    name: str = key(text, "")
+    file: str = key(text, "")
+    step: str = key(text, "")
+    goal: str = key(choice("max", "min"), "")
+    pattern: str = key(scalar(_pattern, str), "")
+    place: str = field(default="", compare=False)  # where it was typed, for errors
+
+
+def read_metric(value: Any, path: str) -> Metric:
+    table = value if isinstance(value, dict) else {"name": value}
+    metric = build(Metric, table, path)
+    if metric.pattern and not metric.name:
+        raise fault(value, path, "has a `pattern` but no `name`", "name what the pattern finds, as in `name: return`")
+    if metric.pattern and metric.step not in ("", "step", "row"):
+        raise fault(value, path, "has both `pattern` and `step`", "mark the step in the pattern, with (?P<step>...)")
+    return Metric(**{**vars(metric), "place": document.place(value)})

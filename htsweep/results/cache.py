@@ -1,0 +1,44 @@
+"""Each run's metrics are kept beside its records, so that its tarball is opened once."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from htsweep.config.metric import Metric
+from htsweep.results.metrics import Metrics
+from htsweep.store import records
+
+
+@dataclass
+class _Cached(Metrics):
+    stamp: list[Any]  # of the readers, and of the files that they read
+
+
+def cached(read: Callable[[], Metrics], paths: Iterable[str], cache: Path, wanted: Metric) -> Metrics:
+    """`paths` are what `read` opens. What the user says of how to read has a cache of its own, beside the plain one."""
+    how = [wanted.file, wanted.step, wanted.pattern, wanted.pattern and wanted.name]
+    if any(how):
+        cache = cache.with_suffix(".stated.json")
+    stamp = [_readers_version(), how, *([status.st_size, status.st_mtime_ns] for status in map(os.stat, paths))]
+    known = records.read_cache(cache, _Cached)
+    if known and known.stamp == stamp:
+        return known
+    metrics = read()
+    with suppress(OSError):  # one file for each run, so no fsync: half a cache reads as none
+        cache.parent.mkdir(parents=True, exist_ok=True)
+        cache.write_text(records.text(_Cached(**vars(metrics), stamp=stamp)))
+    return metrics
+
+
+@functools.cache
+def _readers_version() -> str:
+    """It changes with any of the code that could read a file, so that nobody has to remember to change it."""
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return hashlib.sha256(sources).hexdigest()[:16]

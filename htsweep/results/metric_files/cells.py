@@ -1,0 +1,115 @@
+"""Columns of text as numbers, in the ways that programs and spreadsheets write those."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Union
+
+import numpy as np
+
+from htsweep.results import vocabulary
+from htsweep.results.sheets import Column, Sheet
+
+Meanings = dict[str, Union[float, str, None]]  # of each distinct cell of a column; None is a blank
+
+_WORDS: Meanings = {"true": 1.0, "false": 0.0, **dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "null", "none", "-"))}
+_WRAPPED = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^\],)]*).*\)|\[([^,\s]*)\]|(.*?) ?%", re.I)
+_SPACED = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
+_PUNCTUATED = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.I)
+_LOCALES = ("en", "de")  # 1,234.5 and 1.234,5
+
+
+def sheet(table: Mapping[str, Sequence[str]]) -> Sheet:
+    """`table` has each column's cells. A column is of numbers if most of what it holds are."""
+    made = Sheet(len(next(iter(table.values()), ())), {})
+    plain = {name: _all_numbers(cells) for name, cells in table.items()}
+    meanings = {name: _meanings(table[name]) for name, column in plain.items() if column is None}
+    if any(isinstance(one, str) and _PUNCTUATED.fullmatch(one) for held in meanings.values() for one in held.values()):
+        meanings |= _by_locale(table)
+    for name, cells in table.items():
+        column = _column(cells, meanings[name]) if name in meanings else plain[name]
+        if column is None:
+            made.texts[name] = np.array([cell.strip() for cell in cells], object)
+        else:
+            made.numbers[name] = column
+    return Sheet(made.length, made.numbers, made.texts)
+
+
+def is_number(cell: str) -> bool:
+    return isinstance(_meaning(cell), float) or bool(_PUNCTUATED.fullmatch(_bare(cell)))
+
+
+def _all_numbers(cells: Sequence[str]) -> Column | None:
+    try:
+        return Column.full(np.array(cells, float))
+    except ValueError:
+        return None
+
+
+def _bare(cell: str) -> str:
+    text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
+    if wrapped := _WRAPPED.fullmatch(text):
+        text = wrapped[wrapped.lastindex or 0]
+    return _SPACED.sub("", text)
+
+
+def _meaning(cell: str) -> float | str | None:
+    try:
+        return float(cell)
+    except ValueError:
+        text = _bare(cell)
+    try:
+        return float(text)
+    except ValueError:
+        return _WORDS.get(text.lower(), text)
+
+
+def _meanings(cells: Sequence[str]) -> Meanings:
+    return {cell: _meaning(cell) for cell in set(cells)}
+
+
+def _column(cells: Sequence[str], meanings: Meanings) -> Column | None:
+    """A stray word among numbers counts as NaN. As a blank, it would let an earlier value pass for the last."""
+    held = [meanings[cell] for cell in cells]
+    filled = np.array([one is not None for one in held], bool)
+    words = sum(isinstance(one, str) for one in held)
+    if words and 2 * words >= filled.sum():
+        return None
+    values = [np.nan if isinstance(one, str) else one for one in held if one is not None]
+    return Column(np.flatnonzero(filled), np.array(values, float), np.flatnonzero(~filled))
+
+
+def _by_locale(table: Mapping[str, Sequence[str]]) -> dict[str, Meanings]:
+    """A column that can be read in both ways, as 1,234 can, is read as the file's other columns must be."""
+    readings = {name: found for name, cells in table.items() if (found := _readings(cells))}
+    if all(found.get("en") == _meanings(table[name]) for name, found in readings.items()):
+        return {}  # what looked like a number was a date or a version
+    fitting = [locale for locale in _LOCALES if all(locale in found for found in readings.values())]
+    chosen = {}
+    for name, found in readings.items():
+        first, *others = [found[locale] for locale in fitting] or found.values()
+        doubtful = [cell for other in others for cell in table[name] if repr(first[cell]) != repr(other[cell])]
+        if doubtful and not vocabulary.counter_rank(name):
+            both = " or ".join(f"{reading[doubtful[0]]:g}" for reading in (first, *others))
+            raise ValueError(f"{doubtful[0]!r} under {name} could be {both}; save it without thousands separators")
+        chosen[name] = others[0] if doubtful and "." in doubtful[0] else first  # a counter is whole
+    return chosen
+
+
+def _readings(cells: Sequence[str]) -> dict[str, Meanings]:
+    """The column's meanings in each locale that can read all of its numbers."""
+    from babel import Locale, numbers
+
+    plain = _meanings(cells)
+    written = {cell: _bare(cell) for cell in plain if _PUNCTUATED.fullmatch(_bare(cell))}
+    readings = {}
+    for name in _LOCALES if written else ():
+        locale = Locale(name)
+        try:
+            read = {cell: float(numbers.parse_decimal(text, locale, strict=True)) for cell, text in written.items()}
+        except (numbers.NumberFormatError, ArithmeticError):
+            continue
+        readings[name] = plain | read
+    return readings

@@ -1,0 +1,56 @@
+"""NumPy's files, such as Stable-Baselines3's evaluations.npz. Nothing is unpickled."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from typing import IO
+
+import numpy as np
+
+from htsweep.results import vocabulary
+from htsweep.results.curves import Array
+from htsweep.results.metric_files import arrays
+from htsweep.results.sheets import MAX_BYTES, Sheet
+
+MAX_PLAIN = 16 * 1024**2  # without a step array, a larger file holds weights or data
+_MAX_EPISODES = 100  # of one evaluation; a wider array is no log
+
+
+def read_archive(file: IO[bytes]) -> list[Sheet]:
+    """The arrays that have a row for each step; or, with no step array, all of them if none is a matrix."""
+    data = io.BytesIO(file.read())
+    sizes = {member.filename.removesuffix(".npy"): member.file_size for member in zipfile.ZipFile(data).filelist}
+    counters = [name for name in sizes if vocabulary.counter_rank(name)]
+    if not counters and sum(sizes.values()) > MAX_PLAIN:
+        return []
+    if sum(sizes.values()) > MAX_BYTES:
+        raise ValueError(f"it holds more than {MAX_BYTES >> 20} MB")
+    found = {}
+    with np.load(io.BytesIO(data.getvalue()), allow_pickle=False) as archive:
+        for name in sizes:
+            try:
+                found["return" if name == "results" else name] = np.atleast_1d(archive[name])
+            except ValueError:
+                raise ValueError(f"{name!r} holds pickled objects, which are never loaded") from None
+    lengths = {len(found[name]) for name in counters}
+    if not counters and any(array.ndim > 1 for array in found.values()):
+        return []
+    return arrays.sheets({name: array for name, array in found.items() if not counters or len(array) in lengths})
+
+
+def read_array(file: IO[bytes]) -> list[Sheet]:
+    """An array has no name, so its metric gets the file's."""
+    data = file.read(MAX_PLAIN + 1)
+    if len(data) > MAX_PLAIN:
+        return []
+    if b"'|O'" in data[:4096].partition(b"\n")[0]:
+        raise ValueError("it holds pickled objects, which are never loaded")
+    array: Array = np.atleast_1d(np.lib.format.read_array(io.BytesIO(data), allow_pickle=False))
+    if array.dtype.names:
+        return arrays.sheets({name: array[name] for name in array.dtype.names})
+    if points := arrays.of_points("", array):
+        return [points]
+    if array.ndim == 2 and len(array) == 1:
+        array = array[0]
+    return arrays.sheets({"": array}) if array.ndim <= 2 and array[:1].size <= _MAX_EPISODES else []

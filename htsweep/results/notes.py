@@ -1,0 +1,134 @@
+"""What a reader must know of a dataset's numbers: what was read, what was decided, and what was left out."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from htsweep.results import paths
+from htsweep.results.curves import ROW
+from htsweep.results.dataset import Dataset
+from htsweep.results.metrics import Source
+from htsweep.results.runs import Record, group, which
+from htsweep.results.vocabulary import Direction
+from htsweep.store import versions
+from htsweep.units import plural
+
+_SHOWN = 3  # of notes of one kind
+
+
+def reading(data: Dataset) -> str:
+    """One line: the file, the column, the step axis and the direction."""
+    read = []
+    for catalogue in data.catalogues:
+        file, column, axis = described(one.source for one in catalogue.of(catalogue.chosen).values())
+        read.append(f"{column or 'the array'} in {file}, over {'its rows' if axis == ROW else axis}")
+    return f"read: {'; '.join(read)}; {better(data.direction)} is better" if read else ""
+
+
+def described(sources: Iterable[Source]) -> tuple[str, str, str]:
+    """The file, the column and the axis that one metric has in its runs."""
+    files, columns, axes = zip(*(source[:3] for source in set(sources)))
+    return paths.pattern(sorted(files)), min(columns), " or ".join(sorted(set(axes)))
+
+
+def better(direction: Direction) -> str:
+    return f"{'lower' if direction.lower else 'higher'}{'' if direction.sure else ' (assumed)'}"
+
+
+def of(data: Dataset, of_curves: bool = False, sides: Sequence[Sequence[Record]] = ()) -> list[str]:
+    """`sides` are groups of runs that are compared and never pooled."""
+    used = data.curves if of_curves else data.scores
+    notes = [_left_out(data, used), _holes(data) if of_curves else _assumed(data), _uneven_ends(data)]
+    notes += [*_rivals(data), *_disagreements(data), *_decided(data)]
+    notes += _versions([[record for record in side if record in used] for side in sides or [data.records]])
+    notes += [f"skipped in {reason}" for reason in data.skipped[:_SHOWN]]
+    if len(data.skipped) > _SHOWN:
+        notes.append("more was skipped; `table --metrics` lists it all")
+    return [note for note in notes if note]
+
+
+def _left_out(data: Dataset, used: Container[Record]) -> str | None:
+    reasons: dict[str, list[int]] = defaultdict(list)
+    for record in data.records:
+        if record not in used:
+            reasons[_why_unused(data, record)].append(record.run)
+    if not reasons:
+        return None
+    parts = []
+    for why, runs in reasons.items():
+        listed = f" (run {', '.join(map(str, runs))})" if len(runs) <= 3 else ""
+        parts.append(f"{len(runs):,} {why}{listed}")
+    return f"left out of {plural(len(data.records), 'run')}: {', '.join(parts)}"
+
+
+def _why_unused(data: Dataset, record: Record) -> str:
+    if not record.done:
+        return record.state
+    if record in data.curves:
+        return "with NaN or infinite values"
+    return f"without {data.metric}" + (f" over {record.wanted.step}" if record.wanted.step else "")
+
+
+def _assumed(data: Dataset) -> str | None:
+    if data.direction.sure:
+        return None
+    way = "lower" if data.lower else "higher"
+    return f"the name {data.metric} does not show which way is better; {way} is assumed, and --goal max or min says it"
+
+
+def _holes(data: Dataset) -> str | None:
+    holed = [record for record, (_, values) in data.curves.items() if not np.isfinite(values).all()]
+    if not holed:
+        return None
+    return f"NaN or infinite values of {plural(len(holed), 'run')} are left out"
+
+
+def _uneven_ends(data: Dataset) -> str | None:
+    uneven = []
+    for runs in group(data.curves, data.varying).values():
+        ends = [data.curves[record][0][-1] for record in runs]
+        if max(ends) - min(ends) > 0.02 * abs(max(ends)):
+            uneven.append(ends)
+    if not uneven:
+        return None
+    example = f"such as {min(uneven[0]):,.0f} and {max(uneven[0]):,.0f}"
+    return f"the seeds of {plural(len(uneven), 'configuration')} end at different steps, {example}"
+
+
+def _rivals(data: Dataset) -> Iterator[str]:
+    for catalogue in data.catalogues:
+        if not catalogue.wanted.name and (others := catalogue.alike(catalogue.chosen)):
+            more = f" and {len(others) - _SHOWN:,} more" if len(others) > _SHOWN else ""
+            yield f"{catalogue.chosen} is a guess, as there is also {', '.join(others[:_SHOWN])}{more}; -m chooses"
+
+
+def _disagreements(data: Dataset) -> Iterator[str]:
+    """Each run's guesses are checked against its own data, and so they can come out differently."""
+    for catalogue in data.catalogues:
+        sources = {one.source for one in catalogue.of(catalogue.chosen).values()}
+        if len(axes := sorted({source.axis for source in sources if not source.single})) > 1:
+            yield f"the runs' steps are not the same thing: {', '.join(axes)}; --step chooses one"
+        if len(files := {source.role == "evaluation": source.file for source in sorted(sources)}) > 1:
+            yield f"some runs' {catalogue.chosen} is from {files[True]}, and others' from {files[False]}"
+
+
+def _decided(data: Dataset) -> Iterator[str]:
+    runs: dict[str, list[Record]] = defaultdict(list)
+    for record, found in data.found.items():
+        for note in found.source.notes:
+            runs[note].append(record)
+    for note, records in runs.items():
+        yield f"{paths.pattern(data.found[record].source.file for record in records)} of {which(records)}: {note}"
+
+
+def _versions(sides: list[list[Record]]) -> list[str]:
+    runs = [
+        ((number, record.sweep, record.key(record.apart)), record.payload)
+        for number, side in enumerate(sides)
+        for record in side
+        if record.payload
+    ]
+    return versions.mixtures(runs)

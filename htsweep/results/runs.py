@@ -1,0 +1,76 @@
+"""A run, as analysis sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from htsweep import params
+from htsweep.config.metric import Metric
+from htsweep.results import metrics
+from htsweep.results.cache import cached
+from htsweep.store.batch import Payload
+
+Key = tuple[Any, ...]
+
+
+@dataclass(eq=False)
+class Record:
+    sweep: str
+    run: int
+    seed: int
+    state: str
+    params: params.Params
+    tarball: str | None = None  # only of a run that is done
+    cache: Path | None = None
+    facts: dict[str, Any] = field(default_factory=dict)  # resources, provenance and the like
+    files: dict[str, str] | None = None  # in place of a tarball that was deleted: each file's path, by its name
+    labels: dict[str, str] = field(default_factory=dict)  # columns that are no parameters
+    apart: tuple[str, ...] = ()  # the parameters that it is never pooled over
+    wanted: Metric = Metric()  # what the user has said of its sweep's metric
+    logs: dict[str, Path] = field(default_factory=dict)  # what it printed, by the name of the stream
+    payload: Payload | None = None  # what it ran with
+
+    @property
+    def done(self) -> bool:
+        return self.state == "done"
+
+    def metrics(self) -> metrics.Metrics:
+        logs = {name: str(path) for name, path in self.logs.items() if self.wanted.pattern and path.is_file()}
+        if self.files is not None:
+            files = {name: path for name, path in self.files.items() if metrics.reader_for(name, self.wanted)}
+            read, paths = partial(metrics.of_files, files, self.wanted, logs), list(files.values())
+        elif self.tarball:
+            read, paths = partial(metrics.of_tarball, self.tarball, self.wanted, logs), [self.tarball]
+        else:
+            return metrics.Metrics.of()
+        return cached(read, [*paths, *logs.values()], self.cache, self.wanted) if self.cache else read()
+
+    def key(self, names: Iterable[str]) -> Key:
+        return tuple([self.params.get(name) for name in names])
+
+
+def in_order(key: Key) -> list[tuple[bool, Any]]:
+    """Numbers by size, then text."""
+    return [(False, value) if isinstance(value, (int, float)) else (True, params.show(value)) for value in key]
+
+
+def group(records: Iterable[Record], names: Sequence[str]) -> dict[Key, list[Record]]:
+    groups: dict[Key, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record.key(names), []).append(record)
+    return {key: groups[key] for key in sorted(groups, key=in_order)}
+
+
+def varying_within(groups: Iterable[Sequence[Record]], names: Iterable[str]) -> list[str]:
+    """Those of these parameters that have several values in one of the groups."""
+    groups = list(groups)
+    return [name for name in names if any(len({record.params.get(name) for record in runs}) > 1 for runs in groups)]
+
+
+def which(runs: Sequence[Record]) -> str:
+    more = f" and {len(runs) - 1:,} more" if len(runs) > 1 else ""
+    return f"run {runs[0].run}{more}"

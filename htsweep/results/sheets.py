@@ -1,0 +1,85 @@
+"""What a reader makes of a file: rows of numbers, with nothing decided yet about steps."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from htsweep.results.curves import Array
+
+MAX_BYTES = 256 * 1024**2
+MAX_COLUMNS = 10_000
+_NO_ROWS = np.zeros(0, int)
+
+
+class Column(NamedTuple):
+    rows: Array  # those that hold a number, NaN included, in rising order
+    values: Array
+    blanks: Array = _NO_ROWS  # those that say that they hold none: an empty cell, NA, null
+
+    @classmethod
+    def full(cls, values: Any) -> Column:
+        return cls(np.arange(len(values)), np.asarray(values, float))
+
+    def dense(self, length: int) -> Array:
+        """A value for each row, NaN where there is none."""
+        values = np.full(length, np.nan)
+        values[self.rows] = self.values
+        return values
+
+    def within(self, chosen: Array) -> Column:
+        """As it would be in a sheet of the `chosen` rows alone. That is a mask."""
+        number, kept = np.cumsum(chosen) - 1, chosen[self.rows]
+        return Column(number[self.rows[kept]], self.values[kept], number[self.blanks[chosen[self.blanks]]])
+
+
+@dataclass
+class Sheet:
+    length: int
+    numbers: dict[str, Column]
+    texts: dict[str, Array] = field(default_factory=dict)  # a text for each row
+    prefix: str = ""  # of its metrics' names
+    own_step: tuple[str, Array] | None = None  # where the format itself gives each row a step: its name and values
+    episodes: tuple[Array, Array] | None = None  # where each row is an episode: its length, and when it ended
+    faults: list[str] = field(default_factory=list)  # what could not be read of the file
+
+    def __post_init__(self) -> None:
+        if len(self.numbers) > MAX_COLUMNS:
+            raise ValueError(f"it has over {MAX_COLUMNS:,} names")
+
+    def within(self, chosen: Array) -> Sheet:
+        numbers = {name: column.within(chosen) for name, column in self.numbers.items()}
+        texts = {name: column[chosen] for name, column in self.texts.items()}
+        return replace(self, length=int(chosen.sum()), numbers=numbers, texts=texts)
+
+
+def of_rows(rows: Iterable[Mapping[str, Any]], prefix: str = "") -> Sheet:
+    """Each row has some of the columns. None is a blank."""
+    places: dict[str, list[int]] = defaultdict(list)
+    values: dict[str, list[float]] = defaultdict(list)
+    blanks: dict[str, list[int]] = defaultdict(list)
+    worded: dict[str, dict[int, str]] = defaultdict(dict)
+    length = 0
+    for length, row in enumerate(rows, 1):
+        for name, cell in row.items():
+            if isinstance(cell, (int, float)):
+                places[name].append(length - 1)
+                values[name].append(cell)
+            elif cell is None:
+                blanks[name].append(length - 1)
+            elif isinstance(cell, str):
+                worded[name][length - 1] = cell
+    numbers = {
+        name: Column(np.array(places[name]), np.array(values[name], float), np.array(blanks[name], int))
+        for name in places
+    }
+    texts = {
+        name: np.array([cells.get(row, "") for row in range(length)], object)
+        for name, cells in worded.items()
+        if name not in numbers and 2 * len(cells) > length
+    }
+    return Sheet(length, numbers, texts, prefix)

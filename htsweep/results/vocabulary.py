@@ -1,0 +1,135 @@
+"""What a name suggests. Every guess from a name is made here; those who ask check it against the data, or show it."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# What a counter may count, the likeliest step first.
+_TIMESTEPS, _STEPS = _set("timestep"), _set("step frame interact interaction")
+_EPISODES = _set("episode ep")
+_UNITS = (
+    _TIMESTEPS,
+    _STEPS,
+    _set("iteration iter itr it i update batch minibatch"),
+    _set("epoch round generation checkpoint"),
+    _EPISODES,
+)
+_CUMULATIVE = _set("total global cum cumulative lifetime env environment")
+_BESIDE_A_UNIT = _CUMULATIVE | _set("num n number nr no of so far current count id ix idx index train training time")
+_BESIDE_A_UNIT |= _set("sampled trainer eval evaluation")
+
+_EVALUATION = _set(
+    "eval evals evaluate evaluation evaluations evaluator val valid validate validation test testing dev"
+)
+_TRAINING = _set("train training rollout exploration")
+# Two of these are different curves, whatever their steps suggest.
+THINGS = _set("fold seed split task trial rep repeat agent player client class layer level")
+
+_RETURNS = _set("return returns ret reward rewards rew")
+_HIGHER = _RETURNS | _set(
+    "acc accuracy success successes win wins winrate f1 auc auroc auprc precision recall iou miou map ap dice bleu "
+    "rouge meteor cider psnr ssim r2 ndcg mrr likelihood elbo correlation pearson spearmanr mcc fitness"
+)
+_LOSSES = _set("loss losses crossentropy nll")
+_LOWER = _LOSSES | _set(
+    "error errors err mse rmse mae mape msle perplexity ppl bpd bpc bpb wer cer fid kid fvd lpips regret cost ece brier"
+)
+_SCORES = _set("score scores")  # higher is better, unless another word says what kind of score it is
+_NEGATED = _set("neg negative negated")
+_SPREADS = _set("std stdev stddev sem stderr var variance")
+_DERIVED = _SPREADS | _set("gap diff delta time to until")  # as in steps_to_success
+_BOOKKEEPING = _SPREADS | _set(
+    "min max best len length lengths time times timestamp timestamps elapsed runtime duration seconds second sec fps "
+    "sps lr seed n num count size norm"
+)
+_WITHIN_WORDS = re.compile("loss|error|reward|return|accuracy")  # as in valloss
+
+
+class Direction(NamedTuple):
+    lower: bool  # whether lower is better
+    sure: bool
+
+
+@lru_cache(maxsize=65536)
+def words(name: str) -> tuple[str, ...]:
+    """`eval/AverageEpRet` has the words eval, average, ep and ret."""
+    return tuple(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name))
+
+
+@lru_cache(maxsize=65536)
+def _terms(name: str) -> frozenset[str]:
+    """Its words, however they may be parted: mIoU and f1 are one each."""
+    plain = name.lower()
+    return frozenset((*words(name), *re.findall(r"[a-z]+", plain), *re.findall(r"[a-z]\d", plain)))
+
+
+def _own_words(name: str) -> set[str]:
+    """Of a name's last part, in the singular."""
+    return {word.removesuffix("s") for word in words(re.split(r"[/.]", name)[-1])}
+
+
+@lru_cache(maxsize=65536)
+def counter_rank(name: str) -> tuple[int, bool, bool] | None:
+    """How likely a column is to be the step, the likeliest lowest. None if its name is no counter's."""
+    own = _own_words(name)
+    if own == {"time", "step"}:
+        own = {"timestep"}
+    for rank, unit in enumerate(_UNITS):
+        if own & unit and own <= unit | _BESIDE_A_UNIT:
+            return rank, role(name) == "evaluation", own.isdisjoint(_CUMULATIVE)
+    return None
+
+
+def counts_steps(name: str) -> bool:
+    return not _own_words(name).isdisjoint(_TIMESTEPS | _STEPS)
+
+
+def counts_episodes(name: str) -> bool:
+    return not _own_words(name).isdisjoint(_EPISODES)
+
+
+def numbers_things(name: str) -> bool:
+    """Whether it is a name such as `fold` or `task_id`."""
+    return not THINGS.isdisjoint(words(name)) and set(words(name)) <= THINGS | _BESIDE_A_UNIT
+
+
+def role(name: str) -> str:
+    """ "evaluation", "training" or nothing. Of a path, the innermost part that says so decides."""
+    for part in reversed(name.split("/")):
+        if _EVALUATION.intersection(words(part)):
+            return "evaluation"
+        if _TRAINING.intersection(words(part)):
+            return "training"
+    return ""
+
+
+def _meaning(name: str) -> frozenset[str]:
+    return _terms(name).union(_WITHIN_WORDS.findall(name.lower()))
+
+
+def direction(name: str) -> Direction:
+    terms = _meaning(name)
+    lower = bool(terms & _LOWER)
+    higher = bool(terms & _HIGHER) or (bool(terms & _SCORES) and not lower)
+    if not (lower or higher):
+        return Direction(lower=False, sure=False)
+    return Direction(lower != bool(terms & _NEGATED), sure=lower != higher and terms.isdisjoint(_DERIVED))
+
+
+def kind(name: str) -> str:
+    """What a metric measures: "bookkeeping", "loss", "return", another "merit", or nothing that its name tells."""
+    terms = _meaning(name)
+    if counter_rank(name) or _terms(name.rpartition("/")[2]) & _BOOKKEEPING:
+        return "bookkeeping"
+    if terms & _LOSSES:
+        return "loss"
+    if terms & _RETURNS:
+        return "return"
+    return "merit" if terms & (_HIGHER | _LOWER | _SCORES) else ""

@@ -1,0 +1,265 @@
+"""What real programs leave behind gives the right curve with no setting, or a note that says what was decided."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from written import Written, jsonl, npz
+
+SAMPLES = json.loads((Path(__file__).parent / "data/metric-files.json").read_text())["cases"]
+EVENTS = "events.out.tfevents.{}.host"
+NAN = math.nan
+
+
+@pytest.mark.parametrize("case", SAMPLES, ids=lambda case: case["name"])
+def test_a_sample_gives_its_right_answer(tmp_path, case):
+    sweep, right = Written(tmp_path, case["files"], case["files"]), case["right"]
+    steps, values = sweep.default()
+    assert (steps, values) == (right.get("steps", steps), right.get("values", values))
+    for kind in {"final", "best", "auc"} & right.keys():
+        np.testing.assert_array_equal(sweep.runs()[kind], [NAN if right[kind] is None else right[kind]] * 2)
+    if list(right) == ["or_says"]:
+        assert any(right["or_says"] in note for note in sweep.notes())
+
+
+def log(*lines, name="log.csv"):
+    return {name: "".join(line + "\n" for line in " ".join(lines).split())}
+
+
+def events(folder, time, *points):
+    return {f"{folder}/{EVENTS.format(time)}": {"tensorboard": points}}
+
+
+def monitor(start, *episodes):
+    return f'#{{"t_start": {start}, "env_id": "Toy-v0"}}\nr,l,t\n' + "".join(row + "\n" for row in episodes)
+
+
+# The files; the steps and the values of the default metric; and words of the only note, if there is to be one.
+AXES = {
+    "batches that restart each epoch, from 1": (
+        log("epoch,batch,loss 1,50,8 1,100,7 2,50,6 2,100,5"), [50, 100, 150, 200], [8, 7, 6, 5], ""),
+    "batches that restart, and an epoch logged again": (
+        log("epoch,batch,loss 0,0,9 0,1,8 1,0,7 1,1,6 2,0,5 1,0,7.5 1,1,6.5 2,0,4 2,1,3"),
+        range(6), [9, 8, 7.5, 6.5, 4, 3], "logged again"),
+    "a counter that does rise beside one that restarts": (
+        log("step,iteration,loss 0,0,4 1,1,3 0,2,2 1,3,1"), range(4), [4, 3, 2, 1], ""),
+    "lengths that are all the same": (log("episode,steps,reward 1,200,5 2,200,6 3,200,7"), [1, 2, 3], [5, 6, 7], ""),
+    "lengths that reach their limit": (
+        log("episode,steps,reward 1,9,1 2,30,2 3,200,3 4,200,4 5,200,5 6,200,6"), range(1, 7), range(1, 7), ""),
+    "lengths with no other counter": (
+        log("steps,reward 12,1 200,2 35,3 150,4 20,5"), range(5), [1, 2, 3, 4, 5], "rows are counted"),
+    "a resume with a new counter": (
+        log("step,return 0,1 100,2 200,3 0,4 100,5"), [0, 100, 200, 300, 400], [1, 2, 3, 4, 5], "counted on"),
+    "a resume whose episodes end at other steps": (
+        log("step,return 20,1 400,2 900,3 1000,4 31,4 500,5 990,6"),
+        [20, 400, 900, 1000, 1031, 1500, 1990], [1, 2, 3, 4, 4, 5, 6], "counted on"),
+    "a new start in the same file": (
+        log("step,return 0,1 100,5 200,9 step,return 0,2 100,6 200,8 300,10"),
+        [0, 100, 200, 300], [2, 6, 8, 10], "only the last stretch"),
+    "going back, and ending sooner": (
+        log("step,return 0,1 100,2 200,3 300,4 400,5 200,6"), [0, 100, 200], [1, 2, 6], "logged again"),
+    "the same stretch twice": (log("step,return 0,1 10,2 20,3 10,2 20,3 30,4"), [0, 10, 20, 30], [1, 2, 3, 4], ""),
+    "one step twice": (log("step,return 0,1 10,2 10,4 20,5"), [0, 10, 20], [1, 4, 5], "logged twice"),
+    "checkpoints in the order of a listing": (
+        log("step,return 1000,1 10000,4 2000,2 5000,3"), [1000, 2000, 5000, 10000], [1, 2, 3, 4], ""),
+    "the newest row first": (log("epoch,acc 3,9 2,8 1,7"), [1, 2, 3], [7, 8, 9], ""),
+    "episodes with no column to say so": (log("step,return 1,1 1,3 2,4 2,8"), [1, 2], [2, 6], "are averaged"),
+    "episodes that are numbered through": (log("step,episode,return 5,0,1 5,1,3 9,2,4 9,3,8"), [5, 9], [2, 6], ""),
+    "an evaluation that was done again": (
+        log("step,episode,return 1,0,1 1,1,3 2,0,4 2,1,4 3,0,0 3,0,5 3,1,7"), [1, 2, 3], [2, 4, 6], "logged twice"),
+    "a single evaluation": (log("step,episode,return 9,0,1 9,1,5", name="eval.csv"), [9], [3], ""),
+    "a row for each task": (log("step,task,return 1,a,1 1,b,3 2,a,4 2,b,8"), [1, 2], [2, 6], "the mean over task"),
+    "folds one after another": (
+        log("fold,epoch,val_acc 0,1,1 0,2,4 1,1,3 1,2,8"), [1, 2], [2, 6], "the mean over fold"),
+    "a row for training and one for validation": (
+        log("epoch,phase,acc 1,train,5 1,val,3 2,train,9 2,val,4"), [1, 2], [3, 4], ""),
+    "a row for each metric and split": (
+        log("step,split,metric,value 1,train,acc,5 1,test,acc,3 1,test,loss,1 2,train,acc,9 2,test,acc,4"),
+        [1, 2], [3, 4], ""),
+    "validation rows whose iteration is always the same": (
+        {"a.log.json": jsonl(
+            {"env": "x"},
+            *({"mode": mode, "epoch": epoch, "iter": step, name: epoch}
+              for epoch in (1, 2) for mode, step, name in (("train", 5, "loss"), ("train", 10, "loss"), ("val", 3, "acc"))),
+        )}, [1, 2], [1, 2], ""),
+    "a row of totals": (log("epoch,acc 1,5 2,7 mean,6"), [1, 2], [5, 7], "without a step"),
+    "steps under another name": (
+        log("training_iteration,timesteps_total,episode_reward_max,episode_reward_mean 1,40,9,2 2,80,9,3"),
+        [40, 80], [2, 3], ""),
+    "the evaluation's own steps": (
+        {"progress.csv": "evaluation/num steps total,exploration/num steps total,evaluation/Average Returns\n"
+         "5,100,1\n10,200,2\n"}, [100, 200], [1, 2], ""),
+    "a scalar that was given no step": (
+        events("tb", 1, (0, "loss", 3), (0, "loss", 2), (0, "loss", 1)), range(3), [3, 2, 1], "rows are counted"),
+    "each metric with steps of its own": (
+        {"metrics.json": json.dumps(
+            {"loss": {"steps": [1, 2], "values": [9, 8]}, "val.acc": {"steps": [10, 20], "values": [3, 4]}})},
+        [10, 20], [3, 4], ""),
+    "pairs of step and value": ({"a.json": '{"return": [[10, 0.5], [20, 3]]}'}, [10, 20], [0.5, 3], ""),
+    "a list of episodes in each row": (
+        {"a.jsonl": jsonl({"step": 1, "returns": [1, 3]}, {"step": 2, "returns": [4, 8]})}, [1, 2], [2, 6], ""),
+}  # fmt: skip
+GAPS = {
+    "nan between validations": (
+        log("epoch,loss,val_acc 0,4,nan 1,3,5 2,2,nan 3,1,7 4,1,nan"), [1, 3], [5, 7], "NaN between"),
+    "nan at a validation": (
+        log("epoch,loss,val_acc 0,4,NA 1,3,5 2,2,NA 3,1,nan 4,1,NA"), [1, 3], [5, NAN], "1 with NaN"),
+    "nan for longer than between validations": (
+        log("epoch,val_acc 0,nan 1,5 2,nan 3,7 4,nan 5,nan"), range(1, 6), [5, NAN, 7, NAN, NAN], "1 with NaN"),
+    "one nan among values": (log("step,loss 0,3 1,nan 2,1"), range(3), [3, NAN, 1], ""),
+    "blanks after a full column": (log("step,loss,lr 1,2,1 2,3,1 3,,1"), [1, 2, 3], [2, 3, NAN], "1 with NaN"),
+    "blanks beside a last row of another kind": (log("step,return,test_loss 1,2, 2,3, 3,,1"), [1, 2], [2, 3], ""),
+    "null between validations": (
+        {"a.jsonl": jsonl(*({"epoch": n, "val_acc": n if n % 2 else None, "loss": 1} for n in range(5)))},
+        [1, 3], [1, 3], ""),
+    "a last line that was cut off": ({"a.csv": "step,return,fps\n1,50,9\n2,60,9\n3,7"}, [1, 2], [50, 60], ""),
+    "a header that gains a column": (log("step,return 1,5 step,lr,return 2,0.1,6"), [1, 2], [5, 6], ""),
+}  # fmt: skip
+FILES = {
+    "versions past the ninth": (
+        {f"version_{n}/metrics.csv": f"step,acc\n{n},{n}\n" for n in (10, 8, 9)}, [8, 9, 10], [8, 9, 10], ""),
+    "a version that began anew": (
+        log("step,acc 1,1 2,5", name="version_0/m.csv") | log("step,acc 1,2 2,6 3,7", name="version_1/m.csv"),
+        [1, 2, 3], [2, 6, 7], "only the last stretch"),
+    "numbered parts that go on": (
+        log("step,acc 1,1 2,2", name="log_1.csv") | log("step,acc 3,3 4,4", name="log_2.csv"),
+        [1, 2, 3, 4], [1, 2, 3, 4], ""),
+    "a file for each evaluation": (
+        {f"eval_{n}.json": json.dumps({"step": n, "acc": n / 100}) for n in (1000, 200)}, [200, 1000], [2, 10], ""),
+    "a final state beside its checkpoints": (
+        {path: json.dumps({"log_history": [{"step": n, "eval_loss": 9 - n} for n in range(1, count)]})
+         for path, count in (("out/trainer_state.json", 4), ("out/checkpoint-2/trainer_state.json", 3))},
+        [1, 2, 3], [8, 7, 6], ""),
+    "folders named after the time": (
+        events("runs/Mar31_23-00-00_a", 1711926000, (1, "acc", 1), (2, "acc", 2))
+        | events("runs/Apr01_01-00-00_b", 1711933200, (3, "acc", 3)), [1, 2, 3], [1, 2, 3], ""),
+    "a second event file that goes back": (
+        events("tb", 9, (1, "acc", 1), (2, "acc", 2), (3, "acc", 3)) | events("tb", 10, (2, "acc", 5), (3, "acc", 6)),
+        [1, 2, 3], [1, 5, 6], "logged again"),
+    "numbered folders with the same steps": (
+        events("tb/run_1", 1, (1, "acc", 1), (2, "acc", 2)) | events("tb/run_2", 2, (1, "acc", 3), (2, "acc", 4)),
+        [1, 2], [3, 4], "there is also run_1/acc"),
+    "folds whose epochs happen to rise": (
+        {f"fold_{n}/result.json": json.dumps({"epoch": 5 + n, "acc": n}) for n in (0, 1)}, [6], [1], "fold_0/acc"),
+    "monitors that began at different times": (
+        {"env_0/monitor.csv": monitor(100, "1,10,1", "3,10,9"), "env_1/monitor.csv": monitor(105, "2,5,1", "4,5,9")},
+        [10, 15, 25, 30], [1, 2, 3, 4], ""),
+    "the evaluation's monitor": (
+        {"train.monitor.csv": monitor(0, "1,10,1"), "eval.monitor.csv": monitor(0, "7,10,2")}, [10], [7], ""),
+    "a table in a .log": (log("epoch,loss 0,3 1,2", name="training.log"), [0, 1], [3, 2], ""),
+    "JSON lines in a .txt": ({"log.txt": jsonl({"epoch": 1, "test_acc1": 5, "train_loss": 2})}, [1], [5], ""),
+    "a header as a comment": ({"a.txt": "# step return\n1.0e+01 5\n2.0e+01 6\n"}, [10, 20], [5, 6], ""),
+    "prose beside the metrics": (
+        log("step,return 1,5") | {"a.log": "Epoch 1, loss 3\nEpoch 2, loss 2\n", "classes.txt": "cat\ndog\n3\n"},
+        [1], [5], ""),
+    "an array of evaluations by episodes": ({"returns.npy": {"npy": [[1.5, 2.5, 2], [4, 8, 6]]}}, [0, 1], [2, 6], ""),
+    "arrays with no steps": ({"a.npz": npz(losses=[3, 2], returns=[5, 6, 7])}, range(3), [5, 6, 7], ""),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", [*AXES.values(), *GAPS.values(), *FILES.values()], ids=[*AXES, *GAPS, *FILES])
+def test_a_layout_gives_its_curve_and_says_what_was_decided(tmp_path, case):
+    files, steps, values, note = case
+    sweep = Written(tmp_path, files)
+    np.testing.assert_array_equal(sweep.default(), [steps, values])
+    notes = sweep.notes()
+    assert (len(notes) == 1 and note in notes[0]) if note else notes == [], notes
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        log("episode,return 0,1 1,2 2,6", name="eval.csv"),
+        events(
+            "tb", 1, (90, "charts/episodic_return", 9), *((n, "eval/episodic_return", n * n + 4 / 3) for n in range(3))
+        ),
+    ],
+)
+def test_the_episodes_of_a_last_evaluation_are_scored_by_their_mean(tmp_path, files):
+    sweep = Written(tmp_path, files)
+    assert sweep.runs()["final"][0] == pytest.approx(3) and "episodes of one evaluation" in sweep.table()
+    assert sweep.runs(step="episode")["final"][0] > 5
+
+
+def test_workers_that_log_a_little_out_of_order_lose_no_value(tmp_path):
+    steps = (np.arange(300) * 7 + np.tile([0, 9, 0], 100)).tolist()
+    sweep = Written(tmp_path, log("step,return", *(f"{step},{step}" for step in steps)))
+    assert sweep.default() == (sorted(steps), sorted(steps))
+
+
+@pytest.mark.parametrize(
+    ("columns", "default"),
+    [
+        ("accuracy loss val_accuracy val_loss", "val_accuracy"),
+        ("accuracy loss val_loss", "val_loss"),
+        ("value_loss interval_score episode_return", "episode_return"),
+        ("val_loss q_val return", "return"),
+        ("return eval_return", "eval_return"),
+        ("MaxEpRet AverageEpRet StdTestEpRet AverageTestEpRet TestEpLen LossQ", "AverageTestEpRet"),
+        ("eval_runtime eval_samples_per_second best_val_acc eval_f1 eval_loss", "eval_f1"),
+        ("lr grad_norm train/loss", "train/loss"),
+    ],
+)
+def test_the_default_is_the_evaluations_headline(tmp_path, columns, default):
+    files = {"test_run/log.csv": f"step {columns}\n".replace(" ", ",") + "1" + ",1" * len(columns.split()) + "\n"}
+    assert Written(tmp_path, files).runs()["metric"][0] == default
+
+
+def test_the_default_is_no_models_vocabulary_or_videos_metadata(tmp_path):
+    others = {"vocab.json": '{"return": 7}', "eval/video-episode-0.meta.json": '{"episode_id": 0, "score": 1}'}
+    assert list(Written(tmp_path, log("step,loss 1,2") | others).curves()) == ["loss"]
+
+
+def test_a_metric_that_few_runs_have_is_no_default(tmp_path):
+    plain = log("step,return 1,2")
+    assert set(Written(tmp_path, log("step,return,eval_return 1,2,3"), plain, plain).runs()["metric"]) == {"return"}
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ("train_seed{seed}.csv", "eval.csv"),
+        ("2026-01-0{seed}_10-11-12_train.csv", "2026-01-0{seed}_10-11-4{seed}_eval.csv"),
+        ("{name}/train.csv", "{name}_eval.csv"),
+        ("train/{name}-{seed}/log.csv", "eval/{name}-10{seed}/log.csv"),
+    ],
+)
+def test_what_differs_between_runs_in_a_path_is_no_part_of_a_name(tmp_path, paths):
+    def run(name):
+        return {path.replace("{name}", name): f"step,return\n1,{n}\n" for n, path in enumerate(paths)}
+
+    sweep = Written(tmp_path, run("Ant"), run("Hopper"))
+    assert list(sweep.curves()) in (["train/return", "eval/return"], ["eval/return", "train/return"])
+    assert list(sweep.runs()["final"]) == [1, 1]
+
+
+def test_a_seed_does_not_pass_for_a_fold(tmp_path):
+    files = {f"fold_{n}_seed_{{seed}}.csv": f"step,acc\n1,{n}\n" for n in (0, 1)}
+    assert list(Written(tmp_path, files, files).runs(metric="fold_0/acc")["final"]) == [0, 0]
+
+
+def test_arrays_that_are_named_after_their_runs_are_one_metric(tmp_path):
+    sweep = Written(tmp_path, {"TD3_Ant_0.npy": {"npy": [1, 2]}}, {"DDPG_Hopper_1.npy": {"npy": [3, 4]}})
+    assert list(sweep.runs()["final"]) == [2, 4]
+
+
+def test_a_run_without_its_evaluation_is_not_scored_by_its_training(tmp_path):
+    train, evaluation = log("step,return 1,9", name="train.csv"), log("step,return 1,2", name="eval.csv")
+    sweep = Written(tmp_path, train | evaluation, train | evaluation, train)
+    assert "1 without eval/return (run 2)" in sweep.table()
+    assert list(sweep.runs(metric="train/return")["final"]) == [9, 9, 9]
+
+
+def test_runs_that_were_read_differently_are_named(tmp_path):
+    sweep = Written(tmp_path, log("step,return 1,1 2,2", name="eval.csv"), log("epoch,return 1,1 2,2"))
+    assert sweep.notes() == [
+        "the runs' steps are not the same thing: epoch, step; --step chooses one",
+        "some runs' return is from eval.csv, and others' from log.csv",
+    ]
+
+
+def test_a_name_that_was_printed_with_a_seed_in_it_still_finds_its_metric(tmp_path):
+    files = {f"{role}_log_seed{{seed}}.csv": f"step,return\n1,{n}\n" for n, role in enumerate(["train", "eval"])}
+    assert list(Written(tmp_path, files, files).runs(metric="train_log_seed0/return")["final"]) == [0, 0]
