@@ -3,6 +3,7 @@
 # seed_args: ["--seed", "{seed}", "--run-id", "{run}"]   # appended to each command; [] appends nothing
 # outputs: [runs/, "*.pt"]      # come home besides results/
 # merge_as: "{param.env-id}/seed{seed}"   # a folder for each run under merged/
+# metric: eval/return           # what tables and plots show; `htsweep table NAME --metrics` lists them
 # exclude: [data/, "*.mp4"]     # kept out of the code snapshot, besides what .gitignore lists
 
 # timeout: 12h                  # ends a run, and keeps its partial results

@@ -23,6 +23,10 @@ def table(header, rows, separator=","):
     return "".join(separator.join(map(str, row)) + "\n" for row in (header.split(), *rows))
 
 
+def rows(header, of_point, name="a.csv", separator=","):
+    return lambda points, _: {name: table(header, [row for point in points for row in of_point(*point)], separator)}
+
+
 def history(points):
     return json.dumps({"global_step": points[-1][0], "log_history": [{"step": s, "acc": v} for s, v in points]})
 
@@ -45,13 +49,13 @@ def monitors(points, count):
 # Each takes the points, and a place to cut them at, with two or more on its left and one or more on its right.
 LAYOUTS = {
     "csv": lambda p, _: {"a.csv": table("step acc", p)},
-    "tabs in a .txt": lambda p, _: {"a.txt": table("Epoch acc TotalEnvSteps", [(n, v, s) for n, (s, v) in enumerate(p)], "\t")},
+    "tabs in a .txt": rows("Epoch TotalEnvSteps acc", lambda s, v: [(s // 10, s, v)], "a.txt", "\t"),
     "decimal commas": lambda p, _: {"a.csv": table("step acc", p, ";").replace(".", ",")},
-    "a row for each metric": lambda p, _: {"a.csv": table("step tag value", [(s, t, v) for s, v in p for t in ("acc", "x")])},
-    "blanks between": lambda p, _: {"a.csv": table("step acc x", [r for s, v in p for r in ((s - 1, "", 1), (s, v, ""))])},
-    "NA between and after": lambda p, _: {"a.csv": table("step acc", [r for s, v in p for r in ((s, v), (s + 1, "NA"))])},
-    "episodes": lambda p, _: {"a.csv": table("step episode acc", [(s, n, v + d) for s, v in p for n, d in enumerate((-1, 1))])},
-    "phases": lambda p, _: {"a.csv": table("step phase acc", [r for s, v in p for r in ((s, "train", 0), (s, "val", v))])},
+    "a row for each metric": rows("step tag value", lambda s, v: [(s, "acc", v), (s, "x", 1)]),
+    "blanks between": rows("step acc x", lambda s, v: [(s - 1, "", 1), (s, v, "")]),
+    "NA between and after": rows("step acc", lambda s, v: [(s, v), (s + 1, "NA")]),
+    "episodes": rows("step episode acc", lambda s, v: [(s, 0, v - 1), (s, 1, v + 1)]),
+    "phases": rows("step phase acc", lambda s, v: [(s, "train", 0), (s, "val", v)]),
     "going back": lambda p, cut: {"a.csv": table("step acc", [*p[:cut], *spoiled(p[cut:]), *p[cut:]])},
     "json lines": lambda p, _: {"a.jsonl": jsonl(*({"step": s, "acc": v} for s, v in p))},
     "json lists": lambda p, _: {"a.json": json.dumps(dict(zip(("steps", "acc"), zip(*p))))},
@@ -67,7 +71,7 @@ LAYOUTS = {
         "events.out.tfevents.9.b": events([*p[:cut], *spoiled(p[cut:])], tensor=True),
     },
     "monitors": lambda p, cut: monitors(p, cut),
-}  # fmt: skip
+}
 
 
 def read(files):
@@ -97,7 +101,9 @@ def test_a_counter_that_restarts_each_epoch_is_counted_through(values, length, f
 
 CELLS = st.sampled_from([0, 1, 2, 3, 10, -1, 0.5, "", "nan", "inf", "NA", "val", "train", "a"])
 NAMES = st.lists(
-    st.sampled_from(["step", "epoch", "episode", "iter", "fold", "phase", "value", "name", "acc", "r", "l", "t"]), min_size=1, max_size=4
+    st.sampled_from(["step", "epoch", "episode", "iter", "fold", "phase", "value", "name", "acc", "r", "l", "t"]),
+    min_size=1,
+    max_size=4,
 )
 
 

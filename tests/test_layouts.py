@@ -81,8 +81,8 @@ AXES = {
     "validation rows whose iteration is always the same": (
         {"a.log.json": jsonl(
             {"env": "x"},
-            *({"mode": mode, "epoch": epoch, "iter": step, name: epoch}
-              for epoch in (1, 2) for mode, step, name in (("train", 5, "loss"), ("train", 10, "loss"), ("val", 3, "acc"))),
+            *({"mode": mode, "epoch": epoch, "iter": step, name: epoch} for epoch in (1, 2)
+              for mode, step, name in (("train", 5, "loss"), ("train", 10, "loss"), ("val", 3, "acc"))),
         )}, [1, 2], [1, 2], ""),
     "a row of totals": (log("epoch,acc 1,5 2,7 mean,6"), [1, 2], [5, 7], "without a step"),
     "steps under another name": (
@@ -263,3 +263,15 @@ def test_runs_that_were_read_differently_are_named(tmp_path):
 def test_a_name_that_was_printed_with_a_seed_in_it_still_finds_its_metric(tmp_path):
     files = {f"{role}_log_seed{{seed}}.csv": f"step,return\n1,{n}\n" for n, role in enumerate(["train", "eval"])}
     assert list(Written(tmp_path, files, files).runs(metric="train_log_seed0/return")["final"]) == [0, 0]
+
+
+def test_one_curve_in_several_formats_is_no_rival_to_itself(tmp_path):
+    files = log("step,acc 1,0.1", name="log/progress.csv") | {"log/progress.json": jsonl({"step": 1, "acc": 0.1})}
+    assert list(Written(tmp_path, files).curves()) == ["acc"]
+    assert Written(tmp_path, files | events("tb", 1, (1, "acc", 0.1))).notes() == []
+
+
+def test_a_learning_curve_over_episodes_is_no_evaluation_whatever_it_is_called(tmp_path):
+    rows = [f"{n},{n}" for n in range(40)]
+    for files in (log("episode,return", *rows, name="test.csv"), log("episode,return 0,1 1,39", name="test/log.csv")):
+        assert Written(tmp_path, files).runs()["final"][0] == 39

@@ -191,3 +191,16 @@ def test_a_tarball_that_ends_inside_a_metric_file_is_named(tmp_path):
     tarball.write_bytes(tarball.read_bytes()[: tarball.stat().st_size // 2])
     held = metrics.of_tarball(str(tarball), Metric(), {})
     assert not held.sources and "damaged" in held.skipped[0]
+
+
+def test_an_event_file_of_many_blocks_gives_what_was_written():
+    """Tags of one length, in both forms, among summaries of that size that are no scalars and one too large to hold."""
+    text = {"summary": {"value": [{"tag": "t", "tensor": {"dtype": 7, "string_val": [b"x"]}}]}}
+    video = framed({"summary": {"value": [{"tag": "v", "image": {"encoded_image_string": bytes(9 * 2**20)}}]}})
+    image = framed({"summary": {"value": [{"tag": "i", "image": {"encoded_image_string": bytes(2**19 + 7)}}]}})
+    tags, steps = ["a" * count + end for count in range(12) for end in "xy"], [0, 1, 127, 128, 2**14, 2**33]
+    pieces = [
+        framed(text, *(scalar(step, tag, n + step % 5, n % 3 == 0) for n, tag in enumerate(tags))) for step in steps
+    ]
+    expected = {tag: (steps, [n + step % 5 for step in steps]) for n, tag in enumerate(tags)}
+    assert read(EVENTS, image.join(pieces[:3]) + video + image.join(pieces[3:])) == expected

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from htsweep.results import vocabulary
-from htsweep.results.curves import ROW, Array, Series, chained
+from htsweep.results.curves import Array, Series, chained
 
 Counters = Mapping[str, Array]  # columns that may be the step, the likeliest first, on the rows that a metric has
 
@@ -143,7 +143,3 @@ def as_episodes(made: Series) -> Series:
         return made
     note = f"its rows are taken for the episodes of one evaluation, and averaged; --step {made.axis} keeps them apart"
     return replace(made, episodic=True).noting(note)
-
-
-def counted(rows: Array, values: Array, length: int) -> Series:
-    return Series(rows.astype(float), values, ROW, span=length)

@@ -13,6 +13,7 @@ from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import bar
 from htsweep.results import naming, paths, vocabulary
 from htsweep.results.columns import is_called
+from htsweep.results.curves import agree
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, which
 
@@ -137,7 +138,7 @@ class Catalogue:
         most = max(len(self.metrics[name]) for name in names)
         ranks = {name: self._rank(name, most) for name in names}
         best = min(names, key=ranks.__getitem__)
-        numbered = [name for name in self.alike(best) if ranks.get(name) == ranks[best]]
+        numbered = [name for name in self._alike(best) if ranks.get(name) == ranks[best]]
         return max([best, *(name for name in numbered if _unnumbered(name) == _unnumbered(best))], key=paths.naturally)
 
     def _rank(self, name: str, most: int) -> tuple[int, ...]:
@@ -158,7 +159,18 @@ class Catalogue:
             source.single,
         )
 
-    def alike(self, name: str) -> list[str]:
+    def rivals(self) -> list[str]:
+        """The metrics that are like the chosen one, but for their values. One run is enough to tell."""
+        record, own = next(iter(self.metrics[self.chosen].items()))
+        metrics = record.metrics()
+
+        def is_a_copy(name: str) -> bool:
+            other = self.metrics[name].get(record)
+            return other is not None and agree(metrics.curve(other.index)[1], metrics.curve(own.index)[1])
+
+        return [name for name in self._alike(self.chosen) if not is_a_copy(name)]
+
+    def _alike(self, name: str) -> list[str]:
         """The other metrics with its column and its role, which a guess has no ground to tell from it."""
         source = self.source(name)
         others = (other for other in self.metrics if other != name and self.source(other).role == source.role)

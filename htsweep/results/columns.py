@@ -156,12 +156,17 @@ class _Curves:
         if self.stated in own and (made := _over(own, self.stated, values, evaluation)):
             return made
         if not own or self.step == ROW:
-            return axes.counted(rows, values, self.sheet.length)
+            return self._counted(rows, values)
         if made := _over(own, None, values, evaluation):
             return axes.as_episodes(made) if evaluation else made
-        return axes.counted(rows, values, self.sheet.length).noting(
+        return self._counted(rows, values).noting(
             f"its rows are counted, since {next(iter(own))} does not rise like a step"
         )
+
+    def _counted(self, rows: Array, values: Array) -> Series:
+        if self.sheet.own_step:  # its rows are those of all its metrics, one after another
+            return Series(np.arange(len(rows), dtype=float), values, ROW, span=len(rows))
+        return Series(rows.astype(float), values, ROW, span=self.sheet.length)
 
 
 def _over(counters: dict[str, Array], stated: str | None, values: Array, evaluation: bool) -> Series | None:

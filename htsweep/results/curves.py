@@ -38,14 +38,19 @@ def starts_again(earlier: Array, later: Array) -> bool:
     return bool(landing - first < _NEAR_THE_START * (earlier[-1] - first))
 
 
+def agree(one: Array, other: Array) -> bool:
+    """Whether they are the same values, as far as single precision holds them."""
+    return len(one) == len(other) and bool(np.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True))
+
+
 def retells(later: Curve, earlier: Curve) -> bool:
     """With all of it; or with most, as when a program goes back to its last save, if that is too varied for chance."""
 
-    def agree(count: int) -> bool:
+    def same(count: int) -> bool:
         return all(np.array_equal(new[:count], old[:count], equal_nan=True) for new, old in zip(later, earlier))
 
     half = len(earlier[0]) // 2 + 1
-    return agree(len(earlier[0])) or (len(np.unique(earlier[1][:half])) > 2 and agree(half))
+    return same(len(earlier[0])) or (len(np.unique(earlier[1][:half])) > 2 and same(half))
 
 
 def chained(stretches: Sequence[Curve], axis: str) -> Series:

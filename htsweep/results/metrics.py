@@ -187,13 +187,13 @@ class _Run:
             own += [self._log(files, [sheet]) for files, sheet in stretches.interleave(monitors)]
             whole += stretches.rejoin(own, self.sequels)
         # A folder that holds all the logs says nothing of any, though it may well be called `test`.
-        top = os.path.commonprefix([log.paths[-1].split("/")[:-1] for log in whole]) if len(whole) > 1 else []
-        for log in whole:
+        top = paths.shared_start([log.paths[-1].split("/")[:-1] for log in whole]) if len(whole) > 1 else []
+        for log in stretches.without_twins(whole):
             yield from self._sourced(log, "/".join(log.paths[-1].split("/")[len(top) :]))
 
     def _sourced(self, log: Log, place: str) -> Iterator[tuple[Source, Series]]:
         in_file = self._is_wanted(log.paths[-1])
-        file, step = paths.pattern(map(paths.original, log.paths)), self.wanted.step
+        file, step = paths.pattern(map(paths.shown, log.paths)), self.wanted.step
         # A log that tells its own evaluations apart is no evaluation as a whole, whatever its path says.
         tells = any(vocabulary.role(name) == "evaluation" and not vocabulary.counter_rank(name) for name in log.curves)
         for name, series in log.curves.items():

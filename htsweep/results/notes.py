@@ -100,7 +100,7 @@ def _uneven_ends(data: Dataset) -> str | None:
 
 def _rivals(data: Dataset) -> Iterator[str]:
     for catalogue in data.catalogues:
-        if not catalogue.wanted.name and (others := catalogue.alike(catalogue.chosen)):
+        if others := [] if catalogue.wanted.name else catalogue.rivals():
             more = f" and {len(others) - _SHOWN:,} more" if len(others) > _SHOWN else ""
             yield f"{catalogue.chosen} is a guess, as there is also {', '.join(others[:_SHOWN])}{more}; -m chooses"
 

@@ -27,6 +27,10 @@ def original(path: str) -> str:
     return path[copy.end() :] if (copy := _COPY.match(path)) else path
 
 
+def shown(path: str) -> str:
+    return re.sub(r"(?<=tfevents)[^/]*$", ".*", original(path))
+
+
 def stem(path: str) -> str:
     """Without what differs between the stretches of one log: times, and folders such as version_1/."""
     return _TIME.sub("*", _STRETCH.sub("", original(path)))
@@ -62,14 +66,13 @@ def pattern(paths: Iterable[str]) -> str:
     if len(set(map(len, split))) == 1:
         starred = "".join(parts[0] if len(set(parts)) == 1 else "*" for parts in zip(*split))
     else:
-        head, tail = _shared(split), _shared([parts[::-1] for parts in split])[::-1]
+        head, tail = shared_start(split), shared_start([parts[::-1] for parts in split])[::-1]
         room = min(map(len, split)) - len(head)
         starred = "".join([*head, "*", *tail[max(0, len(tail) - room) :]])
     return re.sub(r"\*([_.-]\*)+", "*", starred)
 
 
-def _shared(lists: list[list[str]]) -> list[str]:
-    """What they all start with."""
+def shared_start(lists: list[list[str]]) -> list[str]:
     shared = []
     for parts in zip(*lists):
         if len(set(parts)) > 1:

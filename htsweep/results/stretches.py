@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from htsweep.results import paths
-from htsweep.results.curves import ROW, Series, chained, retells, starts_again
+from htsweep.results.curves import ROW, Series, agree, chained, retells, starts_again
 from htsweep.results.sheets import Column, Sheet
 
 T = TypeVar("T")
@@ -45,7 +46,7 @@ def interleave(monitors: dict[str, Sheet]) -> Iterable[tuple[list[str], Sheet]]:
 
 
 def rejoin(logs: list[Log], sequels: list[list[str]]) -> list[Log]:
-    """Files that differ only in a time or a version are one log. Those that differ in a number are if their steps go on.
+    """Files that differ only in a time or a version are one log. So are numbered ones whose steps go on.
 
     `sequels` are lists of files that the worker saw begun one after another, between checkpoints.
     """
@@ -60,6 +61,22 @@ def rejoin(logs: list[Log], sequels: list[list[str]]) -> list[Log]:
     for family in _families(joined, lambda log: paths.shape(log.paths[-1])):
         whole += [_whole(family)] if _go_on([log.curves for log in family]) else family
     return [_apart(log) if _is_cut_off(log, sequels) else log for log in whole]
+
+
+def without_twins(logs: list[Log]) -> list[Log]:
+    """A logger may write the same curves in several formats, as progress.csv and progress.json. The first counts."""
+    kept = []
+    for family in _families(logs, lambda log: posixpath.splitext(paths.stem(log.paths[-1]))[0]):
+        seen: Curves = {}
+        for log in family:
+            own = {
+                name: one
+                for name, one in log.curves.items()
+                if name not in seen or not agree(one.values, seen[name].values)
+            }
+            seen = own | seen
+            kept.append(Log(log.paths, own))
+    return kept
 
 
 def _is_cut_off(log: Log, sequels: list[list[str]]) -> bool:

@@ -119,7 +119,7 @@ def of_metrics(data: Dataset) -> Table:
             low, high = ranges[name]
             ranges[name] = float(np.fmin.reduce(values, initial=low)), float(np.fmax.reduce(values, initial=high))
     rows = []
-    for name, found in catalogue.metrics.items():
+    for name, found in sorted(catalogue.metrics.items(), key=lambda item: item[0] != default):
         file, column, axis = notes.described(one.source for one in found.values())
         direction = data.direction if name == default else catalogue.direction(name)
         shown = f"{name} (default)" if name == default else name
