@@ -32,20 +32,22 @@ class _Found(NamedTuple):
 
 def read(file: IO[bytes]) -> list[Sheet]:
     """Each record is a row."""
-    found: dict[str, list[_Found]] = defaultdict(list)
+    found: dict[str, bytearray] = defaultdict(bytearray)  # each tag's records, steps and values, as rows of floats
     count, faults = 0, []
     try:
         for block, bounds in event_format.blocks(file):
-            count, first = count + len(bounds) - 1, count
-            for one in _Block(block, bounds).scalars():
-                found[one.tag].append(one._replace(records=one.records + first))
+            first, count = count, count + len(bounds) - 1
+            for tag, records, own_steps, values in _Block(block, bounds).scalars():
+                found[tag] += np.column_stack([first + records, own_steps, values.astype(float)]).tobytes()
     except (IndexError, ValueError):
         faults.append("all that follows a damaged record")
     steps, numbers = np.full(count, np.nan), {}
-    for tag, parts in sorted(found.items(), key=lambda item: min(one.records[0] for one in item[1])):
-        records, own_steps, values = (np.concatenate(column) for column in list(zip(*parts))[1:])
-        steps[records], order = own_steps, np.argsort(records)
-        numbers[tag] = Column(records[order], values[order].astype(float))
+    for tag, data in found.items():
+        points = np.frombuffer(data).reshape(-1, 3)
+        records, own_steps, values = points[np.argsort(points[:, 0])].T
+        numbers[tag] = Column(records.astype(int), values)
+        steps[numbers[tag].rows] = own_steps
+    numbers = dict(sorted(numbers.items(), key=lambda item: item[1].rows[0]))
     return _sheets(Sheet(count, numbers, own_step=("step", steps), faults=faults), steps)
 
 
