@@ -146,6 +146,23 @@ def test_rows_that_are_wider_than_the_header_give_no_number():
     assert np.isnan(read("a.csv", text)["return"][1][-1]) and "line 3" in found("a.csv", text).skipped[0]
 
 
+def test_a_cell_that_is_no_number_is_named():
+    text = "step,return\n1,(1.5)\n2,2-\n3,#DIV/0!\n"
+    np.testing.assert_array_equal(read("a.csv", text)["return"][1], [-1.5, -2, np.nan])
+    assert found("a.csv", text).skipped == ["a.csv: '#DIV/0!' under return, which is no number and counts as NaN"]
+
+
+def test_half_a_line_from_before_a_resume_costs_only_that_line():
+    text = '{"step": 1, "a": 5}\n{"step": 2, "a{"step": 2, "a": 6}\n{"step": 3, "a": 7}\n'
+    assert read("a.jsonl", text) == {"a": ([1, 3], [5, 7])} and "line 2" in found("a.jsonl", text).skipped[0]
+
+
+@pytest.mark.parametrize("case", [str, str.lower, str.upper])
+def test_a_headers_letter_case_changes_nothing(tmp_path, case):
+    text = case("Epoch,LossQ,AverageEpRet,AverageTestEpRet,TotalEnvInteracts\n0,1,2,3,40\n1,1,2,4,80\n")
+    assert Written(tmp_path, {"a.csv": text}).default() == ([40, 80], [3, 4])
+
+
 def test_two_columns_of_one_name_are_both_kept():
     assert read("a.csv", "step,loss,loss\n1,2,3\n") == {"loss": ([1], [2]), "loss (2)": ([1], [3])}
 

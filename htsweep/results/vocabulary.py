@@ -49,7 +49,9 @@ _BOOKKEEPING = _SPREADS | _set(
     "min max best len length lengths time times timestamp timestamps elapsed runtime duration seconds second sec fps "
     "sps lr seed n num count size norm"
 )
-_WITHIN_WORDS = re.compile("loss|error|reward|return|accuracy")  # as in valloss
+_KNOWN = _BESIDE_A_UNIT.union(*_UNITS, _EVALUATION, _HIGHER, _LOWER, _SCORES, _BOOKKEEPING, _set("average avg mean"))
+_A_KNOWN_WORD = f"(?:{'|'.join(sorted((word for word in _KNOWN if len(word) > 1), key=len, reverse=True))})"
+_RUN_TOGETHER = re.compile(f"{_A_KNOWN_WORD}(?={_A_KNOWN_WORD}{{0,5}}s?$)(?:s$)?")
 
 
 class Direction(NamedTuple):
@@ -59,8 +61,11 @@ class Direction(NamedTuple):
 
 @lru_cache(maxsize=65536)
 def words(name: str) -> tuple[str, ...]:
-    """`eval/AverageEpRet` has the words eval, average, ep and ret."""
-    return tuple(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name))
+    """`eval/AverageEpRet` has the words eval, average, ep and ret; and so has `eval/averageepret`."""
+    found: list[str] = []
+    for word in map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)):
+        found += _RUN_TOGETHER.findall(word) if _RUN_TOGETHER.match(word) else [word]
+    return tuple(found)
 
 
 @lru_cache(maxsize=65536)
@@ -111,7 +116,7 @@ def role(name: str) -> str:
 
 
 def _meaning(name: str) -> frozenset[str]:
-    return _terms(name).union(_WITHIN_WORDS.findall(name.lower()))
+    return _terms(name).union(re.findall("loss|error|reward|return", name.lower()))  # as in qloss
 
 
 def direction(name: str) -> Direction:

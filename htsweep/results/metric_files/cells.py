@@ -16,6 +16,7 @@ Meanings = dict[str, Union[float, str, None]]  # of each distinct cell of a colu
 
 _WORDS: Meanings = {"true": 1.0, "false": 0.0, **dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "null", "none", "-"))}
 _WRAPPED = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^\],)]*).*\)|\[([^,\s]*)\]|(.*?) ?%", re.I)
+_NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")  # as spreadsheets can show them
 _SPACED = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
 _PUNCTUATED = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.I)
 _LOCALES = ("en", "de")  # 1,234.5 and 1.234,5
@@ -23,18 +24,24 @@ _LOCALES = ("en", "de")  # 1,234.5 and 1.234,5
 
 def sheet(table: Mapping[str, Sequence[str]]) -> Sheet:
     """`table` has each column's cells. A column is of numbers if most of what it holds are."""
-    made = Sheet(len(next(iter(table.values()), ())), {})
     plain = {name: _all_numbers(cells) for name, cells in table.items()}
     meanings = {name: _meanings(table[name]) for name, column in plain.items() if column is None}
-    if any(isinstance(one, str) and _PUNCTUATED.fullmatch(one) for held in meanings.values() for one in held.values()):
+    if any(_PUNCTUATED.fullmatch(word) for held in meanings.values() for word in _words(held)):
         meanings |= _by_locale(table)
+    numbers, texts, faults = {}, {}, []
     for name, cells in table.items():
         column = _column(cells, meanings[name]) if name in meanings else plain[name]
         if column is None:
-            made.texts[name] = np.array([cell.strip() for cell in cells], object)
-        else:
-            made.numbers[name] = column
-    return Sheet(made.length, made.numbers, made.texts)
+            texts[name] = np.array([cell.strip() for cell in cells], object)
+            continue
+        numbers[name] = column
+        if not vocabulary.counter_rank(name) and (stray := _words(meanings.get(name, {}))):
+            faults.append(f"{min(stray)[:40]!r} under {name}, which is no number and counts as NaN")
+    return Sheet(len(next(iter(table.values()), ())), numbers, texts, faults=faults)
+
+
+def _words(meanings: Meanings) -> list[str]:
+    return [meaning for meaning in meanings.values() if isinstance(meaning, str)]
 
 
 def is_number(cell: str) -> bool:
@@ -52,6 +59,8 @@ def _bare(cell: str) -> str:
     text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
     if wrapped := _WRAPPED.fullmatch(text):
         text = wrapped[wrapped.lastindex or 0]
+    if negative := _NEGATIVE.fullmatch(text):
+        text = "-" + negative[negative.lastindex or 0]
     return _SPACED.sub("", text)
 
 

@@ -30,18 +30,24 @@ def read(file: IO[bytes]) -> list[Sheet]:
 
 
 def read_lines(file: IO[bytes]) -> list[Sheet]:
-    return [sheets.of_rows(dict(_flat(row, average=True)) for row in _lines(file) if isinstance(row, dict))]
+    broken: list[int] = []
+    sheet = sheets.of_rows(dict(_flat(row, average=True)) for row in _lines(file, broken) if isinstance(row, dict))
+    if broken:
+        more = f" and {len(broken) - 1:,} more" if broken[1:] else ""
+        sheet.faults.append(f"line {broken[0]}{more}, for being no JSON")
+    return [sheet]
 
 
-def _lines(file: IO[bytes]) -> Iterator[Any]:
+def _lines(file: IO[bytes], broken: list[int]) -> Iterator[Any]:
+    """A run that is killed leaves half a line: at the end, which is normal, or wherever it was then resumed."""
     for number, line in enumerate(file, 1):
         if line.strip()[:1] in (b"", b"#"):
             continue
         try:
             yield json.loads(line)
         except ValueError:
-            if line.endswith(b"\n") or number == 1:  # else it was being written when the run stopped
-                raise ValueError(f"line {number} is not JSON") from None
+            if line.endswith(b"\n") or number == 1:
+                broken.append(number)
 
 
 def _of_lists(lists: dict[str, list[Any]]) -> Iterator[Sheet]:
