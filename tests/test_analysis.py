@@ -8,6 +8,7 @@ import tarfile
 
 import pytest
 from conftest import Lab
+from written import Written
 
 import htsweep
 from htsweep.cli import main
@@ -171,3 +172,16 @@ def test_the_database(cli, tmp_path):
     assert "--rebuild" in cli("db", "list", status=2)
     cli("db", "sync", "--rebuild")
     assert cli("db", "export") == before
+
+
+def test_compare_pools_the_tasks_if_told_to(cli):
+    assert [row["seeds"] for row in rows(cli, "compare", "s", "--task", "none")] == ["11/11"]
+
+
+def test_two_programs_may_have_different_flags_for_the_task(tmp_path):
+    sweep = Written(tmp_path / "plain", *[{"a.csv": "step,return\n1,1\n"}] * 2)
+    sweep.options["seeds"] = 1
+    for task, status in (("X", 0), ("Y", 2)):
+        (sweep.folder / "c.txt").write_text(f"1,1,t.py --algo a --env X\n1,1,t.py --algo b --env-id {task}\n")
+        said = sweep.cli("compare", "algo=a", "algo=b", status=status)
+        assert ("one has env=X, the other env=Y" in said) == bool(status)

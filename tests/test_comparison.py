@@ -191,10 +191,22 @@ def test_two_parameters_that_could_each_be_the_task_need_the_users_word():
     assert [row[0] for row in compared(*groups, task=["size"]).rows] == [10, 20, "all"]
 
 
-def test_grids_that_only_overlap_are_pooled_and_not_cut_down_to_their_common_value():
-    groups = [runs(NOISE, algo=algo, lr=lr) for algo, rates in (("a", (1, 2)), ("b", (2, 3))) for lr in rates]
-    table = compared(*groups)
-    assert values(table)[0][0] == "10/10" and "pools several values of lr" in table.notes[1]
+def test_grids_that_only_overlap_get_no_verdict_until_the_user_says_what_the_task_is():
+    grids = (("a", (1, 2), 0), ("b", (2, 3), 50))
+    groups = [runs(plus(1000 / n + gain), algo=algo, n=n) for algo, sizes, gain in grids for n in sizes]
+    assert compared(*groups).notes[0].startswith("no verdict, since the sides have other values of n")
+    assert compared(*groups, task=["n"]).notes[0].startswith("B is better")
+
+
+def test_a_verdict_says_what_it_leaves_out_and_what_else_differs():
+    table = compared(runs(NOISE, algo="a", net="p"), runs([*plus(100), np.nan, None], algo="b", net="q"))
+    assert table.notes[0].endswith("(without 2 runs that failed or diverged)")
+    assert table.notes[-1] == "the sides also differ in net"
+
+
+def test_tasks_that_clearly_disagree_do_not_ask_for_more_seeds():
+    groups = [runs(NOISE, algo="a", env=gain) + runs(plus(gain), algo="b", env=gain) for gain in (100, -100)]
+    assert compared(*groups).notes[0].startswith("it depends on the task: A is better on 1, B on 1")
 
 
 @pytest.mark.parametrize(("task", "of_a", "of_b"), [("env", "p", "q"), ("env", "pq", "rs"), ("problem", "pq", "rs")])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from written import jsonl, npz, tensorboard
+from written import jsonl, npy, npz, tensorboard
 
 from htsweep.config.metric import Metric
 from htsweep.results import metrics
@@ -116,3 +116,11 @@ def test_whatever_a_table_holds_the_steps_of_its_curves_rise(names, files):
     for index in range(len(held.sources)):
         steps, values = held.curve(index)
         assert len(steps) == len(values) > 0 and np.isfinite(steps).all() and (np.diff(steps) > 0).all()
+
+
+@settings(max_examples=25)
+@given(CURVES, st.booleans())
+def test_an_array_comes_back_with_or_without_its_steps(points, paired):
+    points = [(10_000 * step, value) if paired else (row, value) for row, (step, value) in enumerate(points)]
+    held = read({"a.npy": npy(points if paired else [value for _, value in points])})
+    assert list(zip(*held.curve(0))) == points

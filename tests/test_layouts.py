@@ -84,6 +84,27 @@ AXES = {
             *({"mode": mode, "epoch": epoch, "iter": step, name: epoch} for epoch in (1, 2)
               for mode, step, name in (("train", 5, "loss"), ("train", 10, "loss"), ("val", 3, "acc"))),
         )}, [1, 2], [1, 2], ""),
+    "validations whose counters both stand still": (
+        {"a.log.json": jsonl(*(
+            row for n, epoch in enumerate([1, 1, 1, 2, 2])
+            for row in ({"mode": "train", "epoch": epoch, "iter": 4000 * (n + 1), "loss": 1},
+                        {"mode": "val", "epoch": epoch, "iter": 250, "mIoU": n})))},
+        range(5), range(5), "rows are counted"),
+    "a class that is called step": (log("mIoU,IoU.step 1,0.01 2,0.04 3,0.11"), range(3), [1, 2, 3], ""),
+    "labels that are no roles": (log("step,status,return 1,valid,1 2,invalid,9"), [1, 2], [1, 9], ""),
+    "folds that end at different epochs": (
+        log("fold,epoch,acc 0,1,1 0,2,9 1,1,1 1,2,2 1,3,3 2,1,1 2,2,1 2,3,6"), [1, 2, 3], [1, 4, 6], "over fold"),
+    "folds with no steps": (log("fold,val_acc 0,9 1,8 2,7"), [0], [8], "the mean over fold"),
+    "tasks with no steps": (log("task,success reach,9 push,8 pick,4"), [0], [7], "the mean over task"),
+    "an object for each epoch": (
+        {"a.json": '{"0": {"val_acc": 5}, "10": {"val_acc": 9}}'}, [0, 10], [5, 9], "keys are taken for steps"),
+    "columns as pandas writes them": (
+        {"a.json": '{"epoch": {"0": 3, "1": 4}, "val_acc": {"0": 5, "1": 9}}'}, [3, 4], [5, 9], ""),
+    "a history inside a single record": ({"a.json": '[{"lr": 1, "val_acc": [5, 7, 9]}]'}, range(3), [5, 7, 9], ""),
+    "a list of statistics in each row": (
+        {"a.jsonl": jsonl(*({"epoch": n, "test_ap": [n, 9]} for n in (1, 2)))}, [1, 2], [1, 2], "also test_ap[1]"),
+    "an evaluation with neither steps nor a trend": (
+        {"eval.json": '{"returns": [10, 30, 20, 25, 15]}'}, range(5), [10, 30, 20, 25, 15], "--score auc"),
     "a row of totals": (log("epoch,acc 1,5 2,7 mean,6"), [1, 2], [5, 7], "without a step"),
     "steps under another name": (
         log("training_iteration,timesteps_total,episode_reward_max,episode_reward_mean 1,40,9,2 2,80,9,3"),
@@ -97,7 +118,7 @@ AXES = {
         {"metrics.json": json.dumps(
             {"loss": {"steps": [1, 2], "values": [9, 8]}, "val.acc": {"steps": [10, 20], "values": [3, 4]}})},
         [10, 20], [3, 4], ""),
-    "pairs of step and value": ({"a.json": '{"return": [[10, 0.5], [20, 3]]}'}, [10, 20], [0.5, 3], ""),
+    "pairs of step and value": ({"a.json": '{"return": [[10, 0.5], [20, 3]]}'}, [10, 20], [0.5, 3], "for the steps"),
     "a list of episodes in each row": (
         {"a.jsonl": jsonl({"step": 1, "returns": [1, 3]}, {"step": 2, "returns": [4, 8]})}, [1, 2], [2, 6], ""),
 }  # fmt: skip
@@ -110,6 +131,10 @@ GAPS = {
         log("epoch,val_acc 0,nan 1,5 2,nan 3,7 4,nan 5,nan"), range(1, 6), [5, NAN, 7, NAN, NAN], "1 with NaN"),
     "one nan among values": (log("step,loss 0,3 1,nan 2,1"), range(3), [3, NAN, 1], ""),
     "blanks after a full column": (log("step,loss,lr 1,2,1 2,3,1 3,,1"), [1, 2, 3], [2, 3, NAN], "1 with NaN"),
+    "blanks in a file with no steps": (log("loss,lr 3,1 2,1 ,1"), range(3), [3, 2, NAN], "1 with NaN"),
+    "blanks in validations beside a loss that diverged": (
+        log("epoch,loss,val_loss 0,9, 1,8,9 2,7, 3,6,7 4,, 5,,"), [1, 3, 4, 5], [9, 7, NAN, NAN], "1 with NaN"),
+    "NA after a full column": (log("epoch,val_acc,lr 1,2,1 2,3,1 3,NA,1"), [1, 2], [2, 3], ""),
     "blanks beside a last row of another kind": (log("step,return,test_loss 1,2, 2,3, 3,,1"), [1, 2], [2, 3], ""),
     "null between validations": (
         {"a.jsonl": jsonl(*({"epoch": n, "val_acc": n if n % 2 else None, "loss": 1} for n in range(5)))},
@@ -125,16 +150,18 @@ FILES = {
         [1, 2, 3], [2, 6, 7], "only the last stretch"),
     "numbered parts that go on": (
         log("step,acc 1,1 2,2", name="log_1.csv") | log("step,acc 3,3 4,4", name="log_2.csv"),
-        [1, 2, 3, 4], [1, 2, 3, 4], ""),
+        [1, 2, 3, 4], [1, 2, 3, 4], "are one curve"),
     "a file for each evaluation": (
-        {f"eval_{n}.json": json.dumps({"step": n, "acc": n / 100}) for n in (1000, 200)}, [200, 1000], [2, 10], ""),
+        {f"eval_{n}.json": json.dumps({"step": n, "acc": n / 100}) for n in (1000, 200)},
+        [200, 1000], [2, 10], "are one curve"),
     "a final state beside its checkpoints": (
         {path: json.dumps({"log_history": [{"step": n, "eval_loss": 9 - n} for n in range(1, count)]})
          for path, count in (("out/trainer_state.json", 4), ("out/checkpoint-2/trainer_state.json", 3))},
         [1, 2, 3], [8, 7, 6], ""),
     "folders named after the time": (
-        events("runs/Mar31_23-00-00_a", 1711926000, (1, "acc", 1), (2, "acc", 2))
-        | events("runs/Apr01_01-00-00_b", 1711933200, (3, "acc", 3)), [1, 2, 3], [1, 2, 3], ""),
+        {"runs/Mar31_23-00-00_a/events.out.tfevents.1711926000.a.7.0": {"tensorboard": [(1, "acc", 1), (2, "acc", 2)]},
+         "runs/Apr01_01-00-00_b/events.out.tfevents.1711933200.b.9.0": {"tensorboard": [(3, "acc", 3)]}},
+        [1, 2, 3], [1, 2, 3], ""),
     "a second event file that goes back": (
         events("tb", 9, (1, "acc", 1), (2, "acc", 2), (3, "acc", 3)) | events("tb", 10, (2, "acc", 5), (3, "acc", 6)),
         [1, 2, 3], [1, 5, 6], "logged again"),
@@ -146,6 +173,34 @@ FILES = {
     "monitors that began at different times": (
         {"env_0/monitor.csv": monitor(100, "1,10,1", "3,10,9"), "env_1/monitor.csv": monitor(105, "2,5,1", "4,5,9")},
         [10, 15, 25, 30], [1, 2, 3, 4], ""),
+    "monitors of two tasks": (
+        {f"Toy-v{n}.monitor.csv": monitor(0, f"{n},10,1").replace("v0", f"v{n}") for n in (3, 4)}, [10], [4], "also"),
+    "results for two data sets": (
+        {f"cifar{n}/result.json": json.dumps({"epoch": n + 2, "acc": n}) for n in (10, 100)}, [102], [100], "also"),
+    "folders with one time and a comment each": (
+        events("Mar31_23-00-00_host_val", 1, (1, "acc", 2)) | events("Mar31_23-00-00_host_train", 1, (1, "acc", 9)),
+        [1], [2], ""),
+    "checkpoints that score the same": (
+        {f"checkpoint-{n}/a.json": json.dumps({"acc": acc}) for n, acc in enumerate([5, 7, 7, 9])},
+        range(4), [5, 7, 7, 9], ""),
+    "versions of two trainings": (
+        log("epoch,step,acc 0,3,1 1,7,9", name="version_0/m.csv")
+        | log("epoch,step,acc 0,70,2", name="version_1/m.csv"),
+        [3, 7, 70], [1, 9, 2], "another training"),
+    "rows of step, mean and spread": (
+        {"return.npy": {"npy": [[1000, 10, 1], [2000, 20, 2], [3000, 40, 2]]}},
+        [1000, 2000, 3000], [10, 20, 40], "column 1 for the values"),
+    "pairs with a step twice": (
+        {"return.npy": {"npy": [[100, 1], [200, 2], [200, 2], [300, 3]]}}, [100, 200, 300], [1, 2, 3], "column 0"),
+    "a row of steps and a row of values": (
+        {"return.npy": {"npy": [[100, 200, 300, 400], [1, 2, 3, 5]]}}, [100, 200, 300, 400], [1, 2, 3, 5], "row 0"),
+    "a row for each seed": (
+        {"return.npy": {"npy": [[0.5, 4, 8.5], [1.5, 6, 9.5]]}}, range(3), [1, 5, 9], "2 rows are averaged"),
+    "two episodes in each row": (
+        {"return.npy": {"npy": [[10, 12], [50, 40], [200, 180]]}}, range(3), [11, 45, 190], "columns are averaged"),
+    "a number on each line": ({"returns.txt": "1.5e+00\n2.5e+00\n"}, [0, 1], [1.5, 2.5], ""),
+    "two columns with no header": (log("1000,10 2000,20", name="return.csv"), [1000, 2000], [10, 20], "column 0"),
+    "a count of epochs beside the arrays": ({"a.npz": npz(epochs=3, acc=[1, 2, 3])}, range(3), [1, 2, 3], ""),
     "the evaluation's monitor": (
         {"train.monitor.csv": monitor(0, "1,10,1"), "eval.monitor.csv": monitor(0, "7,10,2")}, [10], [7], ""),
     "a table in a .log": (log("epoch,loss 0,3 1,2", name="training.log"), [0, 1], [3, 2], ""),
@@ -154,7 +209,7 @@ FILES = {
     "prose beside the metrics": (
         log("step,return 1,5") | {"a.log": "Epoch 1, loss 3\nEpoch 2, loss 2\n", "classes.txt": "cat\ndog\n3\n"},
         [1], [5], ""),
-    "an array of evaluations by episodes": ({"returns.npy": {"npy": [[1.5, 2.5, 2], [4, 8, 6]]}}, [0, 1], [2, 6], ""),
+    "an array of evaluations by episodes": ({"returns.npy": {"npy": [[1.5, 2.5, 2], [4, 8, 6]]}}, [0, 1], [2, 6], "averaged"),
     "arrays with no steps": ({"a.npz": npz(losses=[3, 2], returns=[5, 6, 7])}, range(3), [5, 6, 7], ""),
 }  # fmt: skip
 
@@ -171,16 +226,19 @@ def test_a_layout_gives_its_curve_and_says_what_was_decided(tmp_path, case):
 @pytest.mark.parametrize(
     "files",
     [
-        log("episode,return 0,1 1,2 2,6", name="eval.csv"),
+        log("episode,return 0,2 1,1 2,8 3,1", name="eval.csv"),
         events(
-            "tb", 1, (90, "charts/episodic_return", 9), *((n, "eval/episodic_return", n * n + 4 / 3) for n in range(3))
+            "tb",
+            1,
+            (90, "charts/episodic_return", 9),
+            *((n, "eval/episodic_return", value) for n, value in enumerate([2, 1, 8, 1])),
         ),
     ],
 )
 def test_the_episodes_of_a_last_evaluation_are_scored_by_their_mean(tmp_path, files):
     sweep = Written(tmp_path, files)
-    assert sweep.runs()["final"][0] == pytest.approx(3) and "episodes of one evaluation" in sweep.table()
-    assert sweep.runs(step="episode")["final"][0] > 5
+    assert sweep.runs()["final"][0] == 3 and "episodes of one evaluation" in sweep.table()
+    assert sweep.runs(step="episode" if "eval.csv" in files else "step")["final"][0] == 1
 
 
 def test_workers_that_log_a_little_out_of_order_lose_no_value(tmp_path):
@@ -199,6 +257,12 @@ def test_workers_that_log_a_little_out_of_order_lose_no_value(tmp_path):
         ("return eval_return", "eval_return"),
         ("MaxEpRet AverageEpRet StdTestEpRet AverageTestEpRet TestEpLen LossQ", "AverageTestEpRet"),
         ("eval_runtime eval_samples_per_second best_val_acc eval_f1 eval_loss", "eval_f1"),
+        ("train/box_loss metrics/precision(B) metrics/mAP50(B) val/box_loss", "metrics/mAP50(B)"),
+        ("loss/approxkl eplenmean eprewmean", "eprewmean"),
+        ("train_loss eval_loss eval_top5 eval_top1", "eval_top1"),
+        ("Evaluation/AverageDiscountedReturn Evaluation/AverageReturn", "Evaluation/AverageReturn"),
+        ("eval/RewardsMean eval/ReturnsMean", "eval/ReturnsMean"),
+        ("eval_samples eval_zeta acc", "acc"),
         ("lr grad_norm train/loss", "train/loss"),
     ],
 )
@@ -272,6 +336,36 @@ def test_one_curve_in_several_formats_is_no_rival_to_itself(tmp_path):
 
 
 def test_a_learning_curve_over_episodes_is_no_evaluation_whatever_it_is_called(tmp_path):
-    rows = [f"{n},{n}" for n in range(40)]
-    for files in (log("episode,return", *rows, name="test.csv"), log("episode,return 0,1 1,39", name="test/log.csv")):
+    converging = log("episode,eval_loss", *(f"{n},{39 + 100 / n**2}" for n in range(1, 99)), "99,39")
+    for files in (
+        converging,
+        log("ep,val_acc 1,1 2,5 3,8 4,39"),
+        log("episode,return 0,1 1,50 2,39", name="test/a.csv"),
+    ):
         assert Written(tmp_path, files).runs()["final"][0] == 39
+
+
+def test_all_runs_are_judged_together_on_whether_they_are_one_evaluation(tmp_path):
+    rising, falling = (log("episode,return", rows, name="eval.csv") for rows in ("0,1 1,2 2,6", "0,6 1,2 2,1"))
+    assert list(Written(tmp_path, rising, falling).runs()["final"]) == [3, 3]
+
+
+def test_lists_of_predictions_are_no_default(tmp_path):
+    others = log("row,truth 0,1 1,0", name="test_output.csv") | {"test_logits.npy": {"npy": [0.5, 0.25]}}
+    assert Written(tmp_path, log("epoch,loss 1,2") | others).runs()["metric"][0] == "loss"
+
+
+def test_validation_in_one_run_and_test_in_another_are_named(tmp_path):
+    sweep = Written(tmp_path, log("step,acc 1,1", name="val.csv"), log("step,acc 1,1", name="test.csv"))
+    assert sweep.notes() == ["some runs' acc is from test.csv, and others' from val.csv"]
+
+
+def test_one_stretch_of_a_joined_curve_can_be_asked_for_by_its_folder(tmp_path):
+    files = {f"version_{n}/m.csv": f"step,loss\n{n},{n + 5}\n" for n in (0, 1)}
+    assert Written(tmp_path, files).curves(metric="version_0/loss") == {"version_0/loss": ([0], [5])}
+
+
+def test_a_name_that_another_metric_also_answers_to_is_noted(tmp_path):
+    history = json.dumps({"log_history": [{"step": n, "eval_wer": 9 - n} for n in (1, 2)]})
+    sweep = Written(tmp_path, {"trainer_state.json": history, "eval_results.json": '{"eval_wer": 3}'})
+    assert "there is also log_history.eval_wer" in sweep.notes("-m", "eval_wer")[0]

@@ -37,6 +37,24 @@ def test_flags_outrank_the_setting_and_another_metric_is_free_of_it(sweep):
     assert "over its rows" in sweep.table("--step", "row")
 
 
+def test_a_setting_holds_for_its_metric_by_any_name_and_for_no_other(tmp_path):
+    files = {"a.csv": "step,epoch,return,eval/return\n10,1,1,5\n20,2,2,6\n", "out.txt": "got 8\n"}
+    sweep = Written(tmp_path, files).say("{name: eval/return, step: epoch, goal: min}")
+    assert "over epoch; lower is" in sweep.table("-m", "Eval/Return") and "step; higher is" in sweep.table(
+        "-m", "return"
+    )
+    sweep.say("{name: return, file: out.txt, pattern: 'got (?P<value>.)'}")
+    assert [sweep.runs(metric=name)["final"][0] for name in ("return", "eval/return")] == [8, 6]
+    assert "higher is" in sweep.say("{goal: min}").table("-m", "return")
+
+
+def test_a_slip_in_the_setting_is_named_and_leaves_the_list_of_metrics(sweep):
+    said = sweep.say("retrun").table("--metrics")
+    assert "there is no metric 'retrun'" in said and "eval.csv" in said
+    (sweep.folder / "htsweep.yaml").write_text("metrics: return\n")
+    assert "htsweep.yaml:1: metrics is not a known key; did you mean 'metric'?" in sweep.table()
+
+
 def test_a_named_file_is_read_whatever_it_is_called(tmp_path):
     sweep = Written(tmp_path, {"wandb/summary.json": '{"acc": 3}', "out.dat": "step acc\n1 4\n"})
     assert [sweep.say(f"{{file: {file}}}").runs()["final"][0] for file in ("wandb/*.json", "out.dat")] == [3, 4]
@@ -60,7 +78,7 @@ def test_a_tag_is_the_step_only_if_the_user_says_so(tmp_path):
         ),
         ("{name: return, gaol: max}", "metric.gaol is not a known key hint: did you mean 'goal'"),
         ("{name: return, goal: up}", "metric.goal cannot be 'up'"),
-        ("[a, b]", "metric.name must be a single value"),
+        ("[a, b]", "metric must be one metric"),
         ("{name: a, pattern: '('}", "metric.pattern is not a regular expression"),
         ("{name: a, pattern: 'a=(.*)'}", "must have the group (?P<value>...)"),
         ("{pattern: '(?P<value>.*)'}", "has a `pattern` but no `name`"),
@@ -101,7 +119,7 @@ def test_a_folder_of_plain_tarballs_is_opened_once_for_each_way_of_reading(sweep
         ("val_loss Loss/train valloss fid FID_score test/rmse neg_log_likelihood top1_error eval_wer", True, True),
         ("AverageEpRet ep_rew_mean val_acc mIoU eval_f1 metrics/mAP50 score neg_mean_squared_error", False, True),
         ("zeta entropy reward_std steps_to_success survival_time", False, False),
-        ("reward_loss win_loss_ratio", True, False),
+        ("reward_loss win_loss_ratio loss/entropy", True, False),
     ],
 )
 def test_which_way_a_name_points(names, lower, sure):
@@ -203,6 +221,9 @@ def test_runs_of_different_code_are_pooled_with_a_note_and_can_be_chosen(ran):
     old, new = dict.fromkeys(run["code"][:8] for run in sorted(ran.runs(), key=lambda run: run["batch"]))
     for command in ("table", "plot", "compare"):
         assert f"different code: 10 with {old}, 2 with {new}; -w code=HASH" in ran.said(command, "s")
+    assert ran.cli("table", "s", "--runs", "--format", "csv").count(f",{new},") == 2
+    sides = ran.said("compare", "s", "gain=1 seed=0", "gain=2 seed=5")
+    assert f"A ran with the code {old}, and B with {new}" in sides
     assert len(ran.scores("s", "-w", f"code={new}")) == 2 and "different code" not in ran.stdout
     assert "different code" not in ran.said("compare", "s", f"code={old}", f"code={new}")
     ran.cli("submit", "s", 6, "--rerun", "-w", f"code={old}")

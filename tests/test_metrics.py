@@ -73,6 +73,10 @@ def test_pickles_are_never_loaded():
         assert not held.sources and "pickled" in held.skipped[0]
 
 
+def test_a_damaged_array_is_named():
+    assert found("a.npy", b"\x93NUMPY\x01\x00\x10\x00{'descr': '<f8' \n").skipped[0].startswith("a.npy: ")
+
+
 def test_tensorboard_files(tmp_path):
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.event_file_writer import EventFileWriter

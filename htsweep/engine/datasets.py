@@ -18,7 +18,7 @@ from htsweep.engine.status import Status, listed, run_filter, submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
-from htsweep.results.columns import is_called
+from htsweep.results import paths
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Record
 from htsweep.states import RunStatus
@@ -54,18 +54,6 @@ class Query:
             if given is not None and given not in known:
                 raise HtsweepError(f"{name} cannot be {given!r}", suggest(str(given), known))
 
-    def over(self, setting: Metric) -> Metric:
-        """The setting, with what was asked for here. Of another metric than the one that it names, it says nothing."""
-        if (
-            self.metric
-            and setting.name
-            and not (is_called(setting.name, self.metric) or is_called(self.metric, setting.name))
-        ):
-            setting = Metric()
-        if self.metric or self.step:
-            setting = replace(setting, name=self.metric or setting.name, step=self.step or setting.step, place="")
-        return setting
-
 
 def finished(store: Store) -> Status:
     """What the records say. Analysis starts nothing, and spares the scheduler."""
@@ -76,16 +64,33 @@ def dataset(sweep: str, query: Query) -> Dataset:
     folder = Path(sweep)
     is_plain = not (folder / "records").is_dir() and any(folder.glob("results_*.tar.gz"))
     if query.commands and query.seeds:
-        records = _plain_folder(
-            folder, Path(query.commands), query.seeds, query.over(metric.of(Project.find(query.project)))
-        )
+        records = _plain_folder(folder, Path(query.commands), query.seeds, metric.of(Project.find(query.project)))
     elif query.commands or query.seeds or is_plain:
         hint = "give both its command file and its seed count: --commands FILE --seeds N"
         raise HtsweepError(f"{sweep} has no records of htsweep's to say which tarball is which", hint)
     else:
-        records = records_of(finished(resolve(query.project, sweep).store), query)
+        records = records_of(finished(resolve(query.project, sweep).store))
     title = " ".join([records[0].sweep if records else sweep, *query.where])
-    return Dataset(title, matching(records, query.where), query.score, query.goal)
+    data = Dataset(title, matching(records, query.where), query.score, query.goal)
+    if not (records and (query.metric or query.step)):
+        return data
+    wanted = records[0].wanted
+    if query.metric and not _is_the_settings(query.metric, wanted, data):
+        folder_name, name = paths.of_a_stretch(query.metric)
+        wanted = Metric(name, file=folder_name)
+    if query.step:
+        wanted = replace(wanted, step=query.step, place="")
+    return replace(data, records=[replace(record, wanted=wanted) for record in data.records])
+
+
+def _is_the_settings(name: str, setting: Metric, data: Dataset) -> bool:
+    """Whether a name means the metric that the setting chooses. Of any other, the setting says nothing."""
+    if name == setting.name:
+        return True
+    if setting == Metric() or not data.is_scored:
+        return False
+    (catalogue,) = data.catalogues
+    return catalogue.called(name, catalogue.metrics) == [catalogue.chosen]
 
 
 def matching(records: list[Record], where: Iterable[str]) -> list[Record]:
@@ -99,18 +104,15 @@ def matching(records: list[Record], where: Iterable[str]) -> list[Record]:
 
 def of_status(status: Status) -> Dataset:
     """For a command that has other work too: a metric that this sweep lacks is a warning, and leaves it unscored."""
-    data = Dataset(status.sweep, records_of(status, Query()))
-    try:
-        data.scores = data.scores if data.has_metrics else {}
-    except HtsweepError as problem:
-        log.warning(f"{status.sweep} has no scores: {problem}")
-        data.scores = {}
+    data = Dataset(status.sweep, records_of(status))
+    if data.has_metrics and data.fault:
+        log.warning(f"{status.sweep} has no scores: {data.fault}")
     return data
 
 
-def records_of(status: Status, query: Query) -> list[Record]:
+def records_of(status: Status) -> list[Record]:
     store, repeats = status.store, _repeats(status)
-    wanted = query.over(metric.of(store.project, store.batches()))
+    wanted = metric.of(store.project, store.batches())
     measured, ledger, records = harvest.read(store.project), Ledger(store), []
     for item in status.runs:
         number, command, seed = item.run

@@ -25,33 +25,28 @@ def compare(names: Sequence[str], query: Query, task: Sequence[str] = ()) -> Tab
     sides = _filtered(data, names[1], names[2]) if len(names) == 3 else _only_two(data, names, task)
     if set(sides.a) & set(sides.b):
         raise HtsweepError(f"some runs have both {' and '.join(sides.titles)}", "give filters that do not overlap")
-    paired = _are_twins(data, sides.a, sides.b)
-    return comparison.compare(replace(data, records=sides.a + sides.b), sides._replace(paired=paired), task)
+    return _compared(data, sides._replace(paired=_are_twins(data, sides.a, sides.b)), task)
+
+
+def _compared(data: Dataset, sides: Sides, task: Sequence[str]) -> Table:
+    """Where one side's program says --env and the other's --env-id, those are one parameter."""
+    a, b = replace(data, records=sides.a), replace(data, records=sides.b)
+    if a.task and b.task and a.task not in b.names and b.task not in a.names:
+        renamed = [{a.task if name == b.task else name: value for name, value in one.params.items()} for one in sides.b]
+        sides = sides._replace(b=[replace(one, params=row) for one, row in zip(sides.b, renamed)])
+    return comparison.compare(replace(data, records=sides.a + sides.b), sides, task)
 
 
 def _of_sweeps(first: Dataset, second: Dataset, task: Sequence[str]) -> Table:
-    a, b = _beside(first, second, {}), _beside(second, first, _spellings(second, first))
-    both = replace(first, title=f"{first.title} and {second.title}", records=a + b)
-    return comparison.compare(both, Sides(a, b, (first.title, second.title), ["sweep"]), task)
+    sides = Sides(_beside(first, second), _beside(second, first), (first.title, second.title), ["sweep"])
+    return _compared(replace(first, title=" and ".join(sides.titles)), sides, task)
 
 
-def _spellings(data: Dataset, other: Dataset) -> dict[str, str]:
-    """The other sweep's name for the task, where one program says --env and the other --env-id."""
-    if data.task and other.task and data.task not in other.names and other.task not in data.names:
-        return {data.task: other.task}
-    return {}
-
-
-def _beside(data: Dataset, other: Dataset, spellings: dict[str, str]) -> list[Record]:
+def _beside(data: Dataset, other: Dataset) -> list[Record]:
     """Its runs with their sweep as a parameter. A sweep that has no `metric` setting is read by the other's."""
     settings = [record.wanted for record in (*data.records[:1], *other.records[:1])]
     wanted = next((one for one in settings if one.name), settings[0] if settings else Metric())
-    return [
-        replace(
-            one, params={spellings.get(k, k): v for k, v in one.params.items()} | {"sweep": one.sweep}, wanted=wanted
-        )
-        for one in data.records
-    ]
+    return [replace(one, params={**one.params, "sweep": one.sweep}, wanted=wanted) for one in data.records]
 
 
 def _filtered(data: Dataset, first: str, second: str) -> Sides:
@@ -61,7 +56,7 @@ def _filtered(data: Dataset, first: str, second: str) -> Sides:
 
 
 def _only_two(data: Dataset, names: Sequence[str], task: Sequence[str]) -> Sides:
-    by = data.apart or _contrast(data, data.resolve(task) if task else [data.task or ""])
+    by = data.apart or _contrast(data, data.resolve(task) or [data.task or ""])
     groups = list(group(data.records, by).values())
     if len(names) != 1 or len(groups) != 2:
         labels = list(filter(None, (params.label(runs[0].params, by) for runs in groups)))

@@ -35,11 +35,11 @@ def _of_sweep(store: Store, batch: int | None = None) -> Iterator[database.Entry
 
 
 def _entries(data: Dataset) -> Iterator[database.Entry]:
-    scored = data.curves if data.scores else {}
+    scored, scores = (data.curves, data.scores) if data.is_scored else ({}, {})
     for record, curves in data.all_curves():
         metric = data.metric if record in scored else None
         task = record.params.get(data.task or "")
-        yield database.Entry(f"{record.sweep}/{record.run}", record, task, curves, metric, data.scores.get(record))
+        yield database.Entry(f"{record.sweep}/{record.run}", record, task, curves, metric, scores.get(record))
 
 
 def _of_folder(folder: Path) -> Iterator[database.Entry]:
@@ -59,8 +59,6 @@ def _of_folder(folder: Path) -> Iterator[database.Entry]:
         if training := str(info.get("training_run") or "/".join(parts[:-1])):
             record.labels = {"training_run": training}
         data = Dataset(str(file), [record])
-        if not data.has_metrics:
-            data.scores = {}
         yield from (entry._replace(identity=str(file), task=task) for entry in _entries(data))
 
 

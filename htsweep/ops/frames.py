@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,7 @@ import pandas as pd
 from htsweep.engine.datasets import Goal, Query, Score, dataset
 from htsweep.engine.resolve import Where
 from htsweep.results import dataset as scoring
-from htsweep.results.curves import Curve
-from htsweep.results.dataset import SCORES, Dataset
+from htsweep.results.dataset import SCORES
 from htsweep.results.runs import Record
 
 
@@ -64,7 +63,8 @@ def curves(
     """A row for each run, metric and step, with the run's parameters. It holds every metric unless one is named."""
     data = dataset(sweep, Query(where, metric, score, goal, commands, seeds, project, step))
     heads, found = [], []
-    for record, named in _one_metric(data) if metric else data.all_curves():
+    one_metric = ((record, {data.metric: curve}) for record, curve in data.logged.items()) if metric else None
+    for record, named in one_metric or data.all_curves():
         for name, curve in named.items():
             heads.append(_columns(record, ("metric", "step", "value")) | {"metric": name})
             found.append(curve)
@@ -73,9 +73,3 @@ def curves(
     frame = pd.DataFrame(heads)
     frame = frame.loc[frame.index.repeat([len(steps) for steps, _ in found])].reset_index(drop=True)
     return frame.assign(**dict(zip(("step", "value"), np.concatenate(found, axis=1))))
-
-
-def _one_metric(data: Dataset) -> Iterator[tuple[Record, dict[str, Curve]]]:
-    name = data.metric
-    for record, found in data.found.items():
-        yield record, {name: record.metrics().curve(found.index)}

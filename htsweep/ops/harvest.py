@@ -25,7 +25,7 @@ def write(status: Status, usages: list[Usage], headroom: float) -> list[str]:
     if not usages:
         raise HtsweepError(f"no run of {status.sweep} is done yet", "`htsweep status` says how far they are")
     project, data = status.store.project, datasets.of_status(status)
-    scores = {record.run: value for record, value in data.scores.items()}
+    scores = {record.run: value for record, value in data.scores.items()} if data.is_scored else {}
     entries: dict[Command, harvest.Measured] = {}
     for usage in usages:
         right = usage.right_size(headroom)

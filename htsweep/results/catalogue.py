@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,22 +12,41 @@ from htsweep.config.metric import Metric
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import bar
 from htsweep.results import naming, paths, vocabulary
-from htsweep.results.columns import is_called
-from htsweep.results.curves import agree
+from htsweep.results.curves import ROW, agree
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, which
+from htsweep.results.vocabulary import is_called
 
-# The likeliest default first, by whether it is an evaluation's and by its kind. In RL, `val_loss` is the critic's.
+# The likeliest default first, by its role and its kind. In RL, `val_loss` is the critic's.
+_ANY = ("evaluation", "training", "other", "")
 _PREFERRED = (
-    (True, ("return", "merit")),
-    (False, ("return",)),
-    (True, ("loss",)),
-    (True, ("",)),
-    (False, ("merit",)),
-    (False, ("loss",)),
-    (False, ("",)),
+    (("evaluation",), ("return", "merit")),
+    (_ANY, ("return",)),
+    (("other",), ("merit",)),
+    (("evaluation",), ("loss",)),
+    (_ANY, ("merit",)),
+    (("evaluation",), ("",)),
+    (_ANY, ("loss",)),
 )
-_SAYS_NOTHING = {"", "value", "values", "mean", "avg", "average"}
+
+
+_INDEX = re.compile(r"\[\d+\]$")
+
+
+class _Rank(NamedTuple):
+    """Of a metric as the default. The lowest wins, and an earlier field decides first."""
+
+    is_bookkeeping: bool
+    sweeps_without_it: int
+    is_rare: bool
+    preference: int
+    is_another_nodes: bool
+    is_not_the_return: bool
+    is_not_overall: bool
+    owes_its_role_to_its_path: bool
+    is_a_part: bool
+    is_secondary: bool
+    is_single: bool
 
 
 class Found(NamedTuple):
@@ -42,6 +61,7 @@ class Catalogue:
 
     def __init__(self, title: str, records: Sequence[Record], wanted: Metric) -> None:
         self.title, self.wanted = title, wanted
+        self.sweeps = len({record.sweep for record in records})
         sources: dict[Record, list[Source]] = {}
         once: dict[Any, Any] = {}  # what many runs have alike is held once
         skipped: dict[str, list[Record]] = defaultdict(list)
@@ -58,15 +78,16 @@ class Catalogue:
         """As the first run that has it read it."""
         return next(iter(self.metrics[name].values())).source
 
+    def _stem(self, name: str) -> str:
+        return self.source(name).file.rpartition("/")[2].rpartition(".")[0]
+
     def meaning(self, name: str) -> str:
         """The name to judge a metric by: its column's, unless that is as empty as `mean`."""
-        source = self.source(name)
-        if re.split(r"[/.]", source.column)[-1].lower() in _SAYS_NOTHING and not vocabulary.kind(source.column):
-            return f"{source.file.rpartition('/')[2].rpartition('.')[0]} {source.column}"
-        return source.column
+        column = self.source(name).column
+        return f"{self._stem(name)} {column}" if vocabulary.says_nothing(column.partition("[")[0]) else column
 
     def direction(self, name: str) -> vocabulary.Direction:
-        if self.wanted.goal and name == self.chosen:
+        if self.wanted.goal and not self.fault and name == self.chosen:
             return vocabulary.Direction(self.wanted.goal == "min", sure=True)
         return vocabulary.direction(self.meaning(name))
 
@@ -78,16 +99,28 @@ class Catalogue:
         return {record: one for record, one in found.items() if one.source.in_file and one.source.over_step}
 
     @cached_property
+    def fault(self) -> HtsweepError | None:
+        """Why no metric can be chosen, if so."""
+        try:
+            self.source(self.chosen)
+        except HtsweepError as problem:
+            return problem
+        return None
+
+    @cached_property
     def chosen(self) -> str:
         if not self.metrics:
-            hint = "docs/results.md lists the files that are read; `metric:` in htsweep.yaml can read what a run prints"
+            hint = "docs/metrics.md lists the files that are read; `metric:` in htsweep.yaml can read what a run prints"
             problem = f"no metrics were found in {self.title}"
             if not self.wanted.pattern:
                 raise HtsweepError("; ".join([problem, *self.skipped[:2]]), hint)
         in_file = [name for name, found in self.metrics.items() if any(one.source.in_file for one in found.values())]
         if not in_file:
             raise self._nothing_in_file()
-        meant = self._called(in_file) if self.wanted.name else in_file
+        meant = self.called(self.wanted.name, in_file) if self.wanted.name else in_file
+        if not meant:
+            problem = "; ".join([f"there is no metric {self.wanted.name!r} in {self.title}", *self.skipped[:2]])
+            raise self._error(problem, suggest(self.wanted.name, in_file))
         stepped = [name for name in meant if any(one.source.over_step for one in self.metrics[name].values())]
         if not stepped:
             raise self._no_such_step(meant)
@@ -111,70 +144,79 @@ class Catalogue:
         source = self.source(self._default(names))
         beside = {self.source(name).column for name in self.metrics if self.source(name).file == source.file}
         problem = f"{source.file} has no column {self.wanted.step!r} that rises like a step, beside {source.column}"
-        return self._error(problem, suggest(self.wanted.step, {source.axis, "row", *beside} - {self.wanted.step}))
+        known = {source.axis, ROW, *beside} - {self.wanted.step, source.column}
+        return self._error(problem, suggest(self.wanted.step, known))
 
-    def _called(self, names: list[str]) -> list[str]:
-        """By its name; else by the end of it; else by its column, with any words of its file's path in front."""
-        wanted = self.wanted.name
-        front, _, _ = wanted.rpartition("/")
+    def called(self, wanted: str, names: Collection[str]) -> list[str]:
+        """By its name; else by its column; else by the end of its name; else with words of its file's path in front."""
 
         def by_path(name: str) -> bool:
-            source = self.source(name)
-            column = source.column or source.file.rpartition("/")[2].rpartition(".")[0]
-            before = wanted[: -len(column)] if is_called(wanted, column) else None
-            return (
-                bool(front) and before is not None and {*vocabulary.words(before)} <= {*vocabulary.words(source.file)}
-            )
+            column = self.source(name).column or self._stem(name)
+            front = vocabulary.words(wanted[: -len(column)])
+            return is_called(wanted, column) and set(front) <= set(vocabulary.words(self.source(name).file))
 
-        tests = (wanted.__eq__, lambda name: self.source(name).column == wanted, lambda name: is_called(name, wanted))
-        for test in (*tests, by_path):
-            if called := list(filter(test, names)):
-                return called
-        problem = "; ".join([f"there is no metric {wanted!r} in {self.title}", *self.skipped[:2]])
-        raise self._error(problem, suggest(wanted, names))
+        if wanted in names:
+            return [wanted]
+        by_column = [name for name in names if self.source(name).column == wanted]
+        by_ending = [name for name in names if is_called(name, wanted)]
+        return by_column if len(by_column) == 1 else by_ending or by_column or list(filter(by_path, names))
 
     def _default(self, names: list[str]) -> str:
-        """Of metrics that rank the same and differ in a number, such as a checkpoint's, the last."""
+        """Of files that rank the same and differ in a number, such as a checkpoint's, the last."""
         most = max(len(self.metrics[name]) for name in names)
         ranks = {name: self._rank(name, most) for name in names}
         best = min(names, key=ranks.__getitem__)
-        numbered = [name for name in self._alike(best) if ranks.get(name) == ranks[best]]
-        return max([best, *(name for name in numbered if _unnumbered(name) == _unnumbered(best))], key=paths.naturally)
+        tied = [name for name in self._alike(best) if ranks.get(name) == ranks[best] and "[" not in name]
+        return max([best, *(name for name in tied if _unnumbered(name) == _unnumbered(best))], key=paths.naturally)
 
-    def _rank(self, name: str, most: int) -> tuple[int, ...]:
+    def _rank(self, name: str, most: int) -> _Rank:
         found, source = self.metrics[name], self.source(name)
-        kind, evaluation = vocabulary.kind(self.meaning(name)), source.role == "evaluation"
-        preferred = [evaluation == wanted and kind in kinds for wanted, kinds in _PREFERRED]
-        overall = re.search(r"aggregate|overall", name)
-        return (
-            kind == "bookkeeping",
-            -len({record.sweep for record in found}),
-            2 * len(found) < most,
-            [*preferred, True].index(True),
-            name.startswith("node_"),
-            source.column != "return",
-            not overall,
-            not (kind == "return" or overall or vocabulary.role(source.column)),
-            "=" in name,  # a part of another metric
-            source.single,
+        kind, overall = vocabulary.kind(self.meaning(name)), vocabulary.is_overall(name)
+        says_its_role = bool(vocabulary.role(source.column))
+        is_a_list = not (kind or says_its_role) and source.axis == ROW  # of predictions, say
+        fitting = [source.role in roles and kind in kinds and not is_a_list for roles, kinds in _PREFERRED]
+        return _Rank(
+            is_bookkeeping=kind == "bookkeeping",
+            sweeps_without_it=self.sweeps - len({record.sweep for record in found}),
+            is_rare=2 * len(found) < most,
+            preference=[*fitting, True].index(True),
+            is_another_nodes=name.startswith("node_"),
+            is_not_the_return=source.column != "return",
+            is_not_overall=not overall,
+            owes_its_role_to_its_path=not (says_its_role or overall or kind == "return"),
+            is_a_part=bool(re.search(r"[=[]", name)),
+            is_secondary=vocabulary.is_secondary(source.column),
+            is_single=source.single,
         )
 
     def rivals(self) -> list[str]:
-        """The metrics that are like the chosen one, but for their values. One run is enough to tell."""
+        """The metrics that could as well be meant, and have other values. One run is enough to tell."""
         record, own = next(iter(self.metrics[self.chosen].items()))
-        metrics = record.metrics()
+        metrics, wanted = record.metrics(), self.wanted
 
         def is_a_copy(name: str) -> bool:
             other = self.metrics[name].get(record)
             return other is not None and agree(metrics.curve(other.index)[1], metrics.curve(own.index)[1])
 
-        return [name for name in self._alike(self.chosen) if not is_a_copy(name)]
+        others = self._alike(self.chosen)
+        if wanted.name:
+            others = [name for name in self._of_its_role(self.chosen) if is_called(name, wanted.name)]
+        return [] if wanted.file or wanted.pattern else [name for name in others if not is_a_copy(name)]
+
+    def _of_its_role(self, name: str) -> list[str]:
+        role = self.source(name).role
+        return [
+            other for other in self.metrics if other != name and self.source(other).role == role and "=" not in other
+        ]
 
     def _alike(self, name: str) -> list[str]:
-        """The other metrics with its column and its role, which a guess has no ground to tell from it."""
-        source = self.source(name)
-        others = (other for other in self.metrics if other != name and self.source(other).role == source.role)
-        return [other for other in others if self.source(other).column == source.column and source.column]
+        """The other metrics with its column and its role, or from its list, which a guess cannot tell from it."""
+        column = _INDEX.sub("[]", self.source(name).column)
+        return [
+            other
+            for other in self._of_its_role(name)
+            if column and _INDEX.sub("[]", self.source(other).column) == column
+        ]
 
 
 def _unnumbered(name: str) -> str:

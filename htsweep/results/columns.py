@@ -1,41 +1,61 @@
-"""From a sheet's columns to curves: which cells are values, and which rows belong to one curve."""
+"""From a sheet's columns to curves: which rows belong to one curve, and which columns may be its steps."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from htsweep.results import axes, vocabulary
 from htsweep.results.curves import ROW, Array, Series
+from htsweep.results.gaps import Gaps
 from htsweep.results.sheets import MAX_COLUMNS, Column, Sheet
 
-_NAME_COLUMNS = ("metric", "metric_name", "tag", "name", "key", "variable")
 _MAX_PARTS = 100  # curves that one column of labels makes of a metric
+_MAX_COUNTERS = 100
 
 
 def series_of(sheet: Sheet, path: str, step: str = "") -> dict[str, Series]:
     """A curve for each metric. It runs over `step`, if the sheet has such a column and that can be an axis."""
-    return {
-        part.prefix + name: series
-        for part in _parts(sheet)
-        for name, series in _Curves(part, vocabulary.role(f"{path.rpartition('/')[2]}/{part.prefix}"), step).all()
-    }
+    found: dict[str, Series] = {}
+    for part in _parts(replace(sheet, moments=_moments(sheet))):
+        role = vocabulary.role(f"{path.rpartition('/')[2]}/{part.prefix}")
+        found |= {part.prefix + name: series for name, series in _Curves(part, role, step).all()}
+    return found
+
+
+def _counters(sheet: Sheet) -> list[str]:
+    """The columns that are named like a step and hold numbers that could be one, the likeliest first."""
+    ranks = {}
+    for name, column in sheet.numbers.items():
+        if rank := vocabulary.counter_rank(name):
+            numbers = column.values[np.isfinite(column.values)]
+            if not vocabulary.counts_steps(name) or not (numbers % 1).any() or axes.on_a_grid(numbers):
+                ranks[name] = rank
+    return sorted(ranks, key=ranks.__getitem__)[:_MAX_COUNTERS]
+
+
+def _moments(sheet: Sheet) -> Array | None:
+    """For each row, how often the likeliest counter has changed before it."""
+    if sheet.own_step or not (counters := _counters(sheet)):
+        return None
+    column, changes = sheet.numbers[counters[0]], np.zeros(sheet.length, int)
+    changes[column.rows[1:]] = np.diff(column.values) != 0
+    return np.cumsum(changes)
 
 
 def _parts(sheet: Sheet) -> Iterator[Sheet]:
     """Rows that say which metric they are of, or whether of training or evaluation, make sheets of their own."""
     is_long = any(column.lower() == "value" for column in sheet.numbers)
     for column, cells in sheet.texts.items():
-        labels = list(dict.fromkeys(cells))
-        names_metrics = is_long and column.lower() in _NAME_COLUMNS and len(labels) <= MAX_COLUMNS
-        names_roles = 1 < len(labels) <= _MAX_PARTS and any(map(_is_evaluation, labels))
-        if not (names_metrics or names_roles):
+        labels = set(cells)
+        names_metrics = is_long and vocabulary.names_metrics(column) and len(labels) <= MAX_COLUMNS
+        if not (names_metrics or (len(labels) <= _MAX_PARTS and vocabulary.are_roles(labels))):
             continue
         rest = replace(sheet, texts={other: held for other, held in sheet.texts.items() if other != column})
-        for label in labels:
-            part = rest.within(cells == label)
+        for label, part in rest.split(cells):
             if names_metrics:
                 part.numbers = _value_as(label, part.numbers)
             elif label:
@@ -45,10 +65,6 @@ def _parts(sheet: Sheet) -> Iterator[Sheet]:
     yield sheet
 
 
-def _is_evaluation(label: str) -> bool:
-    return len(vocabulary.words(label)) <= 2 and vocabulary.role(label) == "evaluation"
-
-
 def _value_as(label: str, numbers: dict[str, Column]) -> dict[str, Column]:
     """The column of values under the metric's own name, with those that say where each value belongs."""
     value = next(column for name, column in numbers.items() if name.lower() == "value")
@@ -56,27 +72,23 @@ def _value_as(label: str, numbers: dict[str, Column]) -> dict[str, Column]:
     return {name: numbers[name] for name in placing} | {label: value}
 
 
-def is_called(name: str, wanted: str) -> bool:
-    """`time/total_timesteps` is also called Total_Timesteps."""
-    name, wanted = name.lower(), wanted.lower()
-    return name == wanted or name.endswith((f"/{wanted}", f".{wanted}"))
-
-
 class _Curves:
     """Of one sheet whose rows all have the same role."""
 
     def __init__(self, sheet: Sheet, role: str, step: str) -> None:
         self.sheet, self.role, self.step = sheet, role, step
-        ranks = {name: rank for name in sheet.numbers if (rank := vocabulary.counter_rank(name))}
-        self.ranked = sorted(ranks, key=ranks.__getitem__)
+        self.ranked = _counters(sheet)
+        self.things = [name for name in sheet.numbers if vocabulary.numbers_things(name)]
         if sheet.own_step:
             self.counters = dict([sheet.own_step])
         else:
             self.counters = {name: sheet.numbers[name].dense(sheet.length) for name in self.ranked}
-        named = [name for name in (*self.counters, *sheet.numbers) if step and is_called(sheet.prefix + name, step)]
+        every = (*self.counters, *sheet.numbers) if step else ()
+        named = [name for name in every if vocabulary.is_called(sheet.prefix + name, step)]
         self.stated = step if step in named else next(iter(named), None)
         if self.stated and self.stated not in self.counters:
             self.counters[self.stated] = self._beside(sheet.numbers[self.stated])
+        self.likeliest = self.counters.get(self.stated or next(iter(self.counters), ""))
 
     def _beside(self, column: Column) -> Array:
         """A column's value for each row. Where each row holds one number, that is the one logged at the same step."""
@@ -88,50 +100,23 @@ class _Curves:
 
     def all(self) -> Iterator[tuple[str, Series]]:
         """A counter is a metric too, unless it has served as an axis."""
-        served = set()
+        gaps = Gaps(self.sheet, np.arange(self.sheet.length) if self.likeliest is None else self.likeliest)
+        served = {self.stated}
         for name in [*(name for name in self.sheet.numbers if name not in self.ranked), *self.ranked]:
-            if name in served or name == self.stated:
-                continue
-            rows, values, notes = self._logged(name)
-            if len(rows):
-                for label, series in self._by_label(name, rows, values):
+            column = gaps.logged(self.sheet.numbers[name])
+            if name not in served and len(column.rows):
+                for label, series in self._by_label(name, column.rows, column.values):
                     served.add(series.axis)
-                    yield label + name, series.noting(*notes)
-
-    def _logged(self, name: str) -> tuple[Array, Array, list[str]]:
-        """NaN is no value before the first real one, or where it fills the rows between validations."""
-        rows, values, blanks = self.sheet.numbers[name]
-        real = np.flatnonzero(~np.isnan(values))
-        if not len(real):
-            return real, real, []
-        gaps, trailing = np.diff(real, prepend=-1) - 1, len(values) - 1 - real[-1]
-        if np.count_nonzero(gaps) > 1 and gaps[1:-1].all() and trailing <= gaps.max() and not len(blanks):
-            return rows[real], values[real], ["NaN between all of its values is taken for no value"]
-        rows, values = rows[real[0] :], values[real[0] :]
-        diverged = self._blank_since_diverging(rows, blanks)
-        return np.concatenate([rows, diverged]), np.concatenate([values, np.full(len(diverged), np.nan)]), []
-
-    def _blank_since_diverging(self, rows: Array, blanks: Array) -> Array:
-        """pandas writes NaN as a blank. A full column that stops, while nothing new starts, has diverged."""
-        last = rows[-1]
-        after = blanks[blanks > last]
-        if not len(after) or not 0 < last < len(rows) or not self.counters:
-            return after[:0]
-        if any(
-            len(other.rows) and other.rows[-1] > last and last not in other.rows
-            for other in self.sheet.numbers.values()
-        ):
-            return after[:0]
-        steps = next(iter(self.counters.values()))
-        return after[steps[after] > steps[last]]
+                    yield label + name, series.noting(*column.notes)
 
     def _by_label(self, name: str, rows: Array, values: Array) -> Iterator[tuple[str, Series]]:
         """Where a column such as `task` or `fold` tells apart the rows of a step: a curve for each, and their mean."""
         for column, cells in self._labels(name, rows):
             labels = list(dict.fromkeys(cells))
             parts = [self._series(name, rows[cells == label], values[cells == label]) for label in labels]
-            if any(part.notes or part.axis == ROW for part in parts):
+            if any(part.notes for part in parts):
                 continue
+            parts = [_counted(part.values) if part.axis == ROW else part for part in parts]
             yield "", _mean(parts).noting(f"it is the mean over {column}, each of which is a metric too")
             for label, part in zip(labels, parts):
                 yield f"{column}={label if isinstance(label, str) else format(label, 'g')}/", part
@@ -139,46 +124,81 @@ class _Curves:
         yield "", self._series(name, rows, values)
 
     def _labels(self, name: str, rows: Array) -> Iterator[tuple[str, Array]]:
-        """The columns whose values share steps with each other."""
-        steps = self.counters[self.stated] if self.stated else next(iter(self.counters.values()), None)
-        things = [other for other in self.sheet.numbers if other != name and vocabulary.numbers_things(other)]
-        if steps is None or not (things or self.sheet.texts) or 3 * len(np.unique(steps[rows])) > 2 * len(rows):
+        """The columns whose few values may tell these rows apart. With no steps to go by, only their names can."""
+        if name in self.things or not (self.things or self.sheet.texts):
             return
-        numbered = {other: self.sheet.numbers[other].dense(self.sheet.length) for other in things}
-        for column, cells in (self.sheet.texts | numbered).items():
-            if 1 < len(set(cells[rows])) <= min(_MAX_PARTS, len(rows) / 2) and (cells[rows] == cells[rows]).all():
-                yield column, cells[rows]
+        if self.likeliest is None:
+            texts = [column for column in self.sheet.texts if vocabulary.numbers_things(column)]
+        elif 3 * len(np.unique(self.likeliest[rows])) <= 2 * len(rows):  # many rows share their step
+            texts = [column for column, cells in self.sheet.texts.items() if 2 * len(set(cells[rows])) <= len(rows)]
+        else:
+            return
+        columns = {column: self.sheet.texts[column][rows] for column in texts}
+        for column in self.things:
+            if np.isfinite(numbers := self.sheet.numbers[column].dense(self.sheet.length)[rows]).all():
+                columns[column] = numbers
+        yield from ((column, cells) for column, cells in columns.items() if 1 < len(set(cells)) <= _MAX_PARTS)
 
     def _series(self, name: str, rows: Array, values: Array) -> Series:
         evaluation = (vocabulary.role(name) or self.role) == "evaluation"
         own = {other: steps[rows] for other, steps in self.counters.items() if other != name or self.sheet.own_step}
         own = {other: steps for other, steps in own.items() if np.isfinite(steps).any()}
-        if self.stated in own and (made := _over(own, self.stated, values, evaluation)):
+        if self.stated and self.stated in own and (made := _over(own, [self.stated], values, True, evaluation)):
             return made
         if not own or self.step == ROW:
-            return self._counted(rows, values)
-        if made := _over(own, None, values, evaluation):
-            return axes.as_episodes(made) if evaluation else made
-        return self._counted(rows, values).noting(
-            f"its rows are counted, since {next(iter(own))} does not rise like a step"
-        )
+            return self._over_rows(rows, values)
+        moving = [other for other, steps in own.items() if not self._stands_still(steps, rows)]
+        if made := _over(own, moving, values, False, evaluation):
+            return replace(made, episodic=evaluation and self._may_be_episodes(made, rows))
+        note = f"its rows are counted, since {next(iter(own))} does not rise like a step"
+        return self._over_rows(rows, values).noting(note)
 
-    def _counted(self, rows: Array, values: Array) -> Series:
+    def _stands_still(self, steps: Array, rows: Array) -> bool:
+        """Whether most of these rows repeat a step although training went on between them."""
+        if self.sheet.moments is None:
+            return False
+        repeats = (np.diff(steps) == 0) & (np.diff(self.sheet.moments[rows]) > 0)
+        return bool(repeats.any() and 2 * np.count_nonzero(repeats) >= len(repeats))
+
+    def _over_rows(self, rows: Array, values: Array) -> Series:
         if self.sheet.own_step:  # its rows are those of all its metrics, one after another
-            return Series(np.arange(len(rows), dtype=float), values, ROW, span=len(rows))
+            return _counted(values)
         return Series(rows.astype(float), values, ROW, span=self.sheet.length)
 
+    def _may_be_episodes(self, made: Series, rows: Array) -> bool:
+        """Its steps go 0, 1, 2, and either count episodes or start so after all of training has been logged."""
+        if len(made.steps) < 2 or made.steps[0] > 1 or (np.diff(made.steps) != 1).any():
+            return False
+        end = self._end_of_training
+        afterwards = rows[0] > end and self.counters[made.axis][end] > made.steps[-1]
+        return vocabulary.counts_episodes(made.axis) or bool(afterwards)
 
-def _over(counters: dict[str, Array], stated: str | None, values: Array, evaluation: bool) -> Series | None:
+    @cached_property
+    def _end_of_training(self) -> int:
+        others = (column for name, column in self.sheet.numbers.items() if vocabulary.role(name) != "evaluation")
+        return max((column.rows[-1] for column in others if len(column.rows)), default=self.sheet.length - 1)
+
+
+def _counted(values: Array) -> Series:
+    return Series(np.arange(len(values), dtype=float), values, ROW, span=len(values))
+
+
+def _over(
+    counters: dict[str, Array], proposed: list[str], values: Array, stated: bool, evaluation: bool
+) -> Series | None:
     """Rows without a step, such as a last one of totals, are left out. So are counters that other rows lack."""
-    placed = np.any([np.isfinite(counters[name]) for name in ([stated] if stated else counters)], axis=0)
+    placed = np.any([np.isfinite(counters[name]) for name in (proposed if stated else counters)], axis=0)
     whole = {name: steps[placed] for name, steps in counters.items() if np.isfinite(steps[placed]).all()}
-    made = axes.series(values[placed], whole, stated, evaluation)
+    made = axes.series(values[placed], whole, proposed, stated, evaluation)
     return made.noting("values in rows without a step are left out") if made and not placed.all() else made
 
 
 def _mean(parts: list[Series]) -> Series:
-    """At each step, of those that have it."""
-    steps, index = np.unique(np.concatenate([part.steps for part in parts]), return_inverse=True)
-    sums = np.bincount(index, np.concatenate([part.values for part in parts]))
-    return Series(steps, sums / np.bincount(index), parts[0].axis)
+    """At each step, of the latest value of each part that has begun. So its last is the mean of their last."""
+    steps = np.unique(np.concatenate([part.steps for part in parts]))
+    sums, begun = np.zeros(len(steps)), np.zeros(len(steps))
+    for part in parts:
+        latest = np.searchsorted(part.steps, steps, "right") - 1
+        sums += np.where(latest >= 0, part.values[latest], 0)
+        begun += latest >= 0
+    return replace(parts[0], steps=steps, values=sums / begun, span=parts[0].span and len(steps))

@@ -64,11 +64,13 @@ def compare(data: Dataset, sides: Sides, task: Sequence[str] = ()) -> Table:
         blanks = [""] * (len(names) - 1)
         cells.append(["all", *blanks, *overall])
 
-    verdict = _verdict(overall, every_task, sign) if data.direction.sure else "no verdict without --goal"
-    said = [verdict, *notes.of(data, sides=[sides.a, sides.b])]
+    compared = [[runs[key] for key in tasks] for runs in (runs_a, runs_b)]
+    withheld = _why_no_verdict(data, names, compared, stated=bool(task))
+    verdict = withheld or _verdict(overall, every_task, sign, list(rows.values())) + _of_survivors(data)
+    said = [verdict, *notes.of(data, sides=[sides.a, sides.b]), *_of_code(data, sides)]
     if alone := len(runs_a.keys() | runs_b.keys()) - len(tasks):
         said.append(f"left out: {plural(alone, 'task')} with results on one side only")
-    said += _of_other_parameters(data, names, [[runs[key] for key in tasks] for runs in (runs_a, runs_b)])
+    said += _of_other_parameters(data, sides, names, compared)
     if sides.paired:
         said.append("runs are paired by seed")
     caption = (
@@ -80,7 +82,7 @@ def compare(data: Dataset, sides: Sides, task: Sequence[str] = ()) -> Table:
 def _task_names(data: Dataset, sides: Sides, task: Sequence[str]) -> list[str]:
     names = data.resolve(task) if task else parameters(sides.a, sides.b, sides.contrasted)
     on_a, on_b = (varying_within([side], data.apart) for side in (sides.a, sides.b))
-    for name in set(on_a) ^ set(on_b):
+    if name := min(set(on_a) ^ set(on_b), default=None):
         raise HtsweepError(f"runs that differ in {name} are never pooled", f"choose one with -w {name}=NAME")
     return list(dict.fromkeys([*names, *on_a]))
 
@@ -100,16 +102,43 @@ def _nothing_in_common(
     return HtsweepError(f"{problem}: one has {first}, the other {second}", hint)
 
 
-def _of_other_parameters(data: Dataset, names: list[str], sides: list[list[list[Record]]]) -> Iterator[str]:
-    """`sides` have the runs of each task."""
+def _why_no_verdict(data: Dataset, names: list[str], compared: list[list[list[Record]]], stated: bool) -> str | None:
+    """`compared` has each side's runs of each task."""
+    if not data.direction.sure:
+        return "no verdict without --goal"
+    for a, b in () if stated else zip(*compared):
+        for name in varying_within([a], varying_within([b], data.varying)):
+            if group(a, [name]).keys() != group(b, [name]).keys():
+                return f"no verdict, since the sides have other values of {name}; --task says whether that is the task"
+    return None
+
+
+def _of_survivors(data: Dataset) -> str:
+    lost = [record for record in data.records if record.state == "failed" or record in data.curves]
+    count = sum(record not in data.scores for record in lost)
+    return f" (without {plural(count, 'run')} that failed or diverged)" if count else ""
+
+
+def _of_code(data: Dataset, sides: Sides) -> Iterator[str]:
+    a, b = ({record.payload.code[:8] for record in side if record.payload} for side in (sides.a, sides.b))
+    if a and b and a.isdisjoint(b) and not data.apart and "code" not in sides.contrasted:
+        yield f"A ran with the code {', '.join(sorted(a))}, and B with {', '.join(sorted(b))}"
+
+
+def _of_other_parameters(
+    data: Dataset, sides: Sides, names: list[str], compared: list[list[list[Record]]]
+) -> Iterator[str]:
     others = [name for name in data.varying if name not in names]
-    pooled = varying_within([runs for side in sides for runs in side], others)
+    pooled = varying_within([runs for side in compared for runs in side], others)
     if pooled:
         yield f"a side pools several values of {', '.join(pooled)}; narrow it with -w, or add to --task"
-    by_task = varying_within([[runs[0] for runs in side] for side in sides], others)
-    differ = varying_within([[a[0], b[0]] for a, b in zip(*sides)], by_task)
-    if own := [name for name in differ if name not in pooled]:
-        yield f"each side has its own {', '.join(own)} for each {', '.join(names)}"
+    rest = [name for name in others if name not in (*pooled, *sides.contrasted)]
+    differing = varying_within([[a[0], b[0]] for a, b in zip(*compared)], rest)
+    by_task = varying_within([[runs[0] for runs in side] for side in compared], differing)
+    if by_task:
+        yield f"each side has its own {', '.join(by_task)} for each {', '.join(names)}"
+    if fixed := [name for name in differing if name not in by_task]:
+        yield f"the sides also differ in {', '.join(fixed)}"
 
 
 def _scored_runs(data: Dataset, records: list[Record], names: list[str]) -> dict[Key, list[Record]]:
@@ -168,7 +197,7 @@ def _estimate(tasks: list[_Scores], statistic: statistics.Statistic, paired: boo
     return estimate(twins, of_twins)
 
 
-def _verdict(overall: _Row, tasks: list[_Scores], sign: int) -> str:
+def _verdict(overall: _Row, tasks: list[_Scores], sign: int, rows: list[_Row]) -> str:
     fewest = min(len(side) for task in tasks for side in task)
     if fewest < ENOUGH_SEEDS:
         return f"too few seeds to tell: a side has {fewest}, and at least {ENOUGH_SEEDS} are needed"
@@ -182,4 +211,7 @@ def _verdict(overall: _Row, tasks: list[_Scores], sign: int) -> str:
         return f"B is better: the 95% interval of {basis}"
     if high < 0:
         return f"A is better: the 95% interval of {basis}"
+    for_a, for_b = sum(row.chance.high < 0.5 for row in rows), sum(row.chance.low > 0.5 for row in rows)
+    if for_a and for_b:
+        return f"it depends on the task: A is better on {for_a}, B on {for_b}, and neither over all"
     return "these seeds cannot tell A from B; more might"

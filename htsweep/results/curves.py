@@ -12,6 +12,7 @@ Array = Any  # numpy's own array type needs parameters that differ between the v
 Curve = tuple[Array, Array]  # steps, which rise, and values
 
 ROW = "row"  # the axis of a curve whose rows we counted
+_STANDARD_ERRORS, _PLAIN_TREND = 2.5, 0.75  # the second is for values so few that none could pass the first
 _NEAR_THE_START = 0.05  # of a stretch's span of steps
 
 
@@ -24,7 +25,7 @@ class Series:
     axis: str
     notes: tuple[str, ...] = ()  # what was decided that the file does not say
     span: float | None = None  # if we counted the steps: where a file that goes on from this one would count from
-    episodic: bool = False  # whether its points are the episodes of one evaluation
+    episodic: bool = False  # whether its points may be the episodes of one evaluation
 
     def noting(self, *notes: str) -> Series:
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
@@ -41,6 +42,21 @@ def starts_again(earlier: Array, later: Array) -> bool:
 def agree(one: Array, other: Array) -> bool:
     """Whether they are the same values, as far as single precision holds them."""
     return len(one) == len(other) and bool(np.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True))
+
+
+def has_a_trend(runs: Sequence[Array]) -> bool:
+    """Whether these runs' values go one way more than a shuffle's would, by the mean of Spearman's correlation."""
+    correlations, weights = [], []
+    for values in runs:
+        distinct, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+        if len(distinct) > 1:
+            ranks = (np.cumsum(counts) - counts / 2)[index]
+            correlations.append(np.corrcoef(ranks, np.arange(len(values)))[0, 1])
+            weights.append(len(values) - 1)
+    if not weights:
+        return False
+    by_chance = _STANDARD_ERRORS / np.sqrt(sum(weights))
+    return bool(abs(np.average(correlations, weights=weights)) > min(by_chance, _PLAIN_TREND))
 
 
 def retells(later: Curve, earlier: Curve) -> bool:

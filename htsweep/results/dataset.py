@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,17 +12,10 @@ from htsweep import params
 from htsweep.errors import HtsweepError
 from htsweep.results import vocabulary
 from htsweep.results.catalogue import Catalogue, Found
-from htsweep.results.curves import Curve
+from htsweep.results.curves import Curve, has_a_trend
 from htsweep.results.runs import Record
 
 SCORES = {"final": "final", "best": "best", "auc": "average"}  # and how a label words each
-_TASK = re.compile(
-    r"(.*[./])?(env(ironment)?|task|game|data(set)?|domain|benchmark|scenario|level)([-_.](id|name))?", re.I
-)
-
-
-def names_a_task(parameter: str) -> bool:
-    return bool(_TASK.fullmatch(parameter))
 
 
 def score(curve: Curve, kind: str, lower: bool) -> float:
@@ -63,7 +55,7 @@ class Dataset:
     @cached_property
     def task(self) -> str | None:
         """The parameter that names the environment or data set."""
-        return next(filter(names_a_task, (*self.varying, *self.names)), None)
+        return next(filter(vocabulary.names_a_task, (*self.varying, *self.names)), None)
 
     def resolve(self, names: Iterable[str]) -> list[str]:
         return [params.resolve(part, self.names) for name in names for part in name.split(",") if part != "none"]
@@ -83,6 +75,15 @@ class Dataset:
     def has_metrics(self) -> bool:
         return any(catalogue.metrics or catalogue.wanted.pattern for catalogue in self.catalogues)
 
+    @property
+    def fault(self) -> HtsweepError | None:
+        """Why its metric cannot be had, for commands that can do without."""
+        return next(filter(None, (catalogue.fault for catalogue in self.catalogues)), None)
+
+    @property
+    def is_scored(self) -> bool:
+        return bool(self.catalogues) and not self.fault
+
     @cached_property
     def metric(self) -> str:
         if not self.catalogues:
@@ -97,7 +98,7 @@ class Dataset:
         likeliest = max(found, key=lambda one: one.sure, default=vocabulary.Direction(False, False))
         if any(one.sure and one.lower != likeliest.lower for one in found):
             raise HtsweepError(
-                f"it depends on the sweep whether a higher {self.metric} is better", "choose one with -m"
+                f"it depends on the sweep whether a higher {self.metric} is better", "say which with --goal"
             )
         return likeliest
 
@@ -115,14 +116,22 @@ class Dataset:
         return {record: one for catalogue in self.catalogues for record, one in catalogue.of(catalogue.chosen).items()}
 
     @cached_property
+    def logged(self) -> dict[Record, Curve]:
+        """Each run's curve as it was read."""
+        having = filter(self.found.__contains__, self.records) if self.metric else ()
+        return {record: record.metrics().curve(self.found[record].index) for record in having}
+
+    @cached_property
+    def episodic(self) -> list[Record]:
+        """The runs whose points are the episodes of one evaluation. All are judged together, so that they agree."""
+        runs = [record for record, found in self.found.items() if found.source.episodic]
+        return [] if has_a_trend([self.logged[record][1] for record in runs]) else runs
+
+    @cached_property
     def curves(self) -> dict[Record, Curve]:
         """The episodes of a single evaluation are one point, their mean."""
-        curves = {}
-        for record in filter(self.found.__contains__, self.records if self.metric else ()):
-            source, index = self.found[record]
-            steps, values = record.metrics().curve(index)
-            curves[record] = (np.zeros(1), values.mean(keepdims=True)) if source.episodic else (steps, values)
-        return curves
+        logged = self.logged
+        return logged | {record: (np.zeros(1), logged[record][1].mean(keepdims=True)) for record in self.episodic}
 
     @cached_property
     def scores(self) -> dict[Record, float]:

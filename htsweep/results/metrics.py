@@ -7,6 +7,7 @@ import csv
 import functools
 import os
 import tarfile
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -36,7 +37,10 @@ FAULTS = (
     csv.Error,
     zipfile.BadZipFile,
     zlib.error,
+    SyntaxError,
+    tokenize.TokenError,  # from the header of a .npy file
 )
+STREAMS = ("stdout", "stderr")
 Member = tuple[str, int, IO[bytes]]  # a file's name, size and content
 
 
@@ -47,9 +51,9 @@ class Source(NamedTuple):
     column: str
     axis: str
     notes: tuple[str, ...]
-    role: str
-    single: bool  # whether it has just one value, or one evaluation's episodes
-    episodic: bool
+    role: str  # "evaluation", "training", "other" where its file marks the training's, or nothing
+    single: bool  # whether it has just one value, or may be one evaluation's episodes
+    episodic: bool  # whether it may be those
     in_file: bool  # whether it is from the file that the user named, if one was
     over_step: bool  # whether it runs over the step that the user named, if one was
 
@@ -163,7 +167,7 @@ class _Run:
             self.skipped.append(f"{name}: {problem}")
             return
         self.skipped += [f"{name}: {fault}" for sheet in sheets for fault in sheet.faults]
-        if sheets and isinstance(reader, functools.partial):
+        if sheets and self.wanted.pattern and (name in STREAMS or _is_named(name, self.wanted)):
             self.printed.add(name)
         if sheets and sheets[0].episodes:
             self.monitors[name] = sheets[0]
@@ -194,15 +198,24 @@ class _Run:
     def _sourced(self, log: Log, place: str) -> Iterator[tuple[Source, Series]]:
         in_file = self._is_wanted(log.paths[-1])
         file, step = paths.pattern(map(paths.shown, log.paths)), self.wanted.step
-        # A log that tells its own evaluations apart is no evaluation as a whole, whatever its path says.
-        tells = any(vocabulary.role(name) == "evaluation" and not vocabulary.counter_rank(name) for name in log.curves)
+        roles = {vocabulary.role(name) for name in log.curves if not vocabulary.counter_rank(name)}
+        unmarked = vocabulary.role(place)
+        if "evaluation" in roles:  # then it is no evaluation as a whole, whatever its path says
+            unmarked = "other" if "training" in roles else ""
         for name, series in log.curves.items():
             if self.printed and not in_file and name == self.wanted.name:
                 continue
-            role = vocabulary.role(name) or ("" if tells else vocabulary.role(place))
-            single = series.episodic or len(series.steps) == 1
-            over_step = not step or columns.is_called(series.axis, step) or columns.is_called(step, series.axis)
-            yield (
-                Source(file, name, series.axis, series.notes, role, single, series.episodic, in_file, over_step),
-                series,
+            source = Source(
+                file=file,
+                column=name,
+                axis=series.axis,
+                notes=series.notes,
+                role=vocabulary.role(name) or unmarked,
+                single=series.episodic or len(series.steps) == 1,
+                episodic=series.episodic,
+                in_file=in_file,
+                over_step=not step
+                or vocabulary.is_called(series.axis, step)
+                or vocabulary.is_called(step, series.axis),
             )
+            yield source, series

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -25,6 +25,8 @@ def names(column: str, layouts: Collection[Files]) -> dict[Files, list[str]]:
     Where a run has it in several files, the part of the path in which they differ goes in front. Words that are not in
     every run's paths, such as a seed or a parameter's value, are left out of that.
     """
+    if column.startswith("["):  # a column of an array that has no name
+        return {files: [name + column for name in own] for files, own in names("", layouts).items()}
     most = max(map(len, layouts))
     if most == 1 and column:
         return {files: [column] for files in layouts}
@@ -42,8 +44,7 @@ def _place(file: str) -> list[str]:
 def _differing(files: Files, column: str) -> list[list[str]]:
     """Of each file's place, the parts that not all have. A column with no name keeps its file's."""
     places = [_place(file) for file in files]
-    shared = set.intersection(*map(set, places))
-    return [[part for part in place if part not in shared] or ([] if column else place[-1:]) for place in places]
+    return [own or ([] if column else place[-1:]) for own, place in zip(_unshared(places), places)]
 
 
 def _telling(files: Files, column: str) -> set[_Word]:
@@ -76,5 +77,15 @@ def _named(column: str, files: Files, telling: set[_Word], partial: bool) -> lis
 
     places = list(map(_place, files)) if partial else _differing(files, column)
     short = [name([_kept(part, telling) for part in place]) for place in places]
-    counts = Counter(short)
-    return [one if counts[one] == 1 else name([file]) for one, file in zip(short, files)]
+    in_full = map(name, _unshared([posixpath.splitext(file)[0].split("/") for file in files]))
+    return _unique(_unique(short, in_full), (name([file]) for file in files))
+
+
+def _unique(names: list[str], longer: Iterable[str]) -> list[str]:
+    counts = Counter(names)
+    return [one if counts[one] == 1 else other for one, other in zip(names, longer)]
+
+
+def _unshared(places: list[list[str]]) -> list[list[str]]:
+    shared = set.intersection(*map(set, places))
+    return [[part for part in place if part not in shared] for place in places]

@@ -8,11 +8,11 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 import numpy as np
 
 from htsweep.results import paths
-from htsweep.results.curves import ROW
+from htsweep.results.curves import ROW, has_a_trend
 from htsweep.results.dataset import Dataset
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, group, which
-from htsweep.results.vocabulary import Direction
+from htsweep.results.vocabulary import Direction, words
 from htsweep.store import versions
 from htsweep.units import plural
 
@@ -42,7 +42,7 @@ def of(data: Dataset, of_curves: bool = False, sides: Sequence[Sequence[Record]]
     """`sides` are groups of runs that are compared and never pooled."""
     used = data.curves if of_curves else data.scores
     notes = [_left_out(data, used), _holes(data) if of_curves else _assumed(data), _uneven_ends(data)]
-    notes += [*_rivals(data), *_disagreements(data), *_decided(data)]
+    notes += [*_rivals(data), *_disagreements(data), *_decided(data), *_episodes(data)]
     notes += _versions([[record for record in side if record in used] for side in sides or [data.records]])
     notes += [f"skipped in {reason}" for reason in data.skipped[:_SHOWN]]
     if len(data.skipped) > _SHOWN:
@@ -94,13 +94,13 @@ def _uneven_ends(data: Dataset) -> str | None:
             uneven.append(ends)
     if not uneven:
         return None
-    example = f"such as {min(uneven[0]):,.0f} and {max(uneven[0]):,.0f}"
+    example = f"such as {min(uneven[0]):,.12g} and {max(uneven[0]):,.12g}"
     return f"the seeds of {plural(len(uneven), 'configuration')} end at different steps, {example}"
 
 
 def _rivals(data: Dataset) -> Iterator[str]:
     for catalogue in data.catalogues:
-        if others := [] if catalogue.wanted.name else catalogue.rivals():
+        if others := catalogue.rivals():
             more = f" and {len(others) - _SHOWN:,} more" if len(others) > _SHOWN else ""
             yield f"{catalogue.chosen} is a guess, as there is also {', '.join(others[:_SHOWN])}{more}; -m chooses"
 
@@ -111,8 +111,22 @@ def _disagreements(data: Dataset) -> Iterator[str]:
         sources = {one.source for one in catalogue.of(catalogue.chosen).values()}
         if len(axes := sorted({source.axis for source in sources if not source.single})) > 1:
             yield f"the runs' steps are not the same thing: {', '.join(axes)}; --step chooses one"
-        if len(files := {source.role == "evaluation": source.file for source in sorted(sources)}) > 1:
-            yield f"some runs' {catalogue.chosen} is from {files[True]}, and others' from {files[False]}"
+        kinds = {(one.role == "evaluation", "test" in words(one.file)): one.file for one in sorted(sources)}
+        if len(files := sorted(kinds.values())) > 1:
+            yield f"some runs' {catalogue.chosen} is from {files[0]}, and others' from {files[1]}"
+
+
+def _episodes(data: Dataset) -> Iterator[str]:
+    """An evaluation's rows may be a learning curve, or the episodes of one policy."""
+    if data.episodic:
+        axis = data.found[data.episodic[0]].source.axis
+        yield f"{data.metric} has no trend and is averaged as episodes of one evaluation; --step {axis} undoes it"
+    sources = {record: found.source for record, found in data.found.items() if not record.wanted.step}
+    counted = [
+        record for record, one in sources.items() if (one.axis, one.role, one.single) == (ROW, "evaluation", False)
+    ]
+    if counted and not has_a_trend([data.logged[record][1] for record in counted]):
+        yield f"{data.metric} has no steps and no trend; if its values are episodes, --score auc is near their mean"
 
 
 def _decided(data: Dataset) -> Iterator[str]:

@@ -14,8 +14,9 @@ _STRETCH = re.compile(r"(?<![^/])(version|checkpoint|ckpt)[-_]?[\d*]+/", re.I)
 _MONTHS = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _TIME = re.compile(
     rf"""(?<=tfevents).*
-    | (?:{_MONTHS})\d\d_\d\d-\d\d-\d\d[^/]*(?=/)  # and the host's name
-    | (?<!\d) (?: 20\d\d[-_.]?[01]\d[-_.]?[0-3]\d | 1[5-9]\d{{8}} | \d\d[-_:]\d\d[-_:]\d\d ) (?:[-_:.T\ ]*\d+)*""",
+    | (?:(?:{_MONTHS})\d\d | (?<!\d) 20\d\d[-_.]?[01]\d[-_.]?[0-3]\d)
+      (?:[-_.T\ /]+ \d\d(?:[-_.:]?\d\d){{1,2}})? (?:[-_.]\d{{3,}})?
+    | (?<!\d) (?: 1[5-9]\d{{8,11}}(?:\.\d+)? | \d\d[-_:]\d\d[-_:]\d\d )""",
     re.X,
 )
 _NUMBER = re.compile(r"(?<![a-z])(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z])|\d+")  # or an id in hexadecimal
@@ -27,12 +28,20 @@ def original(path: str) -> str:
     return path[copy.end() :] if (copy := _COPY.match(path)) else path
 
 
+def of_a_stretch(name: str) -> tuple[str, str]:
+    """A metric's name may start with a folder such as version_0/. That folder, if any, and the rest."""
+    folder = _STRETCH.match(name)
+    return (folder[0], name[folder.end() :]) if folder else ("", name)
+
+
 def shown(path: str) -> str:
     return re.sub(r"(?<=tfevents)[^/]*$", ".*", original(path))
 
 
 def stem(path: str) -> str:
     """Without what differs between the stretches of one log: times, and folders such as version_1/."""
+    if host := re.search(r"tfevents\.\d+\.([^/]+?)(\.\d+\.\d+[^/]*)?$", path):  # PyTorch puts it after the time
+        path = re.sub(rf"(?<=-\d\d)_{re.escape(host[1])}", "", path)
     return _TIME.sub("*", _STRETCH.sub("", original(path)))
 
 

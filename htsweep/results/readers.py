@@ -24,8 +24,8 @@ READERS: dict[str, Reader] = {  # by the file's ending
 }
 BOUNDED = (tensorboard_file.read, text_file.read, numpy_file.read_array)  # these never hold the whole of a large file
 _NOT_METRICS = re.compile(
-    r"""(^|/)(wandb|\.hydra)/ | (^|/)\._
-    | (config|args|params|variant|meta(data|\.)|manifest|settings|options|vocab|token(s|izer)|\.index\.)[^/]*json$""",
+    r"""(^|/)(wandb|\.hydra)/ | (^|/)\._ | (config|args|params|variant|metadata)[^/]*\.json$
+    | (^|[/.])(meta|manifest|settings|options|vocab|tokenizer|added_tokens|index)\.json$""",
     re.I | re.X,
 )
 

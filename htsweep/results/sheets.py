@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -19,7 +19,8 @@ _NO_ROWS = np.zeros(0, int)
 class Column(NamedTuple):
     rows: Array  # those that hold a number, NaN included, in rising order
     values: Array
-    blanks: Array = _NO_ROWS  # those that say that they hold none: an empty cell, NA, null
+    blanks: Array = _NO_ROWS  # those with an empty cell or a null, which may stand for NaN; NA never does
+    notes: tuple[str, ...] = ()  # what the reader decided that the file does not say
 
     @classmethod
     def full(cls, values: Any) -> Column:
@@ -31,10 +32,24 @@ class Column(NamedTuple):
         values[self.rows] = self.values
         return values
 
-    def within(self, chosen: Array) -> Column:
-        """As it would be in a sheet of the `chosen` rows alone. That is a mask."""
-        number, kept = np.cumsum(chosen) - 1, chosen[self.rows]
-        return Column(number[self.rows[kept]], self.values[kept], number[self.blanks[chosen[self.blanks]]])
+    def within(self, rows: Array) -> Column:
+        """As it would be in a sheet of these rows alone."""
+        places, found = _among(rows, self.rows)
+        return Column(
+            np.flatnonzero(found), self.values[places[found]], np.flatnonzero(_among(rows, self.blanks)[1]), self.notes
+        )
+
+
+def _among(wanted: Array, rows: Array) -> tuple[Array, Array]:
+    """Where each would stand among the rows, and whether it does."""
+    places = np.searchsorted(rows, wanted)
+    return places, np.searchsorted(rows, wanted, "right") > places
+
+
+class Episodes(NamedTuple):
+    environment: str
+    lengths: Array
+    ends: Array  # in seconds
 
 
 @dataclass
@@ -44,20 +59,29 @@ class Sheet:
     texts: dict[str, Array] = field(default_factory=dict)  # a text for each row
     prefix: str = ""  # of its metrics' names
     own_step: tuple[str, Array] | None = None  # where the format itself gives each row a step: its name and values
-    episodes: tuple[Array, Array] | None = None  # where each row is an episode: its length, and when it ended
+    episodes: Episodes | None = None  # where each row is one
+    moments: Array | None = None  # for each row, how often the whole file's step had changed before it
     faults: list[str] = field(default_factory=list)  # what could not be read of the file
 
     def __post_init__(self) -> None:
         if len(self.numbers) > MAX_COLUMNS:
             raise ValueError(f"it has over {MAX_COLUMNS:,} names")
 
-    def within(self, chosen: Array) -> Sheet:
-        numbers = {name: column.within(chosen) for name, column in self.numbers.items()}
-        texts = {name: column[chosen] for name, column in self.texts.items()}
-        return replace(self, length=int(chosen.sum()), numbers=numbers, texts=texts)
+    def within(self, rows: Array) -> Sheet:
+        numbers = {name: column.within(rows) for name, column in self.numbers.items()}
+        texts = {name: column[rows] for name, column in self.texts.items()}
+        moments = None if self.moments is None else self.moments[rows]
+        return replace(self, length=len(rows), numbers=numbers, texts=texts, moments=moments)
+
+    def split(self, labels: Array) -> Iterator[tuple[str, Sheet]]:
+        """`labels` has one for each row."""
+        rows: dict[str, list[int]] = defaultdict(list)
+        for row, label in enumerate(labels):
+            rows[label].append(row)
+        return ((label, self.within(np.array(own))) for label, own in rows.items())
 
 
-def of_rows(rows: Iterable[Mapping[str, Any]], prefix: str = "") -> Sheet:
+def of_rows(rows: Iterable[Mapping[str, Any]], prefix: str = "", notes: tuple[str, ...] = ()) -> Sheet:
     """Each row has some of the columns. None is a blank."""
     places: dict[str, list[int]] = defaultdict(list)
     values: dict[str, list[float]] = defaultdict(list)
@@ -74,7 +98,7 @@ def of_rows(rows: Iterable[Mapping[str, Any]], prefix: str = "") -> Sheet:
             elif isinstance(cell, str):
                 worded[name][length - 1] = cell
     numbers = {
-        name: Column(np.array(places[name]), np.array(values[name], float), np.array(blanks[name], int))
+        name: Column(np.array(places[name]), np.array(values[name], float), np.array(blanks[name], int), notes)
         for name in places
     }
     texts = {

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from htsweep.results import paths
+from htsweep.results import paths, vocabulary
 from htsweep.results.curves import ROW, Series, agree, chained, retells, starts_again
 from htsweep.results.sheets import Column, Sheet
 
@@ -31,9 +32,12 @@ def _families(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
 
 def interleave(monitors: dict[str, Sheet]) -> Iterable[tuple[list[str], Sheet]]:
     """Each environment of a vector lists its own episodes. In the order of their ends, their lengths count steps."""
-    for family in _families(sorted(monitors, key=paths.as_written), paths.shape):
+    ordered = sorted(monitors, key=paths.as_written)
+    episodes = {path: sheet.episodes for path, sheet in monitors.items() if sheet.episodes}
+    for family in _families(ordered, lambda path: (paths.shape(path), episodes[path].environment)):
         sheets = [monitors[path] for path in family]
-        lengths, ends = map(np.concatenate, zip(*(sheet.episodes or () for sheet in sheets)))
+        lengths = np.concatenate([episodes[path].lengths for path in family])
+        ends = np.concatenate([episodes[path].ends for path in family])
         order = np.argsort(ends, kind="stable")
         numbers = {}
         for name in (name for name in sheets[0].numbers if all(name in sheet.numbers for sheet in sheets)):
@@ -59,8 +63,14 @@ def rejoin(logs: list[Log], sequels: list[list[str]]) -> list[Log]:
     joined = [_whole(family) for family in _families(logs, lambda log: paths.stem(log.paths[-1]))]
     whole = []
     for family in _families(joined, lambda log: paths.shape(log.paths[-1])):
-        whole += [_whole(family)] if _go_on([log.curves for log in family]) else family
-    return [_apart(log) if _is_cut_off(log, sequels) else log for log in whole]
+        if len(family) > 1 and _go_on(family):
+            whole.append(
+                _noted(_whole(family), "its numbered files are one curve, as each takes up the steps of the last")
+            )
+        else:
+            whole += family
+    note = "it is not joined to its like from beyond a checkpoint, as nothing shows that it goes on from there"
+    return [_noted(log, note) if _is_cut_off(log, sequels) else log for log in whole]
 
 
 def without_twins(logs: list[Log]) -> list[Log]:
@@ -83,13 +93,19 @@ def _is_cut_off(log: Log, sequels: list[list[str]]) -> bool:
     return any(log.paths[-1] in listed and not set(listed) <= set(log.paths) for listed in sequels)
 
 
-def _apart(log: Log) -> Log:
-    note = "it is not joined to its like from beyond a checkpoint, as nothing shows that it goes on from there"
+def _noted(log: Log, note: str) -> Log:
     return Log(log.paths, {name: series.noting(note) for name, series in log.curves.items()})
 
 
-def _go_on(parts: list[Curves]) -> bool:
+def _is_placed(log: Log) -> bool:
+    """The steps of a file with one row rise by chance too easily, unless they are the number in its name."""
+    numbers = set(map(float, re.findall(r"[0-9]+", log.paths[-1])))
+    return any(len(one.steps) > 1 or one.steps[0] in numbers for one in log.curves.values())
+
+
+def _go_on(logs: list[Log]) -> bool:
     """Whether each file takes up the steps of the one before, and the last gets further than the first."""
+    parts = [log.curves for log in logs]
 
     def pairs(earlier: Curves, later: Curves) -> list[tuple[Series, Series]]:
         return [(one, later[name]) for name, one in earlier.items() if name in later]
@@ -101,13 +117,14 @@ def _go_on(parts: list[Curves]) -> bool:
         )
 
     further = any(new.steps[-1] > old.steps[-1] for old, new in pairs(parts[0], parts[-1]))
-    return further and all(follows(*pair) for pair in zip(parts, parts[1:]))
+    return further and any(map(_is_placed, logs)) and all(follows(*pair) for pair in zip(parts, parts[1:]))
 
 
 def _retold(earlier: Curves, later: Curves) -> bool:
     """Whether the later file holds the earlier one's history too. A single number beside it may have changed."""
-    histories = {name: one for name, one in earlier.items() if len(one.steps) > 1} or earlier
-    return all(
+    histories = {name: one for name, one in earlier.items() if len(one.steps) > 1}
+    histories = histories or {name: one for name, one in earlier.items() if one.span is None}
+    return bool(histories) and all(
         name in later and retells((later[name].steps, later[name].values), (one.steps, one.values))
         for name, one in histories.items()
     )
@@ -120,7 +137,19 @@ def _whole(logs: list[Log]) -> Log:
     parts = [*(part for part, later in zip(parts, parts[1:]) if not _retold(part, later)), parts[-1]]
     names = dict.fromkeys(name for part in parts for name in part)
     curves = {name: _joined([part[name] for part in parts if name in part]) for name in names}
-    return Log([path for log in logs for path in log.paths], curves)
+    whole = Log([path for log in logs for path in log.paths], curves)
+    for name, one in curves.items():
+        if (
+            vocabulary.counter_rank(name)
+            and not one.notes
+            and _begins_anew([part[name] for part in parts if name in part])
+        ):
+            return _noted(whole, f"its {name} starts again in a later file, which may be of another training")
+    return whole
+
+
+def _begins_anew(counters: list[Series]) -> bool:
+    return any(new.values[0] <= old.values[0] < old.values[-1] for old, new in zip(counters, counters[1:]))
 
 
 def _joined(parts: list[Series]) -> Series:

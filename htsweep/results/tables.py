@@ -99,19 +99,22 @@ def _cautions(pooled: list[str], scores: Iterable[list[Any]]) -> Iterator[str]:
 
 def by_run(data: Dataset) -> Table:
     linked = list(dict.fromkeys(name for record in data.records for name in record.labels))
+    codes = {record: record.payload.code[:8] for record in data.records if record.payload}
+    coded = ["code"] if len(set(codes.values())) > 1 and not data.apart and "code" not in data.names else []
     rows = []
     for record in data.records:
         names = [record.run, *record.key(data.varying), record.seed, *map(record.labels.get, linked), record.state]
+        names += [codes.get(record) for _ in coded]
         last_step = float(data.curves[record][0][-1]) if record in data.curves else None
         rows.append([*names, last_step, data.scores.get(record)])
-    labels = ["run", *data.varying, "seed", *linked, "state"]
+    labels = ["run", *data.varying, "seed", *linked, "state", *coded]
     caption = f"{data.title}: {data.score_name} of each run"
     return Table(caption, labels, ["last_step", "score"], rows, notes.of(data), notes.reading(data))
 
 
 def of_metrics(data: Dataset) -> Table:
     """Every metric, with where it is from and what values it takes."""
-    default = data.metric
+    default = None if data.has_metrics and data.fault else data.metric
     (catalogue,) = data.catalogues
     ranges = dict.fromkeys(catalogue.metrics, (np.nan, np.nan))
     for _, curves in data.all_curves():
@@ -125,5 +128,5 @@ def of_metrics(data: Dataset) -> Table:
         shown = f"{name} (default)" if name == default else name
         rows.append([shown, file, column or None, axis, notes.better(direction), len(found), *ranges[name]])
     labels = ["metric", "file", "column", "step", "better"]
-    skipped = [f"skipped in {reason}" for reason in data.skipped]
-    return Table(f"{data.title}: the metrics that were found", labels, ["runs", "min", "max"], rows, skipped)
+    said = [f"skipped in {reason}" for reason in data.skipped] + ([str(data.fault)] if data.fault else [])
+    return Table(f"{data.title}: the metrics that were found", labels, ["runs", "min", "max"], rows, said)

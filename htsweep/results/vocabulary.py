@@ -1,8 +1,9 @@
-"""What a name suggests. Every guess from a name is made here; those who ask check it against the data, or show it."""
+"""What the name of a column or a parameter suggests. Those who ask check it against the data, or show it."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -34,20 +35,26 @@ THINGS = _set("fold seed split task trial rep repeat agent player client class l
 
 _RETURNS = _set("return returns ret reward rewards rew")
 _HIGHER = _RETURNS | _set(
-    "acc accuracy success successes win wins winrate f1 auc auroc auprc precision recall iou miou map ap dice bleu "
-    "rouge meteor cider psnr ssim r2 ndcg mrr likelihood elbo correlation pearson spearmanr mcc fitness"
+    "acc accuracy success successes win wins won ar pck winrate f1 auc auroc auprc precision recall iou miou map ap "
+    "dice bleu rouge meteor cider psnr ssim r2 ndcg mrr likelihood elbo correlation pearson spearmanr mcc fitness"
 )
 _LOSSES = _set("loss losses crossentropy nll")
 _LOWER = _LOSSES | _set(
-    "error errors err mse rmse mae mape msle perplexity ppl bpd bpc bpb wer cer fid kid fvd lpips regret cost ece brier"
+    "error errors err mse rmse mae mape msle perplexity ppl bpd bpc bpb wer cer fid kid fvd lpips regret nme cost "
+    "ece brier"
 )
-_SCORES = _set("score scores")  # higher is better, unless another word says what kind of score it is
+_SCORES = _set("score scores top")  # higher is better, unless another word says what kind of score it is
 _NEGATED = _set("neg negative negated")
 _SPREADS = _set("std stdev stddev sem stderr var variance")
 _DERIVED = _SPREADS | _set("gap diff delta time to until")  # as in steps_to_success
 _BOOKKEEPING = _SPREADS | _set(
-    "min max best len length lengths time times timestamp timestamps elapsed runtime duration seconds second sec fps "
-    "sps lr seed n num count size norm"
+    "min max best len length lengths time times timestamp timestamps elapsed runtime duration seconds second sec "
+    "fps sps lr seed n num count size norm id label samples pos nonzero discounted pred prediction predictions"
+)
+_TASK = re.compile(
+    r"(?!log)(.*[./])?(env(ironment)?|gym|task|game|data(set)?|domain|benchmark|scenario|level|problem)"
+    r"([-_.](id|name))?",
+    re.I,
 )
 _KNOWN = _BESIDE_A_UNIT.union(*_UNITS, _EVALUATION, _HIGHER, _LOWER, _SCORES, _BOOKKEEPING, _set("average avg mean"))
 _A_KNOWN_WORD = f"(?:{'|'.join(sorted((word for word in _KNOWN if len(word) > 1), key=len, reverse=True))})"
@@ -105,6 +112,49 @@ def numbers_things(name: str) -> bool:
     return not THINGS.isdisjoint(words(name)) and set(words(name)) <= THINGS | _BESIDE_A_UNIT
 
 
+def mentions_things(name: str) -> bool:
+    return not THINGS.isdisjoint(word.removesuffix("s") for word in words(name)) or "classes" in words(name)
+
+
+def names_metrics(name: str) -> bool:
+    """Whether, beside a column `value`, it says which metric each value is of."""
+    return name.lower() in ("metric", "metric_name", "tag", "name", "key", "variable")
+
+
+def names_a_task(parameter: str) -> bool:
+    return bool(_TASK.fullmatch(parameter))
+
+
+def lists_episodes(name: str) -> bool:
+    """Whether several numbers under this name are one for each episode."""
+    return not _own_words(name).isdisjoint(("return", "reward", "score", "successe", "length", "episode"))
+
+
+def says_nothing(name: str) -> bool:
+    return not kind(name) and _own_words(name) <= {"value", "mean", "avg", "average"}
+
+
+def is_overall(name: str) -> bool:
+    return not {"aggregate", "aggregated", "overall"}.isdisjoint(words(name))
+
+
+def is_secondary(name: str) -> bool:
+    """Whether it is what seldom stands in a headline, where there is a choice: a step's reward, say, or a recall."""
+    return not _terms(name).isdisjoint(("rewards", "precision", "recall", "5"))
+
+
+def is_called(name: str, wanted: str) -> bool:
+    """`time/total_timesteps` is also called Total_Timesteps."""
+    name, wanted = name.lower(), wanted.lower()
+    return name == wanted or name.endswith((f"/{wanted}", f".{wanted}"))
+
+
+def are_roles(labels: Collection[str]) -> bool:
+    """Whether a column of these labels says which rows are an evaluation's. One of `valid` and `invalid` does not."""
+    roles = [role(label) if len(words(label)) <= 2 else "" for label in labels]
+    return "evaluation" in roles and len(list(filter(None, roles))) > 1
+
+
 def role(name: str) -> str:
     """ "evaluation", "training" or nothing. Of a path, the innermost part that says so decides."""
     for part in reversed(name.split("/")):
@@ -125,7 +175,10 @@ def direction(name: str) -> Direction:
     higher = bool(terms & _HIGHER) or (bool(terms & _SCORES) and not lower)
     if not (lower or higher):
         return Direction(lower=False, sure=False)
-    return Direction(lower != bool(terms & _NEGATED), sure=lower != higher and terms.isdisjoint(_DERIVED))
+    own = _meaning(name.rpartition("/")[2])  # loss/entropy is filed with the losses, and need not be one
+    speaks_itself = bool(own & (_LOWER | _HIGHER | _SCORES | _EVALUATION | _TRAINING | {"mean", "average", "total"}))
+    is_plain = lower != higher and speaks_itself and terms.isdisjoint(_DERIVED)
+    return Direction(lower != bool(terms & _NEGATED), sure=is_plain)
 
 
 def kind(name: str) -> str:

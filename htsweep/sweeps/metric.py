@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,9 +21,7 @@ def of(project: Project, batches: Sequence[Batch] = ()) -> Metric:
     try:
         own = _sweeps_own(project, batches)
         path = project.root / SETTINGS_FILE
-        typed = (own or {}).get("metric") or (
-            document.load(path, SETTINGS_FILE).get("metric") if path.exists() else None
-        )
+        typed = _setting(own or {}) or (_setting(document.load(path, SETTINGS_FILE)) if path.exists() else None)
     except HtsweepError as problem:
         log.warning(f"`metric` is taken as it was when the runs were sent: {problem}")
         return sent
@@ -31,6 +30,12 @@ def of(project: Project, batches: Sequence[Batch] = ()) -> Metric:
     if typed is None:
         return sent if own is None else Metric()
     return read_metric(typed, "metric")
+
+
+def _setting(table: dict[str, Any]) -> Any:
+    for key in difflib.get_close_matches("metric", table.keys() - {"metric"}, cutoff=0.8):
+        log.warning(f"{document.place(key)}{key} is not a known key; did you mean 'metric'?")
+    return table.get("metric")
 
 
 def _as_table(typed: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from htsweep.results import vocabulary
 from htsweep.results.sheets import Column, Sheet
 
-Meanings = dict[str, Union[float, str, None]]  # of each distinct cell of a column; None is a blank
+Meanings = dict[str, Union[float, str, None]]  # of each distinct cell of a column; None is no value
 
 _WORDS: Meanings = {"true": 1.0, "false": 0.0, **dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "null", "none", "-"))}
 _WRAPPED = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^\],)]*).*\)|\[([^,\s]*)\]|(.*?) ?%", re.I)
@@ -87,7 +87,8 @@ def _column(cells: Sequence[str], meanings: Meanings) -> Column | None:
     if words and 2 * words >= filled.sum():
         return None
     values = [np.nan if isinstance(one, str) else one for one in held if one is not None]
-    return Column(np.flatnonzero(filled), np.array(values, float), np.flatnonzero(~filled))
+    blanks = [row for row, cell in enumerate(cells) if not cell.strip()]
+    return Column(np.flatnonzero(filled), np.array(values, float), np.array(blanks, int))
 
 
 def _by_locale(table: Mapping[str, Sequence[str]]) -> dict[str, Meanings]:

@@ -11,8 +11,8 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from htsweep.results import vocabulary
-from htsweep.results.metric_files import cells
-from htsweep.results.sheets import Column, Sheet
+from htsweep.results.metric_files import arrays, cells
+from htsweep.results.sheets import Episodes, Sheet
 
 _MONITOR_NAMES = {"r": "return", "l": "length"}
 _TITLE_LINES = 50
@@ -32,6 +32,8 @@ def of_text(text: str) -> list[Sheet]:
     if not any(map(_has_a_number, lines)):
         return []
     start = _header_index(lines)
+    if start is None:
+        return _nameless(lines)
     if len(lines[-1].cells) < len(lines[start].cells) and not text.endswith(("\n", "\r")):
         lines.pop()  # it was being written when the run stopped
     table, too_wide = _columns(lines[start:])
@@ -66,13 +68,22 @@ def _names_a_step(line: Line) -> bool:
     return any(map(vocabulary.counter_rank, line.cells)) and not _has_a_number(line)
 
 
-def _header_index(lines: list[Line]) -> int:
+def _header_index(lines: list[Line]) -> int | None:
     """The header is the fullest line above the numbers; what stands over it is a title, even if it has numbers."""
     named = next((index for index, line in enumerate(lines[:_TITLE_LINES]) if _names_a_step(line)), 0)
     first = next((index for index in range(named, len(lines)) if _has_a_number(lines[index])), len(lines))
     if first == 0:
-        raise ValueError("it has no header line")
+        return None
     return max(range(named, first), key=lambda at: (_names_a_step(lines[at]), sum(map(bool, lines[at].cells))))
+
+
+def _nameless(lines: list[Line]) -> list[Sheet]:
+    """Only numbers, as `numpy.savetxt` writes them."""
+    try:
+        matrix = np.array([line.cells for line in lines], float)
+    except ValueError:
+        raise ValueError("it has no header line") from None
+    return list(filter(None, [arrays.of_matrix("", matrix)]))
 
 
 def _names(header: Line) -> list[str]:
@@ -108,10 +119,9 @@ def _columns(lines: list[Line]) -> tuple[dict[str, list[str]], list[int]]:
 
 def _monitor(sheet: Sheet, text: str) -> Sheet:
     """Gym's and Stable-Baselines3's monitors have a row for each episode: its return, its length and when it ended."""
-    sheet = sheet.within(np.all([np.isfinite(sheet.numbers[name].dense(sheet.length)) for name in "lt"], axis=0))
-    began = re.match(r'\s*#.*"t_start": *([\d.]+)', text)
-    ends = np.maximum.accumulate(sheet.numbers.pop("t").values) + (float(began[1]) if began else 0)
-    numbers: dict[str, Column] = {_MONITOR_NAMES.get(name, name): column for name, column in sheet.numbers.items()}
-    return Sheet(
-        sheet.length, numbers, prefix="monitor/", episodes=(numbers["length"].values, ends), faults=sheet.faults
-    )
+    sheet = sheet.within(np.flatnonzero(np.isfinite(sum(sheet.numbers[name].dense(sheet.length) for name in "lt"))))
+    comment = dict(re.findall(r'"(t_start|env_id)": *"?([^",}]*)', text.lstrip().partition("\n")[0]))
+    ends = np.maximum.accumulate(sheet.numbers.pop("t").values) + float(comment.get("t_start", 0))
+    numbers = {_MONITOR_NAMES.get(name, name): column for name, column in sheet.numbers.items()}
+    episodes = Episodes(comment.get("env_id", ""), numbers["length"].values, ends)
+    return Sheet(sheet.length, numbers, prefix="monitor/", episodes=episodes, faults=sheet.faults)

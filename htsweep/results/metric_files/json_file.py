@@ -12,7 +12,7 @@ import numpy as np
 
 from htsweep.results import sheets, vocabulary
 from htsweep.results.metric_files import arrays
-from htsweep.results.sheets import Sheet
+from htsweep.results.sheets import Column, Sheet
 
 
 def read(file: IO[bytes]) -> list[Sheet]:
@@ -23,7 +23,9 @@ def read(file: IO[bytes]) -> list[Sheet]:
         if problem.msg != "Extra data":
             raise
         return read_lines(io.BytesIO(data))
-    fields = dict(_flat(document)) if isinstance(document, dict) else {"": _spelled(document)}
+    if isinstance(document, list) and len(document) == 1 and isinstance(document[0], dict):
+        document = document[0]
+    fields = dict(_flat({"": document}))
     lists = {name: value for name, value in fields.items() if isinstance(value, list) and value}
     singles = {name: value for name, value in fields.items() if name not in lists}
     return [sheets.of_rows([singles]), *_of_lists(lists)]
@@ -31,7 +33,7 @@ def read(file: IO[bytes]) -> list[Sheet]:
 
 def read_lines(file: IO[bytes]) -> list[Sheet]:
     broken: list[int] = []
-    sheet = sheets.of_rows(dict(_flat(row, average=True)) for row in _lines(file, broken) if isinstance(row, dict))
+    sheet = sheets.of_rows(_row(row) for row in _lines(file, broken) if isinstance(row, dict))
     if broken:
         more = f" and {len(broken) - 1:,} more" if broken[1:] else ""
         sheet.faults.append(f"line {broken[0]}{more}, for being no JSON")
@@ -50,30 +52,34 @@ def _lines(file: IO[bytes], broken: list[int]) -> Iterator[Any]:
                 broken.append(number)
 
 
+class _Keyed(list[Any]):
+    """The entries of an object whose keys are all numbers."""
+
+
 def _of_lists(lists: dict[str, list[Any]]) -> Iterator[Sheet]:
     """A list of objects is a table, and a list of numbers is a column. Its steps are the nearest list of such."""
     numeric: dict[str, list[Any]] = {}
     for name, items in lists.items():
         if all(isinstance(item, dict) for item in items):
-            yield sheets.of_rows((dict(_flat(item, average=True)) for item in items), f"{name}." if name else "")
-        elif all(item is None or _is_number(item) or _are_numbers(item) for item in items):
+            notes = ("its keys are taken for steps",) if isinstance(items, _Keyed) else ()
+            yield sheets.of_rows(map(_row, items), f"{name}." if name else "", notes)
+        elif all(item is None or _is_number(item) for item in items) or _is_matrix(items):
             numeric[name or "value"] = items
     stepped = {name.rpartition(".")[0] for name in numeric if vocabulary.counter_rank(name)}
-    tables: dict[tuple[str, int], dict[str, list[Any]]] = {}
+    tables: dict[tuple[str, int], dict[str, Column]] = {}
     for name, items in numeric.items():
         parent = name.rpartition(".")[0]
-        table = parent if parent in stepped else ""
-        if not stepped and (points := _points(name, items)):
-            yield points
+        if _is_matrix(items) and not stepped:
+            yield from filter(None, [arrays.of_matrix(name, np.array(items))])
         else:
-            tables.setdefault((table, len(items)), {})[name] = items
-    for columns in tables.values():
-        yield sheets.of_rows(dict(zip(columns, map(_averaged, row))) for row in zip(*columns.values()))
+            tables.setdefault((parent if parent in stepped else "", len(items)), {}).update(_columns(name, items))
+    yield from (Sheet(length, numbers) for (_, length), numbers in tables.items())
 
 
-def _points(name: str, items: list[Any]) -> Sheet | None:
-    alike = all(isinstance(item, list) and len(item) == len(items[0]) for item in items)
-    return arrays.of_points(name, np.array(items, float)) if alike else None
+def _columns(name: str, items: list[Any]) -> dict[str, Column]:
+    if _is_matrix(items):
+        return arrays.columns(name, np.array(items))
+    return sheets.of_rows({name: item} for item in items).numbers
 
 
 def _is_number(value: Any) -> bool:
@@ -84,19 +90,43 @@ def _are_numbers(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(map(_is_number, value))
 
 
-def _averaged(value: Any) -> Any:
-    """Several numbers in one cell are the episodes of an evaluation."""
-    return sum(value) / len(value) if _are_numbers(value) else value
+def _is_matrix(items: list[Any]) -> bool:
+    return all(_are_numbers(item) and len(item) == len(items[0]) for item in items)
 
 
-def _flat(record: Mapping[str, Any], prefix: str = "", average: bool = False) -> Iterator[tuple[str, Any]]:
+def _row(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A list in a record is an evaluation's episodes if it is named so. Else each of its numbers is a metric."""
+    row = {}
+    for name, value in _flat(record, keyed=False):
+        if not _are_numbers(value):
+            row[name] = value
+        elif vocabulary.lists_episodes(name):
+            row[name] = sum(value) / len(value)
+        elif len(value) <= arrays.MAX_WIDTH:
+            row |= {f"{name}[{index}]": number for index, number in enumerate(value)}
+    return row
+
+
+def _flat(record: Mapping[str, Any], prefix: str = "", keyed: bool = True) -> Iterator[tuple[str, Any]]:
+    """With `keyed`, an object whose keys are numbers is a list, unless it is named like folds or seeds."""
     for name, value in record.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{name}.", average)
-        elif isinstance(value, float):
-            yield prefix + name, value
+        if not isinstance(value, dict):
+            yield prefix + name, value if isinstance(value, float) else _spelled(value)
+        elif keyed and len(value) > 1 and all(map(str.isdecimal, value)) and not vocabulary.mentions_things(name):
+            yield prefix + name, _listed(value)
         else:
-            yield prefix + name, _averaged(_spelled(value)) if average else _spelled(value)
+            yield from _flat(value, f"{prefix}{name}." if prefix or name else "", keyed)
+
+
+def _listed(entries: dict[str, Any]) -> list[Any]:
+    """pandas writes a column as an object with the rows' numbers for keys."""
+    if list(entries) == list(map(str, range(len(entries)))) and not any(
+        isinstance(one, dict) for one in entries.values()
+    ):
+        return _spelled(list(entries.values()))
+    return _Keyed(
+        {"step": int(key), **(one if isinstance(one, dict) else {"value": one})} for key, one in entries.items()
+    )
 
 
 def _spelled(value: Any) -> Any:

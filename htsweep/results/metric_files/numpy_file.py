@@ -11,10 +11,9 @@ import numpy as np
 from htsweep.results import vocabulary
 from htsweep.results.curves import Array
 from htsweep.results.metric_files import arrays
-from htsweep.results.sheets import MAX_BYTES, Sheet
+from htsweep.results.sheets import MAX_BYTES, Column, Sheet
 
 MAX_PLAIN = 16 * 1024**2  # without a step array, a larger file holds weights or data
-_MAX_EPISODES = 100  # of one evaluation; a wider array is no log
 
 
 def read_archive(file: IO[bytes]) -> list[Sheet]:
@@ -36,7 +35,19 @@ def read_archive(file: IO[bytes]) -> list[Sheet]:
     lengths = {len(found[name]) for name in counters}
     if not counters and any(array.ndim > 1 for array in found.values()):
         return []
-    return arrays.sheets({name: array for name, array in found.items() if not counters or len(array) in lengths})
+    return _by_length({name: array for name, array in found.items() if array.ndim == 1 or len(array) in lengths})
+
+
+def _by_length(named: dict[str, Array]) -> list[Sheet]:
+    tables: dict[int, dict[str, Column]] = {}
+    for name, array in named.items():
+        if _holds_numbers(array):
+            tables.setdefault(len(array), {}).update(arrays.columns(name, array))
+    return [Sheet(length, numbers) for length, numbers in tables.items()]
+
+
+def _holds_numbers(array: Array) -> bool:
+    return array.dtype.kind in "biuf" and array.size > 0
 
 
 def read_array(file: IO[bytes]) -> list[Sheet]:
@@ -48,9 +59,6 @@ def read_array(file: IO[bytes]) -> list[Sheet]:
         raise ValueError("it holds pickled objects, which are never loaded")
     array: Array = np.atleast_1d(np.lib.format.read_array(io.BytesIO(data), allow_pickle=False))
     if array.dtype.names:
-        return arrays.sheets({name: array[name] for name in array.dtype.names})
-    if points := arrays.of_points("", array):
-        return [points]
-    if array.ndim == 2 and len(array) == 1:
-        array = array[0]
-    return arrays.sheets({"": array}) if array.ndim <= 2 and array[:1].size <= _MAX_EPISODES else []
+        return _by_length({name: array[name] for name in array.dtype.names})
+    sheet = arrays.of_matrix("", np.atleast_2d(array)) if array.ndim <= 2 and _holds_numbers(array) else None
+    return [sheet] if sheet else []

@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from typing import IO
 
-import numpy as np
-
 from htsweep.results.metric_files import cells
 from htsweep.results.sheets import Sheet
 from htsweep.worker.logs import GAP
@@ -23,10 +21,10 @@ def read(file: IO[bytes], name: str, pattern: str) -> list[Sheet]:
         return []
     groups = {name: "value", **({"step": "step"} if "step" in found[0] else {})}
     sheet = cells.sheet({column: [row[group].rstrip(",;:|") for row in found] for column, group in groups.items()})
-    for column, texts in sheet.texts.items():
-        raise ValueError(f"the pattern's {groups[column]} is {texts[0]!r}, which is no number")
+    if worded := next(iter(sheet.texts), None):
+        raise ValueError(f"the pattern's {groups[worded]} is {sheet.texts[worded][0]!r}, which is no number")
     if "step" in groups:
-        sheet.own_step = "step", sheet.numbers.pop("step").dense(sheet.length).astype(np.float64)
+        sheet.own_step = "step", sheet.numbers.pop("step").dense(sheet.length)
     if GAP in data:
         sheet.faults.append("its middle, which was over max_log")
     return [sheet]

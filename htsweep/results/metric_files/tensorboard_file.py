@@ -13,7 +13,6 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from htsweep.results import vocabulary
 from htsweep.results.curves import Array
 from htsweep.results.metric_files import event_format
 from htsweep.results.sheets import Column, Sheet
@@ -48,7 +47,7 @@ def read(file: IO[bytes]) -> list[Sheet]:
         numbers[tag] = Column(records.astype(int), values)
         steps[numbers[tag].rows] = own_steps
     numbers = dict(sorted(numbers.items(), key=lambda item: item[1].rows[0]))
-    return _sheets(Sheet(count, numbers, own_step=("step", steps), faults=faults), steps)
+    return [Sheet(count, numbers, own_step=("step", steps), faults=faults)]
 
 
 class _Block:
@@ -116,15 +115,3 @@ class _Block:
                 yield _Found(scalars[0].tag, own, self.steps[own], values[alike])
             else:
                 yield from self._one_by_one(own)
-
-
-def _sheets(sheet: Sheet, steps: Array) -> list[Sheet]:
-    """An evaluation that is logged after training, from step 0 or 1 again, has its episodes' numbers for steps."""
-    of_training = [column.rows[-1] for tag, column in sheet.numbers.items() if vocabulary.role(tag) != "evaluation"]
-    last, sheets = max(of_training, default=sheet.length), [sheet]
-    for tag, (rows, values, _) in list(sheet.numbers.items()):
-        one_by_one = len(rows) > 1 and steps[rows[0]] <= 1 and (np.diff(steps[rows]) == 1).all()
-        if one_by_one and rows[0] > last and steps[rows[-1]] < steps[last]:
-            del sheet.numbers[tag]
-            sheets.append(Sheet(len(rows), {tag: Column.full(values)}, own_step=("episode", steps[rows])))
-    return sheets

@@ -10,6 +10,7 @@ from htsweep.results.metric_files import cells, csv_file, json_file
 from htsweep.results.sheets import MAX_BYTES, Sheet
 
 _GLANCE = 65536
+_TITLE_LINES = 2
 
 
 def read(file: IO[bytes]) -> list[Sheet]:
@@ -28,14 +29,17 @@ def read(file: IO[bytes]) -> list[Sheet]:
 
 
 def _is_table(text: str) -> bool:
-    """A line of names, near the top, and under it only lines as wide that are mostly numbers."""
+    """A line of names, near the top, and under it only lines as wide that are mostly numbers. Or a number a line."""
     try:
-        rows = [[cell for cell in line.cells if cell.strip()] for line in csv_file.split(text)[:20]]
-        widths = [len(line.cells) for line in csv_file.split(text)[:20]]
+        rows = [line.cells for line in csv_file.split(text)[:20]]
     except csv.Error:
         return False
-    numeric = [2 * sum(map(cells.is_number, row)) > len(row) for row in rows]
-    first = numeric.index(True) if any(numeric) else 0
-    if not 0 < first <= 3 or any(map(cells.is_number, rows[first - 1])) or widths[first - 1] < 2:
+    numeric = [2 * sum(map(cells.is_number, row)) > sum(map(bool, row)) for row in rows]
+    if not any(numeric[: _TITLE_LINES + 2]):
         return False
-    return all(abs(width - widths[first - 1]) <= 1 for width in widths[first:-1] or widths[first:])
+    first = numeric.index(True)
+    if first == 0:
+        return all(numeric) and all(len(row) == 1 for row in rows)
+    header, below = rows[first - 1], rows[first:-1] or rows[first:]
+    is_header = len(header) > 1 and not any(map(cells.is_number, header))
+    return is_header and all(abs(len(row) - len(header)) <= 1 for row in below)
