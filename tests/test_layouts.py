@@ -101,6 +101,8 @@ AXES = {
     "columns as pandas writes them": (
         {"a.json": '{"epoch": {"0": 3, "1": 4}, "val_acc": {"0": 5, "1": 9}}'}, [3, 4], [5, 9], ""),
     "a history inside a single record": ({"a.json": '[{"lr": 1, "val_acc": [5, 7, 9]}]'}, range(3), [5, 7, 9], ""),
+    "a history for each fold": (
+        {"a.json": json.dumps([{"fold": n, "val_acc": [n, 5 + n]} for n in (0, 2)])}, [0, 1], [1, 6], "the mean over"),
     "a list of statistics in each row": (
         {"a.jsonl": jsonl(*({"epoch": n, "test_ap": [n, 9]} for n in (1, 2)))}, [1, 2], [1, 2], "also test_ap[1]"),
     "an evaluation with neither steps nor a trend": (
@@ -200,6 +202,8 @@ FILES = {
         {"return.npy": {"npy": [[10, 12], [50, 40], [200, 180]]}}, range(3), [11, 45, 190], "columns are averaged"),
     "a number on each line": ({"returns.txt": "1.5e+00\n2.5e+00\n"}, [0, 1], [1.5, 2.5], ""),
     "two columns with no header": (log("1000,10 2000,20", name="return.csv"), [1000, 2000], [10, 20], "column 0"),
+    "a mean and a spread at each step": (
+        {"a.npz": npz(steps=range(4), returns=[[9, 1]] * 4)}, range(4), [5] * 4, "2 numbers at each step are averaged"),
     "a count of epochs beside the arrays": ({"a.npz": npz(epochs=3, acc=[1, 2, 3])}, range(3), [1, 2, 3], ""),
     "the evaluation's monitor": (
         {"train.monitor.csv": monitor(0, "1,10,1"), "eval.monitor.csv": monitor(0, "7,10,2")}, [10], [7], ""),
@@ -209,7 +213,8 @@ FILES = {
     "prose beside the metrics": (
         log("step,return 1,5") | {"a.log": "Epoch 1, loss 3\nEpoch 2, loss 2\n", "classes.txt": "cat\ndog\n3\n"},
         [1], [5], ""),
-    "an array of evaluations by episodes": ({"returns.npy": {"npy": [[1.5, 2.5, 2], [4, 8, 6]]}}, [0, 1], [2, 6], "averaged"),
+    "an array of evaluations by episodes": (
+        {"returns.npy": {"npy": [[1.5, 2.5, 2], [4, 8, 6]]}}, [0, 1], [2, 6], "averaged"),
     "arrays with no steps": ({"a.npz": npz(losses=[3, 2], returns=[5, 6, 7])}, range(3), [5, 6, 7], ""),
 }  # fmt: skip
 
@@ -262,6 +267,8 @@ def test_workers_that_log_a_little_out_of_order_lose_no_value(tmp_path):
         ("train_loss eval_loss eval_top5 eval_top1", "eval_top1"),
         ("Evaluation/AverageDiscountedReturn Evaluation/AverageReturn", "Evaluation/AverageReturn"),
         ("eval/RewardsMean eval/ReturnsMean", "eval/ReturnsMean"),
+        ("cls_accuracy bbox/AP", "bbox/AP"),
+        ("DiscountedReturn/Average Return/Average", "Return/Average"),
         ("eval_samples eval_zeta acc", "acc"),
         ("lr grad_norm train/loss", "train/loss"),
     ],
@@ -353,6 +360,11 @@ def test_all_runs_are_judged_together_on_whether_they_are_one_evaluation(tmp_pat
 def test_lists_of_predictions_are_no_default(tmp_path):
     others = log("row,truth 0,1 1,0", name="test_output.csv") | {"test_logits.npy": {"npy": [0.5, 0.25]}}
     assert Written(tmp_path, log("epoch,loss 1,2") | others).runs()["metric"][0] == "loss"
+
+
+def test_the_scores_of_predictions_yield_to_a_curve(tmp_path):
+    files = {"found.json": '[{"score": 0.5}, {"score": 0.1}]'} | log("step,acc 1,2 2,3")
+    assert Written(tmp_path, files).runs()["metric"][0] == "acc"
 
 
 def test_validation_in_one_run_and_test_in_another_are_named(tmp_path):

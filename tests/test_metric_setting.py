@@ -238,3 +238,11 @@ def test_saving_a_figure_or_a_table_into_the_project_makes_no_new_version(ran):
     assert len({run["code"] for run in ran.runs()}) == 1 and "different code" not in ran.said("table", "s")
     ran.write("scores7.csv", "a file that the program may read has changed")
     assert "different code" in ran.said("submit", "s", 8)
+
+
+def test_what_was_printed_on_both_sides_of_a_checkpoint_is_one_curve(lab):
+    lab.write("p.sh", "[ -e saved ] || { touch saved; echo step=1 return=5; exit 85; }; echo step=2 return=7")
+    lab.sweep("bash p.sh")
+    lab.settings(PATTERN)
+    lab.cli("submit", "s", "--wait")
+    assert htsweep.curves("s", project=lab.root)[["step", "value"]].values.tolist() == [[1, 5], [2, 7]]

@@ -167,6 +167,10 @@ def test_a_headers_letter_case_changes_nothing(tmp_path, case):
     assert Written(tmp_path, {"a.csv": text}).default() == ([40, 80], [3, 4])
 
 
+def test_a_single_column_keeps_the_blank_in_its_name():
+    assert list(read("a.csv", "test return\n" + "1\n" * 30)) == ["test return"]
+
+
 def test_two_columns_of_one_name_are_both_kept():
     assert read("a.csv", "step,loss,loss\n1,2,3\n") == {"loss": ([1], [2]), "loss (2)": ([1], [3])}
 

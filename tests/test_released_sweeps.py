@@ -1,10 +1,12 @@
 """tests/data/kinds-1 holds a sweep of each kind, as format 1's release wrote them (see write_released.py)."""
 
+import base64
 import dataclasses
 import json
 import os
 import re
 import shutil
+import struct
 import subprocess
 import sys
 
@@ -189,6 +191,16 @@ def test_cached_metrics_do_not_outlive_a_change_to_a_reader(local):
         readers.write("READERS['csv'] = lambda file: csv_file.of_text('return\\n7\\n')\n")
     local.env["PYTHONPATH"] = os.fspath(copy)
     assert sorted(local.scores("local")) == [7, 7, 7]
+
+
+def test_metrics_that_the_released_readers_cached_are_read_again(local):
+    caches = list(unpack(local).results("local").glob("records/cache/metrics/*.json"))
+    wrong = base64.b64encode(struct.pack("<2d", 1, 99)).decode()
+    for cache in caches:
+        stored = json.loads(cache.read_text())
+        stored["stamp"][1] = (local.results("local") / f"results_{cache.stem}.tar.gz").stat().st_mtime_ns
+        cache.write_text(json.dumps(stored | {"packed": dict.fromkeys(stored["packed"], wrong)}))
+    assert caches and sorted(local.scores("local")) == [10, 11, 20]
 
 
 def test_collected_runs_are_done_without_their_tarballs(local):

@@ -46,7 +46,9 @@ class _Rank(NamedTuple):
     owes_its_role_to_its_path: bool
     is_a_part: bool
     is_secondary: bool
+    is_no_headline: bool
     is_single: bool
+    has_no_steps: bool
 
 
 class Found(NamedTuple):
@@ -186,7 +188,9 @@ class Catalogue:
             owes_its_role_to_its_path=not (says_its_role or overall or kind == "return"),
             is_a_part=bool(re.search(r"[=[]", name)),
             is_secondary=vocabulary.is_secondary(source.column),
+            is_no_headline=not vocabulary.is_headline(source.column),
             is_single=source.single,
+            has_no_steps=source.axis == ROW,
         )
 
     def rivals(self) -> list[str]:

@@ -140,7 +140,12 @@ def is_overall(name: str) -> bool:
 
 def is_secondary(name: str) -> bool:
     """Whether it is what seldom stands in a headline, where there is a choice: a step's reward, say, or a recall."""
-    return not _terms(name).isdisjoint(("rewards", "precision", "recall", "5"))
+    return not _terms(name).isdisjoint(_set("rewards discounted nonzero won precision recall 5"))
+
+
+def is_headline(name: str) -> bool:
+    """Whether it is what detection and segmentation are judged by, beside which accuracies are logged."""
+    return not _terms(name).isdisjoint(_set("ap map miou"))
 
 
 def is_called(name: str, wanted: str) -> bool:

@@ -16,7 +16,8 @@ def columns(name: str, array: Array) -> dict[str, Column]:
     """Of an array with a row for each step. The numbers in a row are averaged, as an evaluation's episodes."""
     matrix = array.reshape(len(array), -1).astype(float)
     mean, width = Column.full(matrix.mean(1)), matrix.shape[1]
-    if width == 1 or vocabulary.lists_episodes(name):
+    is_a_pair = width == 2 and len(matrix) > 3 and (2 * matrix[:, 1] < np.abs(matrix[:, 0])).all()  # mean and spread
+    if width == 1 or (vocabulary.lists_episodes(name) and not is_a_pair):
         return {name: mean}
     return _with_each(name, matrix, mean._replace(notes=(f"the {width} numbers at each step are averaged",)))
 

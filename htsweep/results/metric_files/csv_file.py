@@ -39,7 +39,7 @@ def of_text(text: str) -> list[Sheet]:
     table, too_wide = _columns(lines[start:])
     sheet = cells.sheet(table)
     if too_wide:
-        sheet.faults.append(f"the values from line {too_wide[0]} on that have more cells than the header has names")
+        sheet.faults.append(f"rows with more cells than the header, such as line {too_wide[0]}; they count as NaN")
     return [_monitor(sheet, text) if {"r", "l", "t"} <= sheet.numbers.keys() else sheet]
 
 
@@ -47,17 +47,22 @@ def split(text: str) -> list[Line]:
     """The lines that are neither empty nor a comment. NumPy writes a header as a comment, so that one may stay."""
     lines = list(io.StringIO(text, newline=None))
     filled = [line for line in lines if line.strip(' \t\n,;"') and line[0] != "#"]
-    sample = filled[-20:]
-    separator = max(" \t;|,", key=lambda mark: sum(mark in line for line in sample) if mark != " " else 0)
-    if separator == " " and len(sample[0].split() if sample else ()) != len(sample[-1].split() if sample else ()):
-        separator = ","
-    comments = [index for index, line in enumerate(lines) if line[0] == "#"]
-    headless = bool(comments and filled) and cells.is_number(filled[0].strip().split(separator)[0])
-    for index in comments:
-        above = headless and lines[index + 1 : index + 2] == filled[:1]
-        lines[index] = lines[index][1:].lstrip(" ") if above else "\n"
+    separator = _separator(filled[-20:])
+    is_headless = bool(filled) and cells.is_number(filled[0].strip().split(separator)[0])
+    for index, line in enumerate(lines):
+        if line[0] == "#":
+            is_header = is_headless and lines[index + 1 : index + 2] == filled[:1]
+            lines[index] = line[1:].lstrip(" ") if is_header else "\n"
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     return [Line(reader.line_num, row) for row in reader if any(row) and "".join(row).strip()]
+
+
+def _separator(sample: list[str]) -> str:
+    """The mark that most lines have. Blanks part columns only where there is no other."""
+    counts = {mark: sum(mark in line for line in sample) for mark in "\t;|,"}
+    if sample and not any(counts.values()) and len(sample[-1].split()) > 1:
+        return " "
+    return max(counts, key=counts.__getitem__)
 
 
 def _has_a_number(line: Line) -> bool:

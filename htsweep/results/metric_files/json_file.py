@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -23,8 +24,6 @@ def read(file: IO[bytes]) -> list[Sheet]:
         if problem.msg != "Extra data":
             raise
         return read_lines(io.BytesIO(data))
-    if isinstance(document, list) and len(document) == 1 and isinstance(document[0], dict):
-        document = document[0]
     fields = dict(_flat({"": document}))
     lists = {name: value for name, value in fields.items() if isinstance(value, list) and value}
     singles = {name: value for name, value in fields.items() if name not in lists}
@@ -62,7 +61,7 @@ def _of_lists(lists: dict[str, list[Any]]) -> Iterator[Sheet]:
     for name, items in lists.items():
         if all(isinstance(item, dict) for item in items):
             notes = ("its keys are taken for steps",) if isinstance(items, _Keyed) else ()
-            yield sheets.of_rows(map(_row, items), f"{name}." if name else "", notes)
+            yield sheets.of_rows(_histories(items) or map(_row, items), f"{name}." if name else "", notes)
         elif all(item is None or _is_number(item) for item in items) or _is_matrix(items):
             numeric[name or "value"] = items
     stepped = {name.rpartition(".")[0] for name in numeric if vocabulary.counter_rank(name)}
@@ -105,6 +104,19 @@ def _row(record: Mapping[str, Any]) -> dict[str, Any]:
         elif len(value) <= arrays.MAX_WIDTH:
             row |= {f"{name}[{index}]": number for index, number in enumerate(value)}
     return row
+
+
+def _histories(records: list[Any]) -> list[dict[str, Any]]:
+    """Records that have lists and no step are whole trainings, one for each fold, say. This gives the rows of all."""
+    rows = []
+    for trial, record in enumerate(records):
+        fields = dict(_flat(record, keyed=False))
+        lists = {name: value for name, value in fields.items() if _are_numbers(value)}
+        if any(map(vocabulary.counter_rank, fields.keys() - lists)) or not any(map(vocabulary.kind, lists)):
+            return []
+        for row in itertools.zip_longest(*lists.values()):
+            rows.append({"trial": trial, **{name: one for name, one in zip(lists, row) if one is not None}})
+    return rows
 
 
 def _flat(record: Mapping[str, Any], prefix: str = "", keyed: bool = True) -> Iterator[tuple[str, Any]]:
