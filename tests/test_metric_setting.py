@@ -158,6 +158,7 @@ def append(lab, name, line):
     lab.write(name, (lab.root / name).read_text() + line + "\n")
 
 
+@pytest.mark.slow
 def test_a_pattern_that_is_added_afterwards_reads_what_was_printed(ran):
     ran.settings(PATTERN)
     assert ran.scores("s", "-w", "gain=2") == [400, 401, 402, 403, 404]
@@ -171,6 +172,7 @@ def test_a_pattern_that_is_added_afterwards_reads_what_was_printed(ran):
     assert len(ran.batches()) == 1
 
 
+@pytest.mark.slow
 def test_a_sweeps_own_setting_takes_nothing_from_the_projects(ran):
     ran.settings("metric: {name: return, file: log.csv, goal: max}")
     append(ran, "experiments/s.yaml", r"metric: {name: cost, pattern: 'cost: (?P<value>\S+)'}")
@@ -178,6 +180,7 @@ def test_a_sweeps_own_setting_takes_nothing_from_the_projects(ran):
     assert htsweep.runs("s", project=ran.root)["final"][0] == -1
 
 
+@pytest.mark.slow
 def test_a_name_that_shows_no_direction_gets_no_verdict_until_the_user_gives_one(ran):
     said = ran.said("compare", "s", "-m", "zeta")
     assert "no verdict without --goal" in said and "B is better" not in said
@@ -187,6 +190,7 @@ def test_a_name_that_shows_no_direction_gets_no_verdict_until_the_user_gives_one
     assert "B is better" in ran.said("compare", "s") and "assumed" not in ran.stdout
 
 
+@pytest.mark.slow
 def test_two_sweeps_are_each_read_by_their_own_setting(ran):
     shutil.copytree(ran.results(), ran.results("t"))
     for manifest in ran.results("t").glob("records/*/manifest.json"):
@@ -198,6 +202,7 @@ def test_two_sweeps_are_each_read_by_their_own_setting(ran):
     assert "B is better" in ran.said("compare", "s", "t") and "final zeta or return" in ran.stdout
 
 
+@pytest.mark.slow
 def test_a_fault_in_another_setting_hides_no_result_and_a_missing_metric_stops_no_index(ran):
     ran.settings("timeout: soon\nmetric: zeta")
     assert ran.scores()[0] == 100
@@ -205,6 +210,7 @@ def test_a_fault_in_another_setting_hides_no_result_and_a_missing_metric_stops_n
     assert "s has no scores" in ran.said("db", "sync") and "10 added" in ran.stdout
 
 
+@pytest.mark.slow
 def test_an_option_of_submit_sets_it_unless_the_sweep_has_such_a_parameter(ran):
     ran.cli("submit", "s", 6, "-s", "metric=zeta")
     ran.cli("submit", "s", 7)
@@ -215,6 +221,7 @@ def test_an_option_of_submit_sets_it_unless_the_sweep_has_such_a_parameter(ran):
     assert ran.runs("m")[0]["params"]["metric"] == "cosine" and ran.scores("m") == [-1]
 
 
+@pytest.mark.slow
 def test_runs_of_different_code_are_pooled_with_a_note_and_can_be_chosen(ran):
     append(ran, "p.py", "# edited")
     ran.cli("submit", "s", 6)
@@ -230,6 +237,7 @@ def test_runs_of_different_code_are_pooled_with_a_note_and_can_be_chosen(ran):
     assert len(ran.batches()[-1]["runs"]) == 10 and "different code" not in ran.said("table", "s")
 
 
+@pytest.mark.slow
 def test_saving_a_figure_or_a_table_into_the_project_makes_no_new_version(ran):
     for seeds, ending in ((6, "pdf"), (7, "pdf")):
         ran.cli("plot", "s", "-o", f"figures/curves.{ending}")
