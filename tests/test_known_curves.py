@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from written import jsonl, npy, npz, tensorboard
 
@@ -107,6 +107,8 @@ NAMES = st.lists(
 )
 
 
+@example(["step", "acc", "phase"], [[["", 0, "a"]] * 3 + [[10, 0, "b"]], [["", 0, "a"]]])
+@example(["step", "acc"], [[[1, 0], [2, 1], [3, 1], [4, 2], [5, 2], [6, 2], [1, 2], [0, 2], [1, 2], [2, 2]]])
 @given(NAMES, st.lists(st.lists(st.lists(CELLS, min_size=4, max_size=4), max_size=9), min_size=1, max_size=2))
 def test_whatever_a_table_holds_the_steps_of_its_curves_rise(names, files):
     header = " ".join(names)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from htsweep.results import axes, vocabulary
-from htsweep.results.curves import ROW, Array, Series
+from htsweep.results.curves import ROW, Array, Series, counted
 from htsweep.results.gaps import Gaps
 from htsweep.results.sheets import MAX_COLUMNS, Column, Sheet
 
@@ -114,9 +114,9 @@ class _Curves:
         for column, cells in self._labels(name, rows):
             labels = list(dict.fromkeys(cells))
             parts = [self._series(name, rows[cells == label], values[cells == label]) for label in labels]
-            if any(part.notes for part in parts):
+            if any(part.notes or part.axis != parts[0].axis for part in parts):
                 continue
-            parts = [_counted(part.values) if part.axis == ROW else part for part in parts]
+            parts = [counted(part.values) if part.axis == ROW else part for part in parts]
             yield "", _mean(parts).noting(f"it is the mean over {column}, each of which is a metric too")
             for label, part in zip(labels, parts):
                 yield f"{column}={label if isinstance(label, str) else format(label, 'g')}/", part
@@ -162,7 +162,7 @@ class _Curves:
 
     def _over_rows(self, rows: Array, values: Array) -> Series:
         if self.sheet.own_step:  # its rows are those of all its metrics, one after another
-            return _counted(values)
+            return counted(values)
         return Series(rows.astype(float), values, ROW, span=self.sheet.length)
 
     def _may_be_episodes(self, made: Series, rows: Array) -> bool:
@@ -177,10 +177,6 @@ class _Curves:
     def _end_of_training(self) -> int:
         others = (column for name, column in self.sheet.numbers.items() if vocabulary.role(name) != "evaluation")
         return max((column.rows[-1] for column in others if len(column.rows)), default=self.sheet.length - 1)
-
-
-def _counted(values: Array) -> Series:
-    return Series(np.arange(len(values), dtype=float), values, ROW, span=len(values))
 
 
 def _over(

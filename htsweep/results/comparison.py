@@ -65,7 +65,7 @@ def compare(data: Dataset, sides: Sides, task: Sequence[str] = ()) -> Table:
         cells.append(["all", *blanks, *overall])
 
     compared = [[runs[key] for key in tasks] for runs in (runs_a, runs_b)]
-    withheld = _why_no_verdict(data, names, compared, stated=bool(task))
+    withheld = _why_no_verdict(data, compared, stated=bool(task))
     verdict = withheld or _verdict(overall, every_task, sign, list(rows.values())) + _of_survivors(data)
     said = [verdict, *notes.of(data, sides=[sides.a, sides.b]), *_of_code(data, sides)]
     if alone := len(runs_a.keys() | runs_b.keys()) - len(tasks):
@@ -102,7 +102,7 @@ def _nothing_in_common(
     return HtsweepError(f"{problem}: one has {first}, the other {second}", hint)
 
 
-def _why_no_verdict(data: Dataset, names: list[str], compared: list[list[list[Record]]], stated: bool) -> str | None:
+def _why_no_verdict(data: Dataset, compared: list[list[list[Record]]], stated: bool) -> str | None:
     """`compared` has each side's runs of each task."""
     if not data.direction.sure:
         return "no verdict without --goal"

@@ -31,6 +31,10 @@ class Series:
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
 
 
+def counted(values: Array) -> Series:
+    return Series(np.arange(len(values), dtype=float), values, ROW, span=len(values))
+
+
 def starts_again(earlier: Array, later: Array) -> bool:
     """Whether the later steps begin about where the earlier ones did. Those of episodes never match exactly."""
     first, landing = earlier[0], later[0]
@@ -75,8 +79,8 @@ def chained(stretches: Sequence[Curve], axis: str) -> Series:
     A stretch that goes back replaces all that was logged from there on. One whose steps start again was either resumed
     with a new counter, or begun anew; the values at the first such place tell which is likelier.
     """
-    done: list[Curve] = []  # from before the counter last started again, with their steps continued
-    leg, shift, resumed, notes = stretches[0], 0.0, None, []
+    done: list[Curve] = []  # from before the counter last started again
+    leg, resumed, notes = stretches[0], None, []
     for stretch in stretches[1:]:
         again = starts_again(leg[0], stretch[0]) and not retells(stretch, leg)
         if again and resumed is None:
@@ -84,8 +88,7 @@ def chained(stretches: Sequence[Curve], axis: str) -> Series:
             outcome = "are counted on, as after a resume" if resumed else "only the last stretch counts, as a new start"
             notes.append(f"its steps start again, and {outcome}")
         if again and resumed:
-            done.append((leg[0] + shift, leg[1]))
-            shift += leg[0][-1] + (0 if stretch[0][0] > 0 else leg[0][-1] - leg[0][-2] - stretch[0][0])
+            done.append(leg)
         if again:
             leg = stretch
             continue
@@ -93,8 +96,16 @@ def chained(stretches: Sequence[Curve], axis: str) -> Series:
         if not retells(stretch, (leg[0][kept:], leg[1][kept:])):
             notes.append("steps were logged again, as after a restart, and the later values count")
         leg = np.concatenate([leg[0][:kept], stretch[0]]), np.concatenate([leg[1][:kept], stretch[1]])
-    steps, values = map(np.concatenate, zip(*done, (leg[0] + shift, leg[1])))
-    return Series(steps, values, axis).noting(*notes)
+    return Series(*_end_to_end([*done, leg]), axis).noting(*notes)
+
+
+def _end_to_end(legs: list[Curve]) -> Curve:
+    """Each counts on from the last step of the one before; or from a stride after that, if it starts at 0."""
+    steps = [legs[0][0]]
+    for own, _ in legs[1:]:
+        before = steps[-1]
+        steps.append(own + before[-1] + (0 if own[0] > 0 else before[-1] - before[-2] - own[0]))
+    return np.concatenate(steps), np.concatenate([values for _, values in legs])
 
 
 def _takes_up(earlier: Array, later: Array) -> bool:

@@ -11,11 +11,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from htsweep.results import paths, vocabulary
-from htsweep.results.curves import ROW, Series, agree, chained, retells, starts_again
+from htsweep.results.curves import ROW, Series, agree, chained, counted, retells, starts_again
 from htsweep.results.sheets import Column, Sheet
 
 T = TypeVar("T")
 Curves = dict[str, Series]
+
+_JOINED = "its numbered files are one curve, as each takes up the steps of the last"
+_NOT_JOINED = "it is not joined to its like from beyond a checkpoint, as nothing shows that it goes on from there"
 
 
 class Log(NamedTuple):
@@ -43,10 +46,8 @@ def interleave(monitors: dict[str, Sheet]) -> Iterable[tuple[list[str], Sheet]]:
         for name in (name for name in sheets[0].numbers if all(name in sheet.numbers for sheet in sheets)):
             values = np.concatenate([sheet.numbers[name].dense(sheet.length) for sheet in sheets])
             numbers[name] = Column.full(values[order])
-        yield (
-            family,
-            Sheet(len(order), numbers, prefix=sheets[0].prefix, own_step=("timesteps", lengths[order].cumsum())),
-        )
+        steps = "timesteps", lengths[order].cumsum()
+        yield family, Sheet(len(order), numbers, prefix=sheets[0].prefix, own_step=steps)
 
 
 def rejoin(logs: list[Log], sequels: list[list[str]]) -> list[Log]:
@@ -63,14 +64,8 @@ def rejoin(logs: list[Log], sequels: list[list[str]]) -> list[Log]:
     joined = [_whole(family) for family in _families(logs, lambda log: paths.stem(log.paths[-1]))]
     whole = []
     for family in _families(joined, lambda log: paths.shape(log.paths[-1])):
-        if len(family) > 1 and _go_on(family):
-            whole.append(
-                _noted(_whole(family), "its numbered files are one curve, as each takes up the steps of the last")
-            )
-        else:
-            whole += family
-    note = "it is not joined to its like from beyond a checkpoint, as nothing shows that it goes on from there"
-    return [_noted(log, note) if _is_cut_off(log, sequels) else log for log in whole]
+        whole += [_noted(_whole(family), _JOINED)] if _go_on(family) else family
+    return [_noted(log, _NOT_JOINED) if _is_cut_off(log, sequels) else log for log in whole]
 
 
 def without_twins(logs: list[Log]) -> list[Log]:
@@ -79,11 +74,8 @@ def without_twins(logs: list[Log]) -> list[Log]:
     for family in _families(logs, lambda log: posixpath.splitext(paths.stem(log.paths[-1]))[0]):
         seen: Curves = {}
         for log in family:
-            own = {
-                name: one
-                for name, one in log.curves.items()
-                if name not in seen or not agree(one.values, seen[name].values)
-            }
+            twins = {name for name in seen.keys() & log.curves if agree(seen[name].values, log.curves[name].values)}
+            own = {name: series for name, series in log.curves.items() if name not in twins}
             seen = own | seen
             kept.append(Log(log.paths, own))
     return kept
@@ -136,14 +128,10 @@ def _whole(logs: list[Log]) -> Log:
     parts = [log.curves for log in logs]
     parts = [*(part for part, later in zip(parts, parts[1:]) if not _retold(part, later)), parts[-1]]
     names = dict.fromkeys(name for part in parts for name in part)
-    curves = {name: _joined([part[name] for part in parts if name in part]) for name in names}
-    whole = Log([path for log in logs for path in log.paths], curves)
-    for name, one in curves.items():
-        if (
-            vocabulary.counter_rank(name)
-            and not one.notes
-            and _begins_anew([part[name] for part in parts if name in part])
-        ):
+    stretches = {name: [part[name] for part in parts if name in part] for name in names}
+    whole = Log([path for log in logs for path in log.paths], {name: _joined(own) for name, own in stretches.items()})
+    for name in filter(vocabulary.counter_rank, names):
+        if _begins_anew(stretches[name]) and not whole.curves[name].notes:
             return _noted(whole, f"its {name} starts again in a later file, which may be of another training")
     return whole
 
@@ -158,9 +146,7 @@ def _joined(parts: list[Series]) -> Series:
         return parts[0]
     if len({part.axis for part in parts}) > 1:
         notes.append("its rows are counted, since its files have different step columns")
-        parts = [
-            replace(one, steps=np.arange(len(one.steps), dtype=float), axis=ROW, span=len(one.steps)) for one in parts
-        ]
+        parts = [counted(part.values) for part in parts]
     if parts[0].span is None:
         whole = chained([(part.steps, part.values) for part in parts], parts[0].axis)
         return replace(whole, episodic=parts[-1].episodic).noting(*notes)
