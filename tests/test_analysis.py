@@ -91,6 +91,7 @@ def test_text_stays_text(cli, tmp_path):
     ("kind", "ending", "magic"),
     [("curves", "pdf", b"%PDF"), ("sensitivity", "svg", b"<?xm"), ("profile", "png", b"\x89PNG")],
 )
+@pytest.mark.slow
 def test_each_plot_is_written_the_same_twice(cli, tmp_path, kind, ending, magic):
     paths = [tmp_path / f"{name}.{ending}" for name in "ab"]
     for path in paths:

@@ -46,6 +46,7 @@ def replace_with(path, name, **fields):
         (lambda path: replace_with(path, "results/link", type=tarfile.SYMTYPE, linkname="/elsewhere"), "outside"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_tarball_is_named_and_stops_no_other(finished, harm, words):
     harm(finished.results() / "results_1.tar.gz")
     said = finished.cli("collect", "s")

@@ -100,6 +100,7 @@ def test_example_of_a_service(lab):
     ],
     ids=["never ready", "dies later", "the lead fails"],
 )
+@pytest.mark.slow
 def test_services_fail_the_run_with_their_log_and_are_always_stopped(local, script, command, failure):
     with_examples(local).write("serve.sh", f"echo $$ > {local.outside}/pid\n{script}")
     local.settings("services: {policy: 'bash serve.sh {port}'}")

@@ -66,6 +66,7 @@ def test_deleted_training_undoes_no_evaluation_until_it_is_made_anew(evaluated):
     assert evaluated.scores("e") == [100, 101]
 
 
+@pytest.mark.slow
 def test_training_that_is_made_anew_with_fewer_runs_outdates_every_evaluation(evaluated):
     shutil.rmtree(evaluated.results("s"))
     evaluated.cli("submit", "s", "-s", "env.BASE=100")
@@ -82,6 +83,7 @@ def test_status_offers_to_send_only_what_submit_would(evaluated):
     assert "sends the 1 new" in said and "evaluates only sources" in said
 
 
+@pytest.mark.slow
 def test_what_was_made_from_an_outdated_run_is_out_of_date_too(evaluated):
     evaluated.write("experiments/f.yaml", "sources: e\ncommand: cp {source}/eval.csv results/again.csv\nseed_args: []")
     evaluated.cli("submit", "f")

@@ -7,6 +7,7 @@ from conftest import until
 from standins.waiting import alive
 
 
+@pytest.mark.slow
 def test_it_is_the_default_without_htcondor_and_says_so(local):
     local.write("htsweep.yaml", "")
     local.env.update(PATH=f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", CUDA_VISIBLE_DEVICES="3")
@@ -33,6 +34,7 @@ def test_runs_that_share_a_worker_each_get_a_clean_folder(local):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_an_interrupted_sweep_leaves_no_child_and_is_resumable(local, how):
     gate, pids = local.outside / "gate", local.outside / "pids"
     local.sweep(f"bash -c 'echo $$ >> {pids}; exec python t.py --until {gate}'")

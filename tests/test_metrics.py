@@ -218,6 +218,7 @@ def test_a_tarball_that_ends_inside_a_metric_file_is_named(tmp_path):
     assert not held.sources and "damaged" in held.skipped[0]
 
 
+@pytest.mark.slow
 def test_an_event_file_of_many_blocks_gives_what_was_written():
     """Tags of one length, in both forms, among summaries of that size that are no scalars and one too large to hold."""
     text = {"summary": {"value": [{"tag": "t", "tensor": {"dtype": 7, "string_val": [b"x"]}}]}}

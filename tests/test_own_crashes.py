@@ -100,6 +100,7 @@ def test_a_project_moved_under_live_jobs_says_so(pool):
 
 
 @pytest.mark.parametrize("room", [100, 100_000, 500_000], ids=["snapshot", "manifest", "job files"])
+@pytest.mark.slow
 def test_a_full_disk_submits_nothing(local, room):
     local.sweep("t.py --note " + "x" * (110_000 if room == 100_000 else 60_000))
     submit = local.start("submit", "s", 10, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))

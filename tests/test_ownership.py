@@ -42,6 +42,7 @@ def test_jobs_of_format_1_that_could_overwrite_a_new_sweep_stop_it(pool):
 
 
 @pytest.mark.parametrize("file", ["results_0.tar.gz", "records/batch_1/outcomes/0.json"])
+@pytest.mark.slow
 def test_another_submissions_file_is_not_accepted(local, file):
     for name in "ab":
         local.sweep("t.py", name=name)

@@ -296,6 +296,7 @@ def test_which_file(local):
     assert recipe(local, extras="web").digest != recipe(local).digest != recipe(local, groups=[]).digest
 
 
+@pytest.mark.slow
 def test_init_leaves_a_projects_own_environment_in_charge(local):
     local.write("pyproject.toml", PROJECT)
     local.cli("init")
@@ -439,6 +440,7 @@ def test_faults_of_a_commit_name_it(local):
     assert "new.py is not in the code snapshot of HEAD" in said and "that commit lacks it" in said
 
 
+@pytest.mark.slow
 def test_with_nothing_built_both_sides_are_treated_alike(local):
     local.write("pyproject.toml", PROJECT), local.write("uv.lock", LOCK), local.sweep("t.py")
     local.commit()

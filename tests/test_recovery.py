@@ -265,6 +265,7 @@ def test_max_starts_ends_a_job_even_if_it_is_started_again_at_once(pool):
     assert "started recovery.max_starts times" in pool.cli("status", "s", "--wait", status=1, timeout=120)
 
 
+@pytest.mark.slow
 def test_checkpoint_every_restarts_a_program_that_never_exits(lab):
     lab.settings("checkpoint_every: 1s")
     lab.write("forever.sh", "echo again >> results/legs; (($(wc -l < results/legs) == 3)) || sleep 300")
