@@ -50,6 +50,21 @@ AXES = {
         log("episode,steps,reward 1,9,1 2,30,2 3,200,3 4,200,4 5,200,5 6,200,6"), range(1, 7), range(1, 7), ""),
     "lengths with no other counter": (
         log("steps,reward 12,1 200,2 35,3 150,4 20,5"), range(5), [1, 2, 3, 4, 5], "rows are counted"),
+    "a list of steps for each metric": (
+        {"info.json": json.dumps(
+            {"episode": [1, 9], "episode_T": [5, 90], "test_return_T": [6, 99], "test_return": [1, 2]})},
+        [6, 99], [1, 2], ""),
+    "an array of steps for each metric": (
+        {"a.npz": npz(loss=[4, 3], loss_steps=[1, 2], val_acc=[5, 6], val_acc_steps=[10, 20])}, [10, 20], [5, 6], ""),
+    "xs and ys": ({"return.json": json.dumps({"xs": [10, 20], "ys": [1, 5]})}, [10, 20], [1, 5], ""),
+    "a value for each step, beside its mean": (
+        log("step,return,return_step 1,3,0.5 2,4,0.75 3,5,1.5"), [1, 2, 3], [3, 4, 5], ""),
+    "the step of the best value so far": (
+        log("epoch,acc,acc_epoch 1,3,1 2,4,2 3,4,2 4,4,2 5,6,5"), range(1, 6), [3, 4, 4, 4, 6], ""),
+    "NumPy's numbers as Sacred writes them": (
+        {"info.json": json.dumps({"return": [{"py/object": "numpy.float64", "value": n} for n in (1, 2)],
+                                  "return_T": [6, 99]})},
+        [6, 99], [1, 2], ""),
     "a resume with a new counter": (
         log("step,return 0,1 100,2 200,3 0,4 100,5"), [0, 100, 200, 300, 400], [1, 2, 3, 4, 5], "counted on"),
     "a resume whose episodes end at other steps": (
@@ -217,9 +232,31 @@ FILES = {
         {"returns.npy": {"npy": [[1.5, 2.5, 2], [4, 8, 6]]}}, [0, 1], [2, 6], "averaged"),
     "arrays with no steps": ({"a.npz": npz(losses=[3, 2], returns=[5, 6, 7])}, range(3), [5, 6, 7], ""),
 }  # fmt: skip
+LISTS = {
+    "a row for each example": (log("id,label,loss 0,1,1 1,0,2 2,1,6"), [0], [3], "examples"),
+    "a row for each image": (log("FileName,psnr a.png,30 b.png,20 c.png,40"), [0], [30], "examples"),
+    "predictions with no id": (log("label,y_pred,acc 1,1,1 0,0,1 0,0,1 0,1,0"), [0], [0.75], "examples"),
+    "a line for each question": (
+        {"a.jsonl": jsonl(*({"doc_id": n, "acc": acc} for n, acc in enumerate([1, 0, 0, 0])))},
+        [0], [0.25], "examples"),
+    "examples and their spread": (log("image,psnr a,30 b,20 std,5"), [0], [25], "examples"),
+    "examples at each checkpoint": (
+        log("id,acc 0,0 1,1", name="checkpoint-1/a.csv") | log("id,acc 0,1 1,1", name="checkpoint-2/a.csv"),
+        [0, 1], [0.5, 1], "examples"),
+    "a row for each checkpoint's file": (log("file,acc epoch_1.pt,1 epoch_2.pt,5"), [0, 1], [1, 5], ""),
+    "an id that all rows share": (log("id,acc 7,1 7,5"), [0, 1], [1, 5], ""),
+    "a count of samples": (log("samples,acc 32,1 64,5"), [0, 1], [1, 5], ""),
+    "folds, their mean and their spread": (log("fold,acc 0,9 1,8 2,7 mean,8 std,1"), [0], [8], "row 'mean'"),
+    "folds and their spread": (log("fold,acc 0,9 1,8 2,4 Std.,2"), [0], [7], "mean over fold"),
+    "classes under their total": (log("class,f1 All,6 cat,9 dog,1"), [0], [6], "row 'All'"),
+    "a total beside the mean": (log("name,acc a,2 b,4 mean,3 total,6"), [0], [3], "row 'mean'"),
+    "a class that is called all": (log("step,class,f1 1,all,6 2,all,7"), [1, 2], [6, 7], ""),
+    "rows that nothing explains": (log("name,acc a,5 b,1 c,9 d,4"), range(4), [5, 1, 9, 4], "no steps and no trend"),
+}  # fmt: skip
+CASES = AXES | GAPS | FILES | LISTS
 
 
-@pytest.mark.parametrize("case", [*AXES.values(), *GAPS.values(), *FILES.values()], ids=[*AXES, *GAPS, *FILES])
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_a_layout_gives_its_curve_and_says_what_was_decided(tmp_path, case):
     files, steps, values, note = case
     sweep = Written(tmp_path, files)
@@ -244,6 +281,12 @@ def test_the_episodes_of_a_last_evaluation_are_scored_by_their_mean(tmp_path, fi
     sweep = Written(tmp_path, files)
     assert sweep.runs()["final"][0] == 3 and "episodes of one evaluation" in sweep.table()
     assert sweep.runs(step="episode" if "eval.csv" in files else "step")["final"][0] == 1
+
+
+def test_the_rows_of_a_list_can_still_be_had(tmp_path):
+    sweep = Written(tmp_path, log("class,f1 all,6 cat,9 dog,1", name="a.csv") | log("id,acc 0,1 1,0", name="b.csv"))
+    assert sweep.curves(metric="class=cat/f1") == {"class=cat/f1": ([0], [9])}
+    assert sweep.curves(metric="acc", step="row") == {"acc": ([0, 1], [1, 0])}
 
 
 def test_workers_that_log_a_little_out_of_order_lose_no_value(tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 from htsweep.results import axes, vocabulary
 from htsweep.results.curves import ROW, Array, Series, counted
 from htsweep.results.gaps import Gaps
+from htsweep.results.listings import Listing
 from htsweep.results.sheets import MAX_COLUMNS, Column, Sheet
 
 _MAX_PARTS = 100  # curves that one column of labels makes of a metric
@@ -35,6 +36,16 @@ def _counters(sheet: Sheet) -> list[str]:
             if not vocabulary.counts_steps(name) or not (numbers % 1).any() or axes.on_a_grid(numbers):
                 ranks[name] = rank
     return sorted(ranks, key=ranks.__getitem__)[:_MAX_COUNTERS]
+
+
+def _paired(sheet: Sheet) -> dict[str, str]:
+    """For metrics that have a column of steps to themselves, its name."""
+    proposed = {} if sheet.own_step else vocabulary.own_counters(sheet.numbers)
+    return {name: counter for name, counter in proposed.items() if _counts_up(sheet.numbers[counter].values)}
+
+
+def _counts_up(numbers: Array) -> bool:
+    return len(numbers) > 1 and not (numbers % 1).any() and bool((np.diff(numbers) > 0).all())
 
 
 def _moments(sheet: Sheet) -> Array | None:
@@ -89,6 +100,8 @@ class _Curves:
         if self.stated and self.stated not in self.counters:
             self.counters[self.stated] = self._beside(sheet.numbers[self.stated])
         self.likeliest = self.counters.get(self.stated or next(iter(self.counters), ""))
+        self.paired = _paired(sheet)
+        self.listing = None if self.counters or self.paired or step == ROW else Listing(sheet)
 
     def _beside(self, column: Column) -> Array:
         """A column's value for each row. Where each row holds one number, that is the one logged at the same step."""
@@ -101,13 +114,22 @@ class _Curves:
     def all(self) -> Iterator[tuple[str, Series]]:
         """A counter is a metric too, unless it has served as an axis."""
         gaps = Gaps(self.sheet, np.arange(self.sheet.length) if self.likeliest is None else self.likeliest)
-        served = {self.stated}
+        served = {self.stated, *self.paired.values()}
         for name in [*(name for name in self.sheet.numbers if name not in self.ranked), *self.ranked]:
             column = gaps.logged(self.sheet.numbers[name])
             if name not in served and len(column.rows):
-                for label, series in self._by_label(name, column.rows, column.values):
+                for label, series in self._of(name, column.rows, column.values).items():
                     served.add(series.axis)
                     yield label + name, series.noting(*column.notes)
+
+    def _of(self, name: str, rows: Array, values: Array) -> dict[str, Series]:
+        """A column's curves, by what stands in front of its name."""
+        if not self.listing:
+            return dict(self._by_label(name, rows, values))
+        own = self.listing.entries(rows)
+        curves = dict(self._by_label(name, rows[own], values[own])) if own.any() else {}
+        whole = self.listing.whole(rows, values)
+        return curves | {"": whole} if whole else curves
 
     def _by_label(self, name: str, rows: Array, values: Array) -> Iterator[tuple[str, Series]]:
         """Where a column such as `task` or `fold` tells apart the rows of a step: a curve for each, and their mean."""
@@ -142,6 +164,8 @@ class _Curves:
     def _series(self, name: str, rows: Array, values: Array) -> Series:
         evaluation = (vocabulary.role(name) or self.role) == "evaluation"
         own = {other: steps[rows] for other, steps in self.counters.items() if other != name or self.sheet.own_step}
+        if counter := self.paired.get(name):
+            own = {counter: self.sheet.numbers[counter].dense(self.sheet.length)[rows]} | own
         own = {other: steps for other, steps in own.items() if np.isfinite(steps).any()}
         if self.stated and self.stated in own and (made := _over(own, [self.stated], values, True, evaluation)):
             return made

@@ -117,16 +117,16 @@ def _disagreements(data: Dataset) -> Iterator[str]:
 
 
 def _episodes(data: Dataset) -> Iterator[str]:
-    """An evaluation's rows may be a learning curve, or the episodes of one policy."""
+    """Rows may be a learning curve, or the episodes or examples that one model was tried on."""
     if data.episodic:
         axis = data.found[data.episodic[0]].source.axis
         yield f"{data.metric} has no trend and is averaged as episodes of one evaluation; --step {axis} undoes it"
     sources = {record: found.source for record, found in data.found.items() if not record.wanted.step}
     counted = [
-        record for record, one in sources.items() if (one.axis, one.role, one.single) == (ROW, "evaluation", False)
+        record for record, one in sources.items() if one.axis == ROW and not one.single and record in data.scores
     ]
     if counted and not has_a_trend([data.logged[record][1] for record in counted]):
-        yield f"{data.metric} has no steps and no trend; if its values are episodes, --score auc is near their mean"
+        yield f"{data.metric} has no steps and no trend; of episodes or examples, --score auc is near the mean"
 
 
 def _decided(data: Dataset) -> Iterator[str]:

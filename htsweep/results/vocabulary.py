@@ -22,6 +22,7 @@ _UNITS = (
     _set("epoch round generation checkpoint"),
     _EPISODES,
 )
+_OWN_COUNTERS = _set("t step steps timestep timesteps iter iters epoch epochs")
 _CUMULATIVE = _set("total global cum cumulative lifetime env environment")
 _BESIDE_A_UNIT = _CUMULATIVE | _set("num n number nr no of so far current count id ix idx index train training time")
 _BESIDE_A_UNIT |= _set("sampled trainer eval evaluation")
@@ -32,6 +33,8 @@ _EVALUATION = _set(
 _TRAINING = _set("train training rollout exploration")
 # Two of these are different curves, whatever their steps suggest.
 THINGS = _set("fold seed split task trial rep repeat agent player client class layer level")
+_EXAMPLES = _set("example sample image img file filename doc document question prompt utterance patient instance")
+_TOTALS = ("mean", "average", "avg", "overall", "all", "total")  # labels of a row that stands for all, the best first
 
 _RETURNS = _set("return returns ret reward rewards rew")
 _HIGHER = _RETURNS | _set(
@@ -46,6 +49,7 @@ _LOWER = _LOSSES | _set(
 _SCORES = _set("score scores top")  # higher is better, unless another word says what kind of score it is
 _NEGATED = _set("neg negative negated")
 _SPREADS = _set("std stdev stddev sem stderr var variance")
+_SUMMARIES = _SPREADS.union(_TOTALS, _set("sd median min max sum"))
 _DERIVED = _SPREADS | _set("gap diff delta time to until")  # as in steps_to_success
 _BOOKKEEPING = _SPREADS | _set(
     "min max best len length lengths time times timestamp timestamps elapsed runtime duration seconds second sec "
@@ -116,6 +120,39 @@ def mentions_things(name: str) -> bool:
     return not THINGS.isdisjoint(word.removesuffix("s") for word in words(name)) or "classes" in words(name)
 
 
+def names_examples(name: str) -> bool:
+    """Whether it is a name such as `id`, `image` or `doc_id`."""
+    own = set(words(name))
+    return own == {"id"} or (bool(own & _EXAMPLES) and own <= _EXAMPLES | _set("id idx index name path"))
+
+
+def holds_predictions(name: str) -> bool:
+    return set(words(name)) - _set("y label class") in ({"pred"}, {"prediction"}, {"predicted"})
+
+
+def is_a_checkpoint(file: str) -> bool:
+    return not _set("ckpt checkpoint epoch step iter pt pth").isdisjoint(words(file))
+
+
+def total_rank(label: str) -> int:
+    """Of a row's label: 1 for the likeliest to stand for all rows, and 0 for one that does not."""
+    plain = label.strip(".:").lower()
+    return _TOTALS.index(plain) + 1 if plain in _TOTALS else 0
+
+
+def sums_up(label: str) -> bool:
+    """Whether a row of this label is a statistic of the others."""
+    return label.strip(".:").lower() in _SUMMARIES
+
+
+def own_counters(names: Collection[str]) -> dict[str, str]:
+    """The columns that are named as the steps of one other, by that one: `return_T` for `return`, `xs` for `ys`."""
+    known = {words(name): name for name in names}
+    pairs = {(*own[:-1], f"y{own[-1][1:]}"): name for own, name in known.items() if own[-1:] in (("x",), ("xs",))}
+    pairs |= {own[:-1]: name for own, name in known.items() if len(own) > 1 and own[-1] in _OWN_COUNTERS}
+    return {known[own]: name for own, name in pairs.items() if own in known}
+
+
 def names_metrics(name: str) -> bool:
     """Whether, beside a column `value`, it says which metric each value is of."""
     return name.lower() in ("metric", "metric_name", "tag", "name", "key", "variable")
@@ -131,7 +168,7 @@ def lists_episodes(name: str) -> bool:
 
 
 def says_nothing(name: str) -> bool:
-    return not kind(name) and _own_words(name) <= {"value", "mean", "avg", "average"}
+    return not kind(name) and _own_words(name) <= {"value", "mean", "avg", "average", "y"}
 
 
 def is_overall(name: str) -> bool:

@@ -31,11 +31,12 @@ def sheet(table: Mapping[str, Sequence[str]]) -> Sheet:
     numbers, texts, faults = {}, {}, []
     for name, cells in table.items():
         column = _column(cells, meanings[name]) if name in meanings else plain[name]
-        if column is None:
+        stray = [] if vocabulary.counter_rank(name) else _words(meanings.get(name, {}))
+        if column is None or (stray and all(map(vocabulary.sums_up, stray))):  # as folds 1, 2, 3 and "mean"
             texts[name] = np.array([cell.strip() for cell in cells], object)
             continue
         numbers[name] = column
-        if not vocabulary.counter_rank(name) and (stray := _words(meanings.get(name, {}))):
+        if stray:
             faults.append(f"{min(stray)[:40]!r} under {name}, which is no number and counts as NaN")
     return Sheet(len(next(iter(table.values()), ())), numbers, texts, faults=faults)
 

@@ -142,7 +142,9 @@ def _listed(entries: dict[str, Any]) -> list[Any]:
 
 
 def _spelled(value: Any) -> Any:
-    """json.dumps(default=str) writes NumPy's numbers as text."""
+    """json.dumps(default=str) writes NumPy's numbers as text, and Sacred writes each as an object."""
+    if isinstance(value, dict) and "py/object" in value:
+        return value.get("value", value)
     if isinstance(value, list):
         return list(map(_spelled, value))
     if isinstance(value, str) and re.fullmatch(r"-?(\d+\.?\d*(e[-+]?\d+)?|nan|inf(inity)?)", value, re.I):
