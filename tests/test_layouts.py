@@ -58,9 +58,11 @@ AXES = {
         {"a.npz": npz(loss=[4, 3], loss_steps=[1, 2], val_acc=[5, 6], val_acc_steps=[10, 20])}, [10, 20], [5, 6], ""),
     "xs and ys": ({"return.json": json.dumps({"xs": [10, 20], "ys": [1, 5]})}, [10, 20], [1, 5], ""),
     "a value for each step, beside its mean": (
-        log("step,return,return_step 1,3,0.5 2,4,0.75 3,5,1.5"), [1, 2, 3], [3, 4, 5], ""),
+        log("return,return_step 3,0.5 4,0.75 5,1.5"), range(3), [3, 4, 5], ""),
     "the step of the best value so far": (
-        log("epoch,acc,acc_epoch 1,3,1 2,4,2 3,4,2 4,4,2 5,6,5"), range(1, 6), [3, 4, 4, 4, 6], ""),
+        log("step,acc,acc_epoch 100,3,1 200,4,2"), [100, 200], [3, 4], ""),
+    "evaluations with their own steps, after training": (
+        log("loss,val_acc,val_acc_epoch 3,, 2,, ,5,1 ,7,2"), [1, 2], [5, 7], ""),
     "NumPy's numbers as Sacred writes them": (
         {"info.json": json.dumps({"return": [{"py/object": "numpy.float64", "value": n} for n in (1, 2)],
                                   "return_T": [6, 99]})},
@@ -239,15 +241,28 @@ LISTS = {
     "a line for each question": (
         {"a.jsonl": jsonl(*({"doc_id": n, "acc": acc} for n, acc in enumerate([1, 0, 0, 0])))},
         [0], [0.25], "examples"),
-    "examples and their spread": (log("image,psnr a,30 b,20 std,5"), [0], [25], "examples"),
+    "an answer that reads like a total": (log("id,answer,acc 0,no,1 1,total,0"), [0], [0.5], "examples"),
+    "examples of one epoch": (log("epoch,image,psnr 9,epoch_9/a.png,30 9,epoch_9/b.png,20"), [0], [25], "examples"),
     "examples at each checkpoint": (
-        log("id,acc 0,0 1,1", name="checkpoint-1/a.csv") | log("id,acc 0,1 1,1", name="checkpoint-2/a.csv"),
+        log("img,acc a,0 b,1", name="checkpoint-1/a.csv") | log("img,acc a,1 b,1", name="checkpoint-2/a.csv"),
         [0, 1], [0.5, 1], "examples"),
-    "a row for each checkpoint's file": (log("file,acc epoch_1.pt,1 epoch_2.pt,5"), [0, 1], [1, 5], ""),
-    "an id that all rows share": (log("id,acc 7,1 7,5"), [0, 1], [1, 5], ""),
+    "a row for each checkpoint's file": (log("file,acc rl_1.zip,1 rl_2.zip,5"), [0, 1], [1, 5], ""),
+    "an image that all rows share": (log("image,acc a,1 a,5"), [0, 1], [1, 5], ""),
+    "an image for each step": (log("step,image,acc 1,a,1 2,b,5"), [1, 2], [1, 5], ""),
+    "numbered rows": (log("id,acc 1,1 2,5"), [0, 1], [1, 5], ""),
+    "a prediction in a log": (log("pred,img,loss 0.2,0.5,9 0.5,0.25,4"), [0, 1], [9, 4], ""),
     "a count of samples": (log("samples,acc 32,1 64,5"), [0, 1], [1, 5], ""),
     "folds, their mean and their spread": (log("fold,acc 0,9 1,8 2,7 mean,8 std,1"), [0], [8], "row 'mean'"),
-    "folds and their spread": (log("fold,acc 0,9 1,8 2,4 Std.,2"), [0], [7], "mean over fold"),
+    "folds in JSON": (
+        {"a.jsonl": jsonl(*({"fold": n, "acc": acc} for n, acc in ((0, 9), (1, 5), (2, 7), ("mean", 7), ("ci", 1))))},
+        [0], [7], "row 'mean'"),
+    "folds as pandas writes them": (log(",acc 0,9 1,8 2,4 mean,7 std,2"), [0], [7], "row 'mean'"),
+    "folds and their epochs": (log("fold,epochs,acc 0,12,9 1,30,8 2,17,4 mean,19.6,7 std,7.6,2"), [0], [7], "'mean'"),
+    "only the mean and the spread": (log("stat,acc mean,8 std,1"), [0], [8], "row 'mean'"),
+    "classes that are named like statistics": (log("class,acc min,9 max,8 add,1"), [0], [6], "mean over class"),
+    "classes and their total at each step": (
+        log("step,class,f1 1,all,6 1,cat,9 1,dog,1 2,all,7 2,cat,9 2,dog,2"), [1, 2], [6, 7], "rows of class 'all'"),
+    "a setting that all rows share": (log("reduction,loss mean,9 mean,4"), [0, 1], [9, 4], ""),
     "classes under their total": (log("class,f1 All,6 cat,9 dog,1"), [0], [6], "row 'All'"),
     "a total beside the mean": (log("name,acc a,2 b,4 mean,3 total,6"), [0], [3], "row 'mean'"),
     "a class that is called all": (log("step,class,f1 1,all,6 2,all,7"), [1, 2], [6, 7], ""),
@@ -284,7 +299,7 @@ def test_the_episodes_of_a_last_evaluation_are_scored_by_their_mean(tmp_path, fi
 
 
 def test_the_rows_of_a_list_can_still_be_had(tmp_path):
-    sweep = Written(tmp_path, log("class,f1 all,6 cat,9 dog,1", name="a.csv") | log("id,acc 0,1 1,0", name="b.csv"))
+    sweep = Written(tmp_path, log("class,f1 all,6 cat,9 dog,1", name="a.csv") | log("img,acc a,1 b,0", name="b.csv"))
     assert sweep.curves(metric="class=cat/f1") == {"class=cat/f1": ([0], [9])}
     assert sweep.curves(metric="acc", step="row") == {"acc": ([0, 1], [1, 0])}
 

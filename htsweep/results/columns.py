@@ -39,13 +39,20 @@ def _counters(sheet: Sheet) -> list[str]:
 
 
 def _paired(sheet: Sheet) -> dict[str, str]:
-    """For metrics that have a column of steps to themselves, its name."""
-    proposed = {} if sheet.own_step else vocabulary.own_counters(sheet.numbers)
+    """For metrics that have a column of steps to themselves, its name. A counter for the whole sheet goes first."""
+    proposed = vocabulary.own_counters(sheet.numbers)
+    if sheet.own_step or not proposed.keys() >= set(_counters(sheet)):
+        return {}
     return {name: counter for name, counter in proposed.items() if _counts_up(sheet.numbers[counter].values)}
 
 
 def _counts_up(numbers: Array) -> bool:
     return len(numbers) > 1 and not (numbers % 1).any() and bool((np.diff(numbers) > 0).all())
+
+
+def _moves_like_a_step(steps: Array) -> bool:
+    steps = steps[np.isfinite(steps)]
+    return len(set(steps)) > 1 and axes.can_count(steps)
 
 
 def _moments(sheet: Sheet) -> Array | None:
@@ -101,7 +108,8 @@ class _Curves:
             self.counters[self.stated] = self._beside(sheet.numbers[self.stated])
         self.likeliest = self.counters.get(self.stated or next(iter(self.counters), ""))
         self.paired = _paired(sheet)
-        self.listing = None if self.counters or self.paired or step == ROW else Listing(sheet)
+        is_told = sheet.own_step or self.stated or self.paired or step == ROW
+        self.listing = None if is_told or any(map(_moves_like_a_step, self.counters.values())) else Listing(sheet)
 
     def _beside(self, column: Column) -> Array:
         """A column's value for each row. Where each row holds one number, that is the one logged at the same step."""
@@ -124,12 +132,10 @@ class _Curves:
 
     def _of(self, name: str, rows: Array, values: Array) -> dict[str, Series]:
         """A column's curves, by what stands in front of its name."""
-        if not self.listing:
-            return dict(self._by_label(name, rows, values))
-        own = self.listing.entries(rows)
-        curves = dict(self._by_label(name, rows[own], values[own])) if own.any() else {}
-        whole = self.listing.whole(rows, values)
-        return curves | {"": whole} if whole else curves
+        curves = dict(self._by_label(name, rows, values))
+        if self.listing and (whole := self.listing.whole(rows, values)):
+            curves[""] = whole
+        return curves
 
     def _by_label(self, name: str, rows: Array, values: Array) -> Iterator[tuple[str, Series]]:
         """Where a column such as `task` or `fold` tells apart the rows of a step: a curve for each, and their mean."""
@@ -139,7 +145,13 @@ class _Curves:
             if any(part.notes or part.axis != parts[0].axis for part in parts):
                 continue
             parts = [counted(part.values) if part.axis == ROW else part for part in parts]
-            yield "", _mean(parts).noting(f"it is the mean over {column}, each of which is a metric too")
+            if total := vocabulary.total_among(labels):
+                yield "", parts[labels.index(total)].noting(f"the rows of {column} {total!r} count for all")
+            else:
+                yield (
+                    "",
+                    _mean(parts).noting(f"it is the mean over {column} of the latest values; each is a metric too"),
+                )
             for label, part in zip(labels, parts):
                 yield f"{column}={label if isinstance(label, str) else format(label, 'g')}/", part
             return
@@ -161,19 +173,23 @@ class _Curves:
                 columns[column] = numbers
         yield from ((column, cells) for column, cells in columns.items() if 1 < len(set(cells)) <= _MAX_PARTS)
 
+    def _counters_of(self, name: str) -> dict[str, Array]:
+        shared = {other: steps for other, steps in self.counters.items() if other != name or self.sheet.own_step}
+        if counter := self.paired.get(name):
+            return {counter: self.sheet.numbers[counter].dense(self.sheet.length), **shared}
+        return shared
+
     def _series(self, name: str, rows: Array, values: Array) -> Series:
         evaluation = (vocabulary.role(name) or self.role) == "evaluation"
-        own = {other: steps[rows] for other, steps in self.counters.items() if other != name or self.sheet.own_step}
-        if counter := self.paired.get(name):
-            own = {counter: self.sheet.numbers[counter].dense(self.sheet.length)[rows]} | own
-        own = {other: steps for other, steps in own.items() if np.isfinite(steps).any()}
+        counters = self._counters_of(name)
+        own = {other: steps[rows] for other, steps in counters.items() if np.isfinite(steps[rows]).any()}
         if self.stated and self.stated in own and (made := _over(own, [self.stated], values, True, evaluation)):
             return made
         if not own or self.step == ROW:
             return self._over_rows(rows, values)
         moving = [other for other, steps in own.items() if not self._stands_still(steps, rows)]
         if made := _over(own, moving, values, False, evaluation):
-            return replace(made, episodic=evaluation and self._may_be_episodes(made, rows))
+            return replace(made, episodic=evaluation and self._may_be_episodes(made, rows, counters[made.axis]))
         note = f"its rows are counted, since {next(iter(own))} does not rise like a step"
         return self._over_rows(rows, values).noting(note)
 
@@ -189,12 +205,12 @@ class _Curves:
             return counted(values)
         return Series(rows.astype(float), values, ROW, span=self.sheet.length)
 
-    def _may_be_episodes(self, made: Series, rows: Array) -> bool:
+    def _may_be_episodes(self, made: Series, rows: Array, counter: Array) -> bool:
         """Its steps go 0, 1, 2, and either count episodes or start so after all of training has been logged."""
         if len(made.steps) < 2 or made.steps[0] > 1 or (np.diff(made.steps) != 1).any():
             return False
         end = self._end_of_training
-        afterwards = rows[0] > end and self.counters[made.axis][end] > made.steps[-1]
+        afterwards = rows[0] > end and counter[end] > made.steps[-1]
         return vocabulary.counts_episodes(made.axis) or bool(afterwards)
 
     @cached_property

@@ -11,42 +11,32 @@ from htsweep.results.sheets import Sheet
 
 class Listing:
     def __init__(self, sheet: Sheet) -> None:
-        self.summaries = _summaries(sheet)
-        self.examples = _column_of_examples(sheet)
-
-    def entries(self, rows: Array) -> Array:
-        """Which of these rows do not sum up the others."""
-        return ~np.isin(rows, list(self.summaries.values()))
+        self.examples = _signs_of_examples(sheet)
+        self.total, self.total_rows = "", np.zeros(sheet.length, bool)
+        for name, cells in sheet.texts.items():
+            if self.examples and not vocabulary.identifies(name):
+                continue  # the answer to a question may well be "all"
+            if len(labels := set(cells)) > 1 and (total := vocabulary.total_among(labels)):
+                self.total, self.total_rows = total, cells == total
+                break
 
     def whole(self, rows: Array, values: Array) -> Series | None:
         """The table's own total, or else the mean of its examples. None if it shows neither."""
-        totals = [label for label, row in self.summaries.items() if vocabulary.total_rank(label) and row in rows]
-        if totals:
-            label = min(totals, key=vocabulary.total_rank)
-            return counted(values[rows == self.summaries[label]]).noting(f"its row {label!r} counts for all")
-        entries = values[self.entries(rows)]
-        if not self.examples or len(entries) < 2:
+        if len(totals := values[self.total_rows[rows]]):
+            return counted(totals).noting(f"its row {self.total!r} counts for all; --step row reads the others too")
+        if not self.examples or len(values) < 2:
             return None
         note = f"its rows are examples, to judge by {self.examples}, and are averaged; --step row keeps them apart"
-        return counted(entries.mean(keepdims=True)).noting(note)
+        return counted(values.mean(keepdims=True)).noting(note)
 
 
-def _summaries(sheet: Sheet) -> dict[str, int]:
-    """Rows such as `mean` and `std`, by their labels. A label that comes again is of a part of the table only."""
-    for cells in sheet.texts.values():
-        labels = set(filter(vocabulary.sums_up, set(cells)))
-        rows = [row for row, cell in enumerate(cells) if cell in labels]
-        if labels and len(labels) == len(rows) < sheet.length:
-            return {cells[row]: row for row in rows}
-    return {}
-
-
-def _column_of_examples(sheet: Sheet) -> str | None:
-    """One that holds predictions, or names another example in each row."""
-    columns = {name: column.values for name, column in sheet.numbers.items()} | sheet.texts
-    for name, cells in columns.items():
-        if vocabulary.holds_predictions(name):
+def _signs_of_examples(sheet: Sheet) -> str:
+    """A column that names another example in each row; or two of an id, a prediction and the truth."""
+    whole = {name: column.values for name, column in sheet.numbers.items() if not (column.values % 1).any()}
+    for name, cells in (whole | sheet.texts).items():
+        differs = vocabulary.names_examples(name) and len(set(cells)) == sheet.length
+        if differs and not vocabulary.is_a_checkpoint(str(cells[0])):
             return name
-        if vocabulary.names_examples(name) and len(set(cells)) == sheet.length > 1:
-            return None if vocabulary.is_a_checkpoint(str(cells[0])) else name
-    return None
+    signs = {vocabulary.part_of_an_example(name): name for name in (*sheet.numbers, *sheet.texts)}
+    signs.pop("", None)
+    return " and ".join(signs.values()) if len(signs) > 1 else ""

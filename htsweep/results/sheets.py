@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from htsweep.results import vocabulary
 from htsweep.results.curves import Array
 
 MAX_BYTES = 256 * 1024**2
@@ -97,6 +98,9 @@ def of_rows(rows: Iterable[Mapping[str, Any]], prefix: str = "", notes: tuple[st
                 blanks[name].append(length - 1)
             elif isinstance(cell, str):
                 worded[name][length - 1] = cell
+    for name in worded.keys() & places.keys():  # as folds 1, 2, 3 and "mean", which are all labels
+        if vocabulary.total_among(worded[name].values()) and not vocabulary.counter_rank(name):
+            worded[name] |= zip(places.pop(name), map(str, values[name]))
     numbers = {
         name: Column(np.array(places[name]), np.array(values[name], float), np.array(blanks[name], int), notes)
         for name in places

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ _UNITS = (
     _EPISODES,
 )
 _OWN_COUNTERS = _set("t step steps timestep timesteps iter iters epoch epochs")
+_ORDINATES = {"x": "y", "xs": "ys"}
 _CUMULATIVE = _set("total global cum cumulative lifetime env environment")
 _BESIDE_A_UNIT = _CUMULATIVE | _set("num n number nr no of so far current count id ix idx index train training time")
 _BESIDE_A_UNIT |= _set("sampled trainer eval evaluation")
@@ -34,7 +35,12 @@ _TRAINING = _set("train training rollout exploration")
 # Two of these are different curves, whatever their steps suggest.
 THINGS = _set("fold seed split task trial rep repeat agent player client class layer level")
 _EXAMPLES = _set("example sample image img file filename doc document question prompt utterance patient instance")
-_TOTALS = ("mean", "average", "avg", "overall", "all", "total")  # labels of a row that stands for all, the best first
+_OF_AN_EXAMPLE = {
+    "id": "id",
+    "prediction": "(y )?pred(s|ictions?|icted)?( label| class| answer)?",
+    "truth": "(true )?labels?|targets?|(ground )?truth|y true|gt|gold|actual|answer",
+}
+_TOTALS = ("mean", "average", "avg", "macro avg", "overall", "all", "total")  # the likeliest first
 
 _RETURNS = _set("return returns ret reward rewards rew")
 _HIGHER = _RETURNS | _set(
@@ -49,7 +55,6 @@ _LOWER = _LOSSES | _set(
 _SCORES = _set("score scores top")  # higher is better, unless another word says what kind of score it is
 _NEGATED = _set("neg negative negated")
 _SPREADS = _set("std stdev stddev sem stderr var variance")
-_SUMMARIES = _SPREADS.union(_TOTALS, _set("sd median min max sum"))
 _DERIVED = _SPREADS | _set("gap diff delta time to until")  # as in steps_to_success
 _BOOKKEEPING = _SPREADS | _set(
     "min max best len length lengths time times timestamp timestamps elapsed runtime duration seconds second sec "
@@ -121,35 +126,35 @@ def mentions_things(name: str) -> bool:
 
 
 def names_examples(name: str) -> bool:
-    """Whether it is a name such as `id`, `image` or `doc_id`."""
+    """Whether it is a name such as `image` or `doc_id`."""
     own = set(words(name))
-    return own == {"id"} or (bool(own & _EXAMPLES) and own <= _EXAMPLES | _set("id idx index name path"))
+    return bool(own & _EXAMPLES) and own <= _EXAMPLES | _set("id idx index name path")
 
 
-def holds_predictions(name: str) -> bool:
-    return set(words(name)) - _set("y label class") in ({"pred"}, {"prediction"}, {"predicted"})
+def part_of_an_example(name: str) -> str:
+    """What a column would hold in a table of examples: "id", "prediction", "truth", or nothing."""
+    return next((part for part, pattern in _OF_AN_EXAMPLE.items() if re.fullmatch(pattern, " ".join(words(name)))), "")
 
 
-def is_a_checkpoint(file: str) -> bool:
-    return not _set("ckpt checkpoint epoch step iter pt pth").isdisjoint(words(file))
+def identifies(name: str) -> bool:
+    return names_examples(name) or part_of_an_example(name) == "id"
 
 
-def total_rank(label: str) -> int:
-    """Of a row's label: 1 for the likeliest to stand for all rows, and 0 for one that does not."""
-    plain = label.strip(".:").lower()
-    return _TOTALS.index(plain) + 1 if plain in _TOTALS else 0
+def is_a_checkpoint(path: str) -> bool:
+    return bool(re.search(r"(checkpoint|ckpt)[^/]*$|\.(pt|pth|zip|h5|keras|pkl|safetensors)$", path))
 
 
-def sums_up(label: str) -> bool:
-    """Whether a row of this label is a statistic of the others."""
-    return label.strip(".:").lower() in _SUMMARIES
+def total_among(labels: Iterable[object]) -> str | None:
+    """The label, if any, of the row that stands for all the others."""
+    plain = {str(label).strip(".:").lower(): str(label) for label in labels}
+    return next((plain[total] for total in _TOTALS if total in plain), None)
 
 
 def own_counters(names: Collection[str]) -> dict[str, str]:
     """The columns that are named as the steps of one other, by that one: `return_T` for `return`, `xs` for `ys`."""
-    known = {words(name): name for name in names}
-    pairs = {(*own[:-1], f"y{own[-1][1:]}"): name for own, name in known.items() if own[-1:] in (("x",), ("xs",))}
-    pairs |= {own[:-1]: name for own, name in known.items() if len(own) > 1 and own[-1] in _OWN_COUNTERS}
+    known = {words(name): name for name in names if words(name)}
+    pairs = {(*own[:-1], _ORDINATES[own[-1]]): name for own, name in known.items() if own[-1] in _ORDINATES}
+    pairs |= {own[:-1]: name for own, name in known.items() if own[-1] in _OWN_COUNTERS}
     return {known[own]: name for own, name in pairs.items() if own in known}
 
 

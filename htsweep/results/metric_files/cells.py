@@ -32,7 +32,7 @@ def sheet(table: Mapping[str, Sequence[str]]) -> Sheet:
     for name, cells in table.items():
         column = _column(cells, meanings[name]) if name in meanings else plain[name]
         stray = [] if vocabulary.counter_rank(name) else _words(meanings.get(name, {}))
-        if column is None or (stray and all(map(vocabulary.sums_up, stray))):  # as folds 1, 2, 3 and "mean"
+        if column is None or vocabulary.total_among(stray):  # as folds 1, 2, 3 and "mean"
             texts[name] = np.array([cell.strip() for cell in cells], object)
             continue
         numbers[name] = column

@@ -15,6 +15,7 @@ from htsweep.results.metric_files import arrays, cells
 from htsweep.results.sheets import Episodes, Sheet
 
 _MONITOR_NAMES = {"r": "return", "l": "length"}
+_INDEX = "index column"
 _TITLE_LINES = 50
 
 
@@ -38,6 +39,7 @@ def of_text(text: str) -> list[Sheet]:
         lines.pop()  # it was being written when the run stopped
     table, too_wide = _columns(lines[start:])
     sheet = cells.sheet(table)
+    sheet.numbers.pop(_INDEX, None)
     if too_wide:
         sheet.faults.append(f"rows with more cells than the header, such as line {too_wide[0]}; they count as NaN")
     return [_monitor(sheet, text) if {"r", "l", "t"} <= sheet.numbers.keys() else sheet]
@@ -92,13 +94,13 @@ def _nameless(lines: list[Line]) -> list[Sheet]:
 
 
 def _names(header: Line) -> list[str]:
-    """A name that is used twice is numbered."""
+    """A name that is used twice is numbered. pandas gives none to its first column, which may label the rows."""
     seen: Counter[str] = Counter()
     names = []
     for name in (cell.strip() for cell in header.cells):
         seen[name] += 1
         names.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
-    return names
+    return [names[0] or _INDEX, *names[1:]]
 
 
 def _columns(lines: list[Line]) -> tuple[dict[str, list[str]], list[int]]:
