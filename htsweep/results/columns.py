@@ -162,7 +162,11 @@ class _Curves:
         if name in self.things or not (self.things or self.sheet.texts):
             return
         if self.likeliest is None:
-            texts = [column for column in self.sheet.texts if vocabulary.numbers_things(column)]
+            texts = [
+                column
+                for column in self.sheet.texts
+                if vocabulary.numbers_things(column) or vocabulary.names_a_task(column)
+            ]
         elif 3 * len(np.unique(self.likeliest[rows])) <= 2 * len(rows):  # many rows share their step
             texts = [column for column, cells in self.sheet.texts.items() if 2 * len(set(cells[rows])) <= len(rows)]
         else:

@@ -32,8 +32,9 @@ _EVALUATION = _set(
     "eval evals evaluate evaluation evaluations evaluator val valid validate validation test testing dev"
 )
 _TRAINING = _set("train training rollout exploration")
+_DEVIATION = re.compile(r"(?<![a-z])(std|st|standard)[ ._-]*dev", re.I)  # which is not the dev set
 # Two of these are different curves, whatever their steps suggest.
-THINGS = _set("fold seed split task trial rep repeat agent player client class layer level")
+THINGS = _set("fold seed split task trial rep repeat agent player client class category subject layer level")
 _EXAMPLES = _set("example sample image img file filename doc document question prompt utterance patient instance")
 _OF_AN_EXAMPLE = {
     "id": "id",
@@ -204,7 +205,7 @@ def are_roles(labels: Collection[str]) -> bool:
 
 def role(name: str) -> str:
     """ "evaluation", "training" or nothing. Of a path, the innermost part that says so decides."""
-    for part in reversed(name.split("/")):
+    for part in reversed(_DEVIATION.sub("std", name).split("/")):
         if _EVALUATION.intersection(words(part)):
             return "evaluation"
         if _TRAINING.intersection(words(part)):
