@@ -260,6 +260,8 @@ LISTS = {
     "folds and their epochs": (log("fold,epochs,acc 0,12,9 1,30,8 2,17,4 mean,19.6,7 std,7.6,2"), [0], [7], "'mean'"),
     "a spread whose name has a role's word": (log("fold,acc 0,9 1,5 Mean,7 Std_Dev,2"), [0], [7], "row 'Mean'"),
     "a row for each subject": (log("subject,acc law,9 logic,8 virology,1"), [0], [6], "mean over subject"),
+    "a label that ends in a zero byte": (
+        {"a.jsonl": jsonl({"task": "a\0", "acc": 9}, {"task": "b", "acc": 1})}, [0], [5], "mean over task"),
     "a row for each environment": (log("env_id,acc Ant,9 Hopper,1"), [0], [5], "mean over env_id"),
     "a row for each dataset": (log("Dataset,acc Set5,9 Set14,1"), [0], [5], "mean over Dataset"),
     "only the mean and the spread": (log("stat,acc mean,8 std,1"), [0], [8], "row 'mean'"),

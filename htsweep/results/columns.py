@@ -140,8 +140,9 @@ class _Curves:
     def _by_label(self, name: str, rows: Array, values: Array) -> Iterator[tuple[str, Series]]:
         """Where a column such as `task` or `fold` tells apart the rows of a step: a curve for each, and their mean."""
         for column, cells in self._labels(name, rows):
-            labels = list(dict.fromkeys(cells))
-            parts = [self._series(name, rows[cells == label], values[cells == label]) for label in labels]
+            distinct, which = np.unique(cells, return_inverse=True)
+            labels = list(distinct)
+            parts = [self._series(name, rows[which == at], values[which == at]) for at in range(len(labels))]
             if any(part.notes or part.axis != parts[0].axis for part in parts):
                 continue
             parts = [counted(part.values) if part.axis == ROW else part for part in parts]
