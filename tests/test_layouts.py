@@ -32,6 +32,12 @@ def events(folder, time, *points):
     return {f"{folder}/{EVENTS.format(time)}": {"tensorboard": points}}
 
 
+def trainer(reported):
+    history = [{"step": 1, "eval_wer": 3}, {"step": 2, "eval_wer": 4}]
+    files = {"trainer_state.json": {"log_history": history}, "eval_results.json": {"eval_wer": reported}}
+    return {name: json.dumps(content) for name, content in files.items()}
+
+
 def monitor(start, *episodes):
     return f'#{{"t_start": {start}, "env_id": "Toy-v0"}}\nr,l,t\n' + "".join(row + "\n" for row in episodes)
 
@@ -192,6 +198,13 @@ FILES = {
     "monitors that began at different times": (
         {"env_0/monitor.csv": monitor(100, "1,10,1", "3,10,9"), "env_1/monitor.csv": monitor(105, "2,5,1", "4,5,9")},
         [10, 15, 25, 30], [1, 2, 3, 4], ""),
+    "monitors that were written one after another": (
+        {"0.monitor.csv": monitor(500, "1,10,1"), "1.monitor.csv": monitor(100, "2,5,1", "4,5,9")},
+        [5, 10, 20], [2, 4, 1], "not written side by side"),
+    "an episode's score beside an agent's statistics": (log("step,train/ret,episode/score 1,0.3,90"), [1], [90], ""),
+    "a column for each fold": (log("step,fold0_acc,fold1_acc 1,3,5"), [1], [5], "there is also fold0_acc"),
+    "a last evaluation of the best checkpoint": (trainer(3), [1, 2], [3, 4], "there is also eval_wer"),
+    "a last evaluation of the last checkpoint": (trainer(4), [1, 2], [3, 4], ""),
     "monitors of two tasks": (
         {f"Toy-v{n}.monitor.csv": monitor(0, f"{n},10,1").replace("v0", f"v{n}") for n in (3, 4)}, [10], [4], "also"),
     "results for two data sets": (
@@ -335,6 +348,7 @@ def test_workers_that_log_a_little_out_of_order_lose_no_value(tmp_path):
         ("DiscountedReturn/Average Return/Average", "Return/Average"),
         ("eval_samples eval_zeta acc", "acc"),
         ("lr grad_norm train/loss", "train/loss"),
+        ("batch_reward episode_reward", "episode_reward"),
     ],
 )
 def test_the_default_is_the_evaluations_headline(tmp_path, columns, default):
@@ -445,3 +459,21 @@ def test_a_name_that_another_metric_also_answers_to_is_noted(tmp_path):
     history = json.dumps({"log_history": [{"step": n, "eval_wer": 9 - n} for n in (1, 2)]})
     sweep = Written(tmp_path, {"trainer_state.json": history, "eval_results.json": '{"eval_wer": 3}'})
     assert "there is also log_history.eval_wer" in sweep.notes("-m", "eval_wer")[0]
+
+
+def test_a_step_changes_the_axis_and_never_the_metric(tmp_path):
+    lines = jsonl({"loss": 2, "epoch": 1, "step": 69}, {"loss": 1, "epoch": 2, "step": 138}, {"acc": 90, "step": 2})
+    said = Written(tmp_path, {"scalars.json": lines}).table("--step", "epoch", status=2)
+    assert "no column 'epoch' that rises like a step, beside acc hint: acc runs over step; -m loss runs over" in said
+
+
+def test_a_step_chooses_among_the_files_of_a_metric(tmp_path):
+    files = log("step,acc 10,1 20,2", name="a.csv") | log("epoch,acc 1,1 2,2", name="b.csv")
+    assert Written(tmp_path, files).default(step="epoch") == ([1, 2], [1, 2])
+
+
+def test_copies_of_a_log_leave_no_doubt_about_a_name(tmp_path):
+    files = log("step,a/top1 1,5 2,6", name="run.csv") | log("step,a/top1 1,5 2,6", name="vis/scalars.csv")
+    assert Written(tmp_path, files).runs(metric="top1")["final"][0] == 6
+    alike_by_chance = log("step,train/success,eval/success 1,0,0")
+    assert "several metrics" in Written(tmp_path / "other", alike_by_chance).table("-m", "success", status=2)

@@ -108,15 +108,17 @@ def test_the_list_of_metrics_shows_how_each_is_read(tmp_path):
 
 
 def test_a_folder_of_plain_tarballs_is_opened_once_for_each_way_of_reading(sweep, monkeypatch):
-    first = [sweep.table(), sweep.table("--step", "Epoch")]
+    stated = ("-m", "exp/progress/AverageEpRet", "--step", "Epoch")
+    first = [sweep.table(), sweep.table(*stated)]
     monkeypatch.delattr("tarfile.open")
-    assert [sweep.table(), sweep.table("--step", "Epoch")] == first
+    assert [sweep.table(), sweep.table(*stated)] == first
 
 
 @pytest.mark.parametrize(
     ("names", "lower", "sure"),
     [
         ("val_loss Loss/train valloss fid FID_score test/rmse neg_log_likelihood top1_error eval_wer", True, True),
+        ("trainer/QF1_Loss qf1_loss", True, True),
         ("AverageEpRet ep_rew_mean val_acc mIoU eval_f1 metrics/mAP50 score neg_mean_squared_error", False, True),
         ("zeta entropy reward_std steps_to_success survival_time", False, False),
         ("reward_loss win_loss_ratio loss/entropy", True, False),

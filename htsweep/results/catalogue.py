@@ -30,7 +30,7 @@ _PREFERRED = (
 )
 
 
-_INDEX = re.compile(r"\[\d+\]$")
+_INDEX = re.compile(rf"\[\d+\]$|(?<![a-z])({'|'.join(sorted(vocabulary.THINGS))})[-_ ]?\d+", re.I)
 
 
 class _Rank(NamedTuple):
@@ -123,12 +123,22 @@ class Catalogue:
         if not meant:
             problem = "; ".join([f"there is no metric {self.wanted.name!r} in {self.title}", *self.skipped[:2]])
             raise self._error(problem, suggest(self.wanted.name, in_file))
-        stepped = [name for name in meant if any(one.source.over_step for one in self.metrics[name].values())]
-        if not stepped:
-            raise self._no_such_step(meant)
-        if self.wanted.name and len(stepped) > 1:
+        return self._over_the_step(meant)
+
+    def _over_the_step(self, meant: list[str]) -> str:
+        """A step may choose among the files that have a metric, but never another metric."""
+        default = self._default(meant)
+        if not self.wanted.name:
+            meant = [name for name in (default, *self._alike(default)) if name in meant]
+        if not (stepped := list(filter(self._has_the_step, meant))):
+            raise self._no_such_step(default)
+        chosen = self._default(stepped)
+        if self.wanted.name and self._differing(chosen, stepped):
             raise self._error(f"there are several metrics {self.wanted.name!r}", f"choose from: {', '.join(stepped)}")
-        return self._default(stepped)
+        return chosen
+
+    def _has_the_step(self, name: str) -> bool:
+        return any(one.source.over_step for one in self.metrics[name].values())
 
     def _error(self, problem: str, hint: str) -> HtsweepError:
         return HtsweepError(self.wanted.place + problem, hint)
@@ -142,12 +152,13 @@ class Catalogue:
             hint = suggest(self.wanted.file, {self.source(name).file for name in self.metrics})
         return self._error("; ".join([problem, *self.skipped[:2]]), hint)
 
-    def _no_such_step(self, names: list[str]) -> HtsweepError:
-        source = self.source(self._default(names))
-        beside = {self.source(name).column for name in self.metrics if self.source(name).file == source.file}
-        problem = f"{source.file} has no column {self.wanted.step!r} that rises like a step, beside {source.column}"
-        known = {source.axis, ROW, *beside} - {self.wanted.step, source.column}
-        return self._error(problem, suggest(self.wanted.step, known))
+    def _no_such_step(self, name: str) -> HtsweepError:
+        source, step = self.source(name), self.wanted.step
+        problem = f"{source.file} has no column {step!r} that rises like a step, beside {source.column}"
+        if others := list(filter(self._has_the_step, self.metrics)):
+            return self._error(problem, f"{name} runs over {source.axis}; -m {self._default(others)} runs over {step}")
+        beside = {self.source(other).column for other in self.metrics if self.source(other).file == source.file}
+        return self._error(problem, suggest(step, {source.axis, ROW, *beside} - {step, source.column}))
 
     def called(self, wanted: str, names: Collection[str]) -> list[str]:
         """By its name; else by its column; else by the end of its name; else with words of its file's path in front."""
@@ -194,18 +205,25 @@ class Catalogue:
         )
 
     def rivals(self) -> list[str]:
-        """The metrics that could as well be meant, and have other values. One run is enough to tell."""
-        record, own = next(iter(self.metrics[self.chosen].items()))
-        metrics, wanted = record.metrics(), self.wanted
-
-        def is_a_copy(name: str) -> bool:
-            other = self.metrics[name].get(record)
-            return other is not None and agree(metrics.curve(other.index)[1], metrics.curve(own.index)[1])
-
-        others = self._alike(self.chosen)
+        """The metrics that could as well be meant, and have other values."""
+        wanted, others = self.wanted, self._alike(self.chosen)
         if wanted.name:
             others = [name for name in self._of_its_role(self.chosen) if is_called(name, wanted.name)]
-        return [] if wanted.file or wanted.pattern else [name for name in others if not is_a_copy(name)]
+        return [] if wanted.file or wanted.pattern else self._differing(self.chosen, others)
+
+    def _differing(self, name: str, others: list[str]) -> list[str]:
+        """Those that are neither a copy of it nor of its last value. One run is enough to tell."""
+        record, own = next(iter(self.metrics[name].items()))
+        metrics = record.metrics()
+        values = metrics.curve(own.index)[1]
+
+        def is_a_copy(other: Found | None) -> bool:
+            if other is None or other.source.role != own.source.role:
+                return False
+            copy = metrics.curve(other.index)[1]
+            return agree(copy, values) or agree(copy, values[-1:])
+
+        return [other for other in others if not is_a_copy(self.metrics[other].get(record))]
 
     def _of_its_role(self, name: str) -> list[str]:
         role = self.source(name).role
@@ -214,13 +232,14 @@ class Catalogue:
         ]
 
     def _alike(self, name: str) -> list[str]:
-        """The other metrics with its column and its role, or from its list, which a guess cannot tell from it."""
-        column = _INDEX.sub("[]", self.source(name).column)
-        return [
-            other
-            for other in self._of_its_role(name)
-            if column and _INDEX.sub("[]", self.source(other).column) == column
-        ]
+        """The other metrics with its role that a guess cannot tell from it: in another file, list or fold, say."""
+
+        def column(one: str) -> str:
+            return _INDEX.sub("[]", self.source(one).column)
+
+        own = column(name)
+        others = self._of_its_role(name) if own else []
+        return [other for other in others if is_called(column(other), own) or is_called(own, column(other))]
 
 
 def _unnumbered(name: str) -> str:

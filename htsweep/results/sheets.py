@@ -50,7 +50,8 @@ def _among(wanted: Array, rows: Array) -> tuple[Array, Array]:
 class Episodes(NamedTuple):
     environment: str
     lengths: Array
-    ends: Array  # in seconds
+    began: float  # in seconds, as the ends are
+    ends: Array
 
 
 @dataclass

@@ -18,6 +18,7 @@ T = TypeVar("T")
 Curves = dict[str, Series]
 
 _JOINED = "its numbered files are one curve, as each takes up the steps of the last"
+_IN_TURN = "its monitors were not written side by side, and are joined as those of a resumed training"
 _NOT_JOINED = "it is not joined to its like from beyond a checkpoint, as nothing shows that it goes on from there"
 
 
@@ -42,10 +43,12 @@ def interleave(monitors: dict[str, Sheet]) -> Iterable[tuple[list[str], Sheet]]:
         lengths = np.concatenate([episodes[path].lengths for path in family])
         ends = np.concatenate([episodes[path].ends for path in family])
         order = np.argsort(ends, kind="stable")
+        last_start = max(episodes[path].began for path in family)
+        in_turn = any(episodes[path].ends[-1] < last_start for path in family if monitors[path].length)
         numbers = {}
         for name in (name for name in sheets[0].numbers if all(name in sheet.numbers for sheet in sheets)):
             values = np.concatenate([sheet.numbers[name].dense(sheet.length) for sheet in sheets])
-            numbers[name] = Column.full(values[order])
+            numbers[name] = Column.full(values[order])._replace(notes=(_IN_TURN,) if in_turn else ())
         steps = "timesteps", lengths[order].cumsum()
         yield family, Sheet(len(order), numbers, prefix=sheets[0].prefix, own_step=steps)
 

@@ -87,9 +87,9 @@ def words(name: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=65536)
 def _terms(name: str) -> frozenset[str]:
-    """Its words, however they may be parted: mIoU and f1 are one each."""
+    """Its words, however they may be parted: mIoU and f1 are one each. But qf1 is a Q-function."""
     plain = name.lower()
-    return frozenset((*words(name), *re.findall(r"[a-z]+", plain), *re.findall(r"[a-z]\d", plain)))
+    return frozenset((*words(name), *re.findall(r"[a-z]+", plain), *re.findall(r"(?<!q)[a-z]\d", plain)))
 
 
 def _own_words(name: str) -> set[str]:
@@ -187,8 +187,8 @@ def is_secondary(name: str) -> bool:
 
 
 def is_headline(name: str) -> bool:
-    """Whether it is what detection and segmentation are judged by, beside which accuracies are logged."""
-    return not _terms(name).isdisjoint(_set("ap map miou"))
+    """Whether it is an episode's, and no batch's; or what detection and segmentation are judged by, and no accuracy."""
+    return not _terms(name).isdisjoint(_EPISODES | _set("episodic ap map miou"))
 
 
 def is_called(name: str, wanted: str) -> bool:
@@ -236,6 +236,6 @@ def kind(name: str) -> str:
         return "bookkeeping"
     if terms & _LOSSES:
         return "loss"
-    if terms & _RETURNS:
+    if terms & _RETURNS or terms >= {"episode", "score"}:
         return "return"
     return "merit" if terms & (_HIGHER | _LOWER | _SCORES) else ""

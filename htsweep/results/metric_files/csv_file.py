@@ -128,7 +128,8 @@ def _monitor(sheet: Sheet, text: str) -> Sheet:
     """Gym's and Stable-Baselines3's monitors have a row for each episode: its return, its length and when it ended."""
     sheet = sheet.within(np.flatnonzero(np.isfinite(sum(sheet.numbers[name].dense(sheet.length) for name in "lt"))))
     comment = dict(re.findall(r'"(t_start|env_id)": *"?([^",}]*)', text.lstrip().partition("\n")[0]))
-    ends = np.maximum.accumulate(sheet.numbers.pop("t").values) + float(comment.get("t_start", 0))
+    began = float(comment.get("t_start", 0))
+    ends = began + np.maximum.accumulate(sheet.numbers.pop("t").values)
     numbers = {_MONITOR_NAMES.get(name, name): column for name, column in sheet.numbers.items()}
-    episodes = Episodes(comment.get("env_id", ""), numbers["length"].values, ends)
+    episodes = Episodes(comment.get("env_id", ""), numbers["length"].values, began, ends)
     return Sheet(sheet.length, numbers, prefix="monitor/", episodes=episodes, faults=sheet.faults)
