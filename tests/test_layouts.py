@@ -285,6 +285,15 @@ LISTS = {
     "classes under their total": (log("class,f1 All,6 cat,9 dog,1"), [0], [6], "row 'All'"),
     "a total beside the mean": (log("name,acc a,2 b,4 mean,3 total,6"), [0], [3], "row 'mean'"),
     "a class that is called all": (log("step,class,f1 1,all,6 2,all,7"), [1, 2], [6, 7], ""),
+    "examples cut off in their first row": ({"a.csv": "image,psnr,ssim\na.png,3"} | log("step,acc 1,5"), [1], [5], ""),
+    "examples with a title and no rows": (log("seed,3 epoch,image,psnr", name="a.csv") | log("acc 5"), [0], [5], ""),
+    "classes by name": (log("class_name,acc cat,9 dog,5 cow,1"), [0], [5], "mean over class_name"),
+    "folds whose epochs happen to rise": (log("fold,epochs,acc 0,12,9 1,17,8 2,30,1"), [0], [6], "mean over fold"),
+    "folds and their best epoch": (log("fold,epoch,acc 0,12,9 1,30,8 2,17,1 3,9,2"), [0], [5], "mean over fold"),
+    "images whose iterations happen to rise": (log("image,iters,psnr a,120,30 b,170,20"), [0], [25], "examples"),
+    "tasks and their episodes": (log("task,n_episodes,success a,50,9 b,50,8 c,50,1"), [0], [6], "mean over task"),
+    "datasets at one epoch": (log("epoch,dataset,acc 10,Set5,9 10,Set14,1"), [10], [5], "mean over dataset"),
+    "a seed for each episode": (log("timesteps,seed,return 10,7,1 30,8,2 45,9,6"), [10, 30, 45], [1, 2, 6], ""),
     "rows that nothing explains": (log("name,acc a,5 b,1 c,9 d,4"), range(4), [5, 1, 9, 4], "no steps and no trend"),
 }  # fmt: skip
 CASES = AXES | GAPS | FILES | LISTS
@@ -321,6 +330,26 @@ def test_the_rows_of_a_list_can_still_be_had(tmp_path):
     sweep = Written(tmp_path, log("class,f1 all,6 cat,9 dog,1", name="a.csv") | log("img,acc a,1 b,0", name="b.csv"))
     assert sweep.curves(metric="class=cat/f1") == {"class=cat/f1": ([0], [9])}
     assert sweep.curves(metric="acc", step="row") == {"acc": ([0, 1], [1, 0])}
+    assert sweep.curves(metric="f1", step="row") == {"f1": ([0, 1, 2], [6, 9, 1])}
+
+
+def test_a_total_for_each_fold_is_averaged(tmp_path):
+    sweep = Written(tmp_path, log("fold,class,f1 0,cat,9 0,all,8 1,cat,7 1,all,6 2,cat,3 2,all,1"))
+    assert sweep.default() == ([0], [5]) and "mean over fold" in sweep.table()
+    assert sweep.curves(metric="fold=1/f1") == {"fold=1/f1": ([0], [6])}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        log("epoch,loss,val_acc,seconds 1,3,0,10 2,2,0,10 3,1,1,10 ,,Total,30"),
+        log("epoch,loss,val_zeta,seconds 1,3,0.5,10 2,2,0.5,10 3,1,1,10 ,,Average:,30"),
+        {"a.jsonl": jsonl({"epoch": 1, "val_acc": 0}, {"epoch": 2, "val_acc": 1}, {"val_acc": "total", "time": 30})},
+    ],
+)
+def test_the_word_total_among_its_numbers_does_not_hide_a_metric(tmp_path, files):
+    (values,) = (values for name, (_, values) in Written(tmp_path, files).curves().items() if name.startswith("val_"))
+    assert values[-1] == 1
 
 
 def test_workers_that_log_a_little_out_of_order_lose_no_value(tmp_path):
@@ -349,6 +378,11 @@ def test_workers_that_log_a_little_out_of_order_lose_no_value(tmp_path):
         ("eval_samples eval_zeta acc", "acc"),
         ("lr grad_norm train/loss", "train/loss"),
         ("batch_reward episode_reward", "episode_reward"),
+        ("Episode/rew_action_rate Run/mean_reward", "Run/mean_reward"),
+        ("reward true_episode_reward", "true_episode_reward"),
+        ("ep_reward_ctrl mean_reward", "mean_reward"),
+        ("val_acc val_ep_error", "val_acc"),
+        ("acc_class_0 acc_class_1 acc", "acc"),
     ],
 )
 def test_the_default_is_the_evaluations_headline(tmp_path, columns, default):
@@ -477,3 +511,19 @@ def test_copies_of_a_log_leave_no_doubt_about_a_name(tmp_path):
     assert Written(tmp_path, files).runs(metric="top1")["final"][0] == 6
     alike_by_chance = log("step,train/success,eval/success 1,0,0")
     assert "several metrics" in Written(tmp_path / "other", alike_by_chance).table("-m", "success", status=2)
+
+
+def test_metrics_that_agree_in_one_run_are_no_copies(tmp_path):
+    runs = (log(f"step,val/success,test/success 1,0,0 2,{ends}") for ends in ("0,0", "9,1"))
+    assert "several metrics" in Written(tmp_path, *runs).table("-m", "success", status=2)
+    assert "there is also eval_wer" in Written(tmp_path / "other", trainer(4), trainer(3)).table()
+
+
+def test_a_step_chooses_no_other_column_that_ends_alike(tmp_path):
+    files = log("step,acc 10,1 20,2", name="a.csv") | log("epoch,aux/acc 1,3 2,4", name="b.csv")
+    assert "-m aux/acc runs over epoch" in Written(tmp_path, files).table("--step", "epoch", status=2)
+
+
+def test_a_single_number_that_sacred_wraps_keeps_its_name(tmp_path):
+    info = json.dumps({"acc": {"py/object": "numpy.float64", "value": 5}})
+    assert Written(tmp_path, {"info.json": info}).curves() == {"acc": ([0], [5])}

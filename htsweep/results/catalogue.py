@@ -30,7 +30,7 @@ _PREFERRED = (
 )
 
 
-_INDEX = re.compile(rf"\[\d+\]$|(?<![a-z])({'|'.join(sorted(vocabulary.THINGS))})[-_ ]?\d+", re.I)
+_NUMBERED_PART = re.compile(rf"\[\d+\]$|(?<![a-z])({'|'.join(sorted(vocabulary.THINGS))})[-_ ]?\d+", re.I)
 
 
 class _Rank(NamedTuple):
@@ -46,6 +46,7 @@ class _Rank(NamedTuple):
     owes_its_role_to_its_path: bool
     is_a_part: bool
     is_secondary: bool
+    is_a_term: bool
     is_no_headline: bool
     is_single: bool
     has_no_steps: bool
@@ -123,19 +124,24 @@ class Catalogue:
         if not meant:
             problem = "; ".join([f"there is no metric {self.wanted.name!r} in {self.title}", *self.skipped[:2]])
             raise self._error(problem, suggest(self.wanted.name, in_file))
-        return self._over_the_step(meant)
-
-    def _over_the_step(self, meant: list[str]) -> str:
-        """A step may choose among the files that have a metric, but never another metric."""
-        default = self._default(meant)
-        if not self.wanted.name:
-            meant = [name for name in (default, *self._alike(default)) if name in meant]
-        if not (stepped := list(filter(self._has_the_step, meant))):
-            raise self._no_such_step(default)
+        stepped = self._with_the_step(meant)
         chosen = self._default(stepped)
         if self.wanted.name and self._differing(chosen, stepped):
             raise self._error(f"there are several metrics {self.wanted.name!r}", f"choose from: {', '.join(stepped)}")
         return chosen
+
+    def _with_the_step(self, meant: list[str]) -> list[str]:
+        """A step may choose among the files that have a column, but never another column."""
+        if not self.wanted.step:
+            return meant
+        default = self._default(meant)
+        if not self.wanted.name:
+            column = self.source(default).column
+            alike = (default, *self._alike(default))
+            meant = [name for name in alike if name in meant and self.source(name).column == column]
+        if not (stepped := list(filter(self._has_the_step, meant))):
+            raise self._no_such_step(default)
+        return stepped
 
     def _has_the_step(self, name: str) -> bool:
         return any(one.source.over_step for one in self.metrics[name].values())
@@ -197,8 +203,9 @@ class Catalogue:
             is_not_the_return=source.column != "return",
             is_not_overall=not overall,
             owes_its_role_to_its_path=not (says_its_role or overall or kind == "return"),
-            is_a_part=bool(re.search(r"[=[]", name)),
+            is_a_part=bool(re.search(r"[=[]", name) or _NUMBERED_PART.search(source.column)),
             is_secondary=vocabulary.is_secondary(source.column),
+            is_a_term=vocabulary.is_a_term(source.column),
             is_no_headline=not vocabulary.is_headline(source.column),
             is_single=source.single,
             has_no_steps=source.axis == ROW,
@@ -206,24 +213,27 @@ class Catalogue:
 
     def rivals(self) -> list[str]:
         """The metrics that could as well be meant, and have other values."""
-        wanted, others = self.wanted, self._alike(self.chosen)
+        wanted, chosen = self.wanted, self.chosen
+        if wanted.file or wanted.pattern:
+            return []
         if wanted.name:
-            others = [name for name in self._of_its_role(self.chosen) if is_called(name, wanted.name)]
-        return [] if wanted.file or wanted.pattern else self._differing(self.chosen, others)
+            return self._differing(chosen, [name for name in self._of_its_role(chosen) if is_called(name, wanted.name)])
+        return self._differing(chosen, self._alike(chosen))
 
     def _differing(self, name: str, others: list[str]) -> list[str]:
-        """Those that are neither a copy of it nor of its last value. One run is enough to tell."""
-        record, own = next(iter(self.metrics[name].items()))
-        metrics = record.metrics()
-        values = metrics.curve(own.index)[1]
-
-        def is_a_copy(other: Found | None) -> bool:
-            if other is None or other.source.role != own.source.role:
-                return False
-            copy = metrics.curve(other.index)[1]
-            return agree(copy, values) or agree(copy, values[-1:])
-
-        return [other for other in others if not is_a_copy(self.metrics[other].get(record))]
+        """Those that are no copy of it. A copy has its role, and its values or its last one in each run with both."""
+        own = self.metrics[name]
+        copies = {other for other in {*others} & {*self._of_its_role(name)} if own.keys() & self.metrics[other]}
+        for record, found in own.items():
+            beside = {other: self.metrics[other][record] for other in copies if record in self.metrics[other]}
+            if beside:
+                metrics = record.metrics()
+                values = metrics.curve(found.index)[1]
+                for other, there in beside.items():
+                    copy = metrics.curve(there.index)[1]
+                    if not (agree(copy, values) or agree(copy, values[-1:])):
+                        copies.remove(other)
+        return [other for other in others if other != name and other not in copies]
 
     def _of_its_role(self, name: str) -> list[str]:
         role = self.source(name).role
@@ -235,7 +245,7 @@ class Catalogue:
         """The other metrics with its role that a guess cannot tell from it: in another file, list or fold, say."""
 
         def column(one: str) -> str:
-            return _INDEX.sub("[]", self.source(one).column)
+            return _NUMBERED_PART.sub("[]", self.source(one).column)
 
         own = column(name)
         others = self._of_its_role(name) if own else []

@@ -11,10 +11,9 @@ import numpy as np
 from htsweep.results import axes, vocabulary
 from htsweep.results.curves import ROW, Array, Series, counted
 from htsweep.results.gaps import Gaps
-from htsweep.results.listings import Listing
+from htsweep.results.listings import MAX_PARTS, Listing, has_a_row_for_each
 from htsweep.results.sheets import MAX_COLUMNS, Column, Sheet
 
-_MAX_PARTS = 100  # curves that one column of labels makes of a metric
 _MAX_COUNTERS = 100
 
 
@@ -29,19 +28,21 @@ def series_of(sheet: Sheet, path: str, step: str = "") -> dict[str, Series]:
 
 def _counters(sheet: Sheet) -> list[str]:
     """The columns that are named like a step and hold numbers that could be one, the likeliest first."""
-    ranks = {}
+    ranks, is_a_list = {}, has_a_row_for_each(sheet)
     for name, column in sheet.numbers.items():
         if rank := vocabulary.counter_rank(name):
             numbers = column.values[np.isfinite(column.values)]
+            if is_a_list and (vocabulary.is_an_amount(name) or not axes.can_count(numbers)):
+                continue  # the epochs that each fold took, say
             if not vocabulary.counts_steps(name) or not (numbers % 1).any() or axes.on_a_grid(numbers):
                 ranks[name] = rank
     return sorted(ranks, key=ranks.__getitem__)[:_MAX_COUNTERS]
 
 
-def _paired(sheet: Sheet) -> dict[str, str]:
+def _paired(sheet: Sheet, counters: list[str]) -> dict[str, str]:
     """For metrics that have a column of steps to themselves, its name. A counter for the whole sheet goes first."""
     proposed = vocabulary.own_counters(sheet.numbers)
-    if sheet.own_step or not proposed.keys() >= set(_counters(sheet)):
+    if sheet.own_step or any(name not in proposed for name in counters):
         return {}
     return {name: counter for name, counter in proposed.items() if _counts_up(sheet.numbers[counter].values)}
 
@@ -70,7 +71,7 @@ def _parts(sheet: Sheet) -> Iterator[Sheet]:
     for column, cells in sheet.texts.items():
         labels = set(cells)
         names_metrics = is_long and vocabulary.names_metrics(column) and len(labels) <= MAX_COLUMNS
-        if not (names_metrics or (len(labels) <= _MAX_PARTS and vocabulary.are_roles(labels))):
+        if not (names_metrics or (len(labels) <= MAX_PARTS and vocabulary.are_roles(labels))):
             continue
         rest = replace(sheet, texts={other: held for other, held in sheet.texts.items() if other != column})
         for label, part in rest.split(cells):
@@ -107,9 +108,13 @@ class _Curves:
         if self.stated and self.stated not in self.counters:
             self.counters[self.stated] = self._beside(sheet.numbers[self.stated])
         self.likeliest = self.counters.get(self.stated or next(iter(self.counters), ""))
-        self.paired = _paired(sheet)
-        is_told = sheet.own_step or self.stated or self.paired or step == ROW
-        self.listing = None if is_told or any(map(_moves_like_a_step, self.counters.values())) else Listing(sheet)
+        self.paired = _paired(sheet, self.ranked)
+        self.listing = None if self._has_steps() else Listing(sheet)
+
+    def _has_steps(self) -> bool:
+        if self.sheet.own_step or self.stated or self.paired or self.step == ROW:
+            return True
+        return any(map(_moves_like_a_step, self.counters.values()))
 
     def _beside(self, column: Column) -> Array:
         """A column's value for each row. Where each row holds one number, that is the one logged at the same step."""
@@ -133,9 +138,18 @@ class _Curves:
     def _of(self, name: str, rows: Array, values: Array) -> dict[str, Series]:
         """A column's curves, by what stands in front of its name."""
         curves = dict(self._by_label(name, rows, values))
-        if self.listing and (whole := self.listing.whole(rows, values)):
-            curves[""] = whole
-        return curves
+        return curves | self._whole(self.listing, name, rows, values) if self.listing else curves
+
+    def _whole(self, listing: Listing, name: str, rows: Array, values: Array) -> dict[str, Series]:
+        """The table's own total, or else the mean of its examples. Nothing if it shows neither."""
+        if (totals := listing.total_rows[rows]).any():
+            curves = self._by_label(name, rows[totals], values[totals])  # each fold may have one
+            note = f"its row {listing.total!r} counts for all; --step row reads the others too"
+            return {label: counted(total.values).noting(note, *total.notes) for label, total in curves}
+        if not listing.examples or len(values) < 2:
+            return {}
+        note = f"its rows are examples, to judge by {listing.examples}, and are averaged; --step row keeps them apart"
+        return {"": counted(values.mean(keepdims=True)).noting(note)}
 
     def _by_label(self, name: str, rows: Array, values: Array) -> Iterator[tuple[str, Series]]:
         """Where a column such as `task` or `fold` tells apart the rows of a step: a curve for each, and their mean."""
@@ -146,13 +160,7 @@ class _Curves:
             if any(part.notes or part.axis != parts[0].axis for part in parts):
                 continue
             parts = [counted(part.values) if part.axis == ROW else part for part in parts]
-            if total := vocabulary.total_among(labels):
-                yield "", parts[labels.index(total)].noting(f"the rows of {column} {total!r} count for all")
-            else:
-                yield (
-                    "",
-                    _mean(parts).noting(f"it is the mean over {column} of the latest values; each is a metric too"),
-                )
+            yield "", _overall(column, labels, parts)
             for label, part in zip(labels, parts):
                 yield f"{column}={label if isinstance(label, str) else format(label, 'g')}/", part
             return
@@ -160,23 +168,18 @@ class _Curves:
 
     def _labels(self, name: str, rows: Array) -> Iterator[tuple[str, Array]]:
         """The columns whose few values may tell these rows apart. With no steps to go by, only their names can."""
-        if name in self.things or not (self.things or self.sheet.texts):
+        if name in self.things or self.step == ROW or not (self.things or self.sheet.texts):
             return
-        if self.likeliest is None:
-            texts = [
-                column
-                for column in self.sheet.texts
-                if vocabulary.numbers_things(column) or vocabulary.names_a_task(column)
-            ]
-        elif 3 * len(np.unique(self.likeliest[rows])) <= 2 * len(rows):  # many rows share their step
-            texts = [column for column, cells in self.sheet.texts.items() if 2 * len(set(cells[rows])) <= len(rows)]
-        else:
-            return
+        texts = list(filter(vocabulary.names_parts, self.sheet.texts))
+        if self.likeliest is not None:
+            if 3 * len(np.unique(self.likeliest[rows])) > 2 * len(rows):  # few rows share their step
+                return
+            texts += [column for column, cells in self.sheet.texts.items() if 2 * len(set(cells[rows])) <= len(rows)]
         columns = {column: self.sheet.texts[column][rows] for column in texts}
         for column in self.things:
             if np.isfinite(numbers := self.sheet.numbers[column].dense(self.sheet.length)[rows]).all():
                 columns[column] = numbers
-        yield from ((column, cells) for column, cells in columns.items() if 1 < len(set(cells)) <= _MAX_PARTS)
+        yield from ((column, cells) for column, cells in columns.items() if 1 < len(set(cells)) <= MAX_PARTS)
 
     def _counters_of(self, name: str) -> dict[str, Array]:
         shared = {other: steps for other, steps in self.counters.items() if other != name or self.sheet.own_step}
@@ -232,6 +235,12 @@ def _over(
     whole = {name: steps[placed] for name, steps in counters.items() if np.isfinite(steps[placed]).all()}
     made = axes.series(values[placed], whole, proposed, stated, evaluation)
     return made.noting("values in rows without a step are left out") if made and not placed.all() else made
+
+
+def _overall(column: str, labels: list[object], parts: list[Series]) -> Series:
+    if total := vocabulary.total_among(labels):
+        return parts[labels.index(total)].noting(f"the rows of {column} {total!r} count for all")
+    return _mean(parts).noting(f"it is the mean over {column} of the latest values; each is a metric too")
 
 
 def _mean(parts: list[Series]) -> Series:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from htsweep.results import vocabulary
-from htsweep.results.curves import Array, Series, counted
 from htsweep.results.sheets import Sheet
+
+MAX_PARTS = 100  # curves that one column of labels makes of a metric
 
 
 class Listing:
@@ -20,23 +23,25 @@ class Listing:
                 self.total, self.total_rows = total, cells == total
                 break
 
-    def whole(self, rows: Array, values: Array) -> Series | None:
-        """The table's own total, or else the mean of its examples. None if it shows neither."""
-        if len(totals := values[self.total_rows[rows]]):
-            return counted(totals).noting(f"its row {self.total!r} counts for all; --step row reads the others too")
-        if not self.examples or len(values) < 2:
-            return None
-        note = f"its rows are examples, to judge by {self.examples}, and are averaged; --step row keeps them apart"
-        return counted(values.mean(keepdims=True)).noting(note)
+
+def has_a_row_for_each(sheet: Sheet) -> bool:
+    """Whether each row is of another example, or of another of a few folds, tasks or the like."""
+    few = sheet.length <= MAX_PARTS
+    return any(_keys(sheet, lambda name: vocabulary.names_examples(name) or (few and vocabulary.names_parts(name))))
+
+
+def _keys(sheet: Sheet, fits: Callable[[str], bool]) -> Iterator[str]:
+    """The columns with a fitting name that have another whole number or text in each row, and list no checkpoints."""
+    whole = {name: one.values for name, one in sheet.numbers.items() if fits(name) and not (one.values % 1).any()}
+    for name, cells in (whole | sheet.texts).items():
+        if fits(name) and 1 < sheet.length == len(set(cells)) and not vocabulary.is_a_checkpoint(str(cells[0])):
+            yield name
 
 
 def _signs_of_examples(sheet: Sheet) -> str:
     """A column that names another example in each row; or two of an id, a prediction and the truth."""
-    whole = {name: column.values for name, column in sheet.numbers.items() if not (column.values % 1).any()}
-    for name, cells in (whole | sheet.texts).items():
-        differs = vocabulary.names_examples(name) and len(set(cells)) == sheet.length
-        if differs and not vocabulary.is_a_checkpoint(str(cells[0])):
-            return name
+    if key := next(_keys(sheet, vocabulary.names_examples), ""):
+        return key
     signs = {vocabulary.part_of_an_example(name): name for name in (*sheet.numbers, *sheet.texts)}
     signs.pop("", None)
     return " and ".join(signs.values()) if len(signs) > 1 else ""

@@ -83,6 +83,13 @@ class Sheet:
         return ((label, self.within(np.array(own))) for label, own in rows.items())
 
 
+def are_labels(name: str, numbers: Array, words: Iterable[str]) -> bool:
+    """Whether a column of numbers and words labels the rows, as the folds 1, 2, 3 and "mean" do."""
+    if not vocabulary.total_among(words) or vocabulary.counter_rank(name):
+        return False
+    return vocabulary.kind(name) in ("", "bookkeeping") and not (numbers[np.isfinite(numbers)] % 1).any()
+
+
 def of_rows(rows: Iterable[Mapping[str, Any]], prefix: str = "", notes: tuple[str, ...] = ()) -> Sheet:
     """Each row has some of the columns. None is a blank."""
     places: dict[str, list[int]] = defaultdict(list)
@@ -99,8 +106,8 @@ def of_rows(rows: Iterable[Mapping[str, Any]], prefix: str = "", notes: tuple[st
                 blanks[name].append(length - 1)
             elif isinstance(cell, str):
                 worded[name][length - 1] = cell
-    for name in worded.keys() & places.keys():  # as folds 1, 2, 3 and "mean", which are all labels
-        if vocabulary.total_among(worded[name].values()) and not vocabulary.counter_rank(name):
+    for name in worded.keys() & places.keys():
+        if are_labels(name, np.array(values[name], float), worded[name].values()):
             worded[name] |= zip(places.pop(name), map(str, values[name]))
     numbers = {
         name: Column(np.array(places[name]), np.array(values[name], float), np.array(blanks[name], int), notes)

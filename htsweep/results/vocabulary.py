@@ -117,9 +117,19 @@ def counts_episodes(name: str) -> bool:
     return not _own_words(name).isdisjoint(_EPISODES)
 
 
+def is_an_amount(counter: str) -> bool:
+    """Whether it may say how many, as `epochs` does, and not how far, as `epoch` and `total_steps` do."""
+    return counter.lower().endswith("s") and _own_words(counter).isdisjoint(_CUMULATIVE | _TIMESTEPS)
+
+
 def numbers_things(name: str) -> bool:
     """Whether it is a name such as `fold` or `task_id`."""
     return not THINGS.isdisjoint(words(name)) and set(words(name)) <= THINGS | _BESIDE_A_UNIT
+
+
+def names_parts(name: str) -> bool:
+    """Whether it is a name such as `fold`, `class_name` or `dataset`."""
+    return numbers_things(re.sub("(?i)name$", "", name)) or names_a_task(name)
 
 
 def mentions_things(name: str) -> bool:
@@ -186,9 +196,16 @@ def is_secondary(name: str) -> bool:
     return not _terms(name).isdisjoint(_set("rewards discounted nonzero won precision recall 5"))
 
 
+def is_a_term(name: str) -> bool:
+    """Whether it is named as one term of a reward, such as `reward_ctrl`."""
+    own = words(name.rpartition("/")[2])
+    after = {later for word, later in zip(own, own[1:]) if word in ("reward", "rew") and later.isalpha()}
+    return not after <= _KNOWN | {"per", "sum"}
+
+
 def is_headline(name: str) -> bool:
-    """Whether it is an episode's, and no batch's; or what detection and segmentation are judged by, and no accuracy."""
-    return not _terms(name).isdisjoint(_EPISODES | _set("episodic ap map miou"))
+    """Whether it is an episode's return, and no batch's; or what detection and segmentation are judged by."""
+    return not _terms(name).isdisjoint(_EPISODES | {"episodic"} if kind(name) == "return" else _set("ap map miou"))
 
 
 def is_called(name: str, wanted: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Union
 import numpy as np
 
 from htsweep.results import vocabulary
-from htsweep.results.sheets import Column, Sheet
+from htsweep.results.sheets import Column, Sheet, are_labels
 
 Meanings = dict[str, Union[float, str, None]]  # of each distinct cell of a column; None is no value
 
@@ -32,7 +32,7 @@ def sheet(table: Mapping[str, Sequence[str]]) -> Sheet:
     for name, cells in table.items():
         column = _column(cells, meanings[name]) if name in meanings else plain[name]
         stray = [] if vocabulary.counter_rank(name) else _words(meanings.get(name, {}))
-        if column is None or vocabulary.total_among(stray):  # as folds 1, 2, 3 and "mean"
+        if column is None or are_labels(name, column.values, stray):
             texts[name] = np.array([cell.strip() for cell in cells], object)
             continue
         numbers[name] = column

@@ -15,7 +15,7 @@ from htsweep.results.metric_files import arrays, cells
 from htsweep.results.sheets import Episodes, Sheet
 
 _MONITOR_NAMES = {"r": "return", "l": "length"}
-_INDEX = "index column"
+_UNNAMED = "index column"
 _TITLE_LINES = 50
 
 
@@ -39,7 +39,7 @@ def of_text(text: str) -> list[Sheet]:
         lines.pop()  # it was being written when the run stopped
     table, too_wide = _columns(lines[start:])
     sheet = cells.sheet(table)
-    sheet.numbers.pop(_INDEX, None)
+    sheet.numbers.pop(_UNNAMED, None)
     if too_wide:
         sheet.faults.append(f"rows with more cells than the header, such as line {too_wide[0]}; they count as NaN")
     return [_monitor(sheet, text) if {"r", "l", "t"} <= sheet.numbers.keys() else sheet]
@@ -100,7 +100,7 @@ def _names(header: Line) -> list[str]:
     for name in (cell.strip() for cell in header.cells):
         seen[name] += 1
         names.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
-    return [names[0] or _INDEX, *names[1:]]
+    return [names[0] or _UNNAMED, *names[1:]]
 
 
 def _columns(lines: list[Line]) -> tuple[dict[str, list[str]], list[int]]:

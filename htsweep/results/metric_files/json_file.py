@@ -122,7 +122,7 @@ def _histories(records: list[Any]) -> list[dict[str, Any]]:
 def _flat(record: Mapping[str, Any], prefix: str = "", keyed: bool = True) -> Iterator[tuple[str, Any]]:
     """With `keyed`, an object whose keys are numbers is a list, unless it is named like folds or seeds."""
     for name, value in record.items():
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or _is_wrapped(value):
             yield prefix + name, value if isinstance(value, float) else _spelled(value)
         elif keyed and len(value) > 1 and all(map(str.isdecimal, value)) and not vocabulary.mentions_things(name):
             yield prefix + name, _listed(value)
@@ -141,10 +141,15 @@ def _listed(entries: dict[str, Any]) -> list[Any]:
     )
 
 
+def _is_wrapped(value: Any) -> bool:
+    """As Sacred writes each of NumPy's numbers."""
+    return isinstance(value, dict) and "py/object" in value and "value" in value
+
+
 def _spelled(value: Any) -> Any:
-    """json.dumps(default=str) writes NumPy's numbers as text, and Sacred writes each as an object."""
-    if isinstance(value, dict) and "py/object" in value:
-        return value.get("value", value)
+    """json.dumps(default=str) writes NumPy's numbers as text."""
+    if _is_wrapped(value):
+        return value["value"]
     if isinstance(value, list):
         return list(map(_spelled, value))
     if isinstance(value, str) and re.fullmatch(r"-?(\d+\.?\d*(e[-+]?\d+)?|nan|inf(inity)?)", value, re.I):
