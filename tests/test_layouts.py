@@ -202,6 +202,8 @@ FILES = {
         {"0.monitor.csv": monitor(500, "1,10,1"), "1.monitor.csv": monitor(100, "2,5,1", "4,5,9")},
         [5, 10, 20], [2, 4, 1], "not written side by side"),
     "an episode's score beside an agent's statistics": (log("step,train/ret,episode/score 1,0.3,90"), [1], [90], ""),
+    "a term of the reward beside the reward in training": (
+        log("iteration,Episode/rew_action_rate,Train/mean_reward 1,-1,7 2,-3,21"), [1, 2], [7, 21], ""),
     "a column for each fold": (log("step,fold0_acc,fold1_acc 1,3,5"), [1], [5], "there is also fold0_acc"),
     "a last evaluation of the best checkpoint": (trainer(3), [1, 2], [3, 4], "there is also eval_wer"),
     "a last evaluation of the last checkpoint": (trainer(4), [1, 2], [3, 4], ""),

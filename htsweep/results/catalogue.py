@@ -12,7 +12,7 @@ from htsweep.config.metric import Metric
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import bar
 from htsweep.results import naming, paths, vocabulary
-from htsweep.results.curves import ROW, agree
+from htsweep.results.curves import ROW, Array, agree
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, which
 from htsweep.results.vocabulary import is_called
@@ -223,17 +223,17 @@ class Catalogue:
     def _differing(self, name: str, others: list[str]) -> list[str]:
         """Those that are no copy of it. A copy has its role, and its values or its last one in each run with both."""
         own = self.metrics[name]
-        copies = {other for other in {*others} & {*self._of_its_role(name)} if own.keys() & self.metrics[other]}
-        for record, found in own.items():
-            beside = {other: self.metrics[other][record] for other in copies if record in self.metrics[other]}
-            if beside:
-                metrics = record.metrics()
-                values = metrics.curve(found.index)[1]
-                for other, there in beside.items():
-                    copy = metrics.curve(there.index)[1]
-                    if not (agree(copy, values) or agree(copy, values[-1:])):
-                        copies.remove(other)
+        candidates = set(others).intersection(self._of_its_role(name))
+        copies = {other for other in candidates if not own.keys().isdisjoint(self.metrics[other])}
+        for record in own:
+            if beside := [other for other in copies if record in self.metrics[other]]:
+                values, *others_values = self._values(record, [name, *beside])
+                copies -= {other for other, held in zip(beside, others_values) if not _repeats(held, values)}
         return [other for other in others if other != name and other not in copies]
+
+    def _values(self, record: Record, names: list[str]) -> list[Array]:
+        metrics = record.metrics()
+        return [metrics.curve(self.metrics[name][record].index)[1] for name in names]
 
     def _of_its_role(self, name: str) -> list[str]:
         role = self.source(name).role
@@ -250,6 +250,10 @@ class Catalogue:
         own = column(name)
         others = self._of_its_role(name) if own else []
         return [other for other in others if is_called(column(other), own) or is_called(own, column(other))]
+
+
+def _repeats(copy: Array, values: Array) -> bool:
+    return agree(copy, values) or agree(copy, values[-1:])
 
 
 def _unnumbered(name: str) -> str:
