@@ -15,7 +15,7 @@ demo: $(VENV)/.train  ## a small real sweep, on this machine
 	$(BIN)/python generate_commands.py
 	./submit.sh demo 5 --backend local
 	$(BIN)/htsweep table demo
-	$(BIN)/htsweep plot demo
+	$(BIN)/htsweep plot demo --size 7x2.8
 
 test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool and the other rigs where they can be had
 	tests/rigs install $(VENV)/rigs
@@ -49,9 +49,16 @@ lint: $(VENV)/.lint $(VENV)/.azure $(VENV)/.train  ## mypy needs the types of wh
 	$(BIN)/lint-imports --no-cache
 	shellcheck submit.sh condor/*.sh tests/condor-pool tests/elsewhere tests/rigs .ci/run
 
-bench: $(VENV)/.train $(VENV)/.bench  ## beside the hand-written recipe, on a pool of two slots
+bench: $(VENV)/.train $(VENV)/.bench $(VENV)/rliable/.ready  ## beside the hand-written recipe, on a pool of two slots
 	$(BIN)/python -m compileall -q htsweep  # as pip does for an installed copy
-	POOL_CPUS=2 tests/condor-pool run $(BIN)/python benchmarks/side_by_side.py $(ARGS)
+	RLIABLE_PYTHON=$(abspath $(VENV))/rliable/bin/python POOL_CPUS=2 \
+		tests/condor-pool run $(BIN)/python benchmarks/side_by_side.py $(ARGS)
+
+# rliable needs an arch that cannot be imported beside pandas 3, so it has an environment of its own.
+$(VENV)/rliable/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q rliable==1.2.0 'pandas<3'
+	touch $@
 
 $(VENV)/.base: setup.cfg
 	$(PYTHON) -m venv $(VENV)

@@ -4,6 +4,10 @@
 # outputs: [runs/, "*.pt"]      # come home besides results/
 # merge_as: "{param.env-id}/seed{seed}"   # a folder for each run under merged/
 # metric: eval/return           # what tables and plots show; `htsweep table NAME --metrics` lists them
+# labels:                       # names and order in every figure and table
+#   algo: {ppo: PPO, sac: SAC}
+#   return: Episode return
+# colors: {PPO: "#d55e00"}
 # exclude: [data/, "*.mp4"]     # kept out of the code snapshot, besides what .gitignore lists
 
 # timeout: 12h                  # ends a run, and keeps its partial results

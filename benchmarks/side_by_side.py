@@ -8,6 +8,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+from aggregates import aggregates
 from harness import Benchmark, Results, Scratch, Taken
 
 UNMATCHED = [f"500,1,python*t.py*--lr*{n}" for n in range(1000)]  # no slot is this large, so the jobs stay queued
@@ -228,6 +229,7 @@ ALL: list[Benchmark] = [
     collect,
     tensorboard,
     large_table,
+    aggregates,
     tiny_runs,
     local,
     start,

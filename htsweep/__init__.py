@@ -17,11 +17,14 @@ if TYPE_CHECKING:
     from htsweep.functions.launch import sweep_function as sweep_function
     from htsweep.ops.cancel import cancel as cancel
     from htsweep.ops.collect import collect as collect
+    from htsweep.ops.compare import compare as compare
     from htsweep.ops.frames import curves as curves
     from htsweep.ops.frames import runs as runs
+    from htsweep.ops.plot import plot as plot
     from htsweep.ops.retry import retry as retry
     from htsweep.ops.status import status as status
     from htsweep.ops.submit import submit as submit
+    from htsweep.ops.table import table as table
     from htsweep.states import RunStatus as RunStatus
     from htsweep.sweeps.command_file import read_commands as read_commands
     from htsweep.sweeps.command_file import write_commands as write_commands
@@ -42,11 +45,14 @@ else:  # a type checker that saw __getattr__ would take any misspelt name for a 
         "sweep_function": "functions.launch",
         "cancel": "ops.cancel",
         "collect": "ops.collect",
+        "compare": "ops.compare",
         "curves": "ops.frames",
         "runs": "ops.frames",
+        "plot": "ops.plot",
         "retry": "ops.retry",
         "status": "ops.status",
         "submit": "ops.submit",
+        "table": "ops.table",
         "RunStatus": "states",
         "read_commands": "sweeps.command_file",
         "write_commands": "sweeps.command_file",

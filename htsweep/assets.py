@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 from pathlib import Path
 
 EXAMPLE = ("generate_commands.py", "train.py", "evaluate.py", "requirements.txt")
 FOLDERS = ("condor", "templates")
+# What `init` once wrote. A copy that nobody has edited gives way to today's file.
+_SUPERSEDED = {"templates/report.html.j2": "a4be1045e3dfde166942dfb8e88114e0478d20e8806ef767c23398819461a1d8"}
 
 
 def shipped() -> Path:
@@ -23,4 +26,7 @@ def project_files() -> list[str]:
 def find(project: Path, name: str) -> Path:
     """The project's own file of that name, else the built-in one. A script from before htsweep does not count."""
     own = project / name
-    return own if own.is_file() and (own.suffix != ".sh" or b"htsweep" in own.read_bytes()) else shipped() / name
+    if not own.is_file() or (own.suffix == ".sh" and b"htsweep" not in own.read_bytes()):
+        return shipped() / name
+    is_superseded = name in _SUPERSEDED and hashlib.sha256(own.read_bytes()).hexdigest() == _SUPERSEDED[name]
+    return shipped() / name if is_superseded else own

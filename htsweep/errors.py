@@ -37,5 +37,5 @@ class Finding(NamedTuple):
 
 def suggest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
     known = sorted(choices)
-    near = difflib.get_close_matches(word, known, n=1, cutoff=likeness)
+    near = [one for one in known if one.lower() == word.lower()] or difflib.get_close_matches(word, known, 1, likeness)
     return f"did you mean {near[0]!r}?" if near else f"choose from: {', '.join(known[:30]) or '(there are none)'}"

@@ -2,3 +2,7 @@
 
 BACKENDS = ("condor", "local", "osmo", "azure")  # each is a module of htsweep.backends, and may have a settings section
 FAILURES = ("crash", "setup", "out_of_memory", "timeout", "bad_output", "infrastructure")
+KINDS = ("curves", "sensitivity", "profile", "aggregate", "efficiency", "improvement")  # of plot
+CENTERS = ("mean", "median", "iqm")
+BANDS = ("ci", "std", "none")
+FORMATS = {"csv": "csv", "json": "json", "md": "markdown", "tex": "latex"}  # of a table, by a file's ending

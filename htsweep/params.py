@@ -172,11 +172,20 @@ def label(params: Mapping[str, Any], names: Iterable[str]) -> str:
     return " ".join(f"{name}={show(params[name])}" for name in names if name in params)
 
 
+def plain_name(name: str) -> str:
+    """env_id, env-id and --env-id are one."""
+    return name.strip().lstrip("-").replace("_", "-").lower()
+
+
+def is_same_name(one: str, other: str) -> bool:
+    return plain_name(one) == plain_name(other)
+
+
 def resolve(name: str, known: Iterable[str]) -> str:
-    """The parameter meant by `name`, where env_id, env-id and --env-id are one."""
-    spellings = {key.replace("_", "-").lower(): key for key in known}
+    """The parameter meant by `name`."""
+    spellings = {plain_name(key): key for key in known}
     try:
-        return spellings[name.strip().lstrip("-").replace("_", "-").lower()]
+        return spellings[plain_name(name)]
     except KeyError:
         raise HtsweepError(f"there is no parameter {name!r}", suggest(name, spellings.values())) from None
 

@@ -48,6 +48,16 @@ def positive(text: str) -> int:
     return count(text)
 
 
+def amount(text: str) -> float:
+    """Read 500000, 500,000, 5e5, 500k or -0.5."""
+    from decimal import Decimal  # so that 1.1M is whole
+
+    plain = re.sub(r"(?<=\d)[,_](?=\d{3}(?!\d))", "", text.strip().lower())
+    if not (match := re.fullmatch(rf"([-+]?{_NUMBER}(?:e[-+]?\d\d?)?) *([kmgb]?)", plain)):
+        raise ValueError(f"must be a number such as 0.5, 2e6 or 500k, got {text!r}")
+    return float(Decimal(match[1]) * {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}[match[2]])
+
+
 def show_size(gb: float) -> str:
     if gb >= 1:
         return f"{gb:,.1f} GB".replace(".0 ", " ")

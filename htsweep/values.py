@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Optional
+from typing import Any, Literal, NamedTuple, Optional
 
 from htsweep.errors import HtsweepError
 from htsweep.worker.spec import Failure as Failure
@@ -146,3 +147,9 @@ class Observation(NamedTuple):
 def check_size(runs: int, what: str) -> None:
     if runs > MAX_RUNS:
         raise HtsweepError(f"{what} makes {runs:,} runs; the limit is {MAX_RUNS:,}", "split it into several sweeps")
+
+
+def texts(*given: Any) -> list[str]:
+    """Each is a text, a path or a list of those. A single text stands for a list of one, and not for its letters."""
+    lists = [[one] if isinstance(one, (str, os.PathLike)) else one for one in given]
+    return [os.fspath(item) for items in lists for item in items]

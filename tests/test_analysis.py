@@ -82,7 +82,7 @@ def test_text_stays_text(cli, tmp_path):
     cli("report", "s", "-o", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert "<b>" not in page and "=1+&lt;b&gt;&amp;" in page and "it broke" in page
-    assert page.count("data:image/png") == 3 and "http" not in page.replace("http-equiv", "").split("<img")[0]
+    assert page.count("<img") == 6 and "http" not in page.replace("http-equiv", "").split("<img")[0]
     cli("db", "sync")
     assert f"'{NASTY}" in cli("db", "export", "--format", "csv")
 
@@ -100,10 +100,7 @@ def test_each_plot_is_written_the_same_twice(cli, tmp_path, kind, ending, magic)
 
 
 def test_the_curves_are_the_seeds_means(cli):
-    from htsweep.engine.datasets import Query, dataset
-    from htsweep.results import plots
-
-    figure = plots.figure(dataset("s", Query()))
+    figure = htsweep.plot("s")
     assert [axes.get_title() for axes in figure.axes] == [NASTY, "Ant"]
     assert [line.get_ydata().tolist() for line in figure.axes[0].lines] == [[0, 12.5], [0, 22.5]]
     caption = " ".join(figure.texts[0].get_text().split())

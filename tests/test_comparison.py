@@ -30,8 +30,9 @@ def dataset(*groups, goal="max", apart=()):
 
 def compared(*groups, paired=False, task=(), **options):
     data = dataset(*groups, **options)
+    data.task_names = data.resolve(task) if task else None
     a, b = ([record for record in data.records if record.params["algo"] == algo] for algo in "ab")
-    return compare(data, Sides(a, b, ("a", "b"), ["algo"], paired), task)
+    return compare(data, Sides(a, b, ("a", "b"), ["algo"], paired))
 
 
 def values(table):
@@ -142,8 +143,8 @@ def test_a_row_for_each_configuration():
     table = tables.by_configuration(dataset(runs([0, 2, 3, 4, 91], lr=10), runs([None], lr=1), runs(NOISE, lr=2)))
     assert (table.labels, table.columns) == (["lr"], ["seeds", "mean", "iqm"])
     assert values(table) == [[1, 0, None, None], [2, 5, 20, 20], [10, 5, 20, 3]] and len(table.notes) == 1
-    for descending, order in ((True, [2, 10, 1]), (False, [10, 2, 1])):
-        table.sort("iqm", descending)
+    for lower, order in ((False, [2, 10, 1]), (True, [10, 2, 1])):
+        table.sort("iqm", lower)
         assert [row[0] for row in table.rows] == order
     table.sort("lr", False)
     assert [row[0] for row in table.rows] == [1, 2, 10]

@@ -6,7 +6,7 @@ from interval_coverage import coverage
 from scipy import stats
 
 from htsweep.results import statistics
-from htsweep.results.dataset import score
+from htsweep.results.scores import Scoring
 from htsweep.results.statistics import estimate
 
 SAMPLE = np.random.default_rng(3).gamma(2, size=41)
@@ -57,6 +57,10 @@ def test_resampling_stays_within_tasks():
 @pytest.mark.parametrize("what", ["mean", "iqm", "difference"])
 def test_coverage_with_ten_seeds(what):
     assert 0.91 <= coverage("normal", what, 10, trials=400) <= 0.98
+
+
+def score(curve, kind, lower):
+    return Scoring.parse(kind).of(curve, lower)
 
 
 def test_scores():

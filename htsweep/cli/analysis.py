@@ -3,60 +3,61 @@
 from __future__ import annotations
 
 from htsweep.cli import parsing
+from htsweep.names import BANDS, CENTERS, FORMATS, KINDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
     from typing import Any
 
-    from htsweep.engine.datasets import Query
-    from htsweep.results.tables import Table
+    from htsweep.results.table import Table
 
-FORMATS = {"csv": "csv", "json": "json", "md": "markdown", "tex": "latex"}  # by a file's ending
+PARAMS: dict[str, Any] = {"action": "append", "default": [], "metavar": "PARAM"}
 
 
 def register(commands: parsing.Commands) -> None:
     command = commands.add(
-        "table", table, "a row of scores for each configuration", "table train", "table train --sort iqm -o scores.tex"
+        "table",
+        table,
+        "a row of scores for each configuration, or a table for a paper",
+        "table train --sort iqm",
+        "table ours sac ppo --pivot sweep --score last:10% -o scores.tex",
+        "table ours sac ppo --aggregate --normalize minmax",
     )
-    parsing.add_sweep(command)
     _add_data(command)
     _add_format(command)
     command.add_argument("--runs", action="store_true", help="a row for each run")
-    command.add_argument("--group", action="append", default=[], metavar="PARAM", help="a row for each value of these")
+    command.add_argument("--group", **PARAMS, help="a row for each value of these")
+    command.add_argument("--pivot", metavar="PARAM", help="a column for each of its values, with the best marked")
+    command.add_argument("--aggregate", action="store_true", help="median, IQM, mean and optimality gap over the tasks")
     command.add_argument("--sort", metavar="COLUMN", help="scores best first, parameters in rising order")
     command.add_argument("--metrics", action="store_true", help="list the metrics, and how each is read")
 
     command = commands.add(
-        "plot", plot, "draw the results", "plot train -o curves.pdf", "plot train --kind sensitivity -x learning-rate"
+        "plot",
+        plot,
+        "draw the results",
+        "plot train -o curves.pdf",
+        "plot train -x learning-rate",
+        "plot ours sac ppo --kind aggregate --normalize minmax --size 3.25x2.5 --no-caption",
     )
-    parsing.add_sweep(command)
     _add_data(command)
-    command.add_argument("--kind", choices=("curves", "sensitivity", "profile"), help="default: curves")
-    command.add_argument("--panel", action="append", default=[], metavar="PARAM", help="default: the task; or none")
-    command.add_argument("--line", action="append", default=[], metavar="PARAM", help="default: the rest that vary")
-    command.add_argument("-x", metavar="PARAM", help="the parameter of a sensitivity plot")
-    command.add_argument("-o", "--output", metavar="FILE", help=".png, .pdf or .svg; default: results/NAME/KIND.png")
+    _add_figure(command)
+    _add_curves(command)
 
     command = commands.add(
         "compare",
         compare,
-        "test two sweeps, configurations or sides against each other",
+        "test sweeps, configurations or sides against each other",
         "compare baseline new-loss",
         "compare train learning-rate=0.001 learning-rate=0.0001",
     )
-    command.add_argument(
-        "names", metavar="SWEEP", nargs="+", help="two sweeps, or one and then two filters"
-    ).completer = parsing.sweep_names
-    command.add_argument(
-        "--task", action="append", default=[], metavar="PARAM", help="default: what the sides have in common; or none"
-    )
-    _add_data(command)
+    _add_data(command, "sweeps, and then any filters: each is a side")
     _add_format(command)
 
     command = commands.add("report", report, "write one self-contained HTML page", "report train -o train.html")
-    parsing.add_sweep(command)
     _add_data(command)
+    _add_curves(command)
     command.add_argument("-o", "--output", metavar="FILE", help="default: results/NAME/report.html")
 
     command = commands.add(
@@ -68,14 +69,45 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--headroom", type=parsing.unit("count"), default=30, metavar="PERCENT", help="default: 30")
 
 
-def _add_data(command: Any) -> None:
+def _add_data(command: Any, sweeps: str = "each a name, a file, or LATEST") -> None:
+    command.add_argument("sweeps", metavar="SWEEP", nargs="+", help=sweeps).completer = parsing.sweep_names
     parsing.add_where(command)
     command.add_argument("-m", "--metric", help="default: the `metric` setting, else a guess")
     command.add_argument("--step", metavar="COLUMN", help="the metric's step axis, or `row`; default: a guess")
-    command.add_argument("--score", choices=("final", "best", "auc"), default="final", help="of each run's curve")
+    command.add_argument("--score", help="of a run: final (default), best, auc, last:K, last:10%% or at:STEP")
     command.add_argument("--goal", choices=("max", "min"), help="which way is better; default: by the metric's name")
-    command.add_argument("--commands", metavar="FILE", help="for a folder of plain tarballs: its command file")
-    command.add_argument("--seeds", type=parsing.unit("positive"), metavar="N", help="and its seed count")
+    command.add_argument("--task", **PARAMS, help="what a task is, or none; default: a guess")
+    command.add_argument("--normalize", metavar="HOW", help="minmax, or a CSV file of task, low, high")
+    command.add_argument("--best-over", **PARAMS, help="each method at its best value of this, on each task")
+    command.add_argument("--baseline", action="append", default=[], metavar="FILE", help="published numbers, as CSV")
+    command.add_argument(
+        "--commands", action="append", metavar="FILE", help="for a folder of plain tarballs: its command file"
+    )
+    command.add_argument(
+        "--seeds", action="append", type=parsing.unit("positive"), metavar="N", help="and its seed count"
+    )
+
+
+def _add_figure(command: Any) -> None:
+    command.add_argument("--kind", choices=KINDS, help="default: curves")
+    command.add_argument("--panel", **PARAMS, help="default: the task; or none")
+    command.add_argument("--line", **PARAMS, help="what a method is; default: the rest that vary")
+    command.add_argument("-x", **PARAMS, help="the parameter of a sensitivity plot")
+    command.add_argument("-y", **PARAMS, help="a second one, which makes it a heat map")
+    command.add_argument("--size", metavar="WxH", help="in inches, such as 3.25x2.5")
+    command.add_argument("--columns", type=parsing.unit("positive"), metavar="N", help="of panels")
+    command.add_argument("--no-caption", action="store_true", help="print the caption, and leave it out of the image")
+    command.add_argument("-o", "--output", metavar="FILE", help=".png, .pdf or .svg; default: results/NAME/KIND.png")
+
+
+def _add_curves(command: Any) -> None:
+    command.add_argument("--smooth", type=parsing.unit("count"), metavar="N", help="a moving average of N points")
+    command.add_argument("--center", choices=CENTERS, help="of the seeds; default: mean")
+    command.add_argument("--band", choices=BANDS, help="default: ci, the 95%% interval")
+    command.add_argument("--each-seed", action="store_true", help="draw single runs too")
+    for axis in "xy":
+        command.add_argument(f"--log{axis}", action="store_true", help=f"a logarithmic {axis} axis")
+        command.add_argument(f"--{axis}lim", nargs=2, metavar=("LOW", "HIGH"), help="numbers such as 500k, or auto")
 
 
 def _add_format(command: Any) -> None:
@@ -83,22 +115,11 @@ def _add_format(command: Any) -> None:
     command.add_argument("-o", "--output", metavar="FILE", help="default: print it")
 
 
-def _query(arguments: Namespace) -> Query:
-    from htsweep.engine.datasets import Query
-
-    options = ("where", "metric", "score", "goal", "commands", "seeds", "step")
-    return Query(**{name: getattr(arguments, name) for name in options})
-
-
-def _destination(arguments: Namespace, name: str) -> Any:
-    from pathlib import Path
-
-    from htsweep.engine.resolve import resolve
-
-    if arguments.output or arguments.commands:
-        return Path(arguments.output or Path(arguments.sweep, name))
-    store = resolve(None, arguments.sweep).store
-    return Path(store.project.shown(store.folder / name))
+def _options(arguments: Namespace) -> dict[str, Any]:
+    """The flags, as the keywords that the Python API takes."""
+    return {
+        name: value for name, value in vars(arguments).items() if name not in ("handler", "sweeps", "output", "format")
+    }
 
 
 def show(table: Table, arguments: Namespace, fit: bool = True) -> None:
@@ -112,71 +133,52 @@ def show(table: Table, arguments: Namespace, fit: bool = True) -> None:
     if kind:
         text = formats.FORMATS[kind](table)
     else:
-        rows = screen.table(formats.worded(table), len(table.labels), fit=fit and screen.is_terminal())
+        rows = screen.table(
+            formats.worded(table, marked=formats.starred), len(table.labels), fit=fit and screen.is_terminal()
+        )
         notes = [line for note in table.remarks for line in screen.wrap(note)]
         if notes:
             notes.insert(0, "")
         text = "\n".join([*screen.wrap(table.caption), "", *rows, *notes, ""])
-    if kind == "csv":  # which has no place for them
+    if kind == "csv" or (kind == "latex" and arguments.output):  # in which they would not be seen
         for note in table.remarks:
             log.info(note)
     screen.deliver(text, arguments.output)
 
 
 def table(arguments: Namespace) -> None:
-    from htsweep.engine.datasets import dataset
-    from htsweep.results import tables
+    from htsweep.ops.table import made
 
-    data = dataset(arguments.sweep, _query(arguments))
-    if arguments.metrics:
-        made = tables.of_metrics(data)
-    elif arguments.runs:
-        made = tables.by_run(data)
-    else:
-        made = tables.by_configuration(data, arguments.group)
-    if arguments.sort:
-        made.sort(arguments.sort, descending=arguments.sort.lower() in ("mean", "iqm", "score") and not data.lower)
-    show(made, arguments, fit=not arguments.metrics)  # a name must stay whole, to be typed
+    show(made(arguments.sweeps, _options(arguments)), arguments, fit=not arguments.metrics)  # a name is to be typed
 
 
 def plot(arguments: Namespace) -> None:
-    from htsweep.engine.datasets import dataset
-    from htsweep.errors import HtsweepError
-    from htsweep.progress import log
-    from htsweep.results import drawing, notes, plots
+    from pathlib import Path
 
-    kind = arguments.kind or ("sensitivity" if arguments.x else "curves")
-    data, path = dataset(arguments.sweep, _query(arguments)), _destination(arguments, f"{kind}.png")
-    if (ending := path.suffix[1:].lower()) not in ("png", "pdf", "svg"):
-        raise HtsweepError(f"cannot tell the format of {path}", "end the name in .png, .pdf or .svg")
-    image = drawing.render(
-        plots.figure(data, kind, panels=arguments.panel, lines=arguments.line, x=arguments.x), ending
-    )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(image)
-    for note in [*notes.of(data, of_curves=kind == "curves"), notes.reading(data)]:
+    from htsweep.cli import screen
+    from htsweep.ops.plot import drawn, save
+    from htsweep.progress import log
+
+    found = drawn(arguments.sweeps, _options(arguments))
+    path = Path(arguments.output or found.usual_path)
+    save(found.figure, path)
+    if arguments.no_caption:
+        print(screen.clean(found.plot.caption))
+    for note in [found.reading] if arguments.no_caption else [*found.plot.notes, found.reading]:
         log.info(note)
     print(f"wrote {path}")
 
 
 def compare(arguments: Namespace) -> None:
-    from htsweep.ops.compare import compare
+    from htsweep.ops.compare import made
 
-    show(compare(arguments.names, _query(arguments), arguments.task), arguments)
+    show(made(arguments.sweeps, _options(arguments)), arguments)
 
 
 def report(arguments: Namespace) -> None:
-    from htsweep.config.project import Project
-    from htsweep.engine import datasets
-    from htsweep.engine.resolve import resolve
-    from htsweep.files import write_text
-    from htsweep.ops.report import html
+    from htsweep.ops.report import write
 
-    project, data = Project.find(), datasets.dataset(arguments.sweep, _query(arguments))
-    status = None if arguments.commands else datasets.finished(resolve(project, arguments.sweep).store)
-    path = _destination(arguments, "report.html")
-    write_text(path, html(data, status, project.render))
-    print(f"wrote {path}")
+    print(f"wrote {write(arguments.sweeps, _options(arguments), arguments.output)}")
 
 
 def harvest(arguments: Namespace) -> None:

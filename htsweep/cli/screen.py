@@ -14,7 +14,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from htsweep.cli.shortening import Shortening
 from htsweep.files import write_text
+
+_NARROWEST = 7  # a column of text
 
 
 class _Notes(logging.Handler):
@@ -83,26 +86,30 @@ def note(text: str) -> list[str]:
 
 
 def table(rows: Sequence[Sequence[object]], labels: int, *, fit: bool = True) -> list[str]:
-    """The first `labels` columns are text, set left and clipped to fit; the others are numbers, set right."""
-    cells = [[clean(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    if fit and labels:
-        _narrow(widths, labels)
-    return [_table_line(row, widths, labels) for row in cells]
+    """The first `labels` columns are text, set left and shortened to fit; the others are numbers, set right."""
+    columns = [[clean(str(cell)) for cell in column] for column in zip(*rows)]
+    widths = [max(map(len, column)) for column in columns]
+    if fit and (excess := sum(widths) + 2 * (len(widths) - 1) - width()) > 0:
+        columns[:labels] = _narrowed(columns[:labels], excess)
+        widths = [max(map(len, column)) for column in columns]
+    return [_table_line(row, widths, labels) for row in zip(*columns)]
 
 
-def _narrow(widths: list[int], labels: int) -> None:
-    """Take from the widest text column until the table fits, or until too little of the text would be left."""
-    gaps = 2 * (len(widths) - 1)
-    while sum(widths) + gaps > width():
-        widest = max(widths[:labels])
-        if widest <= 7:
-            return
-        widths[widths.index(widest)] -= 1
+def _narrowed(columns: list[list[str]], excess: int) -> list[list[str]]:
+    """Take from the widest until the table fits, or until only what tells the values apart is left."""
+    values = [Shortening(column[1:]) for column in columns]
+    rooms = [max(map(len, column)) for column in columns]
+    for _ in range(excess):
+        if spare := [index for index, room in enumerate(rooms) if room > max(values[index].least, _NARROWEST)]:
+            rooms[max(spare, key=rooms.__getitem__)] -= 1
+    return [
+        [clip(heading, room), *(own.of(cell, room) for cell in cells)]
+        for (heading, *cells), own, room in zip(columns, values, rooms)
+    ]
 
 
-def _table_line(row: list[str], widths: list[int], labels: int) -> str:
-    texts = [clip(cell, room).ljust(room) for cell, room in zip(row[:labels], widths)]
+def _table_line(row: Sequence[str], widths: list[int], labels: int) -> str:
+    texts = [cell.ljust(room) for cell, room in zip(row[:labels], widths)]
     numbers = [cell.rjust(room) for cell, room in zip(row[labels:], widths[labels:])]
     return "  ".join(texts + numbers).rstrip()
 

@@ -11,6 +11,7 @@ from typing import Any
 from htsweep import assets
 from htsweep.config import document
 from htsweep.config.settings import Settings, read_settings
+from htsweep.config.wording import SECTIONS
 from htsweep.errors import HtsweepError
 from htsweep.files import read_text
 
@@ -42,8 +43,12 @@ class Project:
 
     @cached_property
     def settings(self) -> Settings:
+        return read_settings({name: value for name, value in self.typed().items() if name not in SECTIONS})
+
+    def typed(self) -> dict[str, Any]:
+        """What htsweep.yaml says, with no key judged."""
         path = self.root / SETTINGS_FILE
-        return read_settings(document.load(path, SETTINGS_FILE) if path.exists() else {})
+        return document.load(path, SETTINGS_FILE) if path.exists() else {}
 
     def shown(self, path: Path) -> str:
         """A path as the user would type it."""

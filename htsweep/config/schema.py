@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
 from htsweep.config import stored
@@ -32,12 +32,13 @@ def keys(cls: Any) -> dict[str, Reader]:
     return {field.name: field.metadata["read"] for field in dataclasses.fields(cls) if field.metadata}
 
 
-def build(cls: type[T], table: Any, path: str = "") -> T:
+def build(cls: type[T], table: Any, path: str = "", elsewhere: Iterable[str] = ()) -> T:
+    """`elsewhere` are keys that may stand beside these, and that others read."""
     readers, given = keys(cls), {}
     for name, value in mapping(table, path).items():
         full = f"{path}.{name}" if path else name
         if name not in readers and not isinstance(name, stored.Stored):
-            raise fault(name, full, "is not a known key", suggest(name.lower(), readers))
+            raise fault(name, full, "is not a known key", suggest(name.lower(), [*readers, *elsewhere]))
         if name in readers and value is not None:
             given[str(name)] = readers[name](value, full)
     return cls(**given)

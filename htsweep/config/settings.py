@@ -10,6 +10,7 @@ from htsweep import command_line, units
 from htsweep.config import document, stored
 from htsweep.config.metric import Metric, read_metric
 from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, named, scalar, section, text
+from htsweep.config.wording import SECTIONS
 from htsweep.names import BACKENDS
 from htsweep.values import Command, Resources
 
@@ -217,4 +218,7 @@ KEYS = (*keys(Settings), *BACKENDS)
 
 def read_settings(document: dict[str, Any]) -> Settings:
     """A section that is named after a backend is that backend's to read."""
-    return replace(build(Settings, {k: v for k, v in document.items() if k not in BACKENDS}), typed=document)
+    own = {name: value for name, value in document.items() if name not in BACKENDS}
+    if name := next((name for name in own if name in SECTIONS), None):
+        raise fault(name, name, "holds for the whole project", "write it in htsweep.yaml")
+    return replace(build(Settings, own, elsewhere=SECTIONS), typed=document)

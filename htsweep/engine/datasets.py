@@ -1,22 +1,22 @@
-"""From sweeps to the datasets that analysis works on."""
+"""From a sweep to the runs that analysis works on."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any
 
 from htsweep import params
 from htsweep.config.metric import Metric
 from htsweep.config.project import Project
 from htsweep.engine.advance import catch_up
-from htsweep.engine.resolve import Where, resolve
-from htsweep.engine.status import Status, listed, run_filter, submitted
+from htsweep.engine.query import Query
+from htsweep.engine.resolve import resolve
+from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Tracker
-from htsweep.errors import HtsweepError, suggest
+from htsweep.errors import HtsweepError
 from htsweep.progress import log
 from htsweep.results import paths
 from htsweep.results.dataset import Dataset
@@ -31,28 +31,6 @@ from htsweep.units import plural
 from htsweep.values import Command, Key, check_size
 
 PLAIN_CACHE = ".htsweep-cache"  # in a folder that has no records
-Score = Literal["final", "best", "auc"]
-Goal = Literal["max", "min"]
-
-
-@dataclass
-class Query:
-    """Which of a sweep's runs, and which of their numbers."""
-
-    where: Iterable[str] = ()
-    metric: str | None = None
-    score: Score = "final"
-    goal: Goal | None = None
-    commands: str | Path | None = None  # with `seeds`: the sweep is a folder of plain results_*.tar.gz
-    seeds: int | None = None
-    project: Where = None
-    step: str | None = None
-
-    def __post_init__(self) -> None:
-        self.where = listed(self.where)
-        for name, given, known in (("score", self.score, get_args(Score)), ("goal", self.goal, get_args(Goal))):
-            if given is not None and given not in known:
-                raise HtsweepError(f"{name} cannot be {given!r}", suggest(str(given), known))
 
 
 def finished(store: Store) -> Status:
@@ -60,27 +38,31 @@ def finished(store: Store) -> Status:
     return submitted(catch_up(Tracker([store]), ask=False)[0])
 
 
-def dataset(sweep: str, query: Query) -> Dataset:
+def is_plain(sweep: str) -> bool:
+    """Whether it is a folder of tarballs from before htsweep."""
     folder = Path(sweep)
-    is_plain = not (folder / "records").is_dir() and any(folder.glob("results_*.tar.gz"))
+    return not (folder / "records").is_dir() and any(folder.glob("results_*.tar.gz"))
+
+
+def runs_of(sweep: str, query: Query) -> list[Record]:
+    """All of a sweep's runs, to be read as the query says."""
     if query.commands and query.seeds:
-        records = _plain_folder(folder, Path(query.commands), query.seeds, metric.of(Project.find(query.project)))
-    elif query.commands or query.seeds or is_plain:
+        wanted = metric.of(Project.find(query.project))
+        records = _plain_folder(Path(sweep), Path(query.commands[-1]), query.seeds[-1], wanted)
+    elif query.commands or query.seeds or is_plain(sweep):
         hint = "give both its command file and its seed count: --commands FILE --seeds N"
         raise HtsweepError(f"{sweep} has no records of htsweep's to say which tarball is which", hint)
     else:
         records = records_of(finished(resolve(query.project, sweep).store))
-    title = " ".join([records[0].sweep if records else sweep, *query.where])
-    data = Dataset(title, matching(records, query.where), query.score, query.goal)
     if not (records and (query.metric or query.step)):
-        return data
+        return records
     wanted = records[0].wanted
-    if query.metric and not _is_the_settings(query.metric, wanted, data):
+    if query.metric and not _is_the_settings(query.metric, wanted, Dataset(sweep, records)):
         folder_name, name = paths.of_a_stretch(query.metric)
         wanted = Metric(name, file=folder_name)
     if query.step:
         wanted = replace(wanted, step=query.step, place="")
-    return replace(data, records=[replace(record, wanted=wanted) for record in data.records])
+    return [replace(record, wanted=wanted) for record in records]
 
 
 def _is_the_settings(name: str, setting: Metric, data: Dataset) -> bool:
@@ -91,15 +73,6 @@ def _is_the_settings(name: str, setting: Metric, data: Dataset) -> bool:
         return False
     (catalogue,) = data.catalogues
     return catalogue.called(name, catalogue.metrics) == [catalogue.chosen]
-
-
-def matching(records: list[Record], where: Iterable[str]) -> list[Record]:
-    if not (where := list(where)):
-        return records
-    passes = run_filter(where, (record.params for record in records))
-    if not (kept := [record for record in records if passes(record.params, record.seed, record.payload)]):
-        raise HtsweepError(f"no run has {' and '.join(where)}", "`htsweep table` shows the values")
-    return kept
 
 
 def of_status(status: Status) -> Dataset:

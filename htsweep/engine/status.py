@@ -19,12 +19,7 @@ from htsweep.store import versions
 from htsweep.store.batch import Payload, Request, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import seeds
-from htsweep.values import LIVE, Command, Run, distinct
-
-
-def listed(texts: Iterable[str]) -> list[str]:
-    """A single text stands for a list of one, and not for its letters."""
-    return [texts] if isinstance(texts, str) else list(texts)
+from htsweep.values import LIVE, Command, Run, distinct, texts
 
 
 def run_filter(where: list[str], rows: Iterable[params.Params]) -> Callable[[params.Params, int, Payload | None], bool]:
@@ -84,7 +79,7 @@ class Status:
 
     def select(self, numbers: Iterable[int] | None = None, where: Iterable[str] = ()) -> list[RunStatus]:
         """The runs that have one of these numbers, and pass every KEY=VALUE filter. None stands for any number."""
-        chosen = self._matching(listed(where))
+        chosen = self._matching(texts(where))
         if numbers is None:
             return chosen
         numbers = set(numbers)

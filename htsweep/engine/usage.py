@@ -9,7 +9,7 @@ from typing import Literal
 
 from htsweep import units
 from htsweep.engine.status import Status
-from htsweep.results.tables import Table
+from htsweep.results.table import Table
 from htsweep.states import RunStatus
 from htsweep.values import Command, Key, Resources
 

@@ -9,24 +9,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from htsweep.engine.datasets import Goal, Query, Score, dataset
+from htsweep.engine.query import Goal, Names, Query
 from htsweep.engine.resolve import Where
-from htsweep.results import dataset as scoring
-from htsweep.results.dataset import SCORES
+from htsweep.engine.selection import dataset
 from htsweep.results.runs import Record
+from htsweep.results.scores import PLAIN, Scoring
+from htsweep.values import texts
 
 
 def _columns(record: Record, reserved: Iterable[str]) -> dict[str, Any]:
     own = {"sweep": record.sweep, "run": record.run, "seed": record.seed}
-    return own | {f"--{name}" if name in own or name in reserved else name: v for name, v in record.params.items()}
+    given = {name: value for name, value in record.params.items() if (name, value) != ("sweep", record.sweep)}
+    return own | {f"--{name}" if name in own or name in reserved else name: value for name, value in given.items()}
 
 
 def runs(
-    sweep: str,
+    sweep: Names,
     *,
     where: Iterable[str] = (),
     metric: str | None = None,
-    score: Score = "final",
+    score: str = "final",
     goal: Goal | None = None,
     commands: str | Path | None = None,
     seeds: int | None = None,
@@ -35,25 +37,29 @@ def runs(
 ) -> pd.DataFrame:
     """A row for each run: its parameters, state, resource use, and the metric's final, best and auc score.
 
+    Any other `score`, such as last:5, is the column `score`.
     `commands` and `seeds` are for a folder of tarballs from before htsweep.
     """
-    data, rows = dataset(sweep, Query(where, metric, score, goal, commands, seeds, project, step)), []
+    data, rows = dataset(texts(sweep), Query(where, metric, score, goal, commands, seeds, project, step)), []
+    scorings = {kind: Scoring(kind) for kind in PLAIN}
+    if data.scoring.kind not in PLAIN:
+        scorings["score"] = data.scoring
     for record in data.records:
         row = {"state": record.state, **{name: value for name, value in record.facts.items() if name != "baseline"}}
         row |= record.labels
         if data.has_metrics and record in data.curves:
             row["metric"] = data.metric
-            row |= {kind: scoring.score(data.curves[record], kind, data.lower) for kind in SCORES}
-        rows.append(_columns(record, {*row, *SCORES, "metric"}) | row)
+            row |= {name: one.of(data.curves[record], data.lower) for name, one in scorings.items()}
+        rows.append(_columns(record, {*row, *scorings, "metric"}) | row)
     return pd.DataFrame(rows)
 
 
 def curves(
-    sweep: str,
+    sweep: Names,
     *,
     where: Iterable[str] = (),
     metric: str | None = None,
-    score: Score = "final",
+    score: str = "final",
     goal: Goal | None = None,
     commands: str | Path | None = None,
     seeds: int | None = None,
@@ -61,7 +67,7 @@ def curves(
     step: str | None = None,
 ) -> pd.DataFrame:
     """A row for each run, metric and step, with the run's parameters. It holds every metric unless one is named."""
-    data = dataset(sweep, Query(where, metric, score, goal, commands, seeds, project, step))
+    data = dataset(texts(sweep), Query(where, metric, score, goal, commands, seeds, project, step))
     heads, found = [], []
     one_metric = ((record, {data.metric: curve}) for record, curve in data.logged.items()) if metric else None
     for record, named in one_metric or data.all_curves():

@@ -2,71 +2,72 @@
 
 from __future__ import annotations
 
-import base64
 import time
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from htsweep import __version__, params
-from htsweep.engine import diagnosis, usage
+from htsweep.config.project import Project
+from htsweep.engine import datasets, diagnosis, usage
+from htsweep.engine.query import split
+from htsweep.engine.resolve import resolve
+from htsweep.engine.selection import destination, presented
 from htsweep.engine.status import Status
-from htsweep.errors import HtsweepError
-from htsweep.results import drawing, formats, plots, tables
+from htsweep.files import write_text
+from htsweep.results import formats, overview
 from htsweep.results.dataset import Dataset
+from htsweep.results.figures.look import Look
+from htsweep.results.table import Table
 
 
-@dataclass
-class _Results:
-    scores: dict[str, Any] | None = None
-    figures: list[dict[str, str]] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+def write(sweeps: Sequence[str], options: Mapping[str, Any], output: str | None) -> Path:
+    """A folder from before htsweep has no record of failures, resources or code."""
+    query, look = split(options, Look)
+    project, data = Project.find(query.project), presented(sweeps, query)
+    recorded = [sweep for sweep in sweeps if not (query.commands and (len(sweeps) == 1 or datasets.is_plain(sweep)))]
+    statuses = [_chosen(datasets.finished(resolve(project, sweep).store), data) for sweep in recorded]
+    path = Path(output or destination(sweeps, query, data, "report.html"))
+    write_text(path, project.render("report.html.j2", html=True, **_context(data, look, statuses)))
+    return path
 
 
-def _table(table: tables.Table) -> dict[str, Any]:
+def _chosen(status: Status, data: Dataset) -> Status:
+    chosen = {record.run for record in data.records if record.sweep == status.sweep}
+    return replace(status, runs=[item for item in status.runs if item.run.number in chosen])
+
+
+def _context(data: Dataset, look: Look, statuses: list[Status]) -> dict[str, Any]:
+    """A project may have its own copy of an earlier template, so no name here changes its meaning."""
+    found = overview.of(data, look)
+    said = found.scores.notes if found.scores else []
+    versions = [sentence for status in statuses for sentence in diagnosis.versions(status) if sentence not in said]
+    usages = [_table(usage.table(status, measured)) for status in statuses if (measured := usage.measure(status))]
+    several = len(statuses) > 1
+    return {
+        "title": data.title,
+        "counts": Counter(record.state for record in data.records if record.published is None),
+        "fixed": _fixed(data),
+        "figures": found.pictures,
+        "tables": list(map(_table, found.tables)),
+        "scores": found.scores and _table(found.scores),
+        "problems": found.problems + versions,
+        "recorded": bool(statuses),
+        "failures": [failure for status in statuses for failure in _failures(status, several)],
+        "usage": usages[0] if usages else None,
+        "usages": usages,
+        "batches": [row for status in statuses for row in _batches(status, several)],
+        "made": f"htsweep {__version__}, {time.strftime('%Y-%m-%d %H:%M')}",
+    }
+
+
+def _table(table: Table) -> dict[str, Any]:
     header, *rows = formats.worded(table)
-    notes = table.remarks
-    return {"caption": table.caption, "labels": len(table.labels), "header": header, "rows": rows, "notes": notes}
-
-
-def html(data: Dataset, status: Status | None, render: Any) -> str:
-    """`status` is None for a folder from before htsweep, which has no record of failures, resources or code."""
-    results = _results(data)
-    problems = results.problems
-    if status:
-        chosen = {record.run for record in data.records}
-        status = replace(status, runs=[item for item in status.runs if item.run.number in chosen])
-        said = results.scores["notes"] if results.scores else []
-        problems += [sentence for sentence in diagnosis.versions(status) if sentence not in said]
-    return render(
-        "report.html.j2",
-        html=True,
-        title=data.title,
-        counts=Counter(record.state for record in data.records),
-        fixed=_fixed(data),
-        figures=results.figures,
-        scores=results.scores,
-        problems=problems,
-        recorded=status is not None,
-        failures=_failures(status) if status else [],
-        usage=_usage(status) if status else None,
-        batches=_batches(status) if status else [],
-        made=f"htsweep {__version__}, {time.strftime('%Y-%m-%d %H:%M')}",
-    )
-
-
-def _results(data: Dataset) -> _Results:
-    """As much as can be made: a report on a sweep that failed is still of use."""
-    results = _Results()
-    try:
-        results.scores = _table(tables.by_configuration(data))
-        kinds = ["curves", "sensitivity", "profile"] if plots.swept(data) else ["curves"]
-        for kind in kinds:
-            image = drawing.render(plots.figure(data, kind), "png", dpi=160)
-            results.figures.append({"kind": kind, "png": base64.b64encode(image).decode()})
-    except HtsweepError as problem:
-        results.problems.append(f"{problem}: {problem.hint}")
-    return results
+    best = [list(map(formats.is_best, row)) for row in table.rows]
+    shape = {"labels": len(table.labels), "header": header, "rows": rows, "best": best}
+    return {"caption": table.caption, "notes": table.remarks, **shape}
 
 
 def _fixed(data: Dataset) -> dict[str, str]:
@@ -80,24 +81,19 @@ def _fixed(data: Dataset) -> dict[str, str]:
     return fixed
 
 
-def _failures(status: Status) -> list[dict[str, Any]]:
+def _failures(status: Status, named: bool) -> list[dict[str, Any]]:
     failures = []
     for group in diagnosis.groups(status):
         first = group.runs[0]
         log = "\n".join(diagnosis.tail(group.log)[-15:]) if group.log else ""
-        example = f"run {first.run.number} ({status.label(first)})"
+        example = f"run {first.run.number}{f' of {status.sweep}' if named else ''} ({status.label(first)})"
         failures.append(
             {"count": len(group.runs), "cause": group.cause, "shared": group.shared, "example": example, "log": log}
         )
     return failures
 
 
-def _usage(status: Status) -> dict[str, Any] | None:
-    usages = usage.measure(status)
-    return _table(usage.table(status, usages)) if usages else None
-
-
-def _batches(status: Status) -> list[list[Any]]:
+def _batches(status: Status, named: bool) -> list[list[Any]]:
     rows = []
     for batch, count in Counter(item.batch for item in status.runs if item.batch).items():
         payload = batch.payload
@@ -107,4 +103,4 @@ def _batches(status: Status) -> list[list[Any]]:
             commit += " with edits"
         sent = time.strftime("%Y-%m-%d %H:%M", time.localtime(batch.created))
         rows.append([batch.number, sent, batch.backend, count, commit, " ".join([*files, payload.image])])
-    return sorted(rows)
+    return [[f"{status.sweep}/{number}" if named else number, *rest] for number, *rest in sorted(rows)]

@@ -11,14 +11,14 @@ from htsweep.engine import describe, prepare
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Order, Sent
 from htsweep.engine.resolve import Where, resolve
-from htsweep.engine.status import listed, submitted
+from htsweep.engine.status import submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError, suggest
 from htsweep.names import FAILURES
 from htsweep.planners.base import changed
 from htsweep.store.batch import Batch
 from htsweep.sweeps.catalog import as_document, with_resources
-from htsweep.values import Failure, Wanted
+from htsweep.values import Failure, Wanted, texts
 
 
 def retry(
@@ -56,7 +56,7 @@ def retry(
 
 
 def _kinds(kinds: Iterable[str] | None) -> list[str]:
-    wanted = list(FAILURES) if kinds is None else listed(kinds)
+    wanted = list(FAILURES) if kinds is None else texts(kinds)
     for kind in wanted:
         if kind not in FAILURES:
             raise HtsweepError(f"there is no kind of failure {kind!r}", suggest(str(kind), FAILURES))

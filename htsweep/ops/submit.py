@@ -12,7 +12,6 @@ from htsweep.engine import describe, orders, plan, preflight, prepare
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Sent
 from htsweep.engine.resolve import Where, resolve
-from htsweep.engine.status import listed
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError, NoAnswer
 from htsweep.planners.base import Plan
@@ -22,7 +21,7 @@ from htsweep.store.batch import Request, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, layout
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import LIVE, Run, Wanted, distinct
+from htsweep.values import LIVE, Run, Wanted, distinct, texts
 
 
 def submit(
@@ -49,7 +48,7 @@ def submit(
     survey = _survey(tracker)
     made = describe.planned(described, survey, seeds)
     _warn(made, survey, rerun)
-    chosen = _selection(made, survey, runs, listed(where))
+    chosen = _selection(made, survey, runs, texts(where))
     asked = list(made.runs) if chosen is None else [(run.command, run.seed) for run in chosen]
     due = plan.due(asked, survey, rerun=rerun)
     if limit is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from htsweep.results.curves import Array
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Key, Record, group, varying_within
 from htsweep.results.statistics import ENOUGH_SEEDS, Estimate, estimate
-from htsweep.results.tables import Table
+from htsweep.results.table import Table
 from htsweep.results.tasks import parameters
 from htsweep.units import plural
 
@@ -44,9 +44,39 @@ class Sides(NamedTuple):
     paired: bool = False  # whether runs with the same seed are twins
 
 
-def compare(data: Dataset, sides: Sides, task: Sequence[str] = ()) -> Table:
+class Verdict(NamedTuple):
+    words: str
+    reason: str = ""
+
+
+class Outcome(NamedTuple):
+    names: list[str]  # of the parameters that make a task
+    by_task: dict[Key, _Row]
+    overall: _Row
+    verdict: Verdict
+    notes: list[str]
+
+
+def compare(data: Dataset, sides: Sides) -> Table:
     """A row for each task and one for all. The first note is the verdict."""
-    names = _task_names(data, sides, task)
+    found = outcome(data, sides)
+    cells = [[*key, *row] for key, row in found.by_task.items()]
+    if len(cells) > 1:
+        cells.append(["all", *[""] * (len(found.names) - 1), *found.overall])
+    verdict = found.verdict.words + found.verdict.reason + of_survivors(data)
+    said = [verdict, *notes.of(data, sides=[sides.a, sides.b]), *_of_code(data, sides), *found.notes]
+    caption = f"{subject(data)}, A: {sides.titles[0]}, B: {sides.titles[1]}"
+    columns = ["seeds", "A", "B", "B-A", "P(B better)"]
+    return Table(caption, found.names, columns, cells, said, notes.reading(data), data.wording)
+
+
+def subject(data: Dataset) -> str:
+    return f"{data.score_label} ({notes.better(data.direction._replace(lower=data.lower))} is better)"
+
+
+def outcome(data: Dataset, sides: Sides, pairs: int = 1) -> Outcome:
+    """Its intervals are wide enough to hold together with those of so many `pairs` in all."""
+    names = _task_names(data, sides)
     runs_a = _scored_runs(data, sides.a, names)
     runs_b = _scored_runs(data, sides.b, names)
     tasks = _common_tasks(data, runs_a, runs_b, sides.paired)
@@ -55,32 +85,21 @@ def compare(data: Dataset, sides: Sides, task: Sequence[str] = ()) -> Table:
 
     sign = -1 if data.lower else 1
     every_task = list(tasks.values())
-    rows = {key: _row([scores], sign, sides.paired) for key, scores in tasks.items()}
-    cells = [[*key, *row] for key, row in rows.items()]
-    if len(tasks) == 1:
-        (overall,) = rows.values()
-    else:
-        overall = _row(every_task, sign, sides.paired)
-        blanks = [""] * (len(names) - 1)
-        cells.append(["all", *blanks, *overall])
-
+    rows = {key: _row([scores], sign, sides.paired, pairs) for key, scores in tasks.items()}
+    overall = _row(every_task, sign, sides.paired, pairs) if len(tasks) > 1 else next(iter(rows.values()))
     compared = [[runs[key] for key in tasks] for runs in (runs_a, runs_b)]
-    withheld = _why_no_verdict(data, compared, stated=bool(task))
-    verdict = withheld or _verdict(overall, every_task, sign, list(rows.values())) + _of_survivors(data)
-    said = [verdict, *notes.of(data, sides=[sides.a, sides.b]), *_of_code(data, sides)]
+    verdict = _why_no_verdict(data, compared) or _verdict(overall, every_task, sign, list(rows.values()))
+    said = []
     if alone := len(runs_a.keys() | runs_b.keys()) - len(tasks):
         said.append(f"left out: {plural(alone, 'task')} with results on one side only")
     said += _of_other_parameters(data, sides, names, compared)
     if sides.paired:
         said.append("runs are paired by seed")
-    caption = (
-        f"{data.score_name} ({notes.better(data.direction)} is better), A: {sides.titles[0]}, B: {sides.titles[1]}"
-    )
-    return Table(caption, names, ["seeds", "A", "B", "B-A", "P(B better)"], cells, said, notes.reading(data))
+    return Outcome(names, rows, overall, verdict, said)
 
 
-def _task_names(data: Dataset, sides: Sides, task: Sequence[str]) -> list[str]:
-    names = data.resolve(task) if task else parameters(sides.a, sides.b, sides.contrasted)
+def _task_names(data: Dataset, sides: Sides) -> list[str]:
+    names = parameters(sides.a, sides.b, sides.contrasted) if data.task_names is None else data.task_names
     on_a, on_b = (varying_within([side], data.apart) for side in (sides.a, sides.b))
     if name := min(set(on_a) ^ set(on_b), default=None):
         raise HtsweepError(f"runs that differ in {name} are never pooled", f"choose one with -w {name}=NAME")
@@ -102,21 +121,23 @@ def _nothing_in_common(
     return HtsweepError(f"{problem}: one has {first}, the other {second}", hint)
 
 
-def _why_no_verdict(data: Dataset, compared: list[list[list[Record]]], stated: bool) -> str | None:
+def _why_no_verdict(data: Dataset, compared: list[list[list[Record]]]) -> Verdict | None:
     """`compared` has each side's runs of each task."""
     if not data.direction.sure:
-        return "no verdict without --goal"
-    for a, b in () if stated else zip(*compared):
+        return Verdict("no verdict without --goal")
+    for a, b in zip(*compared) if data.task_names is None else ():
         for name in varying_within([a], varying_within([b], data.varying)):
             if group(a, [name]).keys() != group(b, [name]).keys():
-                return f"no verdict, since the sides have other values of {name}; --task says whether that is the task"
+                why = f", since the sides have other values of {name}; --task says whether that is the task"
+                return Verdict("no verdict", why)
     return None
 
 
-def _of_survivors(data: Dataset) -> str:
+def of_survivors(data: Dataset) -> str:
     lost = [record for record in data.records if record.state == "failed" or record in data.curves]
     count = sum(record not in data.scores for record in lost)
-    return f" (without {plural(count, 'run')} that failed or diverged)" if count else ""
+    why = "failed, diverged or lack that step" if data.scoring.kind == "at" else "failed or diverged"
+    return f" (without {plural(count, 'run')} that {why})" if count else ""
 
 
 def _of_code(data: Dataset, sides: Sides) -> Iterator[str]:
@@ -142,7 +163,7 @@ def _of_other_parameters(
 
 
 def _scored_runs(data: Dataset, records: list[Record], names: list[str]) -> dict[Key, list[Record]]:
-    return group([record for record in records if record in data.scores], names)
+    return data.grouped(filter(data.scores.__contains__, records), names)
 
 
 def _common_tasks(
@@ -173,45 +194,46 @@ def _twins(data: Dataset, a: list[Record], b: list[Record]) -> list[tuple[float,
     return [(data.scores[one], data.scores[other]) for one, other in pairs if other]
 
 
-def _row(tasks: list[_Scores], sign: int, paired: bool) -> _Row:
+def _row(tasks: list[_Scores], sign: int, paired: bool, pairs: int) -> _Row:
     """`sign` is -1 where a lower score is better."""
     higher_is_better = [_Scores(sign * task.a, sign * task.b) for task in tasks]
     return _Row(
         seeds=f"{sum(len(task.a) for task in tasks)}/{sum(len(task.b) for task in tasks)}",
         mean_a=float(np.mean([task.a.mean() for task in tasks])),
         mean_b=float(np.mean([task.b.mean() for task in tasks])),
-        difference=_estimate(tasks, statistics.difference, paired),
-        chance=_estimate(higher_is_better, statistics.improvement, paired),
+        difference=_estimate(tasks, statistics.difference, paired, pairs),
+        chance=Estimate(*np.clip(_estimate(higher_is_better, statistics.improvement, paired, pairs), 0, 1)),
     )
 
 
-def _estimate(tasks: list[_Scores], statistic: statistics.Statistic, paired: bool) -> Estimate:
+def _estimate(tasks: list[_Scores], statistic: statistics.Statistic, paired: bool, pairs: int) -> Estimate:
     """`statistic` takes strata that alternate each task's A and B."""
-    if not paired:
-        return estimate([side for task in tasks for side in task], statistic)
 
     def of_twins(strata: list[Array]) -> Array:
         return statistic([stratum[:, :, side] for stratum in strata for side in (0, 1)])
 
-    twins = [np.stack(task, axis=1) for task in tasks]  # a seed is drawn with its twin
-    return estimate(twins, of_twins)
+    if paired:
+        twins = [np.stack(task, axis=1) for task in tasks]  # a seed is drawn with its twin
+        return statistics.one_of(pairs, estimate(twins, of_twins), twins)
+    strata = [side for task in tasks for side in task]
+    return statistics.one_of(pairs, estimate(strata, statistic), strata)
 
 
-def _verdict(overall: _Row, tasks: list[_Scores], sign: int, rows: list[_Row]) -> str:
+def _verdict(overall: _Row, tasks: list[_Scores], sign: int, rows: list[_Row]) -> Verdict:
     fewest = min(len(side) for task in tasks for side in task)
     if fewest < ENOUGH_SEEDS:
-        return f"too few seeds to tell: a side has {fewest}, and at least {ENOUGH_SEEDS} are needed"
+        return Verdict("too few seeds to tell", f": a side has {fewest}, and at least {ENOUGH_SEEDS} are needed")
     if len(tasks) > 1:  # their scores have different scales, so the ranks decide
         low, high = overall.chance.low - 0.5, overall.chance.high - 0.5
-        basis = "P(B better) leaves out 0.5"
+        basis = ": the 95% interval of P(B better) leaves out 0.5"
     else:
         low, high = sorted([sign * overall.difference.low, sign * overall.difference.high])
-        basis = "B-A leaves out 0"
+        basis = ": the 95% interval of B-A leaves out 0"
     if low > 0:
-        return f"B is better: the 95% interval of {basis}"
+        return Verdict("B is better", basis)
     if high < 0:
-        return f"A is better: the 95% interval of {basis}"
+        return Verdict("A is better", basis)
     for_a, for_b = sum(row.chance.high < 0.5 for row in rows), sum(row.chance.low > 0.5 for row in rows)
     if for_a and for_b:
-        return f"it depends on the task: A is better on {for_a}, B on {for_b}, and neither over all"
-    return "these seeds cannot tell A from B; more might"
+        return Verdict("it depends on the task", f": A is better on {for_a}, B on {for_b}, and neither over all")
+    return Verdict("these seeds cannot tell A from B", "; more might")

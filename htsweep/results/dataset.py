@@ -2,41 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from htsweep import params
+from htsweep.config.wording import Wording
 from htsweep.errors import HtsweepError
 from htsweep.results import vocabulary
 from htsweep.results.catalogue import Catalogue, Found
-from htsweep.results.curves import Curve, has_a_trend
-from htsweep.results.runs import Record
-
-SCORES = {"final": "final", "best": "best", "auc": "average"}  # and how a label words each
-
-
-def score(curve: Curve, kind: str, lower: bool) -> float:
-    """A run that ends in NaN has no final or average score: an earlier value would flatter it."""
-    steps, values = curve
-    if kind == "best":
-        finite = values[np.isfinite(values)]
-        if not len(finite):
-            return np.nan
-        return float(finite.min() if lower else finite.max())
-    if kind == "final" or len(values) == 1:
-        return float(values[-1])
-    return float(np.average((values[1:] + values[:-1]) / 2, weights=np.diff(steps)))
+from htsweep.results.curves import Array, Curve, has_a_trend
+from htsweep.results.runs import SWEEP, Key, Record, group, in_order
+from htsweep.results.scales import Scale
+from htsweep.results.scores import Scoring
 
 
 @dataclass
 class Dataset:
     title: str
     records: list[Record]
-    kind: str = "final"
+    scoring: Scoring = Scoring()
     goal: str | None = None
+    task_names: list[str] | None = None  # if the user has said what a task is
+    scale: Scale | None = None
+    wording: Wording = field(default_factory=Wording)
+    remarks: list[str] = field(default_factory=list)  # on how its runs were chosen
+    unfiltered: list[Record] = field(default_factory=list)  # the runs that they were chosen from
+    read: list[Catalogue] | None = None  # those of the dataset that this is a part of
+
+    def only(self, kept: Container[Record]) -> Dataset:
+        """Some of its runs, with the same metric."""
+        return replace(self, records=[one for one in self.records if one in kept], read=self.catalogues)
+
+    def on_a_scale(self) -> Dataset:
+        return self if self.scale else replace(self, scale=Scale(), read=self.catalogues)
 
     @cached_property
     def names(self) -> list[str]:
@@ -53,9 +55,48 @@ class Dataset:
         return [name for name in self.varying if name in names]
 
     @cached_property
+    def tasks(self) -> list[str]:
+        """The parameters that name the environment or data set."""
+        return self.guessed_tasks if self.task_names is None else self.task_names
+
+    @cached_property
+    def guessed_tasks(self) -> list[str]:
+        named = list(filter(vocabulary.names_a_task, self.names))
+        varying = [name for name in named if name in self.varying]
+        return varying or named[:1]
+
+    @property
     def task(self) -> str | None:
-        """The parameter that names the environment or data set."""
-        return next(filter(vocabulary.names_a_task, (*self.varying, *self.names)), None)
+        return next(iter(self.tasks), None)
+
+    def values(self, name: str) -> set[Any]:
+        return {record.params.get(name) for record in self.records}
+
+    def grouped(self, records: Iterable[Record], names: Sequence[str]) -> dict[Key, list[Record]]:
+        """In the order to show them: that of the labels; then sweeps as they were given, and other values by size."""
+        sweeps = self._sweeps
+
+        def rank(key: Key) -> list[Any]:
+            return [
+                (self.wording.position(name, value), sweeps.get(value, 0) if name == SWEEP else 0, size)
+                for name, value, size in zip(names, key, in_order(key))
+            ]
+
+        groups = group(records, names)
+        return {key: groups[key] for key in sorted(groups, key=rank)}
+
+    def called(self, names: Sequence[str], key: Key) -> str:
+        """A method's title. A name speaks for itself, and a number or a switch needs its parameter's."""
+        parts = []
+        for name, value in zip(names, key):
+            shown = self.wording.value(name, value)
+            if value is not None:
+                parts.append(shown if isinstance(shown, str) else f"{self.wording.name(name)}={params.show(shown)}")
+        return ", ".join(parts) or params.show(None)
+
+    @cached_property
+    def _sweeps(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(dict.fromkeys(record.sweep for record in self.records))}
 
     def resolve(self, names: Iterable[str]) -> list[str]:
         return [params.resolve(part, self.names) for name in names for part in name.split(",") if part != "none"]
@@ -63,6 +104,8 @@ class Dataset:
     @cached_property
     def catalogues(self) -> list[Catalogue]:
         """One, unless sweeps that each say what their metric is are put together."""
+        if self.read is not None:
+            return self.read
         done = [record for record in self.records if record.done and (record.tarball or record.files is not None)]
         settings = dict.fromkeys(record.wanted for record in done)
         return [Catalogue(self.title, [record for record in done if record.wanted == one], one) for one in settings]
@@ -104,22 +147,44 @@ class Dataset:
 
     @property
     def lower(self) -> bool:
-        return self.direction.lower
+        """Whether a lower score is better. On a common scale it never is."""
+        return self.direction.lower and not self.scale
 
     @property
     def score_name(self) -> str:
-        return f"{SCORES[self.kind]} {self.metric}"
+        return self.scoring.name(self.metric)
+
+    @property
+    def metric_label(self) -> str:
+        return " or ".join(dict.fromkeys(map(self._label_of, self.metric.split(" or "))))
+
+    def _label_of(self, metric: str) -> str:
+        """The label of `return` is also that of `eval/return`, unless that has its own."""
+        keys = [key for key in self.wording.names if vocabulary.is_called(metric, key)]
+        return self.wording.names[max(keys, key=len)] if keys else metric
+
+    def label(self, *qualities: str) -> str:
+        """The metric's, with what has been made of it."""
+        said = ", ".join([*qualities, *(["normalised"] if self.scale else [])])
+        return f"{self.metric_label} ({said})" if said else self.metric_label
+
+    @property
+    def score_label(self) -> str:
+        is_plain = self.metric_label == self.metric and not self.scale
+        return self.score_name if is_plain else self.label(self.scoring.words)
 
     @cached_property
     def found(self) -> dict[Record, Found]:
         """Where each run has the metric."""
-        return {record: one for catalogue in self.catalogues for record, one in catalogue.of(catalogue.chosen).items()}
+        found = {record: one for each in self.catalogues for record, one in each.of(each.chosen).items()}
+        return {record: found[record] for record in self.records if record in found}
 
     @cached_property
     def logged(self) -> dict[Record, Curve]:
         """Each run's curve as it was read."""
-        having = filter(self.found.__contains__, self.records) if self.metric else ()
-        return {record: record.metrics().curve(self.found[record].index) for record in having}
+        found = self.found if self.metric else {}
+        published = {record: record.published for record in self.records if isinstance(record.published, tuple)}
+        return {record: record.metrics().curve(one.index) for record, one in found.items()} | published
 
     @cached_property
     def episodic(self) -> list[Record]:
@@ -135,8 +200,16 @@ class Dataset:
 
     @cached_property
     def scores(self) -> dict[Record, float]:
-        found = ((record, score(curve, self.kind, self.lower)) for record, curve in self.curves.items())
-        return {record: value for record, value in found if np.isfinite(value)}
+        """On the common scale, if there is one. A published score is taken as it is."""
+        found = {record: self.scoring.of(curve, self.direction.lower) for record, curve in self.curves.items()}
+        found |= {record: record.published for record in self.records if isinstance(record.published, float)}
+        finite = {record: value for record, value in found.items() if np.isfinite(value)}
+        return self.scale.applied(finite, self.tasks, self.direction.lower) if self.scale else finite
+
+    def strata(self, records: Iterable[Record], names: Sequence[str] | None = None) -> list[Array]:
+        """The scores of each configuration, or by these names. They are sorted, so run numbers sway no interval."""
+        groups = group(filter(self.scores.__contains__, records), self.varying if names is None else names)
+        return [np.sort([self.scores[record] for record in runs]) for runs in groups.values()]
 
     def all_curves(self) -> Iterator[tuple[Record, dict[str, Curve]]]:
         """Every metric of each run, as it was logged. One run's are held at a time."""

@@ -11,11 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from htsweep import params
+from htsweep.results import latex
 from htsweep.results.statistics import Estimate
-from htsweep.results.tables import Table
-
-_LATEX = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
-_LATEX |= {"<": "textless", ">": "textgreater", "|": "textbar"}
+from htsweep.results.table import Ranked, Table
 
 
 def number(value: float, scale: float | None = None) -> str:
@@ -24,10 +22,12 @@ def number(value: float, scale: float | None = None) -> str:
     if not math.isfinite(value) or (scale and not 1e-4 <= scale < 1e9):
         return f"{value:.3g}"
     decimals = max(0, 2 - math.floor(math.log10(scale))) if scale else 0
-    return f"{value:.{decimals}f}"
+    return f"{round(value, decimals) + 0.0:.{decimals}f}"  # there is no -0.0
 
 
 def cell(value: Any) -> str:
+    if isinstance(value, Ranked):
+        return _with_interval(value.estimate, value.scale)
     if isinstance(value, Estimate):
         return _with_interval(value)
     if not isinstance(value, float):
@@ -37,53 +37,57 @@ def cell(value: Any) -> str:
     return number(value)
 
 
-def _with_interval(estimate: Estimate) -> str:
+def _with_interval(estimate: Estimate, scale: float | None = None) -> str:
     """A narrow interval gets more digits, so that its ends differ."""
     if math.isnan(estimate.low):
-        return number(estimate.value)
-    size = max(map(abs, estimate))
-    if estimate.high > estimate.low:
-        width = estimate.high - estimate.low
-        scale = max(min(size, 10 * width), size / 1000)
-    else:
-        scale = size
+        return number(estimate.value, scale)
+    size, width = max(map(abs, estimate)), estimate.high - estimate.low
+    if scale is None:
+        scale = max(min(size, 10 * width), size / 1000) if width > 0 else size
     value, low, high = (number(part, scale) for part in estimate)
     return f"{value} [{low}, {high}]"
 
 
-def worded(table: Table) -> list[list[str]]:
-    """The header and the rows, as a reader sees them."""
+def worded(
+    table: Table, as_text: Callable[[str], str] = str, marked: Callable[[Any, str], str] | None = None
+) -> list[list[str]]:
+    """The header and the rows, as a reader sees them. `marked` makes more of a cell, given its value and its text."""
     count = len(table.labels)
-    rows = [[*map(params.show, row[:count]), *map(cell, row[count:])] for row in table.rows]
-    return [[*table.labels, *table.columns], *rows]
+    lines = [list(map(as_text, table.headings))]
+    for row in table.labelled():
+        labels = [as_text(params.show(value)) for value in row[:count]]
+        numbers = [marked(value, as_text(cell(value))) if marked else as_text(cell(value)) for value in row[count:]]
+        lines.append(labels + numbers)
+    return lines
+
+
+def is_best(value: Any) -> bool:
+    return isinstance(value, Ranked) and value.best
+
+
+def starred(value: Any, text: str) -> str:
+    """For plain text, which has no bold."""
+    return f"*{text}" if is_best(value) else text
 
 
 def plain(table: Table) -> tuple[list[str], list[list[Any]]]:
-    """The header and the rows at full precision, each interval in columns of its own."""
-    wide = {index for row in table.rows for index, value in enumerate(row) if isinstance(value, Estimate)}
-    return _plain_header(table, wide), [_plain_row(row, wide) for row in table.rows]
-
-
-def _plain_header(table: Table, wide: set[int]) -> list[str]:
-    header = []
-    for index, name in enumerate([*table.labels, *table.columns]):
-        header.append(name)
-        if index in wide:
-            header += [f"{name}_low", f"{name}_high"]
+    """The header and the rows at full precision, each part of a cell in a column of its own."""
+    rows = [list(map(_parts, row)) for row in table.labelled()]
+    names = [*table.labels, *table.columns]
+    endings = [list(max((row[index] for row in rows), key=len, default=[""])) for index in range(len(names))]
+    header = [name + ending for name, own in zip(names, endings) for ending in own]
     for index in range(len(table.labels)):
         if header[index] in header[index + 1 :]:  # a parameter that is named like one of our columns
             header[index] = f"--{header[index]}"
-    return header
+    return header, [[parts.get(ending) for parts, own in zip(row, endings) for ending in own] for row in rows]
 
 
-def _plain_row(row: list[Any], wide: set[int]) -> list[Any]:
-    cells: list[Any] = []
-    for index, value in enumerate(row):
-        if index in wide:
-            cells += value or [None, None, None]
-        else:
-            cells.append(value)
-    return [None if isinstance(value, float) and not math.isfinite(value) else value for value in cells]
+def _parts(value: Any) -> dict[str, Any]:
+    """By what each adds to the column's name."""
+    if isinstance(value, Ranked):
+        return _parts(value.estimate) | {"_best": value.best}
+    parts = dict(zip(("", "_low", "_high"), value)) if isinstance(value, Estimate) else {"": value}
+    return {end: None if isinstance(part, float) and not math.isfinite(part) else part for end, part in parts.items()}
 
 
 def spreadsheet(rows: Iterable[Sequence[Any]]) -> str:
@@ -120,26 +124,21 @@ def _markdown(table: Table) -> str:
         text = re.sub(r"[\\`*_|~$!#]|\](?=\()", r"\\\g<0>", text)
         return text.replace("&", "&amp;").replace("<", "&lt;")
 
-    header, *rows = (["", *map(escape, row), ""] for row in worded(table))
+    def bold(value: Any, text: str) -> str:
+        return f"**{text}**" if is_best(value) else text
+
+    header, *rows = (["", *row, ""] for row in worded(table, escape, bold))
     rule = ["", *["---"] * len(table.labels), *["---:"] * len(table.columns), ""]
     body = "\n".join(" | ".join(row).strip() for row in (header, rule, *rows))
     return "\n\n".join([escape(table.caption), body, *map(escape, table.remarks)]) + "\n"
 
 
 def _latex(table: Table) -> str:
-    def escape(text: str) -> str:
-        text = " ".join(text.split())
-        text = re.sub(r"[\\~^<>|&%$#_{}]", lambda m: f"\\{_LATEX[m[0]]}{{}}" if m[0] in _LATEX else f"\\{m[0]}", text)
-        text = text.replace("--", "-{}-")
-        if text.startswith(("[", "*")):  # which \\ would take for its own
-            return "{}" + text
-        return text
+    def marked(value: Any, text: str) -> str:
+        return latex.score(text, is_best(value)) if isinstance(value, (Ranked, Estimate, float)) else text
 
-    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in worded(table))
-    lines = [f"% {escape(line)}" for line in (table.caption, *table.remarks, "Needs the booktabs package.")]
-    alignment = "l" * len(table.labels) + "r" * len(table.columns)
-    lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header]
-    return "\n".join([*lines, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
+    comments = [table.caption, *table.remarks]
+    return latex.tabular(worded(table, latex.escape, marked), len(table.labels), comments)
 
 
 FORMATS: dict[str, Callable[[Table], str]] = {"csv": _csv, "json": _json, "markdown": _markdown, "latex": _latex}

@@ -12,11 +12,13 @@ from htsweep.results.curves import ROW, has_a_trend
 from htsweep.results.dataset import Dataset
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, group, which
+from htsweep.results.statistics import ENOUGH_SEEDS
 from htsweep.results.vocabulary import Direction, words
 from htsweep.store import versions
 from htsweep.units import plural
 
 _SHOWN = 3  # of notes of one kind
+FEW_SEEDS = f"with fewer than {ENOUGH_SEEDS} seeds, the intervals are too narrow to trust"
 
 
 def reading(data: Dataset) -> str:
@@ -26,6 +28,17 @@ def reading(data: Dataset) -> str:
         file, column, axis = described(one.source for one in catalogue.of(catalogue.chosen).values())
         read.append(f"{column or 'the array'} in {file}, over {'its rows' if axis == ROW else axis}")
     return f"read: {'; '.join(read)}; {better(data.direction)} is better" if read else ""
+
+
+def seeds(counts: Iterable[int], unit: str = "seed") -> str:
+    """Such as "5 seeds" or "3 to 5 seeds"."""
+    found = sorted(set(counts)) or [0]
+    return f"{found[0]} to {found[-1]} {unit}s" if found[1:] else plural(found[0], unit)
+
+
+def listing(items: Sequence[str]) -> str:
+    more = f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
+    return ", ".join(items[:_SHOWN]) + more
 
 
 def described(sources: Iterable[Source]) -> tuple[str, str, str]:
@@ -41,7 +54,8 @@ def better(direction: Direction) -> str:
 def of(data: Dataset, of_curves: bool = False, sides: Sequence[Sequence[Record]] = ()) -> list[str]:
     """`sides` are groups of runs that are compared and never pooled."""
     used = data.curves if of_curves else data.scores
-    notes = [_left_out(data, used), _holes(data) if of_curves else _assumed(data), _uneven_ends(data)]
+    notes = [_left_out(data, used), _holes(data) if of_curves else _assumed(data), *_uneven_ends(data, of_curves)]
+    notes += [data.scale and data.scale.described(of_curves), *data.remarks]
     notes += [*_rivals(data), *_disagreements(data), *_decided(data), *_episodes(data)]
     notes += _versions([[record for record in side if record in used] for side in sides or [data.records]])
     notes += [f"skipped in {reason}" for reason in data.skipped[:_SHOWN]]
@@ -51,15 +65,15 @@ def of(data: Dataset, of_curves: bool = False, sides: Sequence[Sequence[Record]]
 
 
 def _left_out(data: Dataset, used: Container[Record]) -> str | None:
-    reasons: dict[str, list[int]] = defaultdict(list)
+    reasons: dict[str, list[Record]] = defaultdict(list)
     for record in data.records:
-        if record not in used:
-            reasons[_why_unused(data, record)].append(record.run)
+        if record not in used and not isinstance(record.published, float):
+            reasons[_why_unused(data, record)].append(record)
     if not reasons:
         return None
     parts = []
     for why, runs in reasons.items():
-        listed = f" (run {', '.join(map(str, runs))})" if len(runs) <= 3 else ""
+        listed = f" (run {', '.join(one.name.removeprefix('run ') for one in runs)})" if len(runs) <= _SHOWN else ""
         parts.append(f"{len(runs):,} {why}{listed}")
     return f"left out of {plural(len(data.records), 'run')}: {', '.join(parts)}"
 
@@ -67,6 +81,8 @@ def _left_out(data: Dataset, used: Container[Record]) -> str | None:
 def _why_unused(data: Dataset, record: Record) -> str:
     if not record.done:
         return record.state
+    if record in data.curves and not data.scoring.fits(data.curves[record]):
+        return f"that {'end before' if data.curves[record][0][-1] < data.scoring.amount else 'start after'} that step"
     if record in data.curves:
         return "with NaN or infinite values"
     return f"without {data.metric}" + (f" over {record.wanted.step}" if record.wanted.step else "")
@@ -86,23 +102,30 @@ def _holes(data: Dataset) -> str | None:
     return f"NaN or infinite values of {plural(len(holed), 'run')} are left out"
 
 
-def _uneven_ends(data: Dataset) -> str | None:
-    uneven = []
-    for runs in group(data.curves, data.varying).values():
-        ends = [data.curves[record][0][-1] for record in runs]
-        if max(ends) - min(ends) > 0.02 * abs(max(ends)):
-            uneven.append(ends)
-    if not uneven:
-        return None
-    example = f"such as {min(uneven[0]):,.12g} and {max(uneven[0]):,.12g}"
-    return f"the seeds of {plural(len(uneven), 'configuration')} end at different steps, {example}"
+def _uneven_ends(data: Dataset, of_curves: bool) -> Iterator[str]:
+    """Among the seeds of a configuration; and among the configurations of a task, which a plot of curves shows."""
+    if data.scoring.kind == "at" and not of_curves:
+        return
+    ends = {record: float(steps[-1]) for record, (steps, _) in data.curves.items()}
+    longest = [max(runs, key=ends.__getitem__) for runs in group(ends, data.varying).values()]
+    if uneven := _uneven(group(ends, data.varying).values(), ends):
+        yield f"the seeds of {plural(len(uneven), 'configuration')} end at different steps, such as {uneven[0]}"
+    if not of_curves and (uneven := _uneven(group(longest, data.tasks).values(), ends)):
+        where = f" on {plural(len(uneven), 'task')}" if len(group(longest, data.tasks)) > 1 else ""
+        yield f"shorter runs stand against longer ones{where}, such as {uneven[0]} steps; --score at:STEP evens that"
+
+
+def _uneven(groups: Iterable[list[Record]], ends: dict[Record, float]) -> list[str]:
+    """The first and the last end of each group that has no common one, the widest apart first."""
+    spans = [(min(map(ends.__getitem__, runs)), max(map(ends.__getitem__, runs))) for runs in groups]
+    uneven = [(first, last) for first, last in spans if last - first > 0.02 * abs(last)]
+    return [f"{first:,.12g} and {last:,.12g}" for first, last in sorted(uneven, key=lambda span: span[0] - span[1])]
 
 
 def _rivals(data: Dataset) -> Iterator[str]:
     for catalogue in data.catalogues:
         if others := catalogue.rivals():
-            more = f" and {len(others) - _SHOWN:,} more" if len(others) > _SHOWN else ""
-            yield f"{catalogue.chosen} is a guess, as there is also {', '.join(others[:_SHOWN])}{more}; -m chooses"
+            yield f"{catalogue.chosen} is a guess, as there is also {listing(others)}; -m chooses"
 
 
 def _disagreements(data: Dataset) -> Iterator[str]:

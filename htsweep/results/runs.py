@@ -12,9 +12,11 @@ from htsweep import params
 from htsweep.config.metric import Metric
 from htsweep.results import metrics
 from htsweep.results.cache import cached
+from htsweep.results.curves import Curve
 from htsweep.store.batch import Payload
 
 Key = tuple[Any, ...]
+SWEEP = "sweep"  # a parameter, where runs of several are put together
 
 
 @dataclass(eq=False)
@@ -33,6 +35,11 @@ class Record:
     wanted: Metric = Metric()  # what the user has said of its sweep's metric
     logs: dict[str, Path] = field(default_factory=dict)  # what it printed, by the name of the stream
     payload: Payload | None = None  # what it ran with
+    published: Curve | float | None = None  # in place of files: a curve or a score that others reported
+
+    @property
+    def name(self) -> str:
+        return f"run {self.run} of {self.sweep}" if SWEEP in self.params else f"run {self.run}"
 
     @property
     def done(self) -> bool:
@@ -73,4 +80,4 @@ def varying_within(groups: Iterable[Sequence[Record]], names: Iterable[str]) -> 
 
 def which(runs: Sequence[Record]) -> str:
     more = f" and {len(runs) - 1:,} more" if len(runs) > 1 else ""
-    return f"run {runs[0].run}{more}"
+    return runs[0].name + more

@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
 
 
 @cache
-def _tail(seeds: int, freedom: int) -> float:
+def tail(seeds: int, freedom: int) -> float:
     """Percentile intervals are too narrow for few seeds; Hesterberg's (2015) expansion widens them as t widens z."""
     return float(special.ndtr(np.sqrt(seeds / freedom) * special.stdtrit(freedom, 0.025)))
 
@@ -37,9 +37,22 @@ def estimate(strata: Strata, statistic: Statistic) -> Estimate:
     if min(map(len, strata)) < 2:
         return Estimate(value, value * np.nan, value * np.nan)
     seeds = sum(map(len, strata))
-    tail = _tail(seeds, seeds - len(strata))
-    low, high = np.quantile(_bootstrap(strata, statistic), [tail, 1 - tail], axis=0)
+    share = tail(seeds, seeds - len(strata))
+    low, high = np.quantile(_bootstrap(strata, statistic), [share, 1 - share], axis=0)
     return Estimate(value, low, high)
+
+
+def one_of(count: int, found: Estimate, strata: Strata) -> Estimate:
+    """The interval for one of so many estimates that are to hold together: Bonferroni's, by Student's t.
+
+    Further tails of the bootstrap would not do, since they end at the best and the worst seed.
+    """
+    if count == 1:
+        return found
+    freedom = max(1, sum(len(stratum) - 1 for stratum in strata))
+    factor = special.stdtrit(freedom, 0.025 / count) / special.stdtrit(freedom, 0.025)
+    value, low, high = found
+    return Estimate(value, value - factor * (value - low), value + factor * (high - value))
 
 
 def _bootstrap(strata: Strata, statistic: Statistic) -> Array:
@@ -64,6 +77,20 @@ def iqm(strata: list[Array]) -> Array:
     pooled = np.sort(np.concatenate(strata, axis=1), axis=1)
     cut = pooled.shape[1] // 4
     return pooled[:, cut : pooled.shape[1] - cut].mean(axis=1)
+
+
+def median(strata: list[Array]) -> Array:
+    """Of all runs."""
+    return np.median(np.concatenate(strata, axis=1), axis=1)
+
+
+def median_of_means(strata: list[Array]) -> Array:
+    return np.median([stratum.mean(axis=1) for stratum in strata], axis=0)
+
+
+def optimality_gap(strata: list[Array]) -> Array:
+    """How far a run falls short of 1, on average. What lies above 1 makes up for nothing."""
+    return 1 - mean([np.minimum(stratum, 1) for stratum in strata])
 
 
 def difference(strata: list[Array]) -> Array:

@@ -1,75 +1,36 @@
-"""Tables of scores, as rows of plain values."""
+"""Tables with a row for each configuration, run or metric."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from htsweep import params
-from htsweep.results import notes, statistics
+from htsweep.errors import HtsweepError
+from htsweep.results import methods, notes, statistics
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Record, group, in_order, varying_within
-from htsweep.results.statistics import Estimate
-
-
-@dataclass
-class Table:
-    caption: str
-    labels: list[str]  # the columns that say what a row is
-    columns: list[str]
-    rows: list[list[Any]]  # a cell is a parameter's value, a number or an Estimate
-    notes: list[str] = field(default_factory=list)
-    reading: str = ""  # where its numbers are from
-
-    @property
-    def remarks(self) -> list[str]:
-        """All that stands under it."""
-        return [*self.notes, self.reading] if self.reading else self.notes
-
-    def sort(self, name: str, descending: bool) -> None:
-        names = [*self.labels, *self.columns]
-        index = names.index(params.resolve(name, names))
-
-        def rank(row: list[Any]) -> list[tuple[bool, Any]]:
-            cell = row[index]
-            return in_order((cell.value if isinstance(cell, Estimate) else cell,))
-
-        filled = [row for row in self.rows if row[index] is not None]
-        empty = [row for row in self.rows if row[index] is None]
-        self.rows = sorted(filled, key=rank, reverse=descending) + empty
-
-
-def strata(data: Dataset, records: Sequence[Record]) -> list[Any]:
-    """The scores of each configuration among the records. They are sorted, so run numbers do not sway an interval."""
-    scored = (record for record in records if record in data.scores)
-    return [np.sort([data.scores[record] for record in runs]) for runs in group(scored, data.varying).values()]
-
-
-def apart(data: Dataset, names: Sequence[str]) -> list[str]:
-    """These names, and those that are never pooled over."""
-    return list(dict.fromkeys([*names, *data.apart]))
+from htsweep.results.runs import Record, varying_within
+from htsweep.results.table import Table
 
 
 def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
-    names = apart(data, data.resolve(by)) if by else data.varying
-    groups = group(data.records, names)
+    names = methods.chosen(data, by) if by else data.varying
+    groups = data.grouped(data.records, names)
     pooled = varying_within(groups.values(), data.varying)
-    scores = {key: strata(data, records) for key, records in groups.items()}
+    scores = {key: data.strata(records) for key, records in groups.items()}
     columns = ["runs" if pooled else "seeds", "mean", "iqm"]
     rows = [[*key, *_summary(scores[key])] for key in groups]
 
     baselines = [_baseline(data, records) for records in groups.values()]
-    if any(baseline is not None for baseline in baselines):
+    if not data.scale and any(baseline is not None for baseline in baselines):
         columns.append("baseline")
         for row, baseline in zip(rows, baselines):
             row.append(baseline)
 
-    caption = f"{data.title}: {data.score_name}, mean and interquartile mean with 95% bootstrap intervals"
+    caption = f"{data.title}: {data.score_label}, mean and interquartile mean with 95% bootstrap intervals"
     said = [*notes.of(data), *_cautions(pooled, scores.values())]
-    return Table(caption, list(names), columns, rows, said, notes.reading(data))
+    return Table(caption, list(names), columns, rows, said, notes.reading(data), data.wording)
 
 
 def _summary(scores: list[Any]) -> list[Any]:
@@ -94,7 +55,7 @@ def _cautions(pooled: list[str], scores: Iterable[list[Any]]) -> Iterator[str]:
     if pooled:
         yield f"rows span {', '.join(pooled)}: the mean weighs each configuration alike, the iqm each run"
     if any(len(stratum) < statistics.ENOUGH_SEEDS for row in scores for stratum in row):
-        yield f"with fewer than {statistics.ENOUGH_SEEDS} seeds, the intervals are too narrow to trust"
+        yield notes.FEW_SEEDS
 
 
 def by_run(data: Dataset) -> Table:
@@ -108,13 +69,15 @@ def by_run(data: Dataset) -> Table:
         last_step = float(data.curves[record][0][-1]) if record in data.curves else None
         rows.append([*names, last_step, data.scores.get(record)])
     labels = ["run", *data.varying, "seed", *linked, "state", *coded]
-    caption = f"{data.title}: {data.score_name} of each run"
-    return Table(caption, labels, ["last_step", "score"], rows, notes.of(data), notes.reading(data))
+    caption = f"{data.title}: {data.score_label} of each run"
+    return Table(caption, labels, ["last_step", "score"], rows, notes.of(data), notes.reading(data), data.wording)
 
 
 def of_metrics(data: Dataset) -> Table:
     """Every metric, with where it is from and what values it takes."""
     default = None if data.has_metrics and data.fault else data.metric
+    if data.catalogues[1:]:
+        raise HtsweepError(f"{data.title} each have their own `metric` setting", "list their metrics one at a time")
     (catalogue,) = data.catalogues
     ranges = dict.fromkeys(catalogue.metrics, (np.nan, np.nan))
     for _, curves in data.all_curves():

@@ -1,4 +1,4 @@
-"""What the two sides of a comparison have in common, and so are compared on one by one."""
+"""What the sides of a comparison have in common, and so are compared on one by one."""
 
 from __future__ import annotations
 

@@ -178,6 +178,10 @@ def names_a_task(parameter: str) -> bool:
     return bool(_TASK.fullmatch(parameter))
 
 
+def names_a_method(parameter: str) -> bool:
+    return bool(re.fullmatch(r"(.*[./])?(alg(o|orithm)?|method|agent|model|approach)([-_.]name)?", parameter, re.I))
+
+
 def lists_episodes(name: str) -> bool:
     """Whether several numbers under this name are one for each episode."""
     return not _own_words(name).isdisjoint(("return", "reward", "score", "successe", "length", "episode"))

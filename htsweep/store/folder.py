@@ -6,7 +6,7 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,13 +42,13 @@ class Store:
         return cls(project, project.results / sweep)
 
     @classmethod
-    def every(cls, project: Project) -> list[Store]:
-        """The sweeps that have been submitted, the most recent last."""
-        newest: dict[Path, float] = {}
+    def every(cls, project: Project, by: Callable[[list[float]], float] = max) -> list[Store]:
+        """The sweeps that have been submitted, the most recent last; with `min`, by their first submissions."""
+        times: dict[Path, list[float]] = {}
         for path in project.results.glob("*/records/batch_*/manifest.json"):
             if not path.with_name("void.json").exists():
-                newest[path.parents[2]] = max(newest.get(path.parents[2], 0.0), path.stat().st_mtime)
-        return [cls(project, folder) for folder in sorted(newest, key=newest.__getitem__)]
+                times.setdefault(path.parents[2], []).append(path.stat().st_mtime)
+        return [cls(project, folder) for folder in sorted(times, key=lambda folder: (by(times[folder]), folder))]
 
     def tarball(self, run: int) -> str:
         return self._top + outbox.tarball_name(run)

@@ -8,7 +8,7 @@ from typing import Any
 
 from htsweep.config import document
 from htsweep.config.metric import Metric, read_metric
-from htsweep.config.project import SETTINGS_FILE, Project
+from htsweep.config.project import Project
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
 from htsweep.store.batch import Batch, last_request
@@ -20,8 +20,7 @@ def of(project: Project, batches: Sequence[Batch] = ()) -> Metric:
     sent = batches[-1].settings.metric if batches else Metric()
     try:
         own = _sweeps_own(project, batches)
-        path = project.root / SETTINGS_FILE
-        typed = _setting(own or {}) or (_setting(document.load(path, SETTINGS_FILE)) if path.exists() else None)
+        typed = _setting(own or {}) or _setting(project.typed())
     except HtsweepError as problem:
         log.warning(f"`metric` is taken as it was when the runs were sent: {problem}")
         return sent

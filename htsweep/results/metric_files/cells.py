@@ -26,7 +26,7 @@ def sheet(table: Mapping[str, Sequence[str]]) -> Sheet:
     """`table` has each column's cells. A column is of numbers if most of what it holds are."""
     plain = {name: _all_numbers(cells) for name, cells in table.items()}
     meanings = {name: _meanings(table[name]) for name, column in plain.items() if column is None}
-    if any(_PUNCTUATED.fullmatch(word) for held in meanings.values() for word in _words(held)):
+    if _is_punctuated(meanings):
         meanings |= _by_locale(table)
     numbers, texts, faults = {}, {}, []
     for name, cells in table.items():
@@ -39,6 +39,16 @@ def sheet(table: Mapping[str, Sequence[str]]) -> Sheet:
         if stray:
             faults.append(f"{min(stray)[:40]!r} under {name}, which is no number and counts as NaN")
     return Sheet(len(next(iter(table.values()), ())), numbers, texts, faults=faults)
+
+
+def meanings_of(table: Mapping[str, Sequence[str]]) -> dict[str, Meanings]:
+    """What each cell of each column is: a number, a word or no value."""
+    meanings = {name: _meanings(cells) for name, cells in table.items()}
+    return meanings | _by_locale(table) if _is_punctuated(meanings) else meanings
+
+
+def _is_punctuated(meanings: Mapping[str, Meanings]) -> bool:
+    return any(_PUNCTUATED.fullmatch(word) for held in meanings.values() for word in _words(held))
 
 
 def _words(meanings: Meanings) -> list[str]:

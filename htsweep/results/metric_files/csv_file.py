@@ -16,7 +16,7 @@ from htsweep.results.sheets import Episodes, Sheet
 
 _MONITOR_NAMES = {"r": "return", "l": "length"}
 _UNNAMED = "index column"
-_TITLE_LINES = 50
+TITLE_LINES = 50
 
 
 class Line(NamedTuple):
@@ -77,7 +77,7 @@ def _names_a_step(line: Line) -> bool:
 
 def _header_index(lines: list[Line]) -> int | None:
     """The header is the fullest line above the numbers; what stands over it is a title, even if it has numbers."""
-    named = next((index for index, line in enumerate(lines[:_TITLE_LINES]) if _names_a_step(line)), 0)
+    named = next((index for index, line in enumerate(lines[:TITLE_LINES]) if _names_a_step(line)), 0)
     first = next((index for index in range(named, len(lines)) if _has_a_number(lines[index])), len(lines))
     if first == 0:
         return None

@@ -1,0 +1,35 @@
+"""Handing a table to a script."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from htsweep.engine.query import Name
+from htsweep.errors import HtsweepError, suggest
+from htsweep.files import write_text
+from htsweep.names import FORMATS
+from htsweep.progress import log
+from htsweep.results import formats
+from htsweep.results.table import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def frame(table: Table, output: Name | None, kind: str | None) -> pd.DataFrame:
+    """A DataFrame has no place for notes where they would be seen, so they are warnings too."""
+    import pandas as pd
+
+    if output is not None or kind:
+        kind = kind or FORMATS.get(Path(output or "").suffix[1:].lower())
+        if output is None or kind not in formats.FORMATS:
+            hint = "end `output` in .csv, .json, .md or .tex; " + suggest(str(kind), formats.FORMATS)
+            raise HtsweepError(f"cannot write {output} in the format {kind}", hint)
+        write_text(Path(output), formats.FORMATS[kind](table))
+    for note in table.notes:
+        log.warning(note)
+    header, rows = formats.plain(table)
+    made = pd.DataFrame(rows, columns=header)
+    made.attrs.update(caption=table.caption, notes=table.notes, read=table.reading)
+    return made

@@ -1,0 +1,73 @@
+"""Which runs, and which of their numbers: the options that all of analysis shares."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypedDict, TypeVar, Union, get_args
+
+import numpy as np
+
+from htsweep.engine.resolve import Where
+from htsweep.errors import HtsweepError, suggest
+from htsweep.results.scores import Scoring
+from htsweep.values import texts
+
+Goal = Literal["max", "min"]
+Name = Union[str, "os.PathLike[str]"]
+Names = Union[Name, Iterable[Name]]  # one stands for a list of one
+T = TypeVar("T")
+
+
+class QueryOptions(TypedDict, total=False):
+    """A Query's fields, as the keywords of a function."""
+
+    where: Names
+    metric: str | None
+    score: str
+    goal: Goal | None
+    commands: Names | None
+    seeds: int | Sequence[int] | None
+    project: Where
+    step: str | None
+    task: Names
+    baseline: Names
+    normalize: Name | None
+    best_over: Names
+
+
+@dataclass
+class Query:
+    where: Any = ()
+    metric: str | None = None
+    score: str = "final"
+    goal: Goal | None = None
+    commands: Any = ()  # with `seeds`, for folders of plain results_*.tar.gz: one for all, or one for each
+    seeds: Any = ()
+    project: Where = None
+    step: str | None = None
+    task: Any = ()
+    baseline: Any = ()
+    normalize: Name | None = None
+    best_over: Any = ()
+
+    def __post_init__(self) -> None:
+        self.where, self.task = texts(self.where), texts(self.task)
+        self.baseline, self.best_over = texts(self.baseline), texts(self.best_over)
+        self.commands, self.seeds = texts(self.commands or ()), [int(one) for one in np.ravel(self.seeds or ())]
+        self.scoring = Scoring.parse(self.score)
+        if self.goal is not None and self.goal not in get_args(Goal):
+            raise HtsweepError(f"goal cannot be {self.goal!r}", suggest(str(self.goal), get_args(Goal)))
+
+
+def split(options: Any, own: type[T]) -> tuple[Query, T]:
+    """Keywords, shared out between a query and a command's own options."""
+    shared, others = ([field.name for field in fields(kind)] for kind in (Query, own))  # type: ignore[arg-type]
+    for name in options.keys() - {*shared, *others}:
+        raise HtsweepError(f"there is no option {name!r}", suggest(name, [*shared, *others]))
+    return Query(**_picked(options, shared)), own(**_picked(options, others))
+
+
+def _picked(options: Any, names: Sequence[str]) -> dict[str, Any]:
+    return {name: options[name] for name in names if options.get(name) is not None}

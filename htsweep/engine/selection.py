@@ -1,0 +1,139 @@
+"""From the sweeps and options that a user gave, to one dataset."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from htsweep import params
+from htsweep.config.project import Project
+from htsweep.engine import datasets, labels
+from htsweep.engine.query import Query
+from htsweep.engine.status import run_filter
+from htsweep.errors import HtsweepError, suggest
+from htsweep.progress import log
+from htsweep.results import joining, methods
+from htsweep.results.dataset import Dataset
+from htsweep.results.given import ends, published
+from htsweep.results.runs import SWEEP, Record, group
+from htsweep.results.scales import Scale
+from htsweep.units import plural
+
+
+def dataset(sweeps: Sequence[str], query: Query) -> Dataset:
+    """The runs that pass the filters, under their own names."""
+    records = _runs(sweeps, query)
+    return _filtered(Dataset(_title(records, sweeps), records, query.scoring, query.goal, unfiltered=records), query)
+
+
+def presented(sweeps: Sequence[str], query: Query) -> Dataset:
+    """As tables and figures show it: with the published numbers, the labels and the scale."""
+    project, records = Project.find(query.project), _runs(sweeps, query)
+    data = Dataset(_title(records, sweeps), records, query.scoring, query.goal, unfiltered=records)
+    wording = labels.of(project)
+    data = replace(data, task_names=data.resolve(query.task) if query.task else None, wording=wording)
+    for file in query.baseline:
+        data = joining.with_published(data, file, published.read(file, data))
+    data = _filtered(replace(data, wording=joining.wording(data)), query)
+    labels.check(wording, data, project)
+    if query.best_over:
+        data = methods.at_their_best(data, query.best_over)
+    if query.normalize:
+        typed = os.fspath(query.normalize)
+        scale = Scale() if typed.lower() in ("minmax", "min-max") else ends.read(typed, data)
+        data = replace(data, scale=scale, read=data.catalogues)
+    _check_the_step(data)
+    return data
+
+
+def _runs(sweeps: Sequence[str], query: Query) -> list[Record]:
+    if not sweeps:
+        raise HtsweepError("no sweep is named", "`htsweep status` lists them")
+    if len(sweeps) == 1:
+        return datasets.runs_of(sweeps[0], query)
+    found = list(map(datasets.runs_of, sweeps, _for_each(sweeps, query)))
+    names = [records[0].sweep if records else sweep for records, sweep in zip(found, sweeps)]
+    if len(set(names)) < len(names) and all(map(datasets.is_plain, sweeps)):
+        names = list(map(os.path.normpath, sweeps))  # such as old/results and new/results
+    for name in names:
+        if names.count(name) > 1:
+            raise HtsweepError(f"the sweep {name} is given twice", "name each once")
+    return joining.joined(dict(zip(names, found)))
+
+
+def _for_each(sweeps: Sequence[str], query: Query) -> list[Query]:
+    """Only folders of plain tarballs take a command file and a seed count."""
+    plain = [sweep for sweep in sweeps if datasets.is_plain(sweep)]
+    given = {}
+    for name, values in (("commands", query.commands), ("seeds", query.seeds)):
+        if len(values) not in (0, len(plain), min(1, len(plain))):
+            problem = (
+                f"--{name} is given {plural(len(values), 'time')}, for {plural(len(plain), 'folder')} of plain tarballs"
+            )
+            raise HtsweepError(problem, "give it once for all of them, or once for each")
+        given[name] = dict(zip(plain, itertools.cycle(values)))
+    return [replace(query, commands=given["commands"].get(one), seeds=given["seeds"].get(one)) for one in sweeps]
+
+
+def _title(records: list[Record], sweeps: Sequence[str]) -> str:
+    *others, last = dict.fromkeys(record.sweep for record in records) or sweeps
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _filtered(data: Dataset, query: Query) -> Dataset:
+    if not query.where:
+        return data
+    kept = matching(data.records, query.where)
+    emptied = group(data.records, [SWEEP]).keys() - group(kept, [SWEEP]).keys()
+    if emptied and not any(params.is_same_name(item.partition("=")[0], SWEEP) for item in query.where):
+        log.warning(f"no run of {', '.join(sorted(str(name) for (name,) in emptied))} has {' and '.join(query.where)}")
+    return replace(data, title=" ".join([data.title, *query.where]), records=kept)
+
+
+def matching(records: list[Record], where: Sequence[str], strictly: bool = False) -> list[Record]:
+    """Unless `strictly`, a condition says nothing of a sweep that has no such parameter."""
+    run_filter(list(where), (record.params for record in records))  # which refuses what no sweep has
+    kept = []
+    sweeps: dict[str, list[Record]] = {}
+    for record in records:
+        sweeps.setdefault("" if strictly else record.sweep, []).append(record)
+    for runs in sweeps.values():
+        known = {params.plain_name(name) for record in runs for name in record.params}
+        if strictly or runs[0].published is None:
+            known |= {"seed", "code"}
+        own = [item for item in where if params.plain_name(item.partition("=")[0]) in known]
+        passes = run_filter(own, (record.params for record in runs))
+        kept += [record for record in runs if passes(record.params, record.seed, record.payload)]
+    if not any(record.published is None for record in kept) and not (strictly and kept):
+        raise HtsweepError(f"no run has {' and '.join(where)}", _nearest(records, where))
+    return kept
+
+
+def _nearest(records: list[Record], where: Sequence[str]) -> str:
+    names = {name for record in records for name in record.params}
+    for item in where:
+        typed, _, value = item.partition("=")
+        for name in (name for name in names if params.is_same_name(name, typed)):
+            if value not in (values := {params.show(record.params.get(name)) for record in records}):
+                return f"for {name}, {suggest(value, values)}"
+    return "`htsweep table` shows the values"
+
+
+def _check_the_step(data: Dataset) -> None:
+    if data.scoring.kind == "at" and data.curves and not any(map(data.scoring.fits, data.curves.values())):
+        first = min(steps[0] for steps, _ in data.curves.values())
+        last = max(steps[-1] for steps, _ in data.curves.values())
+        problem = f"no run of {data.title} has a {data.score_name}"
+        raise HtsweepError(problem, f"their steps go from {first:,.12g} to {last:,.12g}")
+
+
+def destination(sweeps: Sequence[str], query: Query, data: Dataset, name: str) -> Path:
+    """Where a figure or a report goes if the user does not say."""
+    if query.commands and len(sweeps) == 1:
+        return Path(sweeps[0], name)
+    project = Project.find(query.project)
+    own = dict.fromkeys(Path(record.sweep).name for record in data.unfiltered if record.published is None)
+    return Path(project.shown(project.results / "+".join(own)[:200] / name))

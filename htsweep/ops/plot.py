@@ -1,0 +1,84 @@
+"""Figures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from matplotlib.figure import Figure
+
+from htsweep.engine.query import Name, Names, QueryOptions, split
+from htsweep.engine.selection import destination, presented
+from htsweep.errors import HtsweepError
+from htsweep.files import drafting
+from htsweep.progress import log
+from htsweep.results import notes
+from htsweep.results.figures import canvas, kinds, layout
+from htsweep.results.figures.look import Look
+from htsweep.results.figures.plot import Plot
+from htsweep.values import texts
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class PlotOptions(QueryOptions, total=False):
+    kind: str | None
+    panel: Names
+    line: Names
+    x: Names
+    y: Names
+    smooth: int | None
+    center: str | None
+    band: str | None
+    each_seed: bool
+    logx: bool
+    logy: bool
+    xlim: Sequence[float | str | None] | None
+    ylim: Sequence[float | str | None] | None
+    size: str | Sequence[float] | None
+    columns: int | None
+    no_caption: bool
+
+
+class Drawn(NamedTuple):
+    figure: Figure
+    plot: Plot
+    reading: str
+    usual_path: Path
+
+
+def plot(*sweeps: Names, ax: Any = None, output: Name | None = None, **options: Unpack[PlotOptions]) -> Figure:
+    """What `htsweep plot` draws. Each flag is a keyword. The figure's `caption` has the words of its method.
+
+    `ax` is a pair of axes of your own, or a list with one for each panel.
+    """
+    found = drawn(texts(*sweeps), options, ax)
+    if ax is not None or options.get("no_caption"):  # then nothing else would show them
+        for note in found.plot.notes:
+            log.warning(note)
+    found.figure.caption = found.plot.caption  # type: ignore[attr-defined]
+    if output is not None:
+        save(found.figure, Path(output))
+    return found.figure
+
+
+def drawn(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> Drawn:
+    query, look = split(options, Look)
+    if ax is not None and (look.size or look.columns):
+        raise HtsweepError("`size` and `columns` do not apply to axes of your own", "leave them out")
+    data = presented(sweeps, query)
+    made = kinds.plot(data, look)
+    figure = (
+        layout.draw(made, look.size, look.columns, not look.no_caption) if ax is None else layout.draw_into(made, ax)
+    )
+    return Drawn(figure, made, notes.reading(data), destination(sweeps, query, data, f"{look.kind}.png"))
+
+
+def save(figure: Figure, path: Path) -> None:
+    if (ending := path.suffix[1:].lower()) not in ("png", "pdf", "svg"):
+        raise HtsweepError(f"cannot tell the format of {path}", "end the name in .png, .pdf or .svg")
+    with drafting(path) as draft:
+        draft.write_bytes(canvas.render(figure, ending))
+        draft.replace(path)

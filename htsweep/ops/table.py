@@ -1,0 +1,66 @@
+"""Tables of scores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from htsweep.engine import output as handing
+from htsweep.engine.query import Name, Names, QueryOptions, split
+from htsweep.engine.selection import presented
+from htsweep.errors import HtsweepError
+from htsweep.results import rankings, tables
+from htsweep.results.table import Table
+from htsweep.values import texts
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from typing_extensions import Unpack
+
+
+class TableOptions(QueryOptions, total=False):
+    runs: bool
+    metrics: bool
+    aggregate: bool
+    pivot: str | None
+    group: Names
+    sort: str | None
+
+
+@dataclass
+class _Shape:
+    runs: bool = False
+    metrics: bool = False
+    aggregate: bool = False
+    pivot: str = ""
+    group: Any = ()
+    sort: str = ""
+
+
+def table(
+    *sweeps: Names, output: Name | None = None, format: str | None = None, **options: Unpack[TableOptions]
+) -> pd.DataFrame:
+    """What `htsweep table` prints. Each flag is a keyword. `attrs` has the caption and the notes."""
+    return handing.frame(made(texts(*sweeps), options), output, format)
+
+
+def made(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
+    query, shape = split(options, _Shape)
+    kinds = [name for name in ("metrics", "runs", "aggregate", "pivot") if getattr(shape, name)]
+    if kinds[1:] and kinds != ["metrics", "runs"]:
+        raise HtsweepError(f"--{kinds[0]} and --{kinds[1]} are two kinds of table", "give one of them")
+    data, by = presented(sweeps, query), texts(shape.group)
+    if shape.metrics:
+        found = tables.of_metrics(data)
+    elif shape.runs:
+        found = tables.by_run(data)
+    elif shape.aggregate:
+        found = rankings.aggregated(data, by)
+    elif shape.pivot:
+        found = rankings.pivoted(data, shape.pivot, by)
+    else:
+        found = tables.by_configuration(data, by)
+    if shape.sort:
+        found.sort(shape.sort, data.lower)
+    return found

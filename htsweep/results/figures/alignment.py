@@ -1,0 +1,62 @@
+"""Several runs' curves on one axis of steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from htsweep.results.curves import Array, Curve
+
+POINTS = 200
+_WITH_GAPS = 1.25  # runs still share their steps if each has missed a few
+
+
+class Aligned(NamedTuple):
+    steps: Array
+    values: Array  # a row for each run, NaN outside its own span
+    binned: bool
+
+
+def smoothed(curve: Curve, points: int) -> Curve:
+    """Each value is the mean of so many points up to it, so the last is the score `last:N`."""
+    if points < 2:
+        return curve
+    import pandas as pd
+
+    steps, values = curve
+    means = pd.Series(values).rolling(min(points, len(values)), min_periods=1).mean().to_numpy()
+    return steps, np.where(np.isfinite(values), means, np.nan)
+
+
+def within(curve: Curve, low: float | None, high: float | None) -> Curve:
+    """With the nearest point beyond each end, so that a line reaches the edge."""
+    steps, values = curve
+    first = 0 if low is None else max(int(np.searchsorted(steps, low, "right")) - 1, 0)
+    last = len(steps) if high is None else int(np.searchsorted(steps, high)) + 1
+    return steps[first:last], values[first:last]
+
+
+def aligned(curves: Sequence[Curve], log: bool = False) -> Aligned:
+    """Runs that share their steps keep them. Others, and long ones, are averaged in bins of even width."""
+    curves = [(steps, np.where(np.isfinite(values), values, np.nan)) for steps, values in curves]
+    every_step = np.concatenate([steps for steps, _ in curves])
+    shared, lengths = np.unique(every_step), [len(steps) for steps, _ in curves]
+    if len(shared) <= min(_WITH_GAPS * max(lengths), POINTS):
+        return Aligned(shared, np.array([np.interp(shared, *one, left=np.nan, right=np.nan) for one in curves]), False)
+    count = min(int(np.median(lengths)), POINTS)
+    edges = (np.geomspace if log else np.linspace)(shared[0], shared[-1], count + 1)[1:-1]
+    bins, steps, _ = _in_bins((every_step, every_step), edges)
+    rows = []
+    for curve in curves:
+        own_bins, own_steps, values = _in_bins(curve, edges)
+        reached = (own_bins[0] <= bins) & (bins <= own_bins[-1])
+        rows.append(np.where(reached, np.interp(steps, own_steps, values), np.nan))
+    return Aligned(steps, np.array(rows), True)
+
+
+def _in_bins(curve: Curve, edges: Array) -> tuple[Array, Array, Array]:
+    """The bins that hold a point, with the mean step and the mean value of each."""
+    bins, index, counts = np.unique(np.searchsorted(edges, curve[0]), return_inverse=True, return_counts=True)
+    return bins, np.bincount(index, curve[0]) / counts, np.bincount(index, curve[1]) / counts

@@ -1,0 +1,37 @@
+"""A figure that is fit for a paper, however it is saved. No display is needed."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+AS_TEXT: Any = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}  # a $ is text
+_ON_SAVING: Any = {
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "ps.fonttype": 42,
+    "svg.hashsalt": "htsweep",
+}
+
+
+class Canvas(Figure):
+    """matplotlib reads some of its settings only when a figure is saved."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with matplotlib.rc_context(_ON_SAVING):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        """For a notebook."""
+        return render(self, "png", dpi=120)
+
+
+def render(figure: Figure, kind: str, dpi: int = 300) -> bytes:
+    """The file's bytes, which hold no date, so that the same results give the same file."""
+    stream = io.BytesIO()
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+    with matplotlib.rc_context(_ON_SAVING):
+        figure.savefig(stream, format=kind, dpi=dpi, metadata=undated.get(kind))
+    return stream.getvalue()

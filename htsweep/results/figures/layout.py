@@ -1,0 +1,158 @@
+"""Setting a plot's panels, legend and caption on a page. Lengths are in inches."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from htsweep.errors import HtsweepError
+from htsweep.results.figures import marks, panels
+from htsweep.results.figures.canvas import AS_TEXT, Canvas
+from htsweep.results.figures.plot import Plot
+
+PAGE = 7.0  # the width of the text of a paper
+_SMALLEST = 0.75, 0.55  # the width and the height of a panel with its ticks, below which nothing can be read
+_LETTER, _LEADING = 0.56 / 72, 1.25 / 72  # the width of a letter and the height of a line, for each point of type
+
+
+class _Page(NamedTuple):
+    rows: int
+    columns: int
+    width: float
+    height: float  # of the panels alone
+
+    @property
+    def type_size(self) -> float:
+        return 8 if self.width / self.columns > 1.6 else 7
+
+
+@matplotlib.rc_context(AS_TEXT)
+def draw(plot: Plot, size: Sequence[float] = (), columns: int = 0, caption: bool = True) -> Figure:
+    """`size` is that of the whole figure. Its height may be 0, for whatever the width calls for."""
+    page = _page(plot, size, columns)
+    small = page.type_size - 1
+    text = _wrapped(plot.caption, page.width - 0.1, small - 0.5) if caption else ""
+    below = (text.count("\n") + 1) * (small - 0.5) * _LEADING + 0.05 if text else 0
+    is_shared = bool(plot.rows and plot.panels[1:])  # then one label stands under all panels
+    line = page.type_size * _LEADING if is_shared else 0
+    legend_columns = _legend_columns(plot, page.width, page.type_size)
+    above = (math.ceil(len(plot.legend) / legend_columns) + bool(plot.legend_title)) * page.type_size * 1.5 / 72
+    height = size[1] if size and size[1] else page.height + above + below
+    page = page._replace(height=height - above - below)
+    if page.width / page.columns < _SMALLEST[0] or page.height / page.rows < _SMALLEST[1]:
+        hint = "give a larger --size, other --columns, or fewer panels" + ("; --no-caption makes room" if text else "")
+        raise HtsweepError(
+            f"{page.rows} by {page.columns} panels do not fit in {page.width:g}x{height:.3g} inches", hint
+        )
+
+    with matplotlib.rc_context({"font.size": page.type_size}):
+        figure = Canvas(figsize=(page.width, height))
+        share = (below + line) / height
+        figure.set_layout_engine("constrained", rect=(0, share, 1, 1 - share), h_pad=0.03, w_pad=0.03)
+        for number, panel in enumerate(plot.panels):
+            axes = figure.add_subplot(page.rows, page.columns, number + 1)
+            axes.tick_params(labelsize=small, length=2, pad=1.5)
+            panels.draw(axes, plot, panel)
+            _label(axes, plot, page, number, "" if is_shared else plot.x.label)
+        if is_shared:
+            figure.text(0.55, (below + 0.02) / height, plot.x.label, ha="center", va="bottom")
+        if plot.legend:
+            _legend(figure, plot, page.width, loc="outside upper center", ncols=legend_columns, borderaxespad=0)
+        if text:
+            figure.text(0.05 / page.width, 0.03 / height, text, size=small - 0.5, color="#444444", va="bottom")
+    return figure
+
+
+@matplotlib.rc_context(AS_TEXT)
+def draw_into(plot: Plot, given: Any) -> Figure:
+    """Into the user's own axes, one for each panel, with the legend in the first."""
+    every = list(np.ravel(given))
+    if len(every) != len(plot.panels):
+        hint = "give a list with one for each, or choose a panel with where="
+        raise HtsweepError(f"the plot has {len(plot.panels)} panels, and `ax` has {len(every)}", hint)
+    for axes, panel in zip(every, plot.panels):
+        panels.draw(axes, plot, panel)
+        axes.set(title=panel.title, xlabel=plot.x.label, ylabel=plot.y.label)
+        for text in (axes.title, axes.xaxis.label, axes.yaxis.label, *axes.get_xticklabels(), *axes.get_yticklabels()):
+            text.set_parse_math(False)  # they were made before we had a say
+    if plot.legend:
+        _legend(every[0], plot, PAGE)
+    return every[0].figure.figure  # which is the whole, if the first is a subfigure
+
+
+def _page(plot: Plot, size: Sequence[float], columns: int) -> _Page:
+    count = len(plot.panels)
+    columns = min(columns, count) or _columns(plot, size)
+    rows = math.ceil(count / columns)
+    width = size[0] if size else 4.5 if columns == 1 else max(PAGE, 1.4 * columns)
+    if plot.rows:
+        return _Page(rows, columns, width, rows * (0.2 * plot.rows + 0.45) + 0.15)
+    return _Page(rows, columns, width, rows * min(0.75 * width / columns + 0.1, 2.9) + 0.15)
+
+
+def _columns(plot: Plot, size: Sequence[float]) -> int:
+    """Those that leave few gaps, and give panels a little wider than high."""
+    count = len(plot.panels)
+    width, height = size or (PAGE, 0)
+    if plot.rows:
+        return count if width >= 5 else min(count, 2)
+
+    def flaw(columns: int) -> float:
+        rows = math.ceil(count / columns)
+        gaps = (rows * columns - count) / count
+        if height:
+            return abs(math.log(width / columns / (height / rows) / 1.25)) + gaps
+        wanted = max(width / 1.8, math.sqrt(count) if not size else 1)
+        return abs(math.log(columns / wanted)) + 2 * gaps
+
+    return min(range(1, count + 1), key=flaw)
+
+
+def _label(axes: Any, plot: Plot, page: _Page, number: int, x_label: str) -> None:
+    """Only the panels at the left and at the bottom have labels."""
+    width, height, size = page.width / page.columns, page.height / page.rows, page.type_size
+    is_leftmost, is_lowest = number % page.columns == 0, number + page.columns >= len(plot.panels)
+    words = list((plot.x.ticks or {}).values())
+    is_crowded = (max(map(len, words), default=0) + 0.5) * len(words) * (size - 1) * _LETTER > width - 0.4
+    axes.set_title(_wrapped(plot.panels[number].title, width - 0.15, size), size=size, pad=3)
+    if plot.rows:
+        axes.tick_params(axis="y", labelleft=is_leftmost, labelsize=size)
+    if is_lowest:
+        axes.set_xlabel(_wrapped(x_label, width - (0.2 if page.columns > 1 else 0.8), size), labelpad=2)
+    if is_leftmost:
+        axes.set_ylabel(_wrapped(plot.y.label, height - (0.55 if is_crowded else 0.15), size), labelpad=2)
+    if is_crowded:
+        axes.tick_params(axis="x", labelbottom=is_lowest)
+        for text in axes.get_xticklabels():
+            text.set(rotation=40, ha="right", rotation_mode="anchor")
+
+
+def _wrapped(text: str, room: float, size: float) -> str:
+    return textwrap.fill(text, max(int(room / (size * _LETTER)), 8))
+
+
+def _legend_columns(plot: Plot, width: float, size: float) -> int:
+    """As few rows as will do, evenly filled."""
+    lengths = [len(entry.label) + 6 for entry in plot.legend]
+    for rows in range(1, len(lengths) + 1):
+        columns = np.array_split(lengths, math.ceil(len(lengths) / rows))
+        if sum(map(max, columns)) * size * _LETTER <= width:
+            return len(columns)
+    return 1
+
+
+def _legend(owner: Any, plot: Plot, width: float, **place: Any) -> None:
+    size = matplotlib.rcParams["font.size"]
+    handles = [Line2D([], [], linestyle=entry.line, **marks.style(entry.pen)) for entry in plot.legend]
+    spacing = {"handlelength": 1.6, "handletextpad": 0.4, "columnspacing": 1, "labelspacing": 0.25, "borderpad": 0.2}
+    title = _wrapped(plot.legend_title, width, size)
+    legend = owner.legend(handles, ["-"] * len(handles), title=title or None, frameon=False, **spacing, **place)
+    for text, entry in zip(legend.get_texts(), plot.legend):  # matplotlib would drop a label that starts with _
+        text.set_text(_wrapped(entry.label, width - 0.4, size))

@@ -1,0 +1,171 @@
+"""What the figures of lines share: their panels, their legend, and what a line and its band stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Optional, Union
+
+import numpy as np
+
+from htsweep import params
+from htsweep.errors import HtsweepError
+from htsweep.results import methods, notes, statistics
+from htsweep.results.curves import Array
+from htsweep.results.dataset import Dataset
+from htsweep.results.figures import palette
+from htsweep.results.figures.look import Look
+from htsweep.results.figures.marks import GREY, Level, Line, Pen
+from htsweep.results.figures.plot import Axis, Entry, Panel, Plot
+from htsweep.results.runs import Key, Record, group, varying_within
+
+MAX_PANELS = 128
+CENTERS: dict[str, statistics.Statistic] = {"mean": statistics.mean, "median": statistics.median, "iqm": statistics.iqm}
+CENTER_WORDS = {"mean": "mean", "median": "median", "iqm": "interquartile mean"}
+_BAND_WORDS = {"ci": " with its 95% bootstrap interval", "std": " and their standard deviation", "none": ""}
+
+Tracer = Callable[[list[Record], Pen], Optional[Union[Line, Level]]]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Of several runs: their center, and the band around it."""
+
+    statistic: statistics.Statistic
+    band: str
+
+    @classmethod
+    def of(cls, look: Look, center: str = "mean") -> Summary:
+        return cls(CENTERS[look.center or center], look.band or "ci")
+
+    def __call__(self, strata: Sequence[Array], pen: Pen) -> Array:
+        """The value, the low end and the high end."""
+        band = "none" if pen is GREY or sum(map(len, strata)) < 2 else self.band
+        if band == "ci":
+            return np.array(statistics.estimate(strata, self.statistic))
+        value = self.statistic([stratum[None] for stratum in strata])[0]
+        reach = np.concatenate(strata).std(axis=0, ddof=1) if band == "std" else np.nan
+        return np.array([value, value - reach, value + reach])
+
+
+@dataclass
+class Arrangement:
+    """Which runs make which line of which panel."""
+
+    data: Dataset
+    panel_names: list[str]
+    line_names: list[str]
+    spanned: list[str]  # the parameters that a single line covers all values of
+
+    @classmethod
+    def of(cls, data: Dataset, look: Look, spanned: Sequence[str] = ()) -> Arrangement:
+        """Unless the user chose others, each task has a panel and each method a line."""
+        typed = methods.chosen(data, look.line) if look.line else []
+        wanted = data.resolve(look.panel) if look.panel else [name for name in data.tasks if name not in typed]
+        panel_names = [name for name in wanted if name not in spanned]
+        if look.line:
+            line_names = [name for name in typed if name not in (*panel_names, *spanned)]
+        else:
+            line_names = _line_names(data, panel_names, spanned)
+        return cls(data, panel_names, line_names, list(spanned))
+
+    def panels(self) -> dict[Key, list[Record]]:
+        panels = self.data.grouped(self.data.records, self.panel_names)
+        if len(panels) > MAX_PANELS:
+            raise HtsweepError(f"that would be {len(panels)} panels", "choose fewer with -w KEY=VALUE, or set --panel")
+        return panels
+
+    def title(self, panel: Key) -> str:
+        """A task or a name speaks for itself."""
+        wording, parts = self.data.wording, []
+        for name, value in zip(self.panel_names, panel):
+            shown = wording.value(name, value)
+            is_plain = isinstance(shown, str) and (name in self.data.tasks or shown != value)
+            parts.append(shown if is_plain else f"{wording.name(name)} = {params.show(shown)}")
+        return ", ".join(parts)
+
+    @property
+    def pooled(self) -> list[str]:
+        """What a single point of a line covers several values of."""
+        points = group(self.data.records, [*self.panel_names, *self.line_names, *self.spanned])
+        return varying_within(points.values(), self.data.varying)
+
+    def plot(self, trace: Tracer, drawn: Mapping[Record, object], x: Axis, y: Axis) -> Traced:
+        """`drawn` holds the runs that have something to show."""
+        data = self.data
+        if not drawn:
+            raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "see `htsweep table --runs`")
+        pens = palette.pens(data, self.line_names, data.grouped(drawn, self.line_names))
+        marks: dict[Key, list[Line | Level]] = {key: [] for key in pens}
+        panels = []
+        for panel, records in self.panels().items():
+            panels.append(Panel(self.title(panel), []))
+            for line, runs in data.grouped(filter(drawn.__contains__, records), self.line_names).items():
+                if mark := trace(runs, pens[line]):
+                    marks[line].append(mark)
+                    panels[-1].marks.append(mark)
+        lines = {key: found for key, found in marks.items() if found}
+        plot = Plot(panels, x, y, [], [], self._legend(lines), self._legend_title())
+        return Traced(plot, {data.wording.words(self.line_names, key): found for key, found in lines.items()})
+
+    def _legend(self, lines: Mapping[Key, list[Line | Level]]) -> list[Entry]:
+        entries = [
+            Entry(self.data.wording.words(self.line_names, key), first.pen, "--" if isinstance(first, Level) else "-")
+            for key, (first, *_) in lines.items()
+            if first.pen is not GREY
+        ]
+        if grey := len(lines) - len(entries):
+            entries.append(Entry(f"{grey} that score lower", GREY))
+        return entries if self.line_names else []
+
+    def _legend_title(self) -> str:
+        """Names of methods need none; numbers and switches do."""
+        names, wording = self.line_names, self.data.wording
+        shown = [wording.value(name, value) for name in names for value in self.data.values(name) - {None}]
+        if len(names) == 1 and wording.name(names[0]) == names[0] and all(isinstance(one, str) for one in shown):
+            return ""
+        return ", ".join(map(wording.name, names))
+
+
+def _line_names(data: Dataset, panel_names: list[str], spanned: Sequence[str]) -> list[str]:
+    """What follows from the task, such as its number of steps, is in no line's name."""
+    tasks = [name for name in data.tasks if name not in (*panel_names, *spanned) and name in data.varying]
+    fixed = [*data.tasks, *(name for name in panel_names if not methods.is_numeric(data, name))]
+    others = [name for name in (*spanned, *panel_names) if name not in fixed]
+    return [*tasks, *methods.parameters(data, list(dict.fromkeys(fixed)), others)]
+
+
+@dataclass
+class Traced:
+    plot: Plot
+    lines: dict[str, list[Line | Level]]  # each one's marks in all panels, by its label
+
+    @property
+    def marks(self) -> list[Line]:
+        return [mark for marks in self.lines.values() for mark in marks if isinstance(mark, Line)]
+
+    def method(self, look: Look, center: str, unit: str) -> list[str]:
+        """The caption's first words. A point that no run reaches does not count."""
+        counts = {
+            label: [int(count) for mark in marks if isinstance(mark, Line) for count in set(mark.seeds) if count]
+            for label, marks in self.lines.items()
+        }
+        every = [count for own in counts.values() for count in own]
+        band = _BAND_WORDS[look.band or "ci"] if max(every, default=0) > 1 else ""
+        said = [f"{center.capitalize()} of {notes.seeds(every, unit)}{band}"]
+        fewer = [
+            f"{label} has {notes.seeds(own, unit)}" for label, own in counts.items() if own and max(own) < max(every)
+        ]
+        if fewer:
+            said.append(notes.listing(fewer))
+        if look.each_seed:
+            said.append(f"single {unit}s are drawn faintly")
+        if len(self.marks) < sum(map(len, self.lines.values())):
+            said.append("a dashed line is a single published score")
+        return said + self._beyond_a_log_axis(look)
+
+    def _beyond_a_log_axis(self, look: Look) -> list[str]:
+        values = np.concatenate([[], *(mark.estimate[0] for mark in self.marks)])
+        if look.logy and not (values > 0).any():
+            raise HtsweepError("no value is above 0, so a log axis cannot show any", "leave --logy out")
+        return ["values of 0 or less lie below the log axis"] if look.logy and (values <= 0).any() else []

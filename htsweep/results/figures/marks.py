@@ -1,0 +1,133 @@
+"""What can stand in a panel, and how each is drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from htsweep.results import formats
+from htsweep.results.curves import Array, Curve
+from htsweep.results.statistics import Estimate
+
+_MARKERS_ON_A_LINE = 5
+_NUMBERED_CELLS = 64  # a larger heat map has a colour bar in place of numbers
+
+
+class Pen(NamedTuple):
+    colour: str
+    marker: str = ""  # so that lines differ in grey print too
+
+
+GREY = Pen("#bbbbbb")
+
+
+class Mark(Protocol):
+    def draw(self, axes: Any) -> None: ...
+
+
+@dataclass
+class Line:
+    pen: Pen
+    x: Array
+    estimate: Array  # value, low and high at each x
+    seeds: Array  # how many each point rests on
+    each: Sequence[Curve] = ()  # single runs
+
+    def draw(self, axes: Any) -> None:
+        value, low, high = self.estimate
+        colour = self.pen.colour
+        for run in self.each:
+            axes.plot(*run, color=colour, linewidth=0.4, alpha=0.45, zorder=1.9)
+        if self.pen is GREY:
+            axes.plot(self.x, value, color=colour, linewidth=0.6, zorder=1.8)
+            return
+        whole = self.seeds == self.seeds.max()
+        if not whole.all():
+            axes.plot(self.x, value, color=colour, linewidth=1, linestyle=":")
+        every = max(1, int(whole.sum()) // _MARKERS_ON_A_LINE)
+        marked = [int(index) for index in np.flatnonzero(whole)[::-every]]
+        axes.plot(self.x, np.where(whole, value, np.nan), markevery=marked, **style(self.pen))
+        if np.isfinite(low).any():
+            axes.fill_between(self.x, low, high, color=colour, alpha=0.16, linewidth=0)
+
+
+@dataclass
+class Points(Line):
+    joined: bool = False
+
+    def draw(self, axes: Any) -> None:
+        value, low, high = self.estimate
+        for run in self.each:
+            axes.plot(*run, ".", color=self.pen.colour, markersize=2.5, alpha=0.5, zorder=1.9)
+        look = style(self.pen) | {"linestyle": "-" if self.joined else "none"}
+        if self.pen is GREY:
+            axes.plot(self.x, value, zorder=1.8, **look | {"marker": ".", "linewidth": 0.6})
+        else:
+            reach = [np.maximum(value - low, 0), np.maximum(high - value, 0)]
+            axes.errorbar(self.x, value, reach, capsize=2, elinewidth=0.8, **look)
+
+
+@dataclass
+class Level:
+    """A score that has no place on the x axis."""
+
+    pen: Pen
+    value: float
+
+    def draw(self, axes: Any) -> None:
+        axes.axhline(self.value, **style(self.pen) | {"linestyle": "--", "linewidth": 1})
+        axes.update_datalim([(0, self.value)], updatex=False)
+        axes.autoscale_view()
+
+
+@dataclass
+class Intervals:
+    """A row for each, from the top."""
+
+    pens: list[Pen]
+    estimates: list[Estimate]
+    even: float | None = None  # the value that favours neither side
+
+    def draw(self, axes: Any) -> None:
+        axes.use_sticky_edges = False
+        for row, (pen, (value, low, high)) in enumerate(zip(self.pens, self.estimates)):
+            if np.isfinite(low):
+                axes.barh(row, high - low, 0.6, left=low, color=pen.colour, alpha=0.6, linewidth=0, zorder=2)
+            axes.plot([value, value], [row - 0.3, row + 0.3], color="black", linewidth=1.1, solid_capstyle="butt")
+        if self.even is not None:
+            axes.axvline(self.even, color="#666666", linewidth=0.7, linestyle="--")
+        axes.set_ylim(len(self.pens) - 0.5, -0.5)
+        axes.grid(False, axis="y")
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+
+
+@dataclass
+class Heat:
+    values: Array  # a row for each y, NaN where there is no score
+    ends: tuple[float, float]  # of the colour scale
+    lower: bool  # the better a score, the lighter its cell
+    label: str
+
+    def draw(self, axes: Any) -> None:
+        low, high = self.ends
+        edges = [np.arange(count + 1) - 0.5 for count in self.values.shape[::-1]]
+        mesh = axes.pcolormesh(*edges, self.values, vmin=low, vmax=high, cmap="cividis_r" if self.lower else "cividis")
+        axes.grid(False)
+        if self.values.size > _NUMBERED_CELLS:
+            axes.figure.colorbar(mesh, ax=axes, label=self.label)
+            return
+        size = float(np.nanmedian(np.abs(self.values))) if np.isfinite(self.values).any() else None
+        for (row, column), value in np.ndenumerate(self.values):
+            if np.isfinite(value):
+                colour = "white" if sum(mesh.to_rgba(value)[:3]) < 1.45 else "black"
+                axes.text(
+                    column, row, formats.number(value, size), ha="center", va="center", color=colour, size="small"
+                )
+
+
+def style(pen: Pen) -> dict[str, Any]:
+    return {"color": pen.colour, "marker": pen.marker, "linewidth": 1.2, "markersize": 3}

@@ -1,0 +1,124 @@
+"""Learning curves: of each task, and over all tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from htsweep.errors import HtsweepError
+from htsweep.results import notes, statistics, vocabulary
+from htsweep.results.curves import Array, Curve
+from htsweep.results.dataset import Dataset
+from htsweep.results.figures import alignment
+from htsweep.results.figures.lines import CENTER_WORDS, Arrangement, Summary, Traced
+from htsweep.results.figures.look import Look
+from htsweep.results.figures.marks import Level, Line, Pen, Points
+from htsweep.results.figures.plot import Axis, Plot
+from htsweep.results.runs import Record, group
+from htsweep.results.suite import Suite
+
+
+def curves(data: Dataset, look: Look) -> Plot:
+    arranged, tracer = Arrangement.of(data, look), _Tracer(data, look, Summary.of(look), data.varying)
+    traced = arranged.plot(tracer, tracer.shown, *_axes(data, look, data.label()))
+    method = traced.method(look, CENTER_WORDS[look.center or "mean"], "run" if arranged.pooled else "seed")
+    pooled = [f"pooled over {', '.join(arranged.pooled)}"] if arranged.pooled else []
+    return replace(traced.plot, method=method + tracer.method(traced), notes=notes.of(data, of_curves=True) + pooled)
+
+
+def efficiency(data: Dataset, look: Look) -> Plot:
+    """A line is drawn only where every task has a run, or the mix of tasks would move it."""
+    suite, center = Suite.of(data, look.line), look.center or "iqm"
+    summary = Summary.of(look, "iqm")
+    if center == "median":
+        summary = replace(summary, statistic=statistics.median_of_means)
+    tracer = _Tracer(data, look, summary, data.tasks, needed=suite.tasks)
+    drawn = {record: one for record, one in tracer.shown.items() if record.key(data.tasks) in suite.common}
+    y_label = data.label("IQM" if center == "iqm" else center)
+    traced = Arrangement(data, [], suite.names, data.tasks).plot(tracer, drawn, *_axes(data, look, y_label))
+    if not traced.lines:
+        raise HtsweepError("there is no step at which every task has a run", "choose tasks of like length with -w")
+    words = "median of the tasks' means" if center == "median" else CENTER_WORDS[center]
+    first, *others = traced.method(look, words, "run")
+    method = [first.replace("bootstrap", "stratified bootstrap"), suite.extent, *others, *tracer.method(traced)]
+    if tracer.is_cut:
+        method.append("a line ends where the first of its tasks does")
+    return replace(traced.plot, method=method, notes=[*notes.of(data, of_curves=True), *suite.notes()])
+
+
+def _axes(data: Dataset, look: Look, y_label: str) -> tuple[Axis, Axis]:
+    axes = sorted({found.source.axis for found in data.found.values()})
+    step = data.wording.name("step" if all(map(vocabulary.counts_steps, axes)) else " or ".join(axes))
+    own = [label for axis in axes if (label := data.wording.name(axis)) != axis]
+    return Axis(next(iter(own), step), look.logx, look.xlim), Axis(y_label, look.logy, look.ylim)
+
+
+@dataclass
+class _Tracer:
+    data: Dataset
+    look: Look
+    summary: Summary
+    strata: Sequence[str]  # the parameters within whose values runs are resampled
+    needed: int = 1  # how many strata a point must rest on
+    is_binned: bool = field(default=False, init=False)
+    is_cut: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        data = self.data
+        values: dict[Record, Array] = {record: curve[1] for record, curve in data.curves.items()}
+        values |= {record: record.published for record in data.records if isinstance(record.published, float)}
+        self.shown = data.scale.applied(values, data.tasks, data.direction.lower) if data.scale else values
+
+    def __call__(self, records: list[Record], pen: Pen) -> Line | Level | None:
+        if not any(record in self.data.curves for record in records):
+            strata = [np.array([self.shown[one] for one in runs]) for runs in group(records, self.strata).values()]
+            return Level(pen, self.summary(strata, pen)[0])
+        curves = self._curves(records)
+        layers = list(group(curves, self.strata).values())
+        if len(layers) < self.needed:
+            return None
+        runs = [curves[record] for layer in layers for record in layer]
+        if self.needed > 1:
+            end = min(max(curves[record][0][-1] for record in layer) for layer in layers)
+            self.is_cut |= any(steps[-1] > 1.02 * end for steps, _ in runs)
+            runs = [alignment.within(run, None, end) for run in runs]
+        steps, values, binned = alignment.aligned(runs, self.look.logx)
+        self.is_binned |= binned
+        estimate = self._of_present(values, np.repeat(range(len(layers)), list(map(len, layers))), pen)
+        seeds = np.where(np.isfinite(estimate[0]), np.isfinite(values).sum(axis=0), 0)
+        each = [(steps, row) for row in values] if self.look.each_seed else []
+        return (Line if len(steps) > 1 else Points)(pen, steps, estimate, seeds, each) if seeds.any() else None
+
+    def _curves(self, records: list[Record]) -> dict[Record, Curve]:
+        """As they are to be shown. A log axis has no step 0."""
+        found = {}
+        for record in filter(self.data.curves.__contains__, records):
+            curve = alignment.smoothed((self.data.curves[record][0], self.shown[record]), self.look.smooth)
+            steps, values = alignment.within(curve, *(self.look.xlim or (None, None)))
+            kept = steps > (0 if self.look.logx else -np.inf)
+            if kept.any():
+                found[record] = steps[kept], values[kept]
+        return found
+
+    def _of_present(self, values: Array, layer_of_run: Array, pen: Pen) -> Array:
+        """`values` has a row for each run. Steps that the same runs reach are done together."""
+        estimate = np.full((3, values.shape[1]), np.nan)
+        patterns, pattern_of_step = np.unique(np.isfinite(values), axis=1, return_inverse=True)
+        for index, present in enumerate(patterns.T):
+            columns, layers = pattern_of_step.reshape(-1) == index, np.unique(layer_of_run[present])
+            if len(layers) >= self.needed:
+                strata = [values[present & (layer_of_run == layer)][:, columns] for layer in layers]
+                estimate[:, columns] = self.summary(strata, pen)
+        return estimate
+
+    def method(self, traced: Traced) -> list[str]:
+        said = []
+        if self.look.smooth > 1:
+            said.append(f"each run is smoothed by a moving average of its last {self.look.smooth} points")
+        if self.is_binned:
+            said.append("each run's points are averaged in even bins of steps")
+        if any(len(set(mark.seeds) - {0}) > 1 for mark in traced.marks):
+            said.append("dotted where some have no value")
+        return said

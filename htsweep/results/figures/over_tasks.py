@@ -1,0 +1,86 @@
+"""Figures of scores over all tasks, after Agarwal et al. (2021)."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from htsweep.errors import HtsweepError
+from htsweep.results import notes, statistics
+from htsweep.results.dataset import Dataset
+from htsweep.results.figures import palette
+from htsweep.results.figures.lines import Arrangement, Summary
+from htsweep.results.figures.look import Look
+from htsweep.results.figures.marks import Intervals, Line, Pen
+from htsweep.results.figures.plot import Axis, Panel, Plot
+from htsweep.results.runs import Record, group
+from htsweep.results.suite import AGGREGATES, TITLES, Suite
+
+MAX_ROWS = 200
+
+
+def aggregate(data: Dataset, look: Look) -> Plot:
+    suite = Suite.of(data, look.line)
+    rows = _rows([_called(suite, key) for key in suite.runs])
+    pens = list(palette.pens(data, suite.names, suite.runs).values())
+    panels = []
+    for name in suite.aggregates:
+        estimates = [statistics.estimate(strata, AGGREGATES[name]) for strata in suite.scores.values()]
+        panels.append(Panel(TITLES[name], [Intervals(pens, estimates)]))
+    x = Axis(data.score_label, limits=look.xlim)
+    method = [f"{data.score_label} over {suite.extent}, with 95% stratified bootstrap intervals"]
+    return Plot(panels, x, rows, method, [*notes.of(data), *suite.notes()], rows=len(pens))
+
+
+def improvement(data: Dataset, look: Look) -> Plot:
+    suite = Suite.of(data, look.line)
+    pairs = list(itertools.combinations(suite.runs, 2))
+    if not pairs:
+        raise HtsweepError(f"{data.title} has one method, and so no pair", "name more sweeps, or give --baseline FILE")
+    rows = _rows([f"{_called(suite, first)} vs {_called(suite, second)}" for first, second in pairs])
+    pens, sign = palette.pens(data, suite.names, suite.runs), -1 if data.lower else 1
+    estimates = []
+    for first, second in pairs:
+        strata = [sign * side for task in zip(suite.scores[second], suite.scores[first]) for side in task]
+        estimates.append(statistics.estimate(strata, statistics.improvement))
+    mark = Intervals([pens[first] for first, _ in pairs], estimates, even=0.5)
+    method = [
+        f"{data.score_label}: the probability that a run of the first beats a run of the second",
+        f"over {suite.extent}, with each pair's own 95% stratified bootstrap interval",
+    ]
+    x = Axis("P(the first is better)", limits=look.xlim or (-0.02, 1.02))
+    return Plot([Panel("", [mark])], x, rows, method, [*notes.of(data), *suite.notes(False)], rows=len(pairs))
+
+
+def _called(suite: Suite, method: tuple[object, ...]) -> str:
+    return suite.data.called(suite.names, method) if suite.names else suite.data.title
+
+
+def _rows(names: list[str]) -> Axis:
+    if len(names) > MAX_ROWS:
+        raise HtsweepError(f"that would be {len(names):,} rows", "choose fewer with -w, --line or --best-over")
+    return Axis(ticks=dict(enumerate(names)))
+
+
+def profile(data: Dataset, look: Look) -> Plot:
+    data = data.on_a_scale()
+    low, high = look.xlim or (None, None)
+    every = [0, 1, *data.scores.values()]
+    thresholds = np.linspace(min(every) if low is None else low, max(every) if high is None else high, 101)
+    summary = Summary.of(look)
+
+    def trace(records: list[Record], pen: Pen) -> Line:
+        strata = [(scores[:, None] >= thresholds - 1e-9).astype(float) for scores in data.strata(records)]
+        return Line(pen, thresholds, summary(strata, pen), np.full(len(thresholds), len(records)))
+
+    arranged = Arrangement.of(data, look, data.tasks)
+    x = Axis(data.score_label, look.logx, look.xlim)
+    traced = arranged.plot(trace, data.scores, x, Axis("share of runs at or above", look.logy, look.ylim))
+    said = notes.of(data)
+    if arranged.pooled:
+        said.append(f"pooled over {', '.join(arranged.pooled)}")
+    if len({frozenset(group(runs, data.tasks)) for runs in group(data.scores, arranged.line_names).values()}) > 1:
+        said.append("the lines are not all of the same tasks")
+    return replace(traced.plot, method=traced.method(look, "mean", "run"), notes=said)

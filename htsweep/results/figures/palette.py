@@ -1,0 +1,104 @@
+"""A pen for each line. A method keeps its own in every figure, whatever else is drawn beside it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import to_rgb
+
+from htsweep import params
+from htsweep.config.wording import stands_for
+from htsweep.results import methods
+from htsweep.results.dataset import Dataset
+from htsweep.results.figures.marks import GREY, Pen
+from htsweep.results.runs import SWEEP, Key, Record
+
+# After Okabe and Ito, whose colours stay apart for colour-blind readers. Neighbours here differ in lightness too.
+COLOURS = ("#0072b2", "#e69f00", "#000000", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b8a800")
+MARKERS = "os^DvPX*"
+_ALIKE = 0.2  # the distance between two colours' red, green and blue, below which they pass for one
+
+Lines = Mapping[Key, Sequence[Record]]
+
+
+def pens(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, Pen]:
+    """`names` are the parameters that tell the lines apart. Beyond the palette's size, the worst lines are grey."""
+    stated = _stated(data, names, lines)
+    rest = [key for key in lines if key not in stated]
+    coloured = {*stated, *_best(data, lines, rest, max(len(COLOURS) - len(stated), 0))}
+    own, everyone = _identities(data, names, lines)
+    unstated = [label for label in everyone if label not in data.wording.colours]
+    free = [one for one in COLOURS if not any(_are_alike(one, other) for other in data.wording.colours.values())]
+    found: dict[Key, Pen] = {}
+    for key in sorted(coloured, key=lambda key: (everyone.index(own[key]), list(lines).index(key))):
+        place = unstated.index(own[key]) if own[key] in unstated else 0
+        taken = [*stated.values(), *(pen.colour for pen in found.values())]
+        colour = stated.get(key) or _first_free([*_rotated(free, place), *COLOURS], taken)
+        markers = _rotated(MARKERS, everyone.index(own[key]))
+        found[key] = Pen(colour, _first_free(markers, [pen.marker for pen in found.values()]))
+    return {key: found.get(key, GREY) for key in lines}
+
+
+def _rotated(items: Sequence[str], place: int) -> list[str]:
+    return [items[(place + index) % len(items)] for index in range(len(items))]
+
+
+def _first_free(items: list[str], taken: list[str]) -> str:
+    return next((item for item in items if item not in taken), items[0])
+
+
+def _are_alike(one: str, other: str) -> bool:
+    return math.dist(to_rgb(one), to_rgb(other)) < _ALIKE
+
+
+def _value(record: Record, name: str) -> Any:
+    return record.sweep if name == SWEEP and name not in record.params else record.params.get(name)
+
+
+def _stated(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, str]:
+    """By a line's whole label; else by the label or value of a parameter that it has, and not every line."""
+    wording, found = data.wording, {}
+    candidates = [
+        name for name in dict.fromkeys([*names, *data.names, SWEEP]) if name in names or name not in data.tasks
+    ]
+    for key, runs in lines.items() if wording.colours else ():
+        own = [name for name in candidates if len({_value(record, name) for record in runs}) == 1]
+        values = [(name, _value(runs[0], name)) for name in own if len(lines) == 1 or len(data.values(name)) > 1]
+        called = [wording.words(names, key), *(one for pair in values for one in (wording.value(*pair), pair[1]))]
+        colours = [colour for one in called for typed, colour in wording.colours.items() if stands_for(typed, one)]
+        if colours:
+            found[key] = colours[0]
+    return found
+
+
+def _best(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]:
+    if len(keys) <= count:
+        return keys
+    scores = data.on_a_scale().scores
+    merit = {key: np.mean([scores.get(record, 0) for record in lines[key] if record.done]) for key in keys}
+    return sorted(keys, key=lambda key: -merit[key])[:count]
+
+
+def _identities(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[Key, str], list[str]]:
+    """What each line is called whatever the figure, and all of its kind in the order in which they take colours."""
+    wording, whole = data.wording, replace(data, records=data.unfiltered or data.records)
+    labelled = [name for name in (*data.names, SWEEP) if wording.listed(name) and name not in data.tasks]
+
+    def called(record: Record, by: Sequence[str]) -> str:
+        return wording.words(by, [_value(record, name) for name in by])
+
+    def tells_them_apart(by: Sequence[str]) -> bool:
+        pairs = {(key, called(record, by)) for key, runs in lines.items() for record in runs}
+        return len(pairs) == len(lines) == len({label for _, label in pairs})
+
+    choices = [*([name] for name in labelled if name in names or not names), methods.parameters(whole) or [SWEEP]]
+    by = next(filter(tells_them_apart, choices), names)
+    everyone = list(wording.listed(by[0]).values()) if len(by) == 1 else []
+    if list(by) == [SWEEP]:
+        everyone += [params.show(wording.value(SWEEP, sweep)) for sweep in wording.sweeps]
+    everyone += [called(runs[0], by) for runs in whole.grouped(whole.records, by).values()]
+    return {key: called(runs[0], by) for key, runs in lines.items()}, list(dict.fromkeys(everyone))

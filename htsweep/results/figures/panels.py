@@ -1,0 +1,51 @@
+"""Drawing one panel into a pair of axes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from matplotlib import ticker
+
+from htsweep.results.figures.plot import Axis, Panel, Plot
+
+
+def draw(axes: Any, plot: Plot, panel: Panel) -> None:
+    """All but its title and its axes' labels, which depend on its place."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(True, color="#e8e8e8", linewidth=0.5)
+    axes.set_axisbelow(True)
+    for axis, set_scale in ((plot.x, axes.set_xscale), (plot.y, axes.set_yscale)):
+        if axis.log and panel.marks:
+            set_scale("log")
+    for mark in panel.marks:
+        mark.draw(axes)
+    if not panel.marks:
+        axes.text(0.5, 0.5, "no results", ha="center", transform=axes.transAxes)
+    for axis, set_limits in ((plot.x, axes.set_xlim), (plot.y, axes.set_ylim)):
+        if axis.limits:
+            set_limits(*axis.limits)
+    _ticks(axes.xaxis, plot.x, short_from=10_000 if plot.rows else 1000)
+    _ticks(axes.yaxis, plot.y, short_from=10_000)
+
+
+def _ticks(drawn: Any, axis: Axis, short_from: float) -> None:
+    """From `short_from` on, numbers are written as 20k or 3M."""
+    low, high = sorted(drawn.get_view_interval())
+    drawn.set_minor_locator(ticker.NullLocator())
+    if axis.ticks is not None:
+        shown = {place: word for place, word in axis.ticks.items() if low <= place <= high}
+        drawn.set_ticks(list(shown), list(shown.values()))
+    elif drawn.get_scale() == "log":
+        decades = math.log10(high / low)
+        linear = ticker.MaxNLocator(4, steps=[1, 2, 5, 10])
+        drawn.set_major_locator(linear if decades < 1 else ticker.LogLocator(subs=(1, 3) if decades < 2.5 else (1,)))
+        drawn.set_major_formatter(lambda value, _: _short(value) if value >= short_from else f"{value:g}")
+    else:
+        drawn.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10], min_n_ticks=2))
+        if max(-low, high) >= short_from:
+            drawn.set_major_formatter(_short)
+
+
+def _short(value: float, _: object = None) -> str:
+    return ticker.EngFormatter(sep="", useMathText=False, usetex=False).format_eng(value)

@@ -1,0 +1,135 @@
+"""Scores against one parameter's values, or as a heat map against two."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from htsweep import params
+from htsweep.errors import HtsweepError
+from htsweep.results import methods, notes
+from htsweep.results.dataset import Dataset
+from htsweep.results.figures.lines import CENTER_WORDS, Arrangement, Summary
+from htsweep.results.figures.look import Look
+from htsweep.results.figures.marks import GREY, Heat, Level, Line, Pen, Points
+from htsweep.results.figures.plot import Axis, Panel, Plot
+from htsweep.results.runs import Key, Record, group
+
+_TICKS = 6  # of more numbers, only some are named
+_SHARE = 0.5  # of a category's width, over which its lines are spread
+
+
+def swept(data: Dataset) -> list[str]:
+    """The parameters that it could show, the likeliest first."""
+    names = [name for name in methods.parameters(data) if name not in data.apart]
+    return sorted(names, key=lambda name: (not methods.is_numeric(data, name), -len(data.values(name))))
+
+
+def plot(data: Dataset, look: Look) -> Plot:
+    names = list(dict.fromkeys(data.resolve([*look.x, *look.y]))) or _guess(data)
+    if len(names) > 2:
+        raise HtsweepError(f"a plot has two axes, and not {len(names)}", "give the others to --panel")
+    return _heat_map(data, look, names) if names[1:] else _along(data, look, names[0])
+
+
+def _guess(data: Dataset) -> list[str]:
+    if not (names := swept(data)):
+        raise HtsweepError("no parameter varies, so there is no sensitivity to show", "use --kind curves")
+    numeric = [name for name in names if methods.is_numeric(data, name)]
+    cells = math.prod(len(data.values(name)) for name in numeric)
+    is_a_grid = len(numeric) == 2 and 2 * len(group(data.records, numeric)) > cells  # and no random search
+    return numeric if is_a_grid else names[:1]
+
+
+def _along(data: Dataset, look: Look, name: str) -> Plot:
+    """Runs without the parameter, such as a published method's, are a level beside numbers."""
+    summary, is_numeric = Summary.of(look), methods.is_numeric(data, name)
+    keys = [key for key in data.grouped(data.records, [name]) if not (is_numeric and key == (None,))]
+    places, x = _numbers(data, look, name, keys) if is_numeric else _categories(data, name, keys)
+    arranged = Arrangement.of(data, look, [name])
+    is_the_method = not (is_numeric or arranged.line_names)
+    if is_the_method:  # each point then has its method's colour
+        arranged.line_names = [name]
+
+    def trace(records: list[Record], pen: Pen) -> Line | Level:
+        points = {key: data.strata(runs) for key, runs in group(records, [name]).items() if key in places}
+        if not points:
+            return Level(pen, summary(data.strata(records), pen)[0])
+        at = np.array([places[key] for key in points], float)
+        scores = [np.concatenate(strata) for strata in points.values()]
+        estimate = np.array([summary(strata, pen) for strata in points.values()]).T
+        each = [(np.full(len(own), place), own) for place, own in zip(at, scores)] if look.each_seed else []
+        return Points(pen, at, estimate, np.array(list(map(len, scores))), each, joined=is_numeric)
+
+    traced = arranged.plot(trace, data.scores, x, Axis(data.score_label, look.logy, look.ylim))
+    if not (is_numeric or is_the_method):
+        _set_apart([[mark for mark in marks if isinstance(mark, Line)] for marks in traced.lines.values()])
+    method = traced.method(look, CENTER_WORDS[look.center or "mean"], "run" if arranged.pooled else "seed")
+    legend = [entry if is_numeric else entry._replace(line="none") for entry in traced.plot.legend]
+    return replace(traced.plot, method=method, notes=_notes(arranged), legend=[] if is_the_method else legend)
+
+
+def _set_apart(lines: list[list[Line]]) -> None:
+    """Side by side within each category."""
+    for index, marks in enumerate(lines):
+        shift = _SHARE * ((index + 0.5) / len(lines) - 0.5)
+        for mark in marks:
+            mark.x = mark.x + shift
+            mark.each = [(places + shift, scores) for places, scores in mark.each]
+
+
+def _numbers(data: Dataset, look: Look, name: str, keys: list[Key]) -> tuple[dict[Key, float], Axis]:
+    """Where each value goes, and the axis."""
+    values = sorted(value for (value,) in keys)
+    if look.logx and values[0] <= 0:
+        raise HtsweepError(f"{name} is {values[0]} in some runs, which a log axis cannot show", "leave --logx out")
+    is_wide = values[0] > 0 and values[-1] >= 10 * values[0]
+    ticked = values if len(values) <= _TICKS else [values[round(third * (len(values) - 1) / 3)] for third in range(4)]
+    ticks = {value: _word(data, name, value) for value in ticked}
+    return {key: key[0] for key in keys}, Axis(data.wording.name(name), look.logx or is_wide, look.xlim, ticks)
+
+
+def _categories(data: Dataset, name: str, keys: list[Key]) -> tuple[dict[Key, float], Axis]:
+    ticks: dict[float, str] = {index: _word(data, name, value) for index, (value,) in enumerate(keys)}
+    return dict(zip(keys, ticks)), Axis(data.wording.name(name), limits=(-0.5, len(keys) - 0.5), ticks=ticks)
+
+
+def _word(data: Dataset, name: str, value: object) -> str:
+    shown = data.wording.value(name, value)
+    return f"{shown:.3g}" if isinstance(shown, float) else params.show(shown)
+
+
+def _heat_map(data: Dataset, look: Look, names: list[str]) -> Plot:
+    """What would be a line has a panel of its own. The panels of a task share their colours."""
+    look.check("heat map")
+    lined = Arrangement.of(data, look, names)
+    arranged = Arrangement(data, [*lined.panel_names, *lined.line_names], [], names)
+    (columns, x), (rows, y) = (_categories(data, name, list(data.grouped(data.records, [name]))) for name in names)
+    summary, tasks = (
+        replace(Summary.of(look), band="none"),
+        [name for name in data.tasks if name in arranged.panel_names],
+    )
+    grids, counts = {}, []
+    for panel, records in arranged.panels().items():
+        grids[panel] = records[0].key(tasks), np.full((len(rows), len(columns)), np.nan)
+        for (across, up), runs in group(filter(data.scores.__contains__, records), names).items():
+            grids[panel][1][int(rows[up,]), int(columns[across,])] = summary(data.strata(runs), GREY)[0]
+            counts.append(len(runs))
+    panels = []
+    for panel, (task, grid) in grids.items():
+        rivals = np.ma.masked_invalid([other for own, other in grids.values() if own == task])
+        marks = [Heat(grid, (rivals.min(), rivals.max()), data.lower, data.score_label)] if rivals.count() else []
+        panels.append(Panel(arranged.title(panel), list(marks)))
+    center = CENTER_WORDS[look.center or "mean"]
+    method = [
+        f"{data.score_label}: {center} of {notes.seeds(counts, 'run' if arranged.pooled else 'seed')}",
+        "lighter is better",
+    ]
+    return Plot(panels, x, y, method, _notes(arranged))
+
+
+def _notes(arranged: Arrangement) -> list[str]:
+    pooled = [f"pooled over {', '.join(arranged.pooled)}"] if arranged.pooled else []
+    return notes.of(arranged.data) + pooled

@@ -1,0 +1,61 @@
+"""The file of `--normalize`: each task's low and high score."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from htsweep.errors import HtsweepError, suggest
+from htsweep.progress import log
+from htsweep.results import notes, vocabulary
+from htsweep.results.dataset import Dataset
+from htsweep.results.given import spreadsheet
+from htsweep.results.given.spreadsheet import Spreadsheet
+from htsweep.results.given.task_names import TaskNames
+from htsweep.results.runs import Key, group
+from htsweep.results.scales import Scale
+
+_LOW, _HIGH = (
+    {"low", "lower", "min", "minimum", "random", "worst"},
+    {"high", "upper", "max", "maximum", "human", "expert", "best"},
+)
+_HEADER = ("task", "low", "high")
+
+
+def read(file: str, data: Dataset) -> Scale:
+    if not Path(file).is_file():
+        raise HtsweepError(f"there is no file {file!r} to normalise by", "give `minmax`, or a CSV of task, low, high")
+    if not data.tasks:
+        raise HtsweepError(f"no parameter of {data.title} is named like a task", "say which is with --task PARAM")
+    sheet, tasks = spreadsheet.read(file, _HEADER), TaskNames(data)
+    columns = tasks.columns(sheet) or list(sheet.columns)[:1]
+    typed = tasks.of_rows(sheet, columns)
+    pairs = zip(*sheet.numbers(_low_and_high(sheet, columns)).values())
+    ends: dict[Key, tuple[float, float]] = {}
+    for row, (name, (low, high)) in enumerate(zip(typed, pairs)):
+        if (task := tasks.find(name)) is None:
+            continue
+        if low is None or high is None or low == high or (low > high and not data.direction.lower):
+            raise sheet.error(f"{name} needs a low score, and a high one above it", "mend that row", row)
+        own = min(low, high), max(low, high)
+        if ends.setdefault(task, own) != own:
+            raise sheet.error(f"{name} has other ends than on an earlier line", "keep one of the two rows", row)
+    if missing := [tasks.names[task] for task in group(data.records, data.tasks) if task not in ends]:
+        near = suggest(missing[0], [name for name in typed if tasks.find(name) is None])
+        hint = f"it has {near.removeprefix('did you mean ').removesuffix('?')}; mend that, or " if "?" in near else ""
+        raise sheet.error(
+            f"there is no row for {notes.listing(missing)}", f"{hint}add a row, or leave the task out with -w"
+        )
+    if strangers := tasks.strangers(typed):
+        log.info(f"{file} has tasks that {data.title} has not: {strangers}")
+    return Scale(Path(file).name, ends)
+
+
+def _low_and_high(sheet: Spreadsheet, of_tasks: list[str]) -> list[str]:
+    """By their headings; else the only two columns of numbers."""
+    numeric = [name for name in sheet.columns if name not in of_tasks and sheet.is_numeric(name)]
+    low, high = ([name for name in numeric if words.intersection(vocabulary.words(name))] for words in (_LOW, _HIGH))
+    if len(low) == len(high) == 1 and low != high:
+        return low + high
+    if len(numeric) != 2:
+        raise sheet.error("cannot tell which columns hold the low and the high score", "call them task, low and high")
+    return numeric

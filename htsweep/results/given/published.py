@@ -1,0 +1,139 @@
+"""The file of `--baseline`: scores or curves that others reported, as runs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from htsweep.progress import log
+from htsweep.results import vocabulary
+from htsweep.results.curves import Curve
+from htsweep.results.dataset import Dataset
+from htsweep.results.given import spreadsheet
+from htsweep.results.given.spreadsheet import Spreadsheet
+from htsweep.results.given.task_names import TaskNames
+from htsweep.results.runs import SWEEP, Key
+
+
+class Run(NamedTuple):
+    method: str
+    task: Key
+    seed: int
+    result: Curve | float
+
+
+class _Point(NamedTuple):
+    row: int
+    method: str
+    task: str | None  # None if the file names no tasks
+    seed: str
+    step: float | None
+    value: float
+
+
+def read(file: str, data: Dataset) -> list[Run]:
+    """Those on the tasks that `data` has."""
+    sheet, tasks = spreadsheet.read(file), TaskNames(data)
+    points = list(_points(sheet, _columns(sheet, data, tasks), tasks))
+    typed = [point.task for point in points if point.task is not None]
+    if not typed and len(tasks.names) > 1:
+        raise sheet.error("no column says which task a score is of", f"add one, called {' and '.join(data.tasks)}")
+    found: dict[str | None, Key | None] = {name: tasks.find(name) for name in set(typed)}
+    found[None] = next(iter(tasks.names))
+    runs: dict[tuple[str, Key], dict[str, list[_Point]]] = defaultdict(lambda: defaultdict(list))
+    for point in points:
+        if point.task == "":
+            raise sheet.error("this row names no task", "fill in the cell", point.row)
+        if (task := found[point.task]) is not None:
+            runs[point.method, task][point.seed].append(point)
+    strangers = tasks.strangers(typed)
+    if not runs:
+        hint = "spell them as `htsweep table` does" if data.tasks else "say which parameter is the task, with --task"
+        raise sheet.error(f"it has no score for a task of {data.title}, only for {strangers or 'none'}", hint)
+    if strangers:
+        log.warning(f"left out of {file}, as {data.title} has no such task: {strangers}")
+    return [
+        Run(method, task, seed, _result(sheet, own))
+        for (method, task), seeds in runs.items()
+        for seed, own in enumerate(seeds.values())
+    ]
+
+
+class _Columns(NamedTuple):
+    """What a file's columns are. One holds the scores; or, as papers print them, each task or method has its own."""
+
+    tasks: list[str]
+    method: str | None
+    seed: str | None
+    step: str | None
+    scores: list[str]
+    each_is: Literal["task", "method", ""]
+
+
+def _columns(sheet: Spreadsheet, data: Dataset, tasks: TaskNames) -> _Columns:
+    of_tasks, seed = tasks.columns(sheet), sheet.called("seed", "run", "trial", "repeat")
+    rest = [name for name in sheet.columns if name not in (*of_tasks, seed)]
+    counters = {name: rank for name in rest if (rank := vocabulary.counter_rank(name)) and sheet.is_numeric(name)}
+    rest = [name for name in rest if name not in counters]
+    method = _method_column(sheet, rest)
+    numeric = [name for name in rest if name != method and sheet.is_numeric(name)]
+    found = _Columns(of_tasks, method, seed, min(counters, key=counters.__getitem__, default=None), numeric, "")
+    if not of_tasks and any(map(tasks.find, numeric)):
+        return found._replace(each_is="task")
+    if method is None and not any(map(_names_a_score, numeric)):
+        return found._replace(each_is="method")
+    return found._replace(scores=[_score_column(sheet, numeric, data)])
+
+
+def _points(sheet: Spreadsheet, columns: _Columns, tasks: TaskNames) -> Iterator[_Point]:
+    numbers = sheet.numbers([*columns.scores, *filter(None, [columns.step])])
+    task_of_row, method = tasks.of_rows(sheet, columns.tasks), Path(sheet.file).stem
+    for row in range(len(sheet.lines)):
+        if columns.method is not None:
+            method = sheet.columns[columns.method][row] or method  # a merged cell is saved in its first row alone
+        task = task_of_row[row] if columns.tasks else None
+        seed = sheet.columns[columns.seed][row] if columns.seed else ""
+        step = numbers[columns.step][row] if columns.step else None
+        for name in columns.scores:
+            if (value := numbers[name][row]) is not None:
+                own = {columns.each_is: name} if columns.each_is else {}
+                yield _Point(row, own.get("method", method), own.get("task", task), seed, step, value)
+
+
+def _method_column(sheet: Spreadsheet, names: list[str]) -> str | None:
+    """By its heading; else the first column, if it holds words."""
+    worded = [name for name in names if not sheet.is_numeric(name) and any(sheet.columns[name])]
+    named = [name for name in names if vocabulary.names_a_method("-".join(name.split()))]
+    named += [name for name in worded if name.lower() in (SWEEP, "name", "label", "baseline")]
+    return next(iter(named or [name for name in list(sheet.columns)[:1] if name in worded]), None)
+
+
+def _names_a_score(name: str) -> bool:
+    return vocabulary.says_nothing(name) or vocabulary.kind(name) in ("return", "merit", "loss")
+
+
+def _score_column(sheet: Spreadsheet, numeric: list[str], data: Dataset) -> str:
+    own = [name for name in numeric if vocabulary.is_called(data.metric, name)]
+    names = [data.metric_label, "score", "mean", "value"]
+    found = own or [name for name in filter(None, map(sheet.called, names)) if name in numeric]
+    if not found and len(numeric) != 1:
+        raise sheet.error(f"cannot tell which column holds the {data.metric}", "call that one `score`")
+    return (found or numeric)[0]
+
+
+def _result(sheet: Spreadsheet, points: list[_Point]) -> Curve | float:
+    steps: dict[float | None, float] = {}
+    for point in points:
+        if point.step in steps or (steps and (point.step is None or None in steps)):
+            twice = " ".join(filter(None, [point.method, point.task and f"on {point.task}"]))
+            raise sheet.error(
+                f"a second score of {twice}", "keep one, or tell them apart in a column `seed`", point.row
+            )
+        steps[point.step] = point.value
+    if None in steps:
+        return points[0].value
+    return tuple(np.array(sorted(steps.items())).T)

@@ -1,0 +1,102 @@
+"""Putting the runs of several sweeps, and published numbers, together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from htsweep import params
+from htsweep.config.wording import Wording, stands_for
+from htsweep.results import methods, notes
+from htsweep.results.dataset import Dataset
+from htsweep.results.given.published import Run
+from htsweep.results.runs import SWEEP, Record, group
+
+
+def joined(sweeps: Mapping[str, list[Record]]) -> list[Record]:
+    """Their runs, with `sweep` as a parameter. One that has no `metric` setting is read by the first that has."""
+    settings = [records[0].wanted for records in sweeps.values() if records]
+    stated = [one for one in settings if one.name]
+    found = []
+    for name, records in zip(sweeps, with_the_same_names(list(sweeps.values()))):
+        for record in _with_sweep(records, name):
+            found.append(record if record.wanted.name or not stated else replace(record, wanted=stated[0]))
+    return found
+
+
+def _with_sweep(records: list[Record], name: str) -> list[Record]:
+    rows: dict[int, params.Params] = {}  # the seeds of a configuration go on sharing theirs
+    for record in records:
+        own = {f"param.{key}" if key == SWEEP else key: value for key, value in record.params.items()}
+        rows.setdefault(id(record.params), {SWEEP: name, **own})
+    return [replace(record, sweep=name, params=rows[id(record.params)]) for record in records]
+
+
+def with_the_same_names(groups: Sequence[list[Record]]) -> list[list[Record]]:
+    """Where one program says --env and another --env_id, those are one parameter, under its first name."""
+    datasets = [Dataset("", records) for records in groups]
+    spellings = {params.plain_name(name): name for data in reversed(datasets) for name in data.names}
+    first = next((data for data in datasets if data.task), datasets[0])
+    renamed = []
+    for data in datasets:
+        names = {name: spellings[params.plain_name(name)] for name in data.names}
+        if len(set(names.values())) < len(names):  # the program has both -n and -N
+            names = {name: name for name in data.names}
+        if data.task and first.task and first.task not in names.values() and names[data.task] not in first.names:
+            names[data.task] = first.task
+        renamed.append(_renamed(data.records, names))
+    return renamed
+
+
+def _renamed(records: list[Record], names: Mapping[str, str]) -> list[Record]:
+    if all(old == new for old, new in names.items()):
+        return records
+    return [replace(one, params={names[name]: value for name, value in one.params.items()}) for one in records]
+
+
+def with_published(data: Dataset, file: str, runs: Sequence[Run]) -> Dataset:
+    """Each published method is a sweep, and a value of the parameter that names the user's own methods."""
+    records = data.records
+    if not all(record.params.get(SWEEP) == record.sweep for record in records):
+        records = _with_sweep(records, records[0].sweep)
+    naming = [
+        name for name in methods.parameters(data) if name not in data.apart and not methods.is_numeric(data, name)
+    ]
+    taken = _taken(data, [SWEEP, *naming[:1]])
+    added = []
+    for number, run in enumerate(runs):
+        name = f"{run.method} ({Path(file).stem})" if run.method.casefold() in taken else run.method
+        row = {SWEEP: name, **dict.fromkeys(naming[:1], name), **dict(zip(data.tasks, run.task))}
+        added.append(Record(name, number, run.seed, "done", row, published=run.result))
+    remark = f"{notes.listing(list(dict.fromkeys(record.sweep for record in added)))}: as given in {Path(file).name}"
+    everything = [*records, *added]
+    return replace(data, records=everything, unfiltered=everything, remarks=[*data.remarks, remark])
+
+
+def _taken(data: Dataset, names: Iterable[str]) -> set[str]:
+    """What methods are called already."""
+    values = [(name, value) for name in names for value in data.values(name)]
+    called: list[Any] = [*(record.sweep for record in data.records), *(value for _, value in values)]
+    called += [data.wording.value(name, value) for name, value in values]
+    return {params.show(one).casefold() for one in called}
+
+
+def wording(data: Dataset) -> Wording:
+    """If only some sweeps have a parameter with labels, `sweep` names the methods, and so it takes those labels on."""
+    sweeps = {name: runs for (name,), runs in group(data.records, [SWEEP]).items() if name is not None}
+    own = data.wording.listed(SWEEP)
+    inherited = {}
+    for name in data.names:
+        if name in (SWEEP, *data.tasks) or None not in data.values(name):
+            continue
+        for key, label in data.wording.listed(name).items():
+            owners = [
+                sweep for sweep, runs in sweeps.items() if all(stands_for(key, one.params.get(name)) for one in runs)
+            ]
+            inherited[owners[0] if len(owners) == 1 else key] = label
+    if not (sweeps and inherited):
+        return data.wording
+    others = {name: labels for name, labels in data.wording.values.items() if labels is not own}
+    return replace(data.wording, values={**others, SWEEP: inherited | own})

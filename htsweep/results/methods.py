@@ -1,0 +1,102 @@
+"""What a method is: the parameters that tell runs of one task apart, in as few words as will do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from htsweep import params
+from htsweep.errors import HtsweepError
+from htsweep.results import vocabulary
+from htsweep.results.dataset import Dataset
+from htsweep.results.runs import SWEEP, Record, group, varying_within
+
+_SHOWN = 4  # of the values that were chosen
+
+
+def are_numbers(values: Iterable[object]) -> bool:
+    return all(type(value) in (int, float) for value in values if value is not None)
+
+
+def is_numeric(data: Dataset, name: str) -> bool:
+    return are_numbers(data.values(name))
+
+
+def parameters(data: Dataset, fixed: Sequence[str] | None = None, spanned: Sequence[str] = ()) -> list[str]:
+    """Those that tell runs apart where the `fixed` ones, by default the tasks, and the `spanned` ones are the same.
+
+    A name stands for all that follows from it, such as a rate that was tuned for each method and task. A number
+    stands for nothing else: methods that were tried at other rates are still methods.
+    """
+    pooled = [] if data.tasks else data.guessed_tasks  # by `--task none`
+    fixed = [*(data.tasks if fixed is None else fixed), *pooled]
+    free = [name for name in data.varying if name not in (*fixed, *spanned)]
+    known = [*fixed, *(name for name in spanned if not is_numeric(data, name))]
+    names = [name for name in data.apart if name in free]
+    for name in sorted((name for name in free if not is_numeric(data, name)), key=lambda name: _rank(data, name)):
+        if varying_within(group(data.records, [*known, *names]).values(), [name]):
+            names.append(name)
+    if SWEEP in names:  # it says all that is the same throughout a sweep
+        of_runs = [SWEEP, *data.apart, *varying_within(group(data.records, [SWEEP]).values(), names)]
+        names = [name for name in names if name in of_runs]
+    names += varying_within(group(data.records, [*fixed, *spanned, *names]).values(), free)
+    if (
+        not names and SWEEP in free and known == [*data.tasks, *pooled]
+    ):  # sweeps of other tasks are not one method for that
+        return [SWEEP]
+    return [name for name in data.varying if name in names]
+
+
+def _rank(data: Dataset, name: str) -> tuple[bool, bool, bool, bool, int]:
+    """As the name of a method, the likeliest lowest."""
+    values = data.values(name)
+    return None in values, not data.wording.listed(name), not is_a_swept_name(data, name), name != SWEEP, len(values)
+
+
+def is_a_swept_name(data: Dataset, name: str) -> bool:
+    """Whether it is named like a method, and has several values in one sweep."""
+    return vocabulary.names_a_method(name) and bool(varying_within(group(data.records, [SWEEP]).values(), [name]))
+
+
+def chosen(data: Dataset, typed: Sequence[str], fixed: Sequence[str] | None = None) -> list[str]:
+    """The parameters that the user named, with those that are never pooled over; else the guess."""
+    if not typed:
+        return parameters(data, fixed)
+    return [name for name in dict.fromkeys([*data.resolve(typed), *data.apart]) if name not in (fixed or ())]
+
+
+def at_their_best(data: Dataset, typed: Sequence[str]) -> Dataset:
+    """For each method and task, only the runs with the values of these parameters that score best."""
+    names = data.resolve(typed)
+    if task := next((name for name in names if name in data.tasks), None):
+        raise HtsweepError(f"{task} is the task, and scores of two tasks cannot be ranked", "--task says what else is")
+    others = [*data.tasks, *(name for name in parameters(data) if name not in names)]
+    groups = data.grouped(data.records, others)
+    if not varying_within(groups.values(), names):
+        hint = "name the parameters that change with it too, as in --best-over lr,batch-size"
+        raise HtsweepError(f"no method has several values of {', '.join(names)} on one task", hint)
+    kept, choices = set(), []
+    for key, records in groups.items():
+        candidates = list(group(records, names).values())
+        best = _best(data, candidates)
+        kept.update(best)
+        if len(candidates) > 1:
+            owner = f" for {data.called(others, key)}" if others else ""
+            choices.append(params.label(best[0].params, names) + owner)
+    more = f" and {len(choices) - _SHOWN} more" if len(choices) > _SHOWN else ""
+    where = " on each task" if len(group(data.records, data.tasks)) > 1 else ""
+    remark = (
+        f"each method is shown at its best {', '.join(names)}{where} ({'; '.join(choices[:_SHOWN])}{more}), "
+        "which is optimistic, since the same runs choose and are scored"
+    )
+    return replace(data.only(kept), remarks=[*data.remarks, remark])
+
+
+def _best(data: Dataset, candidates: list[list[Record]]) -> list[Record]:
+    """A value that lost half of its seeds does not win by the luck of the others."""
+    scores = [[data.scores[record] for record in runs if record in data.scores] for runs in candidates]
+    most, sign = max(map(len, scores)), -1 if data.lower else 1
+    merits = [sign * np.mean(own) if 2 * len(own) > most else -np.inf for own in scores]
+    return candidates[int(np.argmax(merits))]

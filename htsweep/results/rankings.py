@@ -1,0 +1,123 @@
+"""Tables for a paper, in which scores stand against each other and the best are marked."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from statistics import median_high
+from typing import Any, TypeVar
+
+import numpy as np
+
+from htsweep.errors import HtsweepError
+from htsweep.results import methods, notes, statistics
+from htsweep.results.curves import Array
+from htsweep.results.dataset import Dataset
+from htsweep.results.runs import Key, Record, group, varying_within
+from htsweep.results.statistics import Estimate, Statistic, estimate
+from htsweep.results.suite import AGGREGATES, TITLES, Suite
+from htsweep.results.table import Ranked, Table
+
+K = TypeVar("K", bound=Hashable)
+_MARKED = "marked: the best {}, and any whose difference from it has 0 in its 95% interval"
+
+
+def aggregated(data: Dataset, by: Sequence[str] = ()) -> Table:
+    suite = Suite.of(data, by)
+    columns = [
+        ranked(suite.scores, AGGREGATES[name], lower=data.lower or name == "optimality_gap")
+        for name in suite.aggregates
+    ]
+    rows = [[*key, len(runs), *(column[key] for column in columns)] for key, runs in suite.runs.items()]
+    caption = f"{data.title}: {data.score_label} over {suite.extent}, with 95% stratified bootstrap intervals"
+    said = [*notes.of(data), *suite.notes()]
+    if rows[1:]:
+        said.append(_MARKED.format("of each column"))
+    return Table(
+        caption, suite.names, ["runs", *suite.aggregates], rows, said, notes.reading(data), data.wording, TITLES
+    )
+
+
+def pivoted(data: Dataset, typed: str, by: Sequence[str] = ()) -> Table:
+    """A column for each value of a parameter. The cells of one task stand against each other."""
+    across = data.resolve([typed])
+    if not across:
+        raise HtsweepError("--pivot names no parameter", f"choose from: {', '.join(data.varying)}")
+    down = methods.chosen(data, by, across) if by else _down(data, across)
+    names = [*down, *across]
+    tasks = [name for name in data.tasks if name in names]
+    cells: dict[Key, Ranked] = {}
+    for records in group(data.scores, tasks).values():
+        rivals = {key: data.strata(runs) for key, runs in group(records, names).items()}
+        cells |= ranked(rivals, statistics.mean, data.lower)
+    heads = list(data.grouped(data.records, across))
+    rows = [[*key, *(cells.get((*key, *head)) for head in heads)] for key in data.grouped(data.records, down)]
+
+    own = list(group((record for record in data.scores if record.published is None), names).values())
+    pooled = varying_within(own, data.varying)
+    seeds = notes.seeds(map(len, own), "run" if pooled else "seed")
+    caption = f"{data.title}: {data.score_label}, mean of {seeds} with its 95% bootstrap interval"
+    said = [*notes.of(data), *_cautions(data, own, pooled)]
+    if any(cell.best for cell in cells.values()):
+        said.append(_MARKED.format(f"for each {', '.join(tasks)}" if tasks else "of the table"))
+    return Table(caption, down, _headings(data, across, heads), rows, said, notes.reading(data), data.wording)
+
+
+def _down(data: Dataset, across: list[str]) -> list[str]:
+    tasks = [name for name in data.tasks if name in data.varying and name not in across]
+    return [*tasks, *methods.parameters(data, spanned=across)]
+
+
+def _headings(data: Dataset, names: list[str], keys: list[Key]) -> list[str]:
+    words = [data.wording.words(names, key) for key in keys]
+    if len(set(words)) < len(words):
+        raise HtsweepError(f"two values of {', '.join(names)} have the same label", "give each its own in htsweep.yaml")
+    return words
+
+
+def _cautions(data: Dataset, cells: list[list[Record]], pooled: list[str]) -> Iterator[str]:
+    if pooled:
+        yield f"cells span {', '.join(pooled)}, and weigh each configuration alike"
+    if any(len(stratum) < statistics.ENOUGH_SEEDS for runs in cells for stratum in data.strata(runs)):
+        yield notes.FEW_SEEDS
+    if data.task_names is None and not data.tasks and len(data.varying) > 1:
+        yield "no parameter is named like a task; --task says which is, and each then has its own best"
+
+
+def ranked(scores: Mapping[K, list[Array]], statistic: Statistic, lower: bool) -> dict[K, Ranked]:
+    """`scores` has the strata of each rival. One that has no rival is not the best."""
+    found = {key: estimate(strata, statistic) for key, strata in scores.items()}
+    best = (min if lower else max)(found, key=lambda key: found[key].value)
+    scale = _scale(list(found.values()), found[best])
+
+    def is_best(key: K) -> bool:
+        if found[key].value == found[best].value:
+            return len(found) > 1
+        gap = _gap(found[key], found[best]) or _difference(scores[key], scores[best], statistic)
+        return bool(gap.low <= 0 <= gap.high)
+
+    return {key: Ranked(one, is_best(key), scale) for key, one in found.items()}
+
+
+def _difference(a: list[Array], b: list[Array], statistic: Statistic) -> Estimate:
+    def difference(strata: list[Array]) -> Any:
+        return statistic(strata[len(a) :]) - statistic(strata[: len(a)])
+
+    return estimate([*a, *b], difference)
+
+
+def _gap(a: Estimate, b: Estimate) -> Estimate | None:
+    """If one has no interval, as a published number has none, it is taken as exact."""
+    if np.isnan(a.low):
+        return Estimate(*(np.array(b) - a.value))
+    if np.isnan(b.low):
+        return Estimate(*(np.array(a) - b.value))
+    return None
+
+
+def _scale(rivals: list[Estimate], best: Estimate) -> float | None:
+    """Such that the width of a typical interval has two digits, and the best score from two to five."""
+    size = float(np.nanmax(np.abs(best)))
+    widths = [one.high - one.low for one in rivals if one.high > one.low]
+    if not (widths and size):
+        return size or max(abs(one.value) for one in rivals) or None
+    return float(np.clip(10 * median_high(widths), size / 100, size * 10))

@@ -1,0 +1,37 @@
+"""Putting tasks on one scale, on which 0 is the worse end and 1 the better."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from htsweep.results.curves import Array
+from htsweep.results.runs import Key, Record, group
+
+
+class Scale(NamedTuple):
+    file: str = ""  # without one, a task's own values give its ends
+    ends: Mapping[Key, tuple[float, float]] | None = None  # each task's lower and higher
+
+    def applied(self, values: Mapping[Record, Array], tasks: Sequence[str], lower: bool) -> dict[Record, Array]:
+        """Each run has a score, or the values of a curve."""
+        scaled = {}
+        for task, runs in group(values, tasks).items():
+            low, high = self.ends[task] if self.ends else _extremes([values[record] for record in runs])
+            for record in runs:
+                gain = high - values[record] if lower else values[record] - low
+                scaled[record] = gain / (high - low) if high > low else gain + 1  # where all are equal, all are best
+        return scaled
+
+    def described(self, of_curves: bool = False) -> str:
+        if self.file:
+            return f"normalised by {self.file}, so that 0 is a task's worse end and 1 its better"
+        return f"normalised from a task's worst {'value at any step' if of_curves else 'run'} (0) to its best (1)"
+
+
+def _extremes(values: list[Array]) -> tuple[float, float]:
+    pooled = np.hstack(values)
+    finite = pooled[np.isfinite(pooled)]
+    return (finite.min(), finite.max()) if len(finite) else (0, 0)
