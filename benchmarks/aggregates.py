@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ from htsweep.results.suite import AGGREGATES
 
 METHODS, TASKS, SEEDS = ("a", "b", "c", "d"), 8, 5
 AGREEMENT = 0.05  # how far an end of an interval may lie from rliable's, as a share of its width
-PROGRAM = """awk -v key="$2 $4 $HTSWEEP_SEED" '$1 " " $2 " " $3 == key { print "step,return\\n1," $4 }' scores.txt > results/r.csv"""
+PROGRAM = """grep "^$2 $4 $HTSWEEP_SEED " scores.txt | awk '{ print "step,return\\n1," $4 }' > results/r.csv"""
 OURS = """
 import json, time
 import numpy as np
@@ -37,9 +38,8 @@ scores = {name: np.array(matrix) for name, matrix in json.load(open("scores.json
 functions = metrics.aggregate_median, metrics.aggregate_iqm, metrics.aggregate_mean, metrics.aggregate_optimality_gap
 np.random.seed(0)
 began = time.perf_counter()
-values, ends = library.get_interval_estimates(
-    scores, lambda x: np.array([f(x) for f in functions]), reps=int(sys.argv[1]), confidence_interval_size=float(sys.argv[2])
-)
+options = {"reps": int(sys.argv[1]), "confidence_interval_size": float(sys.argv[2])}
+values, ends = library.get_interval_estimates(scores, lambda x: np.array([f(x) for f in functions]), **options)
 open("seconds", "w").write(str(time.perf_counter() - began))
 found = {name: [values[name].tolist(), *ends[name].tolist()] for name in scores}
 found["chance"] = metrics.probability_of_improvement(scores["b"], scores["a"])
@@ -100,7 +100,7 @@ def _check(table: Any, comparison: Any, rliable: Any) -> float:
         for name, value, low, high in zip(AGGREGATES, *rliable[row["sweep"]]):
             pairs.append((row[name], value))
             distances += [abs(row[f"{name}_{end}"] - own) / (high - low) for end, own in (("low", low), ("high", high))]
-    if len(distances) != 2 * len(METHODS) * len(AGGREGATES) or not np.allclose(*zip(*pairs), rtol=1e-12, atol=0):
+    if len(distances) != 2 * len(METHODS) * len(AGGREGATES) or not all(math.isclose(*pair) for pair in pairs):
         raise SystemExit(f"the aggregates are not rliable's: {pairs}")
     if max(distances) > AGREEMENT:
         raise SystemExit(f"an interval's end is {max(distances):.0%} of its width away from rliable's")

@@ -34,19 +34,24 @@ def parameters(data: Dataset, fixed: Sequence[str] | None = None, spanned: Seque
     fixed = [*(data.tasks if fixed is None else fixed), *pooled]
     free = [name for name in data.varying if name not in (*fixed, *spanned)]
     known = [*fixed, *(name for name in spanned if not is_numeric(data, name))]
+    names = _names(data, known, free)
+    names += varying_within(group(data.records, [*fixed, *spanned, *names]).values(), free)
+    if not names and SWEEP in free and known == [*data.tasks, *pooled]:
+        return [SWEEP]  # sweeps that have no task in common are not one method for that
+    return [name for name in data.varying if name in names]
+
+
+def _names(data: Dataset, known: list[str], free: list[str]) -> list[str]:
+    """Of the `free` parameters that are no numbers, each that says more than the `known` and the likelier ones."""
     names = [name for name in data.apart if name in free]
-    for name in sorted((name for name in free if not is_numeric(data, name)), key=lambda name: _rank(data, name)):
+    worded = [name for name in free if not is_numeric(data, name)]
+    for name in sorted(worded, key=lambda name: _rank(data, name)):
         if varying_within(group(data.records, [*known, *names]).values(), [name]):
             names.append(name)
-    if SWEEP in names:  # it says all that is the same throughout a sweep
-        of_runs = [SWEEP, *data.apart, *varying_within(group(data.records, [SWEEP]).values(), names)]
-        names = [name for name in names if name in of_runs]
-    names += varying_within(group(data.records, [*fixed, *spanned, *names]).values(), free)
-    if (
-        not names and SWEEP in free and known == [*data.tasks, *pooled]
-    ):  # sweeps of other tasks are not one method for that
-        return [SWEEP]
-    return [name for name in data.varying if name in names]
+    if SWEEP not in names:
+        return names
+    swept = varying_within(group(data.records, [SWEEP]).values(), names)  # what is not, the sweep's name says
+    return [name for name in names if name in (SWEEP, *data.apart, *swept)]
 
 
 def _rank(data: Dataset, name: str) -> tuple[bool, bool, bool, bool, int]:
