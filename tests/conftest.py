@@ -14,6 +14,7 @@ import preloaded
 import pytest
 import standins
 from hypothesis import settings
+from paper import Paper
 from standins import schedulers
 from standins.waiting import until  # noqa: F401  # for the tests
 
@@ -263,3 +264,8 @@ def anywhere(request, tmp_path):
     for lab in lab_for(tmp_path, backend):
         lab.scheduler = scheduler(lab)
         yield lab
+
+
+@pytest.fixture
+def paper(tmp_path):
+    return Paper(tmp_path)

@@ -1,5 +1,7 @@
 """The Python API, as a script uses it."""
 
+import dataclasses
+import inspect
 import subprocess
 import sys
 
@@ -7,6 +9,10 @@ import pytest
 from conftest import REPOSITORY
 
 import htsweep
+from htsweep.cli import parser
+from htsweep.engine.query import Query, QueryOptions
+from htsweep.ops import plot, table
+from htsweep.results.figures.look import Look
 
 
 @pytest.fixture
@@ -67,7 +73,9 @@ def test_an_unknown_kind_is_an_error(project, kinds):
     assert "out_of_memory" in raised.value.hint
 
 
-@pytest.mark.parametrize("name", ["submit", "status", "retry", "cancel", "collect", "runs", "curves"])
+@pytest.mark.parametrize(
+    "name", ["submit", "status", "retry", "cancel", "collect", "runs", "curves", "table", "plot", "compare"]
+)
 def test_an_unknown_sweep_is_an_error(project, name):
     with pytest.raises(htsweep.HtsweepError, match="there is no sweep 'z'"):
         getattr(htsweep, name)("z", project=project)
@@ -77,9 +85,24 @@ def test_an_unknown_sweep_is_an_error(project, name):
 def test_a_type_checker_knows_every_public_name(tmp_path):
     reveal = [f"reveal_type(htsweep.{name})" for name in htsweep.__all__]
     mistakes = ["htsweep.sumbit", "htsweep.submit('s', '10')", "htsweep.retry('s', kinds=['oom'])"]
+    mistakes.append("htsweep.plot('s', smooth='3')")
     (tmp_path / "use.py").write_text("\n".join(["import htsweep", *mistakes, *reveal]))
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", f"--cache-dir={tmp_path}", tmp_path / "use.py"]
     lines = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True).stdout.splitlines()
     revealed = [line.partition("Revealed type is ")[2] for line in lines if "Revealed type" in line]
     assert len(revealed) == len(reveal) and '"Any"' not in revealed
-    assert [int(line.split(":")[1]) for line in lines if ": error:" in line] == [2, 3, 4]
+    assert [int(line.split(":")[1]) for line in lines if ": error:" in line] == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "own"),
+    [("table", table.TableOptions, table.Shape), ("plot", plot.PlotOptions, Look), ("compare", QueryOptions, Query)],
+)
+def test_the_command_line_and_the_api_have_the_same_options(name, typed, own):
+    flags = vars(parser().parse_args([name, "s"])).keys() - {"handler", "sweeps"}
+    named = inspect.signature(getattr(htsweep, name)).parameters.keys() - {"sweeps", "names", "options", "ax"}
+    assert flags | {"project"} == named | typed.__annotations__.keys()
+    assert typed.__annotations__.keys() == {field.name for kind in (Query, own) for field in dataclasses.fields(kind)}
+    with pytest.raises(htsweep.HtsweepError, match="no option 'normalise'") as raised:
+        getattr(htsweep, name)("s", normalise="minmax")
+    assert "'normalize'" in raised.value.hint

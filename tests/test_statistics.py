@@ -2,12 +2,14 @@ import itertools
 
 import numpy as np
 import pytest
-from interval_coverage import coverage
+from interval_coverage import coverage, false_verdicts
 from scipy import stats
 
+from htsweep.errors import HtsweepError
 from htsweep.results import statistics
 from htsweep.results.scores import Scoring
 from htsweep.results.statistics import estimate
+from htsweep.results.suite import AGGREGATES
 
 SAMPLE = np.random.default_rng(3).gamma(2, size=41)
 
@@ -75,3 +77,36 @@ def test_only_the_best_score_outlives_a_nan():
     assert score(ends_badly, "best", False) == 4
     assert np.isnan([score(ends_badly, kind, False) for kind in ("final", "auc")]).all()
     assert np.isnan(score((np.array([0]), np.array([np.nan])), "best", False))
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [("last:2", 5), ("last:99", 3.25), ("last:50%", 6), ("LAST:70 %", 5), ("at:20", 3), ("at:0.01k", 2), ("at:100", 6)],
+)
+def test_scores_of_a_part_of_the_curve(kind, expected):
+    assert score((np.array([0, 10, 30, 100]), np.array([1.0, 2, 4, 6])), kind, False) == expected
+
+
+@pytest.mark.parametrize(
+    ("steps", "counts"), [([0, 500, 996], True), ([0, 500, 980], False), ([0, *range(1, 1000)], False)]
+)
+def test_a_run_has_no_score_at_a_step_that_it_does_not_reach(steps, counts):
+    curve = np.array(steps, float), np.ones(len(steps))
+    assert np.isfinite(score(curve, "at:1,000", False)) == counts and np.isnan(score(curve, "at:-1", False))
+
+
+@pytest.mark.parametrize("typed", ["last", "last:0", "last:0%", "last:101%", "last:1.5", "at:", "at:end", "mean"])
+def test_a_score_that_is_none_is_refused(typed):
+    with pytest.raises(HtsweepError, match="score cannot be"):
+        Scoring.parse(typed)
+
+
+def test_aggregates_over_tasks():
+    tasks = [[0, 0.2, 1.6], [0.5, 0.5, 0.8], [2, 2, 5]]
+    found = {name: estimate(tasks, statistic).value for name, statistic in AGGREGATES.items()}
+    assert found == pytest.approx({"median": 0.6, "iqm": 5.4 / 5, "mean": 1.4, "optimality_gap": 3 / 9})
+
+
+@pytest.mark.slow
+def test_many_pairs_together_are_seldom_told_apart_by_chance():
+    assert false_verdicts(4, 5, True, trials=300) < 0.08 < 0.15 < false_verdicts(4, 5, False, trials=300)

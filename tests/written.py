@@ -94,7 +94,7 @@ class Written:
     def cli(self, command, *words, status=0):
         where = [self.folder, "--commands", self.options["commands"], "--seeds", self.options["seeds"]]
         said = io.StringIO()
-        with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said), _inside(self.folder):
+        with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said), inside(self.folder):
             assert main([command, *map(str, [*where, *words])]) == status, said.getvalue()
         return said.getvalue()
 
@@ -108,7 +108,7 @@ class Written:
 
 
 @contextlib.contextmanager
-def _inside(folder):
+def inside(folder):
     before = os.getcwd()
     os.chdir(folder)
     try:

@@ -31,9 +31,9 @@ class Shortening:
         kept, count = self._telling[value], len(self._words[value])
         anchors = kept or {count}
         for index in sorted(range(count), key=lambda index: min(abs(index - 0.1 - anchor) for anchor in anchors)):
-            if len(self._with(value, kept | {index})) > room:
-                break
-            kept = kept | {index}
+            is_beside = not {index - 1, index + 1}.isdisjoint(kept | anchors)
+            if is_beside and len(self._with(value, kept | {index})) <= room:
+                kept = kept | {index}
         return self._with(value, kept) if kept else _GAP + value[len(_GAP) - room :]
 
     def _with(self, value: str, kept: Collection[int]) -> str:

@@ -18,7 +18,7 @@ from htsweep.progress import log
 from htsweep.results import joining, methods
 from htsweep.results.dataset import Dataset
 from htsweep.results.given import ends, published
-from htsweep.results.runs import SWEEP, Record, group
+from htsweep.results.runs import SWEEP, Record
 from htsweep.results.scales import Scale
 from htsweep.units import plural
 
@@ -84,32 +84,38 @@ def _title(records: list[Record], sweeps: Sequence[str]) -> str:
 
 
 def _filtered(data: Dataset, query: Query) -> Dataset:
-    if not query.where:
+    where, sweeps = query.where, data.grouped(data.records, [SWEEP])
+    if not where:
         return data
-    kept = matching(data.records, query.where)
-    emptied = group(data.records, [SWEEP]).keys() - group(kept, [SWEEP]).keys()
-    if emptied and not any(params.is_same_name(item.partition("=")[0], SWEEP) for item in query.where):
-        log.warning(f"no run of {', '.join(sorted(str(name) for (name,) in emptied))} has {' and '.join(query.where)}")
-    return replace(data, title=" ".join([data.title, *query.where]), records=kept)
+    passed = {record for runs in sweeps.values() for record in _narrowed(runs, where)}
+    conditions = [[item for item in where if _subject(item) == name] for name in map(_subject, where)]
+    if not all(matching(data.records, one) for one in conditions) or all(one.published is not None for one in passed):
+        raise no_run_has(data.records, where)
+    emptied = [runs[0].sweep for runs in sweeps.values() if passed.isdisjoint(runs)]
+    if emptied and SWEEP not in map(_subject, where):
+        log.warning(f"no run of {', '.join(emptied)} has {' and '.join(where)}")
+    return replace(data, title=" ".join([data.title, *where]), records=[one for one in data.records if one in passed])
 
 
-def matching(records: list[Record], where: Sequence[str], strictly: bool = False) -> list[Record]:
-    """Unless `strictly`, a condition says nothing of a sweep that has no such parameter."""
-    run_filter(list(where), (record.params for record in records))  # which refuses what no sweep has
-    kept = []
-    sweeps: dict[str, list[Record]] = {}
-    for record in records:
-        sweeps.setdefault("" if strictly else record.sweep, []).append(record)
-    for runs in sweeps.values():
-        known = {params.plain_name(name) for record in runs for name in record.params}
-        if strictly or runs[0].published is None:
-            known |= {"seed", "code"}
-        own = [item for item in where if params.plain_name(item.partition("=")[0]) in known]
-        passes = run_filter(own, (record.params for record in runs))
-        kept += [record for record in runs if passes(record.params, record.seed, record.payload)]
-    if not any(record.published is None for record in kept) and not (strictly and kept):
-        raise HtsweepError(f"no run has {' and '.join(where)}", _nearest(records, where))
-    return kept
+def matching(records: list[Record], where: Sequence[str]) -> list[Record]:
+    passes = run_filter(list(where), (record.params for record in records))
+    return [record for record in records if passes(record.params, record.seed, record.payload)]
+
+
+def _narrowed(records: list[Record], where: Sequence[str]) -> list[Record]:
+    """Of one sweep. A condition on a parameter that it does not have leaves it whole."""
+    known = {params.plain_name(name) for record in records for name in record.params}
+    if records[0].published is None:
+        known |= {"seed", "code"}
+    return matching(records, [item for item in where if _subject(item) in known])
+
+
+def _subject(condition: str) -> str:
+    return params.plain_name(condition.partition("=")[0])
+
+
+def no_run_has(records: list[Record], where: Sequence[str]) -> HtsweepError:
+    return HtsweepError(f"no run has {' and '.join(where)}", _nearest(records, where))
 
 
 def _nearest(records: list[Record], where: Sequence[str]) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from htsweep import params
 from htsweep.engine import output as handing
 from htsweep.engine.query import Name, Names, QueryOptions, split
-from htsweep.engine.selection import matching, presented
+from htsweep.engine.selection import matching, no_run_has, presented
 from htsweep.errors import HtsweepError
 from htsweep.results import joining, league, methods, vocabulary
 from htsweep.results.dataset import Dataset
@@ -64,7 +64,10 @@ def _contrast(data: Dataset, several: bool) -> list[str]:
 
 def _of_filters(data: Dataset, filters: list[str]) -> Table:
     """Published methods that no filter takes are sides too."""
-    groups = [matching(data.records, one.split(), strictly=True) for one in filters]
+    groups = [matching(data.records, one.split()) for one in filters]
+    for one, runs in zip(filters, groups):
+        if not runs:
+            raise no_run_has(data.records, one.split())
     taken = [record for runs in groups for record in runs]
     if len(set(taken)) < len(taken):
         raise HtsweepError(f"some runs match two of {', '.join(filters)}", "give filters that do not overlap")

@@ -29,7 +29,7 @@ class TableOptions(QueryOptions, total=False):
 
 
 @dataclass
-class _Shape:
+class Shape:
     runs: bool = False
     metrics: bool = False
     aggregate: bool = False
@@ -46,7 +46,7 @@ def table(
 
 
 def made(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
-    query, shape = split(options, _Shape)
+    query, shape = split(options, Shape)
     kinds = [name for name in ("metrics", "runs", "aggregate", "pivot") if getattr(shape, name)]
     if kinds[1:] and kinds != ["metrics", "runs"]:
         raise HtsweepError(f"--{kinds[0]} and --{kinds[1]} are two kinds of table", "give one of them")

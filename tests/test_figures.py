@@ -1,0 +1,149 @@
+"""What a figure shows, read back from its lines."""
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from paper import around, band, legend, solid
+
+from htsweep import HtsweepError
+
+SKEWED = [0, 1, 2, 6, 41]
+
+
+@pytest.mark.parametrize(("center", "value"), [("mean", 10), ("median", 2), ("iqm", 3)])
+def test_the_center_and_the_band(paper, center, value):
+    paper.sweep("s", {"--a 1": SKEWED})
+    (axes,) = (figure := paper.plot(center=center, band="std")).axes
+    deviation = np.std(SKEWED, ddof=1)
+    assert solid(axes)[0][1].tolist() == [0, value] and band(axes) == pytest.approx(
+        (value - deviation, value + deviation)
+    )
+    assert "of 5 seeds and their standard deviation" in figure.caption
+
+
+def test_the_band_is_the_tables_interval_unless_there_is_none(paper):
+    row = paper.sweep("s", {"--a 1": SKEWED}).table().iloc[0]
+    assert band(paper.plot().axes[0]) == pytest.approx((row["mean_low"], row["mean_high"]))
+    (axes,) = paper.plot(band="none", each_seed=True).axes
+    assert not axes.collections and [line.get_ydata()[-1] for line in axes.lines] == [*SKEWED, 10]
+
+
+def test_smoothing_is_named_and_hides_no_nan(paper):
+    figure = paper.sweep("s", {"--a 1": [dict(enumerate([0, 6, 0, 12, "nan"]))]}).plot(smooth=3)
+    np.testing.assert_array_equal(solid(figure.axes[0])[0][1], [0, 3, 2, 6, np.nan])
+    assert "moving average of its last 3 points" in " ".join(figure.texts[0].get_text().split())
+
+
+def test_episodes_are_binned_so_that_every_one_counts(paper):
+    generator = np.random.default_rng(0)
+    steps = [np.cumsum(generator.integers(5, 15, 4000)) for _ in range(2)]
+    runs = [{step: step / 1000 + 10 * (-1) ** index for index, step in enumerate(own)} for own in steps]
+    figure = paper.sweep("s", {"--a 1": runs}).plot(band="none")
+    ((x, y),) = solid(figure.axes[0])
+    assert len(x) == 200 and np.nanmax(abs(y - x / 1000)[:-2]) < 1 and "even bins" in figure.caption
+
+
+def test_axes_limits_size_and_columns(paper):
+    paper.sweep("s", {f"--env {env}": [{0: 1, 10: 10, 1000: 100}] for env in "XYZ"})
+    figure = paper.plot(logx=True, logy=True, xlim=("5", "2k"), ylim=(2, None), size="3.25x5", columns=1)
+    axes = figure.axes[2]
+    assert (axes.get_xscale(), axes.get_yscale(), axes.get_xlim(), axes.get_ylim()[0]) == ("log", "log", (5, 2000), 2)
+    assert figure.get_size_inches().tolist() == [3.25, 5] and axes.get_subplotspec().get_geometry()[:2] == (3, 1)
+    assert solid(axes)[0][0].tolist() == [10, 1000]
+    assert [label.get_text() for label in axes.get_xticklabels() if "$" in label.get_text()] == []
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"size": "3"}, "size cannot be"),
+        ({"size": (900, 600)}, "size cannot be"),
+        ({"size": (0.5, 0.5)}, "do not fit"),
+        ({"xlim": (5, 1)}, "must rise"),
+        ({"ylim": (0, 1), "logy": True}, "above 0"),
+        ({"logy": True}, "no value is above 0"),
+        ({"kind": "aggregate", "smooth": 3}, "--smooth does not apply"),
+        ({"kind": "agregate"}, "kind cannot be"),
+        ({"kind": "improvement"}, "one method"),
+        ({"ax": [None, None]}, "has 1 panel"),
+    ],
+)
+def test_what_makes_no_figure_is_refused(paper, options, said):
+    with pytest.raises(HtsweepError, match=said):
+        paper.sweep("s", {"--a 1": [-1]}).plot(**options)
+
+
+def test_without_its_caption_an_image_has_no_such_words(paper):
+    paper.sweep("s", {"--a 1": [1, None, 2]})
+    assert not paper.plot(no_caption=True).texts
+    paper.cli("plot", "--no-caption", "-o", "a.svg")
+    assert paper.stdout.startswith("Mean of 2 seeds with its 95% bootstrap interval; left out of 3 runs: 1 missing")
+
+
+def test_into_axes_of_ones_own(paper):
+    paper.sweep("a", {"--env X": [1], "--env Y": [2]}).sweep("b", {"--env X": [3], "--env Y": [4]})
+    figure = Figure()
+    left, right = figure.subplots(1, 2)
+    assert paper.plot(where="env=Y", ax=right) is figure and not left.lines and figure.axes == [left, right]
+    assert [y[-1] for _, y in solid(right)] == [2, 4] and [one.get_text() for one in right.get_legend().texts] == [
+        "a",
+        "b",
+    ]
+
+
+def test_categories_are_not_joined_and_numbers_are(paper):
+    paper.sweep("s", {f"--opt {opt} --lr {lr}": around(lr) for opt in ("adam", "sgd") for lr in (1, 2)})
+    for name, style in (("opt", "None"), ("lr", "-")):
+        assert {bars.lines[0].get_linestyle() for bars in paper.plot(x=name).axes[0].containers} == {style}
+
+
+def test_two_parameters_are_a_heat_map(paper):
+    grid = {f"--lr {lr} --size {size}": around(10 * lr + size) for lr in (1, 2, 3) for size in (4, 5)}
+    paper.sweep("s", grid | {"--lr 3 --size 5": ["nan"]})
+    for options in ({"x": "lr", "y": "size"}, {"x": "lr,size"}, {"kind": "sensitivity"}):
+        (axes,) = paper.plot(**options).axes
+        assert axes.collections[0].get_array().reshape(2, 3).tolist() == [[14, 24, 34], [15, 25, None]]
+        assert (axes.get_xlabel(), axes.get_ylabel(), axes.texts[0].get_text()) == ("lr", "size", "14.0")
+
+
+@pytest.fixture
+def two(paper):
+    paper.sweep("a", {"--env X": [{0: 0, 10: one, 20: 9} for one in (1, 2, 3, 50)], "--env Y": [{0: 0, 10: 4}] * 4})
+    return paper.sweep(
+        "b", {"--env X": [{0: 0, 10: 1, 20: one} for one in (8, 9, 10, 11)], "--env Y": [{0: 0, 10: 1}] * 4}
+    )
+
+
+def test_the_aggregate_figure_has_the_tables_numbers(two):
+    table, figure = two.table(aggregate=True, normalize="minmax"), two.plot(kind="aggregate", normalize="minmax")
+    assert [axes.get_title() for axes in figure.axes] == ["Median", "IQM", "Mean", "Optimality gap"]
+    for axes, name in zip(figure.axes, ("median", "iqm", "mean", "optimality_gap")):
+        assert [line.get_xdata()[0] for line in axes.lines] == table[name].tolist()
+        ends = [(bar.get_x(), bar.get_x() + bar.get_width()) for bar in axes.patches]
+        np.testing.assert_allclose(ends, table[[f"{name}_low", f"{name}_high"]], atol=1e-12)
+
+
+def test_efficiency_ends_where_the_first_task_does(two):
+    figure = two.plot(kind="efficiency")
+    assert [(x.tolist(), y.tolist()) for x, y in solid(figure.axes[0])] == [([0, 10], [0, 3.75]), ([0, 10], [0, 1])]
+    assert "a line ends where the first of its tasks does" in figure.caption
+
+
+@pytest.mark.parametrize(("goal", "chance"), [("max", (1.5 / 4 + 1) / 2), ("min", 2.5 / 4 / 2)])
+def test_the_probability_that_the_first_is_better(two, goal, chance):
+    (axes,) = two.plot(kind="improvement", goal=goal).axes
+    assert (axes.get_yticklabels()[0].get_text(), axes.lines[0].get_xdata()[0]) == ("a vs b", chance)
+
+
+def test_a_published_score_is_a_level_among_curves(two):
+    figure = two.plot(baseline=two.write("p.csv", "task,DQN\nX,70\nY,5\n"))
+    assert [axes.lines[-1].get_ydata()[0] for axes in figure.axes] == [70, 5] and figure.axes[0].get_ylim()[1] > 70
+    assert list(legend(figure)) == ["a", "b", "DQN"] and "Mean of 4 seeds" in figure.caption
+
+
+def test_beyond_eight_lines_the_worst_are_grey(paper):
+    figure = paper.sweep("s", {f"--lr {lr}": [lr] for lr in range(10)}).plot()
+    assert (
+        list(legend(figure)) == [*map(str, range(2, 10)), "2 that score lower"]
+        and len(set(legend(figure).values())) == 9
+    )

@@ -1,0 +1,108 @@
+"""Names, order and colours, said once in htsweep.yaml."""
+
+import json
+
+import pytest
+from matplotlib.colors import to_hex
+from paper import legend, rows
+
+import htsweep
+
+LABELS = "labels:\n  algo: {sac: SAC, ppo: PPO, dqn: DQN}\n  return: Episode return\n  ENV: {ENV: Task, Y: Why}\n"
+
+
+@pytest.fixture
+def methods(paper):
+    """Each has its own rate for each task."""
+    for index, name in enumerate(("dqn", "ppo", "sac")):
+        paper.sweep(f"s{index}", {f"--algo {name} --env {env} --lr {index + ord(env)}": [index] for env in "XY"})
+    return paper
+
+
+def test_labels_name_and_order_every_table_and_figure(methods):
+    methods.say(LABELS)
+    assert "Episode return (final)" in methods.cli(
+        "table", "--pivot", "algo"
+    ) and "Task SAC PPO DQN Why *2" in " ".join(methods.stdout.split())
+    assert rows(methods.table(aggregate=True), "algo", "mean") == [["SAC", 2], ["PPO", 1], ["DQN", 0]]
+    assert rows(methods.compare(), "A", "B")[0] == ["SAC", "PPO"]
+    figure = methods.plot()
+    assert list(legend(figure)) == ["SAC", "PPO", "DQN"] and [axes.get_title() for axes in figure.axes] == ["Why", "X"]
+    assert figure.axes[0].get_ylabel() == "Episode return"
+
+
+def test_a_sweep_takes_on_its_label_where_another_has_no_such_parameter(methods):
+    methods.sweep("other", {"--env X": [5], "--env Y": [5]}).say(LABELS)
+    assert methods.table(aggregate=True)["sweep"].tolist() == ["SAC", "PPO", "DQN", "other"]
+
+
+@pytest.mark.parametrize(
+    ("colours", "colour"),
+    [("", "#e69f00"), ("colors: {PPO: '#0072b2'}", "#0072b2"), ("colors: {ppo: teal}", "#008080")],
+)
+def test_a_method_has_one_colour_in_every_panel_and_figure(methods, colours, colour):
+    methods.say(LABELS + colours)
+    figure = methods.plot()
+    known = legend(figure)
+    assert len(set(known.values())) == 3 and known["PPO"] == colour
+    assert all([to_hex(line.get_color()) for line in axes.lines] == list(known.values()) for axes in figure.axes)
+    assert legend(methods.plot("s0", "s1", kind="efficiency")) == {name: known[name] for name in ("PPO", "DQN")}
+    assert to_hex(methods.plot("s0").axes[0].lines[0].get_color()) == known["DQN"]
+    bars = methods.plot(x="algo").axes[0].containers
+    assert [to_hex(one.lines[0].get_color()) for one in bars] == list(known.values())
+
+
+def test_without_labels_a_filter_changes_no_colour(paper):
+    paper.sweep("s", {f"--algo {name}": [1] for name in "abc"})
+    known = legend(paper.plot())
+    assert legend(paper.plot(where="algo=b,c")) == {name: known[name] for name in "bc"}
+    assert to_hex(paper.plot(where="algo=c").axes[0].lines[0].get_color()) == known["c"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ("labels: {algo: {sca: SAC}}", "labels.algo: 'sca' is no value of algo in this project; did you mean 'sac'?"),
+        ("labels: {algo: {SAC: Soft}}", "did you mean 'sac'?"),
+        ("labels: {alg: [sac]}", "'alg' is no parameter in this project; did you mean 'algo'?"),
+        ("labels: {retrun: Return}", "did you mean 'return'?"),
+        (
+            LABELS + "colors: {PP0: red}",
+            "htsweep.yaml:5: colors: 'PP0' is no label or value in this project; did you mean 'PPO'?",
+        ),
+        ("colours: {ppo: red}", "did you mean 'colors'?"),
+        ("labels: {algo: {sac: A, ppo: A}}", "several values are called 'A'"),
+    ],
+)
+def test_what_matches_nothing_is_named_with_the_nearest(methods, settings, said):
+    methods.say(settings)
+    assert said in methods.cli("table")
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ("colors:\n  ppo: #d55e00", "with the quotes"),
+        ("colors: {ppo: blu}", "is no colour: 'blu'"),
+        ("labels: [a]", "must hold"),
+    ],
+)
+def test_what_is_no_label_or_colour_is_refused(methods, settings, said):
+    methods.say(settings)
+    assert said in methods.cli("table", status=2)
+
+
+@pytest.mark.slow
+def test_labels_and_colours_serve_the_whole_project_and_touch_no_run(local):
+    local.write("p.sh", 'printf "step,$2\\n1,1\\n2,2\\n" > results/log.csv')
+    for name, metric in (("b", "return"), ("a", "return"), ("c", "loss")):
+        local.sweep(f"bash p.sh --logs {metric} --algo of-{name}", name=name)
+        local.settings("labels: {loss: Loss, logs: [loss]}\ncolors: {of-c: blu}")
+        local.cli("submit", name)
+    assert "labels" not in json.dumps(local.batches("c")[0]["settings"])
+    local.settings("labels: {loss: Loss, logs: [loss]}\ncolors: {of-c: red}")
+    assert "warning" not in local.cli("table", "a") and "given twice" in local.cli("table", "a", "results/a", status=2)
+    both = legend(htsweep.plot("a", "b", project=local.root))
+    assert to_hex(htsweep.plot("a", project=local.root).axes[0].lines[0].get_color()) == both["a"] != both["b"]
+    assert "results/a+b/curves.png" in local.cli("plot", "a", "b") and "a+b" not in local.cli("status")
+    assert "write it in htsweep.yaml" in local.cli("submit", "a", "-s", "labels=x", status=2)

@@ -1,0 +1,47 @@
+"""A table in a narrow terminal."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from htsweep.cli import screen
+
+
+def shortened(values, room):
+    """Beside a number that takes all but so much of 80 columns."""
+    return [
+        line.split()[0] for line in screen.table([[value, "0" * (78 - room)] for value in ["name", *values]], 1)[1:]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "room", "expected"),
+    [
+        (["cleanrl/ppo_continuous_action.py", "cleanrl/sac_continuous_action.py"], 10, ["...ppo_...", "...sac_..."]),
+        (
+            ["cleanrl/ppo_continuous_action.py", "cleanrl/sac_continuous_action.py"],
+            16,
+            ["cleanrl/ppo_...", "cleanrl/sac_..."],
+        ),
+        (
+            ["configs/mujoco/lr_0.001/base.yaml", "configs/mujoco/lr_0.0001/base.yaml"],
+            1,
+            ["...0.001/...", "...0.0001/..."],
+        ),
+        (["some/long/path/train.py"], 12, ["...train.py"]),
+        (["short", "also-short"], 10, ["short", "also-short"]),
+    ],
+)
+def test_what_differs_stays(values, room, expected):
+    assert shortened(values, room) == expected
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["train", "ppo", "0.01", "v2"]), min_size=1, max_size=7).map("/".join),
+        unique=True,
+        min_size=1,
+    )
+)
+def test_values_that_differ_never_look_the_same(values):
+    assert len(set(shortened(values, 7))) == len(values)
