@@ -18,6 +18,8 @@ def ours(paper):
         'task,DQN\nPong-v5,18.5 ± 1.3\nMs_Pacman,"1,500 (200)"\nMean,759\n',
         "\tPong-v5\tMs_Pacman\tMean\nDQN\t18.5\t1500\t759\n",
         ",algo,env_id,mean,std\n0,DQN,Pong-v5,18.5,1\n1,DQN,Ms_Pacman,1500,1\n2,DQN,Boxing,-,-\n",
+        "method,task,seed,score\nDQN,Pong-v5,0,18.5\ndqn ,Ms_Pacman,0,1500\n"
+        "DQN,Pong-v5,std,0\nDQN,Pong-v5,1,NaN\nTotal,,,9\n",
         "method,task,length,return\nDQN,Pong-v5,9,18.5\nDQN,Ms_Pacman,9,1500\n",
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 from htsweep.errors import HtsweepError, suggest
@@ -34,7 +35,7 @@ def read(file: str, data: Dataset) -> Scale:
     for row, (name, (low, high)) in enumerate(zip(typed, pairs)):
         if (task := tasks.find(name)) is None:
             continue
-        if low is None or high is None or low == high or (low > high and not data.direction.lower):
+        if low is None or high is None or not _is_a_range(low, high, data):
             raise sheet.error(f"{name} needs a low score, and a high one above it", "mend that row", row)
         own = min(low, high), max(low, high)
         if ends.setdefault(task, own) != own:
@@ -48,6 +49,11 @@ def read(file: str, data: Dataset) -> Scale:
     if strangers := tasks.strangers(typed):
         log.info(f"{file} has tasks that {data.title} has not: {strangers}")
     return Scale(Path(file).name, ends)
+
+
+def _is_a_range(low: float, high: float, data: Dataset) -> bool:
+    """Of a loss, `low` may be the smaller number or the worse score."""
+    return math.isfinite(high - low) and (low < high or (low > high and data.direction.lower))
 
 
 def _low_and_high(sheet: Spreadsheet, of_tasks: list[str]) -> list[str]:

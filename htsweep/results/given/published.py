@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,9 @@ from htsweep.results.given import spreadsheet
 from htsweep.results.given.spreadsheet import Spreadsheet
 from htsweep.results.given.task_names import TaskNames
 from htsweep.results.runs import SWEEP, Key
+from htsweep.units import plural
+
+_SUMMARIES = ("total", "mean", "average", "avg")
 
 
 class Run(NamedTuple):
@@ -90,18 +95,40 @@ def _columns(sheet: Spreadsheet, data: Dataset, tasks: TaskNames) -> _Columns:
 
 
 def _points(sheet: Spreadsheet, columns: _Columns, tasks: TaskNames) -> Iterator[_Point]:
+    """A row that sums up others is passed over. A NaN is part of a curve, and no score by itself."""
     numbers = sheet.numbers([*columns.scores, *filter(None, [columns.step])])
-    task_of_row, method = tasks.of_rows(sheet, columns.tasks), Path(sheet.file).stem
-    for row in range(len(sheet.lines)):
-        if columns.method is not None:
-            method = sheet.columns[columns.method][row] or method  # a merged cell is saved in its first row alone
-        task = task_of_row[row] if columns.tasks else None
-        seed = sheet.columns[columns.seed][row] if columns.seed else ""
-        step = numbers[columns.step][row] if columns.step else None
-        for name in columns.scores:
-            if (value := numbers[name][row]) is not None:
-                own = {columns.each_is: name} if columns.each_is else {}
+    blank = [""] * len(sheet.lines)
+    absent: list[Any] = [None] * len(sheet.lines)
+    of_rows = zip(
+        _filled(sheet.columns[columns.method] if columns.method is not None else blank, Path(sheet.file).stem),
+        tasks.of_rows(sheet, columns.tasks) if columns.tasks else absent,
+        sheet.columns[columns.seed] if columns.seed else blank,
+        numbers[columns.step] if columns.step else absent,
+    )
+    gaps = []
+    for row, (method, task, seed, step) in enumerate(of_rows):
+        for name in () if _sums_up(method, seed) else columns.scores:
+            value, own = numbers[name][row], {columns.each_is: name} if columns.each_is else {}
+            if value is None or (step is None and not math.isfinite(value)):
+                gaps.append(sheet.lines[row])
+            else:
                 yield _Point(row, own.get("method", method), own.get("task", task), seed, step, value)
+    if gaps:
+        log.info(f"{sheet.file} has {plural(len(gaps), 'cell')} without a score, as on line {gaps[0]}")
+
+
+def _filled(cells: list[str], first: str) -> list[str]:
+    """Each row's method, as it was first spelled. A merged cell is saved in its first row alone."""
+    spellings: dict[str, str] = {}
+    names = [first]
+    for cell in cells:
+        plain = unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
+        names.append(spellings.setdefault(plain, cell) if cell else names[-1])
+    return names[1:]
+
+
+def _sums_up(method: str, seed: str) -> bool:
+    return method.lower() in _SUMMARIES or seed.lower() in (*_SUMMARIES, "all", "std", "sd", "median", "min", "max")
 
 
 def _method_column(sheet: Spreadsheet, names: list[str]) -> str | None:

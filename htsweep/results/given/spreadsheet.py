@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -56,7 +55,7 @@ class Spreadsheet:
             raise self.error(
                 f"{self.columns[name][row]!r} under {name} is no number", "mend it, or leave it empty", row
             )
-        return meaning if isinstance(meaning, float) and math.isfinite(meaning) else None
+        return meaning if isinstance(meaning, float) else None
 
 
 def read(file: str, plain_header: Sequence[str] = ()) -> Spreadsheet:
