@@ -35,7 +35,13 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def suggest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
+def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
     known = sorted(choices)
     near = [one for one in known if one.lower() == word.lower()] or difflib.get_close_matches(word, known, 1, likeness)
-    return f"did you mean {near[0]!r}?" if near else f"choose from: {', '.join(known[:30]) or '(there are none)'}"
+    return near[0] if near else None
+
+
+def suggest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
+    known = sorted(choices)
+    near = nearest(word, known, likeness)
+    return f"did you mean {near!r}?" if near else f"choose from: {', '.join(known[:30]) or '(there are none)'}"

@@ -62,7 +62,8 @@ def test_axes_limits_size_and_columns(paper):
         ({"xlim": (5, 1)}, "must rise"),
         ({"ylim": (0, 1), "logy": True}, "above 0"),
         ({"logy": True}, "no value is above 0"),
-        ({"kind": "aggregate", "smooth": 3}, "--smooth does not apply"),
+        ({"size": 3}, "size cannot be"),
+        ({"xlim": 1e6}, "two numbers"),
         ({"kind": "agregate"}, "kind cannot be"),
         ({"kind": "improvement"}, "one method"),
         ({"ax": [None, None]}, "has 1 panel"),
@@ -74,10 +75,10 @@ def test_what_makes_no_figure_is_refused(paper, options, said):
 
 
 def test_without_its_caption_an_image_has_no_such_words(paper):
-    paper.sweep("s", {"--a 1": [1, None, 2]})
+    paper.sweep("s", {"--a 1": [1, None, 2, 3, 4, 5]})
     assert not paper.plot(no_caption=True).texts
     paper.cli("plot", "--no-caption", "-o", "a.svg")
-    assert paper.stdout.startswith("Mean of 2 seeds with its 95% bootstrap interval; left out of 3 runs: 1 missing")
+    assert paper.stdout.startswith("Mean of 5 seeds with its 95% bootstrap interval; left out of 6 runs: 1 missing")
 
 
 def test_into_axes_of_ones_own(paper):
@@ -144,6 +145,34 @@ def test_a_published_score_is_a_level_among_curves(two):
 def test_beyond_eight_lines_the_worst_are_grey(paper):
     figure = paper.sweep("s", {f"--lr {lr}": [lr] for lr in range(10)}).plot()
     assert (
-        list(legend(figure)) == [*map(str, range(2, 10)), "2 that score lower"]
+        list(legend(figure)) == [*map(str, range(2, 10)), "2 that score worse"]
         and len(set(legend(figure).values())) == 9
     )
+
+
+def test_a_nan_takes_no_other_value_of_its_bin_with_it(paper):
+    run = {step: "nan" if step % 7 == 3 else 1 for step in range(4000)}
+    assert solid(paper.sweep("s", {"--a 1": [run]}).plot().axes[0])[0][1].tolist() == [1] * 200
+
+
+def test_short_runs_do_not_coarsen_a_long_one(paper):
+    runs = [{100 * n + seed: 100 * n + seed for n in range(count)} for seed, count in enumerate((10, 10, 10, 100))]
+    line = paper.sweep("s", {"--a 1": runs}).plot(band="none").axes[0].lines[0]
+    assert len(line.get_xdata()) == 100 and line.get_ydata() == pytest.approx(line.get_xdata(), abs=2)
+
+
+def test_an_option_that_does_not_apply_is_named_and_changes_nothing(two):
+    assert "warning: -x does not apply" in two.cli(
+        "plot", "--kind", "curves", "-x", "env", "--ylim", "-1k", "auto", "-o", "a.svg"
+    )
+    plain, centered = (two.plot(kind="profile", **options) for options in ({}, {"center": "median"}))
+    assert solid(plain.axes[0])[0][1].tolist() == solid(centered.axes[0])[0][1].tolist()
+
+
+def test_few_seeds_and_little_room_are_said(two, caplog):
+    assert "fewer than 5 seeds" in two.plot(size=(1.6, 3), columns=2).caption and "too small to read" in caplog.text
+
+
+def test_numbers_on_an_axis_never_look_the_same(paper):
+    (axes,) = paper.sweep("s", {f"--gamma {one}": [1] for one in (0.9, 0.9995, 0.9999)}).plot(x="gamma").axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["0.9", "0.9995", "0.9999"]

@@ -20,6 +20,8 @@ def ours(paper):
         ",algo,env_id,mean,std\n0,DQN,Pong-v5,18.5,1\n1,DQN,Ms_Pacman,1500,1\n2,DQN,Boxing,-,-\n",
         "method,task,seed,score\nDQN,Pong-v5,0,18.5\ndqn ,Ms_Pacman,0,1500\n"
         "DQN,Pong-v5,std,0\nDQN,Pong-v5,1,NaN\nTotal,,,9\n",
+        "task,DQN mean,DQN std\nPong-v5,18.5,1\nMs_Pacman,1.5k,200\n",
+        "method,task,seed 1\nDQN,Pong-v5,18.5\nDQN,Ms_Pacman,1500\n",
         "method,task,length,return\nDQN,Pong-v5,9,18.5\nDQN,Ms_Pacman,9,1500\n",
     ],
 )
@@ -65,6 +67,7 @@ def test_a_task_that_matches_nothing_is_named_with_the_nearest(ours):
         ("method,task,acc,f1\nDQN,Pong-v5,1,2\n", "cannot tell which column holds the return"),
         ("task,DQN\nBoxing,1\n", "no score for a task of ours"),
         ("task,DQN,DQN\nPong-v5,1,2\n", "2 columns are called 'DQN'"),
+        ("task,DQN,A3C\nPong-v5,1\nMs_Pacman,1,2\n", "p.csv:2: this row has too few cells"),
         ("Pong-v5,1\n", "no header"),
         ("", "has no numbers"),
     ],
@@ -106,3 +109,22 @@ def test_a_task_of_two_parameters(paper):
     )
     ends = paper.write("ends.csv", "task,low,high\ncheetah-run,0,2\nwalker-run,0,8\nwalker_walk,0,3\n")
     assert paper.table(normalize=ends)["mean"].tolist() == [0.5, 0.25, 1]
+
+
+def test_a_published_score_at_another_step_is_not_taken_for_one_at_this(ours):
+    file = ours.write("CURL.csv", "task,step,seed0,seed1\nPong-v5,0.05k,1,3\n")
+    assert rows(ours.table(baseline=file, score="at:50", where="env-id=Pong-v5"), "seeds", "mean") == [[5, 5], [2, 2]]
+    assert ours.table(baseline=file, score="at:100")["seeds"].tolist() == [5, 5, 0]
+
+
+def test_a_published_method_has_its_name_and_takes_no_switchs_place(paper):
+    paper.sweep("s", {"--algo sac --norm": around(200), "--algo sac": around(100)})
+    file = paper.write("DQN.csv", "score\n0.7\n")
+    assert "DQN" in paper.table(pivot="algo", baseline=file)
+    assert rows(paper.table(aggregate=True, baseline=file, where="norm=true"), "sweep") == [["s"], ["DQN"]]
+    assert " 0.70 " in paper.cli("table", "--baseline", file, "--aggregate")
+
+
+def test_ends_far_from_the_scores_are_doubted(ours):
+    ends = ours.write("ends.csv", "task;low;high\nPong-v5;0;20\nMs_Pacman;0;4.000\n")
+    assert "most scores of Ms_Pacman are over 50 times" in ours.cli("table", "--normalize", ends)

@@ -106,3 +106,23 @@ def test_labels_and_colours_serve_the_whole_project_and_touch_no_run(local):
     assert to_hex(htsweep.plot("a", project=local.root).axes[0].lines[0].get_color()) == both["a"] != both["b"]
     assert "results/a+b/curves.png" in local.cli("plot", "a", "b") and "a+b" not in local.cli("status")
     assert "write it in htsweep.yaml" in local.cli("submit", "a", "-s", "labels=x", status=2)
+
+
+def test_a_pivot_by_sweep_has_the_methods_labels_and_a_row_for_each_run_their_sweeps(methods):
+    methods.say(LABELS)
+    assert list(methods.table(pivot="sweep"))[1::4] == ["SAC", "PPO", "DQN"]
+    assert rows(methods.table(runs=True), "sweep", "algo")[0] == ["s0", "DQN"]
+
+
+def test_a_sweep_keeps_its_colour_whichever_of_its_rates_are_shown(paper):
+    for name, best in (("a", 2), ("b", 1)):
+        paper.sweep(name, {f"--lr {lr}": [int(lr == best)] for lr in (1, 2, 3)})
+    assert legend(paper.plot(x="lr")) == legend(paper.plot(best_over="lr")) == legend(paper.plot(where="lr=3"))
+
+
+def test_the_order_of_tasks_changes_no_number(paper):
+    for name, gain in (("a", 0), ("b", 1)):
+        paper.sweep(name, {"--env X": [gain, 3, 4, 9, 2], "--env Y": [10, 70, 35, 31 * gain, 5]})
+    before = rows(paper.compare(), "env", "B-A_low", "B-A_high")
+    paper.say("labels: {env: [Y, X]}")
+    assert rows(paper.compare(), "env", "B-A_low", "B-A_high") == [before[1], before[0], before[2]]

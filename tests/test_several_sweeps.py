@@ -140,3 +140,57 @@ def test_a_pair_without_a_common_task_spoils_no_other(paper):
 )
 def test_what_makes_no_table_is_refused(three, words, said):
     assert said in three.cli("table", *words, status=2)
+
+
+def test_losing_seeds_makes_no_method_the_sole_best(paper):
+    paper.sweep("a", {"--env X": around(10), "--env Y": around(10)}).sweep(
+        "b", {"--env X": around(10), "--env Y": [40]}
+    )
+    table = paper.table(aggregate=True)
+    assert table["mean_best"].all() and "b: no interval, since a task has a single seed" in notes(table)
+
+
+def test_cells_that_span_tasks_span_the_same(paper):
+    paper.sweep("a", {"--env X": around(100), "--env Y": around(0)}).sweep("b", {"--env X": around(70)})
+    table = paper.table(pivot="sweep", group="sweep")
+    assert rows(table, "a", "b", "a_best") == [[100, 70, True]] and "left out for all methods: Y" in notes(table)
+
+
+@pytest.mark.parametrize("in_one_sweep", [False, True])
+def test_methods_without_a_common_task_are_not_one_method(paper, in_one_sweep):
+    own = {algo: {f"--algo {algo} --env {env} --lr {lr}": [1] for lr in (1, 2)} for algo, env in ("aX", "bY")}
+    for name, configurations in ({"s": own["a"] | own["b"]} if in_one_sweep else own).items():
+        paper.sweep(name, configurations)
+    assert "no task has a score of every method" in paper.cli("table", "--aggregate", status=2)
+    assert len(paper.table(aggregate=True, group="lr")) == 2
+
+
+def test_a_method_may_be_in_several_sweeps(paper):
+    for name, algo, env in ("paX", "qaY", "rbX", "sbY"):
+        paper.sweep(name, {f"--algo {algo} --env {env}": [ord(algo)]})
+    paper.say("labels: {algo: [b, a]}")
+    assert rows(paper.table(aggregate=True), "algo", "runs") == [["b", 2], ["a", 2]]
+
+
+def test_the_best_rate_is_no_part_of_a_method_that_is_a_number(paper):
+    grid = [(env, gamma, lr) for env in "XY" for gamma in (8, 9) for lr in (1, 2)]
+    paper.sweep(
+        "s",
+        {
+            f"--env {env} --gamma {gamma} --lr {lr}": [gamma * ((env == "X") == (lr + gamma == 10))]
+            for env, gamma, lr in grid
+        },
+    )
+    assert rows(paper.table(aggregate=True, best_over="lr"), "gamma", "mean") == [[8, 8], [9, 9]]
+
+
+def test_sweeps_that_are_named_are_the_sides(paper):
+    paper.sweep("both", {"--algo a": around(1), "--algo b": around(2)}).sweep("one", {"--algo c": around(9)})
+    assert paper.compare().attrs["caption"].endswith("A: both, B: one")
+
+
+def test_a_run_that_ends_within_an_episode_of_the_step_counts_with_a_note(paper):
+    table = paper.sweep("s", {"--a 1": [{0: 0, 500: 1, 950: 7}, {0: 0, 500: 1, 1000: 9}]}).table(score="at:1000")
+    assert (
+        table["mean"][0] == 8 and "the last point of run 0 counts" in notes(table) and "reach step 950" in notes(table)
+    )

@@ -45,3 +45,14 @@ def test_what_differs_stays(values, room, expected):
 )
 def test_values_that_differ_never_look_the_same(values):
     assert len(set(shortened(values, 7))) == len(values)
+
+
+def test_numbers_that_do_not_fit_go_on_below():
+    lines = screen.blocks([["task", *"abc"], ["long-name", *(digit * 30 for digit in "123")]], 1)
+    assert [line.split() for line in lines] == [
+        ["task", "a", "b"],
+        ["long-name", "1" * 30, "2" * 30],
+        [],
+        ["task", "c"],
+        ["long-name", "3" * 30],
+    ]

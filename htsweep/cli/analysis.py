@@ -133,9 +133,8 @@ def show(table: Table, arguments: Namespace, fit: bool = True) -> None:
     if kind:
         text = formats.FORMATS[kind](table)
     else:
-        rows = screen.table(
-            formats.worded(table, marked=formats.starred), len(table.labels), fit=fit and screen.is_terminal()
-        )
+        cells, labels = formats.worded(table, marked=formats.starred), len(table.labels)
+        rows = screen.blocks(cells, labels) if fit and screen.is_terminal() else screen.table(cells, labels, fit=False)
         notes = [line for note in table.remarks for line in screen.wrap(note)]
         if notes:
             notes.insert(0, "")
@@ -163,8 +162,8 @@ def plot(arguments: Namespace) -> None:
     path = Path(arguments.output or found.usual_path)
     save(found.figure, path)
     if arguments.no_caption:
-        print(screen.clean(found.plot.caption))
-    for note in [found.reading] if arguments.no_caption else [*found.plot.notes, found.reading]:
+        print(screen.clean(found.caption))
+    for note in [*(found.doubts if arguments.no_caption else found.plot.notes), found.reading]:
         log.info(note)
     print(f"wrote {path}")
 

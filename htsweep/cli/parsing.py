@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 
 from htsweep.names import BACKENDS
 
@@ -17,6 +18,10 @@ class _Parser(argparse.ArgumentParser):
     """Takes positional arguments wherever they stand, as in `submit train --wait 10`."""
 
     every_flag: ClassVar[set[str]] = set()  # of all commands
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # -1e3 and -2k are no flags
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         if self._subparsers or getattr(self, "_inside", False) or "_ARGCOMPLETE" in os.environ:

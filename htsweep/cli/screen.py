@@ -95,6 +95,22 @@ def table(rows: Sequence[Sequence[object]], labels: int, *, fit: bool = True) ->
     return [_table_line(row, widths, labels) for row in zip(*columns)]
 
 
+def blocks(rows: Sequence[Sequence[str]], labels: int) -> list[str]:
+    """A table. If shortening cannot make it fit, the numbers go on in further ones below, with the same labels."""
+    whole = table(rows, labels)
+    widths = [max(map(len, column)) + 2 for column in zip(*rows)]
+    room = width() + 2 - sum(widths[:labels])
+    if max(map(len, whole)) <= width() or max(widths[labels:], default=room) >= room:
+        return whole
+    parts: list[list[int]] = [[]]
+    for index in range(labels, len(widths)):
+        if sum(widths[column] for column in (*parts[-1], index)) > room:
+            parts.append([])
+        parts[-1].append(index)
+    tables = [table([[*row[:labels], *(row[index] for index in part)] for row in rows], labels) for part in parts]
+    return [line for lines in tables for line in ("", *lines)][1:]
+
+
 def _narrowed(columns: list[list[str]], excess: int) -> list[list[str]]:
     """Take from the widest until the table fits, or until only what tells the values apart is left."""
     values = [Shortening(column[1:]) for column in columns]

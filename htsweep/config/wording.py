@@ -21,6 +21,11 @@ class Wording:
     values: dict[str, dict[str, str]] = field(default_factory=dict)  # for a parameter, of its values, in their order
     colours: dict[str, str] = field(default_factory=dict)  # by a label or a value
     sweeps: tuple[str, ...] = ()  # the project's, in the order in which they take the palette's colours
+    original: Wording | None = None  # if sweeps have taken on the labels of their methods
+
+    @property
+    def as_typed(self) -> Wording:
+        return self.original or self
 
     def name(self, name: str) -> str:
         return next((label for key, label in self.names.items() if params.is_same_name(key, name)), name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypedDict, TypeVar, Union, get_args
 
@@ -52,22 +52,32 @@ class Query:
     normalize: Name | None = None
     best_over: Any = ()
 
+    @classmethod
+    def of(cls, options: Mapping[str, Any], others: Sequence[str] = ()) -> Query:
+        """`others` are the keywords that are someone else's to read."""
+        known = [*_names(cls), *others]
+        for name in options.keys() - known:
+            raise HtsweepError(f"there is no option {name!r}", suggest(name, known))
+        return cls(**_picked(options, _names(cls)))
+
     def __post_init__(self) -> None:
         self.where, self.task = texts(self.where), texts(self.task)
         self.baseline, self.best_over = texts(self.baseline), texts(self.best_over)
         self.commands, self.seeds = texts(self.commands or ()), [int(one) for one in np.ravel(self.seeds or ())]
-        self.scoring = Scoring.parse(self.score)
+        self.scoring = Scoring.parse(self.score or "final")
         if self.goal is not None and self.goal not in get_args(Goal):
             raise HtsweepError(f"goal cannot be {self.goal!r}", suggest(str(self.goal), get_args(Goal)))
 
 
-def split(options: Any, own: type[T]) -> tuple[Query, T]:
+def split(options: Mapping[str, Any], own: type[T]) -> tuple[Query, T]:
     """Keywords, shared out between a query and a command's own options."""
-    shared, others = ([field.name for field in fields(kind)] for kind in (Query, own))  # type: ignore[arg-type]
-    for name in options.keys() - {*shared, *others}:
-        raise HtsweepError(f"there is no option {name!r}", suggest(name, [*shared, *others]))
-    return Query(**_picked(options, shared)), own(**_picked(options, others))
+    names = _names(own)
+    return Query.of(options, names), own(**_picked(options, names))
 
 
-def _picked(options: Any, names: Sequence[str]) -> dict[str, Any]:
+def _names(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind)]
+
+
+def _picked(options: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
     return {name: options[name] for name in names if options.get(name) is not None}

@@ -42,9 +42,9 @@ def presented(sweeps: Sequence[str], query: Query) -> Dataset:
     if query.best_over:
         data = methods.at_their_best(data, query.best_over)
     if query.normalize:
-        typed = os.fspath(query.normalize)
+        typed = str(query.normalize)
         scale = Scale() if typed.lower() in ("minmax", "min-max") else ends.read(typed, data)
-        data = replace(data, scale=scale, read=data.catalogues)
+        data = replace(data, scale=scale, inherited=data.catalogues)
     _check_the_step(data)
     return data
 
@@ -69,7 +69,8 @@ def _for_each(sweeps: Sequence[str], query: Query) -> list[Query]:
     plain = [sweep for sweep in sweeps if datasets.is_plain(sweep)]
     given = {}
     for name, values in (("commands", query.commands), ("seeds", query.seeds)):
-        if len(values) not in (0, len(plain), min(1, len(plain))):
+        is_for_all = len(values) == 1 and plain
+        if values and not is_for_all and len(values) != len(plain):
             problem = (
                 f"--{name} is given {plural(len(values), 'time')}, for {plural(len(plain), 'folder')} of plain tarballs"
             )
@@ -88,8 +89,9 @@ def _filtered(data: Dataset, query: Query) -> Dataset:
     if not where:
         return data
     passed = {record for runs in sweeps.values() for record in _narrowed(runs, where)}
-    conditions = [[item for item in where if _subject(item) == name] for name in map(_subject, where)]
-    if not all(matching(data.records, one) for one in conditions) or all(one.published is not None for one in passed):
+    alternatives = [[item for item in where if _subject(item) == name] for name in map(_subject, where)]
+    is_a_slip = not all(matching(data.records, items) for items in alternatives)
+    if is_a_slip or all(record.published for record in passed):
         raise no_run_has(data.records, where)
     emptied = [runs[0].sweep for runs in sweeps.values() if passed.isdisjoint(runs)]
     if emptied and SWEEP not in map(_subject, where):
@@ -105,7 +107,7 @@ def matching(records: list[Record], where: Sequence[str]) -> list[Record]:
 def _narrowed(records: list[Record], where: Sequence[str]) -> list[Record]:
     """Of one sweep. A condition on a parameter that it does not have leaves it whole."""
     known = {params.plain_name(name) for record in records for name in record.params}
-    if records[0].published is None:
+    if not records[0].published:
         known |= {"seed", "code"}
     return matching(records, [item for item in where if _subject(item) in known])
 
@@ -141,5 +143,5 @@ def destination(sweeps: Sequence[str], query: Query, data: Dataset, name: str) -
     if query.commands and len(sweeps) == 1:
         return Path(sweeps[0], name)
     project = Project.find(query.project)
-    own = dict.fromkeys(Path(record.sweep).name for record in data.unfiltered if record.published is None)
+    own = dict.fromkeys(Path(record.sweep).name for record in data.unfiltered if not record.published)
     return Path(project.shown(project.results / "+".join(own)[:200] / name))

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from htsweep import params
 from htsweep.engine import output as handing
-from htsweep.engine.query import Name, Names, QueryOptions, split
+from htsweep.engine.query import Name, Names, Query, QueryOptions
 from htsweep.engine.selection import matching, no_run_has, presented
 from htsweep.errors import HtsweepError
-from htsweep.results import joining, league, methods, vocabulary
+from htsweep.results import joining, league, methods
 from htsweep.results.dataset import Dataset
 from htsweep.results.league import Method
 from htsweep.results.runs import SWEEP
@@ -22,11 +22,6 @@ from htsweep.values import texts
 if TYPE_CHECKING:
     import pandas as pd
     from typing_extensions import Unpack
-
-
-@dataclass
-class _NoMore:
-    pass
 
 
 def compare(
@@ -40,10 +35,10 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     """`names` are sweeps, and after them any filters such as lr=0.1, of which each makes a side."""
     sweeps = [name for index, name in enumerate(names) if not index or "=" not in name]
     filters = [name for name in names[1:] if "=" in name]
-    data = presented(sweeps, split(options, _NoMore)[0])
+    data = presented(sweeps, Query.of(options))
     if filters[1:]:
         return _of_filters(data, filters)
-    by = _contrast(data, several=len(sweeps) > 1)
+    by = [SWEEP] if sweeps[1:] else _contrast(data)
     sides = league.methods_of(data, by)
     if filters or len(sides) < 2:
         labels = list(filter(None, (params.label(side.runs[0].params, by) for side in sides)))
@@ -53,12 +48,9 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     return league.compare(data, sides, by)
 
 
-def _contrast(data: Dataset, several: bool) -> list[str]:
-    """The parameters that tell the sides apart. Sweeps are compared whole, unless they hold named methods."""
+def _contrast(data: Dataset) -> list[str]:
+    """The parameters that tell the sides within one sweep apart."""
     found = methods.parameters(data)
-    if several:
-        named = [name for name in found if vocabulary.names_a_method(name)]
-        return named if named and SWEEP not in found else [SWEEP]
     return [name for name in found if name in (*data.apart, SWEEP)] if data.apart else found
 
 
@@ -71,14 +63,14 @@ def _of_filters(data: Dataset, filters: list[str]) -> Table:
     taken = [record for runs in groups for record in runs]
     if len(set(taken)) < len(taken):
         raise HtsweepError(f"some runs match two of {', '.join(filters)}", "give filters that do not overlap")
-    published = data.only({record for record in data.records if record.published is not None} - set(taken))
+    published = data.only({record for record in data.records if record.published} - set(taken))
     others = league.methods_of(published, [SWEEP])
     groups = joining.with_the_same_names([*groups, *(side.runs for side in others)])
     sides = list(map(Method, [*(_title(data, one) for one in filters), *(side.title for side in others)], groups))
     typed = [item.partition("=")[0] for one in filters for item in one.split()]
     contrasted = [params.resolve(name, ["seed", "code", *data.names]) for name in typed]
     return league.compare(
-        replace(data, records=[record for runs in groups for record in runs], read=None), sides, contrasted
+        replace(data, records=[record for runs in groups for record in runs], inherited=None), sides, contrasted
     )
 
 

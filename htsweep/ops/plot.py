@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -45,8 +46,14 @@ class PlotOptions(QueryOptions, total=False):
 class Drawn(NamedTuple):
     figure: Figure
     plot: Plot
+    doubts: list[str]  # among the plot's notes
     reading: str
     usual_path: Path
+
+    @property
+    def caption(self) -> str:
+        """For a paper."""
+        return replace(self.plot, notes=[note for note in self.plot.notes if note not in self.doubts]).caption
 
 
 def plot(*sweeps: Names, ax: Any = None, output: Name | None = None, **options: Unpack[PlotOptions]) -> Figure:
@@ -58,7 +65,7 @@ def plot(*sweeps: Names, ax: Any = None, output: Name | None = None, **options: 
     if ax is not None or options.get("no_caption"):  # then nothing else would show them
         for note in found.plot.notes:
             log.warning(note)
-    found.figure.caption = found.plot.caption  # type: ignore[attr-defined]
+    found.figure.caption = found.caption  # type: ignore[attr-defined]
     if output is not None:
         save(found.figure, Path(output))
     return found.figure
@@ -73,7 +80,9 @@ def drawn(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> 
     figure = (
         layout.draw(made, look.size, look.columns, not look.no_caption) if ax is None else layout.draw_into(made, ax)
     )
-    return Drawn(figure, made, notes.reading(data), destination(sweeps, query, data, f"{look.kind}.png"))
+    return Drawn(
+        figure, made, notes.doubts(data), notes.reading(data), destination(sweeps, query, data, f"{look.kind}.png")
+    )
 
 
 def save(figure: Figure, path: Path) -> None:

@@ -27,7 +27,7 @@ def write(sweeps: Sequence[str], options: Mapping[str, Any], output: str | None)
     """A folder from before htsweep has no record of failures, resources or code."""
     query, look = split(options, Look)
     project, data = Project.find(query.project), presented(sweeps, query)
-    recorded = [sweep for sweep in sweeps if not (query.commands and (len(sweeps) == 1 or datasets.is_plain(sweep)))]
+    recorded = [] if query.commands and len(sweeps) == 1 else [one for one in sweeps if not datasets.is_plain(one)]
     statuses = [_chosen(datasets.finished(resolve(project, sweep).store), data) for sweep in recorded]
     path = Path(output or destination(sweeps, query, data, "report.html"))
     write_text(path, project.render("report.html.j2", html=True, **_context(data, look, statuses)))
@@ -48,7 +48,7 @@ def _context(data: Dataset, look: Look, statuses: list[Status]) -> dict[str, Any
     several = len(statuses) > 1
     return {
         "title": data.title,
-        "counts": Counter(record.state for record in data.records if record.published is None),
+        "counts": Counter(record.state for record in data.records if not record.published),
         "fixed": _fixed(data),
         "figures": found.pictures,
         "tables": list(map(_table, found.tables)),

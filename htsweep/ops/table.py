@@ -23,7 +23,7 @@ class TableOptions(QueryOptions, total=False):
     runs: bool
     metrics: bool
     aggregate: bool
-    pivot: str | None
+    pivot: Names | None
     group: Names
     sort: str | None
 
@@ -33,7 +33,7 @@ class Shape:
     runs: bool = False
     metrics: bool = False
     aggregate: bool = False
-    pivot: str = ""
+    pivot: Any = ()
     group: Any = ()
     sort: str = ""
 
@@ -58,7 +58,7 @@ def made(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
     elif shape.aggregate:
         found = rankings.aggregated(data, by)
     elif shape.pivot:
-        found = rankings.pivoted(data, shape.pivot, by)
+        found = rankings.pivoted(data, texts(shape.pivot), by)
     else:
         found = tables.by_configuration(data, by)
     if shape.sort:

@@ -47,6 +47,7 @@ class Sides(NamedTuple):
 class Verdict(NamedTuple):
     words: str
     reason: str = ""
+    is_plain: bool = False  # whether the numbers beside it show the reason
 
 
 class Outcome(NamedTuple):
@@ -60,7 +61,8 @@ class Outcome(NamedTuple):
 def compare(data: Dataset, sides: Sides) -> Table:
     """A row for each task and one for all. The first note is the verdict."""
     found = outcome(data, sides)
-    cells = [[*key, *row] for key, row in found.by_task.items()]
+    shown = [key for key in data.grouped(sides.a, found.names) if key in found.by_task]
+    cells = [[*key, *found.by_task[key]] for key in shown]
     if len(cells) > 1:
         cells.append(["all", *[""] * (len(found.names) - 1), *found.overall])
     verdict = found.verdict.words + found.verdict.reason + of_survivors(data)
@@ -163,7 +165,7 @@ def _of_other_parameters(
 
 
 def _scored_runs(data: Dataset, records: list[Record], names: list[str]) -> dict[Key, list[Record]]:
-    return data.grouped(filter(data.scores.__contains__, records), names)
+    return group(filter(data.scores.__contains__, records), names)
 
 
 def _common_tasks(
@@ -230,10 +232,10 @@ def _verdict(overall: _Row, tasks: list[_Scores], sign: int, rows: list[_Row]) -
         low, high = sorted([sign * overall.difference.low, sign * overall.difference.high])
         basis = ": the 95% interval of B-A leaves out 0"
     if low > 0:
-        return Verdict("B is better", basis)
+        return Verdict("B is better", basis, is_plain=True)
     if high < 0:
-        return Verdict("A is better", basis)
+        return Verdict("A is better", basis, is_plain=True)
     for_a, for_b = sum(row.chance.high < 0.5 for row in rows), sum(row.chance.low > 0.5 for row in rows)
     if for_a and for_b:
         return Verdict("it depends on the task", f": A is better on {for_a}, B on {for_b}, and neither over all")
-    return Verdict("these seeds cannot tell A from B", "; more might")
+    return Verdict("these seeds cannot tell A from B", "; more might", is_plain=True)

@@ -31,14 +31,15 @@ class Dataset:
     wording: Wording = field(default_factory=Wording)
     remarks: list[str] = field(default_factory=list)  # on how its runs were chosen
     unfiltered: list[Record] = field(default_factory=list)  # the runs that they were chosen from
-    read: list[Catalogue] | None = None  # those of the dataset that this is a part of
+    settled: list[str] = field(default_factory=list)  # parameters of which the best value was kept
+    inherited: list[Catalogue] | None = None  # those of the dataset that this is a part of
 
     def only(self, kept: Container[Record]) -> Dataset:
         """Some of its runs, with the same metric."""
-        return replace(self, records=[one for one in self.records if one in kept], read=self.catalogues)
+        return replace(self, records=[one for one in self.records if one in kept], inherited=self.catalogues)
 
     def on_a_scale(self) -> Dataset:
-        return self if self.scale else replace(self, scale=Scale(), read=self.catalogues)
+        return self if self.scale else replace(self, scale=Scale(), inherited=self.catalogues)
 
     @cached_property
     def names(self) -> list[str]:
@@ -92,7 +93,7 @@ class Dataset:
             shown = self.wording.value(name, value)
             if value is not None:
                 parts.append(shown if isinstance(shown, str) else f"{self.wording.name(name)}={params.show(shown)}")
-        return ", ".join(parts) or params.show(None)
+        return " ".join(parts) or params.show(None)
 
     @cached_property
     def _sweeps(self) -> dict[str, int]:
@@ -104,8 +105,8 @@ class Dataset:
     @cached_property
     def catalogues(self) -> list[Catalogue]:
         """One, unless sweeps that each say what their metric is are put together."""
-        if self.read is not None:
-            return self.read
+        if self.inherited is not None:
+            return self.inherited
         done = [record for record in self.records if record.done and (record.tarball or record.files is not None)]
         settings = dict.fromkeys(record.wanted for record in done)
         return [Catalogue(self.title, [record for record in done if record.wanted == one], one) for one in settings]
@@ -183,7 +184,7 @@ class Dataset:
     def logged(self) -> dict[Record, Curve]:
         """Each run's curve as it was read."""
         found = self.found if self.metric else {}
-        published = {record: record.published for record in self.records if isinstance(record.published, tuple)}
+        published = {record: record.given_curve for record in self.records if record.given_curve}
         return {record: record.metrics().curve(one.index) for record, one in found.items()} | published
 
     @cached_property
@@ -199,10 +200,14 @@ class Dataset:
         return logged | {record: (np.zeros(1), logged[record][1].mean(keepdims=True)) for record in self.episodic}
 
     @cached_property
+    def given_scores(self) -> dict[Record, float]:
+        return {record: record.given_score for record in self.records if record.given_score is not None}
+
+    @cached_property
     def scores(self) -> dict[Record, float]:
         """On the common scale, if there is one. A published score is taken as it is."""
         found = {record: self.scoring.of(curve, self.direction.lower) for record, curve in self.curves.items()}
-        found |= {record: record.published for record in self.records if isinstance(record.published, float)}
+        found |= self.given_scores
         finite = {record: value for record, value in found.items() if np.isfinite(value)}
         return self.scale.applied(finite, self.tasks, self.direction.lower) if self.scale else finite
 

@@ -40,7 +40,7 @@ def cell(value: Any) -> str:
 def _with_interval(estimate: Estimate, scale: float | None = None) -> str:
     """A narrow interval gets more digits, so that its ends differ."""
     if math.isnan(estimate.low):
-        return number(estimate.value, scale)
+        return number(estimate.value, scale and min(scale, 10 * abs(estimate.value) or scale))  # two digits at least
     size, width = max(map(abs, estimate)), estimate.high - estimate.low
     if scale is None:
         scale = max(min(size, 10 * width), size / 1000) if width > 0 else size

@@ -9,7 +9,7 @@ from typing import Any
 
 from htsweep import params
 from htsweep.config.wording import Wording, stands_for
-from htsweep.results import methods, notes
+from htsweep.results import methods, vocabulary
 from htsweep.results.dataset import Dataset
 from htsweep.results.given.published import Run
 from htsweep.results.runs import SWEEP, Record, group
@@ -44,7 +44,8 @@ def with_the_same_names(groups: Sequence[list[Record]]) -> list[list[Record]]:
         names = {name: spellings[params.plain_name(name)] for name in data.names}
         if len(set(names.values())) < len(names):  # the program has both -n and -N
             names = {name: name for name in data.names}
-        if data.task and first.task and first.task not in names.values() and names[data.task] not in first.names:
+        has_its_own_word = data.task and names[data.task] not in first.names and first.task not in names.values()
+        if data.task and first.task and has_its_own_word:
             names[data.task] = first.task
         renamed.append(_renamed(data.records, names))
     return renamed
@@ -61,18 +62,20 @@ def with_published(data: Dataset, file: str, runs: Sequence[Run]) -> Dataset:
     records = data.records
     if not all(record.params.get(SWEEP) == record.sweep for record in records):
         records = _with_sweep(records, records[0].sweep)
-    naming = [
-        name for name in methods.parameters(data) if name not in data.apart and not methods.is_numeric(data, name)
-    ]
-    taken = _taken(data, [SWEEP, *naming[:1]])
+    naming = [name for name in data.names if name not in (SWEEP, *data.apart) and methods.is_a_name(data, name)]
+    naming = sorted(naming, key=lambda name: not vocabulary.names_a_method(name))[:1]
+    taken = _taken(data, [SWEEP, *naming])
     added = []
     for number, run in enumerate(runs):
         name = f"{run.method} ({Path(file).stem})" if run.method.casefold() in taken else run.method
-        row = {SWEEP: name, **dict.fromkeys(naming[:1], name), **dict(zip(data.tasks, run.task))}
-        added.append(Record(name, number, run.seed, "done", row, published=run.result))
-    remark = f"{notes.listing(list(dict.fromkeys(record.sweep for record in added)))}: as given in {Path(file).name}"
-    everything = [*records, *added]
-    return replace(data, records=everything, unfiltered=everything, remarks=[*data.remarks, remark])
+        row = {SWEEP: name, **dict.fromkeys(naming, name), **dict(zip(data.tasks, run.task))}
+        record = Record(name, number, run.seed, "done", row, facts={"file": Path(file).name})
+        if isinstance(run.result, tuple):
+            record.given_curve = run.result
+        else:
+            record.given_score = run.result
+        added.append(record)
+    return replace(data, records=[*records, *added], unfiltered=[*records, *added])
 
 
 def _taken(data: Dataset, names: Iterable[str]) -> set[str]:
@@ -84,19 +87,19 @@ def _taken(data: Dataset, names: Iterable[str]) -> set[str]:
 
 
 def wording(data: Dataset) -> Wording:
-    """If only some sweeps have a parameter with labels, `sweep` names the methods, and so it takes those labels on."""
+    """A sweep of one method, which no other sweep has, takes on that method's label and place."""
+    typed = data.wording
     sweeps = {name: runs for (name,), runs in group(data.records, [SWEEP]).items() if name is not None}
-    own = data.wording.listed(SWEEP)
-    inherited = {}
-    for name in data.names:
-        if name in (SWEEP, *data.tasks) or None not in data.values(name):
-            continue
-        for key, label in data.wording.listed(name).items():
-            owners = [
-                sweep for sweep, runs in sweeps.items() if all(stands_for(key, one.params.get(name)) for one in runs)
-            ]
-            inherited[owners[0] if len(owners) == 1 else key] = label
-    if not (sweeps and inherited):
-        return data.wording
-    others = {name: labels for name, labels in data.wording.values.items() if labels is not own}
-    return replace(data.wording, values={**others, SWEEP: inherited | own})
+    for name in (name for name in data.varying if name != SWEEP and methods.is_a_name(data, name)):
+        if sweeps and typed.listed(name):
+            # A label that no sweep takes still holds its place, under a key that no sweep can have.
+            inherited = {_owner(sweeps, name, key) or f"/{key}": label for key, label in typed.listed(name).items()}
+            others = {key: labels for key, labels in typed.values.items() if not params.is_same_name(key, SWEEP)}
+            return replace(typed, values={**others, SWEEP: inherited | typed.listed(SWEEP)}, original=typed)
+    return typed
+
+
+def _owner(sweeps: Mapping[str, list[Record]], name: str, typed: str) -> str | None:
+    having = {sweep: [stands_for(typed, one.params.get(name)) for one in runs] for sweep, runs in sweeps.items()}
+    owners = [sweep for sweep, matches in having.items() if any(matches)]
+    return owners[0] if len(owners) == 1 and all(having[owners[0]]) else None

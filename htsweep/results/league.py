@@ -32,7 +32,7 @@ def methods_of(data: Dataset, names: Sequence[str]) -> list[Method]:
         return list(map(data.wording.position, names, item[0])), order[item[1][0]]
 
     def title(key: Key, runs: list[Record]) -> str:
-        is_plain = SWEEP in names or any(map(data.wording.listed, names)) or runs[0].published is not None
+        is_plain = SWEEP in names or any(map(data.wording.listed, names)) or runs[0].published
         return data.called(names, key) if is_plain else params.label(runs[0].params, names)
 
     return [Method(title(key, runs), runs) for key, runs in sorted(group(data.records, names).items(), key=rank)]
@@ -77,7 +77,7 @@ def _of_pairs(outcomes: list[tuple[Sides, Outcome]]) -> Iterator[str]:
         basis = "P(B better)" if len(found.by_task) > 1 else "B-A"
         over = f" over {plural(len(found.by_task), 'task')} ({', '.join(found.names)})" if found.names else ""
         remarks = [f"the verdict rests on {basis}{over}", *found.notes]
-        if found.verdict.words.startswith(("no", "too", "it")):
+        if not found.verdict.is_plain:
             remarks.append(found.verdict.words + found.verdict.reason)
         for remark in remarks:
             pairs[remark].append(" against ".join(sides.titles))

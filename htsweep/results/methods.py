@@ -32,13 +32,30 @@ def parameters(data: Dataset, fixed: Sequence[str] | None = None, spanned: Seque
     """
     pooled = [] if data.tasks else data.guessed_tasks  # by `--task none`
     fixed = [*(data.tasks if fixed is None else fixed), *pooled]
-    free = [name for name in data.varying if name not in (*fixed, *spanned)]
+    free = [name for name in data.varying if name not in (*fixed, *spanned, *data.settled)]
     known = [*fixed, *(name for name in spanned if not is_numeric(data, name))]
     names = _names(data, known, free)
+    names += _unsaid(data, [*names, *(name for name in known if name not in (*data.tasks, *pooled))], free)
     names += varying_within(group(data.records, [*fixed, *spanned, *names]).values(), free)
-    if not names and SWEEP in free and known == [*data.tasks, *pooled]:
-        return [SWEEP]  # sweeps that have no task in common are not one method for that
     return [name for name in data.varying if name in names]
+
+
+def _unsaid(data: Dataset, names: list[str], free: list[str]) -> list[str]:
+    """Two algorithms or sweeps are not one method just because they have no task in common."""
+    if SWEEP in free and not any(_names_every_run(data, name) for name in names):
+        return [SWEEP]
+    algorithms = [name for name in free if vocabulary.names_a_method(name) and "model" not in name.lower()]
+    return varying_within(group(data.records, names).values(), algorithms)  # a model may well go with its data set
+
+
+def _names_every_run(data: Dataset, name: str) -> bool:
+    return (name == SWEEP or is_a_name(data, name)) and None not in data.values(name)
+
+
+def is_a_name(data: Dataset, name: str) -> bool:
+    """Whether its values are names of methods: it is called so, or has labels."""
+    is_called_so = vocabulary.names_a_method(name) or bool(data.wording.as_typed.listed(name))
+    return is_called_so and name not in data.tasks and all(isinstance(one, str) for one in data.values(name) - {None})
 
 
 def _names(data: Dataset, known: list[str], free: list[str]) -> list[str]:
@@ -57,12 +74,9 @@ def _names(data: Dataset, known: list[str], free: list[str]) -> list[str]:
 def _rank(data: Dataset, name: str) -> tuple[bool, bool, bool, bool, int]:
     """As the name of a method, the likeliest lowest."""
     values = data.values(name)
-    return None in values, not data.wording.listed(name), not is_a_swept_name(data, name), name != SWEEP, len(values)
-
-
-def is_a_swept_name(data: Dataset, name: str) -> bool:
-    """Whether it is named like a method, and has several values in one sweep."""
-    return vocabulary.names_a_method(name) and bool(varying_within(group(data.records, [SWEEP]).values(), [name]))
+    is_labelled = bool(data.wording.as_typed.listed(name))
+    is_swept = vocabulary.names_a_method(name) and varying_within(group(data.records, [SWEEP]).values(), [name])
+    return None in values, not is_labelled, not is_swept, name != SWEEP, len(values)
 
 
 def chosen(data: Dataset, typed: Sequence[str], fixed: Sequence[str] | None = None) -> list[str]:
@@ -82,21 +96,24 @@ def at_their_best(data: Dataset, typed: Sequence[str]) -> Dataset:
     if not varying_within(groups.values(), names):
         hint = "name the parameters that change with it too, as in --best-over lr,batch-size"
         raise HtsweepError(f"no method has several values of {', '.join(names)} on one task", hint)
-    kept, choices = set(), []
-    for key, records in groups.items():
-        candidates = list(group(records, names).values())
-        best = _best(data, candidates)
-        kept.update(best)
-        if len(candidates) > 1:
-            owner = f" for {data.called(others, key)}" if others else ""
-            choices.append(params.label(best[0].params, names) + owner)
-    more = f" and {len(choices) - _SHOWN} more" if len(choices) > _SHOWN else ""
+    rivals = {key: list(group(records, names).values()) for key, records in groups.items()}
+    best = {key: _best(data, candidates) for key, candidates in rivals.items()}
+    choices = {data.called(others, key): params.label(best[key][0].params, names) for key in rivals if rivals[key][1:]}
     where = " on each task" if len(group(data.records, data.tasks)) > 1 else ""
     remark = (
-        f"each method is shown at its best {', '.join(names)}{where} ({'; '.join(choices[:_SHOWN])}{more}), "
+        f"each method is shown at its best {', '.join(names)}{where} ({_worded(choices)}), "
         "which is optimistic, since the same runs choose and are scored"
     )
-    return replace(data.only(kept), remarks=[*data.remarks, remark])
+    kept = {record for runs in best.values() for record in runs}
+    return replace(data.only(kept), remarks=[*data.remarks, remark], settled=names)
+
+
+def _worded(choices: dict[str, str]) -> str:
+    if len(set(choices.values())) == 1:
+        return next(iter(choices.values()))
+    if len(choices) > _SHOWN:
+        return "a table with a row for each configuration lists them"
+    return ", ".join(f"{value} for {owner}" for owner, value in choices.items())
 
 
 def _best(data: Dataset, candidates: list[list[Record]]) -> list[Record]:

@@ -55,19 +55,30 @@ def of(data: Dataset, of_curves: bool = False, sides: Sequence[Sequence[Record]]
     """`sides` are groups of runs that are compared and never pooled."""
     used = data.curves if of_curves else data.scores
     notes = [_left_out(data, used), _holes(data) if of_curves else _assumed(data), *_uneven_ends(data, of_curves)]
-    notes += [data.scale and data.scale.described(of_curves), *data.remarks]
-    notes += [*_rivals(data), *_disagreements(data), *_decided(data), *_episodes(data)]
+    notes += [data.scale and data.scale.described(of_curves), *data.remarks, *_published(data), *doubts(data)]
     notes += _versions([[record for record in side if record in used] for side in sides or [data.records]])
+    return [note for note in notes if note]
+
+
+def doubts(data: Dataset) -> list[str]:
+    """The notes on how files were read, which are for the author of a paper and not for its readers."""
+    notes = [*_rivals(data), *_disagreements(data), *_decided(data), *_episodes(data)]
     notes += [f"skipped in {reason}" for reason in data.skipped[:_SHOWN]]
     if len(data.skipped) > _SHOWN:
         notes.append("more was skipped; `table --metrics` lists it all")
-    return [note for note in notes if note]
+    return notes
+
+
+def _published(data: Dataset) -> Iterator[str]:
+    files = {record.sweep: record.facts["file"] for record in data.records if record.published}
+    for file in dict.fromkeys(files.values()):
+        yield f"{listing([method for method in files if files[method] == file])}: as given in {file}"
 
 
 def _left_out(data: Dataset, used: Container[Record]) -> str | None:
     reasons: dict[str, list[Record]] = defaultdict(list)
     for record in data.records:
-        if record not in used and not isinstance(record.published, float):
+        if record not in used and record not in data.given_scores:
             reasons[_why_unused(data, record)].append(record)
     if not reasons:
         return None
@@ -104,15 +115,24 @@ def _holes(data: Dataset) -> str | None:
 
 def _uneven_ends(data: Dataset, of_curves: bool) -> Iterator[str]:
     """Among the seeds of a configuration; and among the configurations of a task, which a plot of curves shows."""
-    if data.scoring.kind == "at" and not of_curves:
-        return
     ends = {record: float(steps[-1]) for record, (steps, _) in data.curves.items()}
+    if data.scoring.kind == "at" and not of_curves:
+        yield from _short_of_the_step(data, ends)
+        return
     longest = [max(runs, key=ends.__getitem__) for runs in group(ends, data.varying).values()]
     if uneven := _uneven(group(ends, data.varying).values(), ends):
         yield f"the seeds of {plural(len(uneven), 'configuration')} end at different steps, such as {uneven[0]}"
     if not of_curves and (uneven := _uneven(group(longest, data.tasks).values(), ends)):
         where = f" on {plural(len(uneven), 'task')}" if len(group(longest, data.tasks)) > 1 else ""
         yield f"shorter runs stand against longer ones{where}, such as {uneven[0]} steps; --score at:STEP evens that"
+
+
+def _short_of_the_step(data: Dataset, ends: dict[Record, float]) -> Iterator[str]:
+    near = [record for record, end in ends.items() if record in data.scores and end < 0.99 * data.scoring.amount]
+    if near:
+        yield f"the last point of {which(near)} counts, as no further one was due before that step"
+    if near or any(record not in data.scores and end < data.scoring.amount for record, end in ends.items()):
+        yield f"all runs reach step {min(ends.values()):,.12g}"
 
 
 def _uneven(groups: Iterable[list[Record]], ends: dict[Record, float]) -> list[str]:

@@ -74,7 +74,7 @@ def of(data: Dataset, look: Look) -> Overview:
         found.pictures += [Picture(kind.kind, plot) for plot in found.attempt(kinds.plot, own, kind)]
     if has_tasks and count > 1:
         found.tables += found.attempt(rankings.aggregated, scaled)
-        found.tables += found.attempt(rankings.pivoted, data, ",".join(names if count <= _FEW else data.tasks))
+        found.tables += found.attempt(rankings.pivoted, data, names if count <= _FEW else data.tasks)
     if 1 < count <= _FEW:
         found.tables += found.attempt(league.compare, data, league.methods_of(data, names), names)
     return found

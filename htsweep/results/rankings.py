@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import median_high
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +18,13 @@ from htsweep.results.statistics import Estimate, Statistic, estimate
 from htsweep.results.suite import AGGREGATES, TITLES, Suite
 from htsweep.results.table import Ranked, Table
 
-K = TypeVar("K", bound=Hashable)
 _MARKED = "marked: the best {}, and any whose difference from it has 0 in its 95% interval"
 
 
 def aggregated(data: Dataset, by: Sequence[str] = ()) -> Table:
     suite = Suite.of(data, by)
     columns = [
-        ranked(suite.scores, AGGREGATES[name], lower=data.lower or name == "optimality_gap")
+        ranked(suite.scores, AGGREGATES[name], data.lower or name == "optimality_gap", suite.exact)
         for name in suite.aggregates
     ]
     rows = [[*key, len(runs), *(column[key] for column in columns)] for key, runs in suite.runs.items()]
@@ -37,22 +37,24 @@ def aggregated(data: Dataset, by: Sequence[str] = ()) -> Table:
     )
 
 
-def pivoted(data: Dataset, typed: str, by: Sequence[str] = ()) -> Table:
+def pivoted(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Table:
     """A column for each value of a parameter. The cells of one task stand against each other."""
-    across = data.resolve([typed])
+    across = data.resolve(typed)
     if not across:
         raise HtsweepError("--pivot names no parameter", f"choose from: {', '.join(data.varying)}")
     down = methods.chosen(data, by, across) if by else _down(data, across)
     names = [*down, *across]
     tasks = [name for name in data.tasks if name in names]
+    data = _on_common_tasks(data, names)
     cells: dict[Key, Ranked] = {}
     for records in group(data.scores, tasks).values():
-        rivals = {key: data.strata(runs) for key, runs in group(records, names).items()}
-        cells |= ranked(rivals, statistics.mean, data.lower)
+        rivals = group(records, names)
+        exact = [key for key, runs in rivals.items() if runs[0].published and len(data.strata(runs)) == len(runs)]
+        cells |= ranked({key: data.strata(runs) for key, runs in rivals.items()}, statistics.mean, data.lower, exact)
     heads = list(data.grouped(data.records, across))
     rows = [[*key, *(cells.get((*key, *head)) for head in heads)] for key in data.grouped(data.records, down)]
 
-    own = list(group((record for record in data.scores if record.published is None), names).values())
+    own = list(group((record for record in data.scores if not record.published), names).values())
     pooled = varying_within(own, data.varying)
     seeds = notes.seeds(map(len, own), "run" if pooled else "seed")
     caption = f"{data.title}: {data.score_label}, mean of {seeds} with its 95% bootstrap interval"
@@ -65,6 +67,15 @@ def pivoted(data: Dataset, typed: str, by: Sequence[str] = ()) -> Table:
 def _down(data: Dataset, across: list[str]) -> list[str]:
     tasks = [name for name in data.tasks if name in data.varying and name not in across]
     return [*tasks, *methods.parameters(data, spanned=across)]
+
+
+def _on_common_tasks(data: Dataset, names: list[str]) -> Dataset:
+    """Cells that span tasks can be ranked only if those are the same."""
+    if not varying_within(group(data.records, names).values(), data.tasks):
+        return data
+    suite = Suite.of(data, [name for name in names if name not in data.tasks])
+    kept = data.only({record for record in data.records if record.key(data.tasks) in suite.common})
+    return replace(kept, remarks=[*data.remarks, *suite.left_out()])
 
 
 def _headings(data: Dataset, names: list[str], keys: list[Key]) -> list[str]:
@@ -83,17 +94,26 @@ def _cautions(data: Dataset, cells: list[list[Record]], pooled: list[str]) -> It
         yield "no parameter is named like a task; --task says which is, and each then has its own best"
 
 
-def ranked(scores: Mapping[K, list[Array]], statistic: Statistic, lower: bool) -> dict[K, Ranked]:
-    """`scores` has the strata of each rival. One that has no rival is not the best."""
+def ranked(
+    scores: Mapping[Key, list[Array]], statistic: Statistic, lower: bool, exact: Container[Key]
+) -> dict[Key, Ranked]:
+    """`scores` has the strata of each rival. Those that are `exact` are published numbers, taken as they stand."""
     found = {key: estimate(strata, statistic) for key, strata in scores.items()}
     best = (min if lower else max)(found, key=lambda key: found[key].value)
     scale = _scale(list(found.values()), found[best])
+    has_intervals = any(np.isfinite(one.low) for one in found.values())
 
-    def is_best(key: K) -> bool:
+    def is_best(key: Key) -> bool:
+        """A single seed has no interval, and so cannot be told from anything that has."""
         if found[key].value == found[best].value:
             return len(found) > 1
-        gap = _gap(found[key], found[best]) or _difference(scores[key], scores[best], statistic)
-        return bool(gap.low <= 0 <= gap.high)
+        if not has_intervals or (key in exact and best in exact):
+            return False
+        if key in exact or best in exact:
+            number, sampled = (found[key], found[best]) if key in exact else (found[best], found[key])
+            return not (number.value < sampled.low or number.value > sampled.high)
+        gap = _difference(scores[key], scores[best], statistic)
+        return not (gap.low > 0 or gap.high < 0)
 
     return {key: Ranked(one, is_best(key), scale) for key, one in found.items()}
 
@@ -103,15 +123,6 @@ def _difference(a: list[Array], b: list[Array], statistic: Statistic) -> Estimat
         return statistic(strata[len(a) :]) - statistic(strata[: len(a)])
 
     return estimate([*a, *b], difference)
-
-
-def _gap(a: Estimate, b: Estimate) -> Estimate | None:
-    """If one has no interval, as a published number has none, it is taken as exact."""
-    if np.isnan(a.low):
-        return Estimate(*(np.array(b) - a.value))
-    if np.isnan(b.low):
-        return Estimate(*(np.array(a) - b.value))
-    return None
 
 
 def _scale(rivals: list[Estimate], best: Estimate) -> float | None:

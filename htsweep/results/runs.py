@@ -35,7 +35,12 @@ class Record:
     wanted: Metric = Metric()  # what the user has said of its sweep's metric
     logs: dict[str, Path] = field(default_factory=dict)  # what it printed, by the name of the stream
     payload: Payload | None = None  # what it ran with
-    published: Curve | float | None = None  # in place of files: a curve or a score that others reported
+    given_curve: Curve | None = None  # in place of files, what others have published: a curve,
+    given_score: float | None = None  # or only a score
+
+    @property
+    def published(self) -> bool:
+        return self.given_curve is not None or self.given_score is not None
 
     @property
     def name(self) -> str:

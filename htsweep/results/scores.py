@@ -12,7 +12,7 @@ from htsweep.errors import HtsweepError
 from htsweep.results.curves import Curve
 
 PLAIN = {"final": "final", "best": "best", "auc": "average"}  # and how a label words each
-_NEARLY = 0.01  # of a step. A run's last episode ends a little before its last step.
+_NEARLY = 0.1  # of a step. A run's last episode ends a little before its last step.
 
 
 class Scoring(NamedTuple):

@@ -41,7 +41,7 @@ class Suite:
         common, lacking = set(), []
         for task, records in data.grouped(data.records, data.tasks).items():
             present = group(filter(data.scores.__contains__, records), names)
-            if absent := [data.wording.words(names, key) for key in scored if key not in present]:
+            if absent := [data.called(names, key) for key in scored if key not in present]:
                 lacking.append(f"{data.wording.words(data.tasks, task)} (no score of {notes.listing(absent)})")
             else:
                 common.add(task)
@@ -65,29 +65,49 @@ class Suite:
     def tasks(self) -> int:
         return len(next(iter(self.scores.values())))
 
+    @cached_property
+    def exact(self) -> list[Key]:
+        """The published methods that have one number for each task."""
+        return [key for key, runs in self.runs.items() if runs[0].published and len(runs) == self.tasks]
+
+    @cached_property
+    def pooled(self) -> list[str]:
+        by_task = [runs for records in self.runs.values() for runs in group(records, self.data.tasks).values()]
+        return varying_within(by_task, self.data.varying)
+
+    @property
+    def _sampled(self) -> dict[Key, list[int]]:
+        """How many runs each of the other methods has on each task."""
+        return {key: list(map(len, strata)) for key, strata in self.scores.items() if key not in self.exact}
+
     @property
     def extent(self) -> str:
-        own = [strata for key, strata in self.scores.items() if not self._is_one_number(key)]
-        return f"{plural(self.tasks, 'task')} with {notes.seeds(len(one) for strata in own for one in strata)} each"
+        counts = [count for own in self._sampled.values() for count in own]
+        return f"{plural(self.tasks, 'task')} with {notes.seeds(counts, 'run' if self.pooled else 'seed')} each"
 
-    def _is_one_number(self, method: Key) -> bool:
-        is_published = all(record.published is not None for record in self.runs[method])
-        return is_published and max(map(len, self.scores[method])) == 1
+    def left_out(self) -> Iterator[str]:
+        if self.lacking:
+            yield f"left out for all methods: {notes.listing(self.lacking)}"
 
     def notes(self, on_one_scale: bool = True) -> Iterator[str]:
         """`on_one_scale` says that what is shown adds up scores of different tasks."""
         data = self.data
-        if self.lacking:
-            yield f"left out for all methods: {notes.listing(self.lacking)}"
+        yield from self.left_out()
         if data.task_names is None and not data.tasks:
             yield "no parameter is named like a task; --task says which is"
         if on_one_scale and not data.scale and self.tasks > 1:
             yield "the scores are not normalised, so tasks with large ones weigh most; see --normalize"
-        by_task = [runs for records in self.runs.values() for runs in group(records, data.tasks).values()]
-        if pooled := varying_within(by_task, data.varying):
-            yield f"pooled over {', '.join(pooled)}"
-        if plain := [data.wording.words(self.names, key) for key in self.runs if self._is_one_number(key)]:
-            yield f"{notes.listing(plain)}: one number for each task, and so no interval, and an IQM of those numbers"
-        own = [strata for key, strata in self.scores.items() if not self._is_one_number(key)]
-        if any(sum(len(one) - 1 for one in strata) < statistics.ENOUGH_SEEDS - 1 for strata in own):
+        if self.pooled:
+            yield f"pooled over {', '.join(self.pooled)}"
+        if self.exact:
+            yield f"{self._listing(self.exact)}: one number for each task, which stands for a run"
+        if thin := [key for key, counts in self._sampled.items() if min(counts) == 1]:
+            yield f"{self._listing(thin)}: no interval, since a task has a single seed"
+        if any(sum(counts) - len(counts) < statistics.ENOUGH_SEEDS - 1 for counts in self._sampled.values()):
             yield notes.FEW_SEEDS
+
+    def _listing(self, keys: list[Key]) -> str:
+        return notes.listing(list(map(self.called, keys)))
+
+    def called(self, method: Key) -> str:
+        return self.data.called(self.names, method) if self.names else self.data.title

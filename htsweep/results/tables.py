@@ -30,7 +30,9 @@ def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
 
     caption = f"{data.title}: {data.score_label}, mean and interquartile mean with 95% bootstrap intervals"
     said = [*notes.of(data), *_cautions(pooled, scores.values())]
-    return Table(caption, list(names), columns, rows, said, notes.reading(data), data.wording)
+    return Table(
+        caption, list(names), columns, rows, said, notes.reading(data), data.wording if by else data.wording.as_typed
+    )
 
 
 def _summary(scores: list[Any]) -> list[Any]:
@@ -70,7 +72,9 @@ def by_run(data: Dataset) -> Table:
         rows.append([*names, last_step, data.scores.get(record)])
     labels = ["run", *data.varying, "seed", *linked, "state", *coded]
     caption = f"{data.title}: {data.score_label} of each run"
-    return Table(caption, labels, ["last_step", "score"], rows, notes.of(data), notes.reading(data), data.wording)
+    return Table(
+        caption, labels, ["last_step", "score"], rows, notes.of(data), notes.reading(data), data.wording.as_typed
+    )
 
 
 def of_metrics(data: Dataset) -> Table:

@@ -45,7 +45,7 @@ def aligned(curves: Sequence[Curve], log: bool = False) -> Aligned:
     shared, lengths = np.unique(every_step), [len(steps) for steps, _ in curves]
     if len(shared) <= min(_WITH_GAPS * max(lengths), POINTS):
         return Aligned(shared, np.array([np.interp(shared, *one, left=np.nan, right=np.nan) for one in curves]), False)
-    count = min(int(np.median(lengths)), POINTS)
+    count = min(max(lengths), POINTS)
     edges = (np.geomspace if log else np.linspace)(shared[0], shared[-1], count + 1)[1:-1]
     bins, steps, _ = _in_bins((every_step, every_step), edges)
     rows = []
@@ -57,6 +57,8 @@ def aligned(curves: Sequence[Curve], log: bool = False) -> Aligned:
 
 
 def _in_bins(curve: Curve, edges: Array) -> tuple[Array, Array, Array]:
-    """The bins that hold a point, with the mean step and the mean value of each."""
+    """The bins that hold a point, with the mean step and the mean of the finite values of each."""
     bins, index, counts = np.unique(np.searchsorted(edges, curve[0]), return_inverse=True, return_counts=True)
-    return bins, np.bincount(index, curve[0]) / counts, np.bincount(index, curve[1]) / counts
+    finite = np.isfinite(curve[1])
+    sums, known = np.bincount(index, np.where(finite, curve[1], 0)), np.bincount(index, finite)
+    return bins, np.bincount(index, curve[0]) / counts, sums / np.where(known, known, np.nan)

@@ -13,12 +13,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from htsweep.errors import HtsweepError
+from htsweep.progress import log
 from htsweep.results.figures import marks, panels
 from htsweep.results.figures.canvas import AS_TEXT, Canvas
 from htsweep.results.figures.plot import Plot
 
 PAGE = 7.0  # the width of the text of a paper
-_SMALLEST = 0.75, 0.55  # the width and the height of a panel with its ticks, below which nothing can be read
+_SMALLEST = 0.9, 0.8  # the width and the height of a panel with its ticks, below which it is hard to read
 _LETTER, _LEADING = 0.56 / 72, 1.25 / 72  # the width of a letter and the height of a line, for each point of type
 
 
@@ -46,11 +47,7 @@ def draw(plot: Plot, size: Sequence[float] = (), columns: int = 0, caption: bool
     above = (math.ceil(len(plot.legend) / legend_columns) + bool(plot.legend_title)) * page.type_size * 1.5 / 72
     height = size[1] if size and size[1] else page.height + above + below
     page = page._replace(height=height - above - below)
-    if page.width / page.columns < _SMALLEST[0] or page.height / page.rows < _SMALLEST[1]:
-        hint = "give a larger --size, other --columns, or fewer panels" + ("; --no-caption makes room" if text else "")
-        raise HtsweepError(
-            f"{page.rows} by {page.columns} panels do not fit in {page.width:g}x{height:.3g} inches", hint
-        )
+    _check_room(plot, page, has_caption=bool(text))
 
     with matplotlib.rc_context({"font.size": page.type_size}):
         figure = Canvas(figsize=(page.width, height))
@@ -87,11 +84,22 @@ def draw_into(plot: Plot, given: Any) -> Figure:
     return every[0].figure.figure  # which is the whole, if the first is a subfigure
 
 
+def _check_room(plot: Plot, page: _Page, has_caption: bool) -> None:
+    least_height = 0.11 * plot.rows + 0.35 if plot.rows else _SMALLEST[1]
+    room = min(page.width / page.columns / _SMALLEST[0], page.height / page.rows / least_height)
+    hint = "give a larger --size, or show less" + ("; --no-caption makes room" if has_caption else "")
+    if room < 0.6:
+        raise HtsweepError("the panels do not fit in that size, with their legend and labels", hint)
+    if room < 1:
+        log.warning(f"the panels are too small to read well; {hint}")
+
+
 def _page(plot: Plot, size: Sequence[float], columns: int) -> _Page:
     count = len(plot.panels)
     columns = min(columns, count) or _columns(plot, size)
     rows = math.ceil(count / columns)
-    width = size[0] if size else 4.5 if columns == 1 else max(PAGE, 1.4 * columns)
+    usual = 4.5 if columns == 1 else max(PAGE, 1.4 * columns)
+    width = size[0] if size else usual
     if plot.rows:
         return _Page(rows, columns, width, rows * (0.2 * plot.rows + 0.45) + 0.15)
     return _Page(rows, columns, width, rows * min(0.75 * width / columns + 0.1, 2.9) + 0.15)

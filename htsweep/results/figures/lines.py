@@ -115,7 +115,7 @@ class Arrangement:
             if first.pen is not GREY
         ]
         if grey := len(lines) - len(entries):
-            entries.append(Entry(f"{grey} that score lower", GREY))
+            entries.append(Entry(f"{grey} that score worse", GREY))
         return entries if self.line_names else []
 
     def _legend_title(self) -> str:
@@ -152,12 +152,14 @@ class Traced:
         }
         every = [count for own in counts.values() for count in own]
         band = _BAND_WORDS[look.band or "ci"] if max(every, default=0) > 1 else ""
-        said = [f"{center.capitalize()} of {notes.seeds(every, unit)}{band}"]
+        said = [f"{center[0].upper()}{center[1:]} of {notes.seeds(every, unit)}{band}"]
         fewer = [
             f"{label} has {notes.seeds(own, unit)}" for label, own in counts.items() if own and max(own) < max(every)
         ]
         if fewer:
             said.append(notes.listing(fewer))
+        if (look.band or "ci") == "ci" and 1 < max(every, default=0) < statistics.ENOUGH_SEEDS:
+            said.append(notes.FEW_SEEDS)
         if look.each_seed:
             said.append(f"single {unit}s are drawn faintly")
         if len(self.marks) < sum(map(len, self.lines.values())):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Optional
+
+import numpy as np
 
 from htsweep import units
 from htsweep.errors import HtsweepError, suggest
 from htsweep.names import BANDS, CENTERS, KINDS
+from htsweep.progress import log
 from htsweep.values import texts
 
 Limits = tuple[Optional[float], Optional[float]]  # None leaves that end to the data
@@ -57,16 +59,15 @@ class Look:
         self.smooth, self.columns = _count("smooth", self.smooth), _count("columns", self.columns)
         self.xlim, self.ylim = _limits("xlim", self.xlim, self.logx), _limits("ylim", self.ylim, self.logy)
         self.size = _size(self.size)
-        self.check(self.kind)
+        self.drop_unused(self.kind)
 
-    def check(self, kind: str) -> None:
-        """An option that would change nothing is refused."""
-        for name in (field.name for field in fields(self) if getattr(self, field.name)):
-            if name not in _OF_EVERY_KIND | _OF_KIND[kind]:
-                takers = ", ".join(other for other in KINDS if name in _OF_KIND[other])
-                raise HtsweepError(
-                    f"--{name.replace('_', '-')} does not apply to this plot ({kind})", f"it is for: {takers}"
-                )
+    def drop_unused(self, kind: str) -> None:
+        """One set of options may serve several kinds, so one that does not apply is no error."""
+        for field in fields(self):
+            if getattr(self, field.name) and field.name not in _OF_EVERY_KIND | _OF_KIND[kind]:
+                flag = f"--{field.name.replace('_', '-')}" if field.name[1:] else f"-{field.name}"
+                log.warning(f"{flag} does not apply to this plot ({kind})")
+                setattr(self, field.name, field.default)
 
 
 def _count(name: str, given: object) -> int:
@@ -76,12 +77,12 @@ def _count(name: str, given: object) -> int:
         raise HtsweepError(f"{name} {problem}") from None
 
 
-def _limits(name: str, given: Sequence[object], is_log: bool) -> Limits | tuple[()]:
-    if not len(given):
+def _limits(name: str, typed: Any, is_log: bool) -> Limits | tuple[()]:
+    if not (given := list(np.ravel(np.array(typed, object)))):
         return ()
     hint = f"write it as --{name} LOW HIGH; `auto` leaves an end to the data"
-    if isinstance(given, str) or len(given) != 2:
-        raise HtsweepError(f"{name} must be two numbers, got {given!r}", hint)
+    if len(given) != 2:
+        raise HtsweepError(f"{name} must be two numbers, got {typed!r}", hint)
     try:
         low, high = (None if end in (None, "auto") else units.amount(str(end)) for end in given)
     except ValueError as problem:
@@ -93,8 +94,8 @@ def _limits(name: str, given: Sequence[object], is_log: bool) -> Limits | tuple[
     return low, high
 
 
-def _size(given: Sequence[object]) -> tuple[float, ...]:
-    typed = given if isinstance(given, str) else "x".join(map(str, given))
+def _size(given: Any) -> tuple[float, ...]:
+    typed = "x".join(map(str, np.ravel(given)))
     if not typed:
         return ()
     match = re.fullmatch(r"(\d*\.?\d+)(?:in)? *[x\u00d7,] *(\d*\.?\d+) *(?:in)?", typed.strip().lower())

@@ -68,7 +68,7 @@ class _Tracer:
     def __post_init__(self) -> None:
         data = self.data
         values: dict[Record, Array] = {record: curve[1] for record, curve in data.curves.items()}
-        values |= {record: record.published for record in data.records if isinstance(record.published, float)}
+        values |= data.given_scores
         self.shown = data.scale.applied(values, data.tasks, data.direction.lower) if data.scale else values
 
     def __call__(self, records: list[Record], pen: Pen) -> Line | Level | None:

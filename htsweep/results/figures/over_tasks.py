@@ -17,13 +17,14 @@ from htsweep.results.figures.marks import Intervals, Line, Pen
 from htsweep.results.figures.plot import Axis, Panel, Plot
 from htsweep.results.runs import Record, group
 from htsweep.results.suite import AGGREGATES, TITLES, Suite
+from htsweep.units import plural
 
 MAX_ROWS = 200
 
 
 def aggregate(data: Dataset, look: Look) -> Plot:
     suite = Suite.of(data, look.line)
-    rows = _rows([_called(suite, key) for key in suite.runs])
+    rows = _rows([suite.called(key) for key in suite.runs])
     pens = list(palette.pens(data, suite.names, suite.runs).values())
     panels = []
     for name in suite.aggregates:
@@ -39,7 +40,7 @@ def improvement(data: Dataset, look: Look) -> Plot:
     pairs = list(itertools.combinations(suite.runs, 2))
     if not pairs:
         raise HtsweepError(f"{data.title} has one method, and so no pair", "name more sweeps, or give --baseline FILE")
-    rows = _rows([f"{_called(suite, first)} vs {_called(suite, second)}" for first, second in pairs])
+    rows = _rows([f"{suite.called(first)} vs {suite.called(second)}" for first, second in pairs])
     pens, sign = palette.pens(data, suite.names, suite.runs), -1 if data.lower else 1
     estimates = []
     for first, second in pairs:
@@ -52,10 +53,6 @@ def improvement(data: Dataset, look: Look) -> Plot:
     ]
     x = Axis("P(the first is better)", limits=look.xlim or (-0.02, 1.02))
     return Plot([Panel("", [mark])], x, rows, method, [*notes.of(data), *suite.notes(False)], rows=len(pairs))
-
-
-def _called(suite: Suite, method: tuple[object, ...]) -> str:
-    return suite.data.called(suite.names, method) if suite.names else suite.data.title
 
 
 def _rows(names: list[str]) -> Axis:
@@ -83,4 +80,5 @@ def profile(data: Dataset, look: Look) -> Plot:
         said.append(f"pooled over {', '.join(arranged.pooled)}")
     if len({frozenset(group(runs, data.tasks)) for runs in group(data.scores, arranged.line_names).values()}) > 1:
         said.append("the lines are not all of the same tasks")
-    return replace(traced.plot, method=traced.method(look, "mean", "run"), notes=said)
+    what = f"over {plural(len(group(data.scores, data.tasks)), 'task')}, the share that reaches each score,"
+    return replace(traced.plot, method=traced.method(look, what, "run"), notes=said)

@@ -84,21 +84,22 @@ def _best(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]
 
 
 def _identities(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[Key, str], list[str]]:
-    """What each line is called whatever the figure, and all of its kind in the order in which they take colours."""
+    """What each line is called, and all of its kind in the order in which they take colours, drawn here or not."""
     wording, whole = data.wording, replace(data, records=data.unfiltered or data.records)
-    labelled = [name for name in (*data.names, SWEEP) if wording.listed(name) and name not in data.tasks]
+    by = list(names) or _of_a_lone_line(data, whole)
 
-    def called(record: Record, by: Sequence[str]) -> str:
+    def called(record: Record) -> str:
         return wording.words(by, [_value(record, name) for name in by])
 
-    def tells_them_apart(by: Sequence[str]) -> bool:
-        pairs = {(key, called(record, by)) for key, runs in lines.items() for record in runs}
-        return len(pairs) == len(lines) == len({label for _, label in pairs})
-
-    choices = [*([name] for name in labelled if name in names or not names), methods.parameters(whole) or [SWEEP]]
-    by = next(filter(tells_them_apart, choices), names)
     everyone = list(wording.listed(by[0]).values()) if len(by) == 1 else []
-    if list(by) == [SWEEP]:
+    if by == [SWEEP]:
         everyone += [params.show(wording.value(SWEEP, sweep)) for sweep in wording.sweeps]
-    everyone += [called(runs[0], by) for runs in whole.grouped(whole.records, by).values()]
-    return {key: called(runs[0], by) for key, runs in lines.items()}, list(dict.fromkeys(everyone))
+    everyone += [called(runs[0]) for runs in whole.grouped(whole.records, by).values()]
+    return {key: called(runs[0]) for key, runs in lines.items()}, list(dict.fromkeys(everyone))
+
+
+def _of_a_lone_line(data: Dataset, whole: Dataset) -> list[str]:
+    """What would name it if others stood beside it."""
+    labelled = [name for name in data.names if methods.is_a_name(data, name) and data.wording.listed(name)]
+    worded = [name for name in methods.parameters(whole) if not methods.is_numeric(whole, name)]
+    return [name for name in worded or labelled[:1] if len(data.values(name)) == 1] or [SWEEP]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -87,23 +88,28 @@ def _numbers(data: Dataset, look: Look, name: str, keys: list[Key]) -> tuple[dic
         raise HtsweepError(f"{name} is {values[0]} in some runs, which a log axis cannot show", "leave --logx out")
     is_wide = values[0] > 0 and values[-1] >= 10 * values[0]
     ticked = values if len(values) <= _TICKS else [values[round(third * (len(values) - 1) / 3)] for third in range(4)]
-    ticks = {value: _word(data, name, value) for value in ticked}
+    ticks = dict(zip(ticked, _words(data, name, ticked)))
     return {key: key[0] for key in keys}, Axis(data.wording.name(name), look.logx or is_wide, look.xlim, ticks)
 
 
 def _categories(data: Dataset, name: str, keys: list[Key]) -> tuple[dict[Key, float], Axis]:
-    ticks: dict[float, str] = {index: _word(data, name, value) for index, (value,) in enumerate(keys)}
+    ticks: dict[float, str] = dict(enumerate(_words(data, name, [value for (value,) in keys])))
     return dict(zip(keys, ticks)), Axis(data.wording.name(name), limits=(-0.5, len(keys) - 0.5), ticks=ticks)
 
 
-def _word(data: Dataset, name: str, value: object) -> str:
-    shown = data.wording.value(name, value)
-    return f"{shown:.3g}" if isinstance(shown, float) else params.show(shown)
+def _words(data: Dataset, name: str, values: list[Any]) -> list[str]:
+    """Numbers have three digits, and more where two would look the same."""
+    shown = [data.wording.value(name, value) for value in values]
+    for digits in range(3, 18):
+        words = [f"{one:.{digits}g}" if isinstance(one, float) else params.show(one) for one in shown]
+        if len({*words, "1"}) == len({*shown, 1}):  # nor does a discount of 0.9995 pass for 1
+            break
+    return words
 
 
 def _heat_map(data: Dataset, look: Look, names: list[str]) -> Plot:
     """What would be a line has a panel of its own. The panels of a task share their colours."""
-    look.check("heat map")
+    look.drop_unused("heat map")
     lined = Arrangement.of(data, look, names)
     arranged = Arrangement(data, [*lined.panel_names, *lined.line_names], [], names)
     (columns, x), (rows, y) = (_categories(data, name, list(data.grouped(data.records, [name]))) for name in names)

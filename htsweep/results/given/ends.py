@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
+from statistics import median
 
-from htsweep.errors import HtsweepError, suggest
+from htsweep.errors import HtsweepError, nearest
 from htsweep.progress import log
 from htsweep.results import notes, vocabulary
 from htsweep.results.dataset import Dataset
@@ -19,6 +20,7 @@ _LOW, _HIGH = (
     {"low", "lower", "min", "minimum", "random", "worst"},
     {"high", "upper", "max", "maximum", "human", "expert", "best"},
 )
+_FAR = 50
 _HEADER = ("task", "low", "high")
 
 
@@ -41,14 +43,30 @@ def read(file: str, data: Dataset) -> Scale:
         if ends.setdefault(task, own) != own:
             raise sheet.error(f"{name} has other ends than on an earlier line", "keep one of the two rows", row)
     if missing := [tasks.names[task] for task in group(data.records, data.tasks) if task not in ends]:
-        near = suggest(missing[0], [name for name in typed if tasks.find(name) is None])
-        hint = f"it has {near.removeprefix('did you mean ').removesuffix('?')}; mend that, or " if "?" in near else ""
+        near = nearest(missing[0], [name for name in typed if tasks.find(name) is None])
+        hint = f"it has {near!r}; mend that, or " if near else ""
         raise sheet.error(
             f"there is no row for {notes.listing(missing)}", f"{hint}add a row, or leave the task out with -w"
         )
     if strangers := tasks.strangers(typed):
         log.info(f"{file} has tasks that {data.title} has not: {strangers}")
-    return Scale(Path(file).name, ends)
+    scale = Scale(Path(file).name, ends)
+    _warn_if_far(scale, data, tasks)
+    return scale
+
+
+def _warn_if_far(scale: Scale, data: Dataset, tasks: TaskNames) -> None:
+    """As when 1.000 stands for a thousand, or the ends are those of another metric."""
+    scores = scale.applied(data.scores, data.tasks, data.direction.lower)
+    far = [
+        tasks.names[task]
+        for task, runs in group(scores, data.tasks).items()
+        if median(abs(scores[record]) for record in runs) > _FAR
+    ]
+    if far:
+        log.warning(
+            f"most scores of {notes.listing(far)} are over {_FAR} times its range in {scale.file}; is that right?"
+        )
 
 
 def _is_a_range(low: float, high: float, data: Dataset) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,6 +22,9 @@ from htsweep.results.given.task_names import TaskNames
 from htsweep.results.runs import SWEEP, Key
 from htsweep.units import plural
 
+_SEED = re.compile(r"(seed|run|trial)[-_ #]*\d+", re.I)
+_SPREAD = re.compile(r"(^|[\W_])(std(ev|err)?|sd|se|sem|ci\d*|low|high)\W*$", re.I)  # a column beside a score
+_MEAN = re.compile(r"(?<=\S)[-_ (]+(mean|avg)\)?$", re.I)
 _SUMMARIES = ("total", "mean", "average", "avg")
 
 
@@ -69,14 +73,14 @@ def read(file: str, data: Dataset) -> list[Run]:
 
 
 class _Columns(NamedTuple):
-    """What a file's columns are. One holds the scores; or, as papers print them, each task or method has its own."""
+    """What a file's columns are. One holds the scores; or, as papers print them, each task, method or seed has one."""
 
     tasks: list[str]
     method: str | None
     seed: str | None
     step: str | None
     scores: list[str]
-    each_is: Literal["task", "method", ""]
+    each_is: Literal["task", "method", "seed", ""]
 
 
 def _columns(sheet: Spreadsheet, data: Dataset, tasks: TaskNames) -> _Columns:
@@ -85,10 +89,12 @@ def _columns(sheet: Spreadsheet, data: Dataset, tasks: TaskNames) -> _Columns:
     counters = {name: rank for name in rest if (rank := vocabulary.counter_rank(name)) and sheet.is_numeric(name)}
     rest = [name for name in rest if name not in counters]
     method = _method_column(sheet, rest)
-    numeric = [name for name in rest if name != method and sheet.is_numeric(name)]
+    numeric = [name for name in rest if name != method and sheet.is_numeric(name) and not _SPREAD.search(name)]
     found = _Columns(of_tasks, method, seed, min(counters, key=counters.__getitem__, default=None), numeric, "")
     if not of_tasks and any(map(tasks.find, numeric)):
         return found._replace(each_is="task")
+    if seeds := [name for name in numeric if _SEED.fullmatch(name)]:
+        return found._replace(scores=seeds, each_is="seed")
     if method is None and not any(map(_names_a_score, numeric)):
         return found._replace(each_is="method")
     return found._replace(scores=[_score_column(sheet, numeric, data)])
@@ -108,11 +114,11 @@ def _points(sheet: Spreadsheet, columns: _Columns, tasks: TaskNames) -> Iterator
     gaps = []
     for row, (method, task, seed, step) in enumerate(of_rows):
         for name in () if _sums_up(method, seed) else columns.scores:
-            value, own = numbers[name][row], {columns.each_is: name} if columns.each_is else {}
+            value, own = numbers[name][row], {columns.each_is: _MEAN.sub("", name)} if columns.each_is else {}
             if value is None or (step is None and not math.isfinite(value)):
                 gaps.append(sheet.lines[row])
             else:
-                yield _Point(row, own.get("method", method), own.get("task", task), seed, step, value)
+                yield _Point(row, own.get("method", method), own.get("task", task), own.get("seed", seed), step, value)
     if gaps:
         log.info(f"{sheet.file} has {plural(len(gaps), 'cell')} without a score, as on line {gaps[0]}")
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from htsweep import params
+from htsweep import params, units
 from htsweep.errors import HtsweepError
 from htsweep.files import read_text
 from htsweep.results.metric_files import cells, csv_file
@@ -40,7 +40,7 @@ class Spreadsheet:
 
     def numbers(self, names: Sequence[str]) -> dict[str, list[float | None]]:
         """None is an empty cell."""
-        bare = {name: [_SPREAD.sub("", cell) for cell in self.columns[name]] for name in names}
+        bare = {name: list(map(_bare, self.columns[name])) for name in names}
         try:
             meanings = cells.meanings_of(bare)
         except ValueError as problem:
@@ -72,15 +72,24 @@ def read(file: str, plain_header: Sequence[str] = ()) -> Spreadsheet:
         if count > 1:
             raise HtsweepError(f"{file}: {count} columns are called {name!r}", "give each a name of its own")
     width = max(index for index, name in enumerate(names, 1) if name)
-    for row in rows:
-        if "".join(row.cells[width:]).strip():
-            hint = "put quotes around a cell that has a comma in it"
-            raise HtsweepError(f"{file}:{row.number}: this row has more cells than the header", hint)
+    _check_widths(file, rows, width)
     padded = [[cell.strip() for cell in row.cells] + [""] * width for row in rows]
     columns = {name: [row[index] for row in padded] for index, name in enumerate(names[:width])}
     if "" in columns and all(cell.isdecimal() or not cell for cell in columns[""]):  # pandas numbers the rows
         del columns[""]
     return Spreadsheet(file, [row.number for row in rows], columns)
+
+
+def _check_widths(file: str, rows: list[Line], width: int) -> None:
+    """A row may lack a last cell of words, such as a remark. If it lacks a number, nothing says which."""
+    numeric = [index for row in rows for index, cell in enumerate(row.cells[:width], 1) if _is_number(cell)]
+    needed = max(numeric, default=0)
+    for row in rows:
+        if _width(row) > width:
+            hint = "give each column a heading, and put quotes around a cell that holds the separator"
+            raise HtsweepError(f"{file}:{row.number}: this row has more cells than the header", hint)
+        if len(row.cells) < needed and _has_a_number(row):
+            raise HtsweepError(f"{file}:{row.number}: this row has too few cells", "write - where there is no score")
 
 
 def _parted(file: str, lines: list[Line], plain_header: Sequence[str]) -> tuple[Sequence[str], list[Line]]:
@@ -106,7 +115,13 @@ def _has_a_number(line: Line) -> bool:
 
 
 def _is_number(cell: str) -> bool:
-    return cells.is_number(_SPREAD.sub("", cell))
+    return cells.is_number(_bare(cell))
+
+
+def _bare(cell: str) -> str:
+    """Without its spread, and with 100k spelled out."""
+    text = _SPREAD.sub("", cell).strip()
+    return repr(units.amount(text)) if re.fullmatch(r"-?\d+(\.\d+)? ?[kmb]", text, re.I) else text
 
 
 def _plain(name: str) -> str:

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 
 from htsweep import params
-from htsweep.errors import suggest
+from htsweep.errors import nearest
 from htsweep.results import notes, vocabulary
 from htsweep.results.dataset import Dataset
 from htsweep.results.given.spreadsheet import Spreadsheet
@@ -51,9 +51,9 @@ class TaskNames:
         """Those that are no task, each with the nearest that is. The likely slips come first."""
         unknown = [name for name in dict.fromkeys(typed) if name and self.find(name) is None]
         unnamed = set(self.names) - set(map(self.find, set(typed)))
-        hints = {name: suggest(name, [self.names[key] for key in unnamed or self.names]) for name in unknown}
-        slips = [f"{name!r} ({hint})" for name, hint in hints.items() if hint.startswith("did")]
-        return notes.listing([*slips, *(repr(name) for name, hint in hints.items() if not hint.startswith("did"))])
+        near = {name: nearest(name, [self.names[key] for key in unnamed or self.names]) for name in unknown}
+        slips = [f"{name!r} (did you mean {near[name]!r}?)" for name in unknown if near[name]]
+        return notes.listing([*slips, *(repr(name) for name in unknown if not near[name])])
 
 
 def _loosely(name: str) -> str:
