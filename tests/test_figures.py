@@ -176,3 +176,13 @@ def test_few_seeds_and_little_room_are_said(two, caplog):
 def test_numbers_on_an_axis_never_look_the_same(paper):
     (axes,) = paper.sweep("s", {f"--gamma {one}": [1] for one in (0.9, 0.9995, 0.9999)}).plot(x="gamma").axes
     assert [label.get_text() for label in axes.get_xticklabels()] == ["0.9", "0.9995", "0.9999"]
+
+
+def test_a_seed_with_short_episodes_is_not_left_alone_at_the_end(paper):
+    runs = [dict.fromkeys([*range(0, 9000, 450), 9300], 100), dict.fromkeys(range(0, 9700, 20), 0)]
+    assert paper.sweep("s", {"--a 1": runs}).plot(band="none").axes[0].lines[-1].get_ydata()[-1] == 50
+
+
+def test_a_limit_beyond_all_values_does_not_turn_the_axis_round(paper):
+    (axes,) = paper.sweep("s", {"--a 1": [5]}).plot(ylim=(50, None), xlim=(None, -20)).axes
+    assert (axes.get_ylim(), axes.get_xlim()) == ((50, 100), (-30, -20))

@@ -128,3 +128,19 @@ def test_a_published_method_has_its_name_and_takes_no_switchs_place(paper):
 def test_ends_far_from_the_scores_are_doubted(ours):
     ends = ours.write("ends.csv", "task;low;high\nPong-v5;0;20\nMs_Pacman;0;4.000\n")
     assert "most scores of Ms_Pacman are over 50 times" in ours.cli("table", "--normalize", ends)
+
+
+@pytest.mark.parametrize(
+    ("text", "methods"),
+    [
+        (
+            "task,SD,ResNet-SE,Ours-low,std DQN,DQN\nPong-v5,1,2,3,4,5\nSource,2021\n",
+            ["SD", "ResNet-SE", "Ours-low", "DQN"],
+        ),
+        ("task,7B,13B\nPong-v5,1,2\n", ["7B", "13B"]),
+        ("size,task,score\n7B,Pong-v5,1\n13B,Pong-v5,2\n", ["7B", "13B"]),
+        ("task,score\nPong-v5,1\n", ["average"]),
+    ],
+)
+def test_methods_whose_names_look_like_something_else(ours, text, methods):
+    assert ours.table(baseline=ours.write("average.csv", text))["sweep"].tolist()[2:] == methods

@@ -126,3 +126,20 @@ def test_the_order_of_tasks_changes_no_number(paper):
     before = rows(paper.compare(), "env", "B-A_low", "B-A_high")
     paper.say("labels: {env: [Y, X]}")
     assert rows(paper.compare(), "env", "B-A_low", "B-A_high") == [before[1], before[0], before[2]]
+
+
+def test_an_ablation_takes_neither_label_nor_colour_from_its_method(paper):
+    for name, flags in (("ppo", "ppo"), ("sac", "sac"), ("less", "sac --alpha 0")):
+        paper.sweep(name, {f"--algo {flags}": [1]})
+    paper.say("labels: {algo: {sac: SAC, ppo: PPO}}\ncolors: {SAC: red}")
+    assert legend(paper.plot()) == legend(paper.plot("ppo", "sac")) | {"less": "#e69f00"}
+    assert legend(paper.plot("sac", "less")) == {"SAC": "#ff0000", "less": "#e69f00"}
+
+
+@pytest.mark.parametrize("settings", ["", "labels: {algo: [sac, ppo]}"])
+def test_a_newcomer_moves_no_colour(paper, settings):
+    paper.sweep("base", {"--algo ppo": [1], "--algo sac": [2]}).sweep("a", {"--k 1": [3]}).say(settings)
+    known = list(legend(paper.plot("base")).values())
+    paper.write("DQN.csv", "score\n1\n")
+    beside = legend(paper.plot("a", "base") if settings else paper.plot("base", baseline="DQN.csv"))
+    assert [colour for label, colour in beside.items() if label not in ("a", "DQN")] == known

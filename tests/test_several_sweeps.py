@@ -142,12 +142,11 @@ def test_what_makes_no_table_is_refused(three, words, said):
     assert said in three.cli("table", *words, status=2)
 
 
-def test_losing_seeds_makes_no_method_the_sole_best(paper):
-    paper.sweep("a", {"--env X": around(10), "--env Y": around(10)}).sweep(
-        "b", {"--env X": around(10), "--env Y": [40]}
-    )
+def test_losing_seeds_makes_no_method_the_sole_best_nor_the_worst_a_best(paper):
+    for name, x, y in (("a", 10, around(10)), ("b", 10, [13]), ("c", -50, [-50])):
+        paper.sweep(name, {"--env X": around(x), "--env Y": y})
     table = paper.table(aggregate=True)
-    assert table["mean_best"].all() and "b: no interval, since a task has a single seed" in notes(table)
+    assert table["mean_best"].tolist() == [True, True, False] and "b, c: no interval" in notes(table)
 
 
 def test_cells_that_span_tasks_span_the_same(paper):
@@ -194,3 +193,11 @@ def test_a_run_that_ends_within_an_episode_of_the_step_counts_with_a_note(paper)
     assert (
         table["mean"][0] == 8 and "the last point of run 0 counts" in notes(table) and "reach step 950" in notes(table)
     )
+
+
+def test_a_sweep_for_each_task_is_one_experiment(paper):
+    for env in "XY":
+        paper.sweep(f"on{env}", {f"--env {env} --lr {lr}": around(10 * lr) for lr in (1, 2)})
+    table = paper.table(aggregate=True)
+    assert rows(table, "lr", "mean") == [[1, 10], [2, 20]] and "parts of one experiment" in notes(table)
+    assert paper.compare().attrs["caption"].endswith("A: lr=1, B: lr=2")

@@ -89,7 +89,14 @@ def test_scores_of_a_part_of_the_curve(kind, expected):
 
 @pytest.mark.parametrize(
     ("steps", "counts"),
-    [([0, 500, 996], True), ([0, 500, 930], True), ([0, 500, 880], False), ([0, *range(1, 1000)], False)],
+    [
+        ([0, 500, 996], True),
+        ([0, 500, 930], True),
+        ([0, 475, 950], False),
+        ([0, *range(500, 951, 10)], False),
+        ([0, 500, 880], False),
+        ([0, *range(1, 1000)], False),
+    ],
 )
 def test_a_run_has_no_score_at_a_step_that_it_does_not_reach(steps, counts):
     curve = np.array(steps, float), np.ones(len(steps))

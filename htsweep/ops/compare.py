@@ -15,7 +15,7 @@ from htsweep.errors import HtsweepError
 from htsweep.results import joining, league, methods
 from htsweep.results.dataset import Dataset
 from htsweep.results.league import Method
-from htsweep.results.runs import SWEEP
+from htsweep.results.runs import SWEEP, group, varying_within
 from htsweep.results.table import Table
 from htsweep.values import texts
 
@@ -38,7 +38,7 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     data = presented(sweeps, Query.of(options))
     if filters[1:]:
         return _of_filters(data, filters)
-    by = [SWEEP] if sweeps[1:] else _contrast(data)
+    by = [SWEEP] if sweeps[1:] and _share_a_task(data) else _contrast(data)
     sides = league.methods_of(data, by)
     if filters or len(sides) < 2:
         labels = list(filter(None, (params.label(side.runs[0].params, by) for side in sides)))
@@ -46,6 +46,12 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
         hint = f"name two sweeps or more, or configurations, as in: htsweep compare {names[0]} {example}"
         raise HtsweepError(f"{' '.join(names)} is one side, and a comparison needs two", hint)
     return league.compare(data, sides, by)
+
+
+def _share_a_task(data: Dataset) -> bool:
+    """Sweeps that do not are the parts of one, unless nothing else tells their runs apart."""
+    own = [record for record in data.records if not record.published]
+    return bool(varying_within(group(own, data.tasks).values(), [SWEEP]))
 
 
 def _contrast(data: Dataset) -> list[str]:

@@ -14,6 +14,8 @@ Curve = tuple[Array, Array]  # steps, which rise, and values
 ROW = "row"  # the axis of a curve whose rows we counted
 _STANDARD_ERRORS, _PLAIN_TREND = 2.5, 0.75  # the second is for values so few that none could pass the first
 _NEAR_THE_START = 0.05  # of a stretch's span of steps
+_LAST_POINTS = 10
+_EVEN_REACH, _UNEVEN_REACH = 0.01, 0.1  # of a run's steps. Episodes are uneven, and the last is cut off.
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,15 @@ def starts_again(earlier: Array, later: Array) -> bool:
     if earlier[-1] == first or (landing > first and landing in earlier):
         return False
     return bool(landing - first < _NEAR_THE_START * (earlier[-1] - first))
+
+
+def reach(steps: Array) -> float:
+    """The step before which a run with these steps may still have been going, since no further point was due."""
+    gaps = np.diff(steps[-_LAST_POINTS:])
+    if not len(gaps):
+        return float(steps[-1])
+    share = _UNEVEN_REACH if gaps.max() > 1.05 * gaps.min() else _EVEN_REACH
+    return float(steps[-1] + min(gaps.max(), share * abs(steps[-1])))
 
 
 def agree(one: Array, other: Array) -> bool:

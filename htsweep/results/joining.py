@@ -90,7 +90,7 @@ def wording(data: Dataset) -> Wording:
     """A sweep of one method, which no other sweep has, takes on that method's label and place."""
     typed = data.wording
     sweeps = {name: runs for (name,), runs in group(data.records, [SWEEP]).items() if name is not None}
-    for name in (name for name in data.varying if name != SWEEP and methods.is_a_name(data, name)):
+    for name in (name for name in data.names if name != SWEEP and methods.is_a_name(data, name)):
         if sweeps and typed.listed(name):
             # A label that no sweep takes still holds its place, under a key that no sweep can have.
             inherited = {_owner(sweeps, name, key) or f"/{key}": label for key, label in typed.listed(name).items()}
@@ -102,4 +102,6 @@ def wording(data: Dataset) -> Wording:
 def _owner(sweeps: Mapping[str, list[Record]], name: str, typed: str) -> str | None:
     having = {sweep: [stands_for(typed, one.params.get(name)) for one in runs] for sweep, runs in sweeps.items()}
     owners = [sweep for sweep, matches in having.items() if any(matches)]
+    if typed in owners:  # beside its ablations, the sweep of that name is the method itself
+        owners = [typed]
     return owners[0] if len(owners) == 1 and all(having[owners[0]]) else None

@@ -35,21 +35,20 @@ def parameters(data: Dataset, fixed: Sequence[str] | None = None, spanned: Seque
     free = [name for name in data.varying if name not in (*fixed, *spanned, *data.settled)]
     known = [*fixed, *(name for name in spanned if not is_numeric(data, name))]
     names = _names(data, known, free)
-    names += _unsaid(data, [*names, *(name for name in known if name not in (*data.tasks, *pooled))], free)
+    said = [*names, *(name for name in known if name not in (*data.tasks, *pooled))]
+    names += _unsaid(data, said, free)
     names += varying_within(group(data.records, [*fixed, *spanned, *names]).values(), free)
+    if SWEEP in free and not (names or said):
+        return [SWEEP]  # nothing else differs, but two sweeps need not be one method
     return [name for name in data.varying if name in names]
 
 
 def _unsaid(data: Dataset, names: list[str], free: list[str]) -> list[str]:
-    """Two algorithms or sweeps are not one method just because they have no task in common."""
-    if SWEEP in free and not any(_names_every_run(data, name) for name in names):
+    """What no task tells apart, and yet must be: a sweep whose runs have no name, or two algorithms."""
+    if SWEEP in free and any(None in data.values(name) for name in names):
         return [SWEEP]
     algorithms = [name for name in free if vocabulary.names_a_method(name) and "model" not in name.lower()]
     return varying_within(group(data.records, names).values(), algorithms)  # a model may well go with its data set
-
-
-def _names_every_run(data: Dataset, name: str) -> bool:
-    return (name == SWEEP or is_a_name(data, name)) and None not in data.values(name)
 
 
 def is_a_name(data: Dataset, name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median_high
@@ -101,19 +102,17 @@ def ranked(
     found = {key: estimate(strata, statistic) for key, strata in scores.items()}
     best = (min if lower else max)(found, key=lambda key: found[key].value)
     scale = _scale(list(found.values()), found[best])
-    has_intervals = any(np.isfinite(one.low) for one in found.values())
 
     def is_best(key: Key) -> bool:
-        """A single seed has no interval, and so cannot be told from anything that has."""
         if found[key].value == found[best].value:
             return len(found) > 1
-        if not has_intervals or (key in exact and best in exact):
-            return False
-        if key in exact or best in exact:
-            number, sampled = (found[key], found[best]) if key in exact else (found[best], found[key])
-            return not (number.value < sampled.low or number.value > sampled.high)
+        bare, sampled = (key, best) if np.isnan(found[key].low) else (best, key)
+        if np.isnan(found[bare].low):
+            factor = 1 if bare in exact else math.sqrt(1 + min(map(len, scores[sampled])))  # to where one run may fall
+            _, low, high = found[sampled].widened(factor)
+            return bool(low <= found[bare].value <= high)
         gap = _difference(scores[key], scores[best], statistic)
-        return not (gap.low > 0 or gap.high < 0)
+        return bool(gap.low <= 0 <= gap.high)
 
     return {key: Ranked(one, is_best(key), scale) for key, one in found.items()}
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from htsweep import units
 from htsweep.errors import HtsweepError
-from htsweep.results.curves import Curve
+from htsweep.results.curves import Curve, reach
 
 PLAIN = {"final": "final", "best": "best", "auc": "average"}  # and how a label words each
-_NEARLY = 0.1  # of a step. A run's last episode ends a little before its last step.
 
 
 class Scoring(NamedTuple):
@@ -70,6 +69,4 @@ class Scoring(NamedTuple):
         if self.kind != "at":
             return True
         steps = curve[0]
-        short = self.amount - steps[-1]
-        is_near = short < min(_NEARLY * self.amount, np.diff(steps).max(initial=0))
-        return bool(steps[0] <= self.amount and (short <= 0 or is_near))
+        return bool(steps[0] <= self.amount <= steps[-1] or steps[-1] < self.amount < reach(steps))

@@ -23,6 +23,10 @@ class Estimate(NamedTuple):
     low: Array
     high: Array
 
+    def widened(self, factor: float) -> Estimate:
+        value, low, high = self
+        return Estimate(value, value - factor * (value - low), value + factor * (high - value))
+
 
 @cache
 def tail(seeds: int, freedom: int) -> float:
@@ -50,9 +54,7 @@ def one_of(count: int, found: Estimate, strata: Strata) -> Estimate:
     if count == 1:
         return found
     freedom = max(1, sum(len(stratum) - 1 for stratum in strata))
-    factor = special.stdtrit(freedom, 0.025 / count) / special.stdtrit(freedom, 0.025)
-    value, low, high = found
-    return Estimate(value, value - factor * (value - low), value + factor * (high - value))
+    return found.widened(special.stdtrit(freedom, 0.025 / count) / special.stdtrit(freedom, 0.025))
 
 
 def _bootstrap(strata: Strata, statistic: Statistic) -> Array:

@@ -10,7 +10,7 @@ from htsweep.errors import HtsweepError
 from htsweep.results import methods, notes, statistics
 from htsweep.results.curves import Array
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Key, Record, group, varying_within
+from htsweep.results.runs import SWEEP, Key, Record, group, varying_within
 from htsweep.units import plural
 
 # As Agarwal et al. (2021) define them. Each stratum is a task.
@@ -99,6 +99,9 @@ class Suite:
             yield "the scores are not normalised, so tasks with large ones weigh most; see --normalize"
         if self.pooled:
             yield f"pooled over {', '.join(self.pooled)}"
+        is_named = any(methods.is_a_name(data, name) for name in self.names)
+        if not is_named and varying_within(self.runs.values(), [SWEEP]):
+            yield "the sweeps are taken for parts of one experiment, each on its own tasks"
         if self.exact:
             yield f"{self._listing(self.exact)}: one number for each task, which stands for a run"
         if thin := [key for key, counts in self._sampled.items() if min(counts) == 1]:

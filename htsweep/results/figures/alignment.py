@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from htsweep.results.curves import Array, Curve
+from htsweep.results.curves import Array, Curve, reach
 
 POINTS = 200
 _WITH_GAPS = 1.25  # runs still share their steps if each has missed a few
@@ -51,7 +51,7 @@ def aligned(curves: Sequence[Curve], log: bool = False) -> Aligned:
     rows = []
     for curve in curves:
         own_bins, own_steps, values = _in_bins(curve, edges)
-        reached = (own_bins[0] <= bins) & (bins <= own_bins[-1])
+        reached = (own_bins[0] <= bins) & ((bins <= own_bins[-1]) | (steps < reach(curve[0])))
         rows.append(np.where(reached, np.interp(steps, own_steps, values), np.nan))
     return Aligned(steps, np.array(rows), True)
 

@@ -135,7 +135,7 @@ def _label(axes: Any, plot: Plot, page: _Page, number: int, x_label: str) -> Non
     if is_lowest:
         axes.set_xlabel(_wrapped(x_label, width - (0.2 if page.columns > 1 else 0.8), size), labelpad=2)
     if is_leftmost:
-        axes.set_ylabel(_wrapped(plot.y.label, height - (0.55 if is_crowded else 0.15), size), labelpad=2)
+        axes.set_ylabel(_wrapped(plot.y.label, height - (0.55 if is_crowded else 0.05), size), labelpad=2)
     if is_crowded:
         axes.tick_params(axis="x", labelbottom=is_lowest)
         for text in axes.get_xticklabels():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -60,19 +61,27 @@ def _value(record: Record, name: str) -> Any:
 
 
 def _stated(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, str]:
-    """By a line's whole label; else by the label or value of a parameter that it has, and not every line."""
-    wording, found = data.wording, {}
-    candidates = [
-        name for name in dict.fromkeys([*names, *data.names, SWEEP]) if name in names or name not in data.tasks
-    ]
-    for key, runs in lines.items() if wording.colours else ():
-        own = [name for name in candidates if len({_value(record, name) for record in runs}) == 1]
-        values = [(name, _value(runs[0], name)) for name in own if len(lines) == 1 or len(data.values(name)) > 1]
+    """By a line's whole label; else by the label or value of a parameter in its name, or of one that is its alone."""
+    wording = data.wording
+    if not wording.colours:
+        return {}
+    others = [name for name in dict.fromkeys([*data.names, SWEEP]) if name not in data.tasks]
+    own = {name: _own_values(name, lines) for name in others}
+    found = {}
+    for key in lines:
+        values = [*zip(names, key), *((name, own[name][key]) for name in others if key in own[name])]
         called = [wording.words(names, key), *(one for pair in values for one in (wording.value(*pair), pair[1]))]
         colours = [colour for one in called for typed, colour in wording.colours.items() if stands_for(typed, one)]
         if colours:
             found[key] = colours[0]
     return found
+
+
+def _own_values(name: str, lines: Lines) -> dict[Key, Any]:
+    """Of each line that has a single value of the parameter, which no other line has."""
+    values = {key: {_value(record, name) for record in runs} for key, runs in lines.items()}
+    counts = Counter(value for held in values.values() for value in held)
+    return {key: value for key, (value, *more) in values.items() if not more and counts[value] == 1}
 
 
 def _best(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]:
@@ -86,20 +95,30 @@ def _best(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]
 def _identities(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[Key, str], list[str]]:
     """What each line is called, and all of its kind in the order in which they take colours, drawn here or not."""
     wording, whole = data.wording, replace(data, records=data.unfiltered or data.records)
-    by = list(names) or _of_a_lone_line(data, whole)
+    by = list(names) or [name for name in methods.parameters(whole) if len(data.values(name)) == 1] or [SWEEP]
 
     def called(record: Record) -> str:
         return wording.words(by, [_value(record, name) for name in by])
 
+    own = {key: called(runs[0]) for key, runs in lines.items()}
     everyone = list(wording.listed(by[0]).values()) if len(by) == 1 else []
+    if by != [SWEEP] or not everyone:  # else the sweeps have labels, their own or their methods'
+        labels, listed = _labelled_methods(data, lines)
+        if labels or by == [SWEEP]:
+            own, everyone = own | labels, listed + everyone
     if by == [SWEEP]:
         everyone += [params.show(wording.value(SWEEP, sweep)) for sweep in wording.sweeps]
-    everyone += [called(runs[0]) for runs in whole.grouped(whole.records, by).values()]
-    return {key: called(runs[0]) for key, runs in lines.items()}, list(dict.fromkeys(everyone))
+    firsts = [runs[0] for runs in whole.grouped(whole.records, by).values()]
+    everyone += map(called, sorted(firsts, key=lambda record: record.published))
+    return own, list(dict.fromkeys(everyone))
 
 
-def _of_a_lone_line(data: Dataset, whole: Dataset) -> list[str]:
-    """What would name it if others stood beside it."""
-    labelled = [name for name in data.names if methods.is_a_name(data, name) and data.wording.listed(name)]
-    worded = [name for name in methods.parameters(whole) if not methods.is_numeric(whole, name)]
-    return [name for name in worded or labelled[:1] if len(data.values(name)) == 1] or [SWEEP]
+def _labelled_methods(data: Dataset, lines: Lines) -> tuple[dict[Key, str], list[str]]:
+    """The label of each line that is one labelled method, whatever else its name holds; and all such labels."""
+    wording = data.wording
+    named = [name for name in data.names if methods.is_a_name(data, name) and wording.listed(name)]
+    if not named:
+        return {}, []
+    name = min(named, key=lambda name: name == SWEEP)
+    listed = {key: one for key, one in _own_values(name, lines).items() if wording.position(name, one) < math.inf}
+    return {key: wording.value(name, one) for key, one in listed.items()}, list(wording.listed(name).values())

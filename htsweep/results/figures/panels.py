@@ -22,11 +22,23 @@ def draw(axes: Any, plot: Plot, panel: Panel) -> None:
         mark.draw(axes)
     if not panel.marks:
         axes.text(0.5, 0.5, "no results", ha="center", transform=axes.transAxes)
-    for axis, set_limits in ((plot.x, axes.set_xlim), (plot.y, axes.set_ylim)):
-        if axis.limits:
-            set_limits(*axis.limits)
+    if plot.x.limits:
+        axes.set_xlim(_limits(plot.x, *axes.get_xlim()))
+    if plot.y.limits:
+        axes.set_ylim(_limits(plot.y, *axes.get_ylim()))
     _ticks(axes.xaxis, plot.x, short_from=10_000 if plot.rows else 1000)
     _ticks(axes.yaxis, plot.y, short_from=10_000)
+
+
+def _limits(axis: Axis, own_low: float, own_high: float) -> tuple[float, float]:
+    """An open end is the data's, unless all of them lie beyond the other, which would turn the axis round."""
+    low, high = axis.limits
+    if low is None:
+        high = own_high if high is None else high
+        return (own_low if own_low < high else high - (abs(high) / 2 or 1)), high
+    if high is None:
+        return low, (own_high if own_high > low else low + (abs(low) or 1))
+    return low, high
 
 
 def _ticks(drawn: Any, axis: Axis, short_from: float) -> None:
@@ -42,7 +54,7 @@ def _ticks(drawn: Any, axis: Axis, short_from: float) -> None:
         drawn.set_major_locator(linear if decades < 1 else ticker.LogLocator(subs=(1, 3) if decades < 2.5 else (1,)))
         drawn.set_major_formatter(lambda value, _: _short(value) if value >= short_from else f"{value:g}")
     else:
-        drawn.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10], min_n_ticks=2))
+        drawn.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
         if max(-low, high) >= short_from:
             drawn.set_major_formatter(_short)
 

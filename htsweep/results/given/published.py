@@ -23,7 +23,7 @@ from htsweep.results.runs import SWEEP, Key
 from htsweep.units import plural
 
 _SEED = re.compile(r"(seed|run|trial)[-_ #]*\d+", re.I)
-_SPREAD = re.compile(r"(^|[\W_])(std(ev|err)?|sd|se|sem|ci\d*|low|high)\W*$", re.I)  # a column beside a score
+_SPREAD = {"std", "stdev", "stddev", "stderr", "dev", "err", "sd", "se", "sem", "ci", "95", "low", "high"}
 _MEAN = re.compile(r"(?<=\S)[-_ (]+(mean|avg)\)?$", re.I)
 _SUMMARIES = ("total", "mean", "average", "avg")
 
@@ -57,8 +57,11 @@ def read(file: str, data: Dataset) -> list[Run]:
     for point in points:
         if point.task == "":
             raise sheet.error("this row names no task", "fill in the cell", point.row)
-        if (task := found[point.task]) is not None:
-            runs[point.method, task][point.seed].append(point)
+        if (task := found[point.task]) is None:
+            continue
+        if point.row in sheet.short:
+            raise sheet.error("this row has too few cells", "write - where there is no score", point.row)
+        runs[point.method, task][point.seed].append(point)
     strangers = tasks.strangers(typed)
     if not runs:
         hint = "spell them as `htsweep table` does" if data.tasks else "say which parameter is the task, with --task"
@@ -89,7 +92,8 @@ def _columns(sheet: Spreadsheet, data: Dataset, tasks: TaskNames) -> _Columns:
     counters = {name: rank for name in rest if (rank := vocabulary.counter_rank(name)) and sheet.is_numeric(name)}
     rest = [name for name in rest if name not in counters]
     method = _method_column(sheet, rest)
-    numeric = [name for name in rest if name != method and sheet.is_numeric(name) and not _SPREAD.search(name)]
+    numeric = [name for name in rest if name != method and sheet.is_numeric(name)]
+    numeric = [name for name in numeric if not _is_a_spread(name, numeric)]
     found = _Columns(of_tasks, method, seed, min(counters, key=counters.__getitem__, default=None), numeric, "")
     if not of_tasks and any(map(tasks.find, numeric)):
         return found._replace(each_is="task")
@@ -106,7 +110,7 @@ def _points(sheet: Spreadsheet, columns: _Columns, tasks: TaskNames) -> Iterator
     blank = [""] * len(sheet.lines)
     absent: list[Any] = [None] * len(sheet.lines)
     of_rows = zip(
-        _filled(sheet.columns[columns.method] if columns.method is not None else blank, Path(sheet.file).stem),
+        blank if columns.method is None else _filled(sheet.columns[columns.method]),
         tasks.of_rows(sheet, columns.tasks) if columns.tasks else absent,
         sheet.columns[columns.seed] if columns.seed else blank,
         numbers[columns.step] if columns.step else absent,
@@ -118,15 +122,22 @@ def _points(sheet: Spreadsheet, columns: _Columns, tasks: TaskNames) -> Iterator
             if value is None or (step is None and not math.isfinite(value)):
                 gaps.append(sheet.lines[row])
             else:
-                yield _Point(row, own.get("method", method), own.get("task", task), own.get("seed", seed), step, value)
+                yield _Point(
+                    row,
+                    own.get("method", method or Path(sheet.file).stem),
+                    own.get("task", task),
+                    own.get("seed", seed),
+                    step,
+                    value,
+                )
     if gaps:
         log.info(f"{sheet.file} has {plural(len(gaps), 'cell')} without a score, as on line {gaps[0]}")
 
 
-def _filled(cells: list[str], first: str) -> list[str]:
+def _filled(cells: list[str]) -> list[str]:
     """Each row's method, as it was first spelled. A merged cell is saved in its first row alone."""
     spellings: dict[str, str] = {}
-    names = [first]
+    names = [""]
     for cell in cells:
         plain = unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
         names.append(spellings.setdefault(plain, cell) if cell else names[-1])
@@ -143,6 +154,16 @@ def _method_column(sheet: Spreadsheet, names: list[str]) -> str | None:
     named = [name for name in names if vocabulary.names_a_method("-".join(name.split()))]
     named += [name for name in worded if name.lower() in (SWEEP, "name", "label", "baseline")]
     return next(iter(named or [name for name in list(sheet.columns)[:1] if name in worded]), None)
+
+
+def _is_a_spread(name: str, columns: list[str]) -> bool:
+    """As `DQN std` is beside `DQN`, and `std` beside `score`."""
+    words = vocabulary.words(name)
+    stem = tuple(word for word in words if word not in _SPREAD)
+    others = [other for other in columns if other != name]
+    if stem == words:
+        return False
+    return any(vocabulary.words(_MEAN.sub("", other)) == stem if stem else _names_a_score(other) for other in others)
 
 
 def _names_a_score(name: str) -> bool:

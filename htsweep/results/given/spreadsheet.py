@@ -12,6 +12,7 @@ from pathlib import Path
 from htsweep import params, units
 from htsweep.errors import HtsweepError
 from htsweep.files import read_text
+from htsweep.results import vocabulary
 from htsweep.results.metric_files import cells, csv_file
 from htsweep.results.metric_files.csv_file import Line
 
@@ -25,6 +26,7 @@ class Spreadsheet:
     file: str
     lines: list[int]  # each row's number in the file
     columns: dict[str, list[str]]
+    short: set[int]  # the rows that have too few cells
 
     def error(self, problem: str, hint: str, row: int | None = None) -> HtsweepError:
         place = self.file if row is None else f"{self.file}:{self.lines[row]}"
@@ -36,7 +38,9 @@ class Spreadsheet:
         return next((plain[_plain(name)] for name in names if _plain(name) in plain), None)
 
     def is_numeric(self, name: str) -> bool:
-        return any(map(_is_number, self.columns[name]))
+        """In the first column, 7B is a name."""
+        is_first = name == next(iter(self.columns)) and not vocabulary.counter_rank(name)
+        return any(_is_number(cell if is_first else _bare(cell)) for cell in self.columns[name])
 
     def numbers(self, names: Sequence[str]) -> dict[str, list[float | None]]:
         """None is an empty cell."""
@@ -72,24 +76,21 @@ def read(file: str, plain_header: Sequence[str] = ()) -> Spreadsheet:
         if count > 1:
             raise HtsweepError(f"{file}: {count} columns are called {name!r}", "give each a name of its own")
     width = max(index for index, name in enumerate(names, 1) if name)
-    _check_widths(file, rows, width)
-    padded = [[cell.strip() for cell in row.cells] + [""] * width for row in rows]
-    columns = {name: [row[index] for row in padded] for index, name in enumerate(names[:width])}
-    if "" in columns and all(cell.isdecimal() or not cell for cell in columns[""]):  # pandas numbers the rows
-        del columns[""]
-    return Spreadsheet(file, [row.number for row in rows], columns)
-
-
-def _check_widths(file: str, rows: list[Line], width: int) -> None:
-    """A row may lack a last cell of words, such as a remark. If it lacks a number, nothing says which."""
-    numeric = [index for row in rows for index, cell in enumerate(row.cells[:width], 1) if _is_number(cell)]
-    needed = max(numeric, default=0)
     for row in rows:
         if _width(row) > width:
             hint = "give each column a heading, and put quotes around a cell that holds the separator"
             raise HtsweepError(f"{file}:{row.number}: this row has more cells than the header", hint)
-        if len(row.cells) < needed and _has_a_number(row):
-            raise HtsweepError(f"{file}:{row.number}: this row has too few cells", "write - where there is no score")
+    padded = [[cell.strip() for cell in row.cells] + [""] * width for row in rows]
+    columns = {name: [row[index] for row in padded] for index, name in enumerate(names[:width])}
+    if "" in columns and all(cell.isdecimal() or not cell for cell in columns[""]):  # pandas numbers the rows
+        del columns[""]
+    return Spreadsheet(file, [row.number for row in rows], columns, _short_rows(rows))
+
+
+def _short_rows(rows: list[Line]) -> set[int]:
+    """A row may lack a last cell of words, such as a remark. If it lacks a number, nothing says which."""
+    needed = max((index for row in rows for index, cell in enumerate(row.cells, 1) if _is_number(cell)), default=0)
+    return {index for index, row in enumerate(rows) if len(row.cells) < needed}
 
 
 def _parted(file: str, lines: list[Line], plain_header: Sequence[str]) -> tuple[Sequence[str], list[Line]]:
@@ -115,7 +116,7 @@ def _has_a_number(line: Line) -> bool:
 
 
 def _is_number(cell: str) -> bool:
-    return cells.is_number(_bare(cell))
+    return cells.is_number(_SPREAD.sub("", cell))
 
 
 def _bare(cell: str) -> str:
