@@ -92,16 +92,18 @@ def wording(data: Dataset) -> Wording:
     sweeps = {name: runs for (name,), runs in group(data.records, [SWEEP]).items() if name is not None}
     for name in (name for name in data.names if name != SWEEP and methods.is_a_name(data, name)):
         if sweeps and typed.listed(name):
-            # A label that no sweep takes still holds its place, under a key that no sweep can have.
-            inherited = {_owner(sweeps, name, key) or f"/{key}": label for key, label in typed.listed(name).items()}
+            inherited = {_holder(sweeps, name, key): label for key, label in typed.listed(name).items()}
             others = {key: labels for key, labels in typed.values.items() if not params.is_same_name(key, SWEEP)}
             return replace(typed, values={**others, SWEEP: inherited | typed.listed(SWEEP)}, original=typed)
     return typed
 
 
-def _owner(sweeps: Mapping[str, list[Record]], name: str, typed: str) -> str | None:
+def _holder(sweeps: Mapping[str, list[Record]], name: str, typed: str) -> str:
+    """The sweep that a value's label goes to. If there is none, a key that only holds the label's place."""
     having = {sweep: [stands_for(typed, one.params.get(name)) for one in runs] for sweep, runs in sweeps.items()}
     owners = [sweep for sweep, matches in having.items() if any(matches)]
     if typed in owners:  # beside its ablations, the sweep of that name is the method itself
         owners = [typed]
-    return owners[0] if len(owners) == 1 and all(having[owners[0]]) else None
+    if len(owners) == 1 and all(having[owners[0]]):
+        return owners[0]
+    return f"/{typed}" if typed in sweeps else typed
