@@ -82,7 +82,8 @@ def test_text_stays_text(cli, tmp_path):
     cli("report", "s", "-o", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert "<b>" not in page and "=1+&lt;b&gt;&amp;" in page and "it broke" in page
-    assert page.count("<img") == 6 and "http" not in page.replace("http-equiv", "").split("<img")[0]
+    assert page.count("<img") == 6 and page.count("data:image/png") == 12  # each is inline, wide and narrow
+    assert "http" not in page.replace("http-equiv", "").split("<img")[0]
     cli("db", "sync")
     assert f"'{NASTY}" in cli("db", "export", "--format", "csv")
 
