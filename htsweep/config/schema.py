@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
 from htsweep.config import stored
 from htsweep.config.document import place
 from htsweep.errors import HtsweepError, suggest
+from htsweep.progress import log
 
 T = TypeVar("T")
 Reader = Callable[[Any, str], Any]  # (value, the key's path) -> setting
@@ -42,6 +44,12 @@ def build(cls: type[T], table: Any, path: str = "", elsewhere: Iterable[str] = (
         if name in readers and value is not None:
             given[str(name)] = readers[name](value, full)
     return cls(**given)
+
+
+def warn_of_slips(table: dict[str, Any], name: str) -> None:
+    """For a reader that takes one key and judges no other, and so would pass over a misspelt one."""
+    for typed in difflib.get_close_matches(name, table.keys() - {name}, cutoff=0.8):
+        log.warning(f"{place(typed)}{typed} is not a known key; did you mean {name!r}?")
 
 
 def mapping(value: Any, path: str) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,6 +11,7 @@ from typing import Any
 from htsweep import params
 from htsweep.config import document
 from htsweep.config.project import Project
+from htsweep.config.schema import warn_of_slips
 from htsweep.config.wording import SECTIONS, Wording, read_wording, stands_for
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
@@ -28,8 +28,7 @@ def of(project: Project) -> Wording:
         log.warning(f"no labels or colours are used: {problem}")
         return Wording()
     for section in SECTIONS:
-        for key in difflib.get_close_matches(section, typed.keys() - {section}, cutoff=0.8):
-            log.warning(f"{document.place(key)}{key} is not a known key; did you mean {section!r}?")
+        warn_of_slips(typed, section)
     return replace(read_wording(typed), sweeps=tuple(store.name for store in Store.every(project, by=min)))
 
 
@@ -52,9 +51,11 @@ class _Known:
             self.metrics.update(catalogue.metrics, (catalogue.source(name).axis for name in catalogue.metrics))
 
 
-def check(wording: Wording, data: Dataset, project: Project) -> None:
+def check(data: Dataset, project: Project) -> None:
     """Warn of what matches nothing. Labels serve the whole project, so its other sweeps count too."""
-    known = _Known()
+    wording, known = data.wording.as_typed, _Known()
+    if not (wording.names or wording.values or wording.colours):
+        return
     for record in data.unfiltered:
         known.add(record.sweep, [record.params])
     if wording.names:

@@ -25,28 +25,30 @@ from htsweep.units import plural
 
 def dataset(sweeps: Sequence[str], query: Query) -> Dataset:
     """The runs that pass the filters, under their own names."""
-    records = _runs(sweeps, query)
-    return _filtered(Dataset(_title(records, sweeps), records, query.scoring, query.goal, unfiltered=records), query)
+    return _filtered(_whole(sweeps, query), query)
 
 
 def presented(sweeps: Sequence[str], query: Query) -> Dataset:
     """As tables and figures show it: with the published numbers, the labels and the scale."""
-    project, records = Project.find(query.project), _runs(sweeps, query)
-    data = Dataset(_title(records, sweeps), records, query.scoring, query.goal, unfiltered=records)
-    wording = labels.of(project)
-    data = replace(data, task_names=data.resolve(query.task) if query.task else None, wording=wording)
+    project, data = Project.find(query.project), _whole(sweeps, query)
+    data = replace(data, wording=labels.of(project), task_names=data.resolve(query.task) if query.task else None)
     for file in query.baseline:
         data = joining.with_published(data, file, published.read(file, data))
     data = _filtered(replace(data, wording=joining.wording(data)), query)
-    labels.check(wording, data, project)
+    labels.check(data, project)
     if query.best_over:
         data = methods.at_their_best(data, query.best_over)
     if query.normalize:
         typed = str(query.normalize)
         scale = Scale() if typed.lower() in ("minmax", "min-max") else ends.read(typed, data)
-        data = replace(data, scale=scale, inherited=data.catalogues)
+        data = data.on_a_scale(scale)
     _check_the_step(data)
     return data
+
+
+def _whole(sweeps: Sequence[str], query: Query) -> Dataset:
+    records = _runs(sweeps, query)
+    return Dataset(_title(records, sweeps), records, query.scoring, query.goal, unfiltered=records)
 
 
 def _runs(sweeps: Sequence[str], query: Query) -> list[Record]:
@@ -85,9 +87,9 @@ def _title(records: list[Record], sweeps: Sequence[str]) -> str:
 
 
 def _filtered(data: Dataset, query: Query) -> Dataset:
-    where, sweeps = query.where, data.grouped(data.records, [SWEEP])
-    if not where:
+    if not (where := query.where):
         return data
+    sweeps = data.grouped(data.records, [SWEEP])
     passed = {record for runs in sweeps.values() for record in _narrowed(runs, where)}
     alternatives = [[item for item in where if _subject(item) == name] for name in map(_subject, where)]
     is_a_slip = not all(matching(data.records, items) for items in alternatives)

@@ -76,7 +76,7 @@ def _of_filters(data: Dataset, filters: list[str]) -> Table:
     typed = [item.partition("=")[0] for one in filters for item in one.split()]
     contrasted = [params.resolve(name, ["seed", "code", *data.names]) for name in typed]
     return league.compare(
-        replace(data, records=[record for runs in groups for record in runs], inherited=None), sides, contrasted
+        replace(data, records=[record for runs in groups for record in runs], parent=None), sides, contrasted
     )
 
 

@@ -211,6 +211,7 @@ class Catalogue:
             has_no_steps=source.axis == ROW,
         )
 
+    @cached_property
     def rivals(self) -> list[str]:
         """The metrics that could as well be meant, and have other values."""
         wanted, chosen = self.wanted, self.chosen

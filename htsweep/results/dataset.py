@@ -32,14 +32,15 @@ class Dataset:
     remarks: list[str] = field(default_factory=list)  # on how its runs were chosen
     unfiltered: list[Record] = field(default_factory=list)  # the runs that they were chosen from
     settled: list[str] = field(default_factory=list)  # parameters of which the best value was kept
-    inherited: list[Catalogue] | None = None  # those of the dataset that this is a part of
+    parent: Dataset | None = None  # if it is made of another, whose files are then not read again
 
     def only(self, kept: Container[Record]) -> Dataset:
         """Some of its runs, with the same metric."""
-        return replace(self, records=[one for one in self.records if one in kept], inherited=self.catalogues)
+        return replace(self, records=[one for one in self.records if one in kept], parent=self)
 
-    def on_a_scale(self) -> Dataset:
-        return self if self.scale else replace(self, scale=Scale(), inherited=self.catalogues)
+    def on_a_scale(self, scale: Scale | None = None) -> Dataset:
+        """The one it has; else this one, by default that of its own scores."""
+        return self if self.scale else replace(self, scale=scale or Scale(), parent=self)
 
     @cached_property
     def names(self) -> list[str]:
@@ -105,8 +106,8 @@ class Dataset:
     @cached_property
     def catalogues(self) -> list[Catalogue]:
         """One, unless sweeps that each say what their metric is are put together."""
-        if self.inherited is not None:
-            return self.inherited
+        if self.parent:
+            return self.parent.catalogues
         done = [record for record in self.records if record.done and (record.tarball or record.files is not None)]
         settings = dict.fromkeys(record.wanted for record in done)
         return [Catalogue(self.title, [record for record in done if record.wanted == one], one) for one in settings]
@@ -183,6 +184,9 @@ class Dataset:
     @cached_property
     def logged(self) -> dict[Record, Curve]:
         """Each run's curve as it was read."""
+        if self.parent:
+            own = set(self.records)
+            return {record: curve for record, curve in self.parent.logged.items() if record in own}
         found = self.found if self.metric else {}
         published = {record: record.given_curve for record in self.records if record.given_curve}
         return {record: record.metrics().curve(one.index) for record, one in found.items()} | published

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,12 +16,8 @@ from htsweep.results.runs import SWEEP, Record, group, varying_within
 _SHOWN = 4  # of the values that were chosen
 
 
-def are_numbers(values: Iterable[object]) -> bool:
-    return all(type(value) in (int, float) for value in values if value is not None)
-
-
 def is_numeric(data: Dataset, name: str) -> bool:
-    return are_numbers(data.values(name))
+    return all(type(value) in (int, float) for value in data.values(name) - {None})
 
 
 def parameters(data: Dataset, fixed: Sequence[str] | None = None, spanned: Sequence[str] = ()) -> list[str]:

@@ -144,7 +144,7 @@ def _uneven(groups: Iterable[list[Record]], ends: dict[Record, float]) -> list[s
 
 def _rivals(data: Dataset) -> Iterator[str]:
     for catalogue in data.catalogues:
-        if others := catalogue.rivals():
+        if others := catalogue.rivals:
             yield f"{catalogue.chosen} is a guess, as there is also {listing(others)}; -m chooses"
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Sequence
 from typing import Any
 
 from htsweep.config import document
 from htsweep.config.metric import Metric, read_metric
 from htsweep.config.project import Project
+from htsweep.config.schema import warn_of_slips
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
 from htsweep.store.batch import Batch, last_request
@@ -32,8 +32,7 @@ def of(project: Project, batches: Sequence[Batch] = ()) -> Metric:
 
 
 def _setting(table: dict[str, Any]) -> Any:
-    for key in difflib.get_close_matches("metric", table.keys() - {"metric"}, cutoff=0.8):
-        log.warning(f"{document.place(key)}{key} is not a known key; did you mean 'metric'?")
+    warn_of_slips(table, "metric")
     return table.get("metric")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Optional, Union
 
 import numpy as np
@@ -84,11 +85,19 @@ class Arrangement:
             parts.append(shown if is_plain else f"{wording.name(name)} = {params.show(shown)}")
         return ", ".join(parts)
 
-    @property
+    @cached_property
     def pooled(self) -> list[str]:
         """What a single point of a line covers several values of."""
         points = group(self.data.records, [*self.panel_names, *self.line_names, *self.spanned])
         return varying_within(points.values(), self.data.varying)
+
+    @property
+    def unit(self) -> str:
+        return "run" if self.pooled else "seed"
+
+    def notes(self, of_curves: bool = False) -> list[str]:
+        pooled = [f"pooled over {', '.join(self.pooled)}"] if self.pooled else []
+        return notes.of(self.data, of_curves) + pooled
 
     def plot(self, trace: Tracer, drawn: Mapping[Record, object], x: Axis, y: Axis) -> Traced:
         """`drawn` holds the runs that have something to show."""

@@ -23,9 +23,8 @@ from htsweep.results.suite import Suite
 def curves(data: Dataset, look: Look) -> Plot:
     arranged, tracer = Arrangement.of(data, look), _Tracer(data, look, Summary.of(look), data.varying)
     traced = arranged.plot(tracer, tracer.shown, *_axes(data, look, data.label()))
-    method = traced.method(look, CENTER_WORDS[look.center or "mean"], "run" if arranged.pooled else "seed")
-    pooled = [f"pooled over {', '.join(arranged.pooled)}"] if arranged.pooled else []
-    return replace(traced.plot, method=method + tracer.method(traced), notes=notes.of(data, of_curves=True) + pooled)
+    method = traced.method(look, CENTER_WORDS[look.center or "mean"], arranged.unit)
+    return replace(traced.plot, method=method + tracer.method(traced), notes=arranged.notes(of_curves=True))
 
 
 def efficiency(data: Dataset, look: Look) -> Plot:

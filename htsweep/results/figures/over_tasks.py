@@ -75,9 +75,7 @@ def profile(data: Dataset, look: Look) -> Plot:
     arranged = Arrangement.of(data, look, data.tasks)
     x = Axis(data.score_label, look.logx, look.xlim)
     traced = arranged.plot(trace, data.scores, x, Axis("share of runs at or above", look.logy, look.ylim))
-    said = notes.of(data)
-    if arranged.pooled:
-        said.append(f"pooled over {', '.join(arranged.pooled)}")
+    said = arranged.notes()
     if len({frozenset(group(runs, data.tasks)) for runs in group(data.scores, arranged.line_names).values()}) > 1:
         said.append("the lines are not all of the same tasks")
     what = f"over {plural(len(group(data.scores, data.tasks)), 'task')}, the share that reaches each score,"

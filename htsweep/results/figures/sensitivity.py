@@ -67,9 +67,9 @@ def _along(data: Dataset, look: Look, name: str) -> Plot:
     traced = arranged.plot(trace, data.scores, x, Axis(data.score_label, look.logy, look.ylim))
     if not (is_numeric or is_the_method):
         _set_apart([[mark for mark in marks if isinstance(mark, Line)] for marks in traced.lines.values()])
-    method = traced.method(look, CENTER_WORDS[look.center or "mean"], "run" if arranged.pooled else "seed")
+    method = traced.method(look, CENTER_WORDS[look.center or "mean"], arranged.unit)
     legend = [entry if is_numeric else entry._replace(line="none") for entry in traced.plot.legend]
-    return replace(traced.plot, method=method, notes=_notes(arranged), legend=[] if is_the_method else legend)
+    return replace(traced.plot, method=method, notes=arranged.notes(), legend=[] if is_the_method else legend)
 
 
 def _set_apart(lines: list[list[Line]]) -> None:
@@ -113,10 +113,8 @@ def _heat_map(data: Dataset, look: Look, names: list[str]) -> Plot:
     lined = Arrangement.of(data, look, names)
     arranged = Arrangement(data, [*lined.panel_names, *lined.line_names], [], names)
     (columns, x), (rows, y) = (_categories(data, name, list(data.grouped(data.records, [name]))) for name in names)
-    summary, tasks = (
-        replace(Summary.of(look), band="none"),
-        [name for name in data.tasks if name in arranged.panel_names],
-    )
+    summary = Summary.of(look)
+    tasks = [name for name in data.tasks if name in arranged.panel_names]
     grids, counts = {}, []
     for panel, records in arranged.panels().items():
         grids[panel] = records[0].key(tasks), np.full((len(rows), len(columns)), np.nan)
@@ -130,12 +128,7 @@ def _heat_map(data: Dataset, look: Look, names: list[str]) -> Plot:
         panels.append(Panel(arranged.title(panel), list(marks)))
     center = CENTER_WORDS[look.center or "mean"]
     method = [
-        f"{data.score_label}: {center} of {notes.seeds(counts, 'run' if arranged.pooled else 'seed')}",
+        f"{data.score_label}: {center} of {notes.seeds(counts, arranged.unit)}",
         "lighter is better",
     ]
-    return Plot(panels, x, y, method, _notes(arranged))
-
-
-def _notes(arranged: Arrangement) -> list[str]:
-    pooled = [f"pooled over {', '.join(arranged.pooled)}"] if arranged.pooled else []
-    return notes.of(arranged.data) + pooled
+    return Plot(panels, x, y, method, arranged.notes())
