@@ -15,10 +15,10 @@ from htsweep.config.schema import warn_of_slips
 from htsweep.config.wording import SECTIONS, Wording, read_wording, stands_for
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
-from htsweep.results import vocabulary
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import SWEEP, Record
 from htsweep.store.folder import Store
+from htsweep.worker.metrics import vocabulary
 
 
 def of(project: Project) -> Wording:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from htsweep.results import vocabulary
 from htsweep.results.curves import Array, Series, chained
+from htsweep.worker.metrics import vocabulary
 
 Counters = Mapping[str, Array]  # columns that may be the step, the likeliest first, on the rows that a metric has
 

@@ -14,6 +14,7 @@ from typing import Any
 from htsweep.config.metric import Metric
 from htsweep.results.metrics import Metrics
 from htsweep.store import records
+from htsweep.worker.metrics import vocabulary
 
 
 @dataclass
@@ -40,5 +41,6 @@ def cached(read: Callable[[], Metrics], paths: Iterable[str], cache: Path, wante
 @functools.cache
 def _readers_version() -> str:
     """It changes with any of the code that could read a file, so that nobody has to remember to change it."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    packages = (Path(__file__).parent, Path(vocabulary.__file__).parent)
+    sources = b"".join(path.read_bytes() for package in packages for path in sorted(package.rglob("*.py")))
     return hashlib.sha256(sources).hexdigest()[:16]

@@ -11,45 +11,12 @@ from typing import Any, NamedTuple
 from htsweep.config.metric import Metric
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import bar
-from htsweep.results import naming, paths, vocabulary
+from htsweep.results import naming, paths
 from htsweep.results.curves import ROW, Array, agree
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, which
-from htsweep.results.vocabulary import is_called
-
-# The likeliest default first, by its role and its kind. In RL, `val_loss` is the critic's.
-_ANY = ("evaluation", "training", "other", "")
-_PREFERRED = (
-    (("evaluation",), ("return", "merit")),
-    (_ANY, ("return",)),
-    (("other",), ("merit",)),
-    (("evaluation",), ("loss",)),
-    (_ANY, ("merit",)),
-    (("evaluation",), ("",)),
-    (_ANY, ("loss",)),
-)
-
-
-_NUMBERED_PART = re.compile(rf"\[\d+\]$|(?<![a-z])({'|'.join(sorted(vocabulary.THINGS))})[-_ ]?\d+", re.I)
-
-
-class _Rank(NamedTuple):
-    """Of a metric as the default. The lowest wins, and an earlier field decides first."""
-
-    is_bookkeeping: bool
-    sweeps_without_it: int
-    is_rare: bool
-    preference: int
-    is_another_nodes: bool
-    is_not_the_return: bool
-    is_not_overall: bool
-    owes_its_role_to_its_path: bool
-    is_a_part: bool
-    is_secondary: bool
-    is_a_term: bool
-    is_no_headline: bool
-    is_single: bool
-    has_no_steps: bool
+from htsweep.worker.metrics import ranking, vocabulary
+from htsweep.worker.metrics.vocabulary import is_called
 
 
 class Found(NamedTuple):
@@ -81,18 +48,10 @@ class Catalogue:
         """As the first run that has it read it."""
         return next(iter(self.metrics[name].values())).source
 
-    def _stem(self, name: str) -> str:
-        return self.source(name).file.rpartition("/")[2].rpartition(".")[0]
-
-    def meaning(self, name: str) -> str:
-        """The name to judge a metric by: its column's, unless that is as empty as `mean`."""
-        column = self.source(name).column
-        return f"{self._stem(name)} {column}" if vocabulary.says_nothing(column.partition("[")[0]) else column
-
     def direction(self, name: str) -> vocabulary.Direction:
         if self.wanted.goal and not self.fault and name == self.chosen:
             return vocabulary.Direction(self.wanted.goal == "min", sure=True)
-        return vocabulary.direction(self.meaning(name))
+        return vocabulary.direction(ranking.meaning(*self.source(name)[:2]))
 
     def of(self, name: str) -> dict[Record, Found]:
         """The runs that have a metric; if it is the chosen one, as the user said that it is to be read."""
@@ -170,7 +129,7 @@ class Catalogue:
         """By its name; else by its column; else by the end of its name; else with words of its file's path in front."""
 
         def by_path(name: str) -> bool:
-            column = self.source(name).column or self._stem(name)
+            column = self.source(name).column or ranking.stem(self.source(name).file)
             front = vocabulary.words(wanted[: -len(column)])
             return is_called(wanted, column) and set(front) <= set(vocabulary.words(self.source(name).file))
 
@@ -188,28 +147,11 @@ class Catalogue:
         tied = [name for name in self._alike(best) if ranks.get(name) == ranks[best] and "[" not in name]
         return max([best, *(name for name in tied if _unnumbered(name) == _unnumbered(best))], key=paths.naturally)
 
-    def _rank(self, name: str, most: int) -> _Rank:
+    def _rank(self, name: str, most: int) -> ranking.Rank:
         found, source = self.metrics[name], self.source(name)
-        kind, overall = vocabulary.kind(self.meaning(name)), vocabulary.is_overall(name)
-        says_its_role = bool(vocabulary.role(source.column))
-        is_a_list = not (kind or says_its_role) and source.axis == ROW  # of predictions, say
-        fitting = [source.role in roles and kind in kinds and not is_a_list for roles, kinds in _PREFERRED]
-        return _Rank(
-            is_bookkeeping=kind == "bookkeeping",
-            sweeps_without_it=self.sweeps - len({record.sweep for record in found}),
-            is_rare=2 * len(found) < most,
-            preference=[*fitting, True].index(True),
-            is_another_nodes=name.startswith("node_"),
-            is_not_the_return=source.column != "return",
-            is_not_overall=not overall,
-            owes_its_role_to_its_path=not (says_its_role or overall or kind == "return"),
-            is_a_part=bool(re.search(r"[=[]", name) or _NUMBERED_PART.search(source.column)),
-            is_secondary=vocabulary.is_secondary(source.column),
-            is_a_term=vocabulary.is_a_term(source.column),
-            is_no_headline=not vocabulary.is_headline(source.column),
-            is_single=source.single,
-            has_no_steps=source.axis == ROW,
-        )
+        rank = ranking.rank(name, source.file, source.column, source.role, source.axis, source.single)
+        sweeps = len({record.sweep for record in found})
+        return rank._replace(sweeps_without_it=self.sweeps - sweeps, is_rare=2 * len(found) < most)
 
     @cached_property
     def rivals(self) -> list[str]:
@@ -246,7 +188,7 @@ class Catalogue:
         """The other metrics with its role that a guess cannot tell from it: in another file, list or fold, say."""
 
         def column(one: str) -> str:
-            return _NUMBERED_PART.sub("[]", self.source(one).column)
+            return ranking.NUMBERED_PART.sub("[]", self.source(one).column)
 
         own = column(name)
         others = self._of_its_role(name) if own else []

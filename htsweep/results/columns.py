@@ -8,11 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from htsweep.results import axes, vocabulary
+from htsweep.results import axes
 from htsweep.results.curves import ROW, Array, Series, counted
 from htsweep.results.gaps import Gaps
 from htsweep.results.listings import MAX_PARTS, Listing, has_a_row_for_each
 from htsweep.results.sheets import MAX_COLUMNS, Column, Sheet
+from htsweep.worker.metrics import vocabulary
 
 _MAX_COUNTERS = 100
 

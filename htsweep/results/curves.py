@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from htsweep.worker.metrics.vocabulary import ROW as ROW
+
 Array = Any  # numpy's own array type needs parameters that differ between the versions we support
 Curve = tuple[Array, Array]  # steps, which rise, and values
 
-ROW = "row"  # the axis of a curve whose rows we counted
 _STANDARD_ERRORS, _PLAIN_TREND = 2.5, 0.75  # the second is for values so few that none could pass the first
 _NEAR_THE_START = 0.05  # of a stretch's span of steps
 _LAST_POINTS = 10

@@ -12,12 +12,12 @@ import numpy as np
 from htsweep import params
 from htsweep.config.wording import Wording
 from htsweep.errors import HtsweepError
-from htsweep.results import vocabulary
 from htsweep.results.catalogue import Catalogue, Found
 from htsweep.results.curves import Array, Curve, has_a_trend
 from htsweep.results.runs import SWEEP, Key, Record, group, in_order
 from htsweep.results.scales import Scale
 from htsweep.results.scores import Scoring
+from htsweep.worker.metrics import vocabulary
 
 
 @dataclass

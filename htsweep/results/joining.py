@@ -9,10 +9,11 @@ from typing import Any
 
 from htsweep import params
 from htsweep.config.wording import Wording, stands_for
-from htsweep.results import methods, vocabulary
+from htsweep.results import methods
 from htsweep.results.dataset import Dataset
 from htsweep.results.given.published import Run
 from htsweep.results.runs import SWEEP, Record, group
+from htsweep.worker.metrics import vocabulary
 
 
 def joined(sweeps: Mapping[str, list[Record]]) -> list[Record]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from htsweep.results import vocabulary
 from htsweep.results.sheets import Sheet
+from htsweep.worker.metrics import vocabulary
 
 MAX_PARTS = 100  # curves that one column of labels makes of a metric
 

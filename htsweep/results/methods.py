@@ -9,9 +9,9 @@ import numpy as np
 
 from htsweep import params
 from htsweep.errors import HtsweepError
-from htsweep.results import vocabulary
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import SWEEP, Record, group, varying_within
+from htsweep.worker.metrics import vocabulary
 
 _SHOWN = 4  # of the values that were chosen
 

@@ -18,13 +18,14 @@ import msgspec
 import numpy as np
 
 from htsweep.config.metric import Metric
-from htsweep.results import columns, paths, readers, stretches, vocabulary
+from htsweep.results import columns, paths, readers, stretches
 from htsweep.results.curves import Array, Curve, Series
 from htsweep.results.metric_files import printed
 from htsweep.results.sheets import MAX_BYTES, Sheet
 from htsweep.results.stretches import Log
 from htsweep.store.unpacking import Unreadable, reading
-from htsweep.worker import patterns
+from htsweep.worker.metrics import vocabulary
+from htsweep.worker.metrics.formats import is_stated
 from htsweep.worker.stretches import SEQUELS
 
 FAULTS = (
@@ -126,11 +127,7 @@ def of_members(members: Iterable[Member], wanted: Metric, logs: Mapping[str, str
 
 
 def _is_named(name: str, wanted: Metric) -> bool:
-    """Whether the user's `file` names it. It may do so with the results/ in front that tarballs have."""
-    own = paths.original(name)
-    return bool(
-        wanted.file and (patterns.verdict([wanted.file], own) or patterns.verdict([wanted.file], f"results/{own}"))
-    )
+    return is_stated(paths.original(name), wanted.file)
 
 
 def _by_pattern(wanted: Metric) -> readers.Reader:
@@ -198,10 +195,7 @@ class _Run:
     def _sourced(self, log: Log, place: str) -> Iterator[tuple[Source, Series]]:
         in_file = self._is_wanted(log.paths[-1])
         file, step = paths.pattern(map(paths.shown, log.paths)), self.wanted.step
-        roles = {vocabulary.role(name) for name in log.curves if not vocabulary.counter_rank(name)}
-        unmarked = vocabulary.role(place)
-        if "evaluation" in roles:  # then it is no evaluation as a whole, whatever its path says
-            unmarked = "other" if "training" in roles else ""
+        roles = vocabulary.roles(log.curves, place)
         for name, series in log.curves.items():
             if self.printed and not in_file and name == self.wanted.name:
                 continue
@@ -210,7 +204,7 @@ class _Run:
                 column=name,
                 axis=series.axis,
                 notes=series.notes,
-                role=vocabulary.role(name) or unmarked,
+                role=roles[name],
                 single=series.episodic or len(series.steps) == 1,
                 episodic=series.episodic,
                 in_file=in_file,

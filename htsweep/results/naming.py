@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from htsweep.results import paths, vocabulary
+from htsweep.results import paths
+from htsweep.worker.metrics import vocabulary
 
 Files = tuple[str, ...]  # those of one run that have a column of some name
 

@@ -13,9 +13,9 @@ from htsweep.results.dataset import Dataset
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, group, which
 from htsweep.results.statistics import ENOUGH_SEEDS
-from htsweep.results.vocabulary import Direction, words
 from htsweep.store import versions
 from htsweep.units import plural
+from htsweep.worker.metrics.vocabulary import Direction, words
 
 _SHOWN = 3  # of notes of one kind
 FEW_SEEDS = f"with fewer than {ENOUGH_SEEDS} seeds, the intervals are too narrow to trust"

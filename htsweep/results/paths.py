@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from htsweep.results.vocabulary import THINGS
+from htsweep.worker.metrics.vocabulary import THINGS
 from htsweep.worker.stretches import PREFIX
 
 _COPY = re.compile(rf"{PREFIX}(\d+)/")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from htsweep.results import vocabulary
 from htsweep.results.curves import Array
+from htsweep.worker.metrics import vocabulary
 
 MAX_BYTES = 256 * 1024**2
 MAX_COLUMNS = 10_000

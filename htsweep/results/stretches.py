@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from htsweep.results import paths, vocabulary
+from htsweep.results import paths
 from htsweep.results.curves import ROW, Series, agree, chained, counted, retells, starts_again
 from htsweep.results.sheets import Column, Sheet
+from htsweep.worker.metrics import vocabulary
 
 T = TypeVar("T")
 Curves = dict[str, Series]

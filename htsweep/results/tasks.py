@@ -8,7 +8,7 @@ from typing import Any
 from htsweep import params
 from htsweep.errors import HtsweepError
 from htsweep.results.runs import Record, group
-from htsweep.results.vocabulary import names_a_task
+from htsweep.worker.metrics.vocabulary import names_a_task
 
 Runs = Sequence[Record]
 

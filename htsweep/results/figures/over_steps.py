@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from htsweep.errors import HtsweepError
-from htsweep.results import notes, statistics, vocabulary
+from htsweep.results import notes, statistics
 from htsweep.results.curves import Array, Curve
 from htsweep.results.dataset import Dataset
 from htsweep.results.figures import alignment
@@ -18,6 +18,7 @@ from htsweep.results.figures.marks import Level, Line, Pen, Points
 from htsweep.results.figures.plot import Axis, Plot
 from htsweep.results.runs import Record, group
 from htsweep.results.suite import Suite
+from htsweep.worker.metrics import vocabulary
 
 
 def curves(data: Dataset, look: Look) -> Plot:

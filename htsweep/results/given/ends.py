@@ -8,13 +8,14 @@ from statistics import median
 
 from htsweep.errors import HtsweepError, nearest
 from htsweep.progress import log
-from htsweep.results import notes, vocabulary
+from htsweep.results import notes
 from htsweep.results.dataset import Dataset
 from htsweep.results.given import spreadsheet
 from htsweep.results.given.spreadsheet import Spreadsheet
 from htsweep.results.given.task_names import TaskNames
 from htsweep.results.runs import Key, group
 from htsweep.results.scales import Scale
+from htsweep.worker.metrics import vocabulary
 
 _LOW, _HIGH = (
     {"low", "lower", "min", "minimum", "random", "worst"},

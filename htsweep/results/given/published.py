@@ -13,7 +13,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from htsweep.progress import log
-from htsweep.results import vocabulary
 from htsweep.results.curves import Curve
 from htsweep.results.dataset import Dataset
 from htsweep.results.given import spreadsheet
@@ -21,6 +20,7 @@ from htsweep.results.given.spreadsheet import Spreadsheet
 from htsweep.results.given.task_names import TaskNames
 from htsweep.results.runs import SWEEP, Key
 from htsweep.units import plural
+from htsweep.worker.metrics import vocabulary
 
 _SEED = re.compile(r"(seed|run|trial)[-_ #]*\d+", re.I)
 _SPREAD = {"std", "stdev", "stddev", "stderr", "dev", "err", "sd", "se", "sem", "ci", "95", "low", "high"}

@@ -12,9 +12,9 @@ from pathlib import Path
 from htsweep import params, units
 from htsweep.errors import HtsweepError
 from htsweep.files import read_text
-from htsweep.results import vocabulary
-from htsweep.results.metric_files import cells, csv_file
-from htsweep.results.metric_files.csv_file import Line
+from htsweep.results.metric_files import cells
+from htsweep.worker.metrics import csv_lines, spelling, vocabulary
+from htsweep.worker.metrics.csv_lines import Line
 
 MAX_BYTES = 64 * 1024**2
 _SEE_THE_MANUAL = "docs/figures.md shows what it should hold"
@@ -67,7 +67,7 @@ def read(file: str, plain_header: Sequence[str] = ()) -> Spreadsheet:
     if Path(file).stat().st_size > MAX_BYTES:
         raise HtsweepError(f"{file} is over the limit of {MAX_BYTES >> 20} MB", "keep fewer steps or tasks in it")
     try:
-        lines = csv_file.split(read_text(Path(file)))
+        lines = csv_lines.split(read_text(Path(file)))
     except csv.Error as problem:
         raise HtsweepError(f"{file} is not a CSV file: {problem}", "save it as CSV") from None
     header, rows = _parted(file, lines, plain_header)
@@ -95,7 +95,7 @@ def _short_rows(rows: list[Line]) -> set[int]:
 
 def _parted(file: str, lines: list[Line], plain_header: Sequence[str]) -> tuple[Sequence[str], list[Line]]:
     """The header is the widest line without a number. What stands over it is a title."""
-    top = lines[: csv_file.TITLE_LINES]
+    top = lines[: csv_lines.TITLE_LINES]
     if not any(map(_has_a_number, top)):
         raise HtsweepError(f"{file} has no numbers", _SEE_THE_MANUAL)
     header = max((line for line in top if not _has_a_number(line)), key=_width, default=None)
@@ -116,7 +116,7 @@ def _has_a_number(line: Line) -> bool:
 
 
 def _is_number(cell: str) -> bool:
-    return cells.is_number(_SPREAD.sub("", cell))
+    return spelling.is_number(_SPREAD.sub("", cell))
 
 
 def _bare(cell: str) -> str:

@@ -7,10 +7,11 @@ from collections import defaultdict
 
 from htsweep import params
 from htsweep.errors import nearest
-from htsweep.results import notes, vocabulary
+from htsweep.results import notes
 from htsweep.results.dataset import Dataset
 from htsweep.results.given.spreadsheet import Spreadsheet
 from htsweep.results.runs import Key, group
+from htsweep.worker.metrics import vocabulary
 
 
 class TaskNames:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from htsweep.results import axes, vocabulary
+from htsweep.results import axes
 from htsweep.results.curves import Array
 from htsweep.results.sheets import Column, Sheet
+from htsweep.worker.metrics import vocabulary
+from htsweep.worker.metrics.json_rows import MAX_WIDTH
 
-MAX_WIDTH = 100  # of a row whose numbers are each a metric
 _AFTER_2001 = 1e9  # seconds
 
 

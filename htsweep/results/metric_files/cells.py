@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Union
 
 import numpy as np
 
-from htsweep.results import vocabulary
 from htsweep.results.sheets import Column, Sheet, are_labels
+from htsweep.worker.metrics import vocabulary
+from htsweep.worker.metrics.spelling import PUNCTUATED, bare, meaning_of
 
 Meanings = dict[str, Union[float, str, None]]  # of each distinct cell of a column; None is no value
 
-_WORDS: Meanings = {"true": 1.0, "false": 0.0, **dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "null", "none", "-"))}
-_WRAPPED = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^\],)]*).*\)|\[([^,\s]*)\]|(.*?) ?%", re.I)
-_NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")  # as spreadsheets can show them
-_SPACED = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
-_PUNCTUATED = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.I)
 _LOCALES = ("en", "de")  # 1,234.5 and 1.234,5
 
 
@@ -48,15 +42,11 @@ def meanings_of(table: Mapping[str, Sequence[str]]) -> dict[str, Meanings]:
 
 
 def _is_punctuated(meanings: Mapping[str, Meanings]) -> bool:
-    return any(_PUNCTUATED.fullmatch(word) for held in meanings.values() for word in _words(held))
+    return any(PUNCTUATED.fullmatch(word) for held in meanings.values() for word in _words(held))
 
 
 def _words(meanings: Meanings) -> list[str]:
     return [meaning for meaning in meanings.values() if isinstance(meaning, str)]
-
-
-def is_number(cell: str) -> bool:
-    return isinstance(_meaning(cell), float) or bool(_PUNCTUATED.fullmatch(_bare(cell)))
 
 
 def _all_numbers(cells: Sequence[str]) -> Column | None:
@@ -66,28 +56,8 @@ def _all_numbers(cells: Sequence[str]) -> Column | None:
         return None
 
 
-def _bare(cell: str) -> str:
-    text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
-    if wrapped := _WRAPPED.fullmatch(text):
-        text = wrapped[wrapped.lastindex or 0]
-    if negative := _NEGATIVE.fullmatch(text):
-        text = "-" + negative[negative.lastindex or 0]
-    return _SPACED.sub("", text)
-
-
-def _meaning(cell: str) -> float | str | None:
-    try:
-        return float(cell)
-    except ValueError:
-        text = _bare(cell)
-    try:
-        return float(text)
-    except ValueError:
-        return _WORDS.get(text.lower(), text)
-
-
 def _meanings(cells: Sequence[str]) -> Meanings:
-    return {cell: _meaning(cell) for cell in set(cells)}
+    return {cell: meaning_of(cell) for cell in set(cells)}
 
 
 def _column(cells: Sequence[str], meanings: Meanings) -> Column | None:
@@ -124,7 +94,7 @@ def _readings(cells: Sequence[str]) -> dict[str, Meanings]:
     from babel import Locale, numbers
 
     plain = _meanings(cells)
-    written = {cell: _bare(cell) for cell in plain if _PUNCTUATED.fullmatch(_bare(cell))}
+    written = {cell: bare(cell) for cell in plain if PUNCTUATED.fullmatch(bare(cell))}
     readings = {}
     for name in _LOCALES if written else ():
         locale = Locale(name)

@@ -8,10 +8,10 @@ from typing import IO
 
 import numpy as np
 
-from htsweep.results import vocabulary
 from htsweep.results.curves import Array
 from htsweep.results.metric_files import arrays
 from htsweep.results.sheets import MAX_BYTES, Column, Sheet
+from htsweep.worker.metrics import vocabulary
 
 MAX_PLAIN = 16 * 1024**2  # without a step array, a larger file holds weights or data
 

@@ -14,8 +14,8 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from htsweep.results.curves import Array
-from htsweep.results.metric_files import event_format
 from htsweep.results.sheets import Column, Sheet
+from htsweep.worker.metrics import event_format
 
 _TIME_KEY, _STEP_KEY, _SUMMARY_KEY = 0x09, 0x10, 0x2A  # the usual order of an event; a step of 0 is left out
 _TIME_SIZE = 9

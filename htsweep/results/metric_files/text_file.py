@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import csv
 import io
 from typing import IO
 
-from htsweep.results.metric_files import cells, csv_file, json_file
+from htsweep.results.metric_files import csv_file, json_file
 from htsweep.results.sheets import MAX_BYTES, Sheet
+from htsweep.worker.metrics.csv_lines import is_table
 
 _GLANCE = 65536
-_TITLE_LINES = 2
 
 
 def read(file: IO[bytes]) -> list[Sheet]:
@@ -18,7 +17,7 @@ def read(file: IO[bytes]) -> list[Sheet]:
     whole_lines = start if len(start) < _GLANCE else start[: start.rfind(b"\n") + 1]
     if start.lstrip().startswith(b'{"'):
         reader = json_file.read
-    elif _is_table(whole_lines.decode("utf-8-sig", "replace")):
+    elif is_table(whole_lines.decode("utf-8-sig", "replace")):
         reader = csv_file.read
     else:
         return []
@@ -26,20 +25,3 @@ def read(file: IO[bytes]) -> list[Sheet]:
     if len(data) > MAX_BYTES:
         raise ValueError(f"over the limit of {MAX_BYTES >> 20} MB")
     return reader(io.BytesIO(data))
-
-
-def _is_table(text: str) -> bool:
-    """A line of names, near the top, and under it only lines as wide that are mostly numbers. Or a number a line."""
-    try:
-        rows = [line.cells for line in csv_file.split(text)[:20]]
-    except csv.Error:
-        return False
-    numeric = [2 * sum(map(cells.is_number, row)) > sum(map(bool, row)) for row in rows]
-    if not any(numeric[: _TITLE_LINES + 2]):
-        return False
-    first = numeric.index(True)
-    if first == 0:
-        return all(numeric) and all(len(row) == 1 for row in rows)
-    header, below = rows[first - 1], rows[first:-1] or rows[first:]
-    is_header = len(header) > 1 and not any(map(cells.is_number, header))
-    return is_header and all(abs(len(row) - len(header)) <= 1 for row in below)

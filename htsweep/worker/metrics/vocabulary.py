@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
 from functools import lru_cache
-from typing import NamedTuple
+
+from ..tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Iterable
+
+ROW = "row"  # the axis of a curve whose rows we counted
 
 
 def _set(text: str) -> frozenset[str]:
@@ -94,7 +100,11 @@ def _terms(name: str) -> frozenset[str]:
 
 def _own_words(name: str) -> set[str]:
     """Of a name's last part, in the singular."""
-    return {word.removesuffix("s") for word in words(re.split(r"[/.]", name)[-1])}
+    return set(map(_singular, words(re.split(r"[/.]", name)[-1])))
+
+
+def _singular(word: str) -> str:
+    return word[:-1] if word.endswith("s") else word
 
 
 @lru_cache(maxsize=65536)
@@ -133,7 +143,7 @@ def names_parts(name: str) -> bool:
 
 
 def mentions_things(name: str) -> bool:
-    return not THINGS.isdisjoint(word.removesuffix("s") for word in words(name)) or "classes" in words(name)
+    return not THINGS.isdisjoint(map(_singular, words(name))) or "classes" in words(name)
 
 
 def names_examples(name: str) -> bool:
@@ -232,6 +242,15 @@ def role(name: str) -> str:
         if _TRAINING.intersection(words(part)):
             return "training"
     return ""
+
+
+def roles(names: Collection[str], place: str) -> dict[str, str]:
+    """Of the metrics of one file. A metric that is unmarked among both training's and evaluation's is "other"."""
+    marked = {role(name) for name in names if not counter_rank(name)}
+    unmarked = role(place)
+    if "evaluation" in marked:  # then the file is no evaluation as a whole, whatever its path says
+        unmarked = "other" if "training" in marked else ""
+    return {name: role(name) or unmarked for name in names}
 
 
 def _meaning(name: str) -> frozenset[str]:

@@ -7,9 +7,14 @@ those of TensorBoard's event.proto, summary.proto and tensor.proto.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
 from functools import lru_cache
-from typing import IO, NamedTuple
+
+from ..tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import IO
 
 HEADER, FOOTER = 12, 4
 _BLOCK = 256 * 1024
@@ -40,13 +45,12 @@ def blocks(file: IO[bytes]) -> Iterator[tuple[bytes, list[int]]]:
     A last record that is cut off, or zeros in its place, was being written when the run stopped.
     """
     block = b""
-    while more := file.read(_BLOCK):
-        block, at, bounds = block + more, 0, [0]
-        while (size := _size(block[at : at + HEADER])) and at + size <= len(block):
-            at += size
-            bounds.append(at)
+    for more in iter(lambda: file.read(_BLOCK), b""):
+        block += more
+        bounds = whole_records(block)
         yield block, bounds
-        block = block[at:]
+        block = block[bounds[-1] :]
+        size = size_of(block[:HEADER])
         if size > _LARGEST:
             for done in range(len(block), size, _BLOCK):
                 file.read(min(_BLOCK, size - done))
@@ -57,8 +61,18 @@ def blocks(file: IO[bytes]) -> Iterator[tuple[bytes, list[int]]]:
             return
 
 
+def whole_records(block: bytes) -> list[int]:
+    """Their bounds, in a block that starts with one."""
+    at, bounds, size = 0, [0], size_of(block[:HEADER])
+    while size and at + size <= len(block):
+        at += size
+        bounds.append(at)
+        size = size_of(block[at : at + HEADER])
+    return bounds
+
+
 @lru_cache(maxsize=1024)
-def _size(header: bytes) -> int:
+def size_of(header: bytes) -> int:
     """Of the record that starts so. It is 0 if none does."""
     length, checksum = struct.unpack("<QI", header) if len(header) == HEADER else (0, None)
     return HEADER + length + FOOTER if checksum == _checksum(header[:8]) else 0
@@ -78,11 +92,11 @@ def _checksum(data: bytes) -> int:
 def _varint(data: bytes, at: int) -> tuple[int, int]:
     """Its value, and where it ends."""
     value = shift = 0
-    while (byte := data[at]) > 0x7F:
-        value |= (byte & 0x7F) << shift
+    while data[at] > 0x7F:
+        value |= (data[at] & 0x7F) << shift
         shift += 7
         at += 1
-    value |= byte << shift
+    value |= data[at] << shift
     return value - (value >> 63 << 64), at + 1
 
 

@@ -1,0 +1,87 @@
+"""The lines of a table in text: their separator, their header and their cells."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections import Counter
+
+from ..tuples import NamedTuple
+from . import vocabulary
+from .spelling import is_number
+
+MONITOR_NAMES = {"r": "return", "l": "length"}  # of Gym's and Stable-Baselines3's lists of episodes
+UNNAMED = "index column"
+TITLE_LINES = 50
+_LINES_ABOVE = 2  # the header, in a file whose name does not say that it is a table
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+def split(text: str) -> list[Line]:
+    """The lines that are neither empty nor a comment. NumPy writes a header as a comment, so that one may stay."""
+    lines = list(io.StringIO(text, newline=None))
+    filled = [line for line in lines if line.strip(' \t\n,;"') and line[0] != "#"]
+    separator = _separator(filled[-20:])
+    is_headless = bool(filled) and is_number(filled[0].strip().split(separator)[0])
+    for index, line in enumerate(lines):
+        if line[0] == "#":
+            is_header = is_headless and lines[index + 1 : index + 2] == filled[:1]
+            lines[index] = line[1:].lstrip(" ") if is_header else "\n"
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return [Line(reader.line_num, row) for row in reader if any(row) and "".join(row).strip()]
+
+
+def _separator(sample: list[str]) -> str:
+    """The mark that most lines have. Blanks part columns only where there is no other."""
+    counts = {mark: sum(mark in line for line in sample) for mark in "\t;|,"}
+    if sample and not any(counts.values()) and len(sample[-1].split()) > 1:
+        return " "
+    return max(counts, key=counts.__getitem__)
+
+
+def has_a_number(line: Line) -> bool:
+    return any(map(is_number, line.cells))
+
+
+def _names_a_step(line: Line) -> bool:
+    return any(map(vocabulary.counter_rank, line.cells)) and not has_a_number(line)
+
+
+def header_index(lines: list[Line]) -> int | None:
+    """The header is the fullest line above the numbers; what stands over it is a title, even if it has numbers."""
+    named = next((index for index, line in enumerate(lines[:TITLE_LINES]) if _names_a_step(line)), 0)
+    first = next((index for index in range(named, len(lines)) if has_a_number(lines[index])), len(lines))
+    if first == 0:
+        return None
+    return max(range(named, first), key=lambda at: (_names_a_step(lines[at]), sum(map(bool, lines[at].cells))))
+
+
+def names_in(header: Line) -> list[str]:
+    """A name that is used twice is numbered. pandas gives none to its first column, which may label the rows."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in (cell.strip() for cell in header.cells):
+        seen[name] += 1
+        names.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
+    return [names[0] or UNNAMED, *names[1:]]
+
+
+def is_table(text: str) -> bool:
+    """A line of names, near the top, and under it only lines as wide that are mostly numbers. Or a number a line."""
+    try:
+        rows = [line.cells for line in split(text)[:20]]
+    except csv.Error:
+        return False
+    numeric = [2 * sum(map(is_number, row)) > sum(map(bool, row)) for row in rows]
+    if not any(numeric[: _LINES_ABOVE + 2]):
+        return False
+    first = numeric.index(True)
+    if first == 0:
+        return all(numeric) and all(len(row) == 1 for row in rows)
+    header, below = rows[first - 1], rows[first:-1] or rows[first:]
+    is_header = len(header) > 1 and not any(map(is_number, header))
+    return is_header and all(abs(len(row) - len(header)) <= 1 for row in below)

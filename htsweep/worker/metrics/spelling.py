@@ -1,0 +1,37 @@
+"""One cell of text as a number, in the ways that programs and spreadsheets write those."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+_WORDS = {"true": 1.0, "false": 0.0, **dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "null", "none", "-"))}
+_WRAPPED = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^\],)]*).*\)|\[([^,\s]*)\]|(.*?) ?%", re.I)
+_NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")  # as spreadsheets can show them
+_SPACED = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
+PUNCTUATED = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.I)
+
+
+def is_number(cell: str) -> bool:
+    return isinstance(meaning_of(cell), float) or bool(PUNCTUATED.fullmatch(bare(cell)))
+
+
+def bare(cell: str) -> str:
+    text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
+    for pattern, sign in ((_WRAPPED, ""), (_NEGATIVE, "-")):
+        found = pattern.fullmatch(text)
+        if found:
+            text = sign + found[found.lastindex or 0]
+    return _SPACED.sub("", text)
+
+
+def meaning_of(cell: str) -> float | str | None:
+    """A number, a word, or no value."""
+    try:
+        return float(cell)
+    except ValueError:
+        text = bare(cell)
+    try:
+        return float(text)
+    except ValueError:
+        return _WORDS.get(text.lower(), text)
