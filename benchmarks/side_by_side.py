@@ -69,7 +69,7 @@ for path in glob.glob("../staging/*-*"):
 sys.path[:0] = glob.glob("worker-*.zip")
 from worker.sandbox import Sandbox
 sandbox = Sandbox(json.loads(open("../results/s/records/batch_1/jobs/jobs-0.txt").readlines()[1]))
-sandbox.occupy({})
+sandbox.occupy({"inputs": {}, "files": [], "links": []})
 os.symlink(sys.argv[1], "work/env")
 subprocess.run("bash t.sh; mkdir runs; touch runs/a", shell=True, cwd="work", check=True)
 began = time.perf_counter()

@@ -92,6 +92,16 @@ def of_command(command: Command) -> dict[str, tuple[str, ...]]:
     return inherited | own | {name: (value,) for name, value in apart(command).items()}
 
 
+def filled(text: str, command: Command) -> str:
+    """With each {param.NAME} as the command spells it."""
+    if "{param." not in text:
+        return text
+    known = of_command(command)
+    for given in command.inputs:
+        known |= words(given.argv)
+    return re.sub(r"\{param\.([^{}\0]+)\}", lambda match: " ".join(known[resolve(match[1], known)]), text)
+
+
 def apart(command: Command) -> dict[str, str]:
     """The parameters that come from identifying labels, and so are never pooled over."""
     shadowed = {f"train.{label.name}": label.value for given in command.inputs for label in given.shadowed}

@@ -49,6 +49,7 @@ class Input:
     role: str = "source"  # the placeholder for the files' folder
     attempt: str = ""  # the token of the batch that made them, once they are there
     shadowed: tuple[Label, ...] = ()  # its identifying labels whose names the run that takes it has too
+    resume: bool = False  # whether the files are also put where that run had them, to go on from
 
     @property
     def name(self) -> str:

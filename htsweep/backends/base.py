@@ -15,6 +15,8 @@ from htsweep.store.batch import Batch, Receipt
 from htsweep.values import LIVE, Wanted
 from htsweep.values import Observation as Observation
 
+TAIL_BYTES = 65536
+
 
 @dataclass
 class View:
@@ -39,6 +41,7 @@ class Backend(ABC):
     uses_site: ClassVar[bool] = False  # whether the site profile applies
     has_image: ClassVar[bool] = False  # whether jobs run in a container even if `environment` names none
     wakes: ClassVar[bool] = False  # whether it takes a batch that `waits`, and runs `wake_command` until that is sent
+    peeks: ClassVar[str] = ""  # the tool behind `peek`, if it has one
 
     @abstractmethod
     def render(self, batch: Batch) -> dict[str, str]:
@@ -54,7 +57,7 @@ class Backend(ABC):
 
     @abstractmethod
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
-        """End these jobs, whose runs are marked cancelled, and return those that will end.
+        """End these jobs, whose runs are marked cancelled. Returns those whose cancelled runs will end, even if begun.
 
         `whole` says that no other job is live.
         """
@@ -99,6 +102,14 @@ class Backend(ABC):
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
         """The end of a running job's out or err stream, if it is not in the results folder yet."""
         return None
+
+    def peek(self, batch: Batch, job: int) -> bytes:
+        """The digest of a running job that cannot send it home itself. It is called only if the backend `peeks`."""
+        raise NotImplementedError
+
+    def hurry(self, batch: Batch, jobs: Collection[int]) -> None:
+        """Before `cancel`: have these jobs end without their grace."""
+        return
 
     def render_shell(self, batch: Batch) -> dict[str, str]:
         """As `render`, for a batch of one job that `shell` is to open."""

@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from htsweep import units, whoami
+from htsweep.store import digests
 from htsweep.store.batch import Batch, Staged
 from htsweep.sweeps import seeds
 from htsweep.values import Run
 from htsweep.worker import JOB_FORMAT, spec
+from htsweep.worker.outbox import ended_name
 
 JOBS_PER_FILE = 100
+HURRIED_GRACE = 5  # seconds, where whoever stops a worker does not wait for long
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Hosting:
     time_limit: float = 0  # when the worker must stop, to be in time for the scheduler's own limit
     secret_variables: Sequence[str] | None = None  # if it sets the secrets, in place of their file
     large: spec.LargeResults | None = None
+    route: spec.Route = ""
+    patient: bool = False  # when it stops a job, it waits out the grace and then takes the outbox home
 
     def files(self, batch: Batch) -> list[Staged]:
         return [file for file in batch.payload.files if file.role != "secrets" or self.secret_variables is None]
@@ -41,6 +46,21 @@ def job_log(batch: Batch, job: int | str, stream: str) -> Path:
     return batch.folder / "jobs" / f"{job}.{stream}"
 
 
+def fetched_as(url: str) -> str:
+    return url.partition("?")[0].rstrip("/").rpartition("/")[2]
+
+
+def _live(batch: Batch) -> spec.LiveSpec:
+    settings, metric = batch.settings, batch.settings.metric
+    at_once = min(len(batch.jobs), settings.max_parallel or len(batch.jobs))
+    return {
+        "kind": "live",
+        "interval": max(settings.live_interval, 1),
+        "spacing": max(settings.live_interval, 1, at_once / digests.A_SECOND),
+        "metric": {"name": metric.name, "file": metric.file, "step": metric.step, "pattern": metric.pattern},
+    }
+
+
 def _shared_steps(batch: Batch, hosting: Hosting) -> list[spec.StepSpec]:
     settings = batch.settings
     steps: list[spec.StepSpec] = []
@@ -51,7 +71,21 @@ def _shared_steps(batch: Batch, hosting: Hosting) -> list[spec.StepSpec]:
     built_here = batch.payload.file("archive") and not settings.environment.archive
     if lines := [*([". ../env/bin/activate"] if built_here else []), *settings.setup]:
         steps.append(spec.SetupSpec(kind="setup", lines=lines))
+    if hosting.route and settings.live_interval:
+        steps.append(_live(batch))
     return steps
+
+
+def _resume(batch: Batch, run: Run) -> list[spec.StepSpec]:
+    """A run's own earlier attempt holds what it took from another run."""
+    settings = batch.settings
+    tarballs = [batch.earlier(run.number)] if run.number in batch.resumed else []
+    tarballs += [batch.tarball_of(given) for given in run.command.inputs if given.resume]
+    if not (tarballs or settings.resume_args):
+        return []
+    words = seeds.arguments(run, (), settings.resume_args) if settings.resume_args else []
+    tarball = str(tarballs[0]) if tarballs else ""
+    return [spec.ResumeSpec(kind="resume", tarball=tarball, arguments=words, patterns=list(settings.checkpoint))]
 
 
 def _own_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
@@ -61,6 +95,7 @@ def _own_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
         steps.append(
             spec.PickSpec(kind="pick", input=given.role, origin=given.name, patterns=list(settings.checkpoint))
         )
+    steps += _resume(batch, run)
     for title, service in settings.services.items():
         steps.append(
             spec.ServiceSpec(
@@ -79,6 +114,7 @@ def _own_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
 
 
 def _run(batch: Batch, run: Run) -> spec.RunSpec:
+    staged, urls = batch.own_inputs(run)
     return {
         "run": run.number,
         "seed": run.seed,
@@ -86,6 +122,8 @@ def _run(batch: Batch, run: Run) -> spec.RunSpec:
         "cpus": run.command.resources.cpus,
         "timeout": batch.timeout(run),
         "inputs": {given.role: str(batch.tarball_of(given)) for given in run.command.inputs},
+        "files": [str(batch.project.root / file.path) for file in staged],
+        "links": list(map(fetched_as, urls)),
         "values": run.command.remarks,
         "steps": _own_steps(batch, run),
     }
@@ -105,7 +143,7 @@ def header(batch: Batch, hosting: Hosting) -> spec.Header:
         "stamp": batch.stamp,
         "user": whoami.user(),
         "files": [(file.role, file.name) for file in hosting.files(batch)],
-        "links": [url.partition("?")[0].rstrip("/").rpartition("/")[2] for url in payload.urls],
+        "links": list(map(fetched_as, payload.urls)),
         "imports": list(payload.imports),
         "environment_bytes": payload.footprint - sum(file.unpacked for file in in_work),
         "env": settings.env,
@@ -116,6 +154,8 @@ def header(batch: Batch, hosting: Hosting) -> spec.Header:
         "max_log": int(settings.max_log * units.GB),
         "large": hosting.large,
         "grace": settings.grace,
+        "grace_if_stopped": settings.grace if hosting.patient else min(settings.grace, HURRIED_GRACE),
+        "route": hosting.route,
         "job_timeout": hosting.time_limit,
         "retries": settings.retries,
         "scheduler_retries": hosting.retries,
@@ -135,4 +175,5 @@ def render(batch: Batch, hosting: Hosting) -> dict[str, str]:
     for first in jobs[::JOBS_PER_FILE]:
         some = [runs(batch, job) for job in jobs[first : first + JOBS_PER_FILE]]
         files[f"jobs/{name(first)}"] = text(batch, shared, first, some)
-    return files
+    packed = [job for job in jobs if hosting.route and len(batch.runs) > len(batch.jobs)]
+    return files | {f"jobs/{Path(ended_name(batch.number, job)).name}": "[]" for job in packed}

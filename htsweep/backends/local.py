@@ -111,15 +111,18 @@ class Local(Backend):
         for finding in self.examine(batch):
             if finding.level == "error":
                 raise HtsweepError(finding.text, finding.fix)
-        return job_files.render(batch, job_files.Hosting(places_nodes=False))
+        return job_files.render(batch, job_files.Hosting(places_nodes=False, route="disk"))
 
     def examine(self, batch: Batch) -> Iterator[Finding]:
         if image(batch) and not runner(image(batch)):
             fix = "install one, or submit without the container: -s environment.container="
             yield Finding("error", "a container needs apptainer, or for docker:// a docker or podman that works", fix)
-        for url in batch.payload.urls:
+        for url in batch.urls:
             if not (url.startswith("file://") and os.path.exists(url.removeprefix("file://"))):
                 yield Finding("error", f"the input {url} cannot be had here", "name a local copy: -s 'inputs=[PATH]'")
+        if len(set(map(job_files.fetched_as, batch.urls))) < len(batch.urls):
+            fix = "name them as paths, without file://"
+            yield Finding("error", "two URLs under `inputs` end in the same name, and here would be one file", fix)
         yield Finding("ok", f"this machine runs {slots(batch)} of these at a time")
 
     def can_run(self, container: str) -> bool:

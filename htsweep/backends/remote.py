@@ -36,7 +36,7 @@ _WITHOUT_OUTCOME: dict[int, Failure] = {
 def image(batch: Batch, default: str, key: str) -> str:
     """The batch's own container, such as one side's, outranks the backend's."""
     payload = batch.payload
-    if payload.file("container") or payload.urls or not (payload.image or DOCKER).startswith(DOCKER):
+    if payload.file("container") or batch.urls or not (payload.image or DOCKER).startswith(DOCKER):
         hint = "use a docker:// image, and local files under `inputs`"
         raise HtsweepError(f"the {batch.backend} backend takes neither a .sif nor inputs by URL", hint)
     if not (name := (payload.image or default).removeprefix(DOCKER)):

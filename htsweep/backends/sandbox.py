@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+from htsweep.backends import job_files
 from htsweep.staging.images import builders
 from htsweep.staging.images.pinning import DOCKER, UNPUSHED
 from htsweep.store.batch import Batch
@@ -18,12 +19,12 @@ def furnish(batch: Batch, sandbox: Path, terminal: bool = False) -> list[str]:
     for path in (*inputs, batch.anchor / "../cancelled.json", batch.anchor / "../jobs"):
         (sandbox / path.name).symlink_to(path)
     (sandbox / "out").symlink_to(batch.home)
-    for url in batch.payload.urls:
-        (sandbox / url.rstrip("/").rpartition("/")[2]).symlink_to(url.removeprefix("file://"))
+    for url in batch.urls:
+        (sandbox / job_files.fetched_as(url)).symlink_to(url.removeprefix("file://"))
     if not (container := image(batch)):
         return ["bash", batch.payload.launcher]
-    own = (path for job in range(len(batch.jobs)) for path in batch.own_files(job))
-    urls = (Path(url.removeprefix("file://")) for url in batch.payload.urls)
+    own = (path for job in range(len(batch.jobs)) for path in batch.own_files(job) if path.parent != batch.folder)
+    urls = (Path(url.removeprefix("file://")) for url in batch.urls)
     visible = sorted({sandbox, batch.results, *own, *inputs, *urls})
     gpus, program = any(run.command.resources.gpus for run in batch.runs), runner(container)
     if program in builders.RUNNERS:

@@ -49,9 +49,11 @@ def register(commands: parsing.Commands) -> None:
         "retry train",
         "retry train --kind out_of_memory --memory 16",
         "retry train --run 17 --backend local",
+        "retry train --resume",
     )
     parsing.add_sweep(command)
     parsing.add_selection(command)
+    command.add_argument("--resume", action="store_true", help="cancelled runs too, each from its last attempt's files")
     command.add_argument("--kind", choices=FAILURES, action="append", metavar="KIND", help="%(choices)s")
     command.add_argument("--memory", type=parsing.unit("gigabytes"), metavar="GB", help="ask for this much instead")
     command.add_argument("--disk", type=parsing.unit("gigabytes"), metavar="GB", help="ask for this much instead")
@@ -176,12 +178,12 @@ def retry(arguments: Namespace) -> int:
         backend=arguments.backend,
         dry_run=arguments.dry_run,
         overrides=_overrides(arguments),
+        resume=arguments.resume,
     )
-    return report(
-        sent,
-        arguments,
-        "nothing to retry: none of these runs is in the state failed (`submit` sends cancelled and new ones)",
-    )
+    nothing = "nothing to retry: none of these runs is in the state failed (`submit` sends cancelled and new ones)"
+    if arguments.resume:
+        nothing = "nothing to resume: none of these runs is failed or cancelled"
+    return report(sent, arguments, nothing)
 
 
 def report(sent: Sent, arguments: Namespace, if_none: str) -> int:

@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from htsweep.cli.status_screen import Style
+    from htsweep.engine.status import Status
     from htsweep.engine.tracker import Survey
     from htsweep.engine.waiting import Wait
+    from htsweep.states import RunStatus
 
 LINES_OF_EACH = 20
+REDRAW = 5  # seconds, since progress is no event
 CLEAR = "\x1b[H\x1b[2J"
 
 
@@ -26,29 +29,36 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--wait", action="store_true", help="wait until no run is live, collect, exit 1 on failures")
     command.add_argument("--watch", action="store_true", help="as --wait, and redraw as the event log grows")
 
-    command = commands.add("logs", logs, "a run's logs, or those of the failed runs", "logs train", "logs train 17")
+    command = commands.add("logs", logs, "a run's logs, or those of the failed runs", "logs train", "logs train 17 -f")
     parsing.add_sweep(command)
     command.add_argument("run", metavar="RUN", nargs="?", type=parsing.unit("count"), help="default: the failed runs")
     parsing.add_where(command)
     command.add_argument("-n", "--lines", type=parsing.unit("positive"), metavar="N", help="only the last N lines")
+    command.add_argument("-f", "--follow", action="store_true", help="print what the run prints, until it ends")
 
     command = commands.add("cancel", cancel, "cancel live runs", "cancel train", "cancel train -w env-id=Ant-v4")
     parsing.add_sweep(command, nargs="?")
     parsing.add_manifest(command)
     parsing.add_selection(command)
     command.add_argument("--dry-run", action="store_true", help="list the runs, and change nothing")
+    command.add_argument("--now", action="store_true", help="no grace; on a pool, no files come home either")
 
 
 def logs(arguments: Namespace) -> None:
+    from htsweep.errors import HtsweepError
     from htsweep.ops.logs import choose, logs
 
+    if arguments.follow and arguments.run is None:
+        raise HtsweepError("-f follows one run", f"name it, as in: htsweep logs {arguments.sweep} 0 -f")
     status, chosen = choose(arguments.sweep, arguments.run, arguments.where)
     if not chosen:
         print(f"no such run has failed; `htsweep logs {status.sweep} RUN` shows any run")
     several = arguments.run is None
     lines = arguments.lines or (LINES_OF_EACH if several else None)
     for item in chosen:
-        print(f"run {item.run.number} ({status.label(item)}): {': '.join(filter(None, [item.state, item.detail]))}")
+        print(_state_of(status, item))
+        if arguments.follow:
+            return _follow(status, item, lines)
         found = list(logs(status, item))
         for title, log in found:
             print(f"==> {title} <==")
@@ -57,6 +67,33 @@ def logs(arguments: Namespace) -> None:
             print("(no output)")
         if several:
             print()
+
+
+def _state_of(status: Status, item: RunStatus) -> str:
+    return f"run {item.run.number} ({status.label(item)}): {': '.join(filter(None, [item.state, item.detail]))}"
+
+
+def _follow(status: Status, item: RunStatus, lines: int | None) -> None:
+    """Both streams go to stdout, so that a pipe gets all. Ctrl-C is the usual way out, and no error."""
+    import contextlib
+
+    from htsweep.ops.logs import NAMES, follow
+    from htsweep.states import RunStatus
+    from htsweep.values import LIVE
+
+    last, ending = "", ""
+    with contextlib.suppress(KeyboardInterrupt):
+        for news in follow(status, item, lines):
+            if not isinstance(news, RunStatus):
+                stream, text = news
+                print(*([f"==> {NAMES[stream]} <=="] if stream != last else []), *text.splitlines(), sep="\n")
+                last = stream
+            elif news.state in LIVE:
+                print(_state_of(status, news))
+            else:
+                ending = _state_of(status, news)  # which follows the rest of its log
+    if ending:
+        print(ending)
 
 
 def _print_log(log: Path | str, lines: int | None) -> None:
@@ -84,6 +121,7 @@ def cancel(arguments: Namespace) -> None:
         where=arguments.where,
         dry_run=arguments.dry_run,
         manifest=arguments.manifest,
+        now=arguments.now,
     )
     if arguments.dry_run:
         for item in chosen:
@@ -144,7 +182,7 @@ def _watch(awaited: Wait, style: Style) -> list[Survey]:
     from htsweep.engine.status import submitted
 
     shown = ""
-    for surveys in awaited.follow(recheck=False):
+    for surveys in awaited.follow(recheck=False, beat=REDRAW):
         found = list(map(submitted, surveys))
         headlines = "\n".join(map(status_screen.headline, found))
         if screen.is_terminal():

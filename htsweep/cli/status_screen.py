@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -59,12 +60,18 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
     yield from screen.wrap(headline(status) + (f", about {units.show_time(left)} left" if left else ""))
     for note in filter(None, [*status.notes, *diagnosis.versions(status), *diagnosis.follow_ups(status)]):
         yield from screen.note(note)
-    if status.varying:
+    if status.varying or any(one.latest for one in status.progress.values()):
         yield ""
         yield from _configurations(status, everything)
+    if status.progress:
+        from htsweep.cli import progress_screen
+
+        yield from progress_screen.alarms(status)
     yield from _causes(status, everything)
     if unsent := status.unsent:
         yield f"\n`{status.resubmission}` sends the {units.plural(len(unsent), 'new or cancelled run')}"
+    if begun := [item for item in status.runs if item.state == "cancelled" and item.outcome]:
+        yield f"`htsweep retry {shlex.quote(status.sweep)} --resume` takes up the {len(begun):,} that had begun"
     unplanned = (item for item in status.runs if item.run.number in status.unplanned)
     if any(item.run.command.inputs and item.state in ("new", "cancelled") for item in unplanned):
         yield "\n`submit` evaluates only sources that are done or live; failed training needs a `retry` first"
@@ -94,7 +101,13 @@ def _configurations(status: Status, everything: bool) -> Iterator[str]:
         shown = worst[:ROWS]
     states = [state for state in STATES if state in status.counts]
     rows = [[*map(params.show, key), *(tally[key][state] or "" for state in states)] for key in shown]
-    yield from screen.table([[*status.varying, *states], *rows], len(status.varying))
+    rows.insert(0, [*status.varying, *states])
+    if status.progress:
+        from htsweep.cli import progress_screen
+
+        more = progress_screen.columns(status, shown, keys)
+        rows = [[*row, *cells] for row, cells in zip(rows, more)]
+    yield from screen.table(rows, len(status.varying))
     if len(shown) < len(tally):
         yield f"... and {units.plural(len(tally) - len(shown), 'more configuration')}; --all shows them"
 

@@ -96,6 +96,14 @@ def _folder_template(word: str) -> str:
     return word
 
 
+def _input(word: str) -> str:
+    if "{run}" in word:
+        raise ValueError(
+            "can use {seed} and {param.NAME}, but not {run}, since inputs are staged before runs have numbers"
+        )
+    return word
+
+
 @dataclass(frozen=True)
 class Service:
     command: tuple[str, ...] = key(command_words, ())
@@ -151,7 +159,7 @@ class Settings:
     exclude: tuple[str, ...] = key(many(text), (), scope="project")
     max_snapshot: float = key(size, 2, scope="project")
     environment: Environment = key(section(Environment), Environment(), scope="project")
-    inputs: tuple[str, ...] = key(many(text), (), scope="project")
+    inputs: tuple[str, ...] = key(many(scalar(_input, str)), (), scope="project")
     secrets: tuple[str, ...] = key(many(variable), (), scope="project")
     commit: str = key(text, "", scope="project")
     sides: dict[str, Side] = key(named(lambda value, path: build(Side, value or {}, path), label), {}, scope="project")
@@ -169,8 +177,11 @@ class Settings:
     submit: dict[str, str] = key(submit_keys, {}, scope="batch")
     preflight: bool = key(boolean, True, scope="batch")
     follow_interval: float = key(duration, 60, scope="batch")
+    live_interval: float = key(duration, 30, scope="batch")  # 0 for no reports
+    quota: float = key(size, 0, scope="batch")
 
     seed_args: tuple[str, ...] = key(_words, ("--seed", "{seed}", "--run-id", "{run}"), scope="run")
+    resume_args: tuple[str, ...] = key(_words, (), scope="run")
     memory: float = key(size, Resources.memory_gb, scope="run")
     disk: float = key(size, Resources.disk_gb, scope="run")
     cpus: int = key(positive, 1, scope="run")

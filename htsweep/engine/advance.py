@@ -94,7 +94,7 @@ def _by_readiness(tracker: Tracker, order: Order) -> Iterator[Order]:
             time.sleep(1 if backend.foreground else order.settings.follow_interval)
             makers = _makers(tracker, order.runs)
     yield replace(order, runs=inputs.ready(order.runs, makers, order.settings, tracker.write))
-    yield replace(order, runs=inputs.waiting(order.runs, makers), waits=backend.wakes)
+    yield replace(order, runs=inputs.waiting(order.runs, makers), waits=backend.wakes, resumed={})
 
 
 def waiting_in(survey: Survey, batch: Batch) -> list[Run]:

@@ -152,7 +152,8 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
     if first.failure == "timeout":
         limit = first.batch.timeout(first.run) if first.batch else 0
         change = f"timeout={2 * limit:g}" if limit else "checkpoint_every=4h"
-        return _Remedy([f"{retry} -s {change}"])
+        resume = [f"{retry} --resume  # from its files, if the program can go on from those"] if first.outcome else []
+        return _Remedy([f"{retry} -s {change}", *resume])
     if first.failure in ("crash", "setup"):
         commands = [
             f"htsweep retry {shlex.quote(status.sweep)} --run {first.run.number} --backend local"
@@ -177,30 +178,45 @@ def _more_memory(runs: list[RunStatus], retry: str) -> _Remedy:
 
 
 def time_left(status: Status) -> float | None:
-    """Seconds, if runs go on as many at a time as now and take as long as their configuration's finished ones."""
-    if not {"done", "running"} <= status.counts.keys():
+    """Seconds, if runs go on as many at a time as now.
+
+    A running run keeps its own pace. Others take as long as their configuration's finished ones, or else running ones.
+    """
+    if "running" not in status.counts or not (typical := _typical_seconds(status)):
         return None
-    typical = _typical_seconds(status)
-    usual = statistics.median(typical.values())
+    usual, now = statistics.median(typical.values()), time.time()
     running = {(item.batch, item.job) for item in status.runs if item.state == "running"}
-    now = time.time()
     jobs: dict[object, float] = {}
     for item in status.runs:
         if item.state in LIVE:
-            spent = now - item.seen.since if item.state == "running" and item.seen.since else 0
-            job = (item.batch, item.job)
-            jobs[job] = jobs.get(job, -spent) + typical.get(item.run.command.key, usual)
-    left = [max(seconds, 0) for seconds in jobs.values()]
-    return max(*left, sum(left) / len(running), 1)
+            left = _own_time_left(status, item)
+            if left is None:
+                left = max(typical.get(item.run.command.key, usual) - _spent(item, now), 0)
+            jobs[item.batch, item.job] = jobs.get((item.batch, item.job), 0) + left
+    return max(*jobs.values(), sum(jobs.values()) / len(running), 1)
+
+
+def _own_time_left(status: Status, item: RunStatus) -> float | None:
+    progress = status.progress.get(item.run.number)
+    return progress.seconds_left if progress else None
+
+
+def _spent(item: RunStatus, now: float) -> float:
+    """Of a packed job, only the start is known, and that is its first run's."""
+    is_first = item.batch and item.batch.jobs[item.job][0].number == item.run.number
+    return now - item.seen.since if item.state == "running" and item.seen.since and is_first else 0
 
 
 def _typical_seconds(status: Status) -> dict[object, float]:
-    """Of each configuration that has finished runs."""
+    """Of each configuration that has finished runs, or running ones whose pace is known."""
     taken: dict[object, list[float]] = {}
+    expected: dict[object, list[float]] = {}
     for item in status.runs:
         if item.state == "done" and item.outcome:
             taken.setdefault(item.run.command.key, []).append(item.outcome["seconds"])
-    return {key: statistics.median(times) for key, times in taken.items()}
+        elif (progress := status.progress.get(item.run.number)) and progress.seconds_in_all:
+            expected.setdefault(item.run.command.key, []).append(progress.seconds_in_all)
+    return {key: statistics.median(times) for key, times in (expected | taken).items()}
 
 
 def versions(status: Status) -> list[str]:

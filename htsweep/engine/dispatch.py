@@ -33,6 +33,7 @@ class Order:
     request: Request | None = None
     waits: bool = False
     numbers: Mapping[Key, int] = field(default_factory=dict)  # of new runs that were asked for by number, by key
+    resumed: Mapping[Key, str] = field(default_factory=dict)  # the tarball that a run goes on from, once set aside
 
 
 @dataclass
@@ -78,11 +79,12 @@ def new_batch(order: Order, survey: Survey) -> Batch:
         host=owner.host(),
         origin=os.path.realpath(store.folder),
         runs=tuple(runs),
-        jobs=plan.jobs(runs, order.settings, survey),
+        jobs=plan.jobs(runs, order.settings, survey, order.resumed),
         payload=order.payload,
         settings=order.settings,
         request=order.request,
         waits=order.waits,
+        resumed={run.number: order.resumed[run.key] for run in runs if run.key in order.resumed},
     )
 
 

@@ -30,7 +30,7 @@ def plain(settings: Settings, *dropped: str, **changes: Any) -> Settings:
     """The project's settings, without those that concern only training runs."""
     unwanted = {"timeout", "retries", "checkpoint_every", "stage_results_above", "then", "services", "nodes", *dropped}
     kept = {name: value for name, value in settings.typed.items() if name not in unwanted}
-    return read_settings(document.merge(kept, {"seed_args": [], "outputs": [], **changes}))
+    return read_settings(document.merge(kept, {"seed_args": [], "outputs": [], "live_interval": "0", **changes}))
 
 
 def with_builder(area: Area, payload: Payload) -> Payload:

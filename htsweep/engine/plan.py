@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from htsweep.config.settings import Settings
 from htsweep.engine.tracker import Survey
+from htsweep.store import run_inputs
 from htsweep.values import LIVE, Key, Resources, Run, Wanted
 
 
@@ -54,17 +55,20 @@ def shares(total: int, sizes: Sequence[int]) -> list[int]:
     return [1 + end - start for start, end in zip(marks, marks[1:])]
 
 
-def jobs(runs: Sequence[Run], settings: Settings, survey: Survey) -> list[tuple[Run, ...]]:
-    """Runs that share a job ask for the same resources, need no input of their own, and have not run out of memory."""
+def jobs(
+    runs: Sequence[Run], settings: Settings, survey: Survey, resumed: Container[Key] = ()
+) -> list[tuple[Run, ...]]:
+    """Runs that share a job have the same resources and inputs, need no run's files, and have not run out of memory."""
     size = settings.job_size
     if size == 1:
         return [(run,) for run in runs]
     alone: list[tuple[Run, ...]] = []
-    alike: dict[Resources, list[Run]] = {}
+    alike: dict[tuple[Resources, tuple[str, ...]], list[Run]] = {}
     for run in runs:
         before = survey.runs.get(run.key)
-        if run.command.inputs or (before and before.failure == "out_of_memory"):
+        if run.command.inputs or run.key in resumed or (before and before.failure == "out_of_memory"):
             alone.append((run,))
         else:
-            alike.setdefault(run.command.resources, []).append(run)
+            own = run_inputs.of(settings.inputs, run.command, run.seed)
+            alike.setdefault((run.command.resources, own), []).append(run)
     return [tuple(some[start : start + size]) for some in alike.values() for start in range(0, len(some), size)] + alone

@@ -113,7 +113,8 @@ def capacity(
 
 
 def _sizes(least_disk: float, most_memory: float, payload: Payload) -> Iterator[Finding]:
-    needed = payload.footprint / units.GB
+    largest_own = max((file.size + file.unpacked for file in payload.own.values()), default=0)
+    needed = (payload.footprint + largest_own) / units.GB
     if least_disk < needed:
         problem = f"code and environment take {units.show_size(needed)} of disk"
         problem += f"; a run asks for {units.show_size(least_disk)}"

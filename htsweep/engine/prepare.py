@@ -18,6 +18,7 @@ from htsweep.progress import log
 from htsweep.staging import payload, sameness
 from htsweep.staging.area import Area
 from htsweep.staging.git import Revision
+from htsweep.store import run_inputs
 from htsweep.store.batch import Batch, Payload
 from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command, Wanted, distinct
@@ -67,10 +68,12 @@ def checked(
     companions = [*settings.then.values(), *(service.command for service in settings.services.values())]
     programs = [*commands, *map(Command, companions)]
     entries = payload.code(area.project, settings, revision.folder, sweep.path)
-    names = {name for _, name in (*entries, *payload.inputs(root, settings), *sweep.files)}
+    own = payload.own_inputs(settings, runs)
+    given = payload.inputs(root, [*run_inputs.shared(settings.inputs), *own])
+    names = {name for _, name in (*entries, *given, *sweep.files)}
     heed(preflight.scripts(root, programs, names, settings))
     heed(preflight.placeholders(programs, settings))
-    staged = payload.prepare(area, settings, entries, more=sweep.files, revision=revision)
+    staged = payload.prepare(area, settings, entries, more=sweep.files, revision=revision, own=own)
     if not backends.create(backend).foreground:
         heed(preflight.capacity(commands, len(runs), staged, settings, area.site))
     return sameness.recognised(staged, entries, earlier)

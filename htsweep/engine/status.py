@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from htsweep import params
 from htsweep.config.settings import Settings
@@ -20,6 +20,9 @@ from htsweep.store.batch import Payload, Request, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import seeds
 from htsweep.values import LIVE, Command, Run, distinct, texts
+
+if TYPE_CHECKING:
+    from htsweep.engine.pace import Progress
 
 
 def run_filter(where: list[str], rows: Iterable[params.Params]) -> Callable[[params.Params, int, Payload | None], bool]:
@@ -70,6 +73,15 @@ class Status:
     @cached_property
     def varying(self) -> list[str]:
         return params.varying(self.params.values())
+
+    @cached_property
+    def progress(self) -> dict[int, Progress]:
+        """Of the running runs that have reported, by number."""
+        if "running" not in self.counts:
+            return {}
+        from htsweep.engine import pace
+
+        return pace.of(self.runs, self.params)
 
     def label(self, item: RunStatus) -> str:
         return f"{params.label(self.params[item.run.command], self.varying)} seed={item.run.seed}".strip()
@@ -131,6 +143,7 @@ class Status:
                 "exit_code": item.exit_code,
                 "attempts": item.attempts,
                 "detail": item.detail,
+                "progress": self.progress[number].as_json() if number in self.progress else None,
                 "machine": item.machine or None,
                 "batch": item.batch and item.batch.number,
                 "code": item.batch and item.batch.payload.code,

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 from htsweep import backends
 from htsweep.backends.base import Backend, View
+from htsweep.engine import packed
 from htsweep.states import RunStatus, is_superseded, judge
-from htsweep.store import owner, records
+from htsweep.store import digests, owner, records
 from htsweep.store.batch import Batch, holders
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
@@ -55,6 +56,7 @@ class Tracker:
         self._batches: dict[Store, tuple[list[Batch], int]] = {}  # and the highest number, at the last reading
         self._settled: Views = {}
         self._outcomes: dict[Batch, dict[int, Outcome]] = {}
+        self._heard: set[tuple[Batch, int]] = set()  # unfinished runs whose last digest has been looked for
         self._others: dict[str, Tracker] = {}
 
     def backend(self, name: str) -> Backend:
@@ -116,6 +118,13 @@ class Tracker:
             if self.write:
                 records.write_cache(store.cache(batch.token), Settled(view.others, view.jobs, self._outcomes[batch]))
 
+    def _keep_last_words(self, batch: Batch, items: list[RunStatus]) -> None:
+        for item in items:
+            if item.state in ("failed", "cancelled") and (batch, item.run.number) not in self._heard:
+                self._heard.add((batch, item.run.number))
+                if item.seen.starts and (digest := digests.last(batch, item.job, item.run.number, item.outcome)):
+                    digests.keep_logs(batch, digest)
+
     def _survey(self, store: Store, views: Views) -> Survey:
         batches, last = self._batches[store]
         survey = Survey(store, last=last)
@@ -132,7 +141,10 @@ class Tracker:
             view = views[batch]
             survey.notes += [note for note in view.notes if note not in survey.notes]
             survey.unconfirmed |= view.unconfirmed
-            survey.runs.update((item.run.key, item) for item in judging.runs(batch, view, self._outcomes[batch]))
+            items = list(judging.runs(batch, view, self._outcomes[batch]))
+            survey.runs.update((item.run.key, item) for item in items)
+            if self.write and batch not in self._settled:
+                self._keep_last_words(batch, items)
             self._settle(store, batch, view)
         if self.write:
             self._verdicts[store].save()
@@ -153,14 +165,18 @@ class _Judging:
         cancelled = batch.cancelled()
         for job, runs in enumerate(batch.jobs):
             seen = view.of(job)
-            for run in runs:
-                number, outcome = run.number, None
-                if seen.state not in LIVE and (outcome := outcomes.get(number) or self.store.outcome(batch, number)):
+            turns = packed.turns(batch, job, seen) if len(runs) > 1 else None
+            for place, run in enumerate(runs):
+                number, own, outcome = run.number, turns.seen(place) if turns else seen, None
+                if own.state not in LIVE:
+                    outcome = outcomes.get(number) or self.store.outcome(batch, number)
+                if outcome and not (seen.state in LIVE and outcome["failure"]):  # a later one may be on its way
                     outcomes[number] = outcome
                 earlier = self.attempts.get(number, 0)
-                self.attempts[number] = earlier + max(seen.starts, outcome["tries"] if outcome else 0)
+                self.attempts[number] = earlier + max(own.starts, outcome["tries"] if outcome else 0)
                 if self.current[number] is batch:
-                    yield self._status(batch, job, run, seen, outcome, number in cancelled)
+                    item = self._status(batch, job, run, own, outcome, number in cancelled)
+                    yield turns.placed(item, place) if turns else item
 
     def _status(
         self, batch: Batch, job: int, run: Run, seen: Observation, outcome: Outcome | None, cancelled: bool

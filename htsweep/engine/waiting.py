@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -25,18 +26,21 @@ class Wait:
     def states(self, runs: Iterable[RunStatus]) -> list[State]:
         return [item.state for item in runs if self.only is None or item.run.key in self.only]
 
-    def follow(self, *, recheck: bool) -> Iterator[list[Survey]]:
+    def follow(self, *, recheck: bool, beat: float = math.inf) -> Iterator[list[Survey]]:
         """The sweeps' surveys whenever a run changes state, until none of those awaited is live.
 
         The first look asks the queue. Later ones do only with `recheck`, and after a long silence.
+        With a `beat`, it also gives them after so many seconds without a change.
         """
-        ask, last, news = True, None, time.monotonic()
+        ask, last = True, None
+        news = given = time.monotonic()
         while True:
             began = time.monotonic()
             surveys = advance(self.tracker, ask)
             runs = [item for survey in surveys for item in survey.runs.values()]
             now = [(item.state, item.attempts) for item in runs]
-            if now != last:
+            if now != last or began - given > beat:
+                given = began
                 yield surveys
             if LIVE.isdisjoint(self.states(runs)):
                 return

@@ -7,15 +7,16 @@ from dataclasses import replace
 
 from htsweep.config.scopes import refuse_beyond
 from htsweep.config.settings import ALIASES
-from htsweep.engine import describe, prepare
+from htsweep.engine import describe, prepare, resuming
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Order, Sent
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.status import submitted
-from htsweep.engine.tracker import Tracker
+from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError, suggest
 from htsweep.names import FAILURES
 from htsweep.planners.base import changed
+from htsweep.states import RunStatus
 from htsweep.store.batch import Batch
 from htsweep.sweeps.catalog import as_document, with_resources
 from htsweep.values import Failure, Wanted, texts
@@ -33,9 +34,11 @@ def retry(
     dry_run: bool = False,
     overrides: Mapping[str, object] | None = None,
     project: Where = None,
+    resume: bool = False,
 ) -> Sent:
     """Send failed runs again with their own seeds, snapshot, environment and settings.
 
+    With `resume`, cancelled runs too, and each starts with the files of its last attempt in place.
     An empty `runs` or `kinds` selects nothing.
     """
     wanted = _kinds(kinds)
@@ -47,12 +50,26 @@ def retry(
     if "merge_as" in given and describe.whole(survey).settings.merge_as:
         problem = "retry cannot change merge_as: the sweep has its own, which holds for all its runs"
         raise HtsweepError(problem, "change that one; the next collect moves what is merged")
-    failed: dict[Batch, list[Wanted]] = {}
-    for item in submitted(survey).select(runs, where):
-        if item.batch and item.state == "failed" and item.failure in wanted:
-            failed.setdefault(item.batch, []).append((item.run.command, item.run.seed))
-    orders = [_again(batch, some, given, backend, dry_run) for batch, some in failed.items()]
+    chosen = [item for item in submitted(survey).select(runs, where) if _is_due(item, wanted, resume and kinds is None)]
+    by_batch: dict[Batch, list[Wanted]] = {}
+    for item in chosen:
+        assert item.batch
+        by_batch.setdefault(item.batch, []).append((item.run.command, item.run.seed))
+    orders = [_again(batch, some, given, backend, dry_run) for batch, some in by_batch.items()]
+    if resume:
+        orders = _resuming(orders, survey, chosen, given)
     return replace(send(tracker, survey, orders), asked=[run for order in orders for run in order.runs])
+
+
+def _is_due(item: RunStatus, kinds: list[str], cancelled_too: bool) -> bool:
+    return (item.state == "failed" and item.failure in kinds) or (item.state == "cancelled" and cancelled_too)
+
+
+def _resuming(orders: list[Order], survey: Survey, chosen: list[RunStatus], given: Mapping[str, str]) -> list[Order]:
+    """`resume_args` is seldom thought of before it is needed, so today's outranks the batch's own."""
+    tarballs, today = resuming.tarballs(survey.store, chosen), describe.whole(survey).settings.resume_args
+    changes = {"resume_args": list(today)} if today and "resume_args" not in given else {}
+    return [replace(order, resumed=tarballs, settings=order.settings.but(changes)) for order in orders]
 
 
 def _kinds(kinds: Iterable[str] | None) -> list[str]:

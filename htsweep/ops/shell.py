@@ -44,7 +44,8 @@ def shell(
     if earlier:
         load = prepare.reused(earlier, settings, name)
     else:
-        load = payload.prepare(area, settings, payload.code(project, settings))
+        own = payload.own_inputs(settings, [(chosen.command, chosen.seed)] if sweep else [])
+        load = payload.prepare(area, settings, payload.code(project, settings), own=own)
     store = errand.store_for(project, f"shell-{os.urandom(4).hex()}")
     wanted, numbers = [(_interactive(chosen.command, area.site), chosen.seed)], {chosen.key: chosen.number}
     batch = new_batch(Order(wanted, _with_tools(area, load, settings), settings, name, numbers=numbers), Survey(store))

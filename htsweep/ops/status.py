@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from htsweep.config.project import Project
-from htsweep.engine import describe
+from htsweep.engine import describe, peeking
 from htsweep.engine.advance import advance
 from htsweep.engine.resolve import Where, resolve_part
 from htsweep.engine.status import Status
@@ -15,8 +15,9 @@ from htsweep.store.folder import Store
 def status(sweep: str | None, *, manifest: str | None = None, project: Where = None) -> Status:
     """Every run of a sweep, or of one batch, with its state. Runs that were waiting for their turn are sent."""
     target = resolve_part(project, sweep, manifest)
-    (survey,) = advance(Tracker([target.store]))
-    return describe.whole(survey).only(target.part)
+    tracker = Tracker([target.store])
+    (survey,) = advance(tracker)
+    return describe.whole(peeking.looked_into(tracker, survey)).only(target.part)
 
 
 def overview(*, project: Where = None) -> list[Status]:

@@ -25,7 +25,8 @@ def plan(so_far: Plan, known: Known) -> Plan:
     if so_far.seed_count > 1:
         raise HtsweepError(f"{name} has a run for each training run, with its seed", "leave out the seeds")
     check_size(len(so_far.runs) * len(trained), name)
-    runs = [(_of(command, sweep, run), run.seed) for command, _ in so_far.runs for sweep, run in trained]
+    resume = so_far.sweep.sources[0].resume
+    runs = [(_of(command, sweep, run, resume), run.seed) for command, _ in so_far.runs for sweep, run in trained]
     return replace(so_far, runs=runs, warnings=(*so_far.warnings, *_left_out(known)))
 
 
@@ -38,10 +39,10 @@ def _left_out(known: Known) -> Iterator[str]:
         yield f"not evaluated: {plural(len(some), state + ' training run')}, such as {some[0]}"
 
 
-def _of(command: Command, sweep: str, training: Run) -> Command:
+def _of(command: Command, sweep: str, training: Run, resume: bool) -> Command:
     """What keeps training runs apart keeps their evaluations apart too."""
     identifying = [label for label in training.command.labels if label.identifies]
     apart = [label for label in identifying if label.name not in command.variant]
     shadowed = tuple(label for label in identifying if label.name in command.variant)
-    given = Input(sweep, training.number, training.seed, training.command.argv, role="source", shadowed=shadowed)
+    given = Input(sweep, training.number, training.seed, training.command.argv, shadowed=shadowed, resume=resume)
     return replace(command, labels=(*command.labels, *apart, Label("training_run", given.name)), inputs=(given,))

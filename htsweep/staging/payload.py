@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from htsweep import assets
+from htsweep import assets, params
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
-from htsweep.progress import log
+from htsweep.progress import bar, log
 from htsweep.staging import environment, git, imports, snapshot
 from htsweep.staging.area import Area, Entries
-from htsweep.store.batch import Payload
+from htsweep.store import run_inputs
+from htsweep.store.batch import Payload, Staged
 from htsweep.sweeps import catalog
+from htsweep.values import Wanted, distinct
 from htsweep.worker.logs import SHORTEST_SECRET
 
 
@@ -31,14 +34,42 @@ def tree(path: Path, name: str) -> list[tuple[str, str]]:
     return entries
 
 
-def inputs(root: Path, settings: Settings) -> Entries:
+def _expanded(root: Path, given: str) -> Path:
+    return Path(os.path.abspath(root / os.path.expandvars(os.path.expanduser(given))))
+
+
+def inputs(root: Path, names: Iterable[str]) -> Entries:
     """Each input keeps its place in the project; one from outside goes beside the code under its last name."""
     entries = []
-    for given in settings.inputs:
+    for given in names:
         if "://" not in given:
-            path = Path(os.path.abspath(root / os.path.expandvars(os.path.expanduser(given))))
+            path = _expanded(root, given)
             entries += tree(path, path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name)
     return entries
+
+
+def own_inputs(settings: Settings, runs: Sequence[Wanted]) -> list[str]:
+    """What the entries with placeholders stand for, over all these runs."""
+    patterns = run_inputs.patterns(settings.inputs)
+    for pattern in patterns:
+        _warn_if_unused(pattern, runs)
+    return list(dict.fromkeys(name for run in runs if patterns for name in run_inputs.of(patterns, *run)))
+
+
+def _warn_if_unused(pattern: str, runs: Sequence[Wanted]) -> None:
+    commands = distinct(command for command, _ in runs)
+    if commands and not any(run_inputs.of([pattern], command, 0) for command in commands):
+        try:
+            params.filled(pattern, commands[0])
+        except HtsweepError as problem:
+            log.warning(f"the input {pattern} is not sent, as {problem}; {problem.hint}")
+
+
+def _candidates(root: Path, pattern: str) -> list[str]:
+    """All that an entry could stand for, in these runs or others. One that could be anything is not told from code."""
+    if "://" in pattern or run_inputs.PLACEHOLDER.fullmatch(pattern.strip("./")):
+        return []
+    return glob.glob(run_inputs.PLACEHOLDER.sub("*", glob.escape(str(_expanded(root, pattern)))))
 
 
 def code(project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None) -> Entries:
@@ -49,6 +80,7 @@ def code(project: Project, settings: Settings, folder: Path | None = None, sweep
     root, given = project.root, settings.environment
     apart = [
         *settings.inputs,
+        *(path for pattern in run_inputs.patterns(settings.inputs) for path in _candidates(root, pattern)),
         given.packages,
         given.archive,
         given.container,
@@ -75,6 +107,20 @@ def _refuse_secrets(entries: Entries, secrets: Mapping[str, str]) -> None:
                 )
 
 
+def _urls(names: Iterable[str]) -> tuple[str, ...]:
+    urls = tuple(name for name in names if "://" in name)
+    if len({url.rpartition("/")[2] for url in urls}) < len(urls):
+        raise HtsweepError("two URLs under `inputs` end in the same name, and would land on one file", "rename one")
+    return urls
+
+
+def _one_by_one(area: Area, names: Sequence[str]) -> dict[str, Staged]:
+    """All must be there before the first is packed."""
+    entries = {name: inputs(area.project.root, [name]) for name in names if "://" not in name}
+    shown = bar(entries, what="staging inputs", unit="input")
+    return {name: area.pack("inputs", sorted(entries[name], key=lambda entry: entry[1])) for name in shown}
+
+
 def prepare(
     area: Area,
     settings: Settings,
@@ -82,28 +128,31 @@ def prepare(
     unrecorded: Mapping[str, str] | None = None,
     more: Entries = (),
     revision: git.Revision | None = None,
+    own: Sequence[str] = (),
 ) -> Payload:
-    """`unrecorded` are variables that travel as secrets do, besides the settings' own; `more` are inputs."""
+    """`unrecorded` are variables that travel as secrets do, besides the settings' own; `more` are inputs.
+
+    `own` are the inputs that only some runs get.
+    """
     root = area.project.root
     revision = revision or git.as_it_is(root)
     secrets = environment.secret_values(settings.secrets)
     _refuse_secrets(entries, secrets)
-    extra = sorted([*inputs(root, settings), *more], key=lambda entry: entry[1])
+    shared = run_inputs.shared(settings.inputs)
+    extra = sorted([*inputs(root, shared), *more], key=lambda entry: entry[1])
     files, image = environment.interpreter(area, settings.environment, revision)
     files += environment.packages(area, settings, revision)
     python = "" if image or any(file.role != "packages" for file in files) else sys.executable
     files += [area.script("job", assets.find(root, "condor/job.sh")), area.worker(), area.pack("code", entries)]
     files += [area.pack("inputs", extra)] if extra else []
     files += [environment.secrets(area, {**(unrecorded or {}), **secrets})] if secrets or unrecorded else []
-    urls = tuple(given for given in settings.inputs if "://" in given)
-    if len({url.rpartition("/")[2] for url in urls}) < len(urls):
-        raise HtsweepError("two URLs under `inputs` end in the same name, and would land on one file", "rename one")
+    urls = _urls(shared)
     names = {name for _, name in (*entries, *extra)}
     if python and (live := imports.live_packages(root, names)):
         log.warning(
             f"jobs import these editable packages as they are when each job starts: {', '.join(live)}; "
             "to freeze one, move it into the project or install it without -e"
         )
-    load = Payload(tuple(files), python, revision.commit, revision.dirty, image, urls)
+    load = Payload(tuple(files), python, revision.commit, revision.dirty, image, urls, own=_one_by_one(area, own))
     members = imports.workspace(revision.folder, names) if load.has_container or area.has_image else []
     return replace(load, imports=tuple(dict.fromkeys([*imports.folders(root, names), *members])))

@@ -12,7 +12,7 @@ from htsweep.config import stored
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError
-from htsweep.store import gzips, records
+from htsweep.store import gzips, records, run_inputs
 from htsweep.values import Command, Input, Run, distinct
 from htsweep.worker.outbox import tarball_name
 
@@ -56,6 +56,7 @@ class Payload:
     urls: tuple[str, ...] = ()  # inputs that the scheduler fetches
     imports: tuple[str, ...] = ()  # folders of the snapshot, such as src, that hold the project's packages
     same_as: str = ""  # the `code` of an earlier batch, whose snapshot differs only in figures and the like
+    own: dict[str, Staged] = field(default_factory=dict, compare=False)  # inputs of some runs only, by path as typed
 
     @property
     def footprint(self) -> int:
@@ -106,7 +107,10 @@ class Receipt:
 
 @dataclass
 class Cancelled:
-    runs: list[int]  # workers read this too
+    """Workers read this too."""
+
+    runs: list[int]
+    now: list[int] = field(default_factory=list)  # those of them that get no grace
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +133,7 @@ class Manifest(_Facts):
     commands: list[Command]
     runs: list[tuple[int, int, int]]  # each one's number, the index of its command, and its seed
     jobs: list[list[int]]
+    resumed: dict[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if any(not 0 <= index < len(self.commands) for _, index, _ in self.runs):
@@ -144,6 +149,7 @@ class Batch(_Facts):
     settings: Settings
     runs: tuple[Run, ...]
     jobs: list[tuple[Run, ...]]  # the runs of each job
+    resumed: dict[int, str] = field(default_factory=dict)  # the tarball that a run goes on from, below `results`
 
     @property
     def sweep(self) -> str:
@@ -164,7 +170,7 @@ class Batch(_Facts):
         return self.anchor / "../../.."
 
     def require_files(self) -> None:
-        for file in self.payload.files:
+        for file in (*self.payload.files, *self.payload.own.values()):
             if file.role != "worker" and (fault := file.fault(self.project)):
                 hint = f"`htsweep submit {self.sweep}` and `htsweep shell {self.sweep}` use today's code instead"
                 raise HtsweepError(f"{file.path}, which batch {self.number} ran with, {fault}", hint)
@@ -176,9 +182,31 @@ class Batch(_Facts):
         folder, name = self.project.results / given.sweep, tarball_name(given.run)
         return folder / REPACKED / name if (folder / REPACKED / name).exists() else folder / name
 
+    def earlier(self, run: int) -> Path:
+        """A link to what a run is resumed from. Under its own name, that could land on another run's in the job."""
+        return self.folder / f"earlier_{run}.tar.gz"
+
+    def own_inputs(self, run: Run) -> tuple[list[Staged], list[str]]:
+        """The staged files and the URLs that `inputs` names for this run alone."""
+        names = run_inputs.of(self.settings.inputs, run.command, run.seed) if self.settings.inputs else ()
+        return [self.payload.own[name] for name in names if name in self.payload.own], [n for n in names if "://" in n]
+
+    def other_runs_files(self, job: int) -> list[Path]:
+        """The tarballs that a job is given, of other runs and of an earlier attempt."""
+        run = self.jobs[job][0]  # such a run has its job to itself
+        earlier = [self.earlier(run.number)] if run.number in self.resumed else []
+        return [*map(self.tarball_of, run.command.inputs), *earlier]
+
     def own_files(self, job: int) -> list[Path]:
-        """What this job must be sent, besides the payload."""
-        return [self.tarball_of(given) for run in self.jobs[job] for given in run.command.inputs]
+        """What this job must be sent, besides the payload's shared files. Its runs all have the same."""
+        staged, _ = self.own_inputs(self.jobs[job][0])
+        return [*self.other_runs_files(job), *(self.project.root / file.path for file in staged)]
+
+    @cached_property
+    def urls(self) -> list[str]:
+        """Of the inputs that the scheduler fetches, for any of its runs."""
+        own = (url for job in self.jobs for url in self.own_inputs(job[0])[1])
+        return list(dict.fromkeys([*self.payload.urls, *own]))
 
     def receipt(self) -> Receipt | None:
         return records.read(self.folder / "receipt.json", Receipt)
@@ -190,8 +218,8 @@ class Batch(_Facts):
         record = records.read(self.folder / "cancelled.json", Cancelled)
         return set(record.runs) if record else set()
 
-    def mark_cancelled(self, runs: set[int]) -> None:
-        records.write(self.folder / "cancelled.json", Cancelled(sorted(runs)))
+    def mark_cancelled(self, runs: set[int], now: Iterable[int] = ()) -> None:
+        records.write(self.folder / "cancelled.json", Cancelled(sorted(runs), sorted(now)))
 
     def manifest(self) -> Manifest:
         commands = distinct(run.command for run in self.runs)
@@ -202,6 +230,7 @@ class Batch(_Facts):
             commands=commands,
             runs=[(run.number, index[id(run.command)], run.seed) for run in self.runs],
             jobs=[[run.number for run in job] for job in self.jobs],
+            resumed=self.resumed,
         )
 
     @classmethod
@@ -214,6 +243,7 @@ class Batch(_Facts):
             settings=read_settings(stored.marked(manifest.settings)),
             runs=tuple(runs.values()),
             jobs=[tuple(map(runs.__getitem__, job)) for job in manifest.jobs],
+            resumed=manifest.resumed,
         )
 
 

@@ -129,6 +129,8 @@ class Store:
         for name, target in moves:
             (self.folder / target).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).replace(self.folder / target)
+        for number, tarball in batch.resumed.items():
+            batch.earlier(number).symlink_to(f"../../{tarball}")
 
     def void(self, batch: Batch) -> None:
         """Undo a batch that never reached the scheduler. Safe to repeat, and to do from two commands at once."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from htsweep import params
@@ -37,9 +36,4 @@ def with_seed(argv: Sequence[str], seed: int, seed_args: Sequence[str]) -> list[
 def arguments(run: Run, seed_args: Sequence[str], argv: Sequence[str] | None = None) -> list[str]:
     """What the run's program is given; or, with `argv`, one of its companions."""
     text = "\0".join(with_seed(argv or run.command.argv, run.seed, seed_args)).replace("{run}", str(run.number))
-    if "{param." in text:
-        known = params.of_command(run.command)
-        for given in run.command.inputs:
-            known |= params.words(given.argv)
-        text = re.sub(r"\{param\.([^{}\0]+)\}", lambda match: " ".join(known[params.resolve(match[1], known)]), text)
-    return text.split("\0")
+    return params.filled(text, run.command).split("\0")

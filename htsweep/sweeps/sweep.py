@@ -19,6 +19,7 @@ class Source:
     sweep: str
     manifest: str
     where: tuple[str, ...]
+    resume: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 from htsweep import assets
 from htsweep.config import document
 from htsweep.config.project import Project
-from htsweep.config.schema import build, choice, fault, key, keys, many, mapping, named, section, text
+from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, mapping, named, section, text
 from htsweep.config.settings import ALIASES, KEYS, Settings, command_words, read_settings
 from htsweep.config.wording import SECTIONS
 from htsweep.errors import HtsweepError, suggest
@@ -30,13 +30,15 @@ class _Source:
     sweep: str = key(text, "")
     manifest: str = key(text, "")
     where: dict[str, tuple[str, ...]] = key(named(many(text)), {})
+    resume: bool = key(boolean, False)
 
 
 def _source(value: Any, path: str) -> Source:
     given = build(_Source, {"sweep": value} if isinstance(value, str) else value, path)
     if bool(given.sweep) == bool(given.manifest):
         raise fault(value, path, "must name either a `sweep` or a `manifest`")
-    return Source(given.sweep, given.manifest, tuple(f"{k}={v}" for k, values in given.where.items() for v in values))
+    where = tuple(f"{name}={value}" for name, values in given.where.items() for value in values)
+    return Source(given.sweep, given.manifest, where, given.resume)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
 
 def is_parameter(table: Mapping[str, Any], name: str) -> bool:
     """Whether `-s` means a parameter of the file, as it did in 0.1.0, though there is now a setting of that name."""
-    is_new = name.partition(".")[0] in ("metric", "outputs")
+    is_new = name.partition(".")[0] in ("metric", "outputs", "live_interval", "quota", "resume_args")
     return is_new and (name in _flat(table, "base_params") or name in _flat(table, "sweep_params"))
 
 
@@ -204,6 +206,8 @@ def _check(described: Description, shown: str) -> None:
     implied_type = "eval" if described.sources else "train"
     if described.type and described.type != implied_type:
         raise HtsweepError(f"{shown}: `type: eval` and `sources` go together", "give both, or neither")
+    if len({source.resume for source in described.sources}) > 1:
+        raise HtsweepError(f"{shown}: only some of its `sources` have `resume`", "give it to all, or make two sweeps")
 
 
 def _seeds(described: Description) -> list[int]:

@@ -3,7 +3,7 @@
 It writes into an outbox that is laid out like results/NAME/, and that the backend lays over that folder.
 """
 
-JOB_FORMAT = 3  # of job files. A worker reads only its own, so a new batch always gets today's worker.
+JOB_FORMAT = 4  # of job files. A worker reads only its own, so a new batch always gets today's worker.
 OUTCOME_FORMAT = 1
 EXIT_CHECKPOINT = 85
 EXIT_NOT_YET = 75  # of the check whether a waiting batch can be sent
@@ -13,4 +13,7 @@ MACHINE_SIGNALS = ("SIGILL", "SIGBUS")
 MACHINE_FAULTS = {128 + 4, 128 + 7, EXIT_TRY_ELSEWHERE}  # those signals on Linux, as exit statuses
 RESERVED_EXITS = {EXIT_GIVE_UP, *MACHINE_FAULTS}  # a job whose program exits with one of these exits with 1
 RUN_BEGAN = "htsweep-began-run-"  # in a packed job's event log, before the run's number
+OUTBOX, CANCELLED = "out", "cancelled.json"  # in the sandbox
+PEEK_FILE = "digest.txt"  # in the sandbox, for condor_tail
+MAX_DIGEST = 16 * 1024  # bytes
 PLATFORM_FILE = "htsweep-platform.json"  # in a built environment: where it was built

@@ -16,13 +16,12 @@ if TYPE_CHECKING:
     from .spec import RunSpec
 
 MAX_IDLE_CHECKPOINTS = 5
-HURRIED_GRACE = 5  # seconds, once the worker itself has been told to stop
 
 
 class Attempt:
     def __init__(self, worker: Worker, run: RunSpec, outbox: Outbox, progress: Progress) -> None:
         self.header, self.progress = worker.header, progress
-        self.context = Context(worker, run, outbox, progress.seconds, self._beside)
+        self.context = Context(worker, run, outbox, progress, self._beside)
         self.steps = [steps.create(self.context, spec) for spec in (*self.header["steps"], *run["steps"])]
         self.launch = Launch(worker.sandbox.variables(run), worker.sandbox.work, {}, {}).telling(run["values"])
 
@@ -55,7 +54,7 @@ class Attempt:
         context = self.context
         # An interval in which nothing was saved was too short, so the next is longer.
         interval = self.header["checkpoint_every"] * 2**self.progress.idle
-        tree = context.start(context.run["argv"], self.launch, context.outbox.logs)
+        tree = context.start([*context.run["argv"], *self.launch.more], self.launch, context.outbox.logs)
         status = context.wait(tree, interval)
         if status is None or status == EXIT_CHECKPOINT:
             self._stop_for_checkpoint(tree)
@@ -93,8 +92,9 @@ class Attempt:
         stretches.keep(sandbox.changed(progress.saved), progress)
 
     def _clean_up(self) -> None:
-        context, grace = self.context, self.header["grace"]
-        context.stop(min(grace, HURRIED_GRACE) if context.worker.alarm.stopping else grace)
+        context, worker = self.context, self.context.worker
+        grace = self.header["grace_if_stopped" if worker.alarm.stopping else "grace"]
+        context.stop(0 if context.run["run"] in worker.cancelled("now") else grace)
         context.outbox.tidy(context.sandbox.secrets, self.header["max_log"])
         self.progress.seconds = context.seconds()
         self.progress.peak = max(self.progress.peak, context.peak())

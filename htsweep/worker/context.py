@@ -9,7 +9,7 @@ import sys
 import time
 from contextlib import suppress
 
-from . import slot
+from . import CANCELLED, home, slot
 from .ending import BadMachine, Interrupted
 from .process import Alarm, Family, Tree
 from .sandbox import Sandbox
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
     from .outbox import Outbox
+    from .progress import Progress
     from .spec import Header, RunSpec
 
 _START_HINTS = {errno.EACCES: "; chmod +x it", errno.ENOEXEC: "; begin it with a #! line"}
@@ -33,6 +34,7 @@ class Launch(NamedTuple):
     placeholders: dict[str, str]  # what {port} and the like stand for
     ours: dict[str, str]  # variables that outrank `env`
     inherit: Callable[[], None] | None = None  # called in each new process
+    more: tuple[str, ...] = ()  # arguments for the run's own command
 
     def telling(self, values: Mapping[str, object]) -> Launch:
         """With these values as placeholders, and as HTSWEEP_ variables."""
@@ -68,24 +70,29 @@ class Worker:
         self.rank = slot.rank() if any(step["kind"] == "nodes" for step in header["steps"]) else 0
         self.deadline = time.monotonic() + (header["job_timeout"] or float("inf"))
         self.position = sys.argv[1:3]  # the job file, and the job's index
-        self._cancellations: tuple[int, set[int]] = (0, set())
+        self.home = home.Home(header, 0)  # each job has its own
+        self._cancellations: tuple[int, dict[str, set[int]]] = (0, {})
 
-    def cancelled(self) -> set[int]:
+    def cancelled(self, how: str = "runs") -> set[int]:
+        """With "now", those that are to get no grace."""
         with suppress(OSError, ValueError):
-            changed = os.stat("cancelled.json").st_mtime_ns
+            changed = os.stat(CANCELLED).st_mtime_ns
             if changed != self._cancellations[0]:
-                with open("cancelled.json") as stream:
-                    self._cancellations = (changed, set(json.load(stream)["runs"]))
-        return self._cancellations[1]
+                with open(CANCELLED) as stream:
+                    record = json.load(stream)
+                self._cancellations = changed, {name: set(record.get(name, ())) for name in ("runs", "now")}
+        return self._cancellations[1].get(how, set())
 
 
 class Context:
-    """One stretch of one attempt. `spent` is the time of earlier ones; `beside` raises if a companion has failed."""
+    """One stretch of one attempt. `beside` raises if a companion has failed."""
 
-    def __init__(self, worker: Worker, run: RunSpec, outbox: Outbox, spent: float, beside: Callable[[], None]) -> None:
-        self.worker, self.run, self.outbox = worker, run, outbox
+    def __init__(
+        self, worker: Worker, run: RunSpec, outbox: Outbox, progress: Progress, beside: Callable[[], None]
+    ) -> None:
+        self.worker, self.run, self.outbox, self.progress = worker, run, outbox, progress
         self.header, self.sandbox = worker.header, worker.sandbox
-        self._spent, self._beside = spent, beside
+        self._spent, self._beside = progress.seconds, beside
         self._began = time.monotonic()
         self._trees: list[Tree] = []
 
@@ -95,6 +102,10 @@ class Context:
     def peak(self) -> int:
         """The memory of all that was started, in bytes."""
         return sum(tree.peak for tree in self._trees)
+
+    def memory(self) -> int:
+        """What it takes now."""
+        return sum(tree.memory() for tree in self._trees if tree.status is None)
 
     def start(self, argv: Sequence[str], launch: Launch, logs: tuple[str, str]) -> Tree:
         try:

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import json
 import sys
+import time
 
-from . import EXIT_CHECKPOINT, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, JOB_FORMAT, MACHINE_FAULTS, report, slot
+from . import EXIT_CHECKPOINT, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, JOB_FORMAT, MACHINE_FAULTS, OUTBOX, home, report, slot
 from .attempt import Attempt
 from .context import Worker
 from .outbox import Outbox
@@ -20,7 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .spec import Header, RunSpec
 
-OUTBOX = "out"
+UNSAFE_WORK = 60  # seconds of ended runs that a packed job may hold, before it takes a checkpoint of them
 
 
 def read_job(file: str, index: int) -> tuple[Header, list[RunSpec]]:
@@ -35,8 +36,8 @@ def read_job(file: str, index: int) -> tuple[Header, list[RunSpec]]:
 
 def execute(worker: Worker, runs: list[RunSpec]) -> int:
     """Returns the job's exit status."""
-    saved = worker.sandbox.restore(runs[0]["inputs"])  # runs that have inputs share no job
-    state = JobState.from_json(saved) if saved else JobState()
+    worker.home = home.of(worker.header, int(worker.position[1]))
+    state, safe_until = _state(worker, runs), time.monotonic()
     for run in runs[len(state.statuses) :]:
         if worker.alarm.stopping:
             state.statuses.append(EXIT_TRY_ELSEWHERE)
@@ -45,14 +46,44 @@ def execute(worker: Worker, runs: list[RunSpec]) -> int:
         if len(runs) > 1 and state.peak <= slot.memory():
             slot.announce(run["run"])
         status = EXIT_GIVE_UP if run["run"] in worker.cancelled() else _run(worker, run, state)
+        if status != EXIT_CHECKPOINT:
+            state.statuses.append(status)
+            if not _ended_early(worker, runs, state.statuses) or worker.home.hand_over(state.statuses):
+                safe_until = time.monotonic()
+            elif _wants_checkpoint(worker, time.monotonic() - safe_until):
+                status = EXIT_CHECKPOINT
         if status == EXIT_CHECKPOINT:
-            worker.sandbox.save(state.as_json(), OUTBOX)
+            worker.sandbox.save(state.as_json())
             return status
-        state.statuses.append(status)
     if len(state.statuses) == 1:
         return state.statuses[0]
     # A repeat of a packed job would do its finished runs twice, so it asks for one only if none got anywhere.
     return EXIT_TRY_ELSEWHERE if set(state.statuses) <= MACHINE_FAULTS else int(any(state.statuses))
+
+
+def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
+    """The further of two: its checkpoint, and the end of the runs that earlier starts sent home."""
+    saved = worker.sandbox.restore(runs[0])  # runs share a job only if they are given the same files
+    state, at_home = JobState.from_json(saved) if saved else JobState(), worker.home.statuses()
+    for run in runs[: len(at_home)] if saved else ():
+        Outbox(OUTBOX, worker.header["batch"], run["run"]).discard()
+    if len(at_home) > len(state.statuses):
+        state = JobState()
+        state.statuses = at_home
+    if state.progress is None:
+        worker.sandbox.vacate()
+    return state
+
+
+def _ended_early(worker: Worker, runs: list[RunSpec], statuses: list[int]) -> bool:
+    """Whether these runs of a packed job have ended for good, while the job may go on or start again."""
+    if len(runs) == 1 or set(statuses) <= MACHINE_FAULTS:
+        return False
+    return statuses[-1] not in MACHINE_FAULTS if worker.alarm.stopping else len(statuses) < len(runs)
+
+
+def _wants_checkpoint(worker: Worker, unsafe: float) -> bool:
+    return worker.header["scheduler_checkpoints"] and unsafe > UNSAFE_WORK and not worker.alarm.stopping
 
 
 def _run(worker: Worker, run: RunSpec, state: JobState) -> int:
@@ -78,7 +109,8 @@ def _run(worker: Worker, run: RunSpec, state: JobState) -> int:
             step.deliver(outcome, status)
         worker.sandbox.vacate()
         again = _crashed(status) and not header["scheduler_retries"] and state.tries <= header["retries"]
-        if again or _scheduler_may_repeat(header, status):
+        # What an eviction cut short is no attempt to keep: a pool may do that many times, and fill the quota.
+        if again or (_scheduler_may_repeat(header, status) and not worker.alarm.stopping):
             outbox.keep(outcome["ended"])
         if not again:
             state.tries = 0

@@ -21,8 +21,7 @@ _STYLE = r"\x1b\[[\d;?]*[a-z]"
 def tidy(path: str, secrets: Iterable[str], limit: int) -> None:
     if not (os.path.isfile(path) and os.path.getsize(path)):
         return
-    hidden = [os.fsencode(part) for value in secrets for part in value.splitlines()]
-    hidden = [part for part in hidden if len(part) >= SHORTEST_SECRET]
+    hidden = _hidden(secrets)
     if hidden:
         _rewrite(path, _blanked(path, hidden))
     with suppress(OSError):  # on a full disk, an untidy log is better than none
@@ -30,6 +29,33 @@ def tidy(path: str, secrets: Iterable[str], limit: int) -> None:
             _rewrite(path, (text.encode("utf-8", "surrogateescape") for text in _shown(path)))
         if os.path.getsize(path) > limit:
             _rewrite(path, _ends(path, limit))
+
+
+def _hidden(secrets: Iterable[str]) -> list[bytes]:
+    parts = [os.fsencode(part) for value in secrets for part in value.splitlines()]
+    return [part for part in parts if len(part) >= SHORTEST_SECRET]
+
+
+def presentable(end: bytes, secrets: Iterable[str], cut: bool) -> str:
+    """The end of a log that is still being written, as a terminal shows it. Part of a secret may be at either edge."""
+    hidden = _hidden(secrets)
+    for secret in hidden:
+        end = end.replace(secret, b"[secret]")
+    for secret in hidden:
+        parts = range(len(secret) - 1, 0, -1)
+        end = end[next((size for size in parts if cut and end.startswith(secret[-size:])), 0) :]
+        end = end[: len(end) - next((size for size in parts if end.endswith(secret[:size])), 0)]
+    lines = end.decode("utf-8", "replace").split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines[cut and len(lines) > 2 :])
+
+
+def end_of(path: str, secrets: Iterable[str], size: int = 16384) -> str:
+    try:
+        with open(path, "rb") as stream:
+            start = stream.seek(max(os.path.getsize(path) - size, 0))
+            return presentable(stream.read(size), secrets, cut=start > 0)
+    except FileNotFoundError:
+        return ""
 
 
 def _rewrite(path: str, pieces: Iterable[bytes]) -> None:

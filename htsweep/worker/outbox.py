@@ -30,6 +30,15 @@ def outcome_name(batch: int, run: int) -> str:
     return f"records/batch_{batch}/outcomes/{run}.json"
 
 
+def digest_name(batch: int, job: int | str) -> str:
+    return f"records/batch_{batch}/jobs/{job}.digest"
+
+
+def ended_name(batch: int, job: int | str) -> str:
+    """It lists the exit status of each run of a packed job that has ended for good."""
+    return f"records/batch_{batch}/jobs/{job}.ended"
+
+
 def attempt_name(batch: int, run: int, ended: float | None) -> str:
     when = time.strftime("-%Y%m%dT%H%M%S", time.gmtime(ended)) + f".{int(ended % 1 * 1000):03}Z" if ended else ""
     return f"attempts/run_{run}/batch_{batch}{when}"
@@ -65,12 +74,14 @@ class Outbox:
         for path in self.opened:
             logs.tidy(path, secrets.values(), limit)
 
-    def pack_results(self, files: dict[str, str], stamp: str) -> None:
-        """`files` gives the path of each name below results/."""
+    def pack_results(self, files: dict[str, str], stamp: str, note: str) -> int:
+        """`files` gives the path of each name below results/. Returns the size before compression."""
         plain_folder = os.path.dirname(self.logs[0])  # the program's own may be gone, or closed
         entries = [(plain_folder, "results"), *((path, f"results/{name}") for name, path in files.items())]
-        pack(entries, self.tarball + ".part", comment=STAMP + stamp, exact=len(files) > 1)  # to tell the newest
+        several = len(files) > 1  # then exact times must tell the newest
+        size = pack(entries, self.tarball + ".part", comment=STAMP + stamp, exact=several, note=note)
         os.replace(self.tarball + ".part", self.tarball)
+        return size
 
     def record(self, outcome: Outcome) -> None:
         with open(self.outcome + ".part", "w") as stream:
@@ -84,6 +95,13 @@ class Outbox:
         for path in (self.tarball, self.outcome, *self.logs):
             if os.path.exists(path):
                 shutil.copyfile(path, os.path.join(folder, os.path.basename(path)))
+
+    def discard(self) -> None:
+        import glob
+
+        for path in (self.tarball, self.outcome, *glob.glob(self.log("*"))):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
 
     def clear_logs(self) -> None:
         for path in self.logs:

@@ -49,20 +49,26 @@ class Outputs:
         return named + [(top, sum(sizes), len(sizes), why) for (top, why), sizes in rest.items()]
 
 
-def choose(made: Made, everything: bool) -> Outputs:
-    """With `everything`, what the user has not named is wanted too, within the limit."""
+def choose(made: Made, everything: bool, unfinished: bool = False) -> Outputs:
+    """With `everything`, what the user has not named is wanted too, within the limit.
+
+    So it is of an `unfinished` run, which may need any of its files to go on from.
+    """
     outputs = Outputs()
     wanted, unlisted = made.sort(everything)
-    packer = _Portable(made, {**made.results, **wanted, **folders.above(wanted)}, outputs)
+    spare, unlisted = (unlisted, {}) if unfinished and made.header["outputs"] != [] else ({}, unlisted)
+    packer = _Portable(made, {**made.results, **wanted, **spare, **folders.above({**wanted, **spare})}, outputs)
     if os.path.isdir(made.top) and not folders.readable(made.top):
         outputs.left.append(("results/", 0, UNREADABLE))
     for path, name in made.results.items():
         outputs.taken.update(packer.entries(name, path, "results/"))
-    more = [entry for path, name in wanted.items() for entry in packer.entries(name, path, "")]
+    more = packer.all_entries(wanted)
     if everything:
         more = _within(made.header["max_outputs"], more, outputs)
         tops = sorted({patterns.general(patterns.top_of(name)) for name, _ in more})
         outputs.gathered = tops if len(tops) <= LISTED else ["*"]
+    elif spare:
+        more += _within(made.header["max_outputs"], packer.all_entries(spare), outputs)
     for name, path in sorted(more):
         outputs.add(_at_home(name), path)
     home = set(outputs.taken.values())  # a link may have brought an unlisted file
@@ -103,6 +109,10 @@ class _Portable:
 
     def __init__(self, made: Made, names: dict[str, str], outputs: Outputs) -> None:
         self.made, self.names, self.left = made, names, outputs.left
+
+    def all_entries(self, files: dict[str, str]) -> list[Entry]:
+        """Of files outside results/."""
+        return [entry for path, name in files.items() for entry in self.entries(name, path, "")]
 
     def entries(self, name: str, path: str, prefix: str) -> list[Entry]:
         """`prefix` is what the program would write before the name."""

@@ -82,11 +82,12 @@ def pack(
     comment: str = "",
     exact: bool = False,
     times: dict[str, float] | None = None,
+    note: str = "",
 ) -> int:
     """Pack (path, name) pairs and return the unpacked size. `engine` is zlib or a faster module with its interface.
 
     `exact` keeps times to less than a second, at the cost of a second header for each entry.
-    `times` has, by name, those that are to replace the files' own.
+    `times` has, by name, those that are to replace the files' own. The first entry carries `note`, which tar ignores.
     """
     with open(target, "wb") as stream:
         gzip = _Gzip(stream, engine, level, comment)
@@ -105,7 +106,9 @@ def pack(
                 member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
             else:
                 continue  # sockets and pipes hold nothing
-            gzip.write(member.tobuf(tarfile.PAX_FORMAT if exact else tarfile.GNU_FORMAT))
+            if note and not gzip.size:
+                member.pax_headers = {"comment": note}
+            gzip.write(member.tobuf(tarfile.PAX_FORMAT if exact or member.pax_headers else tarfile.GNU_FORMAT))
             if member.size:
                 _copy(path, member.size, gzip)
         gzip.write(bytes(1024))

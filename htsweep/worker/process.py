@@ -109,10 +109,14 @@ def _read(pid: object, file: str) -> bytes:
         return b""
 
 
+def _fields(pid: object) -> list[bytes]:
+    return _read(pid, "stat").rpartition(b")")[2].split()
+
+
 def _processes() -> dict[int, list[bytes]]:
     """Every living process that /proc shows; nothing on a system without it."""
     pids = filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ())
-    rows = ((int(pid), _read(pid, "stat").rpartition(b")")[2].split()) for pid in pids)
+    rows = ((int(pid), _fields(pid)) for pid in pids)
     return {pid: fields for pid, fields in rows if fields and fields[0] != b"Z"}
 
 
@@ -141,6 +145,7 @@ class Tree:
         self.family = family
         self.mark = os.urandom(8).hex()  # by this variable, an orphan in a session of its own is still known as ours
         self.peak = 0
+        self._known: list[int] = []  # its processes, when they were last looked for
         self.status: int | None = None  # negative for a signal
         with open(logs[0], "ab") as out, open(logs[1], "ab") as err:
             self.child = subprocess.Popen(
@@ -172,8 +177,15 @@ class Tree:
 
     def measure(self) -> None:
         """Add up the memory of its processes; the kernel's own peak covers only the largest."""
-        pages = sum(int(fields[PAGES]) for fields in self.family.members(self._owns).values())
-        self.peak = max(self.peak, pages * os.sysconf("SC_PAGE_SIZE"))
+        self._known = list(self.family.members(self._owns))
+        self.memory()
+
+    def memory(self) -> int:
+        """Of the processes that are known, which is quick to tell."""
+        rows = [_fields(pid) for pid in self._known or [self.child.pid]]
+        used = sum(int(fields[PAGES]) for fields in rows if fields) * os.sysconf("SC_PAGE_SIZE")
+        self.peak = max(self.peak, used)
+        return used
 
     def _groups(self) -> set[int]:
         groups = _groups(self.family.members(self._owns))

@@ -37,6 +37,7 @@ class JobState:
     def from_json(cls, saved: dict[str, Any]) -> JobState:
         state = cls()
         vars(state).update(saved)
-        state.progress = Progress()
-        vars(state.progress).update(saved["progress"])
+        if saved["progress"]:
+            state.progress = Progress()
+            vars(state.progress).update(saved["progress"])
         return state

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from contextlib import suppress
@@ -13,7 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .attempt import Attempt
     from .ending import Ending
-    from .spec import Outcome
+    from .progress import Progress
+    from .spec import Outcome, Whereabouts
 
 GB = 1024**3
 
@@ -41,6 +43,8 @@ def write(attempt: Attempt, ending: Ending, tries: int) -> tuple[Outcome, int]:
     }
     if ending.steps:
         outcome["steps"] = list(ending.steps)
+    if ending.step is not None:
+        outcome["step"] = ending.step
     try:
         _pack(attempt, ending, outcome)
         if not status and not context.worker.rank:  # only a success, as some stores take a name just once
@@ -60,15 +64,15 @@ def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
     context = attempt.context
     made = Made(context.sandbox, attempt.launch.cwd)
     everything = made.all_wanted(ending.added) if ending.everything is None else ending.everything
-    chosen = outputs.choose(made, everything)
+    chosen = outputs.choose(made, everything, unfinished=bool(ending.failure))
     if attempt.progress.checkpoints:
         from . import stretches
 
         stretches.complete(chosen, attempt.progress)
-    context.outbox.pack_results(chosen.taken, context.header["stamp"])
+    packed = context.outbox.pack_results(chosen.taken, context.header["stamp"], _note(chosen.taken, attempt.progress))
     size = os.path.getsize(context.outbox.tarball)
     unpacked = sum(stamp[0] for stamp in made.stamps.values())
-    outcome["tarball_bytes"] = size
+    outcome["tarball_bytes"], outcome["unpacked_bytes"] = size, packed
     outcome["disk_gb"] = round((context.header["environment_bytes"] + size + unpacked) / GB, 4)
     if chosen.gathered:
         outcome["gathered"] = chosen.gathered
@@ -76,6 +80,13 @@ def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
         outcome["left"] = [*chosen.account(), *ending.left]
     if chosen.lost:
         outcome["lost"] = chosen.lost
+
+
+def _note(taken: dict[str, str], progress: Progress) -> str:
+    """For a run that is to go on from these files. Most tarballs need none."""
+    places = {name: path for name, path in taken.items() if path != f"work/results/{name}"}
+    note: Whereabouts = {"places": places, "stretches": progress.checkpoints, "begun": progress.begun}
+    return json.dumps(note) if places or progress.checkpoints else ""
 
 
 def _set_large_apart(attempt: Attempt, outcome: Outcome) -> None:

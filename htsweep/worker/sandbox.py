@@ -9,13 +9,12 @@ import subprocess
 import sys
 import tarfile
 
-from . import PLATFORM_FILE, folders
+from . import OUTBOX, PLATFORM_FILE, folders
 from .ending import BadMachine
 from .pack import pack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
     from typing import Any
 
     from .spec import Header, RunSpec
@@ -31,6 +30,12 @@ def untar(archive: str, folder: str) -> None:
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip().splitlines()[:1]
         raise BadMachine("infrastructure", f"cannot unpack {os.path.basename(archive)}: {''.join(reason)}")
+
+
+def at_hand(path: str) -> str:
+    """A file of the job's own: where the scheduler put it, or else where it lies at home."""
+    sent = os.path.basename(path)
+    return sent if os.path.exists(sent) else path
 
 
 def _check_platform(built: dict[str, str]) -> None:
@@ -56,6 +61,7 @@ class Sandbox:
         self.work = os.path.join(self.root, "work")
         self.pristine: folders.Stamps = {}
         self.inputs: list[str] = []  # the folders that hold other runs' files
+        self._files: list[str] = []  # the staged files that only some runs are given
         self._occupied = False
         self.secrets = {name: os.environ[name] for name in header["secret_variables"] if name in os.environ}
         for name in self.staged("secrets"):
@@ -77,7 +83,7 @@ class Sandbox:
     def changed(self, now: folders.Stamps) -> folders.Stamps:
         return {path: stamp for path, stamp in now.items() if self.pristine.get(path) != stamp}
 
-    def occupy(self, inputs: Mapping[str, str]) -> None:
+    def occupy(self, run: RunSpec) -> None:
         """Give an attempt the snapshot, its inputs, and nothing else. After a checkpoint it keeps what it has."""
         if self._occupied:
             return
@@ -86,8 +92,8 @@ class Sandbox:
                 self._unpack_packages(name)
                 open(".packages-unpacked", "w").close()
         folders.remove(folders.STRETCHES)
-        if inputs or self.inputs or not self._swept():
-            self._unpack(inputs)
+        if run["inputs"] or self.inputs or run["files"] != self._files or not self._swept():
+            self._unpack(run)
         self._occupied = True
 
     def vacate(self) -> None:
@@ -103,17 +109,16 @@ class Sandbox:
                 folders.remove(path)
         return True
 
-    def _unpack(self, inputs: Mapping[str, str]) -> None:
-        for path in (*self._tops(), *inputs):
+    def _unpack(self, run: RunSpec) -> None:
+        for path in (*self._tops(), *run["inputs"]):
             folders.remove(path)
-        self.inputs = list(inputs)
+        self.inputs, self._files = list(run["inputs"]), run["files"]
         os.makedirs(os.path.join(self.work, "results"))
-        for name in self.staged("code", "inputs"):
+        for name in (*self.staged("code", "inputs"), *map(at_hand, run["files"])):
             untar(name, self.work)
-        for name, path in inputs.items():
-            sent = os.path.basename(path)
-            untar(sent if os.path.exists(sent) else path, name)
-        links = list(self.header["links"])
+        for name, path in run["inputs"].items():
+            untar(at_hand(path), name)
+        links = [*self.header["links"], *run["links"]]
         if self.staged("archive"):
             links.append("env")
         for name in links:
@@ -134,27 +139,28 @@ class Sandbox:
             with open(f"packages/{PLATFORM_FILE}") as stream:
                 _check_platform(json.load(stream))
 
-    def save(self, state: dict[str, Any], outbox: str) -> None:
+    def save(self, state: dict[str, Any]) -> None:
         """Write the checkpoint: the job's state first, then all that differs from the snapshot."""
         now = self.scan()
         gone = [path for path, stamp in self.pristine.items() if path not in now or _kind(now[path]) != _kind(stamp)]
         with open(RESUME, "w") as stream:
             json.dump({"state": state, "pristine": self.pristine, "gone": gone}, stream)
         readable = [path for path in self.changed(now) if os.path.islink(path) or os.access(path, os.R_OK)]
-        paths = [RESUME, *readable, *folders.stamps(folders.STRETCHES, outbox)]
+        paths = [RESUME, *readable, *folders.stamps(folders.STRETCHES, OUTBOX, "large")]
         pack(zip(paths, paths), CHECKPOINT + ".part")
         os.replace(CHECKPOINT + ".part", CHECKPOINT)
 
-    def restore(self, inputs: Mapping[str, str]) -> dict[str, Any] | None:
+    def restore(self, run: RunSpec) -> dict[str, Any] | None:
         """The state that was saved, if any. HTCondor restarts a job in place, or elsewhere with just its checkpoint."""
         if os.path.exists(RESUME):
             with open(RESUME) as stream:
                 saved = json.load(stream)
-            self.pristine, self.inputs, self._occupied = saved["pristine"], list(inputs), True
+            self.pristine, self.inputs, self._files = saved["pristine"], list(run["inputs"]), run["files"]
+            self._occupied = True
             return saved["state"]
         if not os.path.exists(CHECKPOINT):
             return None
-        self.occupy(inputs)
+        self.occupy(run)
         with tarfile.open(CHECKPOINT, "r|gz") as archive:
             saved = json.load(archive.extractfile(archive.next()))  # type: ignore[arg-type]
         for path in saved["gone"]:

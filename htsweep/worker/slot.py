@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import contextmanager, suppress
 
-from . import RUN_BEGAN
+from . import RUN_BEGAN, chirp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,20 +42,9 @@ def memory() -> float:
 
 
 def announce(run: int) -> None:
-    """A job that is held returns no files, so only this line in its event log says which run was under way.
-
-    It goes through Chirp, which a site may forbid.
-    """
-    if "_CONDOR_CHIRP_CONFIG" not in os.environ:
-        return
-    import socket
-
-    with suppress(OSError, ValueError), open(os.environ["_CONDOR_CHIRP_CONFIG"]) as config:
-        host, port, cookie = config.read().split()
-        with socket.create_connection((host, int(port)), timeout=5) as starter:
-            for request in (f"cookie {cookie}\n", f"ulog {RUN_BEGAN}{run}\n"):
-                starter.sendall(request.encode())
-                starter.recv(64)
+    """A job that is killed returns no files, so this line in its event log says which run was under way."""
+    with suppress(OSError, ValueError), chirp.connected() as line:
+        line.ask(f"ulog {RUN_BEGAN}{run}")
 
 
 @contextmanager

@@ -60,7 +60,31 @@ class FollowUpSpec(TypedDict):
     patterns: list[str]
 
 
-StepSpec = Union[NodesSpec, UnpackSpec, SetupSpec, PickSpec, ServiceSpec, ServeSpec, FollowUpSpec]
+class ResumeSpec(TypedDict):
+    kind: Literal["resume"]
+    tarball: str  # of the files to start with, if any
+    arguments: list[str]  # for the command, whenever it goes on from files of its own
+    patterns: list[str]
+
+
+class MetricSpec(TypedDict):
+    """The `metric` setting."""
+
+    name: str
+    file: str
+    step: str
+    pattern: str
+
+
+class LiveSpec(TypedDict):
+    kind: Literal["live"]
+    interval: float  # between two looks at the run's files
+    spacing: float  # between two digests
+    metric: MetricSpec
+
+
+StepSpec = Union[NodesSpec, UnpackSpec, SetupSpec, LiveSpec, PickSpec, ResumeSpec, ServiceSpec, ServeSpec, FollowUpSpec]
+Route = Literal["", "disk", "chirp"]  # by which a running job reaches the sweep's folder
 
 
 class LargeResults(TypedDict):
@@ -91,6 +115,8 @@ class Header(TypedDict):
     max_log: int
     large: Optional[LargeResults]
     grace: float
+    grace_if_stopped: float  # once the worker itself has been told to stop
+    route: Route
     job_timeout: float  # 0 for none
     retries: int
     scheduler_retries: bool
@@ -106,6 +132,8 @@ class RunSpec(TypedDict):
     cpus: int
     timeout: float
     inputs: dict[str, str]  # other runs' tarballs, each unpacked into a folder of its name
+    files: list[str]  # staged inputs that not every run is given
+    links: list[str]  # and those that the scheduler fetched
     values: dict[str, str]  # for placeholders and HTSWEEP_ variables
     steps: list[StepSpec]
 
@@ -146,7 +174,54 @@ class Outcome(_Always, total=False):
     stamp: str
     signal: Optional[str]
     stored_at: str
+    unpacked_bytes: int
+    step: float  # the last of its main metric, if it ran for long enough to be watched
     steps: list[StepRecord]
     gathered: list[str]  # patterns for what came home by itself
     left: list[Left]
     lost: dict[str, float]  # of the files that were too large, the last of each kind, and its time
+
+
+class Whereabouts(TypedDict):
+    """In a tarball, as the comment on its first member: what it takes to go on from its files."""
+
+    places: dict[str, str]  # the path in the sandbox of each that was not in results/
+    stretches: int
+    begun: dict[str, int]
+
+
+class Latest(TypedDict):
+    """Of a run's main metric."""
+
+    metric: str
+    axis: str
+    step: float
+    value: Optional[float]  # None for NaN
+    rate: float  # steps a second, or 0 while that is not known
+    broken: str  # a metric that has turned NaN, if one has
+
+
+class Summary(TypedDict):
+    """The first line of a digest, which is all that `status` reads."""
+
+    run: int
+    began: float
+    moved: float  # when any metric last got a new point
+    longest: float  # of the waits for one
+    latest: Optional[Latest]
+
+
+class LiveCurve(TypedDict):
+    file: str
+    column: str
+    axis: str
+    steps: list[float]
+    values: list[Optional[float]]
+    estimated: bool  # whether its steps are
+
+
+class Details(TypedDict):
+    """The second line."""
+
+    curves: list[LiveCurve]  # the main one first
+    logs: dict[str, str]  # the end of out and of err

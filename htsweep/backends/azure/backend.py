@@ -11,7 +11,7 @@ from htsweep.backends import job_files, remote
 from htsweep.backends.azure.account import Account, translated
 from htsweep.backends.azure.options import from_doodad, read, vm_size
 from htsweep.backends.azure.requests import PLAN, JobPlan, blob_name, inputs, job_id, new_job, new_tasks
-from htsweep.backends.base import Observation, View
+from htsweep.backends.base import TAIL_BYTES, Observation, View
 from htsweep.errors import Finding, HtsweepError, NoAnswer, SchedulerError
 from htsweep.progress import bar
 from htsweep.store import records
@@ -199,7 +199,7 @@ class Azure(remote.Remote):
         path = f"wd/out/{log_name(batch.jobs[job][0].number, stream)}"
         with translated():
             data = b"".join(self._account(batch).batch.download_task_file(job_id(batch), f"job{job}", path))
-        return data[-65536:].decode(errors="replace")
+        return data[-TAIL_BYTES:].decode(errors="replace")
 
     def examine(self, batch: Batch) -> Iterator[Finding]:
         try:

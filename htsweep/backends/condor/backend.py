@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from htsweep.backends.base import Backend, View
+from htsweep.backends.base import TAIL_BYTES, Backend, View
 from htsweep.backends.condor import by_hand, home, submit_file, tools
 from htsweep.backends.condor.cluster import Cluster
 from htsweep.backends.condor.waiting import Dag
@@ -15,12 +15,14 @@ from htsweep.config import site
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import Finding, NoAnswer, SchedulerError
-from htsweep.store import owner
+from htsweep.store import digests, owner
 from htsweep.store.batch import Batch, Receipt
 from htsweep.values import Wanted, distinct
+from htsweep.worker import MAX_DIGEST, PEEK_FILE
 
 Queue = dict[str, dict[int, str]]  # by token: each process's JobStatus, with -1 for the cluster itself
 REMOVED_AT_ONCE = 5000
+PEEK_PATIENCE = 5  # seconds
 
 
 def _query(clusters: Sequence[Cluster]) -> Queue:
@@ -62,6 +64,7 @@ def _may_be_queued(cluster: Cluster) -> bool:
 
 class Condor(Backend):
     uses_site = wakes = True
+    peeks = "condor_tail"
 
     def __init__(self) -> None:
         self._clusters: dict[str, Cluster] = {}
@@ -147,20 +150,30 @@ class Condor(Backend):
         return view
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
+        """A job that the scheduler has not made yet cannot be removed; its worker will skip the cancelled runs.
+
+        So will that of a packed job which is to go on, if it is in touch.
+        """
+        self._tell(["condor_rm"], batch, None if whole else jobs)
+        spared = (job for job, runs in enumerate(batch.jobs) if len(runs) > 1 and job not in jobs)
+        return {*jobs, *(job for job in spared if digests.is_in_touch(batch, job))}
+
+    def hurry(self, batch: Batch, jobs: Collection[int]) -> None:
+        self._tell(["condor_vacate_job", "-fast"], batch, jobs)
+
+    def _tell(self, command: list[str], batch: Batch, jobs: Collection[int] | None) -> None:
         cluster = self._cluster(batch)
         if not cluster.is_here:
             raise SchedulerError(f"batch {batch.number} is in the queue of {batch.host}", "cancel it from there")
         # Cluster numbers start again when a scheduler is reinstalled, so jobs are always picked by token.
         ours = f'HtsweepBatch =?= "{batch.token}"'
-        if whole:
-            _remove(ours, batch)
-            return jobs
-        # A job that the scheduler has not made yet cannot be removed; its worker will skip the cancelled runs.
+        if jobs is None:
+            _act(command, ours, batch)
+            return
         processes = cluster.processes(jobs)
         for start in range(0, len(processes), REMOVED_AT_ONCE):
             some = ",".join(map(str, processes[start : start + REMOVED_AT_ONCE]))
-            _remove(f"{ours} && member(ProcId, {{{some}}})", batch)
-        return jobs
+            _act(command, f"{ours} && member(ProcId, {{{some}}})", batch)
 
     def render_shell(self, batch: Batch) -> dict[str, str]:
         by_hand.require_shell(batch)
@@ -176,13 +189,20 @@ class Condor(Backend):
         log = self._cluster(batch).log
         log.catch_up()
         which = ["-no-stdout", "-stderr"] if stream == "err" else []
-        command = ["condor_tail", "-maxbytes", "65536", *which, f"{log.cluster}.{job}"]
+        command = ["condor_tail", "-maxbytes", str(TAIL_BYTES), *which, f"{log.cluster}.{job}"]
         return tools.call(command, batch.settings.scheduler_timeout)
 
+    def peek(self, batch: Batch, job: int) -> bytes:
+        cluster = self._cluster(batch)
+        if not (cluster.is_here and (batch.folder / PEEK_FILE).exists()):  # jobs of 0.1.0 write none
+            return b""
+        command = ["condor_tail", "-maxbytes", str(MAX_DIGEST), "-no-stdout", f"{cluster.log.cluster}.{job}", PEEK_FILE]
+        return tools.call(command, PEEK_PATIENCE).encode()
 
-def _remove(constraint: str, batch: Batch) -> None:
+
+def _act(command: list[str], constraint: str, batch: Batch) -> None:
     try:
-        tools.call(["condor_rm", "-constraint", constraint], batch.settings.scheduler_timeout)
+        tools.call([*command, "-constraint", constraint], batch.settings.scheduler_timeout)
     except SchedulerError as problem:
-        if not re.search(r"Couldn't find/remove|no jobs", str(problem), re.I):
+        if not re.search(r"Couldn't find/|no jobs", str(problem), re.I):
             raise

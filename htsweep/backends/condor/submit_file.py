@@ -6,8 +6,9 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 from htsweep import units
 from htsweep.backends import job_files
@@ -18,12 +19,14 @@ from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.staging.images.pinning import UNPUSHED
 from htsweep.store.batch import Batch, Payload, Staged
 from htsweep.values import Command, Resources
-from htsweep.worker import EXIT_CHECKPOINT
+from htsweep.worker import EXIT_CHECKPOINT, PEEK_FILE
+from htsweep.worker.outbox import ended_name
 from htsweep.worker.spec import LargeResults
 
 SUBMIT_FILE, ITEMS, EVENTS = "job.sub", "items.txt", "events.log"
 COLUMNS: tuple[str, ...] = ("job", "job_file", "job_memory", "job_disk", "job_cpus", "job_gpus")
 OWN_FILES = "job_source"  # a last column, where jobs have files of their own
+TIME_TO_PACK = 300  # seconds that a job gets after the grace, when it is stopped
 # Keys that status and recovery depend on, and the setting that does the job instead, where there is one.
 PROTECTED = {
     r"request_?(memory|disk|cpus|gpus)|retry_request_\w+": "the command file's columns",
@@ -36,7 +39,7 @@ PROTECTED = {
     r"transfer_?output\w*|output_?destination": "`stage_results_above`",
     r"executable|cmd|arguments|args|(user)?log|output|out|error|err|initial_?dir|iwd|queue|stream_\w+|htsweep\w*"
     r"|job(_file|_memory|_disk|_cpus|_gpus|_source|_machine_attrs\w*)?|\w*checkpoint\w*|should_transfer_files"
-    r"|when_to_transfer_output|transfer_executable|preserve_relative_paths|machine_count": "",
+    r"|when_to_transfer_output|spoolonevict|transfer_executable|preserve_relative_paths|machine_count": "",
 }
 
 
@@ -95,7 +98,8 @@ def demands(batch: Batch, command: Command) -> tuple[list[str], dict[str, str]]:
     """What the site and the user require of the machines for a command, and their other submit keys."""
     settings = batch.settings
     site = sites.load(batch.project, settings)
-    requirements = [*(_address(batch, site, file)[1] for file in batch.payload.files), *_platform(batch.payload)]
+    staged = (*batch.payload.files, *batch.payload.own.values())
+    requirements = [*(_address(batch, site, file)[1] for file in staged), *_platform(batch.payload)]
     if settings.stage_results_above:
         requirements.append(site.results_requirements)
     given = [*site.submit.items(), *(site.gpu_submit.items() if command.resources.gpus else ())]
@@ -122,6 +126,7 @@ class _Draft:
     columns: tuple[str, ...]
     items: list[str]  # a row of those columns for each job
     keys: dict[str, object]
+    more_inputs: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, batch: Batch) -> _Draft:
@@ -139,7 +144,7 @@ class _Draft:
             keys["container_image"] = image
         if "secrets" in paths:
             keys["encrypt_input_files"] = "secrets-*"
-        return cls(batch, site, paths, *_table(batch, here), keys)
+        return cls(batch, site, paths, *_table(batch, site, here), keys)
 
     @property
     def records(self) -> str:
@@ -149,7 +154,7 @@ class _Draft:
         requirements, raw = demands(self.batch, self.batch.runs[0].command)
         requirements.append("TARGET.Cpus >= RequestCpus")  # HTCondor adds this only if the first job asks for several
         inputs = [*self.paths.values(), *map(_listable, self.batch.payload.urls)]
-        inputs += [f"{self.records}/cancelled.json", f"{self.records}/jobs/$(job_file)"]
+        inputs += [f"{self.records}/cancelled.json", f"{self.records}/jobs/$(job_file)", *self.more_inputs]
         if OWN_FILES in self.columns:
             inputs.append(f"$({OWN_FILES})")
         return self.batch.project.render(
@@ -167,15 +172,25 @@ class _Draft:
         )
 
 
-def _table(batch: Batch, here: str) -> tuple[tuple[str, ...], list[str]]:
+def _table(batch: Batch, site: Site, here: str) -> tuple[tuple[str, ...], list[str]]:
     jobs = list(enumerate(batch.jobs))
     items = [f"{job} {job_files.name(job)} {_columns(runs[0].command.resources)}" for job, runs in jobs]
-    if not any(run.command.inputs for run in batch.runs):
+    own = [_own_files(batch, site, here, job) for job, _ in jobs]
+    if not any(own):
         return COLUMNS, items
-    for job, _ in jobs:
-        paths = [os.path.relpath(os.path.realpath(path), here) for path in batch.own_files(job)]
-        items[job] += " " + ",".join(map(_listable, paths))
-    return (*COLUMNS, OWN_FILES), items
+    return (*COLUMNS, OWN_FILES), [f"{item} {','.join(files)}".rstrip() for item, files in zip(items, own)]
+
+
+def _own_files(batch: Batch, site: Site, here: str, job: int) -> list[str]:
+    staged, urls = batch.own_inputs(batch.jobs[job][0])
+    tarballs = [_with_real_folder(path) for path in batch.other_runs_files(job)]
+    paths = [*(os.path.relpath(path, here) for path in tarballs), *urls]
+    return [*map(_listable, paths), *(_address(batch, site, file)[0] for file in staged)]
+
+
+def _with_real_folder(path: Path) -> Path:
+    """The file keeps its name, by which the worker knows it, though it may be a link."""
+    return path.parent.resolve() / path.name
 
 
 def _large_results(draft: _Draft) -> LargeResults | None:
@@ -185,14 +200,45 @@ def _large_results(draft: _Draft) -> LargeResults | None:
         return None
     folder = str(draft.site.area(batch.project))
     url = _listable(draft.site.results_url.replace("{path}", folder))
-    draft.keys |= {"transfer_output_files": "out/, large/", "transfer_output_remaps": f'"large = {url}"'}
+    draft.keys["transfer_output_files"] = f"out/, {PEEK_FILE}, large/"
+    draft.keys["transfer_output_remaps"] = f'"{PEEK_FILE} = {os.devnull}; large = {url}"'
     return {"above": batch.settings.stage_results_above * units.GB, "folder": folder, "prefix": batch.token}
+
+
+def _seeing_in(draft: _Draft) -> None:
+    """Have the outbox come home when a job is stopped too, and open the ways to a running one."""
+    settings = draft.batch.settings
+    draft.keys |= {
+        "when_to_transfer_output": "ON_EXIT_OR_EVICT",
+        "My.SpoolOnEvict": "false",
+        "job_max_vacate_time": math.ceil(settings.grace + TIME_TO_PACK),
+        # condor_tail gives only what is listed as an output, and an output must exist on every way out.
+        "transfer_output_files": f"out/, {PEEK_FILE}",
+        "transfer_output_remaps": f'"{PEEK_FILE} = {os.devnull}"',
+    }
+    draft.more_inputs.append(f"{draft.records}/{PEEK_FILE}")
+    folders = _reach(draft)
+    if settings.live_interval and not any(re.search(r'[,"$\\\n]', folder) for folder in folders):
+        draft.keys |= {"My.WantIOProxy": "true", "My.LimitDirectoryAccess": f'"{",".join(folders)}"'}
+
+
+def _reach(draft: _Draft) -> list[str]:
+    """The folders that jobs have business in. Without it, Chirp would open all the user's files to a machine."""
+    batch, root = draft.batch, draft.batch.project.root
+    paths = {path for job in range(len(batch.jobs)) for path in batch.own_files(job)}
+    paths |= {root / file.path for file in batch.payload.files}
+    named = [*batch.settings.submit.values(), *draft.site.submit.values(), os.environ.get("X509_USER_PROXY", "")]
+    paths |= {Path(path) for path in named if os.path.isabs(path) and os.path.isfile(path)}
+    folders = {root.resolve(), batch.project.results.resolve(), *(path.resolve().parent for path in paths)}
+    return sorted(str(folder) for folder in folders if folders.isdisjoint(folder.parents))
 
 
 def render(batch: Batch) -> dict[str, str]:
     draft, settings = _Draft.of(batch), batch.settings
     packed = len(batch.jobs) < len(batch.runs)  # then the worker repeats a crashed run, and not the scheduler the job
+    _seeing_in(draft)
     if packed:
+        draft.more_inputs.append(ended_name(batch.number, "$(job)"))
         draft.keys["My.WantRemoteUpdates"] = "true"  # so that the worker can log which run is under way
     if settings.nodes > 1:
         if "container_image" in draft.keys:
@@ -202,7 +248,9 @@ def render(batch: Batch) -> dict[str, str]:
         draft.keys["max_idle"] = settings.max_idle
         if settings.max_parallel:
             draft.keys["max_materialize"] = settings.max_parallel
-    hosting = job_files.Hosting(checkpoints=True, retries=not packed, large=_large_results(draft))
+    hosting = job_files.Hosting(
+        checkpoints=True, retries=not packed, large=_large_results(draft), route="chirp", patient=True
+    )
     draft.keys["initialdir"] = home.path(batch)
     text = draft.text(
         draft.paths.pop("job"),
@@ -210,7 +258,7 @@ def render(batch: Batch) -> dict[str, str]:
         f"queue {','.join(draft.columns)} from {draft.records}/{ITEMS}",
         policy.avoidance(settings, _access_point()),
     )
-    return {SUBMIT_FILE: text, ITEMS: "\n".join(draft.items) + "\n", **job_files.render(batch, hosting)}
+    return {SUBMIT_FILE: text, ITEMS: "\n".join(draft.items) + "\n", **job_files.render(batch, hosting), PEEK_FILE: ""}
 
 
 def render_interactive(batch: Batch) -> dict[str, str]:

@@ -169,7 +169,7 @@ class Osmo(remote.Remote):
         return {one.id: one.jobs for one in sending.recorded(batch) if one.id}
 
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
-        return "OSMO returns a run's logs when it ends." if stream == "out" else None
+        return "OSMO returns a run's logs when it ends.\n" if stream == "out" else None
 
     def examine(self, batch: Batch) -> Iterator[Finding]:
         try:

@@ -24,7 +24,7 @@ class Line(NamedTuple):
 def split(text: str) -> list[Line]:
     """The lines that are neither empty nor a comment. NumPy writes a header as a comment, so that one may stay."""
     lines = list(io.StringIO(text, newline=None))
-    filled = [line for line in lines if line.strip(' \t\n,;"') and line[0] != "#"]
+    filled = _filled(lines)
     separator = _separator(filled[-20:])
     is_headless = bool(filled) and is_number(filled[0].strip().split(separator)[0])
     for index, line in enumerate(lines):
@@ -33,6 +33,14 @@ def split(text: str) -> list[Line]:
             lines[index] = line[1:].lstrip(" ") if is_header else "\n"
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     return [Line(reader.line_num, row) for row in reader if any(row) and "".join(row).strip()]
+
+
+def _filled(lines: list[str]) -> list[str]:
+    return [line for line in lines if line.strip(' \t\n,;"') and line[0] != "#"]
+
+
+def separator_of(text: str) -> str:
+    return _separator(_filled(list(io.StringIO(text, newline=None)))[-20:])
 
 
 def _separator(sample: list[str]) -> str:

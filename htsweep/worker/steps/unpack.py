@@ -22,7 +22,7 @@ class Unpack(Step):
     def before(self, launch: Launch) -> Launch:
         sandbox, run = self.context.sandbox, self.context.run
         try:
-            sandbox.occupy(run["inputs"])
+            sandbox.occupy(run)
         except OSError as problem:
             raise BadMachine("infrastructure", f"cannot unpack the job: {problem}") from None
         return launch.telling({name: os.path.join(sandbox.root, name, "results") for name in run["inputs"]})

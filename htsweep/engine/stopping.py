@@ -1,0 +1,83 @@
+"""Ending live runs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+
+from htsweep.engine.advance import catch_up
+from htsweep.engine.status import Status
+from htsweep.engine.tracker import Tracker
+from htsweep.errors import HtsweepError, NoAnswer
+from htsweep.progress import log
+from htsweep.states import RunStatus
+from htsweep.store.batch import Batch
+from htsweep.units import plural, show_time
+from htsweep.values import LIVE
+
+SETTLE = 15  # seconds to wait for jobs to go, so that the next command sees them gone
+TIME_TO_RETURN = 120  # and for running ones, after their grace, to bring their files home
+
+
+def stop(tracker: Tracker, status: Status, chosen: list[RunStatus], now: bool) -> list[RunStatus]:
+    """Cancel these live runs, and wait for them to end. Returns those that will."""
+    by_batch: dict[Batch, list[RunStatus]] = {}
+    for item in chosen:
+        assert item.batch
+        by_batch.setdefault(item.batch, []).append(item)
+    cancelled = [item for batch, items in by_batch.items() for item in _cancel(tracker, status, batch, items, now)]
+    patience: float = SETTLE
+    if not now and (running := [item for item in cancelled if item.state == "running"]):
+        grace = max(item.batch.settings.grace for item in running if item.batch)
+        patience = grace + TIME_TO_RETURN
+        log.info(
+            f"{plural(len(running), 'running run')} may take {show_time(grace)} to save; Ctrl-C ends only the wait"
+        )
+    if late := _await_end(tracker, _first_to_end(status, cancelled), patience):
+        log.info(f"{plural(late, 'run')} will end a little later, as `htsweep status` will show")
+    return cancelled
+
+
+def _cancel(tracker: Tracker, status: Status, batch: Batch, items: list[RunStatus], now: bool) -> list[RunStatus]:
+    """Returns those that will end."""
+    ending = _end_jobs(tracker, status, batch, {item.run.number for item in items}, now)
+    cancelled = [item for item in items if item.seen.state == "queued" or item.job in ending]
+    if len(cancelled) < len(items):
+        log.warning(f"{plural(len(items) - len(cancelled), 'run')} had begun beside others, and will go on")
+    return cancelled
+
+
+def _end_jobs(tracker: Tracker, status: Status, batch: Batch, numbers: set[int], now: bool) -> Collection[int]:
+    before, backend = batch.cancelled(), tracker.backend(batch.backend)
+    live = [item for item in status.runs if item.batch is batch and item.seen.state in LIVE]
+    spared = {item.job for item in live if item.run.number not in numbers and item.run.number not in before}
+    batch.mark_cancelled(before | numbers, numbers if now else ())
+    try:
+        if now and (running := {item.job for item in live if item.state == "running"} - spared):
+            backend.hurry(batch, running)
+        return backend.cancel(batch, {item.job for item in live} - spared, whole=not spared)
+    except NoAnswer:
+        raise
+    except HtsweepError:
+        batch.mark_cancelled(before)
+        raise
+
+
+def _first_to_end(status: Status, cancelled: list[RunStatus]) -> list[RunStatus]:
+    """Without those that a packed job will skip only once it has done the run that it is at."""
+    numbers = {item.run.number for item in cancelled}
+    busy = {
+        (item.batch, item.job) for item in status.runs if item.state == "running" and item.run.number not in numbers
+    }
+    return [item for item in cancelled if (item.batch, item.job) not in busy]
+
+
+def _await_end(tracker: Tracker, items: list[RunStatus], patience: float) -> int:
+    """Returns how many are still live."""
+    keys, deadline = [item.run.key for item in items], time.monotonic() + patience
+    while keys and time.monotonic() < deadline:
+        (survey,) = catch_up(tracker, ask=False)
+        keys = [key for key in keys if key in survey.runs and survey.runs[key].state in LIVE]
+        if keys:
+            time.sleep(min(tracker.pause([survey]), 5))
+    return len(keys)

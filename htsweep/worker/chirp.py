@@ -1,0 +1,55 @@
+"""Chirp, by which an HTCondor job reaches its event log and its folder on the access point. A site may forbid it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import contextmanager, suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+    from collections.abc import Iterator
+
+PATIENCE = 10  # seconds
+
+
+class Chirp:
+    """Names are of our own making, and hold no blank. Any refusal is an OSError."""
+
+    def __init__(self, starter: socket.socket) -> None:
+        self.starter, self.answers = starter, starter.makefile("rb")
+
+    def ask(self, request: str, data: bytes | None = None) -> int:
+        self.starter.sendall(request.encode() + b"\n" if data is None else data)
+        answer = self.answers.readline().strip()
+        if not answer.isdigit():
+            raise OSError(f"Chirp refused {request.partition(' ')[0]}")
+        return int(answer)
+
+    def get(self, name: str) -> bytes:
+        return self.answers.read(self.ask(f"getfile {name}"))
+
+    def put(self, name: str, data: bytes) -> None:
+        """The file appears whole or not at all."""
+        self.ask(f"putfile {name}.part {0o644} {len(data)}")
+        if data and self.ask("putfile", data) != len(data):
+            raise OSError(f"{name} was cut short")
+        self.ask(f"rename {name}.part {name}")
+
+    def make_folder(self, name: str) -> None:
+        with suppress(OSError):  # it is there already, or `put` will say
+            self.ask(f"mkdir {name} {0o755}")
+
+
+@contextmanager
+def connected() -> Iterator[Chirp]:
+    """Raises OSError or ValueError where there is none."""
+    with open(os.environ.get("_CONDOR_CHIRP_CONFIG", "")) as config:
+        host, port, cookie = config.read().split()
+    import socket
+
+    with socket.create_connection((host, int(port)), timeout=PATIENCE) as starter:
+        chirp = Chirp(starter)
+        with chirp.answers:
+            chirp.ask(f"cookie {cookie}")
+            yield chirp

@@ -1,0 +1,132 @@
+"""What a job tells the sweep's folder, and hears from it, before it ends."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from contextlib import suppress
+
+from . import CANCELLED, OUTBOX, PEEK_FILE, chirp, folders
+from .outbox import digest_name, ended_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .spec import Header
+
+LARGEST_HANDOVER = 16 * 1024**2  # bytes. Chirp passes by the access point's queue of transfers.
+
+
+class Pace:
+    """Of a job's digests. It goes on from run to run, so short runs make no more of them than long ones."""
+
+    def __init__(self) -> None:
+        self.began = time.monotonic()
+        self.next_look = self.next_report = self.began + 1
+        self.worked = 0.0  # seconds of a core
+        self.sent_a_point = False
+
+    def after(self, longest: float) -> float:
+        """When a wait that starts now ends. The waits of a young job double, up to the longest."""
+        now = time.monotonic()
+        return now + min(now - self.began, longest)
+
+
+def _write(path: str, data: bytes) -> None:
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    with open(path + ".part", "wb") as stream:
+        stream.write(data)
+    os.replace(path + ".part", path)
+
+
+class Home:
+    """Out of reach until the job ends."""
+
+    def __init__(self, header: Header, job: int) -> None:
+        self.batch, self.pace = header["batch"], Pace()
+        self.digest, self.ended = digest_name(self.batch, job), ended_name(self.batch, job)
+
+    def report(self, digest: bytes) -> bool:
+        """Returns whether it arrived."""
+        return False
+
+    def withdraw(self) -> None:
+        """Take back the digest of a run whose own files are about to say more."""
+
+    def listen(self) -> None:
+        """Learn which runs have been cancelled since the job started."""
+
+    def statuses(self) -> list[int]:
+        """Of the runs that earlier starts of this job have ended and sent home."""
+        return []
+
+    def hand_over(self, statuses: list[int]) -> bool:
+        """Send the runs of a packed job that have ended. Returns whether they are now safe from the job's death."""
+        return False
+
+
+class SharedDisk(Home):
+    """The outbox is the sweep's folder itself."""
+
+    def report(self, digest: bytes) -> bool:
+        _write(f"{OUTBOX}/{self.digest}", digest)
+        return True
+
+    def withdraw(self) -> None:
+        folders.remove(f"{OUTBOX}/{self.digest}")
+
+    def hand_over(self, statuses: list[int]) -> bool:
+        with suppress(OSError):
+            _write(f"{OUTBOX}/{self.ended}", json.dumps(statuses).encode())
+        return True
+
+
+class AccessPoint(Home):
+    """Through Chirp. Without that, condor_tail can fetch the digest, and an eviction takes the outbox along."""
+
+    def report(self, digest: bytes) -> bool:
+        _write(PEEK_FILE, digest)
+        with suppress(OSError, ValueError), chirp.connected() as line:
+            line.put(self.digest, digest)
+            return True
+        return False
+
+    def withdraw(self) -> None:
+        _write(PEEK_FILE, b"")
+        with suppress(OSError, ValueError), chirp.connected() as line:
+            line.ask(f"unlink {self.digest}")
+
+    def listen(self) -> None:
+        """A job of one run is removed instead."""
+        if os.path.exists(os.path.basename(self.ended)):
+            with suppress(OSError, ValueError), chirp.connected() as line:
+                _write(CANCELLED, line.get(f"records/batch_{self.batch}/{CANCELLED}"))
+
+    def statuses(self) -> list[int]:
+        with suppress(OSError, ValueError), open(os.path.basename(self.ended)) as stream:
+            return json.load(stream)
+        return []
+
+    def hand_over(self, statuses: list[int]) -> bool:
+        """What is sent leaves the outbox, since the run may be sent again while this job is still going."""
+        with suppress(OSError, ValueError):
+            _write(f"{OUTBOX}/{self.ended}", json.dumps(statuses).encode())
+            found = {path[len(OUTBOX) + 1 :]: stamp for path, stamp in folders.stamps(OUTBOX).items() if path != OUTBOX}
+            if sum(stamp[0] for stamp in found.values()) > LARGEST_HANDOVER or os.listdir("large"):
+                return False
+            files = [name for name, stamp in found.items() if not folders.is_folder(stamp)]
+            with chirp.connected() as line:
+                for name in (name for name in found if name not in files):
+                    line.make_folder(name)
+                for name in sorted(files, key=lambda name: (name == self.ended, name.startswith("records/"))):
+                    with open(f"{OUTBOX}/{name}", "rb") as stream:
+                        line.put(name, stream.read())
+            for name in os.listdir(OUTBOX):
+                folders.remove(f"{OUTBOX}/{name}")
+            self.listen()
+            return True
+        return False
+
+
+def of(header: Header, job: int) -> Home:
+    return {"": Home, "disk": SharedDisk, "chirp": AccessPoint}[header["route"]](header, job)

@@ -1,0 +1,87 @@
+"""Before the command: put an earlier attempt's files back where they were, and tell the program that it goes on."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tarfile
+import zlib
+
+from .. import checkpoints, folders, stretches
+from ..ending import BadMachine
+from ..made import Made
+from ..sandbox import at_hand
+from . import Step
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..context import Context, Launch
+    from ..spec import ResumeSpec, Whereabouts
+
+
+class Resume(Step):
+    """From then on, the earlier attempt counts as a stretch before a checkpoint."""
+
+    in_shell = True
+
+    def __init__(self, context: Context, spec: ResumeSpec) -> None:
+        self.context, self.spec, self.progress = context, spec, context.progress
+
+    def before(self, launch: Launch) -> Launch:
+        if self.spec["tarball"] and not self.progress.checkpoints:
+            try:
+                self._put_back(at_hand(self.spec["tarball"]))
+            except (OSError, EOFError, tarfile.TarError, zlib.error) as problem:
+                raise BadMachine("infrastructure", f"cannot unpack the files to go on from: {problem}") from None
+        return launch._replace(more=self._arguments(launch)) if self.progress.checkpoints else launch
+
+    def _put_back(self, tarball: str) -> None:
+        sandbox, progress = self.context.sandbox, self.progress
+        note: Whereabouts = {"places": {}, "stretches": 0, "begun": {}}
+        with tarfile.open(tarball, "r|gz") as archive:
+            for member in archive:
+                if "comment" in member.pax_headers:
+                    note = json.loads(member.pax_headers["comment"])
+                name = os.path.normpath(member.name).partition("/")[2]
+                path = self._place(name, note["places"].get(name, ""))
+                if path:
+                    _extract(archive, member, path)
+        progress.checkpoints, progress.begun = note["stretches"] + 1, note["begun"]
+        progress.saved = sandbox.scan()
+        stretches.keep(sandbox.changed(progress.saved), progress)
+
+    def _place(self, name: str, earlier: str) -> str | None:
+        """Where it was, if that is in this job's own folders; else in results/."""
+        if not name or name == stretches.SEQUELS:
+            return None
+        tops = ("work", "home", folders.STRETCHES, *self.context.sandbox.inputs)
+        places = (path for path in (earlier, f"work/results/{name}") if "/" in path)
+        return next((path for path in places if folders.real(os.path.dirname(path)).partition("/")[0] in tops), None)
+
+    def _arguments(self, launch: Launch) -> tuple[str, ...]:
+        words = self.spec["arguments"]
+        if not checkpoints.is_named(words):
+            return tuple(words)
+        made = Made(self.context.sandbox, launch.cwd)
+        checkpoint = checkpoints.newest_here({**made.results, **made.others}, self.spec["patterns"])
+        if not checkpoint:
+            self.context.outbox.say(f"there is no {' or '.join(self.spec['patterns'])}, so resume_args are left out")
+            return ()
+        return tuple(word.replace("{checkpoint}", checkpoint) for word in words)
+
+
+def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:
+    os.makedirs(path if member.isdir() else os.path.dirname(path), exist_ok=True)
+    if member.issym():
+        folders.remove(path)
+        os.symlink(member.linkname, path)
+    elif member.isfile():
+        folders.remove(path)
+        with open(path, "wb") as target:
+            shutil.copyfileobj(archive.extractfile(member), target)  # type: ignore[arg-type]
+        os.chmod(path, member.mode)
+        os.utime(path, (member.mtime, member.mtime))
+
+
+create = Resume
