@@ -15,12 +15,17 @@ if TYPE_CHECKING:
     from htsweep.functions.call import DoodadConfig as DoodadConfig
     from htsweep.functions.call import save_doodad_config as save_doodad_config
     from htsweep.functions.launch import sweep_function as sweep_function
+    from htsweep.ops.bundle import bundle as bundle
     from htsweep.ops.cancel import cancel as cancel
     from htsweep.ops.collect import collect as collect
     from htsweep.ops.compare import compare as compare
+    from htsweep.ops.du import du as du
     from htsweep.ops.frames import curves as curves
     from htsweep.ops.frames import runs as runs
     from htsweep.ops.plot import plot as plot
+    from htsweep.ops.prune import prune as prune
+    from htsweep.ops.remove import remove as remove
+    from htsweep.ops.rename import rename as rename
     from htsweep.ops.retry import retry as retry
     from htsweep.ops.status import status as status
     from htsweep.ops.submit import submit as submit
@@ -53,6 +58,11 @@ else:  # a type checker that saw __getattr__ would take any misspelt name for a 
         "status": "ops.status",
         "submit": "ops.submit",
         "table": "ops.table",
+        "bundle": "ops.bundle",
+        "du": "ops.du",
+        "prune": "ops.prune",
+        "remove": "ops.remove",
+        "rename": "ops.rename",
         "RunStatus": "states",
         "read_commands": "sweeps.command_file",
         "write_commands": "sweeps.command_file",

@@ -2,6 +2,7 @@
 
 BACKENDS = ("condor", "local", "osmo", "azure")  # each is a module of htsweep.backends, and may have a settings section
 FAILURES = ("crash", "setup", "out_of_memory", "timeout", "bad_output", "infrastructure")
+UNFINISHED = ("running", "failed", "cancelled")  # the states whose curves can be asked for
 KINDS = ("curves", "sensitivity", "profile", "aggregate", "efficiency", "improvement")  # of plot
 CENTERS = ("mean", "median", "iqm")
 BANDS = ("ci", "std", "none")

@@ -38,6 +38,7 @@ def register(commands: parsing.Commands) -> None:
         plot,
         "draw the results",
         "plot train -o curves.pdf",
+        "plot train --include running",
         "plot train -x learning-rate",
         "plot ours sac ppo --kind aggregate --normalize minmax --size 3.25x2.5 --no-caption",
     )
@@ -69,7 +70,7 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--headroom", type=parsing.unit("count"), default=30, metavar="PERCENT", help="default: 30")
 
 
-def _add_data(command: Any, sweeps: str = "each a name, a file, or LATEST") -> None:
+def _add_data(command: Any, sweeps: str = "each a name, a file, a bundle, or LATEST") -> None:
     command.add_argument("sweeps", metavar="SWEEP", nargs="+", help=sweeps).completer = parsing.sweep_names
     parsing.add_where(command)
     command.add_argument("-m", "--metric", help="default: the `metric` setting, else a guess")
@@ -79,6 +80,9 @@ def _add_data(command: Any, sweeps: str = "each a name, a file, or LATEST") -> N
     command.add_argument("--task", **PARAMS, help="what a task is, or none; default: a guess")
     command.add_argument("--normalize", metavar="HOW", help="minmax, or a CSV file of task, low, high")
     command.add_argument("--best-over", **PARAMS, help="each method at its best value of this, on each task")
+    command.add_argument(
+        "--include", action="append", default=[], metavar="STATES", help="running,failed,cancelled: shown, never scored"
+    )
     command.add_argument("--baseline", action="append", default=[], metavar="FILE", help="published numbers, as CSV")
     command.add_argument(
         "--commands", action="append", metavar="FILE", help="for a folder of plain tarballs: its command file"

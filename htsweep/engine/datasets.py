@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from htsweep import params
 from htsweep.config.metric import Metric
 from htsweep.config.project import Project
+from htsweep.engine import bundles, peeking
 from htsweep.engine.advance import catch_up
 from htsweep.engine.query import Query
 from htsweep.engine.resolve import resolve
@@ -22,13 +24,14 @@ from htsweep.results import paths
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Record
 from htsweep.states import RunStatus
-from htsweep.store import harvest
+from htsweep.store import digests, harvest
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.sweeps import metric
 from htsweep.sweeps.command_file import numbered_commands
 from htsweep.units import plural
 from htsweep.values import Command, Key, check_size
+from htsweep.worker.spec import LiveCurve
 
 PLAIN_CACHE = ".htsweep-cache"  # in a folder that has no records
 
@@ -36,6 +39,20 @@ PLAIN_CACHE = ".htsweep-cache"  # in a folder that has no records
 def finished(store: Store) -> Status:
     """What the records say. Analysis starts nothing, and spares the scheduler."""
     return submitted(catch_up(Tracker([store]), ask=False)[0])
+
+
+def status_of(sweep: str, query: Query) -> Status:
+    """Of a sweep or a bundle. Only for running runs' curves may jobs have to be asked."""
+    if bundles.is_one(sweep):
+        return bundles.opened(sweep)
+    store = resolve(query.project, sweep).store
+    if "running" not in query.include:
+        return finished(store)
+    tracker = Tracker([store])
+    survey = peeking.looked_into(tracker, catch_up(tracker, ask=False)[0])
+    for note in survey.notes:
+        log.warning(note)
+    return submitted(survey)
 
 
 def is_plain(sweep: str) -> bool:
@@ -53,7 +70,7 @@ def runs_of(sweep: str, query: Query) -> list[Record]:
         hint = "give both its command file and its seed count: --commands FILE --seeds N"
         raise HtsweepError(f"{sweep} has no records of htsweep's to say which tarball is which", hint)
     else:
-        records = records_of(finished(resolve(query.project, sweep).store))
+        records = records_of(status_of(sweep, query), query.include)
     if not (records and (query.metric or query.step)):
         return records
     wanted = records[0].wanted
@@ -83,9 +100,9 @@ def of_status(status: Status) -> Dataset:
     return data
 
 
-def records_of(status: Status) -> list[Record]:
+def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
     store, repeats = status.store, _repeats(status)
-    wanted = metric.of(store.project, store.batches())
+    wanted = metric.of(store.project, () if bundles.holds(store) else store.batches())
     measured, ledger, records = harvest.read(store.project), Ledger(store), []
     for item in status.runs:
         number, command, seed = item.run
@@ -97,12 +114,27 @@ def records_of(status: Status) -> list[Record]:
         record = Record(store.name, number, seed, state, status.params[command], facts=_facts(item, measured))
         record.labels, record.apart = command.remarks, tuple(params.apart(command))
         record.wanted, record.payload = wanted, item.payload
-        if record.done:
+        if state in include:
+            record.reported = _reported(item)
+            record.included = record.reported is not None or (
+                state != "running" and os.path.exists(store.tarball(number))
+            )
+        if record.done or (record.included and record.reported is None):
             record.logs = {f"std{stream}": store.log(number, stream) for stream in ("out", "err")}
             record.tarball, record.cache = store.tarball(number), store.cache(f"metrics/{number}")
             record.files = ledger.files(number, copies=False) if item.only_merged else None
         records.append(record)
     return records
+
+
+def _reported(item: RunStatus) -> list[LiveCurve] | None:
+    """An unfinished run's curves as its last digest has them, unless its files came home since."""
+    assert item.batch
+    if item.state == "running":
+        digest = digests.current(item.batch, item.job, item.seen.since)
+    else:
+        digest = digests.last(item.batch, item.job, item.run.number, item.outcome)
+    return digest.details()["curves"] if digest and digest.summary["run"] == item.run.number else None
 
 
 def _facts(item: RunStatus, measured: harvest.Harvest) -> dict[str, Any]:

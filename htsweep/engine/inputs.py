@@ -96,7 +96,9 @@ def _lack_of_checkpoint(item: RunStatus, ledger: Ledger, patterns: Sequence[str]
     """What is missing of the run's last checkpoint. The job would take an older one for it."""
     assert item.batch and item.outcome
     number, lost = item.run.number, item.outcome.get("lost", {})
+    pruned = ledger.pruned(number, item.batch.number)
     absent = dict.fromkeys(lost, "was too large to come home without `outputs`")
+    absent |= dict.fromkeys(pruned, "has been pruned")
     if item.only_merged:
         absent |= {file.name: "has been deleted" for file in ledger.missing(number)}
     if not newest(dict.fromkeys(absent, 0.0), patterns):
@@ -106,5 +108,5 @@ def _lack_of_checkpoint(item: RunStatus, ledger: Ledger, patterns: Sequence[str]
         times = ledger.times(number) if collected else unpacking.times(ledger.store.tarball(number))
     except unpacking.Unreadable as problem:
         return f"files cannot be read, as {problem}"
-    chosen = newest(times | lost, patterns) or ""
+    chosen = newest(times | lost | pruned, patterns) or ""
     return next((f"{name} {why}" for name, why in absent.items() if within(name, chosen)), None)

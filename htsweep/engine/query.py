@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, TypedDict, TypeVar, Union, get_args
 
 import numpy as np
 
 from htsweep.engine.resolve import Where
 from htsweep.errors import HtsweepError, suggest
+from htsweep.names import UNFINISHED
+from htsweep.progress import log
 from htsweep.results.scores import Scoring
 from htsweep.values import texts
 
@@ -35,6 +37,7 @@ class QueryOptions(TypedDict, total=False):
     baseline: Names
     normalize: Name | None
     best_over: Names
+    include: Names
 
 
 @dataclass
@@ -51,6 +54,7 @@ class Query:
     baseline: Any = ()
     normalize: Name | None = None
     best_over: Any = ()
+    include: Any = ()
 
     @classmethod
     def of(cls, options: Mapping[str, Any], others: Sequence[str] = ()) -> Query:
@@ -64,9 +68,18 @@ class Query:
         self.where, self.task = texts(self.where), texts(self.task)
         self.baseline, self.best_over = texts(self.baseline), texts(self.best_over)
         self.commands, self.seeds = texts(self.commands or ()), [int(one) for one in np.ravel(self.seeds or ())]
+        self.include = [state.strip().lower() for word in texts(self.include) for state in word.split(",") if state]
+        for state in set(self.include).difference(UNFINISHED):
+            raise HtsweepError(f"include cannot be {state!r}", suggest(state, UNFINISHED))
         self.scoring = Scoring.parse(self.score or "final")
         if self.goal is not None and self.goal not in get_args(Goal):
             raise HtsweepError(f"goal cannot be {self.goal!r}", suggest(str(self.goal), get_args(Goal)))
+
+    def of_scores_alone(self, what: str) -> Query:
+        """For what rests on final scores, and so has no place for an unfinished run."""
+        if self.include:
+            log.warning(f"--include does not apply to {what}, which rests on final scores")
+        return replace(self, include=())
 
 
 def split(options: Mapping[str, Any], own: type[T]) -> tuple[Query, T]:

@@ -28,6 +28,14 @@ class Target:
     overrides: Mapping[str, str] = field(default_factory=dict)
     part: tuple[Run, ...] | None = None  # if what was typed names just some of its runs
 
+    def submitted(self) -> Store:
+        """For commands that work on what is stored."""
+        if not self.store.records.is_dir():
+            raise HtsweepError(
+                f"{self.store.name} has not been submitted", "`htsweep status` lists the sweeps that have"
+            )
+        return self.store
+
 
 def resolve(project: Where, typed: str, overrides: Mapping[str, object] | None = None) -> Target:
     """A sweep, given as its name, its file, its results folder or LATEST.

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from htsweep import params
-from htsweep.config.project import Project
-from htsweep.engine import datasets, labels
+from htsweep.config.project import SETTINGS_FILE, Project
+from htsweep.engine import bundles, datasets, labels
 from htsweep.engine.query import Query
 from htsweep.engine.status import run_filter
 from htsweep.errors import HtsweepError, suggest
@@ -30,7 +30,9 @@ def dataset(sweeps: Sequence[str], query: Query) -> Dataset:
 
 def presented(sweeps: Sequence[str], query: Query) -> Dataset:
     """As tables and figures show it: with the published numbers, the labels and the scale."""
-    project, data = Project.find(query.project), _whole(sweeps, query)
+    if query.normalize:
+        query = query.of_scores_alone("--normalize")
+    project, data = _project_for(sweeps, query), _whole(sweeps, query)
     data = replace(data, wording=labels.of(project), task_names=data.resolve(query.task) if query.task else None)
     for file in query.baseline:
         data = joining.with_published(data, file, published.read(file, data))
@@ -46,6 +48,14 @@ def presented(sweeps: Sequence[str], query: Query) -> Dataset:
     return data
 
 
+def _project_for(sweeps: Sequence[str], query: Query) -> Project:
+    """Whose labels and colours count. Away from any project, a bundle brings its own."""
+    project, bundled = Project.find(query.project), list(filter(bundles.is_one, sweeps))
+    return (
+        project if (project.root / SETTINGS_FILE).exists() or not bundled else bundles.opened(bundled[0]).store.project
+    )
+
+
 def _whole(sweeps: Sequence[str], query: Query) -> Dataset:
     records = _runs(sweeps, query)
     return Dataset(_title(records, sweeps), records, query.scoring, query.goal, unfiltered=records)
@@ -58,7 +68,7 @@ def _runs(sweeps: Sequence[str], query: Query) -> list[Record]:
         return datasets.runs_of(sweeps[0], query)
     found = list(map(datasets.runs_of, sweeps, _for_each(sweeps, query)))
     names = [records[0].sweep if records else sweep for records, sweep in zip(found, sweeps)]
-    if len(set(names)) < len(names) and all(map(datasets.is_plain, sweeps)):
+    if len(set(names)) < len(names) and any(datasets.is_plain(one) or bundles.is_one(one) for one in sweeps):
         names = list(map(os.path.normpath, sweeps))  # such as old/results and new/results
     for name in names:
         if names.count(name) > 1:

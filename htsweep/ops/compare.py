@@ -35,7 +35,7 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     """`names` are sweeps, and after them any filters such as lr=0.1, of which each makes a side."""
     sweeps = [name for index, name in enumerate(names) if not index or "=" not in name]
     filters = [name for name in names[1:] if "=" in name]
-    data = presented(sweeps, Query.of(options))
+    data = presented(sweeps, Query.of(options).of_scores_alone("compare"))
     if filters[1:]:
         return _of_filters(data, filters)
     by = [SWEEP] if sweeps[1:] and _share_a_task(data) else _contrast(data)

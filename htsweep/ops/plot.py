@@ -75,7 +75,7 @@ def drawn(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> 
     query, look = split(options, Look)
     if ax is not None and (look.size or look.columns):
         raise HtsweepError("`size` and `columns` do not apply to axes of your own", "leave them out")
-    data = presented(sweeps, query)
+    data = presented(sweeps, query if look.kind == "curves" else query.of_scores_alone(f"--kind {look.kind}"))
     made = kinds.plot(data, look)
     figure = (
         layout.draw(made, look.size, look.columns, not look.no_caption) if ax is None else layout.draw_into(made, ax)

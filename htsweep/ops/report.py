@@ -13,7 +13,6 @@ from htsweep import __version__, params
 from htsweep.config.project import Project
 from htsweep.engine import datasets, diagnosis, usage
 from htsweep.engine.query import split
-from htsweep.engine.resolve import resolve
 from htsweep.engine.selection import destination, presented
 from htsweep.engine.status import Status
 from htsweep.files import write_text
@@ -28,7 +27,7 @@ def write(sweeps: Sequence[str], options: Mapping[str, Any], output: str | None)
     query, look = split(options, Look)
     project, data = Project.find(query.project), presented(sweeps, query)
     recorded = [] if query.commands and len(sweeps) == 1 else [one for one in sweeps if not datasets.is_plain(one)]
-    statuses = [_chosen(datasets.finished(resolve(project, sweep).store), data) for sweep in recorded]
+    statuses = [_chosen(datasets.status_of(sweep, query), data) for sweep in recorded]
     path = Path(output or destination(sweeps, query, data, "report.html"))
     write_text(path, project.render("report.html.j2", html=True, **_context(data, look, statuses)))
     return path

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from htsweep.config.project import Project
 from htsweep.config.scopes import refuse_beyond
-from htsweep.engine import describe, orders, plan, preflight, prepare
+from htsweep.engine import describe, orders, plan, preflight, prepare, room
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Sent
 from htsweep.engine.resolve import Where, resolve
@@ -60,6 +60,7 @@ def submit(
     file = catalog.reference(store.project, described)
     request = Request(file, made.seed_count, dict(described.overrides), tuple(described.tags))
     _warn_of_another_request(request, made, survey)
+    preflight.enforce(room.check(survey, due, made.sweep.settings), made.sweep.settings)
     staged = orders.staged(tracker, survey, made, due, prepare.choose_backend(backend, described.settings), rerun)
     numbers = {run.key: run.number for run in chosen or ()}
     sent = send(tracker, survey, [replace(order, request=request, numbers=numbers) for order in staged])

@@ -50,6 +50,8 @@ def made(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
     kinds = [name for name in ("metrics", "runs", "aggregate", "pivot") if getattr(shape, name)]
     if kinds[1:] and kinds != ["metrics", "runs"]:
         raise HtsweepError(f"--{kinds[0]} and --{kinds[1]} are two kinds of table", "give one of them")
+    if shape.aggregate or shape.pivot:
+        query = query.of_scores_alone(f"--{kinds[0]}")
     data, by = presented(sweeps, query), texts(shape.group)
     if shape.metrics:
         found = tables.of_metrics(data)

@@ -27,7 +27,7 @@ class Found(NamedTuple):
 
 
 class Catalogue:
-    """Of runs that are done, and of whose metric the user has said the same."""
+    """Of runs of whose metric the user has said the same."""
 
     def __init__(self, title: str, records: Sequence[Record], wanted: Metric) -> None:
         self.title, self.wanted = title, wanted
@@ -59,6 +59,19 @@ class Catalogue:
         if name != self.chosen:
             return found
         return {record: one for record, one in found.items() if one.source.in_file and one.source.over_step}
+
+    def among(self, others: Sequence[Record]) -> dict[Record, Found]:
+        """The chosen metric in runs that had no say in the choice. It may have another name among them."""
+        own = self.of(self.chosen)
+        if not own or own.keys() >= set(others):
+            return {record: own[record] for record in others if record in own}
+        sample = next(iter(own))
+        together = Catalogue(self.title, list(dict.fromkeys([sample, *others])), self.wanted).metrics.values()
+        found = next(runs for runs in together if runs.get(sample) == own[sample])
+        axes = {one.source.axis for one in own.values()}
+        return {
+            record: found[record] for record in others if record in found and _is_like(found[record], own[sample], axes)
+        }
 
     @cached_property
     def fault(self) -> HtsweepError | None:
@@ -193,6 +206,12 @@ class Catalogue:
         own = column(name)
         others = self._of_its_role(name) if own else []
         return [other for other in others if is_called(column(other), own) or is_called(own, column(other))]
+
+
+def _is_like(found: Found, sample: Found, axes: Collection[str]) -> bool:
+    """A young run may so far have the column only in its training's file, or over another step."""
+    is_on_an_axis = any(is_called(found.source.axis, axis) or is_called(axis, found.source.axis) for axis in axes)
+    return is_on_an_axis and (found.source.role == "evaluation") == (sample.source.role == "evaluation")
 
 
 def _repeats(copy: Array, values: Array) -> bool:

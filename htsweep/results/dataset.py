@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from htsweep import params
+from htsweep.config.metric import Metric
 from htsweep.config.wording import Wording
 from htsweep.errors import HtsweepError
 from htsweep.results.catalogue import Catalogue, Found
@@ -109,8 +110,9 @@ class Dataset:
         if self.parent:
             return self.parent.catalogues
         done = [record for record in self.records if record.done and (record.tarball or record.files is not None)]
-        settings = dict.fromkeys(record.wanted for record in done)
-        return [Catalogue(self.title, [record for record in done if record.wanted == one], one) for one in settings]
+        # An unfinished run has a say in the choice of the metric only while no other has.
+        groups = _by_setting(record for record in self.records if record.included) | _by_setting(done)
+        return [Catalogue(self.title, records, setting) for setting, records in groups.items()]
 
     @property
     def skipped(self) -> list[str]:
@@ -132,7 +134,8 @@ class Dataset:
     @cached_property
     def metric(self) -> str:
         if not self.catalogues:
-            raise HtsweepError(f"no run of {self.title} is done yet", "`htsweep status` says how far they are")
+            hint = "`htsweep status` says how far they are, and --include running shows those that have reported"
+            raise HtsweepError(f"no run of {self.title} is done yet", hint)
         return " or ".join(dict.fromkeys(catalogue.chosen for catalogue in self.catalogues))
 
     @cached_property
@@ -177,9 +180,16 @@ class Dataset:
 
     @cached_property
     def found(self) -> dict[Record, Found]:
-        """Where each run has the metric."""
+        """Where each done run has the metric."""
         found = {record: one for each in self.catalogues for record, one in each.of(each.chosen).items()}
-        return {record: found[record] for record in self.records if record in found}
+        return {record: found[record] for record in self.records if record.done and record in found}
+
+    @cached_property
+    def unfinished(self) -> dict[Record, Curve]:
+        """The curves of the included runs, as far as they go. Nothing is scored by them."""
+        included = _by_setting(record for record in self.records if record.included)
+        found = (each.among(included[each.wanted]) for each in self.catalogues if each.wanted in included)
+        return {record: record.metrics().curve(one.index) for some in found for record, one in some.items()}
 
     @cached_property
     def logged(self) -> dict[Record, Curve]:
@@ -226,3 +236,10 @@ class Dataset:
             metrics = record.metrics()
             own = (item for catalogue in self.catalogues for item in catalogue.metrics.items() if record in item[1])
             yield record, {name: metrics.curve(found[record].index) for name, found in own}
+
+
+def _by_setting(records: Iterable[Record]) -> dict[Metric, list[Record]]:
+    groups: dict[Metric, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record.wanted, []).append(record)
+    return groups

@@ -6,6 +6,7 @@ import base64
 import csv
 import functools
 import os
+import re
 import tarfile
 import tokenize
 import zipfile
@@ -25,7 +26,8 @@ from htsweep.results.sheets import MAX_BYTES, Sheet
 from htsweep.results.stretches import Log
 from htsweep.store.unpacking import Unreadable, reading
 from htsweep.worker.metrics import vocabulary
-from htsweep.worker.metrics.formats import is_stated
+from htsweep.worker.metrics.formats import format_of, is_stated
+from htsweep.worker.spec import LiveCurve
 from htsweep.worker.stretches import SEQUELS
 
 FAULTS = (
@@ -100,6 +102,25 @@ def of_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str]) -> Metrics
 def of_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str]) -> Metrics:
     """The same of a run whose files lie unpacked: each one's path, by its name in the tarball."""
     return of_members(_of_paths(files), wanted, logs)
+
+
+def of_reported(curves: Iterable[LiveCurve], wanted: Metric) -> Metrics:
+    """The same of a run that has sent only a digest."""
+    run, by_file = _Run(wanted), dict[str, dict[str, Series]]()
+    for curve in curves:
+        steps, values = np.array(curve["steps"], float), np.array(curve["values"], float)
+        by_file.setdefault(curve["file"], {})[curve["column"]] = Series(steps, values, curve["axis"])
+    run.logs = [Log([file], own) for file, own in by_file.items()]
+    run.printed = {file for file in by_file if wanted.pattern and (file in STREAMS or _is_named(file, wanted))}
+    return Metrics.of(run.curves())
+
+
+def holds_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
+    """Whether analysis has a use for a file. Of arrays and plain text, only reading tells."""
+    if _is_named(name, wanted) or format_of(name) not in ("npz", "npy", "text"):
+        return bool(reader_for(name, wanted))
+    is_a_model = format_of(name) != "text" and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name)
+    return not is_a_model and bool(of_members([(name, size, content)], wanted, {}).sources)
 
 
 def _of_archive(archive: tarfile.TarFile) -> Iterator[Member]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -51,10 +51,13 @@ def better(direction: Direction) -> str:
     return f"{'lower' if direction.lower else 'higher'}{'' if direction.sure else ' (assumed)'}"
 
 
-def of(data: Dataset, of_curves: bool = False, sides: Sequence[Sequence[Record]] = ()) -> list[str]:
-    """`sides` are groups of runs that are compared and never pooled."""
+def of(
+    data: Dataset, of_curves: bool = False, sides: Sequence[Sequence[Record]] = (), unfinished: Collection[Record] = ()
+) -> list[str]:
+    """`sides` are groups of runs that are compared and never pooled. `unfinished` runs are shown beside the others."""
     used = data.curves if of_curves else data.scores
-    notes = [_left_out(data, used), _holes(data) if of_curves else _assumed(data), *_uneven_ends(data, of_curves)]
+    notes = [_left_out(data, {*used, *unfinished}), *_unfinished(unfinished, of_curves)]
+    notes += [_holes(data) if of_curves else _assumed(data), *_uneven_ends(data, of_curves)]
     notes += [data.scale and data.scale.described(of_curves), *data.remarks, *_published(data), *doubts(data)]
     notes += _versions([[record for record in side if record in used] for side in sides or [data.records]])
     return [note for note in notes if note]
@@ -89,7 +92,21 @@ def _left_out(data: Dataset, used: Container[Record]) -> str | None:
     return f"left out of {plural(len(data.records), 'run')}: {', '.join(parts)}"
 
 
+def _unfinished(runs: Collection[Record], of_curves: bool) -> Iterator[str]:
+    if not runs:
+        return
+    counts = ", ".join(f"{count:,} {state}" for state, count in Counter(record.state for record in runs).items())
+    how = "drawn one by one, dash-dotted, and are in no mean" if of_curves else "under `latest`, and are in no score"
+    yield f"unfinished runs ({counts}) are {how}"
+    if of_curves and any(record.reported for record in runs):
+        yield "a curve that was reported from a running job is thinned"
+    if estimated := [record for record in runs if any(curve["estimated"] for curve in record.reported or ())]:
+        yield f"steps that are counts of rows or episodes are estimates in the report of {which(estimated)}"
+
+
 def _why_unused(data: Dataset, record: Record) -> str:
+    if record.included and record not in data.unfinished:
+        return f"{record.state} without {data.metric} so far" + (" in its report" if record.reported else "")
     if not record.done:
         return record.state
     if record in data.curves and not data.scoring.fits(data.curves[record]):

@@ -14,6 +14,7 @@ from htsweep.results import metrics
 from htsweep.results.cache import cached
 from htsweep.results.curves import Curve
 from htsweep.store.batch import Payload
+from htsweep.worker.spec import LiveCurve
 
 Key = tuple[Any, ...]
 SWEEP = "sweep"  # a parameter, where runs of several are put together
@@ -26,7 +27,7 @@ class Record:
     seed: int
     state: str
     params: params.Params
-    tarball: str | None = None  # only of a run that is done
+    tarball: str | None = None  # only of a run that is done or included
     cache: Path | None = None
     facts: dict[str, Any] = field(default_factory=dict)  # resources, provenance and the like
     files: dict[str, str] | None = None  # in place of a tarball that was deleted: each file's path, by its name
@@ -37,6 +38,8 @@ class Record:
     payload: Payload | None = None  # what it ran with
     given_curve: Curve | None = None  # in place of files, what others have published: a curve,
     given_score: float | None = None  # or only a score
+    included: bool = False  # it is unfinished, and its curve is to be shown
+    reported: list[LiveCurve] | None = None  # then, in place of files that are not home
 
     @property
     def published(self) -> bool:
@@ -51,6 +54,8 @@ class Record:
         return self.state == "done"
 
     def metrics(self) -> metrics.Metrics:
+        if self.reported is not None:
+            return metrics.of_reported(self.reported, self.wanted)
         logs = {name: str(path) for name, path in self.logs.items() if self.wanted.pattern and path.is_file()}
         if self.files is not None:
             files = {name: path for name, path in self.files.items() if metrics.reader_for(name, self.wanted)}

@@ -9,6 +9,7 @@ import numpy as np
 
 from htsweep.errors import HtsweepError
 from htsweep.results import methods, notes, statistics
+from htsweep.results.curves import Curve
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Record, varying_within
 from htsweep.results.table import Table
@@ -28,8 +29,13 @@ def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
         for row, baseline in zip(rows, baselines):
             row.append(baseline)
 
+    if data.unfinished:
+        columns += ["unfinished", "at_step", "latest"]
+        for row, records in zip(rows, groups.values()):
+            row += _so_far([data.unfinished[record] for record in records if record in data.unfinished])
+
     caption = f"{data.title}: {data.score_label}, mean and interquartile mean with 95% bootstrap intervals"
-    said = [*notes.of(data), *_cautions(pooled, scores.values())]
+    said = [*notes.of(data, unfinished=data.unfinished), *_cautions(pooled, scores.values())]
     return Table(
         caption, list(names), columns, rows, said, notes.reading(data), data.wording if by else data.wording.as_typed
     )
@@ -41,6 +47,14 @@ def _summary(scores: list[Any]) -> list[Any]:
         return [0, None, None]
     runs = sum(map(len, scores))
     return [runs, statistics.estimate(scores, statistics.mean), statistics.estimate(scores, statistics.iqm)]
+
+
+def _so_far(curves: list[Curve]) -> list[Any]:
+    """How many they are, and the means of their last steps and values."""
+    if not curves:
+        return [0, None, None]
+    step, value = np.mean([(steps[-1], values[-1]) for steps, values in curves], axis=0)
+    return [len(curves), float(step), float(value)]
 
 
 def _baseline(data: Dataset, records: Sequence[Record]) -> Any:
@@ -68,13 +82,15 @@ def by_run(data: Dataset) -> Table:
     for record in data.records:
         names = [record.run, *record.key(data.varying), record.seed, *map(record.labels.get, linked), record.state]
         names += [codes.get(record) for _ in coded]
-        last_step = float(data.curves[record][0][-1]) if record in data.curves else None
-        rows.append([*names, last_step, data.scores.get(record)])
+        curve = data.curves.get(record) or data.unfinished.get(record)
+        rows.append([*names, float(curve[0][-1]) if curve else None, data.scores.get(record)])
+        if data.unfinished:
+            rows[-1].append(float(curve[1][-1]) if curve and record.included else None)
     labels = ["run", *data.varying, "seed", *linked, "state", *coded]
     caption = f"{data.title}: {data.score_label} of each run"
-    return Table(
-        caption, labels, ["last_step", "score"], rows, notes.of(data), notes.reading(data), data.wording.as_typed
-    )
+    columns = ["last_step", "score", *(["latest"] if data.unfinished else [])]
+    said = notes.of(data, unfinished=data.unfinished)
+    return Table(caption, labels, columns, rows, said, notes.reading(data), data.wording.as_typed)
 
 
 def of_metrics(data: Dataset) -> Table:

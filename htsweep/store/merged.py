@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,6 +40,19 @@ class Merged:
     runs: dict[int, Entry]
 
 
+@dataclass
+class Gone:
+    batch: int
+    files: dict[str, float]  # when the run wrote each, by its name in the tarball
+
+
+@dataclass
+class Pruned:
+    """What `prune --files` has taken from runs. It is not missed, and no older checkpoint may pass for one of these."""
+
+    runs: dict[int, Gone]
+
+
 class Ledger:
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -72,26 +85,46 @@ class Ledger:
                 found.setdefault(file.path, set()).add(run)
         return found
 
+    @cached_property
+    def _pruned(self) -> Pruned:
+        return records.read(self.store.records / "pruned.json", Pruned) or Pruned({})
+
+    def pruned(self, run: int, batch: int) -> dict[str, float]:
+        gone = self._pruned.runs.get(run)
+        return gone.files if gone and gone.batch == batch else {}
+
+    def mark_pruned(self, runs: Mapping[int, Gone]) -> None:
+        for run, gone in runs.items():
+            self._pruned.runs[run] = Gone(gone.batch, self.pruned(run, gone.batch) | gone.files)
+        records.write(self.store.records / "pruned.json", self._pruned)
+
+    def kept(self, run: int) -> list[Placed]:
+        """Those of a run's files that ought to be there."""
+        entry = self.entries[run]
+        pruned = self.pruned(run, entry.batch)
+        return [file for file in entry.files if file.name not in pruned]
+
     def where(self, file: Placed) -> str:
         return f"{self.store.merged}/{file.path}"
 
     def missing(self, run: int) -> list[Placed]:
-        return [file for file in self.entries[run].files if not os.path.lexists(self.where(file))]
+        return [file for file in self.kept(run) if not os.path.lexists(self.where(file))]
 
     def holds(self, run: int, batch: int) -> bool:
         """Whether merged/ can stand in for the tarball. Deleting some files, such as models, undoes no run."""
         entry = self.entries.get(run)
         if not entry or entry.batch != batch:
             return False
-        own = [file for file in entry.files if len(self.givers[file.path]) == 1] or entry.files
+        files = self.kept(run)
+        own = [file for file in files if len(self.givers[file.path]) == 1] or files
         if not own or any(os.path.exists(self.where(file)) for file in own):
             return True
         gone = self.missing(run)  # what is left, if anything, is the same as another run's
-        return len(gone) < len(entry.files) and not any(may_be_metrics(file.name) for file in gone)
+        return len(gone) < len(files) and not any(may_be_metrics(file.name) for file in gone)
 
     def files(self, run: int, copies: bool = True) -> dict[str, str]:
         """Where those of a run's files lie that are still there, by their names in its tarball."""
-        wanted = [file for file in self.entries[run].files if copies or not file.copy]
+        wanted = [file for file in self.kept(run) if copies or not file.copy]
         found = {file.name: self.where(file) for file in wanted if os.path.isfile(self.where(file))}
         of_format_1 = any(file.time is None for file in wanted)
         return migrations.without_copies(found) if of_format_1 and not copies else found

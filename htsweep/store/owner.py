@@ -45,6 +45,12 @@ def release(folder: Path) -> None:
     (folder / "owner.json").unlink(missing_ok=True)
 
 
+def await_release(folder: Path, patience: float = 10) -> None:
+    deadline = time.monotonic() + patience
+    while alive(folder) and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
 def alive(folder: Path) -> bool:
     path = folder / "owner.json"
     try:

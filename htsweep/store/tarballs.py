@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import zlib
+from collections.abc import Container
 from dataclasses import dataclass
-from typing import Optional
+from pathlib import Path
+from typing import IO, Optional, cast
 
+from htsweep.files import drafting
 from htsweep.store import records
 from htsweep.store.folder import Store
 from htsweep.store.gzips import gzip_errors, open_gzip
 from htsweep.worker.outbox import STAMP
-from htsweep.worker.pack import COMMENTED
+from htsweep.worker.pack import COMMENTED, Gzip
 
 SMALL = 65536
 READ_THROUGH = 4 * 1024**2  # a larger tarball of the recorded size is trusted until `collect` reads it
@@ -38,6 +42,31 @@ def damage(path: str, stamp: str, trusted: bool) -> str:
     except gzip_errors() as problem:
         return f"its tarball is damaged: {problem}"
     return "" if head[257:262] == b"ustar" else "its tarball is empty or holds no tar archive"
+
+
+def rewrite_without(path: str, names: Container[str], stamp: str) -> None:
+    """The tarball is the old one or the new one at any instant."""
+    import tarfile
+
+    from htsweep.store.unpacking import inner_name, reading
+
+    target = Path(path).resolve()  # a large one may lie in the site's staging area
+    with drafting(target) as draft, draft.open("wb") as stream:
+        packed = Gzip(stream, zlib, 1, STAMP + stamp if stamp else "")
+        with reading(path) as old, tarfile.open(fileobj=cast("IO[bytes]", packed), mode="w|") as new:
+            for member in old:
+                if inner_name(member.name) not in names:
+                    new.addfile(member, old.extractfile(member) if member.isfile() else None)
+        packed.close()
+        stream.flush()
+        os.fsync(stream.fileno())
+        draft.replace(target)
+
+
+def delete(path: str | Path) -> None:
+    """With the file in the site's staging area, if it is a link to one."""
+    for one in (Path(path).resolve(), Path(path)):
+        one.unlink(missing_ok=True)
 
 
 Stamp = tuple[int, int]  # a file's size and time

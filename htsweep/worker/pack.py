@@ -18,7 +18,7 @@ EPOCH = 946684800  # a fixed time for reproducible archives; zip files cannot ho
 PLAIN, COMMENTED = b"\x1f\x8b\x08\0\0\0\0\0\0\xff", b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"  # gzip headers
 
 
-class _Gzip:
+class Gzip:
     """One gzip member made of chunks that are deflated apart from each other."""
 
     def __init__(self, stream: IO[bytes], engine: Any, level: int, comment: str) -> None:
@@ -90,7 +90,7 @@ def pack(
     `times` has, by name, those that are to replace the files' own. The first entry carries `note`, which tar ignores.
     """
     with open(target, "wb") as stream:
-        gzip = _Gzip(stream, engine, level, comment)
+        gzip = Gzip(stream, engine, level, comment)
         for path, name in entries:
             status = os.lstat(path)
             member = tarfile.TarInfo(name)
@@ -116,7 +116,7 @@ def pack(
     return gzip.size
 
 
-def _copy(path: str, size: int, gzip: _Gzip) -> None:
+def _copy(path: str, size: int, gzip: Gzip) -> None:
     with open(path, "rb", buffering=0) as source:
         left = size
         while left:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Optional, Union
 
@@ -12,11 +12,11 @@ import numpy as np
 from htsweep import params
 from htsweep.errors import HtsweepError
 from htsweep.results import methods, notes, statistics
-from htsweep.results.curves import Array
+from htsweep.results.curves import Array, Curve
 from htsweep.results.dataset import Dataset
 from htsweep.results.figures import palette
 from htsweep.results.figures.look import Look
-from htsweep.results.figures.marks import GREY, Level, Line, Pen
+from htsweep.results.figures.marks import ENDS, GREY, Level, Line, Pen, Unfinished
 from htsweep.results.figures.plot import Axis, Entry, Panel, Plot
 from htsweep.results.runs import Key, Record, group, varying_within
 
@@ -57,6 +57,7 @@ class Arrangement:
     panel_names: list[str]
     line_names: list[str]
     spanned: list[str]  # the parameters that a single line covers all values of
+    unfinished: Mapping[Record, Curve] = field(default_factory=dict)  # drawn beside the lines, as they are
 
     @classmethod
     def of(cls, data: Dataset, look: Look, spanned: Sequence[str] = ()) -> Arrangement:
@@ -97,14 +98,14 @@ class Arrangement:
 
     def notes(self, of_curves: bool = False) -> list[str]:
         pooled = [f"pooled over {', '.join(self.pooled)}"] if self.pooled else []
-        return notes.of(self.data, of_curves) + pooled
+        return notes.of(self.data, of_curves, unfinished=self.unfinished) + pooled
 
     def plot(self, trace: Tracer, drawn: Mapping[Record, object], x: Axis, y: Axis) -> Traced:
         """`drawn` holds the runs that have something to show."""
         data = self.data
-        if not drawn:
+        if not (drawn or self.unfinished):
             raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "see `htsweep table --runs`")
-        pens = palette.pens(data, self.line_names, data.grouped(drawn, self.line_names))
+        pens = palette.pens(data, self.line_names, data.grouped([*drawn, *self.unfinished], self.line_names))
         marks: dict[Key, list[Line | Level]] = {key: [] for key in pens}
         panels = []
         for panel, records in self.panels().items():
@@ -113,8 +114,13 @@ class Arrangement:
                 if mark := trace(runs, pens[line]):
                     marks[line].append(mark)
                     panels[-1].marks.append(mark)
+            for record in filter(self.unfinished.__contains__, records):
+                colour = pens[record.key(self.line_names)].colour
+                panels[-1].marks.append(Unfinished(colour, self.unfinished[record], record.state))
         lines = {key: found for key, found in marks.items() if found}
-        plot = Plot(panels, x, y, [], [], self._legend(lines), self._legend_title())
+        plot = Plot(
+            panels, x, y, [], [], self._legend(lines) + self._legend_of_unfinished(pens, lines), self._legend_title()
+        )
         return Traced(plot, {data.wording.words(self.line_names, key): found for key, found in lines.items()})
 
     def _legend(self, lines: Mapping[Key, list[Line | Level]]) -> list[Entry]:
@@ -126,6 +132,17 @@ class Arrangement:
         if grey := len(lines) - len(entries):
             entries.append(Entry(f"{grey} that score worse", GREY))
         return entries if self.line_names else []
+
+    def _legend_of_unfinished(self, pens: Mapping[Key, Pen], lines: Container[Key]) -> list[Entry]:
+        """The colours that no whole line has, and the sign of each state."""
+        own = self.data.grouped(self.unfinished, self.line_names) if self.line_names else {}
+        entries = [
+            Entry(self.data.wording.words(self.line_names, key), Pen(pens[key].colour), "-.")
+            for key in own
+            if key not in lines and pens[key] is not GREY
+        ]
+        states = {record.state for record in self.unfinished}
+        return entries + [Entry(state, Pen("#555555", sign), "-.") for state, sign in ENDS.items() if state in states]
 
     def _legend_title(self) -> str:
         """Names of methods need none; numbers and switches do."""

@@ -22,6 +22,7 @@ class Pen(NamedTuple):
 
 
 GREY = Pen("#bbbbbb")
+ENDS = {"running": ">", "failed": "x", "cancelled": "|"}  # the markers of unfinished runs
 
 
 class Mark(Protocol):
@@ -68,6 +69,20 @@ class Points(Line):
         else:
             reach = [np.maximum(value - low, 0), np.maximum(high - value, 0)]
             axes.errorbar(self.x, value, reach, capsize=2, elinewidth=0.8, **look)
+
+
+@dataclass
+class Unfinished:
+    """A single run, with a sign of its state where it ends."""
+
+    colour: str
+    curve: Curve
+    state: str
+
+    def draw(self, axes: Any) -> None:
+        ends = [int(index) for index in np.flatnonzero(np.isfinite(self.curve[1]))[-1:]]
+        look = style(Pen(self.colour, ENDS[self.state])) | {"linewidth": 0.8, "markersize": 4.5}
+        axes.plot(*self.curve, linestyle="-.", markevery=ends, alpha=0.85, zorder=1.95, **look)
 
 
 @dataclass

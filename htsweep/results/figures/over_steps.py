@@ -22,10 +22,24 @@ from htsweep.worker.metrics import vocabulary
 
 
 def curves(data: Dataset, look: Look) -> Plot:
-    arranged, tracer = Arrangement.of(data, look), _Tracer(data, look, Summary.of(look), data.varying)
+    tracer = _Tracer(data, look, Summary.of(look), data.varying)
+    arranged = replace(Arrangement.of(data, look), unfinished=_unfinished(data, look))
     traced = arranged.plot(tracer, tracer.shown, *_axes(data, look, data.label()))
-    method = traced.method(look, CENTER_WORDS[look.center or "mean"], arranged.unit)
+    method = traced.method(look, CENTER_WORDS[look.center or "mean"], arranged.unit) if traced.lines else []
     return replace(traced.plot, method=method + tracer.method(traced), notes=arranged.notes(of_curves=True))
+
+
+def _unfinished(data: Dataset, look: Look) -> dict[Record, Curve]:
+    shown = {record: _as_shown(curve, look) for record, curve in data.unfinished.items()}
+    aligned = {record: alignment.aligned([curve], look.logx) for record, curve in shown.items() if len(curve[0])}
+    return {record: (steps, values[0]) for record, (steps, values, _) in aligned.items()}
+
+
+def _as_shown(curve: Curve, look: Look) -> Curve:
+    """A log axis has no step 0."""
+    steps, values = alignment.within(alignment.smoothed(curve, look.smooth), *(look.xlim or (None, None)))
+    kept = steps > (0 if look.logx else -np.inf)
+    return steps[kept], values[kept]
 
 
 def efficiency(data: Dataset, look: Look) -> Plot:
@@ -49,7 +63,7 @@ def efficiency(data: Dataset, look: Look) -> Plot:
 
 
 def _axes(data: Dataset, look: Look, y_label: str) -> tuple[Axis, Axis]:
-    axes = sorted({found.source.axis for found in data.found.values()})
+    axes = sorted({found.source.axis for each in data.catalogues for found in each.of(each.chosen).values()})
     step = data.wording.name("step" if all(map(vocabulary.counts_steps, axes)) else " or ".join(axes))
     own = [label for axis in axes if (label := data.wording.name(axis)) != axis]
     return Axis(next(iter(own), step), look.logx, look.xlim), Axis(y_label, look.logy, look.ylim)
@@ -92,15 +106,9 @@ class _Tracer:
         return (Line if len(steps) > 1 else Points)(pen, steps, estimate, seeds, each) if seeds.any() else None
 
     def _curves(self, records: list[Record]) -> dict[Record, Curve]:
-        """As they are to be shown. A log axis has no step 0."""
-        found = {}
-        for record in filter(self.data.curves.__contains__, records):
-            curve = alignment.smoothed((self.data.curves[record][0], self.shown[record]), self.look.smooth)
-            steps, values = alignment.within(curve, *(self.look.xlim or (None, None)))
-            kept = steps > (0 if self.look.logx else -np.inf)
-            if kept.any():
-                found[record] = steps[kept], values[kept]
-        return found
+        own = filter(self.data.curves.__contains__, records)
+        shown = {record: _as_shown((self.data.curves[record][0], self.shown[record]), self.look) for record in own}
+        return {record: curve for record, curve in shown.items() if len(curve[0])}
 
     def _of_present(self, values: Array, layer_of_run: Array, pen: Pen) -> Array:
         """`values` has a row for each run. Steps that the same runs reach are done together."""

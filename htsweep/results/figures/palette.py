@@ -88,7 +88,7 @@ def _best(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]
     if len(keys) <= count:
         return keys
     scores = data.on_a_scale().scores
-    merit = {key: np.mean([scores.get(record, 0) for record in lines[key] if record.done]) for key in keys}
+    merit = {key: np.mean([scores.get(record, 0) for record in lines[key] if record.done] or [0]) for key in keys}
     return sorted(keys, key=lambda key: -merit[key])[:count]
 
 

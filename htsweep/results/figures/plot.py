@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
     label: str
     pen: Pen
-    line: Literal["-", "--", "none"] = "-"
+    line: Literal["-", "--", "-.", "none"] = "-"
 
 
 @dataclass

@@ -73,18 +73,18 @@ def printed(name: str, pattern: str, block: bytes) -> Iterator[Row]:
         yield {name if group == "value" else group: number for group, number in found.items()}
 
 
-def json_document(data: bytes) -> Iterator[Row]:
-    """Its single numbers are one row, its lists of objects are rows, and its lists of numbers are columns."""
+def json_document(data: bytes) -> Iterator[list[Row]]:
+    """Its tables: its single numbers, each list of objects, and its lists of numbers as columns."""
     fields = dict(json_rows.flat({"": json.loads(data)}))
-    yield fields
+    yield [fields]
     for name, items in fields.items():
-        for item in items if isinstance(items, list) else ():
-            if isinstance(item, dict):
-                yield {f"{name}.{key}".lstrip("."): value for key, value in json_rows.row_of(item).items()}
+        if isinstance(items, list):
+            own = (json_rows.row_of(item) for item in items if isinstance(item, dict))
+            yield [{f"{name}.{key}".lstrip("."): value for key, value in row.items()} for row in own]
     yield from _across({name or "value": items for name, items in fields.items() if json_rows.are_numbers(items)})
 
 
-def numpy_archive(data: bytes) -> Iterator[Row]:
+def numpy_archive(data: bytes) -> Iterator[list[Row]]:
     """Only one that has steps, as Stable-Baselines3's evaluations do."""
     import zipfile
 
@@ -106,8 +106,8 @@ def _means(array: bytes) -> list[float]:
     return [sum(numbers[at : at + width]) / width for at in range(0, len(numbers), width)]
 
 
-def _across(columns: dict[str, list[float]]) -> Iterator[Row]:
+def _across(columns: dict[str, list[float]]) -> Iterator[list[Row]]:
     """Columns of one length belong together."""
     for length in dict.fromkeys(map(len, columns.values())):
         alike = {name: numbers for name, numbers in columns.items() if len(numbers) == length}
-        yield from (dict(zip(alike, row)) for row in zip(*alike.values()))
+        yield [dict(zip(alike, row)) for row in zip(*alike.values())]

@@ -66,7 +66,9 @@ class _File:
                 file.seek(0)
                 self._begin()
                 whole = rows.json_document if self.form == "json" else rows.numpy_archive
-                self.tracks.add(whole(file.read()), status.st_size)
+                for table in whole(file.read()):
+                    self.tracks.counted[vocabulary.ROW] = 0
+                    self.tracks.add(table, status.st_size)
         self.curves = self.tracks.curves()
 
     def _reader(self, file: IO[bytes]) -> Reader | None:
@@ -106,7 +108,7 @@ class Watch:
                 is_counted = curve.axis == vocabulary.ROW or column.startswith("monitor/")
                 found = Found(name, column, curve, is_counted and file.tracks.skipped)
                 ranked.append((self._rank(found, roles[column]), found))
-        return [found for _, found in sorted(ranked, key=lambda pair: pair[0])]
+        return _with_one_monitor([found for _, found in sorted(ranked, key=lambda pair: pair[0])])
 
     def _rank(self, found: Found, role: str) -> tuple[Any, ...]:
         file, column, curve, _ = found
@@ -131,6 +133,24 @@ class Watch:
                     status = os.stat(path)
                     if [status.st_size, status.st_mtime_ns] != self.pristine.get(path, [])[:2]:
                         yield path, name, form, status
+
+
+def _with_one_monitor(curves: list[Found]) -> list[Found]:
+    """Each environment of a vector lists its own episodes. One stands for all, and its steps for its share of them."""
+    families: dict[object, list[Found]] = {}
+    for found in curves:
+        is_monitor = found.column.startswith("monitor/")
+        families.setdefault((patterns.general(found.file) if is_monitor else found.file, found.column), []).append(
+            found
+        )
+    return [
+        one._replace(
+            curve=one.curve._replace(steps=[step * (len(more) + 1) for step in one.curve.steps]), estimated=True
+        )
+        if more
+        else one
+        for one, *more in families.values()
+    ]
 
 
 def _files(folder: str) -> Iterator[str]:

@@ -1,0 +1,126 @@
+"""A sweep in one file: a small project that holds it alone, with each run's state as it was and only its metrics."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, NamedTuple, Optional
+
+from htsweep.config.project import Project
+from htsweep.engine.status import Status
+from htsweep.errors import HtsweepError
+from htsweep.states import RunStatus
+from htsweep.store import records
+from htsweep.store.batch import Batch
+from htsweep.store.folder import Store
+from htsweep.store.unpacking import Unreadable, reading
+from htsweep.units import GB
+from htsweep.values import Failure, Observation, Run, State
+from htsweep.worker.spec import Outcome
+
+INDEX = "htsweep-bundle.json"
+LARGEST = 50 * GB  # unpacked
+_GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
+
+
+class Frozen(NamedTuple):
+    run: int
+    batch: int
+    job: int
+    state: State
+    failure: Optional[Failure]
+    detail: str
+    exit_code: Optional[int]
+    attempts: int
+    seen: Observation
+    outcome: Optional[Outcome]
+    outdated: bool
+
+
+@dataclass
+class Bundle:
+    sweep: str
+    runs: list[Frozen]
+
+
+def frozen(item: RunStatus) -> Frozen:
+    assert item.batch
+    return Frozen(item.run.number, item.batch.number, *(getattr(item, name) for name in Frozen._fields[2:]))
+
+
+def _start(path: str) -> bytes:
+    with open(path, "rb") as stream:
+        return stream.read(4)
+
+
+def is_one(typed: str) -> bool:
+    """A sweep's own file is text."""
+    return os.path.isfile(typed) and _start(typed).startswith((_GZIP, _ZIP))
+
+
+def opened(typed: str) -> Status:
+    status = os.stat(typed)
+    return _opened(typed, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@functools.cache
+def _opened(path: str, _version: object) -> Status:
+    """It is unpacked into a folder that lasts as long as this process."""
+    root = Path(tempfile.mkdtemp(prefix="htsweep-bundle-"))
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    try:
+        _unpack(path, root)
+    except (Unreadable, zipfile.BadZipFile, zlib.error, EOFError) as problem:
+        reason = str(problem).removeprefix("its tarball is damaged: ")
+        raise HtsweepError(f"{path} cannot be opened: {reason}", "copy it again, or make it anew") from None
+    bundle = records.read(root / INDEX, Bundle)
+    if not bundle:
+        raise HtsweepError(f"{path} is no bundle of htsweep's", "`htsweep bundle SWEEP -o FILE` makes one")
+    store = Store.of(Project(root), os.path.basename(bundle.sweep))
+    sent = {(batch.number, run.number): (batch, run) for batch in store.batches() for run in batch.runs}
+    if any((one.batch, one.run) not in sent for one in bundle.runs):
+        raise HtsweepError(f"{path} lacks some of its records", "make it anew")
+    return Status(store, [_thawed(one, *sent[one.batch, one.run]) for one in bundle.runs], [])
+
+
+def _thawed(one: Frozen, batch: Batch, run: Run) -> RunStatus:
+    return RunStatus(run, batch=batch, **{name: getattr(one, name) for name in Frozen._fields[2:]})
+
+
+def holds(store: Store) -> bool:
+    return (store.project.root / INDEX).exists()
+
+
+def _unpack(path: str, root: Path) -> None:
+    room = LARGEST
+    for name, size, content in _members(path):
+        room -= size
+        target = Path(os.path.normpath(root / name))
+        if room < 0:
+            raise Unreadable(f"it holds over the limit of {LARGEST // GB} GB")
+        if root not in target.parents:
+            raise Unreadable(f"{name} points outside it")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("wb") as copy:
+            shutil.copyfileobj(content, copy)
+
+
+def _members(path: str) -> Iterator[tuple[str, int, IO[bytes]]]:
+    if _start(path) == _ZIP:
+        with zipfile.ZipFile(path) as archive:
+            yield from (
+                (one.filename, one.file_size, archive.open(one)) for one in archive.infolist() if not one.is_dir()
+            )
+        return
+    with reading(path) as tarball:
+        for member in tarball:
+            if member.isfile() and (content := tarball.extractfile(member)):
+                yield member.name, member.size, content

@@ -1,0 +1,41 @@
+"""The files of a run that has ended, wherever they lie."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from htsweep.states import RunStatus
+from htsweep.store.merged import Ledger
+from htsweep.store.unpacking import inner_name, reading
+
+
+class File(NamedTuple):
+    name: str
+    size: int
+    written: float
+    content: IO[bytes]  # until the next file is asked for
+
+
+def is_collected(ledger: Ledger, item: RunStatus) -> bool:
+    """Whether merged/ has every file of the tarball that the run has now."""
+    entry, tarball = ledger.entries.get(item.run.number), ledger.store.tarball(item.run.number)
+    if not (entry and item.batch and item.state == "done" and entry.batch == item.batch.number):
+        return False
+    return item.only_merged or (os.path.getsize(tarball) == entry.size and not ledger.missing(item.run.number))
+
+
+def of_tarball(tarball: str) -> Iterator[File]:
+    with reading(tarball) as archive:
+        for member in archive:
+            if member.isfile() and (content := archive.extractfile(member)):
+                yield File(inner_name(member.name), member.size, member.mtime, content)
+
+
+def of_merged(ledger: Ledger, run: int, paths: dict[str, str]) -> Iterator[File]:
+    times = ledger.times(run)
+    for name, path in paths.items():
+        if os.path.isfile(path):
+            with open(path, "rb") as content:
+                yield File(name, os.path.getsize(path), times[name], content)

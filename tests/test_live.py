@@ -1,0 +1,191 @@
+"""Seeing into runs while they run."""
+
+import json
+import re
+
+import pytest
+from conftest import until
+from walker import Walks
+
+import htsweep
+from htsweep.backends import job_files
+from htsweep.engine import pace
+from htsweep.ops.logs import _news
+from htsweep.store.folder import Store
+
+pytestmark = pytest.mark.slow
+NO_CHIRP = "submit: {My.WantIOProxy: false, My.WantRemoteUpdates: false, My.WantDelayedUpdates: false}\n"
+SECRET = "hunter2-hunter2"
+
+
+def rows(lab, *words):
+    lab.cli("table", "s", "--format", "json", *words)
+    return json.loads(lab.stdout)["rows"]
+
+
+def lines(lab, **options):
+    figure = htsweep.plot("s", project=lab.root, **options)
+    drawn = [line for line in figure.axes[0].lines if len(line.get_xdata())]
+    return [(line.get_linestyle(), line.get_marker(), list(line.get_ydata())) for line in drawn], figure.caption
+
+
+def test_a_running_run_is_shown_and_never_scored(lab):
+    walks = Walks(lab, "--rate 1 --total-steps 2", "--rate 5 --total-steps 10", settings="max_parallel: 2")
+    walks.start(held_at=3)
+    until(lambda: lab.counts() == {"done": 1, "running": 1})
+    done, running = walks.reported(None, 3)
+    assert done["progress"] is None
+    assert {"step": 3, "value": 15, "metric": "return", "total": 10}.items() <= running["progress"].items()
+    assert re.search(r"step return.* 3/10 15", lab.said("status", "s"))
+
+    assert [(row["seeds"], row["mean"]) for row in rows(lab)] == [(1, 2), (0, None)]
+    with_running = rows(lab, "--include", "running")
+    assert [row.pop("unfinished") for row in with_running] == [0, 1]
+    assert [(row.pop("at_step"), row.pop("latest")) for row in with_running] == [(None, None), (3, 15)]
+    assert with_running == rows(lab)
+    assert [(row["score"], row["latest"]) for row in rows(lab, "--runs", "--include", "running")] == [
+        (2, None),
+        (None, 15),
+    ]
+    assert rows(lab, "--runs", "--include", "running", "-m", "loss")[1]["latest"] == pytest.approx(1 / 3)
+    assert "does not apply" in lab.said("table", "s", "--pivot", "rate", "--include", "running")
+
+    drawn, caption = lines(lab, include="running")
+    assert drawn[1:] == [("-.", ">", [5, 10, 15])] and "1 running" in caption and "Mean of 1 seed" in caption
+    assert lines(lab)[0] == drawn[:1]
+
+    walks.hold_at(6)
+    walks.reported(None, 6)
+    walks.release()
+    lab.cli("status", "s", "--wait")
+    assert lab.scores() == [2, 50] and not list(lab.results().rglob("*.digest"))
+
+
+def test_the_first_point_is_drawn_with_default_settings_before_any_run_is_done(lab):
+    walks = Walks(lab)
+    lab.settings("")
+    walks.start(held_at=1)
+    walks.reported(1)
+    assert lines(lab, include=["running"])[0] == [("-.", ">", [1])]
+    assert "--include running" in lab.said("plot", "s", status=2)
+    assert "did you mean 'running'" in lab.said("plot", "s", "--include", "runing", status=2)
+
+
+def test_time_left_is_from_a_runs_own_pace(local):
+    walks = Walks(local, "--pause 0.2 --total-steps 3000")
+    walks.start(held_at=3000)
+    progress = until(lambda: (found := local.runs()[0]["progress"]) and found["step"] > 25 and found)
+    assert progress["seconds_left"] == pytest.approx(600, rel=0.5)
+    assert re.search(r"about [\d.]+m left", local.said("status", "s"))
+
+
+def test_stalled_and_diverged_runs_are_named(local, monkeypatch):
+    walks = Walks(local, "--nan-from 2", "--nan-from 50", settings="max_parallel: 2")
+    walks.start(held_at=3)
+    diverged, sound = (run["progress"] for run in walks.reported(3, 3))
+    assert (diverged["value"], diverged["nan"], sound["nan"], sound["stalled"]) == (None, "return", None, False)
+    said = local.said("status", "s")
+    assert "run 0 (nan-from=2 seed=0) has turned NaN or infinite in return" in said and "no progress" not in said
+    now = pace.time.time()
+    monkeypatch.setattr(pace.time, "time", lambda: now + 3600)
+    status = htsweep.status("s", project=local.root)
+    assert next(pace.alarms(status.runs, status.progress))[1] == "has made no progress for 60m, at step 3"
+
+
+def test_without_chirp_jobs_are_asked_and_that_is_said_once(pool):
+    walks = Walks(pool, settings=NO_CHIRP)
+    walks.start("submit", "s", 2, held_at=3)
+    walks.reported(3, 3)
+    assert pool.said("status", "s").count("cannot report") == 1
+    assert not list(pool.results().rglob("*.digest"))
+    walks.hold_at(4)
+    until(lambda: [row["latest"] for row in rows(pool, "--runs", "--include", "running")] == [4, 5])
+    pool.cli("cancel", "s")
+    assert "saved at 4" in pool.log(0)
+
+
+def test_chirp_opens_no_more_than_the_project(pool):
+    pool.write(
+        "reach.py",
+        f"""
+        import os, sys
+        sys.path.insert(0, os.environ["HTSWEEP_WORKER"])
+        from worker import chirp
+        for name in ("records/batch_1/cancelled.json", "{pool.outside}/private"):
+            try:
+                with chirp.connected() as line:
+                    print(len(line.get(name)) > 0)
+            except OSError:
+                print(False)
+        """,
+    )
+    (pool.outside / "private").write_text("mine")
+    pool.sweep("reach.py")
+    pool.cli("submit", "s", "--wait")
+    assert pool.log(0).split() == ["True", "False"]
+
+
+def test_a_report_that_fails_does_not_touch_the_run(lab):
+    walks = Walks(lab)
+    walks.start(held_at=2)
+    walks.reported(2)
+    digest = lab.results() / "records/batch_1/jobs/0.digest"
+    digest.unlink()
+    for path in (digest, digest.with_name("0.digest.part")):
+        (path / "in the way").mkdir(parents=True)
+    walks.hold_at(5)
+    until(lambda: "step 5" in lab.cli("logs", "s", 0))
+    walks.release()
+    lab.cli("status", "s", "--wait")
+    assert lab.scores() == [10]
+
+
+def test_reports_can_be_turned_off(local):
+    local.sweep("t.py")
+    assert '"kind": "live"' in local.cli("submit", "s", "--dry-run", "--backend", "condor")
+    off = local.cli("submit", "s", "--dry-run", "--backend", "condor", "-s", "live_interval=off")
+    assert '"kind": "live"' not in off and "WantIOProxy" not in off
+
+
+def test_a_large_batch_reports_less_often(local):
+    local.sweep("t.py")
+    for seeds, options, spacing in ((100, {}, 30), (10_000, {}, 200), (10_000, {"max_parallel": 2000}, 40)):
+        sent = htsweep.submit("s", seeds, backend="condor", dry_run=True, overrides=options, project=local.root)
+        assert job_files.header(sent.batches[0], job_files.Hosting(route="chirp"))["steps"][-1]["spacing"] == spacing
+    assert not Store.every(sent.survey.store.project)
+
+
+def test_logs_follow_a_run_to_its_end_without_its_secret(lab):
+    lab.env["TOKEN"] = SECRET
+    walks = Walks(lab, settings="secrets: [TOKEN]")
+    walks.start(held_at=2)
+    walks.reported(2)
+    assert "from step 0 [secret]" in lab.cli("logs", "s", 0)
+    assert SECRET not in next(lab.results().rglob("*.digest")).read_text()
+    follower = lab.start("logs", "s", 0, "-f")
+    seen = [follower.stdout.readline().strip() for _ in range(5)]
+    walks.release()
+    seen += follower.communicate(timeout=180)[0].splitlines()
+    steps = [f"step {number}" for number in range(1, 11)]
+    assert seen == ["run 0 (seed=0): running", "==> stdout <==", "from step 0 [secret]", *steps, "run 0 (seed=0): done"]
+    assert "name it" in lab.said("logs", "s", "-f", status=2)
+
+
+@pytest.mark.parametrize(
+    ("shown", "end", "new"),
+    [("", "a\n", "a\n"), ("a\na\n", "a\na\na\n", "a\n"), ("a\nb\n", "b\nc\n", "c\n"), ("a\n", "x\n", "[...]\nx\n")],
+)
+def test_only_what_is_new_in_a_logs_end_is_printed(shown, end, new):
+    assert _news(shown, end) == new
+
+
+def test_the_runs_of_a_packed_job_are_shown_one_by_one(lab):
+    walks = Walks(lab, "--total-steps 2", "--total-steps nonsense", "--total-steps 9", "--total-steps 8")
+    walks.start("submit", "s", "--runs-per-job", 4, held_at=3)
+    runs = walks.reported(None, None, 3, None)
+    assert [run["state"] for run in runs] == ["done", "failed", "running", "queued"]
+    assert lab.scores() == [2] and "invalid int value" in lab.cli("logs", "s", 1)
+    assert "(no output)" in lab.cli("logs", "s", 3)
+    walks.release()
+    lab.cli("status", "s", "--wait", status=1)
+    assert lab.scores() == [2, 9, 8]

@@ -1,0 +1,219 @@
+"""Cancelling, eviction and the scheduler's limits lose nothing that can be kept, and a run goes on from it."""
+
+import json
+
+import pytest
+from conftest import TIGHT_SLOT, until
+from test_live import NO_CHIRP, lines, rows
+from walker import Walks
+
+import htsweep
+
+pytestmark = pytest.mark.slow
+
+
+def curve(lab, name="s"):
+    frame = htsweep.curves(name, metric="return", project=lab.root)
+    return list(frame["step"]), list(frame["value"])
+
+
+def once(*totals):
+    """Each step of runs with the rates 1, 2, ... and these numbers of steps."""
+    return [(rate, 0, step) for rate, total in enumerate(totals, 1) for step in range(1, total + 1)]
+
+
+@pytest.mark.parametrize("mode", ["a", "w"], ids=["a log that goes on", "a log that starts anew"])
+def test_a_cancelled_run_comes_home_and_is_resumed(lab, mode):
+    walks = Walks(lab, f"--slow-save 6 --log-mode {mode}")
+    walks.start(held_at=4)
+    walks.reported(4)
+    lab.cli("cancel", "s")
+    assert lab.counts() == {"cancelled": 1} and "saved at 4" in lab.log(0)
+    assert "retry s --resume" in lab.said("status", "s")
+    assert lines(lab, include="cancelled")[0] == [("-.", "|", [1, 2, 3, 4])]
+    assert "nothing to retry" in lab.said("retry", "s")
+
+    lab.settings("live_interval: 1\nresume_args: --resume")
+    walks.start("retry", "s", "--resume", held_at=7)
+    walks.reported(7)
+    lab.cli("cancel", "s")
+    walks.release()
+    lab.cli("retry", "s", "--resume", "--wait")
+    assert walks.taken() == once(10) and "from step 7" in lab.log(0)
+    assert curve(lab) == (list(range(1, 11)), list(range(1, 11)))
+    assert lab.runs()[0]["attempts"] == 3 and len(list(lab.results().glob("attempts/run_0/*"))) == 2
+
+
+def test_cancel_now_gives_no_grace(lab):
+    walks = Walks(lab, "--slow-save 600", settings="grace: 600")
+    walks.start(held_at=4)
+    walks.reported(4)
+    lab.cli("cancel", "s", "--now")
+    until(lambda: lab.counts() == {"cancelled": 1})
+    assert "step 4" in lab.log(0) and "saved" not in lab.log(0)
+    assert rows(lab, "--runs", "--include", "cancelled")[0]["latest"] == 4
+
+
+def test_a_timed_out_run_is_resumed_from_its_newest_checkpoint(anywhere):
+    lab, walks = anywhere, Walks(anywhere, settings="timeout: 5\nresume_args: [--resume, '{checkpoint}']")
+    walks.hold_at(4)
+    assert "--resume" in lab.said("submit", "s", "--wait", status=1)
+    assert lab.runs()[0]["failure"] == "timeout"
+    assert [(row["score"], row["latest"]) for row in rows(lab, "--runs", "--include", "failed")] == [(None, 4)]
+    walks.release()
+    lab.cli("retry", "s", "--resume", "-s", "timeout=none", "--wait")
+    assert walks.taken() == once(10) and curve(lab)[0] == list(range(1, 11))
+
+
+def test_a_run_that_the_scheduler_ends_for_time_can_be_resumed(pool):
+    walks = Walks(pool, settings="resume_args: --resume\nsubmit: {allowed_execute_duration: 10}")
+    walks.hold_at(4)
+    pool.cli("submit", "s", "--wait", status=1)
+    assert pool.runs()[0]["failure"] == "timeout"
+    until(lambda: "saved at 4" in pool.cli("logs", "s", 0))
+    walks.release()
+    pool.cli("retry", "s", "--resume", "-s", "submit.allowed_execute_duration=900", "--wait")
+    assert walks.taken() == once(10)
+
+
+def test_a_run_that_is_killed_for_memory_leaves_its_last_words(pool):
+    settings = f"live_interval: 1h\nrecovery: {{max_memory: 128MB}}\nsubmit:\n  {TIGHT_SLOT}"
+    Walks(pool, "--pause 2 --hog-at 6", resources="128MB,0.1")
+    pool.settings(settings)
+    assert "| step 6" in pool.said("submit", "s", "--wait", status=1)
+    assert pool.runs()[0]["failure"] == "out_of_memory" and pool.log(0).count("step 6") == 1
+    assert lines(pool, include="failed")[0] == [("-.", "x", [1, 2, 3, 4, 5, 6])]
+    assert "start afresh" in pool.said("retry", "s", "--resume", "--dry-run")
+
+
+@pytest.mark.parametrize(
+    ("how", "settings"), [([], ""), (["-fast"], ""), ([], NO_CHIRP)], ids=["gently", "fast", "no chirp"]
+)
+def test_an_evicted_packed_job_repeats_no_finished_run(pool, how, settings):
+    walks = Walks(
+        pool, "--rate 1 --total-steps 2", "--rate 2 --total-steps 2", "--rate 3", "--rate 4", settings=settings
+    )
+    walks.start("submit", "s", "--runs-per-job", 4, held_at=3)
+    assert [run["state"] for run in walks.reported(None, None, 3, None)][2:] == ["running", "queued"]
+    pool.condor("condor_vacate_job", *how, pool.job(0))
+    until(lambda: walks.taken().count((3, 0, 3)) == 2)
+    assert [run["state"] for run in pool.runs()] == ["done", "done", "running", "queued"]
+    walks.release()
+    pool.cli("status", "s", "--wait")
+    assert walks.taken() == sorted(once(2, 2, 10, 10) + once(0, 0, 3))
+    assert pool.scores() == [2, 4, 30, 40] and [run["attempts"] for run in pool.runs()][:2] == [1, 1]
+
+
+def test_a_packed_job_that_outgrows_its_memory_repeats_no_finished_run(pool):
+    pool.settings(f"runs_per_job: 3\nsubmit:\n  {TIGHT_SLOT}")
+    hog = "import os, time; held = b'x' * 150 * 1024**2; time.sleep(400 if {} else 0)"
+    pool.write("hog.py", hog.format("'\\nMemory = 128\\n' in open(os.environ['_CONDOR_MACHINE_AD']).read()"))
+    tally = f"t.py --tally {pool.outside}/tally"
+    pool.sweep(f"{tally} --a 1", "hog.py", f"{tally} --a 2", resources="128MB,0.1")
+    pool.cli("submit", "s", "--wait")
+    assert pool.tallied() == [0, 2] and pool.runs()[1]["attempts"] > 1
+
+
+def test_a_packed_job_goes_on_from_a_checkpoint_that_finished_runs_have_overtaken(pool):
+    pool.write(
+        "twice.py",
+        "import os, sys; again = os.path.exists('a'); open('a', 'w'); print(again); sys.exit(85 * (not again))",
+    )
+    walks = Walks(pool)
+    pool.sweep("twice.py", "walk.py --total-steps 2", "walk.py --rate 2")
+    walks.start("submit", "s", "--runs-per-job", 3, held_at=3)
+    walks.reported(None, None, 3)
+    pool.condor("condor_vacate_job", "-fast", pool.job(0))
+    until(lambda: walks.taken().count((2, 0, 3)) == 2)
+    walks.release()
+    pool.cli("status", "s", "--wait")
+    assert pool.log(0).split() == ["False", "True"] and walks.taken().count((1, 0, 2)) == 1
+
+
+def test_one_run_of_a_packed_job_is_cancelled_and_the_rest_go_on(lab):
+    walks = Walks(lab, "--rate 1", "--rate 2", "--rate 3")
+    walks.start("submit", "s", "--runs-per-job", 3, held_at=3)
+    walks.reported(3, None, None)
+    assert "cancelled 2 runs" in lab.said("cancel", "s", "--run", "0,1")
+    assert "saved at 3" in lab.log(0)
+    walks.release()
+    lab.cli("status", "s", "--wait", status=1)
+    assert [run["state"] for run in lab.runs()] == ["cancelled", "cancelled", "done"]
+    assert walks.taken() == once(3, 0, 10)
+
+
+def test_a_run_that_is_retried_beside_its_packed_job_is_not_overwritten_by_it(pool):
+    walks = Walks(pool)
+    pool.sweep(f"t.py --bad-seeds 0 --mended {pool.outside}/mended", "walk.py")
+    walks.start("submit", "s", "--runs-per-job", 2, held_at=3)
+    walks.reported(None, 3)
+    (pool.outside / "mended").touch()
+    pool.cli("retry", "s", "--wait")
+    walks.release()
+    pool.cli("status", "s", "--wait")
+    assert pool.counts() == {"done": 2} and "KeyError" not in pool.log(0, "err")
+
+
+PLACES = """
+import os, sys
+paths = ["results/a/x", "a/y", "top.pt", os.path.expanduser("~/ray/z")]
+if not os.path.exists(paths[0]):
+    for number, path in enumerate(paths):
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        open(path, "w").write(path[-1])
+        os.utime(path, (1000 + number, 1000 + number))
+    os.symlink("top.pt", "latest.pt")
+    sys.exit(1)
+print([open(path).read() == path[-1] and os.path.getmtime(path) - 1000 for path in paths], os.readlink("latest.pt"))
+print(sorted(os.listdir("results")), os.listdir("results/a"), sys.argv[1:])
+"""
+
+
+def test_files_are_put_back_where_they_were(local):
+    local.env["HOME"] = "/nowhere"
+    local.write("places.py", PLACES)
+    local.settings("seed_args: []\nresume_args: --from {seed}")
+    local.sweep("places.py")
+    local.cli("submit", "s", status=1)
+    local.cli("retry", "s", "--resume")
+    assert local.log(0) == "[0.0, 1.0, 2.0, 3.0] top.pt\n['a'] ['x'] ['--from', '0']\n"
+
+
+def test_a_file_that_was_too_large_to_come_home_is_named(local):
+    local.write("big.py", "open('results/a', 'w'); open('model.pt', 'w').write('x' * 50000); raise SystemExit(1)")
+    local.settings("max_outputs: 10KB")
+    local.sweep("big.py")
+    local.cli("submit", "s", status=1)
+    assert "run 0 goes on without model.pt" in local.said("retry", "s", "--resume", "--dry-run")
+
+
+def test_a_resumed_run_that_left_nothing_goes_on_from_the_attempt_before(pool):
+    walks = Walks(pool, settings="resume_args: --resume")
+    walks.start(held_at=4)
+    walks.reported(4)
+    pool.cli("cancel", "s")
+    pool.cli("retry", "s", "--resume", "-s", "submit.requirements=false")
+    pool.cli("cancel", "s")
+    assert "nothing to prune" in pool.said("prune", "s", "--yes")
+    walks.release()
+    pool.cli("retry", "s", "--resume", "-s", "submit.requirements=true", "--wait")
+    assert walks.taken() == once(10)
+
+
+def test_resume_args_also_follow_a_checkpoint(local):
+    walks = Walks(local, "--pause 0.3", settings="resume_args: --resume\ncheckpoint_every: 1.5")
+    local.cli("submit", "s")
+    assert walks.taken() == once(10) and local.log(0).count("from step") > 1
+
+
+def test_a_sweep_trains_anothers_runs_for_longer(lab):
+    walks = Walks(lab, "--total-steps 4", settings="resume_args: --resume\noutputs: [saved/]")
+    lab.cli("submit", "s", "--wait")
+    more = {"command": "walk.py --total-steps 10 --log-mode w", "sources": [{"sweep": "s", "resume": True}]}
+    lab.write("experiments/longer.yaml", json.dumps(more | {"timeout": 5, "memory": 0.25, "disk": 0.1}))
+    walks.hold_at(7)
+    lab.cli("submit", "longer", "--wait", status=1)
+    walks.release()
+    lab.cli("retry", "longer", "--resume", "--wait")
+    assert walks.taken() == once(10) and curve(lab, "longer")[0] == list(range(1, 11))
+    assert curve(lab)[0] == [1, 2, 3, 4]
