@@ -10,6 +10,7 @@ from pathlib import Path
 
 from aggregates import aggregates
 from harness import Benchmark, Results, Scratch, Taken
+from reporting import reporting, reporting_status
 
 UNMATCHED = [f"500,1,python*t.py*--lr*{n}" for n in range(1000)]  # no slot is this large, so the jobs stay queued
 TINY = {"t.sh": 'echo "step,score" > results/log_$$_$RANDOM.csv; echo 1,$RANDOM | tee -a results/* > /dev/null\n'}
@@ -230,6 +231,8 @@ ALL: list[Benchmark] = [
     tensorboard,
     large_table,
     aggregates,
+    reporting,
+    reporting_status,
     tiny_runs,
     local,
     start,

@@ -31,6 +31,11 @@ COMMANDS = {
     "db summary": "",
     "db export": "",
     "completion": "bash",
+    "du": "",
+    "prune": "s",
+    "bundle": "s",
+    "rename": "other renamed",
+    "remove": "renamed --yes",
 }
 GROUPS = {"", "db", "env"}
 STARTED_ELSEWHERE = {"env build", "env image", "shell"}  # in test_manual.py, test_images.py and test_environments.py
@@ -45,6 +50,8 @@ def test_every_command_starts(local):
     local.forked = False
     local.write("curve.sh", CURVE)
     local.sweep("bash curve.sh --gain 1", "bash curve.sh --gain 5")
+    local.sweep("t.py", name="other")
+    local.cli("submit", "other")
     for command, arguments in COMMANDS.items():
         local.cli(*command.split(), *arguments.split())
     assert local.scores() == [1, 2, 5, 6]

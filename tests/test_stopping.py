@@ -66,13 +66,13 @@ def test_a_timed_out_run_is_resumed_from_its_newest_checkpoint(anywhere):
 
 
 def test_a_run_that_the_scheduler_ends_for_time_can_be_resumed(pool):
-    walks = Walks(pool, settings="resume_args: --resume\nsubmit: {allowed_execute_duration: 10}")
+    walks = Walks(pool, settings="resume_args: --resume\nsubmit: {allowed_job_duration: 10}")
     walks.hold_at(4)
     pool.cli("submit", "s", "--wait", status=1)
     assert pool.runs()[0]["failure"] == "timeout"
     until(lambda: "saved at 4" in pool.cli("logs", "s", 0))
     walks.release()
-    pool.cli("retry", "s", "--resume", "-s", "submit.allowed_execute_duration=900", "--wait")
+    pool.cli("retry", "s", "--resume", "-s", "submit.allowed_job_duration=900", "--wait")
     assert walks.taken() == once(10)
 
 
@@ -111,7 +111,7 @@ def test_a_packed_job_that_outgrows_its_memory_repeats_no_finished_run(pool):
     tally = f"t.py --tally {pool.outside}/tally"
     pool.sweep(f"{tally} --a 1", "hog.py", f"{tally} --a 2", resources="128MB,0.1")
     pool.cli("submit", "s", "--wait")
-    assert pool.tallied() == [0, 2] and pool.runs()[1]["attempts"] > 1
+    assert pool.tallied() == [0, 2] and "Job was held" in (pool.results() / "records/batch_1/events.log").read_text()
 
 
 def test_a_packed_job_goes_on_from_a_checkpoint_that_finished_runs_have_overtaken(pool):

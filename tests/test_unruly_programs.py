@@ -175,7 +175,7 @@ def test_a_hog_in_a_packed_job_is_named(pool, logged):
     pool.write("hog.py", "import time; held = b'x' * 300 * 1024**2; time.sleep(400)")
     pool.sweep("t.py --a 1", "hog.py", "t.py --a 2", resources="128MB,0.1")
     said = pool.said("submit", "s", "--wait", status=1)
-    assert [run["state"] for run in pool.runs()] == (["new", "failed", "new"] if logged else ["failed"] * 3)
+    assert [run["state"] for run in pool.runs()] == ["done", "failed", "new" if logged else "failed"]
     assert ("1 failed: out_of_memory" if logged else "did not say which run") in said
     pool.cli("submit", "s", "--wait", status=1)
     assert [run["failure"] for run in pool.runs()] == [None, "out_of_memory", None]

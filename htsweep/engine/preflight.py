@@ -150,7 +150,7 @@ def _job_length(command: Command, settings: Settings, site: Site) -> Iterator[Fi
     if (settings.checkpoint_every or settings.timeout) > limit:
         yield Finding("error", f"a run may go on for longer than {allowed}", fix)
     elif (settings.checkpoint_every or settings.time_limit(command) * settings.job_size) >= limit:
-        yield Finding("warning", f"a job may use up {allowed}, and then none of its files come home", fix)
+        yield Finding("warning", f"a job may use up {allowed}, and then its files may not come home", fix)
     elif length:
         yield Finding("ok", f"a job can have {allowed}")
 
