@@ -322,7 +322,53 @@ def test_a_file_that_is_no_whole_bundle_is_named(trained):
         ("out.zip", "outside"),
     ):
         assert words in trained.said("table", file, status=2)
-    assert "is no archive" in trained.said("bundle", "s", "-o", "w.py", status=2)
+    for file in ("w.py", "out.zip", "results/s/results_0.tar.gz"):
+        assert "is no bundle" in trained.said("bundle", "s", "-o", file, status=2)
+    trained.cli("bundle", "s", "-o", "b.tgz")
+
+
+def test_a_bundle_holds_no_file_with_a_secret(local):
+    local.env["TOKEN"] = "hunter2-hunter2"
+    local.settings("secrets: [TOKEN]")
+    local.write("w.py", "import json, os; json.dump({'key': os.environ['TOKEN'], 'days': 3}, open('auth.json', 'w'))")
+    local.sweep("w.py")
+    local.cli("submit", "s")
+    assert "auth.json holds a secret" in local.said("bundle", "s", "-o", "b.tgz")
+    shutil.unpack_archive(local.root / "b.tgz", local.outside / "b")
+    assert local.tarball(local.outside / "b/results/s/results_0.tar.gz") == {}
+
+
+def staging(lab):
+    (lab.outside / "staging").mkdir()
+    return f"staging: {lab.outside}/staging\nstage_results_above: 0.0001MB\n"
+
+
+def test_a_staged_result_is_deleted_only_with_its_last_link(pool):
+    Walks(pool, settings=staging(pool))
+    pool.cli("submit", "s", "--wait")
+    shutil.rmtree(pool.results() / "merged")
+    refusal = pool.shim("condor_submit", "echo no >&2; exit 1")
+    pool.cli("submit", "s", "--rerun", status=1)
+    refusal.unlink()
+    assert "earlier attempts: 1," in pool.said("prune", "s", "--yes") and pool.scores() == [10]
+    pool.cli("remove", "s")
+    assert not list(pool.outside.glob("staging/*/*results_0.tar.gz"))
+
+
+def test_an_evicted_starts_files_do_not_pass_for_a_staged_result(pool):
+    walks = Walks(pool, settings=staging(pool))
+    walks.start(held_at=2)
+    walks.reported(2)
+    pool.condor("condor_vacate_job", pool.job(0))
+    until(lambda: walks.taken().count((1, 0, 2)) == 2)
+    partial = (pool.results() / "results_0.tar.gz").read_bytes()
+    walks.release()
+    pool.cli("status", "s", "--wait")
+    assert pool.scores() == [10]
+    shutil.rmtree(pool.outside / "staging"), shutil.rmtree(pool.results() / "merged")
+    (pool.results() / "results_0.tar.gz").unlink()
+    (pool.results() / "results_0.tar.gz").write_bytes(partial)
+    assert "earlier start" in pool.runs()[0]["detail"]
 
 
 def test_what_the_first_release_stored_is_pruned_renamed_and_bundled(tmp_path):

@@ -217,3 +217,83 @@ def test_a_sweep_trains_anothers_runs_for_longer(lab):
     lab.cli("retry", "longer", "--resume", "--wait")
     assert walks.taken() == once(10) and curve(lab, "longer")[0] == list(range(1, 11))
     assert curve(lab)[0] == [1, 2, 3, 4]
+
+
+def test_an_attempt_that_ended_before_the_program_began_is_not_resumed_from(local):
+    walks = Walks(local, settings="resume_args: --resume")
+    local.cli("submit", "s", "-s", "setup=[exit 1]", status=1)
+    walks.hold_at(4)
+    local.cli("retry", "s", "--resume", "-s", "setup=[]", "-s", "timeout=3", status=1)
+    local.cli("retry", "s", "--resume", "-s", "setup=[exit 1]", status=1)
+    local.cli("prune", "s", "--yes")
+    walks.release()
+    local.cli("retry", "s", "--resume", "-s", "setup=[]", "-s", "timeout=none")
+    assert walks.taken() == once(10)
+
+
+def test_a_pruned_checkpoint_is_missed_aloud(local):
+    Walks(local, settings="timeout: 2").hold_at(4)
+    local.cli("submit", "s", status=1)
+    local.cli("prune", "s", "--files", "*.ckpt", "--yes")
+    assert "without saved/state.ckpt, which has been pruned" in local.said("retry", "s", "--resume", "--dry-run")
+
+
+@pytest.mark.parametrize("mode", "aw")
+def test_half_a_row_is_no_point(local, mode):
+    program = f"""
+        import os, sys
+        if not os.path.exists("results/log.csv"):
+            open("results/log.csv", "w").write("step,return\\n1,100\\n2,200\\n3,3")
+            open("ids.csv", "w").write("id\\na\\nb")
+            sys.exit(1)
+        open("results/log.csv", "{mode}").write("step,return\\n" * {mode == "w"} + "4,400\\n")
+        assert open("ids.csv").read().endswith("b")
+        """
+    local.write("half.py", program)
+    local.sweep("half.py")
+    local.cli("submit", "s", status=1)
+    assert rows(local, "--runs", "--include", "failed")[0]["latest"] == 200
+    local.cli("retry", "s", "--resume")
+    assert curve(local) == ([1, 2, 4], [100, 200, 400])
+
+
+def test_a_checkpoint_does_not_take_back_what_evictions_brought_home(pool):
+    pool.write("twice.py", "import os, sys; again = os.path.exists('a'); open('a', 'w'); sys.exit(85 * (not again))")
+    walks = Walks(pool, settings=NO_CHIRP)
+    pool.sweep("walk.py --total-steps 1", "twice.py", "walk.py --rate 2 --total-steps 1", "walk.py --rate 3")
+    walks.start("submit", "s", "--runs-per-job", 4, held_at=3)
+    for starts in (1, 2):
+        until(lambda starts=starts: walks.taken().count((3, 0, 3)) == starts)
+        pool.condor("condor_vacate_job", pool.job(0))
+    until(lambda: walks.taken().count((3, 0, 3)) == 3)
+    walks.release()
+    pool.cli("status", "s", "--wait")
+    assert [step for step in walks.taken() if step[0] < 3] == once(1, 1)
+
+
+def test_a_packed_run_with_a_large_model_is_handed_over(pool):
+    walks = Walks(pool)
+    pool.sweep("bash -c 'head -c 30M /dev/urandom > results/model; md5sum < results/model'", "walk.py")
+    walks.start("submit", "s", "--runs-per-job", 2, held_at=3)
+    assert walks.reported(None, 3)[0]["state"] == "done"
+    pool.cli("collect", "s")
+    assert pool.condor("md5sum", pool.results() / "merged/model").split()[0] == pool.log(0).split()[0]
+
+
+def test_a_slot_is_free_soon_after_its_machine_has_held_a_job(pool):
+    Walks(
+        pool, "--hog-at 1", settings=f"recovery: {{max_memory: 128MB}}\nsubmit:\n  {TIGHT_SLOT}", resources="128MB,0.1"
+    )
+    pool.cli("submit", "s", "--wait", status=1)
+    until(lambda: not pool.condor("condor_status", "-constraint", f'JobId == "{pool.job(0)}"', "-af", "Name"))
+
+
+def test_a_sweeps_folder_may_be_a_link_to_another_disk(pool):
+    (pool.outside / "disk/s").mkdir(parents=True)
+    (pool.root / "results").mkdir()
+    pool.results().symlink_to(pool.outside / "disk/s")
+    pool.settings("recovery: {releases: 0}")
+    pool.sweep("t.py")
+    pool.cli("submit", "s", "--wait")
+    pool.cli("remove", "s")
+    assert not list(pool.outside.glob("disk/[!.]*"))

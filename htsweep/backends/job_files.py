@@ -84,8 +84,14 @@ def _resume(batch: Batch, run: Run) -> list[spec.StepSpec]:
     if not (tarballs or settings.resume_args):
         return []
     words = seeds.arguments(run, (), settings.resume_args) if settings.resume_args else []
-    tarball = str(tarballs[0]) if tarballs else ""
-    return [spec.ResumeSpec(kind="resume", tarball=tarball, arguments=words, patterns=list(settings.checkpoint))]
+    step: spec.ResumeSpec = {
+        "kind": "resume",
+        "tarball": str(tarballs[0]) if tarballs else "",
+        "cut_off": run.number in batch.resumed,
+        "arguments": words,
+        "patterns": list(settings.checkpoint),
+    }
+    return [step]
 
 
 def _own_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:

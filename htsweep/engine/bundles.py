@@ -10,6 +10,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, Optional
@@ -28,6 +29,7 @@ from htsweep.worker.spec import Outcome
 
 INDEX = "htsweep-bundle.json"
 LARGEST = 50 * GB  # unpacked
+_FAULTS = (Unreadable, zipfile.BadZipFile, zlib.error, EOFError)
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 
 
@@ -66,6 +68,12 @@ def is_one(typed: str) -> bool:
     return os.path.isfile(typed) and _start(typed).startswith((_GZIP, _ZIP))
 
 
+def has_an_index(path: str) -> bool:
+    with suppress(*_FAULTS):
+        return is_one(path) and any(os.path.normpath(name) == INDEX for name, _, _ in _members(path))
+    return False
+
+
 def opened(typed: str) -> Status:
     status = os.stat(typed)
     return _opened(typed, (status.st_ino, status.st_size, status.st_mtime_ns))
@@ -78,7 +86,7 @@ def _opened(path: str, _version: object) -> Status:
     atexit.register(shutil.rmtree, root, ignore_errors=True)
     try:
         _unpack(path, root)
-    except (Unreadable, zipfile.BadZipFile, zlib.error, EOFError) as problem:
+    except _FAULTS as problem:
         reason = str(problem).removeprefix("its tarball is damaged: ")
         raise HtsweepError(f"{path} cannot be opened: {reason}", "copy it again, or make it anew") from None
     bundle = records.read(root / INDEX, Bundle)

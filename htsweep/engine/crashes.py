@@ -11,6 +11,7 @@ from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.staging import snapshot
 from htsweep.states import RunStatus
+from htsweep.store import run_inputs
 
 # Where to look, what for, and the advice if it is there. The first that is found counts.
 _KNOWN = (
@@ -53,6 +54,8 @@ def _unsent_file(root: Path, item: RunStatus, settings: Settings, error: str) ->
         name = posixpath.normpath(path.relative_to(root).as_posix())
         if path.is_file() and not name.startswith("..") and (rule := snapshot.hiding(root, name, settings.exclude)):
             return f"{name} is in the project, but {rule} keeps it from jobs; mend that, or list it under `inputs`"
+        if path.is_file() and (entry := run_inputs.fitting(settings.inputs, name)):
+            return f"{name} fits `{entry}`, so it goes only to the runs that it is for; list it under `inputs` too"
         if name.endswith("version.py") and path.parent != root and path.parent.is_dir() and not path.exists():
             return f"if installing the project writes {name}, install it here, and list that file under `inputs`"
     return ""

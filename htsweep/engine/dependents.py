@@ -28,5 +28,5 @@ def needed(store: Store) -> dict[int, str]:
 
 
 def refuse_while_needed(store: Store) -> None:
-    for other in needed(store).values():
+    if other := next(iter(needed(store).values()), None):
         raise HtsweepError(f"live runs of {other} need the files of {store.name}", f"wait for {other}, or cancel it")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from htsweep.config.metric import Metric
-from htsweep.engine import contents
+from htsweep.engine import contents, resuming
 from htsweep.progress import bar, log
 from htsweep.results.metrics import holds_metrics
 from htsweep.states import RunStatus
@@ -69,14 +69,11 @@ def _files(ledger: Ledger, item: RunStatus) -> Iterable[contents.File]:
 
 def _attempts(store: Store, item: RunStatus) -> Iterator[Item]:
     """A run that is not done keeps an earlier success, and the files that it would be resumed from."""
-    assert item.batch
     number = item.run.number
-    for folder in sorted(store.folder.glob(f"attempts/run_{number}/*")):
+    for folder in filter(Path.is_dir, sorted(store.folder.glob(f"attempts/run_{number}/*"))):
         name = folder.relative_to(store.folder).as_posix()
-        is_last = item.batch.resumed.get(number, "").startswith(f"{name}/") and not os.path.exists(
-            store.tarball(number)
-        )
-        if folder.is_dir() and (item.state == "done" or not (is_last or _may_be_a_success(store, folder, number))):
+        is_last = (resuming.fallback(store, item) or "").startswith(f"{name}/")
+        if item.state == "done" or not (is_last or _may_be_a_success(store, folder, number)):
             yield Item(item, name, sizes.total(folder))
 
 
@@ -99,7 +96,7 @@ def carry_out(ledger: Ledger, found: Pruning) -> None:
     """What frees room without needing any comes first, for the sake of a full quota."""
     store = found.store
     for item in found.attempts:
-        sizes.delete(store.folder / item.name)
+        sizes.delete(store.folder / item.name, spared=store.tarball(item.run.run.number))
         with suppress(OSError):
             (store.folder / item.name).parent.rmdir()
             (store.folder / "attempts").rmdir()
@@ -144,7 +141,7 @@ def _delete_files(ledger: Ledger, files: list[Item]) -> None:
             assert run.batch
             entry, tarball = ledger.entries.get(number), ledger.store.tarball(number)
             if os.path.exists(tarball):
-                tarballs.rewrite_without(tarball, gone[number].files, run.batch.stamp)
+                tarballs.rewrite_without(tarball, gone[number].files)
             if entry and entry.batch == run.batch.number:
                 entry.size = os.path.getsize(tarball) if os.path.exists(tarball) else entry.size
                 _delete_from_merged(ledger, number)

@@ -43,7 +43,7 @@ def _cancel(tracker: Tracker, status: Status, batch: Batch, items: list[RunStatu
     ending = _end_jobs(tracker, status, batch, {item.run.number for item in items}, now)
     cancelled = [item for item in items if item.seen.state == "queued" or item.job in ending]
     if len(cancelled) < len(items):
-        log.warning(f"{plural(len(items) - len(cancelled), 'run')} had begun beside others, and will go on")
+        log.warning(f"{plural(len(items) - len(cancelled), 'run')} may go on, in a job that has begun with others")
     return cancelled
 
 

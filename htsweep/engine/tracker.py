@@ -6,16 +6,18 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from htsweep import backends
 from htsweep.backends.base import Backend, View
 from htsweep.engine import packed
+from htsweep.files import drafting
 from htsweep.states import RunStatus, is_superseded, judge
 from htsweep.store import digests, owner, records
 from htsweep.store.batch import Batch, holders
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
-from htsweep.store.tarballs import Verdicts
+from htsweep.store.tarballs import MISSING, OF_AN_EARLIER_START, Verdicts
 from htsweep.values import LIVE, Command, Input, Key, Observation, Run
 from htsweep.worker.spec import Outcome
 
@@ -214,10 +216,13 @@ class _Judging:
 
     def _tarball(self, batch: Batch, run: int, outcome: Outcome) -> str:
         """What is wrong with a run's tarball. One that went to the site's staging area is first linked into place."""
-        staged = outcome.get("stored_at")
-        if staged and not os.path.lexists(self.store.tarball(run)) and os.path.exists(staged):
-            if not self.tracker.write:
-                return ""
-            with suppress(FileExistsError):
-                os.symlink(staged, self.store.tarball(run))
+        staged, path = outcome.get("stored_at"), self.store.tarball(run)
+        problem = self.verdicts.problem(run, outcome["tarball_bytes"], batch.stamp)
+        if not (staged and problem in (MISSING, OF_AN_EARLIER_START) and os.path.exists(staged)):
+            return problem
+        if not self.tracker.write:
+            return ""
+        with drafting(Path(path)) as draft:
+            draft.symlink_to(staged)
+            draft.replace(path)
         return self.verdicts.problem(run, outcome["tarball_bytes"], batch.stamp)

@@ -29,14 +29,15 @@ from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.store.unpacking import Unreadable
 from htsweep.sweeps import catalog, metric
+from htsweep.worker.logs import has_a_secret
 
 
 def bundle(sweep: str, output: Name | None = None, *, project: Where = None) -> Path:
     """Its records, metrics and code, and no checkpoint. The file is a zip if its name says so, and else a .tar.gz."""
     status = datasets.finished(resolve(project, sweep).submitted())
     path = Path(output or f"{status.sweep}.bundle.tar.gz")
-    if path.exists() and not bundles.is_one(str(path)):
-        raise HtsweepError(f"{path} is there already, and is no archive", "choose another name with -o")
+    if path.exists() and not bundles.has_an_index(str(path)):
+        raise HtsweepError(f"{path} is there already, and is no bundle", "choose another name with -o")
     with tempfile.TemporaryDirectory(prefix="htsweep-bundle-") as scratch, drafting(path) as draft:
         root = Path(scratch, "project")
         _fill(Store.of(Project(root), status.sweep), status)
@@ -87,24 +88,30 @@ def _copy_metrics(ledger: Ledger, item: RunStatus, wanted: Metric, target: str) 
         files = contents.of_tarball(ledger.store.tarball(number))
     else:
         return
+    secrets = (item.payload.secrets() if item.payload else None) or []
     try:
         with tarfile.open(target, "w:gz", compresslevel=6) as archive:
             for file in (file for file in files if reader_for(file.name, wanted)):
-                _add_if_metrics(archive, file, wanted)
+                _add_if_metrics(archive, file, wanted, secrets)
     except Unreadable as problem:
         log.warning(f"the metrics of run {number} are not in the bundle: {problem}")
         os.unlink(target)
 
 
-def _add_if_metrics(archive: tarfile.TarFile, file: contents.File, wanted: Metric) -> None:
+def _add_if_metrics(archive: tarfile.TarFile, file: contents.File, wanted: Metric, secrets: list[str]) -> None:
     with tempfile.SpooledTemporaryFile(1024**2) as held:
         shutil.copyfileobj(file.content, held)
         held.seek(0)
-        if holds_metrics(file.name, file.size, held, wanted):
-            member = tarfile.TarInfo(f"results/{file.name}")
-            member.size, member.mtime = file.size, int(file.written)
-            held.seek(0)
-            archive.addfile(member, held)
+        if not holds_metrics(file.name, file.size, held, wanted):
+            return
+        held.seek(0)
+        if secrets and has_a_secret(held, secrets):
+            log.warning(f"{file.name} holds a secret, and so is not in the bundle")
+            return
+        member = tarfile.TarInfo(f"results/{file.name}")
+        member.size, member.mtime = file.size, int(file.written)
+        held.seek(0)
+        archive.addfile(member, held)
 
 
 def _copy_words(status: Status, item: RunStatus, copy: Store, whole_logs: bool) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -19,7 +18,6 @@ from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.states import RunStatus
 from htsweep.store import digests
-from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.values import LIVE
 from htsweep.worker.logs import end_of, presentable
@@ -94,7 +92,9 @@ def _live_ends(store: Store, item: RunStatus, backend: Backend) -> dict[str, str
     """A log is rid of secrets only when its run ends, so until then that is done here."""
     batch = item.batch
     assert batch
-    secrets = _secrets(batch)
+    if (secrets := batch.payload.secrets()) is None:
+        problem = "the run's secrets cannot be read here, so its live log could not be rid of them"
+        raise HtsweepError(problem, "look where it was submitted, or once it has ended")
     if backend.foreground:
         return {stream: end_of(str(path), secrets, WINDOW) for stream, path in _files(store, item).items()}
     if item.detail == packed.NOT_HOME:  # the job's streams are another run's by now
@@ -107,15 +107,6 @@ def _live_ends(store: Store, item: RunStatus, backend: Backend) -> dict[str, str
             return digest.details()["logs"]
         raise
     return {stream: presentable(end, secrets, cut=len(end) >= TAIL_BYTES) for stream, end in ends.items()}
-
-
-def _secrets(batch: Batch) -> list[str]:
-    file = batch.payload.file("secrets")
-    try:
-        return list(json.loads(Path(file.path).read_bytes()).values()) if file else []
-    except (OSError, ValueError):
-        problem = "the run's secrets cannot be read here, so its live log could not be rid of them"
-        raise HtsweepError(problem, "look where it was submitted, or once it has ended") from None
 
 
 def _news(shown: str, end: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import csv
 import functools
+import io
 import os
 import re
 import tarfile
@@ -90,11 +91,15 @@ def _decoded(text: str) -> Array:
 _shared = functools.lru_cache(maxsize=8)(_decoded)  # most runs have the same steps, which are then held once
 
 
-def of_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str]) -> Metrics:
-    """`logs` are the paths of what the run printed, by the stream's name."""
+def of_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], cut_off: bool = False) -> Metrics:
+    """`logs` are the paths of what the run printed, by the stream's name.
+
+    A run that was `cut_off` may have left half a row.
+    """
     try:
         with reading(tarball) as archive:
-            return of_members(_of_archive(archive), wanted, logs)
+            members = _of_archive(archive)
+            return of_members(map(_with_whole_rows, members) if cut_off else members, wanted, logs)
     except Unreadable as problem:
         return Metrics.of(skipped=[str(problem)])
 
@@ -116,17 +121,27 @@ def of_reported(curves: Iterable[LiveCurve], wanted: Metric) -> Metrics:
 
 
 def holds_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
-    """Whether analysis has a use for a file. Of arrays and plain text, only reading tells."""
-    if _is_named(name, wanted) or format_of(name) not in ("npz", "npy", "text"):
+    """Whether analysis has a use for a file. JSON, arrays and text mostly hold other things, so those are read."""
+    if _is_named(name, wanted) or name == SEQUELS or format_of(name) not in ("json", "npz", "npy", "text"):
         return bool(reader_for(name, wanted))
-    is_a_model = format_of(name) != "text" and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name)
-    return not is_a_model and bool(of_members([(name, size, content)], wanted, {}).sources)
+    if format_of(name).startswith("np") and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name):
+        return False
+    found = of_members([(name, size, content)], wanted, {})
+    return bool(found.sources or (found.skipped and format_of(name) == "json"))
 
 
 def _of_archive(archive: tarfile.TarFile) -> Iterator[Member]:
     for member in archive:
         if member.isfile() and (content := archive.extractfile(member)):
             yield member.name.removeprefix("./").removeprefix("results/"), member.size, content
+
+
+def _with_whole_rows(member: Member) -> Member:
+    name, size, content = member
+    if format_of(name) != "csv" or size > MAX_BYTES:
+        return member
+    data = content.read()
+    return name, size, io.BytesIO(data[: data.rfind(b"\n") + 1])
 
 
 def _of_paths(files: Mapping[str, str]) -> Iterator[Member]:

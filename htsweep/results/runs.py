@@ -61,7 +61,7 @@ class Record:
             files = {name: path for name, path in self.files.items() if metrics.reader_for(name, self.wanted)}
             read, paths = partial(metrics.of_files, files, self.wanted, logs), list(files.values())
         elif self.tarball:
-            read, paths = partial(metrics.of_tarball, self.tarball, self.wanted, logs), [self.tarball]
+            read, paths = partial(metrics.of_tarball, self.tarball, self.wanted, logs, self.included), [self.tarball]
         else:
             return metrics.Metrics.of()
         return cached(read, [*paths, *logs.values()], self.cache, self.wanted) if self.cache else read()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -65,6 +66,14 @@ class Payload:
 
     def file(self, role: str) -> Staged | None:
         return next((file for file in self.files if file.role == role), None)
+
+    def secrets(self) -> list[str] | None:
+        """Their values; None if they cannot be read here."""
+        file = self.file("secrets")
+        try:
+            return list(json.loads(Path(file.path).read_bytes()).values()) if file else []
+        except (OSError, ValueError):
+            return None
 
     @property
     def has_container(self) -> bool:

@@ -94,4 +94,4 @@ def ended(batch: Batch, job: int) -> list[int] | None:
 
 def is_in_touch(batch: Batch, job: int) -> bool:
     """Whether it has shown that it reaches the sweep's folder, where it would see that a run is cancelled."""
-    return os.path.exists(path(batch, job))
+    return os.path.exists(path(batch, job)) or bool(ended(batch, job))

@@ -9,6 +9,7 @@ from contextlib import suppress
 from htsweep import params
 from htsweep.errors import HtsweepError
 from htsweep.values import Command
+from htsweep.worker.patterns import verdict
 
 PLACEHOLDER = re.compile(r"\{(seed|param\.[^{}]+)\}")
 
@@ -28,3 +29,8 @@ def of(inputs: Iterable[str], command: Command, seed: int) -> tuple[str, ...]:
         with suppress(HtsweepError):
             found.append(params.filled(pattern, command).replace("{seed}", str(seed)))
     return tuple(dict.fromkeys(found))
+
+
+def fitting(inputs: Iterable[str], name: str) -> str | None:
+    """The entry that could stand for this file of the project's, or for a folder above it."""
+    return next((one for one in patterns(inputs) if verdict(["./" + PLACEHOLDER.sub("*", one)], name)), None)

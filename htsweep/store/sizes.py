@@ -34,9 +34,13 @@ def total(top: str | Path) -> int:
     return sum(size for _, size in files(top))
 
 
-def delete(top: Path) -> None:
-    """A folder of results, and the large ones of them that lie in the site's staging area."""
+def delete(top: Path, spared: str = "") -> None:
+    """A folder of results, and the large ones of them that lie in the site's staging area.
+
+    Where the link `spared` leads to one of those too, that one stays.
+    """
     for path, _ in list(files(top)):
-        if os.path.islink(path) and STAGED_RESULT.fullmatch(os.path.basename(os.readlink(path))):
+        is_staged = os.path.islink(path) and STAGED_RESULT.fullmatch(os.path.basename(os.readlink(path)))
+        if is_staged and os.path.realpath(path) != os.path.realpath(spared):
             tarballs.delete(path)
     shutil.rmtree(top)

@@ -13,11 +13,18 @@ from htsweep.files import drafting
 from htsweep.store import records
 from htsweep.store.folder import Store
 from htsweep.store.gzips import gzip_errors, open_gzip
-from htsweep.worker.outbox import STAMP
+from htsweep.worker.outbox import STAMP, UNFINISHED
 from htsweep.worker.pack import COMMENTED, Gzip
 
 SMALL = 65536
 READ_THROUGH = 4 * 1024**2  # a larger tarball of the recorded size is trusted until `collect` reads it
+MISSING = "its tarball is missing"
+OF_AN_EARLIER_START = "its tarball is from an earlier start, which did not finish"
+
+
+def _stamp_in(start: bytes) -> str | None:
+    stamped = COMMENTED + STAMP.encode()
+    return start[len(stamped) :].partition(b"\0")[0].decode("latin-1") if start.startswith(stamped) else None
 
 
 def damage(path: str, stamp: str, trusted: bool) -> str:
@@ -27,8 +34,10 @@ def damage(path: str, stamp: str, trusted: bool) -> str:
     try:
         with open(path, "rb") as stream:
             start = stream.read(SMALL)
-        stamped = COMMENTED + STAMP.encode()
-        if start.startswith(stamped) and start[len(stamped) :].partition(b"\0")[0] != stamp.encode():
+        found = _stamp_in(start)
+        if found == stamp + UNFINISHED:
+            return OF_AN_EARLIER_START
+        if found not in (None, stamp):
             return "its tarball is another submission's"
         if trusted:
             return ""
@@ -44,13 +53,20 @@ def damage(path: str, stamp: str, trusted: bool) -> str:
     return "" if head[257:262] == b"ustar" else "its tarball is empty or holds no tar archive"
 
 
-def rewrite_without(path: str, names: Container[str], stamp: str) -> None:
+def is_usable(path: str, stamp: str) -> bool:
+    """To go on from, whether its run finished or not."""
+    return os.path.exists(path) and not all(damage(path, one, trusted=False) for one in (stamp, stamp + UNFINISHED))
+
+
+def rewrite_without(path: str, names: Container[str]) -> None:
     """The tarball is the old one or the new one at any instant."""
     import tarfile
 
     from htsweep.store.unpacking import inner_name, reading
 
     target = Path(path).resolve()  # a large one may lie in the site's staging area
+    with target.open("rb") as old_file:
+        stamp = _stamp_in(old_file.read(SMALL))
     with drafting(target) as draft, draft.open("wb") as stream:
         packed = Gzip(stream, zlib, 1, STAMP + stamp if stamp else "")
         with reading(path) as old, tarfile.open(fileobj=cast("IO[bytes]", packed), mode="w|") as new:
@@ -93,7 +109,7 @@ class Verdicts:
     def problem(self, run: int, recorded_size: int, owner: str) -> str:
         stamp = self.stamp(run)
         if stamp is None:
-            return "its tarball is missing"
+            return MISSING
         known = self.known.get(run)
         if not known or known[0] != stamp:
             trusted = stamp[0] == recorded_size > READ_THROUGH

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 PATIENCE = 10  # seconds
+BLOCK = 1024**2
 
 
 class Chirp:
@@ -19,8 +20,8 @@ class Chirp:
     def __init__(self, starter: socket.socket) -> None:
         self.starter, self.answers = starter, starter.makefile("rb")
 
-    def ask(self, request: str, data: bytes | None = None) -> int:
-        self.starter.sendall(request.encode() + b"\n" if data is None else data)
+    def ask(self, request: str, data: bytes = b"") -> int:
+        self.starter.sendall(request.encode() + b"\n" + data)
         answer = self.answers.readline().strip()
         if not answer.isdigit():
             raise OSError(f"Chirp refused {request.partition(' ')[0]}")
@@ -29,11 +30,16 @@ class Chirp:
     def get(self, name: str) -> bytes:
         return self.answers.read(self.ask(f"getfile {name}"))
 
-    def put(self, name: str, data: bytes) -> None:
+    def put(self, name: str, path: str) -> None:
         """The file appears whole or not at all."""
-        self.ask(f"putfile {name}.part {0o644} {len(data)}")
-        if data and self.ask("putfile", data) != len(data):
-            raise OSError(f"{name} was cut short")
+        handle = self.ask(f"open {name}.part wct {0o644}")
+        try:
+            with open(path, "rb") as source:
+                for block in iter(lambda: source.read(BLOCK), b""):
+                    if self.ask(f"write {handle} {len(block)}", block) != len(block):
+                        raise OSError(f"{name} was cut short")
+        finally:
+            self.ask(f"close {handle}")
         self.ask(f"rename {name}.part {name}")
 
     def make_folder(self, name: str) -> None:

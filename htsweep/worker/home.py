@@ -14,7 +14,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .spec import Header
 
-LARGEST_HANDOVER = 16 * 1024**2  # bytes. Chirp passes by the access point's queue of transfers.
+LARGEST_HANDOVER = (
+    100 * 1024**2
+)  # bytes. Chirp passes by the access point's queue of transfers, as HTCondor lets so much do.
 
 
 class Pace:
@@ -45,6 +47,8 @@ class Home:
     def __init__(self, header: Header, job: int) -> None:
         self.batch, self.pace = header["batch"], Pace()
         self.digest, self.ended = digest_name(self.batch, job), ended_name(self.batch, job)
+        self.at_risk = 0.0  # the seconds of work in ended runs that could not be handed over
+        self._safe_until = time.monotonic()
 
     def report(self, digest: bytes) -> bool:
         """Returns whether it arrived."""
@@ -60,9 +64,8 @@ class Home:
         """Of the runs that earlier starts of this job have ended and sent home."""
         return []
 
-    def hand_over(self, statuses: list[int]) -> bool:
-        """Send the runs of a packed job that have ended. Returns whether they are now safe from the job's death."""
-        return False
+    def hand_over(self, statuses: list[int]) -> None:
+        """Send the runs of a packed job that have ended."""
 
 
 class SharedDisk(Home):
@@ -75,10 +78,9 @@ class SharedDisk(Home):
     def withdraw(self) -> None:
         folders.remove(f"{OUTBOX}/{self.digest}")
 
-    def hand_over(self, statuses: list[int]) -> bool:
+    def hand_over(self, statuses: list[int]) -> None:
         with suppress(OSError):
             _write(f"{OUTBOX}/{self.ended}", json.dumps(statuses).encode())
-        return True
 
 
 class AccessPoint(Home):
@@ -87,7 +89,7 @@ class AccessPoint(Home):
     def report(self, digest: bytes) -> bool:
         _write(PEEK_FILE, digest)
         with suppress(OSError, ValueError), chirp.connected() as line:
-            line.put(self.digest, digest)
+            line.put(self.digest, PEEK_FILE)
             return True
         return False
 
@@ -107,25 +109,32 @@ class AccessPoint(Home):
             return json.load(stream)
         return []
 
-    def hand_over(self, statuses: list[int]) -> bool:
+    def hand_over(self, statuses: list[int]) -> None:
         """What is sent leaves the outbox, since the run may be sent again while this job is still going."""
         with suppress(OSError, ValueError):
             _write(f"{OUTBOX}/{self.ended}", json.dumps(statuses).encode())
-            found = {path[len(OUTBOX) + 1 :]: stamp for path, stamp in folders.stamps(OUTBOX).items() if path != OUTBOX}
-            if sum(stamp[0] for stamp in found.values()) > LARGEST_HANDOVER or os.listdir("large"):
-                return False
-            files = [name for name, stamp in found.items() if not folders.is_folder(stamp)]
-            with chirp.connected() as line:
-                for name in (name for name in found if name not in files):
-                    line.make_folder(name)
-                for name in sorted(files, key=lambda name: (name == self.ended, name.startswith("records/"))):
-                    with open(f"{OUTBOX}/{name}", "rb") as stream:
-                        line.put(name, stream.read())
+            self._send_outbox()
             for name in os.listdir(OUTBOX):
                 folders.remove(f"{OUTBOX}/{name}")
-            self.listen()
-            return True
-        return False
+            self._safe_until = time.monotonic()
+        self.at_risk = time.monotonic() - self._safe_until
+        self.listen()
+
+    def _send_outbox(self) -> None:
+        """Outcomes follow the files that they speak of, and the list of ended runs comes last."""
+        stamps = folders.stamps(*(f"{OUTBOX}/{name}" for name in os.listdir(OUTBOX)))
+        if sum(stamp[0] for stamp in stamps.values()) > LARGEST_HANDOVER or os.listdir("large"):
+            raise OSError("this must wait its turn, as a transfer")
+        with chirp.connected() as line:
+            files = []
+            for path, stamp in stamps.items():
+                name = os.path.relpath(path, OUTBOX)
+                if folders.is_folder(stamp):
+                    line.make_folder(name)
+                else:
+                    files.append(name)
+            for name in sorted(files, key=lambda name: (name == self.ended, name.startswith("records/"))):
+                line.put(name, f"{OUTBOX}/{name}")
 
 
 def of(header: Header, job: int) -> Home:

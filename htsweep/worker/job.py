@@ -9,9 +9,19 @@ from __future__ import annotations
 
 import json
 import sys
-import time
 
-from . import EXIT_CHECKPOINT, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, JOB_FORMAT, MACHINE_FAULTS, OUTBOX, home, report, slot
+from . import (
+    EXIT_CHECKPOINT,
+    EXIT_GIVE_UP,
+    EXIT_TRY_ELSEWHERE,
+    JOB_FORMAT,
+    MACHINE_FAULTS,
+    OUTBOX,
+    folders,
+    home,
+    report,
+    slot,
+)
 from .attempt import Attempt
 from .context import Worker
 from .outbox import Outbox
@@ -37,7 +47,7 @@ def read_job(file: str, index: int) -> tuple[Header, list[RunSpec]]:
 def execute(worker: Worker, runs: list[RunSpec]) -> int:
     """Returns the job's exit status."""
     worker.home = home.of(worker.header, int(worker.position[1]))
-    state, safe_until = _state(worker, runs), time.monotonic()
+    state = _state(worker, runs)
     for run in runs[len(state.statuses) :]:
         if worker.alarm.stopping:
             state.statuses.append(EXIT_TRY_ELSEWHERE)
@@ -48,13 +58,11 @@ def execute(worker: Worker, runs: list[RunSpec]) -> int:
         status = EXIT_GIVE_UP if run["run"] in worker.cancelled() else _run(worker, run, state)
         if status != EXIT_CHECKPOINT:
             state.statuses.append(status)
-            if not _ended_early(worker, runs, state.statuses) or worker.home.hand_over(state.statuses):
-                safe_until = time.monotonic()
-            elif _wants_checkpoint(worker, time.monotonic() - safe_until):
-                status = EXIT_CHECKPOINT
-        if status == EXIT_CHECKPOINT:
+        if _ended_for_good(worker, runs, state, status):
+            worker.home.hand_over(state.statuses)
+        if status == EXIT_CHECKPOINT or _holds_too_much(worker, runs, state):
             worker.sandbox.save(state.as_json())
-            return status
+            return EXIT_CHECKPOINT
     if len(state.statuses) == 1:
         return state.statuses[0]
     # A repeat of a packed job would do its finished runs twice, so it asks for one only if none got anywhere.
@@ -64,9 +72,13 @@ def execute(worker: Worker, runs: list[RunSpec]) -> int:
 def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
     """The further of two: its checkpoint, and the end of the runs that earlier starts sent home."""
     saved = worker.sandbox.restore(runs[0])  # runs share a job only if they are given the same files
-    state, at_home = JobState.from_json(saved) if saved else JobState(), worker.home.statuses()
-    for run in runs[: len(at_home)] if saved else ():
-        Outbox(OUTBOX, worker.header["batch"], run["run"]).discard()
+    state = JobState.from_json(saved) if saved else JobState()
+    at_home = worker.home.statuses()
+    if saved:  # what the checkpoint holds of those runs must not go home again, over something newer
+        for run in runs[: len(at_home)]:
+            Outbox(OUTBOX, worker.header["batch"], run["run"]).discard()
+        if len(at_home) >= len(state.statuses):
+            folders.remove(f"{OUTBOX}/{worker.home.ended}")
     if len(at_home) > len(state.statuses):
         state = JobState()
         state.statuses = at_home
@@ -75,15 +87,21 @@ def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
     return state
 
 
-def _ended_early(worker: Worker, runs: list[RunSpec], statuses: list[int]) -> bool:
-    """Whether these runs of a packed job have ended for good, while the job may go on or start again."""
-    if len(runs) == 1 or set(statuses) <= MACHINE_FAULTS:
+def _ended_for_good(worker: Worker, runs: list[RunSpec], state: JobState, status: int) -> bool:
+    """Whether a packed job is done with the run that gave this status, while the job may go on or start again."""
+    if len(runs) == 1 or status == EXIT_CHECKPOINT:
         return False
-    return statuses[-1] not in MACHINE_FAULTS if worker.alarm.stopping else len(statuses) < len(runs)
+    if set(state.statuses) <= MACHINE_FAULTS:  # so far the whole job would be repeated
+        return False
+    if worker.alarm.stopping:  # it may be the stop that ended the run
+        return status not in MACHINE_FAULTS
+    return len(state.statuses) < len(runs)  # the last goes home with the job
 
 
-def _wants_checkpoint(worker: Worker, unsafe: float) -> bool:
-    return worker.header["scheduler_checkpoints"] and unsafe > UNSAFE_WORK and not worker.alarm.stopping
+def _holds_too_much(worker: Worker, runs: list[RunSpec], state: JobState) -> bool:
+    """Of ended runs that it could not hand over, and that a kill would undo."""
+    goes_on = len(state.statuses) < len(runs) and not worker.alarm.stopping
+    return goes_on and worker.header["scheduler_checkpoints"] and worker.home.at_risk > UNSAFE_WORK
 
 
 def _run(worker: Worker, run: RunSpec, state: JobState) -> int:

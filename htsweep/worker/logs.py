@@ -36,6 +36,11 @@ def _hidden(secrets: Iterable[str]) -> list[bytes]:
     return [part for part in parts if len(part) >= SHORTEST_SECRET]
 
 
+def has_a_secret(lines: Iterable[bytes], secrets: Iterable[str]) -> bool:
+    hidden = _hidden(secrets)
+    return any(secret in line for line in lines for secret in hidden)
+
+
 def presentable(end: bytes, secrets: Iterable[str], cut: bool) -> str:
     """The end of a log that is still being written, as a terminal shows it. Part of a secret may be at either edge."""
     hidden = _hidden(secrets)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .spec import Outcome
 
 STAMP = "htsweep batch "  # a tarball's gzip comment, before the stamp of the batch that made it
+UNFINISHED = " unfinished"  # after that stamp. A later start of the same job may yet succeed.
 
 
 def tarball_name(run: int) -> str:

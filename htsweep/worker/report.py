@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from . import EXIT_GIVE_UP, OUTCOME_FORMAT, outputs, slot
 from .made import Made
+from .outbox import UNFINISHED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,7 +70,8 @@ def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
         from . import stretches
 
         stretches.complete(chosen, attempt.progress)
-    packed = context.outbox.pack_results(chosen.taken, context.header["stamp"], _note(chosen.taken, attempt.progress))
+    stamp = context.header["stamp"] + (UNFINISHED if ending.failure else "")
+    packed = context.outbox.pack_results(chosen.taken, stamp, _note(chosen.taken, attempt.progress))
     size = os.path.getsize(context.outbox.tarball)
     unpacked = sum(stamp[0] for stamp in made.stamps.values())
     outcome["tarball_bytes"], outcome["unpacked_bytes"] = size, packed

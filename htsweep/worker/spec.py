@@ -63,6 +63,7 @@ class FollowUpSpec(TypedDict):
 class ResumeSpec(TypedDict):
     kind: Literal["resume"]
     tarball: str  # of the files to start with, if any
+    cut_off: bool  # whether the run that left them was stopped in its work
     arguments: list[str]  # for the command, whenever it goes on from files of its own
     patterns: list[str]
 

@@ -116,12 +116,12 @@ class Condor(Backend):
 
     def make_way(self, batch: Batch) -> Iterator[Finding]:
         alike = f'HtsweepBatch isnt undefined && JobBatchName == "{submit_file.queue_name(batch)}"'
-        command = ["condor_q", "-constraint", alike, "-af", "ClusterId", "Iwd"]
+        command = ["condor_q", "-constraint", alike, "-af", "ClusterId", "Out", "Iwd"]
         try:
             answer = tools.call(command, batch.settings.scheduler_timeout)
         except SchedulerError:  # the submission will meet the same trouble, and say so
             return
-        yield from home.strays(batch, re.findall(r"^(\d+) (.*)$", answer, re.M))
+        yield from home.strays(batch, re.findall(r"^(\d+) (\S+) (.*)$", answer, re.M))
 
     def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
         clusters = [self._cluster(batch) for batch in batches]

@@ -39,23 +39,25 @@ def _leads_home(start: str) -> bool:
     return os.path.islink(link) and os.path.exists(link)
 
 
-def _cut_loose(start: Path) -> None:
+def _cut_loose(start: Path, output: str) -> None:
     """Give jobs whose link dangles a folder to return their files to. HTCondor 23.9 can leave a slot stuck without."""
     with suppress(OSError):
         link = Path(os.path.normpath(start))
         if link.is_symlink() and not link.exists():
             link.unlink()
             link.mkdir()
+        (link / output).parent.mkdir(parents=True, exist_ok=True)  # which LimitDirectoryAccess keeps it from making
 
 
-def strays(batch: Batch, jobs: Iterable[tuple[str, str]]) -> Iterator[Finding]:
-    """`jobs` are the cluster and the starting folder of each job in the queue that has this sweep's name."""
-    ours = [(cluster, start) for cluster, start in jobs if re.match(rf"{re.escape(batch.origin)}(/|$)", start)]
+def strays(batch: Batch, jobs: Iterable[tuple[str, str, str]]) -> Iterator[Finding]:
+    """`jobs` are the cluster, stdout file and starting folder of each queued job that has this sweep's name."""
+    jobs = list(jobs)
+    ours = [(cluster, start) for cluster, _, start in jobs if re.match(rf"{re.escape(batch.origin)}(/|$)", start)]
     direct = [cluster for cluster, start in ours if start == batch.origin]  # as format 1 sent them
     homeless = {start for start in {start for _, start in ours} if LINKS in start and not _leads_home(start)}
     cut_off = [cluster for cluster, start in ours if start in homeless]
-    for start in homeless:
-        _cut_loose(Path(start))
+    for start, output in {start: output for _, output, start in jobs if start in homeless}.items():
+        _cut_loose(Path(start), output)
     if clusters := direct + cut_off:
         text = f"the queue still has {plural(len(clusters), 'job')} from before {batch.sweep}'s records were deleted"
         fix = "end them with: condor_rm " + " ".join(dict.fromkeys(clusters))

@@ -27,6 +27,8 @@ SUBMIT_FILE, ITEMS, EVENTS = "job.sub", "items.txt", "events.log"
 COLUMNS: tuple[str, ...] = ("job", "job_file", "job_memory", "job_disk", "job_cpus", "job_gpus")
 OWN_FILES = "job_source"  # a last column, where jobs have files of their own
 TIME_TO_PACK = 300  # seconds that a job gets after the grace, when it is stopped
+# When a machine of HTCondor 23 holds a job, the access point hangs up first. The slot would wait for it all that time.
+_CUT_OFF = '(TARGET.WANT_HOLD && versionLT(split(TARGET.CondorVersion)[1], "24")) =?= true'
 # Keys that status and recovery depend on, and the setting that does the job instead, where there is one.
 PROTECTED = {
     r"request_?(memory|disk|cpus|gpus)|retry_request_\w+": "the command file's columns",
@@ -211,7 +213,7 @@ def _seeing_in(draft: _Draft) -> None:
     draft.keys |= {
         "when_to_transfer_output": "ON_EXIT_OR_EVICT",
         "My.SpoolOnEvict": "false",
-        "job_max_vacate_time": math.ceil(settings.grace + TIME_TO_PACK),
+        "job_max_vacate_time": f"ifThenElse({_CUT_OFF}, 1, {math.ceil(settings.grace + TIME_TO_PACK)})",
         # condor_tail gives only what is listed as an output, and an output must exist on every way out.
         "transfer_output_files": f"out/, {PEEK_FILE}",
         "transfer_output_remaps": f'"{PEEK_FILE} = {os.devnull}"',
@@ -226,11 +228,13 @@ def _reach(draft: _Draft) -> list[str]:
     """The folders that jobs have business in. Without it, Chirp would open all the user's files to a machine."""
     batch, root = draft.batch, draft.batch.project.root
     paths = {path for job in range(len(batch.jobs)) for path in batch.own_files(job)}
-    paths |= {root / file.path for file in batch.payload.files}
+    paths |= {root / file.path for file in batch.payload.files if file.role != "secrets"}
+    folders = {root, batch.results, batch.project.results, *(path.resolve().parent for path in paths)}
+    folders = {folder.resolve() for folder in folders}
     named = [*batch.settings.submit.values(), *draft.site.submit.values(), os.environ.get("X509_USER_PROXY", "")]
-    paths |= {Path(path) for path in named if os.path.isabs(path) and os.path.isfile(path)}
-    folders = {root.resolve(), batch.project.results.resolve(), *(path.resolve().parent for path in paths)}
-    return sorted(str(folder) for folder in folders if folders.isdisjoint(folder.parents))
+    named += [file.path for file in batch.payload.files if file.role == "secrets"]
+    single = {os.path.realpath(path) + "*" for path in named if os.path.isabs(path) and os.path.isfile(path)}
+    return sorted({str(folder) for folder in folders if folders.isdisjoint(folder.parents)} | single)
 
 
 def render(batch: Batch) -> dict[str, str]:

@@ -139,18 +139,16 @@ def _with_one_monitor(curves: list[Found]) -> list[Found]:
     """Each environment of a vector lists its own episodes. One stands for all, and its steps for its share of them."""
     families: dict[object, list[Found]] = {}
     for found in curves:
-        is_monitor = found.column.startswith("monitor/")
-        families.setdefault((patterns.general(found.file) if is_monitor else found.file, found.column), []).append(
-            found
-        )
-    return [
-        one._replace(
-            curve=one.curve._replace(steps=[step * (len(more) + 1) for step in one.curve.steps]), estimated=True
-        )
-        if more
-        else one
-        for one, *more in families.values()
-    ]
+        file = patterns.general(found.file) if found.column.startswith("monitor/") else found.file
+        families.setdefault((file, found.column), []).append(found)
+    return [_for_all(family[0], len(family)) for family in families.values()]
+
+
+def _for_all(found: Found, count: int) -> Found:
+    if count == 1:
+        return found
+    steps = [step * count for step in found.curve.steps]
+    return found._replace(curve=found.curve._replace(steps=steps), estimated=True)
 
 
 def _files(folder: str) -> Iterator[str]:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import tarfile
 import zlib
+from contextlib import suppress
 
 from .. import checkpoints, folders, stretches
 from ..ending import BadMachine
 from ..made import Made
+from ..metrics import vocabulary
+from ..metrics.formats import format_of
 from ..sandbox import at_hand
 from . import Step
 
@@ -18,6 +22,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..context import Context, Launch
     from ..spec import ResumeSpec, Whereabouts
+
+GLANCE = 65536  # bytes
 
 
 class Resume(Step):
@@ -39,6 +45,7 @@ class Resume(Step):
     def _put_back(self, tarball: str) -> None:
         sandbox, progress = self.context.sandbox, self.progress
         note: Whereabouts = {"places": {}, "stretches": 0, "begun": {}}
+        restored = []
         with tarfile.open(tarball, "r|gz") as archive:
             for member in archive:
                 if "comment" in member.pax_headers:
@@ -47,6 +54,11 @@ class Resume(Step):
                 path = self._place(name, note["places"].get(name, ""))
                 if path:
                     _extract(archive, member, path)
+                    restored.append(path)
+        if not restored:  # the program never began
+            return
+        for path in restored if self.spec["cut_off"] else ():
+            _end_with_a_whole_row(path)
         progress.checkpoints, progress.begun = note["stretches"] + 1, note["begun"]
         progress.saved = sandbox.scan()
         stretches.keep(sandbox.changed(progress.saved), progress)
@@ -82,6 +94,20 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> No
             shutil.copyfileobj(archive.extractfile(member), target)  # type: ignore[arg-type]
         os.chmod(path, member.mode)
         os.utime(path, (member.mtime, member.mtime))
+
+
+def _end_with_a_whole_row(path: str) -> None:
+    """Half a row of a log would pass for a number, or spoil the next. Other files are the program's own business."""
+    if format_of(path) not in ("csv", "jsonl") or os.path.islink(path) or not os.path.isfile(path):
+        return
+    status = os.stat(path)
+    with suppress(OSError), open(path, "rb+") as log:
+        names = re.split(r"[^\w/ .-]+", log.read(GLANCE).decode("utf-8", "replace"))
+        start = log.seek(max(status.st_size - GLANCE, 0))
+        whole = log.read().rfind(b"\n") + 1
+        if whole and any(map(vocabulary.counter_rank, names)):
+            log.truncate(start + whole)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 create = Resume
