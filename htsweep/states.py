@@ -33,6 +33,11 @@ class RunStatus(NamedTuple):
         return self.batch.payload if self.batch else None
 
     @property
+    def has_files(self) -> bool:
+        """Whether an attempt came home, or this one was resumed from one that did."""
+        return bool(self.outcome or (self.batch and self.run.number in self.batch.resumed))
+
+    @property
     def machine(self) -> str:
         return self.outcome["machine"] if self.outcome and not self.seen.failure else self.seen.machine
 

@@ -379,3 +379,11 @@ def test_what_the_first_release_stored_is_pruned_renamed_and_bundled(tmp_path):
     lab.cli("rename", "s", "t")
     lab.cli("bundle", "t", "-o", "t.zip")
     assert facts(lab, "t") == before and lab.scores("t.zip") == before[0]
+
+
+@pytest.mark.parametrize("words", [["remove"], ["prune", "--yes"], ["rename", "t"]])
+def test_a_file_that_only_shares_a_sweeps_name_does_not_stand_for_it(trained, words):
+    trained.write("s.png", "")
+    tree = trained.tree()
+    assert "s.png is not the file" in trained.said(words[0], "s.png", *words[1:], status=2) and trained.tree() == tree
+    trained.cli(words[0], "commands/s.txt", *words[1:])

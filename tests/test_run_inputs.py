@@ -47,7 +47,10 @@ def test_a_url_may_have_placeholders(lab):
 def test_a_fault_in_an_entry_is_named_and_nothing_is_sent(local):
     prepare(local, "['data/{param.dataset}.npz']", "--dataset a", "--dataset missing")
     assert "data/missing.npz does not exist" in local.said("submit", "s", status=2)
-    assert "did you mean 'dataset'" in local.said("submit", "s", "--dry-run", "-s", "inputs=['{param.datset}.npz']")
+    assert "did you mean 'dataset'" in local.said(
+        "submit", "s", "--dry-run", "-s", "inputs=['{param.datset}.npz']", status=2
+    )
+    assert "is not sent" in local.said("submit", "s", "--dry-run", "-s", "inputs=['{param.model}.npz']")
     assert "not {run}" in local.said("submit", "s", "-s", "inputs=['data/{run}.npz']", status=2)
     assert not local.batches()
 

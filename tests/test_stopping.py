@@ -83,7 +83,7 @@ def test_a_run_that_is_killed_for_memory_leaves_its_last_words(pool):
     assert "| step 6" in pool.said("submit", "s", "--wait", status=1)
     assert pool.runs()[0]["failure"] == "out_of_memory" and pool.log(0).count("step 6") == 1
     assert lines(pool, include="failed")[0] == [("-.", "x", [1, 2, 3, 4, 5, 6])]
-    assert "start afresh" in pool.said("retry", "s", "--resume", "--dry-run")
+    assert "run 0 will start afresh" in pool.said("retry", "s", "--resume", "--dry-run")
 
 
 @pytest.mark.parametrize(
@@ -297,3 +297,34 @@ def test_a_sweeps_folder_may_be_a_link_to_another_disk(pool):
     pool.cli("submit", "s", "--wait")
     pool.cli("remove", "s")
     assert not list(pool.outside.glob("disk/[!.]*"))
+
+
+NUMBERED = """
+import glob, os, sys
+number = len(glob.glob("logs/*")) + 1
+os.makedirs(f"logs/Task-v1_{number}")
+values = [[1, 2, 3], [4, 5, 6], [7, 8, 9]][number - 1]
+rows = "".join(f"{step},{value}\\n" for step, value in enumerate(values, 1))
+open(f"logs/Task-v1_{number}/eval.csv", "w").write("step,return\\n" + rows)
+sys.exit(os.environ["HTSWEEP_SEED"] == "0" and number < 3)
+"""
+
+
+def test_a_resumed_program_may_count_anew_in_the_next_numbered_folder(local):
+    local.write("zoo.py", NUMBERED)
+    local.sweep("zoo.py")
+    local.cli("submit", "s", 2, status=1)
+    local.cli("retry", "s", "--resume", status=1)
+    local.cli("retry", "s", "--resume")
+    assert local.scores() == [9, 3] and "counted on" in local.said("table", "s")
+    assert curve(local)[0] == [*range(1, 10), 1, 2, 3]
+
+
+def test_resume_args_that_will_not_work_are_named(local):
+    Walks(local, settings="timeout: 2").hold_at(4)
+    local.cli("submit", "s", status=1)
+    retry = ["retry", "s", "--resume", "--dry-run", "-s"]
+    assert "{ckpt} in resume_args is no placeholder" in local.said(*retry, "resume_args=--resume {ckpt}")
+    assert "warning" not in local.said(*retry, "resume_args=--resume {checkpoint}")
+    assert "run 0 left no *.pt" in local.said(*retry, "resume_args=--resume {checkpoint}", "-s", "checkpoint=['*.pt']")
+    assert "1 unfinished run" in local.said("prune", "s", "--files", "*.ckpt")

@@ -84,6 +84,8 @@ def prune(arguments: Namespace) -> None:
 
     found = prune(arguments.sweep, files=arguments.files, runs=arguments.run, where=arguments.where, yes=arguments.yes)
     _show_pruning(found, None if arguments.all else LISTED)
+    if unfinished := {item.run.run.number for item in found.files if item.run.state != "done"}:
+        print(f"some are of {plural(len(unfinished), 'unfinished run')}, which `retry --resume` may need them for")
     if found.metrics:
         print(f"kept, for holding metrics: {plural(len(found.metrics), 'file')}, such as {found.metrics[0].name}")
     elif arguments.files and not found.files:

@@ -70,7 +70,7 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
     yield from _causes(status, everything)
     if unsent := status.unsent:
         yield f"\n`{status.resubmission}` sends the {units.plural(len(unsent), 'new or cancelled run')}"
-    if begun := [item for item in status.runs if item.state == "cancelled" and item.outcome]:
+    if begun := [item for item in status.runs if item.state == "cancelled" and item.has_files]:
         yield f"`htsweep retry {shlex.quote(status.sweep)} --resume` takes up the {len(begun):,} that had begun"
     unplanned = (item for item in status.runs if item.run.number in status.unplanned)
     if any(item.run.command.inputs and item.state in ("new", "cancelled") for item in unplanned):

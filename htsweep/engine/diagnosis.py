@@ -129,7 +129,10 @@ def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Gr
         remedy = _Remedy([], _HELD)
     else:
         cause = ": ".join(filter(None, [first.failure, first.detail, error]))
-        remedy = _remedy(status, runs, error, _retry_command(status, runs, alone))
+        retry = _retry_command(status, runs, alone)
+        remedy = _remedy(status, runs, error, retry)
+        if first.has_files and (first.failure == "timeout" or status.settings.resume_args):
+            remedy.commands.append(f"{retry} --resume  # from where it stopped, if the program can")
     return Group(cause, runs, _shared(status, runs), log, remedy.advice, remedy.commands)
 
 
@@ -152,8 +155,7 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
     if first.failure == "timeout":
         limit = first.batch.timeout(first.run) if first.batch else 0
         change = f"timeout={2 * limit:g}" if limit else "checkpoint_every=4h"
-        resume = [f"{retry} --resume  # from its files, if the program can go on from those"] if first.outcome else []
-        return _Remedy([f"{retry} -s {change}", *resume])
+        return _Remedy([f"{retry} -s {change}"])
     if first.failure in ("crash", "setup"):
         commands = [
             f"htsweep retry {shlex.quote(status.sweep)} --run {first.run.number} --backend local"

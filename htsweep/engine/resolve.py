@@ -34,7 +34,16 @@ class Target:
             raise HtsweepError(
                 f"{self.store.name} has not been submitted", "`htsweep status` lists the sweeps that have"
             )
+        if os.path.isabs(self.file) and os.path.isfile(self.file) and not self._was_sent_from(Path(self.file)):
+            problem = (
+                f"{self.store.project.shown(Path(self.file))} is not the file that {self.store.name} was sent from"
+            )
+            raise HtsweepError(problem, f"if you mean that sweep, say {self.store.name}")
         return self.store
+
+    def _was_sent_from(self, path: Path) -> bool:
+        files = {batch.request.file for batch in self.store.batches() if batch.request}
+        return any((self.store.project.root / file).resolve() == path.resolve() for file in files)
 
 
 def resolve(project: Where, typed: str, overrides: Mapping[str, object] | None = None) -> Target:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
+from htsweep.config.settings import Settings
 from htsweep.engine import leftovers
 from htsweep.errors import HtsweepError
-from htsweep.progress import log
+from htsweep.progress import bar, log
 from htsweep.states import RunStatus
+from htsweep.store import unpacking
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.store.tarballs import is_usable
-from htsweep.units import plural
 from htsweep.values import Key
-from htsweep.worker import outputs
+from htsweep.worker import checkpoints, outputs
 from htsweep.worker.outbox import tarball_name
 
 
@@ -23,10 +25,36 @@ def tarballs(store: Store, runs: Sequence[RunStatus]) -> dict[Key, str]:
         raise HtsweepError("a run on several nodes cannot be resumed", "leave --resume out, to start it again")
     found = {item.run.key: tarball for item in runs if (tarball := _last(store, item))}
     if afresh := [item.run.number for item in runs if item.run.key not in found and item.attempts]:
-        log.warning(f"no files came home of {plural(len(afresh), 'run')}, such as run {afresh[0]}: those start afresh")
+        log.warning(f"{_which(afresh)} will start afresh, since no files of the program's came home")
     if lack := next(_lacks(Ledger(store), runs), None):
         log.warning(lack)
     return found
+
+
+def _which(numbers: list[int]) -> str:
+    return f"run {numbers[0]}" + (f" and {len(numbers) - 1:,} more" if numbers[1:] else "")
+
+
+def check_arguments(store: Store, runs: Sequence[RunStatus], settings: Settings) -> None:
+    """Warn of `resume_args` that will not do what they seem to."""
+    for word in settings.resume_args:
+        for name in re.findall(r"(?<!\$)\{(?!(?:seed|run|checkpoint)\})(\w+)\}", word):
+            log.warning(f"{{{name}}} in resume_args is no placeholder; the newest saved file is {{checkpoint}}")
+    if not checkpoints.is_named(settings.resume_args):
+        return
+    lacking = [item.run.number for item in bar(runs, what="looking") if _lacks_a_checkpoint(store, item, settings)]
+    if lacking:
+        problem = f"{_which(lacking)} left no {' or '.join(settings.checkpoint)}, and will start without resume_args"
+        log.warning(f"{problem}; set `checkpoint` if the file has another name")
+
+
+def _lacks_a_checkpoint(store: Store, item: RunStatus, settings: Settings) -> bool:
+    earlier = fallback(store, item)
+    try:
+        times = unpacking.times(str(store.folder / earlier) if earlier else store.tarball(item.run.number))
+    except (OSError, unpacking.Unreadable):  # of such a run, `tarballs` has spoken
+        return False
+    return not checkpoints.newest(times, settings.checkpoint)
 
 
 def _lacks(ledger: Ledger, runs: Sequence[RunStatus]) -> Iterator[str]:
@@ -41,18 +69,18 @@ def _lacks(ledger: Ledger, runs: Sequence[RunStatus]) -> Iterator[str]:
 
 
 def _last(store: Store, item: RunStatus) -> str | None:
+    if not _has_its_own(store, item):
+        return fallback(store, item)
+    return f"{store.attempt(item.batch, item.run.number)}/{tarball_name(item.run.number)}"
+
+
+def _has_its_own(store: Store, item: RunStatus) -> bool:
     assert item.batch
-    number = item.run.number
-    if earlier := fallback(store, item):
-        return earlier
-    is_there = is_usable(store.tarball(number), item.batch.stamp)
-    return f"{store.attempt(item.batch, number)}/{tarball_name(number)}" if is_there else None
+    began = not (item.outcome and item.outcome.get("unbegun"))
+    return began and is_usable(store.tarball(item.run.number), item.batch.stamp)
 
 
 def fallback(store: Store, item: RunStatus) -> str | None:
     """What a run was resumed from, if its attempt left nothing, or ended before those files were put back."""
-    earlier = item.batch and item.batch.resumed.get(item.run.number)
-    if not (item.batch and earlier and item.state != "done" and (store.folder / earlier).exists()):
-        return None
-    went_on = item.outcome and item.outcome["checkpoints"]  # the earlier attempt counts as one
-    return None if went_on and is_usable(store.tarball(item.run.number), item.batch.stamp) else earlier
+    earlier = item.batch.resumed.get(item.run.number) if item.batch and item.state != "done" else None
+    return earlier if earlier and (store.folder / earlier).exists() and not _has_its_own(store, item) else None

@@ -13,7 +13,7 @@ from htsweep.progress import log
 from htsweep.states import RunStatus
 from htsweep.store.batch import Batch
 from htsweep.units import plural, show_time
-from htsweep.values import LIVE
+from htsweep.values import LIVE, Key, State
 
 SETTLE = 15  # seconds to wait for jobs to go, so that the next command sees them gone
 TIME_TO_RETURN = 120  # and for running ones, after their grace, to bring their files home
@@ -33,9 +33,12 @@ def stop(tracker: Tracker, status: Status, chosen: list[RunStatus], now: bool) -
         log.info(
             f"{plural(len(running), 'running run')} may take {show_time(grace)} to save; Ctrl-C ends only the wait"
         )
-    if late := _await_end(tracker, _first_to_end(status, cancelled), patience):
+    states = _await_end(tracker, _first_to_end(status, cancelled), patience)
+    if late := sum(state in LIVE for state in states.values()):
         log.info(f"{plural(late, 'run')} will end a little later, as `htsweep status` will show")
-    return cancelled
+    if done := sum(state == "done" for state in states.values()):
+        log.info(f"{plural(done, 'run')} finished first")
+    return [item for item in cancelled if states.get(item.run.key) != "done"]
 
 
 def _cancel(tracker: Tracker, status: Status, batch: Batch, items: list[RunStatus], now: bool) -> list[RunStatus]:
@@ -72,12 +75,13 @@ def _first_to_end(status: Status, cancelled: list[RunStatus]) -> list[RunStatus]
     return [item for item in cancelled if (item.batch, item.job) not in busy]
 
 
-def _await_end(tracker: Tracker, items: list[RunStatus], patience: float) -> int:
-    """Returns how many are still live."""
-    keys, deadline = [item.run.key for item in items], time.monotonic() + patience
-    while keys and time.monotonic() < deadline:
+def _await_end(tracker: Tracker, items: list[RunStatus], patience: float) -> dict[Key, State]:
+    """Returns their last states."""
+    states, deadline = {item.run.key: item.state for item in items}, time.monotonic() + patience
+    while states:
         (survey,) = catch_up(tracker, ask=False)
-        keys = [key for key in keys if key in survey.runs and survey.runs[key].state in LIVE]
-        if keys:
-            time.sleep(min(tracker.pause([survey]), 5))
-    return len(keys)
+        states = {key: survey.runs[key].state for key in states if key in survey.runs}
+        if LIVE.isdisjoint(states.values()) or time.monotonic() > deadline:
+            break
+        time.sleep(min(tracker.pause([survey]), 5))
+    return states

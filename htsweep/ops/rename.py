@@ -40,7 +40,7 @@ def rename(old: str, new: str, *, project: Where = None) -> Renaming:
     intent = store.records / "renaming.json"
     renaming = records.read(intent, Renaming)
     if not renaming or renaming.old != store.name:
-        renaming = _planned(store, sweep_name(new, "the new name"))
+        renaming = _planned(store, _checked(new))
         records.write(intent, renaming)
     elif renaming.new != new:
         problem = f"{store.name} was being renamed to {renaming.new}"
@@ -54,6 +54,13 @@ def rename(old: str, new: str, *, project: Where = None) -> Renaming:
     for other in takers:
         log.warning(f"{other.name} takes runs from it: write {renaming.new} under `sources` in its file")
     return renaming
+
+
+def _checked(name: str) -> str:
+    try:
+        return sweep_name(name, "the new name")
+    except HtsweepError as problem:
+        raise HtsweepError(str(problem), "use letters, digits, - and _") from None
 
 
 def _planned(store: Store, new: str) -> Renaming:

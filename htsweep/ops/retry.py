@@ -69,7 +69,11 @@ def _resuming(orders: list[Order], survey: Survey, chosen: list[RunStatus], give
     """`resume_args` is seldom thought of before it is needed, so today's outranks the batch's own."""
     tarballs, today = resuming.tarballs(survey.store, chosen), describe.whole(survey).settings.resume_args
     changes = {"resume_args": list(today)} if today and "resume_args" not in given else {}
-    return [replace(order, resumed=tarballs, settings=order.settings.but(changes)) for order in orders]
+    orders = [replace(order, resumed=tarballs, settings=order.settings.but(changes)) for order in orders]
+    for order in orders:
+        runs = [survey.runs[command.key, seed] for command, seed in order.runs]
+        resuming.check_arguments(survey.store, runs, order.settings)
+    return orders
 
 
 def _kinds(kinds: Iterable[str] | None) -> list[str]:

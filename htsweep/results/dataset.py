@@ -134,7 +134,9 @@ class Dataset:
     @cached_property
     def metric(self) -> str:
         if not self.catalogues:
-            hint = "`htsweep status` says how far they are, and --include running shows those that have reported"
+            hint = (
+                "`htsweep status` says how far they are, and --include running,failed,cancelled shows unfinished ones"
+            )
             raise HtsweepError(f"no run of {self.title} is done yet", hint)
         return " or ".join(dict.fromkeys(catalogue.chosen for catalogue in self.catalogues))
 

@@ -29,7 +29,7 @@ from htsweep.store.unpacking import Unreadable, reading
 from htsweep.worker.metrics import vocabulary
 from htsweep.worker.metrics.formats import format_of, is_stated
 from htsweep.worker.spec import LiveCurve
-from htsweep.worker.stretches import SEQUELS
+from htsweep.worker.stretches import RESUMED, SEQUELS
 
 FAULTS = (
     ValueError,
@@ -122,7 +122,7 @@ def of_reported(curves: Iterable[LiveCurve], wanted: Metric) -> Metrics:
 
 def holds_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
     """Whether analysis has a use for a file. JSON, arrays and text mostly hold other things, so those are read."""
-    if _is_named(name, wanted) or name == SEQUELS or format_of(name) not in ("json", "npz", "npy", "text"):
+    if _is_named(name, wanted) or name in (SEQUELS, RESUMED) or format_of(name) not in ("json", "npz", "npy", "text"):
         return bool(reader_for(name, wanted))
     if format_of(name).startswith("np") and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name):
         return False
@@ -182,7 +182,7 @@ class _Run:
         self.wanted = wanted
         self.logs: list[Log] = []
         self.monitors: dict[str, Sheet] = {}
-        self.sequels: list[list[str]] = []
+        self.lists: dict[str, list[list[str]]] = {SEQUELS: [], RESUMED: []}  # the worker's, of files
         self.printed: set[str] = set()  # the files in which the user's pattern matched
         self.skipped: list[str] = []
 
@@ -192,8 +192,8 @@ class _Run:
         try:
             if size > MAX_BYTES and reader not in readers.BOUNDED:
                 raise ValueError(f"over the limit of {MAX_BYTES >> 20} MB")
-            if name == SEQUELS:
-                self.sequels = msgspec.json.decode(content.read(), type=list[list[str]])
+            if name in self.lists:
+                self.lists[name] = msgspec.json.decode(content.read(), type=list[list[str]])
                 return
             sheets = reader(content)
         except (*FAULTS, msgspec.DecodeError) as problem:
@@ -222,7 +222,7 @@ class _Run:
             monitors = {name: sheet for name, sheet in self.monitors.items() if self._is_wanted(name) == in_file}
             own = [log for log in self.logs if self._is_wanted(log.paths[-1]) == in_file]
             own += [self._log(files, [sheet]) for files, sheet in stretches.interleave(monitors)]
-            whole += stretches.rejoin(own, self.sequels)
+            whole += stretches.rejoin(own, self.lists[SEQUELS], self.lists[RESUMED])
         # A folder that holds all the logs says nothing of any, though it may well be called `test`.
         top = paths.shared_start([log.paths[-1].split("/")[:-1] for log in whole]) if len(whole) > 1 else []
         for log in stretches.without_twins(whole):

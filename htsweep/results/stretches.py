@@ -54,10 +54,11 @@ def interleave(monitors: dict[str, Sheet]) -> Iterable[tuple[list[str], Sheet]]:
         yield family, Sheet(len(order), numbers, prefix=sheets[0].prefix, own_step=steps)
 
 
-def rejoin(logs: list[Log], sequels: list[list[str]]) -> list[Log]:
+def rejoin(logs: list[Log], sequels: list[list[str]], resumed: list[list[str]]) -> list[Log]:
     """Files that differ only in a time or a version are one log. So are numbered ones whose steps go on.
 
-    `sequels` are lists of files that the worker saw begun one after another, between checkpoints.
+    `sequels` are lists of files that the worker saw begun one after another, between checkpoints. Those that are
+    `resumed` are one log whatever their steps, since each was begun where the last had been cut off.
     """
     begun = {path: index for listed in sequels for index, path in enumerate(listed)}
 
@@ -68,7 +69,10 @@ def rejoin(logs: list[Log], sequels: list[list[str]]) -> list[Log]:
     joined = [_whole(family) for family in _families(logs, lambda log: paths.stem(log.paths[-1]))]
     whole = []
     for family in _families(joined, lambda log: paths.shape(log.paths[-1])):
-        whole += [_noted(_whole(family), _JOINED)] if _go_on(family) else family
+        if [log.paths[-1] for log in family] in resumed:
+            whole.append(_whole(family))
+        else:
+            whole += [_noted(_whole(family), _JOINED)] if _go_on(family) else family
     return [_noted(log, _NOT_JOINED) if _is_cut_off(log, sequels) else log for log in whole]
 
 

@@ -52,16 +52,19 @@ def own_inputs(settings: Settings, runs: Sequence[Wanted]) -> list[str]:
     """What the entries with placeholders stand for, over all these runs."""
     patterns = run_inputs.patterns(settings.inputs)
     for pattern in patterns:
-        _warn_if_unused(pattern, runs)
+        _check_use(pattern, runs)
     return list(dict.fromkeys(name for run in runs if patterns for name in run_inputs.of(patterns, *run)))
 
 
-def _warn_if_unused(pattern: str, runs: Sequence[Wanted]) -> None:
+def _check_use(pattern: str, runs: Sequence[Wanted]) -> None:
+    """An entry that suits no run is meant for another sweep, unless it looks like a slip."""
     commands = distinct(command for command, _ in runs)
     if commands and not any(run_inputs.of([pattern], command, 0) for command in commands):
         try:
             params.filled(pattern, commands[0])
         except HtsweepError as problem:
+            if problem.hint.startswith("did you mean"):
+                raise HtsweepError(f"the input {pattern} cannot be sent, as {problem}", problem.hint) from None
             log.warning(f"the input {pattern} is not sent, as {problem}; {problem.hint}")
 
 

@@ -21,6 +21,7 @@ MAX_IDLE_CHECKPOINTS = 5
 class Attempt:
     def __init__(self, worker: Worker, run: RunSpec, outbox: Outbox, progress: Progress) -> None:
         self.header, self.progress = worker.header, progress
+        self.began = False  # whether the command was started
         self.context = Context(worker, run, outbox, progress, self._beside)
         self.steps = [steps.create(self.context, spec) for spec in (*self.header["steps"], *run["steps"])]
         self.launch = Launch(worker.sandbox.variables(run), worker.sandbox.work, {}, {}).telling(run["values"])
@@ -55,6 +56,7 @@ class Attempt:
         # An interval in which nothing was saved was too short, so the next is longer.
         interval = self.header["checkpoint_every"] * 2**self.progress.idle
         tree = context.start([*context.run["argv"], *self.launch.more], self.launch, context.outbox.logs)
+        self.began = True
         status = context.wait(tree, interval)
         if status is None or status == EXIT_CHECKPOINT:
             self._stop_for_checkpoint(tree)

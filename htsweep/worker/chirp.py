@@ -33,6 +33,7 @@ class Chirp:
     def put(self, name: str, path: str) -> None:
         """The file appears whole or not at all."""
         handle = self.ask(f"open {name}.part wct {0o644}")
+        self.answers.readline()  # the file's status
         try:
             with open(path, "rb") as source:
                 for block in iter(lambda: source.read(BLOCK), b""):

@@ -20,6 +20,7 @@ class Progress:
         self.idle = 0  # checkpoints in a row that saved nothing
         self.saved: dict[str, list[Any]] = {}  # the files' stamps at the last one
         self.begun: dict[str, int] = {}  # the stretch in which each file of metrics first had something in it
+        self.cut_off: dict[str, int] = {}  # the size of each of those when an attempt ended that was then resumed
         self.unkept: list[tuple[str, int, int | None]] = []  # those with no room for a copy: path, size and checksum
 
 

@@ -44,6 +44,8 @@ def write(attempt: Attempt, ending: Ending, tries: int) -> tuple[Outcome, int]:
     }
     if ending.steps:
         outcome["steps"] = list(ending.steps)
+    if not (attempt.began or progress.checkpoints):
+        outcome["unbegun"] = True
     if ending.step is not None:
         outcome["step"] = ending.step
     try:

@@ -176,6 +176,7 @@ class Outcome(_Always, total=False):
     signal: Optional[str]
     stored_at: str
     unpacked_bytes: int
+    unbegun: bool  # it ended before its command, and its tarball holds nothing to go on from
     step: float  # the last of its main metric, if it ran for long enough to be watched
     steps: list[StepRecord]
     gathered: list[str]  # patterns for what came home by itself

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 PREFIX = "before-checkpoint-"  # in the tarball, PREFIXNUMBER/NAME is what NAME held at that checkpoint
 SEQUELS = PREFIX + "files.json"  # in the tarball: lists of files, each of which may go on where the one before it ended
+RESUMED = PREFIX + "resumed.json"  # those of the lists that do, since a resumed run began one in place of the last
 LARGEST_ARRAY = 1024**2  # a larger one holds weights or a replay buffer
 ROOM = 100 * 1024**2  # for all of an attempt's copies
 SAMPLE = 65536
@@ -99,10 +100,15 @@ def complete(outputs: Outputs, progress: Progress) -> None:
     gaps = {path: size for path, size, ending in progress.unkept if path in known and _ending(path, size) != ending}
     outputs.left += [(known[path], size, STRETCH) for path, size in gaps.items()]
     sequels = _sequels(names, progress)
-    if sequels:
-        with open(SEQUELS, "w") as stream:
-            json.dump(sequels, stream)
-        outputs.add(SEQUELS, SEQUELS)
+    abandoned = {
+        names[path] for path, size in progress.cut_off.items() if path in names and os.lstat(path).st_size == size
+    }
+    resumed = [files for files in sequels if abandoned.issuperset(files[:-1])]
+    for name, lists in ((SEQUELS, sequels), (RESUMED, resumed)):
+        if lists:
+            with open(name, "w") as stream:
+                json.dump(lists, stream)
+            outputs.add(name, name)
 
 
 def _begun(path: str, progress: Progress) -> int:

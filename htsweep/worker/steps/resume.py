@@ -55,17 +55,18 @@ class Resume(Step):
                 if path:
                     _extract(archive, member, path)
                     restored.append(path)
-        if not restored:  # the program never began
+        if not restored:  # the program had written nothing yet
             return
         for path in restored if self.spec["cut_off"] else ():
             _end_with_a_whole_row(path)
         progress.checkpoints, progress.begun = note["stretches"] + 1, note["begun"]
         progress.saved = sandbox.scan()
         stretches.keep(sandbox.changed(progress.saved), progress)
+        progress.cut_off = {path: progress.saved[path][0] for path in progress.begun if path in progress.saved}
 
     def _place(self, name: str, earlier: str) -> str | None:
         """Where it was, if that is in this job's own folders; else in results/."""
-        if not name or name == stretches.SEQUELS:
+        if not name or name in (stretches.SEQUELS, stretches.RESUMED):
             return None
         tops = ("work", "home", folders.STRETCHES, *self.context.sandbox.inputs)
         places = (path for path in (earlier, f"work/results/{name}") if "/" in path)
