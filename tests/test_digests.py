@@ -26,6 +26,8 @@ LAYOUTS = {
     "sparse rows": {
         "logs/version_0/metrics.csv": "epoch,step,train_loss,val_acc\n0,9,3,\n0,9,,0.5\n1,19,2,\n1,19,,0.75\n"
     },
+    "decimal commas": {"log.csv": "step;return\n1;0,125\n2;10,5\n"},
+    "thousands commas": {"log.csv": 'step,return\n"1,000",5\n"2,000","1,230.5"\n'},
     "tensors": {"log.csv": "epoch,loss\n1,tensor(0.5)\n2,tensor(0.25)\n"},
     "lengths that are no steps": {"log.csv": "episode,steps,reward\n1,30,1\n2,9,2\n3,200,3\n4,20,4\n"},
     "a length that never changes": {"log.csv": "episode,steps,reward\n1,200,5\n2,200,6\n"},

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     Row = dict[str, Any]
 
 _NUMPY_TYPES = {"f2": "e", "f4": "f", "f8": "d", "i4": "i", "i8": "q", "u4": "I", "u8": "Q", "b1": "?"}
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -40,7 +41,17 @@ class Table:
             if not set(self.names).isdisjoint(cells) and not csv_lines.has_a_number(csv_lines.Line(0, cells)):
                 self.names = csv_lines.names_in(csv_lines.Line(0, cells))  # as after a restart
             elif not any(cells[len(self.names) :]):
-                yield dict(zip(self.names, map(spelling.meaning_of, cells)))
+                yield {name: self._meaning(name, cell) for name, cell in zip(self.names, cells)}
+
+    def _meaning(self, name: str, cell: str) -> float | str | None:
+        """With only part of the file to go by, a value such as 1,234 between semicolons is left out."""
+        meaning = spelling.meaning_of(cell)
+        if not (isinstance(meaning, str) and "," in meaning):
+            return meaning
+        if not _THOUSANDS.fullmatch(meaning):
+            return spelling.meaning_of(meaning.replace(",", ".")) if self.separator != "," else None
+        is_sure = self.separator == "," or "." in meaning or vocabulary.counter_rank(name)
+        return float(meaning.replace(",", "")) if is_sure else None
 
     def _below_the_header(self, text: str) -> list[list[str]]:
         lines = csv_lines.split(text)
