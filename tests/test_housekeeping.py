@@ -325,6 +325,7 @@ def test_a_file_that_is_no_whole_bundle_is_named(trained):
     for file in ("w.py", "out.zip", "results/s/results_0.tar.gz"):
         assert "is no bundle" in trained.said("bundle", "s", "-o", file, status=2)
     trained.cli("bundle", "s", "-o", "b.tgz")
+    assert "take a bundle" in trained.said("status", "b.tgz", status=2)
 
 
 def test_a_bundle_holds_no_file_with_a_secret(local):

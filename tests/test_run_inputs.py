@@ -50,7 +50,8 @@ def test_a_fault_in_an_entry_is_named_and_nothing_is_sent(local):
     assert "did you mean 'dataset'" in local.said(
         "submit", "s", "--dry-run", "-s", "inputs=['{param.datset}.npz']", status=2
     )
-    assert "is not sent" in local.said("submit", "s", "--dry-run", "-s", "inputs=['{param.model}.npz']")
+    local.settings("inputs: ['weights/{param.datasets}.pt']")
+    assert "is not sent" in local.said("submit", "s", "--dry-run")
     assert "not {run}" in local.said("submit", "s", "-s", "inputs=['data/{run}.npz']", status=2)
     assert not local.batches()
 

@@ -1,6 +1,8 @@
 """Cancelling, eviction and the scheduler's limits lose nothing that can be kept, and a run goes on from it."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from conftest import TIGHT_SLOT, until
@@ -238,23 +240,73 @@ def test_a_pruned_checkpoint_is_missed_aloud(local):
     assert "without saved/state.ckpt, which has been pruned" in local.said("retry", "s", "--resume", "--dry-run")
 
 
-@pytest.mark.parametrize("mode", "aw")
-def test_half_a_row_is_no_point(local, mode):
-    program = f"""
-        import os, sys
-        if not os.path.exists("results/log.csv"):
-            open("results/log.csv", "w").write("step,return\\n1,100\\n2,200\\n3,3")
-            open("ids.csv", "w").write("id\\na\\nb")
-            sys.exit(1)
-        open("results/log.csv", "{mode}").write("step,return\\n" * {mode == "w"} + "4,400\\n")
-        assert open("ids.csv").read().endswith("b")
-        """
-    local.write("half.py", program)
-    local.sweep("half.py")
+HALF = """
+import os, sys
+mode, last, how = sys.argv[1:4]
+if not os.path.exists("results/log.csv"):
+    with open("results/log.csv", "w") as log, open("ids.csv", "w") as ids:
+        log.write("step,loss,return\\n" + "".join(f"{step},1,100\\n" for step in range(998)) + last)
+        ids.write("id,name\\n1,a\\n2")
+    os.kill(os.getpid(), 9) if how == "killed" else sys.exit(1)
+assert open("ids.csv").read().endswith("2")
+open("results/log.csv", mode).write("step,loss,return\\n" * (mode == "w") + "999,1,400\\n")
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "values"),
+    [
+        ("a 998,1,3 killed", [100, 100, 400]),
+        ("w 998,1,3 killed", [100, 100, 400]),
+        ("a 998,1 crashed", [100, 100, 400]),
+        ("w 998,1,300 crashed", [100, 300, 400]),
+    ],
+)
+def test_half_a_row_is_no_point_and_a_whole_one_is(local, words, values):
+    local.write("half.py", HALF)
+    local.sweep(f"half.py {words}")
     local.cli("submit", "s", status=1)
-    assert rows(local, "--runs", "--include", "failed")[0]["latest"] == 200
+    assert rows(local, "--runs", "--include", "failed")[0]["latest"] == values[1]
     local.cli("retry", "s", "--resume")
-    assert curve(local) == ([1, 2, 4], [100, 200, 400])
+    assert curve(local)[1][-3:] == values and ("half a last row" in local.log(0, "err")) == (values[1] == 100)
+
+
+def test_resume_args_reach_a_program_inside_a_script(local):
+    walks = Walks(local, settings="timeout: 2\nresume_args: [--resume, '{checkpoint}']")
+    local.sweep("bash -c 'exec python walk.py {resume_args} --rate 1'", "bash -c 'exec python walk.py --rate 0'")
+    walks.hold_at(4)
+    local.cli("submit", "s", status=1)
+    walks.release()
+    assert "would go to the shell" in local.said("retry", "s", "--resume", status=2)
+    local.cli("retry", "s", "--resume", "--run", 0)
+    assert [step for step in walks.taken() if step[0]] == once(10)
+
+
+def test_a_function_is_resumed_without_resume_args(local):
+    local.settings("resume_args: --resume")
+    local.write(
+        "launch.py",
+        """
+        import os, htsweep
+        def method(config, variant):
+            again = os.path.exists("mark")
+            open("mark", "w").close()
+            assert again
+        htsweep.sweep_function(method, {"lr": [1]}, "s", add_date_to_logname=False)
+        """,
+    )
+    subprocess.run([sys.executable, "launch.py"], cwd=local.root, env=local.env, capture_output=True)
+    assert local.counts() == {"failed": 1}
+    local.cli("retry", "s", "--resume")
+
+
+def test_the_next_stage_of_a_resumed_run_is_another_log(local):
+    local.write("zoo.py", NUMBERED.replace("Task-v1_", "stage_"))
+    local.sweep("zoo.py")
+    local.cli("submit", "s", status=1)
+    local.cli("retry", "s", "--resume", status=1)
+    local.cli("retry", "s", "--resume")
+    assert local.scores("s", "-m", "stage_1/return") == [3]
 
 
 def test_a_checkpoint_does_not_take_back_what_evictions_brought_home(pool):

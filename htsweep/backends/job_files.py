@@ -87,7 +87,6 @@ def _resume(batch: Batch, run: Run) -> list[spec.StepSpec]:
     step: spec.ResumeSpec = {
         "kind": "resume",
         "tarball": str(tarballs[0]) if tarballs else "",
-        "cut_off": run.number in batch.resumed,
         "arguments": words,
         "patterns": list(settings.checkpoint),
     }

@@ -116,6 +116,7 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
         record.wanted, record.payload = wanted, item.payload
         if state in include:
             record.reported = _reported(item)
+            record.killed = not item.outcome or item.exit_code is None or bool(item.outcome.get("signal"))
             record.included = record.reported is not None or (
                 state != "running" and os.path.exists(store.tarball(number))
             )

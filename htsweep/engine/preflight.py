@@ -21,6 +21,7 @@ from htsweep.values import Command
 FEWEST_JOBS = 10  # packing into fewer would trade the pool's parallelism for very little
 _PLACEHOLDERS = (
     "seed", "run", "checkpoint", "source", "host", "port", "bind", "nodes", "node_rank", "master_addr", "master_port",
+    "resume_args",
 )  # fmt: skip
 
 

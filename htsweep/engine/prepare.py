@@ -68,7 +68,7 @@ def checked(
     companions = [*settings.then.values(), *(service.command for service in settings.services.values())]
     programs = [*commands, *map(Command, companions)]
     entries = payload.code(area.project, settings, revision.folder, sweep.path)
-    own = payload.own_inputs(settings, runs)
+    own = payload.own_inputs(area.project, settings, runs)
     given = payload.inputs(root, [*run_inputs.shared(settings.inputs), *own])
     names = {name for _, name in (*entries, *given, *sweep.files)}
     heed(preflight.scripts(root, programs, names, settings))

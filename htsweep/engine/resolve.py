@@ -62,6 +62,10 @@ def resolve(project: Where, typed: str, overrides: Mapping[str, object] | None =
     path = catalog.locate(project, typed)
     if not path:
         raise _no_such_sweep(project, typed)
+    if path.suffix.lower() in (".gz", ".tgz", ".zip"):
+        raise HtsweepError(
+            f"{typed} is an archive, and no sweep's file", "table, plot, compare and report take a bundle"
+        )
     name = given.get("name") or catalog.name_in(project, path)
     if "name" in given:
         _warn_of_namesake(project, name, path)

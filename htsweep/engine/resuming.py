@@ -15,7 +15,7 @@ from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.store.tarballs import is_usable
 from htsweep.values import Key
-from htsweep.worker import checkpoints, outputs
+from htsweep.worker import RESUME_ARGS, checkpoints, outputs
 from htsweep.worker.outbox import tarball_name
 
 
@@ -36,16 +36,26 @@ def _which(numbers: list[int]) -> str:
 
 
 def check_arguments(store: Store, runs: Sequence[RunStatus], settings: Settings) -> None:
-    """Warn of `resume_args` that will not do what they seem to."""
+    """Speak of `resume_args` that will not do what they seem to."""
     for word in settings.resume_args:
         for name in re.findall(r"(?<!\$)\{(?!(?:seed|run|checkpoint)\})(\w+)\}", word):
             log.warning(f"{{{name}}} in resume_args is no placeholder; the newest saved file is {{checkpoint}}")
+    if settings.resume_args and any(_hides_arguments(item.run.command.argv) for item in runs):
+        problem = "resume_args would go to the shell, and not to the program in its script"
+        raise HtsweepError(
+            problem, f"for later runs, write {RESUME_ARGS} in the script; for these, use -s 'resume_args=[]'"
+        )
     if not checkpoints.is_named(settings.resume_args):
         return
     lacking = [item.run.number for item in bar(runs, what="looking") if _lacks_a_checkpoint(store, item, settings)]
     if lacking:
         problem = f"{_which(lacking)} left no {' or '.join(settings.checkpoint)}, and will start without resume_args"
         log.warning(f"{problem}; set `checkpoint` if the file has another name")
+
+
+def _hides_arguments(argv: Sequence[str]) -> bool:
+    is_a_script = argv[0] in ("bash", "sh") and argv[1:2] == ("-c",)
+    return is_a_script and not any(RESUME_ARGS in word or "$@" in word for word in argv)
 
 
 def _lacks_a_checkpoint(store: Store, item: RunStatus, settings: Settings) -> bool:

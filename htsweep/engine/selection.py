@@ -30,8 +30,8 @@ def dataset(sweeps: Sequence[str], query: Query) -> Dataset:
 
 def presented(sweeps: Sequence[str], query: Query) -> Dataset:
     """As tables and figures show it: with the published numbers, the labels and the scale."""
-    if query.normalize:
-        query = query.of_scores_alone("--normalize")
+    if query.normalize or query.best_over:
+        query = query.of_scores_alone("--normalize" if query.normalize else "--best-over")
     project, data = _project_for(sweeps, query), _whole(sweeps, query)
     data = replace(data, wording=labels.of(project), task_names=data.resolve(query.task) if query.task else None)
     for file in query.baseline:

@@ -59,6 +59,7 @@ class Shipment:
         own: dict[str, Any] = {
             "gpus": str(self.config.num_gpu if self.config.use_gpu else 0),
             "seed_args": [],
+            "resume_args": [],
             "env": {"PYTHONPATH": path},
         }
         if image := self.image:

@@ -88,11 +88,12 @@ def _copy_metrics(ledger: Ledger, item: RunStatus, wanted: Metric, target: str) 
         files = contents.of_tarball(ledger.store.tarball(number))
     else:
         return
-    secrets = (item.payload.secrets() if item.payload else None) or []
+    if (secrets := item.payload.secrets() if item.payload else []) is None:
+        log.warning("the runs' secrets cannot be read here, so no file was searched for them")
     try:
         with tarfile.open(target, "w:gz", compresslevel=6) as archive:
             for file in (file for file in files if reader_for(file.name, wanted)):
-                _add_if_metrics(archive, file, wanted, secrets)
+                _add_if_metrics(archive, file, wanted, secrets or [])
     except Unreadable as problem:
         log.warning(f"the metrics of run {number} are not in the bundle: {problem}")
         os.unlink(target)

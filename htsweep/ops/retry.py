@@ -68,12 +68,20 @@ def _is_due(item: RunStatus, kinds: list[str], cancelled_too: bool) -> bool:
 def _resuming(orders: list[Order], survey: Survey, chosen: list[RunStatus], given: Mapping[str, str]) -> list[Order]:
     """`resume_args` is seldom thought of before it is needed, so today's outranks the batch's own."""
     tarballs, today = resuming.tarballs(survey.store, chosen), describe.whole(survey).settings.resume_args
-    changes = {"resume_args": list(today)} if today and "resume_args" not in given else {}
-    orders = [replace(order, resumed=tarballs, settings=order.settings.but(changes)) for order in orders]
+    orders = [replace(order, resumed=tarballs) for order in orders]
+    if today and "resume_args" not in given:
+        orders = [_with_arguments(order, today) for order in orders]
     for order in orders:
         runs = [survey.runs[command.key, seed] for command, seed in order.runs]
         resuming.check_arguments(survey.store, runs, order.settings)
     return orders
+
+
+def _with_arguments(order: Order, words: tuple[str, ...]) -> Order:
+    """Runs that were sent with an empty list, as a function's are, take none."""
+    if order.settings.typed.get("resume_args") == []:
+        return order
+    return replace(order, settings=order.settings.but({"resume_args": list(words)}))
 
 
 def _kinds(kinds: Iterable[str] | None) -> list[str]:

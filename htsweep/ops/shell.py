@@ -44,7 +44,7 @@ def shell(
     if earlier:
         load = prepare.reused(earlier, settings, name)
     else:
-        own = payload.own_inputs(settings, [(chosen.command, chosen.seed)] if sweep else [])
+        own = payload.own_inputs(project, settings, [(chosen.command, chosen.seed)] if sweep else [])
         load = payload.prepare(area, settings, payload.code(project, settings), own=own)
     store = errand.store_for(project, f"shell-{os.urandom(4).hex()}")
     wanted, numbers = [(_interactive(chosen.command, area.site), chosen.seed)], {chosen.key: chosen.number}

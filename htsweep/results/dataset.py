@@ -134,9 +134,7 @@ class Dataset:
     @cached_property
     def metric(self) -> str:
         if not self.catalogues:
-            hint = (
-                "`htsweep status` says how far they are, and --include running,failed,cancelled shows unfinished ones"
-            )
+            hint = "`htsweep status` says how far they are, and a plain table or plot takes --include running"
             raise HtsweepError(f"no run of {self.title} is done yet", hint)
         return " or ".join(dict.fromkeys(catalogue.chosen for catalogue in self.catalogues))
 

@@ -27,6 +27,7 @@ from htsweep.results.sheets import MAX_BYTES, Sheet
 from htsweep.results.stretches import Log
 from htsweep.store.unpacking import Unreadable, reading
 from htsweep.worker.metrics import vocabulary
+from htsweep.worker.metrics.endings import GLANCE, half_a_row
 from htsweep.worker.metrics.formats import format_of, is_stated
 from htsweep.worker.spec import LiveCurve
 from htsweep.worker.stretches import RESUMED, SEQUELS
@@ -91,15 +92,12 @@ def _decoded(text: str) -> Array:
 _shared = functools.lru_cache(maxsize=8)(_decoded)  # most runs have the same steps, which are then held once
 
 
-def of_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], cut_off: bool = False) -> Metrics:
-    """`logs` are the paths of what the run printed, by the stream's name.
-
-    A run that was `cut_off` may have left half a row.
-    """
+def of_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], killed: bool = False) -> Metrics:
+    """`logs` are the paths of what the run printed, by the stream's name."""
     try:
         with reading(tarball) as archive:
             members = _of_archive(archive)
-            return of_members(map(_with_whole_rows, members) if cut_off else members, wanted, logs)
+            return of_members(map(_with_whole_rows, members) if killed else members, wanted, logs)
     except Unreadable as problem:
         return Metrics.of(skipped=[str(problem)])
 
@@ -141,7 +139,7 @@ def _with_whole_rows(member: Member) -> Member:
     if format_of(name) != "csv" or size > MAX_BYTES:
         return member
     data = content.read()
-    return name, size, io.BytesIO(data[: data.rfind(b"\n") + 1])
+    return name, size, io.BytesIO(data[: size - half_a_row("csv", data[:GLANCE], data[-GLANCE:], killed=True)])
 
 
 def _of_paths(files: Mapping[str, str]) -> Iterator[Member]:

@@ -39,6 +39,7 @@ class Record:
     given_curve: Curve | None = None  # in place of files, what others have published: a curve,
     given_score: float | None = None  # or only a score
     included: bool = False  # it is unfinished, and its curve is to be shown
+    killed: bool = False  # by a signal, perhaps in the middle of a row
     reported: list[LiveCurve] | None = None  # then, in place of files that are not home
 
     @property
@@ -61,7 +62,7 @@ class Record:
             files = {name: path for name, path in self.files.items() if metrics.reader_for(name, self.wanted)}
             read, paths = partial(metrics.of_files, files, self.wanted, logs), list(files.values())
         elif self.tarball:
-            read, paths = partial(metrics.of_tarball, self.tarball, self.wanted, logs, self.included), [self.tarball]
+            read, paths = partial(metrics.of_tarball, self.tarball, self.wanted, logs, self.killed), [self.tarball]
         else:
             return metrics.Metrics.of()
         return cached(read, [*paths, *logs.values()], self.cache, self.wanted) if self.cache else read()

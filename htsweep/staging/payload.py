@@ -48,22 +48,22 @@ def inputs(root: Path, names: Iterable[str]) -> Entries:
     return entries
 
 
-def own_inputs(settings: Settings, runs: Sequence[Wanted]) -> list[str]:
+def own_inputs(project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[str]:
     """What the entries with placeholders stand for, over all these runs."""
     patterns = run_inputs.patterns(settings.inputs)
     for pattern in patterns:
-        _check_use(pattern, runs)
+        _check_use(pattern, runs, for_all=pattern in (project.typed().get("inputs") or ()))
     return list(dict.fromkeys(name for run in runs if patterns for name in run_inputs.of(patterns, *run)))
 
 
-def _check_use(pattern: str, runs: Sequence[Wanted]) -> None:
-    """An entry that suits no run is meant for another sweep, unless it looks like a slip."""
+def _check_use(pattern: str, runs: Sequence[Wanted], for_all: bool) -> None:
+    """An entry that suits no run is a slip, unless it is the project's, and so may be meant for another sweep."""
     commands = distinct(command for command, _ in runs)
     if commands and not any(run_inputs.of([pattern], command, 0) for command in commands):
         try:
             params.filled(pattern, commands[0])
         except HtsweepError as problem:
-            if problem.hint.startswith("did you mean"):
+            if not for_all:
                 raise HtsweepError(f"the input {pattern} cannot be sent, as {problem}", problem.hint) from None
             log.warning(f"the input {pattern} is not sent, as {problem}; {problem.hint}")
 

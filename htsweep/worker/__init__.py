@@ -14,6 +14,7 @@ MACHINE_FAULTS = {128 + 4, 128 + 7, EXIT_TRY_ELSEWHERE}  # those signals on Linu
 RESERVED_EXITS = {EXIT_GIVE_UP, *MACHINE_FAULTS}  # a job whose program exits with one of these exits with 1
 RUN_BEGAN = "htsweep-began-run-"  # in a packed job's event log, before the run's number
 OUTBOX, CANCELLED = "out", "cancelled.json"  # in the sandbox
+RESUME_ARGS = "{resume_args}"  # in a command
 PEEK_FILE = "digest.txt"  # in the sandbox, for condor_tail
 MAX_DIGEST = 16 * 1024  # bytes
 PLATFORM_FILE = "htsweep-platform.json"  # in a built environment: where it was built

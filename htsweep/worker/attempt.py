@@ -55,7 +55,7 @@ class Attempt:
         context = self.context
         # An interval in which nothing was saved was too short, so the next is longer.
         interval = self.header["checkpoint_every"] * 2**self.progress.idle
-        tree = context.start([*context.run["argv"], *self.launch.more], self.launch, context.outbox.logs)
+        tree = context.start(self.launch.with_more(context.run["argv"]), self.launch, context.outbox.logs)
         self.began = True
         status = context.wait(tree, interval)
         if status is None or status == EXIT_CHECKPOINT:

@@ -9,7 +9,7 @@ import sys
 import time
 from contextlib import suppress
 
-from . import CANCELLED, home, slot
+from . import CANCELLED, RESUME_ARGS, home, slot
 from .ending import BadMachine, Interrupted
 from .process import Alarm, Family, Tree
 from .sandbox import Sandbox
@@ -47,6 +47,18 @@ class Launch(NamedTuple):
 
     def variables(self) -> dict[str, str]:
         return {**self.env, **self.ours}
+
+    def with_more(self, argv: Sequence[str]) -> list[str]:
+        """At the end, or wherever the command says. Inside a word, as in `bash -c`, they are quoted for a shell."""
+        if not any(RESUME_ARGS in word for word in argv):
+            return [*argv, *self.more]
+        import shlex
+
+        quoted = " ".join(map(shlex.quote, self.more))
+        words: list[str] = []
+        for word in argv:
+            words += self.more if word == RESUME_ARGS else [word.replace(RESUME_ARGS, quoted)]
+        return words
 
     def filled(self, argv: Sequence[str]) -> list[str]:
         for placeholder, value in self.placeholders.items():

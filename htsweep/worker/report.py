@@ -15,7 +15,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .attempt import Attempt
     from .ending import Ending
-    from .progress import Progress
     from .spec import Outcome, Whereabouts
 
 GB = 1024**3
@@ -73,7 +72,7 @@ def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
 
         stretches.complete(chosen, attempt.progress)
     stamp = context.header["stamp"] + (UNFINISHED if ending.failure else "")
-    packed = context.outbox.pack_results(chosen.taken, stamp, _note(chosen.taken, attempt.progress))
+    packed = context.outbox.pack_results(chosen.taken, stamp, _note(chosen.taken, attempt, ending))
     size = os.path.getsize(context.outbox.tarball)
     unpacked = sum(stamp[0] for stamp in made.stamps.values())
     outcome["tarball_bytes"], outcome["unpacked_bytes"] = size, packed
@@ -86,11 +85,12 @@ def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
         outcome["lost"] = chosen.lost
 
 
-def _note(taken: dict[str, str], progress: Progress) -> str:
+def _note(taken: dict[str, str], attempt: Attempt, ending: Ending) -> str:
     """For a run that is to go on from these files. Most tarballs need none."""
+    progress, killed = attempt.progress, attempt.began and (ending.exit_code is None or bool(ending.signal))
     places = {name: path for name, path in taken.items() if path != f"work/results/{name}"}
-    note: Whereabouts = {"places": places, "stretches": progress.checkpoints, "begun": progress.begun}
-    return json.dumps(note) if places or progress.checkpoints else ""
+    note: Whereabouts = {"places": places, "stretches": progress.checkpoints, "begun": progress.begun, "killed": killed}
+    return json.dumps(note) if places or progress.checkpoints or killed else ""
 
 
 def _set_large_apart(attempt: Attempt, outcome: Outcome) -> None:

@@ -32,7 +32,7 @@ def enter(worker: Worker, run: RunSpec) -> None:
         with open(log, errors="replace") as stream:
             print(stream.read(), end="")
     launch, packages = attempt.launch, os.path.join(worker.sandbox.root, "packages")
-    command = _quoted(launch.filled(run["argv"]))
+    command = _quoted(launch.filled(launch.with_more(run["argv"])))
     tools = _write_tools(worker.sandbox, packages, command)
     env = dict(launch.variables(), PIP_TARGET=packages, HISTFILE="")
     env["PATH"] = os.pathsep.join([tools, env["PATH"], os.path.join(packages, "bin")])

@@ -63,7 +63,6 @@ class FollowUpSpec(TypedDict):
 class ResumeSpec(TypedDict):
     kind: Literal["resume"]
     tarball: str  # of the files to start with, if any
-    cut_off: bool  # whether the run that left them was stopped in its work
     arguments: list[str]  # for the command, whenever it goes on from files of its own
     patterns: list[str]
 
@@ -190,6 +189,7 @@ class Whereabouts(TypedDict):
     places: dict[str, str]  # the path in the sandbox of each that was not in results/
     stretches: int
     begun: dict[str, int]
+    killed: bool  # whether the program was ended by a signal, perhaps in the middle of a row
 
 
 class Latest(TypedDict):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import zlib
 from contextlib import suppress
@@ -27,6 +28,7 @@ RESUMED = PREFIX + "resumed.json"  # those of the lists that do, since a resumed
 LARGEST_ARRAY = 1024**2  # a larger one holds weights or a replay buffer
 ROOM = 100 * 1024**2  # for all of an attempt's copies
 SAMPLE = 65536
+_A_STAGE = r"(?i)(stage|phase|round|part|step)[-_= ]?\d"  # the next of these is another log, and no new try at this one
 
 
 def _may_be_metrics(path: str, size: int) -> bool:
@@ -103,7 +105,7 @@ def complete(outputs: Outputs, progress: Progress) -> None:
     abandoned = {
         names[path] for path, size in progress.cut_off.items() if path in names and os.lstat(path).st_size == size
     }
-    resumed = [files for files in sequels if abandoned.issuperset(files[:-1])]
+    resumed = [files for files in sequels if abandoned.issuperset(files[:-1]) and not re.search(_A_STAGE, files[0])]
     for name, lists in ((SEQUELS, sequels), (RESUMED, resumed)):
         if lists:
             with open(name, "w") as stream:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shutil
 import tarfile
 import zlib
@@ -13,7 +12,7 @@ from contextlib import suppress
 from .. import checkpoints, folders, stretches
 from ..ending import BadMachine
 from ..made import Made
-from ..metrics import vocabulary
+from ..metrics.endings import GLANCE, half_a_row
 from ..metrics.formats import format_of
 from ..sandbox import at_hand
 from . import Step
@@ -22,8 +21,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..context import Context, Launch
     from ..spec import ResumeSpec, Whereabouts
-
-GLANCE = 65536  # bytes
 
 
 class Resume(Step):
@@ -44,7 +41,7 @@ class Resume(Step):
 
     def _put_back(self, tarball: str) -> None:
         sandbox, progress = self.context.sandbox, self.progress
-        note: Whereabouts = {"places": {}, "stretches": 0, "begun": {}}
+        note: Whereabouts = {"places": {}, "stretches": 0, "begun": {}, "killed": False}
         restored = []
         with tarfile.open(tarball, "r|gz") as archive:
             for member in archive:
@@ -57,12 +54,25 @@ class Resume(Step):
                     restored.append(path)
         if not restored:  # the program had written nothing yet
             return
-        for path in restored if self.spec["cut_off"] else ():
-            _end_with_a_whole_row(path)
+        for path in restored:
+            self._end_with_a_whole_row(path, note["killed"])
         progress.checkpoints, progress.begun = note["stretches"] + 1, note["begun"]
         progress.saved = sandbox.scan()
         stretches.keep(sandbox.changed(progress.saved), progress)
         progress.cut_off = {path: progress.saved[path][0] for path in progress.begun if path in progress.saved}
+
+    def _end_with_a_whole_row(self, path: str, killed: bool) -> None:
+        if format_of(path) not in ("csv", "jsonl") or os.path.islink(path) or not os.path.isfile(path):
+            return
+        status = os.stat(path)
+        with suppress(OSError), open(path, "rb+") as log:
+            start = log.read(GLANCE)
+            log.seek(max(status.st_size - GLANCE, 0))
+            excess = half_a_row(format_of(path), start, log.read(), killed)
+            if excess:
+                log.truncate(status.st_size - excess)
+                os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+                self.context.outbox.say(f"half a last row is taken off {path.partition('/')[2]}")
 
     def _place(self, name: str, earlier: str) -> str | None:
         """Where it was, if that is in this job's own folders; else in results/."""
@@ -95,20 +105,6 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> No
             shutil.copyfileobj(archive.extractfile(member), target)  # type: ignore[arg-type]
         os.chmod(path, member.mode)
         os.utime(path, (member.mtime, member.mtime))
-
-
-def _end_with_a_whole_row(path: str) -> None:
-    """Half a row of a log would pass for a number, or spoil the next. Other files are the program's own business."""
-    if format_of(path) not in ("csv", "jsonl") or os.path.islink(path) or not os.path.isfile(path):
-        return
-    status = os.stat(path)
-    with suppress(OSError), open(path, "rb+") as log:
-        names = re.split(r"[^\w/ .-]+", log.read(GLANCE).decode("utf-8", "replace"))
-        start = log.seek(max(status.st_size - GLANCE, 0))
-        whole = log.read().rfind(b"\n") + 1
-        if whole and any(map(vocabulary.counter_rank, names)):
-            log.truncate(start + whole)
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 create = Resume
