@@ -30,6 +30,7 @@ from htsweep.worker import PLATFORM_FILE, pack
 
 Entries = Sequence[tuple[str, str]]  # (path, name in the archive)
 _MAIN = "import os, worker.job\nos._exit(worker.job.main())\n"  # all is written by then, so skip the teardown
+_NOT_FOR_SHORT_RUNS = ("worker/live/", "worker/metrics/")  # a run that imports these has the time to compile them
 FAST_ABOVE = 64 * 1024**2
 
 
@@ -158,6 +159,8 @@ class Area:
                 archive.writestr(zipfile.ZipInfo("__main__.py"), _MAIN)
                 for path, name in modules:
                     archive.writestr(zipfile.ZipInfo(name), Path(path).read_bytes())
+                    if name.startswith(_NOT_FOR_SHORT_RUNS):
+                        continue
                     # Compiling would be a third of a job's start. Another Python ignores these, and reads the source.
                     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
                     with drafting(draft) as compiled:

@@ -195,9 +195,17 @@ class Batch(_Facts):
         """A link to what a run is resumed from. Under its own name, that could land on another run's in the job."""
         return self.folder / f"earlier_{run}.tar.gz"
 
+    @cached_property
+    def jobs_differ(self) -> bool:
+        """Whether any has files of its own. Most batches need not be asked job by job."""
+        takes_files = any(command.inputs for command in distinct(run.command for run in self.runs))
+        return bool(takes_files or self.resumed or run_inputs.patterns(self.settings.inputs))
+
     def own_inputs(self, run: Run) -> tuple[list[Staged], list[str]]:
         """The staged files and the URLs that `inputs` names for this run alone."""
-        names = run_inputs.of(self.settings.inputs, run.command, run.seed) if self.settings.inputs else ()
+        if not self.jobs_differ:
+            return [], []
+        names = run_inputs.of(self.settings.inputs, run.command, run.seed)
         return [self.payload.own[name] for name in names if name in self.payload.own], [n for n in names if "://" in n]
 
     def other_runs_files(self, job: int) -> list[Path]:
@@ -208,6 +216,8 @@ class Batch(_Facts):
 
     def own_files(self, job: int) -> list[Path]:
         """What this job must be sent, besides the payload's shared files. Its runs all have the same."""
+        if not self.jobs_differ:
+            return []
         staged, _ = self.own_inputs(self.jobs[job][0])
         return [*self.other_runs_files(job), *(self.project.root / file.path for file in staged)]
 

@@ -177,7 +177,7 @@ class _Draft:
 def _table(batch: Batch, site: Site, here: str) -> tuple[tuple[str, ...], list[str]]:
     jobs = list(enumerate(batch.jobs))
     items = [f"{job} {job_files.name(job)} {_columns(runs[0].command.resources)}" for job, runs in jobs]
-    own = [_own_files(batch, site, here, job) for job, _ in jobs]
+    own = [_own_files(batch, site, here, job) for job, _ in jobs] if batch.jobs_differ else []
     if not any(own):
         return COLUMNS, items
     return (*COLUMNS, OWN_FILES), [f"{item} {','.join(files)}".rstrip() for item, files in zip(items, own)]
