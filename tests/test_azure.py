@@ -95,6 +95,7 @@ def test_a_doodad_launcher(azure):
 
 
 @pytest.mark.parametrize("backend", ["local", "condor"])
+@pytest.mark.slow
 def test_other_backends_import_nothing_of_the_clouds(local, backend):
     local.sweep("t.py")
     script = f"import sys, htsweep; htsweep.submit('s', backend='{backend}', dry_run=True); print(*sys.modules)"

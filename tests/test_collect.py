@@ -56,6 +56,7 @@ def test_a_bad_tarball_is_named_and_stops_no_other(finished, harm, words):
     assert [run["failure"] for run in finished.runs()] == [None, "bad_output", None]
 
 
+@pytest.mark.slow
 def test_a_rerun_keeps_the_earlier_attempt(local):
     local.sweep("t.py")
     local.cli("submit", "s")

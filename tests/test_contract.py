@@ -145,6 +145,7 @@ def test_a_timeout_ends_the_whole_tree_of_one_run_and_returns_partial_results(an
     assert list(anywhere.files()) == ["whole"]
 
 
+@pytest.mark.slow
 def test_each_packed_run_keeps_its_own_results_logs_outcome_and_retry(anywhere):
     mended, tally = anywhere.outside / "mended", anywhere.outside / "tally"
     anywhere.settings("retries: 1")

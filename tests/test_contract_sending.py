@@ -27,6 +27,7 @@ def states(lab):
     return [run["state"] for run in lab.runs()]
 
 
+@pytest.mark.slow
 def test_more_seeds_and_a_new_line_send_only_what_is_new(anywhere):
     anywhere.sweep("t.py --a 1")
     anywhere.cli("submit", "s", 2, "--wait")

@@ -79,6 +79,7 @@ def test_packages_for_another_python_are_a_setup_failure(local):
     assert "setup: the packages were built for Python 2.7.1" in local.cli("submit", "s", status=1)
 
 
+@pytest.mark.slow
 def test_an_archive_brings_its_own_python(lab):
     home = lab.outside / "made-here"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
@@ -99,6 +100,7 @@ def test_a_failed_source_line_is_named(local):
     assert "the setup line `. env/bin/activate`" in local.cli("submit", "s", status=1)
 
 
+@pytest.mark.slow
 def test_results_follow_a_cd_in_setup(local):
     local.write("src/u.py", (local.root / "t.py").read_text())
     local.settings("setup: cd src")

@@ -81,6 +81,7 @@ def test_example_of_a_follow_up(pool):
     assert (pool.results("follow_up") / "merged/eval/CartPole-v1/run_0/episode.mp4").stat().st_size > 1000
 
 
+@pytest.mark.slow
 def test_example_of_a_service(lab):
     with_examples(lab).cli("submit", "examples/service.yaml", "--wait")
     assert [row["mean"] for row in rows(lab, "table", "service")] == [-0.125, -0.25]
@@ -172,6 +173,7 @@ def test_example_of_a_b(lab):
     assert "the side committed ran with" in lab.cli("submit", "ab", 6, status=2)
 
 
+@pytest.mark.slow
 def test_revisions_on_the_command_line_and_retries_keep_their_side(local):
     mended = local.outside / "mended"
     local.sweep(f"t.py --bad-seeds 0 --mended {mended}")
@@ -192,6 +194,7 @@ def launch(lab, *words):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_example_of_a_function(lab):
     launch(with_examples(lab), "examples/function.py", lab.backend)
     lab.cli("status", "function", "--wait")
@@ -201,6 +204,7 @@ def test_example_of_a_function(lab):
 
 
 @pytest.mark.parametrize("mode", ["here_no_doodad", "local"])
+@pytest.mark.slow
 def test_a_doodad_launcher_with_mounts(local, mode):
     for name, text in (("lib/helper.py", "FACTOR = 3"), ("data/x.txt", "7")):
         (local.outside / name).parent.mkdir()

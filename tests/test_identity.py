@@ -45,6 +45,7 @@ def sweeps(lab):
     return {path.parent.name for path in lab.root.glob("results/*/records")}
 
 
+@pytest.mark.slow
 def test_the_evaluation_of_a_run_that_was_repeated_is_out_of_date(evaluated):
     evaluated.cli("submit", "s", "--rerun", "--run", 1, "-s", "env.BASE=100")
     assert [run["state"] for run in evaluated.runs("e")] == ["done", "new"]
@@ -91,6 +92,7 @@ def test_what_was_made_from_an_outdated_run_is_out_of_date_too(evaluated):
     assert evaluated.scores("f") == [0] and "s/1 has been sent again" in evaluated.said("status", "f")
 
 
+@pytest.mark.slow
 def test_an_evaluation_with_sides_keeps_the_sides_of_its_training_apart(project):
     project.write("e.py", EVALUATE)
     project.write("experiments/s.yaml", "command: w.py\nsides: {x: {}, y: {}}")
@@ -162,6 +164,7 @@ def test_every_command_takes_every_spelling_of_a_sweep(project, typed):
     assert [path.name for path in project.root.glob("results/*") if path.is_dir()] == ["foo"]
 
 
+@pytest.mark.slow
 def test_reordered_keys_are_the_same_runs(project):
     project.write("experiments/tune.yaml", TUNE)
     project.cli("submit", "tune", 2)

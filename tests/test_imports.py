@@ -23,6 +23,7 @@ def install_editable(site, name, project, folder, finder):
         (site / f"__editable__.{name}-1.0.pth").write_text(f"{folder}\n")
 
 
+@pytest.mark.slow
 def test_editable_packages_come_from_the_snapshot_or_are_named(local):
     venv = local.outside / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)

@@ -16,6 +16,7 @@ def test_it_is_the_default_without_htcondor_and_says_so(local):
     assert local.merged(0)["env"]["CUDA_VISIBLE_DEVICES"] == "3"
 
 
+@pytest.mark.slow
 def test_runs_that_share_a_worker_each_get_a_clean_folder(local):
     local.write("data.txt", "clean")
     local.write(
@@ -66,6 +67,7 @@ def test_a_worker_that_is_still_starting_when_its_submit_is_killed_does_not_go_o
     assert not tally.exists() and local.counts() == {"cancelled": 1}
 
 
+@pytest.mark.slow
 def test_a_job_script_from_before_htsweep_is_not_used(local):
     local.write("condor/job.sh", "tar -xzf code.tar.gz; exit 9")
     local.sweep("t.py")

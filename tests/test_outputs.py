@@ -83,6 +83,7 @@ def test_the_line_to_paste_brings_everything_home_and_an_empty_list_silences_it(
     assert set(local.files()) == {"a", "odd [name]", "wandb/offline-run-1/r", *(f"model_{n}.pt" for n in range(3))}
 
 
+@pytest.mark.slow
 def test_with_nothing_in_results_all_but_caches_comes_home_smallest_first(local):
     local.write("notes.txt", "old")
     script(
@@ -145,6 +146,7 @@ def test_outputs_are_found_where_setup_lines_went(local):
     assert local.files() == {"logs/a": "1\n", "top": "1\n", "beside-results/top": "2\n"}
 
 
+@pytest.mark.slow
 def test_each_nodes_outputs_come_home(local):
     script(local, "mkdir logs; echo $NODE_RANK > logs/rank", nodes=2)
     local.cli("submit", "s")
@@ -211,6 +213,7 @@ def test_what_an_evaluation_writes_beside_its_checkpoint_comes_home(lab):
     assert lab.files("e") == {"source/logs/half": "", "source/logs/score": "7\n"}
 
 
+@pytest.mark.slow
 def test_the_newest_checkpoint_is_told_within_a_second(local):
     script(local, "touch -d '2026-01-01 00:00:00.2' a2.pt b.pt; touch -d '2026-01-01 00:00:00.7' a1.pt")
     local.write("experiments/e.yaml", "sources: s\nseed_args: []\ncommand: cp {checkpoint} results")

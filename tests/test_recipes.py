@@ -384,6 +384,7 @@ def as_if_built(lab, source, number=0, **environment):
     built.use(project, built.keep(project, given, recipes.read(lab.root, given, source, True), file))
 
 
+@pytest.mark.slow
 def test_a_commits_lock_counts_though_the_last_build_had_none(local):
     local.write("pyproject.toml", PROJECT), local.sweep("t.py")
     as_if_built(local, "pyproject.toml")
@@ -415,6 +416,7 @@ def test_a_file_that_is_back_as_it_was_gets_its_earlier_build(local):
     assert "archive-0.tar.gz" in said and "has changed" not in said
 
 
+@pytest.mark.slow
 def test_runs_with_different_environments_are_pointed_out(local):
     local.sweep("t.py")
     local.cli("submit", "s", 2)
@@ -424,6 +426,7 @@ def test_runs_with_different_environments_are_pointed_out(local):
     assert "the runs used different environments: 3 with no staged one, 1 with packages-" in said
 
 
+@pytest.mark.slow
 def test_with_nothing_built_a_commit_with_other_dependencies_is_warned_of(local):
     local.sweep("t.py"), local.write("environment.yml", "dependencies: [six]"), local.commit()
     assert "has another" not in local.said("submit", "s", "--commit", "HEAD", "--dry-run")
@@ -431,6 +434,7 @@ def test_with_nothing_built_a_commit_with_other_dependencies_is_warned_of(local)
     assert "HEAD has another environment.yml" in local.said("submit", "s", "--commit", "HEAD", "--dry-run")
 
 
+@pytest.mark.slow
 def test_faults_of_a_commit_name_it(local):
     local.sweep("t.py"), local.commit()
     local.cli("submit", "s")

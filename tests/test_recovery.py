@@ -205,6 +205,7 @@ def test_a_machine_that_kills_jobs_is_avoided_or_named(pool):
     assert "2 failed: infrastructure: killed by SIGILL" in screen and "in common: machine spare" in screen
 
 
+@pytest.mark.slow
 def test_a_crash_is_retried_only_when_asked_and_each_attempt_is_kept(lab):
     lab.settings("retries: 2")
     lab.sweep("t.py --exit 3")
@@ -227,6 +228,7 @@ def test_a_timeout_ends_the_whole_tree_and_returns_partial_results(lab):
         assert not alive(int(partial.extractfile("results/stray").read()))
 
 
+@pytest.mark.slow
 def test_exit_85_restarts_with_the_files(lab):
     lab.write("count.py", COUNTER)
     for step in range(3):

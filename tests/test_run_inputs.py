@@ -26,6 +26,7 @@ def test_each_run_has_its_own_data_set_also_when_packed(anywhere):
     assert anywhere.batches()[0]["jobs"] == [[0, 1], [2, 3], [4, 5]]
 
 
+@pytest.mark.slow
 def test_a_retry_has_the_inputs_that_the_run_had(local):
     prepare(local, "['data/{param.dataset}-{seed}.npz']", "--dataset a")
     local.write("list.py", LIST.replace("data/*.*", "data/*-*") + "\nimport os; os.environ['MENDED']")

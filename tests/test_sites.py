@@ -149,6 +149,7 @@ def test_doctor_finds_requests_that_no_machine_matches_and_probes(pool):
     assert "the probe ran: Python" in pool.cli("doctor", "s", "--probe")
 
 
+@pytest.mark.slow
 def test_cleaning_previews_and_spares_what_is_referenced(local):
     local.sweep("t.py")
     local.cli("submit", "s")

@@ -64,6 +64,7 @@ def test_plain_tar_and_streaming_readers_open_what_is_packed_in_chunks(tmp_path)
 
 
 @pytest.mark.parametrize("how", [[], ["--commit", "HEAD"]])
+@pytest.mark.slow
 def test_what_git_tracks_is_in_the_snapshot_in_submodules_too(local, how):
     local.write("../library/logs_util.py", "ANSWER = 42")
     local.commit("../library")
@@ -113,6 +114,7 @@ def test_the_hint_for_a_version_file_that_only_an_install_writes(local):
     assert "if installing the project writes lab/_version.py" in local.said("submit", "s", status=1)
 
 
+@pytest.mark.slow
 def test_a_tarball_that_was_cut_short_is_made_again(local):
     local.sweep("t.py --exit 1")
     os.utime(local.root / "t.py", (1e9, 1e9))
@@ -125,6 +127,7 @@ def test_a_tarball_that_was_cut_short_is_made_again(local):
     assert "is cut short" not in local.said("doctor")
 
 
+@pytest.mark.slow
 def test_a_uid_with_no_name_can_submit(local):
     local.write("../site/sitecustomize.py", "import pwd\npwd.getpwuid = {}.__getitem__")
     local.env = {name: value for name, value in local.env.items() if not name.endswith(("USER", "NAME", "HOME"))}

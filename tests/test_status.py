@@ -7,6 +7,7 @@ from htsweep import Command
 from htsweep.engine import plan
 
 
+@pytest.mark.slow
 def test_failures_are_grouped_with_what_they_share(local):
     local.write("other.py", "import sys; raise ValueError(f'shape {sys.argv[-1]} is wrong')")
     local.sweep(
@@ -27,6 +28,7 @@ def test_failures_are_grouped_with_what_they_share(local):
     assert "out of 7" in local.cli("logs", "s", 7)
 
 
+@pytest.mark.slow
 def test_a_trial_shows_rejected_seed_flags_before_the_rest_is_queued(local):
     local.write("strict.py", "import argparse; argparse.ArgumentParser().parse_args()")
     local.sweep("strict.py")
@@ -96,6 +98,7 @@ def test_cancelling_everything_empties_the_queue(pool):
     until(lambda: not pool.condor("condor_q", "-factory", pool.job(0).split(".")[0], "-af", "ClusterId"))
 
 
+@pytest.mark.slow
 def test_the_overview_and_latest(local):
     assert "nothing has been submitted" in local.cli("status")
     for name in ("b", "a"):
@@ -106,6 +109,7 @@ def test_the_overview_and_latest(local):
     assert "there is no sweep 'c'" in local.cli("status", "c", status=2)
 
 
+@pytest.mark.slow
 def test_time_left_comes_from_finished_runs(local):
     local.sweep("t.py", f"t.py --until {local.outside}/never")
     local.start("submit", "s", "-p", 1)

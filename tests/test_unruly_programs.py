@@ -28,6 +28,7 @@ sys.exit(85 if first < 4 else 0)
 """
 
 
+@pytest.mark.slow
 def test_a_log_that_is_opened_anew_after_a_checkpoint_gives_a_whole_curve(lab):
     lab.write("f.py", FORGETFUL)
     lab.sweep("f.py")
@@ -134,6 +135,7 @@ def test_a_secret_is_blanked_across_blocks(tmp_path):
     assert (tmp_path / "log").read_bytes() == padding + b"[secret]!"
 
 
+@pytest.mark.slow
 def test_children_that_leave_the_session_end_with_their_run(lab):
     pids = lab.outside / "pids"
     writer = f"echo $$ >> {pids}; while :; do echo > $0/results/stray$1; sleep 0.05; done"
@@ -181,6 +183,7 @@ def test_a_hog_in_a_packed_job_is_named(pool, logged):
     assert [run["failure"] for run in pool.runs()] == [None, "out_of_memory", None]
 
 
+@pytest.mark.slow
 def test_a_damaged_journal_line_is_skipped_with_a_note(local):
     local.sweep("t.py")
     local.cli("submit", "s", 3)

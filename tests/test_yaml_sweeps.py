@@ -110,6 +110,7 @@ def test_export_gives_the_same_commands(runs, local):
     assert read_commands(local.root / "commands/flat.txt")[0].resources.gpus == 1
 
 
+@pytest.mark.slow
 def test_names_lists_manifests_and_harvested_sizes(local):
     local.write("experiments/file.yaml", "name: s\ncommand: t.py\ndisk: 3\ntags: [mine]")
     local.cli("submit", "file")
@@ -122,6 +123,7 @@ def test_names_lists_manifests_and_harvested_sizes(local):
     assert [(run["memory_gb"], run["disk_gb"]) for run in local.json("show", "s", 1)["runs"]] == [(0.25, 3)]
 
 
+@pytest.mark.slow
 def test_hydra_gets_its_seed_unless_the_settings_say_otherwise(local):
     def argv(name):
         return local.json("show", name, 2)["runs"][1]["argv"][2:]
