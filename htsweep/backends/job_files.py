@@ -100,8 +100,7 @@ def _own_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
         steps.append(
             spec.PickSpec(kind="pick", input=given.role, origin=given.name, patterns=list(settings.checkpoint))
         )
-    if batch.jobs_differ or settings.resume_args:
-        steps += _resume(batch, run)
+    steps += _resume(batch, run)
     for title, service in settings.services.items():
         steps.append(
             spec.ServiceSpec(
