@@ -7,8 +7,9 @@ import difflib
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
+from htsweep import units
 from htsweep.config import stored
-from htsweep.config.document import place
+from htsweep.config.document import like, place
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
 
@@ -83,6 +84,17 @@ def many(read: Reader) -> Reader:
     )
 
 
+def listed(read: Reader) -> Reader:
+    """A list, or one line with commas or spaces in it."""
+
+    def read_all(value: Any, path: str) -> tuple[Any, ...]:
+        if isinstance(value, str):
+            value = [like(value, word) for word in value.replace(",", " ").split()]
+        return many(read)(value, path)
+
+    return read_all
+
+
 def named(read: Reader, name: Reader | None = None) -> Reader:
     return lambda value, path: {
         (name or text)(label, f"{path}.{label}"): read("" if item is None else item, f"{path}.{label}")
@@ -107,3 +119,7 @@ def _boolean(word: str) -> bool:
 
 text = scalar(str, str)
 boolean = scalar(_boolean, stored.boolean)
+size = scalar(units.gigabytes, stored.gigabytes)
+duration = scalar(units.seconds, stored.seconds)
+count = scalar(units.count, stored.count)
+positive = scalar(units.positive, stored.count)

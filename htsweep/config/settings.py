@@ -6,20 +6,33 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from htsweep import command_line, units
+from htsweep import command_line
 from htsweep.config import document, stored
 from htsweep.config.metric import Metric, read_metric
-from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, named, scalar, section, text
+from htsweep.config.schema import (
+    boolean,
+    build,
+    choice,
+    count,
+    duration,
+    fault,
+    key,
+    keys,
+    listed,
+    many,
+    named,
+    positive,
+    scalar,
+    section,
+    size,
+    text,
+)
+from htsweep.config.searches import Tune, UntilDecided, optional
 from htsweep.config.wording import SECTIONS
 from htsweep.names import BACKENDS
 from htsweep.values import Command, Resources
 
 ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
-
-size = scalar(units.gigabytes, stored.gigabytes)
-duration = scalar(units.seconds, stored.seconds)
-count = scalar(units.count, stored.count)
-positive = scalar(units.positive, stored.count)
 
 
 def _words(value: Any, path: str) -> tuple[str, ...]:
@@ -49,11 +62,6 @@ submit_keys = named(line, matching(r"\+?[A-Za-z_][\w.]*", "is not a submit key")
 label = matching(r"\w[\w-]*", "must be a name of letters, digits, - and _")
 IMAGE_NAME = r"\w[\w./:@-]*"
 image_name = matching(IMAGE_NAME, "must be the name of an image, such as registry/name:tag")
-
-
-def _names(value: Any, path: str) -> tuple[str, ...]:
-    """A list, or one line with commas or spaces in it."""
-    return tuple(value.replace(",", " ").split()) if isinstance(value, str) else many(text)(value, path)
 
 
 def command_words(value: Any, path: str) -> tuple[str, ...]:
@@ -128,8 +136,8 @@ class Side:
 class Environment:
     requirements: str = key(text, "", scope="build")
     python: str = key(matching(r"3\.\d+(\.\d+)?|machine", "must be a version such as 3.12, or `machine`"), "", "build")
-    extras: tuple[str, ...] = key(_names, (), scope="build")
-    groups: tuple[str, ...] | None = key(_names, scope="build")
+    extras: tuple[str, ...] = key(listed(text), (), scope="build")
+    groups: tuple[str, ...] | None = key(listed(text), scope="build")
     cuda: str = key(matching(r"\d+(\.\d+)?", "must be a version such as 12.4"), "", scope="build")
     base_image: str = key(image_name, "", scope="build")
     dockerfile: str = key(text, "", scope="build")
@@ -163,6 +171,8 @@ class Settings:
     secrets: tuple[str, ...] = key(many(variable), (), scope="project")
     commit: str = key(text, "", scope="project")
     sides: dict[str, Side] = key(named(lambda value, path: build(Side, value or {}, path), label), {}, scope="project")
+    tune: Tune | None = key(optional(Tune), scope="project")
+    until_decided: UntilDecided | None = key(optional(UntilDecided), scope="project")
 
     backend: str = key(choice(*BACKENDS), "", scope="batch")
     max_parallel: int = key(positive, 0, scope="batch")

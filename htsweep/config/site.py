@@ -13,8 +13,8 @@ from pathlib import Path
 from htsweep import assets, units, whoami
 from htsweep.config import document
 from htsweep.config.project import Project
-from htsweep.config.schema import boolean, build, key, many, named, section, text
-from htsweep.config.settings import Settings, duration, line, positive, size, submit_keys
+from htsweep.config.schema import boolean, build, duration, key, many, named, positive, section, size, text
+from htsweep.config.settings import Settings, line, submit_keys
 from htsweep.errors import HtsweepError, suggest
 from htsweep.values import Command
 

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import fnmatch
-import functools
 import importlib
+import itertools
 import math
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from htsweep import params
-from htsweep.config.schema import Reader, fault, key, many, mapping, scalar, section, text
-from htsweep.config.settings import ALIASES, count, positive
+from htsweep.config.document import place
+from htsweep.config.schema import Reader, count, fault, key, many, mapping, positive, scalar, section, text
+from htsweep.config.settings import ALIASES
 from htsweep.errors import HtsweepError, suggest
 from htsweep.sweeps.command_file import COLUMNS
 from htsweep.sweeps.grid import Grid, Point, grid, paired
+from htsweep.sweeps.space import Base, Exclusion, Formula, Range, draws
 from htsweep.values import check_size
 
-DISTRIBUTIONS = ("uniform", "log_uniform", "choice")
+DISTRIBUTIONS = ("uniform", "log_uniform", "int_uniform", "int_log_uniform", "choice")
 
 
 def flatten(table: Any, path: str, ends: tuple[str, ...] = (), prefix: str = "") -> Iterator[tuple[str, Any, str]]:
@@ -115,24 +116,21 @@ def _paired(table: Any, path: str) -> Grid:
         raise fault(table, path, f"is uneven: {problem}") from None
 
 
-def _distributions(table: Any, path: str) -> dict[str, Callable[[float], Any]]:
-    """For each parameter, a function from a uniform number to its value."""
-    found: dict[str, Callable[[float], Any]] = {}
+def _ranges(table: Any, path: str) -> dict[str, Range]:
+    found = {}
     for name, value, where in flatten(table, path, ends=DISTRIBUTIONS):
         if not isinstance(value, dict) or len(value) != 1:
             hint = suggest(name.rpartition(".")[2], DISTRIBUTIONS)
             raise fault(value, where, "must be one distribution, such as {log_uniform: [1e-5, 1e-2]}", hint)
         ((kind, given),) = value.items()
         if kind == "choice":
-            found[name] = functools.partial(_one_of, _axes({name: given}, where)[name])
+            found[name] = Range(options=tuple(_axes({name: given}, where)[name]))
         else:
-            logarithmic = kind != "uniform"
-            low, high = _bounds(given, where, logarithmic)
-            found[name] = functools.partial(_between, low, high, logarithmic)
+            found[name] = _numbers(given, where, logarithmic="log" in kind, whole=kind.startswith("int"))
     return found
 
 
-def _bounds(given: Any, path: str, logarithmic: bool) -> list[float]:
+def _numbers(given: Any, path: str, logarithmic: bool, whole: bool) -> Range:
     bounds = [params.typed(bound) for bound in many(text)(given, path)]
     two_numbers = len(bounds) == 2 and all(type(bound) in (int, float) for bound in bounds)
     rising = two_numbers and bounds[0] < bounds[1]
@@ -140,84 +138,41 @@ def _bounds(given: Any, path: str, logarithmic: bool) -> list[float]:
         raise fault(given, path, "must be [low, high], both above zero")
     if not rising:
         raise fault(given, path, "must be [low, high]")
-    return bounds
-
-
-def _one_of(options: list[Any], u: float) -> Any:
-    return options[int(u * len(options))]
-
-
-def _between(low: float, high: float, logarithmic: bool, u: float) -> str:
-    value = math.exp(math.log(low) + u * math.log(high / low)) if logarithmic else low + u * (high - low)
-    return f"{value:.6g}"
+    if whole and any(bound % 1 for bound in bounds):
+        raise fault(given, path, "must be [low, high], both whole numbers")
+    return Range(bounds[0], bounds[1], logarithmic, whole)
 
 
 @dataclass(frozen=True)
-class Search:
+class Random:
     samples: int = key(positive, 10)
     seed: int = key(count, 0)
-    params: dict[str, Callable[[float], Any]] = key(_distributions, {})
+    params: dict[str, Range] = key(_ranges, {})
 
     def points(self) -> Grid:
-        """Each parameter has its own stream, so more samples or parameters leave the earlier draws as they were."""
         check_size(self.samples, "the random search")
-        drawn = {}
-        for name, draw in self.params.items():
-            stream = random.Random(f"{self.seed} {name}")
-            drawn[name] = [draw(stream.random()) for _ in range(self.samples)]
-        return paired(drawn)
+        return Grid(tuple(itertools.islice(draws(self.params, self.seed), self.samples)))
 
 
-def _formula(value: Any, path: str) -> Callable[[Point], Any]:
-    """A Jinja template over a point's values, in which env-id is env_id and numbers are numbers."""
-    import jinja2.sandbox
-
-    jinja = jinja2.sandbox.SandboxedEnvironment(undefined=jinja2.StrictUndefined)
-    compiled = functools.cache(lambda: jinja.from_string(text(value, path)))
-
-    def evaluate(point: Point) -> Any:
-        known = {
-            n.replace("-", "_").replace(".", "_"): params.typed(v) if isinstance(v, str) else v
-            for n, v in point.items()
-        }
-        try:
-            result = compiled().render(known)
-        except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError) as problem:
-            raise fault(value, path, f"cannot be computed: {problem}", f"it can use: {', '.join(known)}") from None
-        return {"True": True, "False": False}.get(result, result)
-
-    return evaluate
+def _formula(value: Any, path: str) -> Formula:
+    text(value, path)
+    return Formula(value, path)  # as typed, which knows its place
 
 
-def _exclusion(table: Any, path: str) -> Callable[[Grid], Grid]:
-    test = _formula(table["when"], f"{path}.when") if "when" in mapping(table, path) else None
-    wanted = _axes({name: value for name, value in table.items() if name != "when"}, path)
-
-    def has(point: Point, name: str) -> bool:
-        return any(_same(point.get(name), value) for value in wanted[name])
-
-    def excluded(point: Point) -> bool:
-        if not all(has(point, name) for name in wanted):
-            return False
-        return test is None or test(point) is True
-
-    def apply(points: Grid) -> Grid:
-        for name in wanted:
-            if not any(has(point, name) for point in points):
-                raise fault(table, f"{path}.{name}", "matches no configuration", "check the name and the value")
-        return points.exclude(excluded)
-
-    return apply
+def _exclusion(table: Any, path: str) -> Exclusion:
+    when = _formula(table["when"], f"{path}.when") if "when" in mapping(table, path) else None
+    values = _axes({name: value for name, value in table.items() if name != "when"}, path)
+    return Exclusion(values, when, f"{place(table)}{path}")
 
 
-def _same(one: Any, other: Any) -> bool:
-    """1e-3 is 0.001."""
-    if isinstance(one, str) and isinstance(other, str):
-        return params.typed(one) == params.typed(other)
-    return one == other
+def without(points: Grid, exclusion: Exclusion) -> Grid:
+    for name in exclusion.values:
+        if not any(exclusion.has(point, name) for point in points):
+            raise HtsweepError(f"{exclusion.where}.{name} matches no configuration", "check the name and the value")
+    return points.exclude(exclusion)
 
 
-def _formulas(table: Any, path: str) -> dict[str, Callable[[Point], Any]]:
+def _formulas(table: Any, path: str) -> dict[str, Formula]:
     return {name: _formula(value, where) for name, value, where in flatten(table, path)}
 
 
@@ -226,7 +181,7 @@ class Part:
     base_params: Point = key(_constants, {})
     sweep_params: dict[str, list[Any]] = key(_axes, {})
     paired: tuple[Grid, ...] = key(many(_paired), ())
-    random: Search | None = key(section(Search))
+    random: Random | None = key(section(Random))
 
     @property
     def size(self) -> int:
@@ -235,12 +190,20 @@ class Part:
         return math.prod([*map(len, self.sweep_params.values()), *map(len, self.paired), samples])
 
     def points(self) -> Grid:
-        points = grid(self.sweep_params)
-        for factor in self.paired:
-            points *= factor
+        points = self._undrawn()
         if self.random and self.random.params:
             points *= self.random.points()
         return Grid(tuple({**self.base_params, **point} for point in points))
+
+    def bases(self) -> list[Base]:
+        drawn = self.random or Random()
+        return [Base(self.base_params | point, drawn.params, drawn.samples, drawn.seed) for point in self._undrawn()]
+
+    def _undrawn(self) -> Grid:
+        points = grid(self.sweep_params)
+        for factor in self.paired:
+            points *= factor
+        return points
 
 
 exclusions: Reader = many(_exclusion)

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from htsweep.config.settings import Settings, matching
 from htsweep.values import Command
+
+if TYPE_CHECKING:
+    from htsweep.sweeps.space import Space
 
 sweep_name = matching(r"(?!LATEST$)\w[\w .+=,@-]{0,99}", "must be a name that suits a folder, and not LATEST")
 
@@ -34,3 +38,4 @@ class Sweep:
     sources: Sequence[Source] = ()
     files: Sequence[tuple[str, str]] = ()  # more inputs: (path, name in the job's folder)
     style: str = ""  # of its arguments, where it is known
+    space: Space | None = None  # what its `tune.sampler` draws from

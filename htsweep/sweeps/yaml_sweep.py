@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from htsweep import assets
-from htsweep.config import document
+from htsweep.config import document, searches
 from htsweep.config.project import Project
 from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, mapping, named, section, text
 from htsweep.config.settings import ALIASES, KEYS, Settings, command_words, read_settings
@@ -17,8 +17,10 @@ from htsweep.config.wording import SECTIONS
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
 from htsweep.sweeps import points
-from htsweep.sweeps.grid import STYLES, Grid, Point, to_command
+from htsweep.sweeps.columns import COLUMNS
+from htsweep.sweeps.grid import STYLES, Grid, to_command
 from htsweep.sweeps.points import Part
+from htsweep.sweeps.space import Exclusion, Formula, Space
 from htsweep.sweeps.sweep import Source, Sweep, sweep_name
 from htsweep.values import Command, check_size
 
@@ -52,8 +54,8 @@ class Description(Part):
     style: str = key(choice(*STYLES), "underscore")
     sources: tuple[Source, ...] = key(many(_source), ())
     join: tuple[Part, ...] = key(many(section(Part)), ())
-    exclude: tuple[Callable[[Grid], Grid], ...] = key(points.exclusions, ())
-    derived: dict[str, Callable[[Point], Any]] = key(points.formulas, {})
+    exclude: tuple[Exclusion, ...] = key(points.exclusions, ())
+    derived: dict[str, Formula] = key(points.formulas, {})
 
 
 def presets(project: Project) -> dict[str, Path]:
@@ -90,7 +92,7 @@ def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
 
 def is_parameter(table: Mapping[str, Any], name: str) -> bool:
     """Whether `-s` means a parameter of the file, as it did in 0.1.0, though there is now a setting of that name."""
-    is_new = name.partition(".")[0] in ("metric", "outputs", "live_interval", "quota", "resume_args")
+    is_new = name.partition(".")[0] in ("metric", "outputs", "live_interval", "quota", "resume_args", *searches.KEYS)
     return is_new and (name in _flat(table, "base_params") or name in _flat(table, "sweep_params"))
 
 
@@ -158,7 +160,8 @@ def read(project: Project, path: Path, overrides: Mapping[str, str], sizes: Size
         raise HtsweepError(f"{shown}: `exclude` leaves no configuration")
     name = described.name or path.stem
     sweep = Sweep(name, commands, settings, path, overrides, seeds, described.tags, described.sources)
-    return replace(sweep, style=described.style)
+    space = _space(described, parts, settings, overrides) if settings.tune and settings.tune.sampler else None
+    return replace(sweep, style=described.style, space=space)
 
 
 def _layered(project: Project, own: dict[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
@@ -234,8 +237,19 @@ def _grid(described: Description, parts: list[Part]) -> Grid:
     grid = Grid(tuple(point for part in parts for point in part.points()))
     grid = grid.derive(**described.derived)
     for exclusion in described.exclude:
-        grid = exclusion(grid)
+        grid = points.without(grid, exclusion)
     return grid
+
+
+def _space(described: Description, parts: list[Part], settings: Settings, overridden: Collection[str]) -> Space:
+    """A resource that is set with -s outranks a point's own."""
+    outranked = COLUMNS.keys() & overridden
+    bases = tuple(
+        replace(base, point={name: value for name, value in base.point.items() if name not in outranked})
+        for part in parts
+        for base in part.bases()
+    )
+    return Space(bases, described.command, described.style, settings.resources, described.derived, described.exclude)
 
 
 def _commands(

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from htsweep.config.schema import boolean, build, choice, key, named, text
-from htsweep.config.settings import duration, matching, positive
+from htsweep.config.schema import boolean, build, choice, duration, key, named, positive, text
+from htsweep.config.settings import matching
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
 from htsweep.store.batch import Batch

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from htsweep.backends import job_files, remote
-from htsweep.config.schema import build, choice, key, named
-from htsweep.config.settings import duration, label, matching, positive, variable
+from htsweep.config.schema import build, choice, duration, key, named, positive
+from htsweep.config.settings import label, matching, variable
 from htsweep.errors import HtsweepError
 from htsweep.store import harvest, records
 from htsweep.store.batch import Batch
