@@ -28,6 +28,10 @@ request_disk = $(disk)GB
 queue $(seeds) mem,disk,cmd from commands/s.txt
 """,
 }
+LONG = {
+    "t.sh": """awk -v seed=$RANDOM 'BEGIN { srand(seed); print "step,return,loss"
+    for (n = 0; n < 1000; n++) print 100 * n "," rand() "," rand() }' > results/log_$HTSWEEP_RUN.csv\n"""
+}
 
 
 @dataclass

@@ -9,15 +9,12 @@ import tempfile
 from pathlib import Path
 
 from aggregates import aggregates
-from harness import Benchmark, Results, Scratch, Taken
+from harness import LONG, Benchmark, Results, Scratch, Taken
 from reporting import reporting, reporting_status
+from waking import wake
 
 UNMATCHED = [f"500,1,python*t.py*--lr*{n}" for n in range(1000)]  # no slot is this large, so the jobs stay queued
 TINY = {"t.sh": 'echo "step,score" > results/log_$$_$RANDOM.csv; echo 1,$RANDOM | tee -a results/* > /dev/null\n'}
-LONG = {
-    "t.sh": """awk -v seed=$RANDOM 'BEGIN { srand(seed); print "step,return,loss"
-    for (n = 0; n < 1000; n++) print 100 * n "," rand() "," rand() }' > results/log_$HTSWEEP_RUN.csv\n"""
-}
 EVENTS = """
 import torch
 from torch.utils.tensorboard import SummaryWriter
@@ -233,6 +230,7 @@ ALL: list[Benchmark] = [
     aggregates,
     reporting,
     reporting_status,
+    wake,
     tiny_runs,
     local,
     start,

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from htsweep.functions.call import DoodadConfig as DoodadConfig
     from htsweep.functions.call import save_doodad_config as save_doodad_config
     from htsweep.functions.launch import sweep_function as sweep_function
+    from htsweep.ops.best import best as best
     from htsweep.ops.bundle import bundle as bundle
     from htsweep.ops.cancel import cancel as cancel
     from htsweep.ops.collect import collect as collect
@@ -48,6 +49,7 @@ else:  # a type checker that saw __getattr__ would take any misspelt name for a 
         "DoodadConfig": "functions.call",
         "save_doodad_config": "functions.call",
         "sweep_function": "functions.launch",
+        "best": "ops.best",
         "cancel": "ops.cancel",
         "collect": "ops.collect",
         "compare": "ops.compare",

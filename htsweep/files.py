@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,6 +48,20 @@ def write_text(path: Path, text: str, mode: int = 0o666) -> None:
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(path)
+
+
+def made_once(folder: Path, fill: Callable[[Path], object]) -> bool:
+    """Have a folder appear whole, unless it is there. Of two commands that try at once, one succeeds, also on NFS."""
+    draft = folder.with_name(f".{os.urandom(8).hex()}")
+    try:
+        fill(draft)
+        draft.rename(folder)
+    except OSError as problem:
+        shutil.rmtree(draft, ignore_errors=True)
+        if problem.errno in (errno.EEXIST, errno.ENOTEMPTY):
+            return False
+        raise
+    return True
 
 
 def damaged(path: str | Path, how: str = "") -> HtsweepError:

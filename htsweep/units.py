@@ -48,6 +48,31 @@ def positive(text: str) -> int:
     return count(text)
 
 
+def numbers(text: str, most: int = 10**7) -> list[int]:
+    """Read 3, 3,8,11 or 3,8,10-12."""
+    found: list[int] = []
+    for part in filter(str.strip, text.split(",")):
+        match = re.fullmatch(r"\s*(\d{1,18})\s*(?:(?:[-\u2013]|\.\.)\s*(\d{1,18})\s*)?", part)
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise ValueError(f"must be numbers such as 3,8,11 or 100-109, got {text!r}")
+        span = range(int(match[1]), int(match[2] or match[1]) + 1)
+        if len(found) + len(span) > most:
+            raise ValueError(f"names more than the limit of {most:,} numbers")
+        found += span
+    if not found:
+        raise ValueError(f"must be numbers such as 3,8,11 or 100-109, got {text!r}")
+    return found
+
+
+def seeds(text: str) -> int | list[int]:
+    """A count; or, with a comma or a dash, the seeds themselves."""
+    if not re.search(r"\d\s*([,\u2013-]|\.\.)", text):
+        return positive(text)
+    if re.fullmatch(r"\d{1,3}(,0\d\d)+", text.strip()):
+        raise ValueError(f"could be a count or a list; write {text.replace(',', '')} for the count")
+    return numbers(text, most=10**6)
+
+
 def amount(text: str) -> float:
     """Read 500000, 500,000, 5e5, 500k or -0.5."""
     from decimal import Decimal  # so that 1.1M is whole

@@ -20,6 +20,7 @@ COMMANDS = {
     "table": "s",
     "plot": "s",
     "compare": "s gain=1 gain=5",
+    "best": "s",
     "report": "s",
     "harvest": "s",
     "env clean": "",

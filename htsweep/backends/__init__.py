@@ -9,12 +9,14 @@ from htsweep.backends.base import Backend
 from htsweep.errors import HtsweepError, suggest
 from htsweep.names import BACKENDS
 
+ATTENDED = "attended"  # no backend that a user can choose
+
 
 def default_name() -> str:
     return "condor" if shutil.which("condor_submit") else "local"
 
 
 def create(name: str) -> Backend:
-    if name not in BACKENDS:
+    if name not in (*BACKENDS, ATTENDED):
         raise HtsweepError(f"there is no backend {name!r}", suggest(name, BACKENDS))
     return importlib.import_module(f"htsweep.backends.{name}").create()

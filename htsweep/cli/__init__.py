@@ -9,10 +9,10 @@ import os
 import sys
 
 from htsweep import __version__
-from htsweep.cli import analysis, db, environment, housekeeping, launch, listing, monitor, results
+from htsweep.cli import analysis, best, db, environment, housekeeping, launch, listing, monitor, results
 from htsweep.cli.parsing import Commands
 
-GROUPS = (launch, monitor, results, analysis, housekeeping, environment, listing, db)
+GROUPS = (launch, monitor, results, analysis, best, housekeeping, environment, listing, db)
 EXAMPLE = """example:
   python generate_commands.py   # writes commands/train.txt
   htsweep submit train 10       # 10 seeds of each line

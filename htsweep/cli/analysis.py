@@ -70,13 +70,17 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--headroom", type=parsing.unit("count"), default=30, metavar="PERCENT", help="default: 30")
 
 
+def add_scoring(command: Any) -> None:
+    command.add_argument("-m", "--metric", help="default: the `metric` setting, else a guess")
+    command.add_argument("--score", help="of a run: final (default), best, auc, last:K, last:10%% or at:STEP")
+    command.add_argument("--goal", choices=("max", "min"), help="which way is better; default: by the metric's name")
+
+
 def _add_data(command: Any, sweeps: str = "each a name, a file, a bundle, or LATEST") -> None:
     command.add_argument("sweeps", metavar="SWEEP", nargs="+", help=sweeps).completer = parsing.sweep_names
     parsing.add_where(command)
-    command.add_argument("-m", "--metric", help="default: the `metric` setting, else a guess")
+    add_scoring(command)
     command.add_argument("--step", metavar="COLUMN", help="the metric's step axis, or `row`; default: a guess")
-    command.add_argument("--score", help="of a run: final (default), best, auc, last:K, last:10%% or at:STEP")
-    command.add_argument("--goal", choices=("max", "min"), help="which way is better; default: by the metric's name")
     command.add_argument("--task", **PARAMS, help="what a task is, or none; default: a guess")
     command.add_argument("--normalize", metavar="HOW", help="minmax, or a CSV file of task, low, high")
     command.add_argument("--best-over", **PARAMS, help="each method at its best value of this, on each task")

@@ -31,6 +31,9 @@ def register(commands: parsing.Commands) -> None:
         "submit train 10 --limit 5 --wait",
         "submit train 10",
         "submit train --run 7 --rerun",
+        "submit final 100-109",
+        "submit train -s tune.for_each=env-id",
+        "submit train 5 --until-decided algo --max-seeds 30",
     )
     _add_sweep_and_seeds(command)
     _add_sending(command)
@@ -64,8 +67,16 @@ def register(commands: parsing.Commands) -> None:
 def _add_sweep_and_seeds(command: Any) -> None:
     parsing.add_sweep(command)
     command.add_argument(
-        "seeds", metavar="SEEDS", nargs="?", type=parsing.unit("positive"), help="default: as last time, at first 1"
+        "seeds",
+        metavar="SEEDS",
+        nargs="?",
+        type=parsing.unit("seeds"),
+        help="a count, or seeds such as 100-109 or 3,8,11; default: as last time, at first 1",
     )
+    command.add_argument(
+        "--until-decided", metavar="PARAM", help="add SEEDS more, task by task, until its values can be told apart"
+    )
+    command.add_argument("--max-seeds", type=parsing.unit("positive"), metavar="N", help="of those; default: 30")
     parsing.add_set(command)
 
 
@@ -103,6 +114,8 @@ def _versions(commits: list[str], images: list[str]) -> dict[str, str]:
 
 def _overrides(arguments: Namespace) -> dict[str, object]:
     flags = {name: getattr(arguments, name, None) for name in ("max_parallel", "runs_per_job")}
+    flags["until_decided.between"] = getattr(arguments, "until_decided", None)
+    flags["until_decided.max_seeds"] = getattr(arguments, "max_seeds", None)
     flags |= _versions(getattr(arguments, "commit", []), getattr(arguments, "image", []))
     return dict(arguments.set) | {name: value for name, value in flags.items() if value}
 
@@ -148,6 +161,10 @@ def show(arguments: Namespace) -> None:
         f"{units.show_size(sum(one.disk_gb for one in asked))} disk, "
         f"{units.plural(sum(one.cpus for one in asked), 'CPU')}, {units.plural(sum(one.gpus for one in asked), 'GPU')}"
     )
+    if status.search:
+        from htsweep.cli import search_screen
+
+        screen.show(["", *search_screen.plan(status, status.search)])
 
 
 def submit(arguments: Namespace) -> int:
@@ -201,9 +218,12 @@ def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
     _summarise(sent, arguments.dry_run, if_none)
     if arguments.dry_run:
         return 0
-    if sent.finished or arguments.wait:
-        return monitor.wait(Wait(sent.tracker, {(command.key, seed) for command, seed in sent.asked}), Style())
-    if sent.count:
+    if sent.finished or arguments.wait or (sent.searches and sent.count and not sent.survey.searching):
+        only = None if sent.searches else {(command.key, seed) for command, seed in sent.asked}
+        return monitor.wait(Wait(sent.tracker, only), Style())
+    if sent.searches and sent.survey.searching:
+        print("the search goes on by itself, also while you are logged out")
+    if sent.count or sent.searches:
         print(f"next: htsweep status {shlex.quote(sent.survey.store.name)}")
     return 0
 
@@ -228,7 +248,7 @@ def _summarise(sent: Sent, dry_run: bool, if_none: str) -> None:
         print(f"nothing to submit: {plural(sent.refused, 'run')} cannot be evaluated" if sent.refused else if_none)
     elif dry_run:
         print(f"would send {runs} to {sent.batches[0].backend}; nothing was changed")
-    elif not sent.finished:
+    elif not sent.finished and (sent.survey.searching or not sent.searches):
         print(f"queued {runs} (and {others:,} done or live already)" if others > 0 else f"queued {runs}")
     if waiting := sum(len(batch.runs) for batch in sent.batches if batch.waits):
         print(f"{waiting:,} of them will follow their training runs, by themselves")

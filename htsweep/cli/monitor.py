@@ -161,7 +161,8 @@ def wait(awaited: Wait, style: Style, watch: bool = False) -> int:
                 print()
                 results.show_collected(result, brief=True)
     states = awaited.states(item for status in found for item in status.runs)
-    return int("failed" in states or "cancelled" in states)
+    searches = {status.search.state for status in found if status.search and awaited.only is None}
+    return int("failed" in states or "cancelled" in states or not searches <= {"finished"})
 
 
 def _count_down(awaited: Wait) -> list[Survey]:

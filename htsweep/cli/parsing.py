@@ -83,15 +83,6 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _numbers(text: str) -> list[int]:
-    numbers: list[int] = []
-    for first, _, last in (part.partition("-") for part in text.split(",")):
-        if not (first.isdecimal() and (last or first).isdecimal() and int(first) <= int(last or first) < 10**7):
-            raise argparse.ArgumentTypeError(f"must be run numbers, such as 3 or 3,8,10-12, got {text!r}")
-        numbers += range(int(first), int(last or first) + 1)
-    return numbers
-
-
 def sweep_names(**_: Any) -> list[str]:
     from htsweep.config.project import Project
     from htsweep.store.folder import Store
@@ -128,5 +119,5 @@ def add_where(command: Any) -> None:
 
 
 def add_selection(command: Any) -> None:
-    command.add_argument("--run", type=_numbers, action="extend", metavar="N", help="such as 3,8,10-12")
+    command.add_argument("--run", type=unit("numbers"), action="extend", metavar="N", help="such as 3,8,10-12")
     add_where(command)

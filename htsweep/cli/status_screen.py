@@ -34,7 +34,10 @@ class Style:
 
 
 def show_json(status: Status) -> None:
-    screen.show_json({"sweep": status.sweep, "counts": status.counts, "notes": status.notes}, "runs", status.rows())
+    head = {"sweep": status.sweep, "counts": status.counts, "notes": status.notes}
+    if status.search:
+        head["search"] = status.search.as_json()
+    screen.show_json(head, "runs", status.rows())
 
 
 def headline(status: Status) -> str:
@@ -49,7 +52,8 @@ def overview(statuses: Sequence[Status]) -> list[str]:
     rows = [[one.sweep, len(one.runs), *(one.counts.get(state, "") for state in states)] for one in statuses]
     sweeps: dict[str, list[str]] = {}
     for status in statuses:
-        for note in status.notes:
+        searches = [f"its search is {status.search.state}"] if status.search else []
+        for note in [*status.notes, *searches]:
             sweeps.setdefault(note, []).append(status.sweep)
     notes = [line for note, names in sweeps.items() for line in screen.note(f"{', '.join(names)}: {note}")]
     return screen.table([["sweep", "runs", *states], *rows], 1) + notes
@@ -60,6 +64,10 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
     yield from screen.wrap(headline(status) + (f", about {units.show_time(left)} left" if left else ""))
     for note in filter(None, [*status.notes, *diagnosis.versions(status), *diagnosis.follow_ups(status)]):
         yield from screen.note(note)
+    if status.search:
+        from htsweep.cli import search_screen
+
+        yield from ["", *search_screen.progress(status, status.search, everything)]
     if status.varying or any(one.latest for one in status.progress.values()):
         yield ""
         yield from _configurations(status, everything)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Optional
 
 from htsweep.config import document
 from htsweep.config.metric import Metric, read_metric
@@ -14,10 +14,10 @@ KEYS = ("tune", "until_decided")
 
 @dataclass(frozen=True)
 class Rules:
-    """What every search has."""
+    """What every search has. A search is stored with its rules, so `Optional` is spelled out for Python 3.9."""
 
-    for_each: tuple[str, ...] | None = key(listed(text))  # by default a guess
-    metric: Metric | None = key(read_metric)
+    for_each: Optional[tuple[str, ...]] = key(listed(text))  # by default a guess
+    metric: Optional[Metric] = key(read_metric)
     goal: str = key(choice("max", "min"), "")
     score: str = key(text, "final")
     patience: float = key(duration, 0)  # 0 stands for one that suits the runs

@@ -221,6 +221,11 @@ class Settings:
         return Resources(self.memory, self.disk, self.cpus, self.gpus)
 
     @property
+    def searches(self) -> bool:
+        """Whether later runs depend on the results of earlier ones."""
+        return bool(self.tune or self.until_decided)
+
+    @property
     def job_size(self) -> int:
         """How many runs may share a job."""
         return self.runs_per_job if self.nodes == 1 else 1

@@ -27,7 +27,7 @@ def catch_up(tracker: Tracker, ask: bool = True) -> list[Survey]:
 
 
 def advance(tracker: Tracker, ask: bool = True) -> list[Survey]:
-    """As `catch_up`, and send what backends have held back, and the runs whose inputs have come."""
+    """As `catch_up`, and send what backends have held back, the runs whose inputs have come, and a search's next."""
     surveys = _keep_going(tracker, ask)
     if not tracker.write:
         return surveys
@@ -39,7 +39,25 @@ def advance(tracker: Tracker, ask: bool = True) -> list[Survey]:
             except HtsweepError as problem:
                 survey.stalled.append(batch)
                 survey.notes.append(f"the waiting runs of batch {batch.number} could not be sent: {problem}")
+        if survey.searching:
+            _steer(tracker, survey)
     return surveys
+
+
+def _steer(tracker: Tracker, survey: Survey) -> None:
+    """A search that no scheduler wakes is left to the command that attends it."""
+    from htsweep.engine.searches import steering  # which most sweeps need not load
+
+    batch = survey.search
+    if not (batch and tracker.backend(batch.backend).wakes and batch.host == owner.host()):
+        return
+    try:
+        steering.step(tracker, survey)
+    except SchedulerError as problem:
+        survey.stalled.append(batch)
+        survey.notes.append(f"the next runs of the search could not be sent: {problem}")
+    if not survey.searching:
+        steering.dismiss(tracker, batch)
 
 
 def send(tracker: Tracker, survey: Survey, orders: Iterable[Order]) -> Sent:

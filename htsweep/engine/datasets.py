@@ -16,11 +16,13 @@ from htsweep.engine import bundles, peeking
 from htsweep.engine.advance import catch_up
 from htsweep.engine.query import Query
 from htsweep.engine.resolve import resolve
+from htsweep.engine.searches import books
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
+from htsweep.planners.search_values import Search
 from htsweep.progress import log
-from htsweep.results import paths
+from htsweep.results import paths, seed_roles
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Record
 from htsweep.states import RunStatus
@@ -71,6 +73,11 @@ def runs_of(sweep: str, query: Query) -> list[Record]:
         raise HtsweepError(f"{sweep} has no records of htsweep's to say which tarball is which", hint)
     else:
         records = records_of(status_of(sweep, query), query.include)
+    return as_queried(sweep, records, query)
+
+
+def as_queried(sweep: str, records: list[Record], query: Query) -> list[Record]:
+    """With the query's metric and step, in place of the setting's."""
     if not (records and (query.metric or query.step)):
         return records
     wanted = records[0].wanted
@@ -121,11 +128,18 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
                 state != "running" and os.path.exists(store.tarball(number))
             )
         if record.done or (record.included and record.reported is None):
-            record.logs = {f"std{stream}": store.log(number, stream) for stream in ("out", "err")}
-            record.tarball, record.cache = store.tarball(number), store.cache(f"metrics/{number}")
-            record.files = ledger.files(number, copies=False) if item.only_merged else None
+            record.find_files(ledger, item.only_merged)
         records.append(record)
+    _mark_searches(records, books.searches(store.batches()))
     return records
+
+
+def _mark_searches(records: list[Record], searches: list[Search]) -> None:
+    if any(search.until_decided for search in searches):
+        for record in records:
+            record.sequential = True
+    if any(search.tune for search in searches):
+        seed_roles.assign(records, {seed for search in searches for seed in search.fresh})
 
 
 def _reported(item: RunStatus) -> list[LiveCurve] | None:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from htsweep import planners
+from htsweep.config import searches
 from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import read_settings
 from htsweep.engine import leftovers, plan, resolve
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError
-from htsweep.planners.base import Known, Plan, changed
+from htsweep.planners.base import Known, Plan
 from htsweep.states import RunStatus
 from htsweep.store import harvest
 from htsweep.store.batch import Request, last_request
-from htsweep.sweeps import catalog, seeds
+from htsweep.sweeps import catalog
+from htsweep.sweeps.seeds import HYDRA, Seeds
 from htsweep.sweeps.sweep import Sweep
 from htsweep.units import plural
 from htsweep.values import distinct
@@ -28,20 +31,51 @@ def load(target: resolve.Target) -> Sweep:
     # Format 1 gave Hydra sweeps the default `seed_args` too, and such a sweep goes on as it began.
     if any(not first.stamp and first.settings.typed.get("seed_args") is None for first in target.store.batches()[:1]):
         return sweep
-    return replace(sweep, settings=read_settings(sweep.settings.typed | {"seed_args": seeds.HYDRA}))
+    return replace(sweep, settings=read_settings(sweep.settings.typed | {"seed_args": HYDRA}))
 
 
-def planned(sweep: Sweep, survey: Survey, seed_count: int | None = None) -> Plan:
-    """With the count given; else the sweep's own; else that of its last submission; else one."""
-    if seed_count is not None and seed_count < 1:
-        raise HtsweepError(f"the number of seeds must be at least 1, got {seed_count}")
-    project, request = survey.store.project, last_request(survey.batches)
-    count = seed_count or len(sweep.seeds) or (request.seeds if request else 1)
-    made = planners.plan(sweep, count, Known(survey.runs, _sourced(project, sweep)))
-    measured = harvest.read(project)
-    if not measured.configurations:
-        return made
-    return replace(made, runs=changed(made.runs, lambda one: replace(one, budget=measured.of(one).get("budget", 0))))
+def asked_for(target: resolve.Target, seeds: Seeds | None) -> Sweep:
+    """As `load`. With no seeds given, they are chosen as last time, and so the options of a search still hold."""
+    last = last_request(target.store.batches()) if seeds is None else None
+    if last and last.searches and not _of_a_search(target.overrides):
+        target = replace(target, overrides=_of_a_search(last.overrides) | dict(target.overrides))
+    return load(target)
+
+
+def _of_a_search(overrides: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in overrides.items() if name.partition(".")[0] in searches.KEYS}
+
+
+def planned(sweep: Sweep, survey: Survey, seeds: Seeds | None = None) -> Plan:
+    """With the seeds given; else those last given by name; else the sweep's own; else the last count; else one."""
+    project, last = survey.store.project, last_request(survey.batches) or Request("")
+    is_own_race = sweep.settings.tune and sweep.settings.typed["tune"] != project.settings.typed.get("tune")
+    if is_own_race and seeds is not None and not sweep.settings.until_decided:
+        hint = "leave out the seeds; or, for a plain sweep with those, add -s tune=off"
+        raise HtsweepError(f"{sweep.name} is raced, so tune.seeds says how many seeds it has", hint)
+    if seeds is None and last.named and not is_own_race:
+        seeds = last.named
+    warnings: tuple[str, ...] = ()
+    if sweep.settings.tune and not is_own_race and (seeds or sweep.sources or sweep.settings.until_decided):
+        sweep = replace(sweep, settings=sweep.settings.but({"tune": "off"}))
+        if isinstance(seeds, int) and sweep.path and not sweep.settings.until_decided:
+            warnings = (f"with a count of seeds, {sweep.name} is not raced; without, `tune` in {SETTINGS_FILE} holds",)
+    if isinstance(seeds, Sequence):
+        made = planners.plan(replace(sweep, seeds=seeds), len(seeds), _known(sweep, survey), named=True)
+    else:
+        made = planners.plan(sweep, seeds or len(sweep.seeds) or last.seeds, _known(sweep, survey))
+    return replace(made, warnings=(*warnings, *made.warnings))
+
+
+def _known(sweep: Sweep, survey: Survey) -> Known:
+    known, measured = Known(survey.runs), harvest.read(survey.store.project)
+    if sweep.settings.searches:
+        from htsweep.engine.searches import books
+
+        known = books.known(survey.store, survey.runs, survey.batches)
+    if measured.configurations:
+        known = replace(known, budget=lambda command: measured.of(command).get("budget", 0))
+    return replace(known, sourced=_sourced(survey.store.project, sweep))
 
 
 def _sourced(project: Project, sweep: Sweep) -> list[tuple[str, RunStatus]]:
@@ -65,7 +99,12 @@ def listing(made: Plan, survey: Survey) -> Status:
     for run in plan.number(made.runs, survey):
         known = survey.runs.get(run.key)
         runs.append(known._replace(run=run) if known else RunStatus(run))
-    return Status(survey.store, runs, list(made.warnings), made.sweep.settings)
+    status = Status(survey.store, runs, list(made.warnings), made.sweep.settings)
+    if made.search:
+        from htsweep.engine.searches import standing
+
+        status.search = standing.planned(made.search, survey.store, survey.runs, survey.batches)
+    return status
 
 
 def whole(survey: Survey) -> Status:
@@ -75,15 +114,19 @@ def whole(survey: Survey) -> Status:
     """
     status, request = submitted(survey), last_request(survey.batches) or Request(survey.store.name)
     project, settings_file = survey.store.project, f"{SETTINGS_FILE}, where it holds for every sweep"
+    if survey.search:
+        from htsweep.engine.searches import standing
+
+        status.search = standing.of(survey.store, status.runs, survey.searching)
     try:
         status.settings = project.settings
         if path := catalog.locate(project, request.file):
-            made = planned(load(resolve.Target(survey.store, request.file, request.overrides)), survey)
+            made = planned(_as_requested(survey, request), survey)
             _add_unsent(status, survey, made, request.file)
             if path.suffix in catalog.YAML:
                 settings_file = request.file
     except HtsweepError as problem:
-        if not status.runs:
+        if not (status.runs or status.search):
             raise
         status.unread = str(problem)
         status.notes.append(f"runs not yet submitted are left out: {problem}")
@@ -94,6 +137,15 @@ def whole(survey: Survey) -> Status:
         )
     status.notes += leftovers.notes(status.runs, status.settings, settings_file)
     return status
+
+
+def _as_requested(survey: Survey, request: Request) -> Sweep:
+    """A search that has been written into the settings since is not what was sent."""
+    sweep = load(resolve.Target(survey.store, request.file, request.overrides))
+    if request.searches or not (survey.batches and sweep.settings.searches):
+        return sweep
+    written = {name: "off" for name in searches.KEYS if getattr(sweep.settings, name)}
+    return replace(sweep, settings=sweep.settings.but(written))
 
 
 def _add_unsent(status: Status, survey: Survey, made: Plan, file: str) -> None:

@@ -34,6 +34,7 @@ class Order:
     waits: bool = False
     numbers: Mapping[Key, int] = field(default_factory=dict)  # of new runs that were asked for by number, by key
     resumed: Mapping[Key, str] = field(default_factory=dict)  # the tarball that a run goes on from, once set aside
+    search: object = None  # the record of one, for a batch that has no runs
 
 
 @dataclass
@@ -46,6 +47,7 @@ class Sent:
     files: list[dict[str, str]] = field(default_factory=list)
     asked: list[Wanted] = field(default_factory=list)  # also those that needed no sending
     refused: int = 0  # runs that were due, and whose inputs cannot be had
+    searches: bool = False  # whether later runs are to follow from the results of these
 
     def __repr__(self) -> str:
         return f"<Sent: {plural(self.count, 'run')} of {self.survey.store.name}>"
@@ -79,7 +81,7 @@ def new_batch(order: Order, survey: Survey) -> Batch:
         host=owner.host(),
         origin=os.path.realpath(store.folder),
         runs=tuple(runs),
-        jobs=plan.jobs(runs, order.settings, survey, order.resumed),
+        jobs=[()] if order.search else plan.jobs(runs, order.settings, survey, order.resumed),
         payload=order.payload,
         settings=order.settings,
         request=order.request,
@@ -105,7 +107,7 @@ def dispatch(tracker: Tracker, survey: Survey, orders: Iterable[Order]) -> Sent:
 def _parts(order: Order, survey: Survey, backend: Backend) -> list[Order]:
     """The batches of an order. Its runs are numbered as if it were one, and they share its max_parallel."""
     project, limit = survey.store.project, order.settings.max_parallel
-    if not order.runs:
+    if not (order.runs or order.search):
         return []
     order = replace(order, settings=backend.settled(project, order.settings))
     groups = [order.runs] if order.waits else backend.apart(project, order.settings, order.runs)
@@ -123,13 +125,13 @@ def _parts(order: Order, survey: Survey, backend: Backend) -> list[Order]:
 
 def _dispatch_one(order: Order, sent: Sent) -> None:
     tracker, survey, backend = sent.tracker, sent.survey, sent.tracker.backend(order.backend)
-    while order.runs:
+    while order.runs or order.search:
         batch = new_batch(order, survey)
         files = backend.render(batch)
         if tracker.write:
             if not survey.batches:
                 preflight.report(backend.make_way(batch))
-            if not survey.store.claim(batch):
+            if not survey.store.claim(batch, order.search):
                 order = _less_those_taken(order, survey)
                 continue
             _send(backend, survey, batch, files)
@@ -153,6 +155,8 @@ def _note(survey: Survey, batch: Batch) -> None:
     survey.runs.update((run.key, RunStatus(run, "queued", batch=batch)) for run in batch.runs)
     survey.batches.append(batch)
     survey.last = batch.number
+    if batch.is_search:
+        survey.search, survey.searching = batch, True
 
 
 def _send(backend: Backend, survey: Survey, batch: Batch, files: dict[str, str]) -> None:

@@ -44,7 +44,7 @@ class QueryOptions(TypedDict, total=False):
 class Query:
     where: Any = ()
     metric: str | None = None
-    score: str = "final"
+    score: str | None = None  # by default the final one
     goal: Goal | None = None
     commands: Any = ()  # with `seeds`, for folders of plain results_*.tar.gz: one for all, or one for each
     seeds: Any = ()

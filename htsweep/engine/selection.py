@@ -15,7 +15,7 @@ from htsweep.engine.query import Query
 from htsweep.engine.status import run_filter
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
-from htsweep.results import joining, methods
+from htsweep.results import joining, methods, seed_roles
 from htsweep.results.dataset import Dataset
 from htsweep.results.given import ends, published
 from htsweep.results.runs import SWEEP, Record
@@ -25,7 +25,7 @@ from htsweep.units import plural
 
 def dataset(sweeps: Sequence[str], query: Query) -> Dataset:
     """The runs that pass the filters, under their own names."""
-    return _filtered(_whole(sweeps, query), query)
+    return filtered(_whole(sweeps, query), query)
 
 
 def presented(sweeps: Sequence[str], query: Query) -> Dataset:
@@ -36,16 +36,23 @@ def presented(sweeps: Sequence[str], query: Query) -> Dataset:
     data = replace(data, wording=labels.of(project), task_names=data.resolve(query.task) if query.task else None)
     for file in query.baseline:
         data = joining.with_published(data, file, published.read(file, data))
-    data = _filtered(replace(data, wording=joining.wording(data)), query)
+    data = filtered(replace(data, wording=joining.wording(data)), query)
     labels.check(data, project)
     if query.best_over:
-        data = methods.at_their_best(data, query.best_over)
+        data = methods.at_their_best(seed_roles.only(data, seed_roles.CHOOSING), query.best_over)
     if query.normalize:
         typed = str(query.normalize)
         scale = Scale() if typed.lower() in ("minmax", "min-max") else ends.read(typed, data)
         data = data.on_a_scale(scale)
     _check_the_step(data)
     return data
+
+
+def of_one_role(data: Dataset, role: str) -> Dataset:
+    """For what cannot show the two kinds of a raced sweep's seeds side by side."""
+    if data.values(seed_roles.ROLE) >= {seed_roles.CHOOSING, seed_roles.CONFIRMING}:
+        log.info(f"-w {seed_roles.ROLE}={seed_roles.CHOOSING} or ={seed_roles.CONFIRMING} says which seeds are shown")
+    return seed_roles.only(data, role)
 
 
 def _project_for(sweeps: Sequence[str], query: Query) -> Project:
@@ -96,7 +103,7 @@ def _title(records: list[Record], sweeps: Sequence[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _filtered(data: Dataset, query: Query) -> Dataset:
+def filtered(data: Dataset, query: Query) -> Dataset:
     if not (where := query.where):
         return data
     sweeps = data.grouped(data.records, [SWEEP])

@@ -23,6 +23,7 @@ from htsweep.values import LIVE, Command, Run, distinct, texts
 
 if TYPE_CHECKING:
     from htsweep.engine.pace import Progress
+    from htsweep.engine.searches.standing import Standing
 
 
 def run_filter(where: list[str], rows: Iterable[params.Params]) -> Callable[[params.Params, int, Payload | None], bool]:
@@ -44,6 +45,8 @@ class Status:
     settings: Settings = field(default_factory=Settings)  # those of runs that are in no batch yet
     unread: str = ""  # what is wrong with the sweep's file, if its settings could not be used
     unplanned: frozenset[int] = frozenset()  # runs that were sent, and that the sweep no longer stands for
+    searching: bool = False  # whether a search is going on, and so more runs may come
+    search: Standing | None = None
 
     @property
     def sweep(self) -> str:
@@ -58,7 +61,7 @@ class Status:
 
     @property
     def live(self) -> bool:
-        return not LIVE.isdisjoint(self.counts)
+        return self.searching or not LIVE.isdisjoint(self.counts)
 
     @property
     def unsent(self) -> list[RunStatus]:
@@ -117,6 +120,8 @@ class Status:
     def resubmission(self) -> str:
         """The command that submits this sweep as it was last submitted."""
         words = ["htsweep", "submit", self.sweep]
+        if self.settings.typed.get("tune") == "off" and not self.request.named:  # with no count, it would be raced
+            words.append(str(self.request.seeds))
         if "name" not in self.request.overrides:  # such a sweep keeps its options
             for name, value in self.request.overrides.items():
                 words += ["-s", f"{name}={value}"]
@@ -159,4 +164,5 @@ class Status:
 
 def submitted(survey: Survey) -> Status:
     """The runs that were ever sent. No file of the user's is read for this."""
-    return Status(survey.store, sorted(survey.runs.values(), key=lambda item: item.run.number), list(survey.notes))
+    runs = sorted(survey.runs.values(), key=lambda item: item.run.number)
+    return Status(survey.store, runs, list(survey.notes), searching=survey.searching)

@@ -7,16 +7,27 @@ from collections.abc import Collection
 
 from htsweep.engine.advance import catch_up
 from htsweep.engine.status import Status
-from htsweep.engine.tracker import Tracker
+from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError, NoAnswer
 from htsweep.progress import log
 from htsweep.states import RunStatus
-from htsweep.store.batch import Batch
+from htsweep.store.batch import Batch, SearchEnd
 from htsweep.units import plural, show_time
 from htsweep.values import LIVE, Key, State
 
 SETTLE = 15  # seconds to wait for jobs to go, so that the next command sees them gone
 TIME_TO_RETURN = 120  # and for running ones, after their grace, to bring their files home
+
+
+def end_search(tracker: Tracker, survey: Survey) -> Survey:
+    """Returns how the sweep stands once its search, if it has one under way, sends no more."""
+    if not (survey.search and survey.searching):
+        return survey
+    from htsweep.engine.searches import steering
+
+    steering.end(tracker, survey.search, SearchEnd("cancelled"))
+    log.info(f"ended the search of {survey.store.name}; `submit` would take it up again")
+    return catch_up(tracker, ask=False)[0]
 
 
 def stop(tracker: Tracker, status: Status, chosen: list[RunStatus], now: bool) -> list[RunStatus]:

@@ -34,6 +34,8 @@ class Survey:
     notes: list[str] = field(default_factory=list)
     unconfirmed: bool = False
     stalled: list[Batch] = field(default_factory=list)  # their waiting runs were due, and could not be sent
+    search: Batch | None = None  # the last of its batches that is one
+    searching: bool = False  # whether that goes on
 
 
 @dataclass
@@ -75,6 +77,7 @@ class Tracker:
     def pause(self, surveys: Sequence[Survey]) -> float:
         """Seconds until the next look. A scheduler that has just refused runs is given time."""
         live = {item.batch for survey in surveys for item in survey.runs.values() if item.state in LIVE}
+        live |= {survey.search for survey in surveys if survey.searching}
         pauses = [self.backend(batch.backend).pause(batch) for batch in live if batch]
         pauses += [batch.settings.follow_interval for survey in surveys for batch in survey.stalled]
         return max(pauses, default=0)
@@ -147,6 +150,8 @@ class Tracker:
             survey.runs.update((item.run.key, item) for item in items)
             if self.write and batch not in self._settled:
                 self._keep_last_words(batch, items)
+            if batch.is_search:
+                survey.search, survey.searching = batch, view.live(batch) and not batch.ending()
             self._settle(store, batch, view)
         if self.write:
             self._verdicts[store].save()

@@ -27,7 +27,7 @@ class Wait:
         return [item.state for item in runs if self.only is None or item.run.key in self.only]
 
     def follow(self, *, recheck: bool, beat: float = math.inf) -> Iterator[list[Survey]]:
-        """The sweeps' surveys whenever a run changes state, until none of those awaited is live.
+        """The sweeps' surveys whenever a run changes state, until none of those awaited is live, or still to come.
 
         The first look asks the queue. Later ones do only with `recheck`, and after a long silence.
         With a `beat`, it also gives them after so many seconds without a change.
@@ -38,11 +38,12 @@ class Wait:
             began = time.monotonic()
             surveys = advance(self.tracker, ask)
             runs = [item for survey in surveys for item in survey.runs.values()]
-            now = [(item.state, item.attempts) for item in runs]
+            searching = self.only is None and any(survey.searching for survey in surveys)
+            now = [searching, *((item.state, item.attempts) for item in runs)]
             if now != last or began - given > beat:
                 given = began
                 yield surveys
-            if LIVE.isdisjoint(self.states(runs)):
+            if not searching and LIVE.isdisjoint(self.states(runs)):
                 return
             if ask or now != last:
                 last, news = now, time.monotonic()

@@ -25,6 +25,7 @@ from htsweep.progress import bar, log
 from htsweep.results.metrics import holds_metrics, reader_for
 from htsweep.states import RunStatus
 from htsweep.store import digests, harvest, records
+from htsweep.store.batch import SEARCH, SEARCH_END
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.store.unpacking import Unreadable
@@ -55,8 +56,9 @@ def _fill(copy: Store, status: Status) -> None:
     _copy(store.project.root / harvest.FILE, root / harvest.FILE)
     if described := catalog.locate(store.project, status.request.file):
         _copy(described, root / "described" / described.name)  # for people, and so not where it would be read
-    for batch in store.batches():
-        _copy(batch.folder / "manifest.json", copy.records / batch.folder.name / "manifest.json")
+    kept = [batch.folder / name for batch in store.batches() for name in ("manifest.json", SEARCH, SEARCH_END)]
+    for path in [*kept, *store.decisions()]:
+        _copy(path, copy.records / path.relative_to(store.records))
     for code in {item.payload.file("code") for item in status.runs if item.payload}:
         if code and not _copy(store.project.root / code.path, copy.project.staging / code.name):
             log.warning(f"the code snapshot {code.path} is gone, and so is not in the bundle")

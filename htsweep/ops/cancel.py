@@ -11,7 +11,7 @@ from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
 from htsweep.states import RunStatus
-from htsweep.values import LIVE
+from htsweep.values import LIVE, texts
 
 
 def cancel(
@@ -27,11 +27,15 @@ def cancel(
     """Cancel a sweep's live runs, or a selection. Returns the status before, and the runs that were cancelled.
 
     A running program gets its grace, and its files come home, unless it is to end `now`.
-    An empty `runs` selects nothing.
+    An empty `runs` selects nothing. With no selection, the sweep's search ends too.
     """
     target = resolve_part(project, sweep, manifest)
     tracker = Tracker([target.store], write=not dry_run)
-    status = submitted(catch_up(tracker, ask=False)[0])
+    (survey,) = catch_up(tracker, ask=False)
+    where = texts(where)
+    if runs is None and target.part is None and not (where or dry_run):
+        survey = stopping.end_search(tracker, survey)
+    status = submitted(survey)
     chosen = [item for item in status.select(_numbers(target, runs), where) if item.state in LIVE]
     if dry_run:
         return status, chosen

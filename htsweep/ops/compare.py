@@ -8,14 +8,18 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from htsweep import params
+from htsweep.engine import datasets
 from htsweep.engine import output as handing
 from htsweep.engine.query import Name, Names, Query, QueryOptions
-from htsweep.engine.selection import matching, no_run_has, presented
+from htsweep.engine.searches import standing, verdicts
+from htsweep.engine.searches.standing import Standing
+from htsweep.engine.selection import matching, no_run_has, of_one_role, presented
 from htsweep.errors import HtsweepError
 from htsweep.results import joining, league, methods
 from htsweep.results.dataset import Dataset
 from htsweep.results.league import Method
 from htsweep.results.runs import SWEEP, group, varying_within
+from htsweep.results.seed_roles import CHOOSING, CONFIRMING, ROLE
 from htsweep.results.table import Table
 from htsweep.values import texts
 
@@ -35,7 +39,12 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     """`names` are sweeps, and after them any filters such as lr=0.1, of which each makes a side."""
     sweeps = [name for index, name in enumerate(names) if not index or "=" not in name]
     filters = [name for name in names[1:] if "=" in name]
-    data = presented(sweeps, Query.of(options).of_scores_alone("compare"))
+    query = Query.of(options).of_scores_alone("compare")
+    data = presented(sweeps, query)
+    data = of_one_role(data, _role(data, filters))
+    is_sequential = len(sweeps) == 1 and any(record.sequential for record in data.records)
+    if is_sequential and (decided := _as_decided(data, sweeps[0], query, filters)):
+        return decided
     if filters[1:]:
         return _of_filters(data, filters)
     by = [SWEEP] if sweeps[1:] and _share_a_task(data) else _contrast(data)
@@ -46,6 +55,37 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
         hint = f"name two sweeps or more, or configurations, as in: htsweep compare {names[0]} {example}"
         raise HtsweepError(f"{' '.join(names)} is one side, and a comparison needs two", hint)
     return league.compare(data, sides, by)
+
+
+def _role(data: Dataset, filters: list[str]) -> str:
+    """Of a raced sweep only the winners have confirming seeds, and a side may be a setting that lost."""
+    sides = (matching(data.records, one.split()) for one in filters)
+    has_a_loser = any(all(record.params.get(ROLE) == CHOOSING for record in runs) for runs in sides)
+    return CHOOSING if has_a_loser else CONFIRMING
+
+
+def _as_decided(data: Dataset, sweep: str, query: Query, filters: list[str]) -> Table | None:
+    """The verdicts of `--until-decided`, unless another question is asked than the one that it tested."""
+    status = datasets.status_of(sweep, query)
+    found = standing.of(status.store, status.runs, status.searching)
+    if not (found and found.search.until_decided and _is_what_was_tested(data, query, found)):
+        return None
+    subjects = {params.plain_name(item.partition("=")[0]) for one in filters for item in one.split()}
+    if filters and subjects.isdisjoint(map(params.plain_name, found.search.until_decided.between)):
+        return None
+    chosen = [record for one in filters for record in matching(data.records, one.split())] or data.records
+    shown = {item.run.command.key for item in status.select(record.run for record in chosen)}
+    table = verdicts.table(found, shown, data.wording)
+    return table if table.rows else None
+
+
+def _is_what_was_tested(data: Dataset, query: Query, found: Standing) -> bool:
+    if query.baseline or query.normalize or query.best_over or query.task:
+        return False
+    if not (query.metric or query.goal or query.score):
+        return True
+    last = verdicts.latest(found)
+    return bool(last and (last.score, last.lower) == (data.score_name, data.lower))
 
 
 def _share_a_task(data: Dataset) -> bool:

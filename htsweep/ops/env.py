@@ -12,6 +12,7 @@ from htsweep.config.project import Project
 from htsweep.config.settings import Environment
 from htsweep.engine import builds, prepare
 from htsweep.engine.resolve import Where
+from htsweep.engine.searches import books
 from htsweep.engine.tracker import Tracker
 from htsweep.progress import log
 from htsweep.staging import built, git, recipes
@@ -59,13 +60,16 @@ def unreferenced(*, days: float = 7, finished: bool = False, project: Where = No
 
 def _used(project: Project, by_unfinished_only: bool) -> set[str]:
     errands = [Store(project, folder) for folder in project.staging.glob("jobs/*")]
-    batches = set()
+    batches, payloads = set(), []
     for survey in Tracker([*Store.every(project), *errands], write=False).look(ask=False):
         if by_unfinished_only or survey.store in errands:
             batches |= {item.batch for item in survey.runs.values() if item.batch and item.state != "done"}
         else:
             batches |= set(survey.batches)
-    used = {file.name for batch in batches for file in batch.payload.files}
+        if survey.search and survey.searching:
+            payloads += [variant.payload for variant in books.mandate(survey.search).variants]
+    payloads += [batch.payload for batch in batches]
+    used = {file.name for payload in payloads for file in (*payload.files, *payload.own.values())}
     for role in ("packages", "container"):
         if record := built.last(project, role):
             used |= {file.name for file in record.files}

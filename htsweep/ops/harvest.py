@@ -13,6 +13,7 @@ from htsweep.engine import datasets
 from htsweep.engine.status import Status
 from htsweep.engine.usage import Usage
 from htsweep.errors import HtsweepError
+from htsweep.results.seed_roles import CONFIRMING, ROLE
 from htsweep.store import harvest
 from htsweep.sweeps import catalog, command_file
 from htsweep.values import Command
@@ -25,7 +26,8 @@ def write(status: Status, usages: list[Usage], headroom: float) -> list[str]:
     if not usages:
         raise HtsweepError(f"no run of {status.sweep} is done yet", "`htsweep status` says how far they are")
     project, data = status.store.project, datasets.of_status(status)
-    scores = {record.run: value for record, value in data.scores.items()} if data.is_scored else {}
+    scored = data.scores if data.is_scored else {}
+    scores = {record.run: value for record, value in scored.items() if record.params.get(ROLE) != CONFIRMING}
     entries: dict[Command, harvest.Measured] = {}
     for usage in usages:
         right = usage.right_size(headroom)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from matplotlib.figure import Figure
 
 from htsweep.engine.query import Name, Names, QueryOptions, split
-from htsweep.engine.selection import destination, presented
+from htsweep.engine.selection import destination, of_one_role, presented
 from htsweep.errors import HtsweepError
 from htsweep.files import drafting
 from htsweep.progress import log
@@ -18,6 +18,7 @@ from htsweep.results import notes
 from htsweep.results.figures import canvas, kinds, layout
 from htsweep.results.figures.look import Look
 from htsweep.results.figures.plot import Plot
+from htsweep.results.seed_roles import CHOOSING, CONFIRMING
 from htsweep.values import texts
 
 if TYPE_CHECKING:
@@ -75,7 +76,9 @@ def drawn(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> 
     query, look = split(options, Look)
     if ax is not None and (look.size or look.columns):
         raise HtsweepError("`size` and `columns` do not apply to axes of your own", "leave them out")
-    data = presented(sweeps, query if look.kind == "curves" else query.of_scores_alone(f"--kind {look.kind}"))
+    if look.kind != "curves":
+        query = query.of_scores_alone(f"--kind {look.kind}")
+    data = of_one_role(presented(sweeps, query), CHOOSING if look.kind == "sensitivity" else CONFIRMING)
     made = kinds.plot(data, look)
     figure = (
         layout.draw(made, look.size, look.columns, not look.no_caption) if ax is None else layout.draw_into(made, ax)

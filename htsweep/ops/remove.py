@@ -24,7 +24,7 @@ def remove(sweep: str, *, project: Where = None) -> int:
     store = resolve(project, sweep).submitted()
     dependents.refuse_while_needed(store)
     tracker = Tracker([store])
-    status = submitted(catch_up(tracker)[0])
+    status = submitted(stopping.end_search(tracker, catch_up(tracker)[0]))
     if live := [item for item in status.runs if item.state in LIVE]:
         log.info(f"cancelling {plural(len(live), 'live run')}")
         stopping.stop(tracker, status, live, now=True)

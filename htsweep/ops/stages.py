@@ -11,9 +11,11 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.engine.advance import catch_up, release, waiting_in
+from htsweep.engine.searches import steering
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.store import owner
+from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.worker import EXIT_NOT_YET
 
@@ -30,17 +32,32 @@ def wake(root: str, sweep: str, number: str) -> int:
     ask = not asked.exists() or time.time() - asked.stat().st_mtime > ASK_EVERY
     if ask:
         asked.touch()
-    tracker = Tracker([store])
+    again = (_search if batches[0].is_search else _inputs)(Tracker([store]), batches[0], ask)
+    return EXIT_NOT_YET if again else 0
+
+
+def _inputs(tracker: Tracker, batch: Batch, ask: bool) -> bool:
     (survey,) = catch_up(tracker, ask=False)
     # If a command is sending this batch's runs and is refused, they come back here.
-    in_doubt = any(owner.alive(batch.folder) for batch in survey.batches)
-    release(tracker, survey, batches[0], ask)
-    return EXIT_NOT_YET if in_doubt or waiting_in(survey, batches[0]) else 0
+    in_doubt = any(owner.alive(other.folder) for other in survey.batches)
+    release(tracker, survey, batch, ask)
+    return in_doubt or bool(waiting_in(survey, batch))
+
+
+def _search(tracker: Tracker, batch: Batch, ask: bool) -> bool:
+    """Only the queue knows whether a batch arrived, if whoever sent it was killed or had no answer."""
+    in_doubt = any(not other.receipt() for other in tracker.unsettled() if other is not batch)
+    (survey,) = catch_up(tracker, ask or in_doubt)
+    if survey.search is not batch:
+        return False
+    steering.step(tracker, survey)
+    return survey.searching
 
 
 if __name__ == "__main__":
     try:
         sys.exit(wake(*sys.argv[1:]))
-    except HtsweepError as problem:
+    except (HtsweepError, OSError) as problem:
         print(problem, file=sys.stderr)
-        sys.exit(EXIT_NOT_YET if isinstance(problem, SchedulerError) else 1)  # a scheduler may only be busy
+        may_pass = isinstance(problem, (SchedulerError, OSError))  # a busy scheduler, or a full disk
+        sys.exit(EXIT_NOT_YET if may_pass else 1)

@@ -20,13 +20,14 @@ from htsweep.staging import git
 from htsweep.store.batch import Request, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, layout
+from htsweep.sweeps.seeds import Seeds, as_given
 from htsweep.sweeps.sweep import Sweep
 from htsweep.values import LIVE, Run, Wanted, distinct, texts
 
 
 def submit(
     sweep: str | Sweep,
-    seeds: int | None = None,
+    seeds: int | str | Iterable[int] | None = None,
     *,
     backend: str | None = None,
     dry_run: bool = False,
@@ -39,43 +40,68 @@ def submit(
 ) -> Sent:
     """Queue every run that is neither done nor live, with today's code.
 
+    `seeds` is a count, or the seeds themselves.
     `runs` and `where` select among the runs that `show` lists. An empty `runs`, or a `limit` of 0, selects nothing.
     """
     if limit is not None and limit < 0:
         raise HtsweepError(f"the limit must be 0 or more, got {limit}")
-    store, described = _described(Project.find(project), sweep, overrides or {})
+    given = as_given(seeds)
+    store, described = _described(Project.find(project), sweep, given, overrides or {})
     tracker = Tracker([store], write=not dry_run)
     survey = _survey(tracker)
-    made = describe.planned(described, survey, seeds)
+    made = describe.planned(described, survey, given)
     _warn(made, survey, rerun)
     chosen = _selection(made, survey, runs, texts(where))
     asked = list(made.runs) if chosen is None else [(run.command, run.seed) for run in chosen]
     due = plan.due(asked, survey, rerun=rerun)
     if limit is not None:
         asked = due = plan.trial(due, limit)
-    if not due:
+    searches = _starts_a_search(made, is_whole=chosen is None and limit is None, rerun=rerun)
+    if not (due or searches):
         if commit := made.sweep.settings.commit:  # staging, which would refuse an unknown one, is not reached
             git.commit_of(store.project.root, commit)
         return Sent(tracker, survey, asked=asked)
-    file = catalog.reference(store.project, described)
-    request = Request(file, made.seed_count, dict(described.overrides), tuple(described.tags))
+    request = _request(made, store.project)
     _warn_of_another_request(request, made, survey)
     preflight.enforce(room.check(survey, due, made.sweep.settings), made.sweep.settings)
-    staged = orders.staged(tracker, survey, made, due, prepare.choose_backend(backend, described.settings), rerun)
+    backend = prepare.choose_backend(backend, described.settings)
+    if searches:
+        from htsweep.engine import search_start
+
+        return replace(search_start.start(tracker, survey, made, due, backend, request), asked=asked, searches=True)
+    staged = orders.staged(tracker, survey, made, due, backend, rerun)
     numbers = {run.key: run.number for run in chosen or ()}
     sent = send(tracker, survey, [replace(order, request=request, numbers=numbers) for order in staged])
     return replace(sent, asked=asked, refused=_count_unsent(due, survey))
 
 
-def _described(project: Project, sweep: str | Sweep, overrides: Mapping[str, object]) -> tuple[Store, Sweep]:
+def _described(
+    project: Project, sweep: str | Sweep, seeds: Seeds | None, overrides: Mapping[str, object]
+) -> tuple[Store, Sweep]:
     if isinstance(sweep, Sweep):
         store = Store.of(project, sweep.name)
     else:
         target = resolve(project, sweep, overrides)
-        store, sweep = target.store, describe.load(target)
+        store, sweep = target.store, describe.asked_for(target, seeds)
         refuse_beyond(("project", "batch", "run", "analysis"), catalog.as_document(target.overrides), "submit")
     preflight.enforce(preflight.writable(store.folder), sweep.settings)
     return store, sweep
+
+
+def _starts_a_search(made: Plan, is_whole: bool, rerun: bool) -> bool:
+    if made.search and is_whole and rerun:
+        problem = f"the decisions of {made.sweep.name} rest on its runs, so they cannot all be run again"
+        raise HtsweepError(problem, "search anew under another name, with -s name=NAME")
+    if made.search and not is_whole:
+        log.info("some runs alone start no search; `submit` without --limit, --run and -w does")
+    return bool(made.search and is_whole)
+
+
+def _request(made: Plan, project: Project) -> Request:
+    sweep = made.sweep
+    named = tuple(sweep.seeds) if made.named else ()
+    file = catalog.reference(project, sweep)
+    return Request(file, made.seed_count, dict(sweep.overrides), tuple(sweep.tags), named, bool(made.search))
 
 
 def _survey(tracker: Tracker) -> Survey:

@@ -4,17 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from htsweep.states import RunStatus
 from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command, Key, Label, Wanted, distinct
+
+if TYPE_CHECKING:
+    from htsweep.planners.search_values import Decision, Search
+
+
+class Scores(NamedTuple):
+    values: Mapping[Key, float]  # of the runs that have one
+    name: str = ""
+    lower: bool = False  # whether a lower one is better
+    doubts: tuple[str, ...] = ()  # on how they were read
 
 
 @dataclass(frozen=True)
 class Known:
     own: Mapping[Key, RunStatus] = field(default_factory=dict)  # the sweep's runs that were ever sent
     sourced: Sequence[tuple[str, RunStatus]] = ()  # the runs that its `sources` select, each with its sweep's name
+    budget: Callable[[Command], float] | None = None  # if `harvest` has measured any
+    # The rest is for searches.
+    sendings: Mapping[Key, int] = field(default_factory=dict)  # how many batches have held each run
+    now: float = 0
+    decision: Callable[[str], Decision | None] = lambda question: None  # the one on record
+    scores: Callable[[Search, Sequence[RunStatus]], Scores | None] = lambda search, runs: None  # or not yet
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,8 @@ class Plan:
     runs: Sequence[Wanted] = ()  # all that the sweep stands for, also those that are done
     settings: Mapping[Label, dict[str, Any]] = field(default_factory=dict)  # changes, for the runs with a label
     warnings: tuple[str, ...] = ()
+    named: bool = False  # whether the seeds were asked for by name
+    search: Search | None = None  # if more runs are to follow from the results of these
 
 
 Planner = Callable[[Plan, Known], Plan]

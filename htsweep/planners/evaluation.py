@@ -22,7 +22,7 @@ def plan(so_far: Plan, known: Known) -> Plan:
     trained = [(sweep, item.run) for sweep, item in known.sourced if item.state in _USABLE]
     if not trained:
         raise HtsweepError(f"none of the sources of {name} is done or live", "`htsweep status` says why")
-    if so_far.seed_count > 1:
+    if so_far.seed_count > 1 or so_far.named:
         raise HtsweepError(f"{name} has a run for each training run, with its seed", "leave out the seeds")
     check_size(len(so_far.runs) * len(trained), name)
     resume = so_far.sweep.sources[0].resume

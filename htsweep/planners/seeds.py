@@ -23,6 +23,11 @@ def plan(so_far: Plan, known: Known) -> Plan:
         own = own_seed(command.argv, sweep.settings.seed_args)
         if own is None:
             runs += [(command, seed) for seed in seeds]
+        elif so_far.named or sweep.settings.searches:
+            raise HtsweepError(
+                f"{sweep.name}: `{join(command.argv, ' ')}` sets its own seed, so it cannot be given others",
+                "remove the seed from the line, or write {seed} in its place",
+            )
         elif count == 1:
             runs.append((command, int(own) if type(params.typed(own)) is int else seeds[0]))
         else:

@@ -23,10 +23,8 @@ class _Cached(Metrics):
 
 
 def cached(read: Callable[[], Metrics], paths: Iterable[str], cache: Path, wanted: Metric) -> Metrics:
-    """`paths` are what `read` opens. What the user says of how to read has a cache of its own, beside the plain one."""
-    how = [wanted.file, wanted.step, wanted.pattern, wanted.pattern and wanted.name]
-    if any(how):
-        cache = cache.with_suffix(".stated.json")
+    """`paths` are what `read` opens."""
+    how, cache = _how(wanted), place(cache, wanted)
     stamp = [_readers_version(), how, *([status.st_size, status.st_mtime_ns] for status in map(os.stat, paths))]
     known = records.read_cache(cache, _Cached)
     if known and known.stamp == stamp:
@@ -36,6 +34,15 @@ def cached(read: Callable[[], Metrics], paths: Iterable[str], cache: Path, wante
         cache.parent.mkdir(parents=True, exist_ok=True)
         cache.write_text(records.text(_Cached(**vars(metrics), stamp=stamp)))
     return metrics
+
+
+def _how(wanted: Metric) -> list[str]:
+    return [wanted.file, wanted.step, wanted.pattern, wanted.pattern and wanted.name]
+
+
+def place(cache: Path, wanted: Metric) -> Path:
+    """What the user says of how to read has a cache of its own, beside the plain one."""
+    return cache.with_suffix(".stated.json") if any(_how(wanted)) else cache
 
 
 @functools.cache

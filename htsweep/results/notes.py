@@ -57,8 +57,9 @@ def of(
     """`sides` are groups of runs that are compared and never pooled. `unfinished` runs are shown beside the others."""
     used = data.curves if of_curves else data.scores
     notes = [_left_out(data, {*used, *unfinished}), *_unfinished(unfinished, of_curves)]
-    notes += [_holes(data) if of_curves else _assumed(data), *_uneven_ends(data, of_curves)]
-    notes += [data.scale and data.scale.described(of_curves), *data.remarks, *_published(data), *doubts(data)]
+    notes += [_holes(data) if of_curves else assumed(data), *_uneven_ends(data, of_curves)]
+    notes += [data.scale and data.scale.described(of_curves), *data.remarks, *_published(data)]
+    notes += [_sequential(data), *doubts(data)]
     notes += _versions([[record for record in side if record in used] for side in sides or [data.records]])
     return [note for note in notes if note]
 
@@ -70,6 +71,12 @@ def doubts(data: Dataset) -> list[str]:
     if len(data.skipped) > _SHOWN:
         notes.append("more was skipped; `table --metrics` lists it all")
     return notes
+
+
+def _sequential(data: Dataset) -> str | None:
+    if not any(record.sequential for record in data.records):
+        return None
+    return "seeds were added until a sequential test decided; only its verdicts allow for that, and intervals do not"
 
 
 def _published(data: Dataset) -> Iterator[str]:
@@ -116,11 +123,11 @@ def _why_unused(data: Dataset, record: Record) -> str:
     return f"without {data.metric}" + (f" over {record.wanted.step}" if record.wanted.step else "")
 
 
-def _assumed(data: Dataset) -> str | None:
+def assumed(data: Dataset, remedy: str = "--goal max or min") -> str | None:
     if data.direction.sure:
         return None
     way = "lower" if data.lower else "higher"
-    return f"the name {data.metric} does not show which way is better; {way} is assumed, and --goal max or min says it"
+    return f"the name {data.metric} does not show which way is better; {way} is assumed, and {remedy} says it"
 
 
 def _holes(data: Dataset) -> str | None:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from htsweep.errors import HtsweepError
-from htsweep.results import league, methods, rankings, tables
+from htsweep.results import league, methods, rankings, seed_roles, tables
 from htsweep.results.dataset import Dataset
 from htsweep.results.figures import canvas, kinds, layout, sensitivity
 from htsweep.results.figures.look import Look
@@ -66,11 +66,12 @@ def of(data: Dataset, look: Look) -> Overview:
     found.scores = next(iter(found.attempt(tables.by_configuration, data)), None)
     if not found.scores:
         return found
+    tried, data = seed_roles.only(data, seed_roles.CHOOSING), seed_roles.only(data, seed_roles.CONFIRMING)
     names = methods.parameters(data)
     count = len(group(data.records, names))
     has_tasks = len(group(data.records, data.tasks)) > 1
     scaled = data.on_a_scale()
-    for own, kind in _figures(data, scaled, look, count, has_tasks):
+    for own, kind in _figures(data, scaled, tried, look, count, has_tasks):
         found.pictures += [Picture(kind.kind, plot) for plot in found.attempt(kinds.plot, own, kind)]
     if has_tasks and count > 1:
         found.tables += found.attempt(rankings.aggregated, scaled)
@@ -80,14 +81,17 @@ def of(data: Dataset, look: Look) -> Overview:
     return found
 
 
-def _figures(data: Dataset, scaled: Dataset, look: Look, count: int, has_tasks: bool) -> Iterator[tuple[Dataset, Look]]:
+def _figures(
+    data: Dataset, scaled: Dataset, tried: Dataset, look: Look, count: int, has_tasks: bool
+) -> Iterator[tuple[Dataset, Look]]:
+    """`tried` has every setting, where `data` may have only the winners of a race."""
     yield data, look
     if has_tasks and 1 < count <= league.MAX_METHODS:
         yield scaled, Look("aggregate")
         yield scaled, replace(look, kind="efficiency", each_seed=False, ylim=(), logy=False)
     if has_tasks and 1 < count <= _FEW:
         yield data, Look("improvement")
-    if sensitivity.swept(data) not in ([], [SWEEP]):
-        yield data, Look("sensitivity")
+    if sensitivity.swept(tried) not in ([], [SWEEP]):
+        yield tried, Look("sensitivity")
     if count > 1:
         yield scaled, Look("profile")

@@ -14,6 +14,7 @@ from htsweep.results import metrics
 from htsweep.results.cache import cached
 from htsweep.results.curves import Curve
 from htsweep.store.batch import Payload
+from htsweep.store.merged import Ledger
 from htsweep.worker.spec import LiveCurve
 
 Key = tuple[Any, ...]
@@ -41,6 +42,7 @@ class Record:
     included: bool = False  # it is unfinished, and its curve is to be shown
     killed: bool = False  # by a signal, perhaps in the middle of a row
     reported: list[LiveCurve] | None = None  # then, in place of files that are not home
+    sequential: bool = False  # seeds were added to its sweep until a test decided
 
     @property
     def published(self) -> bool:
@@ -53,6 +55,12 @@ class Record:
     @property
     def done(self) -> bool:
         return self.state == "done"
+
+    def find_files(self, ledger: Ledger, only_merged: bool) -> None:
+        store = ledger.store
+        self.logs = {f"std{stream}": store.log(self.run, stream) for stream in ("out", "err")}
+        self.tarball, self.cache = store.tarball(self.run), store.cache(f"metrics/{self.run}")
+        self.files = ledger.files(self.run, copies=False) if only_merged else None
 
     def metrics(self) -> metrics.Metrics:
         if self.reported is not None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any, Literal, Optional
 
 from htsweep.config import stored
 from htsweep.config.project import Project
@@ -17,6 +17,7 @@ from htsweep.store import gzips, records, run_inputs
 from htsweep.values import Command, Input, Run, distinct
 from htsweep.worker.outbox import tarball_name
 
+SEARCH, SEARCH_END = "search.json", "ended.json"  # in the folder of a batch that is one
 REPACKED = "records/repacked"  # for other runs' inputs: tarballs made of merged/, in place of deleted ones
 
 
@@ -104,6 +105,8 @@ class Request:
     seeds: int = 1
     overrides: dict[str, str] = field(default_factory=dict)
     tags: tuple[str, ...] = ()
+    named: tuple[int, ...] = ()  # the seeds, if they were given by name
+    searches: bool = False
 
 
 @dataclass
@@ -122,6 +125,13 @@ class Cancelled:
     now: list[int] = field(default_factory=list)  # those of them that get no grace
 
 
+@dataclass
+class SearchEnd:
+    how: Literal["finished", "stopped", "cancelled", "interrupted", "replaced"]
+    problem: str = ""  # that stopped it
+    hint: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class _Facts:
     number: int
@@ -133,7 +143,7 @@ class _Facts:
     origin: str  # where the sweep's folder was when the batch was sent
     payload: Payload
     request: Optional[Request]  # a retry has none
-    waits: bool  # it only holds runs whose inputs are still being made, and has no jobs of its own
+    waits: bool  # its one job only wakes htsweep: for runs whose inputs are still being made, or for a search
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +173,11 @@ class Batch(_Facts):
     @property
     def sweep(self) -> str:
         return self.results.name
+
+    @property
+    def is_search(self) -> bool:
+        """Such a batch has no runs. It holds the code and the settings of those that a search will send."""
+        return not self.runs
 
     @cached_property
     def folder(self) -> Path:
@@ -239,6 +254,14 @@ class Batch(_Facts):
 
     def mark_cancelled(self, runs: set[int], now: Iterable[int] = ()) -> None:
         records.write(self.folder / "cancelled.json", Cancelled(sorted(runs), sorted(now)))
+
+    def ending(self) -> SearchEnd | None:
+        return records.read(self.folder / SEARCH_END, SearchEnd)
+
+    def mark_ended(self, ending: SearchEnd) -> None:
+        """The first reason stands."""
+        if not self.ending():
+            records.write(self.folder / SEARCH_END, ending)
 
     def manifest(self) -> Manifest:
         commands = distinct(run.command for run in self.runs)

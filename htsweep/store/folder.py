@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import re
 import shutil
@@ -11,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from htsweep.config.project import Project
+from htsweep.files import made_once
 from htsweep.progress import log
 from htsweep.store import owner, records
-from htsweep.store.batch import REPACKED, Batch, Cancelled, Manifest
+from htsweep.store.batch import REPACKED, SEARCH, Batch, Cancelled, Manifest
 from htsweep.worker import outbox
 from htsweep.worker.spec import Outcome
 
@@ -59,6 +59,12 @@ class Store:
     def log(self, run: int, stream: str) -> Path:
         return self.folder / outbox.log_name(run, stream)
 
+    def decision(self, question: str) -> Path:
+        return self.records / "decisions" / question / "decision.json"
+
+    def decisions(self) -> list[Path]:
+        return sorted(self.records.glob("decisions/[!.]*/decision.json"))
+
     def cache(self, name: str) -> Path:
         return self.records / "cache" / f"{name}.json"
 
@@ -85,20 +91,19 @@ class Store:
                 found.append(self._read[number])
         return found
 
-    def claim(self, batch: Batch) -> bool:
+    def claim(self, batch: Batch, search: object = None) -> bool:
         """Record the intent to send a batch. Of two commands that planned the same number, only one succeeds."""
-        draft = self.records / f".{batch.token}"
-        try:
+
+        def fill(draft: Path) -> None:
             records.write(draft / "manifest.json", batch.manifest())
             records.write(draft / "cancelled.json", Cancelled([]))
+            if search:
+                records.write(draft / SEARCH, search)
             (draft / batch.anchor.name).mkdir()
             owner.claim(draft)
-            draft.rename(batch.folder)
-        except OSError as problem:
-            shutil.rmtree(draft, ignore_errors=True)
-            if problem.errno in (errno.EEXIST, errno.ENOTEMPTY):
-                return False
-            raise
+
+        if not made_once(batch.folder, fill):
+            return False
         self._read[batch.number], self.last = batch, batch.number
         return True
 

@@ -1,4 +1,4 @@
-"""A batch that waits for its inputs: a DAG of one empty node, whose PRE script wakes htsweep now and then.
+"""A batch that waits for inputs or results: a DAG of one empty node, whose PRE script wakes htsweep now and then.
 
 DAGMan is the one workflow manager that sites allow on an access point. Its own job stands for all the waiting runs.
 """
@@ -14,6 +14,8 @@ from htsweep.backends.condor.cluster import Cluster
 from htsweep.values import LIVE
 from htsweep.worker import EXIT_NOT_YET
 
+KILLED_WAKES = 20  # that a DAG outlives
+
 
 class Dag(Cluster):
     events = "wait.dag.dagman.log"
@@ -27,11 +29,12 @@ class Dag(Cluster):
         return False
 
     def render(self) -> dict[str, str]:
-        super().render()  # which finds a fault in the settings now, and not after the wait
+        if self.batch.runs:
+            super().render()  # which finds a fault in the settings now, and not after the wait
         interval = max(round(self.batch.settings.follow_interval), 1)
         return {
             "wait.dag": f"CONFIG wait.config\nJOB wait wait.sub NOOP\n"
-            f"SCRIPT DEFER {EXIT_NOT_YET} {interval} PRE wait /bin/sh release.sh\n",
+            f"SCRIPT DEFER {EXIT_NOT_YET} {interval} PRE wait /bin/sh release.sh\nRETRY wait {KILLED_WAKES}\n",
             "release.sh": f"exec {shlex.join(wake_command(self.batch))} 2>release.err\n",
             "wait.sub": "executable = /bin/true\nqueue\n",
             "wait.config": "DAGMAN_USE_STRICT = 0\n",  # else it refuses a project under /tmp

@@ -1,0 +1,68 @@
+"""best."""
+
+from __future__ import annotations
+
+from htsweep.cli import analysis, parsing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from collections.abc import Iterator
+
+    from htsweep.results.winners import Winner
+
+RIVALS = 3
+
+
+def register(commands: parsing.Commands) -> None:
+    command = commands.add(
+        "best",
+        best,
+        "each task's best setting, with an honest score",
+        "best tune",
+        "best train --for-each env-id,algo -o commands/final.txt",
+    )
+    parsing.add_sweep(command)
+    command.add_argument(
+        "--for-each", **analysis.PARAMS, help="a winner for each value; default: as raced, else the task"
+    )
+    parsing.add_where(command)
+    analysis.add_scoring(command)
+    command.add_argument("-o", "--output", metavar="FILE", help="write the winners as a command file")
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def best(arguments: Namespace) -> None:
+    from htsweep.cli import screen
+    from htsweep.engine.query import Query
+    from htsweep.ops.best import found
+
+    query = Query(arguments.where, arguments.metric, arguments.score, arguments.goal)
+    made = found(arguments.sweep, arguments.for_each, query, arguments.output)
+    if arguments.json:
+        head = {"caption": made.caption, "read": made.reading, "notes": made.notes}
+        return screen.show_json(head, "best", (winner.as_json() for winner in made.winners))
+    screen.show(screen.wrap(made.caption))
+    for winner in made.winners:
+        screen.show(["", *_lines(winner)])
+    screen.show(["", *(line for note in [*made.notes, made.reading] for line in screen.wrap(note))])
+
+
+def _lines(winner: Winner) -> Iterator[str]:
+    from htsweep import params
+    from htsweep.cli import screen
+    from htsweep.results.formats import cell
+    from htsweep.units import plural
+
+    own = winner.setting
+    yield from screen.wrap(": ".join(filter(None, [params.label(winner.group, winner.group), own.title])))
+    score = f"{cell(own.choosing.mean)} on {plural(len(own.choosing.scores), 'seed')}"
+    if winner.confirmed:
+        score = f"{cell(winner.confirmed)} on {plural(len(own.confirming.scores), 'fresh seed')}; {score} that chose it"
+    yield from screen.wrap(score, "  ")
+    for rival in winner.rivals[:RIVALS]:
+        yield from screen.wrap(f"close: {cell(rival.choosing.mean)} with {rival.title}", "  ")
+    if more := winner.rivals[RIVALS:]:
+        yield f"  and {len(more):,} more that these seeds cannot tell from it"
+    for warning in winner.warnings:
+        yield from screen.wrap(f"warning: {warning}", "  ")

@@ -1,0 +1,86 @@
+"""What the sequential test of `--until-decided` has found, as a table."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Container, Iterator
+from typing import Any
+
+from htsweep import params
+from htsweep.config.wording import Wording
+from htsweep.engine.searches.standing import Standing
+from htsweep.planners.search_values import Decision, Verdict
+from htsweep.planners.searches import grouping
+from htsweep.planners.searches.course import Course
+from htsweep.results.standings import Entry
+from htsweep.results.table import Table
+from htsweep.units import plural
+from htsweep.values import Command, Key
+
+METHOD = (
+    "the verdicts are those of a group-sequential test: among equal methods, the chance that any is false is at most "
+    "5%. Differences look larger where the test stopped early"
+)
+
+
+def table(found: Standing, shown: Container[Key], wording: Wording) -> Table:
+    """A row for each task and pair of methods, of the commands that are `shown`."""
+    names = list(dict.fromkeys(name for group in found.search.groups for name in group.values))
+    rows, entries = [], []
+    for course in found.courses:
+        task = [params.typed(course.group.values[name]) if name in course.group.values else None for name in names]
+        for a, b in itertools.combinations([one for one in course.group.commands if one.key in shown], 2):
+            cells, pair = _of_pair(course, a, b)
+            rows.append([*task, _title(found, a, wording), _title(found, b, wording), *cells])
+            entries += pair
+    caption = "no look has been taken yet"
+    if last := latest(found):
+        caption = f"{last.score} ({'lower' if last.lower else 'higher'} is better), with seeds added until decided"
+    columns = ["seeds", "mean A", "mean B", "B-A", "verdict"]
+    notes = [METHOD, *_of_failures(entries), *_of_state(found), *found.doubts]
+    return Table(caption, [*names, "A", "B"], columns, rows, notes, wording=wording)
+
+
+def latest(found: Standing) -> Decision | None:
+    return next((course.decisions[-1] for course in found.courses if course.decisions), None)
+
+
+def _title(found: Standing, command: Command, wording: Wording) -> str:
+    assert found.search.until_decided
+    values = grouping.values(command, found.search.until_decided.between)
+    labels = {name: wording.value(name, params.typed(value)) for name, value in values.items()}
+    return (
+        " ".join(
+            params.show(label) if isinstance(label, str) else f"{name}={values[name]}" for name, label in labels.items()
+        )
+        or "-"
+    )
+
+
+def _of_pair(course: Course, a: Command, b: Command) -> tuple[list[Any], list[Entry]]:
+    """The cells of their last look, and what it knew of them."""
+    for decision in reversed(course.decisions):
+        entries = {ruling.entry.command.key: ruling.entry for ruling in decision.rulings}
+        for verdict in decision.verdicts:
+            if decision.pair(verdict) == {a.key, b.key}:
+                first, second = entries[a.key], entries[b.key]
+                cells = [f"{first.judged}/{second.judged}", first.mean, second.mean, second.mean - first.mean]
+                return [*cells, _words(course, decision, verdict, a)], [first, second]
+    return [None, None, None, None, "not yet decided"], []
+
+
+def _words(course: Course, decision: Decision, verdict: Verdict, a: Command) -> str:
+    if verdict.better is None:
+        return "cannot be told apart" if course.is_over else "not yet decided"
+    return "A is better" if decision.rulings[verdict.better].entry.command.key == a.key else "B is better"
+
+
+def _of_failures(entries: list[Entry]) -> Iterator[str]:
+    failed = {(entry.command.key, seed) for entry in entries for seed in (*entry.crashed, *entry.unscored)}
+    if failed:
+        yield f"{plural(len(failed), 'run')} failed or ended in NaN: in no mean, and tested as the worst score"
+
+
+def _of_state(found: Standing) -> Iterator[str]:
+    if found.state != "finished":
+        yield f"the search is {found.state}; `htsweep status` says more"

@@ -1,0 +1,107 @@
+"""Each group's best setting."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from htsweep import params
+from htsweep.engine import command_files, datasets, selection
+from htsweep.engine.query import Goal, Name, Names, Query
+from htsweep.engine.resolve import Where
+from htsweep.engine.searches import standing
+from htsweep.engine.searches.standing import Standing
+from htsweep.engine.status import Status
+from htsweep.errors import HtsweepError
+from htsweep.progress import log
+from htsweep.results import comparison, notes, winners
+from htsweep.results.dataset import Dataset
+from htsweep.results.seed_roles import ROLE
+from htsweep.results.winners import Winner
+from htsweep.units import plural
+from htsweep.values import texts
+
+
+@dataclass
+class Best:
+    caption: str
+    winners: list[Winner]
+    notes: list[str]
+    reading: str
+
+
+def best(
+    sweep: Name,
+    *,
+    for_each: Names | None = None,
+    where: Names = (),
+    metric: str | None = None,
+    score: str | None = None,
+    goal: Goal | None = None,
+    output: Name | None = None,
+    project: Where = None,
+) -> list[dict[str, Any]]:
+    """What `htsweep best --json` prints under "best". Each flag is a keyword. Its notes are warnings."""
+    made = found(sweep, for_each, Query(where, metric, score, goal, project=project), output)
+    for note in [*made.notes, *dict.fromkeys(warning for one in made.winners for warning in one.warnings)]:
+        log.warning(note)
+    return [winner.as_json() for winner in made.winners]
+
+
+def found(sweep: Name, for_each: Names | None, query: Query, output: Name | None) -> Best:
+    """A race's own winners; or, of any other sweep or by any other measure, the settings that lead."""
+    (typed,) = texts(sweep)
+    status = datasets.status_of(typed, query)
+    race = standing.of(status.store, status.runs, status.searching)
+    if race and not race.search.tune:
+        race = None
+    data = _scored(status, race, query)
+    names = _groups(data, status, race, texts(for_each or ()))
+    is_as_raced = not (for_each or query.metric or query.score or query.goal)
+    chosen = {one.winner.key for one in race.courses if one.winner} if race and is_as_raced else set()
+    leaders = winners.of(data, names, {item.run.number: item.run.command for item in status.runs}, chosen)
+    if not leaders:
+        raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
+    if output is not None:
+        command_files.write_chosen(Path(output), [one.setting.choosing.command for one in leaders], status)
+    caption = f"{data.title}: the best {comparison.subject(data)}" + (f" for each {', '.join(names)}" if names else "")
+    said = [*_of_what_is_missing(data, names, leaders, race), *notes.of(data)]
+    return Best(caption, leaders, said, notes.reading(data))
+
+
+def _scored(status: Status, race: Standing | None, query: Query) -> Dataset:
+    """What the user does not say is as the race had it."""
+    records = datasets.records_of(status)
+    if race:
+        records = [replace(record, wanted=race.search.metric) for record in records]
+        query = replace(query, score=query.score or race.search.rules.score)
+    records = datasets.as_queried(status.sweep, records, query)
+    return selection.filtered(Dataset(status.sweep, records, query.scoring, query.goal, unfiltered=records), query)
+
+
+def _groups(data: Dataset, status: Status, race: Standing | None, typed: Sequence[str]) -> list[str]:
+    """The parameters that do not compete."""
+    if typed:
+        names = data.resolve(typed)
+    elif race:
+        names = [name for group in race.search.groups for name in group.values]
+    else:
+        names = _as_the_project_says(data, status) or [name for name in data.tasks if name in data.varying]
+    return [name for name in dict.fromkeys([*names, *data.apart]) if name != ROLE]
+
+
+def _as_the_project_says(data: Dataset, status: Status) -> list[str]:
+    with suppress(HtsweepError):  # its `tune` may be meant for another sweep
+        if (tune := status.store.project.settings.tune) and tune.for_each:
+            return [params.resolve(name, data.names) for name in tune.for_each]
+    return []
+
+
+def _of_what_is_missing(data: Dataset, names: list[str], leaders: list[Winner], race: Standing | None) -> Iterator[str]:
+    if race and (count := sum(not course.is_over for course in race.courses)):
+        yield f"the search is {race.state}, with {plural(count, 'race')} unfinished; those show what leads so far"
+    if count := len(data.grouped(data.records, names)) - len(leaders):
+        yield f"left out: {plural(count, 'group')} in which no run has a score"

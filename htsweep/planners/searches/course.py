@@ -1,0 +1,136 @@
+"""One group's way through a search: along the decisions on record, and then as far as the results allow."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from htsweep.config.metric import Metric
+from htsweep.config.schema import keys
+from htsweep.errors import HtsweepError
+from htsweep.planners.base import Known, Scores
+from htsweep.planners.search_values import Decision, Group, Search
+from htsweep.planners.searches import awaiting
+from htsweep.results.standings import OWN_FAULTS, Entry
+from htsweep.units import plural
+from htsweep.values import LIVE, Command, Key, Wanted
+
+Decide = Callable[[Decision, list[Entry]], Decision]  # fills in a decision that has only its question and its metric
+
+
+class Pending(Exception):
+    """The course can go no further for now."""
+
+
+@dataclass
+class Course:
+    search: Search
+    group: Group
+    known: Known
+    runs: dict[Key, Wanted] = field(default_factory=dict)  # all that it has come to want
+    decisions: list[Decision] = field(default_factory=list)  # that it has gone by
+    new: list[Decision] = field(default_factory=list)  # those of them that are not on record
+    stage: str = ""
+    settings: int = 0  # in that stage
+    awaited: list[Wanted] = field(default_factory=list)
+    winner: Command | None = None
+    is_over: bool = False
+    problem: HtsweepError | None = None  # why it cannot go on by itself
+
+    @property
+    def due(self) -> list[Wanted]:
+        return [run for run in self.awaited if awaiting.is_due(run, self.known)]
+
+    def enter(self, stage: str, commands: Sequence[Command], seeds: Sequence[int]) -> list[Wanted]:
+        """Returns the runs of the stage, which are wanted from now on."""
+        self.stage, self.settings = stage, len(commands)
+        runs = [(command, seed) for command in commands for seed in seeds]
+        self.runs.update(((command.key, seed), (command, seed)) for command, seed in runs)
+        return runs
+
+    def look_at(self, runs: Sequence[Wanted]) -> None:
+        self.awaited = awaiting.awaited(runs, self.known, self.search.rules.patience)
+
+    def wait_for(self, runs: Sequence[Wanted]) -> None:
+        self.look_at(runs)
+        if self.awaited:
+            raise Pending
+
+    def question(self, kind: str, *terms: Any) -> str:
+        text = json.dumps([sorted(self.group.values.items()), *terms])
+        return f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+
+    def keep(self, decision: Decision) -> Decision:
+        self.new.append(decision)
+        self.decisions.append(decision)
+        return decision
+
+    def decided(self, stage: str, commands: Sequence[Command], step: int, terms: Any, decide: Decide) -> Decision:
+        """The decision among these commands at a step of `Search.counts`. It is made only if none is on record.
+
+        `terms` are what else it depends on. Other commands, seeds, scores or terms make it another question.
+        """
+        search = self.search
+        seeds = search.seeds[: search.counts[step]]
+        runs = self.enter(stage, commands, seeds)
+        kind = "-".join(stage.split()[:2])
+        metric = [getattr(search.metric, name) for name in keys(Metric)]
+        named = sorted(json.dumps(command.key) for command in commands)
+        question = self.question(kind, named, seeds, metric, search.rules.score, terms)
+        while (decision := self.known.decision(question)) and self._is_outdated(decision):
+            question = self.question(kind, question)
+        if decision:
+            self.decisions.append(decision)
+            return decision
+        self.wait_for(runs)
+        scores = self.scores(runs)
+        entries = [self.entry(command, seeds, scores) for command in commands]
+        self._require_results(entries, seeds[search.counts[step - 1] if step else 0 :])
+        blank = Decision(question, self.group.values, "", scores.name, scores.lower, scores.doubts)
+        return self.keep(self._with_reason(decide(blank, entries)))
+
+    def _with_reason(self, decision: Decision) -> Decision:
+        return replace(decision, reason=f"{self.stage}: {decision.reason}")
+
+    def _is_outdated(self, decision: Decision) -> bool:
+        """Whether a run that it held against a setting has been sent again since, and has not failed again."""
+        crashed = ((one.entry.command.key, seed) for one in decision.rulings for seed in one.entry.crashed)
+        return any(key in self.known.own and self.known.own[key].state in LIVE | {"done"} for key in crashed)
+
+    def scores(self, runs: Sequence[Wanted]) -> Scores:
+        items = (self.known.own.get((command.key, seed)) for command, seed in runs)
+        done = [item for item in items if item and item.state == "done"]
+        if not done:
+            return Scores({})
+        if not (scores := self.known.scores(self.search, done)):
+            raise Pending
+        return scores
+
+    def entry(self, command: Command, seeds: Sequence[int], scores: Scores) -> Entry:
+        values, crashed, unscored, missing = {}, [], [], []
+        for seed in seeds:
+            key = (command.key, seed)
+            item = self.known.own.get(key)
+            if key in scores.values:
+                values[seed] = scores.values[key]
+            elif item and item.state == "done":
+                unscored.append(seed)
+            elif item and item.state == "failed" and item.failure in OWN_FAULTS:
+                crashed.append(seed)
+            else:
+                missing.append(seed)
+        return Entry(command, values, tuple(crashed), tuple(unscored), tuple(missing))
+
+    def _require_results(self, entries: list[Entry], added: Sequence[int]) -> None:
+        """`added` are the seeds that this stage brought."""
+        missing = sum(seed in entry.missing for entry in entries for seed in added)
+        if 2 * missing > len(entries) * len(added):
+            raise self.stuck(f"{plural(missing, 'run')} of {self.stage} were cancelled, or could not be run")
+        if not any(seed in entry.scores for entry in entries for seed in added):
+            raise self.stuck(f"no run of {self.stage} has a score: they failed, ended in NaN or lack it")
+
+    def stuck(self, problem: str) -> HtsweepError:
+        return HtsweepError(problem, "`htsweep status` and `htsweep table --runs` say why")

@@ -1,0 +1,99 @@
+"""From a sweep's commands and its `tune` or `until_decided`, to a search. What is wrong with those is found here."""
+
+from __future__ import annotations
+
+import importlib.util
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from htsweep.config.searches import Rules, Tune, UntilDecided
+from htsweep.errors import HtsweepError
+from htsweep.planners.search_values import Search
+from htsweep.planners.searches import grouping
+from htsweep.sweeps.sweep import Sweep
+from htsweep.values import Command
+
+FIRST_FRESH_SEED = 1000  # far from those that a longer race would come to choose by
+MAX_SEEDS, MAX_LOOKS, MAX_METHODS, MAX_TRIALS = 10_000, 100, 20, 10_000
+TRIALS, WAVES = 100, 4  # by default
+
+
+def race(sweep: Sweep, tune: Tune, commands: Sequence[Command]) -> Search:
+    _check_rounds(tune)
+    _check_score(tune)
+    tune = _with_sampler(sweep, tune)
+    groups = grouping.drawn_races(tune, commands, sweep.space) if sweep.space else grouping.races(tune, commands)
+    seeds = _seeds(sweep, tune.seeds[-1])
+    unused = itertools.filterfalse(set(seeds).__contains__, itertools.count(FIRST_FRESH_SEED))
+    fresh = tuple(itertools.islice(unused, tune.confirm))
+    metric = tune.judged_by(sweep.settings.metric)
+    space = sweep.space and replace(sweep.space, bases=())  # the groups have those
+    return Search(tuple(groups), metric, tune.seeds, seeds, fresh, tune=tune, space=space)
+
+
+def comparison(sweep: Sweep, rules: UntilDecided, commands: Sequence[Command], at_a_time: int) -> Search:
+    _check_score(rules)
+    between = tuple(grouping.resolved(rules.between, commands, f"{rules.place}--until-decided"))
+    if not between:
+        raise HtsweepError(f"{rules.place}what is to be decided is not named", "say it, as in --until-decided algo")
+    rules, most = replace(rules, between=between), rules.max_seeds
+    if at_a_time < 2:
+        raise HtsweepError("--until-decided adds at least 2 seeds at a time", f"say 5, as in: submit {sweep.name} 5")
+    if most < at_a_time:
+        raise HtsweepError(f"--max-seeds is {most}, and so below the {at_a_time} seeds to start with")
+    if most > min(MAX_SEEDS, MAX_LOOKS * at_a_time):
+        raise HtsweepError(f"--max-seeds is over the limit of {MAX_LOOKS} looks, or of {MAX_SEEDS:,} seeds")
+    groups = grouping.comparisons(rules, commands)
+    if (methods := max(len(group.commands) for group in groups)) > MAX_METHODS:
+        raise HtsweepError(f"{methods:,} methods on one task are over the limit of {MAX_METHODS}", "race them: `tune`")
+    counts = (*range(at_a_time, most, at_a_time), most)
+    metric = rules.judged_by(sweep.settings.metric)
+    return Search(tuple(groups), metric, counts, _seeds(sweep, most), until_decided=rules)
+
+
+def _seeds(sweep: Sweep, count: int) -> tuple[int, ...]:
+    """The sweep's own, and then those that follow them: lower ones may have served to tune."""
+    later = itertools.count(max(sweep.seeds, default=-1) + 1)
+    return tuple(itertools.islice(itertools.chain(sweep.seeds, later), count))
+
+
+def _check_rounds(tune: Tune) -> None:
+    rounds = len(tune.seeds)
+    if not rounds or list(tune.seeds) != sorted(set(tune.seeds)):
+        hint = "it is how many seeds a setting has after each round, as in [1, 3, 5]"
+        raise HtsweepError(f"{tune.place}tune.seeds must rise", hint)
+    if max(tune.seeds[-1], tune.confirm) > MAX_SEEDS:
+        raise HtsweepError(f"{tune.place}tune asks for more than the limit of {MAX_SEEDS:,} seeds")
+    if tune.keep and (len(tune.keep) != rounds - 1 or list(tune.keep) != sorted(tune.keep, reverse=True)):
+        hint = f"it is how many go on after each round but the last, and tune.seeds has {rounds}"
+        raise HtsweepError(f"{tune.place}tune.keep must be {rounds - 1} numbers that do not rise", hint)
+
+
+def _check_score(rules: Rules) -> None:
+    if rules.score == Rules().score:
+        return
+    from htsweep.results.scores import Scoring
+
+    try:
+        Scoring.parse(rules.score)
+    except HtsweepError as problem:
+        raise HtsweepError(f"{rules.place}{problem}", problem.hint) from None
+
+
+def _with_sampler(sweep: Sweep, tune: Tune) -> Tune:
+    if not tune.sampler:
+        if tune.trials or tune.parallel:
+            hint = "add `sampler: optuna`; for a plain random search, set random.samples and max_parallel"
+            raise HtsweepError(f"{tune.place}tune.trials and tune.parallel are for a sampler", hint)
+        return tune
+    if not (sweep.space and any(base.ranges for base in sweep.space.bases)):
+        hint = "give ranges under random.params, in a YAML sweep"
+        raise HtsweepError(f"{tune.place}tune.sampler has nothing to draw from in {sweep.name}", hint)
+    if not importlib.util.find_spec("optuna"):
+        raise HtsweepError(f"{tune.place}tune.sampler needs Optuna here, though not in the jobs", "pip install optuna")
+    if tune.trials > MAX_TRIALS:
+        raise HtsweepError(f"{tune.place}tune.trials is over the limit of {MAX_TRIALS:,}")
+    trials = tune.trials or TRIALS
+    return replace(tune, trials=trials, parallel=min(tune.parallel or math.ceil(trials / WAVES), trials))

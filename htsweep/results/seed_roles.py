@@ -1,0 +1,53 @@
+"""The seeds of a raced sweep: those that chose the winners, and those that confirm them. They are never pooled."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+
+from htsweep import params
+from htsweep.results.dataset import Dataset
+from htsweep.results.runs import Record, group
+from htsweep.units import plural
+
+ROLE, CHOOSING, CONFIRMING = "seed-role", "choosing", "confirming"  # a parameter of such runs, and its values
+_MEANING = {
+    CHOOSING: "the seeds that served to tune, on which the best settings' scores are optimistic",
+    CONFIRMING: "only the winners of tuning, on fresh seeds that had no part in choosing them",
+}
+
+
+def assign(records: list[Record], fresh: Container[int]) -> None:
+    """Seeds of a configuration that have the same role go on sharing their parameters."""
+    rows = {id(record.params): record.params for record in records}
+    marked = {(key, role): row | {ROLE: role} for key, row in rows.items() for role in _MEANING}
+    for record in records:
+        record.params = marked[id(record.params), CONFIRMING if record.seed in fresh else CHOOSING]
+        record.apart = (*record.apart, ROLE)
+
+
+def only(data: Dataset, role: str) -> Dataset:
+    """Of each raced sweep the runs with this role, or with the other if none of those is done."""
+    if ROLE not in data.names:
+        return data
+    kept, remarks = set(), []
+    for sweep in dict.fromkeys(record.sweep for record in data.records):
+        by_role = group((record for record in data.records if record.sweep == sweep), [ROLE])
+        best = max(by_role, key=lambda key: (any(one.done for one in by_role[key]), key == (role,)))
+        kept.update(by_role[best])
+        if best != (None,):
+            remarks.append(f"{sweep}: {_MEANING[best[0]]}")
+        if best == (CONFIRMING,):
+            remarks += _unconfirmed(data, by_role.get((CHOOSING,), []), by_role[best])
+    rows = {id(record.params): _without_role(record.params) for record in kept}  # seeds go on sharing theirs
+    records = [replace(record, params=rows[id(record.params)]) for record in data.records if record in kept]
+    return replace(data, records=records, remarks=[*data.remarks, *remarks], parent=None)
+
+
+def _without_role(row: params.Params) -> params.Params:
+    return {name: value for name, value in row.items() if name != ROLE}
+
+
+def _unconfirmed(data: Dataset, choosing: list[Record], confirming: list[Record]) -> Iterator[str]:
+    if count := len(group(choosing, data.tasks).keys() - group(confirming, data.tasks).keys()):
+        yield f"left out: {plural(count, 'task')} with no winner yet"
