@@ -11,7 +11,7 @@ LIMIT = 10  # seconds, for what a site calls a few
 
 
 def wake(folder: Path, results: Results, repeats: int) -> None:
-    """At its worst: all runs have ended since the last wake. DAGMan's own are put off, so that ours are the only ones."""
+    """At its worst: all runs have ended since the last. DAGMan's own wakes are put off, so that ours are the only."""
     project = Scratch(folder, [f"0.1,0.1,bash*t.sh*--lr*{n}" for n in range(10_000)], **LONG)
     project.run("htsweep submit s -s tune=on -s follow_interval=1d --runs-per-job 100")
     project.run("condor_wait results/s/records/batch_2/events.log")

@@ -54,7 +54,7 @@ def check(survey: Survey, due: Sequence[Wanted], settings: Settings) -> Iterator
             packed = 0 if "stored_at" in outcome else outcome["tarball_bytes"]
             unpacked = outcome.get("unpacked_bytes", outcome["tarball_bytes"])
             done.setdefault(item.run.command.key, []).append((packed, unpacked))
-    if not done:
+    if not (done and due):
         return
     typical = {key: _mean(some) for key, some in done.items()}
     usual = _mean(list(typical.values()))

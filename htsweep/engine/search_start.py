@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from htsweep import backends
-from htsweep.engine import orders
+from htsweep.engine import orders, plan
 from htsweep.engine.advance import advance
 from htsweep.engine.dispatch import Order, Sent, dispatch
 from htsweep.engine.searches import books, standing, steering
@@ -21,14 +21,14 @@ from htsweep.store.batch import Batch, Request, SearchEnd
 from htsweep.values import Wanted, distinct
 
 
-def start(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], backend: str, request: Request) -> Sent:
+def start(tracker: Tracker, survey: Survey, made: Plan, due: list[Wanted], backend: str, request: Request) -> Sent:
     """Send the runs that are due. Where no scheduler can wake us for the later ones, stay until the end."""
-    if not due and _is_finished(survey, plan):
+    if not due and _is_finished(survey, made):
         return Sent(tracker, survey)
-    staged = orders.staged(tracker, survey, plan, _to_stage(plan), backend, rerun=False)
+    staged = orders.staged(tracker, survey, made, _to_stage(made), backend, rerun=False)
     if not tracker.write:
         return dispatch(tracker, survey, [_narrowed(order, due) for order in staged])
-    batch = _standing_order(tracker, survey, plan, staged, request)
+    batch = _standing_order(tracker, survey, made, staged, request)
     if tracker.backend(backend).wakes:
         return _first_step(tracker, survey, batch, due)
     try:
@@ -38,33 +38,33 @@ def start(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], backe
             steering.end(tracker, batch, SearchEnd("interrupted"))
 
 
-def _is_finished(survey: Survey, plan: Plan) -> bool:
+def _is_finished(survey: Survey, made: Plan) -> bool:
     found = standing.of(survey.store, list(survey.runs.values()), survey.searching)
-    return bool(found and found.search == plan.search and found.state == "finished")
+    return bool(found and found.search == made.search and found.state == "finished")
 
 
-def _to_stage(plan: Plan) -> list[Wanted]:
+def _to_stage(made: Plan) -> list[Wanted]:
     """Where runs have inputs of their own, those of every run that may come to be wanted."""
-    assert plan.search
-    if not run_inputs.patterns(plan.sweep.settings.inputs):
-        return list(plan.runs)
-    commands = distinct(command for command, _ in plan.runs)
-    return [(command, seed) for command in commands for seed in (*plan.search.seeds, *plan.search.fresh)]
+    assert made.search
+    if not run_inputs.patterns(made.sweep.settings.inputs):
+        return list(made.runs)
+    commands = distinct(command for command, _ in made.runs)
+    return [(command, seed) for command in commands for seed in (*made.search.seeds, *made.search.fresh)]
 
 
 def _narrowed(order: Order, due: Sequence[Wanted]) -> Order:
     return replace(order, runs=[run for run in due if run[0].variant == order.runs[0][0].variant])
 
 
-def _standing_order(tracker: Tracker, survey: Survey, plan: Plan, staged: list[Order], request: Request) -> Batch:
+def _standing_order(tracker: Tracker, survey: Survey, made: Plan, staged: list[Order], request: Request) -> Batch:
     """The batch of the search. The one that is under way serves if it is just the same, and its scheduler wakes it."""
-    assert plan.search
+    assert made.search
     first, runner = staged[0], tracker.backend(staged[0].backend)
     variants = [
         Variant(order.runs[0][0].variant, order.payload, runner.settled(survey.store.project, order.settings).typed)
         for order in staged
     ]
-    mandate, before = Mandate(plan.search, first.backend, tuple(variants)), survey.search if survey.searching else None
+    mandate, before = Mandate(made.search, first.backend, tuple(variants)), survey.search if survey.searching else None
     if before and runner.wakes and books.mandate(before) == mandate:
         return before
     waker = first.backend if runner.wakes else backends.ATTENDED
@@ -78,7 +78,7 @@ def _standing_order(tracker: Tracker, survey: Survey, plan: Plan, staged: list[O
 def _first_step(tracker: Tracker, survey: Survey, batch: Batch, due: list[Wanted]) -> Sent:
     """A search whose first runs are refused does not stay behind to offer them again and again."""
     try:
-        sent = steering.step(tracker, survey, first=due)
+        sent = steering.step(tracker, survey, first=plan.due(due, survey))  # less what another command has sent
     except HtsweepError as problem:
         steering.end(tracker, batch, SearchEnd("stopped", str(problem), problem.hint))
         raise

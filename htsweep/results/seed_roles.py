@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
-from htsweep import params
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Record, group
 from htsweep.units import plural
@@ -39,13 +38,15 @@ def only(data: Dataset, role: str) -> Dataset:
             remarks.append(f"{sweep}: {_MEANING[best[0]]}")
         if best == (CONFIRMING,):
             remarks += _unconfirmed(data, by_role.get((CHOOSING,), []), by_role[best])
-    rows = {id(record.params): _without_role(record.params) for record in kept}  # seeds go on sharing theirs
-    records = [replace(record, params=rows[id(record.params)]) for record in data.records if record in kept]
-    return replace(data, records=records, remarks=[*data.remarks, *remarks], parent=None)
+    records = _without_roles([record for record in data.records if record in kept])
+    unfiltered = _without_roles(data.unfiltered)
+    return replace(data, records=records, unfiltered=unfiltered, remarks=[*data.remarks, *remarks], parent=None)
 
 
-def _without_role(row: params.Params) -> params.Params:
-    return {name: value for name, value in row.items() if name != ROLE}
+def _without_roles(records: list[Record]) -> list[Record]:
+    rows = {id(record.params): record.params for record in records}
+    rows = {key: {name: value for name, value in row.items() if name != ROLE} for key, row in rows.items()}
+    return [replace(record, params=rows[id(record.params)]) for record in records]
 
 
 def _unconfirmed(data: Dataset, choosing: list[Record], confirming: list[Record]) -> Iterator[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 # Of a false verdict, for normal scores. The rest of the 5% that the manual states is room for scores that are not.
-RISK = 0.04
+RISK = 0.03
 _POINTS = 400  # of the grid over which a density is integrated
 
 

@@ -65,11 +65,11 @@ def _next_wave(course: Course, question: str, trials: list[study.Tried]) -> Deci
     if count < min(math.ceil(tune.parallel / 2), left):
         raise Pending
     at_random = max(tune.parallel, sum(base.samples for base in bases))
-    scores = _scores(course, runs, len(trials) < at_random) if trials else Scores({})
-    if len(trials) < at_random:
-        drawn = list(itertools.islice(_at_random(bases), len(trials), min(len(trials) + count, at_random)))
+    scores = _scores(course, runs, can_do_without=len(runs) < at_random) if trials else Scores({})
+    if len(trials) < at_random or not scores.values:
+        drawn = list(itertools.islice(_at_random(bases), len(trials), len(trials) + count))
         return Decision(
-            question, course.group.values, f"{plural(len(drawn), 'setting')} drawn at random", trials=tuple(drawn)
+            question, course.group.values, f"{plural(count, 'setting')} drawn at random", trials=tuple(drawn)
         )
     results = {command.key: course.entry(command, [seed], scores) for command, _ in runs if command.key not in busy}
     drawn = study.ask(bases, trials, results, scores.lower, count)

@@ -81,8 +81,11 @@ def drawn_races(tune: Tune, commands: Sequence[Command], space: Space) -> list[G
 def comparisons(rules: UntilDecided, commands: Sequence[Command]) -> list[Group]:
     """A group for each task, with a command for each method."""
     between = rules.between
+    methods = _grouped(commands, between)
+    if len(methods) == 1:
+        raise HtsweepError(f"every command has {methods[0].title}, so there is nothing to decide", "add another method")
     if rules.for_each is None:
-        names = _shared_by(_grouped(commands, between), between)
+        names = _shared_by(methods, between)
     else:
         names = resolved(rules.for_each, commands, f"{rules.place}until_decided.for_each")
     groups = _grouped(commands, [name for name in dict.fromkeys([*names, *_apart(commands)]) if name not in between])

@@ -1,0 +1,87 @@
+"""`best` of sweeps that were not raced."""
+
+import pytest
+
+import htsweep
+from htsweep.errors import HtsweepError
+from htsweep.sweeps.seeds import as_given, without_own_seed
+
+# A file for each task and rate has each seed's score, or `crash`.
+PROGRAM = """
+IFS=, read -ra scores < "scores/$2-$4"
+[[ ${scores[HTSWEEP_SEED]} == crash ]] && exit 1
+mkdir -p results; printf 'step,return\\n1,0\\n2,%s\\n' "${scores[HTSWEEP_SEED]}" > "results/$HTSWEEP_RUN.csv"
+"""
+
+
+def ran(lab, scores, seeds=3):
+    lab.write("p.sh", PROGRAM)
+    for (task, rate), own in scores.items():
+        lab.write(f"scores/{task}-{rate}", f"{own}\n")
+    lab.sweep(*(f"bash p.sh --env {task} --lr {rate}" for task, rate in scores))
+    lab.cli("submit", "s", seeds, status=None)
+    return lab
+
+
+def test_each_task_has_its_winner_rivals_and_warnings(local):
+    scores = {("a", 1): "1,2,3", ("a", 2): "8,10,12", ("a", 3): "7,9,11"}
+    ran(local, scores | {("b", 1): "5,5,6", ("b", 2): "1,1,2", ("b", 3): "99,crash,99"})
+    first, second = found = local.json("best", "s")["best"]
+    assert [first[key] for key in ("group", "params", "score", "confirmed")] == [{"env": "a"}, {"lr": 2}, 10, None]
+    assert first["rivals"] == [{"params": {"lr": 3}, "score": 9}] and first["edges"] == {}
+    assert (second["params"], second["rivals"], second["edges"]) == ({"lr": 1}, [], {"lr": "lowest"})
+    said = local.said("best", "s")
+    assert said.count("optimistic") == 2 and "lr=1 is at the edge" in said and "close: 9 with lr=3" in said
+    assert htsweep.best("s", project=local.root) == found
+
+    assert [one["params"] for one in local.json("best", "s", "--goal", "min")["best"]] == [{"lr": 1}, {"lr": 2}]
+    assert [one["params"] for one in local.json("best", "s", "--for-each", "none")["best"]] == [{"env": "a", "lr": 2}]
+    local.cli("best", "s", "-w", "env=b", "-o", "commands/final.txt")
+    assert (local.root / "commands/final.txt").read_text() == "0.25,0.1,bash*p.sh*--env*b*--lr*1\n"
+    assert "itself" in local.cli("best", "s", "-o", "commands/s.txt", status=2)
+
+
+def test_a_setting_with_few_seeds_does_not_lead_by_luck(local):
+    ran(local, {("a", 1): "1,2,3", ("a", 2): "2,nan,4"})
+    ran(local, {("a", 3): "99"}, seeds=1)
+    (found,) = htsweep.best("s", project=local.root)
+    assert found["params"] == {"lr": 1}
+
+
+@pytest.mark.parametrize(("peak", "edges"), [(1, {"lr": "lowest"}), (3, {}), (30, {"lr": "highest"})])
+def test_the_edge_of_a_drawn_range_is_on_its_own_scale(local, peak, edges):
+    ran(local, {("a", 2**power): -abs(power - peak) for power in range(32)}, seeds=1)
+    assert htsweep.best("s", project=local.root)[0]["edges"] == edges
+
+
+def test_a_winners_own_seed_makes_way_for_others():
+    assert without_own_seed(["t", "--seed", "3", "--x", ""], []) == ("t", "--seed", "{seed}", "--x", "")
+    assert without_own_seed(["t", "seed=3"], ["seed={seed}"]) == ("t", "seed={seed}")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("10", 10),
+        ("100-103", (100, 101, 102, 103)),
+        ("3,8,11", (3, 8, 11)),
+        ("3, 8, 3", (3, 8)),
+        ("7,", (7,)),
+        ("0-0", (0,)),
+        ("1\u20132,4294967295", (1, 2, 4294967295)),
+        ([5, 1], (5, 1)),
+    ],
+)
+def test_seeds_are_a_count_or_names(typed, meant):
+    assert as_given(typed) == meant
+
+
+@pytest.mark.parametrize("typed", ["9-3", "1,x", "-1", "1-", "0", 0, [], [-1], [0.5], "1,000", "0-99999999999"])
+def test_other_seeds_are_refused(typed):
+    with pytest.raises(HtsweepError, match="seeds"):
+        as_given(typed)
+
+
+def test_a_line_with_its_own_seed_takes_none_by_name(local):
+    local.sweep("t.py --seed 5")
+    assert "sets its own seed" in local.cli("submit", "s", "7,", status=2)

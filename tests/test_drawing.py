@@ -1,0 +1,151 @@
+"""Races whose settings Optuna draws, through the planner alone."""
+
+import math
+import statistics
+import sys
+
+import pytest
+from replay import Replay
+
+from htsweep import params, planners
+from htsweep.config.project import Project
+from htsweep.errors import HtsweepError
+from htsweep.planners.base import Known
+from htsweep.states import RunStatus
+from htsweep.sweeps import catalog
+
+SWEEP = """
+command: t
+sweep_params: {env: [a]}
+random:
+  params:
+    lr: {log_uniform: [1e-6, 1]}
+    layers: {int_uniform: [1, 8]}
+    act: {choice: [relu, tanh]}
+derived: {width: "{{ layers * 10 }}"}
+tune: {sampler: optuna, trials: 60, parallel: 10, confirm: 2}
+"""
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def made(more="", **overrides):
+        (tmp_path / "s.yaml").write_text(SWEEP + more)
+        sweep = catalog.load(Project(tmp_path), str(tmp_path / "s.yaml"), overrides)
+        return planners.plan(sweep, 1, Known())
+
+    return made
+
+
+def of(command):
+    return params.configurations([command])[command]
+
+
+def hill(command, seed):
+    own = of(command)
+    return -((math.log10(own["lr"]) + 4) ** 2) - abs(own["layers"] - 3) - 2 * (own["act"] == "relu")
+
+
+def first_seeds(replay):
+    return [item.run.command for item in replay.runs.values() if item.run.seed == 0]
+
+
+def test_the_first_wave_is_the_sweeps_own_random_search(plan):
+    drawn, plain = plan(), plan(tune="off")
+    assert len(drawn.runs) == 10 and drawn.runs == plain.runs
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_later_waves_go_where_the_scores_are_better_and_the_best_are_raced(plan, lower):
+    replay = Replay(lambda command, seed: hill(command, seed) * (-1 if lower else 1), lower)
+    (course,) = replay.finish(plan().search)
+    commands = first_seeds(replay)
+    at_random = [command for command, _ in plan(tune="off", samples="60").runs]
+    assert len(commands) == 60 and len(replay.runs) == 60 + 8 * 2 + 3 * 2 + 2
+    assert (
+        statistics.fmean(hill(one, 0) for one in commands[30:])
+        > statistics.fmean(hill(one, 0) for one in at_random) / 2
+    )
+    assert hill(course.winner, 0) == max(hill(one, 0) for one in commands)
+    assert all(type(own["layers"]) is int and own["width"] == 10 * own["layers"] for own in map(of, commands))
+
+
+def test_the_same_records_give_the_same_draws(plan):
+    one, other = Replay(hill), Replay(hill)
+    for replay in (one, other):
+        replay.finish(plan(**{"tune.trials": "20"}).search)
+    assert one.decisions == other.decisions and any("Optuna" in made.reason for made in one.decisions.values())
+
+
+def test_no_more_are_under_way_than_parallel_says(plan):
+    class Slow(Replay):
+        def ending(self, run):
+            return RunStatus(run, "running")
+
+    search, replay = plan().search, Slow(hill)
+    for ended, expected in ((0, 10), (4, 10), (6, 16)):
+        for item in list(replay.runs.values())[:ended]:
+            replay.runs[item.run.key] = Replay.ending(replay, item.run)
+        replay.finish(search)
+        assert len(replay.runs) == expected
+
+
+def test_settings_that_fail_or_are_excluded_are_avoided(plan):
+    def program(command, seed):
+        return math.nan if of(command)["lr"] > 1e-3 else -of(command)["lr"]
+
+    replay = Replay(program)
+    replay.finish(plan("exclude: [{when: '{{ layers > 6 }}'}]").search)
+    commands = list(map(of, first_seeds(replay)))
+    assert max(own["layers"] for own in commands) <= 6 and len(commands) > 45
+    assert sum(own["lr"] > 1e-3 for own in commands[-25:]) <= 5
+
+
+def test_more_trials_and_a_wider_range_go_on_from_those_drawn(plan):
+    replay = Replay(hill)
+    replay.finish(plan(**{"tune.trials": "20"}).search)
+    before = first_seeds(replay)
+    replay.finish(plan(**{"tune.trials": "30", "random.params.layers.int_uniform": "[2, 20]"}).search)
+    assert first_seeds(replay)[:20] == before and len(first_seeds(replay)) == 30
+
+
+def test_each_race_draws_its_own_and_a_fixed_setting_joins(plan):
+    more = "join: [{base_params: {env: a, lr: 1e-4, layers: 3, act: tanh}}]\n"
+    replay = Replay(hill)
+    first, second = replay.finish(
+        plan(more, batch="[1, 2]", **{"sweep_params.env": "[a, b]", "tune.trials": "30"}).search
+    )
+    drawn = [(own["env"], own.get("batch")) for own in map(of, first_seeds(replay))]
+    assert [sum(env == one for env, _ in drawn) for one in "ab"] == [31, 30] and len(set(drawn)) == 5
+    assert of(first.winner)["lr"] == 1e-4 and of(second.winner)["env"] == "b"
+
+
+def test_a_missing_metric_stops_the_drawing(plan):
+    class Lacking(Replay):
+        def _scores(self, search, runs):
+            raise HtsweepError("there is no metric")
+
+    replay = Lacking(hill)
+    (course,) = replay.finish(plan(**{"tune.parallel": "4"}).search)
+    assert len(replay.runs) == 4 and "no metric" in str(course.problem)
+
+
+def test_what_is_drawn_cannot_part_the_races(plan):
+    with pytest.raises(HtsweepError, match="act is drawn"):
+        plan(**{"tune.for_each": "act"})
+
+
+def test_optuna_is_asked_for_by_name(plan, monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    with pytest.raises(HtsweepError, match="needs Optuna") as caught:
+        plan()
+    assert caught.value.hint == "pip install optuna"
+
+
+def test_whole_number_ranges_reach_both_ends(plan):
+    ranges = {"random.params.n.int_log_uniform": "[1, 1000]", "samples": "4000", "tune": "off"}
+    drawn = [of(command) for command, _ in plan(**ranges).runs]
+    assert {own["layers"] for own in drawn} == set(range(1, 9))
+    assert 0.45 < sum(own["n"] <= 31 for own in drawn) / len(drawn) < 0.55 and min(own["n"] for own in drawn) == 1
+    with pytest.raises(HtsweepError, match="both whole numbers"):
+        plan(**{"random.params.layers.int_uniform": "[1, 2.5]"})

@@ -1,0 +1,347 @@
+"""Searches from the command line: what is sent, stored and shown, here and on a pool."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from conftest import until
+
+import htsweep
+
+pytestmark = pytest.mark.slow
+
+# Scores 10 * x on the seeds that choose, and 1 less on those that confirm. Each start is tallied.
+PROGRAM = """
+flag() { local name=$1; shift; while [[ $# -gt 0 && $1 != "$name" ]]; do shift; done; echo "${2:-}"; }
+x=$(flag --x "$@") outside=OUTSIDE
+echo "$HTSWEEP_RUN" >> "$outside/tally"
+while [[ -e $outside/hold-$x-$HTSWEEP_SEED || -e $outside/hold-$HTSWEEP_SEED ]]; do sleep 0.1; done
+[[ -e $outside/crash-$x ]] && exit 3
+[[ -e $outside/ill-$x ]] && rm "$outside/ill-$x" && kill -ILL $$
+mkdir -p results
+score=$((10 * x + HTSWEEP_SEED % 2 - HTSWEEP_SEED / 1000))
+printf 'step,return,loss\\n1,0,9\\n2,%s,%s\\n' "$score" "$x" > "results/$HTSWEEP_RUN.csv"
+"""
+SMALL = "tune: {seeds: [1, 2, 3], keep: [3, 2], confirm: 2}\nfollow_interval: 1\n"
+
+
+def described(lab, xs=range(1, 6), tasks="a", settings=SMALL):
+    lab.write("p.sh", PROGRAM.replace("OUTSIDE", str(lab.outside)))
+    lab.sweep(*(f"bash p.sh --env {task} --x {x}" for task in tasks for x in xs))
+    lab.settings(settings)
+    return lab
+
+
+def mark(lab, name):
+    (lab.outside / name).touch()
+    return lab.outside / name
+
+
+def sent(lab, name="s"):
+    """Each x's seeds, from the manifests."""
+    found = {}
+    for batch in lab.batches(name):
+        for _, index, seed in batch["runs"]:
+            found.setdefault(int(batch["commands"][index]["argv"][-1]), []).append(seed)
+    return found
+
+
+def winners(lab, *words):
+    return [(one["group"], one["params"], one["score"], one["confirmed"]) for one in lab.json("best", *words)["best"]]
+
+
+def rows(lab, *words):
+    lab.cli(*words, "--format", "json")
+    return json.loads(lab.stdout)["rows"]
+
+
+def ending(lab):
+    found = sorted(lab.results().glob("records/batch_*/ended.json"), key=lambda path: int(path.parent.name[6:]))
+    return json.loads(found[-1].read_text())["how"] if found else None
+
+
+def queued(lab):
+    return lab.condor("condor_q", "-constraint", f'regexp("^{lab.outside}/", Iwd)', "-af", "JobUniverse").split()
+
+
+RACED = {1: [0], 2: [0], 3: [0, 1], 4: [0, 1, 2], 5: [0, 1, 2, 1000, 1001]}
+WINNER = [({}, {"x": 5}, pytest.approx(50 + 1 / 3), 49.5)]
+
+
+def test_a_race_runs_to_its_end_on_every_backend(anywhere):
+    described(anywhere, settings=SMALL.partition("\n")[0] if "follow_interval" in anywhere.extra else SMALL)
+    assert "search finished" in anywhere.cli("submit", "s", "--wait")
+    assert sent(anywhere) == RACED and winners(anywhere, "s") == WINNER
+    batches = anywhere.batches()
+    assert "nothing to submit" in anywhere.cli("submit", "s") and anywhere.batches() == batches
+
+
+def test_show_and_a_dry_run_give_the_plan_and_change_nothing(local):
+    before = described(local, range(128), "ab", "tune: {for_each: env}").tree()
+    assert "360 runs in all, 28% of the 1,280 of a grid with 5 seeds" in local.said("show", "s")
+    assert [stage["runs"] for stage in local.json("show", "s")["search"]["plan"]] == [256, 64, 20, 20]
+    assert "would send 256 runs" in local.cli("submit", "s", "--dry-run")
+    assert local.tree() == before
+
+
+def test_runs_that_are_done_count_and_added_settings_join(local):
+    described(local, range(1, 5))
+    assert "is not raced" in local.cli("submit", "s", 1)
+    assert "search" not in local.json("status", "s")
+    local.cli("submit", "s")
+    assert winners(local, "s")[0][1] == {"x": 4}
+    described(local).cli("submit", "s")
+    assert sent(local) == RACED | {2: [0, 1], 3: [0, 1, 2], 4: RACED[5]} and winners(local, "s") == WINNER
+    assert local.tallied() == list(range(16))
+
+
+def test_options_of_a_search_hold_until_seeds_are_given(local):
+    described(local, [1, 2], settings="").cli("submit", "s", "-s", "tune.seeds=1,2", "-s", "tune.confirm=1")
+    described(local, [1, 2, 3], settings="").cli("submit", "s")
+    assert sent(local)[3] == [0, 1, 1000]
+    assert "leave out the seeds" in local.cli("submit", "s", 3, "-s", "tune.confirm=1", status=2)
+    assert "another name" in local.cli("submit", "s", "--rerun", status=2)
+    local.cli("submit", "s", 3)
+    assert sent(local)[1] == [0, 1, 2]
+
+
+def test_a_trial_starts_no_search(local):
+    assert "start no search" in described(local).cli("submit", "s", "--limit", 2)
+    assert local.counts() == {"done": 2, "new": 3} and ending(local) is None
+
+
+def test_a_metric_that_no_run_has_stops_it_with_one_message(local):
+    described(local, tasks="ab", settings=SMALL.replace("confirm", "metric: retrun, confirm"))
+    said = local.cli("submit", "s", status=2)
+    assert said.count("no metric 'retrun'") == 1 and "did you mean 'return'" in said and "htsweep.yaml:2" in said
+    assert local.counts() == {"done": 10} and "search stopped" in local.cli("status", "s", "--wait", status=1)
+    described(local, tasks="ab", settings=SMALL.replace("confirm", "metric: loss, confirm")).cli("submit", "s")
+    assert winners(local, "s") == [({"env": task}, {"x": 1}, 1, 1) for task in "ab"]
+    assert winners(local, "s", "-m", "return")[0][1:] == ({"x": 3}, 30.5, None)
+
+
+def test_a_crash_counts_and_a_machines_fault_does_not(local):
+    described(local, range(1, 7), settings=SMALL + "recovery: {machine_retries: 0}")
+    crash = mark(local, "crash-6")
+    mark(local, "ill-5")
+    local.cli("submit", "s", status=1)
+    assert sent(local) == RACED | {5: [0, *RACED[5]], 6: [0]} and winners(local, "s") == WINNER
+    crash.unlink()
+    local.cli("retry", "s")
+    assert local.json("status", "s")["search"]["state"] == "reopened"
+    local.cli("submit", "s")
+    assert winners(local, "s")[0][1] == {"x": 6}
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_race_that_is_interrupted_goes_on_with_the_same_command(local, how):
+    hold = mark(described(local), "hold-4-1")
+    child = local.start("submit", "s")
+    until(lambda: (local.outside / "tally").exists() and len(local.tallied()) == 8)
+    assert local.json("status", "s")["search"]["groups"][0]["stage"] == "round 2 of 3"
+    child.send_signal(how)
+    child.wait()
+    hold.unlink()
+    until(lambda: "running" not in local.counts())
+    batches = local.batches()
+    assert "search interrupted" in local.cli("status", "s") and local.batches() == batches
+    local.cli("submit", "s")
+    assert winners(local, "s") == WINNER and len(list(local.results().glob("records/decisions/*"))) == 3
+
+
+def test_cancel_ends_the_whole_search(lab):
+    hold = mark(described(lab), "hold-1")
+    child = lab.start("submit", "s")
+    until(lambda: (lab.outside / "tally").exists() and len(lab.tallied()) > 5)
+    assert "round 2 of 3" in lab.cli("status", "s")
+    assert "ended the search" in lab.cli("cancel", "s", "--now")
+    child.wait()
+    hold.unlink()
+    assert "search cancelled" in lab.cli("status", "s", "--wait", status=1)
+    assert lab.counts() == {"done": 5, "cancelled": 3}
+    if lab.backend == "condor":
+        until(lambda: not queued(lab))
+    lab.cli("submit", "s", "--wait")
+    assert winners(lab, "s") == WINNER
+
+
+def test_two_commands_at_once_run_nothing_twice(lab):
+    described(lab)
+    children = [lab.start("submit", "s", "--wait") for _ in range(2)]
+    assert [child.communicate() and child.returncode for child in children] == [0, 0]
+    assert sent(lab) == RACED and lab.tallied() == list(range(12))
+
+
+def ours(lab):
+    """The processes of htsweep's on the access point that work on this project."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            words, folder = (process / "cmdline").read_bytes().split(b"\0"), os.readlink(process / "cwd")
+        except OSError:
+            continue
+        if any(word.startswith(b"htsweep") for word in words) and folder.startswith(str(lab.root)):
+            found.append(int(process.name))
+    return found
+
+
+@pytest.mark.alone
+def test_nobody_watches_a_race_through_a_killed_wake_and_a_restarted_scheduler(pool):
+    described(pool, settings=SMALL.replace("interval: 1", "interval: 3"))
+    pool.forked = False
+    holds = [mark(pool, "hold-1"), mark(pool, "hold-2")]
+    assert "queued 5 runs" in pool.cli("submit", "s")
+    pool.write("p.sh", "exit 1")
+    (pool.root / "commands/s.txt").unlink()
+    until(lambda: (pool.outside / "tally").exists() and len(pool.tallied()) == 8)
+
+    looks = [time.sleep(0.1) or bool(ours(pool)) for _ in range(80)]
+    assert True in looks and looks.count(False) > 20
+    until(lambda: [os.kill(process, signal.SIGKILL) for process in ours(pool)])
+    born = pool.condor("condor_status", "-schedd", "-af", "DaemonStartTime")
+    pool.condor("condor_restart", "-fast", "-daemon", "schedd")
+    until(lambda: subprocess.getoutput("condor_status -schedd -af DaemonStartTime") not in ("", born.strip()))
+    for hold in holds:
+        hold.unlink()
+
+    until(lambda: ending(pool), 300)
+    until(lambda: not queued(pool))
+    assert ending(pool) == "finished" and not ours(pool)
+    assert sent(pool) == RACED and pool.tallied() == list(range(12)) and winners(pool, "s") == WINNER
+
+
+def test_wakes_that_race_and_are_killed_decide_once(pool):
+    described(pool, settings=SMALL.replace("interval: 1", "interval: 1h"))
+    pool.cli("submit", "s")
+    command, delay = [sys.executable, "-m", "htsweep.ops.stages", pool.root, "s", "1"], 0.0
+    deadline = time.monotonic() + 300
+    while not ending(pool) and time.monotonic() < deadline:
+        doomed, other = (subprocess.Popen(command, env=pool.env, stderr=subprocess.PIPE) for _ in range(2))
+        time.sleep(delay := (delay + 0.37) % 1.5)
+        doomed.kill()
+        doomed.communicate()
+        assert b"Traceback" not in other.communicate()[1]
+    assert sent(pool) == RACED and pool.tallied() == list(range(12)) and winners(pool, "s") == WINNER
+
+
+def test_a_straggler_does_not_hold_up_the_race(pool):
+    hold = mark(described(pool, settings=SMALL.replace("confirm", "patience: 20s, confirm")), "hold-1-0")
+    pool.cli("submit", "s")
+    until(lambda: ending(pool), 400)
+    assert sent(pool)[1][:2] == [0, 1] and winners(pool, "s")[0][1] == {"x": 5}
+    hold.unlink()
+
+
+def test_a_search_whose_first_runs_are_refused_does_not_stay_behind(pool):
+    described(pool, settings=SMALL + "submit: {+Broken: '1 +'}")
+    assert "condor_submit failed" in pool.cli("submit", "s", status=1)
+    until(lambda: not queued(pool))
+
+
+def test_later_rounds_keep_their_side_and_get_their_own_inputs(local):
+    described(local, [1, 2], settings="tune: {seeds: [1, 2], confirm: 1}\ninputs: ['data/{seed}.txt']\n")
+    for seed in (0, 1, 1000):
+        local.write(f"data/{seed}.txt", str(seed))
+    script = (local.root / "p.sh").read_text() + "cat data/$HTSWEEP_SEED.txt\n"
+    local.write("p.sh", script + "echo old")
+    old = local.commit()
+    local.write("p.sh", script + "echo new")
+    local.cli("submit", "s", "-s", f"sides={{old: {{commit: '{old}'}}, new: {{}}}}")
+    runs = local.runs()
+    assert len(runs) == 10 and all(local.log(run["run"]) == f"{run['seed']}{run['params']['side']}\n" for run in runs)
+    local.cli("env", "clean", "--days", 0)
+    assert len(list(local.root.glob("staging/inputs-*"))) == 3
+
+
+def test_optuna_draws_from_the_stored_ranges(lab):
+    described(lab, settings="follow_interval: 1\nmemory: 0.25\ndisk: 0.1")
+    text = """
+        command: bash p.sh
+        random: {samples: 3, params: {x: {int_uniform: [1, 1000]}}}
+        tune: {sampler: optuna, trials: 6, parallel: 3, seeds: [1, 2], keep: [2], confirm: 1}
+    """
+    lab.write("experiments/o.yaml", text)
+    lab.cli("submit", "o", "--wait")
+    seeds = sent(lab, "o")
+    assert seeds[max(seeds)] == [0, 1, 1000] and winners(lab, "o")[0][1] == {"x": max(seeds)}
+    waves = [json.loads(path.read_text()) for path in lab.results("o").glob("records/decisions/draw-*/*")]
+    drawn = [int(trial["values"]["x"]) for wave in waves for trial in wave["trials"]]
+    assert len(drawn) == 6 and set(drawn) == set(seeds) and any("Optuna" in wave["reason"] for wave in waves)
+    assert lab.counts("o") == {"done": len(seeds) + 3}
+
+
+def test_tables_and_plots_never_mix_the_two_kinds_of_seeds(local):
+    described(local, tasks="ab").cli("submit", "s")
+    found = [
+        (row["x"], row["seed-role"], row["seeds"], row["mean"]) for row in rows(local, "table", "s", "-w", "env=a")
+    ]
+    assert found[-2:] == [(5, "choosing", 3, pytest.approx(50 + 1 / 3)), (5, "confirming", 2, 49.5)]
+    assert [row["runs"] for row in rows(local, "table", "s", "--group", "env")] == [10, 2, 10, 2]
+    assert [row["a"] for row in rows(local, "table", "s", "--pivot", "env")] == [49.5]
+    assert [row["mean"] for row in rows(local, "table", "s", "--best-over", "x")] == [pytest.approx(50 + 1 / 3)] * 2
+    assert rows(local, "compare", "s", "x=4", "x=5")[0]["seeds"] == "3/3"
+
+    def drawn(**options):
+        figure = htsweep.plot("s", project=local.root, where="env=a", **options)
+        return figure.caption, [line.get_ydata()[-1] for line in figure.axes[0].lines if len(line.get_ydata()) > 1]
+
+    caption, ends = drawn()
+    assert ends == [49.5] and "fresh seeds" in caption
+    assert drawn(x="x", band="none")[1] == [pytest.approx(50 + 1 / 3)]
+    local.cli("report", "s")
+    assert "fresh seeds" in (local.results() / "report.html").read_text()
+
+
+def test_a_race_survives_a_bundle_a_new_name_and_the_loss_of_its_tarballs(local):
+    described(local).cli("submit", "s")
+    local.cli("bundle", "s", "-o", "s.tar.gz")
+    local.cli("rename", "s", "t")
+    for tarball in local.results("t").glob("*.tar.gz"):
+        tarball.unlink()
+    shutil.rmtree(local.results("t") / "records/cache")
+    assert winners(local, "s.tar.gz") == winners(local, "t") == WINNER
+    described(local, range(1, 7))
+    (local.root / "commands/s.txt").replace(local.root / "commands/t.txt")
+    local.cli("submit", "t")
+    assert winners(local, "t")[0][1] == {"x": 6}
+
+
+def test_remove_ends_a_search_first(pool):
+    mark(described(pool), "hold-0")
+    pool.cli("submit", "s")
+    assert "has live runs" in pool.cli("rename", "s", "t", status=2)
+    pool.cli("remove", "s", "--yes")
+    until(lambda: not queued(pool))
+
+
+def test_the_winners_run_on_seeds_by_name_whatever_the_project_tunes(local):
+    described(local, tasks="ab").cli("submit", "s")
+    local.cli("best", "s", "-o", "commands/final.txt")
+    assert "not raced" not in local.cli("submit", "final", "100-102")
+    local.cli("submit", "final", "3,8,101")
+    assert [run["seed"] for run in local.runs("final")] == [100, 101, 102, 100, 101, 102, 3, 8, 3, 8]
+    assert "nothing to submit" in local.cli("submit", "final")
+    assert htsweep.submit("final", range(102, 104), project=local.root).count == 2
+    assert local.counts("final") == {"done": 12}
+
+
+def test_seeds_are_added_until_compare_has_its_verdict(lab):
+    described(lab, settings="follow_interval: 1\nruns_per_job: 5")
+    lab.sweep(*(f"bash p.sh --env {task} --algo {algo} --x {x}" for task, algo, x in ("ap1", "aq9", "bp3", "bq3")))
+    lab.cli("submit", "s", "100-104", "--until-decided", "algo", "--max-seeds", 8, "--wait")
+    assert {x: sorted(set(seeds)) for x, seeds in sent(lab).items()} == {
+        1: list(range(100, 105)), 9: list(range(100, 105)), 3: list(range(100, 108)),
+    }  # fmt: skip
+    verdicts = [("a", "5/5", 80, "B is better"), ("b", "8/8", 0, "cannot be told apart")]
+    for more in ([], ["algo=p", "algo=q"], ["-m", "return"]):
+        found = rows(lab, "compare", "s", *more)
+        assert [(row["env"], row["seeds"], row["B-A"], row["verdict"]) for row in found] == verdicts
+    assert [row["env"] for row in rows(lab, "compare", "s", "-w", "env=b")] == ["b"]
+    assert "only its verdicts allow for that" in lab.said("compare", "s", "-m", "loss")
+    assert "nothing to submit" in lab.cli("submit", "s")
