@@ -10,6 +10,7 @@ from conftest import REPOSITORY
 from htsweep.backends.azure.options import Options as Azure
 from htsweep.backends.osmo.workflow import Options as Osmo
 from htsweep.config.schema import keys
+from htsweep.config.searches import Tune, UntilDecided
 from htsweep.config.settings import Environment, Recovery, Settings
 from htsweep.config.site import Site
 
@@ -31,6 +32,17 @@ def test_a_first_sweep_on_chtc_trains_from_a_built_environment(chtc):
     shutil.rmtree(chtc.root / "staging")
 
 
+@pytest.mark.slow
+def test_the_page_on_tuning_prints_what_it_shows(local):
+    page = (REPOSITORY / "docs/tuning.md").read_text()
+    shutil.copytree(REPOSITORY / "examples", local.root / "examples")
+    script = re.findall(r"```sh\n(.*?)```", page, re.S)[0]
+    done = subprocess.run(["bash", "-ec", script], cwd=local.root, env=local.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    shown = [line for block in re.findall(r"```text\n(.*?)```", page, re.S) for line in block.splitlines()]
+    assert [line for line in shown if not line.startswith(("$", "...")) and line not in done.stdout] == []
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -41,7 +53,7 @@ def test_links_lead_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], anchor
 
 
-@pytest.mark.parametrize("section", [Settings, Recovery, Environment, Site, Osmo, Azure])
+@pytest.mark.parametrize("section", [Settings, Recovery, Environment, Site, Osmo, Azure, Tune, UntilDecided])
 def test_every_setting_is_described(section):
     text = "".join(page.read_text() for page in PAGES)
     assert [name for name in keys(section) if not re.search(rf"`{name}\b", text)] == []

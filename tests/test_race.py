@@ -176,12 +176,20 @@ def test_long_runs_are_waited_for_three_times_as_long():
         assert pool.seeds(19) == seeds
 
 
-def test_a_round_that_has_hardly_begun_is_never_cut():
-    search, pool = race(lines(20), patience="1"), Pool({(x, 0): "queued" for x in range(11)})
-    pool.wake(search)
+def test_a_straggler_holds_up_only_its_own_round():
+    search, pool = race(lines(20), patience="1"), Pool({(3, 0): "running"})
+    pool.finish(search)
+    pool.now = 2
+    assert pool.winner(search) == 19
+
+
+@pytest.mark.parametrize(("xs", "seeds", "decisions"), [(range(11), [0], 0), ([18, 19], [3, 4], 2)])
+def test_a_round_that_has_hardly_begun_is_never_cut(xs, seeds, decisions):
+    search, pool = race(lines(20), patience="1"), Pool({(x, seed): "queued" for x in xs for seed in seeds})
+    pool.finish(search)
     pool.now = 1e9
     (course,) = pool.finish(search)
-    assert not pool.decisions and not course.problem
+    assert len(pool.decisions) == decisions and not course.problem
 
 
 def test_a_decision_stands_whatever_arrives_later():

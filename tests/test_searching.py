@@ -191,6 +191,14 @@ def ours(lab):
     return found
 
 
+def killed(process):
+    try:
+        os.kill(process, signal.SIGKILL)
+    except ProcessLookupError:
+        return False
+    return True
+
+
 @pytest.mark.alone
 def test_nobody_watches_a_race_through_a_killed_wake_and_a_restarted_scheduler(pool):
     described(pool, settings=SMALL.replace("interval: 1", "interval: 3"))
@@ -203,7 +211,7 @@ def test_nobody_watches_a_race_through_a_killed_wake_and_a_restarted_scheduler(p
 
     looks = [time.sleep(0.1) or bool(ours(pool)) for _ in range(80)]
     assert True in looks and looks.count(False) > 20
-    until(lambda: [os.kill(process, signal.SIGKILL) for process in ours(pool)])
+    until(lambda: any(map(killed, ours(pool))))
     born = pool.condor("condor_status", "-schedd", "-af", "DaemonStartTime")
     pool.condor("condor_restart", "-fast", "-daemon", "schedd")
     until(lambda: subprocess.getoutput("condor_status -schedd -af DaemonStartTime") not in ("", born.strip()))
@@ -293,7 +301,7 @@ def test_tables_and_plots_never_mix_the_two_kinds_of_seeds(local):
 
     caption, ends = drawn()
     assert ends == [49.5] and "fresh seeds" in caption
-    assert drawn(x="x", band="none")[1] == [pytest.approx(50 + 1 / 3)]
+    assert drawn(x="x")[1][0] == pytest.approx(50 + 1 / 3)
     local.cli("report", "s")
     assert "fresh seeds" in (local.results() / "report.html").read_text()
 

@@ -25,7 +25,7 @@ def _subject(found: Standing) -> str:
 
 def plan(status: Status, found: Standing) -> Iterator[str]:
     search = found.search
-    yield from screen.wrap(f"the plan, of which the runs above are known so far: {_subject(found)}")
+    yield from screen.wrap(f"later runs depend on those above: {_subject(found)}")
     if search.tune and search.tune.sampler:
         yield from screen.wrap(
             f"each draws {search.tune.trials:,} settings with Optuna, {search.tune.parallel:,} at a time"

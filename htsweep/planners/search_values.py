@@ -45,6 +45,10 @@ class Search:
         assert rules
         return rules
 
+    def added(self, step: int) -> tuple[int, ...]:
+        """The seeds that a step of `counts` brings."""
+        return self.seeds[self.counts[step - 1] if step else 0 : self.counts[step]]
+
 
 @dataclass(frozen=True)
 class Ruling:

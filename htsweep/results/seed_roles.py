@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Record, group
+from htsweep.results.runs import SWEEP, Record, group
 from htsweep.units import plural
 
 ROLE, CHOOSING, CONFIRMING = "seed-role", "choosing", "confirming"  # a parameter of such runs, and its values
@@ -35,7 +35,7 @@ def only(data: Dataset, role: str) -> Dataset:
         best = max(by_role, key=lambda key: (any(one.done for one in by_role[key]), key == (role,)))
         kept.update(by_role[best])
         if best != (None,):
-            remarks.append(f"{sweep}: {_MEANING[best[0]]}")
+            remarks.append(f"{sweep}: {_MEANING[best[0]]}" if SWEEP in data.names else _MEANING[best[0]])
         if best == (CONFIRMING,):
             remarks += _unconfirmed(data, by_role.get((CHOOSING,), []), by_role[best])
     records = _without_roles([record for record in data.records if record in kept])

@@ -74,7 +74,7 @@ class Course:
         `terms` are what else it depends on. Other commands, seeds, scores or terms make it another question.
         """
         search = self.search
-        seeds = search.seeds[: search.counts[step]]
+        seeds, added = search.seeds[: search.counts[step]], search.added(step)
         runs = self.enter(stage, commands, seeds)
         kind = "-".join(stage.split()[:2])
         metric = [getattr(search.metric, name) for name in keys(Metric)]
@@ -85,15 +85,13 @@ class Course:
         if decision:
             self.decisions.append(decision)
             return decision
-        self.wait_for(runs)
+        self.wait_for([(command, seed) for command, seed in runs if seed in added])  # the others have had their time
         scores = self.scores(runs)
         entries = [self.entry(command, seeds, scores) for command in commands]
-        self._require_results(entries, seeds[search.counts[step - 1] if step else 0 :])
+        self._require_results(entries, added)
         blank = Decision(question, self.group.values, "", scores.name, scores.lower, scores.doubts)
-        return self.keep(self._with_reason(decide(blank, entries)))
-
-    def _with_reason(self, decision: Decision) -> Decision:
-        return replace(decision, reason=f"{self.stage}: {decision.reason}")
+        decision = decide(blank, entries)
+        return self.keep(replace(decision, reason=f"{stage}: {decision.reason}"))
 
     def _is_outdated(self, decision: Decision) -> bool:
         """Whether a run that it held against a setting has been sent again since, and has not failed again."""
@@ -125,7 +123,6 @@ class Course:
         return Entry(command, values, tuple(crashed), tuple(unscored), tuple(missing))
 
     def _require_results(self, entries: list[Entry], added: Sequence[int]) -> None:
-        """`added` are the seeds that this stage brought."""
         missing = sum(seed in entry.missing for entry in entries for seed in added)
         if 2 * missing > len(entries) * len(added):
             raise self.stuck(f"{plural(missing, 'run')} of {self.stage} were cancelled, or could not be run")

@@ -48,8 +48,7 @@ def follow(course: Course) -> None:
 
 def _cut(course: Course, step: int, count: int, decision: Decision, entries: list[Entry]) -> Decision:
     search, own = course.search, course.known.own
-    now, then = search.seeds[: search.counts[step]], search.seeds[: search.counts[step + 1]]
-    added = now[search.counts[step - 1] if step else 0 :]
+    added, next_seeds = search.added(step), search.added(step + 1)
 
     def states(command: Command, seeds: Sequence[int]) -> set[str]:
         return {own[command.key, seed].state if (command.key, seed) in own else "new" for seed in seeds}
@@ -67,7 +66,7 @@ def _cut(course: Course, step: int, count: int, decision: Decision, entries: lis
             return Ruling(entry, True, "too few of its runs have come back, through no fault of its own")
         if key not in place:
             return Ruling(entry, False, "it has no score")
-        if place[key] > count and states(entry.command, then).isdisjoint({"new", "cancelled"}):
+        if place[key] > count and states(entry.command, next_seeds).isdisjoint({"new", "cancelled"}):
             return Ruling(entry, True, f"{_standing(entry, place)}, but its next runs have been sent already")
         return Ruling(entry, place[key] <= count, _standing(entry, place))
 

@@ -19,9 +19,7 @@ Pair = frozenset[Key]
 def follow(course: Course) -> None:
     search, commands = course.search, course.group.commands
     if len(commands) == 1:  # no other method has this task
-        return course.wait_for(
-            course.enter(f"look 1 of {len(search.counts)}", commands, search.seeds[: search.counts[0]])
-        )
+        return course.wait_for(course.enter(f"look 1 of {len(search.counts)}", commands, search.added(0)))
     tests = sum(math.comb(len(group.commands), 2) for group in search.groups)
     undecided = {frozenset(pair) for pair in itertools.combinations((command.key for command in commands), 2)}
     for step in range(len(search.counts)):
