@@ -51,6 +51,7 @@ class Pool(Replay):
 
     def redo(self, x, seed):
         (key,) = [key for key, item in self.runs.items() if (x_of(item.run.command), item.run.seed) == (x, seed)]
+        self.sendings[key] += 1
         self.runs[key] = self.ending(self.runs[key].run)
 
     def seeds(self, x):
@@ -176,6 +177,16 @@ def test_long_runs_are_waited_for_three_times_as_long():
         assert pool.seeds(19) == seeds
 
 
+def test_a_setting_that_is_only_slow_is_waited_for_before_the_winner_is_named():
+    search, pool = race(lines(20)), Pool({(19, None): "running"})
+    for pool.now in range(0, 10 * 3600, 601):
+        assert pool.winner(search) is None
+    pool.fates = {}
+    for seed in range(5):
+        pool.redo(19, seed)
+    assert pool.winner(search) == 19
+
+
 def test_a_straggler_holds_up_only_its_own_round():
     search, pool = race(lines(20), patience="1"), Pool({(3, 0): "running"})
     pool.finish(search)
@@ -251,6 +262,17 @@ def test_a_crash_that_is_mended_brings_its_setting_back():
     pool.redo(19, 0)
     assert pool.winner(search) is None
     pool.fates = {}
+    pool.redo(19, 0)
+    assert pool.winner(search) == 19
+
+
+def test_so_does_a_run_that_ended_in_nan_and_is_run_again():
+    search, pool = (
+        race(lines(20)),
+        Pool(program=lambda command, seed: math.nan if x_of(command) == 19 else x_of(command)),
+    )
+    assert pool.winner(search) == 18
+    pool.program = lambda command, seed: x_of(command)
     pool.redo(19, 0)
     assert pool.winner(search) == 19
 

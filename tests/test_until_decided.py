@@ -8,8 +8,14 @@ import until_decided
 from replay import Replay, search_of
 from scipy import stats
 
+from htsweep import planners
+from htsweep.config.settings import read_settings
 from htsweep.errors import HtsweepError
+from htsweep.planners.base import Known
 from htsweep.results import sequential
+from htsweep.states import RunStatus
+from htsweep.sweeps.sweep import Sweep
+from htsweep.values import Command, Observation
 
 
 def search(lines, seeds=5, **rules):
@@ -71,6 +77,33 @@ def test_a_few_runs_that_fall_cleanly_apart_prove_nothing():
     replay = Replay(lambda command, seed: command.argv[4] == "p")
     replay.finish(search(grid("a", "pq"), seeds=2))
     assert seeds(replay) == {"ap": 6, "aq": 6}
+
+
+@pytest.mark.parametrize(("fate", "said"), [("running", "None"), ("cancelled", "5 runs of look 1 of 6 were cancelled")])
+def test_no_look_is_taken_without_one_of_the_methods(fate, said):
+    class Pool(Replay):
+        def ending(self, run):
+            if run.command.argv[4] == "q":
+                return RunStatus(run, fate, seen=Observation(fate, since=0))
+            return super().ending(run)._replace(outcome={"ended": 0, "seconds": 1})
+
+    replay, described = Pool(program({})), search(grid("a", "pq"))
+    replay.finish(described)
+    replay.now = 1e9
+    (course,) = replay.finish(described)
+    assert not replay.decisions and said in str(course.problem)
+
+
+def test_a_grid_that_passes_for_tasks_is_warned_of():
+    def warnings(lines, **rules):
+        settings = read_settings({"until_decided": {"between": "algo", **rules}})
+        return planners.plan(
+            Sweep("s", [Command(tuple(line.split())) for line in lines], settings), 5, Known()
+        ).warnings
+
+    lines = [f"{line} --lr {rate}" for line in grid("ab", "pq") for rate in (1, 2)]
+    assert "compared at each value of lr," in warnings(lines)[0]
+    assert not warnings(lines, for_each="env,lr") and not warnings(grid("ab", "pq"))
 
 
 def test_what_was_tuned_for_each_method_is_no_task():

@@ -84,6 +84,7 @@ class Decision:
     rulings: tuple[Ruling, ...] = ()
     trials: tuple[Trial, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
+    sendings: int = 0  # how often the runs that had no score had been sent, in all
 
     @property
     def survivors(self) -> list[Command]:

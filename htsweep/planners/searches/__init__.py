@@ -32,7 +32,7 @@ def plan(so_far: Plan, known: Known) -> Plan:
         assert until
         search = describing.comparison(sweep, until, commands, so_far.seed_count)
     check_size(sum(stage.runs for stage in outline(search)), f"the search of {sweep.name}")
-    warnings = (*so_far.warnings, *_of_mixed_tasks(search, commands))
+    warnings = (*so_far.warnings, *_of_mixed_tasks(search, commands), *_of_guessed_tasks(search, commands))
     return replace(so_far, runs=wanted(follow(search, known)), search=search, warnings=warnings)
 
 
@@ -61,3 +61,14 @@ def _of_mixed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str
         for name in grouping.tasks(commands):
             if any(len({str(grouping.values(one, [name])) for one in group.commands}) > 1 for group in search.groups):
                 yield f"the values of {name} race against each other; if it is the task, add it to tune.for_each"
+
+
+def _of_guessed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str]:
+    """Beside a parameter that is named like a task, a further one may well be a grid that was meant for tuning."""
+    if search.until_decided and search.until_decided.for_each is None and (tasks := grouping.tasks(commands)):
+        names = dict.fromkeys(name for group in search.groups for name in group.values)
+        if others := [name for name in names if name not in (*tasks, *commands[0].variant)]:
+            yield (
+                f"the methods are compared at each value of {', '.join(others)}, as on a task; "
+                "to compare each at its best, write the winners with `htsweep best -o` first"
+            )

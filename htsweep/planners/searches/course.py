@@ -14,9 +14,10 @@ from htsweep.errors import HtsweepError
 from htsweep.planners.base import Known, Scores
 from htsweep.planners.search_values import Decision, Group, Search
 from htsweep.planners.searches import awaiting
+from htsweep.planners.searches.awaiting import Patience
 from htsweep.results.standings import OWN_FAULTS, Entry
 from htsweep.units import plural
-from htsweep.values import LIVE, Command, Key, Wanted
+from htsweep.values import LIVE, Command, Key, Wanted, distinct
 
 Decide = Callable[[Decision, list[Entry]], Decision]  # fills in a decision that has only its question and its metric
 
@@ -51,11 +52,18 @@ class Course:
         self.runs.update(((command.key, seed), (command, seed)) for command, seed in runs)
         return runs
 
-    def look_at(self, runs: Sequence[Wanted]) -> None:
-        self.awaited = awaiting.awaited(runs, self.known, self.search.rules.patience)
+    def look_at(self, runs: Sequence[Wanted], is_last: bool = False) -> None:
+        patience = Patience(self.search.rules.patience, awaiting.sent(self.runs.values(), self.known), is_last)
+        self.awaited = [run for part in self._parts(runs) for run in awaiting.awaited(part, self.known, patience)]
 
-    def wait_for(self, runs: Sequence[Wanted]) -> None:
-        self.look_at(runs)
+    def _parts(self, runs: Sequence[Wanted]) -> list[Sequence[Wanted]]:
+        """Half of each must be in for a decision. A race can do without a setting, but no test without a method."""
+        if self.search.tune:
+            return [runs]
+        return [[run for run in runs if run[0] is command] for command in distinct(command for command, _ in runs)]
+
+    def wait_for(self, runs: Sequence[Wanted], is_last: bool = False) -> None:
+        self.look_at(runs, is_last)
         if self.awaited:
             raise Pending
 
@@ -85,25 +93,35 @@ class Course:
         if decision:
             self.decisions.append(decision)
             return decision
-        self.wait_for([(command, seed) for command, seed in runs if seed in added])  # the others have had their time
+        latest = [(command, seed) for command, seed in runs if seed in added]  # the others have had their time
+        self.wait_for(latest, is_last=step + 1 == len(search.counts))
         scores = self.scores(runs)
         entries = [self.entry(command, seeds, scores) for command in commands]
-        self._require_results(entries, added)
+        self._require_results(entries, latest)
         blank = Decision(question, self.group.values, "", scores.name, scores.lower, scores.doubts)
         decision = decide(blank, entries)
-        return self.keep(replace(decision, reason=f"{stage}: {decision.reason}"))
+        return self.keep(replace(decision, reason=f"{stage}: {decision.reason}", sendings=self._sendings(decision)))
 
     def _is_outdated(self, decision: Decision) -> bool:
-        """Whether a run that it held against a setting has been sent again since, and has not failed again."""
+        """Whether a run that it held against a setting has been sent again since, and has not crashed again."""
         crashed = ((one.entry.command.key, seed) for one in decision.rulings for seed in one.entry.crashed)
-        return any(key in self.known.own and self.known.own[key].state in LIVE | {"done"} for key in crashed)
+        if any(key in self.known.own and self.known.own[key].state in LIVE | {"done"} for key in crashed):
+            return True
+        return self._sendings(decision) > decision.sendings
+
+    def _sendings(self, decision: Decision) -> int:
+        """Of its runs that had no score. Those were done already, so their state cannot show that they ran again."""
+        unscored = ((one.entry.command.key, seed) for one in decision.rulings for seed in one.entry.unscored)
+        return sum(self.known.sendings.get(key, 0) for key in unscored)
 
     def scores(self, runs: Sequence[Wanted]) -> Scores:
-        items = (self.known.own.get((command.key, seed)) for command, seed in runs)
-        done = [item for item in items if item and item.state == "done"]
-        if not done:
-            return Scores({})
-        if not (scores := self.known.scores(self.search, done)):
+        done = [item for item in awaiting.sent(runs, self.known) if item.state == "done"]
+        try:
+            scores = self.known.scores(self.search, done) if done else Scores({})
+        except HtsweepError as problem:
+            problem.hint = f"{problem.hint} (if the program is at fault, mend it and `submit --rerun`)"
+            raise
+        if not scores:
             raise Pending
         return scores
 
@@ -122,11 +140,13 @@ class Course:
                 missing.append(seed)
         return Entry(command, values, tuple(crashed), tuple(unscored), tuple(missing))
 
-    def _require_results(self, entries: list[Entry], added: Sequence[int]) -> None:
-        missing = sum(seed in entry.missing for entry in entries for seed in added)
-        if 2 * missing > len(entries) * len(added):
-            raise self.stuck(f"{plural(missing, 'run')} of {self.stage} were cancelled, or could not be run")
-        if not any(seed in entry.scores for entry in entries for seed in added):
+    def _require_results(self, entries: list[Entry], runs: Sequence[Wanted]) -> None:
+        of = {id(entry.command): entry for entry in entries}
+        for part in self._parts(runs):
+            missing = sum(seed in of[id(command)].missing for command, seed in part)
+            if 2 * missing > len(part):
+                raise self.stuck(f"{plural(missing, 'run')} of {self.stage} were cancelled, or could not be run")
+        if not any(seed in of[id(command)].scores for command, seed in runs):
             raise self.stuck(f"no run of {self.stage} has a score: they failed, ended in NaN or lack it")
 
     def stuck(self, problem: str) -> HtsweepError:

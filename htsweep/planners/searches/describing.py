@@ -16,7 +16,7 @@ from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command
 
 FIRST_FRESH_SEED = 1000  # far from those that a longer race would come to choose by
-MAX_SEEDS, MAX_LOOKS, MAX_METHODS, MAX_TRIALS = 10_000, 100, 20, 10_000
+MAX_SEEDS, MAX_LOOKS, MAX_TRIALS = 10_000, 100, 10_000
 TRIALS, WAVES = 100, 4  # by default
 
 
@@ -46,8 +46,6 @@ def comparison(sweep: Sweep, rules: UntilDecided, commands: Sequence[Command], a
     if most > min(MAX_SEEDS, MAX_LOOKS * at_a_time):
         raise HtsweepError(f"--max-seeds is over the limit of {MAX_LOOKS} looks, or of {MAX_SEEDS:,} seeds")
     groups = grouping.comparisons(rules, commands)
-    if (methods := max(len(group.commands) for group in groups)) > MAX_METHODS:
-        raise HtsweepError(f"{methods:,} methods on one task are over the limit of {MAX_METHODS}", "race them: `tune`")
     counts = (*range(at_a_time, most, at_a_time), most)
     metric = rules.judged_by(sweep.settings.metric)
     return Search(tuple(groups), metric, counts, _seeds(sweep, most), until_decided=rules)

@@ -13,6 +13,7 @@ from htsweep.sweeps.space import Base, Space, draws
 from htsweep.values import Command
 from htsweep.worker.metrics.vocabulary import names_a_task
 
+MAX_METHODS = 20
 Values = dict[str, str]
 
 
@@ -84,6 +85,8 @@ def comparisons(rules: UntilDecided, commands: Sequence[Command]) -> list[Group]
     methods = _grouped(commands, between)
     if len(methods) == 1:
         raise HtsweepError(f"every command has {methods[0].title}, so there is nothing to decide", "add another method")
+    if len(methods) > MAX_METHODS:
+        raise HtsweepError(f"{len(methods):,} methods are over the limit of {MAX_METHODS}", "race them, with `tune`")
     if rules.for_each is None:
         names = _shared_by(methods, between)
     else:
