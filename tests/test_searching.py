@@ -13,6 +13,9 @@ import pytest
 from conftest import until
 
 import htsweep
+from htsweep.engine.searches import steering
+from htsweep.ops import stages
+from htsweep.store.batch import SearchEnd
 
 pytestmark = pytest.mark.slow
 
@@ -105,6 +108,8 @@ def test_options_of_a_search_hold_until_seeds_are_given(local):
     described(local, [1, 2], settings="").cli("submit", "s", "-s", "tune.seeds=1,2", "-s", "tune.confirm=1")
     described(local, [1, 2, 3], settings="").cli("submit", "s")
     assert sent(local)[3] == [0, 1, 1000]
+    local.cli("submit", "s", "-s", "tune.confirm=2")
+    assert sent(local)[3] == [0, 1, 1000, 1001] and " search " in local.cli("list", "manifests")
     assert "leave out the seeds" in local.cli("submit", "s", 3, "-s", "tune.confirm=1", status=2)
     assert "another name" in local.cli("submit", "s", "--rerun", status=2)
     local.cli("submit", "s", 3)
@@ -124,6 +129,15 @@ def test_a_metric_that_no_run_has_stops_it_with_one_message(local):
     described(local, tasks="ab", settings=SMALL.replace("confirm", "metric: loss, confirm")).cli("submit", "s")
     assert winners(local, "s") == [({"env": task}, {"x": 1}, 1, 1) for task in "ab"]
     assert winners(local, "s", "-m", "return")[0][1:] == ({"x": 3}, 30.5, None)
+
+
+def test_a_program_that_wrote_no_metric_is_mended_and_its_first_round_run_again(local):
+    program = (described(local).root / "p.sh").read_text()
+    local.write("p.sh", "true")
+    assert "submit --rerun" in local.said("submit", "s", status=2)
+    local.write("p.sh", program)
+    local.cli("submit", "s", "--rerun")
+    assert sent(local) == {x: [0, *seeds] for x, seeds in RACED.items()} and winners(local, "s") == WINNER
 
 
 def test_a_crash_counts_and_a_machines_fault_does_not(local):
@@ -250,6 +264,29 @@ def test_a_search_whose_first_runs_are_refused_does_not_stay_behind(pool):
     described(pool, settings=SMALL + "submit: {+Broken: '1 +'}")
     assert "condor_submit failed" in pool.cli("submit", "s", status=1)
     until(lambda: not queued(pool))
+
+
+def test_a_refusal_does_not_end_a_search_that_is_under_way(pool):
+    hold = mark(described(pool, settings=SMALL.replace("interval: 1", "interval: 1h")), "hold-0")
+    pool.cli("submit", "s")
+    pool.cli("cancel", "s", "--run", 4, "--now")
+    pool.shim("condor_submit", "echo 'ERROR: too many jobs' >&2; exit 1")
+    assert "too many jobs" in pool.cli("submit", "s", status=1) and ending(pool) is None
+    hold.unlink()
+
+
+def test_a_search_that_is_cancelled_while_a_wake_reads_sends_no_more(pool, monkeypatch):
+    described(pool, settings=SMALL.replace("interval: 1", "interval: 1h")).cli("submit", "s")
+    pool.condor("condor_wait", str(pool.results() / "records/batch_2/events.log"))
+    decide = steering._decided
+
+    def cancelled_meanwhile(survey, *more):
+        survey.search.mark_ended(SearchEnd("cancelled"))
+        return decide(survey, *more)
+
+    monkeypatch.setattr(steering, "_decided", cancelled_meanwhile)
+    assert stages.wake(str(pool.root), "s", "1") == 0
+    assert ending(pool) == "cancelled" and sent(pool) == {x: [0] for x in RACED}
 
 
 def test_later_rounds_keep_their_side_and_get_their_own_inputs(local):

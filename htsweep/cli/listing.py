@@ -56,7 +56,8 @@ def _manifests(project: Project) -> Iterator[tuple[object, ...]]:
     ):
         sent = time.strftime("%Y-%m-%d %H:%M", time.localtime(batch.created))
         tags = ", ".join(batch.request.tags) if batch.request else ""
-        yield f"{batch.sweep}/{batch.number}", sent, batch.backend, len(batch.runs), batch.payload.code[:8], tags
+        runs = "search" if batch.is_search else len(batch.runs)
+        yield f"{batch.sweep}/{batch.number}", sent, batch.backend, runs, batch.payload.code[:8], tags
 
 
 def list_things(arguments: Namespace) -> None:

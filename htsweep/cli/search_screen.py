@@ -31,7 +31,7 @@ def plan(status: Status, found: Standing) -> Iterator[str]:
             f"each draws {search.tune.trials:,} settings with Optuna, {search.tune.parallel:,} at a time"
         )
     rows = [(stage.name, f"{stage.settings:,}", stage.seeds, f"{stage.runs:,}") for stage in found.plan]
-    yield from screen.table([("", "settings", "seeds each", "new runs"), *rows], 1)
+    yield from screen.table([("", "settings", "seeds each", "runs added"), *rows], 1)
     if search.tune:
         share = (
             f"{found.runs / found.grid_runs:.0%} of the {found.grid_runs:,} of a grid with {search.counts[-1]} seeds"

@@ -37,34 +37,50 @@ def load(target: resolve.Target) -> Sweep:
 def asked_for(target: resolve.Target, seeds: Seeds | None) -> Sweep:
     """As `load`. With no seeds given, they are chosen as last time, and so the options of a search still hold."""
     last = last_request(target.store.batches()) if seeds is None else None
-    if last and last.searches and not _of_a_search(target.overrides):
-        target = replace(target, overrides=_of_a_search(last.overrides) | dict(target.overrides))
+    if last and last.searches:
+        target = replace(target, overrides=_kept(last.overrides, target.overrides) | dict(target.overrides))
     return load(target)
 
 
-def _of_a_search(overrides: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in overrides.items() if name.partition(".")[0] in searches.KEYS}
+def _kept(earlier: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """The earlier options of a search. One key of a section adds to them; `tune=on` or the other search ends them."""
+    kept = {name: value for name, value in earlier.items() if _section(name) in searches.KEYS}
+    if not any(_section(name) in searches.KEYS for name in given):
+        return kept
+    amended = {_section(name) for name in given if "." in name}
+    return {name: value for name, value in kept.items() if "." in name and _section(name) in amended}
+
+
+def _section(name: str) -> str:
+    return name.partition(".")[0]
 
 
 def planned(sweep: Sweep, survey: Survey, seeds: Seeds | None = None) -> Plan:
     """With the seeds given; else those last given by name; else the sweep's own; else the last count; else one."""
     project, last = survey.store.project, last_request(survey.batches) or Request("")
-    is_own_race = sweep.settings.tune and sweep.settings.typed["tune"] != project.settings.typed.get("tune")
-    if is_own_race and seeds is not None and not sweep.settings.until_decided:
-        hint = "leave out the seeds; or, for a plain sweep with those, add -s tune=off"
-        raise HtsweepError(f"{sweep.name} is raced, so tune.seeds says how many seeds it has", hint)
-    if seeds is None and last.named and not is_own_race:
-        seeds = last.named
-    warnings: tuple[str, ...] = ()
-    if sweep.settings.tune and not is_own_race and (seeds or sweep.sources or sweep.settings.until_decided):
-        sweep = replace(sweep, settings=sweep.settings.but({"tune": "off"}))
-        if isinstance(seeds, int) and sweep.path and not sweep.settings.until_decided:
-            warnings = (f"with a count of seeds, {sweep.name} is not raced; without, `tune` in {SETTINGS_FILE} holds",)
+    warnings: list[str] = []
+    if sweep.settings.tune and sweep.settings.typed["tune"] != project.settings.typed.get("tune"):
+        if seeds is not None and not sweep.settings.until_decided:
+            hint = "leave out the seeds; or, for a plain sweep with those, add -s tune=off"
+            raise HtsweepError(f"{sweep.name} is raced, so tune.seeds says how many seeds it has", hint)
+    else:
+        seeds = seeds or last.named or None
+        sweep, warnings = _under_the_projects_tune(sweep, seeds)
     if isinstance(seeds, Sequence):
         made = planners.plan(replace(sweep, seeds=seeds), len(seeds), _known(sweep, survey), named=True)
     else:
         made = planners.plan(sweep, seeds or len(sweep.seeds) or last.seeds, _known(sweep, survey))
     return replace(made, warnings=(*warnings, *made.warnings))
+
+
+def _under_the_projects_tune(sweep: Sweep, seeds: Seeds | None) -> tuple[Sweep, list[str]]:
+    """That yields to anything else that says which seeds a sweep has."""
+    if not (sweep.settings.tune and (seeds or sweep.sources or sweep.settings.until_decided)):
+        return sweep, []
+    plain = replace(sweep, settings=sweep.settings.but({"tune": "off"}))
+    if isinstance(seeds, int) and sweep.path and not sweep.settings.until_decided:
+        return plain, [f"with a count of seeds, {sweep.name} is not raced; without, `tune` in {SETTINGS_FILE} holds"]
+    return plain, []
 
 
 def _known(sweep: Sweep, survey: Survey) -> Known:

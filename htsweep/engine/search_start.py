@@ -14,25 +14,32 @@ from htsweep.engine.dispatch import Order, Sent, dispatch
 from htsweep.engine.searches import books, standing, steering
 from htsweep.engine.searches.books import Mandate, Variant
 from htsweep.engine.tracker import Survey, Tracker
-from htsweep.errors import HtsweepError
+from htsweep.errors import HtsweepError, NoAnswer
 from htsweep.planners.base import Plan
 from htsweep.store import run_inputs
 from htsweep.store.batch import Batch, Request, SearchEnd
 from htsweep.values import Wanted, distinct
 
 
-def start(tracker: Tracker, survey: Survey, made: Plan, due: list[Wanted], backend: str, request: Request) -> Sent:
+def start(
+    tracker: Tracker, survey: Survey, made: Plan, due: list[Wanted], backend: str, request: Request, rerun: bool
+) -> Sent:
     """Send the runs that are due. Where no scheduler can wake us for the later ones, stay until the end."""
+    if rerun and books.has_ranked(survey.store):
+        problem = f"the decisions of {made.sweep.name} rest on its runs, so they cannot all be run again"
+        raise HtsweepError(problem, "choose some with -w or --run, or search anew under another name: -s name=NAME")
     if not due and _is_finished(survey, made):
         return Sent(tracker, survey)
-    staged = orders.staged(tracker, survey, made, _to_stage(made), backend, rerun=False)
+    staged = orders.staged(tracker, survey, made, _to_stage(made), backend, rerun)
     if not tracker.write:
         return dispatch(tracker, survey, [_narrowed(order, due) for order in staged])
+    before = survey.search
     batch = _standing_order(tracker, survey, made, staged, request)
+    due = plan.due(due, survey, rerun=rerun)  # less what another command has sent meanwhile
     if tracker.backend(backend).wakes:
-        return _first_step(tracker, survey, batch, due)
+        return _first_step(tracker, survey, batch, due, is_new=batch is not before)
     try:
-        return _attend(_first_step(tracker, survey, batch, due), batch)
+        return _attend(_first_step(tracker, survey, batch, due, is_new=True), batch)
     finally:
         if batch.anchor.exists():
             steering.end(tracker, batch, SearchEnd("interrupted"))
@@ -75,12 +82,13 @@ def _standing_order(tracker: Tracker, survey: Survey, made: Plan, staged: list[O
     return batch
 
 
-def _first_step(tracker: Tracker, survey: Survey, batch: Batch, due: list[Wanted]) -> Sent:
-    """A search whose first runs are refused does not stay behind to offer them again and again."""
+def _first_step(tracker: Tracker, survey: Survey, batch: Batch, due: list[Wanted], is_new: bool) -> Sent:
+    """A new search whose first runs are refused does not stay behind to offer them again and again."""
     try:
-        sent = steering.step(tracker, survey, first=plan.due(due, survey))  # less what another command has sent
+        sent = steering.step(tracker, survey, first=due)
     except HtsweepError as problem:
-        steering.end(tracker, batch, SearchEnd("stopped", str(problem), problem.hint))
+        if is_new and not isinstance(problem, NoAnswer):
+            steering.end(tracker, batch, SearchEnd("stopped", str(problem), problem.hint))
         raise
     if not survey.searching:
         steering.dismiss(tracker, batch)

@@ -56,7 +56,7 @@ def submit(
     due = plan.due(asked, survey, rerun=rerun)
     if limit is not None:
         asked = due = plan.trial(due, limit)
-    searches = _starts_a_search(made, is_whole=chosen is None and limit is None, rerun=rerun)
+    searches = _starts_a_search(made, is_whole=chosen is None and limit is None)
     if not (due or searches):
         if commit := made.sweep.settings.commit:  # staging, which would refuse an unknown one, is not reached
             git.commit_of(store.project.root, commit)
@@ -68,7 +68,8 @@ def submit(
     if searches:
         from htsweep.engine import search_start
 
-        return replace(search_start.start(tracker, survey, made, due, backend, request), asked=asked, searches=True)
+        sent = search_start.start(tracker, survey, made, due, backend, request, rerun)
+        return replace(sent, asked=asked, searches=True)
     staged = orders.staged(tracker, survey, made, due, backend, rerun)
     numbers = {run.key: run.number for run in chosen or ()}
     sent = send(tracker, survey, [replace(order, request=request, numbers=numbers) for order in staged])
@@ -88,10 +89,7 @@ def _described(
     return store, sweep
 
 
-def _starts_a_search(made: Plan, is_whole: bool, rerun: bool) -> bool:
-    if made.search and is_whole and rerun:
-        problem = f"the decisions of {made.sweep.name} rest on its runs, so they cannot all be run again"
-        raise HtsweepError(problem, "search anew under another name, with -s name=NAME")
+def _starts_a_search(made: Plan, is_whole: bool) -> bool:
     if made.search and not is_whole:
         log.info("some runs alone start no search; `submit` without --limit, --run and -w does")
     return bool(made.search and is_whole)

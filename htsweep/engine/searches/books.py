@@ -50,6 +50,11 @@ def record(store: Store, decision: Decision) -> bool:
     return made_once(path.parent, lambda draft: records.write(draft / path.name, decision, indent=1))
 
 
+def has_ranked(store: Store) -> bool:
+    decisions = (records.read(path, Decision) for path in store.decisions())
+    return any(decision and decision.rulings for decision in decisions)
+
+
 def known(store: Store, runs: Mapping[Key, RunStatus], batches: Sequence[Batch]) -> Known:
     """Without scores, so that a course goes only as far as the decisions on record."""
     return Known(

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from htsweep.config import stored
 from htsweep.config.settings import read_settings
@@ -32,9 +35,10 @@ def step(tracker: Tracker, survey: Survey, reading: float = READING, first: Sequ
     """
     batch, sent = survey.search, Sent(tracker, survey)
     assert batch
-    if owner.alive(batch.folder) and not first:
+    if any(map(owner.alive, _owners(batch))) and not first:
         return sent
-    owner.claim(batch.folder)  # before the look at its end, so that `cancel` can wait for what we send
+    own = batch.folder / f"step-{os.urandom(8).hex()}"
+    owner.claim(own)  # before the look at its end, so that `cancel` can wait for what we send
     try:
         if not batch.ending():
             sent = _step(tracker, survey, batch, reading, first)
@@ -43,14 +47,21 @@ def step(tracker: Tracker, survey: Survey, reading: float = READING, first: Sequ
     except HtsweepError as problem:
         batch.mark_ended(SearchEnd("stopped", str(problem), problem.hint))
     finally:
-        owner.release(batch.folder)
+        shutil.rmtree(own, ignore_errors=True)
     survey.searching = not batch.ending()
     return sent
+
+
+def _owners(batch: Batch) -> list[Path]:
+    """The folders of whoever sends it, and of each command that is taking a step."""
+    return [batch.folder, *batch.folder.glob("step-*")]
 
 
 def _step(tracker: Tracker, survey: Survey, batch: Batch, reading: float, first: Sequence[Wanted]) -> Sent:
     mandate = books.mandate(batch)
     courses = _decided(survey, mandate.search, None if first else reading)
+    if batch.ending():  # cancelled while we read
+        return Sent(tracker, survey)
     due = {(run[0].key, run[1]): run for run in (*first, *(run for course in courses for run in course.due))}
     sent = dispatch(tracker, survey, _orders(batch, mandate, list(due.values())))
     problem = _problem(courses)
@@ -111,7 +122,8 @@ def end(tracker: Tracker, batch: Batch, ending: SearchEnd) -> None:
     """Once this returns, nothing more is sent for it."""
     batch.mark_ended(ending)
     if tracker.backend(batch.backend).wakes:
-        owner.await_release(batch.folder, patience=60)
+        for folder in _owners(batch):
+            owner.await_release(folder, patience=60)
     dismiss(tracker, batch)
 
 
