@@ -7,3 +7,5 @@ KINDS = ("curves", "sensitivity", "profile", "aggregate", "efficiency", "improve
 CENTERS = ("mean", "median", "iqm")
 BANDS = ("ci", "std", "none")
 FORMATS = {"csv": "csv", "json": "json", "md": "markdown", "tex": "latex"}  # of a table, by a file's ending
+ROLE = "seed-role"  # a parameter of a raced sweep's runs
+CHOOSING, CONFIRMING, OTHER = "choosing", "confirming", "other"  # and its values

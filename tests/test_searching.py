@@ -102,6 +102,8 @@ def test_runs_that_are_done_count_and_added_settings_join(local):
     described(local).cli("submit", "s")
     assert sent(local) == RACED | {2: [0, 1], 3: [0, 1, 2], 4: RACED[5]} and winners(local, "s") == WINNER
     assert local.tallied() == list(range(16))
+    found = [(row["x"], row["seed-role"]) for row in rows(local, "table", "s")]
+    assert found[-4:] == [(4, "choosing"), (4, "other"), (5, "choosing"), (5, "confirming")]
 
 
 def test_options_of_a_search_hold_until_seeds_are_given(local):
@@ -129,6 +131,29 @@ def test_a_metric_that_no_run_has_stops_it_with_one_message(local):
     described(local, tasks="ab", settings=SMALL.replace("confirm", "metric: loss, confirm")).cli("submit", "s")
     assert winners(local, "s") == [({"env": task}, {"x": 1}, 1, 1) for task in "ab"]
     assert winners(local, "s", "-m", "return")[0][1:] == ({"x": 3}, 30.5, None)
+
+
+def test_tables_go_by_the_raced_score_unless_another_is_named(local):
+    rules = SMALL.replace("confirm", "metric: loss, goal: max, score: best, confirm")
+    described(local, [1, 2], settings=rules).cli("submit", "s")
+    assert set(local.scores()) == {9} and set(local.scores("s", "--score", "final")) == {1, 2}
+    said = local.said("best", "s", "-o", "commands/final.txt")
+    assert "the race went by best loss" in said and "too narrow to trust" in said
+    local.settings(rules + "metric: return")
+    assert max(local.scores()) == 21 and winners(local, "s")[0][2] == 9
+
+
+def test_an_evaluation_keeps_the_kinds_of_seeds_apart_too(local):
+    described(local, [1, 2]).cli("submit", "s")
+    local.write("experiments/all.yaml", "command: bash p.sh --x 7\nsources: [s]")
+    local.write("experiments/won.yaml", "command: bash p.sh --x 7\nsources: {sweep: s, where: {seed-role: confirming}}")
+    for name in ("all", "won"):
+        local.cli("submit", name)
+    assert [run["seed"] for run in local.runs("won")] == [1000, 1001]
+    local.cli("bundle", "all", "-o", "all.zip")
+    for name in ("all", "all.zip"):
+        found = [(row["seed-role"], row["seeds"]) for row in rows(local, "table", name)]
+        assert found == [("choosing", 3), ("choosing", 3), ("confirming", 2)]
 
 
 def test_a_program_that_wrote_no_metric_is_mended_and_its_first_round_run_again(local):
@@ -390,3 +415,5 @@ def test_seeds_are_added_until_compare_has_its_verdict(lab):
     assert [row["env"] for row in rows(lab, "compare", "s", "-w", "env=b")] == ["b"]
     assert "only its verdicts allow for that" in lab.said("compare", "s", "-m", "loss")
     assert "nothing to submit" in lab.cli("submit", "s")
+    lab.cli("submit", "s", "7,", "--wait")
+    assert "4 done runs of seeds or commands that the test did not ask for" in lab.said("compare", "s")

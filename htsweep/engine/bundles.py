@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple, Optional
 
@@ -51,6 +51,7 @@ class Frozen(NamedTuple):
 class Bundle:
     sweep: str
     runs: list[Frozen]
+    roles: dict[int, str] = field(default_factory=dict)  # an evaluation's come from a sweep that is not here
 
 
 def frozen(item: RunStatus) -> Frozen:
@@ -96,7 +97,9 @@ def _opened(path: str, _version: object) -> Status:
     sent = {(batch.number, run.number): (batch, run) for batch in store.batches() for run in batch.runs}
     if any((one.batch, one.run) not in sent for one in bundle.runs):
         raise HtsweepError(f"{path} lacks some of its records", "make it anew")
-    return Status(store, [_thawed(one, *sent[one.batch, one.run]) for one in bundle.runs], [])
+    status = Status(store, [_thawed(one, *sent[one.batch, one.run]) for one in bundle.runs], [])
+    status.roles = bundle.roles
+    return status
 
 
 def _thawed(one: Frozen, batch: Batch, run: Run) -> RunStatus:

@@ -30,10 +30,9 @@ def write_chosen(path: Path, commands: Sequence[Command], status: Status) -> Non
     own = catalog.locate(project, status.request.file)
     if own and own.resolve() == path.resolve():
         raise HtsweepError(f"{path} is the file of {status.sweep} itself", "choose another, such as commands/final.txt")
-    if path.suffix.lower() in catalog.YAML:
-        raise HtsweepError(f"{path} would be read as YAML, and the winners are a command file", "end the name in .txt")
+    if path.suffix.lower() in (*catalog.YAML, ".json", ".md", ".tex"):
+        raise HtsweepError(f"the winners are a command file, which is no {path.suffix}", "end the name in .txt")
     hydra = list(settings.seed_args) == seeds.HYDRA
     warn_of_own_settings(settings, project.settings, [*searches.KEYS, *(["seed_args"] if hydra else [])])
     unseeded = [replace(one, argv=seeds.without_own_seed(one.argv, settings.seed_args)) for one in commands]
     command_file.write_commands(path, unseeded, hydra=hydra)
-    log.info(f"wrote {path}")

@@ -20,7 +20,6 @@ from htsweep.engine.searches import books
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
-from htsweep.planners.search_values import Search
 from htsweep.progress import log
 from htsweep.results import paths, seed_roles
 from htsweep.results.dataset import Dataset
@@ -107,9 +106,17 @@ def of_status(status: Status) -> Dataset:
     return data
 
 
+def metric_of(store: Store) -> Metric:
+    """The `metric` setting; or, if that names none, what the sweep's search went by."""
+    setting = metric.of(store.project, () if bundles.holds(store) else store.batches())
+    search = books.last(store.batches())
+    searched = search.rules.judged_by(setting) if search else setting
+    return searched if setting.name in ("", searched.name) else setting
+
+
 def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
     store, repeats = status.store, _repeats(status)
-    wanted = metric.of(store.project, () if bundles.holds(store) else store.batches())
+    wanted = metric_of(store)
     measured, ledger, records = harvest.read(store.project), Ledger(store), []
     for item in status.runs:
         number, command, seed = item.run
@@ -130,16 +137,11 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
         if record.done or (record.included and record.reported is None):
             record.find_files(ledger, item.only_merged)
         records.append(record)
-    _mark_searches(records, books.searches(store.batches()))
-    return records
-
-
-def _mark_searches(records: list[Record], searches: list[Search]) -> None:
-    if any(search.until_decided for search in searches):
+    if search := books.last(store.batches()):
         for record in records:
-            record.sequential = True
-    if any(search.tune for search in searches):
-        seed_roles.assign(records, {seed for search in searches for seed in search.fresh})
+            record.sequential, record.score = bool(search.until_decided), search.rules.score
+    seed_roles.assign(records, status.roles)
+    return records
 
 
 def _reported(item: RunStatus) -> list[LiveCurve] | None:

@@ -14,12 +14,14 @@ from htsweep.engine import bundles, datasets, labels
 from htsweep.engine.query import Query
 from htsweep.engine.status import run_filter
 from htsweep.errors import HtsweepError, suggest
+from htsweep.names import CHOOSING, ROLE
 from htsweep.progress import log
 from htsweep.results import joining, methods, seed_roles
 from htsweep.results.dataset import Dataset
 from htsweep.results.given import ends, published
 from htsweep.results.runs import SWEEP, Record
 from htsweep.results.scales import Scale
+from htsweep.results.scores import Scoring
 from htsweep.units import plural
 
 
@@ -39,7 +41,7 @@ def presented(sweeps: Sequence[str], query: Query) -> Dataset:
     data = filtered(replace(data, wording=joining.wording(data)), query)
     labels.check(data, project)
     if query.best_over:
-        data = methods.at_their_best(seed_roles.only(data, seed_roles.CHOOSING), query.best_over)
+        data = methods.at_their_best(seed_roles.only(data, CHOOSING), query.best_over)
     if query.normalize:
         typed = str(query.normalize)
         scale = Scale() if typed.lower() in ("minmax", "min-max") else ends.read(typed, data)
@@ -49,9 +51,9 @@ def presented(sweeps: Sequence[str], query: Query) -> Dataset:
 
 
 def of_one_role(data: Dataset, role: str) -> Dataset:
-    """For what cannot show the two kinds of a raced sweep's seeds side by side."""
-    if data.values(seed_roles.ROLE) >= {seed_roles.CHOOSING, seed_roles.CONFIRMING}:
-        log.info(f"-w {seed_roles.ROLE}={seed_roles.CHOOSING} or ={seed_roles.CONFIRMING} says which seeds are shown")
+    """For what cannot show the kinds of a raced sweep's seeds side by side."""
+    if len(roles := sorted(data.values(ROLE) - {None})) > 1:
+        log.info(f"-w {ROLE}={' or ='.join(roles)} says which seeds are shown")
     return seed_roles.only(data, role)
 
 
@@ -65,7 +67,14 @@ def _project_for(sweeps: Sequence[str], query: Query) -> Project:
 
 def _whole(sweeps: Sequence[str], query: Query) -> Dataset:
     records = _runs(sweeps, query)
-    return Dataset(_title(records, sweeps), records, query.scoring, query.goal, unfiltered=records)
+    return of_records(_title(records, sweeps), records, query)
+
+
+def of_records(title: str, records: list[Record], query: Query) -> Dataset:
+    """Unless the user says, runs are scored as their search scored them."""
+    searched = {record.score for record in records}
+    scoring = query.scoring if query.score or len(searched) != 1 else Scoring.parse(*searched)
+    return Dataset(title, records, scoring, query.goal, unfiltered=records)
 
 
 def _runs(sweeps: Sequence[str], query: Query) -> list[Record]:

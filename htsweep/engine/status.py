@@ -14,6 +14,7 @@ from htsweep.config.settings import Settings
 from htsweep.engine import leftovers
 from htsweep.engine.tracker import Survey
 from htsweep.errors import HtsweepError
+from htsweep.names import ROLE
 from htsweep.states import RunStatus
 from htsweep.store import versions
 from htsweep.store.batch import Payload, Request, last_request
@@ -86,6 +87,13 @@ class Status:
 
         return pace.of(self.runs, self.params)
 
+    @cached_property
+    def roles(self) -> dict[int, str]:
+        """What the runs' seeds served for in a race, by number."""
+        from htsweep.engine.searches import roles
+
+        return roles.of(self.store, self.runs)
+
     def label(self, item: RunStatus) -> str:
         return f"{params.label(self.params[item.run.command], self.varying)} seed={item.run.seed}".strip()
 
@@ -105,8 +113,11 @@ class Status:
     def _matching(self, where: list[str]) -> list[RunStatus]:
         if not where:
             return list(self.runs)
-        passes = run_filter(where, self.params.values())
-        chosen = [item for item in self.runs if passes(self.params[item.run.command], item.run.seed, item.payload)]
+        rows = [self.params[item.run.command] for item in self.runs]
+        if any(params.is_same_name(item.partition("=")[0], ROLE) for item in where) and self.roles:
+            rows = [row | {ROLE: self.roles.get(item.run.number)} for item, row in zip(self.runs, rows)]
+        passes = run_filter(where, rows)
+        chosen = [item for item, row in zip(self.runs, rows) if passes(row, item.run.seed, item.payload)]
         if not chosen:
             raise HtsweepError(f"no run of {self.sweep} has {' and '.join(where)}", "`htsweep status` shows the values")
         return chosen

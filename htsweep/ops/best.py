@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from htsweep import params
+from htsweep.config.searches import Rules
 from htsweep.engine import command_files, datasets, selection
 from htsweep.engine.query import Goal, Name, Names, Query
 from htsweep.engine.resolve import Where
@@ -16,10 +19,10 @@ from htsweep.engine.searches import standing
 from htsweep.engine.searches.standing import Standing
 from htsweep.engine.status import Status
 from htsweep.errors import HtsweepError
+from htsweep.names import CHOOSING, ROLE
 from htsweep.progress import log
-from htsweep.results import comparison, notes, winners
+from htsweep.results import comparison, notes, seed_roles, winners
 from htsweep.results.dataset import Dataset
-from htsweep.results.seed_roles import ROLE
 from htsweep.results.winners import Winner
 from htsweep.units import plural
 from htsweep.values import texts
@@ -67,7 +70,10 @@ def found(sweep: Name, for_each: Names | None, query: Query, output: Name | None
         raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
     if output is not None:
         command_files.write_chosen(Path(output), [one.setting.choosing.command for one in leaders], status)
-    caption = f"{data.title}: the best {comparison.subject(data)}" + (f" for each {', '.join(names)}" if names else "")
+        _say_how_to_go_on(Path(output), data, race)
+    caption = f"{data.title}: the best setting by {comparison.subject(data)}" + (
+        f" for each {', '.join(names)}" if names else ""
+    )
     said = [*_of_what_is_missing(data, names, leaders, race), *notes.of(data)]
     return Best(caption, leaders, said, notes.reading(data))
 
@@ -77,9 +83,9 @@ def _scored(status: Status, race: Standing | None, query: Query) -> Dataset:
     records = datasets.records_of(status)
     if race:
         records = [replace(record, wanted=race.search.metric) for record in records]
-        query = replace(query, score=query.score or race.search.rules.score)
     records = datasets.as_queried(status.sweep, records, query)
-    return selection.filtered(Dataset(status.sweep, records, query.scoring, query.goal, unfiltered=records), query)
+    data = selection.filtered(selection.of_records(status.sweep, records, query), query)
+    return data if CHOOSING in data.values(ROLE) else seed_roles.only(data, CHOOSING)
 
 
 def _groups(data: Dataset, status: Status, race: Standing | None, typed: Sequence[str]) -> list[str]:
@@ -105,3 +111,13 @@ def _of_what_is_missing(data: Dataset, names: list[str], leaders: list[Winner], 
         yield f"the search is {race.state}, with {plural(count, 'race')} unfinished; those show what leads so far"
     if count := len(data.grouped(data.records, names)) - len(leaders):
         yield f"left out: {plural(count, 'group')} in which no run has a score"
+
+
+def _say_how_to_go_on(path: Path, data: Dataset, race: Standing | None) -> None:
+    """A command file knows neither the seeds that chose its commands, nor what they were judged by."""
+    used = {record.seed for record in data.unfiltered if record.params.get(ROLE, CHOOSING) == CHOOSING}
+    first = next(start for start in itertools.count(100, 100) if used.isdisjoint(range(start, start + 100)))
+    command = shlex.join(["htsweep", "submit", str(path), f"{first}-{first + 9}"])
+    log.info(f"wrote {path}; run it on seeds that had no part in choosing, as in `{command}`")
+    if race and (race.search.rules.metric or race.search.rules.goal or race.search.rules.score != Rules().score):
+        log.warning(f"the race went by {data.score_name}, which {path} does not hold; say it again where you judge it")

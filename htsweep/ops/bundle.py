@@ -29,7 +29,7 @@ from htsweep.store.batch import SEARCH, SEARCH_END
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.store.unpacking import Unreadable
-from htsweep.sweeps import catalog, metric
+from htsweep.sweeps import catalog
 from htsweep.worker.logs import has_a_secret
 
 
@@ -50,8 +50,10 @@ def bundle(sweep: str, output: Name | None = None, *, project: Where = None) -> 
 
 def _fill(copy: Store, status: Status) -> None:
     store, root = status.store, copy.project.root
-    wanted, ledger = metric.of(store.project, store.batches()), Ledger(store)
-    records.write(root / bundles.INDEX, bundles.Bundle(store.name, list(map(bundles.frozen, status.runs))))
+    wanted, ledger = datasets.metric_of(store), Ledger(store)
+    records.write(
+        root / bundles.INDEX, bundles.Bundle(store.name, list(map(bundles.frozen, status.runs)), status.roles)
+    )
     _write_settings(root / SETTINGS_FILE, store.project, wanted)
     _copy(store.project.root / harvest.FILE, root / harvest.FILE)
     if described := catalog.locate(store.project, status.request.file):

@@ -15,11 +15,11 @@ from htsweep.engine.searches import standing, verdicts
 from htsweep.engine.searches.standing import Standing
 from htsweep.engine.selection import matching, no_run_has, of_one_role, presented
 from htsweep.errors import HtsweepError
+from htsweep.names import CHOOSING, CONFIRMING, ROLE
 from htsweep.results import joining, league, methods
 from htsweep.results.dataset import Dataset
 from htsweep.results.league import Method
 from htsweep.results.runs import SWEEP, group, varying_within
-from htsweep.results.seed_roles import CHOOSING, CONFIRMING, ROLE
 from htsweep.results.table import Table
 from htsweep.values import texts
 
@@ -41,10 +41,10 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     filters = [name for name in names[1:] if "=" in name]
     query = Query.of(options).of_scores_alone("compare")
     data = presented(sweeps, query)
-    data = of_one_role(data, _role(data, filters))
     is_sequential = len(sweeps) == 1 and any(record.sequential for record in data.records)
     if is_sequential and (decided := _as_decided(data, sweeps[0], query, filters)):
         return decided
+    data = of_one_role(data, _role(data, filters))
     if filters[1:]:
         return _of_filters(data, filters)
     by = [SWEEP] if sweeps[1:] and _share_a_task(data) else _contrast(data)
@@ -60,7 +60,7 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
 def _role(data: Dataset, filters: list[str]) -> str:
     """Of a raced sweep only the winners have confirming seeds, and a side may be a setting that lost."""
     sides = (matching(data.records, one.split()) for one in filters)
-    has_a_loser = any(all(record.params.get(ROLE) == CHOOSING for record in runs) for runs in sides)
+    has_a_loser = any(all(record.params.get(ROLE) != CONFIRMING for record in runs) for runs in sides)
     return CHOOSING if has_a_loser else CONFIRMING
 
 
@@ -74,8 +74,7 @@ def _as_decided(data: Dataset, sweep: str, query: Query, filters: list[str]) -> 
     if filters and subjects.isdisjoint(map(params.plain_name, found.search.until_decided.between)):
         return None
     chosen = [record for one in filters for record in matching(data.records, one.split())] or data.records
-    shown = {item.run.command.key for item in status.select(record.run for record in chosen)}
-    table = verdicts.table(found, shown, data.wording)
+    table = verdicts.table(found, status.select(record.run for record in chosen), data.wording)
     return table if table.rows else None
 
 

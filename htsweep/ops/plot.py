@@ -13,12 +13,12 @@ from htsweep.engine.query import Name, Names, QueryOptions, split
 from htsweep.engine.selection import destination, of_one_role, presented
 from htsweep.errors import HtsweepError
 from htsweep.files import drafting
+from htsweep.names import CHOOSING, CONFIRMING
 from htsweep.progress import log
 from htsweep.results import notes
 from htsweep.results.figures import canvas, kinds, layout
 from htsweep.results.figures.look import Look
 from htsweep.results.figures.plot import Plot
-from htsweep.results.seed_roles import CHOOSING, CONFIRMING
 from htsweep.values import texts
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from htsweep.engine import dependents, pruning
+from htsweep.engine import datasets, dependents, pruning
 from htsweep.engine.advance import catch_up
 from htsweep.engine.pruning import Pruning
 from htsweep.engine.resolve import Where, resolve
@@ -12,7 +12,6 @@ from htsweep.engine.status import submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.progress import log
 from htsweep.store.merged import Ledger
-from htsweep.sweeps import metric
 from htsweep.units import plural
 from htsweep.values import LIVE, texts
 
@@ -35,7 +34,7 @@ def prune(
         if len(free) < len(chosen):
             log.info(f"{plural(len(chosen) - len(free), 'run')} left alone, for being live or needed by a live run")
         wanted = [pattern.strip() for word in texts(files) for pattern in word.split(",") if pattern.strip()]
-        found = pruning.plan(ledger, free, wanted, metric.of(store.project, store.batches()))
+        found = pruning.plan(ledger, free, wanted, datasets.metric_of(store))
         if yes:
             pruning.carry_out(ledger, found)
     return found

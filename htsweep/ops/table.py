@@ -10,8 +10,8 @@ from htsweep.engine import output as handing
 from htsweep.engine.query import Name, Names, QueryOptions, split
 from htsweep.engine.selection import of_one_role, presented
 from htsweep.errors import HtsweepError
+from htsweep.names import CONFIRMING
 from htsweep.results import rankings, tables
-from htsweep.results.seed_roles import CONFIRMING
 from htsweep.results.table import Table
 from htsweep.values import texts
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from htsweep.errors import HtsweepError
+from htsweep.names import CHOOSING, CONFIRMING
 from htsweep.results import league, methods, rankings, seed_roles, tables
 from htsweep.results.dataset import Dataset
 from htsweep.results.figures import canvas, kinds, layout, sensitivity
@@ -66,7 +67,7 @@ def of(data: Dataset, look: Look) -> Overview:
     found.scores = next(iter(found.attempt(tables.by_configuration, data)), None)
     if not found.scores:
         return found
-    tried, data = seed_roles.only(data, seed_roles.CHOOSING), seed_roles.only(data, seed_roles.CONFIRMING)
+    tried, data = seed_roles.only(data, CHOOSING), seed_roles.only(data, CONFIRMING)
     names = methods.parameters(data)
     count = len(group(data.records, names))
     has_tasks = len(group(data.records, data.tasks)) > 1

@@ -43,6 +43,7 @@ class Record:
     killed: bool = False  # by a signal, perhaps in the middle of a row
     reported: list[LiveCurve] | None = None  # then, in place of files that are not home
     sequential: bool = False  # seeds were added to its sweep until a test decided
+    score: str = "final"  # the one that its sweep's search went by
 
     @property
     def published(self) -> bool:

@@ -2,37 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from htsweep.names import CHOOSING, CONFIRMING, OTHER, ROLE
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import SWEEP, Record, group
 from htsweep.units import plural
 
-ROLE, CHOOSING, CONFIRMING = "seed-role", "choosing", "confirming"  # a parameter of such runs, and its values
 _MEANING = {
     CHOOSING: "the seeds that served to tune, on which the best settings' scores are optimistic",
     CONFIRMING: "only the winners of tuning, on fresh seeds that had no part in choosing them",
+    OTHER: "the runs that neither chose nor confirmed the winners of tuning",
 }
 
 
-def assign(records: list[Record], fresh: Container[int]) -> None:
-    """Seeds of a configuration that have the same role go on sharing their parameters."""
+def assign(records: list[Record], roles: Mapping[int, str]) -> None:
+    """`roles` are by run. Seeds of a configuration that have the same go on sharing their parameters."""
+    if not roles:
+        return
     rows = {id(record.params): record.params for record in records}
     marked = {(key, role): row | {ROLE: role} for key, row in rows.items() for role in _MEANING}
     for record in records:
-        record.params = marked[id(record.params), CONFIRMING if record.seed in fresh else CHOOSING]
+        record.params = marked[id(record.params), roles.get(record.run, OTHER)]
         record.apart = (*record.apart, ROLE)
 
 
 def only(data: Dataset, role: str) -> Dataset:
-    """Of each raced sweep the runs with this role, or with the other if none of those is done."""
+    """Of each raced sweep the runs with this role, or with another if none of those is done."""
     if ROLE not in data.names:
         return data
     kept, remarks = set(), []
     for sweep in dict.fromkeys(record.sweep for record in data.records):
         by_role = group((record for record in data.records if record.sweep == sweep), [ROLE])
-        best = max(by_role, key=lambda key: (any(one.done for one in by_role[key]), key == (role,)))
+        best = max(by_role, key=lambda key: (any(one.done for one in by_role[key]), key == (role,), key != (OTHER,)))
         kept.update(by_role[best])
         if best != (None,):
             remarks.append(f"{sweep}: {_MEANING[best[0]]}" if SWEEP in data.names else _MEANING[best[0]])

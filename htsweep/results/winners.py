@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import statistics as plain
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from htsweep import params
-from htsweep.results import sequential, standings, statistics
+from htsweep.names import CHOOSING, CONFIRMING, ROLE
+from htsweep.results import notes, sequential, standings, statistics
 from htsweep.results.dataset import Dataset
+from htsweep.results.formats import cell
 from htsweep.results.runs import Record, group
-from htsweep.results.seed_roles import CONFIRMING, ROLE
 from htsweep.results.standings import OWN_FAULTS, Entry
 from htsweep.results.statistics import Estimate
 from htsweep.units import plural
@@ -69,11 +70,16 @@ def of(data: Dataset, names: Sequence[str], commands: Mapping[int, Command], cho
         by_entry = {id(setting.choosing): setting for setting in settings}
         order = [by_entry[id(entry)] for entry in standings.contenders([one.choosing for one in settings], data.lower)]
         if order:
-            best = next(
-                (one for one in settings if one.choosing.command.key in chosen and one.choosing.scores), order[0]
-            )
+            raced = [one for one in settings if one.choosing.command.key in chosen and one.choosing.scores]
+            best = (raced or order)[0]
             shared = {name: value for name, value in zip(names, key) if value is not None}
-            winners.append(_winner(shared, best, order, settings))
+            # A race drops many settings after a seed or two, and the luckiest of those is no news.
+            peers = [
+                one
+                for one in settings
+                if not raced or one.choosing.judged >= best.choosing.judged or one.choosing.failures
+            ]
+            winners.append(_winner(shared, best, order, settings, _passed_over(best, peers, data.lower)))
     return winners
 
 
@@ -81,7 +87,7 @@ def _setting(data: Dataset, runs: list[Record], competing: list[str], commands: 
     own = {name: runs[0].params[name] for name in competing if name in runs[0].params}
     command = commands[runs[-1].run]
     confirming = [record for record in runs if record.params.get(ROLE) == CONFIRMING]
-    choosing = [record for record in runs if record.params.get(ROLE) != CONFIRMING]
+    choosing = [record for record in runs if record.params.get(ROLE, CHOOSING) == CHOOSING]
     return Setting(own, _entry(data, command, choosing), _entry(data, command, confirming))
 
 
@@ -94,12 +100,28 @@ def _entry(data: Dataset, command: Command, runs: list[Record]) -> Entry:
     )
 
 
-def _winner(shared: params.Params, best: Setting, order: list[Setting], settings: list[Setting]) -> Winner:
+def _passed_over(best: Setting, settings: list[Setting], lower: bool) -> Iterator[str]:
+    """Why the setting with the best mean is not the winner."""
+    scored = (one for one in settings if one.choosing.scores)
+    top = (min if lower else max)([best, *scored], key=lambda one: one.choosing.mean)
+    if top is best:
+        return
+    entry, why = top.choosing, "some of its results came after the race was decided"
+    if entry.failures:
+        why = f"{entry.failures} of its {entry.judged} runs failed or ended in NaN"
+    elif entry.judged < best.choosing.judged:
+        why = f"it has only {plural(entry.judged, 'seed')}"
+    yield f"{top.title} has a better mean, {cell(entry.mean)}, but {why}"
+
+
+def _winner(
+    shared: params.Params, best: Setting, order: list[Setting], settings: list[Setting], warnings: Iterable[str]
+) -> Winner:
     fresh = sorted(best.confirming.scores.values())
     confirmed = statistics.estimate([fresh], statistics.mean) if fresh else None
     rivals = [one for one in order if one is not best and _is_close(one.choosing, best.choosing)]
     edges = {name: edge for name in best.params if (edge := _edge(name, best, settings))}
-    return Winner(shared, best, confirmed, rivals, edges, list(_warnings(best, edges, len(settings))))
+    return Winner(shared, best, confirmed, rivals, edges, [*warnings, *_warnings(best, edges, len(settings))])
 
 
 def _is_close(rival: Entry, winner: Entry) -> bool:
@@ -130,6 +152,8 @@ def _place(value: float, tried: list[float]) -> float:
 def _warnings(best: Setting, edges: Mapping[str, str], settings: int) -> Iterator[str]:
     if not best.confirming.scores and settings > 1:
         yield f"the score is optimistic: the same seeds chose it among {plural(settings, 'setting')}"
+    if 1 < len(best.confirming.scores) < statistics.ENOUGH_SEEDS:
+        yield notes.FEW_SEEDS
     for entry, role in ((best.choosing, "choosing"), (best.confirming, "confirming")):
         if entry.failures:
             yield f"{entry.failures} of its {entry.judged} {role} runs failed or ended in NaN, and are in no mean"

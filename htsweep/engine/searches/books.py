@@ -44,6 +44,10 @@ def searches(batches: Iterable[Batch]) -> list[Search]:
     return [mandate(batch).search for batch in batches if batch.is_search]
 
 
+def last(batches: Sequence[Batch]) -> Search | None:
+    return next((mandate(batch).search for batch in reversed(batches) if batch.is_search), None)
+
+
 def record(store: Store, decision: Decision) -> bool:
     """False if another command has answered its question first."""
     path = store.decision(decision.question)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from htsweep import params
@@ -14,8 +14,9 @@ from htsweep.planners.searches import grouping
 from htsweep.planners.searches.course import Course
 from htsweep.results.standings import Entry
 from htsweep.results.table import Table
+from htsweep.states import RunStatus
 from htsweep.units import plural
-from htsweep.values import Command, Key
+from htsweep.values import Command
 
 METHOD = (
     "the verdicts are those of a group-sequential test: among equal methods, the chance that any is false is at most "
@@ -23,8 +24,9 @@ METHOD = (
 )
 
 
-def table(found: Standing, shown: Container[Key], wording: Wording) -> Table:
-    """A row for each task and pair of methods, of the commands that are `shown`."""
+def table(found: Standing, runs: Sequence[RunStatus], wording: Wording) -> Table:
+    """A row for each task and pair of methods that these runs are of."""
+    shown = {item.run.command.key for item in runs}
     names = list(dict.fromkeys(name for group in found.search.groups for name in group.values))
     rows, entries = [], []
     for course in found.courses:
@@ -37,7 +39,7 @@ def table(found: Standing, shown: Container[Key], wording: Wording) -> Table:
     if last := latest(found):
         caption = f"{last.score} ({'lower' if last.lower else 'higher'} is better), with seeds added until decided"
     columns = ["seeds", "mean A", "mean B", "B-A", "verdict"]
-    notes = [METHOD, *_of_failures(entries), *_of_state(found), *found.doubts]
+    notes = [METHOD, *_of_failures(entries), *_of_other_runs(found, runs), *_of_state(found), *found.doubts]
     return Table(caption, [*names, "A", "B"], columns, rows, notes, wording=wording)
 
 
@@ -79,6 +81,12 @@ def _of_failures(entries: list[Entry]) -> Iterator[str]:
     failed = {(entry.command.key, seed) for entry in entries for seed in (*entry.crashed, *entry.unscored)}
     if failed:
         yield f"{plural(len(failed), 'run')} failed or ended in NaN: in no mean, and tested as the worst score"
+
+
+def _of_other_runs(found: Standing, runs: Sequence[RunStatus]) -> Iterator[str]:
+    tested = {key for course in found.courses for key in course.runs}
+    if count := sum(item.state == "done" and item.run.key not in tested for item in runs):
+        yield f"left out: {plural(count, 'done run')} of seeds or commands that the test did not ask for"
 
 
 def _of_state(found: Standing) -> Iterator[str]:
