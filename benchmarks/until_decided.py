@@ -8,6 +8,7 @@ import numpy as np
 from interval_coverage import SHAPES
 from replay import Replay, search_of
 
+from htsweep.units import plural
 from htsweep.values import Command
 
 TRIALS, MAX_SEEDS = 4000, 30
@@ -47,7 +48,8 @@ if __name__ == "__main__":
     print(f"| Equal methods | {' | '.join(ALL_SHAPES)} |\n|---|{'---|' * len(ALL_SHAPES)}")
     for methods, tasks, seeds in ((2, 1, 5), (2, 1, 3), (3, 2, 5)):
         cells = [f"{simulated(shape, 0, methods, tasks, seeds).verdicts:.1%}" for shape in ALL_SHAPES]
-        print(f"| {methods} methods, {tasks} tasks, {seeds} seeds a look | {' | '.join(cells)} |", flush=True)
+        title = f"{methods} methods, {plural(tasks, 'task')}, {seeds} seeds a look"
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
     print("\n| Gap, in standard deviations | Decided | Runs saved |\n|---|---|---|")
     for gap in (0, 0.5, 1, 2, 3):
         found = simulated("normal", gap)

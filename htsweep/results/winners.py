@@ -73,13 +73,8 @@ def of(data: Dataset, names: Sequence[str], commands: Mapping[int, Command], cho
             raced = [one for one in settings if one.choosing.command.key in chosen and one.choosing.scores]
             best = (raced or order)[0]
             shared = {name: value for name, value in zip(names, key) if value is not None}
-            # A race drops many settings after a seed or two, and the luckiest of those is no news.
-            peers = [
-                one
-                for one in settings
-                if not raced or one.choosing.judged >= best.choosing.judged or one.choosing.failures
-            ]
-            winners.append(_winner(shared, best, order, settings, _passed_over(best, peers, data.lower)))
+            passed_over = _passed_over(best, settings, data.lower, is_raced=bool(raced))
+            winners.append(_winner(shared, best, order, settings, passed_over))
     return winners
 
 
@@ -100,9 +95,11 @@ def _entry(data: Dataset, command: Command, runs: list[Record]) -> Entry:
     )
 
 
-def _passed_over(best: Setting, settings: list[Setting], lower: bool) -> Iterator[str]:
+def _passed_over(best: Setting, settings: list[Setting], lower: bool, is_raced: bool) -> Iterator[str]:
     """Why the setting with the best mean is not the winner."""
-    scored = (one for one in settings if one.choosing.scores)
+    scored = [one for one in settings if one.choosing.scores]
+    if is_raced:  # many were dropped after a seed or two, and the luckiest of those is no news
+        scored = [one for one in scored if one.choosing.failures or one.choosing.judged >= best.choosing.judged]
     top = (min if lower else max)([best, *scored], key=lambda one: one.choosing.mean)
     if top is best:
         return
