@@ -24,7 +24,7 @@ class Scorer:
         for item in (item for item in survey.runs.values() if item.state == "done"):
             record = Record(self.title, item.run.number, item.run.seed, "done", {}, wanted=search.metric)
             record.find_files(ledger, item.only_merged)
-            if not (record.cache and cache.place(record.cache, search.metric).exists()):
+            if not _is_cached(record, item):
                 if time.monotonic() > deadline:
                     continue
                 record.metrics()
@@ -38,3 +38,12 @@ class Scorer:
         values = {keys[record]: score for record, score in data.scores.items()}
         doubts = filter(None, [notes.assumed(data, "`goal: max` or `goal: min`"), *notes.doubts(data)])
         return Scores(values, data.score_name, data.lower, tuple(doubts))
+
+
+def _is_cached(record: Record, item: RunStatus) -> bool:
+    """What is older than the run's batch is of an earlier attempt."""
+    assert record.cache and item.batch
+    try:
+        return cache.place(record.cache, record.wanted).stat().st_mtime >= item.batch.created
+    except FileNotFoundError:
+        return False

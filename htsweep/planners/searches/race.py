@@ -54,9 +54,11 @@ def _cut(course: Course, step: int, count: int, decision: Decision, entries: lis
         return {own[command.key, seed].state if (command.key, seed) in own else "new" for seed in seeds}
 
     withdrawn = {entry.command.key for entry in entries if states(entry.command, added) == {"cancelled"}}
-    tried = {entry.command.key for entry in standings.well_tried(entries)}
-    order = standings.ranked((one for one in entries if one.command.key in tried - withdrawn), decision.lower)
-    place = _places_of(order)
+    well_tried = standings.well_tried(entries)
+    tried = {entry.command.key for entry in well_tried}
+    place = _places_of(
+        standings.ranked((one for one in well_tried if one.command.key not in withdrawn), decision.lower)
+    )
 
     def ruling(entry: Entry) -> Ruling:
         key = entry.command.key
