@@ -276,6 +276,19 @@ def test_checkpoint_every_restarts_a_program_that_never_exits(lab):
     assert (lab.results() / "merged/legs").read_text() == "again\n" * 3
 
 
+def test_a_job_that_is_held_before_its_script_has_done_anything_stays_held(pool):
+    began = pool.outside / "began"
+    pool.shim("condor_submit", f"sed -i '2i touch {began}; exec sleep 600' ../../staging/job-*.sh\nexec $REAL \"$@\"")
+    pool.settings("recovery: {release_delay: 0}")
+    pool.sweep("t.py")
+    pool.cli("submit", "s")
+    until(began.exists)
+    pool.condor("condor_hold", "-reason", "waiting for data", pool.job(0))
+    events = pool.results() / "records/batch_1/events.log"
+    until(lambda: "Job was held" in events.read_text())
+    assert "1 held: waiting for data" in pool.cli("status", "s") and "Error from" not in events.read_text()
+
+
 def test_a_hold_by_hand_stays_and_a_released_job_runs(pool):
     gate = pool.outside / "gate"
     pool.settings("recovery: {release_delay: 0}")

@@ -57,6 +57,8 @@ class Cluster:
         batch = self.batch
         if batch.settings.stage_results_above:
             site.load(batch.project, batch.settings).area(batch.project).mkdir(exist_ok=True)
+        for name in submit_file.outboxes(batch):
+            (batch.folder / name).mkdir(exist_ok=True)
         home.make(batch)
         file = os.path.relpath(batch.folder / submit_file.SUBMIT_FILE, batch.results)
         return ["condor_submit", "-terse", file], batch.results

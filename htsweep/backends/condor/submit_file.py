@@ -19,7 +19,7 @@ from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.staging.images.pinning import UNPUSHED
 from htsweep.store.batch import Batch, Payload, Staged
 from htsweep.values import Command, Resources
-from htsweep.worker import EXIT_CHECKPOINT, PEEK_FILE
+from htsweep.worker import EXIT_CHECKPOINT, OUTBOX, PEEK_FILE
 from htsweep.worker.outbox import ended_name
 from htsweep.worker.spec import LargeResults
 
@@ -48,6 +48,11 @@ PROTECTED = {
 def is_factory(batch: Batch) -> bool:
     """Whether the scheduler makes the jobs as it goes (late materialization), and not all at once."""
     return len(batch.jobs) > min(batch.settings.max_idle, batch.settings.max_parallel or math.inf)
+
+
+def outboxes(batch: Batch) -> list[str]:
+    """The folders that jobs return. They are sent in empty, since a job may be stopped before it could make them."""
+    return [OUTBOX, "large"] if batch.settings.stage_results_above else [OUTBOX]
 
 
 def queue_name(batch: Batch) -> str:
@@ -218,7 +223,7 @@ def _seeing_in(draft: _Draft) -> None:
         "transfer_output_files": f"out/, {PEEK_FILE}",
         "transfer_output_remaps": f'"{PEEK_FILE} = {os.devnull}"',
     }
-    draft.more_inputs.append(f"{draft.records}/{PEEK_FILE}")
+    draft.more_inputs += [f"{draft.records}/{name}" for name in (*outboxes(draft.batch), PEEK_FILE)]
     folders = _reach(draft)
     if settings.live_interval and not any(re.search(r'[,"$\\\n]', folder) for folder in folders):
         draft.keys |= {"My.WantIOProxy": "true", "My.LimitDirectoryAccess": f'"{",".join(folders)}"'}
