@@ -84,7 +84,7 @@ def test_an_unknown_sweep_is_an_error(project, name):
 @pytest.mark.slow
 def test_a_type_checker_knows_every_public_name(tmp_path):
     reveal = [f"reveal_type(htsweep.{name})" for name in htsweep.__all__]
-    mistakes = ["htsweep.sumbit", "htsweep.submit('s', '10')", "htsweep.retry('s', kinds=['oom'])"]
+    mistakes = ["htsweep.sumbit", "htsweep.submit('s', 2.5)", "htsweep.retry('s', kinds=['oom'])"]
     mistakes.append("htsweep.plot('s', smooth='3')")
     (tmp_path / "use.py").write_text("\n".join(["import htsweep", *mistakes, *reveal]))
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", f"--cache-dir={tmp_path}", tmp_path / "use.py"]

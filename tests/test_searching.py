@@ -181,7 +181,7 @@ def test_a_crash_counts_and_a_machines_fault_does_not(local):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_race_that_is_interrupted_goes_on_with_the_same_command(local, how):
     hold = mark(described(local), "hold-4-1")
-    child = local.start("submit", "s")
+    child = local.start("submit", "s", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     until(lambda: (local.outside / "tally").exists() and len(local.tallied()) == 8)
     assert local.json("status", "s")["search"]["groups"][0]["stage"] == "round 2 of 3"
     child.send_signal(how)
@@ -250,7 +250,11 @@ def test_nobody_watches_a_race_through_a_killed_wake_and_a_restarted_scheduler(p
 
     looks = [time.sleep(0.1) or bool(ours(pool)) for _ in range(80)]
     assert True in looks and looks.count(False) > 20
-    until(lambda: any(map(killed, ours(pool))))
+    log = pool.results() / "records/batch_1/wait.dag.dagman.out"
+    while "died on signal 9" not in log.read_text():  # a wake may end just before the signal comes
+        until(lambda: any(map(killed, ours(pool))))
+        time.sleep(2)
+    until(lambda: ours(pool), 60)
     born = pool.condor("condor_status", "-schedd", "-af", "DaemonStartTime")
     pool.condor("condor_restart", "-fast", "-daemon", "schedd")
     until(lambda: subprocess.getoutput("condor_status -schedd -af DaemonStartTime") not in ("", born.strip()))
