@@ -51,7 +51,7 @@ def positive(text: str) -> int:
 def numbers(text: str, most: int = 10**7) -> list[int]:
     """Read 3, 3,8,11 or 3,8,10-12."""
     found: list[int] = []
-    for part in filter(str.strip, text.split(",")):
+    for part in [*filter(str.strip, text.split(","))] or [""]:
         match = re.fullmatch(r"\s*(\d{1,18})\s*(?:(?:[-\u2013]|\.\.)\s*(\d{1,18})\s*)?", part)
         if not match or int(match[1]) > int(match[2] or match[1]):
             raise ValueError(f"must be numbers such as 3,8,11 or 100-109, got {text!r}")
@@ -59,8 +59,6 @@ def numbers(text: str, most: int = 10**7) -> list[int]:
         if len(found) + len(span) > most:
             raise ValueError(f"names more than the limit of {most:,} numbers")
         found += span
-    if not found:
-        raise ValueError(f"must be numbers such as 3,8,11 or 100-109, got {text!r}")
     return found
 
 

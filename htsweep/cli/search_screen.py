@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from htsweep.cli import screen
 from htsweep.engine.searches.standing import Standing
 from htsweep.engine.status import Status
+from htsweep.planners.search_values import shared_names
 from htsweep.units import plural, show_time
 
 ROWS = 10
@@ -16,7 +17,7 @@ ROWS = 10
 
 def _subject(found: Standing) -> str:
     search = found.search
-    names = ", ".join(dict.fromkeys(name for group in search.groups for name in group.values))
+    names = ", ".join(shared_names(search.groups))
     if search.until_decided:
         tasks = f" on {plural(len(search.groups), 'task')} ({names})" if names else ""
         return f"seeds until {', '.join(search.until_decided.between)} is decided{tasks}"
@@ -52,7 +53,7 @@ def progress(status: Status, found: Standing, everything: bool) -> Iterator[str]
         rows = [
             [
                 course.group.title or "all",
-                found.stage_of(course),
+                course.stage,
                 *(("", "") if course.is_over else (course.settings, len(course.awaited))),
             ]
             for course in shown

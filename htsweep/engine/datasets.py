@@ -20,6 +20,7 @@ from htsweep.engine.searches import books
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
+from htsweep.planners.search_values import Search
 from htsweep.progress import log
 from htsweep.results import paths, seed_roles
 from htsweep.results.dataset import Dataset
@@ -107,16 +108,20 @@ def of_status(status: Status) -> Dataset:
 
 
 def metric_of(store: Store) -> Metric:
+    return _metric(store, books.last(store))
+
+
+def _metric(store: Store, search: Search | None) -> Metric:
     """The `metric` setting; or, if that names none, what the sweep's search went by."""
     setting = metric.of(store.project, () if bundles.holds(store) else store.batches())
-    search = books.last(store.batches())
     searched = search.rules.judged_by(setting) if search else setting
     return searched if setting.name in ("", searched.name) else setting
 
 
 def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
     store, repeats = status.store, _repeats(status)
-    wanted = metric_of(store)
+    search = books.last(store)
+    wanted = _metric(store, search)
     measured, ledger, records = harvest.read(store.project), Ledger(store), []
     for item in status.runs:
         number, command, seed = item.run
@@ -137,7 +142,7 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
         if record.done or (record.included and record.reported is None):
             record.find_files(ledger, item.only_merged)
         records.append(record)
-    if search := books.last(store.batches()):
+    if search:
         for record in records:
             record.sequential, record.score = bool(search.until_decided), search.rules.score
     seed_roles.assign(records, status.roles)

@@ -20,6 +20,7 @@ from htsweep.engine.searches.standing import Standing
 from htsweep.engine.status import Status
 from htsweep.errors import HtsweepError
 from htsweep.names import CHOOSING, ROLE
+from htsweep.planners.search_values import shared_names
 from htsweep.progress import log
 from htsweep.results import comparison, notes, seed_roles, winners
 from htsweep.results.dataset import Dataset
@@ -93,7 +94,7 @@ def _groups(data: Dataset, status: Status, race: Standing | None, typed: Sequenc
     if typed:
         names = data.resolve(typed)
     elif race:
-        names = [name for group in race.search.groups for name in group.values]
+        names = shared_names(race.search.groups)
     else:
         names = _as_the_project_says(data, status) or [name for name in data.tasks if name in data.varying]
     return [name for name in dict.fromkeys([*names, *data.apart]) if name != ROLE]
@@ -115,7 +116,7 @@ def _of_what_is_missing(data: Dataset, names: list[str], leaders: list[Winner], 
 
 def _say_how_to_go_on(path: Path, data: Dataset, race: Standing | None) -> None:
     """A command file knows neither the seeds that chose its commands, nor what they were judged by."""
-    used = {record.seed for record in data.unfiltered if record.params.get(ROLE, CHOOSING) == CHOOSING}
+    used = {record.seed for record in data.unfiltered if record.role == CHOOSING}
     first = next(start for start in itertools.count(100, 100) if used.isdisjoint(range(start, start + 100)))
     command = shlex.join(["htsweep", "submit", str(path), f"{first}-{first + 9}"])
     log.info(f"wrote {path}; run it on seeds that had no part in choosing, as in `{command}`")

@@ -15,7 +15,7 @@ from htsweep.engine.searches import standing, verdicts
 from htsweep.engine.searches.standing import Standing
 from htsweep.engine.selection import matching, no_run_has, of_one_role, presented
 from htsweep.errors import HtsweepError
-from htsweep.names import CHOOSING, CONFIRMING, ROLE
+from htsweep.names import CHOOSING, CONFIRMING
 from htsweep.results import joining, league, methods
 from htsweep.results.dataset import Dataset
 from htsweep.results.league import Method
@@ -60,7 +60,7 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
 def _role(data: Dataset, filters: list[str]) -> str:
     """Of a raced sweep only the winners have confirming seeds, and a side may be a setting that lost."""
     sides = (matching(data.records, one.split()) for one in filters)
-    has_a_loser = any(all(record.params.get(ROLE) != CONFIRMING for record in runs) for runs in sides)
+    has_a_loser = any(all(record.role != CONFIRMING for record in runs) for runs in sides)
     return CHOOSING if has_a_loser else CONFIRMING
 
 

@@ -13,7 +13,7 @@ from htsweep.engine import datasets
 from htsweep.engine.status import Status
 from htsweep.engine.usage import Usage
 from htsweep.errors import HtsweepError
-from htsweep.names import CHOOSING, ROLE
+from htsweep.names import CHOOSING
 from htsweep.store import harvest
 from htsweep.sweeps import catalog, command_file
 from htsweep.values import Command
@@ -27,7 +27,7 @@ def write(status: Status, usages: list[Usage], headroom: float) -> list[str]:
         raise HtsweepError(f"no run of {status.sweep} is done yet", "`htsweep status` says how far they are")
     project, data = status.store.project, datasets.of_status(status)
     scored = data.scores if data.is_scored else {}
-    scores = {record.run: value for record, value in scored.items() if record.params.get(ROLE, CHOOSING) == CHOOSING}
+    scores = {record.run: value for record, value in scored.items() if record.role == CHOOSING}
     entries: dict[Command, harvest.Measured] = {}
     for usage in usages:
         right = usage.right_size(headroom)

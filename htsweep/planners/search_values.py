@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Optional
 
@@ -26,6 +27,11 @@ class Group:
         return " ".join(f"{name}={value}" for name, value in self.values.items())
 
 
+def shared_names(groups: Iterable[Group]) -> list[str]:
+    """The parameters that tell them apart."""
+    return list(dict.fromkeys(name for group in groups for name in group.values))
+
+
 @dataclass(frozen=True)
 class Search:
     """All that later decisions go by, so that they read none of the user's files."""
@@ -48,6 +54,13 @@ class Search:
     def added(self, step: int) -> tuple[int, ...]:
         """The seeds that a step of `counts` brings."""
         return self.seeds[self.counts[step - 1] if step else 0 : self.counts[step]]
+
+    def stages(self, word: str, sizes: Iterable[int]) -> list[Stage]:
+        """One for each step. `sizes` are the settings in each."""
+        return [
+            Stage(f"{word} {step + 1}", size, count, size * len(self.added(step)))
+            for step, (size, count) in enumerate(zip(sizes, self.counts))
+        ]
 
 
 @dataclass(frozen=True)

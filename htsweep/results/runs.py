@@ -10,6 +10,7 @@ from typing import Any
 
 from htsweep import params
 from htsweep.config.metric import Metric
+from htsweep.names import CHOOSING, ROLE
 from htsweep.results import metrics
 from htsweep.results.cache import cached
 from htsweep.results.curves import Curve
@@ -56,6 +57,11 @@ class Record:
     @property
     def done(self) -> bool:
         return self.state == "done"
+
+    @property
+    def role(self) -> str:
+        """Of a sweep that was not raced, every seed has a say in choosing."""
+        return self.params.get(ROLE, CHOOSING)
 
     def find_files(self, ledger: Ledger, only_merged: bool) -> None:
         store = ledger.store

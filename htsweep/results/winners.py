@@ -81,8 +81,8 @@ def of(data: Dataset, names: Sequence[str], commands: Mapping[int, Command], cho
 def _setting(data: Dataset, runs: list[Record], competing: list[str], commands: Mapping[int, Command]) -> Setting:
     own = {name: runs[0].params[name] for name in competing if name in runs[0].params}
     command = commands[runs[-1].run]
-    confirming = [record for record in runs if record.params.get(ROLE) == CONFIRMING]
-    choosing = [record for record in runs if record.params.get(ROLE, CHOOSING) == CHOOSING]
+    confirming = [record for record in runs if record.role == CONFIRMING]
+    choosing = [record for record in runs if record.role == CHOOSING]
     return Setting(own, _entry(data, command, choosing), _entry(data, command, confirming))
 
 

@@ -300,3 +300,7 @@ def holders(batches: Iterable[Batch]) -> dict[int, Batch]:
 
 def last_request(batches: list[Batch]) -> Request | None:
     return next((batch.request for batch in reversed(batches) if batch.request), None)
+
+
+def last_search(batches: list[Batch]) -> Batch | None:
+    return next((batch for batch in reversed(batches) if batch.is_search), None)

@@ -13,7 +13,7 @@ from htsweep.planners.base import Known
 from htsweep.planners.search_values import Decision, Search
 from htsweep.states import RunStatus
 from htsweep.store import records
-from htsweep.store.batch import SEARCH, Batch, Payload
+from htsweep.store.batch import SEARCH, Batch, Payload, last_search
 from htsweep.store.folder import Store
 from htsweep.values import Key
 
@@ -44,8 +44,9 @@ def searches(batches: Iterable[Batch]) -> list[Search]:
     return [mandate(batch).search for batch in batches if batch.is_search]
 
 
-def last(batches: Sequence[Batch]) -> Search | None:
-    return next((mandate(batch).search for batch in reversed(batches) if batch.is_search), None)
+def last(store: Store) -> Search | None:
+    batch = last_search(store.batches())
+    return mandate(batch).search if batch else None
 
 
 def record(store: Store, decision: Decision) -> bool:

@@ -12,7 +12,7 @@ from htsweep.planners import searches
 from htsweep.planners.search_values import Search, Stage
 from htsweep.planners.searches.course import Course
 from htsweep.states import RunStatus
-from htsweep.store.batch import Batch, SearchEnd
+from htsweep.store.batch import Batch, SearchEnd, last_search
 from htsweep.store.folder import Store
 from htsweep.values import Key
 
@@ -43,19 +43,9 @@ class Standing:
         made = (decision for course in self.courses for decision in reversed(course.decisions))
         return next((list(decision.doubts) for decision in made if decision.doubts), [])
 
-    def stage_of(self, course: Course) -> str:
-        if course.is_over:
-            return "finished"
-        return course.stage
-
     def as_json(self) -> dict[str, Any]:
         groups = [
-            {
-                "group": one.group.values,
-                "stage": self.stage_of(one),
-                "settings": one.settings,
-                "awaited": len(one.awaited),
-            }
+            {"group": one.group.values, "stage": one.stage, "settings": one.settings, "awaited": len(one.awaited)}
             for one in self.courses
         ]
         return {
@@ -76,8 +66,7 @@ def planned(search: Search, store: Store, runs: Mapping[Key, RunStatus], batches
 def of(store: Store, runs: Sequence[RunStatus], is_live: bool) -> Standing | None:
     """Of a sweep's last search. `runs` are those that were sent."""
     batches = store.batches()
-    batch = next((batch for batch in reversed(batches) if batch.is_search), None)
-    if not batch:
+    if not (batch := last_search(batches)):
         return None
     found = planned(books.mandate(batch).search, store, {item.run.key: item for item in runs}, batches)
     found.ending = batch.ending()

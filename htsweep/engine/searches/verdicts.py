@@ -9,7 +9,7 @@ from typing import Any
 from htsweep import params
 from htsweep.config.wording import Wording
 from htsweep.engine.searches.standing import Standing
-from htsweep.planners.search_values import Decision, Verdict
+from htsweep.planners.search_values import Decision, Verdict, shared_names
 from htsweep.planners.searches import grouping
 from htsweep.planners.searches.course import Course
 from htsweep.results.standings import Entry
@@ -27,7 +27,7 @@ METHOD = (
 def table(found: Standing, runs: Sequence[RunStatus], wording: Wording) -> Table:
     """A row for each task and pair of methods that these runs are of."""
     shown = {item.run.command.key for item in runs}
-    names = list(dict.fromkeys(name for group in found.search.groups for name in group.values))
+    names = shared_names(found.search.groups)
     rows, entries = [], []
     for course in found.courses:
         task = [params.typed(course.group.values[name]) if name in course.group.values else None for name in names]

@@ -12,10 +12,10 @@ from dataclasses import replace
 
 from htsweep.errors import HtsweepError
 from htsweep.planners.base import Known, Plan
-from htsweep.planners.search_values import Search, Stage
+from htsweep.planners.search_values import Search, Stage, shared_names
 from htsweep.planners.searches import describing, grouping, race, until_decided
 from htsweep.planners.searches.course import Course, Pending
-from htsweep.values import Command, Wanted, check_size, distinct
+from htsweep.values import Command, check_size, distinct
 
 
 def plan(so_far: Plan, known: Known) -> Plan:
@@ -33,7 +33,8 @@ def plan(so_far: Plan, known: Known) -> Plan:
         search = describing.comparison(sweep, until, commands, so_far.seed_count)
     check_size(sum(stage.runs for stage in outline(search)), f"the search of {sweep.name}")
     warnings = (*so_far.warnings, *_of_mixed_tasks(search, commands), *_of_guessed_tasks(search, commands))
-    return replace(so_far, runs=wanted(follow(search, known)), search=search, warnings=warnings)
+    runs = [run for course in follow(search, known) for run in course.runs.values()]
+    return replace(so_far, runs=runs, search=search, warnings=warnings)
 
 
 def follow(search: Search, known: Known) -> list[Course]:
@@ -42,14 +43,10 @@ def follow(search: Search, known: Known) -> list[Course]:
         try:
             with suppress(Pending):
                 (race if search.tune else until_decided).follow(course)
-                course.is_over = True
+                course.stage, course.is_over = "finished", True
         except HtsweepError as problem:
             course.problem = problem
     return courses
-
-
-def wanted(courses: Sequence[Course]) -> list[Wanted]:
-    return [run for course in courses for run in course.runs.values()]
 
 
 def outline(search: Search) -> list[Stage]:
@@ -65,10 +62,12 @@ def _of_mixed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str
 
 def _of_guessed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str]:
     """Beside a parameter that is named like a task, a further one may well be a grid that was meant for tuning."""
-    if search.until_decided and search.until_decided.for_each is None and (tasks := grouping.tasks(commands)):
-        names = dict.fromkeys(name for group in search.groups for name in group.values)
-        if others := [name for name in names if name not in (*tasks, *commands[0].variant)]:
-            yield (
-                f"the methods are compared at each value of {', '.join(others)}, as on a task; "
-                "to compare each at its best, write the winners with `htsweep best -o` first"
-            )
+    if not search.until_decided or search.until_decided.for_each is not None:
+        return
+    tasks = grouping.tasks(commands)
+    others = [name for name in shared_names(search.groups) if name not in (*tasks, *commands[0].variant)]
+    if tasks and others:
+        yield (
+            f"the methods are compared at each value of {', '.join(others)}, as on a task; "
+            "to compare each at its best, write the winners with `htsweep best -o` first"
+        )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from htsweep import params
 from htsweep.config.searches import Tune, UntilDecided
 from htsweep.errors import HtsweepError, suggest
-from htsweep.planners.search_values import Group
+from htsweep.planners.search_values import Group, shared_names
 from htsweep.sweeps.space import Base, Space, draws
 from htsweep.values import Command
 from htsweep.worker.metrics.vocabulary import names_a_task
@@ -57,7 +57,7 @@ def races(tune: Tune, commands: Sequence[Command]) -> list[Group]:
 def drawn_races(tune: Tune, commands: Sequence[Command], space: Space) -> list[Group]:
     """`commands` are the sweep's own, with its first random draws. Only those that were not drawn enter as they are."""
     groups = races(tune, commands)
-    names = list(dict.fromkeys(name for group in groups for name in group.values))
+    names = shared_names(groups)
     for name in (name for base in space.bases for name in base.ranges):
         if any(params.is_same_name(name, shared) for shared in names):
             problem = f"{tune.place}{name} is drawn, and so cannot have a race for each of its values"

@@ -104,10 +104,7 @@ def _standing(entry: Entry, place: dict[Key, int]) -> str:
 def outline(search: Search) -> list[Stage]:
     sizes = [[_entrants(search, group), *places(search, _entrants(search, group))] for group in search.groups]
     *fields, winners = map(sum, zip(*sizes))
-    stages = [
-        Stage(f"round {number}", settings, count, settings * (count - before))
-        for number, (settings, count, before) in enumerate(zip(fields, search.counts, (0, *search.counts)), 1)
-    ]
+    stages = search.stages("round", fields)
     if search.fresh:
         stages.append(Stage(CONFIRMATION, winners, len(search.fresh), winners * len(search.fresh)))
     return stages

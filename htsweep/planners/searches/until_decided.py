@@ -65,7 +65,4 @@ def _merits(a: Entry, b: Entry, lower: bool) -> list[list[float]]:
 def outline(search: Search) -> list[Stage]:
     """If no pair is decided before the last look."""
     settings = sum(len(group.commands) for group in search.groups)
-    return [
-        Stage(f"look {number}", settings, count, settings * (count - before))
-        for number, (count, before) in enumerate(zip(search.counts, (0, *search.counts)), 1)
-    ]
+    return search.stages("look", itertools.repeat(settings))
