@@ -43,6 +43,16 @@ def test_the_page_on_tuning_prints_what_it_shows(local):
     assert [line for line in shown if not line.startswith(("$", "...")) and line not in done.stdout] == []
 
 
+@pytest.mark.slow
+def test_the_readmes_commands_for_tuning_work_as_typed(local):
+    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.S)
+    (script,) = [block for block in blocks if "htsweep best" in block]
+    shutil.copytree(REPOSITORY / "examples", local.root / "examples")
+    done = subprocess.run(["bash", "-ec", script], cwd=local.root, env=local.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "B is better" in local.cli("compare", "final")
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):

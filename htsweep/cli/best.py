@@ -20,7 +20,7 @@ def register(commands: parsing.Commands) -> None:
         best,
         "each task's best setting, with an honest score",
         "best tune",
-        "best train --for-each env-id,algo -o commands/final.txt",
+        "best train --for-each env-id -o commands/final.txt",
     )
     parsing.add_sweep(command)
     command.add_argument(
