@@ -26,6 +26,7 @@ os.environ.update(HTSWEEP_OFFLINE="1", DOCKER_HOST=f"unix://{Path(__file__).pare
 
 REPOSITORY = Path(__file__).parents[1]
 HAS_POOL = bool(os.environ.get("CONDOR_CONFIG") and shutil.which("condor_submit"))
+HAS_SLURM = bool(os.environ.get("SLURM_CONF") and shutil.which("slurm-admin"))  # and so is no real cluster
 
 # The scheduler gives a slot that another job has left to any job that fits in it, and the pool holds a job only for
 # outgrowing its slot. So beside other tests, a hog is one only where it gets no more than it asked for.
@@ -61,6 +62,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("pool"):
         standins.require("pool", HAS_POOL)
+    if item.get_closest_marker("slurm"):
+        standins.require("slurm", HAS_SLURM)
     if item.get_closest_marker("apptainer"):
         standins.require("apptainer", shutil.which("apptainer"))
 
@@ -209,6 +212,11 @@ def pool(tmp_path):
     yield from lab_for(tmp_path, "condor")
 
 
+@pytest.fixture(params=[pytest.param("slurm", marks=pytest.mark.slurm)])
+def slurm(tmp_path):
+    yield from lab_for(tmp_path, "slurm")
+
+
 @pytest.fixture(scope="session")
 def chtc_like_pool():
     """The configuration of a second pool, with rules like CHTC's and machines that have Python 3.9."""
@@ -254,6 +262,7 @@ def azure(tmp_path):
     params=[
         pytest.param(("local", schedulers.Local), id="local"),
         pytest.param(("condor", schedulers.Condor), id="condor", marks=pytest.mark.pool),
+        pytest.param(("slurm", schedulers.Slurm), id="slurm", marks=pytest.mark.slurm),
         pytest.param(("osmo", schedulers.Osmo), id="osmo", marks=pytest.mark.slow),
         pytest.param(("azure", schedulers.Azure), id="azure", marks=pytest.mark.slow),
     ]

@@ -7,13 +7,19 @@ import shutil
 
 from htsweep.backends.base import Backend
 from htsweep.errors import HtsweepError, suggest
-from htsweep.names import BACKENDS
+from htsweep.names import BACKENDS, SUBMITTERS
 
 ATTENDED = "attended"  # no backend that a user can choose
 
 
+def found_here() -> str:
+    """The scheduler whose tools are on PATH, if there is one."""
+    return next((name for name, tool in SUBMITTERS.items() if shutil.which(tool)), "")
+
+
 def default_name() -> str:
-    return "condor" if shutil.which("condor_submit") else "local"
+    """Any other scheduler must be asked for, since a project that names none has always run here."""
+    return "condor" if found_here() == "condor" else "local"
 
 
 def create(name: str) -> Backend:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -38,7 +39,11 @@ class View:
 
 class Backend(ABC):
     foreground: ClassVar[bool] = False  # whether `submit` returns only once the runs have ended
-    uses_site: ClassVar[bool] = False  # whether the site profile applies
+    uses_site: ClassVar[bool] = False  # whether all of the site profile applies, and not just its own section there
+    shares_disk: ClassVar[bool] = (
+        False  # whether jobs see the project's files, and write straight to the sweep's folder
+    )
+    time_setting: ClassVar[str] = ""  # the key that raises the scheduler's own time limit
     has_image: ClassVar[bool] = False  # whether jobs run in a container even if `environment` names none
     wakes: ClassVar[bool] = False  # whether it takes a batch that `waits`, and runs `wake_command` until that is sent
     peeks: ClassVar[str] = ""  # the tool behind `peek`, if it has one
@@ -124,6 +129,8 @@ class Backend(ABC):
         return None
 
 
-def wake_command(batch: Batch) -> list[str]:
-    """It exits with EXIT_NOT_YET for as long as it needs to be run again."""
-    return [sys.executable, "-m", "htsweep.ops.stages", str(batch.project.root), batch.sweep, str(batch.number)]
+def wake_command(batch: Batch, seconds: int | None = None) -> list[str]:
+    """It exits with EXIT_NOT_YET for as long as it needs to be run again. It may be given longer to read results."""
+    sweep = os.path.relpath(batch.results, batch.project.results)  # a build's folder lies elsewhere
+    words = [str(batch.project.root), sweep, str(batch.number), *([str(seconds)] if seconds else [])]
+    return [sys.executable, "-m", "htsweep.ops.stages", *words]

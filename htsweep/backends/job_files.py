@@ -31,7 +31,8 @@ class Hosting:
     secret_variables: Sequence[str] | None = None  # if it sets the secrets, in place of their file
     large: spec.LargeResults | None = None
     route: spec.Route = ""
-    patient: bool = False  # when it stops a job, it waits out the grace and then takes the outbox home
+    patience: float = HURRIED_GRACE  # the most grace that fits in its wait for a job that it stops
+    own_cgroup: bool = False  # it may kill just one of a job's processes for memory
 
     def files(self, batch: Batch) -> list[Staged]:
         return [file for file in batch.payload.files if file.role != "secrets" or self.secret_variables is None]
@@ -159,7 +160,7 @@ def header(batch: Batch, hosting: Hosting) -> spec.Header:
         "max_log": int(settings.max_log * units.GB),
         "large": hosting.large,
         "grace": settings.grace,
-        "grace_if_stopped": settings.grace if hosting.patient else min(settings.grace, HURRIED_GRACE),
+        "grace_if_stopped": min(settings.grace, hosting.patience),
         "route": hosting.route,
         "job_timeout": hosting.time_limit,
         "retries": settings.retries,
@@ -167,6 +168,7 @@ def header(batch: Batch, hosting: Hosting) -> spec.Header:
         "checkpoint_every": settings.checkpoint_every,
         "max_checkpoints": settings.recovery.max_checkpoints,
         "scheduler_checkpoints": hosting.checkpoints,
+        "own_cgroup": hosting.own_cgroup,
     }
 
 

@@ -16,7 +16,7 @@ from typing import IO, Any
 from htsweep import units
 from htsweep.backends import job_files
 from htsweep.backends.base import Backend, Observation, View
-from htsweep.backends.sandbox import furnish, image, runner
+from htsweep.backends.sandbox import furnish, image, runner, unreachable
 from htsweep.errors import Finding, HtsweepError
 from htsweep.progress import bar
 from htsweep.store import owner
@@ -105,7 +105,7 @@ def _slots(batch: Batch) -> Iterator[_Slots]:
 
 
 class Local(Backend):
-    foreground = True
+    foreground = shares_disk = True
 
     def render(self, batch: Batch) -> dict[str, str]:
         for finding in self.examine(batch):
@@ -117,12 +117,7 @@ class Local(Backend):
         if image(batch) and not runner(image(batch)):
             fix = "install one, or submit without the container: -s environment.container="
             yield Finding("error", "a container needs apptainer, or for docker:// a docker or podman that works", fix)
-        for url in batch.urls:
-            if not (url.startswith("file://") and os.path.exists(url.removeprefix("file://"))):
-                yield Finding("error", f"the input {url} cannot be had here", "name a local copy: -s 'inputs=[PATH]'")
-        if len(set(map(job_files.fetched_as, batch.urls))) < len(batch.urls):
-            fix = "name them as paths, without file://"
-            yield Finding("error", "two URLs under `inputs` end in the same name, and here would be one file", fix)
+        yield from unreachable(batch)
         yield Finding("ok", f"this machine runs {slots(batch)} of these at a time")
 
     def can_run(self, container: str) -> bool:

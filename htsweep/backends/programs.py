@@ -11,7 +11,13 @@ from htsweep.store import owner
 
 
 def run(
-    argv: list[str], timeout: float | None, if_absent: str, *, cwd: Path | None = None, owning: Path | None = None
+    argv: list[str],
+    timeout: float | None,
+    if_absent: str,
+    *,
+    cwd: Path | None = None,
+    owning: Path | None = None,
+    env: dict[str, str] | None = None,
 ) -> tuple[int, str, str]:
     """The tool's exit status, stdout and stderr.
 
@@ -22,7 +28,7 @@ def run(
         raise SchedulerError(f"{argv[0]} is not on PATH", if_absent)
     gate = ["sh", "-c", 'read -r go && exec "$@"', "sh"] if owning else []
     pipe = subprocess.PIPE
-    with subprocess.Popen(gate + argv, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+    with subprocess.Popen(gate + argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe) as process:
         try:
             if owning:
                 owner.claim(owning, process.pid)

@@ -4,36 +4,60 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from htsweep.backends import job_files
+from htsweep.errors import Finding
 from htsweep.staging.images import builders
 from htsweep.staging.images.pinning import DOCKER, UNPUSHED
 from htsweep.store.batch import Batch
 
 
+def links(batch: Batch) -> dict[str, Path]:
+    """What makes a folder look like a job's sandbox, with the sweep's folder as its outbox."""
+    shared = (*_inputs(batch), batch.anchor / "../cancelled.json", batch.anchor / "../jobs")
+    fetched = {job_files.fetched_as(url): Path(url.removeprefix("file://")) for url in batch.urls}
+    return {path.name: path for path in shared} | {"out": batch.home} | fetched
+
+
 def furnish(batch: Batch, sandbox: Path, terminal: bool = False) -> list[str]:
-    """Make a folder look like a job's sandbox, with the sweep's folder as its outbox. Returns the command to start."""
+    """Make the links. Returns the command to start."""
     sandbox.mkdir(exist_ok=True)
-    inputs = [batch.project.root / file.path for file in batch.payload.files]
-    for path in (*inputs, batch.anchor / "../cancelled.json", batch.anchor / "../jobs"):
-        (sandbox / path.name).symlink_to(path)
-    (sandbox / "out").symlink_to(batch.home)
-    for url in batch.urls:
-        (sandbox / job_files.fetched_as(url)).symlink_to(url.removeprefix("file://"))
-    if not (container := image(batch)):
-        return ["bash", batch.payload.launcher]
+    for name, path in links(batch).items():
+        (sandbox / name).symlink_to(path)
+    return command(batch, str(sandbox), image(batch) and runner(image(batch)), terminal)
+
+
+def command(batch: Batch, sandbox: str, program: str | None, terminal: bool = False) -> list[str]:
+    """It starts the worker; in the batch's container, if it has one, by that program."""
+    start = ["bash", batch.payload.launcher]
+    if not (program and (container := image(batch))):
+        return start
     own = (path for job in range(len(batch.jobs)) for path in batch.own_files(job) if path.parent != batch.folder)
     urls = (Path(url.removeprefix("file://")) for url in batch.urls)
-    visible = sorted({sandbox, batch.results, *own, *inputs, *urls})
-    gpus, program = any(run.command.resources.gpus for run in batch.runs), runner(container)
+    visible = [sandbox, *map(str, sorted({batch.results, *own, *_inputs(batch), *urls}))]
+    gpus = any(run.command.resources.gpus for run in batch.runs)
     if program in builders.RUNNERS:
         options = [*_engine_options(program, gpus), *["--tty"] * terminal, *(f"-v{path}:{path}" for path in visible)]
         name = container.removeprefix(DOCKER).removeprefix(UNPUSHED)
         return [program, "run", *options, f"--workdir={sandbox}", "--entrypoint=bash", name, batch.payload.launcher]
-    options = [*(word for path in visible for word in ("--bind", str(path))), *["--nv"] * gpus]
-    start = ["apptainer", "-q", "exec", "--contain", "--pwd", str(sandbox)]
-    return [*start, *options, container, "bash", batch.payload.launcher]
+    options = [*(word for path in visible for word in ("--bind", path)), *["--nv"] * gpus]
+    return [program, "-q", "exec", "--contain", "--pwd", sandbox, *options, container, *start]
+
+
+def unreachable(batch: Batch) -> Iterator[Finding]:
+    """No scheduler fetches URLs for such jobs."""
+    for url in batch.urls:
+        if not (url.startswith("file://") and os.path.exists(url.removeprefix("file://"))):
+            yield Finding("error", f"the input {url} cannot be had here", "name a local copy: -s 'inputs=[PATH]'")
+    if len(set(map(job_files.fetched_as, batch.urls))) < len(batch.urls):
+        fix = "name them as paths, without file://"
+        yield Finding("error", "two URLs under `inputs` end in the same name, and here would be one file", fix)
+
+
+def _inputs(batch: Batch) -> list[Path]:
+    return [batch.project.root / file.path for file in batch.payload.files]
 
 
 def _engine_options(program: str, gpus: bool) -> list[str]:

@@ -32,6 +32,7 @@ from htsweep.config.wording import SECTIONS
 from htsweep.names import BACKENDS
 from htsweep.values import Command, Resources
 
+GROWTH_CEILING = 8  # times the request, where `recovery` names no ceiling
 ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
 
 
@@ -152,7 +153,7 @@ class Environment:
 
 @dataclass(frozen=True)
 class Recovery:
-    max_memory: float = key(size, 0)  # 0 stands for eight times the request
+    max_memory: float = key(size, 0)
     max_disk: float = key(size, 0)
     releases: int = key(count, 3)
     release_delay: float = key(duration, 10)

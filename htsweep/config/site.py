@@ -7,8 +7,9 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from htsweep import assets, units, whoami
 from htsweep.config import document
@@ -16,6 +17,7 @@ from htsweep.config.project import Project
 from htsweep.config.schema import boolean, build, duration, key, many, named, positive, section, size, text
 from htsweep.config.settings import Settings, line, submit_keys
 from htsweep.errors import HtsweepError, suggest
+from htsweep.names import BACKENDS
 from htsweep.values import Command
 
 # A project's copy of a profile may be older than these keys, and then takes them from the built-in one.
@@ -54,6 +56,7 @@ class Site:
     wants_container: bool = key(boolean, False)
     wants_sif: bool = key(boolean, False)
     own_python: bool = key(boolean, False)
+    sections: dict[str, Any] = field(default_factory=dict)  # those that are named after a backend, for it to read
 
     def route(self, what: str, size: int) -> Route:
         """`what` is a staged file's role, or its name, which starts with that."""
@@ -129,7 +132,9 @@ def load(project: Project, settings: Settings) -> Site:
         raise HtsweepError(f"there is no site profile {name}", suggest(settings.site, known))
     built_in = assets.shipped() / name
     later = document.load(built_in, name) if path != built_in and built_in.is_file() else {}
-    site = build(Site, {one: later[one] for one in _SINCE_RELEASE if one in later} | document.load(path, name))
+    typed = {one: later[one] for one in _SINCE_RELEASE if one in later} | document.load(path, name)
+    sections = {one: typed.pop(one) for one in BACKENDS if one in typed}
+    site = replace(build(Site, typed, elsewhere=BACKENDS), sections=sections)
     folder = (settings.staging or site.staging).replace("{user}", whoami.user())
     folder = os.path.expandvars(os.path.expanduser(folder.replace("{host}", whoami.host().partition(".")[0])))
     return replace(site, staging=folder if "$" in folder or not folder else str(project.root / folder))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
 import statistics
@@ -10,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from htsweep import params
+from htsweep import backends, params
 from htsweep.backends import job_files
 from htsweep.engine import crashes
 from htsweep.engine.status import Status
@@ -20,7 +21,7 @@ from htsweep.values import LIVE
 
 _ERROR_LINE = re.compile(r"(error|exception|fatal|fault|abort)\w*\b", re.I)
 _ASIDES = ("htsweep: ", "Set the environment variable HYDRA_FULL_ERROR")
-_HELD = "the recovery policy releases or fails these, unless they were held by hand (condor_release)"
+_HELD = "the recovery policy releases or fails these, unless they were held by hand (condor_release, scontrol release)"
 
 
 @dataclass
@@ -153,9 +154,7 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
         tried = settings.recovery.max_disk or 8 * first.run.command.resources.disk_gb
         return _Remedy([f"{retry} --disk {2 * tried:g}"])
     if first.failure == "timeout":
-        limit = first.batch.timeout(first.run) if first.batch else 0
-        change = f"timeout={2 * limit:g}" if limit else "checkpoint_every=4h"
-        return _Remedy([f"{retry} -s {change}"])
+        return _Remedy([f"{retry} -s {_more_time(first)}"])
     if first.failure in ("crash", "setup"):
         commands = [
             f"htsweep retry {shlex.quote(status.sweep)} --run {first.run.number} --backend local"
@@ -166,6 +165,14 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
         text = "\n".join(tail(log)) if log else ""
         return _Remedy(commands, crashes.advice(status.store.project, first, settings, text, error))
     return _Remedy([retry])
+
+
+def _more_time(item: RunStatus) -> str:
+    assert item.batch
+    setting, limit = backends.create(item.batch.backend).time_setting, item.batch.timeout(item.run)
+    if setting and item.seen.failure and item.outcome:
+        return f"{setting}={math.ceil(2 * item.outcome['seconds'] / 3600)}h"
+    return f"timeout={2 * limit:g}" if limit else "checkpoint_every=4h"
 
 
 def _more_memory(runs: list[RunStatus], retry: str) -> _Remedy:

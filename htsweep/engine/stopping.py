@@ -55,7 +55,7 @@ def stop(tracker: Tracker, status: Status, chosen: list[RunStatus], now: bool) -
 def _cancel(tracker: Tracker, status: Status, batch: Batch, items: list[RunStatus], now: bool) -> list[RunStatus]:
     """Returns those that will end."""
     ending = _end_jobs(tracker, status, batch, {item.run.number for item in items}, now)
-    if batch.settings.nodes > 1 and not tracker.backend(batch.backend).foreground:
+    if batch.settings.nodes > 1 and not tracker.backend(batch.backend).shares_disk:
         log.warning("of a run on several nodes, only the last report may come home")
     cancelled = [item for item in items if item.seen.state == "queued" or item.job in ending]
     if len(cancelled) < len(items):

@@ -148,7 +148,7 @@ class Tracker:
             survey.unconfirmed |= view.unconfirmed
             items = list(judging.runs(batch, view, self._outcomes[batch]))
             survey.runs.update((item.run.key, item) for item in items)
-            if self.write and batch not in self._settled:
+            if self.write and batch not in self._settled and not self.backend(batch.backend).shares_disk:
                 self._keep_last_words(batch, items)
             if batch.is_search:
                 survey.search, survey.searching = batch, view.live(batch) and not batch.ending()

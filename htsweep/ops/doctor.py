@@ -84,7 +84,7 @@ def _examine(project: Project, sweep: Sweep, backend: str) -> Iterator[Finding]:
     parts = [f"{file.role} ({units.show_size(file.size / units.GB)})" for file in shown]
     yield Finding("ok", "jobs get " + ", ".join([*parts, *filter(None, [load.image]), *load.urls]))
     bare = load.python and not load.file("packages")
-    if bare and not runner.foreground and recipes.sources(project.root, sweep.settings.environment):
+    if bare and not runner.shares_disk and recipes.sources(project.root, sweep.settings.environment):
         problem = f"no environment is set up, so jobs need {load.python} or their packages to be on the workers"
         yield Finding("warning", problem, "run `htsweep env build`")
     order = Order(runs, load, sweep.settings, backend)

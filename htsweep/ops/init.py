@@ -5,7 +5,8 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from htsweep import assets
+from htsweep import assets, backends
+from htsweep.config.project import SETTINGS_FILE
 from htsweep.config.settings import Environment
 from htsweep.staging import recipes
 
@@ -32,6 +33,9 @@ def init(folder: str | Path = ".") -> tuple[list[str], list[str]]:
             _copy(name, root / name)
             written.append(name)
     _extend_gitignore(root / ".gitignore")
+    if SETTINGS_FILE in written and backends.found_here() not in ("", backends.default_name()):
+        with (root / SETTINGS_FILE).open("a") as settings:
+            settings.write(f"\nbackend: {backends.found_here()}\n")
     return written, kept
 
 

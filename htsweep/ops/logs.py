@@ -63,7 +63,7 @@ def follow(status: Status, item: RunStatus, lines: int | None = None) -> Iterato
         if item.state not in LIVE:
             return
         assert item.batch
-        time.sleep(0.5 if tracker.backend(item.batch.backend).foreground else FOLLOW_PAUSE)
+        time.sleep(0.5 if tracker.backend(item.batch.backend).shares_disk else FOLLOW_PAUSE)
         before, item = item, catch_up(tracker, ask=False)[0].runs.get(item.run.key, item._replace(state="new"))
         if item.state != before.state:
             yield item
@@ -95,7 +95,7 @@ def _live_ends(store: Store, item: RunStatus, backend: Backend) -> dict[str, str
     if (secrets := batch.payload.secrets()) is None:
         problem = "the run's secrets cannot be read here, so its live log could not be rid of them"
         raise HtsweepError(problem, "look where it was submitted, or once it has ended")
-    if backend.foreground:
+    if backend.shares_disk:
         return {stream: end_of(str(path), secrets, WINDOW) for stream, path in _files(store, item).items()}
     if item.detail == packed.NOT_HOME:  # the job's streams are another run's by now
         return {}

@@ -239,7 +239,7 @@ class Batch(_Facts):
     @cached_property
     def urls(self) -> list[str]:
         """Of the inputs that the scheduler fetches, for any of its runs."""
-        own = (url for job in self.jobs for url in self.own_inputs(job[0])[1])
+        own = (url for job in self.jobs if job for url in self.own_inputs(job[0])[1])
         return list(dict.fromkeys([*self.payload.urls, *own]))
 
     def receipt(self) -> Receipt | None:

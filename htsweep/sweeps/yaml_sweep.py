@@ -92,8 +92,10 @@ def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
 
 def is_parameter(table: Mapping[str, Any], name: str) -> bool:
     """Whether `-s` means a parameter of the file, as it did in 0.1.0, though there is now a setting of that name."""
-    is_new = name.partition(".")[0] in ("metric", "outputs", "live_interval", "quota", "resume_args", *searches.KEYS)
-    return is_new and (name in _flat(table, "base_params") or name in _flat(table, "sweep_params"))
+    new = ("metric", "outputs", "live_interval", "quota", "resume_args", "slurm", *searches.KEYS)
+    return name.partition(".")[0] in new and (
+        name in _flat(table, "base_params") or name in _flat(table, "sweep_params")
+    )
 
 
 def _flat(table: Mapping[str, Any], part: str) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from . import EXIT_CHECKPOINT, MACHINE_SIGNALS, RESERVED_EXITS, steps
+import signal
+
+from . import EXIT_CHECKPOINT, EXIT_OUT_OF_MEMORY, MACHINE_SIGNALS, RESERVED_EXITS, slot, steps
 from .context import Context, Launch
 from .ending import Ending, Interrupted
 from .process import signal_name
@@ -22,6 +24,7 @@ class Attempt:
     def __init__(self, worker: Worker, run: RunSpec, outbox: Outbox, progress: Progress) -> None:
         self.header, self.progress = worker.header, progress
         self.began = False  # whether the command was started
+        self._cut_short: Tree | None = None  # the command, if it did not end by itself
         self.context = Context(worker, run, outbox, progress, self._beside)
         self.steps = [steps.create(self.context, spec) for spec in (*self.header["steps"], *run["steps"])]
         self.launch = Launch(worker.sandbox.variables(run), worker.sandbox.work, {}, {}).telling(run["values"])
@@ -32,7 +35,7 @@ class Attempt:
                 self.launch = step.before(self.launch)
 
     def execute(self) -> Ending:
-        ending = Ending(0)
+        ending, kills = Ending(0), self._memory_kills()
         try:
             self.prepare()
             ending = self._command()
@@ -40,12 +43,31 @@ class Attempt:
         except Interrupted as interruption:
             ending = interruption.ending._replace(exit_code=ending.exit_code)
             self.context.outbox.say(ending.detail)
+        if ending.failure and self._memory_kills() > kills:
+            ending = ending._replace(status=EXIT_OUT_OF_MEMORY, failure="out_of_memory", detail="killed for memory")
         try:
             for step in self.steps:
                 ending = step.after(self.launch, ending)
         finally:
             self._clean_up()
         return ending
+
+    def ends_at_a_checkpoint(self) -> bool:
+        """After `execute`: whether the command was stopped, and left files that it can go on from. That is counted."""
+        tree = self._cut_short
+        if not tree or tree.status == -signal.SIGKILL or any(step.no_restart for step in self.steps):
+            return False
+        is_told_how = any(spec["kind"] == "resume" and spec["arguments"] for spec in self.context.run["steps"])
+        if not (tree.status == EXIT_CHECKPOINT or self.header["checkpoint_every"] or is_told_how):
+            return False
+        try:
+            self._count_checkpoint()
+        except Interrupted:
+            return False
+        return True
+
+    def _memory_kills(self) -> int:
+        return slot.memory_kills() if self.header["own_cgroup"] else 0
 
     def _beside(self) -> None:
         for step in self.steps:
@@ -57,7 +79,11 @@ class Attempt:
         interval = self.header["checkpoint_every"] * 2**self.progress.idle
         tree = context.start(self.launch.with_more(context.run["argv"]), self.launch, context.outbox.logs)
         self.began = True
-        status = context.wait(tree, interval)
+        try:
+            status = context.wait(tree, interval)
+        except Interrupted:
+            self._cut_short = tree
+            raise
         if status is None or status == EXIT_CHECKPOINT:
             self._stop_for_checkpoint(tree)
             return Ending(EXIT_CHECKPOINT, exit_code=status)

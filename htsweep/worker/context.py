@@ -9,10 +9,10 @@ import sys
 import time
 from contextlib import suppress
 
-from . import CANCELLED, RESUME_ARGS, home, slot
+from . import CANCELLED, RESUME_ARGS, TIME_IS_UP, home, slot
 from .ending import BadMachine, Interrupted
 from .process import Alarm, Family, Tree
-from .sandbox import Sandbox
+from .sandbox import RESUME, Sandbox
 from .tuples import NamedTuple
 
 TYPE_CHECKING = False
@@ -83,7 +83,12 @@ class Worker:
         self.deadline = time.monotonic() + (header["job_timeout"] or float("inf"))
         self.position = sys.argv[1:3]  # the job file, and the job's index
         self.home = home.Home(header, 0)  # each job has its own
+        self.has_advanced = os.path.exists(RESUME)  # since the job came to this machine, by a checkpoint or a whole run
         self._cancellations: tuple[int, dict[str, set[int]]] = (0, {})
+
+    @property
+    def time_is_up(self) -> bool:
+        return os.path.exists(TIME_IS_UP)
 
     def cancelled(self, how: str = "runs") -> set[int]:
         """With "now", those that are to get no grace."""
@@ -140,8 +145,11 @@ class Context:
                 sample = now + min(10, now - self._began)
                 tree.measure()
             self.worker.alarm.sleep(min(0.5, pause - now))
-            if self.worker.alarm.stopping or not tree.ended():
+            if not tree.ended():
                 self.check()
+        self.worker.alarm.await_a_stop()
+        if self.worker.alarm.stopping:
+            self.check()
         return tree.status
 
     def check(self) -> None:
@@ -151,7 +159,7 @@ class Context:
         if self.run["run"] in self.worker.cancelled():
             raise Interrupted("infrastructure", "cancelled")
         self._beside()
-        if time.monotonic() > self.worker.deadline:
+        if time.monotonic() > self.worker.deadline or self.worker.time_is_up:
             raise Interrupted("timeout", "ended shortly before the scheduler's own time limit")
         limit = self.run["timeout"]
         if limit and self.seconds() >= limit:

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from . import CANCELLED, OUTBOX, PEEK_FILE, chirp, folders
-from .outbox import digest_name, ended_name
+from .outbox import checkpoint_name, digest_name, ended_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,11 +41,20 @@ def _write(path: str, data: bytes) -> None:
     os.replace(path + ".part", path)
 
 
+def _statuses(path: str) -> list[int]:
+    with suppress(OSError, ValueError), open(path) as stream:
+        return json.load(stream)
+    return []
+
+
 class Home:
     """Out of reach until the job ends."""
 
+    is_the_outbox = False
+
     def __init__(self, header: Header, job: int) -> None:
         self.batch, self.pace = header["batch"], Pace()
+        self.checkpoint = "checkpoint.tar.gz"  # which the scheduler takes from the sandbox
         self.digest, self.ended = digest_name(self.batch, job), ended_name(self.batch, job)
         self.at_risk = 0.0  # the seconds of work in ended runs that could not be handed over
         self._safe_until = time.monotonic()
@@ -70,6 +79,15 @@ class Home:
 
 class SharedDisk(Home):
     """The outbox is the sweep's folder itself."""
+
+    is_the_outbox = True
+
+    def __init__(self, header: Header, job: int) -> None:
+        super().__init__(header, job)
+        self.checkpoint = f"{OUTBOX}/{checkpoint_name(self.batch, job)}"
+
+    def statuses(self) -> list[int]:
+        return _statuses(f"{OUTBOX}/{self.ended}")
 
     def report(self, digest: bytes) -> bool:
         _write(f"{OUTBOX}/{self.digest}", digest)
@@ -105,9 +123,7 @@ class AccessPoint(Home):
                 _write(CANCELLED, line.get(f"records/batch_{self.batch}/{CANCELLED}"))
 
     def statuses(self) -> list[int]:
-        with suppress(OSError, ValueError), open(os.path.basename(self.ended)) as stream:
-            return json.load(stream)
-        return []
+        return _statuses(os.path.basename(self.ended))
 
     def hand_over(self, statuses: list[int]) -> None:
         """What is sent leaves the outbox, since the run may be sent again while this job is still going."""

@@ -13,10 +13,12 @@ import sys
 from . import (
     EXIT_CHECKPOINT,
     EXIT_GIVE_UP,
+    EXIT_LATER,
     EXIT_TRY_ELSEWHERE,
     JOB_FORMAT,
     MACHINE_FAULTS,
     OUTBOX,
+    UNFINISHED_EXITS,
     folders,
     home,
     report,
@@ -29,6 +31,7 @@ from .progress import JobState, Progress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .ending import Ending
     from .spec import Header, RunSpec
 
 UNSAFE_WORK = 60  # seconds of ended runs that a packed job may hold, before it takes a checkpoint of them
@@ -52,16 +55,21 @@ def execute(worker: Worker, runs: list[RunSpec]) -> int:
         if worker.alarm.stopping:
             state.statuses.append(EXIT_TRY_ELSEWHERE)
             break
+        if worker.has_advanced and worker.time_is_up:
+            return EXIT_LATER
         # A pool may notice too much memory only once the next run has begun, which is not to blame for it.
         if len(runs) > 1 and state.peak <= slot.memory():
             slot.announce(run["run"])
         status = EXIT_GIVE_UP if run["run"] in worker.cancelled() else _run(worker, run, state)
+        if status in UNFINISHED_EXITS:
+            return status
+        worker.has_advanced = True
         if status != EXIT_CHECKPOINT:
             state.statuses.append(status)
         if _ended_for_good(worker, runs, state, status):
             worker.home.hand_over(state.statuses)
         if status == EXIT_CHECKPOINT or _holds_too_much(worker, runs, state):
-            worker.sandbox.save(state.as_json())
+            worker.sandbox.save(state.as_json(), worker.home.checkpoint)
             return EXIT_CHECKPOINT
     if len(state.statuses) == 1:
         return state.statuses[0]
@@ -71,10 +79,12 @@ def execute(worker: Worker, runs: list[RunSpec]) -> int:
 
 def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
     """The further of two: its checkpoint, and the end of the runs that earlier starts sent home."""
-    saved = worker.sandbox.restore(runs[0])  # runs share a job only if they are given the same files
+    # Runs share a job only if they are given the same files.
+    saved = worker.sandbox.restore(runs[0], worker.home.checkpoint)
     state = JobState.from_json(saved) if saved else JobState()
     at_home = worker.home.statuses()
-    if saved:  # what the checkpoint holds of those runs must not go home again, over something newer
+    if saved and not worker.home.is_the_outbox:
+        # What the checkpoint holds of those runs must not go home again, over something newer.
         for run in runs[: len(at_home)]:
             Outbox(OUTBOX, worker.header["batch"], run["run"]).discard()
         if len(at_home) >= len(state.statuses):
@@ -119,6 +129,9 @@ def _run(worker: Worker, run: RunSpec, state: JobState) -> int:
             if header["scheduler_checkpoints"]:
                 return EXIT_CHECKPOINT
             continue
+        if _is_put_off(worker, attempt, ending, state):
+            report.write(attempt, ending, state.tries + 1)  # in case no other start comes
+            return EXIT_LATER
         state.peak = max(state.peak, state.progress.peak)
         state.progress = None
         state.tries += 1
@@ -135,8 +148,20 @@ def _run(worker: Worker, run: RunSpec, state: JobState) -> int:
             return status
 
 
+def _is_put_off(worker: Worker, attempt: Attempt, ending: Ending, state: JobState) -> bool:
+    """Whether the scheduler has cut a run short that another start can take further. Its checkpoint is then saved."""
+    can_return = worker.header["scheduler_checkpoints"] and worker.home.is_the_outbox
+    is_out_of_time = ending.failure == "timeout" and worker.time_is_up
+    if not (can_return and (is_out_of_time or worker.alarm.stopping)):
+        return False
+    if attempt.ends_at_a_checkpoint():
+        worker.sandbox.save(state.as_json(), worker.home.checkpoint)
+        return True
+    return is_out_of_time and worker.has_advanced
+
+
 def _crashed(status: int) -> bool:
-    return status not in (0, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE)
+    return status not in (0, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, *UNFINISHED_EXITS)
 
 
 def _scheduler_may_repeat(header: Header, status: int) -> bool:

@@ -40,6 +40,10 @@ def ended_name(batch: int, job: int | str) -> str:
     return f"records/batch_{batch}/jobs/{job}.ended"
 
 
+def checkpoint_name(batch: int, job: int) -> str:
+    return f"records/batch_{batch}/jobs/{job}.checkpoint"
+
+
 def attempt_name(batch: int, run: int, ended: float | None) -> str:
     when = time.strftime("-%Y%m%dT%H%M%S", time.gmtime(ended)) + f".{int(ended % 1 * 1000):03}Z" if ended else ""
     return f"attempts/run_{run}/batch_{batch}{when}"

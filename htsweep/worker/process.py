@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 PR_SET_CHILD_SUBREAPER = 36
 KILL_PATIENCE = 10  # seconds; a process that waits on a dead file server cannot be killed
+STOP_FOLLOWS = 2  # seconds within which a SIGTERM may follow a SIGCONT
 PARENT, GROUP, SESSION, PAGES = 1, 2, 3, 21  # fields of /proc/PID/stat, counted from the state
 
 
@@ -25,18 +26,28 @@ class Alarm:
 
     def __init__(self) -> None:
         self.signalled = False
+        self.continued = float("-inf")
         self.parent = os.getppid()
         self.lifelines: list[int] = []  # pipes that stay silent during a job, unless their other end is gone
         self.wakeups, sender = os.pipe()
         os.set_blocking(sender, False)
         signal.set_wakeup_fd(sender, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGCONT, self._continue)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._stop)
 
     def _stop(self, *_: object) -> None:
         self.signalled = True
+
+    def _continue(self, *_: object) -> None:
+        self.continued = time.monotonic()
+
+    def await_a_stop(self) -> None:
+        """Slurm sends all of a job's processes SIGCONT, and then SIGTERM. A program may end of that before we hear."""
+        while not self.signalled and time.monotonic() < self.continued + STOP_FOLLOWS:
+            self.sleep(0.1)
 
     @property
     def stopping(self) -> bool:

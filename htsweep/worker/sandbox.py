@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from .spec import Header, RunSpec
 
-CHECKPOINT, RESUME = "checkpoint.tar.gz", "resume.json"
+RESUME = "resume.json"
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -139,7 +139,7 @@ class Sandbox:
             with open(f"packages/{PLATFORM_FILE}") as stream:
                 _check_platform(json.load(stream))
 
-    def save(self, state: dict[str, Any]) -> None:
+    def save(self, state: dict[str, Any], checkpoint: str) -> None:
         """Write the checkpoint: the job's state first, then all that differs from the snapshot."""
         now = self.scan()
         gone = [path for path, stamp in self.pristine.items() if path not in now or _kind(now[path]) != _kind(stamp)]
@@ -147,25 +147,25 @@ class Sandbox:
             json.dump({"state": state, "pristine": self.pristine, "gone": gone}, stream)
         readable = [path for path in self.changed(now) if os.path.islink(path) or os.access(path, os.R_OK)]
         paths = [RESUME, *readable, *folders.stamps(folders.STRETCHES, OUTBOX, "large")]
-        pack(zip(paths, paths), CHECKPOINT + ".part")
-        os.replace(CHECKPOINT + ".part", CHECKPOINT)
+        pack(zip(paths, paths), checkpoint + ".part")
+        os.replace(checkpoint + ".part", checkpoint)
 
-    def restore(self, run: RunSpec) -> dict[str, Any] | None:
-        """The state that was saved, if any. HTCondor restarts a job in place, or elsewhere with just its checkpoint."""
+    def restore(self, run: RunSpec, checkpoint: str) -> dict[str, Any] | None:
+        """The state that was saved, if any. A job restarts in place, or elsewhere with just its checkpoint."""
         if os.path.exists(RESUME):
             with open(RESUME) as stream:
                 saved = json.load(stream)
             self.pristine, self.inputs, self._files = saved["pristine"], list(run["inputs"]), run["files"]
             self._occupied = True
             return saved["state"]
-        if not os.path.exists(CHECKPOINT):
+        if not os.path.exists(checkpoint):
             return None
         self.occupy(run)
-        with tarfile.open(CHECKPOINT, "r|gz") as archive:
+        with tarfile.open(checkpoint, "r|gz") as archive:
             saved = json.load(archive.extractfile(archive.next()))  # type: ignore[arg-type]
         for path in saved["gone"]:
             folders.remove(path)
-        untar(CHECKPOINT, ".")
+        untar(checkpoint, ".")
         with open(RESUME, "w") as stream:  # what counts as unchanged is what this machine unpacked
             json.dump({**saved, "pristine": self.pristine}, stream)
         return saved["state"]

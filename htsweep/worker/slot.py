@@ -11,6 +11,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+OWN_CGROUPS, CGROUPS = "/proc/self/cgroup", "/sys/fs/cgroup"
+_MEMORY_EVENTS = {"memory": "memory.oom_control", "": "memory.events"}  # by the controller, in version 1 and 2
+
 
 def _attribute(name: str) -> str:
     with suppress(OSError), open(os.environ.get("_CONDOR_MACHINE_AD", "")) as ad:
@@ -22,7 +25,7 @@ def _attribute(name: str) -> str:
 
 def machine() -> str:
     """The scheduler's name for this machine, which is the one that requirements use."""
-    return _attribute("Machine") or os.uname().nodename
+    return _attribute("Machine") or os.environ.get("HTSWEEP_MACHINE") or os.uname().nodename
 
 
 def platform() -> dict[str, str]:
@@ -37,8 +40,20 @@ def rank() -> int:
 
 def memory() -> float:
     """In bytes."""
-    megabytes = _attribute("Memory")
+    megabytes = _attribute("Memory") or os.environ.get("HTSWEEP_MEMORY_MB", "")
     return int(megabytes) * 1024**2 if megabytes.isdigit() else float("inf")
+
+
+def memory_kills() -> int:
+    """How many processes of this one's cgroup the kernel has killed for memory."""
+    with suppress(OSError), open(OWN_CGROUPS) as stream:
+        for line in stream:
+            _, controller, path = line.rstrip("\n").split(":", 2)
+            if controller not in _MEMORY_EVENTS:
+                continue
+            with suppress(OSError), open(f"{CGROUPS}/{controller}{path}/{_MEMORY_EVENTS[controller]}") as events:
+                return sum(int(event.split()[1]) for event in events if event.startswith("oom_kill "))
+    return 0
 
 
 def announce(run: int) -> None:

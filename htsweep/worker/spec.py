@@ -123,6 +123,7 @@ class Header(TypedDict):
     checkpoint_every: float
     max_checkpoints: int
     scheduler_checkpoints: bool
+    own_cgroup: bool  # whether a kill for memory in the job's cgroup, if it has one, is this job's
 
 
 class RunSpec(TypedDict):

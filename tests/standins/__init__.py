@@ -71,3 +71,22 @@ def azure(lab):
     lab.settings("")
     with closing(lab.cloud):
         yield
+
+
+def slurm_jobs(lab, *states):
+    """The id, name and state of each of a lab's jobs that the controller knows."""
+    command = ["squeue", "--noheader", "--array", f"--states={','.join(states) or 'all'}", "--format=%i %j %T %Z"]
+    rows = [line.split(" ", 3) for line in subprocess.check_output(command, text=True, timeout=60).splitlines()]
+    return [tuple(row[:3]) for row in rows if row[3].startswith(f"{lab.outside}/")]
+
+
+@contextmanager
+def slurm(lab):
+    """The cluster is a real one. It is asked more often than a site would like, and jobs get a disk of the test's."""
+    lab.env["TMPDIR"] = str(lab.outside / "scratch")
+    os.mkdir(lab.env["TMPDIR"])
+    lab.extra = "follow_interval: 3\n"
+    lab.settings("")
+    yield
+    if ids := [id for id, *_ in slurm_jobs(lab, "PENDING", "RUNNING")]:
+        subprocess.run(["scancel", *ids], capture_output=True, timeout=60)

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from abc import ABC, abstractmethod
 
+from standins import slurm_jobs
 from standins.waiting import alive, until
 
 
@@ -83,6 +84,14 @@ class Condor(Scheduler):
 
     def kill_submit(self, moment, *words):
         self._kill_submit_in("condor_submit", "*", moment, words)
+
+
+class Slurm(Scheduler):
+    def jobs(self):
+        return sum(not name.startswith("htsweep-wake-") for _, name, _ in slurm_jobs(self.lab))
+
+    def kill_submit(self, moment, *words):
+        self._kill_submit_in("sbatch", "*--array=*", moment, words)
 
 
 class Osmo(Scheduler):

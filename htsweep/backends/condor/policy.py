@@ -13,12 +13,11 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from htsweep.config.settings import Recovery, Settings
+from htsweep.config.settings import GROWTH_CEILING, Recovery, Settings
 from htsweep.values import Failure
 from htsweep.worker import EXIT_GIVE_UP, MACHINE_FAULTS
 
 IDLE, RUNNING, HELD = 1, 2, 5  # values of JobStatus
-GROWTH_CEILING = 8  # times the request, where the settings name no ceiling
 MACHINES_REMEMBERED = 5  # at most
 
 # Hold codes

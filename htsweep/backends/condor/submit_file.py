@@ -258,7 +258,7 @@ def render(batch: Batch) -> dict[str, str]:
         if settings.max_parallel:
             draft.keys["max_materialize"] = settings.max_parallel
     hosting = job_files.Hosting(
-        checkpoints=True, retries=not packed, large=_large_results(draft), route="chirp", patient=True
+        checkpoints=True, retries=not packed, large=_large_results(draft), route="chirp", patience=settings.grace
     )
     draft.keys["initialdir"] = home.path(batch)
     text = draft.text(

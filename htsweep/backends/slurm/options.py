@@ -1,0 +1,122 @@
+"""The `slurm` section of the settings, over that of the site profile."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from htsweep import units
+from htsweep.config import document, site
+from htsweep.config.schema import build, fault, key, many, mapping, positive, scalar, text
+from htsweep.config.settings import line, matching
+from htsweep.store.batch import Batch
+
+Raw = dict[str, str]  # sbatch's long options, without their dashes; a switch has no value
+_TABLES = ("options", "gpu_options", "wake_options")
+_SHORT = {"A": "account", "C": "constraint", "L": "licenses", "p": "partition", "q": "qos", "t": "time"}
+_SHORT |= {"w": "nodelist", "x": "exclude", "G": "gpus", "c": "cpus-per-task", "N": "nodes", "n": "ntasks"}
+# Options that status and recovery depend on, and the setting that does the job instead, where there is one.
+_PROTECTED = {
+    r"mem|mem-per-[cg]pu|cpus-per-(task|gpu)": "the command file's columns",
+    r"nodes|ntasks.*": "`nodes`",
+    r"time": "`slurm.time`",
+    r"export.*": "`env`",
+    r"array": "`max_parallel`",
+    r"chdir|clusters?|comment|dependency|error|job-name|open-mode|output|parsable|quiet|signal|test-only|wait|wrap": "",
+}
+_name = matching(r"[\w.,:@+-]*", "must be a name as Slurm knows it")
+
+
+def time_limit(word: str) -> float:
+    """In seconds. Slurm's own spellings are taken, but for those that people mean in two ways."""
+    if days := re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", word.strip()):
+        return sum(int(part or 0) * unit for part, unit in zip(days.groups(), (86400, 3600, 60, 1)))
+    if re.fullmatch(r"[\d.]+(:\d+)?", word.strip()):
+        raise ValueError(f"needs a unit, as in 30m, 12h, 12:00:00 or 2-00:00:00, got {word!r}")
+    return units.seconds(word)
+
+
+def _table(value: Any, path: str) -> dict[str, Any]:
+    """`name: value` pairs, also of what was typed as for sbatch: a line of options, or a list of such lines."""
+    if isinstance(value, dict):
+        return {document.like(name, name.lstrip("-").replace("_", "-")): given for name, given in value.items()}
+    table: dict[str, Any] = {}
+    for typed in many(lambda item, _: item)(value, path):
+        try:
+            words = shlex.split(text(typed, path).strip().removeprefix("#SBATCH"), comments=True)
+        except ValueError:
+            raise fault(typed, path, "has a quote that is not closed") from None
+        for word, following in zip(words, [*words[1:], "-"]):
+            if word.startswith("-"):
+                name, given = _option(word, "" if following.startswith("-") else following)
+                table[document.like(typed, name)] = document.like(typed, given)
+            elif word not in table.values():
+                raise fault(typed, path, f"has {word!r}, which is no option", "write --NAME=VALUE")
+    return table
+
+
+def _option(word: str, following: str) -> tuple[str, str]:
+    if not word.startswith("--"):
+        return _SHORT.get(word[1:2], word), word[2:] or following
+    name, equals, value = word[2:].partition("=")
+    return name, value if equals else following
+
+
+def _raw(table: Any, path: str) -> Raw:
+    options = {}
+    for name, value in table.items():
+        if not re.fullmatch(r"[a-z][a-z-]+", name):
+            raise fault(name, f"{path}.{name}", "is no long option of sbatch", "write its whole name, as in constraint")
+        for pattern, instead in _PROTECTED.items():
+            if re.fullmatch(pattern, name):
+                raise fault(name, f"{path}.{name}", "is set by htsweep", f"use {instead}" if instead else "remove it")
+        given = line("" if value is None else value, f"{path}.{name}")
+        if given.lower() != "false":
+            options[str(name)] = "" if given.lower() == "true" else given
+    return options
+
+
+@dataclass(frozen=True)
+class Options:
+    partition: str = key(_name, "")
+    account: str = key(_name, "")
+    qos: str = key(_name, "")
+    time: float = key(scalar(time_limit, time_limit), 0)
+    options: Raw = key(_raw, {})
+    gpu_partition: str = key(_name, "")
+    gpu_type: str = key(_name, "")
+    gpu_options: Raw = key(_raw, {})
+    wake_options: Raw = key(_raw, {})
+    scratch: str = key(matching(r"([/$].*)?", "must be an absolute path, or start with a $VARIABLE"), "")
+    apptainer: str = key(line, "apptainer")
+    max_array: int = key(positive, 0)
+
+    @property
+    def placement(self) -> Raw:
+        given = {"partition": self.partition, "account": self.account, "qos": self.qos}
+        return {name: value for name, value in given.items() if value}
+
+    def for_runs(self, gpus: int) -> Raw:
+        if not gpus:
+            return self.placement | self.options
+        own = self.options | self.gpu_options
+        asks_for_gpus = "gpu" in own.get("gres", "") or any(name.startswith("gpus") for name in own)
+        if not asks_for_gpus:
+            ours = ":".join(filter(None, ["gpu", self.gpu_type, str(gpus)]))
+            own["gres"] = ",".join(filter(None, [ours, own.get("gres")]))
+        return self.placement | ({"partition": self.gpu_partition} if self.gpu_partition else {}) | own
+
+
+def read(batch: Batch) -> Options:
+    merged: dict[str, Any] = {}
+    for source in (site.load(batch.project, batch.settings).sections, batch.settings.typed):
+        section = mapping(source.get("slurm") or {}, "slurm")
+        tables = {name: _table(section[name], f"slurm.{name}") for name in _TABLES if section.get(name)}
+        merged = document.merge(merged, section | tables)
+    return build(Options, merged, "slurm")
+
+
+def words(options: Raw) -> list[str]:
+    return [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]

@@ -1,0 +1,185 @@
+"""What becomes of jobs that Slurm ends, on a real cluster. Most of it happens while no command of ours is running."""
+
+import os
+import subprocess
+
+import pytest
+from conftest import REPOSITORY, until
+from standins import slurm_jobs
+from test_slurm import arrays
+
+# Counts to 4, a step for each file in the gate's folder. Told to end, it saves and exits as its first argument says.
+COUNTER = """
+import os, signal, sys, time
+from pathlib import Path
+on_term, outside, run = sys.argv[1], Path(sys.argv[2]), os.environ["HTSWEEP_RUN"]
+state = Path("results/state")
+step = int(state.read_text()) if state.exists() else 0
+def save(*_):
+    state.write_text(str(step))
+    sys.exit(int(on_term))
+if on_term != "dies":
+    signal.signal(signal.SIGTERM, save)
+with open(outside / f"starts{run}", "a") as starts:
+    print(step, file=starts)
+Path("results/partial").write_text("half")
+step += 1
+(outside / f"waiting{run}").touch()
+while not (outside / f"gate{run}").exists():
+    time.sleep(0.1)
+Path("results/whole").write_text(str(step))
+"""
+HOG = """
+import os, sys, time
+open(sys.argv[2], "a").write(f"{os.environ['HTSWEEP_RUN']}:{os.environ['SLURM_MEM_PER_NODE']} ")
+print("the token is", os.environ.get("TOKEN"))
+held = b"x" * (int(sys.argv[1]) << 20)
+time.sleep(3 if held else 0)
+"""
+
+
+def counters(lab, *on_term):
+    lab.write("c.py", COUNTER)
+    lab.sweep(*(f"c.py {how} {lab.outside} --n {number}" for number, how in enumerate(on_term)))
+
+
+def await_start(lab, *runs):
+    for run in runs:
+        until((lab.outside / f"waiting{run}").exists)
+        (lab.outside / f"waiting{run}").unlink()
+
+
+def let_end(lab, *runs):
+    for run in runs:
+        (lab.outside / f"gate{run}").touch()
+
+
+def starts(lab, run):
+    """The step from which each start went on."""
+    return list(map(int, (lab.outside / f"starts{run}").read_text().split()))
+
+
+def kinds(lab):
+    return [run["failure"] or run["state"] for run in lab.runs()]
+
+
+def await_an_empty_queue(lab):
+    until(lambda: not slurm_jobs(lab, "PENDING", "RUNNING", "COMPLETING"))
+
+
+def slurm_says(*words):
+    subprocess.run(words, check=True, capture_output=True, timeout=60)
+
+
+def test_memory_grows_while_nobody_is_logged_in_and_only_the_run_at_fault_is_repeated(slurm):
+    tally = slurm.outside / "tally"
+    slurm.write("hog.py", HOG)
+    slurm.env["TOKEN"] = "hunter2-hunter2"
+    slurm.settings("recovery: {max_memory: 300MB}\nsecrets: [TOKEN]")
+    sizes = (0, 150, 0, 0, 400, 0)
+    slurm.sweep(*(f"hog.py {size} {tally} --n {n}" for n, size in enumerate(sizes)), resources="100MB,0.1")
+    slurm.cli("submit", "s", "--runs-per-job", 3)
+    await_an_empty_queue(slurm)
+    assert sorted(tally.read_text().split()) == ["0:100", "1:100", "1:200", "2:200", "3:100", "4:100", "4:200", "4:300"]
+    assert kinds(slurm) == ["done", "done", "done", "done", "out_of_memory", "new"]
+    assert "retry s --kind out_of_memory --memory 0.585938" in slurm.said("status", "s")
+    assert "the token is" in slurm.log(4) and "hunter2" not in slurm.log(4)
+
+
+def test_before_the_time_limit_a_job_goes_on_if_it_can_and_else_brings_home_what_it_has(slurm):
+    """The limit is a real one, of a minute. Slurm's warning of it comes within half of that."""
+    counters(slurm, "dies", 85)
+    slurm.cli("submit", "s", "-s", "slurm.time=1m")
+    await_start(slurm, 0, 1, 1)
+    let_end(slurm, 1)
+    said = slurm.said("status", "s", "--wait", status=1)
+    assert kinds(slurm) == ["timeout", "done"] and "retry s --kind timeout -s slurm.time=1h" in said
+    assert slurm.tarball("results_0.tar.gz") == {"results/partial": "half"}
+    assert starts(slurm, 0) == [0] and starts(slurm, 1) == [0, 1] and slurm.files()["whole"] == "2"
+    assert len(arrays(slurm)) == 1 and not list(slurm.results().rglob("*.checkpoint"))
+
+
+def test_a_packed_job_that_is_out_of_time_leaves_its_other_runs_to_the_next_start(slurm):
+    slurm.shim("scontrol", '[ $1 != requeue ] && exec $REAL "$@"')  # some sites forbid it
+    counters(slurm, "dies", "dies", "dies")
+    let_end(slurm, 0, 2)
+    slurm.cli("submit", "s", "--runs-per-job", 3)
+    for array in (0, 1):
+        await_start(slurm, 1)
+        until(lambda array=array: (slurm.results() / f"records/batch_1/arrays/{array}/receipt.json").exists())
+        slurm_says("scancel", "--batch", "--signal=USR1", arrays(slurm)[array][0])
+    slurm.cli("status", "s", "--wait", status=1)
+    assert kinds(slurm) == ["done", "timeout", "done"]  # the second time, it had a whole job to itself
+    assert [len(starts(slurm, run)) for run in range(3)] == [1, 2, 1]
+
+
+def test_a_job_outlives_preemption_and_its_nodes_failure_as_often_as_the_settings_allow(slurm):
+    """One test, since both need the spare node to themselves; and so does a run on two nodes."""
+    down = ["slurm-admin", "scontrol", "update", "NodeName=spare", "State=DOWN", "Reason=test"]
+    counters(slurm, 85)
+    slurm.cli("submit", "s", "-s", "slurm.partition=spare", "-s", "slurm.wake_options.partition=main")
+    await_start(slurm, 0)
+    slurm_says("sbatch", "--partition=urgent", "--output=/dev/null", "--wrap=true")
+    await_start(slurm, 0)
+    let_end(slurm, 0)
+    slurm.cli("status", "s", "--wait")
+    assert starts(slurm, 0) == [0, 1] and [run["attempts"] for run in slurm.runs()] == [2]
+
+    (slurm.outside / "gate0").unlink()
+    words = ["-s", "slurm.partition=spare", "-s", "slurm.wake_options.partition=main"]
+    slurm.cli("submit", "s", "--rerun", *words, "-s", "slurm.options=--no-requeue", "-s", "recovery.machine_retries=1")
+    for _ in range(2):
+        await_start(slurm, 0)
+        slurm_says(*down)
+        subprocess.run([*down[:4], "State=RESUME"], capture_output=True)  # unless it is back by itself
+    assert "infrastructure: its node failed" in slurm.said("status", "s", "--wait", status=1)
+
+    slurm.write("n.sh", 'echo "$RANK of $WORLD_SIZE on $SLURMD_NODENAME with $MASTER_ADDR" > results/place')
+    slurm.sweep("bash n.sh", name="n")
+    slurm.cli("submit", "n", "-s", "nodes=2", "-s", "slurm.partition=both", "--wait")
+    assert slurm.files("n") == {
+        "place": "0 of 2 on localhost with localhost\n",
+        "node_1/place": "1 of 2 on spare with localhost\n",
+    }
+
+
+def test_a_job_that_is_requeued_too_often_fails(slurm):
+    counters(slurm, "dies")
+    slurm.cli("submit", "s", "-s", "recovery.max_starts=1")
+    await_start(slurm, 0)
+    slurm_says("scontrol", "requeue", arrays(slurm)[0][0])
+    assert "recovery.max_starts" in slurm.said("status", "s", "--wait", status=1)
+    assert starts(slurm, 0) == [0] and kinds(slurm) == ["infrastructure"]
+
+
+@pytest.fixture
+def forgetful(slurm, monkeypatch):
+    """On a cluster of its own, which keeps no accounts and forgets a job within seconds."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("CLUSTER_")}
+    command = [REPOSITORY / "tests/slurm-cluster", "run", "bash", "-c", "echo $SLURM_CONF; cat"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=env | {"CLUSTER_CONFIG": "MinJobAge=2"}, **pipes) as cluster:
+        slurm.env["SLURM_CONF"] = cluster.stdout.readline().strip()
+        with monkeypatch.context() as patch:
+            patch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
+            yield slurm
+
+
+def test_endings_are_told_apart_without_accounts_and_after_the_queue_has_forgotten(forgetful):
+    lab = forgetful
+    lab.write("c.py", COUNTER)
+    lab.write("hog.py", HOG)
+    lines = ["t.py", "t.py --exit 3", f"hog.py 400 {lab.outside}/tally", *(f"c.py 0 {lab.outside} -{n}" for n in "abc")]
+    lab.sweep(*lines, resources="100MB,0.1")
+    lab.cli("submit", "s", "--max-parallel", 2, "-s", "recovery.max_memory=100MB", "-s", "follow_interval=1h")
+    await_start(lab, 3, 4)
+    ((array, _),) = arrays(lab)
+    slurm_says("scancel", f"{array}_5")  # which has not begun, and leaves no trace
+    slurm_says("scancel", f"{array}_3")  # whose program answers with status 0
+    slurm_says("scancel", "--full", "--signal=KILL", f"{array}_4")
+    until(lambda: all(name != "s" for _, name, _ in slurm_jobs(lab)))
+    assert subprocess.run(["sacct"], capture_output=True).returncode
+    assert kinds(lab) == ["done", "crash", "out_of_memory", *["infrastructure"] * 3]
+    assert ["scancel" in run["detail"] for run in lab.runs()[3:]] == [True, True, True]
+    assert lab.tarball("results_3.tar.gz")["results/state"] == "1"
+    await_an_empty_queue(lab)
