@@ -64,6 +64,14 @@ def made_once(folder: Path, fill: Callable[[Path], object]) -> bool:
     return True
 
 
+def state_folder() -> Path:
+    """For what must stay out of the project."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
+    if not state.is_absolute():
+        raise HtsweepError("secrets wait in your home folder, and you have none here", "set HOME or XDG_STATE_HOME")
+    return state / "htsweep"
+
+
 def damaged(path: str | Path, how: str = "") -> HtsweepError:
     problem = f"{path} is damaged: {how}" if how else f"{path} is damaged"
     return HtsweepError(problem, "restore it from a backup; htsweep does not guess")

@@ -14,3 +14,6 @@ BANDS = ("ci", "std", "none")
 FORMATS = {"csv": "csv", "json": "json", "md": "markdown", "tex": "latex"}  # of a table, by a file's ending
 ROLE = "seed-role"  # a parameter of a raced sweep's runs
 CHOOSING, CONFIRMING, OTHER = "choosing", "confirming", "other"  # and its values
+HOST_VARIABLE = "HTSWEEP_HOST"  # outranks the `host` setting; --host sets it
+PYTHON_VARIABLE = "HTSWEEP_PYTHON"  # for jobs that bring none, in place of the one that htsweep runs in
+COPY_RECORDS = ".htsweep-host"  # the folder by which a project's copy on a host is known

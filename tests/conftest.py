@@ -64,6 +64,8 @@ def pytest_runtest_setup(item):
         standins.require("pool", HAS_POOL)
     if item.get_closest_marker("slurm"):
         standins.require("slurm", HAS_SLURM)
+    if item.get_closest_marker("ssh"):
+        standins.require("ssh", shutil.which("rsync") and os.environ.get("HTSWEEP_RIGS"))
     if item.get_closest_marker("apptainer"):
         standins.require("apptainer", shutil.which("apptainer"))
 

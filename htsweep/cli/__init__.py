@@ -10,9 +10,11 @@ import sys
 
 from htsweep import __version__
 from htsweep.cli import analysis, best, db, environment, housekeeping, launch, listing, monitor, results
-from htsweep.cli.parsing import Commands
+from htsweep.cli.parsing import NEVER_ON_A_HOST, Commands, add_host
+from htsweep.names import HOST_VARIABLE
 
 GROUPS = (launch, monitor, results, analysis, best, housekeeping, environment, listing, db)
+DRAWN_HERE = ("table", "plot", "compare", "report", "best")  # they fetch what they need of a host
 EXAMPLE = """example:
   python generate_commands.py   # writes commands/train.txt
   htsweep submit train 10       # 10 seeds of each line
@@ -28,11 +30,12 @@ _DISK_HINTS = {
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="htsweep",
-        description="Run experiment sweeps on HTCondor, or on this machine.",
+        description="Run experiment sweeps on HTCondor or Slurm, or on this machine.",
         epilog=EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     top.add_argument("--version", action="version", version=f"htsweep {__version__}")
+    add_host(top)
     commands = Commands(top)
     for group in GROUPS:
         group.register(commands)
@@ -52,6 +55,26 @@ def completion(arguments: argparse.Namespace) -> None:
     print(shellcode(["htsweep"], shell=arguments.shell))
 
 
+def _carry_out(arguments: argparse.Namespace, words: list[str]) -> int:
+    if "host" in arguments:
+        os.environ[HOST_VARIABLE] = arguments.host or "none"
+    if getattr(arguments, "command", "") not in ("", "env", "db", *NEVER_ON_A_HOST, *DRAWN_HERE):
+        from htsweep.config import host
+        from htsweep.config.project import Project
+
+        if named := host.of(project := Project.find()):
+            from htsweep.cli import forwarding
+
+            return forwarding.run(project, named, arguments.command, arguments, words)
+    return arguments.handler(arguments) or 0
+
+
+def in_words(problem: OSError) -> tuple[str, str]:
+    """And a hint."""
+    place = f"{problem.filename}: " if problem.filename else ""
+    return f"{place}{problem.strerror or problem}", _DISK_HINTS.get(problem.errno or 0, "")
+
+
 def main(argv: list[str] | None = None) -> int:
     if "_ARGCOMPLETE" in os.environ:  # the shell is asking for completions
         import argcomplete
@@ -64,7 +87,7 @@ def main(argv: list[str] | None = None) -> int:
     screen.set_up()
     gc.set_threshold(1_000_000)  # a large sweep is many small objects, and none of them is in a cycle
     try:
-        status = arguments.handler(arguments) or 0
+        status = _carry_out(arguments, sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
         gc.freeze()  # or Python walks through all of them once more on its way out
         return status
@@ -75,8 +98,7 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as problem:
-        place = f"{problem.filename}: " if problem.filename else ""
-        screen.error(f"{place}{problem.strerror or problem}", _DISK_HINTS.get(problem.errno or 0, ""))
+        screen.error(*in_words(problem))
         return 2
     except KeyboardInterrupt:
         screen.error("interrupted", "nothing that finished is lost; run the same command again to go on")

@@ -125,9 +125,8 @@ def _add_format(command: Any) -> None:
 
 def _options(arguments: Namespace) -> dict[str, Any]:
     """The flags, as the keywords that the Python API takes."""
-    return {
-        name: value for name, value in vars(arguments).items() if name not in ("handler", "sweeps", "output", "format")
-    }
+    others = ("handler", "command", "host", "sweeps", "output", "format")
+    return {name: value for name, value in vars(arguments).items() if name not in others}
 
 
 def show(table: Table, arguments: Namespace, fit: bool = True) -> None:

@@ -112,7 +112,7 @@ def _versions(commits: list[str], images: list[str]) -> dict[str, str]:
     return overrides
 
 
-def _overrides(arguments: Namespace) -> dict[str, object]:
+def overrides(arguments: Namespace) -> dict[str, object]:
     flags = {name: getattr(arguments, name, None) for name in ("max_parallel", "runs_per_job")}
     flags["until_decided.between"] = getattr(arguments, "until_decided", None)
     flags["until_decided.max_seeds"] = getattr(arguments, "max_seeds", None)
@@ -144,7 +144,7 @@ def show(arguments: Namespace) -> None:
     from htsweep.command_line import join
     from htsweep.ops.show import show
 
-    status = show(arguments.sweep, arguments.seeds, overrides=_overrides(arguments))
+    status = show(arguments.sweep, arguments.seeds, overrides=overrides(arguments))
     if arguments.json:
         return status_screen.show_json(status)
     listed = status.runs if arguments.all else status.runs[:PREVIEW]
@@ -171,7 +171,7 @@ def submit(arguments: Namespace) -> int:
     from htsweep.ops.submit import submit
 
     options = {name: getattr(arguments, name) for name in ("backend", "dry_run", "limit", "rerun", "where")}
-    sent = submit(arguments.sweep, arguments.seeds, runs=arguments.run, overrides=_overrides(arguments), **options)
+    sent = submit(arguments.sweep, arguments.seeds, runs=arguments.run, overrides=overrides(arguments), **options)
     nothing = "nothing to submit: every run is done or live"
     if (arguments.run or arguments.where) and not sent.asked:
         nothing = "nothing to submit: no run is selected"
@@ -194,7 +194,7 @@ def retry(arguments: Namespace) -> int:
         disk_gb=arguments.disk,
         backend=arguments.backend,
         dry_run=arguments.dry_run,
-        overrides=_overrides(arguments),
+        overrides=overrides(arguments),
         resume=arguments.resume,
     )
     nothing = "nothing to retry: none of these runs is in the state failed (`submit` sends cancelled and new ones)"

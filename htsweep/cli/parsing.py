@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, ClassVar
 
+NEVER_ON_A_HOST = ("init", "completion", "export")
+
 
 class _Parser(argparse.ArgumentParser):
     """Takes positional arguments wherever they stand, as in `submit train --wait 10`."""
@@ -58,8 +60,17 @@ class Commands:
             epilog="\n  ".join(["example:", *(f"htsweep {example}" for example in examples)]),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        command.set_defaults(handler=handler)
+        command.set_defaults(handler=handler, command=command.prog.partition(" ")[2])
+        if name not in NEVER_ON_A_HOST:
+            add_host(command)
         return command
+
+
+def add_host(command: Any) -> None:
+    command.add_argument(
+        "--host", metavar="NAME", default=argparse.SUPPRESS, help="the access point, as ssh knows it; or none"
+    )
+    command.add_argument("--h", action="help", help=argparse.SUPPRESS)  # which --host would make ambiguous
 
 
 def unit(name: str) -> Callable[[str], Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from htsweep import assets
 from htsweep.config import document
 from htsweep.config.settings import Settings, read_settings
-from htsweep.config.wording import SECTIONS
+from htsweep.config.wording import OF_THE_PROJECT
 from htsweep.errors import HtsweepError
 from htsweep.files import read_text
 
@@ -43,7 +43,7 @@ class Project:
 
     @cached_property
     def settings(self) -> Settings:
-        return read_settings({name: value for name, value in self.typed().items() if name not in SECTIONS})
+        return read_settings({name: value for name, value in self.typed().items() if name not in OF_THE_PROJECT})
 
     def typed(self) -> dict[str, Any]:
         """What htsweep.yaml says, with no key judged."""

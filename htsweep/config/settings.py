@@ -28,7 +28,7 @@ from htsweep.config.schema import (
     text,
 )
 from htsweep.config.searches import Tune, UntilDecided, optional
-from htsweep.config.wording import SECTIONS
+from htsweep.config.wording import OF_THE_PROJECT
 from htsweep.names import BACKENDS
 from htsweep.values import Command, Resources
 
@@ -246,6 +246,6 @@ KEYS = (*keys(Settings), *BACKENDS)
 def read_settings(document: dict[str, Any]) -> Settings:
     """A section that is named after a backend is that backend's to read."""
     own = {name: value for name, value in document.items() if name not in BACKENDS}
-    if name := next((name for name in own if name in SECTIONS), None):
+    if name := next((name for name in own if name in OF_THE_PROJECT), None):
         raise fault(name, name, "holds for the whole project", "write it in htsweep.yaml")
-    return replace(build(Settings, own, elsewhere=SECTIONS), typed=document)
+    return replace(build(Settings, own, elsewhere=OF_THE_PROJECT), typed=document)

@@ -11,6 +11,8 @@ from htsweep import params
 from htsweep.config.schema import fault, mapping, text
 
 SECTIONS = ("labels", "colors")  # of htsweep.yaml. They say nothing of runs, and so no batch keeps them.
+HOST_KEYS = ("host", "host_dir", "ssh")  # nor these
+OF_THE_PROJECT = (*SECTIONS, *HOST_KEYS)
 
 
 @dataclass(frozen=True)

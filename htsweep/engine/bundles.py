@@ -65,17 +65,30 @@ def _start(path: str) -> bytes:
 
 
 def is_one(typed: str) -> bool:
-    """A sweep's own file is text."""
+    """Packed or not. A sweep's own file is text."""
+    if os.path.isdir(typed):
+        return os.path.isfile(f"{typed}/{INDEX}")
     return os.path.isfile(typed) and _start(typed).startswith((_GZIP, _ZIP))
 
 
-def has_an_index(path: str) -> bool:
+def refuse_to_overwrite(path: Path) -> None:
+    if path.exists() and not _has_an_index(str(path)):
+        raise HtsweepError(f"{path} is there already, and is no bundle", "choose another name with -o")
+
+
+def _has_an_index(path: str) -> bool:
     with suppress(*_FAULTS):
-        return is_one(path) and any(os.path.normpath(name) == INDEX for name, _, _ in _members(path))
+        return (
+            os.path.isfile(path)
+            and is_one(path)
+            and any(os.path.normpath(name) == INDEX for name, _, _ in _members(path))
+        )
     return False
 
 
 def opened(typed: str) -> Status:
+    if os.path.isdir(typed):
+        return _read(Path(typed).resolve(), typed)
     status = os.stat(typed)
     return _opened(typed, (status.st_ino, status.st_size, status.st_mtime_ns))
 
@@ -85,21 +98,26 @@ def _opened(path: str, _version: object) -> Status:
     """It is unpacked into a folder that lasts as long as this process."""
     root = Path(tempfile.mkdtemp(prefix="htsweep-bundle-"))
     atexit.register(shutil.rmtree, root, ignore_errors=True)
-    try:
-        _unpack(path, root)
-    except _FAULTS as problem:
-        reason = str(problem).removeprefix("its tarball is damaged: ")
-        raise HtsweepError(f"{path} cannot be opened: {reason}", "copy it again, or make it anew") from None
+    unpack(path, root)
+    return _read(root, path)
+
+
+def _read(root: Path, path: str) -> Status:
     bundle = records.read(root / INDEX, Bundle)
     if not bundle:
         raise HtsweepError(f"{path} is no bundle of htsweep's", "`htsweep bundle SWEEP -o FILE` makes one")
     store = Store.of(Project(root), os.path.basename(bundle.sweep))
-    sent = {(batch.number, run.number): (batch, run) for batch in store.batches() for run in batch.runs}
-    if any((one.batch, one.run) not in sent for one in bundle.runs):
-        raise HtsweepError(f"{path} lacks some of its records", "make it anew")
-    status = Status(store, [_thawed(one, *sent[one.batch, one.run]) for one in bundle.runs], [])
+    try:
+        status = Status(store, thawed(store, bundle.runs), [])
+    except KeyError:
+        raise HtsweepError(f"{path} lacks some of its records", "make it anew") from None
     status.roles = bundle.roles
     return status
+
+
+def thawed(store: Store, runs: list[Frozen]) -> list[RunStatus]:
+    sent = {(batch.number, run.number): (batch, run) for batch in store.batches() for run in batch.runs}
+    return [_thawed(one, *sent[one.batch, one.run]) for one in runs]
 
 
 def _thawed(one: Frozen, batch: Batch, run: Run) -> RunStatus:
@@ -108,6 +126,14 @@ def _thawed(one: Frozen, batch: Batch, run: Run) -> RunStatus:
 
 def holds(store: Store) -> bool:
     return (store.project.root / INDEX).exists()
+
+
+def unpack(path: str, root: Path) -> None:
+    try:
+        _unpack(path, root)
+    except _FAULTS as problem:
+        reason = str(problem).removeprefix("its tarball is damaged: ")
+        raise HtsweepError(f"{path} cannot be opened: {reason}", "copy it again, or make it anew") from None
 
 
 def _unpack(path: str, root: Path) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from htsweep.config import searches
+from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.engine.status import Status
 from htsweep.errors import HtsweepError
@@ -22,9 +23,9 @@ def warn_of_own_settings(own: Settings, general: Settings, held: Sequence[str]) 
         log.warning(f"a command file does not hold {', '.join(lost)}; set that in htsweep.yaml")
 
 
-def write_chosen(path: Path, commands: Sequence[Command], status: Status) -> None:
+def write_chosen(path: Path, commands: Sequence[Command], status: Status, project: Project) -> None:
     """Some commands that a sweep has run, ready for other seeds."""
-    project, settings = status.store.project, status.store.batches()[-1].settings
+    settings = status.store.batches()[-1].settings
     if any(command.inputs or command.variant for command in commands):
         raise HtsweepError(f"a command file cannot hold the sources or sides of {status.sweep}")
     own = catalog.locate(project, status.request.file)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from htsweep import params
+from htsweep.config import host
 from htsweep.config.metric import Metric
 from htsweep.config.project import Project
 from htsweep.engine import bundles, peeking
@@ -44,10 +45,16 @@ def finished(store: Store) -> Status:
 
 
 def status_of(sweep: str, query: Query) -> Status:
-    """Of a sweep or a bundle. Only for running runs' curves may jobs have to be asked."""
+    """Of a sweep, here or on its host, or of a bundle. Only for running runs' curves may jobs have to be asked."""
     if bundles.is_one(sweep):
         return bundles.opened(sweep)
-    store = resolve(query.project, sweep).store
+    project = Project.find(query.project)
+    if named := host.of(project):
+        from htsweep.engine import mirror
+        from htsweep.hosts.remote import Remote
+
+        return mirror.status_of(Remote(project, named, sweep), sweep, running="running" in query.include)
+    store = resolve(project, sweep).store
     if "running" not in query.include:
         return finished(store)
     tracker = Tracker([store])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from htsweep import params
-from htsweep.config import document
+from htsweep.config import document, host
 from htsweep.config.project import Project
 from htsweep.config.schema import warn_of_slips
 from htsweep.config.wording import SECTIONS, Wording, read_wording, stands_for
@@ -29,7 +29,17 @@ def of(project: Project) -> Wording:
         return Wording()
     for section in SECTIONS:
         warn_of_slips(typed, section)
-    return replace(read_wording(typed), sweeps=tuple(store.name for store in Store.every(project, by=min)))
+    return replace(read_wording(typed), sweeps=tuple(_sweeps(project)[0]))
+
+
+def _sweeps(project: Project) -> tuple[list[str], list[Store]]:
+    """The names of all, by their first submissions, and those whose records are on this machine."""
+    if named := host.of(project):
+        from htsweep.engine import mirror
+
+        return mirror.known(project, named)
+    stores = Store.every(project, by=min)
+    return [store.name for store in stores], stores
 
 
 @dataclass
@@ -62,7 +72,10 @@ def check(data: Dataset, project: Project) -> None:
         known.learn_metrics(data)
     for warning in _twice(wording, known):
         log.warning(warning)
-    for store in reversed(Store.every(project)):
+    names, stores = _sweeps(project)
+    if len(stores) < len(names):  # what matches nothing here may be for one that has not been fetched
+        return
+    for store in reversed(stores):
         if not any(_unmatched(wording, known)):
             return
         _learn(known, store, wording)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from htsweep import params
+from htsweep.config.project import Project
 from htsweep.config.searches import Rules
 from htsweep.engine import command_files, datasets, selection
 from htsweep.engine.query import Goal, Name, Names, Query
@@ -58,19 +59,19 @@ def best(
 def found(sweep: Name, for_each: Names | None, query: Query, output: Name | None) -> Best:
     """A race's own winners; or, of any other sweep or by any other measure, the settings that lead."""
     (typed,) = texts(sweep)
-    status = datasets.status_of(typed, query)
+    status, project = datasets.status_of(typed, query), Project.find(query.project)
     race = standing.of(status.store, status.runs, status.searching)
     if race and not race.search.tune:
         race = None
     data = _scored(status, race, query)
-    names = _groups(data, status, race, texts(for_each or ()))
+    names = _groups(data, project, race, texts(for_each or ()))
     is_as_raced = not (for_each or query.metric or query.score or query.goal)
     chosen = {one.winner.key for one in race.courses if one.winner} if race and is_as_raced else set()
     leaders = winners.of(data, names, {item.run.number: item.run.command for item in status.runs}, chosen)
     if not leaders:
         raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
     if output is not None:
-        command_files.write_chosen(Path(output), [one.setting.choosing.command for one in leaders], status)
+        command_files.write_chosen(Path(output), [one.setting.choosing.command for one in leaders], status, project)
         _say_how_to_go_on(Path(output), data, race)
     caption = f"{data.title}: the best setting by {comparison.subject(data)}" + (
         f" for each {', '.join(names)}" if names else ""
@@ -89,20 +90,20 @@ def _scored(status: Status, race: Standing | None, query: Query) -> Dataset:
     return data if CHOOSING in data.values(ROLE) else seed_roles.only(data, CHOOSING)
 
 
-def _groups(data: Dataset, status: Status, race: Standing | None, typed: Sequence[str]) -> list[str]:
+def _groups(data: Dataset, project: Project, race: Standing | None, typed: Sequence[str]) -> list[str]:
     """The parameters that do not compete."""
     if typed:
         names = data.resolve(typed)
     elif race:
         names = shared_names(race.search.groups)
     else:
-        names = _as_the_project_says(data, status) or [name for name in data.tasks if name in data.varying]
+        names = _as_the_project_says(data, project) or [name for name in data.tasks if name in data.varying]
     return [name for name in dict.fromkeys([*names, *data.apart]) if name != ROLE]
 
 
-def _as_the_project_says(data: Dataset, status: Status) -> list[str]:
+def _as_the_project_says(data: Dataset, project: Project) -> list[str]:
     with suppress(HtsweepError):  # its `tune` may be meant for another sweep
-        if (tune := status.store.project.settings.tune) and tune.for_each:
+        if (tune := project.settings.tune) and tune.for_each:
             return [params.resolve(name, data.names) for name in tune.for_each]
     return []
 

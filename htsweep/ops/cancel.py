@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from htsweep.engine import stopping
 from htsweep.engine.advance import catch_up
+from htsweep.engine.hosting import on_the_host
 from htsweep.engine.resolve import Target, Where, resolve_part
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Tracker
@@ -14,6 +15,7 @@ from htsweep.states import RunStatus
 from htsweep.values import LIVE, texts
 
 
+@on_the_host
 def cancel(
     sweep: str | None,
     *,

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from htsweep.config.project import Project
+from htsweep.engine.hosting import only_here
 from htsweep.engine.resolve import Where, resolve
 from htsweep.store import sizes
 from htsweep.store.folder import Store
@@ -27,6 +28,7 @@ class Usage:
         return sum(self.parts.values())
 
 
+@only_here
 def du(sweep: str | None = None, *, project: Where = None) -> list[Usage]:
     """Of one sweep; or of each, the largest first, and then of what else results/ and staging/ hold."""
     project = Project.find(project)

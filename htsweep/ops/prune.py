@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from htsweep.engine import datasets, dependents, pruning
 from htsweep.engine.advance import catch_up
+from htsweep.engine.hosting import only_here
 from htsweep.engine.pruning import Pruning
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.status import submitted
@@ -16,6 +17,7 @@ from htsweep.units import plural
 from htsweep.values import LIVE, texts
 
 
+@only_here
 def prune(
     sweep: str,
     *,

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from htsweep.engine import dependents, stopping
 from htsweep.engine.advance import catch_up
+from htsweep.engine.hosting import only_here
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.status import submitted
 from htsweep.engine.tracker import Tracker
@@ -19,6 +20,7 @@ from htsweep.values import LIVE
 BIN = ".removed"  # in results/. A sweep is moved there in one step, so that half of one is never taken for a sweep.
 
 
+@only_here
 def remove(sweep: str, *, project: Where = None) -> int:
     """Cancel what is live, and delete results/NAME/. The sweep's own file stays. Returns the bytes freed."""
     store = resolve(project, sweep).submitted()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from htsweep.engine import dependents
 from htsweep.engine.advance import catch_up
+from htsweep.engine.hosting import only_here
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.status import submitted
 from htsweep.engine.tracker import Tracker
@@ -34,6 +35,7 @@ class Renaming:
     new_file: str = ""
 
 
+@only_here
 def rename(old: str, new: str, *, project: Where = None) -> Renaming:
     """Its folder, its file, and what the records of other sweeps say of it, so that no run is ever done again."""
     store = resolve(project, old).submitted()

@@ -10,6 +10,7 @@ from htsweep.config.settings import ALIASES
 from htsweep.engine import describe, prepare, resuming
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Order, Sent
+from htsweep.engine.hosting import on_the_host
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.status import submitted
 from htsweep.engine.tracker import Survey, Tracker
@@ -22,6 +23,7 @@ from htsweep.sweeps.catalog import as_document, with_resources
 from htsweep.values import Failure, Wanted, texts
 
 
+@on_the_host
 def retry(
     sweep: str,
     *,

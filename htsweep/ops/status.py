@@ -5,6 +5,7 @@ from __future__ import annotations
 from htsweep.config.project import Project
 from htsweep.engine import describe, peeking
 from htsweep.engine.advance import advance
+from htsweep.engine.hosting import on_the_host
 from htsweep.engine.resolve import Where, resolve_part
 from htsweep.engine.status import Status
 from htsweep.engine.tracker import Tracker
@@ -12,6 +13,7 @@ from htsweep.engine.waiting import Wait
 from htsweep.store.folder import Store
 
 
+@on_the_host
 def status(sweep: str | None, *, manifest: str | None = None, project: Where = None) -> Status:
     """Every run of a sweep, or of one batch, with its state. Runs that were waiting for their turn are sent."""
     target = resolve_part(project, sweep, manifest)

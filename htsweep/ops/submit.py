@@ -11,6 +11,7 @@ from htsweep.config.scopes import refuse_beyond
 from htsweep.engine import describe, orders, plan, preflight, prepare, room
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Sent
+from htsweep.engine.hosting import on_the_host
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError, NoAnswer
@@ -25,6 +26,7 @@ from htsweep.sweeps.sweep import Sweep
 from htsweep.values import LIVE, Run, Wanted, distinct, texts
 
 
+@on_the_host
 def submit(
     sweep: str | Sweep,
     seeds: int | str | Iterable[int] | None = None,

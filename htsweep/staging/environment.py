@@ -13,7 +13,7 @@ from pathlib import Path
 from htsweep.config.project import Project
 from htsweep.config.settings import Environment, Settings
 from htsweep.errors import HtsweepError
-from htsweep.files import write_text
+from htsweep.files import state_folder, write_text
 from htsweep.progress import log
 from htsweep.staging import built, recipes
 from htsweep.staging.area import Area
@@ -25,6 +25,7 @@ from htsweep.staging.recipes.pip import existing
 from htsweep.store.batch import Staged
 from htsweep.worker.pack import walk
 
+OWN_PACKAGES = "staging/packages.tar.gz"
 _INSTALLER_VARIABLES = (
     "PIP_", "UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_HTTP_", "UV_NATIVE_TLS",
     "UV_SYSTEM_CERTS", "UV_TORCH_BACKEND", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
@@ -80,7 +81,7 @@ def _in_use(project: Project, environment: Environment) -> Built | Path | None:
     """Of the user's own packages and the last build or save, the newer."""
     if environment.packages == "none":
         return None
-    own = project.staging / "packages.tar.gz"
+    own = project.root / OWN_PACKAGES
     if environment.packages:
         own = existing(project.root, "packages", environment.packages)
     record = built.current(project, environment, "packages")
@@ -166,11 +167,8 @@ def secret_values(names: Iterable[str]) -> dict[str, str]:
 
 def secrets(area: Area, values: Mapping[str, str]) -> Staged:
     """A file that only its owner can read, away from the project. A new value replaces the old for queued jobs too."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
-    if not state.is_absolute():
-        raise HtsweepError("secrets wait in your home folder, and you have none here", "set HOME or XDG_STATE_HOME")
     name = hashlib.sha256(repr((str(area.project.root), sorted(values))).encode()).hexdigest()[:16]
-    path = state / "htsweep" / f"secrets-{name}.json"
+    path = state_folder() / f"secrets-{name}.json"
     if not area.scratch:
         write_text(path, json.dumps(dict(values)), mode=0o600)
     return Staged("secrets", str(path), 0, 0)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
+from htsweep.staging import carried
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,14 @@ def ask(folder: Path, *arguments: str) -> str | None:
 
 def tracked(folder: Path) -> list[str]:
     """The files below a folder that git tracks, in submodules too."""
+    if known := carried.read(folder):
+        return list(known.files)
     return list(filter(None, (ask(folder, "ls-files", "-z", "--recurse-submodules") or "").split("\0")))
 
 
 def as_it_is(root: Path) -> Revision:
+    if known := carried.read(root):
+        return Revision(root, known.commit, bool(known.commit) and (known.dirty or known.is_edited(root)))
     commit = ask(root, "rev-parse", "--verify", "-q", "HEAD")
     return Revision(
         root, commit, bool(commit and ask(root, "status", "--porcelain", "--", ".", ":!results", ":!staging"))
@@ -49,6 +54,8 @@ def as_it_is(root: Path) -> Revision:
 
 
 def commit_of(root: Path, name: str) -> str:
+    if (known := carried.read(root)) and name in known.revisions:
+        return known.revisions[name]
     if commit := ask(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}"):
         return commit
     hint = "`git log --oneline` lists them" if as_it_is(root).commit else "commit the project to git first"
@@ -64,13 +71,21 @@ def revision(root: Path, name: str) -> Iterator[Revision]:
     commit = commit_of(root, name)
     with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:
         top = Path(scratch, "checkout").resolve()
-        _check_out(Path(_must(root, "rev-parse", "--show-toplevel")), commit, top)
-        folder = top / _must(root, "rev-parse", "--show-prefix")
+        folder = top / _files_of(root, commit, top)
         if not folder.is_dir():
             raise HtsweepError(
                 f"the revision {name!r} has no {root.name}/", "`git log --oneline .` lists those that do"
             )
         yield Revision(folder, commit, top=top)
+
+
+def _files_of(root: Path, commit: str, top: Path) -> str:
+    """Put them there. Returns the project's folder among them."""
+    if (known := carried.read(root)) and carried.checkout(root, commit).is_dir():
+        shutil.copytree(carried.checkout(root, commit), top, symlinks=True)
+        return known.prefix
+    _check_out(Path(_must(root, "rev-parse", "--show-toplevel")), commit, top)
+    return _must(root, "rev-parse", "--show-prefix")
 
 
 def _must(folder: Path, *arguments: str) -> str:

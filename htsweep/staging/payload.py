@@ -13,6 +13,7 @@ from htsweep import assets, params
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
+from htsweep.names import PYTHON_VARIABLE
 from htsweep.progress import bar, log
 from htsweep.staging import environment, git, imports, snapshot
 from htsweep.staging.area import Area, Entries
@@ -75,24 +76,31 @@ def _candidates(root: Path, pattern: str) -> list[str]:
     return glob.glob(run_inputs.PLACEHOLDER.sub("*", glob.escape(str(_expanded(root, pattern)))))
 
 
-def code(project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None) -> Entries:
+def _inside(root: Path, names: Iterable[object]) -> set[str]:
+    """Those that are paths into the project, as seen from there."""
+    paths = [Path(os.path.abspath(root / str(name))) for name in names if name and "://" not in str(name)]
+    return {path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)}
+
+
+def apart(project: Project, settings: Settings) -> set[str]:
+    """The inputs and environments that lie in the project. They do not travel in the snapshot."""
+    root, given = project.root, settings.environment
+    of_some_runs = (path for pattern in run_inputs.patterns(settings.inputs) for path in _candidates(root, pattern))
+    return _inside(root, [*settings.inputs, *of_some_runs, given.packages, given.archive, given.container])
+
+
+def code_files(project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None) -> Entries:
     """The snapshot's files, from the project or from a `folder` with one revision of it.
 
-    Inputs and environments travel apart. Sweeps are left out, so that editing one does not make the same code look new.
+    Sweeps are left out, so that editing one does not make the same code look new.
     """
-    root, given = project.root, settings.environment
-    apart = [
-        *settings.inputs,
-        *(path for pattern in run_inputs.patterns(settings.inputs) for path in _candidates(root, pattern)),
-        given.packages,
-        given.archive,
-        given.container,
-        *catalog.described(project).values(),
-        sweep,
-    ]
-    paths = [Path(os.path.abspath(root / str(name))) for name in apart if name and "://" not in str(name)]
-    skipped = {path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)}
-    entries = list(snapshot.files(folder or root, settings.exclude, skipped))
+    skipped = apart(project, settings) | _inside(project.root, [*catalog.described(project).values(), sweep])
+    return list(snapshot.files(folder or project.root, settings.exclude, skipped))
+
+
+def code(project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None) -> Entries:
+    """The same, unless they are too much."""
+    entries = code_files(project, settings, folder, sweep)
     snapshot.weigh(entries, settings.max_snapshot)
     return entries
 
@@ -145,7 +153,8 @@ def prepare(
     extra = sorted([*inputs(root, shared), *more], key=lambda entry: entry[1])
     files, image = environment.interpreter(area, settings.environment, revision)
     files += environment.packages(area, settings, revision)
-    python = "" if image or any(file.role != "packages" for file in files) else sys.executable
+    brings_its_own = image or any(file.role != "packages" for file in files)
+    python = "" if brings_its_own else os.environ.get(PYTHON_VARIABLE) or sys.executable
     files += [area.script("job", assets.find(root, "condor/job.sh")), area.worker(), area.pack("code", entries)]
     files += [area.pack("inputs", extra)] if extra else []
     files += [environment.secrets(area, {**(unrecorded or {}), **secrets})] if secrets or unrecorded else []

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from htsweep import units
 from htsweep.errors import HtsweepError
+from htsweep.names import COPY_RECORDS
 from htsweep.progress import log
 from htsweep.staging import git
 
@@ -24,8 +25,10 @@ ALWAYS = (
     ".DS_Store",
     "/htsweep.yaml",
     "/nohup.out",
+    f"/{COPY_RECORDS}",
 )
 LARGE_FILE = 25 * 1024**2
+_LIGHTEN = "list what jobs do not need in .gitignore, or under `exclude` in htsweep.yaml"
 GIT_EXCLUDE = ".git/info/exclude"
 
 
@@ -144,15 +147,19 @@ def hiding(root: Path, name: str, exclude: Sequence[str]) -> str:
     return ""
 
 
-def weigh(entries: Sequence[tuple[str, str]], limit_gb: float) -> None:
+def refuse_if_heavy(entries: Sequence[tuple[str, str]], limit_gb: float) -> str:
+    """Returns the names of the largest files, if some are large."""
     sizes = sorted(((os.lstat(path).st_size, name) for path, name in entries), reverse=True)
     largest = ", ".join(f"{name} ({units.show_size(size / units.GB)})" for size, name in sizes[:3] if size > LARGE_FILE)
-    advice = "list what jobs do not need in .gitignore, or under `exclude` in htsweep.yaml"
     total = sum(size for size, _ in sizes) / units.GB
     if total > limit_gb:
         problem = f"the code snapshot would hold {units.show_size(total)}, over max_snapshot"
         if largest:
             problem += f"; the largest files are {largest}"
-        raise HtsweepError(problem, advice)
-    if largest:
-        log.warning(f"large files go to every job: {largest}; {advice}")
+        raise HtsweepError(problem, _LIGHTEN)
+    return largest
+
+
+def weigh(entries: Sequence[tuple[str, str]], limit_gb: float) -> None:
+    if largest := refuse_if_heavy(entries, limit_gb):
+        log.warning(f"large files go to every job: {largest}; {_LIGHTEN}")

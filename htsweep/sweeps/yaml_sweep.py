@@ -13,7 +13,7 @@ from htsweep.config import document, searches
 from htsweep.config.project import Project
 from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, mapping, named, section, text
 from htsweep.config.settings import ALIASES, KEYS, Settings, command_words, read_settings
-from htsweep.config.wording import SECTIONS
+from htsweep.config.wording import OF_THE_PROJECT
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
 from htsweep.sweeps import points
@@ -181,7 +181,7 @@ def _refuse_unknown_keys(table: Mapping[str, Any]) -> None:
     for name in table.keys() - set(known):
         if name in ("seed", "seeds"):
             hint = "give a count to `submit`, or a list as sweep_params.seed"
-        elif name in SECTIONS:
+        elif name in OF_THE_PROJECT:
             hint = "write it in htsweep.yaml, where it holds for every sweep"
         else:
             hint = suggest(name.lower(), known)

@@ -1,0 +1,159 @@
+"""The far end of `--host`: `python -m htsweep.cli.agent REQUEST` does one thing in a project's copy, and ends."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import htsweep
+from htsweep import cli
+from htsweep.cli import screen
+from htsweep.errors import HtsweepError
+from htsweep.files import state_folder, write_text
+from htsweep.hosts import listing, messages
+from htsweep.hosts.copy import Copy
+from htsweep.hosts.messages import Answer, Offer, Request
+from htsweep.names import PYTHON_VARIABLE
+from htsweep.progress import log
+
+
+class Agent:
+    """Each verb takes the request's body, and returns the value of the answer."""
+
+    def __init__(self, request: Request, scratch: Path) -> None:
+        self.request, self.copy, self.scratch = request, Copy(request), scratch
+        self._secrets = state_folder() / f"passing-{request.secrets}.json"
+
+    def enter(self) -> None:
+        inside = self.copy.root / self.request.inside
+        inside.mkdir(parents=True, exist_ok=True)
+        os.chdir(inside)
+
+    def as_the_user(self) -> None:
+        """With the secrets that came ahead. Jobs get the Python of a login, and not the one that is htsweep's alone."""
+        if self.request.secrets:
+            os.environ.update(json.loads(self._secrets.read_bytes()))
+            self._secrets.unlink()
+        python = shutil.which("python3")
+        will_do = [python or "", "-IS", "-c", "import sys; sys.exit(sys.version_info < (3, 7))"]
+        if self.request.stages and python and not subprocess.call(will_do):
+            os.environ[PYTHON_VARIABLE] = python
+
+    def offer(self, body: Any) -> object:
+        offer = messages.as_a(Offer, body)
+        if offer.secrets:
+            write_text(self._secrets, json.dumps(offer.secrets), mode=0o600)
+        wants = self.copy.wants(offer)
+        if not (wants.files or wants.commits or wants.unlisted):
+            self.copy.take(offer)
+        return wants
+
+    def take(self, body: Any) -> None:
+        self.copy.take(messages.as_a(Offer, body))
+
+    def files(self, _: Any) -> object:
+        return str(self.copy.root), listing.written(self.copy.root, self.copy.received().descriptions)
+
+    def place(self, sweep: str) -> object:
+        from htsweep.engine.fetching import Place
+        from htsweep.engine.resolve import resolve
+
+        return Place.of(resolve(None, sweep).submitted())
+
+    def metrics(self, body: Any) -> object:
+        from htsweep.engine import bundling
+        from htsweep.engine.mirror import Question
+
+        return bundling.for_a_mirror(messages.as_a(Question, body), self.scratch)
+
+    def call(self, body: Any) -> object:
+        from htsweep.engine import returning
+
+        self.as_the_user()
+        value = getattr(htsweep, body["name"])(**body["arguments"])
+        return returning.of(value, dry_run=bool(body["arguments"].get("dry_run")))
+
+
+class _Notes(logging.Handler):
+    def __init__(self, answer: Answer) -> None:
+        super().__init__()
+        self.answer = answer
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.answer.notes.append((record.levelno, record.getMessage()))
+
+
+def _end_with_the_connection() -> None:
+    """Without a terminal nothing tells us, and a command that waits would stay on the access point."""
+
+    def watch() -> None:
+        hung_up = select.poll()
+        hung_up.register(sys.stdout.fileno(), select.POLLERR)
+        hung_up.poll()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _prepared(request: Request, scratch: Path) -> Agent:
+    agent = Agent(request, scratch)
+    if request.descriptions and not agent.copy.has(request.descriptions):
+        raise SystemExit(messages.OUT_OF_DATE)
+    if request.descriptions:
+        agent.enter()
+    return agent
+
+
+def _guarded(work: Callable[[], Any], answer: Answer) -> None:
+    try:
+        answer.value = work()
+    except HtsweepError as problem:
+        answer.problem = (str(problem), problem.hint, problem.exit_status)
+    except OSError as problem:
+        answer.problem = (*cli.in_words(problem), HtsweepError.exit_status)
+
+
+def _run(request: Request) -> int:
+    answer = Answer()
+    _guarded(lambda: _prepared(request, Path()).as_the_user(), answer)
+    if answer.problem:
+        screen.error(*answer.problem[:2])
+        return answer.problem[2]
+    return cli.main(request.words)
+
+
+def _answer(request: Request) -> int:
+    answer, body = Answer(), json.load(sys.stdin)
+    log.handlers = [_Notes(answer)]
+    log.setLevel(logging.INFO)
+    with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:
+        _guarded(lambda: getattr(_prepared(request, Path(scratch)), request.verb)(body), answer)
+        sys.stdout.flush()
+        sys.stdout.buffer.write(b"\n" + messages.ANSWER + messages.text(answer) + b"\n")
+        if os.listdir(scratch):
+            import tarfile
+
+            with tarfile.open(fileobj=sys.stdout.buffer, mode="w|gz") as archive:
+                archive.add(scratch, ".")
+    return 0
+
+
+if __name__ == "__main__":
+    _end_with_the_connection()
+    with suppress(KeyboardInterrupt):
+        asked = messages.of_a_word(sys.argv[1])
+        sys.exit(_run(asked) if asked.verb == "run" else _answer(asked))
+    sys.exit(130)

@@ -1,0 +1,154 @@
+"""A project on its host, as the user's own machine sees it."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+from htsweep import whoami
+from htsweep.config.host import Host
+from htsweep.config.project import Project
+from htsweep.errors import HtsweepError, SchedulerError
+from htsweep.files import write_text
+from htsweep.hosts import installing, listing, messages
+from htsweep.hosts.connection import Connection, in_turn
+from htsweep.hosts.copy import ID_FILE, INCOMING
+from htsweep.hosts.messages import Answer, Request, Wants
+from htsweep.progress import log
+from htsweep.units import plural, show_bytes
+
+_AGENT = f'test -e "$1/ready" -a -x "$1/env/bin/python" || exit {messages.NOT_INSTALLED}; '
+_AGENT += 'exec "$HOME/$1/env/bin/python" -I -m htsweep.cli.agent "$2"'
+WORTH_A_WORD = 10 * 1024**2  # bytes to send
+
+
+class Remote:
+    """Before any command runs there, the host is given the descriptions of `sweep` and of all others."""
+
+    def __init__(self, project: Project, host: Host, sweep: str | None = None) -> None:
+        self.project, self.name, self.connection = project, host.host, Connection(host)
+        self.own_folder = (project.root / ID_FILE).parent
+        self._offer = listing.descriptions(project, sweep)
+        inside = os.path.relpath(Path.cwd(), project.root) if Path.cwd().is_relative_to(project.root) else "."
+        origin = f"{whoami.host()}:{project.root}"
+        self._request = Request("", host.host_dir, self._id(), origin, inside)
+
+    def _id(self) -> str:
+        """What tells this project from another of its name. It moves with the folder."""
+        path = self.project.root / ID_FILE
+        if not path.exists():
+            with in_turn(self.own_folder / "lock"):
+                if not path.exists():
+                    write_text(path, f"{os.urandom(8).hex()}\n")
+        return path.read_text().strip()
+
+    def as_there(self, word: str) -> str:
+        """A path into the project, as the host can follow it."""
+        if not (os.path.isabs(word) and Path(word).resolve().is_relative_to(self.project.root)):
+            return word
+        return os.path.relpath(Path(word).resolve(), self.project.root / self._request.inside)
+
+    def send_code(self, sweep: str | None, overrides: Mapping[str, str], revisions: Iterable[str] = ()) -> None:
+        """For a command that stages it."""
+        self._offer = listing.everything(self.project, sweep, overrides, revisions)
+        self._request.stages = True
+        if self._offer.secrets:
+            self._request.secrets = os.urandom(8).hex()
+        self._bring_up_to_date()
+
+    def run(self, words: list[str], stdout: IO[bytes] | None = None, reads: bool = False) -> int:
+        """A command of htsweep's, with this process's streams. Only one that `reads` is given its input."""
+        terminal = os.isatty(0) and (reads or (stdout is None and os.isatty(1) and os.isatty(2)))
+        stdin = None if terminal or reads else subprocess.DEVNULL
+        sys.stdout.flush()
+        request = replace(self._current(), verb="run", words=list(map(self.as_there, words)))
+        return self._start(request, lambda: {"stdin": stdin, "stdout": stdout, "terminal": terminal})
+
+    def ask(self, verb: str, body: object = None, files: Path | None = None) -> Any:
+        """Returns the value of the answer. A tarball that follows it is written to `files`."""
+        return self._ask(replace(self._current(), verb=verb), body, files)
+
+    def _current(self) -> Request:
+        return replace(self._request, descriptions=listing.digest(self._offer.entries, self._offer.descriptions))
+
+    def _start(self, request: Request, streams: Callable[[], dict[str, Any]]) -> int:
+        remedies = {messages.NOT_INSTALLED: self._install, messages.OUT_OF_DATE: self._bring_up_to_date}
+        for _ in range(4):  # another command may send other descriptions in between
+            status = self.connection.run(_AGENT, installing.folder(), messages.as_a_word(request), **streams())
+            if status not in remedies:
+                return status
+            remedies[status]()
+        raise self._no_answer("")
+
+    def _install(self) -> None:
+        installing.install(self.connection)
+
+    def _ask(self, request: Request, body: object, files: Path | None = None) -> Any:
+        with tempfile.TemporaryFile() as asked, tempfile.TemporaryFile() as said, tempfile.TemporaryFile() as errors:
+            asked.write(messages.text(body))
+
+            def streams() -> dict[str, Any]:
+                asked.seek(0)
+                return {"stdin": asked, "stdout": said, "stderr": errors}
+
+            status = self._start(request, streams)
+            said.seek(0)
+            line = next((line for line in said if line.startswith(messages.ANSWER)), None)
+            if status or not line:
+                errors.seek(0)
+                raise self._no_answer(errors.read().decode(errors="replace"))
+            answer = messages.as_a(Answer, json.loads(line.removeprefix(messages.ANSWER)))
+            if files:
+                with files.open("wb") as stream:
+                    stream.writelines(iter(lambda: said.read(1024**2), b""))
+        return _value(answer)
+
+    def _no_answer(self, said: str) -> SchedulerError:
+        problem = ": ".join(filter(None, [f"htsweep on {self.name} gave no answer", " ".join(said.split()[-60:])]))
+        return SchedulerError(problem, f"check that `ssh {self.name} bash -lc date` prints the date")
+
+    def _bring_up_to_date(self) -> None:
+        offer, root = self._offer, self.project.root
+        with in_turn(self.own_folder / "lock"):
+            wants = messages.as_a(Wants, self._ask(replace(self._request, verb="offer"), offer))
+            if not (wants.files or wants.commits or wants.unlisted):
+                return
+            if wants.files:
+                self._send_files(wants)
+            for commit in wants.commits:
+                self._send_commit(wants, commit)
+            gone = [name for name in wants.unlisted if not os.path.lexists(root / name)]
+            self._ask(replace(self._request, verb="take"), replace(offer, gone=gone, secrets={}))
+
+    def _send_files(self, wants: Wants) -> None:
+        """They wait apart until all have come. Of a file that is there already, only the differences travel."""
+        size = sum(self._offer.entries[name].size for name in wants.files)
+        if self._offer.source or size > WORTH_A_WORD:
+            log.info(f"sending {plural(len(wants.files), 'file')} ({show_bytes(size)}) to {self.name}:{wants.folder}")
+        options = ["--copy-links", "--ignore-times", "--partial", "--compress", f"--copy-dest={'../' * 3}"]
+        self.connection.send(self.project.root, f"{wants.folder}/{INCOMING}/files", *options, names=wants.files)
+
+    def _send_commit(self, wants: Wants, commit: str) -> None:
+        from htsweep.staging import git
+
+        log.info(f"sending commit {commit[:10]} to {self.name}")
+        with git.revision(self.project.root, commit) as revision:
+            assert revision.top
+            there = f"{wants.folder}/{INCOMING}/commits/{commit}"
+            self.connection.send(revision.top, there, "--recursive", "--links", "--delete", "--compress")
+
+
+def _value(answer: Answer) -> Any:
+    for level, note in answer.notes:
+        log.log(level, note)
+    if answer.problem:
+        message, hint, status = answer.problem
+        raise (SchedulerError if status == SchedulerError.exit_status else HtsweepError)(message, hint)
+    return answer.value

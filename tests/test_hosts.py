@@ -1,0 +1,291 @@
+"""Commands from a laptop, through a real sshd to each scheduler."""
+
+import base64
+import json
+import shutil
+import signal
+import subprocess
+
+import pexpect
+import pytest
+from conftest import REPOSITORY, until
+from laptop import INSTALLED, laptop
+from standins.waiting import alive
+
+import htsweep
+
+pytestmark = [pytest.mark.ssh, pytest.mark.slow]
+CURVE = """
+printf 'step,return\\n1,0\\n2,%s\\n' $(($2 + HTSWEEP_SEED)) > results/curve_$HTSWEEP_RUN.csv
+head -c 300000 /dev/urandom > results/model_$HTSWEEP_RUN.pt
+echo "run $HTSWEEP_RUN has begun"
+[ -z "$GATE" ] || until [ -e "$GATE" ]; do sleep 0.1; done
+[ $2 != 9 ] || [ -e "$MENDED" ]
+"""
+
+
+@pytest.fixture(params=[pytest.param("condor", marks=pytest.mark.pool), pytest.param("slurm", marks=pytest.mark.slurm)])
+def far(request, tmp_path):
+    with laptop(tmp_path, request.param) as lab:
+        yield lab
+
+
+@pytest.fixture
+def near(tmp_path):
+    """The runs are the host's own, which is all that most of this needs."""
+    with laptop(tmp_path, "local") as lab:
+        lab.write("curve.sh", CURVE)
+        lab.sweep("bash curve.sh --gain 1", "bash curve.sh --gain 5")
+        yield lab
+
+
+def test_the_main_commands_work_through_one_login(far):
+    assert not any(shutil.which(tool, path=far.env["PATH"]) for tool in ("sbatch", "condor_submit"))
+    gate, mended = far.outside / "gate", far.outside / "mended"
+    far.settings(f"env: {{MENDED: {mended}}}\nfollow_interval: 3")
+    far.write("curve.sh", CURVE)
+    far.sweep(*(f"bash curve.sh --gain {gain}" for gain in (1, 5, 9)))
+    shutil.copy(REPOSITORY / "submit.sh", far.root)
+    subprocess.run(["./submit.sh", "s", "2"], cwd=far.root, env=far.env, check=True)
+    assert "2 failed: crash" in far.cli("status", "s", "--wait", status=1)
+    assert "has begun" in far.cli("logs", "s") and "there is no sweep 'x'" in far.cli("status", "x", status=2)
+    mended.touch()
+    far.cli("retry", "s", "--wait")
+    assert far.counts() == {"done": 6} and "nothing to submit" in far.cli("submit", "s")
+    assert {batch["backend"] for batch in _batches(far)} == {far.backend}
+
+    assert far.scores() == [1, 2, 5, 6, 9, 10]
+    for words in ("plot s", "report s", "compare s gain=1 gain=5", "best s -o commands/final.txt", "doctor s"):
+        far.cli(*words.split())
+    assert {path.name for path in far.results().iterdir()} == {"curves.png", "report.html"}
+    assert sum(path.stat().st_size for path in far.root.rglob("*.tar.gz")) < 10_000
+    assert "fetched it from ap to results/s/" in far.cli("collect", "s")
+    assert len(list(far.results().glob("merged/model_*.pt"))) == 6 and far.log(5) == "run 5 has begun\n"
+
+    far.cli("submit", "final", "100-100", "-s", f"env.GATE={gate}")
+    following = far.start("logs", "final", 0, "-f")
+    until(lambda: following.stdout.readline() == "run 0 has begun\n")
+    assert "cancelled 1 run" in far.cli("cancel", "final")
+    assert "cancelled" in following.communicate(timeout=120)[0]
+
+    far.write("mine/pyproject.toml", '[project]\nname = "mine"\nversion = "1"\n')
+    far.write("mine/only_built.py", "ANSWER = 42")
+    far.write("requirements.txt", "./mine\n")
+    far.settings("environment: {build_memory: 1, build_disk: 1, build_cpus: 1}\nmemory: 0.5\ndisk: 0.5")
+    assert "built staging/packages-" in far.cli("env", "build")
+    shell = pexpect.spawn("htsweep", ["shell"], cwd=far.root, env=far.env, encoding="utf-8", timeout=180)
+    shell.expect_exact("(htsweep) work$")
+    shell.sendline("python -c 'import only_built; print(only_built.ANSWER + 1)'; exit")
+    shell.expect(r"\s43\s")
+    shell.expect(pexpect.EOF)
+    assert shell.wait() == 0 and far.logins() == 1
+
+
+def _batches(lab):
+    return [json.loads(path.read_text()) for path in sorted(lab.there.glob("results/s/records/*/manifest.json"))]
+
+
+def test_a_connection_that_drops_as_the_jobs_are_accepted_sends_no_run_twice(far):
+    tally, caught = far.outside / "tally", far.outside / "caught"
+    far.sweep(f"t.py --tally {tally}")
+    hold = f"[[ $* == *wake* ]] || {{ echo $PPID > {caught}; sleep 60; }}"
+    shim = far.shim_there({"slurm": "sbatch", "condor": "condor_submit"}[far.backend], f'$REAL "$@"; {hold}')
+    submit = far.start("submit", "s", 3)
+    there = until(lambda: caught.exists() and caught.read_text().strip())
+    far.hang_up()
+    assert "the connection to ap was lost" in submit.communicate(timeout=60)[1] and submit.returncode == 1
+    until(lambda: not alive(there))
+    shim.unlink()
+    far.cli("submit", "s", 4, "--wait")
+    assert far.tallied() == [0, 1, 2, 3] and far.logins() == 2
+
+
+def test_the_first_use_installs_this_version_and_says_so(near):
+    near.cli("list")  # which leaves the libraries for all tests
+    shared = (near.home / INSTALLED).resolve()
+    (near.home / INSTALLED).unlink()
+    pythons = [
+        near.shim_there(name, "exit 1") for name in ("python", "python3", *(f"python3.{n}" for n in range(9, 15)))
+    ]
+    assert "there is no Python 3.9 or later" in near.said("status", status=1)
+    for python in pythons:
+        python.unlink()
+    for libraries in shared.glob("libraries-*"):
+        (near.home / INSTALLED / libraries.name).symlink_to(libraries)
+    assert f"installing htsweep {htsweep.__version__} on ap, in ~/{INSTALLED}/" in near.cli("submit", "s")
+    assert "installing" not in near.cli("status")
+    assert _batches(near)[0]["payload"]["python"] == shutil.which("python3", path=near.env["PATH"])
+
+
+def test_an_unreachable_host_is_one_error_and_never_a_local_run(near, monkeypatch):
+    near.write(near.config, "Host ap\n  ProxyCommand false\n")
+    for words in ("submit s", "table s", "status"):
+        said = near.cli(*words.split(), status=1).splitlines()
+        assert len(said) == 2 and said[0].startswith("error: cannot reach ap: ") and "--host none" in said[1]
+    monkeypatch.chdir(near.root)
+    with pytest.raises(htsweep.HtsweepError, match="cannot reach ap"):
+        htsweep.submit("s")
+    near.write("htsweep.yaml", "host: ap\n  broken: [")
+    assert "not valid YAML" in near.cli("submit", "s", status=2)
+    near.write("htsweep.yaml", "host: -oProxyCommand=date")
+    assert "must be a name as ssh takes it" in near.cli("submit", "s", status=2)
+    assert not near.results().exists()
+    near.settings("")
+    near.cli("--host", "none", "submit", "s")
+    assert len(near.batches()) == 1
+
+
+def test_the_host_gets_the_snapshot_the_inputs_and_the_commit_and_then_only_what_changed(near):
+    near.write(".gitignore", "*.dat\nresults/\nstaging/\n")
+    for name in ("tracked.dat", "old.py", "odd 'name' $x/é.py"):
+        near.write(name, "1")
+    (near.root / "link.py").symlink_to("old.py")
+    (near.root / "far").symlink_to(near.write("../elsewhere/lib.py", "outside").parent)
+    near.write("see.sh", "cat tracked.dat input.dat far/lib.py odd*/*.py > results/seen; ls > results/names")
+    near.sweep("bash see.sh")
+    near.settings("inputs: [input.dat, results/theirs]")
+    first = near.commit()
+    for name in ("input.dat", "ignored.dat", "results/theirs"):
+        near.write(name, "2")
+    near.write(near.there / "results/theirs", "the host's")
+    near.cli("submit", "s")
+    assert (near.there / "results/s/merged/seen").read_text() == "12outside1"
+    assert not (near.there / "ignored.dat").exists() and (near.there / "link.py").is_symlink()
+    assert (near.there / "results/theirs").read_text() == "the host's"
+    assert "sending" not in near.cli("submit", "s")
+
+    (near.root / "old.py").unlink()
+    near.write("tracked.dat", "3")
+    assert "sending 1 file (1 byte" in near.cli("submit", "s", 2)
+    assert not (near.there / "old.py").exists()
+    near.cli("submit", "s", "-s", "name=then", "--commit", "HEAD")
+    assert (near.there / "results/then/merged/seen").read_text() == "12outside1"
+    assert [(one["payload"]["commit"], one["payload"]["dirty"]) for one in _batches(near)] == [
+        (first, False),
+        (first, True),
+    ]
+
+
+def test_edits_on_the_host_are_kept_and_named_and_another_project_cannot_take_its_folder(near):
+    near.write("doomed.py", "1")
+    near.cli("submit", "s")
+    for name in ("curve.sh", "doomed.py", "own.py"):
+        near.write(near.there / name, "edited there")
+    near.cli("status", "s")
+    assert (near.there / "curve.sh").read_text() == "edited there"
+    (near.root / "doomed.py").unlink()
+    said = near.said("submit", "s", 2)
+    (kept,) = near.there.glob(".htsweep-host/edits/*")
+    assert "doomed.py, curve.sh had been edited on" in said and str(kept) in said
+    assert [path.read_text() for path in (*kept.iterdir(), near.there / "own.py")] == ["edited there"] * 3
+    assert near.counts() == {"done": 4}
+
+    other = near.another(near.outside / "second" / near.root.name)
+    other.sweep("t.py")
+    before = (near.there / "commands/s.txt").read_text()
+    said = other.said("submit", "s", status=2)
+    assert "is the copy of another project" in said and (near.there / "commands/s.txt").read_text() == before
+    subprocess.run(said.rpartition("one project: ")[2], shell=True, cwd=other.root, check=True)
+    assert other.counts()["done"] == 4
+    other.settings("host_dir: $HOME/some where")
+    other.cli("submit", "s")
+    assert (near.home / "some where/results/s/merged/0.json").exists()
+
+
+def test_a_secret_reaches_the_job_and_no_command_line(near):
+    near.env["TOKEN"] = "hunter2-hunter2"
+    near.settings("secrets: [TOKEN]")
+    near.write("s.sh", "echo ${TOKEN^^} > results/shouted")
+    near.sweep("bash s.sh")
+    for tool in ("ssh", "rsync"):
+        near.shim(tool, f'printf "%s\\n" "$@" >> {near.outside}/words; exec $REAL "$@"')
+    near.cli("submit", "s")
+    assert (near.there / "results/s/merged/shouted").read_text() == "HUNTER2-HUNTER2\n"
+    words = (near.outside / "words").read_text()
+    requests = [base64.b64decode(word).decode() for word in words.split() if word.startswith("eyJ")]
+    assert len(requests) > 2 and "hunter2" not in words + "".join(requests)
+    assert [path.name[:8] for path in (near.home / ".local/state/htsweep").iterdir()] == ["secrets-"]
+
+
+def test_tables_follow_the_host_and_fetch_each_run_once(near):
+    near.cli("submit", "s", 2)
+    assert near.scores() == [1, 2, 5, 6]
+    mirror = near.root / "results/.hosts/ap/s"
+    fetched = {path.name: path.stat().st_ino for path in mirror.glob("results/s/*.tar.gz")}
+    near.write("curve.sh", CURVE.replace("$2 + ", "$2 + 100 + "))
+    near.cli("submit", "s", "--run", 1, "--rerun")
+    assert near.scores("LATEST") == [1, 102, 5, 6]
+    anew = [path.name for path in mirror.glob("results/s/*.tar.gz") if path.stat().st_ino != fetched[path.name]]
+    assert anew == ["results_1.tar.gz"]
+    near.cli("remove", "s", "--yes")
+    near.cli("submit", "s", 1)
+    assert near.scores() == [101, 105]
+    near.write(near.config, "Host ap\n  ProxyCommand false\n")
+    assert near.scores(mirror) == [101, 105]
+
+
+def test_collect_goes_on_where_it_was_cut_off_and_loses_nothing_here(near):
+    near.cli("submit", "s", 2)
+    slow = near.shim("rsync", f'echo $$ > {near.outside}/pid; exec $REAL --bwlimit=50 "$@"')
+    collect = near.start("collect", "s")
+    until(lambda: any(path.stat().st_size for path in near.results().glob("merged/.model_*")))
+    near.hang_up()
+    assert "was lost" in collect.communicate(timeout=60)[1]
+    (part,) = until(lambda: list(near.results().glob("merged/.partial/*")))
+    had = part.stat().st_size
+    slow.write_text(slow.read_text().replace("--bwlimit=50", "--stats"))
+    matched = [
+        int(line.split()[2].replace(",", "")) for line in near.cli("collect", "s").splitlines() if "Matched" in line
+    ]
+    assert had - 1000 < matched[0] <= had
+    assert subprocess.run(["diff", "-r", near.results() / "merged", near.there / "results/s/merged"]).returncode == 0
+
+    first = (near.results() / "merged/model_0.pt").read_bytes()
+    near.cli("prune", "s", "--run", 1, "--files", "*.pt", "--yes")
+    near.cli("submit", "s", "--run", 0, "--rerun")
+    assert "are now in results/s/replaced/" in near.said("collect", "s")
+    assert [path.read_bytes() for path in near.results().glob("replaced/*/model_*")] == [first]
+    assert (near.results() / "merged/model_1.pt").exists()
+
+    near.cli("submit", "s", "--host", "none", "-s", "name=both")
+    near.cli("submit", "s", "-s", "name=both")
+    assert "to results/both@ap/" in near.cli("collect", "both")
+
+
+def test_what_a_command_writes_beside_the_results_comes_here(near):
+    near.cli("submit", near.root / "commands/s.txt", 2)
+    near.cli("harvest", "s", "--write", "-o", near.outside / "use.csv")
+    assert f"wrote {near.outside}/use.csv" in near.stdout and (near.outside / "use.csv").read_text().count("\n") == 3
+    assert (near.root / "harvest.json").exists() and "0.25,0.25," in (near.root / "commands/s.txt").read_text()
+    near.cli("rename", "s", "better")
+    assert [path.name for path in (near.root / "commands").iterdir()] == ["better.txt"]
+    assert "edited" not in near.cli("submit", "better", 2)
+    near.cli("bundle", "better")
+    assert near.scores("better.bundle.tar.gz") == [1, 2, 5, 6] and not list(near.there.glob("*.tar.gz"))
+    assert "is no bundle" in near.cli("bundle", "better", "-o", "curve.sh", status=2)
+
+
+def test_a_command_that_waits_does_not_stay_on_the_host(near):
+    near.write("w.sh", f"echo $$ > {near.outside}/pid; exec sleep 100")
+    near.sweep("bash w.sh")
+    submit = near.start("submit", "s")
+    pid = until(lambda: (near.outside / "pid").exists() and (near.outside / "pid").read_text().strip())
+    submit.send_signal(signal.SIGINT)
+    assert submit.wait(timeout=60) == 130
+    until(lambda: not alive(pid), seconds=60)
+
+
+def test_the_python_api_works_there_and_draws_here(near):
+    at = {"project": near.root}
+    assert htsweep.submit("s", 3, dry_run=True, **at).count == 6 and not (near.there / "results/s").exists()
+    sent = htsweep.submit("s", range(3), where=["gain=1"], overrides={"retries": 1}, **at)
+    assert (sent.count, sent.finished, sent.batches[0].settings.retries) == (3, True, 1)
+    status = htsweep.status("s", **at)
+    assert status.counts == {"done": 3, "new": 3} and [row["seed"] for row in status.rows()] == [0, 1, 2] * 2
+    assert htsweep.retry("s", **at).count == 0 and htsweep.cancel("s", **at)[1] == []
+    assert list(htsweep.runs("s", **at)["final"]) == [1, 2, 3]
+    assert htsweep.collect("s", **at).total == 3 and (near.results() / "merged/model_2.pt").exists()
+    with pytest.raises(htsweep.HtsweepError, match="there is no sweep 'x'"):
+        htsweep.status("x", **at)
+    with pytest.raises(htsweep.HtsweepError, match="cannot work on ap"):
+        htsweep.remove("s", **at)
