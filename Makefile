@@ -5,8 +5,9 @@ BIN = $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE  # or each of the tests' many processes compiles its modules anew
 RIGGED_PYTEST = tests/rigs run $(VENV)/rigs $(BIN)/python -m pytest
+SLURM_PYTEST = tests/rigs slurm $(VENV)/rigs $(BIN)/python -m pytest
 
-.PHONY: demo test test-alone test-heavy-pool test-heavy-rest quick lint bench
+.PHONY: demo test test-alone test-slurm test-heavy-pool test-heavy-rest quick lint bench
 
 # NumPy's idle threads spin, on cores that other tests need.
 test quick: export OPENBLAS_NUM_THREADS = 1
@@ -20,16 +21,19 @@ demo: $(VENV)/.train  ## a small real sweep, on this machine
 test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool and the other rigs where they can be had
 	tests/rigs install $(VENV)/rigs
 ifdef ARGS
-	$(RIGGED_PYTEST) $(ARGS)
+	$(if $(SLURM),$(SLURM_PYTEST),$(RIGGED_PYTEST)) $(ARGS)
 else
-	$(RIGGED_PYTEST) -n 6 --dist worksteal -m "not (pool and alone) and not heavy"
-	$(MAKE) --jobs --output-sync test-alone test-heavy-pool test-heavy-rest
+	$(RIGGED_PYTEST) -n 6 --dist worksteal -m "not (pool and alone) and not heavy and not slurm"
+	$(MAKE) --jobs --output-sync test-slurm test-heavy-pool test-heavy-rest
 endif
 
 # The last stage of `test`, each part on a pool of its own. The first mostly waits, which leaves two cores for two parts.
 # HTCondor 23.9's scheduler can crash while it places parallel jobs, and exact growth needs slots that no other test left.
 test-alone:
 	$(RIGGED_PYTEST) -m "pool and alone"
+
+test-slurm: test-alone
+	$(SLURM_PYTEST) -n 4 --dist worksteal -m slurm
 
 test-heavy-pool:
 	$(RIGGED_PYTEST) -m "heavy and pool"
@@ -39,7 +43,7 @@ test-heavy-rest:
 	tests/rigs bare $(VENV)/rigs $(BIN)/python -m pytest -m "heavy and not pool" tests/test_images.py
 
 quick: $(VENV)/.test  ## the shorter tests that need neither a pool nor torch
-	$(BIN)/python -m pytest -n 3 --dist worksteal -m "not pool and not slow" $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist worksteal -m "not pool and not slurm and not slow" $(ARGS)
 
 lint: $(VENV)/.lint $(VENV)/.azure $(VENV)/.train  ## mypy needs the types of what the source imports
 	$(BIN)/ruff check .
@@ -47,7 +51,8 @@ lint: $(VENV)/.lint $(VENV)/.azure $(VENV)/.train  ## mypy needs the types of wh
 	$(BIN)/mypy
 	$(BIN)/xenon --max-absolute C htsweep  # no function has more than 20 branches
 	$(BIN)/lint-imports --no-cache
-	shellcheck submit.sh condor/*.sh tests/condor-pool tests/elsewhere tests/rigs .ci/run
+	shellcheck submit.sh condor/*.sh htsweep/*/*.sh htsweep/*/*/*.sh .ci/run \
+		tests/condor-pool tests/slurm-cluster tests/ssh-access-point tests/elsewhere tests/rigs tests/*.sh
 
 bench: $(VENV)/.train $(VENV)/.bench $(VENV)/rliable/.ready  ## beside the hand-written recipe, on a pool of two slots
 	$(BIN)/python -m compileall -q htsweep  # as pip does for an installed copy

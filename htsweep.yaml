@@ -16,6 +16,8 @@
 # recovery:
 #   max_memory: 32GB            # a run that outgrows its request restarts with twice as much, up to this
 
+# host: ap                      # from a laptop: commands run there, over ssh
+# slurm: {account: lab, partition: gpu, time: 12h}   # with `backend: slurm`
 # site: chtc                    # a profile in condor/; also ospool
 # environment:
 #   python: 3.12                # `htsweep env build` finds uv.lock, environment.yml, requirements.txt or pyproject.toml

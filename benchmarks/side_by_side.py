@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from aggregates import aggregates
+from elsewhere import host, slurm
 from harness import LONG, Benchmark, Results, Scratch, Taken
 from reporting import reporting, reporting_status
 from waking import wake
@@ -231,6 +232,8 @@ ALL: list[Benchmark] = [
     reporting,
     reporting_status,
     wake,
+    slurm,
+    host,
     tiny_runs,
     local,
     start,

@@ -122,9 +122,7 @@ def test_a_secret_reaches_the_run_and_no_record(lab):
     assert ".env holds the secret KEY" in lab.cli("submit", "s", 2, status=2)
 
 
-@pytest.mark.slow
-@pytest.mark.apptainer
-def test_a_container_is_built_and_cannot_see_the_project(pool):
+def describe_a_container(lab):
     python = Path("/usr/bin/python3").resolve()
     programs = [*map(shutil.which, ("bash", "sh", "tar", "gzip", "mkdir", "env", "ls", "sleep", "cat"))]
     binaries = [python, *programs, *Path("/usr/lib", python.name, "lib-dynload").glob("*.so")]
@@ -133,11 +131,17 @@ def test_a_container_is_built_and_cannot_see_the_project(pool):
     )
     files = [f"{path} /bin/{Path(path).name}" for path in programs] + [f"{python} /usr/bin/python3", *libraries]
     files += [f"/usr/lib/{python.name}", "/usr/bin/env"]
-    pool.write("image.def", "Bootstrap: scratch\n%files\n" + "\n".join(files) + "\n")
-    pool.settings(
+    lab.write("image.def", "Bootstrap: scratch\n%files\n" + "\n".join(files) + "\n")
+    lab.settings(
         "environment: {definition: image.def, build_memory: 2, build_disk: 2}\n"
         f"env: {{PATH: '{os.environ['PATH']}', APPTAINER_IGNORE_SUBUID: 1}}"  # the pool's user has one uid only
     )
+
+
+@pytest.mark.slow
+@pytest.mark.apptainer
+def test_a_container_is_built_and_cannot_see_the_project(pool):
+    describe_a_container(pool)
     pool.sweep(
         f"python -c 'import os, sys; print(os.path.exists(sys.argv[1]), os.path.exists(\"t.py\"))' '{pool.root}'",
         resources="0.5,1",

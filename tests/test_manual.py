@@ -9,6 +9,8 @@ from conftest import REPOSITORY
 
 from htsweep.backends.azure.options import Options as Azure
 from htsweep.backends.osmo.workflow import Options as Osmo
+from htsweep.backends.slurm.options import Options as Slurm
+from htsweep.config.host import Host
 from htsweep.config.schema import keys
 from htsweep.config.searches import Tune, UntilDecided
 from htsweep.config.settings import Environment, Recovery, Settings
@@ -63,7 +65,9 @@ def test_links_lead_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], anchor
 
 
-@pytest.mark.parametrize("section", [Settings, Recovery, Environment, Site, Osmo, Azure, Tune, UntilDecided])
+@pytest.mark.parametrize(
+    "section", [Settings, Recovery, Environment, Site, Osmo, Azure, Slurm, Host, Tune, UntilDecided]
+)
 def test_every_setting_is_described(section):
     text = "".join(page.read_text() for page in PAGES)
     assert [name for name in keys(section) if not re.search(rf"`{name}\b", text)] == []

@@ -7,8 +7,10 @@ import shutil
 import subprocess
 
 import pexpect
+import pytest
 from conftest import REPOSITORY, Lab, until
 from standins import slurm_jobs
+from test_environments import describe_a_container
 
 SEEN = ["SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT", "SLURM_JOB_QOS", "SLURM_MEM_PER_NODE", "SLURM_CPUS_PER_TASK"]
 
@@ -200,3 +202,13 @@ def test_an_environment_is_built_in_a_job_and_a_shell_opens_in_one(slurm):
     shell.expect(r"43\s+in main")
     shell.expect(pexpect.EOF)
     assert shell.wait() == 0
+
+
+@pytest.mark.apptainer
+def test_a_container_is_built_and_runs_in_it_go_on_from_checkpoints(slurm):
+    describe_a_container(slurm)
+    slurm.write("c.sh", "[ -e state ] || { : > state; exit 85; }; ls /usr/bin > results/programs")
+    slurm.sweep("bash c.sh", resources="0.5,1")
+    assert ".sif" in slurm.cli("env", "build")
+    slurm.cli("submit", "s", "--wait")
+    assert slurm.files() == {"programs": "env\npython3\n"}

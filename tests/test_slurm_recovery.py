@@ -1,11 +1,15 @@
 """What becomes of jobs that Slurm ends, on a real cluster. Most of it happens while no command of ours is running."""
 
+import json
 import os
 import subprocess
+import sys
 
 import pytest
 from conftest import REPOSITORY, until
 from standins import slurm_jobs
+from test_outputs import script
+from test_searching import RACED, SMALL, described, sent
 from test_slurm import arrays
 
 # Counts to 4, a step for each file in the gate's folder. Told to end, it saves and exits as its first argument says.
@@ -84,6 +88,45 @@ def test_memory_grows_while_nobody_is_logged_in_and_only_the_run_at_fault_is_rep
     assert kinds(slurm) == ["done", "done", "done", "done", "out_of_memory", "new"]
     assert "retry s --kind out_of_memory --memory 0.585938" in slurm.said("status", "s")
     assert "the token is" in slurm.log(4) and "hunter2" not in slurm.log(4)
+
+
+@pytest.mark.parametrize(
+    ("line", "file"), [("4:memory:/job", "memory/job/memory.oom_control"), ("0::/job", "job/memory.events")]
+)
+def test_a_kill_by_a_cgroup_which_leaves_the_job_alive_is_no_crash(slurm, line, file):
+    """This cluster has no cgroups. So the worker is shown files like the kernel's, and the program plays its part."""
+    own = slurm.write(slurm.outside / "own", f"9:name=systemd:/\n{line}\n")
+    events = slurm.write(slurm.outside / "cgroups" / file, "oom_kill_disable 0\noom_kill 3\n")
+    main = (
+        "import sys; sys.path.insert(0, sys.argv.pop(1)); from worker import job, slot; "
+        f"slot.OWN_CGROUPS, slot.CGROUPS = '{own}', '{slurm.outside}/cgroups'; sys.exit(job.main())"
+    )
+    slurm.write("condor/job.sh", f'# htsweep\nexec {sys.executable} -c "{main}" worker-*.zip "$@"')
+    killed = f"[ $SLURM_MEM_PER_NODE = 512 ] || {{ echo oom_kill 4 > {events}; kill -KILL $$; }}"
+    begin = f"echo $HTSWEEP_RUN >> {slurm.outside}/tally"
+    script(slurm, f"{begin}; kill -KILL $$", f"{begin}; {killed}", begin, runs_per_job=3)
+    slurm.cli("submit", "s", "--wait", status=1)
+    assert kinds(slurm) == ["crash", "done", "done"] and slurm.tallied() == [0, 1, 1, 2]
+
+
+def test_a_job_is_sent_again_after_a_fault_of_its_node_though_there_is_no_other(slurm):
+    tried = slurm.outside / "tried"
+    slurm.sweep(f"bash -c 'mkdir {tried} && kill -ILL $$; true'")
+    slurm.cli("submit", "s", "--wait")
+    requests = [json.loads(path.read_text())["request"] for path in sorted(slurm.results().rglob("array.json"))]
+    assert [request[-1] for request in requests] == [[], ["localhost"], []] and slurm.runs()[0]["attempts"] == 2
+
+
+def test_a_search_goes_on_by_itself_through_a_killed_wake(slurm):
+    caught = slurm.outside / "caught"
+    slurm.shim(
+        "scontrol", f'[[ $SLURM_JOB_NAME != htsweep-wake-* ]] || ! mkdir {caught} || kill -KILL $PPID; exec $REAL "$@"'
+    )
+    described(slurm, settings=SMALL.partition("\n")[0])
+    assert "goes on by itself" in slurm.cli("submit", "s")
+    await_an_empty_queue(slurm)
+    assert caught.exists() and sent(slurm) == RACED and len(set(slurm.tallied())) == len(slurm.tallied())
+    assert slurm.json("status", "s")["search"]["state"] == "finished"
 
 
 def test_before_the_time_limit_a_job_goes_on_if_it_can_and_else_brings_home_what_it_has(slurm):

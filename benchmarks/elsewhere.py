@@ -1,0 +1,60 @@
+"""On a Slurm cluster, beside submitit; and through ssh, beside the same command on the host."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness import Results, Scratch
+
+RIGS = Path(__file__).resolve().parents[1] / "tests"
+# On both sides the jobs are held, so that none runs beside the submission, and arrays are of the usual size.
+SUBMITIT = """
+import sys, submitit
+executor = submitit.SlurmExecutor("submitit")
+executor.update_parameters(mem=256, time=10, additional_parameters={"hold": True})
+calls = [submitit.helpers.CommandFunction(["python", "t.py", "--lr", str(n)]) for n in range(int(sys.argv[1]))]
+for start in range(0, len(calls), 1000):
+    executor.submit_array(calls[start : start + 1000])
+"""
+
+
+@contextmanager
+def _rig(script: str, *names: str, **settings: str) -> Iterator[list[str]]:
+    """The values that it gives these variables."""
+    command = [str(RIGS / script), "run", "bash", "-c", f"printenv {' '.join(names)}; cat"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, env=os.environ | settings, stdin=pipe, stdout=pipe, text=True) as rig:
+        assert rig.stdout
+        values = [rig.stdout.readline().strip() for _ in names]
+        if not all(values):
+            raise SystemExit(f"tests/{script} did not come up")
+        yield values
+
+
+def slurm(folder: Path, results: Results, repeats: int) -> None:
+    for runs, target in ((1000, 1), (10_000, 0.5)):
+        for _ in range(repeats):
+            with _rig("slurm-cluster", "SLURM_CONF", "PATH", CLUSTER_CONFIG="MaxJobCount=50000") as (config, path):
+                there = f"export SLURM_CONF={shlex.quote(config)} PATH={shlex.quote(path)}; "
+                lines = [f"0.25,0.1,python*t.py*--lr*{n}" for n in range(runs // 10)]
+                project = Scratch(folder, lines, **{"t.py": "", "other.py": SUBMITIT})
+                ours = project.time(there + "htsweep submit s 10 --backend slurm -s slurm.options.hold=true")
+                theirs = project.time(there + f"{sys.executable} other.py {runs}")
+                project.run(there + f"test $(squeue -hr -n s,submitit | wc -l) = {2 * runs}")
+                results.add(f"`submit` {runs:,} runs to Slurm / submitit", ours, theirs, target)
+
+
+def host(folder: Path, results: Results, repeats: int) -> None:
+    with _rig("ssh-access-point", "AP_SSH_CONFIG", "AP_HOME") as (config, home):
+        project = Scratch(folder, [f"0.1,0.1,true*--lr*{n}" for n in range(20)])
+        (project.root / "htsweep.yaml").write_text(f"backend: local\nssh: ssh -F {config}\nhost_dir: p\n")
+        project.run("htsweep submit s 10 --host ap")
+        for _ in range(10 * repeats):
+            added = project.time("htsweep status s --host ap") - project.time(f"cd {home}/p && htsweep status s")
+            results.add("what `--host` adds to `status` / limit", added, 0.5, 1)
