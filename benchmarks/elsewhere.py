@@ -16,8 +16,8 @@ RIGS = Path(__file__).resolve().parents[1] / "tests"
 # On both sides the jobs are held, so that none runs beside the submission, and arrays are of the usual size.
 SUBMITIT = """
 import sys, submitit
-executor = submitit.SlurmExecutor("submitit")
-executor.update_parameters(mem=256, time=10, additional_parameters={"hold": True})
+executor = submitit.AutoExecutor("submitit", cluster="slurm")
+executor.update_parameters(slurm_mem=256, timeout_min=10, slurm_additional_parameters={"hold": True})
 calls = [submitit.helpers.CommandFunction(["python", "t.py", "--lr", str(n)]) for n in range(int(sys.argv[1]))]
 for start in range(0, len(calls), 1000):
     executor.submit_array(calls[start : start + 1000])

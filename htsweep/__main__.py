@@ -1,5 +1,3 @@
-import sys
+from htsweep.cli import program
 
-from htsweep.cli import main
-
-sys.exit(main())
+program()

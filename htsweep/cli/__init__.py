@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import errno
 import gc
 import os
@@ -80,12 +81,12 @@ def main(argv: list[str] | None = None) -> int:
         import argcomplete
 
         argcomplete.autocomplete(parser())
+    gc.set_threshold(1_000_000)  # a large sweep is many small objects, and none of them is in a cycle
     arguments = parser().parse_args(argv)
     from htsweep.cli import screen
     from htsweep.errors import HtsweepError
 
     screen.set_up()
-    gc.set_threshold(1_000_000)  # a large sweep is many small objects, and none of them is in a cycle
     try:
         status = _carry_out(arguments, sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
@@ -103,3 +104,17 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         screen.error("interrupted", "nothing that finished is lost; run the same command again to go on")
         return 130
+
+
+def program() -> None:
+    """`main`, for a process of its own. Python would spend a twentieth of a short command on its exit."""
+    ended: list[int] = []
+
+    @atexit.register  # before any other, and so it runs last
+    def leave() -> None:
+        if ended:
+            sys.stdout.flush()
+            os._exit(*ended)
+
+    ended.append(main())
+    sys.exit(*ended)

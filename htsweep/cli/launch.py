@@ -207,9 +207,7 @@ def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
     """Say what was sent; then, if asked to or if the runs are over already, wait and collect."""
     import shlex
 
-    from htsweep.cli import monitor, screen
-    from htsweep.cli.status_screen import Style
-    from htsweep.engine.waiting import Wait
+    from htsweep.cli import screen
 
     for note in sent.survey.notes:
         screen.show(screen.note(note))
@@ -219,6 +217,10 @@ def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
     if arguments.dry_run:
         return 0
     if sent.finished or arguments.wait or (sent.searches and sent.count and not sent.survey.searching):
+        from htsweep.cli import monitor
+        from htsweep.cli.status_screen import Style
+        from htsweep.engine.waiting import Wait
+
         only = None if sent.searches else {(command.key, seed) for command, seed in sent.asked}
         return monitor.wait(Wait(sent.tracker, only), Style())
     if sent.searches and sent.survey.searching:

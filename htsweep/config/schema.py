@@ -28,7 +28,8 @@ def fault(value: object, path: str, problem: str, hint: str = "") -> HtsweepErro
 
 def key(read: Reader, default: Any = None, scope: Scope | None = None) -> Any:
     """A dataclass field that a document can set. In a section, its scope is by default the section's."""
-    return dataclasses.field(default_factory=lambda: default, metadata={"read": read, "scope": scope})
+    given: Any = {"default": default} if default.__hash__ else {"default_factory": lambda: default}
+    return dataclasses.field(**given, metadata={"read": read, "scope": scope})
 
 
 def keys(cls: Any) -> dict[str, Reader]:

@@ -17,7 +17,6 @@ from htsweep.states import RunStatus
 from htsweep.store import owner
 from htsweep.store.batch import Batch, Payload, Request, holders
 from htsweep.store.merged import Ledger
-from htsweep.store.merger import Merger
 from htsweep.units import plural
 from htsweep.values import Key, Wanted
 
@@ -189,6 +188,8 @@ def _send(backend: Backend, survey: Survey, batch: Batch, files: dict[str, str])
 def _clear_merged(survey: Survey, batch: Batch) -> None:
     """What earlier attempts put in merged/ is no longer current. Should this be cut short, `collect` finishes it."""
     if repeated := [run.number for run in batch.runs if run.key in survey.runs]:
+        from htsweep.store.merger import Merger
+
         with Ledger.changing(survey.store) as ledger:
             if stale := [run for run in repeated if run in ledger.entries and ledger.entries[run].batch < batch.number]:
                 Merger(ledger).retire(stale)

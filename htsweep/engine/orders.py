@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.engine import builds, preflight, prepare
+from htsweep.engine import preflight, prepare
 from htsweep.engine.dispatch import Order
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError
@@ -31,7 +32,7 @@ def staged(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], back
         for labels in () if rerun else groups:
             for label in set(labels) & plan.settings.keys():
                 _refuse_moved_revision(survey, label, settings[labels], revisions[labels])
-        builds.for_revisions(project, [(settings[key], revisions[key]) for key in groups], backend, not tracker.write)
+        _build(project, [(settings[key], revisions[key]) for key in groups], backend, dry_run=not tracker.write)
         for labels, runs in groups.items():
             sweep = replace(plan.sweep, settings=settings[labels])
             heed = functools.partial(preflight.enforce, settings=sweep.settings)
@@ -41,6 +42,13 @@ def staged(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], back
                 heed(preflight.packing(_times(survey, runs), len(runs), sweep.settings, area.site))
             orders.append(Order(runs, payload, sweep.settings, backend))
     return orders
+
+
+def _build(project: Project, wanted: list[tuple[Settings, git.Revision]], backend: str, dry_run: bool) -> None:
+    if any(settings.commit or settings.sides for settings, _ in wanted):
+        from htsweep.engine import builds  # which most submissions need not load
+
+        builds.for_revisions(project, wanted, backend, dry_run)
 
 
 def _by_variant(runs: list[Wanted]) -> dict[Labels, list[Wanted]]:

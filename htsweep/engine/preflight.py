@@ -6,7 +6,6 @@ import math
 import os
 import posixpath
 import re
-import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -173,7 +172,7 @@ def placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[Fi
 
 def packing(times: Sequence[float], runs: int, settings: Settings, site: Site) -> Iterator[Finding]:
     """`times` are the seconds that runs like these have taken."""
-    usual = max(statistics.median(times), 0.01) if times else math.inf
+    usual = max(sorted(times)[len(times) // 2], 0.01) if times else math.inf
     size = min(math.ceil(site.shortest_job / usual), runs // FEWEST_JOBS)
     if size > 1 and settings.runs_per_job == 1:
         problem = (

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shutil
-import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -71,7 +70,7 @@ def check(survey: Survey, due: Sequence[Wanted], settings: Settings) -> Iterator
 
 
 def _mean(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    packed, unpacked = map(statistics.fmean, zip(*pairs))
+    packed, unpacked = (sum(column) / len(column) for column in zip(*pairs))
     return packed, unpacked
 
 

@@ -21,6 +21,7 @@ from htsweep.staging.images import dockerfile, pinning
 from htsweep.staging.images.builders import Builder
 from htsweep.staging.images.pinning import Image
 from htsweep.staging.images.registry import Name
+from htsweep.staging.recipes.steps import MACHINE
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def _plan(project: Project, revision: Revision, tag: str) -> _Plan:
     if own := _own_dockerfile(revision, given):
         return _Plan(name, dockerfile.on_own(_own_image(name), revision), own)
     # An image starts from its base alone, and has no machine whose Python it could take.
-    python = "" if given.python == recipes.python.MACHINE else given.python
+    python = "" if given.python == MACHINE else given.python
     bare = replace(given, container="", definition="", archive="", python=python)
     recipe = recipes.find(revision.folder, bare, own_python=True)
     micromamba = environment.find_micromamba() if sys.platform == "linux" else None

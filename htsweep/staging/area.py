@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import marshal
 import os
 import platform
-import py_compile
 import re
 import shutil
 import tarfile
@@ -15,8 +15,11 @@ import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
-from typing import NamedTuple
+from types import CodeType
+from typing import Any, NamedTuple
 
 from htsweep.config.project import Project
 from htsweep.config.site import Site
@@ -40,6 +43,18 @@ def digest(path: Path) -> str:
         while block := stream.read(1024**2):
             sha.update(block)
     return sha.hexdigest()[:16]
+
+
+def _compiled(path: str, name: str) -> bytes:
+    """A .pyc file that is never checked against its source. It is made of this Python's own cache, if there is one."""
+
+    def named(code: Any) -> Any:
+        is_code = isinstance(code, CodeType)
+        return code.replace(co_filename=name, co_consts=tuple(map(named, code.co_consts))) if is_code else code
+
+    unchecked = (1).to_bytes(4, "little") + bytes(8)
+    # Later versions of the format note which objects are shared, and so differ from one process to the next.
+    return MAGIC_NUMBER + unchecked + marshal.dumps(named(SourceFileLoader(name, path).get_code(name)), 2)
 
 
 class Contents(NamedTuple):
@@ -162,10 +177,7 @@ class Area:
                     if name.startswith(_NOT_FOR_SHORT_RUNS):
                         continue
                     # Compiling would be a third of a job's start. Another Python ignores these, and reads the source.
-                    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
-                    with drafting(draft) as compiled:
-                        py_compile.compile(path, str(compiled), name, doraise=True, invalidation_mode=unchecked)
-                        archive.writestr(zipfile.ZipInfo(name + "c"), compiled.read_bytes())
+                    archive.writestr(zipfile.ZipInfo(name + "c"), _compiled(path, name))
             return Contents()
 
         return self._stage("worker", ".zip", modules, write)

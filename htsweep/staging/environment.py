@@ -20,8 +20,7 @@ from htsweep.staging.area import Area
 from htsweep.staging.built import Built
 from htsweep.staging.git import Revision
 from htsweep.staging.images.pinning import pinned
-from htsweep.staging.recipes import Recipe
-from htsweep.staging.recipes.pip import existing
+from htsweep.staging.recipes import Recipe, existing
 from htsweep.store.batch import Staged
 from htsweep.worker.pack import walk
 

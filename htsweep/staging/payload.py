@@ -128,7 +128,7 @@ def _urls(names: Iterable[str]) -> tuple[str, ...]:
 def _one_by_one(area: Area, names: Sequence[str]) -> dict[str, Staged]:
     """All must be there before the first is packed."""
     entries = {name: inputs(area.project.root, [name]) for name in names if "://" not in name}
-    shown = bar(entries, what="staging inputs", unit="input")
+    shown = bar(entries, what="staging inputs", unit="input") if entries else ()
     return {name: area.pack("inputs", sorted(entries[name], key=lambda entry: entry[1])) for name in shown}
 
 

@@ -1,9 +1,13 @@
-"""How the environment that a project describes is built. One recipe serves a build job and a Dockerfile alike."""
+"""How the environment that a project describes is built. One recipe serves a build job and a Dockerfile alike.
+
+The kinds of recipe are imported where one is read, which most submissions never do.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import os
 import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,12 +15,11 @@ from pathlib import Path
 
 from htsweep.config.settings import Environment
 from htsweep.errors import HtsweepError
-from htsweep.staging.recipes import conda, lock, pip, poetry, pyproject, python, uv
-from htsweep.staging.recipes.steps import Steps
+from htsweep.staging.recipes.steps import MACHINE, POETRY_LOCK, PYPROJECT, UV_LOCK, Steps
 
-LAST_RESORTS = (pyproject.PROJECT, "setup.py")  # beside another file, these are often there only for tools
+LAST_RESORTS = (PYPROJECT, "setup.py")  # beside another file, these are often there only for tools
 # In the order in which they are looked for.
-SOURCES = (lock.LOCK, poetry.LOCK, "environment.yml", "environment.yaml", "requirements.txt", *LAST_RESORTS)
+SOURCES = (UV_LOCK, POETRY_LOCK, "environment.yml", "environment.yaml", "requirements.txt", *LAST_RESORTS)
 UNREAD_LOCKS = ("pdm.lock", "Pipfile.lock", "pixi.lock", "pylock.toml", "conda-lock.yml")
 _ACTIVATE = """\
 export CONDA_PREFIX=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -43,22 +46,34 @@ class Recipe:
         return "".join(lines) + _ACTIVATE
 
 
+def existing(folder: Path, setting: str, name: str) -> Path:
+    path = folder / os.path.expandvars(os.path.expanduser(name))
+    if not path.exists():
+        hint = "create it, or mend htsweep.yaml"
+        if ":" in name:
+            hint += f"; an image in a registry is docker://{name}"
+        raise HtsweepError(f"environment.{setting} names {name}, which does not exist", hint)
+    return path
+
+
 def base(environment: Environment) -> str:
     """What the settings give a build to start from."""
     return environment.container or environment.definition or environment.archive
 
 
 def _takes_only_packages(environment: Environment) -> bool:
-    return bool(environment.archive) or environment.python == python.MACHINE
+    return bool(environment.archive) or environment.python == MACHINE
 
 
 def sources(folder: Path, environment: Environment) -> list[str]:
     """The files that could describe the environment. The first does."""
+    from htsweep.staging.recipes import pyproject
+
     if named := environment.definition or environment.requirements:
         return [named]
     names = ["requirements.txt"] if _takes_only_packages(environment) else SOURCES
     found = [name for name in names if (folder / name).is_file()]
-    return [name for name in found if name != pyproject.PROJECT or pyproject.is_project(pyproject.load(folder / name))]
+    return [name for name in found if name != PYPROJECT or pyproject.is_project(pyproject.load(folder / name))]
 
 
 def find(folder: Path, environment: Environment, own_python: bool) -> Recipe:
@@ -71,7 +86,9 @@ def find(folder: Path, environment: Environment, own_python: bool) -> Recipe:
 
 def read(folder: Path, environment: Environment, source: str, own_python: bool) -> Recipe:
     """`own_python` asks for a Python even where the source, being a plain list for pip, needs none."""
-    path = pip.existing(folder, "definition" if source == environment.definition else "requirements", source)
+    from htsweep.staging.recipes import conda, pip
+
+    path = existing(folder, "definition" if source == environment.definition else "requirements", source)
     if source == environment.definition:
         return _as_it_is("container", source, pip.named_files(folder, path), environment)
     steps_of = _kind(path)
@@ -91,11 +108,13 @@ def read(folder: Path, environment: Environment, source: str, own_python: bool) 
 
 
 def _kind(path: Path) -> Callable[[Path, Path, Environment], Steps]:
-    if path.name == poetry.LOCK or (
+    from htsweep.staging.recipes import conda, pip, poetry, pyproject, uv
+
+    if path.name == POETRY_LOCK or (
         path.suffix == ".toml" and pyproject.inside(pyproject.load(path), "tool", "poetry")
     ):
         return poetry.steps
-    if path.name == lock.LOCK or path.suffix in (".toml", ".py"):
+    if path.name == UV_LOCK or path.suffix in (".toml", ".py"):
         return uv.steps
     return conda.steps if path.suffix in (".yml", ".yaml") else pip.steps
 

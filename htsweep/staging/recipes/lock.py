@@ -19,9 +19,9 @@ from packaging.utils import canonicalize_name
 
 from htsweep.errors import HtsweepError
 from htsweep.staging.recipes import python
-from htsweep.staging.recipes.pyproject import PROJECT, Table, groups, inside, load
+from htsweep.staging.recipes.pyproject import Table, groups, inside, load
+from htsweep.staging.recipes.steps import PYPROJECT, UV_LOCK
 
-LOCK = "uv.lock"
 _PLACES = {"git", "url", "path", "directory", "editable", "virtual"}  # a requirement with one of these has no range
 
 
@@ -40,7 +40,7 @@ def _local(path: Path, locked: Table, *kinds: str) -> Iterator[tuple[Path, Table
 
 
 def members(path: Path, locked: Table, *also: str) -> list[Member]:
-    found = [(place / PROJECT, package) for place, package in _local(path, locked, "editable", "virtual", *also)]
+    found = [(place / PYPROJECT, package) for place, package in _local(path, locked, "editable", "virtual", *also)]
     return [Member(file, load(file), package) for file, package in found if file.is_file()]
 
 
@@ -56,14 +56,14 @@ def require_current(path: Path, locked: Table) -> None:
         for member in found
         for difference in _differences(member)
     ]
-    own = inside(load(path.with_name(PROJECT)), "project")
-    if own and path.with_name(PROJECT).resolve() not in [member.path for member in found]:
+    own = inside(load(path.with_name(PYPROJECT)), "project")
+    if own and path.with_name(PYPROJECT).resolve() not in [member.path for member in found]:
         differences.append("it is not the lock of this project")
     if "requires-python" in own and len(found) == 1:
         asked, then = (python.minors(python.range_of(one.get("requires-python", ""))) for one in (own, locked))
         differences += [f"it is not for Python {own['requires-python']}"] * (asked != then)
     if differences:
-        raise HtsweepError(f"{LOCK} is out of date: {differences[0]}", "run `uv lock`, and commit what it writes")
+        raise HtsweepError(f"{UV_LOCK} is out of date: {differences[0]}", "run `uv lock`, and commit what it writes")
 
 
 def _differences(member: Member) -> Iterator[str]:

@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import re
 from pathlib import Path
 
 from htsweep.config.settings import Environment
-from htsweep.errors import HtsweepError
 from htsweep.files import read_text
 from htsweep.staging import imports, snapshot
 from htsweep.staging.recipes import python
-from htsweep.staging.recipes.steps import PYTHON, Steps, from_conda_forge, typed
+from htsweep.staging.recipes.steps import (
+    PYTHON,
+    Steps,
+    from_conda_forge,
+    typed,
+)
 
 _NAMED = re.compile(r"^\s*(?:-\s+)?(?:(?:-[rc]|--requirement|--constraint)[ =]*)?(\S+)", re.M)
 _PACKAGE = re.compile(r"""^[ \t]*(?:- +)?["']?(-e *|--editable[ =]+)?(?:file:)?((?:\.|[\w-]+/)[\w./-]{0,200})""", re.M)
 _LOCAL = re.compile(r"""^[\s"'-]*(e\b|editable\b|\.|f\b|find-links|[\w.-]+/)|file:""", re.M)
-
-
-def existing(folder: Path, setting: str, name: str) -> Path:
-    path = folder / os.path.expandvars(os.path.expanduser(name))
-    if not path.exists():
-        hint = "create it, or mend htsweep.yaml"
-        if ":" in name:
-            hint += f"; an image in a registry is docker://{name}"
-        raise HtsweepError(f"environment.{setting} names {name}, which does not exist", hint)
-    return path
 
 
 def named_files(folder: Path, first: Path) -> list[Path]:

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from htsweep.config.settings import Environment
 from htsweep.staging.recipes import pyproject, python
-from htsweep.staging.recipes.pyproject import PROJECT, inside
-from htsweep.staging.recipes.steps import Steps, from_conda_forge, typed
+from htsweep.staging.recipes.pyproject import inside
+from htsweep.staging.recipes.steps import POETRY_LOCK, PYPROJECT, Steps, from_conda_forge, typed
 
-LOCK = "poetry.lock"
 _HOME = '"$MAMBA_ROOT_PREFIX/tool"'
 _POETRY = (
     f'VIRTUAL_ENV="$HTSWEEP_PREFIX" POETRY_KEYRING_ENABLED=false POETRY_CACHE_DIR={_HOME}/cache {_HOME}/bin/poetry'
@@ -38,8 +37,8 @@ def steps(folder: Path, path: Path, environment: Environment) -> Steps:
             # Before version 2, Poetry took a project with no package of its name without complaint.
             f"{{ {install} --only-root || true; }}",
         ],
-        files=[file for name in (PROJECT, LOCK) if (file := path.with_name(name)).is_file()],
-        facts={path.with_name(PROJECT): pyproject.facts(project)},
+        files=[file for name in (PYPROJECT, POETRY_LOCK) if (file := path.with_name(name)).is_file()],
+        facts={path.with_name(PYPROJECT): pyproject.facts(project)},
         stands_alone=False,
     )
 

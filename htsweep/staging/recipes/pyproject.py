@@ -11,13 +11,13 @@ from packaging.utils import canonicalize_name
 
 from htsweep.errors import HtsweepError, suggest
 from htsweep.files import read_text
+from htsweep.staging.recipes.steps import PYPROJECT
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-PROJECT = "pyproject.toml"
 Table = dict[str, Any]
 _INSTALLED = ("name", "dependencies", "optional-dependencies", "scripts", "gui-scripts", "entry-points")
 
@@ -32,18 +32,18 @@ def load(path: Path) -> Table:
 
 def beside(path: Path) -> Table:
     """Only a setup.py can do without one."""
-    if path.with_name(PROJECT).is_file():
-        return load(path.with_name(PROJECT))
+    if path.with_name(PYPROJECT).is_file():
+        return load(path.with_name(PYPROJECT))
     if path.suffix == ".py":
         return {}
-    raise HtsweepError(f"{path.name} has no {PROJECT} beside it", "add it; the build needs both")
+    raise HtsweepError(f"{path.name} has no {PYPROJECT} beside it", "add it; the build needs both")
 
 
 def inside(table: Table, *names: str) -> Table:
     for name in names:
         table = table.get(name, {})
         if not isinstance(table, dict):
-            raise HtsweepError(f"`{'.'.join(names)}` must be a table in {PROJECT} and its lock", "mend it")
+            raise HtsweepError(f"`{'.'.join(names)}` must be a table in {PYPROJECT} and its lock", "mend it")
     return table
 
 
@@ -63,7 +63,7 @@ def require_declared(what: str, wanted: Iterable[str], declared: Collection[str]
     for name in wanted:
         if canonicalize_name(name) not in map(canonicalize_name, declared):
             hint = suggest(name, declared) if declared else f"it has no {what}s, so remove the setting"
-            raise HtsweepError(f"{PROJECT} has no {what} {name!r}, which `{what}s` names", hint)
+            raise HtsweepError(f"{PYPROJECT} has no {what} {name!r}, which `{what}s` names", hint)
 
 
 def facts(project: Table) -> list[object]:

@@ -11,7 +11,6 @@ from htsweep.config.settings import Environment
 from htsweep.errors import HtsweepError
 from htsweep.files import read_text
 
-MACHINE = "machine"
 PIN_FILE = ".python-version"
 DEFAULT = 11  # the minor version, where the project leaves the choice open
 MINORS = range(7, 30)  # the worker needs 3.7

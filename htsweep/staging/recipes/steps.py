@@ -7,6 +7,8 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
+PYPROJECT, UV_LOCK, POETRY_LOCK = "pyproject.toml", "uv.lock", "poetry.lock"
+MACHINE = "machine"  # as `environment.python`: the one that a job finds
 CREATE, PREFIX = '"$HTSWEEP_MICROMAMBA" create -y -p', '"$HTSWEEP_PREFIX"'
 PYTHON = '"$HTSWEEP_PREFIX/bin/python"'
 

@@ -9,8 +9,15 @@ from pathlib import Path
 from htsweep.config.settings import Environment
 from htsweep.files import read_text
 from htsweep.staging.recipes import lock, pip, pyproject, python
-from htsweep.staging.recipes.pyproject import PROJECT, inside
-from htsweep.staging.recipes.steps import PYTHON, Steps, from_conda_forge, typed
+from htsweep.staging.recipes.pyproject import inside
+from htsweep.staging.recipes.steps import (
+    PYPROJECT,
+    PYTHON,
+    UV_LOCK,
+    Steps,
+    from_conda_forge,
+    typed,
+)
 
 _UV = 'UV_PROJECT_ENVIRONMENT="$HTSWEEP_PREFIX" "$HTSWEEP_PREFIX/bin/uv" --no-cache'
 _HOW = f"--python {PYTHON} --compile-bytecode"
@@ -26,7 +33,7 @@ def steps(folder: Path, path: Path, environment: Environment) -> Steps:
     pyproject.require_declared("group", environment.groups or (), pyproject.groups(project))
     chosen = [f"--extra={name}" for name in environment.extras]
     chosen += [f"--group={name}" for name in environment.groups or ()]
-    if path.name == lock.LOCK:
+    if path.name == UV_LOCK:
         return _locked(folder, path, environment, ["--no-default-groups"] * (environment.groups is not None) + chosen)
     install = f"{_NO_TAGS} {_UV} --directory {typed(folder, path.parent)} pip install {_HOW}"
     is_package = "build-system" in project or path.with_name("setup.py").is_file()
@@ -36,7 +43,7 @@ def steps(folder: Path, path: Path, environment: Environment) -> Steps:
         dependencies=[f"{install} --requirement {shlex.join([path.name, *chosen])}"],
         files=pip.packaging_files(path.parent),
         project=[f"{install} --no-deps --editable ."] if is_package else [],
-        facts={path.with_name(PROJECT): pyproject.facts(project)},
+        facts={path.with_name(PYPROJECT): pyproject.facts(project)},
         stands_alone=False,
     )
 
@@ -58,8 +65,8 @@ def _locked(folder: Path, path: Path, environment: Environment, chosen: list[str
     return Steps(
         python=[from_conda_forge(python.spec(folder, environment, locked.get("requires-python", "")), "pip", "uv")],
         dependencies=[f"{sync} --no-install-workspace"],
-        files=list(dict.fromkeys([path, path.with_name(PROJECT), *(member.path for member in members), *files])),
+        files=list(dict.fromkeys([path, path.with_name(PYPROJECT), *(member.path for member in members), *files])),
         project=[f"{_NO_TAGS} {sync}"],
-        facts={path.with_name(PROJECT): []} | {member.path: pyproject.facts(member.project) for member in members},
+        facts={path.with_name(PYPROJECT): []} | {member.path: pyproject.facts(member.project) for member in members},
         stands_alone=len(members) == 1 and not copied,
     )
