@@ -92,7 +92,7 @@ def test_options_are_taken_as_people_write_them(slurm):
     spellings = [
         "{constraint: 'a|b', exclusive: true, mail_type: END, hold: false}",
         "{--constraint: 'a|b', --exclusive: , mail-type: END}",
-        "--constraint='a|b' --exclusive --mail-type END",
+        "--constraint='a|b' --exclusive\N{NO-BREAK SPACE}--mail-type END",
         "['-C a|b', '#SBATCH --exclusive  # the whole node', --mail-type=END]",
     ]
     for spelling in spellings:

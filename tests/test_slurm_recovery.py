@@ -119,9 +119,7 @@ def test_a_job_is_sent_again_after_a_fault_of_its_node_though_there_is_no_other(
 
 def test_a_search_goes_on_by_itself_through_a_killed_wake(slurm):
     caught = slurm.outside / "caught"
-    slurm.shim(
-        "scontrol", f'[[ $SLURM_JOB_NAME != htsweep-wake-* ]] || ! mkdir {caught} || kill -KILL $PPID; exec $REAL "$@"'
-    )
+    slurm.shim("scontrol", f'[[ $PWD != */records/batch_* ]] || ! mkdir {caught} || kill -KILL $PPID; exec $REAL "$@"')
     described(slurm, settings=SMALL.partition("\n")[0])
     assert "goes on by itself" in slurm.cli("submit", "s")
     await_an_empty_queue(slurm)

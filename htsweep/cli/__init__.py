@@ -11,11 +11,10 @@ import sys
 
 from htsweep import __version__
 from htsweep.cli import analysis, best, db, environment, housekeeping, launch, listing, monitor, results
-from htsweep.cli.parsing import NEVER_ON_A_HOST, Commands, add_host
+from htsweep.cli.parsing import Commands, Usage, add_host
 from htsweep.names import HOST_VARIABLE
 
 GROUPS = (launch, monitor, results, analysis, best, housekeeping, environment, listing, db)
-DRAWN_HERE = ("table", "plot", "compare", "report", "best")  # they fetch what they need of a host
 EXAMPLE = """example:
   python generate_commands.py   # writes commands/train.txt
   htsweep submit train 10       # 10 seeds of each line
@@ -57,17 +56,25 @@ def completion(arguments: argparse.Namespace) -> None:
 
 
 def _carry_out(arguments: argparse.Namespace, words: list[str]) -> int:
+    handler = arguments.handler
     if "host" in arguments:
         os.environ[HOST_VARIABLE] = arguments.host or "none"
-    if getattr(arguments, "command", "") not in ("", "env", "db", *NEVER_ON_A_HOST, *DRAWN_HERE):
+    drawn_here = (
+        analysis.table,
+        analysis.plot,
+        analysis.compare,
+        analysis.report,
+        best.best,
+    )  # they fetch for themselves
+    if not (isinstance(handler, Usage) or handler in (completion, launch.init, listing.export, *drawn_here)):
         from htsweep.config import host
         from htsweep.config.project import Project
 
         if named := host.of(project := Project.find()):
             from htsweep.cli import forwarding
 
-            return forwarding.run(project, named, arguments.command, arguments, words)
-    return arguments.handler(arguments) or 0
+            return forwarding.run(project, named, arguments, words)
+    return handler(arguments) or 0
 
 
 def in_words(problem: OSError) -> tuple[str, str]:

@@ -125,7 +125,7 @@ def _add_format(command: Any) -> None:
 
 def _options(arguments: Namespace) -> dict[str, Any]:
     """The flags, as the keywords that the Python API takes."""
-    others = ("handler", "command", "host", "sweeps", "output", "format")
+    others = ("handler", "host", "sweeps", "output", "format")
     return {name: value for name, value in vars(arguments).items() if name not in others}
 
 

@@ -9,7 +9,7 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from htsweep.cli import launch
+from htsweep.cli import analysis, db, environment, housekeeping, launch, results
 from htsweep.config.host import Host
 from htsweep.config.project import Project
 from htsweep.files import drafting
@@ -19,28 +19,28 @@ from htsweep.hosts.remote import Remote
 from htsweep.names import COPY_RECORDS
 from htsweep.progress import log
 
-STAGING = ("submit", "shell", "doctor", "env build", "env image")  # these need the code
-WRITING = ("harvest", "rename", "bundle", "db export")  # what these write beside the results is brought here
-READING = ("shell", "remove")  # their standard input
+STAGING = (launch.submit, environment.shell, environment.doctor, environment.build, environment.image)  # need the code
+WRITING = (analysis.harvest, housekeeping.rename, housekeeping.bundle, db.export)  # beside the results
+READING = (environment.shell, housekeeping.remove)  # their standard input
 OUTPUTS = f"{COPY_RECORDS}/outputs"
 _MOVE = "--remove-source-files"
 
 
-def run(project: Project, host: Host, command: str, arguments: Namespace, words: list[str]) -> int:
-    sweep = getattr(arguments, "sweep", None)
+def run(project: Project, host: Host, arguments: Namespace, words: list[str]) -> int:
+    command, sweep = arguments.handler, getattr(arguments, "sweep", None)
     remote = Remote(project, host, sweep)
     if command in STAGING:
-        overrides = launch.overrides(arguments) if command == "submit" else {}
-        revisions = [arguments.commit or "HEAD"] if command == "env image" else []
+        overrides = launch.overrides(arguments) if command is launch.submit else {}
+        revisions = [arguments.commit or "HEAD"] if command is environment.image else []
         remote.send_code(sweep, {name: str(value) for name, value in overrides.items()}, revisions)
-    if command == "bundle" and arguments.output:
+    if command is housekeeping.bundle and arguments.output:
         from htsweep.engine import bundles
 
         bundles.refuse_to_overwrite(Path(arguments.output))
     if command in WRITING:
         return _bringing_back(remote, words, getattr(arguments, "output", None))
     status = remote.run(words, reads=command in READING)
-    if command == "collect" and not status:
+    if command is results.collect and not status:
         from htsweep.engine import fetching
 
         print(f"fetched it from {remote.name} to {project.shown(fetching.fetch(remote, arguments.sweep))}/")

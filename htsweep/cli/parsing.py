@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, ClassVar
 
-NEVER_ON_A_HOST = ("init", "completion", "export")
-
 
 class _Parser(argparse.ArgumentParser):
     """Takes positional arguments wherever they stand, as in `submit train --wait 10`."""
@@ -47,9 +45,20 @@ class _Parser(argparse.ArgumentParser):
         return super().add_argument(*names, **options)
 
 
+class Usage:
+    """The handler of a group whose command is not named."""
+
+    def __init__(self, group: argparse.ArgumentParser) -> None:
+        self.group = group
+
+    def __call__(self, _: argparse.Namespace) -> int:
+        self.group.print_help()
+        return 2
+
+
 class Commands:
     def __init__(self, parent: argparse.ArgumentParser) -> None:
-        parent.set_defaults(handler=lambda _: parent.print_help() or 2)  # type: ignore[func-returns-value]
+        parent.set_defaults(handler=Usage(parent))
         self._choices = parent.add_subparsers(title="commands", metavar="COMMAND", parser_class=_Parser)
 
     def add(self, name: str, handler: Callable[[Any], int | None] | None, summary: str, *examples: str) -> Any:
@@ -60,9 +69,8 @@ class Commands:
             epilog="\n  ".join(["example:", *(f"htsweep {example}" for example in examples)]),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        command.set_defaults(handler=handler, command=command.prog.partition(" ")[2])
-        if name not in NEVER_ON_A_HOST:
-            add_host(command)
+        command.set_defaults(handler=handler)
+        add_host(command)
         return command
 
 

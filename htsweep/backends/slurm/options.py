@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,26 +43,27 @@ def _table(value: Any, path: str) -> dict[str, Any]:
     """`name: value` pairs, also of what was typed as for sbatch: a line of options, or a list of such lines."""
     if isinstance(value, dict):
         return {document.like(name, name.lstrip("-").replace("_", "-")): given for name, given in value.items()}
-    table: dict[str, Any] = {}
-    for typed in many(lambda item, _: item)(value, path):
-        try:
-            words = shlex.split(text(typed, path).strip().removeprefix("#SBATCH"), comments=True)
-        except ValueError:
-            raise fault(typed, path, "has a quote that is not closed") from None
-        for word, following in zip(words, [*words[1:], "-"]):
-            if word.startswith("-"):
-                name, given = _option(word, "" if following.startswith("-") else following)
-                table[document.like(typed, name)] = document.like(typed, given)
-            elif word not in table.values():
-                raise fault(typed, path, f"has {word!r}, which is no option", "write --NAME=VALUE")
-    return table
+    lines = many(lambda item, _: item)(value, path)
+    pairs = ((typed, pair) for typed in lines for pair in _pairs(typed, path))
+    return {document.like(typed, name): document.like(typed, given) for typed, (name, given) in pairs}
 
 
-def _option(word: str, following: str) -> tuple[str, str]:
-    if not word.startswith("--"):
-        return _SHORT.get(word[1:2], word), word[2:] or following
-    name, equals, value = word[2:].partition("=")
-    return name, value if equals else following
+def _pairs(typed: Any, path: str) -> Iterator[tuple[str, str]]:
+    plain = " ".join(text(typed, path).split())  # a line that is pasted from a web page may have other blanks
+    try:
+        words = shlex.split(plain.removeprefix("#SBATCH"), comments=True)
+    except ValueError:
+        raise fault(typed, path, "has a quote that is not closed") from None
+    while words:
+        word = words.pop(0)
+        if word.startswith("--"):
+            name, _, value = word[2:].partition("=")
+        elif word.startswith("-"):
+            name, value = _SHORT.get(word[1:2], word), word[2:]
+        else:
+            raise fault(typed, path, f"has {word!r}, which is no option", "write --NAME=VALUE")
+        value_follows = not value and words and not words[0].startswith("-")
+        yield name, words.pop(0) if value_follows else value
 
 
 def _raw(table: Any, path: str) -> Raw:
