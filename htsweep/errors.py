@@ -27,6 +27,10 @@ class NoAnswer(SchedulerError):
     """The scheduler did not answer, so what it did with the request is unknown."""
 
 
+class PartlyRefused(SchedulerError):
+    """The scheduler took some of a batch, and the runs that it refused have failed."""
+
+
 class Finding(NamedTuple):
     """What a check found, for commands that report several faults and not just the first."""
 

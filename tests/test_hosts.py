@@ -2,9 +2,11 @@
 
 import base64
 import json
+import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pexpect
 import pytest
@@ -81,8 +83,8 @@ def test_the_main_commands_work_through_one_login(far):
     assert shell.wait() == 0 and far.logins() == 1
 
 
-def _batches(lab):
-    return [json.loads(path.read_text()) for path in sorted(lab.there.glob("results/s/records/*/manifest.json"))]
+def _batches(lab, name="s"):
+    return [json.loads(path.read_text()) for path in sorted(lab.there.glob(f"results/{name}/records/*/manifest.json"))]
 
 
 def test_a_connection_that_drops_as_the_jobs_are_accepted_sends_no_run_twice(far):
@@ -180,6 +182,11 @@ def test_edits_on_the_host_are_kept_and_named_and_another_project_cannot_take_it
     assert [path.read_text() for path in (*kept.iterdir(), near.there / "own.py")] == ["edited there"] * 3
     assert near.counts() == {"done": 4}
 
+    near.write("data/small", "here")
+    (near.there / "data").symlink_to(near.write(near.home / "shared/small", "theirs").parent)
+    assert "is a link" in near.said("submit", "s", status=2) and (near.home / "shared/small").read_text() == "theirs"
+    shutil.rmtree(near.root / "data")
+
     other = near.another(near.outside / "second" / near.root.name)
     other.sweep("t.py")
     before = (near.there / "commands/s.txt").read_text()
@@ -190,6 +197,37 @@ def test_edits_on_the_host_are_kept_and_named_and_another_project_cannot_take_it
     other.settings("host_dir: $HOME/some where")
     other.cli("submit", "s")
     assert (near.home / "some where/results/s/merged/0.json").exists()
+
+
+def test_a_project_that_is_moved_keeps_its_copy_and_one_that_is_copied_gets_its_own(near):
+    near.cli("submit", "s")
+    near.root = near.root.rename(near.outside / "moved")
+    assert "nothing to submit" in near.cli("submit", "s")
+    near.root = shutil.copytree(near.root, near.outside / "copied")
+    near.cli("submit", "s", "--run", 0)
+    assert near.counts() == {"done": 1, "new": 1}
+
+
+def test_runs_get_what_the_laptop_has_now_whatever_their_sweep_is_called(near):
+    near.write(".gitignore", "*.dat\nresults/\n")
+    near.write("see.sh", "cat in.dat; ls *.py")
+    near.write("experiments/e.yaml", "command: bash see.sh\ninputs: [in.dat]")
+    near.commit()
+    near.write("in.dat", "old\n")
+    near.cli("submit", "e", "-s", "name=other")
+    near.write(near.there / "numpy.py", "")
+    for run, name in enumerate(("LATEST", "other"), 1):
+        near.write("in.dat", f"for {name}\n")
+        near.cli("submit", name, run + 1)
+        assert near.cli("logs", "other", run).endswith(f"for {name}\nt.py\n")
+    subprocess.run([sys.executable, "-m", "htsweep", "submit", "other", "4"], cwd=near.there, env=near.env, check=True)
+    assert [batch["payload"]["dirty"] for batch in _batches(near, "other")] == [False, False, False, True]
+
+
+def test_a_login_that_never_comes_to_the_command_is_no_success(near):
+    near.cli("submit", "s")
+    near.profile("exec true")
+    assert "gave no answer" in near.cli("cancel", "s", status=1)
 
 
 def test_a_secret_reaches_the_job_and_no_command_line(near):
@@ -244,8 +282,14 @@ def test_collect_goes_on_where_it_was_cut_off_and_loses_nothing_here(near):
     near.cli("prune", "s", "--run", 1, "--files", "*.pt", "--yes")
     near.cli("submit", "s", "--run", 0, "--rerun")
     assert "are now in results/s/replaced/" in near.said("collect", "s")
-    assert [path.read_bytes() for path in near.results().glob("replaced/*/model_*")] == [first]
+    assert [path.read_bytes() for path in near.results().glob("replaced/*/merged/model_*")] == [first]
     assert (near.results() / "merged/model_1.pt").exists()
+
+    near.cli("remove", "s", "--yes")
+    near.cli("submit", "s", "--run", 0)
+    near.cli("collect", "s")
+    assert os.listdir(near.results() / "logs") and not (near.results() / "logs/run_3.out").exists()
+    assert [path.read_text() for path in near.results().glob("replaced/*/logs/run_3.out")] == ["run 3 has begun\n"]
 
     near.cli("submit", "s", "--host", "none", "-s", "name=both")
     near.cli("submit", "s", "-s", "name=both")
@@ -257,7 +301,9 @@ def test_what_a_command_writes_beside_the_results_comes_here(near):
     near.cli("harvest", "s", "--write", "-o", near.outside / "use.csv")
     assert f"wrote {near.outside}/use.csv" in near.stdout and (near.outside / "use.csv").read_text().count("\n") == 3
     assert (near.root / "harvest.json").exists() and "0.25,0.25," in (near.root / "commands/s.txt").read_text()
+    near.cli("collect", "s")
     near.cli("rename", "s", "better")
+    assert (near.results("better") / "merged").is_dir() and "curve.sh" in near.cli("export", "LATEST")
     assert [path.name for path in (near.root / "commands").iterdir()] == ["better.txt"]
     assert "edited" not in near.cli("submit", "better", 2)
     near.cli("bundle", "better")

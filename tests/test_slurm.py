@@ -126,6 +126,43 @@ def test_a_refusal_gives_slurms_words_and_leaves_nothing(slurm):
     until(lambda: "will not start 1 job of batch 3 as they are: PartitionTimeLimit" in slurm.said("status", "s"))
 
 
+def test_a_later_array_that_is_refused_is_told_of_and_one_that_is_put_off_follows(slurm):
+    slurm.write("commands/s.txt", "0.25,0.1,t.py\n0.5,0.1,t.py --a 1\n")
+    refusal = slurm.write(slurm.outside / "refusal", "Invalid feature specification")
+    slurm.shim("sbatch", f'[[ $* == *mem=256M* && -s {refusal} ]] || exec $REAL "$@"; cat {refusal} >&2; exit 1')
+    assert "others have failed, since sbatch failed: Invalid feature" in slurm.said("submit", "s", status=1)
+    slurm.cli("status", "s", "--wait", status=1)
+    assert [run["failure"] for run in slurm.runs()] == ["setup", None]
+
+    refusal.write_text("Resource temporarily unavailable")
+    assert "some jobs will be sent later" in slurm.said("submit", "s", "--rerun")
+    assert "temporarily unavailable" in slurm.said("status", "s") and "failed" not in slurm.counts()
+    refusal.write_text("")
+    slurm.cli("status", "s", "--wait")
+
+
+def test_memory_can_be_asked_for_by_the_cpu_or_not_at_all(slurm):
+    slurm.shim("sbatch", '[[ $* != *--mem=* ]] && exec $REAL "$@"')
+    slurm.sweep("t.py")
+    for how, megabytes in (("cpu", "128"), ("none", "512")):
+        said = slurm.cli("submit", "s", "--rerun", "--wait", "-s", "cpus=2", "-s", f"slurm.memory_as={how}")
+        assert slurm.merged(0)["env"]["SLURM_MEM_PER_CPU"] == megabytes and "refused" not in said
+
+
+def test_another_login_node_releases_what_waits(slurm):
+    gate = slurm.outside / "gate"
+    slurm.sweep(f"t.py --until {gate}")
+    slurm.write("experiments/e.yaml", "{type: eval, sources: s, checkpoint: '*.json', command: 'cat {checkpoint}'}")
+    slurm.cli("submit", "s")
+    slurm.cli("submit", "experiments/e.yaml", "-s", "follow_interval=1h", "-s", "seed_args=[]")
+    manifest = slurm.results("e") / "records/batch_1/manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"host": "login2"}))
+    gate.touch()
+    slurm.cli("status", "s", "--wait")
+    slurm.cli("status", "experiments/e.yaml")
+    assert len(slurm.batches("e")) == 2
+
+
 def test_jobs_beyond_the_limit_on_a_users_queue_follow_while_nobody_is_logged_in(slurm):
     slurm.sweep(f"t.py --tally {slurm.outside}/tally")
     assert "the rest will be sent as these end" in slurm.said("submit", "s", 5, "-s", "slurm.account=tight")

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 from conftest import REPOSITORY, until
@@ -11,6 +12,9 @@ from standins import slurm_jobs
 from test_outputs import script
 from test_searching import RACED, SMALL, described, sent
 from test_slurm import arrays
+
+from htsweep.backends.slurm import tasks
+from htsweep.backends.slurm.tools import Row
 
 # Counts to 4, a step for each file in the gate's folder. Told to end, it saves and exits as its first argument says.
 COUNTER = """
@@ -167,6 +171,19 @@ def test_a_job_outlives_preemption_and_its_nodes_failure_as_often_as_the_setting
     assert starts(slurm, 0) == [0, 1] and [run["attempts"] for run in slurm.runs()] == [2]
 
     (slurm.outside / "gate0").unlink()
+    counters(slurm, "dies")  # and here the warning of the time limit is sent for a preemption too
+    slurm.cli(
+        "submit", "s", "-s", "name=warned", "-s", "slurm.partition=graceful", "-s", "slurm.wake_options.partition=main"
+    )
+    await_start(slurm, 0)
+    slurm_says("sbatch", "--partition=urgent", "--output=/dev/null", "--wrap=true")
+    until(lambda: (slurm.outside / "waiting0").exists() or "failed" in slurm.counts("warned"))
+    let_end(slurm, 0)
+    slurm.cli("status", "warned", "--wait")
+
+    for name in ("gate0", "waiting0"):
+        (slurm.outside / name).unlink()
+    counters(slurm, 85)
     words = ["-s", "slurm.partition=spare", "-s", "slurm.wake_options.partition=main"]
     slurm.cli("submit", "s", "--rerun", *words, "-s", "slurm.options=--no-requeue", "-s", "recovery.machine_retries=1")
     for _ in range(2):
@@ -182,6 +199,39 @@ def test_a_job_outlives_preemption_and_its_nodes_failure_as_often_as_the_setting
         "place": "0 of 2 on localhost with localhost\n",
         "node_1/place": "1 of 2 on spare with localhost\n",
     }
+
+
+def test_a_run_whose_files_show_late_is_not_done_again(slurm):
+    """As on a network file system, where a job's log can be seen to end before its new files can be seen at all."""
+    slurm.sweep(f"t.py --tally {slurm.outside}/tally")
+    slurm.cli("submit", "s", "-s", "follow_interval=1h")
+    until(lambda: slurm_jobs(slurm, "COMPLETED"))
+    for name in ("records/batch_1/outcomes/0.json", "results_0.tar.gz"):
+        hidden = (slurm.results() / name).rename(slurm.outside / "hidden")
+        assert "nothing to submit" in slurm.cli("submit", "s") and slurm.counts() == {"running": 1}
+        hidden.rename(slurm.results() / name)
+    assert slurm.counts() == {"done": 1} and slurm.tallied() == [0]
+
+
+@pytest.mark.parametrize(
+    ("log", "state", "how"),
+    [
+        ("htsweep ended 137 1\nslurmstepd: error: Detected 1 oom_kill event in StepId=9.batch.", "", "memory"),
+        ("htsweep ended 137 1", "OUT_OF_MEMORY", "memory"),
+        ("htsweep ended 137 1", "FAILED", "ended"),
+        ("htsweep ended 137 NOW", "", "running"),
+        ("*** JOB 9 ON n CANCELLED AT T DUE TO PREEMPTION ***", "PREEMPTED", "preempted"),
+        ("*** JOB 9 ON n CANCELLED AT T DUE TO PREEMPTION ***", "CANCELLED", "scancel"),
+        ("*** JOB 9 ON n CANCELLED AT T DUE TO PREEMPTION ***", "", "lost"),
+        ("*** JOB 9 ON n CANCELLED AT T DUE TO TIME LIMIT ***", "", "time"),
+        ("", "NODE_FAIL", "node"),
+    ],
+)
+def test_endings_that_this_cluster_cannot_show(log, state, how):
+    read = tasks.read_log(f"htsweep began 1 n\n{log}\n".replace("NOW", f"{time.time():.0f}"))
+    row = Row("9", "0", state, "None", "1", "s", "") if state else None
+    task = tasks.gone(read, row, state) if read.ended is None else tasks.ended(read, row, False, lambda: True)
+    assert task.how == how
 
 
 def test_a_job_that_is_requeued_too_often_fails(slurm):

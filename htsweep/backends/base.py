@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from htsweep import whoami
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import Finding, HtsweepError
@@ -72,6 +73,10 @@ class Backend(ABC):
         """Whether such a batch could run. Nothing is sent."""
 
     # The rest is optional.
+
+    def is_here(self, batch: Batch) -> bool:
+        """Whether what is sent from this machine goes to the queue that the batch is in."""
+        return batch.host == whoami.host()
 
     def fetch(self, batch: Batch, view: View) -> View:
         """Finish with the jobs that have ended: put their outboxes in place, and tidy up. It starts nothing."""

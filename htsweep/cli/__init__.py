@@ -66,7 +66,7 @@ def _carry_out(arguments: argparse.Namespace, words: list[str]) -> int:
         analysis.report,
         best.best,
     )  # they fetch for themselves
-    if not (isinstance(handler, Usage) or handler in (completion, launch.init, listing.export, *drawn_here)):
+    if not (isinstance(handler, Usage) or handler in (completion, launch.init, *drawn_here)):
         from htsweep.config import host
         from htsweep.config.project import Project
 

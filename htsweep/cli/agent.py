@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -25,7 +26,7 @@ from htsweep.files import state_folder, write_text
 from htsweep.hosts import listing, messages
 from htsweep.hosts.copy import Copy
 from htsweep.hosts.messages import Answer, Offer, Request
-from htsweep.names import PYTHON_VARIABLE
+from htsweep.names import PYTHON_VARIABLE, SENT_VARIABLE
 from htsweep.progress import log
 
 
@@ -34,7 +35,6 @@ class Agent:
 
     def __init__(self, request: Request, scratch: Path) -> None:
         self.request, self.copy, self.scratch = request, Copy(request), scratch
-        self._secrets = state_folder() / f"passing-{request.secrets}.json"
 
     def enter(self) -> None:
         inside = self.copy.root / self.request.inside
@@ -44,17 +44,19 @@ class Agent:
     def as_the_user(self) -> None:
         """With the secrets that came ahead. Jobs get the Python of a login, and not the one that is htsweep's alone."""
         if self.request.secrets:
-            os.environ.update(json.loads(self._secrets.read_bytes()))
-            self._secrets.unlink()
+            path = state_folder() / self.request.secrets
+            os.environ.update(json.loads(path.read_bytes()))
+            path.unlink()
+        if not self.request.stages:
+            return
+        os.environ[SENT_VARIABLE] = "1"
         python = shutil.which("python3")
         will_do = [python or "", "-IS", "-c", "import sys; sys.exit(sys.version_info < (3, 7))"]
-        if self.request.stages and python and not subprocess.call(will_do):
+        if python and not subprocess.call(will_do):
             os.environ[PYTHON_VARIABLE] = python
 
     def offer(self, body: Any) -> object:
         offer = messages.as_a(Offer, body)
-        if offer.secrets:
-            write_text(self._secrets, json.dumps(offer.secrets), mode=0o600)
         wants = self.copy.wants(offer)
         if not (wants.files or wants.commits or wants.unlisted):
             self.copy.take(offer)
@@ -63,14 +65,30 @@ class Agent:
     def take(self, body: Any) -> None:
         self.copy.take(messages.as_a(Offer, body))
 
+    def secrets(self, values: dict[str, str]) -> str:
+        """They wait for the next request, whose standard input is the user's."""
+        for path in state_folder().glob("passing-*.json"):
+            if time.time() - path.stat().st_mtime > 3600:  # its request never came
+                path.unlink(missing_ok=True)
+        name = f"passing-{os.urandom(8).hex()}.json"
+        write_text(state_folder() / name, json.dumps(values), mode=0o600)
+        return name
+
+    def described(self, body: Any) -> object:
+        from htsweep.engine.resolve import resolve
+
+        with suppress(HtsweepError):  # which is for the command to meet
+            target = resolve(None, *body)
+            return os.path.relpath(target.file, self.copy.root), target.overrides
+        return None, {}
+
     def files(self, _: Any) -> object:
         return str(self.copy.root), listing.written(self.copy.root, self.copy.received().descriptions)
 
     def place(self, sweep: str) -> object:
         from htsweep.engine.fetching import Place
-        from htsweep.engine.resolve import resolve
 
-        return Place.of(resolve(None, sweep).submitted())
+        return Place.of(sweep)
 
     def metrics(self, body: Any) -> object:
         from htsweep.engine import bundling
@@ -155,5 +173,5 @@ if __name__ == "__main__":
     _end_with_the_connection()
     with suppress(KeyboardInterrupt):
         asked = messages.of_a_word(sys.argv[1])
-        sys.exit(_run(asked) if asked.verb == "run" else _answer(asked))
+        sys.exit((_run(asked) if asked.verb == "run" else _answer(asked)) or messages.DONE)
     sys.exit(130)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from htsweep.config import document
@@ -46,10 +46,7 @@ def of(project: Project) -> Host | None:
     if not typed.get("host"):
         return None
     host = build(Host, typed)
-    if host.host.lower() in ("", NONE):
-        return None
-    name = re.sub(r"[^\w.+-]+", "_", project.root.name, flags=re.A)
-    return replace(host, host_dir=host.host_dir or f"~/htsweep-projects/{name}")
+    return None if host.host.lower() in ("", NONE) else host
 
 
 def _typed(project: Project, matters: bool) -> dict[str, Any]:

@@ -33,7 +33,8 @@ def advance(tracker: Tracker, ask: bool = True) -> list[Survey]:
         return surveys
     for survey in surveys:
         # From another access point, the runs would go to another queue than the one that was meant.
-        for batch in [batch for batch in survey.batches if batch.waits and batch.host == owner.host()]:
+        waiting = [batch for batch in survey.batches if batch.waits and waiting_in(survey, batch)]
+        for batch in [batch for batch in waiting if tracker.backend(batch.backend).is_here(batch)]:
             try:
                 release(tracker, survey, batch, ask=False)
             except HtsweepError as problem:
@@ -49,7 +50,7 @@ def _steer(tracker: Tracker, survey: Survey) -> None:
     from htsweep.engine.searches import steering  # which most sweeps need not load
 
     batch = survey.search
-    if not (batch and tracker.backend(batch.backend).wakes and batch.host == owner.host()):
+    if not (batch and tracker.backend(batch.backend).wakes and tracker.backend(batch.backend).is_here(batch)):
         return
     try:
         steering.step(tracker, survey)

@@ -11,11 +11,11 @@ from htsweep.backends.base import Backend
 from htsweep.config.settings import Settings
 from htsweep.engine import plan, preflight
 from htsweep.engine.tracker import Survey, Tracker
-from htsweep.errors import HtsweepError, NoAnswer
+from htsweep.errors import HtsweepError, NoAnswer, PartlyRefused
 from htsweep.progress import log
 from htsweep.states import RunStatus
 from htsweep.store import owner
-from htsweep.store.batch import Batch, Payload, Request, holders
+from htsweep.store.batch import Batch, Payload, Receipt, Request, holders
 from htsweep.store.merged import Ledger
 from htsweep.units import plural
 from htsweep.values import Key, Wanted
@@ -173,6 +173,9 @@ def _send(backend: Backend, survey: Survey, batch: Batch, files: dict[str, str])
             receipt = backend.submit(batch)
         except NoAnswer as problem:
             problem.hint = "the batch may have been queued; submit again later, which sends only what is missing"
+            raise
+        except PartlyRefused:
+            batch.mark_received(Receipt())
             raise
         except HtsweepError:
             if batch.anchor.exists():  # else the folder was deleted meanwhile, and what is there now is another's

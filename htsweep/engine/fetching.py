@@ -8,44 +8,60 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from htsweep.config.project import Project
+from htsweep.engine.advance import catch_up
+from htsweep.engine.resolve import resolve
+from htsweep.engine.tracker import Tracker
 from htsweep.hosts import messages
 from htsweep.hosts.remote import Remote
 from htsweep.progress import log
-from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
+from htsweep.worker.outbox import log_name
 
 
 @dataclass
 class Place:
     folder: str
-    pruned: list[str]  # below merged/
+    spared: list[str]  # rsync's patterns for what is neither fetched nor missed
 
     @classmethod
-    def of(cls, store: Store) -> Place:
-        ledger = Ledger(store)
-        gone = [file.path for run, entry in ledger.entries.items() for file in set(entry.files) - set(ledger.kept(run))]
-        return cls(str(store.folder), gone)
+    def of(cls, sweep: str) -> Place:
+        """On the host. What was pruned to make room there stays here, and a log that grows is not yet wanted."""
+        store = resolve(None, sweep).submitted()
+        ledger, (survey,) = Ledger(store), catch_up(Tracker([store]), ask=False)
+        pruned = {file for run, entry in ledger.entries.items() for file in set(entry.files) - set(ledger.kept(run))}
+        growing = [log_name(item.run.number, "*") for item in survey.runs.values() if item.state == "running"]
+        kept = {file.path for run in ledger.entries for file in ledger.kept(run)}
+        return cls(
+            str(store.folder), [*(f"merged/{_literally(one.path)}" for one in pruned if one.path not in kept), *growing]
+        )
 
 
 def fetch(remote: Remote, sweep: str) -> Path:
-    """Returns the folder here. What the host no longer has is set aside, unless it was pruned to make room there."""
+    """Returns the folder here. What the host has replaced or no longer has is set aside."""
     place = messages.as_a(Place, remote.ask("place", remote.as_there(sweep)))
     folder = remote.project.results / Path(place.folder).name
     if (folder / "records").exists():  # a sweep of that name has run on this machine
         folder = folder.with_name(f"{folder.name}@{remote.name}")
     aside = folder / "replaced" / time.strftime("%Y%m%dT%H%M%S")
-    resuming = ["--recursive", "--links", "--partial-dir=.partial"]
     with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as rules:
-        rules.writelines(f"P /{_literally(path)}\n" for path in place.pruned)
-        rules.flush()
-        keeping = ["--delete", "--backup", f"--backup-dir={aside}", f"--filter=merge {rules.name}"]
-        remote.connection.fetch(f"{place.folder}/merged", folder / "merged", *resuming, *keeping)
-    remote.connection.fetch(f"{place.folder}/logs", folder / "logs", *resuming, "--compress")
+        rules.writelines(f"- /{pattern}\n" for pattern in place.spared)
+        print("+ /merged/***", "+ /logs/***", "- *", sep="\n", file=rules, flush=True)
+        chosen = ["--recursive", "--links", f"--exclude-from={rules.name}"]
+        safely = ["--partial-dir=.partial", "--delete", "--backup", f"--backup-dir={aside}"]
+        remote.connection.fetch(place.folder, folder, "--exclude=.partial/", *chosen, *safely)
     if aside.exists():
         log.warning(
             f"files that {remote.name} no longer has as they were here are now in {remote.project.shown(aside)}"
         )
     return folder
+
+
+def follow_renaming(project: Project, old: str, new: str) -> None:
+    """Of what was fetched."""
+    before, after = project.results / Path(old).name, project.results / new
+    if (before / "merged").is_dir() and not ((before / "records").exists() or after.exists()):
+        before.rename(after)
 
 
 def _literally(path: str) -> str:

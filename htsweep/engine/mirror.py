@@ -12,9 +12,8 @@ from htsweep.config.host import Host
 from htsweep.config.project import Project
 from htsweep.engine import bundles
 from htsweep.engine.status import Status
-from htsweep.hosts import messages
+from htsweep.hosts import identity, messages
 from htsweep.hosts.connection import in_turn
-from htsweep.hosts.copy import ID_FILE
 from htsweep.hosts.remote import Remote
 from htsweep.store import records
 from htsweep.store.folder import Store
@@ -37,7 +36,7 @@ class Fetched:
 
 
 def _folder(project: Project, name: str) -> Path:
-    return (project.root / ID_FILE).parent / name
+    return project.root / identity.FOLDER / name
 
 
 def _held(folder: Path) -> dict[str, Fetched]:

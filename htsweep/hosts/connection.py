@@ -33,7 +33,7 @@ def _private_folder() -> Path:
     folder = Path(f"/tmp/htsweep-ssh-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     if (found := folder.lstat()).st_uid != os.getuid() or found.st_mode & 0o077:
-        raise HtsweepError(f"{folder} is not yours alone", "remove it, or set a ControlPath in your ssh configuration")
+        raise HtsweepError(f"{folder} is not yours alone", "remove it, or have its owner do so")
     return folder
 
 
@@ -96,7 +96,8 @@ class Connection:
 
     def _rsync(self, folder: str, words: list[str], names: Sequence[str] | None) -> None:
         """The far folder is named in rsync's own command, since its versions quote a path in different ways."""
-        there = f"mkdir -p {shlex.quote(folder)} && cd {shlex.quote(folder)} && rsync"
+        escaped = re.sub(r"([^\w./+@-])", r"\\\1", folder)  # macOS's rsync would take quotes away
+        there = f"mkdir -p {escaped} && cd {escaped} && rsync"
         shell = shlex.join([*self._ssh, "-oControlMaster=no", "-q", "-T"])
         command = ["rsync", "--times", "--perms", f"--rsh={shell}", f"--rsync-path={there}"]
         if names is not None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from htsweep import whoami
 from htsweep.errors import HtsweepError
 from htsweep.files import made_once
+from htsweep.hosts.identity import ID_FILE
 from htsweep.hosts.listing import digest, entry
 from htsweep.hosts.messages import Entry, Offer, Request, Source, Wants
 from htsweep.names import COPY_RECORDS
@@ -20,7 +21,6 @@ from htsweep.progress import log
 from htsweep.staging import carried
 from htsweep.store import records
 
-ID_FILE = "results/.hosts/id"  # in the project itself
 INCOMING = f"{COPY_RECORDS}/incoming"  # files/ and commits/, until all have come
 NAMED = 5  # files, in a warning
 
@@ -74,11 +74,23 @@ class Copy:
 
     def wants(self, offer: Offer) -> Wants:
         received = self.received()
-        files = [name for name in self._differing(offer, received) if offer.entries[name].kind == "file"]
+        differing = self._differing(offer, received)
+        self._refuse_links(differing, offer, received)
+        files = [name for name in differing if offer.entries[name].kind == "file"]
         commits = set(offer.source.revisions.values()) if offer.source else set()
         lacking = [commit for commit in sorted(commits) if not carried.checkout(self.root, commit).exists()]
         earlier = received.files if offer.source else received.descriptions
         return Wants(str(self.root), files, lacking, [name for name in earlier if name not in offer.entries])
+
+    def _refuse_links(self, names: list[str], offer: Offer, received: Received) -> None:
+        """Nothing is written through a link that was made here, which may lead to results or to what others share."""
+        folders = {str(folder) for name in names for folder in Path(name).parents}
+        folders |= {name for name in names if offer.entries[name].kind == "folder"}
+        for name in sorted(folders):
+            is_ours = name in received.files and received.files[name][1].kind == "link"
+            if (self.root / name).is_symlink() and not is_ours:
+                problem = f"{self.root / name} on {whoami.host()} is a link, where this project has a folder to send"
+                raise HtsweepError(problem, "remove the link there; or, to use what it leads to, the folder here")
 
     def take(self, offer: Offer) -> None:
         """Once all that was wanted has come. What was edited here is set aside, and never lost."""
@@ -111,7 +123,7 @@ class Copy:
 
     def _place(self, name: str, sent: Entry, landed: Entry | None, edits: _Edits) -> None:
         path, new = self.root / name, self.incoming / "files" / name
-        if sent.kind == "folder" and path.is_dir() and (landed is None or landed.kind == "folder"):
+        if sent.kind == "folder" and entry(path) == sent:
             return
         if sent.kind == "file" and not new.is_file():
             raise HtsweepError(f"{name} changed while the project was being sent", "run the same command again")
@@ -134,7 +146,7 @@ class Copy:
 
     def _note(self, source: Source, received: Received) -> None:
         landed = {name: received.files[name][1] for name in source.code if name in received.files}
-        stamps = {name: (one.size, one.time) for name, one in landed.items() if one.kind == "file"}
+        stamps = {name: (one.size, one.time) if one.kind == "file" else None for name, one in landed.items()}
         commits = carried.checkout(self.root, "")
         commits.mkdir(exist_ok=True)
         for path in commits.iterdir():

@@ -47,8 +47,14 @@ def _requirements() -> list[str]:
         every = metadata.requires("htsweep") or []
     except metadata.PackageNotFoundError:
         raise HtsweepError("htsweep runs from a folder here, and so cannot copy itself", "pip install it") from None
-    parts = (re.split(r"""; *extra == ["']|["']$""", one) if "extra ==" in one else [one, ""] for one in every)
-    return [wanted for wanted, extra, *_ in parts if extra in _extras() or (not extra and "extra ==" not in wanted)]
+    wanted = []
+    for line in every:  # markers stay as they are, for the host's own Python to judge
+        extra = re.search(r"; *extra == .(\w+).$", line)
+        if "extra ==" not in line:
+            wanted.append(line)
+        elif extra and extra[1] in _extras():
+            wanted.append(line[: extra.start()])
+    return wanted
 
 
 def install(connection: Connection) -> None:

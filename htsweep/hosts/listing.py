@@ -13,7 +13,7 @@ from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
 from htsweep.hosts.messages import Entry, Offer, Source
-from htsweep.names import COPY_RECORDS
+from htsweep.names import BUNDLE_ENDING, COPY_RECORDS
 from htsweep.store import harvest
 from htsweep.sweeps import catalog
 
@@ -55,11 +55,11 @@ def descriptions(project: Project, sweep: str | None) -> Offer:
     return Offer(entries, list(entries))
 
 
-def everything(project: Project, sweep: str | None, overrides: Mapping[str, str], revisions: Iterable[str]) -> Offer:
+def everything(project: Project, sweep: str | None, settings: Settings, revisions: Iterable[str]) -> Offer:
     """With what a snapshot would hold, and the inputs and environments that lie in the project."""
     from htsweep.staging import environment, git, payload, recipes, snapshot
 
-    root, offer, settings = project.root, descriptions(project, sweep), _settings(project, sweep, overrides)
+    root, offer = project.root, descriptions(project, sweep)
     code = payload.code_files(project, settings)
     snapshot.refuse_if_heavy(code, settings.max_snapshot)
     apart = [*payload.apart(project, settings), *recipes.sources(root, settings.environment), environment.OWN_PACKAGES]
@@ -71,20 +71,11 @@ def everything(project: Project, sweep: str | None, overrides: Mapping[str, str]
     commits, now = {name: git.commit_of(root, name) for name in names}, git.as_it_is(root)
     prefix = git.ask(root, "rev-parse", "--show-prefix") or ""
     offer.source = Source(now.commit, now.dirty, [name for _, name in code], commits, prefix)
-    offer.secrets = {name: os.environ[name] for name in settings.secrets if os.environ.get(name)}
     return offer
-
-
-def _settings(project: Project, sweep: str | None, overrides: Mapping[str, str]) -> Settings:
-    """A name that has no file here, such as LATEST, is for the host to make sense of."""
-    if sweep and catalog.locate(project, sweep):
-        return catalog.load(project, sweep, overrides).settings
-    known = {name: value for name, value in catalog.as_document(overrides).items() if hasattr(project.settings, name)}
-    return project.settings.but(known)
 
 
 def written(root: Path, sent: Iterable[str]) -> dict[str, Entry]:
     """On the host: what a command may write beside the results, which is descriptions and bundles."""
     paths = {path for pattern in _DESCRIPTIONS for path in root.glob(pattern)}
-    paths |= {*(root / name for name in sent), *Path.cwd().glob("*.bundle.*")}
+    paths |= {*(root / name for name in sent), *Path.cwd().glob(f"*{BUNDLE_ENDING}")}
     return _entries((str(path), os.path.relpath(path, root)) for path in paths if path.is_file())

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Optional, TypeVar
 import msgspec
 
 NOT_INSTALLED, OUT_OF_DATE = 250, 251  # exit statuses, before anything has been done
+DONE = 249  # in place of 0, which a login that never came to our command gives too
 ANSWER = b"htsweep answers "  # starts the line that holds an Answer. Files may follow it, as a tarball.
 T = TypeVar("T")
 
@@ -55,7 +56,6 @@ class Offer:
     entries: dict[str, Entry]
     descriptions: list[str]  # those of them that describe sweeps and settings
     source: Optional[Source] = None  # unless they are all that is offered
-    secrets: dict[str, str] = field(default_factory=dict)
     gone: list[str] = field(default_factory=list)
 
 

@@ -16,12 +16,12 @@ from htsweep import whoami
 from htsweep.config.host import Host
 from htsweep.config.project import Project
 from htsweep.errors import HtsweepError, SchedulerError
-from htsweep.files import write_text
-from htsweep.hosts import installing, listing, messages
+from htsweep.hosts import identity, installing, listing, messages
 from htsweep.hosts.connection import Connection, in_turn
-from htsweep.hosts.copy import ID_FILE, INCOMING
+from htsweep.hosts.copy import INCOMING
 from htsweep.hosts.messages import Answer, Request, Wants
 from htsweep.progress import log
+from htsweep.sweeps import catalog
 from htsweep.units import plural, show_bytes
 
 _AGENT = f'test -e "$1/ready" -a -x "$1/env/bin/python" || exit {messages.NOT_INSTALLED}; '
@@ -34,20 +34,10 @@ class Remote:
 
     def __init__(self, project: Project, host: Host, sweep: str | None = None) -> None:
         self.project, self.name, self.connection = project, host.host, Connection(host)
-        self.own_folder = (project.root / ID_FILE).parent
         self._offer = listing.descriptions(project, sweep)
         inside = os.path.relpath(Path.cwd(), project.root) if Path.cwd().is_relative_to(project.root) else "."
-        origin = f"{whoami.host()}:{project.root}"
-        self._request = Request("", host.host_dir, self._id(), origin, inside)
-
-    def _id(self) -> str:
-        """What tells this project from another of its name. It moves with the folder."""
-        path = self.project.root / ID_FILE
-        if not path.exists():
-            with in_turn(self.own_folder / "lock"):
-                if not path.exists():
-                    write_text(path, f"{os.urandom(8).hex()}\n")
-        return path.read_text().strip()
+        id, usual_folder = identity.of(project.root)
+        self._request = Request("", host.host_dir or usual_folder, id, f"{whoami.host()}:{project.root}", inside)
 
     def as_there(self, word: str) -> str:
         """A path into the project, as the host can follow it."""
@@ -57,11 +47,20 @@ class Remote:
 
     def send_code(self, sweep: str | None, overrides: Mapping[str, str], revisions: Iterable[str] = ()) -> None:
         """For a command that stages it."""
-        self._offer = listing.everything(self.project, sweep, overrides, revisions)
-        self._request.stages = True
-        if self._offer.secrets:
-            self._request.secrets = os.urandom(8).hex()
+        file, overrides = self._described(sweep, overrides)
+        settings = catalog.load(self.project, file, overrides).settings if file else self.project.settings
+        self._offer = listing.everything(self.project, file, settings, revisions)
         self._bring_up_to_date()
+        self._request.stages = True
+        if secrets := {name: os.environ[name] for name in settings.secrets if os.environ.get(name)}:
+            self._request.secrets = self.ask("secrets", secrets)
+
+    def _described(self, sweep: str | None, overrides: Mapping[str, str]) -> tuple[str | None, Mapping[str, str]]:
+        """The sweep's file and options. Only the host knows those of LATEST, or of one that was named with -s."""
+        if not sweep or catalog.locate(self.project, sweep):
+            return sweep, overrides
+        file, overrides = self.ask("described", [self.as_there(sweep), overrides])
+        return (file if file and catalog.locate(self.project, file) else None), overrides
 
     def run(self, words: list[str], stdout: IO[bytes] | None = None, reads: bool = False) -> int:
         """A command of htsweep's, with this process's streams. Only one that `reads` is given its input."""
@@ -82,8 +81,10 @@ class Remote:
         remedies = {messages.NOT_INSTALLED: self._install, messages.OUT_OF_DATE: self._bring_up_to_date}
         for _ in range(4):  # another command may send other descriptions in between
             status = self.connection.run(_AGENT, installing.folder(), messages.as_a_word(request), **streams())
+            if not status:
+                break
             if status not in remedies:
-                return status
+                return 0 if status == messages.DONE else status
             remedies[status]()
         raise self._no_answer("")
 
@@ -116,7 +117,7 @@ class Remote:
 
     def _bring_up_to_date(self) -> None:
         offer, root = self._offer, self.project.root
-        with in_turn(self.own_folder / "lock"):
+        with in_turn(root / identity.FOLDER / "lock"):
             wants = messages.as_a(Wants, self._ask(replace(self._request, verb="offer"), offer))
             if not (wants.files or wants.commits or wants.unlisted):
                 return
@@ -125,7 +126,7 @@ class Remote:
             for commit in wants.commits:
                 self._send_commit(wants, commit)
             gone = [name for name in wants.unlisted if not os.path.lexists(root / name)]
-            self._ask(replace(self._request, verb="take"), replace(offer, gone=gone, secrets={}))
+            self._ask(replace(self._request, verb="take"), replace(offer, gone=gone))
 
     def _send_files(self, wants: Wants) -> None:
         """They wait apart until all have come. Of a file that is there already, only the differences travel."""

@@ -11,13 +11,14 @@ from htsweep.engine.hosting import only_here
 from htsweep.engine.query import Name
 from htsweep.engine.resolve import Where, resolve
 from htsweep.files import drafting
+from htsweep.names import BUNDLE_ENDING
 
 
 @only_here
 def bundle(sweep: str, output: Name | None = None, *, project: Where = None) -> Path:
     """Its records, metrics and code, and no checkpoint. The file is a zip if its name says so, and else a .tar.gz."""
     status = datasets.finished(resolve(project, sweep).submitted())
-    path = Path(output or f"{status.sweep}.bundle.tar.gz")
+    path = Path(output or status.sweep + BUNDLE_ENDING)
     bundles.refuse_to_overwrite(path)
     with tempfile.TemporaryDirectory(prefix="htsweep-bundle-") as scratch, drafting(path) as draft:
         root = Path(scratch, "project")

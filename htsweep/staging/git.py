@@ -40,7 +40,7 @@ def ask(folder: Path, *arguments: str) -> str | None:
 def tracked(folder: Path) -> list[str]:
     """The files below a folder that git tracks, in submodules too."""
     if known := carried.read(folder):
-        return list(known.files)
+        return [name for name, stamp in known.files.items() if stamp]
     return list(filter(None, (ask(folder, "ls-files", "-z", "--recurse-submodules") or "").split("\0")))
 
 

@@ -15,7 +15,7 @@ from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
 from htsweep.names import PYTHON_VARIABLE
 from htsweep.progress import bar, log
-from htsweep.staging import environment, git, imports, snapshot
+from htsweep.staging import carried, environment, git, imports, snapshot
 from htsweep.staging.area import Area, Entries
 from htsweep.store import run_inputs
 from htsweep.store.batch import Payload, Staged
@@ -95,7 +95,9 @@ def code_files(project: Project, settings: Settings, folder: Path | None = None,
     Sweeps are left out, so that editing one does not make the same code look new.
     """
     skipped = apart(project, settings) | _inside(project.root, [*catalog.described(project).values(), sweep])
-    return list(snapshot.files(folder or project.root, settings.exclude, skipped))
+    entries = list(snapshot.files(folder or project.root, settings.exclude, skipped))
+    unwanted = carried.unwanted(folder or project.root, (name for _, name in entries))
+    return [(path, name) for path, name in entries if name not in unwanted]
 
 
 def code(project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None) -> Entries:
@@ -165,6 +167,7 @@ def prepare(
             f"jobs import these editable packages as they are when each job starts: {', '.join(live)}; "
             "to freeze one, move it into the project or install it without -e"
         )
-    load = Payload(tuple(files), python, revision.commit, revision.dirty, image, urls, own=_one_by_one(area, own))
+    dirty = revision.dirty or bool(revision.commit and carried.foreign(revision.folder, (name for _, name in entries)))
+    load = Payload(tuple(files), python, revision.commit, dirty, image, urls, own=_one_by_one(area, own))
     members = imports.workspace(revision.folder, names) if load.has_container or area.has_image else []
     return replace(load, imports=tuple(dict.fromkeys([*imports.folders(root, names), *members])))

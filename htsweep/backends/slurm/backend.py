@@ -9,11 +9,13 @@ from contextlib import suppress
 
 from htsweep.backends.base import Backend, View
 from htsweep.backends.slurm import by_hand, terms, tools, waking
+from htsweep.backends.slurm.arrays import Array
 from htsweep.backends.slurm.sending import Sender
 from htsweep.backends.slurm.standing import Standing, Waiting
 from htsweep.backends.slurm.terms import Request
-from htsweep.backends.slurm.tools import NoRoom, Row
-from htsweep.errors import Finding, HtsweepError, NoAnswer, SchedulerError
+from htsweep.backends.slurm.tools import NoRoom
+from htsweep.backends.slurm.watching import Answer
+from htsweep.errors import Finding, HtsweepError, NoAnswer, PartlyRefused, SchedulerError
 from htsweep.progress import log
 from htsweep.store.batch import Batch, Receipt
 
@@ -26,6 +28,7 @@ class Slurm(Backend):
 
     def __init__(self) -> None:
         self._standings: dict[str, Standing] = {}
+        self._cluster = ""  # this one's name, once that has been needed
         self._asked = time.monotonic()
         self._refused = -math.inf
 
@@ -40,50 +43,62 @@ class Slurm(Backend):
         return terms.render(batch)
 
     def submit(self, batch: Batch) -> Receipt:
-        """The job that wakes us goes first, while there is room for it."""
         if batch.waits:
             return Receipt(job=waking.start(batch))
-        sender, unattended = Sender(batch, []), ""
+        unattended, sender = _start_waking(batch), Sender(batch)  # first, while there is room for it
         try:
-            waking.start(batch)
+            sender.send({job: Request.of(batch, job) for job in range(len(batch.jobs))})
         except NoAnswer:
             raise
         except SchedulerError as problem:
-            unattended = str(problem)
-        try:
-            sender.send({job: Request.of(batch, job) for job in range(len(batch.jobs))})
-        except SchedulerError as problem:
-            if isinstance(problem, NoAnswer):
-                raise
             if not sender.sent:
-                self._dismiss(batch)
+                _stop_waking(batch)
                 raise
             self._refused = time.monotonic()
-            log.info("the site limits your jobs in the queue, so the rest will be sent as these end")
+            if isinstance(problem, NoRoom):
+                log.info("the site limits your jobs in the queue, so the rest will be sent as these end")
+            else:
+                log.warning(f"some jobs will be sent later, since {problem}")
         if unattended:
-            loss = "the small job that wakes htsweep was refused, so only `status` sends jobs again"
-            log.warning(f"{loss}: {unattended}; slurm.wake_options can mend that")
+            log.warning(unattended)
+        for refusal in sender.refusals:
+            raise PartlyRefused(f"some runs are queued, and others have failed, since {refusal}", refusal.hint)
         return Receipt(job=",".join(sender.sent))
+
+    def is_here(self, batch: Batch) -> bool:
+        """A cluster's login nodes share one queue. Clusters may share a disk."""
+        return super().is_here(batch) or not self._elsewhere(batch)
+
+    def _elsewhere(self, batch: Batch) -> str:
+        try:
+            self._cluster = self._cluster or tools.cluster(batch.settings.scheduler_timeout).name
+        except SchedulerError as problem:
+            return str(problem)
+        own = terms.read(batch).cluster
+        return (
+            "" if own == self._cluster else f"batch {batch.number} is on the cluster {own}, whose queue was not asked"
+        )
 
     def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
         standings = list(map(self._standing, batches))
         for standing in standings:
-            standing.read()
-        queue, trouble = None, ""
+            standing.read_records()
+        answer, trouble = None, ""
         is_due = any(time.monotonic() - self._asked > batch.settings.follow_interval for batch in batches)
         if ask or is_due or any(standing.is_in_doubt for standing in standings):
             self._asked = time.monotonic()
+            ids = [id for standing in standings for id in standing.live_ids]
             try:
-                queue = tools.queue(max(batch.settings.scheduler_timeout for batch in batches))
+                answer = Answer(ids, max(batch.settings.scheduler_timeout for batch in batches))
             except SchedulerError as problem:
                 trouble = f"{problem}; this is what the jobs' logs say"
-        return [self._view(standing, queue, trouble) for standing in standings]
+        return [self._view(standing, answer, trouble) for standing in standings]
 
-    def _view(self, standing: Standing, queue: list[Row] | None, trouble: str) -> View:
+    def _view(self, standing: Standing, answer: Answer | None, trouble: str) -> View:
         batch = standing.batch
-        if queue is not None and standing.misses_jobs(queue) and (trouble := _elsewhere(batch)):
-            queue = None
-        view = standing.view(queue)
+        if answer and standing.misses_jobs(answer.queue):
+            trouble = self._elsewhere(batch)
+        view = standing.view(None if trouble else answer)
         if trouble and view.live(batch):
             view.notes.append(trouble)
             view.unconfirmed = standing.is_in_doubt
@@ -96,51 +111,35 @@ class Slurm(Backend):
         with suppress(OSError):  # a full disk must not stop a command that only looks
             self._standing(batch).record(view)
         if not view.live(batch):
-            self._dismiss(batch)
+            _stop_waking(batch)
         return view
 
     def send_more(self, batch: Batch, view: View) -> None:
-        standing = self._standing(batch)
-        if problem := _elsewhere(batch):
+        if problem := self._elsewhere(batch):
             raise SchedulerError(problem)
+        standing = self._standing(batch)
         try:
-            Sender(batch, standing.arrays).send(standing.due)
+            Sender(batch, standing.next_number, standing.live_ids).send(standing.due)
         except SchedulerError as refusal:
             self._refused = time.monotonic()
             if not isinstance(refusal, NoRoom):
                 raise
 
-    def _dismiss(self, batch: Batch) -> None:
-        with suppress(SchedulerError):  # then it ends by itself, when it is next due
-            waking.stop(batch)
-
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
         """A running job reads of its cancelled runs itself, and so can give them more grace than scancel would."""
-        self._scancel(batch, jobs, running=False)
+        _scancel(batch, jobs, running=False)
         if whole:
             waking.stop(batch)
         return range(len(batch.jobs))
 
     def hurry(self, batch: Batch, jobs: Collection[int]) -> None:
-        self._scancel(batch, jobs, running=True)
-
-    def _scancel(self, batch: Batch, jobs: Collection[int], running: bool) -> None:
-        standing, patience = self._standing(batch), batch.settings.scheduler_timeout
-        standing.read()
-        rows = [row for row in tools.queue(patience) if row.is_live and (row.state == "RUNNING") == running]
-        for array in standing.arrays:
-            own = [row for row in rows if array.owns(row) and row.task.isdigit()]
-            chosen = [row for row in own if array.intent.jobs[int(row.task)] in jobs]
-            for start in range(0, len(chosen), CANCELLED_AT_ONCE):
-                some = ",".join(row.task for row in chosen[start : start + CANCELLED_AT_ONCE])
-                tools.call(["scancel", f"{chosen[0].id}_[{some}]"], patience)
+        _scancel(batch, jobs, running=True)
 
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
-        standing, names = self._standing(batch), {}
-        standing.read()
-        for array in (array for array in standing.arrays if array.id):
-            names[array.id] = array.intent.jobs
-            names |= {f"{array.id}_{index}": [job] for index, job in enumerate(array.intent.jobs)}
+        names: dict[str, list[int]] = {}
+        for array in Array.every(batch):
+            if id := array.id():
+                names |= {id: array.jobs} | {f"{id}_{index}": [job] for index, job in enumerate(array.jobs)}
         return names
 
     def shell(self, batch: Batch) -> None:
@@ -150,10 +149,31 @@ class Slurm(Backend):
         return by_hand.examine(batch)
 
 
-def _elsewhere(batch: Batch) -> str:
-    """Clusters may share a disk, and one's queue says nothing of another's jobs."""
+def _start_waking(batch: Batch) -> str:
+    """Returns a warning if that is refused. The batch can do without."""
     try:
-        ours, here = terms.read(batch).cluster, tools.cluster(batch.settings.scheduler_timeout).name
+        waking.start(batch)
+    except NoAnswer:
+        raise
     except SchedulerError as problem:
-        return str(problem)
-    return "" if ours == here else f"batch {batch.number} is on the cluster {ours}, whose queue was not asked"
+        loss = "the small job that wakes htsweep was refused, so only `status` sends jobs again"
+        return f"{loss}: {problem}; slurm.wake_options can mend that"
+    return ""
+
+
+def _stop_waking(batch: Batch) -> None:
+    with suppress(SchedulerError):  # then it ends by itself, when it is next due
+        waking.stop(batch)
+
+
+def _scancel(batch: Batch, jobs: Collection[int], running: bool) -> None:
+    """Only what the queue shows to be ours."""
+    patience = batch.settings.scheduler_timeout
+    queue = [row for row in tools.queue(patience) if row.is_live and (row.state == "RUNNING") == running]
+    for array in Array.every(batch):
+        rows = [
+            row for row in array.rows(queue, array.id()) if row.task.isdigit() and array.jobs[int(row.task)] in jobs
+        ]
+        for start in range(0, len(rows), CANCELLED_AT_ONCE):
+            some = ",".join(row.task for row in rows[start : start + CANCELLED_AT_ONCE])
+            tools.call(["scancel", f"{rows[0].id}_[{some}]"], patience)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 
 from htsweep import units
 from htsweep.config import document, site
-from htsweep.config.schema import build, fault, key, many, mapping, positive, scalar, text
+from htsweep.config.schema import build, choice, fault, key, many, mapping, positive, scalar, text
 from htsweep.config.settings import line, matching
 from htsweep.store.batch import Batch
 
@@ -20,7 +21,8 @@ _SHORT = {"A": "account", "C": "constraint", "L": "licenses", "p": "partition", 
 _SHORT |= {"w": "nodelist", "x": "exclude", "G": "gpus", "c": "cpus-per-task", "N": "nodes", "n": "ntasks"}
 # Options that status and recovery depend on, and the setting that does the job instead, where there is one.
 _PROTECTED = {
-    r"mem|mem-per-[cg]pu|cpus-per-(task|gpu)": "the command file's columns",
+    r"mem|mem-per-[cg]pu": "the command file's columns, and `slurm.memory_as`",
+    r"cpus-per-(task|gpu)": "the command file's columns",
     r"nodes|ntasks.*": "`nodes`",
     r"time": "`slurm.time`",
     r"export.*": "`env`",
@@ -93,6 +95,7 @@ class Options:
     wake_options: Raw = key(_raw, {})
     scratch: str = key(matching(r"([/$].*)?", "must be an absolute path, or start with a $VARIABLE"), "")
     apptainer: str = key(line, "apptainer")
+    memory_as: str = key(choice("node", "cpu", "none"), "node")
     max_array: int = key(positive, 0)
 
     @property
@@ -122,3 +125,9 @@ def read(batch: Batch) -> Options:
 
 def words(options: Raw) -> list[str]:
     return [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
+
+
+def size(megabytes: int, cpus: int, memory_as: str) -> Raw:
+    """Some sites refuse memory by the node, and some any."""
+    ways = {"node": {"mem": f"{megabytes}M"}, "cpu": {"mem-per-cpu": f"{math.ceil(megabytes / cpus)}M"}, "none": {}}
+    return {"cpus-per-task": str(cpus), **ways[memory_as]}

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from htsweep import units
 from htsweep.backends.base import Observation
 from htsweep.backends.slurm.tasks import Task
 from htsweep.backends.slurm.terms import Request
 from htsweep.config.settings import GROWTH_CEILING, Recovery
-from htsweep.values import Failure
+from htsweep.values import Failure, State
 from htsweep.worker import EXIT_LATER
 
 _NODE_FAULTS = ("node", "unfit")
@@ -25,7 +25,7 @@ class Try(NamedTuple):
 def again(tries: Sequence[Try], recovery: Recovery) -> Request | None:
     """Slurm requeues most stopped jobs by itself. These are the ones that have left its queue."""
     request, task = tries[-1]
-    if _starts(tries) >= recovery.max_starts or len(tries) > recovery.max_starts:
+    if starts(tries) >= recovery.max_starts or len(tries) > recovery.max_starts:
         return None
     if task.how == "memory":
         asked = tries[0].request.megabytes
@@ -43,11 +43,10 @@ def again(tries: Sequence[Try], recovery: Recovery) -> Request | None:
 def observation(tries: Sequence[Try], recovery: Recovery) -> Observation:
     """Of a job that is not to be sent again."""
     request, task = next((one for one in reversed(tries) if one.task.how != "refused"), tries[-1])
-    seen = Observation(
-        "failed", None, "", task.status, _starts(tries), task.machine, task.since, request.megabytes / 1024
-    )
-    if task.how in ("queued", "running", "held"):
-        return seen._replace(state=task.how, detail=task.detail if task.how == "held" else "", exit_code=None)  # type: ignore[arg-type]
+    seen = Observation("failed", starts=starts(tries), machine=task.machine, since=task.since)
+    if task.is_live:
+        return seen._replace(state=cast(State, task.how), detail=task.detail if task.how == "held" else "")
+    seen = seen._replace(exit_code=task.status, memory_gb=request.megabytes / 1024)
     if task.how in ("ended", "unfit"):
         return seen._replace(state="done")
     failure, detail = _failure(request, task)
@@ -58,7 +57,7 @@ def observation(tries: Sequence[Try], recovery: Recovery) -> Observation:
     return seen._replace(failure=failure, detail=detail)
 
 
-def _starts(tries: Sequence[Try]) -> int:
+def starts(tries: Sequence[Try]) -> int:
     return sum(one.task.starts for one in tries)
 
 
@@ -75,4 +74,4 @@ def _failure(request: Request, task: Task) -> tuple[Failure, str]:
         return "infrastructure", "preempted or requeued"
     if task.how == "scancel":
         return "infrastructure", "removed from the queue by someone else, as with scancel"
-    return "infrastructure", ": ".join(filter(None, ["it left the queue with no word in its log", task.detail]))
+    return "infrastructure", ": ".join(filter(None, ["it left the queue, and Slurm does not say why", task.detail]))

@@ -15,13 +15,14 @@ from htsweep.backends.slurm.recovery import Try
 from htsweep.backends.slurm.tasks import Task
 from htsweep.backends.slurm.terms import Request
 from htsweep.backends.slurm.tools import Row
+from htsweep.backends.slurm.watching import Answer, Watch
 from htsweep.store import digests, owner
 from htsweep.store.batch import Batch
 from htsweep.values import LIVE, Run
 from htsweep.worker import EXIT_GIVE_UP, logs
 from htsweep.worker.outbox import log_name
 
-QUEUED, NEW, CANCELLED = Observation("queued"), Observation("new"), Observation("cancelled")
+QUEUED, NEW = Observation("queued"), Observation("new")
 _PENDING = Task("queued")
 # Reasons for which a job waits for ever, as against those of a busy cluster.
 _HOPELESS = r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid|NotAllowed|PerJob|^QOSMin|NeverSatisfied"
@@ -32,55 +33,69 @@ class Standing:
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
-        self.arrays: list[Array] = []
+        self.watches: list[Watch] = []  # of its arrays
         self.due: dict[int, Request] = {}  # the jobs that are to be sent
         self.is_being_sent = False
         self.wake: Row | None = None
         self.has_asked = False
 
-    def read(self) -> None:
+    def read_records(self) -> None:
         """Before the queue is asked, so that no array is missed there for being younger than the answer."""
         self.is_being_sent = owner.alive(self.batch.folder)
-        self.arrays = Array.every(self.batch, {array.intent.tag: array for array in self.arrays})
+        known = {watch.array.tag: watch for watch in self.watches}
+        self.watches = [known.get(array.tag) or Watch(array) for array in Array.every(self.batch)]
+        for watch in self.watches:
+            watch.read_records()
+
+    @property
+    def next_number(self) -> int:
+        return self.watches[-1].array.number + 1 if self.watches else 0
+
+    @property
+    def live_ids(self) -> list[str]:
+        return [watch.id for watch in self.watches if watch.id and not watch.is_over]
 
     @property
     def is_in_doubt(self) -> bool:
-        return any(array.is_in_doubt for array in self.arrays)
+        return any(watch.is_in_doubt for watch in self.watches)
 
     def misses_jobs(self, queue: list[Row]) -> bool:
-        return any(array.missing_from(queue) for array in self.arrays)
+        return any(watch.is_missing_from(queue) for watch in self.watches)
 
-    def view(self, queue: list[Row] | None) -> View:
-        self._see_wake(queue)
-        tries: dict[int, list[Try]] = {}
-        for array in self.arrays:
-            array.look(queue)
-            for index, job in enumerate(() if array.is_void else array.intent.jobs):
-                tries.setdefault(job, []).append(Try(array.intent.request, array.tasks.get(index, _PENDING)))
+    def view(self, answer: Answer | None) -> View:
+        self._see_wake(answer)
+        tries = self._tries(answer)
         if not (tries or self.batch.receipt()):
             return View(NEW)
         self.due, cancelled = {}, self.batch.cancelled()
         seen = {job: self._job(job, tries.get(job, []), cancelled) for job in range(len(self.batch.jobs))}
         view = View(QUEUED, {job: one for job, one in seen.items() if one != QUEUED})
-        is_open = any(array.is_in_doubt or (array.is_being_sent and not array.id) for array in self.arrays)
-        view.unsent = bool(self.due) and not is_open
+        view.unsent = bool(self.due) and not any(watch.is_in_doubt or watch.is_being_sent for watch in self.watches)
         if view.live(self.batch):
             view.notes = list(self._notes(waiting=len(self.due.keys() - tries.keys())))
         return view
 
-    def _see_wake(self, queue: list[Row] | None) -> None:
-        if queue is not None and not self.is_being_sent:
-            self.wake, self.has_asked = waking.row_of(self.batch, queue), True
+    def _see_wake(self, answer: Answer | None) -> None:
+        if answer and not self.is_being_sent:
+            self.wake, self.has_asked = waking.row_of(self.batch, answer.queue), True
+
+    def _tries(self, answer: Answer | None) -> dict[int, list[Try]]:
+        tries: dict[int, list[Try]] = {}
+        for watch in self.watches:
+            watch.look(answer)
+            for index, job in enumerate(() if watch.is_void else watch.array.jobs):
+                tries.setdefault(job, []).append(Try(watch.array.request, watch.tasks.get(index, _PENDING)))
+        return tries
 
     def _job(self, job: int, tries: list[Try], cancelled: set[int]) -> Observation:
         policy, runs = self.batch.settings.recovery, self.batch.jobs[job]
-        if tries and tries[-1].task.how == "queued" and len(tries) == 1 and not tries[0].task.starts:
-            return QUEUED
-        seen = recovery.observation(tries, policy) if tries else CANCELLED
         request = recovery.again(tries, policy) if tries else Request.of(self.batch, job)
         if request and not all(run.number in cancelled for run in runs):
             self.due[job] = request
-            return QUEUED._replace(starts=seen.starts)
+            return QUEUED._replace(starts=recovery.starts(tries))
+        if not tries:
+            return Observation("cancelled")
+        seen = recovery.observation(tries, policy)
         if seen.failure in ("out_of_memory", "timeout") and len(runs) > 1:
             return seen._replace(culprit=self._under_way(job).number)
         if seen.exit_code == EXIT_GIVE_UP and tries[-1].task.time_is_up and len(runs) == 1:
@@ -93,24 +108,26 @@ class Standing:
 
     def _notes(self, waiting: int) -> Iterator[str]:
         name = f"batch {self.batch.number}"
-        reasons = Counter(task.detail for array in self.arrays for task in array.tasks.values() if task.how == "queued")
+        reasons = Counter(
+            task.detail for watch in self.watches for task in watch.tasks.values() if task.how == "queued"
+        )
         for reason, count in reasons.items():
             if re.search(_HOPELESS, reason):
                 yield f"Slurm will not start {units.plural(count, 'job')} of {name} as they are: {reason}"
         if waiting and not self.is_being_sent:
-            yield f"{units.plural(waiting, 'job')} of {name} will be sent once the site's limit leaves room"
+            yield f"{units.plural(waiting, 'job')} of {name} will be sent once Slurm takes more"
         if self.has_asked and not self.wake:
             yield f"{name} has no job that wakes htsweep, so only `htsweep status` sends its jobs again"
         elif self.wake and re.search(_HOPELESS, self.wake.reason):
             yield f"the job that wakes htsweep for {name} cannot start: {self.wake.reason}; see slurm.wake_options"
 
     def record(self, view: View) -> None:
-        for array in self.arrays:
-            for index in array.unrecorded:
-                job, task = array.intent.jobs[index], array.tasks[index]
+        for watch in self.watches:
+            for index in watch.unrecorded:
+                job, task = watch.array.jobs[index], watch.tasks[index]
                 if task.starts and task.status is None and view.of(job).state not in LIVE:
                     self._tidy_logs(self._under_way(job))
-            array.record()
+            watch.record()
 
     def _tidy_logs(self, run: Run) -> None:
         """As its worker would have, had it not been killed."""
@@ -130,8 +147,8 @@ class Waiting(Standing):
     def misses_jobs(self, queue: list[Row]) -> bool:
         return not (self.is_being_sent or waking.row_of(self.batch, queue))
 
-    def view(self, queue: list[Row] | None) -> View:
-        self._see_wake(queue)
+    def view(self, answer: Answer | None) -> View:
+        self._see_wake(answer)
         is_gone = self.has_asked and not self.wake
         if not (is_gone or waking.has_ended(self.batch)):
             return View(QUEUED._replace(detail="waiting for the run whose files it needs"), notes=list(self._notes(0)))

@@ -5,7 +5,7 @@
 #   task.sh BATCH_FOLDER node JOB      a further node of that task's job
 #   task.sh BATCH_FOLDER shell         a shell in the sandbox of job 0
 #
-# The lines "htsweep began", "time is up", "ended" and "stopped" are read by tasks.py, among Slurm's own in the log.
+# The lines that it prints are read by tasks.py, among Slurm's own in the log.
 
 folder=$1 role=$2
 CHECKPOINT=85 TRY_ELSEWHERE=213 LATER=215 OUT_OF_MEMORY=216 # the worker's exit statuses
@@ -14,8 +14,10 @@ mapfile -t facts <"$folder/task.txt" || exit 1
 token=${facts[0]} scratch=${facts[1]} nodes=${facts[2]} max_starts=${facts[3]} jobs_per_file=${facts[4]}
 command=("${facts[@]:5}")
 export HTSWEEP_NODE=0 HTSWEEP_MACHINE=$SLURMD_NODENAME HTSWEEP_MEMORY_MB=$SLURM_MEM_PER_NODE
+[[ -z $SLURM_MEM_PER_CPU ]] || HTSWEEP_MEMORY_MB=$((SLURM_MEM_PER_CPU * SLURM_CPUS_PER_TASK))
 export PYTHON_CPU_COUNT=$SLURM_CPUS_PER_TASK
-own='' worker='' stopped='' late=''
+own='' worker='' stopped='' late='' preempted=''
+this_task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # the last task's own id is its array's, and stands for all
 
 # The text, with the node's value for each $NAME and ${NAME}.
 expanded() {
@@ -83,8 +85,24 @@ task() {
   for _ in {1..50}; do kill -0 "$peers" 2>/dev/null && sleep 0.2; done # they clear their own disks
 }
 
-trap 'signalled=1 stopped=1; kill -TERM "$worker" 2>/dev/null' TERM
-trap 'signalled=1 late=1; [[ -z $worker ]] || touch time-is-up' USR1
+stop() {
+  signalled=1 stopped=1
+  kill -TERM "$worker" 2>/dev/null
+}
+
+# Slurm warns of the time limit, and at some sites of a preemption too.
+heed_warning() {
+  if squeue --noheader "--jobs=$this_task" --Format=PreemptTime 2>/dev/null | grep -q '[0-9]'; then
+    preempted=1
+    stop
+  else
+    signalled=1 late=1
+    [[ -z $worker ]] || touch time-is-up
+  fi
+}
+
+trap stop TERM
+trap heed_warning USR1
 trap leave_sandbox EXIT
 
 case $role in
@@ -103,14 +121,14 @@ case $role in
     echo "htsweep began $(date +%s) $SLURMD_NODENAME"
     task
     [[ -z $late ]] || echo "htsweep time is up"
+    [[ -z $preempted ]] || echo "htsweep preempted"
     if ((status == LATER)) || [[ -n $stopped && $status != 0 ]]; then
       echo "htsweep stopped $status"
       leave_sandbox
-      # The last task has its array's own id, under which all would be requeued.
-      [[ -n $stopped ]] || scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
+      [[ -n $stopped ]] || scontrol requeue "$this_task"
     else
       ((status == TRY_ELSEWHERE || status == OUT_OF_MEMORY)) || rm -f "$folder/jobs/$job.checkpoint"
-      echo "htsweep ended $status"
+      echo "htsweep ended $status $(date +%s)"
     fi
     exit "$status"
     ;;

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Callable
 from typing import Literal, NamedTuple, Optional
 
 from htsweep.backends.slurm.tools import Row
-from htsweep.worker import EXIT_LATER, EXIT_OUT_OF_MEMORY, MACHINE_FAULTS
+from htsweep.worker import EXIT_GIVE_UP, EXIT_LATER, EXIT_OUT_OF_MEMORY, MACHINE_FAULTS
 
 How = Literal[
     "queued", "running", "held",
@@ -20,6 +21,7 @@ How = Literal[
     "refused",  # by sbatch
 ]  # fmt: skip
 LATE_FILES = 90  # seconds that a shared disk may take to show what another node wrote
+LAST_WORD = 3  # and that Slurm may take to add to a log that it killed a process for memory
 _BY_STATE: dict[str, How] = {
     "OUT_OF_MEMORY": "memory",
     "TIMEOUT": "time",
@@ -34,7 +36,7 @@ _BY_WORDS: dict[str, How] = {
     r"[Ee]xceeded (job |step )?memory limit|oom[-_]kill": "memory",
     r"DUE TO TIME LIMIT": "time",
     r"DUE TO NODE FAILURE": "node",
-    r"DUE TO PREEMPTION": "preempted",
+    r"DUE TO PREEMPTION|htsweep preempted": "preempted",
     r"CANCELLED AT": "scancel",
 }
 
@@ -46,7 +48,8 @@ class Log(NamedTuple):
     since: float = 0
     machine: str = ""
     ended: int | None = None  # the worker's exit status, if the task is over
-    stopped: int | None = None  # or if it may start again
+    until: float = 0  # and then its time
+    stopped: int | None = None  # the status, if it may start again
     cause: How | None = None  # as Slurm words it
     requeued: bool = False
     time_is_up: bool = False
@@ -70,24 +73,43 @@ def read_log(text: str) -> Log:
     _, *starts = re.split(r"^htsweep began ", text, flags=re.M)
     if not (starts and (began := re.match(r"(\d+) (\S*)\n", last := starts[-1]))):
         return Log()
-    marks = {word: int(status) for word, status in re.findall(r"^htsweep (ended|stopped) (\d+)\n", last, re.M)}
-    cause = next((how for words, how in _BY_WORDS.items() if re.search(words, last)), None)
-    said = ("DUE TO JOB REQUEUE" in last, "htsweep time is up" in last)
-    return Log(len(starts), float(began[1]), began[2], marks.get("ended"), marks.get("stopped"), cause, *said)
+    log = Log(
+        starts=len(starts),
+        since=float(began[1]),
+        machine=began[2],
+        cause=next((how for words, how in _BY_WORDS.items() if re.search(words, last)), None),
+        requeued="DUE TO JOB REQUEUE" in last,
+        time_is_up="htsweep time is up" in last,
+    )
+    if end := re.search(r"^htsweep ended (\d+) (\d+)\n", last, re.M):
+        return log._replace(ended=int(end[1]), until=float(end[2]))
+    stop = re.search(r"^htsweep stopped (\d+)\n", last, re.M)
+    return log._replace(stopped=int(stop[1])) if stop else log
 
 
 def _task(how: How, log: Log, detail: str = "") -> Task:
     status = log.stopped if log.ended is None else log.ended
-    return Task(how, log.starts, log.since, log.machine, status, log.time_is_up, detail)
+    return Task(how, log.starts, log.since, log.machine, status=status, time_is_up=log.time_is_up, detail=detail)
 
 
-def by_log(log: Log, is_packed: bool) -> Task:
-    """Only the queue can say that a task which did not see its own end will not start again."""
-    if log.ended is not None:
-        # Where the worker could not tell of a kill, a packed job has gone on, and its runs must not be done again.
-        if log.ended == EXIT_OUT_OF_MEMORY or (log.cause == "memory" and log.ended and not is_packed):
-            return _task("memory", log)
-        return _task("unfit" if log.ended in MACHINE_FAULTS else "ended", log)
+def ended(log: Log, row: Row | None, is_packed: bool, files_show: Callable[[], bool]) -> Task:
+    """Of a task that has seen its own end. What else there is to know of that may come a little later."""
+    if log.ended == EXIT_OUT_OF_MEMORY:
+        return _task("memory", log)
+    # Where the worker could not tell of a kill, a packed job has gone on, and its runs must not be done again.
+    may_be_a_kill, age = log.ended and not is_packed, abs(time.time() - log.until)
+    if may_be_a_kill and (log.cause == "memory" or (row and row.state == "OUT_OF_MEMORY")):
+        return _task("memory", log)
+    if log.ended in MACHINE_FAULTS:
+        return _task("unfit", log)
+    if may_be_a_kill and log.ended != EXIT_GIVE_UP and age < LAST_WORD:
+        return _task("running", log)
+    has_files = log.ended != EXIT_GIVE_UP  # or it may have ended before the worker began
+    return _task("running" if has_files and age < LATE_FILES and not files_show() else "ended", log)
+
+
+def by_log(log: Log) -> Task:
+    """Of any other. Mostly only the queue can say that it will not start again."""
     if log.stopped is not None and log.cause == "scancel" and not log.requeued:
         return _task("scancel", log)
     return _task("running" if log.starts and log.stopped is None else "queued", log)
@@ -108,6 +130,8 @@ def gone(log: Log, row: Row | None, state: str) -> Task:
         return _task("running", log)
     if log.cause == "memory":
         return _task("memory", log)
+    if not state and log.cause in ("preempted", "node"):  # it may have been requeued, and then cancelled
+        return _task("lost", log, "it had been preempted" if log.cause == "preempted" else "its node had failed")
     if how := _BY_STATE.get(state) or log.cause:
         return _task(how, log)
     if log.stopped == EXIT_LATER:

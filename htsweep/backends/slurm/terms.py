@@ -49,10 +49,11 @@ class Terms:
 
     cluster: str
     max_array: int
+    memory_as: str
     options: dict[int, Raw]  # by the number of GPUs
 
     def allocation(self, request: Request) -> Raw:
-        given = self.options[request.gpus] | {"mem": f"{request.megabytes}M", "cpus-per-task": str(request.cpus)}
+        given = self.options[request.gpus] | options.size(request.megabytes, request.cpus, self.memory_as)
         if request.avoid:
             given["exclude"] = ",".join(filter(None, [given.get("exclude"), *request.avoid]))
         return given
@@ -82,7 +83,7 @@ def of(batch: Batch, given: Options, cluster: tools.Cluster) -> Terms:
         raise HtsweepError("this cluster takes no job arrays", "ask its staff to set MaxArraySize")
     kinds = sorted({run.command.resources.gpus for run in batch.runs})
     most = min(cluster.max_array, given.max_array or cluster.max_array)
-    return Terms(cluster.name, most, {gpus: _options(batch, given, gpus) for gpus in kinds})
+    return Terms(cluster.name, most, given.memory_as, {gpus: _options(batch, given, gpus) for gpus in kinds})
 
 
 def _options(batch: Batch, given: Options, gpus: int) -> Raw:

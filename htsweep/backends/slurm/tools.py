@@ -27,10 +27,15 @@ ENDED = {
 _FILTERS = ("SQUEUE_", "SCANCEL_", "SINFO_", "SACCT_")  # a user's defaults, which would hide jobs from us
 _OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_JWT")
 _SILENCE = r"timed out|Unable to contact|Zero Bytes|Communication connection|Connection reset|standby mode"
+_NOT_NOW = r"[Tt]emporar|[Pp]ermission denied|submissions? (is|are )?disabled|inactive or drain|[Mm]unge"
 
 
 class NoRoom(SchedulerError):
     """The user may not have so many jobs in the queue."""
+
+
+class Refused(SchedulerError):
+    """For what was asked, so that asking again is of no use."""
 
 
 class Row(NamedTuple):
@@ -75,7 +80,9 @@ def call(argv: list[str], timeout: float, owning: Path | None = None, **variable
         raise NoAnswer(problem, "try again in a few minutes")
     if re.search(r"SubmitJob|job submit limit", said) and not re.search(r"(Max|Min|Grp)(?!Submit)[A-Z]", said):
         raise NoRoom(problem, "you have as many jobs in the queue as the site allows; wait for some, or cancel some")
-    raise SchedulerError(problem, "check what the runs ask for, and the keys under `slurm`; see `htsweep doctor`")
+    if re.search(_NOT_NOW, said):
+        raise SchedulerError(problem, "try again later, on a login node")
+    raise Refused(problem, "check what the runs ask for, and the keys under `slurm`; see `htsweep doctor`")
 
 
 def submit(arguments: list[str], timeout: float, owning: Path) -> str:

@@ -27,7 +27,7 @@ def name(batch: Batch) -> str:
 
 def render(batch: Batch, given: Options) -> dict[str, str]:
     log = log_path(batch, LOG)
-    ours = {"job-name": name(batch), "nodes": "1", "cpus-per-task": "1", "mem": f"{MEGABYTES}M", "time": str(MINUTES)}
+    ours = {"job-name": name(batch), "nodes": "1", "time": str(MINUTES), **options.size(MEGABYTES, 1, given.memory_as)}
     ours |= {"chdir": str(folder(batch)), "output": log, "error": log, "open-mode": "truncate"}
     words = options.words(given.placement | given.wake_options | ours | {"export": "ALL", "requeue": ""})
     return {OPTIONS: "\n".join([*words, ""]), SCRIPT: Path(__file__).with_name(SCRIPT).read_text()}

@@ -1,0 +1,120 @@
+"""What one command has seen of an array's tasks. It reads only the logs of those that had not ended."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+
+from htsweep.backends.slurm import tasks, tools
+from htsweep.backends.slurm.arrays import Array
+from htsweep.backends.slurm.tasks import Log, Task
+from htsweep.backends.slurm.tools import Row
+from htsweep.store import owner
+from htsweep.worker.outbox import outcome_name, tarball_name
+
+
+class Answer:
+    """Slurm's, for all batches. Its accounts are asked once at most, and only if a task is missed."""
+
+    def __init__(self, ids: Collection[str], patience: float) -> None:
+        self._ids, self._patience = ids, patience
+        self.queue = tools.queue(patience)
+
+    @cached_property
+    def accounts(self) -> dict[str, str]:
+        return tools.accounts(self._ids, self._patience) if self._ids else {}
+
+
+class Watch:
+    def __init__(self, array: Array) -> None:
+        self.array, self.id = array, ""
+        self.tasks: dict[int, Task] = {}  # by index; all others are queued
+        self.unrecorded: set[int] = set()  # of those that have ended
+        self.is_being_sent = self.is_void = False
+        self._logs: dict[int, Log] = {}
+
+    def read_records(self) -> None:
+        if not self.id:
+            is_owned = owner.alive(self.array.folder)  # first, since the receipt comes before the owner goes
+            self.id = self.array.id()
+            self.is_being_sent = is_owned and not self.id
+        self.is_void = self.array.is_void()
+        if not self.is_over:
+            recorded = self.array.endings()
+            self.tasks |= recorded
+            self.unrecorded -= recorded.keys()
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_void or sum(not task.is_live for task in self.tasks.values()) == len(self.array.jobs)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whoever sent it was killed, or had no answer."""
+        return not (self.id or self.is_being_sent or self.is_over)
+
+    def is_missing_from(self, queue: list[Row]) -> bool:
+        return not (self.is_over or self.is_being_sent or self.array.rows(queue, self.id))
+
+    def look(self, answer: Answer | None) -> None:
+        """`answer` is what Slurm said just before, if it was asked."""
+        if self.is_over:
+            return
+        changed = self._read_logs()
+        rows = self.array.rows(answer.queue, self.id) if answer else []
+        by_index = {int(row.task): row for row in rows if row.task.isdigit()}
+        for index in filter(self._is_live, range(len(self.array.jobs))):
+            log, row = self._logs.get(index, Log()), by_index.get(index)
+            if log.ended is not None:
+                self._note(index, self._after_its_end(index, log, row))
+            elif row and row.is_live:
+                self._note(index, tasks.in_the_queue(log, row))
+            elif answer and not self.is_being_sent and (self.id or rows or self._logs):
+                state = row.state if row else answer.accounts.get(f"{self.id}_{index}", "")
+                self._note(index, tasks.gone(log, row, state))
+            elif index in changed:
+                self._note(index, tasks.by_log(log))
+        if answer and self.is_in_doubt:
+            self.id = rows[0].id if rows else ""
+            self.is_void = not (rows or self._logs)
+
+    def _is_live(self, index: int) -> bool:
+        return index not in self.tasks or self.tasks[index].is_live
+
+    def _read_logs(self) -> set[int]:
+        changed, folder = set(), self.array.folder
+        with suppress(FileNotFoundError):  # sbatch has refused it since
+            indices = (int(name.removesuffix(".log")) for name in os.listdir(folder) if name.endswith(".log"))
+            for index in filter(self._is_live, indices):
+                log = tasks.read_log((folder / f"{index}.log").read_text("utf-8", "replace"))
+                if log != self._logs.get(index):
+                    self._logs[index] = log
+                    changed.add(index)
+        return changed
+
+    def _after_its_end(self, index: int, log: Log, row: Row | None) -> Task:
+        batch = self.array.batch
+        runs = batch.jobs[self.array.jobs[index]]
+        names = [outcome_name(batch.number, runs[-1].number), *([] if log.ended else [tarball_name(runs[-1].number)])]
+
+        def files_show() -> bool:
+            return all((batch.results / name).exists() for name in names) or runs[-1].number in batch.cancelled()
+
+        return tasks.ended(log, row, is_packed=len(runs) > 1, files_show=files_show)
+
+    def _note(self, index: int, task: Task) -> None:
+        self.tasks[index] = task
+        if not task.is_live:
+            self.unrecorded.add(index)
+
+    def record(self) -> None:
+        """Keep what Slurm will forget."""
+        if self.is_void:
+            self.array.mark_void()
+        elif self.id and not self.array.id():
+            self.array.mark_received(self.id)
+        if self.unrecorded:
+            self.array.mark_ended({index: task for index, task in self.tasks.items() if not task.is_live})
+            self.unrecorded = set()
