@@ -18,4 +18,5 @@ HOST_VARIABLE = "HTSWEEP_HOST"  # outranks the `host` setting; --host sets it
 PYTHON_VARIABLE = "HTSWEEP_PYTHON"  # for jobs that bring none, in place of the one that htsweep runs in
 SENT_VARIABLE = "HTSWEEP_SENT"  # set on a host for a command whose code has just been sent
 COPY_RECORDS = ".htsweep-host"  # the folder by which a project's copy on a host is known
+HOSTS = "results/.hosts"  # and that in which the project itself keeps what it knows of hosts
 BUNDLE_ENDING = ".bundle.tar.gz"  # after the name of its sweep, unless the user names it

@@ -127,8 +127,8 @@ def test_an_unreachable_host_is_one_error_and_never_a_local_run(near, monkeypatc
     monkeypatch.chdir(near.root)
     with pytest.raises(htsweep.HtsweepError, match="cannot reach ap"):
         htsweep.submit("s")
-    near.write("htsweep.yaml", "host: ap\n  broken: [")
-    assert "not valid YAML" in near.cli("submit", "s", status=2)
+    near.settings("broken: [")
+    assert "cannot reach ap" in near.cli("submit", "s", status=1)
     near.write("htsweep.yaml", "host: -oProxyCommand=date")
     assert "must be a name as ssh takes it" in near.cli("submit", "s", status=2)
     assert not near.results().exists()
@@ -224,6 +224,15 @@ def test_runs_get_what_the_laptop_has_now_whatever_their_sweep_is_called(near):
     assert [batch["payload"]["dirty"] for batch in _batches(near, "other")] == [False, False, False, True]
 
 
+def test_a_fault_in_the_settings_hides_no_run(near):
+    near.cli("submit", "s")
+    near.settings("broken: [")
+    assert near.counts() == {"done": 2}
+    assert "outside the project" in near.cli("show", near.write("../far.txt", ""), status=2)
+    near.write("htsweep.yaml", "hots: ap")
+    assert "the project has run on ap" in near.cli("cancel", "s")
+
+
 def test_a_login_that_never_comes_to_the_command_is_no_success(near):
     near.cli("submit", "s")
     near.profile("exec true")
@@ -259,7 +268,7 @@ def test_tables_follow_the_host_and_fetch_each_run_once(near):
     near.cli("submit", "s", 1)
     assert near.scores() == [101, 105]
     near.write(near.config, "Host ap\n  ProxyCommand false\n")
-    assert near.scores(mirror) == [101, 105]
+    assert near.scores(mirror) == [101, 105] and "name results/.hosts/ap/s as" in near.said("table", "s", status=1)
 
 
 def test_collect_goes_on_where_it_was_cut_off_and_loses_nothing_here(near):

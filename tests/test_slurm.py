@@ -83,7 +83,7 @@ def test_a_profile_and_the_settings_place_jobs_and_no_text_is_a_directive(slurm)
     assert len(with_gpu["CUDA_VISIBLE_DEVICES"]) == 1 and "CUDA_VISIBLE_DEVICES" not in plain
     assert plain["PWD"].startswith(f"{slurm.outside}/it's local/{plain['USER']}/") and "SLURM_NTASKS" not in plain
     jobs = [shown(arrays(lab, name)[0][0]) for name in "sg"]
-    assert [(job["Nice"], job["TimeLimit"]) for job in jobs] == [("7", "00:20:00"), ("7", "3-00:13:00")]
+    assert [(job["Nice"], job["TimeLimit"]) for job in jobs] == [("7", "00:10:00"), ("7", "3-00:13:00")]
     assert not any("#SBATCH" in path.read_text() for path in lab.results().glob("records/batch_1/*.*"))
 
 
@@ -122,7 +122,11 @@ def test_a_refusal_gives_slurms_words_and_leaves_nothing(slurm):
     assert "Invalid account" in slurm.said("submit", "s", "--run", 0, "-s", "slurm.account=none", status=1)
     assert slurm.batches() == [] and not slurm_jobs(slurm, "PENDING", "RUNNING")
 
-    slurm.cli("submit", "s", "--run", 0, "-s", "slurm.partition=short", "-s", "slurm.time=1h")
+    doubts = {"cpus=64": "nodes have 24", "slurm.time=1m": "told to stop after 0", "timeout=8h": "jobs have 10m"}
+    for setting, words in doubts.items():
+        assert words in slurm.said("submit", "s", "--dry-run", "-s", "slurm.partition=short", "-s", setting)
+    assert "sbatch --partition=short" in slurm.stdout and "--mem=256M" in slurm.stdout
+    assert "for ever" in slurm.cli("submit", "s", "--run", 0, "-s", "slurm.partition=short", "-s", "slurm.time=1h")
     until(lambda: "will not start 1 job of batch 3 as they are: PartitionTimeLimit" in slurm.said("status", "s"))
 
 
@@ -165,7 +169,8 @@ def test_another_login_node_releases_what_waits(slurm):
 
 def test_jobs_beyond_the_limit_on_a_users_queue_follow_while_nobody_is_logged_in(slurm):
     slurm.sweep(f"t.py --tally {slurm.outside}/tally")
-    assert "the rest will be sent as these end" in slurm.said("submit", "s", 5, "-s", "slurm.account=tight")
+    slurm.settings("slurm: {account: tight, partition: short}")
+    assert "the rest will be sent as these end" in slurm.said("submit", "s", 5)
     until(lambda: len(list(slurm.results().glob("results_*.tar.gz"))) == 5)
     until(lambda: not slurm_jobs(slurm, "PENDING", "RUNNING"))
     assert slurm.tallied() == [0, 1, 2, 3, 4] and slurm.counts() == {"done": 5}
@@ -210,7 +215,7 @@ def test_a_new_project_takes_slurm_and_an_older_one_is_told_of_it(slurm):
     slurm.sweep("t.py")
     slurm.cli("init")
     assert "put `backend: slurm` in htsweep.yaml" in slurm.cli("submit", "s")
-    assert slurm.batches()[0]["backend"] == "local"
+    assert slurm.batches()[0]["backend"] == "local" and "set `backend: slurm`" in slurm.cli("doctor")
 
 
 def test_logs_and_progress_show_while_a_job_runs(slurm):

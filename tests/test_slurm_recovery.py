@@ -234,6 +234,18 @@ def test_endings_that_this_cluster_cannot_show(log, state, how):
     assert task.how == how
 
 
+def test_a_program_is_told_once_to_end_by_slurm_as_by_cancel(slurm):
+    """A second SIGTERM would end many a program while it saves."""
+    slurm.write("c.py", COUNTER.replace("    sys.exit(int(on_term))", "    print('told'); time.sleep(1); sys.exit(1)"))
+    slurm.sweep(f"c.py 1 {slurm.outside}")
+    slurm.cli("submit", "s", 2)
+    await_start(slurm, 0, 1)
+    slurm_says("scancel", f"{arrays(slurm)[0][0]}_0")
+    slurm.cli("cancel", "s", "--run", 1)
+    slurm.cli("status", "s", "--wait", status=1)
+    assert kinds(slurm) == ["infrastructure", "cancelled"] and [slurm.log(run) for run in (0, 1)] == ["told\n"] * 2
+
+
 def test_a_job_that_is_requeued_too_often_fails(slurm):
     counters(slurm, "dies")
     slurm.cli("submit", "s", "-s", "recovery.max_starts=1")

@@ -32,6 +32,7 @@ class Hosting:
     large: spec.LargeResults | None = None
     route: spec.Route = ""
     patience: float = HURRIED_GRACE  # the most grace that fits in its wait for a job that it stops
+    signals_all: bool = False  # it stops a job with SIGCONT and SIGTERM to each of its processes
     own_cgroup: bool = False  # it may kill just one of a job's processes for memory
 
     def files(self, batch: Batch) -> list[Staged]:
@@ -168,6 +169,7 @@ def header(batch: Batch, hosting: Hosting) -> spec.Header:
         "checkpoint_every": settings.checkpoint_every,
         "max_checkpoints": settings.recovery.max_checkpoints,
         "scheduler_checkpoints": hosting.checkpoints,
+        "signals_all": hosting.signals_all,
         "own_cgroup": hosting.own_cgroup,
     }
 

@@ -128,7 +128,9 @@ def add_set(command: Any) -> None:
 
 
 def add_backend(command: Any) -> None:
-    command.add_argument("--backend", choices=BACKENDS, help="default: condor where condor_submit exists, else local")
+    command.add_argument(
+        "--backend", choices=BACKENDS, help="default: the setting, else condor if it is here, else local"
+    )
 
 
 def add_where(command: Any) -> None:

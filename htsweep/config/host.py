@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,11 @@ from htsweep.config.schema import build, fault, key, many, text
 from htsweep.config.settings import line, matching
 from htsweep.config.wording import HOST_KEYS
 from htsweep.errors import HtsweepError
-from htsweep.names import COPY_RECORDS, HOST_VARIABLE
+from htsweep.names import COPY_RECORDS, HOST_VARIABLE, HOSTS
+from htsweep.progress import log
 
 NONE = "none"
+LAST_HOST = f"{HOSTS}/last"
 _name = matching(r"(\w[\w.@%+-]*)?", "must be a name as ssh takes it, such as ap or me@ap.example.org")
 
 
@@ -40,20 +42,28 @@ def of(project: Project) -> Host | None:
     named = os.environ.get(HOST_VARIABLE, "")
     if named.lower() == NONE or (project.root / COPY_RECORDS).is_dir():
         return None
-    typed = _typed(project, matters=bool(named))
-    if named:
-        typed["host"] = document.Text(named)
+    typed = _typed(project) | ({"host": document.Text(named)} if named else {})
     if not typed.get("host"):
+        _warn_of_earlier_host(project)
         return None
     host = build(Host, typed)
     return None if host.host.lower() in ("", NONE) else host
 
 
-def _typed(project: Project, matters: bool) -> dict[str, Any]:
-    """A fault in the file stops no command that only looks, unless it leaves open where that is to run."""
+def _typed(project: Project) -> dict[str, Any]:
+    """A fault elsewhere in the file stops no command that only looks, and sends none to the wrong machine."""
     try:
-        return {name: value for name, value in project.typed().items() if name in HOST_KEYS}
+        typed = project.typed()
     except HtsweepError:
-        if matters or re.search(rb"^\s*host\s*:", (project.root / SETTINGS_FILE).read_bytes(), re.M):
-            raise
-        return {}
+        text = (project.root / SETTINGS_FILE).read_text("utf-8-sig", "replace")
+        lines = [one.strip() if one.partition(":")[0].strip() in HOST_KEYS else "" for one in text.splitlines()]
+        typed = document.parse("\n".join(lines), SETTINGS_FILE) or {}
+    return {name: typed[name] for name in HOST_KEYS if name in typed}
+
+
+def _warn_of_earlier_host(project: Project) -> None:
+    with suppress(OSError):
+        name = (project.root / LAST_HOST).read_text().strip()
+        log.warning(
+            f"this is about this machine alone, though the project has run on {name}; say --host {name}, or --host none"
+        )

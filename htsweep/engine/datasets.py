@@ -51,9 +51,8 @@ def status_of(sweep: str, query: Query) -> Status:
     project = Project.find(query.project)
     if named := host.of(project):
         from htsweep.engine import mirror
-        from htsweep.hosts.remote import Remote
 
-        return mirror.status_of(Remote(project, named, sweep), sweep, running="running" in query.include)
+        return mirror.current(project, named, sweep, running="running" in query.include)
     store = resolve(project, sweep).store
     if "running" not in query.include:
         return finished(store)

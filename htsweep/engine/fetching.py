@@ -51,9 +51,7 @@ def fetch(remote: Remote, sweep: str) -> Path:
         safely = ["--partial-dir=.partial", "--delete", "--backup", f"--backup-dir={aside}"]
         remote.connection.fetch(place.folder, folder, "--exclude=.partial/", *chosen, *safely)
     if aside.exists():
-        log.warning(
-            f"files that {remote.name} no longer has as they were here are now in {remote.project.shown(aside)}"
-        )
+        log.warning(f"files that {remote.name} lacks, or has otherwise, are now in {remote.project.shown(aside)}")
     return folder
 
 

@@ -12,9 +12,11 @@ from htsweep.config.host import Host
 from htsweep.config.project import Project
 from htsweep.engine import bundles
 from htsweep.engine.status import Status
-from htsweep.hosts import identity, messages
+from htsweep.errors import SchedulerError
+from htsweep.hosts import messages
 from htsweep.hosts.connection import in_turn
 from htsweep.hosts.remote import Remote
+from htsweep.names import HOSTS
 from htsweep.store import records
 from htsweep.store.folder import Store
 
@@ -36,13 +38,23 @@ class Fetched:
 
 
 def _folder(project: Project, name: str) -> Path:
-    return project.root / identity.FOLDER / name
+    return project.root / HOSTS / name
 
 
 def _held(folder: Path) -> dict[str, Fetched]:
     """The one that was fetched last comes last."""
     paths = sorted(folder.glob("*/fetched.json"), key=os.path.getmtime)
     return {path.parent.name: fetched for path in paths if (fetched := records.read_cache(path, Fetched))}
+
+
+def current(project: Project, named: Host, sweep: str, running: bool) -> Status:
+    try:
+        remote = Remote(project, named, sweep)
+    except SchedulerError as problem:
+        if (last := _folder(project, named.host) / Path(sweep).stem).is_dir():
+            problem.hint += f"; for what was last fetched, name {project.shown(last)} as the sweep"
+        raise
+    return status_of(remote, sweep, running)
 
 
 def status_of(remote: Remote, sweep: str, running: bool = False) -> Status:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.engine import preflight
 from htsweep.errors import Finding
+from htsweep.names import SENT_VARIABLE
 from htsweep.progress import log
 from htsweep.staging import payload, sameness
 from htsweep.staging.area import Area
@@ -30,6 +32,8 @@ def choose_backend(given: str | None, settings: Settings) -> str:
         log.info("condor_submit is not on PATH, so this goes to the local backend: this machine, in the foreground")
         if other := backends.found_here():
             log.info(f"{other.capitalize()} is here too: for that, put `backend: {other}` in htsweep.yaml")
+        if os.environ.get(SENT_VARIABLE):
+            log.warning("this machine is the host itself, and most sites allow no runs there")
     return name
 
 

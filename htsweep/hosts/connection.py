@@ -112,7 +112,8 @@ class Connection:
         if done.returncode in _RSYNC_CUT_OFF and not re.search(r"No space|quota|not found|denied", said):
             raise self._lost()
         if done.returncode not in (0, _RSYNC_VANISHED):
-            raise SchedulerError(f"rsync failed: {said}", "mend that, and run the same command again")
+            hint = f"have ~/.bashrc on {self.name} print nothing" if "shell clean" in said else "mend that"
+            raise SchedulerError(f"rsync failed: {said}", f"{hint}, and run the same command again")
 
     def _lost(self) -> NoAnswer:
         hint = "run the same command again; it goes on where this one stopped, and sends no run twice"

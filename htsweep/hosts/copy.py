@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from htsweep import whoami
 from htsweep.errors import HtsweepError
 from htsweep.files import made_once
 from htsweep.hosts.identity import ID_FILE
@@ -40,7 +39,7 @@ class Received:
 class Copy:
     def __init__(self, request: Request) -> None:
         folder = os.path.expandvars(os.path.expanduser(request.folder))
-        self.root = Path(Path.home(), folder).resolve()
+        self.host, self.root = request.host, Path(Path.home(), folder).resolve()
         if "$" in folder or self.root in (Path.home().resolve(), *Path.home().resolve().parents):
             problem = "has a variable that is not set there" if "$" in folder else "is no folder for one project"
             raise HtsweepError(f"host_dir, {request.folder}, {problem}", "name one such as ~/projects/NAME")
@@ -52,7 +51,7 @@ class Copy:
             made_once(self.records, lambda draft: records.write(draft / "project.json", ours))
         theirs = records.read(self.records / "project.json", Whose) or ours
         if theirs.id != ours.id:
-            problem = f"{self.root} on {whoami.host()} is the copy of another project, {theirs.origin}"
+            problem = f"{self.root} on {self.host} is the copy of another project, {theirs.origin}"
             hint = (
                 f"give this one a `host_dir` of its own; or, if the two are one project: echo {theirs.id} > {ID_FILE}"
             )
@@ -89,7 +88,7 @@ class Copy:
         for name in sorted(folders):
             is_ours = name in received.files and received.files[name][1].kind == "link"
             if (self.root / name).is_symlink() and not is_ours:
-                problem = f"{self.root / name} on {whoami.host()} is a link, where this project has a folder to send"
+                problem = f"{self.root / name} on {self.host} is a link, where this project has a folder to send"
                 raise HtsweepError(problem, "remove the link there; or, to use what it leads to, the folder here")
 
     def take(self, offer: Offer) -> None:
@@ -160,7 +159,7 @@ class Copy:
 
 class _Edits:
     def __init__(self, copy: Copy) -> None:
-        self.root, self.names = copy.root, list[str]()
+        self.host, self.root, self.names = copy.host, copy.root, list[str]()
         self.folder = copy.records / "edits" / f"{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}"
 
     def set_aside(self, name: str) -> None:
@@ -171,5 +170,5 @@ class _Edits:
     def report(self) -> None:
         if self.names:
             more = f" and {len(self.names) - NAMED:,} more" if self.names[NAMED:] else ""
-            edited = f"{', '.join(self.names[:NAMED])}{more} had been edited on {whoami.host()}"
+            edited = f"{', '.join(self.names[:NAMED])}{more} had been edited on {self.host}"
             log.warning(f"{edited}; this machine's version now counts, and the other is kept there in {self.folder}")

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from htsweep.files import write_text
 from htsweep.hosts.connection import in_turn
+from htsweep.names import HOSTS
 from htsweep.store import records
 
-FOLDER = "results/.hosts"
-ID_FILE = f"{FOLDER}/id"  # apart, so that a user can write it
+ID_FILE = f"{HOSTS}/id"  # apart, so that a user can write it
 
 
 @dataclass
@@ -23,8 +23,8 @@ class Whereabouts:
 
 def of(root: Path) -> tuple[str, str]:
     """The project's id, and its folder on a host unless the settings name one."""
-    with in_turn(root / FOLDER / "id.lock"):
-        path = root / FOLDER / "project.json"
+    with in_turn(root / HOSTS / "id.lock"):
+        path = root / HOSTS / "project.json"
         known = records.read_if_whole(path, Whereabouts)
         is_a_copy = known and _is_another(Path(known.root), root)
         if is_a_copy or not _id(root):

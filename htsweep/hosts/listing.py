@@ -48,9 +48,12 @@ def digest(entries: Mapping[str, Entry], names: Iterable[str]) -> str:
 def descriptions(project: Project, sweep: str | None) -> Offer:
     """All that any command needs but one that stages code."""
     paths = [path for pattern in _DESCRIPTIONS for path in project.root.glob(pattern) if path.is_file()]
+    own = None
     with suppress(HtsweepError):  # which the host will meet too
-        if sweep and Path(sweep).suffix:
-            paths += filter(None, [catalog.locate(project, sweep)])
+        own = catalog.locate(project, sweep) if sweep and Path(sweep).suffix else None
+    if own and not _may_go(os.path.relpath(own, project.root)):
+        raise HtsweepError(f"{sweep} lies outside the project, and so cannot go to a host", "move it to experiments/")
+    paths += filter(None, [own])
     entries = _entries((os.path.realpath(path), os.path.relpath(path, project.root)) for path in paths)
     return Offer(entries, list(entries))
 

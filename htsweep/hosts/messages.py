@@ -30,6 +30,7 @@ class Request:
     """It travels on the command line, and so holds no secret."""
 
     verb: str
+    host: str  # as the user calls it
     folder: str
     project: str  # its id
     origin: str  # where that is, for people

@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from htsweep import whoami
-from htsweep.config.host import Host
+from htsweep.config.host import LAST_HOST, Host
 from htsweep.config.project import Project
 from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.hosts import identity, installing, listing, messages
 from htsweep.hosts.connection import Connection, in_turn
 from htsweep.hosts.copy import INCOMING
 from htsweep.hosts.messages import Answer, Request, Wants
+from htsweep.names import HOSTS
 from htsweep.progress import log
 from htsweep.sweeps import catalog
 from htsweep.units import plural, show_bytes
@@ -37,7 +38,9 @@ class Remote:
         self._offer = listing.descriptions(project, sweep)
         inside = os.path.relpath(Path.cwd(), project.root) if Path.cwd().is_relative_to(project.root) else "."
         id, usual_folder = identity.of(project.root)
-        self._request = Request("", host.host_dir or usual_folder, id, f"{whoami.host()}:{project.root}", inside)
+        self._request = Request(
+            "", self.name, host.host_dir or usual_folder, id, f"{whoami.host()}:{project.root}", inside
+        )
 
     def as_there(self, word: str) -> str:
         """A path into the project, as the host can follow it."""
@@ -52,6 +55,7 @@ class Remote:
         self._offer = listing.everything(self.project, file, settings, revisions)
         self._bring_up_to_date()
         self._request.stages = True
+        (self.project.root / LAST_HOST).write_text(f"{self.name}\n")
         if secrets := {name: os.environ[name] for name in settings.secrets if os.environ.get(name)}:
             self._request.secrets = self.ask("secrets", secrets)
 
@@ -117,7 +121,7 @@ class Remote:
 
     def _bring_up_to_date(self) -> None:
         offer, root = self._offer, self.project.root
-        with in_turn(root / identity.FOLDER / "lock"):
+        with in_turn(root / HOSTS / "lock"):
             wants = messages.as_a(Wants, self._ask(replace(self._request, verb="offer"), offer))
             if not (wants.files or wants.commits or wants.unlisted):
                 return

@@ -75,7 +75,7 @@ class Worker:
 
     def __init__(self, header: Header) -> None:
         self.header = header
-        self.alarm = Alarm()
+        self.alarm = Alarm(header["signals_all"])
         self.family = Family(self.alarm)
         self.sandbox = Sandbox(header)
         # A run on one node may itself have been launched from a node of another job, whose variables it inherits.

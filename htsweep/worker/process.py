@@ -24,8 +24,9 @@ PARENT, GROUP, SESSION, PAGES = 1, 2, 3, 21  # fields of /proc/PID/stat, counted
 class Alarm:
     """Wakes the worker when a child ends, and remembers whether it was told to stop."""
 
-    def __init__(self) -> None:
+    def __init__(self, signals_all: bool) -> None:
         self.signalled = False
+        self._stopped = float("inf")
         self.continued = float("-inf")
         self.parent = os.getppid()
         self.lifelines: list[int] = []  # pipes that stay silent during a job, unless their other end is gone
@@ -33,16 +34,22 @@ class Alarm:
         os.set_blocking(sender, False)
         signal.set_wakeup_fd(sender, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGCONT, self._continue)
+        if signals_all:
+            signal.signal(signal.SIGCONT, self._continue)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._stop)
 
     def _stop(self, *_: object) -> None:
-        self.signalled = True
+        self.signalled, self._stopped = True, min(self._stopped, time.monotonic())
 
     def _continue(self, *_: object) -> None:
         self.continued = time.monotonic()
+
+    @property
+    def all_were_told(self) -> bool:
+        """To stop, and not this process alone. The handlers of two signals may run in either order."""
+        return abs(self._stopped - self.continued) < STOP_FOLLOWS
 
     def await_a_stop(self) -> None:
         """Slurm sends all of a job's processes SIGCONT, and then SIGTERM. A program may end of that before we hear."""
@@ -97,7 +104,8 @@ class Family:
 
     def end(self, groups: Callable[[], set[int]], grace: float) -> None:
         """Ask process groups to end, give all of them the grace, and then make them."""
-        _signal(groups(), signal.SIGTERM)
+        if not self.alarm.all_were_told:  # a second SIGTERM may end a program while it saves
+            _signal(groups(), signal.SIGTERM)
         deadline = time.monotonic() + grace
         while time.monotonic() < deadline + KILL_PATIENCE:
             left = groups()

@@ -123,6 +123,7 @@ class Header(TypedDict):
     checkpoint_every: float
     max_checkpoints: int
     scheduler_checkpoints: bool
+    signals_all: bool  # whether the scheduler's SIGTERM, after a SIGCONT, goes to the program too
     own_cgroup: bool  # whether a kill for memory in the job's cgroup, if it has one, is this job's
 
 

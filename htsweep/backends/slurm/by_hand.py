@@ -43,11 +43,12 @@ def examine(batch: Batch) -> Iterator[Finding]:
     given, patience = options.read(batch), batch.settings.scheduler_timeout
     try:
         cluster = tools.cluster(patience)
-        agreed = terms.of(batch, given, cluster)
+        agreed, doubts = terms.of(batch, given, cluster)
     except SchedulerError as problem:
         yield Finding("error", str(problem), problem.hint)
         return
     yield Finding("ok", f"the cluster {cluster.name} answers, and takes arrays of {agreed.max_array:,} jobs")
+    yield from doubts
     if sandbox.image(batch) and not shutil.which(given.apptainer):
         fix = "unless the nodes have it, load its module, or name the program under `slurm.apptainer`"
         yield Finding("warning", f"a container needs {given.apptainer}, which is not on PATH here", fix)

@@ -113,7 +113,8 @@ class Standing:
         )
         for reason, count in reasons.items():
             if re.search(_HOPELESS, reason):
-                yield f"Slurm will not start {units.plural(count, 'job')} of {name} as they are: {reason}"
+                problem = f"Slurm will not start {units.plural(count, 'job')} of {name} as they are: {reason}"
+                yield f"{problem}; cancel them, and see `htsweep doctor`"
         if waiting and not self.is_being_sent:
             yield f"{units.plural(waiting, 'job')} of {name} will be sent once Slurm takes more"
         if self.has_asked and not self.wake:
@@ -152,7 +153,12 @@ class Waiting(Standing):
         is_gone = self.has_asked and not self.wake
         if not (is_gone or waking.has_ended(self.batch)):
             return View(QUEUED._replace(detail="waiting for the run whose files it needs"), notes=list(self._notes(0)))
-        if not (self.batch.receipt() or (self.batch.folder / waking.LOG).exists()):
+        log = self.batch.folder / waking.LOG
+        if not (self.batch.receipt() or log.exists()):
             return View(NEW)
-        detail = f"the job that was to send it has ended; see {self.batch.folder / waking.LOG}"
+        detail = (
+            f"the job that was to send it has ended; see {log}"
+            if log.exists()
+            else "the job that was to send it is gone"
+        )
         return View(Observation("failed", "infrastructure", detail))

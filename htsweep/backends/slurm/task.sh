@@ -94,6 +94,7 @@ stop() {
 heed_warning() {
   if squeue --noheader "--jobs=$this_task" --Format=PreemptTime 2>/dev/null | grep -q '[0-9]'; then
     preempted=1
+    sleep 1 # where there is no grace time, Slurm's own SIGTERM comes first
     stop
   else
     signalled=1 late=1

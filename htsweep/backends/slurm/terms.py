@@ -5,24 +5,27 @@ from __future__ import annotations
 import functools
 import math
 import re
+import shlex
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from htsweep import units
 from htsweep.backends import job_files, sandbox
 from htsweep.backends.slurm import options, tools, waking
+from htsweep.backends.slurm.fitting import Fit
 from htsweep.backends.slurm.options import Options, Raw
 from htsweep.backends.slurm.places import folder, log_path
-from htsweep.errors import HtsweepError
+from htsweep.errors import Finding, HtsweepError
 from htsweep.files import damaged
+from htsweep.progress import log
 from htsweep.store import records
 from htsweep.store.batch import Batch
 from htsweep.values import Resources
 
 FILE, SCRIPT = "slurm.json", "task.sh"
-TIME_TO_PACK = 120  # seconds after the grace, for a job that is near its time limit
-TIME_TO_START = 600  # for a job to unpack and set up
 
 
 class Request(NamedTuple):
@@ -78,47 +81,42 @@ def for_an_array(batch: Batch, number: int, given: Raw) -> list[str]:
     return [*options.words(given | ours), str(folder(batch) / SCRIPT), str(folder(batch)), "task", str(number)]
 
 
-def of(batch: Batch, given: Options, cluster: tools.Cluster) -> Terms:
+def of(batch: Batch, given: Options, cluster: tools.Cluster) -> tuple[Terms, list[Finding]]:
     if not cluster.max_array:
         raise HtsweepError("this cluster takes no job arrays", "ask its staff to set MaxArraySize")
-    kinds = sorted({run.command.resources.gpus for run in batch.runs})
+    fits = [Fit(batch, given, gpus) for gpus in sorted({run.command.resources.gpus for run in batch.runs})]
     most = min(cluster.max_array, given.max_array or cluster.max_array)
-    return Terms(cluster.name, most, given.memory_as, {gpus: _options(batch, given, gpus) for gpus in kinds})
+    agreed = Terms(cluster.name, most, given.memory_as, {fit.gpus: _options(fit) for fit in fits})
+    return agreed, [doubt for fit in fits for doubt in fit.doubts()]
 
 
-def _options(batch: Batch, given: Options, gpus: int) -> Raw:
-    own, nodes = given.for_runs(gpus), batch.settings.nodes
-    own |= {"job-name": queue_name(batch), "export": "ALL", "nodes": str(nodes), "ntasks-per-node": "1"}
-    warning = min(batch.settings.grace + TIME_TO_PACK, 0xFFFF)
-    if limit := given.time or _time_needed(batch, own.get("partition", ""), warning):
-        own["time"], warning = str(math.ceil(limit / 60)), min(warning, limit / 2)
-    return own | {"signal": f"B:USR1@{warning:.0f}"}
-
-
-def _time_needed(batch: Batch, partitions: str, warning: float) -> float:
-    """By `timeout`, if every run has one. A job that asked for more than its partition allows would never start."""
-    limits = [[batch.timeout(run) for run in runs] for runs in batch.jobs]
-    if not (batch.runs and all(map(all, limits))):
-        return 0
-    needed = max(map(sum, limits)) * (batch.settings.retries + 1) + warning + TIME_TO_START
-    allowed = tools.time_limit(partitions, batch.settings.scheduler_timeout)
-    return min(needed, max(map(_seconds, allowed), default=math.inf))
-
-
-def _seconds(limit: str) -> float:
-    """Of what sinfo prints: [DAYS-][HOURS:]MINUTES:SECONDS, or a word."""
-    parts = reversed(re.findall(r"\d+", limit))
-    return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400))) or math.inf
+def _options(fit: Fit) -> Raw:
+    batch = fit.batch
+    ours = {"job-name": queue_name(batch), "export": "ALL", "nodes": str(batch.settings.nodes), "ntasks-per-node": "1"}
+    return fit.given.for_runs(fit.gpus) | ours | fit.options()
 
 
 def render(batch: Batch) -> dict[str, str]:
     given, cluster = options.read(batch), tools.cluster(batch.settings.scheduler_timeout)
-    wakes = waking.render(batch, given)
-    files = {FILE: records.text(of(batch, given, cluster), indent=1)}
+    agreed, doubts = of(batch, given, cluster)
+    for doubt in doubts:
+        log.warning(f"{doubt.text}; {doubt.fix}")
+    files, wakes = {FILE: records.text(agreed, indent=1)}, waking.render(batch, given)
     if batch.waits:  # its own runs go in a later batch, but a fault in their settings is found now
-        return files | wakes
-    hosting = job_files.Hosting(checkpoints=True, route="disk", patience=cluster.kill_wait / 2, own_cgroup=True)
-    return files | job_files.render(batch, hosting) | _for_the_script(batch, given) | wakes
+        return wakes | files
+    hosting = job_files.Hosting(
+        checkpoints=True, route="disk", patience=cluster.kill_wait / 2, signals_all=True, own_cgroup=True
+    )
+    jobs = job_files.render(batch, hosting)
+    return {"sbatch.txt": _for_people(batch, agreed)} | files | jobs | _for_the_script(batch, given) | wakes
+
+
+def _for_people(batch: Batch, agreed: Terms) -> str:
+    lines = []
+    for request, count in Counter(Request.of(batch, job) for job in range(len(batch.jobs))).items():
+        lines += [f"# {units.plural(count, 'job')}, in arrays of up to {agreed.max_array:,}"]
+        lines += [shlex.join(["sbatch", *options.words(agreed.allocation(request))])]
+    return _lines(lines)
 
 
 def _for_the_script(batch: Batch, given: Options) -> dict[str, str]:

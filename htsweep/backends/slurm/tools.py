@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Collection
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from htsweep.backends import programs
 from htsweep.errors import NoAnswer, SchedulerError
 
-ELSEWHERE = "log in to the cluster, name it with --host, or use --backend local"
+ELSEWHERE = "work on the cluster's login node, with its Slurm module loaded if it has one; or use --backend local"
 ENDED = {
     "BOOT_FAIL",
     "CANCELLED",
@@ -58,6 +59,13 @@ class Cluster(NamedTuple):
     name: str
     max_array: int
     kill_wait: int
+
+
+class Limits(NamedTuple):
+    """Of one job on one node."""
+
+    seconds: float = math.inf
+    cpus: float = math.inf
 
 
 def environment() -> dict[str, str]:
@@ -115,8 +123,17 @@ def cluster(timeout: float) -> Cluster:
     )
 
 
-def time_limit(partitions: str, timeout: float) -> list[str]:
-    """Of each of these, or of the default one if none is named."""
-    answer = call(["sinfo", "--all", "--noheader", "--format=%P|%l"], timeout)
-    rows = re.findall(r"^([^|*\n]+)(\*?)\|(\S+)$", answer, re.M)
-    return [limit for name, star, limit in rows if (name in partitions.split(",") if partitions else star)]
+def limits(partitions: str, timeout: float) -> Limits:
+    """The most that any of these gives, or the default one if none is named."""
+    answer = call(["sinfo", "--all", "--exact", "--noheader", "--format=%P|%l|%c"], timeout)
+    rows = re.findall(r"^([^|*\n]+)(\*?)\|(\S+)\|(\d+)", answer, re.M)
+    chosen = [row for row in rows if (row[0] in partitions.split(",") if partitions else row[1])]
+    if not chosen:
+        return Limits()
+    return Limits(max(_seconds(row[2]) for row in chosen), max(int(row[3]) for row in chosen))
+
+
+def _seconds(limit: str) -> float:
+    """Of what sinfo prints: [DAYS-][HOURS:]MINUTES:SECONDS, or a word."""
+    parts = reversed(re.findall(r"\d+", limit))
+    return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400))) or math.inf

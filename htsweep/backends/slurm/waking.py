@@ -17,8 +17,8 @@ from htsweep.backends.slurm.places import folder, log_path
 from htsweep.store.batch import Batch
 
 SCRIPT, OPTIONS, LOG = "wake.sh", "wake.txt", "wake.log"
-MINUTES, MEGABYTES = 15, 2000
-READING = 300  # seconds that a search may spend on new results
+MINUTES, FEWEST_MINUTES, MEGABYTES = 15, 5, 2000
+READING = 180  # seconds that a search may spend on new results
 
 
 def name(batch: Batch) -> str:
@@ -27,7 +27,13 @@ def name(batch: Batch) -> str:
 
 def render(batch: Batch, given: Options) -> dict[str, str]:
     log = log_path(batch, LOG)
-    ours = {"job-name": name(batch), "nodes": "1", "time": str(MINUTES), **options.size(MEGABYTES, 1, given.memory_as)}
+    ours = {
+        "job-name": name(batch),
+        "nodes": "1",
+        "time": str(MINUTES),
+        "time-min": str(FEWEST_MINUTES),
+        **options.size(MEGABYTES, 1, given.memory_as),
+    }
     ours |= {"chdir": str(folder(batch)), "output": log, "error": log, "open-mode": "truncate"}
     words = options.words(given.placement | given.wake_options | ours | {"export": "ALL", "requeue": ""})
     return {OPTIONS: "\n".join([*words, ""]), SCRIPT: Path(__file__).with_name(SCRIPT).read_text()}
