@@ -44,7 +44,8 @@ def slurm(folder: Path, results: Results, repeats: int) -> None:
                 there = f"export SLURM_CONF={shlex.quote(config)} PATH={shlex.quote(path)}; "
                 lines = [f"0.25,0.1,python*t.py*--lr*{n}" for n in range(runs // 10)]
                 project = Scratch(folder, lines, **{"t.py": "", "other.py": SUBMITIT})
-                ours = project.time(there + "htsweep submit s 10 --backend slurm -s slurm.options.hold=true")
+                (project.root / "htsweep.yaml").write_text("backend: slurm\nslurm: {time: 10m, options: --hold}\n")
+                ours = project.time(there + "htsweep submit s 10")
                 theirs = project.time(there + f"{sys.executable} other.py {runs}")
                 project.run(there + f"test $(squeue -hr -n s,submitit | wc -l) = {2 * runs}")
                 results.add(f"`submit` {runs:,} runs to Slurm / submitit", ours, theirs, target)

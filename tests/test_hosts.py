@@ -98,6 +98,7 @@ def test_a_connection_that_drops_as_the_jobs_are_accepted_sends_no_run_twice(far
     assert "the connection to ap was lost" in submit.communicate(timeout=60)[1] and submit.returncode == 1
     until(lambda: not alive(there))
     shim.unlink()
+    until(lambda: tally.exists() and len(far.tallied()) == 3)
     far.cli("submit", "s", 4, "--wait")
     assert far.tallied() == [0, 1, 2, 3] and far.logins() == 2
 
