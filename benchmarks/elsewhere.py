@@ -39,7 +39,7 @@ def _rig(script: str, *names: str, **settings: str) -> Iterator[list[str]]:
 
 def slurm(folder: Path, results: Results, repeats: int) -> None:
     for runs, target in ((1000, 1), (10_000, 0.5)):
-        for _ in range(repeats):
+        for _ in range(3 * repeats):
             with _rig("slurm-cluster", "SLURM_CONF", "PATH", CLUSTER_CONFIG="MaxJobCount=50000") as (config, path):
                 there = f"export SLURM_CONF={shlex.quote(config)} PATH={shlex.quote(path)}; "
                 lines = [f"0.25,0.1,python*t.py*--lr*{n}" for n in range(runs // 10)]

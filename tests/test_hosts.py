@@ -88,8 +88,8 @@ def _batches(lab, name="s"):
 
 
 def test_a_connection_that_drops_as_the_jobs_are_accepted_sends_no_run_twice(far):
-    tally, caught = far.outside / "tally", far.outside / "caught"
-    far.sweep(f"t.py --tally {tally}")
+    gate, caught = far.outside / "gate", far.outside / "caught"
+    far.sweep(f"t.py --until {gate} --tally {far.outside}/tally")
     hold = f"[[ $* == *wake* ]] || {{ echo $PPID > {caught}; sleep 60; }}"
     shim = far.shim_there({"slurm": "sbatch", "condor": "condor_submit"}[far.backend], f'$REAL "$@"; {hold}')
     submit = far.start("submit", "s", 3)
@@ -98,8 +98,10 @@ def test_a_connection_that_drops_as_the_jobs_are_accepted_sends_no_run_twice(far
     assert "the connection to ap was lost" in submit.communicate(timeout=60)[1] and submit.returncode == 1
     until(lambda: not alive(there))
     shim.unlink()
-    until(lambda: tally.exists() and len(far.tallied()) == 3)
-    far.cli("submit", "s", 4, "--wait")
+    until(lambda: far.counts().get("running") == 3)
+    assert "queued 1 run of s" in far.cli("submit", "s", 4)
+    gate.touch()
+    far.cli("status", "s", "--wait")
     assert far.tallied() == [0, 1, 2, 3] and far.logins() == 2
 
 

@@ -27,7 +27,8 @@ _DISK_HINTS = {
 }
 
 
-def parser() -> argparse.ArgumentParser:
+def parser(words: list[str] | None = None) -> argparse.ArgumentParser:
+    """Of all commands; or, which is quicker, of as many as it takes to understand these words."""
     top = argparse.ArgumentParser(
         prog="htsweep",
         description="Run experiment sweeps on HTCondor or Slurm, or on this machine.",
@@ -39,6 +40,8 @@ def parser() -> argparse.ArgumentParser:
     commands = Commands(top)
     for group in GROUPS:
         group.register(commands)
+        if words and commands.understand(words):
+            return top
     command = commands.add(
         "completion",
         completion,
@@ -89,13 +92,14 @@ def main(argv: list[str] | None = None) -> int:
 
         argcomplete.autocomplete(parser())
     gc.set_threshold(1_000_000)  # a large sweep is many small objects, and none of them is in a cycle
-    arguments = parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    arguments = parser(words).parse_args(words)
     from htsweep.cli import screen
     from htsweep.errors import HtsweepError
 
     screen.set_up()
     try:
-        status = _carry_out(arguments, sys.argv[1:] if argv is None else argv)
+        status = _carry_out(arguments, words)
         sys.stdout.flush()
         gc.freeze()  # or Python walks through all of them once more on its way out
         return status

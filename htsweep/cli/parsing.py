@@ -61,6 +61,12 @@ class Commands:
         parent.set_defaults(handler=Usage(parent))
         self._choices = parent.add_subparsers(title="commands", metavar="COMMAND", parser_class=_Parser)
 
+    def understand(self, words: list[str]) -> bool:
+        """A flag that is shortened or foreign can be judged only beside those of all commands."""
+        command = self._choices.choices.get(words[0])
+        flags = {word.partition("=")[0] for word in words if word.startswith("--")}
+        return command is not None and flags <= command._option_string_actions.keys()
+
     def add(self, name: str, handler: Callable[[Any], int | None] | None, summary: str, *examples: str) -> Any:
         command = self._choices.add_parser(
             name,

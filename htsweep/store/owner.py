@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
+from htsweep.files import write_text
 from htsweep.store import records
 from htsweep.whoami import host as host
 
@@ -34,7 +35,7 @@ def _birth(pid: int) -> str | None:
 
 def claim(folder: Path, *helpers: int) -> None:
     pids = (os.getpid(), *helpers)
-    records.write(folder / "owner.json", Owner(host(), [(pid, _birth(pid)) for pid in pids]))
+    write_text(folder / "owner.json", records.text(Owner(host(), [(pid, _birth(pid)) for pid in pids])), lasting=False)
 
 
 def renew(folder: Path) -> None:

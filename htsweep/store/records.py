@@ -59,4 +59,4 @@ def read_cache(path: Path, kind: type[T]) -> T | None:
 
 def write_cache(path: Path, record: object) -> None:
     with suppress(OSError):  # a full or read-only disk must not stop a command that only looks
-        write(path, record)
+        write_text(path, text(record), lasting=False)
