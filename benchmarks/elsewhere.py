@@ -38,16 +38,16 @@ def _rig(script: str, *names: str, **settings: str) -> Iterator[list[str]]:
 
 
 def slurm(folder: Path, results: Results, repeats: int) -> None:
-    for runs, target in ((1000, 1), (10_000, 0.5)):
-        for _ in range(3 * repeats):
-            with _rig("slurm-cluster", "SLURM_CONF", "PATH", CLUSTER_CONFIG="MaxJobCount=50000") as (config, path):
-                there = f"export SLURM_CONF={shlex.quote(config)} PATH={shlex.quote(path)}; "
+    with _rig("slurm-cluster", "SLURM_CONF", "PATH", CLUSTER_CONFIG="MaxJobCount=500000") as (config, path):
+        there = f"export SLURM_CONF={shlex.quote(config)} PATH={shlex.quote(path)}; "
+        for runs, target, pairs in ((1000, 1, 10 * repeats), (10_000, 0.5, repeats)):
+            for _ in range(pairs):
                 lines = [f"0.25,0.1,python*t.py*--lr*{n}" for n in range(runs // 10)]
                 project = Scratch(folder, lines, **{"t.py": "", "other.py": SUBMITIT})
                 (project.root / "htsweep.yaml").write_text("backend: slurm\nslurm: {time: 10m, options: --hold}\n")
                 ours = project.time(there + "htsweep submit s 10")
                 theirs = project.time(there + f"{sys.executable} other.py {runs}")
-                project.run(there + f"test $(squeue -hr -n s,submitit | wc -l) = {2 * runs}")
+                project.run(there + f"test $(squeue -hr -n s,submitit | wc -l) = {2 * runs} && scancel --me")
                 results.add(f"`submit` {runs:,} runs to Slurm / submitit", ours, theirs, target)
 
 
