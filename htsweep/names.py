@@ -2,10 +2,7 @@
 
 # Each is a module of htsweep.backends, and may have a section in the settings and in a site profile.
 BACKENDS = ("condor", "local", "slurm", "osmo", "azure")
-SUBMITTERS = {
-    "condor": "condor_submit",
-    "slurm": "sbatch",
-}  # by which a machine's scheduler is known, the default first
+SUBMITTERS = {"slurm": "sbatch"}  # the tools by which schedulers are known that are no default
 FAILURES = ("crash", "setup", "out_of_memory", "timeout", "bad_output", "infrastructure")
 UNFINISHED = ("running", "failed", "cancelled")  # the states whose curves can be asked for
 KINDS = ("curves", "sensitivity", "profile", "aggregate", "efficiency", "improvement")  # of plot

@@ -12,14 +12,15 @@ from htsweep.names import BACKENDS, SUBMITTERS
 ATTENDED = "attended"  # no backend that a user can choose
 
 
-def found_here() -> str:
-    """The scheduler whose tools are on PATH, if there is one."""
-    return next((name for name, tool in SUBMITTERS.items() if shutil.which(tool)), "")
-
-
 def default_name() -> str:
-    """Any other scheduler must be asked for, since a project that names none has always run here."""
-    return "condor" if found_here() == "condor" else "local"
+    return "condor" if shutil.which("condor_submit") else "local"
+
+
+def passed_over() -> str:
+    """A scheduler that is here and must be asked for, since a project that names none has always run locally."""
+    if default_name() != "local":
+        return ""
+    return next((name for name, tool in SUBMITTERS.items() if shutil.which(tool)), "")
 
 
 def create(name: str) -> Backend:

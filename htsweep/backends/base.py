@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -41,9 +42,7 @@ class View:
 class Backend(ABC):
     foreground: ClassVar[bool] = False  # whether `submit` returns only once the runs have ended
     uses_site: ClassVar[bool] = False  # whether all of the site profile applies, and not just its own section there
-    shares_disk: ClassVar[bool] = (
-        False  # whether jobs see the project's files, and write straight to the sweep's folder
-    )
+    shares_disk: ClassVar[bool] = False  # whether jobs write straight to the sweep's folder
     time_setting: ClassVar[str] = ""  # the key that raises the scheduler's own time limit
     has_image: ClassVar[bool] = False  # whether jobs run in a container even if `environment` names none
     wakes: ClassVar[bool] = False  # whether it takes a batch that `waits`, and runs `wake_command` until that is sent
@@ -132,6 +131,10 @@ class Backend(ABC):
     def section_from(self, options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any] | None:
         """Its section of the settings, made of a launcher's keywords and mounts; None if it takes neither."""
         return None
+
+
+def queue_name(batch: Batch) -> str:
+    return re.sub(r"[^\w.+-]", "_", batch.sweep, flags=re.A)
 
 
 def wake_command(batch: Batch, seconds: int | None = None) -> list[str]:

@@ -15,6 +15,8 @@ from htsweep.cli.parsing import Commands, Usage, add_host
 from htsweep.names import HOST_VARIABLE
 
 GROUPS = (launch, monitor, results, analysis, best, housekeeping, environment, listing, db)
+# These fetch what they need of a host.
+DRAWN_HERE = (analysis.table, analysis.plot, analysis.compare, analysis.report, best.best)
 EXAMPLE = """example:
   python generate_commands.py   # writes commands/train.txt
   htsweep submit train 10       # 10 seeds of each line
@@ -62,14 +64,7 @@ def _carry_out(arguments: argparse.Namespace, words: list[str]) -> int:
     handler = arguments.handler
     if "host" in arguments:
         os.environ[HOST_VARIABLE] = arguments.host or "none"
-    drawn_here = (
-        analysis.table,
-        analysis.plot,
-        analysis.compare,
-        analysis.report,
-        best.best,
-    )  # they fetch for themselves
-    if not (isinstance(handler, Usage) or handler in (completion, launch.init, *drawn_here)):
+    if not (isinstance(handler, Usage) or handler in (completion, launch.init, *DRAWN_HERE)):
         from htsweep.config import host
         from htsweep.config.project import Project
 

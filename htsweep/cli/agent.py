@@ -58,7 +58,7 @@ class Agent:
     def offer(self, body: Any) -> object:
         offer = messages.as_a(Offer, body)
         wants = self.copy.wants(offer)
-        if not (wants.files or wants.commits or wants.unlisted):
+        if wants.is_content:
             self.copy.take(offer)
         return wants
 

@@ -172,7 +172,11 @@ def placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[Fi
 
 def packing(times: Sequence[float], runs: int, settings: Settings, site: Site) -> Iterator[Finding]:
     """`times` are the seconds that runs like these have taken."""
-    usual = max(sorted(times)[len(times) // 2], 0.01) if times else math.inf
+    if not times:
+        return
+    import statistics
+
+    usual = max(statistics.median(times), 0.01)
     size = min(math.ceil(site.shortest_job / usual), runs // FEWEST_JOBS)
     if size > 1 and settings.runs_per_job == 1:
         problem = (

@@ -30,7 +30,7 @@ def choose_backend(given: str | None, settings: Settings) -> str:
     name = given or settings.backend or backends.default_name()
     if not (given or settings.backend) and backends.create(name).foreground:
         log.info("condor_submit is not on PATH, so this goes to the local backend: this machine, in the foreground")
-        if other := backends.found_here():
+        if other := backends.passed_over():
             log.info(f"{other.capitalize()} is here too: for that, put `backend: {other}` in htsweep.yaml")
         if os.environ.get(SENT_VARIABLE):
             log.warning("this machine is the host itself, and most sites allow no runs there")

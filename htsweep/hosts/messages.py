@@ -67,6 +67,11 @@ class Wants:
     commits: list[str]
     unlisted: list[str]  # it was sent these once; they may have been deleted since
 
+    @property
+    def is_content(self) -> bool:
+        """Then the host has taken the offer as it is, and needs no further request."""
+        return not (self.files or self.commits or self.unlisted)
+
 
 @dataclass
 class Answer:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -112,7 +113,7 @@ class Remote:
             answer = messages.as_a(Answer, json.loads(line.removeprefix(messages.ANSWER)))
             if files:
                 with files.open("wb") as stream:
-                    stream.writelines(iter(lambda: said.read(1024**2), b""))
+                    shutil.copyfileobj(said, stream)
         return _value(answer)
 
     def _no_answer(self, said: str) -> SchedulerError:
@@ -123,7 +124,7 @@ class Remote:
         offer, root = self._offer, self.project.root
         with in_turn(root / HOSTS / "lock"):
             wants = messages.as_a(Wants, self._ask(replace(self._request, verb="offer"), offer))
-            if not (wants.files or wants.commits or wants.unlisted):
+            if wants.is_content:
                 return
             if wants.files:
                 self._send_files(wants)

@@ -61,7 +61,7 @@ def _findings(project: Project, typed: str | None, backend: str | None, probe: b
         everything = sweep if typed else replace(everything, commands=[*everything.commands, *sweep.commands])
     settings = everything.settings
     everything = replace(everything, commands=everything.commands or [Command(("python",), settings.resources)])
-    if not (backend or settings.backend) and (other := backends.found_here()) not in ("", backends.default_name()):
+    if not (backend or settings.backend) and (other := backends.passed_over()):
         yield Finding("warning", f"runs stay on this machine, though {other} is here", f"set `backend: {other}`")
     backend = backend or settings.backend or backends.default_name()
     yield from _examine(project, everything, backend)

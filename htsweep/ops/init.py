@@ -33,9 +33,9 @@ def init(folder: str | Path = ".") -> tuple[list[str], list[str]]:
             _copy(name, root / name)
             written.append(name)
     _extend_gitignore(root / ".gitignore")
-    if SETTINGS_FILE in written and backends.found_here() not in ("", backends.default_name()):
+    if SETTINGS_FILE in written and (other := backends.passed_over()):
         with (root / SETTINGS_FILE).open("a") as settings:
-            settings.write(f"\nbackend: {backends.found_here()}\n")
+            settings.write(f"\nbackend: {other}\n")
     return written, kept
 
 

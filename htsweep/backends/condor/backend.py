@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from htsweep.backends.base import TAIL_BYTES, Backend, View
+from htsweep.backends.base import TAIL_BYTES, Backend, View, queue_name
 from htsweep.backends.condor import by_hand, home, submit_file, tools
 from htsweep.backends.condor.cluster import Cluster
 from htsweep.backends.condor.waiting import Dag
@@ -115,7 +115,7 @@ class Condor(Backend):
         return Receipt(cluster=int(number[1]) if number else None)
 
     def make_way(self, batch: Batch) -> Iterator[Finding]:
-        alike = f'HtsweepBatch isnt undefined && JobBatchName == "{submit_file.queue_name(batch)}"'
+        alike = f'HtsweepBatch isnt undefined && JobBatchName == "{queue_name(batch)}"'
         command = ["condor_q", "-constraint", alike, "-af", "ClusterId", "Out", "Iwd"]
         try:
             answer = tools.call(command, batch.settings.scheduler_timeout)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from htsweep import units
 from htsweep.backends import job_files
+from htsweep.backends.base import queue_name
 from htsweep.backends.condor import home, policy, tools
 from htsweep.config import site as sites
 from htsweep.config.site import Site
@@ -53,10 +54,6 @@ def is_factory(batch: Batch) -> bool:
 def outboxes(batch: Batch) -> list[str]:
     """The folders that jobs return. They are sent in empty, since a job may be stopped before it could make them."""
     return [OUTBOX, "large"] if batch.settings.stage_results_above else [OUTBOX]
-
-
-def queue_name(batch: Batch) -> str:
-    return re.sub(r"[^\w.+-]", "_", batch.sweep, flags=re.A)
 
 
 @cache

@@ -7,8 +7,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from htsweep.backends.base import queue_name
 from htsweep.backends.slurm.tasks import Task
-from htsweep.backends.slurm.terms import Request, queue_name
+from htsweep.backends.slurm.terms import Request
 from htsweep.backends.slurm.tools import Row
 from htsweep.files import made_once, write_text
 from htsweep.store import owner, records

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple, Optional
 
 from htsweep.backends.slurm.tools import Row
+from htsweep.values import LIVE
 from htsweep.worker import EXIT_GIVE_UP, EXIT_LATER, EXIT_OUT_OF_MEMORY, MACHINE_FAULTS
 
 How = Literal[
@@ -66,7 +67,7 @@ class Task(NamedTuple):
 
     @property
     def is_live(self) -> bool:
-        return self.how in ("queued", "running", "held")
+        return self.how in LIVE
 
 
 def read_log(text: str) -> Log:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 from htsweep import units
 from htsweep.backends import job_files, sandbox
+from htsweep.backends.base import queue_name
 from htsweep.backends.slurm import options, tools, waking
 from htsweep.backends.slurm.fitting import Fit
 from htsweep.backends.slurm.options import Options, Raw
@@ -66,10 +66,6 @@ def read(batch: Batch) -> Terms:
     if not (terms := records.read(batch.folder / FILE, Terms)):
         raise damaged(batch.folder / FILE, "it is gone")
     return terms
-
-
-def queue_name(batch: Batch) -> str:
-    return re.sub(r"[^\w.+-]", "_", batch.sweep, flags=re.A)
 
 
 def for_an_array(batch: Batch, number: int, given: Raw) -> list[str]:
