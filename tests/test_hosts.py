@@ -304,8 +304,9 @@ def test_collect_goes_on_where_it_was_cut_off_and_loses_nothing_here(near):
     assert [path.read_text() for path in near.results().glob("replaced/*/logs/run_3.out")] == ["run 3 has begun\n"]
 
     near.cli("submit", "s", "--host", "none", "-s", "name=both")
-    near.cli("submit", "s", "-s", "name=both")
+    near.cli("submit", "s", 2, "-s", "name=both")
     assert "to results/both@ap/" in near.cli("collect", "both")
+    assert near.scores("results/both@ap/") == [1, 2, 5, 6]
 
 
 def test_what_a_command_writes_beside_the_results_comes_here(near):

@@ -44,10 +44,15 @@ class Remote:
         )
 
     def as_there(self, word: str) -> str:
-        """A path into the project, as the host can follow it."""
+        """A path into the project, as the host can follow it. What `collect` made as NAME@HOST is NAME there."""
+        if Path(word).name.endswith(f"@{self.name}") and self._was_fetched(Path(word)):
+            word = os.path.abspath(word).removesuffix(f"@{self.name}")
         if not (os.path.isabs(word) and Path(word).resolve().is_relative_to(self.project.root)):
             return word
         return os.path.relpath(Path(word).resolve(), self.project.root / self._request.inside)
+
+    def _was_fetched(self, folder: Path) -> bool:
+        return folder.resolve().parent == self.project.results.resolve() and not (folder / "records").exists()
 
     def send_code(self, sweep: str | None, overrides: Mapping[str, str], revisions: Iterable[str] = ()) -> None:
         """For a command that stages it."""
