@@ -89,6 +89,11 @@ def show_size(gb: float) -> str:
     return f"{max(gb * 1024, 1):,.0f} MB"  # what is more than nothing never reads as nothing
 
 
+def type_size(gb: float) -> str:
+    """As one word of a command."""
+    return re.sub("[ ,]", "", show_size(gb))
+
+
 def show_bytes(size: int) -> str:
     if size >= 1024**2:
         return show_size(size / GB)

@@ -103,8 +103,8 @@ def test_memory_and_disk_grow_only_for_who_needs_them_and_only_to_the_ceiling(po
     pool.sweep("hog.py 1 0", "hog.py 300 0", "hog.py 700 0", "hog.py 1 30", resources="128MB,20MB")
     screen = pool.cli("submit", "s", "--wait", status=1)
     assert verdicts(pool) == [("done", None, 1), ("done", None, 3), ("failed", "out_of_memory", 3), ("done", None, 2)]
-    assert "htsweep retry s --kind out_of_memory --memory 1" in screen
-    pool.cli("retry", "s", "--kind", "out_of_memory", "--memory", 1, "--wait")
+    assert "htsweep retry s --kind out_of_memory --memory 1GB" in screen
+    pool.cli("retry", "s", "--kind", "out_of_memory", "--memory", "1GB", "--wait")
     assert verdicts(pool)[2] == ("done", None, 4)
 
 

@@ -90,7 +90,7 @@ def test_memory_grows_while_nobody_is_logged_in_and_only_the_run_at_fault_is_rep
     await_an_empty_queue(slurm)
     assert sorted(tally.read_text().split()) == ["0:100", "1:100", "1:200", "2:200", "3:100", "4:100", "4:200", "4:300"]
     assert kinds(slurm) == ["done", "done", "done", "done", "out_of_memory", "new"]
-    assert "retry s --kind out_of_memory --memory 0.585938" in slurm.said("status", "s")
+    assert "retry s --kind out_of_memory --memory 600MB" in slurm.said("status", "s")
     assert "the token is" in slurm.log(4) and "hunter2" not in slurm.log(4)
 
 

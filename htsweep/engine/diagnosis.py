@@ -11,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from htsweep import backends, params
+from htsweep import backends, params, units
 from htsweep.backends import job_files
 from htsweep.engine import crashes
 from htsweep.engine.status import Status
@@ -152,7 +152,7 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
         return _more_memory(runs, retry)
     if first.detail.startswith("out of disk"):
         tried = settings.recovery.max_disk or 8 * first.run.command.resources.disk_gb
-        return _Remedy([f"{retry} --disk {2 * tried:g}"])
+        return _Remedy([f"{retry} --disk {units.type_size(2 * tried)}"])
     if first.failure == "timeout":
         return _Remedy([f"{retry} -s {_more_time(first)}"])
     if first.failure in ("crash", "setup"):
@@ -177,7 +177,7 @@ def _more_time(item: RunStatus) -> str:
 
 def _more_memory(runs: list[RunStatus], retry: str) -> _Remedy:
     most = max(max(item.seen.memory_gb, item.run.command.resources.memory_gb) for item in runs)
-    commands = [f"{retry} --memory {2 * most:g}"]
+    commands = [f"{retry} --memory {units.type_size(2 * most)}"]
     first = runs[0]
     nobody_blamed = first.seen.failure and first.seen.culprit is None
     if nobody_blamed and first.batch and len(first.batch.jobs[first.job]) > 1:
