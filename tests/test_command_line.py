@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 
+import pexpect
 from conftest import REPOSITORY
 
 import htsweep
@@ -53,6 +54,21 @@ def test_bash_completes_commands_flags_and_sweeps(local):
     assert complete("htsweep sub") == ["submit"]
     assert complete("htsweep status six") == ["sixty"]
     assert complete("htsweep submit sixty --dry") == ["--dry-run"]
+
+
+def test_on_a_terminal_a_note_takes_the_place_of_a_bar():
+    script = """if True:
+        from htsweep import progress
+        from htsweep.cli import screen
+        screen.set_up()
+        with progress.bar(what="waiting", total=2, delay=0):
+            progress.log.info("a run is held")
+            progress.log.warning("a disk is full")"""
+    drawn = pexpect.run(shlex.join([sys.executable, "-c", script]), cwd=REPOSITORY, encoding="utf-8")
+    first, second = drawn.split("\r\n")[:2]
+    assert "waiting" in first
+    left = [line.rpartition("\r\x1b[K")[2] for line in (first, second)]  # once the line is erased
+    assert left == ["a run is held", "warning: a disk is full"]
 
 
 def test_the_public_api_is_all_there():

@@ -130,6 +130,21 @@ def test_a_refusal_gives_slurms_words_and_leaves_nothing(slurm):
     until(lambda: "will not start 1 job of batch 3 as they are: PartitionTimeLimit" in slurm.said("status", "s"))
 
 
+@pytest.mark.parametrize("how", ["--wait", "--watch"])
+def test_a_wait_says_once_why_jobs_do_not_start(slurm, how):
+    slurm.sweep("t.py")
+    slurm.cli("submit", "s", 1, "-s", "slurm.options.hold=true")
+    with open(slurm.outside / "said", "w") as stream:
+        waiting = slurm.start("status", "s", how, stderr=stream)
+    said = (slurm.outside / "said").read_text
+    until(lambda: "a run is held" in said())
+    slurm.cli("submit", "s", 2, "-s", "slurm.partition=short", "-s", "slurm.time=1h")
+    until(lambda: "PartitionTimeLimit" in said())
+    slurm.cli("cancel", "s")
+    assert waiting.wait(timeout=120) == 1
+    assert [said().count(reason) for reason in ("JobHeldUser", "PartitionTimeLimit")] == [1, 1]
+
+
 def test_a_later_array_that_is_refused_is_told_of_and_one_that_is_put_off_follows(slurm):
     slurm.write("commands/s.txt", "0.25,0.1,t.py\n0.5,0.1,t.py --a 1\n")
     refusal = slurm.write(slurm.outside / "refusal", "Invalid feature specification")

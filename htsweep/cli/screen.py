@@ -18,6 +18,7 @@ from htsweep.cli.shortening import Shortening
 from htsweep.files import write_text
 
 _NARROWEST = 7  # a column of text
+_OVER_A_BAR = "\r\x1b[K"  # empties the line; a bar is drawn again at its next step
 
 
 class _Notes(logging.Handler):
@@ -29,11 +30,12 @@ class _Notes(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         text = clean(record.getMessage())
+        start = _OVER_A_BAR if sys.stderr.isatty() else ""
         if record.levelno < logging.WARNING:
-            print(text, file=sys.stderr)
+            print(start + text, file=sys.stderr)
         elif text not in self.warned:
             self.warned.add(text)
-            print(f"warning: {text}", file=sys.stderr)
+            print(f"{start}warning: {text}", file=sys.stderr)
 
 
 def set_up() -> None:

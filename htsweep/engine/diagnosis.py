@@ -72,7 +72,7 @@ def _last_error(lines: list[str]) -> str:
     return ""
 
 
-def _generic(text: str) -> str:
+def generic(text: str) -> str:
     """A message without the numbers, paths and hosts that differ from run to run."""
     return re.sub(r"\S*[/@]\S*|0x[0-9a-f]+|[-+]?\d[\d.e+-]*", "#", text)
 
@@ -86,7 +86,7 @@ def groups(status: Status, state: str = "failed") -> list[Group]:
             continue
         log = best_log(status, item) if item.failure in ("crash", "setup") else None
         error = _last_error(tail(log)) if log else ""
-        key = (item.failure, item.exit_code, _generic(item.detail), _generic(error))
+        key = (item.failure, item.exit_code, generic(item.detail), generic(error))
         _, alike = found.setdefault(key, (error, []))
         alike.append(item)
     kinds = Counter(key[0] for key in found)

@@ -7,10 +7,11 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from htsweep.engine import collecting, describe
+from htsweep.engine import collecting, describe, diagnosis
 from htsweep.engine.advance import advance, catch_up
 from htsweep.engine.status import Status
 from htsweep.engine.tracker import Survey, Tracker
+from htsweep.progress import log
 from htsweep.states import RunStatus
 from htsweep.values import LIVE, Key, State
 
@@ -31,8 +32,10 @@ class Wait:
 
         The first look asks the queue. Later ones do only with `recheck`, and after a long silence.
         With a `beat`, it also gives them after so many seconds without a change.
+        What may keep it waiting for ever is logged when it is first seen.
         """
         ask, last = True, None
+        told: set[tuple[str, str]] = set()
         news = given = time.monotonic()
         while True:
             began = time.monotonic()
@@ -45,6 +48,8 @@ class Wait:
                 yield surveys
             if not searching and LIVE.isdisjoint(self.states(runs)):
                 return
+            for survey in surveys:
+                _tell_obstacles(survey, told)
             if ask or now != last:
                 last, news = now, time.monotonic()
             rest = 0 if ask else REST * (time.monotonic() - began)
@@ -58,3 +63,13 @@ class Wait:
         if any(result.problems for result in merged):
             found = list(map(describe.whole, catch_up(self.tracker)))
         return found, merged
+
+
+def _tell_obstacles(survey: Survey, told: set[tuple[str, str]]) -> None:
+    """Each cause once, however many runs and machines it concerns."""
+    sweep = survey.store.name
+    held = [f"a run is held: {item.detail}" for item in survey.runs.values() if item.state == "held"]
+    for note in survey.notes + held:
+        if (cause := (sweep, diagnosis.generic(note))) not in told:
+            told.add(cause)
+            log.info(f"{sweep}: {note}")
