@@ -219,19 +219,26 @@ def slurm(tmp_path):
     yield from lab_for(tmp_path, "slurm")
 
 
+@contextlib.contextmanager
+def another_pool(config="", ready="true"):
+    """The configuration file and the PATH of a pool of its own, once the shell's test `ready` holds."""
+    script = f'until {ready}; do sleep 0.2; done; echo "$CONDOR_CONFIG"; echo "$PATH"; cat'
+    command, env = [REPOSITORY / "tests/condor-pool", "run", "bash", "-c", script], os.environ | {"POOL_CONFIG": config}
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as running:
+        found = {name: running.stdout.readline().strip() for name in ("CONDOR_CONFIG", "PATH")}
+        assert all(found.values()), "the pool did not come up"
+        yield found
+
+
 @pytest.fixture(scope="session")
 def chtc_like_pool():
     """The configuration of a second pool, with rules like CHTC's and machines that have Python 3.9."""
     old = Path(os.environ.get("HTSWEEP_RIGS", ""), "old-python/bin")
     standins.require("old-python", old.is_dir())
     tests = REPOSITORY / "tests"
-    env = {**os.environ, "POOL_CONFIG": f"TESTS = {tests}\nOLD_PYTHON = {old}\ninclude : {tests}/chtc-like.conf"}
-    ready = 'until [[ $(condor_status -af Machine | sort -u | wc -l) == 2 ]]; do sleep 0.2; done; echo "$CONDOR_CONFIG"'
-    command = [tests / "condor-pool", "run", "bash", "-c", f"{ready}; cat"]
-    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as running:
-        config = running.stdout.readline().strip()
-        assert config, "the pool did not come up"
-        yield config
+    config = f"TESTS = {tests}\nOLD_PYTHON = {old}\ninclude : {tests}/chtc-like.conf"
+    with another_pool(config, ready="[[ $(condor_status -af Machine | sort -u | wc -l) == 2 ]]") as variables:
+        yield variables["CONDOR_CONFIG"]
 
 
 @pytest.fixture(params=[pytest.param("condor", marks=[pytest.mark.pool, pytest.mark.heavy])])

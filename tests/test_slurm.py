@@ -5,11 +5,12 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pexpect
 import pytest
-from conftest import REPOSITORY, Lab, until
-from standins import slurm_jobs
+from conftest import REPOSITORY, Lab, another_pool, until
+from standins import require, slurm_jobs
 from test_environments import describe_a_container
 
 SEEN = ["SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT", "SLURM_JOB_QOS", "SLURM_MEM_PER_NODE", "SLURM_CPUS_PER_TASK"]
@@ -216,6 +217,25 @@ def test_a_sweep_goes_from_one_backend_to_the_other_and_back(slurm):
     slurm.cli("retry", "s", "--wait")
     assert slurm.tallied() == [0, 1, 1, 1, 2, 3, 3]
     assert ["SLURM_JOB_ID" in slurm.merged(run)["env"] for run in range(4)] == [False, False, True, True]
+
+
+@pytest.mark.slow
+def test_a_sweep_is_shared_between_a_pool_and_the_cluster_and_no_run_is_sent_to_both(slurm):
+    require("pool", (Path(os.environ.get("CONDOR_PREFIX", "/opt/condor-pool")) / ".complete").exists())
+    gate, mended = slurm.outside / "gate", slurm.outside / "mended"
+    slurm.sweep(f"t.py --until {gate} --bad-seeds 1,3 --mended {mended} --tally {slurm.outside}/tally")
+    with another_pool() as variables:
+        slurm.env |= variables | {"PATH": f"{slurm.env['PATH']}:{variables['PATH']}"}
+        slurm.cli("submit", "s", 2, "--backend", "condor")
+        assert "queued 2 runs of s (and 2 done or live already)" in slurm.cli("submit", "s", 4)
+        gate.touch()
+        slurm.cli("status", "s", "--wait", status=1)
+        mended.touch()
+        slurm.cli("retry", "s", "--run", 1, "--backend", "slurm")
+        slurm.cli("retry", "s", "--run", 3, "--backend", "condor")
+        slurm.cli("status", "s", "--wait")
+    assert slurm.tallied() == [0, 1, 1, 2, 3, 3]
+    assert ["_CONDOR_SLOT" in slurm.merged(run)["env"] for run in range(4)] == [True, False, False, True]
 
 
 def test_a_new_project_takes_slurm_and_an_older_one_is_told_of_it(slurm):
