@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
@@ -70,6 +71,11 @@ def pytest_runtest_setup(item):
         standins.require("apptainer", shutil.which("apptainer"))
 
 
+def heed_ctrl_c():
+    """Tests that a script starts in the background ignore it, and so would their children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Lab:
     def __init__(self, root, backend):
         self.root, self.backend, self.outside = root, backend, root.parent
@@ -93,10 +99,10 @@ class Lab:
     def sweep(self, *commands, name="s", resources="0.25,0.1"):
         self.write(f"commands/{name}.txt", "".join(f"{resources},{command}\n" for command in commands))
 
-    def start(self, *words, **options):
+    def start(self, *words, preexec_fn=heed_ctrl_c, **options):
         command = [sys.executable, "-m", "htsweep", *map(str, words)]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-        self.children.append(subprocess.Popen(command, cwd=self.root, env=self.env, **options))
+        self.children.append(subprocess.Popen(command, cwd=self.root, env=self.env, preexec_fn=preexec_fn, **options))
         return self.children[-1]
 
     def cli(self, *words, status=0, timeout=420):

@@ -39,7 +39,7 @@ def test_runs_that_share_a_worker_each_get_a_clean_folder(local):
 def test_an_interrupted_sweep_leaves_no_child_and_is_resumable(local, how):
     gate, pids = local.outside / "gate", local.outside / "pids"
     local.sweep(f"bash -c 'echo $$ >> {pids}; exec python t.py --until {gate}'")
-    submit = local.start("submit", "s", 3, "-p", 2, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    submit = local.start("submit", "s", 3, "-p", 2)
     until(lambda: pids.exists() and len(pids.read_text().split()) == 2)
     assert local.counts() == {"running": 2, "queued": 1}
     assert "nothing to submit" in local.cli("submit", "s", 3)

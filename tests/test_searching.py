@@ -181,7 +181,7 @@ def test_a_crash_counts_and_a_machines_fault_does_not(local):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_race_that_is_interrupted_goes_on_with_the_same_command(local, how):
     hold = mark(described(local), "hold-4-1")
-    child = local.start("submit", "s", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    child = local.start("submit", "s")
     until(lambda: (local.outside / "tally").exists() and len(local.tallied()) == 8)
     assert local.json("status", "s")["search"]["groups"][0]["stage"] == "round 2 of 3"
     child.send_signal(how)
