@@ -68,8 +68,8 @@ class Wait:
 def _tell_obstacles(survey: Survey, told: set[tuple[str, str]]) -> None:
     """Each cause once, however many runs and machines it concerns."""
     sweep = survey.store.name
-    held = [f"a run is held: {item.detail}" for item in survey.runs.values() if item.state == "held"]
-    for note in survey.notes + held:
+    reasons = dict.fromkeys(item.detail for item in survey.runs.values() if item.state == "held")
+    for note in survey.notes + [f"a run is held: {reason}" for reason in reasons]:
         if (cause := (sweep, diagnosis.generic(note))) not in told:
             told.add(cause)
             log.info(f"{sweep}: {note}")
