@@ -8,6 +8,7 @@ import pexpect
 from conftest import REPOSITORY
 
 import htsweep
+from htsweep import units
 from htsweep.cli import parser
 
 
@@ -54,6 +55,12 @@ def test_bash_completes_commands_flags_and_sweeps(local):
     assert complete("htsweep sub") == ["submit"]
     assert complete("htsweep status six") == ["sixty"]
     assert complete("htsweep submit sixty --dry") == ["--dry-run"]
+
+
+def test_retry_takes_a_size_as_status_suggests_it():
+    for gb in (600 / 1024, 1, 2.5, 2000):
+        asked = parser().parse_args(["retry", "s", "--memory", units.type_size(gb), "--disk", units.type_size(gb)])
+        assert asked.memory == asked.disk == gb
 
 
 def test_on_a_terminal_a_note_takes_the_place_of_a_bar():

@@ -104,7 +104,7 @@ def test_memory_and_disk_grow_only_for_who_needs_them_and_only_to_the_ceiling(po
     screen = pool.cli("submit", "s", "--wait", status=1)
     assert verdicts(pool) == [("done", None, 1), ("done", None, 3), ("failed", "out_of_memory", 3), ("done", None, 2)]
     assert "htsweep retry s --kind out_of_memory --memory 1GB" in screen
-    pool.cli("retry", "s", "--kind", "out_of_memory", "--memory", "1GB", "--wait")
+    pool.cli("retry", "s", "--kind", "out_of_memory", "--memory", 1, "--wait")
     assert verdicts(pool)[2] == ("done", None, 4)
 
 
