@@ -82,7 +82,7 @@ def damaged(path: str | Path, how: str = "") -> HtsweepError:
 def read_json(path: str | Path) -> dict[str, Any] | None:
     """A stored object as it is, or None if there is none."""
     try:
-        with open(path, "rb") as stream:
+        with open(path, "rb", buffering=0) as stream:
             stored = json.loads(stream.read())
         newer = stored["format"] > FORMAT
     except FileNotFoundError:

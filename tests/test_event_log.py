@@ -361,3 +361,20 @@ def test_each_way_of_writing_the_time(tmp_path, monkeypatch, written, hour):
 def test_a_log_in_xml_is_read_too(tmp_path):
     log = replay(tmp_path, (LOGS / "crash.xml").read_text())
     assert (log.jobs[0].state, log.jobs[0].exit_code, log.damaged) == ("done", 3, False)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_later_command_goes_on_from_the_bookmark_to_the_same_end(tmp_path, name, monkeypatch):
+    monkeypatch.setattr("htsweep.backends.condor.events._WORTH_A_MARK", 0)
+    path, bookmark = tmp_path / "followed.log", tmp_path / "bookmark.json"
+    for event in events(name):
+        with path.open("a") as stream:
+            stream.write(event)
+        log = EventLog(path, bookmark)
+        log.catch_up()
+        log.mark()
+    whole = replay(tmp_path, events(name))
+    assert everything(log) == everything(whole) and log.holds == whole.holds
+    assert EventLog(path, bookmark).cluster == whole.cluster
+    path.write_text("".join(events(name)).replace(":", "."))
+    assert everything(EventLog(path, bookmark)) == everything(replay(tmp_path, []))

@@ -16,8 +16,9 @@ from htsweep.backends.job_files import Hosting
 from htsweep.config.project import Project
 from htsweep.config.settings import IMAGE_NAME, Settings
 from htsweep.errors import HtsweepError, SchedulerError
+from htsweep.names import DOCKER
 from htsweep.progress import bar
-from htsweep.staging.images.pinning import DOCKER, pinned
+from htsweep.staging.images.pinning import pinned
 from htsweep.store import records
 from htsweep.store.batch import Batch, Staged, holders
 from htsweep.store.folder import Store

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from htsweep.backends import job_files
 from htsweep.errors import Finding
+from htsweep.names import DOCKER, UNPUSHED
 from htsweep.staging.images import builders
-from htsweep.staging.images.pinning import DOCKER, UNPUSHED
 from htsweep.store.batch import Batch
 
 

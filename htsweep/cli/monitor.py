@@ -130,7 +130,10 @@ def cancel(arguments: Namespace) -> None:
 
 
 def status(arguments: Namespace) -> int:
-    from htsweep.cli.status_screen import Style
+    if arguments.sweep and not (arguments.manifest or arguments.json or arguments.wait or arguments.watch):
+        _show_sweep(arguments.sweep, arguments.all)
+        return 0
+    from htsweep.cli.status_screen import Style, show_overview
     from htsweep.ops import status
 
     style = Style(
@@ -139,10 +142,27 @@ def status(arguments: Namespace) -> int:
     if arguments.wait or arguments.watch:
         return wait(status.wait(arguments.sweep, manifest=arguments.manifest), style, arguments.watch)
     if style.overview:
-        style.show(status.overview())
+        show_overview(status.summaries(), style.as_json)
     else:
         style.show([status.status(arguments.sweep, manifest=arguments.manifest)])
     return 0
+
+
+def _show_sweep(sweep: str, everything: bool) -> None:
+    from htsweep.cli import screen
+    from htsweep.config.project import Project
+    from htsweep.engine.resting import Answer
+
+    answer = Answer(Project.find(), sweep, "screen", f"{screen.width()} {everything}")
+    if not (lines := answer.recall()):
+        from htsweep.cli.status_screen import render
+        from htsweep.ops.status import status
+
+        found = status(sweep)
+        lines = list(render(found, everything))
+        if found.sweep == sweep and "failed" not in found.counts:  # the advice on those goes by many other files
+            answer.keep(found, lines)
+    screen.show(lines)
 
 
 def wait(awaited: Wait, style: Style, watch: bool = False) -> int:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from htsweep import params, units
 from htsweep.cli import screen
 from htsweep.engine import diagnosis
-from htsweep.engine.status import Status
+from htsweep.engine.status import Status, Summary, summary
 
 STATES = ("done", "running", "queued", "held", "failed", "cancelled", "new")
 ROWS, GROUPS, LOG_LINES = 14, 4, 5
@@ -23,12 +23,10 @@ class Style:
     everything: bool = False
 
     def show(self, found: Sequence[Status]) -> None:
-        if self.as_json and self.overview:
-            screen.show_json({}, "sweeps", ({"sweep": one.sweep, "counts": one.counts} for one in found))
+        if self.overview:
+            show_overview(list(map(summary, found)), self.as_json)
         elif self.as_json:
             show_json(found[0])
-        elif self.overview:
-            screen.show(overview(found))
         else:
             screen.show(render(found[0], self.everything))
 
@@ -45,16 +43,22 @@ def headline(status: Status) -> str:
     return f"{status.sweep}: {units.plural(len(status.runs), 'run')} ({', '.join(parts) or 'none submitted'})"
 
 
-def overview(statuses: Sequence[Status]) -> list[str]:
-    if not statuses:
+def show_overview(summaries: Sequence[Summary], as_json: bool) -> None:
+    if as_json:
+        screen.show_json({}, "sweeps", ({"sweep": one.sweep, "counts": one.counts} for one in summaries))
+    else:
+        screen.show(_overview(summaries))
+
+
+def _overview(summaries: Sequence[Summary]) -> list[str]:
+    if not summaries:
         return ["nothing has been submitted yet; start with `htsweep submit SWEEP SEEDS`"]
-    states = [state for state in STATES if any(state in status.counts for status in statuses)]
-    rows = [[one.sweep, len(one.runs), *(one.counts.get(state, "") for state in states)] for one in statuses]
+    states = [state for state in STATES if any(state in one.counts for one in summaries)]
+    rows = [[name, sum(counts.values()), *(counts.get(state, "") for state in states)] for name, counts, _ in summaries]
     sweeps: dict[str, list[str]] = {}
-    for status in statuses:
-        searches = [f"its search is {status.search.state}"] if status.search else []
-        for note in [*status.notes, *searches]:
-            sweeps.setdefault(note, []).append(status.sweep)
+    for one in summaries:
+        for note in one.notes:
+            sweeps.setdefault(note, []).append(one.sweep)
     notes = [line for note, names in sweeps.items() for line in screen.note(f"{', '.join(names)}: {note}")]
     return screen.table([["sweep", "runs", *states], *rows], 1) + notes
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from htsweep.engine import inputs, prepare
+from htsweep.engine import inputs
 from htsweep.engine.dispatch import Order, Sent, dispatch
 from htsweep.engine.tracker import Survey, Tracker, Views
 from htsweep.errors import HtsweepError, SchedulerError
@@ -122,6 +122,8 @@ def waiting_in(survey: Survey, batch: Batch) -> list[Run]:
 
 def release(tracker: Tracker, survey: Survey, batch: Batch, ask: bool) -> None:
     """Once all the runs that a batch waits for have ended, send its own, and cancel those that got no input."""
+    from htsweep.engine import prepare  # and with it all of staging, which few commands need
+
     runs = waiting_in(survey, batch)
     if not runs or owner.alive(batch.folder):
         return

@@ -91,16 +91,26 @@ def _fill(merger: Merger, lacking: list[RunStatus], template: str, result: Colle
     try:
         with tempfile.TemporaryDirectory(dir=store.records, prefix=".collect-") as scratch:
             for item in bar(lacking, what="collecting"):
+                assert item.batch
                 try:
+                    _look_closely(verdicts, item)
                     _fill_one(merger, item, template, scratch, result)
                     if item.run.number not in held:
                         result.new += 1
                 except Unreadable as problem:
-                    verdicts.condemn(item.run.number, str(problem))
+                    verdicts.condemn(item.run.number, item.batch, str(problem))
                     result.problems.append((item.run.number, str(problem)))
     finally:
         verdicts.save()
         merger.ledger.save()
+
+
+def _look_closely(verdicts: Verdicts, item: RunStatus) -> None:
+    """A wait has only glanced at the tarballs of a large sweep."""
+    assert item.batch and item.outcome
+    problem = verdicts.problem(item.run.number, item.outcome["tarball_bytes"], item.batch)
+    if problem and not item.only_merged:
+        raise Unreadable(problem)
 
 
 def _fill_one(merger: Merger, item: RunStatus, template: str, scratch: str, result: Collected) -> None:

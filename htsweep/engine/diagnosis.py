@@ -13,7 +13,6 @@ from pathlib import Path
 
 from htsweep import backends, params, units
 from htsweep.backends import job_files
-from htsweep.engine import crashes
 from htsweep.engine.status import Status
 from htsweep.states import RunStatus
 from htsweep.store.versions import mixtures
@@ -156,6 +155,8 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
     if first.failure == "timeout":
         return _Remedy([f"{retry} -s {_more_time(first)}"])
     if first.failure in ("crash", "setup"):
+        from htsweep.engine import crashes  # and with it the snapshot's rules
+
         commands = [
             f"htsweep retry {shlex.quote(status.sweep)} --run {first.run.number} --backend local"
             "  # here, with the same code",

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from htsweep import params
 from htsweep.config.settings import Settings
@@ -171,6 +171,17 @@ class Status:
                     for one in leftovers.left(item)
                 ],
             }
+
+
+class Summary(NamedTuple):
+    sweep: str
+    counts: dict[str, int]
+    notes: list[str]
+
+
+def summary(status: Status) -> Summary:
+    searches = [f"its search is {status.search.state}"] if status.search else []
+    return Summary(status.sweep, status.counts, [*status.notes, *searches])
 
 
 def submitted(survey: Survey) -> Status:

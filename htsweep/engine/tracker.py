@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Optional
 
 from htsweep import backends
 from htsweep.backends.base import Backend, View
@@ -17,9 +20,11 @@ from htsweep.store import digests, owner, records
 from htsweep.store.batch import Batch, holders
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
-from htsweep.store.tarballs import MISSING, OF_AN_EARLIER_START, Verdicts
+from htsweep.store.tarballs import MANY, MISSING, OF_AN_EARLIER_START, Glance, Verdicts
 from htsweep.values import LIVE, Command, Input, Key, Observation, Run
 from htsweep.worker.spec import Outcome
+
+SAVE_EVERY = 60  # seconds, so that a command that waits does not write its caches at every look
 
 Views = dict[Batch, View]
 _Current = tuple[dict[int, Batch], dict[int, Command]]  # the current attempts of a sweep's runs, by run number
@@ -39,22 +44,25 @@ class Survey:
 
 
 @dataclass
-class Settled:
-    """The cache of a batch whose jobs have all ended."""
+class Read:
+    """A batch's cache: the outcomes that are final and, once all its jobs have ended, the scheduler's last word."""
 
-    others: Observation
-    jobs: dict[int, Observation]
     outcomes: dict[int, Outcome]
+    others: Optional[Observation] = None
+    jobs: dict[int, Observation] = field(default_factory=dict)
 
 
 class Tracker:
     """Looks at sweeps, as often as wanted, reading only what is new. It sends nothing.
 
     With `write` it keeps the books: it fills caches, voids batches that never arrived, and links staged results.
+    With `glance` it does not look closely at each tarball of a large sweep; that is for commands that only report.
     """
 
-    def __init__(self, stores: Iterable[Store], write: bool = True) -> None:
-        self.stores, self.write = list(stores), write
+    def __init__(self, stores: Iterable[Store], write: bool = True, glance: bool = False) -> None:
+        self.stores, self.write, self.glance = list(stores), write, glance
+        self._saved_at = -math.inf
+        self._saved: dict[Batch, int] = {}  # how many outcomes each one's cache has
         self._verdicts: dict[Store, Verdicts] = {}
         self._backends: dict[str, Backend] = {}
         self._batches: dict[Store, tuple[list[Batch], int]] = {}  # and the highest number, at the last reading
@@ -107,13 +115,28 @@ class Tracker:
 
     def surveys(self, views: Views) -> list[Survey]:
         """`views` are those of the batches that `unsettled` last gave."""
-        return [self._survey(store, self._settled | views) for store in self.stores]
+        surveys = [self._survey(store, self._settled | views) for store in self.stores]
+        is_last = views.keys() <= self._settled.keys()
+        if self.write and (is_last or time.monotonic() - self._saved_at > SAVE_EVERY):
+            self._save(surveys)
+        return surveys
+
+    def _save(self, surveys: list[Survey]) -> None:
+        self._saved_at = time.monotonic()
+        for survey in surveys:
+            self._verdicts[survey.store].save()
+            for batch in [batch for batch in survey.batches if batch not in self._settled]:
+                # A failure may be an earlier start's, where the last one's outcome is slow to show on a shared disk.
+                final = {run: outcome for run, outcome in self._outcomes[batch].items() if not outcome["failure"]}
+                if len(final) > self._saved[batch]:
+                    records.write_cache(survey.store.cache(batch.token), Read(final))
+                    self._saved[batch] = len(final)
 
     def _recall(self, store: Store, batch: Batch) -> bool:
         if batch not in self._outcomes:
-            cache = records.read_cache(store.cache(batch.token), Settled)
-            self._outcomes[batch] = cache.outcomes if cache else {}
-            if cache:
+            cache = records.read_cache(store.cache(batch.token), Read) or Read({})
+            self._outcomes[batch], self._saved[batch] = cache.outcomes, len(cache.outcomes)
+            if cache.others:
                 self._settled[batch] = View(cache.others, cache.jobs)
         return batch in self._settled
 
@@ -121,7 +144,7 @@ class Tracker:
         if batch not in self._settled and not view.notes and not view.live(batch):
             self._settled[batch] = View(view.others, view.jobs)
             if self.write:
-                records.write_cache(store.cache(batch.token), Settled(view.others, view.jobs, self._outcomes[batch]))
+                records.write_cache(store.cache(batch.token), Read(self._outcomes[batch], view.others, view.jobs))
 
     def _keep_last_words(self, batch: Batch, items: list[RunStatus]) -> None:
         for item in items:
@@ -153,8 +176,6 @@ class Tracker:
             if batch.is_search:
                 survey.search, survey.searching = batch, view.live(batch) and not batch.ending()
             self._settle(store, batch, view)
-        if self.write:
-            self._verdicts[store].save()
         return survey
 
 
@@ -164,6 +185,7 @@ class _Judging:
     def __init__(self, tracker: Tracker, store: Store, verdicts: Verdicts, current: Mapping[int, Batch]) -> None:
         self.tracker, self.store, self.verdicts, self.current = tracker, store, verdicts, current
         self.ledger = Ledger(store)
+        self.glance = Glance(verdicts) if tracker.glance and len(current) > MANY else None
         self.attempts: dict[int, int] = {}
         self.elsewhere: dict[str, _Current] = {}  # of the sweeps that inputs come from
 
@@ -221,13 +243,15 @@ class _Judging:
 
     def _tarball(self, batch: Batch, run: int, outcome: Outcome) -> str:
         """What is wrong with a run's tarball. One that went to the site's staging area is first linked into place."""
-        staged, path = outcome.get("stored_at"), self.store.tarball(run)
-        problem = self.verdicts.problem(run, outcome["tarball_bytes"], batch.stamp)
+        staged, size = outcome.get("stored_at"), outcome["tarball_bytes"]
+        if self.glance and not staged and self.glance.passes(run, size, batch):
+            return ""
+        problem = self.verdicts.problem(run, size, batch)
         if not (staged and problem in (MISSING, OF_AN_EARLIER_START) and os.path.exists(staged)):
             return problem
         if not self.tracker.write:
             return ""
-        with drafting(Path(path)) as draft:
+        with drafting(path := Path(self.store.tarball(run))) as draft:
             draft.symlink_to(staged)
             draft.replace(path)
-        return self.verdicts.problem(run, outcome["tarball_bytes"], batch.stamp)
+        return self.verdicts.problem(run, size, batch)

@@ -34,6 +34,7 @@ class Wait:
         With a `beat`, it also gives them after so many seconds without a change.
         What may keep it waiting for ever is logged when it is first seen.
         """
+        self.tracker.glance = True
         ask, last = True, None
         told: set[tuple[str, str]] = set()
         news = given = time.monotonic()
@@ -61,7 +62,7 @@ class Wait:
         found = list(map(describe.whole, surveys))
         merged = list(map(collecting.merge, found))
         if any(result.problems for result in merged):
-            found = list(map(describe.whole, catch_up(self.tracker)))
+            found = list(map(describe.whole, catch_up(Tracker(self.tracker.stores))))
         return found, merged
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from htsweep.config.project import Project
 from htsweep.engine import describe, peeking
 from htsweep.engine.advance import advance
 from htsweep.engine.hosting import on_the_host
 from htsweep.engine.resolve import Where, resolve_part
-from htsweep.engine.status import Status
+from htsweep.engine.resting import Answer
+from htsweep.engine.status import Status, Summary, summary
 from htsweep.engine.tracker import Tracker
 from htsweep.engine.waiting import Wait
 from htsweep.store.folder import Store
@@ -17,14 +20,29 @@ from htsweep.store.folder import Store
 def status(sweep: str | None, *, manifest: str | None = None, project: Where = None) -> Status:
     """Every run of a sweep, or of one batch, with its state. Runs that were waiting for their turn are sent."""
     target = resolve_part(project, sweep, manifest)
-    tracker = Tracker([target.store])
+    tracker = Tracker([target.store], glance=True)
     (survey,) = advance(tracker)
     return describe.whole(peeking.looked_into(tracker, survey)).only(target.part)
 
 
 def overview(*, project: Where = None) -> list[Status]:
     """The same of every sweep. The scheduler is asked once for all."""
-    return list(map(describe.whole, advance(Tracker(Store.every(Project.find(project))))))
+    return _of_sweeps(Store.every(Project.find(project)))
+
+
+def summaries(*, project: Where = None) -> list[Summary]:
+    """As `overview`, in brief, and with no look at the sweeps that are as they were."""
+    stores = Store.every(Project.find(project))
+    answers = {store.name: Answer(store.project, store.name, "summary") for store in stores}
+    known = {name: Summary(*kept) for name, answer in answers.items() if (kept := answer.recall())}
+    for found in _of_sweeps(store for store in stores if store.name not in known):
+        known[found.sweep] = summary(found)
+        answers[found.sweep].keep(found, known[found.sweep])
+    return [known[store.name] for store in stores]
+
+
+def _of_sweeps(stores: Iterable[Store]) -> list[Status]:
+    return list(map(describe.whole, advance(Tracker(stores, glance=True))))
 
 
 def wait(sweep: str | None, *, manifest: str | None = None, project: Where = None) -> Wait:

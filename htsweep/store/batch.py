@@ -13,6 +13,7 @@ from htsweep.config import stored
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError
+from htsweep.names import CACHE
 from htsweep.store import gzips, records, run_inputs
 from htsweep.values import Command, Input, Run, distinct
 from htsweep.worker.outbox import tarball_name
@@ -192,6 +193,9 @@ class Batch(_Facts):
     def home(self) -> Path:
         """The sweep's folder, as jobs reach it. Once that is deleted, this never leads to a new one of its name."""
         return self.anchor / "../../.."
+
+    def cache(self, name: str) -> Path:
+        return self.results / CACHE / f"{self.token}.{name}.json"
 
     def require_files(self) -> None:
         for file in (*self.payload.files, *self.payload.own.values()):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.files import made_once
+from htsweep.names import CACHE
 from htsweep.progress import log
 from htsweep.store import owner, records
 from htsweep.store.batch import REPACKED, SEARCH, Batch, Cancelled, Manifest
@@ -66,7 +67,7 @@ class Store:
         return sorted(self.records.glob("decisions/[!.]*/decision.json"))
 
     def cache(self, name: str) -> Path:
-        return self.records / "cache" / f"{name}.json"
+        return self.folder / CACHE / f"{name}.json"
 
     def outcome(self, batch: Batch, run: int) -> Outcome | None:
         """What the worker recorded. A file that was cut short in transit, or is another job's, counts as absent."""

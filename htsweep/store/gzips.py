@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from typing import IO, cast
 
+SMALL = 16384  # bytes, which cannot unpack to more than 17 MB
+
 
 def open_gzip(path: str) -> IO[bytes]:
     from isal import igzip
 
     return cast("IO[bytes]", igzip.open(path, "rb"))
+
+
+def if_small(path: str) -> bytes | None:
+    """All of a small file, unpacked and checked."""
+    from isal import igzip
+
+    with open(path, "rb", buffering=0) as stream:
+        start = stream.read(SMALL)
+    return igzip.decompress(start) if len(start) < SMALL else None
 
 
 def gzip_errors() -> tuple[type[Exception], ...]:

@@ -118,8 +118,11 @@ def _choices(run: int, path: str) -> Iterator[str]:
 
 def _bring(source: str, target: str, how: Callable[[str, str], None]) -> bool:
     try:
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        how(source, target)
+        try:
+            how(source, target)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            how(source, target)
     except OSError as problem:
         if problem.errno not in _NO_SUCH_PLACE:
             raise

@@ -58,5 +58,6 @@ def read_cache(path: Path, kind: type[T]) -> T | None:
 
 
 def write_cache(path: Path, record: object) -> None:
-    with suppress(OSError):  # a full or read-only disk must not stop a command that only looks
-        write_text(path, text(record), lasting=False)
+    """A full or read-only disk must not stop a command that only looks, nor a name that is not UTF-8."""
+    with suppress(OSError, UnicodeError):
+        write_text(path, msgspec.json.encode(record).decode(), lasting=False)

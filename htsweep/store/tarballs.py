@@ -7,17 +7,19 @@ import zlib
 from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Optional, cast
+from typing import IO, NamedTuple, Optional, cast
 
 from htsweep.files import drafting
 from htsweep.store import records
+from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.store.gzips import gzip_errors, open_gzip
-from htsweep.worker.outbox import STAMP, UNFINISHED
+from htsweep.worker.outbox import STAMP, UNFINISHED, tarball_name
 from htsweep.worker.pack import COMMENTED, Gzip
 
 SMALL = 65536
 READ_THROUGH = 4 * 1024**2  # a larger tarball of the recorded size is trusted until `collect` reads it
+MANY = 500  # runs, above which a command that only reports takes a `Glance`
 MISSING = "its tarball is missing"
 OF_AN_EARLIER_START = "its tarball is from an earlier start, which did not finish"
 
@@ -32,7 +34,7 @@ def damage(path: str, stamp: str, trusted: bool) -> str:
     from isal import igzip
 
     try:
-        with open(path, "rb") as stream:
+        with open(path, "rb", buffering=0) as stream:
             start = stream.read(SMALL)
         found = _stamp_in(start)
         if found == stamp + UNFINISHED:
@@ -88,9 +90,15 @@ def delete(path: str | Path) -> None:
 Stamp = tuple[int, int]  # a file's size and time
 
 
+class Verdict(NamedTuple):
+    stamp: Optional[Stamp]
+    batch: int  # whose tarball it was to be
+    problem: str
+
+
 @dataclass
 class Checked:
-    runs: dict[int, tuple[Optional[Stamp], str]]  # what was wrong with each tarball, when it had that stamp
+    runs: dict[int, Verdict]
 
 
 class Verdicts:
@@ -106,21 +114,48 @@ class Verdicts:
             return None
         return status.st_size, status.st_mtime_ns
 
-    def problem(self, run: int, recorded_size: int, owner: str) -> str:
+    def problem(self, run: int, recorded_size: int, batch: Batch) -> str:
         stamp = self.stamp(run)
         if stamp is None:
             return MISSING
         known = self.known.get(run)
-        if not known or known[0] != stamp:
-            trusted = stamp[0] == recorded_size > READ_THROUGH
-            known = self.known[run] = (stamp, damage(self.store.tarball(run), owner, trusted))
-            self.changed = True
-        return known[1]
+        if known and known.stamp == stamp and known.batch == batch.number:
+            return known.problem
+        trusted = stamp[0] == recorded_size > READ_THROUGH
+        problem = damage(self.store.tarball(run), batch.stamp, trusted)
+        self.note(run, Verdict(stamp, batch.number, problem))
+        return problem
 
-    def condemn(self, run: int, problem: str) -> None:
-        self.known[run], self.changed = (self.stamp(run), problem), True
+    def condemn(self, run: int, batch: Batch, problem: str) -> None:
+        self.note(run, Verdict(self.stamp(run), batch.number, problem))
+
+    def note(self, run: int, verdict: Verdict) -> None:
+        self.known[run], self.changed = verdict, True
 
     def save(self) -> None:
         if self.changed:
             records.write_cache(self.store.cache("tarballs"), Checked(self.known))
             self.changed = False
+
+
+class Glance:
+    """For a report on a large sweep: one listing of its folder, and not a request to the file server for each run.
+
+    A new tarball passes if it has its recorded size, and one that has passed, for as long as it is listed.
+    """
+
+    def __init__(self, verdicts: Verdicts) -> None:
+        self.verdicts = verdicts
+        self.listed = set(os.listdir(verdicts.store.folder))
+
+    def passes(self, run: int, recorded_size: int, batch: Batch) -> bool:
+        known = self.verdicts.known.get(run)
+        if tarball_name(run) not in self.listed:
+            return False
+        if known and known.batch == batch.number:
+            return not known.problem
+        stamp = self.verdicts.stamp(run)
+        if not stamp or stamp[0] != recorded_size:
+            return False
+        self.verdicts.note(run, Verdict(None, batch.number, ""))  # with no stamp, a closer look will open it
+        return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import io
 import os
 import posixpath
 import shutil
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from htsweep.store.gzips import gzip_errors, open_gzip
+from htsweep.store.gzips import gzip_errors, if_small, open_gzip
 
 MAX_HOPS = 40  # as many links in a row as Linux follows
 
@@ -31,6 +32,9 @@ def reading(tarball: str) -> Iterator[tarfile.TarFile]:
     """One pass through a tarball, which ends with the check of its checksum."""
     faults: tuple[type[Exception], ...] = (tarfile.TarError, *gzip_errors())
     try:
+        if (whole := if_small(tarball)) is not None:  # most of the time would go to the layers of a stream
+            yield tarfile.TarFile(fileobj=io.BytesIO(whole))
+            return
         with open_gzip(tarball) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=65536) as archive:
             yield archive
             while stream.read(1024**2):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Union
 
 from htsweep import params, units
@@ -60,14 +61,21 @@ def without_own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> tuple[str
     return tuple(f"{before}{{seed}}{after}".removeprefix("\0").removesuffix("\0").split("\0"))
 
 
-def with_seed(argv: Sequence[str], seed: int, seed_args: Sequence[str]) -> list[str]:
+@lru_cache(maxsize=64)  # the seeds of a command follow one another
+def _template(argv: tuple[str, ...], seed_args: tuple[str, ...]) -> str:
+    """The words, between NULs, with those that give the seed unless the line has its own."""
     text = "\0".join(argv)
     if "{seed}" not in text and seed_args and own_seed(argv, seed_args) is None:
-        text = "\0".join([text, *seed_args])
-    return text.replace("{seed}", str(seed)).split("\0")
+        return "\0".join([text, *seed_args])
+    return text
+
+
+def with_seed(argv: Sequence[str], seed: int, seed_args: Sequence[str]) -> list[str]:
+    return _template(tuple(argv), tuple(seed_args)).replace("{seed}", str(seed)).split("\0")
 
 
 def arguments(run: Run, seed_args: Sequence[str], argv: Sequence[str] | None = None) -> list[str]:
     """What the run's program is given; or, with `argv`, one of its companions."""
-    text = "\0".join(with_seed(argv or run.command.argv, run.seed, seed_args)).replace("{run}", str(run.number))
+    text = _template(tuple(argv or run.command.argv), tuple(seed_args))
+    text = text.replace("{seed}", str(run.seed)).replace("{run}", str(run.number))
     return params.filled(text, run.command).split("\0")

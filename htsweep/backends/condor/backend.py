@@ -145,7 +145,10 @@ class Condor(Backend):
 
     def fetch(self, batch: Batch, view: View) -> View:
         """HTCondor has brought the files home itself."""
-        if not self._cluster(batch).unfinished:
+        cluster = self._cluster(batch)
+        if cluster.unfinished:
+            cluster.log.mark()
+        else:
             home.remove(batch)
         return view
 

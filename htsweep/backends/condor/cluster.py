@@ -23,7 +23,7 @@ class Cluster:
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
-        self.log = EventLog(batch.folder / self.events)
+        self.log = EventLog(batch.folder / self.events, batch.cache("events"))
         self.lost: set[int] = set()  # processes that a query did not find
         self.gone = False  # a query found nothing of it, so no more of its jobs will be made
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Optional
 
 from htsweep.backends.base import Observation
 from htsweep.backends.condor import policy
 from htsweep.backends.condor.log_format import Event, Reader
+from htsweep.store import records
 from htsweep.values import LIVE, Failure
 from htsweep.worker import RUN_BEGAN
 
@@ -30,22 +33,48 @@ FACTORY_RESUMED = 38
 _STARTS = {EXECUTE, NODE_EXECUTE}
 _INTERRUPTIONS = {EVICTED, SHADOW_EXCEPTION, RECONNECT_FAILED}
 _OF_JOBS = {SUBMIT, TERMINATED, ABORTED, HELD, RELEASED, *_STARTS, *_INTERRUPTIONS}
+_WORTH_A_MARK, _A_JOB_COSTS = 32768, 16  # in bytes of the log that take as long to read
 QUEUED = Observation("queued")
 
 
-class EventLog:
-    """Each `catch_up` reads only what is new."""
+@dataclass
+class Replayed:
+    """All that the events so far have said."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.jobs: dict[int, Observation] = {}  # by process number
-        self.cluster: int | None = None
-        self.removed = False  # the scheduler will make no more of this batch's jobs
-        self.paused = ""
-        self.damaged = False
-        self._holds: dict[int, tuple[Failure, int | None]] = {}  # what each job's last hold stands for, and whose it is
-        self._under_way: dict[int, int] = {}  # the run that each packed job last began
-        self._reader = Reader(path)
+    jobs: dict[int, Observation] = field(default_factory=dict)  # by process number
+    cluster: Optional[int] = None
+    removed: bool = False  # the scheduler will make no more of this batch's jobs
+    paused: str = ""
+    damaged: bool = False
+    holds: dict[int, tuple[Failure, Optional[int]]] = field(default_factory=dict)  # each job's last, and whose it is
+    under_way: dict[int, int] = field(default_factory=dict)  # the run that each packed job last began
+
+
+@dataclass
+class Bookmark:
+    offset: int
+    last_read: bytes
+    replayed: Replayed
+
+
+class EventLog(Replayed):
+    """Each `catch_up` reads only what is new; with a `bookmark`, also what is new since an earlier command."""
+
+    def __init__(self, path: Path, bookmark: Path | None = None) -> None:
+        kept = records.read_cache(bookmark, Bookmark) if bookmark else None
+        if not (kept and Reader(path, kept.offset).last_read() == kept.last_read):
+            kept = Bookmark(0, b"", Replayed())
+        super().__init__(**vars(kept.replayed))
+        self.path, self._bookmark, self._marked = path, bookmark, kept.offset
+        self._reader = Reader(path, kept.offset)
+
+    def mark(self) -> None:
+        """Move the bookmark, once that saves more than it costs."""
+        offset = self._reader.offset
+        if self._bookmark and offset - self._marked > max(_WORTH_A_MARK, _A_JOB_COSTS * len(self.jobs)):
+            replayed = Replayed(**{one.name: getattr(self, one.name) for one in fields(Replayed)})
+            records.write_cache(self._bookmark, Bookmark(offset, self._reader.last_read(), replayed))
+            self._marked = offset
 
     def catch_up(self) -> None:
         for event in self._reader.news():
@@ -72,7 +101,7 @@ class EventLog:
 
     def _note_run(self, event: Event) -> None:
         if began := re.fullmatch(rf"{RUN_BEGAN}(\d+)", event.get("Info")):
-            self._under_way[event.process] = int(began[1])
+            self.under_way[event.process] = int(began[1])
 
     def _advance(self, job: Observation, event: Event, kind: int) -> Observation:
         """A live job as it is after one of its events."""
@@ -95,7 +124,7 @@ class EventLog:
     def _started(self, job: Observation, event: Event) -> Observation:
         if job.state == "running":  # a restart in place after a checkpoint is the same attempt
             return job
-        self._under_way.pop(event.process, None)
+        self.under_way.pop(event.process, None)
         return Observation(
             "running",
             starts=job.starts + 1,
@@ -108,8 +137,8 @@ class EventLog:
         reason = event.get("HoldReason")
         failure, resource = policy.hold_kind(event.number("HoldReasonCode"), event.number("HoldReasonSubCode"), reason)
         outgrew_a_limit = resource or failure == "timeout"
-        culprit = self._under_way.get(event.process) if outgrew_a_limit else None
-        self._holds[event.process] = failure, culprit
+        culprit = self.under_way.get(event.process) if outgrew_a_limit else None
+        self.holds[event.process] = failure, culprit
         return job._replace(state="held", detail=f"out of {resource}: {reason}" if resource else reason)
 
     def _aborted(self, job: Observation, event: Event) -> Observation:
@@ -118,7 +147,7 @@ class EventLog:
             return _lost(job, f"removed {reason}")
         if job.state != "held":  # the policy removes a job that is not held for one reason only
             return _lost(job, "started recovery.max_starts times")
-        failure, culprit = self._holds[event.process]
+        failure, culprit = self.holds[event.process]
         return job._replace(state="failed", failure=failure, culprit=culprit)
 
 

@@ -9,11 +9,13 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 _BLOCK = 1024**2
+_MARK = 256
 _END = re.compile(rb"\n(?:\.\.\.|</c>)\n")
 _HEAD = re.compile(r"(\d{3}) \((\d+)\.(-?\d+)\.-?\d+\) (\d[\d/-]+[ T][\d:.]+Z?) ?")
 # Where the text of an event has each attribute. Which of them an event has at all depends on its type.
@@ -82,9 +84,16 @@ def _parse(text: str) -> Event | None:
 class Reader:
     """Goes on from where it stopped. An event that is half written waits for the next time."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._offset = 0
+    def __init__(self, path: Path, offset: int = 0) -> None:
+        self.path, self.offset = path, offset
+
+    def last_read(self) -> bytes:
+        """What lies just before the offset, by which to know the same file again."""
+        start = max(self.offset - _MARK, 0)
+        with suppress(OSError), self.path.open("rb") as stream:
+            stream.seek(start)
+            return stream.read(self.offset - start)
+        return b""
 
     def news(self) -> Iterator[Event | None]:
         """None stands for damage."""
@@ -93,11 +102,11 @@ class Reader:
         except OSError:
             return
         with stream:
-            if stream.seek(0, 2) < self._offset:
+            if stream.seek(0, 2) < self.offset:
                 yield None
-            stream.seek(self._offset)
+            stream.seek(self.offset)
             rest = b""
             while block := stream.read(max(_BLOCK, len(rest))):
                 *whole, rest = _END.split(rest + block)
-                self._offset = stream.tell() - len(rest)
+                self.offset = stream.tell() - len(rest)
                 yield from (_parse(text.decode(errors="replace")) for text in whole)

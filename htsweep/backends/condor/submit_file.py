@@ -17,7 +17,7 @@ from htsweep.backends.condor import home, policy, tools
 from htsweep.config import site as sites
 from htsweep.config.site import Site
 from htsweep.errors import HtsweepError, SchedulerError
-from htsweep.staging.images.pinning import UNPUSHED
+from htsweep.names import UNPUSHED
 from htsweep.store.batch import Batch, Payload, Staged
 from htsweep.values import Command, Resources
 from htsweep.worker import EXIT_CHECKPOINT, OUTBOX, PEEK_FILE

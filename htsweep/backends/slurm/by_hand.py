@@ -13,8 +13,8 @@ from htsweep.backends.slurm import options, terms, tools
 from htsweep.backends.slurm.places import folder
 from htsweep.backends.slurm.terms import Request
 from htsweep.errors import Finding, SchedulerError
+from htsweep.names import UNPUSHED
 from htsweep.progress import log
-from htsweep.staging.images.pinning import UNPUSHED
 from htsweep.store.batch import Batch
 
 _FOR_SBATCH_ALONE = ("signal", "requeue", "no-requeue", "mail-type", "mail-user")

@@ -8,13 +8,11 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.errors import HtsweepError
+from htsweep.names import DOCKER, UNPUSHED
 from htsweep.progress import log
 from htsweep.staging.images import builders, registry
 from htsweep.staging.images.registry import Name
 from htsweep.store import records
-
-DOCKER = "docker://"
-UNPUSHED = "unpushed://"  # before the id of an image that only this machine's docker or podman has
 
 
 @dataclass
