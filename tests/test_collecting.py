@@ -84,3 +84,10 @@ def test_a_merge_as_of_one_submission_holds_for_its_runs_unless_the_sweep_has_it
     (lab.results() / "records/merged.json").unlink()
     collect(lab)
     assert set(lab.files()) == {f"all/{run}.txt" for run in range(4)}
+
+
+def test_what_a_killed_collect_had_unpacked_does_not_stay(local):
+    local.sweep("t.py")
+    left = local.write("results/s/records/.collect-abc/0", "half of a model")
+    local.cli("submit", "s")
+    assert local.merged(0) and not left.parent.exists()

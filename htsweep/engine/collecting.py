@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from dataclasses import dataclass, field
 
@@ -16,6 +17,8 @@ from htsweep.store.tarballs import Verdicts
 from htsweep.store.unpacking import Unreadable
 from htsweep.sweeps import layout
 from htsweep.values import LIVE
+
+SCRATCH = ".collect-"
 
 
 @dataclass
@@ -88,8 +91,10 @@ def _fill(merger: Merger, lacking: list[RunStatus], template: str, result: Colle
     store, verdicts = merger.ledger.store, Verdicts(merger.ledger.store)
     held = set(merger.ledger.entries) if store.merged.is_dir() else set()
     store.merged.mkdir(exist_ok=True)
+    for left in store.records.glob(f"{SCRATCH}*"):  # by one that was killed, since collects take turns
+        shutil.rmtree(left, ignore_errors=True)
     try:
-        with tempfile.TemporaryDirectory(dir=store.records, prefix=".collect-") as scratch:
+        with tempfile.TemporaryDirectory(dir=store.records, prefix=SCRATCH) as scratch:
             for item in bar(lacking, what="collecting"):
                 assert item.batch
                 try:
