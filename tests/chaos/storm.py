@@ -1,0 +1,105 @@
+"""The faults. The seed fixes their order and their delays; what each one meets is up to the pool."""
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+from .researcher import SEEDS, SWEEPS
+
+
+def condor(*words):
+    """Its output; none while the scheduler is away."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        return subprocess.run(words, capture_output=True, text=True, timeout=30).stdout
+    return ""
+
+
+class Storm:
+    def __init__(self, researcher, disk, seed):
+        self.researcher, self.ballast = researcher, disk / "ballast"
+        self.random, self.counts = random.Random(seed), Counter()
+        self.full_until = 0
+
+    def round(self, number):
+        """One more seed for each configuration, and a score of faults. The two that stop the whole pool take turns."""
+        self.researcher.seeds = min(self.researcher.seeds + 1, SEEDS)
+        faults = [*8 * [self.evict], *8 * [self.kill_a_command], *4 * [self.race_commands]]
+        faults += [self.hang_up, self.fill_the_disk if number % 2 else self._trouble_for_the_scheduler()]
+        self.random.shuffle(faults)
+        for count, fault in enumerate(faults):
+            fault()
+            time.sleep(self.random.uniform(0, 1.5))
+            if time.monotonic() > self.full_until:
+                self.free_the_disk()
+            if count % 6 == 0:
+                self.researcher.look()
+
+    def evict(self):
+        share, how = self.random.random(), self.random.choice([[], ["-fast"]])
+        if running := condor("condor_q", "-run", "-af:j", "JobStatus").split()[::2]:
+            condor("condor_vacate_job", *how, running[int(share * len(running))])
+
+    def restart_scheduler(self):
+        self.counts["scheduler restarts"] += "Sent" in condor("condor_restart", "-fast", "-daemon", "schedd")
+
+    def kill_scheduler(self):
+        """The pool's master, which is this test's own, starts another."""
+        master = Path(os.environ["CONDOR_CONFIG"]).with_name("log") / "MasterLog"
+        starts = [line for line in master.read_text().splitlines() if 'condor_schedd", pid and pgroup' in line]
+        pid = int(starts[-1].split()[-1])
+        with contextlib.suppress(OSError):
+            if Path(f"/proc/{pid}/comm").read_text() == "condor_schedd\n":
+                os.kill(pid, signal.SIGKILL)
+                self.counts["scheduler restarts"] += 1
+
+    def fill_the_disk(self):
+        room = os.statvfs(self.ballast.parent)
+        spared = self.random.choice([0, 0, 4, 40])  # blocks, so that some writes are cut off in the middle
+        with contextlib.suppress(OSError), self.ballast.open("ab", buffering=0) as stream:
+            stream.write(bytes(max(room.f_bavail - spared, 0) * room.f_frsize))
+        self.full_until = time.monotonic() + self.random.uniform(2, 8)
+        self.counts["full disks"] += 1
+
+    def free_the_disk(self):
+        self.ballast.unlink(missing_ok=True)
+
+    def hang_up(self):
+        command = self._start(self._words(self.random.choice(SWEEPS)), from_laptop=True)
+        time.sleep(self.random.uniform(0.3, 1.5))
+        with contextlib.suppress(subprocess.CalledProcessError):
+            self.researcher.laptop.hang_up()
+            self.counts["lost connections"] += 1
+        self.researcher.finish(command)
+
+    def kill_a_command(self):
+        command = self._start(self._words(self.random.choice(SWEEPS)))
+        try:
+            command.wait(self.random.uniform(0.15, 1))
+        except subprocess.TimeoutExpired:
+            command.kill()
+            command.wait()
+            self.counts["killed commands"] += 1
+        else:
+            self.researcher.finish(command)
+
+    def race_commands(self):
+        sweep = self.random.choice(SWEEPS)
+        words = [self.researcher.submission(sweep), self.researcher.submission(sweep), self._words(sweep)]
+        for command in list(map(self._start, words)):
+            self.researcher.finish(command)
+        self.counts["racing commands"] += len(words)
+
+    def _trouble_for_the_scheduler(self):
+        return self.random.choice([self.restart_scheduler, self.kill_scheduler])
+
+    def _words(self, sweep):
+        others = [[name, sweep] for name in ("status", "collect", "retry", "table")]
+        return self.random.choice([*3 * [self.researcher.submission(sweep)], *others])
+
+    def _start(self, words, from_laptop=False):
+        return self.researcher.start(words, from_laptop or self.random.random() < 0.3)
