@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import shlex
-import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from harness import Results, Scratch
+from harness import Results, Scratch, rig
 
-RIGS = Path(__file__).resolve().parents[1] / "tests"
 # On both sides the jobs are held, so that none runs beside the submission, and arrays are of the usual size.
 SUBMITIT = """
 import sys, submitit
@@ -24,21 +19,8 @@ for start in range(0, len(calls), 1000):
 """
 
 
-@contextmanager
-def _rig(script: str, *names: str, **settings: str) -> Iterator[list[str]]:
-    """The values that it gives these variables."""
-    command = [str(RIGS / script), "run", "bash", "-c", f"printenv {' '.join(names)}; cat"]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, env=os.environ | settings, stdin=pipe, stdout=pipe, text=True) as rig:
-        assert rig.stdout
-        values = [rig.stdout.readline().strip() for _ in names]
-        if not all(values):
-            raise SystemExit(f"tests/{script} did not come up")
-        yield values
-
-
 def slurm(folder: Path, results: Results, repeats: int) -> None:
-    with _rig("slurm-cluster", "SLURM_CONF", "PATH", CLUSTER_CONFIG="MaxJobCount=500000") as (config, path):
+    with rig("slurm-cluster", "SLURM_CONF", "PATH", CLUSTER_CONFIG="MaxJobCount=500000") as (config, path):
         there = f"export SLURM_CONF={shlex.quote(config)} PATH={shlex.quote(path)}; "
         for runs, target, pairs in ((1000, 1, 10 * repeats), (10_000, 0.5, repeats)):
             for _ in range(pairs):
@@ -52,7 +34,7 @@ def slurm(folder: Path, results: Results, repeats: int) -> None:
 
 
 def host(folder: Path, results: Results, repeats: int) -> None:
-    with _rig("ssh-access-point", "AP_SSH_CONFIG", "AP_HOME") as (config, home):
+    with rig("ssh-access-point", "AP_SSH_CONFIG", "AP_HOME") as (config, home):
         project = Scratch(folder, [f"0.1,0.1,true*--lr*{n}" for n in range(20)])
         (project.root / "htsweep.yaml").write_text(f"backend: local\nssh: ssh -F {config}\nhost_dir: p\n")
         project.run("htsweep submit s 10 --host ap")

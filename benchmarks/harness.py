@@ -7,10 +7,12 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+RIGS = Path(__file__).resolve().parents[1] / "tests"
 # The usual hand-written recipe: stars become blanks, and tar runs last.
 RECIPE = {
     "job.sh": "#!/bin/bash\ntar -xzf code.tar.gz\nmkdir -p results\n"
@@ -28,10 +30,24 @@ request_disk = $(disk)GB
 queue $(seeds) mem,disk,cmd from commands/s.txt
 """,
 }
+UNMATCHED = "500,1,python*t.py*--lr*{}"  # no slot is this large, so the jobs stay queued
 LONG = {
     "t.sh": """awk -v seed=$RANDOM 'BEGIN { srand(seed); print "step,return,loss"
     for (n = 0; n < 1000; n++) print 100 * n "," rand() "," rand() }' > results/log_$HTSWEEP_RUN.csv\n"""
 }
+
+
+@contextmanager
+def rig(script: str, *names: str, **settings: str) -> Iterator[list[str]]:
+    """While one of the tests' rigs runs, the values that it gives these variables."""
+    command = [str(RIGS / script), "run", "bash", "-c", f"printenv {' '.join(names)}; cat"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, env=os.environ | settings, stdin=pipe, stdout=pipe, text=True) as running:
+        assert running.stdout
+        values = [running.stdout.readline().strip() for _ in names]
+        if not all(values):
+            raise SystemExit(f"tests/{script} did not come up")
+        yield values
 
 
 @dataclass
@@ -83,7 +99,8 @@ class Results:
             ours, theirs = (statistics.median(side) for side in zip(*pairs))
             ratio = statistics.median(a / b for a, b in pairs)
             verdict = "| |" if target is None else f"{target:.3g} | {'met' if ratio <= target else '**missed**'} |"
-            print(f"| {work} | {ours:.3g} {unit} | {theirs:.3g} {unit} | {ratio:.3g} | {verdict}", flush=True)
+            amounts = [f"{amount:.3g} {unit}" if unit else f"{amount:,.0f}" for amount in (ours, theirs)]
+            print(f"| {work} | {' | '.join(amounts)} | {ratio:.3g} | {verdict}", flush=True)
 
 
 Benchmark = Callable[[Path, Results, int], None]

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from aggregates import aggregates
 from elsewhere import host, slurm
-from harness import LONG, Benchmark, Results, Scratch, Taken
+from following import following
+from harness import LONG, UNMATCHED, Benchmark, Results, Scratch, Taken
 from reporting import reporting, reporting_status
 from waking import wake
 
-UNMATCHED = [f"500,1,python*t.py*--lr*{n}" for n in range(1000)]  # no slot is this large, so the jobs stay queued
 TINY = {"t.sh": 'echo "step,score" > results/log_$$_$RANDOM.csv; echo 1,$RANDOM | tee -a results/* > /dev/null\n'}
 EVENTS = """
 import torch
@@ -82,19 +82,29 @@ open("../seconds", "w").write(str(time.perf_counter() - began))
 def queue(folder: Path, results: Results, repeats: int) -> None:
     finished = Scratch(folder, [f"0.1,0.1,true*--lr*{n}" for n in range(1000)])
     finished.run("htsweep submit s 10 --runs-per-job 100 --wait")
+    few = Scratch(folder, ["0.1,0.1,true"])
+    few.run("htsweep submit s 10 --wait")
     for _ in range(repeats):
-        project = Scratch(folder, UNMATCHED, **{"t.py": ""})
+        project, small = (Scratch(folder, [*map(UNMATCHED.format, range(n))], **{"t.py": ""}) for n in (1000, 1))
         recipe = project.time("condor_submit job.sub seeds=10")
-        project.run("sleep 3")
-        query = project.time("condor_q -af ClusterId ProcId JobStatus")
-        results.add("`status` of 10,000 finished runs / `condor_q -af`", finished.time("htsweep status s"), query, 1)
+        finished.run("sleep 3; htsweep status s")
+        for _ in range(3):
+            query = project.time("condor_q -af ClusterId ProcId JobStatus")
+            results.add(
+                "`status` of 10,000 finished runs / `condor_q -af`", finished.time("htsweep status s"), query, 0.7
+            )
         finished.run("rm -r results/s/records/cache")
-        results.add("the same, the first time", finished.time("htsweep status s"), query)
+        results.add("the same, the first time", finished.time("htsweep status s"), query, 2)
+        results.add("the same, of 10 runs", few.time("htsweep status s"), query)
+        reading = finished.time("find results/s/records/batch_1/outcomes -type f -exec cat {} + | wc -c")
+        results.add("`cat` of the 10,000 outcomes / `condor_q -af`", reading, query)
         project.empty_the_queue()
         project.run("rm job.log")
-        results.add("`submit` 10,000 runs / `condor_submit`", project.time("htsweep submit s 10"), recipe, 1 / 6)
+        results.add("`submit` 10,000 runs / `condor_submit`", project.time("htsweep submit s 10"), recipe, 0.07)
+        results.add("`submit` 10 runs / the same `condor_submit`", small.time("htsweep submit s 10"), recipe)
+        small.empty_the_queue()
         project.run("sleep 3")
-        results.add("`status` of 10,000 queued runs / `condor_q -af`", project.time("htsweep status s"), query, 1)
+        results.add("`status` of 10,000 queued runs / `condor_q -af`", project.time("htsweep status s"), query)
         project.empty_the_queue()
 
 
@@ -106,7 +116,8 @@ def collect(folder: Path, results: Results, repeats: int) -> None:
             "mv results/s/{merged,records/cache,records/merged.json} loop floor $(mktemp -dp old); mkdir loop floor"
         )
         loop = project.time("for f in results/s/*.tar.gz; do tar xzf $f -C loop; done")
-        results.add("first `collect` of 2,000 tarballs / shell loop", project.time("htsweep collect s"), loop, 1 / 4)
+        results.add("first `collect` of 2,000 tarballs / shell loop", project.time("htsweep collect s"), loop, 0.08)
+        results.add("the same again, with nothing to do", project.time("htsweep collect s"), loop)
         results.add(
             "the floor, `cat *.gz \\| tar xzi` / shell loop",
             project.time("cat results/s/*.gz | tar xzi -C floor"),
@@ -154,7 +165,7 @@ def tiny_runs(folder: Path, results: Results, repeats: int) -> None:
         recipe, single, packed = (Scratch(folder, ["0.1,0.1,bash*t.sh"], **TINY) for _ in range(3))
         theirs = recipe.time("condor_submit job.sub seeds=200 && condor_wait job.log && test -e results_199.tar.gz")
         ours = single.time("htsweep submit s 200 --wait")
-        results.add("200 tiny runs, one a job / recipe", ours, theirs, 1.4)
+        results.add("200 tiny runs, one a job / recipe", ours, theirs, 1.3)
         (single.root / "find.py").write_text(FIND)
         single.run(f"{sys.executable} -E -S find.py {sys.prefix}")
         finding, slot_time = float((single.root / "seconds").read_text()), ours / 200 * 2
@@ -190,7 +201,7 @@ def scale(folder: Path, results: Results, repeats: int) -> None:
     for _ in range(repeats):
         taken = []
         for lines in (1000, 10_000):
-            project = Scratch(folder, [f"500,1,python*t.py*--lr*{n}" for n in range(lines)], **{"t.py": ""})
+            project = Scratch(folder, [*map(UNMATCHED.format, range(lines))], **{"t.py": ""})
             taken.append([project.run(f"htsweep {words}") for words in ("show s 10", "submit s 10", "status s")])
             project.empty_the_queue()
         for name, small, large in zip(("show", "submit", "status"), *taken):
@@ -225,6 +236,7 @@ def environment(folder: Path, results: Results, repeats: int) -> None:
 
 ALL: list[Benchmark] = [
     queue,
+    following,
     collect,
     tensorboard,
     large_table,
