@@ -1,13 +1,15 @@
 # Every target marked ## sets up what it needs, in .venv.
 PYTHON ?= python3
 VENV ?= .venv
+SEEDS ?= 1 2 3
 BIN = $(VENV)/bin
+INSTALLED = $(abspath $(VENV))/installed
 export PATH := $(abspath $(BIN)):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE  # or each of the tests' many processes compiles its modules anew
 RIGGED_PYTEST = tests/rigs run $(VENV)/rigs $(BIN)/python -m pytest
 SLURM_PYTEST = tests/rigs slurm $(VENV)/rigs $(BIN)/python -m pytest
 
-.PHONY: demo test test-alone test-slurm test-heavy-pool test-heavy-rest quick lint bench
+.PHONY: demo test test-alone test-slurm test-heavy-pool test-heavy-rest quick lint bench chaos docs wheel
 
 # NumPy's idle threads spin, on cores that other tests need.
 test quick: export OPENBLAS_NUM_THREADS = 1
@@ -27,8 +29,7 @@ else
 	$(MAKE) --jobs --output-sync test-slurm test-heavy-pool test-heavy-rest
 endif
 
-# The last stage of `test`, each part on a pool of its own. The first mostly waits, which leaves two cores for two parts.
-# HTCondor 23.9's scheduler can crash while it places parallel jobs, and exact growth needs slots that no other test left.
+# The last stage of `test`, each part on a pool of its own.
 test-alone:
 	$(RIGGED_PYTEST) -m "pool and alone"
 
@@ -52,12 +53,31 @@ lint: $(VENV)/.lint $(VENV)/.azure $(VENV)/.train  ## mypy needs the types of wh
 	$(BIN)/xenon --max-absolute C htsweep  # no function has more than 20 branches
 	$(BIN)/lint-imports --no-cache
 	shellcheck submit.sh condor/*.sh htsweep/*/*.sh htsweep/*/*/*.sh .ci/run \
-		tests/condor-pool tests/slurm-cluster tests/ssh-access-point tests/elsewhere tests/rigs tests/*.sh
+		tests/condor-pool tests/slurm-cluster tests/ssh-access-point tests/elsewhere tests/rigs tests/chaos/run tests/*.sh
 
-bench: $(VENV)/.train $(VENV)/.bench $(VENV)/rliable/.ready  ## beside the hand-written recipe, on a pool of two slots
-	$(BIN)/python -m compileall -q htsweep  # as pip does for an installed copy
-	RLIABLE_PYTHON=$(abspath $(VENV))/rliable/bin/python POOL_CPUS=2 \
-		tests/condor-pool run $(BIN)/python benchmarks/side_by_side.py $(ARGS)
+bench: wheel $(INSTALLED)/.bench $(VENV)/rliable/.ready  ## beside the hand-written recipe, on a pool of two slots
+	PATH=$(INSTALLED)/bin:$$PATH RLIABLE_PYTHON=$(abspath $(VENV))/rliable/bin/python POOL_CPUS=2 \
+		tests/condor-pool run python benchmarks/side_by_side.py $(ARGS)
+
+chaos: $(VENV)/.test  ## a thousand runs through every fault at once, for each of SEEDS
+	tests/rigs install $(VENV)/rigs
+	for seed in $(SEEDS); do tests/chaos/run $(VENV)/rigs $$seed || exit; done
+
+docs: $(VENV)/.docs  ## the manual as a site with a search box, in site/; a link that leads nowhere fails it
+	$(BIN)/python docs/site/reference.py
+	$(BIN)/mkdocs build
+
+# htsweep as users have it, from a wheel. pip replaces a package that it installs from a folder.
+wheel: $(INSTALLED)/bin/python
+	rm -rf build
+	$< -m pip install -q .
+
+$(INSTALLED)/bin/python:
+	$(PYTHON) -m venv $(INSTALLED)
+
+$(INSTALLED)/.bench: setup.cfg requirements.txt | wheel
+	$(INSTALLED)/bin/python -m pip install -q -r requirements.txt '.[bench]'
+	touch $@
 
 # rliable needs an arch that cannot be imported beside pandas 3, so it has an environment of its own.
 $(VENV)/rliable/.ready:
@@ -75,6 +95,6 @@ $(VENV)/.train: $(VENV)/.base requirements.txt
 	$(BIN)/python -m pip install -q -r requirements.txt
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.azure $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.lint $(VENV)/.azure $(VENV)/.docs: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/python -m pip install -qq -e '.[$*]'
 	touch $@

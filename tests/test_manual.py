@@ -5,18 +5,63 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import REPOSITORY
+import reference
+import transcripts
+from conftest import REPOSITORY, Lab
 
-from htsweep.backends.azure.options import Options as Azure
-from htsweep.backends.osmo.workflow import Options as Osmo
-from htsweep.backends.slurm.options import Options as Slurm
-from htsweep.config.host import Host
-from htsweep.config.schema import keys
-from htsweep.config.searches import Tune, UntilDecided
-from htsweep.config.settings import Environment, Recovery, Settings
-from htsweep.config.site import Site
+TUTORIAL = REPOSITORY / "docs/tutorial.md"
+# Stands for the example's train.py, whose 120 runs take hours.
+QUICK_TRAINING = """
+import random, sys
+flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+random.seed(flags["--seed"] + flags["--env-id"] + flags["--learning-rate"])
+with open(f"results/log_{flags['--run-id']}.csv", "w") as log:
+    log.write(f"step,return\\n1,0\\n2,{random.random() + 2000 * float(flags['--learning-rate'])}\\n")
+"""
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+def differences(page, lab):
+    steps = transcripts.followed(page, lab)
+    return [
+        f"{page.name}: $ {typed}\n{printed}" for typed, shown, printed in steps if not transcripts.shows(shown, printed)
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.pool
+def test_the_tutorial_and_the_pages_that_go_on_from_it_print_what_they_show(tmp_path):
+    def project(name):
+        lab = Lab(tmp_path / name / "cliff-paper", "condor")
+        shutil.rmtree(lab.root)
+        return lab
+
+    first = project("first")
+    wrong = differences(TUTORIAL, first)
+    assert not wrong, "\n".join(wrong)
+    assert (first.root / "curves.pdf").read_bytes().startswith(b"%PDF")
+    assert r"\toprule" in (first.root / "scores.tex").read_text()
+    pages = [page for page in sorted(TUTORIAL.parent.glob("*.md")) if "```console" in page.read_text()]
+    pages.remove(TUTORIAL)
+    for page in pages:
+        lab = project(page.stem)
+        shutil.copytree(first.root, lab.root, symlinks=True)
+        wrong += differences(page, lab)
+        lab.close()
+    assert pages and not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize(
+    ("shown", "printed", "is_alike"),
+    [
+        ("a ... c\n", "a\n  b c\n", True),
+        ("done\n", "waiting: 1 of 2 after 00:30\ndone\n", True),
+        ("", "error: no\n", False),
+        ("mean 1.5\n", "mean 125\n", False),
+        ("a\n...\nc\n", "a\nb\nc\nd\n", False),
+    ],
+)
+def test_an_example_must_show_all_that_is_printed(shown, printed, is_alike):
+    assert transcripts.shows(shown, printed) == is_alike
 
 
 def test_a_first_sweep_on_chtc_trains_from_a_built_environment(chtc):
@@ -46,17 +91,19 @@ def test_the_page_on_tuning_prints_what_it_shows(local):
 
 
 @pytest.mark.slow
-def test_the_readmes_commands_for_tuning_work_as_typed(local):
-    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.S)
-    (script,) = [block for block in blocks if "htsweep best" in block]
-    shutil.copytree(REPOSITORY / "examples", local.root / "examples")
+def test_the_readmes_loop_works_as_typed(local):
+    local.cli("init")
+    local.write("train.py", QUICK_TRAINING)
+    script = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.S)[0]
     done = subprocess.run(["bash", "-ec", script], cwd=local.root, env=local.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "B is better" in local.cli("compare", "final")
+    assert done.stdout.count(": learning-rate=0.001\n") == 6 and local.counts("train") == {"done": 180}
+    assert (local.root / "curves.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
+    """As a repository's host shows the pages. `make docs` checks them as the site does."""
+    for page in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]:
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"
@@ -65,9 +112,7 @@ def test_links_lead_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], anchor
 
 
-@pytest.mark.parametrize(
-    "section", [Settings, Recovery, Environment, Site, Osmo, Azure, Slurm, Host, Tune, UntilDecided]
-)
-def test_every_setting_is_described(section):
-    text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in keys(section) if not re.search(rf"`{name}\b", text)] == []
+def test_the_reference_is_what_the_code_says():
+    pages = reference.pages()
+    assert len(pages) == 2
+    assert [path.name for path, text in pages.items() if path.read_text() != text] == [], "run `make docs`"

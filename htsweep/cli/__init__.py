@@ -50,7 +50,7 @@ def parser(words: list[str] | None = None) -> argparse.ArgumentParser:
         "print the code that completes commands and sweeps in a shell",
         "completion bash >> ~/.bashrc",
     )
-    command.add_argument("shell", choices=("bash", "zsh", "fish"))
+    command.add_argument("shell", choices=("bash", "zsh", "fish"), help="your shell")
     return top
 
 

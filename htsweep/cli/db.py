@@ -15,7 +15,7 @@ def register(commands: parsing.Commands) -> None:
     db.add("init", init, "create the empty index", "db init")
 
     command = db.add("sync", sync, "index sweeps; with no source, all of them", "db sync", "db sync --local ~/evals")
-    command.add_argument("sweeps", metavar="SWEEP", nargs="*")
+    command.add_argument("sweeps", metavar="SWEEP", nargs="*", help="default: every sweep")
     command.add_argument("--manifest", action="append", default=[], help="one batch: SWEEP/N, or its manifest.json")
     command.add_argument("--local", action="append", default=[], metavar="DIR", help="a folder of eval_info.json files")
     command.add_argument("--rebuild", action="store_true", help="start from nothing")
@@ -30,7 +30,7 @@ def register(commands: parsing.Commands) -> None:
 
 
 def _add_filters(command: Any, limit: int | None) -> None:
-    command.add_argument("--task")
+    command.add_argument("--task", help="only runs of this task")
     command.add_argument("--training-run", metavar="SWEEP[/RUN]", help="only evaluations of this")
     command.add_argument("--limit", type=parsing.unit("positive"), default=limit, metavar="N", help=f"default: {limit}")
 

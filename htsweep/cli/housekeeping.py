@@ -34,7 +34,7 @@ def register(commands: parsing.Commands) -> None:
 
     command = commands.add("rename", rename, "give a sweep and its file another name", "rename train baseline")
     parsing.add_sweep(command)
-    command.add_argument("new", metavar="NEW")
+    command.add_argument("new", metavar="NEW", help="its new name")
 
     command = commands.add("remove", remove, "cancel a sweep's live runs and delete its results", "remove train")
     parsing.add_sweep(command)

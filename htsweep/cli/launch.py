@@ -17,7 +17,7 @@ PREVIEW = 20
 
 def register(commands: parsing.Commands) -> None:
     command = commands.add("init", init, "write a new project", "init my-project")
-    command.add_argument("folder", metavar="DIR", nargs="?", default=".")
+    command.add_argument("folder", metavar="DIR", nargs="?", default=".", help="default: the current folder")
 
     command = commands.add("show", show, "list a sweep's runs and total resources; changes nothing", "show train 10")
     _add_sweep_and_seeds(command)

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 def register(commands: parsing.Commands) -> None:
     command = commands.add("list", list_things, "list experiments, templates or manifests", "list", "list manifests")
-    command.add_argument("what", nargs="?", choices=("experiments", "templates", "manifests"), default="experiments")
+    kinds = ("experiments", "templates", "manifests")
+    command.add_argument("what", nargs="?", choices=kinds, default="experiments", help="default: experiments")
 
     command = commands.add("export", export, "write a sweep as a command file", "export tune -o commands/fixed.txt")
     parsing.add_sweep(command)

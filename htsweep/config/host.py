@@ -33,8 +33,12 @@ def _command(value: Any, path: str) -> tuple[str, ...]:
 @dataclass(frozen=True)
 class Host:
     host: str = key(_name, "")
-    host_dir: str = key(line, "")  # as the host is to expand it
+    """A name or `user@name`. `--host`, or the variable `HTSWEEP_HOST`, outranks it; `none` is this machine."""
+    host_dir: str = key(line, "")
+    """The project's folder there, which can use the host's variables, as in `$SCRATCH/train`. By default
+    `~/htsweep-projects/NAME`, by the name that the project had at its first use."""
     ssh: tuple[str, ...] = key(_command, ("ssh",))
+    """The command, as in `ssh -F FILE`."""
 
 
 def of(project: Project) -> Host | None:

@@ -27,10 +27,16 @@ class Metric:
     """What is empty is guessed."""
 
     name: str = key(text, "")
+    """A name from `table --metrics`, the end of one, or a column."""
     file: str = key(text, "")
+    """A path in the run's results, or a pattern as in `.gitignore`. It is read whatever it is called."""
     step: str = key(text, "")
+    """A column, or `row` to count the rows. In an event file, a tag that was logged at the same steps."""
     goal: str = key(choice("max", "min"), "")
+    """`max` or `min`."""
     pattern: str = key(scalar(_pattern, str), "")
+    """A regular expression with the group `value`, and optionally `step`. Each match in stdout is a point; if there is
+    none, each in stderr. With `file`, that is searched instead."""
     place: str = field(default="", compare=False)  # where it was typed, for errors
 
 

@@ -21,9 +21,7 @@ Scope = Literal["build", "project", "batch", "run", "analysis"]
 
 
 def fault(value: object, path: str, problem: str, hint: str = "") -> HtsweepError:
-    return HtsweepError(
-        f"{place(value)}{path} {problem}", hint or "docs/settings.md describes every key, or names the page that does"
-    )
+    return HtsweepError(f"{place(value)}{path} {problem}", hint or "docs/settings.md describes every key")
 
 
 def key(read: Reader, default: Any = None, scope: Scope | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""The settings that make later runs depend on the results of earlier ones. docs/tuning.md describes each key."""
+"""The settings that make later runs depend on the results of earlier ones."""
 
 from __future__ import annotations
 
@@ -16,11 +16,16 @@ KEYS = ("tune", "until_decided")
 class Rules:
     """What every search has. A search is stored with its rules, so `Optional` is spelled out for Python 3.9."""
 
-    for_each: Optional[tuple[str, ...]] = key(listed(text))  # by default a guess
+    for_each: Optional[tuple[str, ...]] = key(listed(text))
+    """A separate search for each value of these parameters; by default the task. `[]` makes one of all."""
     metric: Optional[Metric] = key(read_metric)
+    """As `-m` of `table`; by default the [`metric` setting](#metric)."""
     goal: str = key(choice("max", "min"), "")
+    """`max` or `min`, as `--goal`."""
     score: str = key(text, "final")
-    patience: float = key(duration, 0)  # 0 stands for one that suits the runs
+    """As [`--score`](figures.md#scores)."""
+    patience: float = key(duration, 0)
+    """How long a round waits for its last runs; by default [by the runs' own times](tuning.md#stragglers)."""
     place: str = field(default="", compare=False)  # where it was typed, for errors
 
     def judged_by(self, general: Metric) -> Metric:
@@ -34,17 +39,26 @@ class Rules:
 @dataclass(frozen=True)
 class Tune(Rules):
     seeds: tuple[int, ...] = key(listed(positive), (1, 3, 5))
+    """How many a setting has after each round. They are 0, 1, 2..., or the sweep's own and those after them."""
     keep: tuple[int, ...] = key(listed(positive), ())
+    """How many settings go on after each round but the last. By default an eighth, and then a third of those; at least
+    4, and then 2."""
     confirm: int = key(count, 10)
+    """Fresh seeds for each winner, from 1000 up. They never have a say in choosing."""
     sampler: str = key(choice("optuna"), "")
+    """`optuna`, to have it [draw the settings](tuning.md#drawing-with-optuna)."""
     trials: int = key(positive, 0)
+    """How many it draws for each race; by default 100, and at most 10,000."""
     parallel: int = key(positive, 0)
+    """How many of those are under way at once; by default a quarter."""
 
 
 @dataclass(frozen=True)
 class UntilDecided(Rules):
     between: tuple[str, ...] = key(listed(text), ())
+    """The parameters that say what a method is, as `--until-decided`."""
     max_seeds: int = key(positive, 30)
+    """The most for one method on one task, as `--max-seeds`."""
 
 
 def optional(kind: type[Rules]) -> Reader:

@@ -1,4 +1,4 @@
-"""What htsweep.yaml can say. docs/settings.md describes each key."""
+"""What htsweep.yaml can say. docs/settings.md is made of the texts below the keys."""
 
 from __future__ import annotations
 
@@ -116,8 +116,11 @@ def _input(word: str) -> str:
 @dataclass(frozen=True)
 class Service:
     command: tuple[str, ...] = key(command_words, ())
+    """Its command line, with `{bind}` and `{port}` in it."""
     ready: str = key(matching(r"/[!-~]*", "must be a path such as /health"), "")
+    """An HTTP path that answers once it is ready. Without it, the port must accept a connection."""
     ready_timeout: float = key(duration, 600)
+    """How long it may take to become ready."""
 
 
 def _service(value: Any, path: str) -> Service:
@@ -130,90 +133,162 @@ def _service(value: Any, path: str) -> Service:
 @dataclass(frozen=True)
 class Side:
     commit: str = key(text, "")
+    """Its git revision; by default the sweep's, or else today's code."""
     image: str = key(text, "")
+    """Its container."""
 
 
 @dataclass(frozen=True)
 class Environment:
     requirements: str = key(text, "", scope="build")
+    """What `env build` installs, in place of the first file that it finds. Its ending says which kind it is."""
     python: str = key(matching(r"3\.\d+(\.\d+)?|machine", "must be a version such as 3.12, or `machine`"), "", "build")
+    """A version, which outranks `.python-version`; or `machine`, to install `requirements.txt` for the job's own."""
     extras: tuple[str, ...] = key(listed(text), (), scope="build")
+    """Those of `pyproject.toml` to install."""
     groups: tuple[str, ...] | None = key(listed(text), scope="build")
+    """Dependency groups. By default uv's lock and Poetry get their usual ones, and any other `pyproject.toml` none."""
     cuda: str = key(matching(r"\d+(\.\d+)?", "must be a version such as 12.4"), "", scope="build")
+    """What `environment.yml` is solved for, such as 12.4. Build machines have no GPU, so without it conda chooses
+    packages for the CPU."""
     base_image: str = key(image_name, "", scope="build")
+    """What [`env image`](images.md) builds on; by default `debian:12-slim`."""
     dockerfile: str = key(text, "", scope="build")
+    """Your own, for `env image`; by default the project's `Dockerfile`."""
     packages: str = key(text, "")
+    """Your own `pip install --target` folder, or a tarball of it; by default `staging/packages.tar.gz`. Of this and the
+    last build, the newer is used. `none` uses neither."""
     archive: str = key(text, "")
+    """A relocatable environment with its own `bin/python`, as from conda-pack. It is `env/` in the run's folder."""
     container: str = key(text, "")
+    """[`docker://...`](images.md#tags-and-digests), a `.sif` file, or the URL of one. It needs bash, tar and Python."""
     definition: str = key(text, "")
+    """An Apptainer definition, of which `env build` makes a `.sif` in place of packages."""
     build_memory: float = key(size, 8, scope="build")
+    """The build job's memory."""
     build_disk: float = key(size, 20, scope="build")
+    """The build job's disk."""
     build_cpus: int = key(positive, 2, scope="build")
+    """The build job's cores."""
 
 
 @dataclass(frozen=True)
 class Recovery:
     max_memory: float = key(size, 0)
+    """The ceiling for growth; by default 8 times the request. Above what a machine has, a job waits for ever."""
     max_disk: float = key(size, 0)
+    """The same for disk."""
     releases: int = key(count, 3)
+    """From holds that are not for memory, disk or time, nor by hand."""
     release_delay: float = key(duration, 10)
+    """Before the first of those; each later wait is four times the last, except after a time limit."""
     machine_retries: int = key(count, 3)
+    """Repeats after a machine's fault, counted apart from `retries`."""
     avoid_machine: float = key(duration, 3600)
+    """How long a repeat avoids the machines that it has tried."""
     max_starts: int = key(positive, 50)
+    """Of one job, evictions included."""
     max_checkpoints: int = key(count, 1000)
+    """Of one attempt."""
 
 
 @dataclass(frozen=True)
 class Settings:
     exclude: tuple[str, ...] = key(many(text), (), scope="project")
+    """Patterns, as in `.gitignore`, that are kept out of the [snapshot](environments.md#code)."""
     max_snapshot: float = key(size, 2, scope="project")
+    """The largest snapshot."""
     environment: Environment = key(section(Environment), Environment(), scope="project")
+    """[Python, packages and containers](#environment)."""
     inputs: tuple[str, ...] = key(many(scalar(_input, str)), (), scope="project")
+    """[Files, folders and URLs](environments.md#setup-variables-inputs-and-secrets) that jobs get beside the code."""
     secrets: tuple[str, ...] = key(many(variable), (), scope="project")
+    """Variables that jobs get from your shell, and that are never recorded."""
     commit: str = key(text, "", scope="project")
+    """A git revision to run in place of today's code."""
     sides: dict[str, Side] = key(named(lambda value, path: build(Side, value or {}, path), label), {}, scope="project")
+    """Named [revisions or images to compare](#sides)."""
     tune: Tune | None = key(optional(Tune), scope="project")
+    """[Races the settings](#tune)."""
     until_decided: UntilDecided | None = key(optional(UntilDecided), scope="project")
+    """[Adds seeds until methods can be told apart](#until_decided)."""
 
     backend: str = key(choice(*BACKENDS), "", scope="batch")
+    """[Where runs go](backends.md); by default `condor` where `condor_submit` is on PATH, else `local`."""
     max_parallel: int = key(positive, 0, scope="batch")
+    """Jobs of a batch at once; by default any number, or locally what the cores and memory hold."""
     runs_per_job: int = key(positive, 1, scope="batch")
+    """[Packs short runs](sweeps.md#short-runs)."""
     max_idle: int = key(positive, 1000, scope="batch")
+    """The jobs of a larger batch are made by HTCondor as it goes (late materialization)."""
     scheduler_timeout: float = key(duration, 20, scope="batch")
+    """The wait for a query; three times this for a submission."""
     recovery: Recovery = key(section(Recovery), Recovery(), scope="batch")
+    """[The bounds of automatic restarts](#recovery)."""
     site: str = key(text, "plain", scope="batch")
+    """The [profile](sites.md) in `condor/`."""
     staging: str = key(text, "", scope="batch")
+    """The folder for [large files](sites.md#large-files); by default the profile's."""
     stage_results_above: float = key(size, 0, scope="batch")
+    """A larger tarball of results goes to that folder too."""
     job_length: str = key(matching(r"\w+", "must be one word"), "", scope="batch")
+    """The site's [class of time limit](sites.md#gpus-and-time-limits); by default the shortest that fits `timeout`."""
     submit: dict[str, str] = key(submit_keys, {}, scope="batch")
+    """[Raw keys](sites.md#raw-submit-keys) for HTCondor's submit file."""
     preflight: bool = key(boolean, True, scope="batch")
+    """`false` skips the [checks before a submission](environments.md#checks)."""
     follow_interval: float = key(duration, 60, scope="batch")
-    live_interval: float = key(duration, 30, scope="batch")  # 0 for no reports
+    """Between two looks of the job that sends waiting evaluations and a search's next runs."""
+    live_interval: float = key(duration, 30, scope="batch")
+    """Between two [reports of a running run](running.md#what-it-costs); `off` for none."""
     quota: float = key(size, 0, scope="batch")
+    """[The room for results](space.md#before-you-submit); by default what the disk and the site's tools say."""
 
     seed_args: tuple[str, ...] = key(_words, ("--seed", "{seed}", "--run-id", "{run}"), scope="run")
+    """[Appended to each command](sweeps.md#seeds). In Hydra's style the default is `seed={seed}`."""
     resume_args: tuple[str, ...] = key(_words, (), scope="run")
+    """Appended to the command of a run that [goes on from its own files](running.md#continue)."""
     memory: float = key(size, Resources.memory_gb, scope="run")
+    """For commands that do not give their own; with `-s`, for all."""
     disk: float = key(size, Resources.disk_gb, scope="run")
+    """As `memory`."""
     cpus: int = key(positive, 1, scope="run")
+    """As `memory`."""
     gpus: int = key(count, 0, scope="run")
+    """As `memory`."""
     outputs: tuple[str, ...] | None = key(_patterns, scope="run")
+    """[Paths and patterns that come home](results.md#what-comes-home), besides `results/`."""
     max_outputs: float = key(size, 100 / 1024, scope="run")
+    """How much of a run comes home by itself, without `outputs`."""
     max_log: float = key(size, 8 / 1024, scope="run")
+    """Of a longer [log](results.md#logs), the start and the end are kept."""
     merge_as: str = key(scalar(_folder_template, str), "", scope="run")
+    """[Each run's folder](results.md#collect) under `merged/`."""
     timeout: float = key(duration, 0, scope="run")
+    """Ends all of a run's processes; by default the budget that `harvest --write` stored, else `none`."""
     retries: int = key(count, 0, scope="run")
+    """Repeats of a run whose program crashed."""
     checkpoint_every: float = key(duration, 0, scope="run")
+    """[Restarts a program that saves by itself](failures.md#checkpoints) this often."""
     grace: float = key(duration, 30, scope="run")
+    """Between SIGTERM and SIGKILL, for every process of a run."""
     setup: tuple[str, ...] = key(many(text), (), scope="run")
+    """Lines of bash before each run."""
     env: dict[str, str] = key(named(text, variable), {}, scope="run")
+    """Variables for each run."""
     baseline: float | None = key(scalar(_number, float), scope="run")
+    """A score that `table` shows beside the measured ones; by default what `harvest --write` stored."""
     then: dict[str, tuple[str, ...]] = key(_steps, {}, scope="run")
+    """[Commands that follow](experiments.md#follow-up-steps) the run's own, in the same job."""
     checkpoint: tuple[str, ...] = key(many(text), ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors"), scope="run")
+    """Patterns for the file that [`{checkpoint}`](experiments.md#evaluation) stands for, tried in this order."""
     services: dict[str, Service] = key(named(_service, label), {}, scope="run")
+    """Named [programs that run beside it](#services)."""
     nodes: int = key(positive, 1, scope="run")
+    """[Machines for each run](experiments.md#several-nodes)."""
 
     metric: Metric = key(read_metric, Metric(), scope="analysis")
+    """[What tables, plots and comparisons rest on](#metric); by default a guess."""
 
     typed: dict[str, Any] = field(default_factory=dict)  # the document itself, which is what a batch stores
 

@@ -27,35 +27,61 @@ _SINCE_RELEASE = ("own_python", "default_job_length", "max_gpus", "max_interacti
 @dataclass(frozen=True)
 class Route:
     up_to: float = key(size, math.inf)
+    """The largest packed file that it is for."""
     under: str = key(text, "")
+    """It holds only if `staging` is below this folder."""
     only: str = key(text, "")
+    """It holds only for this kind of file, such as `container`."""
     url: str = key(line, "")
+    """How jobs fetch the file from `staging`, with `{path}` in it. Without one, it travels from the project."""
     requirements: str = key(line, "")
+    """What a machine needs for that."""
 
 
 @dataclass(frozen=True)
 class Site:
     staging: str = key(text, "")
+    """The folder for large files. Variables, `{user}` and `{host}` (the access point's short name) are filled in."""
     transfer: tuple[Route, ...] = key(many(section(Route)), (Route(),))
+    """[Rules for where a file goes](#transfer), of which the first that fits applies."""
     results_url: str = key(line, "file://{path}")
+    """How jobs send large results to `staging`."""
     results_requirements: str = key(line, "")
+    """What a machine needs for that."""
     submit: dict[str, str] = key(submit_keys, {})
+    """Submit keys for every batch."""
     gpu_submit: dict[str, str] = key(submit_keys, {})
+    """Those for batches with GPUs."""
     build_submit: dict[str, str] = key(submit_keys, {})
+    """Those for builds."""
     job_length_key: str = key(line, "")
+    """The submit key that names a GPU job's class."""
     job_lengths: dict[str, float] = key(named(duration, line), {})
+    """Each class's time limit."""
     default_job_length: str = key(line, "")
+    """The class of a job with no `timeout`."""
     cpu_jobs_have_lengths: bool = key(boolean, False)
+    """Whether the classes are for all jobs."""
     max_gpus: dict[str, int] = key(named(positive, line), {})
+    """By class."""
     max_interactive_gpus: float = key(positive, math.inf)
+    """For `shell`."""
     max_jobs: float = key(positive, math.inf)
+    """In one submission."""
     max_runtime: float = key(duration, math.inf)
+    """Of a job that has no class."""
     max_transfer: float = key(size, math.inf)
+    """Of what one job fetches."""
     max_staged_files: float = key(positive, math.inf)
+    """In your staging folder."""
     shortest_job: float = key(duration, 300)
+    """For shorter runs, `submit` suggests packing."""
     wants_container: bool = key(boolean, False)
+    """Whether `submit` warns of jobs that have none."""
     wants_sif: bool = key(boolean, False)
+    """Whether it warns of a container that is no `.sif` file."""
     own_python: bool = key(boolean, False)
+    """Whether `env build` gives even a `requirements.txt` a Python of its own."""
     sections: dict[str, Any] = field(default_factory=dict)  # those that are named after a backend, for it to read
 
     def route(self, what: str, size: int) -> Route:

@@ -53,7 +53,7 @@ def presented(sweeps: Sequence[str], query: Query) -> Dataset:
 def of_one_role(data: Dataset, role: str) -> Dataset:
     """For what cannot show the kinds of a raced sweep's seeds side by side."""
     if len(roles := sorted(data.values(ROLE) - {None})) > 1:
-        log.info(f"-w {ROLE}={' or ='.join(roles)} says which seeds are shown")
+        log.info(f"this shows one kind of the race's seeds; to say which, add -w {ROLE}={' or ='.join(roles)}")
     return seed_roles.only(data, role)
 
 

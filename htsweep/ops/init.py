@@ -16,7 +16,7 @@ IGNORED = ("/results/", "/staging/", ".venv/", "__pycache__/", "/condor/job_pack
 def init(folder: str | Path = ".") -> tuple[list[str], list[str]]:
     """Copy the example project into a folder. Returns the files written, and those kept because they were there."""
     root = Path(folder)
-    for name in ("commands", "results", "staging"):
+    for name in ("commands", "experiments", "results", "staging"):
         (root / name).mkdir(parents=True, exist_ok=True)
     written: list[str] = []
     kept: list[str] = []

@@ -146,8 +146,11 @@ def _numbers(given: Any, path: str, logarithmic: bool, whole: bool) -> Range:
 @dataclass(frozen=True)
 class Random:
     samples: int = key(positive, 10)
+    """How many to draw. More keep the earlier draws, so only the new ones run."""
     seed: int = key(count, 0)
+    """Of the draws."""
     params: dict[str, Range] = key(_ranges, {})
+    """For each, `uniform`, `log_uniform`, `int_uniform` or `int_log_uniform` with both ends, or `choice`."""
 
     def points(self) -> Grid:
         check_size(self.samples, "the random search")
@@ -179,9 +182,13 @@ def _formulas(table: Any, path: str) -> dict[str, Formula]:
 @dataclass(frozen=True)
 class Part:
     base_params: Point = key(_constants, {})
+    """What every configuration has."""
     sweep_params: dict[str, list[Any]] = key(_axes, {})
+    """Lists of values, of which every combination is run."""
     paired: tuple[Grid, ...] = key(many(_paired), ())
+    """Lists whose first values go together, then their second, and so on."""
     random: Random | None = key(section(Random))
+    """[Parameters that are drawn](#random)."""
 
     @property
     def size(self) -> int:

@@ -30,9 +30,13 @@ Sizes = Callable[[Command], Mapping[str, Any]]
 @dataclass(frozen=True)
 class _Source:
     sweep: str = key(text, "")
+    """The sweep whose done runs are taken."""
     manifest: str = key(text, "")
+    """Or just one batch of it, such as `train/2`."""
     where: dict[str, tuple[str, ...]] = key(named(many(text)), {})
+    """Only runs with these values of parameters."""
     resume: bool = key(boolean, False)
+    """Whether a run [goes on from its source's files](experiments.md#fine-tuning-and-training-longer)."""
 
 
 def _source(value: Any, path: str) -> Source:
@@ -46,16 +50,27 @@ def _source(value: Any, path: str) -> Source:
 @dataclass(frozen=True)
 class Description(Part):
     name: str = key(sweep_name, "")
+    """Of the results folder; by default the file's."""
     description: str = key(text, "")
+    """For whoever reads the file."""
     tags: tuple[str, ...] = key(many(text), ())
+    """Words that are kept with each batch."""
     template: str = key(text, "")
+    """A preset in `templates/`, with a command and resources."""
     type: str = key(choice("train", "eval"), "")
+    """`train`, or `eval` for a sweep that must have `sources`."""
     command: tuple[str, ...] = key(command_words, ())
+    """The program, before the parameters."""
     style: str = key(choice(*STYLES), "underscore")
+    """How parameters are [written](sweeps.md#grids): `underscore` (names as typed), `argparse` or `hydra`."""
     sources: tuple[Source, ...] = key(many(_source), ())
+    """[Other runs to start from](#sources)."""
     join: tuple[Part, ...] = key(many(section(Part)), ())
+    """More grids, each with its own `base_params`, `sweep_params`, `paired` and `random`."""
     exclude: tuple[Exclusion, ...] = key(points.exclusions, ())
+    """Configurations to drop, by their values or by `when`, a Jinja template."""
     derived: dict[str, Formula] = key(points.formulas, {})
+    """Parameters that Jinja templates compute from the others."""
 
 
 def presets(project: Project) -> dict[str, Path]:

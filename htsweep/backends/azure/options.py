@@ -29,21 +29,35 @@ _path = matching(r"[\w./-]*", "must be a plain path")
 @dataclass(frozen=True)
 class Options:
     batch_url: str = key(matching(r"https?://[\w.:/-]+", "must be the Batch account's URL"), "")
+    """By default `$AZURE_BATCH_ENDPOINT`."""
     container: str = key(matching(r"[a-z0-9-]{3,63}", "must be a storage container's name"), "")
+    """Of the storage account; by default `$AZURE_STORAGE_CONTAINER`."""
     image: str = key(text, "")
+    """A public one. A `docker://` image under `environment.container`, or a side's, outranks it."""
     region: str = key(text, "")
+    """Only checked, since a Batch account has one region."""
     vm_size: str = key(matching(r"\w+", "must be a size such as Standard_D4s_v3"), "")
+    """By default the smallest that holds the largest run, of the Dsv3 sizes or those of `gpu_model`."""
     gpu_model: str = key(choice("t4", "a100"), "t4")
+    """`t4` or `a100`."""
     num_vcpu: int = key(positive, 1)
+    """The fewest vCPUs."""
     max_nodes: int = key(positive, 10)
+    """A node runs one job at a time."""
     spot: bool = key(boolean, False)
+    """Whether the nodes are spot ones."""
     mounts: dict[str, str] = key(named(_path, matching(r"/[\w./-]+", "must be a plain absolute path")), {})
+    """`{/data: datasets/atari}` shows that prefix of the storage container at `/data`."""
     task_timeout: float = key(duration, 3 * 86400)
+    """The limit on one job."""
     lifetime: float = key(duration, 14 * 86400)
+    """The limit on the whole batch."""
     node_image: str = key(
         matching(r"[\w.-]+/[\w.-]+/[\w.-]+", "must be publisher/offer/sku"), "microsoft-dsvm/ubuntu-hpc/2204"
     )
+    """The nodes' own system."""
     node_agent: str = key(text, "batch.node.ubuntu 22.04")
+    """Batch's agent for that system."""
 
 
 def read(batch: Batch) -> Options:

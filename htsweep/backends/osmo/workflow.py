@@ -32,16 +32,25 @@ exec bash "$launcher" "$jobs" "$job"
 @dataclass(frozen=True)
 class Options:
     image: str = key(matching(r"\S+", "must be an image's name"), "")
+    """A `docker://` image under `environment.container`, or a side's, outranks it."""
     bucket: str = key(
         matching(r"(s3|gs|swift|azure|tos)://[\w./+=:@-]+", "must be a plain URL such as s3://lab/runs"), ""
     )
+    """Where code and results pass through, such as `s3://lab/runs`."""
     pool: str = key(label, "")
+    """By default OSMO's."""
     priority: str = key(choice("high", "normal", "low"), "")
+    """`high`, `normal` or `low`; by default OSMO's."""
     platform: str = key(matching(r"[\w.-]+", "must be a platform's name"), "")
+    """By default OSMO's."""
     max_tasks: int = key(positive, 20)
+    """The pool's limit on tasks in a workflow."""
     exec_timeout: float = key(duration, 86400)
+    """The worker stops a job ten minutes before it (or halfway, if that is later), to upload partial results."""
     queue_timeout: float = key(duration, 2 * 86400)
+    """How long a workflow may wait."""
     credentials: dict[str, dict[str, str]] = key(named(named(label, variable), label), {})
+    """`{NAME: {VARIABLE: KEY}}`, from OSMO's own store, in place of `secrets`."""
 
 
 @dataclass

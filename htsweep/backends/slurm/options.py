@@ -85,18 +85,33 @@ def _raw(table: Any, path: str) -> Raw:
 @dataclass(frozen=True)
 class Options:
     partition: str = key(_name, "")
+    """For all jobs; by default Slurm's, or `$SBATCH_PARTITION`."""
     account: str = key(_name, "")
+    """As `partition`."""
     qos: str = key(_name, "")
+    """As `partition`."""
     time: float = key(scalar(time_limit, time_limit), 0)
+    """A job's [limit](slurm.md#time-limits): `30m`, `12h`, `12:00:00` or `2-00:00:00`. `60` and `12:00` are refused,
+    since people mean them in two ways."""
     options: Raw = key(_raw, {})
+    """Further options of `sbatch` for runs: a line, a list of lines, or `{constraint: avx2, exclusive: true}`."""
     gpu_partition: str = key(_name, "")
+    """For runs that ask for GPUs."""
     gpu_type: str = key(_name, "")
+    """They get `--gres=gpu:TYPE:N`."""
     gpu_options: Raw = key(_raw, {})
+    """As `options`, for runs with GPUs alone. A `gres` or `gpus...` here replaces ours."""
     wake_options: Raw = key(_raw, {})
+    """As `options`, for the [job that wakes htsweep](slurm.md#while-you-are-logged-out), which gets no others."""
     scratch: str = key(matching(r"([/$].*)?", "must be an absolute path, or start with a $VARIABLE"), "")
+    """The node's own disk, where a run works; by default `$SLURM_TMPDIR`, else `$TMPDIR`, else `/tmp`. Variables are
+    the node's. It is made if need be; where it cannot be, that is the node's fault."""
     apptainer: str = key(line, "apptainer")
+    """The program that runs containers, such as `singularity`."""
     memory_as: str = key(choice("node", "cpu", "none"), "node")
+    """For sites that refuse `--mem`: `cpu` asks with `--mem-per-cpu`, and `none` not at all."""
     max_array: int = key(positive, 0)
+    """The most jobs in an array; by default the cluster's `MaxArraySize`."""
 
     @property
     def placement(self) -> Raw:
