@@ -302,3 +302,23 @@ def test_a_hold_by_hand_stays_and_a_released_job_runs(pool):
     assert "1 held: waiting for data" in pool.cli("status", "s")
     until(lambda: "out of 1" in pool.cli("logs", "s", 1, status=None))
     assert "err of 1" in pool.stdout
+
+
+def test_a_packed_job_that_goes_on_at_a_bad_machine_is_tried_at_another(pool):
+    tally = pool.outside / "tally"
+    pool.write(
+        "fate.sh",
+        f"""
+        echo $HTSWEEP_RUN >> {tally}
+        case $HTSWEEP_RUN:$(grep -cx $HTSWEEP_RUN {tally}) in
+            1:1) sleep 300 ;;
+            1:2 | 2:1) kill -ILL $$ ;;
+        esac
+        """,
+    )
+    pool.sweep("bash fate.sh")
+    pool.cli("submit", "s", 3, "--runs-per-job", 3)
+    until(lambda: tally.exists() and pool.tallied() == [0, 1])
+    pool.condor("condor_vacate_job", pool.job(0))
+    pool.cli("status", "s", "--wait")
+    assert pool.tallied() == [0, 1, 1, 1, 2, 2]

@@ -73,8 +73,7 @@ def execute(worker: Worker, runs: list[RunSpec]) -> int:
             return EXIT_CHECKPOINT
     if len(state.statuses) == 1:
         return state.statuses[0]
-    # A repeat of a packed job would do its finished runs twice, so it asks for one only if none got anywhere.
-    return EXIT_TRY_ELSEWHERE if set(state.statuses) <= MACHINE_FAULTS else int(any(state.statuses))
+    return EXIT_TRY_ELSEWHERE if state.met_a_bad_machine else int(any(state.statuses))
 
 
 def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
@@ -92,6 +91,7 @@ def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
     if len(at_home) > len(state.statuses):
         state = JobState()
         state.statuses = at_home
+    state.at_home = len(at_home)
     if state.progress is None:
         worker.sandbox.vacate()
     return state
@@ -101,7 +101,7 @@ def _ended_for_good(worker: Worker, runs: list[RunSpec], state: JobState, status
     """Whether a packed job is done with the run that gave this status, while the job may go on or start again."""
     if len(runs) == 1 or status == EXIT_CHECKPOINT:
         return False
-    if set(state.statuses) <= MACHINE_FAULTS:  # so far the whole job would be repeated
+    if state.met_a_bad_machine:  # so far the job would be repeated
         return False
     if worker.alarm.stopping:  # it may be the stop that ended the run
         return status not in MACHINE_FAULTS
