@@ -1,5 +1,6 @@
 """What `collect` does about attempts and settings that have changed since it last ran."""
 
+import os
 import shutil
 from dataclasses import replace
 
@@ -89,5 +90,7 @@ def test_a_merge_as_of_one_submission_holds_for_its_runs_unless_the_sweep_has_it
 def test_what_a_killed_collect_had_unpacked_does_not_stay(local):
     local.sweep("t.py")
     left = local.write("results/s/records/.collect-abc/0", "half of a model")
+    os.utime(left.parent, (0, 0))
+    in_use = local.write("results/s/records/.collect-def/0", "where the file system has no locks")
     local.cli("submit", "s")
-    assert local.merged(0) and not left.parent.exists()
+    assert local.merged(0) and not left.parent.exists() and in_use.exists()

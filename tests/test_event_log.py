@@ -378,3 +378,17 @@ def test_a_later_command_goes_on_from_the_bookmark_to_the_same_end(tmp_path, nam
     assert EventLog(path, bookmark).cluster == whole.cluster
     path.write_text("".join(events(name)).replace(":", "."))
     assert everything(EventLog(path, bookmark)) == everything(replay(tmp_path, []))
+
+
+def test_damage_that_passes_is_not_kept_by_the_bookmark(tmp_path, monkeypatch):
+    """A client of NFS can see zeros where another machine is appending."""
+    monkeypatch.setattr("htsweep.backends.condor.events._WORTH_A_MARK", 0)
+    path, bookmark, whole = tmp_path / "followed.log", tmp_path / "bookmark.json", events("checkpoint")
+    path.write_text("\0" * 20 + "".join(whole)[20:])
+    log = EventLog(path, bookmark)
+    log.catch_up()
+    log.mark()
+    path.write_text("".join(whole))
+    log = EventLog(path, bookmark)
+    log.catch_up()
+    assert everything(log) == everything(replay(tmp_path, whole))

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,10 @@ from written import inside
 
 import htsweep
 from htsweep.cli import main
+from htsweep.config.project import Project
 from htsweep.engine import resting, tracker
 from htsweep.store import tarballs
+from htsweep.store.folder import Store
 
 pytestmark = pytest.mark.slow
 RUNS = 6
@@ -139,3 +142,20 @@ def test_of_a_live_sweep_only_the_runs_that_have_ended_since_are_read(local, sta
     assert "5 done" in status("live") and not of_runs(status.touched)
     gates[1].touch()
     sending.communicate()
+
+
+def test_a_wait_does_not_undo_a_collected_run_whose_tarball_was_written_over(local, status):
+    (local.results() / "results_3.tar.gz").write_text("no")
+    assert "(6 done)" in status("s", "--wait") and "3" in local.files()
+
+
+def test_a_search_decides_from_no_glance(local, status):
+    tarball = local.results() / "results_3.tar.gz"
+    tarball.write_bytes(bytes(tarball.stat().st_size))
+    shutil.rmtree(local.results() / "merged")
+    store = Store.of(Project(local.root), "s")
+    (plain,) = store.batches()
+    assert "(6 done)" in status("s")
+    store.claim(replace(plain, number=2, token="0" * 16, runs=(), jobs=[()], waits=True, backend="attended"))
+    (survey,) = tracker.Tracker([store], glance=True).look(ask=False)
+    assert survey.searching and [item.run.number for item in survey.runs.values() if item.state == "failed"] == [3]

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from htsweep.engine.status import Status
 from htsweep.progress import bar
 from htsweep.states import RunStatus
 from htsweep.store.batch import holders
+from htsweep.store.folder import Store
 from htsweep.store.merged import Entry, Ledger
 from htsweep.store.merger import Merger
 from htsweep.store.tarballs import Verdicts
@@ -19,6 +22,7 @@ from htsweep.sweeps import layout
 from htsweep.values import LIVE
 
 SCRATCH = ".collect-"
+ABANDONED = 86400  # seconds
 
 
 @dataclass
@@ -91,14 +95,12 @@ def _fill(merger: Merger, lacking: list[RunStatus], template: str, result: Colle
     store, verdicts = merger.ledger.store, Verdicts(merger.ledger.store)
     held = set(merger.ledger.entries) if store.merged.is_dir() else set()
     store.merged.mkdir(exist_ok=True)
-    for left in store.records.glob(f"{SCRATCH}*"):  # by one that was killed, since collects take turns
-        shutil.rmtree(left, ignore_errors=True)
+    _clear_scratch(store)
     try:
         with tempfile.TemporaryDirectory(dir=store.records, prefix=SCRATCH) as scratch:
             for item in bar(lacking, what="collecting"):
                 assert item.batch
                 try:
-                    _look_closely(verdicts, item)
                     _fill_one(merger, item, template, scratch, result)
                     if item.run.number not in held:
                         result.new += 1
@@ -110,12 +112,12 @@ def _fill(merger: Merger, lacking: list[RunStatus], template: str, result: Colle
         merger.ledger.save()
 
 
-def _look_closely(verdicts: Verdicts, item: RunStatus) -> None:
-    """A wait has only glanced at the tarballs of a large sweep."""
-    assert item.batch and item.outcome
-    problem = verdicts.problem(item.run.number, item.outcome["tarball_bytes"], item.batch)
-    if problem and not item.only_merged:
-        raise Unreadable(problem)
+def _clear_scratch(store: Store) -> None:
+    """Of collects that were killed. Where the file system has no locks, a young one may be in use."""
+    for folder in store.records.glob(f"{SCRATCH}*"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > ABANDONED:
+                shutil.rmtree(folder)
 
 
 def _fill_one(merger: Merger, item: RunStatus, template: str, scratch: str, result: Collected) -> None:

@@ -17,7 +17,7 @@ from htsweep.engine import packed
 from htsweep.files import drafting
 from htsweep.states import RunStatus, is_superseded, judge
 from htsweep.store import digests, owner, records
-from htsweep.store.batch import Batch, holders
+from htsweep.store.batch import Batch, holders, last_search
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.store.tarballs import MANY, MISSING, OF_AN_EARLIER_START, Glance, Verdicts
@@ -41,11 +41,12 @@ class Survey:
     stalled: list[Batch] = field(default_factory=list)  # their waiting runs were due, and could not be sent
     search: Batch | None = None  # the last of its batches that is one
     searching: bool = False  # whether that goes on
+    glanced: bool = False  # its tarballs were not all looked at, so nothing may be decided by it
 
 
 @dataclass
-class Read:
-    """A batch's cache: the outcomes that are final and, once all its jobs have ended, the scheduler's last word."""
+class BatchCache:
+    """The outcomes that are final and, once all its jobs have ended, the scheduler's last word."""
 
     outcomes: dict[int, Outcome]
     others: Optional[Observation] = None
@@ -56,7 +57,7 @@ class Tracker:
     """Looks at sweeps, as often as wanted, reading only what is new. It sends nothing.
 
     With `write` it keeps the books: it fills caches, voids batches that never arrived, and links staged results.
-    With `glance` it does not look closely at each tarball of a large sweep; that is for commands that only report.
+    With `glance` it does not look closely at each tarball of a large sweep, unless a search is to go by them.
     """
 
     def __init__(self, stores: Iterable[Store], write: bool = True, glance: bool = False) -> None:
@@ -129,12 +130,12 @@ class Tracker:
                 # A failure may be an earlier start's, where the last one's outcome is slow to show on a shared disk.
                 final = {run: outcome for run, outcome in self._outcomes[batch].items() if not outcome["failure"]}
                 if len(final) > self._saved[batch]:
-                    records.write_cache(survey.store.cache(batch.token), Read(final))
+                    records.write_cache(survey.store.cache(batch.token), BatchCache(final))
                     self._saved[batch] = len(final)
 
     def _recall(self, store: Store, batch: Batch) -> bool:
         if batch not in self._outcomes:
-            cache = records.read_cache(store.cache(batch.token), Read) or Read({})
+            cache = records.read_cache(store.cache(batch.token), BatchCache) or BatchCache({})
             self._outcomes[batch], self._saved[batch] = cache.outcomes, len(cache.outcomes)
             if cache.others:
                 self._settled[batch] = View(cache.others, cache.jobs)
@@ -144,7 +145,8 @@ class Tracker:
         if batch not in self._settled and not view.notes and not view.live(batch):
             self._settled[batch] = View(view.others, view.jobs)
             if self.write:
-                records.write_cache(store.cache(batch.token), Read(self._outcomes[batch], view.others, view.jobs))
+                cache = BatchCache(self._outcomes[batch], view.others, view.jobs)
+                records.write_cache(store.cache(batch.token), cache)
 
     def _keep_last_words(self, batch: Batch, items: list[RunStatus]) -> None:
         for item in items:
@@ -164,7 +166,9 @@ class Tracker:
                     store.void(batch)
         if store not in self._verdicts:
             self._verdicts[store] = Verdicts(store)
-        judging = _Judging(self, store, self._verdicts[store], holders(survey.batches))
+        current, search = holders(survey.batches), last_search(survey.batches)
+        survey.glanced = self.glance and len(current) > MANY and not (search and not search.ending())
+        judging = _Judging(self, survey, self._verdicts[store], current)
         for batch in survey.batches:
             view = views[batch]
             survey.notes += [note for note in view.notes if note not in survey.notes]
@@ -182,10 +186,10 @@ class Tracker:
 class _Judging:
     """One pass over a sweep's batches, in their order."""
 
-    def __init__(self, tracker: Tracker, store: Store, verdicts: Verdicts, current: Mapping[int, Batch]) -> None:
-        self.tracker, self.store, self.verdicts, self.current = tracker, store, verdicts, current
-        self.ledger = Ledger(store)
-        self.glance = Glance(verdicts) if tracker.glance and len(current) > MANY else None
+    def __init__(self, tracker: Tracker, survey: Survey, verdicts: Verdicts, current: Mapping[int, Batch]) -> None:
+        self.tracker, self.store, self.verdicts, self.current = tracker, survey.store, verdicts, current
+        self.ledger = Ledger(survey.store)
+        self.glance = Glance(verdicts) if survey.glanced else None
         self.attempts: dict[int, int] = {}
         self.elsewhere: dict[str, _Current] = {}  # of the sweeps that inputs come from
 

@@ -34,7 +34,7 @@ class Wait:
         With a `beat`, it also gives them after so many seconds without a change.
         What may keep it waiting for ever is logged when it is first seen.
         """
-        self.tracker.glance = True
+        self.tracker.glance = True  # whoever made it, such as `submit`, has decided what it had to
         ask, last = True, None
         told: set[tuple[str, str]] = set()
         news = given = time.monotonic()
@@ -59,11 +59,16 @@ class Wait:
 
     def collect(self, surveys: list[Survey]) -> tuple[list[Status], list[collecting.Collected]]:
         """Merge what is done. Returns how the sweeps stand then, for that may show a tarball to be damaged."""
+        if any(survey.glanced for survey in surveys):
+            surveys = self._afresh()
         found = list(map(describe.whole, surveys))
         merged = list(map(collecting.merge, found))
         if any(result.problems for result in merged):
-            found = list(map(describe.whole, catch_up(Tracker(self.tracker.stores))))
+            found = list(map(describe.whole, self._afresh()))
         return found, merged
+
+    def _afresh(self) -> list[Survey]:
+        return catch_up(Tracker(self.tracker.stores))
 
 
 def _tell_obstacles(survey: Survey, told: set[tuple[str, str]]) -> None:

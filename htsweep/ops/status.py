@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from htsweep.config.project import Project
 from htsweep.engine import describe, peeking
 from htsweep.engine.advance import advance
@@ -25,24 +23,16 @@ def status(sweep: str | None, *, manifest: str | None = None, project: Where = N
     return describe.whole(peeking.looked_into(tracker, survey)).only(target.part)
 
 
-def overview(*, project: Where = None) -> list[Status]:
-    """The same of every sweep. The scheduler is asked once for all."""
-    return _of_sweeps(Store.every(Project.find(project)))
-
-
 def summaries(*, project: Where = None) -> list[Summary]:
-    """As `overview`, in brief, and with no look at the sweeps that are as they were."""
+    """The same of every sweep, in brief. The scheduler is asked once for all, and those at rest are not looked at."""
     stores = Store.every(Project.find(project))
     answers = {store.name: Answer(store.project, store.name, "summary") for store in stores}
     known = {name: Summary(*kept) for name, answer in answers.items() if (kept := answer.recall())}
-    for found in _of_sweeps(store for store in stores if store.name not in known):
+    tracker = Tracker([store for store in stores if store.name not in known], glance=True)
+    for found in map(describe.whole, advance(tracker)):
         known[found.sweep] = summary(found)
         answers[found.sweep].keep(found, known[found.sweep])
     return [known[store.name] for store in stores]
-
-
-def _of_sweeps(stores: Iterable[Store]) -> list[Status]:
-    return list(map(describe.whole, advance(Tracker(stores, glance=True))))
 
 
 def wait(sweep: str | None, *, manifest: str | None = None, project: Where = None) -> Wait:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import IO, cast
 
-SMALL = 16384  # bytes, which cannot unpack to more than 17 MB
+AT_ONCE = 16384  # bytes, which cannot unpack to more than 17 MB
 
 
 def open_gzip(path: str) -> IO[bytes]:
@@ -18,8 +18,8 @@ def if_small(path: str) -> bytes | None:
     from isal import igzip
 
     with open(path, "rb", buffering=0) as stream:
-        start = stream.read(SMALL)
-    return igzip.decompress(start) if len(start) < SMALL else None
+        start = stream.read(AT_ONCE)
+    return igzip.decompress(start) if len(start) < AT_ONCE else None
 
 
 def gzip_errors() -> tuple[type[Exception], ...]:

@@ -69,9 +69,10 @@ class EventLog(Replayed):
         self._reader = Reader(path, kept.offset)
 
     def mark(self) -> None:
-        """Move the bookmark, once that saves more than it costs."""
+        """Move the bookmark, once that saves more than it costs. Never past damage, which on NFS may pass."""
         offset = self._reader.offset
-        if self._bookmark and offset - self._marked > max(_WORTH_A_MARK, _A_JOB_COSTS * len(self.jobs)):
+        is_worth_it = offset - self._marked > max(_WORTH_A_MARK, _A_JOB_COSTS * len(self.jobs))
+        if self._bookmark and is_worth_it and not self.damaged:
             replayed = Replayed(**{one.name: getattr(self, one.name) for one in fields(Replayed)})
             records.write_cache(self._bookmark, Bookmark(offset, self._reader.last_read(), replayed))
             self._marked = offset
