@@ -18,7 +18,7 @@ demo: $(VENV)/.train  ## a small real sweep, on this machine
 	$(BIN)/python generate_commands.py
 	./submit.sh demo 5 --backend local
 	$(BIN)/htsweep table demo
-	$(BIN)/htsweep plot demo --size 7x2.8
+	$(BIN)/htsweep plot demo --size 7x2.8  # docs/demo.png is a copy of this figure
 
 test: $(VENV)/.train $(VENV)/.test $(VENV)/.azure  ## every test, on a real pool and the other rigs where they can be had
 	tests/rigs install $(VENV)/rigs

@@ -29,9 +29,11 @@ def differences(page, lab):
 
 @pytest.mark.slow
 @pytest.mark.pool
-def test_the_tutorial_and_the_pages_that_go_on_from_it_print_what_they_show(tmp_path):
+@pytest.mark.heavy
+def test_the_tutorial_and_the_pages_that_go_on_from_it_print_what_they_show(tmp_path, request):
     def project(name):
         lab = Lab(tmp_path / name / "cliff-paper", "condor")
+        request.addfinalizer(lab.close)
         shutil.rmtree(lab.root)
         return lab
 
@@ -46,7 +48,6 @@ def test_the_tutorial_and_the_pages_that_go_on_from_it_print_what_they_show(tmp_
         lab = project(page.stem)
         shutil.copytree(first.root, lab.root, symlinks=True)
         wrong += differences(page, lab)
-        lab.close()
     assert pages and not wrong, "\n".join(wrong)
 
 

@@ -15,14 +15,15 @@ from .researcher import SEEDS, SWEEPS, Researcher
 from .storm import Storm, condor
 
 MAX_MEGABYTES = 2000
-DONE_IN_THE_STORM, MAX_ROUNDS = 900, 40
+RUNS, DONE_IN_THE_STORM, MAX_ROUNDS = 1000, 900, 40
 CALM_SUBMISSIONS, CALM_SECONDS = 3, 1200  # after the storm, at most
 MUST_HAPPEN = [
-    "evicted",
+    "evictions",
     "held for memory",
     "met the bad machine",
     "saved a checkpoint",
     "scheduler restarts",
+    "scheduler kills",
     "stopped by the full disk",
     "killed commands",
     "racing commands",
@@ -62,6 +63,8 @@ def weather(researcher, storm):
         print(f"round {number}: {len(researcher.done)} runs done", flush=True)
         if researcher.seeds == SEEDS and len(researcher.done) >= DONE_IN_THE_STORM:
             break
+    else:
+        raise SystemExit(f"the sweeps are stuck: {researcher.said[-3:]}")
     storm.counts["runs done during the storm"] = len(researcher.done)
     storm.free_the_disk()
     while not all(researcher.run(*researcher.submission(sweep)) for sweep in SWEEPS):
@@ -93,6 +96,8 @@ def main(folder, seed):
     counts = evidence.counts + storm.counts
     counts.update(f"failed once, as {why[:90]}" for why in researcher.failed.values())
     faults += [f"the storm never had this: {what}" for what in MUST_HAPPEN if not counts[what]]
+    if len(researcher.done) < RUNS:
+        faults.append(f"there were fewer than {RUNS:,} runs")
     if peak.megabytes > MAX_MEGABYTES:
         faults.append("it took too much memory")
     minutes = (time.monotonic() - began) / 60

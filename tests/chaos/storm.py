@@ -26,10 +26,11 @@ class Storm:
         self.full_until = 0
 
     def round(self, number):
-        """One more seed for each configuration, and a score of faults. The two that stop the whole pool take turns."""
+        """One more seed for each configuration, and a score of faults. Those that stop the whole pool take turns."""
         self.researcher.seeds = min(self.researcher.seeds + 1, SEEDS)
         faults = [*8 * [self.evict], *8 * [self.kill_a_command], *4 * [self.race_commands]]
-        faults += [self.hang_up, self.fill_the_disk if number % 2 else self._trouble_for_the_scheduler()]
+        in_turn = [self.restart_scheduler, self.fill_the_disk, self.kill_scheduler, self.fill_the_disk]
+        faults += [self.hang_up, in_turn[number % len(in_turn)]]
         self.random.shuffle(faults)
         for count, fault in enumerate(faults):
             fault()
@@ -42,7 +43,8 @@ class Storm:
     def evict(self):
         share, how = self.random.random(), self.random.choice([[], ["-fast"]])
         if running := condor("condor_q", "-run", "-af:j", "JobStatus").split()[::2]:
-            condor("condor_vacate_job", *how, running[int(share * len(running))])
+            job = running[int(share * len(running))]
+            self.counts["evictions"] += "vacated" in condor("condor_vacate_job", *how, job)
 
     def restart_scheduler(self):
         self.counts["scheduler restarts"] += "Sent" in condor("condor_restart", "-fast", "-daemon", "schedd")
@@ -55,7 +57,7 @@ class Storm:
         with contextlib.suppress(OSError):
             if Path(f"/proc/{pid}/comm").read_text() == "condor_schedd\n":
                 os.kill(pid, signal.SIGKILL)
-                self.counts["scheduler restarts"] += 1
+                self.counts["scheduler kills"] += 1
 
     def fill_the_disk(self):
         room = os.statvfs(self.ballast.parent)
@@ -77,7 +79,8 @@ class Storm:
         self.researcher.finish(command)
 
     def kill_a_command(self):
-        command = self._start(self._words(self.random.choice(SWEEPS)))
+        sweep = self.random.choice(SWEEPS)
+        command = self._start(["status", sweep, "--wait"] if self.random.random() < 0.15 else self._words(sweep))
         try:
             command.wait(self.random.uniform(0.15, 1))
         except subprocess.TimeoutExpired:
@@ -90,12 +93,11 @@ class Storm:
     def race_commands(self):
         sweep = self.random.choice(SWEEPS)
         words = [self.researcher.submission(sweep), self.researcher.submission(sweep), self._words(sweep)]
-        for command in list(map(self._start, words)):
+        commands = list(map(self._start, words))
+        if all(command.poll() is None for command in commands):
+            self.counts["racing commands"] += len(commands)
+        for command in commands:
             self.researcher.finish(command)
-        self.counts["racing commands"] += len(words)
-
-    def _trouble_for_the_scheduler(self):
-        return self.random.choice([self.restart_scheduler, self.kill_scheduler])
 
     def _words(self, sweep):
         others = [[name, sweep] for name in ("status", "collect", "retry", "table")]

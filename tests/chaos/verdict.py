@@ -22,16 +22,23 @@ class Evidence:
         self.interrupted = defaultdict(list)  # when, by job
         self.counts = Counter(entry["what"] for entries in self.entries.values() for entry in entries)
         for kind, cluster, process, when, text in EVENT.findall(pool_log.read_text()):
-            if kind in INTERRUPTIONS:
+            if kind in INTERRUPTIONS and not _is_a_needless_repeat(text):
                 job = f"{int(cluster)}.{int(process)}"
                 self.interrupted[job].append(time.mktime(time.strptime(when, "%Y-%m-%d %H:%M:%S")))
-                self.counts[_cause(kind, text)] += "requeued" not in text
+                self.counts[_cause(kind, text)] += 1
 
     def finishes(self, run):
         return [entry for entry in self.entries[run] if entry["what"] == "finished"]
 
 
+def _is_a_needless_repeat(text):
+    """Only a bad machine is a reason to put a job back that ended by itself."""
+    return "requeued" in text and not re.search(r"return value (132|213)\)", text)
+
+
 def _cause(kind, text):
+    if "requeued" in text:
+        return "sent to another machine"
     if "No space" in text:
         return "stopped by the full disk"
     return "held for memory" if kind == "012" and "memory" in text else INTERRUPTIONS[kind]
