@@ -119,7 +119,7 @@ def collect(folder: Path, results: Results, repeats: int) -> None:
         results.add("first `collect` of 2,000 tarballs / shell loop", project.time("htsweep collect s"), loop, 0.08)
         results.add("the same again, with nothing to do", project.time("htsweep collect s"), loop)
         results.add(
-            "the floor, `cat *.gz \\| tar xzi` / shell loop",
+            "the floor, one `tar xzi` for all / shell loop",
             project.time("cat results/s/*.gz | tar xzi -C floor"),
             loop,
         )

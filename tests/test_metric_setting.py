@@ -256,3 +256,8 @@ def test_what_was_printed_on_both_sides_of_a_checkpoint_is_one_curve(lab):
     lab.settings(PATTERN)
     lab.cli("submit", "s", "--wait")
     assert htsweep.curves("s", project=lab.root)[["step", "value"]].values.tolist() == [[1, 5], [2, 7]]
+
+
+def test_a_plot_of_one_value_a_run_says_that_it_has_no_curves(tmp_path):
+    sweep = Written(tmp_path, {"a.json": '{"accuracy": 0.5}'}, {"a.json": '{"accuracy": 0.6}'})
+    assert "each run has only one value" in sweep.cli("plot", "-o", tmp_path / "a.png")

@@ -421,3 +421,10 @@ def test_seeds_are_added_until_compare_has_its_verdict(lab):
     assert "nothing to submit" in lab.cli("submit", "s")
     lab.cli("submit", "s", "7,", "--wait")
     assert "4 done runs of seeds or commands that the test did not ask for" in lab.said("compare", "s")
+
+
+@pytest.mark.slow
+def test_a_finished_search_with_added_settings_is_to_be_submitted_before_its_best_is_asked(local):
+    assert "next: htsweep best s" in described(local).cli("submit", "s")
+    said = described(local, xs=range(1, 7)).cli("status", "s")
+    assert "next: htsweep submit s" in said and "htsweep best" not in said

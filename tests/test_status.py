@@ -134,3 +134,9 @@ def test_unknown_settings_name_their_line(local):
     local.sweep("t.py")
     said = local.cli("submit", "s", status=2)
     assert "htsweep.yaml:3: recovery.max_memroy" in said and "'max_memory'" in said
+
+
+def test_after_a_failed_trial_the_screen_blames_no_seed_and_counts_what_submit_sends(local):
+    local.sweep("t.py --exit 3 --n 1", "t.py --exit 3 --n 2")
+    said = local.said("submit", "s", 3, "--limit", 2, status=1)
+    assert "in common: seed" not in said and "sends the 4 new or cancelled runs, and the 2 failed" in said

@@ -67,5 +67,7 @@ def progress(status: Status, found: Standing, everything: bool) -> Iterator[str]
         yield from screen.note(doubt)
     if going and found.state != "live":
         yield f"`{status.resubmission}` takes it up again"
+    elif not going and any(item.state == "new" for item in status.unsent):
+        yield f"next: {status.resubmission}  # for the settings that have been added"
     elif not going:
         yield f"next: htsweep {'best' if found.search.tune else 'compare'} {shlex.quote(status.sweep)}"

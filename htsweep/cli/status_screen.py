@@ -81,7 +81,9 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
         yield from progress_screen.alarms(status)
     yield from _causes(status, everything)
     if unsent := status.unsent:
-        yield f"\n`{status.resubmission}` sends the {units.plural(len(unsent), 'new or cancelled run')}"
+        failed = sum(item.state == "failed" and item.run.number not in status.unplanned for item in status.runs)
+        also = f", and the {failed:,} failed" if failed else ""
+        yield f"\n`{status.resubmission}` sends the {units.plural(len(unsent), 'new or cancelled run')}{also}"
     if begun := [item for item in status.runs if item.state == "cancelled" and item.has_files]:
         yield f"`htsweep retry {shlex.quote(status.sweep)} --resume` takes up the {len(begun):,} that had begun"
     unplanned = (item for item in status.runs if item.run.number in status.unplanned)

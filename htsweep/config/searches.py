@@ -19,7 +19,7 @@ class Rules:
     for_each: Optional[tuple[str, ...]] = key(listed(text))
     """A separate search for each value of these parameters; by default the task. `[]` makes one of all."""
     metric: Optional[Metric] = key(read_metric)
-    """As `-m` of `table`; by default the [`metric` setting](#metric)."""
+    """A name, or the keys of the [`metric` setting](#metric); by default that setting."""
     goal: str = key(choice("max", "min"), "")
     """`max` or `min`, as `--goal`."""
     score: str = key(text, "final")

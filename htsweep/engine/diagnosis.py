@@ -104,7 +104,8 @@ def _shared(status: Status, runs: list[RunStatus]) -> list[str]:
 
 def _shared_seed(status: Status, runs: list[RunStatus]) -> str:
     seed = runs[0].run.seed
-    if all(item.run.seed == seed for item in runs) and any(item.run.seed != seed for item in status.runs):
+    sent = (item for item in status.runs if item.batch)
+    if all(item.run.seed == seed for item in runs) and any(item.run.seed != seed for item in sent):
         return f"seed={seed}"
     return ""
 

@@ -46,7 +46,7 @@ def notes(runs: Sequence[RunStatus], settings: Settings, file: str) -> Iterator[
     home = sorted(set(_fewer({name for names in gathered for name in names}).values()))
     if gathered:
         count = plural(len(gathered), "run")
-        yield f"results/ was empty, so what {count} made came home by itself: {_listed(home)}"
+        yield f"the runs' own results/ was empty, so what {count} made came home by itself: {_listed(home)}"
     rows = [row for item in runs for row in left(item)]
     yield from _mishaps(rows)
     if unknown := [row for row in rows if row.why not in _WHY and not _accepted(row, settings)]:

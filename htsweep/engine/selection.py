@@ -14,7 +14,7 @@ from htsweep.engine import bundles, datasets, labels
 from htsweep.engine.query import Query
 from htsweep.engine.status import run_filter
 from htsweep.errors import HtsweepError, suggest
-from htsweep.names import CHOOSING, ROLE
+from htsweep.names import CHOOSING
 from htsweep.progress import log
 from htsweep.results import joining, methods, seed_roles
 from htsweep.results.dataset import Dataset
@@ -48,13 +48,6 @@ def presented(sweeps: Sequence[str], query: Query) -> Dataset:
         data = data.on_a_scale(scale)
     _check_the_step(data)
     return data
-
-
-def of_one_role(data: Dataset, role: str) -> Dataset:
-    """For what cannot show the kinds of a raced sweep's seeds side by side."""
-    if len(roles := sorted(data.values(ROLE) - {None})) > 1:
-        log.info(f"this shows one kind of the race's seeds; to say which, add -w {ROLE}={' or ='.join(roles)}")
-    return seed_roles.only(data, role)
 
 
 def _project_for(sweeps: Sequence[str], query: Query) -> Project:

@@ -13,10 +13,10 @@ from htsweep.engine import output as handing
 from htsweep.engine.query import Name, Names, Query, QueryOptions
 from htsweep.engine.searches import standing, verdicts
 from htsweep.engine.searches.standing import Standing
-from htsweep.engine.selection import matching, no_run_has, of_one_role, presented
+from htsweep.engine.selection import matching, no_run_has, presented
 from htsweep.errors import HtsweepError
 from htsweep.names import CHOOSING, CONFIRMING
-from htsweep.results import joining, league, methods
+from htsweep.results import joining, league, methods, seed_roles
 from htsweep.results.dataset import Dataset
 from htsweep.results.league import Method
 from htsweep.results.runs import SWEEP, group, varying_within
@@ -44,7 +44,7 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     is_sequential = len(sweeps) == 1 and any(record.sequential for record in data.records)
     if is_sequential and (decided := _as_decided(data, sweeps[0], query, filters)):
         return decided
-    data = of_one_role(data, _role(data, filters))
+    data = seed_roles.only(data, _role(data, filters))
     if filters[1:]:
         return _of_filters(data, filters)
     by = [SWEEP] if sweeps[1:] and _share_a_task(data) else _contrast(data)

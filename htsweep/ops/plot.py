@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from matplotlib.figure import Figure
 
 from htsweep.engine.query import Name, Names, QueryOptions, split
-from htsweep.engine.selection import destination, of_one_role, presented
+from htsweep.engine.selection import destination, presented
 from htsweep.errors import HtsweepError
 from htsweep.files import drafting
 from htsweep.names import CHOOSING, CONFIRMING
 from htsweep.progress import log
-from htsweep.results import notes
+from htsweep.results import notes, seed_roles
 from htsweep.results.figures import canvas, kinds, layout
 from htsweep.results.figures.look import Look
 from htsweep.results.figures.plot import Plot
@@ -78,8 +78,10 @@ def drawn(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> 
         raise HtsweepError("`size` and `columns` do not apply to axes of your own", "leave them out")
     if look.kind != "curves":
         query = query.of_scores_alone(f"--kind {look.kind}")
-    data = of_one_role(presented(sweeps, query), CHOOSING if look.kind == "sensitivity" else CONFIRMING)
+    data = seed_roles.only(presented(sweeps, query), CHOOSING if look.kind == "sensitivity" else CONFIRMING)
     made = kinds.plot(data, look)
+    if look.kind == "curves" and not data.unfinished and all(len(steps) < 2 for steps, _ in data.curves.values()):
+        log.warning("each run has only one value, and so no curve; `plot -x PARAM` or `table` shows those side by side")
     figure = (
         layout.draw(made, look.size, look.columns, not look.no_caption) if ax is None else layout.draw_into(made, ax)
     )

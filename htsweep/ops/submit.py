@@ -93,7 +93,7 @@ def _described(
 
 def _starts_a_search(made: Plan, is_whole: bool) -> bool:
     if made.search and not is_whole:
-        log.info("some runs alone start no search; `submit` without --limit, --run and -w does")
+        log.info("--limit, --run and -w send only those runs, and start no search; `submit` without them does")
     return bool(made.search and is_whole)
 
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from htsweep.engine import output as handing
 from htsweep.engine.query import Name, Names, QueryOptions, split
-from htsweep.engine.selection import of_one_role, presented
+from htsweep.engine.selection import presented
 from htsweep.errors import HtsweepError
 from htsweep.names import CONFIRMING
-from htsweep.results import rankings, tables
+from htsweep.results import rankings, seed_roles, tables
 from htsweep.results.table import Table
 from htsweep.values import texts
 
@@ -59,9 +59,9 @@ def made(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
     elif shape.runs:
         found = tables.by_run(data)
     elif shape.aggregate:
-        found = rankings.aggregated(of_one_role(data, CONFIRMING), by)
+        found = rankings.aggregated(seed_roles.only(data, CONFIRMING), by)
     elif shape.pivot:
-        found = rankings.pivoted(of_one_role(data, CONFIRMING), texts(shape.pivot), by)
+        found = rankings.pivoted(seed_roles.only(data, CONFIRMING), texts(shape.pivot), by)
     else:
         found = tables.by_configuration(data, by)
     if shape.sort:

@@ -86,6 +86,8 @@ class Catalogue:
     def chosen(self) -> str:
         if not self.metrics:
             hint = "docs/metrics.md lists the files that are read; `metric:` in htsweep.yaml can read what a run prints"
+            if self.wanted.name:
+                hint += ", but a pattern there serves only the metric that it names"
             problem = f"no metrics were found in {self.title}"
             if not self.wanted.pattern:
                 raise HtsweepError("; ".join([problem, *self.skipped[:2]]), hint)
