@@ -80,6 +80,10 @@ def render(status: Status, everything: bool = False) -> Iterator[str]:
 
         yield from progress_screen.alarms(status)
     yield from _causes(status, everything)
+    yield from _still_to_send(status)
+
+
+def _still_to_send(status: Status) -> Iterator[str]:
     if unsent := status.unsent:
         failed = sum(item.state == "failed" and item.run.number not in status.unplanned for item in status.runs)
         also = f", and the {failed:,} failed" if failed else ""
