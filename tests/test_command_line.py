@@ -79,7 +79,7 @@ def test_on_a_terminal_a_note_takes_the_place_of_a_bar():
 
 
 def test_the_public_api_is_all_there():
-    section = (REPOSITORY / "docs/python.md").read_text().partition("```")[0]
+    section = (REPOSITORY / "docs/python.md").read_text().partition("## The names")[2].partition("\n## ")[0]
     first_column = "".join(re.findall(r"^\|(.*?)\|", section, re.M))
     assert sorted(htsweep.__all__) == sorted(re.findall(r"`(\w+)`", first_column))
     assert all(callable(getattr(htsweep, name)) for name in htsweep.__all__)
