@@ -322,3 +322,22 @@ def test_a_packed_job_that_goes_on_at_a_bad_machine_is_tried_at_another(pool):
     pool.condor("condor_vacate_job", pool.job(0))
     pool.cli("status", "s", "--wait")
     assert pool.tallied() == [0, 1, 1, 1, 2, 2]
+
+
+def test_a_packed_run_whose_tarball_found_no_room_at_home_is_run_again(pool):
+    """As with a full quota, HTCondor fails to write one file and goes on with the rest."""
+    tally, obstacle = pool.outside / "tally", pool.results() / "results_1.tar.gz"
+    pool.write(
+        "fate.sh",
+        f"""
+        echo $HTSWEEP_RUN >> {tally}
+        case $HTSWEEP_RUN:$(grep -cx $HTSWEEP_RUN {tally}) in
+            1:1) mkdir '{obstacle}' ;;
+            1:2) rmdir '{obstacle}' ;;
+        esac
+        """,
+    )
+    pool.settings("recovery: {release_delay: 0}\nsubmit: {job_lease_duration: 20}")
+    pool.sweep("bash fate.sh")
+    pool.cli("submit", "s", 3, "--runs-per-job", 3, "--wait")
+    assert pool.counts() == {"done": 3} and pool.tallied() == [0, 1, 1, 2, 2]
