@@ -7,6 +7,7 @@ from test_event_log import EXECUTE, HELD, NO_DISK, NO_MEMORY, REMOVED, SUBMIT, e
 
 from htsweep.backends.base import Observation
 from htsweep.backends.condor.cluster import VANISHED
+from htsweep.engine.packed import NOT_HOME, Turns
 from htsweep.states import RunStatus, is_superseded, judge
 
 SUCCESS = {"failure": None, "detail": ""}
@@ -152,3 +153,10 @@ def test_an_input_is_superseded_by_a_later_attempt_of_its_run(run, attempt, take
 
 def test_an_input_whose_sweep_was_deleted_is_not_superseded():
     assert not is_superseded(SimpleNamespace(run=0, attempt="earlier"), 5, holders={})
+
+
+@pytest.mark.parametrize(("job", "detail"), [("running", NOT_HOME), ("held", NO_MEMORY)])
+def test_a_packed_run_that_is_not_home_yet_keeps_the_reason_of_its_jobs_hold(tmp_path, job, detail):
+    seen = plain(replay(tmp_path, up_to(*MIDWAY[job])).jobs[0])
+    item = Turns(seen, [0], 1).placed(RunStatus(None, "failed", "bad_output", DAMAGED), 0)
+    assert (item.state, item.failure, item.detail) == (job, None, detail)
