@@ -106,6 +106,17 @@ def test_nor_a_change_to_the_settings_nor_does_it_hold_for_a_copy(local, status,
     assert "no_such_key" in status("s")
 
 
+def test_nor_a_change_to_our_own_code(local, status, monkeypatch):
+    module = local.outside / "tracker.py"
+    module.touch()
+    monkeypatch.setattr(tracker, "__file__", str(module))
+    for _ in range(3):
+        status("s")
+    module.write_text("# pulled")
+    status("s")
+    assert "results/s/records/batch_1/cancelled.json" in status.touched
+
+
 def test_all_that_status_reads_of_the_users_is_among_what_its_answer_is_held_to(local, status):
     local.write("experiments/y.yaml", "template: mine\nsweep_params: {a: [1, 2, 3]}\n")
     local.write("templates/mine.yaml", "command: bash -c true\n")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -79,7 +80,12 @@ def _sources(status: Status) -> list[str]:
     store, root = status.store, status.store.project.root
     ours = [store.folder, store.records, store.cache("tarballs"), *(batch.folder for batch in store.batches())]
     theirs = [root / name for name in (SETTINGS_FILE, harvest.FILE, status.request.file, "templates")]
-    return [htsweep.__file__, *(str(_from(root, path)) for path in (*ours, *theirs, *root.glob("templates/*.yaml")))]
+    return [*_our_code(), *(str(_from(root, path)) for path in (*ours, *theirs, *root.glob("templates/*.yaml")))]
+
+
+def _our_code() -> list[str]:
+    ours = [module for name, module in sys.modules.items() if name.partition(".")[0] == htsweep.__name__]
+    return [module.__file__ for module in ours if module.__file__]
 
 
 def _from(root: Path, path: Path) -> Path:
