@@ -166,8 +166,11 @@ class Tracker:
                     store.void(batch)
         if store not in self._verdicts:
             self._verdicts[store] = Verdicts(store)
-        current, search = holders(survey.batches), last_search(survey.batches)
-        survey.glanced = self.glance and len(current) > MANY and not (search and not search.ending())
+        current = holders(survey.batches)
+        survey.glanced = self.glance and len(current) > MANY
+        survey.search = search = last_search(survey.batches)
+        if search and not search.ending():
+            survey.searching, survey.glanced = views[search].live(search), False
         judging = _Judging(self, survey, self._verdicts[store], current)
         for batch in survey.batches:
             view = views[batch]
@@ -177,8 +180,6 @@ class Tracker:
             survey.runs.update((item.run.key, item) for item in items)
             if self.write and batch not in self._settled and not self.backend(batch.backend).shares_disk:
                 self._keep_last_words(batch, items)
-            if batch.is_search:
-                survey.search, survey.searching = batch, view.live(batch) and not batch.ending()
             self._settle(store, batch, view)
         return survey
 
