@@ -13,6 +13,9 @@ TASKS = [
     "InvertedPendulum-v4",
     "InvertedDoublePendulum-v4",
 ]
+# In GB, from `htsweep harvest`. Most of both is for torch's CUDA build, which `htsweep env build` sends with each job.
+# With its CPU build, on a disk that the machines share, 0.5 and 0.25 will do.
+MEMORY, DISK = 1.25, 11
 
 sweeps = {
     "train": grid(env_id=TASKS, num_timesteps=10_000, eval_freq=1000, learning_rate=[0.001, 0.0001]),
@@ -28,5 +31,5 @@ sweeps = {
 
 for name, points in sweeps.items():
     points = points.derive(results_subdir=lambda point: f"lr_{point['learning_rate']}").first("results_subdir")
-    lines = points.write(COMMANDS / f"{name}.txt", "python -u train.py", memory=1, disk=6)
+    lines = points.write(COMMANDS / f"{name}.txt", "python -u train.py", memory=MEMORY, disk=DISK)
     print(f"commands/{name}.txt: {lines} lines")

@@ -67,6 +67,6 @@ def test_the_shipped_generator(local):
     said = subprocess.check_output([sys.executable, "generate_commands.py"], cwd=local.root, text=True)
     assert "train.txt: 12 lines" in said
     assert (local.root / "commands/train.txt").read_text().splitlines()[0] == (
-        "1,6,python*-u*train.py*--results-subdir*lr_0.001*--env-id*Hopper-v4"
+        "1.25,11,python*-u*train.py*--results-subdir*lr_0.001*--env-id*Hopper-v4"
         "*--num-timesteps*10000*--eval-freq*1000*--learning-rate*0.001"
     )
