@@ -26,7 +26,8 @@ class Turns(NamedTuple):
             return item
         is_arriving = item.failure == "bad_output" or (item.state == "failed" and not item.outcome)
         if is_arriving or len(self.at_home) <= place < self.under_way:
-            return item._replace(state=self.job.state, failure=None, detail=self.job.detail or NOT_HOME, seen=self.job)
+            detail = self.job.detail if self.job.state == "held" else NOT_HOME
+            return item._replace(state=self.job.state, failure=None, detail=detail, seen=self.job)
         return item._replace(state="queued") if item.state == "running" and place > self.under_way else item
 
 

@@ -166,11 +166,11 @@ class Tracker:
                     store.void(batch)
         if store not in self._verdicts:
             self._verdicts[store] = Verdicts(store)
-        current = holders(survey.batches)
-        survey.glanced = self.glance and len(current) > MANY
-        survey.search = search = last_search(survey.batches)
-        if search and not search.ending():
-            survey.searching, survey.glanced = views[search].live(search), False
+        current, survey.search = holders(survey.batches), last_search(survey.batches)
+        if survey.search and not survey.search.ending():
+            survey.searching = views[survey.search].live(survey.search)
+        else:
+            survey.glanced = self.glance and len(current) > MANY
         judging = _Judging(self, survey, self._verdicts[store], current)
         for batch in survey.batches:
             view = views[batch]

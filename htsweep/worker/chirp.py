@@ -14,8 +14,12 @@ PATIENCE = 10  # seconds
 BLOCK = 1024**2
 
 
+class Refused(OSError):
+    """The access point said no. Any other OSError is of the connection, or of a file here."""
+
+
 class Chirp:
-    """Names are of our own making, and hold no blank. Any refusal is an OSError."""
+    """Names are of our own making, and hold no blank."""
 
     def __init__(self, starter: socket.socket) -> None:
         self.starter, self.answers = starter, starter.makefile("rb")
@@ -23,8 +27,10 @@ class Chirp:
     def ask(self, request: str, data: bytes = b"") -> int:
         self.starter.sendall(request.encode() + b"\n" + data)
         answer = self.answers.readline().strip()
+        if not answer:
+            raise ConnectionError("Chirp hung up")
         if not answer.isdigit():
-            raise OSError(f"Chirp refused {request.partition(' ')[0]}")
+            raise Refused(f"Chirp refused {request.partition(' ')[0]}")
         return int(answer)
 
     def get(self, name: str) -> bytes:
@@ -38,7 +44,7 @@ class Chirp:
             with open(path, "rb") as source:
                 for block in iter(lambda: source.read(BLOCK), b""):
                     if self.ask(f"write {handle} {len(block)}", block) != len(block):
-                        raise OSError(f"{name} was cut short")
+                        raise Refused(f"{name} was cut short")
         finally:
             self.ask(f"close {handle}")
         self.ask(f"rename {name}.part {name}")

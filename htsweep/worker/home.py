@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 # In bytes. Chirp passes by the access point's queue of transfers, as HTCondor lets so much do.
 LARGEST_HANDOVER = 100 * 1024**2
-ENDED_FILE = "ended.json"  # in the sandbox, while it waits to be sent
 
 
 class Pace:
@@ -137,26 +136,26 @@ class AccessPoint(Home):
         self.listen()
 
     def _send_outbox(self) -> None:
-        """Outcomes follow the files that they speak of, and the list of ended runs comes last.
-
-        Where Chirp works, the list goes no other way. A transfer to a full disk may bring it without the files.
-        """
+        """Outcomes follow the files that they speak of, and the list of ended runs comes last."""
         stamps = folders.stamps(*(f"{OUTBOX}/{name}" for name in os.listdir(OUTBOX)))
         if sum(stamp[0] for stamp in stamps.values()) > LARGEST_HANDOVER or os.listdir("large"):
             raise OSError("this must wait its turn, as a transfer")
         with chirp.connected() as line:
-            line.get(self.ended)  # only a site that forbids Chirp refuses this
-            os.replace(f"{OUTBOX}/{self.ended}", ENDED_FILE)
+            line.get(self.ended)  # only to learn that the site lets us in
             files = []
             for path, stamp in stamps.items():
                 name = os.path.relpath(path, OUTBOX)
                 if folders.is_folder(stamp):
                     line.make_folder(name)
-                elif name != self.ended:
+                else:
                     files.append(name)
-            for name in sorted(files, key=lambda name: name.startswith("records/")):
-                line.put(name, f"{OUTBOX}/{name}")
-            line.put(self.ended, ENDED_FILE)
+            try:
+                for name in sorted(files, key=lambda name: (name == self.ended, name.startswith("records/"))):
+                    line.put(name, f"{OUTBOX}/{name}")
+            except chirp.Refused:
+                # So the disk is full. A transfer could bring the list without the files, and their runs be skipped.
+                folders.remove(f"{OUTBOX}/{self.ended}")
+                raise
 
 
 def of(header: Header, job: int) -> Home:
