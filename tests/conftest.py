@@ -17,7 +17,7 @@ import standins
 from hypothesis import settings
 from paper import Paper
 from standins import schedulers
-from standins.waiting import until  # noqa: F401  # for the tests
+from standins.waiting import until
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=200, database=None)
 settings.load_profile("quick")
@@ -170,6 +170,11 @@ class Lab:
         number = self.batches(name)[batch]["number"]
         receipt = json.loads((self.results(name) / f"records/batch_{number}/receipt.json").read_text())
         return f"{receipt['cluster']}.{process}"
+
+    def await_first_wake(self, name="s"):
+        """A DAG wakes htsweep as it starts, however long `follow_interval` is."""
+        log = self.results(name) / "records/batch_1/wait.dag.dagman.out"
+        until(lambda: log.exists() and "deferr" in log.read_text().lower())
 
     def condor(self, *words):
         return subprocess.run(words, check=True, capture_output=True, text=True, timeout=60).stdout

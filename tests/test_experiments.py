@@ -58,8 +58,7 @@ def test_status_sends_what_has_waited_and_spares_a_scheduler_that_refuses(pool):
     pool.write("experiments/e.yaml", SMALL + "sources: s\ncommand: t.py\ncheckpoint: '*.json'\nfollow_interval: 1h")
     pool.cli("submit", "s"), pool.cli("submit", "e")
     records = pool.results("e") / "records"
-    dag_log = records / "batch_1/wait.dag.dagman.out"
-    until(lambda: dag_log.exists() and "deferr" in dag_log.read_text().lower())
+    pool.await_first_wake("e")
     gate.touch()
     pool.cli("status", "s", "--wait")
     refusal = pool.shim("condor_submit", "echo 'ERROR: the queue is full' >&2; exit 1")

@@ -305,7 +305,10 @@ def test_a_refusal_does_not_end_a_search_that_is_under_way(pool):
 
 
 def test_a_search_that_is_cancelled_while_a_wake_reads_sends_no_more(pool, monkeypatch):
-    described(pool, settings=SMALL.replace("interval: 1", "interval: 1h")).cli("submit", "s")
+    hold = mark(described(pool, settings=SMALL.replace("interval: 1", "interval: 1h")), "hold-0")
+    pool.cli("submit", "s")
+    pool.await_first_wake()
+    hold.unlink()
     pool.condor("condor_wait", str(pool.results() / "records/batch_2/events.log"))
     decide = steering._decided
 
