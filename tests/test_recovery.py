@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from conftest import until
+from test_live import NO_CHIRP
 from test_local import alive
 
 HOG = """
@@ -322,6 +323,30 @@ def test_a_packed_job_that_goes_on_at_a_bad_machine_is_tried_at_another(pool):
     pool.condor("condor_vacate_job", pool.job(0))
     pool.cli("status", "s", "--wait")
     assert pool.tallied() == [0, 1, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("settings", [NO_CHIRP, ""], ids=["no chirp", "no room at home"])
+def test_a_packed_job_whose_checkpoint_holds_a_finished_run_leaves_a_bad_machine(pool, settings):
+    tally, obstacle = pool.outside / "tally", pool.results() / "results_0.tar.gz"
+    pool.write(
+        "fate.sh",
+        f"""
+        echo $HTSWEEP_RUN >> {tally}
+        case $HTSWEEP_RUN:$(grep -cx $HTSWEEP_RUN {tally}) in
+            0:1) mkdir '{obstacle}' ;;
+            1:1) rmdir '{obstacle}'; touch saved; exit 85 ;;
+            1:2) sleep 300 ;;
+            1:3 | 2:1) kill -ILL $$ ;;
+        esac
+        """,
+    )
+    pool.settings(settings)
+    pool.sweep("bash fate.sh")
+    pool.cli("submit", "s", 3, "--runs-per-job", 3)
+    until(lambda: tally.exists() and pool.tallied() == [0, 1, 1])
+    pool.condor("condor_vacate_job", "-fast", pool.job(0))
+    pool.cli("status", "s", "--wait")
+    assert pool.tallied() == [0, 1, 1, 1, 1, 2, 2]
 
 
 def test_a_packed_run_whose_tarball_found_no_room_at_home_is_run_again(pool):

@@ -91,7 +91,7 @@ def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
     if len(at_home) > len(state.statuses):
         state = JobState()
         state.statuses = at_home
-    state.at_home = len(at_home)
+    state.earlier = len(state.statuses)
     if state.progress is None:
         worker.sandbox.vacate()
     return state

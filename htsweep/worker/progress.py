@@ -29,15 +29,15 @@ class Progress:
 class JobState:
     def __init__(self) -> None:
         self.statuses: list[int] = []  # of the runs that have ended
-        self.at_home = 0  # how many of them had been sent home when this start began
+        self.earlier = 0  # how many of them earlier starts ended
         self.peak = 0  # the most memory that one of them took
         self.tries = 0  # earlier attempts at the run under way
         self.progress: Progress | None = None
 
     @property
     def met_a_bad_machine(self) -> bool:
-        """Whether that ended every run which another start would repeat."""
-        since = set(self.statuses[self.at_home :])
+        """Whether that ended every run that this start has ended."""
+        since = set(self.statuses[self.earlier :])
         return bool(since) and since <= MACHINE_FAULTS
 
     def as_json(self) -> dict[str, Any]:
