@@ -28,7 +28,7 @@ def test_runs_share_a_job_only_with_like_resources_and_packing_is_suggested(loca
 def test_the_list_of_ended_runs_is_kept_from_a_full_disk(
     tmp_path, monkeypatch, request_that_fails, answer, goes_by_transfer
 ):
-    """A pool cannot be made to give these answers at will. test_recovery.py has a real refusal."""
+    """A pool cannot be made to give these answers at will. test_packed_recovery.py has a real refusal."""
 
     def sendall(sent):
         request, _, data = sent.partition(b"\n")

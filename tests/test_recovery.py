@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from conftest import until
-from test_live import NO_CHIRP
 from test_local import alive
 
 HOG = """
@@ -303,66 +302,3 @@ def test_a_hold_by_hand_stays_and_a_released_job_runs(pool):
     assert "1 held: waiting for data" in pool.cli("status", "s")
     until(lambda: "out of 1" in pool.cli("logs", "s", 1, status=None))
     assert "err of 1" in pool.stdout
-
-
-def test_a_packed_job_that_goes_on_at_a_bad_machine_is_tried_at_another(pool):
-    tally = pool.outside / "tally"
-    pool.write(
-        "fate.sh",
-        f"""
-        echo $HTSWEEP_RUN >> {tally}
-        case $HTSWEEP_RUN:$(grep -cx $HTSWEEP_RUN {tally}) in
-            1:1) sleep 300 ;;
-            1:2 | 2:1) kill -ILL $$ ;;
-        esac
-        """,
-    )
-    pool.sweep("bash fate.sh")
-    pool.cli("submit", "s", 3, "--runs-per-job", 3)
-    until(lambda: tally.exists() and pool.tallied() == [0, 1])
-    pool.condor("condor_vacate_job", pool.job(0))
-    pool.cli("status", "s", "--wait")
-    assert pool.tallied() == [0, 1, 1, 1, 2, 2]
-
-
-@pytest.mark.parametrize("settings", [NO_CHIRP, ""], ids=["no chirp", "no room at home"])
-def test_a_packed_job_whose_checkpoint_holds_a_finished_run_leaves_a_bad_machine(pool, settings):
-    tally, obstacle = pool.outside / "tally", pool.results() / "results_0.tar.gz"
-    pool.write(
-        "fate.sh",
-        f"""
-        echo $HTSWEEP_RUN >> {tally}
-        case $HTSWEEP_RUN:$(grep -cx $HTSWEEP_RUN {tally}) in
-            0:1) mkdir '{obstacle}' ;;
-            1:1) rmdir '{obstacle}'; touch saved; exit 85 ;;
-            1:2) sleep 300 ;;
-            1:3 | 2:1) kill -ILL $$ ;;
-        esac
-        """,
-    )
-    pool.settings(settings)
-    pool.sweep("bash fate.sh")
-    pool.cli("submit", "s", 3, "--runs-per-job", 3)
-    until(lambda: tally.exists() and pool.tallied() == [0, 1, 1])
-    pool.condor("condor_vacate_job", "-fast", pool.job(0))
-    pool.cli("status", "s", "--wait")
-    assert pool.tallied() == [0, 1, 1, 1, 1, 2, 2]
-
-
-def test_a_packed_run_whose_tarball_found_no_room_at_home_is_run_again(pool):
-    """As with a full quota, HTCondor fails to write one file and goes on with the rest."""
-    tally, obstacle = pool.outside / "tally", pool.results() / "results_1.tar.gz"
-    pool.write(
-        "fate.sh",
-        f"""
-        echo $HTSWEEP_RUN >> {tally}
-        case $HTSWEEP_RUN:$(grep -cx $HTSWEEP_RUN {tally}) in
-            1:1) mkdir '{obstacle}' ;;
-            1:2) rmdir '{obstacle}' ;;
-        esac
-        """,
-    )
-    pool.settings("recovery: {release_delay: 0}\nsubmit: {job_lease_duration: 20}")
-    pool.sweep("bash fate.sh")
-    pool.cli("submit", "s", 3, "--runs-per-job", 3, "--wait")
-    assert pool.counts() == {"done": 3} and pool.tallied() == [0, 1, 1, 2, 2]

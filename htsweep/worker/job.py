@@ -53,19 +53,20 @@ def execute(worker: Worker, runs: list[RunSpec]) -> int:
     state = _state(worker, runs)
     for run in runs[len(state.statuses) :]:
         if worker.alarm.stopping:
-            state.statuses.append(EXIT_TRY_ELSEWHERE)
+            state.end_run(EXIT_TRY_ELSEWHERE)
             break
         if worker.has_advanced and worker.time_is_up:
             return EXIT_LATER
         # A pool may notice too much memory only once the next run has begun, which is not to blame for it.
         if len(runs) > 1 and state.peak <= slot.memory():
             slot.announce(run["run"])
-        status = EXIT_GIVE_UP if run["run"] in worker.cancelled() else _run(worker, run, state)
+        is_wanted = run["run"] not in worker.cancelled()
+        status = _run(worker, run, state) if is_wanted else EXIT_GIVE_UP
         if status in UNFINISHED_EXITS:
             return status
         worker.has_advanced = True
         if status != EXIT_CHECKPOINT:
-            state.statuses.append(status)
+            state.end_run(status, tried=is_wanted)
         if _ended_for_good(worker, runs, state, status):
             worker.home.hand_over(state.statuses)
         if status == EXIT_CHECKPOINT or _holds_too_much(worker, runs, state):
@@ -91,7 +92,7 @@ def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
     if len(at_home) > len(state.statuses):
         state = JobState()
         state.statuses = at_home
-    state.earlier = len(state.statuses)
+    state.here = []
     if state.progress is None:
         worker.sandbox.vacate()
     return state

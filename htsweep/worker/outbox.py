@@ -104,7 +104,8 @@ class Outbox:
     def discard(self) -> None:
         import glob
 
-        for path in (self.tarball, self.outcome, *glob.glob(self.log("*"))):
+        staged = glob.glob(f"large/*-{tarball_name(self.run)}")
+        for path in (self.tarball, self.outcome, *staged, *glob.glob(self.log("*"))):
             with suppress(FileNotFoundError):
                 os.unlink(path)
 

@@ -29,16 +29,19 @@ class Progress:
 class JobState:
     def __init__(self) -> None:
         self.statuses: list[int] = []  # of the runs that have ended
-        self.earlier = 0  # how many of them earlier starts ended
+        self.here: list[int] = []  # those that say something of this machine: of the runs that this start has tried
         self.peak = 0  # the most memory that one of them took
         self.tries = 0  # earlier attempts at the run under way
         self.progress: Progress | None = None
 
     @property
     def met_a_bad_machine(self) -> bool:
-        """Whether that ended every run that this start has ended."""
-        since = set(self.statuses[self.earlier :])
-        return bool(since) and since <= MACHINE_FAULTS
+        return bool(self.here) and MACHINE_FAULTS.issuperset(self.here)
+
+    def end_run(self, status: int, tried: bool = True) -> None:
+        self.statuses.append(status)
+        if tried:
+            self.here.append(status)
 
     def as_json(self) -> dict[str, Any]:
         return {**vars(self), "progress": self.progress and vars(self.progress)}

@@ -1,0 +1,70 @@
+"""Faults that meet a job of several runs, on a pool."""
+
+import pytest
+from conftest import until
+from test_housekeeping import staging
+from test_live import NO_CHIRP
+
+ILL, CHECKPOINT, HANG = "kill -ILL $$", "touch saved; exit 85", "sleep 300"
+
+
+def submit(pool, *fates):
+    """One job, with a run for each list: the shell code of the run's first starts. Later ones just succeed."""
+    tally = pool.outside / "tally"
+    tally.touch()
+    cases = [f"{run}:{start}) {code} ;;" for run, starts in enumerate(fates) for start, code in enumerate(starts, 1)]
+    lines = [f"echo $HTSWEEP_RUN >> {tally}", f"case $HTSWEEP_RUN:$(grep -cx $HTSWEEP_RUN {tally}) in", *cases, "esac"]
+    pool.write("fate.sh", "\n".join(lines))
+    pool.sweep("bash fate.sh")
+    pool.cli("submit", "s", len(fates), "--runs-per-job", len(fates))
+
+
+def test_a_job_that_goes_on_at_a_bad_machine_is_tried_at_another(pool):
+    submit(pool, [], [HANG, ILL], [ILL])
+    until(lambda: pool.tallied() == [0, 1])
+    pool.condor("condor_vacate_job", pool.job(0))
+    pool.cli("status", "s", "--wait")
+    assert pool.tallied() == [0, 1, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("settings", [NO_CHIRP, ""], ids=["no chirp", "no room at home"])
+def test_a_job_whose_checkpoint_holds_a_finished_run_leaves_a_bad_machine(pool, settings):
+    obstacle = pool.results() / "results_0.tar.gz"
+    pool.settings(settings)
+    submit(pool, [f"mkdir '{obstacle}'"], [f"rmdir '{obstacle}'; {CHECKPOINT}", HANG, ILL], [ILL])
+    until(lambda: pool.tallied() == [0, 1, 1])
+    pool.condor("condor_vacate_job", "-fast", pool.job(0))
+    pool.cli("status", "s", "--wait")
+    assert pool.tallied() == [0, 1, 1, 1, 1, 2, 2]
+
+
+def test_a_cancelled_run_does_not_keep_its_job_on_a_bad_machine(pool):
+    pool.settings("submit: {hold: true}")
+    submit(pool, [ILL], [], [ILL])
+    pool.cli("cancel", "s", "--run", 1)
+    pool.condor("condor_release", pool.job(0))
+    until(lambda: pool.counts().keys() <= {"done", "failed", "cancelled"})
+    assert pool.counts() == {"done": 2, "cancelled": 1} and pool.tallied() == [0, 0, 2, 2]
+
+
+@pytest.mark.parametrize("fault", [HANG, ILL], ids=["evicted", "moved"])
+def test_a_checkpoint_does_not_stage_a_large_result_again(pool, fault):
+    """Some stores take a name just once."""
+    first, stamp = pool.outside / "first", "stat -L -c %.9Y"
+    pool.settings(staging(pool))
+    submit(pool, [], [CHECKPOINT, fault, f"{stamp} {pool.outside}/staging/*/*results_0.tar.gz > {first}"])
+    if fault == HANG:
+        until(lambda: pool.tallied() == [0, 1, 1])
+        pool.condor("condor_vacate_job", pool.job(0))
+    pool.cli("status", "s", "--wait")
+    assert pool.tallied() == [0, 1, 1, 1]
+    assert pool.condor(*stamp.split(), pool.results() / "results_0.tar.gz") == first.read_text()
+
+
+def test_a_run_whose_tarball_found_no_room_at_home_is_run_again(pool):
+    """As with a full quota, HTCondor fails to write one file and goes on with the rest."""
+    obstacle = pool.results() / "results_1.tar.gz"
+    pool.settings("recovery: {release_delay: 0}\nsubmit: {job_lease_duration: 20}")
+    submit(pool, [], [f"mkdir '{obstacle}'", f"rmdir '{obstacle}'"], [])
+    pool.cli("status", "s", "--wait")
+    assert pool.counts() == {"done": 3} and pool.tallied() == [0, 1, 1, 2, 2]
