@@ -31,7 +31,7 @@ def test_a_cancelled_run_comes_home_and_is_resumed(lab, mode):
     walks.reported(4)
     lab.cli("cancel", "s")
     assert lab.counts() == {"cancelled": 1} and "saved at 4" in lab.log(0)
-    assert "retry s --resume" in lab.said("status", "s")
+    assert "retry s --resume` sends the cancelled and failed runs" in lab.said("status", "s")
     assert lines(lab, include="cancelled")[0] == [("-.", "|", [1, 2, 3, 4])]
     assert "nothing to retry" in lab.said("retry", "s")
 

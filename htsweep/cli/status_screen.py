@@ -88,8 +88,9 @@ def _still_to_send(status: Status) -> Iterator[str]:
         failed = sum(item.state == "failed" and item.run.number not in status.unplanned for item in status.runs)
         also = f", and the {failed:,} failed" if failed else ""
         yield f"\n`{status.resubmission}` sends the {units.plural(len(unsent), 'new or cancelled run')}{also}"
-    if begun := [item for item in status.runs if item.state == "cancelled" and item.has_files]:
-        yield f"`htsweep retry {shlex.quote(status.sweep)} --resume` takes up the {len(begun):,} that had begun"
+    if any(item.state == "cancelled" and item.has_files for item in status.runs):
+        resumption = f"htsweep retry {shlex.quote(status.sweep)} --resume"
+        yield f"`{resumption}` sends the cancelled and failed runs, with any files that they left"
     unplanned = (item for item in status.runs if item.run.number in status.unplanned)
     if any(item.run.command.inputs and item.state in ("new", "cancelled") for item in unplanned):
         yield "\n`submit` evaluates only sources that are done or live; failed training needs a `retry` first"
