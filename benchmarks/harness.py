@@ -67,16 +67,19 @@ class Scratch:
         self.run(f"tar -czf code.tar.gz job.sh {' '.join(files)}")
 
     def run(self, command: str) -> Taken:
-        """The time of a shell command, and the memory of its largest process."""
-        with tempfile.TemporaryFile() as said:
+        """The time of a shell command, and the memory of its largest process.
+
+        GNU time measures that, because the peak of a child of ours would start at our own.
+        """
+        with tempfile.TemporaryFile() as said, tempfile.NamedTemporaryFile() as kilobytes:
+            words = ["time", "--format", "%M", "--output", kilobytes.name, "bash", "-c", command]
             began = time.perf_counter()
-            child = subprocess.Popen(["bash", "-c", command], cwd=self.root, stdout=said, stderr=said)
-            _, status, usage = os.wait4(child.pid, 0)
-            seconds, child.returncode = time.perf_counter() - began, status
+            status = subprocess.call(words, cwd=self.root, stdout=said, stderr=said)
+            seconds = time.perf_counter() - began
             if status:
                 said.seek(0)
                 raise SystemExit(f"`{command}` failed:\n{said.read()[-2000:].decode()}")
-        return Taken(seconds, usage.ru_maxrss / 1024)
+            return Taken(seconds, int(kilobytes.read()) / 1024)
 
     def time(self, command: str) -> float:
         return self.run(command).seconds

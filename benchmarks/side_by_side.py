@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shutil
 import sys
 import sysconfig
 import tempfile
@@ -259,6 +260,8 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(one.__name__ for one in ALL)}")
     parser.add_argument("--repeats", type=int, default=3)
     arguments, results = parser.parse_args(), Results()
+    if missing := [tool for tool in ("parallel", "strace", "time") if not shutil.which(tool)]:
+        parser.error(f"install these first: {', '.join(missing)}")
     try:
         for benchmark in ALL:
             if benchmark.__name__ in arguments.names or not arguments.names:
