@@ -61,6 +61,7 @@ def test_a_run_with_some_files_left_is_done_and_one_with_none_is_not(collected):
     for path in (*merged.glob("*.run_3.*"), merged / "eval.csv"):
         path.unlink()
     assert [run["failure"] for run in lab.runs()] == [None, None, None, "bad_output"]
+    assert "its tarball is missing, as are its files in merged/" in lab.cli("status", "s")
     assert "run 0: its tarball is gone, and so is eval.csv" in lab.cli("submit", "s")
     assert lab.scores() == [None, 11, 20, 21]  # run 3's eval.csv must not pass for run 0's
 

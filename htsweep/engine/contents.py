@@ -20,10 +20,12 @@ class File(NamedTuple):
 
 def is_collected(ledger: Ledger, item: RunStatus) -> bool:
     """Whether merged/ has every file of the tarball that the run has now."""
-    entry, tarball = ledger.entries.get(item.run.number), ledger.store.tarball(item.run.number)
-    if not (entry and item.batch and item.state == "done" and entry.batch == item.batch.number):
+    number = item.run.number
+    entry = ledger.entry(number, item.batch.number) if item.batch else None
+    if not entry or item.state != "done":
         return False
-    return item.only_merged or (os.path.getsize(tarball) == entry.size and not ledger.missing(item.run.number))
+    tarball = ledger.store.tarball(number)
+    return item.only_merged or (os.path.getsize(tarball) == entry.size and not ledger.missing(number))
 
 
 def of_tarball(tarball: str) -> Iterator[File]:

@@ -139,10 +139,10 @@ def _delete_files(ledger: Ledger, files: list[Item]) -> None:
     try:
         for number, run in bar(runs.items(), what="pruning"):
             assert run.batch
-            entry, tarball = ledger.entries.get(number), ledger.store.tarball(number)
+            entry, tarball = ledger.entry(number, run.batch.number), ledger.store.tarball(number)
             if os.path.exists(tarball):
                 tarballs.rewrite_without(tarball, gone[number].files)
-            if entry and entry.batch == run.batch.number:
+            if entry:
                 entry.size = os.path.getsize(tarball) if os.path.exists(tarball) else entry.size
                 _delete_from_merged(ledger, number)
     finally:

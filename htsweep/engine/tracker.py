@@ -218,6 +218,8 @@ class _Judging:
         number = run.number
         problem = self._tarball(batch, number, outcome) if outcome and not outcome["failure"] else ""
         only_merged = bool(problem) and self.ledger.holds(number, batch.number)
+        if problem == MISSING and not only_merged and self.ledger.entry(number, batch.number):
+            problem += ", as are its files in merged/"
         verdict = judge(number, seen, outcome, cancelled, "" if only_merged else problem)
         code = outcome["exit_code"] if outcome and not seen.failure else None
         item = RunStatus(run, *verdict, code, self.attempts[number], batch, job, seen, outcome, only_merged)

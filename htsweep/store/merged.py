@@ -110,10 +110,14 @@ class Ledger:
     def missing(self, run: int) -> list[Placed]:
         return [file for file in self.kept(run) if not os.path.lexists(self.where(file))]
 
+    def entry(self, run: int, batch: int) -> Entry | None:
+        """What was collected of that batch's attempt at the run."""
+        entry = self.entries.get(run)
+        return entry if entry and entry.batch == batch else None
+
     def holds(self, run: int, batch: int) -> bool:
         """Whether merged/ can stand in for the tarball. Deleting some files, such as models, undoes no run."""
-        entry = self.entries.get(run)
-        if not entry or entry.batch != batch:
+        if not self.entry(run, batch):
             return False
         files = self.kept(run)
         own = [file for file in files if len(self.givers[file.path]) == 1] or files
