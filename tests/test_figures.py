@@ -28,6 +28,16 @@ def test_the_band_is_the_tables_interval_unless_there_is_none(paper):
     assert not axes.collections and [line.get_ydata()[-1] for line in axes.lines] == [*SKEWED, 10]
 
 
+@pytest.mark.parametrize("points", [2, 200])
+@pytest.mark.parametrize("kind", ["curves", "efficiency"])
+def test_a_band_ends_at_the_tables_interval_in_any_order_of_seeds(paper, kind, points):
+    values = np.random.default_rng(0).exponential(size=(2, 10, points))
+    paper.sweep("s", {f"--env {env}": [dict(enumerate(run)) for run in runs] for env, runs in zip("XY", values)})
+    row = paper.table(aggregate=kind == "efficiency").iloc[0]
+    (axes, *_) = paper.plot(kind=kind, center="mean").axes
+    assert band(axes) == pytest.approx((row["mean_low"], row["mean_high"]))
+
+
 def test_smoothing_is_named_and_hides_no_nan(paper):
     figure = paper.sweep("s", {"--a 1": [dict(enumerate([0, 6, 0, 12, "nan"]))]}).plot(smooth=3)
     np.testing.assert_array_equal(solid(figure.axes[0])[0][1], [0, 3, 2, 6, np.nan])

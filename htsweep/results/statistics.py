@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -58,15 +58,25 @@ def one_of(count: int, found: Estimate, strata: Strata) -> Estimate:
 
 
 def _bootstrap(strata: Strata, statistic: Statistic) -> Array:
-    """The statistic of each resample. Seeds are drawn within their stratum."""
-    generator = np.random.default_rng(0)
-    at_once = max(1, _VALUES_AT_ONCE // sum(stratum.size for stratum in strata))
+    """The statistic of each resample."""
     draws = []
-    for done in range(0, RESAMPLES, at_once):
-        count = min(at_once, RESAMPLES - done)
-        resampled = [stratum[generator.integers(len(stratum), size=(count, len(stratum)))] for stratum in strata]
-        draws.append(statistic(resampled))
+    for picks in _picks(list(map(len, strata))):
+        for part in _parts(len(picks[0]), sum(stratum.size for stratum in strata)):
+            draws.append(statistic([stratum[own[part]] for stratum, own in zip(strata, picks)]))
     return np.concatenate(draws)
+
+
+def _picks(seeds: list[int]) -> Iterator[list[Array]]:
+    """Which seeds of each stratum the resamples take. Only their numbers decide, so a curve gets a table's picks."""
+    generator = np.random.default_rng(0)
+    for part in _parts(RESAMPLES, sum(seeds)):
+        yield [generator.integers(count, size=(len(part), count)) for count in seeds]
+
+
+def _parts(resamples: int, values: int) -> list[range]:
+    """As many resamples at a time as memory allows, when each holds so many values."""
+    at_once = max(1, _VALUES_AT_ONCE // values)
+    return [range(first, min(first + at_once, resamples)) for first in range(0, resamples, at_once)]
 
 
 def mean(strata: list[Array]) -> Array:

@@ -111,14 +111,17 @@ class _Tracer:
         return {record: curve for record, curve in shown.items() if len(curve[0])}
 
     def _of_present(self, values: Array, layer_of_run: Array, pen: Pen) -> Array:
-        """`values` has a row for each run. Steps that the same runs reach are done together."""
+        """`values` has a row for each run. Steps that the same runs reach are done together.
+
+        Each step's values are sorted, as a table's scores are, so that both get the same interval.
+        """
         estimate = np.full((3, values.shape[1]), np.nan)
         patterns, pattern_of_step = np.unique(np.isfinite(values), axis=1, return_inverse=True)
         for index, present in enumerate(patterns.T):
             columns, layers = pattern_of_step.reshape(-1) == index, np.unique(layer_of_run[present])
             if len(layers) >= self.needed:
                 strata = [values[present & (layer_of_run == layer)][:, columns] for layer in layers]
-                estimate[:, columns] = self.summary(strata, pen)
+                estimate[:, columns] = self.summary([np.sort(stratum, axis=0) for stratum in strata], pen)
         return estimate
 
     def method(self, traced: Traced) -> list[str]:
