@@ -66,11 +66,11 @@ def _bootstrap(strata: Strata, statistic: Statistic) -> Array:
     return np.concatenate(draws)
 
 
-def _picks(seeds: list[int]) -> Iterator[list[Array]]:
-    """Which seeds of each stratum the resamples take. Only their numbers decide, so a curve gets a table's picks."""
+def _picks(counts: list[int]) -> Iterator[list[Array]]:
+    """Which seeds the resamples take. It depends only on how many each stratum has, so a curve gets a table's picks."""
     generator = np.random.default_rng(0)
-    for part in _parts(RESAMPLES, sum(seeds)):
-        yield [generator.integers(count, size=(len(part), count)) for count in seeds]
+    for size in map(len, _parts(RESAMPLES, sum(counts))):
+        yield [generator.integers(count, size=(size, count)) for count in counts]
 
 
 def _parts(resamples: int, values: int) -> list[range]:
