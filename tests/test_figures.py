@@ -134,6 +134,10 @@ def test_the_aggregate_figure_has_the_tables_numbers(two):
         np.testing.assert_allclose(ends, table[[f"{name}_low", f"{name}_high"]], atol=1e-12)
 
 
+def test_a_normalised_loss_is_not_said_to_be_better_when_lower(two):
+    assert "; lower is better before normalising" in two.cli("table", "--goal", "min", "--normalize", "minmax")
+
+
 def test_efficiency_ends_where_the_first_task_does(two):
     figure = two.plot(kind="efficiency")
     assert [(x.tolist(), y.tolist()) for x, y in solid(figure.axes[0])] == [([0, 10], [0, 3.75]), ([0, 10], [0, 1])]

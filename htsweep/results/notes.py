@@ -27,7 +27,8 @@ def reading(data: Dataset) -> str:
     for catalogue in data.catalogues:
         file, column, axis = described(one.source for one in catalogue.of(catalogue.chosen).values())
         read.append(f"{column or 'the array'} in {file}, over {'its rows' if axis == ROW else axis}")
-    return f"read: {'; '.join(read)}; {better(data.direction)} is better" if read else ""
+    turned = " before normalising" if data.scale and data.direction.lower else ""
+    return f"read: {'; '.join(read)}; {better(data.direction)} is better{turned}" if read else ""
 
 
 def seeds(counts: Iterable[int], unit: str = "seed") -> str:
