@@ -120,6 +120,11 @@ def test_a_sweep_keeps_its_colour_whichever_of_its_rates_are_shown(paper):
     assert legend(paper.plot(x="lr")) == legend(paper.plot(best_over="lr")) == legend(paper.plot(where="lr=3"))
 
 
+def test_the_values_that_were_best_have_their_labels(paper):
+    paper.sweep("s", {"--opt sgd --lr 1": [1], "--opt adam --lr 2": [2]}).say("labels: {lr: Rate, opt: {adam: Adam}}")
+    assert "at its best opt, Rate (Adam Rate=2)" in paper.plot(best_over="opt,lr").caption
+
+
 def test_the_order_of_tasks_changes_no_number(paper):
     for name, gain in (("a", 0), ("b", 1)):
         paper.sweep(name, {"--env X": [gain, 3, 4, 9, 2], "--env Y": [10, 70, 35, 31 * gain, 5]})

@@ -93,10 +93,12 @@ def at_their_best(data: Dataset, typed: Sequence[str]) -> Dataset:
         raise HtsweepError(f"no method has several values of {', '.join(names)} on one task", hint)
     rivals = {key: list(group(records, names).values()) for key, records in groups.items()}
     best = {key: _best(data, candidates) for key, candidates in rivals.items()}
-    choices = {data.called(others, key): params.label(best[key][0].params, names) for key in rivals if rivals[key][1:]}
+    choices = {
+        data.called(others, key): data.called(names, best[key][0].key(names)) for key in rivals if rivals[key][1:]
+    }
     where = " on each task" if len(group(data.records, data.tasks)) > 1 else ""
     remark = (
-        f"each method is shown at its best {', '.join(names)}{where} ({_worded(choices)}), "
+        f"each method is shown at its best {', '.join(map(data.wording.name, names))}{where} ({_worded(choices)}), "
         "which is optimistic, since the same runs choose and are scored"
     )
     kept = {record for runs in best.values() for record in runs}
