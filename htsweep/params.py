@@ -147,10 +147,14 @@ def _row(found: Mapping[str, tuple[str, ...]], values: Mapping[str, Mapping[Any,
     return row
 
 
+def differing(rows: list[Params]) -> list[str]:
+    return [name for name in dict.fromkeys(key for row in rows for key in row) if _kinds(rows, [name]) > 1]
+
+
 def varying(rows: Iterable[Params]) -> list[str]:
     """The parameters that tell configurations apart, less those that only repeat what the others say."""
     rows = list(rows)
-    names = [name for name in dict.fromkeys(key for row in rows for key in row) if _kinds(rows, [name]) > 1]
+    names = differing(rows)
     for name in [name for name in names if _may_repeat(name, rows)]:
         others = [other for other in names if other != name]
         if _kinds(rows, others) == _kinds(rows, names):

@@ -113,6 +113,13 @@ class Command:
         return (self.argv, *variant, *(f"{one.role}={one.name}" for one in self.inputs))
 
 
+class Raced(NamedTuple):
+    """What analysis must know of a sweep's races. Both are empty if nothing was raced."""
+
+    roles: dict[int, str]  # what each run's seed served for, by run number
+    tuned: list[str]  # the parameters whose values the races chose
+
+
 def distinct(commands: Iterable[Command]) -> list[Command]:
     """Each once. The seeds of a command share the very object, which is far quicker to tell than a hash or a key."""
     return list({id(command): command for command in commands}.values())

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from conftest import until
+from paper import legend
 
 import htsweep
 from htsweep.engine.searches import steering
@@ -373,6 +374,25 @@ def test_tables_and_plots_never_mix_the_two_kinds_of_seeds(local):
     assert drawn(x="x")[1][0] == pytest.approx(50 + 1 / 3)
     local.cli("report", "s")
     assert "fresh seeds" in (local.results() / "report.html").read_text()
+
+
+@pytest.mark.parametrize("tuned", ["--x {x}", "--opt o{x} --x {x}"])
+def test_what_a_race_chose_makes_no_method(local, tuned):
+    described(local, settings="tune: {for_each: [env, size], seeds: [1], confirm: 2}")
+    best = {"--env a --size 2": 3, "--env b --size 2": 2, "--env a --size 16": 3, "--env b --size 16": 3}
+    local.sweep(*(f"bash p.sh {race} {tuned.format(x=x)}" for race in best for x in (1, best[race])))
+    local.write("experiments/e.yaml", "command: bash p.sh --x 7\nsources: {sweep: s, where: {seed-role: confirming}}")
+    for name in ("s", "e"):
+        local.cli("submit", name)
+    local.cli("bundle", "e", "-o", "e.zip")
+    for name in ("s", "e", str(local.root / "e.zip")):
+        assert list(legend(htsweep.plot(name, project=local.root))) == ["2", "16"]
+    assert [(row["size"], row["mean"]) for row in rows(local, "table", "s", "--aggregate")] == [(2, 24.5), (16, 29.5)]
+    assert [(row["2"], row["16"]) for row in rows(local, "table", "s", "--pivot", "size")] == [
+        (29.5, 29.5),
+        (19.5, 29.5),
+    ]
+    assert [row["env"] for row in rows(local, "compare", "s")] == ["a", "b", "all"]
 
 
 def test_a_race_survives_a_bundle_a_new_name_and_the_loss_of_its_tarballs(local):

@@ -24,7 +24,7 @@ from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.store.unpacking import Unreadable, reading
 from htsweep.units import GB
-from htsweep.values import Failure, Observation, Run, State
+from htsweep.values import Failure, Observation, Raced, Run, State
 from htsweep.worker.spec import Outcome
 
 INDEX = "htsweep-bundle.json"
@@ -52,6 +52,7 @@ class Bundle:
     sweep: str
     runs: list[Frozen]
     roles: dict[int, str] = field(default_factory=dict)  # an evaluation's come from a sweep that is not here
+    tuned: list[str] = field(default_factory=list)  # and so do these
 
 
 def frozen(item: RunStatus) -> Frozen:
@@ -111,7 +112,7 @@ def _read(root: Path, path: str) -> Status:
         status = Status(store, thawed(store, bundle.runs), [])
     except KeyError:
         raise HtsweepError(f"{path} lacks some of its records", "make it anew") from None
-    status.roles = bundle.roles
+    status.raced = Raced(bundle.roles, bundle.tuned)
     return status
 
 

@@ -20,7 +20,7 @@ from htsweep.store import versions
 from htsweep.store.batch import Payload, Request, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import seeds
-from htsweep.values import LIVE, Command, Run, distinct, texts
+from htsweep.values import LIVE, Command, Raced, Run, distinct, texts
 
 if TYPE_CHECKING:
     from htsweep.engine.pace import Progress
@@ -88,8 +88,7 @@ class Status:
         return pace.of(self.runs, self.params)
 
     @cached_property
-    def roles(self) -> dict[int, str]:
-        """What the runs' seeds served for in a race, by number."""
+    def raced(self) -> Raced:
         from htsweep.engine.searches import roles
 
         return roles.of(self.store, self.runs)
@@ -114,8 +113,8 @@ class Status:
         if not where:
             return list(self.runs)
         rows = [self.params[item.run.command] for item in self.runs]
-        if any(params.is_same_name(item.partition("=")[0], ROLE) for item in where) and self.roles:
-            rows = [row | {ROLE: self.roles.get(item.run.number)} for item, row in zip(self.runs, rows)]
+        if any(params.is_same_name(item.partition("=")[0], ROLE) for item in where) and self.raced.roles:
+            rows = [row | {ROLE: self.raced.roles.get(item.run.number)} for item, row in zip(self.runs, rows)]
         passes = run_filter(where, rows)
         chosen = [item for item, row in zip(self.runs, rows) if passes(row, item.run.seed, item.payload)]
         if not chosen:

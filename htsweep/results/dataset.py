@@ -58,6 +58,11 @@ class Dataset:
         return [name for name in self.varying if name in names]
 
     @cached_property
+    def tuned(self) -> set[str]:
+        """The parameters whose values a race chose for some of its runs."""
+        return {params.plain_name(name) for record in self.records for name in record.tuned}
+
+    @cached_property
     def tasks(self) -> list[str]:
         """The parameters that name the environment or data set."""
         return self.guessed_tasks if self.task_names is None else self.task_names

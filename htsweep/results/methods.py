@@ -24,16 +24,19 @@ def parameters(data: Dataset, fixed: Sequence[str] | None = None, spanned: Seque
     """Those that tell runs apart where the `fixed` ones, by default the tasks, and the `spanned` ones are the same.
 
     A name stands for all that follows from it, such as a rate that was tuned for each method and task. A number
-    stands for nothing else: methods that were tried at other rates are still methods.
+    stands for nothing else: methods that were tried at other rates are still methods. What a race chose counts
+    last, and only if nothing else tells the runs apart.
     """
     pooled = [] if data.tasks else data.guessed_tasks  # by `--task none`
     fixed = [*(data.tasks if fixed is None else fixed), *pooled]
     free = [name for name in data.varying if name not in (*fixed, *spanned, *data.settled)]
     known = [*fixed, *(name for name in spanned if not is_numeric(data, name))]
-    names = _names(data, known, free)
+    given = [name for name in free if params.plain_name(name) not in data.tuned]
+    names = _names(data, known, given)
     said = [*names, *(name for name in known if name not in (*data.tasks, *pooled))]
     names += _unsaid(data, said, free)
-    names += varying_within(group(data.records, [*fixed, *spanned, *names]).values(), free)
+    for candidates in (given, free):
+        names += varying_within(group(data.records, [*fixed, *spanned, *names]).values(), candidates)
     if SWEEP in free and not (names or said):
         return [SWEEP]  # nothing else differs, but two sweeps need not be one method
     return [name for name in data.varying if name in names]

@@ -35,6 +35,7 @@ class Record:
     files: dict[str, str] | None = None  # in place of a tarball that was deleted: each file's path, by its name
     labels: dict[str, str] = field(default_factory=dict)  # columns that are no parameters
     apart: tuple[str, ...] = ()  # the parameters that it is never pooled over
+    tuned: Sequence[str] = ()  # of a race's winner, the parameters whose values the race chose
     wanted: Metric = Metric()  # what the user has said of its sweep's metric
     logs: dict[str, Path] = field(default_factory=dict)  # what it printed, by the name of the stream
     payload: Payload | None = None  # what it ran with

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from htsweep.names import CHOOSING, CONFIRMING, OTHER, ROLE
@@ -17,7 +17,7 @@ _MEANING = {
 }
 
 
-def assign(records: list[Record], roles: Mapping[int, str]) -> None:
+def assign(records: list[Record], roles: Mapping[int, str], tuned: Sequence[str]) -> None:
     """`roles` are by run. Seeds of a configuration that have the same go on sharing their parameters."""
     if not roles:
         return
@@ -26,6 +26,7 @@ def assign(records: list[Record], roles: Mapping[int, str]) -> None:
     for record in records:
         record.params = marked[id(record.params), roles.get(record.run, OTHER)]
         record.apart = (*record.apart, ROLE)
+        record.tuned = tuned if record.role == CONFIRMING else ()
 
 
 def only(data: Dataset, role: str) -> Dataset:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
+from htsweep import params
 from htsweep.engine.searches import books, standing
 from htsweep.engine.tracker import Tracker
 from htsweep.names import CHOOSING, CONFIRMING, OTHER
-from htsweep.planners.search_values import Search
+from htsweep.planners.search_values import Search, shared_names
+from htsweep.planners.searches import grouping
 from htsweep.states import RunStatus
 from htsweep.store.folder import Store
+from htsweep.values import Raced
 
 
-def of(store: Store, runs: Sequence[RunStatus]) -> dict[int, str]:
-    """By run number. It is empty if nothing was raced."""
+def of(store: Store, runs: Sequence[RunStatus]) -> Raced:
     races = [search for search in books.searches(store.batches()) if search.tune]
-    return _in_races(races, store, runs) if races else _inherited(store, runs)
+    return Raced(_in_races(races, store, runs), _tuned(races[-1], runs)) if races else _inherited(store, runs)
 
 
 def _in_races(races: list[Search], store: Store, runs: Sequence[RunStatus]) -> dict[int, str]:
@@ -33,14 +34,23 @@ def _in_races(races: list[Search], store: Store, runs: Sequence[RunStatus]) -> d
     return {item.run.number: role(item) for item in runs}
 
 
-def _inherited(store: Store, runs: Sequence[RunStatus]) -> dict[int, str]:
-    @functools.cache
-    def of_source(name: str) -> dict[int, str]:
-        source = Store.of(store.project, name)
-        if not any(batch.is_search or batch.runs[0].command.inputs for batch in source.batches()):
-            return {}
-        (survey,) = Tracker([source], write=False).look(ask=False)
-        return of(source, list(survey.runs.values()))
+def _tuned(race: Search, runs: Sequence[RunStatus]) -> list[str]:
+    known = params.configurations(item.run.command for item in runs)
+    groups = grouping.grouped(known, shared_names(race.groups))
+    return sorted({name for group in groups for name in params.differing([known[one] for one in group.commands])})
 
-    sources = ((item.run.number, given) for item in runs for given in item.run.command.inputs)
-    return {number: role for number, given in sources if (role := of_source(given.sweep).get(given.run))}
+
+def _inherited(store: Store, runs: Sequence[RunStatus]) -> Raced:
+    """A source's parameter is called `train.NAME` where the evaluation has one of that name too."""
+    inputs = [(item.run.number, given) for item in runs for given in item.run.command.inputs]
+    sources = {name: _of_source(Store.of(store.project, name)) for name in {given.sweep for _, given in inputs}}
+    roles = {number: role for number, given in inputs if (role := sources[given.sweep].roles.get(given.run))}
+    tuned = {prefix + name for source in sources.values() for name in source.tuned for prefix in ("", "train.")}
+    return Raced(roles, sorted(tuned))
+
+
+def _of_source(source: Store) -> Raced:
+    if not any(batch.is_search or batch.runs[0].command.inputs for batch in source.batches()):
+        return Raced({}, [])
+    (survey,) = Tracker([source], write=False).look(ask=False)
+    return of(source, list(survey.runs.values()))

@@ -41,7 +41,7 @@ def _apart(commands: Iterable[Command]) -> list[str]:
     return list(dict.fromkeys(name for command in commands for name in command.variant))
 
 
-def _grouped(commands: Iterable[Command], names: Sequence[str]) -> list[Group]:
+def grouped(commands: Iterable[Command], names: Sequence[str]) -> list[Group]:
     found: dict[tuple[tuple[str, str], ...], list[Command]] = {}
     for command in commands:
         found.setdefault(tuple(values(command, names).items()), []).append(command)
@@ -51,7 +51,7 @@ def _grouped(commands: Iterable[Command], names: Sequence[str]) -> list[Group]:
 def races(tune: Tune, commands: Sequence[Command]) -> list[Group]:
     where = f"{tune.place}tune.for_each"
     names = tasks(commands) if tune.for_each is None else resolved(tune.for_each, commands, where)
-    return _grouped(commands, list(dict.fromkeys([*names, *_apart(commands)])))
+    return grouped(commands, list(dict.fromkeys([*names, *_apart(commands)])))
 
 
 def drawn_races(tune: Tune, commands: Sequence[Command], space: Space) -> list[Group]:
@@ -82,7 +82,7 @@ def drawn_races(tune: Tune, commands: Sequence[Command], space: Space) -> list[G
 def comparisons(rules: UntilDecided, commands: Sequence[Command]) -> list[Group]:
     """A group for each task, with a command for each method."""
     between = rules.between
-    methods = _grouped(commands, between)
+    methods = grouped(commands, between)
     if len(methods) == 1:
         raise HtsweepError(f"every command has {methods[0].title}, so there is nothing to decide", "add another method")
     if len(methods) > MAX_METHODS:
@@ -91,8 +91,8 @@ def comparisons(rules: UntilDecided, commands: Sequence[Command]) -> list[Group]
         names = _shared_by(methods, between)
     else:
         names = resolved(rules.for_each, commands, f"{rules.place}until_decided.for_each")
-    groups = _grouped(commands, [name for name in dict.fromkeys([*names, *_apart(commands)]) if name not in between])
-    for method in (method for group in groups for method in _grouped(group.commands, between)):
+    groups = grouped(commands, [name for name in dict.fromkeys([*names, *_apart(commands)]) if name not in between])
+    for method in (method for group in groups for method in grouped(group.commands, between)):
         if method.commands[1:]:
             differing = ", ".join(params.varying(params.configurations(method.commands).values())) or "spelling"
             hint = "keep one of each, as `htsweep best -o` does, or add what differs to until_decided.for_each"
