@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from conftest import until
+from matplotlib.colors import to_hex
 from paper import legend
 
 import htsweep
@@ -376,7 +377,7 @@ def test_tables_and_plots_never_mix_the_two_kinds_of_seeds(local):
     assert "fresh seeds" in (local.results() / "report.html").read_text()
 
 
-@pytest.mark.parametrize("tuned", ["--x {x}", "--opt o{x} --x {x}"])
+@pytest.mark.parametrize("tuned", ["--x {x}", "--opt o{x} --x {x}", "--algo o{x} --x {x}"])
 def test_what_a_race_chose_makes_no_method(local, tuned):
     described(local, settings="tune: {for_each: [env, size], seeds: [1], confirm: 2}")
     best = {"--env a --size 2": 3, "--env b --size 2": 2, "--env a --size 16": 3, "--env b --size 16": 3}
@@ -387,12 +388,31 @@ def test_what_a_race_chose_makes_no_method(local, tuned):
     local.cli("bundle", "e", "-o", "e.zip")
     for name in ("s", "e", str(local.root / "e.zip")):
         assert list(legend(htsweep.plot(name, project=local.root))) == ["2", "16"]
+    whole, part = (htsweep.plot("s", project=local.root, where=where) for where in ([], "size=16"))
+    assert to_hex(part.axes[0].lines[0].get_color()) == legend(whole)["16"]
     assert [(row["size"], row["mean"]) for row in rows(local, "table", "s", "--aggregate")] == [(2, 24.5), (16, 29.5)]
     assert [(row["2"], row["16"]) for row in rows(local, "table", "s", "--pivot", "size")] == [
         (29.5, 29.5),
         (19.5, 29.5),
     ]
     assert [row["env"] for row in rows(local, "compare", "s")] == ["a", "b", "all"]
+
+
+def test_what_one_race_chose_may_name_the_methods_of_another_sweep(local):
+    described(local, settings="tune: {for_each: [env], seeds: [1], confirm: 2}")
+    tried = {"a": (1, 3), "b": (1, 2)}
+    local.sweep(*(f"bash p.sh --env {env} --opt o{x} --x {x}" for env in tried for x in tried[env]))
+    local.cli("submit", "s")
+    won = "sources: {sweep: s, where: {seed-role: confirming}}"
+    local.write("experiments/e.yaml", f"command: bash p.sh\nsweep_params: {{opt: [o2, o3]}}\n{won}")
+    own = [("a", "o2", 1), ("b", "o2", 2), ("a", "o3", 3), ("b", "o3", 4)]
+    local.write("commands/t.txt", "".join(f"bash p.sh --env {env} --opt {opt} --x {x}\n" for env, opt, x in own))
+    local.settings("")
+    local.cli("submit", "e")
+    local.cli("submit", "t", 2)
+    assert list(legend(htsweep.plot("e", project=local.root))) == ["o2", "o3"]
+    lines = legend(htsweep.plot(["s", "t"], project=local.root))
+    assert [line for line in lines if line.startswith("t")] == ["t, o2", "t, o3"]
 
 
 def test_a_race_survives_a_bundle_a_new_name_and_the_loss_of_its_tarballs(local):

@@ -66,7 +66,8 @@ def _fill(root: Path, status: Status, spared: Container[int]) -> None:
     store, copy = status.store, Store.of(Project(root), status.sweep)
     wanted, ledger = datasets.metric_of(store), Ledger(store)
     records.write(
-        root / bundles.INDEX, bundles.Bundle(store.name, list(map(bundles.frozen, status.runs)), *status.raced)
+        root / bundles.INDEX,
+        bundles.Bundle(store.name, list(map(bundles.frozen, status.runs)), status.raced.roles, status.raced.tuned),
     )
     _write_settings(root / SETTINGS_FILE, store.project, wanted)
     _copy(store.project.root / harvest.FILE, root / harvest.FILE)

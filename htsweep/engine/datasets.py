@@ -151,7 +151,7 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
     if search:
         for record in records:
             record.sequential, record.score = bool(search.until_decided), search.rules.score
-    seed_roles.assign(records, *status.raced)
+    seed_roles.assign(records, status.raced)
     return records
 
 

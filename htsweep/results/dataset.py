@@ -15,7 +15,7 @@ from htsweep.config.wording import Wording
 from htsweep.errors import HtsweepError
 from htsweep.results.catalogue import Catalogue, Found
 from htsweep.results.curves import Array, Curve, has_a_trend
-from htsweep.results.runs import SWEEP, Key, Record, group, in_order
+from htsweep.results.runs import SWEEP, Key, Record, group, in_order, varying_within
 from htsweep.results.scales import Scale
 from htsweep.results.scores import Scoring
 from htsweep.worker.metrics import vocabulary
@@ -58,9 +58,14 @@ class Dataset:
         return [name for name in self.varying if name in names]
 
     @cached_property
-    def tuned(self) -> set[str]:
-        """The parameters whose values a race chose for some of its runs."""
-        return {params.plain_name(name) for record in self.records for name in record.tuned}
+    def tuned(self) -> list[str]:
+        """The parameters whose values a race chose, less those of which other runs try several on one task."""
+        chosen = {params.plain_name(name) for record in self.records for name in record.tuned}
+        return [name for name in self.names if params.plain_name(name) in chosen and not self._is_tried(name)]
+
+    def _is_tried(self, name: str) -> bool:
+        others = [record for record in self.records if not any(params.is_same_name(name, one) for one in record.tuned)]
+        return bool(varying_within(group(others, [SWEEP, *self.tasks]).values(), [name]))
 
     @cached_property
     def tasks(self) -> list[str]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from htsweep.names import CHOOSING, CONFIRMING, OTHER, ROLE
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import SWEEP, Record, group
 from htsweep.units import plural
+from htsweep.values import Raced
 
 _MEANING = {
     CHOOSING: "the seeds that served to tune, on which the best settings' scores are optimistic",
@@ -17,16 +18,16 @@ _MEANING = {
 }
 
 
-def assign(records: list[Record], roles: Mapping[int, str], tuned: Sequence[str]) -> None:
-    """`roles` are by run. Seeds of a configuration that have the same go on sharing their parameters."""
-    if not roles:
+def assign(records: list[Record], raced: Raced) -> None:
+    """Seeds of a configuration that have the same role go on sharing their parameters."""
+    if not raced.roles:
         return
     rows = {id(record.params): record.params for record in records}
     marked = {(key, role): row | {ROLE: role} for key, row in rows.items() for role in _MEANING}
     for record in records:
-        record.params = marked[id(record.params), roles.get(record.run, OTHER)]
+        record.params = marked[id(record.params), raced.roles.get(record.run, OTHER)]
         record.apart = (*record.apart, ROLE)
-        record.tuned = tuned if record.role == CONFIRMING else ()
+        record.tuned = raced.tuned if record.role == CONFIRMING else ()
 
 
 def only(data: Dataset, role: str) -> Dataset:

@@ -12,7 +12,7 @@ from htsweep.planners.search_values import Search, shared_names
 from htsweep.planners.searches import grouping
 from htsweep.states import RunStatus
 from htsweep.store.folder import Store
-from htsweep.values import Raced
+from htsweep.values import Raced, distinct
 
 
 def of(store: Store, runs: Sequence[RunStatus]) -> Raced:
@@ -41,12 +41,17 @@ def _tuned(race: Search, runs: Sequence[RunStatus]) -> list[str]:
 
 
 def _inherited(store: Store, runs: Sequence[RunStatus]) -> Raced:
-    """A source's parameter is called `train.NAME` where the evaluation has one of that name too."""
     inputs = [(item.run.number, given) for item in runs for given in item.run.command.inputs]
     sources = {name: _of_source(Store.of(store.project, name)) for name in {given.sweep for _, given in inputs}}
     roles = {number: role for number, given in inputs if (role := sources[given.sweep].roles.get(given.run))}
-    tuned = {prefix + name for source in sources.values() for name in source.tuned for prefix in ("", "train.")}
-    return Raced(roles, sorted(tuned))
+    tuned = sorted({name for source in sources.values() for name in source.tuned})
+    return Raced(roles, _as_inherited(tuned, runs) if tuned else [])
+
+
+def _as_inherited(names: list[str], runs: Sequence[RunStatus]) -> list[str]:
+    """A source's parameter is called `train.NAME` where the evaluation gives NAME a value of its own."""
+    known = {name for command in distinct(item.run.command for item in runs) for name in params.of_command(command)}
+    return [f"train.{name}" if f"train.{name}" in known else name for name in names]
 
 
 def _of_source(source: Store) -> Raced:

@@ -95,7 +95,7 @@ def _best(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]
 def _identities(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[Key, str], list[str]]:
     """What each line is called, and all of its kind in the order in which they take colours, drawn here or not."""
     wording, whole = data.wording, replace(data, records=data.unfiltered or data.records)
-    by = list(names) or [name for name in methods.parameters(whole) if len(data.values(name)) == 1] or [SWEEP]
+    by = list(names) or _singling_out(data, whole) or [SWEEP]
 
     def called(record: Record) -> str:
         return wording.words(by, [_value(record, name) for name in by])
@@ -111,6 +111,11 @@ def _identities(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict
     firsts = [runs[0] for runs in whole.grouped(whole.records, by).values()]
     everyone += map(called, sorted(firsts, key=lambda record: record.published))
     return own, list(dict.fromkeys(everyone))
+
+
+def _singling_out(data: Dataset, whole: Dataset) -> list[str]:
+    """The parameters that tell its one method from the others of the whole."""
+    return [name for name in methods.parameters(whole) if len(data.values(name)) == 1 and name not in data.tuned]
 
 
 def _labelled_methods(data: Dataset, lines: Lines) -> tuple[dict[Key, str], list[str]]:
