@@ -19,7 +19,7 @@ from htsweep.names import CHOOSING, CONFIRMING
 from htsweep.results import joining, league, methods, seed_roles
 from htsweep.results.dataset import Dataset
 from htsweep.results.league import Method
-from htsweep.results.runs import SWEEP, group, varying_within
+from htsweep.results.runs import SWEEP, still_varying
 from htsweep.results.table import Table
 from htsweep.values import texts
 
@@ -90,7 +90,7 @@ def _is_what_was_tested(data: Dataset, query: Query, found: Standing) -> bool:
 def _share_a_task(data: Dataset) -> bool:
     """Sweeps that do not are the parts of one, unless nothing else tells their runs apart."""
     own = [record for record in data.records if not record.published]
-    return bool(varying_within(group(own, data.tasks).values(), [SWEEP]))
+    return bool(still_varying(own, data.tasks, [SWEEP]))
 
 
 def _contrast(data: Dataset) -> list[str]:

@@ -15,7 +15,7 @@ from htsweep.config.wording import Wording
 from htsweep.errors import HtsweepError
 from htsweep.results.catalogue import Catalogue, Found
 from htsweep.results.curves import Array, Curve, has_a_trend
-from htsweep.results.runs import SWEEP, Key, Record, group, in_order, varying_within
+from htsweep.results.runs import SWEEP, Key, Record, group, in_order, still_varying
 from htsweep.results.scales import Scale
 from htsweep.results.scores import Scoring
 from htsweep.worker.metrics import vocabulary
@@ -65,7 +65,7 @@ class Dataset:
 
     def _is_tried(self, name: str) -> bool:
         others = [record for record in self.records if not any(params.is_same_name(name, one) for one in record.tuned)]
-        return bool(varying_within(group(others, [SWEEP, *self.tasks]).values(), [name]))
+        return bool(still_varying(others, [SWEEP, *self.tasks], [name]))
 
     @cached_property
     def tasks(self) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from htsweep.errors import HtsweepError
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import SWEEP, Record, group, varying_within
+from htsweep.results.runs import SWEEP, Record, group, still_varying, varying_within
 from htsweep.worker.metrics import vocabulary
 
 _SHOWN = 4  # of the values that were chosen
@@ -34,15 +34,11 @@ def parameters(data: Dataset, fixed: Sequence[str] | None = None, spanned: Seque
     names = _names(data, known, untuned)
     said = [*names, *(name for name in known if name not in (*data.tasks, *pooled))]
     names += _unsaid(data, said, untuned)
-    names += _still_varying(data, [*fixed, *spanned, *names], untuned)
-    names += _still_varying(data, [*fixed, *spanned, *names], free)
+    names += still_varying(data.records, [*fixed, *spanned, *names], untuned)
+    names += still_varying(data.records, [*fixed, *spanned, *names], free)
     if SWEEP in free and not (names or said):
         return [SWEEP]  # nothing else differs, but two sweeps need not be one method
     return [name for name in data.varying if name in names]
-
-
-def _still_varying(data: Dataset, same: list[str], names: list[str]) -> list[str]:
-    return varying_within(group(data.records, same).values(), names)
 
 
 def _unsaid(data: Dataset, names: list[str], free: list[str]) -> list[str]:
@@ -50,7 +46,7 @@ def _unsaid(data: Dataset, names: list[str], free: list[str]) -> list[str]:
     if SWEEP in free and any(None in data.values(name) for name in names):
         return [SWEEP]
     algorithms = [name for name in free if vocabulary.names_a_method(name) and "model" not in name.lower()]
-    return _still_varying(data, names, algorithms)  # a model may well go with its data set
+    return still_varying(data.records, names, algorithms)  # a model may well go with its data set
 
 
 def is_a_name(data: Dataset, name: str) -> bool:
@@ -64,11 +60,11 @@ def _names(data: Dataset, known: list[str], free: list[str]) -> list[str]:
     names = [name for name in data.apart if name in free]
     worded = [name for name in free if not is_numeric(data, name)]
     for name in sorted(worded, key=lambda name: _rank(data, name)):
-        if _still_varying(data, [*known, *names], [name]):
+        if still_varying(data.records, [*known, *names], [name]):
             names.append(name)
     if SWEEP not in names:
         return names
-    swept = _still_varying(data, [SWEEP], names)  # what is not, the sweep's name says
+    swept = still_varying(data.records, [SWEEP], names)  # what is not, the sweep's name says
     return [name for name in names if name in (SWEEP, *data.apart, *swept)]
 
 
@@ -76,7 +72,7 @@ def _rank(data: Dataset, name: str) -> tuple[bool, bool, bool, bool, int]:
     """As the name of a method, the likeliest lowest."""
     values = data.values(name)
     is_labelled = bool(data.wording.as_typed.listed(name))
-    is_swept = vocabulary.names_a_method(name) and _still_varying(data, [SWEEP], [name])
+    is_swept = vocabulary.names_a_method(name) and still_varying(data.records, [SWEEP], [name])
     return None in values, not is_labelled, not is_swept, name != SWEEP, len(values)
 
 

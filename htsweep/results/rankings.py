@@ -14,7 +14,7 @@ from htsweep.errors import HtsweepError
 from htsweep.results import methods, notes, statistics
 from htsweep.results.curves import Array
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Key, Record, group, varying_within
+from htsweep.results.runs import Key, Record, group, still_varying, varying_within
 from htsweep.results.statistics import Estimate, Statistic, estimate
 from htsweep.results.suite import AGGREGATES, TITLES, Suite
 from htsweep.results.table import Ranked, Table
@@ -72,7 +72,7 @@ def _down(data: Dataset, across: list[str]) -> list[str]:
 
 def _on_common_tasks(data: Dataset, names: list[str]) -> Dataset:
     """Cells that span tasks can be ranked only if those are the same."""
-    if not varying_within(group(data.records, names).values(), data.tasks):
+    if not still_varying(data.records, names, data.tasks):
         return data
     suite = Suite.of(data, [name for name in names if name not in data.tasks])
     kept = data.only({record for record in data.records if record.key(data.tasks) in suite.common})

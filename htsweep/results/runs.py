@@ -105,6 +105,11 @@ def varying_within(groups: Iterable[Sequence[Record]], names: Iterable[str]) -> 
     return [name for name in names if any(len({record.params.get(name) for record in runs}) > 1 for runs in groups)]
 
 
+def still_varying(records: Iterable[Record], same: Sequence[str], names: Iterable[str]) -> list[str]:
+    """Those of `names` that have several values even where the parameters in `same` do not."""
+    return varying_within(group(records, same).values(), names)
+
+
 def which(runs: Sequence[Record]) -> str:
     more = f" and {len(runs) - 1:,} more" if len(runs) > 1 else ""
     return runs[0].name + more
