@@ -1,5 +1,9 @@
 """Faults that meet a job of several runs, on a pool."""
 
+import os
+import signal
+import time
+
 import pytest
 from conftest import until
 from test_housekeeping import staging
@@ -36,6 +40,22 @@ def test_a_job_whose_checkpoint_holds_a_finished_run_leaves_a_bad_machine(pool, 
     pool.condor("condor_vacate_job", "-fast", pool.job(0))
     pool.cli("status", "s", "--wait")
     assert pool.tallied() == [0, 1, 1, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("how", ["exec ", ""], ids=["the program", "its child"])
+def test_a_hard_kill_that_reaches_the_worker_last_fails_no_run(pool, how):
+    """HTCondor kills a job's processes one by one, the newest first. Here the gap is widened."""
+    pids = pool.outside / "pids"
+    submit(pool, [f"WORKER=$PPID {how}sh -c 'echo $$ $WORKER > {pids}; exec {HANG}'"], [])
+    until(lambda: pids.exists() and pids.read_text())
+    program, worker = map(int, pids.read_text().split())
+    os.kill(program, signal.SIGKILL)
+    time.sleep(0.3)
+    assert pool.tallied() == [0]
+    os.kill(worker, signal.SIGSTOP)
+    pool.condor("condor_vacate_job", "-fast", pool.job(0))
+    pool.cli("status", "s", "--wait")
+    assert pool.tallied() == [0, 0, 1]
 
 
 def test_a_cancelled_run_does_not_keep_its_job_on_a_bad_machine(pool):

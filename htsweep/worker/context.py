@@ -147,7 +147,7 @@ class Context:
             self.worker.alarm.sleep(min(0.5, pause - now))
             if not tree.ended():
                 self.check()
-        self.worker.alarm.await_a_stop()
+        self.worker.alarm.await_a_stop(tree.status)
         if self.worker.alarm.stopping:
             self.check()
         return tree.status

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 PR_SET_CHILD_SUBREAPER = 36
 KILL_PATIENCE = 10  # seconds; a process that waits on a dead file server cannot be killed
-STOP_FOLLOWS = 2  # seconds within which a SIGTERM may follow a SIGCONT
+STOP_FOLLOWS = 2  # seconds within which the worker's own stop may follow a first sign of it
 PARENT, GROUP, SESSION, PAGES = 1, 2, 3, 21  # fields of /proc/PID/stat, counted from the state
 
 
@@ -51,9 +51,14 @@ class Alarm:
         """To stop, and not this process alone. The handlers of two signals may run in either order."""
         return abs(self._stopped - self.continued) < STOP_FOLLOWS
 
-    def await_a_stop(self) -> None:
-        """Slurm sends all of a job's processes SIGCONT, and then SIGTERM. A program may end of that before we hear."""
-        while not self.signalled and time.monotonic() < self.continued + STOP_FOLLOWS:
+    def await_a_stop(self, status: int | None) -> None:
+        """A program may end, with this status, of a stop that has not reached the worker yet.
+
+        Slurm sends all of a job's processes SIGCONT, and then SIGTERM. HTCondor sends SIGKILL to one after another,
+        the newest first.
+        """
+        first_sign = time.monotonic() if status and signal_name(status) == "SIGKILL" else self.continued
+        while not self.signalled and time.monotonic() < first_sign + STOP_FOLLOWS:
             self.sleep(0.1)
 
     @property
