@@ -290,6 +290,16 @@ def test_a_damaged_event_is_skipped_and_noted(tmp_path, damage):
     assert log.damaged and log.removed
 
 
+@pytest.mark.parametrize("kind", [EXECUTE, TERMINATED])
+@pytest.mark.parametrize("times", [1, 2])
+def test_an_event_that_a_full_disk_cut_short_does_not_take_the_next_with_it(tmp_path, kind, times):
+    *before, last = events("crash")
+    (torn,) = picked("crash", kind)
+    for cut in range(1, len(torn)):
+        log = replay(tmp_path, [*before, torn[:cut] * times, last])
+        assert (plain(log.jobs[0]), log.damaged) == (done(3), False), torn[:cut]
+
+
 def test_rubbish_at_the_end_is_noted_and_later_events_are_read(tmp_path):
     *before, last = events("crash")
     views = follow(tmp_path, ["".join(before) + "rubbish\n" * 500 + "...\n", last])

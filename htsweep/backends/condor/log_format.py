@@ -18,6 +18,7 @@ _BLOCK = 1024**2
 _MARK = 256
 _END = re.compile(rb"\n(?:\.\.\.|</c>)\n")
 _HEAD = re.compile(r"(\d{3}) \((\d+)\.(-?\d+)\.-?\d+\) (\d[\d/-]+[ T][\d:.]+Z?) ?")
+_AFTER_A_KIND = re.compile(r" \(\d+\.-?\d+\.-?\d+\) \d")  # the part of a head that is quick to search for
 # Where the text of an event has each attribute. Which of them an event has at all depends on its type.
 _IN_TEXT = {
     name: re.compile(pattern, re.M)
@@ -75,6 +76,15 @@ def _from_xml(text: str) -> Event | None:
         return None
 
 
+def _last_event(text: str) -> str:
+    """A full disk cuts an event short, and the next is written straight after. A job's end is then logged again."""
+    if not text[:1].isdigit() or "\0" in text:  # other damage, which is not to be passed over
+        return text
+    while later := _AFTER_A_KIND.search(text, 4):
+        text = text[later.start() - 3 :]
+    return text
+
+
 def _parse(text: str) -> Event | None:
     if head := _HEAD.match(text):
         return Event(int(head[1]), int(head[2]), int(head[3]), head[4], text[head.end() :])
@@ -109,4 +119,4 @@ class Reader:
             while block := stream.read(max(_BLOCK, len(rest))):
                 *whole, rest = _END.split(rest + block)
                 self.offset = stream.tell() - len(rest)
-                yield from (_parse(text.decode(errors="replace")) for text in whole)
+                yield from (_parse(_last_event(text.decode(errors="replace"))) for text in whole)
