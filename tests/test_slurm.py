@@ -146,6 +146,14 @@ def test_a_wait_says_once_why_jobs_do_not_start(slurm, how):
     assert [said().count(reason) for reason in ("JobHeldUser", "PartitionTimeLimit")] == [1, 1]
 
 
+def test_the_wake_job_is_not_given_up_while_slurm_shortens_it(slurm):
+    slurm.sweep("t.py")
+    slurm.cli("submit", "s", 1, "-s", "slurm.options.hold=true", "-s", "follow_interval=1h")
+    for reason, is_told in {"PartitionTimeLimit": False, "PartitionConfig": False, "BadConstraints": True}.items():
+        slurm.shim("squeue", f"""$REAL "$@" | sed '/htsweep-wake/s/|PENDING|[^|]*|/|PENDING|{reason}|/'""")
+        assert (f"cannot start: {reason}" in slurm.said("status", "s")) == is_told
+
+
 def test_a_later_array_that_is_refused_is_told_of_and_one_that_is_put_off_follows(slurm):
     slurm.write("commands/s.txt", "0.25,0.1,t.py\n0.5,0.1,t.py --a 1\n")
     refusal = slurm.write(slurm.outside / "refusal", "Invalid feature specification")

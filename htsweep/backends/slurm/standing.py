@@ -26,6 +26,8 @@ QUEUED, NEW = Observation("queued"), Observation("new")
 _PENDING = Task("queued")
 # Reasons for which a job waits for ever, as against those of a busy cluster.
 _HOPELESS = r"Partition(Config|TimeLimit|NodeLimit)|BadConstraints|Invalid|NotAllowed|PerJob|^QOSMin|NeverSatisfied"
+# A job that asks for more time than its partition has, but takes less, shows these until Slurm has shortened it.
+_WHILE_SHORTENED = ("PartitionConfig", "PartitionTimeLimit")
 
 
 class Standing:
@@ -119,7 +121,7 @@ class Standing:
             yield f"{units.plural(waiting, 'job')} of {name} will be sent once Slurm takes more"
         if self.has_asked and not self.wake:
             yield f"{name} has no job that wakes htsweep, so only `htsweep status` sends its jobs again"
-        elif self.wake and re.search(_HOPELESS, self.wake.reason):
+        elif self.wake and re.search(_HOPELESS, self.wake.reason) and self.wake.reason not in _WHILE_SHORTENED:
             yield f"the job that wakes htsweep for {name} cannot start: {self.wake.reason}; see slurm.wake_options"
 
     def record(self, view: View) -> None:
