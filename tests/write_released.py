@@ -1,8 +1,8 @@
-"""Have a release write a project of small sweeps, one of each kind, for test_stored_formats.py to hold later code to.
+"""Have a release write a project of small sweeps, one of each kind, for test_released_sweeps.py to hold later code to.
 
-    tests/condor-pool run .venv/bin/python tests/write_released.py CHECKOUT_OF_THE_RELEASE tests/data/kinds-FORMAT
+    tests/slurm-cluster run tests/condor-pool run .venv/bin/python tests/write_released.py RELEASE tests/data/kinds-FORMAT
 
-Do this once for each released format, and never again for the same one.
+RELEASE is a checkout of that release. Do this once for each released format, and never again for the same one.
 """
 
 import base64
@@ -56,7 +56,15 @@ FILES = {
         f"experiments/{name}.yaml": "sources: local\ncheckpoint: log.csv\ncommand: e.py {checkpoint}\n"
         for name in ("evaluation", "waiting")
     },
-    **{f"commands/{name}.txt": "w.py --lr 1\nw.py --lr 2\n" for name in ("local", "ab", "osmo", "azure", "queued")},
+    **{
+        f"commands/{name}.txt": "w.py --lr 1\nw.py --lr 2\n"
+        for name in ("local", "ab", "osmo", "azure", "queued", "slurm")
+    },
+    "experiments/tuned.yaml": "command: w.py\nsweep_params: {lr: [1, 3, 4]}\ntune: {seeds: [1, 2], confirm: 2}\n",
+    "experiments/pruned.yaml": "command: bash m.sh --lr 1\nmax_outputs: 20KB\n",
+    "m.sh": """
+        python w.py "$@" && mv results/log.csv . && echo "$@" > model.pt && head -c 30000 /dev/zero > large.pt
+        """,
 }
 SETTINGS = "memory: 256MB\ndisk: 0.1\ntimeout: 1h\nfollow_interval: 1\nrecovery: {releases: 2}\n"
 PYTHON, ROOT = "/home/user/venv/bin/python", "/home/user/project"
@@ -74,7 +82,7 @@ def commit_sides(lab):
 def repack(path, change):
     """Write a tarball again. `change(name, data)` gives each file's new bytes, or None to leave it out."""
     with tarfile.open(path) as archive:
-        files = [(member, change(member.name, archive.extractfile(member).read())) for member in archive]
+        files = [(member, change(member.name, archive.extractfile(member).read())) for member in archive if member.isfile()]
     with tarfile.open(path, "w:gz") as archive:
         for member, data in files:
             if data is not None:
@@ -97,6 +105,15 @@ def run_sweeps(lab):
     lab.cli("submit", "ab", 2, "--commit", "a", "--commit", "b", status=1)
 
 
+def run_newer_kinds(lab):
+    """Format 1 had none of these."""
+    lab.cli("submit", "slurm", 2, "--backend", "slurm", "--wait", status=1)
+    lab.cli("submit", "tuned")
+    lab.cli("submit", "pruned", 2)
+    lab.cli("prune", "pruned", "--files", "model.pt", "--run", 0, "--yes")
+    lab.cli("bundle", "tuned", "-o", "results/tuned.bundle.tar.gz")
+
+
 def leave_in_queue(lab):
     """A batch and a waiting DAG as they are just after submission. The tests hand them to a pool of their own."""
     lab.shim("condor_submit", "echo 1.0 - 1.3")
@@ -117,6 +134,7 @@ def store(lab, target):
     for path in lab.root.glob("staging/inputs-*"):
         repack(path, only_what_a_job_needs)
     shutil.rmtree(lab.root / "staging/cache", ignore_errors=True)
+    shutil.rmtree(lab.root / "results/.live")  # links, which a test makes again if it needs them
     shutil.copytree(lab.root, target, ignore=shutil.ignore_patterns(".git", "__pycache__"))
     neutral = {sys.executable: PYTHON, str(lab.root): ROOT, os.path.dirname(os.environ["CONDOR_CONFIG"]): "/pool"}
     neutral[f'"{os.uname().nodename}"'] = '"ap"'
@@ -129,6 +147,8 @@ def store(lab, target):
     def encoded(match):
         return base64.b64encode(neutralized(base64.b64decode(match[0]).decode()).encode()).decode()
 
+    for path in target.glob("results/*.bundle.tar.gz"):
+        repack(path, lambda name, data: neutralized(data.decode()).encode() if name.endswith(".json") else data)
     for path in target.glob("results/**/*"):
         if path.is_file() and path.suffix != ".gz":
             path.write_text(re.sub(r'(?<=contents: ")[^"]+', encoded, neutralized(path.read_text())))
@@ -143,8 +163,9 @@ def main(checkout, target):
             lab.write(name, text.lstrip("\n"))
         lab.settings(SETTINGS)
         run_sweeps(lab)
+        run_newer_kinds(lab)
         expected = {}
-        for name in ("local", "packed", "ab", "evaluation", "function", "osmo", "azure"):
+        for name in ("local", "packed", "ab", "evaluation", "function", "osmo", "azure", "slurm", "tuned", "pruned"):
             lab.cli("table", name, "--format", "json")
             expected[name] = {"table": json.loads(lab.stdout)["rows"], "runs": lab.runs(name)}
         leave_in_queue(lab)

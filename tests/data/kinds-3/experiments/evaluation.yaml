@@ -1,0 +1,3 @@
+sources: local
+checkpoint: log.csv
+command: e.py {checkpoint}

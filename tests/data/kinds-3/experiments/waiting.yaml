@@ -1,0 +1,3 @@
+sources: queued
+checkpoint: log.csv
+command: e.py {checkpoint}

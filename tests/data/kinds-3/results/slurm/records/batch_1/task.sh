@@ -1,0 +1,136 @@
+#!/bin/bash
+# What Slurm starts: it makes a sandbox on the node's own disk, runs the worker there, and says how that went.
+#
+#   task.sh BATCH_FOLDER task ARRAY    a task of an array
+#   task.sh BATCH_FOLDER node JOB      a further node of that task's job
+#   task.sh BATCH_FOLDER shell         a shell in the sandbox of job 0
+#
+# The lines that it prints are read by tasks.py, among Slurm's own in the log.
+
+folder=$1 role=$2
+CHECKPOINT=85 TRY_ELSEWHERE=213 LATER=215 OUT_OF_MEMORY=216 # the worker's exit statuses
+
+mapfile -t facts <"$folder/task.txt" || exit 1
+token=${facts[0]} scratch=${facts[1]} nodes=${facts[2]} max_starts=${facts[3]} jobs_per_file=${facts[4]}
+command=("${facts[@]:5}")
+export HTSWEEP_NODE=0 HTSWEEP_MACHINE=$SLURMD_NODENAME HTSWEEP_MEMORY_MB=$SLURM_MEM_PER_NODE
+[[ -z $SLURM_MEM_PER_CPU ]] || HTSWEEP_MEMORY_MB=$((SLURM_MEM_PER_CPU * SLURM_CPUS_PER_TASK))
+export PYTHON_CPU_COUNT=$SLURM_CPUS_PER_TASK
+own='' worker='' stopped='' late='' preempted=''
+this_task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # the last task's own id is its array's, and stands for all
+
+# The text, with the node's value for each $NAME and ${NAME}.
+expanded() {
+  local rest=$1 name
+  while [[ $rest =~ ^([^$]*)\$\{?([A-Za-z_][A-Za-z0-9_]*)\}?(.*)$ ]]; do
+    name=${BASH_REMATCH[2]} rest=${BASH_REMATCH[3]}
+    [[ -n ${!name} ]] || { echo "htsweep: \$$name, of slurm.scratch, is not set on this node" >&2; return 1; }
+    printf %s "${BASH_REMATCH[1]}${!name}"
+  done
+  printf %s "$rest"
+}
+
+clear_away() { chmod -R u+rwX "$@" 2>/dev/null; rm -rf "$@"; }
+
+enter_sandbox() {
+  local top=${SLURM_TMPDIR:-${TMPDIR:-/tmp}} name path index
+  [[ -z $scratch ]] || top=$(expanded "$scratch") || return
+  local stem=$top/htsweep-${token}_${job}_${HTSWEEP_NODE}_
+  clear_away "$stem"* # of an earlier start that was killed
+  mkdir -p "$top" && own=$(mktemp -d "${stem}XXXXXX") && mkdir "$own/$job" && cd "$own/$job" || return
+  while IFS= read -r name && IFS= read -r path; do ln -s -- "$path" "$name" || return; done <"$folder/links.txt"
+  for index in "${!command[@]}"; do
+    [[ ${command[index]} != '{sandbox}' ]] || command[index]=$PWD
+  done
+  command+=("jobs/jobs-$((job / jobs_per_file)).txt")
+}
+
+leave_sandbox() { cd / && [[ -n $own ]] && clear_away "$own"; }
+
+start_other_nodes() {
+  export HTSWEEP_MASTER=$HOSTNAME
+  local others=$((nodes - 1))
+  srun --nodes=$others --ntasks=$others "--exclude=$SLURMD_NODENAME" "--cpus-per-task=$SLURM_CPUS_PER_TASK" \
+    --export=ALL bash "$folder/task.sh" "$folder" node "$job" &
+  peers=$!
+}
+
+# Bash runs a trap only between commands and in `wait`, which the trap then ends.
+run_worker() {
+  status=$CHECKPOINT
+  while ((status == CHECKPOINT)) && [[ -z $stopped ]]; do
+    [[ -z $late ]] || touch time-is-up
+    # With these variables, PyTorch Lightning and the like would expect srun to have started all their processes.
+    (trap - INT QUIT && exec env -u SLURM_NTASKS -u SLURM_NPROCS -u SLURM_NTASKS_PER_NODE "${command[@]}" "$job") &
+    worker=$! signalled=1
+    while ((signalled)); do
+      signalled=0
+      wait "$worker"
+      status=$?
+    done
+  done
+  worker=''
+}
+
+task() {
+  local peers='' errors=$folder/jobs/$job.err
+  status=$LATER
+  ((${SLURM_RESTART_COUNT:-0} < max_starts)) || { stopped=1 && return; }
+  status=$TRY_ELSEWHERE
+  if enter_sandbox 2>>"$errors"; then
+    ((nodes == 1)) || start_other_nodes
+    run_worker >>"$errors" 2>&1
+  fi
+  [[ -s $errors ]] || rm -f "$errors"
+  for _ in {1..50}; do kill -0 "$peers" 2>/dev/null && sleep 0.2; done # they clear their own disks
+}
+
+stop() {
+  signalled=1 stopped=1
+  kill -TERM "$worker" 2>/dev/null
+}
+
+# Slurm warns of the time limit, and at some sites of a preemption too.
+heed_warning() {
+  if squeue --noheader "--jobs=$this_task" --Format=PreemptTime 2>/dev/null | grep -q '[0-9]'; then
+    preempted=1
+    sleep 1 # where there is no grace time, Slurm's own SIGTERM comes first
+    stop
+  else
+    signalled=1 late=1
+    [[ -z $worker ]] || touch time-is-up
+  fi
+}
+
+trap stop TERM
+trap heed_warning USR1
+trap leave_sandbox EXIT
+
+case $role in
+  shell)
+    job=0
+    enter_sandbox && "${command[@]}" shell
+    ;;
+  node)
+    job=$3 HTSWEEP_NODE=$((SLURM_PROCID + 1))
+    enter_sandbox && run_worker
+    ;;
+  task)
+    # An array that was given up for lost has no list of jobs, and a task that has ended is not done again.
+    job=$(sed -n "$((SLURM_ARRAY_TASK_ID + 1))p" "$folder/arrays/$3/jobs.txt") || exit 1
+    ! grep -qs '^htsweep ended' "$folder/arrays/$3/$SLURM_ARRAY_TASK_ID.log" || exit 0
+    echo "htsweep began $(date +%s) $SLURMD_NODENAME"
+    task
+    [[ -z $late ]] || echo "htsweep time is up"
+    [[ -z $preempted ]] || echo "htsweep preempted"
+    if ((status == LATER)) || [[ -n $stopped && $status != 0 ]]; then
+      echo "htsweep stopped $status"
+      leave_sandbox
+      [[ -n $stopped ]] || scontrol requeue "$this_task"
+    else
+      ((status == TRY_ELSEWHERE || status == OUT_OF_MEMORY)) || rm -f "$folder/jobs/$job.checkpoint"
+      echo "htsweep ended $status $(date +%s)"
+    fi
+    exit "$status"
+    ;;
+esac
