@@ -1,8 +1,10 @@
 # Project settings. All are optional, and an unknown key is an error. These are the ones most often needed.
 
-# seed_args: ["--seed", "{seed}", "--run-id", "{run}"]   # appended to each command; [] appends nothing
-# outputs: [runs/, "*.pt"]      # come home besides results/
-# merge_as: "{param.env-id}/seed{seed}"   # a folder for each run under merged/
+seed_args: ["--seed", "{seed}", "--run-id", "{run}"]   # the example train.py names its folder after the run
+
+# seed_args: ["--seed", "{seed}"]   # appended to each command; [] appends nothing
+# outputs: ["!data/"]           # all that a run writes is saved, unless this narrows it
+# merge_as: "{param.env-id}/seed{seed}"   # each run's folder under merged/
 # metric: eval/return           # what tables and plots show; `htsweep table NAME --metrics` lists them
 # labels:                       # names and order in every figure and table
 #   algo: {ppo: PPO, sac: SAC}

@@ -10,6 +10,7 @@ import argparse
 import itertools
 import json
 import shutil
+import os
 import signal
 import sys
 import time
@@ -37,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--eval-episodes", type=int, default=10, help="episodes in each evaluation")
     parser.add_argument("--learning-rate", type=float, default=0.001)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--run-id", type=int, help="the next free one if none is given")
+    parser.add_argument("--run-id", type=int, default=os.environ.get("HTSWEEP_RUN"), help="default: the next free one")
     parser.add_argument("--results-dir", type=Path, default=Path("results"))
     parser.add_argument("--results-subdir", default="")
     parser.add_argument(

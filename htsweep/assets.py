@@ -6,6 +6,7 @@ import hashlib
 from pathlib import Path
 
 EXAMPLE = ("generate_commands.py", "train.py", "evaluate.py", "requirements.txt")
+ESSENTIAL = ("htsweep.yaml", "submit.sh")  # the others have built-in copies
 FOLDERS = ("condor", "templates")
 # What `init` once wrote. A copy that nobody has edited gives way to today's file.
 _SUPERSEDED = {"templates/report.html.j2": "a4be1045e3dfde166942dfb8e88114e0478d20e8806ef767c23398819461a1d8"}
@@ -20,7 +21,7 @@ def project_files() -> list[str]:
     root = shipped()
     kinds = {".sh", ".sub", ".yaml", ".j2", ".def"}  # not what a build job left there
     inside = [path for folder in FOLDERS for path in sorted((root / folder).iterdir()) if path.suffix in kinds]
-    return [*EXAMPLE, "submit.sh", "htsweep.yaml", *(path.relative_to(root).as_posix() for path in inside)]
+    return [*EXAMPLE, *ESSENTIAL, *(path.relative_to(root).as_posix() for path in inside)]
 
 
 def find(project: Path, name: str) -> Path:

@@ -7,13 +7,14 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from htsweep.errors import HtsweepError
+from htsweep.names import RECORDS
 
-FORMAT = 3
+FORMAT = 4
 MAX_TEXT = 512 * 1024**2
 
 
@@ -27,12 +28,36 @@ def read_text(path: Path) -> str:
         raise HtsweepError(f"{path}:{line}: this is not UTF-8 text", "save the file as UTF-8") from None
 
 
+def exists(path: str | Path) -> bool:
+    """Return whether a file is there. Unlike with `os.path.exists`, a read error is raised and not taken for a no."""
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def make_folder(folder: Path) -> None:
+    """Create a folder and its parents, but never a sweep's records/, since another command may just have moved it."""
+    if folder.is_dir():
+        return
+    if folder.name == RECORDS and folder.parent.parent.name == "results":
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(folder))
+    make_folder(folder.parent)
+    folder.mkdir(exist_ok=True)
+
+
 @contextmanager
-def drafting(path: Path) -> Iterator[Path]:
-    """A scratch name beside `path`; whatever is left under it afterwards is removed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def drafting(path: Path, mode: int | None = None) -> Iterator[Path]:
+    """A scratch name beside `path`; whatever is left under it afterwards is removed.
+
+    With a `mode`, it is an empty file of that mode, less the umask.
+    """
+    make_folder(path.parent)
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
+        if mode is not None:
+            draft.touch(mode, exist_ok=False)
         yield draft
     except OSError as problem:
         problem.filename = problem.filename or str(path)
@@ -42,7 +67,9 @@ def drafting(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str, mode: int = 0o666, lasting: bool = True) -> None:
-    """What is not `lasting` need not outlive a power cut."""
+    """What is not `lasting` need not outlive a power cut. A file that is replaced gets no more readers than it had."""
+    with suppress(FileNotFoundError):
+        mode &= path.stat().st_mode | 0o600
     with drafting(path) as draft:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8") as stream:
             stream.write(text)

@@ -16,6 +16,7 @@ PYTHON_VARIABLE = "HTSWEEP_PYTHON"  # for jobs that bring none, in place of the 
 SENT_VARIABLE = "HTSWEEP_SENT"  # set on a host for a command whose code has just been sent
 DOCKER = "docker://"
 UNPUSHED = "unpushed://"  # before the id of an image that only this machine's docker or podman has
+RECORDS = "records"  # in a sweep's folder
 CACHE = "records/cache"  # in a sweep's folder
 COPY_RECORDS = ".htsweep-host"  # the folder by which a project's copy on a host is known
 HOSTS = "results/.hosts"  # and that in which the project itself keeps what it knows of hosts

@@ -230,6 +230,11 @@ def slurm(tmp_path):
     yield from lab_for(tmp_path, "slurm")
 
 
+@pytest.fixture(params=[pytest.param("condor", marks=pytest.mark.pool), pytest.param("slurm", marks=pytest.mark.slurm)])
+def queue(request, tmp_path):
+    yield from lab_for(tmp_path, request.param)
+
+
 @contextlib.contextmanager
 def another_pool(config="", ready="true"):
     """The configuration file and the PATH of a pool of its own, once the shell's test `ready` holds."""

@@ -29,6 +29,7 @@ open("results/broken.json", "w").write("{" if seed == 0 and lr == 1 else "{}")
 def finished(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("analysis") / "project", "local")
     lab.write("w.py", WRITER)
+    lab.settings("seed_args: --seed {seed} --run-id {run}")
     lab.sweep(*(f"w.py --env-id '{env}' --lr {lr}" for env in ("Ant", NASTY) for lr in (1, 2)), resources="8,8")
     lab.write("commands/s.txt", "# my sweep\n" + (lab.root / "commands/s.txt").read_text())
     lab.cli("submit", "s", 6, status=1)

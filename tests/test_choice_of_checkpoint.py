@@ -50,24 +50,13 @@ def test_a_folder_is_as_new_as_its_newest_file(local, folder):
 
 
 @pytest.mark.slow
-def test_of_checkpoints_of_much_the_same_size_the_last_comes_home(local):
-    script(local, "".join(saving(f"w{n}.pt", n, 40000 + n) for n in range(1, 5)), max_outputs="100KB")
+def test_a_download_is_not_taken_for_the_checkpoint_in_results(local):
+    script(local, saving("data/set.zip", 1) + saving("results/w.pt", 2), then={"copy": "cp {checkpoint} seen"})
     local.cli("submit", "s")
-    evaluate(local)
-    assert set(local.files("e")) == {"w4.pt"}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("tarballs", ["kept", "deleted"])
-def test_an_older_checkpoint_never_stands_in_for_one_that_was_too_large(local, tarballs):
-    lost_the_last = saving("w1.pt", 1) + saving("final.pt", 2, 200000)
-    lost_its_data = saving("data.pt", 1, 200000) + saving("w2.pt", 2)
-    script(local, lost_the_last, lost_its_data, max_outputs="100KB")
-    local.cli("submit", "s")
-    if tarballs == "deleted":
-        keep_only_merged(local)
-    assert "nothing is sent for s/0, whose final.pt was too large to come home" in evaluate(local)
-    assert set(local.files("e")) == {"w2.pt"}
+    local.settings("")
+    local.write("experiments/e.yaml", "sources: s\nseed_args: []\ncommand: cp {checkpoint} results")
+    local.cli("submit", "e")
+    assert local.files()["seen"] == "results/w.pt\n" and set(local.files("e")) == {"w.pt"}
 
 
 @pytest.mark.slow
@@ -93,10 +82,11 @@ def test_a_file_that_runs_share_keeps_the_time_at_which_each_wrote_it(local):
 
 @pytest.mark.slow
 def test_a_checkpoint_that_lost_a_shard_is_not_evaluated(local):
-    script(local, saving("step-9/w-1.bin", 1, 200000) + saving("step-9/w-2.bin", 2), max_outputs="100KB")
+    script(local, saving("step-9/w-1.bin", 1) + saving("step-9/w-2.bin", 2))
     local.cli("submit", "s")
+    local.cli("prune", "s", "--files", "w-1.bin", "--yes")
     said = evaluate(local, "step-*")
-    assert "whose step-9/w-1.bin was too large" in said and "1 run cannot be evaluated" in said
+    assert "whose step-9/w-1.bin has been pruned" in said and "1 run cannot be evaluated" in said
 
 
 @pytest.mark.slow
@@ -113,7 +103,7 @@ def test_an_earlier_attempts_tarball_that_is_copied_back_is_not_evaluated(local)
 
 
 @pytest.mark.slow
-def test_an_evaluation_says_that_a_checkpoint_was_left_behind(local):
+def test_an_evaluation_says_that_a_checkpoint_was_not_saved(local):
     script(local, saving("w1.pt", 1) + saving("final.pt", 2), outputs="w*")
     local.cli("submit", "s")
-    assert "s/0 left behind final.pt" in evaluate(local) and set(local.files("e")) == {"w1.pt"}
+    assert "s/0 did not save final.pt" in evaluate(local) and set(local.files("e")) == {"w1.pt"}

@@ -22,6 +22,7 @@ def test_only_what_is_new_is_merged(finished):
 def test_both_sides_of_a_clash_survive(local):
     local.write("w.py", "import sys; open('results/score.txt', 'w').write(sys.argv[2]); open('results/same', 'w')")
     local.sweep("w.py --lr 1", "w.py --lr 2")
+    local.settings("merge_as: .")
     assert "clash at score.txt" in local.cli("submit", "s")
     merged = {path.name: path.read_text() for path in (local.results() / "merged").iterdir()}
     assert merged == {"score.txt": "1", "score.run_1.txt": "2", "same": ""}

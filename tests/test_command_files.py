@@ -106,7 +106,7 @@ def test_too_many_runs_are_refused(local):
 @pytest.mark.parametrize(
     ("line", "seed_args", "tail"),
     [
-        ("t.py", None, ["--seed", "0", "--run-id", "0"]),
+        ("t.py", None, ["--seed", "0"]),
         ("t.py", "[]", []),
         ("t.py", '["seed={seed}"]', ["seed=0"]),
         ("t.py --rng {seed} --out r{run}", None, ["--rng", "0", "--out", "r0"]),

@@ -33,7 +33,7 @@ def test_arguments_and_environment_reach_the_program_exactly(anywhere):
     anywhere.cli("submit", "s", 2, "--wait")
     for run in (0, 1):
         seen = anywhere.merged(run)
-        assert seen["argv"] == [*AWKWARD, "--seed", str(run), "--run-id", str(run)]
+        assert seen["argv"] == [*AWKWARD, "--seed", str(run)]
         assert all(seen["env"][name] for name in ("HOME", "USER", "LOGNAME"))
         assert (anywhere.results() / f"logs/run_{run}.out").read_text() == f"out of {run}\n"
 
@@ -112,14 +112,14 @@ def test_exit_85_restarts_a_run_with_its_files_and_repeats_no_neighbour(anywhere
     assert endings(anywhere) == [("done", None, 0, 1)] * 3
     assert anywhere.tallied() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
     stretches = "from 0\nfrom 1\nfrom 2\n"
-    assert anywhere.files() == dict.fromkeys("012", stretches)
+    assert anywhere.files() == {**dict.fromkeys("012", stretches), "state/n": "3\n"}
     assert [anywhere.log(run) for run in range(3)] == [stretches] * 3
 
 
 @pytest.mark.slow
 def test_checkpoint_every_restarts_a_program_with_what_it_saves_when_told_to_end(anywhere):
     endless = "trap 'echo saved > state; exit' TERM; sleep 100 & wait"
-    script(anywhere, f"[ -e state ] || {{ {endless}; }}; cp state results", checkpoint_every=2)
+    script(anywhere, f"[ -e state ] || {{ {endless}; }}; mv state results", checkpoint_every=2)
     anywhere.cli("submit", "s", "--wait")
     assert endings(anywhere) == [("done", None, 0, 1)] and anywhere.files() == {"state": "saved\n"}
 

@@ -1,4 +1,4 @@
-"""What every backend must do: bring a run's files home, and hand them to its follow-ups and its evaluation."""
+"""What every backend must do: return a run's files, and hand them to its follow-ups and its evaluation."""
 
 import tarfile
 
@@ -18,8 +18,8 @@ def test_named_outputs_travel_in_the_tarball_and_the_rest_is_named_once(anywhere
         then={"copy": "cp {checkpoint} results/copy"},
     )
     said = anywhere.said("submit", "s", 2, "--wait")
-    assert said.count("left behind") == 1 and "2 runs left behind junk/ (10 bytes)" in said
-    assert 'outputs: [runs/, "*.pt", junk/]' in said and "by itself" not in said
+    assert said.count("did not save") == 1 and "2 runs did not save junk/ (10 bytes)" in said
+    assert 'outputs: [runs/, "*.pt", junk/]' in said
     assert anywhere.files() == {
         "runs/a.csv": "step,return\n1,5\n",
         "deep/er/last.pt": "w\n",
@@ -31,19 +31,18 @@ def test_named_outputs_travel_in_the_tarball_and_the_rest_is_named_once(anywhere
     assert anywhere.scores() == [5, 5] and left(anywhere, 1) == {"junk/a1": (5, "unlisted")}
 
 
-def test_results_or_else_all_that_a_run_made_comes_home_with_its_logs(anywhere):
+def test_all_that_a_run_writes_is_saved_with_its_logs(anywhere):
     anywhere.write("notes.txt", "old")
     script(
         anywhere,
-        "mkdir results/deep; head -c 30000 /dev/zero > results/deep/large; echo 1 > stray",
-        "mkdir runs .cache; echo new > notes.txt; echo 1 | tee runs/a .cache/a; head -c 30000 /dev/zero > large",
+        "mkdir results/deep ../models; echo 1 > results/deep/log; echo 2 > stray; echo 3 > ../models/m.pt",
+        "mkdir runs .cache; echo new > notes.txt; echo 1 | tee runs/a .cache/a",
         "printf 'before\\n1/9\\r9/9\\nafter\\n' >&2; seq 100000",
-        max_outputs="20KB",
         max_log="10KB",
     )
-    assert "came home by itself" in anywhere.said("submit", "s", "--wait")
-    assert anywhere.files() == {"deep/large": "\0" * 30000, "notes.txt": "new\n", "runs/a": "1\n"}
-    assert left(anywhere, 0) == {"stray": (2, "unlisted")} and left(anywhere, 1) == {"large": (30000, "too large")}
+    anywhere.cli("submit", "s", "--wait")
+    saved = {"deep/log": "1\n", "stray": "2\n", "models/m.pt": "3\n", "notes.txt": "new\n", "runs/a": "1\n"}
+    assert anywhere.files() == saved and anywhere.json("status", "s")["notes"] == []
     assert anywhere.log(2, "err") == "before\n9/9\nafter\n" and "before\n9/9\nafter\n" in anywhere.cli("logs", "s", 2)
     out = anywhere.log(2)
     assert out.startswith("1\n2\n") and out.endswith("\n100000\n") and "max_log" in out and 9000 < len(out) <= 10240
@@ -81,6 +80,7 @@ def test_evaluations_follow_their_training_and_skip_what_failed(anywhere):
         sources: s
         checkpoint: '*.json'
         command: e.py {checkpoint} {param.lr}
+        seed_args: --seed {seed} --run-id {run}
         memory: 0.25
         disk: 0.1
         follow_interval: 1

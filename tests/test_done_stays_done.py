@@ -29,6 +29,7 @@ os.symlink("eval.csv", "results/latest.csv")
 def collected(local):
     local.write("w.py", PROGRAM)
     local.sweep("w.py --env ALE/Pong --lr 1", "w.py --env .. --lr 2")
+    local.settings("merge_as: .")  # one folder for all, where names clash and files are shared
     local.first = local.cli("submit", "s", 2)
     return local
 
@@ -139,6 +140,7 @@ def test_clashes_are_one_line_and_merge_as_mends_them_afterwards(collected):
 
 def test_a_clash_of_names_that_cannot_grow_stops_nothing(local):
     name = "n" * 250
+    local.settings("merge_as: .")
     local.sweep(f"bash -c 'echo $HTSWEEP_RUN | tee results/{name} results/z$HTSWEEP_RUN'")
     local.cli("submit", "s", 2)
     assert local.files() == {name: "0\n", f"clashes-1/run_1/{name}": "1\n", "z0": "0\n", "z1": "1\n"}
@@ -147,6 +149,7 @@ def test_a_clash_of_names_that_cannot_grow_stops_nothing(local):
 @pytest.mark.slow
 def test_deleting_models_undoes_no_run_whose_metrics_are_the_same_as_anothers(local):
     local.sweep("bash -c 'cd results; echo $HTSWEEP_RUN > model.pt; printf \"step,return\\n1,500\\n\" > eval.csv'")
+    local.settings("merge_as: .")
     local.cli("submit", "s", 2)
     delete_tarballs(local)
     for path in local.results().glob("merged/*.pt"):

@@ -56,7 +56,7 @@ def test_a_built_environment_is_used_and_built_once(lab):
 @pytest.mark.slow
 @pytest.mark.parametrize("interactive", [False, True])
 def test_the_plain_submit_file_builds_packages(pool, interactive):
-    pool.cli("init")
+    pool.cli("init", "--example")
     pool.write("requirements.txt", str(wheel(pool.outside)))
     # The workers' python3 must have pip, and be the Python that the sweep's jobs use.
     path = f"environment = PATH={Path(sys.executable).parent}:/usr/bin:/bin"

@@ -56,14 +56,24 @@ def test_mistakes_are_refused(mistake, cause):
         mistake()
 
 
-def test_init_does_not_put_the_example_over_a_projects_own_work(local):
-    local.sweep("t.py", name="train")
-    assert "generate_commands" not in local.cli("init")
-    assert not (local.root / "generate_commands.py").exists() and (local.root / "submit.sh").exists()
+def test_init_writes_the_example_only_into_an_empty_folder(local):
+    (local.root / "htsweep.yaml").unlink()
+    local.cli("init")
+    assert {path.name for path in local.root.rglob("*") if path.is_file()} == {
+        "t.py", "htsweep.yaml", "submit.sh", ".gitignore",
+    }  # fmt: skip
+    local.sweep("t.py")
+    assert local.json("show", "s")["runs"][0]["argv"][2:] == ["--seed", "0"]
+    local.write("../new/.git/HEAD", "")
+    local.cli("init", "../new")
+    local.root = local.outside / "new"
+    local.sweep("train.py")
+    assert (local.root / "requirements.txt").exists()
+    assert local.json("show", "s")["runs"][0]["argv"][2:] == ["--seed", "0", "--run-id", "0"]
 
 
 def test_the_shipped_generator(local):
-    local.cli("init")
+    local.cli("init", "--example")
     said = subprocess.check_output([sys.executable, "generate_commands.py"], cwd=local.root, text=True)
     assert "train.txt: 12 lines" in said
     assert (local.root / "commands/train.txt").read_text().splitlines()[0] == (

@@ -67,14 +67,15 @@ def test_submit_estimates_the_space_and_warns_before_it_runs_out(trained):
 )
 def test_the_sites_quota_is_asked_for(trained, tool, answer):
     trained.shim(tool, f"echo '{answer.format(trained.outside)}'")
-    assert f"your quota of 40 GB in {trained.outside} has 2 MB left" in trained.said("submit", "s", 10, "--dry-run")
+    assert f"your quota of 40 GB in {trained.outside} has 2 MB left" in trained.said("submit", "s", 10, status=2)
     assert "left" not in trained.said("submit", "s", 2, "--dry-run")
 
 
-def test_a_full_disk_is_foreseen(trained, monkeypatch, caplog):
+def test_a_full_disk_is_foreseen(trained, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(9**9, 0, 1024**2))
-    htsweep.submit("s", 10, dry_run=True, project=trained.root)
-    assert "but the disk has 1 MB left" in caplog.text
+    with pytest.raises(htsweep.HtsweepError, match="but the disk has 1 MB left"):
+        htsweep.submit("s", 10, project=trained.root)
+    assert len(trained.batches()) == 1
 
 
 def test_du_accounts_for_every_byte(trained):
@@ -182,7 +183,7 @@ def test_what_a_live_run_needs_is_kept(pool):
     evaluation(pool)
     pool.cli("submit", "e", "-s", "submit.requirements=false")
     assert "nothing to prune" in pool.said("prune", "s", "--files", "*.zip", "--yes")
-    for words in (["remove", "s"], ["rename", "s", "t"]):
+    for words in (["remove", "s", "--yes"], ["rename", "s", "t"]):
         assert "live runs of e need" in pool.said(*words, status=2)
     assert "has live runs" in pool.said("rename", "e", "f", status=2)
 
@@ -226,7 +227,7 @@ def test_a_rename_that_was_cut_off_is_finished_by_the_same_command(trained, monk
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(pruning.Path, "rename", mortal)
         htsweep.rename("s", "t", project=trained.root)
-    assert "was being renamed to t" in trained.said("rename", "s", "u", status=2)
+    assert "finished renaming s to t" in trained.said("rename", "s", "u", status=2)
     trained.cli("rename", "s", "t")
     assert trained.counts("t") == {"done": 3, "failed": 1} and (trained.root / "commands/t.txt").exists()
 
@@ -328,17 +329,6 @@ def test_a_file_that_is_no_whole_bundle_is_named(trained):
     assert "take a bundle" in trained.said("status", "b.tgz", status=2)
 
 
-def test_a_bundle_holds_no_file_with_a_secret(local):
-    local.env["TOKEN"] = "hunter2-hunter2"
-    local.settings("secrets: [TOKEN]")
-    local.write("w.py", "import json, os; json.dump({'key': os.environ['TOKEN'], 'days': 3}, open('auth.json', 'w'))")
-    local.sweep("w.py")
-    local.cli("submit", "s")
-    assert "auth.json holds a secret" in local.said("bundle", "s", "-o", "b.tgz")
-    shutil.unpack_archive(local.root / "b.tgz", local.outside / "b")
-    assert local.tarball(local.outside / "b/results/s/results_0.tar.gz") == {}
-
-
 def staging(lab):
     (lab.outside / "staging").mkdir()
     return f"staging: {lab.outside}/staging\nstage_results_above: 0.0001MB\n"
@@ -352,7 +342,7 @@ def test_a_staged_result_is_deleted_only_with_its_last_link(pool):
     pool.cli("submit", "s", "--rerun", status=1)
     refusal.unlink()
     assert "earlier attempts: 1," in pool.said("prune", "s", "--yes") and pool.scores() == [10]
-    pool.cli("remove", "s")
+    pool.cli("remove", "s", "--yes")
     assert not list(pool.outside.glob("staging/*/*results_0.tar.gz"))
 
 
@@ -382,7 +372,7 @@ def test_what_the_first_release_stored_is_pruned_renamed_and_bundled(tmp_path):
     assert facts(lab, "t") == before and lab.scores("t.zip") == before[0]
 
 
-@pytest.mark.parametrize("words", [["remove"], ["prune", "--yes"], ["rename", "t"]])
+@pytest.mark.parametrize("words", [["remove", "--yes"], ["prune", "--yes"], ["rename", "t"]])
 def test_a_file_that_only_shares_a_sweeps_name_does_not_stand_for_it(trained, words):
     trained.write("s.png", "")
     tree = trained.tree()

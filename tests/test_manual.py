@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import reference
@@ -93,7 +94,9 @@ def test_the_page_on_tuning_prints_what_it_shows(local):
 
 @pytest.mark.slow
 def test_the_readmes_loop_works_as_typed(local):
-    local.cli("init")
+    (local.root / "htsweep.yaml").unlink()
+    local.cli("init", "--example")
+    local.env["PATH"] = ":".join(one for one in local.env["PATH"].split(":") if not Path(one, "condor_submit").exists())
     local.write("train.py", QUICK_TRAINING)
     script = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.S)[0]
     done = subprocess.run(["bash", "-ec", script], cwd=local.root, env=local.env, capture_output=True, text=True)

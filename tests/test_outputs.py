@@ -1,4 +1,4 @@
-"""What a run makes comes home, or is named, wherever the program puts it."""
+"""What a run writes is saved, wherever the program puts it; and what `outputs` leaves out is named."""
 
 import os
 import re
@@ -61,54 +61,87 @@ def left(lab, run=0):
 @pytest.mark.parametrize("program", TRAINERS)
 def test_trainers_that_know_nothing_of_results_get_scores(pool, program):
     pool.write(program, TRAINERS[program])
-    passing = "style: hydra" if program == "app.py" else "seed_args: --seed {seed}"
+    passing = "style: hydra" if program == "app.py" else ""
     sweep = f"command: {program}\n{passing}\nmemory: 0.5\ndisk: 0.1\nsweep_params: {{gain: [10, 20]}}"
     pool.write("experiments/s.yaml", sweep)
-    assert pool.said("submit", "s", 2, "--wait").count("came home by itself") == 1
+    pool.cli("submit", "s", 2, "--wait")
     assert pool.scores() == [20, 21, 40, 41]
 
 
 @pytest.mark.slow
-def test_the_line_to_paste_brings_everything_home_and_an_empty_list_silences_it(local):
+def test_the_line_to_paste_saves_everything_and_an_empty_list_silences_it(local):
     offline = "wandb/offline-run-1"
-    script(local, f"mkdir -p {offline}; touch {offline}/r results/a model_$HTSWEEP_SEED.pt 'odd [name]'")
+    script(local, f"mkdir -p {offline}; touch {offline}/r results/a model_$HTSWEEP_SEED.pt 'odd [name]'", outputs="x")
     local.cli("submit", "s", 2)
-    assert "s: 2 runs left behind" in local.said("status")
+    assert "s: 2 runs did not save" in local.said("status")
     pasted = re.search(r"outputs: .*", local.cli("status", "s"))[0]
     local.settings("outputs: []")
-    assert "left behind" not in local.cli("status", "s")
+    assert local.json("status", "s")["notes"] == []
     local.settings(f"seed_args: []\n{pasted}")
     assert "`submit s --run 0,1 --rerun`" in local.said("status", "s")
-    assert "left behind" not in local.cli("submit", "s", 3, "--rerun")
+    local.cli("submit", "s", 3, "--rerun")
+    assert local.json("status", "s")["notes"] == []
     assert set(local.files()) == {"a", "odd [name]", "wandb/offline-run-1/r", *(f"model_{n}.pt" for n in range(3))}
 
 
 @pytest.mark.slow
-def test_with_nothing_in_results_all_but_caches_comes_home_smallest_first(local):
-    local.write("notes.txt", "old")
+def test_all_but_caches_and_inputs_is_saved_whatever_its_size(local):
+    local.write("notes.txt", "old"), local.write("results/given.csv", "step,return\n1,9\n")
     script(
         local,
-        "mkdir -p results/empty data .cache .venv/lib wandb/run-1 ~/ray_results ~/.nv; echo new > notes.txt;"
-        "touch .cache/a .venv/pyvenv.cfg .venv/lib/a wandb/run-1/a wandb/debug.log ~/.nv/a ~/ray_results/r.csv;"
-        "head -c 60000 /dev/zero > data/set; head -c 50000 /dev/zero > model",
-        "mkdir frames; touch frames/{1..1100}.png; head -c 9000 /dev/zero > metrics.csv",
-        max_outputs="100KB",
+        "mkdir -p results/empty .cache .venv/lib wandb/run-1 ~/ray_results ~/.nv; echo new > notes.txt;"
+        "touch .cache/a .venv/pyvenv.cfg .venv/lib/a wandb/run-1/a ~/.nv/a ~/ray_results/r.csv results/log.csv;"
+        "truncate -s 110M model.pt; mkdir ../out ../../up; touch ../out/w ../../up/w",
         then={"play": "touch results/video"},
         env={"HOME": "/no/such/home"},
+        inputs=["results/given.csv"],
     )
-    said = local.said("submit", "s", "-p", 1)
-    assert "only 100 KB a run" in said and "data/set (59 KB)" in said
-    assert {name for name in local.files() if "frames" not in name} == {
-        "notes.txt", "model", "ray_results/r.csv", "video", "metrics.csv",
+    local.cli("submit", "s")
+    merged = local.results() / "merged"
+    assert {path.relative_to(merged).as_posix() for path in merged.rglob("*") if path.is_file()} == {
+        "notes.txt", "model.pt", "ray_results/r.csv", "video", "log.csv", "wandb/run-1/a", "out/w", "up/w",
     }  # fmt: skip
-    assert left(local) == {"data/set": (60000, "too large")}
-    frames = local.runs()[1]["left_behind"]
-    assert len(frames) == 21 and sum(row["files"] for row in frames) + len(local.files()) - 5 == 1100
+    assert (merged / "model.pt").stat().st_size == 110 * 1024**2 and not left(local)
+
+
+def test_a_run_over_max_outputs_fails_and_returns_its_logs_and_metrics(local):
+    work = "echo hello; printf 'step,return\\n1,5\\n' > log.csv; head -c 30000 /dev/zero > results/model.pt"
+    script(local, work, "echo 1 > small", max_outputs="20KB")
+    local.cli("submit", "s", status=1)
+    large, small = local.runs()
+    assert (large["failure"], small["state"]) == ("bad_output", "done") and "results/model.pt" in large["detail"]
+    assert set(local.tarball("results_0.tar.gz")) == {"results/log.csv"} and local.log(0) == "hello\n"
+    local.cli("retry", "s", "-s", "max_outputs=1MB")
+    assert set(local.files()) == {"log.csv", "model.pt", "small"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{}, {"max_log": "1MB"}])
+def test_a_metric_in_the_middle_of_a_long_log_counts(local, settings):
+    noise = "yes $(printf %0999d 0) | head -n 10000"
+    printing = f"echo return=0; {noise}; echo return=100; {noise}; echo return=0"
+    script(local, printing, metric={"name": "return", "pattern": r"return=(?P<value>\d+)"}, **settings)
+    local.cli("submit", "s")
+    assert local.scores("s", "--score", "best") == [100]
+
+
+def test_a_downloaded_table_is_not_taken_for_the_score_in_results(local):
+    data = "mkdir -p data; printf 'step,eval_return\\n1,7\\n2,8\\n' > data/offline.csv"
+    script(local, f"{data}; printf 'step,accuracy\\n1,0.25\\n2,0.5\\n' > results/log.csv")
+    local.cli("submit", "s")
+    assert local.scores() == [0.5] and local.scores("s", "-m", "eval_return") == [8]
+
+
+def test_a_score_outside_results_is_read_though_results_has_other_files(local):
+    script(local, """echo '{"width": 3}' > results/net.json; printf 'step,return\\n1,1\\n2,5\\n' > log.csv""")
+    local.cli("submit", "s")
+    assert local.scores() == [5]
 
 
 def test_the_line_to_paste_after_one_run_suits_the_next(local):
-    script(local, "mkdir run_$$ $$-7; touch run_$$/a $$-7/b v$$.mp4; head -c 50000 /dev/zero > big", max_outputs="20KB")
-    assert 'outputs: ["[0-9]*/", "run_*/", "v*.mp4", big]' in local.cli("submit", "s")
+    script(local, "mkdir run_$$ $$-7; echo 1 | tee run_$$/a $$-7/b v$$.mp4", outputs="big")
+    pasted = yaml.safe_load(re.search(r"outputs: .*", local.cli("submit", "s"))[0])["outputs"]
+    assert set(pasted) == {"big", "[0-9]*/", "run_*/", "v*.mp4"}
 
 
 def test_a_home_that_is_the_sandbox_itself_is_replaced(local):
@@ -127,7 +160,7 @@ def test_links_are_kept_or_named(local):
     )
     said = local.said("submit", "s")
     copies = dict.fromkeys(("step9/w", "latest/w", "newest/w", "best", "a", "b", "c"), "9\n")
-    assert local.files() == copies | {"kept/w": "s\n"}
+    assert local.files() == copies | {"kept/w": "s\n", "saved/w": "s\n"}
     assert {name.split()[0] for name in left(local)} == {f"results/{name}" for name in ("data", "broken", "loop", "x")}
     assert "is a link" in said
 
@@ -155,7 +188,7 @@ def test_each_nodes_outputs_come_home(local):
 
 def test_an_unreadable_file_is_named_and_the_rest_comes_home(pool):
     script(pool, "cd results; mkdir shut; echo 1 | tee a secret shut/b; chmod 000 secret shut", outputs=[])
-    assert "left behind results/secret, which could not be read" in pool.said("submit", "s", "--wait")
+    assert "did not save results/secret, which could not be read" in pool.said("submit", "s", "--wait")
     assert pool.files() == {"a": "1\n"} and set(left(pool)) == {"results/secret", "results/shut"}
 
 
@@ -191,9 +224,8 @@ def test_a_pattern_made_of_one_runs_name_suits_anothers(one, another):
     assert verdict([general(one)], another) and not verdict([general(one)], "notes.txt")
 
 
-@pytest.mark.parametrize("outputs", ["outputs: a", ""])
-def test_a_sweep_that_can_hold_the_line_to_paste_gets_it(local, outputs):
-    local.write("experiments/s.yaml", f"command: touch a b results/c\nseed_args: []\n{outputs}")
+def test_a_sweep_that_can_hold_the_line_to_paste_gets_it(local):
+    local.write("experiments/s.yaml", "command: touch a b results/c\nseed_args: []\noutputs: a")
     assert "in experiments/s.yaml" in local.said("submit", "s")
 
 

@@ -299,7 +299,7 @@ def test_which_file(local):
 @pytest.mark.slow
 def test_init_leaves_a_projects_own_environment_in_charge(local):
     local.write("pyproject.toml", PROJECT)
-    local.cli("init")
+    local.cli("init", "--example")
     assert recipe(local).source == "pyproject.toml"
 
 

@@ -182,7 +182,7 @@ def test_transfer_faults_are_released_a_bounded_number_of_times(pool, passing):
 
 def test_a_machine_that_kills_jobs_is_avoided_or_named(pool):
     template = pool.root / "templates/job.sub.j2"
-    pool.cli("init")
+    pool.cli("init", "--example")
     template.write_text('My.WantSpare = true\nrank = Machine == "spare"\n' + template.read_text())
     # Rank has no say when the scheduler hands on a slot that another test's job has left.
     pool.settings("""submit: {requirements: 'NumJobCompletions > 0 || TARGET.Machine == "spare"'}""")

@@ -1,4 +1,4 @@
-"""tests/data/kinds-1 holds a sweep of each kind, as format 1's release wrote them (see write_released.py)."""
+"""tests/data/kinds-N holds a sweep of each kind, as the release of format N wrote them (see write_released.py)."""
 
 import base64
 import dataclasses
@@ -14,16 +14,20 @@ import pytest
 from conftest import REPOSITORY, lab_for, until
 from write_released import PYTHON, ROOT, commit_sides, repack
 
+from htsweep.backends.condor import home
 from htsweep.config.project import Project
 from htsweep.store import migrations
 from htsweep.store.folder import Store
 
-DATA = REPOSITORY / "tests/data/kinds-1"
-EXPECTED = json.loads((DATA / "results/expected.json").read_text())
+DATA = {format: REPOSITORY / f"tests/data/kinds-{format}" for format in (1, 3)}
+EXPECTED = {format: json.loads((folder / "results/expected.json").read_text()) for format, folder in DATA.items()}
+CLOUDS = ("osmo", "azure")
+each_format = pytest.mark.parametrize("format", DATA)
 
 
-def unpack(lab):
-    shutil.copytree(DATA, lab.root, dirs_exist_ok=True)
+def unpack(lab, format=1):
+    shutil.copytree(DATA[format], lab.root, dirs_exist_ok=True)
+    lab.expected = EXPECTED[format]
     return lab
 
 
@@ -34,7 +38,7 @@ def table(lab, name):
 
 def mend(lab, name, *options):
     """Retry, and see that only the failed runs went, and that the done ones were left alone."""
-    failed = [run["run"] for run in EXPECTED[name]["runs"] if run["state"] == "failed"]
+    failed = [run["run"] for run in lab.expected[name]["runs"] if run["state"] == "failed"]
     before = len(lab.batches(name))
     lab.cli("retry", name, "-s", "env.MENDED=1", "--wait", *options)
     assert failed and [run[0] for batch in lab.batches(name)[before:] for run in batch["runs"]] == failed
@@ -46,27 +50,28 @@ def edit_manifest(lab, name, **settings):
     path.write_text(json.dumps(record | {"settings": record["settings"] | settings}))
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-def test_status_and_table_are_what_the_release_gave(local, name):
-    shutil.rmtree(unpack(local).results(name) / "records/cache")
-    for run, then in zip(local.runs(name), EXPECTED[name]["runs"]):
+@pytest.mark.parametrize(("format", "name"), [(format, name) for format in DATA for name in EXPECTED[format]])
+def test_status_and_table_are_what_the_release_gave(local, format, name):
+    shutil.rmtree(unpack(local, format).results(name) / "records/cache")
+    for run, then in zip(local.runs(name), local.expected[name]["runs"]):
         assert {key: run[key] for key in then} == then
-    assert len(local.runs(name)) == len(EXPECTED[name]["runs"])
-    assert table(local, name) == EXPECTED[name]["table"]
+    assert len(local.runs(name)) == len(local.expected[name]["runs"])
+    assert table(local, name) == local.expected[name]["table"]
 
 
 @pytest.fixture(
     params=[
-        ("local", "local"),
-        pytest.param(("packed", "condor"), marks=pytest.mark.pool),
-        *(pytest.param((cloud, cloud), marks=pytest.mark.slow) for cloud in ("osmo", "azure")),
+        *((format, "local", "local") for format in DATA),
+        *(pytest.param((format, "packed", "condor"), marks=pytest.mark.pool) for format in DATA),
+        *(pytest.param((format, cloud, cloud), marks=pytest.mark.slow) for format in DATA for cloud in CLOUDS),
+        pytest.param((3, "slurm", "slurm"), marks=pytest.mark.slurm),
     ],
-    ids=lambda pair: pair[0],
+    ids=lambda case: f"{case[1]}-{case[0]}",
 )
 def released(request, tmp_path):
-    name, backend = request.param
+    format, name, backend = request.param
     for lab in lab_for(tmp_path, backend):
-        unpack(lab).settings("memory: 0.25\ndisk: 0.1\n")
+        unpack(lab, format).settings("memory: 0.25\ndisk: 0.1\n")
         yield lab, name
 
 
@@ -78,11 +83,14 @@ def test_failed_runs_are_retried_and_seeds_added(released):
     rates = (1, 2, 3) if name == "packed" else (1, 2)
     assert sorted(lab.scores(name)) == [10 * rate + seed for rate in rates for seed in range(3)]
     assert len(lab.batches(name)[-1]["runs"]) == len(rates)
+    assert all(run["argv"][-2:] == ["--run-id", str(run["run"])] for run in lab.runs(name))
+    assert all("/" not in path for path in lab.files(name))  # the runs clash, and keep the layout that they had
 
 
 @pytest.mark.slow
-def test_sides_are_retried_and_get_more_seeds(local):
-    commit_sides(unpack(local))
+@each_format
+def test_sides_are_retried_and_get_more_seeds(local, format):
+    commit_sides(unpack(local, format))
     mend(local, "ab")
     local.cli("submit", "ab", 3, "--commit", "a", "--commit", "b")
     assert [(row["side"], row["lr"], row["mean"]) for row in table(local, "ab")] == [
@@ -91,19 +99,21 @@ def test_sides_are_retried_and_get_more_seeds(local):
 
 
 @pytest.mark.slow
-def test_an_evaluation_is_retried_and_follows_new_seeds(lab):
-    mend(unpack(lab), "evaluation", "--backend", lab.backend)
+@each_format
+def test_an_evaluation_is_retried_and_follows_new_seeds(lab, format):
+    mend(unpack(lab, format), "evaluation", "--backend", lab.backend)
     lab.cli("submit", "local", 3, "-s", "env.MENDED=1")
     lab.cli("submit", "evaluation", "--wait", "--backend", lab.backend)
     assert sorted(lab.scores("evaluation")) == [110, 111, 112, 120, 121, 122]
 
 
 @pytest.mark.slow
-def test_a_function_sweep_is_retried_and_its_runs_keep_their_identity(local):
+@each_format
+def test_a_function_sweep_is_retried_and_its_runs_keep_their_identity(local, format):
     def for_this_python(name, data):  # a plain pickle suits any
         return json.dumps(json.loads(data) | {"python": sys.version_info[:2]}).encode() if "plan" in name else data
 
-    repack(next(unpack(local).root.glob("staging/inputs-*")), for_this_python)
+    repack(next(unpack(local, format).root.glob("staging/inputs-*")), for_this_python)
     mend(local, "function")
     subprocess.run([sys.executable, "launch.py", "3"], cwd=local.root, env=local.env, check=True, capture_output=True)
     assert [command["argv"] for command in local.batches("function")[-1]["commands"]] == [
@@ -112,11 +122,17 @@ def test_a_function_sweep_is_retried_and_its_runs_keep_their_identity(local):
     assert sorted(local.scores("function")) == [10, 11, 12, 20, 21, 22]
 
 
-def test_jobs_and_a_dag_that_were_left_in_the_queue_finish(pool):
+@each_format
+def test_jobs_and_a_dag_that_were_left_in_the_queue_finish(pool, format):
     here = {PYTHON: sys.executable, ROOT: f"'{pool.root}'"}
-    script = unpack(pool).results("waiting") / "records/batch_1/release.sh"
+    script = unpack(pool, format).results("waiting") / "records/batch_1/release.sh"
     for then, now in here.items():
         script.write_text(script.read_text().replace(then, now))
+    if format > 1:  # git keeps no empty folders, and the submit file names the project's own
+        (batch,) = Store.of(Project(pool.root), "queued").batches()
+        batch.anchor.mkdir(exist_ok=True), (batch.folder / "out").mkdir(exist_ok=True), home.make(batch)
+        job = batch.folder / "job.sub"
+        job.write_text(job.read_text().replace(ROOT, str(pool.root)))
     token = pool.batches("waiting")[0]["token"]
     for folder, command in (
         (pool.results("queued"), ["condor_submit", "records/batch_1/job.sub"]),
@@ -177,7 +193,7 @@ def test_a_worker_refuses_a_job_file_of_another_format(local):
     local.sweep("t.py")
     local.cli("submit", "s")
     command = [sys.executable, next(local.root.glob("staging/worker-*"))]
-    old = DATA / "results/local/records/batch_1/jobs/jobs-0.txt"
+    old = DATA[1] / "results/local/records/batch_1/jobs/jobs-0.txt"
     done = subprocess.run([*command, old, "0"], cwd=local.outside, capture_output=True, text=True)
     assert done.returncode == 214 and "has format 1" in done.stderr
 
@@ -206,7 +222,7 @@ def test_metrics_that_the_released_readers_cached_are_read_again(local):
 def test_collected_runs_are_done_without_their_tarballs(local):
     for tarball in unpack(local).results("ab").glob("*.tar.gz"):
         tarball.unlink()
-    assert table(local, "ab") == EXPECTED["ab"]["table"]
+    assert table(local, "ab") == EXPECTED[1]["ab"]["table"]
     local.settings("merge_as: lr{param.lr}/{seed}")
     local.cli("collect", "ab")
     assert set(local.files("ab")) == {f"{side}/{run}/log.csv" for side in "ab" for run in ("lr1/0", "lr1/1", "lr2/0")}
@@ -215,3 +231,47 @@ def test_collected_runs_are_done_without_their_tarballs(local):
 def test_a_hydra_sweep_goes_on_passing_seeds_as_it_did(local):
     unpack(local).write("commands/local.txt", "# style: hydra\nw.py --lr 1\n")
     assert local.json("show", "local", 3)["runs"][-1]["argv"][-4:] == ["--seed", "2", "--run-id", "4"]
+
+
+def test_a_new_sweep_beside_the_old_ones_gets_todays_defaults(local):
+    unpack(local, 3).sweep("w.py --lr 1")
+    local.cli("submit", "s", 2)
+    assert local.runs()[1]["argv"][-2:] == ["--seed", "1"] and set(local.files()) == {"run_0/log.csv", "run_1/log.csv"}
+
+
+def test_a_bundle_opens(local):
+    assert table(unpack(local, 3), "results/tuned.bundle.tar.gz") == local.expected["tuned"]["table"]
+
+
+@pytest.mark.slow
+def test_a_tuned_sweep_takes_another_value_and_repeats_nothing(local):
+    file = unpack(local, 3).root / "experiments/tuned.yaml"
+    assert "nothing to submit" in local.cli("submit", "tuned")
+    file.write_text(file.read_text().replace("4]", "4, 5]"))
+    local.cli("submit", "tuned")
+    assert "lr=5" in local.cli("best", "tuned")
+    assert {(run["attempts"], run["argv"][-2]) for run in local.runs("tuned")} == {(1, "--run-id")}
+
+
+@pytest.mark.slow
+def test_a_search_that_was_under_way_keeps_its_seed_arguments(local):
+    from htsweep.engine.searches import books
+
+    (variant,) = books.mandate(Store.of(Project(unpack(local, 3).root), "tuned").batches()[0]).variants
+    assert variant.settings["seed_args"] == ["--seed", "{seed}", "--run-id", "{run}"]
+
+
+@pytest.mark.slow
+def test_an_older_checkpoint_never_stands_in_for_one_that_was_too_large_then(local):
+    unpack(local, 3).write("experiments/e.yaml", "sources: pruned\ncommand: cp {checkpoint} results\nseed_args: []")
+    assert "pruned/1, whose large.pt was too large" in local.said("submit", "e")
+    assert "`submit pruned --run 0,1 --rerun`" in local.said("status", "pruned")
+
+
+@pytest.mark.slow
+def test_a_run_resumes_from_a_tarball_that_names_the_old_sandbox(local):
+    manifest = unpack(local, 3).results("pruned") / "records/batch_1/outcomes/1.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"failure": "crash"}))
+    local.cli("retry", "pruned", "--resume", "-s", "max_outputs=1MB", "-s", "resume_args=['{checkpoint}']")
+    resumed_from = local.tarball("results_1.tar.gz", "pruned")["results/model.pt"].split()[-1]
+    assert resumed_from.endswith("/work/model.pt")

@@ -37,7 +37,7 @@ def test_chtc_addresses_files_by_size(tmp_path, monkeypatch, folder, size, url, 
 
 @pytest.mark.parametrize("profile", ["chtc", "chtc-ospool"])
 def test_the_chtc_submit_files_pass_a_real_dry_run(pool, profile):
-    pool.cli("init")
+    pool.cli("init", "--example")
     path = pool.root / f"condor/{profile}.yaml"
     path.write_text(path.read_text().replace("up_to: 1GB", "up_to: 200KB"))
     (pool.root / "big.bin").write_bytes(random.Random(0).randbytes(300_000))

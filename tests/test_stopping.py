@@ -347,7 +347,7 @@ def test_a_sweeps_folder_may_be_a_link_to_another_disk(pool):
     pool.settings("recovery: {releases: 0}")
     pool.sweep("t.py")
     pool.cli("submit", "s", "--wait")
-    pool.cli("remove", "s")
+    pool.cli("remove", "s", "--yes")
     assert not list(pool.outside.glob("disk/[!.]*"))
 
 

@@ -167,7 +167,7 @@ def test_locked_folders_do_not_touch_the_neighbours(pool):
     ]
     script(pool, *(line for harm in harms for line in (harm, clean)))
     pool.cli("submit", "s", "--runs-per-job", 6, "--wait")
-    assert set(pool.files()) == {"1", "3", "5"}
+    assert set(pool.files()) == {"1", "3", "5", "new"}
 
 
 @pytest.mark.parametrize("logged", [True, False], ids=["with chirp", "without"])

@@ -24,7 +24,7 @@ def runs(local):
 
 
 def lines(rows):
-    return [" ".join(row["argv"][2:-4]) for row in rows]
+    return [" ".join(row["argv"][2:-2]) for row in rows]
 
 
 def test_the_osmo_deploy_layout(runs):

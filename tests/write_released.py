@@ -1,6 +1,6 @@
 """Have a release write a project of small sweeps, one of each kind, for test_released_sweeps.py to hold later code to.
 
-    tests/slurm-cluster run tests/condor-pool run .venv/bin/python tests/write_released.py RELEASE tests/data/kinds-FORMAT
+    tests/slurm-cluster run tests/condor-pool run python tests/write_released.py RELEASE tests/data/kinds-FORMAT
 
 RELEASE is a checkout of that release. Do this once for each released format, and never again for the same one.
 """
@@ -82,7 +82,9 @@ def commit_sides(lab):
 def repack(path, change):
     """Write a tarball again. `change(name, data)` gives each file's new bytes, or None to leave it out."""
     with tarfile.open(path) as archive:
-        files = [(member, change(member.name, archive.extractfile(member).read())) for member in archive if member.isfile()]
+        files = [
+            (member, change(member.name, archive.extractfile(member).read())) for member in archive if member.isfile()
+        ]
     with tarfile.open(path, "w:gz") as archive:
         for member, data in files:
             if data is not None:

@@ -19,6 +19,7 @@ from htsweep.values import LIVE, Wanted
 from htsweep.values import Observation as Observation
 
 TAIL_BYTES = 65536
+HELD_FOR_ROOM = "the outputs would not fit"
 
 
 @dataclass
@@ -46,6 +47,7 @@ class Backend(ABC):
     time_setting: ClassVar[str] = ""  # the key that raises the scheduler's own time limit
     has_image: ClassVar[bool] = False  # whether jobs run in a container even if `environment` names none
     wakes: ClassVar[bool] = False  # whether it takes a batch that `waits`, and runs `wake_command` until that is sent
+    holds: ClassVar[bool] = False  # whether it has `hold` and `release`
     peeks: ClassVar[str] = ""  # the tool behind `peek`, if it has one
 
     @abstractmethod
@@ -119,6 +121,14 @@ class Backend(ABC):
     def hurry(self, batch: Batch, jobs: Collection[int]) -> None:
         """Before `cancel`: have these jobs end without their grace."""
         return
+
+    def hold(self, batch: Batch, jobs: Collection[int]) -> None:
+        """Keep these queued jobs from starting. Any that has started meanwhile goes on."""
+        raise NotImplementedError
+
+    def release(self, batch: Batch, jobs: Collection[int]) -> None:
+        """Undo `hold`."""
+        raise NotImplementedError
 
     def render_shell(self, batch: Batch) -> dict[str, str]:
         """As `render`, for a batch of one job that `shell` is to open."""

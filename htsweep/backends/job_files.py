@@ -52,6 +52,12 @@ def fetched_as(url: str) -> str:
     return url.partition("?")[0].rstrip("/").rpartition("/")[2]
 
 
+def max_log(batch: Batch) -> int:
+    """Return the limit in bytes, or 0 for none. A log from which the metric is read is never cut."""
+    metric = batch.settings.metric
+    return 0 if metric.pattern and not metric.file else int(batch.settings.max_log * units.GB)
+
+
 def _live(batch: Batch) -> spec.LiveSpec:
     settings, metric = batch.settings, batch.settings.metric
     at_once = min(len(batch.jobs), settings.max_parallel or len(batch.jobs))
@@ -158,7 +164,9 @@ def header(batch: Batch, hosting: Hosting) -> spec.Header:
         "steps": _shared_steps(batch, hosting),
         "outputs": None if settings.outputs is None else list(settings.outputs),
         "max_outputs": int(settings.max_outputs * units.GB),
-        "max_log": int(settings.max_log * units.GB),
+        "max_log": max_log(batch),
+        "metric_file": settings.metric.file,
+        "private": batch.is_private,
         "large": hosting.large,
         "grace": settings.grace,
         "grace_if_stopped": min(settings.grace, hosting.patience),

@@ -78,6 +78,9 @@ def _carry_out(arguments: argparse.Namespace, words: list[str]) -> int:
 def in_words(problem: OSError) -> tuple[str, str]:
     """And a hint."""
     place = f"{problem.filename}: " if problem.filename else ""
+    if problem.errno in (errno.ENOENT, errno.ESTALE) and "/results/" in place:
+        hint = "another command, such as remove, rename or prune, may have changed the sweep; run this one again"
+        return f"{problem.filename} is gone", hint
     return f"{place}{problem.strerror or problem}", _DISK_HINTS.get(problem.errno or 0, "")
 
 

@@ -36,7 +36,9 @@ def register(commands: parsing.Commands) -> None:
 
     command = env.add("clean", clean, "list, or delete, old staged files that nothing uses", "env clean --yes")
     command.add_argument("--days", type=parsing.unit("count"), default=7, help="only files this old (default: 7)")
-    command.add_argument("--finished", action="store_true", help="also files that only done runs used")
+    command.add_argument(
+        "--finished", action="store_true", help="also the environments and inputs that only done runs used"
+    )
     command.add_argument("--yes", action="store_true", help="delete them; without this it only lists them")
 
     command = commands.add("shell", shell, "open a shell inside a job", "shell", "shell train 17")

@@ -38,7 +38,9 @@ def register(commands: parsing.Commands) -> None:
 
     command = commands.add("remove", remove, "cancel a sweep's live runs and delete its results", "remove train")
     parsing.add_sweep(command)
-    command.add_argument("-y", "--yes", action="store_true", help="do not ask, even on a terminal")
+    command.add_argument(
+        "-y", "--yes", action="store_true", help="delete without asking; needed where there is no terminal"
+    )
 
     command = commands.add(
         "bundle", bundle, "write records, metrics and code to one small file", "bundle train -o train.tar.gz"
@@ -128,12 +130,20 @@ def rename(arguments: Namespace) -> None:
 def remove(arguments: Namespace) -> int:
     import sys
 
+    from htsweep.config.project import Project
     from htsweep.engine.resolve import resolve
-    from htsweep.ops.remove import remove
+    from htsweep.errors import HtsweepError
+    from htsweep.ops.remove import is_interrupted, remove
     from htsweep.units import show_bytes
 
+    if is_interrupted(arguments.sweep, Project.find()):
+        print(f"finished an interrupted removal, which freed {show_bytes(remove(arguments.sweep))}")
+        return 0
     name = resolve(None, arguments.sweep).submitted().name
-    if sys.stdin.isatty() and not arguments.yes:
+    if not arguments.yes:
+        if not sys.stdin.isatty():
+            problem = f"remove would delete results/{name} for good, and there is no terminal to ask on"
+            raise HtsweepError(problem, "add --yes")
         print(f"cancel what is live of {name}, and delete results/{name} for good? [y/N] ", end="", flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("nothing was deleted")

@@ -16,8 +16,9 @@ PREVIEW = 20
 
 
 def register(commands: parsing.Commands) -> None:
-    command = commands.add("init", init, "write a new project", "init my-project")
+    command = commands.add("init", init, "make a folder a project", "init", "init my-project --example")
     command.add_argument("folder", metavar="DIR", nargs="?", default=".", help="default: the current folder")
+    command.add_argument("--example", action="store_true", help="write the RL example, as in an empty folder")
 
     command = commands.add("show", show, "list a sweep's runs and total resources; changes nothing", "show train 10")
     _add_sweep_and_seeds(command)
@@ -125,8 +126,9 @@ def init(arguments: Namespace) -> None:
 
     from htsweep.ops.init import init
 
-    written, kept = init(arguments.folder)
-    print(f"wrote {len(written)} files to {arguments.folder}" + (f"; kept your {', '.join(kept)}" if kept else ""))
+    written, kept = init(arguments.folder, arguments.example)
+    names = " and ".join(written) if 0 < len(written) < 3 else f"{len(written)} files"
+    print(f"wrote {names} to {arguments.folder}" + (f"; kept your {', '.join(kept)}" if kept else ""))
     steps = [] if arguments.folder == "." else [f"cd {shlex.quote(arguments.folder)}"]
     if "generate_commands.py" in written:
         steps += [

@@ -236,15 +236,15 @@ class Settings:
     submit: dict[str, str] = key(submit_keys, {}, scope="batch")
     """[Raw keys](sites.md#raw-submit-keys) for HTCondor's submit file."""
     preflight: bool = key(boolean, True, scope="batch")
-    """`false` skips the [checks before a submission](environments.md#checks)."""
+    """`false` skips the [checks before a submission](environments.md#checks), and the [holding of jobs](space.md)."""
     follow_interval: float = key(duration, 60, scope="batch")
     """Between two looks of the job that sends waiting evaluations and a search's next runs."""
     live_interval: float = key(duration, 30, scope="batch")
     """Between two [reports of a running run](running.md#what-it-costs); `off` for none."""
     quota: float = key(size, 0, scope="batch")
-    """[The room for results](space.md#before-you-submit); by default what the disk and the site's tools say."""
+    """[The room for results](space.md#running-out-of-room); by default what the disk and the site's tools say."""
 
-    seed_args: tuple[str, ...] = key(_words, ("--seed", "{seed}", "--run-id", "{run}"), scope="run")
+    seed_args: tuple[str, ...] = key(_words, ("--seed", "{seed}"), scope="run")
     """[Appended to each command](sweeps.md#seeds). In Hydra's style the default is `seed={seed}`."""
     resume_args: tuple[str, ...] = key(_words, (), scope="run")
     """Appended to the command of a run that [goes on from its own files](running.md#continue)."""
@@ -257,13 +257,13 @@ class Settings:
     gpus: int = key(count, 0, scope="run")
     """As `memory`."""
     outputs: tuple[str, ...] | None = key(_patterns, scope="run")
-    """[Paths and patterns that come home](results.md#what-comes-home), besides `results/`."""
-    max_outputs: float = key(size, 100 / 1024, scope="run")
-    """How much of a run comes home by itself, without `outputs`."""
-    max_log: float = key(size, 8 / 1024, scope="run")
-    """Of a longer [log](results.md#logs), the start and the end are kept."""
+    """[Narrows what is saved](results.md#what-is-saved) to `results/` and these patterns; by default all is saved."""
+    max_outputs: float = key(size, 0, scope="run")
+    """A run whose outputs are larger [fails](results.md#saving-less), and returns only its logs and metrics."""
+    max_log: float = key(size, 0, scope="run")
+    """Of a longer [log](results.md#logs), the start and the end are kept; by default all of it."""
     merge_as: str = key(scalar(_folder_template, str), "", scope="run")
-    """[Each run's folder](results.md#collect) under `merged/`."""
+    """[Each run's folder](results.md#collect) under `merged/`; by default `run_{run}`, if the runs need one each."""
     timeout: float = key(duration, 0, scope="run")
     """Ends all of a run's processes; by default the budget that `harvest --write` stored, else `none`."""
     retries: int = key(count, 0, scope="run")

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from htsweep.engine import inputs
+from htsweep.engine import inputs, room
 from htsweep.engine.dispatch import Order, Sent, dispatch
 from htsweep.engine.tracker import Survey, Tracker, Views
 from htsweep.errors import HtsweepError, SchedulerError
@@ -27,14 +27,17 @@ def catch_up(tracker: Tracker, ask: bool = True) -> list[Survey]:
 
 
 def advance(tracker: Tracker, ask: bool = True) -> list[Survey]:
-    """As `catch_up`, and send what backends have held back, the runs whose inputs have come, and a search's next."""
+    """As `catch_up`, and send what backends have held back, the runs whose inputs have come, and a search's next.
+
+    Queued jobs whose outputs would not fit are held, and released once they would.
+    """
     surveys = _keep_going(tracker, ask)
     if not tracker.write:
         return surveys
     for survey in surveys:
         # From another access point, the runs would go to another queue than the one that was meant.
         waiting = [batch for batch in survey.batches if batch.waits and waiting_in(survey, batch)]
-        for batch in [batch for batch in waiting if tracker.backend(batch.backend).is_here(batch)]:
+        for batch in [batch for batch in waiting if _is_ours(tracker, batch)]:
             try:
                 release(tracker, survey, batch, ask=False)
             except HtsweepError as problem:
@@ -42,7 +45,12 @@ def advance(tracker: Tracker, ask: bool = True) -> list[Survey]:
                 survey.notes.append(f"the waiting runs of batch {batch.number} could not be sent: {problem}")
         if survey.searching:
             _steer(tracker, survey)
+        room.guard(tracker, survey)
     return surveys
+
+
+def _is_ours(tracker: Tracker, batch: Batch) -> bool:
+    return not batch.original and tracker.backend(batch.backend).is_here(batch)
 
 
 def _steer(tracker: Tracker, survey: Survey) -> None:
@@ -50,7 +58,7 @@ def _steer(tracker: Tracker, survey: Survey) -> None:
     from htsweep.engine.searches import steering  # which most sweeps need not load
 
     batch = survey.search
-    if not (batch and tracker.backend(batch.backend).wakes and tracker.backend(batch.backend).is_here(batch)):
+    if not (batch and tracker.backend(batch.backend).wakes and _is_ours(tracker, batch)):
         return
     try:
         steering.step(tracker, survey)
@@ -70,12 +78,13 @@ def send(tracker: Tracker, survey: Survey, orders: Iterable[Order]) -> Sent:
 def _fetched(tracker: Tracker, views: Views) -> Views:
     if not tracker.write:
         return views
-    return {batch: tracker.backend(batch.backend).fetch(batch, view) for batch, view in views.items()}
+    ours = [batch for batch in views if not batch.original]
+    return views | {batch: tracker.backend(batch.backend).fetch(batch, views[batch]) for batch in ours}
 
 
 def _keep_going(tracker: Tracker, ask: bool) -> list[Survey]:
     views = _fetched(tracker, tracker.observe(tracker.unsettled(), ask))  # first, since that makes room
-    held = [batch for batch, view in views.items() if view.unsent and tracker.write]
+    held = [batch for batch, view in views.items() if view.unsent and tracker.write and not batch.original]
     refusals = {}
     for batch in held:
         try:

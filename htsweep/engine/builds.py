@@ -26,7 +26,9 @@ from htsweep.states import RunStatus
 from htsweep.store.batch import Payload
 from htsweep.store.folder import Store
 from htsweep.values import Command, Resources
+from htsweep.worker import WORK
 
+_SANDBOX = os.path.relpath(".", WORK)  # as a command sees it
 _PRODUCTS = {"container": "image.sif", "packages": "packages.tar.gz", "archive": "archive.tar.gz"}
 
 
@@ -44,7 +46,7 @@ def build(
         plain = errand.plain(settings, *dropped, environment={"packages": "none"}, submit=keys)
         code = _with_files(payload.code(project, settings, revision.folder), revision, recipe)
         load = payload.prepare(area, plain, code, environment.installer_variables(), revision=revision)
-        load, argv = _builder(area, load, recipe, f"../out/{product.name}")
+        load, argv = _builder(area, load, recipe, f"{_SANDBOX}/out/{product.name}")
         command = Command(tuple(argv), Resources(given.build_memory, given.build_disk, given.build_cpus))
         status, item = errand.run(store, Order([(command, 0)], load, plain, backend), f"the build of {recipe.source}")
         if item.state != "done":
@@ -92,12 +94,18 @@ def _builder(area: Area, load: Payload, recipe: Recipe, product: str) -> tuple[P
         return load, ["apptainer", "build", "--force", product, recipe.source]
     if not recipe.steps:
         load = errand.with_builder(area, load)
-        return load, ["bash", f"../{load.files[-1].name}", recipe.source, "../packages", product]
+        return load, ["bash", f"{_SANDBOX}/{load.files[-1].name}", recipe.source, f"{_SANDBOX}/packages", product]
     installer = area.program("installer", environment.micromamba())
     activate = f'printf %s {shlex.quote(recipe.activation)} > "$HTSWEEP_PREFIX/bin/activate"'
     script = "\n".join([*recipe.steps.python, *recipe.steps.dependencies, *recipe.steps.project, activate])
     worker = ["bash", "-c", 'exec python -E -S "$HTSWEEP_WORKER" "$@"', "bash"]
-    return replace(load, files=(*load.files, installer)), [*worker, "build", f"../{installer.name}", script, product]
+    return replace(load, files=(*load.files, installer)), [
+        *worker,
+        "build",
+        f"{_SANDBOX}/{installer.name}",
+        script,
+        product,
+    ]
 
 
 def _finished(store: Store) -> bool:

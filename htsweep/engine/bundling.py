@@ -1,8 +1,9 @@
-"""Filling a folder with what a bundle holds of a sweep."""
+"""Filling a folder with what a bundle holds of a sweep, which is never a credential."""
 
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -12,12 +13,14 @@ from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
+from htsweep import credentials
 from htsweep.backends import job_files
 from htsweep.config.metric import Metric
 from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.schema import keys
 from htsweep.config.wording import SECTIONS
-from htsweep.engine import bundles, contents, datasets, diagnosis
+from htsweep.credentials import Masker
+from htsweep.engine import bundles, contents, datasets, diagnosis, leftovers, privacy
 from htsweep.engine.mirror import Fetched, Question
 from htsweep.engine.query import Query
 from htsweep.engine.status import Status
@@ -29,18 +32,51 @@ from htsweep.store import digests, harvest, records
 from htsweep.store.batch import SEARCH, SEARCH_END
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
-from htsweep.store.unpacking import Unreadable
+from htsweep.store.unpacking import Unreadable, reading
 from htsweep.sweeps import catalog
-from htsweep.worker.logs import has_a_secret
 
 _FINAL = ("done", "failed", "cancelled")
+_SOURCE_CODE = (".py", ".ipynb", ".js", ".ts", ".jl", ".r", ".R", ".c", ".cc", ".cpp", ".h", ".rs", ".go", ".java")
 
 
-def fill(root: Path, status: Status) -> None:
-    _fill(root, status, spared=())
-    for code in {item.payload.file("code") for item in status.runs if item.payload}:
-        if code and not _copy(status.store.project.root / code.path, Project(root).staging / code.name):
+def fill(root: Path, status: Status) -> list[Path]:
+    """Fill the folder, and return the code snapshots that were copied into it."""
+    masker, taken = privacy.masker([status.store]), []
+    _fill(root, status, masker, spared=())
+    for code in filter(None, {item.payload.file("code") for item in status.runs if item.payload}):
+        if (source := status.store.project.root / code.path).exists():
+            _copy_code(source, Project(root).staging / code.name, masker)
+            taken.append(source)
+        else:
             log.warning(f"the code snapshot {code.path} is gone, and so is not in the bundle")
+    return taken
+
+
+def _copy_code(source: Path, target: Path, masker: Masker) -> None:
+    """Copy a snapshot without its credential files and private files, and with secrets in the others masked."""
+    target.parent.mkdir(exist_ok=True)
+    left_out: list[str] = []
+    with reading(str(source)) as old, tarfile.open(target, "w:gz", compresslevel=6) as new:
+        for member in old:
+            if any(member.name.startswith(f"{name}/") for name in left_out):
+                continue
+            content = old.extractfile(member) if member.isfile() else None
+            is_private = not member.mode & 0o044 or (content and credentials.is_credential_file(member.name))
+            data = None if is_private else _masked(member.name, content.read() if content else b"", masker)
+            if data is None:
+                left_out.append(member.name)
+            else:
+                member.size = len(data)
+                new.addfile(member, io.BytesIO(data))
+    if left_out:
+        log.info(f"left out of the bundle's code, as private: {leftovers.listed(left_out)}")
+
+
+def _masked(name: str, data: bytes, masker: Masker) -> bytes | None:
+    """Return a file's content without secrets; or None if it has one, and is of a format that masking would break."""
+    if b"\0" in data:
+        return None if masker.is_in_binary(data) else data
+    return masker.data(data, quoted_only=name.endswith(_SOURCE_CODE))
 
 
 def for_a_mirror(question: Question, root: Path) -> Fetched:
@@ -49,7 +85,8 @@ def for_a_mirror(question: Question, root: Path) -> Fetched:
     store, wanted = status.store, datasets.metric_of(status.store)
     stamps = {item.run.number: _stamp(store, item, wanted) for item in status.runs if item.state in _FINAL}
     held = question.held.get(status.sweep, {})
-    _fill(root, status, spared={run for run, stamp in stamps.items() if held.get(run) == stamp})
+    spared = {run for run, stamp in stamps.items() if held.get(run) == stamp}
+    _fill(root, status, privacy.masker([status.store]), spared)
     return Fetched(status.sweep, stamps, [one.name for one in Store.every(store.project, by=min)])
 
 
@@ -62,25 +99,23 @@ def _stamp(store: Store, item: RunStatus, wanted: Metric) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
-def _fill(root: Path, status: Status, spared: Container[int]) -> None:
+def _fill(root: Path, status: Status, masker: Masker, spared: Container[int]) -> None:
     store, copy = status.store, Store.of(Project(root), status.sweep)
     wanted, ledger = datasets.metric_of(store), Ledger(store)
-    records.write(
-        root / bundles.INDEX,
-        bundles.Bundle(store.name, list(map(bundles.frozen, status.runs)), status.raced.roles, status.raced.tuned),
-    )
+    index = bundles.Bundle(store.name, list(map(bundles.frozen, status.runs)), status.raced.roles, status.raced.tuned)
+    write_text(root / bundles.INDEX, masker.text(records.text(index)))
     _write_settings(root / SETTINGS_FILE, store.project, wanted)
-    _copy(store.project.root / harvest.FILE, root / harvest.FILE)
+    _copy(store.project.root / harvest.FILE, root / harvest.FILE, masker)
     if described := catalog.locate(store.project, status.request.file):
-        _copy(described, root / "described" / described.name)  # for people, and so not where it would be read
+        _copy(described, root / "described" / described.name, masker)  # for people, and so not where it would be read
     kept = [batch.folder / name for batch in store.batches() for name in ("manifest.json", SEARCH, SEARCH_END)]
     for path in [*kept, *store.decisions()]:
-        _copy(path, copy.records / path.relative_to(store.records))
+        _copy(path, copy.records / path.relative_to(store.records), masker)
     for item in bar(status.runs, what="bundling"):
         if item.run.number not in spared:
-            _copy_metrics(ledger, item, wanted, copy.tarball(item.run.number))
+            _copy_metrics(ledger, item, wanted, copy.tarball(item.run.number), masker)
         if item.run.number not in spared or item.state != "done":
-            _copy_words(status, item, copy, whole_logs=bool(wanted.pattern))
+            _copy_words(status, item, copy, masker, whole_logs=bool(wanted.pattern))
 
 
 def _write_settings(path: Path, project: Project, wanted: Metric) -> None:
@@ -90,15 +125,13 @@ def _write_settings(path: Path, project: Project, wanted: Metric) -> None:
     write_text(path, json.dumps(typed, indent=2, ensure_ascii=False) + "\n")
 
 
-def _copy(source: Path, target: Path) -> bool:
+def _copy(source: Path, target: Path, masker: Masker) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileNotFoundError):
-        shutil.copyfile(source, target)
-        return True
-    return False
+        target.write_bytes(masker.data(source.read_bytes()))
 
 
-def _copy_metrics(ledger: Ledger, item: RunStatus, wanted: Metric, target: str) -> None:
+def _copy_metrics(ledger: Ledger, item: RunStatus, wanted: Metric, target: str, masker: Masker) -> None:
     number = item.run.number
     if item.only_merged:
         files = contents.of_merged(ledger, number, ledger.files(number, copies=False))
@@ -106,34 +139,36 @@ def _copy_metrics(ledger: Ledger, item: RunStatus, wanted: Metric, target: str) 
         files = contents.of_tarball(ledger.store.tarball(number))
     else:
         return
-    if (secrets := item.payload.secrets() if item.payload else []) is None:
-        log.warning("the runs' secrets cannot be read here, so no file was searched for them")
     try:
         with tarfile.open(target, "w:gz", compresslevel=6) as archive:
-            for file in (file for file in files if reader_for(file.name, wanted)):
-                _add_if_metrics(archive, file, wanted, secrets or [])
+            for file in files:
+                if reader_for(file.name, wanted) and not credentials.is_credential_file(file.name):
+                    _add_if_metrics(archive, file, wanted, masker)
     except Unreadable as problem:
         log.warning(f"the metrics of run {number} are not in the bundle: {problem}")
         os.unlink(target)
 
 
-def _add_if_metrics(archive: tarfile.TarFile, file: contents.File, wanted: Metric, secrets: list[str]) -> None:
+def _add_if_metrics(archive: tarfile.TarFile, file: contents.File, wanted: Metric, masker: Masker) -> None:
     with tempfile.SpooledTemporaryFile(1024**2) as held:
         shutil.copyfileobj(file.content, held)
         held.seek(0)
         if not holds_metrics(file.name, file.size, held, wanted):
             return
         held.seek(0)
-        if secrets and has_a_secret(held, secrets):
-            log.warning(f"{file.name} holds a secret, and so is not in the bundle")
-            return
-        member = tarfile.TarInfo(f"results/{file.name}")
-        member.size, member.mtime = file.size, int(file.written)
-        held.seek(0)
-        archive.addfile(member, held)
+        with tempfile.SpooledTemporaryFile(1024**2) as masked:
+            for lines in iter(lambda: held.readlines(1024**2), []):
+                if (data := _masked(file.name, b"".join(lines), masker)) is None:
+                    log.warning(f"{file.name} holds a secret, and so is not in the bundle")
+                    return
+                masked.write(data)
+            member = tarfile.TarInfo(f"results/{file.name}")
+            member.size, member.mtime = masked.tell(), int(file.written)
+            masked.seek(0)
+            archive.addfile(member, masked)
 
 
-def _copy_words(status: Status, item: RunStatus, copy: Store, whole_logs: bool) -> None:
+def _copy_words(status: Status, item: RunStatus, copy: Store, masker: Masker, whole_logs: bool) -> None:
     """Logs hold the metric if that is what the program prints. Else only the ends of failed runs' are wanted."""
     assert item.batch
     store = status.store
@@ -141,8 +176,8 @@ def _copy_words(status: Status, item: RunStatus, copy: Store, whole_logs: bool) 
     reports = [Path(digests.path(item.batch, item.job) + ending) for ending in ("", digests.PEEKED)]
     is_final = item.state in _FINAL  # until then a log may hold secrets
     for path in [*(logs if whole_logs and is_final else ()), *(reports if item.state != "done" else ())]:
-        _copy(path, copy.folder / path.relative_to(store.folder))
+        _copy(path, copy.folder / path.relative_to(store.folder), masker)
     for path in [*logs, job_files.job_log(item.batch, item.job, "err")] if item.state == "failed" else ():
         target = copy.folder / path.relative_to(store.folder)
         if not target.exists() and (lines := diagnosis.tail(path)):
-            write_text(target, "\n".join(lines) + "\n")
+            write_text(target, masker.text("\n".join(lines) + "\n"))

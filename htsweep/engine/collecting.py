@@ -23,6 +23,7 @@ from htsweep.values import LIVE
 
 SCRATCH = ".collect-"
 ABANDONED = 86400  # seconds
+OWN_FOLDERS = "run_{run}"  # the layout once two runs have written different files to one path
 
 
 @dataclass
@@ -68,6 +69,8 @@ def _update(merger: Merger, done: list[RunStatus], result: Collected) -> None:
     template = layout.usable(result.status.settings.merge_as, (item.run.command for item in result.status.runs))
     if template:
         result.moved = _move(merger, done, template)
+    elif ledger.record.apart:
+        template = OWN_FOLDERS
     if lacking := [item for item in done if item.run.number not in ledger.entries or ledger.missing(item.run.number)]:
         _fill(merger, lacking, template, result)
 
@@ -102,6 +105,9 @@ def _fill(merger: Merger, lacking: list[RunStatus], template: str, result: Colle
                 assert item.batch
                 try:
                     _fill_one(merger, item, template, scratch, result)
+                    if merger.clashes and not template and _may_separate(result.status):
+                        template = OWN_FOLDERS
+                        _separate(merger, result.status)
                     if item.run.number not in held:
                         result.new += 1
                 except Unreadable as problem:
@@ -110,6 +116,18 @@ def _fill(merger: Merger, lacking: list[RunStatus], template: str, result: Colle
     finally:
         verdicts.save()
         merger.ledger.save()
+
+
+def _may_separate(status: Status) -> bool:
+    """A sweep that an earlier release began keeps its layout, and so does one that was given `merge_as` with -s."""
+    return all(batch.first_format >= 4 and not batch.settings.merge_as for batch in status.store.batches())
+
+
+def _separate(merger: Merger, status: Status) -> None:
+    """Move each merged run to a folder of its own."""
+    merger.ledger.record.apart = True
+    _move(merger, status.runs, OWN_FOLDERS)
+    merger.clashes.clear()
 
 
 def _clear_scratch(store: Store) -> None:

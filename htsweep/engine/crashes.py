@@ -53,7 +53,7 @@ def _unsent_file(root: Path, item: RunStatus, settings: Settings, error: str) ->
     for path in _missed(root, item, error):
         name = posixpath.normpath(path.relative_to(root).as_posix())
         if path.is_file() and not name.startswith("..") and (rule := snapshot.hiding(root, name, settings.exclude)):
-            return f"{name} is in the project, but {rule} keeps it from jobs; mend that, or list it under `inputs`"
+            return f"{name} is in the project, but {rule} keeps it from jobs; change that, or list it under `inputs`"
         if path.is_file() and (entry := run_inputs.fitting(settings.inputs, name)):
             return f"{name} fits `{entry}`, so it goes only to the runs that it is for; list it under `inputs` too"
         if name.endswith("version.py") and path.parent != root and path.parent.is_dir() and not path.exists():

@@ -139,6 +139,7 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
         record = Record(store.name, number, seed, state, status.params[command], facts=_facts(item, measured))
         record.labels, record.apart = command.remarks, tuple(params.apart(command))
         record.wanted, record.payload = wanted, item.payload
+        record.outside_results = item.outcome.get("outside_results", ()) if item.outcome else ()
         if state in include:
             record.reported = _reported(item)
             record.killed = not item.outcome or item.exit_code is None or bool(item.outcome.get("signal"))
@@ -148,6 +149,7 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
         if record.done or (record.included and record.reported is None):
             record.find_files(ledger, item.only_merged)
         records.append(record)
+    store.require_present()
     if search:
         for record in records:
             record.sequential, record.score = bool(search.until_decided), search.rules.score

@@ -8,8 +8,8 @@ from dataclasses import replace
 from htsweep import planners
 from htsweep.config import searches
 from htsweep.config.project import SETTINGS_FILE, Project
-from htsweep.config.settings import read_settings
-from htsweep.engine import leftovers, plan, resolve
+from htsweep.config.settings import Settings
+from htsweep.engine import large_outputs, leftovers, plan, resolve
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError
@@ -17,6 +17,7 @@ from htsweep.planners.base import Known, Plan
 from htsweep.states import RunStatus
 from htsweep.store import harvest
 from htsweep.store.batch import Request, last_request
+from htsweep.store.migrations import OLD_SEED_ARGS
 from htsweep.sweeps import catalog
 from htsweep.sweeps.seeds import HYDRA, Seeds
 from htsweep.sweeps.sweep import Sweep
@@ -26,12 +27,13 @@ from htsweep.values import distinct
 
 def load(target: resolve.Target) -> Sweep:
     sweep = catalog.load(target.store.project, target.file, target.overrides)
-    if sweep.style != "hydra" or sweep.settings.typed.get("seed_args") is not None:
+    if sweep.settings.typed.get("seed_args") is not None:
         return sweep
-    # Format 1 gave Hydra sweeps the default `seed_args` too, and such a sweep goes on as it began.
-    if any(not first.stamp and first.settings.typed.get("seed_args") is None for first in target.store.batches()[:1]):
-        return sweep
-    return replace(sweep, settings=read_settings(sweep.settings.typed | {"seed_args": HYDRA}))
+    # A sweep that an earlier release began goes on with that release's default.
+    earlier = [batch for batch in target.store.batches() if batch.request and batch.first_format < 4]
+    if earlier and earlier[-1].settings.seed_args == OLD_SEED_ARGS:
+        return replace(sweep, settings=sweep.settings.but({"seed_args": list(OLD_SEED_ARGS)}))
+    return replace(sweep, settings=sweep.settings.but({"seed_args": HYDRA})) if sweep.style == "hydra" else sweep
 
 
 def asked_for(target: resolve.Target, seeds: Seeds | None) -> Sweep:
@@ -129,18 +131,17 @@ def whole(survey: Survey) -> Status:
     A fault in the sweep's file or in the settings is only a note, so that it never hides what has been sent.
     """
     status, request = submitted(survey), last_request(survey.batches) or Request(survey.store.name)
-    project, settings_file = survey.store.project, f"{SETTINGS_FILE}, where it holds for every sweep"
+    project, file = survey.store.project, ""
     if survey.search:
         from htsweep.engine.searches import standing
 
         status.search = standing.of(survey.store, status.runs, survey.searching)
     try:
         status.settings = project.settings
-        if path := catalog.locate(project, request.file):
+        if catalog.locate(project, request.file):
             made = planned(_as_requested(survey, request), survey)
             _add_unsent(status, survey, made, request.file)
-            if path.suffix in catalog.YAML:
-                settings_file = request.file
+            file = request.file
     except HtsweepError as problem:
         if not (status.runs or status.search):
             raise
@@ -151,8 +152,23 @@ def whole(survey: Survey) -> Status:
         status.notes.append(
             f"tables leave out {plural(len(outdated), 'run')}; run {first.run.number} is {first.detail}"
         )
-    status.notes += leftovers.notes(status.runs, status.settings, settings_file)
+    status.notes += leftovers.notes(status.runs, status.settings, settings_file(file))
+    status.notes += large_outputs.notes(status.runs, status.settings, settings_file(file))
     return status
+
+
+def settings_file(file: str) -> str:
+    """Return where to write a setting for the sweep that this file describes."""
+    return file if file.endswith(catalog.YAML) else f"{SETTINGS_FILE}, where it holds for every sweep"
+
+
+def settings_now(survey: Survey) -> Settings:
+    """Return a submitted sweep's settings as they are today; or, if its file cannot be read, its last batch's."""
+    request = last_request(survey.batches) or Request(survey.store.name)
+    try:
+        return load(resolve.Target(survey.store, request.file, request.overrides)).settings
+    except HtsweepError:
+        return survey.batches[-1].settings
 
 
 def _as_requested(survey: Survey, request: Request) -> Sweep:

@@ -21,6 +21,7 @@ from htsweep.values import LIVE
 _ERROR_LINE = re.compile(r"(error|exception|fatal|fault|abort)\w*\b", re.I)
 _ASIDES = ("htsweep: ", "Set the environment variable HYDRA_FULL_ERROR")
 _HELD = "the recovery policy releases or fails these, unless they were held by hand (condor_release, scontrol release)"
+_HELD_FOR_ROOM = "`htsweep status` releases these once their outputs fit"
 
 
 @dataclass
@@ -47,7 +48,9 @@ def tail(path: Path, size: int = 8192) -> list[str]:
             text = stream.read().decode(errors="replace")
     except FileNotFoundError:
         return []
-    text = re.sub(r"/[\w./-]*/(htsweep-\w+/\d+|dir_\d+(/scratch)?)/work/", "", text)  # the sandbox is long gone
+    text = re.sub(
+        r"/[\w./-]*/(htsweep-\w+/\d+|dir_\d+(/scratch)?)/(run/parent/)?work/", "", text
+    )  # the sandbox is long gone
     return [line for raw in text.split("\n") if (line := raw.rstrip().rpartition("\r")[2])]
 
 
@@ -127,7 +130,7 @@ def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Gr
     log = best_log(status, first)
     if first.state == "held":
         cause = first.detail
-        remedy = _Remedy([], _HELD)
+        remedy = _Remedy([], _HELD_FOR_ROOM if first.batch and first.job in first.batch.held() else _HELD)
     else:
         cause = ": ".join(filter(None, [first.failure, first.detail, error]))
         retry = _retry_command(status, runs, alone)
@@ -153,6 +156,8 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
     if first.detail.startswith("out of disk"):
         tried = settings.recovery.max_disk or 8 * first.run.command.resources.disk_gb
         return _Remedy([f"{retry} --disk {units.type_size(2 * tried)}"])
+    if "over max_outputs" in first.detail:
+        return _Remedy([f"{retry} -s max_outputs=SIZE"], "raise or remove max_outputs, or exclude files with `outputs`")
     if first.failure == "timeout":
         return _Remedy([f"{retry} -s {_more_time(first)}"])
     if first.failure in ("crash", "setup"):

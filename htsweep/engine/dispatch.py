@@ -12,6 +12,7 @@ from htsweep.config.settings import Settings
 from htsweep.engine import plan, preflight
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError, NoAnswer, PartlyRefused
+from htsweep.files import FORMAT
 from htsweep.progress import log
 from htsweep.states import RunStatus
 from htsweep.store import owner
@@ -79,6 +80,8 @@ def new_batch(order: Order, survey: Survey) -> Batch:
         created=time.time(),
         host=owner.host(),
         origin=os.path.realpath(store.folder),
+        root=str(store.project.root),
+        first_format=FORMAT,
         runs=tuple(runs),
         jobs=[()] if order.search else plan.jobs(runs, order.settings, survey, order.resumed),
         payload=order.payload,

@@ -28,7 +28,17 @@ def store_for(project: Project, name: str) -> Store:
 
 def plain(settings: Settings, *dropped: str, **changes: Any) -> Settings:
     """The project's settings, without those that concern only training runs."""
-    unwanted = {"timeout", "retries", "checkpoint_every", "stage_results_above", "then", "services", "nodes", *dropped}
+    unwanted = {
+        "timeout",
+        "retries",
+        "checkpoint_every",
+        "stage_results_above",
+        "then",
+        "services",
+        "nodes",
+        "max_outputs",
+        *dropped,
+    }
     kept = {name: value for name, value in settings.typed.items() if name not in unwanted}
     return read_settings(document.merge(kept, {"seed_args": [], "outputs": [], "live_interval": "0", **changes}))
 

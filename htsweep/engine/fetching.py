@@ -47,7 +47,7 @@ def fetch(remote: Remote, sweep: str) -> Path:
     with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as rules:
         rules.writelines(f"- /{pattern}\n" for pattern in place.spared)
         print("+ /merged/***", "+ /logs/***", "- *", sep="\n", file=rules, flush=True)
-        chosen = ["--recursive", "--links", f"--exclude-from={rules.name}"]
+        chosen = ["--recursive", "--links", "--hard-links", f"--exclude-from={rules.name}"]
         safely = ["--partial-dir=.partial", "--delete", "--backup", f"--backup-dir={aside}"]
         remote.connection.fetch(place.folder, folder, "--exclude=.partial/", *chosen, *safely)
     if aside.exists():

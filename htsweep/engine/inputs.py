@@ -67,9 +67,9 @@ class _Supply:
             hint = "if only another file is needed, set `checkpoint` to its name"
             log.warning(f"nothing is sent for {name}, whose {lack}; {hint}")
             return ""
-        # Of files that `outputs` did not name, no time is known. Any of them may be newer than what came home.
+        # Of files that `outputs` did not name, no time is known. Any of them may be newer than what was saved.
         if other := newest(dict.fromkeys(leftovers.unheeded(item), 0.0), self.patterns):
-            self.doubts.append(f"{name} left behind {other}")
+            self.doubts.append(f"{name} did not save {other}")
         if self.write:
             self._pack(item, ledger)
         return batch.token
@@ -86,7 +86,7 @@ class _Supply:
             first, *more = self.doubts
             if more:
                 first += f" (and {plural(len(more), 'more run')} likewise)"
-            log.warning(f"{first}, which may be its last checkpoint; the newest that came home is used")
+            log.warning(f"{first}, which may be its last checkpoint; the newest saved one is used")
         if self.repacked:
             count, folder = plural(len(self.repacked), "run"), self.repacked[0].parent
             log.info(f"packed {count} from merged/; delete {folder} once the runs that need them are done")
@@ -97,7 +97,7 @@ def _lack_of_checkpoint(item: RunStatus, ledger: Ledger, patterns: Sequence[str]
     assert item.batch and item.outcome
     number, lost = item.run.number, item.outcome.get("lost", {})
     pruned = ledger.pruned(number, item.batch.number)
-    absent = dict.fromkeys(lost, "was too large to come home without `outputs`")
+    absent = dict.fromkeys(lost, "was too large for the release that ran it to save")
     absent |= dict.fromkeys(pruned, "has been pruned")
     if item.only_merged:
         absent |= {file.name: "has been deleted" for file in ledger.missing(number)}

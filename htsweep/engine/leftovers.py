@@ -1,4 +1,4 @@
-"""What a sweep's runs made outside results/: which of it came home by itself, and which was left behind."""
+"""Notes on the files that a sweep's runs wrote and that were not saved."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from htsweep.worker import outputs, patterns
 NAMED = 6
 _WHY = {
     outputs.UNREADABLE: "{}, which could not be read",
-    outputs.LINK: "{}, which is a link to nothing that came home",
+    outputs.LINK: "{}, which is a link to no saved file",
     outputs.STRETCH: "the copy of {} from before a checkpoint, for lack of room, so its curves may have a gap",
 }
 
@@ -42,31 +42,28 @@ def notes(runs: Sequence[RunStatus], settings: Settings, file: str) -> Iterator[
 
     `settings` are today's, and `file` is where `outputs` would have to be changed.
     """
-    gathered = [item.outcome["gathered"] for item in runs if item.outcome and "gathered" in item.outcome]
-    home = sorted(set(_fewer({name for names in gathered for name in names}).values()))
-    if gathered:
-        count = plural(len(gathered), "run")
-        yield f"the runs' own results/ was empty, so what {count} made came home by itself: {_listed(home)}"
     rows = [row for item in runs for row in left(item)]
     yield from _mishaps(rows)
-    if unknown := [row for row in rows if row.why not in _WHY and not _accepted(row, settings)]:
-        yield _left_behind(unknown, home, settings, file)
+    # A run that failed for its size names the files itself.
+    others = [row for row in rows if row.why not in _WHY and row.item.failure != "bad_output"]
+    if unknown := [row for row in others if not _accepted(row, settings)]:
+        yield _not_saved(unknown, settings, file)
 
 
 def _mishaps(rows: list[Left]) -> Iterator[str]:
-    """Notes on what no change to `outputs` would have brought home."""
+    """Notes on what no change to `outputs` would have saved."""
     for why, words in _WHY.items():
         some = [row for row in rows if row.why == why]
         if not some:
             continue
-        note = f"run {some[0].item.run.number} left behind {words.format(some[0].name)}"
+        note = f"run {some[0].item.run.number} did not save {words.format(some[0].name)}"
         if len(some) > 1:
             note += f" (and {len(some) - 1:,} more like it, which `status --json` lists)"
         yield note
 
 
 def _accepted(row: Left, settings: Settings) -> bool:
-    """Whether the user has said, then or since, that this need not come home."""
+    """Whether the user has said, then or since, that this need not be saved."""
     then = row.item.batch.settings.outputs if row.item.batch else None
     if then == () or settings.outputs == ():
         return True
@@ -74,31 +71,30 @@ def _accepted(row: Left, settings: Settings) -> bool:
 
 
 def unheeded(item: RunStatus) -> list[str]:
-    """The names of what a run left behind that its user had neither asked for nor given up."""
+    """The names of what a run did not save, and that `outputs` neither named nor excluded."""
     if not item.batch:
         return []
     settings = item.batch.settings
     return [row.name for row in left(item) if row.why == outputs.UNLISTED and not _accepted(row, settings)]
 
 
-def _left_behind(rows: list[Left], home: list[str], settings: Settings, file: str) -> str:
-    given = settings.outputs or ()
+def _not_saved(rows: list[Left], settings: Settings, file: str) -> str:
     groups = _by_pattern(rows)
     sizes = Counter({pattern: sum(row.size for row in some) for pattern, some in groups.items()})
     largest_first = sizes.most_common()
     shown = [f"{_name_for(groups[pattern], pattern)} ({units.show_bytes(size)})" for pattern, size in largest_first]
-    runs = plural(len({row.item.run.number for row in rows}), "run")
-    note = f"{runs} left behind {_listed(shown)}{_limit_reached(rows)}"
-    if all(patterns.verdict(given, row.name) for row in rows):
-        return f"{note}. `outputs` names them now, so `{_rerun(rows)}` would bring them home"
-    largest, _ = largest_first[0]
-    refusal = _as_yaml("!" + largest)
-    advice = f"For later runs, put this line in {file}; an entry such as {refusal} gives that path up instead"
-    return f"{note}. {advice}:\n{_outputs_line(given, [*home, *groups])}"
+    note = f"{plural(len({row.item.run.number for row in rows}), 'run')} did not save {listed(shown)}"
+    if all(patterns.is_saved(settings.outputs, row.name) for row in rows):
+        return f"{note}. Today's settings save them, so `{_rerun(rows)}` would get them"
+    refusal = _as_yaml("!" + largest_first[0][0])
+    advice = f"For later runs, put this line in {file}; an entry such as {refusal} excludes that path instead"
+    given = settings.outputs or ()
+    wanted = list(takewhile(lambda pattern: not pattern.startswith("!"), given))
+    return f"{note}. {advice}:\n{outputs_line([*wanted, *groups, *given[len(wanted) :]])}"  # exclusions stay last
 
 
 def _by_pattern(rows: list[Left]) -> dict[str, list[Left]]:
-    """By the entry of `outputs` that would bring them home."""
+    """By the entry of `outputs` that would save them."""
     general = {row.name: patterns.general(patterns.top_of(row.name)) for row in rows}
     fewer = _fewer(set(general.values()))
     groups: dict[str, list[Left]] = {}
@@ -112,19 +108,8 @@ def _name_for(rows: list[Left], pattern: str) -> str:
     return names.pop() if len(names) == 1 else pattern
 
 
-def _limit_reached(rows: list[Left]) -> str:
-    for row in rows:
-        if row.why == outputs.TOO_LARGE and row.item.batch:
-            limit = units.show_bytes(round(row.item.batch.settings.max_outputs * units.GB))
-            return f", since only {limit} a run comes home by itself"
-    return ""
-
-
-def _outputs_line(given: Sequence[str], added: list[str]) -> str:
-    wanted = list(takewhile(lambda pattern: not pattern.startswith("!"), given))
-    from_first_refusal = given[len(wanted) :]  # what is given up must stay last
-    entries = dict.fromkeys([*wanted, *added, *from_first_refusal])
-    return f"outputs: [{', '.join(map(_as_yaml, entries))}]"
+def outputs_line(entries: Sequence[str]) -> str:
+    return f"outputs: [{', '.join(map(_as_yaml, dict.fromkeys(entries)))}]"
 
 
 def _rerun(rows: list[Left]) -> str:
@@ -135,10 +120,10 @@ def _rerun(rows: list[Left]) -> str:
             spans[-1].append(number)
         else:
             spans.append([number])
-    listed = ",".join(f"{span[0]}-{span[-1]}" if len(span) > 2 else ",".join(map(str, span)) for span in spans)
+    numbers = ",".join(f"{span[0]}-{span[-1]}" if len(span) > 2 else ",".join(map(str, span)) for span in spans)
     batch = rows[0].item.batch
     assert batch
-    return f"submit {shlex.quote(batch.sweep)} --run {listed} --rerun"
+    return f"submit {shlex.quote(batch.sweep)} --run {numbers} --rerun"
 
 
 def _fewer(names: Collection[str]) -> dict[str, str]:
@@ -153,11 +138,8 @@ def _by_ending(name: str) -> str:
     return f"*{ending}" if ending and "/" not in name else name
 
 
-def _listed(names: Sequence[str]) -> str:
-    listed = ", ".join(names[:NAMED])
-    if len(names) > NAMED:
-        listed += f" and {len(names) - NAMED:,} more"
-    return listed
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED:,} more" if names[NAMED:] else "")
 
 
 def _as_yaml(pattern: str) -> str:

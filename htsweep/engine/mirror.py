@@ -59,6 +59,7 @@ def current(project: Project, named: Host, sweep: str, running: bool) -> Status:
 
 def status_of(remote: Remote, sweep: str, running: bool = False) -> Status:
     folder = _folder(remote.project, remote.name)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # who may read the results on the host is not known here
     with in_turn(folder / ".lock"), tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
         held, tarball, new = _held(folder), Path(scratch, "files.tar.gz"), Path(scratch, "new")
         likely = {sweep: held[sweep]} if sweep in held else held

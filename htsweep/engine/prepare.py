@@ -11,9 +11,9 @@ from pathlib import Path
 
 from htsweep import backends
 from htsweep.config import site
-from htsweep.config.project import Project
+from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import Settings
-from htsweep.engine import preflight
+from htsweep.engine import preflight, privacy
 from htsweep.errors import Finding
 from htsweep.names import SENT_VARIABLE
 from htsweep.progress import log
@@ -24,6 +24,7 @@ from htsweep.store import run_inputs
 from htsweep.store.batch import Batch, Payload
 from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command, Wanted, distinct
+from htsweep.worker.permissions import is_marked_private
 
 
 def choose_backend(given: str | None, settings: Settings) -> str:
@@ -73,6 +74,7 @@ def checked(
     commands = distinct(command for command, _ in runs)
     companions = [*settings.then.values(), *(service.command for service in settings.services.values())]
     programs = [*commands, *map(Command, companions)]
+    holds_a_secret = privacy.check(settings, commands, earlier)
     entries = payload.code(area.project, settings, revision.folder, sweep.path)
     own = payload.own_inputs(area.project, settings, runs)
     given = payload.inputs(root, [*run_inputs.shared(settings.inputs), *own])
@@ -80,6 +82,9 @@ def checked(
     heed(preflight.scripts(root, programs, names, settings))
     heed(preflight.placeholders(programs, settings))
     staged = payload.prepare(area, settings, entries, more=sweep.files, revision=revision, own=own)
+    descriptions = [path for path in (sweep.path, root / SETTINGS_FILE) if path and path.exists()]
+    if holds_a_secret or any(is_marked_private(path.stat().st_mode) for path in descriptions):
+        staged = replace(staged, private=True)
     if not backends.create(backend).foreground:
         heed(preflight.capacity(commands, len(runs), staged, settings, area.site))
     return sameness.recognised(staged, entries, earlier)

@@ -15,7 +15,7 @@ from htsweep.engine import contents, resuming
 from htsweep.progress import bar, log
 from htsweep.results.metrics import holds_metrics
 from htsweep.states import RunStatus
-from htsweep.store import sizes, tarballs
+from htsweep.store import sizes, tarballs, unpacking
 from htsweep.store.folder import Store
 from htsweep.store.merged import Gone, Ledger
 from htsweep.store.unpacking import Unreadable
@@ -49,14 +49,31 @@ def plan(ledger: Ledger, runs: Sequence[RunStatus], files: Sequence[str], wanted
         found.attempts += _attempts(ledger.store, item)
         found.copies += _copies(ledger, item)
         try:
-            for file in _files(ledger, item) if files else ():
-                if patterns.verdict(files, file.name) or patterns.verdict(files, f"results/{file.name}"):
-                    is_needed = holds_metrics(file.name, file.size, file.content, wanted)
-                    (found.metrics if is_needed else found.files).append(Item(item, file.name, file.size, file.written))
+            prunable, metrics = _matching(ledger, item, files, wanted) if files else ([], [])
         except Unreadable as problem:
             log.warning(f"run {item.run.number} is left as it is: {problem}")
-            found.files = [one for one in found.files if one.run is not item]
+            continue
+        found.files += prunable
+        found.metrics += metrics
     return found
+
+
+def _matching(ledger: Ledger, item: RunStatus, files: Sequence[str], wanted: Metric) -> tuple[list[Item], list[Item]]:
+    """Return a run's matching files that can go, and those that hold metrics."""
+    prunable: list[Item] = []
+    metrics: list[Item] = []
+    tarball, is_collected = ledger.store.tarball(item.run.number), contents.is_collected(ledger, item)
+    if not is_collected and ledger.store.staged_elsewhere(tarball):
+        raise Unreadable("its tarball in the staging area belongs to another copy of the project")
+    for file in _files(ledger, item):
+        if patterns.verdict(files, file.name) or patterns.verdict(files, f"results/{file.name}"):
+            is_needed = holds_metrics(file.name, file.size, file.content, wanted)
+            (metrics if is_needed else prunable).append(Item(item, file.name, file.size, file.written))
+    if prunable and not is_collected:  # merged/ has a copy in place of each link
+        names = {one.name for one in prunable}
+        kept = unpacking.linked_to(tarball, lambda name: name in names or bool(patterns.verdict(files, name)))
+        prunable = [one for one in prunable if one.name not in kept]
+    return prunable, metrics
 
 
 def _files(ledger: Ledger, item: RunStatus) -> Iterable[contents.File]:
@@ -96,14 +113,14 @@ def carry_out(ledger: Ledger, found: Pruning) -> None:
     """What frees room without needing any comes first, for the sake of a full quota."""
     store = found.store
     for item in found.attempts:
-        sizes.delete(store.folder / item.name, spared=store.tarball(item.run.run.number))
+        sizes.delete(store, store.folder / item.name, spared=store.tarball(item.run.run.number))
         with suppress(OSError):
             (store.folder / item.name).parent.rmdir()
             (store.folder / "attempts").rmdir()
     for item in bar(list(found.copies), what="comparing"):
         path = store.folder / item.name
         if path == store.repacked(item.run.run.number) or _is_all_in_merged(ledger, item.run):
-            tarballs.delete(path)
+            tarballs.delete(store, path)
         else:
             log.warning(f"{item.name} stays, as merged/ does not hold the same files")
             found.copies.remove(item)
@@ -140,18 +157,19 @@ def _delete_files(ledger: Ledger, files: list[Item]) -> None:
         for number, run in bar(runs.items(), what="pruning"):
             assert run.batch
             entry, tarball = ledger.entry(number, run.batch.number), ledger.store.tarball(number)
-            if os.path.exists(tarball):
-                tarballs.rewrite_without(tarball, gone[number].files)
-            if entry:
-                entry.size = os.path.getsize(tarball) if os.path.exists(tarball) else entry.size
-                _delete_from_merged(ledger, number)
+            if os.path.exists(tarball) and not ledger.store.staged_elsewhere(tarball):
+                names = gone[number].files
+                tarballs.rewrite_without(tarball, names.keys() - unpacking.linked_to(tarball, names.__contains__))
+                if entry:
+                    entry.size = os.path.getsize(tarball)
+        _delete_from_merged(ledger, [run for run in gone if ledger.entry(run, gone[run].batch)])
     finally:
         if ledger.entries:
             ledger.save()
 
 
-def _delete_from_merged(ledger: Ledger, run: int) -> None:
+def _delete_from_merged(ledger: Ledger, runs: list[int]) -> None:
     """Runs that wrote the same bytes share one file, which stays until none of them wants it."""
-    for file in set(ledger.entries[run].files) - set(ledger.kept(run)):
-        if all(file.name in ledger.pruned(other, ledger.entries[other].batch) for other in ledger.givers[file.path]):
-            Path(ledger.where(file)).unlink(missing_ok=True)
+    wanted = {file.path for run in ledger.entries for file in ledger.kept(run)}
+    for path in {file.path for run in runs for file in ledger.entries[run].files} - wanted:
+        (ledger.store.merged / path).unlink(missing_ok=True)

@@ -53,6 +53,10 @@ def resolve(project: Where, typed: str, overrides: Mapping[str, object] | None =
     in the one case that a word is both a sweep's folder and the file of a sweep with another name.
     """
     project, typed = Project.find(project), os.fspath(typed)
+    if Store.being_renamed(project):
+        from htsweep.engine import renaming
+
+        renaming.finish_interrupted(project)
     given = {name: str(value) for name, value in (overrides or {}).items()}
     if "name" in given:
         given["name"] = sweep_name(given["name"], "name")

@@ -25,7 +25,7 @@ def tarballs(store: Store, runs: Sequence[RunStatus]) -> dict[Key, str]:
         raise HtsweepError("a run on several nodes cannot be resumed", "leave --resume out, to start it again")
     found = {item.run.key: tarball for item in runs if (tarball := _last(store, item))}
     if afresh := [item.run.number for item in runs if item.run.key not in found and item.attempts]:
-        log.warning(f"{_which(afresh)} will start afresh, since no files of the program's came home")
+        log.warning(f"{_which(afresh)} will start afresh, since none of the program's files were returned")
     if lack := next(_lacks(Ledger(store), runs), None):
         log.warning(lack)
     return found
@@ -75,7 +75,7 @@ def _lacks(ledger: Ledger, runs: Sequence[RunStatus]) -> Iterator[str]:
             yield f"{without} {name}, which has been pruned"
         for row in leftovers.left(item):
             if row.why == outputs.TOO_LARGE:
-                yield f"{without} {row.name}, which was over max_outputs; a file that `outputs` names always comes home"
+                yield f"{without} {row.name}, which was over max_outputs"
 
 
 def _last(store: Store, item: RunStatus) -> str | None:
@@ -85,9 +85,16 @@ def _last(store: Store, item: RunStatus) -> str | None:
 
 
 def _has_its_own(store: Store, item: RunStatus) -> bool:
+    """Return whether the tarball under the run's own name is the one to resume from."""
     assert item.batch
-    began = not (item.outcome and item.outcome.get("unbegun"))
-    return began and is_usable(store.tarball(item.run.number), item.batch.stamp)
+    number, tarball = item.run.number, store.tarball(item.run.number)
+    if item.outcome:
+        return not item.outcome.get("unbegun") and is_usable(tarball, item.batch.stamp)
+    if number not in item.batch.resumed:
+        return is_usable(tarball, item.batch.stamp)
+    # A killed retry may not have moved the earlier tarball away yet; or its worker wrote one before it had any files.
+    stamps = (batch.stamp for batch in reversed(store.batches()))
+    return any(is_usable(tarball, stamp) for stamp in stamps) and bool(unpacking.times(tarball))
 
 
 def fallback(store: Store, item: RunStatus) -> str | None:

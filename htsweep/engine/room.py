@@ -1,31 +1,49 @@
-"""Whether the results of the runs that are about to be sent will fit."""
+"""Whether a sweep's outputs will fit on the disk and in the quota, and holding its jobs while they would not."""
 
 from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from htsweep import units
 from htsweep.backends import programs
+from htsweep.backends.base import HELD_FOR_ROOM
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.engine.tracker import Survey
+from htsweep.engine import describe, large_outputs
+from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import Finding, SchedulerError
 from htsweep.progress import log
+from htsweep.states import RunStatus
 from htsweep.store import sizes
+from htsweep.store.batch import Batch
+from htsweep.store.merged import Ledger
 from htsweep.units import plural, show_bytes
-from htsweep.values import LIVE, Wanted
+from htsweep.values import LIVE, Command, Key, Wanted
 
 PATIENCE = 5  # seconds, for a tool that tells quotas
+RECHECK = 10  # seconds between two measurements by a command that waits
+_FIX = "`htsweep du` and `htsweep prune` make room, and `outputs` can exclude large files"
 
 
 class Room(NamedTuple):
     free: float  # bytes
     what: str
+
+    def __str__(self) -> str:
+        return f"{self.what} has {show_bytes(max(round(self.free), 0))} left"
+
+
+class Size(NamedTuple):
+    """The bytes that runs take of the project's disk."""
+
+    returned: float  # their tarballs and logs
+    merged: float  # and what collecting them adds
 
 
 class _Tool(NamedTuple):
@@ -46,32 +64,143 @@ _TOOLS = (
 
 
 def check(survey: Survey, due: Sequence[Wanted], settings: Settings) -> Iterator[Finding]:
-    """Each run is taken to be as large as its configuration's done runs, or else as the sweep's."""
-    done: dict[object, list[tuple[int, int]]] = {}
-    for item in survey.runs.values():
-        if item.state == "done" and (outcome := item.outcome):
-            packed = 0 if "stored_at" in outcome else outcome["tarball_bytes"]
-            unpacked = outcome.get("unpacked_bytes", outcome["tarball_bytes"])
-            done.setdefault(item.run.command.key, []).append((packed, unpacked))
-    if not (done and due):
+    """Yield an error if the outputs of these runs and of the active ones would not fit."""
+    coming = [(command, settings) for command, _ in due] + _active(survey)
+    if not (due and (needed := _projected(survey, coming))):
         return
-    typical = {key: _mean(some) for key, some in done.items()}
-    usual = _mean(list(typical.values()))
-    coming = [*(command for command, _ in due), *(one.run.command for one in survey.runs.values() if one.state in LIVE)]
-    tarballs, merged = map(round, map(sum, zip(*(typical.get(command.key, usual) for command in coming))))
-    estimate = f"the results of {plural(len(coming), 'run')} will take about {show_bytes(tarballs)}"
-    estimate += f", and {show_bytes(tarballs + merged)} once collected"
+    estimate = f"the results of {plural(len(coming), 'run')} will take about {show_bytes(round(needed.returned))}"
+    estimate += f", and {show_bytes(round(sum(needed)))} once collected"
     room = min(_rooms(survey.store.project, settings))
-    if tarballs + merged <= room.free:
+    if needed.returned > room.free:
+        yield Finding("error", f"{estimate}, but {room}", f"{_FIX}; or submit fewer runs, with --limit")
+    elif sum(needed) > room.free:
+        yield Finding("warning", f"{estimate}, but {room}", "they will not be collected automatically")
+    else:
         log.info(estimate)
+
+
+def for_collecting(survey: Survey, settings: Settings) -> str:
+    """Return why the done runs should not be collected unasked, or nothing if there is room."""
+    ledger, done = Ledger(survey.store), _done(survey)
+    new = [item for item in done if item.batch and not ledger.entry(item.run.number, item.batch.number)]
+    if not (new and settings.preflight):
+        return ""
+    shared = large_outputs.shared_bytes(done)
+    needed = sum(_size(item, shared).merged for item in new) + (0 if ledger.entries else shared)
+    room, coming = min(_rooms(survey.store.project, settings)), _projected(survey, _active(survey)) or Size(0, 0)
+    if needed + coming.returned <= room.free:
+        return ""
+    problem = f"{plural(len(new), 'run')} not collected: that would take about {show_bytes(round(needed))}, and {room}"
+    return f"{problem}. Tables and plots work without; `htsweep collect {survey.store.name}` unpacks them anyway"
+
+
+def guard(tracker: Tracker, survey: Survey) -> None:
+    """Hold the jobs that have not started if the active runs' outputs would not fit, and release them once they do."""
+    waiting = _not_started(tracker, survey)
+    if not (waiting and _done(survey)):
         return
-    fix = "`htsweep du` and `htsweep prune` make room, and an entry such as '!*.zip' in `outputs` makes runs smaller"
-    yield Finding("warning", f"{estimate}, but {room.what} has {show_bytes(max(round(room.free), 0))} left", fix)
+    if time.monotonic() - tracker.room_checked.get(survey.store, -RECHECK) >= RECHECK:
+        tracker.room_checked[survey.store] = time.monotonic()
+        shortage = _shortage(survey)
+        survey.notes += [shortage] if shortage else []
+        for batch, items in waiting.items():
+            try:
+                (_hold if shortage else _release)(tracker, survey, batch, items)
+            except SchedulerError as problem:
+                survey.notes.append(f"the jobs of batch {batch.number} could not be held or released: {problem}")
 
 
-def _mean(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    packed, unpacked = (sum(column) / len(column) for column in zip(*pairs))
-    return packed, unpacked
+def _not_started(tracker: Tracker, survey: Survey) -> dict[Batch, list[RunStatus]]:
+    """Return the runs of queued and held jobs, in the batches that this command can hold."""
+    running = {(item.batch, item.job) for item in survey.runs.values() if item.seen.state == "running"}
+    found: dict[Batch, list[RunStatus]] = {}
+    for item in survey.runs.values():
+        if item.batch and item.seen.state in ("queued", "held") and (item.batch, item.job) not in running:
+            found.setdefault(item.batch, []).append(item)
+    return {batch: items for batch, items in found.items() if _can_hold(tracker, batch)}
+
+
+def _can_hold(tracker: Tracker, batch: Batch) -> bool:
+    backend = tracker.backend(batch.backend)
+    return backend.holds and not (batch.waits or batch.original) and backend.is_here(batch)
+
+
+def _shortage(survey: Survey) -> str:
+    settings, active = describe.settings_now(survey), _active(survey)
+    if not (settings.preflight and (needed := _projected(survey, active))):
+        return ""
+    room = min(_rooms(survey.store.project, settings))
+    if needed.returned <= room.free:
+        return ""
+    problem = f"the results of {plural(len(active), 'run')} will take about {show_bytes(round(needed.returned))}"
+    held = "The jobs that have not started are held, and `htsweep status` releases them once there is room"
+    return f"{problem}, but {room}. {held}; {_FIX}, for runs that you cancel and submit again"
+
+
+def _hold(tracker: Tracker, survey: Survey, batch: Batch, items: list[RunStatus]) -> None:
+    if queued := [item for item in items if item.state == "queued"]:
+        jobs = {item.job for item in queued}
+        with suppress(OSError):  # a full disk is no reason to let them start
+            batch.mark_held(batch.held() | jobs)
+        tracker.backend(batch.backend).hold(batch, jobs)
+        survey.runs.update((item.run.key, item._replace(state="held", detail=HELD_FOR_ROOM)) for item in queued)
+
+
+def _release(tracker: Tracker, survey: Survey, batch: Batch, items: list[RunStatus]) -> None:
+    if jobs := batch.held():
+        tracker.backend(batch.backend).release(batch, jobs)
+        batch.mark_held(set())
+        released = [item for item in items if item.job in jobs and item.state == "held"]
+        survey.runs.update((item.run.key, item._replace(state="queued", detail="")) for item in released)
+
+
+def _done(survey: Survey) -> list[RunStatus]:
+    return [item for item in survey.runs.values() if item.state == "done" and item.outcome]
+
+
+def _active(survey: Survey) -> list[tuple[Command, Settings]]:
+    return [
+        (item.run.command, item.batch.settings) for item in survey.runs.values() if item.state in LIVE and item.batch
+    ]
+
+
+def _projected(survey: Survey, coming: Iterable[tuple[Command, Settings]]) -> Size | None:
+    """Each run is taken to be as large as its configuration's done runs, or else as the sweep's. None with no such."""
+    if not (done := _done(survey)):
+        return None
+    typical: dict[tuple[str, ...] | None, tuple[dict[Key, Size], Size]] = {}
+    each = []
+    for command, settings in coming:
+        if settings.outputs not in typical:
+            typical[settings.outputs] = _typical(done, settings)
+        by_configuration, overall = typical[settings.outputs]
+        each.append(by_configuration.get(command.key, overall))
+    return Size(sum(size.returned for size in each), sum(size.merged for size in each))
+
+
+def _typical(done: list[RunStatus], settings: Settings) -> tuple[dict[Key, Size], Size]:
+    """Return the mean size of each configuration's runs, and the mean of those, as these settings would save them."""
+    alike = [item for item in done if item.batch and item.batch.settings.outputs == settings.outputs] or done
+    shared = large_outputs.shared_bytes(alike, settings)
+    measured: dict[Key, list[Size]] = {}
+    for item in alike:
+        size = _size(item, shared, excluded=large_outputs.excluded_bytes(item, settings))
+        measured.setdefault(item.run.command.key, []).append(size)
+    means = {key: _mean(some) for key, some in measured.items()}
+    return means, _mean(list(means.values()))
+
+
+def _size(item: RunStatus, shared: int, excluded: int = 0) -> Size:
+    """`shared` bytes are the same in every run, and so merged once; `excluded` ones would not be saved again."""
+    outcome = item.outcome
+    assert outcome
+    packed = 0 if "stored_at" in outcome else outcome["tarball_bytes"]
+    unpacked = outcome.get("unpacked_bytes", outcome["tarball_bytes"])
+    return Size(max(packed - excluded, 0) + outcome.get("log_bytes", 0), max(unpacked - excluded - shared, 0))
+
+
+def _mean(some: Sequence[Size]) -> Size:
+    return Size(sum(size.returned for size in some) / len(some), sum(size.merged for size in some) / len(some))
 
 
 def _rooms(project: Project, settings: Settings) -> Iterator[Room]:

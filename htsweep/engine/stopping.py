@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from htsweep.engine.advance import catch_up
 from htsweep.engine.status import Status
@@ -19,9 +19,27 @@ SETTLE = 15  # seconds to wait for jobs to go, so that the next command sees the
 TIME_TO_RETURN = 120  # and for running ones, after their grace, to bring their files home
 
 
+def own_active(survey: Survey) -> bool:
+    """Return whether a search or a job that belongs to this copy of the project is still going."""
+    batches = [item.batch for item in survey.runs.values() if item.state in LIVE]
+    return any(batch and not batch.original for batch in [*batches, survey.search if survey.searching else None])
+
+
+def in_the_queue(runs: Iterable[RunStatus]) -> list[RunStatus]:
+    """Return the active runs, and the cancelled ones whose jobs a killed `cancel` did not get to remove."""
+    return [item for item in runs if item.state in LIVE or item.seen.state in LIVE]
+
+
+def refuse_others_jobs(batches: Iterable[Batch | None]) -> None:
+    for batch in batches:
+        if batch and batch.original:
+            problem = f"this is a copy of {batch.original}, to which the jobs of batch {batch.number} belong"
+            raise HtsweepError(problem, "cancel them in that project")
+
+
 def end_search(tracker: Tracker, survey: Survey) -> Survey:
     """Returns how the sweep stands once its search, if it has one under way, sends no more."""
-    if not (survey.search and survey.searching):
+    if not (survey.search and survey.searching) or survey.search.original:
         return survey
     from htsweep.engine.searches import steering
 
@@ -56,7 +74,7 @@ def _cancel(tracker: Tracker, status: Status, batch: Batch, items: list[RunStatu
     """Returns those that will end."""
     ending = _end_jobs(tracker, status, batch, {item.run.number for item in items}, now)
     if batch.settings.nodes > 1 and not tracker.backend(batch.backend).shares_disk:
-        log.warning("of a run on several nodes, only the last report may come home")
+        log.warning("of a run on several nodes, only the last report may be returned")
     cancelled = [item for item in items if item.seen.state == "queued" or item.job in ending]
     if len(cancelled) < len(items):
         log.warning(f"{plural(len(items) - len(cancelled), 'run')} may go on, in a job that has begun with others")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,13 +13,14 @@ from typing import Optional
 from htsweep import backends
 from htsweep.backends.base import Backend, View
 from htsweep.engine import packed
-from htsweep.files import drafting
+from htsweep.files import drafting, exists
 from htsweep.states import RunStatus, is_superseded, judge
 from htsweep.store import digests, owner, records
 from htsweep.store.batch import Batch, holders, last_search
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.store.tarballs import MANY, MISSING, OF_AN_EARLIER_START, Glance, Verdicts
+from htsweep.units import plural
 from htsweep.values import LIVE, Command, Input, Key, Observation, Run
 from htsweep.worker.spec import Outcome
 
@@ -71,6 +71,7 @@ class Tracker:
         self._outcomes: dict[Batch, dict[int, Outcome]] = {}
         self._heard: set[tuple[Batch, int]] = set()  # unfinished runs whose last digest has been looked for
         self._others: dict[str, Tracker] = {}
+        self.room_checked: dict[Store, float] = {}  # when `room.guard` last measured each
 
     def backend(self, name: str) -> Backend:
         if name not in self._backends:
@@ -98,6 +99,8 @@ class Tracker:
     def unsettled(self) -> list[Batch]:
         """Read the manifests. Returns the batches that may still have a live job."""
         self._batches = {store: (store.batches(), store.last) for store in self.stores}
+        for store in self.stores:
+            store.require_present()
         every = [(store, batch) for store, (batches, _) in self._batches.items() for batch in batches]
         return [batch for store, batch in every if not self._recall(store, batch)]
 
@@ -161,7 +164,7 @@ class Tracker:
         for batch in batches:
             if views[batch].others.state != "new":
                 survey.batches.append(batch)
-            elif self.write:
+            elif self.write and not batch.original:
                 with suppress(OSError):
                     store.void(batch)
         if store not in self._verdicts:
@@ -178,9 +181,14 @@ class Tracker:
             survey.unconfirmed |= view.unconfirmed
             items = list(judging.runs(batch, view, self._outcomes[batch]))
             survey.runs.update((item.run.key, item) for item in items)
+            store.require_present()
             if self.write and batch not in self._settled and not self.backend(batch.backend).shares_disk:
                 self._keep_last_words(batch, items)
             self._settle(store, batch, view)
+        if judging.unread:
+            first = judging.unread[0]
+            problem = f"{first.filename} could not be read: {first.strerror}"
+            survey.notes.append(f"{problem}; {plural(len(judging.unread), 'run')} counted as done by the outcome alone")
         return survey
 
 
@@ -192,6 +200,7 @@ class _Judging:
         self.ledger = Ledger(survey.store)
         self.glance = Glance(verdicts) if survey.glanced else None
         self.attempts: dict[int, int] = {}
+        self.unread: list[OSError] = []  # for each run whose files the file system would not give
         self.elsewhere: dict[str, _Current] = {}  # of the sweeps that inputs come from
 
     def runs(self, batch: Batch, view: View, outcomes: dict[int, Outcome]) -> Iterator[RunStatus]:
@@ -216,8 +225,14 @@ class _Judging:
         self, batch: Batch, job: int, run: Run, seen: Observation, outcome: Outcome | None, cancelled: bool
     ) -> RunStatus:
         number = run.number
-        problem = self._tarball(batch, number, outcome) if outcome and not outcome["failure"] else ""
-        only_merged = bool(problem) and self.ledger.holds(number, batch.number)
+        try:
+            problem = self._tarball(batch, number, outcome) if outcome and not outcome["failure"] else ""
+            only_merged = bool(problem) and self.ledger.holds(number, batch.number)
+        except FileNotFoundError:  # deleted just now, as by `prune`
+            problem, only_merged = MISSING, Ledger(self.store).holds(number, batch.number)
+        except OSError as error:
+            self.unread.append(error)
+            problem, only_merged = "", False
         if problem == MISSING and not only_merged and self.ledger.entry(number, batch.number):
             problem += ", as are its files in merged/"
         verdict = judge(number, seen, outcome, cancelled, "" if only_merged else problem)
@@ -254,10 +269,11 @@ class _Judging:
         if self.glance and not staged and self.glance.passes(run, size, batch):
             return ""
         problem = self.verdicts.problem(run, size, batch)
-        if not (staged and problem in (MISSING, OF_AN_EARLIER_START) and os.path.exists(staged)):
+        if not (staged and problem in (MISSING, OF_AN_EARLIER_START) and exists(staged)):
             return problem
         if not self.tracker.write:
             return ""
+        self.store.require_present()
         with drafting(path := Path(self.store.tarball(run))) as draft:
             draft.symlink_to(staged)
             draft.replace(path)

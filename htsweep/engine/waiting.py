@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from htsweep.engine import collecting, describe, diagnosis
+from htsweep.engine import collecting, describe, diagnosis, room
 from htsweep.engine.advance import advance, catch_up
 from htsweep.engine.status import Status
 from htsweep.engine.tracker import Survey, Tracker
@@ -58,17 +58,23 @@ class Wait:
             ask = recheck and time.monotonic() - news > QUIET
 
     def collect(self, surveys: list[Survey]) -> tuple[list[Status], list[collecting.Collected]]:
-        """Merge what is done. Returns how the sweeps stand then, for that may show a tarball to be damaged."""
+        """Merge what is done, if it fits. Returns the status afterwards, as merging may find a tarball damaged."""
         if any(survey.glanced for survey in surveys):
             surveys = self._afresh()
         found = list(map(describe.whole, surveys))
-        merged = list(map(collecting.merge, found))
+        merged = [collecting.merge(status) for survey, status in zip(surveys, found) if _has_room(survey, status)]
         if any(result.problems for result in merged):
             found = list(map(describe.whole, self._afresh()))
         return found, merged
 
     def _afresh(self) -> list[Survey]:
         return catch_up(Tracker(self.tracker.stores))
+
+
+def _has_room(survey: Survey, status: Status) -> bool:
+    if shortage := room.for_collecting(survey, status.settings):
+        status.notes.append(shortage)
+    return not shortage
 
 
 def _tell_obstacles(survey: Survey, told: set[tuple[str, str]]) -> None:

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from htsweep.engine import bundles, bundling, datasets
+from htsweep.engine import bundles, bundling, datasets, privacy
 from htsweep.engine.hosting import only_here
 from htsweep.engine.query import Name
 from htsweep.engine.resolve import Where, resolve
@@ -20,10 +20,11 @@ def bundle(sweep: str, output: Name | None = None, *, project: Where = None) -> 
     status = datasets.finished(resolve(project, sweep).submitted())
     path = Path(output or status.sweep + BUNDLE_ENDING)
     bundles.refuse_to_overwrite(path)
-    with tempfile.TemporaryDirectory(prefix="htsweep-bundle-") as scratch, drafting(path) as draft:
+    with tempfile.TemporaryDirectory(prefix="htsweep-bundle-") as scratch:
         root = Path(scratch, "project")
-        bundling.fill(root, status)
-        kind = "zip" if path.suffix.lower() == ".zip" else "gztar"
-        shutil.move(shutil.make_archive(f"{scratch}/packed", kind, root), draft)
-        draft.replace(path)
+        snapshots = bundling.fill(root, status)
+        packed = shutil.make_archive(f"{scratch}/packed", "zip" if path.suffix.lower() == ".zip" else "gztar", root)
+        with drafting(path, privacy.mode_for(path, [status.store], snapshots)) as draft:
+            shutil.copyfile(packed, draft)
+            draft.replace(path)
     return path

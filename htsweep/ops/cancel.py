@@ -12,7 +12,7 @@ from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
 from htsweep.states import RunStatus
-from htsweep.values import LIVE, texts
+from htsweep.values import texts
 
 
 @on_the_host
@@ -36,9 +36,11 @@ def cancel(
     (survey,) = catch_up(tracker, ask=False)
     where = texts(where)
     if runs is None and target.part is None and not (where or dry_run):
+        stopping.refuse_others_jobs([survey.search] if survey.searching else [])
         survey = stopping.end_search(tracker, survey)
     status = submitted(survey)
-    chosen = [item for item in status.select(_numbers(target, runs), where) if item.state in LIVE]
+    chosen = stopping.in_the_queue(status.select(_numbers(target, runs), where))
+    stopping.refuse_others_jobs(item.batch for item in chosen)
     if dry_run:
         return status, chosen
     cancelled = stopping.stop(tracker, status, chosen, now)

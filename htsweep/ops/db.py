@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.engine import datasets
+from htsweep.engine import datasets, privacy
 from htsweep.engine.resolve import find_batch, resolve
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
@@ -18,6 +18,7 @@ from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Record
 from htsweep.store import records
 from htsweep.store.folder import Store
+from htsweep.worker import permissions
 
 
 @dataclass
@@ -93,4 +94,6 @@ def sync(
     if rebuild:
         path(project).unlink(missing_ok=True)
     with database.opened(path(project)) as index:
+        indexed = [*stores, *(Store(project, batch.results) for batch in batches)]
+        permissions.restrict(str(path(project)), privacy.mode_for(path(project), indexed))
         return Counter(index.put(entry) for entries in found for entry in entries)

@@ -16,7 +16,7 @@ from htsweep.engine.searches import books
 from htsweep.engine.tracker import Tracker
 from htsweep.progress import log
 from htsweep.staging import built, git, recipes
-from htsweep.store.batch import Staged
+from htsweep.store.batch import Batch, Staged
 from htsweep.store.folder import Store
 
 _STAGED_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}\.(tar\.gz|zip|sh|sif|bin)")
@@ -49,7 +49,10 @@ def _mention_other_files(root: Path, given: Environment, source: str) -> None:
 
 
 def unreferenced(*, days: float = 7, finished: bool = False, project: Where = None) -> list[Path]:
-    """Staged files older than `days` that no batch or environment uses; with `finished`, no unfinished one."""
+    """Staged files older than `days` that no batch or environment uses; with `finished`, no unfinished one.
+
+    The code behind a run is never among them, since git may not have it.
+    """
     project = Project.find(project)
     used, profile, folders = _used(project, finished), site.load(project, project.settings), [project.staging]
     if os.path.isdir(profile.staging):
@@ -58,18 +61,26 @@ def unreferenced(*, days: float = 7, finished: bool = False, project: Where = No
     return [path for path in staged if path.name not in used and path.stat().st_mtime <= time.time() - days * 86400]
 
 
+def _code(batch: Batch) -> list[Staged]:
+    """Return its snapshot; and of a sweep of Python functions, the inputs, which hold the function."""
+    is_function = any("htsweep.functions" in run.command.argv for run in batch.runs[:1])
+    return [file for file in batch.payload.files if file.role == "code" or (is_function and file.role == "inputs")]
+
+
 def _used(project: Project, by_unfinished_only: bool) -> set[str]:
     errands = [Store(project, folder) for folder in project.staging.glob("jobs/*")]
-    batches, payloads = set(), []
+    batches, payloads, code = set(), [], set()
     for survey in Tracker([*Store.every(project), *errands], write=False).look(ask=False):
         if by_unfinished_only or survey.store in errands:
             batches |= {item.batch for item in survey.runs.values() if item.batch and item.state != "done"}
         else:
             batches |= set(survey.batches)
+        if survey.store not in errands:
+            code |= {file.name for batch in survey.batches for file in _code(batch)}
         if survey.search and survey.searching:
             payloads += [variant.payload for variant in books.mandate(survey.search).variants]
     payloads += [batch.payload for batch in batches]
-    used = {file.name for payload in payloads for file in (*payload.files, *payload.own.values())}
+    used = code | {file.name for payload in payloads for file in (*payload.files, *payload.own.values())}
     for role in ("packages", "container"):
         if record := built.last(project, role):
             used |= {file.name for file in record.files}

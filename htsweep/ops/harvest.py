@@ -50,7 +50,7 @@ def _resize_file(status: Status, usages: list[Usage], headroom: float) -> list[s
     if not path or path.suffix in catalog.YAML or len(sizes) < len(usages):  # runs may share a line, and not a size
         return []
     backup = status.store.records / f"{path.stem}-{time.strftime('%Y%m%dT%H%M%S')}{path.suffix}"
-    shutil.copyfile(path, backup)
+    shutil.copy(path, backup)
 
     def resize(command: Command) -> Command:
         size = sizes.get(params.unordered(command.argv), command.resources)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from pathlib import Path
 
@@ -13,25 +14,26 @@ from htsweep.staging import recipes
 IGNORED = ("/results/", "/staging/", ".venv/", "__pycache__/", "/condor/job_packages.[leo]*")
 
 
-def init(folder: str | Path = ".") -> tuple[list[str], list[str]]:
-    """Copy the example project into a folder. Returns the files written, and those kept because they were there."""
+def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], list[str]]:
+    """Make a folder a project. Returns the files written, and those kept because they were there.
+
+    The RL example is written only into an empty folder, or with `example`. Hidden files, such as .git, do not count.
+    """
     root = Path(folder)
-    for name in ("commands", "experiments", "results", "staging"):
+    example = example or not any(root.glob("[!.]*"))
+    for name in ("commands", "experiments"):
         (root / name).mkdir(parents=True, exist_ok=True)
-    written: list[str] = []
-    kept: list[str] = []
-    # The example's generator would overwrite commands/train.txt, so a project with its own work does not get it.
-    under_way = (root / "train.py").exists() or any(root.glob("commands/*.txt"))
-    # Nor may the example's requirements.txt take the place of a project's own environment.
-    described = set(recipes.sources(root, Environment())) - {"requirements.txt"}
-    for name in assets.project_files():
-        if (under_way and name in assets.EXAMPLE) or (name == "requirements.txt" and described):
-            continue
-        if (root / name).exists():
-            kept.append(name)
-        else:
-            _copy(name, root / name)
-            written.append(name)
+    names = assets.project_files() if example else list(assets.ESSENTIAL)
+    # The example's requirements.txt must not take the place of a project's own environment.
+    if set(recipes.sources(root, Environment())) - {"requirements.txt"}:
+        names = [name for name in names if name != "requirements.txt"]
+    kept = [name for name in names if (root / name).exists()]
+    written = [name for name in names if name not in kept]
+    for name in written:
+        _copy(name, root / name)
+    if SETTINGS_FILE in written and "train.py" not in written:
+        text = (root / SETTINGS_FILE).read_text()
+        (root / SETTINGS_FILE).write_text(re.sub(r"(?m)^seed_args:.*\n+", "", text))  # which is the example's
     _extend_gitignore(root / ".gitignore")
     if SETTINGS_FILE in written and (other := backends.passed_over()):
         with (root / SETTINGS_FILE).open("a") as settings:

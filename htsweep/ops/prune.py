@@ -29,6 +29,7 @@ def prune(
 ) -> Pruning:
     """Earlier attempts, the tarballs of collected runs, and files that match. They are deleted only with `yes`."""
     store = resolve(project, sweep).submitted()
+    store.refuse_if_shared()
     with Ledger.changing(store) as ledger:
         chosen = submitted(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
         needed = dependents.needed(store)

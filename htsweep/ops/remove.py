@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
+from htsweep.config.project import Project
 from htsweep.engine import dependents, stopping
 from htsweep.engine.advance import catch_up
 from htsweep.engine.hosting import only_here
@@ -14,34 +16,66 @@ from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
 from htsweep.store import owner, sizes
+from htsweep.store.folder import Store
 from htsweep.units import plural
-from htsweep.values import LIVE
 
 BIN = ".removed"  # in results/. A sweep is moved there in one step, so that half of one is never taken for a sweep.
 
 
 @only_here
 def remove(sweep: str, *, project: Where = None) -> int:
-    """Cancel what is live, and delete results/NAME/. The sweep's own file stays. Returns the bytes freed."""
-    store = resolve(project, sweep).submitted()
+    """Cancel what is live, and delete results/NAME/. The sweep's own file stays. Returns the bytes freed.
+
+    In a copy of a project, the original's jobs and its files in the site's staging area are left alone.
+    """
+    project = Project.find(project)
+    if not is_interrupted(sweep, project):
+        _move_to_bin(resolve(project, sweep).submitted())
+    freed = sum(_delete(project, entry) for entry in _in_bin(project))
+    with suppress(OSError):
+        (project.results / BIN).rmdir()
+    return freed
+
+
+def is_interrupted(sweep: str, project: Project) -> bool:
+    """Return whether `remove` of this sweep was killed while deleting. LATEST would then be another sweep."""
+    if not _in_bin(project):
+        return False
+    try:
+        resolve(project, sweep).submitted()
+    except HtsweepError:
+        return True
+    return sweep == "LATEST"
+
+
+def _in_bin(project: Project) -> list[Path]:
+    return sorted((project.results / BIN).glob("*"))
+
+
+def _move_to_bin(store: Store) -> None:
+    store.refuse_if_shared()
     dependents.refuse_while_needed(store)
     tracker = Tracker([store])
     status = submitted(stopping.end_search(tracker, catch_up(tracker)[0]))
-    if live := [item for item in status.runs if item.state in LIVE]:
+    if live := [item for item in stopping.in_the_queue(status.runs) if item.batch and not item.batch.original]:
         log.info(f"cancelling {plural(len(live), 'live run')}")
         stopping.stop(tracker, status, live, now=True)
-        if submitted(catch_up(tracker)[0]).live:
+    for batch in store.batches():
+        if not batch.original:
+            owner.await_release(batch.folder)  # a local run's own command is still tidying up
+    with store.locked():  # `submit` waits for this, and then finds the folder gone
+        if stopping.own_active(catch_up(tracker)[0]):
             problem = f"some jobs of {store.name} have not ended yet, so nothing is deleted"
             raise HtsweepError(problem, "run the same command again in a minute")
-    for batch in store.batches():
-        owner.await_release(batch.folder)  # a local run's own command is still tidying up
-    folder, doomed = store.folder.resolve(), store.folder.resolve().parent / BIN
-    freed = sizes.total(folder)
-    doomed.mkdir(exist_ok=True)
-    folder.rename(doomed / os.urandom(8).hex())
-    store.folder.unlink(missing_ok=True)  # it may have been a link to another disk
-    for path in doomed.iterdir():
-        sizes.delete(path)
-    with suppress(OSError):
-        doomed.rmdir()
+        (store.project.results / BIN).mkdir(exist_ok=True)
+        store.folder.rename(store.project.results / BIN / os.urandom(8).hex())
+
+
+def _delete(project: Project, entry: Path) -> int:
+    """The entry is a sweep's folder, or the link to another disk that stood for one. Returns the bytes freed."""
+    folder = (project.results / os.readlink(entry)).resolve() if entry.is_symlink() else entry
+    store, freed = Store(project, folder), sizes.total(folder)
+    if folder.exists():
+        sizes.delete(store, folder)
+    entry.unlink(missing_ok=True)
     return freed

@@ -11,7 +11,8 @@ from typing import Any
 
 from htsweep import __version__, params
 from htsweep.config.project import Project
-from htsweep.engine import datasets, diagnosis, usage
+from htsweep.credentials import Masker
+from htsweep.engine import datasets, diagnosis, privacy, usage
 from htsweep.engine.query import split
 from htsweep.engine.selection import destination, presented
 from htsweep.engine.status import Status
@@ -29,8 +30,21 @@ def write(sweeps: Sequence[str], options: Mapping[str, Any], output: str | None)
     recorded = [] if query.commands and len(sweeps) == 1 else [one for one in sweeps if not datasets.is_plain(one)]
     statuses = [_chosen(datasets.status_of(sweep, query), data) for sweep in recorded]
     path = Path(output or destination(sweeps, query, data, "report.html"))
-    write_text(path, project.render("report.html.j2", html=True, **_context(data, look, statuses)))
+    stores = [status.store for status in statuses]
+    masker = privacy.masker(stores)
+    for record in data.records:  # first, since figures show parameters too
+        record.params = {name: masker.value(name, value) for name, value in record.params.items()}
+    context = _masked(_context(data, look, statuses), masker)
+    write_text(path, project.render("report.html.j2", html=True, **context), privacy.mode_for(path, stores))
     return path
+
+
+def _masked(value: Any, masker: Masker) -> Any:
+    if isinstance(value, dict):
+        return {name: item if name == "figures" else _masked(item, masker) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, masker) for item in value]
+    return masker.text(value) if isinstance(value, str) else value
 
 
 def _chosen(status: Status, data: Dataset) -> Status:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from htsweep.config.scopes import refuse_beyond
 from htsweep.config.settings import ALIASES
-from htsweep.engine import describe, prepare, resuming
+from htsweep.engine import describe, preflight, prepare, privacy, resuming, room
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Order, Sent
 from htsweep.engine.hosting import on_the_host
@@ -58,6 +58,9 @@ def retry(
         assert item.batch
         by_batch.setdefault(item.batch, []).append((item.run.command, item.run.seed))
     orders = [_again(batch, some, given, backend, dry_run) for batch, some in by_batch.items()]
+    if orders:
+        today = describe.settings_now(survey).but(as_document(given))
+        preflight.enforce(room.check(survey, [run for order in orders for run in order.runs], today), today)
     if resume:
         orders = _resuming(orders, survey, chosen, given)
     return replace(send(tracker, survey, orders), asked=[run for order in orders for run in order.runs])
@@ -99,4 +102,6 @@ def _again(batch: Batch, runs: list[Wanted], given: Mapping[str, str], backend: 
     if not backend:
         backend = settings.backend if "backend" in given else batch.backend
     resized = changed(runs, lambda command: with_resources(command, settings, given))
-    return Order(resized, prepare.reused(batch, settings, backend, dry_run), settings, backend)
+    holds_a_secret = privacy.check(settings, (command for command, _ in runs), [batch])
+    payload = prepare.reused(batch, settings, backend, dry_run)
+    return Order(resized, replace(payload, private=payload.private or holds_a_secret), settings, backend)

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from htsweep.config.project import Project
 from htsweep.config.scopes import refuse_beyond
-from htsweep.engine import describe, orders, plan, preflight, prepare, room
+from htsweep.config.settings import Settings
+from htsweep.engine import describe, large_outputs, orders, plan, preflight, prepare, renaming, room
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Sent
 from htsweep.engine.hosting import on_the_host
@@ -65,7 +66,9 @@ def submit(
         return Sent(tracker, survey, asked=asked)
     request = _request(made, store.project)
     _warn_of_another_request(request, made, survey)
-    preflight.enforce(room.check(survey, due, made.sweep.settings), made.sweep.settings)
+    if not (survey.batches or rerun):
+        renaming.refuse_former_name(store, asked)
+    _check_room(survey, due, made.sweep.settings, request.file)
     backend = prepare.choose_backend(backend, described.settings)
     if searches:
         from htsweep.engine import search_start
@@ -89,6 +92,12 @@ def _described(
         refuse_beyond(("project", "batch", "run", "analysis"), catalog.as_document(target.overrides), "submit")
     preflight.enforce(preflight.writable(store.folder), sweep.settings)
     return store, sweep
+
+
+def _check_room(survey: Survey, due: list[Wanted], settings: Settings, file: str) -> None:
+    for note in large_outputs.notes(list(survey.runs.values()), settings, describe.settings_file(file)):
+        log.info("note: " + note.replace("\n", "\n  "))
+    preflight.enforce(room.check(survey, due, settings), settings)
 
 
 def _starts_a_search(made: Plan, is_whole: bool) -> bool:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from htsweep.config.metric import Metric
+from htsweep.files import make_folder
 from htsweep.results.metrics import Metrics
 from htsweep.store import records
+from htsweep.worker import permissions
 from htsweep.worker.metrics import vocabulary
 
 
@@ -22,7 +24,7 @@ class _Cached(Metrics):
     stamp: list[Any]  # of the readers, and of the files that they read
 
 
-def cached(read: Callable[[], Metrics], paths: Iterable[str], cache: Path, wanted: Metric) -> Metrics:
+def cached(read: Callable[[], Metrics], paths: Sequence[str], cache: Path, wanted: Metric) -> Metrics:
     """`paths` are what `read` opens."""
     how, cache = _how(wanted), place(cache, wanted)
     stamp = [_readers_version(), how, *([status.st_size, status.st_mtime_ns] for status in map(os.stat, paths))]
@@ -31,7 +33,8 @@ def cached(read: Callable[[], Metrics], paths: Iterable[str], cache: Path, wante
         return known
     metrics = read()
     with suppress(OSError):  # one file for each run, so no fsync: half a cache reads as none
-        cache.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(cache.parent)
+        cache.touch(permissions.allowed(paths, str(cache)))
         cache.write_text(records.text(_Cached(**vars(metrics), stamp=stamp)))
     return metrics
 

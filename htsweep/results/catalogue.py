@@ -15,6 +15,7 @@ from htsweep.results import naming, paths
 from htsweep.results.curves import ROW, Array, agree
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, which
+from htsweep.worker import patterns
 from htsweep.worker.metrics import ranking, vocabulary
 from htsweep.worker.metrics.vocabulary import is_called
 
@@ -158,9 +159,17 @@ class Catalogue:
         """Of files that rank the same and differ in a number, such as a checkpoint's, the last."""
         most = max(len(self.metrics[name]) for name in names)
         ranks = {name: self._rank(name, most) for name in names}
-        best = min(names, key=ranks.__getitem__)
+        # What a run downloaded must not outrank the score that it put in results/.
+        deliberate = [name for name in names if ranking.is_a_score(ranks[name]) and not self._is_outside_results(name)]
+        if deliberate and any(map(self._is_outside_results, names)):
+            ranks = {name: ranks[name] for name in deliberate}
+        best = min(ranks, key=ranks.__getitem__)
         tied = [name for name in self._alike(best) if ranks.get(name) == ranks[best] and "[" not in name]
         return max([best, *(name for name in tied if _unnumbered(name) == _unnumbered(best))], key=paths.naturally)
+
+    def _is_outside_results(self, name: str) -> bool:
+        record, found = next(iter(self.metrics[name].items()))
+        return bool(patterns.verdict([f"./{top}" for top in record.outside_results], found.source.file))
 
     def _rank(self, name: str, most: int) -> ranking.Rank:
         found, source = self.metrics[name], self.source(name)

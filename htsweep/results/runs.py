@@ -37,6 +37,7 @@ class Record:
     apart: tuple[str, ...] = ()  # the parameters that it is never pooled over
     tuned: Sequence[str] = ()  # of a race's winner, the parameters whose values the race chose
     wanted: Metric = Metric()  # what the user has said of its sweep's metric
+    outside_results: Sequence[str] = ()  # patterns for its other files, if it also wrote to results/
     logs: dict[str, Path] = field(default_factory=dict)  # what it printed, by the name of the stream
     payload: Payload | None = None  # what it ran with
     given_curve: Curve | None = None  # in place of files, what others have published: a curve,

@@ -29,7 +29,7 @@ from htsweep.progress import bar
 from htsweep.store import records
 from htsweep.store.batch import Staged
 from htsweep.store.gzips import gzip_errors, open_gzip
-from htsweep.worker import PLATFORM_FILE, pack
+from htsweep.worker import PLATFORM_FILE, pack, permissions
 
 Entries = Sequence[tuple[str, str]]  # (path, name in the archive)
 _MAIN = "import os, worker.job\nos._exit(worker.job.main())\n"  # all is written by then, so skip the teardown
@@ -55,6 +55,13 @@ def _compiled(path: str, name: str) -> bytes:
     unchecked = (1).to_bytes(4, "little") + bytes(8)
     # Later versions of the format note which objects are shared, and so differ from one process to the next.
     return MAGIC_NUMBER + unchecked + marshal.dumps(named(SourceFileLoader(name, path).get_code(name)), 2)
+
+
+def _mode(role: str, entries: Entries, target: Path) -> int:
+    """Return a mode that lets nobody read a staged file who cannot read what is in it. htsweep's own are public."""
+    if role in ("job", "worker", "builder", "installer"):
+        return permissions.EVERYONE
+    return permissions.allowed((path for path, _ in entries), str(target))
 
 
 class Contents(NamedTuple):
@@ -107,23 +114,31 @@ class Area:
         memo = self.project.staging / "cache" / f"{role}-{fingerprint[:32]}.json"
         known = records.read_cache(memo, Staged)
         if known and not known.fault(self.project):
-            return known
+            return self._protected(known, entries)
         began, near = time.time(), self.project.staging
         with suppress(HtsweepError):  # a large draft could overrun the quota at home
             near = self._folder(role, sum(status.st_size for status in stats))
-        with drafting((self.scratch or near) / role) as draft:
+        with drafting((self.scratch or near) / role, _mode(role, entries, near / role)) as draft:
             contents = write(draft)
             size = draft.stat().st_size
             target = self._folder(role, size) / f"{role}-{digest(draft)}{suffix}"
             at_home = target.parent == self.project.staging
             staged = Staged(role, f"staging/{target.name}" if at_home else str(target), size, *contents)
             if not self.scratch and not (target.is_file() and target.stat().st_size == size):
-                with drafting(target) as beside:
+                with drafting(target, permissions.OWNER) as beside:
                     shutil.move(draft, beside)
                     beside.replace(target)
         # File times are coarse, so an edit just after this look at a fresh file might leave its stamp unchanged.
         if not self.scratch and all(status.st_mtime < began - 2 for status in stats):
             records.write_cache(memo, staged)
+        return self._protected(staged, entries)
+
+    def _protected(self, staged: Staged, entries: Entries) -> Staged:
+        """A file of this content may have been staged before its sources were made private."""
+        path = self.project.root / staged.path
+        with suppress(PermissionError):  # it is another user's
+            if not self.scratch:
+                permissions.restrict(str(path), _mode(staged.role, entries, path))
         return staged
 
     def pack(self, role: str, entries: Entries, keep_times: bool = False) -> Staged:

@@ -22,6 +22,7 @@ from htsweep.staging.git import Revision
 from htsweep.staging.images.pinning import pinned
 from htsweep.staging.recipes import Recipe, existing
 from htsweep.store.batch import Staged
+from htsweep.worker.logs import SHORTEST_SECRET
 from htsweep.worker.pack import walk
 
 OWN_PACKAGES = "staging/packages.tar.gz"
@@ -161,6 +162,9 @@ def secret_values(names: Iterable[str]) -> dict[str, str]:
     for name in names:
         if not os.environ.get(name):
             raise HtsweepError(f"the secret {name} is not set", f"run `export {name}=...` in this shell first")
+        if max(map(len, os.environ[name].splitlines())) < SHORTEST_SECRET:
+            problem = f"the secret {name} has under {SHORTEST_SECRET} characters, too few to be masked in logs"
+            raise HtsweepError(problem, "use a longer one; or, if it is no secret, set it under `env`")
     return {name: os.environ[name] for name in names}
 
 

@@ -44,6 +44,23 @@ def tracked(folder: Path) -> list[str]:
     return list(filter(None, (ask(folder, "ls-files", "-z", "--recurse-submodules") or "").split("\0")))
 
 
+def ignored(folder: Path) -> set[str]:
+    """Return what git ignores below a folder, each folder with a slash. That takes in the user's own ignore rules.
+
+    A project inside an ignored folder, as in a home folder that is a repository, counts as being in no repository.
+    """
+    if carried.read(folder) or (not (folder / ".git").exists() and ask(folder, "check-ignore", str(folder))):
+        return set()
+    options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    return set((ask(folder, "ls-files", *options, "--", ".", ":!results", ":!staging") or "").split("\0"))
+
+
+def ignoring(folder: Path, name: str) -> str:
+    """Return the line by which git ignores a file, if it does."""
+    found = re.match(r"(.+?):(\d+):([^!].*)\t", ask(folder, "check-ignore", "--verbose", "--", name) or "")
+    return f"line {found[2]} of {found[1]} (`{found[3]}`)" if found and ignored(folder) else ""
+
+
 def as_it_is(root: Path) -> Revision:
     if known := carried.read(root):
         return Revision(root, known.commit, bool(known.commit) and (known.dirty or known.is_edited(root)))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from htsweep import assets, params
+from htsweep import assets, credentials, params
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
@@ -21,7 +21,6 @@ from htsweep.store import run_inputs
 from htsweep.store.batch import Payload, Staged
 from htsweep.sweeps import catalog
 from htsweep.values import Wanted, distinct
-from htsweep.worker.logs import SHORTEST_SECRET
 
 
 def tree(path: Path, name: str) -> list[tuple[str, str]]:
@@ -108,7 +107,7 @@ def code(project: Project, settings: Settings, folder: Path | None = None, sweep
 
 
 def _refuse_secrets(entries: Entries, secrets: Mapping[str, str]) -> None:
-    hidden = {name: os.fsencode(value) for name, value in secrets.items() if len(value) >= SHORTEST_SECRET}
+    hidden = {name: os.fsencode(value) for name, value in secrets.items()}
     for path, name in entries if hidden else ():
         content = (
             Path(path).read_bytes() if os.path.isfile(path) and os.path.getsize(path) < snapshot.LARGE_FILE else b""
@@ -170,4 +169,5 @@ def prepare(
     dirty = revision.dirty or bool(revision.commit and carried.foreign(revision.folder, (name for _, name in entries)))
     load = Payload(tuple(files), python, revision.commit, dirty, image, urls, own=_one_by_one(area, own))
     members = imports.workspace(revision.folder, names) if load.has_container or area.has_image else []
-    return replace(load, imports=tuple(dict.fromkeys([*imports.folders(root, names), *members])))
+    private = any(credentials.holds_credentials(path, path) for path, _ in extra)
+    return replace(load, private=private, imports=tuple(dict.fromkeys([*imports.folders(root, names), *members])))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
-from htsweep import units
+from htsweep import credentials, units
 from htsweep.errors import HtsweepError
 from htsweep.names import COPY_RECORDS
 from htsweep.progress import log
@@ -77,6 +77,7 @@ class _Walk:
         self.apart = apart
         self.repositories = [""]  # the prefix of each folder in which git may track what is ignored
         self.environments: set[str] = set()
+        self.ignored = git.ignored(root)  # by rules outside the project too
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         rules = _rules_of(str(self.root), "", GIT_EXCLUDE)
@@ -85,10 +86,11 @@ class _Walk:
     def _visit(self, folder: str, prefix: str, rules: Rules, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         """`above` are the real paths of the folders that led here."""
         rules = rules + _rules_of(folder, prefix)
+        if prefix and os.path.lexists(f"{folder}/.git"):
+            self.repositories.append(prefix)
+            self.ignored |= {prefix + name for name in git.ignored(Path(folder))}
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             name = prefix + entry.name
-            if prefix and entry.name == ".git":
-                self.repositories.append(prefix)
             if self._unwanted(entry, name, rules):
                 continue
             path = entry.path
@@ -106,7 +108,9 @@ class _Walk:
 
     def _unwanted(self, entry: os.DirEntry[str], name: str, rules: Rules) -> bool:
         matched = name + "/" if entry.is_dir() else name
-        if name in self.apart or self.never.match_file(matched) or _ignoring(matched, rules):
+        if name in self.apart or not self.ignored.isdisjoint((name, matched)):
+            return True
+        if self.never.match_file(matched) or _ignoring(matched, rules):
             return True
         if entry.is_dir() and _is_environment(entry.path):
             self.environments.add(name)
@@ -120,7 +124,7 @@ class _Walk:
 
 
 def files(root: Path, exclude: Sequence[str], apart: Collection[str] = ()) -> Iterator[tuple[str, str]]:
-    """(path, name) of what .gitignore lets through, and of what git tracks in spite of it."""
+    """(path, name) of what .gitignore lets through, and of what git tracks in spite of it; but no credentials."""
     from pathspec import GitIgnoreSpec
 
     walk = _Walk(root, GitIgnoreSpec.from_lines([*ALWAYS, *exclude]), apart)
@@ -128,7 +132,12 @@ def files(root: Path, exclude: Sequence[str], apart: Collection[str] = ()) -> It
     for prefix in walk.repositories:
         tracked = (prefix + name for name in git.tracked(root / prefix))
         found |= {name: os.path.realpath(root / name) for name in tracked if name not in found and walk.takes(name)}
-    return ((found[name], name) for name in sorted(found) if name not in ("commands", "experiments", "sweeps"))
+    secret = [name for name in sorted(found) if credentials.holds_credentials(found[name], name)]
+    if secret:
+        hint = "list what they need under `inputs`, and the rest in .gitignore or under `exclude`"
+        log.warning(f"jobs do not get {', '.join(secret[:5])}, which may hold credentials; {hint}")
+    unwanted = {"commands", "experiments", "sweeps", *secret}
+    return ((found[name], name) for name in sorted(found) if name not in unwanted)
 
 
 def hiding(root: Path, name: str, exclude: Sequence[str]) -> str:
@@ -144,7 +153,9 @@ def hiding(root: Path, name: str, exclude: Sequence[str]) -> str:
         prefix += part + "/"
         if line := _ignoring(prefix[: len(name)], rules):
             return line
-    return ""
+    if credentials.holds_credentials(str(root / name), name):
+        return "the rule against sending credentials"
+    return git.ignoring(root, name)
 
 
 def refuse_if_heavy(entries: Sequence[tuple[str, str]], limit_gb: float) -> str:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Optional
 
+from htsweep import credentials
 from htsweep.config import stored
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError
+from htsweep.files import exists, read_json
 from htsweep.names import CACHE
 from htsweep.store import gzips, records, run_inputs
 from htsweep.values import Command, Input, Run, distinct
@@ -59,6 +62,7 @@ class Payload:
     urls: tuple[str, ...] = ()  # inputs that the scheduler fetches
     imports: tuple[str, ...] = ()  # folders of the snapshot, such as src, that hold the project's packages
     same_as: str = ""  # the `code` of an earlier batch, whose snapshot differs only in figures and the like
+    private: bool = False  # whether a command or an input holds credentials, or the sweep's file is private
     own: dict[str, Staged] = field(default_factory=dict, compare=False)  # inputs of some runs only, by path as typed
 
     @property
@@ -127,6 +131,13 @@ class Cancelled:
 
 
 @dataclass
+class Held:
+    """The jobs that htsweep holds because their outputs would not fit."""
+
+    jobs: list[int]
+
+
+@dataclass
 class SearchEnd:
     how: Literal["finished", "stopped", "cancelled", "interrupted", "replaced"]
     problem: str = ""  # that stopped it
@@ -142,6 +153,8 @@ class _Facts:
     created: float
     host: str
     origin: str  # where the sweep's folder was when the batch was sent
+    root: str  # and where the project was; not known before format 4
+    first_format: int  # of the release that sent it
     payload: Payload
     request: Optional[Request]  # a retry has none
     waits: bool  # its one job only wakes htsweep: for runs whose inputs are still being made, or for a search
@@ -193,6 +206,43 @@ class Batch(_Facts):
     def home(self) -> Path:
         """The sweep's folder, as jobs reach it. Once that is deleted, this never leads to a new one of its name."""
         return self.anchor / "../../.."
+
+    @property
+    def is_private(self) -> bool:
+        """Whether only the user may read the sweep's folder, and what the jobs write."""
+        has_one = self.settings.secrets or any(credentials.find_in_settings(self.settings.env))
+        return self.payload.private or bool(has_one)
+
+    @cached_property
+    def original(self) -> str:
+        """The folder in which this batch was submitted, if ours is a copy of it, or a link from another project.
+
+        The jobs, and the results in the site's staging area, belong to the original.
+        """
+        if self.origin != os.path.realpath(self.results) and self._is_in(self.origin):
+            return self.origin
+        if not self.root or os.path.realpath(self.root) == os.path.realpath(self.project.root):
+            return ""
+        there = os.path.join(self.root, os.path.relpath(self.results, self.project.root))
+        return there if self._is_in(there) else ""
+
+    def _is_in(self, folder: str) -> bool:
+        records = f"{folder}/records/{self.folder.name}"
+        try:
+            if self.first_format > 2:
+                return exists(f"{records}/{self.token}")
+            return (read_json(f"{records}/manifest.json") or {}).get("token") == self.token
+        except PermissionError:  # it is another user's
+            return True
+
+    @property
+    def owns_staged_results(self) -> bool:
+        """A project that has moved cannot be told from a second copy of it, and so does not own them either."""
+        if self.root:
+            is_home = os.path.realpath(self.root) == os.path.realpath(self.project.root)
+        else:
+            is_home = os.path.dirname(self.origin) == os.path.realpath(self.project.results)
+        return not self.original and (is_home or self.origin == os.path.realpath(self.results))
 
     def cache(self, name: str) -> Path:
         return self.results / CACHE / f"{self.token}.{name}.json"
@@ -258,6 +308,12 @@ class Batch(_Facts):
 
     def mark_cancelled(self, runs: set[int], now: Iterable[int] = ()) -> None:
         records.write(self.folder / "cancelled.json", Cancelled(sorted(runs), sorted(now)))
+
+    def held(self) -> set[int]:
+        return set((records.read(self.folder / "held.json", Held) or Held([])).jobs)
+
+    def mark_held(self, jobs: set[int]) -> None:
+        records.write(self.folder / "held.json", Held(sorted(jobs)))
 
     def ending(self) -> SearchEnd | None:
         return records.read(self.folder / SEARCH_END, SearchEnd)

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.files import made_once
-from htsweep.names import CACHE
+from htsweep.errors import HtsweepError
+from htsweep.files import made_once, read_json
+from htsweep.names import CACHE, RECORDS
 from htsweep.progress import log
 from htsweep.store import owner, records
 from htsweep.store.batch import REPACKED, SEARCH, Batch, Cancelled, Manifest
-from htsweep.worker import outbox
+from htsweep.worker import outbox, permissions
 from htsweep.worker.spec import Outcome
+
+STAGED_RESULT = re.compile(r"([0-9a-f]{16})-results_\d+\.tar\.gz")  # a large tarball, after its batch's token
 
 
 @dataclass
@@ -29,10 +34,25 @@ class Void:
     """The batch never reached the scheduler, and counts for nothing."""
 
 
+def _is_void(batch: Path) -> bool:
+    """A batch may have seemed void only because its folder was half copied. Its receipt or outcomes then show that."""
+    return (batch / "void.json").exists() and not any((batch / name).exists() for name in ("receipt.json", "outcomes"))
+
+
+def _created(manifest: Path) -> float:
+    """Return when a batch was submitted, which stands near the start of a manifest that may be very large."""
+    with manifest.open("rb") as stream:
+        found = re.search(rb'"created": ?([\d.]+)[,}]', stream.read(512))
+    with suppress(HtsweepError):  # whoever opens that sweep is told that it is damaged
+        return float(found[1] if found else (read_json(manifest) or {}).get("created", 0))
+    return 0
+
+
 class Store:
     def __init__(self, project: Project, folder: Path) -> None:
         self.project, self.folder, self.name = project, folder, folder.name
-        self.records = folder / "records"
+        self.records = folder / RECORDS
+        self.renaming = self.records / "renaming.json"  # while `rename` is at work, and after it was killed
         self.merged = folder / "merged"
         self._top = f"{folder}/"  # paths of runs are plain text: a Path costs more to make than the stat that follows
         self.last = 0  # the highest batch number that `batches` has seen, void ones included
@@ -47,9 +67,50 @@ class Store:
         """The sweeps that have been submitted, the most recent last; with `min`, by their first submissions."""
         times: dict[Path, list[float]] = {}
         for path in project.results.glob("*/records/batch_*/manifest.json"):
-            if not path.with_name("void.json").exists():
-                times.setdefault(path.parents[2], []).append(path.stat().st_mtime)
+            with suppress(FileNotFoundError, PermissionError):  # just removed, or another user's
+                if not _is_void(path.parent):
+                    created = _created(path)
+                    times.setdefault(path.parents[2], []).append(created)
         return [cls(project, folder) for folder in sorted(times, key=lambda folder: (by(times[folder]), folder))]
+
+    @classmethod
+    def being_renamed(cls, project: Project) -> list[Store]:
+        stores = (cls(project, folder) for folder in project.results.glob("*"))
+        return [store for store in stores if os.path.exists(store.renaming)]
+
+    def moved_away(self) -> HtsweepError:
+        problem = f"{self.name} was removed or renamed by another command while this one ran"
+        return HtsweepError(problem, "`htsweep status` lists the sweeps that there are now")
+
+    def require_present(self) -> None:
+        """Raise if the batches that have been read are no longer here."""
+        if self._read and not next(iter(self._read.values())).folder.is_dir():
+            raise self.moved_away()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Take turns with the other commands that change this sweep's folder, where the file system has locks."""
+        with ExitStack() as stack:
+            with suppress(OSError):
+                fcntl.flock(stack.enter_context(open(self.records / "merged.lock", "a")), fcntl.LOCK_EX)
+            self.require_present()
+            yield
+
+    def refuse_if_shared(self) -> None:
+        """Raise if the folder is another project's, which this one reaches through a link."""
+        for batch in self.batches()[:1]:
+            if batch.original and os.path.samefile(batch.original, self.folder):
+                problem = f"results/{self.name} is the same folder as {batch.original}, which another project submitted"
+                raise HtsweepError(problem, f"run this command in {batch.root}")
+
+    def staged_elsewhere(self, path: str | Path) -> bool:
+        """Return whether a file is a link to a result in the site's staging area that this folder does not own."""
+        found = STAGED_RESULT.fullmatch(os.path.basename(os.readlink(path))) if os.path.islink(path) else None
+        if not found:
+            return False
+        return not any(
+            found[1] == one.token and one.owns_staged_results for one in self._read.values() or self.batches()
+        )
 
     def tarball(self, run: int) -> str:
         return self._top + outbox.tarball_name(run)
@@ -84,7 +145,7 @@ class Store:
         found = []
         for number in sorted(int(name[6:]) for name in names if re.fullmatch(r"batch_\d+", name)):
             self.last, folder = number, self.records / f"batch_{number}"
-            if (folder / "void.json").exists():
+            if _is_void(folder):
                 continue
             if number not in self._read and (manifest := records.read(folder / "manifest.json", Manifest)):
                 self._read[number] = Batch.of(manifest, self.project, self.folder)
@@ -103,8 +164,15 @@ class Store:
             (draft / batch.anchor.name).mkdir()
             owner.claim(draft)
 
-        if not made_once(batch.folder, fill):
-            return False
+        if not self._read:
+            self.records.mkdir(parents=True, exist_ok=True)
+        with self.locked():
+            if self.renaming.exists():
+                raise HtsweepError(f"{self.name} is being renamed", "run the same command again, with the new name")
+            if batch.is_private:
+                permissions.restrict(str(self.folder), permissions.OWNER)
+            if not made_once(batch.folder, fill):
+                return False
         self._read[batch.number], self.last = batch, batch.number
         return True
 

@@ -32,5 +32,7 @@ def is_whole(path: str) -> bool:
     try:
         with open_gzip(path) as stream:
             return sum(map(len, iter(lambda: stream.read(1024**2), b""))) > 0
-    except gzip_errors():
+    except gzip_errors() as problem:
+        if getattr(problem, "errno", None):  # the file system's, which may pass
+            raise
         return False

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import fcntl
 import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Optional
 
 from htsweep.errors import HtsweepError
-from htsweep.files import drafting
+from htsweep.files import drafting, exists
 from htsweep.store import migrations, records
 from htsweep.store.folder import Store
+from htsweep.worker import permissions
 from htsweep.worker.pack import pack
 from htsweep.worker.patterns import may_be_metrics
 
@@ -38,6 +38,7 @@ class Entry:
 @dataclass
 class Merged:
     runs: dict[int, Entry]
+    apart: bool = False  # whether runs have clashed, so that each has a folder of its own
 
 
 @dataclass
@@ -61,20 +62,21 @@ class Ledger:
     @classmethod
     @contextmanager
     def changing(cls, store: Store) -> Iterator[Ledger]:
-        """The ledger as it is now. Commands take turns at it and at merged/, where the file system has locks."""
-        with ExitStack() as stack:
-            with suppress(OSError):
-                fcntl.flock(stack.enter_context(open(store.records / "merged.lock", "a")), fcntl.LOCK_EX)
+        """The ledger as it is now, with the sweep's lock held."""
+        with store.locked():
             yield cls(store)
 
     @cached_property
-    def entries(self) -> dict[int, Entry]:
+    def record(self) -> Merged:
         try:
-            record = records.read(self.path, Merged)
+            return records.read(self.path, Merged) or Merged({})
         except HtsweepError as problem:
             problem.hint += ". If no tarball has been deleted, you can remove this file and merged/, and collect again"
             raise
-        return record.runs if record else {}
+
+    @property
+    def entries(self) -> dict[int, Entry]:
+        return self.record.runs
 
     @cached_property
     def givers(self) -> dict[str, set[int]]:
@@ -108,7 +110,7 @@ class Ledger:
         return f"{self.store.merged}/{file.path}"
 
     def missing(self, run: int) -> list[Placed]:
-        return [file for file in self.kept(run) if not os.path.lexists(self.where(file))]
+        return [file for file in self.kept(run) if not exists(self.where(file))]
 
     def entry(self, run: int, batch: int) -> Entry | None:
         """What was collected of that batch's attempt at the run."""
@@ -121,7 +123,7 @@ class Ledger:
             return False
         files = self.kept(run)
         own = [file for file in files if len(self.givers[file.path]) == 1] or files
-        if not own or any(os.path.exists(self.where(file)) for file in own):
+        if not own or any(exists(self.where(file)) for file in own):
             return True
         gone = self.missing(run)  # what is left, if anything, is the same as another run's
         return len(gone) < len(files) and not any(may_be_metrics(file.name) for file in gone)
@@ -129,7 +131,7 @@ class Ledger:
     def files(self, run: int, copies: bool = True) -> dict[str, str]:
         """Where those of a run's files lie that are still there, by their names in its tarball."""
         wanted = [file for file in self.kept(run) if copies or not file.copy]
-        found = {file.name: self.where(file) for file in wanted if os.path.isfile(self.where(file))}
+        found = {file.name: self.where(file) for file in wanted if exists(self.where(file))}
         of_format_1 = any(file.time is None for file in wanted)
         return migrations.without_copies(found) if of_format_1 and not copies else found
 
@@ -143,7 +145,8 @@ class Ledger:
         """A tarball of the run's files, for jobs that need one. The run itself is still read from merged/."""
         files = [(os.path.realpath(path), f"results/{name}") for name, path in self.files(run).items()]
         times = {f"results/{name}": time for name, time in self.times(run).items()}
-        with drafting(target := self.store.repacked(run)) as draft:
+        target = self.store.repacked(run)
+        with drafting(target, permissions.allowed((path for path, _ in files), str(target))) as draft:
             pack([(str(target.parent), "results"), *files], str(draft), exact=True, times=times)
             return draft.replace(target)
 
@@ -160,4 +163,4 @@ class Ledger:
             del self.entries[run]
 
     def save(self) -> None:
-        records.write(self.path, Merged(self.entries))
+        records.write(self.path, self.record)

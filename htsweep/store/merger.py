@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import filecmp
+import itertools
 import os
 import posixpath
 import shutil
@@ -14,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from htsweep.store.merged import Entry, Ledger, Placed
 from htsweep.store.unpacking import unpack
 from htsweep.worker.outbox import tarball_name
+from htsweep.worker.outputs import LARGE
 
 _NO_SUCH_PLACE = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG)
 
@@ -29,12 +31,25 @@ class Merger:
         tarball = self.ledger.store.tarball(run)
         files, copies, dangling = unpack(tarball, scratch)
         self.omissions += [(run, f"the link {name} leads to none of its files") for name in dangling]
-        placed = []
+        placed, twins = [], None
         for name, source in files.items():
-            written = os.path.getmtime(source)
+            status = os.stat(source)
+            written = status.st_mtime
+            if status.st_size >= LARGE:
+                twins = self._last_runs_files() if twins is None else twins
+                _share(source, twins.get((posixpath.basename(name), status.st_size, status.st_mode), ()))
             if path := self._place(run, posixpath.join(folder, name), source, os.rename):
                 placed.append(Placed(name, path, name in copies, written))
         self.ledger.put(run, Entry(batch, os.path.getsize(tarball), folder, placed))
+
+    def _last_runs_files(self) -> dict[tuple[str, int, int], list[str]]:
+        """Return the paths of the files of the run that was merged last, by their base name, size and mode."""
+        found: dict[tuple[str, int, int], list[str]] = {}
+        for run in itertools.islice(reversed(self.ledger.entries), 1):
+            for name, path in self.ledger.files(run).items():
+                status = os.stat(path)
+                found.setdefault((posixpath.basename(name), status.st_size, status.st_mode), []).append(path)
+        return found
 
     def put_back(self, run: int, missing: Iterable[Placed], scratch: str) -> int:
         files, count = unpack(self.ledger.store.tarball(run), scratch).files, 0
@@ -128,6 +143,14 @@ def _bring(source: str, target: str, how: Callable[[str, str], None]) -> bool:
             raise
         return False
     return True
+
+
+def _share(source: str, candidates: Iterable[str]) -> None:
+    """Replace a file by a hard link to one with the same bytes, so that a data set takes its space only once."""
+    if twin := next((path for path in candidates if _same(source, path)), None):
+        with suppress(OSError):  # not every file system has hard links
+            os.link(twin, f"{source}.shared")
+            os.replace(f"{source}.shared", source)
 
 
 def _duplicate(source: str, target: str) -> None:

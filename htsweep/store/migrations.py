@@ -16,6 +16,7 @@ from typing import Any
 from htsweep.files import read_json
 
 Json = dict[str, Any]
+OLD_SEED_ARGS = ("--seed", "{seed}", "--run-id", "{run}")  # the default up to format 3
 _METRICS_OF_FORMAT_1 = r"(?i)tfevents|\.(npz|csv|tsv|json|jsonl|ndjson)$"
 
 
@@ -64,6 +65,18 @@ def _with_labels(command: Json) -> Json:
     return command | {"labels": labels, "inputs": inputs}
 
 
+def _manifest_4(record: Json, _: Path) -> Json:
+    return record | {"first_format": record["format"], "root": "", "settings": _with_seed_args(record["settings"])}
+
+
+def _mandate_4(record: Json, _: Path) -> Json:
+    return record | {"variants": [one | {"settings": _with_seed_args(one["settings"])} for one in record["variants"]]}
+
+
+def _with_seed_args(settings: Json) -> Json:
+    return settings if settings.get("seed_args") is not None else settings | {"seed_args": list(OLD_SEED_ARGS)}
+
+
 def _merged_2(record: Json, path: Path) -> Json:
     """Format 1 knew a tarball by its size and time, and a file by the path that it was given."""
     holders: dict[str, list[tuple[Json, str]]] = {}
@@ -109,7 +122,8 @@ def _ended_3(record: Json, _: Path) -> Json:
 
 # For each kind of record: the format in which it changed, and how to get there from the one before.
 _STEPS: dict[str, list[tuple[int, Callable[[Json, Path], Json]]]] = {
-    "Manifest": [(2, _manifest_2), (3, _manifest_3)],
+    "Manifest": [(2, _manifest_2), (3, _manifest_3), (4, _manifest_4)],
+    "Mandate": [(4, _mandate_4)],
     "Merged": [(2, _merged_2)],
     "Harvest": [(3, _harvest_3)],
     "Ended": [(3, _ended_3)],

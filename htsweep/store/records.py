@@ -53,7 +53,7 @@ def read_cache(path: Path, kind: type[T]) -> T | None:
     """What can be derived again is never migrated: unless it is of today's shape, it is absent."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
-    except (FileNotFoundError, msgspec.DecodeError, UnicodeError):
+    except (OSError, msgspec.DecodeError, UnicodeError):
         return None
 
 

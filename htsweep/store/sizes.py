@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from htsweep.store import tarballs
-
-STAGED_RESULT = re.compile(r"[0-9a-f]{16}-results_\d+\.tar\.gz")  # what a link leads to, of a run's large tarball
+from htsweep.store.folder import Store
 
 
 def files(top: str | Path) -> Iterator[tuple[str, int]]:
@@ -34,13 +32,12 @@ def total(top: str | Path) -> int:
     return sum(size for _, size in files(top))
 
 
-def delete(top: Path, spared: str = "") -> None:
-    """A folder of results, and the large ones of them that lie in the site's staging area.
+def delete(store: Store, top: Path, spared: str = "") -> None:
+    """A folder of a sweep's results, and the large ones of them that it owns in the site's staging area.
 
     Where the link `spared` leads to one of those too, that one stays.
     """
     for path, _ in list(files(top)):
-        is_staged = os.path.islink(path) and STAGED_RESULT.fullmatch(os.path.basename(os.readlink(path)))
-        if is_staged and os.path.realpath(path) != os.path.realpath(spared):
-            tarballs.delete(path)
+        if os.path.islink(path) and os.path.realpath(path) != os.path.realpath(spared):
+            tarballs.delete(store, path)
     shutil.rmtree(top)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, Optional, cast
 
-from htsweep.files import drafting
+from htsweep.files import drafting, exists
 from htsweep.store import records
 from htsweep.store.batch import Batch
-from htsweep.store.folder import Store
+from htsweep.store.folder import STAGED_RESULT, Store
 from htsweep.store.gzips import gzip_errors, open_gzip
 from htsweep.worker.outbox import STAMP, UNFINISHED, tarball_name
 from htsweep.worker.pack import COMMENTED, Gzip
@@ -30,7 +30,10 @@ def _stamp_in(start: bytes) -> str | None:
 
 
 def damage(path: str, stamp: str, trusted: bool) -> str:
-    """`stamp` is that of the batch that owns the run. A tarball with none, such as one packed by hand, is accepted."""
+    """`stamp` is that of the batch that owns the run. A tarball with none, such as one packed by hand, is accepted.
+
+    An error of the file system is raised, since it says nothing of the tarball.
+    """
     from isal import igzip
 
     try:
@@ -51,13 +54,16 @@ def damage(path: str, stamp: str, trusted: bool) -> str:
                 while stream.read(1024**2):
                     pass
     except gzip_errors() as problem:
+        if isinstance(problem, OSError) and problem.errno:
+            problem.filename = path
+            raise
         return f"its tarball is damaged: {problem}"
     return "" if head[257:262] == b"ustar" else "its tarball is empty or holds no tar archive"
 
 
 def is_usable(path: str, stamp: str) -> bool:
     """To go on from, whether its run finished or not."""
-    return os.path.exists(path) and not all(damage(path, one, trusted=False) for one in (stamp, stamp + UNFINISHED))
+    return exists(path) and not all(damage(path, one, trusted=False) for one in (stamp, stamp + UNFINISHED))
 
 
 def rewrite_without(path: str, names: Container[str]) -> None:
@@ -69,7 +75,7 @@ def rewrite_without(path: str, names: Container[str]) -> None:
     target = Path(path).resolve()  # a large one may lie in the site's staging area
     with target.open("rb") as old_file:
         stamp = _stamp_in(old_file.read(SMALL))
-    with drafting(target) as draft, draft.open("wb") as stream:
+    with drafting(target, target.stat().st_mode & 0o666) as draft, draft.open("wb") as stream:
         packed = Gzip(stream, zlib, 1, STAMP + stamp if stamp else "")
         with reading(path) as old, tarfile.open(fileobj=cast("IO[bytes]", packed), mode="w|") as new:
             for member in old:
@@ -81,10 +87,11 @@ def rewrite_without(path: str, names: Container[str]) -> None:
         draft.replace(target)
 
 
-def delete(path: str | Path) -> None:
-    """With the file in the site's staging area, if it is a link to one."""
-    for one in (Path(path).resolve(), Path(path)):
-        one.unlink(missing_ok=True)
+def delete(store: Store, path: str | Path) -> None:
+    """With the file in the site's staging area, if it is a link to one that this sweep owns."""
+    if os.path.islink(path) and STAGED_RESULT.fullmatch(Path(path).resolve().name) and not store.staged_elsewhere(path):
+        Path(path).resolve().unlink(missing_ok=True)
+    Path(path).unlink(missing_ok=True)
 
 
 Stamp = tuple[int, int]  # a file's size and time
@@ -104,7 +111,9 @@ class Checked:
 class Verdicts:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.known = (records.read_cache(store.cache("tarballs"), Checked) or Checked({})).runs
+        known = (records.read_cache(store.cache("tarballs"), Checked) or Checked({})).runs
+        # Format 3 cached read errors as damage.
+        self.known = {run: verdict for run, verdict in known.items() if "[Errno" not in verdict.problem}
         self.changed = False
 
     def stamp(self, run: int) -> Stamp | None:

@@ -8,8 +8,8 @@ import os
 import posixpath
 import shutil
 import tarfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from htsweep.store.gzips import gzip_errors, if_small, open_gzip
@@ -62,30 +62,46 @@ def times(tarball: str) -> dict[str, float]:
 def unpack(tarball: str, scratch: str) -> Unpacked:
     """A link becomes a copy of its file or folder, since in merged/ it could come to lead to another run's."""
     files: dict[str, str] = {}
-    links = {}
+    links, mode = {}, os.stat(tarball).st_mode & 0o066
     with reading(tarball) as archive:
         for index, member in enumerate(archive):
             name, path = inner_name(member.name), f"{scratch}/{index}"
-            if member.issym():
-                links[name] = inner_name(_link_target(member))
-            elif member.islnk():
-                links[name] = inner_name(member.linkname)
+            if member.issym() or member.islnk():
+                links[name] = _link_target(member)
             elif member.isfile() and name:
-                with open(path, "wb") as target:
+                with open(_create(path, 0o600 | (mode & member.mode)), "wb") as target:
                     shutil.copyfileobj(archive.extractfile(member), target, 1024**2)  # type: ignore[arg-type]
                 os.utime(path, (member.mtime, member.mtime))
                 files[name] = path
     originals, dangling = _originals(links, files)
     for index, (name, original) in enumerate(originals.items()):
+        os.close(_create(f"{scratch}/link-{index}", 0o600))
         files[name] = shutil.copy2(original, f"{scratch}/link-{index}")
     return Unpacked(files, set(originals), dangling)
 
 
+def _create(path: str, mode: int) -> int:
+    with suppress(FileNotFoundError):  # left by another run, and perhaps with another mode
+        os.unlink(path)
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+
+
+def linked_to(tarball: str, is_deleted: Callable[[str], bool]) -> set[str]:
+    """Return the files of a tarball that hold the content of a link which is not to be deleted."""
+    with reading(tarball) as archive:
+        members = {inner_name(member.name): member for member in archive}
+    links = {name: _link_target(member) for name, member in members.items() if member.issym() or member.islnk()}
+    originals, _ = _originals(links, {name: name for name, member in members.items() if member.isfile()})
+    return {original for name, original in originals.items() if not is_deleted(name)}
+
+
 def _link_target(member: tarfile.TarInfo) -> str:
+    if member.islnk():
+        return inner_name(member.linkname)
     target = posixpath.normpath(posixpath.join(posixpath.dirname(member.name), member.linkname))
     if posixpath.normpath(member.name).startswith("results/") and not (target + "/").startswith("results/"):
         raise Unreadable(f"its tarball has a member that points outside the folder: {member.name}")
-    return target
+    return inner_name(target)
 
 
 def _resolved(name: str, links: dict[str, str]) -> str | None:

@@ -3,7 +3,7 @@
 It writes into an outbox that is laid out like results/NAME/, and that the backend lays over that folder.
 """
 
-JOB_FORMAT = 5  # of job files. A worker reads only its own, so a new batch always gets today's worker.
+JOB_FORMAT = 6  # of job files. A worker reads only its own, so a new batch always gets today's worker.
 OUTCOME_FORMAT = 1
 EXIT_CHECKPOINT = 85
 EXIT_NOT_YET = 75  # of the check whether a waiting batch can be sent
@@ -17,6 +17,8 @@ UNFINISHED_EXITS = (EXIT_LATER, EXIT_OUT_OF_MEMORY)  # the run under way is left
 RESERVED_EXITS = {EXIT_GIVE_UP, *MACHINE_FAULTS, *UNFINISHED_EXITS}  # a program's exit with one of these becomes 1
 RUN_BEGAN = "htsweep-began-run-"  # in a packed job's event log, before the run's number
 OUTBOX, CANCELLED = "out", "cancelled.json"  # in the sandbox
+# The project's folder in the sandbox. The folders above it are the run's too, so that ../models/ is an output.
+RUN_TOP, WORK = "run", "run/parent/work"
 TIME_IS_UP = "time-is-up"  # a file that appears in the sandbox shortly before the scheduler's time limit
 RESUME_ARGS = "{resume_args}"  # in a command
 PEEK_FILE = "digest.txt"  # in the sandbox, for condor_tail

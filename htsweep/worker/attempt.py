@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import signal
 
-from . import EXIT_CHECKPOINT, EXIT_OUT_OF_MEMORY, MACHINE_SIGNALS, RESERVED_EXITS, slot, steps
+from . import EXIT_CHECKPOINT, EXIT_OUT_OF_MEMORY, MACHINE_SIGNALS, RESERVED_EXITS, pipes, slot, steps
+from .background import Background
 from .context import Context, Launch
 from .ending import Ending, Interrupted
 from .process import signal_name
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from .outbox import Outbox
     from .process import Tree
     from .progress import Progress
+    from .saves import Saves
     from .spec import RunSpec
 
 MAX_IDLE_CHECKPOINTS = 5
@@ -25,6 +27,7 @@ class Attempt:
         self.header, self.progress = worker.header, progress
         self.began = False  # whether the command was started
         self._cut_short: Tree | None = None  # the command, if it did not end by itself
+        self._saves: Saves | None = None  # if the scheduler stopped the command
         self.context = Context(worker, run, outbox, progress, self._beside)
         self.steps = [steps.create(self.context, spec) for spec in (*self.header["steps"], *run["steps"])]
         self.launch = Launch(worker.sandbox.variables(run), worker.sandbox.work, {}, {}).telling(run["values"])
@@ -58,7 +61,8 @@ class Attempt:
         if not tree or tree.status == -signal.SIGKILL or any(step.no_restart for step in self.steps):
             return False
         is_told_how = any(spec["kind"] == "resume" and spec["arguments"] for spec in self.context.run["steps"])
-        if not (tree.status == EXIT_CHECKPOINT or self.header["checkpoint_every"] or is_told_how):
+        can_resume = tree.status == EXIT_CHECKPOINT or self.header["checkpoint_every"] or is_told_how
+        if not (can_resume or (self._saves and self._saves.happened())):
             return False
         try:
             self._count_checkpoint()
@@ -77,17 +81,28 @@ class Attempt:
         context = self.context
         # An interval in which nothing was saved was too short, so the next is longer.
         interval = self.header["checkpoint_every"] * 2**self.progress.idle
-        tree = context.start(self.launch.with_more(context.run["argv"]), self.launch, context.outbox.logs)
-        self.began = True
+        argv = self.launch.with_more(context.run["argv"])
+        argv, variables = pipes.watched(argv, self.launch.cwd, self.launch.variables())
+        tree = context.start(argv, self.launch.exporting(variables), context.outbox.logs)
+        self.began, background = True, Background(tree, context.outbox.say)
         try:
-            status = context.wait(tree, interval)
+            status = context.wait(tree, interval, background.ended)
         except Interrupted:
-            self._cut_short = tree
+            self._note_stop(tree)
             raise
+        status, where = (status, "") if status != 0 else background.failure() or pipes.failure(variables) or (0, "")
         if status is None or status == EXIT_CHECKPOINT:
             self._stop_for_checkpoint(tree)
             return Ending(EXIT_CHECKPOINT, exit_code=status)
-        return _ending_of(status)
+        ending = _ending_of(status)
+        return ending._replace(detail=ending.detail + where)
+
+    def _note_stop(self, tree: Tree) -> None:
+        worker, self._cut_short = self.context.worker, tree
+        if self.header["scheduler_checkpoints"] and (worker.alarm.stopping or worker.time_is_up):
+            from .saves import Saves
+
+            self._saves = Saves(worker.sandbox, worker.alarm.stopped_at if worker.alarm.all_were_told else None)
 
     def _stop_for_checkpoint(self, tree: Tree) -> None:
         for step in self.steps:

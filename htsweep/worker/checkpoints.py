@@ -11,7 +11,9 @@ from .pack import walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
+
+_WEIGHTS = (".zip", ".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl", ".npz")
 
 
 def newest(times: dict[str, float], patterns: Sequence[str]) -> str | None:
@@ -28,6 +30,34 @@ def newest(times: dict[str, float], patterns: Sequence[str]) -> str | None:
         if found:
             return max((entries[name], -name.count("/"), _numbers(name), name) for name in found)[-1]
     return None
+
+
+def preferring(results: Iterable[str], patterns: Sequence[str]) -> Sequence[str]:
+    """Return the first pattern that matches a file in results/, or else all of them.
+
+    So a downloaded data.zip is not taken for the checkpoint of a run that saved results/model.pt.
+    """
+    names = dict.fromkeys(results, 0.0)
+    return next(([pattern] for pattern in patterns if newest(names, [pattern])), patterns)
+
+
+def is_cut_short(path: str) -> bool:
+    """Return whether a checkpoint is empty, or lacks its format's end. A folder is if one of its files is."""
+    if os.path.isdir(path):
+        files = [inner for inner, _ in walk(path, "") if os.path.isfile(inner)]
+        return any(is_cut_short(file) for file in files if file.endswith(_WEIGHTS))
+    size = os.path.getsize(path)
+    with open(path, "rb") as stream:
+        start = stream.read(8)
+        if path.endswith(".safetensors"):
+            header = stream.read(min(int.from_bytes(start, "little"), size, 1024**2 * 100))
+            ends = re.findall(rb'"data_offsets": ?\[\d+, ?(\d+)\]', header)
+            return size < 8 + int.from_bytes(start, "little") + max(map(int, ends), default=0)
+    if start.startswith(b"PK\3\4"):  # as torch.save, Stable-Baselines3 and numpy.savez write
+        import zipfile
+
+        return not zipfile.is_zipfile(path)
+    return not size
 
 
 def _numbers(name: str) -> list[int]:

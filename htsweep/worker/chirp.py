@@ -38,7 +38,7 @@ class Chirp:
 
     def put(self, name: str, path: str) -> None:
         """The file appears whole or not at all."""
-        handle = self.ask(f"open {name}.part wct {0o644}")
+        handle = self.ask(f"open {name}.part wct {os.stat(path).st_mode & 0o777}")
         self.answers.readline()  # the file's status
         try:
             with open(path, "rb") as source:

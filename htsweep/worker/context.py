@@ -133,11 +133,11 @@ class Context:
         self._trees.append(tree)
         return tree
 
-    def wait(self, tree: Tree, at_most: float = 0) -> int | None:
-        """The program's status, or None if `at_most` seconds passed first."""
-        pause = time.monotonic() + (at_most or float("inf"))
+    def wait(self, tree: Tree, at_most: float = 0, ended: Callable[[], bool] | None = None) -> int | None:
+        """The program's status, or None if `at_most` seconds passed first. `ended` replaces the tree's own test."""
+        pause, ended = time.monotonic() + (at_most or float("inf")), ended or tree.ended
         sample = time.monotonic() + 0.5
-        while not tree.ended():
+        while not ended():
             now = time.monotonic()
             if now >= pause:
                 return None
@@ -145,7 +145,7 @@ class Context:
                 sample = now + min(10, now - self._began)
                 tree.measure()
             self.worker.alarm.sleep(min(0.5, pause - now))
-            if not tree.ended():
+            if not ended():
                 self.check()
         self.worker.alarm.await_a_stop(tree.status)
         if self.worker.alarm.stopping:

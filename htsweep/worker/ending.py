@@ -20,8 +20,6 @@ class Ending(NamedTuple):
     signal: str | None = None
     steps: tuple[StepRecord, ...] = ()
     left: tuple[Left, ...] = ()  # on other machines
-    added: tuple[str, ...] = ()  # folders of results/ that a step put there, and not the program
-    everything: bool | None = None  # whether all files come home, if a step has settled that
     step: float | None = None  # the last of its main metric
 
 

@@ -6,17 +6,26 @@ import os
 import stat
 from contextlib import suppress
 
+from . import RUN_TOP, WORK
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
     Stamps = dict[str, list[Any]]  # by path: size, time (of a link, its target) and mode
 
+WORK_AND_ABOVE = (WORK, os.path.dirname(WORK), RUN_TOP)
 STRETCHES = "stretches"  # in the sandbox: NUMBER/PATH for each copy of a file at a checkpoint
 
 
 def real(path: str) -> str:
     return os.path.relpath(os.path.realpath(path))
+
+
+def name_below(path: str, tops: Iterable[str]) -> str:
+    """Return the path as seen from the first of these folders that holds it."""
+    return next((path[len(top) + 1 :] for top in tops if path.startswith(top + "/")), path)
 
 
 def readable(path: str) -> bool:

@@ -54,6 +54,7 @@ class Home:
     def __init__(self, header: Header, job: int) -> None:
         self.batch, self.pace = header["batch"], Pace()
         self.checkpoint = "checkpoint.tar.gz"  # which the scheduler takes from the sandbox
+        self.stopped = f"{OUTBOX}/{checkpoint_name(self.batch, job)}"  # a checkpoint taken when the job is stopped
         self.digest, self.ended = digest_name(self.batch, job), ended_name(self.batch, job)
         self.at_risk = 0.0  # the seconds of work in ended runs that could not be handed over
         self._safe_until = time.monotonic()
@@ -83,7 +84,7 @@ class SharedDisk(Home):
 
     def __init__(self, header: Header, job: int) -> None:
         super().__init__(header, job)
-        self.checkpoint = f"{OUTBOX}/{checkpoint_name(self.batch, job)}"
+        self.checkpoint = self.stopped
 
     def statuses(self) -> list[int]:
         return _statuses(f"{OUTBOX}/{self.ended}")

@@ -8,6 +8,7 @@ job.sh FILE shell   open a shell in the sandbox of the file's first run
 from __future__ import annotations
 
 import json
+import os
 import sys
 
 from . import (
@@ -80,7 +81,7 @@ def execute(worker: Worker, runs: list[RunSpec]) -> int:
 def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
     """The further of two: its checkpoint, and the end of the runs that earlier starts sent home."""
     # Runs share a job only if they are given the same files.
-    saved = worker.sandbox.restore(runs[0], worker.home.checkpoint)
+    saved = worker.sandbox.restore(runs[0], [worker.home.checkpoint, os.path.basename(worker.home.stopped)])
     state = JobState.from_json(saved) if saved else JobState()
     at_home = worker.home.statuses()
     if saved and not worker.home.is_the_outbox:
@@ -150,15 +151,18 @@ def _run(worker: Worker, run: RunSpec, state: JobState) -> int:
 
 
 def _is_put_off(worker: Worker, attempt: Attempt, ending: Ending, state: JobState) -> bool:
-    """Whether the scheduler has cut a run short that another start can take further. Its checkpoint is then saved."""
-    can_return = worker.header["scheduler_checkpoints"] and worker.home.is_the_outbox
+    """Save a checkpoint of a run that the scheduler cut short. Returns whether the job must ask for another start.
+
+    HTCondor restarts an evicted job unasked. The checkpoint is returned with the outbox, and is an input of the job.
+    """
     is_out_of_time = ending.failure == "timeout" and worker.time_is_up
-    if not (can_return and (is_out_of_time or worker.alarm.stopping)):
+    if not (worker.header["scheduler_checkpoints"] and (is_out_of_time or worker.alarm.stopping)):
         return False
-    if attempt.ends_at_a_checkpoint():
-        worker.sandbox.save(state.as_json(), worker.home.checkpoint)
-        return True
-    return is_out_of_time and worker.has_advanced
+    can_resume = attempt.ends_at_a_checkpoint()
+    if can_resume:
+        os.makedirs(os.path.dirname(worker.home.stopped), exist_ok=True)
+        worker.sandbox.save(state.as_json(), worker.home.stopped)
+    return worker.home.is_the_outbox and (can_resume or (is_out_of_time and worker.has_advanced))
 
 
 def _crashed(status: int) -> bool:
@@ -192,6 +196,8 @@ def main() -> int:
 
         return build.main(*sys.argv[2:])
     header, runs = read_job(file, int(index) if index.isdigit() else 0)
+    if header["private"]:
+        os.umask(0o077)
     worker = Worker(header)
     if index == "shell":
         from . import shell

@@ -1,4 +1,4 @@
-"""Making a finished log fit to keep: no secrets, no redrawn progress bars, and a bounded size."""
+"""Making a finished log fit to keep: no secrets, no redrawn progress bars, and within `max_log` if that is set."""
 
 from __future__ import annotations
 
@@ -27,18 +27,13 @@ def tidy(path: str, secrets: Iterable[str], limit: int) -> None:
     with suppress(OSError):  # on a full disk, an untidy log is better than none
         if any(b"\r" in block or b"\b" in block or b"\x1b[" in block for block in _blocks(path)):
             _rewrite(path, (text.encode("utf-8", "surrogateescape") for text in _shown(path)))
-        if os.path.getsize(path) > limit:
+        if 0 < limit < os.path.getsize(path):
             _rewrite(path, _ends(path, limit))
 
 
 def _hidden(secrets: Iterable[str]) -> list[bytes]:
     parts = [os.fsencode(part) for value in secrets for part in value.splitlines()]
     return [part for part in parts if len(part) >= SHORTEST_SECRET]
-
-
-def has_a_secret(lines: Iterable[bytes], secrets: Iterable[str]) -> bool:
-    hidden = _hidden(secrets)
-    return any(secret in line for line in lines for secret in hidden)
 
 
 def presentable(end: bytes, secrets: Iterable[str], cut: bool) -> str:

@@ -1,10 +1,10 @@
-"""The files that a run made, sorted by what is to become of them."""
+"""The files that a run created or changed, and which of them its settings save."""
 
 from __future__ import annotations
 
 import os
 
-from . import folders, patterns
+from . import WORK, folders, patterns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,12 +16,15 @@ class Made:
 
     def __init__(self, sandbox: Sandbox, cwd: str) -> None:
         self.header, self.inputs, self.stamps = sandbox.header, sandbox.inputs, sandbox.scan()
-        self.base = os.path.relpath(cwd) if cwd.startswith(sandbox.work + "/") else "work"
+        self.base = os.path.relpath(cwd) if cwd.startswith(sandbox.work + "/") else WORK
         # After a `cd` in the setup lines, the program's results/ is no longer the one at the top.
-        results = f"{self.base}/results" if os.path.isdir(f"{self.base}/results") else "work/results"
+        results = f"{self.base}/results" if os.path.isdir(f"{self.base}/results") else f"{WORK}/results"
         self.top = folders.real(results)  # the program may have made it a link to a folder anywhere
         below = self.stamps if self.top in self.stamps else folders.stamps(self.top)
-        self.results = {path: path[len(self.top) + 1 :] for path in below if path.startswith(self.top + "/")}
+        inside = [path for path in below if path.startswith(self.top + "/")]
+        self.results = {
+            path: path[len(self.top) + 1 :] for path in inside if below[path][:2] != sandbox.pristine.get(path, [])[:2]
+        }
         self.changed = sorted(path for path in self.stamps if self._changed(path, sandbox.pristine))
         ours = {results, self.top} if os.path.isdir(results) else set()
         self.others = {path: self._name(path) for path in self.changed if path not in self.results and path not in ours}
@@ -32,32 +35,33 @@ class Made:
         return stamp[:2] != pristine.get(path, [])[:2] and not (folders.is_folder(stamp) and folders.readable(path))
 
     def _name(self, path: str) -> str:
-        if path.startswith("home/"):
-            return "~" + path[len("home") :]
         top = path.partition("/")[0]
+        if top == "home":
+            return "~" + path[len("home") :]
         if top in self.inputs:
             return path.replace(f"{top}/results/", f"{top}/", 1)
-        return path[len(self.base) + 1 :] if path.startswith(self.base + "/") else path[len("work/") :]
+        return folders.name_below(path, (self.base, *folders.WORK_AND_ABOVE))
 
-    def all_wanted(self, added: tuple[str, ...] = ()) -> bool:
-        """Whether the user named no outputs, and the program wrote nothing to results/. We put `added` there."""
-        rules = self.header["outputs"]
-        if rules is not None and not (rules and all(rule.startswith("!") for rule in rules)):
-            return False
-        own = {path for path, name in self.results.items() if not name.startswith(added)}
-        return own.isdisjoint(self.changed) and all(path in self.stamps or os.path.isdir(path) for path in own)
-
-    def sort(self, everything: bool) -> tuple[dict[str, str], dict[str, str]]:
-        """Of the files outside results/, those that are wanted, and those of which the user has said nothing."""
+    def saved_results(self) -> dict[str, str]:
+        """Return what is saved of results/. Only a pattern that starts with results/ can exclude any of it."""
         rules = self.header["outputs"] or ()
-        disposable = patterns.disposable(self.others, self.base)
-        wanted, unlisted = {}, {}
+        return {path: name for path, name in self.results.items() if patterns.is_saved(rules, f"results/{name}")}
+
+    def sort(self, unfinished: bool = False) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the files outside results/ that are saved, and those that `outputs` leaves out without naming them.
+
+        An `unfinished` run keeps the second kind too, since it may need any of its files to resume.
+        """
+        rules = self.header["outputs"]
+        by_default = patterns.saves_everything(rules) or bool(unfinished and rules)
+        environments = patterns.environments(self.others, self.base)
+        saved, unlisted = {}, {}
         for path, name in self.others.items():
-            verdict = patterns.verdict(rules, name)
-            if patterns.is_cache(name) or path.startswith(disposable):
-                verdict = bool(verdict and patterns.spelled_out(rules, name))
-            if verdict or (verdict is None and everything):
-                wanted[path] = name
+            verdict = patterns.verdict(rules or (), name)
+            if patterns.is_cache(name) or path.startswith(environments):
+                verdict = bool(verdict and patterns.spelled_out(rules or (), name))
+            if verdict or (verdict is None and by_default):
+                saved[path] = name
             elif verdict is None:
                 unlisted[path] = name
-        return wanted, unlisted
+        return saved, unlisted

@@ -8,7 +8,7 @@ import shutil
 import time
 from contextlib import suppress
 
-from . import logs
+from . import logs, permissions
 from .pack import pack
 
 TYPE_CHECKING = False
@@ -40,7 +40,7 @@ def ended_name(batch: int, job: int | str) -> str:
     return f"records/batch_{batch}/jobs/{job}.ended"
 
 
-def checkpoint_name(batch: int, job: int) -> str:
+def checkpoint_name(batch: int, job: int | str) -> str:
     return f"records/batch_{batch}/jobs/{job}.checkpoint"
 
 
@@ -79,13 +79,14 @@ class Outbox:
         for path in self.opened:
             logs.tidy(path, secrets.values(), limit)
 
-    def pack_results(self, files: dict[str, str], stamp: str, note: str) -> int:
+    def pack_results(self, files: dict[str, str], stamp: str, note: str, checksums: dict[str, int]) -> int:
         """`files` gives the path of each name below results/. Returns the size before compression."""
         plain_folder = os.path.dirname(self.logs[0])  # the program's own may be gone, or closed
         entries = [(plain_folder, "results"), *((path, f"results/{name}") for name, path in files.items())]
         several = len(files) > 1  # then exact times must tell the newest
-        size = pack(entries, self.tarball + ".part", comment=STAMP + stamp, exact=several, note=note)
-        os.replace(self.tarball + ".part", self.tarball)
+        draft, mode = self.tarball + ".part", permissions.allowed(files.values(), self.tarball)
+        size = pack(entries, draft, comment=STAMP + stamp, exact=several, note=note, mode=mode, checksums=checksums)
+        os.replace(draft, self.tarball)
         return size
 
     def record(self, outcome: Outcome) -> None:
@@ -99,7 +100,7 @@ class Outbox:
         os.makedirs(folder, exist_ok=True)
         for path in (self.tarball, self.outcome, *self.logs):
             if os.path.exists(path):
-                shutil.copyfile(path, os.path.join(folder, os.path.basename(path)))
+                shutil.copy(path, os.path.join(folder, os.path.basename(path)))
 
     def discard(self) -> None:
         import glob

@@ -1,40 +1,84 @@
-"""What goes into a run's tarball, and an account of the rest."""
+"""What goes into a run's tarball, and what its outcome records of the sizes and of the files that are not saved."""
 
 from __future__ import annotations
 
 import bisect
 import os
-from collections import Counter
 
 from . import folders, patterns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .made import Made
-    from .spec import Left
+    from .spec import Left, OutputGroup
 
     Entry = tuple[str, str]  # a name in the tarball, and the path of what it holds
 
 UNLISTED, TOO_LARGE, UNREADABLE, LINK, STRETCH = "unlisted", "too large", "unreadable", "link", "stretch"  # why left
-SMALLEST = 4096  # what any file takes of a disk
-CROWD = 1000  # more files with one ending than this are a data set, and must not crowd out a larger file of metrics
 LISTED = 20  # how many files, and then how many folders, an outcome names
 BESIDE = "beside-results"  # for a file whose name is taken
+LARGE = 1024**2  # bytes, from which an output is worth naming
+LARGEST_GROUPS = 12  # how many an outcome records
+METRICS_ROOM = 64 * 1024**2  # a file of metrics up to this size is saved whatever max_outputs says
 
 
 class Outputs:
     def __init__(self) -> None:
         self.taken: dict[str, str] = {}  # the path of each name in the tarball
+        self.as_written: dict[str, str] = {}  # and the name that the program gave it, which `outputs` patterns match
         self.left: list[tuple[str, int, str]] = []  # name, size and why
-        self.gathered: list[str] = []  # patterns for what came home by itself
-        self.lost: dict[str, float] = {}  # of the files that were too large, the last of each kind, and its time
 
-    def add(self, name: str, path: str) -> None:
+    def add(self, name: str, path: str, as_written: str = "") -> None:
         above = [self.taken.get(name[:end]) for end, mark in enumerate(name) if mark == "/"]
         if name in self.taken or any(one and (os.path.islink(one) or os.path.isfile(one)) for one in above):
-            self.add(f"{BESIDE}/{name}", path)
-        else:
-            self.taken[name] = path
+            self.add(f"{BESIDE}/{name}", path, as_written)
+            return
+        self.taken[name] = path
+        if as_written:
+            self.as_written[name] = as_written
+
+    def sizes(self) -> dict[str, int]:
+        """Return the size of each of the program's own files, by its name in the tarball."""
+        paths = ((name, self.taken[name]) for name in self.as_written)
+        return {
+            name: os.path.getsize(path) for name, path in paths if os.path.isfile(path) and not os.path.islink(path)
+        }
+
+    def enforce(self, limit: int, metric_file: str) -> str:
+        """If the files exceed `limit`, keep only the metrics. Returns the reason for the run's failure, if any."""
+        sizes = self.sizes()
+        if sum(sizes.values()) <= limit:
+            return ""
+        largest = sorted(filter(sizes.get, sizes), key=lambda name: -sizes[name])
+        named = ", ".join(f"{self.as_written[name]} ({_megabytes(sizes[name])})" for name in largest[:3])
+        more = f" and {len(largest) - 3:,} more" if largest[3:] else ""
+        for name, written in list(self.as_written.items()):
+            size = sizes.get(name, 0)
+            is_named = metric_file and (
+                patterns.verdict([metric_file], name) or patterns.verdict([metric_file], written)
+            )
+            if not ((is_named or patterns.is_small_metrics(name, size)) and size <= max(limit, METRICS_ROOM)):
+                del self.taken[name], self.as_written[name]
+                self.left += [(written, size, TOO_LARGE)] if size else []
+        return f"its outputs of {_megabytes(sum(sizes.values()))} are over max_outputs: {named}{more}"
+
+    def largest(self, checksums: dict[str, int]) -> list[OutputGroup]:
+        """Return the largest groups of similar files, and the largest folders. Each has a pattern that matches it."""
+        groups: dict[str, list[tuple[str, int, int]]] = {}
+        for name, size in self.sizes().items():
+            written = self.as_written[name]
+            for pattern in _groups_of(written, size):
+                groups.setdefault(pattern, []).append((written, size, checksums.get(f"results/{name}", 0)))
+        rows = [
+            (pattern, files[0][0], sum(file[1] for file in files), len(files), sum(file[2] for file in files))
+            for pattern, files in groups.items()
+        ]
+        return sorted((row for row in rows if row[2] >= LARGE), key=lambda row: -row[2])[:LARGEST_GROUPS]
+
+    def outside_results(self) -> list[str]:
+        """Return patterns for the files outside results/ that may be taken for metrics."""
+        names = (name for name, written in self.as_written.items() if not written.startswith("results/"))
+        return sorted({patterns.general(patterns.top_of(name)) for name in names if patterns.may_be_metrics(name)})
 
     def account(self) -> list[Left]:
         """What is left: the largest files one by one, and the rest by their folders."""
@@ -49,70 +93,43 @@ class Outputs:
         return named + [(top, sum(sizes), len(sizes), why) for (top, why), sizes in rest.items()]
 
 
-def choose(made: Made, everything: bool, unfinished: bool = False) -> Outputs:
-    """With `everything`, what the user has not named is wanted too, within the limit.
+def _megabytes(size: int) -> str:
+    return f"{size / 1024**2:,.1f} MB" if size >= 1024**2 else f"{size / 1024:,.1f} KB"
 
-    So it is of an `unfinished` run, which may need any of its files to go on from.
-    """
-    outputs = Outputs()
-    wanted, unlisted = made.sort(everything)
-    spare, unlisted = (unlisted, {}) if unfinished and made.header["outputs"] != [] else ({}, unlisted)
-    packer = _Portable(made, {**made.results, **wanted, **spare, **folders.above({**wanted, **spare})}, outputs)
+
+def _groups_of(name: str, size: int) -> list[str]:
+    """Return the patterns that a file counts under: its top folder's, and that of the files like it."""
+    prefix = "results/" if name.startswith("results/") else ""
+    top = prefix + patterns.top_of(name[len(prefix) :])
+    if top == name:
+        return [patterns.general(name)]
+    folder = patterns.general(top)
+    return [folder, patterns.general(name) if size >= LARGE else f"{folder}**/*{os.path.splitext(name)[1]}"]
+
+
+def choose(made: Made, unfinished: bool) -> Outputs:
+    """Return the files to save of a run that has ended, successfully unless it is `unfinished`."""
+    outputs, results = Outputs(), made.saved_results()
+    others, unlisted = made.sort(unfinished)
+    packer = _Portable(made, {**results, **others, **folders.above(others)}, outputs)
     if os.path.isdir(made.top) and not folders.readable(made.top):
         outputs.left.append(("results/", 0, UNREADABLE))
-    for path, name in made.results.items():
-        outputs.taken.update(packer.entries(name, path, "results/"))
-    more = packer.all_entries(wanted)
-    if everything:
-        more = _within(made.header["max_outputs"], more, outputs)
-        tops = sorted({patterns.general(patterns.top_of(name)) for name, _ in more})
-        outputs.gathered = tops if len(tops) <= LISTED else ["*"]
-    elif spare:
-        more += _within(made.header["max_outputs"], packer.all_entries(spare), outputs)
-    for name, path in sorted(more):
-        outputs.add(_at_home(name), path)
-    home = set(outputs.taken.values())  # a link may have brought an unlisted file
-    outputs.left += [(name, made.stamps[path][0], UNLISTED) for path, name in unlisted.items() if path not in home]
+    in_results = dict(entry for path, name in results.items() for entry in packer.entries(name, path, "results/"))
+    outputs.taken.update(in_results)
+    outputs.as_written.update((name, f"results/{name}") for name in in_results)
+    elsewhere = [entry for path, name in others.items() for entry in packer.entries(name, path, "")]
+    for name, path in sorted(elsewhere):
+        outputs.add(name[2:] if name.startswith("~/") else name, path, as_written=name)
+    saved = set(outputs.taken.values())  # a link may have brought an unlisted file
+    outputs.left += [(name, made.stamps[path][0], UNLISTED) for path, name in unlisted.items() if path not in saved]
     return outputs
 
 
-def _within(room: int, entries: list[Entry], outputs: Outputs) -> list[Entry]:
-    """The smallest that fit. Of files of much the same size, as checkpoints are, the newest go first."""
-    alike = Counter(os.path.splitext(name)[1] for name, _ in entries)
-    found = {name: os.lstat(path) for name, path in entries}
-
-    def turn(entry: Entry) -> tuple[bool, float, float]:
-        status = found[entry[0]]
-        return alike[os.path.splitext(entry[0])[1]] > CROWD, float(f"{status.st_size:.2g}"), -status.st_mtime
-
-    kept, too_large = [], []
-    for name, path in sorted(entries, key=turn):
-        size = found[name].st_size
-        if max(size, SMALLEST) <= room:
-            room -= max(size, SMALLEST)
-            kept.append((name, path))
-        else:
-            too_large.append(name)
-            outputs.left.append((name, size, TOO_LARGE))
-    last = {patterns.general(name): name for name in sorted(too_large, key=lambda name: found[name].st_mtime)}
-    largest = sorted(last.values(), key=lambda name: -found[name].st_size)
-    outputs.lost = {_at_home(name): found[name].st_mtime for name in largest[:LISTED]}
-    return kept
-
-
-def _at_home(name: str) -> str:
-    return name[2:] if name.startswith("~/") else name
-
-
 class _Portable:
-    """Gives what will still mean something after the sandbox is gone. `names` has all that is to come home, by path."""
+    """Gives what will still mean something after the sandbox is gone. `names` has all that is to be saved, by path."""
 
     def __init__(self, made: Made, names: dict[str, str], outputs: Outputs) -> None:
         self.made, self.names, self.left = made, names, outputs.left
-
-    def all_entries(self, files: dict[str, str]) -> list[Entry]:
-        """Of files outside results/."""
-        return [entry for path, name in files.items() for entry in self.entries(name, path, "")]
 
     def entries(self, name: str, path: str, prefix: str) -> list[Entry]:
         """`prefix` is what the program would write before the name."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import stat
 import struct
 import tarfile
 import zlib
+
+from . import permissions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,13 +86,16 @@ def pack(
     exact: bool = False,
     times: dict[str, float] | None = None,
     note: str = "",
+    mode: int = permissions.EVERYONE,
+    checksums: dict[str, int] | None = None,
 ) -> int:
     """Pack (path, name) pairs and return the unpacked size. `engine` is zlib or a faster module with its interface.
 
     `exact` keeps times to less than a second, at the cost of a second header for each entry.
     `times` has, by name, those that are to replace the files' own. The first entry carries `note`, which tar ignores.
+    A new `target` gets `mode`. `checksums` is filled with the CRC-32 of each file, by name.
     """
-    with open(target, "wb") as stream:
+    with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as stream:
         gzip = Gzip(stream, engine, level, comment)
         for path, name in entries:
             status = os.lstat(path)
@@ -97,7 +103,11 @@ def pack(
             written = (times or {}).get(name, status.st_mtime)
             member.mode, member.mtime = stat.S_IMODE(status.st_mode), written if exact else int(written)
             if reproducible:
-                member.mode, member.mtime = 0o755 if member.mode & 0o100 else 0o644, EPOCH
+                plain = 0o755 if member.mode & 0o100 else 0o644
+                member.mode, member.mtime = (
+                    plain & 0o700 if permissions.is_marked_private(member.mode) else plain,
+                    EPOCH,
+                )
             if stat.S_ISREG(status.st_mode):
                 member.size = status.st_size
             elif stat.S_ISDIR(status.st_mode):
@@ -109,20 +119,29 @@ def pack(
             if note and not gzip.size:
                 member.pax_headers = {"comment": note}
             gzip.write(member.tobuf(tarfile.PAX_FORMAT if exact or member.pax_headers else tarfile.GNU_FORMAT))
-            if member.size:
-                _copy(path, member.size, gzip)
+            for data in _blocks(path, member.size) if member.size else ():
+                gzip.write(data)
+                if checksums is not None:
+                    checksums[name] = zlib.crc32(data, checksums.get(name, 0))
+            gzip.write(bytes(-member.size % 512))
         gzip.write(bytes(1024))
         gzip.close()
     return gzip.size
 
 
-def _copy(path: str, size: int, gzip: Gzip) -> None:
+def _blocks(path: str, size: int) -> Iterator[bytes]:
     with open(path, "rb", buffering=0) as source:
         left = size
         while left:
             data = source.read(min(left, CHUNK // 4))
             if not data:
                 raise OSError(f"{path} shrank while it was being packed")
-            gzip.write(data)
+            yield data
             left -= len(data)
-    gzip.write(bytes(-size % 512))
+
+
+def note_of(tarball: str) -> dict[str, Any]:
+    """Return the JSON note on an archive's first entry, or an empty one."""
+    with tarfile.open(tarball, "r|gz") as archive:
+        first = archive.next()
+    return json.loads(first.pax_headers.get("comment", "{}")) if first else {}

@@ -20,6 +20,7 @@ _ID = r"(?<![a-z])(?=[0-9]*[a-f])(?=[a-f]*[0-9])[0-9a-f]{6,}(?![a-z])"
 _VARYING = _ID + r"|\d+([-_.:]\d+(?![0-9a-f]*[a-f]))*"
 ENVIRONMENT = ("pyvenv.cfg", "bin/", "lib/", "lib64", "include/", "share/", "conda-meta/")
 TEXT, ARRAYS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".log"), (".npz", ".npy")
+LARGEST_ARRAY = 1024**2
 
 
 def is_cache(name: str) -> bool:
@@ -31,8 +32,13 @@ def may_be_metrics(name: str) -> bool:
     return (name.lower().endswith(TEXT + ARRAYS) or "tfevents" in name) and not is_cache(name)
 
 
-def disposable(paths: Collection[str], base: str) -> tuple[str, ...]:
-    """How the paths start that belong to an environment, or to W&B's copy of what it has uploaded."""
+def is_small_metrics(name: str, size: int) -> bool:
+    """Return whether a file may hold metrics, and is not an array as large as weights or a replay buffer."""
+    return bool(size) and may_be_metrics(name) and not (name.lower().endswith(ARRAYS) and size > LARGEST_ARRAY)
+
+
+def environments(paths: Collection[str], base: str) -> tuple[str, ...]:
+    """Return the prefixes of the paths that belong to a virtual or conda environment."""
     found = []
     for path in paths:
         folder = re.sub(r"(pyvenv\.cfg|conda-meta/history)$", "", path)
@@ -40,9 +46,7 @@ def disposable(paths: Collection[str], base: str) -> tuple[str, ...]:
             found += [folder + part for part in ENVIRONMENT]
         elif folder != path:
             found.append(folder)
-    offline = {path.partition("/wandb/offline-run-")[0] for path in paths if "/wandb/offline-run-" in path}
-    online = {path.partition("/wandb/run-")[0] for path in paths if "/wandb/run-" in path}
-    return (*found, *(f"{folder}/wandb/" for folder in online - offline))
+    return tuple(found)
 
 
 def top_of(name: str) -> str:
@@ -84,7 +88,7 @@ def _match(pattern: Sequence[str], parts: Sequence[str]) -> bool:
 
 
 def verdict(patterns: Sequence[str], name: str) -> bool | None:
-    """True if the path is to come home, False if a `!` pattern gives it up, None if no pattern speaks of it.
+    """True if a pattern names the path, False if a `!` pattern excludes it, None if no pattern matches.
 
     As in .gitignore, the last match counts, and a pattern with no slash before its end matches at any depth.
     """
@@ -94,3 +98,16 @@ def verdict(patterns: Sequence[str], name: str) -> bool | None:
         if _match(parts if "/" in bare.rstrip("/") else ["**", *parts], name.split("/")):
             return bare == pattern
     return None
+
+
+def saves_everything(outputs: Sequence[str] | None) -> bool:
+    """Return whether the `outputs` setting is unset, or only excludes."""
+    return outputs is None or (bool(outputs) and all(pattern.startswith("!") for pattern in outputs))
+
+
+def is_saved(outputs: Sequence[str] | None, name: str) -> bool:
+    """Return whether a successful run's file is saved under this `outputs` setting."""
+    if name.startswith("results/"):
+        return verdict([one for one in outputs or () if re.match(r"!?(\./)?results/", one)], name) is not False
+    found = verdict(outputs or (), name)
+    return saves_everything(outputs) if found is None else found

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 PR_SET_CHILD_SUBREAPER = 36
 KILL_PATIENCE = 10  # seconds; a process that waits on a dead file server cannot be killed
 STOP_FOLLOWS = 2  # seconds within which the worker's own stop may follow a first sign of it
-PARENT, GROUP, SESSION, PAGES = 1, 2, 3, 21  # fields of /proc/PID/stat, counted from the state
+# Fields of /proc/PID/stat
+STATE, PARENT, GROUP, SESSION, USER_TICKS, SYSTEM_TICKS, STARTED, PAGES = 0, 1, 2, 3, 11, 12, 19, 21
 
 
 class Alarm:
@@ -51,6 +52,11 @@ class Alarm:
         """To stop, and not this process alone. The handlers of two signals may run in either order."""
         return abs(self._stopped - self.continued) < STOP_FOLLOWS
 
+    @property
+    def stopped_at(self) -> float:
+        """The time of day at which the first sign of a stop arrived."""
+        return time.time() - (time.monotonic() - min(self._stopped, self.continued))
+
     def await_a_stop(self, status: int | None) -> None:
         """A program may end, with this status, of a stop that has not reached the worker yet.
 
@@ -76,6 +82,7 @@ class Family:
     def __init__(self, alarm: Alarm) -> None:
         self.alarm = alarm
         self.awaited: dict[int, Tree] = {}
+        self.orphans: dict[int, tuple[int, float, float]] = {}  # each one's status, CPU seconds and time of exit
         self.adopts = False
         with suppress(ImportError, AttributeError):  # it takes Linux, and a Python with ctypes
             import ctypes
@@ -93,6 +100,8 @@ class Family:
                 return True
             if pid in self.awaited:
                 self.awaited.pop(pid).finish(status, usage)
+            else:
+                self.orphans[pid] = _exit_status(status), usage.ru_utime + usage.ru_stime, time.monotonic()
 
     def members(self, chosen: Callable[[int, list[bytes]], bool]) -> dict[int, list[bytes]]:
         """The living processes that pass a test, and their descendants, each with its fields."""
@@ -125,7 +134,11 @@ class Family:
         self.end(lambda: _groups(self.members(lambda _, fields: int(fields[PARENT]) == os.getpid())), grace)
 
 
-def _read(pid: object, file: str) -> bytes:
+def _exit_status(status: int) -> int:
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+def read_proc(pid: object, file: str) -> bytes:
     try:
         with open(f"/proc/{pid}/{file}", "rb") as stream:
             return stream.read()
@@ -134,7 +147,7 @@ def _read(pid: object, file: str) -> bytes:
 
 
 def _fields(pid: object) -> list[bytes]:
-    return _read(pid, "stat").rpartition(b")")[2].split()
+    return read_proc(pid, "stat").rpartition(b")")[2].split()
 
 
 def _processes() -> dict[int, list[bytes]]:
@@ -169,6 +182,7 @@ class Tree:
         self.family = family
         self.mark = os.urandom(8).hex()  # by this variable, an orphan in a session of its own is still known as ours
         self.peak = 0
+        self.began, self.cpu_seconds = time.monotonic(), 0.0  # the second is known once it has ended
         self._known: list[int] = []  # its processes, when they were last looked for
         self.status: int | None = None  # negative for a signal
         with open(logs[0], "ab") as out, open(logs[1], "ab") as err:
@@ -185,7 +199,7 @@ class Tree:
         family.awaited[self.child.pid] = self
 
     def finish(self, status: int, usage: Any) -> None:
-        self.status = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        self.status, self.cpu_seconds = _exit_status(status), usage.ru_utime + usage.ru_stime
         self.child.returncode = self.status
         self.peak = max(self.peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
@@ -197,11 +211,15 @@ class Tree:
         if int(fields[SESSION]) == self.child.pid:
             return True
         may_be_ours = int(fields[PARENT]) == os.getpid() or not self.family.adopts
-        return may_be_ours and self.mark.encode() in _read(pid, "environ")
+        return may_be_ours and self.mark.encode() in read_proc(pid, "environ")
+
+    def members(self) -> dict[int, list[bytes]]:
+        """Return its living processes, each with its fields."""
+        return self.family.members(self._owns)
 
     def measure(self) -> None:
         """Add up the memory of its processes; the kernel's own peak covers only the largest."""
-        self._known = list(self.family.members(self._owns))
+        self._known = list(self.members())
         self.memory()
 
     def memory(self) -> int:
@@ -212,7 +230,7 @@ class Tree:
         return used
 
     def _groups(self) -> set[int]:
-        groups = _groups(self.family.members(self._owns))
+        groups = _groups(self.members())
         return groups if self.status is not None else groups | {self.child.pid}
 
     def stop(self, grace: float) -> None:

@@ -7,7 +7,7 @@ import os
 import time
 from contextlib import suppress
 
-from . import EXIT_GIVE_UP, OUTCOME_FORMAT, outputs, slot
+from . import EXIT_GIVE_UP, OUTCOME_FORMAT, WORK, outputs, patterns, slot
 from .made import Made
 from .outbox import UNFINISHED
 
@@ -49,6 +49,8 @@ def write(attempt: Attempt, ending: Ending, tries: int) -> tuple[Outcome, int]:
         outcome["step"] = ending.step
     try:
         _pack(attempt, ending, outcome)
+        if outcome["failure"] and not status:
+            status = EXIT_GIVE_UP
         if not status and not context.worker.rank:  # only a success, as some stores take a name just once
             _set_large_apart(attempt, outcome)
     except OSError as problem:
@@ -63,32 +65,36 @@ def write(attempt: Attempt, ending: Ending, tries: int) -> tuple[Outcome, int]:
 
 def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
     """Write the tarball, and add to the outcome what there is to say of the run's files."""
-    context = attempt.context
+    context, header = attempt.context, attempt.header
     made = Made(context.sandbox, attempt.launch.cwd)
-    everything = made.all_wanted(ending.added) if ending.everything is None else ending.everything
-    chosen = outputs.choose(made, everything, unfinished=bool(ending.failure))
+    chosen = outputs.choose(made, unfinished=bool(ending.failure))
+    excess = chosen.enforce(header["max_outputs"], header["metric_file"]) if header["max_outputs"] else ""
+    if excess and not ending.failure:
+        outcome["failure"], outcome["detail"] = "bad_output", excess
     if attempt.progress.checkpoints:
         from . import stretches
 
         stretches.complete(chosen, attempt.progress)
-    stamp = context.header["stamp"] + (UNFINISHED if ending.failure else "")
-    packed = context.outbox.pack_results(chosen.taken, stamp, _note(chosen.taken, attempt, ending))
+    stamp = header["stamp"] + (UNFINISHED if outcome["failure"] else "")
+    checksums: dict[str, int] = {}
+    packed = context.outbox.pack_results(chosen.taken, stamp, _note(chosen.taken, attempt, ending), checksums)
     size = os.path.getsize(context.outbox.tarball)
     unpacked = sum(stamp[0] for stamp in made.stamps.values())
     outcome["tarball_bytes"], outcome["unpacked_bytes"] = size, packed
-    outcome["disk_gb"] = round((context.header["environment_bytes"] + size + unpacked) / GB, 4)
-    if chosen.gathered:
-        outcome["gathered"] = chosen.gathered
+    outcome["log_bytes"] = sum(os.path.getsize(log) for log in context.outbox.opened if os.path.exists(log))
+    outcome["disk_gb"] = round((header["environment_bytes"] + size + unpacked + outcome["log_bytes"]) / GB, 4)
+    if packed >= outputs.LARGE:
+        outcome["largest"] = chosen.largest(checksums)
+    if made.results and patterns.saves_everything(header["outputs"]) and chosen.outside_results():
+        outcome["outside_results"] = chosen.outside_results()[: outputs.LISTED]
     if chosen.left or ending.left:
         outcome["left"] = [*chosen.account(), *ending.left]
-    if chosen.lost:
-        outcome["lost"] = chosen.lost
 
 
 def _note(taken: dict[str, str], attempt: Attempt, ending: Ending) -> str:
     """For a run that is to go on from these files. Most tarballs need none."""
     progress, killed = attempt.progress, attempt.began and (ending.exit_code is None or bool(ending.signal))
-    places = {name: path for name, path in taken.items() if path != f"work/results/{name}"}
+    places = {name: path for name, path in taken.items() if path != f"{WORK}/results/{name}"}
     note: Whereabouts = {"places": places, "stretches": progress.checkpoints, "begun": progress.begun, "killed": killed}
     return json.dumps(note) if places or progress.checkpoints or killed else ""
 

@@ -8,13 +8,16 @@ import stat
 import subprocess
 import sys
 import tarfile
+import time
+import zlib
 
-from . import OUTBOX, PLATFORM_FILE, folders
+from . import OUTBOX, PLATFORM_FILE, RUN_TOP, WORK, folders, permissions
 from .ending import BadMachine
 from .pack import pack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
     from .spec import Header, RunSpec
@@ -50,6 +53,18 @@ def _check_platform(built: dict[str, str]) -> None:
         raise BadMachine("setup", f"the packages were built for {said[0]}, but this machine has {said[1]}")
 
 
+def _state_in(checkpoint: str) -> dict[str, Any]:
+    """Return the state that a checkpoint holds, or nothing if the file is absent, empty or was cut short in transit."""
+    if not (os.path.isfile(checkpoint) and os.path.getsize(checkpoint)):
+        return {}
+    try:
+        with tarfile.open(checkpoint, "r:gz") as archive:
+            state = json.load(archive.extractfile(archive.getmembers()[0]))  # type: ignore[arg-type]
+    except (EOFError, tarfile.TarError, zlib.error):
+        return {}
+    return state
+
+
 def _kind(stamp: list[Any]) -> int:
     return stat.S_IFMT(stamp[2])
 
@@ -58,7 +73,7 @@ class Sandbox:
     def __init__(self, header: Header) -> None:
         self.header = header
         self.root = os.getcwd()
-        self.work = os.path.join(self.root, "work")
+        self.work = os.path.join(self.root, WORK)
         self.pristine: folders.Stamps = {}
         self.inputs: list[str] = []  # the folders that hold other runs' files
         self._files: list[str] = []  # the staged files that only some runs are given
@@ -74,7 +89,7 @@ class Sandbox:
     def _tops(self) -> list[str]:
         """Where a run can write: its folder, its inputs, and the home we gave it, whose hidden files are caches."""
         at_home = os.listdir("home") if os.path.isdir("home") else []
-        return ["work", *self.inputs, *(f"home/{name}" for name in sorted(at_home) if not name.startswith("."))]
+        return [RUN_TOP, *self.inputs, *(f"home/{name}" for name in sorted(at_home) if not name.startswith("."))]
 
     def scan(self) -> folders.Stamps:
         """Packages and environments are unpacked beside these folders, and so are never walked."""
@@ -119,11 +134,15 @@ class Sandbox:
         for name, path in run["inputs"].items():
             untar(at_hand(path), name)
         links = [*self.header["links"], *run["links"]]
+        places = {os.path.join(WORK, name): name for name in links}
         if self.staged("archive"):
-            links.append("env")
-        for name in links:
-            if not os.path.lexists(os.path.join(self.work, name)):
-                os.symlink(os.path.join("..", name), os.path.join(self.work, name))
+            places.update({f"{WORK}/env": "env", f"{WORK}/../env": "env"})
+        if self.staged("packages", "builder"):
+            places[f"{WORK}/../packages"] = "packages"
+        places["work"] = WORK  # where built environments expect the project
+        for link, target in places.items():
+            if not os.path.lexists(link):
+                os.symlink(os.path.relpath(target, os.path.dirname(link) or "."), link)
         self.pristine = self.scan()
 
     def _unpack_packages(self, archive: str) -> None:
@@ -144,25 +163,25 @@ class Sandbox:
         now = self.scan()
         gone = [path for path, stamp in self.pristine.items() if path not in now or _kind(now[path]) != _kind(stamp)]
         with open(RESUME, "w") as stream:
-            json.dump({"state": state, "pristine": self.pristine, "gone": gone}, stream)
+            json.dump({"state": state, "pristine": self.pristine, "gone": gone, "time": time.time()}, stream)
         readable = [path for path in self.changed(now) if os.path.islink(path) or os.access(path, os.R_OK)]
         paths = [RESUME, *readable, *folders.stamps(folders.STRETCHES, OUTBOX, "large")]
-        pack(zip(paths, paths), checkpoint + ".part")
+        pack(zip(paths, paths), checkpoint + ".part", mode=permissions.OWNER)
         os.replace(checkpoint + ".part", checkpoint)
 
-    def restore(self, run: RunSpec, checkpoint: str) -> dict[str, Any] | None:
-        """The state that was saved, if any. A job restarts in place, or elsewhere with just its checkpoint."""
+    def restore(self, run: RunSpec, checkpoints: Sequence[str]) -> dict[str, Any] | None:
+        """The state that was saved, if any. A job restarts in place, or elsewhere from its newest checkpoint."""
         if os.path.exists(RESUME):
             with open(RESUME) as stream:
                 saved = json.load(stream)
             self.pristine, self.inputs, self._files = saved["pristine"], list(run["inputs"]), run["files"]
             self._occupied = True
             return saved["state"]
-        if not os.path.exists(checkpoint):
+        whole = [(saved, path) for saved, path in zip(map(_state_in, checkpoints), checkpoints) if saved]
+        if not whole:
             return None
+        saved, checkpoint = max(whole, key=lambda pair: pair[0]["time"])
         self.occupy(run)
-        with tarfile.open(checkpoint, "r|gz") as archive:
-            saved = json.load(archive.extractfile(archive.next()))  # type: ignore[arg-type]
         for path in saved["gone"]:
             folders.remove(path)
         untar(checkpoint, ".")

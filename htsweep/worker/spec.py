@@ -111,8 +111,10 @@ class Header(TypedDict):
     secret_variables: list[str]  # those that the scheduler sets
     steps: list[StepSpec]  # they come before each run's own
     outputs: Optional[list[str]]
-    max_outputs: int
+    max_outputs: int  # 0 for no limit, as for max_log
     max_log: int
+    metric_file: str
+    private: bool  # whether only the user may read what the job writes
     large: Optional[LargeResults]
     grace: float
     grace_if_stopped: float  # once the worker itself has been told to stop
@@ -150,7 +152,8 @@ class StepRecord(_StepEnd, total=False):
     seconds: float
 
 
-Left = tuple[str, int, int, str]  # of what did not come home: a name, its bytes, its files, and why
+Left = tuple[str, int, int, str]  # of what was not saved: a name, its bytes, its files, and why
+OutputGroup = tuple[str, str, int, int, int]  # a pattern, its first file, its bytes, its files, and their checksum
 
 
 class _Always(TypedDict):
@@ -180,9 +183,11 @@ class Outcome(_Always, total=False):
     unbegun: bool  # it ended before its command, and its tarball holds nothing to go on from
     step: float  # the last of its main metric, if it ran for long enough to be watched
     steps: list[StepRecord]
-    gathered: list[str]  # patterns for what came home by itself
+    log_bytes: int
+    largest: list[OutputGroup]
+    outside_results: list[str]  # patterns for files that may be metrics, of a run that wrote to results/ too
     left: list[Left]
-    lost: dict[str, float]  # of the files that were too large, the last of each kind, and its time
+    lost: dict[str, float]  # format 3 only: of the files that were too large, the last of each kind, and its time
 
 
 class Whereabouts(TypedDict):

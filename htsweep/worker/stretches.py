@@ -25,15 +25,9 @@ if TYPE_CHECKING:
 PREFIX = "before-checkpoint-"  # in the tarball, PREFIXNUMBER/NAME is what NAME held at that checkpoint
 SEQUELS = PREFIX + "files.json"  # in the tarball: lists of files, each of which may go on where the one before it ended
 RESUMED = PREFIX + "resumed.json"  # those of the lists that do, since a resumed run began one in place of the last
-LARGEST_ARRAY = 1024**2  # a larger one holds weights or a replay buffer
 ROOM = 100 * 1024**2  # for all of an attempt's copies
 SAMPLE = 65536
 _A_STAGE = r"(?i)(stage|phase|round|part|step)[-_= ]?\d"  # the next of these is another log, and no new try at this one
-
-
-def _may_be_metrics(path: str, size: int) -> bool:
-    weights = path.lower().endswith(patterns.ARRAYS) and size > LARGEST_ARRAY
-    return bool(size) and not weights and patterns.may_be_metrics(path)
 
 
 def _copies() -> Iterator[tuple[str, int, str]]:
@@ -61,14 +55,14 @@ def keep(changed: folders.Stamps, progress: Progress) -> None:
             os.unlink(copy)
         else:
             room -= os.path.getsize(copy)
-    sizes = {path: stamp[0] for path, stamp in changed.items() if _may_be_metrics(path, stamp[0])}
+    sizes = {path: stamp[0] for path, stamp in changed.items() if patterns.is_small_metrics(path, stamp[0])}
     # TensorBoard's files go last: it never writes to one twice, so they are lost only if the program removes them.
     for _, size, path in sorted(("tfevents" in path, size, path) for path, size in sizes.items()):
         progress.begun.setdefault(path, number)
         if size <= room and _copied(path, f"{folders.STRETCHES}/{number}/{path}"):
             room -= size
         else:
-            progress.unkept.append((path, size, _ending(path, size)))
+            progress.unkept.append((path, size, checksum_before(path, size)))
 
 
 def _copied(path: str, copy: str) -> bool:
@@ -82,7 +76,7 @@ def _copied(path: str, copy: str) -> bool:
     return True
 
 
-def _ending(path: str, size: int) -> int | None:
+def checksum_before(path: str, size: int) -> int | None:
     """A checksum of what a file holds just before `size`. It stays the same for as long as the file only grows."""
     try:
         with open(path, "rb") as stream:
@@ -99,7 +93,9 @@ def complete(outputs: Outputs, progress: Progress) -> None:
     copies = sorted(one for one in _copies() if one[2] in known and not _goes_on(one[0], one[2]))
     for name, copy in {f"{PREFIX}{number}/{known[path]}": copy for copy, number, path in copies}.items():
         outputs.add(name, copy)
-    gaps = {path: size for path, size, ending in progress.unkept if path in known and _ending(path, size) != ending}
+    gaps = {
+        path: size for path, size, ending in progress.unkept if path in known and checksum_before(path, size) != ending
+    }
     outputs.left += [(known[path], size, STRETCH) for path, size in gaps.items()]
     sequels = _sequels(names, progress)
     abandoned = {
@@ -136,7 +132,7 @@ def _sequels(names: dict[str, str], progress: Progress) -> list[list[str]]:
     """Files that each stretch began one of, whose names differ only in a folder's digits or in a time."""
     alike: dict[tuple[str, str], list[tuple[int, str]]] = {}
     for path, name in names.items():
-        if _may_be_metrics(path, os.lstat(path).st_size):
+        if patterns.is_small_metrics(path, os.lstat(path).st_size):
             folder, file = os.path.split(name)
             shape = patterns.general(folder), patterns.timeless(file)
             alike.setdefault(shape, []).append((_begun(path, progress), name))

@@ -7,9 +7,10 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from htsweep.backends.base import TAIL_BYTES, Backend, View, queue_name
+from htsweep.backends.base import HELD_FOR_ROOM, TAIL_BYTES, Backend, View, queue_name
 from htsweep.backends.condor import by_hand, home, submit_file, tools
 from htsweep.backends.condor.cluster import Cluster
+from htsweep.backends.condor.policy import IDLE
 from htsweep.backends.condor.waiting import Dag
 from htsweep.config import site
 from htsweep.config.project import Project
@@ -63,7 +64,7 @@ def _may_be_queued(cluster: Cluster) -> bool:
 
 
 class Condor(Backend):
-    uses_site = wakes = True
+    uses_site = wakes = holds = True
     peeks = "condor_tail"
 
     def __init__(self) -> None:
@@ -150,6 +151,7 @@ class Condor(Backend):
             cluster.log.mark()
         else:
             home.remove(batch)
+            cluster.drop_checkpoints()
         return view
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
@@ -164,12 +166,18 @@ class Condor(Backend):
     def hurry(self, batch: Batch, jobs: Collection[int]) -> None:
         self._tell(["condor_vacate_job", "-fast"], batch, jobs)
 
-    def _tell(self, command: list[str], batch: Batch, jobs: Collection[int] | None) -> None:
+    def hold(self, batch: Batch, jobs: Collection[int]) -> None:
+        self._tell(["condor_hold", "-reason", HELD_FOR_ROOM], batch, None, f"JobStatus == {IDLE}")
+
+    def release(self, batch: Batch, jobs: Collection[int]) -> None:
+        self._tell(["condor_release"], batch, None, f'regexp("^{HELD_FOR_ROOM}", HoldReason)')
+
+    def _tell(self, command: list[str], batch: Batch, jobs: Collection[int] | None, condition: str = "true") -> None:
         cluster = self._cluster(batch)
         if not cluster.is_here:
             raise SchedulerError(f"batch {batch.number} is in the queue of {batch.host}", "cancel it from there")
         # Cluster numbers start again when a scheduler is reinstalled, so jobs are always picked by token.
-        ours = f'HtsweepBatch =?= "{batch.token}"'
+        ours = f'HtsweepBatch =?= "{batch.token}" && {condition}'
         if jobs is None:
             _act(command, ours, batch)
             return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from htsweep.backends.base import Observation, View
@@ -13,6 +14,7 @@ from htsweep.config import site
 from htsweep.store import owner
 from htsweep.store.batch import Batch
 from htsweep.values import LIVE, State
+from htsweep.worker.outbox import checkpoint_name
 
 VANISHED = Observation("failed", None, "the job left the queue without an event")  # its outcome may yet be there
 _STATES: dict[str, State] = {"1": "queued", "2": "running", "5": "held"}
@@ -59,9 +61,21 @@ class Cluster:
             site.load(batch.project, batch.settings).area(batch.project).mkdir(exist_ok=True)
         for name in submit_file.outboxes(batch):
             (batch.folder / name).mkdir(exist_ok=True)
+        for job in range(len(batch.jobs)):  # HTCondor holds a job one of whose inputs is missing
+            os.close(os.open(self._checkpoint(job), os.O_WRONLY | os.O_CREAT, 0o600))
         home.make(batch)
         file = os.path.relpath(batch.folder / submit_file.SUBMIT_FILE, batch.results)
         return ["condor_submit", "-terse", file], batch.results
+
+    def _checkpoint(self, job: int) -> str:
+        return f"{self.batch.results}/{checkpoint_name(self.batch.number, job)}"
+
+    def drop_checkpoints(self) -> None:
+        """Once all jobs have ended, free what evicted and removed ones saved. Their tarballs have the same files."""
+        for job, seen in self.log.jobs.items():
+            if seen.starts > 1 or seen.state != "done":
+                with suppress(OSError):
+                    os.unlink(self._checkpoint(job))
 
     def processes(self, jobs: Collection[int]) -> list[int]:
         """What to remove from the queue to end some of its jobs."""

@@ -21,7 +21,7 @@ from htsweep.names import UNPUSHED
 from htsweep.store.batch import Batch, Payload, Staged
 from htsweep.values import Command, Resources
 from htsweep.worker import EXIT_CHECKPOINT, OUTBOX, PEEK_FILE
-from htsweep.worker.outbox import ended_name
+from htsweep.worker.outbox import checkpoint_name, ended_name
 from htsweep.worker.spec import LargeResults
 
 SUBMIT_FILE, ITEMS, EVENTS = "job.sub", "items.txt", "events.log"
@@ -243,6 +243,7 @@ def render(batch: Batch) -> dict[str, str]:
     draft, settings = _Draft.of(batch), batch.settings
     packed = len(batch.jobs) < len(batch.runs)  # then the worker repeats a crashed run, and not the scheduler the job
     _seeing_in(draft)
+    draft.more_inputs.append(checkpoint_name(batch.number, "$(job)"))  # empty until the job saves one on eviction
     if packed:
         draft.more_inputs.append(ended_name(batch.number, "$(job)"))
         draft.keys["My.WantRemoteUpdates"] = "true"  # so that the worker can log which run is under way

@@ -19,11 +19,11 @@ from htsweep.errors import Finding, HtsweepError, NoAnswer, PartlyRefused, Sched
 from htsweep.progress import log
 from htsweep.store.batch import Batch, Receipt
 
-CANCELLED_AT_ONCE = 1000
+TASKS_AT_ONCE = 1000
 
 
 class Slurm(Backend):
-    shares_disk = wakes = True
+    shares_disk = wakes = holds = True
     time_setting = "slurm.time"
 
     def __init__(self) -> None:
@@ -127,13 +127,19 @@ class Slurm(Backend):
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
         """A running job reads of its cancelled runs itself, and so can give them more grace than scancel would."""
-        _scancel(batch, jobs, running=False)
+        _tell(["scancel"], batch, jobs, running=False)
         if whole:
             waking.stop(batch)
         return range(len(batch.jobs))
 
     def hurry(self, batch: Batch, jobs: Collection[int]) -> None:
-        _scancel(batch, jobs, running=True)
+        _tell(["scancel"], batch, jobs, running=True)
+
+    def hold(self, batch: Batch, jobs: Collection[int]) -> None:
+        _tell(["scontrol", "uhold"], batch, jobs, running=False)
+
+    def release(self, batch: Batch, jobs: Collection[int]) -> None:
+        _tell(["scontrol", "release"], batch, jobs, running=False)
 
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
         names: dict[str, list[int]] = {}
@@ -166,7 +172,7 @@ def _stop_waking(batch: Batch) -> None:
         waking.stop(batch)
 
 
-def _scancel(batch: Batch, jobs: Collection[int], running: bool) -> None:
+def _tell(command: list[str], batch: Batch, jobs: Collection[int], running: bool) -> None:
     """Only what the queue shows to be ours."""
     patience = batch.settings.scheduler_timeout
     queue = [row for row in tools.queue(patience) if row.is_live and (row.state == "RUNNING") == running]
@@ -174,6 +180,6 @@ def _scancel(batch: Batch, jobs: Collection[int], running: bool) -> None:
         rows = [
             row for row in array.rows(queue, array.id()) if row.task.isdigit() and array.jobs[int(row.task)] in jobs
         ]
-        for start in range(0, len(rows), CANCELLED_AT_ONCE):
-            some = ",".join(row.task for row in rows[start : start + CANCELLED_AT_ONCE])
-            tools.call(["scancel", f"{rows[0].id}_[{some}]"], patience)
+        for start in range(0, len(rows), TASKS_AT_ONCE):
+            some = ",".join(row.task for row in rows[start : start + TASKS_AT_ONCE])
+            tools.call([*command, f"{rows[0].id}_[{some}]"], patience)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from htsweep import units
+from htsweep.backends import job_files
 from htsweep.backends.base import Observation, View
 from htsweep.backends.slurm import recovery, waking
 from htsweep.backends.slurm.arrays import Array
@@ -137,7 +138,7 @@ class Standing:
         batch = self.batch
         for path in batch.results.glob(log_name(run.number, "*")):
             with suppress(OSError):
-                logs.tidy(str(path), batch.payload.secrets() or (), int(batch.settings.max_log * units.GB))
+                logs.tidy(str(path), batch.payload.secrets() or (), job_files.max_log(batch))
 
 
 class Waiting(Standing):

@@ -123,9 +123,9 @@ class Watch:
         if self.metric["pattern"] and not self.metric["file"]:
             yield from ((path, name, "printed", os.stat(path)) for path, name in zip(self.logs, ("stdout", "stderr")))
         results = folders.real(f"{base}/results")
-        tops = [results, base, "work", "home"]
-        for path in dict.fromkeys(path for top in dict.fromkeys((results, "work", "home")) for path in _files(top)):
-            name = next(path[len(top) + 1 :] for top in tops if path.startswith(top + "/"))
+        tops = (results, base.partition("/")[0], "home")
+        for path in dict.fromkeys(path for top in tops for path in _files(top)):
+            name = folders.name_below(path, (results, base, *folders.WORK_AND_ABOVE, "home"))
             stated = is_stated(name, self.metric["file"])
             form = "printed" if stated and self.metric["pattern"] else format_of(name, stated)
             if form:

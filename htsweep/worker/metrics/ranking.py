@@ -42,6 +42,11 @@ class Rank(NamedTuple):
     has_no_steps: bool
 
 
+def is_a_score(rank: Rank) -> bool:
+    """Return whether a metric's name says that runs can be judged by it."""
+    return rank.preference < len(_PREFERRED) and not (rank.is_bookkeeping or rank.is_rare)
+
+
 def stem(file: str) -> str:
     return file.rpartition("/")[2].rpartition(".")[0]
 

@@ -23,21 +23,19 @@ class FollowUp(Step):
     def after(self, launch: Launch, ending: Ending) -> Ending:
         if ending.status == EXIT_CHECKPOINT or self.context.worker.rank:
             return ending
-        # A follow-up that writes to results/ must not change which of the program's files come home.
-        everything = Made(self.context.sandbox, launch.cwd).all_wanted(ending.added)
         obstacle = "the command failed" if ending.failure else ""
         records = []
         for name, argv in self.spec["commands"].items():
-            record = _skipped(name, obstacle) if obstacle else self._run(name, argv, launch, everything)
+            record = _skipped(name, obstacle) if obstacle else self._run(name, argv, launch)
             if record["state"] == "failed":
                 obstacle = f"the step {name} failed"
             records.append(record)
-        return ending._replace(steps=(*ending.steps, *records), everything=everything)
+        return ending._replace(steps=(*ending.steps, *records))
 
-    def _run(self, name: str, argv: list[str], launch: Launch, everything: bool) -> StepRecord:
+    def _run(self, name: str, argv: list[str], launch: Launch) -> StepRecord:
         made = Made(self.context.sandbox, launch.cwd)
-        wanted, _ = made.sort(everything)
-        checkpoint = checkpoints.newest_here({**made.results, **wanted}, self.spec["patterns"])
+        patterns = checkpoints.preferring(made.results.values(), self.spec["patterns"])
+        checkpoint = checkpoints.newest_here({**made.results, **made.sort()[0]}, patterns)
         if not checkpoint and checkpoints.is_named(argv):
             return _skipped(name, "no checkpoint was found")
         began, log = time.monotonic(), self.context.outbox.log(f"{name}.log")

@@ -163,8 +163,7 @@ class Lead(_Node):
         for rank, report in sorted(self.reports.items()):
             if os.listdir(f"from-{rank}/results"):
                 os.renames(f"from-{rank}/results", os.path.join(launch.cwd, "results", f"node_{rank}"))
-            left = (*ending.left, *report.get("left", ()))
-            ending = ending._replace(left=left, added=(*ending.added, f"node_{rank}/"))
+            ending = ending._replace(left=(*ending.left, *report.get("left", ())))
         return ending
 
     def _end_the_others(self) -> None:

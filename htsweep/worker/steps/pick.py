@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+
 from .. import checkpoints
 from ..ending import Interrupted
-from ..pack import walk
+from ..pack import note_of, walk
+from ..sandbox import at_hand
 from . import Step
 
 TYPE_CHECKING = False
@@ -23,7 +26,9 @@ class Pick(Step):
         patterns, unpacked = self.spec["patterns"], self.context.sandbox.pristine
         present = walk(f"{self.spec['input']}/results", "")
         given = {path: name for path, name in present if path in unpacked}  # not what this run has added
-        checkpoint = checkpoints.newest_here(given, patterns)
+        elsewhere = note_of(at_hand(self.context.run["inputs"][self.spec["input"]])).get("places", {})
+        in_results = [name for path, name in given.items() if name not in elsewhere and os.path.isfile(path)]
+        checkpoint = checkpoints.newest_here(given, checkpoints.preferring(in_results, patterns))
         if not checkpoint and checkpoints.is_named(self.context.run["argv"]):
             problem = f"{self.spec['origin']} left no {' or '.join(patterns)}; set `checkpoint` to its file's name"
             raise Interrupted("setup", problem)

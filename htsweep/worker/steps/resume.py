@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import tarfile
 import zlib
 from contextlib import suppress
 
-from .. import checkpoints, folders, stretches
+from .. import RUN_TOP, WORK, checkpoints, folders, stretches
 from ..ending import BadMachine
 from ..made import Made
 from ..metrics.endings import GLANCE, half_a_row
@@ -48,7 +49,7 @@ class Resume(Step):
                 if "comment" in member.pax_headers:
                     note = json.loads(member.pax_headers["comment"])
                 name = os.path.normpath(member.name).partition("/")[2]
-                path = self._place(name, note["places"].get(name, ""))
+                path = self._place(name, _in_this_sandbox(note["places"].get(name, "")))
                 if path:
                     _extract(archive, member, path)
                     restored.append(path)
@@ -56,7 +57,8 @@ class Resume(Step):
             return
         for path in restored:
             self._end_with_a_whole_row(path, note["killed"])
-        progress.checkpoints, progress.begun = note["stretches"] + 1, note["begun"]
+        progress.checkpoints = note["stretches"] + 1
+        progress.begun = {_in_this_sandbox(path): number for path, number in note["begun"].items()}
         progress.saved = sandbox.scan()
         stretches.keep(sandbox.changed(progress.saved), progress)
         progress.cut_off = {path: progress.saved[path][0] for path in progress.begun if path in progress.saved}
@@ -72,26 +74,52 @@ class Resume(Step):
             if excess:
                 log.truncate(status.st_size - excess)
                 os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-                self.context.outbox.say(f"half a last row is taken off {path.partition('/')[2]}")
+                self.context.outbox.say(
+                    f"half a last row is taken off {folders.name_below(path, folders.WORK_AND_ABOVE)}"
+                )
 
     def _place(self, name: str, earlier: str) -> str | None:
         """Where it was, if that is in this job's own folders; else in results/."""
         if not name or name in (stretches.SEQUELS, stretches.RESUMED):
             return None
-        tops = ("work", "home", folders.STRETCHES, *self.context.sandbox.inputs)
-        places = (path for path in (earlier, f"work/results/{name}") if "/" in path)
+        tops = (RUN_TOP, "home", folders.STRETCHES, *self.context.sandbox.inputs)
+        places = (path for path in (earlier, f"{WORK}/results/{name}") if "/" in path)
         return next((path for path in places if folders.real(os.path.dirname(path)).partition("/")[0] in tops), None)
 
+    def _newest_whole_checkpoint(self, launch: Launch) -> str | None:
+        """Newer ones that a kill cut short are removed, since a program may look for the newest itself."""
+        made = Made(self.context.sandbox, launch.cwd)
+        names = {**made.results, **made.others}
+        patterns = checkpoints.preferring(made.results.values(), self.spec["patterns"])
+        broken: list[str] = []
+        while True:
+            newest = checkpoints.newest_here(names, patterns)
+            if not newest or newest in broken:  # there is no whole one to prefer
+                return next(iter(broken), None)
+            if not checkpoints.is_cut_short(newest):
+                break
+            broken.append(newest)
+            names = {
+                path: name for path, name in names.items() if not checkpoints.within(os.path.abspath(path), newest)
+            }
+        for path in broken:
+            self.context.outbox.say(f"{os.path.relpath(path, launch.cwd)} is incomplete, so an earlier one is used")
+            folders.remove(path)
+        return newest
+
     def _arguments(self, launch: Launch) -> tuple[str, ...]:
-        words = self.spec["arguments"]
+        words, checkpoint = self.spec["arguments"], self._newest_whole_checkpoint(launch)
         if not checkpoints.is_named(words):
             return tuple(words)
-        made = Made(self.context.sandbox, launch.cwd)
-        checkpoint = checkpoints.newest_here({**made.results, **made.others}, self.spec["patterns"])
         if not checkpoint:
             self.context.outbox.say(f"there is no {' or '.join(self.spec['patterns'])}, so resume_args are left out")
             return ()
         return tuple(word.replace("{checkpoint}", checkpoint) for word in words)
+
+
+def _in_this_sandbox(path: str) -> str:
+    """In the tarballs of format 3 and earlier, the project's folder was work/."""
+    return re.sub(rf"^({folders.STRETCHES}/\d+/)?work/", rf"\1{WORK}/", path)
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:

@@ -1,0 +1,166 @@
+"""Recognising credentials, by a file's name or in text, and masking them."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from htsweep.worker.logs import SHORTEST_SECRET
+
+_FILE = re.compile(
+    r"""(^|/)(
+        \.(ssh|aws|gnupg|kaggle|kube|azure)/.* | \.docker/config\.json | \.config/gcloud/.*
+      | [._]netrc | \.(pypirc|npmrc|pgpass|s3cfg|boto|git-credentials) | rclone\.conf | kaggle\.json | x509up_u\d+
+      | id_(rsa|dsa|ecdsa|ed25519)([_-][\w-]*)? | [^/]*\.(key|p12|pfx|ppk|keytab|token|secret)
+      | \.?((hf|wandb|github|openai|api|auth|access)[_-])*(token|api[_-]?keys?|secrets?|credentials|passwords?)
+        (\.(txt|json|ya?ml|toml|ini|cfg))?
+      | \.?(hf|wandb|github|openai)[_-]key(\.txt)? | (client_secret|service[_-]account)[^/]*\.json
+    )$""",
+    re.I | re.X,
+)
+_DOTENV = re.compile(r"(^|/)([^/]*\.env|\.envrc|\.env\.(?!(example|sample|template|dist)$)[^/]+)$")
+_PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY-----"
+_SMALL = 65536  # bytes; no credential file is larger
+
+# A value is a credential by its own shape, by its place in a URL, or by the name that it is given.
+_SHAPE = re.compile(
+    rf"""(?<![\w-])(?P<value>hf_[A-Za-z0-9]{{30,}} | sk-(?=[\w-]*\d)[\w-]{{32,}} | gh[pousr]_[A-Za-z0-9]{{30,}}
+        | github_pat_\w{{30,}} | glpat-[\w-]{{20,}} | (AKIA|ASIA)[A-Z0-9]{{16}}\b | AIza[\w-]{{35}}
+        | xox[abpr]-[\w-]{{20,}} | wandb_v1_\w{{30,}} | (?<=hooks\.slack\.com/services/)[\w/]{{20,}}
+        | (?<=wandb\ login\ )[0-9a-f]{{40}} | (?<=Bearer\ )[\w.~+/=-]{{16,}}
+        | {_PRIVATE_KEY.replace(" ", "[ ]")}[\s\S]{{0,20000}}?-----END[A-Z ]*-----)""",
+    re.X,
+)
+_URL = re.compile(r"""://[^\s/:@"']{0,200}:(?P<value>[^\s/@"'$\\{][^\s/@"'\\]{0,500})@(?!sha256:)""")
+_NAMED = re.compile(
+    r"""(?<![\w.-])(?P<flag>--?)?(?P<name>[\w.-]{0,80}?(token|secret|passw(or)?d|passphrase|key))
+        (?(flag)(=|\*|",\ ?|[ \t]+)|\\?["']?\]?[ \t]*[:=][ \t]*)
+        (?P<quote>\\?["'])?(?P<value>(?(quote)[^\n"'\\]+|[^\s"'\\,;&*()\[\]{}]+))""",
+    re.I | re.X,
+)
+_SIGNS = ("token", "secret", "passw", "passphrase", "key", "://", "hf_", "sk-", "gh", "glpat", "akia", "asia", "aiza",
+          "xox", "wandb", "bearer")  # fmt: skip
+_SURELY = re.compile(
+    r"(passw(or)?d|passphrase|(api|access|secret|private|account|wandb|license)_?key|(client|api|app)_?secret"
+    r"|(hf|hub|huggingface|api|auth|access|refresh|bearer|github|gh|gitlab|wandb|slack|neptune|session)_?token)$"
+)
+_OF_A_TOKENIZER = re.compile(
+    r"(^|_)(pad|eos|bos|unk|mask|sep|cls|start|end|stop|special|placeholder|initializer|image|per|first|last)_?token$"
+)
+_NO_SECRET = re.compile(r"(?i)[$<{\[~-]|\.{0,2}/|(true|false|yes|no|none|null|nan|infinity|empty|dummy|\.\.\.)$")
+
+
+def is_credential_file(name: str) -> bool:
+    """Return whether a file's name alone is reason enough never to share it."""
+    return bool(_FILE.search(name) or _DOTENV.search(name))
+
+
+def holds_credentials(path: str, name: str) -> bool:
+    """Return whether a file exists to hold credentials. A .env that anyone can read may just hold options."""
+    if not (is_credential_file(name) or name.endswith(".pem")) or not os.path.isfile(path):
+        return False
+    if _FILE.search(name):
+        return os.path.getsize(path) < _SMALL
+    text = _start_of(path)
+    if name.endswith(".pem"):
+        return bool(re.search(_PRIVATE_KEY, text))
+    return not os.stat(path).st_mode & 0o044 or any(find(text))
+
+
+def _start_of(path: str) -> str:
+    with open(path, errors="replace") as stream:
+        return stream.read(_SMALL)
+
+
+def values_in_file(path: str) -> list[str]:
+    """Return the secrets in a credential file: named values, .netrc passwords, or the one word that it holds."""
+    text = _start_of(path)
+    alone = text.split() if len(text.split()) == 1 and "=" not in text.strip().rstrip("=") else []
+    return [*(found.value for found in find(text)), *re.findall(r"\bpassword\s+(\S+)", text), *alone]
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Return whether a variable, flag or key of this name holds a secret. `max_tokens` and `pad_token` do not."""
+    plain = re.sub(r"[.-]", "_", name).lower()
+    if not value or _NO_SECRET.match(value):
+        return False
+    if _SURELY.search(plain):
+        return True
+    if _OF_A_TOKENIZER.search(plain) or len(value) < SHORTEST_SECRET or re.fullmatch(r"[\d.e+-]+|.*\s.*", value):
+        return False
+    looks_random = bool(re.search(r"\d", value) and re.search(r"[a-zA-Z]", value))
+    if plain.endswith("key"):  # mostly a dictionary's
+        return looks_random and bool(re.search(r"[A-Za-z0-9+]{20}", value))
+    return plain.endswith(("token", "secret")) and (looks_random or name.isupper())
+
+
+class Found(NamedTuple):
+    what: str  # for messages, which must not show the value
+    value: str
+    start: int
+
+
+def find(text: str, quoted_only: bool = False) -> Iterator[Found]:
+    """Yield the credentials in a text. In source code only quoted values can be, and the others are expressions."""
+    lowered = text.lower()
+    if not any(sign in lowered for sign in _SIGNS):
+        return
+    for match in _NAMED.finditer(text):
+        if (match["quote"] or not quoted_only) and is_credential(match["name"], match["value"]):
+            yield Found(f"the value of {match['flag'] or ''}{match['name']}", match["value"], match.start("value"))
+    for what, pattern in (("the password in a URL", _URL), ("an access token", _SHAPE)):
+        yield from (Found(what, match["value"], match.start("value")) for match in pattern.finditer(text))
+
+
+def find_in_settings(value: Any) -> Iterator[Found]:
+    """Yield the credentials in a setting as typed: text, or lists and mappings of that."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            if isinstance(item, str) and is_credential(name, item):
+                yield Found(f"the value of {name}", item, 0)
+            yield from find_in_settings(item)
+    elif isinstance(value, list):
+        yield from find(" ".join(item for item in value if isinstance(item, str)))
+    elif isinstance(value, str):
+        yield from find(value)
+
+
+class Masker:
+    """Replaces known secrets, and whatever looks like one. Different secrets get different masks."""
+
+    def __init__(self, known: Iterable[str], spared: Collection[str] = ()) -> None:
+        lines = {line for value in known for line in value.splitlines() if len(line) >= SHORTEST_SECRET}
+        self.known = sorted(lines | {json.dumps(line)[1:-1] for line in lines}, key=lambda line: (-len(line), line))
+        self.spared = spared
+        self._masks: dict[str, str] = {}
+
+    def _mask(self, value: str) -> str:
+        return self._masks.setdefault(value, f"[secret{len(self._masks) + 1}]" if self._masks else "[secret]")
+
+    def text(self, text: str, quoted_only: bool = False) -> str:
+        for value in self.known:
+            if value in text:
+                text = text.replace(value, self._mask(value))
+        parts, end = [], 0
+        for found in sorted(find(text, quoted_only), key=lambda found: found.start):
+            if found.start >= end and found.value not in self.spared:
+                parts += [text[end : found.start], self._mask(found.value)]
+                end = found.start + len(found.value)
+        return "".join([*parts, text[end:]])
+
+    def data(self, data: bytes, quoted_only: bool = False) -> bytes:
+        return self.text(data.decode("utf-8", "surrogateescape"), quoted_only).encode("utf-8", "surrogateescape")
+
+    def is_in_binary(self, data: bytes) -> bool:
+        """Return whether data holds a known secret, or a token of a well-known shape."""
+        text = data.decode("utf-8", "surrogateescape")
+        return any(value in text for value in self.known) or bool(_SHAPE.search(text))
+
+    def value(self, name: str, value: Any) -> Any:
+        """Return a parameter's value, masked if it is a secret."""
+        if not isinstance(value, str):
+            return value
+        return self._mask(value) if is_credential(name, value) else self.text(value)

@@ -1,0 +1,78 @@
+"""Keeping credentials out of a sweep's records, and out of what is made of it for other people."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from htsweep import credentials
+from htsweep.config.project import SETTINGS_FILE
+from htsweep.config.settings import Settings
+from htsweep.credentials import Found, Masker
+from htsweep.errors import HtsweepError
+from htsweep.progress import log
+from htsweep.store.batch import Batch
+from htsweep.store.folder import Store
+from htsweep.values import Command, distinct
+from htsweep.worker import permissions
+
+_FOR_JOBS = ("env", "setup", "inputs", "then", "services", "seed_args", "resume_args", "environment", "submit", "slurm")
+_HOW = (
+    f"export it in your shell and list the variable under `secrets` in {SETTINGS_FILE}; jobs then have it as $NAME, "
+    "also in `setup` and in a `bash -c` command. If it is no secret, set `preflight: false`"
+)
+
+
+def _in_settings(typed: Mapping[str, Any]) -> Iterator[tuple[str, Found]]:
+    return ((name, found) for name in _FOR_JOBS for found in credentials.find_in_settings(typed.get(name)))
+
+
+def _in_commands(commands: Iterable[Command]) -> Iterator[Found]:
+    return credentials.find("\n".join(" ".join(command.argv) for command in commands))
+
+
+def _on_record(batches: Iterable[Batch]) -> Iterator[str]:
+    for batch in batches:
+        yield from (found.value for _, found in _in_settings(batch.settings.typed))
+        yield from (found.value for found in _in_commands(distinct(run.command for run in batch.runs)))
+
+
+def check(settings: Settings, commands: Iterable[Command] = (), earlier: Sequence[Batch] = ()) -> bool:
+    """Raise if a submission would record a credential. Returns whether it records one all the same.
+
+    That is so of one that an `earlier` batch recorded, since a changed command would make all its runs new ones.
+    """
+    found = [(f"`{name}`", one) for name, one in _in_settings(settings.typed)]
+    found += [("the command", one) for one in _in_commands(commands)]
+    recorded = set(_on_record(earlier)) if found else set()
+    for place, one in found if settings.preflight else ():
+        if one.value not in recorded:
+            raise HtsweepError(f"{one.what} in {place} looks like a secret, and the records would keep it", _HOW)
+    return bool(found)
+
+
+def masker(stores: Iterable[Store]) -> Masker:
+    """Return a masker that knows every secret which these sweeps' runs could have been given."""
+    batches = [batch for store in stores for batch in store.batches()]
+    known = [value for name, value in os.environ.items() if credentials.is_credential(name, value)]
+    known += _on_record(batches)
+    for payload, names in {(batch.payload, batch.settings.secrets) for batch in batches}:
+        stored = payload.secrets()
+        if stored is None and not all(name in os.environ for name in names):
+            log.warning(f"{', '.join(names)} is not set here, so only values that look like secrets are masked")
+        known += [*(stored or ()), *filter(None, map(os.environ.get, names))]
+    for root, inputs in {(batch.project.root, batch.settings.inputs) for batch in batches}:
+        for path in (*root.iterdir(), *(root / os.path.expanduser(name) for name in inputs)):
+            with suppress(OSError):
+                if credentials.holds_credentials(str(path), path.as_posix()):
+                    known += credentials.values_in_file(str(path))
+    return Masker(known, spared={batch.token for batch in batches})
+
+
+def mode_for(target: Path, stores: Iterable[Store], others: Iterable[Path] = ()) -> int:
+    """Return the mode for a file that is made of these sweeps' results, and of these other files."""
+    results = (path for store in stores for path in (store.records, *store.folder.glob("results_*.tar.gz")))
+    return permissions.allowed(map(str, (*others, *results)), str(target))

@@ -1,0 +1,137 @@
+"""Carrying out a renaming so that any later command can finish it, and remembering a sweep's former names."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from htsweep.config.project import Project
+from htsweep.engine.tracker import Tracker
+from htsweep.errors import HtsweepError
+from htsweep.files import write_text
+from htsweep.progress import log
+from htsweep.store import records
+from htsweep.store.batch import Batch, Request
+from htsweep.store.folder import Store
+from htsweep.store.merged import Ledger
+from htsweep.sweeps import catalog
+from htsweep.units import plural
+from htsweep.values import LIVE, Command, Wanted
+
+FORMER_NAMES = "former_names.json"
+
+
+@dataclass
+class Renaming:
+    """Recorded first, so that a renaming that was cut off can be finished."""
+
+    old: str
+    new: str
+    file: str = ""  # that describes it, if that gives it its name
+    new_file: str = ""
+
+
+@dataclass
+class FormerNames:
+    names: list[str]
+
+
+def former_names(store: Store) -> list[str]:
+    return (records.read(store.records / FORMER_NAMES, FormerNames) or FormerNames([])).names
+
+
+def carry_out(store: Store, renaming: Renaming) -> None:
+    """Do what is left of a recorded renaming. The caller holds the sweep's lock."""
+    for other in Store.every(store.project):
+        _rewrite_records(other, renaming)
+    records.write(store.records / FORMER_NAMES, FormerNames(sorted({*former_names(store), renaming.old})))
+    _rename_file(store.project.root, renaming)
+    store.folder.rename(store.folder.with_name(renaming.new))
+    Store.of(store.project, renaming.new).renaming.unlink(missing_ok=True)
+
+
+def finish_interrupted(project: Project) -> list[Renaming]:
+    """Finish the renamings that were killed, and wait for any that is under way. Returns those that it finished."""
+    finished = []
+    for store in Store.being_renamed(project):
+        with store.locked():
+            renaming = records.read(store.renaming, Renaming)
+            if renaming and renaming.old != store.name:  # the folder has moved already
+                store.renaming.unlink(missing_ok=True)
+                finished.append(renaming)
+            elif renaming and _can_finish(store, renaming):
+                carry_out(store, renaming)
+                log.info(f"finished renaming {renaming.old} to {renaming.new}, which had been interrupted")
+                finished.append(renaming)
+    return finished
+
+
+def _can_finish(store: Store, renaming: Renaming) -> bool:
+    """An earlier release let runs be submitted under either name meanwhile."""
+    (survey,) = Tracker([store], write=False).look(ask=False)
+    is_active = any(item.state in LIVE and item.batch and not item.batch.original for item in survey.runs.values())
+    return not (is_active or os.path.lexists(store.folder.with_name(renaming.new)))
+
+
+def refuse_former_name(store: Store, due: Sequence[Wanted]) -> None:
+    """Raise if a new sweep would repeat the runs of one that had its name, as when its old file has come back."""
+    for path in store.project.results.glob(f"*/records/{FORMER_NAMES}"):
+        other = Store(store.project, path.parents[1])
+        if store.name not in former_names(other):
+            continue
+        known = {run.key for batch in other.batches() for run in batch.runs}
+        if repeated := sum((command.key, seed) in known for command, seed in due):
+            problem = f"{store.name} was renamed to {other.name}, which has {plural(repeated, 'run')} of these already"
+            hint = f"rename the sweep's file too, and submit {other.name}; --rerun runs them again as {store.name}"
+            raise HtsweepError(problem, hint)
+
+
+def _rewrite_records(store: Store, renaming: Renaming) -> None:
+    is_own = store.name == renaming.old
+    for batch in store.batches():
+        before = batch.manifest()
+        commands = [_command(command, renaming) for command in before.commands]
+        request = before.request and _request(before.request, renaming, is_own)
+        origin = _origin(batch, renaming) if is_own else before.origin
+        if (commands, request, origin) == (before.commands, before.request, before.origin):
+            continue
+        with nullcontext() if is_own else store.locked():
+            if (ledger := Ledger(store)).entries:
+                ledger.save()  # one of format 1 is understood only beside manifests of its own format
+        records.write(
+            batch.folder / "manifest.json", replace(before, commands=commands, request=request, origin=origin)
+        )
+
+
+def _origin(batch: Batch, renaming: Renaming) -> str:
+    moves_along = batch.origin == os.path.realpath(batch.results) and not batch.results.is_symlink()
+    return str(Path(batch.origin).with_name(renaming.new)) if moves_along else batch.origin
+
+
+def _command(command: Command, renaming: Renaming) -> Command:
+    moved = {given: replace(given, sweep=renaming.new) for given in command.inputs if given.sweep == renaming.old}
+    names = {old.name: new.name for old, new in moved.items()}
+    labels = tuple(replace(label, value=names.get(label.value, label.value)) for label in command.labels)
+    return replace(command, labels=labels, inputs=tuple(moved.get(given, given) for given in command.inputs))
+
+
+def _request(request: Request, renaming: Renaming, is_own: bool) -> Request:
+    if is_own and ("name" in request.overrides or not renaming.file):
+        request = replace(request, overrides=request.overrides | {"name": renaming.new})
+    return replace(request, file=renaming.new_file) if request.file == renaming.file else request
+
+
+def _rename_file(root: Path, renaming: Renaming) -> None:
+    path = root / renaming.file
+    if not path.is_file():
+        return
+    if path.suffix.lower() in catalog.YAML:
+        text = path.read_bytes().decode()
+        line = rf"""(?m)^(\ufeff?name *: *)(["']?){re.escape(renaming.old)}\2(?= *(#.*)?\r?$)"""
+        if (changed := re.sub(line, lambda match: f'{match[1]}"{renaming.new}"', text)) != text:
+            write_text(path.resolve(), changed)
+    path.rename(root / renaming.new_file)

@@ -1,0 +1,85 @@
+"""Large outputs are named, stored once, and never allowed to overrun the quota."""
+
+import os
+import re
+
+import pytest
+from conftest import until
+
+pytestmark = pytest.mark.slow
+MB = 1024**2
+TRAIN = """
+import os, random, sys, time
+seed = int(os.environ["HTSWEEP_SEED"])
+while seed == 1 and os.path.exists(os.environ.get("GATE", "")):
+    time.sleep(0.1)
+os.makedirs("data/raw")
+open("data/set-2.bin", "wb").write(random.Random(0).randbytes(2 * 1024**2))
+open("data/raw/labels", "w").write("a")
+open("results/model.pt", "wb").write(os.urandom(1024**2))
+open("results/log.csv", "w").write(f"step,return\\n1,{seed}\\n")
+"""
+
+
+def prepared(lab, settings=""):
+    lab.write("w.py", TRAIN)
+    lab.sweep("w.py")
+    lab.settings(settings)
+    return lab
+
+
+def test_identical_and_large_outputs_are_named_with_lines_that_exclude_them(local):
+    prepared(local).cli("submit", "s", 2)
+    for said in (local.cli("status", "s"), local.cli("submit", "s", 3, "--dry-run")):
+        identical, largest = re.findall(r"outputs: .*", said)[:2]
+        assert (identical, largest) == ('outputs: ["!./data/"]', 'outputs: ["!./data/", "!results/model.pt"]')
+    for seeds, line, saved in ((3, identical, {"log.csv", "model.pt"}), (4, largest, {"log.csv"})):
+        local.settings(line)
+        local.cli("submit", "s", seeds)
+        assert {path.name for path in local.results().glob(f"merged/run_{seeds - 1}/*")} == saved
+    assert local.json("status", "s")["notes"] == []
+
+
+def test_runs_that_write_to_one_path_get_a_folder_each_and_share_a_large_file(local):
+    prepared(local).cli("submit", "s")
+    assert (local.results() / "merged/log.csv").exists()
+    local.cli("submit", "s", 2)
+    said = local.cli("submit", "s", 3)
+    merged = local.results() / "merged"
+    assert sorted(os.listdir(merged)) == ["run_0", "run_1", "run_2"] and "warning" not in said
+    assert [(merged / f"run_{run}/log.csv").read_text()[-2] for run in range(3)] == ["0", "1", "2"]
+    inodes = {name: {path.stat().st_ino for path in merged.rglob(name)} for name in ("set-2.bin", "model.pt")}
+    assert (len(inodes["set-2.bin"]), len(inodes["model.pt"])) == (1, 3)
+
+
+def test_submit_refuses_what_would_not_fit_until_the_data_is_excluded(local):
+    prepared(local, "quota: 40MB").cli("submit", "s", 2)
+    assert "the `quota` of 40 MB" in local.said("submit", "s", 15, status=2) and len(local.batches()) == 1
+    local.settings("quota: 40MB\noutputs: ['!./data/']")
+    local.cli("submit", "s", 15)
+    assert local.counts() == {"done": 15}
+
+
+def test_what_would_not_fit_unpacked_is_not_collected_unasked(local):
+    said = prepared(local, "quota: 12MB").said("submit", "s", 3)
+    assert "3 runs not collected" in said and not (local.results() / "merged").exists()
+    assert local.scores() == [0, 1, 2] and "collected 3 new runs" in local.cli("collect", "s")
+
+
+def test_status_holds_the_jobs_that_have_not_started_and_releases_them_once_there_is_room(queue):
+    gate = queue.write("../gate", "")
+    waits = f"env: {{GATE: {gate}}}\n"
+    if queue.backend == "condor":  # only the first two can start, until the others are edited
+        prepared(queue, waits + "submit: {requirements: ProcId < 2}").cli("submit", "s", 6)
+    else:
+        prepared(queue, waits + "max_parallel: 1").cli("submit", "s", 6)
+    until(lambda: queue.counts() == {"done": 1, "running": 1, "queued": 4})
+    queue.settings("quota: 10MB")
+    assert "The jobs that have not started are held" in queue.said("status", "s")
+    gate.unlink()
+    until(lambda: queue.counts() == {"done": 2, "held": 4})
+    if queue.backend == "condor":
+        queue.condor("condor_qedit", queue.job(0).partition(".")[0], "Requirements", "true")
+    queue.settings("quota: 1GB")
+    queue.cli("status", "s", "--wait")
+    assert queue.scores() == list(range(6)) and {run["attempts"] for run in queue.runs()} == {1}

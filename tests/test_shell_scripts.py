@@ -1,0 +1,87 @@
+"""A run whose command is a shell script is done only if its training was: behind a pipe, and in the background."""
+
+import pytest
+from test_local import alive
+
+TRAIN = """
+import sys, time
+with open("log.csv", "w", buffering=1) as log:
+    print("step,return", file=log)
+    for step in range(1, 21):
+        print(f"{step},{step}", file=log)
+        time.sleep(0.08 * ("slow" in sys.argv))
+        if step == 15 and "crash" in sys.argv:
+            sys.exit(3)
+"""
+HIDDEN_CRASHES = [
+    "python p.py crash | tee log",
+    "python p.py crash 2>&1 | grep -v noise | tee log",
+    "python p.py crash | tee log; echo finished",
+    "set -eu; python p.py crash | tee log && touch finished",
+    "main() { python p.py crash | tee log; }; main",
+    "(cd . && python p.py crash | tee log)",
+    "trap 'touch cleaned' EXIT; python p.py crash | tee log",
+    "git -C / log | cat; python p.py crash | tee log; exit 0",
+    "./inner.sh",
+    "(exit 3) | cat",
+    "python p.py crash & wait",
+    "python p.py crash & sleep 1",
+    "nohup python p.py crash > log &",
+]
+FINE = [
+    "yes | python p.py",
+    "yes | python p.py && touch finished",
+    "git -C / log | tee notes; python p.py | tee log",
+    "python p.py; grep nothing log.csv | wc -l",
+    "python -c 'while True: print(1)' | head -n 1; python p.py",
+    "set -u; python p.py crash & wait $! || python p.py",
+    "python -c 'import time; time.sleep(99)' & python p.py; kill -9 $!",
+    "set -o pipefail; python p.py crash | cat || python p.py",
+    "mkdir d && test $_ = d && false | true; test ${PIPESTATUS[0]} = 1 && python p.py > >(tee log)",
+    "sleep 300 & python p.py",
+]
+
+
+def run(lab, lines, shell="bash"):
+    lab.write("p.py", TRAIN)
+    lab.write("inner.sh", "#!/bin/bash\npython p.py crash | tee log\n").chmod(0o755)
+    lab.settings("seed_args: []")
+    for number, line in enumerate(lines):
+        lab.write(f"{number}.sh", line + "\n")
+    lab.sweep(*(f"{shell} {number}.sh" for number in range(len(lines))))
+    lab.cli("submit", "s", "--wait", status=None)
+    return dict(zip(lines, ((run["state"], run["exit_code"]) for run in lab.runs())))
+
+
+def test_a_crash_that_the_shell_hides_fails_the_run(local):
+    assert run(local, HIDDEN_CRASHES) == dict.fromkeys(HIDDEN_CRASHES, ("failed", 3))
+
+
+def test_scripts_that_work_are_done(local):
+    assert run(local, FINE) == dict.fromkeys(FINE, ("done", 0))
+    assert local.scores() == [20] * len(FINE) and "results/finished" in local.tarball("results_1.tar.gz")
+
+
+@pytest.mark.parametrize(
+    "command", ["bash -c '{}'", "sh -c '{}'", "A=1 bash -ec '{}'", "sh go.sh", "./go.sh"], ids=range(5)
+)
+def test_every_way_to_start_a_shell_is_covered(local, command):
+    local.write("p.py", TRAIN)
+    local.write("go.sh", "#!/bin/sh\npython p.py crash | tee log\n").chmod(0o755)
+    local.sweep(command.format("python p.py crash | tee log"))
+    assert "exit code 3, before a pipe" in local.said("submit", "s", status=1)
+
+
+@pytest.mark.slow
+def test_training_in_the_background_is_waited_for(lab):
+    lines = ["python p.py slow &", "sleep 1; setsid nohup python p.py slow > log 2>&1 &", "python p.py slow crash &"]
+    assert list(run(lab, lines).values()) == [("done", 0), ("done", 0), ("failed", 3)]
+    assert lab.scores() == [20, 20]
+
+
+@pytest.mark.slow
+def test_an_idle_helper_is_stopped(local):
+    helper = f"python -c 'import time; time.sleep(300)' & echo $! > {local.outside}/pid; python p.py"
+    assert run(local, [helper]) == {helper: ("done", 0)}
+    assert "stopping idle background processes: python" in local.log(0, "err")
+    assert not alive((local.outside / "pid").read_text().strip())
