@@ -296,4 +296,4 @@ def test_a_container_is_built_and_runs_in_it_go_on_from_checkpoints(slurm):
     slurm.sweep("bash c.sh", resources="0.5,1")
     assert ".sif" in slurm.cli("env", "build")
     slurm.cli("submit", "s", "--wait")
-    assert slurm.files() == {"programs": "env\npython3\n"}
+    assert slurm.files() == {"programs": "env\npython3\n", "state": ""}
