@@ -34,28 +34,44 @@ _SHAPE = re.compile(
         | {_PRIVATE_KEY.replace(" ", "[ ]")}[\s\S]{{0,20000}}?-----END[A-Z ]*-----)""",
     re.X,
 )
-_URL = re.compile(r"""://[^\s/:@"']{0,200}:(?P<value>[^\s/@"'$\\{][^\s/@"'\\]{0,500})@(?!sha256:)""")
+SIGNATURE = "the signature of a URL"
+_UNNAMED: dict[str, str | re.Pattern[str]] = {
+    "an access token": _SHAPE,
+    "the password in a URL": r"""://[^\s/:@"']{0,200}:(?!\d+/|[${])(?P<value>[^\s"'\\]{1,500})@(?!sha256:)(?=[\w[])""",
+    "the token in a URL": r"://(?P<value>(?=[\w-]*\d)[\w-]{20,200})@",
+    SIGNATURE: r"(?i)[?&](sig|[\w-]{0,20}signature)=(?P<value>[\w%+/=-]{16,})",
+}
 _NAMED = re.compile(
-    r"""(?<![\w.-])(?P<flag>--?)?(?P<name>[\w.-]{0,80}?(token|secret|passw(or)?d|passphrase|key))
+    r"""(?<![\w.-])(?P<flag>--?)?
+        (?P<name>[\w.-]{0,80}?(token|secret|pass(w(or)?d|phrase)?|pwd|key)([_-][a-z\d]{1,10})??)
         (?(flag)(=|\*|",\ ?|[ \t]+)|\\?["']?\]?[ \t]*[:=][ \t]*)
-        (?P<quote>\\?["'])?(?P<value>(?(quote)[^\n"'\\]+|[^\s"'\\,;&*()\[\]{}]+))""",
+        (?P<quote>\\?["'])?(?P<value>(?(quote)[^\n"'\\]+(?=(?P=quote))|[^\s"'\\,;&*()\[\]{}]+))""",
     re.I | re.X,
 )
-_SIGNS = ("token", "secret", "passw", "passphrase", "key", "://", "hf_", "sk-", "gh", "glpat", "akia", "asia", "aiza",
-          "xox", "wandb", "bearer")  # fmt: skip
+# Text with none of these holds no credential, and is spared the patterns.
+_SIGNS = ("token", "secret", "pass", "pwd", "key", "://", "hf_", "sk-", "ghp_", "gho_", "ghu_", "ghs_", "ghr_",
+          "github_pat", "glpat", "akia", "asia", "aiza", "xox", "wandb", "bearer")  # fmt: skip
 _SURELY = re.compile(
     r"(passw(or)?d|passphrase|(api|access|secret|private|account|wandb|license)_?key|(client|api|app)_?secret"
     r"|(hf|hub|huggingface|api|auth|access|refresh|bearer|github|gh|gitlab|wandb|slack|neptune|session)_?token)$"
 )
-_OF_A_TOKENIZER = re.compile(
-    r"(^|_)(pad|eos|bos|unk|mask|sep|cls|start|end|stop|special|placeholder|initializer|image|per|first|last)_?token$"
+_PERHAPS = re.compile(r"(token|secret|key|(^|_)(pass|pwd))$")
+_HARMLESS = re.compile(
+    r"(^|_)(pad|eos|bos|unk|mask|sep|cls|start|end|stop|special|placeholder|initializer|instance|class|trigger|image"
+    r"|per|first|last)_?token$|(^|_)(cache|run|hash|sort|group|data|dataset|seed|rng|public|pub)_?key$"
+    r"|_(file|path|dir|name|id|type|url|env|var|format|prefix|mode|model)$"
 )
-_NO_SECRET = re.compile(r"(?i)[$<{\[~-]|\.{0,2}/|(true|false|yes|no|none|null|nan|infinity|empty|dummy|\.\.\.)$")
+_NO_SECRET = re.compile(r"(?i)[$<{\[]|--|env:|(true|false|yes|no|none|null|nan|infinity|empty|dummy|\.\.\.)$")
+_NUMBER = re.compile(r"[\d.e+-]+$")
 
 
 def is_credential_file(name: str) -> bool:
     """Return whether a file's name alone is reason enough never to share it."""
-    return bool(_FILE.search(name) or _DOTENV.search(name))
+    return bool(_FILE.search(name)) or is_dotenv(name)
+
+
+def is_dotenv(name: str) -> bool:
+    return bool(_DOTENV.search(name))
 
 
 def holds_credentials(path: str, name: str) -> bool:
@@ -85,16 +101,23 @@ def values_in_file(path: str) -> list[str]:
 def is_credential(name: str, value: str) -> bool:
     """Return whether a variable, flag or key of this name holds a secret. `max_tokens` and `pad_token` do not."""
     plain = re.sub(r"[.-]", "_", name).lower()
-    if not value or _NO_SECRET.match(value):
+    looks_random = bool(re.search(r"\d", value) and re.search(r"[a-zA-Z]", value))
+    is_long = bool(re.search(r"[A-Za-z0-9+]{16}", value))
+    is_a_path = re.match(r"[.~]*/", value) and not re.fullmatch(r"(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+/]{40}", value)
+    if not value or _NO_SECRET.match(value) or _HARMLESS.search(plain) or is_a_path:
         return False
+    if _NUMBER.match(value):
+        return bool(re.search(r"passw(or)?d$", plain)) and value.isdigit() and len(value) > 3
     if _SURELY.search(plain):
         return True
-    if _OF_A_TOKENIZER.search(plain) or len(value) < SHORTEST_SECRET or re.fullmatch(r"[\d.e+-]+|.*\s.*", value):
+    if len(value) < SHORTEST_SECRET or re.search(r"\s", value):
         return False
-    looks_random = bool(re.search(r"\d", value) and re.search(r"[a-zA-Z]", value))
+    if not _PERHAPS.search(plain):  # as in HF_TOKEN_READ
+        stem = name[: max(plain.rfind("_"), 0)]
+        return bool(stem) and (is_long or (looks_random and name.isupper())) and is_credential(stem, value)
     if plain.endswith("key"):  # mostly a dictionary's
-        return looks_random and bool(re.search(r"[A-Za-z0-9+]{20}", value))
-    return plain.endswith(("token", "secret")) and (looks_random or name.isupper())
+        return looks_random and is_long
+    return looks_random or is_long or name.isupper()
 
 
 class Found(NamedTuple):
@@ -109,10 +132,17 @@ def find(text: str, quoted_only: bool = False) -> Iterator[Found]:
     if not any(sign in lowered for sign in _SIGNS):
         return
     for match in _NAMED.finditer(text):
-        if (match["quote"] or not quoted_only) and is_credential(match["name"], match["value"]):
+        if _is_literal(match, quoted_only) and is_credential(match["name"], match["value"]):
             yield Found(f"the value of {match['flag'] or ''}{match['name']}", match["value"], match.start("value"))
-    for what, pattern in (("the password in a URL", _URL), ("an access token", _SHAPE)):
-        yield from (Found(what, match["value"], match.start("value")) for match in pattern.finditer(text))
+    for what, pattern in _UNNAMED.items():
+        yield from (Found(what, match["value"], match.start("value")) for match in re.finditer(pattern, text))
+
+
+def _is_literal(match: re.Match[str], quoted_only: bool) -> bool:
+    """In code, what stands between two quotes may also be the expression between two strings."""
+    if quoted_only:
+        return bool(match["quote"] and re.fullmatch(r"[^\s+%,.)]\S{7,}", match["value"]))
+    return bool(match["quote"] or match["flag"] or match["name"].isupper() or not _NUMBER.match(match["value"]))
 
 
 def find_in_settings(value: Any) -> Iterator[Found]:

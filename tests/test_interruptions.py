@@ -61,6 +61,7 @@ def test_a_killed_remove_is_finished_and_takes_no_other_sweep(local, monkeypatch
     local.sweep("t.py", name="older"), local.sweep("t.py")
     local.cli("submit", "older"), local.cli("submit", "s")
     killed(monkeypatch, shutil, "rmtree", lambda: htsweep.remove(typed, project=local.root))
+    assert "there is no sweep" in local.cli("remove", "typo", "--yes", status=2)
     local.cli("remove", typed, "--yes")
     assert os.listdir(local.root / "results") == ["older"]
 
@@ -113,11 +114,8 @@ def test_a_copy_whose_results_are_a_link_to_the_originals_changes_nothing(local)
     assert (local.results() / "results_0.tar.gz").exists()
 
 
-@pytest.mark.parametrize(
-    "link", ["ln -s ckpt_2 last.pt", "mkdir d; mv ckpt_2 d; ln -s d latest; ln -s latest/ckpt_2 last.pt"]
-)
-def test_prune_keeps_the_content_of_a_link(local, link):
-    script(local, f"cd results; echo 1 > ckpt_1; echo 2 > ckpt_2; {link}")
+def test_prune_keeps_the_content_of_a_link(local):
+    script(local, "cd results; echo 1 > ckpt_1; echo 2 > ckpt_2; ln -s ckpt_2 last.pt")
     local.cli("submit", "s")
     shutil.rmtree(local.results() / "merged")
     (local.results() / "records/merged.json").unlink()

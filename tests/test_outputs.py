@@ -125,9 +125,10 @@ def test_a_metric_in_the_middle_of_a_long_log_counts(local, settings):
     assert local.scores("s", "--score", "best") == [100]
 
 
-def test_a_downloaded_table_is_not_taken_for_the_score_in_results(local):
+@pytest.mark.parametrize("name", ["accuracy", "TD3_Hopper"])
+def test_a_downloaded_table_is_not_taken_for_the_score_in_results(local, name):
     data = "mkdir -p data; printf 'step,eval_return\\n1,7\\n2,8\\n' > data/offline.csv"
-    script(local, f"{data}; printf 'step,accuracy\\n1,0.25\\n2,0.5\\n' > results/log.csv")
+    script(local, f"{data}; printf 'step,{name}\\n1,0.25\\n2,0.5\\n' > results/log.csv")
     local.cli("submit", "s")
     assert local.scores() == [0.5] and local.scores("s", "-m", "eval_return") == [8]
 

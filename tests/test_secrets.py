@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import tarfile
 
 import pytest
@@ -60,12 +61,12 @@ def test_a_private_file_is_readable_by_nobody_else_and_in_no_bundle(local, name)
     local.write(name, KEY).chmod(0o600)
     submit(local)
     assert exposed(local, KEY) == [] and shared(local, KEY) == []
-    assert bool(holders(written(local), KEY.encode())) == (name == "local.yaml")  # which jobs still get
+    assert bool(holders(written(local), KEY.encode())) == (name in (".env", "local.yaml"))  # which jobs still get
     assert holders([local.outside / "b.tar.gz"], LOGGING.encode())
 
 
 def test_a_job_gets_a_dotenv_that_is_an_input_and_the_error_says_so(lab):
-    lab.write(".env", f"API_KEY={KEY}\n").chmod(0o600)
+    lab.write(".env", f"API_KEY={KEY}\n").chmod(0o600), lab.write(".gitignore", ".env")
     program = "import sys; print(open('.env').read().partition('=')[2], file=sys.stderr); sys.exit(sys.argv[-1] == '1')"
     assert "list it under `inputs`" in submit(lab, program, status=1)
     lab.settings("inputs: [.env]")
@@ -74,10 +75,13 @@ def test_a_job_gets_a_dotenv_that_is_an_input_and_the_error_says_so(lab):
     assert exposed(lab, KEY) == [] and shared(lab, KEY) == []
 
 
-def test_a_dotenv_of_plain_options_still_reaches_jobs(local):
-    local.write(".env", "DATA_DIR=some/where\n")
-    submit(local, "open('.env')")
-    assert shared(local, "some/where") == []
+@pytest.mark.parametrize("name", [".env", "data/answers.key"])
+def test_a_dotenv_or_a_tracked_file_still_reaches_jobs_but_privately(local, name):
+    local.write(name, f"LR=100\nAPI_KEY={KEY}\n")
+    if name != ".env":
+        local.commit()
+    submit(local, f"open({name!r})")
+    assert exposed(local, KEY) == [] and shared(local, "LR=100") == []
 
 
 @pytest.mark.parametrize("rules", ["above", "global"])
@@ -175,6 +179,9 @@ def test_a_secret_too_short_to_mask_is_refused(local):
         "--password-file ./pw", "--api-key EMPTY", "--pooling-token last_hidden", "--secret 42", "obs_key=observation",
         "docker://python:3.12@sha256:0123abcd", "https://me:${PASSWORD}@example.org", "--ms-per-token 0.125",
         "--hf-token --lr 1", "--run task-1234567890-1234567890-1234567890", "--cache-key resnet50-imagenet-v2",
+        "--use_auth_token 1", "--instance_token ohwx1234", "--cache-key 0123456789abcdef0123", "--api-key env:FOO",
+        '"found_password": 0.5', "PWD=/home/me/run1", "--render-pass forward", "http://host:8080/a@b",
+        "--token-file tokens_v2.txt", "TOKEN_BUDGET=4096", "--bypass layer12345", "--token-type sentencepiece32k",
     ],
 )  # fmt: skip
 def test_what_is_no_secret(text):
@@ -187,10 +194,30 @@ def test_what_is_no_secret(text):
         "--hf-token=S", "--password S", "w.py*--api-key*S*--lr*1", "MY_SERVICE_TOKEN=S", "aws_secret_access_key = S",
         json.dumps({"argv": ["--token", "S"]}), json.dumps({"setup": 'export A_SECRET="S"'}), "redis://:S@host",
         'os.environ["WANDB_API_KEY"] = "S"', "https://example.org/data?access_token=S&x=1",
+        "DB_PASS=S", "HF_TOKEN_READ=S", "API_KEY_2=S", "--db-pass S", "https://S@example.org/r", "pg://u:S@h/db",
+        "https://example.org/data?sv=1&sig=S",
     ],
 )  # fmt: skip
 def test_what_is_masked(text):
     def filled(value):
-        return text.replace("S", "\0").replace("\0E", "SE").replace("\0", value)
+        return re.sub(r"\bS\b", value, text)
 
     assert credentials.Masker([]).text(filled(KEY)) == filled("[secret]")
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("AWS_SECRET_ACCESS_KEY={}", "/" + "aB3" * 13),
+        ("--token {}", "qwertyuiopasdfgh"),
+        ("postgres://u:{}@h/db", "pa/ss99"),
+        ("postgres://u:{}@h/db", "p@ss"),
+    ],
+)
+def test_an_odd_secret_is_found_whole(text, secret):
+    assert [found.value for found in credentials.find(text.format(secret))] == [secret]
+
+
+def test_code_about_secrets_is_left_as_it_is():
+    code = """input("password: "); print("api_key=" + key + " ok", 'token='+my_token1+'x'); login(api_key=args.key)"""
+    assert credentials.Masker([]).text(code, quoted_only=True) == code

@@ -27,6 +27,12 @@ HIDDEN_CRASHES = [
     "python p.py crash & wait",
     "python p.py crash & sleep 1",
     "nohup python p.py crash > log &",
+    "python p.py crash | tee log & wait",
+    "python p.py crash | tee log &",
+    "(cd . && python p.py crash) | tee log; echo finished",
+    "{ python p.py crash; } 2>&1 | tee log; echo finished",
+    "train() { python p.py crash; }; train | tee log; echo finished",
+    "sleep 99 & helper=$!; python p.py crash & kill $helper; wait",
 ]
 FINE = [
     "yes | python p.py",
@@ -39,13 +45,20 @@ FINE = [
     "set -o pipefail; python p.py crash | cat || python p.py",
     "mkdir d && test $_ = d && false | true; test ${PIPESTATUS[0]} = 1 && python p.py > >(tee log)",
     "sleep 300 & python p.py",
+    "if python -c 'import absent' 2>&1 | grep Error; then python p.py; fi",
+    "version=$(python -m pip show absent | cut -c1); python p.py",
+    "python p.py; git -C / rev-parse HEAD | tee commit",
+    "python p.py; ls *.png | wc -l",
+    "python helper.py & python p.py; /bin/kill $!; wait",
+    "(python p.py crash) || python p.py | tee log",
 ]
 
 
 def run(lab, lines, shell="bash"):
     lab.write("p.py", TRAIN)
     lab.write("inner.sh", "#!/bin/bash\npython p.py crash | tee log\n").chmod(0o755)
-    lab.settings("seed_args: []")
+    lab.write("helper.py", "import time; time.sleep(300)")
+    lab.settings("seed_args: []\nmax_parallel: 4")
     for number, line in enumerate(lines):
         lab.write(f"{number}.sh", line + "\n")
     lab.sweep(*(f"{shell} {number}.sh" for number in range(len(lines))))
@@ -85,3 +98,21 @@ def test_an_idle_helper_is_stopped(local):
     assert run(local, [helper]) == {helper: ("done", 0)}
     assert "stopping idle background processes: python" in local.log(0, "err")
     assert not alive((local.outside / "pid").read_text().strip())
+
+
+@pytest.mark.slow
+def test_work_that_starts_late_or_pauses_is_waited_for(local):
+    pausing = "python -c \"import time; open('begun', 'w').write('x'); time.sleep(13); import p\" &"
+    lines = ["(sleep 13; python p.py) &", pausing]
+    assert run(local, lines) == dict.fromkeys(lines, ("done", 0)) and local.scores() == [20, 20]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("helper", ["while True: sum(range(10**6)); time.sleep(0.1)", "time.sleep(7); exit(1)"])
+def test_a_helper_that_a_program_leaves_behind_neither_holds_nor_fails_its_run(local, helper):
+    local.write("p.py", TRAIN)
+    local.write("helper.py", f"import time\n{helper}")
+    local.write("w.py", "import subprocess; subprocess.Popen(['python', 'helper.py']); import p")
+    local.sweep("w.py")
+    local.cli("submit", "s", timeout=120)
+    assert local.scores() == [20]

@@ -50,7 +50,7 @@ def advance(tracker: Tracker, ask: bool = True) -> list[Survey]:
 
 
 def _is_ours(tracker: Tracker, batch: Batch) -> bool:
-    return not batch.original and tracker.backend(batch.backend).is_here(batch)
+    return not batch.copy_of and tracker.backend(batch.backend).is_here(batch)
 
 
 def _steer(tracker: Tracker, survey: Survey) -> None:
@@ -78,13 +78,13 @@ def send(tracker: Tracker, survey: Survey, orders: Iterable[Order]) -> Sent:
 def _fetched(tracker: Tracker, views: Views) -> Views:
     if not tracker.write:
         return views
-    ours = [batch for batch in views if not batch.original]
+    ours = [batch for batch in views if not batch.copy_of]
     return views | {batch: tracker.backend(batch.backend).fetch(batch, views[batch]) for batch in ours}
 
 
 def _keep_going(tracker: Tracker, ask: bool) -> list[Survey]:
     views = _fetched(tracker, tracker.observe(tracker.unsettled(), ask))  # first, since that makes room
-    held = [batch for batch, view in views.items() if view.unsent and tracker.write and not batch.original]
+    held = [batch for batch, view in views.items() if view.unsent and tracker.write and not batch.copy_of]
     refusals = {}
     for batch in held:
         try:

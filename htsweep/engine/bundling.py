@@ -36,7 +36,8 @@ from htsweep.store.unpacking import Unreadable, reading
 from htsweep.sweeps import catalog
 
 _FINAL = ("done", "failed", "cancelled")
-_SOURCE_CODE = (".py", ".ipynb", ".js", ".ts", ".jl", ".r", ".R", ".c", ".cc", ".cpp", ".h", ".rs", ".go", ".java")
+# Files in which a secret is always in quotes, and anything else is an expression
+_QUOTING = (".py", ".ipynb", ".js", ".ts", ".jl", ".r", ".R", ".c", ".cc", ".cpp", ".h", ".rs", ".go", ".java")
 
 
 def fill(root: Path, status: Status) -> list[Path]:
@@ -76,7 +77,7 @@ def _masked(name: str, data: bytes, masker: Masker) -> bytes | None:
     """Return a file's content without secrets; or None if it has one, and is of a format that masking would break."""
     if b"\0" in data:
         return None if masker.is_in_binary(data) else data
-    return masker.data(data, quoted_only=name.endswith(_SOURCE_CODE))
+    return masker.data(data, quoted_only=name.endswith(_QUOTING))
 
 
 def for_a_mirror(question: Question, root: Path) -> Fetched:

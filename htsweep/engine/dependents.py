@@ -23,7 +23,7 @@ def needed(store: Store) -> dict[int, str]:
         for survey in Tracker(sweeps(store), write=False).look(ask=False)
         for item in survey.runs.values()
         for given in item.run.command.inputs
-        if item.state in LIVE and given.sweep == store.name and not (item.batch and item.batch.original)
+        if item.state in LIVE and given.sweep == store.name and not (item.batch and item.batch.copy_of)
     }
 
 

@@ -74,7 +74,7 @@ def checked(
     commands = distinct(command for command, _ in runs)
     companions = [*settings.then.values(), *(service.command for service in settings.services.values())]
     programs = [*commands, *map(Command, companions)]
-    holds_a_secret = privacy.check(settings, commands, earlier)
+    holds_a_secret = privacy.refuse_new_secrets(settings, commands, earlier)
     entries = payload.code(area.project, settings, revision.folder, sweep.path)
     own = payload.own_inputs(area.project, settings, runs)
     given = payload.inputs(root, [*run_inputs.shared(settings.inputs), *own])

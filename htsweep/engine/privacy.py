@@ -40,16 +40,17 @@ def _on_record(batches: Iterable[Batch]) -> Iterator[str]:
         yield from (found.value for found in _in_commands(distinct(run.command for run in batch.runs)))
 
 
-def check(settings: Settings, commands: Iterable[Command] = (), earlier: Sequence[Batch] = ()) -> bool:
+def refuse_new_secrets(settings: Settings, commands: Iterable[Command] = (), earlier: Sequence[Batch] = ()) -> bool:
     """Raise if a submission would record a credential. Returns whether it records one all the same.
 
-    That is so of one that an `earlier` batch recorded, since a changed command would make all its runs new ones.
+    That is so of one that an `earlier` batch recorded, since a changed command would make all its runs new ones;
+    and of a signed URL, which has no other way to a job.
     """
     found = [(f"`{name}`", one) for name, one in _in_settings(settings.typed)]
     found += [("the command", one) for one in _in_commands(commands)]
     recorded = set(_on_record(earlier)) if found else set()
     for place, one in found if settings.preflight else ():
-        if one.value not in recorded:
+        if one.value not in recorded and one.what != credentials.SIGNATURE:
             raise HtsweepError(f"{one.what} in {place} looks like a secret, and the records would keep it", _HOW)
     return bool(found)
 

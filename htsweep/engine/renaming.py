@@ -20,7 +20,7 @@ from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.sweeps import catalog
 from htsweep.units import plural
-from htsweep.values import LIVE, Command, Wanted
+from htsweep.values import Command, Wanted
 
 FORMER_NAMES = "former_names.json"
 
@@ -73,8 +73,7 @@ def finish_interrupted(project: Project) -> list[Renaming]:
 def _can_finish(store: Store, renaming: Renaming) -> bool:
     """An earlier release let runs be submitted under either name meanwhile."""
     (survey,) = Tracker([store], write=False).look(ask=False)
-    is_active = any(item.state in LIVE and item.batch and not item.batch.original for item in survey.runs.values())
-    return not (is_active or os.path.lexists(store.folder.with_name(renaming.new)))
+    return not (survey.has_own_jobs or os.path.lexists(store.folder.with_name(renaming.new)))
 
 
 def refuse_former_name(store: Store, due: Sequence[Wanted]) -> None:

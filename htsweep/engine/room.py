@@ -122,7 +122,7 @@ def _not_started(tracker: Tracker, survey: Survey) -> dict[Batch, list[RunStatus
 
 def _can_hold(tracker: Tracker, batch: Batch) -> bool:
     backend = tracker.backend(batch.backend)
-    return backend.holds and not (batch.waits or batch.original) and backend.is_here(batch)
+    return backend.holds and not (batch.waits or batch.copy_of) and backend.is_here(batch)
 
 
 def _shortage(survey: Survey) -> str:

@@ -19,12 +19,6 @@ SETTLE = 15  # seconds to wait for jobs to go, so that the next command sees the
 TIME_TO_RETURN = 120  # and for running ones, after their grace, to bring their files home
 
 
-def own_active(survey: Survey) -> bool:
-    """Return whether a search or a job that belongs to this copy of the project is still going."""
-    batches = [item.batch for item in survey.runs.values() if item.state in LIVE]
-    return any(batch and not batch.original for batch in [*batches, survey.search if survey.searching else None])
-
-
 def in_the_queue(runs: Iterable[RunStatus]) -> list[RunStatus]:
     """Return the active runs, and the cancelled ones whose jobs a killed `cancel` did not get to remove."""
     return [item for item in runs if item.state in LIVE or item.seen.state in LIVE]
@@ -32,14 +26,14 @@ def in_the_queue(runs: Iterable[RunStatus]) -> list[RunStatus]:
 
 def refuse_others_jobs(batches: Iterable[Batch | None]) -> None:
     for batch in batches:
-        if batch and batch.original:
-            problem = f"this is a copy of {batch.original}, to which the jobs of batch {batch.number} belong"
+        if batch and batch.copy_of:
+            problem = f"this is a copy of {batch.copy_of}, to which the jobs of batch {batch.number} belong"
             raise HtsweepError(problem, "cancel them in that project")
 
 
 def end_search(tracker: Tracker, survey: Survey) -> Survey:
     """Returns how the sweep stands once its search, if it has one under way, sends no more."""
-    if not (survey.search and survey.searching) or survey.search.original:
+    if not (survey.search and survey.searching) or survey.search.copy_of:
         return survey
     from htsweep.engine.searches import steering
 

@@ -43,6 +43,12 @@ class Survey:
     searching: bool = False  # whether that goes on
     glanced: bool = False  # its tarballs were not all looked at, so nothing may be decided by it
 
+    @property
+    def has_own_jobs(self) -> bool:
+        """Whether a search or a job is still going that belongs to this copy of the project."""
+        batches = [item.batch for item in self.runs.values() if item.state in LIVE]
+        return any(batch and not batch.copy_of for batch in [*batches, self.search if self.searching else None])
+
 
 @dataclass
 class BatchCache:
@@ -164,7 +170,7 @@ class Tracker:
         for batch in batches:
             if views[batch].others.state != "new":
                 survey.batches.append(batch)
-            elif self.write and not batch.original:
+            elif self.write and not batch.copy_of:
                 with suppress(OSError):
                     store.void(batch)
         if store not in self._verdicts:

@@ -39,13 +39,13 @@ def remove(sweep: str, *, project: Where = None) -> int:
 
 def is_interrupted(sweep: str, project: Project) -> bool:
     """Return whether `remove` of this sweep was killed while deleting. LATEST would then be another sweep."""
-    if not _in_bin(project):
-        return False
-    try:
-        resolve(project, sweep).submitted()
-    except HtsweepError:
-        return True
-    return sweep == "LATEST"
+    names = {entry.name.partition(".")[2] for entry in _in_bin(project)}  # format 3 left the name out
+    if not names or sweep == "LATEST":
+        return bool(names)
+    name = Path(sweep).name
+    with suppress(HtsweepError):
+        name = resolve(project, sweep).store.name
+    return not names.isdisjoint((name, "")) and not Store.of(project, name).records.is_dir()
 
 
 def _in_bin(project: Project) -> list[Path]:
@@ -57,18 +57,18 @@ def _move_to_bin(store: Store) -> None:
     dependents.refuse_while_needed(store)
     tracker = Tracker([store])
     status = submitted(stopping.end_search(tracker, catch_up(tracker)[0]))
-    if live := [item for item in stopping.in_the_queue(status.runs) if item.batch and not item.batch.original]:
+    if live := [item for item in stopping.in_the_queue(status.runs) if item.batch and not item.batch.copy_of]:
         log.info(f"cancelling {plural(len(live), 'live run')}")
         stopping.stop(tracker, status, live, now=True)
     for batch in store.batches():
-        if not batch.original:
+        if not batch.copy_of:
             owner.await_release(batch.folder)  # a local run's own command is still tidying up
     with store.locked():  # `submit` waits for this, and then finds the folder gone
-        if stopping.own_active(catch_up(tracker)[0]):
+        if catch_up(tracker)[0].has_own_jobs:
             problem = f"some jobs of {store.name} have not ended yet, so nothing is deleted"
             raise HtsweepError(problem, "run the same command again in a minute")
         (store.project.results / BIN).mkdir(exist_ok=True)
-        store.folder.rename(store.project.results / BIN / os.urandom(8).hex())
+        store.folder.rename(store.project.results / BIN / f"{os.urandom(8).hex()}.{store.name}")
 
 
 def _delete(project: Project, entry: Path) -> int:

@@ -11,7 +11,6 @@ from htsweep.engine.advance import catch_up
 from htsweep.engine.hosting import only_here
 from htsweep.engine.renaming import Renaming
 from htsweep.engine.resolve import Where, resolve
-from htsweep.engine.stopping import own_active
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
@@ -61,7 +60,7 @@ def _planned(store: Store, new: str) -> Renaming:
     project = store.project
     if os.path.lexists(project.results / new):
         raise HtsweepError(f"results/{new} is there already", "choose another name")
-    if own_active(catch_up(Tracker([store]))[0]):
+    if catch_up(Tracker([store]))[0].has_own_jobs:
         raise HtsweepError(f"{store.name} has live runs, which write to its folder", "wait for them, or cancel them")
     dependents.refuse_while_needed(store)
     request = last_request(store.batches())

@@ -102,6 +102,6 @@ def _again(batch: Batch, runs: list[Wanted], given: Mapping[str, str], backend: 
     if not backend:
         backend = settings.backend if "backend" in given else batch.backend
     resized = changed(runs, lambda command: with_resources(command, settings, given))
-    holds_a_secret = privacy.check(settings, (command for command, _ in runs), [batch])
+    holds_a_secret = privacy.refuse_new_secrets(settings, (command for command, _ in runs), [batch])
     payload = prepare.reused(batch, settings, backend, dry_run)
     return Order(resized, replace(payload, private=payload.private or holds_a_secret), settings, backend)

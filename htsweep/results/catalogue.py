@@ -160,7 +160,9 @@ class Catalogue:
         most = max(len(self.metrics[name]) for name in names)
         ranks = {name: self._rank(name, most) for name in names}
         # What a run downloaded must not outrank the score that it put in results/.
-        deliberate = [name for name in names if ranking.is_a_score(ranks[name]) and not self._is_outside_results(name)]
+        deliberate = [
+            name for name in names if ranking.may_be_a_score(ranks[name]) and not self._is_outside_results(name)
+        ]
         if deliberate and any(map(self._is_outside_results, names)):
             ranks = {name: ranks[name] for name in deliberate}
         best = min(ranks, key=ranks.__getitem__)

@@ -21,6 +21,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
+from htsweep import credentials
 from htsweep.config.project import Project
 from htsweep.config.site import Site
 from htsweep.errors import HtsweepError
@@ -61,6 +62,8 @@ def _mode(role: str, entries: Entries, target: Path) -> int:
     """Return a mode that lets nobody read a staged file who cannot read what is in it. htsweep's own are public."""
     if role in ("job", "worker", "builder", "installer"):
         return permissions.EVERYONE
+    if role in ("code", "inputs") and any(credentials.holds_credentials(*entry) for entry in entries):
+        return permissions.OWNER
     return permissions.allowed((path for path, _ in entries), str(target))
 
 

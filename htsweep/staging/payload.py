@@ -169,5 +169,5 @@ def prepare(
     dirty = revision.dirty or bool(revision.commit and carried.foreign(revision.folder, (name for _, name in entries)))
     load = Payload(tuple(files), python, revision.commit, dirty, image, urls, own=_one_by_one(area, own))
     members = imports.workspace(revision.folder, names) if load.has_container or area.has_image else []
-    private = any(credentials.holds_credentials(path, path) for path, _ in extra)
+    private = any(credentials.holds_credentials(*entry) for entry in (*entries, *extra))
     return replace(load, private=private, imports=tuple(dict.fromkeys([*imports.folders(root, names), *members])))

@@ -124,20 +124,24 @@ class _Walk:
 
 
 def files(root: Path, exclude: Sequence[str], apart: Collection[str] = ()) -> Iterator[tuple[str, str]]:
-    """(path, name) of what .gitignore lets through, and of what git tracks in spite of it; but no credentials."""
+    """(path, name) of what .gitignore lets through, and of what git tracks in spite of it; but no stray keys."""
     from pathspec import GitIgnoreSpec
 
     walk = _Walk(root, GitIgnoreSpec.from_lines([*ALWAYS, *exclude]), apart)
     found = {name: path for path, name in walk}
-    for prefix in walk.repositories:
-        tracked = (prefix + name for name in git.tracked(root / prefix))
-        found |= {name: os.path.realpath(root / name) for name in tracked if name not in found and walk.takes(name)}
-    secret = [name for name in sorted(found) if credentials.holds_credentials(found[name], name)]
+    tracked = {prefix + name for prefix in walk.repositories for name in git.tracked(root / prefix)}
+    found |= {name: os.path.realpath(root / name) for name in tracked if name not in found and walk.takes(name)}
+    secret = [name for name in sorted(found.keys() - tracked) if _is_stray_key(found[name], name)]
     if secret:
         hint = "list what they need under `inputs`, and the rest in .gitignore or under `exclude`"
         log.warning(f"jobs do not get {', '.join(secret[:5])}, which may hold credentials; {hint}")
     unwanted = {"commands", "experiments", "sweeps", *secret}
     return ((found[name], name) for name in sorted(found) if name not in unwanted)
+
+
+def _is_stray_key(path: str, name: str) -> bool:
+    """A .env is sent, though privately, since a program that lacks it may quietly run with other options."""
+    return not credentials.is_dotenv(name) and credentials.holds_credentials(path, name)
 
 
 def hiding(root: Path, name: str, exclude: Sequence[str]) -> str:
@@ -153,7 +157,7 @@ def hiding(root: Path, name: str, exclude: Sequence[str]) -> str:
         prefix += part + "/"
         if line := _ignoring(prefix[: len(name)], rules):
             return line
-    if credentials.holds_credentials(str(root / name), name):
+    if _is_stray_key(str(root / name), name):
         return "the rule against sending credentials"
     return git.ignoring(root, name)
 

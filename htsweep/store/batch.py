@@ -62,7 +62,7 @@ class Payload:
     urls: tuple[str, ...] = ()  # inputs that the scheduler fetches
     imports: tuple[str, ...] = ()  # folders of the snapshot, such as src, that hold the project's packages
     same_as: str = ""  # the `code` of an earlier batch, whose snapshot differs only in figures and the like
-    private: bool = False  # whether a command or an input holds credentials, or the sweep's file is private
+    private: bool = False  # whether a command or a staged file holds credentials, or the sweep's file is private
     own: dict[str, Staged] = field(default_factory=dict, compare=False)  # inputs of some runs only, by path as typed
 
     @property
@@ -214,14 +214,14 @@ class Batch(_Facts):
         return self.payload.private or bool(has_one)
 
     @cached_property
-    def original(self) -> str:
+    def copy_of(self) -> str:
         """The folder in which this batch was submitted, if ours is a copy of it, or a link from another project.
 
         The jobs, and the results in the site's staging area, belong to the original.
         """
-        if self.origin != os.path.realpath(self.results) and self._is_in(self.origin):
+        if not _is_same_folder(self.origin, self.results) and self._is_in(self.origin):
             return self.origin
-        if not self.root or os.path.realpath(self.root) == os.path.realpath(self.project.root):
+        if not self.root or _is_same_folder(self.root, self.project.root):
             return ""
         there = os.path.join(self.root, os.path.relpath(self.results, self.project.root))
         return there if self._is_in(there) else ""
@@ -238,11 +238,9 @@ class Batch(_Facts):
     @property
     def owns_staged_results(self) -> bool:
         """A project that has moved cannot be told from a second copy of it, and so does not own them either."""
-        if self.root:
-            is_home = os.path.realpath(self.root) == os.path.realpath(self.project.root)
-        else:
-            is_home = os.path.dirname(self.origin) == os.path.realpath(self.project.results)
-        return not self.original and (is_home or self.origin == os.path.realpath(self.results))
+        root = self.root or os.path.dirname(os.path.dirname(self.origin))
+        at_home = _is_same_folder(root, self.project.root) or _is_same_folder(self.origin, self.results)
+        return at_home and not self.copy_of
 
     def cache(self, name: str) -> Path:
         return self.results / CACHE / f"{self.token}.{name}.json"
@@ -347,6 +345,14 @@ class Batch(_Facts):
             jobs=[tuple(map(runs.__getitem__, job)) for job in manifest.jobs],
             resumed=manifest.resumed,
         )
+
+
+def _is_same_folder(recorded: str, folder: Path) -> bool:
+    """Also where one disk is mounted at two places."""
+    try:
+        return os.path.samefile(recorded, folder)
+    except OSError:
+        return False
 
 
 def _facts(source: _Facts) -> dict[str, Any]:

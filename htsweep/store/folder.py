@@ -99,8 +99,8 @@ class Store:
     def refuse_if_shared(self) -> None:
         """Raise if the folder is another project's, which this one reaches through a link."""
         for batch in self.batches()[:1]:
-            if batch.original and os.path.samefile(batch.original, self.folder):
-                problem = f"results/{self.name} is the same folder as {batch.original}, which another project submitted"
+            if batch.copy_of and os.path.samefile(batch.copy_of, self.folder):
+                problem = f"results/{self.name} is the same folder as {batch.copy_of}, which another project submitted"
                 raise HtsweepError(problem, f"run this command in {batch.root}")
 
     def staged_elsewhere(self, path: str | Path) -> bool:

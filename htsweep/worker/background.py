@@ -7,36 +7,47 @@ from __future__ import annotations
 
 import os
 import signal
+import stat
 import time
 
+from .ending import Interrupted
 from .process import STARTED, STATE, SYSTEM_TICKS, USER_TICKS, read_proc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from .context import Context
+    from .folders import Stamps
     from .process import Tree
+
+    Processes = dict[int, list[bytes]]  # the fields of each
 
 HELPERS = ("Xvfb", "Xorg", "Xvnc", "sleep", "tail", "watch", "nvidia-smi", "tensorboard", "ssh-agent", "dbus-daemon")
 SHELLS = ("bash", "sh", "dash", "zsh")
 BUSY = 0.05  # of a core
-IDLE_AFTER = 10  # seconds in which nothing is busy, reads or writes
-LINGER = 30  # seconds for which a process that only reads or writes is waited for, unless it is the main work
-WINDING_DOWN = 5  # seconds that a helper may take to exit after the command
-SAMPLE = 1  # seconds
+SAMPLE = 1  # seconds, as are all of these:
+IDLE_AFTER = 10  # without activity, for a process that may be a helper
+LINGER = 30  # the longest wait for one that only reads or writes, as a monitor does
+SILENT_START = 60  # without activity, for the main work before it has written a file
+STUCK_AFTER = 900  # and afterwards
+WINDING_DOWN = 5  # that a helper may take to exit after the command
 
 
 class Background:
-    """The processes of a tree that outlive its successful command."""
+    """The processes of a tree that outlive its successful command.
 
-    def __init__(self, tree: Tree, say: Callable[[str], None]) -> None:
-        self.tree, self.say = tree, say
+    They are the main work if the command did little but start them. Otherwise those that a script started with `&` may
+    be more work, and are waited for while they are busy. What a program left behind is only its helper.
+    """
+
+    def __init__(self, context: Context, tree: Tree, started_a_job: Callable[[], bool]) -> None:
+        self.context, self.tree, self.started_a_job = context, tree, started_a_job
         self.exited = self.sampled = self.active = 0.0  # when the command exited, and the last sample and activity
         self.ticks: dict[int, int] = {}  # the CPU time of each that is no shell
         self.traffic: dict[int, bytes] = {}
-        self.is_main: bool | None = None  # whether they are what the command was for; decided once
-        self.started_last = False
-        self.is_over = False
+        self.files: Stamps = {}  # what the run had written when the command exited
+        self.is_main = self.are_jobs = self.is_over = False
         tree.family.orphans.clear()
 
     def ended(self) -> bool:
@@ -48,35 +59,61 @@ class Background:
             self.is_over = self._is_over(time.monotonic())
         return self.tree.status != 0 or self.is_over
 
+    def _written(self) -> Stamps:
+        sandbox = self.context.sandbox
+        return {
+            path: stamp
+            for path, stamp in sandbox.changed(sandbox.scan()).items()
+            if stat.S_ISREG(stamp[2]) and stamp[0]
+        }
+
+    def _begin(self, now: float, working: Processes) -> None:
+        self.exited = self.sampled = self.active = now
+        if not (working or self.tree.family.orphans):
+            return
+        self.files, self.are_jobs = self._written(), self.started_a_job()
+        started_last = any(_age(fields) < (now - self.tree.began) / 10 for fields in working.values())
+        self.is_main = (not self.files and self.tree.cpu_seconds < 1) or (self.are_jobs and started_last)
+        self._sample(working)
+
     def _is_over(self, now: float) -> bool:
         working = {pid: fields for pid, fields in self.tree.members().items() if _name(pid) not in HELPERS}
-        programs = {pid: fields for pid, fields in working.items() if _name(pid) not in SHELLS}
         if not self.exited:
-            self.exited = self.sampled = self.active = now
-            self.started_last = any(_age(fields) < (now - self.tree.began) / 10 for fields in working.values())
-            self._sample(working, programs)
-        if not working:
-            return True
-        if now - self.sampled < SAMPLE:
+            self._begin(now, working)
+        if not working or now - self.sampled < SAMPLE:
+            return not working
+        names = ", ".join(sorted(set(map(_name, working))))
+        if self.sampled == self.exited:
+            self.context.outbox.say(f"the command has exited; waiting for its background processes: {names}")
+        self._note_activity(now, working)
+        if now - self.active <= self._patience(now - self.active):
             return False
-        seconds, has_traffic = self._sample(working, programs)
-        if self.is_main is None:
-            self.is_main = bool(programs) and self._outweighs_the_command(_seconds(sum(self.ticks.values())))
-            names = ", ".join(sorted(set(map(_name, programs or working))))
-            self.say(f"the command has exited; waiting for its background processes while they work: {names}")
-        is_blocked = any(fields[STATE] == b"D" for fields in programs.values())  # on a slow disk
-        if seconds >= BUSY * (now - self.sampled) or is_blocked or (has_traffic and self.is_main):
-            self.active = now
-        elif has_traffic:
-            self.active = max(self.active, min(now, self.exited + LINGER - IDLE_AFTER))
-        self.sampled = now
-        if now - self.active <= IDLE_AFTER:
-            return False
-        self.say(f"stopping idle background processes: {', '.join(sorted(set(map(_name, working))))}")
+        if self.is_main and now - self.active > STUCK_AFTER:
+            raise Interrupted("crash", f"its work in the background did nothing for {STUCK_AFTER} seconds: {names}")
+        self.context.outbox.say(f"stopping idle background processes: {names}")
         return True
 
-    def _sample(self, working: dict[int, list[bytes]], programs: dict[int, list[bytes]]) -> tuple[float, bool]:
+    def _note_activity(self, now: float, working: Processes) -> None:
+        seconds, has_traffic = self._sample(working)
+        is_busy = seconds >= BUSY * (now - self.sampled) or any(working[pid][STATE] == b"D" for pid in self.ticks)
+        outweighs_the_command = _seconds(sum(self.ticks.values())) > 2 * self.tree.cpu_seconds
+        if self.sampled == self.exited and outweighs_the_command and has_traffic and self._written() != self.files:
+            self.is_main = self.is_main or self.are_jobs  # as after `python train.py & sleep 5`
+        if (is_busy and (self.are_jobs or self.is_main)) or (has_traffic and self.is_main and self.ticks):
+            self.active = now
+        elif has_traffic and (self.are_jobs or self.is_main):
+            self.active = max(self.active, min(now, self.exited + LINGER - IDLE_AFTER))
+        self.sampled = now
+
+    def _patience(self, idle: float) -> float:
+        """Return how long they may be idle."""
+        if not self.is_main:
+            return IDLE_AFTER
+        return STUCK_AFTER if idle > SILENT_START and self.ticks and self._written() != self.files else SILENT_START
+
+    def _sample(self, working: Processes) -> tuple[float, bool]:
         """Return the CPU seconds that were used since the last sample, and whether anything was read or written."""
+        programs = {pid: fields for pid, fields in working.items() if _name(pid) not in SHELLS}
         ticks = {pid: int(fields[USER_TICKS]) + int(fields[SYSTEM_TICKS]) for pid, fields in programs.items()}
         traffic = {pid: read_proc(pid, "io") for pid in working}
         used = sum(count - self.ticks.get(pid, 0) for pid, count in ticks.items())
@@ -84,19 +121,15 @@ class Background:
         self.ticks, self.traffic = ticks, traffic
         return _seconds(used), has_traffic
 
-    def _outweighs_the_command(self, cpu_seconds: float) -> bool:
-        return self.started_last or cpu_seconds > 2 * self.tree.cpu_seconds
-
     def failure(self) -> tuple[int, str] | None:
         """Return the status of background work that failed after the command's end, and words for where it did.
 
         A helper may fail just because the command has gone or has killed it, so an early end counts only for main work.
         """
         for status, cpu_seconds, exited in self.tree.family.orphans.values():
-            was_killed = status < 0 or status > 128
-            is_main = self.is_main or self._outweighs_the_command(cpu_seconds)
-            waited = exited - self.exited
-            matters = waited > WINDING_DOWN or (is_main and not (was_killed and waited < SAMPLE))
+            was_killed, waited = status < 0 or status > 128, exited - self.exited
+            is_main = self.is_main or (self.are_jobs and cpu_seconds > 2 * self.tree.cpu_seconds)
+            matters = (self.are_jobs and waited > WINDING_DOWN) or (is_main and not (was_killed and waited < SAMPLE))
             if matters and status not in (0, -signal.SIGPIPE, 128 + signal.SIGPIPE):
                 return status, ", in the background"
         return None

@@ -1,7 +1,7 @@
 """Noticing a crash that a shell hides: one before a pipe, as in `python train.py | tee log`, or in a background job.
 
 `set -o pipefail` would change what a script does, and fail `yes | python train.py`. So bash only reports what happened,
-through traps that are set from $BASH_ENV, and the script runs as it always did.
+through traps and a `wait` function that are set from $BASH_ENV, and every command keeps its exit status.
 """
 
 from __future__ import annotations
@@ -13,12 +13,15 @@ import signal
 
 SCRIPT, REPORT = "pipes.sh", "pipes.report"  # in the sandbox
 _SHELLS = ("bash", "sh", "dash")
-# A failure in the middle of a script counts only if it is of such a command. `git log | tee notes` may well fail.
-_PROGRAM = r"(^|[\s/])(python[\d.]*|torchrun|accelerate|deepspeed|mpirun|julia|Rscript|java)\s|\.(py|sh)\b|^\./|^\"?\$"
-_NO_MATCH = r"[efz]?grep\s|rg\s|diff\s|cmp\s"  # their status 1 is an answer
+# A failure in the middle of a script counts only if it is of such a program, and not of a check such as `python -c`.
+_PROGRAM = r"(^|[\s/])(python[\d.]*|torchrun|accelerate|deepspeed|mpirun|julia|Rscript|java)\s|\.(py|sh)\b|(^|\s)\./"
+_CHECK = r"python[\d.]* (-c|-m pip|--version|-V)\b"
+# At its end any failure counts but one of these, as in `git log | tee notes`.
+_UTILITY = r"([efz]?grep|rg|diff|cmp|git|ls|find|du|df|cat|tail|head|ps|which|pip3?|conda|nvidia-smi|nvcc)\b"
 _READS_THE_START = r"head\b|grep\s+-\w*[qm]"  # whatever writes to these is cut off, and Python then exits with 1
 
-# Each report is four fields that end in NUL: a step count, "last", "job" or nothing, exit statuses, and their commands.
+# Each report is four fields that end in NUL: a step count, its kind, exit statuses, and their commands.
+# The kinds are a "pipe", the "last" pipe, a failed "subshell", a failed background "job", and one that "started".
 _TRAPS = r"""
 __htsweep_report() {
   local IFS=$'\n'
@@ -32,16 +35,31 @@ __htsweep_watch() {
   if (($# > 1)) && [[ $* == *[1-9]* && ! -o pipefail ]]; then
     __htsweep_report "$when" "$*" "${__htsweep_recent[@]: -$#}"
   fi
-  [[ $job == "$__htsweep_job" || ${__htsweep_recent[9]} == *[\<\>]\(* ]] || __htsweep_jobs[job]=${__htsweep_recent[9]}
+  if [[ $job != "$__htsweep_job" && ${__htsweep_recent[9]} != *[\<\>]\(* ]]; then
+    __htsweep_jobs[job]=${__htsweep_recent[9]}
+    [[ ${__htsweep_recent[9]} != tee* ]] || __htsweep_jobs[job]=${__htsweep_recent[8]}
+    __htsweep_report started 0 ''
+  fi
   __htsweep_job=$job
-  case $BASH_COMMAND in 'kill -0'*) ;; 'kill '* | 'pkill '* | 'killall '*) __htsweep_jobs=() ;; esac
+  # Only with pipefail does a background pipeline's status tell of a crash in it, so that is on while one is started.
+  ((__htsweep_lent == 0)) || set +o pipefail
+  __htsweep_lent=0
+  if [[ $BASH_COMMAND == 'tee '* && ! -o pipefail && "$__htsweep_text;" =~ "$BASH_COMMAND"\ ?\&[^\&\>] ]]; then
+    set -o pipefail
+    __htsweep_lent=1
+  fi
+  case $BASH_COMMAND in *'kill -0'*) ;; *'kill '* | 'killall '*) __htsweep_kills=1 ;; esac
   if ((BASH_SUBSHELL != __htsweep_level)); then
     __htsweep_level=$BASH_SUBSHELL __htsweep_jobs=()
-    trap '{ __htsweep_watch "" "${PIPESTATUS[@]}" ""; } 2>/dev/null' EXIT
+    trap '{ __htsweep_leave "$?" "${PIPESTATUS[@]}"; } 2>/dev/null' EXIT
   fi
   __htsweep_step=$((__htsweep_step + 1))
   local command=${BASH_COMMAND//$'\n'/ }
   [[ $command == "${__htsweep_recent[9]}" ]] || __htsweep_recent=("${__htsweep_recent[@]:1}" "$command")
+}
+__htsweep_leave() {
+  (($1 == 0)) || __htsweep_report subshell "$1" "${__htsweep_recent[9]}"
+  (($# < 3)) || [[ ${*:2} != *[1-9]* || -o pipefail ]] || __htsweep_report pipe "${*:2}" "${__htsweep_recent[@]: 1-$#}"
 }
 __htsweep_ended() {
   ((${#__htsweep_jobs[@]})) || return 0
@@ -49,7 +67,9 @@ __htsweep_ended() {
     kill -0 "$__htsweep_pid" || builtin wait "$__htsweep_pid" || __htsweep_failed "$?"
   done
 }
-__htsweep_failed() { (($1 == 127)) || __htsweep_report job "$1" "${__htsweep_jobs[__htsweep_pid]-}"; }
+__htsweep_failed() {
+  (($1 == 127 || ($1 > 128 && __htsweep_kills))) || __htsweep_report job "$1" "${__htsweep_jobs[__htsweep_pid]-}"
+}
 wait() {
   __htsweep_awaited=("$@")
   set -- ${__htsweep_arguments[@]+"${__htsweep_arguments[@]}"}  # a trap that runs meanwhile needs the script's own
@@ -66,13 +86,14 @@ wait() {
   __htsweep_jobs=()
   builtin wait
 }
-__htsweep_step=0 __htsweep_job='' __htsweep_jobs=() __htsweep_level=0 __htsweep_recent=('' '' '' '' '' '' '' '' '' '')
+__htsweep_step=0 __htsweep_job='' __htsweep_jobs=() __htsweep_level=0 __htsweep_kills=0 __htsweep_lent=0
+__htsweep_recent=('' '' '' '' '' '' '' '' '' '')
 set -o functrace
 trap '{ __htsweep_watch last "${PIPESTATUS[@]}" ""; __htsweep_ended; } 2>/dev/null' EXIT
 trap '{
   __htsweep_statuses=("${PIPESTATUS[@]}" "$_")
   [[ ${FUNCNAME-} == wait ]] || __htsweep_arguments=("$@")
-  __htsweep_watch "" "${__htsweep_statuses[@]}"
+  __htsweep_watch pipe "${__htsweep_statuses[@]}"
 } 2>/dev/null' DEBUG RETURN
 """
 # It applies to the command's own shell and to the project's scripts, and only if they have a pipe or a background job.
@@ -131,18 +152,35 @@ def _text_of(argv: list[str], cwd: str) -> str:
     return " ".join([*argv, *(_read(path, 1024**2) for path in paths if os.path.isfile(path))])
 
 
+def _reports(variables: dict[str, str]) -> list[tuple[int, str, list[int], list[str]]]:
+    fields = _read(variables["HTSWEEP_PIPES"], -1).split("\0") if variables else []
+    rows = zip(*[iter(fields)] * 4)
+    return [(int(step), kind, list(map(int, listed.split())), lines.split("\n")) for step, kind, listed, lines in rows]
+
+
+def started_a_job(variables: dict[str, str]) -> bool:
+    """Return whether the script put anything in the background."""
+    return any(kind == "started" for _, kind, _, _ in _reports(variables))
+
+
+def _is_a_program(command: str) -> bool:
+    is_one = re.search(_PROGRAM, command) or re.match(r'"?\$', command)  # as in `$CMD | tee log`
+    return bool(is_one) and not (re.search(_CHECK, command) or re.match(_UTILITY, command))
+
+
 def failure(variables: dict[str, str]) -> tuple[int, str] | None:
     """Return the exit status of a command that failed unnoticed, and words for where it did."""
-    fields = _read(variables["HTSWEEP_PIPES"], -1).split("\0") if variables else []
-    previous = None
-    for step, when, listed, lines in zip(*[iter(fields)] * 4):
-        statuses, commands = list(map(int, listed.split())), lines.split("\n")
-        # Until a pipeline has ended, bash goes on showing the statuses of the one before it.
-        is_stale, previous = previous == (int(step) - 1, listed) and not when, (int(step), listed)
-        if is_stale or (not when and re.match(_READS_THE_START, commands[-1])):
+    previous, in_a_subshell = None, None
+    for step, kind, statuses, commands in _reports(variables):
+        if kind == "subshell":  # it counts only if its status then turns up before a pipe, or as a job's
+            in_a_subshell = statuses[0] if _is_a_program(commands[0]) else None
             continue
-        for status, command in zip(statuses if when == "job" else statuses[:-1], commands):
-            matters = re.search(_PROGRAM, command) or (when == "last" and not re.match(_NO_MATCH, command))
-            if matters and status not in (0, 128 + signal.SIGPIPE):
-                return status, ", in the background" if when == "job" else ", before a pipe"
+        # Until a pipeline has ended, bash goes on showing the statuses of the one before it.
+        is_stale, previous = previous == (step - 1, statuses), (step, statuses)
+        if kind == "pipe" and (is_stale or re.match(_READS_THE_START, commands[-1])):
+            continue
+        for status, command in zip(statuses if kind == "job" else statuses[:-1], commands):
+            matters = _is_a_program(command) or (kind == "last" and not re.match(_UTILITY, command))
+            if (matters or status == in_a_subshell) and status not in (0, 128 + signal.SIGPIPE):
+                return status, ", in the background" if kind == "job" else ", before a pipe"
     return None

@@ -85,8 +85,9 @@ def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
     outcome["disk_gb"] = round((header["environment_bytes"] + size + unpacked + outcome["log_bytes"]) / GB, 4)
     if packed >= outputs.LARGE:
         outcome["largest"] = chosen.largest(checksums)
-    if made.results and patterns.saves_everything(header["outputs"]) and chosen.outside_results():
-        outcome["outside_results"] = chosen.outside_results()[: outputs.LISTED]
+    elsewhere = chosen.outside_results() if made.results and patterns.saves_everything(header["outputs"]) else []
+    if elsewhere:
+        outcome["outside_results"] = elsewhere[: outputs.LISTED]
     if chosen.left or ending.left:
         outcome["left"] = [*chosen.account(), *ending.left]
 

@@ -129,7 +129,7 @@ def end(tracker: Tracker, batch: Batch, ending: SearchEnd) -> None:
 
 def dismiss(tracker: Tracker, batch: Batch) -> None:
     """Of a search that has ended. Should this fail, its job goes by itself at the next wake."""
-    if batch.original:
+    if batch.copy_of:
         return
     with suppress(SchedulerError):
         tracker.backend(batch.backend).cancel(batch, [0], whole=True)

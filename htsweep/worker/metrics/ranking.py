@@ -42,9 +42,9 @@ class Rank(NamedTuple):
     has_no_steps: bool
 
 
-def is_a_score(rank: Rank) -> bool:
-    """Return whether a metric's name says that runs can be judged by it."""
-    return rank.preference < len(_PREFERRED) and not (rank.is_bookkeeping or rank.is_rare)
+def may_be_a_score(rank: Rank) -> bool:
+    """Return whether a metric is a curve, or has a name which says that runs can be judged by it."""
+    return (rank.preference < len(_PREFERRED) or not rank.is_single) and not (rank.is_bookkeeping or rank.is_rare)
 
 
 def stem(file: str) -> str:
