@@ -23,6 +23,8 @@ HIDDEN_CRASHES = [
     "trap 'touch cleaned' EXIT; python p.py crash | tee log",
     "git -C / log | cat; python p.py crash | tee log; exit 0",
     "./inner.sh",
+    "python p.py crash; echo finished",
+    "train() {\nA=1 python p.py crash\necho finished\n}\ntrain",
     "(exit 3) | cat",
     "python p.py crash & wait",
     "python p.py crash & sleep 1",
@@ -45,6 +47,9 @@ FINE = [
     "set -o pipefail; python p.py crash | cat || python p.py",
     "mkdir d && test $_ = d && false | true; test ${PIPESTATUS[0]} = 1 && python p.py > >(tee log)",
     "sleep 300 & python p.py",
+    "mkdir ./results; cp absent.py .; python p.py crash || true; python p.py",
+    "python p.py crash; if [ $? -ne 0 ]; then python p.py; fi",
+    "until python p.py $(test -e log.csv || echo crash); do :; done; timeout 0.1 python helper.py; true",
     "if python -c 'import absent' 2>&1 | grep Error; then python p.py; fi",
     "version=$(python -m pip show absent | cut -c1); python p.py",
     "python p.py; git -C / rev-parse HEAD | tee commit",
@@ -83,6 +88,12 @@ def test_every_way_to_start_a_shell_is_covered(local, command):
     local.write("go.sh", "#!/bin/sh\npython p.py crash | tee log\n").chmod(0o755)
     local.sweep(command.format("python p.py crash | tee log"))
     assert "exit code 3, before a pipe" in local.said("submit", "s", status=1)
+
+
+def test_the_error_is_shown_when_it_went_through_the_pipe(local):
+    local.write("go.sh", "time python -c '1 / 0' 2>&1 | tee log\n")
+    local.sweep("bash go.sh")
+    assert "before a pipe: ZeroDivisionError" in local.said("submit", "s", status=1)
 
 
 @pytest.mark.slow

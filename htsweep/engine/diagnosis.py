@@ -58,7 +58,10 @@ def best_log(status: Status, item: RunStatus) -> Path | None:
     paths = [status.store.log(item.run.number, stream) for stream in ("err", "out")]
     if item.batch:
         paths += [job_files.job_log(item.batch, job, "err") for job in (item.job, "worker")]
-    return next((path for path in paths if path.is_file() and path.stat().st_size), None)
+    logs = [path for path in paths if path.is_file() and path.stat().st_size]
+    if item.detail.endswith("before a pipe") and (telling := [path for path in logs if _last_error(tail(path))]):
+        return telling[0]  # after `2>&1 | tee`, that is stdout
+    return next(iter(logs), None)
 
 
 def _last_error(lines: list[str]) -> str:

@@ -48,9 +48,9 @@ def _outputs(runs: Sequence[RunStatus], settings: Settings | None) -> list[Outpu
     found = []
     for pattern, same in rows.items():
         _, example, _, files, _ = same[0]
-        if files == 1 and not pattern.endswith("/") and all(row[1] == example and row[3] == 1 for row in same):
-            pattern = re.sub(r"([*?[])", r"[\1]", example)
         is_identical = len(same) == len(measured) > 1 and len({row[2:] for row in same}) == 1
+        if is_identical and files == 1 and not pattern.endswith("/") and all(row[1] == example for row in same):
+            pattern = re.sub(r"([*?[])", r"[\1]", example)
         found.append(Output(pattern, example, sum(row[2] for row in same) // len(same), is_identical))
     saved = [one for one in found if not settings or patterns.is_saved(settings.outputs, one.example)]
     return sorted(saved, key=lambda one: -one.size)
@@ -90,10 +90,11 @@ def notes(runs: Sequence[RunStatus], settings: Settings, file: str) -> Iterator[
     if identical:
         note = f"identical in every run, like a downloaded data set: {listed(list(map(str, identical)))}"
         yield f"{note}. To leave that out of later runs, put this line in {file}:\n{outputs_line(entries)}"
-    others = [one for one in outputs if not (one.is_folder or any(same.covers(one) for same in identical))][:NAMED]
+    others = [one for one in outputs if not (one.is_folder or any(same.covers(one) for same in identical))]
+    others = [one for one in others if not any(one.covers(other) for other in others if other != one)][:NAMED]
     if not others:
         return
     note = f"the largest outputs of a run: {listed(list(map(str, others)))}"
     optional = [one.exclusion for one in others if not patterns.is_small_metrics(one.example, one.size)]
-    advice = f". If you do not need them, this line in {file} excludes them:\n{outputs_line([*entries, *optional])}"
-    yield note + advice if optional else note
+    advice = f"Keep only the entries for files that you do not need, and put this line in {file}"
+    yield f"{note}. {advice}:\n{outputs_line([*entries, *optional])}" if optional else note

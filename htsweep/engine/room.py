@@ -196,7 +196,8 @@ def _size(item: RunStatus, shared: int, excluded: int = 0) -> Size:
     assert outcome
     packed = 0 if "stored_at" in outcome else outcome["tarball_bytes"]
     unpacked = outcome.get("unpacked_bytes", outcome["tarball_bytes"])
-    return Size(max(packed - excluded, 0) + outcome.get("log_bytes", 0), max(unpacked - excluded - shared, 0))
+    packed = min(packed, max(unpacked - excluded, 0)) if excluded else packed
+    return Size(packed + outcome.get("log_bytes", 0), max(unpacked - excluded - shared, 0))
 
 
 def _mean(some: Sequence[Size]) -> Size:

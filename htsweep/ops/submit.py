@@ -96,7 +96,8 @@ def _described(
 
 def _check_room(survey: Survey, due: list[Wanted], settings: Settings, file: str) -> None:
     for note in large_outputs.notes(list(survey.runs.values()), settings, describe.settings_file(file)):
-        log.info("note: " + note.replace("\n", "\n  "))
+        for line in f"note: {note}".split("\n"):
+            log.info(line)
     preflight.enforce(room.check(survey, due, settings), settings)
 
 

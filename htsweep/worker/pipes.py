@@ -1,4 +1,4 @@
-"""Noticing a crash that a shell hides: one before a pipe, as in `python train.py | tee log`, or in a background job.
+"""Noticing a crash that a shell hides: before a pipe, as in `python train.py | tee log`, in a job or mid-script.
 
 `set -o pipefail` would change what a script does, and fail `yes | python train.py`. So bash only reports what happened,
 through traps and a `wait` function that are set from $BASH_ENV, and every command keeps its exit status.
@@ -11,17 +11,20 @@ import re
 import shutil
 import signal
 
-SCRIPT, REPORT = "pipes.sh", "pipes.report"  # in the sandbox
+SCRIPT, TEXT, REPORT = "pipes.sh", "pipes.text", "pipes.report"  # in the sandbox
 _SHELLS = ("bash", "sh", "dash")
 # A failure in the middle of a script counts only if it is of such a program, and not of a check such as `python -c`.
-_PROGRAM = r"(^|[\s/])(python[\d.]*|torchrun|accelerate|deepspeed|mpirun|julia|Rscript|java)\s|\.(py|sh)\b|(^|\s)\./"
+_PROGRAM = (
+    r"(\w+=\S*\s+)*((time|nohup|setsid|env|srun|stdbuf|timeout|nice|taskset|xvfb-run|uv|conda|poetry|bash|sh)\s(.*\s)?)?"
+    r"((\S*/)?(python[\d.]*|torchrun|accelerate|deepspeed|mpirun|julia|Rscript|java)\s|\S+\.(py|sh)\b|\./|\"?\$)"
+)
 _CHECK = r"python[\d.]* (-c|-m pip|--version|-V)\b"
 # At its end any failure counts but one of these, as in `git log | tee notes`.
 _UTILITY = r"([efz]?grep|rg|diff|cmp|git|ls|find|du|df|cat|tail|head|ps|which|pip3?|conda|nvidia-smi|nvcc)\b"
 _READS_THE_START = r"head\b|grep\s+-\w*[qm]"  # whatever writes to these is cut off, and Python then exits with 1
 
 # Each report is four fields that end in NUL: a step count, its kind, exit statuses, and their commands.
-# The kinds are a "pipe", the "last" pipe, a failed "subshell", a failed background "job", and one that "started".
+# The kinds are a "pipe", the "last" pipe, a failed "step", "subshell" or background "job", and one that "started".
 _TRAPS = r"""
 __htsweep_report() {
   local IFS=$'\n'
@@ -79,6 +82,7 @@ wait() {
     return
   fi
   ((${#__htsweep_jobs[@]} == 0)) || for __htsweep_pid in "${!__htsweep_jobs[@]}"; do
+    [[ -o pipefail ]] || { set -o pipefail; __htsweep_lent=1; }  # bash 4 goes by the option as it is now
     builtin wait "$__htsweep_pid" && continue || __htsweep_status=$?
     ! kill -0 "$__htsweep_pid" 2>/dev/null || return "$__htsweep_status"  # a signal ended the wait
     __htsweep_failed "$__htsweep_status"
@@ -96,14 +100,26 @@ trap '{
   __htsweep_watch pipe "${__htsweep_statuses[@]}"
 } 2>/dev/null' DEBUG RETURN
 """
-# It applies to the command's own shell and to the project's scripts, and only if they have a pipe or a background job.
+# It applies to the command's own shell and to the project's scripts. Those with no pipe or job need only the ERR trap.
 _START = r"""
 [[ -z ${HTSWEEP_BASH_ENV-} ]] || . "$HTSWEEP_BASH_ENV"
-[[ $PPID == "$HTSWEEP_PIPES_PARENT" || ( -f $0 && ( $0 != /* || $0 == "${HTSWEEP_PIPES%/*}"/* ) ) ]] || return 0
-__htsweep_text=${BASH_EXECUTION_STRING-'x|x'} __htsweep_sign='[^|]\|[^|]|[^&<>]&([^&>]|$)'
-[[ -n ${BASH_EXECUTION_STRING-} || ! -f $0 ]] || __htsweep_text=$(<"$0")
+if [[ $PPID == "$HTSWEEP_PIPES_PARENT" ]]; then
+  __htsweep_text=$(<"${HTSWEEP_PIPES%.*}.text")
+elif [[ -f $0 && ( $0 != /* || $0 == "${HTSWEEP_PIPES%/*}"/* ) ]]; then
+  __htsweep_text=$(<"$0")
+else
+  return 0
+fi
+__htsweep_sign='[^|]\|[^|]|[^&<>]&([^&>]|$)'
+__htsweep_checks='=\"?\$\?|\$\?\"? +(-[a-z][a-z]|[!=]?=) '
+if [[ $__htsweep_text == *[\;$'\n']* && ! $__htsweep_text =~ $__htsweep_checks ]]; then
+  set -o errtrace
+  trap '{ printf "%s\0" 0 step "$?" "$BASH_COMMAND" >>"$HTSWEEP_PIPES"; } 2>/dev/null' ERR
+fi
 [[ $__htsweep_text =~ $__htsweep_sign ]] || return 0
 """
+_WHERE = {"job": ", in the background", "step": ", in the middle of the script"}
+_TIMED_OUT = 124  # of `timeout`, which a script may use to end a program
 
 
 def watched(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
@@ -114,12 +130,13 @@ def watched(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], 
     shell, script = _shell_of(argv[start], cwd)
     if not shell:
         return argv, {}
-    if shell != "bash" and re.search(r"[|&]", _text_of(argv[start:], cwd)) and shutil.which("bash"):
+    text = _text_of(argv[start:], cwd)
+    if shell != "bash" and re.search(r"[|&;\n]", text) and shutil.which("bash"):
         is_dash = os.path.realpath(shutil.which(shell) or "").endswith("dash")  # whose echo reads escapes
         argv = [*argv[:start], "bash", *["-O", "xpg_echo"] * is_dash, *script, *argv[start + 1 :]]
-    for name, text in ((SCRIPT, _START + _TRAPS), (REPORT, "")):
-        with open(name, "w") as stream:
-            stream.write(text)
+    for name, content in ((SCRIPT, _START + _TRAPS), (TEXT, text.replace("\0", "")), (REPORT, "")):
+        with open(name, "wb") as stream:
+            stream.write(content.encode(errors="replace"))
     return argv, {
         "BASH_ENV": os.path.abspath(SCRIPT),
         "HTSWEEP_BASH_ENV": env.get("BASH_ENV", ""),
@@ -147,9 +164,9 @@ def _shell_of(program: str, cwd: str) -> tuple[str, list[str]]:
 
 
 def _text_of(argv: list[str], cwd: str) -> str:
-    """Return the arguments, with the text of those that are scripts."""
-    paths = [os.path.join(cwd, word) for word in argv[:3]]
-    return " ".join([*argv, *(_read(path, 1024**2) for path in paths if os.path.isfile(path))])
+    """Return the arguments, and the text of the script that they name."""
+    paths = [os.path.join(cwd, word) for word in argv[os.path.basename(argv[0]) in _SHELLS :][:3]]
+    return " ".join([*argv, next((_read(path, 1024**2) for path in paths if os.path.isfile(path)), "")])
 
 
 def _reports(variables: dict[str, str]) -> list[tuple[int, str, list[int], list[str]]]:
@@ -164,8 +181,7 @@ def started_a_job(variables: dict[str, str]) -> bool:
 
 
 def _is_a_program(command: str) -> bool:
-    is_one = re.search(_PROGRAM, command) or re.match(r'"?\$', command)  # as in `$CMD | tee log`
-    return bool(is_one) and not (re.search(_CHECK, command) or re.match(_UTILITY, command))
+    return bool(re.match(_PROGRAM, command) and not re.search(_CHECK, command))
 
 
 def failure(variables: dict[str, str]) -> tuple[int, str] | None:
@@ -175,6 +191,10 @@ def failure(variables: dict[str, str]) -> tuple[int, str] | None:
         if kind == "subshell":  # it counts only if its status then turns up before a pipe, or as a job's
             in_a_subshell = statuses[0] if _is_a_program(commands[0]) else None
             continue
+        if kind == "step":
+            if _is_a_program(commands[0]) and statuses[0] != _TIMED_OUT:
+                return statuses[0], _WHERE[kind]
+            continue
         # Until a pipeline has ended, bash goes on showing the statuses of the one before it.
         is_stale, previous = previous == (step - 1, statuses), (step, statuses)
         if kind == "pipe" and (is_stale or re.match(_READS_THE_START, commands[-1])):
@@ -182,5 +202,5 @@ def failure(variables: dict[str, str]) -> tuple[int, str] | None:
         for status, command in zip(statuses if kind == "job" else statuses[:-1], commands):
             matters = _is_a_program(command) or (kind == "last" and not re.match(_UTILITY, command))
             if (matters or status == in_a_subshell) and status not in (0, 128 + signal.SIGPIPE):
-                return status, ", in the background" if kind == "job" else ", before a pipe"
+                return status, _WHERE.get(kind, ", before a pipe")
     return None
