@@ -103,8 +103,7 @@ def is_credential(name: str, value: str) -> bool:
     plain = re.sub(r"[.-]", "_", name).lower()
     looks_random = bool(re.search(r"\d", value) and re.search(r"[a-zA-Z]", value))
     is_long = bool(re.search(r"[A-Za-z0-9+]{16}", value))
-    is_a_path = re.match(r"[.~]*/", value) and not re.fullmatch(r"(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+/]{40}", value)
-    if not value or _NO_SECRET.match(value) or _HARMLESS.search(plain) or is_a_path:
+    if not value or _NO_SECRET.match(value) or _HARMLESS.search(plain) or _is_a_path(value):
         return False
     if _NUMBER.match(value):
         return bool(re.search(r"passw(or)?d$", plain)) and value.isdigit() and len(value) > 3
@@ -118,6 +117,11 @@ def is_credential(name: str, value: str) -> bool:
     if plain.endswith("key"):  # mostly a dictionary's
         return looks_random and is_long
     return looks_random or is_long or name.isupper()
+
+
+def _is_a_path(value: str) -> bool:
+    """An AWS secret key, which has 40 characters, may begin with a slash too."""
+    return bool(re.match(r"[.~]*/", value)) and not re.fullmatch(r"(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+/]{40}", value)
 
 
 class Found(NamedTuple):
