@@ -101,16 +101,19 @@ def values_in_file(path: str) -> list[str]:
 def is_credential(name: str, value: str) -> bool:
     """Return whether a variable, flag or key of this name holds a secret. `max_tokens` and `pad_token` do not."""
     plain = re.sub(r"[.-]", "_", name).lower()
-    looks_random = bool(re.search(r"\d", value) and re.search(r"[a-zA-Z]", value))
-    is_long = bool(re.search(r"[A-Za-z0-9+]{16}", value))
     if not value or _NO_SECRET.match(value) or _HARMLESS.search(plain) or _is_a_path(value):
         return False
     if _NUMBER.match(value):
         return bool(re.search(r"passw(or)?d$", plain)) and value.isdigit() and len(value) > 3
-    if _SURELY.search(plain):
-        return True
+    return bool(_SURELY.search(plain)) or _looks_like_one(name, plain, value)
+
+
+def _looks_like_one(name: str, plain: str, value: str) -> bool:
+    """Decide by the value, where the name leaves doubt. `plain` is the name in lower case, with underscores."""
     if len(value) < SHORTEST_SECRET or re.search(r"\s", value):
         return False
+    looks_random = bool(re.search(r"\d", value) and re.search(r"[a-zA-Z]", value))
+    is_long = bool(re.search(r"[A-Za-z0-9+]{16}", value))
     if not _PERHAPS.search(plain):  # as in HF_TOKEN_READ
         stem = name[: max(plain.rfind("_"), 0)]
         return bool(stem) and (is_long or (looks_random and name.isupper())) and is_credential(stem, value)
