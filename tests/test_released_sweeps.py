@@ -270,8 +270,10 @@ def test_an_older_checkpoint_never_stands_in_for_one_that_was_too_large_then(loc
 
 @pytest.mark.slow
 def test_a_run_resumes_from_a_tarball_that_names_the_old_sandbox(local):
-    manifest = unpack(local, 3).results("pruned") / "records/batch_1/outcomes/1.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"failure": "crash"}))
+    records = unpack(local, 3).results("pruned") / "records"
+    shutil.rmtree(records / "cache")  # where the run is remembered as done
+    outcome = records / "batch_1/outcomes/1.json"
+    outcome.write_text(json.dumps(json.loads(outcome.read_text()) | {"failure": "crash"}))
     local.cli("retry", "pruned", "--resume", "-s", "max_outputs=1MB", "-s", "resume_args=['{checkpoint}']")
     resumed_from = local.tarball("results_1.tar.gz", "pruned")["results/model.pt"].split()[-1]
     assert resumed_from.endswith("/work/model.pt")
