@@ -251,25 +251,26 @@ def test_a_half_copied_project_is_right_once_the_copy_is_complete(pool, original
 SAVER = """
 import os, signal, sys, time
 starts, step = sys.argv[1], int(open("state.txt").read()) if os.path.exists("state.txt") else 0
-print(step, sorted(name for name in os.listdir() if name.endswith(".txt")), file=open(starts, "a"))
+print(step, sorted(name[:5] for name in os.listdir() if name.startswith(("notes", "state"))), file=open(starts, "a"))
 def stop(*_):
-    print("stopping", file=open("notes.txt", "a")), print("7,1", file=open("new.csv", "w"))
+    print("stopping", file=open(sys.argv[2], "a")), print("7,1", file=open("new.csv", "w"))
     if "saves" in sys.argv:
         open("state.txt", "w").write("7")
     sys.exit(0)
 signal.signal(signal.SIGTERM, stop)
-print("begun", file=open("notes.txt", "a"))
+print("begun", file=open(sys.argv[2], "a"))
 time.sleep(0.1), open(starts + ".ready", "w")
 while len(open(starts).readlines()) < 2:
     time.sleep(0.1)
 """
 
 
-@pytest.mark.parametrize(("kind", "restart"), [("saves", "7 ['notes.txt', 'state.txt']"), ("logs", "0 []")])
+@pytest.mark.parametrize(("kind", "restart"), [("saves", "7 ['notes', 'state']"), ("logs", "0 []")])
 def test_an_evicted_run_restarts_with_its_files_only_if_it_saved_on_sigterm(queue, kind, restart):
     starts = queue.outside / "starts"
     queue.write("w.py", SAVER)
-    queue.sweep(f"w.py {starts} {kind}")
+    notes = "notes.txt" if queue.backend == "condor" else "notes.log"  # on Slurm only its name shows that it is a log
+    queue.sweep(f"w.py {starts} {notes} {kind}")
     queue.cli("submit", "s")
     until((queue.outside / "starts.ready").exists)
     time.sleep(0.2)

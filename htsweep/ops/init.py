@@ -21,7 +21,7 @@ def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], li
     """
     root = Path(folder)
     example = example or not any(root.glob("[!.]*"))
-    for name in ("commands", "experiments"):
+    for name in ("commands", "experiments", *(("results", "staging") if example else ())):
         (root / name).mkdir(parents=True, exist_ok=True)
     names = assets.project_files() if example else list(assets.ESSENTIAL)
     # The example's requirements.txt must not take the place of a project's own environment.
