@@ -6,6 +6,9 @@ import re
 import pytest
 from conftest import until
 
+from htsweep.config.project import Project
+from htsweep.store.folder import Store
+
 pytestmark = pytest.mark.slow
 MB = 1024**2
 TRAIN = """
@@ -66,7 +69,8 @@ def test_what_would_not_fit_unpacked_is_not_collected_unasked(local):
     assert local.scores() == [0, 1, 2] and "collected 3 new runs" in local.cli("collect", "s")
 
 
-def test_status_holds_the_jobs_that_have_not_started_and_releases_them_once_there_is_room(queue):
+def with_four_queued(queue):
+    """Start six runs, of which one is done and one waits for the returned file to be deleted."""
     gate = queue.write("../gate", "")
     waits = f"env: {{GATE: {gate}}}\n"
     if queue.backend == "condor":  # only the first two can start, until the others are edited
@@ -74,12 +78,44 @@ def test_status_holds_the_jobs_that_have_not_started_and_releases_them_once_ther
     else:
         prepared(queue, waits + "max_parallel: 1").cli("submit", "s", 6)
     until(lambda: queue.counts() == {"done": 1, "running": 1, "queued": 4})
+    return gate
+
+
+def test_status_holds_the_jobs_that_have_not_started_and_releases_them_once_there_is_room(queue):
+    gate = with_four_queued(queue)
     queue.settings("quota: 10MB")
     assert "The jobs that have not started are held" in queue.said("status", "s")
     gate.unlink()
     until(lambda: queue.counts() == {"done": 2, "held": 4})
+    assert "releases these once their outputs fit" in queue.said("status", "s")
     if queue.backend == "condor":
         queue.condor("condor_qedit", queue.job(0).partition(".")[0], "Requirements", "true")
     queue.settings("quota: 1GB")
     queue.cli("status", "s", "--wait")
     assert queue.scores() == list(range(6)) and {run["attempts"] for run in queue.runs()} == {1}
+
+
+def test_jobs_that_were_held_on_a_full_disk_are_released_but_not_one_that_the_user_holds(queue):
+    def held():
+        if queue.backend == "condor":
+            query = ["condor_q", queue.job(0).partition(".")[0], "-constraint", "JobStatus == 5", "-af", "ProcId"]
+            return queue.condor(*query).split()
+        return re.findall(r"(\d+) JobHeld", queue.condor("squeue", "-hrj", array, "-o", "%K %r"))
+
+    gate, folder = with_four_queued(queue), queue.results() / "records/batch_1"
+    if queue.backend == "condor":
+        queue.condor("condor_hold", queue.job(5))
+    else:
+        array = Store.of(Project(queue.root), "s").batches()[0].receipt().job
+        queue.condor("scontrol", "uhold", f"{array}_5")
+    until(lambda: queue.counts().get("held") == 1)
+    sizes = {path: path.stat().st_size for path in folder.iterdir() if path.is_file()}
+    queue.settings("quota: 10MB")
+    queue.cli("status", "s")
+    assert sorted(held()) == ["2", "3", "4", "5"]
+    for path in [path for path in folder.iterdir() if path.is_file()]:  # nothing reached the disk meanwhile
+        os.truncate(path, sizes[path]) if path in sizes else path.unlink()
+    queue.settings("quota: 1GB")
+    queue.cli("status", "s")
+    assert held() == ["5"] and queue.counts() == {"done": 1, "running": 1, "queued": 3, "held": 1}
+    gate.unlink()

@@ -123,7 +123,10 @@ class Backend(ABC):
         return
 
     def hold(self, batch: Batch, jobs: Collection[int]) -> None:
-        """Keep these queued jobs from starting. Any that has started meanwhile goes on."""
+        """Keep these queued jobs from starting. Any that has started meanwhile goes on.
+
+        `observe` then gives HELD_FOR_ROOM as their detail. The scheduler remembers that, as the disk may be full.
+        """
         raise NotImplementedError
 
     def release(self, batch: Batch, jobs: Collection[int]) -> None:

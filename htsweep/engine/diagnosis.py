@@ -13,6 +13,7 @@ from pathlib import Path
 
 from htsweep import backends, params, units
 from htsweep.backends import job_files
+from htsweep.backends.base import HELD_FOR_ROOM
 from htsweep.engine.status import Status
 from htsweep.states import RunStatus
 from htsweep.store.versions import mixtures
@@ -133,7 +134,7 @@ def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Gr
     log = best_log(status, first)
     if first.state == "held":
         cause = first.detail
-        remedy = _Remedy([], _HELD_FOR_ROOM if first.batch and first.job in first.batch.held() else _HELD)
+        remedy = _Remedy([], _HELD_FOR_ROOM if cause.startswith(HELD_FOR_ROOM) else _HELD)
     else:
         cause = ": ".join(filter(None, [first.failure, first.detail, error]))
         retry = _retry_command(status, runs, alone)

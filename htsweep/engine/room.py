@@ -97,9 +97,7 @@ def for_collecting(survey: Survey, settings: Settings) -> str:
 def guard(tracker: Tracker, survey: Survey) -> None:
     """Hold the jobs that have not started if the active runs' outputs would not fit, and release them once they do."""
     waiting = _not_started(tracker, survey)
-    if not (waiting and _done(survey)):
-        return
-    if time.monotonic() - tracker.room_checked.get(survey.store, -RECHECK) >= RECHECK:
+    if waiting and time.monotonic() - tracker.room_checked.get(survey.store, -RECHECK) >= RECHECK:
         tracker.room_checked[survey.store] = time.monotonic()
         shortage = _shortage(survey)
         survey.notes += [shortage] if shortage else []
@@ -126,6 +124,8 @@ def _can_hold(tracker: Tracker, batch: Batch) -> bool:
 
 
 def _shortage(survey: Survey) -> str:
+    if not _done(survey):
+        return ""
     settings, active = describe.settings_now(survey), _active(survey)
     if not (settings.preflight and (needed := _projected(survey, active))):
         return ""
@@ -139,19 +139,14 @@ def _shortage(survey: Survey) -> str:
 
 def _hold(tracker: Tracker, survey: Survey, batch: Batch, items: list[RunStatus]) -> None:
     if queued := [item for item in items if item.state == "queued"]:
-        jobs = {item.job for item in queued}
-        with suppress(OSError):  # a full disk is no reason to let them start
-            batch.mark_held(batch.held() | jobs)
-        tracker.backend(batch.backend).hold(batch, jobs)
+        tracker.backend(batch.backend).hold(batch, {item.job for item in queued})
         survey.runs.update((item.run.key, item._replace(state="held", detail=HELD_FOR_ROOM)) for item in queued)
 
 
 def _release(tracker: Tracker, survey: Survey, batch: Batch, items: list[RunStatus]) -> None:
-    if jobs := batch.held():
-        tracker.backend(batch.backend).release(batch, jobs)
-        batch.mark_held(set())
-        released = [item for item in items if item.job in jobs and item.state == "held"]
-        survey.runs.update((item.run.key, item._replace(state="queued", detail="")) for item in released)
+    if held := [item for item in items if item.detail.startswith(HELD_FOR_ROOM)]:
+        tracker.backend(batch.backend).release(batch, {item.job for item in held})
+        survey.runs.update((item.run.key, item._replace(state="queued", detail="")) for item in held)
 
 
 def _done(survey: Survey) -> list[RunStatus]:

@@ -131,13 +131,6 @@ class Cancelled:
 
 
 @dataclass
-class Held:
-    """The jobs that htsweep holds because their outputs would not fit."""
-
-    jobs: list[int]
-
-
-@dataclass
 class SearchEnd:
     how: Literal["finished", "stopped", "cancelled", "interrupted", "replaced"]
     problem: str = ""  # that stopped it
@@ -306,12 +299,6 @@ class Batch(_Facts):
 
     def mark_cancelled(self, runs: set[int], now: Iterable[int] = ()) -> None:
         records.write(self.folder / "cancelled.json", Cancelled(sorted(runs), sorted(now)))
-
-    def held(self) -> set[int]:
-        return set((records.read(self.folder / "held.json", Held) or Held([])).jobs)
-
-    def mark_held(self, jobs: set[int]) -> None:
-        records.write(self.folder / "held.json", Held(sorted(jobs)))
 
     def ending(self) -> SearchEnd | None:
         return records.read(self.folder / SEARCH_END, SearchEnd)

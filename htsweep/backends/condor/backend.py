@@ -9,8 +9,8 @@ from pathlib import Path
 
 from htsweep.backends.base import HELD_FOR_ROOM, TAIL_BYTES, Backend, View, queue_name
 from htsweep.backends.condor import by_hand, home, submit_file, tools
-from htsweep.backends.condor.cluster import Cluster
-from htsweep.backends.condor.policy import IDLE
+from htsweep.backends.condor.cluster import NO_ROOM, Cluster
+from htsweep.backends.condor.policy import HELD, IDLE
 from htsweep.backends.condor.waiting import Dag
 from htsweep.config import site
 from htsweep.config.project import Project
@@ -24,6 +24,7 @@ from htsweep.worker import MAX_DIGEST, PEEK_FILE
 Queue = dict[str, dict[int, str]]  # by token: each process's JobStatus, with -1 for the cluster itself
 REMOVED_AT_ONCE = 5000
 PEEK_PATIENCE = 5  # seconds
+_IS_HELD_FOR_ROOM = f'JobStatus =?= {HELD} && regexp("^{HELD_FOR_ROOM}", HoldReason) =?= true'
 
 
 def _query(clusters: Sequence[Cluster]) -> Queue:
@@ -32,7 +33,8 @@ def _query(clusters: Sequence[Cluster]) -> Queue:
     tokens = ",".join(one.batch.token for one in clusters)
     command = ["condor_q", *factories, "-constraint", f'stringListMember(HtsweepBatch, "{tokens}")']
     patience = max(one.batch.settings.scheduler_timeout for one in clusters)
-    answer = tools.call([*command, "-af", "HtsweepBatch", "ProcId", "JobStatus"], patience)
+    status = f'ifThenElse({_IS_HELD_FOR_ROOM}, "{NO_ROOM}", JobStatus)'
+    answer = tools.call([*command, "-af", "HtsweepBatch", "ProcId", status], patience)
     queue: Queue = {}
     for token, process, status in re.findall(r"^(\w+) (\w+) (\w+)$", answer, re.M):
         queue.setdefault(token, {})[int(process) if process.isdigit() else -1] = status
@@ -170,7 +172,7 @@ class Condor(Backend):
         self._tell(["condor_hold", "-reason", HELD_FOR_ROOM], batch, None, f"JobStatus == {IDLE}")
 
     def release(self, batch: Batch, jobs: Collection[int]) -> None:
-        self._tell(["condor_release"], batch, None, f'regexp("^{HELD_FOR_ROOM}", HoldReason)')
+        self._tell(["condor_release"], batch, None, _IS_HELD_FOR_ROOM)
 
     def _tell(self, command: list[str], batch: Batch, jobs: Collection[int] | None, condition: str = "true") -> None:
         cluster = self._cluster(batch)

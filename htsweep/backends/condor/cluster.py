@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from htsweep.backends.base import Observation, View
+from htsweep.backends.base import HELD_FOR_ROOM, Observation, View
 from htsweep.backends.condor import home, submit_file
 from htsweep.backends.condor.events import QUEUED, EventLog
 from htsweep.config import site
@@ -17,6 +17,7 @@ from htsweep.values import LIVE, State
 from htsweep.worker.outbox import checkpoint_name
 
 VANISHED = Observation("failed", None, "the job left the queue without an event")  # its outcome may yet be there
+NO_ROOM = "room"  # stands for the JobStatus of a job that htsweep holds
 _STATES: dict[str, State] = {"1": "queued", "2": "running", "5": "held"}
 
 
@@ -87,10 +88,14 @@ class Cluster:
         for process in self.lost:
             if view.jobs[process].state in LIVE:
                 view.jobs[process] = VANISHED._replace(starts=view.jobs[process].starts)
-        if self.log.damaged or self._moved():  # then the queue knows better than the log
-            for process, status in rows.items():
-                if process >= 0 and status in _STATES:
-                    view.jobs[process] = view.jobs.get(process, QUEUED)._replace(state=_STATES[status])
+        is_unsound = self.log.damaged or self._moved()  # then the queue knows better than the log
+        for process, status in rows.items():
+            seen = view.jobs.get(process, QUEUED)
+            if status == NO_ROOM and seen.state in LIVE:  # on a full disk, the hold was never logged
+                view.jobs[process] = seen._replace(state="held", detail=HELD_FOR_ROOM)
+            elif process >= 0 and status in _STATES and (is_unsound or seen.detail.startswith(HELD_FOR_ROOM)):
+                state = _STATES[status]
+                view.jobs[process] = seen._replace(state=state, detail=seen.detail if state == seen.state else "")
         return view
 
     def _unlogged(self) -> Observation:

@@ -66,7 +66,7 @@ class Array:
     def rows(self, queue: list[Row], id: str) -> list[Row]:
         """Its own. A site may put another comment on jobs, and ids come round again."""
         name = queue_name(self.batch)
-        return [row for row in queue if row.comment == self.tag or (row.id == id and row.name == name)]
+        return [row for row in queue if row.comment.startswith(self.tag) or (row.id == id and row.name == name)]
 
     def is_void(self) -> bool:
         return not (self.folder / JOBS).exists()

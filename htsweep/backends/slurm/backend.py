@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from htsweep.backends.base import Backend, View
+from htsweep.backends.base import HELD_FOR_ROOM, Backend, View
 from htsweep.backends.slurm import by_hand, terms, tools, waking
 from htsweep.backends.slurm.arrays import Array
 from htsweep.backends.slurm.sending import Sender
@@ -127,19 +127,26 @@ class Slurm(Backend):
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
         """A running job reads of its cancelled runs itself, and so can give them more grace than scancel would."""
-        _tell(["scancel"], batch, jobs, running=False)
+        for _, tasks in _tasks(batch, jobs, running=False):
+            _call(batch, "scancel", tasks)
         if whole:
             waking.stop(batch)
         return range(len(batch.jobs))
 
     def hurry(self, batch: Batch, jobs: Collection[int]) -> None:
-        _tell(["scancel"], batch, jobs, running=True)
+        for _, tasks in _tasks(batch, jobs, running=True):
+            _call(batch, "scancel", tasks)
 
     def hold(self, batch: Batch, jobs: Collection[int]) -> None:
-        _tell(["scontrol", "uhold"], batch, jobs, running=False)
+        """A hold has no reason in Slurm, so the comment tells these jobs from those that the user holds."""
+        for array, tasks in _tasks(batch, jobs, running=False):
+            _call(batch, "scontrol", "update", f"JobId={tasks}", f"Comment={array.tag} {HELD_FOR_ROOM}")
+            _call(batch, "scontrol", "uhold", tasks)
 
     def release(self, batch: Batch, jobs: Collection[int]) -> None:
-        _tell(["scontrol", "release"], batch, jobs, running=False)
+        for array, tasks in _tasks(batch, jobs, running=False):
+            _call(batch, "scontrol", "release", tasks)
+            _call(batch, "scontrol", "update", f"JobId={tasks}", f"Comment={array.tag}")
 
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
         names: dict[str, list[int]] = {}
@@ -172,8 +179,12 @@ def _stop_waking(batch: Batch) -> None:
         waking.stop(batch)
 
 
-def _tell(command: list[str], batch: Batch, jobs: Collection[int], running: bool) -> None:
-    """Only what the queue shows to be ours."""
+def _call(batch: Batch, *command: str) -> None:
+    tools.call(list(command), batch.settings.scheduler_timeout)
+
+
+def _tasks(batch: Batch, jobs: Collection[int], running: bool) -> Iterator[tuple[Array, str]]:
+    """Yield the ids of these jobs, some at a time. Only what the queue shows to be ours is among them."""
     patience = batch.settings.scheduler_timeout
     queue = [row for row in tools.queue(patience) if row.is_live and (row.state == "RUNNING") == running]
     for array in Array.every(batch):
@@ -182,4 +193,4 @@ def _tell(command: list[str], batch: Batch, jobs: Collection[int], running: bool
         ]
         for start in range(0, len(rows), TASKS_AT_ONCE):
             some = ",".join(row.task for row in rows[start : start + TASKS_AT_ONCE])
-            tools.call([*command, f"{rows[0].id}_[{some}]"], patience)
+            yield array, f"{rows[0].id}_[{some}]"

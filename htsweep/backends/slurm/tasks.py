@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Literal, NamedTuple, Optional
 
+from htsweep.backends.base import HELD_FOR_ROOM
 from htsweep.backends.slurm.tools import Row
 from htsweep.values import LIVE
 from htsweep.worker import EXIT_GIVE_UP, EXIT_LATER, EXIT_OUT_OF_MEMORY, MACHINE_FAULTS
@@ -120,7 +121,8 @@ def in_the_queue(log: Log, row: Row) -> Task:
     if row.state == "PENDING" and "held" not in row.reason.lower():
         return _task("queued", log, row.reason)
     if row.state == "PENDING" or row.state in ("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"):
-        return _task("held", log, f"held by Slurm: {row.reason}")
+        is_ours = row.reason == "JobHeldUser" and row.comment.endswith(HELD_FOR_ROOM)
+        return _task("held", log, HELD_FOR_ROOM if is_ours else f"held by Slurm: {row.reason}")
     return _task("running" if log.stopped is None else "queued", log)
 
 
