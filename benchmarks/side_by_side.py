@@ -70,12 +70,12 @@ sys.path[:0] = glob.glob("worker-*.zip")
 from worker.sandbox import Sandbox
 sandbox = Sandbox(json.loads(open("../results/s/records/batch_1/jobs/jobs-0.txt").readlines()[1]))
 sandbox.occupy({"inputs": {}, "files": [], "links": []})
-os.symlink(sys.argv[1], "work/env")
-subprocess.run("bash t.sh; mkdir runs; touch runs/a", shell=True, cwd="work", check=True)
+os.symlink(sys.argv[1], sandbox.work + "/env")
+subprocess.run("bash t.sh; mkdir runs; touch runs/a", shell=True, cwd=sandbox.work, check=True)
 began = time.perf_counter()
 from worker import made, outputs
 found = made.Made(sandbox, sandbox.work)
-outputs.choose(found, found.all_wanted()).account()
+outputs.choose(found, unfinished=False).account()
 open("../seconds", "w").write(str(time.perf_counter() - began))
 """
 
