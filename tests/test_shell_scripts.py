@@ -25,6 +25,11 @@ HIDDEN_CRASHES = [
     "./inner.sh",
     "python p.py crash; echo finished",
     "train() {\nA=1 python p.py crash\necho finished\n}\ntrain",
+    'PY=python; $PY -u p.py crash; echo "exit code=$?"',
+    "/usr/bin/env A=1 python p.py crash; echo finished",
+    "./strict.sh crash; echo finished",
+    "(cd . && python p.py crash); echo finished",
+    'A="--a --b" python p.py crash | tee log; echo finished',
     "(exit 3) | cat",
     "python p.py crash & wait",
     "python p.py crash & sleep 1",
@@ -50,6 +55,16 @@ FINE = [
     "mkdir ./results; cp absent.py .; python p.py crash || true; python p.py",
     "python p.py crash; if [ $? -ne 0 ]; then python p.py; fi",
     "until python p.py $(test -e log.csv || echo crash); do :; done; timeout 0.1 python helper.py; true",
+    "last=$(ls $HOME/absent/*.pt); conda activate $A; $A/nvcc --version; PY=python; $PY -c 'import a'; python p.py",
+    "./strict.sh crash || ./strict.sh",
+    "train() { python p.py crash; }; train & wait $! || python p.py",
+    "python p.py crash; case $? in 3) python p.py;; esac",
+    "set +e; python p.py crash; set -e; python p.py",
+    "trap 'exit 1' ERR; check() { grep -q absent p.py; true; }; check; python p.py",
+    "mkdir /proc/absent; test $_ = /proc/absent && python p.py",
+    "watch() { while :; do python helper.py; done; }; watch & python p.py; pkill -P $!; sleep 0.2; kill $!",
+    "timeout -s KILL 0.1 python helper.py; python p.py",
+    "echo '[ ! -e p.py ] && echo absent' > data.sh; bash data.sh; python p.py",
     "if python -c 'import absent' 2>&1 | grep Error; then python p.py; fi",
     "version=$(python -m pip show absent | cut -c1); python p.py",
     "python p.py; git -C / rev-parse HEAD | tee commit",
@@ -62,6 +77,7 @@ FINE = [
 def run(lab, lines, shell="bash"):
     lab.write("p.py", TRAIN)
     lab.write("inner.sh", "#!/bin/bash\npython p.py crash | tee log\n").chmod(0o755)
+    lab.write("strict.sh", "#!/bin/bash\nset -e\npython p.py $1\necho finished\n").chmod(0o755)
     lab.write("helper.py", "import time; time.sleep(300)")
     lab.settings("seed_args: []\nmax_parallel: 4")
     for number, line in enumerate(lines):
@@ -81,13 +97,20 @@ def test_scripts_that_work_are_done(local):
 
 
 @pytest.mark.parametrize(
-    "command", ["bash -c '{}'", "sh -c '{}'", "A=1 bash -ec '{}'", "sh go.sh", "./go.sh"], ids=range(5)
+    "command",
+    ["bash -c '{}'", "sh -c '{}'", "A=1 bash -ec '{}'", "sh go.sh", "./go.sh", "bash -e -o nounset go.sh"],
+    ids=range(6),
 )
 def test_every_way_to_start_a_shell_is_covered(local, command):
     local.write("p.py", TRAIN)
     local.write("go.sh", "#!/bin/sh\npython p.py crash | tee log\n").chmod(0o755)
     local.sweep(command.format("python p.py crash | tee log"))
     assert "exit code 3, before a pipe" in local.said("submit", "s", status=1)
+
+
+def test_a_sh_script_keeps_its_aliases(local):
+    script = "alias train='python p.py'\ntrain"
+    assert run(local, [script], shell="sh") == {script: ("done", 0)}
 
 
 def test_the_error_is_shown_when_it_went_through_the_pipe(local):
@@ -101,6 +124,14 @@ def test_training_in_the_background_is_waited_for(lab):
     lines = ["python p.py slow &", "sleep 1; setsid nohup python p.py slow > log 2>&1 &", "python p.py slow crash &"]
     assert list(run(lab, lines).values()) == [("done", 0), ("done", 0), ("failed", 3)]
     assert lab.scores() == [20, 20]
+
+
+@pytest.mark.slow
+def test_a_background_crash_counts_when_a_busy_machine_notices_the_scripts_end_late(local):
+    local.write("late.py", "import os, signal, sys, time; time.sleep(0.6); os.kill(int(sys.argv[1]), signal.SIGCONT)")
+    burn = "for ((i = 0; i < 3000; i++)); do :; done"  # more CPU time than the training takes
+    script = f"{burn}; kill -STOP $PPID; (python late.py $PPID &); python p.py slow crash &"
+    assert run(local, [script]) == {script: ("failed", 3)}
 
 
 @pytest.mark.slow

@@ -28,6 +28,11 @@ _KNOWN = (
     ("detail", "were built for", "build them where jobs run, with `htsweep env build --force`, or use a container"),
     ("detail", "SIGKILL", "the kernel sends SIGKILL when memory runs out"),
     ("detail", "in the background", "if the script redirects the program's output, that file is in the run's tarball"),
+    (
+        "detail",
+        "middle of the script",
+        "if the script is meant to go on after this failure, end that line with `|| true`",
+    ),
 )
 
 

@@ -84,7 +84,7 @@ class Attempt:
         argv = self.launch.with_more(context.run["argv"])
         argv, variables = pipes.watched(argv, self.launch.cwd, self.launch.variables())
         tree = context.start(argv, self.launch.exporting(variables), context.outbox.logs)
-        self.began, background = True, Background(context, tree, lambda: pipes.started_a_job(variables))
+        self.began, background = True, Background(context, tree, lambda: pipes.jobs_started(variables))
         try:
             status = context.wait(tree, interval, background.ended)
         except Interrupted:

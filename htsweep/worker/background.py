@@ -41,8 +41,8 @@ class Background:
     be more work, and are waited for while they are busy. What a program left behind is only its helper.
     """
 
-    def __init__(self, context: Context, tree: Tree, started_a_job: Callable[[], bool]) -> None:
-        self.context, self.tree, self.started_a_job = context, tree, started_a_job
+    def __init__(self, context: Context, tree: Tree, jobs_started: Callable[[], list[bool]]) -> None:
+        self.context, self.tree, self.jobs_started = context, tree, jobs_started
         self.exited = self.sampled = self.active = 0.0  # when the command exited, and the last sample and activity
         self.ticks: dict[int, int] = {}  # the CPU time of each that is no shell
         self.traffic: dict[int, bytes] = {}
@@ -71,8 +71,9 @@ class Background:
         self.exited = self.sampled = self.active = now
         if not (working or self.tree.family.orphans):
             return
-        self.files, self.are_jobs = self._written(), self.started_a_job()
-        started_last = any(_age(fields) < (now - self.tree.began) / 10 for fields in working.values())
+        jobs, recently = self.jobs_started(), (now - self.tree.began) / 10
+        self.files, self.are_jobs = self._written(), bool(jobs)
+        started_last = any(jobs) or any(_age(fields) < recently for fields in working.values())
         self.is_main = (not self.files and self.tree.cpu_seconds < 1) or (self.are_jobs and started_last)
         self._sample(working)
 

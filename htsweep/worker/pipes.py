@@ -13,18 +13,21 @@ import signal
 
 SCRIPT, TEXT, REPORT = "pipes.sh", "pipes.text", "pipes.report"  # in the sandbox
 _SHELLS = ("bash", "sh", "dash")
-# A failure in the middle of a script counts only if it is of such a program, and not of a check such as `python -c`.
-_PROGRAM = (
-    r"(\w+=\S*\s+)*((time|nohup|setsid|env|srun|stdbuf|timeout|nice|taskset|xvfb-run|uv|conda|poetry|bash|sh)\s(.*\s)?)?"
-    r"((\S*/)?(python[\d.]*|torchrun|accelerate|deepspeed|mpirun|julia|Rscript|java)\s|\S+\.(py|sh)\b|\./|\"?\$)"
-)
+_INTERPRETER = r"(python[\d.]*|torchrun|accelerate|deepspeed|mpirun|julia|Rscript|java)\s"
+# A failure before an earlier pipe, or in a job, counts only if it is of such a program, and not of `python -c`.
+_PROGRAM = rf"(^|[\s/]){_INTERPRETER}|\.(py|sh)\b|(^|\s)\./|^\"?\$"
+# Scripts often let a plain command fail, so that one must be such a program beyond doubt.
+_SURELY_A_PROGRAM = rf"""(?x)(\w+=("[^"]*"|'[^']*'|[^\s(`]*)\s+)*
+    ((\S*/)?(time|nohup|setsid|env|srun|stdbuf|timeout|nice|taskset|numactl|mpiexec|xvfb-run|\w+\ (run|exec))\s(.*\s)?)?
+    ((\S*/)?{_INTERPRETER}|(\./|"?\$\S+\ (-\w+\ )*)\S+\.py\b)"""
 _CHECK = r"python[\d.]* (-c|-m pip|--version|-V)\b"
 # At its end any failure counts but one of these, as in `git log | tee notes`.
 _UTILITY = r"([efz]?grep|rg|diff|cmp|git|ls|find|du|df|cat|tail|head|ps|which|pip3?|conda|nvidia-smi|nvcc)\b"
 _READS_THE_START = r"head\b|grep\s+-\w*[qm]"  # whatever writes to these is cut off, and Python then exits with 1
 
 # Each report is four fields that end in NUL: a step count, its kind, exit statuses, and their commands.
-# The kinds are a "pipe", the "last" pipe, a failed "step", "subshell" or background "job", and one that "started".
+# The kinds are a "pipe", the "last" pipe, a failed background "job", one that "started", and a failed command: a "step"
+# of the run's own shell, or one in a "subshell" or a further script.
 _TRAPS = r"""
 __htsweep_report() {
   local IFS=$'\n'
@@ -41,7 +44,11 @@ __htsweep_watch() {
   if [[ $job != "$__htsweep_job" && ${__htsweep_recent[9]} != *[\<\>]\(* ]]; then
     __htsweep_jobs[job]=${__htsweep_recent[9]}
     [[ ${__htsweep_recent[9]} != tee* ]] || __htsweep_jobs[job]=${__htsweep_recent[8]}
+    __htsweep_started=${__htsweep_recent[9]}
     __htsweep_report started 0 ''
+  fi
+  if [[ $when == last && ${__htsweep_recent[9]} == "${__htsweep_started-}" ]]; then
+    __htsweep_report started 0 "${__htsweep_kinds[0]}"
   fi
   __htsweep_job=$job
   # Only with pipefail does a background pipeline's status tell of a crash in it, so that is on while one is started.
@@ -103,23 +110,23 @@ trap '{
 # It applies to the command's own shell and to the project's scripts. Those with no pipe or job need only the ERR trap.
 _START = r"""
 [[ -z ${HTSWEEP_BASH_ENV-} ]] || . "$HTSWEEP_BASH_ENV"
+__htsweep_text='' __htsweep_kinds=(subshell)
+[[ ! -f $0 || ( $0 == /* && $0 != "${HTSWEEP_PIPES%/*}"/* ) ]] || __htsweep_text=$(<"$0")
 if [[ $PPID == "$HTSWEEP_PIPES_PARENT" ]]; then
-  __htsweep_text=$(<"${HTSWEEP_PIPES%.*}.text")
-elif [[ -f $0 && ( $0 != /* || $0 == "${HTSWEEP_PIPES%/*}"/* ) ]]; then
-  __htsweep_text=$(<"$0")
-else
-  return 0
+  printf '\n%s' "$__htsweep_text" >>"${HTSWEEP_PIPES%.*}.text"  # which bash 4 needs, as it does not yet know its $0
+  __htsweep_text=$(<"${HTSWEEP_PIPES%.*}.text") __htsweep_kinds=(step)
+fi
+[[ -n $__htsweep_text ]] || return 0
+__htsweep_error() { printf '%s\0' 0 "${__htsweep_kinds[BASH_SUBSHELL]-subshell}" "$1" "$2" >>"$HTSWEEP_PIPES"; }
+if [[ $__htsweep_text != *trap*ERR* ]]; then
+  set -o errtrace
+  trap '{ __htsweep_error "$?" "$BASH_COMMAND" "$_"; } 2>/dev/null' ERR  # the last argument keeps $_ as it was
 fi
 __htsweep_sign='[^|]\|[^|]|[^&<>]&([^&>]|$)'
-__htsweep_checks='=\"?\$\?|\$\?\"? +(-[a-z][a-z]|[!=]?=) '
-if [[ $__htsweep_text == *[\;$'\n']* && ! $__htsweep_text =~ $__htsweep_checks ]]; then
-  set -o errtrace
-  trap '{ printf "%s\0" 0 step "$?" "$BASH_COMMAND" >>"$HTSWEEP_PIPES"; } 2>/dev/null' ERR
-fi
 [[ $__htsweep_text =~ $__htsweep_sign ]] || return 0
 """
 _WHERE = {"job": ", in the background", "step": ", in the middle of the script"}
-_TIMED_OUT = 124  # of `timeout`, which a script may use to end a program
+_TIMED_OUT = (124, 128 + signal.SIGKILL)  # of `timeout`, which a script may use to end a program
 
 
 def watched(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
@@ -133,7 +140,8 @@ def watched(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], 
     text = _text_of(argv[start:], cwd)
     if shell != "bash" and re.search(r"[|&;\n]", text) and shutil.which("bash"):
         is_dash = os.path.realpath(shutil.which(shell) or "").endswith("dash")  # whose echo reads escapes
-        argv = [*argv[:start], "bash", *["-O", "xpg_echo"] * is_dash, *script, *argv[start + 1 :]]
+        options = ["-O", "expand_aliases", *["-O", "xpg_echo"] * is_dash]
+        argv = [*argv[:start], "bash", *options, *script, *argv[start + 1 :]]
     for name, content in ((SCRIPT, _START + _TRAPS), (TEXT, text.replace("\0", "")), (REPORT, "")):
         with open(name, "wb") as stream:
             stream.write(content.encode(errors="replace"))
@@ -165,7 +173,7 @@ def _shell_of(program: str, cwd: str) -> tuple[str, list[str]]:
 
 def _text_of(argv: list[str], cwd: str) -> str:
     """Return the arguments, and the text of the script that they name."""
-    paths = [os.path.join(cwd, word) for word in argv[os.path.basename(argv[0]) in _SHELLS :][:3]]
+    paths = [os.path.join(cwd, word) for word in argv[os.path.basename(argv[0]) in _SHELLS :]]
     return " ".join([*argv, next((_read(path, 1024**2) for path in paths if os.path.isfile(path)), "")])
 
 
@@ -175,24 +183,34 @@ def _reports(variables: dict[str, str]) -> list[tuple[int, str, list[int], list[
     return [(int(step), kind, list(map(int, listed.split())), lines.split("\n")) for step, kind, listed, lines in rows]
 
 
-def started_a_job(variables: dict[str, str]) -> bool:
-    """Return whether the script put anything in the background."""
-    return any(kind == "started" for _, kind, _, _ in _reports(variables))
+def jobs_started(variables: dict[str, str]) -> list[bool]:
+    """Return nothing if no job was started with `&`. An item is true if the run's own shell ended with starting one."""
+    return [shell == ["step"] for _, kind, _, shell in _reports(variables) if kind == "started"]
 
 
 def _is_a_program(command: str) -> bool:
-    return bool(re.match(_PROGRAM, command) and not re.search(_CHECK, command))
+    return bool(re.search(_PROGRAM, command)) and not (re.search(_CHECK, command) or re.match(_UTILITY, command))
+
+
+def _is_an_ignored_crash(command: str, status: int, in_a_subshell: int | None) -> bool:
+    """Judge a command that failed in the run's own shell, which then exited with 0."""
+    if not _is_a_program(command) or ("timeout " in command and status in _TIMED_OUT):
+        return False
+    if not (re.match(_SURELY_A_PROGRAM, command) or status == in_a_subshell):
+        return False
+    script = re.sub(r"\b(echo|printf)\b[^;&|\n]*", "", _read(TEXT, 4 * 1024**2))  # to print a status is not to test it
+    return not re.search(r"\$\{?\?|set \+e", script)
 
 
 def failure(variables: dict[str, str]) -> tuple[int, str] | None:
     """Return the exit status of a command that failed unnoticed, and words for where it did."""
     previous, in_a_subshell = None, None
     for step, kind, statuses, commands in _reports(variables):
-        if kind == "subshell":  # it counts only if its status then turns up before a pipe, or as a job's
+        if kind == "subshell":  # it counts only if its status then turns up as that of a pipe, job or step
             in_a_subshell = statuses[0] if _is_a_program(commands[0]) else None
             continue
         if kind == "step":
-            if _is_a_program(commands[0]) and statuses[0] != _TIMED_OUT:
+            if _is_an_ignored_crash(commands[0], statuses[0], in_a_subshell):
                 return statuses[0], _WHERE[kind]
             continue
         # Until a pipeline has ended, bash goes on showing the statuses of the one before it.

@@ -13,7 +13,7 @@ from htsweep.backends.slurm.arrays import Array
 from htsweep.backends.slurm.sending import Sender
 from htsweep.backends.slurm.standing import Standing, Waiting
 from htsweep.backends.slurm.terms import Request
-from htsweep.backends.slurm.tools import NoRoom
+from htsweep.backends.slurm.tools import NoRoom, Refused
 from htsweep.backends.slurm.watching import Answer
 from htsweep.errors import Finding, HtsweepError, NoAnswer, PartlyRefused, SchedulerError
 from htsweep.progress import log
@@ -140,7 +140,8 @@ class Slurm(Backend):
     def hold(self, batch: Batch, jobs: Collection[int]) -> None:
         """A hold has no reason in Slurm, so the comment tells these jobs from those that the user holds."""
         for array, tasks in _tasks(batch, jobs, running=False):
-            _call(batch, "scontrol", "update", f"JobId={tasks}", f"Comment={array.tag} {HELD_FOR_ROOM}")
+            with suppress(Refused):  # the user must then release them
+                _call(batch, "scontrol", "update", f"JobId={tasks}", f"Comment={array.tag} {HELD_FOR_ROOM}")
             _call(batch, "scontrol", "uhold", tasks)
 
     def release(self, batch: Batch, jobs: Collection[int]) -> None:
