@@ -135,6 +135,16 @@ def test_a_background_crash_counts_when_a_busy_machine_notices_the_scripts_end_l
 
 
 @pytest.mark.slow
+def test_background_work_is_found_while_it_still_forks(local):
+    local.write("p.py", TRAIN)
+    local.write("go.sh", "n=$1; if ((n)); then bash go.sh $((n - 1)) & else python p.py; fi\n")
+    local.settings("max_parallel: 8")
+    local.sweep("bash go.sh 10")
+    local.cli("submit", "s", 40)
+    assert local.scores() == [20] * 40
+
+
+@pytest.mark.slow
 def test_an_idle_helper_is_stopped(local):
     helper = f"python -c 'import time; time.sleep(300)' & echo $! > {local.outside}/pid; python p.py"
     assert run(local, [helper]) == {helper: ("done", 0)}

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 HELPERS = ("Xvfb", "Xorg", "Xvnc", "sleep", "tail", "watch", "nvidia-smi", "tensorboard", "ssh-agent", "dbus-daemon")
 SHELLS = ("bash", "sh", "dash", "zsh")
+SEARCHES = 10
 BUSY = 0.05  # of a core
 SAMPLE = 1  # seconds, as are all of these:
 IDLE_AFTER = 10  # without activity, for a process that may be a helper
@@ -77,8 +78,18 @@ class Background:
         self.is_main = (not self.files and self.tree.cpu_seconds < 1) or (self.are_jobs and started_last)
         self._sample(working)
 
+    def _working(self) -> Processes:
+        """A search misses a process that forks or ends meanwhile. So if the kernel knows of any, it is repeated."""
+        family = self.tree.family
+        for _ in range(SEARCHES):
+            working = {pid: fields for pid, fields in self.tree.members().items() if _name(pid) not in HELPERS}
+            if not (family.reap() and family.adopts) or working:
+                break
+            time.sleep(0.02)
+        return working
+
     def _is_over(self, now: float) -> bool:
-        working = {pid: fields for pid, fields in self.tree.members().items() if _name(pid) not in HELPERS}
+        working = self._working()
         if not self.exited:
             self._begin(now, working)
         if not working or now - self.sampled < SAMPLE:
