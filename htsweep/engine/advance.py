@@ -27,7 +27,7 @@ def catch_up(tracker: Tracker, ask: bool = True) -> list[Survey]:
 
 
 def advance(tracker: Tracker, ask: bool = True) -> list[Survey]:
-    """As `catch_up`, and send what backends have held back, the runs whose inputs have come, and a search's next.
+    """As `catch_up`, and submit what is due: deferred jobs, runs whose inputs are ready, and a search's next round.
 
     Queued jobs whose outputs would not fit are held, and released once they would.
     """
@@ -37,7 +37,7 @@ def advance(tracker: Tracker, ask: bool = True) -> list[Survey]:
     for survey in surveys:
         # From another access point, the runs would go to another queue than the one that was meant.
         waiting = [batch for batch in survey.batches if batch.waits and waiting_in(survey, batch)]
-        for batch in [batch for batch in waiting if _is_ours(tracker, batch)]:
+        for batch in [batch for batch in waiting if tracker.controls(batch)]:
             try:
                 release(tracker, survey, batch, ask=False)
             except HtsweepError as problem:
@@ -49,16 +49,12 @@ def advance(tracker: Tracker, ask: bool = True) -> list[Survey]:
     return surveys
 
 
-def _is_ours(tracker: Tracker, batch: Batch) -> bool:
-    return not batch.copy_of and tracker.backend(batch.backend).is_here(batch)
-
-
 def _steer(tracker: Tracker, survey: Survey) -> None:
     """A search that no scheduler wakes is left to the command that attends it."""
     from htsweep.engine.searches import steering  # which most sweeps need not load
 
     batch = survey.search
-    if not (batch and tracker.backend(batch.backend).wakes and _is_ours(tracker, batch)):
+    if not (batch and tracker.backend(batch.backend).wakes and tracker.controls(batch)):
         return
     try:
         steering.step(tracker, survey)

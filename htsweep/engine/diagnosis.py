@@ -49,9 +49,8 @@ def tail(path: Path, size: int = 8192) -> list[str]:
             text = stream.read().decode(errors="replace")
     except FileNotFoundError:
         return []
-    text = re.sub(
-        r"/[\w./-]*/(htsweep-\w+/\d+|dir_\d+(/scratch)?)/(run/parent/)?work/", "", text
-    )  # the sandbox is long gone
+    sandbox = r"/[\w./-]*/(htsweep-\w+/\d+|dir_\d+(/scratch)?)/(run/parent/)?work/"  # which is long gone
+    text = re.sub(sandbox, "", text)
     return [line for raw in text.split("\n") if (line := raw.rstrip().rpartition("\r")[2])]
 
 

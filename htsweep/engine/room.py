@@ -119,8 +119,7 @@ def _not_started(tracker: Tracker, survey: Survey) -> dict[Batch, list[RunStatus
 
 
 def _can_hold(tracker: Tracker, batch: Batch) -> bool:
-    backend = tracker.backend(batch.backend)
-    return backend.holds and not (batch.waits or batch.copy_of) and backend.is_here(batch)
+    return tracker.backend(batch.backend).holds and not batch.waits and tracker.controls(batch)
 
 
 def _shortage(survey: Survey) -> str:

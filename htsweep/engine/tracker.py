@@ -79,6 +79,10 @@ class Tracker:
         self._others: dict[str, Tracker] = {}
         self.room_checked: dict[Store, float] = {}  # when `room.guard` last measured each
 
+    def controls(self, batch: Batch) -> bool:
+        """Return whether a batch belongs to this copy of the project, and is in this machine's queue."""
+        return not batch.copy_of and self.backend(batch.backend).is_here(batch)
+
     def backend(self, name: str) -> Backend:
         if name not in self._backends:
             self._backends[name] = backends.create(name)
