@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import signal
-import stat
 import time
 
 from .ending import Interrupted
@@ -60,20 +59,16 @@ class Background:
             self.is_over = self._is_over(time.monotonic())
         return self.tree.status != 0 or self.is_over
 
-    def _written(self) -> Stamps:
-        sandbox = self.context.sandbox
-        return {
-            path: stamp
-            for path, stamp in sandbox.changed(sandbox.scan()).items()
-            if stat.S_ISREG(stamp[2]) and stamp[0]
-        }
+    def _has_written(self) -> bool:
+        """Return whether the run's files have changed since the command exited."""
+        return self.context.sandbox.written() != self.files
 
     def _begin(self, now: float, working: Processes) -> None:
         self.exited = self.sampled = self.active = now
         if not (working or self.tree.family.orphans):
             return
         jobs, recently = self.jobs_started(), (now - self.tree.began) / 10
-        self.files, self.are_jobs = self._written(), bool(jobs)
+        self.files, self.are_jobs = self.context.sandbox.written(), bool(jobs)
         started_last = any(jobs) or any(_age(fields) < recently for fields in working.values())
         self.is_main = (not self.files and self.tree.cpu_seconds < 1) or (self.are_jobs and started_last)
         self._sample(working)
@@ -109,7 +104,7 @@ class Background:
         seconds, has_traffic = self._sample(working)
         is_busy = seconds >= BUSY * (now - self.sampled) or any(working[pid][STATE] == b"D" for pid in self.ticks)
         outweighs_the_command = _seconds(sum(self.ticks.values())) > 2 * self.tree.cpu_seconds
-        if self.sampled == self.exited and outweighs_the_command and has_traffic and self._written() != self.files:
+        if self.sampled == self.exited and outweighs_the_command and has_traffic and self._has_written():
             self.is_main = self.is_main or self.are_jobs  # as after `python train.py & sleep 5`
         if (is_busy and (self.are_jobs or self.is_main)) or (has_traffic and self.is_main and self.ticks):
             self.active = now
@@ -121,7 +116,7 @@ class Background:
         """Return how long they may be idle."""
         if not self.is_main:
             return IDLE_AFTER
-        return STUCK_AFTER if idle > SILENT_START and self.ticks and self._written() != self.files else SILENT_START
+        return STUCK_AFTER if idle > SILENT_START and self.ticks and self._has_written() else SILENT_START
 
     def _sample(self, working: Processes) -> tuple[float, bool]:
         """Return the CPU seconds that were used since the last sample, and whether anything was read or written."""

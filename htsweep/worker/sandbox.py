@@ -95,6 +95,11 @@ class Sandbox:
         """Packages and environments are unpacked beside these folders, and so are never walked."""
         return folders.stamps(*self._tops())
 
+    def written(self) -> folders.Stamps:
+        """Return the files that the run has created or changed so far, and that are not empty."""
+        changed = self.changed(self.scan())
+        return {path: stamp for path, stamp in changed.items() if stat.S_ISREG(stamp[2]) and stamp[0]}
+
     def changed(self, now: folders.Stamps) -> folders.Stamps:
         return {path: stamp for path, stamp in now.items() if self.pristine.get(path) != stamp}
 

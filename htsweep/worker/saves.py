@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import stat
 
 from . import patterns
 from .stretches import checksum_before
@@ -30,8 +29,7 @@ class Saves:
         self.ends = {path: checksum_before(path, self.before[path][0]) for path in newest}
 
     def _files(self) -> dict[str, list[int]]:
-        made = self.sandbox.changed(self.sandbox.scan())
-        files = {path: stamp for path, stamp in made.items() if stat.S_ISREG(stamp[2]) and stamp[0]}
+        files = self.sandbox.written()
         return {path: stamp for path, stamp in files.items() if not (re.search(_LOG, path) or patterns.is_cache(path))}
 
     def happened(self) -> bool:
