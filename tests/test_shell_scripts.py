@@ -40,6 +40,12 @@ HIDDEN_CRASHES = [
     "{ python p.py crash; } 2>&1 | tee log; echo finished",
     "train() { python p.py crash; }; train | tee log; echo finished",
     "sleep 99 & helper=$!; python p.py crash & kill $helper; wait",
+    "python p.py crash 2>&1|tee  log >/dev/null  & wait",
+    'for a in crash fine; do python p.py $a & pids+=($!); done; wait "${pids[@]}"',
+    "python p.py crash & a=$!; python p.py & b=$!; for pid in $a $b; do wait $pid; done",
+    "python p.py crash | tee log & wait $!; echo finished",
+    "python p.py crash & python p.py & wait $!; wait",
+    "python p.py crash & wait -n; echo finished",
 ]
 FINE = [
     "yes | python p.py",
@@ -71,6 +77,14 @@ FINE = [
     "python p.py; ls *.png | wc -l",
     "python helper.py & python p.py; /bin/kill $!; wait",
     "(python p.py crash) || python p.py | tee log",
+    "python p.py | grep Error > errors & wait",
+    "python helper.py & helper=$!; python p.py; kill $helper; wait $helper; echo finished",
+    "python p.py crash | cat | tee log & wait $! || python p.py",
+    "python p.py crash & wait $!; status=$?; ((status == 0)) || python p.py",
+    "python p.py crash & wait -n || python p.py",
+    "set -e; yes | python p.py | tee log & wait $!",
+    "python p.py crash & wait %1 || python p.py",
+    "trap 'touch told' USR1; python p.py slow & pid=$!; (sleep 0.3; kill -USR1 $$) & wait $pid; wait $pid",
 ]
 
 

@@ -26,8 +26,8 @@ _UTILITY = r"([efz]?grep|rg|diff|cmp|git|ls|find|du|df|cat|tail|head|ps|which|pi
 _READS_THE_START = r"head\b|grep\s+-\w*[qm]"  # whatever writes to these is cut off, and Python then exits with 1
 
 # Each report is four fields that end in NUL: a step count, its kind, exit statuses, and their commands.
-# The kinds are a "pipe", the "last" pipe, a failed background "job", one that "started", and a failed command: a "step"
-# of the run's own shell, or one in a "subshell" or a further script.
+# The kinds are a "pipe" and the "last" pipe; a background job that "started", a failed "job", and an "awaited" one,
+# whose status `wait` returned; and a failed command: a "step" of the run's own shell, or one in a "subshell" or script.
 _TRAPS = r"""
 __htsweep_report() {
   local IFS=$'\n'
@@ -35,26 +35,28 @@ __htsweep_report() {
 }
 __htsweep_watch() {
   [[ ${FUNCNAME[1]-} != __htsweep_* && ${FUNCNAME[1]-} != wait ]] || return 0
-  local when=$1 IFS=' ' options=$- job
+  local when=$1 IFS=' ' options=$- job ends_a_job=''
   set +u; job=$!; [[ $options != *u* ]] || set -u
   set -- "${@:2:$#-2}"  # the last argument only keeps $_ as it was
   if (($# > 1)) && [[ $* == *[1-9]* && ! -o pipefail ]]; then
     __htsweep_report "$when" "$*" "${__htsweep_recent[@]: -$#}"
   fi
-  if [[ $job != "$__htsweep_job" && ${__htsweep_recent[9]} != *[\<\>]\(* ]]; then
+  # A pipeline has the status of its last command, so it is filed under that one's process.
+  [[ "${__htsweep_text// /};" =~ \|\&?"${BASH_COMMAND// /}"\&[^\&\>] ]] && ends_a_job=1
+  if [[ $job != "$__htsweep_job" && ! $ends_a_job && ${__htsweep_recent[9]} != *[\<\>]\(* ]]; then
     __htsweep_jobs[job]=${__htsweep_recent[9]}
-    [[ ${__htsweep_recent[9]} != tee* ]] || __htsweep_jobs[job]=${__htsweep_recent[8]}
+    [[ ! -o pipefail || ! $__htsweep_piped ]] || __htsweep_jobs[job]=${__htsweep_recent[8]}
     __htsweep_started=${__htsweep_recent[9]}
     __htsweep_report started 0 ''
   fi
   if [[ $when == last && ${__htsweep_recent[9]} == "${__htsweep_started-}" ]]; then
     __htsweep_report started 0 "${__htsweep_kinds[0]}"
   fi
-  __htsweep_job=$job
+  __htsweep_job=$job __htsweep_piped=$ends_a_job
   # Only with pipefail does a background pipeline's status tell of a crash in it, so that is on while one is started.
   ((__htsweep_lent == 0)) || set +o pipefail
   __htsweep_lent=0
-  if [[ $BASH_COMMAND == 'tee '* && ! -o pipefail && "$__htsweep_text;" =~ "$BASH_COMMAND"\ ?\&[^\&\>] ]]; then
+  if [[ $ends_a_job && $BASH_COMMAND == 'tee '* && ! -o pipefail ]]; then
     set -o pipefail
     __htsweep_lent=1
   fi
@@ -74,30 +76,38 @@ __htsweep_leave() {
 __htsweep_ended() {
   ((${#__htsweep_jobs[@]})) || return 0
   for __htsweep_pid in "${!__htsweep_jobs[@]}"; do
-    kill -0 "$__htsweep_pid" || builtin wait "$__htsweep_pid" || __htsweep_failed "$?"
+    kill -0 "$__htsweep_pid" || builtin wait "$__htsweep_pid" || __htsweep_failed job "$?"
   done
 }
 __htsweep_failed() {
-  (($1 == 127 || ($1 > 128 && __htsweep_kills))) || __htsweep_report job "$1" "${__htsweep_jobs[__htsweep_pid]-}"
+  (($2 == 0 || $2 == 127 || ($2 > 128 && __htsweep_kills))) ||
+    __htsweep_report "$1" "$2" "${__htsweep_jobs[__htsweep_pid]-}"
+  unset '__htsweep_jobs[__htsweep_pid]'
 }
 wait() {
-  __htsweep_awaited=("$@")
-  set -- ${__htsweep_arguments[@]+"${__htsweep_arguments[@]}"}  # a trap that runs meanwhile needs the script's own
-  if ((${#__htsweep_awaited[@]})); then
-    __htsweep_jobs=()  # the script looks at their statuses itself
-    builtin wait "${__htsweep_awaited[@]}"
-    return
+  __htsweep_awaited=("$@") __htsweep_unseen=()  # the second holds the jobs whose statuses `wait` does not return
+  if (($# == 0)); then
+    ((${#__htsweep_jobs[@]} == 0)) || __htsweep_unseen=("${!__htsweep_jobs[@]}")
+  elif [[ $* != *[![:digit:][:space:]]* ]]; then
+    __htsweep_unseen=("${@:1:$#-1}") __htsweep_awaited=("${@:$#}")
   fi
-  ((${#__htsweep_jobs[@]} == 0)) || for __htsweep_pid in "${!__htsweep_jobs[@]}"; do
-    [[ -o pipefail ]] || { set -o pipefail; __htsweep_lent=1; }  # bash 4 goes by the option as it is now
-    builtin wait "$__htsweep_pid" && continue || __htsweep_status=$?
+  set -- ${__htsweep_arguments[@]+"${__htsweep_arguments[@]}"}  # a trap that runs meanwhile needs the script's own
+  [[ -o pipefail ]] || { set -o pipefail; __htsweep_lent=1; }  # bash 4 goes by the option as it is now
+  for __htsweep_pid in ${__htsweep_unseen[@]+"${__htsweep_unseen[@]}"}; do
+    builtin wait "$__htsweep_pid" && __htsweep_status=0 || __htsweep_status=$?
     ! kill -0 "$__htsweep_pid" 2>/dev/null || return "$__htsweep_status"  # a signal ended the wait
-    __htsweep_failed "$__htsweep_status"
+    __htsweep_failed job "$__htsweep_status"
   done
-  __htsweep_jobs=()
-  builtin wait
+  builtin wait ${__htsweep_awaited[@]+"${__htsweep_awaited[@]}"} && __htsweep_status=0 || __htsweep_status=$?
+  ((__htsweep_status != 141 || ! __htsweep_lent)) || __htsweep_status=0  # the SIGPIPE of `yes | python train.py`
+  ((${#__htsweep_jobs[@]} == 0)) || for __htsweep_pid in "${!__htsweep_jobs[@]}"; do
+    [[ ${__htsweep_awaited-} == "$__htsweep_pid" || ${__htsweep_awaited-} == [-%]* ]] || continue
+    kill -0 "$__htsweep_pid" 2>/dev/null || __htsweep_failed awaited "$__htsweep_status"
+  done
+  return "$__htsweep_status"
 }
-__htsweep_step=0 __htsweep_job='' __htsweep_jobs=() __htsweep_level=0 __htsweep_kills=0 __htsweep_lent=0
+__htsweep_step=0 __htsweep_job='' __htsweep_jobs=() __htsweep_level=0 __htsweep_kills=0
+__htsweep_lent=0 __htsweep_piped=''
 __htsweep_recent=('' '' '' '' '' '' '' '' '' '')
 set -o functrace
 trap '{ __htsweep_watch last "${PIPESTATUS[@]}" ""; __htsweep_ended; } 2>/dev/null' EXIT
@@ -204,13 +214,17 @@ def _is_an_ignored_crash(command: str, status: int, in_a_subshell: int | None) -
 
 def failure(variables: dict[str, str]) -> tuple[int, str] | None:
     """Return the exit status of a command that failed unnoticed, and words for where it did."""
-    previous, in_a_subshell = None, None
+    previous, in_a_subshell, awaited = None, None, {}
     for step, kind, statuses, commands in _reports(variables):
         if kind == "subshell":  # it counts only if its status then turns up as that of a pipe, job or step
             in_a_subshell = statuses[0] if _is_a_program(commands[0]) else None
             continue
+        if kind == "awaited":
+            awaited[statuses[0]] = commands[0]
+            continue
         if kind == "step":
-            if _is_an_ignored_crash(commands[0], statuses[0], in_a_subshell):
+            command = awaited.get(statuses[0], "") if "__htsweep_status" in commands[0] else commands[0]
+            if _is_an_ignored_crash(command, statuses[0], in_a_subshell):
                 return statuses[0], _WHERE[kind]
             continue
         # Until a pipeline has ended, bash goes on showing the statuses of the one before it.
