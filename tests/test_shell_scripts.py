@@ -46,6 +46,12 @@ HIDDEN_CRASHES = [
     "python p.py crash | tee log & wait $!; echo finished",
     "python p.py crash & python p.py & wait $!; wait",
     "python p.py crash & wait -n; echo finished",
+    "python p.py crash | tee log || exit 1",
+    "train() { python p.py $1; echo over; }; train crash & train fine & wait",
+    "main() { python p.py crash; echo over; }; main 2>&1 | tee log",
+    "echo a | while read name; do python p.py crash; date; done; echo finished",
+    "set -o pipefail; python p.py crash | tee log; echo finished",
+    "trap 'touch cleaned' EXIT; python p.py crash; echo finished",
 ]
 FINE = [
     "yes | python p.py",
@@ -83,6 +89,13 @@ FINE = [
     "python p.py crash & wait $!; status=$?; ((status == 0)) || python p.py",
     "python p.py crash & wait -n || python p.py",
     "set -e; yes | python p.py | tee log & wait $!",
+    "[[ a-p =~ -(.) ]] && python ${BASH_REMATCH[1]}.py | tee log",
+    "python p.py crash | tee log || true; python p.py",
+    "trap 'rm absent; true' EXIT; main() { python p.py; }; main",
+    "while :; do python -u absent.py; sleep 0.2; done & python p.py slow; kill $!; wait",
+    "python p.py crash | tee log; ((PIPESTATUS[0] == 0)) || python p.py",
+    "python server.py & server=$!; python p.py slow; kill $server; wait",
+    'python server.py & trap "kill $!; wait $!; true" EXIT; python p.py slow',
     "python p.py crash & wait %1 || python p.py",
     "trap 'touch told' USR1; python p.py slow & pid=$!; (sleep 0.3; kill -USR1 $$) & wait $pid; wait $pid",
 ]
@@ -93,6 +106,7 @@ def run(lab, lines, shell="bash"):
     lab.write("inner.sh", "#!/bin/bash\npython p.py crash | tee log\n").chmod(0o755)
     lab.write("strict.sh", "#!/bin/bash\nset -e\npython p.py $1\necho finished\n").chmod(0o755)
     lab.write("helper.py", "import time; time.sleep(300)")
+    lab.write("server.py", "import signal; signal.signal(15, lambda *_: exit(1)); import helper")
     lab.settings("seed_args: []\nmax_parallel: 4")
     for number, line in enumerate(lines):
         lab.write(f"{number}.sh", line + "\n")
@@ -112,14 +126,22 @@ def test_scripts_that_work_are_done(local):
 
 @pytest.mark.parametrize(
     "command",
-    ["bash -c '{}'", "sh -c '{}'", "A=1 bash -ec '{}'", "sh go.sh", "./go.sh", "bash -e -o nounset go.sh"],
-    ids=range(6),
-)
+    ["bash -c '{}'", "sh -c '{}'", "A=1 bash -ec '{}'", "sh go.sh", "./go.sh", "bash -e -o nounset go.sh",
+     "timeout 100 bash -c '{}'", "A=1 nice -n 5 ./go.sh"],
+    ids=range(8),
+)  # fmt: skip
 def test_every_way_to_start_a_shell_is_covered(local, command):
     local.write("p.py", TRAIN)
     local.write("go.sh", "#!/bin/sh\npython p.py crash | tee log\n").chmod(0o755)
     local.sweep(command.format("python p.py crash | tee log"))
     assert "exit code 3, before a pipe" in local.said("submit", "s", status=1)
+
+
+def test_a_shells_name_among_a_programs_arguments_is_left_as_it_is(local):
+    local.write("p.py", TRAIN + "assert 'sh' in sys.argv")
+    local.sweep("timeout 100 python p.py sh 'a|b'")
+    local.cli("submit", "s")
+    assert local.scores() == [20]
 
 
 def test_a_sh_script_keeps_its_aliases(local):
@@ -159,6 +181,12 @@ def test_background_work_is_found_while_it_still_forks(local):
 
 
 @pytest.mark.slow
+def test_a_monitor_whose_first_look_failed_does_not_fail_the_run(local):
+    script = "(python -u absent.py; sleep 300) & python p.py slow"
+    assert run(local, [script]) == {script: ("done", 0)}
+
+
+@pytest.mark.slow
 def test_an_idle_helper_is_stopped(local):
     helper = f"python -c 'import time; time.sleep(300)' & echo $! > {local.outside}/pid; python p.py"
     assert run(local, [helper]) == {helper: ("done", 0)}
@@ -182,3 +210,23 @@ def test_a_helper_that_a_program_leaves_behind_neither_holds_nor_fails_its_run(l
     local.sweep("w.py")
     local.cli("submit", "s", timeout=120)
     assert local.scores() == [20]
+
+
+@pytest.mark.slow
+def test_a_busy_helper_that_survives_the_scripts_kill_does_not_hold_the_run(local):
+    local.write("p.py", TRAIN)
+    local.write("busy.py", "import time\nwhile True: sum(range(10**6)); time.sleep(0.1)")
+    local.write("go.sh", "(python busy.py; true) & helper=$!; sleep 1; python p.py; kill $helper\n")
+    local.sweep("bash go.sh")
+    local.cli("submit", "s", timeout=120)
+    assert local.scores() == [20]
+
+
+@pytest.mark.slow
+def test_training_that_a_launcher_starts_after_its_own_work_is_waited_for(local):
+    local.write("long.py", TRAIN.replace('0.08 * ("slow" in sys.argv)', "1.7"))
+    local.write("heavy.py", "sum(range(3 * 10**7)); import long")
+    local.write("w.py", "import subprocess; open('config', 'w').write('a'); subprocess.Popen(['python', 'heavy.py'])")
+    prepare = "python -c 'sum(range(3 * 10**7))' && echo a > config"
+    lines = ["python w.py", f"{prepare}; nohup python long.py > log & pid=$!; sleep 2; echo started $pid"]
+    assert run(local, lines) == dict.fromkeys(lines, ("done", 0)) and local.scores() == [20, 20]

@@ -38,7 +38,8 @@ class Background:
     """The processes of a tree that outlive its successful command.
 
     They are the main work if the command did little but start them. Otherwise those that a script started with `&` may
-    be more work, and are waited for while they are busy. What a program left behind is only its helper.
+    be more work, and are waited for while they are busy. What a program left behind is its helper, unless it soon
+    writes the run's files and has used far more CPU time than the command.
     """
 
     def __init__(self, context: Context, tree: Tree, jobs_started: Callable[[], list[bool]]) -> None:
@@ -104,11 +105,12 @@ class Background:
         seconds, has_traffic = self._sample(working)
         is_busy = seconds >= BUSY * (now - self.sampled) or any(working[pid][STATE] == b"D" for pid in self.ticks)
         outweighs_the_command = _seconds(sum(self.ticks.values())) > 2 * self.tree.cpu_seconds
-        if self.sampled == self.exited and outweighs_the_command and has_traffic and self._has_written():
-            self.is_main = self.is_main or self.are_jobs  # as after `python train.py & sleep 5`
+        is_early = self.sampled == self.exited if self.are_jobs else now < self.exited + LINGER
+        if not self.is_main and is_early and outweighs_the_command and has_traffic:
+            self.is_main = self._has_written()
         if (is_busy and (self.are_jobs or self.is_main)) or (has_traffic and self.is_main and self.ticks):
             self.active = now
-        elif has_traffic and (self.are_jobs or self.is_main):
+        elif has_traffic:
             self.active = max(self.active, min(now, self.exited + LINGER - IDLE_AFTER))
         self.sampled = now
 

@@ -11,14 +11,19 @@ import re
 import shutil
 import signal
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    Report = tuple[int, str, list[int], list[str]]
+
 SCRIPT, TEXT, REPORT = "pipes.sh", "pipes.text", "pipes.report"  # in the sandbox
 _SHELLS = ("bash", "sh", "dash")
 _INTERPRETER = r"(python[\d.]*|torchrun|accelerate|deepspeed|mpirun|julia|Rscript|java)\s"
+_WRAPPER = r"(time|nohup|setsid|env|srun|stdbuf|timeout|nice|taskset|numactl|mpiexec|xvfb-run|\w+\ (run|exec))\s"
 # A failure before an earlier pipe, or in a job, counts only if it is of such a program, and not of `python -c`.
 _PROGRAM = rf"(^|[\s/]){_INTERPRETER}|\.(py|sh)\b|(^|\s)\./|^\"?\$"
 # Scripts often let a plain command fail, so that one must be such a program beyond doubt.
 _SURELY_A_PROGRAM = rf"""(?x)(\w+=("[^"]*"|'[^']*'|[^\s(`]*)\s+)*
-    ((\S*/)?(time|nohup|setsid|env|srun|stdbuf|timeout|nice|taskset|numactl|mpiexec|xvfb-run|\w+\ (run|exec))\s(.*\s)?)?
+    ((\S*/)?{_WRAPPER}(.*\s)?)?
     ((\S*/)?{_INTERPRETER}|(\./|"?\$\S+\ (-\w+\ )*)\S+\.py\b)"""
 _CHECK = r"python[\d.]* (-c|-m pip|--version|-V)\b"
 # At its end any failure counts but one of these, as in `git log | tee notes`.
@@ -27,14 +32,16 @@ _READS_THE_START = r"head\b|grep\s+-\w*[qm]"  # whatever writes to these is cut 
 
 # Each report is four fields that end in NUL: a step count, its kind, exit statuses, and their commands.
 # The kinds are a "pipe" and the "last" pipe; a background job that "started", a failed "job", and an "awaited" one,
-# whose status `wait` returned; and a failed command: a "step" of the run's own shell, or one in a "subshell" or script.
+# whose status `wait` returned; a "kill"; and a failed command. That is a "step" of the run's own shell, or one in a
+# "subshell" or further script. If a subshell goes on after it, a "substep" follows, whose count is the subshell's id.
+# The traps must not use `=~`, which would overwrite the script's BASH_REMATCH.
 _TRAPS = r"""
 __htsweep_report() {
   local IFS=$'\n'
   printf '%s\0' "$__htsweep_step" "$1" "$2" "${*:3}" >>"$HTSWEEP_PIPES"
 }
 __htsweep_watch() {
-  [[ ${FUNCNAME[1]-} != __htsweep_* && ${FUNCNAME[1]-} != wait ]] || return 0
+  case ${FUNCNAME[1]-} in __htsweep_* | wait | kill) return 0 ;; esac
   local when=$1 IFS=' ' options=$- job ends_a_job=''
   set +u; job=$!; [[ $options != *u* ]] || set -u
   set -- "${@:2:$#-2}"  # the last argument only keeps $_ as it was
@@ -42,14 +49,19 @@ __htsweep_watch() {
     __htsweep_report "$when" "$*" "${__htsweep_recent[@]: -$#}"
   fi
   # A pipeline has the status of its last command, so it is filed under that one's process.
-  [[ "${__htsweep_text// /};" =~ \|\&?"${BASH_COMMAND// /}"\&[^\&\>] ]] && ends_a_job=1
+  [[ $__htsweep_job_lines == *\|"${BASH_COMMAND// /}"\&[^\&\>]* ]] && ends_a_job=1
   if [[ $job != "$__htsweep_job" && ! $ends_a_job && ${__htsweep_recent[9]} != *[\<\>]\(* ]]; then
     __htsweep_jobs[job]=${__htsweep_recent[9]}
     [[ ! -o pipefail || ! $__htsweep_piped ]] || __htsweep_jobs[job]=${__htsweep_recent[8]}
     __htsweep_started=${__htsweep_recent[9]}
     __htsweep_report started 0 ''
   fi
-  if [[ $when == last && ${__htsweep_recent[9]} == "${__htsweep_started-}" ]]; then
+  # After the start of a job, these commands are no work of the script's own.
+  case ${__htsweep_recent[9]} in
+    "${__htsweep_started-}" | sleep\ * | echo* | printf\ * | disown* | exit* | date* | *=\$!) ;;
+    *) __htsweep_started='' ;;
+  esac
+  if [[ $when == last && ${__htsweep_started-} ]]; then
     __htsweep_report started 0 "${__htsweep_kinds[0]}"
   fi
   __htsweep_job=$job __htsweep_piped=$ends_a_job
@@ -60,14 +72,30 @@ __htsweep_watch() {
     set -o pipefail
     __htsweep_lent=1
   fi
-  case $BASH_COMMAND in *'kill -0'*) ;; *'kill '* | 'killall '*) __htsweep_kills=1 ;; esac
+  case $BASH_COMMAND in *'kill -0'*) ;; *'kill '* | 'killall '*) __htsweep_killing ;; esac
   if ((BASH_SUBSHELL != __htsweep_level)); then
-    __htsweep_level=$BASH_SUBSHELL __htsweep_jobs=()
+    __htsweep_level=$BASH_SUBSHELL __htsweep_jobs=() __htsweep_failure=()
     trap '{ __htsweep_leave "$?" "${PIPESTATUS[@]}"; } 2>/dev/null' EXIT
   fi
   __htsweep_step=$((__htsweep_step + 1))
-  local command=${BASH_COMMAND//$'\n'/ }
-  [[ $command == "${__htsweep_recent[9]}" ]] || __htsweep_recent=("${__htsweep_recent[@]:1}" "$command")
+  local __htsweep_command=${BASH_COMMAND//$'\n'/ }
+  case $__htsweep_command in *__htsweep_* | *'{FUNCNAME-}'*) return 0 ;; esac  # bash 4 shows our traps' own commands
+  if [[ $__htsweep_command == "${__htsweep_recent[9]}" ]]; then
+    __htsweep_repeats=$((__htsweep_repeats + 1))
+    return 0
+  fi
+  ((${#__htsweep_failure[@]} == 0)) || printf '%s\0' "$BASHPID" substep "${__htsweep_failure[@]}" >>"$HTSWEEP_PIPES"
+  __htsweep_recent=("${__htsweep_recent[@]:1}" "$__htsweep_command") __htsweep_repeats=0 __htsweep_failure=()
+}
+__htsweep_error() {
+  ((__htsweep_repeats < 2)) || return 0  # it is in a trap of the script's, where bash repeats the last command's name
+  [[ ! -o pipefail || $2 != 'tee '* || $# != 5 ]] || set -- "$3" "${__htsweep_recent[8]}"
+  __htsweep_report "${__htsweep_kinds[BASH_SUBSHELL]-subshell}" "$1" "$2"
+  if [[ ${__htsweep_kinds[0]} == step && $BASH_SUBSHELL != 0 ]]; then __htsweep_failure=("$1" "$2"); fi
+}
+__htsweep_killing() {
+  __htsweep_kills=1
+  __htsweep_report kill 0 ''
 }
 __htsweep_leave() {
   (($1 == 0)) || __htsweep_report subshell "$1" "${__htsweep_recent[9]}"
@@ -76,13 +104,21 @@ __htsweep_leave() {
 __htsweep_ended() {
   ((${#__htsweep_jobs[@]})) || return 0
   for __htsweep_pid in "${!__htsweep_jobs[@]}"; do
-    kill -0 "$__htsweep_pid" || builtin wait "$__htsweep_pid" || __htsweep_failed job "$?"
+    builtin kill -0 "$__htsweep_pid" || builtin wait "$__htsweep_pid" || __htsweep_failed job "$?"
   done
 }
 __htsweep_failed() {
   (($2 == 0 || $2 == 127 || ($2 > 128 && __htsweep_kills))) ||
     __htsweep_report "$1" "$2" "${__htsweep_jobs[__htsweep_pid]-}"
   unset '__htsweep_jobs[__htsweep_pid]'
+}
+kill() {
+  local __htsweep_target IFS=' '
+  [[ " $* " == *' -0 '* ]] || for __htsweep_target; do
+    [[ $__htsweep_target == *[![:digit:]]* ]] || unset '__htsweep_jobs[__htsweep_target]'
+    __htsweep_killing
+  done
+  builtin kill "$@"
 }
 wait() {
   __htsweep_awaited=("$@") __htsweep_unseen=()  # the second holds the jobs whose statuses `wait` does not return
@@ -95,19 +131,23 @@ wait() {
   [[ -o pipefail ]] || { set -o pipefail; __htsweep_lent=1; }  # bash 4 goes by the option as it is now
   for __htsweep_pid in ${__htsweep_unseen[@]+"${__htsweep_unseen[@]}"}; do
     builtin wait "$__htsweep_pid" && __htsweep_status=0 || __htsweep_status=$?
-    ! kill -0 "$__htsweep_pid" 2>/dev/null || return "$__htsweep_status"  # a signal ended the wait
+    ! builtin kill -0 "$__htsweep_pid" 2>/dev/null || return "$__htsweep_status"  # a signal ended the wait
     __htsweep_failed job "$__htsweep_status"
   done
   builtin wait ${__htsweep_awaited[@]+"${__htsweep_awaited[@]}"} && __htsweep_status=0 || __htsweep_status=$?
   ((__htsweep_status != 141 || ! __htsweep_lent)) || __htsweep_status=0  # the SIGPIPE of `yes | python train.py`
   ((${#__htsweep_jobs[@]} == 0)) || for __htsweep_pid in "${!__htsweep_jobs[@]}"; do
     [[ ${__htsweep_awaited-} == "$__htsweep_pid" || ${__htsweep_awaited-} == [-%]* ]] || continue
-    kill -0 "$__htsweep_pid" 2>/dev/null || __htsweep_failed awaited "$__htsweep_status"
+    builtin kill -0 "$__htsweep_pid" 2>/dev/null || __htsweep_failed awaited "$__htsweep_status"
   done
   return "$__htsweep_status"
 }
 __htsweep_step=0 __htsweep_job='' __htsweep_jobs=() __htsweep_level=0 __htsweep_kills=0
-__htsweep_lent=0 __htsweep_piped=''
+__htsweep_lent=0 __htsweep_piped='' __htsweep_job_lines='' __htsweep_failure=() __htsweep_repeats=0
+while IFS= read -r __htsweep_line; do  # those that may start a pipeline as a job, without their spaces
+  __htsweep_line=${__htsweep_line// /}
+  [[ $__htsweep_line != *\|*\&* ]] || __htsweep_job_lines+="${__htsweep_line//|&/|};"
+done <<<"$__htsweep_text"
 __htsweep_recent=('' '' '' '' '' '' '' '' '' '')
 set -o functrace
 trap '{ __htsweep_watch last "${PIPESTATUS[@]}" ""; __htsweep_ended; } 2>/dev/null' EXIT
@@ -117,12 +157,13 @@ trap '{
   __htsweep_watch pipe "${__htsweep_statuses[@]}"
 } 2>/dev/null' DEBUG RETURN
 """
-# It applies to the command's own shell and to the project's scripts. Those with no pipe or job need only the ERR trap.
+# It applies to the command's own shell and to the project's scripts. Those with no pipe, job or trap need only ERR.
 _START = r"""
 [[ -z ${HTSWEEP_BASH_ENV-} ]] || . "$HTSWEEP_BASH_ENV"
 __htsweep_text='' __htsweep_kinds=(subshell)
 [[ ! -f $0 || ( $0 == /* && $0 != "${HTSWEEP_PIPES%/*}"/* ) ]] || __htsweep_text=$(<"$0")
-if [[ $PPID == "$HTSWEEP_PIPES_PARENT" ]]; then
+if [[ $HTSWEEP_FIRST_SHELL ]]; then
+  HTSWEEP_FIRST_SHELL=''
   printf '\n%s' "$__htsweep_text" >>"${HTSWEEP_PIPES%.*}.text"  # which bash 4 needs, as it does not yet know its $0
   __htsweep_text=$(<"${HTSWEEP_PIPES%.*}.text") __htsweep_kinds=(step)
 fi
@@ -130,9 +171,9 @@ fi
 __htsweep_error() { printf '%s\0' 0 "${__htsweep_kinds[BASH_SUBSHELL]-subshell}" "$1" "$2" >>"$HTSWEEP_PIPES"; }
 if [[ $__htsweep_text != *trap*ERR* ]]; then
   set -o errtrace
-  trap '{ __htsweep_error "$?" "$BASH_COMMAND" "$_"; } 2>/dev/null' ERR  # the last argument keeps $_ as it was
+  trap '{ __htsweep_error "$?" "$BASH_COMMAND" "${PIPESTATUS[@]}" "$_"; } 2>/dev/null' ERR  # $_ stays as it was
 fi
-__htsweep_sign='[^|]\|[^|]|[^&<>]&([^&>]|$)'
+__htsweep_sign='[^|]\|[^|]|[^&<>]&([^&>]|$)|trap '
 [[ $__htsweep_text =~ $__htsweep_sign ]] || return 0
 """
 _WHERE = {"job": ", in the background", "step": ", in the middle of the script"}
@@ -142,8 +183,9 @@ _TIMED_OUT = (124, 128 + signal.SIGKILL)  # of `timeout`, which a script may use
 def watched(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
     """Return the command to start, and the variables that make its shell report. Any other program gets none."""
     start = 0
-    if argv[0] == "env":
-        start = next((index for index, word in enumerate(argv) if index and "=" not in word), 0)
+    if re.match(rf"(\S*/)?{_WRAPPER}", " ".join(argv)):
+        is_program = (_shell_of(word, cwd)[0] or re.match(rf"(\S*/)?{_INTERPRETER}", f"{word} ") for word in argv[1:])
+        start = next((index for index, found in enumerate(is_program, 1) if found), 0)
     shell, script = _shell_of(argv[start], cwd)
     if not shell:
         return argv, {}
@@ -159,7 +201,7 @@ def watched(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], 
         "BASH_ENV": os.path.abspath(SCRIPT),
         "HTSWEEP_BASH_ENV": env.get("BASH_ENV", ""),
         "HTSWEEP_PIPES": os.path.abspath(REPORT),
-        "HTSWEEP_PIPES_PARENT": str(os.getpid()),
+        "HTSWEEP_FIRST_SHELL": "1",
     }
 
 
@@ -187,15 +229,24 @@ def _text_of(argv: list[str], cwd: str) -> str:
     return " ".join([*argv, next((_read(path, 1024**2) for path in paths if os.path.isfile(path)), "")])
 
 
-def _reports(variables: dict[str, str]) -> list[tuple[int, str, list[int], list[str]]]:
+def _reports(variables: dict[str, str]) -> list[Report]:
     fields = _read(variables["HTSWEEP_PIPES"], -1).split("\0") if variables else []
     rows = zip(*[iter(fields)] * 4)
     return [(int(step), kind, list(map(int, listed.split())), lines.split("\n")) for step, kind, listed, lines in rows]
 
 
 def jobs_started(variables: dict[str, str]) -> list[bool]:
-    """Return nothing if no job was started with `&`. An item is true if the run's own shell ended with starting one."""
-    return [shell == ["step"] for _, kind, _, shell in _reports(variables) if kind == "started"]
+    """Return an item for each start of a job with `&`, which is true if the run's own shell ended with that.
+
+    A script that kills something has dealt with the jobs that it started until then, so those are left out.
+    """
+    jobs: list[bool] = []
+    for _, kind, _, shell in _reports(variables):
+        if kind == "started":
+            jobs.append(shell == ["step"])
+        elif kind == "kill":
+            jobs.clear()
+    return jobs
 
 
 def _is_a_program(command: str) -> bool:
@@ -208,28 +259,44 @@ def _is_an_ignored_crash(command: str, status: int, in_a_subshell: int | None) -
         return False
     if not (re.match(_SURELY_A_PROGRAM, command) or status == in_a_subshell):
         return False
-    script = re.sub(r"\b(echo|printf)\b[^;&|\n]*", "", _read(TEXT, 4 * 1024**2))  # to print a status is not to test it
-    return not re.search(r"\$\{?\?|set \+e", script)
+    return not re.search(r"\$\{?\?|set\+e", _script())
+
+
+def _script() -> str:
+    """Return the run's own script without spaces, and without what it prints: to print a status is not to test it."""
+    return re.sub(r"\b(echo|printf)\b[^;&|\n]*| ", "", _read(TEXT, 4 * 1024**2))
+
+
+def _handles_pipe(last_command: str) -> bool:
+    return bool(re.search(rf"PIPESTATUS|\|{re.escape(last_command.replace(' ', ''))}\|\|(true|:)", _script()))
+
+
+def _without_monitors(reports: list[Report]) -> list[Report]:
+    """A subshell that still runs, or that the script may have killed, may be a monitor. Its failures do not count."""
+    kills = any(kind == "kill" for _, kind, _, _ in reports)
+    return [one for one in reports if one[1] != "substep" or not (kills or os.path.exists(f"/proc/{one[0]}"))]
 
 
 def failure(variables: dict[str, str]) -> tuple[int, str] | None:
     """Return the exit status of a command that failed unnoticed, and words for where it did."""
     previous, in_a_subshell, awaited = None, None, {}
-    for step, kind, statuses, commands in _reports(variables):
+    for step, kind, statuses, commands in _without_monitors(_reports(variables)):
         if kind == "subshell":  # it counts only if its status then turns up as that of a pipe, job or step
             in_a_subshell = statuses[0] if _is_a_program(commands[0]) else None
             continue
         if kind == "awaited":
             awaited[statuses[0]] = commands[0]
             continue
-        if kind == "step":
+        if kind in ("step", "substep"):
             command = awaited.get(statuses[0], "") if "__htsweep_status" in commands[0] else commands[0]
             if _is_an_ignored_crash(command, statuses[0], in_a_subshell):
-                return statuses[0], _WHERE[kind]
+                return statuses[0], _WHERE["step"]
             continue
         # Until a pipeline has ended, bash goes on showing the statuses of the one before it.
         is_stale, previous = previous == (step - 1, statuses), (step, statuses)
         if kind == "pipe" and (is_stale or re.match(_READS_THE_START, commands[-1])):
+            continue
+        if kind in ("pipe", "last") and _handles_pipe(commands[-1]):
             continue
         for status, command in zip(statuses if kind == "job" else statuses[:-1], commands):
             matters = _is_a_program(command) or (kind == "last" and not re.match(_UTILITY, command))
