@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import re
@@ -30,7 +31,7 @@ _SHAPE = re.compile(
     rf"""(?<![\w-])(?P<value>hf_[A-Za-z0-9]{{30,}} | sk-(?=[\w-]*\d)[\w-]{{32,}} | gh[pousr]_[A-Za-z0-9]{{30,}}
         | github_pat_\w{{30,}} | glpat-[\w-]{{20,}} | (AKIA|ASIA)[A-Z0-9]{{16}}\b | AIza[\w-]{{35}}
         | xox[abpr]-[\w-]{{20,}} | wandb_v1_\w{{30,}} | (?<=hooks\.slack\.com/services/)[\w/]{{20,}}
-        | (?<=wandb\ login\ )[0-9a-f]{{40}} | (?<=Bearer\ )[\w.~+/=-]{{16,}}
+        | ((?<=Bearer\ )|(?<=Authorization:\ Basic\ ))[\w.~+/=-]{{16,}}
         | {_PRIVATE_KEY.replace(" ", "[ ]")}[\s\S]{{0,20000}}?-----END[A-Z ]*-----)""",
     re.X,
 )
@@ -38,6 +39,8 @@ SIGNATURE = "the signature of a URL"
 _UNNAMED: dict[str, str | re.Pattern[str]] = {
     "an access token": _SHAPE,
     "the password in a URL": r"""://[^\s/:@"']{0,200}:(?!\d+/|[${])(?P<value>[^\s"'\\]{1,500})@(?!sha256:)(?=[\w[])""",
+    "a password": r"""(\bcurl\b[^\n|;]{0,200}\s(-u|--user)|--auth)[ =]["']?[^\s:]{1,200}:(?P<value>[^\s"'$\\]+)""",
+    "a W&B key": r"wandb login( --\S{1,200}){0,5} (?P<value>[0-9a-f]{40})",
     "the token in a URL": r"://(?P<value>(?=[\w-]*\d)[\w-]{20,200})@",
     SIGNATURE: r"(?i)[?&](sig|[\w-]{0,20}signature)=(?P<value>[\w%+/=-]{16,})",
 }
@@ -50,7 +53,7 @@ _NAMED = re.compile(
 )
 # Text with none of these holds no credential, and is spared the patterns.
 _SIGNS = ("token", "secret", "pass", "pwd", "key", "://", "hf_", "sk-", "ghp_", "gho_", "ghu_", "ghs_", "ghr_",
-          "github_pat", "glpat", "akia", "asia", "aiza", "xox", "wandb", "bearer")  # fmt: skip
+          "github_pat", "glpat", "akia", "asia", "aiza", "xox", "wandb", "bearer", "curl", "auth")  # fmt: skip
 _SURELY = re.compile(
     r"(passw(or)?d|passphrase|(api|access|secret|private|account|wandb|license)_?key|(client|api|app)_?secret"
     r"|(hf|hub|huggingface|api|auth|access|refresh|bearer|github|gh|gitlab|wandb|slack|neptune|session)_?token)$"
@@ -59,7 +62,7 @@ _PERHAPS = re.compile(r"(token|secret|key|(^|_)(pass|pwd))$")
 _HARMLESS = re.compile(
     r"(^|_)(pad|eos|bos|unk|mask|sep|cls|start|end|stop|special|placeholder|initializer|instance|class|trigger|image"
     r"|per|first|last)_?token$|(^|_)(cache|run|hash|sort|group|data|dataset|seed|rng|public|pub)_?key$"
-    r"|_(file|path|dir|name|id|type|url|env|var|format|prefix|mode|model)$"
+    r"|(for|back)ward_pass$|_(file|path|dir|name|id|type|url|env|var|format|prefix|mode|model)$"
 )
 _NO_SECRET = re.compile(r"(?i)[$<{\[]|--|env:|(true|false|yes|no|none|null|nan|infinity|empty|dummy|\.\.\.)$")
 _NUMBER = re.compile(r"[\d.e+-]+$")
@@ -92,8 +95,22 @@ def _start_of(path: str) -> str:
 
 
 def values_in_file(path: str) -> list[str]:
+    return _values_in(_start_of(path))
+
+
+def values_in_archive(path: str, files: int | None = None) -> Iterator[str]:
+    """Yield the secrets in a tarball's credential files. Reading stops after `files` of them."""
+    import tarfile
+
+    with tarfile.open(path, "r|gz") as archive:
+        members = (one for one in archive if one.isfile() and one.size < _SMALL and is_credential_file(one.name))
+        for member in itertools.islice(members, files):
+            if stream := archive.extractfile(member):
+                yield from _values_in(stream.read().decode(errors="replace"))
+
+
+def _values_in(text: str) -> list[str]:
     """Return the secrets in a credential file: named values, .netrc passwords, or the one word that it holds."""
-    text = _start_of(path)
     alone = text.split() if len(text.split()) == 1 and "=" not in text.strip().rstrip("=") else []
     return [*(found.value for found in find(text)), *re.findall(r"\bpassword\s+(\S+)", text), *alone]
 
@@ -116,7 +133,8 @@ def _looks_like_one(name: str, plain: str, value: str) -> bool:
     is_long = bool(re.search(r"[A-Za-z0-9+]{16}", value))
     if not _PERHAPS.search(plain):  # as in HF_TOKEN_READ
         stem = name[: max(plain.rfind("_"), 0)]
-        return bool(stem) and (is_long or (looks_random and name.isupper())) and is_credential(stem, value)
+        is_likely = (is_long or looks_random) if name.isupper() else is_long and _SURELY.search(plain[: len(stem)])
+        return bool(stem and is_likely) and is_credential(stem, value)
     if plain.endswith("key"):  # mostly a dictionary's
         return looks_random and is_long
     return looks_random or is_long or name.isupper()

@@ -75,6 +75,15 @@ def test_a_job_gets_a_dotenv_that_is_an_input_and_the_error_says_so(lab):
     assert exposed(lab, KEY) == [] and shared(lab, KEY) == []
 
 
+@pytest.mark.parametrize(("name", "settings"), [(".env", ""), ("conf/db.env", ""), (".env", "inputs: [.env]")])
+def test_a_secret_that_jobs_were_given_is_masked_after_its_file_is_gone(local, name, settings):
+    local.settings(settings)
+    dotenv = local.write(name, f"DB_PASSWORD={KEY}\n")
+    submit(local, f"open('results/log.csv', 'w').write('step,return,db\\n1,5,' + open({name!r}).read()[12:])")
+    dotenv.unlink()
+    assert KEY in local.files()["log.csv"] and shared(local, KEY) == []
+
+
 @pytest.mark.parametrize("name", [".env", "data/answers.key"])
 def test_a_dotenv_or_a_tracked_file_still_reaches_jobs_but_privately(local, name):
     local.write(name, f"LR=100\nAPI_KEY={KEY}\n")
@@ -182,6 +191,8 @@ def test_a_secret_too_short_to_mask_is_refused(local):
         "--use_auth_token 1", "--instance_token ohwx1234", "--cache-key 0123456789abcdef0123", "--api-key env:FOO",
         '"found_password": 0.5', "PWD=/home/me/run1", "--render-pass forward", "http://host:8080/a@b",
         "--token-file tokens_v2.txt", "TOKEN_BUDGET=4096", "--bypass layer12345", "--token-type sentencepiece32k",
+        "--token-mixer multiheadattention", "--key-encoder resnet50imagenet1k", "--forward-pass bf16_fused",
+        "python -u pkg.module:function", "docker run --user 1000:1000", 'curl -u "me:$PASSWORD"',
     ],
 )  # fmt: skip
 def test_what_is_no_secret(text):
@@ -195,7 +206,8 @@ def test_what_is_no_secret(text):
         json.dumps({"argv": ["--token", "S"]}), json.dumps({"setup": 'export A_SECRET="S"'}), "redis://:S@host",
         'os.environ["WANDB_API_KEY"] = "S"', "https://example.org/data?access_token=S&x=1",
         "DB_PASS=S", "HF_TOKEN_READ=S", "API_KEY_2=S", "--db-pass S", "https://S@example.org/r", "pg://u:S@h/db",
-        "https://example.org/data?sv=1&sig=S",
+        "https://example.org/data?sv=1&sig=S", "curl -fsS -u me:S https://example.org", "curl --user 'me:S'",
+        "Authorization: Basic S", "--auth me:S",
     ],
 )  # fmt: skip
 def test_what_is_masked(text):
@@ -210,6 +222,8 @@ def test_what_is_masked(text):
     [
         ("AWS_SECRET_ACCESS_KEY={}", "/" + "aB3" * 13),
         ("--token {}", "qwertyuiopasdfgh"),
+        ("--hf-token-read {}", "qwertyuiopasdfgh"),
+        ("wandb login --relogin {}", "0a" * 20),
         ("postgres://u:{}@h/db", "pa/ss99"),
         ("postgres://u:{}@h/db", "p@ss"),
     ],

@@ -22,7 +22,7 @@ from htsweep.worker import permissions
 _FOR_JOBS = ("env", "setup", "inputs", "then", "services", "seed_args", "resume_args", "environment", "submit", "slurm")
 _HOW = (
     f"export it in your shell and list the variable under `secrets` in {SETTINGS_FILE}; jobs then have it as $NAME, "
-    "also in `setup` and in a `bash -c` command. If it is no secret, set `preflight: false`"
+    "also in `setup` and in a `bash -c` command. If it is no secret, submit once with `-s preflight=false`"
 )
 
 
@@ -55,6 +55,14 @@ def refuse_new_secrets(settings: Settings, commands: Iterable[Command] = (), ear
     return bool(found)
 
 
+def _with_credentials(batch: Batch) -> Iterator[tuple[Path, int | None]]:
+    """Yield the tarballs in which jobs got credential files, and for inputs, which may be large, how many there are."""
+    named = sum(map(credentials.is_credential_file, batch.settings.inputs))
+    for file in batch.payload.files:
+        if file.role == "code" or (file.role == "inputs" and named):
+            yield batch.project.root / file.path, named if file.role == "inputs" else None
+
+
 def masker(stores: Iterable[Store]) -> Masker:
     """Return a masker that knows every secret which these sweeps' runs could have been given."""
     batches = [batch for store in stores for batch in store.batches()]
@@ -70,6 +78,9 @@ def masker(stores: Iterable[Store]) -> Masker:
             with suppress(OSError):
                 if credentials.holds_credentials(str(path), path.as_posix()):
                     known += credentials.values_in_file(str(path))
+    for staged, files in {archive for batch in batches for archive in _with_credentials(batch)}:
+        with suppress(FileNotFoundError, PermissionError):  # deleted since, or a colleague's
+            known += credentials.values_in_archive(str(staged), files)
     return Masker(known, spared={batch.token for batch in batches})
 
 
