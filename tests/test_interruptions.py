@@ -195,6 +195,20 @@ def test_a_reader_that_is_overtaken_says_so_and_recreates_nothing(done, monkeypa
     assert not done.results().exists()
 
 
+def test_a_run_stays_done_when_prune_deletes_its_tarball_under_a_reader(done, monkeypatch):
+    done.cli("collect", "s")
+    shutil.rmtree(done.results() / "records/cache")
+    real, pruned = open, []
+
+    def overtaken(path, *given, **options):
+        if str(path).endswith("results_0.tar.gz") and not pruned:
+            pruned.append(done.cli("prune", "s", "--yes"))
+        return real(path, *given, **options)
+
+    monkeypatch.setattr(builtins, "open", overtaken)
+    assert list(htsweep.runs("s", project=done.root).state) == ["done"] * 2 and pruned
+
+
 def test_a_retry_that_is_killed_before_it_starts_still_resumes(local, monkeypatch):
     script(local, "[ -e saved ] || { echo 7 > saved; exit 1; }")
     local.cli("submit", "s", status=1)

@@ -55,6 +55,14 @@ def test_runs_that_write_to_one_path_get_a_folder_each_and_share_a_large_file(lo
     assert (len(inodes["set-2.bin"]), len(inodes["model.pt"])) == (1, 3)
 
 
+def test_an_edit_to_a_small_file_that_runs_shared_changes_one_runs_copy(local):
+    local.write("w.py", "import sys; open('same.txt', 'w').write('same'); open('own.txt', 'w').write(sys.argv[-1])")
+    local.sweep("w.py")
+    local.cli("submit", "s", 2)
+    (local.results() / "merged/run_0/same.txt").write_text("edited")
+    assert (local.results() / "merged/run_1/same.txt").read_text() == "same"
+
+
 def test_submit_refuses_what_would_not_fit_until_the_data_is_excluded(local):
     prepared(local, "quota: 40MB").cli("submit", "s", 2)
     assert "the `quota` of 40 MB" in local.said("submit", "s", 15, status=2) and len(local.batches()) == 1

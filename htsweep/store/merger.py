@@ -154,11 +154,12 @@ def _share(source: str, candidates: Iterable[str]) -> None:
 
 
 def _duplicate(source: str, target: str) -> None:
-    """A hard link takes nothing of a quota, where the file system has them."""
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
+    """A hard link takes nothing of a quota, where the file system has them. Runs share only a large file that way."""
+    status = os.stat(source)
+    with suppress(OSError):
+        if status.st_nlink == 1 or status.st_size >= LARGE:
+            return os.link(source, target)
+    shutil.copy2(source, target)
 
 
 def _same(source: str, target: str) -> bool:
