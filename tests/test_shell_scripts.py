@@ -127,8 +127,8 @@ def test_scripts_that_work_are_done(local):
 @pytest.mark.parametrize(
     "command",
     ["bash -c '{}'", "sh -c '{}'", "A=1 bash -ec '{}'", "sh go.sh", "./go.sh", "bash -e -o nounset go.sh",
-     "timeout 100 bash -c '{}'", "A=1 nice -n 5 ./go.sh"],
-    ids=range(8),
+     "timeout 100 bash -c '{}'", "A=1 nice -n 5 ./go.sh", "PY=/usr/bin/python3 SHELL=/bin/sh ./go.sh"],
+    ids=range(9),
 )  # fmt: skip
 def test_every_way_to_start_a_shell_is_covered(local, command):
     local.write("p.py", TRAIN)

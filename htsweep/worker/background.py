@@ -38,7 +38,7 @@ class Background:
     """The processes of a tree that outlive its successful command.
 
     They are the main work if the command did little but start them. Otherwise those that a script started with `&` may
-    be more work, and are waited for while they are busy. What a program left behind is its helper, unless it soon
+    be more work, and are waited for while they are busy. What a program left running is its helper, unless it soon
     writes the run's files and has used far more CPU time than the command.
     """
 

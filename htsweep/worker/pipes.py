@@ -184,8 +184,7 @@ def watched(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], 
     """Return the command to start, and the variables that make its shell report. Any other program gets none."""
     start = 0
     if re.match(rf"(\S*/)?{_WRAPPER}", " ".join(argv)):
-        is_program = (_shell_of(word, cwd)[0] or re.match(rf"(\S*/)?{_INTERPRETER}", f"{word} ") for word in argv[1:])
-        start = next((index for index, found in enumerate(is_program, 1) if found), 0)
+        start = next((index for index, word in enumerate(argv) if index and _is_wrapped(word, cwd)), 0)
     shell, script = _shell_of(argv[start], cwd)
     if not shell:
         return argv, {}
@@ -203,6 +202,11 @@ def watched(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], 
         "HTSWEEP_PIPES": os.path.abspath(REPORT),
         "HTSWEEP_FIRST_SHELL": "1",
     }
+
+
+def _is_wrapped(word: str, cwd: str) -> bool:
+    """Return whether an argument of a wrapper such as `env` is the shell or interpreter that it starts."""
+    return "=" not in word and bool(_shell_of(word, cwd)[0] or re.match(rf"(\S*/)?{_INTERPRETER}", f"{word} "))
 
 
 def _read(path: str, size: int) -> str:
