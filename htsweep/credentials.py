@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import re
@@ -24,7 +23,7 @@ _FILE = re.compile(
 )
 _DOTENV = re.compile(r"(^|/)([^/]*\.env|\.envrc|\.env\.(?!(example|sample|template|dist)$)[^/]+)$")
 _PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY-----"
-_SMALL = 65536  # bytes; no credential file is larger
+LARGEST_FILE = 65536  # bytes; no credential file is larger
 
 # A value is a credential by its own shape, by its place in a URL, or by the name that it is given.
 _SHAPE = re.compile(
@@ -35,12 +34,13 @@ _SHAPE = re.compile(
         | {_PRIVATE_KEY.replace(" ", "[ ]")}[\s\S]{{0,20000}}?-----END[A-Z ]*-----)""",
     re.X,
 )
+_WANDB_LOGIN = re.compile(r"wandb login( --\S{1,200}){0,5} (?P<value>[0-9a-f]{40})")
 SIGNATURE = "the signature of a URL"
 _UNNAMED: dict[str, str | re.Pattern[str]] = {
     "an access token": _SHAPE,
     "the password in a URL": r"""://[^\s/:@"']{0,200}:(?!\d+/|[${])(?P<value>[^\s"'\\]{1,500})@(?!sha256:)(?=[\w[])""",
     "a password": r"""(\bcurl\b[^\n|;]{0,200}\s(-u|--user)|--auth)[ =]["']?[^\s:]{1,200}:(?P<value>[^\s"'$\\]+)""",
-    "a W&B key": r"wandb login( --\S{1,200}){0,5} (?P<value>[0-9a-f]{40})",
+    "a W&B key": _WANDB_LOGIN,
     "the token in a URL": r"://(?P<value>(?=[\w-]*\d)[\w-]{20,200})@",
     SIGNATURE: r"(?i)[?&](sig|[\w-]{0,20}signature)=(?P<value>[\w%+/=-]{16,})",
 }
@@ -82,7 +82,7 @@ def holds_credentials(path: str, name: str) -> bool:
     if not (is_credential_file(name) or name.endswith(".pem")) or not os.path.isfile(path):
         return False
     if _FILE.search(name):
-        return os.path.getsize(path) < _SMALL
+        return os.path.getsize(path) < LARGEST_FILE
     text = _start_of(path)
     if name.endswith(".pem"):
         return bool(re.search(_PRIVATE_KEY, text))
@@ -91,25 +91,14 @@ def holds_credentials(path: str, name: str) -> bool:
 
 def _start_of(path: str) -> str:
     with open(path, errors="replace") as stream:
-        return stream.read(_SMALL)
+        return stream.read(LARGEST_FILE)
 
 
 def values_in_file(path: str) -> list[str]:
-    return _values_in(_start_of(path))
+    return values_in(_start_of(path))
 
 
-def values_in_archive(path: str, files: int | None = None) -> Iterator[str]:
-    """Yield the secrets in a tarball's credential files. Reading stops after `files` of them."""
-    import tarfile
-
-    with tarfile.open(path, "r|gz") as archive:
-        members = (one for one in archive if one.isfile() and one.size < _SMALL and is_credential_file(one.name))
-        for member in itertools.islice(members, files):
-            if stream := archive.extractfile(member):
-                yield from _values_in(stream.read().decode(errors="replace"))
-
-
-def _values_in(text: str) -> list[str]:
+def values_in(text: str) -> list[str]:
     """Return the secrets in a credential file: named values, .netrc passwords, or the one word that it holds."""
     alone = text.split() if len(text.split()) == 1 and "=" not in text.strip().rstrip("=") else []
     return [*(found.value for found in find(text)), *re.findall(r"\bpassword\s+(\S+)", text), *alone]
@@ -212,7 +201,7 @@ class Masker:
     def is_in_binary(self, data: bytes) -> bool:
         """Return whether data holds a known secret, or a token of a well-known shape."""
         text = data.decode("utf-8", "surrogateescape")
-        return any(value in text for value in self.known) or bool(_SHAPE.search(text))
+        return any(value in text for value in self.known) or bool(_SHAPE.search(text) or _WANDB_LOGIN.search(text))
 
     def value(self, name: str, value: Any) -> Any:
         """Return a parameter's value, masked if it is a secret."""

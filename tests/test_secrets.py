@@ -232,6 +232,19 @@ def test_an_odd_secret_is_found_whole(text, secret):
     assert [found.value for found in credentials.find(text.format(secret))] == [secret]
 
 
+@pytest.mark.parametrize("command", ["wandb login", "wandb login --relogin"])
+def test_a_login_in_a_binary_file_is_found(command):
+    assert credentials.Masker([]).is_in_binary(f"\0{command} {'0a' * 20}\0".encode())
+
+
+def test_a_damaged_snapshot_does_not_stop_a_report(local):
+    submit(local)
+    (code,) = (file["path"] for file in local.batches()[-1]["payload"]["files"] if file["role"] == "code")
+    (local.root / code).write_bytes(b"damaged")
+    local.cli("report", "s", "-o", local.outside / "r.html")
+    assert "return" in (local.outside / "r.html").read_text()
+
+
 def test_code_about_secrets_is_left_as_it_is():
     code = """input("password: "); print("api_key=" + key + " ok", 'token='+my_token1+'x'); login(api_key=args.key)"""
     assert credentials.Masker([]).text(code, quoted_only=True) == code

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ from htsweep.errors import HtsweepError
 from htsweep.progress import log
 from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
+from htsweep.store.unpacking import Unreadable, reading
 from htsweep.values import Command, distinct
 from htsweep.worker import permissions
 
@@ -63,6 +65,15 @@ def _with_credentials(batch: Batch) -> Iterator[tuple[Path, int | None]]:
             yield batch.project.root / file.path, named if file.role == "inputs" else None
 
 
+def _values_in_tarball(path: Path, files: int | None) -> Iterator[str]:
+    """Yield the secrets in a tarball's credential files. Reading stops after `files` of them."""
+    with reading(str(path)) as archive:
+        small = (member for member in archive if member.isfile() and member.size < credentials.LARGEST_FILE)
+        for member in itertools.islice((one for one in small if credentials.is_credential_file(one.name)), files):
+            if stream := archive.extractfile(member):
+                yield from credentials.values_in(stream.read().decode(errors="replace"))
+
+
 def masker(stores: Iterable[Store]) -> Masker:
     """Return a masker that knows every secret which these sweeps' runs could have been given."""
     batches = [batch for store in stores for batch in store.batches()]
@@ -79,8 +90,8 @@ def masker(stores: Iterable[Store]) -> Masker:
                 if credentials.holds_credentials(str(path), path.as_posix()):
                     known += credentials.values_in_file(str(path))
     for staged, files in {archive for batch in batches for archive in _with_credentials(batch)}:
-        with suppress(FileNotFoundError, PermissionError):  # deleted since, or a colleague's
-            known += credentials.values_in_archive(str(staged), files)
+        with suppress(FileNotFoundError, PermissionError, Unreadable):  # deleted or damaged since, or a colleague's
+            known += _values_in_tarball(staged, files)
     return Masker(known, spared={batch.token for batch in batches})
 
 
