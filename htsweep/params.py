@@ -19,6 +19,7 @@ _HOLDS_PAIRS = re.compile(r"(params?|args|opts|options?|overrides?|config|cfg|se
 _ADDRESS = re.compile(r"cuda|cpu|gpu|mps|xla|xpu|localhost|.*\..*", re.I)  # as in cuda:0
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,17})")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d\d?)?", re.I)
+_REPEAT = re.compile(r"(.*\.)?(fold(-(id|idx|index))?|(?!n-|num-)[^.]*seed)")
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
 
 
@@ -30,9 +31,13 @@ def typed(text: str) -> Any:
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
+def is_python(word: str) -> bool:
+    return bool(_PYTHON.fullmatch(word))
+
+
 def program_end(argv: Sequence[str]) -> int:
     """Where the program's own arguments start: after `python -u train.py`, `python -m pkg` or the first word."""
-    if not _PYTHON.fullmatch(argv[0]):
+    if not is_python(argv[0]):
         return 1
     index = 1
     while index < len(argv) and argv[index].startswith("-"):
@@ -125,6 +130,9 @@ def _meanings(name: str, spellings: Collection[tuple[str, ...]], as_text: Contai
 def configurations(commands: Iterable[Command]) -> dict[Command, Params]:
     """Typed parameters for each command. "program" is among them only where it differs between the commands."""
     spelled = {command: of_command(command) for command in dict.fromkeys(commands)}
+    bare = {name for found in spelled.values() for name, given in found.items() if not given}
+    if negated := {name: plain for name in bare if (plain := _negated(name)) in bare}:
+        spelled = {command: _with_false(found, negated) for command, found in spelled.items()}
     spellings: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for found in spelled.values():
         for name, given in found.items():
@@ -133,6 +141,32 @@ def configurations(commands: Iterable[Command]) -> dict[Command, Params]:
     values = {name: _meanings(name, seen, as_text) for name, seen in spellings.items() if _tells(name, seen)}
     switches = [name for name in values if spellings[name] == {()}]
     return {command: _row(found, values, switches) for command, found in spelled.items()}
+
+
+def _negated(name: str) -> str:
+    """Return the switch that a flag such as --no-cuda turns off, or nothing."""
+    return name[2:].lstrip("-_") if name.startswith("no") else ""
+
+
+def _with_false(found: dict[str, tuple[str, ...]], negated: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
+    return {negated.get(name, name): ("false",) if name in negated else given for name, given in found.items()}
+
+
+def omits(command: Command, switch: str) -> bool:
+    """Return whether a command has neither the flag of a switch nor its negation."""
+    return not any(is_same_name(switch, one) for name in of_command(command) for one in (name, _negated(name)))
+
+
+def repeats(values: Mapping[str, Collection[Any]], setting: Sequence[str] | None) -> list[str]:
+    """Return the parameters that are repeats and not choices, given the values of each and the `repeats` setting.
+
+    The first is the one whose values are the sample. By default that is a fold before a seed.
+    """
+    if setting is not None:
+        return [name for typed_name in setting for name in values if is_same_name(name, typed_name)]
+    named = [name for name in values if _REPEAT.fullmatch(plain_name(name))]
+    whole = [name for name in named if all(value is None or type(value) is int for value in values[name])]
+    return sorted(whole, key=lambda name: name.lower().endswith("seed"))
 
 
 def _tells(name: str, spellings: Collection[tuple[str, ...]]) -> bool:

@@ -111,7 +111,8 @@ def test_the_curves_are_the_seeds_means(cli):
 
 def test_compare(cli):
     overall = rows(cli, "compare", "s", "lr=1", "lr=2")[-1]
-    assert (overall["env-id"], overall["seeds"], overall["B-A"], overall["P(B better)"]) == ("all", "11/11", 10, 1)
+    assert (overall["env-id"], overall["seeds"], overall["B"] - overall["A"]) == ("all", "12/12", 10)
+    assert overall["A_survivors"] == overall["B_survivors"] == "11 of 12" and 0.9 < overall["P(B better)"] < 1
     assert "B is better" in cli("compare", "s") and "A is better" in cli("compare", "s", "--goal", "min")
     assert "too few seeds" in cli("compare", "s", "-w", "seed=0,1,2")
     shutil.copytree("results/s", "results/again")
@@ -160,6 +161,7 @@ def test_the_database(cli, tmp_path):
     assert cli("db", "summary").splitlines()[1].split() == [
         "evals",
         "Push",
+        "-",
         "aggregated.pc_success",
         "1",
         "0",
@@ -175,7 +177,7 @@ def test_the_database(cli, tmp_path):
 
 
 def test_compare_pools_the_tasks_if_told_to(cli):
-    assert [row["seeds"] for row in rows(cli, "compare", "s", "--task", "none")] == ["11/11"]
+    assert [row["seeds"] for row in rows(cli, "compare", "s", "--task", "none")] == ["12/12"]
 
 
 def test_two_programs_may_have_different_flags_for_the_task(tmp_path):

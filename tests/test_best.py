@@ -24,27 +24,27 @@ def ran(lab, scores, seeds=3):
 
 
 def test_each_task_has_its_winner_rivals_and_warnings(local):
-    scores = {("a", 1): "1,2,3", ("a", 2): "8,10,12", ("a", 3): "7,9,11"}
-    ran(local, scores | {("b", 1): "5,5,6", ("b", 2): "1,1,2", ("b", 3): "99,crash,99"})
+    scores = {("a", 1): "-31,-32,-33", ("a", 2): "8,10,12", ("a", 3): "7,9,11"}
+    ran(local, scores | {("b", 1): "15,15,16", ("b", 2): "1,1,2", ("b", 3): "99,crash,crash"})
     first, second = found = local.json("best", "s")["best"]
     assert [first[key] for key in ("group", "params", "score", "confirmed")] == [{"env": "a"}, {"lr": 2}, 10, None]
     assert first["rivals"] == [{"params": {"lr": 3}, "score": 9}] and first["edges"] == {}
     assert (second["params"], second["rivals"], second["edges"]) == ({"lr": 1}, [], {"lr": "lowest"})
     said = local.said("best", "s")
     assert said.count("optimistic") == 2 and "lr=1 is at the edge" in said and "close: 9 with lr=3" in said
-    assert "lr=3 has a better mean, 99, but 1 of its 3 runs failed" in said and said.count("better mean") == 1
+    assert "lr=3 has a better mean, 99, but 2 of its 3 runs failed" in said and said.count("better mean") == 1
     assert htsweep.best("s", project=local.root) == found
 
     assert [one["params"] for one in local.json("best", "s", "--goal", "min")["best"]] == [{"lr": 1}, {"lr": 2}]
-    assert [one["params"] for one in local.json("best", "s", "--for-each", "none")["best"]] == [{"env": "a", "lr": 2}]
-    assert "submit commands/final.txt 100-109" in local.said("best", "s", "-w", "env=b", "-o", "commands/final.txt")
-    assert (local.root / "commands/final.txt").read_text() == "0.25,0.1,bash*p.sh*--env*b*--lr*1\n"
+    assert [one["params"] for one in local.json("best", "s", "--for-each", "none")["best"]] == [{"env": "b", "lr": 1}]
+    assert "submit commands/final.txt 10`" in local.said("best", "s", "-w", "env=b", "-o", "commands/final.txt")
+    assert (local.root / "commands/final.txt").read_text() == "# first seed: 100\n0.25,0.1,bash*p.sh*--env*b*--lr*1\n"
     assert "itself" in local.cli("best", "s", "-o", "commands/s.txt", status=2)
     assert "command file" in local.cli("best", "s", "-o", "best.json", status=2)
 
 
 def test_a_setting_with_few_seeds_does_not_lead_by_luck(local):
-    ran(local, {("a", 1): "1,2,3", ("a", 2): "2,nan,4"})
+    ran(local, {("a", 1): "1,2,3", ("a", 2): "0,nan,5"})
     ran(local, {("a", 3): "99"}, seeds=1)
     (found,) = htsweep.best("s", project=local.root)
     assert found["params"] == {"lr": 1} and found["warnings"][0] == "lr=3 has a better mean, 99, but it has only 1 seed"

@@ -8,12 +8,13 @@ from htsweep.results import statistics, tables
 from htsweep.results.comparison import Sides, compare
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Record
+from htsweep.results.table import Score
 
 NOISE = [0, 30, 10, 40, 20]
 
 
 def runs(scores, first_seed=0, **params):
-    """None is a run that failed."""
+    """None is a run that was lost to a machine's fault."""
     return [(params, seed, score) for seed, score in enumerate(scores, first_seed)]
 
 
@@ -28,15 +29,17 @@ def dataset(*groups, goal="max", apart=()):
     return data
 
 
-def compared(*groups, paired=False, task=(), **options):
-    data = dataset(*groups, **options)
+def compared(*groups, paired=False, task=(), apart=(), **options):
+    data = dataset(*groups, apart=("algo",) if paired else apart, **options)
     data.task_names = data.resolve(task) if task else None
     a, b = ([record for record in data.records if record.params["algo"] == algo] for algo in "ab")
-    return compare(data, Sides(a, b, ("a", "b"), ["algo"], paired))
+    return compare(data, Sides(a, b, ("a", "b"), ["algo"]))
 
 
 def values(table):
-    return [[cell.value if isinstance(cell, statistics.Estimate) else cell for cell in row] for row in table.rows]
+    rows = [[cell.estimate if isinstance(cell, Score) else cell for cell in row] for row in table.rows]
+    rows = [[cell.value if isinstance(cell, statistics.Estimate) else cell for cell in row] for row in rows]
+    return [[round(cell, 9) if isinstance(cell, float) else cell for cell in row] for row in rows]
 
 
 def plus(amount, scores=NOISE):
@@ -50,8 +53,18 @@ def plus(amount, scores=NOISE):
         (100, "min", "A is better: the 95% interval of B-A leaves out 0", 0),
         (-100, "max", "A is better: the 95% interval of B-A leaves out 0", 0),
         (-100, "min", "B is better: the 95% interval of B-A leaves out 0", 1),
-        (5, "max", "these seeds cannot tell A from B; more might", 15 / 25),
-        (5, "min", "these seeds cannot tell A from B; more might", 10 / 25),
+        (
+            5,
+            "max",
+            "these seeds cannot tell A from B; a difference of this size would take about 170 seeds each",
+            15 / 25,
+        ),
+        (
+            5,
+            "min",
+            "these seeds cannot tell A from B; a difference of this size would take about 170 seeds each",
+            10 / 25,
+        ),
     ],
 )
 def test_one_task_is_judged_by_the_difference(gain, goal, verdict, chance):
@@ -63,7 +76,7 @@ def test_one_task_is_judged_by_the_difference(gain, goal, verdict, chance):
 
 @pytest.mark.parametrize("paired", [False, True])
 def test_equal_scores_favour_neither(paired):
-    assert "cannot tell" in compared(runs([3] * 5, algo="a"), runs([3] * 5, algo="b"), paired=paired).notes[0]
+    assert "cannot tell" in compared(runs(NOISE, algo="a"), runs(NOISE, algo="b"), paired=paired).notes[0]
 
 
 def test_unpaired_sides_need_not_share_seeds():
@@ -104,7 +117,7 @@ def test_pairing_finds_a_small_gain_that_every_seed_has():
     sides = runs(NOISE, algo="a"), runs([*plus(1), 999], algo="b")[::-1]
     table = compared(*sides, paired=True)
     assert table.rows[0][0] == "5/5" and table.rows[0][3] == (1, 1, 1)
-    assert table.notes[0].startswith("B is better") and table.notes[-1] == "runs are paired by seed"
+    assert table.notes[0].startswith("B is better") and "runs are paired by seed" in table.notes
     assert "cannot tell" in compared(sides[0], runs(plus(1), algo="b")).notes[0]
 
 
@@ -133,27 +146,28 @@ def test_the_row_of_all_tasks_has_a_cell_for_each_label():
     assert table.labels == ["env", "lr"] and table.rows[-1][:3] == ["all", "", "20/20"]
 
 
-@pytest.mark.parametrize(("b", "paired"), [(runs([None], algo="b"), False), (runs(NOISE, 5, algo="b"), True)])
-def test_sides_with_nothing_in_common_are_refused(b, paired):
+def test_sides_with_nothing_in_common_are_refused():
     with pytest.raises(HtsweepError, match="a and b have no finished task in common"):
-        compared(runs(NOISE, algo="a"), b, paired=paired)
+        compared(runs(NOISE, algo="a"), runs([None], algo="b"))
 
 
 def test_a_row_for_each_configuration():
-    table = tables.by_configuration(dataset(runs([0, 2, 3, 4, 91], lr=10), runs([None], lr=1), runs(NOISE, lr=2)))
+    groups = runs([0, 2, 3, 4, 91], lr=10), runs([None], lr=1), runs(NOISE, lr=2)
+    table = tables.by_configuration(dataset(*groups))
     assert (table.labels, table.columns) == (["lr"], ["seeds", "mean", "iqm"])
     assert values(table) == [[1, 0, None, None], [2, 5, 20, 20], [10, 5, 20, 3]] and len(table.notes) == 1
-    for lower, order in ((False, [2, 10, 1]), (True, [10, 2, 1])):
-        table.sort("iqm", lower)
+    for goal, order in (("max", [2, 10, 1]), ("min", [10, 2, 1])):
+        table = tables.by_configuration(dataset(*groups, goal=goal))
+        table.sort("iqm", goal == "min")
         assert [row[0] for row in table.rows] == order
     table.sort("lr", False)
     assert [row[0] for row in table.rows] == [1, 2, 10]
 
 
 def test_a_pooled_row_weighs_configurations_alike_and_says_so():
-    data = dataset(runs([0, 0], lr=1, env="p"), runs([8] * 6, lr=1, env="q"), runs(NOISE, lr=2, env="p"))
+    data = dataset(runs([-1, 1], lr=1, env="p"), runs([7, 8, 8, 8, 8, 9], lr=1, env="q"), runs(NOISE, lr=2, env="p"))
     table = tables.by_configuration(data, ["lr"])
-    assert table.columns[0] == "runs" and values(table) == [[1, 8, 4, 8], [2, 5, 20, 20]]
+    assert table.columns[0] == "runs" and values(table) == [[1, 8, 4, 7.75], [2, 5, 20, 20]]
     assert [note[:20] for note in table.notes] == ["rows span env: the m", "with fewer than 5 se"]
 
 
@@ -201,7 +215,7 @@ def test_grids_that_only_overlap_get_no_verdict_until_the_user_says_what_the_tas
 
 def test_a_verdict_says_what_it_leaves_out_and_what_else_differs():
     table = compared(runs(NOISE, algo="a", net="p"), runs([*plus(100), np.nan, None], algo="b", net="q"))
-    assert table.notes[0].endswith("(without 2 runs that failed or diverged)")
+    assert table.rows[0][2].survivors == "5 of 6" and table.notes[1].startswith("left out of 12 runs: 1 with NaN")
     assert table.notes[-1] == "the sides also differ in net"
 
 
@@ -221,7 +235,7 @@ def test_sides_with_other_tasks_get_no_verdict_unless_the_user_pools_them(task, 
 def test_twins_stay_twins_when_the_task_pools_their_configurations():
     a = runs([None, *NOISE[1:]], algo="a", lr=1) + runs(plus(500), algo="a", lr=2)
     b = runs(plus(501), algo="b", lr=2) + runs(plus(1), algo="b", lr=1)
-    row = compared(a, b, paired=True, task=["none"], apart=("algo",)).rows[0]
+    row = compared(a, b, paired=True, task=["none"]).rows[0]
     assert (row[0], row[3]) == ("9/9", (1, 1, 1))
 
 

@@ -88,7 +88,7 @@ def test_without_its_caption_an_image_has_no_such_words(paper):
     paper.sweep("s", {"--a 1": [1, None, 2, 3, 4, 5]})
     assert not paper.plot(no_caption=True).texts
     paper.cli("plot", "--no-caption", "-o", "a.svg")
-    assert paper.stdout.startswith("Mean of 5 seeds with its 95% bootstrap interval; left out of 6 runs: 1 missing")
+    assert paper.stdout.startswith("Mean of 5 seeds with its 95% t interval; left out of 6 runs: 1 missing")
 
 
 def test_into_axes_of_ones_own(paper):
@@ -113,7 +113,8 @@ def test_two_parameters_are_a_heat_map(paper):
     paper.sweep("s", grid | {"--lr 3 --size 5": ["nan"]})
     for options in ({"x": "lr", "y": "size"}, {"x": "lr,size"}, {"kind": "sensitivity"}):
         (axes,) = paper.plot(**options).axes
-        assert axes.collections[0].get_array().reshape(2, 3).tolist() == [[14, 24, 34], [15, 25, None]]
+        assert axes.collections[0].get_array().reshape(2, 3).tolist() == [[14, 24, 34], [15, 25, 12]]
+        assert axes.texts[-1].get_text() == "12.0\n(0 of 1)"
         assert (axes.get_xlabel(), axes.get_ylabel(), axes.texts[0].get_text()) == ("lr", "size", "14.0")
 
 

@@ -23,7 +23,7 @@ def test_labels_name_and_order_every_table_and_figure(methods):
     methods.say(LABELS)
     assert "Episode return (final)" in methods.cli(
         "table", "--pivot", "algo"
-    ) and "Task SAC PPO DQN Why *2" in " ".join(methods.stdout.split())
+    ) and "Task SAC PPO DQN Why 2.00 1.00" in " ".join(methods.stdout.split())
     assert rows(methods.table(aggregate=True), "algo", "mean") == [["SAC", 2], ["PPO", 1], ["DQN", 0]]
     assert rows(methods.compare(), "A", "B")[0] == ["SAC", "PPO"]
     figure = methods.plot()

@@ -167,7 +167,7 @@ def test_a_pattern_that_is_added_afterwards_reads_what_was_printed(ran):
     assert "read: return in stdout, over step; higher is better" in ran.said("compare", "s")
     assert "A: gain=1, B: gain=2" in ran.said("compare", "s") and "B is better" in ran.stdout
     ran.cli("db", "sync")
-    assert ran.cli("db", "summary").split()[-6:] == ["return", "10", "0", "302", "200", "404"]
+    assert ran.cli("db", "summary").split()[-6:] == ["return", "5", "0", "402", "400", "404"]
     ran.cli("report", "s", "-o", "r.html")
     assert "read: return in stdout" in (ran.root / "r.html").read_text()
     ran.cli("submit", "s", 5)
@@ -219,8 +219,12 @@ def test_an_option_of_submit_sets_it_unless_the_sweep_has_such_a_parameter(ran):
     assert ran.scores()[0] == 100
     assert "retry cannot change metric" in ran.said("retry", "s", "-s", "metric=zeta", status=2)
     ran.write("experiments/m.yaml", "command: python p.py --gain 1\nbase_params: {metric: l2}\n")
-    ran.cli("submit", "m", "-s", "metric=cosine")
+    said = ran.said("submit", "m", "-s", "metric=cosine", status=2)
+    assert "-s base_params.metric=cosine" in said and "-s settings.metric=cosine" in said
+    ran.cli("submit", "m", "-s", "base_params.metric=cosine")
     assert ran.runs("m")[0]["params"]["metric"] == "cosine" and ran.scores("m") == [-1]
+    ran.cli("submit", "m", "-s", "name=n", "-s", "settings.metric=zeta")
+    assert ran.runs("n")[0]["params"]["metric"] == "l2" and ran.scores("n") == [100]
 
 
 @pytest.mark.slow

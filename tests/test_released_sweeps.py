@@ -33,7 +33,12 @@ def unpack(lab, format=1):
 
 def table(lab, name):
     lab.cli("table", name, "--format", "json")
-    return json.loads(lab.stdout)["rows"]
+    return without_intervals(json.loads(lab.stdout)["rows"])
+
+
+def without_intervals(rows):
+    """Those have changed since the releases, which did not count survivors either."""
+    return [{key: row[key] for key in row if not key.endswith(("_low", "_high", "_survivors"))} for row in rows]
 
 
 def mend(lab, name, *options):
@@ -56,7 +61,7 @@ def test_status_and_table_are_what_the_release_gave(local, format, name):
     for run, then in zip(local.runs(name), local.expected[name]["runs"]):
         assert {key: run[key] for key in then} == then
     assert len(local.runs(name)) == len(local.expected[name]["runs"])
-    assert table(local, name) == local.expected[name]["table"]
+    assert table(local, name) == without_intervals(local.expected[name]["table"])
 
 
 @pytest.fixture(
@@ -222,7 +227,7 @@ def test_metrics_that_the_released_readers_cached_are_read_again(local):
 def test_collected_runs_are_done_without_their_tarballs(local):
     for tarball in unpack(local).results("ab").glob("*.tar.gz"):
         tarball.unlink()
-    assert table(local, "ab") == EXPECTED[1]["ab"]["table"]
+    assert table(local, "ab") == without_intervals(EXPECTED[1]["ab"]["table"])
     local.settings("merge_as: lr{param.lr}/{seed}")
     local.cli("collect", "ab")
     assert set(local.files("ab")) == {f"{side}/{run}/log.csv" for side in "ab" for run in ("lr1/0", "lr1/1", "lr2/0")}
@@ -240,7 +245,7 @@ def test_a_new_sweep_beside_the_old_ones_gets_todays_defaults(local):
 
 
 def test_a_bundle_opens(local):
-    assert table(unpack(local, 3), "results/tuned.bundle.tar.gz") == local.expected["tuned"]["table"]
+    assert table(unpack(local, 3), "results/tuned.bundle.tar.gz") == without_intervals(local.expected["tuned"]["table"])
 
 
 @pytest.mark.slow

@@ -140,9 +140,10 @@ def test_tables_go_by_the_raced_score_unless_another_is_named(local):
     described(local, [1, 2], settings=rules).cli("submit", "s")
     assert set(local.scores()) == {9} and set(local.scores("s", "--score", "final")) == {1, 2}
     said = local.said("best", "s", "-o", "commands/final.txt")
-    assert "the race went by best loss" in said and "too narrow to trust" in said
+    assert "the race went by best loss" in said and "fewer than 5 seeds" in said
     local.settings(rules + "metric: return")
-    assert max(local.scores()) == 21 and winners(local, "s")[0][2] == 9
+    assert set(local.scores()) == {0} and winners(local, "s")[0][2] == 0  # the return where the loss was best
+    assert max(local.scores("s", "--select-by", "return")) == 21
 
 
 def test_an_evaluation_keeps_the_kinds_of_seeds_apart_too(local):

@@ -31,7 +31,7 @@ def test_a_pivot_marks_the_best_of_each_task_and_its_equals(three):
 
 def test_rivals_have_the_same_decimals(paper):
     paper.sweep("s", {"--algo a": [800, 900, 850], "--algo b": [1, 2, 3], "--algo c": [400, 600, 500]})
-    assert "*850 [800, 900] 2 [1, 3] 500 [400, 600]" in paper.cli("table", "--pivot", "algo")
+    assert "*850 [726, 974] 2 [0, 4] 500 [252, 748]" in paper.cli("table", "--pivot", "algo")
 
 
 def test_aggregates_on_a_scale_from_a_file(three):
@@ -48,7 +48,8 @@ def test_on_a_scale_higher_is_always_better(paper, metric, scores):
     paper.sweep("s", {"--algo a --env X": [0, 5], "--algo b --env X": [5, 10]}, metric)
     for scale in ("minmax", paper.write("ends.csv", "task,low,high\nX,0,10")):
         assert paper.table(aggregate=True, normalize=scale)["mean"].tolist() == scores
-    assert ("optimality_gap" in paper.table(aggregate=True)) == (metric == "return")
+        assert "optimality_gap" in paper.table(aggregate=True, normalize=scale)
+    assert "optimality_gap" not in paper.table(aggregate=True)
 
 
 def test_aggregates_rest_on_the_tasks_that_every_method_has(paper):
@@ -106,7 +107,7 @@ def test_each_method_at_its_best_rate_for_each_task(paper):
     assert "env is the task" in paper.cli("table", "--best-over", "env", status=2)
 
 
-def test_every_pair_is_compared_with_wider_intervals(three):
+def test_every_pair_is_compared_with_its_own_interval(three):
     table, alone = three.compare(where="env=X"), three.compare("b", "a", where="env=X")
     assert rows(table, "A", "B", "B-A", "verdict") == [
         ["b", "a", -20, "A is better"],
@@ -114,12 +115,12 @@ def test_every_pair_is_compared_with_wider_intervals(three):
         ["a", "c", 10, "B is better"],
     ]
     widths = [frame["B-A_high"][0] - frame["B-A_low"][0] for frame in (table, alone)]
-    assert widths[0] / widths[1] == pytest.approx(3.016 / 2.306, abs=0.001)  # from a table of t with 8 degrees
-    assert "all 3 pairs hold together" in notes(table)
+    assert widths == pytest.approx([2 * 2.306] * 2, abs=0.001)  # from a table of t with 8 degrees
+    assert "all 3 pairs (Holm's correction)" in notes(table)
 
 
 def test_a_difference_that_would_count_alone_may_not_among_many(paper):
-    paper.sweep("s", {f"--algo {name}": around(score) for name, score in zip("abcde", (0, 2.7, 50, 60, 70))})
+    paper.sweep("s", {f"--algo {name}": around(score) for name, score in zip("abcde", (0, 2.5, 50, 50, 50))})
     assert notes(paper.compare("algo=a", "algo=b")).startswith("B is better")
     assert paper.compare()["verdict"].tolist()[:2] == ["these seeds cannot tell A from B", "B is better"]
     assert len(paper.compare("algo=a", "algo=b", "algo=c")) == 3

@@ -2,16 +2,24 @@ import itertools
 
 import numpy as np
 import pytest
-from interval_coverage import coverage, false_verdicts
+from interval_coverage import DESIGNS, simulated
 from scipy import stats
 
 from htsweep.errors import HtsweepError
 from htsweep.results import statistics
 from htsweep.results.scores import Scoring
-from htsweep.results.statistics import estimate
+from htsweep.results.statistics import Stratum
 from htsweep.results.suite import AGGREGATES
 
 SAMPLE = np.random.default_rng(3).gamma(2, size=41)
+
+
+def task(values, block=None):
+    return [Stratum(np.array(values, float), block)]
+
+
+def estimate(tasks, statistic):
+    return statistics.estimate(list(map(task, tasks)), statistic)
 
 
 def test_point_estimates():
@@ -20,25 +28,92 @@ def test_point_estimates():
     assert estimate([[0, 2], [10, 10, 10, 10]], statistics.mean).value == 5.5
 
 
+@pytest.mark.parametrize("seeds", [2, 3, 5, 41])
+def test_the_interval_of_a_mean_is_scipys(seeds):
+    theirs = stats.ttest_1samp(SAMPLE[:seeds], 0).confidence_interval()
+    assert estimate([SAMPLE[:seeds]], statistics.mean)[1:] == pytest.approx(tuple(theirs))
+
+
+@pytest.mark.parametrize(("sizes", "paired"), [((5, 5), False), ((5, 30), False), ((7, 7), True), ((2, 2), True)])
+def test_a_difference_is_scipys_welch_or_paired_t(sizes, paired):
+    a, b = SAMPLE[: sizes[0]], 3 * SAMPLE[-sizes[1] :]
+    theirs = stats.ttest_rel(b, a) if paired else stats.ttest_ind(b, a, equal_var=False)
+    ours = statistics.difference([task(a, paired or None)], [task(b, paired or None)])
+    assert ours.p_value() == pytest.approx(theirs.pvalue)
+    reach = stats.t.ppf(0.975, ours.freedom()) * (b.mean() - a.mean()) / theirs.statistic
+    assert ours.interval()[1:] == pytest.approx((ours.value - reach, ours.value + reach))
+
+
+def test_two_seeds_against_ten_have_the_freedom_of_two():
+    assert statistics.difference([task([0, 0.1])], [task(SAMPLE[:10])]).freedom() == 1
+
+
+def test_the_iqm_has_yuens_standard_error():
+    a, b = SAMPLE[:20], SAMPLE[20:]
+    first, second = (statistics.spread_of([task(one)], statistics.iqm) for one in (a, b))
+    assert second.minus(first).p_value() == pytest.approx(stats.ttest_ind(a, b, equal_var=False, trim=0.25).pvalue)
+
+
 def test_the_probability_of_improvement_counts_pairs_within_each_task():
     tasks = [([1, 2, 3], [2, 3, 3, 9]), ([100, 200], [50, 150])]
     by_hand = [np.mean([(y > x) + (y == x) / 2 for x, y in itertools.product(a, b)]) for a, b in tasks]
-    assert estimate([side for task in tasks for side in task], statistics.improvement).value == pytest.approx(
-        np.mean(by_hand)
+    found = statistics.mean_share([statistics.improvement(task(a), task(b), lower=False) for a, b in tasks])
+    assert found.value == pytest.approx(np.mean(by_hand))
+
+
+@pytest.mark.parametrize("wins", [0, 3, 10])
+def test_the_interval_of_paired_wins_is_scipys_wilson(wins):
+    found = statistics.improvement(task([0] * 10, "f"), task([1] * wins + [-1] * (10 - wins), "f"), lower=False)
+    assert found.interval()[1:] == pytest.approx(tuple(stats.binomtest(wins, 10).proportion_ci(method="wilsoncc")))
+
+
+@pytest.mark.parametrize(
+    ("p_values", "family", "significant"),
+    [
+        ([0.04, 0.01, 0.02], 0, [True, True, True]),
+        ([0.04, 0.01, 0.03], 0, [False, True, False]),
+        ([0.04, np.nan], 0, [True, False]),
+        ([0.01, 0.02], 4, [True, False]),
+    ],
+)
+def test_holms_correction(p_values, family, significant):
+    assert statistics.holm(p_values, family) == significant
+
+
+def test_over_tasks_the_interval_is_the_widened_bootstraps_and_repeats():
+    tasks = SAMPLE[:40].reshape(4, 10)
+    level = 1 - 2 * stats.norm.cdf(np.sqrt(40 / 36) * stats.t.ppf(0.025, 36))
+    theirs = stats.bootstrap(
+        tasks, lambda *own: np.mean(own), vectorized=False, confidence_level=level, method="percentile", random_state=0
     )
+    ours = estimate(tasks, statistics.mean)
+    assert ours[1:] == pytest.approx(tuple(theirs.confidence_interval), abs=0.06)
+    assert ours == estimate(tasks, statistics.mean)
 
 
-def test_intervals_agree_with_scipy_and_repeat():
-    level = 1 - 2 * stats.norm.cdf(np.sqrt(41 / 40) * stats.t.ppf(0.025, 40))
-    theirs = stats.bootstrap([SAMPLE], np.mean, confidence_level=level, method="percentile", random_state=0)
-    ours = estimate([SAMPLE], statistics.mean)
-    assert ours[1:] == pytest.approx(tuple(theirs.confidence_interval), abs=0.04)
-    assert ours == estimate([SAMPLE], statistics.mean)
+def test_a_task_that_outweighs_the_others_gives_its_own_few_degrees_of_freedom():
+    alone = estimate([1000 * SAMPLE[:3]], statistics.mean)
+    found = estimate([1000 * SAMPLE[:3], *SAMPLE[3:24].reshape(7, 3)], statistics.mean)
+    assert 8 * (found.high - found.low) == pytest.approx(alone.high - alone.low, rel=0.1)
+
+
+def test_the_median_of_many_noisy_means_holds_its_level():
+    """The bootstrap alone holds this one in 84% of trials."""
+    generator = np.random.default_rng(3)
+    levels = generator.lognormal(-0.3, 1, (57, 1))
+    deviations = levels * generator.uniform(0.05, 0.4, (57, 1))
+    found = [
+        estimate(levels + deviations * generator.normal(size=(57, 3)), statistics.median_of_means) for _ in range(60)
+    ]
+    assert sum(low <= np.median(levels) <= high for _, low, high in found) >= 57
 
 
 def test_an_interval_needs_two_seeds_of_every_task():
     assert np.isnan(estimate([[1, 2, 3], [1]], statistics.mean)[1:]).all()
-    assert estimate([[1, 3]], statistics.mean) == (2, 1, 3)
+
+
+def test_a_gap_that_rests_on_few_runs_has_no_interval():
+    assert np.isnan(estimate([[2, 3, 4], [0.9, 2, 3]], statistics.optimality_gap)[1:]).all()
 
 
 def test_long_curves_are_resampled_a_part_at_a_time():
@@ -54,11 +129,6 @@ def test_long_curves_are_resampled_a_part_at_a_time():
 
 def test_resampling_stays_within_tasks():
     assert estimate([[0, 0, 0], [100, 100, 100]], statistics.mean) == (50, 50, 50)
-
-
-@pytest.mark.parametrize("what", ["mean", "iqm", "difference"])
-def test_coverage_with_ten_seeds(what):
-    assert 0.91 <= coverage("normal", what, 10, trials=400) <= 0.98
 
 
 def score(curve, kind, lower):
@@ -116,5 +186,10 @@ def test_aggregates_over_tasks():
 
 
 @pytest.mark.slow
-def test_many_pairs_together_are_seldom_told_apart_by_chance():
-    assert false_verdicts(4, 5, True, trials=300) < 0.08 < 0.15 < false_verdicts(4, 5, False, trials=300)
+@pytest.mark.parametrize(
+    ("name", "seeds"), [("one task", 2), ("spreads 1 and 5", 5), ("paired folds", 5), ("4 methods", 5)]
+)
+def test_a_small_part_of_the_simulation(name, seeds):
+    (design,) = (one for one in DESIGNS if one.name == name)
+    for measure, outcomes in simulated(design, "normal", seeds, 200).items():
+        assert np.mean(outcomes) < 0.09 if measure in ("verdict", "lone bold") else np.mean(outcomes) > 0.9, measure

@@ -6,7 +6,6 @@ import random
 import pytest
 import until_decided
 from replay import Replay, search_of
-from scipy import stats
 
 from htsweep import planners
 from htsweep.config.settings import read_settings
@@ -142,11 +141,6 @@ def test_what_cannot_be_decided_is_refused(lines, options, said):
 def test_the_levels_are_those_of_pococks_table(monkeypatch, looks, level):
     monkeypatch.setattr(sequential, "RISK", 0.05)
     assert sequential.level.__wrapped__(tuple(range(7, 7 * looks + 1, 7)), 1) == pytest.approx(level, abs=6e-5)
-
-
-def test_welchs_test_is_scipys():
-    a, b = [1, 2, 4, 8], [3.5, 7, 9, 20, 11]
-    assert sequential.welch(a, b) == pytest.approx(stats.ttest_ind(a, b, equal_var=False).pvalue)
 
 
 @pytest.mark.slow

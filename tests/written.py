@@ -102,9 +102,10 @@ class Written:
         return " ".join(self.cli("table", *words, status=status).split())
 
     def notes(self, *words):
-        """Those of `table`, less the one on few seeds."""
+        """Those of `table`, less those on seeds and survivors."""
         notes = json.loads(self.cli("table", "--format", "json", *words))["notes"]
-        return [note for note in notes if not note.startswith("with fewer than")]
+        of_seeds = ("with fewer than", "a configuration with a single seed", "the seed had no effect", "(N of M)")
+        return [note for note in notes if not note.startswith(of_seeds)]
 
 
 @contextlib.contextmanager

@@ -29,7 +29,7 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--runs", action="store_true", help="a row for each run")
     command.add_argument("--group", **PARAMS, help="a row for each value of these")
     command.add_argument("--pivot", metavar="PARAM", help="a column for each of its values, with the best marked")
-    command.add_argument("--aggregate", action="store_true", help="median, IQM, mean and optimality gap over the tasks")
+    command.add_argument("--aggregate", action="store_true", help="median, IQM and mean over the tasks")
     command.add_argument("--sort", metavar="COLUMN", help="scores best first, parameters in rising order")
     command.add_argument("--metrics", action="store_true", help="list the metrics, and how each is read")
 
@@ -73,6 +73,9 @@ def register(commands: parsing.Commands) -> None:
 def add_scoring(command: Any) -> None:
     command.add_argument("-m", "--metric", help="default: the `metric` setting, else a guess")
     command.add_argument("--score", help="of a run: final (default), best, auc, last:K, last:10%% or at:STEP")
+    command.add_argument(
+        "--select-by", metavar="METRIC", help="the metric that picks configurations and, with --score best, the step"
+    )
     command.add_argument("--goal", choices=("max", "min"), help="which way is better; default: by the metric's name")
 
 

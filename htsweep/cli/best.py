@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from argparse import Namespace
     from collections.abc import Iterator
 
+    from htsweep.results.ranking import Results
     from htsweep.results.winners import Winner
 
 RIVALS = 3
@@ -37,31 +38,37 @@ def best(arguments: Namespace) -> None:
     from htsweep.engine.query import Query
     from htsweep.ops.best import found
 
-    query = Query(arguments.where, arguments.metric, arguments.score, arguments.goal)
+    query = Query(arguments.where, arguments.metric, arguments.score, arguments.goal, select_by=arguments.select_by)
     made = found(arguments.sweep, arguments.for_each, query, arguments.output)
     if arguments.json:
         head = {"caption": made.caption, "read": made.reading, "notes": made.notes}
         return screen.show_json(head, "best", (winner.as_json() for winner in made.winners))
     screen.show(screen.wrap(made.caption))
     for winner in made.winners:
-        screen.show(["", *_lines(winner)])
+        screen.show(["", *_lines(winner, made.unit)])
     screen.show(["", *(line for note in [*made.notes, made.reading] for line in screen.wrap(note))])
 
 
-def _lines(winner: Winner) -> Iterator[str]:
+def _count(results: Results, unit: str) -> str:
+    from htsweep.units import plural
+
+    return (f"{len(results.scores)} of " if results.failed else "") + plural(len(results.runs), unit)
+
+
+def _lines(winner: Winner, unit: str) -> Iterator[str]:
     from htsweep import params
     from htsweep.cli import screen
     from htsweep.results.formats import cell
-    from htsweep.units import plural
 
     own = winner.setting
     yield from screen.wrap(": ".join(filter(None, [params.label(winner.group, winner.group), own.title])))
-    score = f"{cell(own.choosing.mean)} on {plural(len(own.choosing.scores), 'seed')}"
+    score = f"{cell(own.shown.mean)} on {_count(own.shown, unit)}"
     if winner.confirmed:
-        score = f"{cell(winner.confirmed)} on {plural(len(own.confirming.scores), 'fresh seed')}; {score} that chose it"
+        score = f"{cell(winner.confirmed)} on {_count(winner.fresh, f'fresh {unit}')}; {score} that chose it"
     yield from screen.wrap(score, "  ")
     for rival in winner.rivals[:RIVALS]:
-        yield from screen.wrap(f"close: {cell(rival.choosing.mean)} with {rival.title}", "  ")
+        survivors = f" on {_count(rival.shown, unit)}" if rival.shown.failed else ""
+        yield from screen.wrap(f"close: {cell(rival.shown.mean)}{survivors} with {rival.title}", "  ")
     if more := winner.rivals[RIVALS:]:
         yield f"  and {len(more):,} more that these seeds cannot tell from it"
     for warning in winner.warnings:

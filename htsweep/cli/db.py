@@ -21,7 +21,7 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--rebuild", action="store_true", help="start from nothing")
 
     _add_filters(db.add("list", list_runs, "list runs, the newest first", "db list --task Hopper-v4 --limit 10"), 50)
-    db.add("summary", summary, "scores by sweep and task", "db summary")
+    db.add("summary", summary, "the scores of each configuration", "db summary")
 
     command = db.add("export", export, "write runs with their parameters and metrics", "db export -o runs.csv")
     _add_filters(command, None)
@@ -85,8 +85,11 @@ def list_runs(arguments: Namespace) -> None:
 
 
 def summary(arguments: Namespace) -> None:
+    from htsweep.config.project import Project
+
     with _opened() as index:
-        _show(index.summary(), ("sweep", "side", "task", "metric"), ("runs", "unscored", "mean", "min", "max"))
+        rows = index.summary(Project.find().settings.repeats)
+    _show(rows, ("sweep", "side", "task", "configuration", "metric"), ("runs", "unscored", "mean", "min", "max"))
 
 
 def export(arguments: Namespace) -> None:

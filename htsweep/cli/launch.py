@@ -118,7 +118,7 @@ def overrides(arguments: Namespace) -> dict[str, object]:
     flags["until_decided.between"] = getattr(arguments, "until_decided", None)
     flags["until_decided.max_seeds"] = getattr(arguments, "max_seeds", None)
     flags |= _versions(getattr(arguments, "commit", []), getattr(arguments, "image", []))
-    return dict(arguments.set) | {name: value for name, value in flags.items() if value}
+    return dict(arguments.set) | {f"settings.{name}": value for name, value in flags.items() if value}
 
 
 def init(arguments: Namespace) -> None:

@@ -27,6 +27,8 @@ def _subject(found: Standing) -> str:
 def plan(status: Status, found: Standing) -> Iterator[str]:
     search = found.search
     yield from screen.wrap(f"later runs depend on those above: {_subject(found)}")
+    if search.repeats:
+        yield from screen.wrap(f"{search.repeats[0]} is a repeat, so each setting counts once for each of its values")
     if search.tune and search.tune.sampler:
         yield from screen.wrap(
             f"each draws {search.tune.trials:,} settings with Optuna, {search.tune.parallel:,} at a time"

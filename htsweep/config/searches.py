@@ -19,7 +19,8 @@ class Rules:
     for_each: Optional[tuple[str, ...]] = key(listed(text))
     """A separate search for each value of these parameters; by default the task. `[]` makes one of all."""
     metric: Optional[Metric] = key(read_metric)
-    """A name, or the keys of the [`metric` setting](#metric); by default that setting."""
+    """A name, or the keys of the [`metric` setting](#metric). By default `select_by` for `tune`, or else that
+    setting."""
     goal: str = key(choice("max", "min"), "")
     """`max` or `min`, as `--goal`."""
     score: str = key(text, "final")
@@ -27,6 +28,12 @@ class Rules:
     patience: float = key(duration, 0)
     """How long a round waits for its last runs; by default [by the runs' own times](tuning.md#stragglers)."""
     place: str = field(default="", compare=False)  # where it was typed, for errors
+    score_given: bool = field(default=False, compare=False)  # whether `score` was typed
+
+    @property
+    def stated_score(self) -> str:
+        """The score, unless it is only the default."""
+        return self.score if self.score_given or self.score != Rules.score else ""
 
     def judged_by(self, general: Metric) -> Metric:
         """As with -m, the `metric` setting says nothing of another metric."""
@@ -72,6 +79,6 @@ def optional(kind: type[Rules]) -> Reader:
             raise fault(value, path, "must be `on`, `off` or `key: value` pairs", "docs/tuning.md has examples")
         table = {} if word else value
         rules = build(kind, table, path)
-        return replace(rules, place=document.place(next(iter(table), value)))
+        return replace(rules, place=document.place(next(iter(table), value)), score_given="score" in table)
 
     return read

@@ -31,6 +31,7 @@ from htsweep.config.searches import Tune, UntilDecided, optional
 from htsweep.config.wording import OF_THE_PROJECT
 from htsweep.names import BACKENDS
 from htsweep.values import Command, Resources
+from htsweep.worker.checkpoints import DEFAULT_PATTERNS
 
 GROWTH_CEILING = 8  # times the request, where `recovery` names no ceiling
 ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
@@ -111,6 +112,14 @@ def _input(word: str) -> str:
             "can use {seed} and {param.NAME}, but not {run}, since inputs are staged before runs have numbers"
         )
     return word
+
+
+def _false_flag(value: Any, path: str) -> str | dict[str, str]:
+    if isinstance(value, dict):
+        return named(text)(value, path)
+    return matching(r"|.*\{name\}.*", "must hold {name}, as in --no-{name}, or give a spelling for each switch")(
+        value, path
+    )
 
 
 @dataclass(frozen=True)
@@ -208,6 +217,9 @@ class Settings:
     """A git revision to run in place of today's code."""
     sides: dict[str, Side] = key(named(lambda value, path: build(Side, value or {}, path), label), {}, scope="project")
     """Named [revisions or images to compare](#sides)."""
+    false_flag: str | dict[str, str] = key(_false_flag, "", scope="project")
+    """[How a YAML sweep spells a false switch](sweeps.md#false-switches), such as `--no-{name}`; by default
+    with no flag."""
     tune: Tune | None = key(optional(Tune), scope="project")
     """[Races the settings](#tune)."""
     until_decided: UntilDecided | None = key(optional(UntilDecided), scope="project")
@@ -280,7 +292,7 @@ class Settings:
     """A score that `table` shows beside the measured ones; by default what `harvest --write` stored."""
     then: dict[str, tuple[str, ...]] = key(_steps, {}, scope="run")
     """[Commands that follow](experiments.md#follow-up-steps) the run's own, in the same job."""
-    checkpoint: tuple[str, ...] = key(many(text), ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors"), scope="run")
+    checkpoint: tuple[str, ...] = key(many(text), DEFAULT_PATTERNS, scope="run")
     """Patterns for the file that [`{checkpoint}`](experiments.md#evaluation) stands for, tried in this order."""
     services: dict[str, Service] = key(named(_service, label), {}, scope="run")
     """Named [programs that run beside it](#services)."""
@@ -289,6 +301,12 @@ class Settings:
 
     metric: Metric = key(read_metric, Metric(), scope="analysis")
     """[What tables, plots and comparisons rest on](#metric); by default a guess."""
+    select_by: Metric = key(read_metric, Metric(), scope="analysis")
+    """[The metric that chooses](comparing.md#choose-on-validation-report-on-test) configurations and steps,
+    written as `metric` is."""
+    repeats: tuple[str, ...] | None = key(listed(text), scope="analysis")
+    """[Parameters that are repeats](comparing.md#what-counts-as-a-repeat), not choices; by default `fold` and
+    names that end in `seed`."""
 
     typed: dict[str, Any] = field(default_factory=dict)  # the document itself, which is what a batch stores
 

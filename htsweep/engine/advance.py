@@ -117,6 +117,7 @@ def _by_readiness(tracker: Tracker, order: Order) -> Iterator[Order]:
         while inputs.count_live(makers):
             time.sleep(1 if backend.foreground else order.settings.follow_interval)
             makers = _makers(tracker, order.runs)
+    inputs.refuse_unclear_checkpoint(order.runs, makers, order.settings)
     yield replace(order, runs=inputs.ready(order.runs, makers, order.settings, tracker.write))
     yield replace(order, runs=inputs.waiting(order.runs, makers), waits=backend.wakes, resumed={})
 

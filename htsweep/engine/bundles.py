@@ -24,7 +24,7 @@ from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.store.unpacking import Unreadable, reading
 from htsweep.units import GB
-from htsweep.values import Failure, Observation, Raced, Run, State
+from htsweep.values import Failure, Input, Observation, Raced, Run, State
 from htsweep.worker.spec import Outcome
 
 INDEX = "htsweep-bundle.json"
@@ -53,6 +53,7 @@ class Bundle:
     runs: list[Frozen]
     roles: dict[int, str] = field(default_factory=dict)  # an evaluation's come from a sweep that is not here
     tuned: list[str] = field(default_factory=list)  # and so do these
+    failed_sources: list[Input] = field(default_factory=list)
 
 
 def frozen(item: RunStatus) -> Frozen:
@@ -112,7 +113,7 @@ def _read(root: Path, path: str) -> Status:
         status = Status(store, thawed(store, bundle.runs), [])
     except KeyError:
         raise HtsweepError(f"{path} lacks some of its records", "make it anew") from None
-    status.raced = Raced(bundle.roles, bundle.tuned)
+    status.raced, status.failed_sources = Raced(bundle.roles, bundle.tuned), bundle.failed_sources
     return status
 
 

@@ -18,6 +18,7 @@ from htsweep.backends import job_files
 from htsweep.config.metric import Metric
 from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.schema import keys
+from htsweep.config.settings import Settings
 from htsweep.config.wording import SECTIONS
 from htsweep.credentials import Masker
 from htsweep.engine import bundles, contents, datasets, diagnosis, leftovers, privacy
@@ -102,10 +103,11 @@ def _stamp(store: Store, item: RunStatus, wanted: Metric) -> str:
 
 def _fill(root: Path, status: Status, masker: Masker, spared: Container[int]) -> None:
     store, copy = status.store, Store.of(Project(root), status.sweep)
-    wanted, ledger = datasets.metric_of(store), Ledger(store)
-    index = bundles.Bundle(store.name, list(map(bundles.frozen, status.runs)), status.raced.roles, status.raced.tuned)
+    settings, ledger = datasets.settings_of(store), Ledger(store)
+    wanted, runs = settings.metric, list(map(bundles.frozen, status.runs))
+    index = bundles.Bundle(store.name, runs, status.raced.roles, status.raced.tuned, status.failed_sources)
     write_text(root / bundles.INDEX, masker.text(records.text(index)))
-    _write_settings(root / SETTINGS_FILE, store.project, wanted)
+    _write_settings(root / SETTINGS_FILE, store.project, settings)
     _copy(store.project.root / harvest.FILE, root / harvest.FILE, masker)
     if described := catalog.locate(store.project, status.request.file):
         _copy(described, root / "described" / described.name, masker)  # for people, and so not where it would be read
@@ -119,10 +121,12 @@ def _fill(root: Path, status: Status, masker: Masker, spared: Container[int]) ->
             _copy_words(status, item, copy, masker, whole_logs=bool(wanted.pattern))
 
 
-def _write_settings(path: Path, project: Project, wanted: Metric) -> None:
+def _write_settings(path: Path, project: Project, settings: Settings) -> None:
     """Only what says how the results are read and shown. JSON is YAML too."""
     typed = {name: value for name, value in project.typed().items() if name in SECTIONS}
-    typed["metric"] = {name: getattr(wanted, name) for name in keys(Metric) if getattr(wanted, name)}
+    for setting, metric in (("metric", settings.metric), ("select_by", settings.select_by)):
+        typed[setting] = {name: getattr(metric, name) for name in keys(Metric) if getattr(metric, name)}
+    typed["repeats"] = settings.repeats
     write_text(path, json.dumps(typed, indent=2, ensure_ascii=False) + "\n")
 
 

@@ -18,12 +18,12 @@ from htsweep.values import Command
 
 def warn_of_own_settings(own: Settings, general: Settings, held: Sequence[str]) -> None:
     """`held` are those that need no warning, besides the file's columns."""
-    spared = [*command_file.COLUMNS, *held]
+    spared = [*command_file.COLUMNS, "false_flag", *held]
     if lost := [name for name, value in own.typed.items() if value != general.typed.get(name) and name not in spared]:
         log.warning(f"a command file does not hold {', '.join(lost)}; set that in htsweep.yaml")
 
 
-def write_chosen(path: Path, commands: Sequence[Command], status: Status, project: Project) -> None:
+def write_chosen(path: Path, commands: Sequence[Command], status: Status, project: Project, first_seed: int) -> None:
     """Some commands that a sweep has run, ready for other seeds."""
     settings = status.store.batches()[-1].settings
     if any(command.inputs or command.variant for command in commands):
@@ -36,4 +36,4 @@ def write_chosen(path: Path, commands: Sequence[Command], status: Status, projec
     hydra = list(settings.seed_args) == seeds.HYDRA
     warn_of_own_settings(settings, project.settings, [*searches.KEYS, *(["seed_args"] if hydra else [])])
     unseeded = [replace(one, argv=seeds.without_own_seed(one.argv, settings.seed_args)) for one in commands]
-    command_file.write_commands(path, unseeded, hydra=hydra)
+    command_file.write_commands(path, unseeded, hydra=hydra, first_seed=first_seed)

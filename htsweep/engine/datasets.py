@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from htsweep import params
 from htsweep.config import host
 from htsweep.config.metric import Metric
 from htsweep.config.project import Project
+from htsweep.config.settings import Settings
 from htsweep.engine import bundles, peeking
 from htsweep.engine.advance import catch_up
 from htsweep.engine.query import Query
@@ -21,19 +23,18 @@ from htsweep.engine.searches import books
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
-from htsweep.planners.search_values import Search
 from htsweep.progress import log
 from htsweep.results import paths, seed_roles
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Record
+from htsweep.results.runs import Record, group
 from htsweep.states import RunStatus
 from htsweep.store import digests, harvest
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
-from htsweep.sweeps import metric
+from htsweep.sweeps import analysis_settings
 from htsweep.sweeps.command_file import numbered_commands
 from htsweep.units import plural
-from htsweep.values import Command, Key, check_size
+from htsweep.values import Command, Input, Key, check_size
 from htsweep.worker.spec import LiveCurve
 
 PLAIN_CACHE = ".htsweep-cache"  # in a folder that has no records
@@ -72,27 +73,37 @@ def is_plain(sweep: str) -> bool:
 def runs_of(sweep: str, query: Query) -> list[Record]:
     """All of a sweep's runs, to be read as the query says."""
     if query.commands and query.seeds:
-        wanted = metric.of(Project.find(query.project))
-        records = _plain_folder(Path(sweep), Path(query.commands[-1]), query.seeds[-1], wanted)
+        settings = analysis_settings.of(Project.find(query.project))
+        records = _plain_folder(Path(sweep), Path(query.commands[-1]), query.seeds[-1], settings)
     elif query.commands or query.seeds or is_plain(sweep):
         hint = "give both its command file and its seed count: --commands FILE --seeds N"
         raise HtsweepError(f"{sweep} has no records of htsweep's to say which tarball is which", hint)
     else:
-        records = records_of(status_of(sweep, query), query.include)
+        records = with_failed_training(status_of(sweep, query), query.include)
     return as_queried(sweep, records, query)
 
 
 def as_queried(sweep: str, records: list[Record], query: Query) -> list[Record]:
-    """With the query's metric and step, in place of the setting's."""
-    if not (records and (query.metric or query.step)):
+    """With the query's metrics and step, in place of the settings'."""
+    if not (records and (query.metric or query.step or query.select_by or query.score)):
         return records
-    wanted = records[0].wanted
+    first = records[0]
+    wanted, select_by, tuned_by = first.wanted, first.select_by, first.tuned_by
     if query.metric and not _is_the_settings(query.metric, wanted, Dataset(sweep, records)):
-        folder_name, name = paths.of_a_stretch(query.metric)
-        wanted = Metric(name, file=folder_name)
+        wanted = _named(query.metric)
+    if query.metric and (query.score or first.score.lower() != "best"):  # then the user's own metric chooses
+        tuned_by = Metric()
+    if query.select_by:
+        stated = (select_by, first.tuned_by, first.wanted)
+        select_by = next((one for one in stated if one.name == query.select_by), _named(query.select_by))
     if query.step:
-        wanted = replace(wanted, step=query.step, place="")
-    return [replace(record, wanted=wanted) for record in records]
+        wanted, select_by, tuned_by = (replace(one, step=query.step, place="") for one in (wanted, select_by, tuned_by))
+    return [replace(record, wanted=wanted, select_by=select_by, tuned_by=tuned_by) for record in records]
+
+
+def _named(typed: str) -> Metric:
+    folder_name, name = paths.of_a_stretch(typed)
+    return Metric(name, file=folder_name)
 
 
 def _is_the_settings(name: str, setting: Metric, data: Dataset) -> bool:
@@ -114,20 +125,50 @@ def of_status(status: Status) -> Dataset:
 
 
 def metric_of(store: Store) -> Metric:
-    return _metric(store, books.last(store))
+    return settings_of(store).metric
 
 
-def _metric(store: Store, search: Search | None) -> Metric:
-    """The `metric` setting; or, if that names none, what the sweep's search went by."""
-    setting = metric.of(store.project, () if bundles.holds(store) else store.batches())
-    searched = search.rules.judged_by(setting) if search else setting
-    return searched if setting.name in ("", searched.name) else setting
+def settings_of(store: Store) -> Settings:
+    """Return a sweep's settings for analysis. If `metric` names none, it is what the sweep's search went by."""
+    settings, search = (
+        analysis_settings.of(store.project, () if bundles.holds(store) else store.batches()),
+        books.last(store),
+    )
+    searched = search.rules.judged_by(settings.metric) if search else settings.metric
+    return replace(settings, metric=searched) if settings.metric.name in ("", searched.name) else settings
+
+
+def with_failed_training(status: Status, include: Container[str] = ()) -> list[Record]:
+    """Return the records of a sweep. An evaluation has failed if its training has, even if it was never submitted.
+
+    The seeds that a configuration should have are those that any other has.
+    """
+    records = records_of(status, include)
+    failed: dict[Key, list[Input]] = defaultdict(list)
+    for source in status.failed_sources:
+        failed[source.sweep, source.argv].append(source)
+    inputs = {one: one.command.inputs[0] for one in records if failed and one.command and one.command.inputs}
+    seeds = {(record.seed, record.role) for record in inputs}
+    for runs in group(inputs, list({name for record in inputs for name in record.params})).values():
+        first, own = runs[0], {record.seed: record for record in runs}
+        for source in failed[inputs[first].sweep, inputs[first].argv]:
+            if any(
+                first.params.get(f"train.{one.name}", first.params.get(one.name)) != one.value
+                for one in source.shadowed
+            ):
+                continue
+            if source.seed in own and not own[source.seed].done:
+                own[source.seed].facts["failure"] = "crash"
+            elif source.seed not in own and (source.seed, first.role) in seeds:
+                absent = replace(first, seed=source.seed, state="failed", tarball=None, files=None, included=False)
+                absent.facts, absent.labels = {"failure": "crash"}, {"training_run": source.name}
+                records.append(replace(absent, is_placeholder=True))
+    return records
 
 
 def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
     store, repeats = status.store, _repeats(status)
-    search = books.last(store)
-    wanted = _metric(store, search)
+    search, settings = books.last(store), settings_of(store)
     measured, ledger, records = harvest.read(store.project), Ledger(store), []
     for item in status.runs:
         number, command, seed = item.run
@@ -138,7 +179,8 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
             state = "duplicate"
         record = Record(store.name, number, seed, state, status.params[command], facts=_facts(item, measured))
         record.labels, record.apart = command.remarks, tuple(params.apart(command))
-        record.wanted, record.payload = wanted, item.payload
+        record.wanted, record.select_by, record.repeats = settings.metric, settings.select_by, settings.repeats
+        record.command, record.payload = command, item.payload
         record.outside_results = item.outcome.get("outside_results", ()) if item.outcome else ()
         if state in include:
             record.reported = _reported(item)
@@ -152,7 +194,8 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
     store.require_present()
     if search:
         for record in records:
-            record.sequential, record.score = bool(search.until_decided), search.rules.score
+            record.sequential, record.score = bool(search.until_decided), search.rules.stated_score
+            record.tuned_by = search.metric if search.tune and search.metric.name != settings.metric.name else Metric()
     seed_roles.assign(records, status.raced)
     return records
 
@@ -199,7 +242,7 @@ def _configuration(command: Command) -> Key:
     return frozenset(params.of_command(command).items()), *(given.sweep for given in command.inputs)
 
 
-def _plain_folder(folder: Path, commands: Path, seeds: int, wanted: Metric) -> list[Record]:
+def _plain_folder(folder: Path, commands: Path, seeds: int, settings: Settings) -> list[Record]:
     """Tarballs of a hand-written `queue N ... from FILE`, whose $(Process) is line * seeds + seed."""
     lines = [command for _, command in numbered_commands(commands)]  # a repeated line took its numbers too
     check_size(len(lines) * seeds, f"{commands} with {seeds:,} seeds")
@@ -217,5 +260,7 @@ def _plain_folder(folder: Path, commands: Path, seeds: int, wanted: Metric) -> l
         line, seed = divmod(run, seeds)
         state = "done" if run in found else "missing"
         cache = folder / PLAIN_CACHE / f"{run}.json"
-        records.append(Record(title, run, seed, state, known[lines[line]], found.get(run), cache, wanted=wanted))
+        record = Record(title, run, seed, state, known[lines[line]], found.get(run), cache, command=lines[line])
+        record.wanted, record.select_by, record.repeats = settings.metric, settings.select_by, settings.repeats
+        records.append(record)
     return records

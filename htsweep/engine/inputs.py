@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from htsweep.config.settings import Settings
 from htsweep.engine import leftovers
+from htsweep.errors import HtsweepError
 from htsweep.progress import log
 from htsweep.states import RunStatus
 from htsweep.store import unpacking
@@ -16,7 +18,8 @@ from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.units import plural
 from htsweep.values import LIVE, Input, Wanted
-from htsweep.worker.checkpoints import newest, within
+from htsweep.worker.checkpoints import DEFAULT_PATTERNS, doubt, is_named, newest, within
+from htsweep.worker.patterns import verdict
 
 Makers = Mapping[str, RunStatus]  # the runs that inputs name, by `Input.name`
 
@@ -27,6 +30,31 @@ def count_live(makers: Makers) -> int:
 
 def waiting(runs: Sequence[Wanted], makers: Makers) -> list[Wanted]:
     return [run for run in runs if any(makers[given.name].state in LIVE for given in run[0].inputs)]
+
+
+def refuse_unclear_checkpoint(runs: Sequence[Wanted], makers: Makers, settings: Settings) -> None:
+    """One done run stands for all, since reading its files takes time. Each job checks its own."""
+    named = (makers[given.name] for command, _ in runs if is_named(command.argv) for given in command.inputs)
+    item = next((item for item in named if item.state == "done"), None)
+    if not (item and item.batch and item.outcome) or settings.checkpoint != DEFAULT_PATTERNS:
+        return
+    with suppress(unpacking.Unreadable):  # which `ready` reports
+        names = _times(item, Ledger(Store(item.batch.project, item.batch.results)))
+        outside = [f"./{top}" for top in item.outcome.get("outside_results", ())]
+        if problem := doubt(names, [name for name in names if not verdict(outside, name)], settings.checkpoint):
+            cause, _, hint = problem.partition("; ")
+            raise HtsweepError(f"in run {item.run.number} of {item.batch.results.name}, {cause}", hint)
+
+
+def _times(item: RunStatus, ledger: Ledger) -> dict[str, float]:
+    """Return when a run wrote each of its files."""
+    assert item.batch
+    number = item.run.number
+    return (
+        ledger.times(number)
+        if ledger.holds(number, item.batch.number)
+        else unpacking.times(ledger.store.tarball(number))
+    )
 
 
 def ready(runs: Sequence[Wanted], makers: Makers, settings: Settings, write: bool) -> list[Wanted]:
@@ -103,9 +131,8 @@ def _lack_of_checkpoint(item: RunStatus, ledger: Ledger, patterns: Sequence[str]
         absent |= {file.name: "has been deleted" for file in ledger.missing(number)}
     if not newest(dict.fromkeys(absent, 0.0), patterns):
         return None
-    collected = ledger.holds(number, item.batch.number)
     try:
-        times = ledger.times(number) if collected else unpacking.times(ledger.store.tarball(number))
+        times = _times(item, ledger)
     except unpacking.Unreadable as problem:
         return f"files cannot be read, as {problem}"
     chosen = newest(times | lost | pruned, patterns) or ""

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.engine import preflight, prepare
+from htsweep.engine import preflight, prepare, seed_check
 from htsweep.engine.dispatch import Order
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError
@@ -17,7 +17,7 @@ from htsweep.planners.base import Plan
 from htsweep.progress import log
 from htsweep.staging import git
 from htsweep.store import harvest
-from htsweep.values import Label, Wanted
+from htsweep.values import Label, Wanted, distinct
 
 Labels = tuple[Label, ...]
 
@@ -38,6 +38,8 @@ def staged(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], back
             heed = functools.partial(preflight.enforce, settings=sweep.settings)
             with prepare.staging(project, sweep.settings, backend, dry_run=not tracker.write) as area:
                 payload = prepare.checked(area, sweep, revisions[labels], runs, backend, heed, survey.batches)
+            if plan.seed_count > 1 or plan.named or plan.search:  # after the check for secrets, as it prints a command
+                seed_check.refuse_lost_seeds(revisions[labels].folder, distinct(one for one, _ in runs), sweep.settings)
             if not tracker.backend(backend).foreground:
                 heed(preflight.packing(_times(survey, runs), len(runs), sweep.settings, area.site))
             orders.append(Order(runs, payload, sweep.settings, backend))

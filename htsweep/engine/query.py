@@ -38,6 +38,7 @@ class QueryOptions(TypedDict, total=False):
     normalize: Name | None
     best_over: Names
     include: Names
+    select_by: str | None
 
 
 @dataclass
@@ -55,6 +56,7 @@ class Query:
     normalize: Name | None = None
     best_over: Any = ()
     include: Any = ()
+    select_by: str | None = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any], others: Sequence[str] = ()) -> Query:

@@ -58,8 +58,6 @@ def resolve(project: Where, typed: str, overrides: Mapping[str, object] | None =
 
         renaming.finish_interrupted(project)
     given = {name: str(value) for name, value in (overrides or {}).items()}
-    if "name" in given:
-        given["name"] = sweep_name(given["name"], "name")
     store = _submitted(project, typed)
     if store and (overrides is None or not catalog.locate(project, typed)):
         return _as_submitted(store, given) if overrides is not None else Target(store, typed)
@@ -70,12 +68,18 @@ def resolve(project: Where, typed: str, overrides: Mapping[str, object] | None =
         raise HtsweepError(
             f"{typed} is an archive, and no sweep's file", "table, plot, compare and report take a bundle"
         )
+    given = _options(project, path, given)
     name = given.get("name") or catalog.name_in(project, path)
     if "name" in given:
         _warn_of_namesake(project, name, path)
     elif store and store.name != name:
         log.warning(f"{project.shown(path)} is the sweep {name}; for the sweep {store.name}, say results/{store.name}")
     return Target(Store.of(project, name), str(path), given)
+
+
+def _options(project: Project, path: Path, typed: Mapping[str, str]) -> dict[str, str]:
+    given = catalog.options(project, path, typed)
+    return given | {"name": sweep_name(given["name"], "name")} if "name" in given else given
 
 
 def _warn_of_namesake(project: Project, name: str, path: Path) -> None:
@@ -120,6 +124,7 @@ def _as_submitted(store: Store, given: dict[str, str]) -> Target:
     if not path:
         problem = f"{store.name} was not made from a file that is still there: {request.file}"
         raise HtsweepError(problem, "restore that file, or run the script that launched the sweep")
+    given = _options(store.project, path, given)
     overrides = request.overrides | given if "name" in request.overrides else given
     if catalog.name_in(store.project, path) != store.name:  # its file has been given another name since
         overrides = {"name": store.name} | overrides

@@ -30,6 +30,10 @@ def start(
         raise HtsweepError(problem, "choose some with -w or --run, or search anew under another name: -s name=NAME")
     if not due and _is_finished(survey, made):
         return Sent(tracker, survey)
+    if made.search and not rerun and any(item.state == "done" for item in survey.runs.values()):
+        from htsweep.engine.searches import scoring  # NumPy
+
+        scoring.require_a_goal(survey, made.search)
     staged = orders.staged(tracker, survey, made, _to_stage(made), backend, rerun)
     if not tracker.write:
         return dispatch(tracker, survey, [_narrowed(order, due) for order in staged])

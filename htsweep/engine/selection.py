@@ -14,9 +14,9 @@ from htsweep.engine import bundles, datasets, labels
 from htsweep.engine.query import Query
 from htsweep.engine.status import run_filter
 from htsweep.errors import HtsweepError, suggest
-from htsweep.names import CHOOSING
+from htsweep.names import CHOOSING, CONFIRMING, ROLE
 from htsweep.progress import log
-from htsweep.results import joining, methods, seed_roles
+from htsweep.results import choosing, joining, samples, seed_roles
 from htsweep.results.dataset import Dataset
 from htsweep.results.given import ends, published
 from htsweep.results.runs import SWEEP, Record
@@ -30,8 +30,11 @@ def dataset(sweeps: Sequence[str], query: Query) -> Dataset:
     return filtered(_whole(sweeps, query), query)
 
 
-def presented(sweeps: Sequence[str], query: Query) -> Dataset:
-    """As tables and figures show it: with the published numbers, the labels and the scale."""
+def presented(sweeps: Sequence[str], query: Query, by: Sequence[str] = (), each_run: bool = False) -> Dataset:
+    """As tables and figures show it: with the published numbers, the labels and the scale.
+
+    `by` are the parameters that make a method, if the user names them. `each_run` says that no runs are summed up.
+    """
     if query.normalize or query.best_over:
         query = query.of_scores_alone("--normalize" if query.normalize else "--best-over")
     project, data = _project_for(sweeps, query), _whole(sweeps, query)
@@ -40,14 +43,36 @@ def presented(sweeps: Sequence[str], query: Query) -> Dataset:
         data = joining.with_published(data, file, published.read(file, data))
     data = filtered(replace(data, wording=joining.wording(data)), query)
     labels.check(data, project)
+    if not each_run:
+        samples.refuse_idle_switches(data)
     if query.best_over:
-        data = methods.at_their_best(seed_roles.only(data, CHOOSING), query.best_over)
+        data = _at_their_best(data, query)
+    elif by and not each_run and not any(record.role == CONFIRMING for record in data.records):
+        data = choosing.by_method(data, by)
     if query.normalize:
         typed = str(query.normalize)
         scale = Scale() if typed.lower() in ("minmax", "min-max") else ends.read(typed, data)
         data = data.on_a_scale(scale)
     _check_the_step(data)
     return data
+
+
+def _at_their_best(data: Dataset, query: Query) -> Dataset:
+    """Unless the user asks for another measure, a configuration that won a race is the best."""
+    names = [name for name in data.varying if name != ROLE]
+    won = {record.key(names) for record in data.records if record.role == CONFIRMING and is_as_tuned(data, query)}
+    data = seed_roles.only(data, CHOOSING)
+    return choosing.at_their_best(data, query.best_over, {one for one in data.records if one.key(names) in won})
+
+
+def is_as_tuned(data: Dataset, query: Query) -> bool:
+    """Return whether a query leaves the choice of configurations to the measure that tuning went by."""
+    return not (query.score or query.goal or query.select_by or (query.metric and data.scoring.kind != "best"))
+
+
+def warn_if_nothing_is_selected(data: Dataset, query: Query) -> None:
+    if query.select_by and not data.settled and data.scoring.kind != "best":
+        log.warning("--select-by has nothing to choose here; add --best-over PARAM, or --score best")
 
 
 def _project_for(sweeps: Sequence[str], query: Query) -> Project:
@@ -66,8 +91,9 @@ def _whole(sweeps: Sequence[str], query: Query) -> Dataset:
 def of_records(title: str, records: list[Record], query: Query) -> Dataset:
     """Unless the user says, runs are scored as their search scored them."""
     searched = {record.score for record in records}
-    scoring = query.scoring if query.score or len(searched) != 1 else Scoring.parse(*searched)
-    return Dataset(title, records, scoring, query.goal, unfiltered=records)
+    score = query.score or (min(searched) if len(searched) == 1 else "")
+    scoring = Scoring.parse(score or "final")
+    return Dataset(title, records, scoring, query.goal, unfiltered=records, score_given=bool(score))
 
 
 def _runs(sweeps: Sequence[str], query: Query) -> list[Record]:

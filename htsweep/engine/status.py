@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from htsweep import params
 from htsweep.config.settings import Settings
 from htsweep.engine import leftovers
-from htsweep.engine.tracker import Survey
+from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError
 from htsweep.names import ROLE
+from htsweep.results.ranking import OWN_FAULTS
 from htsweep.states import RunStatus
 from htsweep.store import versions
 from htsweep.store.batch import Payload, Request, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import seeds
-from htsweep.values import LIVE, Command, Raced, Run, distinct, texts
+from htsweep.values import LIVE, Command, Input, Raced, Run, distinct, texts
 
 if TYPE_CHECKING:
     from htsweep.engine.pace import Progress
@@ -92,6 +93,17 @@ class Status:
         from htsweep.engine.searches import roles
 
         return roles.of(self.store, self.runs)
+
+    @cached_property
+    def failed_sources(self) -> list[Input]:
+        """The runs that crashed in the sweeps whose files this one takes, each with its identifying labels."""
+        found = []
+        for name in {given.sweep for command in self.params for given in command.inputs}:
+            (survey,) = Tracker([Store.of(self.store.project, name)], write=False).look(ask=False)
+            for number, command, seed in (item.run for item in survey.runs.values() if item.failure in OWN_FAULTS):
+                labels = tuple(label for label in command.labels if label.identifies)
+                found.append(Input(name, number, seed, command.argv, shadowed=labels))
+        return found
 
     def label(self, item: RunStatus) -> str:
         return f"{params.label(self.params[item.run.command], self.varying)} seed={item.run.seed}".strip()

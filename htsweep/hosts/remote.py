@@ -68,7 +68,7 @@ class Remote:
     def _described(self, sweep: str | None, overrides: Mapping[str, str]) -> tuple[str | None, Mapping[str, str]]:
         """The sweep's file and options. Only the host knows those of LATEST, or of one that was named with -s."""
         if not sweep or catalog.locate(self.project, sweep):
-            return sweep, overrides
+            return sweep, catalog.options(self.project, None, overrides)
         file, overrides = self.ask("described", [self.as_there(sweep), overrides])
         return (file if file and catalog.locate(self.project, file) else None), overrides
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ from htsweep.errors import HtsweepError
 from htsweep.names import CHOOSING, ROLE
 from htsweep.planners.search_values import shared_names
 from htsweep.progress import log
-from htsweep.results import comparison, notes, seed_roles, winners
+from htsweep.results import comparison, notes, samples, seed_roles, winners
 from htsweep.results.dataset import Dataset
 from htsweep.results.winners import Winner
 from htsweep.units import plural
@@ -36,6 +35,7 @@ class Best:
     winners: list[Winner]
     notes: list[str]
     reading: str
+    unit: str  # of a configuration's runs: seed, or run where there are other repeats too
 
 
 def best(
@@ -46,11 +46,12 @@ def best(
     metric: str | None = None,
     score: str | None = None,
     goal: Goal | None = None,
+    select_by: str | None = None,
     output: Name | None = None,
     project: Where = None,
 ) -> list[dict[str, Any]]:
     """What `htsweep best --json` prints under "best". Each flag is a keyword. Its notes are warnings."""
-    made = found(sweep, for_each, Query(where, metric, score, goal, project=project), output)
+    made = found(sweep, for_each, Query(where, metric, score, goal, project=project, select_by=select_by), output)
     for note in [*made.notes, *dict.fromkeys(warning for one in made.winners for warning in one.warnings)]:
         log.warning(note)
     return [winner.as_json() for winner in made.winners]
@@ -63,31 +64,40 @@ def found(sweep: Name, for_each: Names | None, query: Query, output: Name | None
     race = standing.of(status.store, status.runs, status.searching)
     if race and not race.search.tune:
         race = None
-    data = _scored(status, race, query)
+    data = _scored(status, query)
     names = _groups(data, project, race, texts(for_each or ()))
-    is_as_raced = not (for_each or query.metric or query.score or query.goal)
+    is_as_raced = race and not for_each and selection.is_as_tuned(data, query) and _went_by(race, data)
     chosen = {one.winner.key for one in race.courses if one.winner} if race and is_as_raced else set()
-    leaders = winners.of(data, names, {item.run.number: item.run.command for item in status.runs}, chosen)
+    leaders = winners.of(data, names, chosen)
     if not leaders:
         raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
     if output is not None:
-        command_files.write_chosen(Path(output), [one.setting.choosing.command for one in leaders], status, project)
-        _say_how_to_go_on(Path(output), data, race)
-    caption = f"{data.title}: the best setting by {comparison.subject(data)}" + (
-        f" for each {', '.join(names)}" if names else ""
-    )
+        _write(Path(output), leaders, data, status, project, race)
+    caption = f"{data.title}: the best setting by {comparison.subject(data.selector)}"
+    if names:
+        caption += f" for each {', '.join(names)}"
+    if data.selector is not data:
+        caption += f", with its {data.score_label}"
+    if any(one.confirmed for one in leaders):
+        caption += "; 95% t intervals"
     said = [*_of_what_is_missing(data, names, leaders, race), *notes.of(data)]
-    return Best(caption, leaders, said, notes.reading(data))
+    return Best(caption, leaders, said, notes.reading(data), "run" if data.repeats else "seed")
 
 
-def _scored(status: Status, race: Standing | None, query: Query) -> Dataset:
-    """What the user does not say is as the race had it."""
-    records = datasets.records_of(status)
-    if race:
-        records = [replace(record, wanted=race.search.metric) for record in records]
-    records = datasets.as_queried(status.sweep, records, query)
+def _scored(status: Status, query: Query) -> Dataset:
+    records = datasets.as_queried(status.sweep, datasets.with_failed_training(status), query)
     data = selection.filtered(selection.of_records(status.sweep, records, query), query)
+    samples.refuse_idle_switches(data)
     return data if CHOOSING in data.values(ROLE) else seed_roles.only(data, CHOOSING)
+
+
+def _went_by(race: Standing, data: Dataset) -> bool:
+    """A race of an earlier release may have chosen by a test metric, or among folds."""
+    scores = {decision.score for course in race.courses for decision in course.decisions[-1:] if decision.rulings}
+    return scores <= {data.selector.score_name} and set(data.repeats) <= {
+        *race.search.repeats,
+        *shared_names(race.search.groups),
+    }
 
 
 def _groups(data: Dataset, project: Project, race: Standing | None, typed: Sequence[str]) -> list[str]:
@@ -115,11 +125,17 @@ def _of_what_is_missing(data: Dataset, names: list[str], leaders: list[Winner], 
         yield f"left out: {plural(count, 'group')} in which no run has a score"
 
 
-def _say_how_to_go_on(path: Path, data: Dataset, race: Standing | None) -> None:
-    """A command file knows neither the seeds that chose its commands, nor what they were judged by."""
-    used = {record.seed for record in data.unfiltered if record.role == CHOOSING}
-    first = next(start for start in itertools.count(100, 100) if used.isdisjoint(range(start, start + 100)))
-    command = shlex.join(["htsweep", "submit", str(path), f"{first}-{first + 9}"])
-    log.info(f"wrote {path}; run it on seeds that had no part in choosing, as in `{command}`")
+def _write(
+    path: Path, leaders: list[Winner], data: Dataset, status: Status, project: Project, race: Standing | None
+) -> None:
+    """The file's seeds begin above all that had a say in choosing."""
+    first = (max(record.seed for record in data.unfiltered if record.role == CHOOSING) // 100 + 1) * 100
+    commands = [command for winner in leaders for command in winner.setting.commands]
+    command_files.write_chosen(path, commands, status, project, first)
+    log.info(
+        f"wrote {path}; `{shlex.join(['htsweep', 'submit', str(path), '10'])}` runs it on fresh seeds, from {first}"
+    )
     if race and (race.search.rules.metric or race.search.rules.goal or race.search.rules.score != Rules().score):
-        log.warning(f"the race went by {data.score_name}, which {path} does not hold; say it again where you judge it")
+        log.warning(
+            f"the race went by {data.selector.score_name}, which {path} does not hold; say it again where you judge it"
+        )

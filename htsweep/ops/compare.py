@@ -13,10 +13,10 @@ from htsweep.engine import output as handing
 from htsweep.engine.query import Name, Names, Query, QueryOptions
 from htsweep.engine.searches import standing, verdicts
 from htsweep.engine.searches.standing import Standing
-from htsweep.engine.selection import matching, no_run_has, presented
+from htsweep.engine.selection import matching, no_run_has, presented, warn_if_nothing_is_selected
 from htsweep.errors import HtsweepError
 from htsweep.names import CHOOSING, CONFIRMING
-from htsweep.results import joining, league, methods, seed_roles
+from htsweep.results import choosing, joining, league, methods, seed_roles
 from htsweep.results.dataset import Dataset
 from htsweep.results.league import Method
 from htsweep.results.runs import SWEEP, still_varying
@@ -46,7 +46,7 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
         return decided
     data = seed_roles.only(data, _role(data, filters))
     if filters[1:]:
-        return _of_filters(data, filters)
+        return _of_filters(data, filters, query)
     by = [SWEEP] if sweeps[1:] and _share_a_task(data) else _contrast(data)
     sides = league.methods_of(data, by)
     if filters or len(sides) < 2:
@@ -54,7 +54,16 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
         example = shlex.join(labels[:2] if labels[1:] else ["lr=0.1", "lr=0.01"])
         hint = f"name two sweeps or more, or configurations, as in: htsweep compare {names[0]} {example}"
         raise HtsweepError(f"{' '.join(names)} is one side, and a comparison needs two", hint)
-    return league.compare(data, sides, by)
+    return _compared(data, sides, by, query)
+
+
+def _compared(data: Dataset, sides: list[Method], contrasted: Sequence[str], query: Query) -> Table:
+    data = choosing.in_place_of_pooling(data, dict(sides))
+    warn_if_nothing_is_selected(data, query)
+    kept = set(data.records)
+    return league.compare(
+        data, [Method(title, [one for one in runs if one in kept]) for title, runs in sides], contrasted
+    )
 
 
 def _role(data: Dataset, filters: list[str]) -> str:
@@ -79,7 +88,7 @@ def _as_decided(data: Dataset, sweep: str, query: Query, filters: list[str]) -> 
 
 
 def _is_what_was_tested(data: Dataset, query: Query, found: Standing) -> bool:
-    if query.baseline or query.normalize or query.best_over or query.task:
+    if query.baseline or query.normalize or query.best_over or query.task or query.select_by:
         return False
     if not (query.metric or query.goal or query.score):
         return True
@@ -99,7 +108,7 @@ def _contrast(data: Dataset) -> list[str]:
     return [name for name in found if name in (*data.apart, SWEEP)] if data.apart else found
 
 
-def _of_filters(data: Dataset, filters: list[str]) -> Table:
+def _of_filters(data: Dataset, filters: list[str], query: Query) -> Table:
     """Published methods that no filter takes are sides too."""
     groups = [matching(data.records, one.split()) for one in filters]
     for one, runs in zip(filters, groups):
@@ -114,9 +123,8 @@ def _of_filters(data: Dataset, filters: list[str]) -> Table:
     sides = list(map(Method, [*(_title(data, one) for one in filters), *(side.title for side in others)], groups))
     typed = [item.partition("=")[0] for one in filters for item in one.split()]
     contrasted = [params.resolve(name, ["seed", "code", *data.names]) for name in typed]
-    return league.compare(
-        replace(data, records=[record for runs in groups for record in runs], parent=None), sides, contrasted
-    )
+    part = replace(data, records=[record for runs in groups for record in runs], parent=None, whole=data)
+    return _compared(part, sides, contrasted, query)
 
 
 def _title(data: Dataset, typed: str) -> str:

@@ -26,4 +26,4 @@ def export(sweep: str, overrides: Mapping[str, object] | None = None, project: W
             for command in commands
             for seed in described.seeds
         ]
-    return command_file.format_commands(commands, hydra)
+    return command_file.format_commands(commands, hydra, described.first_seed)

@@ -12,6 +12,8 @@ import pandas as pd
 from htsweep.engine.query import Goal, Names, Query
 from htsweep.engine.resolve import Where
 from htsweep.engine.selection import dataset
+from htsweep.errors import HtsweepError
+from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Record
 from htsweep.results.scores import PLAIN, Scoring
 from htsweep.values import texts
@@ -34,24 +36,37 @@ def runs(
     seeds: int | None = None,
     project: Where = None,
     step: str | None = None,
+    select_by: str | None = None,
 ) -> pd.DataFrame:
     """A row for each run: its parameters, state, resource use, and the metric's final, best and auc score.
 
     Any other `score`, such as last:5, is the column `score`.
     `commands` and `seeds` are for a folder of tarballs from before htsweep.
     """
-    data, rows = dataset(texts(sweep), Query(where, metric, score, goal, commands, seeds, project, step)), []
+    query = Query(where, metric, score, goal, commands, seeds, project, step, select_by=select_by)
+    data, rows = dataset(texts(sweep), query), []
     scorings = {kind: Scoring(kind) for kind in PLAIN}
     if data.scoring.kind not in PLAIN:
         scorings["score"] = data.scoring
-    for record in data.records:
+    scores = {name: _scores(data, one) for name, one in scorings.items()} if data.has_metrics else {}
+    for record in (record for record in data.records if not record.is_placeholder):
         row = {"state": record.state, **{name: value for name, value in record.facts.items() if name != "baseline"}}
         row |= record.labels
         if data.has_metrics and record in data.curves:
             row["metric"] = data.metric
-            row |= {name: one.of(data.curves[record], data.lower) for name, one in scorings.items()}
+            row |= {name: found.get(record, np.nan) for name, found in scores.items()}
         rows.append(_columns(record, {*row, *scorings, "metric"}) | row)
     return pd.DataFrame(rows)
+
+
+def _scores(data: Dataset, scoring: Scoring) -> dict[Record, float]:
+    """The column `best` is empty where no step can be chosen, unless that score was asked for."""
+    try:
+        return data.scored_by(scoring)
+    except HtsweepError:
+        if scoring.kind != "best" or scoring == data.scoring:
+            raise
+        return {}
 
 
 def curves(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from matplotlib.figure import Figure
 
 from htsweep.engine.query import Name, Names, QueryOptions, split
-from htsweep.engine.selection import destination, presented
+from htsweep.engine.selection import destination, presented, warn_if_nothing_is_selected
 from htsweep.errors import HtsweepError
 from htsweep.files import drafting
 from htsweep.names import CHOOSING, CONFIRMING
@@ -78,7 +78,9 @@ def drawn(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> 
         raise HtsweepError("`size` and `columns` do not apply to axes of your own", "leave them out")
     if look.kind != "curves":
         query = query.of_scores_alone(f"--kind {look.kind}")
-    data = seed_roles.only(presented(sweeps, query), CHOOSING if look.kind == "sensitivity" else CONFIRMING)
+    data = presented(sweeps, query, look.line and [*look.line, *look.panel, *look.x, *look.y])
+    warn_if_nothing_is_selected(data, query)
+    data = seed_roles.only(data, CHOOSING if look.kind == "sensitivity" else CONFIRMING)
     made = kinds.plot(data, look)
     if look.kind == "curves" and not data.unfinished and all(len(steps) < 2 for steps, _ in data.curves.values()):
         log.warning("each run has only one value, and so no curve; `plot -x PARAM` or `table` shows those side by side")

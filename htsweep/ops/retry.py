@@ -44,7 +44,7 @@ def retry(
     An empty `runs` or `kinds` selects nothing.
     """
     wanted = _kinds(kinds)
-    given = {ALIASES.get(name, name): str(value) for name, value in (overrides or {}).items()}
+    given = {ALIASES.get(name, name.removeprefix("settings.")): str(value) for name, value in (overrides or {}).items()}
     given |= {name: str(size) for name, size in (("memory", memory_gb), ("disk", disk_gb)) if size}
     refuse_beyond(("batch", "run"), as_document(given), "retry")
     tracker = Tracker([resolve(project, sweep).store], write=not dry_run)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from htsweep.engine import output as handing
 from htsweep.engine.query import Name, Names, QueryOptions, split
-from htsweep.engine.selection import presented
+from htsweep.engine.selection import presented, warn_if_nothing_is_selected
 from htsweep.errors import HtsweepError
 from htsweep.names import CONFIRMING
-from htsweep.results import rankings, seed_roles, tables
+from htsweep.results import paper_tables, seed_roles, tables
 from htsweep.results.table import Table
 from htsweep.values import texts
 
@@ -53,15 +53,17 @@ def made(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
         raise HtsweepError(f"--{kinds[0]} and --{kinds[1]} are two kinds of table", "give one of them")
     if shape.aggregate or shape.pivot:
         query = query.of_scores_alone(f"--{kinds[0]}")
-    data, by = presented(sweeps, query), texts(shape.group)
+    by = texts(shape.group)
+    data = presented(sweeps, query, by and [*by, *texts(shape.pivot)], each_run=shape.runs or shape.metrics)
+    warn_if_nothing_is_selected(data, query)
     if shape.metrics:
         found = tables.of_metrics(data)
     elif shape.runs:
         found = tables.by_run(data)
     elif shape.aggregate:
-        found = rankings.aggregated(seed_roles.only(data, CONFIRMING), by)
+        found = paper_tables.aggregated(seed_roles.only(data, CONFIRMING), by)
     elif shape.pivot:
-        found = rankings.pivoted(seed_roles.only(data, CONFIRMING), texts(shape.pivot), by)
+        found = paper_tables.pivoted(seed_roles.only(data, CONFIRMING), texts(shape.pivot), by)
     else:
         found = tables.by_configuration(data, by)
     if shape.sort:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +19,7 @@ class Scores(NamedTuple):
     name: str = ""
     lower: bool = False  # whether a lower one is better
     doubts: tuple[str, ...] = ()  # on how they were read
+    ignoring_seeds: Container[Key] = ()  # the runs of the configurations whose seed had no effect
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Optional
 
+from htsweep import params
 from htsweep.config.metric import Metric
 from htsweep.config.searches import Rules, Tune, UntilDecided
-from htsweep.results.standings import Entry
+from htsweep.results.ranking import Entry, Results
 from htsweep.sweeps.space import Base, Space
-from htsweep.values import Command, Key, Label
+from htsweep.values import Command, Label
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,34 @@ class Search:
     tune: Optional[Tune] = None
     until_decided: Optional[UntilDecided] = None
     space: Optional[Space] = None
+    repeats: tuple[str, ...] = ()  # the parameters that are no part of a configuration; the first is the sample
+    select_by: Metric = Metric()  # of seeds until decided: the metric that picks the step
 
     @property
     def rules(self) -> Rules:
         rules = self.tune or self.until_decided
         assert rules
         return rules
+
+    def configuration(self, command: Command) -> Hashable:
+        """Return what the commands share that differ only in their fold or other repeat."""
+        if not self.repeats:
+            return command.key
+        return frozenset(item for item in params.of_command(command).items() if item[0] not in self.repeats)
+
+    def configurations(self, commands: Iterable[Command]) -> dict[Hashable, list[Command]]:
+        found: dict[Hashable, list[Command]] = {}
+        for command in commands:
+            found.setdefault(self.configuration(command), []).append(command)
+        return found
+
+    def results(self, entries: Iterable[Entry]) -> dict[Hashable, Results]:
+        """Return the results of each configuration."""
+        runs: dict[Hashable, list[tuple[Hashable, float]]] = {}
+        for entry in entries:
+            repeat = params.of_command(entry.command).get(self.repeats[0]) if self.repeats else None
+            runs.setdefault(self.configuration(entry.command), []).extend((repeat, one) for one in entry.values)
+        return {key: Results(own) for key, own in runs.items()}
 
     def added(self, step: int) -> tuple[int, ...]:
         """The seeds that a step of `counts` brings."""
@@ -84,6 +107,11 @@ class Verdict:
     b: int
     p_value: float
     better: Optional[int]
+    obstacle: str = ""  # why there is no verdict, if more seeds would not bring one
+
+    @property
+    def is_open(self) -> bool:
+        return self.better is None and not self.obstacle
 
 
 @dataclass(frozen=True)
@@ -103,8 +131,8 @@ class Decision:
     def survivors(self) -> list[Command]:
         return [ruling.entry.command for ruling in self.rulings if ruling.goes_on]
 
-    def pair(self, verdict: Verdict) -> frozenset[Key]:
-        return frozenset(self.rulings[place].entry.command.key for place in (verdict.a, verdict.b))
+    def pair(self, verdict: Verdict, search: Search) -> frozenset[Hashable]:
+        return frozenset(search.configuration(self.rulings[place].entry.command) for place in (verdict.a, verdict.b))
 
 
 class Stage(NamedTuple):

@@ -16,7 +16,7 @@ from htsweep.values import Wanted, check_size
 def plan(so_far: Plan, known: Known) -> Plan:
     sweep, count = so_far.sweep, so_far.seed_count
     check_size(count * len(sweep.commands), f"{sweep.name} with {count:,} seeds")
-    unused = (seed for seed in itertools.count() if seed not in sweep.seeds)
+    unused = (seed for seed in itertools.count(sweep.first_seed) if seed not in sweep.seeds)
     seeds = list(itertools.islice(itertools.chain(sweep.seeds, unused), count))
     runs: list[Wanted] = []
     for command in sweep.commands:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ class Catalogue:
         once: dict[Any, Any] = {}  # what many runs have alike is held once
         skipped: dict[str, list[Record]] = defaultdict(list)
         for record in bar(records, what="reading results"):
-            found = record.metrics()
+            found = record.metrics(wanted)
             own = [once.setdefault(source, source) for source in found.sources]
             sources[record] = once.setdefault(tuple(own), own)
             for reason in dict.fromkeys(found.skipped):
@@ -50,7 +51,7 @@ class Catalogue:
         return next(iter(self.metrics[name].values())).source
 
     def direction(self, name: str) -> vocabulary.Direction:
-        if self.wanted.goal and not self.fault and name == self.chosen:
+        if self.wanted.goal and self.wanted.name and not self.fault and name == self.chosen:
             return vocabulary.Direction(self.wanted.goal == "min", sure=True)
         return vocabulary.direction(ranking.meaning(*self.source(name)[:2]))
 
@@ -104,6 +105,21 @@ class Catalogue:
         if self.wanted.name and self._differing(chosen, stepped):
             raise self._error(f"there are several metrics {self.wanted.name!r}", f"choose from: {', '.join(stepped)}")
         return chosen
+
+    @cached_property
+    def for_choosing(self) -> Metric | None:
+        """The metric that may choose configurations and steps. A test metric may only if the user has named it."""
+        if self.wanted.name or self.wanted.file or not self._is_test(self.chosen):
+            return self.wanted
+        held_out = [name for name in self.metrics if self.source(name).role == "evaluation" and not self._is_test(name)]
+        scores = [name for name in held_out if ranking.may_be_a_score(self._rank(name, len(self.metrics[self.chosen])))]
+        return replace(self.wanted, name=self._default(scores), goal="") if scores else None
+
+    def _is_test(self, name: str) -> bool:
+        """A folder that holds all the logs says nothing, though it may well be called `test`."""
+        source = self.source(name)
+        top = paths.shared_start([self.source(other).file.split("/")[:-1] for other in self.metrics])
+        return source.role == "evaluation" and vocabulary.is_test("/".join([*source.file.split("/")[len(top) :], name]))
 
     def _with_the_step(self, meant: list[str]) -> list[str]:
         """A step may choose among the files that have a column, but never another column."""
@@ -201,7 +217,7 @@ class Catalogue:
         return [other for other in others if other != name and other not in copies]
 
     def _values(self, record: Record, names: list[str]) -> list[Array]:
-        metrics = record.metrics()
+        metrics = record.metrics(self.wanted)
         return [metrics.curve(self.metrics[name][record].index)[1] for name in names]
 
     def _of_its_role(self, name: str) -> list[str]:

@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
+from scipy import special
 
 from htsweep import params
 from htsweep.errors import HtsweepError
-from htsweep.results import notes, statistics
-from htsweep.results.curves import Array
+from htsweep.results import notes, samples, significance, statistics
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Key, Record, group, varying_within
-from htsweep.results.statistics import ENOUGH_SEEDS, Estimate, estimate
-from htsweep.results.table import Table
+from htsweep.results.significance import Judge, Pair, Test
+from htsweep.results.statistics import ENOUGH_SEEDS, LEVEL, Estimate, Share
+from htsweep.results.table import Score, Table
 from htsweep.results.tasks import parameters
 from htsweep.units import plural
 
-
-class _Scores(NamedTuple):
-    """One task's. If the runs are paired, the two sides have the same seeds in the same order."""
-
-    a: Array
-    b: Array
+_POWER, _MOST_SEEDS = 0.8, 1000  # of the estimate of how many seeds would settle a comparison
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     """What one task, or several together, say. The fields are the table's columns."""
 
     seeds: str
-    mean_a: float
-    mean_b: float
+    mean_a: float | Score
+    mean_b: float | Score
     difference: Estimate
     chance: Estimate
 
@@ -41,7 +37,6 @@ class Sides(NamedTuple):
     b: list[Record]
     titles: tuple[str, str]
     contrasted: Collection[str] = ()  # the parameters that tell them apart
-    paired: bool = False  # whether runs with the same seed are twins
 
 
 class Verdict(NamedTuple):
@@ -51,57 +46,67 @@ class Verdict(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    names: list[str]  # of the parameters that make a task
-    by_task: dict[Key, _Row]
-    overall: _Row
-    verdict: Verdict
+    judge: Judge
+    pairs: dict[Key, Pair]  # by task
+    overall: Row
+    test: Test  # over all tasks
+    obstacle: Verdict | None  # why there can be no verdict
     notes: list[str]
 
 
 def compare(data: Dataset, sides: Sides) -> Table:
     """A row for each task and one for all. The first note is the verdict."""
     found = outcome(data, sides)
-    shown = [key for key in data.grouped(sides.a, found.names) if key in found.by_task]
-    cells = [[*key, *found.by_task[key]] for key in shown]
+    names = list(found.judge.tasks)
+    shown = [key for key in data.grouped(sides.a, names) if key in found.pairs]
+    cells = [[*key, *_row(data, [found.pairs[key]])] for key in shown]
     if len(cells) > 1:
-        cells.append(["all", *[""] * (len(found.names) - 1), *found.overall])
-    verdict = found.verdict.words + found.verdict.reason + of_survivors(data)
-    said = [verdict, *notes.of(data, sides=[sides.a, sides.b]), *_of_code(data, sides), *found.notes]
-    caption = f"{subject(data)}, A: {sides.titles[0]}, B: {sides.titles[1]}"
+        cells.append(["all", *[""] * (len(names) - 1), *found.overall])
+    (verdict,) = verdicts([found])
+    said = [verdict.words + verdict.reason, *notes.of(data, sides=[sides.a, sides.b])]
+    said += [*_of_code(data, sides), *found.notes]
+    caption = f"{subject(data)}, {intervals([found])}, A: {sides.titles[0]}, B: {sides.titles[1]}"
     columns = ["seeds", "A", "B", "B-A", "P(B better)"]
-    return Table(caption, found.names, columns, cells, said, notes.reading(data), data.wording)
+    return Table(caption, names, columns, cells, said, notes.reading(data), data.wording)
 
 
 def subject(data: Dataset) -> str:
     return f"{data.score_label} ({notes.better(data.direction._replace(lower=data.lower))} is better)"
 
 
-def outcome(data: Dataset, sides: Sides, pairs: int = 1) -> Outcome:
-    """Its intervals are wide enough to hold together with those of so many `pairs` in all."""
-    names = _task_names(data, sides)
-    runs_a = _scored_runs(data, sides.a, names)
-    runs_b = _scored_runs(data, sides.b, names)
-    tasks = _common_tasks(data, runs_a, runs_b, sides.paired)
-    if not tasks:
-        raise _nothing_in_common(data, sides, names, [runs_a, runs_b])
+def intervals(outcomes: Sequence[Outcome]) -> str:
+    """Return the name of their method."""
+    kinds = {"paired" if pair.paired_by else "Welch" for found in outcomes for pair in found.pairs.values()}
+    return f"with 95% {' or '.join(sorted(kinds))} t and Wilson intervals"
 
-    sign = -1 if data.lower else 1
-    every_task = list(tasks.values())
-    rows = {key: _row([scores], sign, sides.paired, pairs) for key, scores in tasks.items()}
-    overall = _row(every_task, sign, sides.paired, pairs) if len(tasks) > 1 else next(iter(rows.values()))
-    compared = [[runs[key] for key in tasks] for runs in (runs_a, runs_b)]
-    verdict = _why_no_verdict(data, compared) or _verdict(overall, every_task, sign, list(rows.values()))
+
+def outcome(data: Dataset, sides: Sides) -> Outcome:
+    names = _task_names(data, sides)
+    judge = Judge(data, names)
+    runs_a, runs_b = (group(filter(judge.scores.__contains__, side), names) for side in (sides.a, sides.b))
+    pairs = {key: judge.pair(runs, runs_b[key]) for key, runs in runs_a.items() if key in runs_b}
+    if not pairs:
+        raise _nothing_in_common(data, sides, names, [runs_a, runs_b])
+    every = list(pairs.values())
+    compared = [[pair.runs[side] for pair in every] for side in (0, 1)]
+    if len(every) > 1:  # their scores have different scales, so the ranks decide
+        share = chance(data, every)
+        test = judge.judged(every, share.p_value(), share.value - 0.5)
+    else:
+        test = judge.test(every, statistics.mean, data.lower)
     said = []
-    if alone := len(runs_a.keys() | runs_b.keys()) - len(tasks):
+    if alone := len(runs_a.keys() | runs_b.keys()) - len(pairs):
         said.append(f"left out: {plural(alone, 'task')} with results on one side only")
     said += _of_other_parameters(data, sides, names, compared)
-    if sides.paired:
-        said.append("runs are paired by seed")
-    return Outcome(names, rows, overall, verdict, said)
+    if name := max(pair.paired_by for pair in every):
+        said.append(f"runs are paired by {name}")
+    if single := sum(len(runs_a[key]) + len(runs_b[key]) - sum(map(len, pair.runs)) for key, pair in pairs.items()):
+        said.append(f"left out: {plural(single, 'run')} whose {name} the other side lacks")
+    return Outcome(judge, pairs, _row(data, every), test, _why_no_verdict(data, every), said)
 
 
 def _task_names(data: Dataset, sides: Sides) -> list[str]:
-    names = parameters(sides.a, sides.b, sides.contrasted) if data.task_names is None else data.task_names
+    names = parameters(sides.a, sides.b, sides.contrasted, data.repeats) if data.task_names is None else data.task_names
     on_a, on_b = (varying_within([side], data.apart) for side in (sides.a, sides.b))
     if name := min(set(on_a) ^ set(on_b), default=None):
         raise HtsweepError(f"runs that differ in {name} are never pooled", f"choose one with -w {name}=NAME")
@@ -123,23 +128,34 @@ def _nothing_in_common(
     return HtsweepError(f"{problem}: one has {first}, the other {second}", hint)
 
 
-def _why_no_verdict(data: Dataset, compared: list[list[list[Record]]]) -> Verdict | None:
-    """`compared` has each side's runs of each task."""
+def _why_no_verdict(data: Dataset, pairs: list[Pair]) -> Verdict | None:
     if not data.direction.sure:
         return Verdict("no verdict without --goal")
-    for a, b in zip(*compared) if data.task_names is None else ():
+    for a, b in (pair.runs for pair in pairs if data.task_names is None):
         for name in varying_within([a], varying_within([b], data.varying)):
             if group(a, [name]).keys() != group(b, [name]).keys():
                 why = f", since the sides have other values of {name}; --task says whether that is the task"
-                return Verdict("no verdict", why)
+                return Verdict("no verdict", f"{why}, and --best-over {name} takes each side's best")
+    if all(pair.ignores_seeds for pair in pairs) and not any(runs[0].published for runs in pairs[0].runs):
+        return Verdict("no verdict", ": the seed had no effect on either side, so each is one run; check `seed_args`")
+    if ends := next((pair.ends for pair in pairs if pair.ends), None):
+        why = f": A ends at step {ends[0]:,.12g} and B at {ends[1]:,.12g}"
+        return Verdict("no verdict", f"{why}; say which score is meant, --score at:{min(ends):.12g} or --score final")
+    if (fewest := min(_sizes(pairs))) < ENOUGH_SEEDS:
+        why = f": a side has {fewest} for one configuration, and at least {ENOUGH_SEEDS} are needed"
+        return Verdict(f"too few {_unit(data)} to tell", why)
     return None
 
 
-def of_survivors(data: Dataset) -> str:
-    lost = [record for record in data.records if record.state == "failed" or record in data.curves]
-    count = sum(record not in data.scores for record in lost)
-    why = "failed, diverged or lack that step" if data.scoring.kind == "at" else "failed or diverged"
-    return f" (without {plural(count, 'run')} that {why})" if count else ""
+def _sizes(pairs: Collection[Pair]) -> list[int]:
+    """Return the number of repeats of each configuration on each task. A published number is one."""
+    sides = (side for pair in pairs for side in zip(pair.runs, (pair.a, pair.b)))
+    sizes = [len(one.values) for runs, sample in sides for one in sample if runs[0].published or not one.exact]
+    return sizes or [1]
+
+
+def _unit(data: Dataset) -> str:
+    return f"values of {data.repeats[0]}" if data.repeats else "seeds"
 
 
 def _of_code(data: Dataset, sides: Sides) -> Iterator[str]:
@@ -164,78 +180,63 @@ def _of_other_parameters(
         yield f"the sides also differ in {', '.join(fixed)}"
 
 
-def _scored_runs(data: Dataset, records: list[Record], names: list[str]) -> dict[Key, list[Record]]:
-    return group(filter(data.scores.__contains__, records), names)
+def chance(data: Dataset, pairs: list[Pair]) -> Share:
+    """Return P(B better) over these tasks."""
+    found = statistics.mean_share([statistics.improvement(pair.a, pair.b, data.lower) for pair in pairs])
+    return found._replace(flips=math.nan) if all(pair.ignores_seeds for pair in pairs) else found
 
 
-def _common_tasks(
-    data: Dataset, runs_a: dict[Key, list[Record]], runs_b: dict[Key, list[Record]], paired: bool
-) -> dict[Key, _Scores]:
-    tasks = {}
-    for key, a in runs_a.items():
-        b = runs_b.get(key)
-        if not b:
-            continue
-        if not paired:
-            tasks[key] = _Scores(_by_size(data, a), _by_size(data, b))
-        elif twins := _twins(data, a, b):
-            tasks[key] = _Scores(*np.array(twins).T)
-    return tasks
-
-
-def _by_size(data: Dataset, runs: list[Record]) -> Array:
-    """Sorted, so that run numbers do not sway an interval."""
-    return np.sort([data.scores[record] for record in runs])
-
-
-def _twins(data: Dataset, a: list[Record], b: list[Record]) -> list[tuple[float, float]]:
-    """The scores of runs that differ in nothing but their side, in the order of their seeds."""
-    alike = [name for name in varying_within([a, b], data.varying) if name not in data.apart]
-    others = {(record.seed, record.key(alike)): record for record in b}
-    pairs = [(record, others.get((record.seed, record.key(alike)))) for record in sorted(a, key=lambda one: one.seed)]
-    return [(data.scores[one], data.scores[other]) for one, other in pairs if other]
-
-
-def _row(tasks: list[_Scores], sign: int, paired: bool, pairs: int) -> _Row:
-    """`sign` is -1 where a lower score is better."""
-    higher_is_better = [_Scores(sign * task.a, sign * task.b) for task in tasks]
-    return _Row(
-        seeds=f"{sum(len(task.a) for task in tasks)}/{sum(len(task.b) for task in tasks)}",
-        mean_a=float(np.mean([task.a.mean() for task in tasks])),
-        mean_b=float(np.mean([task.b.mean() for task in tasks])),
-        difference=_estimate(tasks, statistics.difference, paired, pairs),
-        chance=Estimate(*np.clip(_estimate(higher_is_better, statistics.improvement, paired, pairs), 0, 1)),
+def _row(data: Dataset, pairs: list[Pair]) -> Row:
+    a, b = ([pair.runs[side] for pair in pairs] for side in (0, 1))
+    return Row(
+        seeds=f"{sum(map(len, a))}/{sum(map(len, b))}",
+        mean_a=_mean(data, a),
+        mean_b=_mean(data, b),
+        difference=statistics.difference([pair.a for pair in pairs], [pair.b for pair in pairs]).interval(),
+        chance=chance(data, pairs).interval(),
     )
 
 
-def _estimate(tasks: list[_Scores], statistic: statistics.Statistic, paired: bool, pairs: int) -> Estimate:
-    """`statistic` takes strata that alternate each task's A and B."""
-
-    def of_twins(strata: list[Array]) -> Array:
-        return statistic([stratum[:, :, side] for stratum in strata for side in (0, 1)])
-
-    if paired:
-        twins = [np.stack(task, axis=1) for task in tasks]  # a seed is drawn with its twin
-        return statistics.one_of(pairs, estimate(twins, of_twins), twins)
-    strata = [side for task in tasks for side in task]
-    return statistics.one_of(pairs, estimate(strata, statistic), strata)
+def _mean(data: Dataset, tasks: list[list[Record]]) -> float | Score:
+    """Return the mean of the surviving runs. It has no value if a task has none."""
+    scores = [samples.sample(data, runs, data.scores) for runs in tasks]
+    value = float(statistics.difference([], scores).value) if all(scores) else math.nan
+    survivors = data.survivors(record for runs in tasks for record in runs)
+    return Score(Estimate(value, math.nan, math.nan), survivors) if survivors else value
 
 
-def _verdict(overall: _Row, tasks: list[_Scores], sign: int, rows: list[_Row]) -> Verdict:
-    fewest = min(len(side) for task in tasks for side in task)
-    if fewest < ENOUGH_SEEDS:
-        return Verdict("too few seeds to tell", f": a side has {fewest}, and at least {ENOUGH_SEEDS} are needed")
-    if len(tasks) > 1:  # their scores have different scales, so the ranks decide
-        low, high = overall.chance.low - 0.5, overall.chance.high - 0.5
-        basis = ": the 95% interval of P(B better) leaves out 0.5"
-    else:
-        low, high = sorted([sign * overall.difference.low, sign * overall.difference.high])
-        basis = ": the 95% interval of B-A leaves out 0"
-    if low > 0:
-        return Verdict("B is better", basis, is_plain=True)
-    if high < 0:
-        return Verdict("A is better", basis, is_plain=True)
-    for_a, for_b = sum(row.chance.high < 0.5 for row in rows), sum(row.chance.low > 0.5 for row in rows)
-    if for_a and for_b:
-        return Verdict("it depends on the task", f": A is better on {for_a}, B on {for_b}, and neither over all")
-    return Verdict("these seeds cannot tell A from B", "; more might", is_plain=True)
+def verdicts(outcomes: Sequence[Outcome]) -> list[Verdict]:
+    """Return the verdict on each pair of methods, with Holm's correction over all of them."""
+    tests = [Test(math.nan, 0) if found.obstacle else found.test for found in outcomes]
+    winners = significance.winners(tests)
+    return [found.obstacle or _verdict(found, winner, outcomes) for found, winner in zip(outcomes, winners)]
+
+
+def _verdict(found: Outcome, winner: int, family: Sequence[Outcome]) -> Verdict:
+    judge, pairs, data = found.judge, list(found.pairs.values()), found.judge.data
+    if winner:
+        basis = "P(B better) leaves out 0.5" if pairs[1:] else "B-A leaves out 0"
+        return Verdict(f"{'B' if winner > 0 else 'A'} is better", f": the 95% interval of {basis}", is_plain=True)
+    sides = {name: [record for pair in pairs for record in pair.runs[side]] for side, name in enumerate("AB")}
+    unreliable = [name for name, runs in sides.items() if not judge.merit(runs).is_reliable]
+    if len(unreliable) == 1:
+        (name,) = unreliable
+        why = f": only {data.survivors(sides[name])} runs of {name} survived, so it cannot win; fix them and `retry`"
+        return Verdict("no verdict", why)
+    if pairs[1:]:
+        tests = [judge.test([pair], statistics.mean, data.lower) for pair in pairs]
+        won = significance.winners(tests, significance.over_tasks(sum(len(one.pairs) for one in family), len(pairs)))
+        if 1 in won and -1 in won:
+            why = f": A is better on {won.count(-1)}, B on {won.count(1)} (Holm's correction), and neither over all"
+            return Verdict("it depends on the task", why)
+    return Verdict("these seeds cannot tell A from B", _what_would_settle_it(found, len(family)), is_plain=True)
+
+
+def _what_would_settle_it(found: Outcome, family: int) -> str:
+    """The evidence grows with the square root of the number of seeds."""
+    seeds, unit = min(_sizes(found.pairs.values())), _unit(found.judge.data)
+    seen, needed = -special.ndtri(found.test.p_value / 2), special.ndtri(_POWER) - special.ndtri(LEVEL / 2 / family)
+    if seen**2 * _MOST_SEEDS <= seeds * needed**2:
+        return f"; a difference this small would take over {_MOST_SEEDS:,} {unit} each"
+    enough = max(math.ceil(seeds * (needed / seen) ** 2), seeds + 1)
+    return f"; a difference of this size would take about {enough} {unit} each"

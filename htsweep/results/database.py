@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from htsweep import params
 from htsweep.errors import HtsweepError
 from htsweep.results.curves import Curve
+from htsweep.results.ranking import Results
 from htsweep.results.runs import Record
+from htsweep.results.table import mean_cell
+from htsweep.worker.metrics.vocabulary import names_a_task
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (
@@ -105,13 +110,39 @@ class Database:
             row.update(params=json.loads(row["params"]), metrics=dict(finals))
         return rows
 
-    def summary(self) -> list[dict[str, Any]]:
-        return self._select(
-            """SELECT sweep, side, task, metric,
-                      count(score) AS runs, count(*) - count(score) AS unscored,
-                      avg(score) AS mean, min(score) AS min, max(score) AS max
-               FROM runs WHERE state = 'done' GROUP BY sweep, side, task, metric ORDER BY sweep, side, task"""
-        )
+    def summary(self, repeats: Sequence[str] | None) -> list[dict[str, Any]]:
+        """Return a row for each configuration. `repeats` is the setting of that name."""
+        sweeps: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for run in self._select("SELECT * FROM runs WHERE state IN ('done', 'failed') ORDER BY sweep, side, task, run"):
+            sweeps[run["sweep"]].append(run | {"params": _hashable(json.loads(run["params"]))})
+        return [row for runs in sweeps.values() for row in _summary(runs, repeats)]
+
+
+def _hashable(row: params.Params) -> params.Params:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in row.items()}
+
+
+def _summary(runs: list[dict[str, Any]], setting: Sequence[str] | None) -> Iterator[dict[str, Any]]:
+    """Of one sweep. The side and the task have columns of their own."""
+    varying = params.varying(run["params"] for run in runs)
+    repeats = params.repeats({name: {run["params"].get(name) for run in runs} for name in varying}, setting)
+    task = next(filter(names_a_task, varying), None)
+    shown = [name for name in varying if name not in (*repeats, "side", task)]
+    configurations: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
+    for run in runs:
+        configurations[run["sweep"], run["side"], run["task"], params.label(run["params"], shown) or None].append(run)
+    for key, own in configurations.items():
+        for metric in dict.fromkeys(run["metric"] for run in own if run["metric"]) or [None]:
+            counted = [run for run in own if run["metric"] in (metric, None)]
+            yield dict(zip(("sweep", "side", "task", "configuration"), key), metric=metric) | _numbers(counted, repeats)
+
+
+def _numbers(runs: list[dict[str, Any]], repeats: Sequence[str]) -> dict[str, Any]:
+    units = [tuple(map(run["params"].get, repeats[:1])) for run in runs]
+    results = Results([(unit, np.nan if run["score"] is None else run["score"]) for unit, run in zip(units, runs)])
+    scores = results.scores
+    found = {"runs": len(scores), "unscored": results.failed, "min": min(scores, default=None)}
+    return found | {"max": max(scores, default=None), "mean": mean_cell(results) if scores else None}
 
 
 @contextmanager

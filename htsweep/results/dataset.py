@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,11 +13,12 @@ from htsweep import params
 from htsweep.config.metric import Metric
 from htsweep.config.wording import Wording
 from htsweep.errors import HtsweepError
+from htsweep.results import ranking
 from htsweep.results.catalogue import Catalogue, Found
-from htsweep.results.curves import Array, Curve, has_a_trend
-from htsweep.results.runs import SWEEP, Key, Record, group, in_order, still_varying
+from htsweep.results.curves import Curve, has_a_trend
+from htsweep.results.runs import SWEEP, Key, Record, are_copies, group, in_order, still_varying
 from htsweep.results.scales import Scale
-from htsweep.results.scores import Scoring
+from htsweep.results.scores import Scoring, value_where_best
 from htsweep.worker.metrics import vocabulary
 
 
@@ -34,6 +35,9 @@ class Dataset:
     unfiltered: list[Record] = field(default_factory=list)  # the runs that they were chosen from
     settled: list[str] = field(default_factory=list)  # parameters of which the best value was kept
     parent: Dataset | None = None  # if it is made of another, whose files are then not read again
+    score_given: bool = False  # whether the user has said which score is meant
+    whole: Dataset | None = None  # if it is a part of one, whose worst scores then count for its failed runs too
+    in_place_of: Mapping[str, Metric] | None = None  # if it selects for another: the metric of each sweep
 
     def only(self, kept: Container[Record]) -> Dataset:
         """Some of its runs, with the same metric."""
@@ -48,8 +52,20 @@ class Dataset:
         return list(dict.fromkeys(name for record in self.records for name in record.params))
 
     @cached_property
-    def varying(self) -> list[str]:
+    def _differing(self) -> list[str]:
         return params.varying({id(record.params): record.params for record in self.records}.values())
+
+    @cached_property
+    def repeats(self) -> list[str]:
+        """The parameters that vary and, like the seed, are no part of a configuration."""
+        settings = {record.repeats: None for record in self.records if not record.published}
+        values = {name: self.values(name) for name in self._differing if name not in (self.task_names or ())}
+        return list(dict.fromkeys(name for setting in settings for name in params.repeats(values, setting)))
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The parameters that tell configurations apart."""
+        return [name for name in self._differing if name not in self.repeats]
 
     @cached_property
     def apart(self) -> list[str]:
@@ -74,7 +90,7 @@ class Dataset:
 
     @cached_property
     def guessed_tasks(self) -> list[str]:
-        named = list(filter(vocabulary.names_a_task, self.names))
+        named = [name for name in self.names if vocabulary.names_a_task(name) and name not in self.repeats]
         varying = [name for name in named if name in self.varying]
         return varying or named[:1]
 
@@ -121,8 +137,17 @@ class Dataset:
             return self.parent.catalogues
         done = [record for record in self.records if record.done and (record.tarball or record.files is not None)]
         # An unfinished run has a say in the choice of the metric only while no other has.
-        groups = _by_setting(record for record in self.records if record.included) | _by_setting(done)
+        groups = self._by_setting(record for record in self.records if record.included) | self._by_setting(done)
         return [Catalogue(self.title, records, setting) for setting, records in groups.items()]
+
+    def _wanted(self, record: Record) -> Metric:
+        return (self.in_place_of or {}).get(record.sweep, record.wanted)
+
+    def _by_setting(self, records: Iterable[Record]) -> dict[Metric, list[Record]]:
+        groups: dict[Metric, list[Record]] = {}
+        for record in records:
+            groups.setdefault(self._wanted(record), []).append(record)
+        return groups
 
     @property
     def skipped(self) -> list[str]:
@@ -150,15 +175,78 @@ class Dataset:
 
     @cached_property
     def direction(self) -> vocabulary.Direction:
-        if self.goal:
-            return vocabulary.Direction(self.goal == "min", sure=True)
+        if self._goal and not self._is_the_selectors_goal():
+            return vocabulary.Direction(self._goal == "min", sure=True)
+        return self._direction_by_name
+
+    @cached_property
+    def _goal(self) -> str | None:
+        """The goal that the user gave without naming its metric."""
+        goals = {one.wanted.goal for one in self.catalogues if one.wanted.goal and not one.wanted.name}
+        if len(goals) > 1 and not self.goal:
+            raise self._opposite_goals()
+        return self.goal or min(goals, default=None)
+
+    @cached_property
+    def _direction_by_name(self) -> vocabulary.Direction:
         found = [catalogue.direction(catalogue.chosen) for catalogue in self.catalogues]
         likeliest = max(found, key=lambda one: one.sure, default=vocabulary.Direction(False, False))
         if any(one.sure and one.lower != likeliest.lower for one in found):
-            raise HtsweepError(
-                f"it depends on the sweep whether a higher {self.metric} is better", "say which with --goal"
-            )
+            raise self._opposite_goals()
         return likeliest
+
+    def _opposite_goals(self) -> HtsweepError:
+        return HtsweepError(
+            f"it depends on the sweep whether a higher {self.metric} is better", "say which with --goal"
+        )
+
+    def require_direction(self, remedy: str = "pass --goal max or --goal min") -> None:
+        if not self.direction.sure:
+            raise HtsweepError(f"is a higher or a lower {self.metric} better?", remedy)
+
+    @cached_property
+    def _selecting(self) -> Dataset | None:
+        """The same runs with the metric that chooses, if that is another."""
+        if self.in_place_of:
+            return None
+        if self.parent:
+            whole = self.parent._selecting
+            return whole and replace(whole, records=self.records, task_names=self.task_names, parent=whole)
+        guessed = {one.wanted: one.for_choosing or one.wanted for one in self.catalogues}
+        sweeps = {record.sweep: record for record in self.records if not record.published}
+        wanted = {
+            sweep: next((one for one in (own.select_by, own.tuned_by) if one.name), guessed.get(own.wanted, own.wanted))
+            for sweep, own in sweeps.items()
+        }
+        if all(wanted[sweep] == own.wanted for sweep, own in sweeps.items()):
+            return None
+        return replace(self, in_place_of=wanted, goal=None, scale=None, whole=None)
+
+    @property
+    def can_choose(self) -> bool:
+        """Whether there is a metric that may choose configurations and steps."""
+        return bool(self.in_place_of or self._selecting) or all(one.for_choosing for one in self.catalogues)
+
+    @cached_property
+    def selector(self) -> Dataset:
+        """The same runs with the metric that chooses configurations and steps. Often that is this very dataset."""
+        if not self.can_choose:
+            raise HtsweepError(
+                f"{self.metric} is a test metric, and there is no validation metric to choose by",
+                f"name the metric that is to choose, as in --select-by {self.metric} or `select_by: {self.metric}`",
+            )
+        if not (other := self._selecting):
+            return self
+        own = other._direction_by_name
+        shares_goal = self._goal and (not own.sure or own == self._direction_by_name)
+        return replace(other, goal=self._goal, parent=other) if shares_goal else other
+
+    def _is_the_selectors_goal(self) -> bool:
+        """Of two metrics that point different ways, a goal is meant for the one that needs it, or that was named."""
+        if not (other := self._selecting) or not self._direction_by_name.sure:
+            return False
+        theirs, is_named = other._direction_by_name, any(one.wanted.name for one in self.catalogues)
+        return theirs != self._direction_by_name and not (theirs.sure and is_named)
 
     @property
     def lower(self) -> bool:
@@ -197,7 +285,7 @@ class Dataset:
     @cached_property
     def unfinished(self) -> dict[Record, Curve]:
         """The curves of the included runs, as far as they go. Nothing is scored by them."""
-        included = _by_setting(record for record in self.records if record.included)
+        included = self._by_setting(record for record in self.records if record.included)
         found = (each.among(included[each.wanted]) for each in self.catalogues if each.wanted in included)
         return {record: record.metrics().curve(one.index) for some in found for record, one in some.items()}
 
@@ -209,7 +297,9 @@ class Dataset:
             return {record: curve for record, curve in self.parent.logged.items() if record in own}
         found = self.found if self.metric else {}
         published = {record: record.given_curve for record in self.records if record.given_curve}
-        return {record: record.metrics().curve(one.index) for record, one in found.items()} | published
+        return {
+            record: record.metrics(self._wanted(record)).curve(one.index) for record, one in found.items()
+        } | published
 
     @cached_property
     def episodic(self) -> list[Record]:
@@ -230,15 +320,72 @@ class Dataset:
     @cached_property
     def scores(self) -> dict[Record, float]:
         """On the common scale, if there is one. A published score is taken as it is."""
-        found = {record: self.scoring.of(curve, self.direction.lower) for record, curve in self.curves.items()}
-        found |= self.given_scores
+        found = self.scored_by(self.scoring) | self.given_scores
         finite = {record: value for record, value in found.items() if np.isfinite(value)}
         return self.scale.applied(finite, self.tasks, self.direction.lower) if self.scale else finite
 
-    def strata(self, records: Iterable[Record], names: Sequence[str] | None = None) -> list[Array]:
-        """The scores of each configuration, or by these names. They are sorted, so run numbers sway no interval."""
-        groups = group(filter(self.scores.__contains__, records), self.varying if names is None else names)
-        return [np.sort([self.scores[record] for record in runs]) for runs in groups.values()]
+    def scored_by(self, scoring: Scoring) -> dict[Record, float]:
+        """Return each curve's score, or NaN. The best one is read at the step where the selecting metric is best."""
+        found = {record: scoring.of(curve, self.direction.lower) for record, curve in self.curves.items()}
+        several = [record for record, (steps, _) in self.curves.items() if len(steps) > 1 and not record.published]
+        if scoring.kind == "best" and several and self.selector is not self:
+            found |= {record: self._at_the_selected_step(record) for record in several}
+        return found
+
+    def _at_the_selected_step(self, record: Record) -> float:
+        selector = self.selector
+        if record not in selector.curves:
+            return np.nan
+        own, theirs = self.found[record].source, selector.found[record].source
+        if not (vocabulary.is_called(own.axis, theirs.axis) or vocabulary.is_called(theirs.axis, own.axis)):
+            problem = f"{self.metric} runs over {own.axis} and {selector.metric} over {theirs.axis}"
+            raise HtsweepError(f"{problem}, so the best step of one is not known in the other", "name one with --step")
+        return value_where_best(self.curves[record], selector.curves[record], selector.direction.lower)
+
+    @cached_property
+    def failed(self) -> set[Record]:
+        """The runs that count against their configuration: they crashed, diverged, or lack a score that others have."""
+        failed = {record for record in self.records if record.facts.get("failure") in ranking.OWN_FAULTS}
+        unscored = [record for record in self.records if record.done and record not in self.scores]
+        scored = {record.key(self.varying) for record in self.scores} if unscored else ()
+        for record in unscored:
+            has_diverged = record in self.curves and not np.isfinite(self.curves[record][1]).all()
+            if not record.published and (has_diverged or record.key(self.varying) in scored):
+                failed.add(record)
+        return failed
+
+    @cached_property
+    def worst(self) -> dict[Key, float]:
+        return self._worst(self.tasks)
+
+    def _worst(self, tasks: Sequence[str]) -> dict[Key, float]:
+        scores = self.whole.scores | self.scores if self.whole and not self.scale else self.scores
+        return {
+            key: ranking.worst(map(scores.__getitem__, runs), self.lower) for key, runs in group(scores, tasks).items()
+        }
+
+    def penalized(self, tasks: Sequence[str] | None = None) -> dict[Record, float]:
+        """Return the scores for ranking and tests, in which a failed run has the worst score of its task."""
+        if not self.failed:
+            return self.scores
+        tasks, worst = (self.tasks, self.worst) if tasks is None else (tasks, self._worst(tasks))
+        failed = (record for record in self.records if record in self.failed and record.key(tasks) in worst)
+        return self.scores | {record: worst[record.key(tasks)] for record in failed}
+
+    def survivors(self, runs: Iterable[Record]) -> str:
+        """Return such words as "5 of 10" if some of these runs failed, and else nothing."""
+        judged = [record in self.failed for record in runs if record in self.scores or record in self.failed]
+        return f"{judged.count(False):,} of {len(judged):,}" if any(judged) else ""
+
+    def are_copies(self, runs: Sequence[Record]) -> bool:
+        return are_copies([record for record in runs if record.done and not record.published], self.curves)
+
+    @cached_property
+    def ignoring_seeds(self) -> set[Record]:
+        """The runs of the configurations whose seed had no effect."""
+        return {
+            record for runs in group(self.records, self.varying).values() if self.are_copies(runs) for record in runs
+        }
 
     def all_curves(self) -> Iterator[tuple[Record, dict[str, Curve]]]:
         """Every metric of each run, as it was logged. One run's are held at a time."""
@@ -246,10 +393,3 @@ class Dataset:
             metrics = record.metrics()
             own = (item for catalogue in self.catalogues for item in catalogue.metrics.items() if record in item[1])
             yield record, {name: metrics.curve(found[record].index) for name, found in own}
-
-
-def _by_setting(records: Iterable[Record]) -> dict[Metric, list[Record]]:
-    groups: dict[Metric, list[Record]] = {}
-    for record in records:
-        groups.setdefault(record.wanted, []).append(record)
-    return groups

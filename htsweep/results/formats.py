@@ -13,7 +13,7 @@ from typing import Any
 from htsweep import params
 from htsweep.results import latex
 from htsweep.results.statistics import Estimate
-from htsweep.results.table import Ranked, Table
+from htsweep.results.table import Score, Table
 
 
 def number(value: float, scale: float | None = None) -> str:
@@ -26,8 +26,9 @@ def number(value: float, scale: float | None = None) -> str:
 
 
 def cell(value: Any) -> str:
-    if isinstance(value, Ranked):
-        return _with_interval(value.estimate, value.scale)
+    if isinstance(value, Score):
+        text = "-" if math.isnan(value.estimate.value) else _with_interval(value.estimate, value.scale)
+        return f"{text} ({value.survivors})" if value.survivors else text
     if isinstance(value, Estimate):
         return _with_interval(value)
     if not isinstance(value, float):
@@ -62,7 +63,7 @@ def worded(
 
 
 def is_best(value: Any) -> bool:
-    return isinstance(value, Ranked) and value.best
+    return isinstance(value, Score) and bool(value.best)
 
 
 def starred(value: Any, text: str) -> str:
@@ -84,8 +85,9 @@ def plain(table: Table) -> tuple[list[str], list[list[Any]]]:
 
 def _parts(value: Any) -> dict[str, Any]:
     """By what each adds to the column's name."""
-    if isinstance(value, Ranked):
-        return _parts(value.estimate) | {"_best": value.best}
+    if isinstance(value, Score):
+        parts = _parts(value.estimate) | ({} if value.best is None else {"_best": value.best})
+        return parts | ({"_survivors": value.survivors} if value.survivors else {})
     parts = dict(zip(("", "_low", "_high"), value)) if isinstance(value, Estimate) else {"": value}
     return {end: None if isinstance(part, float) and not math.isfinite(part) else part for end, part in parts.items()}
 
@@ -135,7 +137,7 @@ def _markdown(table: Table) -> str:
 
 def _latex(table: Table) -> str:
     def marked(value: Any, text: str) -> str:
-        return latex.score(text, is_best(value)) if isinstance(value, (Ranked, Estimate, float)) else text
+        return latex.score(text, is_best(value)) if isinstance(value, (Score, Estimate, float)) else text
 
     comments = [table.caption, *table.remarks]
     return latex.tabular(worded(table, latex.escape, marked), len(table.labels), comments)

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 from htsweep import params
 from htsweep.errors import HtsweepError
 from htsweep.results import comparison, notes
-from htsweep.results.comparison import Outcome, Sides
+from htsweep.results.comparison import Outcome, Sides, Verdict
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import SWEEP, Key, Record, group
+from htsweep.results.significance import MAX_METHODS
 from htsweep.results.table import Table
 from htsweep.units import plural
-
-MAX_METHODS = 20
 
 
 class Method(NamedTuple):
@@ -44,48 +43,45 @@ def compare(data: Dataset, methods: list[Method], contrasted: Collection[str]) -
         hint = "choose some with -w or --best-over PARAM, or rank them all with `htsweep table --sort iqm`"
         raise HtsweepError(f"{len(methods):,} methods are over the limit of {MAX_METHODS} for one comparison", hint)
     pairs = [
-        Sides(a.runs, b.runs, (a.title, b.title), [*contrasted, SWEEP], _are_twins(data, a.runs, b.runs))
-        for a, b in itertools.combinations(methods, 2)
+        Sides(a.runs, b.runs, (a.title, b.title), [*contrasted, SWEEP]) for a, b in itertools.combinations(methods, 2)
     ]
     if len(pairs) == 1:
         return comparison.compare(data, pairs[0])
-    rows: list[list[Any]] = []
-    outcomes, refusals = [], []
-    for sides in pairs:
+    outcomes, refusals = {}, []
+    for index, sides in enumerate(pairs):
         try:
-            found = comparison.outcome(data, sides, len(pairs))
+            outcomes[index] = comparison.outcome(data, sides)
         except HtsweepError as problem:
             refusals.append(problem)
-            rows.append([*sides.titles, None, None, None, "no verdict"])
-            continue
-        outcomes.append((sides, found))
-        overall = found.overall
-        rows.append([*sides.titles, overall.seeds, overall.difference, overall.chance, found.verdict.words])
     if not outcomes:
         raise refusals[0]
-    corrected = f"the intervals are widened so that all {len(pairs)} pairs hold together at 95% (Bonferroni)"
-    said = [corrected + comparison.of_survivors(data), *notes.of(data, sides=[method.runs for method in methods])]
-    said += [*(f"{problem}; {problem.hint}" for problem in refusals[:1]), *_of_pairs(outcomes)]
-    columns = ["seeds", "B-A", "P(B better)", "verdict"]
-    return Table(f"{comparison.subject(data)}, each against each", ["A", "B"], columns, rows, said, notes.reading(data))
+    verdicts = dict(zip(outcomes, comparison.verdicts(list(outcomes.values()))))
+    rows: list[list[Any]] = []
+    for index, sides in enumerate(pairs):
+        titles = [notes.with_survivors(title, data, runs) for title, runs in zip(sides.titles, (sides.a, sides.b))]
+        if found := outcomes.get(index):
+            overall = found.overall
+            rows.append([*titles, overall.seeds, overall.difference, overall.chance, verdicts[index].words])
+        else:
+            rows.append([*titles, None, None, None, "no verdict"])
+    said = [f"each interval is its own pair's, and the verdicts allow for all {len(pairs)} pairs (Holm's correction)"]
+    said += notes.of(data, sides=[method.runs for method in methods], penalized=True)
+    said += [f"{problem}; {problem.hint}" for problem in refusals[:1]]
+    said += _of_pairs([(pairs[index], found, verdicts[index]) for index, found in outcomes.items()])
+    caption = f"{comparison.subject(data)}, each against each, {comparison.intervals(list(outcomes.values()))}"
+    return Table(caption, ["A", "B"], ["seeds", "B-A", "P(B better)", "verdict"], rows, said, notes.reading(data))
 
 
-def _of_pairs(outcomes: list[tuple[Sides, Outcome]]) -> Iterator[str]:
+def _of_pairs(outcomes: list[tuple[Sides, Outcome, Verdict]]) -> Iterator[str]:
     """What several pairs have to say is said once."""
     pairs: dict[str, list[str]] = defaultdict(list)
-    for sides, found in outcomes:
-        basis = "P(B better)" if len(found.by_task) > 1 else "B-A"
-        over = f" over {plural(len(found.by_task), 'task')} ({', '.join(found.names)})" if found.names else ""
+    for sides, found, verdict in outcomes:
+        basis, names = "P(B better)" if len(found.pairs) > 1 else "B-A", found.judge.tasks
+        over = f" over {plural(len(found.pairs), 'task')} ({', '.join(names)})" if names else ""
         remarks = [f"the verdict rests on {basis}{over}", *found.notes]
-        if not found.verdict.is_plain:
-            remarks.append(found.verdict.words + found.verdict.reason)
+        if not verdict.is_plain:
+            remarks.append(verdict.words + verdict.reason)
         for remark in remarks:
             pairs[remark].append(" against ".join(sides.titles))
     for remark, titles in pairs.items():
         yield remark if len(titles) == len(outcomes) else f"{notes.listing(titles)}: {remark}"
-
-
-def _are_twins(data: Dataset, a: list[Record], b: list[Record]) -> bool:
-    """Whether only a label tells them apart, so that runs with the same seed can be paired."""
-    others = [name for name in data.varying if name not in data.apart]
-    return bool(data.apart) and {record.key(others) for record in a} == {record.key(others) for record in b}

@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-import numpy as np
-
-from htsweep.errors import HtsweepError
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import SWEEP, Record, group, still_varying, varying_within
+from htsweep.results.runs import SWEEP, still_varying
 from htsweep.worker.metrics import vocabulary
-
-_SHOWN = 4  # of the values that were chosen
 
 
 def is_numeric(data: Dataset, name: str) -> bool:
@@ -81,43 +75,3 @@ def chosen(data: Dataset, typed: Sequence[str], fixed: Sequence[str] | None = No
     if not typed:
         return parameters(data, fixed)
     return [name for name in dict.fromkeys([*data.resolve(typed), *data.apart]) if name not in (fixed or ())]
-
-
-def at_their_best(data: Dataset, typed: Sequence[str]) -> Dataset:
-    """For each method and task, only the runs with the values of these parameters that score best."""
-    names = data.resolve(typed)
-    if task := next((name for name in names if name in data.tasks), None):
-        raise HtsweepError(f"{task} is the task, and scores of two tasks cannot be ranked", "--task says what else is")
-    others = [*data.tasks, *(name for name in parameters(data) if name not in names)]
-    groups = data.grouped(data.records, others)
-    if not varying_within(groups.values(), names):
-        hint = "name the parameters that change with it too, as in --best-over lr,batch-size"
-        raise HtsweepError(f"no method has several values of {', '.join(names)} on one task", hint)
-    rivals = {key: list(group(records, names).values()) for key, records in groups.items()}
-    best = {key: _best(data, candidates) for key, candidates in rivals.items()}
-    choices = {
-        data.called(others, key): data.called(names, best[key][0].key(names)) for key in rivals if rivals[key][1:]
-    }
-    where = " on each task" if len(group(data.records, data.tasks)) > 1 else ""
-    remark = (
-        f"each method is shown at its best {', '.join(map(data.wording.name, names))}{where} ({_worded(choices)}), "
-        "which is optimistic, since the same runs choose and are scored"
-    )
-    kept = {record for runs in best.values() for record in runs}
-    return replace(data.only(kept), remarks=[*data.remarks, remark], settled=names)
-
-
-def _worded(choices: dict[str, str]) -> str:
-    if len(set(choices.values())) == 1:
-        return next(iter(choices.values()))
-    if len(choices) > _SHOWN:
-        return "a table with a row for each configuration lists them"
-    return ", ".join(f"{value} for {owner}" for owner, value in choices.items())
-
-
-def _best(data: Dataset, candidates: list[list[Record]]) -> list[Record]:
-    """A value that lost half of its seeds does not win by the luck of the others."""
-    scores = [[data.scores[record] for record in runs if record in data.scores] for runs in candidates]
-    most, sign = max(map(len, scores)), -1 if data.lower else 1
-    merits = [sign * np.mean(own) if 2 * len(own) > most else -np.inf for own in scores]
-    return candidates[int(np.argmax(merits))]

@@ -12,13 +12,15 @@ from htsweep.results.curves import ROW, has_a_trend
 from htsweep.results.dataset import Dataset
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, group, which
-from htsweep.results.statistics import ENOUGH_SEEDS
+from htsweep.results.statistics import ENOUGH_SEEDS, Stratum
 from htsweep.store import versions
 from htsweep.units import plural
 from htsweep.worker.metrics.vocabulary import Direction, words
 
 _SHOWN = 3  # of notes of one kind
-FEW_SEEDS = f"with fewer than {ENOUGH_SEEDS} seeds, the intervals are too narrow to trust"
+FEW_SEEDS = (
+    f"with fewer than {ENOUGH_SEEDS} seeds, an interval holds only if the scores are close to normally distributed"
+)
 
 
 def reading(data: Dataset) -> str:
@@ -37,6 +39,19 @@ def seeds(counts: Iterable[int], unit: str = "seed") -> str:
     return f"{found[0]} to {found[-1]} {unit}s" if found[1:] else plural(found[0], unit)
 
 
+def few_seeds(strata: Iterable[Stratum]) -> Iterator[str]:
+    counts = {len(stratum.values) for stratum in strata if not stratum.exact}
+    if 1 in counts:
+        yield "a configuration with a single seed has no interval"
+    if any(1 < count < ENOUGH_SEEDS for count in counts):
+        yield FEW_SEEDS
+
+
+def with_survivors(label: str, data: Dataset, runs: Iterable[Record]) -> str:
+    """Return a label for a legend, with such words as "(5 of 10)" if some of its runs failed."""
+    return f"{label} ({survivors})" if (survivors := data.survivors(runs)) else label
+
+
 def listing(items: Sequence[str]) -> str:
     more = f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
     return ", ".join(items[:_SHOWN]) + more
@@ -53,12 +68,21 @@ def better(direction: Direction) -> str:
 
 
 def of(
-    data: Dataset, of_curves: bool = False, sides: Sequence[Sequence[Record]] = (), unfinished: Collection[Record] = ()
+    data: Dataset,
+    of_curves: bool = False,
+    sides: Sequence[Sequence[Record]] = (),
+    unfinished: Collection[Record] = (),
+    penalized: bool = False,
 ) -> list[str]:
-    """`sides` are groups of runs that are compared and never pooled. `unfinished` runs are shown beside the others."""
+    """`sides` are groups of runs that are compared and never pooled. `unfinished` runs are shown beside the others.
+
+    `penalized` says that the numbers shown count a failed run as its task's worst, and are not over the survivors.
+    """
     used = data.curves if of_curves else data.scores
-    notes = [_left_out(data, {*used, *unfinished}), *_unfinished(unfinished, of_curves)]
-    notes += [_holes(data) if of_curves else assumed(data), *_uneven_ends(data, of_curves)]
+    notes = [_left_out(data, {*used, *unfinished, *(data.failed if penalized else ())})]
+    notes += [None if of_curves else _failures(data, penalized), *_unfinished(unfinished, of_curves)]
+    notes += [*_repeats(data), None if of_curves else _selected_step(data)]
+    notes += [_holes(data) if of_curves else _assumed(data), *_uneven_ends(data, of_curves)]
     notes += [data.scale and data.scale.described(of_curves), *data.remarks, *_published(data)]
     notes += [_sequential(data), *doubts(data)]
     notes += _versions([[record for record in side if record in used] for side in sides or [data.records]])
@@ -87,17 +111,48 @@ def _published(data: Dataset) -> Iterator[str]:
 
 
 def _left_out(data: Dataset, used: Container[Record]) -> str | None:
+    unused = [record for record in data.records if record not in used and record not in data.given_scores]
+    return f"left out of {plural(len(data.records), 'run')}: {_reasons(data, unused)}" if unused else None
+
+
+def _reasons(data: Dataset, unused: Iterable[Record]) -> str:
     reasons: dict[str, list[Record]] = defaultdict(list)
-    for record in data.records:
-        if record not in used and record not in data.given_scores:
-            reasons[_why_unused(data, record)].append(record)
-    if not reasons:
-        return None
+    for record in unused:
+        reasons[_why_unused(data, record)].append(record)
     parts = []
     for why, runs in reasons.items():
         listed = f" (run {', '.join(one.name.removeprefix('run ') for one in runs)})" if len(runs) <= _SHOWN else ""
         parts.append(f"{len(runs):,} {why}{listed}")
-    return f"left out of {plural(len(data.records), 'run')}: {', '.join(parts)}"
+    return ", ".join(parts)
+
+
+def _failures(data: Dataset, penalized: bool) -> str | None:
+    if not data.failed:
+        return None
+    if not penalized:
+        return "(N of M): a mean of the N surviving runs; rankings and tests give the others their task's worst score"
+    failed = filter(data.failed.__contains__, data.records)
+    return f"counted as their task's worst score: {_reasons(data, failed)}; (N of M) says how many runs survived"
+
+
+def _repeats(data: Dataset) -> Iterator[str]:
+    if data.repeats:
+        name, *others = data.repeats
+        count, averaged = len(data.values(name) - {None}), " and ".join(["seeds", *others])
+        yield f"{name} is a repeat: {averaged} are averaged within each, and its {count:,} values are the sample"
+    if keys := list(group(data.ignoring_seeds, data.varying)):
+        where = (
+            ""
+            if len(data.ignoring_seeds) == len(data.records)
+            else f" on {listing([data.called(data.varying, key) for key in keys])}"
+        )
+        yield f"the seed had no effect{where}: the runs are identical, so there is no interval; check `seed_args`"
+
+
+def _selected_step(data: Dataset) -> str | None:
+    if data.scoring.kind == "best" and data.can_choose and data.selector is not data:
+        return f"each run's {data.metric} is read at the step of its best {data.selector.metric}"
+    return None
 
 
 def _unfinished(runs: Collection[Record], of_curves: bool) -> Iterator[str]:
@@ -116,7 +171,7 @@ def _why_unused(data: Dataset, record: Record) -> str:
     if record.included and record not in data.unfinished:
         return f"{record.state} without {data.metric} so far" + (" in its report" if record.reported else "")
     if not record.done:
-        return record.state
+        return "whose training failed" if record.is_placeholder else record.state
     if record in data.curves and not data.scoring.fits(data.curves[record]):
         return f"that {'end before' if data.curves[record][0][-1] < data.scoring.amount else 'start after'} that step"
     if record in data.curves:
@@ -124,18 +179,21 @@ def _why_unused(data: Dataset, record: Record) -> str:
     return f"without {data.metric}" + (f" over {record.wanted.step}" if record.wanted.step else "")
 
 
-def assumed(data: Dataset, remedy: str = "--goal max or min") -> str | None:
+def _assumed(data: Dataset) -> str | None:
     if data.direction.sure:
         return None
     way = "lower" if data.lower else "higher"
-    return f"the name {data.metric} does not show which way is better; {way} is assumed, and {remedy} says it"
+    return f"the name {data.metric} does not show which way is better; {way} is assumed, and --goal max or min says it"
 
 
 def _holes(data: Dataset) -> str | None:
     holed = [record for record, (_, values) in data.curves.items() if not np.isfinite(values).all()]
     if not holed:
         return None
-    return f"NaN or infinite values of {plural(len(holed), 'run')} are left out"
+    return (
+        f"NaN or infinite values of {plural(len(holed), 'run')} count as the last value before them, "
+        "or, once a run has diverged, as its task's worst final value if that is worse"
+    )
 
 
 def _uneven_ends(data: Dataset, of_curves: bool) -> Iterator[str]:

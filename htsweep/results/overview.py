@@ -10,12 +10,13 @@ from typing import Any
 
 from htsweep.errors import HtsweepError
 from htsweep.names import CHOOSING, CONFIRMING
-from htsweep.results import league, methods, rankings, seed_roles, tables
+from htsweep.results import league, methods, paper_tables, seed_roles, tables
 from htsweep.results.dataset import Dataset
 from htsweep.results.figures import canvas, kinds, layout, sensitivity
 from htsweep.results.figures.look import Look
 from htsweep.results.figures.plot import Plot
 from htsweep.results.runs import SWEEP, group
+from htsweep.results.significance import MAX_METHODS
 from htsweep.results.table import Table
 
 _NARROW = 3.8  # inches, at which type has about its own size on a phone
@@ -75,8 +76,8 @@ def of(data: Dataset, look: Look) -> Overview:
     for own, kind in _figures(data, scaled, tried, look, count, has_tasks):
         found.pictures += [Picture(kind.kind, plot) for plot in found.attempt(kinds.plot, own, kind)]
     if has_tasks and count > 1:
-        found.tables += found.attempt(rankings.aggregated, scaled)
-        found.tables += found.attempt(rankings.pivoted, data, names if count <= _FEW else data.tasks)
+        found.tables += found.attempt(paper_tables.aggregated, scaled)
+        found.tables += found.attempt(paper_tables.pivoted, data, names if count <= _FEW else data.tasks)
     if 1 < count <= _FEW:
         found.tables += found.attempt(league.compare, data, league.methods_of(data, names), names)
     return found
@@ -87,7 +88,7 @@ def _figures(
 ) -> Iterator[tuple[Dataset, Look]]:
     """`tried` has every setting, where `data` may have only the winners of a race."""
     yield data, look
-    if has_tasks and 1 < count <= league.MAX_METHODS:
+    if has_tasks and 1 < count <= MAX_METHODS:
         yield scaled, Look("aggregate")
         yield scaled, replace(look, kind="efficiency", each_seed=False, ylim=(), logy=False)
     if has_tasks and 1 < count <= _FEW:

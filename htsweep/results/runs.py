@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from htsweep import params
 from htsweep.config.metric import Metric
@@ -16,6 +18,8 @@ from htsweep.results.cache import cached
 from htsweep.results.curves import Curve
 from htsweep.store.batch import Payload
 from htsweep.store.merged import Ledger
+from htsweep.values import Command
+from htsweep.worker.metrics import vocabulary
 from htsweep.worker.spec import LiveCurve
 
 Key = tuple[Any, ...]
@@ -46,7 +50,12 @@ class Record:
     killed: bool = False  # by a signal, perhaps in the middle of a row
     reported: list[LiveCurve] | None = None  # then, in place of files that are not home
     sequential: bool = False  # seeds were added to its sweep until a test decided
-    score: str = "final"  # the one that its sweep's search went by
+    score: str = ""  # the one that its sweep's search was told to go by
+    select_by: Metric = Metric()  # what the user has said chooses among its sweep's configurations and steps
+    tuned_by: Metric = Metric()  # what its sweep was tuned by, where that chooses for want of `select_by`
+    repeats: Sequence[str] | None = None  # its sweep's setting of that name
+    command: Command | None = None
+    is_placeholder: bool = False  # it stands for an evaluation that never ran, since its training failed
 
     @property
     def published(self) -> bool:
@@ -54,6 +63,8 @@ class Record:
 
     @property
     def name(self) -> str:
+        if self.is_placeholder:
+            return f"run {self.labels['training_run']}"
         return f"run {self.run} of {self.sweep}" if SWEEP in self.params else f"run {self.run}"
 
     @property
@@ -71,21 +82,45 @@ class Record:
         self.tarball, self.cache = store.tarball(self.run), store.cache(f"metrics/{self.run}")
         self.files = ledger.files(self.run, copies=False) if only_merged else None
 
-    def metrics(self) -> metrics.Metrics:
+    def metrics(self, wanted: Metric | None = None) -> metrics.Metrics:
+        wanted = wanted or self.wanted
         if self.reported is not None:
-            return metrics.of_reported(self.reported, self.wanted)
-        logs = {name: str(path) for name, path in self.logs.items() if self.wanted.pattern and path.is_file()}
+            return metrics.of_reported(self.reported, wanted)
+        logs = {name: str(path) for name, path in self.logs.items() if wanted.pattern and path.is_file()}
         if self.files is not None:
-            files = {name: path for name, path in self.files.items() if metrics.reader_for(name, self.wanted)}
-            read, paths = partial(metrics.of_files, files, self.wanted, logs), list(files.values())
+            files = {name: path for name, path in self.files.items() if metrics.reader_for(name, wanted)}
+            read, paths = partial(metrics.of_files, files, wanted, logs), list(files.values())
         elif self.tarball:
-            read, paths = partial(metrics.of_tarball, self.tarball, self.wanted, logs, self.killed), [self.tarball]
+            read, paths = partial(metrics.of_tarball, self.tarball, wanted, logs, self.killed), [self.tarball]
         else:
             return metrics.Metrics.of()
-        return cached(read, [*paths, *logs.values()], self.cache, self.wanted) if self.cache else read()
+        return cached(read, [*paths, *logs.values()], self.cache, wanted) if self.cache else read()
 
     def key(self, names: Iterable[str]) -> Key:
         return tuple([self.params.get(name) for name in names])
+
+
+def are_copies(runs: Sequence[Record], shown: Mapping[Record, Curve]) -> bool:
+    """Return whether several runs agree in the metric that is shown, and in every other but times and the like."""
+    if len(runs) < 2 or not all(one in shown and _agree([shown[runs[0]]], [shown[one]]) for one in runs):
+        return False
+    first = _repeatable(runs[0])
+    return all(_agree(first, _repeatable(record)) for record in runs[1:])
+
+
+def _repeatable(record: Record) -> list[Curve]:
+    found = record.metrics()
+    names = {index: source.column or source.file for index, source in enumerate(found.sources)}
+    kept = [index for index in sorted(names, key=names.__getitem__) if not vocabulary.varies_by_itself(names[index])]
+    return list(map(found.curve, kept))
+
+
+def _agree(first: list[Curve], second: list[Curve]) -> bool:
+    """The order of a sum may change its last digits."""
+    return len(first) == len(second) and all(
+        len(one) == len(other) and np.allclose(one, other, rtol=1e-12, atol=0, equal_nan=True)
+        for (_, one), (_, other) in zip(first, second)
+    )
 
 
 def in_order(key: Key) -> list[tuple[bool, Any]]:

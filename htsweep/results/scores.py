@@ -70,3 +70,12 @@ class Scoring(NamedTuple):
             return True
         steps = curve[0]
         return bool(steps[0] <= self.amount <= steps[-1] or steps[-1] < self.amount < reach(steps))
+
+
+def value_where_best(shown: Curve, selecting: Curve, lower: bool) -> float:
+    """Return the value of one curve that was logged nearest to the best step of another; the earliest, of equals."""
+    steps, values = selecting
+    if not np.isfinite(values).any():
+        return np.nan
+    best = np.where(np.isfinite(values), values if lower else -values, np.inf).argmin()
+    return float(shown[1][np.abs(shown[0] - steps[best]).argmin()])

@@ -1,4 +1,4 @@
-"""A test of two methods that may be repeated as their seeds grow: Welch's, at Pocock's group-sequential level."""
+"""Pocock's group-sequential level, for a test that is repeated as the seeds grow."""
 
 from __future__ import annotations
 
@@ -36,23 +36,3 @@ def _chance_to_cross(looks: Sequence[int], bound: float) -> float:
         weights = np.diff(special.ndtr((edges[:, None] - sums) / spread), axis=0) @ weights
         sums, before = (edges[1:] + edges[:-1]) / 2, count
     return crossed
-
-
-def welch(a: Sequence[float], b: Sequence[float]) -> float:
-    """The two-sided p-value for equal means."""
-    if min(len(a), len(b)) < 2:
-        return 1.0
-    gap = abs(np.mean(a) - np.mean(b))
-    variances = [np.var(side, ddof=1) / len(side) for side in (a, b)]
-    if not (total := sum(variances)):
-        return float(gap == 0)
-    freedom = 1 / sum((variance / total) ** 2 / (len(side) - 1) for variance, side in zip(variances, (a, b)))
-    return float(2 * special.stdtr(freedom, -gap / np.sqrt(total)))
-
-
-def p_value(a: Sequence[float], b: Sequence[float]) -> float:
-    """Welch's, but no less than the chance that a coin sends all of one side high and all of the other low.
-
-    Runs often either learn or do not. A few of those can fall cleanly apart, which Welch's test takes for proof.
-    """
-    return max(welch(a, b), 2 * 0.5 ** (len(a) + len(b)))

@@ -1,9 +1,12 @@
-"""Estimates with 95% bootstrap intervals, stratified as in Agarwal et al. (2021). Every interval is repeatable."""
+"""Estimates, 95% intervals and tests. Every result is repeatable.
+
+The distributions are those of `scipy.special`, since importing `scipy.stats` takes longer than making most tables.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,112 +14,329 @@ from scipy import special
 
 from htsweep.results.curves import Array
 
+LEVEL = 0.05
 RESAMPLES = 2000
-ENOUGH_SEEDS = 5  # with fewer, the intervals hold the truth well under 90% of the time
+ENOUGH_SEEDS = 5  # with fewer, everything rests on the scores being normally distributed
 _VALUES_AT_ONCE = 2_000_000  # bounds the memory that resampling long curves takes
-Strata = Sequence[Array]  # the seeds of each stratum along the first axis
-Statistic = Callable[[list[Array]], Array]  # takes each stratum with a leading axis of resamples
+_Z = float(special.ndtri(1 - LEVEL / 2))
+Statistic = Callable[[list[Array]], Array]  # takes each task's values, with a leading axis of resamples
+
+
+class Stratum(NamedTuple):
+    """The independent repeats of one configuration on one task."""
+
+    values: Array  # a row for each repeat
+    block: Hashable = None  # strata with the same block are paired, row by row
+    exact: bool = False  # it has no sampling error: a published number, or runs that ignored their seed
+
+
+Sample = Sequence[Stratum]  # the configurations that a group of runs has on one task
 
 
 class Estimate(NamedTuple):
+    """The ends are NaN where there is no interval."""
+
     value: Array
     low: Array
     high: Array
 
-    def widened(self, factor: float) -> Estimate:
-        value, low, high = self
-        return Estimate(value, value - factor * (value - low), value + factor * (high - value))
+
+class Term(NamedTuple):
+    """An independent part of an estimate's variance."""
+
+    variance: Array
+    freedom: int
 
 
-@cache
-def tail(seeds: int, freedom: int) -> float:
-    """Percentile intervals are too narrow for few seeds; Hesterberg's (2015) expansion widens them as t widens z."""
-    return float(special.ndtr(np.sqrt(seeds / freedom) * special.stdtrit(freedom, 0.025)))
+class Spread(NamedTuple):
+    """An estimate with its sampling error, for Student's t. Without terms it is exact."""
+
+    value: Array
+    terms: Sequence[Term]
+
+    @property
+    def error(self) -> Array:
+        """The standard error; NaN if a term rests on a single repeat."""
+        return np.sqrt(sum(term.variance for term in self.terms))
+
+    def minus(self, other: Spread) -> Spread:
+        """Return the difference from an independent estimate."""
+        return Spread(self.value - other.value, [*self.terms, *other.terms])
+
+    def freedom(self, for_a_test: bool = False) -> Array:
+        """Return Welch and Satterthwaite's degrees of freedom, or the smaller sample's where theirs are too many.
+
+        With few repeats, theirs fail if the two samples differ in size, and in the far tails that Holm's method uses.
+        """
+        sizes = [term.freedom for term in self.terms]
+        if len(sizes) == 1 or (len(sizes) == 2 and min(sizes) + 1 < ENOUGH_SEEDS and (for_a_test or len({*sizes}) > 1)):
+            return min(sizes)
+        with np.errstate(all="ignore"):
+            total = self.error**2
+            return np.where(total > 0, 1 / sum((one.variance / total) ** 2 / one.freedom for one in self.terms), 1)
+
+    def interval(self, level: float = LEVEL) -> Estimate:
+        reach = self.error * special.stdtrit(self.freedom(), 1 - level / 2) if self.terms else np.nan
+        if sum(term.freedom for term in self.terms) == 1:  # two repeats that tie show nothing of their spread
+            reach = np.where(reach > 0, reach, np.nan)[()]
+        return Estimate(self.value, self.value - reach, self.value + reach)
+
+    def p_value(self) -> float:
+        """Return the two-sided p-value for a true value of 0; NaN if the error is unknown."""
+        if not self.terms:
+            return float(self.value == 0)
+        if self.error == 0:
+            return chance_of_a_clean_split(2 * min(term.freedom + 1 for term in self.terms)) if self.value else 1.0
+        return float(2 * special.stdtr(self.freedom(for_a_test=True), -abs(self.value) / self.error))
 
 
-def estimate(strata: Strata, statistic: Statistic) -> Estimate:
-    """The interval is NaN where a stratum has a single seed, since its spread is then unknown."""
-    strata = [np.asarray(stratum, float) for stratum in strata]
-    value = statistic([stratum[None] for stratum in strata])[0]
-    if min(map(len, strata)) < 2:
-        return Estimate(value, value * np.nan, value * np.nan)
-    seeds = sum(map(len, strata))
-    share = tail(seeds, seeds - len(strata))
-    low, high = np.quantile(_bootstrap(strata, statistic), [share, 1 - share], axis=0)
-    return Estimate(value, low, high)
+def chance_of_a_clean_split(runs: int) -> float:
+    """Return the chance that a coin sends all runs of one group high, and all of the other low."""
+    return 2 * 0.5**runs
 
 
-def one_of(count: int, found: Estimate, strata: Strata) -> Estimate:
-    """The interval for one of so many estimates that are to hold together: Bonferroni's, by Student's t.
-
-    Further tails of the bootstrap would not do, since they end at the best and the worst seed.
-    """
-    if count == 1:
-        return found
-    freedom = max(1, sum(len(stratum) - 1 for stratum in strata))
-    return found.widened(special.stdtrit(freedom, 0.025 / count) / special.stdtrit(freedom, 0.025))
-
-
-def _bootstrap(strata: Strata, statistic: Statistic) -> Array:
-    """The statistic of each resample."""
-    draws = []
-    for picks in _picks(list(map(len, strata))):
-        for part in _parts(len(picks[0]), sum(stratum.size for stratum in strata)):
-            draws.append(statistic([stratum[own[part]] for stratum, own in zip(strata, picks)]))
-    return np.concatenate(draws)
+def holm(p_values: Sequence[float], family: int = 0) -> list[bool]:
+    """Return which tests are significant by Holm's method. `family` is their number, if not all of them are given."""
+    order = sorted((index for index, p in enumerate(p_values) if not np.isnan(p)), key=p_values.__getitem__)
+    count, significant = max(family, len(order)), [False] * len(p_values)
+    for passed, index in enumerate(order):
+        if p_values[index] * (count - passed) >= LEVEL:
+            break
+        significant[index] = True
+    return significant
 
 
-def _picks(counts: list[int]) -> Iterator[list[Array]]:
-    """Which seeds the resamples take. It depends only on how many each stratum has, so a curve gets a table's picks."""
-    generator = np.random.default_rng(0)
-    for size in map(len, _parts(RESAMPLES, sum(counts))):
-        yield [generator.integers(count, size=(size, count)) for count in counts]
+# Statistics over tasks, as Agarwal et al. (2021) define them.
 
 
-def _parts(resamples: int, values: int) -> list[range]:
-    """As many resamples at a time as memory allows, when each holds so many values."""
-    at_once = max(1, _VALUES_AT_ONCE // values)
-    return [range(first, min(first + at_once, resamples)) for first in range(0, resamples, at_once)]
+def mean(tasks: list[Array]) -> Array:
+    """Each task weighs the same, however many runs it has."""
+    return sum(task.mean(axis=1) for task in tasks) / len(tasks)
 
 
-def mean(strata: list[Array]) -> Array:
-    """Each stratum weighs the same, however many seeds it has."""
-    return sum(stratum.mean(axis=1) for stratum in strata) / len(strata)
-
-
-def iqm(strata: list[Array]) -> Array:
+def iqm(tasks: list[Array]) -> Array:
     """The mean of the middle half of all runs."""
-    pooled = np.sort(np.concatenate(strata, axis=1), axis=1)
+    pooled = np.sort(np.concatenate(tasks, axis=1), axis=1)
     cut = pooled.shape[1] // 4
     return pooled[:, cut : pooled.shape[1] - cut].mean(axis=1)
 
 
-def median(strata: list[Array]) -> Array:
-    """Of all runs."""
-    return np.median(np.concatenate(strata, axis=1), axis=1)
+def median(tasks: list[Array]) -> Array:
+    """The median of all runs."""
+    return np.median(np.concatenate(tasks, axis=1), axis=1)
 
 
-def median_of_means(strata: list[Array]) -> Array:
-    return np.median([stratum.mean(axis=1) for stratum in strata], axis=0)
+def median_of_means(tasks: list[Array]) -> Array:
+    return np.median([task.mean(axis=1) for task in tasks], axis=0)
 
 
-def optimality_gap(strata: list[Array]) -> Array:
+def optimality_gap(tasks: list[Array]) -> Array:
     """How far a run falls short of 1, on average. What lies above 1 makes up for nothing."""
-    return 1 - mean([np.minimum(stratum, 1) for stratum in strata])
+    return 1 - mean([np.minimum(task, 1) for task in tasks])
 
 
-def difference(strata: list[Array]) -> Array:
-    """Strata alternate: a task's A, that task's B, and so on. This is B less A."""
-    return mean(strata[1::2]) - mean(strata[::2])
+def value_of(tasks: Sequence[Sample], statistic: Statistic) -> Array:
+    """Return a statistic without its interval."""
+    return _over(tasks, statistic)([stratum.values[None] for task in tasks for stratum in task])[0]
 
 
-def improvement(strata: list[Array]) -> Array:
-    """The chance that a run of B scores above a run of A on a random task, ties counting half."""
-    from scipy.stats import rankdata
+def _over(tasks: Sequence[Sample], statistic: Statistic) -> Statistic:
+    """Return the statistic as a function of all strata. On a single task, each configuration weighs the same."""
+    if len(tasks) == 1:
+        return mean if statistic is median_of_means else statistic
+    ends = np.cumsum([0, *map(len, tasks)])
+    if ends[-1] == len(tasks):
+        return statistic
+    return lambda strata: statistic([np.concatenate(strata[start:end], axis=1) for start, end in zip(ends, ends[1:])])
 
-    chances = []
-    for a, b in zip(strata[::2], strata[1::2]):
-        m, n = a.shape[1], b.shape[1]
-        ranks = rankdata(np.concatenate([a, b], axis=1), axis=1)[:, m:]
-        chances.append((ranks.sum(axis=1) - n * (n + 1) / 2) / (m * n))
-    return sum(chances) / len(chances)
+
+def estimate(tasks: Sequence[Sample], statistic: Statistic) -> Estimate:
+    """Return a statistic with its 95% interval."""
+    return _estimate_and_spread(tasks, statistic)[0]
+
+
+def _estimate_and_spread(tasks: Sequence[Sample], statistic: Statistic) -> tuple[Estimate, Spread]:
+    """On one task, a mean has Student's t interval and an IQM Yuen's. Anything else has the stratified bootstrap's."""
+    strata = [stratum for task in tasks for stratum in task]
+    if len(tasks) == 1 and statistic in (mean, median_of_means):
+        spread = _weighted_mean(strata, [1 / len(strata)] * len(strata))
+    elif len(strata) == 1 and statistic is iqm:
+        spread = _trimmed_mean(strata[0])
+    else:
+        found, spread = _bootstrap(strata, _over(tasks, statistic), [1] * len(strata))
+        if statistic is median_of_means:
+            found = _as_a_median(found, tasks)
+        return _as_a_gap(found, strata) if statistic is optimality_gap else found, spread
+    return spread.interval(), spread
+
+
+def spread_of(tasks: Sequence[Sample], statistic: Statistic) -> Spread:
+    """Return a statistic with its sampling error. A mean needs no bootstrap for that."""
+    return difference([], tasks) if statistic is mean else _estimate_and_spread(tasks, statistic)[1]
+
+
+def difference(a: Sequence[Sample], b: Sequence[Sample], statistic: Statistic = mean) -> Spread:
+    """Return B's statistic less A's. For means on one task, that is Welch's t, or the paired t."""
+    strata = [stratum for task in (*a, *b) for stratum in task]
+    weights = [sign / len(task) / len(side) for sign, side in ((-1, a), (1, b)) for task in side for _ in task]
+    if statistic is mean:
+        return _weighted_mean(strata, weights)
+    of_a, of_b, count = _over(a, statistic), _over(b, statistic), sum(map(len, a))
+    return _bootstrap(strata, lambda drawn: of_b(drawn[count:]) - of_a(drawn[:count]), weights)[1]
+
+
+def _blocks(strata: Sequence[Stratum]) -> list[list[int]]:
+    """Return the places of the strata that have a sampling error, with paired ones together."""
+    blocks: dict[Hashable, list[int]] = defaultdict(list)
+    for index, stratum in enumerate(strata):
+        if not stratum.exact:
+            blocks[index if stratum.block is None else stratum.block].append(index)
+    return list(blocks.values())
+
+
+def _weighted_mean(strata: Sequence[Stratum], weights: Sequence[float]) -> Spread:
+    terms = []
+    for block in _blocks(strata):
+        rows: Array = sum(weights[index] * strata[index].values for index in block)
+        count = len(rows)
+        terms.append(Term((rows - rows[0]).var(axis=0, ddof=1) / count if count > 1 else np.nan, count - 1))
+    return Spread(sum(weight * stratum.values.mean(axis=0) for weight, stratum in zip(weights, strata)), terms)
+
+
+def _trimmed_mean(stratum: Stratum) -> Spread:
+    """Yuen's (1974) standard error, from the values with their outer quarters clipped."""
+    values, cut = np.sort(stratum.values, axis=0), len(stratum.values) // 4
+    kept = len(values) - 2 * cut
+    clipped = np.clip(values, values[cut], values[-cut - 1])
+    variance = clipped.var(axis=0) * len(values) / (kept * (kept - 1)) if kept > 1 else np.nan
+    return Spread(iqm([values[None]])[0], [] if stratum.exact else [Term(variance, kept - 1)])
+
+
+def _bootstrap(strata: Sequence[Stratum], statistic: Statistic, weights: Sequence[float]) -> tuple[Estimate, Spread]:
+    """Resample within each block. `weights` say with which sign each stratum moves the statistic.
+
+    Percentile intervals are too narrow for few seeds, so Hesterberg's (2015) expansion widens them as t widens z.
+    That cannot pass the best and the worst seed, nor see that one task may dominate. So the interval also holds
+    Student's, for the bootstrap's standard error and bias, with degrees of freedom that follow each block's influence.
+    """
+    value, blocks = statistic([stratum.values[None] for stratum in strata])[0], _blocks(strata)
+    counts = [len(strata[block[0]].values) for block in blocks]
+    if min(counts, default=1) < 2:
+        spread = Spread(value, [Term(np.nan, 0)] if counts else [])
+        return spread.interval(), spread
+    draws, moments = [], np.zeros((len(blocks), 2, *np.shape(value)))
+    totals: list[Array] = [sum(weights[index] * strata[index].values for index in block) for block in blocks]
+    for picks in _picks(counts, sum(stratum.values.size for stratum in strata)):
+        rows = {index: own for block, own in zip(blocks, picks) for index in block}
+        fixed = np.zeros((len(picks[0]), 1), int)
+        drawn = [one.values[rows.get(at, fixed + np.arange(len(one.values)))] for at, one in enumerate(strata)]
+        draws.append(statistic(drawn))
+        for sums, total, own in zip(moments, totals, picks):
+            shift = (total - total.mean(axis=0))[own].mean(axis=1)
+            sums += (shift * (draws[-1] - value)).sum(axis=0), (shift**2).sum(axis=0)
+    errors = np.concatenate(draws) - value
+    influence = moments[:, 0] ** 2 / np.where(moments[:, 1] > 0, moments[:, 1], 1) + np.finfo(float).tiny
+    variances = (errors**2).mean(axis=0) * (influence / influence.sum(axis=0))
+    spread = Spread(value, [Term(one * count / (count - 1), count - 1) for one, count in zip(variances, counts)])
+    share = tail(sum(counts), sum(counts) - len(counts))
+    (low, high), student = value + np.quantile(errors, [share, 1 - share], axis=0), spread.interval()
+    bias = abs(errors.mean(axis=0))
+    return Estimate(value, np.minimum(low, student.low - bias), np.maximum(high, student.high + bias)), spread
+
+
+def tail(seeds: int, freedom: int) -> float:
+    """Return the percentile at which Hesterberg's expanded interval begins."""
+    return float(special.ndtr(np.sqrt(seeds / freedom) * special.stdtrit(freedom, LEVEL / 2)))
+
+
+def _picks(counts: list[int], values: int) -> Iterator[list[Array]]:
+    """Yield the rows that resamples take of each block, for as many resamples at a time as memory allows.
+
+    They depend only on the counts, so a curve gets the same picks as a table.
+    """
+    generator = np.random.default_rng(0)
+    for size in map(len, _parts(RESAMPLES, sum(counts))):
+        picks = [generator.integers(count, size=(size, count)) for count in counts]
+        yield from ([own[part.start : part.stop] for own in picks] for part in _parts(size, values))
+
+
+def _parts(resamples: int, values: int) -> list[range]:
+    at_once = max(1, _VALUES_AT_ONCE // values)
+    return [range(first, min(first + at_once, resamples)) for first in range(0, resamples, at_once)]
+
+
+def _as_a_median(found: Estimate, tasks: Sequence[Sample]) -> Estimate:
+    """Noise moves a median of many means towards the side where they lie sparser, which no resample shows.
+
+    So the interval also holds the medians of the ends of the tasks' own 85% intervals.
+    """
+    own = (spread_of([task], mean) for task in tasks)
+    ends = [np.broadcast_arrays(*one.interval(0.15)[1:]) if one.terms else [one.value] * 2 for one in own]
+    low, high = np.median(ends, axis=0)
+    return Estimate(found.value, np.minimum(found.low, low), np.maximum(found.high, high))
+
+
+def _as_a_gap(found: Estimate, strata: Sequence[Stratum]) -> Estimate:
+    """A few runs that fall short of 1, among others that do not, say too little of how far runs fall short."""
+    short = np.concatenate([stratum.values for stratum in strata]) <= 1 + 1e-9
+    if not short.all() and short.sum() < 3 * ENOUGH_SEEDS:
+        return Estimate(found.value, np.nan, np.nan)
+    return found._replace(low=np.maximum(found.low, 0))
+
+
+class Share(NamedTuple):
+    """An estimated probability, whose variance is at most that of so many coin flips. Its interval is Wilson's."""
+
+    value: Array
+    flips: float  # NaN if they are unknown
+    step: float  # the least by which the estimate can change; half of it is the continuity correction
+
+    def interval(self) -> Estimate:
+        ends, weight = [], _Z**2 / self.flips
+        for sign in (-1, 1):
+            share = np.clip(self.value + sign * self.step / 2, 0, 1)
+            ends.append(
+                (share + weight / 2 + sign * np.sqrt(weight * (share * (1 - share) + weight / 4))) / (1 + weight)
+            )
+        return Estimate(self.value, np.minimum(ends[0], self.value), np.maximum(ends[1], self.value))
+
+    def p_value(self) -> float:
+        """Return the two-sided p-value for a true probability of one half."""
+        return float(2 * special.ndtr(-max(abs(self.value - 0.5) - self.step / 2, 0) * 2 * np.sqrt(self.flips)))
+
+
+def mean_share(shares: Sequence[Share]) -> Share:
+    count = len(shares)
+    flips = count**2 / sum(1 / one.flips for one in shares)
+    return Share(sum(one.value for one in shares) / count, flips, min(one.step for one in shares) / count)
+
+
+def share_of(sample: Sample) -> Share:
+    """Return the mean of values that lie between 0 and 1."""
+    flips = _flips(sample)
+    return Share(value_of([sample], mean), flips, 1 / flips)
+
+
+def improvement(a: Sample, b: Sample, lower: bool) -> Share:
+    """Return the chance that a run of B beats a run of A, or its own partner if they are paired. Ties count half.
+
+    Whatever the two spreads are, its variance is at most that of as many flips as the smaller sample has runs
+    (Birnbaum and Klose, 1957).
+    """
+    chances, steps = [], []
+    for first in a:
+        for second in b:
+            is_paired = first.block is not None and first.block == second.block
+            signs = np.sign(second.values - (first.values if is_paired else first.values[:, None]))
+            chances.append((1 + (-signs if lower else signs).mean()) / 2)
+            steps.append(1 / signs.size)
+    sampled = [_flips(side) for side in (a, b) if _blocks(side)]
+    return Share(float(np.mean(chances)), float(np.min(sampled or 1)), min(steps) if sampled else 0)
+
+
+def _flips(sample: Sample) -> float:
+    """Return how many independent repeats a sample is worth; NaN if a configuration has only one, or none has any."""
+    blocks = [(len(block) / len(sample), len(sample[block[0]].values)) for block in _blocks(sample)]
+    if min((count for _, count in blocks), default=1) < 2:
+        return np.nan
+    return 1 / sum(weight**2 / count for weight, count in blocks)

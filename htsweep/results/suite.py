@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from htsweep.errors import HtsweepError
-from htsweep.results import methods, notes, statistics
-from htsweep.results.curves import Array
+from htsweep.results import methods, notes, samples, statistics
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import SWEEP, Key, Record, group, varying_within
+from htsweep.results.statistics import Sample
 from htsweep.units import plural
 
-# As Agarwal et al. (2021) define them. Each stratum is a task.
+# As Agarwal et al. (2021) define them.
 AGGREGATES: dict[str, statistics.Statistic] = {
     "median": statistics.median_of_means,
     "iqm": statistics.iqm,
@@ -27,7 +27,7 @@ TITLES = {"median": "Median", "iqm": "IQM", "mean": "Mean", "optimality_gap": "O
 class Suite:
     data: Dataset
     names: list[str]  # of the parameters that make a method
-    runs: dict[Key, list[Record]]  # of each method, on the common tasks
+    runs: dict[Key, list[Record]]  # of each method, on the common tasks: those that have a score or failed
     common: set[Key]
     lacking: list[str]  # a phrase for each other task
 
@@ -35,12 +35,13 @@ class Suite:
     def of(cls, data: Dataset, typed: Sequence[str] = ()) -> Suite:
         """`typed` names the parameters that make a method, if the user does."""
         names = methods.chosen(data, typed, data.tasks)
-        scored = data.grouped(data.scores, names)
+        judged = data.penalized()
+        scored = data.grouped(judged, names)
         if not scored:
             raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "see `htsweep table --runs`")
         common, lacking = set(), []
         for task, records in data.grouped(data.records, data.tasks).items():
-            present = group(filter(data.scores.__contains__, records), names)
+            present = group(filter(judged.__contains__, records), names)
             if absent := [data.called(names, key) for key in scored if key not in present]:
                 lacking.append(f"{data.wording.words(data.tasks, task)} (no score of {notes.listing(absent)})")
             else:
@@ -52,14 +53,22 @@ class Suite:
         return cls(data, names, runs, common, lacking)
 
     @cached_property
-    def scores(self) -> dict[Key, list[Array]]:
-        """Each method's, task by task."""
-        return {key: self.data.strata(records, self.data.tasks) for key, records in self.runs.items()}
+    def scores(self) -> dict[Key, list[Sample]]:
+        """Each method's, task by task. A failed run has its task's worst score."""
+        judged = self.data.penalized()
+        return {key: samples.by_task(self.data, records, judged) for key, records in self.runs.items()}
 
     @property
     def aggregates(self) -> list[str]:
-        """A gap to 1 means nothing where lower is better."""
-        return [name for name in AGGREGATES if not (name == "optimality_gap" and self.data.lower)]
+        """A gap to 1 means something only on a scale."""
+        return [name for name in AGGREGATES if name != "optimality_gap" or self.data.scale]
+
+    @property
+    def intervals(self) -> str:
+        """The name of their method."""
+        if self.tasks > 1:
+            return "95% stratified bootstrap intervals"
+        return "95% t and bootstrap intervals" if self.pooled or self.data.scale else "95% t intervals"
 
     @property
     def tasks(self) -> int:
@@ -78,12 +87,14 @@ class Suite:
     @property
     def _sampled(self) -> dict[Key, list[int]]:
         """How many runs each of the other methods has on each task."""
-        return {key: list(map(len, strata)) for key, strata in self.scores.items() if key not in self.exact}
+        own = {key: group(runs, self.data.tasks) for key, runs in self.runs.items() if key not in self.exact}
+        return {key: list(map(len, tasks.values())) for key, tasks in own.items()}
 
     @property
     def extent(self) -> str:
         counts = [count for own in self._sampled.values() for count in own]
-        return f"{plural(self.tasks, 'task')} with {notes.seeds(counts, 'run' if self.pooled else 'seed')} each"
+        unit = "run" if self.pooled or self.data.repeats else "seed"
+        return f"{plural(self.tasks, 'task')} with {notes.seeds(counts, unit)} each"
 
     def left_out(self) -> Iterator[str]:
         if self.lacking:
@@ -104,9 +115,13 @@ class Suite:
             yield "the sweeps are taken for parts of one experiment, each on its own tasks"
         if self.exact:
             yield f"{self._listing(self.exact)}: one number for each task, which stands for a run"
-        if thin := [key for key, counts in self._sampled.items() if min(counts) == 1]:
-            yield f"{self._listing(thin)}: no interval, since a task has a single seed"
-        if any(sum(counts) - len(counts) < statistics.ENOUGH_SEEDS - 1 for counts in self._sampled.values()):
+        sizes = {
+            key: [len(stratum.values) for task in tasks for stratum in task if not stratum.exact]
+            for key, tasks in self.scores.items()
+        }
+        if thin := [key for key, counts in sizes.items() if 1 in counts]:
+            yield f"{self._listing(thin)}: no interval, since a configuration has a single seed on a task"
+        if any(0 < sum(counts) - len(counts) < statistics.ENOUGH_SEEDS - 1 for counts in sizes.values()):
             yield notes.FEW_SEEDS
 
     def _listing(self, keys: list[Key]) -> str:
@@ -114,3 +129,6 @@ class Suite:
 
     def called(self, method: Key) -> str:
         return self.data.called(self.names, method) if self.names else self.data.title
+
+    def with_survivors(self, method: Key) -> str:
+        return notes.with_survivors(self.called(method), self.data, self.runs[method])

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from htsweep import params
 from htsweep.config.wording import Wording
+from htsweep.results.ranking import Merit, Results
 from htsweep.results.runs import in_order
 from htsweep.results.statistics import Estimate
 
 
-class Ranked(NamedTuple):
+class Score(NamedTuple):
     """An estimate that stands against others."""
 
     estimate: Estimate
-    best: bool  # or not to be told from the best
-    scale: float | None  # they all have the decimals that three digits of this number would
+    survivors: str = ""  # such as "5 of 10", if some of its runs failed
+    merit: Merit | None = None  # its rank
+    best: bool | None = None  # whether no other is significantly better; None where cells are not marked
+    scale: float | None = None  # they all have the decimals that three digits of this number would
+
+
+def mean_cell(results: Results) -> float | Score:
+    """Return the mean of the surviving runs, which says how many they are if some failed."""
+    survivors = f"{len(results.scores):,} of {len(results.runs):,}"
+    return Score(Estimate(results.mean, math.nan, math.nan), survivors) if results.failed else results.mean
 
 
 @dataclass
@@ -24,7 +34,7 @@ class Table:
     caption: str
     labels: list[str]  # the columns that say what a row is
     columns: list[str]
-    rows: list[list[Any]]  # a cell is a parameter's value, a number, an Estimate or a Ranked
+    rows: list[list[Any]]  # a cell is a parameter's value, a number, an Estimate or a Score
     notes: list[str] = field(default_factory=list)
     reading: str = ""  # where its numbers are from
     wording: Wording = field(default_factory=Wording)
@@ -50,12 +60,11 @@ class Table:
         index = names.index(name := params.resolve(typed, names))
         filled = [row for row in self.rows if row[index] is not None]
         empty = [row for row in self.rows if row[index] is None]
-        is_a_score = name == "score" or any(isinstance(row[index], (Estimate, Ranked)) for row in filled)
+        is_ranked = all(isinstance(row[index], Score) and row[index].merit for row in filled)
 
         def rank(row: list[Any]) -> Any:
-            cell = row[index].estimate if isinstance(row[index], Ranked) else row[index]
-            value = cell.value if isinstance(cell, Estimate) else cell
-            return self.wording.position(name, value), in_order((value,))
+            cell = row[index]
+            return cell.merit if is_ranked else (self.wording.position(name, cell), in_order((cell,)))
 
-        falling = is_a_score and not lower and name != "optimality_gap"
+        falling = is_ranked or (name == "score" and not lower)
         self.rows = sorted(filled, key=rank, reverse=falling) + empty

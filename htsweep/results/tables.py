@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from htsweep.errors import HtsweepError
-from htsweep.results import methods, notes, statistics
+from htsweep.results import methods, notes, ranking, samples, statistics
 from htsweep.results.curves import Curve
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Record, varying_within
-from htsweep.results.table import Table
+from htsweep.results.statistics import Estimate, Sample, Statistic
+from htsweep.results.table import Score, Table
 
 
 def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
     names = methods.chosen(data, by) if by else data.varying
     groups = data.grouped(data.records, names)
     pooled = varying_within(groups.values(), data.varying)
-    scores = {key: data.strata(records) for key, records in groups.items()}
-    columns = ["runs" if pooled else "seeds", "mean", "iqm"]
-    rows = [[*key, *_summary(scores[key])] for key in groups]
+    columns = ["runs" if pooled or varying_within(groups.values(), data.repeats) else "seeds", "mean", "iqm"]
+    penalized = data.penalized()
+    scores = {key: samples.sample(data, runs, data.scores) for key, runs in groups.items()}
+    rows = []
+    for key, runs in groups.items():
+        cells = [score(data, runs, scores[key], penalized, one) for one in (statistics.mean, statistics.iqm)]
+        rows.append([*key, sum(record in data.scores for record in runs), *cells])
 
     baselines = [_baseline(data, records) for records in groups.values()]
     if not data.scale and any(baseline is not None for baseline in baselines):
@@ -34,19 +39,28 @@ def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
         for row, records in zip(rows, groups.values()):
             row += _so_far([data.unfinished[record] for record in records if record in data.unfinished])
 
-    caption = f"{data.title}: {data.score_label}, mean and interquartile mean with 95% bootstrap intervals"
+    method = "t and bootstrap" if pooled else "t"
+    caption = f"{data.title}: {data.score_label}, mean and interquartile mean with 95% {method} intervals"
     said = [*notes.of(data, unfinished=data.unfinished), *_cautions(pooled, scores.values())]
     return Table(
         caption, list(names), columns, rows, said, notes.reading(data), data.wording if by else data.wording.as_typed
     )
 
 
-def _summary(scores: list[Any]) -> list[Any]:
-    """How many runs these strata hold, their mean and their interquartile mean."""
-    if not scores:
-        return [0, None, None]
-    runs = sum(map(len, scores))
-    return [runs, statistics.estimate(scores, statistics.mean), statistics.estimate(scores, statistics.iqm)]
+def score(
+    data: Dataset, runs: list[Record], sample: Sample, penalized: Mapping[Record, float], statistic: Statistic
+) -> Score | None:
+    """Return a statistic of the surviving runs, whose `sample` is given, with the rank that all the runs earn."""
+    failed = len(data.failed.intersection(runs))
+    if not (sample or failed):
+        return None
+    found = statistics.estimate([sample], statistic) if sample else Estimate(np.nan, np.nan, np.nan)
+    value = found.value
+    if failed:
+        judged = samples.sample(data, runs, penalized)
+        value = statistics.value_of([judged], statistic) if judged else (np.inf if data.lower else -np.inf)
+    merit = ranking.merit(value, failed, failed + sum(record in data.scores for record in runs), data.lower)
+    return Score(found, data.survivors(runs), merit)
 
 
 def _so_far(curves: list[Curve]) -> list[Any]:
@@ -66,12 +80,10 @@ def _baseline(data: Dataset, records: Sequence[Record]) -> Any:
     return found.pop() if len(found) == 1 else None
 
 
-def _cautions(pooled: list[str], scores: Iterable[list[Any]]) -> Iterator[str]:
-    """`scores` are the strata of each row."""
+def _cautions(pooled: list[str], scores: Iterable[Sample]) -> Iterator[str]:
     if pooled:
         yield f"rows span {', '.join(pooled)}: the mean weighs each configuration alike, the iqm each run"
-    if any(len(stratum) < statistics.ENOUGH_SEEDS for row in scores for stratum in row):
-        yield notes.FEW_SEEDS
+    yield from notes.few_seeds(stratum for row in scores for stratum in row)
 
 
 def by_run(data: Dataset) -> Table:
@@ -79,14 +91,15 @@ def by_run(data: Dataset) -> Table:
     codes = {record: record.payload.code[:8] for record in data.records if record.payload}
     coded = ["code"] if len(set(codes.values())) > 1 and not data.apart and "code" not in data.names else []
     rows = []
-    for record in data.records:
-        names = [record.run, *record.key(data.varying), record.seed, *map(record.labels.get, linked), record.state]
+    shown = [*data.varying, *data.repeats]
+    for record in (record for record in data.records if not record.is_placeholder):
+        names = [record.run, *record.key(shown), record.seed, *map(record.labels.get, linked), record.state]
         names += [codes.get(record) for _ in coded]
         curve = data.curves.get(record) or data.unfinished.get(record)
         rows.append([*names, float(curve[0][-1]) if curve else None, data.scores.get(record)])
         if data.unfinished:
             rows[-1].append(float(curve[1][-1]) if curve and record.included else None)
-    labels = ["run", *data.varying, "seed", *linked, "state", *coded]
+    labels = ["run", *shown, "seed", *linked, "state", *coded]
     caption = f"{data.title}: {data.score_label} of each run"
     columns = ["last_step", "score", *(["latest"] if data.unfinished else [])]
     said = notes.of(data, unfinished=data.unfinished)

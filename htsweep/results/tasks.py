@@ -13,13 +13,14 @@ from htsweep.worker.metrics.vocabulary import names_a_task
 Runs = Sequence[Record]
 
 
-def parameters(a: Runs, b: Runs, contrasted: Collection[str] = ()) -> list[str]:
+def parameters(a: Runs, b: Runs, contrasted: Collection[str] = (), repeats: Collection[str] = ()) -> list[str]:
     """The parameters that tell tasks apart. `contrasted` are those that the user told the sides apart by.
 
     First come those that are named like a task. Any other is taken only if, within the tasks so far, it still varies
     and the sides have its values in common. A learning rate that each side has tuned for each task does neither.
     """
     differing = params.varying({id(record.params): record.params for record in (*a, *b)}.values())
+    differing = [name for name in differing if name not in repeats]
     free = [name for name in differing if name not in contrasted or _varies_on_both(name, a, b)]
     names = [name for name in free if names_a_task(name) and not _is_one_sides_own(name, a, b)]
     others = sorted((name for name in free if name not in names), key=lambda name: _likelihood(name, a, b))

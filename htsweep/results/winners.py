@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 import statistics as plain
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from htsweep import params
 from htsweep.names import CHOOSING, CONFIRMING, ROLE
-from htsweep.results import notes, sequential, standings, statistics
+from htsweep.results import choosing, notes, samples, significance, statistics
 from htsweep.results.dataset import Dataset
 from htsweep.results.formats import cell
+from htsweep.results.ranking import Results
 from htsweep.results.runs import Record, group
-from htsweep.results.standings import OWN_FAULTS, Entry
+from htsweep.results.significance import Judge
 from htsweep.results.statistics import Estimate
 from htsweep.units import plural
 from htsweep.values import Command, Key
 
-CLOSE = 0.05  # the p-value from which a rival is not told from the winner
 RIM = 0.05  # of a range that was drawn from, at each end
 MANY_VALUES = 10  # from which a parameter is taken to be drawn
 
@@ -27,18 +27,26 @@ MANY_VALUES = 10  # from which a parameter is taken to be drawn
 @dataclass(frozen=True)
 class Setting:
     params: params.Params  # those that compete
-    choosing: Entry
-    confirming: Entry
+    runs: list[Record]  # those that had a say in choosing
+    selected: Results  # what they gave in the metric that selects
+    shown: Results  # and in the one that is shown
 
     @property
     def title(self) -> str:
         return params.label(self.params, self.params) or "its one setting"
+
+    @property
+    def commands(self) -> list[Command]:
+        """One for each fold or other repeat."""
+        found = {tuple(record.params.items()): record.command for record in self.runs}
+        return [command for command in found.values() if command]
 
 
 @dataclass(frozen=True)
 class Winner:
     group: params.Params
     setting: Setting
+    fresh: Results  # of the seeds that confirm it
     confirmed: Estimate | None
     rivals: list[Setting]  # that its seeds cannot tell from it, the best first
     edges: dict[str, str]  # for each parameter that is at one: lowest or highest
@@ -49,82 +57,97 @@ class Winner:
         return {
             "group": self.group,
             "params": own.params,
-            "score": own.choosing.mean,
+            "score": _number(own.shown.mean),
+            "selection_score": own.selected.mean,
             "confirmed": confirmed and float(confirmed.value),
             "interval": [float(end) for end in confirmed[1:]] if confirmed and not math.isnan(confirmed.low) else None,
-            "seeds": len(own.choosing.scores),
-            "confirming_seeds": len(own.confirming.scores),
-            "rivals": [{"params": rival.params, "score": rival.choosing.mean} for rival in self.rivals],
+            "seeds": len(own.shown.scores),
+            "failed": own.shown.failed,
+            "confirming_seeds": len(self.fresh.scores),
+            "confirming_failed": self.fresh.failed,
+            "rivals": [{"params": rival.params, "score": _number(rival.shown.mean)} for rival in self.rivals],
             "edges": self.edges,
             "warnings": self.warnings,
-            "argv": list(own.choosing.command.argv),
+            "argv": list(own.commands[0].argv),
         }
 
 
-def of(data: Dataset, names: Sequence[str], commands: Mapping[int, Command], chosen: Container[Key]) -> list[Winner]:
-    """For each value of `names` that has a score. `commands` are by run, and those that a race has `chosen` win."""
+def _number(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
+def of(data: Dataset, names: Sequence[str], chosen: Container[Key]) -> list[Winner]:
+    """For each value of `names` that has a score. The commands that a race has `chosen` win."""
     competing = [name for name in data.varying if name not in (*names, ROLE)]
-    winners = []
+    judge, winners = Judge(data.selector, data.tasks), []
     for key, records in data.grouped(data.records, names).items():
-        settings = [_setting(data, runs, competing, commands) for runs in group(records, competing).values()]
-        by_entry = {id(setting.choosing): setting for setting in settings}
-        order = [by_entry[id(entry)] for entry in standings.contenders([one.choosing for one in settings], data.lower)]
-        if order:
-            raced = [one for one in settings if one.choosing.command.key in chosen and one.choosing.scores]
-            best = (raced or order)[0]
-            shared = {name: value for name, value in zip(names, key) if value is not None}
-            passed_over = _passed_over(best, settings, data.lower, is_raced=bool(raced))
-            winners.append(_winner(shared, best, order, settings, passed_over))
-    return winners
+        shared = {name: value for name, value in zip(names, key) if value is not None}
+        winners.append(_winner(data, judge, shared, group(records, competing), competing, chosen))
+    return list(filter(None, winners))
 
 
-def _setting(data: Dataset, runs: list[Record], competing: list[str], commands: Mapping[int, Command]) -> Setting:
+def _winner(
+    data: Dataset,
+    judge: Judge,
+    shared: params.Params,
+    configurations: Mapping[Key, list[Record]],
+    competing: list[str],
+    chosen: Container[Key],
+) -> Winner | None:
+    runs = {key: own for key, records in configurations.items() if (own := _with_role(records, CHOOSING))}
+    settings = {key: _setting(data, own, competing) for key, own in runs.items()}
+    if not (runs and (order := [settings[key] for key in choosing.contenders(data, runs)])):
+        return None
+    every = list(settings.values())
+    raced = [one for one in every if one.selected.scores and any(command.key in chosen for command in one.commands)]
+    best = (raced or order)[0]
+    fresh = _with_role(configurations[best.runs[0].key(competing)], CONFIRMING)
+    sample, results = samples.sample(data, fresh, data.scores), choosing.results(data, fresh)
+    edges = {name: edge for name in best.params if (edge := _edge(name, best, every))}
+    warnings = [
+        *_passed_over(best, every, data.selector.lower, is_raced=bool(raced)),
+        *_optimism(data, len(every), is_confirmed=bool(sample)),
+        *notes.few_seeds(sample),
+        *_warnings(best, results, edges),
+    ]
+    confirmed = statistics.estimate([sample], statistics.mean) if sample else None
+    return Winner(shared, best, results, confirmed, _close(judge, best, order), edges, warnings)
+
+
+def _with_role(runs: list[Record], role: str) -> list[Record]:
+    return [record for record in runs if record.role == role]
+
+
+def _setting(data: Dataset, runs: list[Record], competing: list[str]) -> Setting:
     own = {name: runs[0].params[name] for name in competing if name in runs[0].params}
-    command = commands[runs[-1].run]
-    confirming = [record for record in runs if record.role == CONFIRMING]
-    choosing = [record for record in runs if record.role == CHOOSING]
-    return Setting(own, _entry(data, command, choosing), _entry(data, command, confirming))
-
-
-def _entry(data: Dataset, command: Command, runs: list[Record]) -> Entry:
-    return Entry(
-        command,
-        {record.seed: data.scores[record] for record in runs if record in data.scores},
-        crashed=tuple(record.seed for record in runs if record.facts.get("failure") in OWN_FAULTS),
-        unscored=tuple(record.seed for record in runs if record.done and record not in data.scores),
-    )
+    return Setting(own, runs, choosing.results(data.selector, runs), choosing.results(data, runs))
 
 
 def _passed_over(best: Setting, settings: list[Setting], lower: bool, is_raced: bool) -> Iterator[str]:
     """Why the setting with the best mean is not the winner."""
-    scored = [one for one in settings if one.choosing.scores]
+    scored, tried = [one for one in settings if one.selected.scores], len(best.selected.runs)
     if is_raced:  # many were dropped after a seed or two, and the luckiest of those is no news
-        scored = [one for one in scored if one.choosing.failures or one.choosing.judged >= best.choosing.judged]
-    top = (min if lower else max)([best, *scored], key=lambda one: one.choosing.mean)
+        scored = [one for one in scored if one.selected.failed or len(one.selected.runs) >= tried]
+    top = (min if lower else max)([best, *scored], key=lambda one: one.selected.mean)
     if top is best:
         return
-    entry, why = top.choosing, "some of its results came after the race was decided"
-    if entry.failures:
-        why = f"{entry.failures} of its {entry.judged} runs failed or ended in NaN"
-    elif entry.judged < best.choosing.judged:
-        why = f"it has only {plural(entry.judged, 'seed')}"
-    yield f"{top.title} has a better mean, {cell(entry.mean)}, but {why}"
+    results = top.selected
+    why = "some of its results came after the race was decided" if is_raced else "not on the repeats that all have"
+    if results.failed:
+        why = f"{results.failed} of its {len(results.runs)} runs failed or ended in NaN"
+    elif len(results.runs) < tried:
+        why = f"it has only {plural(len(results.runs), 'seed')}"
+    yield f"{top.title} has a better mean, {cell(results.mean)}, but {why}"
 
 
-def _winner(
-    shared: params.Params, best: Setting, order: list[Setting], settings: list[Setting], warnings: Iterable[str]
-) -> Winner:
-    fresh = sorted(best.confirming.scores.values())
-    confirmed = statistics.estimate([fresh], statistics.mean) if fresh else None
-    rivals = [one for one in order if one is not best and _is_close(one.choosing, best.choosing)]
-    edges = {name: edge for name in best.params if (edge := _edge(name, best, settings))}
-    return Winner(shared, best, confirmed, rivals, edges, [*warnings, *_warnings(best, edges, len(settings))])
-
-
-def _is_close(rival: Entry, winner: Entry) -> bool:
-    if rival.failures / rival.judged > winner.failures / winner.judged:
-        return False
-    return sequential.welch(list(rival.scores.values()), list(winner.scores.values())) >= CLOSE
+def _close(judge: Judge, best: Setting, order: list[Setting]) -> list[Setting]:
+    """Return the rivals that are not significantly worse than the winner, nor far less reliable."""
+    runs = {id(one): list(filter(judge.scores.__contains__, one.runs)) for one in (best, *order)}
+    least = judge.merit(runs[id(best)]).is_reliable
+    rivals = [one for one in order if one is not best and judge.merit(runs[id(one)]).is_reliable >= least]
+    pairs = (judge.pair(runs[id(one)], runs[id(best)])._replace(ends=None) for one in rivals)
+    tests = [judge.test([pair], statistics.mean, judge.data.lower) for pair in pairs]
+    return [one for one, winner in zip(rivals, significance.winners(tests)) if winner <= 0]
 
 
 def _edge(name: str, best: Setting, settings: list[Setting]) -> str:
@@ -146,14 +169,15 @@ def _place(value: float, tried: list[float]) -> float:
     return (value - low) / (high - low)
 
 
-def _warnings(best: Setting, edges: Mapping[str, str], settings: int) -> Iterator[str]:
-    if not best.confirming.scores and settings > 1:
+def _optimism(data: Dataset, settings: int, is_confirmed: bool) -> Iterator[str]:
+    if settings > 1 and not is_confirmed and data.selector is data:
         yield f"the score is optimistic: the same seeds chose it among {plural(settings, 'setting')}"
-    if 1 < len(best.confirming.scores) < statistics.ENOUGH_SEEDS:
-        yield notes.FEW_SEEDS
-    for entry, role in ((best.choosing, "choosing"), (best.confirming, "confirming")):
-        if entry.failures:
-            yield f"{entry.failures} of its {entry.judged} {role} runs failed or ended in NaN, and are in no mean"
+
+
+def _warnings(best: Setting, fresh: Results, edges: Mapping[str, str]) -> Iterator[str]:
+    for results, role in ((best.shown, "choosing"), (fresh, "confirming")):
+        if results.failed:
+            yield f"{results.failed} of its {len(results.runs)} {role} runs failed or ended in NaN, and are in no mean"
     for name, edge in edges.items():
         beyond = "lower" if edge == "lowest" else "higher"
         yield f"{params.label(best.params, [name])} is at the edge of the values tried; a {beyond} one may be better"

@@ -16,6 +16,10 @@ from typing import Any
 from htsweep.files import read_json
 
 Json = dict[str, Any]
+_ONCE_PARAMETERS = (
+    "metric", "outputs", "live_interval", "quota", "resume_args", "slurm", "tune", "until_decided",
+    "select_by", "repeats", "false_flag",
+)  # fmt: skip
 OLD_SEED_ARGS = ("--seed", "{seed}", "--run-id", "{run}")  # the default up to format 3
 _METRICS_OF_FORMAT_1 = r"(?i)tfevents|\.(npz|csv|tsv|json|jsonl|ndjson)$"
 
@@ -66,7 +70,24 @@ def _with_labels(command: Json) -> Json:
 
 
 def _manifest_4(record: Json, _: Path) -> Json:
+    if request := record.get("request"):
+        overrides = {_explicit(name, record): text for name, text in request.get("overrides", {}).items()}
+        record = record | {"request": request | {"overrides": overrides}}
     return record | {"first_format": record["format"], "root": "", "settings": _with_seed_args(record["settings"])}
+
+
+def _explicit(name: str, manifest: Json) -> str:
+    """Up to format 3, `-s` took these names for a parameter if the sweep had one, or if there was no such setting."""
+    setting = name.partition(".")[0]
+    if setting not in _ONCE_PARAMETERS:
+        return name
+    flags = {
+        word.partition("=")[0].lstrip("-")
+        for one in manifest["commands"]
+        for word in one["argv"]
+        if "=" in word or word[:1] == "-"
+    }
+    return f"sweep_params.{name}" if setting not in manifest["settings"] or name in flags else name
 
 
 def _mandate_4(record: Json, _: Path) -> Json:

@@ -10,10 +10,11 @@ from typing import Any
 
 from htsweep.config import document
 from htsweep.config.project import Project
-from htsweep.config.settings import ALIASES, Settings, read_settings
+from htsweep.config.schema import keys
+from htsweep.config.settings import ALIASES, KEYS, Settings, read_settings
 from htsweep.errors import HtsweepError, suggest
 from htsweep.store import harvest
-from htsweep.sweeps.command_file import COLUMNS, read_commands, read_style
+from htsweep.sweeps.command_file import COLUMNS, read_commands, read_first_seed, read_style
 from htsweep.sweeps.sweep import Sweep, sweep_name
 from htsweep.values import Command
 
@@ -81,12 +82,30 @@ def load(project: Project, name: str, overrides: Mapping[str, str] | None = None
     return replace(sweep, commands=[with_resources(command, sweep.settings, overrides) for command in sweep.commands])
 
 
+def options(project: Project, path: Path | None, typed: Mapping[str, str]) -> dict[str, str]:
+    """Return what was just typed for `-s`, as it is stored: there, the bare name of a setting is that setting."""
+    if typed and path and path.suffix.lower() in YAML:
+        from htsweep.sweeps import yaml_sweep
+
+        yaml_sweep.refuse_ambiguous_options(project, path, typed)
+    return {_as_stored(name): text for name, text in typed.items()}
+
+
+def _as_stored(name: str) -> str:
+    bare = name.removeprefix("settings.")
+    if bare == name:
+        return name
+    from htsweep.sweeps.yaml_sweep import Description
+
+    return bare if bare.partition(".")[0] in (*KEYS, *keys(Description), *ALIASES) else name
+
+
 def _of_command_file(project: Project, path: Path, overrides: Mapping[str, str]) -> Sweep:
     given = as_document(overrides)
     name = sweep_name(given.pop("name"), "name") if "name" in given else path.stem
     settings = read_settings(document.merge(project.settings.typed, given))
     lines = read_commands(project.shown(path), settings.resources)
-    return Sweep(name, lines, settings, path, overrides, style=read_style(path))
+    return Sweep(name, lines, settings, path, overrides, style=read_style(path), first_seed=read_first_seed(path))
 
 
 def with_resources(command: Command, settings: Settings, overridden: Container[str]) -> Command:

@@ -138,15 +138,27 @@ def read_commands(path: str | Path, defaults: Resources | None = None) -> list[C
 
 
 def read_style(path: Path) -> str:
+    return "hydra" if _directive(path, r"style: *hydra\b") else ""
+
+
+def read_first_seed(path: Path) -> int:
+    """Return the seed at which a count of seeds begins."""
+    found = _directive(path, r"first[ _-]seed *[:=] *(\d{1,18})")
+    return int(found[1]) if found else 0
+
+
+def _directive(path: Path, pattern: str) -> re.Match[str] | None:
     with path.open(encoding="utf-8-sig") as stream:
-        return "hydra" if re.search(r'^"?# *style: *hydra\b', stream.read(4096), re.I | re.M) else ""
+        return re.search(rf'^[ \t"]*# *{pattern}', stream.read(4096), re.I | re.M)
 
 
-def format_commands(commands: Iterable[Command], hydra: bool = False) -> str:
+def format_commands(commands: Iterable[Command], hydra: bool = False, first_seed: int = 0) -> str:
     commands = list(commands)
     extra = any(command.resources.gpus or command.resources.cpus != 1 for command in commands)
     columns = list(COLUMNS) if extra else ["memory", "disk"]
     lines = [HYDRA] if hydra else []
+    if first_seed:
+        lines.append(f"# first seed: {first_seed}")
     if extra:
         lines.append(",".join([*columns, "command"]))
     for command in commands:
@@ -159,12 +171,15 @@ def format_commands(commands: Iterable[Command], hydra: bool = False) -> str:
     return "".join(line + "\n" for line in lines)
 
 
-def write_commands(path: str | Path, commands: Iterable[Command], *, hydra: bool = False) -> int:
-    """Write a command file, each command once, and return their number. With `hydra`, it names that style."""
+def write_commands(path: str | Path, commands: Iterable[Command], *, hydra: bool = False, first_seed: int = 0) -> int:
+    """Write a command file, each command once, and return their number.
+
+    With `hydra`, it names that style. With `first_seed`, a count of seeds begins there.
+    """
     unique: dict[tuple[str, ...], Command] = {}
     for command in commands:
         unique.setdefault(command.argv, command)
-    write_text(Path(path), format_commands(unique.values(), hydra))
+    write_text(Path(path), format_commands(unique.values(), hydra, first_seed))
     return len(unique)
 
 

@@ -8,14 +8,17 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Union
 
-from htsweep import command_line
+from htsweep import command_line, params
+from htsweep.config.project import Project
+from htsweep.config.settings import read_settings
 from htsweep.errors import HtsweepError
 from htsweep.sweeps.command_file import COLUMNS, write_commands
 from htsweep.values import Command, Resources, check_size
 
 Point = dict[str, Any]
+FalseFlag = Union[str, dict[str, str]]  # a template with {name}, or one for each switch
 STYLES = ("argparse", "underscore", "hydra")
 
 
@@ -71,8 +74,19 @@ class Grid:
         """Put these flags first on each line."""
         return Grid(tuple({name: point[name] for name in names if name in point} | point for point in self))
 
-    def commands(self, program: str | Sequence[str], *, style: str = "argparse", **resources: Any) -> list[Command]:
-        """A command for each point. `resources` are memory, disk, cpus and gpus for points that have none."""
+    def commands(
+        self,
+        program: str | Sequence[str],
+        *,
+        style: str = "argparse",
+        false_flag: FalseFlag | None = None,
+        **resources: Any,
+    ) -> list[Command]:
+        """Return a command for each point.
+
+        `false_flag` spells a false switch; by default the project's setting of that name does.
+        `resources` are memory, disk, cpus and gpus for points that have none.
+        """
         if style not in STYLES:
             raise HtsweepError(f"unknown style {style!r}", f"choose from: {', '.join(STYLES)}")
         if unknown := sorted(set(resources) - set(COLUMNS)):
@@ -81,7 +95,11 @@ class Grid:
             head = command_line.split(program) if isinstance(program, str) else command_line.complete(program)
         except ValueError as problem:
             raise HtsweepError(f"{program!r}: {problem}") from None
-        return [to_command(head, resources | point, style) for point in self]
+        if false_flag is not None:
+            false_flag = read_settings({"false_flag": false_flag}).false_flag
+        elif any(value is False for point in self for value in point.values()):
+            false_flag = Project.find().settings.false_flag
+        return [to_command(head, resources | point, style, None, false_flag or "") for point in self]
 
     def write(self, path: str | Path, program: str | Sequence[str], **options: Any) -> int:
         """Write the command file and return its number of commands. Options are those of `commands`."""
@@ -114,12 +132,14 @@ def paired(axes: Mapping[str, Any] | None = None, /, **more: Any) -> Grid:
     return Grid(tuple(dict(zip(lists, values)) for values in zip(*lists.values())))
 
 
-def to_command(head: Sequence[str], point: Point, style: str, defaults: Resources | None = None) -> Command:
+def to_command(
+    head: Sequence[str], point: Point, style: str, defaults: Resources | None = None, false_flag: FalseFlag = ""
+) -> Command:
     argv = list(head)
     asked = {}
     for name, value in point.items():
         if name not in COLUMNS:
-            argv += _flags(name, value, style)
+            argv += _flags(name, value, style, false_flag)
             continue
         field, read = COLUMNS[name]
         try:
@@ -129,18 +149,21 @@ def to_command(head: Sequence[str], point: Point, style: str, defaults: Resource
     return Command(tuple(argv), replace(defaults or Resources(), **asked))
 
 
-def _flags(name: str, value: Any, style: str) -> list[str]:
+def _flags(name: str, value: Any, style: str, false_flag: FalseFlag = "") -> list[str]:
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays
         value = value.tolist()
     if style == "hydra":
         if isinstance(value, Mapping):
             return [word for key, inner in value.items() for word in _flags(f"{name}.{key}", inner, style)]
         return [f"{name.lstrip('-')}={_hydra(value)}"]
-    if name.startswith("-"):
-        return _option(name, value)
-    if style == "argparse":
-        name = name.replace("_", "-")
-    return _option("--" + name, value)
+    flag = name
+    if not name.startswith("-"):
+        flag = "--" + (name.replace("_", "-") if style == "argparse" else name)
+    if value is not False:
+        return _option(flag, value)
+    if not isinstance(false_flag, str):
+        false_flag = next((text for switch, text in false_flag.items() if params.is_same_name(switch, name)), "")
+    return false_flag.replace("{name}", flag.lstrip("-")).split()
 
 
 def _option(flag: str, value: Any) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any, Optional
 
 from htsweep import params
 from htsweep.config.schema import fault
-from htsweep.sweeps.grid import Point, to_command
+from htsweep.sweeps.grid import FalseFlag, Point, to_command
 from htsweep.values import Command, Resources
 
 
@@ -104,6 +104,7 @@ class Base:
     ranges: dict[str, Range]
     samples: int
     seed: int
+    repeats: tuple[dict[str, Any], ...] = ()  # the folds or other repeats that each draw is run on
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,7 @@ class Space:
     resources: Resources
     derived: dict[str, Formula]
     exclude: tuple[Exclusion, ...]
+    false_flag: FalseFlag = ""
 
     def point(self, base: Base, values: Point) -> Point:
         point = base.point | values
@@ -124,7 +126,7 @@ class Space:
         return point
 
     def command(self, point: Point) -> Command:
-        return to_command(self.program, point, self.style, self.resources)
+        return to_command(self.program, point, self.style, self.resources, self.false_flag)
 
     def excludes(self, point: Point) -> bool:
         return any(exclusion(point) for exclusion in self.exclude)

@@ -38,4 +38,5 @@ class Sweep:
     sources: Sequence[Source] = ()
     files: Sequence[tuple[str, str]] = ()  # more inputs: (path, name in the job's folder)
     style: str = ""  # of its arguments, where it is known
+    first_seed: int = 0  # at which a count of seeds begins
     space: Space | None = None  # what its `tune.sampler` draws from

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping
+import shlex
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from htsweep import assets
-from htsweep.config import document, searches
+from htsweep import assets, params
+from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, mapping, named, section, text
 from htsweep.config.settings import ALIASES, KEYS, Settings, command_words, read_settings
@@ -88,7 +89,7 @@ def _tidy(table: Mapping[str, Any]) -> dict[str, Any]:
 
 def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
     """`-s` sets a key of the file, or else a parameter: a list sweeps it and a single value fixes it."""
-    if name.partition(".")[0] in (*keys(Description), *KEYS) and not is_parameter(table, name):
+    if name.partition(".")[0] in (*keys(Description), *KEYS):
         return document.merge(table, document.nested(name, value))
     fixed = _flat(table, "base_params")
     swept = _flat(table, "sweep_params")
@@ -105,12 +106,35 @@ def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
     return table | {"base_params": fixed, "sweep_params": swept}
 
 
-def is_parameter(table: Mapping[str, Any], name: str) -> bool:
-    """Whether `-s` means a parameter of the file, as it did in 0.1.0, though there is now a setting of that name."""
-    new = ("metric", "outputs", "live_interval", "quota", "resume_args", "slurm", *searches.KEYS)
-    return name.partition(".")[0] in new and (
-        name in _flat(table, "base_params") or name in _flat(table, "sweep_params")
-    )
+def refuse_ambiguous_options(project: Project, path: Path, options: Mapping[str, str]) -> None:
+    """Refuse a name that `-s` could take for a setting or for a parameter. Resources mean the same either way."""
+    names = [name for name in options if name.partition(".")[0] in (*keys(Description), *KEYS)]
+    names = [name for name in names if name not in (*COLUMNS, "nodes")]
+    for where, part in _parameter_tables(as_typed(project, path) if names else {}):
+        for name, _, _ in points.flatten(part, where, ("gymnasium", *points.DISTRIBUTIONS)):
+            if typed := next((one for one in names if params.is_same_name(one, name)), None):
+                as_setting, as_parameter = (
+                    shlex.quote(f"{key}={options[typed]}") for key in (f"settings.{typed}", f"{where}.{name}")
+                )
+                raise HtsweepError(
+                    f"-s {typed} could be the setting or the parameter of {project.shown(path)}",
+                    f"write -s {as_parameter} for the parameter, or -s {as_setting} for the setting",
+                )
+
+
+def _parameter_tables(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the tables that name parameters, each with the path under which `-s` fixes one of them."""
+    for part in [table, *_listed(table.get("join"))]:
+        if isinstance(part, Mapping):
+            drawn = part.get("random")
+            found = [(name, part.get(name)) for name in ("sweep_params", "base_params", "derived")]
+            found += [("derived", one) for one in _listed(part.get("paired"))]
+            found.append(("derived", drawn.get("params") if isinstance(drawn, Mapping) else None))
+            yield from ((where if part is table else "derived", one) for where, one in found if isinstance(one, dict))
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _flat(table: Mapping[str, Any], part: str) -> dict[str, Any]:
@@ -266,7 +290,8 @@ def _space(described: Description, parts: list[Part], settings: Settings, overri
         for part in parts
         for base in part.bases()
     )
-    return Space(bases, described.command, described.style, settings.resources, described.derived, described.exclude)
+    rules = described.derived, described.exclude, settings.false_flag
+    return Space(bases, described.command, described.style, settings.resources, *rules)
 
 
 def _commands(
@@ -275,7 +300,7 @@ def _commands(
     """Each command once, with its measured memory and disk where neither its point nor the file sets them."""
     commands: dict[tuple[str, ...], Command] = {}
     for point in grid:
-        command = to_command(described.command, point, described.style, settings.resources)
+        command = to_command(described.command, point, described.style, settings.resources, settings.false_flag)
         if measured := sizes(command):
             unset = [name for name in ("memory", "disk") if name not in point and name not in own_keys]
             resources = replace(command.resources, **{f"{name}_gb": measured[f"{name}_gb"] for name in unset})

@@ -11,9 +11,16 @@ from .pack import walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Collection, Iterable, Sequence
 
 _WEIGHTS = (".zip", ".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl", ".npz")
+DEFAULT_PATTERNS = ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors")
+_BESIDE_A_MODEL = re.compile(r"optim|sched|scaler|rng|random_state|replay|buffer|^opt[-_\d]*\.", re.I)
+# The words in which the names of one model's saves may differ.
+_OF_A_SAVE = re.compile(
+    r"(best|last|latest|final|first|initial|step|epoch|episode|ep|iter|iteration|ckpt|checkpoint|model|weight|rl|v|of"
+    r"|val|valid|loss|acc|accuracy)s?"
+)
 
 
 def newest(times: dict[str, float], patterns: Sequence[str]) -> str | None:
@@ -22,14 +29,32 @@ def newest(times: dict[str, float], patterns: Sequence[str]) -> str | None:
     `times` has files alone. A folder's own time is that of its unpacking, so its newest file speaks for it.
     `step-*` matches that file in step-9/ too, but the outer of the two is meant.
     """
+    entries = _with_folders(times)
+    _, found = _matches(entries, patterns)
+    return max((entries[name], -name.count("/"), _numbers(name), name) for name in found)[-1] if found else None
+
+
+def _with_folders(times: dict[str, float]) -> dict[str, float]:
     entries: dict[str, float] = {}
     for name in sorted(times, key=times.__getitem__):
         entries.update({name[:end]: times[name] for end, mark in enumerate(name + "/") if mark == "/"})
-    for pattern in (pattern.rstrip("/") for pattern in patterns):
-        found = [name for name in entries if fnmatch.fnmatch(f"/{name}", f"*/{pattern}")]
-        if found:
-            return max((entries[name], -name.count("/"), _numbers(name), name) for name in found)[-1]
-    return None
+    return entries
+
+
+def _matches(names: Collection[str], patterns: Sequence[str]) -> tuple[str, list[str]]:
+    """Return the first pattern that matches a model, and its matches. An optimizer's state counts if none does."""
+    matches = [
+        (one, [name for name in names if fnmatch.fnmatch(f"/{name}", f"*/{one.rstrip('/')}")]) for one in patterns
+    ]
+    models = [
+        (one, [name for name in found if _BESIDE_A_MODEL.search(one) or not _BESIDE_A_MODEL.search(_base(name))])
+        for one, found in matches
+    ]
+    return next((match for match in (*models, *matches) if match[1]), ("", []))
+
+
+def _base(name: str) -> str:
+    return name.rpartition("/")[2]
 
 
 def preferring(results: Iterable[str], patterns: Sequence[str]) -> Sequence[str]:
@@ -37,8 +62,24 @@ def preferring(results: Iterable[str], patterns: Sequence[str]) -> Sequence[str]
 
     So a downloaded data.zip is not taken for the checkpoint of a run that saved results/model.pt.
     """
-    names = dict.fromkeys(results, 0.0)
-    return next(([pattern] for pattern in patterns if newest(names, [pattern])), patterns)
+    pattern, _ = _matches(_with_folders(dict.fromkeys(results, 0.0)), patterns)
+    return [pattern] if pattern else patterns
+
+
+def doubt(names: Collection[str], results: Collection[str], patterns: Sequence[str]) -> str:
+    """Return why the default patterns do not say which file is the checkpoint, as with actor.pt and critic.pt."""
+    if tuple(patterns) != DEFAULT_PATTERNS:
+        return ""
+    kinds = {}
+    for name in sorted(_matches(names, preferring(results, patterns))[1]):
+        words = re.findall("[a-z]+", _base(name).rpartition(".")[0].lower())
+        kinds[tuple(word for word in words if not _OF_A_SAVE.fullmatch(word))] = _base(name)
+    found = list(kinds.values())
+    return (
+        f"the checkpoint could be {' or '.join(found[:4])}; say which, as in `checkpoint: {found[0]}`"
+        if found[1:]
+        else ""
+    )
 
 
 def is_cut_short(path: str) -> bool:

@@ -24,12 +24,13 @@ def _in_races(races: list[Search], store: Store, runs: Sequence[RunStatus]) -> d
     """A seed that has ever chosen confirms nothing, and a setting that has since been beaten has nothing to confirm."""
     found = standing.planned(races[-1], store, {item.run.key: item for item in runs}, store.batches())
     choosing = {seed for race in races for seed in race.seeds}
-    confirming = {(one.winner.key, seed) for one in found.courses if one.winner for seed in races[-1].fresh}
+    winners = {races[-1].configuration(one.winner) for one in found.courses if one.winner}
 
     def role(item: RunStatus) -> str:
         if item.run.seed in choosing:
             return CHOOSING
-        return CONFIRMING if item.run.key in confirming else OTHER
+        confirms = item.run.seed in races[-1].fresh and races[-1].configuration(item.run.command) in winners
+        return CONFIRMING if confirms else OTHER
 
     return {item.run.number: role(item) for item in runs}
 
@@ -37,7 +38,8 @@ def _in_races(races: list[Search], store: Store, runs: Sequence[RunStatus]) -> d
 def _tuned(race: Search, runs: Sequence[RunStatus]) -> list[str]:
     known = params.configurations(item.run.command for item in runs)
     groups = grouping.grouped(known, shared_names(race.groups))
-    return sorted({name for group in groups for name in params.differing([known[one] for one in group.commands])})
+    differing = {name for group in groups for name in params.differing([known[one] for one in group.commands])}
+    return sorted(differing.difference(race.repeats))
 
 
 def _inherited(store: Store, runs: Sequence[RunStatus]) -> Raced:

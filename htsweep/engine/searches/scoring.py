@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Sequence
 
+from htsweep import params
 from htsweep.engine.tracker import Survey
+from htsweep.errors import HtsweepError
 from htsweep.planners.base import Scores
 from htsweep.planners.search_values import Search
-from htsweep.results import cache, notes
+from htsweep.results import cache, notes, samples, significance
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Record
+from htsweep.results.runs import Record, group
 from htsweep.results.scores import Scoring
 from htsweep.states import RunStatus
 from htsweep.store.merged import Ledger
+from htsweep.values import distinct
+
+_GLANCE = 1  # seconds that `submit` spends on reading runs, to see what their metric is
 
 
 class Scorer:
@@ -21,8 +27,11 @@ class Scorer:
         """Reads the done runs that are not in the cache yet, for about so long."""
         self.title, ledger, deadline = survey.store.name, Ledger(survey.store), time.monotonic() + seconds
         self.read: dict[int, Record] = {}
+        rows = params.configurations(distinct(item.run.command for item in survey.runs.values()))
         for item in (item for item in survey.runs.values() if item.state == "done"):
-            record = Record(self.title, item.run.number, item.run.seed, "done", {}, wanted=search.metric)
+            record = Record(self.title, item.run.number, item.run.seed, "done", rows[item.run.command])
+            record.wanted, record.select_by, record.repeats = search.metric, search.select_by, search.repeats
+            record.command = item.run.command
             record.find_files(ledger, item.only_merged)
             if not _is_cached(record, item):
                 if time.monotonic() > deadline:
@@ -34,10 +43,45 @@ class Scorer:
         if any(item.run.number not in self.read for item in runs):
             return None
         keys = {self.read[item.run.number]: item.run.key for item in runs}
-        data = Dataset(self.title, list(keys), Scoring.parse(search.rules.score))
+        data = self._dataset(search, list(keys))
+        samples.refuse_idle_switches(data)
+        if search.until_decided:
+            _refuse_uneven_ends(data)
         values = {keys[record]: score for record, score in data.scores.items()}
-        doubts = filter(None, [notes.assumed(data, "`goal: max` or `goal: min`"), *notes.doubts(data)])
-        return Scores(values, data.score_name, data.lower, tuple(doubts))
+        fixed = {keys[record] for record in data.ignoring_seeds} if search.until_decided else ()
+        return Scores(values, data.score_name, data.lower, tuple(notes.doubts(data)), fixed)
+
+    def _dataset(self, search: Search, records: list[Record]) -> Dataset:
+        """Return the runs with the metric that the search goes by. Raises if it is not known which way is better."""
+        rules = search.rules
+        data = Dataset(self.title, records, Scoring.parse(rules.score), score_given=bool(rules.stated_score))
+        if search.tune:
+            data = data.selector
+        if data.metric:
+            data.require_direction(_how_to_give_a_goal(search))
+        return data
+
+
+def _how_to_give_a_goal(search: Search) -> str:
+    section = "tune" if search.tune else "until_decided"
+    return f"write `goal: max` or `goal: min` under `{section}`, or add -s {section}.goal=min, and submit again"
+
+
+def require_a_goal(survey: Survey, search: Search) -> None:
+    """Ask for the goal before anything is submitted, if the runs that are done show that it will be needed."""
+    scorer = Scorer(survey, search, _GLANCE)
+    data = Dataset(scorer.title, list(scorer.read.values()))
+    if data.is_scored:
+        (data.selector if search.tune else data).require_direction(_how_to_give_a_goal(search))
+
+
+def _refuse_uneven_ends(data: Dataset) -> None:
+    for a, b in itertools.combinations(group(data.records, data.varying).values(), 2):
+        if ends := significance.uneven_ends(data, a, b):
+            raise HtsweepError(
+                f"one method ends at step {min(ends):,.12g} and another at {max(ends):,.12g}",
+                f"submit again with the score that is meant: -s until_decided.score=at:{min(ends):.12g} or =final",
+            )
 
 
 def _is_cached(record: Record, item: RunStatus) -> bool:

@@ -12,8 +12,8 @@ from htsweep.engine.searches.standing import Standing
 from htsweep.planners.search_values import Decision, Verdict, shared_names
 from htsweep.planners.searches import grouping
 from htsweep.planners.searches.course import Course
-from htsweep.results.standings import Entry
-from htsweep.results.table import Table
+from htsweep.results.ranking import Entry
+from htsweep.results.table import Table, mean_cell
 from htsweep.states import RunStatus
 from htsweep.units import plural
 from htsweep.values import Command
@@ -31,7 +31,8 @@ def table(found: Standing, runs: Sequence[RunStatus], wording: Wording) -> Table
     rows, entries = [], []
     for course in found.courses:
         task = [params.typed(course.group.values[name]) if name in course.group.values else None for name in names]
-        for a, b in itertools.combinations([one for one in course.group.commands if one.key in shown], 2):
+        methods = found.search.configurations(one for one in course.group.commands if one.key in shown)
+        for (a, *_), (b, *_) in itertools.combinations(methods.values(), 2):
             cells, pair = _of_pair(course, a, b)
             rows.append([*task, _title(found, a, wording), _title(found, b, wording), *cells])
             entries += pair
@@ -61,26 +62,32 @@ def _title(found: Standing, command: Command, wording: Wording) -> str:
 
 def _of_pair(course: Course, a: Command, b: Command) -> tuple[list[Any], list[Entry]]:
     """The cells of their last look, and what it knew of them."""
+    search = course.search
+    keys = search.configuration(a), search.configuration(b)
     for decision in reversed(course.decisions):
-        entries = {ruling.entry.command.key: ruling.entry for ruling in decision.rulings}
         for verdict in decision.verdicts:
-            if decision.pair(verdict) == {a.key, b.key}:
-                first, second = entries[a.key], entries[b.key]
-                cells = [f"{first.judged}/{second.judged}", first.mean, second.mean, second.mean - first.mean]
-                return [*cells, _words(course, decision, verdict, a)], [first, second]
+            if decision.pair(verdict, search) == set(keys):
+                entries = [one.entry for one in decision.rulings if search.configuration(one.entry.command) in keys]
+                first, second = map(search.results(entries).__getitem__, keys)
+                cells = [f"{len(first.runs)}/{len(second.runs)}", mean_cell(first), mean_cell(second)]
+                gap = None if first.failed or second.failed else second.mean - first.mean
+                return [*cells, gap, _words(course, decision, verdict, a)], entries
     return [None, None, None, None, "not yet decided"], []
 
 
 def _words(course: Course, decision: Decision, verdict: Verdict, a: Command) -> str:
+    if verdict.obstacle:
+        return f"no verdict: {verdict.obstacle}"
     if verdict.better is None:
         return "cannot be told apart" if course.is_over else "not yet decided"
-    return "A is better" if decision.rulings[verdict.better].entry.command.key == a.key else "B is better"
+    better = course.search.configuration(decision.rulings[verdict.better].entry.command)
+    return "A is better" if better == course.search.configuration(a) else "B is better"
 
 
 def _of_failures(entries: list[Entry]) -> Iterator[str]:
     failed = {(entry.command.key, seed) for entry in entries for seed in (*entry.crashed, *entry.unscored)}
     if failed:
-        yield f"{plural(len(failed), 'run')} failed or ended in NaN: in no mean, and tested as the worst score"
+        yield f"{plural(len(failed), 'run')} failed or ended in NaN: in no mean, and tested as their task's worst score"
 
 
 def _of_other_runs(found: Standing, runs: Sequence[RunStatus]) -> Iterator[str]:

@@ -55,7 +55,7 @@ def outline(search: Search) -> list[Stage]:
 
 def _of_mixed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str]:
     if search.tune and search.tune.for_each is not None:
-        for name in grouping.tasks(commands):
+        for name in grouping.tasks(commands, search.repeats):
             if any(len({str(grouping.values(one, [name])) for one in group.commands}) > 1 for group in search.groups):
                 yield f"the values of {name} race against each other; if it is the task, add it to tune.for_each"
 
@@ -64,7 +64,7 @@ def _of_guessed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[s
     """Beside a parameter that is named like a task, a further one may well be a grid that was meant for tuning."""
     if not search.until_decided or search.until_decided.for_each is not None:
         return
-    tasks = grouping.tasks(commands)
+    tasks = grouping.tasks(commands, search.repeats)
     others = [name for name in shared_names(search.groups) if name not in (*tasks, *commands[0].variant)]
     if tasks and others:
         yield (

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from htsweep.planners.base import Known
-from htsweep.results.standings import OWN_FAULTS
+from htsweep.results.ranking import OWN_FAULTS
 from htsweep.states import RunStatus
 from htsweep.values import LIVE, Key, Wanted
 

@@ -15,7 +15,8 @@ from htsweep.planners.base import Known, Scores
 from htsweep.planners.search_values import Decision, Group, Search
 from htsweep.planners.searches import awaiting
 from htsweep.planners.searches.awaiting import Patience
-from htsweep.results.standings import OWN_FAULTS, Entry
+from htsweep.results import ranking
+from htsweep.results.ranking import OWN_FAULTS, Entry
 from htsweep.units import plural
 from htsweep.values import LIVE, Command, Key, Wanted, distinct
 
@@ -37,7 +38,7 @@ class Course:
     stage: str = ""
     settings: int = 0  # in that stage
     awaited: list[Wanted] = field(default_factory=list)
-    winner: Command | None = None
+    winner: Command | None = None  # with its first fold or other repeat, if it has several
     is_over: bool = False
     problem: HtsweepError | None = None  # why it cannot go on by itself
 
@@ -47,7 +48,7 @@ class Course:
 
     def enter(self, stage: str, commands: Sequence[Command], seeds: Sequence[int]) -> list[Wanted]:
         """Returns the runs of the stage, which are wanted from now on."""
-        self.stage, self.settings = stage, len(commands)
+        self.stage, self.settings = stage, len(self.search.configurations(commands))
         runs = [(command, seed) for command in commands for seed in seeds]
         self.runs.update(((command.key, seed), (command, seed)) for command, seed in runs)
         return runs
@@ -87,7 +88,8 @@ class Course:
         kind = "-".join(stage.split()[:2])
         metric = [getattr(search.metric, name) for name in keys(Metric)]
         named = sorted(json.dumps(command.key) for command in commands)
-        question = self.question(kind, named, seeds, metric, search.rules.score, terms)
+        more = [one for one in (search.repeats, search.select_by.name) if one]
+        question = self.question(kind, named, seeds, metric, search.rules.score, terms, *more)
         while (decision := self.known.decision(question)) and self._is_outdated(decision):
             question = self.question(kind, question)
         if decision:
@@ -138,7 +140,13 @@ class Course:
                 crashed.append(seed)
             else:
                 missing.append(seed)
-        return Entry(command, values, tuple(crashed), tuple(unscored), tuple(missing))
+        ignores_seed = any((command.key, seed) in scores.ignoring_seeds for seed in values)
+        return Entry(command, values, tuple(crashed), tuple(unscored), tuple(missing), ignores_seed)
+
+    def worst(self, entries: Sequence[Entry], lower: bool) -> float:
+        """Return the score that a failed run takes: the worst that the group has had, in these entries or before."""
+        earlier = (ruling.entry for decision in self.decisions for ruling in decision.rulings)
+        return ranking.worst((score for entry in (*earlier, *entries) for score in entry.scores.values()), lower)
 
     def _require_results(self, entries: list[Entry], runs: Sequence[Wanted]) -> None:
         of = {id(entry.command): entry for entry in entries}

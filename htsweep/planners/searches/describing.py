@@ -24,13 +24,18 @@ def race(sweep: Sweep, tune: Tune, commands: Sequence[Command]) -> Search:
     _check_rounds(tune)
     _check_score(tune)
     tune = _with_sampler(sweep, tune)
-    groups = grouping.drawn_races(tune, commands, sweep.space) if sweep.space else grouping.races(tune, commands)
+    repeats = grouping.repeats(commands, sweep.settings.repeats, tune.for_each or ())
+    if sweep.space:
+        groups = grouping.drawn_races(tune, commands, sweep.space, repeats)
+    else:
+        groups = grouping.races(tune, commands, repeats)
     seeds = _seeds(sweep, tune.seeds[-1])
     unused = itertools.filterfalse(set(seeds).__contains__, itertools.count(FIRST_FRESH_SEED))
     fresh = tuple(itertools.islice(unused, tune.confirm))
-    metric = tune.judged_by(sweep.settings.metric)
+    selecting = sweep.settings.select_by
+    metric = tune.judged_by(selecting if selecting.name else sweep.settings.metric)
     space = sweep.space and replace(sweep.space, bases=())  # the groups have those
-    return Search(tuple(groups), metric, tune.seeds, seeds, fresh, tune=tune, space=space)
+    return Search(tuple(groups), metric, tune.seeds, seeds, fresh, tune=tune, space=space, repeats=repeats)
 
 
 def comparison(sweep: Sweep, rules: UntilDecided, commands: Sequence[Command], at_a_time: int) -> Search:
@@ -45,15 +50,17 @@ def comparison(sweep: Sweep, rules: UntilDecided, commands: Sequence[Command], a
         raise HtsweepError(f"--max-seeds is {most}, and so below the {at_a_time} seeds to start with")
     if most > min(MAX_SEEDS, MAX_LOOKS * at_a_time):
         raise HtsweepError(f"--max-seeds is over the limit of {MAX_LOOKS} looks, or of {MAX_SEEDS:,} seeds")
-    groups = grouping.comparisons(rules, commands)
+    repeats = grouping.repeats(commands, sweep.settings.repeats, [*between, *(rules.for_each or ())])
+    groups = grouping.comparisons(rules, commands, repeats)
     counts = (*range(at_a_time, most, at_a_time), most)
     metric = rules.judged_by(sweep.settings.metric)
-    return Search(tuple(groups), metric, counts, _seeds(sweep, most), until_decided=rules)
+    search = Search(tuple(groups), metric, counts, _seeds(sweep, most), until_decided=rules, repeats=repeats)
+    return replace(search, select_by=sweep.settings.select_by) if rules.score.lower() == "best" else search
 
 
 def _seeds(sweep: Sweep, count: int) -> tuple[int, ...]:
     """The sweep's own, and then those that follow them: lower ones may have served to tune."""
-    later = itertools.count(max(sweep.seeds, default=-1) + 1)
+    later = itertools.count(max(sweep.seeds, default=sweep.first_seed - 1) + 1)
     return tuple(itertools.islice(itertools.chain(sweep.seeds, later), count))
 
 

@@ -42,14 +42,14 @@ def _tried(course: Course, trial: Trial) -> study.Tried | None:
     assert space
     for index, base in enumerate(bases):
         if base.point == trial.point and base.ranges.keys() == trial.values.keys():
-            point = space.point(base, trial.values)
-            command = None if space.excludes(point) else replace(space.command(point), labels=course.group.labels)
-            return study.Tried(index, trial.values, command)
+            points = [space.point(base, repeat | trial.values) for repeat in base.repeats or [{}]]
+            commands = [space.command(point) for point in points if not space.excludes(point)]
+            return study.Tried(index, trial.values, [replace(one, labels=course.group.labels) for one in commands])
     return None
 
 
 def _commands(course: Course, trials: Sequence[study.Tried]) -> list[Command]:
-    commands = [*course.group.commands, *(trial.command for trial in trials if trial.command)]
+    commands = [*course.group.commands, *(command for trial in trials for command in trial.commands)]
     return list({command.key: command for command in commands}.values())
 
 
@@ -59,19 +59,22 @@ def _next_wave(course: Course, question: str, trials: list[study.Tried]) -> Deci
     assert tune
     runs = course.enter(STAGE, _commands(course, trials), [seed])
     course.look_at(runs)
-    busy = {command.key for command, _ in course.awaited} - {command.key for command in course.group.commands}
+    configurations = course.search.configurations(command for command, _ in runs)
+    awaited = course.search.configurations(command for command, _ in course.awaited)
+    busy = awaited.keys() - course.search.configurations(course.group.commands).keys()
     left = tune.trials - len(trials)
     count = min(tune.parallel - len(busy), left)
     if count < min(math.ceil(tune.parallel / 2), left):
         raise Pending
     at_random = max(tune.parallel, sum(base.samples for base in bases))
-    scores = _scores(course, runs, can_do_without=len(runs) < at_random) if trials else Scores({})
+    scores = _scores(course, runs, can_do_without=len(configurations) < at_random) if trials else Scores({})
     if len(trials) < at_random or not scores.values:
         drawn = list(itertools.islice(_at_random(bases), len(trials), len(trials) + count))
         return Decision(
             question, course.group.values, f"{plural(count, 'setting')} drawn at random", trials=tuple(drawn)
         )
-    results = {command.key: course.entry(command, [seed], scores) for command, _ in runs if command.key not in busy}
+    known = course.search.results(course.entry(command, [seed], scores) for command, _ in runs)
+    results = {commands[0].key: known[key] for key, commands in configurations.items() if key not in busy}
     drawn = study.ask(bases, trials, results, scores.lower, count)
     reason = f"{plural(count, 'setting')} drawn by Optuna's TPE, from {plural(len(results), 'result')}"
     return Decision(question, course.group.values, reason, scores.name, scores.lower, scores.doubts, (), tuple(drawn))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
 
 from htsweep import params
 from htsweep.config.searches import Tune, UntilDecided
@@ -32,9 +33,26 @@ def resolved(typed: Iterable[str], commands: Iterable[Command], where: str) -> l
     return [known[params.plain_name(name)] for name in names]
 
 
-def tasks(commands: Iterable[Command]) -> list[str]:
+def repeats(commands: Sequence[Command], setting: Sequence[str] | None, named: Iterable[str]) -> tuple[str, ...]:
+    """Return the parameters that are repeats, unless the search has them `named` for another purpose.
+
+    After them come those that follow from the others, such as a folder that is named after the fold.
+    """
+    rows = list(params.configurations(commands).values())
+    varying, taken = params.varying(rows), set(map(params.plain_name, named))
+    free = {name: {row.get(name) for row in rows} for name in varying if params.plain_name(name) not in taken}
+    found = params.repeats(free, setting)
+    return (
+        (*found, *(name for name in params.differing(rows) if name not in varying), *sorted(params.PER_RUN))
+        if found
+        else ()
+    )
+
+
+def tasks(commands: Iterable[Command], repeats: Container[str]) -> list[str]:
     """The parameters that vary, and are named like a task."""
-    return list(filter(names_a_task, params.varying(params.configurations(commands).values())))
+    varying = params.varying(params.configurations(commands).values())
+    return [name for name in varying if names_a_task(name) and name not in repeats]
 
 
 def _apart(commands: Iterable[Command]) -> list[str]:
@@ -48,20 +66,22 @@ def grouped(commands: Iterable[Command], names: Sequence[str]) -> list[Group]:
     return [Group(dict(shared), tuple(own)) for shared, own in found.items()]
 
 
-def races(tune: Tune, commands: Sequence[Command]) -> list[Group]:
+def races(tune: Tune, commands: Sequence[Command], repeats: Sequence[str]) -> list[Group]:
     where = f"{tune.place}tune.for_each"
-    names = tasks(commands) if tune.for_each is None else resolved(tune.for_each, commands, where)
+    names = tasks(commands, repeats) if tune.for_each is None else resolved(tune.for_each, commands, where)
     return grouped(commands, list(dict.fromkeys([*names, *_apart(commands)])))
 
 
-def drawn_races(tune: Tune, commands: Sequence[Command], space: Space) -> list[Group]:
+def drawn_races(tune: Tune, commands: Sequence[Command], space: Space, repeats: Sequence[str]) -> list[Group]:
     """`commands` are the sweep's own, with its first random draws. Only those that were not drawn enter as they are."""
-    groups = races(tune, commands)
+    groups = races(tune, commands, repeats)
     names = shared_names(groups)
     for name in (name for base in space.bases for name in base.ranges):
         if any(params.is_same_name(name, shared) for shared in names):
             problem = f"{tune.place}{name} is drawn, and so cannot have a race for each of its values"
             raise HtsweepError(problem, "move it to sweep_params, or leave it out of tune.for_each")
+        if any(params.is_same_name(name, repeat) for repeat in repeats[:1]):
+            raise HtsweepError(f"{tune.place}{name} is a repeat, and so cannot be drawn", "move it to sweep_params")
     bases: dict[str, list[Base]] = {}
     fixed = set()
     for base in space.bases:
@@ -75,12 +95,25 @@ def drawn_races(tune: Tune, commands: Sequence[Command], space: Space) -> list[G
         first = group.commands[0]
         own = bases.get(str(values(Command(first.argv), names)), [])
         undrawn = tuple(command for command in group.commands if command.argv in fixed or not own)
-        found.append(Group(group.values, undrawn, tuple(own), first.labels))
+        found.append(Group(group.values, undrawn, _with_repeats(own, repeats), first.labels))
     return found
 
 
-def comparisons(rules: UntilDecided, commands: Sequence[Command]) -> list[Group]:
-    """A group for each task, with a command for each method."""
+def _with_repeats(bases: Sequence[Base], repeats: Sequence[str]) -> tuple[Base, ...]:
+    """Return one base for those that differ only in their repeats, so that a sampler does not choose among these."""
+    if not repeats:
+        return tuple(bases)
+    names, merged = set(map(params.plain_name, repeats)), dict[str, Base]()
+    for base in bases:
+        own = {name: value for name, value in base.point.items() if params.plain_name(name) in names}
+        key = str([{name: value for name, value in base.point.items() if name not in own}, base.ranges])
+        first = merged.get(key, base)
+        merged[key] = replace(first, repeats=(*first.repeats, own))
+    return tuple(merged.values())
+
+
+def comparisons(rules: UntilDecided, commands: Sequence[Command], repeats: Sequence[str]) -> list[Group]:
+    """A group for each task, with a command for each method and repeat."""
     between = rules.between
     methods = grouped(commands, between)
     if len(methods) == 1:
@@ -88,26 +121,30 @@ def comparisons(rules: UntilDecided, commands: Sequence[Command]) -> list[Group]
     if len(methods) > MAX_METHODS:
         raise HtsweepError(f"{len(methods):,} methods are over the limit of {MAX_METHODS}", "race them, with `tune`")
     if rules.for_each is None:
-        names = _shared_by(methods, between)
+        names = _shared_by(methods, between, repeats)
     else:
         names = resolved(rules.for_each, commands, f"{rules.place}until_decided.for_each")
     groups = grouped(commands, [name for name in dict.fromkeys([*names, *_apart(commands)]) if name not in between])
     for method in (method for group in groups for method in grouped(group.commands, between)):
-        if method.commands[1:]:
-            differing = ", ".join(params.varying(params.configurations(method.commands).values())) or "spelling"
+        varying = params.varying(params.configurations(method.commands).values())
+        others = [name for name in varying if name not in repeats]
+        if others or (method.commands[1:] and not varying):
+            differing = ", ".join(others) or "spelling"
             hint = "keep one of each, as `htsweep best -o` does, or add what differs to until_decided.for_each"
             raise HtsweepError(f"{method.title} has several settings on one task, which differ in {differing}", hint)
-    if not any(group.commands[1:] for group in groups):
+    if not any(grouped(group.commands, between)[1:] for group in groups):
         problem = f"no task has two values of {', '.join(between)}, so there is nothing to decide"
         raise HtsweepError(problem, "-s until_decided.for_each=PARAM says what a task is")
     return groups
 
 
-def _shared_by(methods: Sequence[Group], between: Sequence[str]) -> list[str]:
+def _shared_by(methods: Sequence[Group], between: Sequence[str], repeats: Sequence[str]) -> list[str]:
     """What `compare` would take for the task."""
     from htsweep.results.runs import Record
     from htsweep.results.tasks import parameters
 
     rows = params.configurations(command for method in methods for command in method.commands)
     sides = [[Record("", 0, 0, "new", rows[command]) for command in method.commands] for method in methods]
-    return list(dict.fromkeys(name for a, b in itertools.combinations(sides, 2) for name in parameters(a, b, between)))
+    return list(
+        dict.fromkeys(name for a, b in itertools.combinations(sides, 2) for name in parameters(a, b, between, repeats))
+    )

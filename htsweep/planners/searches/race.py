@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from htsweep.planners.search_values import Decision, Group, Ruling, Search, Stage
 from htsweep.planners.searches import drawing
 from htsweep.planners.searches.course import Course
-from htsweep.results import standings
-from htsweep.results.standings import Entry
+from htsweep.results import ranking
+from htsweep.results.ranking import Entry, Results
 from htsweep.units import plural
-from htsweep.values import Command, Key
 
 CONFIRMATION = "confirmation"
 FIRST_CUT, LATER_CUT = 8, 3  # one in so many goes on
@@ -35,81 +34,89 @@ def places(search: Search, entrants: int) -> list[int]:
 def follow(course: Course) -> None:
     search = course.search
     field = drawing.field(course) if course.group.bases else list(course.group.commands)
-    for step, count in enumerate(places(search, len(field))):
+    for step, count in enumerate(places(search, len(search.configurations(field)))):
         stage = f"round {step + 1} of {len(search.counts)}"
         is_last = step + 1 == len(search.counts)
-        decide = _final if is_last else functools.partial(_cut, course, step, count)
+        decide = functools.partial(_final, course) if is_last else functools.partial(_cut, course, step, count)
         chosen = {command.key for command in course.decided(stage, field, step, count, decide).survivors}
         field = [command for command in field if command.key in chosen]
-    (course.winner,) = field
+    course.winner = field[0]
     if search.fresh:
         course.wait_for(course.enter(CONFIRMATION, field, search.fresh))
 
 
 def _cut(course: Course, step: int, count: int, decision: Decision, entries: list[Entry]) -> Decision:
     search, own = course.search, course.known.own
-    added, next_seeds = search.added(step), search.added(step + 1)
+    results, commands = search.results(entries), search.configurations(entry.command for entry in entries)
 
-    def states(command: Command, seeds: Sequence[int]) -> set[str]:
-        return {own[command.key, seed].state if (command.key, seed) in own else "new" for seed in seeds}
+    def states(key: Hashable, seeds: Sequence[int]) -> set[str]:
+        runs = ((command.key, seed) for command in commands[key] for seed in seeds)
+        return {own[run].state if run in own else "new" for run in runs}
 
-    withdrawn = {entry.command.key for entry in entries if states(entry.command, added) == {"cancelled"}}
-    well_tried = standings.well_tried(entries)
-    tried = {entry.command.key for entry in well_tried}
-    place = _places_of(
-        standings.ranked((one for one in well_tried if one.command.key not in withdrawn), decision.lower)
+    withdrawn = {key for key in results if states(key, search.added(step)) == {"cancelled"}}
+    tried = ranking.well_tried(results)
+    running = {key: one for key, one in tried.items() if key not in withdrawn}
+    place = _places_of(ranking.ranked(running, course.worst(entries, decision.lower), decision.lower))
+
+    def ruling(key: Hashable) -> tuple[bool, str]:
+        if key in withdrawn:
+            return False, "its runs were cancelled"
+        if key not in tried:
+            return True, "too few of its runs have come back, through no fault of its own"
+        if key not in place:
+            return False, "it has no score"
+        standing = _standing(results[key], place[key])
+        if place[key] > count and states(key, search.added(step + 1)).isdisjoint({"new", "cancelled"}):
+            return True, f"{standing}, but its next runs have been sent already"
+        return place[key] <= count, standing
+
+    reason = f"the best {count:,} of {plural(len(results), 'setting')} go on"
+    return replace(
+        decision, reason=reason, rulings=_rulings(search, entries, place, {key: ruling(key) for key in results})
     )
 
-    def ruling(entry: Entry) -> Ruling:
-        key = entry.command.key
-        if key in withdrawn:
-            return Ruling(entry, False, "its runs were cancelled")
-        if key not in tried:
-            return Ruling(entry, True, "too few of its runs have come back, through no fault of its own")
-        if key not in place:
-            return Ruling(entry, False, "it has no score")
-        if place[key] > count and states(entry.command, next_seeds).isdisjoint({"new", "cancelled"}):
-            return Ruling(entry, True, f"{_standing(entry, place)}, but its next runs have been sent already")
-        return Ruling(entry, place[key] <= count, _standing(entry, place))
 
-    reason = f"the best {count:,} of {plural(len(entries), 'setting')} go on"
-    return replace(decision, reason=reason, rulings=tuple(map(ruling, _in_order(entries, place))))
+def _final(course: Course, decision: Decision, entries: list[Entry]) -> Decision:
+    results = course.search.results(entries)
+    place = _places_of(ranking.contenders(results, course.worst(entries, decision.lower), decision.lower))
+    rulings = dict.fromkeys(results, (False, "it has too few scores"))
+    rulings |= {key: (number == 1, _standing(results[key], number)) for key, number in place.items()}
+    reason = f"the best of {plural(len(results), 'setting')} wins"
+    return replace(decision, reason=reason, rulings=_rulings(course.search, entries, place, rulings))
 
 
-def _final(decision: Decision, entries: list[Entry]) -> Decision:
-    place = _places_of(standings.contenders(entries, decision.lower))
-
-    def ruling(entry: Entry) -> Ruling:
-        if entry.command.key not in place:
-            return Ruling(entry, False, "it has too few scores")
-        return Ruling(entry, place[entry.command.key] == 1, _standing(entry, place))
-
-    reason = f"the best of {plural(len(entries), 'setting')} wins"
-    return replace(decision, reason=reason, rulings=tuple(map(ruling, _in_order(entries, place))))
+def _places_of(order: list[Hashable]) -> dict[Hashable, int]:
+    return {key: number for number, key in enumerate(order, 1)}
 
 
-def _places_of(order: list[Entry]) -> dict[Key, int]:
-    return {entry.command.key: number for number, entry in enumerate(order, 1)}
+def _rulings(
+    search: Search, entries: list[Entry], place: Mapping[Hashable, int], rulings: Mapping[Hashable, tuple[bool, str]]
+) -> tuple[Ruling, ...]:
+    """Return each entry with the ruling on its configuration, the best first."""
+    keyed = [(search.configuration(entry.command), entry) for entry in entries]
+    return tuple(
+        Ruling(entry, *rulings[key]) for key, entry in sorted(keyed, key=lambda one: place.get(one[0], math.inf))
+    )
 
 
-def _in_order(entries: list[Entry], place: dict[Key, int]) -> list[Entry]:
-    return sorted(entries, key=lambda entry: place.get(entry.command.key, math.inf))
-
-
-def _standing(entry: Entry, place: dict[Key, int]) -> str:
-    failures = f" and {plural(entry.failures, 'failure')}" if entry.failures else ""
-    return f"place {place[entry.command.key]}, with a mean of {entry.mean:.6g}{failures}"
+def _standing(results: Results, place: int) -> str:
+    failures = f" and {plural(results.failed, 'failure')}" if results.failed else ""
+    return f"place {place}, with a mean of {results.mean:.6g}{failures}"
 
 
 def outline(search: Search) -> list[Stage]:
-    sizes = [[_entrants(search, group), *places(search, _entrants(search, group))] for group in search.groups]
-    *fields, winners = map(sum, zip(*sizes))
+    """A configuration counts once for each of its folds or other repeats."""
+    *fields, winners = map(sum, zip(*(_sizes(search, group) for group in search.groups)))
     stages = search.stages("round", fields)
     if search.fresh:
         stages.append(Stage(CONFIRMATION, winners, len(search.fresh), winners * len(search.fresh)))
     return stages
 
 
-def _entrants(search: Search, group: Group) -> int:
+def _sizes(search: Search, group: Group) -> list[int]:
+    """Return how many commands each round has, and the confirmation."""
     assert search.tune
-    return len(group.commands) + (search.tune.trials if group.bases else 0)
+    repeats = [len(own) for own in search.configurations(group.commands).values()]
+    if group.bases:
+        repeats += [max(len(group.bases[0].repeats), 1)] * search.tune.trials
+    return [sum(repeats), *(count * max(repeats) for count in places(search, len(repeats)))]

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from htsweep import params
 from htsweep.planners.search_values import Trial
-from htsweep.results.standings import Entry
+from htsweep.results import ranking
+from htsweep.results.ranking import Results
 from htsweep.sweeps.space import Base, Range
 from htsweep.values import Command, Key
 
@@ -18,13 +19,13 @@ BASE = "base"  # the choice among the points of the grid. Every other name has a
 class Tried(NamedTuple):
     base: int
     values: dict[str, Any]
-    command: Command | None  # None if it is excluded
+    commands: list[Command]  # one for each fold or other repeat; none if it is excluded
 
 
 def ask(
-    bases: Sequence[Base], trials: Sequence[Tried], results: Mapping[Key, Entry], lower: bool, count: int
+    bases: Sequence[Base], trials: Sequence[Tried], results: Mapping[Key, Results], lower: bool, count: int
 ) -> list[Trial]:
-    """`results` lacks the trials that are under way, which the sampler then keeps away from."""
+    """`results` goes by each trial's first command. It lacks those under way, which the sampler keeps away from."""
     import optuna
 
     verbosity = optuna.logging.get_verbosity()
@@ -43,22 +44,21 @@ def ask(
         optuna.logging.set_verbosity(verbosity)
 
 
-def _told(bases: Sequence[Base], trials: Sequence[Tried], results: Mapping[Key, Entry], lower: bool) -> list[Any]:
-    """A setting that failed, or is excluded, is told as worse than any other."""
+def _told(bases: Sequence[Base], trials: Sequence[Tried], results: Mapping[Key, Results], lower: bool) -> list[Any]:
+    """The sampler goes by ranks alone, and so is told the ranking. What has no score, or is excluded, comes last."""
     from optuna.trial import TrialState, create_trial
 
-    sign = -1 if lower else 1
-    worst = min(sign * entry.mean for entry in results.values() if entry.scores)
+    penalty = ranking.worst((score for one in results.values() for score in one.scores), lower)
+    places = {key: place for place, key in enumerate(ranking.ranked(results, penalty, lower))}
     told = []
     for trial in trials:
-        entry = results.get(trial.command.key) if trial.command else None
-        known = _parameters(bases, trial)
-        if trial.command and not entry:
+        key, known = trial.commands[0].key if trial.commands else None, _parameters(bases, trial)
+        if key is None:
+            told.append(create_trial(value=-len(places), **known))
+        elif key not in results:
             told.append(create_trial(state=TrialState.RUNNING, **known))
-        elif entry and entry.scores:
-            told.append(create_trial(value=sign * entry.mean, **known))
-        elif not (entry and entry.missing):
-            told.append(create_trial(value=worst - abs(worst) - 1, **known))
+        elif results[key].runs:
+            told.append(create_trial(value=-places.get(key, len(places)), **known))
     return told
 
 

@@ -5,61 +5,78 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 
 from htsweep.planners.search_values import Decision, Ruling, Search, Stage, Verdict
 from htsweep.planners.searches.course import Course
-from htsweep.results.standings import Entry
+from htsweep.results import ranking
+from htsweep.results.ranking import Entry, Results
 from htsweep.units import plural
-from htsweep.values import Key
 
-Pair = frozenset[Key]
+Pair = frozenset[Hashable]  # of configurations
 
 
 def follow(course: Course) -> None:
-    search, commands = course.search, course.group.commands
-    if len(commands) == 1:  # no other method has this task
-        return course.wait_for(course.enter(f"look 1 of {len(search.counts)}", commands, search.added(0)))
-    tests = sum(math.comb(len(group.commands), 2) for group in search.groups)
-    undecided = {frozenset(pair) for pair in itertools.combinations((command.key for command in commands), 2)}
+    search, methods = course.search, course.search.configurations(course.group.commands)
+    if len(methods) == 1:  # no other method has this task
+        return course.wait_for(course.enter(f"look 1 of {len(search.counts)}", course.group.commands, search.added(0)))
+    tests = sum(math.comb(len(search.configurations(group.commands)), 2) for group in search.groups)
+    undecided = set(map(frozenset, itertools.combinations(methods, 2)))
     for step in range(len(search.counts)):
-        field = [command for command in commands if any(command.key in pair for pair in undecided)]
-        decide = functools.partial(_look, search.counts, tests, undecided)
+        field = [command for key, own in methods.items() if any(key in pair for pair in undecided) for command in own]
+        decide = functools.partial(_look, course, tests, undecided)
         stage = f"look {step + 1} of {len(search.counts)}"
         decision = course.decided(stage, field, step, [search.counts, tests], decide)
-        undecided = {decision.pair(verdict) for verdict in decision.verdicts if verdict.better is None}
+        undecided = {decision.pair(verdict, search) for verdict in decision.verdicts if verdict.is_open}
         if not undecided:
             return
 
 
-def _look(counts: tuple[int, ...], tests: int, undecided: set[Pair], blank: Decision, entries: list[Entry]) -> Decision:
+def _look(course: Course, tests: int, undecided: set[Pair], blank: Decision, entries: list[Entry]) -> Decision:
     from htsweep.results import sequential
 
-    level = sequential.level(counts, tests)
+    search, penalty = course.search, course.worst(entries, blank.lower)
+    level, results = sequential.level(search.counts, tests), search.results(entries)
+    keys = [search.configuration(entry.command) for entry in entries]
+    fixed = {key for key, entry in zip(keys, entries) if entry.ignores_seed}
     verdicts = []
-    for (a, first), (b, second) in itertools.combinations(enumerate(entries), 2):
-        if frozenset((first.command.key, second.command.key)) in undecided:
-            of_a, of_b = _merits(first, second, blank.lower)
-            chance, better = sequential.p_value(of_a, of_b), None
-            if chance < level:
-                better = a if sum(of_a) / len(of_a) > sum(of_b) / len(of_b) else b
-            verdicts.append(Verdict(a, b, chance, better))
-    unclear = {place for verdict in verdicts if verdict.better is None for place in (verdict.a, verdict.b)}
+    for a, b in itertools.combinations(results, 2):
+        places = keys.index(a), keys.index(b)
+        if frozenset((a, b)) in undecided and {a, b} <= fixed:
+            verdicts.append(Verdict(*places, 1.0, None, "the seed had no effect"))
+        elif frozenset((a, b)) in undecided:
+            chance, favours = _test(results[a], results[b], penalty, blank.lower)
+            verdicts.append(Verdict(*places, chance, places[favours > 0] if chance < level and favours else None))
+    unclear = {keys[place] for verdict in verdicts if verdict.is_open for place in (verdict.a, verdict.b)}
     rulings = [
-        Ruling(entry, True, "not yet told from all others") if place in unclear else Ruling(entry, False, "decided")
-        for place, entry in enumerate(entries)
+        Ruling(entry, True, "not yet told from all others") if key in unclear else Ruling(entry, False, "decided")
+        for key, entry in zip(keys, entries)
     ]
-    allowance = f"{plural(len(counts), 'look')} at {plural(tests, 'pair')}"
+    allowance = f"{plural(len(search.counts), 'look')} at {plural(tests, 'pair')}"
     reason = f"a pair is decided at p < {level:.3g}, which allows for {allowance}"
     return replace(blank, reason=reason, rulings=tuple(rulings), verdicts=tuple(verdicts))
 
 
-def _merits(a: Entry, b: Entry, lower: bool) -> list[list[float]]:
-    """Each one's scores, with higher as better. A run that failed counts as the worst of both."""
-    sign = -1 if lower else 1
-    sides = [[sign * score for score in entry.scores.values()] for entry in (a, b)]
-    worst = min([*sides[0], *sides[1]], default=0)
-    return [side + [worst] * entry.failures for side, entry in zip(sides, (a, b))]
+def _test(a: Results, b: Results, penalty: float, lower: bool) -> tuple[float, int]:
+    """Return the p-value of Welch's test, or of the paired one over folds, and whom it favours.
+
+    Runs often either learn or do not. A few of those can fall cleanly apart, which a t-test takes for proof,
+    so the p-value is never below the chance of that.
+    """
+    import numpy as np
+
+    from htsweep.results import significance, statistics
+
+    of_a, of_b = a.by_repeat(penalty), b.by_repeat(penalty)
+    if len(shared := [repeat for repeat in of_a if repeat in of_b]) > 1:
+        strata = [statistics.Stratum(np.array([np.mean(own[one]) for one in shared]), "paired") for own in (of_a, of_b)]
+    else:
+        strata = [statistics.Stratum(np.concatenate([own[one] for one in shared or own])) for own in (of_a, of_b)]
+    gap = statistics.difference([strata[:1]], [strata[1:]])
+    chance = max(np.nan_to_num(gap.p_value(), nan=1), statistics.chance_of_a_clean_split(len(a.runs) + len(b.runs)))
+    merits = (ranking.merit(0, one.failed, len(one.runs), lower) for one in (a, b))
+    return significance.test_of(float(chance), -gap.value if lower else gap.value, *merits)
 
 
 def outline(search: Search) -> list[Stage]:

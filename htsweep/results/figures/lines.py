@@ -19,11 +19,11 @@ from htsweep.results.figures.look import Look
 from htsweep.results.figures.marks import ENDS, GREY, Level, Line, Pen, Unfinished
 from htsweep.results.figures.plot import Axis, Entry, Panel, Plot
 from htsweep.results.runs import Key, Record, group, varying_within
+from htsweep.results.statistics import Sample
 
 MAX_PANELS = 128
 CENTERS: dict[str, statistics.Statistic] = {"mean": statistics.mean, "median": statistics.median, "iqm": statistics.iqm}
 CENTER_WORDS = {"mean": "mean", "median": "median", "iqm": "interquartile mean"}
-_BAND_WORDS = {"ci": " with its 95% bootstrap interval", "std": " and their standard deviation", "none": ""}
 
 Tracer = Callable[[list[Record], Pen], Optional[Union[Line, Level]]]
 
@@ -39,14 +39,20 @@ class Summary:
     def of(cls, look: Look, center: str = "mean") -> Summary:
         return cls(CENTERS[look.center or center], look.band or "ci")
 
-    def __call__(self, strata: Sequence[Array], pen: Pen) -> Array:
+    def __call__(self, tasks: Sequence[Sample], pen: Pen) -> Array:
         """The value, the low end and the high end."""
-        band = "none" if pen is GREY or sum(map(len, strata)) < 2 else self.band
+        rows = np.concatenate([stratum.values for task in tasks for stratum in task])
+        band = "none" if pen is GREY or len(rows) < 2 else self.band
         if band == "ci":
-            return np.array(statistics.estimate(strata, self.statistic))
-        value = self.statistic([stratum[None] for stratum in strata])[0]
-        reach = np.concatenate(strata).std(axis=0, ddof=1) if band == "std" else np.nan
+            return np.array(np.broadcast_arrays(*statistics.estimate(tasks, self.statistic)))
+        value = statistics.value_of(tasks, self.statistic)
+        reach = rows.std(axis=0, ddof=1) if band == "std" else np.nan
         return np.array([value, value - reach, value + reach])
+
+    def interval(self, pooled: object) -> str:
+        """Return the name of the interval's method on one task."""
+        has_a_formula = self.statistic is statistics.mean or (self.statistic is statistics.iqm and not pooled)
+        return "t" if has_a_formula else "bootstrap"
 
 
 @dataclass
@@ -94,11 +100,11 @@ class Arrangement:
 
     @property
     def unit(self) -> str:
-        return "run" if self.pooled else "seed"
+        return "run" if self.pooled or self.data.repeats else "seed"
 
     def notes(self, of_curves: bool = False) -> list[str]:
         pooled = [f"pooled over {', '.join(self.pooled)}"] if self.pooled else []
-        return notes.of(self.data, of_curves, unfinished=self.unfinished) + pooled
+        return notes.of(self.data, of_curves, unfinished=self.unfinished, penalized=not of_curves) + pooled
 
     def plot(self, trace: Tracer, drawn: Mapping[Record, object], x: Axis, y: Axis) -> Traced:
         """`drawn` holds the runs that have something to show."""
@@ -124,14 +130,20 @@ class Arrangement:
         return Traced(plot, {data.wording.words(self.line_names, key): found for key, found in lines.items()})
 
     def _legend(self, lines: Mapping[Key, list[Line | Level]]) -> list[Entry]:
+        data, runs = self.data, group(self.data.records, self.line_names)
+
+        def label(key: Key) -> str:
+            words = data.wording.words(self.line_names, key) if self.line_names else data.title
+            return notes.with_survivors(words, data, runs[key])
+
         entries = [
-            Entry(self.data.wording.words(self.line_names, key), first.pen, "--" if isinstance(first, Level) else "-")
+            Entry(label(key), first.pen, "--" if isinstance(first, Level) else "-")
             for key, (first, *_) in lines.items()
             if first.pen is not GREY
         ]
         if grey := len(lines) - len(entries):
             entries.append(Entry(f"{grey} that score worse", GREY))
-        return entries if self.line_names else []
+        return entries if self.line_names or data.failed else []
 
     def _legend_of_unfinished(self, pens: Mapping[Key, Pen], lines: Container[Key]) -> list[Entry]:
         """The colours that no whole line has, and the sign of each state."""
@@ -170,14 +182,17 @@ class Traced:
     def marks(self) -> list[Line]:
         return [mark for marks in self.lines.values() for mark in marks if isinstance(mark, Line)]
 
-    def method(self, look: Look, center: str, unit: str) -> list[str]:
+    def method(self, look: Look, center: str, unit: str, interval: str) -> list[str]:
         """The caption's first words. A point that no run reaches does not count."""
         counts = {
             label: [int(count) for mark in marks if isinstance(mark, Line) for count in set(mark.seeds) if count]
             for label, marks in self.lines.items()
         }
         every = [count for own in counts.values() for count in own]
-        band = _BAND_WORDS[look.band or "ci"] if max(every, default=0) > 1 else ""
+        bands = {"ci": f" with its 95% {interval} interval", "std": " and their standard deviation"}
+        band = (
+            bands.get(look.band or "ci", "") if any(np.isfinite(mark.estimate[1]).any() for mark in self.marks) else ""
+        )
         said = [f"{center[0].upper()}{center[1:]} of {notes.seeds(every, unit)}{band}"]
         fewer = [
             f"{label} has {notes.seeds(own, unit)}" for label, own in counts.items() if own and max(own) < max(every)

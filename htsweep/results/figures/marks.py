@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -58,11 +58,15 @@ class Line:
 @dataclass
 class Points(Line):
     joined: bool = False
+    survivors: Sequence[str] = ()  # for each point, such as "3 of 5" if some of its runs failed
 
     def draw(self, axes: Any) -> None:
         value, low, high = self.estimate
         for run in self.each:
             axes.plot(*run, ".", color=self.pen.colour, markersize=2.5, alpha=0.5, zorder=1.9)
+        for x, y, words in zip(self.x, value, self.survivors):
+            if words and self.pen is not GREY:
+                axes.annotate(words, (x, y), (3, 3), textcoords="offset points", color=self.pen.colour, size="x-small")
         look = style(self.pen) | {"linestyle": "-" if self.joined else "none"}
         if self.pen is GREY:
             axes.plot(self.x, value, zorder=1.8, **look | {"marker": ".", "linewidth": 0.6})
@@ -126,22 +130,24 @@ class Heat:
     ends: tuple[float, float]  # of the colour scale
     lower: bool  # the better a score, the lighter its cell
     label: str
+    survivors: Mapping[tuple[int, int], str]  # by row and column, such as "3 of 5" if some runs failed
 
     def draw(self, axes: Any) -> None:
         low, high = self.ends
         edges = [np.arange(count + 1) - 0.5 for count in self.values.shape[::-1]]
         mesh = axes.pcolormesh(*edges, self.values, vmin=low, vmax=high, cmap="cividis_r" if self.lower else "cividis")
         axes.grid(False)
-        if self.values.size > _NUMBERED_CELLS:
+        is_numbered = self.values.size <= _NUMBERED_CELLS
+        if not is_numbered:
             axes.figure.colorbar(mesh, ax=axes, label=self.label)
-            return
         size = float(np.nanmedian(np.abs(self.values))) if np.isfinite(self.values).any() else None
         for (row, column), value in np.ndenumerate(self.values):
-            if np.isfinite(value):
+            survivors = self.survivors.get((row, column))
+            if np.isfinite(value) and (is_numbered or survivors):
                 colour = "white" if sum(mesh.to_rgba(value)[:3]) < 1.45 else "black"
-                axes.text(
-                    column, row, formats.number(value, size), ha="center", va="center", color=colour, size="small"
-                )
+                lines = [is_numbered and formats.number(value, size), survivors and f"({survivors})"]
+                text = "\n".join(line for line in lines if line)
+                axes.text(column, row, text, ha="center", va="center", color=colour, size="small")
 
 
 def style(pen: Pen) -> dict[str, Any]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from htsweep.errors import HtsweepError
-from htsweep.results import notes, statistics
+from htsweep.results import notes, ranking, samples, statistics
 from htsweep.results.curves import Array, Curve
 from htsweep.results.dataset import Dataset
 from htsweep.results.figures import alignment
@@ -16,16 +19,18 @@ from htsweep.results.figures.lines import CENTER_WORDS, Arrangement, Summary, Tr
 from htsweep.results.figures.look import Look
 from htsweep.results.figures.marks import Level, Line, Pen, Points
 from htsweep.results.figures.plot import Axis, Plot
-from htsweep.results.runs import Record, group
+from htsweep.results.runs import Key, Record, group
+from htsweep.results.statistics import Sample
 from htsweep.results.suite import Suite
 from htsweep.worker.metrics import vocabulary
 
 
 def curves(data: Dataset, look: Look) -> Plot:
-    tracer = _Tracer(data, look, Summary.of(look), data.varying)
+    tracer = _Tracer(data, look, Summary.of(look), [])
     arranged = replace(Arrangement.of(data, look), unfinished=_unfinished(data, look))
     traced = arranged.plot(tracer, tracer.shown, *_axes(data, look, data.label()))
-    method = traced.method(look, CENTER_WORDS[look.center or "mean"], arranged.unit) if traced.lines else []
+    interval = tracer.summary.interval(arranged.pooled)
+    method = traced.method(look, CENTER_WORDS[look.center or "mean"], arranged.unit, interval) if traced.lines else []
     return replace(traced.plot, method=method + tracer.method(traced), notes=arranged.notes(of_curves=True))
 
 
@@ -55,8 +60,10 @@ def efficiency(data: Dataset, look: Look) -> Plot:
     if not traced.lines:
         raise HtsweepError("there is no step at which every task has a run", "choose tasks of like length with -w")
     words = "median of the tasks' means" if center == "median" else CENTER_WORDS[center]
-    first, *others = traced.method(look, words, "run")
-    method = [first.replace("bootstrap", "stratified bootstrap"), suite.extent, *others, *tracer.method(traced)]
+    first, *others = traced.method(
+        look, words, "run", "stratified bootstrap" if suite.tasks > 1 else summary.interval(suite.pooled)
+    )
+    method = [first, suite.extent, *others, *tracer.method(traced)]
     if tracer.is_cut:
         method.append("a line ends where the first of its tasks does")
     return replace(traced.plot, method=method, notes=[*notes.of(data, of_curves=True), *suite.notes()])
@@ -74,8 +81,8 @@ class _Tracer:
     data: Dataset
     look: Look
     summary: Summary
-    strata: Sequence[str]  # the parameters within whose values runs are resampled
-    needed: int = 1  # how many strata a point must rest on
+    tasks: Sequence[str]  # the parameters that a line is an aggregate over
+    needed: int = 1  # how many of their values a point must rest on
     is_binned: bool = field(default=False, init=False)
     is_cut: bool = field(default=False, init=False)
 
@@ -87,41 +94,65 @@ class _Tracer:
 
     def __call__(self, records: list[Record], pen: Pen) -> Line | Level | None:
         if not any(record in self.data.curves for record in records):
-            strata = [np.array([self.shown[one] for one in runs]) for runs in group(records, self.strata).values()]
-            return Level(pen, self.summary(strata, pen)[0])
-        curves = self._curves(records)
-        layers = list(group(curves, self.strata).values())
+            return Level(pen, self.summary(self._samples(records, self.shown), pen)[0])
+        curves = self._curves(records, self.shown)
+        layers = list(group(curves, self.tasks).values())
         if len(layers) < self.needed:
             return None
-        runs = [curves[record] for layer in layers for record in layer]
-        if self.needed > 1:
-            end = min(max(curves[record][0][-1] for record in layer) for layer in layers)
-            self.is_cut |= any(steps[-1] > 1.02 * end for steps, _ in runs)
-            runs = [alignment.within(run, None, end) for run in runs]
-        steps, values, binned = alignment.aligned(runs, self.look.logx)
+        end = min(max(curves[record][0][-1] for record in layer) for layer in layers) if self.needed > 1 else None
+        self.is_cut |= end is not None and any(steps[-1] > 1.02 * end for steps, _ in curves.values())
+
+        def aligned(own: dict[Record, Curve]) -> alignment.Aligned:
+            return alignment.aligned([alignment.within(curve, None, end) for curve in own.values()], self.look.logx)
+
+        steps, values, binned = aligned(curves)
         self.is_binned |= binned
-        estimate = self._of_present(values, np.repeat(range(len(layers)), list(map(len, layers))), pen)
+        holed = {record: self._filled(record) for record in curves if not np.isfinite(self.shown[record]).all()}
+        filled = aligned(self._curves(records, ChainMap(holed, self.shown))).values if holed else values
+        estimate = self._of_present(list(curves), np.where(np.isfinite(values).any(axis=0), filled, np.nan), pen)
         seeds = np.where(np.isfinite(estimate[0]), np.isfinite(values).sum(axis=0), 0)
         each = [(steps, row) for row in values] if self.look.each_seed else []
         return (Line if len(steps) > 1 else Points)(pen, steps, estimate, seeds, each) if seeds.any() else None
 
-    def _curves(self, records: list[Record]) -> dict[Record, Curve]:
+    def _samples(self, records: Iterable[Record], values: Mapping[Record, Array]) -> list[Sample]:
+        return [samples.sample(self.data, runs, values) for runs in group(records, self.tasks).values()]
+
+    def _curves(self, records: list[Record], values: Mapping[Record, Array]) -> dict[Record, Curve]:
         own = filter(self.data.curves.__contains__, records)
-        shown = {record: _as_shown((self.data.curves[record][0], self.shown[record]), self.look) for record in own}
+        shown = {record: _as_shown((self.data.curves[record][0], values[record]), self.look) for record in own}
         return {record: curve for record, curve in shown.items() if len(curve[0])}
 
-    def _of_present(self, values: Array, layer_of_run: Array, pen: Pen) -> Array:
-        """`values` has a row for each run. Steps that the same runs reach are done together.
+    def _filled(self, record: Record) -> Array:
+        """Return a run's values with the last finite one in place of each NaN, so that no line gains by its loss.
 
-        Each step's values are sorted, as a table's scores are, so that both get the same interval.
+        Once the run has diverged, it has its task's worst final value, if that is worse.
         """
+        values = self.shown[record]
+        last = np.maximum.accumulate(np.where(np.isfinite(values), np.arange(len(values)), 0))
+        filled = values[last]
+        if self.data.direction.sure and not np.isfinite(values[-1]):
+            worst = self._worst_ends.get(record.key(self.data.tasks), np.nan)
+            filled[last[-1] + 1 :] = ranking.worst([filled[-1], worst], self.data.lower)
+        return filled
+
+    @cached_property
+    def _worst_ends(self) -> dict[Key, float]:
+        data = self.data
+        ends = {record: self.shown[record][-1] for record in data.curves if np.isfinite(self.shown[record][-1])}
+        return {
+            task: ranking.worst(map(ends.__getitem__, runs), data.lower)
+            for task, runs in group(ends, data.tasks).items()
+        }
+
+    def _of_present(self, records: list[Record], values: Array, pen: Pen) -> Array:
+        """`values` has a row for each run. Steps that the same runs reach are done together."""
         estimate = np.full((3, values.shape[1]), np.nan)
         patterns, pattern_of_step = np.unique(np.isfinite(values), axis=1, return_inverse=True)
         for index, present in enumerate(patterns.T):
-            columns, layers = pattern_of_step.reshape(-1) == index, np.unique(layer_of_run[present])
-            if len(layers) >= self.needed:
-                strata = [values[present & (layer_of_run == layer)][:, columns] for layer in layers]
-                estimate[:, columns] = self.summary([np.sort(stratum, axis=0) for stratum in strata], pen)
+            columns = pattern_of_step.reshape(-1) == index
+            rows = dict(zip(itertools.compress(records, present), values[present][:, columns]))
+            if len(tasks := self._samples(rows, rows)) >= self.needed:
+                estimate[:, columns] = self.summary(tasks, pen)
         return estimate
 
     def method(self, traced: Traced) -> list[str]:

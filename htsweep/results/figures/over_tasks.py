@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from htsweep.errors import HtsweepError
-from htsweep.results import notes, statistics
+from htsweep.results import comparison, notes, samples, statistics
 from htsweep.results.dataset import Dataset
 from htsweep.results.figures import palette
 from htsweep.results.figures.lines import Arrangement, Summary
@@ -16,6 +16,7 @@ from htsweep.results.figures.look import Look
 from htsweep.results.figures.marks import Intervals, Line, Pen
 from htsweep.results.figures.plot import Axis, Panel, Plot
 from htsweep.results.runs import Record, group
+from htsweep.results.significance import Judge
 from htsweep.results.suite import AGGREGATES, TITLES, Suite
 from htsweep.units import plural
 
@@ -24,15 +25,15 @@ MAX_ROWS = 200
 
 def aggregate(data: Dataset, look: Look) -> Plot:
     suite = Suite.of(data, look.line)
-    rows = _rows([suite.called(key) for key in suite.runs])
+    rows = _rows(list(map(suite.with_survivors, suite.runs)))
     pens = list(palette.pens(data, suite.names, suite.runs).values())
     panels = []
     for name in suite.aggregates:
-        estimates = [statistics.estimate(strata, AGGREGATES[name]) for strata in suite.scores.values()]
+        estimates = [statistics.estimate(tasks, AGGREGATES[name]) for tasks in suite.scores.values()]
         panels.append(Panel(TITLES[name], [Intervals(pens, estimates)]))
     x = Axis(data.score_label, limits=look.xlim)
-    method = [f"{data.score_label} over {suite.extent}, with 95% stratified bootstrap intervals"]
-    return Plot(panels, x, rows, method, [*notes.of(data), *suite.notes()], rows=len(pens))
+    method = [f"{data.score_label} over {suite.extent}, with {suite.intervals}"]
+    return Plot(panels, x, rows, method, [*notes.of(data, penalized=True), *suite.notes()], rows=len(pens))
 
 
 def improvement(data: Dataset, look: Look) -> Plot:
@@ -40,19 +41,22 @@ def improvement(data: Dataset, look: Look) -> Plot:
     pairs = list(itertools.combinations(suite.runs, 2))
     if not pairs:
         raise HtsweepError(f"{data.title} has one method, and so no pair", "name more sweeps, or give --baseline FILE")
-    rows = _rows([f"{suite.called(first)} vs {suite.called(second)}" for first, second in pairs])
-    pens, sign = palette.pens(data, suite.names, suite.runs), -1 if data.lower else 1
-    estimates = []
-    for first, second in pairs:
-        strata = [sign * side for task in zip(suite.scores[second], suite.scores[first]) for side in task]
-        estimates.append(statistics.estimate(strata, statistics.improvement))
+    rows = _rows([f"{suite.with_survivors(first)} vs {suite.with_survivors(second)}" for first, second in pairs])
+    pens, judge = palette.pens(data, suite.names, suite.runs), Judge(data, data.tasks)
+    tasks = {key: group(runs, data.tasks).values() for key, runs in suite.runs.items()}
+    estimates = [
+        comparison.chance(data, list(map(judge.pair, tasks[second], tasks[first]))).interval()
+        for first, second in pairs
+    ]
     mark = Intervals([pens[first] for first, _ in pairs], estimates, even=0.5)
     method = [
         f"{data.score_label}: the probability that a run of the first beats a run of the second",
-        f"over {suite.extent}, with each pair's own 95% stratified bootstrap interval",
+        f"over {suite.extent}, with each pair's own 95% Wilson interval",
     ]
     x = Axis("P(the first is better)", limits=look.xlim or (-0.02, 1.02))
-    return Plot([Panel("", [mark])], x, rows, method, [*notes.of(data), *suite.notes(False)], rows=len(pairs))
+    return Plot(
+        [Panel("", [mark])], x, rows, method, [*notes.of(data, penalized=True), *suite.notes(False)], rows=len(pairs)
+    )
 
 
 def _rows(names: list[str]) -> Axis:
@@ -64,19 +68,21 @@ def _rows(names: list[str]) -> Axis:
 def profile(data: Dataset, look: Look) -> Plot:
     data = data.on_a_scale()
     low, high = look.xlim or (None, None)
-    every = [0, 1, *data.scores.values()]
+    scores = data.penalized()
+    every = [0, 1, *scores.values()]
     thresholds = np.linspace(min(every) if low is None else low, max(every) if high is None else high, 101)
     summary = Summary.of(look)
 
     def trace(records: list[Record], pen: Pen) -> Line:
-        strata = [(scores[:, None] >= thresholds - 1e-9).astype(float) for scores in data.strata(records)]
-        return Line(pen, thresholds, summary(strata, pen), np.full(len(thresholds), len(records)))
+        sample = samples.sample(data, records, {one: 1.0 * (scores[one] >= thresholds - 1e-9) for one in records})
+        estimate = np.array(statistics.share_of(sample).interval()) if summary.band == "ci" else summary([sample], pen)
+        return Line(pen, thresholds, estimate, np.full(len(thresholds), len(records)))
 
     arranged = Arrangement.of(data, look, data.tasks)
     x = Axis(data.score_label, look.logx, look.xlim)
-    traced = arranged.plot(trace, data.scores, x, Axis("share of runs at or above", look.logy, look.ylim))
+    traced = arranged.plot(trace, scores, x, Axis("share of runs at or above", look.logy, look.ylim))
     said = arranged.notes()
-    if len({frozenset(group(runs, data.tasks)) for runs in group(data.scores, arranged.line_names).values()}) > 1:
+    if len({frozenset(group(runs, data.tasks)) for runs in group(scores, arranged.line_names).values()}) > 1:
         said.append("the lines are not all of the same tasks")
     what = f"over {plural(len(group(data.scores, data.tasks)), 'task')}, the share that reaches each score,"
-    return replace(traced.plot, method=traced.method(look, what, "run"), notes=said)
+    return replace(traced.plot, method=traced.method(look, what, "run", "Wilson"), notes=said)

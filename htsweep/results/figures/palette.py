@@ -16,7 +16,9 @@ from htsweep.config.wording import stands_for
 from htsweep.results import methods
 from htsweep.results.dataset import Dataset
 from htsweep.results.figures.marks import GREY, Pen
+from htsweep.results.ranking import Merit
 from htsweep.results.runs import SWEEP, Key, Record
+from htsweep.results.significance import Judge
 
 # After Okabe and Ito, whose colours stay apart for colour-blind readers. Neighbours here differ in lightness too.
 COLOURS = ("#0072b2", "#e69f00", "#000000", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b8a800")
@@ -87,9 +89,14 @@ def _own_values(name: str, lines: Lines) -> dict[Key, Any]:
 def _best(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]:
     if len(keys) <= count:
         return keys
-    scores = data.on_a_scale().scores
-    merit = {key: np.mean([scores.get(record, 0) for record in lines[key] if record.done] or [0]) for key in keys}
-    return sorted(keys, key=lambda key: -merit[key])[:count]
+    scaled = data.on_a_scale()
+    judge = Judge(scaled, data.tasks)
+
+    def merit(key: Key) -> Merit:
+        runs = list(filter(judge.scores.__contains__, lines[key]))
+        return judge.merit(runs, float(np.mean([judge.scores[one] for one in runs]))) if runs else Merit(False, 0, 0)
+
+    return sorted(keys, key=merit, reverse=True)[:count]
 
 
 def _identities(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[Key, str], list[str]]:

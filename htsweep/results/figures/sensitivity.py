@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from htsweep import params
 from htsweep.errors import HtsweepError
-from htsweep.results import methods, notes
+from htsweep.results import methods, notes, samples
 from htsweep.results.dataset import Dataset
 from htsweep.results.figures.lines import CENTER_WORDS, Arrangement, Summary
 from htsweep.results.figures.look import Look
@@ -54,20 +55,23 @@ def _along(data: Dataset, look: Look, name: str) -> Plot:
     if is_the_method:  # each point then has its method's colour
         arranged.line_names = [name]
 
-    def trace(records: list[Record], pen: Pen) -> Line | Level:
-        points = {key: data.strata(runs) for key, runs in group(records, [name]).items() if key in places}
-        if not points:
-            return Level(pen, summary(data.strata(records), pen)[0])
-        at = np.array([places[key] for key in points], float)
-        scores = [np.concatenate(strata) for strata in points.values()]
-        estimate = np.array([summary(strata, pen) for strata in points.values()]).T
-        each = [(np.full(len(own), place), own) for place, own in zip(at, scores)] if look.each_seed else []
-        return Points(pen, at, estimate, np.array(list(map(len, scores))), each, joined=is_numeric)
+    scores = data.penalized()
 
-    traced = arranged.plot(trace, data.scores, x, Axis(data.score_label, look.logy, look.ylim))
+    def trace(records: list[Record], pen: Pen) -> Line | Level:
+        points = {key: runs for key, runs in group(records, [name]).items() if key in places}
+        if not points:
+            return Level(pen, summary([samples.sample(data, records, scores)], pen)[0])
+        at = np.array([places[key] for key in points], float)
+        estimate = np.array([summary([samples.sample(data, runs, scores)], pen) for runs in points.values()]).T
+        values = [np.array([scores[record] for record in runs]) for runs in points.values()]
+        each = [(np.full(len(own), place), own) for place, own in zip(at, values)] if look.each_seed else []
+        survivors = list(map(data.survivors, points.values()))
+        return Points(pen, at, estimate, np.array(list(map(len, values))), each, is_numeric, survivors)
+
+    traced = arranged.plot(trace, scores, x, Axis(data.score_label, look.logy, look.ylim))
     if not (is_numeric or is_the_method):
         _set_apart([[mark for mark in marks if isinstance(mark, Line)] for marks in traced.lines.values()])
-    method = traced.method(look, CENTER_WORDS[look.center or "mean"], arranged.unit)
+    method = traced.method(look, CENTER_WORDS[look.center or "mean"], arranged.unit, summary.interval(arranged.pooled))
     legend = [entry if is_numeric else entry._replace(line="none") for entry in traced.plot.legend]
     return replace(traced.plot, method=method, notes=arranged.notes(), legend=[] if is_the_method else legend)
 
@@ -115,16 +119,20 @@ def _heat_map(data: Dataset, look: Look, names: list[str]) -> Plot:
     (columns, x), (rows, y) = (_categories(data, name, list(data.grouped(data.records, [name]))) for name in names)
     summary = Summary.of(look)
     tasks = [name for name in data.tasks if name in arranged.panel_names]
-    grids, counts = {}, []
+    scores, grids, counts = data.penalized(), {}, []
+    survivors: dict[Key, dict[tuple[int, int], str]] = defaultdict(dict)
     for panel, records in arranged.panels().items():
         grids[panel] = records[0].key(tasks), np.full((len(rows), len(columns)), np.nan)
-        for (across, up), runs in group(filter(data.scores.__contains__, records), names).items():
-            grids[panel][1][int(rows[up,]), int(columns[across,])] = summary(data.strata(runs), GREY)[0]
+        for (across, up), runs in group(filter(scores.__contains__, records), names).items():
+            cell = int(rows[up,]), int(columns[across,])
+            grids[panel][1][cell] = summary([samples.sample(data, runs, scores)], GREY)[0]
+            survivors[panel][cell] = data.survivors(runs)
             counts.append(len(runs))
     panels = []
     for panel, (task, grid) in grids.items():
         rivals = np.ma.masked_invalid([other for own, other in grids.values() if own == task])
-        marks = [Heat(grid, (rivals.min(), rivals.max()), data.lower, data.score_label)] if rivals.count() else []
+        ends = (rivals.min(), rivals.max())
+        marks = [Heat(grid, ends, data.lower, data.score_label, survivors[panel])] if rivals.count() else []
         panels.append(Panel(arranged.title(panel), list(marks)))
     center = CENTER_WORDS[look.center or "mean"]
     method = [

@@ -67,6 +67,10 @@ _BOOKKEEPING = _SPREADS | _set(
     "min max best len length lengths time times timestamp timestamps elapsed runtime duration seconds second sec "
     "fps sps lr seed n num count size norm id label samples pos nonzero discounted pred prediction predictions"
 )
+_OF_THE_MACHINE = _set(
+    "time times timestamp timestamps elapsed runtime duration seconds second secs sec ms minutes hours wall walltime "
+    "eta fps sps throughput speed mem memory pid"
+)
 _TASK = re.compile(
     r"(?!log)(.*[./])?(env(ironment)?|gym|task|game|data(set)?|domain|benchmark|scenario|level|problem)"
     r"([-_.](id|name))?",
@@ -242,6 +246,19 @@ def role(name: str) -> str:
         if _TRAINING.intersection(words(part)):
             return "training"
     return ""
+
+
+def is_test(name: str) -> bool:
+    """Return whether a name or path marks the test set. The innermost part that names a role decides."""
+    marked = [part for part in name.split("/") if role(part)]
+    return bool(marked) and not {"test", "testing"}.isdisjoint(words(marked[-1]))
+
+
+def varies_by_itself(name: str) -> bool:
+    """Return whether a metric differs between two copies of a run: it is a time, say, or the logged seed."""
+    own = words(name.rpartition("/")[2])
+    is_a_label = own[-1:] == ("seed",) or own in (("t",), ("run",), ("run", "id"), ("fold",))
+    return is_a_label or not _OF_THE_MACHINE.isdisjoint(words(name))
 
 
 def roles(names: Collection[str], place: str) -> dict[str, str]:

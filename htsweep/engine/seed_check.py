@@ -1,0 +1,84 @@
+"""Refusing a sweep whose seed cannot reach the program, since all of its seeds would be one run."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from htsweep import params
+from htsweep.command_line import join
+from htsweep.config.settings import Settings
+from htsweep.errors import HtsweepError
+from htsweep.sweeps import seeds
+from htsweep.values import Command
+
+_SHELL = re.compile(r"(.*/)?(ba|da|z|k)?sh")
+_ALL_ARGUMENTS = re.compile(r"\$\{?[@*!]|\bBASH_ARGV\b|\b(shift|getopts)\b|\bfor +\w+\s*(;|\n|do\b)")
+_STARTS_A_PROGRAM = re.compile(
+    r"\b(python[\d.]*(?= +(?!-c\b|-\s|-m pip\b|-V\b|--version|<<))|torchrun|accelerate|deepspeed|julia|Rscript|java)\s"
+    r"|\w\.py\b|(^|[;&|]\s*|\b(exec|srun|mpirun|bash|sh) +)(\./\w|[\w./-]+\.sh\b)",
+    re.M,
+)
+_VARIABLES = re.compile(r"\bHTSWEEP_(SEED|RUN)\b")
+_READ = 1024**2  # bytes of a script
+
+
+def refuse_lost_seeds(root: Path, commands: Iterable[Command], settings: Settings) -> None:
+    """`root` holds the code. Only a shell is known to drop arguments; what a program does with them shows later."""
+    if not settings.seed_args or _VARIABLES.search(" ".join([*settings.setup, *settings.env.values()])):
+        return
+    read = functools.cache(functools.partial(_text, root))
+    for command in commands:
+        if "{seed}" in "".join(command.argv):
+            continue
+        argv = seeds.with_seed(command.argv, 0, settings.seed_args)
+        if (found := _script(argv, read)) and _drops_the_seed(*found, settings.seed_args, read):
+            raise HtsweepError(
+                f"the seed cannot reach the program in `{join(command.argv, ' ')}`: the shell gets "
+                f"`{' '.join(settings.seed_args)}`, and does not pass it on",
+                'write {seed} where the program takes it, as in --seed {seed}, or add "$@" to that line of a script '
+                "file; if the program needs no seed, set `seed_args: []`",
+            )
+
+
+def _text(root: Path, name: str) -> str:
+    with suppress(OSError, ValueError):
+        if os.path.isfile(root / name) and not os.path.isabs(name):
+            with open(root / name, errors="replace") as stream:
+                return stream.read(_READ)
+    return ""
+
+
+def _script(argv: Sequence[str], read: Callable[[str], str]) -> tuple[str, int] | None:
+    """Return the text that a command has a shell run, and the number of its last argument: 2 for $2."""
+    start = next(index for index, word in enumerate(argv) if word != "env" and not re.match(r"\w+=", word))
+    first_line = read(argv[start]).partition("\n")[0] if "/" in argv[start] else ""
+    if first_line.startswith("#!") and any(map(_SHELL.fullmatch, first_line.split())):
+        return read(argv[start]), len(argv) - start - 1
+    shell = next((index for index, word in enumerate(argv) if _SHELL.fullmatch(word)), None)
+    if shell is None or any(params.is_python(word) or word.endswith(".py") for word in argv[:shell]):
+        return None
+    at = shell + 1
+    while at < len(argv) and argv[at].startswith(("-", "+")):
+        at += 2 if re.fullmatch(r"[-+][a-z]*o", argv[at], re.I) else 1
+    if at >= len(argv):
+        return None
+    if any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in argv[shell + 1 : at]):
+        return argv[at], len(argv) - at - 2  # the first argument after the text is $0
+    return (text, len(argv) - at - 1) if (text := read(argv[at])) else None
+
+
+def _drops_the_seed(text: str, last: int, seed_args: Sequence[str], read: Callable[[str], str]) -> bool:
+    """Return whether a script starts a program, and uses neither the seed's argument nor its variable."""
+    sourced = re.findall(r"(?:^|[\s;&])(?:source|\.) +[\"']?([\w./-]+)", text)
+    text = re.sub(r"(?m)^[ \t]*(#.*)?", "", "\n".join([text, *map(read, sourced)]))
+    first = last - len(seed_args) + 1
+    places = [first + index for index, word in enumerate(seed_args) if "{seed}" in word or "{run}" in word]
+    if any(re.search(rf"\$\{{?{place}(?!\d)", text) for place in places) or (first > 0 and _ALL_ARGUMENTS.search(text)):
+        return False
+    named = re.findall(r"[\w./-]+\.(?:py|sh)\b", text)
+    return bool(_STARTS_A_PROGRAM.search(text)) and not any(map(_VARIABLES.search, [text, *map(read, named)]))

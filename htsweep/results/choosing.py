@@ -1,0 +1,94 @@
+"""Choosing among the configurations of a dataset: by the metric that selects, which need not be the one shown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+
+from htsweep.errors import HtsweepError
+from htsweep.results import methods, ranking
+from htsweep.results.dataset import Dataset
+from htsweep.results.ranking import Results
+from htsweep.results.runs import Key, Record, group, varying_within
+
+_SHOWN = 4  # of the values that were chosen
+
+
+def results(data: Dataset, runs: Sequence[Record]) -> Results:
+    judged = (record for record in runs if record in data.scores or record in data.failed)
+    return Results([(record.key(data.repeats[:1]), data.scores.get(record, math.nan)) for record in judged])
+
+
+def contenders(data: Dataset, candidates: Mapping[Key, list[Record]]) -> list[Key]:
+    """Return the candidates that could be named the best, the best first."""
+    selector = data.selector
+    selector.require_direction()
+    tasks = {record.key(data.tasks) for runs in candidates.values() for record in runs}
+    penalty = ranking.worst((selector.worst.get(task, math.nan) for task in tasks), selector.lower)
+    return ranking.contenders(
+        {key: results(selector, runs) for key, runs in candidates.items()}, penalty, selector.lower
+    )
+
+
+def at_their_best(data: Dataset, typed: Sequence[str], raced: Container[Record] = ()) -> Dataset:
+    """Keep each method's best values of these parameters on each task. `raced` are the runs of tuning's winners."""
+    names = data.resolve(typed)
+    if task := next((name for name in names if name in data.tasks), None):
+        raise HtsweepError(f"{task} is the task, and scores of two tasks cannot be ranked", "--task says what else is")
+    if repeat := next((name for name in names if name in data.repeats), None):
+        raise HtsweepError(f"{repeat} is a repeat, and not a choice", "if it is a choice, set `repeats: []`")
+    others = [*data.tasks, *(name for name in methods.parameters(data) if name not in names)]
+    groups = data.grouped(data.records, others)
+    if not varying_within(groups.values(), names):
+        hint = "name the parameters that change with it too, as in --best-over lr,batch-size"
+        raise HtsweepError(f"no method has several values of {', '.join(names)} on one task", hint)
+    return _narrowed(data, {data.called(others, key): runs for key, runs in groups.items()}, names, raced)
+
+
+def in_place_of_pooling(data: Dataset, groups: Mapping[str, list[Record]]) -> Dataset:
+    """If the user has named a metric to select by, keep the best configuration of each group on each task."""
+    if not any(record.select_by.name for record in data.records):
+        return data
+    by_task = {
+        " ".join([title, *([data.called(data.tasks, task)] if data.tasks else [])]): runs
+        for title, records in groups.items()
+        for task, runs in group(records, data.tasks).items()
+    }
+    names = [name for name in varying_within(by_task.values(), data.varying) if name not in data.apart]
+    return _narrowed(data, by_task, names) if names else data
+
+
+def by_method(data: Dataset, typed: Sequence[str]) -> Dataset:
+    """The same, for the methods that these parameters name."""
+    names = methods.chosen(data, typed)
+    return in_place_of_pooling(
+        data, {data.called(names, key): runs for key, runs in group(data.records, names).items()}
+    )
+
+
+def _narrowed(
+    data: Dataset, groups: Mapping[str, list[Record]], names: list[str], raced: Container[Record] = ()
+) -> Dataset:
+    kept, choices = set(data.records), {}
+    for title, records in groups.items():
+        candidates = group(records, names)
+        if len(candidates) > 1:
+            won = [key for key, runs in candidates.items() if runs[0] in raced]
+            best = (won or contenders(data, candidates) or list(candidates))[0]
+            choices[title] = data.called(names, best)
+            kept -= set(records) - set(candidates[best])
+    where = " on each task" if len(group(data.records, data.tasks)) > 1 else ""
+    how = "which is optimistic, since the same runs choose and are scored"
+    if data.selector is not data:
+        how = f"chosen by {data.selector.score_label}"
+    remark = f"each method is shown at its best {', '.join(map(data.wording.name, names))}{where} ({_worded(choices)})"
+    return replace(data.only(kept), remarks=[*data.remarks, f"{remark}, {how}"], settled=names)
+
+
+def _worded(choices: dict[str, str]) -> str:
+    if len(set(choices.values())) == 1:
+        return next(iter(choices.values()))
+    if len(choices) > _SHOWN:
+        return "a table with a row for each configuration lists them"
+    return ", ".join(f"{value} for {owner}" for owner, value in choices.items())

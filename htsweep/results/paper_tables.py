@@ -1,0 +1,146 @@
+"""Tables for a paper, in which scores stand against each other and the best are marked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import median_high
+from typing import TypeVar
+
+import numpy as np
+
+from htsweep.errors import HtsweepError
+from htsweep.results import methods, notes, samples, significance, statistics, tables
+from htsweep.results.dataset import Dataset
+from htsweep.results.runs import Key, group, still_varying, varying_within
+from htsweep.results.significance import Judge, Test
+from htsweep.results.suite import AGGREGATES, TITLES, Suite
+from htsweep.results.table import Score, Table
+
+K = TypeVar("K", bound=Hashable)
+
+
+def aggregated(data: Dataset, by: Sequence[str] = ()) -> Table:
+    suite, judge = Suite.of(data, by), Judge(data, data.tasks)
+    lower = {name: data.lower or name == "optimality_gap" for name in suite.aggregates}
+    by_task = {key: list(group(runs, data.tasks).values()) for key, runs in suite.runs.items()}
+
+    def score(name: str, key: Key) -> Score:
+        found, runs = statistics.estimate(suite.scores[key], AGGREGATES[name]), suite.runs[key]
+        return Score(found, data.survivors(runs), judge.merit(runs, found.value, lower[name]))
+
+    def test(a: tuple[str, Key], b: tuple[str, Key]) -> Test:
+        return judge.test(list(map(judge.pair, by_task[a[1]], by_task[b[1]])), AGGREGATES[a[0]], lower[a[0]])
+
+    cells, marks = _marked(
+        data, [{(name, key): score(name, key) for key in suite.runs} for name in lower], test, "column"
+    )
+    rows = [[*key, len(runs), *(cells[name, key] for name in lower)] for key, runs in suite.runs.items()]
+    caption = f"{data.title}: {data.score_label} over {suite.extent}, with {suite.intervals}"
+    said = [*notes.of(data, penalized=True), *suite.notes(), *marks]
+    bare = {key for key, cell in cells.items() if np.isnan(cell.estimate.low)}
+    if any(name == "optimality_gap" and ("mean", key) not in bare for name, key in bare):
+        said.append("an optimality gap has no interval where only a few runs fall short of 1")
+    return Table(
+        caption, suite.names, ["runs", *suite.aggregates], rows, said, notes.reading(data), data.wording, TITLES
+    )
+
+
+def pivoted(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Table:
+    """A column for each value of a parameter. The cells of one task stand against each other."""
+    across = data.resolve(typed)
+    if not across:
+        raise HtsweepError("--pivot names no parameter", f"choose from: {', '.join(data.varying)}")
+    down = methods.chosen(data, by, across) if by else _down(data, across)
+    names = [*down, *across]
+    tasks = [name for name in (*data.tasks, *data.repeats) if name in names]
+    data = _on_common_tasks(data, names)
+    judge = Judge(data, data.tasks)
+    runs = group((record for record in data.records if record in data.scores or record in data.failed), names)
+    scores = {key: samples.sample(data, own, data.scores) for key, own in runs.items()}
+    contests: dict[Key, dict[Key, Score]] = {}
+    for key, own in runs.items():
+        if cell := tables.score(data, own, scores[key], judge.scores, statistics.mean):
+            contests.setdefault(own[0].key(tasks), {})[key] = cell
+
+    def test(a: Key, b: Key) -> Test:
+        first, second = (group(filter(judge.scores.__contains__, runs[key]), data.tasks) for key in (a, b))
+        pairs = [judge.pair(own, second[task]) for task, own in first.items() if task in second]
+        return judge.test(pairs, statistics.mean, data.lower)
+
+    cells, marks = _marked(data, list(contests.values()), test, ", ".join(tasks))
+    heads = list(data.grouped(data.records, across))
+    rows = [[*key, *(cells.get((*key, *head)) for head in heads)] for key in data.grouped(data.records, down)]
+
+    ours = list(group((record for record in data.scores if not record.published), names).values())
+    pooled = varying_within(ours, data.varying)
+    seeds = notes.seeds(map(len, ours), "run" if pooled or varying_within(ours, data.repeats) else "seed")
+    caption = f"{data.title}: {data.score_label}, mean of {seeds} with its 95% t interval"
+    few = notes.few_seeds(stratum for sample in scores.values() for stratum in sample)
+    said = [*notes.of(data), *_cautions(data, pooled), *few, *marks]
+    return Table(caption, down, _headings(data, across, heads), rows, said, notes.reading(data), data.wording)
+
+
+def _down(data: Dataset, across: list[str]) -> list[str]:
+    tasks = [name for name in data.tasks if name in data.varying and name not in across]
+    return [*tasks, *methods.parameters(data, spanned=across)]
+
+
+def _on_common_tasks(data: Dataset, names: list[str]) -> Dataset:
+    """Cells that span tasks can be ranked only if those are the same."""
+    if not still_varying(data.records, names, data.tasks):
+        return data
+    suite = Suite.of(data, [name for name in names if name not in data.tasks])
+    kept = data.only({record for record in data.records if record.key(data.tasks) in suite.common})
+    return replace(kept, remarks=[*data.remarks, *suite.left_out()])
+
+
+def _headings(data: Dataset, names: list[str], keys: list[Key]) -> list[str]:
+    words = [data.wording.words(names, key) for key in keys]
+    if len(set(words)) < len(words):
+        raise HtsweepError(f"two values of {', '.join(names)} have the same label", "give each its own in htsweep.yaml")
+    return words
+
+
+def _cautions(data: Dataset, pooled: list[str]) -> Iterator[str]:
+    if pooled:
+        yield f"cells span {', '.join(pooled)}, and weigh each configuration alike"
+    if data.task_names is None and not data.tasks and len(data.varying) > 1:
+        yield "no parameter is named like a task; --task says which is, and each then has its own best"
+
+
+def _marked(
+    data: Dataset, contests: Sequence[Mapping[K, Score]], test: Callable[[K, K], Test], each: str
+) -> tuple[dict[K, Score], list[str]]:
+    """Return the cells with the best of each contest marked, and the notes on that. `each` names a contest."""
+    merits = [{key: cell.merit for key, cell in contest.items() if cell.merit} for contest in contests]
+    best = significance.unbeaten(merits, test) if data.direction.sure else set()
+    cells: dict[K, Score] = {}
+    for contest in contests:
+        scale = _scale(list(contest.values()))
+        cells |= {key: cell._replace(best=key in best, scale=scale) for key, cell in contest.items()}
+    said = []
+    if best:
+        where = f"for each {each}" if each else "of the table"
+        said.append(
+            f"marked: the best {where}, and any that is not significantly worse (t-tests at 5%, Holm's correction)"
+        )
+    if not data.direction.sure:
+        said.append("nothing is marked as the best without --goal")
+    elif any(len(contest) > 1 and best.isdisjoint(contest) for contest in contests):
+        said.append(
+            "no best is marked where a test cannot be made: that takes 2 seeds that have an effect, "
+            "and --score if runs end at different steps"
+        )
+    return cells, said
+
+
+def _scale(rivals: list[Score]) -> float | None:
+    """Such that the width of a typical interval has two digits, and the best score from two to five."""
+    if not (found := [one for one in rivals if np.isfinite(one.estimate.value)]):
+        return None
+    size = float(np.nanmax(np.abs(max(found, key=lambda one: one.merit or ()).estimate)))
+    widths = [high - low for (_, low, high), *_ in found if high > low]
+    if not (widths and size):
+        return size or max(abs(one.estimate.value) for one in found) or None
+    return float(np.clip(10 * median_high(widths), size / 100, size * 10))

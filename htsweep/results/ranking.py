@@ -1,0 +1,111 @@
+"""Which of several configurations is better. Tuning, `best`, comparisons and bold cells all decide by `merit`."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from htsweep.values import Command
+
+# The failures that count against a configuration. The others are a machine's or the setup's, and the run is missing.
+OWN_FAULTS = frozenset({"crash", "timeout", "out_of_memory"})
+K = TypeVar("K")
+
+
+class Merit(NamedTuple):
+    """A sort key, by which higher is better."""
+
+    is_reliable: bool
+    score: float
+    survival: float
+
+
+def merit(score: float, failed: int, total: int, lower: bool) -> Merit:
+    """`score` sums up all runs, with the task's worst score for each of those that failed.
+
+    That penalty is small where all scores are close. So a configuration that fails in over a third of its runs
+    also ranks below every one that does not.
+    """
+    return Merit(3 * failed <= total, -score if lower else score, 1 - failed / total)
+
+
+def worst(scores: Iterable[float], lower: bool) -> float:
+    """Return the score that a failed run takes, given those of its task."""
+    return (max if lower else min)((score for score in scores if not math.isnan(score)), default=math.nan)
+
+
+class Results(NamedTuple):
+    """The runs of one configuration that have a score or failed."""
+
+    runs: Sequence[tuple[Hashable, float]]  # each one's fold or other repeat, and its score; NaN if it failed
+
+    @property
+    def scores(self) -> list[float]:
+        return [score for _, score in self.runs if not math.isnan(score)]
+
+    @property
+    def failed(self) -> int:
+        return len(self.runs) - len(self.scores)
+
+    @property
+    def mean(self) -> float:
+        """The mean of the surviving runs, in which each repeat weighs the same."""
+        return _mean([_mean(own) for own in self.by_repeat().values()])
+
+    def by_repeat(self, penalty: float = math.nan) -> dict[Hashable, list[float]]:
+        """Return each repeat's scores. A failed run takes the penalty, or is left out if there is none."""
+        found = defaultdict(list)
+        for repeat, score in self.runs:
+            if not math.isnan(value := penalty if math.isnan(score) else score):
+                found[repeat].append(value)
+        return found
+
+
+def _mean(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values) if values else math.nan
+
+
+def well_tried(candidates: Mapping[K, Results]) -> dict[K, Results]:
+    """Return those with more than half as many runs as the most. Any other could lead by luck alone."""
+    most = max(len(results.runs) for results in candidates.values())
+    return {key: results for key, results in candidates.items() if 2 * len(results.runs) > most}
+
+
+def ranked(candidates: Mapping[K, Results], penalty: float, lower: bool) -> list[K]:
+    """Return those that have a score, the best first. Ties keep their order.
+
+    They are ranked on the repeats that all of them have, so that none gains by lacking the hardest fold.
+    """
+    scores = {key: results.by_repeat(penalty) for key, results in candidates.items() if results.scores}
+    shared = set.intersection(*map(set, scores.values())) if scores else set()
+
+    def merit_of(key: K) -> Merit:
+        mean = _mean([_mean(scores[key][repeat]) for repeat in shared or scores[key]])
+        return merit(mean, candidates[key].failed, len(candidates[key].runs), lower)
+
+    return sorted(scores, key=merit_of, reverse=True)
+
+
+def contenders(candidates: Mapping[K, Results], penalty: float, lower: bool) -> list[K]:
+    """Return those that could be named the best, the best first."""
+    return ranked(well_tried(candidates), penalty, lower) or ranked(candidates, penalty, lower)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What the seeds of one command gave, as a search's decisions store it."""
+
+    command: Command
+    scores: dict[int, float]  # by seed
+    crashed: tuple[int, ...] = ()  # seeds with one of OWN_FAULTS
+    unscored: tuple[int, ...] = ()  # those that ended well, but in NaN or without the metric
+    missing: tuple[int, ...] = ()  # those that say nothing of the configuration
+    ignores_seed: bool = False  # whether all runs of its configuration are the same
+
+    @property
+    def values(self) -> list[float]:
+        """Its scores, and NaN for each run that failed."""
+        return [*self.scores.values(), *[math.nan] * (len(self.crashed) + len(self.unscored))]
