@@ -6,6 +6,7 @@ seed_args: ["--seed", "{seed}", "--run-id", "{run}"]   # the example train.py na
 # outputs: ["!data/"]           # all that a run writes is saved, unless this narrows it
 # merge_as: "{param.env-id}/seed{seed}"   # each run's folder under merged/
 # metric: eval/return           # what tables and plots show; `htsweep table NAME --metrics` lists them
+# select_by: val/loss           # what chooses configurations and epochs, if that is another metric
 # labels:                       # names and order in every figure and table
 #   algo: {ppo: PPO, sac: SAC}
 #   return: Episode return

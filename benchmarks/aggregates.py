@@ -16,7 +16,7 @@ from htsweep.results import statistics
 from htsweep.results.suite import AGGREGATES
 
 METHODS, TASKS, SEEDS = ("a", "b", "c", "d"), 8, 5
-AGREEMENT = 0.05  # how far an end of an interval may lie from rliable's, as a share of its width
+AGREEMENT = 0.05  # how far an end of an interval may lie inside rliable's, as a share of its width
 PROGRAM = """grep "^$2 $4 $HTSWEEP_SEED " scores.txt | awk '{ print "step,return\\n1," $4 }' > results/r.csv"""
 OURS = """
 import json, time
@@ -27,7 +27,7 @@ scores = json.load(open("scores.json"))
 began = time.perf_counter()
 for matrix in scores.values():
     for statistic in AGGREGATES.values():
-        statistics.estimate(list(np.array(matrix).T), statistic)
+        statistics.estimate([[statistics.Stratum(task)] for task in np.array(matrix).T], statistic)
 open("seconds", "w").write(str(time.perf_counter() - began))
 """
 THEIRS = """
@@ -49,7 +49,7 @@ json.dump(found, open("rliable.json", "w"))
 
 def aggregates(folder: Path, results: Results, repeats: int) -> None:
     project, rliable = _swept(folder), f"{os.environ['RLIABLE_PYTHON']} theirs.py"
-    table = f"htsweep table {' '.join(METHODS)} --aggregate -o ours.json"
+    table = f"htsweep table {' '.join(METHODS)} --aggregate --normalize ends.csv -o ours.json"
     project.run(table)
 
     def seconds(command: str) -> float:
@@ -67,7 +67,9 @@ def aggregates(folder: Path, results: Results, repeats: int) -> None:
     furthest = _check(
         *(json.loads((project.root / f"{name}.json").read_text()) for name in ("ours", "chance", "rliable"))
     )
-    results.add("the furthest end of an interval from rliable's / its width", furthest, 1, AGREEMENT, "widths")
+    results.add(
+        "the furthest that an interval's end lies inside rliable's / its width", furthest, 1, AGREEMENT, "widths"
+    )
 
 
 def _swept(folder: Path) -> Scratch:
@@ -84,6 +86,7 @@ def _swept(folder: Path) -> Scratch:
     project = Scratch(
         folder, [], **{"t.sh": PROGRAM, "scores.txt": "\n".join(lines), "ours.py": OURS, "theirs.py": THEIRS}
     )
+    (project.root / "ends.csv").write_text("task,low,high\n" + "".join(f"t{task},0,1\n" for task in range(TASKS)))
     (project.root / "scores.json").write_text(json.dumps({name: matrix.tolist() for name, matrix in scores.items()}))
     for name in METHODS:
         commands = [f"0.1,0.1,bash*t.sh*--algo*{name}*--task*t{task}\n" for task in range(TASKS)]
@@ -93,15 +96,15 @@ def _swept(folder: Path) -> Scratch:
 
 
 def _check(table: Any, comparison: Any, rliable: Any) -> float:
-    """The values must be equal. rliable was asked for our widened level, so the ends differ only by chance."""
+    """The values must be equal. rliable was asked for our widened level, so ours are narrower only by chance."""
     pairs = [(comparison["rows"][-1]["P(B better)"], rliable["chance"])]
     distances = []
     for row in table["rows"]:
         for name, value, low, high in zip(AGGREGATES, *rliable[row["sweep"]]):
             pairs.append((row[name], value))
-            distances += [abs(row[f"{name}_{end}"] - own) / (high - low) for end, own in (("low", low), ("high", high))]
+            distances += [(row[f"{name}_low"] - low) / (high - low), (high - row[f"{name}_high"]) / (high - low)]
     if len(distances) != 2 * len(METHODS) * len(AGGREGATES) or not all(math.isclose(*pair) for pair in pairs):
         raise SystemExit(f"the aggregates are not rliable's: {pairs}")
     if max(distances) > AGREEMENT:
-        raise SystemExit(f"an interval's end is {max(distances):.0%} of its width away from rliable's")
+        raise SystemExit(f"an interval's end is {max(distances):.0%} of its width inside rliable's")
     return float(max(distances))

@@ -71,7 +71,7 @@ def test_one_task_is_judged_by_the_difference(gain, goal, verdict, chance):
     table = compared(runs(NOISE, algo="a"), runs(plus(gain), algo="b"), goal=goal)
     assert values(table) == [["5/5", 20, 20 + gain, gain, chance]] and table.notes == [verdict]
     assert ("lower is better" if goal == "min" else "higher is better") in table.caption
-    assert table.caption.endswith("A: a, B: b")
+    assert "A: a, B: b; 95% intervals: Welch t" in table.caption
 
 
 @pytest.mark.parametrize("paired", [False, True])

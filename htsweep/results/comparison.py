@@ -29,7 +29,7 @@ class Row(NamedTuple):
     mean_a: float | Score
     mean_b: float | Score
     difference: Estimate
-    chance: Estimate
+    chance: Score
 
 
 class Sides(NamedTuple):
@@ -65,7 +65,7 @@ def compare(data: Dataset, sides: Sides) -> Table:
     (verdict,) = verdicts([found])
     said = [verdict.words + verdict.reason, *notes.of(data, sides=[sides.a, sides.b])]
     said += [*_of_code(data, sides), *found.notes]
-    caption = f"{subject(data)}, {intervals([found])}, A: {sides.titles[0]}, B: {sides.titles[1]}"
+    caption = f"{subject(data)}, A: {sides.titles[0]}, B: {sides.titles[1]}; {intervals([found])}"
     columns = ["seeds", "A", "B", "B-A", "P(B better)"]
     return Table(caption, names, columns, cells, said, notes.reading(data), data.wording)
 
@@ -77,7 +77,7 @@ def subject(data: Dataset) -> str:
 def intervals(outcomes: Sequence[Outcome]) -> str:
     """Return the name of their method."""
     kinds = {"paired" if pair.paired_by else "Welch" for found in outcomes for pair in found.pairs.values()}
-    return f"with 95% {' or '.join(sorted(kinds))} t and Wilson intervals"
+    return f"95% intervals: {' or '.join(sorted(kinds))} t for B-A, Wilson for P(B better)"
 
 
 def outcome(data: Dataset, sides: Sides) -> Outcome:
@@ -193,7 +193,7 @@ def _row(data: Dataset, pairs: list[Pair]) -> Row:
         mean_a=_mean(data, a),
         mean_b=_mean(data, b),
         difference=statistics.difference([pair.a for pair in pairs], [pair.b for pair in pairs]).interval(),
-        chance=chance(data, pairs).interval(),
+        chance=Score(chance(data, pairs).interval(), scale=1),
     )
 
 

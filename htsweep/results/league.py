@@ -68,7 +68,7 @@ def compare(data: Dataset, methods: list[Method], contrasted: Collection[str]) -
     said += notes.of(data, sides=[method.runs for method in methods], penalized=True)
     said += [f"{problem}; {problem.hint}" for problem in refusals[:1]]
     said += _of_pairs([(pairs[index], found, verdicts[index]) for index, found in outcomes.items()])
-    caption = f"{comparison.subject(data)}, each against each, {comparison.intervals(list(outcomes.values()))}"
+    caption = f"{comparison.subject(data)}, each against each; {comparison.intervals(list(outcomes.values()))}"
     return Table(caption, ["A", "B"], ["seeds", "B-A", "P(B better)", "verdict"], rows, said, notes.reading(data))
 
 
