@@ -157,16 +157,23 @@ def omits(command: Command, switch: str) -> bool:
     return not any(is_same_name(switch, one) for name in of_command(command) for one in (name, _negated(name)))
 
 
-def repeats(values: Mapping[str, Collection[Any]], setting: Sequence[str] | None) -> list[str]:
-    """Return the parameters that are repeats and not choices, given the values of each and the `repeats` setting.
+def repeats(
+    rows: Sequence[Params], names: Sequence[str], setting: Sequence[str] | None, taken: Collection[str] = ()
+) -> list[str]:
+    """Return those of the varying parameters that are repeats and not choices, by the `repeats` setting.
 
     The first is the one whose values are the sample. By default that is a fold before a seed.
+    `taken` are names that the user has given another purpose.
     """
-    if setting is not None:
-        return [name for typed_name in setting for name in values if is_same_name(name, typed_name)]
-    named = [name for name in values if _REPEAT.fullmatch(plain_name(name))]
-    whole = [name for name in named if all(value is None or type(value) is int for value in values[name])]
-    return sorted(whole, key=lambda name: name.lower().endswith("seed"))
+    free = [name for name in names if not any(is_same_name(name, other) for other in taken)]
+    if setting is None:
+        named = [name for name in free if _REPEAT.fullmatch(plain_name(name))]
+        whole = [name for name in named if all(type(row.get(name, 0)) is int for row in rows)]
+        found = sorted(whole, key=lambda name: name.lower().endswith("seed"))
+    else:
+        found = [name for typed_name in setting for name in free if is_same_name(name, typed_name)]
+    others = [name for name in names if name not in found]
+    return [name for name in found if _kinds(list(rows), [*others, name]) > _kinds(list(rows), others)]
 
 
 def _tells(name: str, spellings: Collection[tuple[str, ...]]) -> bool:

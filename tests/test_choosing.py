@@ -12,14 +12,14 @@ from test_outputs import script
 import htsweep
 from htsweep import params, planners
 from htsweep.config.project import Project
-from htsweep.planners.base import Known
-from htsweep.sweeps import catalog
 from htsweep.config.settings import read_settings
 from htsweep.engine.seed_check import refuse_lost_seeds
 from htsweep.errors import HtsweepError
 from htsweep.planners import searches
+from htsweep.planners.base import Known
 from htsweep.store import migrations
-from htsweep.worker.checkpoints import DEFAULT_PATTERNS, doubt, newest
+from htsweep.sweeps import catalog
+from htsweep.worker.checkpoints import DEFAULT_PATTERNS, newest, unrelated
 
 # Takes pairs of a flag and a number; `body` makes the log's text of them.
 PROGRAM = """
@@ -94,19 +94,20 @@ def test_a_false_switch_is_spelled_as_the_setting_says(local, monkeypatch, setti
 
 
 @pytest.mark.parametrize(
-    ("name", "settings", "flag", "stored"),
+    ("name", "settings", "flag", "file", "stored"),
     [
-        ("repeats", {}, "--repeats", "sweep_params.repeats"),
-        ("metric", {"metric": "acc"}, "--metric", "sweep_params.metric"),
-        ("metric", {"metric": "3"}, "--lr", "metric"),
+        ("repeats", {}, "--repeats", "s.yaml", "sweep_params.repeats"),
+        ("metric", {"metric": "acc"}, "--metric", "s.yml", "sweep_params.metric"),
+        ("metric", {"metric": "3"}, "--metric", "s.txt", "metric"),
+        ("metric", {"metric": "3"}, "--lr", "s.yaml", "metric"),
     ],
 )
-def test_an_option_that_a_release_stored_keeps_its_meaning(name, settings, flag, stored):
+def test_an_option_that_a_release_stored_keeps_its_meaning(name, settings, flag, file, stored):
     old = {
         "format": 3,
         "settings": settings,
         "commands": [{"argv": ["t", flag, "3"]}],
-        "request": {"overrides": {name: "3"}},
+        "request": {"file": file, "overrides": {name: "3"}},
     }
     assert migrations.upgraded("Manifest", old, "manifest.json")["request"]["overrides"] == {stored: "3"}
 
@@ -276,13 +277,18 @@ def test_they_stop_where_more_seeds_would_settle_nothing(local, body, status, sa
         (["rl_model_100_steps.zip", "best_model.zip", "final.zip"], "final.zip", False),
         (["epoch=3-val_loss=0.2.ckpt", "last.ckpt"], "last.ckpt", False),
         (["model_and_optimizer.pt"], "model_and_optimizer.pt", False),
+        (["model/step_9.pt", "optimizer/step_9.pt"], "model/step_9.pt", False),
+        (["pytorch_model.bin", "optimizer.pt"], None, False),
+        (["best_model.zip", "ppo_1000_steps.zip"], "ppo_1000_steps.zip", False),
+        (["checkpoint-5/model.pt", "checkpoint-9/model.pt"], "checkpoint-9/model.pt", False),
+        (["actor/model.pt", "critic/model.pt"], "critic/model.pt", True),
         (["actor.pt", "critic.pt"], "critic.pt", True),
         (["model.pt", "vocab.pt"], "vocab.pt", True),
     ],
 )
 def test_the_checkpoint_is_the_model(names, chosen, is_unclear):
     assert newest({name: time for time, name in enumerate(names)}, DEFAULT_PATTERNS) == chosen
-    assert bool(doubt(names, [], DEFAULT_PATTERNS)) == is_unclear and not doubt(names, [], ["*.pt"])
+    assert bool(unrelated(names, [], DEFAULT_PATTERNS)) == is_unclear and not unrelated(names, [], ["*.pt"])
 
 
 @pytest.mark.slow
@@ -296,3 +302,44 @@ def test_unrelated_checkpoints_are_refused(local):
     assert "checkpoint: actor.pt" in local.said("submit", "e", status=2) and not local.batches("e")
     local.cli("submit", "e", "-s", "checkpoint=actor*")
     assert set(local.files("e")) == {"actor.pt"}
+
+
+@pytest.mark.slow
+def test_a_switch_that_works_for_a_loser_does_not_stop_the_search(local):
+    local.write(
+        "p.py",
+        """
+        import sys
+        score = 50 if "ppo" in sys.argv else "--double" in sys.argv
+        open("log.csv", "w").write(f"step,return\\n1,{score + int(sys.argv[-1])}\\n")
+    """,
+    )
+    grid = "sweep_params: {algo: [ppo, dqn], double: [true, false]}"
+    local.write("experiments/s.yaml", f"command: p.py\n{grid}\ntune: {{seeds: [1, 2], keep: [2], confirm: 0}}")
+    local.cli("submit", "s")
+    assert len(rows(local, "table", "s", "-w", "algo=ppo")) == 2
+
+
+@pytest.mark.slow
+def test_a_race_by_another_measure_has_no_say_in_the_best(local):
+    described(local, SUPERVISED % ("val_acc", "v"), SMALL % "metric: test_acc").cli("submit", "s")
+    for words in (("best", "s"), ("table", "s", "--best-over", "lr")):
+        assert "lr=2" in local.said(*words) and "lr=1" in local.said(*words, "--select-by", "val_acc")
+
+
+@pytest.mark.slow
+def test_a_race_among_folds_confirms_nothing(local):
+    sweep = "sweep_params: {lr: [0.1, 0.2], fold: [0, 1, 2]}\ntune: {seeds: [1], confirm: 2}\n"
+    described(local, FOLDED, sweep + "repeats: []").cli("submit", "s")
+    assert local.json("best", "s")["best"][0]["params"] == {"lr": 0.1, "fold": 0}
+    (found,) = described(local, FOLDED, sweep).json("best", "s")["best"]
+    assert (found["params"], found["confirmed"], found["seeds"]) == ({"lr": 0.1}, None, 3)
+
+
+@pytest.mark.slow
+def test_a_failure_in_setup_is_only_missing(local):
+    described(local, CRASHING, "sweep_params: {lr: [1]}\nsetup: ['[[ $HTSWEEP_SEED != 1 ]]']")
+    local.cli("submit", "s", 3, status=None)
+    local.cli("db", "sync")
+    assert local.counts() == {"done": 2, "failed": 1} and local.said("db", "summary").endswith("return 2 0 11 10 12")
+    assert "mean_survivors" not in rows(local, "table", "s")[0]

@@ -278,3 +278,34 @@ def test_tasks_are_corrected_for(paper):
         "B is better"
     )
     assert paper.table(pivot="sweep").filter(like="_best").all(axis=None)
+
+
+def test_missing_folds_of_poor_configurations_do_not_decide_between_the_good_ones(paper):
+    scores = {1: [0.9, 0.9, 0.9, 0.9, 0.7], 2: [0.6, 0.6, 0.6, 0.6, 0.72]}
+    scores |= {3 + lost: [None if fold == lost else 0.1 + fold / 100 for fold in range(5)] for lost in range(4)}
+    paper.sweep("s", {f"--lr {lr} --fold {fold}": [one] for lr in scores for fold, one in enumerate(scores[lr])})
+    assert "(lr=1)" in notes(paper.table(best_over="lr")) and paper.table(sort="mean")["lr"].tolist()[:2] == [1, 2]
+
+
+def test_nor_does_a_line_improve_when_the_runs_exit_after_their_nan(paper):
+    runs = [{0: level, 1: level, 2: NAN} for level in (0, 1, 2)] + [dict.fromkeys(range(9), 100 + n) for n in range(3)]
+    assert paper.sweep("s", {"--a 1": runs}).plot().axes[0].lines[0].get_ydata() == pytest.approx(51)
+
+
+@pytest.mark.parametrize("options", [{}, {"normalize": "minmax"}])
+def test_choosing_does_not_soften_the_penalty(paper, options):
+    good = {"a": [*around(100), *around(100)], "b": [*around(120), 120, 120, NAN, NAN, NAN]}
+    paper.sweep(
+        "s", {f"--algo {algo} --lr {lr}": good[algo] if lr == 1 else around(0) * 2 for algo in good for lr in (1, 2)}
+    )
+    assert paper.compare(best_over="lr", **options)["B-A"][0] < 0
+
+
+def test_a_single_seed_never_takes_the_mark_from_others(paper):
+    table = paper.sweep("s", {"--algo a": around(100), "--algo b": [180], "--algo c": [20]}).table(pivot="algo")
+    assert rows(table, "a_best", "b_best", "c_best") == [[True, True, False]]
+
+
+def test_notes_on_seeds_are_true(paper):
+    paper.sweep("s", {"--algo a": around(1), "--algo b --mask-seed 2": around(9), "--algo c": [NAN] * 5})
+    assert "is a repeat" not in notes(paper.table()) and "no effect" not in notes(paper.table())

@@ -19,10 +19,13 @@ from htsweep.engine import bundles, peeking
 from htsweep.engine.advance import catch_up
 from htsweep.engine.query import Query
 from htsweep.engine.resolve import resolve
-from htsweep.engine.searches import books
+from htsweep.engine.searches import books, standing
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
+from htsweep.names import CONFIRMING, OTHER
+from htsweep.planners.search_values import shared_names
+from htsweep.planners.searches import grouping
 from htsweep.progress import log
 from htsweep.results import paths, seed_roles
 from htsweep.results.dataset import Dataset
@@ -34,7 +37,7 @@ from htsweep.store.merged import Ledger
 from htsweep.sweeps import analysis_settings
 from htsweep.sweeps.command_file import numbered_commands
 from htsweep.units import plural
-from htsweep.values import Command, Input, Key, check_size
+from htsweep.values import Command, Input, Key, Raced, check_size
 from htsweep.worker.spec import LiveCurve
 
 PLAIN_CACHE = ".htsweep-cache"  # in a folder that has no records
@@ -196,8 +199,27 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
         for record in records:
             record.sequential, record.score = bool(search.until_decided), search.rules.stated_score
             record.tuned_by = search.metric if search.tune and search.metric.name != settings.metric.name else Metric()
-    seed_roles.assign(records, status.raced)
+    seed_roles.assign(records, _raced(status, records, settings))
     return records
+
+
+def _raced(status: Status, records: list[Record], settings: Settings) -> Raced:
+    """Mark the runs of each race's winner, and return the runs' roles.
+
+    A race in which the folds competed, as they did in earlier releases, has no winner and confirms nothing.
+    """
+    raced, race = status.raced, standing.of(status.store, status.runs, status.searching)
+    if not (race and race.search.tune):
+        return raced
+    search = race.search
+    if not search.repeats and grouping.repeats(list(status.params), settings.repeats, shared_names(search.groups)):
+        return Raced({run: OTHER if role == CONFIRMING else role for run, role in raced.roles.items()}, [])
+    last = {search.configuration(course.winner): course.decisions[-1] for course in race.courses if course.winner}
+    won = {command: last.get(search.configuration(command)) for command in status.params}
+    for record in records:
+        if decision := record.command and won[record.command]:
+            record.won = decision.score, decision.lower
+    return raced
 
 
 def _reported(item: RunStatus) -> list[LiveCurve] | None:

@@ -18,7 +18,7 @@ from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.units import plural
 from htsweep.values import LIVE, Input, Wanted
-from htsweep.worker.checkpoints import DEFAULT_PATTERNS, doubt, is_named, newest, within
+from htsweep.worker.checkpoints import DEFAULT_PATTERNS, is_named, newest, unrelated, which_of, within
 from htsweep.worker.patterns import verdict
 
 Makers = Mapping[str, RunStatus]  # the runs that inputs name, by `Input.name`
@@ -41,8 +41,8 @@ def refuse_unclear_checkpoint(runs: Sequence[Wanted], makers: Makers, settings: 
     with suppress(unpacking.Unreadable):  # which `ready` reports
         names = _times(item, Ledger(Store(item.batch.project, item.batch.results)))
         outside = [f"./{top}" for top in item.outcome.get("outside_results", ())]
-        if problem := doubt(names, [name for name in names if not verdict(outside, name)], settings.checkpoint):
-            cause, _, hint = problem.partition("; ")
+        if candidates := unrelated(names, [name for name in names if not verdict(outside, name)], settings.checkpoint):
+            cause, hint = which_of(candidates)
             raise HtsweepError(f"in run {item.run.number} of {item.batch.results.name}, {cause}", hint)
 
 

@@ -14,7 +14,7 @@ from htsweep.engine import bundles, datasets, labels
 from htsweep.engine.query import Query
 from htsweep.engine.status import run_filter
 from htsweep.errors import HtsweepError, suggest
-from htsweep.names import CHOOSING, CONFIRMING, ROLE
+from htsweep.names import CHOOSING, CONFIRMING
 from htsweep.progress import log
 from htsweep.results import choosing, joining, samples, seed_roles
 from htsweep.results.dataset import Dataset
@@ -46,7 +46,7 @@ def presented(sweeps: Sequence[str], query: Query, by: Sequence[str] = (), each_
     if not each_run:
         samples.refuse_idle_switches(data)
     if query.best_over:
-        data = _at_their_best(data, query)
+        data = choosing.at_their_best(seed_roles.only(data, CHOOSING), query.best_over)
     elif by and not each_run and not any(record.role == CONFIRMING for record in data.records):
         data = choosing.by_method(data, by)
     if query.normalize:
@@ -55,19 +55,6 @@ def presented(sweeps: Sequence[str], query: Query, by: Sequence[str] = (), each_
         data = data.on_a_scale(scale)
     _check_the_step(data)
     return data
-
-
-def _at_their_best(data: Dataset, query: Query) -> Dataset:
-    """Unless the user asks for another measure, a configuration that won a race is the best."""
-    names = [name for name in data.varying if name != ROLE]
-    won = {record.key(names) for record in data.records if record.role == CONFIRMING and is_as_tuned(data, query)}
-    data = seed_roles.only(data, CHOOSING)
-    return choosing.at_their_best(data, query.best_over, {one for one in data.records if one.key(names) in won})
-
-
-def is_as_tuned(data: Dataset, query: Query) -> bool:
-    """Return whether a query leaves the choice of configurations to the measure that tuning went by."""
-    return not (query.score or query.goal or query.select_by or (query.metric and data.scoring.kind != "best"))
 
 
 def warn_if_nothing_is_selected(data: Dataset, query: Query) -> None:

@@ -66,9 +66,7 @@ def found(sweep: Name, for_each: Names | None, query: Query, output: Name | None
         race = None
     data = _scored(status, query)
     names = _groups(data, project, race, texts(for_each or ()))
-    is_as_raced = race and not for_each and selection.is_as_tuned(data, query) and _went_by(race, data)
-    chosen = {one.winner.key for one in race.courses if one.winner} if race and is_as_raced else set()
-    leaders = winners.of(data, names, chosen)
+    leaders = winners.of(data, names)
     if not leaders:
         raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
     if output is not None:
@@ -89,15 +87,6 @@ def _scored(status: Status, query: Query) -> Dataset:
     data = selection.filtered(selection.of_records(status.sweep, records, query), query)
     samples.refuse_idle_switches(data)
     return data if CHOOSING in data.values(ROLE) else seed_roles.only(data, CHOOSING)
-
-
-def _went_by(race: Standing, data: Dataset) -> bool:
-    """A race of an earlier release may have chosen by a test metric, or among folds."""
-    scores = {decision.score for course in race.courses for decision in course.decisions[-1:] if decision.rulings}
-    return scores <= {data.selector.score_name} and set(data.repeats) <= {
-        *race.search.repeats,
-        *shared_names(race.search.groups),
-    }
 
 
 def _groups(data: Dataset, project: Project, race: Standing | None, typed: Sequence[str]) -> list[str]:

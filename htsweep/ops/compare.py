@@ -58,7 +58,7 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
 
 
 def _compared(data: Dataset, sides: list[Method], contrasted: Sequence[str], query: Query) -> Table:
-    data = choosing.in_place_of_pooling(data, dict(sides))
+    data = choosing.select_per_group(data, dict(sides))
     warn_if_nothing_is_selected(data, query)
     kept = set(data.records)
     return league.compare(
@@ -123,7 +123,7 @@ def _of_filters(data: Dataset, filters: list[str], query: Query) -> Table:
     sides = list(map(Method, [*(_title(data, one) for one in filters), *(side.title for side in others)], groups))
     typed = [item.partition("=")[0] for one in filters for item in one.split()]
     contrasted = [params.resolve(name, ["seed", "code", *data.names]) for name in typed]
-    part = replace(data, records=[record for runs in groups for record in runs], parent=None, whole=data)
+    part = replace(data, records=[record for runs in groups for record in runs], parent=None, whole=data.whole or data)
     return _compared(part, sides, contrasted, query)
 
 

@@ -36,7 +36,7 @@ def _of_sweep(store: Store, batch: int | None = None) -> Iterator[database.Entry
 
 
 def _entries(data: Dataset) -> Iterator[database.Entry]:
-    scored, scores = (data.curves, data.scores) if data.is_scored else ({}, {})
+    scored, scores = ({*data.curves, *data.failed}, data.scores) if data.is_scored else (set(), {})
     for record, curves in data.all_curves():
         metric = data.metric if record in scored else None
         task = record.params.get(data.task or "")

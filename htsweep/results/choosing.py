@@ -3,36 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from htsweep.errors import HtsweepError
 from htsweep.results import methods, ranking
 from htsweep.results.dataset import Dataset
-from htsweep.results.ranking import Results
 from htsweep.results.runs import Key, Record, group, varying_within
 
 _SHOWN = 4  # of the values that were chosen
 
 
-def results(data: Dataset, runs: Sequence[Record]) -> Results:
-    judged = (record for record in runs if record in data.scores or record in data.failed)
-    return Results([(record.key(data.repeats[:1]), data.scores.get(record, math.nan)) for record in judged])
-
-
 def contenders(data: Dataset, candidates: Mapping[Key, list[Record]]) -> list[Key]:
-    """Return the candidates that could be named the best, the best first."""
+    """Return the candidates that could be named the best, the best first. A race's winner stays the winner."""
     selector = data.selector
     selector.require_direction()
     tasks = {record.key(data.tasks) for runs in candidates.values() for record in runs}
     penalty = ranking.worst((selector.worst.get(task, math.nan) for task in tasks), selector.lower)
-    return ranking.contenders(
-        {key: results(selector, runs) for key, runs in candidates.items()}, penalty, selector.lower
-    )
+    results = {key: selector.results(runs) for key, runs in candidates.items()}
+    order = ranking.contenders(results, penalty, selector.lower)
+    won = [key for key, runs in candidates.items() if has_won(data, runs) and results[key].scores]
+    return list(dict.fromkeys([*won, *order])) if len(won) == 1 else order
 
 
-def at_their_best(data: Dataset, typed: Sequence[str], raced: Container[Record] = ()) -> Dataset:
-    """Keep each method's best values of these parameters on each task. `raced` are the runs of tuning's winners."""
+def has_won(data: Dataset, runs: Sequence[Record]) -> bool:
+    """Return whether a race chose the configuration of these runs, by the very measure that selects now."""
+    return all(record.won == (data.selector.score_name, data.selector.direction.lower) for record in runs)
+
+
+def at_their_best(data: Dataset, typed: Sequence[str]) -> Dataset:
+    """Keep each method's best values of these parameters on each task."""
     names = data.resolve(typed)
     if task := next((name for name in names if name in data.tasks), None):
         raise HtsweepError(f"{task} is the task, and scores of two tasks cannot be ranked", "--task says what else is")
@@ -43,10 +43,10 @@ def at_their_best(data: Dataset, typed: Sequence[str], raced: Container[Record] 
     if not varying_within(groups.values(), names):
         hint = "name the parameters that change with it too, as in --best-over lr,batch-size"
         raise HtsweepError(f"no method has several values of {', '.join(names)} on one task", hint)
-    return _narrowed(data, {data.called(others, key): runs for key, runs in groups.items()}, names, raced)
+    return _narrowed(data, {data.called(others, key): runs for key, runs in groups.items()}, names)
 
 
-def in_place_of_pooling(data: Dataset, groups: Mapping[str, list[Record]]) -> Dataset:
+def select_per_group(data: Dataset, groups: Mapping[str, list[Record]]) -> Dataset:
     """If the user has named a metric to select by, keep the best configuration of each group on each task."""
     if not any(record.select_by.name for record in data.records):
         return data
@@ -60,22 +60,17 @@ def in_place_of_pooling(data: Dataset, groups: Mapping[str, list[Record]]) -> Da
 
 
 def by_method(data: Dataset, typed: Sequence[str]) -> Dataset:
-    """The same, for the methods that these parameters name."""
+    """Apply `select_per_group` to the methods that these parameters name."""
     names = methods.chosen(data, typed)
-    return in_place_of_pooling(
-        data, {data.called(names, key): runs for key, runs in group(data.records, names).items()}
-    )
+    return select_per_group(data, {data.called(names, key): runs for key, runs in group(data.records, names).items()})
 
 
-def _narrowed(
-    data: Dataset, groups: Mapping[str, list[Record]], names: list[str], raced: Container[Record] = ()
-) -> Dataset:
+def _narrowed(data: Dataset, groups: Mapping[str, list[Record]], names: list[str]) -> Dataset:
     kept, choices = set(data.records), {}
     for title, records in groups.items():
         candidates = group(records, names)
         if len(candidates) > 1:
-            won = [key for key, runs in candidates.items() if runs[0] in raced]
-            best = (won or contenders(data, candidates) or list(candidates))[0]
+            best = (contenders(data, candidates) or list(candidates))[0]
             choices[title] = data.called(names, best)
             kept -= set(records) - set(candidates[best])
     where = " on each task" if len(group(data.records, data.tasks)) > 1 else ""
@@ -83,7 +78,9 @@ def _narrowed(
     if data.selector is not data:
         how = f"chosen by {data.selector.score_label}"
     remark = f"each method is shown at its best {', '.join(map(data.wording.name, names))}{where} ({_worded(choices)})"
-    return replace(data.only(kept), remarks=[*data.remarks, f"{remark}, {how}"], settled=names)
+    return replace(
+        data.only(kept), remarks=[*data.remarks, f"{remark}, {how}"], settled=names, whole=data.whole or data
+    )
 
 
 def _worded(choices: dict[str, str]) -> str:

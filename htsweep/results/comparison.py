@@ -91,7 +91,7 @@ def outcome(data: Dataset, sides: Sides) -> Outcome:
     compared = [[pair.runs[side] for pair in every] for side in (0, 1)]
     if len(every) > 1:  # their scores have different scales, so the ranks decide
         share = chance(data, every)
-        test = judge.judged(every, share.p_value(), share.value - 0.5)
+        test = judge.of_pairs(every, share.p_value(), share.value - 0.5)
     else:
         test = judge.test(every, statistics.mean, data.lower)
     said = []
@@ -142,7 +142,7 @@ def _why_no_verdict(data: Dataset, pairs: list[Pair]) -> Verdict | None:
         why = f": A ends at step {ends[0]:,.12g} and B at {ends[1]:,.12g}"
         return Verdict("no verdict", f"{why}; say which score is meant, --score at:{min(ends):.12g} or --score final")
     if (fewest := min(_sizes(pairs))) < ENOUGH_SEEDS:
-        why = f": a side has {fewest} for one configuration, and at least {ENOUGH_SEEDS} are needed"
+        why = f": a side has {fewest} per configuration, and at least {ENOUGH_SEEDS} are needed"
         return Verdict(f"too few {_unit(data)} to tell", why)
     return None
 
@@ -183,7 +183,7 @@ def _of_other_parameters(
 def chance(data: Dataset, pairs: list[Pair]) -> Share:
     """Return P(B better) over these tasks."""
     found = statistics.mean_share([statistics.improvement(pair.a, pair.b, data.lower) for pair in pairs])
-    return found._replace(flips=math.nan) if all(pair.ignores_seeds for pair in pairs) else found
+    return found._replace(effective_n=math.nan) if all(pair.ignores_seeds for pair in pairs) else found
 
 
 def _row(data: Dataset, pairs: list[Pair]) -> Row:
@@ -221,11 +221,11 @@ def _verdict(found: Outcome, winner: int, family: Sequence[Outcome]) -> Verdict:
     unreliable = [name for name, runs in sides.items() if not judge.merit(runs).is_reliable]
     if len(unreliable) == 1:
         (name,) = unreliable
-        why = f": only {data.survivors(sides[name])} runs of {name} survived, so it cannot win; fix them and `retry`"
+        why = f": only {data.survivors(sides[name])} runs of {name} survived, so it cannot win; fix the failed runs"
         return Verdict("no verdict", why)
     if pairs[1:]:
         tests = [judge.test([pair], statistics.mean, data.lower) for pair in pairs]
-        won = significance.winners(tests, significance.over_tasks(sum(len(one.pairs) for one in family), len(pairs)))
+        won = significance.winners(tests, significance.family_size(sum(len(one.pairs) for one in family), len(pairs)))
         if 1 in won and -1 in won:
             why = f": A is better on {won.count(-1)}, B on {won.count(1)} (Holm's correction), and neither over all"
             return Verdict("it depends on the task", why)

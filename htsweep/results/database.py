@@ -34,7 +34,7 @@ class Entry(NamedTuple):
     record: Record
     task: object
     curves: dict[str, Curve]
-    metric: str | None  # the one that `table` would score
+    metric: str | None  # the one that `table` would score; also of a run that failed through its own fault
     score: float | None
 
 
@@ -113,7 +113,8 @@ class Database:
     def summary(self, repeats: Sequence[str] | None) -> list[dict[str, Any]]:
         """Return a row for each configuration. `repeats` is the setting of that name."""
         sweeps: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        for run in self._select("SELECT * FROM runs WHERE state IN ('done', 'failed') ORDER BY sweep, side, task, run"):
+        query = "SELECT * FROM runs WHERE state = 'done' OR metric IS NOT NULL ORDER BY sweep, side, task, run"
+        for run in self._select(query):
             sweeps[run["sweep"]].append(run | {"params": _hashable(json.loads(run["params"]))})
         return [row for runs in sweeps.values() for row in _summary(runs, repeats)]
 
@@ -125,7 +126,7 @@ def _hashable(row: params.Params) -> params.Params:
 def _summary(runs: list[dict[str, Any]], setting: Sequence[str] | None) -> Iterator[dict[str, Any]]:
     """Of one sweep. The side and the task have columns of their own."""
     varying = params.varying(run["params"] for run in runs)
-    repeats = params.repeats({name: {run["params"].get(name) for run in runs} for name in varying}, setting)
+    repeats = params.repeats([run["params"] for run in runs], varying, setting)
     task = next(filter(names_a_task, varying), None)
     shown = [name for name in varying if name not in (*repeats, "side", task)]
     configurations: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)

@@ -37,7 +37,7 @@ class Dataset:
     parent: Dataset | None = None  # if it is made of another, whose files are then not read again
     score_given: bool = False  # whether the user has said which score is meant
     whole: Dataset | None = None  # if it is a part of one, whose worst scores then count for its failed runs too
-    in_place_of: Mapping[str, Metric] | None = None  # if it selects for another: the metric of each sweep
+    selection_metrics: Mapping[str, Metric] | None = None  # if it selects for another: the metric of each sweep
 
     def only(self, kept: Container[Record]) -> Dataset:
         """Some of its runs, with the same metric."""
@@ -59,8 +59,9 @@ class Dataset:
     def repeats(self) -> list[str]:
         """The parameters that vary and, like the seed, are no part of a configuration."""
         settings = {record.repeats: None for record in self.records if not record.published}
-        values = {name: self.values(name) for name in self._differing if name not in (self.task_names or ())}
-        return list(dict.fromkeys(name for setting in settings for name in params.repeats(values, setting)))
+        rows = list({id(record.params): record.params for record in self.records}.values())
+        found = (params.repeats(rows, self._differing, one, self.task_names or ()) for one in settings)
+        return list(dict.fromkeys(name for names in found for name in names))
 
     @cached_property
     def varying(self) -> list[str]:
@@ -141,7 +142,7 @@ class Dataset:
         return [Catalogue(self.title, records, setting) for setting, records in groups.items()]
 
     def _wanted(self, record: Record) -> Metric:
-        return (self.in_place_of or {}).get(record.sweep, record.wanted)
+        return (self.selection_metrics or {}).get(record.sweep, record.wanted)
 
     def _by_setting(self, records: Iterable[Record]) -> dict[Metric, list[Record]]:
         groups: dict[Metric, list[Record]] = {}
@@ -207,7 +208,7 @@ class Dataset:
     @cached_property
     def _selecting(self) -> Dataset | None:
         """The same runs with the metric that chooses, if that is another."""
-        if self.in_place_of:
+        if self.selection_metrics:
             return None
         if self.parent:
             whole = self.parent._selecting
@@ -220,12 +221,12 @@ class Dataset:
         }
         if all(wanted[sweep] == own.wanted for sweep, own in sweeps.items()):
             return None
-        return replace(self, in_place_of=wanted, goal=None, scale=None, whole=None)
+        return replace(self, selection_metrics=wanted, goal=None, scale=None, whole=None)
 
     @property
     def can_choose(self) -> bool:
         """Whether there is a metric that may choose configurations and steps."""
-        return bool(self.in_place_of or self._selecting) or all(one.for_choosing for one in self.catalogues)
+        return bool(self.selection_metrics or self._selecting) or all(one.for_choosing for one in self.catalogues)
 
     @cached_property
     def selector(self) -> Dataset:
@@ -318,11 +319,16 @@ class Dataset:
         return {record: record.given_score for record in self.records if record.given_score is not None}
 
     @cached_property
+    def _unscaled(self) -> dict[Record, float]:
+        found = self.scored_by(self.scoring) | self.given_scores
+        return {record: value for record, value in found.items() if np.isfinite(value)}
+
+    @cached_property
     def scores(self) -> dict[Record, float]:
         """On the common scale, if there is one. A published score is taken as it is."""
-        found = self.scored_by(self.scoring) | self.given_scores
-        finite = {record: value for record, value in found.items() if np.isfinite(value)}
-        return self.scale.applied(finite, self.tasks, self.direction.lower) if self.scale else finite
+        if not self.scale:
+            return self._unscaled
+        return {record: score for record, score in self.penalized().items() if record in self._unscaled}
 
     def scored_by(self, scoring: Scoring) -> dict[Record, float]:
         """Return each curve's score, or NaN. The best one is read at the step where the selecting metric is best."""
@@ -346,36 +352,41 @@ class Dataset:
     def failed(self) -> set[Record]:
         """The runs that count against their configuration: they crashed, diverged, or lack a score that others have."""
         failed = {record for record in self.records if record.facts.get("failure") in ranking.OWN_FAULTS}
-        unscored = [record for record in self.records if record.done and record not in self.scores]
-        scored = {record.key(self.varying) for record in self.scores} if unscored else ()
+        unscored = [record for record in self.records if record.done and record not in self._unscaled]
+        scored = {record.key(self.varying) for record in self._unscaled} if unscored else ()
         for record in unscored:
             has_diverged = record in self.curves and not np.isfinite(self.curves[record][1]).all()
             if not record.published and (has_diverged or record.key(self.varying) in scored):
                 failed.add(record)
         return failed
 
-    @cached_property
-    def worst(self) -> dict[Key, float]:
-        return self._worst(self.tasks)
-
-    def _worst(self, tasks: Sequence[str]) -> dict[Key, float]:
-        scores = self.whole.scores | self.scores if self.whole and not self.scale else self.scores
-        return {
-            key: ranking.worst(map(scores.__getitem__, runs), self.lower) for key, runs in group(scores, tasks).items()
-        }
-
     def penalized(self, tasks: Sequence[str] | None = None) -> dict[Record, float]:
         """Return the scores for ranking and tests, in which a failed run has the worst score of its task."""
-        if not self.failed:
-            return self.scores
-        tasks, worst = (self.tasks, self.worst) if tasks is None else (tasks, self._worst(tasks))
-        failed = (record for record in self.records if record in self.failed and record.key(tasks) in worst)
-        return self.scores | {record: worst[record.key(tasks)] for record in failed}
+        scores, tasks, lower = self._unscaled, self.tasks if tasks is None else tasks, self.direction.lower
+        if self.failed:
+            known = self.whole._unscaled | scores if self.whole else scores
+            worst = {
+                key: ranking.worst(map(known.__getitem__, runs), lower) for key, runs in group(known, tasks).items()
+            }
+            failed = (record for record in self.records if record in self.failed and record.key(tasks) in worst)
+            scores = scores | {record: worst[record.key(tasks)] for record in failed}
+        return self.scale.applied(scores, self.tasks, lower) if self.scale else scores
+
+    @cached_property
+    def worst(self) -> dict[Key, float]:
+        """The score that a failed run takes on each task."""
+        scores = self.penalized()
+        return {
+            key: ranking.worst(map(scores.__getitem__, runs), self.lower)
+            for key, runs in group(scores, self.tasks).items()
+        }
+
+    def results(self, runs: Iterable[Record]) -> ranking.Results:
+        judged = (record for record in runs if record in self.scores or record in self.failed)
+        return ranking.Results([(record.key(self.repeats[:1]), self.scores.get(record, np.nan)) for record in judged])
 
     def survivors(self, runs: Iterable[Record]) -> str:
-        """Return such words as "5 of 10" if some of these runs failed, and else nothing."""
-        judged = [record in self.failed for record in runs if record in self.scores or record in self.failed]
-        return f"{judged.count(False):,} of {len(judged):,}" if any(judged) else ""
+        return self.results(runs).survivors if self.failed else ""
 
     def are_copies(self, runs: Sequence[Record]) -> bool:
         return are_copies([record for record in runs if record.done and not record.published], self.curves)
@@ -383,9 +394,9 @@ class Dataset:
     @cached_property
     def ignoring_seeds(self) -> set[Record]:
         """The runs of the configurations whose seed had no effect."""
-        return {
-            record for runs in group(self.records, self.varying).values() if self.are_copies(runs) for record in runs
-        }
+        configurations = group(self.records, self.varying).values()
+        copies = (runs for runs in configurations if self.are_copies(runs) and not self.failed.issuperset(runs))
+        return {record for runs in copies for record in runs}
 
     def all_curves(self) -> Iterator[tuple[Record, dict[str, Curve]]]:
         """Every metric of each run, as it was logged. One run's are held at a time."""

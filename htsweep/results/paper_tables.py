@@ -59,8 +59,9 @@ def pivoted(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Tabl
     runs = group((record for record in data.records if record in data.scores or record in data.failed), names)
     scores = {key: samples.sample(data, own, data.scores) for key, own in runs.items()}
     contests: dict[Key, dict[Key, Score]] = {}
+    ranked = samples.for_ranking(data)
     for key, own in runs.items():
-        if cell := tables.score(data, own, scores[key], judge.scores, statistics.mean):
+        if cell := tables.score(data, own, scores[key], ranked, statistics.mean):
             contests.setdefault(own[0].key(tasks), {})[key] = cell
 
     def test(a: Key, b: Key) -> Test:
@@ -129,10 +130,19 @@ def _marked(
         said.append("nothing is marked as the best without --goal")
     elif any(len(contest) > 1 and best.isdisjoint(contest) for contest in contests):
         said.append(
-            "no best is marked where a test cannot be made: that takes 2 seeds that have an effect, "
-            "and --score if runs end at different steps"
+            "no best is marked where "
+            + (
+                "runs end at different steps; say which --score is meant"
+                if _has_uneven_ends(data)
+                else "a test lacks 2 seeds that have an effect"
+            )
         )
     return cells, said
+
+
+def _has_uneven_ends(data: Dataset) -> bool:
+    tasks = (list(group(runs, data.varying).values()) for runs in group(data.scores, data.tasks).values())
+    return any(significance.uneven_ends(data, own[0], other) for own in tasks for other in own[1:])
 
 
 def _scale(rivals: list[Score]) -> float | None:

@@ -12,6 +12,7 @@ from htsweep.values import Command
 
 # The failures that count against a configuration. The others are a machine's or the setup's, and the run is missing.
 OWN_FAULTS = frozenset({"crash", "timeout", "out_of_memory"})
+_FITTING_ROUNDS = 20
 K = TypeVar("K")
 
 
@@ -24,7 +25,7 @@ class Merit(NamedTuple):
 
 
 def merit(score: float, failed: int, total: int, lower: bool) -> Merit:
-    """`score` sums up all runs, with the task's worst score for each of those that failed.
+    """Return the sort key of a group of runs. `score` sums them up, with the worst score for each failure.
 
     That penalty is small where all scores are close. So a configuration that fails in over a third of its runs
     also ranks below every one that does not.
@@ -55,6 +56,11 @@ class Results(NamedTuple):
         """The mean of the surviving runs, in which each repeat weighs the same."""
         return _mean([_mean(own) for own in self.by_repeat().values()])
 
+    @property
+    def survivors(self) -> str:
+        """Such words as "5 of 10" if some runs failed, and else nothing."""
+        return f"{len(self.scores):,} of {len(self.runs):,}" if self.failed else ""
+
     def by_repeat(self, penalty: float = math.nan) -> dict[Hashable, list[float]]:
         """Return each repeat's scores. A failed run takes the penalty, or is left out if there is none."""
         found = defaultdict(list)
@@ -69,28 +75,45 @@ def _mean(values: Sequence[float]) -> float:
 
 
 def well_tried(candidates: Mapping[K, Results]) -> dict[K, Results]:
-    """Return those with more than half as many runs as the most. Any other could lead by luck alone."""
+    """Return the candidates with more than half as many runs as the most. Any other could lead by luck alone."""
     most = max(len(results.runs) for results in candidates.values())
     return {key: results for key, results in candidates.items() if 2 * len(results.runs) > most}
 
 
-def ranked(candidates: Mapping[K, Results], penalty: float, lower: bool) -> list[K]:
-    """Return those that have a score, the best first. Ties keep their order.
+def repeat_effects(configurations: Sequence[Mapping[Hashable, Sequence[float]]]) -> dict[Hashable, float]:
+    """Return how much each fold or other repeat adds to a score, so that none gains by lacking the hardest.
 
-    They are ranked on the repeats that all of them have, so that none gains by lacking the hardest fold.
+    It is a least-squares fit of a level for each configuration plus an effect for each repeat. Where all
+    configurations have all repeats, no correction is needed.
     """
+    effects = {repeat: 0.0 for scores in configurations for repeat in scores}
+    if all(len(scores) == len(effects) for scores in configurations):
+        return effects
+    means = [{repeat: _mean(own) for repeat, own in scores.items()} for scores in configurations]
+    for _ in range(_FITTING_ROUNDS):
+        residuals = defaultdict(list)
+        for own in means:
+            level = _mean([value - effects[repeat] for repeat, value in own.items()])
+            for repeat, value in own.items():
+                residuals[repeat].append(value - level)
+        effects = {repeat: _mean(residuals[repeat]) for repeat in effects}
+    return effects
+
+
+def ranked(candidates: Mapping[K, Results], penalty: float, lower: bool) -> list[K]:
+    """Return the candidates that have a score, the best first. Ties keep their order."""
     scores = {key: results.by_repeat(penalty) for key, results in candidates.items() if results.scores}
-    shared = set.intersection(*map(set, scores.values())) if scores else set()
+    effects = repeat_effects(list(scores.values()))
 
     def merit_of(key: K) -> Merit:
-        mean = _mean([_mean(scores[key][repeat]) for repeat in shared or scores[key]])
+        mean = _mean([_mean(own) - effects[repeat] for repeat, own in scores[key].items()])
         return merit(mean, candidates[key].failed, len(candidates[key].runs), lower)
 
     return sorted(scores, key=merit_of, reverse=True)
 
 
 def contenders(candidates: Mapping[K, Results], penalty: float, lower: bool) -> list[K]:
-    """Return those that could be named the best, the best first."""
+    """Return the candidates that could be named the best, the best first."""
     return ranked(well_tried(candidates), penalty, lower) or ranked(candidates, penalty, lower)
 
 

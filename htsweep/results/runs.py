@@ -55,6 +55,7 @@ class Record:
     tuned_by: Metric = Metric()  # what its sweep was tuned by, where that chooses for want of `select_by`
     repeats: Sequence[str] | None = None  # its sweep's setting of that name
     command: Command | None = None
+    won: tuple[str, bool] | None = None  # if its configuration won a race: by which score, and whether lower was better
     is_placeholder: bool = False  # it stands for an evaluation that never ran, since its training failed
 
     @property

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from htsweep import params
 from htsweep.errors import HtsweepError
+from htsweep.results import ranking
 from htsweep.results.curves import Array
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Key, Record, group, varying_within
@@ -70,14 +72,34 @@ def paired(data: Dataset, a: list[Record], b: list[Record]) -> tuple[list[Record
     return a, b, names[0] if names else SEED
 
 
+def _is_idle(data: Dataset, name: str) -> bool:
+    """Return whether runs with and without a switch's flag are identical wherever they differ in nothing else."""
+    others = [other for other in (*data.varying, *data.repeats) if other != name]
+    done = [record for record in data.curves if record.params.get(name) is not None]
+    pairs = [own for runs in group(done, others).values() for own in _by_seed(runs).values() if own[1:]]
+    is_omitted = (any(one.command and params.omits(one.command, name) for one in pair) for pair in pairs)
+    return bool(pairs) and all(is_omitted) and all(map(data.are_copies, pairs))
+
+
+def for_ranking(data: Dataset) -> dict[Record, float]:
+    """Return the penalized scores less the effects of their folds, which matter where a configuration lacks one."""
+    scores, found = data.penalized(), {}
+    for runs in group(scores, data.tasks).values() if data.repeats else ():
+        penalty = data.worst[runs[0].key(data.tasks)]
+        effects = ranking.repeat_effects(
+            [data.results(own).by_repeat(penalty) for own in group(runs, data.varying).values()]
+        )
+        found |= {record: scores[record] - effects[record.key(data.repeats[:1])] for record in runs}
+    return found or scores
+
+
 def refuse_idle_switches(data: Dataset) -> None:
-    """A false switch passes no flag, which is not false to a program whose default is true."""
+    """A false switch passes no flag, which is not false to a program whose default is true.
+
+    A switch may do nothing for the runs at hand and yet work, so the runs that were filtered out have a say too.
+    """
     for name in (name for name in data.varying if any(record.params.get(name) is False for record in data.records)):
-        others = [other for other in (*data.varying, *data.repeats) if other != name]
-        done = [record for record in data.curves if record.command and record.params.get(name) is not None]
-        pairs = [own for runs in group(done, others).values() for own in _by_seed(runs).values() if own[1:]]
-        is_omitted = (any(one.command and params.omits(one.command, name) for one in pair) for pair in pairs)
-        if pairs and all(is_omitted) and all(map(data.are_copies, pairs)):
+        if _is_idle(data, name) and _is_idle(replace(data, records=data.unfiltered or data.records, parent=None), name):
             raise HtsweepError(
                 f"{data.title}: the runs with and without --{name} are identical, so leaving the flag out does not "
                 "turn it off",

@@ -25,8 +25,8 @@ class Test(NamedTuple):
     favours: int  # 1 for B, -1 for A, and 0 if the one that leads has failed too often to win
 
 
-def test_of(p_value: float, gain: float, a: Merit, b: Merit) -> Test:
-    """`gain` is positive if the scores favour B."""
+def with_direction(p_value: float, gain: float, a: Merit, b: Merit) -> Test:
+    """Return a test with the side that it favours. `gain` is positive if the scores favour B."""
     b_ranks_first = a._replace(score=0) < b._replace(score=gain)
     return Test(p_value, (1 if gain > 0 else -1) if gain and b_ranks_first == (gain > 0) else 0)
 
@@ -37,7 +37,7 @@ def winners(tests: Sequence[Test], family: int = 0) -> list[int]:
     return [test.favours if passed else 0 for test, passed in zip(tests, significant)]
 
 
-def over_tasks(tests: int, tasks: int) -> int:
+def family_size(tests: int, tasks: int) -> int:
     """Return the family that so many t-tests count as.
 
     With unequal spreads, Welch's test errs about twice as often as it says at the levels that many tasks need.
@@ -90,14 +90,14 @@ class Judge:
         """Test a statistic over the tasks of these pairs."""
         if all(pair.ignores_seeds for pair in pairs) or any(pair.ends for pair in pairs):
             return Test(math.nan, 0)
-        gap = self._difference(pairs, statistic)
-        return self.judged(pairs, gap.p_value(), -gap.value if lower else gap.value)
+        gap = self._difference(pairs, statistic, lower)
+        return self.of_pairs(pairs, gap.p_value(), -gap.value if lower else gap.value)
 
-    def judged(self, pairs: Sequence[Pair], p_value: float, gain: float) -> Test:
+    def of_pairs(self, pairs: Sequence[Pair], p_value: float, gain: float) -> Test:
         a, b = ([record for pair in pairs for record in pair.runs[side]] for side in (0, 1))
-        return test_of(p_value, gain, self.merit(a), self.merit(b))
+        return with_direction(p_value, gain, self.merit(a), self.merit(b))
 
-    def _difference(self, pairs: Sequence[Pair], statistic: Statistic) -> Spread:
+    def _difference(self, pairs: Sequence[Pair], statistic: Statistic, lower: bool) -> Spread:
         if any(pair.paired_by for pair in pairs):
             gap = statistics.difference([pair.a for pair in pairs], [pair.b for pair in pairs], statistic)
             if not math.isnan(gap.error):
@@ -105,10 +105,12 @@ class Judge:
         a, b = (self._spread([pair.runs[side] for pair in pairs], statistic) for side in (0, 1))
         if math.isnan(a.error) == math.isnan(b.error):
             return b.minus(a)
-        # A single run has no spread of its own, and is taken to vary as one run of its rival does.
-        known = b.terms if math.isnan(a.error) else a.terms
-        terms = [Term(term.variance * (term.freedom + 2), term.freedom) for term in known]
-        return Spread(b.value - a.value, terms) if terms else b.minus(a)
+        # A single run is taken to vary as one run of its rival does. It can lose by that, but never win.
+        sampled, single = (b, a) if math.isnan(a.error) else (a, b)
+        terms = [Term(term.variance * (term.freedom + 2), term.freedom) for term in sampled.terms]
+        if (single.value < sampled.value) == lower:
+            terms = [Term(math.inf, 1)]
+        return Spread(b.value - a.value, terms) if sampled.terms else b.minus(a)
 
     def _spread(self, tasks: list[list[Record]], statistic: Statistic) -> Spread:
         if (key := (tuple(map(tuple, tasks)), statistic)) not in self._spreads:
@@ -140,7 +142,7 @@ def unbeaten(contests: Sequence[Mapping[K, Merit]], test: Callable[[K, K], Test]
         if len(contest) <= MAX_METHODS:
             pairs += itertools.combinations(others, 2)
         tests |= {pair: test(*pair) for pair in pairs}
-    family = over_tasks(sum(math.comb(len(contest), 2) for contest in contests), len(contests))
+    family = family_size(sum(math.comb(len(contest), 2) for contest in contests), len(contests))
     beaten = {a if won > 0 else b for (a, b), won in zip(tests, winners(list(tests.values()), family)) if won}
     found: set[K] = set()
     for contest, leader in zip(contests, leaders):

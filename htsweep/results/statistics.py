@@ -288,11 +288,11 @@ class Share(NamedTuple):
     """An estimated probability, whose variance is at most that of so many coin flips. Its interval is Wilson's."""
 
     value: Array
-    flips: float  # NaN if they are unknown
+    effective_n: float  # NaN if they are unknown
     step: float  # the least by which the estimate can change; half of it is the continuity correction
 
     def interval(self) -> Estimate:
-        ends, weight = [], _Z**2 / self.flips
+        ends, weight = [], _Z**2 / self.effective_n
         for sign in (-1, 1):
             share = np.clip(self.value + sign * self.step / 2, 0, 1)
             ends.append(
@@ -302,19 +302,19 @@ class Share(NamedTuple):
 
     def p_value(self) -> float:
         """Return the two-sided p-value for a true probability of one half."""
-        return float(2 * special.ndtr(-max(abs(self.value - 0.5) - self.step / 2, 0) * 2 * np.sqrt(self.flips)))
+        return float(2 * special.ndtr(-max(abs(self.value - 0.5) - self.step / 2, 0) * 2 * np.sqrt(self.effective_n)))
 
 
 def mean_share(shares: Sequence[Share]) -> Share:
     count = len(shares)
-    flips = count**2 / sum(1 / one.flips for one in shares)
-    return Share(sum(one.value for one in shares) / count, flips, min(one.step for one in shares) / count)
+    effective_n = count**2 / sum(1 / one.effective_n for one in shares)
+    return Share(sum(one.value for one in shares) / count, effective_n, min(one.step for one in shares) / count)
 
 
 def share_of(sample: Sample) -> Share:
     """Return the mean of values that lie between 0 and 1."""
-    flips = _flips(sample)
-    return Share(value_of([sample], mean), flips, 1 / flips)
+    effective_n = _effective_n(sample)
+    return Share(value_of([sample], mean), effective_n, 1 / effective_n)
 
 
 def improvement(a: Sample, b: Sample, lower: bool) -> Share:
@@ -323,18 +323,31 @@ def improvement(a: Sample, b: Sample, lower: bool) -> Share:
     Whatever the two spreads are, its variance is at most that of as many flips as the smaller sample has runs
     (Birnbaum and Klose, 1957).
     """
-    chances, steps = [], []
-    for first in a:
-        for second in b:
-            is_paired = first.block is not None and first.block == second.block
-            signs = np.sign(second.values - (first.values if is_paired else first.values[:, None]))
-            chances.append((1 + (-signs if lower else signs).mean()) / 2)
-            steps.append(1 / signs.size)
-    sampled = [_flips(side) for side in (a, b) if _blocks(side)]
-    return Share(float(np.mean(chances)), float(np.min(sampled or 1)), min(steps) if sampled else 0)
+    blocks: dict[Hashable, tuple[list[Array], list[Array]]] = defaultdict(lambda: ([], []))
+    for side, sample in enumerate((a, b)):
+        for stratum in sample:
+            blocks[stratum.block][side].append(stratum.values)
+    paired = [map(np.transpose, sides) for block, sides in blocks.items() if block is not None and all(sides)]
+    if rows := [pair for first, second in paired for pair in zip(first, second)]:
+        chance, step = np.mean([_chance_above([first], [second]) for first, second in rows]), 1 / len(rows)
+    else:
+        first, second = ([stratum.values for stratum in side] for side in (a, b))
+        chance, step = _chance_above(first, second), 1 / sum(map(len, first)) / sum(map(len, second))
+    sampled = [_effective_n(side) for side in (a, b) if _blocks(side)]
+    return Share(float(1 - chance if lower else chance), float(np.min(sampled or 1)), step if sampled else 0)
 
 
-def _flips(sample: Sample) -> float:
+def _chance_above(a: list[Array], b: list[Array]) -> float:
+    """Return the chance that a value of B is above one of A, with each array as likely as the others of its side."""
+    values = np.concatenate(a)
+    order = np.argsort(values)
+    below = np.cumsum([0, *np.concatenate([np.full(len(one), 1 / len(one) / len(a)) for one in a])[order]])
+    ranked = values[order]
+    chances = [(below[np.searchsorted(ranked, one)] + below[np.searchsorted(ranked, one, "right")]).mean() for one in b]
+    return round(float(np.mean(chances)) / 2, 12)
+
+
+def _effective_n(sample: Sample) -> float:
     """Return how many independent repeats a sample is worth; NaN if a configuration has only one, or none has any."""
     blocks = [(len(block) / len(sample), len(sample[block[0]].values)) for block in _blocks(sample)]
     if min((count for _, count in blocks), default=1) < 2:

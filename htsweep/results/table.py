@@ -25,8 +25,7 @@ class Score(NamedTuple):
 
 def mean_cell(results: Results) -> float | Score:
     """Return the mean of the surviving runs, which says how many they are if some failed."""
-    survivors = f"{len(results.scores):,} of {len(results.runs):,}"
-    return Score(Estimate(results.mean, math.nan, math.nan), survivors) if results.failed else results.mean
+    return Score(Estimate(results.mean, math.nan, math.nan), results.survivors) if results.failed else results.mean
 
 
 @dataclass

@@ -21,7 +21,7 @@ def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
     groups = data.grouped(data.records, names)
     pooled = varying_within(groups.values(), data.varying)
     columns = ["runs" if pooled or varying_within(groups.values(), data.repeats) else "seeds", "mean", "iqm"]
-    penalized = data.penalized()
+    penalized = samples.for_ranking(data)
     scores = {key: samples.sample(data, runs, data.scores) for key, runs in groups.items()}
     rows = []
     for key, runs in groups.items():
@@ -56,7 +56,7 @@ def score(
         return None
     found = statistics.estimate([sample], statistic) if sample else Estimate(np.nan, np.nan, np.nan)
     value = found.value
-    if failed:
+    if failed or data.repeats:
         judged = samples.sample(data, runs, penalized)
         value = statistics.value_of([judged], statistic) if judged else (np.inf if data.lower else -np.inf)
     merit = ranking.merit(value, failed, failed + sum(record in data.scores for record in runs), data.lower)

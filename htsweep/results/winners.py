@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics as plain
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,13 +76,13 @@ def _number(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
-def of(data: Dataset, names: Sequence[str], chosen: Container[Key]) -> list[Winner]:
-    """For each value of `names` that has a score. The commands that a race has `chosen` win."""
+def of(data: Dataset, names: Sequence[str]) -> list[Winner]:
+    """For each value of `names` that has a score."""
     competing = [name for name in data.varying if name not in (*names, ROLE)]
     judge, winners = Judge(data.selector, data.tasks), []
     for key, records in data.grouped(data.records, names).items():
         shared = {name: value for name, value in zip(names, key) if value is not None}
-        winners.append(_winner(data, judge, shared, group(records, competing), competing, chosen))
+        winners.append(_winner(data, judge, shared, group(records, competing), competing))
     return list(filter(None, winners))
 
 
@@ -92,20 +92,17 @@ def _winner(
     shared: params.Params,
     configurations: Mapping[Key, list[Record]],
     competing: list[str],
-    chosen: Container[Key],
 ) -> Winner | None:
     runs = {key: own for key, records in configurations.items() if (own := _with_role(records, CHOOSING))}
     settings = {key: _setting(data, own, competing) for key, own in runs.items()}
     if not (runs and (order := [settings[key] for key in choosing.contenders(data, runs)])):
         return None
-    every = list(settings.values())
-    raced = [one for one in every if one.selected.scores and any(command.key in chosen for command in one.commands)]
-    best = (raced or order)[0]
+    every, best = list(settings.values()), order[0]
     fresh = _with_role(configurations[best.runs[0].key(competing)], CONFIRMING)
-    sample, results = samples.sample(data, fresh, data.scores), choosing.results(data, fresh)
+    sample, results = samples.sample(data, fresh, data.scores), data.results(fresh)
     edges = {name: edge for name in best.params if (edge := _edge(name, best, every))}
     warnings = [
-        *_passed_over(best, every, data.selector.lower, is_raced=bool(raced)),
+        *_passed_over(best, every, data.selector.lower, is_raced=choosing.has_won(data, best.runs)),
         *_optimism(data, len(every), is_confirmed=bool(sample)),
         *notes.few_seeds(sample),
         *_warnings(best, results, edges),
@@ -120,7 +117,7 @@ def _with_role(runs: list[Record], role: str) -> list[Record]:
 
 def _setting(data: Dataset, runs: list[Record], competing: list[str]) -> Setting:
     own = {name: runs[0].params[name] for name in competing if name in runs[0].params}
-    return Setting(own, runs, choosing.results(data.selector, runs), choosing.results(data, runs))
+    return Setting(own, runs, data.selector.results(runs), data.results(runs))
 
 
 def _passed_over(best: Setting, settings: list[Setting], lower: bool, is_raced: bool) -> Iterator[str]:

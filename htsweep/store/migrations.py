@@ -70,7 +70,7 @@ def _with_labels(command: Json) -> Json:
 
 
 def _manifest_4(record: Json, _: Path) -> Json:
-    if request := record.get("request"):
+    if (request := record.get("request")) and request["file"].lower().endswith((".yaml", ".yml")):
         overrides = {_explicit(name, record): text for name, text in request.get("overrides", {}).items()}
         record = record | {"request": request | {"overrides": overrides}}
     return record | {"first_format": record["format"], "root": "", "settings": _with_seed_args(record["settings"])}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
+from collections import Counter
 
 from . import folders
 from .pack import walk
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _WEIGHTS = (".zip", ".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl", ".npz")
 DEFAULT_PATTERNS = ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors")
 _BESIDE_A_MODEL = re.compile(r"optim|sched|scaler|rng|random_state|replay|buffer|^opt[-_\d]*\.", re.I)
+_STATE_FOLDER = re.compile(r"(^|/)(optim|optimi[sz]er|scheduler)s?/")
 # The words in which the names of one model's saves may differ.
 _OF_A_SAVE = re.compile(
     r"(best|last|latest|final|first|initial|step|epoch|episode|ep|iter|iteration|ckpt|checkpoint|model|weight|rl|v|of"
@@ -42,15 +44,18 @@ def _with_folders(times: dict[str, float]) -> dict[str, float]:
 
 
 def _matches(names: Collection[str], patterns: Sequence[str]) -> tuple[str, list[str]]:
-    """Return the first pattern that matches a model, and its matches. An optimizer's state counts if none does."""
-    matches = [
-        (one, [name for name in names if fnmatch.fnmatch(f"/{name}", f"*/{one.rstrip('/')}")]) for one in patterns
-    ]
-    models = [
-        (one, [name for name in found if _BESIDE_A_MODEL.search(one) or not _BESIDE_A_MODEL.search(_base(name))])
-        for one, found in matches
-    ]
-    return next((match for match in (*models, *matches) if match[1]), ("", []))
+    """Return the first pattern that matches a model, and its matches.
+
+    optimizer.pt counts only if the pattern names it, and model_and_optimizer.pt only if nothing else matches.
+    """
+    for is_beside in (_BESIDE_A_MODEL.search, _BESIDE_A_MODEL.match):
+        for pattern in patterns:
+            found = [name for name in names if fnmatch.fnmatch(f"/{name}", f"*/{pattern.rstrip('/')}")]
+            if not _BESIDE_A_MODEL.search(pattern):
+                found = [name for name in found if not (is_beside(_base(name)) or _STATE_FOLDER.search(name))]
+            if found:
+                return pattern, found
+    return "", []
 
 
 def _base(name: str) -> str:
@@ -66,20 +71,22 @@ def preferring(results: Iterable[str], patterns: Sequence[str]) -> Sequence[str]
     return [pattern] if pattern else patterns
 
 
-def doubt(names: Collection[str], results: Collection[str], patterns: Sequence[str]) -> str:
-    """Return why the default patterns do not say which file is the checkpoint, as with actor.pt and critic.pt."""
-    if tuple(patterns) != DEFAULT_PATTERNS:
-        return ""
-    kinds = {}
-    for name in sorted(_matches(names, preferring(results, patterns))[1]):
-        words = re.findall("[a-z]+", _base(name).rpartition(".")[0].lower())
-        kinds[tuple(word for word in words if not _OF_A_SAVE.fullmatch(word))] = _base(name)
-    found = list(kinds.values())
-    return (
-        f"the checkpoint could be {' or '.join(found[:4])}; say which, as in `checkpoint: {found[0]}`"
-        if found[1:]
-        else ""
-    )
+def unrelated(names: Collection[str], results: Collection[str], patterns: Sequence[str]) -> list[str]:
+    """Return a file of each kind, if the default patterns match several, such as actor.pt and critic.pt."""
+    found = sorted(_matches(names, preferring(results, patterns))[1]) if tuple(patterns) == DEFAULT_PATTERNS else []
+    namesakes, kinds = Counter(map(_base, found)), {}
+    for name in found:
+        shown = "/".join(name.split("/")[-2:]) if namesakes[_base(name)] > 1 else _base(name)
+        words = re.findall("[a-z]+", shown.rpartition(".")[0].lower())
+        kinds[tuple(word for word in words if not _OF_A_SAVE.fullmatch(word))] = shown
+    if all(_numbers(name) for kind, name in kinds.items() if kind):  # best.pt is of the series resnet_epoch9.pt
+        kinds.pop((), None)
+    return list(kinds.values()) if len(kinds) > 1 else []
+
+
+def which_of(candidates: Sequence[str]) -> tuple[str, str]:
+    """Return the problem with unrelated candidates, and the next step."""
+    return f"the checkpoint could be {' or '.join(candidates[:4])}", f"say which, as in `checkpoint: {candidates[0]}`"
 
 
 def is_cut_short(path: str) -> bool:

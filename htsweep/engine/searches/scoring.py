@@ -19,7 +19,7 @@ from htsweep.states import RunStatus
 from htsweep.store.merged import Ledger
 from htsweep.values import distinct
 
-_GLANCE = 1  # seconds that `submit` spends on reading runs, to see what their metric is
+_READ_SECONDS = 1  # seconds that `submit` spends on reading runs, to see what their metric is
 
 
 class Scorer:
@@ -55,6 +55,7 @@ class Scorer:
         """Return the runs with the metric that the search goes by. Raises if it is not known which way is better."""
         rules = search.rules
         data = Dataset(self.title, records, Scoring.parse(rules.score), score_given=bool(rules.stated_score))
+        data.unfiltered = list(self.read.values())
         if search.tune:
             data = data.selector
         if data.metric:
@@ -69,7 +70,7 @@ def _how_to_give_a_goal(search: Search) -> str:
 
 def require_a_goal(survey: Survey, search: Search) -> None:
     """Ask for the goal before anything is submitted, if the runs that are done show that it will be needed."""
-    scorer = Scorer(survey, search, _GLANCE)
+    scorer = Scorer(survey, search, _READ_SECONDS)
     data = Dataset(scorer.title, list(scorer.read.values()))
     if data.is_scored:
         (data.selector if search.tune else data).require_direction(_how_to_give_a_goal(search))

@@ -33,15 +33,14 @@ def resolved(typed: Iterable[str], commands: Iterable[Command], where: str) -> l
     return [known[params.plain_name(name)] for name in names]
 
 
-def repeats(commands: Sequence[Command], setting: Sequence[str] | None, named: Iterable[str]) -> tuple[str, ...]:
+def repeats(commands: Sequence[Command], setting: Sequence[str] | None, named: Sequence[str]) -> tuple[str, ...]:
     """Return the parameters that are repeats, unless the search has them `named` for another purpose.
 
     After them come those that follow from the others, such as a folder that is named after the fold.
     """
     rows = list(params.configurations(commands).values())
-    varying, taken = params.varying(rows), set(map(params.plain_name, named))
-    free = {name: {row.get(name) for row in rows} for name in varying if params.plain_name(name) not in taken}
-    found = params.repeats(free, setting)
+    varying = params.varying(rows)
+    found = params.repeats(rows, varying, setting, named)
     return (
         (*found, *(name for name in params.differing(rows) if name not in varying), *sorted(params.PER_RUN))
         if found

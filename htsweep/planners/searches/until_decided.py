@@ -76,7 +76,7 @@ def _test(a: Results, b: Results, penalty: float, lower: bool) -> tuple[float, i
     gap = statistics.difference([strata[:1]], [strata[1:]])
     chance = max(np.nan_to_num(gap.p_value(), nan=1), statistics.chance_of_a_clean_split(len(a.runs) + len(b.runs)))
     merits = (ranking.merit(0, one.failed, len(one.runs), lower) for one in (a, b))
-    return significance.test_of(float(chance), -gap.value if lower else gap.value, *merits)
+    return significance.with_direction(float(chance), -gap.value if lower else gap.value, *merits)
 
 
 def outline(search: Search) -> list[Stage]:

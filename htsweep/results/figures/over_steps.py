@@ -109,6 +109,10 @@ class _Tracer:
         self.is_binned |= binned
         holed = {record: self._filled(record) for record in curves if not np.isfinite(self.shown[record]).all()}
         filled = aligned(self._curves(records, ChainMap(holed, self.shown))).values if holed else values
+        for row, record in zip(filled, curves):  # a program often exits once it has diverged
+            if not np.isfinite(self.shown[record][-1]) and np.isfinite(row).any():
+                last = np.flatnonzero(np.isfinite(row))[-1]
+                row[last + 1 :] = holed[record][-1]
         estimate = self._of_present(list(curves), np.where(np.isfinite(values).any(axis=0), filled, np.nan), pen)
         seeds = np.where(np.isfinite(estimate[0]), np.isfinite(values).sum(axis=0), 0)
         each = [(steps, row) for row in values] if self.look.each_seed else []

@@ -36,10 +36,12 @@ class FollowUp(Step):
         made = Made(self.context.sandbox, launch.cwd)
         patterns = checkpoints.preferring(made.results.values(), self.spec["patterns"])
         files = {**made.results, **made.sort()[0]}
-        doubt = checkpoints.doubt(files.values(), made.results.values(), self.spec["patterns"])
-        checkpoint = None if doubt else checkpoints.newest_here(files, patterns)
+        candidates = checkpoints.unrelated(files.values(), made.results.values(), self.spec["patterns"])
+        checkpoint = None if candidates else checkpoints.newest_here(files, patterns)
         if not checkpoint and checkpoints.is_named(argv):
-            return _skipped(name, doubt or "no checkpoint was found")
+            return _skipped(
+                name, "; ".join(checkpoints.which_of(candidates)) if candidates else "no checkpoint was found"
+            )
         began, log = time.monotonic(), self.context.outbox.log(f"{name}.log")
         try:
             tree = self.context.start(argv, launch.telling({"checkpoint": checkpoint or ""}), (log, log))
