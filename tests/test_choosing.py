@@ -282,13 +282,19 @@ def test_they_stop_where_more_seeds_would_settle_nothing(local, body, status, sa
         (["best_model.zip", "ppo_1000_steps.zip"], "ppo_1000_steps.zip", False),
         (["checkpoint-5/model.pt", "checkpoint-9/model.pt"], "checkpoint-9/model.pt", False),
         (["actor/model.pt", "critic/model.pt"], "critic/model.pt", True),
+        (["model.pt", "data.zip"], "data.zip", True),
+        (["fold0/model.pt", "fold1/model.pt"], "fold1/model.pt", True),
+        (["vocab.pt", "model.pt"], "model.pt", False),
+        (["G.pt", "D.pt"], "D.pt", True),
         (["actor.pt", "critic.pt"], "critic.pt", True),
         (["model.pt", "vocab.pt"], "vocab.pt", True),
     ],
 )
 def test_the_checkpoint_is_the_model(names, chosen, is_unclear):
     assert newest({name: time for time, name in enumerate(names)}, DEFAULT_PATTERNS) == chosen
-    assert bool(unrelated(names, [], DEFAULT_PATTERNS)) == is_unclear and not unrelated(names, [], ["*.pt"])
+    assert bool(unrelated(chosen or "", names, [], DEFAULT_PATTERNS)) == is_unclear and not unrelated(
+        names[-1], names, [], ["*.pt"]
+    )
 
 
 @pytest.mark.slow
@@ -343,3 +349,11 @@ def test_a_failure_in_setup_is_only_missing(local):
     local.cli("db", "sync")
     assert local.counts() == {"done": 2, "failed": 1} and local.said("db", "summary").endswith("return 2 0 11 10 12")
     assert "mean_survivors" not in rows(local, "table", "s")[0]
+
+
+@pytest.mark.slow
+def test_copies_of_the_choosing_runs_confirm_nothing(local):
+    sweep = "sweep_params: {lr: [1, 2], fold: [0, 1]}\ntune: {seeds: [1], confirm: 2}"
+    described(local, FOLDED.replace(' + a["seed"] / 1e3', ""), sweep).cli("submit", "s")
+    said = local.said("best", "s")
+    assert "the score is optimistic" in said and "the seed had no effect" in said

@@ -24,7 +24,7 @@ def diverging(paper):
 
 
 def test_a_method_that_often_diverges_wins_nowhere(diverging):
-    assert verdict(diverging.compare()).startswith("no verdict: only 5 of 10 runs of B survived")
+    assert verdict(diverging.compare()).startswith("no verdict: 5 of 10 runs of B survived")
     assert rows(diverging.table(pivot="algo"), "b", "a_best", "b_best") == [[120, True, False]]
     aggregates = diverging.table(aggregate=True)
     assert aggregates["mean"].tolist() == [100, 109] and not aggregates.filter(like="_best").iloc[1].any()
@@ -164,6 +164,8 @@ def test_a_fold_can_be_made_a_choice_and_a_count_of_seeds_is_one(paper):
 def test_no_configuration_gains_by_lacking_the_hardest_fold(paper):
     lines = {f"--lr {lr} --fold {fold}": [level + lr / 100] for lr in (1, 2) for fold, level in enumerate(FOLDS)}
     assert "(lr=2)" in notes(paper.sweep("s", lines | {"--lr 1 --fold 0": [None]}).table(best_over="lr"))
+    table = paper.table(sort="mean")
+    assert table["lr"].tolist() == [2, 1] and "lr=1: fewer values of fold" in notes(table)
 
 
 def test_folds_that_the_program_ignores_are_no_sample(paper):
@@ -187,6 +189,9 @@ def test_a_switch_that_changes_nothing_is_refused(paper):
     for command in ("table", "compare", "plot"):
         assert "false_flag: --no-{name}" in paper.cli(command, status=2)
     assert len(paper.table(runs=True)) == 10
+    paper.say('false_flag: {anneal_lr: ""}')
+    assert len(paper.table()) == 2
+    paper.say("")
     paper.sweep("s", {"--anneal-lr": around(100), " ": around(100), "--no-anneal-lr": around(50)})
     assert rows(paper.table().fillna("-"), "anneal-lr", "mean") == [[False, 50], [True, 100], ["-", 100]]
 
@@ -309,3 +314,10 @@ def test_a_single_seed_never_takes_the_mark_from_others(paper):
 def test_notes_on_seeds_are_true(paper):
     paper.sweep("s", {"--algo a": around(1), "--algo b --mask-seed 2": around(9), "--algo c": [NAN] * 5})
     assert "is a repeat" not in notes(paper.table()) and "no effect" not in notes(paper.table())
+
+
+def test_what_the_best_score_hides_is_said(diverging, tmp_path):
+    assert "5 runs diverged after the step that is scored" in notes(diverging.table(score="best"))
+    (tmp_path / "t").mkdir()
+    sweep = written(tmp_path / "t", ["--lr 1"], 2, lambda _, seed: {"log.csv": f"epoch,test_acc\n1,{seed}\n2,0\n"})
+    assert "optimistic" in notes(call(htsweep.table, sweep, metric="test_acc", score="best"))

@@ -186,7 +186,7 @@ def test_the_best_rate_is_no_part_of_a_method_that_is_a_number(paper):
 
 def test_sweeps_that_are_named_are_the_sides(paper):
     paper.sweep("both", {"--algo a": around(1), "--algo b": around(2)}).sweep("one", {"--algo c": around(9)})
-    assert paper.compare().attrs["caption"].endswith("A: both, B: one")
+    assert "A: both, B: one;" in paper.compare().attrs["caption"]
 
 
 def test_a_run_that_ends_within_an_episode_of_the_step_counts_with_a_note(paper):
@@ -201,4 +201,4 @@ def test_a_sweep_for_each_task_is_one_experiment(paper):
         paper.sweep(f"on{env}", {f"--env {env} --lr {lr}": around(10 * lr) for lr in (1, 2)})
     table = paper.table(aggregate=True)
     assert rows(table, "lr", "mean") == [[1, 10], [2, 20]] and "parts of one experiment" in notes(table)
-    assert paper.compare().attrs["caption"].endswith("A: lr=1, B: lr=2")
+    assert "A: lr=1, B: lr=2;" in paper.compare().attrs["caption"]

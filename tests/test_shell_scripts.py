@@ -174,7 +174,7 @@ def test_a_background_crash_counts_when_a_busy_machine_notices_the_scripts_end_l
 def test_background_work_is_found_while_it_still_forks(local):
     local.write("p.py", TRAIN)
     local.write("go.sh", "n=$1; if ((n)); then bash go.sh $((n - 1)) & else python p.py; fi\n")
-    local.settings("max_parallel: 8")
+    local.settings("max_parallel: 8\nseed_args: []")
     local.sweep("bash go.sh 10")
     local.cli("submit", "s", 40)
     assert local.scores() == [20] * 40

@@ -320,6 +320,11 @@ class Settings:
         return bool(self.tune or self.until_decided)
 
     @property
+    def off_by_default(self) -> list[str]:
+        """The switches whose false is spelled with no flag, by the user's own word."""
+        return [] if isinstance(self.false_flag, str) else [name for name, text in self.false_flag.items() if not text]
+
+    @property
     def job_size(self) -> int:
         """How many runs may share a job."""
         return self.runs_per_job if self.nodes == 1 else 1

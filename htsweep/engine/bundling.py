@@ -126,7 +126,7 @@ def _write_settings(path: Path, project: Project, settings: Settings) -> None:
     typed = {name: value for name, value in project.typed().items() if name in SECTIONS}
     for setting, metric in (("metric", settings.metric), ("select_by", settings.select_by)):
         typed[setting] = {name: getattr(metric, name) for name in keys(Metric) if getattr(metric, name)}
-    typed["repeats"] = settings.repeats
+    typed |= {"repeats": settings.repeats, "false_flag": settings.false_flag}
     write_text(path, json.dumps(typed, indent=2, ensure_ascii=False) + "\n")
 
 

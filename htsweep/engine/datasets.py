@@ -93,20 +93,20 @@ def as_queried(sweep: str, records: list[Record], query: Query) -> list[Record]:
     first = records[0]
     wanted, select_by, tuned_by = first.wanted, first.select_by, first.tuned_by
     if query.metric and not _is_the_settings(query.metric, wanted, Dataset(sweep, records)):
-        wanted = _named(query.metric)
+        wanted = _named(query.metric, select_by, tuned_by)
     if query.metric and (query.score or first.score.lower() != "best"):  # then the user's own metric chooses
         tuned_by = Metric()
     if query.select_by:
-        stated = (select_by, first.tuned_by, first.wanted)
-        select_by = next((one for one in stated if one.name == query.select_by), _named(query.select_by))
+        select_by = _named(query.select_by, select_by, first.tuned_by, first.wanted)
     if query.step:
         wanted, select_by, tuned_by = (replace(one, step=query.step, place="") for one in (wanted, select_by, tuned_by))
     return [replace(record, wanted=wanted, select_by=select_by, tuned_by=tuned_by) for record in records]
 
 
-def _named(typed: str) -> Metric:
+def _named(typed: str, *stated: Metric) -> Metric:
+    """Return the metric of that name, with what a setting says of it."""
     folder_name, name = paths.of_a_stretch(typed)
-    return Metric(name, file=folder_name)
+    return next((one for one in stated if one.name == typed), Metric(name, file=folder_name))
 
 
 def _is_the_settings(name: str, setting: Metric, data: Dataset) -> bool:
@@ -182,7 +182,7 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
             state = "duplicate"
         record = Record(store.name, number, seed, state, status.params[command], facts=_facts(item, measured))
         record.labels, record.apart = command.remarks, tuple(params.apart(command))
-        record.wanted, record.select_by, record.repeats = settings.metric, settings.select_by, settings.repeats
+        _apply(settings, record)
         record.command, record.payload = command, item.payload
         record.outside_results = item.outcome.get("outside_results", ()) if item.outcome else ()
         if state in include:
@@ -201,6 +201,11 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
             record.tuned_by = search.metric if search.tune and search.metric.name != settings.metric.name else Metric()
     seed_roles.assign(records, _raced(status, records, settings))
     return records
+
+
+def _apply(settings: Settings, record: Record) -> None:
+    record.wanted, record.select_by = settings.metric, settings.select_by
+    record.repeats, record.off_by_default = settings.repeats, settings.off_by_default
 
 
 def _raced(status: Status, records: list[Record], settings: Settings) -> Raced:
@@ -283,6 +288,6 @@ def _plain_folder(folder: Path, commands: Path, seeds: int, settings: Settings) 
         state = "done" if run in found else "missing"
         cache = folder / PLAIN_CACHE / f"{run}.json"
         record = Record(title, run, seed, state, known[lines[line]], found.get(run), cache, command=lines[line])
-        record.wanted, record.select_by, record.repeats = settings.metric, settings.select_by, settings.repeats
+        _apply(settings, record)
         records.append(record)
     return records

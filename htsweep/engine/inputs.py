@@ -18,8 +18,8 @@ from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.units import plural
 from htsweep.values import LIVE, Input, Wanted
-from htsweep.worker.checkpoints import DEFAULT_PATTERNS, is_named, newest, unrelated, which_of, within
-from htsweep.worker.patterns import verdict
+from htsweep.worker.checkpoints import DEFAULT_PATTERNS, is_named, newest, preferring, unrelated, which_of, within
+from htsweep.worker.pack import note_of
 
 Makers = Mapping[str, RunStatus]  # the runs that inputs name, by `Input.name`
 
@@ -36,25 +36,17 @@ def refuse_unclear_checkpoint(runs: Sequence[Wanted], makers: Makers, settings: 
     """One done run stands for all, since reading its files takes time. Each job checks its own."""
     named = (makers[given.name] for command, _ in runs if is_named(command.argv) for given in command.inputs)
     item = next((item for item in named if item.state == "done"), None)
-    if not (item and item.batch and item.outcome) or settings.checkpoint != DEFAULT_PATTERNS:
+    if not (item and item.batch) or item.only_merged or settings.checkpoint != DEFAULT_PATTERNS:
         return
-    with suppress(unpacking.Unreadable):  # which `ready` reports
-        names = _times(item, Ledger(Store(item.batch.project, item.batch.results)))
-        outside = [f"./{top}" for top in item.outcome.get("outside_results", ())]
-        if candidates := unrelated(names, [name for name in names if not verdict(outside, name)], settings.checkpoint):
+    tarball = Store(item.batch.project, item.batch.results).tarball(item.run.number)
+    with suppress(unpacking.Unreadable):  # which the job reports
+        times = unpacking.times(tarball)
+        elsewhere = note_of(tarball).get("places", {})
+        results = [name for name in times if name not in elsewhere]
+        chosen = newest(times, preferring(results, DEFAULT_PATTERNS)) or ""
+        if candidates := unrelated(chosen, times, results, DEFAULT_PATTERNS):
             cause, hint = which_of(candidates)
             raise HtsweepError(f"in run {item.run.number} of {item.batch.results.name}, {cause}", hint)
-
-
-def _times(item: RunStatus, ledger: Ledger) -> dict[str, float]:
-    """Return when a run wrote each of its files."""
-    assert item.batch
-    number = item.run.number
-    return (
-        ledger.times(number)
-        if ledger.holds(number, item.batch.number)
-        else unpacking.times(ledger.store.tarball(number))
-    )
 
 
 def ready(runs: Sequence[Wanted], makers: Makers, settings: Settings, write: bool) -> list[Wanted]:
@@ -131,8 +123,9 @@ def _lack_of_checkpoint(item: RunStatus, ledger: Ledger, patterns: Sequence[str]
         absent |= {file.name: "has been deleted" for file in ledger.missing(number)}
     if not newest(dict.fromkeys(absent, 0.0), patterns):
         return None
+    collected = ledger.holds(number, item.batch.number)
     try:
-        times = _times(item, ledger)
+        times = ledger.times(number) if collected else unpacking.times(ledger.store.tarball(number))
     except unpacking.Unreadable as problem:
         return f"files cannot be read, as {problem}"
     chosen = newest(times | lost | pruned, patterns) or ""

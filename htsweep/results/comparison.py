@@ -155,7 +155,7 @@ def _sizes(pairs: Collection[Pair]) -> list[int]:
 
 
 def _unit(data: Dataset) -> str:
-    return f"values of {data.repeats[0]}" if data.repeats else "seeds"
+    return f"{data.repeats[0]}s" if data.repeats else "seeds"
 
 
 def _of_code(data: Dataset, sides: Sides) -> Iterator[str]:
@@ -221,7 +221,7 @@ def _verdict(found: Outcome, winner: int, family: Sequence[Outcome]) -> Verdict:
     unreliable = [name for name, runs in sides.items() if not judge.merit(runs).is_reliable]
     if len(unreliable) == 1:
         (name,) = unreliable
-        why = f": only {data.survivors(sides[name])} runs of {name} survived, so it cannot win; fix the failed runs"
+        why = f": {data.survivors(sides[name])} runs of {name} survived, so it cannot win; fix the failed runs"
         return Verdict("no verdict", why)
     if pairs[1:]:
         tests = [judge.test([pair], statistics.mean, data.lower) for pair in pairs]

@@ -32,7 +32,7 @@ def methods_of(data: Dataset, names: Sequence[str]) -> list[Method]:
 
     def title(key: Key, runs: list[Record]) -> str:
         is_plain = SWEEP in names or any(map(data.wording.listed, names)) or runs[0].published
-        return data.called(names, key) if is_plain else params.label(runs[0].params, names)
+        return data.called(names, key) if is_plain else params.label(runs[0].params, names) or f"no {', '.join(names)}"
 
     return [Method(title(key, runs), runs) for key, runs in sorted(group(data.records, names).items(), key=rank)]
 

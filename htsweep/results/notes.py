@@ -7,7 +7,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from htsweep.results import paths
+from htsweep.results import paths, samples
 from htsweep.results.curves import ROW, has_a_trend
 from htsweep.results.dataset import Dataset
 from htsweep.results.metrics import Source
@@ -15,6 +15,7 @@ from htsweep.results.runs import Record, group, which
 from htsweep.results.statistics import ENOUGH_SEEDS, Stratum
 from htsweep.store import versions
 from htsweep.units import plural
+from htsweep.worker.metrics import vocabulary
 from htsweep.worker.metrics.vocabulary import Direction, words
 
 _SHOWN = 3  # of notes of one kind
@@ -81,7 +82,7 @@ def of(
     used = data.curves if of_curves else data.scores
     notes = [_left_out(data, {*used, *unfinished, *(data.failed if penalized else ())})]
     notes += [None if of_curves else _failures(data, penalized), *_unfinished(unfinished, of_curves)]
-    notes += [*_repeats(data), None if of_curves else _selected_step(data)]
+    notes += [*_repeats(data), *(() if of_curves else _selected_step(data))]
     notes += [_holes(data) if of_curves else _assumed(data), *_uneven_ends(data, of_curves)]
     notes += [data.scale and data.scale.described(of_curves), *data.remarks, *_published(data)]
     notes += [_sequential(data), *doubts(data)]
@@ -136,23 +137,43 @@ def _failures(data: Dataset, penalized: bool) -> str | None:
 
 
 def _repeats(data: Dataset) -> Iterator[str]:
+    configurations = group(data.records, data.varying)
     if data.repeats:
         name, *others = data.repeats
-        count, averaged = len(data.values(name) - {None}), " and ".join(["seeds", *others])
+        held = {
+            key: {one.params.get(name) for one in runs if one in data.scores or one in data.failed}
+            for key, runs in configurations.items()
+        }
+        count, averaged = max(map(len, held.values())), " and ".join(["seeds", *others])
         yield f"{name} is a repeat: {averaged} are averaged within each, and its {count:,} values are the sample"
-    if keys := list(group(data.ignoring_seeds, data.varying)):
+        if fewer := [data.called(data.varying, key) for key, values in held.items() if 0 < len(values) < count]:
+            yield f"{listing(fewer)}: fewer values of {name}; rankings and tests allow for that, and means do not"
+    if keys := [
+        key
+        for key, runs in configurations.items()
+        if runs[0] in data.ignoring_seeds or (data.repeats and samples.ignores_seed(data, runs))
+    ]:
         where = (
             ""
-            if len(data.ignoring_seeds) == len(data.records)
+            if len(keys) == len(configurations)
             else f" on {listing([data.called(data.varying, key) for key in keys])}"
         )
-        yield f"the seed had no effect{where}: the runs are identical, so there is no interval; check `seed_args`"
+        yield f"the seed had no effect{where}: runs that differ only in it are identical, and give no interval"
 
 
-def _selected_step(data: Dataset) -> str | None:
-    if data.scoring.kind == "best" and data.can_choose and data.selector is not data:
-        return f"each run's {data.metric} is read at the step of its best {data.selector.metric}"
-    return None
+def _selected_step(data: Dataset) -> Iterator[str]:
+    if late := [
+        record for record, (_, values) in data.curves.items() if record in data.scores and not np.isfinite(values[-1])
+    ]:
+        yield f"{plural(len(late), 'run')} diverged after the step that is scored, such as {late[0].name}"
+    if data.scoring.kind != "best" or not data.can_choose:
+        return
+    if all(len(steps) == 1 for steps, _ in data.curves.values()):
+        yield f"{data.metric} was logged only once, so no step is chosen"
+    elif data.selector is not data:
+        yield f"each run's {data.metric} is read at the step of its best {data.selector.metric}"
+    elif vocabulary.is_test(data.metric):
+        yield f"each run's step is chosen by {data.metric} itself, which is optimistic; see --select-by"
 
 
 def _unfinished(runs: Collection[Record], of_curves: bool) -> Iterator[str]:

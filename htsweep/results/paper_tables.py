@@ -26,7 +26,7 @@ def aggregated(data: Dataset, by: Sequence[str] = ()) -> Table:
     by_task = {key: list(group(runs, data.tasks).values()) for key, runs in suite.runs.items()}
 
     def score(name: str, key: Key) -> Score:
-        found, runs = statistics.estimate(suite.scores[key], AGGREGATES[name]), suite.runs[key]
+        found, runs = suite.estimate(key, name), suite.runs[key]
         return Score(found, data.survivors(runs), judge.merit(runs, found.value, lower[name]))
 
     def test(a: tuple[str, Key], b: tuple[str, Key]) -> Test:
@@ -122,9 +122,9 @@ def _marked(
         cells |= {key: cell._replace(best=key in best, scale=scale) for key, cell in contest.items()}
     said = []
     if best:
-        where = f"for each {each}" if each else "of the table"
+        where, tests = f"for each {each}" if each else "of the table", "paired t-tests" if data.repeats else "t-tests"
         said.append(
-            f"marked: the best {where}, and any that is not significantly worse (t-tests at 5%, Holm's correction)"
+            f"marked: the best {where}, and any that is not significantly worse ({tests} at 5%, Holm's correction)"
         )
     if not data.direction.sure:
         said.append("nothing is marked as the best without --goal")

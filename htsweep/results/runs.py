@@ -54,6 +54,7 @@ class Record:
     select_by: Metric = Metric()  # what the user has said chooses among its sweep's configurations and steps
     tuned_by: Metric = Metric()  # what its sweep was tuned by, where that chooses for want of `select_by`
     repeats: Sequence[str] | None = None  # its sweep's setting of that name
+    off_by_default: Sequence[str] = ()  # the switches of which the user has said that no flag means false
     command: Command | None = None
     won: tuple[str, bool] | None = None  # if its configuration won a race: by which score, and whether lower was better
     is_placeholder: bool = False  # it stands for an evaluation that never ran, since its training failed

@@ -39,6 +39,12 @@ def _is_ignored(data: Dataset, runs: Sequence[Record], name: str) -> bool:
     return bool(same) and all(map(data.are_copies, same))
 
 
+def ignores_seed(data: Dataset, runs: Sequence[Record]) -> bool:
+    """Return whether the runs of one configuration are the same on every seed, fold by fold."""
+    repeated = [own for own in group(filter(data.scores.__contains__, runs), data.repeats).values() if own[1:]]
+    return bool(repeated) and all(map(data.are_copies, repeated))
+
+
 def _by_seed(runs: Iterable[Record]) -> dict[Key, list[Record]]:
     found: dict[Key, list[Record]] = {}
     for record in sorted(runs, key=lambda record: record.seed):
@@ -76,6 +82,7 @@ def _is_idle(data: Dataset, name: str) -> bool:
     """Return whether runs with and without a switch's flag are identical wherever they differ in nothing else."""
     others = [other for other in (*data.varying, *data.repeats) if other != name]
     done = [record for record in data.curves if record.params.get(name) is not None]
+    done = [one for one in done if not any(params.is_same_name(name, other) for other in one.off_by_default)]
     pairs = [own for runs in group(done, others).values() for own in _by_seed(runs).values() if own[1:]]
     is_omitted = (any(one.command and params.omits(one.command, name) for one in pair) for pair in pairs)
     return bool(pairs) and all(is_omitted) and all(map(data.are_copies, pairs))
@@ -83,7 +90,7 @@ def _is_idle(data: Dataset, name: str) -> bool:
 
 def for_ranking(data: Dataset) -> dict[Record, float]:
     """Return the penalized scores less the effects of their folds, which matter where a configuration lacks one."""
-    scores, found = data.penalized(), {}
+    scores, found = data.penalized(), dict[Record, float]()
     for runs in group(scores, data.tasks).values() if data.repeats else ():
         penalty = data.worst[runs[0].key(data.tasks)]
         effects = ranking.repeat_effects(
@@ -101,8 +108,7 @@ def refuse_idle_switches(data: Dataset) -> None:
     for name in (name for name in data.varying if any(record.params.get(name) is False for record in data.records)):
         if _is_idle(data, name) and _is_idle(replace(data, records=data.unfiltered or data.records, parent=None), name):
             raise HtsweepError(
-                f"{data.title}: the runs with and without --{name} are identical, so leaving the flag out does not "
-                "turn it off",
-                "say how your program spells false, as in `false_flag: --no-{name}` in the YAML sweep or "
-                f'write(..., false_flag="--no-{{name}}"), and submit again; -w {name}=true shows one of the two',
+                f"{data.title}: runs with and without --{name} are identical, so leaving it out may not turn it off",
+                f"say how your program spells false, as in `false_flag: --no-{{name}}` in htsweep.yaml, and submit; "
+                f'if no flag does mean false, write `false_flag: {{{name}: ""}}`',
             )

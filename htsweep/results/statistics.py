@@ -285,10 +285,10 @@ def _as_a_gap(found: Estimate, strata: Sequence[Stratum]) -> Estimate:
 
 
 class Share(NamedTuple):
-    """An estimated probability, whose variance is at most that of so many coin flips. Its interval is Wilson's."""
+    """A probability whose variance is at most that of `effective_n` coin flips. Its interval is Wilson's."""
 
     value: Array
-    effective_n: float  # NaN if they are unknown
+    effective_n: float  # NaN if it is unknown
     step: float  # the least by which the estimate can change; half of it is the continuity correction
 
     def interval(self) -> Estimate:
@@ -329,7 +329,7 @@ def improvement(a: Sample, b: Sample, lower: bool) -> Share:
             blocks[stratum.block][side].append(stratum.values)
     paired = [map(np.transpose, sides) for block, sides in blocks.items() if block is not None and all(sides)]
     if rows := [pair for first, second in paired for pair in zip(first, second)]:
-        chance, step = np.mean([_chance_above([first], [second]) for first, second in rows]), 1 / len(rows)
+        chance, step = float(np.mean([_chance_above([first], [second]) for first, second in rows])), 1 / len(rows)
     else:
         first, second = ([stratum.values for stratum in side] for side in (a, b))
         chance, step = _chance_above(first, second), 1 / sum(map(len, first)) / sum(map(len, second))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ from htsweep.errors import HtsweepError
 from htsweep.results import methods, notes, samples, statistics
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import SWEEP, Key, Record, group, varying_within
-from htsweep.results.statistics import Sample
+from htsweep.results.statistics import Estimate, Sample
 from htsweep.units import plural
 
 # As Agarwal et al. (2021) define them.
@@ -57,6 +58,11 @@ class Suite:
         """Each method's, task by task. A failed run has its task's worst score."""
         judged = self.data.penalized()
         return {key: samples.by_task(self.data, records, judged) for key, records in self.runs.items()}
+
+    def estimate(self, method: Key, aggregate: str) -> Estimate:
+        """A method whose runs all failed has only its penalties, which have no interval."""
+        found = statistics.estimate(self.scores[method], AGGREGATES[aggregate])
+        return Estimate(found.value, math.nan, math.nan) if self.data.failed.issuperset(self.runs[method]) else found
 
     @property
     def aggregates(self) -> list[str]:

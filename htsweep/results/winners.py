@@ -30,10 +30,11 @@ class Setting:
     runs: list[Record]  # those that had a say in choosing
     selected: Results  # what they gave in the metric that selects
     shown: Results  # and in the one that is shown
+    has_rivals: bool
 
     @property
     def title(self) -> str:
-        return params.label(self.params, self.params) or "its one setting"
+        return params.label(self.params, self.params) or ("no flag" if self.has_rivals else "its one setting")
 
     @property
     def commands(self) -> list[Command]:
@@ -103,7 +104,9 @@ def _winner(
     edges = {name: edge for name in best.params if (edge := _edge(name, best, every))}
     warnings = [
         *_passed_over(best, every, data.selector.lower, is_raced=choosing.has_won(data, best.runs)),
-        *_optimism(data, len(every), is_confirmed=bool(sample)),
+        *_optimism(
+            data, len(every), is_confirmed=bool(sample) and not samples.ignores_seed(data, [*best.runs, *fresh])
+        ),
         *notes.few_seeds(sample),
         *_warnings(best, results, edges),
     ]
@@ -117,7 +120,7 @@ def _with_role(runs: list[Record], role: str) -> list[Record]:
 
 def _setting(data: Dataset, runs: list[Record], competing: list[str]) -> Setting:
     own = {name: runs[0].params[name] for name in competing if name in runs[0].params}
-    return Setting(own, runs, data.selector.results(runs), data.results(runs))
+    return Setting(own, runs, data.selector.results(runs), data.results(runs), bool(competing))
 
 
 def _passed_over(best: Setting, settings: list[Setting], lower: bool, is_raced: bool) -> Iterator[str]:
@@ -133,7 +136,7 @@ def _passed_over(best: Setting, settings: list[Setting], lower: bool, is_raced: 
     if results.failed:
         why = f"{results.failed} of its {len(results.runs)} runs failed or ended in NaN"
     elif len(results.runs) < tried:
-        why = f"it has only {plural(len(results.runs), 'seed')}"
+        why = f"it has only {plural(len(results.runs), 'run' if results.runs[0][0] else 'seed')}"
     yield f"{top.title} has a better mean, {cell(results.mean)}, but {why}"
 
 
@@ -174,7 +177,7 @@ def _optimism(data: Dataset, settings: int, is_confirmed: bool) -> Iterator[str]
 def _warnings(best: Setting, fresh: Results, edges: Mapping[str, str]) -> Iterator[str]:
     for results, role in ((best.shown, "choosing"), (fresh, "confirming")):
         if results.failed:
-            yield f"{results.failed} of its {len(results.runs)} {role} runs failed or ended in NaN, and are in no mean"
+            yield f"{results.failed} of its {len(results.runs)} {role} runs failed or diverged; the mean is of the rest"
     for name, edge in edges.items():
         beyond = "lower" if edge == "lowest" else "higher"
         yield f"{params.label(best.params, [name])} is at the edge of the values tried; a {beyond} one may be better"

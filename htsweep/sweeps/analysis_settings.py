@@ -14,7 +14,7 @@ from htsweep.progress import log
 from htsweep.store.batch import Batch, last_request
 from htsweep.sweeps import catalog
 
-KEYS = ("metric", "select_by", "repeats")
+KEYS = ("metric", "select_by", "repeats", "false_flag")
 
 
 def of(project: Project, batches: Sequence[Batch] = ()) -> Settings:
@@ -32,7 +32,8 @@ def of(project: Project, batches: Sequence[Batch] = ()) -> Settings:
             warn_of_slips(table, name)
         value = next((table[name] for table in tables if table.get(name) is not None), None)
         if options := _options(batches, name):
-            value = document.merge({name: value if isinstance(value, dict) else {"name": value}}, options)[name]
+            is_a_name = name in ("metric", "select_by") and not isinstance(value, dict)
+            value = document.merge({name: {"name": value} if is_a_name else value}, options)[name]
         typed[name] = value
     return read_settings(typed)
 

@@ -71,17 +71,32 @@ def preferring(results: Iterable[str], patterns: Sequence[str]) -> Sequence[str]
     return [pattern] if pattern else patterns
 
 
-def unrelated(names: Collection[str], results: Collection[str], patterns: Sequence[str]) -> list[str]:
-    """Return a file of each kind, if the default patterns match several, such as actor.pt and critic.pt."""
-    found = sorted(_matches(names, preferring(results, patterns))[1]) if tuple(patterns) == DEFAULT_PATTERNS else []
-    namesakes, kinds = Counter(map(_base, found)), {}
-    for name in found:
-        shown = "/".join(name.split("/")[-2:]) if namesakes[_base(name)] > 1 else _base(name)
-        words = re.findall("[a-z]+", shown.rpartition(".")[0].lower())
-        kinds[tuple(word for word in words if not _OF_A_SAVE.fullmatch(word))] = shown
+def unrelated(chosen: str, names: Collection[str], results: Collection[str], patterns: Sequence[str]) -> list[str]:
+    """Return a file of each kind, if the default patterns match several, such as actor.pt and critic.pt.
+
+    There is no doubt if the `chosen` one, a name or a path, is called nothing but model.pt, last.ckpt or the like.
+    """
+    if tuple(patterns) != DEFAULT_PATTERNS:
+        return []
+    beside = results if _matches(results, patterns)[1] else names
+    models = [name for name in beside if not _BESIDE_A_MODEL.search(_base(name))]
+    found = {name for pattern in patterns for name in _matches(models, [pattern])[1]}
+    found.update(_matches(names, preferring(results, patterns))[1])
+    namesakes = Counter(map(_base, found))
+
+    def shown(name: str) -> str:
+        return "/".join(name.split("/")[-2:]) if namesakes[_base(name)] > 1 else _base(name)
+
+    kinds = {_kind(shown(name)): shown(name) for name in sorted(found)}
     if all(_numbers(name) for kind, name in kinds.items() if kind):  # best.pt is of the series resnet_epoch9.pt
         kinds.pop((), None)
-    return list(kinds.values()) if len(kinds) > 1 else []
+    return list(kinds.values()) if len(kinds) > 1 and _kind(shown(chosen)) else []
+
+
+def _kind(name: str) -> tuple[str, ...]:
+    """Return the words of a name that say what it holds, as in critic_10.pt, fold2/model.pt or a GAN's G.pt."""
+    words = re.findall(r"(?:fold|split|task)[-_]?\d+|[A-Za-z]{2,}|[A-Z]", name.rpartition(".")[0])
+    return tuple(word for word in map(str.lower, words) if not _OF_A_SAVE.fullmatch(word))
 
 
 def which_of(candidates: Sequence[str]) -> tuple[str, str]:

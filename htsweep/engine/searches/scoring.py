@@ -27,11 +27,12 @@ class Scorer:
         """Reads the done runs that are not in the cache yet, for about so long."""
         self.title, ledger, deadline = survey.store.name, Ledger(survey.store), time.monotonic() + seconds
         self.read: dict[int, Record] = {}
+        off_by_default = survey.search.settings.off_by_default if survey.search else []
         rows = params.configurations(distinct(item.run.command for item in survey.runs.values()))
         for item in (item for item in survey.runs.values() if item.state == "done"):
             record = Record(self.title, item.run.number, item.run.seed, "done", rows[item.run.command])
             record.wanted, record.select_by, record.repeats = search.metric, search.select_by, search.repeats
-            record.command = item.run.command
+            record.command, record.off_by_default = item.run.command, off_by_default
             record.find_files(ledger, item.only_merged)
             if not _is_cached(record, item):
                 if time.monotonic() > deadline:
@@ -56,10 +57,11 @@ class Scorer:
         rules = search.rules
         data = Dataset(self.title, records, Scoring.parse(rules.score), score_given=bool(rules.stated_score))
         data.unfiltered = list(self.read.values())
+        if fault := data.fault:
+            raise HtsweepError(str(fault), f"{fault.hint} (if the program is at fault, mend it and `submit --rerun`)")
         if search.tune:
             data = data.selector
-        if data.metric:
-            data.require_direction(_how_to_give_a_goal(search))
+        data.require_direction(_how_to_give_a_goal(search))
         return data
 
 
@@ -81,7 +83,7 @@ def _refuse_uneven_ends(data: Dataset) -> None:
         if ends := significance.uneven_ends(data, a, b):
             raise HtsweepError(
                 f"one method ends at step {min(ends):,.12g} and another at {max(ends):,.12g}",
-                f"submit again with the score that is meant: -s until_decided.score=at:{min(ends):.12g} or =final",
+                f"submit again with -s until_decided.score=at:{min(ends):.12g} or -s until_decided.score=final",
             )
 
 

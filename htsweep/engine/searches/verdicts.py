@@ -12,7 +12,7 @@ from htsweep.engine.searches.standing import Standing
 from htsweep.planners.search_values import Decision, Verdict, shared_names
 from htsweep.planners.searches import grouping
 from htsweep.planners.searches.course import Course
-from htsweep.results.ranking import Entry
+from htsweep.results.ranking import Entry, Results, merit
 from htsweep.results.table import Table, mean_cell
 from htsweep.states import RunStatus
 from htsweep.units import plural
@@ -71,13 +71,18 @@ def _of_pair(course: Course, a: Command, b: Command) -> tuple[list[Any], list[En
                 first, second = map(search.results(entries).__getitem__, keys)
                 cells = [f"{len(first.runs)}/{len(second.runs)}", mean_cell(first), mean_cell(second)]
                 gap = None if first.failed or second.failed else second.mean - first.mean
-                return [*cells, gap, _words(course, decision, verdict, a)], entries
+                return [*cells, gap, _words(course, decision, verdict, a, first, second)], entries
     return [None, None, None, None, "not yet decided"], []
 
 
-def _words(course: Course, decision: Decision, verdict: Verdict, a: Command) -> str:
+def _words(course: Course, decision: Decision, verdict: Verdict, a: Command, *results: Results) -> str:
     if verdict.obstacle:
         return f"no verdict: {verdict.obstacle}"
+    unreliable = [
+        name for name, one in zip("AB", results) if not merit(0, one.failed, len(one.runs), False).is_reliable
+    ]
+    if verdict.better is None and course.is_over and len(unreliable) == 1:
+        return f"no verdict: {unreliable[0]} fails too often to win"
     if verdict.better is None:
         return "cannot be told apart" if course.is_over else "not yet decided"
     better = course.search.configuration(decision.rulings[verdict.better].entry.command)

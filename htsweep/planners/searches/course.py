@@ -118,11 +118,7 @@ class Course:
 
     def scores(self, runs: Sequence[Wanted]) -> Scores:
         done = [item for item in awaiting.sent(runs, self.known) if item.state == "done"]
-        try:
-            scores = self.known.scores(self.search, done) if done else Scores({})
-        except HtsweepError as problem:
-            problem.hint = f"{problem.hint} (if the program is at fault, mend it and `submit --rerun`)"
-            raise
+        scores = self.known.scores(self.search, done) if done else Scores({})
         if not scores:
             raise Pending
         return scores

@@ -17,7 +17,7 @@ from htsweep.results.figures.marks import Intervals, Line, Pen
 from htsweep.results.figures.plot import Axis, Panel, Plot
 from htsweep.results.runs import Record, group
 from htsweep.results.significance import Judge
-from htsweep.results.suite import AGGREGATES, TITLES, Suite
+from htsweep.results.suite import TITLES, Suite
 from htsweep.units import plural
 
 MAX_ROWS = 200
@@ -29,7 +29,7 @@ def aggregate(data: Dataset, look: Look) -> Plot:
     pens = list(palette.pens(data, suite.names, suite.runs).values())
     panels = []
     for name in suite.aggregates:
-        estimates = [statistics.estimate(tasks, AGGREGATES[name]) for tasks in suite.scores.values()]
+        estimates = [suite.estimate(key, name) for key in suite.runs]
         panels.append(Panel(TITLES[name], [Intervals(pens, estimates)]))
     x = Axis(data.score_label, limits=look.xlim)
     method = [f"{data.score_label} over {suite.extent}, with {suite.intervals}"]

@@ -36,15 +36,17 @@ class FollowUp(Step):
         made = Made(self.context.sandbox, launch.cwd)
         patterns = checkpoints.preferring(made.results.values(), self.spec["patterns"])
         files = {**made.results, **made.sort()[0]}
-        candidates = checkpoints.unrelated(files.values(), made.results.values(), self.spec["patterns"])
-        checkpoint = None if candidates else checkpoints.newest_here(files, patterns)
-        if not checkpoint and checkpoints.is_named(argv):
+        checkpoint = checkpoints.newest_here(files, patterns) or ""
+        candidates = checkpoints.unrelated(checkpoint, files.values(), made.results.values(), self.spec["patterns"])
+        if checkpoints.is_named(argv) and (candidates or not checkpoint):
             return _skipped(
                 name, "; ".join(checkpoints.which_of(candidates)) if candidates else "no checkpoint was found"
             )
         began, log = time.monotonic(), self.context.outbox.log(f"{name}.log")
         try:
-            tree = self.context.start(argv, launch.telling({"checkpoint": checkpoint or ""}), (log, log))
+            tree = self.context.start(
+                argv, launch.telling({"checkpoint": "" if candidates else checkpoint}), (log, log)
+            )
             status = self.context.wait(tree)
             reason = f"exit code {status}" if status else ""
         except Interrupted as interruption:

@@ -29,7 +29,7 @@ class Pick(Step):
         elsewhere = note_of(at_hand(self.context.run["inputs"][self.spec["input"]])).get("places", {})
         in_results = [name for path, name in given.items() if name not in elsewhere and os.path.isfile(path)]
         checkpoint = checkpoints.newest_here(given, checkpoints.preferring(in_results, patterns))
-        candidates = checkpoints.unrelated(given.values(), in_results, patterns)
+        candidates = checkpoints.unrelated(checkpoint or "", given.values(), in_results, patterns)
         problem = "; ".join(checkpoints.which_of(candidates)) if candidates else ""
         if not checkpoint:
             problem = f"{self.spec['origin']} left no {' or '.join(patterns)}; set `checkpoint` to its file's name"
