@@ -159,19 +159,21 @@ def _quiet() -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=2000, help="for normal scores; the other shapes get a quarter")
+    parser.add_argument("--trials", type=int, default=3000, help="for normal scores; the other shapes get a quarter")
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--only", default="", help="a part of the names of the designs to simulate")
     arguments = parser.parse_args()
+    designs = [design for design in DESIGNS if arguments.only in design.name]
     with ProcessPoolExecutor(arguments.workers, initializer=_quiet) as pool:
         jobs = {}
-        for shape, design, seeds in itertools.product(SHAPES, DESIGNS, SEEDS):
+        for shape, design, seeds in itertools.product(SHAPES, designs, SEEDS):
             trials = arguments.trials * design.share / (1 if shape == "normal" else 4)
             jobs[design, shape, seeds] = pool.submit(simulated, design, shape, seeds, max(round(trials), 2))
         found = {key: job.result() for key, job in jobs.items()}
     missed = []
     for kind in (HELD, FALSE, FOUND):
         print(f"\n| {kind} | {' | '.join(f'{seeds} seeds' for seeds in SEEDS)} |\n|---|{'---|' * len(SEEDS)}")
-        for design, measure in ((one, name) for one in DESIGNS for name in one.measures if _kind(one, name) == kind):
+        for design, measure in ((one, name) for one in designs for name in one.measures if _kind(one, name) == kind):
             outcomes = [[found[design, shape, seeds][measure] for shape in SHAPES] for seeds in SEEDS]
             cells = [" / ".join(f"{100 * np.mean(one):.0f}" if one else "-" for one in own) for own in outcomes]
             print(f"| {design.name}: {measure} | {' | '.join(cells)} |")

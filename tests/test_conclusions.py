@@ -158,7 +158,7 @@ def test_a_fold_can_be_made_a_choice_and_a_count_of_seeds_is_one(paper):
     folded(paper).say("repeats: []")
     assert len(paper.table()) == 10
     paper.say("")
-    assert len(paper.sweep("t", {f"--num-seed {n} --seed-mode m{n}": around(n) for n in (1, 2)}).table("t")) == 2
+    assert len(paper.sweep("t", {f"--num-seed {n}": around(n) for n in (1, 2)}).table("t")) == 2
 
 
 def test_no_configuration_gains_by_lacking_the_hardest_fold(paper):

@@ -40,9 +40,9 @@ def winners(tests: Sequence[Test], family: int = 0) -> list[int]:
 def family_size(tests: int, tasks: int) -> int:
     """Return the family that so many t-tests count as.
 
-    With unequal spreads, Welch's test errs about twice as often as it says at the levels that many tasks need.
+    With unequal spreads, Welch's test errs over twice as often as it says at the levels that many tasks need.
     """
-    return tests if tasks <= 3 else 2 * tests
+    return tests if tasks <= 3 else 3 * tests
 
 
 class Pair(NamedTuple):
