@@ -20,7 +20,7 @@ _SHELL = re.compile(r"(.*/)?(ba|da|z|k)?sh")
 _ALL_ARGUMENTS = re.compile(r"\$\{?[@*!]|\bBASH_ARGV\b|\b(shift|getopts)\b|\bfor +\w+\s*(;|\n|do\b)")
 _STARTS_A_PROGRAM = re.compile(
     r"\b(python[\d.]*(?= +(?!-c\b|-\s|-m pip\b|-V\b|--version|<<))|torchrun|accelerate|deepspeed|julia|Rscript|java)\s"
-    r"|\w\.py\b|(^|[;&|]\s*|\b(exec|srun|mpirun|bash|sh) +)(\./\w|[\w./-]+\.sh\b)",
+    r"|(^|[;&|]\s*|\b(exec|srun|mpirun|run|bash|sh) +)(\./\w|(\"?\$\S+ (-\w+ )*)?[\w./-]+\.(sh|py)\b)",
     re.M,
 )
 _VARIABLES = re.compile(r"\bHTSWEEP_(SEED|RUN)\b")
