@@ -54,6 +54,10 @@ def test_the_iqm_has_yuens_standard_error():
     assert second.minus(first).p_value() == pytest.approx(stats.ttest_ind(a, b, equal_var=False, trim=0.25).pvalue)
 
 
+def test_an_iqm_whose_middle_runs_tie_has_no_interval():
+    assert np.isnan(estimate([[455, 500, 500, 500, 500]], statistics.iqm)[1:]).all()
+
+
 def test_the_probability_of_improvement_counts_pairs_within_each_task():
     tasks = [([1, 2, 3], [2, 3, 3, 9]), ([100, 200], [50, 150])]
     by_hand = [np.mean([(y > x) + (y == x) / 2 for x, y in itertools.product(a, b)]) for a, b in tasks]

@@ -162,6 +162,9 @@ def _estimate_and_spread(tasks: Sequence[Sample], statistic: Statistic) -> tuple
         spread = _weighted_mean(strata, [1 / len(strata)] * len(strata))
     elif len(strata) == 1 and statistic is iqm:
         spread = _trimmed_mean(strata[0])
+        value, *ends = spread.interval()
+        hides_spread = (spread.error == 0) & (np.ptp(strata[0].values, axis=0) > 0)  # only the middle runs tie
+        return Estimate(value, *(np.where(hides_spread, np.nan, end)[()] for end in ends)), spread
     else:
         found, spread = _bootstrap(strata, _over(tasks, statistic), [1] * len(strata))
         if statistic is median_of_means:
