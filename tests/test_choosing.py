@@ -19,7 +19,8 @@ from htsweep.planners import searches
 from htsweep.planners.base import Known
 from htsweep.store import migrations
 from htsweep.sweeps import catalog
-from htsweep.worker.checkpoints import DEFAULT_PATTERNS, newest, unrelated
+from htsweep.worker import DEFAULT_PATTERNS
+from htsweep.worker.checkpoints import newest, unrelated
 
 # Takes pairs of a flag and a number; `body` makes the log's text of them.
 PROGRAM = """

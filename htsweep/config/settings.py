@@ -31,7 +31,7 @@ from htsweep.config.searches import Tune, UntilDecided, optional
 from htsweep.config.wording import OF_THE_PROJECT
 from htsweep.names import BACKENDS
 from htsweep.values import Command, Resources
-from htsweep.worker.checkpoints import DEFAULT_PATTERNS
+from htsweep.worker import DEFAULT_PATTERNS
 
 GROWTH_CEILING = 8  # times the request, where `recovery` names no ceiling
 ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
@@ -218,7 +218,7 @@ class Settings:
     sides: dict[str, Side] = key(named(lambda value, path: build(Side, value or {}, path), label), {}, scope="project")
     """Named [revisions or images to compare](#sides)."""
     false_flag: str | dict[str, str] = key(_false_flag, "", scope="project")
-    """[How a YAML sweep spells a false switch](sweeps.md#false-switches), such as `--no-{name}`; by default
+    """[How a sweep spells a false switch](sweeps.md#false-switches), such as `--no-{name}`; by default
     with no flag."""
     tune: Tune | None = key(optional(Tune), scope="project")
     """[Races the settings](#tune)."""

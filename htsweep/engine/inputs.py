@@ -18,7 +18,8 @@ from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.units import plural
 from htsweep.values import LIVE, Input, Wanted
-from htsweep.worker.checkpoints import DEFAULT_PATTERNS, is_named, newest, preferring, unrelated, which_of, within
+from htsweep.worker import DEFAULT_PATTERNS
+from htsweep.worker.checkpoints import is_named, newest, preferring, unrelated, which_of, within
 from htsweep.worker.pack import note_of
 
 Makers = Mapping[str, RunStatus]  # the runs that inputs name, by `Input.name`

@@ -31,7 +31,7 @@ def dataset(sweeps: Sequence[str], query: Query) -> Dataset:
 
 
 def presented(sweeps: Sequence[str], query: Query, by: Sequence[str] = (), each_run: bool = False) -> Dataset:
-    """As tables and figures show it: with the published numbers, the labels and the scale.
+    """Return the runs for a table or figure, with published numbers, labels and normalization.
 
     `by` are the parameters that make a method, if the user names them. `each_run` says that no runs are summed up.
     """

@@ -115,11 +115,16 @@ class Catalogue:
         scores = [name for name in held_out if ranking.may_be_a_score(self._rank(name, len(self.metrics[self.chosen])))]
         return replace(self.wanted, name=self._default(scores), goal="") if scores else None
 
+    @cached_property
+    def _shared_depth(self) -> int:
+        """How many folders at the start of the path are the same for every log."""
+        return len(paths.shared_start([self.source(name).file.split("/")[:-1] for name in self.metrics]))
+
     def _is_test(self, name: str) -> bool:
-        """A folder that holds all the logs says nothing, though it may well be called `test`."""
+        """Whether this is a test metric. A folder that holds all the logs is ignored, even if it is called `test`."""
         source = self.source(name)
-        top = paths.shared_start([self.source(other).file.split("/")[:-1] for other in self.metrics])
-        return source.role == "evaluation" and vocabulary.is_test("/".join([*source.file.split("/")[len(top) :], name]))
+        path = "/".join([*source.file.split("/")[self._shared_depth :], name])
+        return source.role == "evaluation" and vocabulary.is_test(path)
 
     def _with_the_step(self, meant: list[str]) -> list[str]:
         """A step may choose among the files that have a column, but never another column."""

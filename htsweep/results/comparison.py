@@ -59,8 +59,10 @@ def compare(data: Dataset, sides: Sides) -> Table:
     found = outcome(data, sides)
     names = list(found.judge.tasks)
     shown = [key for key in data.grouped(sides.a, names) if key in found.pairs]
-    cells = [[*key, *_row(data, [found.pairs[key]])] for key in shown]
-    if len(cells) > 1:
+    if len(shown) == 1:
+        cells = [[*shown[0], *found.overall]]
+    else:
+        cells = [[*key, *_row(data, [found.pairs[key]])] for key in shown]
         cells.append(["all", *[""] * (len(names) - 1), *found.overall])
     (verdict,) = verdicts([found])
     said = [verdict.words + verdict.reason, *notes.of(data, sides=[sides.a, sides.b])]
@@ -200,7 +202,7 @@ def _row(data: Dataset, pairs: list[Pair]) -> Row:
 def _mean(data: Dataset, tasks: list[list[Record]]) -> float | Score:
     """Return the mean of the surviving runs. It has no value if a task has none."""
     scores = [samples.sample(data, runs, data.scores) for runs in tasks]
-    value = float(statistics.difference([], scores).value) if all(scores) else math.nan
+    value = float(statistics.spread_of(scores, statistics.mean).value) if all(scores) else math.nan
     survivors = data.survivors(record for runs in tasks for record in runs)
     return Score(Estimate(value, math.nan, math.nan), survivors) if survivors else value
 

@@ -124,7 +124,7 @@ def _hashable(row: params.Params) -> params.Params:
 
 
 def _summary(runs: list[dict[str, Any]], setting: Sequence[str] | None) -> Iterator[dict[str, Any]]:
-    """Of one sweep. The side and the task have columns of their own."""
+    """Yield the summary rows of one sweep. The side and the task have their own columns."""
     varying = params.varying(run["params"] for run in runs)
     repeats = params.repeats([run["params"] for run in runs], varying, setting)
     task = next(filter(names_a_task, varying), None)

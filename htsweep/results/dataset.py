@@ -243,7 +243,10 @@ class Dataset:
         return replace(other, goal=self._goal, parent=other) if shares_goal else other
 
     def _is_the_selectors_goal(self) -> bool:
-        """Of two metrics that point different ways, a goal is meant for the one that needs it, or that was named."""
+        """Whether the goal applies to the selecting metric instead of the reported one.
+
+        If their directions differ, it applies to the one whose direction is unknown, or else to the one the user named.
+        """
         if not (other := self._selecting) or not self._direction_by_name.sure:
             return False
         theirs, is_named = other._direction_by_name, any(one.wanted.name for one in self.catalogues)

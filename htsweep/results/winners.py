@@ -78,7 +78,7 @@ def _number(value: float) -> float | None:
 
 
 def of(data: Dataset, names: Sequence[str]) -> list[Winner]:
-    """For each value of `names` that has a score."""
+    """Return the best setting for each value of `names` that has a score."""
     competing = [name for name in data.varying if name not in (*names, ROLE)]
     judge, winners = Judge(data.selector, data.tasks), []
     for key, records in data.grouped(data.records, names).items():

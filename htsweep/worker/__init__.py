@@ -21,6 +21,7 @@ OUTBOX, CANCELLED = "out", "cancelled.json"  # in the sandbox
 RUN_TOP, WORK = "run", "run/parent/work"
 TIME_IS_UP = "time-is-up"  # a file that appears in the sandbox shortly before the scheduler's time limit
 RESUME_ARGS = "{resume_args}"  # in a command
+DEFAULT_PATTERNS = ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors")  # of the setting `checkpoint`
 PEEK_FILE = "digest.txt"  # in the sandbox, for condor_tail
 MAX_DIGEST = 16 * 1024  # bytes
 PLATFORM_FILE = "htsweep-platform.json"  # in a built environment: where it was built

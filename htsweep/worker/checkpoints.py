@@ -7,7 +7,7 @@ import os
 import re
 from collections import Counter
 
-from . import folders
+from . import DEFAULT_PATTERNS, folders
 from .pack import walk
 
 TYPE_CHECKING = False
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from collections.abc import Collection, Iterable, Sequence
 
 _WEIGHTS = (".zip", ".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl", ".npz")
-DEFAULT_PATTERNS = ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors")
 _BESIDE_A_MODEL = re.compile(r"optim|sched|scaler|rng|random_state|replay|buffer|^opt[-_\d]*\.", re.I)
 _STATE_FOLDER = re.compile(r"(^|/)(optim|optimi[sz]er|scheduler)s?/")
 # The words in which the names of one model's saves may differ.

@@ -58,7 +58,7 @@ class Scorer:
         data = Dataset(self.title, records, Scoring.parse(rules.score), score_given=bool(rules.stated_score))
         data.unfiltered = list(self.read.values())
         if fault := data.fault:
-            raise HtsweepError(str(fault), f"{fault.hint} (if the program is at fault, mend it and `submit --rerun`)")
+            raise HtsweepError(str(fault), f"{fault.hint} (if the program is at fault, fix it and `submit --rerun`)")
         if search.tune:
             data = data.selector
         data.require_direction(_how_to_give_a_goal(search))
