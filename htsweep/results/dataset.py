@@ -368,9 +368,7 @@ class Dataset:
         scores, tasks, lower = self._unscaled, self.tasks if tasks is None else tasks, self.direction.lower
         if self.failed:
             known = self.whole._unscaled | scores if self.whole else scores
-            worst = {
-                key: ranking.worst(map(known.__getitem__, runs), lower) for key, runs in group(known, tasks).items()
-            }
+            worst = worst_by_task(known, tasks, lower)
             failed = (record for record in self.records if record in self.failed and record.key(tasks) in worst)
             scores = scores | {record: worst[record.key(tasks)] for record in failed}
         return self.scale.applied(scores, self.tasks, lower) if self.scale else scores
@@ -378,11 +376,7 @@ class Dataset:
     @cached_property
     def worst(self) -> dict[Key, float]:
         """The score that a failed run takes on each task."""
-        scores = self.penalized()
-        return {
-            key: ranking.worst(map(scores.__getitem__, runs), self.lower)
-            for key, runs in group(scores, self.tasks).items()
-        }
+        return worst_by_task(self.penalized(), self.tasks, self.lower)
 
     def results(self, runs: Iterable[Record]) -> ranking.Results:
         judged = (record for record in runs if record in self.scores or record in self.failed)
@@ -407,3 +401,7 @@ class Dataset:
             metrics = record.metrics()
             own = (item for catalogue in self.catalogues for item in catalogue.metrics.items() if record in item[1])
             yield record, {name: metrics.curve(found[record].index) for name, found in own}
+
+
+def worst_by_task(scores: dict[Record, float], tasks: Sequence[str], lower: bool) -> dict[Key, float]:
+    return {key: ranking.worst(map(scores.__getitem__, runs), lower) for key, runs in group(scores, tasks).items()}

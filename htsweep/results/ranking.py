@@ -30,7 +30,11 @@ def merit(score: float, failed: int, total: int, lower: bool) -> Merit:
     That penalty is small where all scores are close. So a configuration that fails in over a third of its runs
     also ranks below every one that does not.
     """
-    return Merit(3 * failed <= total, -score if lower else score, 1 - failed / total)
+    return Merit(is_reliable(failed, total), -score if lower else score, 1 - failed / total)
+
+
+def is_reliable(failed: int, total: int) -> bool:
+    return 3 * failed <= total
 
 
 def worst(scores: Iterable[float], lower: bool) -> float:

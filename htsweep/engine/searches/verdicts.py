@@ -12,7 +12,7 @@ from htsweep.engine.searches.standing import Standing
 from htsweep.planners.search_values import Decision, Verdict, shared_names
 from htsweep.planners.searches import grouping
 from htsweep.planners.searches.course import Course
-from htsweep.results.ranking import Entry, Results, merit
+from htsweep.results.ranking import Entry, Results, is_reliable
 from htsweep.results.table import Table, mean_cell
 from htsweep.states import RunStatus
 from htsweep.units import plural
@@ -78,9 +78,7 @@ def _of_pair(course: Course, a: Command, b: Command) -> tuple[list[Any], list[En
 def _words(course: Course, decision: Decision, verdict: Verdict, a: Command, *results: Results) -> str:
     if verdict.obstacle:
         return f"no verdict: {verdict.obstacle}"
-    unreliable = [
-        name for name, one in zip("AB", results) if not merit(0, one.failed, len(one.runs), False).is_reliable
-    ]
+    unreliable = [name for name, one in zip("AB", results) if not is_reliable(one.failed, len(one.runs))]
     if verdict.better is None and course.is_over and len(unreliable) == 1:
         return f"no verdict: {unreliable[0]} fails too often to win"
     if verdict.better is None:

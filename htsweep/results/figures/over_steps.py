@@ -13,7 +13,7 @@ import numpy as np
 from htsweep.errors import HtsweepError
 from htsweep.results import notes, ranking, samples, statistics
 from htsweep.results.curves import Array, Curve
-from htsweep.results.dataset import Dataset
+from htsweep.results.dataset import Dataset, worst_by_task
 from htsweep.results.figures import alignment
 from htsweep.results.figures.lines import CENTER_WORDS, Arrangement, Summary, Traced
 from htsweep.results.figures.look import Look
@@ -143,10 +143,7 @@ class _Tracer:
     def _worst_ends(self) -> dict[Key, float]:
         data = self.data
         ends = {record: self.shown[record][-1] for record in data.curves if np.isfinite(self.shown[record][-1])}
-        return {
-            task: ranking.worst(map(ends.__getitem__, runs), data.lower)
-            for task, runs in group(ends, data.tasks).items()
-        }
+        return worst_by_task(ends, data.tasks, data.lower)
 
     def _of_present(self, records: list[Record], values: Array, pen: Pen) -> Array:
         """`values` has a row for each run. Steps that the same runs reach are done together."""
