@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from htsweep.ops.cancel import cancel as cancel
     from htsweep.ops.collect import collect as collect
     from htsweep.ops.compare import compare as compare
+    from htsweep.ops.diff import diff as diff
     from htsweep.ops.du import du as du
     from htsweep.ops.frames import curves as curves
     from htsweep.ops.frames import runs as runs
@@ -61,6 +62,7 @@ else:  # a type checker that saw __getattr__ would take any misspelt name for a 
         "submit": "ops.submit",
         "table": "ops.table",
         "bundle": "ops.bundle",
+        "diff": "ops.diff",
         "du": "ops.du",
         "prune": "ops.prune",
         "remove": "ops.remove",

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from htsweep.errors import HtsweepError, suggest
 from htsweep.values import Command
 
 Params = dict[str, Any]
+NormalForm = tuple[tuple[str, ...], tuple[tuple[str, tuple[str, ...]], ...], tuple[str, ...]]
 PER_RUN = frozenset({"seed", "run-id", "run_id"})  # these tell runs apart, not configurations
+_NONE: Mapping[str, str] = MappingProxyType({})
 _FLAG = re.compile(r"--?([^\W\d][\w.\-/:]*)(?:=(.*))?", re.S)
 _ASSIGNMENT = re.compile(r"\+{0,2}([^\W\d][\w.\-/@:]*)=(.*)", re.S)
 _PAIR = re.compile(r"([^\W\d][\w.\-]*):(?![/\\])(.+)", re.S)
@@ -80,9 +83,72 @@ def _with_pairs(found: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]
     return more
 
 
-def unordered(argv: Sequence[str]) -> Hashable:
-    """What two commands share if they have the same words, and those give each parameter the same values."""
-    return tuple(sorted(argv)), frozenset(words(argv).items())
+def normal_form(argv: Sequence[str], defaults: Mapping[str, str]) -> NormalForm:
+    """Return what is the same for commands that differ only in `--a=b` for `--a b`, or in writing out a default.
+
+    That is the interpreter's options, the parameters in their order, and the dashes or plus signs before each.
+    """
+    start = program_end(argv)
+    found = words([*argv[:start], *(part for word in argv[start:] for part in _flag_and_value(word))])
+    kept = {name: given for name, given in found.items() if not _is_the_default(name, given, defaults)}
+    flags = (word.partition("=")[0] for word in argv[start:])
+    return tuple(argv[: start - 1]), tuple(kept.items()), tuple(flag for flag in flags if flag.lstrip("-+") in kept)
+
+
+def _flag_and_value(word: str) -> Sequence[str]:
+    flag, _, value = word.partition("=")
+    is_plain = value and not (_FLAG.fullmatch(value) or _ASSIGNMENT.fullmatch(value))
+    return (flag, value) if word.startswith("--") and is_plain else (word,)
+
+
+def unordered(argv: Sequence[str], defaults: Mapping[str, str] = _NONE) -> tuple[object, ...]:
+    """Return what two commands share if they give each parameter the same value, in any order and spelling."""
+    options, given, flags = normal_form(argv, defaults)
+    values = frozenset((name, tuple(map(_number, spelled))) for name, spelled in given)
+    return options, values, tuple(sorted(flags))
+
+
+def _number(word: str) -> object:
+    value = typed(word)
+    return value if type(value) in (int, float) else word
+
+
+def _default(name: str, defaults: Mapping[str, str]) -> tuple[str, ...] | None:
+    return next((tuple(text.split()) or ("",) for key, text in defaults.items() if is_same_name(key, name)), None)
+
+
+def _is_the_default(name: str, given: tuple[str, ...], defaults: Mapping[str, str]) -> bool:
+    default = _default(name, defaults) if defaults else None
+    if default is None:
+        return not given and bool(defaults) and _default(_negated(name), defaults) in (("false",), ("False",))
+    value, usual = _value(given), _value(default)
+    return value == usual and isinstance(value, bool) == isinstance(usual, bool)
+
+
+def _with_defaults(
+    spelled: dict[Command, dict[str, tuple[str, ...]]], defaults: Mapping[str, str]
+) -> dict[Command, dict[str, tuple[str, ...]]]:
+    """Give each command the parameters that it leaves out, and give each default one spelling."""
+    names = {plain_name(name): name for found in spelled.values() for name in found}
+    usual = {names.get(plain_name(key), key): _default(key, defaults) or () for key in defaults}
+    filled = {}
+    for command, found in spelled.items():
+        own = {name: given for name, given in found.items() if not _is_the_default(name, given, defaults)}
+        filled[command] = found | {name: given for name, given in usual.items() if name not in own}
+    return filled
+
+
+def configuration(command: Command, defaults: Mapping[str, str], repeats: bool = False) -> list[object]:
+    """Return its parameters in a fixed order, without those that are the default.
+
+    Without `repeats` it lacks seeds and folds too, and so is the same for all commands whose runs are averaged.
+    """
+    found = of_command(command)
+    for name, given in list(found.items()):
+        is_a_repeat = not repeats and (name in PER_RUN or _REPEAT.fullmatch(plain_name(name)))
+        if is_a_repeat or _is_the_default(name, given, defaults):
+            del found[name]
+    return [*sorted(found.items()), *(given.sweep for given in command.inputs)]
 
 
 def of_command(command: Command) -> dict[str, tuple[str, ...]]:
@@ -127,12 +193,13 @@ def _meanings(name: str, spellings: Collection[tuple[str, ...]], as_text: Contai
     return values
 
 
-def configurations(commands: Iterable[Command]) -> dict[Command, Params]:
+def configurations(commands: Iterable[Command], defaults: Mapping[str, str] = _NONE) -> dict[Command, Params]:
     """Typed parameters for each command. "program" is among them only where it differs between the commands."""
     spelled = {command: of_command(command) for command in dict.fromkeys(commands)}
     bare = {name for found in spelled.values() for name, given in found.items() if not given}
-    if negated := {name: plain for name in bare if (plain := _negated(name)) in bare}:
+    if negated := {name: plain for name in bare if (plain := _negated(name)) in bare or _default(plain, defaults)}:
         spelled = {command: _with_false(found, negated) for command, found in spelled.items()}
+    spelled = _with_defaults(spelled, defaults) if defaults else spelled
     spellings: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for found in spelled.values():
         for name, given in found.items():

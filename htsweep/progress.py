@@ -4,9 +4,21 @@ from __future__ import annotations
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 log = logging.getLogger("htsweep")
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drop the notes of a step that is only done to see what it would give."""
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before
 
 
 class _Lines:

@@ -27,6 +27,8 @@ class RunStatus(NamedTuple):
     outcome: Outcome | None = None
     only_merged: bool = False  # it is done, and its files in merged/ are all that is left of it
     outdated: bool = False  # it was done, with the files of a run that has been sent again since
+    stale: tuple[str, ...] = ()  # the names of what it depended on and has changed since
+    superseded: bool = False  # its configuration has left the sweep's file, and all its done runs are stale
 
     @property
     def payload(self) -> Payload | None:

@@ -67,6 +67,7 @@ class Command:
     resources: Resources = Resources()
     budget: float = 0  # the seconds that `harvest` allows a run; the `timeout` setting outranks it
     labels: tuple[Label, ...] = ()
+    known_as: tuple[str, ...] = ()  # the arguments with which it was first submitted, if they differed only in defaults
     inputs: tuple[Input, ...] = ()  # so far one at most: tarballs travel by their base names, which could clash
 
     def __init__(
@@ -79,12 +80,15 @@ class Command:
         *,
         labels: tuple[Label, ...] = (),
         inputs: tuple[Input, ...] = (),
+        known_as: tuple[str, ...] = (),
     ) -> None:
         if side:
             labels = (Label("side", side, identifies=True), *(label for label in labels if label.name != "side"))
         if source:
             inputs = (source,)
-        vars(self).update(argv=argv, resources=resources, budget=budget, labels=labels, inputs=inputs)
+        vars(self).update(
+            argv=argv, resources=resources, budget=budget, labels=labels, inputs=inputs, known_as=known_as
+        )
 
     @property
     def side(self) -> str:
@@ -108,9 +112,9 @@ class Command:
     def key(self) -> Key:
         """harvest.json holds this, so a change needs a migration."""
         if not (self.labels or self.inputs):
-            return (self.argv,)
+            return (self.known_as or self.argv,)
         variant = [f"{name}={value}" for name, value in sorted(self.variant.items())]
-        return (self.argv, *variant, *(f"{one.role}={one.name}" for one in self.inputs))
+        return (self.known_as or self.argv, *variant, *(f"{one.role}={one.name}" for one in self.inputs))
 
 
 class Raced(NamedTuple):

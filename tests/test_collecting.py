@@ -26,7 +26,7 @@ def collect(lab):
 
 def rerun(lab, **variables):
     overrides = {f"env.{name}": value for name, value in variables.items()}
-    htsweep.submit("s", runs=[0], rerun=True, overrides=overrides, project=lab.root)
+    htsweep.submit("s", runs=[0], rerun=True, accept_changes=True, overrides=overrides, project=lab.root)
 
 
 def status_with(lab, **changes):

@@ -86,7 +86,7 @@ def test_deleted_files_are_put_back(collected):
 def test_a_collect_that_was_overtaken_leaves_the_newer_attempt_alone(collected):
     before = htsweep.status("s", project=collected.root)
     collected.write("w.py", PROGRAM.replace("10 *", "1000 *"))
-    collected.cli("submit", "s", "--run", 0, "--rerun")
+    collected.cli("submit", "s", "--run", 0, "--rerun-stale")
     merge(before)
     delete_tarballs(collected)
     assert collected.scores() == [1000, 11, 20, 21]

@@ -227,33 +227,6 @@ def test_an_option_of_submit_sets_it_unless_the_sweep_has_such_a_parameter(ran):
     assert ran.runs("n")[0]["params"]["metric"] == "l2" and ran.scores("n") == [100]
 
 
-@pytest.mark.slow
-def test_runs_of_different_code_are_pooled_with_a_note_and_can_be_chosen(ran):
-    append(ran, "p.py", "# edited")
-    ran.cli("submit", "s", 6)
-    old, new = dict.fromkeys(run["code"][:8] for run in sorted(ran.runs(), key=lambda run: run["batch"]))
-    for command in ("table", "plot", "compare"):
-        assert f"different code: 10 with {old}, 2 with {new}; -w code=HASH" in ran.said(command, "s")
-    assert ran.cli("table", "s", "--runs", "--format", "csv").count(f",{new},") == 2
-    sides = ran.said("compare", "s", "gain=1 seed=0", "gain=2 seed=5")
-    assert f"A ran with the code {old}, and B with {new}" in sides
-    assert len(ran.scores("s", "-w", f"code={new}")) == 2 and "different code" not in ran.stdout
-    assert "different code" not in ran.said("compare", "s", f"code={old}", f"code={new}")
-    ran.cli("submit", "s", 6, "--rerun", "-w", f"code={old}")
-    assert len(ran.batches()[-1]["runs"]) == 10 and "different code" not in ran.said("table", "s")
-
-
-@pytest.mark.slow
-def test_saving_a_figure_or_a_table_into_the_project_makes_no_new_version(ran):
-    for seeds, ending in ((6, "pdf"), (7, "pdf")):
-        ran.cli("plot", "s", "-o", f"figures/curves.{ending}")
-        ran.cli("table", "s", "-o", f"scores{seeds}.csv")
-        ran.cli("submit", "s", seeds)
-    assert len({run["code"] for run in ran.runs()}) == 1 and "different code" not in ran.said("table", "s")
-    ran.write("scores7.csv", "a file that the program may read has changed")
-    assert "different code" in ran.said("submit", "s", 8)
-
-
 def test_what_was_printed_on_both_sides_of_a_checkpoint_is_one_curve(lab):
     lab.write("p.sh", "[ -e saved ] || { touch saved; echo step=1 return=5; exit 85; }; echo step=2 return=7")
     lab.sweep("bash p.sh")

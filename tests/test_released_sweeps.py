@@ -27,6 +27,7 @@ each_format = pytest.mark.parametrize("format", DATA)
 
 def unpack(lab, format=1):
     shutil.copytree(DATA[format], lab.root, dirs_exist_ok=True)
+    (lab.root / "t.py").unlink(missing_ok=True)  # of these runs, the whole snapshot counts
     lab.expected = EXPECTED[format]
     return lab
 
@@ -64,6 +65,19 @@ def test_status_and_table_are_what_the_release_gave(local, format, name):
     assert table(local, name) == without_intervals(local.expected[name]["table"])
 
 
+@each_format
+def test_the_whole_snapshot_counts_less_the_figures_and_tables_that_were_written(local, format):
+    unpack(local, format)
+    for command, file in (("plot", "a.pdf"), ("plot", "a.png"), ("table", "a.csv"), ("table", "a.tex")):
+        local.cli(command, "local", "-o", file, "--no-provenance")
+    shutil.rmtree(local.root / "results/.written")  # as those releases kept no record
+    local.write("prompt.md", "new")
+    assert "error: prompt.md changed" in local.said("submit", "local", 3, status=2)
+    (local.root / "prompt.md").unlink()
+    local.cli("submit", "local", 3, status=1)
+    assert [row["seeds"] for row in table(local, "local")] == [3, 2]
+
+
 @pytest.fixture(
     params=[
         *((format, "local", "local") for format in DATA),
@@ -84,7 +98,8 @@ def test_failed_runs_are_retried_and_seeds_added(released):
     lab, name = released
     next(lab.root.glob("staging/worker-*")).unlink()  # it could not read today's job files
     mend(lab, name)
-    lab.cli("submit", name, 3, "--wait")
+    assert "error: env.MENDED changed" in lab.said("submit", name, 3, status=2)
+    lab.cli("submit", name, 3, "--accept-changes", "--wait")
     rates = (1, 2, 3) if name == "packed" else (1, 2)
     assert sorted(lab.scores(name)) == [10 * rate + seed for rate in rates for seed in range(3)]
     assert len(lab.batches(name)[-1]["runs"]) == len(rates)
@@ -97,7 +112,7 @@ def test_failed_runs_are_retried_and_seeds_added(released):
 def test_sides_are_retried_and_get_more_seeds(local, format):
     commit_sides(unpack(local, format))
     mend(local, "ab")
-    local.cli("submit", "ab", 3, "--commit", "a", "--commit", "b")
+    local.cli("submit", "ab", 3, "--commit", "a", "--commit", "b", "--accept-changes")
     assert [(row["side"], row["lr"], row["mean"]) for row in table(local, "ab")] == [
         ("a", 1, 11), ("b", 1, 11), ("a", 2, 21), ("b", 2, 21),
     ]  # fmt: skip
@@ -107,7 +122,7 @@ def test_sides_are_retried_and_get_more_seeds(local, format):
 @each_format
 def test_an_evaluation_is_retried_and_follows_new_seeds(lab, format):
     mend(unpack(lab, format), "evaluation", "--backend", lab.backend)
-    lab.cli("submit", "local", 3, "-s", "env.MENDED=1")
+    lab.cli("submit", "local", 3, "-s", "env.MENDED=1", "--accept-changes")
     lab.cli("submit", "evaluation", "--wait", "--backend", lab.backend)
     assert sorted(lab.scores("evaluation")) == [110, 111, 112, 120, 121, 122]
 

@@ -38,10 +38,10 @@ def test_the_name_follows_the_content_and_git_is_recorded(local):
     assert (first.commit, first.dirty) == (local.git("rev-parse", "HEAD"), False)
     os.utime(local.root / "t.py", (1e9, 1e9))
     local.sweep("t.py")
-    assert stage(local)[0].code == first.code
+    assert stage(local)[0].file("code") == first.file("code")
     local.write("t.py", "edited")
     second, _ = stage(local)
-    assert second.code != first.code and second.dirty
+    assert second.file("code").name != first.file("code").name and second.dirty
 
 
 def test_large_files_are_named(local, caplog):

@@ -60,7 +60,8 @@ def test_retry_sends_exactly_the_failed_runs_with_their_own_snapshot(lab):
     assert "nothing to retry" in lab.cli("retry", "s", "--kind", "timeout")
     lab.cli("retry", "s")
     assert "nothing to retry" in lab.cli("retry", "s")
-    assert "different code" in lab.cli("submit", "s", 5, "--wait")
+    assert "t.py changed" in lab.cli("submit", "s", 5, status=2)
+    lab.cli("submit", "s", 5, "--accept-changes", "--wait")
     assert [[seed for *_, seed in batch["runs"]] for batch in lab.batches()] == [[0, 1, 2, 3], [1, 3], [4]]
     assert [lab.merged(run)["version"] for run in range(5)] == [1, 1, 1, 1, 2]
     assert len({run["code"] for run in lab.runs()[:4]}) == 1

@@ -24,7 +24,8 @@ def test_it_opens_whole(released):
 
 
 def test_it_can_be_carried_on(released):
-    released.cli("submit", "s", 3, status=1)
+    assert "its snapshot was deleted" in released.said("submit", "s", 3, status=2)
+    released.cli("submit", "s", 3, "--accept-changes", status=1)
     assert [number for number, *_ in released.batches()[-1]["runs"]] == [4, 3, 5]
     assert len(list(released.results().glob("attempts/run_3/*/results_3.tar.gz"))) == 2
 

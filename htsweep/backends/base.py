@@ -106,6 +106,10 @@ class Backend(ABC):
         """Seconds between two looks at a live batch."""
         return 0.5
 
+    def starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
+        """Each start of a job that has ended, as the scheduler logged it: the job, its machine, and both times."""
+        return ()
+
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
         """The scheduler's own names for parts of a batch, with their jobs."""
         return {}

@@ -79,6 +79,8 @@ def _shared_steps(batch: Batch, hosting: Hosting) -> list[spec.StepSpec]:
     built_here = batch.payload.file("archive") and not settings.environment.archive
     if lines := [*([". ../env/bin/activate"] if built_here else []), *settings.setup]:
         steps.append(spec.SetupSpec(kind="setup", lines=lines))
+    if batch.payload.leftovers:
+        steps.append(spec.LeftoversSpec(kind="leftovers", names=list(batch.payload.leftovers)))
     if hosting.route and settings.live_interval:
         steps.append(_live(batch))
     return steps
@@ -133,6 +135,7 @@ def _run(batch: Batch, run: Run) -> spec.RunSpec:
         "seed": run.seed,
         "argv": seeds.arguments(run, batch.settings.seed_args),
         "cpus": run.command.resources.cpus,
+        "gpus": run.command.resources.gpus,
         "timeout": batch.timeout(run),
         "inputs": {given.role: str(batch.tarball_of(given)) for given in run.command.inputs},
         "files": [str(batch.project.root / file.path) for file in staged],

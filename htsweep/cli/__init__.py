@@ -10,11 +10,11 @@ import os
 import sys
 
 from htsweep import __version__
-from htsweep.cli import analysis, best, db, environment, housekeeping, launch, listing, monitor, results
+from htsweep.cli import analysis, best, db, environment, housekeeping, launch, listing, monitor, results, versions
 from htsweep.cli.parsing import Commands, Usage, add_host
 from htsweep.names import HOST_VARIABLE
 
-GROUPS = (launch, monitor, results, analysis, best, housekeeping, environment, listing, db)
+GROUPS = (launch, monitor, results, analysis, best, versions, housekeeping, environment, listing, db)
 # These fetch what they need of a host.
 DRAWN_HERE = (analysis.table, analysis.plot, analysis.compare, analysis.report, best.best)
 EXAMPLE = """example:
@@ -64,7 +64,10 @@ def _carry_out(arguments: argparse.Namespace, words: list[str]) -> int:
     handler = arguments.handler
     if "host" in arguments:
         os.environ[HOST_VARIABLE] = arguments.host or "none"
-    if not (isinstance(handler, Usage) or handler in (completion, launch.init, *DRAWN_HERE)):
+    is_of_a_file = handler is versions.provenance and (
+        arguments.run is None or (os.path.isfile(arguments.sweep) and arguments.sweep.endswith((".gz", ".zip")))
+    )
+    if not (isinstance(handler, Usage) or is_of_a_file or handler in (completion, launch.init, *DRAWN_HERE)):
         from htsweep.config import host
         from htsweep.config.project import Project
 

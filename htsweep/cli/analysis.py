@@ -25,7 +25,7 @@ def register(commands: parsing.Commands) -> None:
         "table ours sac ppo --aggregate --normalize minmax",
     )
     _add_data(command)
-    _add_format(command)
+    add_format(command)
     command.add_argument("--runs", action="store_true", help="a row for each run")
     command.add_argument("--group", **PARAMS, help="a row for each value of these")
     command.add_argument("--pivot", metavar="PARAM", help="a column for each of its values, with the best marked")
@@ -54,7 +54,7 @@ def register(commands: parsing.Commands) -> None:
         "compare train learning-rate=0.001 learning-rate=0.0001",
     )
     _add_data(command, "sweeps, and then any filters: each is a side")
-    _add_format(command)
+    add_format(command)
 
     command = commands.add("report", report, "write one self-contained HTML page", "report train -o train.html")
     _add_data(command)
@@ -65,7 +65,7 @@ def register(commands: parsing.Commands) -> None:
         "harvest", harvest, "compare what runs used with what they asked for", "harvest train --write"
     )
     parsing.add_sweep(command)
-    _add_format(command)
+    add_format(command)
     command.add_argument("--write", action="store_true", help="resize the command file; store budgets and baselines")
     command.add_argument("--headroom", type=parsing.unit("count"), default=30, metavar="PERCENT", help="default: 30")
 
@@ -77,6 +77,7 @@ def add_scoring(command: Any) -> None:
         "--select-by", metavar="METRIC", help="the metric that picks configurations and, with --score best, the step"
     )
     command.add_argument("--goal", choices=("max", "min"), help="which way is better; default: by the metric's name")
+    command.add_argument("--all", action="store_true", help="with the stale configurations that have left the file")
 
 
 def _add_data(command: Any, sweeps: str = "each a name, a file, a bundle, or LATEST") -> None:
@@ -90,6 +91,7 @@ def _add_data(command: Any, sweeps: str = "each a name, a file, a bundle, or LAT
     command.add_argument(
         "--include", action="append", default=[], metavar="STATES", help="running,failed,cancelled: shown, never scored"
     )
+    command.add_argument("--no-provenance", action="store_true", help="do not put the command and versions in the file")
     command.add_argument("--baseline", action="append", default=[], metavar="FILE", help="published numbers, as CSV")
     command.add_argument(
         "--commands", action="append", metavar="FILE", help="for a folder of plain tarballs: its command file"
@@ -121,7 +123,7 @@ def _add_curves(command: Any) -> None:
         command.add_argument(f"--{axis}lim", nargs=2, metavar=("LOW", "HIGH"), help="numbers such as 500k, or auto")
 
 
-def _add_format(command: Any) -> None:
+def add_format(command: Any) -> None:
     command.add_argument("--format", choices=list(FORMATS.values()), help="default: by FILE's ending, else text")
     command.add_argument("-o", "--output", metavar="FILE", help="default: print it")
 
@@ -140,6 +142,8 @@ def show(table: Table, arguments: Namespace, fit: bool = True) -> None:
     from htsweep.results import formats
 
     kind = arguments.format or FORMATS.get(Path(arguments.output or "").suffix[1:].lower())
+    if not (arguments.output or kind == "latex"):  # it is to be read here and now
+        table.provenance = ""
     if kind:
         text = formats.FORMATS[kind](table)
     else:
@@ -152,7 +156,7 @@ def show(table: Table, arguments: Namespace, fit: bool = True) -> None:
     if kind == "csv" or (kind == "latex" and arguments.output):  # in which they would not be seen
         for note in table.remarks:
             log.info(note)
-    screen.deliver(text, arguments.output)
+    screen.deliver(text, arguments.output, table.provenance)
 
 
 def table(arguments: Namespace) -> None:
@@ -170,7 +174,7 @@ def plot(arguments: Namespace) -> None:
 
     found = drawn(arguments.sweeps, _options(arguments))
     path = Path(arguments.output or found.usual_path)
-    save(found.figure, path)
+    save(found, path)
     if arguments.no_caption:
         print(screen.clean(found.caption))
     for note in [*(found.doubts if arguments.no_caption else found.plot.notes), found.reading]:

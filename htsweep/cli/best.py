@@ -39,6 +39,7 @@ def best(arguments: Namespace) -> None:
     from htsweep.ops.best import found
 
     query = Query(arguments.where, arguments.metric, arguments.score, arguments.goal, select_by=arguments.select_by)
+    query.all = arguments.all
     made = found(arguments.sweep, arguments.for_each, query, arguments.output)
     if arguments.json:
         head = {"caption": made.caption, "read": made.reading, "notes": made.notes}

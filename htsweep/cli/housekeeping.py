@@ -36,8 +36,15 @@ def register(commands: parsing.Commands) -> None:
     parsing.add_sweep(command)
     command.add_argument("new", metavar="NEW", help="its new name")
 
-    command = commands.add("remove", remove, "cancel a sweep's live runs and delete its results", "remove train")
+    command = commands.add(
+        "remove",
+        remove,
+        "delete a sweep's results, or chosen runs; cancels what is live",
+        "remove train",
+        "remove train -w algo=old",
+    )
     parsing.add_sweep(command)
+    parsing.add_selection(command)
     command.add_argument(
         "-y", "--yes", action="store_true", help="delete without asking; needed where there is no terminal"
     )
@@ -133,22 +140,26 @@ def remove(arguments: Namespace) -> int:
     from htsweep.config.project import Project
     from htsweep.engine.resolve import resolve
     from htsweep.errors import HtsweepError
-    from htsweep.ops.remove import is_interrupted, remove
-    from htsweep.units import show_bytes
+    from htsweep.ops.remove import is_interrupted, remove, selected
+    from htsweep.units import plural, show_bytes
 
-    if is_interrupted(arguments.sweep, Project.find()):
+    selection = {"runs": arguments.run, "where": arguments.where}
+    if not any(selection.values()) and is_interrupted(arguments.sweep, Project.find()):
         print(f"finished an interrupted removal, which freed {show_bytes(remove(arguments.sweep))}")
         return 0
-    name = resolve(None, arguments.sweep).submitted().name
+    store = resolve(None, arguments.sweep).submitted()
+    folder = what = f"results/{store.name}"
+    if any(selection.values()):
+        selection = {"runs": [item.run.number for item in selected(store, **selection)]}
+        what = f"{plural(len(selection['runs']), 'run')} of {store.name}"
     if not arguments.yes:
         if not sys.stdin.isatty():
-            problem = f"remove would delete results/{name} for good, and there is no terminal to ask on"
-            raise HtsweepError(problem, "add --yes")
-        print(f"cancel what is live of {name}, and delete results/{name} for good? [y/N] ", end="", flush=True)
+            raise HtsweepError(f"remove would delete {what} for good, and there is no terminal to ask on", "add --yes")
+        print(f"cancel what is live, and delete {what} for good? [y/N] ", end="", flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("nothing was deleted")
             return 1
-    print(f"removed results/{name}, which held {show_bytes(remove(f'results/{name}'))}")
+    print(f"removed {what}, which held {show_bytes(remove(folder, **selection))}")
     return 0
 
 

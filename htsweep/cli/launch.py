@@ -11,14 +11,23 @@ if TYPE_CHECKING:
     from typing import Any
 
     from htsweep.engine.dispatch import Sent
+    from htsweep.engine.versions.guard import ChangedExperiment
 
 PREVIEW = 20
 
 
 def register(commands: parsing.Commands) -> None:
-    command = commands.add("init", init, "make a folder a project", "init", "init my-project --example")
+    command = commands.add(
+        "init",
+        init,
+        "make a folder a project",
+        "init",
+        "init my-project --example",
+        "init again --from train.bundle.tar.gz",
+    )
     command.add_argument("folder", metavar="DIR", nargs="?", default=".", help="default: the current folder")
     command.add_argument("--example", action="store_true", help="write the RL example, as in an empty folder")
+    command.add_argument("--from", dest="bundle", metavar="BUNDLE", help="with the code, settings and runs of a bundle")
 
     command = commands.add("show", show, "list a sweep's runs and total resources; changes nothing", "show train 10")
     _add_sweep_and_seeds(command)
@@ -32,6 +41,8 @@ def register(commands: parsing.Commands) -> None:
         "submit train 10 --limit 5 --wait",
         "submit train 10",
         "submit train --run 7 --rerun",
+        "submit train --rerun-stale",
+        "submit train 15 --like train/1",
         "submit final 100-109",
         "submit train -s tune.for_each=env-id",
         "submit train 5 --until-decided algo --max-seeds 30",
@@ -44,7 +55,10 @@ def register(commands: parsing.Commands) -> None:
         "--commit", action="append", default=[], metavar="REV", help="this revision's code; twice for A/B"
     )
     command.add_argument("--image", action="append", default=[], help="in this container; twice for A/B")
-    command.add_argument("--rerun", action="store_true", help="done runs too; their results move to attempts/")
+    command.add_argument("--rerun", action="store_true", help="done and active runs too; results move to attempts/")
+    command.add_argument("--rerun-stale", action="store_true", help="the same for the runs that are stale")
+    command.add_argument("--accept-changes", action="store_true", help="record that the changes affect no result")
+    command.add_argument("--like", metavar="VERSION", help="with the code and settings of this version, or of SWEEP/N")
 
     command = commands.add(
         "retry",
@@ -124,12 +138,16 @@ def overrides(arguments: Namespace) -> dict[str, object]:
 def init(arguments: Namespace) -> None:
     import shlex
 
-    from htsweep.ops.init import init
+    from htsweep.ops.init import from_bundle, init
 
+    steps = [] if arguments.folder == "." else [f"cd {shlex.quote(arguments.folder)}"]
+    if arguments.bundle:
+        name = shlex.quote(from_bundle(arguments.bundle, arguments.folder))
+        steps += [f"htsweep table {name}", f"htsweep submit {name} --run 0 --rerun   # or more seeds"]
+        return print("\n  ".join([f"made a project of {arguments.bundle} in {arguments.folder}\nnext:", *steps]))
     written, kept = init(arguments.folder, arguments.example)
     names = " and ".join(written) if 0 < len(written) < 3 else f"{len(written)} files"
     print(f"wrote {names} to {arguments.folder}" + (f"; kept your {', '.join(kept)}" if kept else ""))
-    steps = [] if arguments.folder == "." else [f"cd {shlex.quote(arguments.folder)}"]
     if "generate_commands.py" in written:
         steps += [
             "htsweep env build   # what the example train.py needs; or, on a laptop, pip install -r requirements.txt"
@@ -170,10 +188,17 @@ def show(arguments: Namespace) -> None:
 
 
 def submit(arguments: Namespace) -> int:
+    from htsweep.engine.versions.guard import ChangedExperiment
     from htsweep.ops.submit import submit
 
-    options = {name: getattr(arguments, name) for name in ("backend", "dry_run", "limit", "rerun", "where")}
-    sent = submit(arguments.sweep, arguments.seeds, runs=arguments.run, overrides=overrides(arguments), **options)
+    names = ("backend", "dry_run", "limit", "rerun", "rerun_stale", "accept_changes", "like", "where")
+    options: dict[str, Any] = {name: getattr(arguments, name) for name in names} | {"overrides": overrides(arguments)}
+    while True:
+        try:
+            sent = submit(arguments.sweep, arguments.seeds, runs=arguments.run, **options)
+            break
+        except ChangedExperiment as refusal:
+            options |= _ask(refusal, arguments.dry_run)
     nothing = "nothing to submit: every run is done or live"
     if (arguments.run or arguments.where) and not sent.asked:
         nothing = "nothing to submit: no run is selected"
@@ -182,6 +207,26 @@ def submit(arguments: Namespace) -> int:
     elif len(arguments.commit) == 1:
         nothing += "; name two revisions to compare them, or use --rerun"
     return report(sent, arguments, nothing)
+
+
+def _ask(refusal: ChangedExperiment, dry_run: bool) -> dict[str, object]:
+    """Return the option that the user chooses at a terminal. Anywhere else, and with no choice, raise the refusal."""
+    import sys
+
+    from htsweep.cli import screen
+    from htsweep.errors import HtsweepError
+
+    if dry_run or not (sys.stdin.isatty() and screen.is_terminal()):
+        raise refusal
+    screen.show(screen.wrap(str(refusal)))
+    answers: dict[str, dict[str, object]] = {}
+    for number, (flag, (name, value, effect)) in enumerate(zip(refusal.flags, refusal.choices), 1):
+        print(f"  {number}  {effect} ({flag})")
+        answers |= {word: {name: value} for word in (str(number), name[0], flag.split()[0], flag.split()[0][2:])}
+    print("which? [nothing] ", end="", flush=True)
+    if answer := answers.get(sys.stdin.readline().strip().lower()):
+        return answer
+    raise HtsweepError("nothing was submitted", refusal.more)
 
 
 def retry(arguments: Namespace) -> int:

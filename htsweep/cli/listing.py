@@ -58,7 +58,7 @@ def _manifests(project: Project) -> Iterator[tuple[object, ...]]:
         sent = time.strftime("%Y-%m-%d %H:%M", time.localtime(batch.created))
         tags = ", ".join(batch.request.tags) if batch.request else ""
         runs = "search" if batch.is_search else len(batch.runs)
-        yield f"{batch.sweep}/{batch.number}", sent, batch.backend, runs, batch.payload.code[:8], tags
+        yield f"{batch.sweep}/{batch.number}", sent, batch.backend, runs, batch.code[:8], tags
 
 
 def list_things(arguments: Namespace) -> None:

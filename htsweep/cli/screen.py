@@ -136,10 +136,14 @@ def show(lines: Iterable[str]) -> None:
     sys.stdout.write("".join(line + "\n" for line in lines))
 
 
-def deliver(text: str, file: str | None) -> None:
+def deliver(text: str, file: str | None, provenance: str = "") -> None:
     """To a file if one is named, else to stdout."""
     if file:
+        from htsweep.config.project import Project
+        from htsweep.engine import written
+
         write_text(Path(file), text)
+        written.record(Project.find(), Path(file), provenance)
         print(f"wrote {file}")
     else:
         print(text, end="")

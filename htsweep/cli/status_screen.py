@@ -66,7 +66,7 @@ def _overview(summaries: Sequence[Summary]) -> list[str]:
 def render(status: Status, everything: bool = False) -> Iterator[str]:
     left = diagnosis.time_left(status)
     yield from screen.wrap(headline(status) + (f", about {units.show_time(left)} left" if left else ""))
-    for note in filter(None, [*status.notes, *diagnosis.versions(status), *diagnosis.follow_ups(status)]):
+    for note in filter(None, [*status.notes, *diagnosis.follow_ups(status)]):
         yield from screen.note(note)
     if status.search:
         from htsweep.cli import search_screen

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import shlex
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from htsweep import command_line
@@ -145,6 +147,11 @@ class Side:
     """Its git revision; by default the sweep's, or else today's code."""
     image: str = key(text, "")
     """Its container."""
+
+    @property
+    def as_settings(self) -> dict[str, Any]:
+        changes: dict[str, Any] = {"commit": self.commit} if self.commit else {}
+        return changes | ({"environment": {"container": self.image}} if self.image else {})
 
 
 @dataclass(frozen=True)
@@ -307,12 +314,26 @@ class Settings:
     repeats: tuple[str, ...] | None = key(listed(text), scope="analysis")
     """[Parameters that are repeats](comparing.md#what-counts-as-a-repeat), not choices; by default `fold` and
     names that end in `seed`."""
+    defaults: dict[str, str] = key(named(text), {}, scope="analysis")
+    """[What an absent flag means](versions.md#add-a-flag), such as `{sigma: 0.2}`."""
+    version_ignore: tuple[str, ...] = key(_patterns, (), scope="analysis")
+    """Patterns for files whose changes [make no run stale](versions.md#what-counts-as-a-change)."""
 
     typed: dict[str, Any] = field(default_factory=dict)  # the document itself, which is what a batch stores
 
     @property
     def resources(self) -> Resources:
         return Resources(self.memory, self.disk, self.cpus, self.gpus)
+
+    @cached_property
+    def affecting_results(self) -> dict[str, str]:
+        """The settings that are part of a version, each as text under the name that it has in messages."""
+        found = {f"env.{name}": f"{name}={value}" for name, value in self.env.items()}
+        found |= {"setup": "\n".join(self.setup), "seed_args": shlex.join(self.seed_args)}
+        found |= {f"then.{name}": shlex.join(argv) for name, argv in self.then.items()}
+        found |= {f"services.{name}": shlex.join(service.command) for name, service in self.services.items()}
+        found["inputs"] = "\n".join(sorted(name.partition("?")[0] for name in self.inputs if "://" in name))
+        return {name: value for name, value in found.items() if value}
 
     @property
     def searches(self) -> bool:

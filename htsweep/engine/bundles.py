@@ -45,6 +45,8 @@ class Frozen(NamedTuple):
     seen: Observation
     outcome: Optional[Outcome]
     outdated: bool
+    stale: tuple[str, ...] = ()
+    superseded: bool = False
 
 
 @dataclass
@@ -54,6 +56,7 @@ class Bundle:
     roles: dict[int, str] = field(default_factory=dict)  # an evaluation's come from a sweep that is not here
     tuned: list[str] = field(default_factory=list)  # and so do these
     failed_sources: list[Input] = field(default_factory=list)
+    source_versions: dict[str, str] = field(default_factory=dict)
 
 
 def frozen(item: RunStatus) -> Frozen:
@@ -110,10 +113,11 @@ def _read(root: Path, path: str) -> Status:
         raise HtsweepError(f"{path} is no bundle of htsweep's", "`htsweep bundle SWEEP -o FILE` makes one")
     store = Store.of(Project(root), os.path.basename(bundle.sweep))
     try:
-        status = Status(store, thawed(store, bundle.runs), [])
+        status = Status(store, thawed(store, bundle.runs), [], may_write=False)
     except KeyError:
         raise HtsweepError(f"{path} lacks some of its records", "make it anew") from None
     status.raced, status.failed_sources = Raced(bundle.roles, bundle.tuned), bundle.failed_sources
+    status.source_versions = bundle.source_versions
     return status
 
 

@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
+from typing import Optional
 
 from htsweep import credentials
 from htsweep.backends import job_files
@@ -25,9 +26,13 @@ from htsweep.engine import bundles, contents, datasets, diagnosis, leftovers, pr
 from htsweep.engine.mirror import Fetched, Question
 from htsweep.engine.query import Query
 from htsweep.engine.status import Status
+from htsweep.engine.versions import accepted
+from htsweep.engine.versions.changes import MEANINGS, Reads, union
+from htsweep.engine.versions.version import Stored
 from htsweep.files import write_text
 from htsweep.progress import bar, log
 from htsweep.results.metrics import holds_metrics, reader_for
+from htsweep.staging import indexes
 from htsweep.states import RunStatus
 from htsweep.store import digests, harvest, records
 from htsweep.store.batch import SEARCH, SEARCH_END
@@ -106,6 +111,7 @@ def _fill(root: Path, status: Status, masker: Masker, spared: Container[int]) ->
     settings, ledger = datasets.settings_of(store), Ledger(store)
     wanted, runs = settings.metric, list(map(bundles.frozen, status.runs))
     index = bundles.Bundle(store.name, runs, status.raced.roles, status.raced.tuned, status.failed_sources)
+    index.source_versions = status.source_versions
     write_text(root / bundles.INDEX, masker.text(records.text(index)))
     _write_settings(root / SETTINGS_FILE, store.project, settings)
     _copy(store.project.root / harvest.FILE, root / harvest.FILE, masker)
@@ -114,11 +120,30 @@ def _fill(root: Path, status: Status, masker: Masker, spared: Container[int]) ->
     kept = [batch.folder / name for batch in store.batches() for name in ("manifest.json", SEARCH, SEARCH_END)]
     for path in [*kept, *store.decisions()]:
         _copy(path, copy.records / path.relative_to(store.records), masker)
+    _copy_versions(status, copy)
     for item in bar(status.runs, what="bundling"):
         if item.run.number not in spared:
             _copy_metrics(ledger, item, wanted, copy.tarball(item.run.number), masker)
         if item.run.number not in spared or item.state != "done":
             _copy_words(status, item, copy, masker, whole_logs=bool(wanted.pattern))
+
+
+def _copy_versions(status: Status, copy: Store) -> None:
+    """Copy what it takes to tell the same versions apart elsewhere, without their snapshots and environments."""
+    project, read = status.store.project, dict[Stored, Optional[Reads]]()
+    for one in set(status.dependencies.values()):
+        read[one.version] = union([one.read or Reads(), read.get(one.version, Reads())])
+    for version in read:
+        for file in (*version.payload.files, *version.payload.own.values()):
+            if (
+                file.role in indexes.ROLES
+                and (index := indexes.load(project, status.store.records, file, True)) is not None
+            ):
+                indexes.write(copy.records, file.name, index)
+    status.version_ids  # noqa: B018  comparing the versions finds what their differing files stand for
+    records.write_cache(copy.cache(MEANINGS), status.versions.comparer.meanings_for_a_bundle(read))
+    for path in accepted.files(project):
+        write_text(copy.project.root / accepted.FOLDER / path.name, path.read_text())
 
 
 def _write_settings(path: Path, project: Project, settings: Settings) -> None:
@@ -127,6 +152,7 @@ def _write_settings(path: Path, project: Project, settings: Settings) -> None:
     for setting, metric in (("metric", settings.metric), ("select_by", settings.select_by)):
         typed[setting] = {name: getattr(metric, name) for name in keys(Metric) if getattr(metric, name)}
     typed |= {"repeats": settings.repeats, "false_flag": settings.false_flag}
+    typed |= {"defaults": settings.defaults, "version_ignore": settings.version_ignore}
     write_text(path, json.dumps(typed, indent=2, ensure_ascii=False) + "\n")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from htsweep.config import searches
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
+from htsweep.engine import written
 from htsweep.engine.status import Status
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
@@ -37,3 +38,4 @@ def write_chosen(path: Path, commands: Sequence[Command], status: Status, projec
     warn_of_own_settings(settings, project.settings, [*searches.KEYS, *(["seed_args"] if hydra else [])])
     unseeded = [replace(one, argv=seeds.without_own_seed(one.argv, settings.seed_args)) for one in commands]
     command_file.write_commands(path, unseeded, hydra=hydra, first_seed=first_seed)
+    written.record(project, path)

@@ -5,25 +5,26 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from htsweep import params
 from htsweep.config import host
 from htsweep.config.metric import Metric
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.engine import bundles, peeking
+from htsweep.engine import bundles, describe, peeking
 from htsweep.engine.advance import catch_up
 from htsweep.engine.query import Query
 from htsweep.engine.resolve import resolve
 from htsweep.engine.searches import books, standing
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Tracker
+from htsweep.engine.versions.runs import label
 from htsweep.errors import HtsweepError
-from htsweep.names import CONFIRMING, OTHER
+from htsweep.names import CODE, CONFIRMING, OTHER
 from htsweep.planners.search_values import shared_names
 from htsweep.planners.searches import grouping
 from htsweep.progress import log
@@ -37,7 +38,7 @@ from htsweep.store.merged import Ledger
 from htsweep.sweeps import analysis_settings
 from htsweep.sweeps.command_file import numbered_commands
 from htsweep.units import plural
-from htsweep.values import Command, Input, Key, Raced, check_size
+from htsweep.values import Input, Key, Raced, check_size
 from htsweep.worker.spec import LiveCurve
 
 PLAIN_CACHE = ".htsweep-cache"  # in a folder that has no records
@@ -45,7 +46,7 @@ PLAIN_CACHE = ".htsweep-cache"  # in a folder that has no records
 
 def finished(store: Store) -> Status:
     """What the records say. Analysis starts nothing, and spares the scheduler."""
-    return submitted(catch_up(Tracker([store]), ask=False)[0])
+    return describe.mark_stale(submitted(catch_up(Tracker([store]), ask=False)[0]))
 
 
 def status_of(sweep: str, query: Query) -> Status:
@@ -64,7 +65,7 @@ def status_of(sweep: str, query: Query) -> Status:
     survey = peeking.looked_into(tracker, catch_up(tracker, ask=False)[0])
     for note in survey.notes:
         log.warning(note)
-    return submitted(survey)
+    return describe.mark_stale(submitted(survey))
 
 
 def is_plain(sweep: str) -> bool:
@@ -73,17 +74,62 @@ def is_plain(sweep: str) -> bool:
     return not (folder / "records").is_dir() and any(folder.glob("results_*.tar.gz"))
 
 
-def runs_of(sweep: str, query: Query) -> list[Record]:
+class Loaded(NamedTuple):
+    """A sweep's runs. A folder from before htsweep has no status."""
+
+    records: list[Record]
+    status: Status | None = None
+    hidden: str = ""  # a remark on the configurations that are left out
+
+
+def runs_of(sweep: str, query: Query) -> Loaded:
     """All of a sweep's runs, to be read as the query says."""
     if query.commands and query.seeds:
         settings = analysis_settings.of(Project.find(query.project))
         records = _plain_folder(Path(sweep), Path(query.commands[-1]), query.seeds[-1], settings)
-    elif query.commands or query.seeds or is_plain(sweep):
+        return Loaded(as_queried(sweep, records, query))
+    if query.commands or query.seeds or is_plain(sweep):
         hint = "give both its command file and its seed count: --commands FILE --seeds N"
         raise HtsweepError(f"{sweep} has no records of htsweep's to say which tarball is which", hint)
-    else:
-        records = with_failed_training(status_of(sweep, query), query.include)
-    return as_queried(sweep, records, query)
+    return loaded(sweep, status_of(sweep, query), query)
+
+
+def loaded(sweep: str, status: Status, query: Query) -> Loaded:
+    """Leave out the configurations that have left the sweep's file and are stale, unless the query wants all."""
+    old, hidden = [] if query.all else [item for item in status.runs if item.superseded], ""
+    if old:
+        count = plural(len({status.versions.configuration(item.run.command) for item in old}), "stale configuration")
+        hidden = f"left out: {count} ({plural(len(old), 'run')}) that {status.request.file} no longer has"
+        status = status.without(old)
+        if not status.runs:
+            raise HtsweepError(f"{sweep} has no current runs; {hidden}", "submit it, or add --all")
+        hidden += "; --all includes them"
+    return Loaded(as_queried(sweep, with_failed_training(status, query.include), query), status, hidden)
+
+
+def with_versions(sweeps: Sequence[Loaded]) -> None:
+    """Where no one version can stand for all the runs, give each the parameter `code`, which is never averaged over."""
+    runs = [(record, one.status) for one in sweeps for record in one.records if one.status]
+    shown = [(record, status) for record, status in runs if record.batch and (record.done or record.included)]
+    codes, differing = {}, list[str]()
+    if len({record.batch.version for record, _ in shown if record.batch}) > 1:
+        found = {record: status.dependencies[record.run] for record, status in shown}
+        labels = label(found.values())
+        codes, differing = {record: labels.ids[one] for record, one in found.items() if labels.ids}, [*labels.differing]
+    for record, status in shown:
+        given = record.command.inputs if record.command else ()
+        if source := given and status.source_versions.get(given[0].name):
+            codes[record] = "+".join(filter(None, [source, codes.get(record)]))
+            differing += {"the training runs' code"}.difference(differing)
+    if not codes:
+        return
+    usual = {id(record.params): code for record, code in codes.items()}  # for the configuration's unfinished runs
+    rows: dict[tuple[int, str], params.Params] = {}
+    for record, before in [(record, record.params) for record, _ in runs]:
+        code = codes.get(record) or usual.get(id(before)) or next(iter(codes.values()))
+        own = {f"param.{name}" if name == CODE else name: value for name, value in before.items()}
+        record.params = rows.setdefault((id(before), code), own | {CODE: code})
+        record.apart, record.differing = (*record.apart, CODE), differing
 
 
 def as_queried(sweep: str, records: list[Record], query: Query) -> list[Record]:
@@ -122,6 +168,7 @@ def _is_the_settings(name: str, setting: Metric, data: Dataset) -> bool:
 def of_status(status: Status) -> Dataset:
     """For a command that has other work too: a metric that this sweep lacks is a warning, and leaves it unscored."""
     data = Dataset(status.sweep, records_of(status))
+    with_versions([Loaded(data.records, status)])
     if data.has_metrics and data.fault:
         log.warning(f"{status.sweep} has no scores: {data.fault}")
     return data
@@ -183,7 +230,7 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
         record = Record(store.name, number, seed, state, status.params[command], facts=_facts(item, measured))
         record.labels, record.apart = command.remarks, tuple(params.apart(command))
         _apply(settings, record)
-        record.command, record.payload = command, item.payload
+        record.command, record.batch, record.stale = command, item.batch, item.stale
         record.outside_results = item.outcome.get("outside_results", ()) if item.outcome else ()
         if state in include:
             record.reported = _reported(item)
@@ -244,7 +291,9 @@ def _facts(item: RunStatus, measured: harvest.Harvest) -> dict[str, Any]:
     facts |= {column: outcome.get(name) if outcome else None for column, name in columns.items()}
     facts["baseline"] = measured.of(item.run.command).get("baseline", {})
     if batch:
-        facts |= {"code": batch.payload.code, "commit": batch.payload.commit, "batch": batch.number}
+        commit = f"{batch.payload.commit}-edited" if batch.payload.dirty else batch.payload.commit
+        facts |= {"code": batch.code, "commit": commit, "edited": batch.payload.dirty, "batch": batch.number}
+        facts["stale"] = bool(item.stale)
         if batch.settings.baseline is not None:
             facts["baseline"] = {"": batch.settings.baseline}
     return facts
@@ -252,7 +301,8 @@ def _facts(item: RunStatus, measured: harvest.Harvest) -> dict[str, Any]:
 
 def _repeats(status: Status) -> set[int]:
     """Done runs with the parameters and the seed of a later one. Pooled, they would pass for more seeds."""
-    spelled = {command: _configuration(command) for command in status.params}
+    defaults = status.versions.defaults
+    spelled = {command: tuple(params.configuration(command, defaults, repeats=True)) for command in status.params}
     if len(set(spelled.values())) == len(spelled):
         return set()
     done = [item.run for item in status.runs if item.state == "done"]
@@ -263,10 +313,6 @@ def _repeats(status: Status) -> set[int]:
         why = "Another run has the same seed and the same parameters; to compare the two, make them two sweeps"
         log.warning(f"left out as duplicates: {which}. {why}")
     return repeats
-
-
-def _configuration(command: Command) -> Key:
-    return frozenset(params.of_command(command).items()), *(given.sweep for given in command.inputs)
 
 
 def _plain_folder(folder: Path, commands: Path, seeds: int, settings: Settings) -> list[Record]:
@@ -282,7 +328,7 @@ def _plain_folder(folder: Path, commands: Path, seeds: int, settings: Settings) 
             found[int(match[1])] = str(folder / name)
     if found and max(found) < (len(lines) - 1) * seeds:
         log.warning(f"the last line of {commands} has no tarball at all; is {seeds} the right seed count?")
-    known, title, records = params.configurations(lines), folder.resolve().name, []
+    known, title, records = params.configurations(lines, settings.defaults), folder.resolve().name, []
     for run in range(len(lines) * seeds):
         line, seed = divmod(run, seeds)
         state = "done" if run in found else "missing"

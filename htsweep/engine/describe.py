@@ -12,6 +12,9 @@ from htsweep.config.settings import Settings
 from htsweep.engine import large_outputs, leftovers, plan, resolve
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Survey, Tracker
+from htsweep.engine.versions.accepted import Accepted
+from htsweep.engine.versions.runs import Versions, describe_stale, stale_note
+from htsweep.engine.versions.today import Today
 from htsweep.errors import HtsweepError
 from htsweep.planners.base import Known, Plan
 from htsweep.states import RunStatus
@@ -57,7 +60,7 @@ def _section(name: str) -> str:
     return name.partition(".")[0]
 
 
-def planned(sweep: Sweep, survey: Survey, seeds: Seeds | None = None) -> Plan:
+def planned(sweep: Sweep, survey: Survey, seeds: Seeds | None = None, accepted: Accepted | None = None) -> Plan:
     """With the seeds given; else those last given by name; else the sweep's own; else the last count; else one."""
     project, last = survey.store.project, last_request(survey.batches) or Request("")
     warnings: list[str] = []
@@ -68,10 +71,11 @@ def planned(sweep: Sweep, survey: Survey, seeds: Seeds | None = None) -> Plan:
     else:
         seeds = seeds or last.named or None
         sweep, warnings = _under_the_projects_tune(sweep, seeds)
+    known = _known(sweep, survey, accepted or Accepted(project))
     if isinstance(seeds, Sequence):
-        made = planners.plan(replace(sweep, seeds=seeds), len(seeds), _known(sweep, survey), named=True)
+        made = planners.plan(replace(sweep, seeds=seeds), len(seeds), known, named=True)
     else:
-        made = planners.plan(sweep, seeds or len(sweep.seeds) or last.seeds, _known(sweep, survey))
+        made = planners.plan(sweep, seeds or len(sweep.seeds) or last.seeds, known)
     return replace(made, warnings=(*warnings, *made.warnings))
 
 
@@ -85,7 +89,7 @@ def _under_the_projects_tune(sweep: Sweep, seeds: Seeds | None) -> tuple[Sweep, 
     return plain, []
 
 
-def _known(sweep: Sweep, survey: Survey) -> Known:
+def _known(sweep: Sweep, survey: Survey, accepted: Accepted) -> Known:
     known, measured = Known(survey.runs), harvest.read(survey.store.project)
     if sweep.settings.searches:
         from htsweep.engine.searches import books
@@ -93,6 +97,7 @@ def _known(sweep: Sweep, survey: Survey) -> Known:
         known = books.known(survey.store, survey.runs, survey.batches)
     if measured.configurations:
         known = replace(known, budget=lambda command: measured.of(command).get("budget", 0))
+    known = replace(known, is_accepted=lambda name, before, after: accepted.covers(name, [before], [after]))
     return replace(known, sourced=_sourced(survey.store.project, sweep))
 
 
@@ -117,7 +122,7 @@ def listing(made: Plan, survey: Survey) -> Status:
     for run in plan.number(made.runs, survey):
         known = survey.runs.get(run.key)
         runs.append(known._replace(run=run) if known else RunStatus(run))
-    status = Status(survey.store, runs, list(made.warnings), made.sweep.settings)
+    status = Status(survey.store, runs, list(made.warnings), made.sweep.settings, may_write=False)
     if made.search:
         from htsweep.engine.searches import standing
 
@@ -131,7 +136,7 @@ def whole(survey: Survey) -> Status:
     A fault in the sweep's file or in the settings is only a note, so that it never hides what has been sent.
     """
     status, request = submitted(survey), last_request(survey.batches) or Request(survey.store.name)
-    project, file = survey.store.project, ""
+    project, file, sweep = survey.store.project, "", None
     if survey.search:
         from htsweep.engine.searches import standing
 
@@ -139,7 +144,7 @@ def whole(survey: Survey) -> Status:
     try:
         status.settings = project.settings
         if catalog.locate(project, request.file):
-            made = planned(_as_requested(survey, request), survey)
+            made = planned(sweep := _as_requested(survey, request), survey)
             _add_unsent(status, survey, made, request.file)
             file = request.file
     except HtsweepError as problem:
@@ -147,6 +152,13 @@ def whole(survey: Survey) -> Status:
             raise
         status.unread = str(problem)
         status.notes.append(f"runs not yet submitted are left out: {problem}")
+    if sweep:
+        status.versions = Versions(survey.store, status.may_write, sweep.settings)
+    mark_stale(status, {request.key: sweep} if sweep else {})
+    if stale := [item.stale for item in status.runs if item.stale and not item.superseded]:
+        status.notes.append(stale_note(status.sweep, stale))
+    if old := [item.stale for item in status.runs if item.stale and item.superseded]:
+        status.notes.append(f"of lines that have left {file}, {describe_stale(old)}; tables leave them out")
     if outdated := [item for item in status.runs if item.outdated]:
         first = outdated[0]
         status.notes.append(
@@ -154,6 +166,18 @@ def whole(survey: Survey) -> Status:
         )
     status.notes += leftovers.notes(status.runs, status.settings, settings_file(file))
     status.notes += large_outputs.notes(status.runs, status.settings, settings_file(file))
+    return status
+
+
+def today(status: Status, loaded: Mapping[object, Sweep] | None = None) -> Today:
+    """`loaded` are the descriptions that have been read already, by `Request.key`."""
+    return Today(status.versions, lambda one: load(resolve.Target(status.store, one.file, one.overrides)), loaded)
+
+
+def mark_stale(status: Status, loaded: Mapping[object, Sweep] | None = None) -> Status:
+    """Compare the runs with the project as it is now, and note the outcome in them."""
+    now = today(status, loaded)
+    status.runs, status.consulted = now.marked(status.runs), now.consulted
     return status
 
 

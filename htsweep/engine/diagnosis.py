@@ -16,8 +16,8 @@ from htsweep.backends import job_files
 from htsweep.backends.base import HELD_FOR_ROOM
 from htsweep.engine.status import Status
 from htsweep.states import RunStatus
-from htsweep.store.versions import mixtures
 from htsweep.values import LIVE
+from htsweep.worker import LEFTOVER
 
 _ERROR_LINE = re.compile(r"(error|exception|fatal|fault|abort)\w*\b", re.I)
 _ASIDES = ("htsweep: ", "Set the environment variable HYDRA_FULL_ERROR")
@@ -161,6 +161,9 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
         return _Remedy([f"{retry} --disk {units.type_size(2 * tried)}"])
     if "over max_outputs" in first.detail:
         return _Remedy([f"{retry} -s max_outputs=SIZE"], "raise or remove max_outputs, or exclude files with `outputs`")
+    if first.detail.endswith(LEFTOVER):
+        advice = "delete what a trial left there, or list it in .gitignore; a file to start from belongs under `inputs`"
+        return _Remedy([f"{status.resubmission}  # after that"], advice)
     if first.failure == "timeout":
         return _Remedy([f"{retry} -s {_more_time(first)}"])
     if first.failure in ("crash", "setup"):
@@ -236,13 +239,6 @@ def _typical_seconds(status: Status) -> dict[object, float]:
         elif (progress := status.progress.get(item.run.number)) and progress.seconds_in_all:
             expected.setdefault(item.run.command.key, []).append(progress.seconds_in_all)
     return {key: statistics.median(times) for key, times in (expected | taken).items()}
-
-
-def versions(status: Status) -> list[str]:
-    """A sentence if the sweep's runs did not all use the same code, and one if not the same environment."""
-    sent = [item.batch for item in status.runs if item.batch and item.state != "cancelled"]
-    variants = {batch: tuple(batch.runs[0].command.variant.items()) for batch in set(sent)}  # are meant to differ
-    return mixtures((variants[batch], batch.payload) for batch in sent)
 
 
 def follow_ups(status: Status) -> list[str]:

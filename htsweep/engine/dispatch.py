@@ -14,6 +14,7 @@ from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError, NoAnswer, PartlyRefused
 from htsweep.files import FORMAT
 from htsweep.progress import log
+from htsweep.staging import indexes
 from htsweep.states import RunStatus
 from htsweep.store import owner
 from htsweep.store.batch import Batch, Payload, Receipt, Request, holders
@@ -167,6 +168,10 @@ def _send(backend: Backend, survey: Survey, batch: Batch, files: dict[str, str])
         try:
             store.set_aside(batch, holders(survey.batches))
             write_files(batch, files)
+            given = (
+                file for file in (*batch.payload.files, *batch.payload.own.values()) if file.role in ("code", "inputs")
+            )
+            indexes.keep(store.project, store.records, given)
         except OSError:
             store.void(batch)
             raise

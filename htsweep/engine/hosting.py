@@ -66,6 +66,8 @@ def _prepare(remote: Remote, asked: Call) -> None:
     sweep = asked.arguments.get("sweep")
     if asked.name == "submit":
         remote.send_code(sweep, asked.arguments.get("overrides") or {})
+    elif asked.name == "status":
+        remote.show_code(sweep)
     if sweep:
         asked.arguments["sweep"] = remote.as_there(sweep)
 

@@ -26,7 +26,7 @@ def staged(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], back
     """All are staged and checked before any is sent."""
     project, orders = survey.store.project, []
     groups = _by_variant(due)
-    settings = {labels: _settings(plan, labels) for labels in groups}
+    settings = {labels: plan.settings_for(labels) for labels in groups}
     with ExitStack() as stack:
         revisions = {key: stack.enter_context(git.revision(project.root, one.commit)) for key, one in settings.items()}
         for labels in () if rerun else groups:
@@ -60,14 +60,6 @@ def _by_variant(runs: list[Wanted]) -> dict[Labels, list[Wanted]]:
         labels = tuple(label for label in command.labels if label.identifies) if command.labels else ()
         groups.setdefault(labels, []).append((command, seed))
     return groups
-
-
-def _settings(plan: Plan, labels: Labels) -> Settings:
-    settings = plan.sweep.settings
-    for label in labels:
-        if label in plan.settings:
-            settings = settings.but(plan.settings[label])
-    return settings
 
 
 def _times(survey: Survey, runs: Sequence[Wanted]) -> list[float]:

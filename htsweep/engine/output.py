@@ -5,7 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from htsweep.config.project import Project
+from htsweep.engine import written
 from htsweep.engine.query import Name
+from htsweep.engine.resolve import Where
 from htsweep.errors import HtsweepError, suggest
 from htsweep.files import write_text
 from htsweep.names import FORMATS
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def frame(table: Table, output: Name | None, kind: str | None) -> pd.DataFrame:
+def frame(table: Table, output: Name | None, kind: str | None, project: Where = None) -> pd.DataFrame:
     """A DataFrame has no place for notes where they would be seen, so they are warnings too."""
     import pandas as pd
 
@@ -27,6 +30,7 @@ def frame(table: Table, output: Name | None, kind: str | None) -> pd.DataFrame:
             hint = "end `output` in .csv, .json, .md or .tex; " + suggest(str(kind), formats.FORMATS)
             raise HtsweepError(f"cannot write {output} in the format {kind}", hint)
         write_text(Path(output), formats.FORMATS[kind](table))
+        written.record(Project.find(project), Path(output), table.provenance)
     for note in table.notes:
         log.warning(note)
     header, rows = formats.plain(table)

@@ -36,7 +36,7 @@ def trial(runs: Sequence[Wanted], limit: int) -> list[Wanted]:
 
 def number(runs: Iterable[Wanted], survey: Survey, promised: Mapping[Key, int] | None = None) -> list[Run]:
     """A run keeps the number of its first submission, or the one that it was chosen by; others fill up from 0."""
-    known = {key: item.run.number for key, item in survey.runs.items()}
+    known = survey.removed | {key: item.run.number for key, item in survey.runs.items()}
     if promised:
         taken = set(known.values())
         known = {key: wish for key, wish in promised.items() if wish not in taken} | known

@@ -17,7 +17,7 @@ from htsweep.engine import preflight, privacy
 from htsweep.errors import Finding
 from htsweep.names import SENT_VARIABLE
 from htsweep.progress import log
-from htsweep.staging import payload, sameness
+from htsweep.staging import payload
 from htsweep.staging.area import Area
 from htsweep.staging.git import Revision
 from htsweep.store import run_inputs
@@ -87,4 +87,4 @@ def checked(
         staged = replace(staged, private=True)
     if not backends.create(backend).foreground:
         heed(preflight.capacity(commands, len(runs), staged, settings, area.site))
-    return sameness.recognised(staged, entries, earlier)
+    return replace(staged, leftovers=payload.leftovers(entries, settings, revision))

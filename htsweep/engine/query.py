@@ -39,6 +39,8 @@ class QueryOptions(TypedDict, total=False):
     best_over: Names
     include: Names
     select_by: str | None
+    all: bool
+    no_provenance: bool
 
 
 @dataclass
@@ -57,6 +59,8 @@ class Query:
     best_over: Any = ()
     include: Any = ()
     select_by: str | None = None
+    all: bool = False  # with the stale configurations that have left the sweep's file
+    no_provenance: bool = False
 
     @classmethod
     def of(cls, options: Mapping[str, Any], others: Sequence[str] = ()) -> Query:

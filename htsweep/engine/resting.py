@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import htsweep
 from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.files import write_text
-from htsweep.names import CACHE
+from htsweep.names import CACHE, WRITTEN
 
 if TYPE_CHECKING:
     from htsweep.engine.status import Status
@@ -75,11 +75,14 @@ def _is_at_rest(status: Status) -> bool:
 
 def _sources(status: Status) -> list[str]:
     """Those in the project are named from its root, so that a copy of it goes by its own."""
+    from htsweep.engine.versions import accepted
     from htsweep.store import harvest
 
     store, root = status.store, status.store.project.root
     ours = [store.folder, store.records, store.cache("tarballs"), *(batch.folder for batch in store.batches())]
     theirs = [root / name for name in (SETTINGS_FILE, harvest.FILE, status.request.file, "templates")]
+    theirs += [root / accepted.FOLDER, root / WRITTEN, *map(Path, status.consulted)]
+    theirs += {root / batch.request.file for batch in store.batches() if batch.request}
     return [*_our_code(), *(str(_from(root, path)) for path in (*ours, *theirs, *root.glob("templates/*.yaml")))]
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from htsweep import backends
-from htsweep.engine import orders, plan
+from htsweep.engine import plan, stopping
 from htsweep.engine.advance import advance
 from htsweep.engine.dispatch import Order, Sent, dispatch
 from htsweep.engine.searches import books, standing, steering
@@ -22,36 +22,38 @@ from htsweep.values import Wanted, distinct
 
 
 def start(
-    tracker: Tracker, survey: Survey, made: Plan, due: list[Wanted], backend: str, request: Request, rerun: bool
+    tracker: Tracker,
+    survey: Survey,
+    made: Plan,
+    due: list[Wanted],
+    stage: Callable[[list[Wanted]], list[Order]],
+    request: Request,
+    rerun: bool,
 ) -> Sent:
     """Send the runs that are due. Where no scheduler can wake us for the later ones, stay until the end."""
     if rerun and books.has_ranked(survey.store):
         problem = f"the decisions of {made.sweep.name} rest on its runs, so they cannot all be run again"
         raise HtsweepError(problem, "choose some with -w or --run, or search anew under another name: -s name=NAME")
-    if not due and _is_finished(survey, made):
+    if not due and standing.has_finished(survey, made.search):
         return Sent(tracker, survey)
     if made.search and not rerun and any(item.state == "done" for item in survey.runs.values()):
         from htsweep.engine.searches import scoring  # NumPy
 
         scoring.require_a_goal(survey, made.search)
-    staged = orders.staged(tracker, survey, made, _to_stage(made), backend, rerun)
+    staged = stage(_to_stage(made))
     if not tracker.write:
         return dispatch(tracker, survey, [_narrowed(order, due) for order in staged])
+    survey = stopping.make_way(tracker, survey, due) if rerun else survey
     before = survey.search
     batch = _standing_order(tracker, survey, made, staged, request)
     due = plan.due(due, survey, rerun=rerun)  # less what another command has sent meanwhile
-    if tracker.backend(backend).wakes:
+    if tracker.backend(staged[0].backend).wakes:
         return _first_step(tracker, survey, batch, due, is_new=batch is not before)
     try:
         return _attend(_first_step(tracker, survey, batch, due, is_new=True), batch)
     finally:
         if batch.anchor.exists():
             steering.end(tracker, batch, SearchEnd("interrupted"))
-
-
-def _is_finished(survey: Survey, made: Plan) -> bool:
-    found = standing.of(survey.store, list(survey.runs.values()), survey.searching)
-    return bool(found and found.search == made.search and found.state == "finished")
 
 
 def _to_stage(made: Plan) -> list[Wanted]:

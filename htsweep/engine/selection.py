@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from htsweep import params
 from htsweep.config.project import SETTINGS_FILE, Project
-from htsweep.engine import bundles, datasets, labels
+from htsweep.engine import bundles, datasets, labels, written
 from htsweep.engine.query import Query
 from htsweep.engine.status import run_filter
 from htsweep.errors import HtsweepError, suggest
-from htsweep.names import CHOOSING, CONFIRMING
+from htsweep.names import CHOOSING, CODE, CONFIRMING
 from htsweep.progress import log
 from htsweep.results import choosing, joining, samples, seed_roles
 from htsweep.results.dataset import Dataset
@@ -71,24 +73,23 @@ def _project_for(sweeps: Sequence[str], query: Query) -> Project:
 
 
 def _whole(sweeps: Sequence[str], query: Query) -> Dataset:
-    records = _runs(sweeps, query)
-    return of_records(_title(records, sweeps), records, query)
-
-
-def of_records(title: str, records: list[Record], query: Query) -> Dataset:
-    """Unless the user says, runs are scored as their search scored them."""
-    searched = {record.score for record in records}
-    score = query.score or (min(searched) if len(searched) == 1 else "")
-    scoring = Scoring.parse(score or "final")
-    return Dataset(title, records, scoring, query.goal, unfiltered=records, score_given=bool(score))
-
-
-def _runs(sweeps: Sequence[str], query: Query) -> list[Record]:
     if not sweeps:
         raise HtsweepError("no sweep is named", "`htsweep status` lists them")
-    if len(sweeps) == 1:
-        return datasets.runs_of(sweeps[0], query)
-    found = list(map(datasets.runs_of, sweeps, _for_each(sweeps, query)))
+    queries = _for_each(sweeps, query) if sweeps[1:] else [query]
+    return of_sweeps(sweeps, list(map(datasets.runs_of, sweeps, queries)), query)
+
+
+def of_sweeps(sweeps: Sequence[str], found: Sequence[datasets.Loaded], query: Query) -> Dataset:
+    """Unless the user says, runs are scored as their search scored them."""
+    datasets.with_versions(found)
+    records = _joined(sweeps, [one.records for one in found]) if sweeps[1:] else found[0].records
+    searched = {record.score for record in records}
+    score = query.score or (min(searched) if len(searched) == 1 else "")
+    data = Dataset(_title(records, sweeps), records, Scoring.parse(score or "final"), query.goal, unfiltered=records)
+    return replace(data, score_given=bool(score), hidden=[one.hidden for one in found if one.hidden])
+
+
+def _joined(sweeps: Sequence[str], found: list[list[Record]]) -> list[Record]:
     names = [records[0].sweep if records else sweep for records, sweep in zip(found, sweeps)]
     if len(set(names)) < len(names) and any(datasets.is_plain(one) or bundles.is_one(one) for one in sweeps):
         names = list(map(os.path.normpath, sweeps))  # such as old/results and new/results
@@ -135,14 +136,14 @@ def filtered(data: Dataset, query: Query) -> Dataset:
 
 def matching(records: list[Record], where: Sequence[str]) -> list[Record]:
     passes = run_filter(list(where), (record.params for record in records))
-    return [record for record in records if passes(record.params, record.seed, record.payload)]
+    return [record for record in records if passes(record.params, record.seed, record.batch)]
 
 
 def _narrowed(records: list[Record], where: Sequence[str]) -> list[Record]:
     """Of one sweep. A condition on a parameter that it does not have leaves it whole."""
     known = {params.plain_name(name) for record in records for name in record.params}
     if not records[0].published:
-        known |= {"seed", "code"}
+        known |= {"seed", CODE}
     return matching(records, [item for item in where if _subject(item) in known])
 
 
@@ -170,6 +171,15 @@ def _check_the_step(data: Dataset) -> None:
         last = max(steps[-1] for steps, _ in data.curves.values())
         problem = f"no run of {data.title} has a {data.score_name}"
         raise HtsweepError(problem, f"their steps go from {first:,.12g} to {last:,.12g}")
+
+
+def provenance(command: str, names: Sequence[str], options: Mapping[str, Any], data: Dataset) -> str:
+    """Return the line that a figure or table carries, unless the options ask for none."""
+    if options.get("no_provenance"):
+        return ""
+    counts = Counter((record.batch.sweep, record.batch.code) for record in data.records if record.batch and record.done)
+    versions = [f"{sweep}: code {code}, {plural(count, 'run')}" for (sweep, code), count in counts.items()]
+    return written.provenance(Project.find(options.get("project")), [command, *names], options, versions)
 
 
 def destination(sweeps: Sequence[str], query: Query, data: Dataset, name: str) -> Path:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,12 +13,12 @@ from htsweep import params
 from htsweep.config.settings import Settings
 from htsweep.engine import leftovers
 from htsweep.engine.tracker import Survey, Tracker
+from htsweep.engine.versions.runs import Dependencies, Versions, label
 from htsweep.errors import HtsweepError
-from htsweep.names import ROLE
+from htsweep.names import CODE, ROLE
 from htsweep.results.ranking import OWN_FAULTS
 from htsweep.states import RunStatus
-from htsweep.store import versions
-from htsweep.store.batch import Payload, Request, last_request
+from htsweep.store.batch import Batch, Request, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import seeds
 from htsweep.values import LIVE, Command, Input, Raced, Run, distinct, texts
@@ -28,13 +28,18 @@ if TYPE_CHECKING:
     from htsweep.engine.searches.standing import Standing
 
 
-def run_filter(where: list[str], rows: Iterable[params.Params]) -> Callable[[params.Params, int, Payload | None], bool]:
-    """A test of a run's parameters, seed and code. `rows` are all the parameters that there are."""
-    wanted = params.conditions(where, {"seed", "code", *(name for row in rows for name in row)})
+def run_filter(where: list[str], rows: Iterable[params.Params]) -> Callable[[params.Params, int, Batch | None], bool]:
+    """A test of a run's parameters, seed and version. `rows` are all the parameters that there are.
 
-    def passes(row: params.Params, seed: int, payload: Payload | None) -> bool:
-        code = versions.as_typed(payload, wanted["code"]) if payload and "code" in wanted else None
-        return params.matches({"code": code, **row, "seed": seed}, wanted)
+    `code` matches the start of the run's own ID or commit, and of the ID under which a table shows it.
+    """
+    wanted = params.conditions(where, {"seed", CODE, *(name for row in rows for name in row)})
+    words = [word for word in wanted.get(CODE, ()) if isinstance(word, str)]
+
+    def passes(row: params.Params, seed: int, batch: Batch | None) -> bool:
+        shown = str(row.get(CODE, ""))
+        named = [word for word in words if batch and (batch.is_named_by(word) or (word[3:] and shown.startswith(word)))]
+        return params.matches({**row, "seed": seed, **({CODE: named[0]} if named else {})}, wanted)
 
     return passes
 
@@ -49,6 +54,8 @@ class Status:
     unplanned: frozenset[int] = frozenset()  # runs that were sent, and that the sweep no longer stands for
     searching: bool = False  # whether a search is going on, and so more runs may come
     search: Standing | None = None
+    may_write: bool = True  # caches
+    consulted: Collection[str] = ()  # the project's files that show whether its runs are stale
 
     @property
     def sweep(self) -> str:
@@ -73,7 +80,25 @@ class Status:
 
     @cached_property
     def params(self) -> dict[Command, params.Params]:
-        return params.configurations(distinct(item.run.command for item in self.runs))
+        return params.configurations(distinct(item.run.command for item in self.runs), self.versions.defaults)
+
+    @cached_property
+    def versions(self) -> Versions:
+        return Versions(self.store, self.may_write)
+
+    @cached_property
+    def dependencies(self) -> dict[int, Dependencies]:
+        """Of the runs that were submitted, by number."""
+        return self.versions.together([item for item in self.runs if item.batch])
+
+    @cached_property
+    def version_ids(self) -> dict[int, str]:
+        """The ID under which each done run is shown, by number. It is empty if one version stands for them all."""
+        if len({item.batch.version for item in self.runs if item.batch}) < 2:
+            return {}
+        done = {item.run.number: self.dependencies[item.run.number] for item in self.runs if item.state == "done"}
+        ids = label(done.values()).ids
+        return {number: ids[one] for number, one in done.items()} if ids else {}
 
     @cached_property
     def varying(self) -> list[str]:
@@ -95,15 +120,26 @@ class Status:
         return roles.of(self.store, self.runs)
 
     @cached_property
+    def _sources(self) -> list[Status]:
+        """The sweeps whose files this one takes."""
+        names = {given.sweep for command in self.params for given in command.inputs}
+        stores = [Store.of(self.store.project, name) for name in sorted(names)]
+        return list(map(submitted, Tracker(stores, write=False).look(ask=False)))
+
+    @cached_property
     def failed_sources(self) -> list[Input]:
-        """The runs that crashed in the sweeps whose files this one takes, each with its identifying labels."""
+        """The runs that crashed in those sweeps, each with its identifying labels."""
         found = []
-        for name in {given.sweep for command in self.params for given in command.inputs}:
-            (survey,) = Tracker([Store.of(self.store.project, name)], write=False).look(ask=False)
-            for number, command, seed in (item.run for item in survey.runs.values() if item.failure in OWN_FAULTS):
+        for source in self._sources:
+            for number, command, seed in (item.run for item in source.runs if item.failure in OWN_FAULTS):
                 labels = tuple(label for label in command.labels if label.identifies)
-                found.append(Input(name, number, seed, command.argv, shadowed=labels))
+                found.append(Input(source.sweep, number, seed, command.argv, shadowed=labels))
         return found
+
+    @cached_property
+    def source_versions(self) -> dict[str, str]:
+        """The `version_ids` of those sweeps, by `Input.name`."""
+        return {f"{one.sweep}/{number}": id for one in self._sources for number, id in one.version_ids.items()}
 
     def label(self, item: RunStatus) -> str:
         return f"{params.label(self.params[item.run.command], self.varying)} seed={item.run.seed}".strip()
@@ -127,8 +163,10 @@ class Status:
         rows = [self.params[item.run.command] for item in self.runs]
         if any(params.is_same_name(item.partition("=")[0], ROLE) for item in where) and self.raced.roles:
             rows = [row | {ROLE: self.raced.roles.get(item.run.number)} for item, row in zip(self.runs, rows)]
+        if any(params.is_same_name(item.partition("=")[0], CODE) for item in where) and self.version_ids:
+            rows = [{CODE: self.version_ids.get(item.run.number, "")} | row for item, row in zip(self.runs, rows)]
         passes = run_filter(where, rows)
-        chosen = [item for item, row in zip(self.runs, rows) if passes(row, item.run.seed, item.payload)]
+        chosen = [item for item, row in zip(self.runs, rows) if passes(row, item.run.seed, item.batch)]
         if not chosen:
             raise HtsweepError(f"no run of {self.sweep} has {' and '.join(where)}", "`htsweep status` shows the values")
         return chosen
@@ -148,6 +186,13 @@ class Status:
             for name, value in self.request.overrides.items():
                 words += ["-s", f"{name}={value}"]
         return shlex.join(words)
+
+    def without(self, runs: Iterable[RunStatus]) -> Status:
+        """What is known of the sweep as a whole stays, since a bundle cannot work it out again."""
+        numbers = {item.run.number for item in runs}
+        rest = replace(self, runs=[item for item in self.runs if item.run.number not in numbers])
+        rest.raced, rest.failed_sources, rest.source_versions = self.raced, self.failed_sources, self.source_versions
+        return rest
 
     def only(self, runs: Iterable[Run] | None) -> Status:
         if runs is None:
@@ -173,7 +218,8 @@ class Status:
                 "progress": self.progress[number].as_json() if number in self.progress else None,
                 "machine": item.machine or None,
                 "batch": item.batch and item.batch.number,
-                "code": item.batch and item.batch.payload.code,
+                "code": item.batch and item.batch.code,
+                "stale": list(item.stale),
                 "training_run": command.remarks.get("training_run"),  # a key of format 1's, from before `labels`
                 "labels": {label.name: label.value for label in command.labels},
                 "steps": item.outcome.get("steps", []) if item.outcome else [],
@@ -198,4 +244,4 @@ def summary(status: Status) -> Summary:
 def submitted(survey: Survey) -> Status:
     """The runs that were ever sent. No file of the user's is read for this."""
     runs = sorted(survey.runs.values(), key=lambda item: item.run.number)
-    return Status(survey.store, runs, list(survey.notes), searching=survey.searching)
+    return Status(survey.store, runs, list(survey.notes), searching=survey.searching, may_write=survey.may_write)

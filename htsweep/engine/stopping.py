@@ -6,14 +6,14 @@ import time
 from collections.abc import Collection, Iterable
 
 from htsweep.engine.advance import catch_up
-from htsweep.engine.status import Status
+from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError, NoAnswer
 from htsweep.progress import log
 from htsweep.states import RunStatus
 from htsweep.store.batch import Batch, SearchEnd
 from htsweep.units import plural, show_time
-from htsweep.values import LIVE, Key, State
+from htsweep.values import LIVE, Key, State, Wanted
 
 SETTLE = 15  # seconds to wait for jobs to go, so that the next command sees them gone
 TIME_TO_RETURN = 120  # and for running ones, after their grace, to bring their files home
@@ -62,6 +62,23 @@ def stop(tracker: Tracker, status: Status, chosen: list[RunStatus], now: bool) -
     if done := sum(state == "done" for state in states.values()):
         log.info(f"{plural(done, 'run')} finished first")
     return [item for item in cancelled if states.get(item.run.key) != "done"]
+
+
+def make_way(tracker: Tracker, survey: Survey, runs: Iterable[Wanted], now: bool = False) -> Survey:
+    """Cancel the active ones among runs that are to be replaced or deleted. Returns the sweep once they are gone."""
+    keys = {(command.key, seed) for command, seed in runs}
+    active = [item for key, item in survey.runs.items() if item.state in LIVE and key in keys]
+    if not (active and tracker.write):
+        return survey
+    refuse_others_jobs(item.batch for item in active)
+    log.info(f"cancelling {plural(len(active), 'active run')}")
+    stop(tracker, submitted(survey), active, now)
+    (after,) = catch_up(tracker)
+    if late := [item for item in active if after.runs[item.run.key].state in LIVE]:
+        problem = f"{plural(len(late), 'run')} of {survey.store.name} did not end yet, so nothing more was done"
+        raise HtsweepError(problem, "run the same command again once `htsweep status` shows that")
+    after.notes += [note for note in survey.notes if note not in after.notes]
+    return after
 
 
 def _cancel(tracker: Tracker, status: Status, batch: Batch, items: list[RunStatus], now: bool) -> list[RunStatus]:

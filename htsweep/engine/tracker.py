@@ -41,6 +41,8 @@ class Survey:
     stalled: list[Batch] = field(default_factory=list)  # their waiting runs were due, and could not be sent
     search: Batch | None = None  # the last of its batches that is one
     searching: bool = False  # whether that goes on
+    removed: dict[Key, int] = field(default_factory=dict)  # the numbers of deleted runs, which no other run may take
+    may_write: bool = True  # whether whoever asked for it may fill caches
     glanced: bool = False  # its tarballs were not all looked at, so nothing may be decided by it
 
     @property
@@ -170,7 +172,7 @@ class Tracker:
 
     def _survey(self, store: Store, views: Views) -> Survey:
         batches, last = self._batches[store]
-        survey = Survey(store, last=last)
+        survey = Survey(store, last=last, may_write=self.write)
         for batch in batches:
             if views[batch].others.state != "new":
                 survey.batches.append(batch)
@@ -207,7 +209,7 @@ class _Judging:
 
     def __init__(self, tracker: Tracker, survey: Survey, verdicts: Verdicts, current: Mapping[int, Batch]) -> None:
         self.tracker, self.store, self.verdicts, self.current = tracker, survey.store, verdicts, current
-        self.ledger = Ledger(survey.store)
+        self.ledger, self.removed = Ledger(survey.store), survey.removed
         self.glance = Glance(verdicts) if survey.glanced else None
         self.attempts: dict[int, int] = {}
         self.unread: list[OSError] = []  # for each run whose files the file system would not give
@@ -215,7 +217,7 @@ class _Judging:
 
     def runs(self, batch: Batch, view: View, outcomes: dict[int, Outcome]) -> Iterator[RunStatus]:
         """Those whose current attempt is in this batch. `outcomes` keeps what has been read."""
-        cancelled = batch.cancelled()
+        cancelled, removed = batch.cancelled(), batch.removed()
         for job, runs in enumerate(batch.jobs):
             seen = view.of(job)
             turns = packed.turns(batch, job, seen) if len(runs) > 1 else None
@@ -227,7 +229,9 @@ class _Judging:
                     outcomes[number] = outcome
                 earlier = self.attempts.get(number, 0)
                 self.attempts[number] = earlier + max(own.starts, outcome["tries"] if outcome else 0)
-                if self.current[number] is batch:
+                if self.current[number] is batch and number in removed:
+                    self.removed[run.key] = number
+                elif self.current[number] is batch:
                     item = self._status(batch, job, run, own, outcome, number in cancelled)
                     yield turns.placed(item, place) if turns else item
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
 import pickle
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.engine.prepare import choose_backend
+from htsweep.engine.versions.guard import ChangedExperiment
 from htsweep.errors import HtsweepError
 from htsweep.functions.call import FOLDER, DoodadConfig
 from htsweep.ops.collect import collect
@@ -97,8 +100,17 @@ def send(project: Project, name: str, mode: str | None, shipment: Shipment, reru
         plan = {"python": sys.version_info[:2], "paths": paths, "mounts": remote | places}
         Path(scratch, "plan.json").write_text(json.dumps(plan), encoding="utf-8")
         Path(scratch, "call.pickle").write_bytes(shipment.pickled(commands))
+        with suppress(OSError, TypeError):  # the source is what tells its versions apart, as its pickle always differs
+            Path(scratch, "function.py").write_text(inspect.getsource(shipment.function), encoding="utf-8")
         files += [(str(file), f"{FOLDER}/{file.name}") for file in Path(scratch).iterdir()]
-        sent = submit(Sweep(name, commands, settings, files=files), 1, backend=backend, rerun=rerun, project=project)
+        try:
+            sent = submit(
+                Sweep(name, commands, settings, files=files), 1, backend=backend, rerun=rerun, project=project
+            )
+        except ChangedExperiment as problem:
+            raise HtsweepError(
+                str(problem), "give another log_path, or list every seed and say overwrite_logs=True"
+            ) from None
     if not sent.count:
         print(f"every run of {name} is done or live; overwrite_logs=True runs them again")
     elif sent.finished:

@@ -154,7 +154,8 @@ class Copy:
         for commit in source.revisions.values():
             if not (commits / commit).exists():
                 (self.incoming / "commits" / commit).rename(commits / commit)
-        carried.write(self.root, carried.Carried(source.commit, source.dirty, stamps, source.revisions, source.prefix))
+        known = carried.Carried(source.commit, source.dirty, stamps, source.revisions, source.prefix, source.written)
+        carried.write(self.root, known)
 
 
 class _Edits:

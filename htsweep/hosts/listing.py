@@ -13,7 +13,7 @@ from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
 from htsweep.hosts.messages import Entry, Offer, Source
-from htsweep.names import BUNDLE_ENDING, COPY_RECORDS
+from htsweep.names import BUNDLE_ENDING, COPY_RECORDS, WRITTEN
 from htsweep.store import harvest
 from htsweep.sweeps import catalog
 
@@ -58,8 +58,11 @@ def descriptions(project: Project, sweep: str | None) -> Offer:
     return Offer(entries, list(entries))
 
 
-def everything(project: Project, sweep: str | None, settings: Settings, revisions: Iterable[str]) -> Offer:
-    """With what a snapshot would hold, and the inputs and environments that lie in the project."""
+def everything(project: Project, sweep: str | None, settings: Settings, revisions: Iterable[str] | None) -> Offer:
+    """With what a snapshot would hold, and the inputs and environments that lie in the project.
+
+    With None for `revisions` it has no commit, not even those that the settings name.
+    """
     from htsweep.staging import environment, git, payload, recipes, snapshot
 
     root, offer = project.root, descriptions(project, sweep)
@@ -70,10 +73,12 @@ def everything(project: Project, sweep: str | None, settings: Settings, revision
     given = [pair for name in here for pair in payload.tree(root / name, name)]
     offer.entries = _entries([*code, *given]) | offer.entries
 
-    names = filter(None, [*revisions, settings.commit, *(side.commit for side in settings.sides.values())])
+    pinned = [settings.commit, *(side.commit for side in settings.sides.values())]
+    names = [] if revisions is None else list(filter(None, [*revisions, *pinned]))
     commits, now = {name: git.commit_of(root, name) for name in names}, git.as_it_is(root)
     prefix = git.ask(root, "rev-parse", "--show-prefix") or ""
-    offer.source = Source(now.commit, now.dirty, [name for _, name in code], commits, prefix)
+    outputs = tuple(sorted(path.name for path in root.glob(f"{WRITTEN}/*")))
+    offer.source = Source(now.commit, now.dirty, [name for _, name in code], commits, prefix, outputs)
     return offer
 
 

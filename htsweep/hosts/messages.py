@@ -50,6 +50,7 @@ class Source:
     code: list[str]  # the snapshot's files
     revisions: dict[str, str]  # the commit behind each name that the command uses
     prefix: str  # of the project in its repository
+    written: tuple[str, ...]  # the hashes of the figures and tables that htsweep has written
 
 
 @dataclass

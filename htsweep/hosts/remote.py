@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -22,7 +23,7 @@ from htsweep.hosts.connection import Connection, in_turn
 from htsweep.hosts.copy import INCOMING
 from htsweep.hosts.messages import Answer, Request, Wants
 from htsweep.names import HOSTS
-from htsweep.progress import log
+from htsweep.progress import log, silenced
 from htsweep.sweeps import catalog
 from htsweep.units import plural, show_bytes
 
@@ -61,9 +62,36 @@ class Remote:
         self._offer = listing.everything(self.project, file, settings, revisions)
         self._bring_up_to_date()
         self._request.stages = True
+        (self.project.root / HOSTS / f"{self.name}.code").write_text(
+            listing.digest(self._offer.entries, self._offer.entries)
+        )
         (self.project.root / LAST_HOST).write_text(f"{self.name}\n")
         if secrets := {name: os.environ[name] for name in settings.secrets if os.environ.get(name)}:
             self._request.secrets = self.ask("secrets", secrets)
+
+    def show_code(self, sweep: str | None) -> None:
+        """For a command that says which runs are stale. It costs a request only if a file has changed here."""
+        last = self.project.root / HOSTS / f"{self.name}.code"
+        if not last.exists():  # nothing was submitted from here, so the host's own files are the ones that runs got
+            return
+        try:
+            with silenced():
+                file = sweep if sweep and catalog.locate(self.project, sweep) else None
+                settings = catalog.load(self.project, file).settings if file else self.project.settings
+                offer = listing.everything(self.project, file, settings, None)
+        except HtsweepError:  # which `submit` reports
+            return
+        digest = listing.digest(offer.entries, offer.entries)
+        if last.read_text() != digest:
+            usual, self._offer = self._offer, offer
+            large = self._bring_up_to_date(at_most=WORTH_A_WORD)
+            self._offer = usual if large else offer
+            if large:
+                log.warning(
+                    f"{large} changed here and is too large to send now, so more runs may be stale than is shown"
+                )
+            else:
+                last.write_text(digest)
 
     def _described(self, sweep: str | None, overrides: Mapping[str, str]) -> tuple[str | None, Mapping[str, str]]:
         """The sweep's file and options. Only the host knows those of LATEST, or of one that was named with -s."""
@@ -88,7 +116,10 @@ class Remote:
         return replace(self._request, descriptions=listing.digest(self._offer.entries, self._offer.descriptions))
 
     def _start(self, request: Request, streams: Callable[[], dict[str, Any]]) -> int:
-        remedies = {messages.NOT_INSTALLED: self._install, messages.OUT_OF_DATE: self._bring_up_to_date}
+        remedies: dict[int, Callable[[], object]] = {
+            messages.NOT_INSTALLED: self._install,
+            messages.OUT_OF_DATE: self._bring_up_to_date,
+        }
         for _ in range(4):  # another command may send other descriptions in between
             status = self.connection.run(_AGENT, installing.folder(), messages.as_a_word(request), **streams())
             if not status:
@@ -125,18 +156,22 @@ class Remote:
         problem = ": ".join(filter(None, [f"htsweep on {self.name} gave no answer", " ".join(said.split()[-60:])]))
         return SchedulerError(problem, f"check that `ssh {self.name} bash -lc date` prints the date")
 
-    def _bring_up_to_date(self) -> None:
+    def _bring_up_to_date(self, at_most: float = math.inf) -> str:
+        """If that takes more than so many bytes, send nothing, and return the name of the largest file."""
         offer, root = self._offer, self.project.root
         with in_turn(root / HOSTS / "lock"):
             wants = messages.as_a(Wants, self._ask(replace(self._request, verb="offer"), offer))
             if wants.is_content:
-                return
+                return ""
+            if sum(offer.entries[name].size for name in wants.files) > at_most:
+                return max(wants.files, key=lambda name: offer.entries[name].size)
             if wants.files:
                 self._send_files(wants)
             for commit in wants.commits:
                 self._send_commit(wants, commit)
             gone = [name for name in wants.unlisted if not os.path.lexists(root / name)]
             self._ask(replace(self._request, verb="take"), replace(offer, gone=gone))
+        return ""
 
     def _send_files(self, wants: Wants) -> None:
         """They wait apart until all have come. Of a file that is there already, only the differences travel."""

@@ -47,11 +47,13 @@ def best(
     score: str | None = None,
     goal: Goal | None = None,
     select_by: str | None = None,
+    all: bool = False,
     output: Name | None = None,
     project: Where = None,
 ) -> list[dict[str, Any]]:
     """What `htsweep best --json` prints under "best". Each flag is a keyword. Its notes are warnings."""
-    made = found(sweep, for_each, Query(where, metric, score, goal, project=project, select_by=select_by), output)
+    query = Query(where, metric, score, goal, project=project, select_by=select_by, all=all)
+    made = found(sweep, for_each, query, output)
     for note in [*made.notes, *dict.fromkeys(warning for one in made.winners for warning in one.warnings)]:
         log.warning(note)
     return [winner.as_json() for winner in made.winners]
@@ -83,8 +85,8 @@ def found(sweep: Name, for_each: Names | None, query: Query, output: Name | None
 
 
 def _scored(status: Status, query: Query) -> Dataset:
-    records = datasets.as_queried(status.sweep, datasets.with_failed_training(status), query)
-    data = selection.filtered(selection.of_records(status.sweep, records, query), query)
+    found = datasets.loaded(status.sweep, status, query)
+    data = selection.filtered(selection.of_sweeps([status.sweep], [found], query), query)
     samples.refuse_idle_switches(data)
     return data if CHOOSING in data.values(ROLE) else seed_roles.only(data, CHOOSING)
 

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from htsweep.engine import bundles, bundling, datasets, privacy
+from htsweep.engine import bundles, bundling, datasets, privacy, written
 from htsweep.engine.hosting import only_here
 from htsweep.engine.query import Name
 from htsweep.engine.resolve import Where, resolve
@@ -27,4 +27,5 @@ def bundle(sweep: str, output: Name | None = None, *, project: Where = None) -> 
         with drafting(path, privacy.mode_for(path, [status.store], snapshots)) as draft:
             shutil.copyfile(packed, draft)
             draft.replace(path)
+    written.record(status.store.project, path)
     return path

@@ -13,9 +13,9 @@ from htsweep.engine import output as handing
 from htsweep.engine.query import Name, Names, Query, QueryOptions
 from htsweep.engine.searches import standing, verdicts
 from htsweep.engine.searches.standing import Standing
-from htsweep.engine.selection import matching, no_run_has, presented, warn_if_nothing_is_selected
+from htsweep.engine.selection import matching, no_run_has, presented, provenance, warn_if_nothing_is_selected
 from htsweep.errors import HtsweepError
-from htsweep.names import CHOOSING, CONFIRMING
+from htsweep.names import CHOOSING, CODE, CONFIRMING
 from htsweep.results import choosing, joining, league, methods, seed_roles
 from htsweep.results.dataset import Dataset
 from htsweep.results.league import Method
@@ -32,7 +32,7 @@ def compare(
     *names: Names, output: Name | None = None, format: str | None = None, **options: Unpack[QueryOptions]
 ) -> pd.DataFrame:
     """What `htsweep compare` prints. Each flag is a keyword. `attrs` has the caption and the notes."""
-    return handing.frame(made(texts(*names), options), output, format)
+    return handing.frame(made(texts(*names), options), output, format, options.get("project"))
 
 
 def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
@@ -41,13 +41,18 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     filters = [name for name in names[1:] if "=" in name]
     query = Query.of(options).of_scores_alone("compare")
     data = presented(sweeps, query)
+    return replace(_table(data, sweeps, filters, query), provenance=provenance("compare", names, options, data))
+
+
+def _table(data: Dataset, sweeps: list[str], filters: list[str], query: Query) -> Table:
+    names = [*sweeps, *filters]
     is_sequential = len(sweeps) == 1 and any(record.sequential for record in data.records)
     if is_sequential and (decided := _as_decided(data, sweeps[0], query, filters)):
         return decided
     data = seed_roles.only(data, _role(data, filters))
     if filters[1:]:
         return _of_filters(data, filters, query)
-    by = [SWEEP] if sweeps[1:] and _share_a_task(data) else _contrast(data)
+    by = [SWEEP, *{CODE}.intersection(data.apart)] if sweeps[1:] and _share_a_task(data) else _contrast(data)
     sides = league.methods_of(data, by)
     if filters or len(sides) < 2:
         labels = list(filter(None, (params.label(side.runs[0].params, by) for side in sides)))
@@ -105,7 +110,7 @@ def _share_a_task(data: Dataset) -> bool:
 def _contrast(data: Dataset) -> list[str]:
     """The parameters that tell the sides within one sweep apart."""
     found = methods.parameters(data)
-    return [name for name in found if name in (*data.apart, SWEEP)] if data.apart else found
+    return [name for name in found if name in (*data.apart, SWEEP)] if set(data.apart) - {CODE} else found
 
 
 def _of_filters(data: Dataset, filters: list[str], query: Query) -> Table:
@@ -122,7 +127,7 @@ def _of_filters(data: Dataset, filters: list[str], query: Query) -> Table:
     groups = joining.with_the_same_names([*groups, *(side.runs for side in others)])
     sides = list(map(Method, [*(_title(data, one) for one in filters), *(side.title for side in others)], groups))
     typed = [item.partition("=")[0] for one in filters for item in one.split()]
-    contrasted = [params.resolve(name, ["seed", "code", *data.names]) for name in typed]
+    contrasted = [params.resolve(name, ["seed", CODE, *data.names]) for name in typed]
     part = replace(data, records=[record for runs in groups for record in runs], parent=None, whole=data.whole or data)
     return _compared(part, sides, contrasted, query)
 

@@ -13,6 +13,7 @@ from htsweep.engine.query import Goal, Names, Query
 from htsweep.engine.resolve import Where
 from htsweep.engine.selection import dataset
 from htsweep.errors import HtsweepError
+from htsweep.names import CODE
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Record
 from htsweep.results.scores import PLAIN, Scoring
@@ -22,6 +23,8 @@ from htsweep.values import texts
 def _columns(record: Record, reserved: Iterable[str]) -> dict[str, Any]:
     own = {"sweep": record.sweep, "run": record.run, "seed": record.seed}
     given = {name: value for name, value in record.params.items() if (name, value) != ("sweep", record.sweep)}
+    if CODE in record.apart:  # `code` is the run's own ID
+        given["version"] = given.pop(CODE)
     return own | {f"--{name}" if name in own or name in reserved else name: value for name, value in given.items()}
 
 
@@ -43,7 +46,7 @@ def runs(
     Any other `score`, such as last:5, is the column `score`.
     `commands` and `seeds` are for a folder of tarballs from before htsweep.
     """
-    query = Query(where, metric, score, goal, commands, seeds, project, step, select_by=select_by)
+    query = Query(where, metric, score, goal, commands, seeds, project, step, select_by=select_by, all=True)
     data, rows = dataset(texts(sweep), query), []
     scorings = {kind: Scoring(kind) for kind in PLAIN}
     if data.scoring.kind not in PLAIN:
@@ -82,7 +85,7 @@ def curves(
     step: str | None = None,
 ) -> pd.DataFrame:
     """A row for each run, metric and step, with the run's parameters. It holds every metric unless one is named."""
-    data = dataset(texts(sweep), Query(where, metric, score, goal, commands, seeds, project, step))
+    data = dataset(texts(sweep), Query(where, metric, score, goal, commands, seeds, project, step, all=True))
     heads, found = [], []
     one_metric = ((record, {data.metric: curve}) for record, curve in data.logged.items()) if metric else None
     for record, named in one_metric or data.all_curves():

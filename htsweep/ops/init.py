@@ -41,6 +41,13 @@ def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], li
     return written, kept
 
 
+def from_bundle(bundle: str | Path, folder: str | Path = ".") -> str:
+    """Make a new or empty folder a project with a bundle's code, settings and runs. Returns the sweep's name."""
+    from htsweep.engine import restoring
+
+    return restoring.restore(str(bundle), Path(folder))
+
+
 def _copy(name: str, target: Path) -> None:
     target.parent.mkdir(exist_ok=True)
     shutil.copyfile(assets.shipped() / name, target)

@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from matplotlib.figure import Figure
 
+from htsweep.config.project import Project
+from htsweep.engine import written
 from htsweep.engine.query import Name, Names, QueryOptions, split
-from htsweep.engine.selection import destination, presented, warn_if_nothing_is_selected
+from htsweep.engine.resolve import Where
+from htsweep.engine.selection import destination, presented, provenance, warn_if_nothing_is_selected
 from htsweep.errors import HtsweepError
 from htsweep.files import drafting
 from htsweep.names import CHOOSING, CONFIRMING
@@ -50,6 +53,7 @@ class Drawn(NamedTuple):
     doubts: list[str]  # among the plot's notes
     reading: str
     usual_path: Path
+    provenance: str
 
     @property
     def caption(self) -> str:
@@ -68,7 +72,7 @@ def plot(*sweeps: Names, ax: Any = None, output: Name | None = None, **options: 
             log.warning(note)
     found.figure.caption = found.caption  # type: ignore[attr-defined]
     if output is not None:
-        save(found.figure, Path(output))
+        save(found, Path(output), options.get("project"))
     return found.figure
 
 
@@ -87,14 +91,14 @@ def drawn(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> 
     figure = (
         layout.draw(made, look.size, look.columns, not look.no_caption) if ax is None else layout.draw_into(made, ax)
     )
-    return Drawn(
-        figure, made, notes.doubts(data), notes.reading(data), destination(sweeps, query, data, f"{look.kind}.png")
-    )
+    path = destination(sweeps, query, data, f"{look.kind}.png")
+    return Drawn(figure, made, notes.doubts(data), notes.reading(data), path, provenance("plot", sweeps, options, data))
 
 
-def save(figure: Figure, path: Path) -> None:
+def save(found: Drawn, path: Path, project: Where = None) -> None:
     if (ending := path.suffix[1:].lower()) not in ("png", "pdf", "svg"):
         raise HtsweepError(f"cannot tell the format of {path}", "end the name in .png, .pdf or .svg")
     with drafting(path) as draft:
-        draft.write_bytes(canvas.render(figure, ending))
+        draft.write_bytes(canvas.render(found.figure, ending, provenance=found.provenance))
         draft.replace(path)
+    written.record(Project.find(project), path)

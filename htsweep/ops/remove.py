@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,26 +16,57 @@ from htsweep.engine.status import submitted
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
-from htsweep.store import owner, sizes
+from htsweep.states import RunStatus
+from htsweep.store import owner, sizes, tarballs
 from htsweep.store.folder import Store
+from htsweep.store.merged import Ledger
+from htsweep.store.merger import Merger
 from htsweep.units import plural
+from htsweep.values import texts
 
 BIN = ".removed"  # in results/. A sweep is moved there in one step, so that half of one is never taken for a sweep.
 
 
 @only_here
-def remove(sweep: str, *, project: Where = None) -> int:
-    """Cancel what is live, and delete results/NAME/. The sweep's own file stays. Returns the bytes freed.
+def remove(sweep: str, *, runs: Iterable[int] | None = None, where: Iterable[str] = (), project: Where = None) -> int:
+    """Cancel what is live, and delete results/NAME/, or only the selected runs. Returns the bytes freed.
 
+    The sweep's own file stays, so `submit` sends a deleted run again if that still describes it.
     In a copy of a project, the original's jobs and its files in the site's staging area are left alone.
     """
-    project = Project.find(project)
+    project, where = Project.find(project), texts(where)
+    if runs is not None or where:
+        return _remove_runs(resolve(project, sweep).submitted(), runs, where)
     if not is_interrupted(sweep, project):
         _move_to_bin(resolve(project, sweep).submitted())
     freed = sum(_delete(project, entry) for entry in _in_bin(project))
     with suppress(OSError):
         (project.results / BIN).rmdir()
     return freed
+
+
+def selected(store: Store, runs: Iterable[int] | None, where: Iterable[str]) -> list[RunStatus]:
+    return submitted(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
+
+
+def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> int:
+    """Their files go first, so that the same command finishes the work after a kill. `usage` still counts them."""
+    store.refuse_if_shared()
+    tracker, chosen = Tracker([store]), selected(store, runs, where)
+    (survey,), numbers = catch_up(tracker), {item.run.number for item in chosen}
+    if survey.searching:
+        raise HtsweepError(f"the search of {store.name} goes by its runs", f"end it first: htsweep cancel {store.name}")
+    if needed := [other for number, other in dependents.needed(store).items() if number in numbers]:
+        raise HtsweepError(f"live runs of {needed[0]} need their files", f"wait for {needed[0]}, or cancel it")
+    stopping.make_way(tracker, survey, [(item.run.command, item.run.seed) for item in chosen], now=True)
+    before = sizes.total(store.folder)
+    with Ledger.changing(store) as ledger:
+        Merger(ledger).delete(numbers)
+        for path in store.paths_of(numbers):
+            (sizes.delete if path.is_dir() else tarballs.delete)(store, path)
+        for batch in {item.batch for item in chosen if item.batch}:
+            batch.mark_removed(item.run.number for item in chosen if item.batch is batch)
+    return max(before - sizes.total(store.folder), 0)
 
 
 def is_interrupted(sweep: str, project: Project) -> bool:

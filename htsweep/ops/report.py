@@ -12,9 +12,9 @@ from typing import Any
 from htsweep import __version__, params
 from htsweep.config.project import Project
 from htsweep.credentials import Masker
-from htsweep.engine import datasets, diagnosis, privacy, usage
+from htsweep.engine import datasets, diagnosis, privacy, usage, written
 from htsweep.engine.query import split
-from htsweep.engine.selection import destination, presented
+from htsweep.engine.selection import destination, presented, provenance
 from htsweep.engine.status import Status
 from htsweep.files import write_text
 from htsweep.results import formats, overview
@@ -35,7 +35,9 @@ def write(sweeps: Sequence[str], options: Mapping[str, Any], output: str | None)
     for record in data.records:  # first, since figures show parameters too
         record.params = {name: masker.value(name, value) for name, value in record.params.items()}
     context = _masked(_context(data, look, statuses), masker)
-    write_text(path, project.render("report.html.j2", html=True, **context), privacy.mode_for(path, stores))
+    page, made = project.render("report.html.j2", html=True, **context), provenance("report", sweeps, options, data)
+    write_text(path, page + (masker.text(f"<!-- {made} -->\n") if made else ""), privacy.mode_for(path, stores))
+    written.record(project, path)
     return path
 
 
@@ -55,8 +57,6 @@ def _chosen(status: Status, data: Dataset) -> Status:
 def _context(data: Dataset, look: Look, statuses: list[Status]) -> dict[str, Any]:
     """A project may have its own copy of an earlier template, so no name here changes its meaning."""
     found = overview.of(data, look)
-    said = found.scores.notes if found.scores else []
-    versions = [sentence for status in statuses for sentence in diagnosis.versions(status) if sentence not in said]
     usages = [_table(usage.table(status, measured)) for status in statuses if (measured := usage.measure(status))]
     several = len(statuses) > 1
     return {
@@ -66,7 +66,7 @@ def _context(data: Dataset, look: Look, statuses: list[Status]) -> dict[str, Any
         "figures": found.pictures,
         "tables": list(map(_table, found.tables)),
         "scores": found.scores and _table(found.scores),
-        "problems": found.problems + versions,
+        "problems": found.problems,
         "recorded": bool(statuses),
         "failures": [failure for status in statuses for failure in _failures(status, several)],
         "usage": usages[0] if usages else None,

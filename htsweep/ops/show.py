@@ -23,4 +23,4 @@ def show(
     given = as_given(seeds)
     described = describe.asked_for(target, given)
     (survey,) = Tracker([target.store], write=False).look(ask=False)
-    return describe.listing(describe.planned(described, survey, given), survey)
+    return describe.mark_stale(describe.listing(describe.planned(described, survey, given), survey))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from htsweep.engine import output as handing
 from htsweep.engine.query import Name, Names, QueryOptions, split
-from htsweep.engine.selection import presented, warn_if_nothing_is_selected
+from htsweep.engine.selection import presented, provenance, warn_if_nothing_is_selected
 from htsweep.errors import HtsweepError
 from htsweep.names import CONFIRMING
 from htsweep.results import paper_tables, seed_roles, tables
@@ -43,7 +43,7 @@ def table(
     *sweeps: Names, output: Name | None = None, format: str | None = None, **options: Unpack[TableOptions]
 ) -> pd.DataFrame:
     """What `htsweep table` prints. Each flag is a keyword. `attrs` has the caption and the notes."""
-    return handing.frame(made(texts(*sweeps), options), output, format)
+    return handing.frame(made(texts(*sweeps), options), output, format, options.get("project"))
 
 
 def made(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
@@ -68,4 +68,5 @@ def made(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
         found = tables.by_configuration(data, by)
     if shape.sort:
         found.sort(shape.sort, data.lower)
+    found.provenance = provenance("table", sweeps, options, data)
     return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from htsweep.planners import budgets, evaluation, reordered, seeds, sides
+from htsweep.planners import budgets, evaluation, respelled, seeds, sides
 from htsweep.planners.base import Known, Plan, Planner
 from htsweep.sweeps.sweep import Sweep
 
@@ -16,7 +16,7 @@ def _search(so_far: Plan, known: Known) -> Plan:
 
 
 # Each is given the plan of the one before, and returns it as it is if the sweep does not concern it.
-PLANNERS: tuple[Planner, ...] = (seeds.plan, sides.plan, evaluation.plan, reordered.plan, budgets.plan, _search)
+PLANNERS: tuple[Planner, ...] = (seeds.plan, sides.plan, evaluation.plan, respelled.plan, budgets.plan, _search)
 
 
 def plan(sweep: Sweep, seed_count: int, known: Known, named: bool = False) -> Plan:

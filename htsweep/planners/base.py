@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from htsweep.config.settings import Settings
 from htsweep.states import RunStatus
 from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command, Key, Label, Wanted, distinct
@@ -22,11 +23,20 @@ class Scores(NamedTuple):
     ignoring_seeds: Container[Key] = ()  # the runs of the configurations whose seed had no effect
 
 
+class Respelling(NamedTuple):
+    """A parameter's value that is the same number as before, written another way."""
+
+    name: str
+    before: str
+    after: str
+
+
 @dataclass(frozen=True)
 class Known:
     own: Mapping[Key, RunStatus] = field(default_factory=dict)  # the sweep's runs that were ever sent
     sourced: Sequence[tuple[str, RunStatus]] = ()  # the runs that its `sources` select, each with its sweep's name
     budget: Callable[[Command], float] | None = None  # if `harvest` has measured any
+    is_accepted: Callable[[str, str, str], bool] = lambda name, before, after: False  # a respelling, by the user
     # The rest is for searches.
     sendings: Mapping[Key, int] = field(default_factory=dict)  # how many batches have held each run
     now: float = 0
@@ -43,6 +53,14 @@ class Plan:
     warnings: tuple[str, ...] = ()
     named: bool = False  # whether the seeds were asked for by name
     search: Search | None = None  # if more runs are to follow from the results of these
+    respellings: tuple[Respelling, ...] = ()  # which would repeat runs, unless the user says that they mean the same
+
+    def settings_for(self, labels: Iterable[Label]) -> Settings:
+        settings = self.sweep.settings
+        for label in labels:
+            if label in self.settings:
+                settings = settings.but(self.settings[label])
+        return settings
 
 
 Planner = Callable[[Plan, Known], Plan]

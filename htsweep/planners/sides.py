@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import replace
-from typing import Any
 
-from htsweep.config.settings import Side
 from htsweep.planners.base import Known, Plan, changed
 from htsweep.values import Command, Label, check_size
 
@@ -17,7 +15,7 @@ def plan(so_far: Plan, known: Known) -> Plan:
         return so_far
     check_size(len(sides) * len(so_far.runs), f"{so_far.sweep.name} with {so_far.seed_count:,} seeds")
     runs = [run for label in sides for run in changed(so_far.runs, functools.partial(_labelled, label))]
-    settings = {label: _settings(side) for label, side in sides.items()}
+    settings = {label: side.as_settings for label, side in sides.items()}
     warnings, commit = so_far.warnings, so_far.sweep.settings.commit
     if commit and all(side.commit for side in sides.values()):
         warnings += (f"the commit {commit} is not used, since each side has its own",)
@@ -26,12 +24,3 @@ def plan(so_far: Plan, known: Known) -> Plan:
 
 def _labelled(label: Label, command: Command) -> Command:
     return replace(command, labels=(*command.labels, label))
-
-
-def _settings(side: Side) -> dict[str, Any]:
-    changes: dict[str, Any] = {}
-    if side.commit:
-        changes["commit"] = side.commit
-    if side.image:
-        changes["environment"] = {"container": side.image}
-    return changes

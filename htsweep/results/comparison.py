@@ -65,8 +65,7 @@ def compare(data: Dataset, sides: Sides) -> Table:
         cells = [[*key, *_row(data, [found.pairs[key]])] for key in shown]
         cells.append(["all", *[""] * (len(names) - 1), *found.overall])
     (verdict,) = verdicts([found])
-    said = [verdict.words + verdict.reason, *notes.of(data, sides=[sides.a, sides.b])]
-    said += [*_of_code(data, sides), *found.notes]
+    said = [verdict.words + verdict.reason, *notes.of(data), *found.notes]
     caption = f"{subject(data)}, A: {sides.titles[0]}, B: {sides.titles[1]}; {intervals([found])}"
     columns = ["seeds", "A", "B", "B-A", "P(B better)"]
     return Table(caption, names, columns, cells, said, notes.reading(data), data.wording)
@@ -158,12 +157,6 @@ def _sizes(pairs: Collection[Pair]) -> list[int]:
 
 def _unit(data: Dataset) -> str:
     return f"{data.repeats[0]}s" if data.repeats else "seeds"
-
-
-def _of_code(data: Dataset, sides: Sides) -> Iterator[str]:
-    a, b = ({record.payload.code[:8] for record in side if record.payload} for side in (sides.a, sides.b))
-    if a and b and a.isdisjoint(b) and not data.apart and "code" not in sides.contrasted:
-        yield f"A ran with the code {', '.join(sorted(a))}, and B with {', '.join(sorted(b))}"
 
 
 def _of_other_parameters(

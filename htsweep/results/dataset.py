@@ -13,6 +13,7 @@ from htsweep import params
 from htsweep.config.metric import Metric
 from htsweep.config.wording import Wording
 from htsweep.errors import HtsweepError
+from htsweep.names import CODE
 from htsweep.results import ranking
 from htsweep.results.catalogue import Catalogue, Found
 from htsweep.results.curves import Curve, has_a_trend
@@ -32,6 +33,7 @@ class Dataset:
     scale: Scale | None = None
     wording: Wording = field(default_factory=Wording)
     remarks: list[str] = field(default_factory=list)  # on how its runs were chosen
+    hidden: list[str] = field(default_factory=list)  # remarks on the stale configurations that are left out
     unfiltered: list[Record] = field(default_factory=list)  # the runs that they were chosen from
     settled: list[str] = field(default_factory=list)  # parameters of which the best value was kept
     parent: Dataset | None = None  # if it is made of another, whose files are then not read again
@@ -117,10 +119,12 @@ class Dataset:
 
     def called(self, names: Sequence[str], key: Key) -> str:
         """A method's title. A name speaks for itself, and a number or a switch needs its parameter's."""
-        parts = []
+        parts: list[str] = []
         for name, value in zip(names, key):
             shown = self.wording.value(name, value)
-            if value is not None:
+            if name == CODE and name in self.apart and value is not None:
+                parts.append(f"({name} {shown})" if parts else f"{name} {shown}")
+            elif value is not None:
                 parts.append(shown if isinstance(shown, str) else f"{self.wording.name(name)}={params.show(shown)}")
         return " ".join(parts) or params.show(None)
 

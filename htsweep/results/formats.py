@@ -117,7 +117,7 @@ def _json(table: Table) -> str:
         "notes": table.notes,
         "rows": [dict(zip(header, row)) for row in rows],
     }
-    return json.dumps(document) + "\n"
+    return json.dumps(document | ({"provenance": table.provenance} if table.provenance else {})) + "\n"
 
 
 def _markdown(table: Table) -> str:
@@ -132,7 +132,8 @@ def _markdown(table: Table) -> str:
     header, *rows = (["", *row, ""] for row in worded(table, escape, bold))
     rule = ["", *["---"] * len(table.labels), *["---:"] * len(table.columns), ""]
     body = "\n".join(" | ".join(row).strip() for row in (header, rule, *rows))
-    return "\n\n".join([escape(table.caption), body, *map(escape, table.remarks)]) + "\n"
+    comment = [f"<!-- {table.provenance} -->"] if table.provenance else []
+    return "\n\n".join([escape(table.caption), body, *map(escape, table.remarks), *comment]) + "\n"
 
 
 def _latex(table: Table) -> str:
@@ -140,7 +141,8 @@ def _latex(table: Table) -> str:
         return latex.score(text, is_best(value)) if isinstance(value, (Score, Estimate, float)) else text
 
     comments = [table.caption, *table.remarks]
-    return latex.tabular(worded(table, latex.escape, marked), len(table.labels), comments)
+    text = latex.tabular(worded(table, latex.escape, marked), len(table.labels), comments)
+    return f"% {table.provenance}\n{text}" if table.provenance else text
 
 
 FORMATS: dict[str, Callable[[Table], str]] = {"csv": _csv, "json": _json, "markdown": _markdown, "latex": _latex}

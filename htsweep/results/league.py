@@ -65,7 +65,7 @@ def compare(data: Dataset, methods: list[Method], contrasted: Collection[str]) -
         else:
             rows.append([*titles, None, None, None, "no verdict"])
     said = [f"each interval is its own pair's, and the verdicts allow for all {len(pairs)} pairs (Holm's correction)"]
-    said += notes.of(data, sides=[method.runs for method in methods], penalized=True)
+    said += notes.of(data, penalized=True)
     said += [f"{problem}; {problem.hint}" for problem in refusals[:1]]
     said += _of_pairs([(pairs[index], found, verdicts[index]) for index, found in outcomes.items()])
     caption = f"{comparison.subject(data)}, each against each; {comparison.intervals(list(outcomes.values()))}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from htsweep.names import CODE
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import SWEEP, still_varying
 from htsweep.worker.metrics import vocabulary
@@ -20,9 +21,17 @@ def parameters(data: Dataset, fixed: Sequence[str] | None = None, spanned: Seque
     stands for nothing else: methods that were tried at other rates are still methods. What a race chose counts
     last, and only if nothing else tells the runs apart.
     """
+    if CODE not in data.apart or CODE in (*(fixed or ()), *spanned):
+        return _parameters(data, fixed, spanned)
+    return [*_parameters(data, fixed, spanned, besides=[CODE]), CODE]  # a version is shown, but names no method
+
+
+def _parameters(
+    data: Dataset, fixed: Sequence[str] | None, spanned: Sequence[str], besides: Sequence[str] = ()
+) -> list[str]:
     pooled = [] if data.tasks else data.guessed_tasks  # by `--task none`
     fixed = [*(data.tasks if fixed is None else fixed), *pooled]
-    free = [name for name in data.varying if name not in (*fixed, *spanned, *data.settled)]
+    free = [name for name in data.varying if name not in (*fixed, *spanned, *data.settled, *besides)]
     known = [*fixed, *(name for name in spanned if not is_numeric(data, name))]
     untuned = [name for name in free if name not in data.tuned]
     names = _names(data, known, untuned)

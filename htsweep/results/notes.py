@@ -7,13 +7,13 @@ from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from htsweep.names import CODE
 from htsweep.results import paths, samples
 from htsweep.results.curves import ROW, has_a_trend
 from htsweep.results.dataset import Dataset
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, group, which
 from htsweep.results.statistics import ENOUGH_SEEDS, Stratum
-from htsweep.store import versions
 from htsweep.units import plural
 from htsweep.worker.metrics import vocabulary
 from htsweep.worker.metrics.vocabulary import Direction, words
@@ -71,11 +71,10 @@ def better(direction: Direction) -> str:
 def of(
     data: Dataset,
     of_curves: bool = False,
-    sides: Sequence[Sequence[Record]] = (),
     unfinished: Collection[Record] = (),
     penalized: bool = False,
 ) -> list[str]:
-    """`sides` are groups of runs that are compared and never pooled. `unfinished` runs are shown beside the others.
+    """`unfinished` runs are shown beside the others.
 
     `penalized` says that the numbers shown count a failed run as its task's worst, and are not over the survivors.
     """
@@ -86,13 +85,13 @@ def of(
     notes += [_holes(data) if of_curves else _assumed(data), *_uneven_ends(data, of_curves)]
     notes += [data.scale and data.scale.described(of_curves), *data.remarks, *_published(data)]
     notes += [_sequential(data), *doubts(data)]
-    notes += _versions([[record for record in side if record in used] for side in sides or [data.records]])
+    notes += _versions(data)
     return [note for note in notes if note]
 
 
 def doubts(data: Dataset) -> list[str]:
-    """The notes on how files were read, which are for the author of a paper and not for its readers."""
-    notes = [*_rivals(data), *_disagreements(data), *_decided(data), *_episodes(data)]
+    """The notes on stale runs and on how files were read. They are for a paper's author, and not for its readers."""
+    notes = [*data.hidden, *_stale(data), *_rivals(data), *_disagreements(data), *_decided(data), *_episodes(data)]
     notes += [f"skipped in {reason}" for reason in data.skipped[:_SHOWN]]
     if len(data.skipped) > _SHOWN:
         notes.append("more was skipped; `table --metrics` lists it all")
@@ -285,11 +284,14 @@ def _decided(data: Dataset) -> Iterator[str]:
         yield f"{paths.pattern(data.found[record].source.file for record in records)} of {which(records)}: {note}"
 
 
-def _versions(sides: list[list[Record]]) -> list[str]:
-    runs = [
-        ((number, record.sweep, record.key(record.apart)), record.payload)
-        for number, side in enumerate(sides)
-        for record in side
-        if record.payload
-    ]
-    return versions.mixtures(runs)
+def _stale(data: Dataset) -> Iterator[str]:
+    if stale := [record for record in data.records if record.stale and record.done]:
+        changed = sorted({name for record in stale for name in record.stale})
+        yield f"{plural(len(stale), 'run')} {'are' if stale[1:] else 'is'} stale, since {listing(changed)} changed"
+
+
+def _versions(data: Dataset) -> Iterator[str]:
+    if CODE in data.apart:
+        codes = listing(list(dict.fromkeys(record.params[CODE] for record in data.records if record.differing)))
+        differing = listing(next(record.differing for record in data.records if record.differing))
+        yield f"the versions {codes} differ in {differing}, and are never averaged together"

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from htsweep.errors import HtsweepError
+from htsweep.names import CODE
 from htsweep.results import methods, notes, samples, significance, statistics, tables
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Key, group, still_varying, varying_within
@@ -51,6 +52,8 @@ def pivoted(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Tabl
     across = data.resolve(typed)
     if not across:
         raise HtsweepError("--pivot names no parameter", f"choose from: {', '.join(data.varying)}")
+    if CODE in data.apart and CODE not in across and not still_varying(data.records, across, [CODE]):
+        across.append(CODE)  # each column has one version, which its heading then shows
     down = methods.chosen(data, by, across) if by else _down(data, across)
     names = [*down, *across]
     tasks = [name for name in (*data.tasks, *data.repeats) if name in names]

@@ -16,7 +16,7 @@ from htsweep.names import CHOOSING, ROLE
 from htsweep.results import metrics
 from htsweep.results.cache import cached
 from htsweep.results.curves import Curve
-from htsweep.store.batch import Payload
+from htsweep.store.batch import Batch
 from htsweep.store.merged import Ledger
 from htsweep.values import Command
 from htsweep.worker.metrics import vocabulary
@@ -43,7 +43,9 @@ class Record:
     wanted: Metric = Metric()  # what the user has said of its sweep's metric
     outside_results: Sequence[str] = ()  # patterns for its other files, if it also wrote to results/
     logs: dict[str, Path] = field(default_factory=dict)  # what it printed, by the name of the stream
-    payload: Payload | None = None  # what it ran with
+    batch: Batch | None = None  # the submission of its current attempt
+    stale: Sequence[str] = ()  # the names of what it depended on and has changed since
+    differing: Sequence[str] = ()  # if it has the parameter `code`: the names of what the versions differ in
     given_curve: Curve | None = None  # in place of files, what others have published: a curve,
     given_score: float | None = None  # or only a score
     included: bool = False  # it is unfinished, and its curve is to be shown

@@ -38,6 +38,7 @@ class Table:
     reading: str = ""  # where its numbers are from
     wording: Wording = field(default_factory=Wording)
     titles: dict[str, str] = field(default_factory=dict)  # of columns, where a reader is shown more than the name
+    provenance: str = ""  # one line, for the formats that can hold it unseen
 
     @property
     def remarks(self) -> list[str]:

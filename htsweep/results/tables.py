@@ -88,7 +88,7 @@ def _cautions(pooled: list[str], scores: Iterable[Sample]) -> Iterator[str]:
 
 def by_run(data: Dataset) -> Table:
     linked = list(dict.fromkeys(name for record in data.records for name in record.labels))
-    codes = {record: record.payload.code[:8] for record in data.records if record.payload}
+    codes = {record: record.batch.code[:8] for record in data.records if record.batch}
     coded = ["code"] if len(set(codes.values())) > 1 and not data.apart and "code" not in data.names else []
     rows = []
     shown = [*data.varying, *data.repeats]

@@ -15,6 +15,7 @@ import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
@@ -27,6 +28,7 @@ from htsweep.config.site import Site
 from htsweep.errors import HtsweepError
 from htsweep.files import drafting, read_text
 from htsweep.progress import bar
+from htsweep.staging import indexes
 from htsweep.store import records
 from htsweep.store.batch import Staged
 from htsweep.store.gzips import gzip_errors, open_gzip
@@ -36,14 +38,6 @@ Entries = Sequence[tuple[str, str]]  # (path, name in the archive)
 _MAIN = "import os, worker.job\nos._exit(worker.job.main())\n"  # all is written by then, so skip the teardown
 _NOT_FOR_SHORT_RUNS = ("worker/live/", "worker/metrics/")  # a run that imports these has the time to compile them
 FAST_ABOVE = 64 * 1024**2
-
-
-def digest(path: Path) -> str:
-    sha = hashlib.sha256()
-    with path.open("rb") as stream:
-        while block := stream.read(1024**2):
-            sha.update(block)
-    return sha.hexdigest()[:16]
 
 
 def _compiled(path: str, name: str) -> bytes:
@@ -124,7 +118,8 @@ class Area:
         with drafting((self.scratch or near) / role, _mode(role, entries, near / role)) as draft:
             contents = write(draft)
             size = draft.stat().st_size
-            target = self._folder(role, size) / f"{role}-{digest(draft)}{suffix}"
+            with draft.open("rb") as stream:
+                target = self._folder(role, size) / f"{role}-{indexes.hash_of(stream)}{suffix}"
             at_home = target.parent == self.project.staging
             staged = Staged(role, f"staging/{target.name}" if at_home else str(target), size, *contents)
             if not self.scratch and not (target.is_file() and target.stat().st_size == size):
@@ -156,7 +151,31 @@ class Area:
             shown = bar(entries, what=f"packing {role}", unit="file")
             return Contents(pack.pack(shown, str(draft), engine=isal_zlib, reproducible=not keep_times))
 
-        return self._stage(role, ".tar.gz", entries, write)
+        if keep_times or self.scratch:
+            return self._stage(role, ".tar.gz", entries, write)
+        index = self.hashes.index(
+            entries
+        )  # first, so that an edit in between makes the runs stale, and not the reverse
+        staged = self._stage(role, ".tar.gz", entries, write)
+        if not indexes.path_in(self.project.staging, staged.name).exists():
+            mode = (self.project.root / staged.path).stat().st_mode & 0o666
+            indexes.write(self.project.staging, staged.name, index, mode)
+        return staged
+
+    @cached_property
+    def hashes(self) -> indexes.Hashes:
+        return indexes.Hashes(self.project)
+
+    def save_hashes(self) -> None:
+        if not self.scratch:
+            self.hashes.save()
+
+    def environment(self, role: str, path: Path, inside: str) -> Staged:
+        """Stage the user's own environment. A folder is packed under the name `inside`."""
+        if not path.is_dir():
+            return self.freeze(role, path)
+        entries = [entry for entry in pack.walk(os.path.realpath(path), inside) if entry[1]]
+        return self.pack(role, entries, keep_times=True)
 
     def freeze(self, role: str, source: Path) -> Staged:
         """Stage a copy of a finished tarball or image, so that replacing the original never reaches queued jobs."""
@@ -166,6 +185,7 @@ class Area:
             shutil.copyfile(source, draft)
             return Contents() if image else _examine(draft, source)
 
+        self.hashes.of(os.path.realpath(source))  # now, and not when `status` first asks whether it has changed
         return self._stage(role, ".sif" if image else ".tar.gz", [(os.path.realpath(source), str(source))], write)
 
     def program(self, role: str, source: Path) -> Staged:
@@ -199,3 +219,26 @@ class Area:
             return Contents()
 
         return self._stage("worker", ".zip", modules, write)
+
+
+@dataclass(frozen=True)
+class _InPlace(Staged):
+    """A file of the user's, under the name that staging would give it."""
+
+    staged_name: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.staged_name
+
+
+class Preview(Area):
+    """Names the files of an environment as they would be staged, and copies none."""
+
+    def environment(self, role: str, path: Path, inside: str) -> Staged:
+        return self.freeze(role, path)
+
+    def freeze(self, role: str, source: Path) -> Staged:
+        path = os.path.realpath(source)
+        name = f"{role}-{self.hashes.of(path) or 'folder'}{'.sif' if role == 'container' else '.tar.gz'}"
+        return _InPlace(role, path, 0, 0, staged_name=name)

@@ -21,6 +21,7 @@ class Carried:
     files: dict[str, Optional[tuple[int, int]]]  # of the snapshot; each plain one with its size and time as it landed
     revisions: dict[str, str]  # the commit behind each name whose files came along
     prefix: str  # of the project in its repository
+    written: tuple[str, ...] = ()  # the hashes of the figures and tables that htsweep has written there
 
     def is_edited(self, root: Path) -> bool:
         """Here, since it came."""

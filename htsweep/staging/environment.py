@@ -23,7 +23,6 @@ from htsweep.staging.images.pinning import pinned
 from htsweep.staging.recipes import Recipe, existing
 from htsweep.store.batch import Staged
 from htsweep.worker.logs import SHORTEST_SECRET
-from htsweep.worker.pack import walk
 
 OWN_PACKAGES = "staging/packages.tar.gz"
 _INSTALLER_VARIABLES = (
@@ -55,26 +54,30 @@ def _from_record(project: Project, environment: Environment, record: Built, fold
     return record.files
 
 
-def _given(area: Area, role: str, path: Path, inside: str) -> Staged:
-    if path.is_dir():
-        return area.pack(role, [entry for entry in walk(os.path.realpath(path), inside) if entry[1]], keep_times=True)
-    return area.freeze(role, path)
+def files(area: Area, settings: Settings, revision: Revision) -> list[Staged]:
+    """Return the container, archive and packages that jobs get, staged."""
+    return _interpreter(area, settings.environment, revision) + _packages(area, settings, revision)
 
 
-def interpreter(area: Area, environment: Environment, revision: Revision) -> tuple[list[Staged], str]:
-    """The container or archive that the settings name, staged; and the URL of a container that is not ours to stage."""
-    project, files = area.project, []
+def image(area: Area, settings: Settings) -> str:
+    """Return the URL of a container that is not ours to stage, if there is one."""
+    container = settings.environment.container
+    return pinned(area.project, container, area.runs_here) if "://" in container else ""
+
+
+def _interpreter(area: Area, environment: Environment, revision: Revision) -> list[Staged]:
+    project, found = area.project, []
     if environment.archive:
-        files.append(_given(area, "archive", existing(project.root, "archive", environment.archive), ""))
+        found.append(area.environment("archive", existing(project.root, "archive", environment.archive), ""))
     if "://" in environment.container:
-        return files, pinned(project, environment.container, area.runs_here)
+        return found
     if environment.container:
-        files.append(area.freeze("container", existing(project.root, "container", environment.container)))
+        found.append(area.freeze("container", existing(project.root, "container", environment.container)))
     elif environment.definition:
         if not (record := built.current(project, environment, "container")):
             raise HtsweepError(f"no image has been built from {environment.definition}", "run `htsweep env build`")
-        files += _from_record(project, environment, record, revision.folder)
-    return files, ""
+        found += _from_record(project, environment, record, revision.folder)
+    return found
 
 
 def _in_use(project: Project, environment: Environment) -> Built | Path | None:
@@ -124,7 +127,7 @@ def _warn_of_other_dependencies(area: Area, settings: Settings, revision: Revisi
             log.warning(f"{settings.commit} has another {name} than today's, but gets today's environment; {hint}")
 
 
-def packages(area: Area, settings: Settings, revision: Revision) -> list[Staged]:
+def _packages(area: Area, settings: Settings, revision: Revision) -> list[Staged]:
     """With the Python that they were built with, if they have their own."""
     recipe = of_revision(area, settings, revision)
     if recipe and (record := built.of(area.project, recipe)):
@@ -134,7 +137,7 @@ def packages(area: Area, settings: Settings, revision: Revision) -> list[Staged]
     in_use = _in_use(area.project, settings.environment)
     if not isinstance(in_use, Built):
         _warn_of_other_dependencies(area, settings, revision)
-        return [_given(area, "packages", in_use, "packages")] if in_use else []
+        return [area.environment("packages", in_use, "packages")] if in_use else []
     if revision.top and in_use.recipe:
         log.warning(f"{settings.commit} has no {in_use.source or 'requirements.txt'}, so it gets today's environment")
     return _from_record(area.project, settings.environment, in_use, revision.folder)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import stat
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -21,6 +22,11 @@ from htsweep.store import run_inputs
 from htsweep.store.batch import Payload, Staged
 from htsweep.sweeps import catalog
 from htsweep.values import Wanted, distinct
+from htsweep.worker import DEFAULT_PATTERNS, installed, patterns
+
+_CHECKPOINTS = tuple(pattern.removeprefix("*") for pattern in DEFAULT_PATTERNS)
+_SOURCES = (".py", ".sh", ".md", ".yaml", ".yml", ".toml", ".cfg", ".ini", ".lock", ".j2", ".sub", ".gitignore")
+_MAX_LEFTOVERS = 200  # each costs the worker a watch
 
 
 def tree(path: Path, name: str) -> list[tuple[str, str]]:
@@ -50,10 +56,10 @@ def inputs(root: Path, names: Iterable[str]) -> Entries:
 
 def own_inputs(project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[str]:
     """What the entries with placeholders stand for, over all these runs."""
-    patterns = run_inputs.patterns(settings.inputs)
-    for pattern in patterns:
+    given = run_inputs.patterns(settings.inputs)
+    for pattern in given:
         _check_use(pattern, runs, for_all=pattern in (project.typed().get("inputs") or ()))
-    return list(dict.fromkeys(name for run in runs if patterns for name in run_inputs.of(patterns, *run)))
+    return list(dict.fromkeys(name for run in runs if given for name in run_inputs.of(given, *run)))
 
 
 def _check_use(pattern: str, runs: Sequence[Wanted], for_all: bool) -> None:
@@ -126,11 +132,46 @@ def _urls(names: Iterable[str]) -> tuple[str, ...]:
     return urls
 
 
-def _one_by_one(area: Area, names: Sequence[str]) -> dict[str, Staged]:
+def one_by_one(area: Area, names: Sequence[str]) -> dict[str, Staged]:
     """All must be there before the first is packed."""
     entries = {name: inputs(area.project.root, [name]) for name in names if "://" not in name}
     shown = bar(entries, what="staging inputs", unit="input") if entries else ()
     return {name: area.pack("inputs", sorted(entries[name], key=lambda entry: entry[1])) for name in shown}
+
+
+def with_environment(area: Area, settings: Settings, revision: git.Revision) -> Payload:
+    """Return a payload that has only the environment."""
+    image, files = environment.image(area, settings), environment.files(area, settings, revision)
+    brings_its_own = image or any(file.role != "packages" for file in files)
+    own = "" if brings_its_own else python()
+    packages = {} if files or area.has_image else installed.of_python(own)
+    return Payload(tuple(files), own, image=image, packages=packages)
+
+
+def python() -> str:
+    """Return the Python for jobs that bring none."""
+    return os.environ.get(PYTHON_VARIABLE) or sys.executable
+
+
+def secrets(area: Area, settings: Settings, unrecorded: Mapping[str, str] | None = None) -> list[Staged]:
+    values = {**(unrecorded or {}), **environment.secret_values(settings.secrets)}
+    return [environment.secrets(area, values)] if values else []
+
+
+def leftovers(entries: Entries, settings: Settings, revision: git.Revision) -> tuple[str, ...]:
+    """Return the files from which a run must not continue, since a trial by hand may have left them.
+
+    Those are checkpoints, and the newest of the files that git does not track and that are no source or settings.
+    """
+    tracked = set(git.tracked(revision.folder))
+    names = (
+        (path, name)
+        for path, name in entries
+        if name.endswith(_CHECKPOINTS) or not (name in tracked or name.endswith(_SOURCES) or patterns.is_cache(name))
+    )
+    found = [(os.lstat(path), name) for path, name in names if not patterns.verdict(settings.version_ignore, name)]
+    newest = sorted((-one.st_mtime, name) for one, name in found if stat.S_ISREG(one.st_mode) and one.st_size)
+    return tuple(sorted(name for _, name in newest[:_MAX_LEFTOVERS]))
 
 
 def prepare(
@@ -148,26 +189,24 @@ def prepare(
     """
     root = area.project.root
     revision = revision or git.as_it_is(root)
-    secrets = environment.secret_values(settings.secrets)
-    _refuse_secrets(entries, secrets)
+    _refuse_secrets(entries, environment.secret_values(settings.secrets))
     shared = run_inputs.shared(settings.inputs)
     extra = sorted([*inputs(root, shared), *more], key=lambda entry: entry[1])
-    files, image = environment.interpreter(area, settings.environment, revision)
-    files += environment.packages(area, settings, revision)
-    brings_its_own = image or any(file.role != "packages" for file in files)
-    python = "" if brings_its_own else os.environ.get(PYTHON_VARIABLE) or sys.executable
+    base = with_environment(area, settings, revision)
+    files = list(base.files)
     files += [area.script("job", assets.find(root, "condor/job.sh")), area.worker(), area.pack("code", entries)]
     files += [area.pack("inputs", extra)] if extra else []
-    files += [environment.secrets(area, {**(unrecorded or {}), **secrets})] if secrets or unrecorded else []
+    files += secrets(area, settings, unrecorded)
     urls = _urls(shared)
     names = {name for _, name in (*entries, *extra)}
-    if python and (live := imports.live_packages(root, names)):
+    if base.python and (live := imports.live_packages(root, names)):
         log.warning(
             f"jobs import these editable packages as they are when each job starts: {', '.join(live)}; "
             "to freeze one, move it into the project or install it without -e"
         )
     dirty = revision.dirty or bool(revision.commit and carried.foreign(revision.folder, (name for _, name in entries)))
-    load = Payload(tuple(files), python, revision.commit, dirty, image, urls, own=_one_by_one(area, own))
+    load = replace(base, files=tuple(files), commit=revision.commit, dirty=dirty, urls=urls, own=one_by_one(area, own))
+    area.save_hashes()
     members = imports.workspace(revision.folder, names) if load.has_container or area.has_image else []
     private = any(credentials.holds_credentials(*entry) for entry in (*entries, *extra))
     return replace(load, private=private, imports=tuple(dict.fromkeys([*imports.folders(root, names), *members])))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable
@@ -22,6 +23,7 @@ from htsweep.values import Command, Input, Run, distinct
 from htsweep.worker.outbox import tarball_name
 
 SEARCH, SEARCH_END = "search.json", "ended.json"  # in the folder of a batch that is one
+VERSIONED = ("code", "inputs", "archive", "packages", "container")  # the roles of the files that make a version
 REPACKED = "records/repacked"  # for other runs' inputs: tarballs made of merged/, in place of deleted ones
 
 
@@ -61,7 +63,10 @@ class Payload:
     image: str = ""  # a container's URL
     urls: tuple[str, ...] = ()  # inputs that the scheduler fetches
     imports: tuple[str, ...] = ()  # folders of the snapshot, such as src, that hold the project's packages
-    same_as: str = ""  # the `code` of an earlier batch, whose snapshot differs only in figures and the like
+    old_id: str = ""  # the version's ID, if a release before format 4 gave it one
+    pinned: bool = False  # whether it is an earlier submission's, which was asked for with --like
+    leftovers: tuple[str, ...] = ()  # the files of the snapshot that a trial by hand may have left
+    packages: dict[str, str] = field(default_factory=dict, compare=False)  # those of `python`, if none are staged
     private: bool = False  # whether a command or a staged file holds credentials, or the sweep's file is private
     own: dict[str, Staged] = field(default_factory=dict, compare=False)  # inputs of some runs only, by path as typed
 
@@ -89,18 +94,6 @@ class Payload:
     def launcher(self) -> str:
         return next(file.name for file in self.files if file.role == "job")
 
-    @property
-    def environment(self) -> str:
-        """The names of what the jobs' Python and packages come from."""
-        names = [file.name for file in self.files if file.role in ("container", "archive", "packages")]
-        return " and ".join(filter(None, [self.image, *names])) or "no staged one"
-
-    @property
-    def code(self) -> str:
-        """The version of the code: the hash of the first snapshot that held it."""
-        snapshot = self.file("code")
-        return self.same_as or (snapshot.name.removeprefix("code-").removesuffix(".tar.gz") if snapshot else "")
-
 
 @dataclass(frozen=True)
 class Request:
@@ -112,6 +105,11 @@ class Request:
     tags: tuple[str, ...] = ()
     named: tuple[int, ...] = ()  # the seeds, if they were given by name
     searches: bool = False
+
+    @property
+    def key(self) -> object:
+        """It is the same for requests that describe the same commands and settings."""
+        return self.file, *self.overrides.items()
 
 
 @dataclass
@@ -128,6 +126,11 @@ class Cancelled:
 
     runs: list[int]
     now: list[int] = field(default_factory=list)  # those of them that get no grace
+
+
+@dataclass
+class Removed:
+    runs: list[int]
 
 
 @dataclass
@@ -185,6 +188,24 @@ class Batch(_Facts):
     def is_search(self) -> bool:
         """Such a batch has no runs. It holds the code and the settings of those that a search will send."""
         return not self.runs
+
+    @cached_property
+    def version(self) -> str:
+        """The hash of all that can affect its runs' results. Users keep these, so the recipe is a stored format."""
+        payload = self.payload
+        files = [file.name for file in (*payload.files, *payload.own.values()) if file.role in VERSIONED]
+        parts = [sorted(files), payload.image, payload.packages, self.settings.affecting_results]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+    @property
+    def code(self) -> str:
+        """Its version's ID, as users see it."""
+        return self.payload.old_id or self.version
+
+    def is_named_by(self, word: object) -> bool:
+        """Return whether a word is the start of its version's ID, or of its commit's."""
+        is_long_enough = isinstance(word, str) and len(word) >= 4
+        return is_long_enough and any(one.startswith(str(word)) for one in (self.code, self.payload.commit or ""))
 
     @cached_property
     def folder(self) -> Path:
@@ -299,6 +320,14 @@ class Batch(_Facts):
 
     def mark_cancelled(self, runs: set[int], now: Iterable[int] = ()) -> None:
         records.write(self.folder / "cancelled.json", Cancelled(sorted(runs), sorted(now)))
+
+    def removed(self) -> set[int]:
+        """Return its runs that `remove` has deleted. They count as never submitted, and keep their numbers."""
+        record = records.read(self.folder / "removed.json", Removed)
+        return set(record.runs) if record else set()
+
+    def mark_removed(self, runs: Iterable[int]) -> None:
+        records.write(self.folder / "removed.json", Removed(sorted({*self.removed(), *runs})))
 
     def ending(self) -> SearchEnd | None:
         return records.read(self.folder / SEARCH_END, SearchEnd)

@@ -6,7 +6,7 @@ import fcntl
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -186,6 +186,13 @@ class Store:
             if match := re.fullmatch(r"results_(\d+)\.tar\.gz|logs/run_(\d+)\..+", name):
                 found.setdefault(int(match[1] or match[2]), []).append(name)
         return found
+
+    def paths_of(self, runs: Iterable[int]) -> Iterator[Path]:
+        """Yield these runs' tarballs, logs and folders of earlier attempts."""
+        present = self._files_by_run()
+        for run in runs:
+            yield from (self.folder / name for name in present.get(run, ()))
+            yield from filter(Path.exists, (self.folder / f"attempts/run_{run}", self.repacked(run)))
 
     def set_aside(self, batch: Batch, earlier: Mapping[int, Batch]) -> None:
         """Move away what the batch's runs would overwrite. `earlier` gives the batch that last held each run."""

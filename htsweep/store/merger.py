@@ -94,6 +94,13 @@ class Merger:
             self._remove(entry.files)
         self.ledger.save()
 
+    def delete(self, runs: Iterable[int]) -> None:
+        if entries := {run: self.ledger.entries[run] for run in runs if run in self.ledger.entries}:
+            for run, entry in entries.items():
+                self.ledger.drop(run)
+                self._remove(entry.files)
+            self.ledger.save()
+
     def _unclaimed(self, path: str) -> bool:
         return not self.ledger.givers.get(path)
 

@@ -73,7 +73,15 @@ def _manifest_4(record: Json, _: Path) -> Json:
     if (request := record.get("request")) and request["file"].lower().endswith((".yaml", ".yml")):
         overrides = {_explicit(name, record): text for name, text in request.get("overrides", {}).items()}
         record = record | {"request": request | {"overrides": overrides}}
-    return record | {"first_format": record["format"], "root": "", "settings": _with_seed_args(record["settings"])}
+    return _with_defaults_of_format_3(record) | {"first_format": record["format"], "root": ""}
+
+
+def _with_defaults_of_format_3(record: Json) -> Json:
+    """A version's ID was the hash of the snapshot, or of an earlier one that differed only in figures and the like."""
+    payload = record.get("payload", {"files": []})
+    snapshots = (file["path"].rpartition("code-")[2] for file in payload["files"] if file["role"] == "code")
+    old_id = payload.get("same_as") or next(snapshots, "").partition(".")[0]
+    return record | {"settings": _with_seed_args(record["settings"]), "payload": payload | {"old_id": old_id}}
 
 
 def _explicit(name: str, manifest: Json) -> str:
@@ -91,7 +99,7 @@ def _explicit(name: str, manifest: Json) -> str:
 
 
 def _mandate_4(record: Json, _: Path) -> Json:
-    return record | {"variants": [one | {"settings": _with_seed_args(one["settings"])} for one in record["variants"]]}
+    return record | {"variants": list(map(_with_defaults_of_format_3, record["variants"]))}
 
 
 def _with_seed_args(settings: Json) -> Json:
@@ -149,6 +157,18 @@ _STEPS: dict[str, list[tuple[int, Callable[[Json, Path], Json]]]] = {
     "Harvest": [(3, _harvest_3)],
     "Ended": [(3, _ended_3)],
 }
+
+
+OUTPUT_ENDINGS = (".png", ".pdf", ".svg", ".tex", ".csv", ".json", ".md", ".html")
+_OUTPUT = re.compile(
+    rb"Software.Matplotlib|/Creator \(Matplotlib|<dc:title>Matplotlib|% Needs the booktabs package\.|^\{\"caption\": "
+    rb"|^[^\n]*,([^,\n]+),\1_low,\1_high|,state,last_step,score|\nread: [^\n]* is better|htsweep \d\.\d\.\d, \d{4}-"
+)
+
+
+def is_unrecorded_output(data: bytes) -> bool:
+    """Return whether a file is a figure, table or report as formats 1 to 3 wrote them. They kept no record of those."""
+    return bool(_OUTPUT.search(data[:4096]) or _OUTPUT.search(data[-4096:]))
 
 
 def without_copies(files: dict[str, str]) -> dict[str, str]:

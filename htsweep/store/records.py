@@ -57,7 +57,7 @@ def read_cache(path: Path, kind: type[T]) -> T | None:
         return None
 
 
-def write_cache(path: Path, record: object) -> None:
+def write_cache(path: Path, record: object, mode: int = 0o666) -> None:
     """A full or read-only disk must not stop a command that only looks, nor a name that is not UTF-8."""
     with suppress(OSError, UnicodeError):
-        write_text(path, msgspec.json.encode(record).decode(), lasting=False)
+        write_text(path, msgspec.json.encode(record).decode(), mode, lasting=False)

@@ -14,7 +14,7 @@ from htsweep.progress import log
 from htsweep.store.batch import Batch, last_request
 from htsweep.sweeps import catalog
 
-KEYS = ("metric", "select_by", "repeats", "false_flag")
+KEYS = ("metric", "select_by", "repeats", "false_flag", "defaults", "version_ignore")
 
 
 def of(project: Project, batches: Sequence[Batch] = ()) -> Settings:

@@ -3,7 +3,7 @@
 It writes into an outbox that is laid out like results/NAME/, and that the backend lays over that folder.
 """
 
-JOB_FORMAT = 6  # of job files. A worker reads only its own, so a new batch always gets today's worker.
+JOB_FORMAT = 7  # of job files. A worker reads only its own, so a new batch always gets today's worker.
 OUTCOME_FORMAT = 1
 EXIT_CHECKPOINT = 85
 EXIT_NOT_YET = 75  # of the check whether a waiting batch can be sent
@@ -22,6 +22,7 @@ RUN_TOP, WORK = "run", "run/parent/work"
 TIME_IS_UP = "time-is-up"  # a file that appears in the sandbox shortly before the scheduler's time limit
 RESUME_ARGS = "{resume_args}"  # in a command
 DEFAULT_PATTERNS = ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors")  # of the setting `checkpoint`
+LEFTOVER = "which came with the project"  # ends the detail of a run that continued from such a file
 PEEK_FILE = "digest.txt"  # in the sandbox, for condor_tail
 MAX_DIGEST = 16 * 1024  # bytes
 PLATFORM_FILE = "htsweep-platform.json"  # in a built environment: where it was built

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import stat
-from contextlib import suppress
 
 from . import RUN_TOP, WORK
 
@@ -36,21 +35,41 @@ def is_folder(stamp: list[Any]) -> bool:
     return stat.S_ISDIR(stamp[2])
 
 
-def stamps(*tops: str) -> Stamps:
-    """These paths and all below them, each folder before what it holds. No link is followed."""
+def entries(folder: str) -> list[str]:
+    """Return the names in a folder. Its access time stays as it is, to show whether the program has listed it."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | getattr(os, "O_NOATIME", 0))
+    except PermissionError:  # only its owner may ask for that
+        return os.listdir(folder)
+    try:
+        return os.listdir(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def stamps(*tops: str, since: int = 0, accessed: dict[str, int] | None = None) -> Stamps:
+    """These paths and all below them, each folder before what it holds. No link is followed.
+
+    `accessed` gets the modification time of each file and folder that was read after `since` or its last change.
+    """
     found: Stamps = {}
     waiting = list(reversed(tops))
     while waiting:
         path = waiting.pop()
-        with suppress(OSError):  # what is closed to us stays a folder with nothing in it
+        try:
             status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                found[path] = [0, os.readlink(path), status.st_mode]
+                continue
+            if accessed is not None and (status.st_atime_ns >= since or status.st_atime_ns > status.st_ctime_ns):
+                accessed[path] = status.st_mtime_ns
             if stat.S_ISDIR(status.st_mode):
                 found[path] = [0, 0, status.st_mode]
-                waiting += [f"{path}/{name}" for name in sorted(os.listdir(path), reverse=True)]
-            elif stat.S_ISLNK(status.st_mode):
-                found[path] = [0, os.readlink(path), status.st_mode]
+                waiting += [f"{path}/{name}" for name in sorted(entries(path), reverse=True)]
             else:
                 found[path] = [status.st_size, status.st_mtime_ns, status.st_mode]
+        except OSError:  # what is closed to us stays a folder with nothing in it
+            continue
     return found
 
 

@@ -101,6 +101,7 @@ class Outbox:
         for path in (self.tarball, self.outcome, *self.logs):
             if os.path.exists(path):
                 shutil.copy(path, os.path.join(folder, os.path.basename(path)))
+        shutil.copy(self.outcome, f"{self.outcome[: -len('.json')]}-{ended:.3f}.json")  # `prune` deletes attempts/
 
     def discard(self) -> None:
         import glob

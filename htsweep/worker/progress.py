@@ -24,6 +24,8 @@ class Progress:
         self.begun: dict[str, int] = {}  # the stretch in which each file of metrics first had something in it
         self.cut_off: dict[str, int] = {}  # the size of each of those when an attempt ended that was then resumed
         self.unkept: list[tuple[str, int, int | None]] = []  # those with no room for a copy: path, size and checksum
+        self.read: list[str] | None = []  # the paths of the snapshot that it has read or listed; None if not known
+        self.overwritten: list[str] = []  # those that it wrote before it read them
 
 
 class JobState:

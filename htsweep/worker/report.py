@@ -7,7 +7,7 @@ import os
 import time
 from contextlib import suppress
 
-from . import EXIT_GIVE_UP, OUTCOME_FORMAT, WORK, outputs, patterns, slot
+from . import EXIT_GIVE_UP, OUTCOME_FORMAT, WORK, installed, outputs, patterns, reads, slot
 from .made import Made
 from .outbox import UNFINISHED
 
@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .attempt import Attempt
     from .ending import Ending
-    from .spec import Outcome, Whereabouts
+    from .spec import FullOutcome, Outcome, Whereabouts
 
 GB = 1024**3
 
@@ -23,7 +23,7 @@ GB = 1024**3
 def write(attempt: Attempt, ending: Ending, tries: int) -> tuple[Outcome, int]:
     """Returns the outcome, and the job's exit status."""
     context, progress, status = attempt.context, attempt.progress, ending.status
-    outcome: Outcome = {
+    outcome: FullOutcome = {
         "format": OUTCOME_FORMAT,
         "run": context.run["run"],
         "stamp": context.header["stamp"],
@@ -40,6 +40,9 @@ def write(attempt: Attempt, ending: Ending, tries: int) -> tuple[Outcome, int]:
         "disk_gb": 0,
         "tarball_bytes": 0,
         "machine": slot.machine(),
+        "cpu_model": slot.cpu_model(),
+        "gpu_model": slot.gpu_model() if context.run["gpus"] or os.environ.get("CUDA_VISIBLE_DEVICES") else "",
+        "packages": installed.of_a_run(attempt.launch.variables(), context.sandbox.work),
     }
     if ending.steps:
         outcome["steps"] = list(ending.steps)
@@ -67,6 +70,10 @@ def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
     """Write the tarball, and add to the outcome what there is to say of the run's files."""
     context, header = attempt.context, attempt.header
     made = Made(context.sandbox, attempt.launch.cwd)
+    context.sandbox.note_reads(attempt.progress, made.stamps)
+    if attempt.progress.read is not None and _sees_all_reads(attempt):
+        read = reads.describe(attempt.progress.read, context.sandbox.pristine, context.run["argv"], header["imports"])
+        outcome["read"] = reads.encode(read)
     chosen = outputs.choose(made, unfinished=bool(ending.failure))
     excess = chosen.enforce(header["max_outputs"], header["metric_file"]) if header["max_outputs"] else ""
     if excess and not ending.failure:
@@ -90,6 +97,13 @@ def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
         outcome["outside_results"] = elsewhere[: outputs.LISTED]
     if chosen.left or ending.left:
         outcome["left"] = [*chosen.account(), *ending.left]
+
+
+def _sees_all_reads(attempt: Attempt) -> bool:
+    """Other machines have snapshots of their own, and bytecode that is kept elsewhere hides the read of its source."""
+    steps = (*attempt.header["steps"], *attempt.context.run["steps"])
+    has_other_machines = any(step["kind"] == "nodes" or step.get("elsewhere") for step in steps)
+    return not (has_other_machines or attempt.launch.variables().get("PYTHONPYCACHEPREFIX"))
 
 
 def _note(taken: dict[str, str], attempt: Attempt, ending: Ending) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import subprocess
 from contextlib import contextmanager, suppress
 
 from . import RUN_BEGAN, chirp
@@ -26,6 +27,26 @@ def _attribute(name: str) -> str:
 def machine() -> str:
     """The scheduler's name for this machine, which is the one that requirements use."""
     return _attribute("Machine") or os.environ.get("HTSWEEP_MACHINE") or os.uname().nodename
+
+
+def cpu_model() -> str:
+    with suppress(OSError), open("/proc/cpuinfo") as stream:
+        for line in stream:
+            if line.startswith("model name"):
+                return " ".join(line.partition(":")[2].split())
+    return os.uname().machine
+
+
+def gpu_model() -> str:
+    """Return the name of the job's GPUs, or nothing if neither the driver nor the scheduler gives one."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0]
+    with suppress(OSError, subprocess.SubprocessError):
+        query = ["nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader"]
+        rows = [line.split(", ", 2) for line in subprocess.check_output(query, text=True, timeout=20).splitlines()]
+        own = [row for row in rows if visible and any(row[0] == visible or one.startswith(visible) for one in row[1:2])]
+        if rows:
+            return (own or rows)[0][-1].strip()
+    return _attribute("GPUs_DeviceName") or _attribute("CUDADeviceName")
 
 
 def platform() -> dict[str, str]:

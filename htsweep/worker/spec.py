@@ -27,6 +27,11 @@ class SetupSpec(TypedDict):
     lines: list[str]
 
 
+class LeftoversSpec(TypedDict):
+    kind: Literal["leftovers"]
+    names: list[str]  # the files of the snapshot that a trial by hand may have left
+
+
 class PickSpec(TypedDict):
     kind: Literal["pick"]
     input: str  # the name of the input that holds the checkpoint
@@ -83,7 +88,18 @@ class LiveSpec(TypedDict):
     metric: MetricSpec
 
 
-StepSpec = Union[NodesSpec, UnpackSpec, SetupSpec, LiveSpec, PickSpec, ResumeSpec, ServiceSpec, ServeSpec, FollowUpSpec]
+StepSpec = Union[
+    NodesSpec,
+    UnpackSpec,
+    SetupSpec,
+    LeftoversSpec,
+    LiveSpec,
+    PickSpec,
+    ResumeSpec,
+    ServiceSpec,
+    ServeSpec,
+    FollowUpSpec,
+]
 Route = Literal["", "disk", "chirp"]  # by which a running job reaches the sweep's folder
 
 
@@ -134,6 +150,7 @@ class RunSpec(TypedDict):
     seed: int
     argv: list[str]
     cpus: int
+    gpus: int
     timeout: float
     inputs: dict[str, str]  # other runs' tarballs, each unpacked into a folder of its name
     files: list[str]  # staged inputs that not every run is given
@@ -188,6 +205,22 @@ class Outcome(_Always, total=False):
     outside_results: list[str]  # patterns for files that may be metrics, of a run that wrote to results/ too
     left: list[Left]
     lost: dict[str, float]  # format 3 only: of the files that were too large, the last of each kind, and its time
+    read: str  # its `Reads`, encoded; absent if they are not known
+
+
+class FullOutcome(Outcome, total=False):
+    """An outcome with the keys that only `provenance` and `usage` need, and that other commands do not load."""
+
+    cpu_model: str
+    gpu_model: str
+    packages: dict[str, str]
+
+
+class Reads(TypedDict):
+    """What a run has read of its snapshot."""
+
+    files: list[str]  # a name that ends in a slash stands for all that is in that folder
+    listed: list[tuple[str, str]]  # a folder, and the ending of the names in it that count
 
 
 class Whereabouts(TypedDict):

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from htsweep.backends.base import HELD_FOR_ROOM, TAIL_BYTES, Backend, View, queue_name
-from htsweep.backends.condor import by_hand, home, submit_file, tools
+from htsweep.backends.condor import by_hand, events, home, submit_file, tools
 from htsweep.backends.condor.cluster import NO_ROOM, Cluster
 from htsweep.backends.condor.policy import HELD, IDLE
 from htsweep.backends.condor.waiting import Dag
@@ -164,6 +164,9 @@ class Condor(Backend):
         self._tell(["condor_rm"], batch, None if whole else jobs)
         spared = (job for job, runs in enumerate(batch.jobs) if len(runs) > 1 and job not in jobs)
         return {*jobs, *(job for job in spared if digests.is_in_touch(batch, job))}
+
+    def starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
+        return events.starts(batch.folder / "events.log")
 
     def hurry(self, batch: Batch, jobs: Collection[int]) -> None:
         self._tell(["condor_vacate_job", "-fast"], batch, jobs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Optional
@@ -35,6 +36,16 @@ _INTERRUPTIONS = {EVICTED, SHADOW_EXCEPTION, RECONNECT_FAILED}
 _OF_JOBS = {SUBMIT, TERMINATED, ABORTED, HELD, RELEASED, *_STARTS, *_INTERRUPTIONS}
 _WORTH_A_MARK, _A_JOB_COSTS = 32768, 16  # in bytes of the log that take as long to read
 QUEUED = Observation("queued")
+
+
+def starts(path: Path) -> Iterator[tuple[int, str, float, float]]:
+    """Yield each start that has ended: its job, its machine, and when it began and ended."""
+    running: dict[int, Event] = {}
+    for event in filter(None, Reader(path, 0).news()):
+        if event.kind in _STARTS:
+            running.setdefault(event.process, event)
+        elif event.kind in _OF_JOBS and (start := running.pop(event.process, None)):
+            yield event.process, start.get("SlotName").rpartition("@")[2], start.timestamp, event.timestamp
 
 
 @dataclass

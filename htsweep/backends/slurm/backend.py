@@ -12,6 +12,7 @@ from htsweep.backends.slurm import by_hand, terms, tools, waking
 from htsweep.backends.slurm.arrays import Array
 from htsweep.backends.slurm.sending import Sender
 from htsweep.backends.slurm.standing import Standing, Waiting
+from htsweep.backends.slurm.tasks import read_log
 from htsweep.backends.slurm.terms import Request
 from htsweep.backends.slurm.tools import NoRoom, Refused
 from htsweep.backends.slurm.watching import Answer
@@ -148,6 +149,14 @@ class Slurm(Backend):
         for array, tasks in _tasks(batch, jobs, running=False):
             _call(batch, "scontrol", "release", tasks)
             _call(batch, "scontrol", "update", f"JobId={tasks}", f"Comment={array.tag}")
+
+    def starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
+        """Only a task's last start is known. If that was killed, Slurm's note of it is the last change of its log."""
+        for array in Array.every(batch):
+            for path in array.folder.glob("[0-9]*.log"):
+                found = read_log(path.read_text("utf-8", "replace"))
+                if found.until or found.cause:
+                    yield array.jobs[int(path.stem)], found.machine, found.since, found.until or path.stat().st_mtime
 
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
         names: dict[str, list[int]] = {}

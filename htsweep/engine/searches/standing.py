@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from htsweep.engine.searches import books
+from htsweep.engine.tracker import Survey
 from htsweep.planners import searches
 from htsweep.planners.search_values import Search, Stage
 from htsweep.planners.searches.course import Course
@@ -76,3 +77,9 @@ def of(store: Store, runs: Sequence[RunStatus], is_live: bool) -> Standing | Non
     if found.state == "finished" and not all(course.is_over for course in found.courses):
         found.state = "reopened"  # by a retry
     return found
+
+
+def has_finished(survey: Survey, search: Search | None) -> bool:
+    """Return whether this very search has run to its end."""
+    found = of(survey.store, list(survey.runs.values()), survey.searching)
+    return bool(found and found.search == search and found.state == "finished")

@@ -28,10 +28,11 @@ class Canvas(Figure):
         return render(self, "png", dpi=120)
 
 
-def render(figure: Figure, kind: str, dpi: int = 300) -> bytes:
+def render(figure: Figure, kind: str, dpi: int = 300, provenance: str = "") -> bytes:
     """The file's bytes, which hold no date, so that the same results give the same file."""
     stream = io.BytesIO()
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+    described = {"Subject" if kind == "pdf" else "Description": provenance} if provenance else {}
     with matplotlib.rc_context(_ON_SAVING):
-        figure.savefig(stream, format=kind, dpi=dpi, metadata=undated.get(kind))
+        figure.savefig(stream, format=kind, dpi=dpi, metadata={**undated.get(kind, {}), **described})
     return stream.getvalue()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import stat
 from contextlib import suppress
 
 from .. import folders, patterns
@@ -154,8 +155,10 @@ def _for_all(found: Found, count: int) -> Found:
 def _files(folder: str) -> Iterator[str]:
     """Plain files alone, since reading a pipe would take from the program."""
     with suppress(OSError):
-        for entry in list(os.scandir(folder)):
-            if entry.is_file(follow_symlinks=False):
-                yield entry.path
-            elif entry.is_dir(follow_symlinks=False) and entry.name[0] != "." and not patterns.is_cache(entry.name):
-                yield from _files(entry.path)
+        for name in folders.entries(folder):
+            with suppress(OSError):
+                mode = os.lstat(f"{folder}/{name}").st_mode
+                if stat.S_ISREG(mode):
+                    yield f"{folder}/{name}"
+                elif stat.S_ISDIR(mode) and name[0] != "." and not patterns.is_cache(name):
+                    yield from _files(f"{folder}/{name}")

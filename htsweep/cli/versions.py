@@ -1,0 +1,85 @@
+"""diff, provenance and usage."""
+
+from __future__ import annotations
+
+from htsweep.cli import analysis, parsing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from collections.abc import Iterator
+    from typing import Any
+
+
+def register(commands: parsing.Commands) -> None:
+    summary = "show what has changed since the stale runs, or between two versions"
+    command = commands.add("diff", diff, summary, "diff train", "diff train 5ad977ae 9b01c3f2")
+    parsing.add_sweep(command)
+    command.add_argument("old", metavar="OLD", nargs="?", help="a version or SWEEP/N; default: those of the stale runs")
+    command.add_argument("new", metavar="NEW", nargs="?", help="another; default: today's files")
+    parsing.add_where(command)
+
+    summary = "what a figure, a table or a run was made with"
+    command = commands.add("provenance", provenance, summary, "provenance curves.pdf", "provenance train 7")
+    command.add_argument("sweep", metavar="FILE|SWEEP", help="a figure or table; or, before RUN, a sweep or bundle")
+    command.add_argument("run", metavar="RUN", nargs="?", type=parsing.unit("count"), help="a run's number")
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+
+    command = commands.add(
+        "usage", usage, "CPU hours and GPU hours by hardware", "usage", "usage train tune -o use.tex"
+    )
+    command.add_argument("sweeps", metavar="SWEEP", nargs="*", help="default: all").completer = parsing.sweep_names
+    analysis.add_format(command)
+    command.add_argument("--json", action="store_const", const="json", dest="format", help="as --format json")
+
+
+def diff(arguments: Namespace) -> None:
+    from htsweep.cli import screen
+    from htsweep.ops.diff import diff
+    from htsweep.progress import log
+
+    text = diff(arguments.sweep, arguments.old, arguments.new, where=arguments.where)
+    if not text:
+        log.info("nothing that the runs depended on differs" if arguments.old else "no run is stale")
+    if screen.is_terminal():
+        text = "".join(screen.clean(line.expandtabs()) + "\n" for line in text.splitlines())
+    print(text, end="")
+
+
+def provenance(arguments: Namespace) -> None:
+    import json
+
+    from htsweep.cli import screen
+    from htsweep.ops.provenance import of_file, of_run
+
+    found = of_file(arguments.sweep) if arguments.run is None else of_run(arguments.sweep, arguments.run)
+    if arguments.json:
+        print(json.dumps(found))
+    else:
+        screen.show(screen.table(list(_rows(found)), 2, fit=False))
+
+
+def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    import shlex
+
+    if found.get("edited"):
+        found = found | {"commit": f"{found['commit']}, with uncommitted edits"}
+    for name, value in found.items():
+        if name == "command" and isinstance(value, list):
+            lines = [shlex.join(value)]
+        elif isinstance(value, dict):
+            lines = [
+                text if name == "settings" and key.startswith("env.") else f"{key} {text}"
+                for key, text in value.items()
+            ]
+        elif name == "read" and value is None:
+            lines = ["not known, so the whole snapshot counts"]
+        else:
+            lines = value if isinstance(value, list) else [value] if isinstance(value, str) else []
+        yield from ((name if not index else "", line) for index, line in enumerate(lines))
+
+
+def usage(arguments: Namespace) -> None:
+    from htsweep.ops.usage import usage
+
+    analysis.show(usage(arguments.sweeps), arguments, fit=False)

@@ -1,0 +1,164 @@
+"""Making a working project of a bundle: its code, settings and sweep, with the runs that had ended."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tarfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from htsweep.config.project import SETTINGS_FILE, Project
+from htsweep.config.scopes import scopes
+from htsweep.config.searches import KEYS as SEARCHES
+from htsweep.engine import bundles
+from htsweep.engine.status import Status
+from htsweep.engine.versions import accepted
+from htsweep.engine.versions.runs import SHORT, listed
+from htsweep.errors import HtsweepError
+from htsweep.files import write_text
+from htsweep.progress import log
+from htsweep.staging import payload
+from htsweep.states import RunStatus
+from htsweep.store import records, tarballs
+from htsweep.store.batch import VERSIONED, Batch, Receipt, Request, SearchEnd
+from htsweep.store.folder import Store
+from htsweep.store.unpacking import Unreadable, reading
+from htsweep.sweeps import catalog, command_file
+from htsweep.values import distinct
+from htsweep.worker.outbox import outcome_name
+
+
+def restore(bundle: str, root: Path) -> str:
+    """Fill a folder that is new or empty. Returns the sweep's name."""
+    if not bundles.is_one(bundle):
+        raise HtsweepError(f"{bundle} is no bundle of htsweep's", "`htsweep bundle SWEEP` makes one")
+    if taken := [path.name for path in root.glob("[!.]*") if not path.samefile(bundle)]:
+        raise HtsweepError(f"{root} is not empty: it has {listed(taken)}", "name a new folder")
+    status, project = bundles.opened(bundle), Project(root.resolve())
+    source, batch = status.store.project, _main_batch(status)
+    snapshot = batch.payload.file("code")
+    if not (snapshot and (source.staging / snapshot.name).exists()):
+        raise HtsweepError(f"{bundle} lacks the code of its runs", "its snapshot was gone when the bundle was made")
+    _unpack_code(source.staging / snapshot.name, project.root, bundle)
+    for name in ("staging", accepted.FOLDER, f"results/{status.sweep}"):
+        if (source.root / name).exists():
+            shutil.copytree(source.root / name, project.root / name, dirs_exist_ok=True)
+    file = _describe(status, batch, project)
+    for one in status.store.batches():
+        _adopt(one, Store.of(project, status.sweep), [item for item in status.runs if item.batch is one], file)
+    _say_what_is_missing(status, batch)
+    return status.sweep
+
+
+def _main_batch(status: Status) -> Batch:
+    """Return the newest submission with the version that stands for the most done runs."""
+    current = [item for item in status.runs if item.batch and not item.superseded] or status.runs
+    done = [item for item in current if item.state == "done"] or current
+    batches = sorted({item.batch for item in done if item.batch}, key=lambda batch: batch.number)
+    if not batches:
+        raise HtsweepError(f"{status.sweep} has no runs in this bundle", "make it again once some are done")
+    counts = Counter(status.dependencies[item.run.number] for item in done)
+
+    def covered(batch: Batch) -> int:
+        return sum(count for one, count in counts.items() if not one.changes(status.versions.stored(batch)))
+
+    return max(reversed(batches), key=covered)
+
+
+def _unpack_code(snapshot: Path, root: Path, bundle: str) -> None:
+    """Links come last, so that nothing is written through one."""
+    links = []
+    try:
+        with reading(str(snapshot)) as archive:
+            for member in archive:
+                target = Path(os.path.normpath(root / member.name))
+                if root not in target.parents or ".git" in target.relative_to(root).parts:
+                    raise Unreadable(f"{member.name} points outside the project")
+                (target if member.isdir() else target.parent).mkdir(parents=True, exist_ok=True)
+                if member.issym():
+                    links.append((target, member.linkname))
+                elif member.isfile() and (content := archive.extractfile(member)) and not target.is_symlink():
+                    with target.open("wb") as copy:
+                        shutil.copyfileobj(content, copy)
+                    target.chmod(target.stat().st_mode | member.mode & 0o111)
+    except Unreadable as problem:
+        raise HtsweepError(f"the code in {bundle} cannot be unpacked: {problem}", "make the bundle again") from None
+    for link, name in links:
+        if root in (link.parent / name).resolve().parents and not os.path.lexists(link):
+            link.symlink_to(name)
+
+
+def _describe(status: Status, batch: Batch, project: Project) -> str:
+    """Write the settings and the sweep's file, and return its name.
+
+    The file in the bundle may have been edited since the runs, so the commands that ran are written where a command
+    file can hold them. Settings for the author's cluster are left out, and the commit is what was unpacked.
+    """
+    typed, commands = batch.settings.typed, distinct(item.run.command for item in status.runs if not item.superseded)
+    kept = {name.partition(".")[0] for name, scope in scopes(typed) if scope != "batch"} - {"commit", *SEARCHES}
+    settings = {name: value for name, value in typed.items() if name in kept} | status.store.project.typed()
+    settings["seed_args"] = list(batch.settings.seed_args)
+    stated = json.loads(json.dumps({name: value for name, value in settings.items() if value not in (None, {}, "")}))
+    write_text(project.root / SETTINGS_FILE, yaml.safe_dump(stated, allow_unicode=True, sort_keys=False))
+    own = next(status.store.project.root.glob("described/*"), None)
+    needs_yaml = status.request.searches or any(command.labels or command.inputs for command in commands)
+    if own and own.suffix.lower() in catalog.YAML and needs_yaml:
+        file = f"experiments/{own.name}"
+        write_text(project.root / file, own.read_text("utf-8-sig"))
+    else:
+        file = f"commands/{status.sweep}.txt"
+        lines = {one.key[0]: replace(one, labels=(), inputs=(), known_as=()) for one in commands}
+        first = 0 if status.request.named else min(item.run.seed for item in status.runs)
+        command_file.write_commands(project.root / file, lines.values(), first_seed=first)
+    return file
+
+
+def _adopt(batch: Batch, store: Store, runs: list[RunStatus], file: str) -> None:
+    """Record a submission as if it had run on this machine and ended. Runs that had not ended count as never sent."""
+    files = [replace(one, path=f"staging/{one.name}") for one in batch.payload.files if one.role in VERSIONED]
+    own = {name: replace(one, path=f"staging/{one.name}") for name, one in batch.payload.own.items()}
+    python = payload.python() if batch.payload.python else ""
+    given = replace(batch.payload, files=tuple(files), own=own, python=python)
+    request = batch.request or Request(file)
+    options = request.overrides if file.endswith(catalog.YAML) else {}
+    place: dict[str, Any] = {"origin": str(store.folder), "root": str(store.project.root), "results": store.folder}
+    batch = replace(batch, backend="local", payload=given, project=store.project, **place)
+    batch = replace(batch, request=replace(request, file=file, overrides=options), waits=batch.is_search)
+    records.write(batch.folder / "manifest.json", batch.manifest())
+    batch.anchor.mkdir(exist_ok=True)
+    batch.mark_received(Receipt())
+    write_text(batch.folder / "journal.txt", "".join(f"{job} ended 0\n" for job in range(len(batch.jobs))))
+    if batch.is_search:
+        batch.mark_ended(SearchEnd("interrupted"))
+    ended = [item for item in runs if item.outcome and item.state in ("done", "failed")]
+    batch.mark_removed({item.run.number for item in runs} - {item.run.number for item in ended})
+    for item in ended:
+        _write_outcome(store, batch, item)
+
+
+def _write_outcome(store: Store, batch: Batch, item: RunStatus) -> None:
+    tarball = store.tarball(item.run.number)
+    if not os.path.exists(tarball) or tarballs.damage(tarball, batch.stamp, trusted=False):  # it had no metrics
+        with tarfile.open(tarball, "w:gz") as archive:
+            archive.add(store.folder, "results", recursive=False)
+    outcome = {name: value for name, value in (item.outcome or {}).items() if name != "stored_at"}
+    outcome |= {"failure": item.failure, "detail": item.detail, "tarball_bytes": os.path.getsize(tarball)}
+    write_text(store.folder / outcome_name(batch.number, item.run.number), json.dumps(outcome), lasting=False)
+
+
+def _say_what_is_missing(status: Status, batch: Batch) -> None:
+    settings = batch.settings
+    log.info(f"the code is version {batch.code[:SHORT]}; of its runs' files, a bundle has only the metrics")
+    if inputs := [name for name in settings.inputs if "://" not in name]:
+        log.info(f"a bundle has no inputs, so copy these into the project: {listed(inputs)}")
+    if settings.secrets:
+        log.info(f"set these secrets in your shell: {listed(settings.secrets)}")
+    if any(file.role in ("archive", "packages", "container") for file in batch.payload.files):
+        run = min(item.run.number for item in status.runs if item.batch is batch)
+        log.info(f"build the environment with `htsweep env build`; `htsweep provenance {status.sweep} {run}` lists it")

@@ -1,0 +1,183 @@
+"""Before a submission: never add runs to a configuration whose other runs have another version, unless told how."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from htsweep.engine import plan, prepare
+from htsweep.engine.tracker import Survey
+from htsweep.engine.versions.changes import Change, names
+from htsweep.engine.versions.runs import COUNTING, SHORT, Versions, listed, stale_note
+from htsweep.engine.versions.version import Planned, Stored, Version
+from htsweep.errors import HtsweepError
+from htsweep.planners.base import Plan, Respelling
+from htsweep.progress import log, silenced
+from htsweep.staging import git
+from htsweep.staging.indexes import Hashes
+from htsweep.states import RunStatus
+from htsweep.store.batch import Batch
+from htsweep.units import plural
+from htsweep.values import Command, Label, Wanted, distinct
+
+
+class ChangedExperiment(HtsweepError):
+    """A submission would mix versions. `choices` has each way on: its keyword of `submit`, a value, and its effect."""
+
+    def __init__(self, problem: str, choices: Sequence[tuple[str, object, str]], more: str = "") -> None:
+        flags = [f"--{key.replace('_', '-')}{'' if value is True else f' {value}'}" for key, value, _ in choices]
+        lines = [f"  {flag:{max(map(len, flags))}}  {effect}" for flag, (_, _, effect) in zip(flags, choices)]
+        super().__init__(
+            problem, "\n".join(["nothing was submitted; add one of these:", *lines, *filter(None, [more])])
+        )
+        self.choices, self.flags, self.more = choices, flags, more
+
+
+def refuse_respellings(sweep: str, respellings: Sequence[Respelling]) -> None:
+    if respellings:
+        said = listed([f"{name} is now {after} and was {before}" for name, before, after in respellings])
+        choices = [
+            ("accept_changes", True, "they mean the same, so keep the earlier runs"),
+            ("rerun_stale", True, "they differ, so run the new spelling too"),
+        ]
+        raise ChangedExperiment(f"in {sweep}, {said}, which would repeat runs with the same number", choices)
+
+
+class Wishes(NamedTuple):
+    """What the user has asked of a submission."""
+
+    rerun_stale: bool
+    accept_changes: bool
+    limit: int | None
+    is_selection: bool  # whether runs were chosen with --run or -w
+    is_search: bool  # then any configuration may get more runs, and all are compared
+
+
+@contextmanager
+def of(survey: Survey, versions: Versions, made: Plan, like: Stored | None, backend: str) -> Iterator[Guard]:
+    """Yield the guard for a plan. A revision is checked out only if there are runs to compare it with."""
+    project, may_write = survey.store.project, survey.may_write
+    hashes = Hashes(project)
+    with ExitStack() as stack:
+
+        @functools.cache
+        def new(labels: tuple[Label, ...]) -> Version:
+            if like:
+                return like
+            sweep = replace(made.sweep, settings=made.settings_for(labels))
+            with silenced():
+                revision = stack.enter_context(git.revision(project.root, sweep.settings.commit))
+            return Planned(prepare.area_for(project, sweep.settings, backend), sweep, revision, hashes, may_write)
+
+        yield Guard(survey, versions, made, lambda command: new(tuple(one for one in command.labels if one.identifies)))
+    if may_write:
+        hashes.save()
+
+
+@dataclass
+class Guard:
+    survey: Survey
+    versions: Versions
+    made: Plan
+    new: Callable[[Command], Version]  # what a command's runs are about to get
+
+    def settle(self, asked: list[Wanted], due: list[Wanted], wishes: Wishes) -> list[Wanted]:
+        """Return the runs to submit, or raise if they would be averaged with runs of another version."""
+        commands = distinct(command for command, _ in asked)
+        stale, more = self.stale(commands), commands if wishes.is_search else []
+        if wishes.rerun_stale:
+            due = self._with(due, stale, asked, wishes)
+            due = self._with(due, self.conflicts(due, more), asked, wishes)
+        if wishes.limit is not None:
+            due = plan.trial(due, wishes.limit)
+        conflicts = {} if wishes.rerun_stale else self.conflicts(due, more)
+        if wishes.accept_changes:
+            self.accept(conflicts or stale, wishes.is_selection)
+            stale = self.stale(commands)
+        elif conflicts and not (wishes.is_search and not due and self._has_finished_its_search()):
+            self.refuse(conflicts)
+        replaced = {(command.key, seed) for command, seed in due}
+        if rest := [names(stale[item.run.number]) for item in self.runs(stale) if item.run.key not in replaced]:
+            self.survey.notes.append(stale_note(self.survey.store.name, rest))
+        return due
+
+    def _has_finished_its_search(self) -> bool:
+        from htsweep.engine.searches import standing
+
+        return standing.has_finished(self.survey, self.made.search)
+
+    def _with(self, due: list[Wanted], numbers: Collection[int], asked: list[Wanted], wishes: Wishes) -> list[Wanted]:
+        """Add runs that are to be repeated, each with today's command. Seeds beyond today's count are repeated too."""
+        commands = {command.key: command for command, _ in asked}
+        selected = {(command.key, seed) for command, seed in asked}
+        runs = {(command.key, seed): (command, seed) for command, seed in due}
+        for _, command, seed in sorted((item.run for item in self.runs(numbers)), key=lambda run: run.number):
+            if command.key in commands and ((command.key, seed) in selected or not wishes.is_selection):
+                runs.setdefault((command.key, seed), (commands[command.key], seed))
+        return list(runs.values())
+
+    def _counting(self, commands: Iterable[Command]) -> list[RunStatus]:
+        """Return the done and active runs of these commands' configurations."""
+        runs = [item for item in self.survey.runs.values() if item.state in COUNTING]
+        wanted = set(map(self.versions.configuration, distinct(commands))) if runs else ()
+        return [item for item in runs if self.versions.configuration(item.run.command) in wanted]
+
+    def stale(self, commands: Iterable[Command]) -> dict[int, list[Change]]:
+        """Return the changes since each stale run of these commands. Code that was pinned on purpose is not stale."""
+
+        def today(batch: Batch) -> Version | None:
+            new = self.new(batch.runs[0].command)
+            by_option = batch.request and "commit" in batch.request.overrides and not new.settings.commit
+            return None if batch.payload.pinned or by_option else new
+
+        return self.versions.stale(self._counting(commands), today, unknown=None)
+
+    def conflicts(self, due: Sequence[Wanted], more: Iterable[Command] = ()) -> dict[int, list[Change]]:
+        """Return the changes since each run that would be averaged with the due ones, or with later runs of `more`."""
+        replaced = {(command.key, seed) for command, seed in due}
+        runs = self._counting([*(command for command, _ in due), *more])
+        kept = [item for item in runs if item.run.key not in replaced]
+        read = self.versions.read_by_configuration(runs) | self.versions.read_by_configuration(kept)
+        found = {}
+        for item in kept:
+            run = self.versions.of(item, read.get(self.versions.configuration(item.run.command)))
+            if changes := run.changes(self.new(item.run.command)):
+                found[item.run.number] = changes
+        return found
+
+    def runs(self, numbers: Collection[int]) -> list[RunStatus]:
+        return [item for item in self.survey.runs.values() if item.run.number in numbers]
+
+    def accept(self, found: Mapping[int, list[Change]], is_selection: bool) -> None:
+        """With a selection of runs, the user speaks only of their configurations."""
+        if not found:
+            return
+        comparer, changes = self.versions.comparer, {change for changes in found.values() for change in changes}
+        selected = {self.versions.configuration(item.run.command) for item in self.runs(found)}
+        record = comparer.accept(changes, selected if is_selection else None)
+        whom = plural(len(selected), "selected configuration") if is_selection else "every sweep of the project"
+        if comparer.may_write:
+            undo = f"to undo that, delete {self.survey.store.project.shown(record)}"
+            log.info(f"accepted the change of {listed(names(changes))} for {whom}; {undo}")
+
+    def refuse(self, found: Mapping[int, list[Change]]) -> None:
+        runs, sweep = self.runs(found), self.survey.store.name
+        changed = listed(names(change for changes in found.values() for change in changes))
+        ((usual, _),) = Counter(item.batch.code[:SHORT] for item in runs if item.batch).most_common(1)
+        problem = (
+            f"{changed} changed since {plural(len(runs), 'run')} of {sweep} that the new runs would be averaged with"
+        )
+        choices: list[tuple[str, object, str]] = [
+            ("rerun_stale", True, "run those again too"),
+            ("accept_changes", True, "the change does not affect results"),
+            ("like", usual, "give the new runs that code and those settings"),
+        ]
+        is_unstaged = any(item.batch and item.batch.payload.packages for item in runs)
+        if is_unstaged and any(change.name.startswith("package ") for changes in found.values() for change in changes):
+            choices.pop()  # only the user can install the earlier versions again
+        raise ChangedExperiment(problem, choices, f"`htsweep diff {shlex.quote(sweep)}` shows what has changed")

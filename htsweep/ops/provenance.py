@@ -1,0 +1,72 @@
+"""What a figure, a table or a run was made with."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from htsweep.config.project import Project
+from htsweep.engine import bundles, datasets, privacy, written
+from htsweep.engine.query import Name
+from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.status import Status
+from htsweep.errors import HtsweepError
+from htsweep.states import RunStatus
+from htsweep.store import records
+from htsweep.worker.outbox import outcome_name
+from htsweep.worker.spec import FullOutcome
+
+
+def of_file(file: Name, *, project: Where = None) -> dict[str, Any]:
+    """Return the `command` that made a figure or table, and the `versions` of its runs."""
+    if not Path(file).is_file():
+        raise HtsweepError(f"there is no file {file}", f"for a run, give its number too: htsweep provenance {file} 0")
+    if not (found := written.read(Project.find(project), Path(file))):
+        hint = "it was written with --no-provenance, by an earlier release or by another program, or has been converted"
+        raise HtsweepError(f"{file} does not say how it was made", hint)
+    return {"command": found[0], "versions": found[1:]}
+
+
+def of_run(sweep: str, run: int, *, project: Where = None) -> dict[str, Any]:
+    """Return all that is on record of a run's current attempt. What is not known is None."""
+    status = bundles.opened(sweep) if bundles.is_one(sweep) else datasets.finished(resolve(project, sweep).submitted())
+    (item,) = status.select([run])
+    assert item.batch
+    batch, payload, version = item.batch, item.batch.payload, status.versions.stored(item.batch)
+    outcome = records.read_if_whole(status.store.folder / outcome_name(batch.number, run), FullOutcome)
+    read, given = status.versions.read_by(item), status.versions.of(item, None).own
+    environment = [file.name for file in payload.files if file.role in ("container", "archive", "packages")]
+    masked = privacy.masker([status.store]).text
+    return {
+        "run": f"{status.sweep}/{run}",
+        "state": item.state,
+        "command": list(map(masked, status.argv(item))),
+        "code": batch.code,
+        "submission": f"{batch.sweep}/{batch.number}",
+        "commit": payload.commit,
+        "edited": payload.dirty,
+        "read": read and sorted([*read.files, *(f"{folder}/*{ending}" for folder, ending in read.listed)]),
+        "stale": list(item.stale),
+        "settings": {name: masked(text) for name, text in batch.settings.affecting_results.items()},
+        "inputs": {
+            name: value
+            for one in (version.inputs, *map(version.own_input, given))
+            for name, value in (one or {}).items()
+        },
+        "sources": [one.name for one in item.run.command.inputs],
+        "environment": [*filter(None, [payload.image]), *environment] or [payload.python],
+        "machine": item.machine or None,
+        "cpu": (outcome and outcome.get("cpu_model")) or None,
+        "gpu": (outcome and outcome.get("gpu_model")) or None,
+        "packages": (outcome and outcome.get("packages")) or _staged_packages(status, item) or None,
+    }
+
+
+def _staged_packages(status: Status, item: RunStatus) -> dict[str, str]:
+    """For a run that has not said which it found."""
+    assert item.batch
+    version, found = status.versions.stored(item.batch), dict(item.batch.payload.packages)
+    for file in (file for file in item.batch.payload.files if file.role in ("archive", "packages")):
+        listed = (version.packages_in(file) or {}).items()
+        found |= {name: value.split()[0] for name, value in listed if value and not value.startswith("(")}
+    return found

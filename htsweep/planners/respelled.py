@@ -1,0 +1,78 @@
+"""A command that is only written another way is the one that was submitted before, and makes no new runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from htsweep import params
+from htsweep.planners.base import Known, Plan, Respelling, changed
+from htsweep.units import plural
+from htsweep.values import Command, Key, distinct
+
+
+def plan(so_far: Plan, known: Known) -> Plan:
+    """A sweep that lists two orders of the same flags keeps both, since to some programs the order matters.
+
+    For that reason too, a command whose runs have all failed is not matched: the new spelling may be the fix.
+    """
+    defaults = so_far.sweep.settings.defaults
+    so_far = _without_doubles(so_far, known, defaults)
+    described = _by_key(command for command, _ in so_far.runs)
+    if not known.own:
+        return so_far
+    sent = _by_key(item.run.command for item in known.own.values() if item.state != "failed")
+    gone = [command for key, command in sent.items() if key not in described]
+    former = {_meaning(one, argv, defaults): one for one in gone for argv in (one.argv, one.known_as) if argv}
+    earlier, doubts, reordered = {}, [], 0
+    for key, command in described.items() if former else ():
+        if key in sent or not (twin := former.pop(_meaning(command, command.argv, defaults), None)):
+            continue
+        numbers = [one for one in _respelled(twin, command, defaults) if not known.is_accepted(*one)]
+        doubts += numbers
+        if not numbers:
+            earlier[key] = _as_before(command, twin)
+            forms = (params.normal_form(one.argv, defaults) for one in (twin, command))
+            reordered += len({tuple(name for name, _ in form[1]) for form in forms}) > 1
+    warning = (
+        f"only the order of the arguments differs from what was sent before, in {plural(reordered, 'configuration')}"
+        "; those are the same runs, and keep their order. To run the new order, give the sweep another name"
+    )
+    runs = changed(so_far.runs, lambda command: earlier.get(command.key, command)) if earlier else so_far.runs
+    warnings = (*so_far.warnings, *([warning] if reordered else []))
+    return replace(so_far, runs=runs, warnings=warnings, respellings=tuple(dict.fromkeys(doubts)))
+
+
+def _without_doubles(so_far: Plan, known: Known, defaults: Mapping[str, str]) -> Plan:
+    """Of lines that say the same, keep the one that has run, or else the first."""
+    commands = _by_key(command for command, _ in so_far.runs)
+    if not (defaults or any(word[:2] == "--" and "=" in word for one in commands.values() for word in one.argv)):
+        return so_far
+    sent = {key for key, _ in known.own}
+    first: dict[object, Key] = {}
+    for key in sorted(commands, key=lambda key: key not in sent):
+        first.setdefault((params.normal_form(commands[key].argv, defaults), key[1:]), key)
+    kept = {*first.values(), *sent}
+    return replace(so_far, runs=[run for run in so_far.runs if run[0].key in kept])
+
+
+def _by_key(commands: Iterable[Command]) -> dict[Key, Command]:
+    return {command.key: command for command in distinct(commands)}
+
+
+def _meaning(command: Command, argv: tuple[str, ...], defaults: Mapping[str, str]) -> Key:
+    return params.unordered(argv, defaults), *command.key[1:]
+
+
+def _respelled(old: Command, new: Command, defaults: Mapping[str, str]) -> list[Respelling]:
+    """Return the numbers that are written another way. They may mean something else: Python 3.10 is not 3.1."""
+    before, after = (dict(params.normal_form(one.argv, defaults)[1]) for one in (old, new))
+    names = (name for name in after if before.get(name, after[name]) != after[name])
+    return [Respelling(name, " ".join(before[name]), " ".join(after[name])) for name in names]
+
+
+def _as_before(command: Command, twin: Command) -> Command:
+    """New runs get a default that is now written out, since today's program may need it."""
+    if params.words(command.argv).keys() == params.words(twin.argv).keys():
+        return replace(command, argv=twin.argv, known_as=twin.known_as)
+    return replace(command, known_as=twin.known_as or twin.argv)

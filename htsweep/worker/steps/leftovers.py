@@ -1,0 +1,75 @@
+"""Beside the command: fail a run that continues from a file which a trial by hand left in the project.
+
+Such a run reads the file and later changes it. One that writes first is fine, even if it reads the file back. File
+times are too coarse to tell which came first, so the kernel is asked for the first event on each file (inotify).
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from contextlib import suppress
+
+from .. import EXIT_GIVE_UP, LEFTOVER, WORK, folders
+from ..ending import Interrupted
+from . import Step
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..context import Context, Launch
+    from ..ending import Ending
+    from ..spec import LeftoversSpec
+
+IN_ACCESS, IN_MODIFY, IN_CLOSE_NOWRITE, IN_ONESHOT = 0x1, 0x2, 0x10, 0x80000000
+_READ = IN_ACCESS | IN_CLOSE_NOWRITE  # a file that is mapped into memory shows only the second
+
+
+class Leftovers(Step):
+    def __init__(self, context: Context, spec: LeftoversSpec) -> None:
+        self.sandbox, self.progress, self.names = context.sandbox, context.progress, spec["names"]
+        self.events = -1
+        self.watched: dict[int, str] = {}
+        self.read: list[str] = []
+
+    def before(self, launch: Launch) -> Launch:
+        """Watch the files that neither the setup lines nor an earlier start of this run have changed."""
+        with suppress(ImportError, AttributeError):  # it takes Linux, and a Python with ctypes
+            import ctypes
+
+            libc, mask = ctypes.CDLL(None), ctypes.c_uint32(_READ | IN_MODIFY | IN_ONESHOT)
+            self.events = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+            for path in (f"{WORK}/{name}" for name in self.names):
+                if not self._has_changed(path):
+                    self.watched[libc.inotify_add_watch(self.events, os.fsencode(path), mask)] = path
+        return launch
+
+    def beside(self) -> None:
+        problem = self._problem()
+        if problem:
+            raise Interrupted("setup", problem)
+
+    def after(self, launch: Launch, ending: Ending) -> Ending:
+        problem = self._problem()
+        if self.events >= 0:
+            os.close(self.events)
+        self.events, self.read = -1, []
+        if problem and not ending.failure:
+            return ending._replace(status=EXIT_GIVE_UP, failure="setup", detail=problem)
+        return ending
+
+    def _problem(self) -> str:
+        with suppress(OSError):  # there are no events
+            for watch, mask, _, _ in struct.iter_unpack("iIII", os.read(self.events, 65536)):
+                if mask & _READ:
+                    self.read.append(self.watched[watch])
+                elif mask & IN_MODIFY:
+                    self.progress.overwritten.append(self.watched[watch])
+        names = sorted(path[len(WORK) + 1 :] for path in self.read if self._has_changed(path))
+        return f"it read and then changed {', '.join(names)}, {LEFTOVER}" if names else ""
+
+    def _has_changed(self, path: str) -> bool:
+        now = folders.stamps(path).get(path)
+        return bool(now and now[:2] != self.sandbox.pristine.get(path, [])[:2])
+
+
+create = Leftovers
