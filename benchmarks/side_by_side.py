@@ -14,6 +14,7 @@ from elsewhere import host, slurm
 from following import following
 from harness import LONG, UNMATCHED, Benchmark, Results, Scratch, Taken
 from reporting import reporting, reporting_status
+from versions import finding_stale_runs, recording_reads
 from waking import wake
 
 TINY = {"t.sh": 'echo "step,score" > results/log_$$_$RANDOM.csv; echo 1,$RANDOM | tee -a results/* > /dev/null\n'}
@@ -244,6 +245,8 @@ ALL: list[Benchmark] = [
     aggregates,
     reporting,
     reporting_status,
+    recording_reads,
+    finding_stale_runs,
     wake,
     slurm,
     host,

@@ -20,6 +20,6 @@ RECORDS = "records"  # in a sweep's folder
 CACHE = "records/cache"  # in a sweep's folder
 COPY_RECORDS = ".htsweep-host"  # the folder by which a project's copy on a host is known
 HOSTS = "results/.hosts"  # and that in which the project itself keeps what it knows of hosts
-WRITTEN = "results/.written"  # a record of each figure and table, named by its hash
+WRITTEN = "results/.written"  # a line for each figure and table, which starts with its hash
 CODE = "code"  # a parameter, where runs of different versions are put together
 BUNDLE_ENDING = ".bundle.tar.gz"  # after the name of its sweep, unless the user names it

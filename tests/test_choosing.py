@@ -147,7 +147,9 @@ def test_a_crash_counts_in_the_evaluation_and_the_index_until_a_retry_fixes_it(l
     assert len(rows(local, "table", "e", "--runs")) == 5
     local.cli("db", "sync", "s")
     assert local.said("db", "summary").endswith("s lr=1 return 3 0 11 10 12 s lr=2 return 2 1 21.0 (2 of 3) 20 22")
-    local.cli("retry", "s", "-s", "env.FIXED=1")
+    assert "have another version" in local.said("retry", "s", "-s", "env.FIXED=1")
+    assert sorted(row["seeds"] for row in rows(local, "table", "s")) == [1, 2, 3]
+    local.cli("submit", "s", "--accept-changes")
     assert [(row["seeds"], row.get("mean_survivors")) for row in rows(local, "table", "s")] == [(3, None)] * 2
 
 

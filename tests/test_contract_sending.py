@@ -121,7 +121,7 @@ def test_retry_keeps_the_code_and_settings_while_submit_and_rerun_take_todays(an
 
     anywhere.cli("retry", "s", "--run", "0,1", "--wait")
     assert states(anywhere) == ["done", "done", "failed", "done"]
-    anywhere.cli("submit", "s", "--run", "2,3", "--rerun", "--wait")
+    anywhere.cli("submit", "s", "--run", "2,3", "--rerun", "--accept-changes", "--wait")
 
     assert [(seen["version"], seen["env"]["SENT"]) for seen in map(anywhere.merged, range(4))] == [
         (1, "first"), (1, "first"), (2, "later"), (2, "later"),

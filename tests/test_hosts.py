@@ -10,6 +10,7 @@ import sys
 
 import pexpect
 import pytest
+import test_versions
 from conftest import REPOSITORY, until
 from laptop import INSTALLED, laptop
 from standins.waiting import alive
@@ -161,7 +162,7 @@ def test_the_host_gets_the_snapshot_the_inputs_and_the_commit_and_then_only_what
 
     (near.root / "old.py").unlink()
     near.write("tracked.dat", "3")
-    assert "sending 1 file (1 byte" in near.cli("submit", "s", 2)
+    assert "sending 1 file (1 byte" in near.cli("submit", "s", 2, "--rerun-stale")
     assert not (near.there / "old.py").exists()
     near.cli("submit", "s", "-s", "name=then", "--commit", "HEAD")
     assert (near.there / "results/then/merged/seen").read_text() == "12outside1"
@@ -221,9 +222,10 @@ def test_runs_get_what_the_laptop_has_now_whatever_their_sweep_is_called(near):
     near.write(near.there / "numpy.py", "")
     for run, name in enumerate(("LATEST", "other"), 1):
         near.write("in.dat", f"for {name}\n")
-        near.cli("submit", name, run + 1)
+        near.cli("submit", name, run + 1, "--accept-changes")
         assert near.cli("logs", "other", run).endswith(f"for {name}\nt.py\n")
-    subprocess.run([sys.executable, "-m", "htsweep", "submit", "other", "4"], cwd=near.there, env=near.env, check=True)
+    there = [sys.executable, "-m", "htsweep", "submit", "other", "4", "--accept-changes"]
+    subprocess.run(there, cwd=near.there, env=near.env, check=True)
     assert [batch["payload"]["dirty"] for batch in _batches(near, "other")] == [False, False, False, True]
 
 
@@ -257,13 +259,32 @@ def test_a_secret_reaches_the_job_and_no_command_line(near):
     assert [path.name[:8] for path in (near.home / ".local/state/htsweep").iterdir()] == ["secrets-"]
 
 
+def test_an_edit_on_the_laptop_makes_the_hosts_runs_stale(far):
+    test_versions.project(far)
+    far.cli("plot", "s", "-o", "a.pdf"), far.write("make_figs.py", "")
+    far.write("methods/ours.py", "SCORE = 100"), far.write("methods/base.py", "SCORE = 1  # a comment")
+    assert test_versions.stale(far) == [[], [], ["methods/ours.py"], ["methods/ours.py"]]
+    assert "+SCORE = 100" in far.cli("diff", "s") and "--rerun-stale" in far.cli("submit", "s", 3, status=2)
+    far.cli("submit", "s", "--rerun-stale", "-w", "seed=0", "--wait")
+    assert test_versions.means(far) == [(11, 2), (12, 1), (110, 1)]
+    far.cli("submit", "s", "--rerun-stale", "--wait")
+    far.write("config.txt", "20")
+    assert "4 runs are stale, since config.txt changed" in far.said("table", "s")
+    far.cli("submit", "s", 3, "--like", "s/3", "--wait")
+    assert test_versions.means(far) == [(11, 3), (110, 3)] and "code" not in test_versions.rows(far)[0]
+    assert far.json("provenance", "a.pdf")["command"] == "htsweep plot s" and far.json("provenance", "s", 0)["packages"]
+    assert far.json("usage")["rows"][0]["attempts"] == 8
+    far.write("data/x", "0" * 11 * 1024**2)
+    assert "data/x changed here and is too large" in far.said("status", "s")
+
+
 def test_tables_follow_the_host_and_fetch_each_run_once(near):
     near.cli("submit", "s", 2)
     assert near.scores() == [1, 2, 5, 6]
     mirror = near.root / "results/.hosts/ap/s"
     fetched = {path.name: path.stat().st_ino for path in mirror.glob("results/s/*.tar.gz")}
     near.write("curve.sh", CURVE.replace("$2 + ", "$2 + 100 + "))
-    near.cli("submit", "s", "--run", 1, "--rerun")
+    near.cli("submit", "s", "--run", 1, "--rerun-stale")
     assert near.scores("LATEST") == [1, 102, 5, 6]
     anew = [path.name for path in mirror.glob("results/s/*.tar.gz") if path.stat().st_ino != fetched[path.name]]
     assert anew == ["results_1.tar.gz"]

@@ -194,7 +194,7 @@ def test_a_renamed_sweep_and_its_evaluations_are_not_done_again(trained):
     before = facts(trained)
     assert "write base under `sources`" in trained.said("rename", "s", "base")
     assert facts(trained, "base") == before and "there is no sweep" in trained.said("submit", "s", status=2)
-    trained.cli("submit", "base", "-s", "env.MENDED=1")
+    trained.cli("submit", "base", "-s", "env.MENDED=1", "--accept-changes")
     assert [run["attempts"] for run in trained.runs("base")] == [1, 1, 1, 2]
     trained.write("experiments/e.yaml", (trained.root / "experiments/e.yaml").read_text().replace("[s]", "[base]"))
     assert "running 1 run of e" in trained.said("submit", "e")

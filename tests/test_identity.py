@@ -47,7 +47,7 @@ def sweeps(lab):
 
 @pytest.mark.slow
 def test_the_evaluation_of_a_run_that_was_repeated_is_out_of_date(evaluated):
-    evaluated.cli("submit", "s", "--rerun", "--run", 1, "-s", "env.BASE=100")
+    evaluated.cli("submit", "s", "--rerun-stale", "--run", 1, "-s", "env.BASE=100")
     assert [run["state"] for run in evaluated.runs("e")] == ["done", "new"]
     assert "out of date: s/1 has been sent again" in evaluated.said("status", "e")
     assert evaluated.scores("e") == [0] and "1 outdated (run 1)" in evaluated.said("table", "e")
@@ -88,7 +88,7 @@ def test_status_offers_to_send_only_what_submit_would(evaluated):
 def test_what_was_made_from_an_outdated_run_is_out_of_date_too(evaluated):
     evaluated.write("experiments/f.yaml", "sources: e\ncommand: cp {source}/eval.csv results/again.csv\nseed_args: []")
     evaluated.cli("submit", "f")
-    evaluated.cli("submit", "s", "--rerun", "--run", 1, "-s", "env.BASE=100")
+    evaluated.cli("submit", "s", "--rerun-stale", "--run", 1, "-s", "env.BASE=100")
     assert evaluated.scores("f") == [0] and "s/1 has been sent again" in evaluated.said("status", "f")
 
 

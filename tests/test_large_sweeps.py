@@ -48,7 +48,7 @@ def status(local, monkeypatch, capsys):
 
 
 def of_runs(paths):
-    return sorted(Path(path).name for path in paths if "/outcomes/" in path or path.endswith(".tar.gz"))
+    return sorted(Path(path).name for path in paths if "/outcomes/" in path or "results_" in Path(path).name)
 
 
 @pytest.mark.parametrize("words", [["s"], ["s", "--all"], []])

@@ -29,7 +29,7 @@ def test_runs_that_share_a_worker_each_get_a_clean_folder(local):
             open("data.txt", "w").write("dirty")
         """,
     )
-    local.sweep("dirty.py")
+    local.sweep("dirty.py"), local.commit()  # a file that git tracks is no leftover of a trial
     local.cli("submit", "s", 4, "-p", 1)
     assert local.counts() == {"done": 4}
 

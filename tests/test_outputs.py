@@ -75,7 +75,7 @@ def test_the_line_to_paste_saves_everything_and_an_empty_list_silences_it(local)
     local.cli("submit", "s", 2)
     assert "s: 2 runs did not save" in local.said("status")
     pasted = re.search(r"outputs: .*", local.cli("status", "s"))[0]
-    local.settings("outputs: []")
+    local.settings("seed_args: []\noutputs: []")
     assert local.json("status", "s")["notes"] == []
     local.settings(f"seed_args: []\n{pasted}")
     assert "`submit s --run 0,1 --rerun`" in local.said("status", "s")

@@ -417,13 +417,13 @@ def test_a_file_that_is_back_as_it_was_gets_its_earlier_build(local):
 
 
 @pytest.mark.slow
-def test_runs_with_different_environments_are_pointed_out(local):
+def test_runs_with_different_environments_are_not_mixed(local):
     local.sweep("t.py")
     local.cli("submit", "s", 2)
-    assert "different" not in local.cli("submit", "s", 3)
     local.write("../packages/extra.py", "")
-    said = " ".join(local.cli("submit", "s", 4, "-s", "environment.packages=../packages").split())
-    assert "the runs used different environments: 3 with no staged one, 1 with packages-" in said
+    assert "error: environment changed" in local.said(
+        "submit", "s", 4, "-s", "environment.packages=../packages", status=2
+    )
 
 
 @pytest.mark.slow

@@ -135,7 +135,10 @@ def test_a_function_sweep_is_retried_and_its_runs_keep_their_identity(local, for
 
     repack(next(unpack(local, format).root.glob("staging/inputs-*")), for_this_python)
     mend(local, "function")
-    subprocess.run([sys.executable, "launch.py", "3"], cwd=local.root, env=local.env, check=True, capture_output=True)
+    launch = {"args": [sys.executable, "launch.py", "3"], "cwd": local.root, "env": local.env, "capture_output": True}
+    assert b": env.MENDED changed" in subprocess.run(**launch).stderr
+    local.write("launch.py", (local.root / "launch.py").read_text().replace("=None)", "=None, accept_changes=True)"))
+    subprocess.run(**launch, check=True)
     assert [command["argv"] for command in local.batches("function")[-1]["commands"]] == [
         ["python", "-u", "-m", "htsweep.functions", f"--lr={lr}", "--seed=2"] for lr in (1, 2)
     ]
@@ -202,7 +205,7 @@ def test_which_runs_shared_a_job_is_read_and_not_worked_out(local):
     def jobs(name):
         return [[run.number for run in job] for job in Store.of(Project(local.root), name).batches()[0].jobs]
 
-    unpack(local).sweep("t.py")
+    unpack(local).sweep("true")
     assert jobs("packed") == [[0, 1, 4], [5], [2, 3]]
     local.cli("submit", "s", 3, "--runs-per-job", 2)
     edit_manifest(local, "s", runs_per_job="3")

@@ -180,7 +180,7 @@ def test_each_version_has_its_own_row_in_every_format(ran):
         body = [line for line in ran.stdout.splitlines() if line.lstrip("| ").startswith("ours")]
         assert sum(old in line for line in body) == sum(new in line for line in body) == 1
     legend = [text.get_text() for text in htsweep.plot("s", project=ran.root).legends[0].get_texts()]
-    assert {f"ours (code {old})", f"ours (code {new})"} < set(legend)
+    assert {f"ours, {old}", f"ours, {new}"} < set(legend)
     assert len(ran.json("best", "s")["best"]) == 2 and "differ in methods/ours.py" in ran.said("table", "s")
     ran.cli("bundle", "s", "-o", ran.outside / "b.tar.gz")
     assert rows(ran, ran.outside / "b.tar.gz") == rows(ran)

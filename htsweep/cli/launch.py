@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from htsweep.engine.dispatch import Sent
-    from htsweep.engine.versions.guard import ChangedExperiment
+    from htsweep.engine.version_guard import ChangedExperiment
 
 PREVIEW = 20
 
@@ -188,7 +188,7 @@ def show(arguments: Namespace) -> None:
 
 
 def submit(arguments: Namespace) -> int:
-    from htsweep.engine.versions.guard import ChangedExperiment
+    from htsweep.engine.version_guard import ChangedExperiment
     from htsweep.ops.submit import submit
 
     names = ("backend", "dry_run", "limit", "rerun", "rerun_stale", "accept_changes", "like", "where")

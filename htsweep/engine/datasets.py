@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,16 +15,15 @@ from htsweep.config import host
 from htsweep.config.metric import Metric
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.engine import bundles, describe, peeking
+from htsweep.engine import bundles, describe, peeking, version_column
 from htsweep.engine.advance import catch_up
 from htsweep.engine.query import Query
 from htsweep.engine.resolve import resolve
 from htsweep.engine.searches import books, standing
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Tracker
-from htsweep.engine.versions.runs import label
 from htsweep.errors import HtsweepError
-from htsweep.names import CODE, CONFIRMING, OTHER
+from htsweep.names import CONFIRMING, OTHER
 from htsweep.planners.search_values import shared_names
 from htsweep.planners.searches import grouping
 from htsweep.progress import log
@@ -107,31 +106,6 @@ def loaded(sweep: str, status: Status, query: Query) -> Loaded:
     return Loaded(as_queried(sweep, with_failed_training(status, query.include), query), status, hidden)
 
 
-def with_versions(sweeps: Sequence[Loaded]) -> None:
-    """Where no one version can stand for all the runs, give each the parameter `code`, which is never averaged over."""
-    runs = [(record, one.status) for one in sweeps for record in one.records if one.status]
-    shown = [(record, status) for record, status in runs if record.batch and (record.done or record.included)]
-    codes, differing = {}, list[str]()
-    if len({record.batch.version for record, _ in shown if record.batch}) > 1:
-        found = {record: status.dependencies[record.run] for record, status in shown}
-        labels = label(found.values())
-        codes, differing = {record: labels.ids[one] for record, one in found.items() if labels.ids}, [*labels.differing]
-    for record, status in shown:
-        given = record.command.inputs if record.command else ()
-        if source := given and status.source_versions.get(given[0].name):
-            codes[record] = "+".join(filter(None, [source, codes.get(record)]))
-            differing += {"the training runs' code"}.difference(differing)
-    if not codes:
-        return
-    usual = {id(record.params): code for record, code in codes.items()}  # for the configuration's unfinished runs
-    rows: dict[tuple[int, str], params.Params] = {}
-    for record, before in [(record, record.params) for record, _ in runs]:
-        code = codes.get(record) or usual.get(id(before)) or next(iter(codes.values()))
-        own = {f"param.{name}" if name == CODE else name: value for name, value in before.items()}
-        record.params = rows.setdefault((id(before), code), own | {CODE: code})
-        record.apart, record.differing = (*record.apart, CODE), differing
-
-
 def as_queried(sweep: str, records: list[Record], query: Query) -> list[Record]:
     """With the query's metrics and step, in place of the settings'."""
     if not (records and (query.metric or query.step or query.select_by or query.score)):
@@ -168,7 +142,7 @@ def _is_the_settings(name: str, setting: Metric, data: Dataset) -> bool:
 def of_status(status: Status) -> Dataset:
     """For a command that has other work too: a metric that this sweep lacks is a warning, and leaves it unscored."""
     data = Dataset(status.sweep, records_of(status))
-    with_versions([Loaded(data.records, status)])
+    version_column.add([(record, status) for record in data.records])
     if data.has_metrics and data.fault:
         log.warning(f"{status.sweep} has no scores: {data.fault}")
     return data

@@ -22,16 +22,13 @@ from htsweep.values import Label, Wanted, distinct
 Labels = tuple[Label, ...]
 
 
-def staged(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], backend: str, rerun: bool) -> list[Order]:
+def staged(tracker: Tracker, survey: Survey, plan: Plan, due: list[Wanted], backend: str) -> list[Order]:
     """All are staged and checked before any is sent."""
     project, orders = survey.store.project, []
     groups = _by_variant(due)
     settings = {labels: plan.settings_for(labels) for labels in groups}
     with ExitStack() as stack:
         revisions = {key: stack.enter_context(git.revision(project.root, one.commit)) for key, one in settings.items()}
-        for labels in () if rerun else groups:
-            for label in set(labels) & plan.settings.keys():
-                _refuse_moved_revision(survey, label, settings[labels], revisions[labels])
         _build(project, [(settings[key], revisions[key]) for key in groups], backend, dry_run=not tracker.write)
         for labels, runs in groups.items():
             sweep = replace(plan.sweep, settings=settings[labels])
@@ -70,13 +67,14 @@ def _times(survey: Survey, runs: Sequence[Wanted]) -> list[float]:
     return [seconds for command, _ in runs if (seconds := known.of(command).get("seconds")) is not None]
 
 
-def _refuse_moved_revision(survey: Survey, label: Label, settings: Settings, revision: git.Revision) -> None:
+def refuse_moved_revisions(survey: Survey, plan: Plan, due: list[Wanted]) -> None:
     """A branch moves, but a label that stands for it must not."""
-    done = (item for item in survey.runs.values() if item.state == "done" and label in item.run.command.labels)
-    for batch in dict.fromkeys(item.batch for item in done):
-        if settings.commit and batch and batch.payload.commit != revision.commit:
-            then, now = str(batch.payload.commit)[:10], str(revision.commit)[:10]
-            problem = f"the {label.name} {label.value} ran with commit {then}, but {settings.commit} is now {now}"
+    for label in {label for labels in _by_variant(due) for label in labels if label in plan.settings}:
+        named = plan.settings_for([label]).commit
+        done = (item for item in survey.runs.values() if item.state == "done" and label in item.run.command.labels)
+        commits = {str(item.batch.payload.commit) for item in done if item.batch} if named else set()
+        if commits and (moved := commits - {now := git.commit_of(survey.store.project.root, named)}):
+            problem = f"the {label.name} {label.value} ran with commit {min(moved)[:10]}, but {named} is now {now[:10]}"
             raise HtsweepError(problem, f"give the {label.name} another name or that commit, or use --rerun")
 
 

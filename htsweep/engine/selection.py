@@ -12,7 +12,7 @@ from typing import Any
 
 from htsweep import params
 from htsweep.config.project import SETTINGS_FILE, Project
-from htsweep.engine import bundles, datasets, labels, written
+from htsweep.engine import bundles, datasets, labels, version_column, written
 from htsweep.engine.query import Query
 from htsweep.engine.status import run_filter
 from htsweep.errors import HtsweepError, suggest
@@ -81,7 +81,7 @@ def _whole(sweeps: Sequence[str], query: Query) -> Dataset:
 
 def of_sweeps(sweeps: Sequence[str], found: Sequence[datasets.Loaded], query: Query) -> Dataset:
     """Unless the user says, runs are scored as their search scored them."""
-    datasets.with_versions(found)
+    version_column.add([(record, one.status) for one in found for record in one.records if one.status])
     records = _joined(sweeps, [one.records for one in found]) if sweeps[1:] else found[0].records
     searched = {record.score for record in records}
     score = query.score or (min(searched) if len(searched) == 1 else "")

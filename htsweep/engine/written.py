@@ -16,7 +16,6 @@ from urllib.parse import quote, unquote
 
 from htsweep import whoami
 from htsweep.config.project import Project
-from htsweep.files import write_text
 from htsweep.names import WRITTEN
 from htsweep.staging import carried
 from htsweep.staging.indexes import hash_of
@@ -27,15 +26,24 @@ _IN_A_FILE = re.compile(MARK.encode() + rb"([\w.~%" + re.escape(_PLAIN).encode()
 
 
 def record(project: Project, path: Path, provenance: str = "") -> None:
+    """Add a line to the list. Commands that do so at once do not disturb each other."""
     with suppress(OSError), path.open("rb") as stream:
-        if project.results.is_dir():
-            write_text(project.root / WRITTEN / hash_of(stream), provenance, lasting=False)
+        found = hash_of(stream)
+        if _recorded(project).get(found) != provenance:
+            with (project.root / WRITTEN).open("a") as lines:
+                lines.write(f"{found} {provenance}\n")
+
+
+def _recorded(project: Project) -> dict[str, str]:
+    path = project.root / WRITTEN
+    lines = path.read_text("ascii", "replace").splitlines() if path.is_file() else []
+    return {line[:16]: line[17:] for line in lines}
 
 
 def hashes(project: Project) -> set[str]:
     """Return the hashes of all such files. A copy on a host knows those of the user's own machine too."""
-    folder, sent = project.root / WRITTEN, carried.read(project.root)
-    return {*(os.listdir(folder) if folder.is_dir() else ()), *(sent.written if sent else ())}
+    sent = carried.read(project.root)
+    return {*_recorded(project), *(sent.written if sent else ())}
 
 
 def provenance(project: Project, words: Sequence[str], options: Mapping[str, Any], versions: Iterable[str]) -> str:
@@ -76,19 +84,13 @@ def _without_names(text: str) -> str:
 
 
 def read(project: Project, path: Path) -> list[str]:
-    """Return the command that made a file, and then its versions. A CSV file has no place for them but the record."""
-    with path.open("rb") as stream:
-        recorded = project.root / WRITTEN / hash_of(stream)
-    for source in (path, recorded):
-        if source.is_file() and (found := _search(source)):
-            return list(map(unquote, found.split(";; ")))
-    return []
-
-
-def _search(path: Path) -> str:
+    """Return the command that made a file, and then its versions. A CSV file has no place for them but the list."""
     import mmap
 
     with path.open("rb") as stream, suppress(ValueError):  # it is empty
-        found = _IN_A_FILE.search(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
-        return found[1].decode() if found else ""
-    return ""
+        recorded = _recorded(project).get(hash_of(stream), "").encode()
+        if found := _IN_A_FILE.search(recorded) or _IN_A_FILE.search(
+            mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
+        ):
+            return list(map(unquote, found[1].decode().split(";; ")))
+    return []

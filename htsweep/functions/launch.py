@@ -38,6 +38,7 @@ def sweep_function(
     azure_region: str | None = None,
     overwrite_logs: bool = False,
     azure_mode_kwargs: Mapping[str, Any] | None = None,
+    accept_changes: bool = False,
 ) -> None:
     """Call `method_call(config, variant)` once for each combination of `params`, as the runs of one sweep.
 
@@ -66,7 +67,7 @@ def sweep_function(
         from htsweep.functions.shipping import Shipment, send
 
         shipment = Shipment(method_call, config, calls, use_cloudpickle, docker_image, code_dirs, *mounts, options)
-        send(project, name, mode, shipment, overwrite_logs)
+        send(project, name, mode, shipment, overwrite_logs, accept_changes)
 
 
 def _sweep_name(log_path: str, dated: bool) -> str:

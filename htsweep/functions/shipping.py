@@ -21,7 +21,7 @@ from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.engine.prepare import choose_backend
-from htsweep.engine.versions.guard import ChangedExperiment
+from htsweep.engine.version_guard import ChangedExperiment
 from htsweep.errors import HtsweepError
 from htsweep.functions.call import FOLDER, DoodadConfig
 from htsweep.ops.collect import collect
@@ -87,7 +87,7 @@ def _for_backend(name: str, typed: dict[str, Any], shipment: Shipment) -> tuple[
     return typed, mounts
 
 
-def send(project: Project, name: str, mode: str | None, shipment: Shipment, rerun: bool) -> None:
+def send(project: Project, name: str, mode: str | None, shipment: Shipment, rerun: bool, accept: bool) -> None:
     backend = choose_backend(mode, project.settings)
     typed, remote = _for_backend(backend, shipment.settings(project), shipment)
     settings = read_settings(typed)
@@ -105,11 +105,16 @@ def send(project: Project, name: str, mode: str | None, shipment: Shipment, reru
         files += [(str(file), f"{FOLDER}/{file.name}") for file in Path(scratch).iterdir()]
         try:
             sent = submit(
-                Sweep(name, commands, settings, files=files), 1, backend=backend, rerun=rerun, project=project
+                Sweep(name, commands, settings, files=files),
+                1,
+                backend=backend,
+                rerun=rerun,
+                accept_changes=accept,
+                project=project,
             )
         except ChangedExperiment as problem:
             raise HtsweepError(
-                str(problem), "give another log_path, or list every seed and say overwrite_logs=True"
+                str(problem), "pass overwrite_logs=True to run them again, or accept_changes=True if no result changes"
             ) from None
     if not sent.count:
         print(f"every run of {name} is done or live; overwrite_logs=True runs them again")

@@ -77,7 +77,7 @@ def everything(project: Project, sweep: str | None, settings: Settings, revision
     names = [] if revisions is None else list(filter(None, [*revisions, *pinned]))
     commits, now = {name: git.commit_of(root, name) for name in names}, git.as_it_is(root)
     prefix = git.ask(root, "rev-parse", "--show-prefix") or ""
-    outputs = tuple(sorted(path.name for path in root.glob(f"{WRITTEN}/*")))
+    outputs = tuple(line[:16] for path in root.glob(WRITTEN) for line in path.read_text().splitlines())
     offer.source = Source(now.commit, now.dirty, [name for _, name in code], commits, prefix, outputs)
     return offer
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator
 
-from htsweep.engine import datasets, describe, privacy
+from htsweep.engine import datasets, describe, like, privacy
 from htsweep.engine.hosting import only_here
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.status import Status
-from htsweep.engine.versions import like
 from htsweep.engine.versions.changes import Change, union
 from htsweep.engine.versions.runs import SHORT
 from htsweep.engine.versions.version import Stored, Version

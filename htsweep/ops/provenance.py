@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,9 @@ def of_run(sweep: str, run: int, *, project: Where = None) -> dict[str, Any]:
     status = bundles.opened(sweep) if bundles.is_one(sweep) else datasets.finished(resolve(project, sweep).submitted())
     (item,) = status.select([run])
     assert item.batch
-    batch, payload, version = item.batch, item.batch.payload, status.versions.stored(item.batch)
-    outcome = records.read_if_whole(status.store.folder / outcome_name(batch.number, run), FullOutcome)
-    read, given = status.versions.read_by(item), status.versions.of(item, None).own
+    batch, payload, read = item.batch, item.batch.payload, status.versions.read_by(item)
+    path = status.store.folder / outcome_name(batch.number, run)
+    outcome: Mapping[str, Any] = records.read_if_whole(path, FullOutcome) or {}
     environment = [file.name for file in payload.files if file.role in ("container", "archive", "packages")]
     masked = privacy.masker([status.store]).text
     return {
@@ -48,18 +49,21 @@ def of_run(sweep: str, run: int, *, project: Where = None) -> dict[str, Any]:
         "read": read and sorted([*read.files, *(f"{folder}/*{ending}" for folder, ending in read.listed)]),
         "stale": list(item.stale),
         "settings": {name: masked(text) for name, text in batch.settings.affecting_results.items()},
-        "inputs": {
-            name: value
-            for one in (version.inputs, *map(version.own_input, given))
-            for name, value in (one or {}).items()
-        },
+        "inputs": _inputs(status, item),
         "sources": [one.name for one in item.run.command.inputs],
         "environment": [*filter(None, [payload.image]), *environment] or [payload.python],
         "machine": item.machine or None,
-        "cpu": (outcome and outcome.get("cpu_model")) or None,
-        "gpu": (outcome and outcome.get("gpu_model")) or None,
-        "packages": (outcome and outcome.get("packages")) or _staged_packages(status, item) or None,
+        "cpu": outcome.get("cpu_model") or None,
+        "gpu": outcome.get("gpu_model") or None,
+        "packages": outcome.get("packages") or _staged_packages(status, item) or None,
     }
+
+
+def _inputs(status: Status, item: RunStatus) -> dict[str, str]:
+    """Return the hash of each file."""
+    run = status.versions.of(item, None)
+    indexes = (run.version.inputs, *map(run.version.own_input, run.own))
+    return {name: value for index in indexes for name, value in (index or {}).items()}
 
 
 def _staged_packages(status: Status, item: RunStatus) -> dict[str, str]:

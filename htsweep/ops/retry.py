@@ -17,6 +17,7 @@ from htsweep.engine.tracker import Survey, Tracker
 from htsweep.errors import HtsweepError, suggest
 from htsweep.names import FAILURES
 from htsweep.planners.base import changed
+from htsweep.progress import log
 from htsweep.states import RunStatus
 from htsweep.store.batch import Batch
 from htsweep.sweeps.catalog import as_document, with_resources
@@ -101,6 +102,11 @@ def _again(batch: Batch, runs: list[Wanted], given: Mapping[str, str], backend: 
     settings = batch.settings.but(as_document(given))
     if not backend:
         backend = settings.backend if "backend" in given else batch.backend
+    if settings.affecting_results != batch.settings.affecting_results:
+        how = (
+            f"if the results are not affected, say so once they are done: htsweep submit {batch.sweep} --accept-changes"
+        )
+        log.warning(f"with these settings the runs have another version, and are not averaged with the others; {how}")
     resized = changed(runs, lambda command: with_resources(command, settings, given))
     holds_a_secret = privacy.refuse_new_secrets(settings, (command for command, _ in runs), [batch])
     payload = prepare.reused(batch, settings, backend, dry_run)

@@ -10,14 +10,24 @@ from htsweep import backends
 from htsweep.config.project import Project
 from htsweep.config.scopes import refuse_beyond
 from htsweep.config.settings import Settings
-from htsweep.engine import describe, large_outputs, orders, plan, preflight, prepare, renaming, room, stopping
+from htsweep.engine import (
+    describe,
+    large_outputs,
+    orders,
+    plan,
+    preflight,
+    prepare,
+    renaming,
+    room,
+    stopping,
+    version_guard,
+)
+from htsweep.engine import like as liking
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Order, Sent
 from htsweep.engine.hosting import on_the_host
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.tracker import Survey, Tracker
-from htsweep.engine.versions import guard
-from htsweep.engine.versions import like as liking
 from htsweep.engine.versions.runs import Versions
 from htsweep.errors import HtsweepError, NoAnswer
 from htsweep.planners.base import Plan
@@ -56,71 +66,74 @@ def submit(
     It raises, and queues nothing, if new runs would be averaged with runs of another version. Then say `rerun_stale`
     to run those again, `accept_changes` if the results are not affected, or name a version or SWEEP/N as `like`.
     """
-    if limit is not None and limit < 0:
-        raise HtsweepError(f"the limit must be 0 or more, got {limit}")
-    if rerun_stale and accept_changes:
-        raise HtsweepError("--rerun-stale and --accept-changes contradict each other", "give one of them")
     given = as_given(seeds)
+    where = texts(where)
+    wishes = version_guard.Wishes(
+        rerun, rerun_stale, accept_changes, limit, is_selection=runs is not None or bool(where)
+    )
     store, described = _described(Project.find(project), sweep, given, overrides or {})
-    earlier = liking.find(store, like) if like else None
-    if earlier:
+    if earlier := liking.find(store, like) if like else None:
         described = liking.with_its_settings(described, earlier, described.overrides)
     tracker = Tracker([store], write=not dry_run)
     survey = _survey(tracker)
     versions = Versions(store, tracker.write, described.settings)
-    made = _planned(described, survey, given, versions, accept_changes, rerun or rerun_stale)
+    made = _planned(described, survey, given, versions, wishes)
     if earlier:
         made = liking.with_its_arguments(made, earlier, survey.batches)
-    _warn(made, survey, rerun or rerun_stale or bool(like))
-    chosen = _selection(made, survey, runs, texts(where))
+    _warn(made, survey, wishes.repeats or bool(like))
+    chosen = _selection(made, survey, runs, where)
     asked = list(made.runs) if chosen is None else [(run.command, run.seed) for run in chosen]
-    searches = _starts_a_search(made, is_whole=chosen is None and limit is None)
+    searches = _starts_a_search(made, is_whole=wishes.is_whole)
     runner = backend or described.settings.backend or backends.default_name()
     reused = liking.version(earlier, made.sweep.settings, tracker.write) if earlier else None
-    with guard.of(survey, versions, made, reused, runner) as check:
-        wishes = guard.Wishes(rerun_stale, accept_changes, limit, chosen is not None, searches)
-        due = check.settle(asked, asked if rerun else plan.due(asked, survey), wishes)
-    if limit is not None:
-        asked = due
+    asked, due = version_guard.settle(survey, versions, made, asked, wishes, reused, runner)
     if not (due or searches):
-        if commit := made.sweep.settings.commit:  # staging, which would refuse an unknown one, is not reached
-            git.commit_of(store.project.root, commit)
-        return Sent(tracker, survey, asked=asked)
-    asked = list({(run[0].key, run[1]): run for run in (*asked, *due)}.values()) if rerun_stale else asked
+        return _nothing(tracker, survey, made, asked)
     request = _request(made, store.project)
-    _warn_of_another_request(request, made, survey)
-    if not (survey.batches or rerun):
-        renaming.refuse_former_name(store, asked)
-    _check_room(survey, due, made.sweep.settings, request.file)
+    _check(survey, made, request, asked, due, rerun)
     prepare.choose_backend(backend, described.settings)
-    repeats = len(plan.due(due, survey)) < len(due)
 
     def stage(wanted: list[Wanted]) -> list[Order]:
-        if not reused:
-            return orders.staged(tracker, survey, made, wanted, runner, rerun or rerun_stale or accept_changes)
-        payload = liking.staged(reused, made.sweep, wanted, runner, versions.comparer)
-        return [Order(wanted, payload, made.sweep.settings, runner)]
+        if reused:
+            payload = liking.staged(reused, made.sweep, wanted, runner, versions.comparer)
+            return [Order(wanted, payload, made.sweep.settings, runner)]
+        return orders.staged(tracker, survey, made, wanted, runner)
 
     if searches:
         from htsweep.engine import search_start
 
-        sent = search_start.start(tracker, survey, made, due, stage, request, rerun or repeats)
+        repeats = rerun or len(plan.due(due, survey)) < len(due)
+        sent = search_start.start(tracker, survey, made, due, stage, request, repeats)
         return replace(sent, asked=asked, searches=True)
     numbers = {run.key: run.number for run in chosen or ()}
     staged = [replace(order, request=request, numbers=numbers) for order in stage(due)]
     survey = stopping.make_way(tracker, survey, due)
-    sent = send(tracker, survey, staged)
-    return replace(sent, asked=asked, refused=_count_unsent(due, survey))
+    return replace(send(tracker, survey, staged), asked=asked, refused=_count_unsent(due, survey))
 
 
-def _planned(sweep: Sweep, survey: Survey, seeds: Seeds | None, versions: Versions, accept: bool, rerun: bool) -> Plan:
+def _nothing(tracker: Tracker, survey: Survey, made: Plan, asked: list[Wanted]) -> Sent:
+    if commit := made.sweep.settings.commit:  # staging, which would refuse an unknown one, is not reached
+        git.commit_of(survey.store.project.root, commit)
+    return Sent(tracker, survey, asked=asked)
+
+
+def _check(survey: Survey, made: Plan, request: Request, asked: list[Wanted], due: list[Wanted], rerun: bool) -> None:
+    _warn_of_another_request(request, made, survey)
+    if not (survey.batches or rerun):
+        renaming.refuse_former_name(survey.store, asked)
+    _check_room(survey, due, made.sweep.settings, request.file)
+
+
+def _planned(
+    sweep: Sweep, survey: Survey, seeds: Seeds | None, versions: Versions, wishes: version_guard.Wishes
+) -> Plan:
     """A number that is written another way repeats no run, unless the user says so."""
     made, accepted = describe.planned(sweep, survey, seeds), versions.comparer.accepted
-    if made.respellings and accept:
+    if made.respellings and wishes.accept_changes:
         accepted.add(((name, [old], [new]) for name, old, new in made.respellings), None, survey.may_write)
         return describe.planned(sweep, survey, seeds, accepted)
-    if not rerun:
-        guard.refuse_respellings(sweep.name, made.respellings)
+    if not wishes.repeats:
+        version_guard.refuse_respellings(sweep.name, made.respellings)
     return made
 
 

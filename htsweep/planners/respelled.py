@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from htsweep import params
@@ -18,22 +18,14 @@ def plan(so_far: Plan, known: Known) -> Plan:
     """
     defaults = so_far.sweep.settings.defaults
     so_far = _without_doubles(so_far, known, defaults)
-    described = _by_key(command for command, _ in so_far.runs)
-    if not known.own:
-        return so_far
-    sent = _by_key(item.run.command for item in known.own.values() if item.state != "failed")
-    gone = [command for key, command in sent.items() if key not in described]
-    former = {_meaning(one, argv, defaults): one for one in gone for argv in (one.argv, one.known_as) if argv}
     earlier, doubts, reordered = {}, [], 0
-    for key, command in described.items() if former else ():
-        if key in sent or not (twin := former.pop(_meaning(command, command.argv, defaults), None)):
-            continue
-        numbers = [one for one in _respelled(twin, command, defaults) if not known.is_accepted(*one)]
+    for command, twin in _twins(so_far, known, defaults):
+        before, after = (dict(params.normal_form(one.argv, defaults)[1]) for one in (twin, command))
+        numbers = [one for one in _respelled(before, after) if not known.is_accepted(*one)]
         doubts += numbers
         if not numbers:
-            earlier[key] = _as_before(command, twin)
-            forms = (params.normal_form(one.argv, defaults) for one in (twin, command))
-            reordered += len({tuple(name for name, _ in form[1]) for form in forms}) > 1
+            earlier[command.key] = _as_before(command, twin)
+            reordered += list(before) != list(after)
     warning = (
         f"only the order of the arguments differs from what was sent before, in {plural(reordered, 'configuration')}"
         "; those are the same runs, and keep their order. To run the new order, give the sweep another name"
@@ -41,6 +33,17 @@ def plan(so_far: Plan, known: Known) -> Plan:
     runs = changed(so_far.runs, lambda command: earlier.get(command.key, command)) if earlier else so_far.runs
     warnings = (*so_far.warnings, *([warning] if reordered else []))
     return replace(so_far, runs=runs, warnings=warnings, respellings=tuple(dict.fromkeys(doubts)))
+
+
+def _twins(so_far: Plan, known: Known, defaults: Mapping[str, str]) -> Iterator[tuple[Command, Command]]:
+    """Yield each new command that means the same as one which has left the sweep, with that one."""
+    sent = _by_key(item.run.command for item in known.own.values() if item.state != "failed")
+    described = _by_key(command for command, _ in so_far.runs) if sent else {}
+    gone = [command for key, command in sent.items() if key not in described]
+    former = {_meaning(one, argv, defaults): one for one in gone for argv in (one.argv, one.known_as) if argv}
+    for key, command in described.items() if former else ():
+        if key not in sent and (twin := former.pop(_meaning(command, command.argv, defaults), None)):
+            yield command, twin
 
 
 def _without_doubles(so_far: Plan, known: Known, defaults: Mapping[str, str]) -> Plan:
@@ -64,9 +67,8 @@ def _meaning(command: Command, argv: tuple[str, ...], defaults: Mapping[str, str
     return params.unordered(argv, defaults), *command.key[1:]
 
 
-def _respelled(old: Command, new: Command, defaults: Mapping[str, str]) -> list[Respelling]:
+def _respelled(before: Mapping[str, Sequence[str]], after: Mapping[str, Sequence[str]]) -> list[Respelling]:
     """Return the numbers that are written another way. They may mean something else: Python 3.10 is not 3.1."""
-    before, after = (dict(params.normal_form(one.argv, defaults)[1]) for one in (old, new))
     names = (name for name in after if before.get(name, after[name]) != after[name])
     return [Respelling(name, " ".join(before[name]), " ".join(after[name])) for name in names]
 

@@ -49,11 +49,7 @@ def aggregated(data: Dataset, by: Sequence[str] = ()) -> Table:
 
 def pivoted(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Table:
     """A column for each value of a parameter. The cells of one task stand against each other."""
-    across = data.resolve(typed)
-    if not across:
-        raise HtsweepError("--pivot names no parameter", f"choose from: {', '.join(data.varying)}")
-    if CODE in data.apart and CODE not in across and not still_varying(data.records, across, [CODE]):
-        across.append(CODE)  # each column has one version, which its heading then shows
+    across = _across(data, typed)
     down = methods.chosen(data, by, across) if by else _down(data, across)
     names = [*down, *across]
     tasks = [name for name in (*data.tasks, *data.repeats) if name in names]
@@ -83,6 +79,15 @@ def pivoted(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Tabl
     few = notes.few_seeds(stratum for sample in scores.values() for stratum in sample)
     said = [*notes.of(data), *_cautions(data, pooled), *few, *marks]
     return Table(caption, down, _headings(data, across, heads), rows, said, notes.reading(data), data.wording)
+
+
+def _across(data: Dataset, typed: Sequence[str]) -> list[str]:
+    """Where each column has one version, its heading shows that."""
+    across = data.resolve(typed)
+    if not across:
+        raise HtsweepError("--pivot names no parameter", f"choose from: {', '.join(data.varying)}")
+    has_versions = CODE in data.apart and CODE not in across and not still_varying(data.records, across, [CODE])
+    return [*across, CODE] if has_versions else across
 
 
 def _down(data: Dataset, across: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -54,8 +55,11 @@ class Hashes:
 
     def __init__(self, project: Project) -> None:
         self._path = project.staging / "cache/hashes.json"
-        self._known = records.read_cache(self._path, dict[str, tuple[int, int, int, str]]) or {}
         self._has_news, self._mode = False, 0o666
+
+    @cached_property
+    def _known(self) -> dict[str, tuple[int, int, int, str]]:
+        return records.read_cache(self._path, dict[str, tuple[int, int, int, str]]) or {}
 
     def of(self, path: str) -> str | None:
         """Return None for a folder, and for a file that is not there."""

@@ -262,7 +262,8 @@ def _of_inputs(old: Version, new: Version) -> list[Change]:
     if old.inputs is None or new.inputs is None:
         before, after = (_inputs_id(version) for version in (old, new))
         return [Change("the inputs (their staged copy was deleted)", before, after)]
-    return _differences(old.inputs, new.inputs, "input")
+    found = _differences(old.inputs, new.inputs, "input")
+    return [one for one in found if one.before or one.name != ".htsweep/function.py"]  # which format 3 did not keep
 
 
 def _inputs_id(version: Version) -> str:
@@ -289,9 +290,8 @@ def _of_environments(old: Version, new: Version) -> Iterator[Change]:
             yield Change("environment", _names(before), _names(after))
             return
     for package, version in known.items():
-        found = now.get(package, "")
-        if found != version and not (bool(before) != bool(after) and found.split()[:1] == version.split()[:1]):
-            yield Change(f"package {package}", version, found)
+        if now.get(package, "") != version:
+            yield Change(f"package {package}", version, now.get(package, ""))
 
 
 def _image_as_typed(version: Version) -> str:
@@ -304,6 +304,6 @@ def _names(files: Iterable[Staged | None]) -> str:
 
 
 def _packages(version: Version, files: list[Staged]) -> Index:
-    """Return nothing if one of the files is gone."""
-    found = [version.packages_in(file) for file in files] or [version.environment.packages]
+    """Return nothing if there are no files, or one is gone."""
+    found = [version.packages_in(file) for file in files]
     return {name: value for one in found for name, value in (one or {}).items()} if all(found) else {}

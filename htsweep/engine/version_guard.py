@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import shlex
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from htsweep.engine import plan, prepare
+from htsweep.engine import orders, plan, prepare
 from htsweep.engine.tracker import Survey
 from htsweep.engine.versions.changes import Change, names
 from htsweep.engine.versions.runs import COUNTING, SHORT, Versions, listed, stale_note
@@ -48,48 +47,82 @@ def refuse_respellings(sweep: str, respellings: Sequence[Respelling]) -> None:
         raise ChangedExperiment(f"in {sweep}, {said}, which would repeat runs with the same number", choices)
 
 
-class Wishes(NamedTuple):
+@dataclass(frozen=True)
+class Wishes:
     """What the user has asked of a submission."""
 
+    rerun: bool
     rerun_stale: bool
     accept_changes: bool
     limit: int | None
     is_selection: bool  # whether runs were chosen with --run or -w
-    is_search: bool  # then any configuration may get more runs, and all are compared
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and self.limit < 0:
+            raise HtsweepError(f"the limit must be 0 or more, got {self.limit}")
+        if self.rerun_stale and self.accept_changes:
+            raise HtsweepError("--rerun-stale and --accept-changes contradict each other", "give one of them")
+
+    @property
+    def repeats(self) -> bool:
+        return self.rerun or self.rerun_stale
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.is_selection and self.limit is None
 
 
-@contextmanager
-def of(survey: Survey, versions: Versions, made: Plan, like: Stored | None, backend: str) -> Iterator[Guard]:
-    """Yield the guard for a plan. A revision is checked out only if there are runs to compare it with."""
-    project, may_write = survey.store.project, survey.may_write
-    hashes = Hashes(project)
+def settle(
+    survey: Survey,
+    versions: Versions,
+    made: Plan,
+    asked: list[Wanted],
+    wishes: Wishes,
+    like: Stored | None,
+    backend: str,
+) -> tuple[list[Wanted], list[Wanted]]:
+    """Return the runs that the submission is about, and those of them that are due.
+
+    Raises ChangedExperiment if they would be averaged with runs of another version.
+    """
+    project, hashes = survey.store.project, Hashes(survey.store.project)
+    due = asked if wishes.rerun else plan.due(asked, survey)
+    if not (wishes.repeats or wishes.accept_changes):
+        orders.refuse_moved_revisions(survey, made, due)
     with ExitStack() as stack:
 
         @functools.cache
-        def new(labels: tuple[Label, ...]) -> Version:
-            if like:
-                return like
+        def planned(labels: tuple[Label, ...]) -> Version:
+            """A revision is checked out only if there are runs to compare it with."""
             sweep = replace(made.sweep, settings=made.settings_for(labels))
             with silenced():
                 revision = stack.enter_context(git.revision(project.root, sweep.settings.commit))
-            return Planned(prepare.area_for(project, sweep.settings, backend), sweep, revision, hashes, may_write)
+            area = prepare.area_for(project, sweep.settings, backend)
+            return Planned(area, sweep, revision, hashes, survey.may_write)
 
-        yield Guard(survey, versions, made, lambda command: new(tuple(one for one in command.labels if one.identifies)))
-    if may_write:
+        def new(command: Command) -> Version:
+            return like or planned(tuple(label for label in command.labels if label.identifies))
+
+        due = _Guard(survey, versions, made, new).settle(asked, due, wishes)
+    if survey.may_write:
         hashes.save()
+    if wishes.limit is not None:
+        return due, due
+    return list({(run[0].key, run[1]): run for run in (*asked, *due)}.values()) if wishes.rerun_stale else asked, due
 
 
 @dataclass
-class Guard:
+class _Guard:
     survey: Survey
     versions: Versions
     made: Plan
     new: Callable[[Command], Version]  # what a command's runs are about to get
 
     def settle(self, asked: list[Wanted], due: list[Wanted], wishes: Wishes) -> list[Wanted]:
-        """Return the runs to submit, or raise if they would be averaged with runs of another version."""
+        """In a search any configuration may get more runs, and all are compared with each other."""
         commands = distinct(command for command, _ in asked)
-        stale, more = self.stale(commands), commands if wishes.is_search else []
+        goes_on = self.made.search and wishes.is_whole and (due or not self._has_finished_its_search())
+        stale, more = self.stale(commands), commands if goes_on else []
         if wishes.rerun_stale:
             due = self._with(due, stale, asked, wishes)
             due = self._with(due, self.conflicts(due, more), asked, wishes)
@@ -99,9 +132,9 @@ class Guard:
         if wishes.accept_changes:
             self.accept(conflicts or stale, wishes.is_selection)
             stale = self.stale(commands)
-        elif conflicts and not (wishes.is_search and not due and self._has_finished_its_search()):
+        elif conflicts:
             self.refuse(conflicts)
-        replaced = {(command.key, seed) for command, seed in due}
+        replaced = {(command.key, seed) for command, seed in due} if stale else ()
         if rest := [names(stale[item.run.number]) for item in self.runs(stale) if item.run.key not in replaced]:
             self.survey.notes.append(stale_note(self.survey.store.name, rest))
         return due
