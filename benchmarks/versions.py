@@ -17,9 +17,10 @@ os.mkdir("sandbox"), os.chdir("sandbox"), os.mkdir("out"), os.mkdir("large")
 for path in glob.glob("../staging/*-*"):
     os.symlink(path, os.path.basename(path))
 sys.path[:0], sys.argv[1:] = glob.glob("worker-*.zip"), ["../results/s/records/batch_1/jobs/jobs-0.txt", "0"]
-from worker import installed, job, reads, slot
+from worker import installed, job, reads, report, slot
 if not is_recorded:
-    reads.start, reads.paths_below, installed.of_a_run, slot.cpu_model = int, lambda top: [], lambda *_: {}, str
+    reads.paths_below, installed.of_a_run, slot.cpu_model = lambda top: [], lambda *_: {}, str
+    report._sees_all_reads = lambda attempt: False
     read_job = job.read_job
     def unwatched(*arguments):
         header, runs = read_job(*arguments)

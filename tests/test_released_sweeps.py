@@ -70,7 +70,7 @@ def test_the_whole_snapshot_counts_less_the_figures_and_tables_that_were_written
     unpack(local, format)
     for command, file in (("plot", "a.pdf"), ("plot", "a.png"), ("table", "a.csv"), ("table", "a.tex")):
         local.cli(command, "local", "-o", file, "--no-provenance")
-    shutil.rmtree(local.root / "results/.written")  # as those releases kept no record
+    (local.root / "results/.written").unlink()  # as those releases kept no record
     local.write("prompt.md", "new")
     assert "error: prompt.md changed" in local.said("submit", "local", 3, status=2)
     (local.root / "prompt.md").unlink()

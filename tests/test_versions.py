@@ -128,6 +128,18 @@ def test_reads_are_seen_in_any_language_through_links_and_across_restarts(lab):
     assert stale(lab) == [["early"]]
 
 
+def test_a_scan_of_the_whole_sandbox_is_no_listing_by_the_program(local):
+    """`du` does what HTCondor does to measure a job's disk, at times that the test knows."""
+    local.write(
+        "w.sh", "ls before; cat conf/a; sleep 1; du -s ../..; sleep 2; ls after; sleep 1; du -s ../..; cat hidden/*"
+    )
+    for name in ("before/a", "after/a", "conf/a", "hidden/a", "hidden/b", "figures/a"):
+        local.write(name, "")
+    local.sweep("bash w.sh"), local.cli("submit", "s")
+    listed = [name for name in local.json("provenance", "s", 0)["read"] if name.endswith("*")]
+    assert listed == ["after/*", "before/*", "hidden/*"]
+
+
 def test_a_resumed_run_depends_on_what_its_earlier_attempt_read(local):
     local.write("w.sh", "[ -e results/saved ] || { cat first > results/saved; exit 1; }"), local.write("first", "1")
     local.sweep("bash w.sh")
@@ -165,7 +177,7 @@ def test_the_canary_finds_a_file_system_that_keeps_no_access_times(tmp_path, mon
 
     monkeypatch.chdir(tmp_path)
     assert reads.start()
-    assert subprocess.call(["chattr", "+A", tmp_path]) == 0  # which what is made in it inherits
+    assert subprocess.call(["chattr", "-R", "+A", tmp_path]) == 0
     assert not reads.start()
 
 

@@ -125,7 +125,7 @@ class Attempt:
 
         progress, sandbox, most = self.progress, self.context.sandbox, self.header["max_checkpoints"]
         before, progress.saved = progress.saved or sandbox.pristine, sandbox.scan()
-        sandbox.note_reads(progress, progress.saved)
+        sandbox.reads.note(progress, progress.saved)
         progress.idle = progress.idle + 1 if progress.saved == before else 0
         progress.checkpoints += 1
         if progress.idle >= MAX_IDLE_CHECKPOINTS:

@@ -70,7 +70,7 @@ def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
     """Write the tarball, and add to the outcome what there is to say of the run's files."""
     context, header = attempt.context, attempt.header
     made = Made(context.sandbox, attempt.launch.cwd)
-    context.sandbox.note_reads(attempt.progress, made.stamps)
+    context.sandbox.reads.note(attempt.progress, made.stamps)
     if attempt.progress.read is not None and _sees_all_reads(attempt):
         read = reads.describe(attempt.progress.read, context.sandbox.pristine, context.run["argv"], header["imports"])
         outcome["read"] = reads.encode(read)

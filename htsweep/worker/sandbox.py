@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from .progress import Progress
     from .spec import Header, RunSpec
 
 RESUME = "resume.json"
@@ -79,9 +78,7 @@ class Sandbox:
         self.inputs: list[str] = []  # the folders that hold other runs' files
         self._files: list[str] = []  # the staged files that only some runs are given
         self._occupied = False
-        self._snapshot: set[str] = set()  # the paths that came from the code, and not from an input
-        self._since = 0  # the time from which reads count; 0 where they cannot be seen
-        self._accessed: dict[str, int] = {}  # at the last scan
+        self.reads = reads.Tracker()
         self.secrets = {name: os.environ[name] for name in header["secret_variables"] if name in os.environ}
         for name in self.staged("secrets"):
             with open(name) as stream:
@@ -97,26 +94,14 @@ class Sandbox:
 
     def scan(self) -> folders.Stamps:
         """Packages and environments are unpacked beside these folders, and so are never walked."""
-        self._accessed = {}
-        return folders.stamps(*self._tops(), since=self._since, accessed=self._accessed if self._since else None)
+        return self.reads.scan(*self._tops())
 
-    def _scan_and_watch(self) -> folders.Stamps:
-        """Scan, and count reads from now on."""
-        self._since = reads.start()
+    def _scan_and_watch(self, snapshot: Sequence[str]) -> folders.Stamps:
+        """Scan, and count the reads of these paths from now on."""
+        self.reads = reads.Tracker(snapshot)
         found = self.scan()
-        self._forget_reads()
+        self.reads.forget()
         return found
-
-    def _forget_reads(self) -> None:
-        reads.reset({path: time for path, time in self._accessed.items() if path in self._snapshot})
-
-    def note_reads(self, progress: Progress, now: folders.Stamps) -> None:
-        """Add what the scan `now`, which must be the last, has shown. A file that is gone may have been read first."""
-        if not self._since:
-            progress.read = None
-        elif progress.read is not None:
-            found = self._snapshot.intersection(self._accessed) | self._snapshot.difference(now)
-            progress.read = sorted(found.difference(progress.overwritten).union(progress.read))
 
     def written(self) -> folders.Stamps:
         """Return the files that the run has created or changed so far, and that are not empty."""
@@ -150,7 +135,7 @@ class Sandbox:
         for path in now:
             if path not in self.pristine:
                 folders.remove(path)  # bytecode too, with which Python would not read its source again
-        self._forget_reads()
+        self.reads.forget()
         return True
 
     def _unpack(self, run: RunSpec) -> None:
@@ -160,7 +145,7 @@ class Sandbox:
         os.makedirs(self.work)
         for name in self.staged("code"):
             untar(name, self.work)
-        self._snapshot = set(reads.paths_below(WORK))
+        snapshot = reads.paths_below(WORK)
         os.makedirs(os.path.join(self.work, "results"), exist_ok=True)
         for name in (*self.staged("inputs"), *map(at_hand, run["files"])):
             untar(name, self.work)
@@ -176,7 +161,7 @@ class Sandbox:
         for link, target in places.items():
             if not os.path.lexists(link):
                 os.symlink(os.path.relpath(target, os.path.dirname(link) or "."), link)
-        self.pristine = self._scan_and_watch()
+        self.pristine = self._scan_and_watch(snapshot)
 
     def _unpack_packages(self, archive: str) -> None:
         """The tarball may hold the folder of packages, under any name, or just its contents."""
@@ -195,7 +180,7 @@ class Sandbox:
         """Write the checkpoint: the job's state first, then all that differs from the snapshot."""
         now = self.scan()
         gone = [path for path, stamp in self.pristine.items() if path not in now or _kind(now[path]) != _kind(stamp)]
-        saved = {"state": state, "pristine": self.pristine, "snapshot": sorted(self._snapshot), "gone": gone}
+        saved = {"state": state, "pristine": self.pristine, "snapshot": sorted(self.reads.snapshot), "gone": gone}
         with open(RESUME, "w") as stream:
             json.dump({**saved, "time": time.time()}, stream)
         readable = [path for path in self.changed(now) if os.path.islink(path) or os.access(path, os.R_OK)]
@@ -209,8 +194,8 @@ class Sandbox:
             with open(RESUME) as stream:
                 saved = json.load(stream)
             self.pristine, self.inputs, self._files = saved["pristine"], list(run["inputs"]), run["files"]
-            self._occupied, self._snapshot = True, set(saved["snapshot"])
-            self._scan_and_watch()
+            self._occupied = True
+            self._scan_and_watch(saved["snapshot"])
             return saved["state"]
         whole = [(saved, path) for saved, path in zip(map(_state_in, checkpoints), checkpoints) if saved]
         if not whole:

@@ -27,5 +27,8 @@ class Unpack(Step):
             raise BadMachine("infrastructure", f"cannot unpack the job: {problem}") from None
         return launch.telling({name: os.path.join(sandbox.root, name, "results") for name in run["inputs"]})
 
+    def beside(self) -> None:
+        self.context.sandbox.reads.undo_outside_scan()
+
 
 create = Unpack
