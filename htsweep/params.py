@@ -12,7 +12,7 @@ from htsweep.errors import HtsweepError, suggest
 from htsweep.values import Command
 
 Params = dict[str, Any]
-NormalForm = tuple[tuple[str, ...], tuple[tuple[str, tuple[str, ...]], ...], tuple[str, ...]]
+NormalForm = tuple[tuple[str, ...], tuple[tuple[str, tuple[str, ...]], ...], tuple[tuple[str, int], ...]]
 PER_RUN = frozenset({"seed", "run-id", "run_id"})  # these tell runs apart, not configurations
 _NONE: Mapping[str, str] = MappingProxyType({})
 _FLAG = re.compile(r"--?([^\W\d][\w.\-/:]*)(?:=(.*))?", re.S)
@@ -86,13 +86,15 @@ def _with_pairs(found: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]
 def normal_form(argv: Sequence[str], defaults: Mapping[str, str]) -> NormalForm:
     """Return what is the same for commands that differ only in `--a=b` for `--a b`, or in writing out a default.
 
-    That is the interpreter's options, the parameters in their order, and the dashes or plus signs before each.
+    That is the interpreter's options, the parameters in their order, and each flag as typed with its count of words.
     """
     start = program_end(argv)
-    found = words([*argv[:start], *(part for word in argv[start:] for part in _flag_and_value(word))])
+    split = [part for word in argv[start:] for part in _flag_and_value(word)]
+    found = words([*argv[:start], *split])
     kept = {name: given for name, given in found.items() if not _is_the_default(name, given, defaults)}
-    flags = (word.partition("=")[0] for word in argv[start:])
-    return tuple(argv[: start - 1]), tuple(kept.items()), tuple(flag for flag in flags if flag.lstrip("-+") in kept)
+    places = [place for place, word in enumerate(split) if word.partition("=")[0].lstrip("-+") in found]
+    flags = [(split[place].partition("=")[0], end - place) for place, end in zip(places, [*places[1:], len(split)])]
+    return tuple(argv[: start - 1]), tuple(kept.items()), tuple(one for one in flags if one[0].lstrip("-+") in kept)
 
 
 def _flag_and_value(word: str) -> Sequence[str]:
@@ -105,7 +107,7 @@ def unordered(argv: Sequence[str], defaults: Mapping[str, str] = _NONE) -> tuple
     """Return what two commands share if they give each parameter the same value, in any order and spelling."""
     options, given, flags = normal_form(argv, defaults)
     values = frozenset((name, tuple(map(_number, spelled))) for name, spelled in given)
-    return options, values, tuple(sorted(flags))
+    return options, values, tuple(sorted(flags, key=lambda flag: flag[0]))
 
 
 def _number(word: str) -> object:
@@ -138,15 +140,17 @@ def _with_defaults(
     return filled
 
 
-def configuration(command: Command, defaults: Mapping[str, str], repeats: bool = False) -> list[object]:
-    """Return its parameters in a fixed order, without those that are the default.
+def configuration(command: Command, defaults: Mapping[str, str], repeats: Sequence[str] | None) -> list[object]:
+    """Return what commands share whose runs are averaged: the parameters less defaults, seeds and other repeats.
 
-    Without `repeats` it lacks seeds and folds too, and so is the same for all commands whose runs are averaged.
+    `repeats` is the setting of that name.
     """
     found = of_command(command)
     for name, given in list(found.items()):
-        is_a_repeat = not repeats and (name in PER_RUN or _REPEAT.fullmatch(plain_name(name)))
-        if is_a_repeat or _is_the_default(name, given, defaults):
+        is_a_repeat = (
+            _REPEAT.fullmatch(plain_name(name)) if repeats is None else any(is_same_name(name, one) for one in repeats)
+        )
+        if name in PER_RUN or is_a_repeat or _is_the_default(name, given, defaults):
             del found[name]
     return [*sorted(found.items()), *(given.sweep for given in command.inputs)]
 

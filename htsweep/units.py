@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 GB = 1024**3
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
@@ -112,3 +113,14 @@ def plural(number: int, noun: str) -> str:
         return f"{number:,} {noun}"
     ending = "es" if noun.endswith(("ch", "sh")) else "s"
     return f"{number:,} {noun}{ending}"
+
+
+def listed(names: Collection[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(sorted(names)[:most]) + more
+
+
+def describe_stale(changed: Collection[Collection[str]]) -> str:
+    """Return a sentence on some stale runs, given the names of what has changed for each."""
+    count, every = len(changed), {name for names in set(map(tuple, changed)) for name in names}
+    return f"{plural(count, 'run')} {'is' if count == 1 else 'are'} stale, since {listed(every)} changed"

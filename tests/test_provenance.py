@@ -10,6 +10,8 @@ from conftest import TIGHT_SLOT, Lab
 from test_versions import means, project, stale
 
 import htsweep
+from htsweep.config.project import Project
+from htsweep.engine import written
 
 
 @pytest.mark.parametrize("ending", ["pdf", "png", "svg", "tex", "md", "json", "csv", "html"])
@@ -37,6 +39,14 @@ def test_a_file_from_the_api_says_so_too(local):
     command = local.json("provenance", "a.pdf")["command"]
     assert command == "htsweep plot s --size 3x2 --xlim 0 auto --logy"
     local.cli(*command.split()[1:])
+
+
+@pytest.mark.parametrize(
+    "value", ["/lab/x/a.csv", "k=/lab/x/a.csv", "k=b:/lab/a.csv", "k=on /lab/a.csv", "~/lab/a.csv/"]
+)
+def test_no_absolute_path_is_left(tmp_path, value):
+    line = written.provenance(Project(tmp_path), ["plot"], {"where": [value], "metric": "eval/return"}, [])
+    assert "lab" not in line and "a.csv" in line and "eval/return" in line
 
 
 def test_a_run_says_what_it_ran_with_and_usage_counts_every_attempt(local):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import textwrap
 
 import pytest
 from standins.waiting import until
@@ -251,6 +252,51 @@ def test_lines_that_differ_only_in_their_seed_are_one_configuration(local):
     assert "config.txt changed" in local.said("submit", "s", status=2)
 
 
+def test_lines_that_differ_only_in_a_repeat_are_one_configuration(local):
+    project(local, "p.py --part 1", settings="repeats: [part]")
+    local.write("config.txt", "20"), local.sweep("p.py --part 1", "p.py --part 2")
+    assert "config.txt changed" in local.said("submit", "s", status=2)
+
+
+def test_lines_that_share_out_their_words_differently_are_two(local):
+    local.sweep("t.py --a=b --stage 1 2 --stage 3", "t.py --a=b --stage 1 --stage 2 3")
+    assert "would send 2 runs" in local.cli("submit", "s", "--dry-run")
+
+
+def test_a_comparison_does_not_pool_the_versions_of_a_group(ran):
+    ran.write("config.txt", "20"), ran.cli("submit", "s", "--rerun-stale", "-w", "seed=0")
+    assert "differ in code are never pooled" in ran.said("compare", "s", "algo=base", "algo=ours", status=2)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "differ"),
+    [("get?id=1", "get?id=2", True), (f"a?X-Amz-Signature={'a1' * 20}", f"a?X-Amz-Signature={'b2' * 20}", False)],
+)
+def test_a_url_is_part_of_the_version_and_its_signature_is_not(local, old, new, differ):
+    for seeds, name in enumerate((old, new), 1):
+        local.settings(f"inputs: ['file://{local.write(f'../{name}', '1')}']"), local.sweep("t.py")
+        local.cli("submit", "s", seeds, status=2 if differ and seeds == 2 else 0)
+
+
+@pytest.mark.slow
+def test_a_function_depends_on_the_helpers_and_constants_of_its_script(local):
+    script = """
+    import sys, htsweep
+    GAIN = {gain}
+    class Model:
+        def score(self):
+            return [GAIN + {offset} for _ in range(1)][0]
+    def experiment(config, variant):
+        print(Model().score())
+    htsweep.sweep_function(experiment, dict(seed=range({seeds})), "f", add_date_to_logname=False)
+    """
+    for gain, offset, seeds, is_refused in ((1, 0, 1, False), (1, 0, 2, False), (2, 0, 3, True), (1, 5, 3, True)):
+        local.write("launch.py", "#\n" * seeds + textwrap.dedent(script.format(gain=gain, offset=offset, seeds=seeds)))
+        done = subprocess.run([sys.executable, "launch.py"], cwd=local.root, env=local.env, capture_output=True)
+        assert (bool(done.returncode), b"function.py changed" in done.stderr) == (is_refused, is_refused)
+    assert stale(local, "f") == [[], []]
+
+
 def test_at_a_terminal_it_asks(ran):
     ran.write("config.txt", "20")
     for answer, status, batches in ((b"\n", 2, 1), (b"3\n", 0, 2)):
@@ -310,7 +356,10 @@ def test_code_that_is_pinned_to_a_commit_is_not_stale(local):
 def test_a_package_that_was_only_added_is_no_change(local, packed):
     def install(name, version, source="pass"):
         shutil.rmtree(next(local.outside.glob(f"site/{name}-*"), local.outside / "none"), ignore_errors=True)
-        local.write(f"../site/{name}-{version}.dist-info/METADATA", ""), local.write(f"../site/{name}/a.py", source)
+        (
+            local.write(f"../site/{name}-{version}.dist-info/METADATA", ""),
+            local.write(f"../site/{name}/model.xml", source),
+        )
         with tarfile.open(local.outside / "site.tar.gz", "w:gz") as archive:
             archive.add(local.outside / "site", "site")
 
@@ -437,7 +486,10 @@ def test_an_equals_sign_makes_no_new_run_and_another_spelling_of_a_number_is_ask
     local.sweep("p.py --lr=0.001")
     assert "nothing to submit" in local.cli("submit", "s")
     local.sweep("p.py --lr 1e-3")
-    assert "lr is now 1e-3 and was 0.001" in local.said("submit", "s", 3, status=2)
+    assert "lr was written 0.001 and is now 1e-3" in local.said("submit", "s", 3, status=2)
+    local.write("config.txt", "20")  # either answer would settle this too
+    assert "1e-3; config.txt changed" in local.said("submit", "s", 3, status=2)
+    local.write("config.txt", "10")
     local.cli("submit", "s", 3, option)
     assert local.counts() == {"done": runs} and "nothing to submit" in local.cli("submit", "s")
 

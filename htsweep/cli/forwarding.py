@@ -28,7 +28,7 @@ def run(project: Project, host: Host, arguments: Namespace, words: list[str]) ->
         revisions = [arguments.commit or "HEAD"] if command is environment.image else []
         remote.send_code(sweep, {name: str(value) for name, value in overrides.items()}, revisions)
     if command in COMPARING:
-        remote.show_code(sweep)
+        remote.sync_code(sweep)
     if command is housekeeping.bundle and arguments.output:
         from htsweep.engine import bundles
 

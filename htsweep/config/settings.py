@@ -332,7 +332,7 @@ class Settings:
         found |= {"setup": "\n".join(self.setup), "seed_args": shlex.join(self.seed_args)}
         found |= {f"then.{name}": shlex.join(argv) for name, argv in self.then.items()}
         found |= {f"services.{name}": shlex.join(service.command) for name, service in self.services.items()}
-        found["inputs"] = "\n".join(sorted(name.partition("?")[0] for name in self.inputs if "://" in name))
+        found["inputs"] = "\n".join(sorted(name for name in self.inputs if "://" in name))
         return {name: value for name, value in found.items() if value}
 
     @property

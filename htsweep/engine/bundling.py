@@ -12,7 +12,6 @@ import tempfile
 from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
-from typing import Optional
 
 from htsweep import credentials
 from htsweep.backends import job_files
@@ -27,8 +26,7 @@ from htsweep.engine.mirror import Fetched, Question
 from htsweep.engine.query import Query
 from htsweep.engine.status import Status
 from htsweep.engine.versions import accepted
-from htsweep.engine.versions.changes import MEANINGS, Reads, union
-from htsweep.engine.versions.version import Stored
+from htsweep.engine.versions.changes import NORMALIZED
 from htsweep.files import write_text
 from htsweep.progress import bar, log
 from htsweep.results.metrics import holds_metrics, reader_for
@@ -130,18 +128,15 @@ def _fill(root: Path, status: Status, masker: Masker, spared: Container[int]) ->
 
 def _copy_versions(status: Status, copy: Store) -> None:
     """Copy what it takes to tell the same versions apart elsewhere, without their snapshots and environments."""
-    project, read = status.store.project, dict[Stored, Optional[Reads]]()
-    for one in set(status.dependencies.values()):
-        read[one.version] = union([one.read or Reads(), read.get(one.version, Reads())])
-    for version in read:
+    project, runs = status.store.project, {(one.version, one.read) for one in status.dependencies.values()}
+    for version in {version for version, _ in runs}:
         for file in (*version.payload.files, *version.payload.own.values()):
             if (
                 file.role in indexes.ROLES
                 and (index := indexes.load(project, status.store.records, file, True)) is not None
             ):
                 indexes.write(copy.records, file.name, index)
-    status.version_ids  # noqa: B018  comparing the versions finds what their differing files stand for
-    records.write_cache(copy.cache(MEANINGS), status.versions.comparer.meanings_for_a_bundle(read))
+    records.write_cache(copy.cache(NORMALIZED), status.versions.comparer.normalized_for_a_bundle(runs))
     for path in accepted.files(project):
         write_text(copy.project.root / accepted.FOLDER / path.name, path.read_text())
 

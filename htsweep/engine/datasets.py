@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ from htsweep.store.merged import Ledger
 from htsweep.sweeps import analysis_settings
 from htsweep.sweeps.command_file import numbered_commands
 from htsweep.units import plural
-from htsweep.values import Input, Key, Raced, check_size
+from htsweep.values import Command, Input, Key, Raced, check_size
 from htsweep.worker.spec import LiveCurve
 
 PLAIN_CACHE = ".htsweep-cache"  # in a folder that has no records
@@ -276,7 +276,7 @@ def _facts(item: RunStatus, measured: harvest.Harvest) -> dict[str, Any]:
 def _repeats(status: Status) -> set[int]:
     """Done runs with the parameters and the seed of a later one. Pooled, they would pass for more seeds."""
     defaults = status.versions.defaults
-    spelled = {command: tuple(params.configuration(command, defaults, repeats=True)) for command in status.params}
+    spelled = {command: _configuration(command, defaults) for command in status.params}
     if len(set(spelled.values())) == len(spelled):
         return set()
     done = [item.run for item in status.runs if item.state == "done"]
@@ -287,6 +287,11 @@ def _repeats(status: Status) -> set[int]:
         why = "Another run has the same seed and the same parameters; to compare the two, make them two sweeps"
         log.warning(f"left out as duplicates: {which}. {why}")
     return repeats
+
+
+def _configuration(command: Command, defaults: Mapping[str, str]) -> Key:
+    own = params.of_command(command)
+    return *params.configuration(command, defaults, ()), *map(own.get, sorted(params.PER_RUN))
 
 
 def _plain_folder(folder: Path, commands: Path, seeds: int, settings: Settings) -> list[Record]:

@@ -13,7 +13,7 @@ from htsweep.engine import large_outputs, leftovers, plan, resolve
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.engine.versions.accepted import Accepted
-from htsweep.engine.versions.runs import Versions, describe_stale, stale_note
+from htsweep.engine.versions.runs import Versions, stale_note
 from htsweep.engine.versions.today import Today
 from htsweep.errors import HtsweepError
 from htsweep.planners.base import Known, Plan
@@ -157,8 +157,8 @@ def whole(survey: Survey) -> Status:
     mark_stale(status, {request.key: sweep} if sweep else {})
     if stale := [item.stale for item in status.runs if item.stale and not item.superseded]:
         status.notes.append(stale_note(status.sweep, stale))
-    if old := [item.stale for item in status.runs if item.stale and item.superseded]:
-        status.notes.append(f"of lines that have left {file}, {describe_stale(old)}; tables leave them out")
+    if old := sum(item.superseded for item in status.runs):
+        status.notes.append(f"tables leave out {plural(old, 'stale run')} of lines that are no longer in {file}")
     if outdated := [item for item in status.runs if item.outdated]:
         first = outdated[0]
         status.notes.append(

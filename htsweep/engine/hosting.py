@@ -67,7 +67,7 @@ def _prepare(remote: Remote, asked: Call) -> None:
     if asked.name == "submit":
         remote.send_code(sweep, asked.arguments.get("overrides") or {})
     elif asked.name == "status":
-        remote.show_code(sweep)
+        remote.sync_code(sweep)
     if sweep:
         asked.arguments["sweep"] = remote.as_there(sweep)
 

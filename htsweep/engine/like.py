@@ -13,7 +13,6 @@ from htsweep.config.settings import Settings, read_settings
 from htsweep.engine import prepare
 from htsweep.engine.resolve import find_batch
 from htsweep.engine.versions.changes import Comparer, Reads, names
-from htsweep.engine.versions.runs import listed
 from htsweep.engine.versions.version import Current, Stored
 from htsweep.errors import HtsweepError
 from htsweep.planners.base import Plan, changed
@@ -24,6 +23,7 @@ from htsweep.store.batch import VERSIONED, Batch, Payload, Staged
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog
 from htsweep.sweeps.sweep import Sweep
+from htsweep.units import listed
 from htsweep.values import Command, Wanted
 from htsweep.worker import installed
 

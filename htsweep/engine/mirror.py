@@ -54,7 +54,7 @@ def current(project: Project, named: Host, sweep: str, running: bool) -> Status:
         if (last := _folder(project, named.host) / Path(sweep).stem).is_dir():
             problem.hint += f"; for what was last fetched, name {project.shown(last)} as the sweep"
         raise
-    remote.show_code(sweep)
+    remote.sync_code(sweep)
     return status_of(remote, sweep, running)
 
 

@@ -27,15 +27,22 @@ from htsweep.values import Command, Wanted, distinct
 from htsweep.worker.permissions import is_marked_private
 
 
+def backend_name(given: str | None, settings: Settings) -> str:
+    return given or settings.backend or backends.default_name()
+
+
 def choose_backend(given: str | None, settings: Settings) -> str:
-    name = given or settings.backend or backends.default_name()
-    if not (given or settings.backend) and backends.create(name).foreground:
+    announce_default_backend(given, settings)
+    return backend_name(given, settings)
+
+
+def announce_default_backend(given: str | None, settings: Settings) -> None:
+    if not (given or settings.backend) and backends.create(backends.default_name()).foreground:
         log.info("condor_submit is not on PATH, so this goes to the local backend: this machine, in the foreground")
         if other := backends.passed_over():
             log.info(f"{other.capitalize()} is here too: for that, put `backend: {other}` in htsweep.yaml")
         if os.environ.get(SENT_VARIABLE):
             log.warning("this machine is the host itself, and most sites allow no runs there")
-    return name
 
 
 def area_for(project: Project, settings: Settings, backend: str) -> Area:

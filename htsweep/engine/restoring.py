@@ -19,7 +19,7 @@ from htsweep.config.searches import KEYS as SEARCHES
 from htsweep.engine import bundles
 from htsweep.engine.status import Status
 from htsweep.engine.versions import accepted
-from htsweep.engine.versions.runs import SHORT, listed
+from htsweep.engine.versions.runs import SHORT
 from htsweep.errors import HtsweepError
 from htsweep.files import write_text
 from htsweep.progress import log
@@ -30,6 +30,7 @@ from htsweep.store.batch import VERSIONED, Batch, Receipt, Request, SearchEnd
 from htsweep.store.folder import Store
 from htsweep.store.unpacking import Unreadable, reading
 from htsweep.sweeps import catalog, command_file
+from htsweep.units import listed
 from htsweep.values import distinct
 from htsweep.worker.outbox import outcome_name
 

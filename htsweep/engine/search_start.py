@@ -43,7 +43,7 @@ def start(
     staged = stage(_to_stage(made))
     if not tracker.write:
         return dispatch(tracker, survey, [_narrowed(order, due) for order in staged])
-    survey = stopping.make_way(tracker, survey, due) if rerun else survey
+    survey = stopping.cancel_active(tracker, survey, due) if rerun else survey
     before = survey.search
     batch = _standing_order(tracker, survey, made, staged, request)
     due = plan.due(due, survey, rerun=rerun)  # less what another command has sent meanwhile

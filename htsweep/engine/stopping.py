@@ -64,7 +64,7 @@ def stop(tracker: Tracker, status: Status, chosen: list[RunStatus], now: bool) -
     return [item for item in cancelled if states.get(item.run.key) != "done"]
 
 
-def make_way(tracker: Tracker, survey: Survey, runs: Iterable[Wanted], now: bool = False) -> Survey:
+def cancel_active(tracker: Tracker, survey: Survey, runs: Iterable[Wanted], now: bool = False) -> Survey:
     """Cancel the active ones among runs that are to be replaced or deleted. Returns the sweep once they are gone."""
     keys = {(command.key, seed) for command, seed in runs}
     active = [item for key, item in survey.runs.items() if item.state in LIVE and key in keys]

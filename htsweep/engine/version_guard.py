@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from htsweep.engine import orders, plan, prepare
 from htsweep.engine.tracker import Survey
 from htsweep.engine.versions.changes import Change, names
-from htsweep.engine.versions.runs import COUNTING, SHORT, Versions, listed, stale_note
+from htsweep.engine.versions.runs import COUNTING, SHORT, Versions, stale_note
 from htsweep.engine.versions.version import Planned, Stored, Version
 from htsweep.errors import HtsweepError
 from htsweep.planners.base import Plan, Respelling
@@ -21,7 +21,7 @@ from htsweep.staging import git
 from htsweep.staging.indexes import Hashes
 from htsweep.states import RunStatus
 from htsweep.store.batch import Batch
-from htsweep.units import plural
+from htsweep.units import listed, plural
 from htsweep.values import Command, Label, Wanted, distinct
 
 
@@ -37,18 +37,8 @@ class ChangedExperiment(HtsweepError):
         self.choices, self.flags, self.more = choices, flags, more
 
 
-def refuse_respellings(sweep: str, respellings: Sequence[Respelling]) -> None:
-    if respellings:
-        said = listed([f"{name} is now {after} and was {before}" for name, before, after in respellings])
-        choices = [
-            ("accept_changes", True, "they mean the same, so keep the earlier runs"),
-            ("rerun_stale", True, "they differ, so run the new spelling too"),
-        ]
-        raise ChangedExperiment(f"in {sweep}, {said}, which would repeat runs with the same number", choices)
-
-
 @dataclass(frozen=True)
-class Wishes:
+class Options:
     """What the user has asked of a submission."""
 
     rerun: bool
@@ -72,12 +62,12 @@ class Wishes:
         return not self.is_selection and self.limit is None
 
 
-def settle(
+def check(
     survey: Survey,
     versions: Versions,
     made: Plan,
     asked: list[Wanted],
-    wishes: Wishes,
+    options: Options,
     like: Stored | None,
     backend: str,
 ) -> tuple[list[Wanted], list[Wanted]]:
@@ -86,8 +76,8 @@ def settle(
     Raises ChangedExperiment if they would be averaged with runs of another version.
     """
     project, hashes = survey.store.project, Hashes(survey.store.project)
-    due = asked if wishes.rerun else plan.due(asked, survey)
-    if not (wishes.repeats or wishes.accept_changes):
+    due = asked if options.rerun else plan.due(asked, survey)
+    if not (options.repeats or options.accept_changes):
         orders.refuse_moved_revisions(survey, made, due)
     with ExitStack() as stack:
 
@@ -103,12 +93,12 @@ def settle(
         def new(command: Command) -> Version:
             return like or planned(tuple(label for label in command.labels if label.identifies))
 
-        due = _Guard(survey, versions, made, new).settle(asked, due, wishes)
+        due = _Guard(survey, versions, made, new).check(asked, due, options)
     if survey.may_write:
         hashes.save()
-    if wishes.limit is not None:
+    if options.limit is not None:
         return due, due
-    return list({(run[0].key, run[1]): run for run in (*asked, *due)}.values()) if wishes.rerun_stale else asked, due
+    return list({(run[0].key, run[1]): run for run in (*asked, *due)}.values()) if options.rerun_stale else asked, due
 
 
 @dataclass
@@ -118,22 +108,22 @@ class _Guard:
     made: Plan
     new: Callable[[Command], Version]  # what a command's runs are about to get
 
-    def settle(self, asked: list[Wanted], due: list[Wanted], wishes: Wishes) -> list[Wanted]:
+    def check(self, asked: list[Wanted], due: list[Wanted], options: Options) -> list[Wanted]:
         """In a search any configuration may get more runs, and all are compared with each other."""
         commands = distinct(command for command, _ in asked)
-        goes_on = self.made.search and wishes.is_whole and (due or not self._has_finished_its_search())
+        goes_on = self.made.search and options.is_whole and (due or not self._has_finished_its_search())
         stale, more = self.stale(commands), commands if goes_on else []
-        if wishes.rerun_stale:
-            due = self._with(due, stale, asked, wishes)
-            due = self._with(due, self.conflicts(due, more), asked, wishes)
-        if wishes.limit is not None:
-            due = plan.trial(due, wishes.limit)
-        conflicts = {} if wishes.rerun_stale else self.conflicts(due, more)
-        if wishes.accept_changes:
-            self.accept(conflicts or stale, wishes.is_selection)
+        if options.rerun_stale:
+            due = self._with(due, stale, asked, options)
+            due = self._with(due, self.conflicts(due, more), asked, options)
+        if options.limit is not None:
+            due = plan.trial(due, options.limit)
+        conflicts = {} if options.rerun_stale else self.conflicts(due, more)
+        if options.accept_changes:
+            self.accept(conflicts or stale, options.is_selection)
             stale = self.stale(commands)
-        elif conflicts:
-            self.refuse(conflicts)
+        elif conflicts or self.made.respellings:
+            self.refuse(conflicts or stale, self.made.respellings)
         replaced = {(command.key, seed) for command, seed in due} if stale else ()
         if rest := [names(stale[item.run.number]) for item in self.runs(stale) if item.run.key not in replaced]:
             self.survey.notes.append(stale_note(self.survey.store.name, rest))
@@ -144,13 +134,13 @@ class _Guard:
 
         return standing.has_finished(self.survey, self.made.search)
 
-    def _with(self, due: list[Wanted], numbers: Collection[int], asked: list[Wanted], wishes: Wishes) -> list[Wanted]:
+    def _with(self, due: list[Wanted], numbers: Collection[int], asked: list[Wanted], options: Options) -> list[Wanted]:
         """Add runs that are to be repeated, each with today's command. Seeds beyond today's count are repeated too."""
         commands = {command.key: command for command, _ in asked}
         selected = {(command.key, seed) for command, seed in asked}
         runs = {(command.key, seed): (command, seed) for command, seed in due}
         for _, command, seed in sorted((item.run for item in self.runs(numbers)), key=lambda run: run.number):
-            if command.key in commands and ((command.key, seed) in selected or not wishes.is_selection):
+            if command.key in commands and ((command.key, seed) in selected or not options.is_selection):
                 runs.setdefault((command.key, seed), (commands[command.key], seed))
         return list(runs.values())
 
@@ -198,19 +188,22 @@ class _Guard:
             undo = f"to undo that, delete {self.survey.store.project.shown(record)}"
             log.info(f"accepted the change of {listed(names(changes))} for {whom}; {undo}")
 
-    def refuse(self, found: Mapping[int, list[Change]]) -> None:
+    def refuse(self, found: Mapping[int, list[Change]], respellings: Sequence[Respelling]) -> None:
+        """One question has all that an answer would settle, so that no change is accepted unseen."""
         runs, sweep = self.runs(found), self.survey.store.name
-        changed = listed(names(change for changes in found.values() for change in changes))
-        ((usual, _),) = Counter(item.batch.code[:SHORT] for item in runs if item.batch).most_common(1)
-        problem = (
-            f"{changed} changed since {plural(len(runs), 'run')} of {sweep} that the new runs would be averaged with"
-        )
+        changed = names(change for changes in found.values() for change in changes)
+        problems = [f"{name} was written {before} and is now {after}" for name, before, after in respellings[:3]]
+        if found:
+            problems.append(f"{listed(changed)} changed after {plural(len(runs), 'run')} of {sweep} had been submitted")
+        then = "That would repeat runs" if respellings else "New runs would be averaged with them"
         choices: list[tuple[str, object, str]] = [
             ("rerun_stale", True, "run those again too"),
             ("accept_changes", True, "the change does not affect results"),
-            ("like", usual, "give the new runs that code and those settings"),
         ]
-        is_unstaged = any(item.batch and item.batch.payload.packages for item in runs)
-        if is_unstaged and any(change.name.startswith("package ") for changes in found.values() for change in changes):
-            choices.pop()  # only the user can install the earlier versions again
-        raise ChangedExperiment(problem, choices, f"`htsweep diff {shlex.quote(sweep)}` shows what has changed")
+        # Only the user can install earlier versions of packages that were not staged.
+        is_lost = any(item.batch and item.batch.payload.packages for item in runs) and "package " in " ".join(changed)
+        if not (respellings or is_lost):
+            ((usual, _),) = Counter(item.batch.code[:SHORT] for item in runs if item.batch).most_common(1)
+            choices.append(("like", usual, "give the new runs that code and those settings"))
+        more = f"`htsweep diff {shlex.quote(sweep)}` shows what has changed" if found else ""
+        raise ChangedExperiment(f"{'; '.join(problems)}. {then}", choices, more)

@@ -73,7 +73,7 @@ def provenance(project: Project, words: Sequence[str], options: Mapping[str, Any
 
 def _without_paths(word: str, root: Path) -> str:
     inside = word.replace(f"{root}/", "")
-    return re.sub(r"(^|[=,])(?:\w+://|/|~|\.\./)[^,]*/(?=[^/,])|(^|[=,])/", r"\1\2", inside)
+    return re.sub(r"""(?<![^=,:\s'"])(?:\w+://|~|\.\./|(?=/))[^,]*/(?!$)""", "", inside.rstrip("/"))
 
 
 def _without_names(text: str) -> str:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import json
 import os
 import pickle
+import re
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from htsweep.ops.submit import submit
 from htsweep.planners import functions as planner
 from htsweep.progress import log
 from htsweep.staging import payload, snapshot
+from htsweep.staging.indexes import short_hash
 from htsweep.sweeps.sweep import Sweep
 from htsweep.units import plural
 from htsweep.values import Command
@@ -100,8 +102,7 @@ def send(project: Project, name: str, mode: str | None, shipment: Shipment, reru
         plan = {"python": sys.version_info[:2], "paths": paths, "mounts": remote | places}
         Path(scratch, "plan.json").write_text(json.dumps(plan), encoding="utf-8")
         Path(scratch, "call.pickle").write_bytes(shipment.pickled(commands))
-        with suppress(OSError, TypeError):  # the source is what tells its versions apart, as its pickle always differs
-            Path(scratch, "function.py").write_text(inspect.getsource(shipment.function), encoding="utf-8")
+        Path(scratch, "function.py").write_text(f"# {short_hash(_definition(shipment.function, {}))}\n")
         files += [(str(file), f"{FOLDER}/{file.name}") for file in Path(scratch).iterdir()]
         try:
             sent = submit(
@@ -123,6 +124,36 @@ def send(project: Project, name: str, mode: str | None, shipment: Shipment, reru
         print(f"{name}: {', '.join(f'{n} {state}' for state, n in counts.items())}; see `htsweep status {name}`")
     else:
         print(f"queued {plural(sent.count, 'run')}; see `htsweep status {name}`")
+
+
+def _definition(value: Any, seen: dict[int, Any]) -> object:
+    """Return what a function of the launching script consists of: its code, and the script's names that it uses.
+
+    That is its version. A job never reads the script, and the pickle differs from one launch to the next.
+    """
+    if isinstance(value, (dict, list, tuple)):
+        items = () if id(value) in seen and not isinstance(value, tuple) else value
+        seen[id(value)] = value
+        return [_definition(item, seen) for item in (items.items() if isinstance(items, dict) else items)]
+    if isinstance(value, functools.partial):
+        return _definition([value.func, value.args, value.keywords], seen)
+    if not (inspect.isfunction(value) or inspect.isclass(value)):
+        text = repr(sorted(map(repr, value)) if isinstance(value, (set, frozenset)) else value)
+        return value.__name__ if inspect.ismodule(value) else re.sub(r" at 0x\w+", "", text)
+    if id(value) in seen or not (value.__module__ == "__main__" or "<" in value.__qualname__):
+        return value.__module__, value.__qualname__
+    seen[id(value)] = value
+    if inspect.isclass(value):
+        members = {name: getattr(one, "__func__", getattr(one, "fget", one)) for name, one in vars(value).items()}
+        members.pop("__firstlineno__", None)
+        return _definition([value.__bases__, members], seen)
+    codes = [value.__code__]
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+    used = {name: value.__globals__[name] for code in codes for name in code.co_names if name in value.__globals__}
+    plain = [(code.co_code, code.co_names, [c for c in code.co_consts if not inspect.iscode(c)]) for code in codes]
+    closure = inspect.getclosurevars(value).nonlocals
+    return _definition([plain, value.__defaults__, value.__kwdefaults__, closure, used], seen)
 
 
 def _files(

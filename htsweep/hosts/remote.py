@@ -69,7 +69,7 @@ class Remote:
         if secrets := {name: os.environ[name] for name in settings.secrets if os.environ.get(name)}:
             self._request.secrets = self.ask("secrets", secrets)
 
-    def show_code(self, sweep: str | None) -> None:
+    def sync_code(self, sweep: str | None) -> None:
         """For a command that says which runs are stale. It costs a request only if a file has changed here."""
         last = self.project.root / HOSTS / f"{self.name}.code"
         if not last.exists():  # nothing was submitted from here, so the host's own files are the ones that runs got

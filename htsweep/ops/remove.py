@@ -55,10 +55,12 @@ def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> 
     tracker, chosen = Tracker([store]), selected(store, runs, where)
     (survey,), numbers = catch_up(tracker), {item.run.number for item in chosen}
     if survey.searching:
-        raise HtsweepError(f"the search of {store.name} goes by its runs", f"end it first: htsweep cancel {store.name}")
+        raise HtsweepError(
+            f"the search of {store.name} still uses these runs", f"end it first: htsweep cancel {store.name}"
+        )
     if needed := [other for number, other in dependents.needed(store).items() if number in numbers]:
-        raise HtsweepError(f"live runs of {needed[0]} need their files", f"wait for {needed[0]}, or cancel it")
-    stopping.make_way(tracker, survey, [(item.run.command, item.run.seed) for item in chosen], now=True)
+        raise HtsweepError(f"active runs of {needed[0]} need their files", f"wait for {needed[0]}, or cancel it")
+    stopping.cancel_active(tracker, survey, [(item.run.command, item.run.seed) for item in chosen], now=True)
     before = sizes.total(store.folder)
     with Ledger.changing(store) as ledger:
         Merger(ledger).delete(numbers)

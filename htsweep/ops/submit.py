@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from htsweep import backends
 from htsweep.config.project import Project
 from htsweep.config.scopes import refuse_beyond
 from htsweep.config.settings import Settings
@@ -22,7 +21,7 @@ from htsweep.engine import (
     stopping,
     version_guard,
 )
-from htsweep.engine import like as liking
+from htsweep.engine import like as earlier_version
 from htsweep.engine.advance import advance, send
 from htsweep.engine.dispatch import Order, Sent
 from htsweep.engine.hosting import on_the_host
@@ -68,34 +67,34 @@ def submit(
     """
     given = as_given(seeds)
     where = texts(where)
-    wishes = version_guard.Wishes(
+    options = version_guard.Options(
         rerun, rerun_stale, accept_changes, limit, is_selection=runs is not None or bool(where)
     )
     store, described = _described(Project.find(project), sweep, given, overrides or {})
-    if earlier := liking.find(store, like) if like else None:
-        described = liking.with_its_settings(described, earlier, described.overrides)
+    if earlier := earlier_version.find(store, like) if like else None:
+        described = earlier_version.with_its_settings(described, earlier, described.overrides)
     tracker = Tracker([store], write=not dry_run)
     survey = _survey(tracker)
     versions = Versions(store, tracker.write, described.settings)
-    made = _planned(described, survey, given, versions, wishes)
+    made = _planned(described, survey, given, versions, options)
     if earlier:
-        made = liking.with_its_arguments(made, earlier, survey.batches)
-    _warn(made, survey, wishes.repeats or bool(like))
+        made = earlier_version.with_its_arguments(made, earlier, survey.batches)
+    _warn(made, survey, options.repeats or bool(like))
     chosen = _selection(made, survey, runs, where)
     asked = list(made.runs) if chosen is None else [(run.command, run.seed) for run in chosen]
-    searches = _starts_a_search(made, is_whole=wishes.is_whole)
-    runner = backend or described.settings.backend or backends.default_name()
-    reused = liking.version(earlier, made.sweep.settings, tracker.write) if earlier else None
-    asked, due = version_guard.settle(survey, versions, made, asked, wishes, reused, runner)
+    searches = _starts_a_search(made, is_whole=options.is_whole)
+    runner = prepare.backend_name(backend, described.settings)
+    reused = earlier_version.version(earlier, made.sweep.settings, tracker.write) if earlier else None
+    asked, due = version_guard.check(survey, versions, made, asked, options, reused, runner)
     if not (due or searches):
         return _nothing(tracker, survey, made, asked)
     request = _request(made, store.project)
     _check(survey, made, request, asked, due, rerun)
-    prepare.choose_backend(backend, described.settings)
+    prepare.announce_default_backend(backend, described.settings)
 
     def stage(wanted: list[Wanted]) -> list[Order]:
         if reused:
-            payload = liking.staged(reused, made.sweep, wanted, runner, versions.comparer)
+            payload = earlier_version.staged(reused, made.sweep, wanted, runner, versions.comparer)
             return [Order(wanted, payload, made.sweep.settings, runner)]
         return orders.staged(tracker, survey, made, wanted, runner)
 
@@ -107,7 +106,7 @@ def submit(
         return replace(sent, asked=asked, searches=True)
     numbers = {run.key: run.number for run in chosen or ()}
     staged = [replace(order, request=request, numbers=numbers) for order in stage(due)]
-    survey = stopping.make_way(tracker, survey, due)
+    survey = stopping.cancel_active(tracker, survey, due)
     return replace(send(tracker, survey, staged), asked=asked, refused=_count_unsent(due, survey))
 
 
@@ -125,16 +124,19 @@ def _check(survey: Survey, made: Plan, request: Request, asked: list[Wanted], du
 
 
 def _planned(
-    sweep: Sweep, survey: Survey, seeds: Seeds | None, versions: Versions, wishes: version_guard.Wishes
+    sweep: Sweep, survey: Survey, seeds: Seeds | None, versions: Versions, options: version_guard.Options
 ) -> Plan:
-    """A number that is written another way repeats no run, unless the user says so."""
+    """A number that is written another way makes new runs only if the user asks for them.
+
+    The plan's `respellings` are those that are still to be asked about.
+    """
     made, accepted = describe.planned(sweep, survey, seeds), versions.comparer.accepted
-    if made.respellings and wishes.accept_changes:
-        accepted.add(((name, [old], [new]) for name, old, new in made.respellings), None, survey.may_write)
-        return describe.planned(sweep, survey, seeds, accepted)
-    if not wishes.repeats:
-        version_guard.refuse_respellings(sweep.name, made.respellings)
-    return made
+    if not made.respellings or (options.repeats and not options.accept_changes):
+        return replace(made, respellings=())
+    same = ((name, [old], [new]) for name, old, new in made.respellings)
+    accepted.add(same, None, may_write=survey.may_write and options.accept_changes)
+    asks = () if options.accept_changes else made.respellings
+    return replace(describe.planned(sweep, survey, seeds, accepted), respellings=asks)
 
 
 def _described(

@@ -18,11 +18,11 @@ def plan(so_far: Plan, known: Known) -> Plan:
     """
     defaults = so_far.sweep.settings.defaults
     so_far = _without_doubles(so_far, known, defaults)
-    earlier, doubts, reordered = {}, [], 0
+    earlier, respellings, reordered = {}, [], 0
     for command, twin in _twins(so_far, known, defaults):
         before, after = (dict(params.normal_form(one.argv, defaults)[1]) for one in (twin, command))
         numbers = [one for one in _respelled(before, after) if not known.is_accepted(*one)]
-        doubts += numbers
+        respellings += numbers
         if not numbers:
             earlier[command.key] = _as_before(command, twin)
             reordered += list(before) != list(after)
@@ -32,7 +32,7 @@ def plan(so_far: Plan, known: Known) -> Plan:
     )
     runs = changed(so_far.runs, lambda command: earlier.get(command.key, command)) if earlier else so_far.runs
     warnings = (*so_far.warnings, *([warning] if reordered else []))
-    return replace(so_far, runs=runs, warnings=warnings, respellings=tuple(dict.fromkeys(doubts)))
+    return replace(so_far, runs=runs, warnings=warnings, respellings=tuple(dict.fromkeys(respellings)))
 
 
 def _twins(so_far: Plan, known: Known, defaults: Mapping[str, str]) -> Iterator[tuple[Command, Command]]:
@@ -56,7 +56,12 @@ def _without_doubles(so_far: Plan, known: Known, defaults: Mapping[str, str]) ->
     for key in sorted(commands, key=lambda key: key not in sent):
         first.setdefault((params.normal_form(commands[key].argv, defaults), key[1:]), key)
     kept = {*first.values(), *sent}
-    return replace(so_far, runs=[run for run in so_far.runs if run[0].key in kept])
+    if not (count := len(commands.keys() - kept)):
+        return so_far
+    warning = f"{plural(count, 'line')} only repeated another in other words, and made no runs"
+    return replace(
+        so_far, runs=[run for run in so_far.runs if run[0].key in kept], warnings=(*so_far.warnings, warning)
+    )
 
 
 def _by_key(commands: Iterable[Command]) -> dict[Key, Command]:

@@ -10,6 +10,7 @@ from scipy import special
 
 from htsweep import params
 from htsweep.errors import HtsweepError
+from htsweep.names import CODE
 from htsweep.results import notes, samples, significance, statistics
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Key, Record, group, varying_within
@@ -109,7 +110,7 @@ def outcome(data: Dataset, sides: Sides) -> Outcome:
 def _task_names(data: Dataset, sides: Sides) -> list[str]:
     names = parameters(sides.a, sides.b, sides.contrasted, data.repeats) if data.task_names is None else data.task_names
     on_a, on_b = (varying_within([side], data.apart) for side in (sides.a, sides.b))
-    if name := min(set(on_a) ^ set(on_b), default=None):
+    if name := min((set(on_a) ^ set(on_b)) | ({CODE} & set(on_a)), default=None):
         raise HtsweepError(f"runs that differ in {name} are never pooled", f"choose one with -w {name}=NAME")
     return list(dict.fromkeys([*names, *on_a]))
 

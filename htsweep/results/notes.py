@@ -14,7 +14,7 @@ from htsweep.results.dataset import Dataset
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, group, which
 from htsweep.results.statistics import ENOUGH_SEEDS, Stratum
-from htsweep.units import plural
+from htsweep.units import describe_stale, plural
 from htsweep.worker.metrics import vocabulary
 from htsweep.worker.metrics.vocabulary import Direction, words
 
@@ -285,9 +285,8 @@ def _decided(data: Dataset) -> Iterator[str]:
 
 
 def _stale(data: Dataset) -> Iterator[str]:
-    if stale := [record for record in data.records if record.stale and record.done]:
-        changed = sorted({name for record in stale for name in record.stale})
-        yield f"{plural(len(stale), 'run')} {'are' if stale[1:] else 'is'} stale, since {listing(changed)} changed"
+    if stale := [record.stale for record in data.records if record.stale and record.done]:
+        yield describe_stale(stale)
 
 
 def _versions(data: Dataset) -> Iterator[str]:

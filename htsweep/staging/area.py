@@ -96,6 +96,7 @@ class Area:
     site: Site = field(default_factory=Site)
     runs_here: bool = False  # whether the jobs run on this machine
     has_image: bool = False  # whether the backend gives them one of its own
+    known: indexes.Hashes | None = None  # the hashes of the project's files, if they have been loaded already
 
     def _folder(self, role: str, size: int) -> Path:
         """Where a file of this size belongs. The executable must stay at home."""
@@ -164,7 +165,7 @@ class Area:
 
     @cached_property
     def hashes(self) -> indexes.Hashes:
-        return indexes.Hashes(self.project)
+        return self.known or indexes.Hashes(self.project)
 
     def save_hashes(self) -> None:
         if not self.scratch:

@@ -11,7 +11,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +23,7 @@ from htsweep.files import write_text
 from htsweep.store import records
 from htsweep.store.batch import Staged
 from htsweep.store.unpacking import Unreadable, reading
+from htsweep.worker import PLATFORM_FILE
 from htsweep.worker.installed import package_of
 
 FOLDER = "indexes"  # in staging/, and in a sweep's records
@@ -34,7 +35,7 @@ Index = dict[str, str]
 
 
 @dataclass
-class Stored:
+class IndexRecord:
     entries: Index
 
 
@@ -95,14 +96,14 @@ def path_in(folder: Path, name: str) -> Path:
 
 
 def write(folder: Path, name: str, index: Index, mode: int = 0o666) -> None:
-    write_text(path_in(folder, name), records.text(Stored(index)), mode)
+    write_text(path_in(folder, name), records.text(IndexRecord(index)), mode)
 
 
 def load(project: Project, folder: Path, file: Staged, may_write: bool) -> Index | None:
     """Return an archive's index, or None if both are gone. `folder` has the records of the sweep that used it."""
     for place in (folder, project.staging):
         with suppress(PermissionError):
-            if found := records.read_if_whole(path_in(place, file.name), Stored):
+            if found := records.read_if_whole(path_in(place, file.name), IndexRecord):
                 return found.entries
     archive = project.root / file.path
     try:
@@ -116,45 +117,48 @@ def load(project: Project, folder: Path, file: Staged, may_write: bool) -> Index
 
 
 def keep(project: Project, folder: Path, files: Iterable[Staged]) -> None:
-    """Copy the indexes of these archives to a sweep's records."""
+    """Copy the indexes of these archives to a sweep's records, each for the readers of its archive."""
     for file in files:
         if not path_in(folder, file.name).exists() and (index := load(project, folder, file, True)) is not None:
-            write(folder, file.name, index)
+            write(folder, file.name, index, (project.root / file.path).stat().st_mode & 0o666)
 
 
 def _of_archive(path: str, is_environment: bool) -> Index:
     index = {}
     with reading(path) as archive:
         for member in archive:
-            name = os.path.normpath(member.name)
-            if member.issym():
-                index[name] = LINK + member.linkname
-            elif is_environment and not name.endswith(".py"):
-                index[name] = ""
+            if member.issym() or member.islnk():
+                target = os.path.normpath(member.linkname)
+                index[os.path.normpath(member.name)] = (
+                    index.get(target, "") if member.islnk() else LINK + member.linkname
+                )
             elif member.isfile() and (content := archive.extractfile(member)):
-                index[name] = hash_of(content)
+                index[os.path.normpath(member.name)] = hash_of(content)
     return packages(index) if is_environment else index
 
 
-def of_environment_folder(entries: Sequence[tuple[str, str]], hashes: Hashes) -> Index:
-    return packages({name: hashes.of(path) or "" if name.endswith(".py") else "" for path, name in entries})
-
-
 def packages(files: Index) -> Index:
-    """Return each package's version, with a hash of its Python sources, which can change under one version."""
-    versions, sources = {}, dict[str, list[tuple[str, str]]]()
+    """Return each package's version, with a hash of its files, which can change under one version.
+
+    What an installer writes anew each time is left out: bytecode, metadata and the scripts in bin/.
+    """
+    versions, contents = {}, dict[str, list[tuple[str, str]]]()
     for name in sorted(files):
-        if conda := re.search(r"(?:^|/)conda-meta/(.+)-([^-]+)-[^-]+\.json$", name):
+        if conda := re.search(r"(?:^|/)conda-meta/(.+)-([^-]+-[^-]+)\.json$", name):
             versions[conda[1]] = conda[2]
-    for name, content in _in_site_packages(files):
+        elif python := re.search(r"(?:^|/)lib/python(3\.\d+)/site-packages/", name):
+            versions.setdefault("python", python[1])
+    installed = list(_in_site_packages(files))
+    versions |= filter(None, (package_of(name.partition("/")[0]) for name, _ in installed))
+    for name, content in installed:
         top = name.partition("/")[0]
-        if found := package_of(top):
-            versions[found[0]] = found[1]
-        elif name.endswith(".py") and top != "bin":
-            sources.setdefault(top.removesuffix(".py").replace("_", "-").lower(), []).append((name, content))
-    hashed = {package: f"(sources {short_hash(sorted(own))[:8]})" for package, own in sources.items()}
-    listed = {name: f"{versions.get(name, '')} {hashed.get(name, '')}".strip() for name in sorted({*versions, *hashed})}
-    return listed or {"(none)": ""}
+        if not (
+            package_of(top) or top == PLATFORM_FILE or name.endswith((".pyc", ".pth")) or (top == "bin" and versions)
+        ):
+            contents.setdefault(top.partition(".")[0].replace("_", "-").lower(), []).append((name, content))
+    hashed = {package: f"(files {short_hash(sorted(own))[:8]})" for package, own in contents.items()}
+    found = {name: f"{versions.get(name, '')} {hashed.get(name, '')}".strip() for name in sorted({*versions, *hashed})}
+    return found or {"(none)": ""}
 
 
 def _in_site_packages(files: Index) -> Iterator[tuple[str, str]]:

@@ -42,8 +42,11 @@ def site_folders(python: str) -> list[str]:
 
 
 def of_python(python: str) -> dict[str, str]:
-    """Return the packages of the Python at this path, if one is given, less the tools that no run uses."""
-    found = packages_in(site_folders(python) if python else ())
+    """Return the packages of the Python at this path and its own version, less the tools that no run uses."""
+    if not os.path.exists(python):
+        return {}
+    folders = site_folders(python)
+    found = {**packages_in(folders), "python": os.path.basename(os.path.dirname(folders[0]))[len("python") :]}
     return {package: version for package, version in found.items() if package not in ("htsweep", "pip")}
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Collection, Iterable, Sequence
 
     from .progress import Progress
-    from .spec import Reads
+    from .spec import ReadRecord
 
 CANARY = f"{RUN_TOP}/.canary"  # a folder beside the project's, which no program has a reason to list
 LONG_AGO = 946684800 * 10**9  # an access time, in nanoseconds
@@ -75,7 +75,7 @@ class Tracker:
             progress.read = sorted(found.difference(progress.overwritten).union(progress.read))
 
     def _read_in_full(self, read: set[str]) -> set[str]:
-        """A scan hides a listing at the same moment. So a folder counts if it has several entries, and all were read."""
+        """A scan hides a listing at the same moment. So a folder counts if all of its several entries were read."""
         partly = {os.path.dirname(path) for path in self.snapshot - read}
         counts = Counter(map(os.path.dirname, read))
         return {folder for folder in self.snapshot.intersection(counts) - partly if counts[folder] > 1}
@@ -114,7 +114,9 @@ def paths_below(top: str) -> list[str]:
     return found
 
 
-def describe(paths: Collection[str], pristine: folders.Stamps, argv: Sequence[str], imports: Iterable[str]) -> Reads:
+def describe(
+    paths: Collection[str], pristine: folders.Stamps, argv: Sequence[str], imports: Iterable[str]
+) -> ReadRecord:
     """Sort the accessed paths of the snapshot into files that were read and folders whose listing counts.
 
     Python lists each folder that it imports from. So in a package, only the files of a kind that the run read there
@@ -144,10 +146,10 @@ def _links_to(paths: Collection[str], pristine: folders.Stamps) -> list[str]:
     return [link for link in links if folders.real(link) in reached]
 
 
-def encode(reads: Reads) -> str:
+def encode(reads: ReadRecord) -> str:
     """Return one short string, since `status` loads that of every run, and most are the same."""
     return binascii.b2a_base64(zlib.compress(json.dumps(reads).encode()), newline=False).decode()
 
 
-def decode(text: str) -> Reads:
+def decode(text: str) -> ReadRecord:
     return json.loads(zlib.decompress(binascii.a2b_base64(text)))

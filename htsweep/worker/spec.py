@@ -205,7 +205,7 @@ class Outcome(_Always, total=False):
     outside_results: list[str]  # patterns for files that may be metrics, of a run that wrote to results/ too
     left: list[Left]
     lost: dict[str, float]  # format 3 only: of the files that were too large, the last of each kind, and its time
-    read: str  # its `Reads`, encoded; absent if they are not known
+    read: str  # its `ReadRecord`, encoded; absent if they are not known
 
 
 class FullOutcome(Outcome, total=False):
@@ -216,7 +216,7 @@ class FullOutcome(Outcome, total=False):
     packages: dict[str, str]
 
 
-class Reads(TypedDict):
+class ReadRecord(TypedDict):
     """What a run has read of its snapshot."""
 
     files: list[str]  # a name that ends in a slash stands for all that is in that folder

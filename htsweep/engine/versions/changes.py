@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import NamedTuple
 from htsweep import credentials
 from htsweep.engine import written
 from htsweep.engine.versions import accepted
-from htsweep.engine.versions.version import Current, Stored, Version
+from htsweep.engine.versions.version import Combined, Current, Stored, Version
 from htsweep.staging.indexes import ENVIRONMENTS, Index, short_hash
 from htsweep.store import migrations, records
 from htsweep.store.batch import Staged
@@ -21,7 +22,7 @@ from htsweep.store.folder import Store
 from htsweep.worker import patterns, reads
 from htsweep.worker.spec import Outcome
 
-MEANINGS = "meanings"  # a sweep's cache of what each file's hash stands for, which a bundle needs in place of files
+NORMALIZED = "normalized"  # a sweep's cache of what each file's hash stands for, which a bundle needs in place of files
 _OURS = "written by htsweep"
 
 
@@ -58,7 +59,7 @@ class Change(NamedTuple):
     before: str
     after: str
     kind: str = "setting"  # or "file", "input" or "listing"
-    meanings: tuple[str, ...] = ()  # of a Python file: the same two, without comments and formatting
+    normalized: tuple[str, ...] = ()  # of a Python file: the same two, without comments and formatting
 
 
 def names(changes: Iterable[Change]) -> tuple[str, ...]:
@@ -98,7 +99,9 @@ class Comparer:
         for name in own:
             before, after = old.own_input(name), new.own_input(name)
             found += _differences(before, after, "input") if before is not None and after is not None else []
-        return [one for one in found if one.kind == "setting" or not patterns.verdict(self.ignored, one.name)]
+        return [
+            one for one in found if one.kind in ("setting", "input") or not patterns.verdict(self.ignored, one.name)
+        ]
 
     def _of_snapshots(self, old: Version, new: Version, read: Reads | None) -> list[Change]:
         if read == Reads() or _share(old, new, "code"):
@@ -114,67 +117,70 @@ class Comparer:
         else:
             found = _of_reads(old, new, read)
         sources = [one for one in found if one.kind == "file" and one.name.endswith(".py") and one.before and one.after]
-        meanings = dict(zip(sources, self._meanings_of(old, new, sources)))
-        found = [one._replace(meanings=meanings.get(one, ())) for one in found]
-        return [one for one in found if len(set(one.meanings)) != 1]
+        normalized = dict(zip(sources, self._normalized_of(old, new, sources)))
+        found = [one._replace(normalized=normalized.get(one, ())) for one in found]
+        return [one for one in found if len(set(one.normalized)) != 1]
 
     def _less_our_outputs(self, old: Version, new: Version, found: list[Change]) -> list[Change]:
         ours = {"", *written.hashes(self.store.project)} if found else set()
-        ours |= {value for value, meaning in self.meanings.items() if meaning == _OURS}
+        ours |= {value for value, meaning in self.normalized.items() if meaning == _OURS}
         found = [one for one in found if not ours.issuperset((one.before, one.after))]
         if not any(isinstance(one, Stored) and one.payload.old_id for one in (old, new)):
             return found
         suspects = [one for one in found if one.name.lower().endswith(migrations.OUTPUT_ENDINGS)]
-        pairs = zip(suspects, self._meanings_of(old, new, suspects))
+        pairs = zip(suspects, self._normalized_of(old, new, suspects))
         outputs = {one for one, pair in pairs if {*ours, _OURS}.issuperset(pair)}
         return [one for one in found if one not in outputs]
 
     @cached_property
-    def meanings(self) -> dict[str, str]:
-        return _meanings_in(self.store)
+    def normalized(self) -> dict[str, str]:
+        return _normalized_in(self.store)
 
-    def _meanings_of(self, old: Version, new: Version, changes: list[Change]) -> list[tuple[str, str]]:
+    def _normalized_of(self, old: Version, new: Version, changes: list[Change]) -> list[tuple[str, str]]:
         self.learn(old, {one.name: one.before for one in changes})
         self.learn(new, {one.name: one.after for one in changes})
-        meaning = self.meanings.get
+        meaning = self.normalized.get
         return [(meaning(one.before, one.before), meaning(one.after, one.after)) for one in changes]
 
     def learn(self, version: Version, hashes: Index) -> None:
         """Find what these files of a version stand for, unless that is known."""
-        if not any(value and value not in self.meanings for value in hashes.values()):
+        if not any(value and value not in self.normalized for value in hashes.values()):
             return
         if isinstance(version, Stored) and version.batch.results != self.store.folder:
-            self.meanings.update(_meanings_in(Store(version.project, version.batch.results)))
-        wanted = {name: value for name, value in hashes.items() if value and value not in self.meanings}
-        found = {wanted[name]: _meaning(name, data) or wanted[name] for name, data in version.contents(wanted)}
-        self.meanings.update(found)
+            self.normalized.update(_normalized_in(Store(version.project, version.batch.results)))
+        wanted = {name: value for name, value in hashes.items() if value and value not in self.normalized}
+        found = {wanted[name]: _normalize(name, data) or wanted[name] for name, data in version.contents(wanted)}
+        self.normalized.update(found)
         if found and self.may_write:
-            records.write_cache(self.store.cache(MEANINGS), self.meanings)
+            records.write_cache(self.store.cache(NORMALIZED), self.normalized)
 
-    def meanings_for_a_bundle(self, versions: dict[Stored, Reads | None]) -> dict[str, str]:
-        """Return what it takes to compare these versions where their snapshots cannot be had."""
-        ours = written.hashes(self.store.project)
-        for version, read in versions.items():
+    def normalized_for_a_bundle(self, runs: Collection[tuple[Stored, Reads | None]]) -> dict[str, str]:
+        """Return what it takes to compare the versions of these runs where their snapshots cannot be had."""
+        ours, versions = written.hashes(self.store.project), {version for version, _ in runs}
+        sources = {name for _, read in runs if read for name in read.files if name.endswith(".py")}
+        for version in versions:
             files = version.files or {}
-            self.learn(version, {name: files.get(name, "") for name in (read or Reads()).files if name.endswith(".py")})
-            self.meanings.update(dict.fromkeys(ours.intersection(files.values()), _OURS))
-        return self.meanings
+            self.learn(version, {name: files.get(name, "") for name in sources})
+            self.normalized.update(dict.fromkeys(ours.intersection(files.values()), _OURS))
+        for (version, read), other in itertools.product(runs, versions):
+            self.differences(version, other, read, ())  # which learns of any other file that differs
+        return self.normalized
 
     def accept(self, changes: Iterable[Change], configurations: Collection[str] | None) -> Path:
-        """Return the record."""
+        """Record that these changes affect no result. Returns the path of that record."""
         return self.accepted.add(map(_values, changes), configurations, self.may_write)
 
 
 def _values(change: Change) -> tuple[str, Sequence[str], Sequence[str]]:
     """Return its name, and the values that stand for each of its two sides."""
-    return change.name, (change.before, *change.meanings[:1]), (change.after, *change.meanings[1:])
+    return change.name, (change.before, *change.normalized[:1]), (change.after, *change.normalized[1:])
 
 
-def _meanings_in(store: Store) -> dict[str, str]:
-    return records.read_cache(store.cache(MEANINGS), dict[str, str]) or {}
+def _normalized_in(store: Store) -> dict[str, str]:
+    return records.read_cache(store.cache(NORMALIZED), dict[str, str]) or {}
 
 
-def _meaning(name: str, data: bytes) -> str:
+def _normalize(name: str, data: bytes) -> str:
     """Return what a file stands for, or nothing if that is just its bytes."""
     if not name.endswith(".py"):
         return _OURS if migrations.is_unrecorded_output(data) else ""
@@ -202,6 +208,8 @@ def _meaning(name: str, data: bytes) -> str:
 
 def _share(old: Version, new: Version, role: str) -> bool:
     """Return whether both were staged with the very same archive."""
+    if isinstance(new, Combined):
+        return old is (new.code if role == "code" else new.given)
     if not (isinstance(old, Stored) and isinstance(new, Stored)):
         return False
     first, second = old.payload.file(role), new.payload.file(role)
@@ -249,11 +257,17 @@ def _tree(version: Version) -> dict[str, set[str]]:
 
 
 def _of_settings(old: Version, new: Version) -> list[Change]:
-    """A key that has moved from `env` to `secrets` is no change."""
+    """A key that has moved from `env` to `secrets` is no change, and neither is a URL's new signature."""
     found = _differences(old.settings.affecting_results, new.settings.affecting_results, "setting")
     variables = (*old.settings.env.items(), *new.settings.env.items()) if found else ()
-    keys = {f"env.{name}" for name, value in variables if credentials.is_credential(name, value)}
-    return [change for change in found if change.name not in keys]
+    same = {f"env.{name}" for name, value in variables if credentials.is_credential(name, value)}
+    if found and _unsigned(old.settings.inputs) == _unsigned(new.settings.inputs):
+        same.add("inputs")
+    return [change for change in found if change.name not in same]
+
+
+def _unsigned(inputs: Iterable[str]) -> set[str]:
+    return {url.partition("?")[0] if any(credentials.find(url)) else url for url in inputs if "://" in url}
 
 
 def _of_inputs(old: Version, new: Version) -> list[Change]:

@@ -18,15 +18,16 @@ from htsweep.store import run_inputs
 from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.sweeps import analysis_settings
-from htsweep.units import plural
+from htsweep.units import describe_stale
 from htsweep.values import LIVE, Command
 
 SHORT = 8  # the digits of an ID that are shown
 COUNTING = LIVE | {"done"}  # the states of the runs whose version matters
 NOTHING = Reads()
-_NAMED = 5  # changes, in a message
 
-Today = Callable[[Batch], Optional[Version]]  # what a batch's runs would get now; None if that is not to be compared
+CurrentVersion = Callable[
+    [Batch], Optional[Version]
+]  # what a batch's runs would get now; None if that is not to be compared
 
 
 class Dependencies(NamedTuple):
@@ -44,13 +45,13 @@ class Dependencies(NamedTuple):
 
 
 class Versions:
-    """Those of one sweep."""
+    """The versions of one sweep's runs, and what each run has read."""
 
     def __init__(self, store: Store, may_write: bool, settings: Settings | None = None) -> None:
         """`settings` are the sweep's as they are today, if they have been read already."""
         with silenced():
             settings = settings or analysis_settings.of(store.project, store.batches())
-        self.store, self.defaults = store, settings.defaults
+        self.store, self.defaults, self._repeats = store, settings.defaults, settings.repeats
         self.comparer = Comparer(store, settings.version_ignore, may_write)
         self._stored: dict[str, Stored] = {}
         self._configurations: dict[int, tuple[Command, str]] = {}
@@ -63,7 +64,7 @@ class Versions:
     def configuration(self, command: Command) -> str:
         """Return what the commands have in common whose runs are averaged as repeats of each other."""
         if id(command) not in self._configurations:
-            found = params.configuration(command, self.defaults)
+            found = params.configuration(command, self.defaults, self._repeats)
             self._configurations[id(command)] = command, short_hash(found)
         return self._configurations[id(command)][1]
 
@@ -97,7 +98,7 @@ class Versions:
         return {item.run.number: self.of(item, read.get(self.configuration(item.run.command))) for item in runs}
 
     def stale(
-        self, runs: Sequence[RunStatus], today: Today, unknown: Reads | None = NOTHING
+        self, runs: Sequence[RunStatus], today: CurrentVersion, unknown: Reads | None = NOTHING
     ) -> dict[int, list[Change]]:
         """Return the changes since each stale run, by its number.
 
@@ -124,7 +125,7 @@ class Versions:
                 judge(item, read.get(self.configuration(item.run.command), unknown))
         return found
 
-    def _are_plainly_fresh(self, runs: Sequence[RunStatus], today: Today, unknown: Reads | None) -> bool:
+    def _are_plainly_fresh(self, runs: Sequence[RunStatus], today: CurrentVersion, unknown: Reads | None) -> bool:
         """The usual case costs a large sweep little: nothing has changed of what any of its runs has read."""
         batches = {item.batch for item in runs}
         if any(batch and (batch.payload.own or batch.resumed) for batch in batches):
@@ -182,17 +183,6 @@ def _cover(group: list[Dependencies], counts: Counter[Dependencies]) -> dict[Dep
         best = max(rest, key=lambda version: (sum(counts[one] for one in rest[version]), version.batch.created))
         chosen |= dict.fromkeys(rest[best], best)
     return chosen
-
-
-def listed(changed: Collection[str]) -> str:
-    more = f" and {len(changed) - _NAMED:,} more" if len(changed) > _NAMED else ""
-    return ", ".join(sorted(changed)[:_NAMED]) + more
-
-
-def describe_stale(changed: Collection[Collection[str]]) -> str:
-    """Return a sentence on some stale runs, given the names of what has changed for each."""
-    count, every = len(changed), {name for names in set(map(tuple, changed)) for name in names}
-    return f"{plural(count, 'run')} {'is' if count == 1 else 'are'} stale, since {listed(every)} changed"
 
 
 def stale_note(sweep: str, changed: Collection[Collection[str]]) -> str:

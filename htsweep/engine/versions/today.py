@@ -10,7 +10,7 @@ from htsweep import params
 from htsweep.config.settings import ALIASES, KEYS
 from htsweep.engine.versions.changes import Change, names
 from htsweep.engine.versions.runs import Versions
-from htsweep.engine.versions.version import Current, Pinned, Version
+from htsweep.engine.versions.version import Combined, Current, Version
 from htsweep.errors import HtsweepError
 from htsweep.progress import silenced
 from htsweep.staging.indexes import Hashes
@@ -81,9 +81,11 @@ class Today:
         if key not in self._now:
             self._now[key] = Current(batch.project, sweep, self._hashes, self.versions.comparer.may_write, python)
         now = self._now[key]
-        if any(name.startswith(".htsweep/") for name in (stored.inputs or () if not described else ())):
-            now.inputs = stored.inputs or {}  # a function's, which only its script can name
-        return Pinned(now, stored) if sweep.settings.commit or (side and batch.settings.commit and not own) else now
+        is_pinned = sweep.settings.commit or (side and batch.settings.commit and not own)
+        is_a_function = not described and batch.runs and "htsweep.functions" in batch.runs[0].command.argv
+        if is_pinned or is_a_function:  # whose inputs only its script can name
+            return Combined(now, stored if is_pinned else now, stored if is_a_function else now)
+        return now
 
     @property
     def consulted(self) -> set[str]:

@@ -38,7 +38,7 @@ class Version:
 
     @property
     def files(self) -> Index | None:
-        """The snapshot's."""
+        """Return the hash of each file of the snapshot."""
         raise NotImplementedError
 
     def hash_of(self, name: str) -> str | None:
@@ -50,7 +50,7 @@ class Version:
 
     @property
     def inputs(self) -> Index | None:
-        """Those that all runs get."""
+        """Return the hash of each file of the inputs that all runs get."""
         raise NotImplementedError
 
     def own_input(self, name: str) -> Index | None:
@@ -169,24 +169,20 @@ class Current(Version):
     @cached_property
     def environment(self) -> Payload:
         from htsweep.staging import environment
+        from htsweep.staging.area import Preview
         from htsweep.staging.git import Revision
 
         try:
             with silenced():
-                files = environment.files(self._preview(), self.settings, Revision(self._folder, None))
+                files = environment.files(
+                    Preview(self.project, Path(), known=self.hashes), self.settings, Revision(self._folder, None)
+                )
         except HtsweepError:  # which `submit` reports
             files = []
         names = ("staging/packages.json", "staging/container.json", environment.OWN_PACKAGES)
         self.consulted.update(str(self.project.root / name) for name in (*names, *(file.path for file in files)))
         self.consulted.update(installed.site_folders(self._python) if self._python else ())
         return Payload(tuple(files), self._python, packages=installed.of_python(self._python))
-
-    def _preview(self, runs_here: bool = False, has_image: bool = False) -> Area:
-        from htsweep.staging.area import Preview
-
-        area = Preview(self.project, Path(), runs_here=runs_here, has_image=has_image)
-        vars(area)["hashes"] = self.hashes
-        return area
 
     def packages_in(self, file: Staged) -> Index | None:
         from htsweep.worker.pack import walk
@@ -195,7 +191,7 @@ class Current(Version):
             return indexes.load(self.project, self.project.staging, file, self._may_write)
         entries = list(walk(file.path, file.role))
         self.consulted.update(path for path, _ in entries)
-        return indexes.of_environment_folder(entries, self.hashes)
+        return indexes.packages(self.hashes.index(entries))
 
 
 class Planned(Current):
@@ -211,17 +207,40 @@ class Planned(Current):
     @cached_property
     def environment(self) -> Payload:
         from htsweep.staging import payload
+        from htsweep.staging.area import Preview
 
+        given = self._area
+        area = Preview(self.project, Path(), runs_here=given.runs_here, has_image=given.has_image, known=self.hashes)
         with silenced():
-            area = self._preview(self._area.runs_here, self._area.has_image)
             return payload.with_environment(area, self.settings, self._revision)
 
 
-class Pinned(Current):
-    """Today's inputs and settings, for code that the user has pinned to a commit, with that commit's environment."""
+class Combined(Version):
+    """Today's settings, with the code and environment of one version and the inputs of another."""
 
-    def __init__(self, now: Current, stored: Stored) -> None:
-        vars(self).update(vars(now), files=stored.files, environment=replace(stored.payload, image=""))
+    def __init__(self, now: Current, code: Version, given: Version) -> None:
+        self.project, self.settings, self.code, self.given = now.project, now.settings, code, given
+
+    @property
+    def files(self) -> Index | None:
+        return self.code.files
 
     def hash_of(self, name: str) -> str | None:
-        return (self.files or {}).get(name)
+        return self.code.hash_of(name)
+
+    def contents(self, names: Collection[str]) -> Iterator[tuple[str, bytes]]:
+        return self.code.contents(names)
+
+    @property
+    def inputs(self) -> Index | None:
+        return self.given.inputs
+
+    def own_input(self, name: str) -> Index | None:
+        return self.given.own_input(name)
+
+    @property
+    def environment(self) -> Payload:
+        return replace(self.code.environment, image="")
+
+    def packages_in(self, file: Staged) -> Index | None:
+        return self.code.packages_in(file)
