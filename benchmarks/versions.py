@@ -42,7 +42,7 @@ sys.exit(cli.main(["status", "s"]))
 
 
 def recording_reads(folder: Path, results: Results, repeats: int) -> None:
-    for count in (0, FILES):
+    for count in (0, 10, FILES):
         files = {f"data{n // 100}/{n}.txt": "1" for n in range(count)}
         project = Scratch(folder, ["0.1,0.1,bash*t.sh"], **{"t.sh": "echo 1 > results/a", "../job.py": JOB})
         for name, text in files.items():
@@ -64,7 +64,7 @@ def finding_stale_runs(folder: Path, results: Results, repeats: int) -> None:
     project = Scratch(folder, [f"0.1,0.1,bash*t.sh*--lr*{n}" for n in range(RUNS // 10)], **modules, **files)
     project.run(f"truncate -s {INPUT_MB}M big; sleep 1; htsweep submit s 10 --backend local")
     for case in ("none", "all"):
-        project.run(f"{sys.executable} ../status.py with | grep -c stale | grep -x {int(case == 'all')}")
+        project.run(f"{sys.executable} ../status.py with | grep -c 'are stale' | grep -x {int(case == 'all')}")
         for _ in range(5 * repeats):
             ours, theirs = (project.time(f"{sys.executable} ../status.py {how}") for how in ("with", "without"))
             results.add(f"`status` of 10,000 runs, {case} stale / without looking for stale runs", ours, theirs, 1.2)

@@ -124,7 +124,7 @@ def keep(project: Project, folder: Path, files: Iterable[Staged]) -> None:
 
 
 def _of_archive(path: str, is_environment: bool) -> Index:
-    index = {}
+    index: Index = {}
     with reading(path) as archive:
         for member in archive:
             if member.issym() or member.islnk():

@@ -105,10 +105,16 @@ class Versions:
         An active run goes by its done siblings, and if it has none is taken to read `unknown`. A done run goes by what
         it has read itself, and by what its siblings that are not stale have, such as a file that it did not have yet.
         """
-        found: dict[int, list[Change]] = {}
         runs = [item for item in runs if item.state in COUNTING]
         if self._are_plainly_fresh(runs, today, unknown):
-            return found
+            return {}
+        alike: dict[object, RunStatus] = {}  # the seeds of a command mostly share their fate
+        firsts = [alike.setdefault(_likeness(item), item).run.number for item in runs]
+        found = self._stale(list(alike.values()), today, unknown)
+        return {item.run.number: found[first] for item, first in zip(runs, firsts) if first in found}
+
+    def _stale(self, runs: list[RunStatus], today: CurrentVersion, unknown: Reads | None) -> dict[int, list[Change]]:
+        found: dict[int, list[Change]] = {}
 
         def judge(item: RunStatus, read: Reads | None) -> None:
             assert item.batch
@@ -135,6 +141,14 @@ class Versions:
         read = union([*map(reads_of, outcomes.values()), unknown if len(done) < len(runs) else Reads()])
         pairs = ((self.stored(batch), today(batch)) for batch in batches if batch)
         return not any(now and self.comparer.changes(old, now, read) for old, now in pairs)
+
+
+def _likeness(item: RunStatus) -> object:
+    """Return what runs share if they depended on the same."""
+    batch = item.batch
+    if not batch or batch.payload.own or batch.resumed:
+        return item.run.number
+    return batch, id(item.run.command), item.state, item.outcome and item.outcome.get("read")
 
 
 class Labels(NamedTuple):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from htsweep import params
 from htsweep.config.settings import ALIASES, KEYS
@@ -18,7 +18,6 @@ from htsweep.states import RunStatus
 from htsweep.store.batch import Batch, Request
 from htsweep.sweeps import catalog
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import Command, distinct
 
 
 class Today:
@@ -30,8 +29,8 @@ class Today:
         self.versions, self.store, self._load = versions, versions.store, load
         self._sweeps: dict[object, Sweep | None] = dict(loaded or {})
         self._now: dict[object, Current] = {}
-        self._lines_by_batch: dict[Batch, frozenset[object]] = {}
-        self._line_by_argv: dict[tuple[str, ...], object] = {}
+        self._lines = cache(self._read_lines)
+        self._in_any_spelling = cache(lambda lines: {params.unordered(argv, versions.defaults) for argv in lines})
         self._of_batch: dict[Batch, Version | None] = {}
 
     @cached_property
@@ -103,35 +102,33 @@ class Today:
         """Return the runs with `stale` and `superseded` set."""
         if not (found := self.changes(runs)):
             return runs
+        named = {key: names(changes) for key, changes in {id(one): one for one in found.values()}.items()}
+        old = self._superseded(runs, found)
+        return [
+            item._replace(stale=named.get(id(found.get(item.run.number)), ()), superseded=item.run.number in old)
+            for item in runs
+        ]
+
+    def _superseded(self, runs: list[RunStatus], stale: Container[int]) -> set[int]:
+        """Return the runs of the configurations that have left the file, and have no done run that is not stale."""
+        sent = {(item.batch, id(item.run.command)): item for item in runs}
+        if not (gone := {key for key, item in sent.items() if not self._is_still_described(item)}):
+            return set()
         configuration = self.versions.configuration
         wanted = {
             configuration(item.run.command)
             for item in runs
-            if (item.state == "done" and item.run.number not in found) or self._is_still_described(item)
+            if (item.state == "done" and item.run.number not in stale) or (item.batch, id(item.run.command)) not in gone
         }
-        return [
-            item._replace(
-                stale=names(found.get(item.run.number, ())),
-                superseded=configuration(item.run.command) not in wanted,
-            )
-            for item in runs
-        ]
+        return {item.run.number for item in runs if configuration(item.run.command) not in wanted}
 
     def _is_still_described(self, item: RunStatus) -> bool:
         """What came from -s or from a search counts as described, and so does everything once the file is gone."""
-        if not item.batch or not (lines := self._lines(item.batch)):
+        if not item.batch or not (lines := self._lines(item.batch)) or item.run.command.argv in lines:
             return True
-        return self._line(item.run.command) in lines
+        return params.unordered(item.run.command.argv, self.versions.defaults) in self._in_any_spelling(lines)
 
-    def _lines(self, batch: Batch) -> frozenset[object]:
-        if batch not in self._lines_by_batch:
-            request, sweep = self._requests.get(batch.number, Request("")), self._sweep(batch)
-            options = {name.partition(".")[0] for name in request.overrides} - {*KEYS, *ALIASES, "name"}
-            commands = sweep.commands if sweep and not (options or request.searches) else ()
-            self._lines_by_batch[batch] = frozenset(map(self._line, distinct(commands)))
-        return self._lines_by_batch[batch]
-
-    def _line(self, command: Command) -> object:
-        if command.argv not in self._line_by_argv:
-            self._line_by_argv[command.argv] = params.unordered(command.argv, self.versions.defaults)
-        return self._line_by_argv[command.argv]
+    def _read_lines(self, batch: Batch) -> frozenset[tuple[str, ...]]:
+        request, sweep = self._requests.get(batch.number, Request("")), self._sweep(batch)
+        options = {name.partition(".")[0] for name in request.overrides} - {*KEYS, *ALIASES, "name"}
+        return frozenset(one.argv for one in (sweep.commands if sweep and not (options or request.searches) else ()))

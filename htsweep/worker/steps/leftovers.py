@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import struct
+import threading
 from contextlib import suppress
 
 from .. import EXIT_GIVE_UP, LEFTOVER, WORK, folders
@@ -50,8 +51,8 @@ class Leftovers(Step):
 
     def after(self, launch: Launch, ending: Ending) -> Ending:
         problem = self._problem()
-        if self.events >= 0:
-            os.close(self.events)
+        if self.events >= 0:  # the kernel takes 10 ms for this, in which the results can be packed
+            threading.Thread(target=os.close, args=[self.events]).start()
         self.events, self.read = -1, []
         if problem and not ending.failure:
             return ending._replace(status=EXIT_GIVE_UP, failure="setup", detail=problem)
