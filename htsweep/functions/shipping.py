@@ -147,13 +147,17 @@ def _definition(value: Any, seen: dict[int, Any]) -> object:
         members = {name: getattr(one, "__func__", getattr(one, "fget", one)) for name, one in vars(value).items()}
         members.pop("__firstlineno__", None)
         return _definition([value.__bases__, members], seen)
-    codes = [value.__code__]
+    return _definition(_parts_of(value), seen)
+
+
+def _parts_of(function: Any) -> list[object]:
+    """Return a function's bytecode, which has no line numbers or comments, and the values that it refers to."""
+    codes, known = [function.__code__], function.__globals__
     for code in codes:
         codes += filter(inspect.iscode, code.co_consts)
-    used = {name: value.__globals__[name] for code in codes for name in code.co_names if name in value.__globals__}
+    used = {name: known[name] for code in codes for name in code.co_names if name in known}
     plain = [(code.co_code, code.co_names, [c for c in code.co_consts if not inspect.iscode(c)]) for code in codes]
-    closure = inspect.getclosurevars(value).nonlocals
-    return _definition([plain, value.__defaults__, value.__kwdefaults__, closure, used], seen)
+    return [plain, function.__defaults__, function.__kwdefaults__, inspect.getclosurevars(function).nonlocals, used]
 
 
 def _files(

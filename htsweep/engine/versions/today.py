@@ -104,8 +104,8 @@ class Today:
             return runs
         named = {key: names(changes) for key, changes in {id(one): one for one in found.values()}.items()}
         old = self._superseded(runs, found)
-        return [
-            item._replace(stale=named.get(id(found.get(item.run.number)), ()), superseded=item.run.number in old)
+        return [  # `_replace` of the last two fields would take three times as long
+            RunStatus._make((*item[:-2], named.get(id(found.get(item.run.number)), ()), item.run.number in old))
             for item in runs
         ]
 
