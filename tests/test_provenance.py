@@ -100,6 +100,8 @@ def test_a_colleague_runs_the_sweep_again_from_its_bundle(local):
     assert stale(other) == [[]] * 6
     other.cli("submit", "s", "--run", 3, "--rerun", "--backend", "local")
     assert other.scores() == local.scores("s", "--all") and other.runs()[3]["batch"] == 3
+    other.write("methods/none.py", "SCORE = 0"), other.cli("retry", "s", "--run", 4, status=1)
+    assert "No module named 'methods.none'" in other.log(4, "err")  # it got the code of its time
     other.cli("submit", "s", 3, "-w", "algo=base,ours", "--backend", "local")
     other.cli("submit", "s", 4, "-w", "algo=base", "--like", "s/1", "--backend", "local")
     assert means(other, "s", "-w", "algo=base,ours") == [(11, 4), (110, 3)]

@@ -398,6 +398,11 @@ def test_an_input_of_single_runs_concerns_only_those(local):
     assert means(local) == [(11, 2), (12, 1), (12, 1)]
 
 
+def test_a_file_that_cannot_be_read_does_not_stop_status(ran):
+    (ran.root / "config.txt").chmod(0)
+    assert stale(ran) == [["config.txt"]] * 4
+
+
 def test_status_does_not_read_an_input_again(ran, monkeypatch):
     hashed = []
     hash_of = indexes.hash_of

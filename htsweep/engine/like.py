@@ -6,9 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from htsweep import assets
 from htsweep.config import document
-from htsweep.config.scopes import refuse_beyond, scopes
+from htsweep.config.scopes import scopes
 from htsweep.config.settings import Settings, read_settings
 from htsweep.engine import prepare
 from htsweep.engine.resolve import find_batch
@@ -49,7 +48,7 @@ def with_its_settings(sweep: Sweep, batch: Batch, overrides: Mapping[str, str]) 
     """Where runs go and how results are read stay as they are today, and so does what `-s` has just said."""
     typed = catalog.as_document(overrides)
     if name := next((name for name in _STAGED if name in typed), None):
-        refuse_beyond((), {name: typed[name]}, "--like")
+        raise HtsweepError(f"with --like, `{name}` is that of the earlier submission", "leave out one of the two")
     today, stored = sweep.settings.typed, batch.settings.typed
     earlier = {*_STAGED, *(name for one in (today, stored) for name, scope in scopes(one) if scope == "run")}
     merged = {name: value for name, value in today.items() if name not in earlier}
@@ -91,8 +90,7 @@ def staged(like: Stored, sweep: Sweep, runs: Sequence[Wanted], backend: str, com
     gone = {file.role for file in old.files if file.role in VERSIONED and file.fault(project)}
     with prepare.staging(project, sweep.settings, backend, dry_run=not comparer.may_write) as area:
         files = [file for file in old.files if file.role in VERSIONED and file.role not in gone]
-        files += [area.script("job", assets.find(project.root, "condor/job.sh")), area.worker()]
-        files += payload.secrets(area, sweep.settings)
+        files += [*payload.launchers(area), *payload.secrets(area, sweep.settings)]
         own = {name: file for name, file in old.own.items() if not file.fault(project)}
         needed = payload.own_inputs(project, sweep.settings, runs)
         own |= payload.one_by_one(area, [name for name in needed if name not in own])

@@ -24,6 +24,7 @@ from htsweep.errors import HtsweepError
 from htsweep.files import write_text
 from htsweep.progress import log
 from htsweep.staging import payload
+from htsweep.staging.area import Area
 from htsweep.states import RunStatus
 from htsweep.store import records, tarballs
 from htsweep.store.batch import VERSIONED, Batch, Receipt, Request, SearchEnd
@@ -125,7 +126,7 @@ def _adopt(batch: Batch, store: Store, runs: list[RunStatus], file: str) -> None
     files = [replace(one, path=f"staging/{one.name}") for one in batch.payload.files if one.role in VERSIONED]
     own = {name: replace(one, path=f"staging/{one.name}") for name, one in batch.payload.own.items()}
     python = payload.python() if batch.payload.python else ""
-    given = replace(batch.payload, files=tuple(files), own=own, python=python)
+    given = replace(batch.payload, files=(*files, *payload.launchers(Area(store.project))), own=own, python=python)
     request = batch.request or Request(file)
     options = request.overrides if file.endswith(catalog.YAML) else {}
     place: dict[str, Any] = {"origin": str(store.folder), "root": str(store.project.root), "results": store.folder}

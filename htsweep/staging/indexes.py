@@ -30,6 +30,7 @@ FOLDER = "indexes"  # in staging/, and in a sweep's records
 ENVIRONMENTS = ("archive", "packages")  # the roles whose indexes list packages
 ROLES = ("code", "inputs", *ENVIRONMENTS)
 LINK = "->"  # before a link's target, which stands in place of a hash
+UNREADABLE = "unreadable"
 
 Index = dict[str, str]
 
@@ -68,11 +69,15 @@ class Hashes:
             status = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except PermissionError:
+            return UNREADABLE
         if not stat.S_ISREG(status.st_mode):
             return LINK + os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
         stamp, known = (status.st_size, status.st_mtime_ns, status.st_ctime_ns), self._known.get(path)
         if known and known[:3] == stamp:
             return known[3]
+        if not os.access(path, os.R_OK):  # a colleague may look at the results, and not at every file
+            return UNREADABLE
         # An edit within the same tick of the file system's clock would leave the stamp as it is.
         is_settled = time.time() - status.st_ctime > (0.05 if status.st_ctime_ns % 10**9 else 2)
         with open(path, "rb", buffering=0) as stream:

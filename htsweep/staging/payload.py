@@ -153,6 +153,11 @@ def python() -> str:
     return os.environ.get(PYTHON_VARIABLE) or sys.executable
 
 
+def launchers(area: Area) -> list[Staged]:
+    """Return htsweep's own part of a payload: the job's script, and the worker."""
+    return [area.script("job", assets.find(area.project.root, "condor/job.sh")), area.worker()]
+
+
 def secrets(area: Area, settings: Settings, unrecorded: Mapping[str, str] | None = None) -> list[Staged]:
     values = {**(unrecorded or {}), **environment.secret_values(settings.secrets)}
     return [environment.secrets(area, values)] if values else []
@@ -194,7 +199,7 @@ def prepare(
     extra = sorted([*inputs(root, shared), *more], key=lambda entry: entry[1])
     base = with_environment(area, settings, revision)
     files = list(base.files)
-    files += [area.script("job", assets.find(root, "condor/job.sh")), area.worker(), area.pack("code", entries)]
+    files += [*launchers(area), area.pack("code", entries)]
     files += [area.pack("inputs", extra)] if extra else []
     files += secrets(area, settings, unrecorded)
     urls = _urls(shared)
