@@ -70,6 +70,8 @@ def test_a_run_says_what_it_ran_with_and_usage_counts_every_attempt(local):
     gpu, cpu, total = sorted(local.json("usage")["rows"], key=lambda row: (row["cpu"] == "total", not row["gpu"]))
     assert (gpu["gpu"], gpu["attempts"], gpu["failed"], cpu["failed"], total["attempts"]) == ("NVIDIA H100", 2, 1, 1, 3)
     assert gpu["gpu_hours"] * 3600 >= 4 and gpu["cpu_hours"] == pytest.approx(1.5 * gpu["gpu_hours"])
+    local.cli("usage", "s", "-o", "use.tex")
+    assert local.json("provenance", "use.tex")["command"] == "htsweep usage s"
     assert cpu["gpu_hours"] == 0 and total["cpu_hours"] == pytest.approx(gpu["cpu_hours"] + cpu["cpu_hours"])
 
 
@@ -85,8 +87,9 @@ def test_usage_counts_an_attempt_that_was_killed_without_a_record(queue):
 
 
 def test_a_colleague_runs_the_sweep_again_from_its_bundle(local):
-    project(local, "p.py --algo base", "p.py --algo ours", "p.py --algo none", seeds=0)
-    local.cli("submit", "s", 2, status=1)
+    project(local, "p.py --algo base", "p.py --algo ours", "p.py --algo none", "p.py --lr 1", seeds=0)
+    local.cli("submit", "s", 2, status=1), local.cli("remove", "s", "-w", "lr=1", "--yes")
+    local.sweep("p.py --algo base", "p.py --algo ours", "p.py --algo none")
     local.write("methods/ours.py", "SCORE = 100"), local.cli("submit", "s", "--rerun-stale", status=1)
     local.write("p.py", "raise SystemExit(1)"), local.settings("env: {BONUS: 7}")
     local.cli("bundle", "s", "-o", local.outside / "b.tar.gz")
@@ -96,6 +99,7 @@ def test_a_colleague_runs_the_sweep_again_from_its_bundle(local):
         path.unlink()
     assert "copy these into the project: data" in other.said("init", "--from", local.outside / "b.tar.gz")
     assert other.counts() == {"done": 4, "failed": 2} and stale(other)[0] == ["data/x"]
+    assert "does not exist" in other.said("submit", "s", 3, status=2)
     other.write("data/x", "0")
     assert stale(other) == [[]] * 6
     other.cli("submit", "s", "--run", 3, "--rerun", "--backend", "local")

@@ -335,6 +335,31 @@ def test_like_uses_the_stored_code_inputs_and_settings(local, by):
     assert "no version 'ffff'" in local.said("submit", "s", 5, "--like", "ffff", status=2)
 
 
+def test_like_goes_on_with_the_old_commands_once_the_file_has_none_of_them(ran):
+    (ran.root / "p.py").rename(ran.root / "new.py"), ran.sweep("new.py --algo base")
+    ran.cli("submit", "s", 3, "--like", "s/1")
+    (ran.root / "commands/s.txt").unlink()
+    ran.cli("submit", "s", 4, "--like", "s/1")
+    assert means(ran) == [(11, 4), (12, 4)]
+    ran.sweep("new.py --algo base", "p.py --algo base")
+    assert "new.py is not in the code snapshot" in ran.said("submit", "s", "--like", "s/1", status=2)
+
+
+def test_the_version_that_is_offered_suits_all_configurations(ran):
+    ran.cli("submit", "s", 3, "-w", "algo=base")
+    ran.write("methods/ours.py", "SCORE = 100"), ran.cli("submit", "s", 2, "--rerun-stale")
+    ran.write("config.txt", "20")
+    assert f"--like {ran.runs()[2]['code'][:8]}" in ran.said("submit", "s", 4, status=2)
+    assert [row["code"] for row in rows(ran, "s", "--runs")] == [run["code"][:8] for run in ran.runs()]
+
+
+def test_an_active_run_with_no_done_sibling_counts_the_whole_snapshot(queue):
+    project(queue, f"p.py --seed 1 --until {queue.outside / 'go'}", seeds=0).cli("submit", "s")
+    queue.write("methods/ours.py", "SCORE = 100"), queue.sweep(f"p.py --seed 2 --until {queue.outside / 'go'}")
+    assert "methods/ours.py changed" in queue.said("submit", "s", status=2) and "+SCORE = 100" in queue.cli("diff", "s")
+    queue.cli("cancel", "s", "--now")
+
+
 def test_like_takes_inputs_that_are_no_longer_staged_from_today_only_if_they_agree(ran):
     next(ran.root.glob("staging/inputs-*")).unlink()
     ran.write("data/x", "5")
@@ -398,9 +423,11 @@ def test_an_input_of_single_runs_concerns_only_those(local):
     assert means(local) == [(11, 2), (12, 1), (12, 1)]
 
 
-def test_a_file_that_cannot_be_read_does_not_stop_status(ran):
-    (ran.root / "config.txt").chmod(0)
-    assert stale(ran) == [["config.txt"]] * 4
+def test_a_file_that_cannot_be_read_does_not_stop_status(ran, monkeypatch):
+    """As for a colleague. Root, as which this may run, can read any file."""
+    monkeypatch.setattr(os, "access", lambda path, mode: not str(path).endswith("config.txt"))
+    (ran.root / "config.txt").touch()
+    assert htsweep.status("s", project=ran.root).runs[0].stale == ("config.txt",)
 
 
 def test_status_does_not_read_an_input_again(ran, monkeypatch):

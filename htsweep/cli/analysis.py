@@ -91,7 +91,7 @@ def _add_data(command: Any, sweeps: str = "each a name, a file, a bundle, or LAT
     command.add_argument(
         "--include", action="append", default=[], metavar="STATES", help="running,failed,cancelled: shown, never scored"
     )
-    command.add_argument("--no-provenance", action="store_true", help="do not put the command and versions in the file")
+    add_no_provenance(command)
     command.add_argument("--baseline", action="append", default=[], metavar="FILE", help="published numbers, as CSV")
     command.add_argument(
         "--commands", action="append", metavar="FILE", help="for a folder of plain tarballs: its command file"
@@ -99,6 +99,10 @@ def _add_data(command: Any, sweeps: str = "each a name, a file, a bundle, or LAT
     command.add_argument(
         "--seeds", action="append", type=parsing.unit("positive"), metavar="N", help="and its seed count"
     )
+
+
+def add_no_provenance(command: Any) -> None:
+    command.add_argument("--no-provenance", action="store_true", help="do not put the command and versions in the file")
 
 
 def _add_figure(command: Any) -> None:

@@ -142,8 +142,9 @@ def init(arguments: Namespace) -> None:
 
     steps = [] if arguments.folder == "." else [f"cd {shlex.quote(arguments.folder)}"]
     if arguments.bundle:
-        name = shlex.quote(from_bundle(arguments.bundle, arguments.folder))
-        steps += [f"htsweep table {name}", f"htsweep submit {name} --run 0 --rerun   # or more seeds"]
+        sweep, run = from_bundle(arguments.bundle, arguments.folder)
+        name = shlex.quote(sweep)
+        steps += [f"htsweep table {name}", f"htsweep submit {name} --run {run} --rerun   # or more seeds"]
         return print("\n  ".join([f"made a project of {arguments.bundle} in {arguments.folder}\nnext:", *steps]))
     written, kept = init(arguments.folder, arguments.example)
     names = " and ".join(written) if 0 < len(written) < 3 else f"{len(written)} files"

@@ -30,6 +30,7 @@ def register(commands: parsing.Commands) -> None:
     )
     command.add_argument("sweeps", metavar="SWEEP", nargs="*", help="default: all").completer = parsing.sweep_names
     analysis.add_format(command)
+    analysis.add_no_provenance(command)
     command.add_argument("--json", action="store_const", const="json", dest="format", help="as --format json")
 
 
@@ -82,4 +83,4 @@ def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def usage(arguments: Namespace) -> None:
     from htsweep.ops.usage import usage
 
-    analysis.show(usage(arguments.sweeps), arguments, fit=False)
+    analysis.show(usage(arguments.sweeps, no_provenance=arguments.no_provenance), arguments, fit=False)

@@ -100,8 +100,8 @@ def loaded(sweep: str, status: Status, query: Query) -> Loaded:
         count = plural(len({status.versions.configuration(item.run.command) for item in old}), "stale configuration")
         hidden = f"left out: {count} ({plural(len(old), 'run')}) that {status.request.file} no longer has"
         status = status.without(old)
-        if not status.runs:
-            raise HtsweepError(f"{sweep} has no current runs; {hidden}", "submit it, or add --all")
+        if not any(item.state in ("done", *query.include) for item in status.runs):
+            raise HtsweepError(f"no current run of {sweep} is done; {hidden}", "submit it, or add --all")
         hidden += "; --all includes them"
     return Loaded(as_queried(sweep, with_failed_training(status, query.include), query), status, hidden)
 

@@ -5,25 +5,29 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from htsweep import params
 from htsweep.config import document
+from htsweep.config.project import Project
 from htsweep.config.scopes import scopes
 from htsweep.config.settings import Settings, read_settings
-from htsweep.engine import prepare
-from htsweep.engine.resolve import find_batch
+from htsweep.engine import preflight, prepare
+from htsweep.engine.resolve import find_batch, resolve
 from htsweep.engine.versions.changes import Comparer, Reads, names
 from htsweep.engine.versions.version import Current, Stored
 from htsweep.errors import HtsweepError
 from htsweep.planners.base import Plan, changed
+from htsweep.progress import log
 from htsweep.staging import git, payload
 from htsweep.staging.area import Area
 from htsweep.store import run_inputs
-from htsweep.store.batch import VERSIONED, Batch, Payload, Staged
+from htsweep.store.batch import VERSIONED, Batch, Payload, Staged, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog
 from htsweep.sweeps.sweep import Sweep
-from htsweep.units import listed
-from htsweep.values import Command, Wanted
+from htsweep.units import listed, plural
+from htsweep.values import Command, Wanted, distinct
 from htsweep.worker import installed
 
 _STAGED = ("inputs", "environment", "secrets", "commit", "exclude")  # the settings that made the payload
@@ -57,6 +61,34 @@ def with_its_settings(sweep: Sweep, batch: Batch, overrides: Mapping[str, str]) 
     return replace(sweep, settings=read_settings(document.merge(merged, given)))
 
 
+def without_a_file(project: Project, typed: str, overrides: Mapping[str, object]) -> tuple[Store, Sweep] | None:
+    """Return a sweep that has been submitted and whose file is gone, with no commands yet; None for any other."""
+    store = resolve(project, typed).store
+    request = last_request(store.batches())
+    if not request or catalog.locate(project, request.file) or catalog.locate(project, typed):
+        return None
+    given = catalog.options(project, None, {name: str(value) for name, value in overrides.items()})
+    settings = project.settings.but(catalog.as_document(given))
+    return store, Sweep(store.name, (), settings, Path(request.file), given, seeds=request.named)
+
+
+def with_its_commands(sweep: Sweep, batch: Batch, batches: Sequence[Batch]) -> Sweep:
+    """If the sweep's file has none of the configurations that were ever submitted, take those that the version ran."""
+
+    def line(command: Command) -> object:
+        return params.unordered(command.argv, sweep.settings.defaults)
+
+    sent = distinct(run.command for one in batches for run in one.runs)
+    if batch.sweep != sweep.name or not set(map(line, sent)).isdisjoint(map(line, sweep.commands)):
+        return sweep
+    runs = (run for one in batches if one.version == batch.version for run in one.runs)
+    commands = {run.command.key[0]: replace(run.command, labels=(), inputs=()) for run in runs}
+    log.info(
+        f"no line of {sweep.name} has run before, so the {plural(len(commands), 'command')} of that version are used"
+    )
+    return replace(sweep, commands=list(commands.values()))
+
+
 def with_its_arguments(made: Plan, batch: Batch, batches: Sequence[Batch]) -> Plan:
     """Keep the runs of the submission's side. Each gets the arguments that it had then, which that code knows."""
     variant = batch.runs[0].command.variant if batch.runs else {}
@@ -87,6 +119,11 @@ def staged(like: Stored, sweep: Sweep, runs: Sequence[Wanted], backend: str, com
     if (snapshot := old.file("code")) and (fault := snapshot.fault(project)):
         problem = f"{snapshot.path}, the code of {like.batch.sweep}/{like.batch.number}, {fault}"
         raise HtsweepError(problem, f"check out its commit, {old.commit}" if old.commit else "restore it from a backup")
+    if like.files is not None and like.inputs is not None and not old.own:
+        commands = distinct(command for command, _ in runs)
+        preflight.enforce(
+            preflight.scripts(project.root, commands, {*like.files, *like.inputs}, sweep.settings), sweep.settings
+        )
     gone = {file.role for file in old.files if file.role in VERSIONED and file.fault(project)}
     with prepare.staging(project, sweep.settings, backend, dry_run=not comparer.may_write) as area:
         files = [file for file in old.files if file.role in VERSIONED and file.role not in gone]

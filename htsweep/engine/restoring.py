@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import tarfile
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,14 +35,16 @@ from htsweep.values import distinct
 from htsweep.worker.outbox import outcome_name
 
 
-def restore(bundle: str, root: Path) -> str:
-    """Fill a folder that is new or empty. Returns the sweep's name."""
+def restore(bundle: str, root: Path) -> tuple[str, int]:
+    """Fill a folder that is new or empty. Returns the sweep's name, and the number of a run to try."""
     if not bundles.is_one(bundle):
         raise HtsweepError(f"{bundle} is no bundle of htsweep's", "`htsweep bundle SWEEP` makes one")
     if taken := [path.name for path in root.glob("[!.]*") if not path.samefile(bundle)]:
         raise HtsweepError(f"{root} is not empty: it has {listed(taken)}", "name a new folder")
     status, project = bundles.opened(bundle), Project(root.resolve())
-    source, batch = status.store.project, _main_batch(status)
+    source, runs = status.store.project, _main_runs(status)
+    batches = [item.batch for item in runs if item.batch]
+    batch = status.versions.standing_for([status.dependencies[item.run.number] for item in runs], batches)
     snapshot = batch.payload.file("code")
     if not (snapshot and (source.staging / snapshot.name).exists()):
         raise HtsweepError(f"{bundle} lacks the code of its runs", "its snapshot was gone when the bundle was made")
@@ -51,26 +52,20 @@ def restore(bundle: str, root: Path) -> str:
     for name in ("staging", accepted.FOLDER, f"results/{status.sweep}"):
         if (source.root / name).exists():
             shutil.copytree(source.root / name, project.root / name, dirs_exist_ok=True)
-    file = _describe(status, batch, project)
+    _write_settings(status, batch, project)
+    file = _write_sweep(status, runs, batch, project)
     for one in status.store.batches():
         _adopt(one, Store.of(project, status.sweep), [item for item in status.runs if item.batch is one], file)
     _say_what_is_missing(status, batch)
-    return status.sweep
+    return status.sweep, runs[0].run.number
 
 
-def _main_batch(status: Status) -> Batch:
-    """Return the newest submission with the version that stands for the most done runs."""
-    current = [item for item in status.runs if item.batch and not item.superseded] or status.runs
-    done = [item for item in current if item.state == "done"] or current
-    batches = sorted({item.batch for item in done if item.batch}, key=lambda batch: batch.number)
-    if not batches:
+def _main_runs(status: Status) -> list[RunStatus]:
+    """Return the runs that the project is to go on from: the done ones that tables show, if there are any."""
+    done = [item for item in status.runs if item.state == "done"]
+    if not status.runs:
         raise HtsweepError(f"{status.sweep} has no runs in this bundle", "make it again once some are done")
-    counts = Counter(status.dependencies[item.run.number] for item in done)
-
-    def covered(batch: Batch) -> int:
-        return sum(count for one, count in counts.items() if not one.changes(status.versions.stored(batch)))
-
-    return max(reversed(batches), key=covered)
+    return [item for item in done if not item.superseded] or done or status.runs
 
 
 def _unpack_code(snapshot: Path, root: Path, bundle: str) -> None:
@@ -96,18 +91,23 @@ def _unpack_code(snapshot: Path, root: Path, bundle: str) -> None:
             link.symlink_to(name)
 
 
-def _describe(status: Status, batch: Batch, project: Project) -> str:
-    """Write the settings and the sweep's file, and return its name.
-
-    The file in the bundle may have been edited since the runs, so the commands that ran are written where a command
-    file can hold them. Settings for the author's cluster are left out, and the commit is what was unpacked.
-    """
-    typed, commands = batch.settings.typed, distinct(item.run.command for item in status.runs if not item.superseded)
+def _write_settings(status: Status, batch: Batch, project: Project) -> None:
+    """Those for the author's cluster are left out, and so is the commit, whose files have been unpacked."""
+    typed = batch.settings.typed
     kept = {name.partition(".")[0] for name, scope in scopes(typed) if scope != "batch"} - {"commit", *SEARCHES}
     settings = {name: value for name, value in typed.items() if name in kept} | status.store.project.typed()
     settings["seed_args"] = list(batch.settings.seed_args)
     stated = json.loads(json.dumps({name: value for name, value in settings.items() if value not in (None, {}, "")}))
     write_text(project.root / SETTINGS_FILE, yaml.safe_dump(stated, allow_unicode=True, sort_keys=False))
+
+
+def _write_sweep(status: Status, runs: list[RunStatus], batch: Batch, project: Project) -> str:
+    """Write the sweep's file, and return its name.
+
+    The one in the bundle may have been edited since, so the commands that ran are written, if a command file will do.
+    """
+    same = (item for item in status.runs if item.batch and item.batch.version == batch.version and not item.superseded)
+    commands = distinct(item.run.command for item in (*runs, *same))
     own = next(status.store.project.root.glob("described/*"), None)
     needs_yaml = status.request.searches or any(command.labels or command.inputs for command in commands)
     if own and own.suffix.lower() in catalog.YAML and needs_yaml:
@@ -139,7 +139,7 @@ def _adopt(batch: Batch, store: Store, runs: list[RunStatus], file: str) -> None
     if batch.is_search:
         batch.mark_ended(SearchEnd("interrupted"))
     ended = [item for item in runs if item.outcome and item.state in ("done", "failed")]
-    batch.mark_removed({item.run.number for item in runs} - {item.run.number for item in ended})
+    batch.mark_removed({run.number for run in batch.runs} - {item.run.number for item in ended})
     for item in ended:
         _write_outcome(store, batch, item)
 

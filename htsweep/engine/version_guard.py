@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import shlex
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -203,7 +202,9 @@ class _Guard:
         # Only the user can install earlier versions of packages that were not staged.
         is_lost = any(item.batch and item.batch.payload.packages for item in runs) and "package " in " ".join(changed)
         if not (respellings or is_lost):
-            ((usual, _),) = Counter(item.batch.code[:SHORT] for item in runs if item.batch).most_common(1)
+            every = self._counting(item.run.command for item in runs)
+            batches = (item.batch for item in every if item.batch)
+            usual = self.versions.standing_for(self.versions.together(every).values(), batches).code[:SHORT]
             choices.append(("like", usual, "give the new runs that code and those settings"))
         more = f"`htsweep diff {shlex.quote(sweep)}` shows what has changed" if found else ""
         raise ChangedExperiment(f"{'; '.join(problems)}. {then}", choices, more)

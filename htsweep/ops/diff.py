@@ -37,7 +37,7 @@ def diff(
 
 def _since_stale_runs(status: Status) -> Pairs:
     today, pairs = describe.today(status), Pairs()
-    found = today.changes(status.runs)
+    found = today.changes(status.runs, unknown=None)  # as `submit` does
     for item in status.runs:
         if item.batch and item.run.number in found and (now := today.version(item.batch)):
             pairs.setdefault((status.versions.stored(item.batch), now), set()).update(found[item.run.number])

@@ -41,8 +41,8 @@ def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], li
     return written, kept
 
 
-def from_bundle(bundle: str | Path, folder: str | Path = ".") -> str:
-    """Make a new or empty folder a project with a bundle's code, settings and runs. Returns the sweep's name."""
+def from_bundle(bundle: str | Path, folder: str | Path = ".") -> tuple[str, int]:
+    """Make a new or empty folder a project of a bundle. Returns the sweep's name, and the number of a run to try."""
     from htsweep.engine import restoring
 
     return restoring.restore(str(bundle), Path(folder))

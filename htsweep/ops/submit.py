@@ -32,7 +32,7 @@ from htsweep.errors import HtsweepError, NoAnswer
 from htsweep.planners.base import Plan
 from htsweep.progress import log
 from htsweep.staging import git
-from htsweep.store.batch import Request, last_request
+from htsweep.store.batch import Batch, Request, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, layout
 from htsweep.sweeps.seeds import Seeds, as_given
@@ -70,9 +70,7 @@ def submit(
     options = version_guard.Options(
         rerun, rerun_stale, accept_changes, limit, is_selection=runs is not None or bool(where)
     )
-    store, described = _described(Project.find(project), sweep, given, overrides or {})
-    if earlier := earlier_version.find(store, like) if like else None:
-        described = earlier_version.with_its_settings(described, earlier, described.overrides)
+    store, described, earlier = _like(Project.find(project), sweep, given, overrides or {}, like)
     tracker = Tracker([store], write=not dry_run)
     survey = _survey(tracker)
     versions = Versions(store, tracker.write, described.settings)
@@ -137,6 +135,19 @@ def _planned(
     accepted.add(same, None, may_write=survey.may_write and options.accept_changes)
     asks = () if options.accept_changes else made.respellings
     return replace(describe.planned(sweep, survey, seeds, accepted), respellings=asks)
+
+
+def _like(
+    project: Project, sweep: str | Sweep, seeds: Seeds | None, overrides: Mapping[str, object], like: str | None
+) -> tuple[Store, Sweep, Batch | None]:
+    """Return the sweep as it is described; with `like`, as that submission had it, and the submission."""
+    gone = earlier_version.without_a_file(project, sweep, overrides) if like and isinstance(sweep, str) else None
+    store, described = gone or _described(project, sweep, seeds, overrides)
+    if not like:
+        return store, described, None
+    earlier = earlier_version.find(store, like)
+    described = earlier_version.with_its_settings(described, earlier, described.overrides)
+    return store, earlier_version.with_its_commands(described, earlier, store.batches()), earlier
 
 
 def _described(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from htsweep import backends
 from htsweep.config.project import Project
+from htsweep.engine import written
 from htsweep.engine.advance import catch_up
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.tracker import Survey, Tracker
@@ -32,7 +33,7 @@ class Attempt(NamedTuple):
     gpu_hours: float
 
 
-def usage(sweeps: Sequence[str] = (), *, project: Where = None) -> Table:
+def usage(sweeps: Sequence[str] = (), *, no_provenance: bool = False, project: Where = None) -> Table:
     """Return a row for each kind of hardware, over these sweeps or all. Every attempt that has ended counts."""
     named = {store.name: store for store in (resolve(project, sweep).submitted() for sweep in sweeps)}
     surveys = catch_up(Tracker(named.values() or Store.every(Project.find(project))), ask=False)
@@ -48,9 +49,11 @@ def usage(sweeps: Sequence[str] = (), *, project: Where = None) -> Table:
         rows.append(["total", None, *_totals(attempts)])
     title = ", ".join(named) or "all sweeps"
     caption = f"{title}: the time of every attempt, times the cores and GPUs that it asked for"
-    return Table(
+    table = Table(
         caption, ["cpu", "gpu"], ["attempts", "failed", "cpu_hours", "gpu_hours"], rows, _notes(surveys, attempts)
     )
+    table.provenance = "" if no_provenance else written.provenance(Project.find(project), ["usage", *named], {}, ())
+    return table
 
 
 def _totals(attempts: list[Attempt]) -> list[float]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from htsweep.errors import HtsweepError
+from htsweep.names import CODE
 from htsweep.results import methods, notes, ranking, samples, statistics
 from htsweep.results.curves import Curve
 from htsweep.results.dataset import Dataset
@@ -88,10 +89,10 @@ def _cautions(pooled: list[str], scores: Iterable[Sample]) -> Iterator[str]:
 
 def by_run(data: Dataset) -> Table:
     linked = list(dict.fromkeys(name for record in data.records for name in record.labels))
-    codes = {record: record.batch.code[:8] for record in data.records if record.batch}
-    coded = ["code"] if len(set(codes.values())) > 1 and not data.apart and "code" not in data.names else []
+    shown = [name for name in (*data.varying, *data.repeats) if not (name == CODE and name in data.apart)]
+    codes = {} if CODE in shown else _codes(data)
+    coded = [CODE] if codes else []
     rows = []
-    shown = [*data.varying, *data.repeats]
     for record in (record for record in data.records if not record.is_placeholder):
         names = [record.run, *record.key(shown), record.seed, *map(record.labels.get, linked), record.state]
         names += [codes.get(record) for _ in coded]
@@ -104,6 +105,12 @@ def by_run(data: Dataset) -> Table:
     columns = ["last_step", "score", *(["latest"] if data.unfinished else [])]
     said = notes.of(data, unfinished=data.unfinished)
     return Table(caption, labels, columns, rows, said, notes.reading(data), data.wording.as_typed)
+
+
+def _codes(data: Dataset) -> dict[Record, str]:
+    """Return the ID that each run itself had, if they differ other than by their sides."""
+    codes = {record: record.batch.code[:8] for record in data.records if record.batch}
+    return codes if len(set(codes.values())) > 1 and (CODE in data.apart or not data.apart) else {}
 
 
 def of_metrics(data: Dataset) -> Table:

@@ -97,6 +97,13 @@ class Versions:
         read = self.read_by_configuration(runs)
         return {item.run.number: self.of(item, read.get(self.configuration(item.run.command))) for item in runs}
 
+    def standing_for(self, runs: Iterable[Dependencies], batches: Iterable[Batch]) -> Batch:
+        """Return the newest of these submissions whose version stands for the most of these runs."""
+        counts, newest_first = Counter(runs), sorted(set(batches), key=lambda batch: -batch.number)
+        return max(
+            newest_first, key=lambda one: sum(n for run, n in counts.items() if not run.changes(self.stored(one)))
+        )
+
     def stale(
         self, runs: Sequence[RunStatus], today: CurrentVersion, unknown: Reads | None = NOTHING
     ) -> dict[int, list[Change]]:

@@ -8,8 +8,8 @@ from functools import cache, cached_property
 
 from htsweep import params
 from htsweep.config.settings import ALIASES, KEYS
-from htsweep.engine.versions.changes import Change, names
-from htsweep.engine.versions.runs import Versions
+from htsweep.engine.versions.changes import Change, Reads, names
+from htsweep.engine.versions.runs import NOTHING, Versions
 from htsweep.engine.versions.version import Combined, Current, Version
 from htsweep.errors import HtsweepError
 from htsweep.progress import silenced
@@ -91,9 +91,9 @@ class Today:
         """The paths on which the answers so far depend."""
         return {path for now in self._now.values() for path in now.consulted}
 
-    def changes(self, runs: Sequence[RunStatus]) -> dict[int, list[Change]]:
-        """Return the changes since each stale run, by its number."""
-        found = self.versions.stale(runs, self.version)
+    def changes(self, runs: Sequence[RunStatus], unknown: Reads | None = NOTHING) -> dict[int, list[Change]]:
+        """Return the changes since each stale run, by its number. `unknown` is as in `Versions.stale`."""
+        found = self.versions.stale(runs, self.version, unknown)
         if self.versions.comparer.may_write and self._now:
             self._hashes.save()
         return found

@@ -204,6 +204,15 @@ class Planned(Current):
     def hash_of(self, name: str) -> str | None:
         return self.hashes.of(self._entries[name]) if name in self._entries else None
 
+    def _of_inputs(self, names: Sequence[str]) -> Index:
+        """An input that is missing is an error."""
+        from htsweep.staging import payload
+
+        return self.hashes.index(payload.inputs(self.project.root, names))
+
+    def own_input(self, name: str) -> Index:
+        return super()._of_inputs([name])  # of an earlier run, which need not be there any more
+
     @cached_property
     def environment(self) -> Payload:
         from htsweep.staging import payload
