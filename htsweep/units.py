@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 GB = 1024**3
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
@@ -115,12 +115,13 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{ending}"
 
 
-def listed(names: Collection[str], most: int = 5) -> str:
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Return the first few names, and how many more there are."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(sorted(names)[:most]) + more
+    return ", ".join(names[:most]) + more
 
 
 def describe_stale(changed: Collection[Collection[str]]) -> str:
     """Return a sentence on some stale runs, given the names of what has changed for each."""
     count, every = len(changed), {name for names in set(map(tuple, changed)) for name in names}
-    return f"{plural(count, 'run')} {'is' if count == 1 else 'are'} stale, since {listed(every)} changed"
+    return f"{plural(count, 'run')} {'is' if count == 1 else 'are'} stale, since {listed(sorted(every))} changed"

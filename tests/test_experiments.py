@@ -163,7 +163,8 @@ def test_example_of_a_b(lab):
     with_examples(lab)
     lab.git("init", "-q"), lab.git("add", "."), lab.git("commit", "-qm", "first")
     lab.write("examples/bandit.py", (lab.root / "examples/bandit.py").read_text().replace("= 0.9\n", "= 0.1\n"))
-    assert "stale" not in lab.cli("submit", "examples/ab.yaml", 5, "--wait")
+    lab.cli("submit", "examples/ab.yaml", 5, "--wait")
+    assert "code" not in rows(lab, "table", "ab")[0] and [run["stale"] for run in lab.runs("ab")] == [[]] * 10
     said = lab.cli("compare", "ab")
     assert "B is better" in said and "paired by seed" in said
     assert [row["side"] for row in rows(lab, "table", "ab", "--group", "none")] == ["committed", "edited"]

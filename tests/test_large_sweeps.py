@@ -48,7 +48,9 @@ def status(local, monkeypatch, capsys):
 
 
 def of_runs(paths):
-    return sorted(Path(path).name for path in paths if "/outcomes/" in path or "results_" in Path(path).name)
+    """The user's own environment is looked for, to see whether it has changed."""
+    paths = set(paths) - {"staging/packages.tar.gz"}
+    return sorted(Path(path).name for path in paths if "/outcomes/" in path or path.endswith(".tar.gz"))
 
 
 @pytest.mark.parametrize("words", [["s"], ["s", "--all"], []])

@@ -11,7 +11,7 @@ from test_versions import means, project, stale
 
 import htsweep
 from htsweep.config.project import Project
-from htsweep.engine import written
+from htsweep.staging import written
 
 
 @pytest.mark.parametrize("ending", ["pdf", "png", "svg", "tex", "md", "json", "csv", "html"])

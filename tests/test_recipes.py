@@ -420,6 +420,7 @@ def test_a_file_that_is_back_as_it_was_gets_its_earlier_build(local):
 def test_runs_with_different_environments_are_not_mixed(local):
     local.sweep("t.py")
     local.cli("submit", "s", 2)
+    assert "running 1 run" in local.cli("submit", "s", 3)
     local.write("../packages/extra.py", "")
     assert "error: environment changed" in local.said(
         "submit", "s", 4, "-s", "environment.packages=../packages", status=2

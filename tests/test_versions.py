@@ -201,6 +201,18 @@ def test_each_version_has_its_own_row_in_every_format(ran):
     assert means(ran) == [(11, 2), (12, 1), (110, 1)]
 
 
+def test_versions_can_be_compared_and_chosen_by_their_ids(local):
+    old = project(local, "p.py").runs()[0]["code"][:4]
+    local.write("config.txt", "20"), local.cli("submit", "s", "--rerun-stale", "--run", 1)
+    new = local.runs()[1]["code"][:4]
+    for command in ("table", "plot", "compare"):
+        assert "differ in config.txt" in local.said(command, "s")
+    local.cli("compare", "s", f"code={old}", f"code={new}", "--format", "json")
+    assert [(row["A"], row["B"]) for row in json.loads(local.stdout)["rows"]] == [(11, 21.01)]
+    local.cli("submit", "s", "--rerun", "-w", f"code={old}")
+    assert len(local.batches()[-1]["runs"]) == 1 and means(local) == [(21, 2)]
+
+
 def test_sweeps_of_different_versions_show_them(local):
     project(local, "p.py --algo base")
     local.sweep("p.py --algo ours", name="ours")

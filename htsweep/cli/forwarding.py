@@ -8,11 +8,11 @@ from pathlib import Path
 from htsweep.cli import analysis, db, environment, housekeeping, launch, listing, monitor, results, versions
 from htsweep.config.host import Host
 from htsweep.config.project import Project
-from htsweep.engine import written
 from htsweep.hosts import writing
 from htsweep.hosts.remote import Remote
 from htsweep.names import BUNDLE_ENDING
 from htsweep.progress import log
+from htsweep.staging import written
 
 STAGING = (launch.submit, environment.shell, environment.doctor, environment.build, environment.image)  # need the code
 WRITING = (analysis.harvest, housekeeping.rename, housekeeping.bundle, db.export, listing.export, versions.usage)

@@ -140,7 +140,7 @@ def deliver(text: str, file: str | None, provenance: str = "") -> None:
     """To a file if one is named, else to stdout."""
     if file:
         from htsweep.config.project import Project
-        from htsweep.engine import written
+        from htsweep.staging import written
 
         write_text(Path(file), text)
         written.record(Project.find(), Path(file), provenance)

@@ -9,10 +9,10 @@ from pathlib import Path
 from htsweep.config import searches
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.engine import written
 from htsweep.engine.status import Status
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
+from htsweep.staging import written
 from htsweep.sweeps import catalog, command_file, seeds
 from htsweep.values import Command
 

@@ -170,7 +170,7 @@ def whole(survey: Survey) -> Status:
 
 
 def today(status: Status, loaded: Mapping[object, Sweep] | None = None) -> Today:
-    """`loaded` are the descriptions that have been read already, by `Request.key`."""
+    """Return a comparison with the project as it is now. `loaded` has sweeps already read, by `Request.key`."""
     return Today(status.versions, lambda one: load(resolve.Target(status.store, one.file, one.overrides)), loaded)
 
 

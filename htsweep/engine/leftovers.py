@@ -139,7 +139,7 @@ def _by_ending(name: str) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED:,} more" if names[NAMED:] else "")
+    return units.listed(names, NAMED)
 
 
 def _as_yaml(pattern: str) -> str:

@@ -49,7 +49,7 @@ def find(store: Store, typed: str) -> Batch:
 
 
 def with_its_settings(sweep: Sweep, batch: Batch, overrides: Mapping[str, str]) -> Sweep:
-    """Where runs go and how results are read stay as they are today, and so does what `-s` has just said."""
+    """Return the sweep with a submission's run settings. Scheduler and analysis settings, and `-s`, stay today's."""
     typed = catalog.as_document(overrides)
     if name := next((name for name in _STAGED if name in typed), None):
         raise HtsweepError(f"with --like, `{name}` is that of the earlier submission", "leave out one of the two")

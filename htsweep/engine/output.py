@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from htsweep.config.project import Project
-from htsweep.engine import written
 from htsweep.engine.query import Name
 from htsweep.engine.resolve import Where
 from htsweep.errors import HtsweepError, suggest
@@ -15,6 +14,7 @@ from htsweep.names import FORMATS
 from htsweep.progress import log
 from htsweep.results import formats
 from htsweep.results.table import Table
+from htsweep.staging import written
 
 if TYPE_CHECKING:
     import pandas as pd

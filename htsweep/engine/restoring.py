@@ -39,7 +39,7 @@ def restore(bundle: str, root: Path) -> tuple[str, int]:
     """Fill a folder that is new or empty. Returns the sweep's name, and the number of a run to try."""
     if not bundles.is_one(bundle):
         raise HtsweepError(f"{bundle} is no bundle of htsweep's", "`htsweep bundle SWEEP` makes one")
-    if taken := [path.name for path in root.glob("[!.]*") if not path.samefile(bundle)]:
+    if taken := sorted(path.name for path in root.glob("[!.]*") if not path.samefile(bundle)):
         raise HtsweepError(f"{root} is not empty: it has {listed(taken)}", "name a new folder")
     status, project = bundles.opened(bundle), Project(root.resolve())
     source, runs = status.store.project, _main_runs(status)
@@ -92,7 +92,7 @@ def _unpack_code(snapshot: Path, root: Path, bundle: str) -> None:
 
 
 def _write_settings(status: Status, batch: Batch, project: Project) -> None:
-    """Those for the author's cluster are left out, and so is the commit, whose files have been unpacked."""
+    """Write htsweep.yaml, without the author's cluster settings and without `commit`, whose files are unpacked."""
     typed = batch.settings.typed
     kept = {name.partition(".")[0] for name, scope in scopes(typed) if scope != "batch"} - {"commit", *SEARCHES}
     settings = {name: value for name, value in typed.items() if name in kept} | status.store.project.typed()

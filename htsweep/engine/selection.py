@@ -12,7 +12,7 @@ from typing import Any
 
 from htsweep import params
 from htsweep.config.project import SETTINGS_FILE, Project
-from htsweep.engine import bundles, datasets, labels, version_column, written
+from htsweep.engine import bundles, datasets, labels, version_column
 from htsweep.engine.query import Query
 from htsweep.engine.status import run_filter
 from htsweep.errors import HtsweepError, suggest
@@ -24,6 +24,7 @@ from htsweep.results.given import ends, published
 from htsweep.results.runs import SWEEP, Record
 from htsweep.results.scales import Scale
 from htsweep.results.scores import Scoring
+from htsweep.staging import written
 from htsweep.units import plural
 
 

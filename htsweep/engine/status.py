@@ -88,7 +88,7 @@ class Status:
 
     @cached_property
     def dependencies(self) -> dict[int, Dependencies]:
-        """Of the runs that were submitted, by number."""
+        """Return what each submitted run depended on, by run number."""
         return self.versions.together([item for item in self.runs if item.batch])
 
     @cached_property

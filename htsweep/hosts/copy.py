@@ -19,9 +19,9 @@ from htsweep.names import COPY_RECORDS
 from htsweep.progress import log
 from htsweep.staging import carried
 from htsweep.store import records
+from htsweep.units import listed
 
 INCOMING = f"{COPY_RECORDS}/incoming"  # files/ and commits/, until all have come
-NAMED = 5  # files, in a warning
 
 
 @dataclass
@@ -170,6 +170,5 @@ class _Edits:
 
     def report(self) -> None:
         if self.names:
-            more = f" and {len(self.names) - NAMED:,} more" if self.names[NAMED:] else ""
-            edited = f"{', '.join(self.names[:NAMED])}{more} had been edited on {self.host}"
+            edited = f"{listed(self.names)} had been edited on {self.host}"
             log.warning(f"{edited}; this machine's version now counts, and the other is kept there in {self.folder}")

@@ -13,7 +13,7 @@ from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
 from htsweep.hosts.messages import Entry, Offer, Source
-from htsweep.names import BUNDLE_ENDING, COPY_RECORDS, WRITTEN
+from htsweep.names import BUNDLE_ENDING, COPY_RECORDS
 from htsweep.store import harvest
 from htsweep.sweeps import catalog
 
@@ -63,7 +63,7 @@ def everything(project: Project, sweep: str | None, settings: Settings, revision
 
     With None for `revisions` it has no commit, not even those that the settings name.
     """
-    from htsweep.staging import environment, git, payload, recipes, snapshot
+    from htsweep.staging import environment, git, payload, recipes, snapshot, written
 
     root, offer = project.root, descriptions(project, sweep)
     code = payload.code_files(project, settings)
@@ -77,7 +77,7 @@ def everything(project: Project, sweep: str | None, settings: Settings, revision
     names = [] if revisions is None else list(filter(None, [*revisions, *pinned]))
     commits, now = {name: git.commit_of(root, name) for name in names}, git.as_it_is(root)
     prefix = git.ask(root, "rev-parse", "--show-prefix") or ""
-    outputs = tuple(line[:16] for path in root.glob(WRITTEN) for line in path.read_text().splitlines())
+    outputs = tuple(sorted(written.hashes(project)))
     offer.source = Source(now.commit, now.dirty, [name for _, name in code], commits, prefix, outputs)
     return offer
 

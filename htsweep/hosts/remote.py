@@ -38,6 +38,7 @@ class Remote:
     def __init__(self, project: Project, host: Host, sweep: str | None = None) -> None:
         self.project, self.name, self.connection = project, host.host, Connection(host)
         self._offer = listing.descriptions(project, sweep)
+        self._last_sent = project.root / HOSTS / f"{self.name}.code"  # the digest of the code that the host last got
         inside = os.path.relpath(Path.cwd(), project.root) if Path.cwd().is_relative_to(project.root) else "."
         id, usual_folder = identity.of(project.root)
         self._request = Request(
@@ -62,17 +63,14 @@ class Remote:
         self._offer = listing.everything(self.project, file, settings, revisions)
         self._bring_up_to_date()
         self._request.stages = True
-        (self.project.root / HOSTS / f"{self.name}.code").write_text(
-            listing.digest(self._offer.entries, self._offer.entries)
-        )
+        self._last_sent.write_text(listing.digest(self._offer.entries, self._offer.entries))
         (self.project.root / LAST_HOST).write_text(f"{self.name}\n")
         if secrets := {name: os.environ[name] for name in settings.secrets if os.environ.get(name)}:
             self._request.secrets = self.ask("secrets", secrets)
 
     def sync_code(self, sweep: str | None) -> None:
-        """For a command that says which runs are stale. It costs a request only if a file has changed here."""
-        last = self.project.root / HOSTS / f"{self.name}.code"
-        if not last.exists():  # nothing was submitted from here, so the host's own files are the ones that runs got
+        """Send the files that have changed since the last time, so that the host can tell which runs are stale."""
+        if not self._last_sent.exists():  # nothing was submitted from here, so the runs got the host's own files
             return
         try:
             with silenced():
@@ -82,7 +80,7 @@ class Remote:
         except HtsweepError:  # which `submit` reports
             return
         digest = listing.digest(offer.entries, offer.entries)
-        if last.read_text() != digest:
+        if self._last_sent.read_text() != digest:
             usual, self._offer = self._offer, offer
             large = self._bring_up_to_date(at_most=WORTH_A_WORD)
             self._offer = usual if large else offer
@@ -91,7 +89,7 @@ class Remote:
                     f"{large} changed here and is too large to send now, so more runs may be stale than is shown"
                 )
             else:
-                last.write_text(digest)
+                self._last_sent.write_text(digest)
 
     def _described(self, sweep: str | None, overrides: Mapping[str, str]) -> tuple[str | None, Mapping[str, str]]:
         """The sweep's file and options. Only the host knows those of LATEST, or of one that was named with -s."""
@@ -157,7 +155,7 @@ class Remote:
         return SchedulerError(problem, f"check that `ssh {self.name} bash -lc date` prints the date")
 
     def _bring_up_to_date(self, at_most: float = math.inf) -> str:
-        """If that takes more than so many bytes, send nothing, and return the name of the largest file."""
+        """Send what the host lacks. Above `at_most` bytes, send nothing and return the name of the largest file."""
         offer, root = self._offer, self.project.root
         with in_turn(root / HOSTS / "lock"):
             wants = messages.as_a(Wants, self._ask(replace(self._request, verb="offer"), offer))

@@ -6,12 +6,13 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from htsweep.engine import bundles, bundling, datasets, privacy, written
+from htsweep.engine import bundles, bundling, datasets, privacy
 from htsweep.engine.hosting import only_here
 from htsweep.engine.query import Name
 from htsweep.engine.resolve import Where, resolve
 from htsweep.files import drafting
 from htsweep.names import BUNDLE_ENDING
+from htsweep.staging import written
 
 
 @only_here

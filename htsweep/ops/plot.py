@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from matplotlib.figure import Figure
 
 from htsweep.config.project import Project
-from htsweep.engine import written
 from htsweep.engine.query import Name, Names, QueryOptions, split
 from htsweep.engine.resolve import Where
 from htsweep.engine.selection import destination, presented, provenance, warn_if_nothing_is_selected
@@ -22,6 +21,7 @@ from htsweep.results import notes, seed_roles
 from htsweep.results.figures import canvas, kinds, layout
 from htsweep.results.figures.look import Look
 from htsweep.results.figures.plot import Plot
+from htsweep.staging import written
 from htsweep.values import texts
 
 if TYPE_CHECKING:

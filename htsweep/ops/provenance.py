@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from htsweep.config.project import Project
-from htsweep.engine import bundles, datasets, privacy, written
+from htsweep.engine import bundles, datasets, privacy
 from htsweep.engine.query import Name
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.status import Status
 from htsweep.errors import HtsweepError
+from htsweep.staging import written
 from htsweep.states import RunStatus
 from htsweep.store import records
 from htsweep.worker.outbox import outcome_name
@@ -67,7 +68,7 @@ def _inputs(status: Status, item: RunStatus) -> dict[str, str]:
 
 
 def _staged_packages(status: Status, item: RunStatus) -> dict[str, str]:
-    """For a run that has not said which it found."""
+    """Return the packages that were recorded at submission, for a run whose outcome lists none."""
     assert item.batch
     version, found = status.versions.stored(item.batch), dict(item.batch.payload.packages)
     for file in (file for file in item.batch.payload.files if file.role in ("archive", "packages")):

@@ -50,10 +50,12 @@ def selected(store: Store, runs: Iterable[int] | None, where: Iterable[str]) -> 
 
 
 def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> int:
-    """Their files go first, so that the same command finishes the work after a kill. `usage` still counts them."""
+    """Delete the selected runs. Files go before the record, so that the same command finishes after a kill."""
     store.refuse_if_shared()
-    tracker, chosen = Tracker([store]), selected(store, runs, where)
-    (survey,), numbers = catch_up(tracker), {item.run.number for item in chosen}
+    tracker = Tracker([store])
+    (survey,) = catch_up(tracker)
+    chosen = submitted(survey).select(runs, where)
+    numbers = {item.run.number for item in chosen}
     if survey.searching:
         raise HtsweepError(
             f"the search of {store.name} still uses these runs", f"end it first: htsweep cancel {store.name}"

@@ -12,7 +12,7 @@ from typing import Any
 from htsweep import __version__, params
 from htsweep.config.project import Project
 from htsweep.credentials import Masker
-from htsweep.engine import datasets, diagnosis, privacy, usage, written
+from htsweep.engine import datasets, diagnosis, privacy, usage
 from htsweep.engine.query import split
 from htsweep.engine.selection import destination, presented, provenance
 from htsweep.engine.status import Status
@@ -21,6 +21,7 @@ from htsweep.results import formats, overview
 from htsweep.results.dataset import Dataset
 from htsweep.results.figures.look import Look
 from htsweep.results.table import Table
+from htsweep.staging import written
 
 
 def write(sweeps: Sequence[str], options: Mapping[str, Any], output: str | None) -> Path:

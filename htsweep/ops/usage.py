@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from htsweep import backends
 from htsweep.config.project import Project
-from htsweep.engine import written
 from htsweep.engine.advance import catch_up
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.results.table import Table
+from htsweep.staging import written
 from htsweep.store import records
 from htsweep.store.batch import Batch
 from htsweep.store.folder import Store

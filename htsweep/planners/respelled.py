@@ -47,7 +47,7 @@ def _twins(so_far: Plan, known: Known, defaults: Mapping[str, str]) -> Iterator[
 
 
 def _without_doubles(so_far: Plan, known: Known, defaults: Mapping[str, str]) -> Plan:
-    """Of lines that say the same, keep the one that has run, or else the first."""
+    """Drop duplicate lines. The line that has already run is kept, or else the first."""
     commands = _by_key(command for command, _ in so_far.runs)
     if not (defaults or any(word[:2] == "--" and "=" in word for one in commands.values() for word in one.argv)):
         return so_far

@@ -14,7 +14,7 @@ from htsweep.results.dataset import Dataset
 from htsweep.results.metrics import Source
 from htsweep.results.runs import Record, group, which
 from htsweep.results.statistics import ENOUGH_SEEDS, Stratum
-from htsweep.units import describe_stale, plural
+from htsweep.units import describe_stale, listed, plural
 from htsweep.worker.metrics import vocabulary
 from htsweep.worker.metrics.vocabulary import Direction, words
 
@@ -54,8 +54,7 @@ def with_survivors(label: str, data: Dataset, runs: Iterable[Record]) -> str:
 
 
 def listing(items: Sequence[str]) -> str:
-    more = f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
-    return ", ".join(items[:_SHOWN]) + more
+    return listed(items, _SHOWN)
 
 
 def described(sources: Iterable[Source]) -> tuple[str, str, str]:

@@ -154,9 +154,8 @@ class Area:
 
         if keep_times or self.scratch:
             return self._stage(role, ".tar.gz", entries, write)
-        index = self.hashes.index(
-            entries
-        )  # first, so that an edit in between makes the runs stale, and not the reverse
+        # Hash before packing: an edit in between then makes the runs look stale, and never fresh.
+        index = self.hashes.index(entries)
         staged = self._stage(role, ".tar.gz", entries, write)
         if not indexes.path_in(self.project.staging, staged.name).exists():
             mode = (self.project.root / staged.path).stat().st_mode & 0o666

@@ -108,7 +108,7 @@ class Request:
 
     @property
     def key(self) -> object:
-        """It is the same for requests that describe the same commands and settings."""
+        """Return the file and the options, which together determine the commands and settings."""
         return self.file, *self.overrides.items()
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from htsweep import credentials
-from htsweep.engine import written
 from htsweep.engine.versions import accepted
 from htsweep.engine.versions.version import Combined, Current, Stored, Version
+from htsweep.staging import written
 from htsweep.staging.indexes import ENVIRONMENTS, Index, short_hash
 from htsweep.store import migrations, records
 from htsweep.store.batch import Staged
@@ -86,7 +86,7 @@ class Comparer:
         return [change for change in found if not self.accepted.covers(*_values(change), configuration)]
 
     def differences(self, old: Version, new: Version, read: Reads | None, own: tuple[str, ...]) -> list[Change]:
-        """Return the same, whether accepted or not."""
+        """Return every change between two versions, including the accepted ones."""
         key = (old, new, read, own)
         if key not in self._found:
             self._found[key] = [] if old is new else self._compare(old, new, read, own)
@@ -129,7 +129,8 @@ class Comparer:
             return found
         suspects = [one for one in found if one.name.lower().endswith(migrations.OUTPUT_ENDINGS)]
         pairs = zip(suspects, self._normalized_of(old, new, suspects))
-        outputs = {one for one, pair in pairs if {*ours, _OURS}.issuperset(pair)}
+        ours.add(_OURS)
+        outputs = {one for one, pair in pairs if ours.issuperset(pair)}
         return [one for one in found if one not in outputs]
 
     @cached_property

@@ -25,9 +25,8 @@ SHORT = 8  # the digits of an ID that are shown
 COUNTING = LIVE | {"done"}  # the states of the runs whose version matters
 NOTHING = Reads()
 
-CurrentVersion = Callable[
-    [Batch], Optional[Version]
-]  # what a batch's runs would get now; None if that is not to be compared
+# Gives the version that a batch's runs would get now, or None if they are not to be compared.
+CurrentVersion = Callable[[Batch], Optional[Version]]
 
 
 class Dependencies(NamedTuple):
@@ -115,7 +114,7 @@ class Versions:
         runs = [item for item in runs if item.state in COUNTING]
         if self._are_plainly_fresh(runs, today, unknown):
             return {}
-        alike: dict[object, RunStatus] = {}  # the seeds of a command mostly share their fate
+        alike: dict[object, RunStatus] = {}  # the seeds of a command mostly have the same dependencies
         firsts = [alike.setdefault(_likeness(item), item).run.number for item in runs]
         found = self._stale(list(alike.values()), today, unknown)
         return {item.run.number: found[first] for item, first in zip(runs, firsts) if first in found}

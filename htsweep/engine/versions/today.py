@@ -21,7 +21,7 @@ from htsweep.sweeps.sweep import Sweep
 
 
 class Today:
-    """`load` reads a sweep's file with the options of one request."""
+    """Compares a sweep's runs with the project as it is now. `load` reads its file with one request's options."""
 
     def __init__(
         self, versions: Versions, load: Callable[[Request], Sweep], loaded: Mapping[object, Sweep] | None
@@ -39,14 +39,15 @@ class Today:
 
     @cached_property
     def _requests(self) -> dict[int, Request]:
-        """By the batch's number. A retry has none of its own, and goes by that of the run that it repeats."""
+        """Return each batch's request, by batch number. A retry takes the request of the run that it repeats."""
         found: dict[int, Request] = {}
         by_run: dict[int, Request] = {}
         batches = self.store.batches()
+        has_retries = not all(batch.request for batch in batches)
         for batch in batches:
             request = batch.request or by_run.get(batch.runs[0].number if batch.runs else -1) or Request("")
             found[batch.number] = request
-            if not all(one.request for one in batches):
+            if has_retries:
                 by_run.update((run.number, request) for run in batch.runs)
         return found
 
@@ -69,7 +70,7 @@ class Today:
         return self._of_batch[batch]
 
     def unpinned(self, batch: Batch) -> Version:
-        """Return the same, also after --like. Without the sweep's file, the settings count as unchanged."""
+        """Return today's version for any batch. If the sweep's file is gone, the settings count as unchanged."""
         described, stored = self._sweep(batch), self.versions.stored(batch)
         sweep = described or Sweep(batch.sweep, (), batch.settings)
         side = batch.runs[0].command.side if described and batch.runs else ""
