@@ -91,6 +91,7 @@ def test_a_colleague_runs_the_sweep_again_from_its_bundle(local):
     local.cli("submit", "s", 2, status=1), local.cli("remove", "s", "-w", "lr=1", "--yes")
     local.sweep("p.py --algo base", "p.py --algo ours", "p.py --algo none")
     local.write("methods/ours.py", "SCORE = 100"), local.cli("submit", "s", "--rerun-stale", status=1)
+    local.cli("retry", "s", status=1)
     local.write("p.py", "raise SystemExit(1)"), local.settings("env: {BONUS: 7}")
     local.cli("bundle", "s", "-o", local.outside / "b.tar.gz")
     assert "is not empty" in local.said("init", "--from", local.outside / "b.tar.gz", status=2)
@@ -103,7 +104,7 @@ def test_a_colleague_runs_the_sweep_again_from_its_bundle(local):
     other.write("data/x", "0")
     assert stale(other) == [[]] * 6
     other.cli("submit", "s", "--run", 3, "--rerun", "--backend", "local")
-    assert other.scores() == local.scores("s", "--all") and other.runs()[3]["batch"] == 3
+    assert other.scores() == local.scores("s", "--all") and other.runs()[3]["batch"] == 4
     other.write("methods/none.py", "SCORE = 0"), other.cli("retry", "s", "--run", 4, status=1)
     assert "No module named 'methods.none'" in other.log(4, "err")  # it got the code of its time
     other.cli("submit", "s", 3, "-w", "algo=base,ours", "--backend", "local")

@@ -562,3 +562,26 @@ def test_a_run_that_continues_from_what_a_trial_left_fails(local, program, fails
     if program.startswith(SAVE):
         (local.root / "out/last.ckpt").unlink()
         assert stale(local) == [[]]
+
+
+ROWS = "step,return\\n1,81\\n"
+
+
+@pytest.mark.parametrize(
+    ("program", "fails"),
+    [
+        ("open('out/log.csv', 'a').write('2,5\\n')", True),
+        ("import time; open('out/log.csv', 'a').write('2,5\\n'); time.sleep(8)", True),
+        (f"open('out/log.csv', 'w').write('{ROWS}2,5\\n')", False),  # the same seed gives the trial's rows again
+        (f"open('out/log.csv', 'w'); open('out/log.csv', 'a').write('{ROWS}2,5\\n')", False),
+        ("import time; open('out/log.csv', 'w'); time.sleep(1)", False),
+        ("open('out/train.log', 'a').write('more')", False),
+    ],
+)
+def test_a_run_that_appends_to_the_metrics_of_a_trial_fails(lab, program, fails):
+    lab.write("out/log.csv", "step,return\n1,81\n"), lab.write("out/train.log", "text"), lab.write("w.py", program)
+    lab.sweep("w.py")
+    lab.cli("submit", "s", "--wait", status=int(fails))
+    assert ("appended to out/log.csv" in lab.runs()[0]["detail"]) == fails
+    if "sleep(8)" in program:  # it is stopped at once, and not after hours of training
+        assert htsweep.status("s", project=lab.root).runs[0].outcome["seconds"] < 8

@@ -26,7 +26,7 @@ from htsweep.staging import payload
 from htsweep.staging.area import Area
 from htsweep.states import RunStatus
 from htsweep.store import records, tarballs
-from htsweep.store.batch import VERSIONED, Batch, Receipt, Request, SearchEnd
+from htsweep.store.batch import VERSIONED, Batch, Receipt, SearchEnd
 from htsweep.store.folder import Store
 from htsweep.store.unpacking import Unreadable, reading
 from htsweep.sweeps import catalog, command_file
@@ -127,11 +127,12 @@ def _adopt(batch: Batch, store: Store, runs: list[RunStatus], file: str) -> None
     own = {name: replace(one, path=f"staging/{one.name}") for name, one in batch.payload.own.items()}
     python = payload.python() if batch.payload.python else ""
     given = replace(batch.payload, files=(*files, *payload.launchers(Area(store.project))), own=own, python=python)
-    request = batch.request or Request(file)
-    options = request.overrides if file.endswith(catalog.YAML) else {}
+    request = batch.request and replace(batch.request, file=file)  # a retry has none
+    if request and not file.endswith(catalog.YAML):  # its options are in htsweep.yaml now
+        request = replace(request, overrides={})
     place: dict[str, Any] = {"origin": str(store.folder), "root": str(store.project.root), "results": store.folder}
     batch = replace(batch, backend="local", payload=given, project=store.project, **place)
-    batch = replace(batch, request=replace(request, file=file, overrides=options), waits=batch.is_search)
+    batch = replace(batch, request=request, waits=batch.is_search)
     records.write(batch.folder / "manifest.json", batch.manifest())
     batch.anchor.mkdir(exist_ok=True)
     batch.mark_received(Receipt())

@@ -200,7 +200,8 @@ class _Guard:
             ("accept_changes", True, "the change does not affect results"),
         ]
         # Only the user can install earlier versions of packages that were not staged.
-        is_lost = any(item.batch and item.batch.payload.packages for item in runs) and "package " in " ".join(changed)
+        is_unstaged = any(item.batch and item.batch.payload.packages for item in runs)
+        is_lost = is_unstaged and any(name.startswith("package ") for name in changed)
         if not (respellings or is_lost):
             every = self._counting(item.run.command for item in runs)
             batches = (item.batch for item in every if item.batch)

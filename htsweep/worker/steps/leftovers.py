@@ -1,7 +1,8 @@
 """Beside the command: fail a run that continues from a file which a trial by hand left in the project.
 
-Such a run reads the file and later changes it. One that writes first is fine, even if it reads the file back. File
-times are too coarse to tell which came first, so the kernel is asked for the first event on each file (inotify).
+Such a run reads the file and later changes it, or appends to its rows of metrics. One that overwrites the file is fine,
+even if it reads it back. File times are too coarse to tell which came first, so the kernel is asked for the first event
+on each file (inotify).
 """
 
 from __future__ import annotations
@@ -23,6 +24,37 @@ if TYPE_CHECKING:
 
 IN_ACCESS, IN_MODIFY, IN_CLOSE_NOWRITE, IN_ONESHOT = 0x1, 0x2, 0x10, 0x80000000
 _READ = IN_ACCESS | IN_CLOSE_NOWRITE  # a file that is mapped into memory shows only the second
+_ROWS = (".csv", ".tsv", ".jsonl", ".ndjson")
+
+
+class _Truncation:
+    """Tells overwriting from appending. The bytes cannot, since a run may repeat the rows of the trial.
+
+    Truncating a file discards every private copy of its pages, so a mark in such a copy survives only an append.
+    """
+
+    def __init__(self, path: str) -> None:
+        import mmap
+
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOATIME)
+        try:
+            self.page = mmap.mmap(descriptor, 1, access=mmap.ACCESS_COPY)
+        finally:
+            os.close(descriptor)
+        self.page[0] ^= 0xFF
+        self.mark = self.page[:1]
+
+    def happened(self) -> bool:
+        """The page is read through a pipe, since a direct read would kill the worker while the file is empty."""
+        outlet, inlet = os.pipe()
+        try:
+            os.write(inlet, self.page)
+            return os.read(outlet, 1) != self.mark
+        except OSError:
+            return True
+        finally:
+            os.close(outlet)
+            os.close(inlet)
 
 
 class Leftovers(Step):
@@ -31,6 +63,8 @@ class Leftovers(Step):
         self.events = -1
         self.watched: dict[int, str] = {}
         self.read: list[str] = []
+        self.appended: list[str] = []
+        self.truncations: dict[str, _Truncation] = {}
 
     def before(self, launch: Launch) -> Launch:
         """Watch the files that neither the setup lines nor an earlier start of this run have changed."""
@@ -41,6 +75,9 @@ class Leftovers(Step):
             self.events = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
             for path in (f"{WORK}/{name}" for name in self.names):
                 if not self._has_changed(path):
+                    with suppress(OSError, ValueError):  # the setup lines have deleted it
+                        if path.lower().endswith(_ROWS):
+                            self.truncations[path] = _Truncation(path)
                     self.watched[libc.inotify_add_watch(self.events, os.fsencode(path), mask)] = path
         return launch
 
@@ -53,7 +90,7 @@ class Leftovers(Step):
         problem = self._problem()
         if self.events >= 0:  # the kernel takes 10 ms for this, in which the results can be packed
             threading.Thread(target=os.close, args=[self.events]).start()
-        self.events, self.read = -1, []
+        self.events, self.read, self.appended, self.truncations = -1, [], [], {}
         if problem and not ending.failure:
             return ending._replace(status=EXIT_GIVE_UP, failure="setup", detail=problem)
         return ending
@@ -61,12 +98,18 @@ class Leftovers(Step):
     def _problem(self) -> str:
         with suppress(OSError):  # there are no events
             for watch, mask, _, _ in struct.iter_unpack("iIII", os.read(self.events, 65536)):
+                path = self.watched[watch]
                 if mask & _READ:
-                    self.read.append(self.watched[watch])
+                    self.read.append(path)
+                elif mask & IN_MODIFY and path in self.truncations and not self.truncations[path].happened():
+                    self.appended.append(path)
                 elif mask & IN_MODIFY:
-                    self.progress.overwritten.append(self.watched[watch])
-        names = sorted(path[len(WORK) + 1 :] for path in self.read if self._has_changed(path))
-        return f"it read and then changed {', '.join(names)}, {LEFTOVER}" if names else ""
+                    self.progress.overwritten.append(path)
+        for what, paths in (("read and then changed", self.read), ("appended to", self.appended)):
+            names = sorted(path[len(WORK) + 1 :] for path in paths if self._has_changed(path))
+            if names:
+                return f"it {what} {', '.join(names)}, {LEFTOVER}"
+        return ""
 
     def _has_changed(self, path: str) -> bool:
         now = folders.stamps(path).get(path)
