@@ -152,7 +152,7 @@ class Observation(NamedTuple):
     starts: int = 0
     machine: str = ""
     since: float = 0.0  # when it last started
-    memory_gb: float = 0.0  # the most that the scheduler gave it
+    memory_gb: float = 0.0  # the most that it was given or asked for
     culprit: Optional[int] = None  # the run that was under way when a packed job outgrew a limit
 
 

@@ -63,14 +63,18 @@ STRICT_POLICY = """
 CLUTTERED = (ScratchDirFileCount > 500 * NumShadowStarts) =?= true
 TOO_MANY_FILES = $(CLUTTERED) && SiteSays is undefined
 use POLICY : WANT_HOLD_IF(TOO_MANY_FILES, 7, too many files)
-SYSTEM_PERIODIC_HOLD = JobStatus == 2 && $(CLUTTERED) && SiteSays isnt undefined
+REFUSED = JobStatus == 1 && SiteRefusesRestarts =?= true && NumShadowStarts > 0
+SYSTEM_PERIODIC_HOLD = (JobStatus == 2 && $(CLUTTERED) && SiteSays isnt undefined) || ($(REFUSED))
 SYSTEM_PERIODIC_HOLD_REASON = SiteSays[NumShadowStarts - 1]
 """
 
 
 @pytest.fixture
 def strict_pool(pool):
-    """A job that makes many files is held by its machine (code 21), or by the site (26) if it lists `SiteSays`."""
+    """A job that makes many files is held by its machine (code 21), or by the site (26) if it lists `SiteSays`.
+
+    With `SiteRefusesRestarts`, the site also holds a job that waits for its second start.
+    """
     config = Path(os.environ["CONDOR_CONFIG"])
     usual = config.read_text()
     assert "SPARE.STARTD_NAME" in usual, "only the pool of tests/condor-pool may be reconfigured"
@@ -106,6 +110,24 @@ def test_memory_and_disk_grow_only_for_who_needs_them_and_only_to_the_ceiling(po
     assert "htsweep retry s --kind out_of_memory --memory 1GB" in screen
     pool.cli("retry", "s", "--kind", "out_of_memory", "--memory", 1, "--wait")
     assert verdicts(pool)[2] == ("done", None, 4)
+
+
+@pytest.mark.alone
+def test_the_suggested_retry_asks_for_more_than_was_refused(strict_pool):
+    """Memory reaches its ceiling without a second start, and the disk request is above its ceiling from the first."""
+    pool = strict_pool
+    pool.settings("""
+        recovery: {max_memory: 256MB, max_disk: 10MB, releases: 1}
+        submit:
+          My.SiteRefusesRestarts: true
+          My.SiteSays: '{"too much memory"}'
+          requirements: NumHolds is undefined
+    """)
+    pool.write("hog.py", HOG)
+    pool.sweep("hog.py 300 0", "hog.py 1 30", resources="128MB,20MB")
+    screen = pool.cli("submit", "s", "--wait", status=1)
+    assert verdicts(pool) == [("failed", "out_of_memory", 1), ("failed", "infrastructure", 1)]
+    assert sorted(re.findall(r"--(?:memory|disk) \S+", screen)) == ["--disk 40MB", "--memory 512MB"]
 
 
 @pytest.mark.alone

@@ -188,6 +188,11 @@ class Environment:
     """The build job's cores."""
 
 
+def growth_ceiling(asked: float, limit: float) -> float:
+    """Return how far a request may grow. `limit` is `recovery.max_memory` or `max_disk`, in the unit of `asked`."""
+    return max(asked, limit) if limit else GROWTH_CEILING * asked
+
+
 @dataclass(frozen=True)
 class Recovery:
     max_memory: float = key(size, 0)

@@ -14,6 +14,7 @@ from pathlib import Path
 from htsweep import backends, params, units
 from htsweep.backends import job_files
 from htsweep.backends.base import HELD_FOR_ROOM
+from htsweep.config.settings import growth_ceiling
 from htsweep.engine.status import Status
 from htsweep.states import RunStatus
 from htsweep.values import LIVE
@@ -157,8 +158,7 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
     if first.failure == "out_of_memory":
         return _more_memory(runs, retry)
     if first.detail.startswith("out of disk"):
-        tried = settings.recovery.max_disk or 8 * first.run.command.resources.disk_gb
-        return _Remedy([f"{retry} --disk {units.type_size(2 * tried)}"])
+        return _more_disk(runs, retry)
     if "over max_outputs" in first.detail:
         return _Remedy([f"{retry} -s max_outputs=SIZE"], "raise or remove max_outputs, or exclude files with `outputs`")
     if first.detail.endswith(LEFTOVER):
@@ -186,6 +186,15 @@ def _more_time(item: RunStatus) -> str:
     if setting and item.seen.failure and item.outcome:
         return f"{setting}={math.ceil(2 * item.outcome['seconds'] / 3600)}h"
     return f"timeout={2 * limit:g}" if limit else "checkpoint_every=4h"
+
+
+def _more_disk(runs: list[RunStatus], retry: str) -> _Remedy:
+    most = max(
+        growth_ceiling(item.run.command.resources.disk_gb, item.batch.settings.recovery.max_disk)
+        for item in runs
+        if item.batch
+    )
+    return _Remedy([f"{retry} --disk {units.type_size(2 * most)}"])
 
 
 def _more_memory(runs: list[RunStatus], retry: str) -> _Remedy:

@@ -11,6 +11,7 @@ from htsweep.backends.base import HELD_FOR_ROOM, Observation, View
 from htsweep.backends.condor import home, submit_file
 from htsweep.backends.condor.events import QUEUED, EventLog
 from htsweep.config import site
+from htsweep.config.settings import growth_ceiling
 from htsweep.store import owner
 from htsweep.store.batch import Batch
 from htsweep.values import LIVE, State
@@ -85,6 +86,9 @@ class Cluster:
     def view(self, rows: dict[int, str]) -> View:
         """`rows` has the JobStatus of each process that the queue listed."""
         view = View(self._unlogged(), dict(self.log.jobs))
+        for process in self.log.holds:
+            if view.jobs[process].failure == "out_of_memory" and not self.batch.waits:
+                view.jobs[process] = self._at_ceiling(process)
         for process in self.lost:
             if view.jobs[process].state in LIVE:
                 view.jobs[process] = VANISHED._replace(starts=view.jobs[process].starts)
@@ -97,6 +101,12 @@ class Cluster:
                 state = _STATES[status]
                 view.jobs[process] = seen._replace(state=state, detail=seen.detail if state == seen.state else "")
         return view
+
+    def _at_ceiling(self, job: int) -> Observation:
+        """The policy gives up on memory at the ceiling. The log lacks that size if the job was held before it ran."""
+        seen, asked = self.log.jobs[job], self.batch.jobs[job][0].command.resources.memory_gb
+        ceiling = growth_ceiling(asked, self.batch.settings.recovery.max_memory)
+        return seen._replace(memory_gb=max(seen.memory_gb, ceiling))
 
     def _unlogged(self) -> Observation:
         if self.log.removed:

@@ -10,7 +10,7 @@ from htsweep import units
 from htsweep.backends.base import Observation
 from htsweep.backends.slurm.tasks import Task
 from htsweep.backends.slurm.terms import Request
-from htsweep.config.settings import GROWTH_CEILING, Recovery
+from htsweep.config.settings import Recovery, growth_ceiling
 from htsweep.values import Failure, State
 from htsweep.worker import EXIT_LATER
 
@@ -28,8 +28,7 @@ def again(tries: Sequence[Try], recovery: Recovery) -> Request | None:
     if starts(tries) >= recovery.max_starts or len(tries) > recovery.max_starts:
         return None
     if task.how == "memory":
-        asked = tries[0].request.megabytes
-        ceiling = math.ceil(recovery.max_memory * 1024) or GROWTH_CEILING * asked
+        ceiling = math.ceil(growth_ceiling(tries[0].request.megabytes, recovery.max_memory * 1024))
         return request._replace(megabytes=min(2 * request.megabytes, ceiling)) if request.megabytes < ceiling else None
     if task.how in _NODE_FAULTS and sum(one.task.how in _NODE_FAULTS for one in tries) <= recovery.machine_retries:
         return request._replace(avoid=tuple(filter(None, [*request.avoid, task.machine])))
