@@ -425,6 +425,84 @@ def test_an_upgrade_in_a_python_that_is_not_staged_is_a_change(local):
     assert stale(local) == [["package gym"]] * 2
 
 
+def with_an_external_environment(lab, how="activated", score="gym.SCORE"):
+    """Write a sweep whose score comes from a package outside the project. Returns a function that installs one."""
+    venv = lab.outside / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    (site,) = venv.glob("lib/*/site-packages")
+    line, settings = {
+        "activated": ("p.py", f"setup: ['. {venv}/bin/activate']"),
+        "named": (f"{venv}/bin/python p.py", ""),
+        "module": ("p.py", f"setup: ['export PYTHONPATH=$PYTHONPATH:{site}']"),
+        "env": ("p.py", f"env: {{PYTHONPATH: {site}}}"),
+    }[how]
+    project(lab, line, settings=settings, seeds=0).settings(settings)
+    lab.write("methods/base.py", f"import gym\nSCORE = {score}")
+
+    def install(name, version):
+        for old in site.glob(f"{name}-*"):
+            old.rmdir()
+        (site / f"{name}-{version}.dist-info").mkdir()
+        (site / f"{name}.py").write_text(f"SCORE = {version}")
+
+    install("gym", 1)
+    return install
+
+
+@pytest.mark.parametrize("how", ["activated", "named", "module", "env"])
+def test_an_upgrade_in_an_external_environment_is_a_change(local, how):
+    install = with_an_external_environment(local, how)
+    local.cli("submit", "s", 1)
+    install("seaborn", 1)
+    local.cli("submit", "s", 2)
+    assert means(local) == [(11, 2)] and stale(local) == [[], []]
+    install("gym", 50)
+    assert stale(local) == [["package gym"]] * 2 and "-1\n+50\n" in local.cli("diff", "s")
+    for like in ([], ["--like", "s/1"]):
+        said = local.said("submit", "s", 3, *like, status=2)
+        assert "package gym changed" in said and "--like" not in said
+    local.cli("submit", "s", 3, "--rerun-stale")
+    assert means(local) == [(60, 3)] and stale(local) == [[]] * 3
+
+
+@pytest.mark.parametrize("then", ["nothing", "deleted", "accepted"])
+def test_runs_of_one_submission_are_kept_apart_by_an_upgrade_between_them(local, then):
+    install = with_an_external_environment(local, score=f"gym.SCORE; open('{local.outside}/began', 'a').write('x')")
+    local.sweep(f"p.py --until {local.outside}/gate")
+    local.write("p.py", PROGRAM.replace("import argparse,", "import methods.base, argparse,"))
+    submission = local.start("submit", "s", 3, "--max-parallel", 1)
+    until(lambda: (local.outside / "began").exists() and (local.outside / "began").read_text() == "xx")
+    install("gym", 50)  # while the second run is under way
+    (local.outside / "gate").touch()
+    assert submission.wait(timeout=60) == 0
+    if then == "accepted":
+        local.cli("submit", "s", 3, "--accept-changes")
+        assert means(local) == [(27, 3)] and stale(local) == [[]] * 3
+        return
+    if then == "deleted":
+        shutil.rmtree(local.outside / "venv")
+    assert stale(local) == ([[]] * 3 if then == "deleted" else [["package gym"], ["package gym"], []])
+    assert means(local) == [(11, 2), (60, 1)]
+    for row in rows(local):
+        assert rows(local, "s", "-w", f"code={row['code']}")[0]["mean"] == row["mean"]
+        assert len(rows(local, "s", "-w", f"code={row['code']}")) == 1
+
+
+def test_an_environment_that_each_job_makes_anew_is_one_version(local):
+    made = f"{local.outside}/venv$HTSWEEP_RUN"
+    project(local, "p.py", settings=f"setup: ['python -m venv --without-pip {made}', '. {made}/bin/activate']")
+    outcomes = [json.loads(path.read_text()) for path in local.results().glob("records/*/outcomes/*.json")]
+    assert len({one["external"]["python"] for one in outcomes}) == 2
+    assert len({one["external_id"] for one in outcomes}) == 1 and means(local) == [(11, 2)]
+
+
+def test_an_upgrade_in_an_activated_environment_is_seen_on_a_cluster(queue):
+    install = with_an_external_environment(queue)
+    queue.cli("submit", "s", 1, "--wait")
+    install("gym", 50)
+    assert "package gym changed" in queue.said("submit", "s", 2, status=2)
+
+
 def test_an_input_of_single_runs_concerns_only_those(local):
     for algo in ("base", "ours"):
         local.write(f"own/{algo}", "1")

@@ -13,7 +13,7 @@ from htsweep import params
 from htsweep.config.settings import Settings
 from htsweep.engine import leftovers
 from htsweep.engine.tracker import Survey, Tracker
-from htsweep.engine.versions.runs import Dependencies, Versions, label
+from htsweep.engine.versions.runs import Dependencies, Versions, external_id, label
 from htsweep.errors import HtsweepError
 from htsweep.names import CODE, ROLE
 from htsweep.results.ranking import OWN_FAULTS
@@ -92,9 +92,14 @@ class Status:
         return self.versions.together([item for item in self.runs if item.batch])
 
     @cached_property
+    def version_keys(self) -> set[tuple[str, str]]:
+        """Runs that share one of these keys have the same version."""
+        return {(item.batch.version, external_id(item)) for item in self.runs if item.batch}
+
+    @cached_property
     def version_ids(self) -> dict[int, str]:
         """The ID under which each done run is shown, by number. It is empty if one version stands for them all."""
-        if len({item.batch.version for item in self.runs if item.batch}) < 2:
+        if len(self.version_keys) < 2:
             return {}
         done = {item.run.number: self.dependencies[item.run.number] for item in self.runs if item.state == "done"}
         ids = label(done.values()).ids

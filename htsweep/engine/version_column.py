@@ -34,7 +34,8 @@ def add(runs: Runs) -> None:
 
 
 def _own(runs: Runs) -> tuple[dict[Record, str], tuple[str, ...]]:
-    if len({record.batch.version for record, _ in runs if record.batch}) < 2:
+    sweeps = {id(status): status for _, status in runs}
+    if len({key for status in sweeps.values() for key in status.version_keys}) < 2:
         return {}, ()
     found = {record: status.dependencies[record.run] for record, status in runs}
     ids, differing = label(found.values())

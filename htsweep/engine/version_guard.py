@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from htsweep.engine import orders, plan, prepare
 from htsweep.engine.tracker import Survey
 from htsweep.engine.versions.changes import Change, names
-from htsweep.engine.versions.runs import COUNTING, SHORT, Versions, stale_note
+from htsweep.engine.versions.runs import COUNTING, SHORT, Versions, external_id, stale_note
 from htsweep.engine.versions.version import Planned, Stored, Version
 from htsweep.errors import HtsweepError
 from htsweep.planners.base import Plan, Respelling
@@ -200,7 +200,7 @@ class _Guard:
             ("accept_changes", True, "the change does not affect results"),
         ]
         # Only the user can install earlier versions of packages that were not staged.
-        is_unstaged = any(item.batch and item.batch.payload.packages for item in runs)
+        is_unstaged = any(external_id(item) or (item.batch and item.batch.payload.packages) for item in runs)
         is_lost = is_unstaged and any(name.startswith("package ") for name in changed)
         if not (respellings or is_lost):
             every = self._counting(item.run.command for item in runs)

@@ -40,7 +40,7 @@ def _since_stale_runs(status: Status) -> Pairs:
     found = today.changes(status.runs, unknown=None)  # as `submit` does
     for item in status.runs:
         if item.batch and item.run.number in found and (now := today.version(item.batch)):
-            pairs.setdefault((status.versions.stored(item.batch), now), set()).update(found[item.run.number])
+            pairs.setdefault((status.versions.stored_for(item), now), set()).update(found[item.run.number])
     return pairs
 
 

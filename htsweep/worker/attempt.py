@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 
-from . import EXIT_CHECKPOINT, EXIT_OUT_OF_MEMORY, MACHINE_SIGNALS, RESERVED_EXITS, pipes, slot, steps
+from . import EXIT_CHECKPOINT, EXIT_OUT_OF_MEMORY, MACHINE_SIGNALS, RESERVED_EXITS, installed, pipes, slot, steps
 from .background import Background
 from .context import Context, Launch
 from .ending import Ending, Interrupted
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .process import Tree
     from .progress import Progress
     from .saves import Saves
-    from .spec import RunSpec
+    from .spec import External, RunSpec
 
 MAX_IDLE_CHECKPOINTS = 5
 
@@ -26,6 +26,7 @@ class Attempt:
     def __init__(self, worker: Worker, run: RunSpec, outbox: Outbox, progress: Progress) -> None:
         self.header, self.progress = worker.header, progress
         self.began = False  # whether the command was started
+        self.external: External | None = None
         self._cut_short: Tree | None = None  # the command, if it did not end by itself
         self._saves: Saves | None = None  # if the scheduler stopped the command
         self.context = Context(worker, run, outbox, progress, self._beside)
@@ -82,6 +83,7 @@ class Attempt:
         # An interval in which nothing was saved was too short, so the next is longer.
         interval = self.header["checkpoint_every"] * 2**self.progress.idle
         argv = self.launch.with_more(context.run["argv"])
+        self.external = installed.external(self.launch.variables(), argv[0], context.sandbox.root)
         argv, variables = pipes.watched(argv, self.launch.cwd, self.launch.variables())
         tree = context.start(argv, self.launch.exporting(variables), context.outbox.logs)
         self.began, background = True, Background(context, tree, lambda: pipes.jobs_started(variables))

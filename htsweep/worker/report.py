@@ -42,8 +42,14 @@ def write(attempt: Attempt, ending: Ending, tries: int) -> tuple[Outcome, int]:
         "machine": slot.machine(),
         "cpu_model": slot.cpu_model(),
         "gpu_model": slot.gpu_model() if context.run["gpus"] or os.environ.get("CUDA_VISIBLE_DEVICES") else "",
-        "packages": installed.of_a_run(attempt.launch.variables(), context.sandbox.work),
+        "packages": installed.of_a_run(attempt.launch.variables(), context.run["argv"][0], context.sandbox.work),
     }
+    if attempt.external:
+        import hashlib
+
+        packages = json.dumps(attempt.external["packages"], sort_keys=True)  # its path may differ from job to job
+        outcome["external"] = attempt.external
+        outcome["external_id"] = hashlib.sha256(packages.encode()).hexdigest()[:16]
     if ending.steps:
         outcome["steps"] = list(ending.steps)
     if not (attempt.began or progress.checkpoints):

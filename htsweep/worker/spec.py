@@ -206,14 +206,24 @@ class Outcome(_Always, total=False):
     left: list[Left]
     lost: dict[str, float]  # format 3 only: of the files that were too large, the last of each kind, and its time
     read: str  # its `ReadRecord`, encoded; absent if they are not known
+    external_id: str  # the hash of the packages of its `External` environment, if it had one
+
+
+class External(TypedDict):
+    """An environment outside the job, as it was when the command started."""
+
+    python: str  # its path; empty if the run used the job's own
+    pythonpath: list[str]
+    packages: dict[str, str]
 
 
 class FullOutcome(Outcome, total=False):
-    """An outcome with the keys that only `provenance` and `usage` need, and that other commands do not load."""
+    """An outcome with the keys that are seldom needed, and too large to load for every run."""
 
     cpu_model: str
     gpu_model: str
     packages: dict[str, str]
+    external: External
 
 
 class ReadRecord(TypedDict):

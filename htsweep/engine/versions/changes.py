@@ -295,18 +295,21 @@ def _of_environments(old: Version, new: Version) -> Iterator[Change]:
     before, after = ([file for file in one.files if file.role in ENVIRONMENTS] for one in (first, second))
     if (name := _names([first.file("container")])) != (other := _names([second.file("container")])):
         yield Change("environment.container", name, other)
+    external = old.external if isinstance(old, Stored) else None
+    if external:
+        yield from _of_packages(external["packages"], new.packages_at(external))
     if before == after == []:
-        known, now = first.packages, second.packages or first.packages  # which is not known once that Python is gone
-    elif _names(before) == _names(after):
-        return
-    else:
+        if not (external and external["python"]):  # else the run did not use the job's own Python
+            yield from _of_packages(first.packages, second.packages)
+    elif _names(before) != _names(after):
         known, now = _packages(old, before), _packages(new, after)
-        if not (known and now):
-            yield Change("environment", _names(before), _names(after))
-            return
-    for package, version in known.items():
-        if now.get(package, "") != version:
-            yield Change(f"package {package}", version, now.get(package, ""))
+        yield from _of_packages(known, now) if known and now else [Change("environment", _names(before), _names(after))]
+
+
+def _of_packages(known: Index, now: Index | None) -> list[Change]:
+    """If nothing is known of `now`, as when that Python is gone, there is no change."""
+    found = (Change(f"package {name}", version, (now or known).get(name, "")) for name, version in known.items())
+    return [change for change in found if change.before != change.after]
 
 
 def _image_as_typed(version: Version) -> str:

@@ -14,12 +14,14 @@ from htsweep.engine.versions.version import Stored, Version
 from htsweep.progress import silenced
 from htsweep.staging.indexes import short_hash
 from htsweep.states import RunStatus
-from htsweep.store import run_inputs
+from htsweep.store import records, run_inputs
 from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.sweeps import analysis_settings
 from htsweep.units import describe_stale
 from htsweep.values import LIVE, Command
+from htsweep.worker.outbox import outcome_name
+from htsweep.worker.spec import FullOutcome
 
 SHORT = 8  # the digits of an ID that are shown
 COUNTING = LIVE | {"done"}  # the states of the runs whose version matters
@@ -52,13 +54,25 @@ class Versions:
             settings = settings or analysis_settings.of(store.project, store.batches())
         self.store, self.defaults, self._repeats = store, settings.defaults, settings.repeats
         self.comparer = Comparer(store, settings.version_ignore, may_write)
-        self._stored: dict[str, Stored] = {}
+        self._stored: dict[tuple[str, str], Stored] = {}
         self._configurations: dict[int, tuple[Command, str]] = {}
 
     def stored(self, batch: Batch) -> Stored:
-        if batch.version not in self._stored:
-            self._stored[batch.version] = Stored(batch, self.comparer.may_write)
-        return self._stored[batch.version]
+        if (batch.version, "") not in self._stored:
+            self._stored[batch.version, ""] = Stored(batch, self.comparer.may_write)
+        return self._stored[batch.version, ""]
+
+    def stored_for(self, item: RunStatus) -> Stored:
+        """Return its submission's version, with the external environment that this run found."""
+        assert item.batch
+        if not (found := external_id(item)):
+            return self.stored(item.batch)
+        if (item.batch.version, found) not in self._stored:
+            path = self.store.folder / outcome_name(item.batch.number, item.run.number)
+            outcome = records.read_if_whole(path, FullOutcome)
+            external = outcome.get("external") if outcome else None
+            self._stored[item.batch.version, found] = Stored(item.batch, self.comparer.may_write, external, found)
+        return self._stored[item.batch.version, found]
 
     def configuration(self, command: Command) -> str:
         """Return what the commands have in common whose runs are averaged as repeats of each other."""
@@ -81,7 +95,7 @@ class Versions:
         _, command, seed = item.run
         own = run_inputs.of(item.batch.settings.inputs, command, seed) if item.batch.payload.own else ()
         variant = tuple(command.variant.items()) if command.labels else ()
-        return Dependencies(self.stored(item.batch), read, own, self.configuration(command), variant, self.comparer)
+        return Dependencies(self.stored_for(item), read, own, self.configuration(command), variant, self.comparer)
 
     def read_by_configuration(self, runs: Iterable[RunStatus]) -> dict[str, Reads | None]:
         """Return what the done ones among these runs have read."""
@@ -145,7 +159,8 @@ class Versions:
         done = [item.outcome for item in runs if item.outcome and item.state == "done"]
         outcomes = {outcome.get("read"): outcome for outcome in done}
         read = union([*map(reads_of, outcomes.values()), unknown if len(done) < len(runs) else Reads()])
-        pairs = ((self.stored(batch), today(batch)) for batch in batches if batch)
+        distinct = {(item.batch, external_id(item)): item for item in runs}
+        pairs = ((self.stored_for(item), today(batch)) for (batch, _), item in distinct.items() if batch)
         return not any(now and self.comparer.changes(old, now, read) for old, now in pairs)
 
 
@@ -154,7 +169,15 @@ def _likeness(item: RunStatus) -> object:
     batch = item.batch
     if not batch or batch.payload.own or batch.resumed:
         return item.run.number
-    return batch, id(item.run.command), item.state, item.outcome and item.outcome.get("read")
+    return batch, id(item.run.command), item.state, item.outcome and item.outcome.get("read"), external_id(item)
+
+
+def external_id(item: RunStatus) -> str:
+    """Return the hash of the packages that a run found outside its job. In a container, the image stands for those."""
+    found = item.outcome and item.outcome.get("external_id")
+    return (
+        found if found and item.batch and not (item.batch.payload.image or item.batch.payload.file("container")) else ""
+    )
 
 
 class Labels(NamedTuple):
@@ -176,12 +199,22 @@ def label(runs: Iterable[Dependencies]) -> Labels:
             differing.update(name for one in group for name in one.own)
     if not differing:
         return Labels({}, ())
-    ids: dict[Stored, str] = {}
-    for version in sorted(set(chosen.values()), key=lambda version: version.batch.created):
-        short = version.batch.code[:SHORT]  # an earlier release gave one ID whatever the settings
-        same = [other for other in ids if other.batch.version == version.batch.version]
-        ids[version] = ids[same[0]] if same else short if short not in ids.values() else f"{short}-{len(ids) + 1}"
+    ids = _ids(set(chosen.values()))
     return Labels({one: ids[version] for one, version in chosen.items()}, tuple(sorted(differing)))
+
+
+def _ids(versions: Collection[Stored]) -> dict[Stored, str]:
+    """Return each version's short ID, with a suffix where that alone would not tell two apart."""
+    ids: dict[Stored, str] = {}
+    oldest_first = sorted(versions, key=lambda version: version.batch.created)
+    for version in oldest_first:
+        short = version.batch.code[:SHORT]  # an earlier release gave one ID whatever the settings
+        same = [other for other in oldest_first if other.batch.version == version.batch.version]
+        if any(other.external_id != version.external_id for other in same):
+            ids[version] = f"{short}-{version.external_id[:4] or 'none'}"
+        else:
+            ids[version] = ids.get(same[0]) or (short if short not in ids.values() else f"{short}-{len(ids) + 1}")
+    return ids
 
 
 def _cover(group: list[Dependencies], counts: Counter[Dependencies]) -> dict[Dependencies, Stored]:
@@ -193,14 +226,19 @@ def _cover(group: list[Dependencies], counts: Counter[Dependencies]) -> dict[Dep
         version: {
             one
             for one in group
-            if not one.changes(version) and version.payload.own.keys() >= contested.intersection(one.own)
+            if not one.changes(version)
+            and version.payload.own.keys() >= contested.intersection(one.own)
+            and (version.external or not one.version.external)  # one that has none on record would stand for any
         }
         for version in versions
     }
     chosen: dict[Dependencies, Stored] = {}
     while len(chosen) < len(group):
         rest = {version: some - chosen.keys() for version, some in covered.items()}
-        best = max(rest, key=lambda version: (sum(counts[one] for one in rest[version]), version.batch.created))
+        best = max(
+            rest,
+            key=lambda version: (sum(counts[one] for one in rest[version]), version.batch.created, version.external_id),
+        )
         chosen |= dict.fromkeys(rest[best], best)
     return chosen
 

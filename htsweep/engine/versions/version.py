@@ -21,6 +21,7 @@ from htsweep.store import run_inputs
 from htsweep.store.batch import Batch, Payload, Staged
 from htsweep.store.unpacking import Unreadable, reading
 from htsweep.worker import installed
+from htsweep.worker.spec import External
 
 if TYPE_CHECKING:
     from htsweep.staging.area import Area
@@ -65,11 +66,18 @@ class Version:
     def packages_in(self, file: Staged) -> Index | None:
         raise NotImplementedError
 
+    def packages_at(self, external: External) -> Index | None:
+        """Return what a run would find in place of these packages, unless their folders cannot be seen from here."""
+        is_here = all(map(os.path.exists, filter(None, [external["python"], *external["pythonpath"]])))
+        return installed.of_python(external["python"], external["pythonpath"]) if is_here else None
+
 
 class Stored(Version):
-    def __init__(self, batch: Batch, may_write: bool) -> None:
+    """`external` is the environment outside the job that a run found. It can change between a submission's runs."""
+
+    def __init__(self, batch: Batch, may_write: bool, external: External | None = None, external_id: str = "") -> None:
         self.batch, self.project, self.settings, self._may_write = batch, batch.project, batch.settings, may_write
-        self.payload = batch.payload
+        self.payload, self.external, self.external_id = batch.payload, external, external_id
 
     def _index(self, file: Staged | None) -> Index | None:
         return indexes.load(self.project, self.batch.folder.parent, file, self._may_write) if file else {}
@@ -100,6 +108,9 @@ class Stored(Version):
 
     def packages_in(self, file: Staged) -> Index | None:
         return self._index(file)
+
+    def packages_at(self, external: External) -> Index | None:
+        return self.external["packages"] if self.external else super().packages_at(external)
 
 
 class Current(Version):
@@ -193,6 +204,11 @@ class Current(Version):
         self.consulted.update(path for path, _ in entries)
         return indexes.packages(self.hashes.index(entries))
 
+    def packages_at(self, external: External) -> Index | None:
+        python = external["python"]
+        self.consulted.update(external["pythonpath"], installed.site_folders(python) if python else ())
+        return super().packages_at(external)
+
 
 class Planned(Current):
     """Exactly what a submission is about to stage, from the project or from one revision of it."""
@@ -229,6 +245,7 @@ class Combined(Version):
 
     def __init__(self, now: Current, code: Version, given: Version) -> None:
         self.project, self.settings, self.code, self.given = now.project, now.settings, code, given
+        self._now = now
 
     @property
     def files(self) -> Index | None:
@@ -253,3 +270,6 @@ class Combined(Version):
 
     def packages_in(self, file: Staged) -> Index | None:
         return self.code.packages_in(file)
+
+    def packages_at(self, external: External) -> Index | None:
+        return self._now.packages_at(external)
