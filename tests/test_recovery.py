@@ -120,10 +120,10 @@ def test_the_suggested_retry_asks_for_more_than_was_refused(strict_pool):
         recovery: {max_memory: 256MB, max_disk: 10MB, releases: 1}
         submit:
           My.SiteRefusesRestarts: true
-          My.SiteSays: '{"too much memory"}'
+          My.SiteSays: '{"too much memory", "too much memory"}'
           requirements: NumHolds is undefined
     """)
-    pool.write("hog.py", HOG)
+    pool.write("hog.py", HOG + "time.sleep(300)")
     pool.sweep("hog.py 300 0", "hog.py 1 30", resources="128MB,20MB")
     screen = pool.cli("submit", "s", "--wait", status=1)
     assert verdicts(pool) == [("failed", "out_of_memory", 1), ("failed", "infrastructure", 1)]

@@ -10,11 +10,13 @@ import tarfile
 import textwrap
 
 import pytest
+from conftest import Lab
 from standins.waiting import until
 
 import htsweep
 from htsweep.engine import resting
 from htsweep.staging import indexes
+from htsweep.worker import installed
 
 # Its score is the sum of all that it depends on.
 PROGRAM = """
@@ -425,33 +427,63 @@ def test_an_upgrade_in_a_python_that_is_not_staged_is_a_change(local):
     assert stale(local) == [["package gym"]] * 2
 
 
-def with_an_external_environment(lab, how="activated", score="gym.SCORE"):
-    """Write a sweep whose score comes from a package outside the project. Returns a function that installs one."""
-    venv = lab.outside / "venv"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+def make_venv(lab, name="venv"):
+    """Return a function that installs a package whose SCORE is its version. The environment starts with gym 1."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", lab.outside / name], check=True)
+    (site,) = lab.outside.glob(f"{name}/lib/*/site-packages")
+
+    def install(package, version):
+        for old in site.glob(f"{package}-*"):
+            old.rmdir()
+        (site / f"{package}-{version}.dist-info").mkdir()
+        (site / f"{package}.py").write_text(f"SCORE = {version}")
+
+    install("gym", 1)
+    return install
+
+
+def use_venv(lab, how="activated"):
+    """Write a sweep whose score is 10 more than gym's. Returns the function that installs a package."""
+    install, venv = make_venv(lab), lab.outside / "venv"
     (site,) = venv.glob("lib/*/site-packages")
     line, settings = {
         "activated": ("p.py", f"setup: ['. {venv}/bin/activate']"),
         "named": (f"{venv}/bin/python p.py", ""),
         "module": ("p.py", f"setup: ['export PYTHONPATH=$PYTHONPATH:{site}']"),
         "env": ("p.py", f"env: {{PYTHONPATH: {site}}}"),
+        "htsweep's": ("p.py", ""),
     }[how]
-    project(lab, line, settings=settings, seeds=0).settings(settings)
-    lab.write("methods/base.py", f"import gym\nSCORE = {score}")
-
-    def install(name, version):
-        for old in site.glob(f"{name}-*"):
-            old.rmdir()
-        (site / f"{name}-{version}.dist-info").mkdir()
-        (site / f"{name}.py").write_text(f"SCORE = {version}")
-
-    install("gym", 1)
+    if how == "htsweep's":
+        lab.env["HTSWEEP_PYTHON"] = str(venv / "bin/python")
+    project(lab, line, seeds=0).settings(settings)
+    lab.write("methods/base.py", "from gym import SCORE")
     return install
+
+
+def upgrade_during_the_second_run(lab, install, *words, status=0):
+    """Submit runs one at a time. The second has imported gym 1 when gym 50 is installed."""
+    began, gate = lab.outside / "began", lab.outside / "gate"
+    waiting = f"""
+        import os, time
+        from gym import SCORE
+        with open("{began}", "a") as began:
+            began.write("x")
+        while os.path.getsize("{began}") > 1 and not os.path.exists("{gate}"):
+            time.sleep(0.05)
+    """
+    lab.write("methods/base.py", waiting)
+    submission = lab.start("submit", "s", *words, "--max-parallel", 1)
+    until(lambda: began.exists() and began.read_text() == "xx")
+    install("gym", 50)
+    gate.touch()
+    said = "".join(submission.communicate(timeout=180))
+    assert submission.returncode == status, said
+    return " ".join(said.split())
 
 
 @pytest.mark.parametrize("how", ["activated", "named", "module", "env"])
 def test_an_upgrade_in_an_external_environment_is_a_change(local, how):
-    install = with_an_external_environment(local, how)
+    install = use_venv(local, how)
     local.cli("submit", "s", 1)
     install("seaborn", 1)
     local.cli("submit", "s", 2)
@@ -460,44 +492,103 @@ def test_an_upgrade_in_an_external_environment_is_a_change(local, how):
     assert stale(local) == [["package gym"]] * 2 and "-1\n+50\n" in local.cli("diff", "s")
     for like in ([], ["--like", "s/1"]):
         said = local.said("submit", "s", 3, *like, status=2)
-        assert "package gym changed" in said and "--like" not in said
+        assert "package gym changed" in said and "--like" not in said and "install the earlier" in said
     local.cli("submit", "s", 3, "--rerun-stale")
     assert means(local) == [(60, 3)] and stale(local) == [[]] * 3
 
 
-@pytest.mark.parametrize("then", ["nothing", "deleted", "accepted"])
-def test_runs_of_one_submission_are_kept_apart_by_an_upgrade_between_them(local, then):
-    install = with_an_external_environment(local, score=f"gym.SCORE; open('{local.outside}/began', 'a').write('x')")
-    local.sweep(f"p.py --until {local.outside}/gate")
-    local.write("p.py", PROGRAM.replace("import argparse,", "import methods.base, argparse,"))
-    submission = local.start("submit", "s", 3, "--max-parallel", 1)
-    until(lambda: (local.outside / "began").exists() and (local.outside / "began").read_text() == "xx")
-    install("gym", 50)  # while the second run is under way
-    (local.outside / "gate").touch()
-    assert submission.wait(timeout=60) == 0
-    if then == "accepted":
-        local.cli("submit", "s", 3, "--accept-changes")
-        assert means(local) == [(27, 3)] and stale(local) == [[]] * 3
-        return
-    if then == "deleted":
-        shutil.rmtree(local.outside / "venv")
-    assert stale(local) == ([[]] * 3 if then == "deleted" else [["package gym"], ["package gym"], []])
-    assert means(local) == [(11, 2), (60, 1)]
-    for row in rows(local):
-        assert rows(local, "s", "-w", f"code={row['code']}")[0]["mean"] == row["mean"]
-        assert len(rows(local, "s", "-w", f"code={row['code']}")) == 1
+@pytest.mark.parametrize("how", ["activated", "htsweep's"])
+def test_an_upgrade_keeps_the_runs_of_one_submission_apart(local, how):
+    upgrade_during_the_second_run(local, use_venv(local, how), 3)
+    assert stale(local) == [["package gym"], ["package gym"], []] and means(local) == [(11, 2), (60, 1)]
+    assert [local.json("provenance", "s", run)["packages"]["gym"] for run in range(3)] == ["1", "1", "50"]
+    old, new = (row["code"] for row in sorted(rows(local), key=lambda row: row["mean"]))
+    assert [means(local, "s", "-w", f"code={code}") for code in (old, new)] == [[(11, 2)], [(60, 1)]]
+    assert "-1\n+50\n" in local.cli("diff", "s", old, new)
+    assert [row["code"] for row in rows(local, "s", "--runs")] == [old, old, new]
+    assert f"{local.outside}/venv/lib" in local.json("provenance", "s", 0)["environment"][-1]
+    local.cli("table", "s", "-o", "t.tex")
+    assert f"2 runs, shown as {old}" in local.said("provenance", "t.tex")
+
+
+def test_an_upgrade_stays_apart_where_its_environment_cannot_be_seen_until_it_is_accepted(local):
+    upgrade_during_the_second_run(local, use_venv(local), 3)
+    shutil.rmtree(local.outside / "venv")
+    assert stale(local) == [[]] * 3 and means(local) == [(11, 2), (60, 1)]
+    local.cli("bundle", "s", "-o", "s.tar.gz")
+    assert means(local, "s.tar.gz") == [(11, 2), (60, 1)]
+    assert local.json("provenance", "s.tar.gz", 2)["packages"]["gym"] == "50"
+    colleague = Lab(local.outside / "colleague", "local")
+    shutil.rmtree(colleague.root), colleague.root.mkdir()
+    assert "htsweep provenance s 0` lists" in colleague.said("init", "--from", local.root / "s.tar.gz")
+    assert means(colleague) == [(11, 2), (60, 1)]
+    local.cli("submit", "s", 3, "--accept-changes")
+    assert means(local) == [(27, 3)]
+
+
+def test_a_search_stops_before_it_ranks_runs_across_an_upgrade(local):
+    install = use_venv(local)
+    local.sweep("p.py --lr 1", "p.py --lr 2", "p.py --lr 3")
+    words = ["-s", "tune.seeds=[1,2]", "-s", "tune.confirm=0"]
+    assert "package gym changed between" in upgrade_during_the_second_run(local, install, *words, status=2)
+    assert len(local.runs()) == 3
+    local.cli("submit", "s", *words, "--rerun-stale")
+    assert {mean for mean, _ in means(local)} == {60} and len(local.runs()) > 3
+
+
+def test_each_line_goes_by_the_environment_that_it_names(local):
+    installs = [make_venv(local, name) for name in "ab"]
+    project(local, *(f"{local.outside}/{name}/bin/python p.py" for name in "ab"), seeds=1)
+    installs[1]("gym", 50)
+    assert stale(local) == [[], ["package gym"]]
+
+
+@pytest.mark.parametrize("status", [85, 3], ids=["checkpoint", "resumed"])
+def test_a_run_that_goes_on_after_an_upgrade_keeps_the_packages_that_it_began_with(local, status):
+    use_venv(local)
+    upgrading = f"""
+        import os, gym
+        SCORE = gym.SCORE
+        if not os.path.exists("saved"):
+            open("saved", "w").close()
+            site = os.path.dirname(gym.__file__)
+            os.rename(f"{{site}}/gym-1.dist-info", f"{{site}}/gym-50.dist-info")
+            raise SystemExit({status})
+    """
+    local.write("methods/base.py", upgrading)
+    local.cli("submit", "s", 1, status=int(status == 3))
+    if status == 3:
+        local.cli("retry", "s", "--resume")
+    assert local.counts() == {"done": 1} and stale(local) == [["package gym"]]
 
 
 def test_an_environment_that_each_job_makes_anew_is_one_version(local):
     made = f"{local.outside}/venv$HTSWEEP_RUN"
-    project(local, "p.py", settings=f"setup: ['python -m venv --without-pip {made}', '. {made}/bin/activate']")
-    outcomes = [json.loads(path.read_text()) for path in local.results().glob("records/*/outcomes/*.json")]
-    assert len({one["external"]["python"] for one in outcomes}) == 2
-    assert len({one["external_id"] for one in outcomes}) == 1 and means(local) == [(11, 2)]
+    lines = [f"python -m venv --without-pip {made}", f"mkdir $(echo {made}/lib/*/*)/gym-1.dist-info"]
+    project(local, "p.py", settings=f"setup: {json.dumps([*lines, f'. {made}/bin/activate'])}")
+    assert local.json("provenance", "s", 1)["packages"] == {"gym": "1"}
+    assert means(local) == [(11, 2)] and "code" not in rows(local)[0]
+
+
+def test_of_the_versions_that_pip_leaves_in_a_target_folder_the_last_installed_counts(tmp_path):
+    for day, version in enumerate(["3", "1", "2"]):
+        (tmp_path / f"gym-{version}.dist-info").mkdir()
+        os.utime(tmp_path / f"gym-{version}.dist-info", (day * 86400, day * 86400))
+    assert installed.packages_in([str(tmp_path)]) == {"gym": "2"}
+
+
+def test_packages_that_the_user_did_not_choose_are_listed_but_make_no_version(local, monkeypatch):
+    make_venv(local)
+    python = str(local.outside / "venv/bin/python")
+    monkeypatch.setattr(sys, "executable", python)  # the one that the job found on its machine
+    assert installed.of_a_run({}, python, "/", "/job", submitted="") == {"packages": {"gym": "1"}}
+    assert installed.of_a_run({}, "bin/python", f"{local.outside}/venv", "/job", python)["external_packages"]
+    monkeypatch.setattr(installed, "packages_in", lambda folders: {"gym": "1"})
+    assert installed.of_a_run({"PYTHONPATH": "/usr/lib/gym"}, "./p", "/", "/job", "") == {"packages": {"gym": "1"}}
 
 
 def test_an_upgrade_in_an_activated_environment_is_seen_on_a_cluster(queue):
-    install = with_an_external_environment(queue)
+    install = use_venv(queue)
     queue.cli("submit", "s", 1, "--wait")
     install("gym", 50)
     assert "package gym changed" in queue.said("submit", "s", 2, status=2)

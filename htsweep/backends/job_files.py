@@ -161,6 +161,7 @@ def header(batch: Batch, hosting: Hosting) -> spec.Header:
         "files": [(file.role, file.name) for file in hosting.files(batch)],
         "links": list(map(fetched_as, payload.urls)),
         "imports": list(payload.imports),
+        "python": payload.python if payload.packages else "",
         "environment_bytes": payload.footprint - sum(file.unpacked for file in in_work),
         "env": settings.env,
         "secret_variables": list(hosting.secret_variables or ()),

@@ -130,6 +130,8 @@ def _copy_versions(status: Status, copy: Store) -> None:
     """Copy what it takes to tell the same versions apart elsewhere, without their snapshots and environments."""
     project, runs = status.store.project, {(one.version, one.read) for one in status.dependencies.values()}
     for version in {version for version, _ in runs}:
+        if version.external:
+            version.external.save(copy)
         for file in (*version.payload.files, *version.payload.own.values()):
             if (
                 file.role in indexes.ROLES

@@ -37,8 +37,9 @@ def find(store: Store, typed: str) -> Batch:
     """Return the submission that is given as SWEEP/N, or by its version's ID. The sweep's own come first."""
     if "/" in typed:
         return find_batch(store.project, typed)
+    code = typed.partition("-")[0]  # tables may add a suffix
     for stores in ([store], Store.every(store.project)):
-        found = {batch.version: batch for one in stores for batch in one.batches() if batch.is_named_by(typed)}
+        found = {batch.version: batch for one in stores for batch in one.batches() if batch.is_named_by(code)}
         if len(found) == 1:
             return found.popitem()[1]
         if found:

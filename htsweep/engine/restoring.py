@@ -17,7 +17,7 @@ from htsweep.config.scopes import scopes
 from htsweep.config.searches import KEYS as SEARCHES
 from htsweep.engine import bundles
 from htsweep.engine.status import Status
-from htsweep.engine.versions import accepted
+from htsweep.engine.versions import accepted, external
 from htsweep.engine.versions.runs import SHORT
 from htsweep.errors import HtsweepError
 from htsweep.files import write_text
@@ -162,6 +162,9 @@ def _say_what_is_missing(status: Status, batch: Batch) -> None:
         log.info(f"a bundle has no inputs, so copy these into the project: {listed(inputs)}")
     if settings.secrets:
         log.info(f"set these secrets in your shell: {listed(settings.secrets)}")
+    runs = [item for item in status.runs if item.batch is batch]
+    listing = f"`htsweep provenance {status.sweep} {min(item.run.number for item in runs)}` lists"
     if any(file.role in ("archive", "packages", "container") for file in batch.payload.files):
-        run = min(item.run.number for item in status.runs if item.batch is batch)
-        log.info(f"build the environment with `htsweep env build`; `htsweep provenance {status.sweep} {run}` lists it")
+        log.info(f"build the environment with `htsweep env build`; {listing} it")
+    elif any(map(external.key, runs)):
+        log.info(f"install the packages that the runs had; {listing} them")

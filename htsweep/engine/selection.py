@@ -178,8 +178,15 @@ def provenance(command: str, names: Sequence[str], options: Mapping[str, Any], d
     """Return the line that a figure or table carries, unless the options ask for none."""
     if options.get("no_provenance"):
         return ""
-    counts = Counter((record.batch.sweep, record.batch.code) for record in data.records if record.batch and record.done)
-    versions = [f"{sweep}: code {code}, {plural(count, 'run')}" for (sweep, code), count in counts.items()]
+    counts = Counter(
+        (record.batch.sweep, record.batch.code, str(record.params[CODE]) if CODE in record.apart else "")
+        for record in data.records
+        if record.batch and record.done
+    )
+    versions = [
+        f"{sweep}: code {code}, {plural(count, 'run')}" + ("" if code.startswith(shown) else f", shown as {shown}")
+        for (sweep, code, shown), count in counts.items()
+    ]
     return written.provenance(Project.find(options.get("project")), [command, *names], options, versions)
 
 

@@ -13,7 +13,8 @@ from htsweep import params
 from htsweep.config.settings import Settings
 from htsweep.engine import leftovers
 from htsweep.engine.tracker import Survey, Tracker
-from htsweep.engine.versions.runs import Dependencies, Versions, external_id, label
+from htsweep.engine.versions import external
+from htsweep.engine.versions.runs import Dependencies, Versions, label
 from htsweep.errors import HtsweepError
 from htsweep.names import CODE, ROLE
 from htsweep.results.ranking import OWN_FAULTS
@@ -94,7 +95,7 @@ class Status:
     @cached_property
     def version_keys(self) -> set[tuple[str, str]]:
         """Runs that share one of these keys have the same version."""
-        return {(item.batch.version, external_id(item)) for item in self.runs if item.batch}
+        return {(item.batch.version, external.key(item)) for item in self.runs if item.batch}
 
     @cached_property
     def version_ids(self) -> dict[int, str]:

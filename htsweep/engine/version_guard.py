@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 
 from htsweep.engine import orders, plan, prepare
 from htsweep.engine.tracker import Survey
-from htsweep.engine.versions.changes import Change, names
-from htsweep.engine.versions.runs import COUNTING, SHORT, Versions, external_id, stale_note
+from htsweep.engine.versions import external
+from htsweep.engine.versions.changes import PACKAGE, Change, names
+from htsweep.engine.versions.runs import COUNTING, SHORT, Versions, stale_note
 from htsweep.engine.versions.version import Planned, Stored, Version
 from htsweep.errors import HtsweepError
 from htsweep.planners.base import Plan, Respelling
@@ -119,7 +120,8 @@ class _Guard:
             due = plan.trial(due, options.limit)
         conflicts = {} if options.rerun_stale else self.conflicts(due, more)
         if options.accept_changes:
-            self.accept(conflicts or stale, options.is_selection)
+            found = conflicts or stale or self.versions.package_changes(self._counting(commands))
+            self.accept(found, options.is_selection)
             stale = self.stale(commands)
         elif conflicts or self.made.respellings:
             self.refuse(conflicts or stale, self.made.respellings)
@@ -200,12 +202,14 @@ class _Guard:
             ("accept_changes", True, "the change does not affect results"),
         ]
         # Only the user can install earlier versions of packages that were not staged.
-        is_unstaged = any(external_id(item) or (item.batch and item.batch.payload.packages) for item in runs)
-        is_lost = is_unstaged and any(name.startswith("package ") for name in changed)
+        is_unstaged = any(external.key(item) or (item.batch and item.batch.payload.packages) for item in runs)
+        is_lost = is_unstaged and any(name.startswith(PACKAGE) for name in changed)
         if not (respellings or is_lost):
             every = self._counting(item.run.command for item in runs)
             batches = (item.batch for item in every if item.batch)
             usual = self.versions.standing_for(self.versions.together(every).values(), batches).code[:SHORT]
             choices.append(("like", usual, "give the new runs that code and those settings"))
         more = f"`htsweep diff {shlex.quote(sweep)}` shows what has changed" if found else ""
+        if is_lost:
+            more += "; to go on as before, install the earlier packages again"
         raise ChangedExperiment(f"{'; '.join(problems)}. {then}", choices, more)

@@ -46,11 +46,19 @@ def _since_stale_runs(status: Status) -> Pairs:
 
 def _between(status: Status, old: str, new: str | None) -> Pairs:
     """A file counts if any of the sweep's runs has read it."""
-    versions, first = status.versions, like.find(status.store, old)
-    second = versions.stored(like.find(status.store, new)) if new else _today(status, first)
+    versions, first = status.versions, _named(status, old)
+    second = _named(status, new) if new else _today(status, first.batch)
     read = union(versions.read_by_configuration(status.runs).values())
-    changes = versions.comparer.differences(versions.stored(first), second, read, tuple(first.payload.own))
-    return {(versions.stored(first), second): set(changes)}
+    return {(first, second): set(versions.comparer.differences(first, second, read, tuple(first.payload.own)))}
+
+
+def _named(status: Status, typed: str) -> Stored:
+    """Return a version with the external packages of the first run that the name fits."""
+    batch = like.find(status.store, typed)
+    suffix = "" if "/" in typed else typed.partition("-")[2]
+    runs = (item for item in status.runs if item.batch and item.batch.version == batch.version and item.outcome)
+    found = (status.versions.stored_for(item) for item in runs if "/" not in typed or item.batch == batch)
+    return next((one for one in found if one.checksum.startswith(suffix)), status.versions.stored(batch))
 
 
 def _today(status: Status, batch: Batch) -> Version:

@@ -11,6 +11,7 @@ from htsweep.engine import bundles, datasets, privacy
 from htsweep.engine.query import Name
 from htsweep.engine.resolve import Where, resolve
 from htsweep.engine.status import Status
+from htsweep.engine.versions import external
 from htsweep.errors import HtsweepError
 from htsweep.staging import written
 from htsweep.states import RunStatus
@@ -38,6 +39,7 @@ def of_run(sweep: str, run: int, *, project: Where = None) -> dict[str, Any]:
     path = status.store.folder / outcome_name(batch.number, run)
     outcome: Mapping[str, Any] = records.read_if_whole(path, FullOutcome) or {}
     environment = [file.name for file in payload.files if file.role in ("container", "archive", "packages")]
+    environment += external.folders(item)
     masked = privacy.masker([status.store]).text
     return {
         "run": f"{status.sweep}/{run}",
@@ -56,7 +58,7 @@ def of_run(sweep: str, run: int, *, project: Where = None) -> dict[str, Any]:
         "machine": item.machine or None,
         "cpu": outcome.get("cpu_model") or None,
         "gpu": outcome.get("gpu_model") or None,
-        "packages": outcome.get("packages") or _staged_packages(status, item) or None,
+        "packages": _packages(status, item, outcome) or None,
     }
 
 
@@ -67,10 +69,14 @@ def _inputs(status: Status, item: RunStatus) -> dict[str, str]:
     return {name: value for index in indexes for name, value in (index or {}).items()}
 
 
-def _staged_packages(status: Status, item: RunStatus) -> dict[str, str]:
-    """Return the packages that were recorded at submission, for a run whose outcome lists none."""
+def _packages(status: Status, item: RunStatus, outcome: Mapping[str, Any]) -> dict[str, str]:
+    """Without the run's whole outcome, as in a bundle, those that were recorded at submission are added."""
     assert item.batch
-    version, found = status.versions.stored(item.batch), dict(item.batch.payload.packages)
+    version = status.versions.stored_for(item)
+    found = dict(version.external.packages if version.external else {})
+    if "packages" in outcome:
+        return dict(sorted((found | outcome["packages"]).items()))
+    found = found or dict(item.batch.payload.packages)
     for file in (file for file in item.batch.payload.files if file.role in ("archive", "packages")):
         listed = (version.packages_in(file) or {}).items()
         found |= {name: value.split()[0] for name, value in listed if value and not value.startswith("(")}

@@ -110,6 +110,8 @@ def by_run(data: Dataset) -> Table:
 def _codes(data: Dataset) -> dict[Record, str]:
     """Return the ID that each run itself had, if they differ other than by their sides."""
     codes = {record: record.batch.code[:8] for record in data.records if record.batch}
+    shown = {record: str(record.params[CODE]) for record in codes if CODE in record.apart}
+    codes |= {record: code for record, code in shown.items() if code.startswith(f"{codes[record]}-")}
     return codes if len(set(codes.values())) > 1 and (CODE in data.apart or not data.apart) else {}
 
 

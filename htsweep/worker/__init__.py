@@ -3,7 +3,7 @@
 It writes into an outbox that is laid out like results/NAME/, and that the backend lays over that folder.
 """
 
-JOB_FORMAT = 7  # of job files. A worker reads only its own, so a new batch always gets today's worker.
+JOB_FORMAT = 8  # of job files. A worker reads only its own, so a new batch always gets today's worker.
 OUTCOME_FORMAT = 1
 EXIT_CHECKPOINT = 85
 EXIT_NOT_YET = 75  # of the check whether a waiting batch can be sent

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .process import Tree
     from .progress import Progress
     from .saves import Saves
-    from .spec import External, RunSpec
+    from .spec import RunSpec
 
 MAX_IDLE_CHECKPOINTS = 5
 
@@ -26,7 +26,6 @@ class Attempt:
     def __init__(self, worker: Worker, run: RunSpec, outbox: Outbox, progress: Progress) -> None:
         self.header, self.progress = worker.header, progress
         self.began = False  # whether the command was started
-        self.external: External | None = None
         self._cut_short: Tree | None = None  # the command, if it did not end by itself
         self._saves: Saves | None = None  # if the scheduler stopped the command
         self.context = Context(worker, run, outbox, progress, self._beside)
@@ -83,7 +82,9 @@ class Attempt:
         # An interval in which nothing was saved was too short, so the next is longer.
         interval = self.header["checkpoint_every"] * 2**self.progress.idle
         argv = self.launch.with_more(context.run["argv"])
-        self.external = installed.external(self.launch.variables(), argv[0], context.sandbox.root)
+        self.progress.packages = self.progress.packages or installed.of_a_run(
+            self.launch.variables(), argv[0], self.launch.cwd, context.sandbox.root, self.header["python"]
+        )
         argv, variables = pipes.watched(argv, self.launch.cwd, self.launch.variables())
         tree = context.start(argv, self.launch.exporting(variables), context.outbox.logs)
         self.began, background = True, Background(context, tree, lambda: pipes.jobs_started(variables))

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import re
 import sys
+import zlib
 from contextlib import suppress
+
+from . import WORK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-    from .spec import External
+    from .spec import Packages
 
 
 def package_of(name: str) -> tuple[str, str] | None:
@@ -27,8 +30,17 @@ def packages_in(folders: Iterable[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for folder in folders:
         with suppress(OSError):
-            found = {**dict(filter(None, map(package_of, sorted(os.listdir(folder))))), **found}
+            found = {**_listed(folder), **found}
     return found
+
+
+def _listed(folder: str) -> dict[str, str]:
+    """`pip install --target --upgrade` leaves earlier versions listed. The last to be installed counts."""
+    names = sorted(os.listdir(folder))
+    named = {name: package for name, package in zip(names, map(package_of, names)) if package}
+    if len(dict(named.values())) == len(named):
+        return dict(named.values())
+    return dict(named[name] for name in sorted(named, key=lambda name: os.lstat(f"{folder}/{name}").st_mtime))
 
 
 def site_folders(python: str) -> list[str]:
@@ -44,20 +56,47 @@ def site_folders(python: str) -> list[str]:
     return [os.path.expanduser(f"~/.local/lib/{version}/site-packages"), *folders, *debian]
 
 
-def of_python(python: str, pythonpath: Iterable[str] = ()) -> dict[str, str]:
+def of_python(python: str) -> dict[str, str]:
     """Return the packages of the Python at this path and its own version, less the tools that no run uses."""
-    found = {}
-    if os.path.exists(python):
-        folders = site_folders(python)
-        found = {**packages_in(folders), "python": os.path.basename(os.path.dirname(folders[0]))[len("python") :]}
-    found.update(packages_in(pythonpath))
-    return {package: version for package, version in found.items() if package not in ("htsweep", "pip")}
+    if not os.path.exists(python):
+        return {}
+    folders = site_folders(python)
+    found = {**packages_in(folders), "python": os.path.basename(os.path.dirname(folders[0]))[len("python") :]}
+    return without_tools(found)
 
 
-def _python_of(variables: Mapping[str, str], program: str) -> str:
+def without_tools(packages: Mapping[str, str]) -> dict[str, str]:
+    return {package: version for package, version in packages.items() if package not in ("htsweep", "pip")}
+
+
+def of_a_run(variables: Mapping[str, str], program: str, cwd: str, sandbox: str, submitted: str) -> Packages:
+    """Return the packages that a command will find. `submitted` is htsweep's Python, if no environment is staged.
+
+    External ones lie outside the job, in folders that the user chose. Whatever else a machine has differs from one
+    to the next, and is only listed.
+    """
+    python, inside = _python_of(variables, program, cwd), sandbox + os.sep
+    site, given = site_folders(python) if python else [], _pythonpath(variables)
+    site = [folder for folder in site if not (variables.get("PYTHONNOUSERSITE") and "/.local/lib/python" in folder)]
+    found = {folder: packages_in([folder]) for folder in (*given, *site) if not folder.startswith(inside + WORK)}
+    chosen = set(given) - set(_pythonpath(os.environ))
+    bin_folder = os.path.dirname(python)
+    if bin_folder == os.path.dirname(submitted) or bin_folder != os.path.dirname(sys.executable):
+        chosen.update(site)
+    folders = [one for one in found if found[one] and one in chosen and not one.startswith((inside, "/usr/"))]
+    external = without_tools(_first_of([found[folder] for folder in folders]))
+    others = {name: version for name, version in _first_of([*found.values()]).items() if external.get(name) != version}
+    if not external:
+        return {"packages": others}
+    checksum = f"{zlib.crc32(repr(sorted(external.items())).encode()):08x}"
+    return {"packages": others, "external": os.pathsep.join([checksum, *folders]), "external_packages": external}
+
+
+def _python_of(variables: Mapping[str, str], program: str, cwd: str) -> str:
     """Return the path of the command's program if that is a Python, and else of `python`."""
     name = program if re.fullmatch(r"(.*/)?python[\d.]*t?", program) else "python"
-    paths = (os.path.join(folder, name) for folder in variables.get("PATH", "").split(os.pathsep))
+    folders = [""] if "/" in name else variables.get("PATH", "").split(os.pathsep)
+    paths = (os.path.normpath(os.path.join(cwd, folder, name)) for folder in folders)
     return next(filter(os.path.isfile, paths), "")
 
 
@@ -65,21 +104,5 @@ def _pythonpath(variables: Mapping[str, str]) -> list[str]:
     return [folder for folder in variables.get("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(folder)]
 
 
-def of_a_run(variables: Mapping[str, str], program: str, work: str) -> dict[str, str]:
-    """Return the packages that a command finds with these variables, besides those of the project in `work`."""
-    python, given = _python_of(variables, program), _pythonpath(variables)
-    return packages_in([*(one for one in given if not one.startswith(work)), *(site_folders(python) if python else ())])
-
-
-def external(variables: Mapping[str, str], program: str, sandbox: str) -> External | None:
-    """Return the packages that a command gets from outside its job, as when `setup` activates an environment.
-
-    The job's own Python and the machine's PYTHONPATH do not count: the user did not choose them for this run.
-    """
-    python, inside = _python_of(variables, program), sandbox + os.sep
-    if python.startswith(inside) or os.path.dirname(python) == os.path.dirname(sys.executable):
-        python = ""
-    added = (one for one in _pythonpath(variables) if not one.startswith(inside) and one not in _pythonpath(os.environ))
-    pythonpath = [folder for folder in added if packages_in([folder])]
-    packages = of_python(python, pythonpath)
-    return {"python": python, "pythonpath": pythonpath, "packages": packages} if packages else None
+def _first_of(several: list[dict[str, str]]) -> dict[str, str]:
+    return {name: version for packages in reversed(several) for name, version in packages.items()}

@@ -10,6 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .spec import Packages
+
 
 class Progress:
     """Of one attempt."""
@@ -26,6 +28,7 @@ class Progress:
         self.unkept: list[tuple[str, int, int | None]] = []  # those with no room for a copy: path, size and checksum
         self.read: list[str] | None = []  # the paths of the snapshot that it has read or listed; None if not known
         self.overwritten: list[str] = []  # those that it wrote before it read them
+        self.packages: Packages = {}
 
 
 class JobState:

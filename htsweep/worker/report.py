@@ -7,7 +7,7 @@ import os
 import time
 from contextlib import suppress
 
-from . import EXIT_GIVE_UP, OUTCOME_FORMAT, WORK, installed, outputs, patterns, reads, slot
+from . import EXIT_GIVE_UP, OUTCOME_FORMAT, WORK, outputs, patterns, reads, slot
 from .made import Made
 from .outbox import UNFINISHED
 
@@ -42,14 +42,8 @@ def write(attempt: Attempt, ending: Ending, tries: int) -> tuple[Outcome, int]:
         "machine": slot.machine(),
         "cpu_model": slot.cpu_model(),
         "gpu_model": slot.gpu_model() if context.run["gpus"] or os.environ.get("CUDA_VISIBLE_DEVICES") else "",
-        "packages": installed.of_a_run(attempt.launch.variables(), context.run["argv"][0], context.sandbox.work),
     }
-    if attempt.external:
-        import hashlib
-
-        packages = json.dumps(attempt.external["packages"], sort_keys=True)  # its path may differ from job to job
-        outcome["external"] = attempt.external
-        outcome["external_id"] = hashlib.sha256(packages.encode()).hexdigest()[:16]
+    outcome.update(progress.packages)  # type: ignore[typeddict-item]  # mypy wants every optional key declared
     if ending.steps:
         outcome["steps"] = list(ending.steps)
     if not (attempt.began or progress.checkpoints):
@@ -116,8 +110,14 @@ def _note(taken: dict[str, str], attempt: Attempt, ending: Ending) -> str:
     """For a run that is to go on from these files. Most tarballs need none."""
     progress, killed = attempt.progress, attempt.began and (ending.exit_code is None or bool(ending.signal))
     places = {name: path for name, path in taken.items() if path != f"{WORK}/results/{name}"}
-    note: Whereabouts = {"places": places, "stretches": progress.checkpoints, "begun": progress.begun, "killed": killed}
-    return json.dumps(note) if places or progress.checkpoints or killed else ""
+    note: Whereabouts = {
+        "places": places,
+        "stretches": progress.checkpoints,
+        "begun": progress.begun,
+        "killed": killed,
+        "installed": progress.packages if ending.failure else {},
+    }
+    return json.dumps(note) if places or progress.checkpoints or killed or ending.failure else ""
 
 
 def _set_large_apart(attempt: Attempt, outcome: Outcome) -> None:

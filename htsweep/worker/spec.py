@@ -122,6 +122,7 @@ class Header(TypedDict):
     files: list[tuple[str, str]]  # each staged file's role and name
     links: list[str]  # the names of inputs that the scheduler fetched
     imports: list[str]
+    python: str  # htsweep's own, if no environment is staged
     environment_bytes: int
     env: dict[str, str]
     secret_variables: list[str]  # those that the scheduler sets
@@ -206,24 +207,22 @@ class Outcome(_Always, total=False):
     left: list[Left]
     lost: dict[str, float]  # format 3 only: of the files that were too large, the last of each kind, and its time
     read: str  # its `ReadRecord`, encoded; absent if they are not known
-    external_id: str  # the hash of the packages of its `External` environment, if it had one
+    external: str  # the checksum of its `external_packages`, and their folders, joined as in PATH
 
 
-class External(TypedDict):
-    """An environment outside the job, as it was when the command started."""
+class Packages(TypedDict, total=False):
+    """What was installed when a run's command first started."""
 
-    python: str  # its path; empty if the run used the job's own
-    pythonpath: list[str]
-    packages: dict[str, str]
+    external: str  # as in `Outcome`
+    external_packages: dict[str, str]  # those that lie outside the job, and so can change after a submission
+    packages: dict[str, str]  # all the others
 
 
-class FullOutcome(Outcome, total=False):
-    """An outcome with the keys that are seldom needed, and too large to load for every run."""
+class FullOutcome(Outcome, Packages, total=False):
+    """An outcome with the keys that are seldom needed, and that are not loaded for every run."""
 
     cpu_model: str
     gpu_model: str
-    packages: dict[str, str]
-    external: External
 
 
 class ReadRecord(TypedDict):
@@ -240,6 +239,7 @@ class Whereabouts(TypedDict):
     stretches: int
     begun: dict[str, int]
     killed: bool  # whether the program was ended by a signal, perhaps in the middle of a row
+    installed: Packages  # absent before job format 8
 
 
 class Latest(TypedDict):

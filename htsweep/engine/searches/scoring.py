@@ -8,6 +8,9 @@ from collections.abc import Sequence
 
 from htsweep import params
 from htsweep.engine.tracker import Survey
+from htsweep.engine.versions import external
+from htsweep.engine.versions.changes import names
+from htsweep.engine.versions.runs import Versions
 from htsweep.errors import HtsweepError
 from htsweep.planners.base import Scores
 from htsweep.planners.search_values import Search
@@ -17,6 +20,7 @@ from htsweep.results.runs import Record, group
 from htsweep.results.scores import Scoring
 from htsweep.states import RunStatus
 from htsweep.store.merged import Ledger
+from htsweep.units import listed
 from htsweep.values import distinct
 
 _READ_SECONDS = 1  # seconds that `submit` spends on reading runs, to see what their metric is
@@ -26,6 +30,7 @@ class Scorer:
     def __init__(self, survey: Survey, search: Search, seconds: float) -> None:
         """Reads the done runs that are not in the cache yet, for about so long."""
         self.title, ledger, deadline = survey.store.name, Ledger(survey.store), time.monotonic() + seconds
+        self.survey = survey
         self.read: dict[int, Record] = {}
         off_by_default = survey.search.settings.off_by_default if survey.search else []
         rows = params.configurations(distinct(item.run.command for item in survey.runs.values()))
@@ -43,6 +48,7 @@ class Scorer:
     def __call__(self, search: Search, runs: Sequence[RunStatus]) -> Scores | None:
         if any(item.run.number not in self.read for item in runs):
             return None
+        _refuse_upgrades(self.survey, runs)
         keys = {self.read[item.run.number]: item.run.key for item in runs}
         data = self._dataset(search, list(keys))
         samples.refuse_idle_switches(data)
@@ -76,6 +82,17 @@ def require_a_goal(survey: Survey, search: Search) -> None:
     data = Dataset(scorer.title, list(scorer.read.values()))
     if data.is_scored:
         (data.selector if search.tune else data).require_direction(_how_to_give_a_goal(search))
+
+
+def _refuse_upgrades(survey: Survey, runs: Sequence[RunStatus]) -> None:
+    """A search's code is fixed when it is submitted, but packages outside its jobs can change while it runs."""
+    if len(set(map(external.key, runs))) < 2:
+        return
+    if found := Versions(survey.store, survey.may_write).package_changes(runs):
+        raise HtsweepError(
+            f"{listed(names(itertools.chain(*found.values())))} changed between the runs that are to be compared",
+            "submit again with --rerun-stale, or with --accept-changes if the results are not affected",
+        )
 
 
 def _refuse_uneven_ends(data: Dataset) -> None:

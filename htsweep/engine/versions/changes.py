@@ -23,6 +23,7 @@ from htsweep.worker import patterns, reads
 from htsweep.worker.spec import Outcome
 
 NORMALIZED = "normalized"  # a sweep's cache of what each file's hash stands for, which a bundle needs in place of files
+PACKAGE = "package "  # how the name of a package's change begins
 _OURS = "written by htsweep"
 
 
@@ -287,7 +288,6 @@ def _inputs_id(version: Version) -> str:
 
 
 def _of_environments(old: Version, new: Version) -> Iterator[Change]:
-    """A package that was only added is no change."""
     first, second = old.environment, new.environment
     images = [first.image, second.image] if first.image and second.image else list(map(_image_as_typed, (old, new)))
     if images[0] != images[1]:
@@ -296,19 +296,20 @@ def _of_environments(old: Version, new: Version) -> Iterator[Change]:
     if (name := _names([first.file("container")])) != (other := _names([second.file("container")])):
         yield Change("environment.container", name, other)
     external = old.external if isinstance(old, Stored) else None
-    if external:
-        yield from _of_packages(external["packages"], new.packages_at(external))
+    if external and (found := new.in_place_of(external)) is not None:
+        yield from _of_packages(external.packages, found)
     if before == after == []:
-        if not (external and external["python"]):  # else the run did not use the job's own Python
-            yield from _of_packages(first.packages, second.packages)
+        changes = _of_packages(first.packages, second.packages or first.packages)  # unknown once that Python is gone
+        seen = {f"{PACKAGE}{name}": version for name, version in external.packages.items()} if external else {}
+        yield from (one for one in changes if seen.get(one.name) != one.after)  # unless it began after the upgrade
     elif _names(before) != _names(after):
         known, now = _packages(old, before), _packages(new, after)
         yield from _of_packages(known, now) if known and now else [Change("environment", _names(before), _names(after))]
 
 
-def _of_packages(known: Index, now: Index | None) -> list[Change]:
-    """If nothing is known of `now`, as when that Python is gone, there is no change."""
-    found = (Change(f"package {name}", version, (now or known).get(name, "")) for name, version in known.items())
+def _of_packages(before: Index, after: Index) -> list[Change]:
+    """A package that was only added is no change."""
+    found = (Change(f"{PACKAGE}{name}", version, after.get(name, "")) for name, version in before.items())
     return [change for change in found if change.before != change.after]
 
 

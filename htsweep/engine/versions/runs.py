@@ -9,19 +9,19 @@ from typing import NamedTuple, Optional
 
 from htsweep import params
 from htsweep.config.settings import Settings
-from htsweep.engine.versions.changes import Change, Comparer, Reads, names, reads_of, union
+from htsweep.engine.versions import external
+from htsweep.engine.versions.changes import PACKAGE, Change, Comparer, Reads, names, reads_of, union
+from htsweep.engine.versions.external import External
 from htsweep.engine.versions.version import Stored, Version
 from htsweep.progress import silenced
 from htsweep.staging.indexes import short_hash
 from htsweep.states import RunStatus
-from htsweep.store import records, run_inputs
+from htsweep.store import run_inputs
 from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.sweeps import analysis_settings
 from htsweep.units import describe_stale
 from htsweep.values import LIVE, Command
-from htsweep.worker.outbox import outcome_name
-from htsweep.worker.spec import FullOutcome
 
 SHORT = 8  # the digits of an ID that are shown
 COUNTING = LIVE | {"done"}  # the states of the runs whose version matters
@@ -54,25 +54,34 @@ class Versions:
             settings = settings or analysis_settings.of(store.project, store.batches())
         self.store, self.defaults, self._repeats = store, settings.defaults, settings.repeats
         self.comparer = Comparer(store, settings.version_ignore, may_write)
-        self._stored: dict[tuple[str, str], Stored] = {}
+        self._stored: dict[object, Stored] = {}
+        self._externals: dict[str, External] = {}
         self._configurations: dict[int, tuple[Command, str]] = {}
 
-    def stored(self, batch: Batch) -> Stored:
-        if (batch.version, "") not in self._stored:
-            self._stored[batch.version, ""] = Stored(batch, self.comparer.may_write)
-        return self._stored[batch.version, ""]
+    def stored(self, batch: Batch, found: External | None = None) -> Stored:
+        key = batch.version, found and (found.checksum, found.folders)
+        if key not in self._stored:
+            self._stored[key] = Stored(batch, self.comparer.may_write, found)
+        return self._stored[key]
 
     def stored_for(self, item: RunStatus) -> Stored:
-        """Return its submission's version, with the external environment that this run found."""
+        """Return its submission's version, with the external packages that the run began with."""
         assert item.batch
-        if not (found := external_id(item)):
-            return self.stored(item.batch)
-        if (item.batch.version, found) not in self._stored:
-            path = self.store.folder / outcome_name(item.batch.number, item.run.number)
-            outcome = records.read_if_whole(path, FullOutcome)
-            external = outcome.get("external") if outcome else None
-            self._stored[item.batch.version, found] = Stored(item.batch, self.comparer.may_write, external, found)
-        return self._stored[item.batch.version, found]
+        if (key := external.key(item)) and key not in self._externals:
+            self._externals[key] = external.load(self.store, item)
+        return self.stored(item.batch, self._externals.get(key))
+
+    def package_changes(self, runs: Sequence[RunStatus]) -> dict[int, list[Change]]:
+        """Return the upgrades that keep done runs apart from the one of their side that began last, by run number."""
+        started = {item.run.number: item.outcome["started"] for item in runs if item.outcome and item.state == "done"}
+        done = sorted((item for item in runs if item.run.number in started), key=lambda item: started[item.run.number])
+        found = {item.run.number: self.of(item, NOTHING) for item in done}
+        last = {one.variant: one.version for one in found.values()}
+        changes = {
+            one: [change for change in one.changes(last[one.variant]) if change.name.startswith(PACKAGE)]
+            for one in set(found.values())
+        }
+        return {number: changes[one] for number, one in found.items() if changes[one]}
 
     def configuration(self, command: Command) -> str:
         """Return what the commands have in common whose runs are averaged as repeats of each other."""
@@ -159,7 +168,7 @@ class Versions:
         done = [item.outcome for item in runs if item.outcome and item.state == "done"]
         outcomes = {outcome.get("read"): outcome for outcome in done}
         read = union([*map(reads_of, outcomes.values()), unknown if len(done) < len(runs) else Reads()])
-        distinct = {(item.batch, external_id(item)): item for item in runs}
+        distinct = {(item.batch, external.key(item)): item for item in runs}
         pairs = ((self.stored_for(item), today(batch)) for (batch, _), item in distinct.items() if batch)
         return not any(now and self.comparer.changes(old, now, read) for old, now in pairs)
 
@@ -169,15 +178,7 @@ def _likeness(item: RunStatus) -> object:
     batch = item.batch
     if not batch or batch.payload.own or batch.resumed:
         return item.run.number
-    return batch, id(item.run.command), item.state, item.outcome and item.outcome.get("read"), external_id(item)
-
-
-def external_id(item: RunStatus) -> str:
-    """Return the hash of the packages that a run found outside its job. In a container, the image stands for those."""
-    found = item.outcome and item.outcome.get("external_id")
-    return (
-        found if found and item.batch and not (item.batch.payload.image or item.batch.payload.file("container")) else ""
-    )
+    return batch, id(item.run.command), item.state, item.outcome and item.outcome.get("read"), external.key(item)
 
 
 class Labels(NamedTuple):
@@ -210,8 +211,8 @@ def _ids(versions: Collection[Stored]) -> dict[Stored, str]:
     for version in oldest_first:
         short = version.batch.code[:SHORT]  # an earlier release gave one ID whatever the settings
         same = [other for other in oldest_first if other.batch.version == version.batch.version]
-        if any(other.external_id != version.external_id for other in same):
-            ids[version] = f"{short}-{version.external_id[:4] or 'none'}"
+        if any(other.checksum != version.checksum for other in same):
+            ids[version] = f"{short}-{version.checksum[:4] or 'none'}"
         else:
             ids[version] = ids.get(same[0]) or (short if short not in ids.values() else f"{short}-{len(ids) + 1}")
     return ids
@@ -228,7 +229,7 @@ def _cover(group: list[Dependencies], counts: Counter[Dependencies]) -> dict[Dep
             for one in group
             if not one.changes(version)
             and version.payload.own.keys() >= contested.intersection(one.own)
-            and (version.external or not one.version.external)  # one that has none on record would stand for any
+            and not (one.version.external and version.in_place_of(one.version.external) is None)
         }
         for version in versions
     }
@@ -237,7 +238,7 @@ def _cover(group: list[Dependencies], counts: Counter[Dependencies]) -> dict[Dep
         rest = {version: some - chosen.keys() for version, some in covered.items()}
         best = max(
             rest,
-            key=lambda version: (sum(counts[one] for one in rest[version]), version.batch.created, version.external_id),
+            key=lambda version: (sum(counts[one] for one in rest[version]), version.batch.created, version.checksum),
         )
         chosen |= dict.fromkeys(rest[best], best)
     return chosen

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
+from htsweep.engine.versions.external import External
 from htsweep.errors import HtsweepError
 from htsweep.progress import silenced
 from htsweep.staging import indexes
@@ -21,7 +22,6 @@ from htsweep.store import run_inputs
 from htsweep.store.batch import Batch, Payload, Staged
 from htsweep.store.unpacking import Unreadable, reading
 from htsweep.worker import installed
-from htsweep.worker.spec import External
 
 if TYPE_CHECKING:
     from htsweep.staging.area import Area
@@ -66,18 +66,17 @@ class Version:
     def packages_in(self, file: Staged) -> Index | None:
         raise NotImplementedError
 
-    def packages_at(self, external: External) -> Index | None:
-        """Return what a run would find in place of these packages, unless their folders cannot be seen from here."""
-        is_here = all(map(os.path.exists, filter(None, [external["python"], *external["pythonpath"]])))
-        return installed.of_python(external["python"], external["pythonpath"]) if is_here else None
+    def in_place_of(self, external: External) -> Index | None:
+        """Return the packages that a run of this version finds where another found these."""
+        return installed.packages_in(external.folders) if external.folders else None
 
 
 class Stored(Version):
-    """`external` is the environment outside the job that a run found. It can change between a submission's runs."""
+    """A submission's version. External packages can change between its runs, so each set of those makes its own."""
 
-    def __init__(self, batch: Batch, may_write: bool, external: External | None = None, external_id: str = "") -> None:
+    def __init__(self, batch: Batch, may_write: bool, external: External | None = None) -> None:
         self.batch, self.project, self.settings, self._may_write = batch, batch.project, batch.settings, may_write
-        self.payload, self.external, self.external_id = batch.payload, external, external_id
+        self.payload, self.external, self.checksum = batch.payload, external, external.checksum if external else ""
 
     def _index(self, file: Staged | None) -> Index | None:
         return indexes.load(self.project, self.batch.folder.parent, file, self._may_write) if file else {}
@@ -109,8 +108,8 @@ class Stored(Version):
     def packages_in(self, file: Staged) -> Index | None:
         return self._index(file)
 
-    def packages_at(self, external: External) -> Index | None:
-        return self.external["packages"] if self.external else super().packages_at(external)
+    def in_place_of(self, external: External) -> Index | None:
+        return self.external.packages if self.external else super().in_place_of(external)
 
 
 class Current(Version):
@@ -204,10 +203,9 @@ class Current(Version):
         self.consulted.update(path for path, _ in entries)
         return indexes.packages(self.hashes.index(entries))
 
-    def packages_at(self, external: External) -> Index | None:
-        python = external["python"]
-        self.consulted.update(external["pythonpath"], installed.site_folders(python) if python else ())
-        return super().packages_at(external)
+    def in_place_of(self, external: External) -> Index | None:
+        self.consulted.update(external.folders)
+        return super().in_place_of(external)
 
 
 class Planned(Current):
@@ -271,5 +269,5 @@ class Combined(Version):
     def packages_in(self, file: Staged) -> Index | None:
         return self.code.packages_in(file)
 
-    def packages_at(self, external: External) -> Index | None:
-        return self._now.packages_at(external)
+    def in_place_of(self, external: External) -> Index | None:
+        return self._now.in_place_of(external)

@@ -42,7 +42,7 @@ class Resume(Step):
 
     def _put_back(self, tarball: str) -> None:
         sandbox, progress = self.context.sandbox, self.progress
-        note: Whereabouts = {"places": {}, "stretches": 0, "begun": {}, "killed": False}
+        note: Whereabouts = {"places": {}, "stretches": 0, "begun": {}, "killed": False, "installed": {}}
         restored = []
         with tarfile.open(tarball, "r|gz") as archive:
             for member in archive:
@@ -58,6 +58,7 @@ class Resume(Step):
         for path in restored:
             self._end_with_a_whole_row(path, note["killed"])
         progress.checkpoints = note["stretches"] + 1
+        progress.packages = note.get("installed", {})
         progress.begun = {_in_this_sandbox(path): number for path, number in note["begun"].items()}
         progress.saved = sandbox.scan()
         stretches.keep(sandbox.changed(progress.saved), progress)
