@@ -278,6 +278,17 @@ def test_an_edit_on_the_laptop_makes_the_hosts_runs_stale(far):
     assert "data/x changed here and is too large" in far.said("status", "s")
 
 
+def test_the_laptops_tables_keep_runs_with_other_packages_apart(near):
+    for seed, version in enumerate([1, 50]):
+        near.write(f"../site{seed}/gym-{version}.dist-info/METADATA", "")
+        near.write(f"../site{seed}/gym.py", f"SCORE = {version}")
+    settings = f"setup: ['export PYTHONPATH=$PYTHONPATH:{near.outside}/site$HTSWEEP_SEED']"
+    test_versions.project(near, "p.py", settings=settings, seeds=0)
+    near.write("methods/base.py", "from gym import SCORE")
+    near.cli("submit", "s", 2)
+    assert test_versions.means(near) == [(11, 1), (60, 1)] and "differ in package gym," in near.said("table", "s")
+
+
 def test_tables_follow_the_host_and_fetch_each_run_once(near):
     near.cli("submit", "s", 2)
     assert near.scores() == [1, 2, 5, 6]
