@@ -135,10 +135,10 @@ class Versions:
         it has read itself, and by what its siblings that are not stale have, such as a file that it did not have yet.
         """
         runs = [item for item in runs if item.state in COUNTING]
-        if self._are_plainly_fresh(runs, today, unknown):
-            return {}
         alike: dict[object, RunStatus] = {}  # the seeds of a command mostly have the same dependencies
         firsts = [alike.setdefault(_likeness(item), item).run.number for item in runs]
+        if self._are_plainly_fresh(list(alike.values()), today, unknown):
+            return {}
         found = self._stale(list(alike.values()), today, unknown)
         return {item.run.number: found[first] for item, first in zip(runs, firsts) if first in found}
 
