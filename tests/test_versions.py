@@ -530,10 +530,22 @@ def test_a_search_stops_before_it_ranks_runs_across_an_upgrade(local):
     install = use_venv(local)
     local.sweep("p.py --lr 1", "p.py --lr 2", "p.py --lr 3")
     words = ["-s", "tune.seeds=[1,2]", "-s", "tune.confirm=0"]
-    assert "package gym changed between" in upgrade_during_the_second_run(local, install, *words, status=2)
-    assert len(local.runs()) == 3
+    said = upgrade_during_the_second_run(local, install, *words, status=2)
+    assert "package gym changed between" in said and "--rerun-stale" in said and len(local.runs()) == 3
     local.cli("submit", "s", *words, "--rerun-stale")
     assert {mean for mean, _ in means(local)} == {60} and len(local.runs()) > 3
+
+
+def test_a_search_that_has_ranked_goes_on_after_an_upgrade_only_if_it_is_accepted(local):
+    use_venv(local)
+    local.sweep("p.py --lr 1", "p.py --lr 2", "p.py --lr 3")
+    (site,) = local.outside.glob("venv/lib/*/site-packages")
+    upgrade = f"if [ $HTSWEEP_SEED = 1 ]; then mv {site}/gym-1.dist-info {site}/gym-2.dist-info || true; fi"
+    local.settings(f"setup: {json.dumps([f'. {local.outside}/venv/bin/activate', upgrade])}")
+    words = ["submit", "s", "-s", "tune.seeds=[1,2]", "-s", "tune.keep=[2]", "-s", "tune.confirm=0"]
+    assert "compared hint: search anew with -s name=NAME" in local.said(*words, status=2)
+    local.cli(*words, "--accept-changes")
+    assert local.json("status", "s")["search"]["state"] == "finished"
 
 
 def test_each_line_goes_by_the_environment_that_it_names(local):

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 
 from htsweep import params
+from htsweep.engine.searches import books
 from htsweep.engine.tracker import Survey
 from htsweep.engine.versions import external
 from htsweep.engine.versions.changes import names
@@ -89,9 +90,10 @@ def _refuse_upgrades(survey: Survey, runs: Sequence[RunStatus]) -> None:
     if len(set(map(external.key, runs))) < 2:
         return
     if found := Versions(survey.store, survey.may_write).package_changes(runs):
+        again = "search anew with -s name=NAME" if books.has_ranked(survey.store) else "submit with --rerun-stale"
         raise HtsweepError(
             f"{listed(names(itertools.chain(*found.values())))} changed between the runs that are to be compared",
-            "submit again with --rerun-stale, or with --accept-changes if the results are not affected",
+            f"{again}, or submit with --accept-changes if the results are not affected",
         )
 
 
