@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 from htsweep.staging import indexes
@@ -19,7 +20,7 @@ class External(NamedTuple):
     folders: tuple[str, ...]  # empty if they cannot all be seen from here
 
     def save(self, store: Store) -> None:
-        """Write the packages to a sweep's records. A bundle needs that, since it lacks the runs' whole outcomes."""
+        """Write the packages to a sweep's records, so that no outcome has to be read for them. A bundle has none."""
         indexes.write(store.records, f"external-{self.checksum}", self.packages)
 
 
@@ -32,12 +33,18 @@ def folders(item: RunStatus) -> list[str]:
     return key(item).split(os.pathsep)[1:]
 
 
-def load(store: Store, item: RunStatus) -> External:
+def load(store: Store, item: RunStatus, may_write: bool) -> External:
     """Return a run's external packages. If their list is lost, its checksum still tells them from others."""
     assert item.batch
     checksum = key(item).partition(os.pathsep)[0]
-    saved = records.read_if_whole(indexes.path_in(store.records, f"external-{checksum}"), indexes.IndexRecord)
-    outcome = records.read_if_whole(store.folder / outcome_name(item.batch.number, item.run.number), FullOutcome)
-    packages = saved.entries if saved else outcome and outcome.get("external_packages")
     visible = tuple(folders(item)) if all(map(os.path.isdir, folders(item))) else ()
-    return External(checksum, packages or {"versions": checksum}, visible)
+    if saved := records.read_if_whole(indexes.path_in(store.records, f"external-{checksum}"), indexes.IndexRecord):
+        return External(checksum, saved.entries, visible)
+    outcome = records.read_if_whole(store.folder / outcome_name(item.batch.number, item.run.number), FullOutcome)
+    if not outcome or "external_packages" not in outcome:
+        return External(checksum, {"versions": checksum}, ())
+    found = External(checksum, outcome["external_packages"], visible)
+    if may_write:
+        with suppress(OSError):
+            found.save(store)
+    return found

@@ -68,7 +68,7 @@ class Versions:
         """Return its submission's version, with the external packages that the run began with."""
         assert item.batch
         if (key := external.key(item)) and key not in self._externals:
-            self._externals[key] = external.load(self.store, item)
+            self._externals[key] = external.load(self.store, item, self.comparer.may_write)
         return self.stored(item.batch, self._externals.get(key))
 
     def package_changes(self, runs: Sequence[RunStatus]) -> dict[int, list[Change]]:
