@@ -505,6 +505,7 @@ def test_an_upgrade_keeps_the_runs_of_one_submission_apart(local, how):
     old, new = (row["code"] for row in sorted(rows(local), key=lambda row: row["mean"]))
     assert [means(local, "s", "-w", f"code={code}") for code in (old, new)] == [[(11, 2)], [(60, 1)]]
     assert "-1\n+50\n" in local.cli("diff", "s", old, new)
+    assert "no run of s has the version" in local.said("diff", "s", old[:9] + "xxxx", new, status=2)
     assert [row["code"] for row in rows(local, "s", "--runs")] == [old, old, new]
     assert f"{local.outside}/venv/lib" in local.json("provenance", "s", 0)["environment"][-1]
     local.cli("table", "s", "-o", "t.tex")

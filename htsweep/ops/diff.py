@@ -58,7 +58,10 @@ def _named(status: Status, typed: str) -> Stored:
     suffix = "" if "/" in typed else typed.partition("-")[2]
     runs = (item for item in status.runs if item.batch and item.batch.version == batch.version and item.outcome)
     found = (status.versions.stored_for(item) for item in runs if "/" not in typed or item.batch == batch)
-    return next((one for one in found if one.checksum.startswith(suffix)), status.versions.stored(batch))
+    version = next((one for one in found if (one.checksum or "none").startswith(suffix)), None)
+    if suffix and not version:
+        raise HtsweepError(f"no run of {status.sweep} has the version {typed}", "`htsweep table` shows their IDs")
+    return version or status.versions.stored(batch)
 
 
 def _today(status: Status, batch: Batch) -> Version:

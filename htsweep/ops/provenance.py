@@ -70,7 +70,7 @@ def _inputs(status: Status, item: RunStatus) -> dict[str, str]:
 
 
 def _packages(status: Status, item: RunStatus, outcome: Mapping[str, Any]) -> dict[str, str]:
-    """Without the run's whole outcome, as in a bundle, those that were recorded at submission are added."""
+    """Return a run's packages. A bundle lacks its whole outcome, and so gives those that were staged instead."""
     assert item.batch
     version = status.versions.stored_for(item)
     found = dict(version.external.packages if version.external else {})

@@ -20,7 +20,7 @@ class External(NamedTuple):
     folders: tuple[str, ...]  # empty if they cannot all be seen from here
 
     def save(self, store: Store) -> None:
-        """Write the packages to a sweep's records, so that no outcome has to be read for them. A bundle has none."""
+        """Write the packages to a sweep's records, for later commands and for bundles, which lack the outcomes."""
         indexes.write(store.records, f"external-{self.checksum}", self.packages)
 
 
