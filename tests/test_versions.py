@@ -391,6 +391,13 @@ def test_code_that_is_pinned_to_a_commit_is_not_stale(local):
     assert "config.txt changed" in local.said("submit", "s", 3, status=2)
 
 
+def test_pinned_runs_are_not_stale_once_their_snapshot_and_its_index_are_deleted(local):
+    local.cli("submit", "s", "--commit", project(local, seeds=0).commit())
+    for path in list(local.root.rglob("code-*")):
+        path.unlink()
+    assert stale(local) == [[], []]
+
+
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_package_that_was_only_added_is_no_change(local, packed):
     def install(name, version, source="pass"):

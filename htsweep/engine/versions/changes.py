@@ -211,7 +211,7 @@ def _normalize(name: str, data: bytes) -> str:
 def _share(old: Version, new: Version, role: str) -> bool:
     """Return whether both were staged with the very same archive."""
     if isinstance(new, Combined):
-        return old is (new.code if role == "code" else new.given)
+        return _share(old, new.code if role == "code" else new.given, role)
     if not (isinstance(old, Stored) and isinstance(new, Stored)):
         return False
     first, second = old.payload.file(role), new.payload.file(role)
