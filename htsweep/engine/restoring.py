@@ -24,6 +24,7 @@ from htsweep.files import write_text
 from htsweep.progress import log
 from htsweep.staging import payload
 from htsweep.staging.area import Area
+from htsweep.staging.indexes import ENVIRONMENTS
 from htsweep.states import RunStatus
 from htsweep.store import records, tarballs
 from htsweep.store.batch import VERSIONED, Batch, Receipt, SearchEnd
@@ -164,7 +165,7 @@ def _say_what_is_missing(status: Status, batch: Batch) -> None:
         log.info(f"set these secrets in your shell: {listed(settings.secrets)}")
     runs = [item for item in status.runs if item.batch is batch]
     listing = f"`htsweep provenance {status.sweep} {min(item.run.number for item in runs)}` lists"
-    if any(file.role in ("archive", "packages", "container") for file in batch.payload.files):
+    if any(file.role in ("container", *ENVIRONMENTS) for file in batch.payload.files):
         log.info(f"build the environment with `htsweep env build`; {listing} it")
     elif any(map(external.key, runs)):
         log.info(f"install the packages that the runs had; {listing} them")

@@ -14,6 +14,7 @@ from htsweep.engine.status import Status
 from htsweep.engine.versions import external
 from htsweep.errors import HtsweepError
 from htsweep.staging import written
+from htsweep.staging.indexes import ENVIRONMENTS
 from htsweep.states import RunStatus
 from htsweep.store import records
 from htsweep.worker.outbox import outcome_name
@@ -38,7 +39,7 @@ def of_run(sweep: str, run: int, *, project: Where = None) -> dict[str, Any]:
     batch, payload, read = item.batch, item.batch.payload, status.versions.read_by(item)
     path = status.store.folder / outcome_name(batch.number, run)
     outcome: Mapping[str, Any] = records.read_if_whole(path, FullOutcome) or {}
-    environment = [file.name for file in payload.files if file.role in ("container", "archive", "packages")]
+    environment = [file.name for file in payload.files if file.role in ("container", *ENVIRONMENTS)]
     environment += external.folders(item)
     masked = privacy.masker([status.store]).text
     return {
@@ -77,7 +78,7 @@ def _packages(status: Status, item: RunStatus, outcome: Mapping[str, Any]) -> di
     if "packages" in outcome:
         return dict(sorted((found | outcome["packages"]).items()))
     found = found or dict(item.batch.payload.packages)
-    for file in (file for file in item.batch.payload.files if file.role in ("archive", "packages")):
+    for file in (file for file in item.batch.payload.files if file.role in ENVIRONMENTS):
         listed = (version.packages_in(file) or {}).items()
         found |= {name: value.split()[0] for name, value in listed if value and not value.startswith("(")}
     return found

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import zlib
+from collections import ChainMap
 from contextlib import suppress
 
 from . import WORK
@@ -84,8 +85,8 @@ def of_a_run(variables: Mapping[str, str], program: str, cwd: str, sandbox: str,
     if bin_folder == os.path.dirname(submitted) or bin_folder != os.path.dirname(sys.executable):
         chosen.update(site)
     folders = [one for one in found if found[one] and one in chosen and not one.startswith((inside, "/usr/"))]
-    external = without_tools(_first_of([found[folder] for folder in folders]))
-    others = {name: version for name, version in _first_of([*found.values()]).items() if external.get(name) != version}
+    external = without_tools(ChainMap(*(found[folder] for folder in folders)))
+    others = {name: version for name, version in ChainMap(*found.values()).items() if external.get(name) != version}
     if not external:
         return {"packages": others}
     checksum = f"{zlib.crc32(repr(sorted(external.items())).encode()):08x}"
@@ -102,7 +103,3 @@ def _python_of(variables: Mapping[str, str], program: str, cwd: str) -> str:
 
 def _pythonpath(variables: Mapping[str, str]) -> list[str]:
     return [folder for folder in variables.get("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(folder)]
-
-
-def _first_of(several: list[dict[str, str]]) -> dict[str, str]:
-    return {name: version for packages in reversed(several) for name, version in packages.items()}
