@@ -1,4 +1,4 @@
-"""The one family of errors that users see. Only the command line prints them."""
+"""The errors that users see, and hints for misspelt names. Only the command line prints errors."""
 
 from __future__ import annotations
 
@@ -8,7 +8,12 @@ from typing import Literal, NamedTuple
 
 
 class HtsweepError(Exception):
-    """Something the user can mend: the place and the problem, then the next step."""
+    """A problem that the user can fix, such as a bad setting or an unknown sweep.
+
+    Args:
+        message: Where the problem is and what it is. `str(error)` returns it.
+        hint: What to do next, or an empty string. It is kept as the attribute `hint`.
+    """
 
     exit_status = 2
 
@@ -18,34 +23,37 @@ class HtsweepError(Exception):
 
 
 class SchedulerError(HtsweepError):
-    """The scheduler refused, and took nothing."""
+    """The scheduler refused the request and queued nothing."""
 
     exit_status = 1
 
 
 class NoAnswer(SchedulerError):
-    """The scheduler did not answer, so what it did with the request is unknown."""
+    """The scheduler did not answer, so the request may or may not have taken effect."""
 
 
 class PartlyRefused(SchedulerError):
-    """The scheduler took some of a batch, and the runs that it refused have failed."""
+    """The scheduler accepted only part of a batch. The refused runs count as failed."""
 
 
 class Finding(NamedTuple):
-    """What a check found, for commands that report several faults and not just the first."""
+    """The result of one check, for commands that report all problems instead of stopping at the first."""
 
     level: Literal["ok", "warning", "error"]
     text: str
     fix: str = ""
 
 
-def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
-    known = sorted(choices)
-    near = [one for one in known if one.lower() == word.lower()] or difflib.get_close_matches(word, known, 1, likeness)
-    return near[0] if near else None
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the choice most similar to `word`, or None if none is close. `cutoff` is as in difflib."""
+    names = sorted(choices)
+    matches = [name for name in names if name.lower() == word.lower()]
+    matches = matches or difflib.get_close_matches(word, names, 1, cutoff)
+    return matches[0] if matches else None
 
 
-def suggest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
-    known = sorted(choices)
-    near = nearest(word, known, likeness)
-    return f"did you mean {near!r}?" if near else f"choose from: {', '.join(known[:30]) or '(there are none)'}"
+def suggest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """Return a hint for a misspelt word: the closest choice, or else a list of the choices."""
+    names = sorted(choices)
+    match = nearest(word, names, cutoff)
+    return f"did you mean {match!r}?" if match else f"choose from: {', '.join(names[:30]) or '(there are none)'}"

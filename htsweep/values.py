@@ -1,4 +1,4 @@
-"""Plain frozen values that every layer shares. Those that are stored spell `Optional` out, for Python 3.9."""
+"""Immutable values that all packages share. Stored classes use `Optional`, not `| None`, for Python 3.9."""
 
 from __future__ import annotations
 
@@ -19,6 +19,15 @@ Key = tuple[object, ...]  # the identity of a command, or of a run
 
 @dataclass(frozen=True)
 class Resources:
+    """What one run requests from the scheduler.
+
+    Attributes:
+        memory_gb: Memory, in GB.
+        disk_gb: Disk space, in GB.
+        cpus: The number of CPU cores.
+        gpus: The number of GPUs.
+    """
+
     memory_gb: float = 2.0
     disk_gb: float = 4.0
     cpus: int = 1
@@ -27,10 +36,10 @@ class Resources:
 
 @dataclass(frozen=True)
 class Label:
-    """What a planner says of a run.
+    """A name and a value that a planner attaches to a run.
 
-    One that `identifies` makes another run of the same command. It shows as a parameter, gets a folder of its own
-    under merged/, and is never pooled over. Any other is a column beside the run, and is told to its program.
+    An identifying label makes a separate run of the same command. It is shown as a parameter, gets its own folder
+    under merged/, and is never averaged over. Other labels are shown as columns and passed to the run's program.
     """
 
     name: str
@@ -40,92 +49,81 @@ class Label:
 
 @dataclass(frozen=True)
 class Input:
-    """Another run, whose files this one is given and whose parameters it inherits."""
+    """Another run, whose files a run receives and whose parameters it inherits."""
 
     sweep: str
     run: int
     seed: int
     argv: tuple[str, ...]
-    role: str = "source"  # the placeholder for the files' folder
-    attempt: str = ""  # the token of the batch that made them, once they are there
-    shadowed: tuple[Label, ...] = ()  # its identifying labels whose names the run that takes it has too
-    resume: bool = False  # whether the files are also put where that run had them, to go on from
+    role: str = "source"  # the name of the placeholder for the folder with the files
+    attempt: str = ""  # the token of the batch that wrote the files, once they exist
+    shadowed: tuple[Label, ...] = ()  # its identifying labels whose names the receiving run also uses
+    resume: bool = False  # whether to restore the files to their original paths too, to continue from them
 
     @property
     def name(self) -> str:
         return f"{self.sweep}/{self.run}"
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class Command:
-    """One configuration. Resources are no part of its identity, so asking for more makes no new runs.
+    """One configuration: a program and its arguments.
 
-    `side` and `source` are the public spellings of a label and an input. Nothing in htsweep goes by them.
+    Resources are not part of a command's identity, so requesting more of them creates no new runs.
+
+    Attributes:
+        argv: The program and its arguments, without the seed arguments.
+        resources: What each run of the command requests. htsweep sets the remaining fields itself.
     """
 
     argv: tuple[str, ...]
     resources: Resources = Resources()
-    budget: float = 0  # the seconds that `harvest` allows a run; the `timeout` setting outranks it
+    budget: float = 0  # the time limit in seconds from `harvest`; the `timeout` setting overrides it
     labels: tuple[Label, ...] = ()
-    known_as: tuple[str, ...] = ()  # the arguments with which it was first submitted, if they differed only in defaults
-    inputs: tuple[Input, ...] = ()  # so far one at most: tarballs travel by their base names, which could clash
-
-    def __init__(
-        self,
-        argv: tuple[str, ...],
-        resources: Resources = resources,
-        budget: float = 0,
-        side: str = "",
-        source: Input | None = None,
-        *,
-        labels: tuple[Label, ...] = (),
-        inputs: tuple[Input, ...] = (),
-        known_as: tuple[str, ...] = (),
-    ) -> None:
-        if side:
-            labels = (Label("side", side, identifies=True), *(label for label in labels if label.name != "side"))
-        if source:
-            inputs = (source,)
-        vars(self).update(
-            argv=argv, resources=resources, budget=budget, labels=labels, inputs=inputs, known_as=known_as
-        )
+    inputs: tuple[Input, ...] = ()  # at most one: tarballs are transferred by base name, and two names could clash
+    known_as: tuple[str, ...] = ()  # the arguments of the first submission, if they differ from argv only in defaults
 
     @property
     def side(self) -> str:
+        """The name of the command's side in an A/B sweep, or an empty string."""
         return self.variant.get("side", "")
 
     @property
     def source(self) -> Input | None:
+        """The run whose files the command receives, if any."""
         return self.inputs[0] if self.inputs else None
 
     @property
     def variant(self) -> dict[str, str]:
-        """The labels that identify it."""
+        """The labels that are part of the command's identity."""
         return {label.name: label.value for label in self.labels if label.identifies}
 
     @property
     def remarks(self) -> dict[str, str]:
-        """The other labels."""
+        """The labels that are not part of the command's identity."""
         return {label.name: label.value for label in self.labels if not label.identifies}
 
     @property
     def key(self) -> Key:
-        """harvest.json holds this, so a change needs a migration."""
+        """The command's identity. It is stored in harvest.json, so changing it needs a migration."""
         if not (self.labels or self.inputs):
             return (self.known_as or self.argv,)
-        variant = [f"{name}={value}" for name, value in sorted(self.variant.items())]
-        return (self.known_as or self.argv, *variant, *(f"{one.role}={one.name}" for one in self.inputs))
+        labels = [f"{name}={value}" for name, value in sorted(self.variant.items())]
+        return (self.known_as or self.argv, *labels, *(f"{source.role}={source.name}" for source in self.inputs))
 
 
 class Raced(NamedTuple):
-    """What analysis must know of a sweep's races. Both are empty if nothing was raced."""
+    """What analysis needs to know about a sweep's tuning. Both fields are empty if the sweep was not tuned."""
 
-    roles: dict[int, str]  # what each run's seed served for, by run number
-    tuned: list[str]  # the parameters whose values the races chose
+    roles: dict[int, str]  # the role of each run's seed, by run number
+    tuned: list[str]  # the hyperparameters whose values tuning chose
 
 
 def distinct(commands: Iterable[Command]) -> list[Command]:
-    """Each once. The seeds of a command share the very object, which is far quicker to tell than a hash or a key."""
+    """Return each command object once, in order.
+
+    All seeds of a command share one object, so comparing by identity is enough, and far faster than hashing.
+    """
     return list({id(command): command for command in commands}.values())
 
 
@@ -133,6 +131,8 @@ Wanted = tuple[Command, int]  # a run that has no number yet: its command and it
 
 
 class Run(NamedTuple):
+    """A command and a seed, with the run's number in its sweep."""
+
     number: int
     command: Command
     seed: int
@@ -143,25 +143,28 @@ class Run(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """What the scheduler says of one job. `done` means only that it ended; each run's outcome says how."""
+    """The scheduler's view of one job. `done` means only that the job ended; each run has its own outcome."""
 
     state: State
-    failure: Optional[Failure] = None  # the scheduler's own verdict, which outranks an earlier attempt's outcome
+    failure: Optional[Failure] = None  # the scheduler's diagnosis, which overrides an earlier attempt's outcome
     detail: str = ""
     exit_code: Optional[int] = None
     starts: int = 0
     machine: str = ""
-    since: float = 0.0  # when it last started
-    memory_gb: float = 0.0  # the most that it was given or asked for
-    culprit: Optional[int] = None  # the run that was under way when a packed job outgrew a limit
+    since: float = 0.0  # when the job last started
+    memory_gb: float = 0.0  # the most memory that the job was given or requested
+    culprit: Optional[int] = None  # the run that was running when a packed job exceeded a limit
 
 
-def check_size(runs: int, what: str) -> None:
-    if runs > MAX_RUNS:
-        raise HtsweepError(f"{what} makes {runs:,} runs; the limit is {MAX_RUNS:,}", "split it into several sweeps")
+def check_size(run_count: int, subject: str) -> None:
+    """Raise an error if there are more than `MAX_RUNS` runs."""
+    if run_count > MAX_RUNS:
+        raise HtsweepError(
+            f"{subject} makes {run_count:,} runs; the limit is {MAX_RUNS:,}", "split it into several sweeps"
+        )
 
 
-def texts(*given: Any) -> list[str]:
-    """Each is a text, a path or a list of those. A single text stands for a list of one, and not for its letters."""
-    lists = [[one] if isinstance(one, (str, os.PathLike)) else one for one in given]
+def texts(*values: Any) -> list[str]:
+    """Flatten strings, paths and lists of them into one list of strings."""
+    lists = [[value] if isinstance(value, (str, os.PathLike)) else value for value in values]
     return [os.fspath(item) for items in lists for item in items]
