@@ -1,4 +1,4 @@
-# CHTC, and beyond it the campus pools and the OSPool. Machines there cannot read /staging, so large files go by OSDF.
+# CHTC, the campus pools and the OSPool. Machines outside CHTC cannot read /staging, so large files use OSDF.
 staging: $STAGING
 transfer:
   - up_to: 1GB
@@ -16,7 +16,7 @@ max_gpus: {long: 4}
 max_interactive_gpus: 1
 
 max_jobs: 10000
-max_runtime: 10h         # or checkpoint within that time
+max_runtime: 10h         # longer runs must checkpoint within this time
 max_transfer: 20GB
 max_staged_files: 1000
 wants_container: true

@@ -1,8 +1,8 @@
-# CHTC's HTC system, by its user guides of August 2026 and its access points' configuration.
+# CHTC's HTC system, based on its user guides of August 2026 and its access points' configuration.
 # Limits and paths change; edit them here.
 staging: $STAGING
 
-# The first rule that fits a file says how jobs get it. With no url, it travels from the project's staging/ folder.
+# The first rule that fits a file says how jobs get it. With no url, it comes from the project's staging/ folder.
 transfer:
   - up_to: 1GB
   - {up_to: 30GB, url: "osdf:///chtc{path}"}

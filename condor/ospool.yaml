@@ -1,4 +1,5 @@
-# The OSPool, from its own access points. For CHTC's, see chtc-ospool.yaml. Limits and paths change; edit them here.
+# The OSPool, used from its own access points. From a CHTC access point, use chtc-ospool.yaml.
+# Limits and paths change; edit them here.
 staging: /ospool/{host}/data/{user}
 transfer:
   - {only: container, up_to: 10GB, url: "osdf://{path}"}

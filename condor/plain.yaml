@@ -1,4 +1,4 @@
-# The site profile of an ordinary pool: every file travels from the project's staging/ folder, and nothing is limited.
+# The site profile of an ordinary pool: jobs get every file from the project's staging/ folder, with no limits.
 # For your own site, copy chtc.yaml to condor/NAME.yaml and put `site: NAME` in htsweep.yaml.
 staging: $STAGING
 transfer:

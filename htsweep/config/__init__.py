@@ -1,1 +1,1 @@
-"""Settings, and the project that they belong to."""
+"""The project, its settings, and site profiles."""

@@ -1,4 +1,7 @@
-"""YAML, read as the text that was typed and with each value's place, so 1e-3, no, 010 and 3.10 stay what they are."""
+"""A YAML reader that keeps each value as the string that was typed, with its file and line.
+
+Values such as 1e-3, no, 010 and 3.10 therefore reach the user's program unchanged.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,8 @@ MAX_EXPANDED = 32 * 1024**2  # characters
 
 
 class Text(str):
+    """A scalar. `place` is its `file:line`."""
+
     place = ""
     quoted = False
 
@@ -30,81 +35,86 @@ class Table(dict):  # type: ignore[type-arg]
 
 
 def place(value: object) -> str:
-    where = getattr(value, "place", "")
-    return f"{where}: " if where else ""
+    """Return "file:line: " for an error message, or an empty string if the value's origin is unknown."""
+    location = getattr(value, "place", "")
+    return f"{location}: " if location else ""
 
 
 def like(whole: str, part: str) -> str:
-    """A part of a value, as the same kind of text and from the same place."""
-    made = type(whole)(part)
-    if isinstance(made, Text):
-        made.place = getattr(whole, "place", "")
-    return made
+    """Return `part` with the same string type and source location as `whole`."""
+    result = type(whole)(part)
+    if isinstance(result, Text):
+        result.place = getattr(whole, "place", "")
+    return result
 
 
-def load(path: Path, shown: str) -> Table:
+def load(path: Path, display_name: str) -> Table:
+    """Read a YAML file whose top level is a mapping. `display_name` names the file in errors."""
     if path.stat().st_size > MAX_BYTES:
-        raise HtsweepError(f"{shown} is over the limit of {MAX_BYTES >> 20} MB", "use a command file for long lists")
+        raise HtsweepError(
+            f"{display_name} is over the limit of {MAX_BYTES >> 20} MB", "use a command file for long lists"
+        )
     text = read_text(path)
     if all(line.lstrip()[:1] in ("", "#") for line in text.splitlines()):
         return Table()
-    document = parse(text, shown)
+    document = parse(text, display_name)
     if not isinstance(document, Table):
-        raise HtsweepError(f"{shown}:1: expected lines of `key: value`")
+        raise HtsweepError(f"{display_name}:1: expected lines of `key: value`")
     return document
 
 
-def _measure(text: str, shown: str) -> None:
-    """Refuse a document that would expand past the limits, without expanding it."""
+def _measure(text: str, display_name: str) -> None:
+    """Raise an error if the document's aliases would expand past the limits. Nothing is expanded to find out."""
     import yaml
 
     values, characters = 0.0, 0.0
-    opened: list[tuple[str | None, float, float]] = []  # each unfinished collection's anchor, and the totals before it
+    open_collections: list[tuple[str | None, float, float]] = []  # anchor, and the totals at its start
     sizes: dict[str | None, tuple[float, float]] = {}
     for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-        more = (0.0, 0.0)
+        added = (0.0, 0.0)
         if isinstance(event, yaml.ScalarEvent):
-            more = (1, len(event.value))
-            sizes[event.anchor] = more
+            added = (1, len(event.value))
+            sizes[event.anchor] = added
         elif isinstance(event, yaml.AliasEvent):
-            more = sizes.get(event.anchor, more)
+            added = sizes.get(event.anchor, added)
         elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values, characters))
-            more = (1, 0)
-            sizes[event.anchor] = (math.inf, 0)  # an alias inside it would never end
+            open_collections.append((event.anchor, values, characters))
+            added = (1, 0)
+            sizes[event.anchor] = (math.inf, 0)  # an alias to a collection from inside it would expand for ever
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values_before, characters_before = opened.pop()
+            anchor, values_before, characters_before = open_collections.pop()
             sizes[anchor] = (values - values_before, characters - characters_before)
-        values += more[0]
-        characters += more[1]
-        if values > MAX_VALUES or characters > MAX_EXPANDED or len(opened) > MAX_DEPTH:
+        values += added[0]
+        characters += added[1]
+        if values > MAX_VALUES or characters > MAX_EXPANDED or len(open_collections) > MAX_DEPTH:
             limits = f"{MAX_VALUES:,} values, {MAX_EXPANDED >> 20} MB and {MAX_DEPTH} levels"
             line = event.start_mark.line + 1 if event.start_mark else 1
-            problem = f"{shown}:{line}: the file expands to too many values; the limit is {limits}"
-            raise HtsweepError(problem, "look for aliases that repeat aliases, or use a command file")
+            message = f"{display_name}:{line}: the file expands to too many values; the limit is {limits}"
+            raise HtsweepError(message, "look for aliases that repeat aliases, or use a command file")
 
 
-def parse(text: str, shown: str) -> Any:
+def parse(text: str, display_name: str) -> Any:
+    """Parse YAML into `YamlString`, `YamlList` and `YamlDict` values. A null becomes None."""
     import yaml
 
-    with suppress(yaml.YAMLError):  # which `compose` meets too, and words better
-        _measure(text, shown)
+    with suppress(yaml.YAMLError):  # `compose` raises the same error below, with a better message
+        _measure(text, display_name)
     try:
         root = yaml.compose(text, Loader=yaml.SafeLoader)
-        return root and _convert(root, shown)
+        return root and _convert(root, display_name)
     except RecursionError:
-        raise HtsweepError(f"{shown} is nested too deeply") from None
-    except yaml.YAMLError as problem:
-        mark = getattr(problem, "problem_mark", None)
+        raise HtsweepError(f"{display_name} is nested too deeply") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
         line = mark.line + 1 if mark else 1
         raise HtsweepError(
-            f"{shown}:{line}: this is not valid YAML: {getattr(problem, 'problem', problem)}",
+            f"{display_name}:{line}: this is not valid YAML: {getattr(error, 'problem', error)}",
             "indent with blanks, not tabs, and quote values that hold ': ' or start with {, * or !",
         ) from None
 
 
-def _convert(node: Any, shown: str) -> Text | Items | Table | None:
-    where = f"{shown}:{node.start_mark.line + 1}"
+def _convert(node: Any, display_name: str) -> Text | Items | Table | None:
+    location = f"{display_name}:{node.start_mark.line + 1}"
     value: Text | Items | Table
     if node.id == "scalar":
         if node.tag.endswith(":null"):
@@ -112,28 +122,29 @@ def _convert(node: Any, shown: str) -> Text | Items | Table | None:
         value = Text(node.value)
         value.quoted = bool(node.style)
     elif node.id == "sequence":
-        value = Items(_convert(item, shown) for item in node.value)
+        value = Items(_convert(item, display_name) for item in node.value)
     else:
-        value = _table(node, shown, where)
-    value.place = where
+        value = _table(node, display_name, location)
+    value.place = location
     return value
 
 
-def _table(node: Any, shown: str, where: str) -> Table:
-    own: dict[str, Any] = {}
+def _table(node: Any, display_name: str, location: str) -> Table:
+    """Convert a mapping node, and apply its `<<` merge key."""
+    entries: dict[str, Any] = {}
     inherited = {}
     for key_node, value_node in node.value:
-        key = _convert(key_node, shown)
-        value = _convert(value_node, shown)
+        key = _convert(key_node, display_name)
+        value = _convert(value_node, display_name)
         if not isinstance(key, Text):
-            raise HtsweepError(f"{where}: a key must be plain text", 'quote values such as "{seed}"')
-        _check_entry(key, value, own)
+            raise HtsweepError(f"{location}: a key must be plain text", 'quote values such as "{seed}"')
+        _check_entry(key, value, entries)
         parents: list[Any] = value if isinstance(value, Items) else [value]
         if key == "<<" and all(isinstance(parent, Table) for parent in parents):
-            inherited = {name: held for parent in reversed(parents) for name, held in parent.items()}
+            inherited = {name: item for parent in reversed(parents) for name, item in parent.items()}
         else:
-            own[key] = value
-    return Table(inherited | own)
+            entries[key] = value
+    return Table(inherited | entries)
 
 
 def _check_entry(key: Text, value: object, earlier: dict[str, Any]) -> None:
@@ -144,7 +155,7 @@ def _check_entry(key: Text, value: object, earlier: dict[str, Any]) -> None:
 
 
 def of_option(name: str, text: str) -> Any:
-    """The value of `-s name=text`: a list or table if it is written as one, else the text."""
+    """Parse the value of `-s name=text`: as YAML if it looks like a list or a mapping, else as one string."""
     is_list = text.startswith("[")
     is_table = text.startswith("{") and ": " in text
     if is_list or is_table:
@@ -153,14 +164,16 @@ def of_option(name: str, text: str) -> Any:
 
 
 def nested(dotted: str, value: Any) -> dict[str, Any]:
+    """Return {"a": {"b": value}} for the name "a.b"."""
     for part in reversed(dotted.split(".")):
         value = {part: value}
     return value
 
 
-def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def merge(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Return `base` with `overrides` applied. Nested mappings are merged; other values are replaced."""
     merged = dict(base)
-    for key, value in over.items():
-        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merge(merged[key], value) if both else value
+    for key, value in overrides.items():
+        both_are_dicts = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both_are_dicts else value
     return merged

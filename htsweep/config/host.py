@@ -1,4 +1,4 @@
-"""`host`, `host_dir` and `ssh`: where a project's commands run, if not on this machine."""
+"""The settings `host`, `host_dir` and `ssh`, which make a project's commands run on another machine."""
 
 from __future__ import annotations
 
@@ -24,45 +24,48 @@ _name = matching(r"(\w[\w.@%+-]*)?", "must be a name as ssh takes it, such as ap
 
 def _command(value: Any, path: str) -> tuple[str, ...]:
     try:
-        words = shlex.split(value) if isinstance(value, str) else many(text)(value, path)
+        argv = shlex.split(value) if isinstance(value, str) else many(text)(value, path)
     except ValueError:
         raise fault(value, path, "has a quote that is not closed") from None
-    return tuple(map(os.path.expanduser, words)) or ("ssh",)
+    return tuple(map(os.path.expanduser, argv)) or ("ssh",)
 
 
 @dataclass(frozen=True)
 class Host:
     host: str = key(_name, "")
-    """A name or `user@name`. `--host`, or the variable `HTSWEEP_HOST`, outranks it; `none` is this machine."""
+    """A name or `user@name`. `--host` and the variable `HTSWEEP_HOST` override it; `none` means this machine."""
     host_dir: str = key(line, "")
-    """The project's folder there, which can use the host's variables, as in `$SCRATCH/train`. By default
-    `~/htsweep-projects/NAME`, by the name that the project had at its first use."""
+    """The project's folder on the host. It can use the host's variables, as in `$SCRATCH/train`. By default
+    `~/htsweep-projects/NAME`, where NAME is the project's name when it first used a host."""
     ssh: tuple[str, ...] = key(_command, ("ssh",))
-    """The command, as in `ssh -F FILE`."""
+    """The ssh command, such as `ssh -F FILE`."""
 
 
 def of(project: Project) -> Host | None:
-    """None for a project that runs here, as its copy on a host does."""
-    named = os.environ.get(HOST_VARIABLE, "")
-    if named.lower() == NONE or (project.root / COPY_RECORDS).is_dir():
+    """Return the host that runs the project's commands, or None if they run here, as in the copy on a host."""
+    override = os.environ.get(HOST_VARIABLE, "")
+    if override.lower() == NONE or (project.root / COPY_RECORDS).is_dir():
         return None
-    typed = _typed(project) | ({"host": document.Text(named)} if named else {})
-    if not typed.get("host"):
+    raw = _typed(project) | ({"host": document.Text(override)} if override else {})
+    if not raw.get("host"):
         _warn_of_earlier_host(project)
         return None
-    host = build(Host, typed)
+    host = build(Host, raw)
     return None if host.host.lower() in ("", NONE) else host
 
 
 def _typed(project: Project) -> dict[str, Any]:
-    """A fault elsewhere in the file stops no command that only looks, and sends none to the wrong machine."""
+    """Return the raw host settings, even if another part of htsweep.yaml is not valid YAML.
+
+    Such an error must not stop read-only commands, nor make any command run on the wrong machine.
+    """
     try:
-        typed = project.typed()
+        raw = project.typed()
     except HtsweepError:
-        text = (project.root / SETTINGS_FILE).read_text("utf-8-sig", "replace")
-        lines = [one.strip() if one.partition(":")[0].strip() in HOST_KEYS else "" for one in text.splitlines()]
-        typed = document.parse("\n".join(lines), SETTINGS_FILE) or {}
-    return {name: typed[name] for name in HOST_KEYS if name in typed}
+        content = (project.root / SETTINGS_FILE).read_text("utf-8-sig", "replace")
+        lines = [row.strip() if row.partition(":")[0].strip() in HOST_KEYS else "" for row in content.splitlines()]
+        raw = document.parse("\n".join(lines), SETTINGS_FILE) or {}
+    return {name: raw[name] for name in HOST_KEYS if name in raw}
 
 
 def _warn_of_earlier_host(project: Project) -> None:

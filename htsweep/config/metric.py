@@ -1,9 +1,9 @@
-"""The `metric` setting: which number the results are judged by, and where it is found."""
+"""The `metric` setting: which number is used to judge runs, and where to find it."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from htsweep.config import document
@@ -13,8 +13,8 @@ from htsweep.config.schema import build, choice, fault, key, scalar, text
 def _pattern(word: str) -> str:
     try:
         groups = re.compile(word).groupindex
-    except (re.error, RecursionError, OverflowError) as problem:
-        raise ValueError(f"is not a regular expression: {problem}") from None
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
     if "value" not in groups or groups.keys() - {"value", "step"}:
         raise ValueError(
             r"must have the group (?P<value>...), and no other but (?P<step>...), as in 'loss=(?P<value>\S+)'"
@@ -24,20 +24,20 @@ def _pattern(word: str) -> str:
 
 @dataclass(frozen=True)
 class Metric:
-    """What is empty is guessed."""
+    """A metric and where to read it. Empty fields are guessed."""
 
     name: str = key(text, "")
-    """A name from `table --metrics`, the end of one, or a column."""
+    """A name from `table --metrics`, the last part of such a name, or a column."""
     file: str = key(text, "")
-    """A path in the run's results, or a pattern as in `.gitignore`. It is read whatever it is called."""
+    """A path in the run's results, or a pattern as in `.gitignore`. The file is read even if its name is unusual."""
     step: str = key(text, "")
     """A column, or `row` to count the rows. In an event file, a tag that was logged at the same steps."""
     goal: str = key(choice("max", "min"), "")
     """`max` or `min`."""
     pattern: str = key(scalar(_pattern, str), "")
-    """A regular expression with the group `value`, and optionally `step`. Each match in stdout is a point; if there is
-    none, each in stderr. With `file`, that is searched instead."""
-    place: str = field(default="", compare=False)  # where it was typed, for errors
+    """A regular expression with the group `value`, and optionally `step`. Each match in stdout is a point; stderr is
+    searched if stdout has no match. If `file` is set, that file is searched instead."""
+    place: str = field(default="", compare=False)  # its file and line, for errors
 
 
 def read_metric(value: Any, path: str) -> Metric:
@@ -49,4 +49,4 @@ def read_metric(value: Any, path: str) -> Metric:
         raise fault(value, path, "has a `pattern` but no `name`", "name what the pattern finds, as in `name: return`")
     if metric.pattern and metric.step not in ("", "step", "row"):
         raise fault(value, path, "has both `pattern` and `step`", "mark the step in the pattern, with (?P<step>...)")
-    return Metric(**{**vars(metric), "place": document.place(value)})
+    return replace(metric, place=document.place(value))

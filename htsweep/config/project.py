@@ -20,11 +20,17 @@ SETTINGS_FILE = "htsweep.yaml"
 
 @dataclass(frozen=True)
 class Project:
+    """A folder with a user's code, sweeps and results."""
+
     root: Path
 
     @classmethod
     def find(cls, start: Project | str | os.PathLike[str] | None = None) -> Project:
-        """The given folder; else the nearest one above the current that has settings or sweeps; else the current."""
+        """Return the project in the folder `start`.
+
+        By default, search upwards from the current folder for htsweep.yaml or a command file, and fall back to the
+        current folder.
+        """
         if start is not None:
             return start if isinstance(start, Project) else cls(Path(start).resolve())
         here = Path.cwd()
@@ -43,18 +49,22 @@ class Project:
 
     @cached_property
     def settings(self) -> Settings:
+        """The settings of htsweep.yaml, without the keys that batches do not store."""
         return read_settings({name: value for name, value in self.typed().items() if name not in OF_THE_PROJECT})
 
     def typed(self) -> dict[str, Any]:
-        """What htsweep.yaml says, with no key judged."""
+        """Return the contents of htsweep.yaml, without validating any key."""
         path = self.root / SETTINGS_FILE
         return document.load(path, SETTINGS_FILE) if path.exists() else {}
 
     def shown(self, path: Path) -> str:
-        """A path as the user would type it."""
-        return os.path.relpath(path) if all(one.is_relative_to(self.root) for one in (Path.cwd(), path)) else str(path)
+        """Return a path as the user would type it: relative if both it and the user are inside the project."""
+        if Path.cwd().is_relative_to(self.root) and path.is_relative_to(self.root):
+            return os.path.relpath(path)
+        return str(path)
 
     def render(self, template: str, /, *, html: bool = False, **context: Any) -> str:
+        """Render a Jinja template from templates/. The project's copy overrides the built-in one."""
         import jinja2
 
         path = assets.find(self.root, f"templates/{template}")
@@ -67,6 +77,6 @@ class Project:
         )
         try:
             return jinja.from_string(read_text(path)).render(context)
-        except jinja2.TemplateError as problem:
-            where = f"{self.shown(path)}:{getattr(problem, 'lineno', '')}".rstrip(":")
-            raise HtsweepError(f"{where}: {problem}", "mend the template, or delete it to use the built-in") from None
+        except jinja2.TemplateError as error:
+            location = f"{self.shown(path)}:{getattr(error, 'lineno', '')}".rstrip(":")
+            raise HtsweepError(f"{location}: {error}", "mend the template, or delete it to use the built-in") from None

@@ -1,4 +1,4 @@
-"""Turn a document into frozen dataclasses. Every error names the line and the key's path."""
+"""Readers that turn YAML values into frozen dataclasses. Every error names the line and the key's path."""
 
 from __future__ import annotations
 
@@ -15,19 +15,22 @@ from htsweep.progress import log
 
 T = TypeVar("T")
 Reader = Callable[[Any, str], Any]  # (value, the key's path) -> setting
-# How far a setting reaches: what `env build` makes, what is staged from the project, how a batch is sent, one run,
-# how results are read.
+# What a setting affects. In order: what `env build` makes, what is staged from the project, how a batch is submitted,
+# one run, and how results are read.
 Scope = Literal["build", "project", "batch", "run", "analysis"]
 
 
 def fault(value: object, path: str, problem: str, hint: str = "") -> HtsweepError:
+    """Return an error about a setting, starting with the value's file and line."""
     return HtsweepError(f"{place(value)}{path} {problem}", hint or "docs/settings.md describes every key")
 
 
 def key(read: Reader, default: Any = None, scope: Scope | None = None) -> Any:
-    """A dataclass field that a document can set. In a section, its scope is by default the section's."""
-    given: Any = {"default": default} if default.__hash__ else {"default_factory": lambda: default}
-    return dataclasses.field(**given, metadata={"read": read, "scope": scope})
+    """Declare a dataclass field that YAML can set. Inside a section, `scope` defaults to the section's scope."""
+    metadata = {"read": read, "scope": scope}
+    if default.__hash__ is None:  # dataclasses refuse an unhashable default
+        return dataclasses.field(default_factory=lambda: default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def keys(cls: Any) -> dict[str, Reader]:
@@ -35,21 +38,25 @@ def keys(cls: Any) -> dict[str, Reader]:
 
 
 def build(cls: type[T], table: Any, path: str = "", elsewhere: Iterable[str] = ()) -> T:
-    """`elsewhere` are keys that may stand beside these, and that others read."""
-    readers, given = keys(cls), {}
+    """Create a settings dataclass from a mapping. Unknown keys are errors, except in stored settings.
+
+    `other_keys` are read by other code. They are only suggested for misspelt keys.
+    """
+    readers = keys(cls)
+    values = {}
     for name, value in mapping(table, path).items():
-        full = f"{path}.{name}" if path else name
+        key_path = f"{path}.{name}" if path else name
         if name not in readers and not isinstance(name, stored.Stored):
-            raise fault(name, full, "is not a known key", suggest(name.lower(), [*readers, *elsewhere]))
+            raise fault(name, key_path, "is not a known key", suggest(name.lower(), [*readers, *elsewhere]))
         if name in readers and value is not None:
-            given[str(name)] = readers[name](value, full)
-    return cls(**given)
+            values[str(name)] = readers[name](value, key_path)
+    return cls(**values)
 
 
 def warn_of_slips(table: dict[str, Any], name: str) -> None:
-    """For a reader that takes one key and judges no other, and so would pass over a misspelt one."""
-    for typed in difflib.get_close_matches(name, table.keys() - {name}, cutoff=0.8):
-        log.warning(f"{place(typed)}{typed} is not a known key; did you mean {name!r}?")
+    """Warn about keys that look like a misspelling of `name`, for callers that validate no other key."""
+    for typo in difflib.get_close_matches(name, table.keys() - {name}, cutoff=0.8):
+        log.warning(f"{place(typo)}{typo} is not a known key; did you mean {name!r}?")
 
 
 def mapping(value: Any, path: str) -> dict[str, Any]:
@@ -59,32 +66,36 @@ def mapping(value: Any, path: str) -> dict[str, Any]:
 
 
 def section(cls: type[T]) -> Reader:
+    """Return a reader for a nested settings dataclass."""
     return lambda value, path: build(cls, value, path)
 
 
-def scalar(convert: Callable[[str], Any], recall: Callable[[str], Any]) -> Reader:
-    """`convert` judges what a user typed. `recall` reads what a batch stored, whatever the rules have become."""
+def scalar(convert: Callable[[str], Any], convert_stored: Callable[[str], Any]) -> Reader:
+    """Return a reader for a single value.
+
+    `convert` validates what a user typed. `convert_stored` reads what a batch stored, and ignores today's rules.
+    """
 
     def read(value: Any, path: str) -> Any:
         if not isinstance(value, str):
             raise fault(value, path, "must be a single value", 'quote values that start with a brace: "{seed}"')
         try:
-            return recall(str(value)) if isinstance(value, stored.Stored) else convert(str(value))
-        except ValueError as problem:
-            raise fault(value, path, str(problem)) from None
+            return convert_stored(str(value)) if isinstance(value, stored.Stored) else convert(str(value))
+        except ValueError as error:
+            raise fault(value, path, str(error)) from None
 
     return read
 
 
 def many(read: Reader) -> Reader:
-    """A list, or one value that stands for a list of one."""
+    """Return a reader for a list. A single value counts as a list of one."""
     return lambda value, path: tuple(
         read(item, f"{path}[{index}]") for index, item in enumerate(value if isinstance(value, list) else [value])
     )
 
 
 def listed(read: Reader) -> Reader:
-    """A list, or one line with commas or spaces in it."""
+    """Return a reader for a list, which may also be written as one string with commas or spaces."""
 
     def read_all(value: Any, path: str) -> tuple[Any, ...]:
         if isinstance(value, str):
@@ -94,14 +105,22 @@ def listed(read: Reader) -> Reader:
     return read_all
 
 
-def named(read: Reader, name: Reader | None = None) -> Reader:
-    return lambda value, path: {
-        (name or text)(label, f"{path}.{label}"): read("" if item is None else item, f"{path}.{label}")
-        for label, item in mapping(value, path).items()
-    }
+def named(read: Reader, read_key: Reader | None = None) -> Reader:
+    """Return a reader for a mapping with keys of the user's choice."""
+
+    def read_all(value: Any, path: str) -> dict[Any, Any]:
+        result = {}
+        for raw_name, item in mapping(value, path).items():
+            name = (read_key or text)(raw_name, f"{path}.{raw_name}")
+            result[name] = read("" if item is None else item, f"{path}.{raw_name}")
+        return result
+
+    return read_all
 
 
 def choice(*options: str) -> Reader:
+    """Return a reader for one of these words, in upper or lower case."""
+
     def convert(word: str) -> str:
         if word.lower() not in options:
             raise ValueError(f"cannot be {word!r}; {suggest(word, options)}")

@@ -1,4 +1,4 @@
-"""How far each setting reaches, and so which commands can change it."""
+"""The scope of each setting, which determines the commands that can override it."""
 
 from __future__ import annotations
 
@@ -24,22 +24,28 @@ _WHY: dict[Scope, tuple[str, str]] = {
 def scopes(
     document: dict[str, Any], section: Any = Settings, inherited: Scope = "batch"
 ) -> Iterator[tuple[str, Scope]]:
-    """Each setting that a document holds, by its dotted name, with its scope. Other keys are passed over."""
+    """Yield the dotted name and the scope of each setting in a document. Other keys are ignored."""
     fields = {field.name: field for field in dataclasses.fields(section) if field.metadata}
     for name, value in document.items():
         if name in BACKENDS:
             yield name, "batch"
         elif name in fields:
-            scope, default = fields[name].metadata["scope"] or inherited, getattr(section(), name)
+            scope = fields[name].metadata["scope"] or inherited
+            default = getattr(section(), name)
             if dataclasses.is_dataclass(default) and isinstance(value, dict):
-                yield from ((f"{name}.{inner}", reach) for inner, reach in scopes(value, type(default), scope))
+                yield from (
+                    (f"{name}.{inner}", inner_scope) for inner, inner_scope in scopes(value, type(default), scope)
+                )
             else:
                 yield name, scope
 
 
-def refuse_beyond(honoured: Container[Scope], document: dict[str, Any], command: str) -> None:
-    """What is typed for one command must have an effect. A file's settings serve many, and are not judged so."""
+def refuse_beyond(allowed: Container[Scope], document: dict[str, Any], command: str) -> None:
+    """Raise an error if a `-s` option would have no effect on this command.
+
+    Settings in files serve many commands, and so are not checked in this way.
+    """
     for name, scope in scopes(document):
-        if scope not in honoured:
+        if scope not in allowed:
             reason, hint = _WHY[scope]
             raise HtsweepError(f"{command} cannot change {name}: {reason}", hint)

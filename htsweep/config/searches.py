@@ -1,4 +1,4 @@
-"""The settings that make later runs depend on the results of earlier ones."""
+"""The settings `tune` and `until_decided`, which make later runs depend on the results of earlier ones."""
 
 from __future__ import annotations
 
@@ -14,62 +14,67 @@ KEYS = ("tune", "until_decided")
 
 @dataclass(frozen=True)
 class Rules:
-    """What every search has. A search is stored with its rules, so `Optional` is spelled out for Python 3.9."""
+    """The settings that all searches share. They are stored with the search, so they use `Optional` for Python 3.9."""
 
     for_each: Optional[tuple[str, ...]] = key(listed(text))
-    """A separate search for each value of these parameters; by default the task. `[]` makes one of all."""
+    """Runs a separate search for each value of these parameters; by default for each task. `[]` runs one search over
+    all."""
     metric: Optional[Metric] = key(read_metric)
-    """A name, or the keys of the [`metric` setting](#metric). By default `select_by` for `tune`, or else that
-    setting."""
+    """A name, or the keys of the [`metric` setting](#metric). By default `tune` uses `select_by` if that is set;
+    otherwise the `metric` setting is used."""
     goal: str = key(choice("max", "min"), "")
     """`max` or `min`, as `--goal`."""
     score: str = key(text, "final")
     """As [`--score`](figures.md#scores)."""
     patience: float = key(duration, 0)
-    """How long a round waits for its last runs; by default [by the runs' own times](tuning.md#stragglers)."""
-    place: str = field(default="", compare=False)  # where it was typed, for errors
-    score_given: bool = field(default=False, compare=False)  # whether `score` was typed
+    """How long a round waits for its last runs; by default [derived from the run times](tuning.md#stragglers)."""
+    place: str = field(default="", compare=False)  # its file and line, for errors
+    score_given: bool = field(default=False, compare=False)  # whether the user set `score`
 
     @property
     def stated_score(self) -> str:
-        """The score, unless it is only the default."""
+        """The score if the user set it, else an empty string."""
         return self.score if self.score_given or self.score != Rules.score else ""
 
-    def judged_by(self, general: Metric) -> Metric:
-        """As with -m, the `metric` setting says nothing of another metric."""
-        own = self.metric
-        if own is None or own == Metric(general.name):
-            own = general
-        return replace(own, goal=self.goal or own.goal)
+    def judged_by(self, default: Metric) -> Metric:
+        """Return the metric that the search uses, given the sweep's `metric` setting as `default`.
+
+        As with -m, a metric with another name inherits nothing from `default`.
+        """
+        metric = self.metric
+        if metric is None or metric == Metric(default.name):
+            metric = default
+        return replace(metric, goal=self.goal or metric.goal)
 
 
 @dataclass(frozen=True)
 class Tune(Rules):
     seeds: tuple[int, ...] = key(listed(positive), (1, 3, 5))
-    """How many a setting has after each round. They are 0, 1, 2..., or the sweep's own and those after them."""
+    """How many seeds a configuration has after each round. The seeds are 0, 1, 2..., or the sweep's own seeds and then
+    the following numbers."""
     keep: tuple[int, ...] = key(listed(positive), ())
-    """How many settings go on after each round but the last. By default an eighth, and then a third of those; at least
-    4, and then 2."""
+    """How many configurations continue after each round except the last. By default an eighth (at least 4), and then a
+    third of those (at least 2)."""
     confirm: int = key(count, 10)
-    """Fresh seeds for each winner, from 1000 up. They never have a say in choosing."""
+    """How many new seeds, from 1000 up, each winner gets. They never influence which configuration wins."""
     sampler: str = key(choice("optuna"), "")
-    """`optuna`, to have it [draw the settings](tuning.md#drawing-with-optuna)."""
+    """`optuna` lets Optuna [sample the configurations](tuning.md#drawing-with-optuna)."""
     trials: int = key(positive, 0)
-    """How many it draws for each race; by default 100, and at most 10,000."""
+    """How many configurations Optuna samples for each search; by default 100, and at most 10,000."""
     parallel: int = key(positive, 0)
-    """How many of those are under way at once; by default a quarter."""
+    """How many trials are active at once; by default a quarter of `trials`."""
 
 
 @dataclass(frozen=True)
 class UntilDecided(Rules):
     between: tuple[str, ...] = key(listed(text), ())
-    """The parameters that say what a method is, as `--until-decided`."""
+    """The parameters that define a method, as `--until-decided`."""
     max_seeds: int = key(positive, 30)
-    """The most for one method on one task, as `--max-seeds`."""
+    """The most seeds for one method on one task, as `--max-seeds`."""
 
 
-def optional(kind: type[Rules]) -> Reader:
-    """A section that can also be `on`, for its defaults, or `off`."""
+def optional(cls: type[Rules]) -> Reader:
+    """Return a reader for a section that can also be `on`, for its defaults, or `off`."""
 
     def read(value: Any, path: str) -> Rules | None:
         word = value.lower() if isinstance(value, str) else None
@@ -78,7 +83,7 @@ def optional(kind: type[Rules]) -> Reader:
         if word not in (None, "on", "true", "yes", "{}"):
             raise fault(value, path, "must be `on`, `off` or `key: value` pairs", "docs/tuning.md has examples")
         table = {} if word else value
-        rules = build(kind, table, path)
+        rules = build(cls, table, path)
         return replace(rules, place=document.place(next(iter(table), value)), score_given="score" in table)
 
     return read

@@ -1,4 +1,4 @@
-"""What htsweep.yaml can say. docs/settings.md is made of the texts below the keys."""
+"""The settings of htsweep.yaml. docs/settings.md is generated from the string below each field."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ from htsweep.names import BACKENDS
 from htsweep.values import Command, Resources
 from htsweep.worker import DEFAULT_PATTERNS
 
-GROWTH_CEILING = 8  # times the request, where `recovery` names no ceiling
+GROWTH_CEILING = 8  # the default limit, as a multiple of the request
 ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
 
 
@@ -50,6 +50,8 @@ def _number(word: str) -> float:
 
 
 def matching(pattern: str, problem: str) -> Any:
+    """Return a reader for a string that must match a regular expression."""
+
     def convert(word: str) -> str:
         if not re.fullmatch(pattern, word.strip()):
             raise ValueError(problem)
@@ -69,14 +71,14 @@ image_name = matching(IMAGE_NAME, "must be the name of an image, such as registr
 
 
 def command_words(value: Any, path: str) -> tuple[str, ...]:
-    """A line as in a command file, or a list of arguments."""
+    """Read a command given as a line of a command file, or as a list of arguments."""
     try:
         if isinstance(value, list):
             return command_line.complete(many(text)(value, path))
         joined = text(value, path).replace("\\\n", " ").replace("\n", " ")
         return command_line.split(joined, judge=not isinstance(value, stored.Stored))
-    except ValueError as problem:
-        raise fault(value, path, f"is not a command: {problem}") from None
+    except ValueError as error:
+        raise fault(value, path, f"is not a command: {error}") from None
 
 
 def _steps(value: Any, path: str) -> dict[str, tuple[str, ...]]:
@@ -93,7 +95,6 @@ def _pattern(word: str) -> str:
 
 
 def _patterns(value: Any, path: str) -> tuple[str, ...]:
-    """A list, or one line with commas in it."""
     if isinstance(value, str):
         value = [document.like(value, part) for part in value.split(",") if part.strip()]
     return many(scalar(_pattern, str.strip))(value, path)
@@ -119,19 +120,18 @@ def _input(word: str) -> str:
 def _false_flag(value: Any, path: str) -> str | dict[str, str]:
     if isinstance(value, dict):
         return named(text)(value, path)
-    return matching(r"|.*\{name\}.*", "must hold {name}, as in --no-{name}, or give a spelling for each switch")(
-        value, path
-    )
+    read = matching(r"|.*\{name\}.*", "must hold {name}, as in --no-{name}, or give a spelling for each switch")
+    return read(value, path)
 
 
 @dataclass(frozen=True)
 class Service:
     command: tuple[str, ...] = key(command_words, ())
-    """Its command line, with `{bind}` and `{port}` in it."""
+    """The service's command line, with `{bind}` and `{port}` in it."""
     ready: str = key(matching(r"/[!-~]*", "must be a path such as /health"), "")
-    """An HTTP path that answers once it is ready. Without it, the port must accept a connection."""
+    """An HTTP path that answers once the service is ready. Without it, the port must accept a connection."""
     ready_timeout: float = key(duration, 600)
-    """How long it may take to become ready."""
+    """How long the service may take to become ready."""
 
 
 def _service(value: Any, path: str) -> Service:
@@ -144,9 +144,9 @@ def _service(value: Any, path: str) -> Service:
 @dataclass(frozen=True)
 class Side:
     commit: str = key(text, "")
-    """Its git revision; by default the sweep's, or else today's code."""
+    """The side's git revision; by default the sweep's `commit`, or else the current code."""
     image: str = key(text, "")
-    """Its container."""
+    """The side's container."""
 
     @property
     def as_settings(self) -> dict[str, Any]:
@@ -157,29 +157,32 @@ class Side:
 @dataclass(frozen=True)
 class Environment:
     requirements: str = key(text, "", scope="build")
-    """What `env build` installs, in place of the first file that it finds. Its ending says which kind it is."""
+    """The file that `env build` installs, instead of the first one that it finds. The file's extension shows its
+    kind."""
     python: str = key(matching(r"3\.\d+(\.\d+)?|machine", "must be a version such as 3.12, or `machine`"), "", "build")
-    """A version, which outranks `.python-version`; or `machine`, to install `requirements.txt` for the job's own."""
+    """A Python version, which overrides `.python-version`. `machine` installs `requirements.txt` for the Python of the
+    job's machine."""
     extras: tuple[str, ...] = key(listed(text), (), scope="build")
-    """Those of `pyproject.toml` to install."""
+    """The extras of `pyproject.toml` to install."""
     groups: tuple[str, ...] | None = key(listed(text), scope="build")
-    """Dependency groups. By default uv's lock and Poetry get their usual ones, and any other `pyproject.toml` none."""
+    """The dependency groups to install. By default `uv.lock` and Poetry projects get their default groups, and any
+    other `pyproject.toml` gets none."""
     cuda: str = key(matching(r"\d+(\.\d+)?", "must be a version such as 12.4"), "", scope="build")
-    """What `environment.yml` is solved for, such as 12.4. Build machines have no GPU, so without it conda chooses
-    packages for the CPU."""
+    """The CUDA version that `environment.yml` is solved for, such as 12.4. Build machines have no GPU, so without this
+    setting conda chooses CPU packages."""
     base_image: str = key(image_name, "", scope="build")
-    """What [`env image`](images.md) builds on; by default `debian:12-slim`."""
+    """The image that [`env image`](images.md) builds on; by default `debian:12-slim`."""
     dockerfile: str = key(text, "", scope="build")
-    """Your own, for `env image`; by default the project's `Dockerfile`."""
+    """Your own Dockerfile for `env image`; by default the project's `Dockerfile`."""
     packages: str = key(text, "")
-    """Your own `pip install --target` folder, or a tarball of it; by default `staging/packages.tar.gz`. Of this and the
-    last build, the newer is used. `none` uses neither."""
+    """Your own `pip install --target` folder, or a tarball of it; by default `staging/packages.tar.gz`. Jobs use this
+    or the last build, whichever is newer. `none` uses neither."""
     archive: str = key(text, "")
     """A relocatable environment with its own `bin/python`, as from conda-pack. It is `env/` in the run's folder."""
     container: str = key(text, "")
     """[`docker://...`](images.md#tags-and-digests), a `.sif` file, or the URL of one. It needs bash, tar and Python."""
     definition: str = key(text, "")
-    """An Apptainer definition, of which `env build` makes a `.sif` in place of packages."""
+    """An Apptainer definition file. `env build` then builds a `.sif` image instead of packages."""
     build_memory: float = key(size, 8, scope="build")
     """The build job's memory."""
     build_disk: float = key(size, 20, scope="build")
@@ -188,143 +191,150 @@ class Environment:
     """The build job's cores."""
 
 
-def growth_ceiling(asked: float, limit: float) -> float:
-    """Return how far a request may grow. `limit` is `recovery.max_memory` or `max_disk`, in the unit of `asked`."""
-    return max(asked, limit) if limit else GROWTH_CEILING * asked
+def growth_ceiling(requested: float, limit: float) -> float:
+    """Return how far a request may grow. `limit` is `recovery.max_memory` or `max_disk`, in the same unit."""
+    return max(requested, limit) if limit else GROWTH_CEILING * requested
 
 
 @dataclass(frozen=True)
 class Recovery:
     max_memory: float = key(size, 0)
-    """The ceiling for growth; by default 8 times the request. Above what a machine has, a job waits for ever."""
+    """How far a job's memory request may grow; by default 8 times the request. A job that requests more than any
+    machine has waits for ever."""
     max_disk: float = key(size, 0)
-    """The same for disk."""
+    """How far a job's disk request may grow; by default 8 times the request."""
     releases: int = key(count, 3)
-    """From holds that are not for memory, disk or time, nor by hand."""
+    """How often a held job is released. This does not apply to holds for memory, disk or time, or to holds made by
+    hand."""
     release_delay: float = key(duration, 10)
-    """Before the first of those; each later wait is four times the last, except after a time limit."""
+    """The wait before the first release. Each later wait is four times longer, except after a time limit."""
     machine_retries: int = key(count, 3)
-    """Repeats after a machine's fault, counted apart from `retries`."""
+    """Retries after a problem with the machine. They are counted separately from `retries`."""
     avoid_machine: float = key(duration, 3600)
-    """How long a repeat avoids the machines that it has tried."""
+    """How long a retried job avoids the machines that it has already tried."""
     max_starts: int = key(positive, 50)
-    """Of one job, evictions included."""
+    """The most starts of one job, including restarts after evictions."""
     max_checkpoints: int = key(count, 1000)
-    """Of one attempt."""
+    """The most checkpoints in one attempt."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The validated settings of a project, a sweep or a batch."""
+
     exclude: tuple[str, ...] = key(many(text), (), scope="project")
-    """Patterns, as in `.gitignore`, that are kept out of the [snapshot](environments.md#code)."""
+    """Patterns, as in `.gitignore`, for files to keep out of the [snapshot](environments.md#code)."""
     max_snapshot: float = key(size, 2, scope="project")
-    """The largest snapshot."""
+    """The size limit of the snapshot."""
     environment: Environment = key(section(Environment), Environment(), scope="project")
     """[Python, packages and containers](#environment)."""
     inputs: tuple[str, ...] = key(many(scalar(_input, str)), (), scope="project")
     """[Files, folders and URLs](environments.md#setup-variables-inputs-and-secrets) that jobs get beside the code."""
     secrets: tuple[str, ...] = key(many(variable), (), scope="project")
-    """Variables that jobs get from your shell, and that are never recorded."""
+    """Environment variables that jobs get from your shell. Their values are never recorded."""
     commit: str = key(text, "", scope="project")
-    """A git revision to run in place of today's code."""
+    """A git revision to run instead of the current code."""
     sides: dict[str, Side] = key(named(lambda value, path: build(Side, value or {}, path), label), {}, scope="project")
     """Named [revisions or images to compare](#sides)."""
     false_flag: str | dict[str, str] = key(_false_flag, "", scope="project")
-    """[How a sweep spells a false switch](sweeps.md#false-switches), such as `--no-{name}`; by default
-    with no flag."""
+    """[The flag for a false switch](sweeps.md#false-switches), such as `--no-{name}`; by default no flag."""
     tune: Tune | None = key(optional(Tune), scope="project")
-    """[Races the settings](#tune)."""
+    """[Tunes hyperparameters by successive halving](#tune)."""
     until_decided: UntilDecided | None = key(optional(UntilDecided), scope="project")
-    """[Adds seeds until methods can be told apart](#until_decided)."""
+    """[Adds seeds until the methods differ significantly](#until_decided)."""
 
     backend: str = key(choice(*BACKENDS), "", scope="batch")
-    """[Where runs go](backends.md); by default `condor` where `condor_submit` is on PATH, else `local`."""
+    """[Where runs are submitted](backends.md); by default `condor` if `condor_submit` is on PATH, else `local`."""
     max_parallel: int = key(positive, 0, scope="batch")
-    """Jobs of a batch at once; by default any number, or locally what the cores and memory hold."""
+    """The most jobs of a batch that run at once; by default no limit, or locally as many as the cores and memory
+    allow."""
     runs_per_job: int = key(positive, 1, scope="batch")
-    """[Packs short runs](sweeps.md#short-runs)."""
+    """[Packs several short runs into one job](sweeps.md#short-runs)."""
     max_idle: int = key(positive, 1000, scope="batch")
-    """The jobs of a larger batch are made by HTCondor as it goes (late materialization)."""
+    """For a batch with more jobs than this, HTCondor creates the jobs gradually (late materialization)."""
     scheduler_timeout: float = key(duration, 20, scope="batch")
-    """The wait for a query; three times this for a submission."""
+    """How long to wait for the scheduler to answer a query. A submission waits three times as long."""
     recovery: Recovery = key(section(Recovery), Recovery(), scope="batch")
-    """[The bounds of automatic restarts](#recovery)."""
+    """[Limits on automatic restarts](#recovery)."""
     site: str = key(text, "plain", scope="batch")
-    """The [profile](sites.md) in `condor/`."""
+    """The [site profile](sites.md) in `condor/`."""
     staging: str = key(text, "", scope="batch")
-    """The folder for [large files](sites.md#large-files); by default the profile's."""
+    """The folder for [large files](sites.md#large-files); by default the one in the site profile."""
     stage_results_above: float = key(size, 0, scope="batch")
-    """A larger tarball of results goes to that folder too."""
+    """A results tarball larger than this is stored in the `staging` folder."""
     job_length: str = key(matching(r"\w+", "must be one word"), "", scope="batch")
     """The site's [class of time limit](sites.md#gpus-and-time-limits); by default the shortest that fits `timeout`."""
     submit: dict[str, str] = key(submit_keys, {}, scope="batch")
     """[Raw keys](sites.md#raw-submit-keys) for HTCondor's submit file."""
     preflight: bool = key(boolean, True, scope="batch")
-    """`false` skips the [checks before a submission](environments.md#checks), and the [holding of jobs](space.md)."""
+    """`false` skips the [checks before a submission](environments.md#checks), and never [holds jobs for lack of disk
+    space](space.md)."""
     follow_interval: float = key(duration, 60, scope="batch")
-    """Between two looks of the job that sends waiting evaluations and a search's next runs."""
+    """How often the controller job checks whether to submit waiting evaluations or a search's next runs."""
     live_interval: float = key(duration, 30, scope="batch")
-    """Between two [reports of a running run](running.md#what-it-costs); `off` for none."""
+    """The time between two [progress reports](running.md#what-it-costs) of a run; `off` disables them."""
     quota: float = key(size, 0, scope="batch")
-    """[The room for results](space.md#running-out-of-room); by default what the disk and the site's tools say."""
+    """[The disk space available for results](space.md#running-out-of-room); by default what the file system and the
+    site's tools report."""
 
     seed_args: tuple[str, ...] = key(_words, ("--seed", "{seed}"), scope="run")
     """[Appended to each command](sweeps.md#seeds). In Hydra's style the default is `seed={seed}`."""
     resume_args: tuple[str, ...] = key(_words, (), scope="run")
-    """Appended to the command of a run that [goes on from its own files](running.md#continue)."""
+    """Appended to the command of a run that [continues from its own files](running.md#continue)."""
     memory: float = key(size, Resources.memory_gb, scope="run")
-    """For commands that do not give their own; with `-s`, for all."""
+    """The memory for commands that do not request their own. With `-s`, it applies to all commands."""
     disk: float = key(size, Resources.disk_gb, scope="run")
-    """As `memory`."""
+    """The disk space of a run. It applies as `memory` does."""
     cpus: int = key(positive, 1, scope="run")
-    """As `memory`."""
+    """The CPU cores of a run. It applies as `memory` does."""
     gpus: int = key(count, 0, scope="run")
-    """As `memory`."""
+    """The GPUs of a run. It applies as `memory` does."""
     outputs: tuple[str, ...] | None = key(_patterns, scope="run")
-    """[Narrows what is saved](results.md#what-is-saved) to `results/` and these patterns; by default all is saved."""
+    """[Saves only](results.md#what-is-saved) `results/` and these patterns; by default everything is saved."""
     max_outputs: float = key(size, 0, scope="run")
-    """A run whose outputs are larger [fails](results.md#saving-less), and returns only its logs and metrics."""
+    """A run with larger outputs [fails](results.md#saving-less), and returns only its logs and metrics."""
     max_log: float = key(size, 0, scope="run")
-    """Of a longer [log](results.md#logs), the start and the end are kept; by default all of it."""
+    """A [log](results.md#logs) longer than this keeps only its start and end; by default logs are kept whole."""
     merge_as: str = key(scalar(_folder_template, str), "", scope="run")
     """[Each run's folder](results.md#collect) under `merged/`; by default `run_{run}`, if the runs need one each."""
     timeout: float = key(duration, 0, scope="run")
-    """Ends all of a run's processes; by default the budget that `harvest --write` stored, else `none`."""
+    """The time limit after which all of a run's processes are ended; by default the budget that `harvest --write`
+    stored, else `none`."""
     retries: int = key(count, 0, scope="run")
-    """Repeats of a run whose program crashed."""
+    """How often a run is retried after its program crashes."""
     checkpoint_every: float = key(duration, 0, scope="run")
-    """[Restarts a program that saves by itself](failures.md#checkpoints) this often."""
+    """How often to [restart a program that saves its own checkpoints](failures.md#checkpoints)."""
     grace: float = key(duration, 30, scope="run")
-    """Between SIGTERM and SIGKILL, for every process of a run."""
+    """The time between SIGTERM and SIGKILL, for every process of a run."""
     setup: tuple[str, ...] = key(many(text), (), scope="run")
-    """Lines of bash before each run."""
+    """Lines of bash that run before each run."""
     env: dict[str, str] = key(named(text, variable), {}, scope="run")
-    """Variables for each run."""
+    """Environment variables for each run."""
     baseline: float | None = key(scalar(_number, float), scope="run")
     """A score that `table` shows beside the measured ones; by default what `harvest --write` stored."""
     then: dict[str, tuple[str, ...]] = key(_steps, {}, scope="run")
-    """[Commands that follow](experiments.md#follow-up-steps) the run's own, in the same job."""
+    """[Commands that run after](experiments.md#follow-up-steps) the run's command, in the same job."""
     checkpoint: tuple[str, ...] = key(many(text), DEFAULT_PATTERNS, scope="run")
     """Patterns for the file that [`{checkpoint}`](experiments.md#evaluation) stands for, tried in this order."""
     services: dict[str, Service] = key(named(_service, label), {}, scope="run")
-    """Named [programs that run beside it](#services)."""
+    """Named [programs that run beside the command](#services)."""
     nodes: int = key(positive, 1, scope="run")
-    """[Machines for each run](experiments.md#several-nodes)."""
+    """[The number of machines for each run](experiments.md#several-nodes)."""
 
     metric: Metric = key(read_metric, Metric(), scope="analysis")
-    """[What tables, plots and comparisons rest on](#metric); by default a guess."""
+    """[The metric of tables, plots and comparisons](#metric); by default a guess."""
     select_by: Metric = key(read_metric, Metric(), scope="analysis")
-    """[The metric that chooses](comparing.md#choose-on-validation-report-on-test) configurations and steps,
-    written as `metric` is."""
+    """[The metric used to choose](comparing.md#choose-on-validation-report-on-test) configurations and steps. It has
+    the same form as `metric`."""
     repeats: tuple[str, ...] | None = key(listed(text), scope="analysis")
-    """[Parameters that are repeats](comparing.md#what-counts-as-a-repeat), not choices; by default `fold` and
-    names that end in `seed`."""
+    """[Parameters that count as repeats](comparing.md#what-counts-as-a-repeat) of one configuration; by default `fold`
+    and names that end in `seed`."""
     defaults: dict[str, str] = key(named(text), {}, scope="analysis")
-    """[What an absent flag means](versions.md#add-a-flag), such as `{sigma: 0.2}`."""
+    """[The values of flags that a command omits](versions.md#add-a-flag), such as `{sigma: 0.2}`."""
     version_ignore: tuple[str, ...] = key(_patterns, (), scope="analysis")
     """Patterns for files whose changes [make no run stale](versions.md#what-counts-as-a-change)."""
 
-    typed: dict[str, Any] = field(default_factory=dict)  # the document itself, which is what a batch stores
+    typed: dict[str, Any] = field(default_factory=dict)  # the unvalidated YAML values, which a batch stores
 
     @property
     def resources(self) -> Resources:
@@ -332,13 +342,13 @@ class Settings:
 
     @cached_property
     def affecting_results(self) -> dict[str, str]:
-        """The settings that are part of a version, each as text under the name that it has in messages."""
-        found = {f"env.{name}": f"{name}={value}" for name, value in self.env.items()}
-        found |= {"setup": "\n".join(self.setup), "seed_args": shlex.join(self.seed_args)}
-        found |= {f"then.{name}": shlex.join(argv) for name, argv in self.then.items()}
-        found |= {f"services.{name}": shlex.join(service.command) for name, service in self.services.items()}
-        found["inputs"] = "\n".join(sorted(name for name in self.inputs if "://" in name))
-        return {name: value for name, value in found.items() if value}
+        """The settings that are part of a version, as strings, by the names that messages use."""
+        values = {f"env.{name}": f"{name}={value}" for name, value in self.env.items()}
+        values |= {"setup": "\n".join(self.setup), "seed_args": shlex.join(self.seed_args)}
+        values |= {f"then.{name}": shlex.join(argv) for name, argv in self.then.items()}
+        values |= {f"services.{name}": shlex.join(service.command) for name, service in self.services.items()}
+        values["inputs"] = "\n".join(sorted(name for name in self.inputs if "://" in name))
+        return {name: value for name, value in values.items() if value}
 
     @property
     def searches(self) -> bool:
@@ -347,29 +357,29 @@ class Settings:
 
     @property
     def off_by_default(self) -> list[str]:
-        """The switches whose false is spelled with no flag, by the user's own word."""
+        """The switches for which the user has declared that omitting the flag means false."""
         return [] if isinstance(self.false_flag, str) else [name for name, text in self.false_flag.items() if not text]
 
     @property
     def job_size(self) -> int:
-        """How many runs may share a job."""
+        """The most runs that can share one job."""
         return self.runs_per_job if self.nodes == 1 else 1
 
     def time_limit(self, command: Command) -> float:
-        """Of one run; 0 stands for none."""
+        """Return the time limit of one run in seconds, or 0 for no limit."""
         return self.timeout if self.typed.get("timeout") is not None else command.budget
 
-    def but(self, changes: dict[str, Any]) -> Settings:
-        """As if these had been typed too."""
-        return read_settings(document.merge(self.typed, changes))
+    def but(self, overrides: dict[str, Any]) -> Settings:
+        """Return new settings with these raw values applied on top."""
+        return read_settings(document.merge(self.typed, overrides))
 
 
 KEYS = (*keys(Settings), *BACKENDS)
 
 
-def read_settings(document: dict[str, Any]) -> Settings:
-    """A section that is named after a backend is that backend's to read."""
-    own = {name: value for name, value in document.items() if name not in BACKENDS}
-    if name := next((name for name in own if name in OF_THE_PROJECT), None):
+def read_settings(raw: dict[str, Any]) -> Settings:
+    """Validate raw settings. A backend's section is not checked here; the backend reads it."""
+    general = {name: value for name, value in raw.items() if name not in BACKENDS}
+    if name := next((name for name in general if name in OF_THE_PROJECT), None):
         raise fault(name, name, "holds for the whole project", "write it in htsweep.yaml")
-    return replace(build(Settings, own, elsewhere=OF_THE_PROJECT), typed=document)
+    return replace(build(Settings, general, elsewhere=OF_THE_PROJECT), typed=raw)

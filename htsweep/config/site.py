@@ -1,4 +1,4 @@
-"""Site profiles: the facts about one pool, as data in condor/NAME.yaml."""
+"""Site profiles: the limits and paths of one pool, read from condor/NAME.yaml."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from htsweep import assets, units, whoami
-from htsweep.config import document
+from htsweep.config import document, stored
 from htsweep.config.project import Project
 from htsweep.config.schema import boolean, build, duration, key, many, named, positive, section, size, text
 from htsweep.config.settings import Settings, line, submit_keys
@@ -20,80 +20,84 @@ from htsweep.errors import HtsweepError, suggest
 from htsweep.names import BACKENDS
 from htsweep.values import Command
 
-# A project's copy of a profile may be older than these keys, and then takes them from the built-in one.
-_SINCE_RELEASE = ("own_python", "default_job_length", "max_gpus", "max_interactive_gpus")
+_REQUIRED_IN_COPIES = ("own_python", "default_job_length", "max_gpus", "max_interactive_gpus")
 
 
 @dataclass(frozen=True)
 class Route:
+    """One of a profile's `transfer` rules. Its repr is part of the staging cache's key."""
+
     up_to: float = key(size, math.inf)
-    """The largest packed file that it is for."""
+    """The largest packed file that the rule applies to."""
     under: str = key(text, "")
-    """It holds only if `staging` is below this folder."""
+    """The rule applies only if `staging` is below this folder."""
     only: str = key(text, "")
-    """It holds only for this kind of file, such as `container`."""
+    """The rule applies only to this kind of file, such as `container`."""
     url: str = key(line, "")
-    """How jobs fetch the file from `staging`, with `{path}` in it. Without one, it travels from the project."""
+    """The URL from which jobs fetch the file in `staging`, with `{path}` in it. Without a URL, the file is transferred
+    from the project."""
     requirements: str = key(line, "")
-    """What a machine needs for that."""
+    """What a machine needs in order to use `url`."""
 
 
 @dataclass(frozen=True)
 class Site:
+    """The limits, paths and submit keys of one pool."""
+
     staging: str = key(text, "")
     """The folder for large files. Variables, `{user}` and `{host}` (the access point's short name) are filled in."""
     transfer: tuple[Route, ...] = key(many(section(Route)), (Route(),))
-    """[Rules for where a file goes](#transfer), of which the first that fits applies."""
+    """[Rules for where a file is staged](#transfer). The first rule that fits applies."""
     results_url: str = key(line, "file://{path}")
-    """How jobs send large results to `staging`."""
+    """The URL to which jobs upload large results in `staging`."""
     results_requirements: str = key(line, "")
-    """What a machine needs for that."""
+    """What a machine needs in order to use `results_url`."""
     submit: dict[str, str] = key(submit_keys, {})
     """Submit keys for every batch."""
     gpu_submit: dict[str, str] = key(submit_keys, {})
-    """Those for batches with GPUs."""
+    """Submit keys for batches with GPUs."""
     build_submit: dict[str, str] = key(submit_keys, {})
-    """Those for builds."""
+    """Submit keys for build jobs."""
     job_length_key: str = key(line, "")
-    """The submit key that names a GPU job's class."""
+    """The submit key that names a GPU job's time-limit class."""
     job_lengths: dict[str, float] = key(named(duration, line), {})
     """Each class's time limit."""
     default_job_length: str = key(line, "")
     """The class of a job with no `timeout`."""
     cpu_jobs_have_lengths: bool = key(boolean, False)
-    """Whether the classes are for all jobs."""
+    """Whether the classes also apply to jobs without GPUs."""
     max_gpus: dict[str, int] = key(named(positive, line), {})
-    """By class."""
+    """The most GPUs for one job, by class."""
     max_interactive_gpus: float = key(positive, math.inf)
-    """For `shell`."""
+    """The most GPUs for `shell`."""
     max_jobs: float = key(positive, math.inf)
-    """In one submission."""
+    """The most jobs in one submission."""
     max_runtime: float = key(duration, math.inf)
-    """Of a job that has no class."""
+    """The time limit of a job that has no class."""
     max_transfer: float = key(size, math.inf)
-    """Of what one job fetches."""
+    """The most data that one job may fetch."""
     max_staged_files: float = key(positive, math.inf)
-    """In your staging folder."""
+    """The most files in your staging folder."""
     shortest_job: float = key(duration, 300)
-    """For shorter runs, `submit` suggests packing."""
+    """For runs shorter than this, `submit` suggests `runs_per_job`."""
     wants_container: bool = key(boolean, False)
-    """Whether `submit` warns of jobs that have none."""
+    """Whether `submit` warns about jobs that have no container."""
     wants_sif: bool = key(boolean, False)
-    """Whether it warns of a container that is no `.sif` file."""
+    """Whether `submit` warns about a container that is not a `.sif` file."""
     own_python: bool = key(boolean, False)
-    """Whether `env build` gives even a `requirements.txt` a Python of its own."""
-    sections: dict[str, Any] = field(default_factory=dict)  # those that are named after a backend, for it to read
+    """Whether `env build` installs a separate Python even for a plain `requirements.txt`."""
+    sections: dict[str, Any] = field(default_factory=dict)  # backend sections, which each backend reads
 
-    def route(self, what: str, size: int) -> Route:
-        """`what` is a staged file's role, or its name, which starts with that."""
+    def route(self, name: str, size: int) -> Route:
+        """Return the first transfer rule that fits a staged file. `name` is its role, or starts with its role."""
         for route in self.transfer:
-            if size <= route.up_to * units.GB and self.staging.startswith(route.under) and what.startswith(route.only):
+            if size <= route.up_to * units.GB and self.staging.startswith(route.under) and name.startswith(route.only):
                 return route
-        problem = f"{what} is {units.show_size(size / units.GB)}, more than the site profile can send to a job"
-        raise HtsweepError(problem, "split it, or ask the site's staff and add a `transfer` rule to the profile")
+        message = f"{name} is {units.show_size(size / units.GB)}, more than the site profile can send to a job"
+        raise HtsweepError(message, "split it, or ask the site's staff and add a `transfer` rule to the profile")
 
     def area(self, project: Project) -> Path:
-        """This project's own folder in the site's staging area."""
+        """Return this project's folder in the site's staging area."""
         if not os.path.isdir(self.staging):
             hint = "ask the site for one, then set STAGING, or `staging` in htsweep.yaml"
             raise HtsweepError(f"large files need a staging area, and {self.staging or 'none'!r} is no folder", hint)
@@ -103,9 +107,12 @@ class Site:
         return Path(self.staging, f"htsweep-{name}-{hashlib.sha256(bytes(project.root)).hexdigest()[:8]}")
 
     def job_length(self, settings: Settings, command: Command) -> str:
-        """The class of this command's jobs, if they have one: that which is named, else the shortest that will do."""
-        raw = {bare_key(name): value.strip('"') for name, value in settings.submit.items()}
-        chosen = raw.get(bare_key(self.job_length_key), settings.job_length)
+        """Return the time-limit class of this command's jobs, or an empty string if they have none.
+
+        A class that the user named is used as it is; otherwise the shortest class that is long enough.
+        """
+        submit_values = {bare_key(name): value.strip('"') for name, value in settings.submit.items()}
+        chosen = submit_values.get(bare_key(self.job_length_key), settings.job_length)
         if not (command.resources.gpus or self.cpu_jobs_have_lengths):
             return ""
         if chosen or not self.job_lengths:
@@ -115,34 +122,35 @@ class Site:
         fitting = next((name for name in classes if needed <= self.job_lengths[name]), classes[-1])
         return fitting if needed else self.default_job_length
 
-    def _class_named(self, word: str) -> str:
-        known = {name.lower(): name for name in self.job_lengths}
-        if known and word.lower() not in known:
-            raise HtsweepError(f"no job_length {word!r} here", suggest(word, self.job_lengths))
-        return known.get(word.lower(), word)
+    def _class_named(self, requested: str) -> str:
+        by_lower_case = {name.lower(): name for name in self.job_lengths}
+        if by_lower_case and requested.lower() not in by_lower_case:
+            raise HtsweepError(f"no job_length {requested!r} here", suggest(requested, self.job_lengths))
+        return by_lower_case.get(requested.lower(), requested)
 
     def time_limit(self, settings: Settings, command: Command) -> float:
-        """When the site ends a job of this command. A profile that names no default class is taken at its longest."""
+        """Return the seconds after which the site ends this command's jobs. With no class, assume the longest."""
         if self.job_lengths and (command.resources.gpus or self.cpu_jobs_have_lengths):
             return self.job_lengths.get(self.job_length(settings, command), max(self.job_lengths.values()))
         return self.max_runtime
 
     def is_for_gpus(self, submit_key: str) -> bool:
-        """A site may refuse a job that has such a key and asks for no GPU."""
-        own = [*self.gpu_submit, *([] if self.cpu_jobs_have_lengths else [self.job_length_key])]
+        """Return whether a submit key is only for GPU jobs. A site may refuse other jobs that have it."""
+        gpu_keys = [*self.gpu_submit, *([] if self.cpu_jobs_have_lengths else [self.job_length_key])]
         bare = bare_key(submit_key)
-        return bare in map(bare_key, own) or bool(re.fullmatch(r"gpus_\w+|require_?gpus", bare))
+        return bare in map(bare_key, gpu_keys) or bool(re.fullmatch(r"gpus_\w+|require_?gpus", bare))
 
-    def keys_for_build(self, own: Mapping[str, str]) -> dict[str, str]:
-        """The user's `submit` keys, over the site's for a build. The requirements of both must hold."""
-        given = [*self.build_submit.items(), *own.items()]
-        keys = {name: value for name, value in given if not is_requirements(name)}
-        if required := [f"({value})" for name, value in given if is_requirements(name) and value]:
+    def keys_for_build(self, user_keys: Mapping[str, str]) -> dict[str, str]:
+        """Return a build job's submit keys. The user's override the site's, but both requirements apply."""
+        pairs = [*self.build_submit.items(), *user_keys.items()]
+        keys = {name: value for name, value in pairs if not is_requirements(name)}
+        if required := [f"({value})" for name, value in pairs if is_requirements(name) and value]:
             keys["requirements"] = " && ".join(required)
         return keys
 
 
 def bare_key(submit_key: str) -> str:
+    """Return a submit key in lower case, without the prefix `+` or `My.`."""
     return re.sub(r"^(\+|my\.)", "", submit_key.lower())
 
 
@@ -151,16 +159,34 @@ def is_requirements(submit_key: str) -> bool:
 
 
 def load(project: Project, settings: Settings) -> Site:
+    """Read the profile that `settings.site` names. The project's copy overrides the built-in one."""
     name = f"condor/{settings.site}.yaml"
     path = assets.find(project.root, name)
     if not path.is_file():
-        known = {path.stem for root in (project.root, assets.shipped()) for path in root.glob("condor/*.yaml")}
-        raise HtsweepError(f"there is no site profile {name}", suggest(settings.site, known))
-    built_in = assets.shipped() / name
-    later = document.load(built_in, name) if path != built_in and built_in.is_file() else {}
-    typed = {one: later[one] for one in _SINCE_RELEASE if one in later} | document.load(path, name)
-    sections = {one: typed.pop(one) for one in BACKENDS if one in typed}
-    site = replace(build(Site, typed, elsewhere=BACKENDS), sections=sections)
-    folder = (settings.staging or site.staging).replace("{user}", whoami.user())
-    folder = os.path.expandvars(os.path.expanduser(folder.replace("{host}", whoami.host().partition(".")[0])))
-    return replace(site, staging=folder if "$" in folder or not folder else str(project.root / folder))
+        available = {path.stem for root in (project.root, assets.shipped()) for path in root.glob("condor/*.yaml")}
+        raise HtsweepError(f"there is no site profile {name}", suggest(settings.site, available))
+    raw = document.load(path, name)
+    if not isinstance(settings.typed.get("site"), stored.Stored):  # batches that are already queued must finish
+        _refuse_outdated_copy(name, raw)
+    sections = {backend: raw.pop(backend) for backend in BACKENDS if backend in raw}
+    site = replace(build(Site, raw, elsewhere=BACKENDS), sections=sections)
+    return replace(site, staging=_expand_staging_folder(project, settings.staging or site.staging))
+
+
+def _refuse_outdated_copy(name: str, raw: Mapping[str, Any]) -> None:
+    """Refuse a copy of a built-in profile that lacks keys without which jobs would break the site's rules."""
+    missing = [required for required in _REQUIRED_IN_COPIES if required not in raw]
+    if missing and (assets.shipped() / name).is_file():
+        built_in = document.load(assets.shipped() / name, name)
+        if missing := [required for required in missing if required in built_in]:
+            raise HtsweepError(
+                f"the project's copy of {name} is out of date: it lacks {', '.join(missing)}",
+                f"delete it to use the built-in profile, or copy those keys from {assets.shipped() / name}",
+            )
+
+
+def _expand_staging_folder(project: Project, template: str) -> str:
+    """Fill in {user}, {host}, ~ and variables, and make the path absolute unless a variable is not set."""
+    folder = template.replace("{user}", whoami.user()).replace("{host}", whoami.host().partition(".")[0])
+    folder = os.path.expandvars(os.path.expanduser(folder))
+    return folder if "$" in folder or not folder else str(project.root / folder)

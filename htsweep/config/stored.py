@@ -1,6 +1,6 @@
-"""Settings that a batch was sent with. They were accepted once, so they are converted and never judged again.
+"""Parsers for the settings stored with a batch, which were validated at submission and are never validated again.
 
-These conversions are part of the stored format. A rule for what users may type belongs in `units` or `settings`.
+These parsers are part of the stored format. Rules for what users may type belong in `units` or `settings`.
 """
 
 from __future__ import annotations
@@ -12,10 +12,11 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Stored(str):
-    """Text from a record. It stays marked when a retry merges newly typed settings with it."""
+    """A string from a stored record. The type survives when a retry merges new settings with the stored ones."""
 
 
 def marked(value: Any) -> Any:
+    """Return a copy of raw settings in which every string is a `StoredString`."""
     if isinstance(value, dict):
         return {Stored(name): marked(item) for name, item in value.items()}
     if isinstance(value, list):

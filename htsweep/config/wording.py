@@ -1,4 +1,4 @@
-"""`labels` and `colors`: what figures and tables call things, in which order, and in which colour."""
+"""The settings `labels` and `colors`: the names, order and colours in figures and tables."""
 
 from __future__ import annotations
 
@@ -10,73 +10,76 @@ from typing import Any
 from htsweep import params
 from htsweep.config.schema import fault, mapping, text
 
-SECTIONS = ("labels", "colors")  # of htsweep.yaml. They say nothing of runs, and so no batch keeps them.
-HOST_KEYS = ("host", "host_dir", "ssh")  # nor these
+SECTIONS = ("labels", "colors")  # keys of htsweep.yaml that do not affect runs, so batches do not store them
+HOST_KEYS = ("host", "host_dir", "ssh")  # batches do not store these either
 OF_THE_PROJECT = (*SECTIONS, *HOST_KEYS)
 
 
 @dataclass(frozen=True)
 class Wording:
-    """Keys are as the user typed them, and know their place in the file."""
+    """The labels and colours of htsweep.yaml. Keys keep the user's spelling, and their file and line."""
 
-    names: dict[str, str] = field(default_factory=dict)  # of parameters and metrics
-    values: dict[str, dict[str, str]] = field(default_factory=dict)  # for a parameter, of its values, in their order
-    colours: dict[str, str] = field(default_factory=dict)  # by a label or a value
+    names: dict[str, str] = field(default_factory=dict)  # labels of parameters and metrics
+    values: dict[str, dict[str, str]] = field(default_factory=dict)  # for each parameter, its values' labels in order
+    colours: dict[str, str] = field(default_factory=dict)  # by label or by value
     sweeps: tuple[str, ...] = ()  # the project's, in the order in which they take the palette's colours
-    original: Wording | None = None  # if sweeps have taken on the labels of their methods
+    original: Wording | None = None  # set once sweeps have been given the labels of their methods
 
     @property
     def as_typed(self) -> Wording:
+        """The labels as the user wrote them, before sweeps were named after their methods."""
         return self.original or self
 
     def name(self, name: str) -> str:
+        """Return the label of a parameter or metric, or its name if it has no label."""
         return next((label for key, label in self.names.items() if params.is_same_name(key, name)), name)
 
     def listed(self, name: str) -> dict[str, str]:
+        """Return the labels of a parameter's values, in display order."""
         return next((labels for key, labels in self.values.items() if params.is_same_name(key, name)), {})
 
     def value(self, name: str, value: Any) -> Any:
-        """Its label, or else itself."""
+        """Return the label of a parameter's value, or the value itself if it has no label."""
         return next((label for key, label in self.listed(name).items() if stands_for(key, value)), value)
 
     def position(self, name: str, value: Any) -> float:
-        """What has no label comes last."""
+        """Return a value's position in the display order. Values without a label come last."""
         return next((index for index, key in enumerate(self.listed(name)) if stands_for(key, value)), math.inf)
 
-    def words(self, names: Iterable[str], key: Iterable[Any]) -> str:
-        """Several parameters' values as one label. A parameter that the runs lack has no part in it."""
-        words = [params.show(self.value(name, value)) for name, value in zip(names, key) if value is not None]
-        return ", ".join(words) or params.show(None)
+    def words(self, names: Iterable[str], values: Iterable[Any]) -> str:
+        """Join the labels of several parameters' values. Missing values are skipped."""
+        labels = [params.show(self.value(name, value)) for name, value in zip(names, values) if value is not None]
+        return ", ".join(labels) or params.show(None)
 
 
-def stands_for(typed: str, value: Any) -> bool:
-    """1e-3 stands for 0.001."""
-    return typed == params.show(value) or (not isinstance(value, str) and params.typed(typed) == value)
+def stands_for(spelling: str, value: Any) -> bool:
+    """Return whether a string from the settings means this value, as "1e-3" means 0.001."""
+    return spelling == params.show(value) or (not isinstance(value, str) and params.typed(spelling) == value)
 
 
 def read_wording(settings: dict[str, Any]) -> Wording:
-    wording = Wording()
-    for name, given in mapping(settings.get("labels") or {}, "labels").items():
+    result = Wording()
+    for name, entry in mapping(settings.get("labels") or {}, "labels").items():
         path = f"labels.{name}"
-        if isinstance(given, (dict, list)):
-            wording.values[name] = _of_values(given, path)
-            if name in wording.values[name]:
-                wording.names[name] = wording.values[name].pop(name)
-        elif given is not None:
-            wording.names[name] = text(given, path)
+        if isinstance(entry, (dict, list)):
+            result.values[name] = _of_values(entry, path)
+            if name in result.values[name]:
+                result.names[name] = result.values[name].pop(name)
+        elif entry is not None:
+            result.names[name] = text(entry, path)
     for name, colour in mapping(settings.get("colors") or {}, "colors").items():
-        wording.colours[name] = _colour(name, colour)
-    return wording
+        result.colours[name] = _colour(name, colour)
+    return result
 
 
-def _of_values(given: Any, path: str) -> dict[str, str]:
-    """A list gives only the order."""
-    if isinstance(given, dict):
-        return {value: text(label or value, f"{path}.{value}") for value, label in given.items()}
-    for value in given:
+def _of_values(entry: Any, path: str) -> dict[str, str]:
+    """Read the labels of a parameter's values. A list sets only their order."""
+    if isinstance(entry, dict):
+        return {value: text(label or value, f"{path}.{value}") for value, label in entry.items()}
+    for value in entry:
         if not isinstance(value, str):
-            raise fault(given, path, "must list plain values", "to name them, write {value: Label, other: Other}")
-    return {value: str(value) for value in given}
+            raise fault(entry, path, "must list plain values", "to name them, write {value: Label, other: Other}")
+    return {value: str(value) for value in entry}
 
 
 def _colour(name: str, colour: Any) -> str:
