@@ -1,1 +1,1 @@
-"""What jobs are given: snapshots and environments, named by their content."""
+"""The files that jobs receive: code snapshots, inputs and environments, named by the hash of their content."""

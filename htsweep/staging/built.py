@@ -1,4 +1,4 @@
-"""The records of environments that were built or saved: one for each recipe, and one of that which batches use."""
+"""Records of built or saved environments: one for each recipe, and one for the environment that batches use."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from htsweep.store.batch import Staged
 
 @dataclass
 class Built:
+    """The record of an environment that `env build` built or that was saved from `shell`."""
+
     base: str
-    recipe: str  # its digest; none if it was only saved in a shell
+    recipe: str  # the recipe's digest; empty if the environment was only saved from a shell
     file: Staged
     source: str = ""
-    under: Optional[Staged] = None  # the built archive that saved packages lie on
+    under: Optional[Staged] = None  # the built archive on top of which the saved packages are installed
 
     @property
     def files(self) -> list[Staged]:
@@ -35,7 +37,7 @@ class Built:
 
 
 def path(project: Project, role: str) -> Path:
-    """An archive takes the place of packages."""
+    """Return the path of the record of the selected build. Archives and packages share one record."""
     return project.staging / ("container.json" if role == "container" else "packages.json")
 
 
@@ -44,24 +46,28 @@ def last(project: Project, role: str) -> Built | None:
 
 
 def current(project: Project, environment: Environment, role: str) -> Built | None:
-    """The last build or save, if it is for today's kind of environment and its file is still there."""
+    """Return the last build or save, if it has the base that the settings name and its file still exists."""
     record = last(project, role)
     usable = record and record.base == recipes.base(environment) and (project.root / record.file.path).exists()
     return record if usable else None
 
 
 def use(project: Project, record: Built) -> None:
+    """Make this build the one that new batches use."""
     records.write(path(project, record.file.role), record)
 
 
 def keep(project: Project, environment: Environment, recipe: Recipe, file: Staged) -> Built:
+    """Record the file that a recipe has produced."""
     record = Built(recipes.base(environment), recipe.digest, file, recipe.source)
     records.write(project.staging / "builds" / f"{recipe.digest}.json", record)
     return record
 
 
 def of(project: Project, recipe: Recipe) -> Built | None:
-    """What a recipe has made, with whatever was since saved on it in a shell."""
-    kept = records.read_if_whole(project.staging / "builds" / f"{recipe.digest}.json", Built)
-    known = (last(project, recipe.role), kept)
-    return next((one for one in known if one and one.recipe == recipe.digest and one.is_whole(project)), None)
+    """Return a recipe's intact build, if there is one, including any packages saved on top of it in a shell."""
+    saved = records.read_if_whole(project.staging / "builds" / f"{recipe.digest}.json", Built)
+    for record in (last(project, recipe.role), saved):
+        if record and record.recipe == recipe.digest and record.is_whole(project):
+            return record
+    return None

@@ -1,4 +1,4 @@
-"""What git said of a project on the user's own machine, kept in its copy on a host, where there is no repository."""
+"""The git state of a project, uploaded to its copy on a host, which has no repository."""
 
 from __future__ import annotations
 
@@ -16,38 +16,41 @@ FILE = f"{COPY_RECORDS}/git.json"
 
 @dataclass
 class Carried:
+    """The git state of the user's own project, as recorded in its copy on a host."""
+
     commit: Optional[str]
     dirty: bool
-    files: dict[str, Optional[tuple[int, int]]]  # of the snapshot; each plain one with its size and time as it landed
-    revisions: dict[str, str]  # the commit behind each name whose files came along
-    prefix: str  # of the project in its repository
-    written: tuple[str, ...] = ()  # the hashes of the figures and tables that htsweep has written there
+    files: dict[str, Optional[tuple[int, int]]]  # the snapshot; regular files have their size and mtime
+    revisions: dict[str, str]  # the commit of each revision name whose files were uploaded
+    prefix: str  # the project's path inside its repository
+    written: tuple[str, ...] = ()  # the hashes of the figures and tables written on the user's machine
 
     def is_edited(self, root: Path) -> bool:
-        """Here, since it came."""
+        """Return whether any file has been changed on the host since the upload."""
         try:
-            found = {name: os.stat(root / name) for name, stamp in self.files.items() if stamp}
+            stats = {name: os.stat(root / name) for name, stamp in self.files.items() if stamp}
         except OSError:
             return True
-        return any((one.st_size, one.st_mtime_ns) != self.files[name] for name, one in found.items())
+        return any((info.st_size, info.st_mtime_ns) != self.files[name] for name, info in stats.items())
 
 
 def read(root: Path) -> Carried | None:
+    """Return the uploaded git state, or None if the project is not a copy on a host."""
     return records.read_if_whole(root / FILE, Carried)
 
 
-def write(root: Path, carried: Carried) -> None:
-    records.write(root / FILE, carried)
+def write(root: Path, state: Carried) -> None:
+    records.write(root / FILE, state)
 
 
 def foreign(root: Path, names: Iterable[str]) -> set[str]:
-    """Those of a snapshot's files that the user's own machine did not send."""
-    known = read(root)
-    return set(names).difference(known.files) if known else set()
+    """Return the names that were not uploaded from the user's machine. Outside a host copy there are none."""
+    uploaded = read(root)
+    return set(names).difference(uploaded.files) if uploaded else set()
 
 
 def unwanted(root: Path, names: Iterable[str]) -> set[str]:
-    """The same, if the command came from there, and so must run on just what was sent."""
+    """Return the names to leave out of a snapshot: after an upload, jobs must get only the uploaded files."""
     return foreign(root, names) if os.environ.get(SENT_VARIABLE) else set()
 
 

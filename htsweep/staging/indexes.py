@@ -1,7 +1,8 @@
-"""The index of a staged archive: the hash of each file in it, or for an environment the version of each package.
+"""File hashes, and the indexes of staged archives.
 
-An index is written when its archive is staged, and kept with the records of each sweep that uses it, so that versions
-can be compared after staging/ was cleaned. An archive that has none, as from an earlier release, is read instead.
+An index holds the hash of each file in an archive or, for an environment, the version of each package. It is written
+when the archive is staged, and copied to each sweep that uses it, so that versions can still be compared after
+staging/ is cleaned. If an archive has no index, as with earlier releases, the archive itself is read.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ from htsweep.worker.installed import package_of
 FOLDER = "indexes"  # in staging/, and in a sweep's records
 ENVIRONMENTS = ("archive", "packages")  # the roles whose indexes list packages
 ROLES = ("code", "inputs", *ENVIRONMENTS)
-LINK = "->"  # before a link's target, which stands in place of a hash
+LINK = "->"  # a link is indexed by this prefix and its target, instead of a hash
 UNREADABLE = "unreadable"
 
 Index = dict[str, str]
@@ -41,6 +42,7 @@ class IndexRecord:
 
 
 def hash_of(stream: IO[bytes]) -> str:
+    """Return the first 16 hex digits of a stream's SHA-256."""
     sha = hashlib.sha256()
     while block := stream.read(1024**2):
         sha.update(block)
@@ -48,23 +50,24 @@ def hash_of(stream: IO[bytes]) -> str:
 
 
 def short_hash(value: object) -> str:
-    """Return the hash of a text, or of plain values in a fixed order."""
+    """Return the hash of a string, or of plain values in a fixed order."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
 class Hashes:
-    """The hashes of files as they are now. A file is read again only if its size or one of its times has changed."""
+    """A cache of file hashes. A file is read again only if its size, mtime or ctime has changed."""
 
     def __init__(self, project: Project) -> None:
         self._path = project.staging / "cache/hashes.json"
-        self._has_news, self._mode = False, 0o666
+        self._has_news = False
+        self._mode = 0o666
 
     @cached_property
     def _known(self) -> dict[str, tuple[int, int, int, str]]:
         return records.read_cache(self._path, dict[str, tuple[int, int, int, str]]) or {}
 
     def of(self, path: str) -> str | None:
-        """Return None for a folder, and for a file that is not there."""
+        """Return a file's hash or a link's target, or None for a folder or a missing file."""
         try:
             status = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -73,22 +76,24 @@ class Hashes:
             return UNREADABLE
         if not stat.S_ISREG(status.st_mode):
             return LINK + os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
-        stamp, known = (status.st_size, status.st_mtime_ns, status.st_ctime_ns), self._known.get(path)
-        if known and known[:3] == stamp:
-            return known[3]
-        if not os.access(path, os.R_OK):  # a colleague may look at the results, and not at every file
+        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        cached = self._known.get(path)
+        if cached and cached[:3] == stamp:
+            return cached[3]
+        if not os.access(path, os.R_OK):  # a colleague may be allowed to read the results, but not every file
             return UNREADABLE
-        # An edit within the same tick of the file system's clock would leave the stamp as it is.
+        # Do not cache a very recent file: an edit within the same clock tick would not change its times.
         is_settled = time.time() - status.st_ctime > (0.05 if status.st_ctime_ns % 10**9 else 2)
         with open(path, "rb", buffering=0) as stream:
-            found = hash_of(stream)
+            digest = hash_of(stream)
         if is_settled:
-            self._known[path], self._has_news = (*stamp, found), True
+            self._known[path] = (*stamp, digest)
+            self._has_news = True
             self._mode &= status.st_mode | 0o600  # a short private file could be guessed from its hash
-        return found
+        return digest
 
     def index(self, entries: Iterable[tuple[str, str]]) -> Index:
-        return {name: found for path, name in entries if (found := self.of(path))}
+        return {name: digest for path, name in entries if (digest := self.of(path))}
 
     def save(self) -> None:
         if self._has_news and self._path.parents[1].is_dir():
@@ -105,11 +110,14 @@ def write(folder: Path, name: str, index: Index, mode: int = 0o666) -> None:
 
 
 def load(project: Project, folder: Path, file: Staged, may_write: bool) -> Index | None:
-    """Return an archive's index, or None if both are gone. `folder` has the records of the sweep that used it."""
-    for place in (folder, project.staging):
+    """Return an archive's index, or None if the index and the archive are both gone.
+
+    `folder` is the records folder of the sweep that used the archive.
+    """
+    for parent in (folder, project.staging):
         with suppress(PermissionError):
-            if found := records.read_if_whole(path_in(place, file.name), IndexRecord):
-                return found.entries
+            if record := records.read_if_whole(path_in(parent, file.name), IndexRecord):
+                return record.entries
     archive = project.root / file.path
     try:
         index = _of_archive(str(archive), file.role in ENVIRONMENTS)
@@ -122,7 +130,7 @@ def load(project: Project, folder: Path, file: Staged, may_write: bool) -> Index
 
 
 def keep(project: Project, folder: Path, files: Iterable[Staged]) -> None:
-    """Copy the indexes of these archives to a sweep's records, each for the readers of its archive."""
+    """Copy the indexes of these archives to a sweep's records. Each index gets the mode of its archive."""
     for file in files:
         if not path_in(folder, file.name).exists() and (index := load(project, folder, file, True)) is not None:
             write(folder, file.name, index, (project.root / file.path).stat().st_mode & 0o666)
@@ -132,22 +140,22 @@ def _of_archive(path: str, is_environment: bool) -> Index:
     index: Index = {}
     with reading(path) as archive:
         for member in archive:
-            if member.issym() or member.islnk():
-                target = os.path.normpath(member.linkname)
-                index[os.path.normpath(member.name)] = (
-                    index.get(target, "") if member.islnk() else LINK + member.linkname
-                )
+            name = os.path.normpath(member.name)
+            if member.issym():
+                index[name] = LINK + member.linkname
+            elif member.islnk():
+                index[name] = index.get(os.path.normpath(member.linkname), "")
             elif member.isfile() and (content := archive.extractfile(member)):
-                index[os.path.normpath(member.name)] = hash_of(content)
+                index[name] = hash_of(content)
     return packages(index) if is_environment else index
 
 
 def packages(files: Index) -> Index:
-    """Return each package's version, with a hash of its files, which can change under one version.
+    """Return each package's version and a hash of its files, since files can change without a new version.
 
-    What an installer writes anew each time is left out: bytecode, metadata and the scripts in bin/.
+    Bytecode, metadata and the scripts in bin/ are ignored, because they differ after every install.
     """
-    versions, contents = {}, dict[str, list[tuple[str, str]]]()
+    versions = {}
     for name in sorted(files):
         if conda := re.search(r"(?:^|/)conda-meta/(.+)-([^-]+-[^-]+)\.json$", name):
             versions[conda[1]] = conda[2]
@@ -155,22 +163,26 @@ def packages(files: Index) -> Index:
             versions.setdefault("python", python[1])
     installed = list(_in_site_packages(files))
     versions |= filter(None, (package_of(name.partition("/")[0]) for name, _ in installed))
-    for name, content in installed:
+    contents: dict[str, list[tuple[str, str]]] = {}
+    for name, digest in installed:
         top = name.partition("/")[0]
-        if not (
-            package_of(top) or top == PLATFORM_FILE or name.endswith((".pyc", ".pth")) or (top == "bin" and versions)
-        ):
-            contents.setdefault(top.partition(".")[0].replace("_", "-").lower(), []).append((name, content))
-    hashed = {package: f"(files {short_hash(sorted(own))[:8]})" for package, own in contents.items()}
-    found = {name: f"{versions.get(name, '')} {hashed.get(name, '')}".strip() for name in sorted({*versions, *hashed})}
-    return found or {"(none)": ""}
+        is_metadata = package_of(top) or top == PLATFORM_FILE
+        is_generated = name.endswith((".pyc", ".pth")) or (top == "bin" and versions)
+        if not (is_metadata or is_generated):
+            contents.setdefault(top.partition(".")[0].replace("_", "-").lower(), []).append((name, digest))
+    hashed = {package: f"(files {short_hash(sorted(entries))[:8]})" for package, entries in contents.items()}
+    index = {name: f"{versions.get(name, '')} {hashed.get(name, '')}".strip() for name in sorted({*versions, *hashed})}
+    return index or {"(none)": ""}
 
 
 def _in_site_packages(files: Index) -> Iterator[tuple[str, str]]:
-    """A folder of `pip install --target` has no such name, and may or may not be packed with its own."""
+    """Yield the name and hash of each installed file, with names relative to site-packages/.
+
+    A `pip install --target` folder has no site-packages/, and may be packed with or without its own top folder.
+    """
     marker = "/site-packages/"
     if any(marker in name for name in files):
-        return ((name.partition(marker)[2], content) for name, content in files.items() if marker in name)
+        return ((name.partition(marker)[2], digest) for name, digest in files.items() if marker in name)
     tops = {name.partition("/")[0] for name in files} - {"."}
     is_wrapped = len(tops) == 1 and f"{min(tops)}/__init__.py" not in files and not min(tops).endswith(".py")
-    return ((name.partition("/")[2] if is_wrapped else name, content) for name, content in files.items())
+    return ((name.partition("/")[2] if is_wrapped else name, digest) for name, digest in files.items())

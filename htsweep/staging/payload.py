@@ -1,4 +1,4 @@
-"""Everything that a batch's jobs are given, staged as it is now."""
+"""Staging of everything that a batch's jobs receive: code, inputs, environment, worker and secrets."""
 
 from __future__ import annotations
 
@@ -26,78 +26,86 @@ from htsweep.worker import DEFAULT_PATTERNS, installed, patterns
 
 _CHECKPOINTS = tuple(pattern.removeprefix("*") for pattern in DEFAULT_PATTERNS)
 _SOURCES = (".py", ".sh", ".md", ".yaml", ".yml", ".toml", ".cfg", ".ini", ".lock", ".j2", ".sub", ".gitignore")
-_MAX_LEFTOVERS = 200  # each costs the worker a watch
+_MAX_LEFTOVERS = 200  # the worker must watch each one
 
 
 def tree(path: Path, name: str) -> list[tuple[str, str]]:
-    """A file, or a folder and all in it, with links followed."""
+    """Return the (path, name) entries of a file, or of a folder and its contents. Links are followed."""
     if not path.exists():
         raise HtsweepError(f"the input {path} does not exist", "create it, or mend the list of inputs")
     entries = [(os.path.realpath(path), name)]
     for folder, folders, names in os.walk(path, followlinks=True):
-        inside = [Path(folder, child) for child in (*folders, *names) if Path(folder, child).exists()]
-        entries += [(os.path.realpath(p), f"{name}/{p.relative_to(path).as_posix()}") for p in inside]
+        children = [Path(folder, child) for child in (*folders, *names) if Path(folder, child).exists()]
+        entries += [(os.path.realpath(item), f"{name}/{item.relative_to(path).as_posix()}") for item in children]
     return entries
 
 
-def _expanded(root: Path, given: str) -> Path:
-    return Path(os.path.abspath(root / os.path.expandvars(os.path.expanduser(given))))
+def _expanded(root: Path, name: str) -> Path:
+    return Path(os.path.abspath(root / os.path.expandvars(os.path.expanduser(name))))
 
 
 def inputs(root: Path, names: Iterable[str]) -> Entries:
-    """Each input keeps its place in the project; one from outside goes beside the code under its last name."""
+    """Return the entries of these inputs, skipping URLs.
+
+    An input inside the project keeps its relative path. One from outside is placed beside the code, by its base name.
+    """
     entries = []
-    for given in names:
-        if "://" not in given:
-            path = _expanded(root, given)
+    for name in names:
+        if "://" not in name:
+            path = _expanded(root, name)
             entries += tree(path, path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name)
     return entries
 
 
 def own_inputs(project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[str]:
-    """What the entries with placeholders stand for, over all these runs."""
-    given = run_inputs.patterns(settings.inputs)
-    for pattern in given:
-        _check_use(pattern, runs, for_all=pattern in (project.typed().get("inputs") or ()))
-    return list(dict.fromkeys(name for run in runs if given for name in run_inputs.of(given, *run)))
+    """Return the paths that the `inputs` with placeholders expand to, over all these runs."""
+    templates = run_inputs.patterns(settings.inputs)
+    if not templates:
+        return []
+    for pattern in templates:
+        _check_use(pattern, runs, is_project_wide=pattern in (project.typed().get("inputs") or ()))
+    return list(dict.fromkeys(name for run in runs for name in run_inputs.of(templates, *run)))
 
 
-def _check_use(pattern: str, runs: Sequence[Wanted], for_all: bool) -> None:
-    """An entry that suits no run is a slip, unless it is the project's, and so may be meant for another sweep."""
+def _check_use(pattern: str, runs: Sequence[Wanted], is_project_wide: bool) -> None:
+    """Raise an error if an input applies to no run. Only warn if it is in htsweep.yaml, which other sweeps use."""
     commands = distinct(command for command, _ in runs)
     if commands and not any(run_inputs.of([pattern], command, 0) for command in commands):
         try:
             params.filled(pattern, commands[0])
-        except HtsweepError as problem:
-            if not for_all:
-                raise HtsweepError(f"the input {pattern} cannot be sent, as {problem}", problem.hint) from None
-            log.warning(f"the input {pattern} is not sent, as {problem}; {problem.hint}")
+        except HtsweepError as error:
+            if not is_project_wide:
+                raise HtsweepError(f"the input {pattern} cannot be sent, as {error}", error.hint) from None
+            log.warning(f"the input {pattern} is not sent, as {error}; {error.hint}")
 
 
 def _candidates(root: Path, pattern: str) -> list[str]:
-    """All that an entry could stand for, in these runs or others. One that could be anything is not told from code."""
+    """Return every existing path that an input with placeholders could expand to, for any run.
+
+    An input that is only a placeholder would match all the code too, so it matches nothing.
+    """
     if "://" in pattern or run_inputs.PLACEHOLDER.fullmatch(pattern.strip("./")):
         return []
     return glob.glob(run_inputs.PLACEHOLDER.sub("*", glob.escape(str(_expanded(root, pattern)))))
 
 
 def _inside(root: Path, names: Iterable[object]) -> set[str]:
-    """Those that are paths into the project, as seen from there."""
+    """Return the names that are paths inside the project, relative to its root."""
     paths = [Path(os.path.abspath(root / str(name))) for name in names if name and "://" not in str(name)]
     return {path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)}
 
 
 def apart(project: Project, settings: Settings) -> set[str]:
-    """The inputs and environments that lie in the project. They do not travel in the snapshot."""
-    root, given = project.root, settings.environment
-    of_some_runs = (path for pattern in run_inputs.patterns(settings.inputs) for path in _candidates(root, pattern))
-    return _inside(root, [*settings.inputs, *of_some_runs, given.packages, given.archive, given.container])
+    """Return the inputs and environments inside the project. They are staged separately from the snapshot."""
+    root, env = project.root, settings.environment
+    per_run_paths = (path for pattern in run_inputs.patterns(settings.inputs) for path in _candidates(root, pattern))
+    return _inside(root, [*settings.inputs, *per_run_paths, env.packages, env.archive, env.container])
 
 
 def code_files(project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None) -> Entries:
-    """The snapshot's files, from the project or from a `folder` with one revision of it.
+    """Return the snapshot's entries, from the project or from the checkout in `folder`.
 
-    Sweeps are left out, so that editing one does not make the same code look new.
+    Sweep files are left out, so that editing one does not change the code's version.
     """
     skipped = apart(project, settings) | _inside(project.root, [*catalog.described(project).values(), sweep])
     entries = list(snapshot.files(folder or project.root, settings.exclude, skipped))
@@ -106,20 +114,22 @@ def code_files(project: Project, settings: Settings, folder: Path | None = None,
 
 
 def code(project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None) -> Entries:
-    """The same, unless they are too much."""
+    """Return the snapshot's entries, after checking their size against `max_snapshot`."""
     entries = code_files(project, settings, folder, sweep)
     snapshot.weigh(entries, settings.max_snapshot)
     return entries
 
 
 def _refuse_secrets(entries: Entries, secrets: Mapping[str, str]) -> None:
-    hidden = {name: os.fsencode(value) for name, value in secrets.items()}
-    for path, name in entries if hidden else ():
-        content = (
-            Path(path).read_bytes() if os.path.isfile(path) and os.path.getsize(path) < snapshot.LARGE_FILE else b""
-        )
-        for secret, value in hidden.items():
-            if value in content:
+    """Raise an error if a file contains the value of a secret. Large files are not searched."""
+    if not secrets:
+        return
+    for path, name in entries:
+        if not os.path.isfile(path) or os.path.getsize(path) >= snapshot.LARGE_FILE:
+            continue
+        content = Path(path).read_bytes()
+        for secret, value in secrets.items():
+            if os.fsencode(value) in content:
                 raise HtsweepError(
                     f"{name} holds the secret {secret}", "remove it there, or list the file in .gitignore"
                 )
@@ -133,49 +143,52 @@ def _urls(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def one_by_one(area: Area, names: Sequence[str]) -> dict[str, Staged]:
-    """All must be there before the first is packed."""
+    """Stage each input as its own tarball, after checking that all of them exist."""
     entries = {name: inputs(area.project.root, [name]) for name in names if "://" not in name}
-    shown = bar(entries, what="staging inputs", unit="input") if entries else ()
-    return {name: area.pack("inputs", sorted(entries[name], key=lambda entry: entry[1])) for name in shown}
+    with_progress = bar(entries, what="staging inputs", unit="input") if entries else ()
+    return {name: area.pack("inputs", sorted(entries[name], key=lambda entry: entry[1])) for name in with_progress}
 
 
 def with_environment(area: Area, settings: Settings, revision: git.Revision) -> Payload:
-    """Return a payload that has only the environment."""
-    image, files = environment.image(area, settings), environment.files(area, settings, revision)
-    brings_its_own = image or any(file.role != "packages" for file in files)
-    own = "" if brings_its_own else python()
-    packages = {} if files or area.has_image else installed.of_python(own)
-    return Payload(tuple(files), own, image=image, packages=packages)
+    """Stage the environment, and return a payload that has nothing else."""
+    image = environment.image(area, settings)
+    files = environment.files(area, settings, revision)
+    has_python = image or any(file.role != "packages" for file in files)
+    interpreter = "" if has_python else python()
+    packages = {} if files or area.has_image else installed.of_python(interpreter)
+    return Payload(tuple(files), interpreter, image=image, packages=packages)
 
 
 def python() -> str:
-    """Return the Python for jobs that bring none."""
+    """Return the Python for jobs whose environment has none."""
     return os.environ.get(PYTHON_VARIABLE) or sys.executable
 
 
 def launchers(area: Area) -> list[Staged]:
-    """Return htsweep's own part of a payload: the job's script, and the worker."""
+    """Stage htsweep's own part of a payload: the job script and the worker."""
     return [area.script("job", assets.find(area.project.root, "condor/job.sh")), area.worker()]
 
 
-def secrets(area: Area, settings: Settings, unrecorded: Mapping[str, str] | None = None) -> list[Staged]:
-    values = {**(unrecorded or {}), **environment.secret_values(settings.secrets)}
+def secrets(area: Area, settings: Settings, extra_secrets: Mapping[str, str] | None = None) -> list[Staged]:
+    values = {**(extra_secrets or {}), **environment.secret_values(settings.secrets)}
     return [environment.secrets(area, values)] if values else []
 
 
 def leftovers(entries: Entries, settings: Settings, revision: git.Revision) -> tuple[str, ...]:
-    """Return the files from which a run must not continue, since a trial by hand may have left them.
+    """Return the snapshot's files that a manual test run may have left, from which a run must not continue.
 
-    Those are checkpoints, and the newest of the files that git does not track and that are no source or settings.
+    These are checkpoints, and untracked files that are not source or configuration. Only the newest are returned.
     """
     tracked = set(git.tracked(revision.folder))
-    names = (
-        (path, name)
-        for path, name in entries
-        if name.endswith(_CHECKPOINTS) or not (name in tracked or name.endswith(_SOURCES) or patterns.is_cache(name))
-    )
-    found = [(os.lstat(path), name) for path, name in names if not patterns.verdict(settings.version_ignore, name)]
-    newest = sorted((-one.st_mtime, name) for one, name in found if stat.S_ISREG(one.st_mode) and one.st_size)
+    newest = []
+    for path, name in entries:
+        is_code = name in tracked or name.endswith(_SOURCES) or patterns.is_cache(name)
+        if (is_code and not name.endswith(_CHECKPOINTS)) or patterns.verdict(settings.version_ignore, name):
+            continue
+        status = os.lstat(path)
+        if stat.S_ISREG(status.st_mode) and status.st_size:
+            newest.append((-status.st_mtime, name))
+    newest.sort()
     return tuple(sorted(name for _, name in newest[:_MAX_LEFTOVERS]))
 
 
@@ -183,35 +196,38 @@ def prepare(
     area: Area,
     settings: Settings,
     entries: Entries,
-    unrecorded: Mapping[str, str] | None = None,
+    extra_secrets: Mapping[str, str] | None = None,
     more: Entries = (),
     revision: git.Revision | None = None,
     own: Sequence[str] = (),
 ) -> Payload:
-    """`unrecorded` are variables that travel as secrets do, besides the settings' own; `more` are inputs.
+    """Stage everything that a batch's jobs need, and return the payload.
 
-    `own` are the inputs that only some runs get.
+    `entries` are the code snapshot. `extra_secrets` and `extra_inputs` are added to those of the settings.
+    `per_run_names` are the inputs that only some runs get.
     """
     root = area.project.root
     revision = revision or git.as_it_is(root)
     _refuse_secrets(entries, environment.secret_values(settings.secrets))
     shared = run_inputs.shared(settings.inputs)
-    extra = sorted([*inputs(root, shared), *more], key=lambda entry: entry[1])
+    input_files = sorted([*inputs(root, shared), *more], key=lambda entry: entry[1])
     base = with_environment(area, settings, revision)
     files = list(base.files)
     files += [*launchers(area), area.pack("code", entries)]
-    files += [area.pack("inputs", extra)] if extra else []
-    files += secrets(area, settings, unrecorded)
+    files += [area.pack("inputs", input_files)] if input_files else []
+    files += secrets(area, settings, extra_secrets)
     urls = _urls(shared)
-    names = {name for _, name in (*entries, *extra)}
-    if base.python and (live := imports.live_packages(root, names)):
+    names = {name for _, name in (*entries, *input_files)}
+    if base.python and (editable := imports.live_packages(root, names)):
         log.warning(
-            f"jobs import these editable packages as they are when each job starts: {', '.join(live)}; "
+            f"jobs import these editable packages as they are when each job starts: {', '.join(editable)}; "
             "to freeze one, move it into the project or install it without -e"
         )
     dirty = revision.dirty or bool(revision.commit and carried.foreign(revision.folder, (name for _, name in entries)))
-    load = replace(base, files=tuple(files), commit=revision.commit, dirty=dirty, urls=urls, own=one_by_one(area, own))
+    payload = replace(
+        base, files=tuple(files), commit=revision.commit, dirty=dirty, urls=urls, own=one_by_one(area, own)
+    )
     area.save_hashes()
-    members = imports.workspace(revision.folder, names) if load.has_container or area.has_image else []
-    private = any(credentials.holds_credentials(*entry) for entry in (*entries, *extra))
-    return replace(load, private=private, imports=tuple(dict.fromkeys([*imports.folders(root, names), *members])))
+    members = imports.workspace(revision.folder, names) if payload.has_container or area.has_image else []
+    private = any(credentials.holds_credentials(*entry) for entry in (*entries, *input_files))
+    return replace(payload, private=private, imports=tuple(dict.fromkeys([*imports.folders(root, names), *members])))

@@ -1,4 +1,4 @@
-"""Which of a project's files are its code."""
+"""Selection of the project's files that go into the code snapshot."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ GIT_EXCLUDE = ".git/info/exclude"
 
 class _IgnoreFile(NamedTuple):
     name: str
-    prefix: str  # of the names that it speaks of
+    prefix: str  # the folder that its rules apply to, with a trailing slash
     lines: list[str]
     spec: GitIgnoreSpec
 
@@ -56,35 +56,35 @@ def _rules_of(folder: str, prefix: str, name: str = ".gitignore") -> Rules:
 
 
 def _ignoring(name: str, rules: Rules) -> str:
-    """The line that ignores a name, if one does. The innermost ignore file that speaks of it decides."""
+    """Describe the rule that ignores a name, or return "". The innermost ignore file with a match decides."""
     for file in reversed(rules):
-        verdict = file.spec.check_file(name[len(file.prefix) :])
-        if verdict.include is False:
+        match = file.spec.check_file(name[len(file.prefix) :])
+        if match.include is False:
             break
-        if verdict.index is not None:
-            line = str(getattr(file.spec.patterns[verdict.index], "pattern", ""))
+        if match.index is not None:
+            line = str(getattr(file.spec.patterns[match.index], "pattern", ""))
             return f"line {file.lines.index(line) + 1} of {file.name} (`{line.strip()}`)"
     return ""
 
 
 class _Walk:
-    """Through a project's folders, past what is not its code."""
+    """Iterates over the (path, name) entries of a project, skipping everything that is not code."""
 
-    def __init__(self, root: Path, never: GitIgnoreSpec, apart: Collection[str]) -> None:
+    def __init__(self, root: Path, excluded: GitIgnoreSpec, skipped: Collection[str]) -> None:
         self.root = root
         self.real_root = os.path.realpath(root) + os.sep
-        self.never = never
-        self.apart = apart
-        self.repositories = [""]  # the prefix of each folder in which git may track what is ignored
+        self.excluded = excluded
+        self.skipped = skipped
+        self.repositories = [""]  # the prefix of each git repository, which may track ignored files
         self.environments: set[str] = set()
-        self.ignored = git.ignored(root)  # by rules outside the project too
+        self.ignored = git.ignored(root)  # includes the user's global ignore rules
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         rules = _rules_of(str(self.root), "", GIT_EXCLUDE)
         return self._visit(str(self.root), "", rules, (self.real_root,))
 
-    def _visit(self, folder: str, prefix: str, rules: Rules, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-        """`above` are the real paths of the folders that led here."""
+    def _visit(self, folder: str, prefix: str, rules: Rules, ancestors: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        """Yield the entries below a folder. `ancestors` are the real paths that led here, to detect link cycles."""
         rules = rules + _rules_of(folder, prefix)
         if prefix and os.path.lexists(f"{folder}/.git"):
             self.repositories.append(prefix)
@@ -97,55 +97,58 @@ class _Walk:
             if entry.is_symlink():
                 path = os.path.realpath(path)
                 if path.startswith(self.real_root) and not os.path.isabs(os.readlink(entry.path)):
-                    yield entry.path, name  # it will work in the snapshot too, so it stays a link
+                    yield entry.path, name  # a relative link inside the project works in the snapshot too
                     continue
-                circular = any((seen + os.sep).startswith(path + os.sep) for seen in above)
+                circular = any((seen + os.sep).startswith(path + os.sep) for seen in ancestors)
                 if circular or not os.path.exists(path):
                     continue
             yield path, name
             if entry.is_dir():
-                yield from self._visit(path, name + "/", rules, (*above, os.path.realpath(path)))
+                yield from self._visit(path, name + "/", rules, (*ancestors, os.path.realpath(path)))
 
     def _unwanted(self, entry: os.DirEntry[str], name: str, rules: Rules) -> bool:
         matched = name + "/" if entry.is_dir() else name
-        if name in self.apart or not self.ignored.isdisjoint((name, matched)):
+        if name in self.skipped or not self.ignored.isdisjoint((name, matched)):
             return True
-        if self.never.match_file(matched) or _ignoring(matched, rules):
+        if self.excluded.match_file(matched) or _ignoring(matched, rules):
             return True
         if entry.is_dir() and _is_environment(entry.path):
             self.environments.add(name)
         return name in self.environments
 
     def takes(self, name: str) -> bool:
-        """Whether a file is code if git tracks it, which outranks .gitignore and nothing else."""
-        places = {name, *map(str, PurePosixPath(name).parents)}
-        elsewhere = places.intersection(self.apart) or places & self.environments
-        return not (elsewhere or self.never.match_file(name)) and (self.root / name).is_file()
+        """Return whether a file that git tracks is code. Tracking overrides .gitignore, but no other exclusion."""
+        paths = {name, *map(str, PurePosixPath(name).parents)}
+        is_skipped = paths.intersection(self.skipped) or paths & self.environments
+        return not (is_skipped or self.excluded.match_file(name)) and (self.root / name).is_file()
 
 
-def files(root: Path, exclude: Sequence[str], apart: Collection[str] = ()) -> Iterator[tuple[str, str]]:
-    """(path, name) of what .gitignore lets through, and of what git tracks in spite of it; but no stray keys."""
+def files(root: Path, exclude: Sequence[str], skipped: Collection[str] = ()) -> Iterator[tuple[str, str]]:
+    """Return the snapshot's (path, name) entries: files that git tracks or does not ignore.
+
+    Untracked files that seem to hold credentials are left out, with a warning.
+    """
     from pathspec import GitIgnoreSpec
 
-    walk = _Walk(root, GitIgnoreSpec.from_lines([*ALWAYS, *exclude]), apart)
-    found = {name: path for path, name in walk}
+    walk = _Walk(root, GitIgnoreSpec.from_lines([*ALWAYS, *exclude]), skipped)
+    paths = {name: path for path, name in walk}
     tracked = {prefix + name for prefix in walk.repositories for name in git.tracked(root / prefix)}
-    found |= {name: os.path.realpath(root / name) for name in tracked if name not in found and walk.takes(name)}
-    secret = [name for name in sorted(found.keys() - tracked) if _is_stray_key(found[name], name)]
-    if secret:
+    paths |= {name: os.path.realpath(root / name) for name in tracked if name not in paths and walk.takes(name)}
+    credential_files = [name for name in sorted(paths.keys() - tracked) if _is_stray_key(paths[name], name)]
+    if credential_files:
         hint = "list what they need under `inputs`, and the rest in .gitignore or under `exclude`"
-        log.warning(f"jobs do not get {', '.join(secret[:5])}, which may hold credentials; {hint}")
-    unwanted = {"commands", "experiments", "sweeps", *secret}
-    return ((found[name], name) for name in sorted(found) if name not in unwanted)
+        log.warning(f"jobs do not get {', '.join(credential_files[:5])}, which may hold credentials; {hint}")
+    unwanted = {"commands", "experiments", "sweeps", *credential_files}
+    return ((paths[name], name) for name in sorted(paths) if name not in unwanted)
 
 
 def _is_stray_key(path: str, name: str) -> bool:
-    """A .env is sent, though privately, since a program that lacks it may quietly run with other options."""
+    """Return whether a file holds credentials. A .env file is exempt: programs silently change without it."""
     return not credentials.is_dotenv(name) and credentials.holds_credentials(path, name)
 
 
 def hiding(root: Path, name: str, exclude: Sequence[str]) -> str:
-    """What keeps one of the project's files out of the snapshot, if a line of the user's does."""
+    """Describe the rule that keeps a file out of the snapshot, or return an empty string."""
     from pathspec import GitIgnoreSpec
 
     for pattern in exclude:
@@ -163,18 +166,19 @@ def hiding(root: Path, name: str, exclude: Sequence[str]) -> str:
 
 
 def refuse_if_heavy(entries: Sequence[tuple[str, str]], limit_gb: float) -> str:
-    """Returns the names of the largest files, if some are large."""
+    """Raise an error if the snapshot is too large. Otherwise describe its largest files, if any are large."""
     sizes = sorted(((os.lstat(path).st_size, name) for path, name in entries), reverse=True)
     largest = ", ".join(f"{name} ({units.show_size(size / units.GB)})" for size, name in sizes[:3] if size > LARGE_FILE)
     total = sum(size for size, _ in sizes) / units.GB
     if total > limit_gb:
-        problem = f"the code snapshot would hold {units.show_size(total)}, over max_snapshot"
+        message = f"the code snapshot would hold {units.show_size(total)}, over max_snapshot"
         if largest:
-            problem += f"; the largest files are {largest}"
-        raise HtsweepError(problem, _LIGHTEN)
+            message += f"; the largest files are {largest}"
+        raise HtsweepError(message, _LIGHTEN)
     return largest
 
 
 def weigh(entries: Sequence[tuple[str, str]], limit_gb: float) -> None:
+    """Raise an error if the snapshot is too large, and warn if it has large files."""
     if largest := refuse_if_heavy(entries, limit_gb):
         log.warning(f"large files go to every job: {largest}; {_LIGHTEN}")

@@ -1,10 +1,11 @@
-"""The figures, tables and other files that htsweep has written for the user, and what each was made of.
+"""A list of the figures, tables and other files that htsweep wrote for the user, with their provenance.
 
-They are recorded by their hashes, so that they never count as a change of the code, whatever they are called later.
+Files are listed by hash, so that they never count as a change to the code, even after they are renamed.
 """
 
 from __future__ import annotations
 
+import mmap
 import os
 import re
 import shlex
@@ -26,12 +27,12 @@ _IN_A_FILE = re.compile(MARK.encode() + rb"([\w.~%" + re.escape(_PLAIN).encode()
 
 
 def record(project: Project, path: Path, provenance: str = "") -> None:
-    """Add a line to the list. Commands that do so at once do not disturb each other."""
+    """Add a file to the list. Lines are only appended, so concurrent commands do not conflict."""
     with suppress(OSError), path.open("rb") as stream:
-        found = hash_of(stream)
-        if _recorded(project).get(found) != provenance:
+        digest = hash_of(stream)
+        if _recorded(project).get(digest) != provenance:
             with (project.root / WRITTEN).open("a") as lines:
-                lines.write(f"{found} {provenance}\n")
+                lines.write(f"{digest} {provenance}\n")
 
 
 def _recorded(project: Project) -> dict[str, str]:
@@ -41,56 +42,54 @@ def _recorded(project: Project) -> dict[str, str]:
 
 
 def hashes(project: Project) -> set[str]:
-    """Return the hashes of all such files. A copy on a host knows those of the user's own machine too."""
-    sent = carried.read(project.root)
-    return {*_recorded(project), *(sent.written if sent else ())}
+    """Return the hashes of all listed files. On a host, this includes the files written on the user's machine."""
+    uploaded = carried.read(project.root)
+    return {*_recorded(project), *(uploaded.written if uploaded else ())}
 
 
-def provenance(project: Project, words: Sequence[str], options: Mapping[str, Any], versions: Iterable[str]) -> str:
-    """Return one line for a file's metadata: the command, and the versions of its runs.
+def provenance(project: Project, argv: Sequence[str], options: Mapping[str, Any], versions: Iterable[str]) -> str:
+    """Return one line for a file's metadata, with the command and the versions of its runs.
 
-    Papers are reviewed blind, so it has no absolute path, and neither the user's name nor the machine's.
+    Papers are reviewed anonymously, so the line has no absolute path, user name or host name.
     """
-    words = ["htsweep", *map(os.fspath, words)]
+    argv = ["htsweep", *map(os.fspath, argv)]
     for name, value in options.items():
-        flag = "--"[: 1 + (len(name) > 1)] + name.replace("_", "-")
+        flag = ("--" if len(name) > 1 else "-") + name.replace("_", "-")
         if value is True:
-            words.append(flag)
+            argv.append(flag)
         elif name in ("xlim", "ylim") and value:
-            words += [flag, *("auto" if end is None else str(end) for end in value)]
+            argv += [flag, *("auto" if end is None else str(end) for end in value)]
         elif name == "size" and value and not isinstance(value, str):
-            words += [flag, "x".join(map(str, value))]
+            argv += [flag, "x".join(map(str, value))]
         elif value is not None and value is not False and name != "project":
-            several = [value] if isinstance(value, (str, os.PathLike, int, float)) else value
-            words += [word for one in several for word in (flag, str(one))]
-    parts = [shlex.join(_without_paths(word, project.root) for word in words), *versions]
-    return (
-        MARK
-        + ";; ".join(quote(_without_names(part), _PLAIN.replace(";", ""), errors="replace") for part in parts)
-        + " |"
-    )
+            values = [value] if isinstance(value, (str, os.PathLike, int, float)) else value
+            argv += [word for item in values for word in (flag, str(item))]
+    parts = [shlex.join(_without_paths(word, project.root) for word in argv), *versions]
+    escaped = [quote(_without_names(part), _PLAIN.replace(";", ""), errors="replace") for part in parts]
+    return f"{MARK}{';; '.join(escaped)} |"
 
 
 def _without_paths(word: str, root: Path) -> str:
-    inside = word.replace(f"{root}/", "")
-    return re.sub(r"""(?<![^=,:\s'"])(?:\w+://|~|\.\./|(?=/))[^,]*/(?!$)""", "", inside.rstrip("/"))
+    """Make paths inside the project relative, and reduce other paths and URLs to their last part."""
+    relative = word.replace(f"{root}/", "")
+    return re.sub(r"""(?<![^=,:\s'"])(?:\w+://|~|\.\./|(?=/))[^,]*/(?!$)""", "", relative.rstrip("/"))
 
 
 def _without_names(text: str) -> str:
     names = {whoami.user(): "USER", whoami.host(): "HOST", whoami.host().partition(".")[0]: "HOST"}
-    for name, stand_in in names.items():
-        text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", stand_in, text) if len(name) > 2 else text
+    for name, replacement in names.items():
+        text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", replacement, text) if len(name) > 2 else text
     return text
 
 
 def read(project: Project, path: Path) -> list[str]:
-    """Return the command that made a file, and then its versions. A CSV file has no place for them but the list."""
-    import mmap
+    """Return the command that made a file, followed by its versions, or an empty list if they are unknown.
 
-    with path.open("rb") as stream, suppress(ValueError):  # it is empty
+    The list is searched before the file itself, since a CSV file cannot hold metadata.
+    """
+    with path.open("rb") as stream, suppress(ValueError):  # mmap refuses an empty file
         recorded = _recorded(project).get(hash_of(stream), "").encode()
-        if found := _IN_A_FILE.search(recorded) or _IN_A_FILE.search(
-            mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
-        ):
-            return list(map(unquote, found[1].decode().split(";; ")))
+        match = _IN_A_FILE.search(recorded) or _IN_A_FILE.search(mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ))
+        if match:
+            return list(map(unquote, match[1].decode().split(";; ")))
     return []

@@ -1,4 +1,4 @@
-"""The Dockerfile of a project at one commit. Its context has the checkout, and beside it a few files of ours."""
+"""The Dockerfile for a project at one commit. The build context holds the checkout and a few files of htsweep's."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from htsweep.staging.images.registry import HUB
 from htsweep.staging.recipes import Recipe
 
 DEFAULT_BASE = "debian:12-slim"
-MICROMAMBA_IMAGE = f"{HUB}/mambaorg/micromamba:2"  # podman and buildah take no short name that they do not know
+MICROMAMBA_IMAGE = f"{HUB}/mambaorg/micromamba:2"  # podman and buildah refuse unknown short names
 PROJECT, PREFIX = "/opt/project", "/opt/env"
 SECRET = "installers"
 _LABEL = "org.opencontainers.image.revision"
@@ -25,7 +25,10 @@ RUN command -v git || lacking=git; ls /etc/ssl/certs/*.crt || lacking="$lacking 
 
 
 def secret(variables: Mapping[str, str]) -> str:
-    """The submitter's settings for installers, which no layer keeps. Some name files that the image does not have."""
+    """Return a script that exports the user's installer variables. It is a build secret, so no layer keeps it.
+
+    A variable that names a file is exported only if the image has that file.
+    """
     lines = []
     for name, value in variables.items():
         guard = f"[ ! -e {shlex.quote(value)} ] || " if value.startswith("/") else ""
@@ -34,6 +37,7 @@ def secret(variables: Mapping[str, str]) -> str:
 
 
 def _run(lines: list[str]) -> list[str]:
+    """Return one RUN instruction that runs these lines with the installer variables."""
     if any("\n" in line or "\r" in line for line in lines):
         raise HtsweepError("a Dockerfile cannot name a file with a line break in its name", "rename it")
     start = f"RUN --mount=type=secret,id={SECRET} . /run/secrets/{SECRET} && export MAMBA_ROOT_PREFIX=/tmp/mamba"
@@ -41,29 +45,32 @@ def _run(lines: list[str]) -> list[str]:
 
 
 def _checkout(revision: Revision) -> list[str]:
-    """A base that is not ours may lack git."""
-    git = f'[ "$(git --git-dir={PROJECT}/.git rev-parse "HEAD^{{commit}}")" = {revision.commit} ]'
-    plain = f"read head <{PROJECT}/.git/HEAD && [ $head = {revision.commit} ] && [ -d {PROJECT}/.git/objects ]"
+    """Return instructions that copy the checkout and verify its commit, even if the base image has no git."""
+    with_git = f'[ "$(git --git-dir={PROJECT}/.git rev-parse "HEAD^{{commit}}")" = {revision.commit} ]'
+    without_git = f"read head <{PROJECT}/.git/HEAD && [ $head = {revision.commit} ] && [ -d {PROJECT}/.git/objects ]"
     return [
         f"COPY checkout {PROJECT}",
-        f"RUN if command -v git; then {git}; \\\n    else {plain}; fi",
+        f"RUN if command -v git; then {with_git}; \\\n    else {without_git}; fi",
         f"LABEL {_LABEL}={revision.commit}",
     ]
 
 
 def on_own(image: str, revision: Revision) -> str:
-    """What is added to the image of the project's own Dockerfile."""
+    """Return a Dockerfile that adds the checkout to the image built from the project's own Dockerfile."""
     return "\n".join([f"FROM {image}", *_checkout(revision), ""])
 
 
 def _plain(path: Path, revision: Revision) -> str:
-    """Its place in the checkout, if a Dockerfile can name that without quoting."""
+    """Return a path relative to the checkout, or an empty string if a Dockerfile would have to quote it."""
     name = path.relative_to(revision.top).as_posix() if revision.top and path.is_relative_to(revision.top) else ""
     return name if re.fullmatch(r"[\w./+-]+", name) else ""
 
 
 def generated(base: str, revision: Revision, recipe: Recipe, has_micromamba: bool) -> str:
-    """Where they can, dependencies come before the checkout, so that commits with the same ones share a layer."""
+    """Return a Dockerfile that installs a recipe and the checkout on a base image.
+
+    If possible, dependencies are installed before the checkout is copied, so that commits can share that layer.
+    """
     steps = recipe.steps
     assert steps, "an image has a Python of its own"
     if not (folder := _plain(revision.folder, revision)):

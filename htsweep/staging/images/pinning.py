@@ -1,4 +1,4 @@
-"""From a tag, which can move, to the image that it names now."""
+"""Pinning an image's tag, which can move, to the digest that it has now."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from htsweep.store import records
 
 @dataclass
 class Image:
-    """One that `env image` built."""
+    """The record of an image that `env image` built."""
 
     name: str
     commit: str
     id: str
-    digest: str = ""  # once it is pushed
+    digest: str = ""  # set once the image is pushed
     sif: str = ""
 
 
@@ -35,29 +35,34 @@ def remember(project: Project, image: Image) -> None:
 
 
 def pinned(project: Project, url: str, runs_here: bool = False) -> str:
+    """Return a reference that will always name the image that `url` names now.
+
+    If the jobs run on this machine, that can be the id of an unpushed image. If the registry cannot be asked and no
+    digest is on record, warn and return `url` unchanged.
+    """
     if not url.startswith(DOCKER) or "@" in url:
         return url
     name = Name.parse(url)
-    own = records.read_if_whole(_path(project, str(name)), Image)
-    unpushed = own and not own.digest
-    if unpushed and runs_here and (found := builders.local_id(name)):
-        return UNPUSHED + found
+    record = records.read_if_whole(_path(project, str(name)), Image)
+    unpushed = record and not record.digest
+    if unpushed and runs_here and (image_id := builders.local_id(name)):
+        return UNPUSHED + image_id
     try:
-        digest, doubt = registry.digest(name), ""
-    except registry.Unknown as reason:
-        digest, doubt = own.digest if own else None, str(reason)
+        digest, lookup_error = registry.digest(name), ""
+    except registry.Unknown as error:
+        digest, lookup_error = record.digest if record else None, str(error)
     if digest:
-        if own and own.digest != digest:
+        if record and record.digest != digest:
             log.warning(f"{name} in its registry is not what `env image` last pushed there; jobs get the registry's")
         return f"{DOCKER}{name.repository}@{digest}"
-    if runs_here and (found := builders.local_id(name)):
-        return UNPUSHED + found
+    if runs_here and (image_id := builders.local_id(name)):
+        return UNPUSHED + image_id
     if unpushed:
         raise HtsweepError(f"{name} was built here and never pushed", "run `htsweep env image` with --push or --sif")
-    if not doubt:
+    if not lookup_error:
         raise HtsweepError(f"its registry has no image {name}", "check the name, or push it")
     log.warning(
-        f"the registry gave no digest for {name} ({doubt}), so jobs get whatever the tag names when each starts; "
-        f"to rule that out, write {name.repository}@sha256:..."
+        f"the registry gave no digest for {name} ({lookup_error}), so jobs get whatever the tag names when each "
+        f"starts; to rule that out, write {name.repository}@sha256:..."
     )
     return url

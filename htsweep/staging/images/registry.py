@@ -1,4 +1,4 @@
-"""Images' names, and the digest that a registry has for one."""
+"""Image names, and looking up an image's digest in its registry."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from htsweep.errors import HtsweepError
 
-_PATIENCE = 10  # seconds
+_PATIENCE = 10
 HUB, _HUB_API = "docker.io", "registry-1.docker.io"
 _NAME = re.compile(
     r"(?:(?P<host>localhost|[\w-]+(?:\.[\w-]+)+|[\w.-]+:\d+)/)?"
@@ -29,15 +29,17 @@ _MANIFESTS = ",".join(
 
 
 class Name(NamedTuple):
+    """An image name of the form [host/]path:tag."""
+
     host: str
     path: str
     tag: str
 
     @classmethod
     def parse(cls, text: str, default_tag: str = "latest") -> Name:
-        if not (found := _NAME.fullmatch(text.removeprefix("docker://"))):
+        if not (match := _NAME.fullmatch(text.removeprefix("docker://"))):
             raise HtsweepError(f"{text!r} is not the name of an image", "write registry/name:tag, in lower case")
-        return cls(found["host"] or "", found["path"], found["tag"] or default_tag)
+        return cls(match["host"] or "", match["path"], match["tag"] or default_tag)
 
     @property
     def repository(self) -> str:
@@ -45,7 +47,7 @@ class Name(NamedTuple):
 
     @property
     def is_on_this_machine(self) -> bool:
-        """Then its registry is spoken to without TLS, as docker does."""
+        """Whether the registry is on localhost. Like docker, htsweep then does not use TLS."""
         return self.host.partition(":")[0] in ("localhost", "127.0.0.1")
 
     def __str__(self) -> str:
@@ -53,11 +55,14 @@ class Name(NamedTuple):
 
 
 class Unknown(Exception):
-    """The registry did not say."""
+    """The registry could not be reached, or gave no digest."""
 
 
 def digest(name: Name) -> str | None:
-    """None if the registry has no such image. It is asked with no login, which a private image needs."""
+    """Return an image's digest, or None if the registry has no such image.
+
+    The request is anonymous, so a private image raises `DigestUnavailable`.
+    """
     from http.client import HTTPException
     from urllib.error import HTTPError
 
@@ -67,29 +72,29 @@ def digest(name: Name) -> str | None:
     path = f"library/{name.path}" if on_hub and "/" not in name.path else name.path
     scheme = "http" if name.is_on_this_machine else "https"
     try:
-        found = _head(f"{scheme}://{_HUB_API if on_hub else name.host}/v2/{path}/manifests/{name.tag}")
-    except (OSError, ValueError, HTTPException) as problem:
-        if isinstance(problem, HTTPError) and problem.code == 404:
+        headers = _head(f"{scheme}://{_HUB_API if on_hub else name.host}/v2/{path}/manifests/{name.tag}")
+    except (OSError, ValueError, HTTPException) as error:
+        if isinstance(error, HTTPError) and error.code == 404:
             return None
-        raise Unknown(str(getattr(problem, "reason", problem))) from None
-    if not re.fullmatch(r"sha256:[0-9a-f]{64}", answer := found.get("Docker-Content-Digest", "")):
+        raise Unknown(str(getattr(error, "reason", error))) from None
+    if not re.fullmatch(r"sha256:[0-9a-f]{64}", value := headers.get("Docker-Content-Digest", "")):
         raise Unknown("its answer had none")
-    return answer
+    return value
 
 
 def _head(url: str, token: str = "") -> Any:
-    """The answer's headers. Most registries first send even a stranger to fetch a token."""
+    """Return the headers of a HEAD request. Most registries require a token even for anonymous access."""
     from urllib.error import HTTPError
     from urllib.request import Request, urlopen
 
     headers = {"Accept": _MANIFESTS} | ({"Authorization": f"Bearer {token}"} if token else {})
     try:
-        with urlopen(Request(url, headers=headers, method="HEAD"), timeout=_PATIENCE) as answer:
-            return answer.headers
-    except HTTPError as refusal:
-        challenge = dict(re.findall(r'(\w+)="([^"]*)"', refusal.headers.get("WWW-Authenticate", "")))
-        if refusal.code != 401 or token or not challenge.get("realm", "").startswith("http"):
+        with urlopen(Request(url, headers=headers, method="HEAD"), timeout=_PATIENCE) as response:
+            return response.headers
+    except HTTPError as error:
+        challenge = dict(re.findall(r'(\w+)="([^"]*)"', error.headers.get("WWW-Authenticate", "")))
+        if error.code != 401 or token or not challenge.get("realm", "").startswith("http"):
             raise
-    with urlopen(f"{challenge.pop('realm')}?{urlencode(challenge)}", timeout=_PATIENCE) as answer:
-        granted = json.load(answer)
+    with urlopen(f"{challenge.pop('realm')}?{urlencode(challenge)}", timeout=_PATIENCE) as response:
+        granted = json.load(response)
     return _head(url, granted.get("token") or granted.get("access_token") or "none")

@@ -1,4 +1,4 @@
-"""conda's environment.yml, which micromamba installs, its `pip:` part included."""
+"""The recipe for conda's environment.yml. micromamba installs it, including its `pip:` section."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ from htsweep.staging.recipes.steps import CREATE, PREFIX, Steps, typed
 
 
 def steps(folder: Path, path: Path, environment: Environment) -> Steps:
-    described = document.load(path, path.name)
-    if not isinstance(described.get("dependencies"), list):
+    spec = document.load(path, path.name)
+    if not isinstance(spec.get("dependencies"), list):
         raise HtsweepError(f"{path.name} has no list of `dependencies`", "`conda env export --from-history` writes one")
     files = pip.all_read(folder, path)
-    # micromamba takes these together with the file's own, whose version of Python so still holds.
-    also = [f"python={environment.python}" if environment.python else "python", "pip"]
+    # micromamba combines these with the file's specs, so the file's Python version still applies.
+    extra_specs = [f"python={environment.python}" if environment.python else "python", "pip"]
     cuda = f"CONDA_OVERRIDE_CUDA={environment.cuda} " if environment.cuda else ""
     return Steps(
         python=[],
-        dependencies=[f"{cuda}{CREATE} {PREFIX} --file {typed(folder, path)} {shlex.join(also)}"],
+        dependencies=[f"{cuda}{CREATE} {PREFIX} --file {typed(folder, path)} {shlex.join(extra_specs)}"],
         files=files,
-        variables=named(text, variable)(described.get("variables") or {}, "variables"),
+        variables=named(text, variable)(spec.get("variables") or {}, "variables"),
         stands_alone=pip.stand_alone(files),
     )

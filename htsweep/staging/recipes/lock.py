@@ -1,7 +1,7 @@
-"""Whether uv.lock is still the lock of its pyproject.toml.
+"""A check that uv.lock is up to date with pyproject.toml.
 
-`uv lock --check` needs a Python that the project allows, and often the network. An access point may have neither, so
-what the project declares is compared with the lock's own record of that.
+`uv lock --check` needs a Python version that the project allows, and often the network. A login node may have neither,
+so the project's requirements are compared with the copy of them that the lock file records.
 """
 
 from __future__ import annotations
@@ -22,11 +22,11 @@ from htsweep.staging.recipes import python
 from htsweep.staging.recipes.pyproject import Table, groups, inside, load
 from htsweep.staging.recipes.steps import PYPROJECT, UV_LOCK
 
-_PLACES = {"git", "url", "path", "directory", "editable", "virtual"}  # a requirement with one of these has no range
+_PLACES = {"git", "url", "path", "directory", "editable", "virtual"}  # such requirements have no version range
 
 
 class Member(NamedTuple):
-    """The project, or another whose files are installed from where they lie."""
+    """The project itself, or another project that is installed from a local folder."""
 
     path: Path
     project: Table
@@ -34,48 +34,57 @@ class Member(NamedTuple):
 
 
 def _local(path: Path, locked: Table, *kinds: str) -> Iterator[tuple[Path, Table]]:
+    """Yield the path and lock entry of each package whose source is of one of these kinds."""
     for package in locked.get("package", ()):
         source = inside(package, "source")
         yield from (((path.parent / source[kind]).resolve(), package) for kind in kinds if kind in source)
 
 
-def members(path: Path, locked: Table, *also: str) -> list[Member]:
-    found = [(place / PYPROJECT, package) for place, package in _local(path, locked, "editable", "virtual", *also)]
-    return [Member(file, load(file), package) for file, package in found if file.is_file()]
+def members(path: Path, locked: Table, *other_kinds: str) -> list[Member]:
+    """Return the editable and virtual projects in a lock file, and those with a source of the `other_kinds`."""
+    candidates = [
+        (folder / PYPROJECT, package) for folder, package in _local(path, locked, "editable", "virtual", *other_kinds)
+    ]
+    return [Member(file, load(file), package) for file, package in candidates if file.is_file()]
 
 
 def copied(path: Path, locked: Table) -> list[Path]:
-    """The folders and wheels that are installed as copies, and of whose contents the lock says nothing."""
-    return [place for place, _ in _local(path, locked, "directory", "path")]
+    """Return the local folders and wheels that are installed as copies. The lock file has no hash of their contents."""
+    return [location for location, _ in _local(path, locked, "directory", "path")]
 
 
 def require_current(path: Path, locked: Table) -> None:
-    found = members(path, locked, "directory")
+    projects = members(path, locked, "directory")
     differences = [
         f"{os.path.relpath(member.path, path.parent.resolve())} {difference}"
-        for member in found
+        for member in projects
         for difference in _differences(member)
     ]
-    own = inside(load(path.with_name(PYPROJECT)), "project")
-    if own and path.with_name(PYPROJECT).resolve() not in [member.path for member in found]:
+    declared = inside(load(path.with_name(PYPROJECT)), "project")
+    if declared and path.with_name(PYPROJECT).resolve() not in [member.path for member in projects]:
         differences.append("it is not the lock of this project")
-    if "requires-python" in own and len(found) == 1:
-        asked, then = (python.minors(python.range_of(one.get("requires-python", ""))) for one in (own, locked))
-        differences += [f"it is not for Python {own['requires-python']}"] * (asked != then)
+    if "requires-python" in declared and len(projects) == 1:
+        declared_minors = python.minors(python.range_of(declared["requires-python"]))
+        locked_minors = python.minors(python.range_of(locked.get("requires-python", "")))
+        if declared_minors != locked_minors:
+            differences.append(f"it is not for Python {declared['requires-python']}")
     if differences:
         raise HtsweepError(f"{UV_LOCK} is out of date: {differences[0]}", "run `uv lock`, and commit what it writes")
 
 
 def _differences(member: Member) -> Iterator[str]:
+    """Yield each way in which a project's requirements differ from those in the lock file."""
     project, recorded = inside(member.project, "project"), inside(member.locked, "metadata")
     sources: Table = {
-        canonicalize_name(name): one for name, one in inside(member.project, "tool", "uv", "sources").items()
+        canonicalize_name(name): source for name, source in inside(member.project, "tool", "uv", "sources").items()
     }
     if project and not {"dependencies", "optional-dependencies"} & set(project.get("dynamic", ())):
         declared = {"": project.get("dependencies", ()), **inside(project, "optional-dependencies")}
         entries = [(extra, entry) for entry in recorded.get("requires-dist", ()) for extra in _extras(entry)]
         yield from _compare(declared, entries, sources, member.locked["name"])
-    entries = [(group, entry) for group, some in inside(recorded, "requires-dev").items() for entry in some]
+    entries = [
+        (group, entry) for group, group_entries in inside(recorded, "requires-dev").items() for entry in group_entries
+    ]
     yield from _compare(groups(member.project), entries, sources, member.locked["name"])
 
 
@@ -83,20 +92,27 @@ def _extras(entry: Table) -> list[str]:
     return re.findall(r"extra == '([^']+)'", entry.get("marker", "")) or [""]
 
 
-def _compare(declared: Table, entries: list[tuple[str, Table]], sources: Table, itself: str) -> Iterator[str]:
-    """Both are by extra, or both by group. A part may hold more in the lock, which spells out what it includes."""
-    names = {itself}
+def _compare(declared: Table, entries: list[tuple[str, Table]], sources: Table, project_name: str) -> Iterator[str]:
+    """Yield the differences between declared and locked requirements, both listed by extra or both by group.
+
+    An extra or group may have more entries in the lock file, which expands the extras and groups that it includes.
+    """
+    names = {project_name}
     for part, lines in declared.items():
-        for wanted in _requirements(lines):
-            name = canonicalize_name(wanted.name)
+        for requirement in _requirements(lines):
+            name = canonicalize_name(requirement.name)
             names.add(name)
             # A source that depends on an extra gives a plain dependency that extra's marker.
-            alike = [one for where, one in entries if one["name"] == name and canonicalize_name(part) in (where, "")]
+            candidates = [
+                locked
+                for locked_part, locked in entries
+                if locked["name"] == name and canonicalize_name(part) in (locked_part, "")
+            ]
             if not (part or name in sources):
-                alike = [one for one in alike if _extras(one) == [""]]
-            if name != itself and not any(_fits(wanted, entry, sources.get(name)) for entry in alike):
-                yield f"asks for {wanted}, and the lock was not made for that"
-    yield from (f"no longer asks for {one['name']}" for _, one in entries if one["name"] not in names)
+                candidates = [locked for locked in candidates if _extras(locked) == [""]]
+            if name != project_name and not any(_fits(requirement, entry, sources.get(name)) for entry in candidates):
+                yield f"asks for {requirement}, and the lock was not made for that"
+    yield from (f"no longer asks for {locked['name']}" for _, locked in entries if locked["name"] not in names)
 
 
 def _requirements(lines: Iterable[object]) -> Iterator[Requirement]:
@@ -104,17 +120,18 @@ def _requirements(lines: Iterable[object]) -> Iterator[Requirement]:
         try:
             if isinstance(line, str):
                 yield Requirement(line)
-        except InvalidRequirement:  # uv mends some that PEP 508 refuses
+        except InvalidRequirement:  # uv accepts some requirements that PEP 508 does not
             yield Requirement(re.split(r"[^\w.-]", str(line).strip())[0] + " @ unknown:")
 
 
-def _fits(wanted: Requirement, entry: Table, source: object) -> bool:
-    if wanted.url == "unknown:":
+def _fits(requirement: Requirement, entry: Table, source: object) -> bool:
+    """Return whether a lock entry was made for this requirement. `source` is its entry in `tool.uv.sources`."""
+    if requirement.url == "unknown:":
         return True
-    if set(map(canonicalize_name, wanted.extras)) != set(entry.get("extras", ())):
+    if set(map(canonicalize_name, requirement.extras)) != set(entry.get("extras", ())):
         return False
     if not entry.keys() & _PLACES:
-        return not wanted.url and wanted.specifier == SpecifierSet(entry.get("specifier", ""))
+        return not requirement.url and requirement.specifier == SpecifierSet(entry.get("specifier", ""))
     revisions = [source.get(key, "") for key in ("rev", "tag", "branch")] if isinstance(source, dict) else []
-    revisions += re.findall(r"^git\+.*/[^/@]*@([^#]+)", wanted.url or "")
+    revisions += re.findall(r"^git\+.*/[^/@]*@([^#]+)", requirement.url or "")
     return "git" not in entry or all(revision in unquote(entry["git"]) for revision in revisions)

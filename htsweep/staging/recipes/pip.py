@@ -1,4 +1,4 @@
-"""requirements.txt."""
+"""The recipe for requirements.txt."""
 
 from __future__ import annotations
 
@@ -9,12 +9,7 @@ from htsweep.config.settings import Environment
 from htsweep.files import read_text
 from htsweep.staging import imports, snapshot
 from htsweep.staging.recipes import python
-from htsweep.staging.recipes.steps import (
-    PYTHON,
-    Steps,
-    from_conda_forge,
-    typed,
-)
+from htsweep.staging.recipes.steps import PYTHON, Steps, from_conda_forge, typed
 
 _NAMED = re.compile(r"^\s*(?:-\s+)?(?:(?:-[rc]|--requirement|--constraint)[ =]*)?(\S+)", re.M)
 _PACKAGE = re.compile(r"""^[ \t]*(?:- +)?["']?(-e *|--editable[ =]+)?(?:file:)?((?:\.|[\w-]+/)[\w./-]{0,200})""", re.M)
@@ -22,44 +17,49 @@ _LOCAL = re.compile(r"""^[\s"'-]*(e\b|editable\b|\.|f\b|find-links|[\w.-]+/)|fil
 
 
 def named_files(folder: Path, first: Path) -> list[Path]:
-    """A file, and those of the project that its lines start with or include."""
+    """Return a file, and the project's files that it names at the start of a line or includes with -r or -c."""
     paths = [first]
     for path in paths:
         if path is first or path.suffix in (".txt", ".in"):
             names = [name for name in _NAMED.findall(read_text(path)) if len(name) < 200]
-            near = (place / name for name in names for place in (path.parent, folder))
-            files = (file.resolve() for file in near if file.is_file())
+            candidates = (parent / name for name in names for parent in (path.parent, folder))
+            files = (file.resolve() for file in candidates if file.is_file())
             paths += dict.fromkeys(file for file in files if file.is_relative_to(folder) and file not in paths)
     return paths
 
 
-def packaging_files(place: Path) -> list[Path]:
-    """Those that say what a package in this folder depends on, and the lists that they name."""
-    own = [file for name in imports.PACKAGING if (file := place / name).is_file()]
-    names = {name for file in own for name in re.findall(r"\b[\w./-]{1,200}\.(?:txt|in)\b", read_text(file))}
-    lists = [place / name for name in sorted(names) if (place / name).is_file()]
-    return [*own, *(file for first in lists for file in named_files(place, first))]
+def packaging_files(folder: Path) -> list[Path]:
+    """Return the files that declare a package's dependencies, and the requirements files that they name."""
+    packaging = [file for name in imports.PACKAGING if (file := folder / name).is_file()]
+    names = {name for file in packaging for name in re.findall(r"\b[\w./-]{1,200}\.(?:txt|in)\b", read_text(file))}
+    lists = [folder / name for name in sorted(names) if (folder / name).is_file()]
+    return [*packaging, *(file for first in lists for file in named_files(folder, first))]
 
 
-def contents(place: Path) -> list[Path]:
-    """Of a folder or a wheel that is installed as a copy."""
-    paths = [Path(path) for path, _ in snapshot.files(place, ("/build", "*.egg-info"))] if place.is_dir() else [place]
+def contents(package: Path) -> list[Path]:
+    """Return the files of a folder or wheel that is installed as a copy."""
+    paths = (
+        [Path(path) for path, _ in snapshot.files(package, ("/build", "*.egg-info"))] if package.is_dir() else [package]
+    )
     return list(filter(Path.is_file, paths))
 
 
 def all_read(folder: Path, first: Path) -> list[Path]:
-    """With the project's packages that a list installs. Jobs take an editable one's code from their snapshot."""
+    """Return every project file that installing a requirements file reads, including local packages.
+
+    For an editable package only the packaging files count, because jobs import its code from their snapshot.
+    """
     files = named_files(folder, first)
     for path in [file for file in files if file is first or file.suffix in (".txt", ".in")]:
         for editable, name in _PACKAGE.findall(read_text(path)):
-            for place in dict.fromkeys((start / name).resolve() for start in (path.parent, folder)):
-                if place.is_relative_to(folder) and (packaging := packaging_files(place)):
-                    files += packaging if editable or place == folder else contents(place)
+            for package in dict.fromkeys((start / name).resolve() for start in (path.parent, folder)):
+                if package.is_relative_to(folder) and (packaging := packaging_files(package)):
+                    files += packaging if editable or package == folder else contents(package)
     return list(dict.fromkeys(files))
 
 
 def stand_alone(files: list[Path]) -> bool:
-    """Whether these lists name nothing of the project's but each other."""
+    """Return whether these files are requirement lists that refer to no other files of the project."""
     return all(file.suffix in (".txt", ".in", ".yml", ".yaml") and not _LOCAL.search(read_text(file)) for file in files)
 
 

@@ -1,4 +1,4 @@
-"""A Poetry project, with poetry.lock or without. Poetry installs it, from a place apart from the environment."""
+"""The recipe for a Poetry project, with or without poetry.lock. Poetry is installed outside the environment."""
 
 from __future__ import annotations
 
@@ -19,22 +19,26 @@ _POETRY = (
 
 def steps(folder: Path, path: Path, environment: Environment) -> Steps:
     project = pyproject.beside(path)
-    standard, own = inside(project, "project"), inside(project, "tool", "poetry")
-    extras = [*inside(standard, "optional-dependencies"), *inside(own, "extras")]
-    groups = [*pyproject.groups(project), *inside(own, "group"), *["dev"] * ("dev-dependencies" in own)]
+    standard, poetry = inside(project, "project"), inside(project, "tool", "poetry")
+    extras = [*inside(standard, "optional-dependencies"), *inside(poetry, "extras")]
+    groups = [*pyproject.groups(project), *inside(poetry, "group")]
+    if "dev-dependencies" in poetry:
+        groups.append("dev")
     pyproject.require_declared("extra", environment.extras, extras)
     pyproject.require_declared("group", environment.groups or (), [*groups, "main"])
-    chosen = [f"--extras={name}" for name in environment.extras]
+    options = [f"--extras={name}" for name in environment.extras]
     if environment.groups is not None:
-        chosen.append(f"--only={','.join(['main', *environment.groups])}")
-    requires = _standard_range(f"{standard.get('requires-python', '')} {inside(own, 'dependencies').get('python', '')}")
+        options.append(f"--only={','.join(['main', *environment.groups])}")
+    requires = _standard_range(
+        f"{standard.get('requires-python', '')} {inside(poetry, 'dependencies').get('python', '')}"
+    )
     install = f"{_POETRY} --directory {typed(folder, path.parent)} install --no-interaction"
     return Steps(
         python=[from_conda_forge(python.spec(folder, environment, requires), "pip")],
         dependencies=[
             from_conda_forge("poetry>=2", into=_HOME),
-            f"{install} --no-root --compile {shlex.join(chosen)}",
-            # Before version 2, Poetry took a project with no package of its name without complaint.
+            f"{install} --no-root --compile {shlex.join(options)}",
+            # Before version 2, Poetry accepted a project that has no package of its own name.
             f"{{ {install} --only-root || true; }}",
         ],
         files=[file for name in (PYPROJECT, POETRY_LOCK) if (file := path.with_name(name)).is_file()],
@@ -44,7 +48,7 @@ def steps(folder: Path, path: Path, environment: Environment) -> Steps:
 
 
 def _standard_range(text: str) -> str:
-    """Poetry's `^3.10`, `~3.10` and `3.10`, as others write them. Of alternatives, the last is taken."""
+    """Convert Poetry's `^3.10`, `~3.10` or `3.10` to a PEP 440 range. Of alternatives, use the last."""
     parts = []
     for sign, version in re.findall(r"([\^~<>=!]*)\s*(\d[\d.*]*)", text.rpartition("|")[2]):
         if sign == "~":

@@ -1,4 +1,4 @@
-"""What a pyproject.toml declares, whichever tool installs it."""
+"""Reading pyproject.toml, for both uv and Poetry."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ _INSTALLED = ("name", "dependencies", "optional-dependencies", "scripts", "gui-s
 def load(path: Path) -> Table:
     try:
         return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as problem:
+    except tomllib.TOMLDecodeError as error:
         hint = f"mend it, or delete it and run `{path.stem} lock`" if path.suffix == ".lock" else "mend it"
-        raise HtsweepError(f"{path.name} is not TOML: {problem}", hint) from None
+        raise HtsweepError(f"{path.name} is not TOML: {error}", hint) from None
 
 
 def beside(path: Path) -> Table:
-    """Only a setup.py can do without one."""
+    """Load the pyproject.toml in the same folder as `path`. It is optional only for a setup.py."""
     if path.with_name(PYPROJECT).is_file():
         return load(path.with_name(PYPROJECT))
     if path.suffix == ".py":
@@ -40,6 +40,7 @@ def beside(path: Path) -> Table:
 
 
 def inside(table: Table, *names: str) -> Table:
+    """Return a nested table, or an empty one if it is missing."""
     for name in names:
         table = table.get(name, {})
         if not isinstance(table, dict):
@@ -48,26 +49,27 @@ def inside(table: Table, *names: str) -> Table:
 
 
 def is_project(project: Table) -> bool:
-    """Many hold only the settings of tools."""
+    """Return whether a pyproject.toml describes a project. Many hold only the settings of tools."""
     return bool(project.keys() & {"project", "build-system", "dependency-groups"} or inside(project, "tool", "poetry"))
 
 
 def groups(project: Table) -> dict[str, list[Any]]:
+    """Return the dependency groups, including uv's older `dev-dependencies`."""
     declared = dict(inside(project, "dependency-groups"))
-    if older := inside(project, "tool", "uv").get("dev-dependencies"):
-        declared["dev"] = [*declared.get("dev", ()), *older]
+    if legacy := inside(project, "tool", "uv").get("dev-dependencies"):
+        declared["dev"] = [*declared.get("dev", ()), *legacy]
     return declared
 
 
-def require_declared(what: str, wanted: Iterable[str], declared: Collection[str]) -> None:
-    for name in wanted:
+def require_declared(kind: str, requested: Iterable[str], declared: Collection[str]) -> None:
+    for name in requested:
         if canonicalize_name(name) not in map(canonicalize_name, declared):
-            hint = suggest(name, declared) if declared else f"it has no {what}s, so remove the setting"
-            raise HtsweepError(f"{PYPROJECT} has no {what} {name!r}, which `{what}s` names", hint)
+            hint = suggest(name, declared) if declared else f"it has no {kind}s, so remove the setting"
+            raise HtsweepError(f"{PYPROJECT} has no {kind} {name!r}, which `{kind}s` names", hint)
 
 
 def facts(project: Table) -> list[object]:
-    """All of it that bears on what is installed."""
+    """Return the parts of a pyproject.toml that affect what is installed."""
     tools = [inside(project, "tool", name) for name in ("uv", "poetry", "setuptools")]
     installed = [inside(project, "project").get(name) for name in _INSTALLED]
     return [installed, tools, project.get("dependency-groups"), project.get("build-system")]

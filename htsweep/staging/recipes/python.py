@@ -1,4 +1,4 @@
-"""Which Python an environment gets."""
+"""The choice of an environment's Python version."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from htsweep.errors import HtsweepError
 from htsweep.files import read_text
 
 PIN_FILE = ".python-version"
-DEFAULT = 11  # the minor version, where the project leaves the choice open
+DEFAULT = 11  # the minor version used if the project does not choose one
 MINORS = range(7, 30)  # the worker needs 3.7
 
 
@@ -29,18 +29,19 @@ def _allows(allowed: SpecifierSet, version: str) -> bool:
 
 
 def minors(allowed: SpecifierSet) -> list[int]:
+    """Return the supported minor versions of Python 3 that a range allows."""
     return [minor for minor in MINORS if _allows(allowed, f"3.{minor}")]
 
 
 def _pinned(folder: Path) -> str:
-    """The file may also name an implementation, or one of pyenv's environments."""
+    """Return the version in .python-version, or "". The file may also name an implementation or a pyenv environment."""
     path = folder / PIN_FILE
-    found = re.search(r"^[^#\n]*?(?<![\d.])(3\.\d+(\.\d+)?)", read_text(path), re.M) if path.is_file() else None
-    return found[1] if found else ""
+    match = re.search(r"^[^#\n]*?(?<![\d.])(3\.\d+(\.\d+)?)", read_text(path), re.M) if path.is_file() else None
+    return match[1] if match else ""
 
 
 def spec(folder: Path, environment: Environment, requires: str = "") -> str:
-    """For micromamba: the version that is set or pinned, else the nearest to the default that the project allows."""
+    """Return micromamba's spec for Python: the set or pinned version, or else the allowed one nearest the default."""
     allowed = range_of(requires)
     version, origin = (environment.python, "environment.python") if environment.python else (_pinned(folder), PIN_FILE)
     if not version:

@@ -1,4 +1,4 @@
-"""What each kind of recipe provides."""
+"""The install steps that every kind of recipe produces, and helpers for writing them in bash."""
 
 from __future__ import annotations
 
@@ -8,29 +8,30 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 PYPROJECT, UV_LOCK, POETRY_LOCK = "pyproject.toml", "uv.lock", "poetry.lock"
-MACHINE = "machine"  # as `environment.python`: the one that a job finds
+MACHINE = "machine"  # as the value of `environment.python`: use the Python of the job's machine
 CREATE, PREFIX = '"$HTSWEEP_MICROMAMBA" create -y -p', '"$HTSWEEP_PREFIX"'
 PYTHON = '"$HTSWEEP_PREFIX/bin/python"'
 
 
 @dataclass(frozen=True)
 class Steps:
-    """Lines of bash, run in the project's folder, that make an environment in $HTSWEEP_PREFIX."""
+    """Lines of bash that create an environment in $HTSWEEP_PREFIX. They run in the project's folder."""
 
-    python: list[str]  # these need none of the project's files
+    python: list[str]  # install Python; they need none of the project's files
     dependencies: list[str]
-    files: list[Path]  # that `dependencies` read
-    project: list[str] = field(default_factory=list)  # these install the project itself, as a link to its folder
-    facts: dict[Path, list[object]] = field(default_factory=dict)  # of files of which no more than this counts
+    files: list[Path]  # the files that `dependencies` read
+    project: list[str] = field(default_factory=list)  # install the project itself, as an editable package
+    facts: dict[Path, list[object]] = field(default_factory=dict)  # for these files, only these parts are hashed
     variables: dict[str, str] = field(default_factory=dict)
-    stands_alone: bool = True  # whether `dependencies` need no more of the project than `files`
+    stands_alone: bool = True  # whether `dependencies` need only `files`, and not the rest of the project
 
 
 def from_conda_forge(*packages: str, into: str = PREFIX) -> str:
+    """Return a line of bash that creates an environment with these conda-forge packages."""
     return f"{CREATE} {into} --override-channels -c conda-forge {shlex.join(packages)}"
 
 
 def typed(folder: Path, path: Path) -> str:
-    """A path as one word of a line."""
-    inside = path.is_relative_to(folder)
-    return shlex.quote(os.path.join(".", path.relative_to(folder)) if inside else str(path))
+    """Return a path quoted for bash, relative to `folder` if it is inside it."""
+    is_inside = path.is_relative_to(folder)
+    return shlex.quote(os.path.join(".", path.relative_to(folder)) if is_inside else str(path))
