@@ -1,1 +1,1 @@
-"""Reading and writing sweeps."""
+"""Reading and writing sweep descriptions: command files, Python grids and YAML sweeps."""

@@ -1,4 +1,4 @@
-"""The columns of a command file: which it has, and what a line's cells say."""
+"""The columns of a command file: detecting them, and reading the cells of a line."""
 
 from __future__ import annotations
 
@@ -23,25 +23,25 @@ _ALIASES = {"mem": "memory", "ram": "memory", "gpu": "gpus", "cpu": "cpus", "cmd
 _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description", "name")
 _SIZE = r'"?\s*[-+]?[\d.,]*\d\.?(?:e[-+]?\d+)? ?(?:[kmgt]i?b?)?\s*"?'
 _STARTS_WITH_SIZE = re.compile(rf"{_SIZE}[,;\t| ]", re.I)
-# Two cells where no command would have them, or a missing value, as in `nan,1,python a.py`.
+# Matches a line that starts with two cells or with a missing value, as in `nan,1,python a.py`.
 _BAD_SIZES = re.compile(
     r"""(?P<first>[^\s*,;=/'"]*) *([,;]) *[^\s*,;]* *\2 *[^\s,;]|(?P<missing>[-+]?(nan|inf|n/?a|null|none))[\t|]""",
     re.I,
 )
 _CSV_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
-Cells = tuple[tuple[str, str], ...]  # each with its column's name
+Cells = tuple[tuple[str, str], ...]  # (column name, cell)
 
 
 @dataclass(frozen=True)
 class Layout:
-    columns: tuple[str, ...]  # one without a name is a spreadsheet's padding
+    columns: tuple[str, ...]  # an empty name is an empty column left by a spreadsheet
     separator: str
-    headed: bool
+    has_header: bool
 
     @cached_property
     def _used(self) -> int:
-        """How many columns there are up to the last that has a name."""
+        """The number of columns, not counting unnamed ones at the end."""
         return max(number for number, name in enumerate(self.columns, 1) if name)
 
     def cells(self, line: str) -> dict[str, str]:
@@ -53,7 +53,7 @@ class Layout:
         return dict(zip(self.columns, cells))
 
     def _with_command_last(self, line: str) -> dict[str, str]:
-        """The command is the rest of the line, so it may hold the separator."""
+        """Split a line whose last column is the command, which may contain the separator."""
         padding = self.separator * (len(self.columns) - self._used)
         cells = line.removesuffix(padding).split(self.separator, self._used - 1)
         if len(cells) < self._used:
@@ -62,11 +62,12 @@ class Layout:
 
 
 def has_columns(line: str) -> bool:
+    """Return whether a line starts with a size, and so has resource columns."""
     return bool(_STARTS_WITH_SIZE.match(line.lstrip(" \t,;")))
 
 
 def of_header(line: str) -> Layout | None:
-    """None if the line is no header."""
+    """Return the layout that a header line declares, or None if the line is not a header."""
     if _STARTS_WITH_SIZE.match(line):
         return None
     one_word = len(line.split()) == 1
@@ -74,7 +75,7 @@ def of_header(line: str) -> Layout | None:
         names = tuple(map(_column_name, line.split(separator)))
         if "command" in names and (separator in line or one_word):
             _check_names(names)
-            return Layout(names, separator, headed=True)
+            return Layout(names, separator, has_header=True)
     return None
 
 
@@ -92,7 +93,7 @@ def _check_names(names: tuple[str, ...]) -> None:
 
 
 def without_header(lines: Sequence[str]) -> Layout | None:
-    """Memory, disk and command if any line starts with a size; None if all are bare commands."""
+    """Return the layout memory, disk, command if any line starts with a size, or None for bare commands."""
     sized = next(filter(has_columns, lines), None)
     if sized is None:
         return None
@@ -100,7 +101,7 @@ def without_header(lines: Sequence[str]) -> Layout | None:
     columns = ["memory", "disk", "command"]
     if all(line.endswith(separator) for line in lines):
         columns.append("")  # a spreadsheet's empty last column
-    return Layout(tuple(columns), separator, headed=False)
+    return Layout(tuple(columns), separator, has_header=False)
 
 
 def _separator(line: str) -> str:
@@ -111,37 +112,40 @@ def _separator(line: str) -> str:
 
 
 class LineReader:
-    """Reads the lines of one file, which has no layout if they are bare commands. Raises ValueError with the reason."""
+    """Parses the lines of one command file. `layout` is None if the lines are bare commands."""
 
     def __init__(self, layout: Layout | None, defaults: Resources) -> None:
         self.layout = layout
         self.defaults = defaults
-        self._known: dict[Cells, Resources] = {}  # a million lines ask for the same few sizes
+        self._resources_cache: dict[Cells, Resources] = {}  # large files repeat a few sizes
 
     def command(self, line: str) -> Command:
+        """Return the command on a line, or raise ValueError with the reason."""
         layout = self.layout
         if layout is None:
             _refuse_bad_size(line)
             text = _unquoted(line.strip(" \t"))
             _refuse_more_columns(text)
             return Command(command_line.split(text), self.defaults)
-        if not layout.headed and not has_columns(line):
+        if not layout.has_header and not has_columns(line):
             _refuse_bad_size(line)
             raise ValueError("this line has no resource columns, but other lines have")
         cells = layout.cells(line)
         text = cells.get("command", "")
         _refuse_more_columns(text)
-        asked = self._resources(cells, layout)
-        return Command(command_line.split(text), asked)
+        resources = self._resources(cells, layout)
+        return Command(command_line.split(text), resources)
 
     def _resources(self, cells: dict[str, str], layout: Layout) -> Resources:
-        """Only under a header does an empty cell stand for the default."""
-        given = tuple((name, cell) for name, cell in cells.items() if name in COLUMNS and (cell or not layout.headed))
-        asked = self._known.get(given)
-        if asked is None:
-            amounts = {COLUMNS[name][0]: _amount(name, cell, layout.separator) for name, cell in given}
-            asked = self._known[given] = replace(self.defaults, **amounts)
-        return asked
+        """Return the resources in a line's cells. An empty cell means the default only under a header."""
+        sizes = tuple(
+            (name, cell) for name, cell in cells.items() if name in COLUMNS and (cell or not layout.has_header)
+        )
+        resources = self._resources_cache.get(sizes)
+        if resources is None:
+            amounts = {COLUMNS[name][0]: _amount(name, cell, layout.separator) for name, cell in sizes}
+            resources = self._resources_cache[sizes] = replace(self.defaults, **amounts)
+        return resources
 
 
 def _amount(column: str, cell: str, separator: str) -> Any:
@@ -150,14 +154,14 @@ def _amount(column: str, cell: str, separator: str) -> Any:
     _, read = COLUMNS[column]
     try:
         return read(cell)
-    except ValueError as problem:
-        raise ValueError(f"{column} {problem}") from None
+    except ValueError as error:
+        raise ValueError(f"{column} {error}") from None
 
 
 def _refuse_bad_size(line: str) -> None:
-    """Of a line that was meant to start with a size, say what is wrong with that size."""
-    if bad := _BAD_SIZES.match(line.lstrip()):
-        _amount("memory", bad["first"] or bad["missing"] or "", ",")
+    """Raise ValueError if a line seems meant to start with a size, but the size is invalid."""
+    if match := _BAD_SIZES.match(line.lstrip()):
+        _amount("memory", match["first"] or match["missing"] or "", ",")
 
 
 def _refuse_more_columns(command: str) -> None:
@@ -166,6 +170,6 @@ def _refuse_more_columns(command: str) -> None:
 
 
 def _unquoted(cell: str) -> str:
-    """A cell as it was before a spreadsheet saved it."""
+    """Remove the CSV quoting that a spreadsheet adds to a cell."""
     match = _CSV_QUOTED.fullmatch(cell) if cell.startswith('"') else None
     return match[1].replace('""', '"') if match else cell

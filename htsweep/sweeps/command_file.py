@@ -1,4 +1,4 @@
-"""Command files: a line per configuration, with or without resource columns."""
+"""Command files: one line per configuration, with or without resource columns."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from htsweep.sweeps.columns import COLUMNS as COLUMNS
 from htsweep.sweeps.columns import Layout, LineReader, has_columns, of_header, without_header
 from htsweep.values import MAX_RUNS, Command, Resources, check_size
 
-Line = tuple[int, str]  # with its number in the file
+Line = tuple[int, str]  # (line number, text)
 
-_CELL_ERROR = re.compile(r'"?#(N/A|[A-Z/0]+[!?])"?[,;\t]')  # what a spreadsheet leaves of a broken formula
-MAX_LINE = 2 * 1024**2  # more than Linux lets a command have
+_CELL_ERROR = re.compile(r'"?#(N/A|[A-Z/0]+[!?])"?[,;\t]')  # a spreadsheet's text for a broken formula
+MAX_LINE = 2 * 1024**2  # more than Linux allows for a command
 HYDRA = "# style: hydra"
 _HINT = "lines are all bare commands, or all memory, disk and command (1,6,python*train.py); start others with #"
 
@@ -30,7 +30,7 @@ def _too_long(path: str | Path, number: int) -> HtsweepError:
 
 
 def _measure(path: str | Path) -> None:
-    """Refuse a file that is past the limits, before any time or memory is spent on it."""
+    """Raise an error if a file has too many lines or too long a line, without loading it into memory."""
     lines = 0
     with open(path, encoding="utf-8", errors="replace") as stream:
         while block := stream.read(MAX_LINE // 2):
@@ -39,13 +39,13 @@ def _measure(path: str | Path) -> None:
             if len(block.rpartition("\n")[2]) + len(rest) > MAX_LINE:
                 raise _too_long(path, lines + 1)
             lines += rest.count("\n")
-            if lines > MAX_RUNS + MAX_RUNS // 10:  # room for comments and a header
-                problem = f"{path} has more than {lines - 1:,} lines; the limit is {MAX_RUNS:,} runs"
-                raise HtsweepError(problem, "split it into several sweeps")
+            if lines > MAX_RUNS + MAX_RUNS // 10:  # allow for comments and a header
+                message = f"{path} has more than {lines - 1:,} lines; the limit is {MAX_RUNS:,} runs"
+                raise HtsweepError(message, "split it into several sweeps")
 
 
 def _lines(path: str | Path) -> Iterator[Line]:
-    """Numbered lines that say something, with backslash continuations joined."""
+    """Yield numbered lines, without comments and blank lines, and with backslash continuations joined."""
     _measure(path)
     start = 0
     pending = ""
@@ -72,7 +72,7 @@ def _looks_like_command(line: str) -> bool:
 
 
 def _is_title(line: str, others: list[Line]) -> bool:
-    """It is one only if no other line starts with the same word, as lines that call one program would."""
+    """Return whether a line looks like a title: not like a command, and no other line starts with its first word."""
     if not others or has_columns(line) or _looks_like_command(line):
         return False
     first = line.split()[:1]
@@ -84,14 +84,14 @@ def _fault(path: str | Path, number: int, problem: object) -> HtsweepError:
 
 
 def _layout(path: str | Path, lines: list[Line]) -> tuple[Layout | None, list[Line]]:
-    """The file's columns, if it has any, and the lines that hold commands."""
+    """Return the file's column layout, if it has one, and the lines that hold commands."""
     for index, (number, line) in enumerate(lines[:10]):
         try:
             layout = of_header(line)
-        except ValueError as problem:
-            raise _fault(path, number, problem) from None
+        except ValueError as error:
+            raise _fault(path, number, error) from None
         if layout:
-            below = lines[index + 1 :]  # what stands above a header is a title
+            below = lines[index + 1 :]  # lines above a header are a title
             return layout, [other for other in below if other[1] != line]
         if has_columns(line) or _looks_like_command(line):
             break
@@ -102,7 +102,7 @@ def _layout(path: str | Path, lines: list[Line]) -> tuple[Layout | None, list[Li
 
 
 def numbered_commands(path: str | Path, defaults: Resources | None = None) -> list[tuple[int, Command]]:
-    """Every command with its line number, repeats included."""
+    """Return every command with its line number, including duplicates."""
     lines = list(_lines(path))
     if not lines:
         raise HtsweepError(f"{path} holds no commands", _HINT)
@@ -118,33 +118,46 @@ def numbered_commands(path: str | Path, defaults: Resources | None = None) -> li
     for number, line in lines:
         try:
             commands.append((number, reader.command(line)))
-        except ValueError as problem:
-            raise _fault(path, number, problem) from None
+        except ValueError as error:
+            raise _fault(path, number, error) from None
     return commands
 
 
 def read_commands(path: str | Path, defaults: Resources | None = None) -> list[Command]:
-    """The commands of a file, in order and each once. `defaults` fill the columns that the file lacks."""
+    """Read a command file.
+
+    Args:
+        path: The file.
+        defaults: The resources for columns that the file lacks; by default `Resources()`.
+
+    Returns:
+        The commands, in order. A repeated command is returned once, with a warning.
+
+    Raises:
+        HtsweepError: A line is invalid, or the file has no commands or too many.
+        OSError: The file cannot be opened.
+    """
     commands: dict[tuple[str, ...], Command] = {}
-    repeats = []
+    duplicate_lines = []
     for number, command in numbered_commands(path, defaults):
         first = commands.setdefault(command.argv, command)
         if first is not command:
-            repeats.append(number)
-    if repeats:
-        more = f" (and {units.plural(len(repeats) - 1, 'more line')})" if len(repeats) > 1 else ""
-        log.warning(f"{path}:{repeats[0]}{more} repeats an earlier command, which counts once")
+            duplicate_lines.append(number)
+    if duplicate_lines:
+        more = f" (and {units.plural(len(duplicate_lines) - 1, 'more line')})" if len(duplicate_lines) > 1 else ""
+        log.warning(f"{path}:{duplicate_lines[0]}{more} repeats an earlier command, which counts once")
     return list(commands.values())
 
 
 def read_style(path: Path) -> str:
+    """Return "hydra" if the file has the comment `# style: hydra`, else an empty string."""
     return "hydra" if _directive(path, r"style: *hydra\b") else ""
 
 
 def read_first_seed(path: Path) -> int:
-    """Return the seed at which a count of seeds begins."""
-    found = _directive(path, r"first[ _-]seed *[:=] *(\d{1,18})")
-    return int(found[1]) if found else 0
+    """Return the number in the file's `# first seed:` comment, or 0."""
+    match = _directive(path, r"first[ _-]seed *[:=] *(\d{1,18})")
+    return int(match[1]) if match else 0
 
 
 def _directive(path: Path, pattern: str) -> re.Match[str] | None:
@@ -154,27 +167,37 @@ def _directive(path: Path, pattern: str) -> re.Match[str] | None:
 
 def format_commands(commands: Iterable[Command], hydra: bool = False, first_seed: int = 0) -> str:
     commands = list(commands)
-    extra = any(command.resources.gpus or command.resources.cpus != 1 for command in commands)
-    columns = list(COLUMNS) if extra else ["memory", "disk"]
+    needs_header = any(command.resources.gpus or command.resources.cpus != 1 for command in commands)
+    columns = list(COLUMNS) if needs_header else ["memory", "disk"]
     lines = [HYDRA] if hydra else []
     if first_seed:
         lines.append(f"# first seed: {first_seed}")
-    if extra:
+    if needs_header:
         lines.append(",".join([*columns, "command"]))
     for command in commands:
-        asked = [repr(getattr(command.resources, COLUMNS[name][0])).removesuffix(".0") for name in columns]
+        cells = [repr(getattr(command.resources, COLUMNS[name][0])).removesuffix(".0") for name in columns]
         try:
             text = command_line.join(command_line.complete(command.argv))
-        except ValueError as problem:
-            raise HtsweepError(f"cannot write {command.argv}: {problem}") from None
-        lines.append(",".join([*asked, "\\" + text if has_columns(text) else text]))
+        except ValueError as error:
+            raise HtsweepError(f"cannot write {command.argv}: {error}") from None
+        lines.append(",".join([*cells, "\\" + text if has_columns(text) else text]))
     return "".join(line + "\n" for line in lines)
 
 
 def write_commands(path: str | Path, commands: Iterable[Command], *, hydra: bool = False, first_seed: int = 0) -> int:
-    """Write a command file, each command once, and return their number.
+    """Write a command file, replacing any existing one.
 
-    With `hydra`, it names that style. With `first_seed`, a count of seeds begins there.
+    Args:
+        path: The file.
+        commands: The commands. Of several with the same arguments, only the first is written.
+        hydra: Whether to mark the file as Hydra style, in which the seed is passed as `seed=N`.
+        first_seed: The seed to start from when the sweep is submitted with a number of seeds.
+
+    Returns:
+        The number of commands written.
+
+    Raises:
+        HtsweepError: A command cannot be written as a line.
     """
     unique: dict[tuple[str, ...], Command] = {}
     for command in commands:
@@ -184,7 +207,7 @@ def write_commands(path: str | Path, commands: Iterable[Command], *, hydra: bool
 
 
 def rewrite(path: Path, change: Callable[[Command], Command], defaults: Resources) -> None:
-    """Write a file again with each command changed, and its comments and blank lines where they were."""
+    """Apply `change` to each command in a file. Comments and blank lines stay where they are."""
     numbered = dict(numbered_commands(path, defaults))
     written = format_commands(map(change, numbered.values())).split("\n")[:-1]
     header_size = len(written) - len(numbered)

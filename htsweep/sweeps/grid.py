@@ -14,7 +14,8 @@ from htsweep import command_line, params
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.errors import HtsweepError
-from htsweep.sweeps.command_file import COLUMNS, write_commands
+from htsweep.sweeps.columns import COLUMNS
+from htsweep.sweeps.command_file import write_commands
 from htsweep.values import Command, Resources, check_size
 
 Point = dict[str, Any]
@@ -24,9 +25,10 @@ STYLES = ("argparse", "underscore", "hydra")
 
 @dataclass(frozen=True)
 class Grid:
-    """A list of points, each a dict. `a * b` crosses two grids and `a + b` joins them.
+    """A sequence of points, each a dict of parameters. Create one with `grid` or `paired`.
 
-    The keys memory, disk, cpus and gpus are resources; every other key becomes a flag.
+    `a * b` combines every point of `a` with every point of `b`, and raises `HtsweepError` if they share a key.
+    `a + b` concatenates two grids. The keys memory, disk, cpus and gpus are resources; every other key becomes a flag.
     """
 
     points: tuple[Point, ...]
@@ -48,11 +50,21 @@ class Grid:
         return Grid(tuple({**left, **right} for left in self for right in other))
 
     def exclude(self, test: Callable[[Point], bool] | None = None, /, **values: Any) -> Grid:
-        """Drop the points that have all these values (of a list, any one) and, if there is a test, pass it."""
+        """Return the grid without the points that match all the conditions.
+
+        Args:
+            test: A function that takes a point, and returns true to drop it.
+            **values: The value of each parameter to drop. A list matches any of its items.
+
+        Raises:
+            HtsweepError: No point has one of the values.
+        """
 
         def has(point: Point, name: str) -> bool:
-            given = values[name]
-            return name in point and (point[name] == given or (isinstance(given, list) and point[name] in given))
+            excluded = values[name]
+            return name in point and (
+                point[name] == excluded or (isinstance(excluded, list) and point[name] in excluded)
+            )
 
         for name in values:
             if self.points and not any(has(point, name) for point in self):
@@ -64,14 +76,18 @@ class Grid:
         return Grid(tuple(point for point in self if not dropped(point)))
 
     def derive(self, **rules: Any) -> Grid:
-        """Set values in every point. A function is called with the point, values derived before it included."""
+        """Return the grid with these parameters set in every point.
+
+        Args:
+            **rules: A constant, or a function that takes the point. It also sees the values derived before it.
+        """
         points = tuple(dict(point) for point in self)
         for point, (name, rule) in itertools.product(points, rules.items()):
             point[name] = rule(point) if callable(rule) else rule
         return Grid(points)
 
     def first(self, *names: str) -> Grid:
-        """Put these flags first on each line."""
+        """Return the grid with the flags of these parameters first on each line."""
         return Grid(tuple({name: point[name] for name in names if name in point} | point for point in self))
 
     def commands(
@@ -84,47 +100,86 @@ class Grid:
     ) -> list[Command]:
         """Return a command for each point.
 
-        `false_flag` spells a false switch; by default the project's setting of that name does.
-        `resources` are memory, disk, cpus and gpus for points that have none.
+        Args:
+            program: The command line before the flags, as a string or a list of arguments.
+            style: How flags are written: "argparse" (`--a-b 1`), "underscore" (`--a_b 1`) or "hydra" (`a_b=1`).
+            false_flag: The flag for a false switch, such as "--no-{name}", or a dict with one for each switch.
+                By default the project's `false_flag` setting.
+            **resources: memory, disk, cpus and gpus, for points that do not set them.
+
+        Raises:
+            HtsweepError: The program, the style, `false_flag` or a resource is invalid.
         """
         if style not in STYLES:
             raise HtsweepError(f"unknown style {style!r}", f"choose from: {', '.join(STYLES)}")
         if unknown := sorted(set(resources) - set(COLUMNS)):
             raise HtsweepError(f"{unknown[0]!r} is not a resource", f"choose from: {', '.join(COLUMNS)}")
         try:
-            head = command_line.split(program) if isinstance(program, str) else command_line.complete(program)
-        except ValueError as problem:
-            raise HtsweepError(f"{program!r}: {problem}") from None
+            argv = command_line.split(program) if isinstance(program, str) else command_line.complete(program)
+        except ValueError as error:
+            raise HtsweepError(f"{program!r}: {error}") from None
         if false_flag is not None:
             false_flag = read_settings({"false_flag": false_flag}).false_flag
         elif any(value is False for point in self for value in point.values()):
             false_flag = Project.find().settings.false_flag
-        return [to_command(head, resources | point, style, None, false_flag or "") for point in self]
+        return [to_command(argv, resources | point, style, None, false_flag or "") for point in self]
 
     def write(self, path: str | Path, program: str | Sequence[str], **options: Any) -> int:
-        """Write the command file and return its number of commands. Options are those of `commands`."""
+        """Write the grid as a command file, and return the number of commands written.
+
+        Args:
+            path: The file, which is replaced if it exists.
+            program: The command line before the flags.
+            **options: The keyword arguments of `commands`.
+
+        Raises:
+            HtsweepError: As for `commands` and `write_commands`.
+        """
         return write_commands(path, self.commands(program, **options), hydra=options.get("style") == "hydra")
 
 
 def _alternatives(name: str, values: Any) -> list[Any]:
+    """Return the values to sweep. A string, a mapping or a non-iterable is a single value."""
     single = isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable)
     if isinstance(values, (set, frozenset)):
         values = sorted(values)
-    found = [values] if single else list(values)
-    if not found:
+    alternatives = [values] if single else list(values)
+    if not alternatives:
         raise HtsweepError(f"{name} has no values, which would leave the grid empty")
-    return found
+    return alternatives
 
 
 def grid(axes: Mapping[str, Any] | None = None, /, **more: Any) -> Grid:
-    """Every combination, the last name changing fastest. A text, number or dict is a constant."""
+    """Create a grid of every combination of the values.
+
+    Args:
+        axes: The values of each parameter, for names that cannot be keywords.
+        **more: The values of each parameter. A string, number or dict is a constant.
+
+    Returns:
+        The grid, in which the last parameter changes fastest.
+
+    Raises:
+        HtsweepError: A parameter has no values, or the grid has over a million points.
+    """
     lists = {name: _alternatives(name, values) for name, values in {**(axes or {}), **more}.items()}
     check_size(math.prod(map(len, lists.values())), "the grid")
     return Grid(tuple(dict(zip(lists, values)) for values in itertools.product(*lists.values())))
 
 
 def paired(axes: Mapping[str, Any] | None = None, /, **more: Any) -> Grid:
-    """The first values together, then the second ones, and so on."""
+    """Create a grid by pairing values, as `zip` does.
+
+    Args:
+        axes: The values of each parameter, for names that cannot be keywords.
+        **more: The values of each parameter.
+
+    Returns:
+        A grid with the first value of each parameter as its first point, and so on.
+
+    Raises:
+        HtsweepError: A parameter has no values, or the lists differ in length.
+    """
     lists = {name: _alternatives(name, values) for name, values in {**(axes or {}), **more}.items()}
     if len(set(map(len, lists.values()))) > 1:
         sizes = ", ".join(f"{name} has {len(values)}" for name, values in lists.items())
@@ -133,20 +188,21 @@ def paired(axes: Mapping[str, Any] | None = None, /, **more: Any) -> Grid:
 
 
 def to_command(
-    head: Sequence[str], point: Point, style: str, defaults: Resources | None = None, false_flag: FalseFlag = ""
+    program: Sequence[str], point: Point, style: str, defaults: Resources | None = None, false_flag: FalseFlag = ""
 ) -> Command:
-    argv = list(head)
-    asked = {}
+    """Return the command for one point: `program` followed by the point's flags, with the point's resources."""
+    argv = list(program)
+    amounts = {}
     for name, value in point.items():
         if name not in COLUMNS:
             argv += _flags(name, value, style, false_flag)
             continue
         field, read = COLUMNS[name]
         try:
-            asked[field] = read(str(value))
-        except ValueError as problem:
-            raise HtsweepError(f"{name} {problem}", f'for a flag of that name use the key "--{name}"') from None
-    return Command(tuple(argv), replace(defaults or Resources(), **asked))
+            amounts[field] = read(str(value))
+        except ValueError as error:
+            raise HtsweepError(f"{name} {error}", f'for a flag of that name use the key "--{name}"') from None
+    return Command(tuple(argv), replace(defaults or Resources(), **amounts))
 
 
 def _flags(name: str, value: Any, style: str, false_flag: FalseFlag = "") -> list[str]:
@@ -174,7 +230,7 @@ def _option(flag: str, value: Any) -> list[str]:
     if isinstance(value, (list, tuple)):
         return [flag, *map(str, value)]
     text = str(value)
-    # argparse would take -1e-05 for a flag; it knows only plain negative numbers.
+    # argparse would take -1e-05 for a flag; it recognises only plain negative numbers.
     if text.startswith("-") and not text[1:].replace(".", "").isdigit():
         return [f"{flag}={text}"]
     return [flag, text]

@@ -1,4 +1,4 @@
-"""How a seed reaches the program."""
+"""The arguments that pass a run's seed to its program."""
 
 from __future__ import annotations
 
@@ -16,21 +16,24 @@ Seeds = Union[int, Sequence[int]]  # a count, or the seeds themselves
 
 
 def as_given(seeds: int | str | Iterable[int] | None) -> Seeds | None:
-    """What a script may pass. A text is read as on the command line."""
+    """Validate the seeds passed to the Python API. A string is parsed as on the command line."""
     try:
         if isinstance(seeds, str):
             seeds = units.seeds(seeds)
         if isinstance(seeds, Iterable):
             seeds = tuple(dict.fromkeys(units.count(str(seed)) for seed in itertools.islice(seeds, MAX_RUNS + 1)))
-    except ValueError as problem:
-        raise HtsweepError(f"seeds {problem}") from None
+    except ValueError as error:
+        raise HtsweepError(f"seeds {error}") from None
     if seeds is not None and (count := len(seeds) if isinstance(seeds, tuple) else seeds) < 1:
         raise HtsweepError(f"the number of seeds must be at least 1, got {count}")
     return seeds
 
 
 def _around_own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> tuple[str, str, str] | None:
-    """The text before the seed that a line spells out, that seed, and the rest. Each word stands between NULs."""
+    """Split a command around a seed that is written in it, or return None if there is none.
+
+    The parts are the text before the seed, the seed, and the text after it. Arguments are delimited by NULs.
+    """
     flags = ["--seed"]
     for before, word in zip(["", *seed_args], seed_args):
         if "{seed}" in word:
@@ -48,22 +51,22 @@ def _around_own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> tuple[str
 
 
 def own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> str | None:
-    """The seed that a line spells out for itself, with --seed or with the flag that `seed_args` would append."""
-    found = _around_own_seed(argv, seed_args)
-    return found[1] if found else None
+    """Return the seed written in a command, after --seed or after the flag that `seed_args` would append."""
+    parts = _around_own_seed(argv, seed_args)
+    return parts[1] if parts else None
 
 
 def without_own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> tuple[str, ...]:
-    """With {seed} in its place."""
-    if not (found := _around_own_seed(argv, seed_args)):
+    """Return the arguments with the seed written in them replaced by {seed}."""
+    if not (parts := _around_own_seed(argv, seed_args)):
         return tuple(argv)
-    before, _, after = found
+    before, _, after = parts
     return tuple(f"{before}{{seed}}{after}".removeprefix("\0").removesuffix("\0").split("\0"))
 
 
-@lru_cache(maxsize=64)  # the seeds of a command follow one another
+@lru_cache(maxsize=64)  # the runs of one command are consecutive
 def _template(argv: tuple[str, ...], seed_args: tuple[str, ...]) -> str:
-    """The words, between NULs, with those that give the seed unless the line has its own."""
+    """Join the arguments with NULs, and append `seed_args` unless the command has {seed} or a fixed seed."""
     text = "\0".join(argv)
     if "{seed}" not in text and seed_args and own_seed(argv, seed_args) is None:
         return "\0".join([text, *seed_args])
@@ -71,11 +74,15 @@ def _template(argv: tuple[str, ...], seed_args: tuple[str, ...]) -> str:
 
 
 def with_seed(argv: Sequence[str], seed: int, seed_args: Sequence[str]) -> list[str]:
+    """Return the arguments with the seed added. Other placeholders are not filled in."""
     return _template(tuple(argv), tuple(seed_args)).replace("{seed}", str(seed)).split("\0")
 
 
 def arguments(run: Run, seed_args: Sequence[str], argv: Sequence[str] | None = None) -> list[str]:
-    """What the run's program is given; or, with `argv`, one of its companions."""
+    """Return a run's arguments with all placeholders filled in.
+
+    Pass `argv` to do the same for another command of the run, such as a service or a follow-up step.
+    """
     text = _template(tuple(argv or run.command.argv), tuple(seed_args))
     text = text.replace("{seed}", str(run.seed)).replace("{run}", str(run.number))
     return params.filled(text, run.command).split("\0")

@@ -1,4 +1,4 @@
-"""What a YAML sweep says beyond its grid, as values that can be stored: a search draws from them long after."""
+"""The ranges, formulas and exclusions of a YAML sweep. A search stores them, and samples from them later."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from htsweep.values import Command, Resources
 
 @dataclass(frozen=True)
 class Range:
-    """Numbers from `low` to `high`, both included; or else `options`."""
+    """The values of a random parameter: `options` if there are any, else numbers from `low` to `high` inclusive."""
 
     low: float = 0
     high: float = 0
@@ -25,20 +25,28 @@ class Range:
     whole: bool = False
     options: tuple[Any, ...] = ()
 
-    def at(self, u: float) -> Any:
-        """The value for a uniform number from 0 to just under 1."""
+    def at(self, quantile: float) -> Any:
+        """Return the value at a quantile, from 0 to just under 1."""
         if self.options:
-            return self.options[int(u * len(self.options))]
-        low, high = self.low, self.high + 1 if self.whole else self.high
-        value = math.exp(math.log(low) + u * math.log(high / low)) if self.logarithmic else low + u * (high - low)
+            return self.options[int(quantile * len(self.options))]
+        low = self.low
+        high = self.high + 1 if self.whole else self.high
+        if self.logarithmic:
+            value = math.exp(math.log(low) + quantile * math.log(high / low))
+        else:
+            value = low + quantile * (high - low)
         return self.spelled(min(max(math.floor(value), self.low), self.high) if self.whole else value)
 
     def spelled(self, number: float) -> str:
+        """Format a sampled number as a command-line argument."""
         return str(int(number)) if self.whole else f"{number:.6g}"
 
 
 def draws(ranges: Mapping[str, Range], seed: int) -> Iterator[Point]:
-    """Each parameter has its own stream, so more samples or parameters leave the earlier draws as they were."""
+    """Yield random points without end.
+
+    Each parameter has its own random stream, so adding samples or parameters does not change the earlier values.
+    """
     streams = {name: random.Random(f"{seed} {name}") for name in ranges}
     while True:
         yield {name: ranges[name].at(stream.random()) for name, stream in streams.items()}
@@ -53,7 +61,7 @@ def _compiled(text: str) -> Any:
 
 @dataclass(frozen=True)
 class Formula:
-    """A Jinja template over a point's values, in which env-id is env_id and numbers are numbers."""
+    """A Jinja template that computes a value from a point. In it, env-id is env_id, and numbers are not strings."""
 
     text: str
     path: str
@@ -61,12 +69,12 @@ class Formula:
     def __call__(self, point: Point) -> Any:
         import jinja2
 
-        known = {name.replace("-", "_").replace(".", "_"): _typed(value) for name, value in point.items()}
+        variables = {name.replace("-", "_").replace(".", "_"): _typed(value) for name, value in point.items()}
         try:
-            result = _compiled(str(self.text)).render(known)
-        except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError) as problem:
-            hint = f"it can use: {', '.join(known)}"
-            raise fault(self.text, self.path, f"cannot be computed: {problem}", hint) from None
+            result = _compiled(str(self.text)).render(variables)
+        except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError) as error:
+            hint = f"it can use: {', '.join(variables)}"
+            raise fault(self.text, self.path, f"cannot be computed: {error}", hint) from None
         return {"True": True, "False": False}.get(result, result)
 
 
@@ -76,9 +84,11 @@ def _typed(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Exclusion:
+    """A rule that drops the points that have all of `values` and for which `when` is true."""
+
     values: dict[str, list[Any]]
     when: Optional[Formula]
-    where: str  # its place and its path, for errors
+    where: str  # its file, line and key path, for errors
 
     def __call__(self, point: Point) -> bool:
         if not all(self.has(point, name) for name in self.values):
@@ -86,30 +96,31 @@ class Exclusion:
         return self.when is None or self.when(point) is True
 
     def has(self, point: Point, name: str) -> bool:
+        """Return whether the point has one of the excluded values of this parameter."""
         return any(_same(point.get(name), value) for value in self.values[name])
 
 
-def _same(one: Any, other: Any) -> bool:
-    """1e-3 is 0.001."""
-    if isinstance(one, str) and isinstance(other, str):
-        return params.typed(one) == params.typed(other)
-    return one == other
+def _same(first: Any, second: Any) -> bool:
+    """Return whether two values are equal. Numbers in strings are compared as numbers, so "1e-3" equals "0.001"."""
+    if isinstance(first, str) and isinstance(second, str):
+        return params.typed(first) == params.typed(second)
+    return first == second
 
 
 @dataclass(frozen=True)
 class Base:
-    """A point of the grid, and the ranges that make settings of it."""
+    """A point of the grid, and the ranges from which its remaining hyperparameters are sampled."""
 
     point: dict[str, Any]
     ranges: dict[str, Range]
     samples: int
     seed: int
-    repeats: tuple[dict[str, Any], ...] = ()  # the folds or other repeats that each draw is run on
+    repeats: tuple[dict[str, Any], ...] = ()  # the folds or other repeats that each sample is run on
 
 
 @dataclass(frozen=True)
 class Space:
-    """Every command that a sweep could draw."""
+    """All the commands that a search can sample."""
 
     bases: tuple[Base, ...]
     program: tuple[str, ...]
@@ -120,6 +131,7 @@ class Space:
     false_flag: FalseFlag = ""
 
     def point(self, base: Base, values: Point) -> Point:
+        """Return a base point with these sampled values and the derived values added."""
         point = base.point | values
         for name, formula in self.derived.items():
             point[name] = formula(point)

@@ -1,24 +1,21 @@
-"""A sweep, whatever described it."""
+"""The description of a sweep, whichever kind of file it was read from."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from htsweep.config.settings import Settings, matching
+from htsweep.sweeps.space import Space
 from htsweep.values import Command
-
-if TYPE_CHECKING:
-    from htsweep.sweeps.space import Space
 
 sweep_name = matching(r"(?!LATEST$)\w[\w .+=,@-]{0,99}", "must be a name that suits a folder, and not LATEST")
 
 
 @dataclass(frozen=True)
 class Source:
-    """Runs of another sweep, which the planners are told of."""
+    """A selection of another sweep's runs, whose files this sweep's runs receive."""
 
     sweep: str
     manifest: str
@@ -28,15 +25,17 @@ class Source:
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep's commands and settings, before the planners turn them into runs."""
+
     name: str
     commands: Sequence[Command]
     settings: Settings
     path: Path | None = None
     overrides: Mapping[str, str] = field(default_factory=dict)
-    seeds: Sequence[int] = ()  # where the sweep itself names them
+    seeds: Sequence[int] = ()  # the seeds that the sweep's file lists, if any
     tags: Sequence[str] = ()
     sources: Sequence[Source] = ()
-    files: Sequence[tuple[str, str]] = ()  # more inputs: (path, name in the job's folder)
-    style: str = ""  # of its arguments, where it is known
-    first_seed: int = 0  # at which a count of seeds begins
-    space: Space | None = None  # what its `tune.sampler` draws from
+    files: Sequence[tuple[str, str]] = ()  # extra inputs: (path, name in the job's folder)
+    style: str = ""  # the style of its flags, if known
+    first_seed: int = 0  # the seed to start from when a number of seeds is given
+    space: Space | None = None  # what `tune.sampler` samples from
