@@ -1,15 +1,16 @@
-"""Where batches run. Code above this package asks for a backend by name and knows nothing else about it."""
+"""The backends that run batches. Code outside this package creates one by name and uses only `Backend`."""
 
 from __future__ import annotations
 
 import importlib
 import shutil
 
+from htsweep.backends import attended
 from htsweep.backends.base import Backend
 from htsweep.errors import HtsweepError, suggest
 from htsweep.names import BACKENDS, SUBMITTERS
 
-ATTENDED = "attended"  # no backend that a user can choose
+ATTENDED = "attended"  # the stored name of the foreground driver, which users cannot select
 
 
 def default_name() -> str:
@@ -17,13 +18,18 @@ def default_name() -> str:
 
 
 def passed_over() -> str:
-    """A scheduler that is here and must be asked for, since a project that names none has always run locally."""
+    """Return the backend of a scheduler that is installed here but is not the default, or "".
+
+    Only HTCondor is used automatically. Otherwise a project that names no backend runs locally.
+    """
     if default_name() != "local":
         return ""
     return next((name for name, tool in SUBMITTERS.items() if shutil.which(tool)), "")
 
 
 def create(name: str) -> Backend:
-    if name not in (*BACKENDS, ATTENDED):
+    if name == ATTENDED:
+        return attended.Attended()
+    if name not in BACKENDS:
         raise HtsweepError(f"there is no backend {name!r}", suggest(name, BACKENDS))
     return importlib.import_module(f"htsweep.backends.{name}").create()

@@ -1,4 +1,7 @@
-"""Stands in for a scheduler that cannot wake htsweep. A batch that waits lives as long as the command that sent it."""
+"""The replacement for a controller job on backends that have none.
+
+A waiting batch stays active for as long as the command that submitted it keeps running.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from htsweep.errors import Finding
 from htsweep.store import owner
 from htsweep.store.batch import Batch, Receipt
 
-_ATTENDANT = "attendant"  # a folder of the batch's. Its own owner is gone once it is sent.
+_ATTENDANT = "attendant"  # a lease of its own, since the batch's lease ends with the submission
 
 
 class Attended(Backend):
@@ -21,7 +24,8 @@ class Attended(Backend):
         return Receipt()
 
     def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
-        return [View(Observation("queued" if owner.alive(one.folder / _ATTENDANT) else "cancelled")) for one in batches]
+        leases = [owner.alive(batch.folder / _ATTENDANT) for batch in batches]
+        return [View(Observation("queued" if alive else "cancelled")) for alive in leases]
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
         owner.release(batch.folder / _ATTENDANT)
@@ -29,6 +33,3 @@ class Attended(Backend):
 
     def examine(self, batch: Batch) -> Iterable[Finding]:
         return ()
-
-
-create = Attended

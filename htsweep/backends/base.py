@@ -1,4 +1,4 @@
-"""The seam: what a backend does, always for whole batches."""
+"""The interface that every backend implements. It always works on whole batches."""
 
 from __future__ import annotations
 
@@ -19,143 +19,179 @@ from htsweep.values import LIVE, Wanted
 from htsweep.values import Observation as Observation
 
 TAIL_BYTES = 65536
-HELD_FOR_ROOM = "the outputs would not fit"
+HELD_FOR_ROOM = "the outputs would not fit"  # a hold reason: queued jobs are recognised by this exact text
 
 
 @dataclass
 class View:
-    """A batch as the scheduler sees it. If `others` is new, the batch certainly never arrived."""
+    """The state of a batch according to its scheduler.
 
-    others: Observation  # of the jobs that are not in `jobs`
+    If `other_jobs` has the state `new`, the scheduler certainly never received the batch.
+    """
+
+    others: Observation  # the state of every job that is not in `jobs`
     jobs: dict[int, Observation] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    unconfirmed: bool = False  # it may never have arrived, and the scheduler could not say
-    unsent: bool = False  # `send_more` has work to do
-    unfetched: dict[int, Observation] = field(default_factory=dict)  # how jobs ended that `jobs` still has as running
+    unconfirmed: bool = False  # the scheduler may never have received the batch, and could not be asked
+    unsent: bool = False  # `Backend.submit_pending` has work to do
+    unfetched: dict[int, Observation] = field(default_factory=dict)  # final states that await `Backend.fetch`
 
     def of(self, job: int) -> Observation:
         return self.jobs.get(job, self.others)
 
     def live(self, batch: Batch) -> bool:
+        """Return whether any job is queued, running or held."""
         return any(self.of(job).state in LIVE for job in range(len(batch.jobs)))
 
 
 class Backend(ABC):
-    foreground: ClassVar[bool] = False  # whether `submit` returns only once the runs have ended
-    uses_site: ClassVar[bool] = False  # whether all of the site profile applies, and not just its own section there
-    shares_disk: ClassVar[bool] = False  # whether jobs write straight to the sweep's folder
-    time_setting: ClassVar[str] = ""  # the key that raises the scheduler's own time limit
-    has_image: ClassVar[bool] = False  # whether jobs run in a container even if `environment` names none
-    wakes: ClassVar[bool] = False  # whether it takes a batch that `waits`, and runs `wake_command` until that is sent
-    holds: ClassVar[bool] = False  # whether it has `hold` and `release`
-    peeks: ClassVar[str] = ""  # the tool behind `peek`, if it has one
+    """A way to run batches. A subclass implements the abstract methods; everything else is optional.
+
+    Jobs are identified by their index in `Batch.jobs`.
+    """
+
+    foreground: ClassVar[bool] = False  # `submit` returns only when the runs have finished
+    uses_site: ClassVar[bool] = False  # the whole site profile applies, not only this backend's section
+    shares_disk: ClassVar[bool] = False  # jobs write directly to the sweep's folder
+    time_setting: ClassVar[str] = ""  # the setting that raises the scheduler's own time limit
+    has_image: ClassVar[bool] = False  # jobs run in a container even if `environment` names none
+    wakes: ClassVar[bool] = False  # it runs `controller_command` for a waiting batch
+    holds: ClassVar[bool] = False  # it implements `hold` and `release`
+    peeks: ClassVar[str] = ""  # the program that `fetch_progress` calls, if it is implemented
 
     @abstractmethod
     def render(self, batch: Batch) -> dict[str, str]:
-        """The files to write in the batch's folder, by name. It has no side effects; a dry run prints them."""
+        """Return the text of each file to write in the batch's folder, by file name.
+
+        This must have no side effects, because a dry run calls it and prints the files.
+        """
 
     @abstractmethod
     def submit(self, batch: Batch) -> Receipt:
-        """Send the rendered batch. Raises NoAnswer if it may have gone through."""
+        """Submit a batch whose rendered files have been written, and return the scheduler's id for it.
+
+        Raises:
+            NoAnswer: The scheduler may or may not have received the batch.
+            PartlyRefused: The scheduler accepted some jobs and refused others.
+            SchedulerError: The scheduler certainly accepted nothing.
+        """
 
     @abstractmethod
     def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
-        """A view of each batch. It sends and writes nothing. Without `ask`, it spares the scheduler if it can."""
+        """Return the state of each batch, in order, without submitting or writing anything.
+
+        Args:
+            batches: Batches of this backend.
+            query_scheduler: If false, avoid contacting the scheduler where local files give the answer.
+        """
 
     @abstractmethod
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
-        """End these jobs, whose runs are marked cancelled. Returns those whose cancelled runs will end, even if begun.
+        """Stop jobs whose runs are already marked as cancelled.
 
-        `whole` says that no other job is live.
+        Args:
+            batch: The batch of the jobs.
+            jobs: The jobs to stop.
+            whole_batch: Whether the batch has no other active job.
+
+        Returns:
+            The jobs whose cancelled runs will stop even if they have already started.
         """
 
     @abstractmethod
     def examine(self, batch: Batch) -> Iterable[Finding]:
-        """Whether such a batch could run. Nothing is sent."""
+        """Check whether the batch could run, without submitting it. `htsweep doctor` prints the results."""
 
-    # The rest is optional.
+    # Optional methods
 
     def is_here(self, batch: Batch) -> bool:
-        """Whether what is sent from this machine goes to the queue that the batch is in."""
+        """Return whether this machine submits to the queue that holds the batch."""
         return batch.host == whoami.host()
 
-    def fetch(self, batch: Batch, view: View) -> View:
-        """Finish with the jobs that have ended: put their outboxes in place, and tidy up. It starts nothing."""
-        return view
+    def fetch(self, batch: Batch, state: View) -> View:
+        """Copy back the outputs of finished jobs, clean up, and return the updated state. Start no jobs."""
+        return state
 
-    def send_more(self, batch: Batch, view: View) -> None:
-        """Send what `submit` held back, or did not get through. It is called only if the view says `unsent`."""
+    def send_more(self, batch: Batch, state: View) -> None:
+        """Submit the jobs that are not in the queue yet. Called only if `state.needs_submit` is set."""
         raise NotImplementedError
 
     def settled(self, project: Project, settings: Settings) -> Settings:
-        """What a batch is to store: these settings, with what they leave to the moment made definite."""
+        """Return the settings to store with a batch, with values that can change later, such as image tags, fixed."""
         return settings
 
     def apart(self, project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[Sequence[Wanted]]:
-        """The runs, in groups that cannot share a submission. The one most likely to be refused comes first."""
+        """Split runs into groups that need separate batches. The group most likely to be refused comes first."""
         return [runs]
 
     def make_way(self, batch: Batch) -> Iterable[Finding]:
-        """Before a sweep's first batch: deal with the live jobs of an earlier sweep in that folder, now deleted."""
+        """Deal with active jobs of a deleted sweep that had the same folder. Called before a sweep's first batch."""
         return ()
 
     def can_run(self, container: str) -> bool:
         return True
 
     def pause(self, batch: Batch) -> float:
-        """Seconds between two looks at a live batch."""
+        """Return the number of seconds to wait between two polls of an active batch."""
         return 0.5
 
     def starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
-        """Each start of a job that has ended, as the scheduler logged it: the job, its machine, and both times."""
+        """Return (job, machine, start time, end time) for each finished job start in the scheduler's log."""
         return ()
 
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
-        """The scheduler's own names for parts of a batch, with their jobs."""
+        """Return the jobs behind each of the scheduler's own ids, so that commands can accept those ids."""
         return {}
 
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
-        """The end of a running job's out or err stream, if it is not in the results folder yet."""
+        """Return the end of a running job's "out" or "err" stream, if it is not in the results folder yet."""
         return None
 
     def peek(self, batch: Batch, job: int) -> bytes:
-        """The digest of a running job that cannot send it home itself. It is called only if the backend `peeks`."""
+        """Return the progress report of a running job that cannot deliver it. Requires `progress_tool`."""
         raise NotImplementedError
 
     def hurry(self, batch: Batch, jobs: Collection[int]) -> None:
-        """Before `cancel`: have these jobs end without their grace."""
+        """Kill running jobs without a grace period. Called before `cancel`."""
         return
 
     def hold(self, batch: Batch, jobs: Collection[int]) -> None:
-        """Keep these queued jobs from starting. Any that has started meanwhile goes on.
+        """Keep queued jobs from starting. A job that has started in the meantime keeps running.
 
-        `observe` then gives HELD_FOR_ROOM as their detail. The scheduler remembers that, as the disk may be full.
+        `poll` must then report HELD_FOR_DISK_SPACE as their detail. Store that in the scheduler: the disk may be full.
         """
         raise NotImplementedError
 
     def release(self, batch: Batch, jobs: Collection[int]) -> None:
-        """Undo `hold`."""
+        """Let jobs start that `hold` has held."""
         raise NotImplementedError
 
     def render_shell(self, batch: Batch) -> dict[str, str]:
-        """As `render`, for a batch of one job that `shell` is to open."""
+        """Return the files of a one-job batch for `open_shell`, as `render` does for `submit`."""
         return self.render(batch)
 
     def shell(self, batch: Batch) -> None:
-        """Put the user in the sandbox of the batch's job, and return once its outbox is back."""
+        """Open an interactive shell in the sandbox of the batch's job. Return once its outbox is copied back."""
         raise HtsweepError(f"the {batch.backend} backend has no interactive jobs", "use --backend local")
 
     def section_from(self, options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any] | None:
-        """Its section of the settings, made of a launcher's keywords and mounts; None if it takes neither."""
+        """Convert the keyword options and remote mounts of `sweep_function` to this backend's section of the settings.
+
+        Return None if the backend supports neither.
+        """
         return None
 
 
 def queue_name(batch: Batch) -> str:
+    """Return the sweep's name with only the characters that are safe in a scheduler's job name."""
     return re.sub(r"[^\w.+-]", "_", batch.sweep, flags=re.A)
 
 
 def wake_command(batch: Batch, seconds: int | None = None) -> list[str]:
-    """It exits with EXIT_NOT_YET for as long as it needs to be run again. It may be given longer to read results."""
-    sweep = os.path.relpath(batch.results, batch.project.results)  # a build's folder lies elsewhere
-    words = [str(batch.project.root), sweep, str(batch.number), *([str(seconds)] if seconds else [])]
-    return [sys.executable, "-m", "htsweep.ops.stages", *words]
+    """Return the command that a batch's controller job runs. It exits with EXIT_NOT_YET if it must run again.
+
+    `seconds` overrides the time that a search may spend reading results.
+    """
+    sweep = os.path.relpath(batch.results, batch.project.results)  # an environment build is outside results/
+    arguments = [str(batch.project.root), sweep, str(batch.number), *([str(seconds)] if seconds else [])]
+    return [sys.executable, "-m", "htsweep.ops.stages", *arguments]

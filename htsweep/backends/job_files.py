@@ -1,4 +1,4 @@
-"""The files that tell the worker what to run. Users' text travels in these as JSON, and in nothing else."""
+"""The job files, which tell the worker what to run. Users' text reaches a job only in these files, as JSON."""
 
 from __future__ import annotations
 
@@ -17,23 +17,23 @@ from htsweep.worker import JOB_FORMAT, spec
 from htsweep.worker.outbox import ended_name
 
 JOBS_PER_FILE = 100
-HURRIED_GRACE = 5  # seconds, where whoever stops a worker does not wait for long
+HURRIED_GRACE = 5  # seconds of grace if the scheduler kills a job soon after asking it to stop
 
 
 @dataclass(frozen=True)
 class Hosting:
-    """What the scheduler does for a job. The worker does the rest itself."""
+    """What the scheduler does for a job. The worker does everything else."""
 
-    places_nodes: bool = True
-    checkpoints: bool = False  # it keeps a checkpoint, and starts the job again
+    places_nodes: bool = True  # it starts a worker on each node of a multi-node run
+    checkpoints: bool = False  # it keeps a job's checkpoint and restarts the job
     retries: bool = False
-    time_limit: float = 0  # when the worker must stop, to be in time for the scheduler's own limit
-    secret_variables: Sequence[str] | None = None  # if it sets the secrets, in place of their file
+    time_limit: float = 0  # seconds after which the worker stops, ahead of the scheduler's own limit
+    secret_variables: Sequence[str] | None = None  # the secrets that it sets as variables, instead of a file
     large: spec.LargeResults | None = None
-    route: spec.Route = ""
-    patience: float = HURRIED_GRACE  # the most grace that fits in its wait for a job that it stops
-    signals_all: bool = False  # it stops a job with SIGCONT and SIGTERM to each of its processes
-    own_cgroup: bool = False  # it may kill just one of a job's processes for memory
+    route: spec.Route = ""  # how a running job can write to the sweep's folder
+    patience: float = HURRIED_GRACE  # the longest grace period that it allows a job that it stops
+    signals_all: bool = False  # it stops a job by sending SIGCONT and SIGTERM to every process
+    own_cgroup: bool = False  # it may kill a single process of a job that runs out of memory
 
     def files(self, batch: Batch) -> list[Staged]:
         return [file for file in batch.payload.files if file.role != "secrets" or self.secret_variables is None]
@@ -44,60 +44,70 @@ def name(job: int) -> str:
 
 
 def job_log(batch: Batch, job: int | str, stream: str) -> Path:
-    """The job's own stream, which holds something only if the job failed outside any run."""
+    """Return the path of the job's own output stream, which is empty unless the job failed outside any run."""
     return batch.folder / "jobs" / f"{job}.{stream}"
 
 
 def fetched_as(url: str) -> str:
+    """Return the file name that an input URL gets in the sandbox."""
     return url.partition("?")[0].rstrip("/").rpartition("/")[2]
 
 
 def max_log(batch: Batch) -> int:
-    """Return the limit in bytes, or 0 for none. A log from which the metric is read is never cut."""
+    """Return the size limit of a log in bytes, or 0 for none. A log that holds the metric is never truncated."""
     metric = batch.settings.metric
     return 0 if metric.pattern and not metric.file else int(batch.settings.max_log * units.GB)
 
 
+def longest_job_timeout(batch: Batch) -> float:
+    """Return the largest sum of run timeouts in any one job, or 0 if some run has no timeout."""
+    timeouts = [[batch.timeout(run) for run in job] for job in batch.jobs]
+    return max(map(sum, timeouts)) if all(map(all, timeouts)) else 0
+
+
 def _live(batch: Batch) -> spec.LiveSpec:
     settings, metric = batch.settings, batch.settings.metric
-    at_once = min(len(batch.jobs), settings.max_parallel or len(batch.jobs))
+    parallel_jobs = min(len(batch.jobs), settings.max_parallel or len(batch.jobs))
     return {
         "kind": "live",
         "interval": max(settings.live_interval, 1),
-        "spacing": max(settings.live_interval, 1, at_once / digests.A_SECOND),
+        "spacing": max(settings.live_interval, 1, parallel_jobs / digests.A_SECOND),
         "metric": {"name": metric.name, "file": metric.file, "step": metric.step, "pattern": metric.pattern},
     }
 
 
-def _shared_steps(batch: Batch, hosting: Hosting) -> list[spec.StepSpec]:
+def _shared_steps(batch: Batch, features: Hosting) -> list[spec.StepSpec]:
     settings = batch.settings
     steps: list[spec.StepSpec] = []
     if settings.nodes > 1:
         key = hashlib.sha256(f"{batch.token}{batch.created}".encode()).hexdigest()[:16]
-        steps.append(spec.NodesSpec(kind="nodes", count=settings.nodes, key=key, spawn=not hosting.places_nodes))
+        steps.append(spec.NodesSpec(kind="nodes", count=settings.nodes, key=key, spawn=not features.places_nodes))
     steps.append(spec.UnpackSpec(kind="unpack"))
-    built_here = batch.payload.file("archive") and not settings.environment.archive
-    if lines := [*([". ../env/bin/activate"] if built_here else []), *settings.setup]:
+    built_by_htsweep = batch.payload.file("archive") and not settings.environment.archive
+    if lines := [*([". ../env/bin/activate"] if built_by_htsweep else []), *settings.setup]:
         steps.append(spec.SetupSpec(kind="setup", lines=lines))
     if batch.payload.leftovers:
         steps.append(spec.LeftoversSpec(kind="leftovers", names=list(batch.payload.leftovers)))
-    if hosting.route and settings.live_interval:
+    if features.route and settings.live_interval:
         steps.append(_live(batch))
     return steps
 
 
 def _resume(batch: Batch, run: Run) -> list[spec.StepSpec]:
-    """A run's own earlier attempt holds what it took from another run."""
+    """Return the run's resume step, if it needs one.
+
+    The run's own earlier attempt comes first, because it already contains whatever came from another run.
+    """
     settings = batch.settings
     tarballs = [batch.earlier(run.number)] if run.number in batch.resumed else []
-    tarballs += [batch.tarball_of(given) for given in run.command.inputs if given.resume]
+    tarballs += [batch.tarball_of(run_input) for run_input in run.command.inputs if run_input.resume]
     if not (tarballs or settings.resume_args):
         return []
-    words = seeds.arguments(run, (), settings.resume_args) if settings.resume_args else []
+    arguments = seeds.arguments(run, (), settings.resume_args) if settings.resume_args else []
     step: spec.ResumeSpec = {
         "kind": "resume",
         "tarball": str(tarballs[0]) if tarballs else "",
-        "arguments": words,
+        "arguments": arguments,
         "patterns": list(settings.checkpoint),
     }
     return [step]
@@ -106,16 +116,16 @@ def _resume(batch: Batch, run: Run) -> list[spec.StepSpec]:
 def _own_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
     settings = batch.settings
     steps: list[spec.StepSpec] = []
-    for given in run.command.inputs:
+    for run_input in run.command.inputs:
         steps.append(
-            spec.PickSpec(kind="pick", input=given.role, origin=given.name, patterns=list(settings.checkpoint))
+            spec.PickSpec(kind="pick", input=run_input.role, origin=run_input.name, patterns=list(settings.checkpoint))
         )
     steps += _resume(batch, run)
-    for title, service in settings.services.items():
+    for step_name, service in settings.services.items():
         steps.append(
             spec.ServiceSpec(
                 kind="service",
-                name=title,
+                name=step_name,
                 argv=seeds.arguments(run, (), service.command),
                 ready=service.ready,
                 ready_timeout=service.ready_timeout,
@@ -123,7 +133,7 @@ def _own_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
             )
         )
     if settings.then:
-        commands = {title: seeds.arguments(run, (), argv) for title, argv in settings.then.items()}
+        commands = {step_name: seeds.arguments(run, (), argv) for step_name, argv in settings.then.items()}
         steps.append(spec.FollowUpSpec(kind="follow_up", commands=commands, patterns=list(settings.checkpoint)))
     return steps
 
@@ -137,7 +147,7 @@ def _run(batch: Batch, run: Run) -> spec.RunSpec:
         "cpus": run.command.resources.cpus,
         "gpus": run.command.resources.gpus,
         "timeout": batch.timeout(run),
-        "inputs": {given.role: str(batch.tarball_of(given)) for given in run.command.inputs},
+        "inputs": {run_input.role: str(batch.tarball_of(run_input)) for run_input in run.command.inputs},
         "files": [str(batch.project.root / file.path) for file in staged],
         "links": list(map(fetched_as, urls)),
         "values": run.command.remarks,
@@ -149,52 +159,60 @@ def runs(batch: Batch, job: int) -> list[spec.RunSpec]:
     return [_run(batch, run) for run in batch.jobs[job]]
 
 
-def header(batch: Batch, hosting: Hosting) -> spec.Header:
+def header(batch: Batch, features: Hosting) -> spec.Header:
+    """Return the settings that all jobs of the batch share."""
     settings, payload = batch.settings, batch.payload
-    in_work = [file for file in payload.files if file.role in ("code", "inputs")]  # the worker measures these itself
+    # The worker measures the code and the inputs itself.
+    project_files = [file for file in payload.files if file.role in ("code", "inputs")]
     return {
         "format": JOB_FORMAT,
         "first_job": 0,
         "batch": batch.number,
         "stamp": batch.stamp,
         "user": whoami.user(),
-        "files": [(file.role, file.name) for file in hosting.files(batch)],
+        "files": [(file.role, file.name) for file in features.files(batch)],
         "links": list(map(fetched_as, payload.urls)),
         "imports": list(payload.imports),
         "python": payload.python if payload.packages else "",
-        "environment_bytes": payload.footprint - sum(file.unpacked for file in in_work),
+        "environment_bytes": payload.footprint - sum(file.unpacked for file in project_files),
         "env": settings.env,
-        "secret_variables": list(hosting.secret_variables or ()),
-        "steps": _shared_steps(batch, hosting),
+        "secret_variables": list(features.secret_variables or ()),
+        "steps": _shared_steps(batch, features),
         "outputs": None if settings.outputs is None else list(settings.outputs),
         "max_outputs": int(settings.max_outputs * units.GB),
         "max_log": max_log(batch),
         "metric_file": settings.metric.file,
         "private": batch.is_private,
-        "large": hosting.large,
+        "large": features.large,
         "grace": settings.grace,
-        "grace_if_stopped": min(settings.grace, hosting.patience),
-        "route": hosting.route,
-        "job_timeout": hosting.time_limit,
+        "grace_if_stopped": min(settings.grace, features.patience),
+        "route": features.route,
+        "job_timeout": features.time_limit,
         "retries": settings.retries,
-        "scheduler_retries": hosting.retries,
+        "scheduler_retries": features.retries,
         "checkpoint_every": settings.checkpoint_every,
         "max_checkpoints": settings.recovery.max_checkpoints,
-        "scheduler_checkpoints": hosting.checkpoints,
-        "signals_all": hosting.signals_all,
-        "own_cgroup": hosting.own_cgroup,
+        "scheduler_checkpoints": features.checkpoints,
+        "signals_all": features.signals_all,
+        "own_cgroup": features.own_cgroup,
     }
 
 
-def text(batch: Batch, shared: spec.Header, first: int, jobs: list[list[spec.RunSpec]]) -> str:
-    lines = [{**shared, "first_job": first}, *jobs]
+def text(batch: Batch, shared_header: spec.Header, first_job: int, jobs: list[list[spec.RunSpec]]) -> str:
+    """Return the text of a job file: the preferred Python, the header, and one line for each job."""
+    lines = [{**shared_header, "first_job": first_job}, *jobs]
     return "\n".join([batch.payload.python, *map(json.dumps, lines), ""])
 
 
-def render(batch: Batch, hosting: Hosting) -> dict[str, str]:
-    shared, jobs, files = header(batch, hosting), range(len(batch.jobs)), {}
-    for first in jobs[::JOBS_PER_FILE]:
-        some = [runs(batch, job) for job in jobs[first : first + JOBS_PER_FILE]]
-        files[f"jobs/{name(first)}"] = text(batch, shared, first, some)
-    packed = [job for job in jobs if hosting.route and len(batch.runs) > len(batch.jobs)]
-    return files | {f"jobs/{Path(ended_name(batch.number, job)).name}": "[]" for job in packed}
+def render(batch: Batch, features: Hosting) -> dict[str, str]:
+    """Return the batch's job files, and for packed jobs an empty list of the runs that have finished."""
+    shared_header = header(batch, features)
+    jobs = range(len(batch.jobs))
+    files = {}
+    for first_job in jobs[::JOBS_PER_FILE]:
+        specs = [runs(batch, job) for job in jobs[first_job : first_job + JOBS_PER_FILE]]
+        files[f"jobs/{name(first_job)}"] = text(batch, shared_header, first_job, specs)
+    if features.route and len(batch.runs) > len(batch.jobs):
+        for job in jobs:
+            files[f"jobs/{Path(ended_name(batch.number, job)).name}"] = "[]"
+    return files

@@ -1,4 +1,4 @@
-"""Runs a batch on this machine, in the foreground, with one long-lived worker for each slot."""
+"""The local backend, which runs a batch in the foreground on this machine, with a long-lived worker per slot."""
 
 from __future__ import annotations
 
@@ -24,27 +24,29 @@ from htsweep.store.batch import Batch, Receipt
 
 
 def slots(batch: Batch) -> int:
-    """As many jobs at once as the cores and the memory can hold. GPUs are not shared unless -p says so."""
+    """Return how many jobs to run at once, given the cores and memory. GPU jobs run one at a time without -p."""
     if batch.settings.max_parallel:
         return min(batch.settings.max_parallel, len(batch.jobs))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / units.GB
-    asked = {run.command.resources for run in batch.runs}
-    if any(one.gpus for one in asked):
+    memory_gb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / units.GB
+    requests = {run.command.resources for run in batch.runs}
+    if any(request.gpus for request in requests):
         return 1
-    fitting = [min(cores // (one.cpus * batch.settings.nodes), int(memory / one.memory_gb)) for one in asked]
-    return max(1, min(*fitting, len(batch.jobs)))
+    by_cores = min(cores // (request.cpus * batch.settings.nodes) for request in requests)
+    by_memory = min(int(memory_gb / request.memory_gb) for request in requests)
+    return max(1, min(by_cores, by_memory, len(batch.jobs)))
 
 
 class _Slots:
-    """Workers that each run one job after another, and answer with its exit status."""
+    """Worker processes that each read job numbers from stdin, run the jobs, and print their exit statuses."""
 
     def __init__(self, batch: Batch, scratch: Path, errors: IO[bytes]) -> None:
-        self.batch, self.scratch, self.errors, self.size = batch, scratch, errors, slots(batch)
+        self.batch, self.scratch, self.errors = batch, scratch, errors
+        self.size = slots(batch)
         self.selector = selectors.DefaultSelector()
-        self.workers: list[Any] = []  # all that were ever started
+        self.workers: list[Any] = []  # every worker that was started, including dead ones
         self.idle: list[Any] = []
-        self.busy: dict[Any, int] = {}  # the job of each
+        self.busy: dict[Any, int] = {}  # the job that each busy worker is running
 
     def has_room(self) -> bool:
         return len(self.busy) < self.size
@@ -58,29 +60,29 @@ class _Slots:
     def _open(self) -> Any:
         sandbox, pipe = self.scratch / str(len(self.workers)), subprocess.PIPE
         command = [*furnish(self.batch, sandbox), f"jobs/{job_files.name(0)}", "-"]
-        # In its own session a worker hears of Ctrl-C from us alone, and so ends its program exactly once.
+        # In a session of its own, a worker gets Ctrl-C only from us, so it stops its program exactly once.
         worker: Any = subprocess.Popen(
             command, cwd=sandbox, stdin=pipe, stdout=pipe, stderr=self.errors, bufsize=0, start_new_session=True
         )
         self.workers.append(worker)
-        owner.claim(self.batch.folder, *(one.pid for one in self.workers))
+        owner.claim(self.batch.folder, *(process.pid for process in self.workers))
         self.selector.register(worker.stdout, selectors.EVENT_READ, worker)
         return worker
 
     def wait(self, seconds: float) -> dict[int, int]:
-        """The exit status of each job that has ended."""
-        ended = {}
+        """Wait up to `seconds`, and return the exit status of each job that finished."""
+        statuses = {}
         for key, _ in self.selector.select(seconds):
             worker = key.data
-            answer = worker.stdout.readline()
+            line = worker.stdout.readline()
             if worker in self.busy:
-                ended[self.busy.pop(worker)] = int(answer or worker.wait())
-            if answer:
+                statuses[self.busy.pop(worker)] = int(line or worker.wait())
+            if line:
                 self.idle.append(worker)
             else:  # the worker itself died
                 self.selector.unregister(worker.stdout)
                 self.idle = [other for other in self.idle if other is not worker]
-        return ended
+        return statuses
 
     def close(self) -> None:
         for worker in self.workers:
@@ -95,7 +97,7 @@ class _Slots:
 
 @contextmanager
 def _slots(batch: Batch) -> Iterator[_Slots]:
-    """Leaving the block ends every worker and removes the sandboxes."""
+    """Yield a pool of workers. On exit, stop every worker and remove the sandboxes."""
     with (
         tempfile.TemporaryDirectory(prefix="htsweep-") as scratch,
         open(job_files.job_log(batch, "worker", "err"), "ab") as errors,
@@ -108,9 +110,9 @@ class Local(Backend):
     foreground = shares_disk = True
 
     def render(self, batch: Batch) -> dict[str, str]:
-        for finding in self.examine(batch):
-            if finding.level == "error":
-                raise HtsweepError(finding.text, finding.fix)
+        for result in self.examine(batch):
+            if result.level == "error":
+                raise HtsweepError(result.text, result.fix)
         return job_files.render(batch, job_files.Hosting(places_nodes=False, route="disk"))
 
     def examine(self, batch: Batch) -> Iterator[Finding]:
@@ -129,7 +131,7 @@ class Local(Backend):
             subprocess.call([*command, f"jobs/{job_files.name(0)}", "shell"], cwd=scratch)
 
     def submit(self, batch: Batch) -> Receipt:
-        waiting = iter(range(len(batch.jobs)))
+        pending = iter(range(len(batch.jobs)))
         with (
             _slots(batch) as pool,
             open(batch.folder / "journal.txt", "a", buffering=1) as journal,
@@ -137,15 +139,15 @@ class Local(Backend):
         ):
             failed = 0
             while True:
-                while pool.has_room() and (job := next(waiting, None)) is not None:
+                while pool.has_room() and (job := next(pending, None)) is not None:
                     journal.write(f"{job} started {time.time():.0f}\n")
                     pool.start(job)
                 if not pool.busy:
                     return Receipt()
-                ended = pool.wait(2)
+                statuses = pool.wait(2)
                 if not batch.anchor.exists():
                     raise HtsweepError(f"{batch.results} was deleted, so its unfinished runs are ended", "submit again")
-                for job, status in ended.items():
+                for job, status in statuses.items():
                     journal.write(f"{job} ended {status}\n")
                     if status:
                         failed += 1
@@ -157,24 +159,25 @@ class Local(Backend):
         return [self._view(batch) for batch in batches]
 
     def _view(self, batch: Batch) -> View:
-        live = owner.alive(batch.folder)
+        """Read the batch's state from its journal."""
+        is_active = owner.alive(batch.folder)
         interrupted = Observation("cancelled", detail="interrupted")
-        view = View(Observation("queued") if live else interrupted)
+        state = View(Observation("queued") if is_active else interrupted)
         journal = batch.folder / "journal.txt"
-        *lines, last = journal.read_text("ascii", "replace").split("\n") if journal.exists() else [""]
+        *lines, partial_line = journal.read_text("ascii", "replace").split("\n") if journal.exists() else [""]
         entries = [re.fullmatch(r"(\d+) (started|ended) (-?\d+)", line) for line in lines]
-        if not all(entries) or (last and not live):
-            view.notes.append(f"batch {batch.number} has a damaged line in its journal; the outcomes filled the gap")
+        if not all(entries) or (partial_line and not is_active):
+            state.notes.append(f"batch {batch.number} has a damaged line in its journal; the outcomes filled the gap")
         for job, event, value in (entry.groups() for entry in entries if entry):
             if event == "ended":
-                view.jobs[int(job)] = Observation("done", exit_code=int(value), starts=1)
+                state.jobs[int(job)] = Observation("done", exit_code=int(value), starts=1)
             else:
                 running = Observation("running", since=float(value))
-                view.jobs[int(job)] = (running if live else interrupted)._replace(starts=1)
-        return view
+                state.jobs[int(job)] = (running if is_active else interrupted)._replace(starts=1)
+        return state
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
-        """Workers here read the batch's own list of cancelled runs, and stop by themselves."""
+        """Do nothing: local workers read the batch's list of cancelled runs and stop those runs themselves."""
         return range(len(batch.jobs))
 
 

@@ -1,4 +1,4 @@
-"""Running a scheduler's own command-line tool."""
+"""Running a scheduler's command-line tool, with a timeout."""
 
 from __future__ import annotations
 
@@ -13,19 +13,19 @@ from htsweep.store import owner
 def run(
     argv: list[str],
     timeout: float | None,
-    if_absent: str,
+    missing_hint: str,
     *,
     cwd: Path | None = None,
     owning: Path | None = None,
     env: dict[str, str] | None = None,
 ) -> tuple[int, str, str]:
-    """The tool's exit status, stdout and stderr.
+    """Run a tool and return its exit status, stdout and stderr.
 
-    With `owning`, the tool starts only once it is on record as an owner of that folder. Were we then killed, the next
-    command would wait for the tool instead of sending the same jobs a second time.
+    With `lease_folder`, the tool starts only after it is recorded as a holder of that folder's lease. If this process
+    is then killed, the next command waits for the tool instead of submitting the same jobs again.
     """
     if not shutil.which(argv[0]):
-        raise SchedulerError(f"{argv[0]} is not on PATH", if_absent)
+        raise SchedulerError(f"{argv[0]} is not on PATH", missing_hint)
     gate = ["sh", "-c", 'read -r go && exec "$@"', "sh"] if owning else []
     pipe = subprocess.PIPE
     with subprocess.Popen(gate + argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe) as process:

@@ -1,4 +1,4 @@
-"""What backends share whose jobs leave their outboxes in a bucket."""
+"""Shared code for backends whose jobs upload their outboxes to object storage (OSMO and Azure Batch)."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
+from htsweep.backends import job_files
 from htsweep.backends.base import Backend, Observation, View
-from htsweep.backends.job_files import Hosting
 from htsweep.config.project import Project
 from htsweep.config.settings import IMAGE_NAME, Settings
 from htsweep.errors import HtsweepError, SchedulerError
@@ -26,7 +26,7 @@ from htsweep.values import LIVE, Failure
 from htsweep.worker import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE
 from htsweep.worker.outbox import attempt_name, outcome_name
 
-UPLOAD_MARGIN = 600  # seconds between the worker's own timeout and the service's, for partial results to come back
+UPLOAD_MARGIN = 600  # seconds between the worker's timeout and the service's, to upload partial results
 _WITHOUT_OUTCOME: dict[int, Failure] = {
     137: "out_of_memory",
     EXIT_GIVE_UP: "setup",
@@ -34,65 +34,70 @@ _WITHOUT_OUTCOME: dict[int, Failure] = {
 }
 
 
-def image(batch: Batch, default: str, key: str) -> str:
-    """The batch's own container, such as one side's, outranks the backend's."""
+def image(batch: Batch, default: str, setting: str) -> str:
+    """Return the name of the image to run. The batch's own container takes precedence over the backend's default."""
     payload = batch.payload
     if payload.file("container") or batch.urls or not (payload.image or DOCKER).startswith(DOCKER):
         hint = "use a docker:// image, and local files under `inputs`"
         raise HtsweepError(f"the {batch.backend} backend takes neither a .sif nor inputs by URL", hint)
     if not (name := (payload.image or default).removeprefix(DOCKER)):
-        raise HtsweepError(f"the {batch.backend} backend needs an image", f"set {key} in htsweep.yaml")
+        raise HtsweepError(f"the {batch.backend} backend needs an image", f"set {setting} in htsweep.yaml")
     if not re.fullmatch(IMAGE_NAME, name):
         raise HtsweepError(f"{name!r} is not the name of an image", "write it as registry/name:tag")
     return name
 
 
 def shared_files(batch: Batch) -> list[Staged]:
-    """Secrets are never put in a bucket."""
+    """Return the staged files that all jobs need, except the secrets, which are never put in a bucket."""
     return [file for file in batch.payload.files if file.role != "secrets"]
 
 
-def time_limit(batch: Batch, longest: float, key: str) -> float:
-    """How long the service should let a job of this batch run."""
-    if batch.settings.timeout > longest:
-        raise HtsweepError(f"`timeout` is longer than {key}, which would end the runs first", f"raise {key}")
-    limits = [[batch.timeout(run) for run in job] for job in batch.jobs]
-    if not all(map(all, limits)):
+def time_limit(batch: Batch, longest: float, setting: str) -> float:
+    """Return the number of seconds for which the service should let a job of this batch run."""
+    settings = batch.settings
+    if settings.timeout > longest:
+        raise HtsweepError(f"`timeout` is longer than {setting}, which would end the runs first", f"raise {setting}")
+    if not (seconds := job_files.longest_job_timeout(batch)):
         return longest
-    return min(longest, max(map(sum, limits)) * (batch.settings.retries + 1) + 2 * UPLOAD_MARGIN + batch.settings.grace)
+    return min(longest, seconds * (settings.retries + 1) + 2 * UPLOAD_MARGIN + settings.grace)
 
 
-def hosting(batch: Batch, limit: float, secrets: Sequence[str]) -> Hosting:
-    return Hosting(time_limit=max(limit - UPLOAD_MARGIN - batch.settings.grace, limit / 2), secret_variables=secrets)
+def hosting(batch: Batch, limit: float, secrets: Sequence[str]) -> job_files.Hosting:
+    worker_limit = max(limit - UPLOAD_MARGIN - batch.settings.grace, limit / 2)
+    return job_files.Hosting(time_limit=worker_limit, secret_variables=secrets)
 
 
 @dataclass
 class Ended:
-    """A job whose files have been fetched. The service is not asked about it again."""
+    """The record of a job whose outputs have been downloaded. The service is not asked about the job again."""
 
     seen: Observation
 
 
 def fetched(batch: Batch) -> dict[int, Observation]:
-    found = {int(path.stem): records.read(path, Ended) for path in batch.folder.glob("ended/*.json")}
-    return {job: record.seen for job, record in found.items() if record}
+    """Return the final state of each job whose outputs have been downloaded."""
+    by_job = {int(path.stem): records.read(path, Ended) for path in batch.folder.glob("ended/*.json")}
+    return {job: record.seen for job, record in by_job.items() if record}
 
 
 class Remote(Backend):
+    """A backend that queries a web service for job states, and downloads the outputs of finished jobs."""
+
     has_image = True
-    section: ClassVar[str]  # of the settings, which has its default `image`
+    section: ClassVar[str]  # the backend's section of the settings, which names its default `image`
 
     @abstractmethod
-    def poll(self, batch: Batch, ended: dict[int, Observation]) -> View:
-        """Ask the service about the jobs that have not `ended`."""
+    def poll(self, batch: Batch, downloaded: dict[int, Observation]) -> View:
+        """Ask the service for the state of the jobs that are not in `downloaded`."""
 
     @abstractmethod
     def download(self, batch: Batch, job: int, folder: Path) -> None:
-        """Fetch the outbox of each of a job's tasks into folder/0/, folder/1/ and so on."""
+        """Download the outbox of each task of a job into folder/0/, folder/1/ and so on."""
 
     def settled(self, project: Project, settings: Settings) -> Settings:
-        own = settings.typed.get(self.section)
-        name = own.get("image") if isinstance(own, dict) else None
+        """Pin the backend's default image to a digest."""
+        section = settings.typed.get(self.section)
+        name = section.get("image") if isinstance(section, dict) else None
         if settings.environment.container or not (name and isinstance(name, str)):
             return settings
         url = pinned(project, DOCKER + name.removeprefix(DOCKER))
@@ -105,52 +110,62 @@ class Remote(Backend):
         return [self._view(batch) for batch in batches]
 
     def _view(self, batch: Batch) -> View:
-        ended = fetched(batch)
-        if len(ended) == len(batch.jobs):
-            return View(Observation("done"), ended)
+        """Return the batch's state. A finished job counts as running until its outputs are downloaded."""
+        downloaded = fetched(batch)
+        if len(downloaded) == len(batch.jobs):
+            return View(Observation("done"), downloaded)
         try:
-            view = self.poll(batch, ended)
-        except SchedulerError as problem:
-            note = f"{problem}; batch {batch.number}'s unfinished runs show as queued"
-            return View(Observation("queued"), ended, [note])
-        view.unfetched = {job: seen for job, seen in view.jobs.items() if job not in ended and seen.state not in LIVE}
-        for job, seen in view.unfetched.items():
-            view.jobs[job] = seen._replace(state="running", detail="its results are not downloaded yet")
-        view.jobs |= ended
-        return view
+            state = self.poll(batch, downloaded)
+        except SchedulerError as error:
+            note = f"{error}; batch {batch.number}'s unfinished runs show as queued"
+            return View(Observation("queued"), downloaded, [note])
+        state.unfetched = {
+            job: job_state
+            for job, job_state in state.jobs.items()
+            if job not in downloaded and job_state.state not in LIVE
+        }
+        for job, job_state in state.unfetched.items():
+            state.jobs[job] = job_state._replace(state="running", detail="its results are not downloaded yet")
+        state.jobs |= downloaded
+        return state
 
-    def fetch(self, batch: Batch, view: View) -> View:
-        if not view.unfetched:
-            return view
-        home, notes = {}, []
-        for job, seen in bar(view.unfetched.items(), what="downloading", unit="job"):
+    def fetch(self, batch: Batch, state: View) -> View:
+        if not state.unfetched:
+            return state
+        downloaded, notes = {}, []
+        for job, job_state in bar(state.unfetched.items(), what="downloading", unit="job"):
             try:
-                home[job] = self._bring_home(batch, job, seen)
-            except SchedulerError as problem:
-                notes.append(str(problem))
-        unfetched = {job: seen for job, seen in view.unfetched.items() if job not in home}
-        return replace(view, jobs=view.jobs | home, unfetched=unfetched, notes=view.notes + notes)
+                downloaded[job] = self._bring_home(batch, job, job_state)
+            except SchedulerError as error:
+                notes.append(str(error))
+        unfetched = {job: job_state for job, job_state in state.unfetched.items() if job not in downloaded}
+        return replace(state, jobs=state.jobs | downloaded, unfetched=unfetched, notes=state.notes + notes)
 
-    def _bring_home(self, batch: Batch, job: int, seen: Observation) -> Observation:
-        if seen.starts:
+    def _bring_home(self, batch: Batch, job: int, state: Observation) -> Observation:
+        """Download a finished job's outputs, then record and return its final state."""
+        if state.starts:
             with tempfile.TemporaryDirectory(dir=batch.folder, prefix=".download-") as scratch:
                 self.download(batch, job, Path(scratch))
                 _lay_over(batch, Path(scratch))
-        recorded = any((batch.results / outcome_name(batch.number, run.number)).exists() for run in batch.jobs[job])
-        if recorded and seen.state == "failed":  # what the worker recorded says more than the service can
-            seen = seen._replace(failure=None)
-        elif not recorded and seen.state == "done" and seen.exit_code:  # the worker itself was killed, or never began
-            detail = f"the job ended with status {seen.exit_code} and no outcome. {seen.detail}".strip()
-            seen = seen._replace(state="failed", failure=_WITHOUT_OUTCOME.get(seen.exit_code, "crash"), detail=detail)
-        records.write(batch.folder / "ended" / f"{job}.json", Ended(seen))
-        return seen
+        has_outcome = any((batch.results / outcome_name(batch.number, run.number)).exists() for run in batch.jobs[job])
+        if has_outcome and state.state == "failed":  # the worker's outcome is more precise than the service's status
+            state = state._replace(failure=None)
+        elif not has_outcome and state.state == "done" and state.exit_code:  # the worker was killed or never started
+            detail = f"the job ended with status {state.exit_code} and no outcome. {state.detail}".strip()
+            failure = _WITHOUT_OUTCOME.get(state.exit_code, "crash")
+            state = state._replace(state="failed", failure=failure, detail=detail)
+        records.write(batch.folder / "ended" / f"{job}.json", Ended(state))
+        return state
 
 
 def _lay_over(batch: Batch, scratch: Path) -> None:
-    """The first task's files win. Those of a cancelled run that has been sent again go to attempts/."""
+    """Move downloaded outboxes into the sweep's folder. If tasks wrote the same file, the first task's is kept.
+
+    Files of a cancelled run that has since been submitted again go to attempts/.
+    """
     placed = set()
     current = holders(Store(batch.project, batch.results).batches()) if batch.cancelled() else {}
-    superseded = {run for run, holder in current.items() if holder.number > batch.number}
+    superseded = {run for run, current_batch in current.items() if current_batch.number > batch.number}
     for task in sorted(scratch.iterdir()):
         for file in sorted(path for path in task.rglob("*") if path.is_file()):
             name = file.relative_to(task).as_posix()
