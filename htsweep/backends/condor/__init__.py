@@ -1,4 +1,7 @@
-"""HTCondor: one cluster for each batch, recovery as policy in its submit file, and status from its event log."""
+"""The HTCondor backend.
+
+A batch is one cluster of jobs. Its submit file holds the retry policy, and its event log gives the job states.
+"""
 
 from htsweep.backends.condor.backend import Condor as create
 

@@ -1,4 +1,4 @@
-"""Sending, watching and cancelling batches."""
+"""Submitting, polling and cancelling batches on HTCondor."""
 
 from __future__ import annotations
 
@@ -21,39 +21,44 @@ from htsweep.store.batch import Batch, Receipt
 from htsweep.values import Wanted, distinct
 from htsweep.worker import MAX_DIGEST, PEEK_FILE
 
-Queue = dict[str, dict[int, str]]  # by token: each process's JobStatus, with -1 for the cluster itself
+Queue = dict[str, dict[int, str]]  # JobStatus by batch token and ProcId; -1 stands for the cluster itself
 REMOVED_AT_ONCE = 5000
 PEEK_PATIENCE = 5  # seconds
 _IS_HELD_FOR_ROOM = f'JobStatus =?= {HELD} && regexp("^{HELD_FOR_ROOM}", HoldReason) =?= true'
 
 
 def _query(clusters: Sequence[Cluster]) -> Queue:
-    """Clusters are listed only in a query for factories, and that query lists no other jobs."""
-    factories = ["-factory:late_materialize"] if all(one.is_factory for one in clusters) else []
-    tokens = ",".join(one.batch.token for one in clusters)
-    command = ["condor_q", *factories, "-constraint", f'stringListMember(HtsweepBatch, "{tokens}")']
-    patience = max(one.batch.settings.scheduler_timeout for one in clusters)
+    """Return what condor_q lists for these clusters.
+
+    Only a query for factories lists the clusters themselves, and such a query omits jobs that have no factory.
+    """
+    factory_flags = ["-factory:late_materialize"] if all(cluster.is_factory for cluster in clusters) else []
+    tokens = ",".join(cluster.batch.token for cluster in clusters)
+    command = ["condor_q", *factory_flags, "-constraint", f'stringListMember(HtsweepBatch, "{tokens}")']
+    timeout = max(cluster.batch.settings.scheduler_timeout for cluster in clusters)
     status = f'ifThenElse({_IS_HELD_FOR_ROOM}, "{NO_ROOM}", JobStatus)'
-    answer = tools.call([*command, "-af", "HtsweepBatch", "ProcId", status], patience)
+    output = tools.call([*command, "-af", "HtsweepBatch", "ProcId", status], timeout)
     queue: Queue = {}
-    for token, process, status in re.findall(r"^(\w+) (\w+) (\w+)$", answer, re.M):
+    for token, process, status in re.findall(r"^(\w+) (\w+) (\w+)$", output, re.M):
         queue.setdefault(token, {})[int(process) if process.isdigit() else -1] = status
     return queue
 
 
-def _check(clusters: Sequence[Cluster], sending: Collection[Cluster]) -> Queue:
-    """Ask the queue, and note what it lacks. Those that are `sending` may arrive just after the query.
+def _check(clusters: Sequence[Cluster], submitting: Collection[Cluster]) -> Queue:
+    """Query the queue, and mark the jobs and clusters that are missing from it.
 
-    A job has vanished only if the log shows it live both before and after a query that does not find it.
+    A cluster in `submitting` may arrive just after the query. A job has vanished only if the log shows it as active
+    both before and after a query that does not list it.
     """
     if not clusters:
         return {}
-    queue, lists_factories = _query(clusters), all(one.is_factory for one in clusters)
+    queue = _query(clusters)
+    lists_factories = all(cluster.is_factory for cluster in clusters)
     for cluster in clusters:
         rows = queue.get(cluster.batch.token, {})
         cluster.lost = set(cluster.log.jobs) - set(rows)
         would_be_listed = lists_factories or not cluster.is_factory
-        cluster.gone = would_be_listed and not rows and cluster not in sending
+        cluster.gone = would_be_listed and not rows and cluster not in submitting
         cluster.log.catch_up()
     return queue
 
@@ -78,21 +83,22 @@ class Condor(Backend):
         return self._clusters[batch.token]
 
     def settled(self, project: Project, settings: Settings) -> Settings:
-        """With the staging area as it is found now. What later acts for a batch, such as DAGMan, lacks $STAGING."""
+        """Store the staging folder as it is found now, because DAGMan and other later processes lack $STAGING."""
         folder = site.load(project, settings).staging
-        moves_with_the_project = Path(folder).is_relative_to(project.root)
-        return settings if moves_with_the_project or not os.path.isdir(folder) else settings.but({"staging": folder})
+        is_in_project = Path(folder).is_relative_to(project.root)
+        return settings if is_in_project or not os.path.isdir(folder) else settings.but({"staging": folder})
 
     def apart(self, project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[Sequence[Wanted]]:
-        """A cluster has one number of GPUs and one class.
+        """Split runs by number of GPUs and by job length class.
 
-        The scheduler derives the requirements of all its jobs from the first, and a site's rules look at that alone.
+        The scheduler derives the requirements of a cluster from its first job, and a site's rules see only that job.
         """
-        if settings.nodes > 1:  # the parallel universe places a whole cluster as one unit
+        if settings.nodes > 1:  # the parallel universe schedules a whole cluster as one unit
             return [[run] for run in runs]
         profile = site.load(project, settings)
-        commands = distinct(command for command, _ in runs)
-        kinds = {id(one): (one.resources.gpus, profile.job_length(settings, one)) for one in commands}
+        kinds = {}  # by id(command), which is much faster than hashing the command of every run
+        for command in distinct(command for command, _ in runs):
+            kinds[id(command)] = (command.resources.gpus, profile.job_length(settings, command))
         groups: dict[tuple[int, str], list[Wanted]] = {}
         for run in runs:
             groups.setdefault(kinds[id(run[0])], []).append(run)
@@ -105,65 +111,66 @@ class Condor(Backend):
         cluster = self._cluster(batch)
         command, folder = cluster.prepare()
         try:
-            answer = tools.call(command, 3 * batch.settings.scheduler_timeout, cwd=folder, owning=batch.folder)
+            output = tools.call(command, 3 * batch.settings.scheduler_timeout, cwd=folder, owning=batch.folder)
         except NoAnswer:
             raise
-        except SchedulerError as problem:
-            # Only a failure at the commit can leave jobs behind; the queue then knows which it was.
-            if "commit" in str(problem) and _may_be_queued(cluster):
-                raise NoAnswer(str(problem)) from None
+        except SchedulerError as error:
+            # Only a failed commit can leave jobs in the queue, so check the queue in that case.
+            if "commit" in str(error) and _may_be_queued(cluster):
+                raise NoAnswer(str(error)) from None
             home.remove(batch)
             raise
-        number = re.search(r"(?:^|cluster )(\d+)\.", answer, re.M)
-        return Receipt(cluster=int(number[1]) if number else None)
+        match = re.search(r"(?:^|cluster )(\d+)\.", output, re.M)
+        return Receipt(cluster=int(match[1]) if match else None)
 
     def make_way(self, batch: Batch) -> Iterator[Finding]:
-        alike = f'HtsweepBatch isnt undefined && JobBatchName == "{queue_name(batch)}"'
-        command = ["condor_q", "-constraint", alike, "-af", "ClusterId", "Out", "Iwd"]
+        same_name = f'HtsweepBatch isnt undefined && JobBatchName == "{queue_name(batch)}"'
+        command = ["condor_q", "-constraint", same_name, "-af", "ClusterId", "Out", "Iwd"]
         try:
-            answer = tools.call(command, batch.settings.scheduler_timeout)
-        except SchedulerError:  # the submission will meet the same trouble, and say so
+            output = tools.call(command, batch.settings.scheduler_timeout)
+        except SchedulerError:  # the submission will fail in the same way and report the error
             return
-        yield from home.strays(batch, re.findall(r"^(\d+) (\S+) (.*)$", answer, re.M))
+        yield from home.strays(batch, re.findall(r"^(\d+) (\S+) (.*)$", output, re.M))
 
     def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
         clusters = [self._cluster(batch) for batch in batches]
         for cluster in clusters:
             cluster.log.catch_up()
         unfinished = [cluster for cluster in clusters if ask and cluster.unfinished]
-        asked = [cluster for cluster in unfinished if cluster.is_here]
-        sending = [cluster for cluster in asked if owner.alive(cluster.batch.folder)]
-        queue, trouble = {}, ""
+        to_query = [cluster for cluster in unfinished if cluster.is_here]
+        submitting = [cluster for cluster in to_query if owner.alive(cluster.batch.folder)]
+        queue, query_error = {}, ""
         try:
-            queue = _check(asked, sending)
-        except SchedulerError as problem:
-            trouble = f"{problem}; this is what the event log says"
-        views = {cluster: cluster.view(queue.get(cluster.batch.token, {})) for cluster in clusters}
+            queue = _check(to_query, submitting)
+        except SchedulerError as error:
+            query_error = f"{error}; this is what the event log says"
+        states = {cluster: cluster.view(queue.get(cluster.batch.token, {})) for cluster in clusters}
         for cluster in unfinished:
-            if trouble:
-                views[cluster].notes.append(trouble)
-                views[cluster].unconfirmed = cluster not in sending and not cluster.arrived
-            views[cluster].notes += cluster.notes()
-        return list(views.values())
+            if query_error:
+                states[cluster].notes.append(query_error)
+                states[cluster].unconfirmed = cluster not in submitting and not cluster.arrived
+            states[cluster].notes += cluster.notes()
+        return list(states.values())
 
-    def fetch(self, batch: Batch, view: View) -> View:
-        """HTCondor has brought the files home itself."""
+    def fetch(self, batch: Batch, state: View) -> View:
+        """Clean up after a finished batch, or save the position in its log. HTCondor copies outputs back itself."""
         cluster = self._cluster(batch)
         if cluster.unfinished:
             cluster.log.mark()
         else:
             home.remove(batch)
             cluster.drop_checkpoints()
-        return view
+        return state
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
-        """A job that the scheduler has not made yet cannot be removed; its worker will skip the cancelled runs.
+        """Remove the jobs from the queue.
 
-        So will that of a packed job which is to go on, if it is in touch.
+        A job that is not materialized yet cannot be removed, but its worker will skip the cancelled runs. So will the
+        worker of a packed job that keeps running, if it can reach the access point.
         """
         self._tell(["condor_rm"], batch, None if whole else jobs)
-        spared = (job for job, runs in enumerate(batch.jobs) if len(runs) > 1 and job not in jobs)
-        return {*jobs, *(job for job in spared if digests.is_in_touch(batch, job))}
+        still_running = (job for job, runs in enumerate(batch.jobs) if len(runs) > 1 and job not in jobs)
+        return {*jobs, *(job for job in still_running if digests.is_in_touch(batch, job))}
 
     def starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
         return events.starts(batch.folder / "events.log")
@@ -178,18 +185,19 @@ class Condor(Backend):
         self._tell(["condor_release"], batch, None, _IS_HELD_FOR_ROOM)
 
     def _tell(self, command: list[str], batch: Batch, jobs: Collection[int] | None, condition: str = "true") -> None:
+        """Run a command such as condor_rm on the jobs (None for all) that meet the ClassAd `condition`."""
         cluster = self._cluster(batch)
         if not cluster.is_here:
             raise SchedulerError(f"batch {batch.number} is in the queue of {batch.host}", "cancel it from there")
-        # Cluster numbers start again when a scheduler is reinstalled, so jobs are always picked by token.
-        ours = f'HtsweepBatch =?= "{batch.token}" && {condition}'
+        # Cluster numbers restart when a scheduler is reinstalled, so always select jobs by the batch's token.
+        constraint = f'HtsweepBatch =?= "{batch.token}" && {condition}'
         if jobs is None:
-            _act(command, ours, batch)
+            _act(command, constraint, batch)
             return
         processes = cluster.processes(jobs)
         for start in range(0, len(processes), REMOVED_AT_ONCE):
-            some = ",".join(map(str, processes[start : start + REMOVED_AT_ONCE]))
-            _act(command, f"{ours} && member(ProcId, {{{some}}})", batch)
+            ids = ",".join(map(str, processes[start : start + REMOVED_AT_ONCE]))
+            _act(command, f"{constraint} && member(ProcId, {{{ids}}})", batch)
 
     def render_shell(self, batch: Batch) -> dict[str, str]:
         by_hand.require_shell(batch)
@@ -204,21 +212,22 @@ class Condor(Backend):
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
         log = self._cluster(batch).log
         log.catch_up()
-        which = ["-no-stdout", "-stderr"] if stream == "err" else []
-        command = ["condor_tail", "-maxbytes", str(TAIL_BYTES), *which, f"{log.cluster}.{job}"]
+        stream_flags = ["-no-stdout", "-stderr"] if stream == "err" else []
+        command = ["condor_tail", "-maxbytes", str(TAIL_BYTES), *stream_flags, f"{log.cluster}.{job}"]
         return tools.call(command, batch.settings.scheduler_timeout)
 
     def peek(self, batch: Batch, job: int) -> bytes:
         cluster = self._cluster(batch)
-        if not (cluster.is_here and (batch.folder / PEEK_FILE).exists()):  # jobs of 0.1.0 write none
+        if not (cluster.is_here and (batch.folder / PEEK_FILE).exists()):  # jobs submitted by htsweep 0.1.0 write none
             return b""
         command = ["condor_tail", "-maxbytes", str(MAX_DIGEST), "-no-stdout", f"{cluster.log.cluster}.{job}", PEEK_FILE]
         return tools.call(command, PEEK_PATIENCE).encode()
 
 
 def _act(command: list[str], constraint: str, batch: Batch) -> None:
+    """Run a command on the jobs that match a constraint. It is not an error if none match."""
     try:
         tools.call([*command, "-constraint", constraint], batch.settings.scheduler_timeout)
-    except SchedulerError as problem:
-        if not re.search(r"Couldn't find/|no jobs", str(problem), re.I):
+    except SchedulerError as error:
+        if not re.search(r"Couldn't find/|no jobs", str(error), re.I):
             raise

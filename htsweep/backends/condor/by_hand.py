@@ -1,4 +1,4 @@
-"""The pool for someone who is watching: interactive jobs, and checks of the set-up."""
+"""The HTCondor side of `htsweep shell` and `htsweep doctor`."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ def _version(batch: Batch) -> str:
 
 
 def require_shell(batch: Batch) -> None:
+    """Raise an error, or warn, if this version of HTCondor cannot open a shell in the batch's container."""
     if not batch.payload.has_container:
         return
     version = _version(batch)
@@ -45,14 +46,18 @@ def require_shell(batch: Batch) -> None:
 
 
 def shell(batch: Batch) -> None:
-    """condor_submit -i ends by calling condor_ssh_to_job, found on PATH. Ours adds the command that enters the run."""
-    real = shutil.which("condor_ssh_to_job")
-    if not real:
+    """Submit an interactive job, and wait until its files are copied back.
+
+    `condor_submit -i` finally calls condor_ssh_to_job, which it finds on PATH. A wrapper of that name adds the
+    command that opens the worker's shell.
+    """
+    real_tool = shutil.which("condor_ssh_to_job")
+    if not real_tool:
         raise SchedulerError("condor_ssh_to_job is not on PATH", tools.ELSEWHERE)
     with tempfile.TemporaryDirectory(dir=batch.folder) as folder:
         wrapper = Path(folder, "condor_ssh_to_job")
         enter = f"bash {batch.payload.launcher} {job_files.name(0)} shell"
-        wrapper.write_text(f'#!/bin/sh\nexec {shlex.quote(real)} -ssh "ssh -t" "$@" "{enter}"\n')
+        wrapper.write_text(f'#!/bin/sh\nexec {shlex.quote(real_tool)} -ssh "ssh -t" "$@" "{enter}"\n')
         wrapper.chmod(0o755)
         command = ["condor_submit", "-i", os.path.relpath(batch.folder / submit_file.SUBMIT_FILE, batch.results)]
         subprocess.call(command, cwd=batch.results, env={**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"})
@@ -70,41 +75,42 @@ def shell(batch: Batch) -> None:
 
 
 def examine(batch: Batch) -> Iterator[Finding]:
-    commands = {run.command.resources: run.command for run in batch.runs}
+    """Check that the scheduler responds, and that some machine fits each resource request."""
+    command_by_request = {run.command.resources: run.command for run in batch.runs}
     machines = functools.cache(functools.partial(_machines, batch))
     try:
         tools.call(["condor_q", "-totals"], batch.settings.scheduler_timeout)
         yield Finding("ok", f"the scheduler answers (HTCondor {_version(batch)})")
-        for asked in sorted(commands, key=repr)[:20]:
-            requirements, _ = submit_file.demands(batch, commands[asked])
+        for request in sorted(command_by_request, key=repr)[:20]:
+            requirements, _ = submit_file.demands(batch, command_by_request[request])
             if batch.payload.has_container:
                 requirements.append("HasSingularity =?= true || HasDocker =?= true")
-            terms = [re.sub(r"(?i)target[.]", "", one) for one in ["DynamicSlot =!= true", *requirements]]
-            wanted = " && ".join(f"({term})" for term in terms)
-            if not machines(wanted):
+            terms = [re.sub(r"(?i)target[.]", "", term) for term in ["DynamicSlot =!= true", *requirements]]
+            constraint = " && ".join(f"({term})" for term in terms)
+            if not machines(constraint):
                 fix = "loosen `submit.requirements`, choose another `site`, or build anew: `htsweep env build --force`"
-                yield Finding("error", f"no machine meets {wanted}", fix)
+                yield Finding("error", f"no machine meets {constraint}", fix)
                 return
-            yield _room_for(asked, machines(wanted), " && ".join(terms[1:]))
-    except SchedulerError as problem:
-        yield Finding("error", str(problem), "log in to the access point, or tell the site's staff; or mend `submit`")
+            yield _room_for(request, machines(constraint), " && ".join(terms[1:]))
+    except SchedulerError as error:
+        yield Finding("error", str(error), "log in to the access point, or tell the site's staff; or mend `submit`")
 
 
-def _machines(batch: Batch, wanted: str) -> list[tuple[float, ...]]:
-    """The memory, disk, cores and GPUs of each."""
+def _machines(batch: Batch, constraint: str) -> list[tuple[float, ...]]:
+    """Return the memory, disk, cores and GPUs of each machine that matches the constraint."""
     sizes = [f"TotalSlot{name} ?: 0" for name in ("Memory", "Disk", "Cpus", "GPUs")]
-    answer = tools.call(["condor_status", "-constraint", wanted, "-af", *sizes], batch.settings.scheduler_timeout)
-    return [tuple(map(float, line.split())) for line in answer.splitlines()]
+    output = tools.call(["condor_status", "-constraint", constraint, "-af", *sizes], batch.settings.scheduler_timeout)
+    return [tuple(map(float, line.split())) for line in output.splitlines()]
 
 
-def _room_for(asked: Resources, machines: list[tuple[float, ...]], required: str) -> Finding:
-    need = (asked.memory_gb * 1024, asked.disk_gb * 1024**2, asked.cpus, asked.gpus)
-    count = sum(all(has >= needs for has, needs in zip(machine, need)) for machine in machines)
-    request = f"{units.show_size(asked.memory_gb)} memory, {units.show_size(asked.disk_gb)} disk"
-    request += f", {units.plural(asked.cpus, 'CPU')} and {units.plural(asked.gpus, 'GPU')}"
+def _room_for(resources: Resources, machines: list[tuple[float, ...]], required: str) -> Finding:
+    need = (resources.memory_gb * 1024, resources.disk_gb * 1024**2, resources.cpus, resources.gpus)
+    count = sum(all(available >= needed for available, needed in zip(machine, need)) for machine in machines)
+    request = f"{units.show_size(resources.memory_gb)} memory, {units.show_size(resources.disk_gb)} disk"
+    request += f", {units.plural(resources.cpus, 'CPU')} and {units.plural(resources.gpus, 'GPU')}"
     if count:
         return Finding("ok", f"{units.plural(count, 'machine')} can give {request}")
     memory, disk, cpus, gpus = map(max, zip(*machines))
-    most = f"{units.show_size(memory / 1024)}, {units.show_size(disk / 1024**2)}, {cpus:g} and {gpus:g}"
-    most += f", among machines with {required}" if required else ""
-    return Finding("error", f"no machine can give {request}", f"ask for less; the most of each is {most}")
+    largest = f"{units.show_size(memory / 1024)}, {units.show_size(disk / 1024**2)}, {cpus:g} and {gpus:g}"
+    largest += f", among machines with {required}" if required else ""
+    return Finding("error", f"no machine can give {request}", f"ask for less; the most of each is {largest}")

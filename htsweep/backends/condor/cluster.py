@@ -1,4 +1,4 @@
-"""One batch in the queue: how it is sent, and what its event log and the queue's answer say of it."""
+"""One batch as an HTCondor cluster: the preparation for submitting it, and its state from the log and the queue."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from htsweep.store.batch import Batch
 from htsweep.values import LIVE, State
 from htsweep.worker.outbox import checkpoint_name
 
-VANISHED = Observation("failed", None, "the job left the queue without an event")  # its outcome may yet be there
-NO_ROOM = "room"  # stands for the JobStatus of a job that htsweep holds
+VANISHED = Observation("failed", None, "the job left the queue without an event")  # its runs may still have outcomes
+NO_ROOM = "room"  # reported instead of JobStatus for a job that htsweep holds for lack of disk space
 _STATES: dict[str, State] = {"1": "queued", "2": "running", "5": "held"}
 
 
@@ -28,8 +28,8 @@ class Cluster:
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
         self.log = EventLog(batch.folder / self.events, batch.cache("events"))
-        self.lost: set[int] = set()  # processes that a query did not find
-        self.gone = False  # a query found nothing of it, so no more of its jobs will be made
+        self.lost: set[int] = set()  # ProcIds that the last query did not list
+        self.gone = False  # the last query listed nothing of the cluster, so no more jobs will be materialized
 
     @property
     def size(self) -> int:
@@ -41,13 +41,13 @@ class Cluster:
 
     @property
     def is_here(self) -> bool:
-        """Whether it is in this access point's queue."""
+        """Whether the cluster is in this access point's queue."""
         return self.batch.host == owner.host()
 
     @property
     def unfinished(self) -> bool:
-        unmade = len(self.log.jobs) < self.size and not self.log.removed
-        return unmade or any(job.state in LIVE for job in self.log.jobs.values())
+        unmaterialized = len(self.log.jobs) < self.size and not self.log.removed
+        return unmaterialized or any(job.state in LIVE for job in self.log.jobs.values())
 
     @property
     def arrived(self) -> bool:
@@ -57,13 +57,13 @@ class Cluster:
         return submit_file.render(self.batch)
 
     def prepare(self) -> tuple[list[str], Path]:
-        """Make what its jobs need. Returns the command that sends it, and the folder to run that in."""
+        """Create the files and folders that the jobs need. Return the submit command and the folder to run it in."""
         batch = self.batch
         if batch.settings.stage_results_above:
             site.load(batch.project, batch.settings).area(batch.project).mkdir(exist_ok=True)
         for name in submit_file.outboxes(batch):
             (batch.folder / name).mkdir(exist_ok=True)
-        for job in range(len(batch.jobs)):  # HTCondor holds a job one of whose inputs is missing
+        for job in range(len(batch.jobs)):  # HTCondor holds a job if any of its inputs is missing
             os.close(os.open(self._checkpoint(job), os.O_WRONLY | os.O_CREAT, 0o600))
         home.make(batch)
         file = os.path.relpath(batch.folder / submit_file.SUBMIT_FILE, batch.results)
@@ -73,42 +73,47 @@ class Cluster:
         return f"{self.batch.results}/{checkpoint_name(self.batch.number, job)}"
 
     def drop_checkpoints(self) -> None:
-        """Once all jobs have ended, free what evicted and removed ones saved. Their tarballs have the same files."""
-        for job, seen in self.log.jobs.items():
-            if seen.starts > 1 or seen.state != "done":
+        """Delete the checkpoints of evicted and removed jobs after the batch. Their tarballs hold the same files."""
+        for job, job_state in self.log.jobs.items():
+            if job_state.starts > 1 or job_state.state != "done":
                 with suppress(OSError):
                     os.unlink(self._checkpoint(job))
 
     def processes(self, jobs: Collection[int]) -> list[int]:
-        """What to remove from the queue to end some of its jobs."""
+        """Return the ProcIds to remove in order to stop these jobs."""
         return sorted(jobs)
 
     def view(self, rows: dict[int, str]) -> View:
-        """`rows` has the JobStatus of each process that the queue listed."""
-        view = View(self._unlogged(), dict(self.log.jobs))
+        """Combine the event log with `rows`, the JobStatus of each ProcId that the queue listed."""
+        result = View(self._unlogged(), dict(self.log.jobs))
         for process in self.log.holds:
-            if view.jobs[process].failure == "out_of_memory" and not self.batch.waits:
-                view.jobs[process] = self._at_ceiling(process)
+            if result.jobs[process].failure == "out_of_memory" and not self.batch.waits:
+                result.jobs[process] = self._at_ceiling(process)
         for process in self.lost:
-            if view.jobs[process].state in LIVE:
-                view.jobs[process] = VANISHED._replace(starts=view.jobs[process].starts)
-        is_unsound = self.log.damaged or self._moved()  # then the queue knows better than the log
+            if result.jobs[process].state in LIVE:
+                result.jobs[process] = VANISHED._replace(starts=result.jobs[process].starts)
+        trust_queue = self.log.damaged or self._moved()  # the log is unreliable in both cases
         for process, status in rows.items():
-            seen = view.jobs.get(process, QUEUED)
-            if status == NO_ROOM and seen.state in LIVE:  # on a full disk, the hold was never logged
-                view.jobs[process] = seen._replace(state="held", detail=HELD_FOR_ROOM)
-            elif process >= 0 and status in _STATES and (is_unsound or seen.detail.startswith(HELD_FOR_ROOM)):
+            logged = result.jobs.get(process, QUEUED)
+            if status == NO_ROOM and logged.state in LIVE:  # on a full disk, the hold may be missing from the log
+                result.jobs[process] = logged._replace(state="held", detail=HELD_FOR_ROOM)
+            elif process >= 0 and status in _STATES and (trust_queue or logged.detail.startswith(HELD_FOR_ROOM)):
                 state = _STATES[status]
-                view.jobs[process] = seen._replace(state=state, detail=seen.detail if state == seen.state else "")
-        return view
+                detail = logged.detail if state == logged.state else ""
+                result.jobs[process] = logged._replace(state=state, detail=detail)
+        return result
 
     def _at_ceiling(self, job: int) -> Observation:
-        """The policy gives up on memory at the ceiling. The log lacks that size if the job was held before it ran."""
-        seen, asked = self.log.jobs[job], self.batch.jobs[job][0].command.resources.memory_gb
-        ceiling = growth_ceiling(asked, self.batch.settings.recovery.max_memory)
-        return seen._replace(memory_gb=max(seen.memory_gb, ceiling))
+        """Return the state of a job that ran out of memory, with the ceiling as its memory.
+
+        The policy gives up only at the ceiling, but the log lacks that size if the job was held before it started.
+        """
+        job_state, requested_gb = self.log.jobs[job], self.batch.jobs[job][0].command.resources.memory_gb
+        ceiling = growth_ceiling(requested_gb, self.batch.settings.recovery.max_memory)
+        return job_state._replace(memory_gb=max(job_state.memory_gb, ceiling))
 
     def _unlogged(self) -> Observation:
+        """Return the state of the jobs that the event log does not mention."""
         if self.log.removed:
             return Observation("failed", "infrastructure", "removed from the queue before it was started")
         if not self.gone:

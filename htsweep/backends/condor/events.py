@@ -1,4 +1,4 @@
-"""A batch's event log, replayed into each job's state."""
+"""Job states, computed by replaying a batch's event log."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from htsweep.store import records
 from htsweep.values import LIVE, Failure
 from htsweep.worker import RUN_BEGAN
 
-# HTCondor's numbers for the events that matter here. All others are passed over.
+# HTCondor's numbers for the event types that matter here. All other events are ignored.
 SUBMIT = 0
 EXECUTE = 1
 EVICTED = 4
@@ -34,12 +34,13 @@ FACTORY_RESUMED = 38
 _STARTS = {EXECUTE, NODE_EXECUTE}
 _INTERRUPTIONS = {EVICTED, SHADOW_EXCEPTION, RECONNECT_FAILED}
 _OF_JOBS = {SUBMIT, TERMINATED, ABORTED, HELD, RELEASED, *_STARTS, *_INTERRUPTIONS}
-_WORTH_A_MARK, _A_JOB_COSTS = 32768, 16  # in bytes of the log that take as long to read
+# The cost of a bookmark, and of each job in it, as the number of log bytes that take as long to read
+_WORTH_A_MARK, _A_JOB_COSTS = 32768, 16
 QUEUED = Observation("queued")
 
 
 def starts(path: Path) -> Iterator[tuple[int, str, float, float]]:
-    """Yield each start that has ended: its job, its machine, and when it began and ended."""
+    """Yield (job, machine, start time, end time) for each finished job start."""
     running: dict[int, Event] = {}
     for event in filter(None, Reader(path, 0).news()):
         if event.kind in _STARTS:
@@ -50,41 +51,44 @@ def starts(path: Path) -> Iterator[tuple[int, str, float, float]]:
 
 @dataclass
 class Replayed:
-    """All that the events so far have said."""
+    """The state that results from the events read so far."""
 
-    jobs: dict[int, Observation] = field(default_factory=dict)  # by process number
+    jobs: dict[int, Observation] = field(default_factory=dict)  # by ProcId
     cluster: Optional[int] = None
-    removed: bool = False  # the scheduler will make no more of this batch's jobs
+    removed: bool = False  # the scheduler will materialize no more jobs of this batch
     paused: str = ""
     damaged: bool = False
-    holds: dict[int, tuple[Failure, Optional[int]]] = field(default_factory=dict)  # each job's last, and whose it is
-    under_way: dict[int, int] = field(default_factory=dict)  # the run that each packed job last began
+    # For each job's last hold: the failure that it stands for, and the run of a packed job that caused it
+    holds: dict[int, tuple[Failure, Optional[int]]] = field(default_factory=dict)
+    under_way: dict[int, int] = field(default_factory=dict)  # the run that each packed job started last
 
 
 @dataclass
 class Bookmark:
+    """A cached position in an event log, with the state at that position."""
+
     offset: int
     last_read: bytes
     replayed: Replayed
 
 
 class EventLog(Replayed):
-    """Each `catch_up` reads only what is new; with a `bookmark`, also what is new since an earlier command."""
+    """An event log, read incrementally. With a `bookmark` file, it continues where an earlier command stopped."""
 
     def __init__(self, path: Path, bookmark: Path | None = None) -> None:
-        kept = records.read_cache(bookmark, Bookmark) if bookmark else None
-        if not (kept and Reader(path, kept.offset).last_read() == kept.last_read):
-            kept = Bookmark(0, b"", Replayed())
-        super().__init__(**vars(kept.replayed))
-        self.path, self._bookmark, self._marked = path, bookmark, kept.offset
-        self._reader = Reader(path, kept.offset)
+        saved = records.read_cache(bookmark, Bookmark) if bookmark else None
+        if not (saved and Reader(path, saved.offset).last_read() == saved.last_read):
+            saved = Bookmark(0, b"", Replayed())
+        super().__init__(**vars(saved.replayed))
+        self.path, self._bookmark, self._marked = path, bookmark, saved.offset
+        self._reader = Reader(path, saved.offset)
 
     def mark(self) -> None:
-        """Move the bookmark, once that saves more than it costs. Never past damage, which on NFS may pass."""
+        """Save the bookmark if it is worth the cost. Never save past damage, which on NFS may be temporary."""
         offset = self._reader.offset
         is_worth_it = offset - self._marked > max(_WORTH_A_MARK, _A_JOB_COSTS * len(self.jobs))
         if self._bookmark and is_worth_it and not self.damaged:
-            replayed = Replayed(**{one.name: getattr(self, one.name) for one in fields(Replayed)})
+            replayed = Replayed(**{entry.name: getattr(self, entry.name) for entry in fields(Replayed)})
             records.write_cache(self._bookmark, Bookmark(offset, self._reader.last_read(), replayed))
             self._marked = offset
 
@@ -116,7 +120,7 @@ class EventLog(Replayed):
             self.under_way[event.process] = int(began[1])
 
     def _advance(self, job: Observation, event: Event, kind: int) -> Observation:
-        """A live job as it is after one of its events."""
+        """Return the state of an active job after one of its events."""
         if kind in (EVICTED, TERMINATED) and job.state == "queued":  # a quick restart may lack its execute event
             job = job._replace(starts=job.starts + 1)
         if kind in _STARTS:
@@ -134,7 +138,7 @@ class EventLog(Replayed):
         return job
 
     def _started(self, job: Observation, event: Event) -> Observation:
-        if job.state == "running":  # a restart in place after a checkpoint is the same attempt
+        if job.state == "running":  # restarting in place after a checkpoint is not a new attempt
             return job
         self.under_way.pop(event.process, None)
         return Observation(
@@ -148,8 +152,8 @@ class EventLog(Replayed):
     def _held(self, job: Observation, event: Event) -> Observation:
         reason = event.get("HoldReason")
         failure, resource = policy.hold_kind(event.number("HoldReasonCode"), event.number("HoldReasonSubCode"), reason)
-        outgrew_a_limit = resource or failure == "timeout"
-        culprit = self.under_way.get(event.process) if outgrew_a_limit else None
+        exceeded_limit = resource or failure == "timeout"
+        culprit = self.under_way.get(event.process) if exceeded_limit else None
         self.holds[event.process] = failure, culprit
         return job._replace(state="held", detail=f"out of {resource}: {reason}" if resource else reason)
 
@@ -157,7 +161,7 @@ class EventLog(Replayed):
         reason = event.get("Reason")
         if "PeriodicRemove" not in reason:
             return _lost(job, f"removed {reason}")
-        if job.state != "held":  # the policy removes a job that is not held for one reason only
+        if job.state != "held":  # the policy's only reason to remove a job that is not held
             return _lost(job, "started recovery.max_starts times")
         failure, culprit = self.holds[event.process]
         return job._replace(state="failed", failure=failure, culprit=culprit)

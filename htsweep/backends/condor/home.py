@@ -1,14 +1,15 @@
-"""The way by which a batch's jobs reach the sweep's folder, which must not lead to a later folder of that name.
+"""The symlink through which a batch's jobs reach the sweep's folder, but never a later folder of the same name.
 
-HTCondor goes by paths, and makes any folder that an output's path lacks. So jobs start from a link that leads through
-their batch's own records, and dangles once those are deleted. Inside the sweep's folder, it would be a loop for scp.
+HTCondor returns outputs by path and creates any missing folders. So a job's initial directory is a symlink that
+passes through its batch's records, and dangles once they are deleted. The symlink is kept outside the sweep's
+folder, where scp would follow it in a loop.
 """
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from htsweep.errors import Finding
 from htsweep.store.batch import Batch
 from htsweep.units import plural
 
-LINKS = "../.live"  # from the sweep's folder
+LINKS = "../.live"  # relative to the sweep's folder
 
 
 def path(batch: Batch) -> str:
@@ -34,36 +35,40 @@ def remove(batch: Batch) -> None:
         os.unlink(batch.results / path(batch))
 
 
-def _leads_home(start: str) -> bool:
-    link = os.path.normpath(start)
+def _leads_home(initial_dir: str) -> bool:
+    link = os.path.normpath(initial_dir)
     return os.path.islink(link) and os.path.exists(link)
 
 
-def _cut_loose(start: Path, output: str) -> None:
-    """Give jobs whose link dangles a folder to return their files to. HTCondor 23.9 can leave a slot stuck without."""
+def _cut_loose(initial_dir: Path, output: str) -> None:
+    """Replace a dangling symlink by a folder for the job's outputs, or HTCondor 23.9 may leave a slot stuck."""
     with suppress(OSError):
-        link = Path(os.path.normpath(start))
+        link = Path(os.path.normpath(initial_dir))
         if link.is_symlink() and not link.exists():
             link.unlink()
             link.mkdir()
-        (link / output).parent.mkdir(parents=True, exist_ok=True)  # which LimitDirectoryAccess keeps it from making
+        # LimitDirectoryAccess keeps HTCondor from creating it
+        (link / output).parent.mkdir(parents=True, exist_ok=True)
 
 
-def strays(batch: Batch, jobs: Iterable[tuple[str, str, str]]) -> Iterator[Finding]:
-    """`jobs` are the cluster, stdout file and starting folder of each queued job that has this sweep's name."""
-    jobs = list(jobs)
-    ours = [(cluster, start) for cluster, _, start in jobs if re.match(rf"{re.escape(batch.origin)}(/|$)", start)]
-    direct = [cluster for cluster, start in ours if start == batch.origin]  # as format 1 sent them
-    homeless = {start for start in {start for _, start in ours} if LINKS in start and not _leads_home(start)}
-    cut_off = [cluster for cluster, start in ours if start in homeless]
-    for start, output in {start: output for _, output, start in jobs if start in homeless}.items():
-        _cut_loose(Path(start), output)
+def strays(batch: Batch, jobs: Sequence[tuple[str, str, str]]) -> Iterator[Finding]:
+    """Report queued jobs of a deleted sweep in the same folder, and give them a harmless place for their outputs.
+
+    `jobs` holds the ClusterId, stdout file and initial directory of each queued job with this sweep's name.
+    """
+    in_folder = [(cluster, iwd) for cluster, _, iwd in jobs if re.match(rf"{re.escape(batch.origin)}(/|$)", iwd)]
+    direct = [cluster for cluster, iwd in in_folder if iwd == batch.origin]  # format 1 used no symlink
+    initial_dirs = {iwd for _, iwd in in_folder}
+    dangling = {iwd for iwd in initial_dirs if LINKS in iwd and not _leads_home(iwd)}
+    cut_off = [cluster for cluster, iwd in in_folder if iwd in dangling]
+    outputs = {iwd: output for _, output, iwd in jobs if iwd in dangling}
+    for iwd, output in outputs.items():
+        _cut_loose(Path(iwd), output)
     if clusters := direct + cut_off:
         text = f"the queue still has {plural(len(clusters), 'job')} from before {batch.sweep}'s records were deleted"
         fix = "end them with: condor_rm " + " ".join(dict.fromkeys(clusters))
         if direct:
             yield Finding("error", f"{text}, and they would overwrite its results", fix)
         else:
-            yield Finding(
-                "warning", f"{text}; they hold your slots, and what they return to results/.live/ never counts", fix
-            )
+            text += "; they hold your slots, and what they return to results/.live/ never counts"
+            yield Finding("warning", text, fix)

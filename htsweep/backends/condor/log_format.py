@@ -1,7 +1,7 @@
-"""The events in a job's log, as text or, if `log_xml` was set, as XML.
+"""A parser for HTCondor's job event logs, in text or, if `log_xml` was set, in XML.
 
-HTCondor's Python bindings read these too, but an access point may lack them, and they stop at a type of event that is
-newer than they are. The tests hold the two readers to the same answers.
+HTCondor's Python bindings can read these logs too, but an access point may lack them, and they stop at any event
+type that is newer than they are. The tests check that both readers agree.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ _BLOCK = 1024**2
 _MARK = 256
 _END = re.compile(rb"\n(?:\.\.\.|</c>)\n")
 _HEAD = re.compile(r"(\d{3}) \((\d+)\.(-?\d+)\.-?\d+\) (\d[\d/-]+[ T][\d:.]+Z?) ?")
-_AFTER_A_KIND = re.compile(r" \(\d+\.-?\d+\.-?\d+\) \d")  # the part of a head that is quick to search for
-# Where the text of an event has each attribute. Which of them an event has at all depends on its type.
+_AFTER_A_KIND = re.compile(r" \(\d+\.-?\d+\.-?\d+\) \d")  # the part of a header that is fast to search for
+# How to find each attribute in the text of an event. The event's type decides which attributes it has.
 _IN_TEXT = {
     name: re.compile(pattern, re.M)
     for name, pattern in {
@@ -44,18 +44,18 @@ class Event(NamedTuple):
     body: str | dict[str, str]
 
     def get(self, name: str) -> str:
-        """One of HTCondor's attributes of the event, or nothing."""
+        """Return an attribute of the event by its HTCondor name, or "" if the event lacks it."""
         if isinstance(self.body, dict):
             return self.body.get(name, "").strip()
-        found = _IN_TEXT[name].search(self.body)
-        return found[1].strip() if found else ""
+        match = _IN_TEXT[name].search(self.body)
+        return match[1].strip() if match else ""
 
     def number(self, name: str) -> int:
         return int(self.get(name) or 0)
 
     @property
     def timestamp(self) -> float:
-        """The time is local unless it ends in Z, and on old pools has no year."""
+        """The event's Unix time. The log's time is local unless it ends in Z, and old pools omit the year."""
         numbers = [int(part) for part in re.findall(r"\d+", self.time.partition(".")[0])]
         if "/" in self.time:
             now = time.localtime()
@@ -69,16 +69,19 @@ def _from_xml(text: str) -> Event | None:
 
     try:
         element = ElementTree.fromstring(text[text.index("<c>") :] + "</c>")
-        facts = {one.attrib["n"]: "".join(one.itertext()) for one in element.iter("a")}
-        kind, cluster, process = (int(facts.get(name, -1)) for name in ("EventTypeNumber", "Cluster", "Proc"))
-        return Event(kind, cluster, process, facts["EventTime"], facts)
+        attributes = {node.attrib["n"]: "".join(node.itertext()) for node in element.iter("a")}
+        kind, cluster, process = (int(attributes.get(name, -1)) for name in ("EventTypeNumber", "Cluster", "Proc"))
+        return Event(kind, cluster, process, attributes["EventTime"], attributes)
     except (ValueError, KeyError, ElementTree.ParseError):
         return None
 
 
 def _last_event(text: str) -> str:
-    """A full disk cuts an event short, and the next is written straight after. A job's end is then logged again."""
-    if not text[:1].isdigit() or "\0" in text:  # other damage, which is not to be passed over
+    """Return the last event in `text`, dropping any truncated events before it.
+
+    A full disk truncates an event, and the next one follows directly. HTCondor logs a job's end again in that case.
+    """
+    if not text[:1].isdigit() or "\0" in text:  # a different kind of damage, which must be reported
         return text
     while later := _AFTER_A_KIND.search(text, 4):
         text = text[later.start() - 3 :]
@@ -86,19 +89,19 @@ def _last_event(text: str) -> str:
 
 
 def _parse(text: str) -> Event | None:
-    if head := _HEAD.match(text):
-        return Event(int(head[1]), int(head[2]), int(head[3]), head[4], text[head.end() :])
+    if header := _HEAD.match(text):
+        return Event(int(header[1]), int(header[2]), int(header[3]), header[4], text[header.end() :])
     return _from_xml(text)
 
 
 class Reader:
-    """Goes on from where it stopped. An event that is half written waits for the next time."""
+    """An incremental reader of events. An event that is only partly written is left for the next read."""
 
     def __init__(self, path: Path, offset: int = 0) -> None:
         self.path, self.offset = path, offset
 
     def last_read(self) -> bytes:
-        """What lies just before the offset, by which to know the same file again."""
+        """Return the bytes just before the offset, which show later whether the file is still the same."""
         start = max(self.offset - _MARK, 0)
         with suppress(OSError), self.path.open("rb") as stream:
             stream.seek(start)
@@ -106,7 +109,7 @@ class Reader:
         return b""
 
     def news(self) -> Iterator[Event | None]:
-        """None stands for damage."""
+        """Yield the events written since the last read, and None wherever the log is damaged."""
         try:
             stream = self.path.open("rb")
         except OSError:
@@ -117,6 +120,6 @@ class Reader:
             stream.seek(self.offset)
             rest = b""
             while block := stream.read(max(_BLOCK, len(rest))):
-                *whole, rest = _END.split(rest + block)
+                *complete, rest = _END.split(rest + block)
                 self.offset = stream.tell() - len(rest)
-                yield from (_parse(_last_event(text.decode(errors="replace"))) for text in whole)
+                yield from (_parse(_last_event(text.decode(errors="replace"))) for text in complete)

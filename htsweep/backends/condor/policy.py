@@ -1,9 +1,9 @@
-"""Recovery, as ClassAd expressions that the scheduler evaluates while nobody is logged in.
+"""The retry policy, as ClassAd expressions that the scheduler evaluates while the user is logged out.
 
-Each kind of trouble needs a count of its own, but HTCondor counts holds by code, and one code serves for memory, disk
-and whatever else a machine objects to. So a job keeps its own accounts. At every start the scheduler evaluates
-`X = "$$([expression])"` and stores the result in the job as `MATCH_EXP_X`. Each request and count is what was stored
-at the last start, changed by the hold or exit since then, if there was one.
+Each kind of failure needs its own count. HTCondor counts holds by code, but one code covers memory, disk and
+anything else that a machine rejects, so a job keeps its own counts. At every start the scheduler evaluates
+`X = "$$([expression])"` and stores the result in the job as `MATCH_EXP_X`. Each request and count is the value
+stored at the last start, updated for any hold or exit since then.
 """
 
 from __future__ import annotations
@@ -22,30 +22,30 @@ MACHINES_REMEMBERED = 5  # at most
 
 # Hold codes
 BY_HAND = (1, 15, 16)  # condor_hold, submitted on hold, spooling
-BY_MACHINE = (21, 34)  # its policy, a resource limit
+BY_MACHINE = (21, 34)  # the machine's policy, a resource limit
 BY_SITE = 26  # the access point's policy
 BY_POLICY = (*BY_MACHINE, BY_SITE)
 TIME_LIMIT = (46, 47)
 
 
 class Rule(NamedTuple):
-    """A hold is of this kind if it has one of the codes, and the subcode and the words where they are given."""
+    """A rule that classifies a hold. It matches any of the codes, and also the subcode and keywords if they are set."""
 
     kind: str
     codes: tuple[int, ...]
     subcode: int | None = None
-    words: str = ""  # a regular expression, which Python and PCRE must read alike
+    words: str = ""  # a regular expression that must mean the same in Python and PCRE
 
     @property
     def pattern(self) -> str:
-        """The words, but not in the name of a slot, such as slot1@highmemory3."""
+        """A pattern that finds the keywords anywhere but in a slot's name, such as slot1@highmemory3."""
         return f"(^| )[^ @]*({self.words})" if self.words else ""
 
     def fits(self, code: int, subcode: int, reason: str) -> bool:
         return code in self.codes and self.subcode in (None, subcode) and bool(re.search(self.pattern, reason, re.I))
 
     def expression(self, code: str, subcode: str, reason: str) -> str:
-        """`fits`, for the attributes of these names."""
+        """Return the test of `matches` as a ClassAd expression. The arguments are attribute names."""
         conditions = [_among(code, self.codes)]
         if self.subcode is not None:
             conditions.append(f"{subcode} =?= {self.subcode}")
@@ -54,7 +54,7 @@ class Rule(NamedTuple):
         return _all(*conditions)
 
 
-# The first rule that fits decides, and a hold that fits none is "other". Older pools give no subcode, only words.
+# The first matching rule decides; any other hold is "other". Older pools give no subcode, only a reason text.
 RULES = (
     Rule("hand", BY_HAND),
     Rule("memory", BY_POLICY, subcode=102),
@@ -69,10 +69,12 @@ RULES = (
 
 
 class Resource(NamedTuple):
+    """A resource whose request is doubled after a hold."""
+
     name: str  # as it is spelled in attributes
-    kind: str  # of the holds that are for it
+    kind: str  # the kind of hold that means it ran out
     per_gb: int  # HTCondor's units in a GB
-    smallest_slot: int  # machines round a request up to this, so doubling less would gain nothing
+    smallest_slot: int  # machines round requests up to this, so doubling starts from here
 
 
 MEMORY = Resource("Memory", "memory", per_gb=1024, smallest_slot=128)
@@ -80,7 +82,7 @@ DISK = Resource("Disk", "disk", per_gb=1024**2, smallest_slot=1024)
 
 
 def hold_kind(code: int, subcode: int, reason: str) -> tuple[Failure, str]:
-    """The failure that a hold stands for once the policy gives up, and the resource at fault if there is one."""
+    """Return the failure to report if the policy gives up after this hold, and the resource that ran out, if any."""
     kind = next((rule.kind for rule in RULES if rule.fits(code, subcode, reason)), "other")
     if kind == "memory":
         return "out_of_memory", "memory"
@@ -92,11 +94,11 @@ def hold_kind(code: int, subcode: int, reason: str) -> tuple[Failure, str]:
 
 
 def expressions(settings: Settings, *, retries: int) -> dict[str, str]:
-    """The submit keys of the policy."""
+    """Return the submit keys that implement the policy."""
     recovery = settings.recovery
     return {
         **_holds(),
-        # `retry_request_memory` would be plainer, but older schedulers accept it and do nothing.
+        # `retry_request_memory` would be simpler, but older schedulers silently ignore it.
         **_request(MEMORY, recovery.max_memory),
         **_request(DISK, recovery.max_disk),
         **_after_a_hold(recovery),
@@ -107,9 +109,10 @@ def expressions(settings: Settings, *, retries: int) -> dict[str, str]:
 
 
 def avoidance(settings: Settings, access_point: str) -> str:
-    """After a failure, stay away from the machines tried so far, for a time, in case nothing else matches.
+    """Return a requirement that keeps a failed job off the machines that it has tried.
 
-    The access point is exempt: where it runs jobs at all, it is usually the only machine.
+    It expires, in case no other machine matches. The access point is exempt: if it runs jobs at all, it is usually
+    the only machine.
     """
     untried = _all(*(f"TARGET.Machine =!= MachineAttrMachine{n}" for n in range(_history(settings))))
     waited = f"time() - (JobCurrentStartTransferOutputDate ?: 0) > {settings.recovery.avoid_machine:g}"
@@ -117,12 +120,13 @@ def avoidance(settings: Settings, access_point: str) -> str:
 
 
 def _history(settings: Settings) -> int:
+    """Return the number of machines that a job remembers."""
     repeats = max(settings.recovery.machine_retries + settings.retries, 1)
     return min(repeats, MACHINES_REMEMBERED)
 
 
 def _kept(name: str, expression: str) -> dict[str, str]:
-    """An attribute whose value is stored at every start."""
+    """Return the submit keys that define an attribute and store its value at every start."""
     return {f"My.{name}": expression, f"My.{name}AtStart": f'"$$([{name}])"'}
 
 
@@ -131,31 +135,31 @@ def _at_last_start(name: str, at_first: str = "0") -> str:
 
 
 def _at_this_start(name: str) -> str:
-    """A job that runs or exits is judged on a copy that was made for this start. There the macro holds the value."""
+    """Return the value stored for the current start. A running or exiting job's ClassAd has the macro expanded."""
     return f"int({name}AtStart)"
 
 
 def _holds() -> dict[str, str]:
-    """The kind of the latest hold, and of the one that is new since the last start.
+    """Return the attributes that classify the latest hold, and any hold since the last start.
 
-    A start answers for one hold at most: HTCondor counts a policy's hold again and again until the job has stopped.
+    Each start is charged with at most one hold, because HTCondor counts a policy hold repeatedly until the job stops.
     """
-    by_hand = "(NumHoldsByReason.UserRequest ?: 0) + (NumHoldsByReason.SubmittedOnHold ?: 0)"
-    present = _kind("HoldReasonCode", "HoldReasonSubCode", "HoldReason")
-    released = _kind("LastHoldReasonCode", "LastHoldReasonSubCode", "LastHoldReason")
-    new = _first_of(
+    user_holds = "(NumHoldsByReason.UserRequest ?: 0) + (NumHoldsByReason.SubmittedOnHold ?: 0)"
+    current_kind = _kind("HoldReasonCode", "HoldReasonSubCode", "HoldReason")
+    previous_kind = _kind("LastHoldReasonCode", "LastHoldReasonSubCode", "LastHoldReason")
+    new_kind = _first_of(
         ("HtsweepHoldsSinceStart == 0", '"none"'),
         ('HtsweepLatestHold != "hand"', "HtsweepLatestHold"),
-        # A hold by hand of the waiting job has overwritten the reason. What the job used is the only evidence left.
+        # The user held the queued job, which overwrote the reason. Only the job's usage is left as evidence.
         ("(MemoryUsage > MemoryProvisioned) =?= true", '"memory"'),
         ("(DiskUsage > DiskProvisioned) =?= true", '"disk"'),
         otherwise='"other"',
     )
     return {
-        **_kept("HtsweepHolds", f"(NumHolds ?: 0) - ({by_hand})"),
+        **_kept("HtsweepHolds", f"(NumHolds ?: 0) - ({user_holds})"),
         "My.HtsweepHoldsSinceStart": f"HtsweepHolds - {_at_last_start('HtsweepHolds')}",
-        "My.HtsweepLatestHold": _first_of(("HoldReasonCode is undefined", released), otherwise=present),
-        "My.HtsweepNewHold": new,
+        "My.HtsweepLatestHold": _first_of(("HoldReasonCode is undefined", previous_kind), otherwise=current_kind),
+        "My.HtsweepNewHold": new_kind,
     }
 
 
@@ -165,33 +169,34 @@ def _kind(code: str, subcode: str, reason: str) -> str:
 
 
 def _request(resource: Resource, ceiling_gb: float) -> dict[str, str]:
-    """The request, doubled for a hold of its own, and whether the ceiling is above what proved too little."""
+    """Return the keys that double a request after a hold for this resource, and that tell whether it can still grow."""
     name = resource.name
-    asked, wanted = f"Htsweep{name}", f"Htsweep{name}Wanted"
-    ceiling = _max(asked, math.ceil(ceiling_gb * resource.per_gb)) if ceiling_gb else f"{asked} * {GROWTH_CEILING}"
-    before = _at_last_start(wanted, at_first=asked)
-    too_little = _max(before, resource.smallest_slot)
-    # A site may hold even a waiting job for as long as its request is below what it last used.
+    initial, current = f"Htsweep{name}", f"Htsweep{name}Wanted"
+    ceiling = _max(initial, math.ceil(ceiling_gb * resource.per_gb)) if ceiling_gb else f"{initial} * {GROWTH_CEILING}"
+    previous = _at_last_start(current, at_first=initial)
+    insufficient = _max(previous, resource.smallest_slot)
+    # A site may hold even a queued job for as long as its request is below its last usage.
     used = f"ifThenElse((HoldReasonCode ?: LastHoldReasonCode) == {BY_SITE}, {name}Usage ?: 0, 0)"
-    grown = _min(_max(f"2 * {too_little}", used), ceiling)
-    # A machine holds a job for outgrowing its slot, which may be larger than the request.
+    grown = _min(_max(f"2 * {insufficient}", used), ceiling)
+    # A machine holds a job for exceeding its slot, which may be larger than the request.
     slot = f"ifThenElse({_among('HoldReasonCode', BY_MACHINE)}, {name}Provisioned ?: 0, 0)"
     return {
-        **_kept(wanted, f'ifThenElse(HtsweepNewHold == "{resource.kind}", int({grown}), {before})'),
-        f"My.Htsweep{name}CanGrow": f"{_max(too_little, slot)} < {ceiling}",
-        f"request_{resource.kind}": wanted,
+        **_kept(current, f'ifThenElse(HtsweepNewHold == "{resource.kind}", int({grown}), {previous})'),
+        f"My.Htsweep{name}CanGrow": f"{_max(insufficient, slot)} < {ceiling}",
+        f"request_{resource.kind}": current,
     }
 
 
 def _after_a_hold(recovery: Recovery) -> dict[str, str]:
-    # Neither the stored counts nor `max_starts` bound a job that is held again and again before it can start.
+    """Return the keys that decide whether a held job is released or removed."""
+    # Neither the stored counts nor `max_starts` limit a job that is held repeatedly before it can start.
     in_a_row = f"ifThenElse(JobStatus == {HELD} && LastJobStatus =?= {IDLE}, HtsweepHoldsSinceStart, 1)"
-    others = f"""{_at_last_start("HtsweepOtherHolds")} + ifThenElse(HtsweepNewHold == "other", {in_a_row}, 0)"""
+    other_holds = f"""{_at_last_start("HtsweepOtherHolds")} + ifThenElse(HtsweepNewHold == "other", {in_a_row}, 0)"""
     recoverable = _first_of(
         (f"{in_a_row} > {recovery.releases + 1}", "false"),
         ('HtsweepLatestHold == "memory"', "HtsweepMemoryCanGrow"),
         ('HtsweepLatestHold == "disk"', "HtsweepDiskCanGrow"),
-        # A job that ran out of time is worth another go only if it has left a new checkpoint to go on from.
+        # A job that ran out of time is released only if it saved a new checkpoint to resume from.
         ('HtsweepLatestHold == "time"', f"HtsweepCheckpoints > {_at_last_start('HtsweepCheckpoints')}"),
         otherwise=f"HtsweepOtherHolds <= {recovery.releases}",
     )
@@ -202,7 +207,7 @@ def _after_a_hold(recovery: Recovery) -> dict[str, str]:
     )
     held = f'JobStatus == {HELD} && HtsweepLatestHold != "hand"'
     return {
-        **_kept("HtsweepOtherHolds", others),
+        **_kept("HtsweepOtherHolds", other_holds),
         **_kept("HtsweepCheckpoints", "(CheckpointNumber ?: -1) + 1"),
         # NumShadowStarts counts reconnections too, and not the same ones in every version.
         **_kept("HtsweepStarts", f"{_at_last_start('HtsweepStarts')} + 1"),
@@ -214,31 +219,32 @@ def _after_a_hold(recovery: Recovery) -> dict[str, str]:
 
 
 def _started_too_often(max_starts: int) -> str:
-    """The scheduler looks only now and then, so a job that is matched again at once may never be seen waiting."""
-    waits = _all(f"JobStatus == {IDLE}", f"{_at_last_start('HtsweepStarts')} >= {max_starts}")
-    slipped_through = _all(f"JobStatus == {RUNNING}", f"({_at_this_start('HtsweepStarts')} > {max_starts}) =?= true")
-    return _any(waits, slipped_through)
+    """Return the `max_starts` test. The scheduler checks only periodically, so it may never see the job idle."""
+    is_idle = _all(f"JobStatus == {IDLE}", f"{_at_last_start('HtsweepStarts')} >= {max_starts}")
+    has_restarted = _all(f"JobStatus == {RUNNING}", f"({_at_this_start('HtsweepStarts')} > {max_starts}) =?= true")
+    return _any(is_idle, has_restarted)
 
 
 def _after_an_exit(recovery: Recovery, retries: int) -> dict[str, str]:
-    new_fault = _all(f"NumJobCompletions > {_at_last_start('HtsweepExits')}", "HtsweepMachineFault")
-    earlier_faults = _at_this_start("HtsweepFaults")
-    # The sum ends the repeats even on a pool whose queue does not learn how an attempt ended.
-    after_a_fault = _any(
-        f"{earlier_faults} >= {recovery.machine_retries}", f"NumJobCompletions > {recovery.machine_retries + retries}"
+    """Return the keys that decide whether a job that exited runs again."""
+    new_machine_error = _all(f"NumJobCompletions > {_at_last_start('HtsweepExits')}", "HtsweepMachineFault")
+    machine_errors = _at_this_start("HtsweepFaults")
+    # The second test ends the retries even on a pool whose queue is not told how an attempt ended.
+    after_machine_error = _any(
+        f"{machine_errors} >= {recovery.machine_retries}", f"NumJobCompletions > {recovery.machine_retries + retries}"
     )
-    otherwise = _any(_among("ExitCode", (0, EXIT_GIVE_UP)), f"NumJobCompletions - {earlier_faults} > {retries}")
+    otherwise = _any(_among("ExitCode", (0, EXIT_GIVE_UP)), f"NumJobCompletions - {machine_errors} > {retries}")
     return {
         "My.NumJobCompletions": "0",
         "My.HtsweepMachineFault": _any("ExitBySignal =?= true", _among("ExitCode", MACHINE_FAULTS)),
         **_kept("HtsweepExits", "NumJobCompletions"),
-        **_kept("HtsweepFaults", f"{_at_last_start('HtsweepFaults')} + ifThenElse({new_fault}, 1, 0)"),
-        "on_exit_remove": f"ifThenElse(HtsweepMachineFault, {after_a_fault}, {otherwise})",
+        **_kept("HtsweepFaults", f"{_at_last_start('HtsweepFaults')} + ifThenElse({new_machine_error}, 1, 0)"),
+        "on_exit_remove": f"ifThenElse(HtsweepMachineFault, {after_machine_error}, {otherwise})",
     }
 
 
 def _first_of(*cases: tuple[str, str], otherwise: str) -> str:
-    """The value of the first case whose condition holds."""
+    """Return an expression for the value of the first (condition, value) pair whose condition is true."""
     expression = otherwise
     for condition, value in reversed(cases):
         expression = f"ifThenElse({condition}, {value}, {expression})"
@@ -258,9 +264,9 @@ def _among(attribute: str, values: Collection[int]) -> str:
     return f"member({attribute} ?: -1, {{{listed}}})"
 
 
-def _max(one: str, other: str | int) -> str:
-    return f"max({{{one}, {other}}})"
+def _max(left: str, right: str | int) -> str:
+    return f"max({{{left}, {right}}})"
 
 
-def _min(one: str, other: str) -> str:
-    return f"min({{{one}, {other}}})"
+def _min(left: str, right: str) -> str:
+    return f"min({{{left}, {right}}})"

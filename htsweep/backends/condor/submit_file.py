@@ -1,4 +1,4 @@
-"""A batch as a submit file. Its paths are relative and of our own making; no command's text gets in."""
+"""Rendering a batch as an HTCondor submit file. It contains only paths that htsweep chose, and no command text."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ from htsweep.worker.spec import LargeResults
 
 SUBMIT_FILE, ITEMS, EVENTS = "job.sub", "items.txt", "events.log"
 COLUMNS: tuple[str, ...] = ("job", "job_file", "job_memory", "job_disk", "job_cpus", "job_gpus")
-OWN_FILES = "job_source"  # a last column, where jobs have files of their own
-TIME_TO_PACK = 300  # seconds that a job gets after the grace, when it is stopped
-# When a machine of HTCondor 23 holds a job, the access point hangs up first. The slot would wait for it all that time.
+OWN_FILES = "job_source"  # an extra column, used if jobs have input files of their own
+TIME_TO_PACK = 300  # seconds that a stopped job gets after the grace period, to pack its outputs
+# When an HTCondor 23 machine holds a job, the access point disconnects first. The slot must not wait for it then.
 _CUT_OFF = '(TARGET.WANT_HOLD && versionLT(split(TARGET.CondorVersion)[1], "24")) =?= true'
-# Keys that status and recovery depend on, and the setting that does the job instead, where there is one.
+# Submit keys that users may not set, since status and retries depend on them, and what to use instead
 PROTECTED = {
     r"request_?(memory|disk|cpus|gpus)|retry_request_\w+": "the command file's columns",
     r"transfer_?input(_files)?": "`inputs`",
@@ -47,12 +47,12 @@ PROTECTED = {
 
 
 def is_factory(batch: Batch) -> bool:
-    """Whether the scheduler makes the jobs as it goes (late materialization), and not all at once."""
+    """Return whether the scheduler creates the jobs gradually (late materialization) instead of all at once."""
     return len(batch.jobs) > min(batch.settings.max_idle, batch.settings.max_parallel or math.inf)
 
 
 def outboxes(batch: Batch) -> list[str]:
-    """The folders that jobs return. They are sent in empty, since a job may be stopped before it could make them."""
+    """Return the folders that jobs return. They are transferred in empty, as a job may stop before it makes them."""
     return [OUTBOX, "large"] if batch.settings.stage_results_above else [OUTBOX]
 
 
@@ -65,18 +65,19 @@ def _access_point() -> str:
 
 
 @cache
-def _columns(asked: Resources) -> str:
-    return f"{math.ceil(asked.memory_gb * 1024)} {math.ceil(asked.disk_gb * 1024**2)} {asked.cpus} {asked.gpus}"
+def _columns(request: Resources) -> str:
+    return f"{math.ceil(request.memory_gb * 1024)} {math.ceil(request.disk_gb * 1024**2)} {request.cpus} {request.gpus}"
 
 
 def _listable(text: str) -> str:
+    """Return `text` unchanged, or raise an error if it cannot be an item of a list in a submit file."""
     if re.search(r'[,;"$\n]', text):
         raise HtsweepError(f"HTCondor cannot be given {text!r}", 'use a path or URL without , ; " or $')
     return text
 
 
 def _address(batch: Batch, site: Site, file: Staged) -> tuple[str, str]:
-    """How a job gets a staged file, and what that requires of its machine."""
+    """Return the path or URL from which a job gets a staged file, and the machine requirement for that."""
     if os.path.isabs(file.path) and (route := site.route(file.name, file.size)).url and file.role != "secrets":
         return _listable(route.url.replace("{path}", file.path)), route.requirements
     path = os.path.realpath(batch.project.root / file.path)
@@ -90,7 +91,7 @@ def _refuse_protected(key: str) -> None:
 
 
 def _platform(payload: Payload) -> Iterator[str]:
-    """Machines like the one that built the environment. A container brings its own system."""
+    """Yield requirements for machines like the one that built the environment. With a container, any OS will do."""
     for file in payload.files:
         if file.arch:
             yield f'TARGET.Arch == "{file.arch}"'
@@ -99,19 +100,19 @@ def _platform(payload: Payload) -> Iterator[str]:
 
 
 def demands(batch: Batch, command: Command) -> tuple[list[str], dict[str, str]]:
-    """What the site and the user require of the machines for a command, and their other submit keys."""
+    """Return a command's machine requirements and its other submit keys, from the site profile and the settings."""
     settings = batch.settings
     site = sites.load(batch.project, settings)
     staged = (*batch.payload.files, *batch.payload.own.values())
     requirements = [*(_address(batch, site, file)[1] for file in staged), *_platform(batch.payload)]
     if settings.stage_results_above:
         requirements.append(site.results_requirements)
-    given = [*site.submit.items(), *(site.gpu_submit.items() if command.resources.gpus else ())]
-    given += [pair for pair in settings.submit.items() if command.resources.gpus or not site.is_for_gpus(pair[0])]
+    pairs = [*site.submit.items(), *(site.gpu_submit.items() if command.resources.gpus else ())]
+    pairs += [pair for pair in settings.submit.items() if command.resources.gpus or not site.is_for_gpus(pair[0])]
     if site.job_length_key and (length := site.job_length(settings, command)):
-        given.append((site.job_length_key, f'"{length}"'))
+        pairs.append((site.job_length_key, f'"{length}"'))
     keys = {}
-    for key, value in given:
+    for key, value in pairs:
         _refuse_protected(key)
         if sites.is_requirements(key):
             requirements.append(value)
@@ -122,40 +123,39 @@ def demands(batch: Batch, command: Command) -> tuple[list[str], dict[str, str]]:
 
 @dataclass
 class _Draft:
-    """What the submit files of batches and of shells have in common."""
+    """A submit file under construction, for a batch or for an interactive job."""
 
     batch: Batch
     site: Site
-    paths: dict[str, str]  # of the staged files, by role
+    paths: dict[str, str]  # the path or URL of each staged file, by role
     columns: tuple[str, ...]
-    items: list[str]  # a row of those columns for each job
+    items: list[str]  # the values of the columns, one row per job
     keys: dict[str, object]
     more_inputs: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, batch: Batch) -> _Draft:
-        here = os.path.realpath(batch.results)
-        if re.search(r'\$\w*\(|["\n]', here):
-            raise HtsweepError(f"HTCondor cannot work in {here}", "move the project to a path without quotes or $(")
+        folder = os.path.realpath(batch.results)
+        if re.search(r'\$\w*\(|["\n]', folder):
+            raise HtsweepError(f"HTCondor cannot work in {folder}", "move the project to a path without quotes or $(")
         site = sites.load(batch.project, batch.settings)
         paths = {file.role: _address(batch, site, file)[0] for file in batch.payload.files}
         keys: dict[str, object] = {}
         if batch.payload.image.startswith(UNPUSHED):
-            raise HtsweepError(
-                "these runs had an image that only this machine has", "push it, and use `htsweep submit`"
-            )
+            hint = "push it, and use `htsweep submit`"
+            raise HtsweepError("these runs had an image that only this machine has", hint)
         if image := paths.pop("container", _listable(batch.payload.image)):
             keys["container_image"] = image
         if "secrets" in paths:
             keys["encrypt_input_files"] = "secrets-*"
-        return cls(batch, site, paths, *_table(batch, site, here), keys)
+        return cls(batch, site, paths, *_table(batch, site, folder), keys)
 
     @property
     def records(self) -> str:
         return self.batch.folder.relative_to(self.batch.results).as_posix()
 
-    def text(self, executable: str, recovery: dict[str, str], queue: str, *also_required: str) -> str:
-        requirements, raw = demands(self.batch, self.batch.runs[0].command)
+    def text(self, executable: str, policy_keys: dict[str, str], queue: str, *also_required: str) -> str:
+        requirements, user_keys = demands(self.batch, self.batch.runs[0].command)
         requirements.append("TARGET.Cpus >= RequestCpus")  # HTCondor adds this only if the first job asks for several
         inputs = [*self.paths.values(), *map(_listable, self.batch.payload.urls)]
         inputs += [f"{self.records}/cancelled.json", f"{self.records}/jobs/$(job_file)", *self.more_inputs]
@@ -170,35 +170,36 @@ class _Draft:
             inputs=inputs,
             checkpoint_exit_code=EXIT_CHECKPOINT,
             requirements=[*requirements, *also_required],
-            policy=recovery,
-            extra=self.keys | raw,
+            policy=policy_keys,
+            extra=self.keys | user_keys,
             queue=queue,
         )
 
 
-def _table(batch: Batch, site: Site, here: str) -> tuple[tuple[str, ...], list[str]]:
+def _table(batch: Batch, site: Site, results_dir: str) -> tuple[tuple[str, ...], list[str]]:
+    """Return the column names and the rows of items.txt."""
     jobs = list(enumerate(batch.jobs))
     items = [f"{job} {job_files.name(job)} {_columns(runs[0].command.resources)}" for job, runs in jobs]
-    own = [_own_files(batch, site, here, job) for job, _ in jobs] if batch.jobs_differ else []
-    if not any(own):
+    job_inputs = [_own_files(batch, site, results_dir, job) for job, _ in jobs] if batch.jobs_differ else []
+    if not any(job_inputs):
         return COLUMNS, items
-    return (*COLUMNS, OWN_FILES), [f"{item} {','.join(files)}".rstrip() for item, files in zip(items, own)]
+    return (*COLUMNS, OWN_FILES), [f"{item} {','.join(files)}".rstrip() for item, files in zip(items, job_inputs)]
 
 
-def _own_files(batch: Batch, site: Site, here: str, job: int) -> list[str]:
+def _own_files(batch: Batch, site: Site, results_dir: str, job: int) -> list[str]:
     staged, urls = batch.own_inputs(batch.jobs[job][0])
     tarballs = [_with_real_folder(path) for path in batch.other_runs_files(job)]
-    paths = [*(os.path.relpath(path, here) for path in tarballs), *urls]
+    paths = [*(os.path.relpath(path, results_dir) for path in tarballs), *urls]
     return [*map(_listable, paths), *(_address(batch, site, file)[0] for file in staged)]
 
 
 def _with_real_folder(path: Path) -> Path:
-    """The file keeps its name, by which the worker knows it, though it may be a link."""
+    """Resolve symlinks in the folder only. The worker finds the file by its name, which may itself be a symlink."""
     return path.parent.resolve() / path.name
 
 
 def _large_results(draft: _Draft) -> LargeResults | None:
-    """Let jobs send large results to the site's staging area, if the settings ask for that."""
+    """Make jobs transfer large results to the site's staging area if the settings say so. Return the worker's spec."""
     batch = draft.batch
     if not batch.settings.stage_results_above:
         return None
@@ -210,13 +211,13 @@ def _large_results(draft: _Draft) -> LargeResults | None:
 
 
 def _seeing_in(draft: _Draft) -> None:
-    """Have the outbox come home when a job is stopped too, and open the ways to a running one."""
+    """Have the outbox copied back from a stopped job too, and enable condor_tail and Chirp for a running job."""
     settings = draft.batch.settings
     draft.keys |= {
         "when_to_transfer_output": "ON_EXIT_OR_EVICT",
         "My.SpoolOnEvict": "false",
         "job_max_vacate_time": f"ifThenElse({_CUT_OFF}, 1, {math.ceil(settings.grace + TIME_TO_PACK)})",
-        # condor_tail gives only what is listed as an output, and an output must exist on every way out.
+        # condor_tail reads only files listed as outputs, and an output must exist however the job ends.
         "transfer_output_files": f"out/, {PEEK_FILE}",
         "transfer_output_remaps": f'"{PEEK_FILE} = {os.devnull}"',
     }
@@ -227,26 +228,26 @@ def _seeing_in(draft: _Draft) -> None:
 
 
 def _reach(draft: _Draft) -> list[str]:
-    """The folders that jobs have business in. Without it, Chirp would open all the user's files to a machine."""
+    """Return the paths that jobs may access. Without this limit, Chirp would expose all the user's files."""
     batch, root = draft.batch, draft.batch.project.root
     paths = {path for job in range(len(batch.jobs)) for path in batch.own_files(job)}
     paths |= {root / file.path for file in batch.payload.files if file.role != "secrets"}
     folders = {root, batch.results, batch.project.results, *(path.resolve().parent for path in paths)}
     folders = {folder.resolve() for folder in folders}
-    named = [*batch.settings.submit.values(), *draft.site.submit.values(), os.environ.get("X509_USER_PROXY", "")]
-    named += [file.path for file in batch.payload.files if file.role == "secrets"]
-    single = {os.path.realpath(path) + "*" for path in named if os.path.isabs(path) and os.path.isfile(path)}
-    return sorted({str(folder) for folder in folders if folders.isdisjoint(folder.parents)} | single)
+    candidates = [*batch.settings.submit.values(), *draft.site.submit.values(), os.environ.get("X509_USER_PROXY", "")]
+    candidates += [file.path for file in batch.payload.files if file.role == "secrets"]
+    files = {os.path.realpath(path) + "*" for path in candidates if os.path.isabs(path) and os.path.isfile(path)}
+    return sorted({str(folder) for folder in folders if folders.isdisjoint(folder.parents)} | files)
 
 
 def render(batch: Batch) -> dict[str, str]:
     draft, settings = _Draft.of(batch), batch.settings
-    packed = len(batch.jobs) < len(batch.runs)  # then the worker repeats a crashed run, and not the scheduler the job
+    packed = len(batch.jobs) < len(batch.runs)  # if so, the worker retries a crashed run, not the scheduler
     _seeing_in(draft)
     draft.more_inputs.append(checkpoint_name(batch.number, "$(job)"))  # empty until the job saves one on eviction
     if packed:
         draft.more_inputs.append(ended_name(batch.number, "$(job)"))
-        draft.keys["My.WantRemoteUpdates"] = "true"  # so that the worker can log which run is under way
+        draft.keys["My.WantRemoteUpdates"] = "true"  # lets the worker log which run it is running
     if settings.nodes > 1:
         if "container_image" in draft.keys:
             raise HtsweepError("HTCondor's parallel universe takes no container", "use packages or an archive instead")
@@ -255,7 +256,7 @@ def render(batch: Batch) -> dict[str, str]:
         draft.keys["max_idle"] = settings.max_idle
         if settings.max_parallel:
             draft.keys["max_materialize"] = settings.max_parallel
-    hosting = job_files.Hosting(
+    features = job_files.Hosting(
         checkpoints=True, retries=not packed, large=_large_results(draft), route="chirp", patience=settings.grace
     )
     draft.keys["initialdir"] = home.path(batch)
@@ -265,11 +266,14 @@ def render(batch: Batch) -> dict[str, str]:
         f"queue {','.join(draft.columns)} from {draft.records}/{ITEMS}",
         policy.avoidance(settings, _access_point()),
     )
-    return {SUBMIT_FILE: text, ITEMS: "\n".join(draft.items) + "\n", **job_files.render(batch, hosting), PEEK_FILE: ""}
+    return {SUBMIT_FILE: text, ITEMS: "\n".join(draft.items) + "\n", **job_files.render(batch, features), PEEK_FILE: ""}
 
 
 def render_interactive(batch: Batch) -> dict[str, str]:
-    """condor_submit -i takes one plain job, and puts its own executable in place of ours, which so is an input too."""
+    """Return the files for `condor_submit -i`.
+
+    It accepts a single plain job and replaces the executable with its own, so ours is transferred as an input too.
+    """
     draft = _Draft.of(batch)
     draft.keys |= dict(zip(draft.columns, draft.items[0].split(" ", len(draft.columns) - 1)))
     text = draft.text(draft.paths["job"], {"request_memory": "$(job_memory)", "request_disk": "$(job_disk)"}, "queue")

@@ -1,4 +1,4 @@
-"""The site's own command-line tools. They always match its scheduler, which pip's bindings need not."""
+"""Calls to the site's HTCondor commands. Unlike the Python bindings from pip, they always match its scheduler."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ ELSEWHERE = "log in to the access point, or use --backend local"
 
 
 def call(argv: list[str], timeout: float, *, cwd: Path | None = None, owning: Path | None = None) -> str:
+    """Run an HTCondor command and return its stdout. Raise SchedulerError if it fails."""
     status, out, err = programs.run(argv, timeout, ELSEWHERE, cwd=cwd, owning=owning)
     if status:
-        words = " ".join((err.strip() or out).split("Extra Info:")[0].split())
+        message = " ".join((err.strip() or out).split("Extra Info:")[0].split())
         hint = "`htsweep doctor` checks the scheduler and your set-up"
-        if "Parse error" in words:
+        if "Parse error" in message:
             hint = """check the keys under `submit`; a ClassAd string needs quotes of its own: '"my lab"'"""
-        raise SchedulerError(f"{argv[0]} failed: {words}", hint)
+        raise SchedulerError(f"{argv[0]} failed: {message}", hint)
     return out
