@@ -1,4 +1,4 @@
-"""Slurm: a batch as job arrays, on a cluster whose nodes share the project's disk."""
+"""The Slurm backend. A batch is one or more job arrays, on a cluster whose nodes share the project's filesystem."""
 
 from htsweep.backends.slurm.backend import Slurm as create
 

@@ -1,4 +1,4 @@
-"""The records of one array, under arrays/N/. As with batches, the intent is recorded before Slurm hears of it."""
+"""The records of one job array, under arrays/N/. As for a batch, the intent is recorded before Slurm is called."""
 
 from __future__ import annotations
 
@@ -15,22 +15,28 @@ from htsweep.files import made_once, write_text
 from htsweep.store import owner, records
 from htsweep.store.batch import Batch, Receipt
 
-JOBS = "jobs.txt"  # each task's job, for task.sh. Without it, the array counts for nothing.
+JOBS = "jobs.txt"  # the job of each task, read by task.sh; an array without this file is void
 
 
 @dataclass
 class Intent:
-    tag: str  # its comment, by which the queue knows it
-    jobs: list[int]  # tasks are numbered from 0, since Slurm limits the index
+    """The record array.json, written before the array is submitted."""
+
+    tag: str  # the job comment that identifies the array in the queue
+    jobs: list[int]  # the job of each task; tasks are numbered from 0 because Slurm limits the index
     request: Request
 
 
 @dataclass
 class Endings:
+    """The record ended.json: the final state of each finished task, by index."""
+
     tasks: dict[int, Task]
 
 
 class Array:
+    """One job array of a batch, and its folder of records."""
+
     def __init__(self, batch: Batch, number: int, intent: Intent) -> None:
         self.batch, self.number = batch, number
         self.tag, self.jobs, self.request = intent.tag, intent.jobs, intent.request
@@ -38,7 +44,7 @@ class Array:
 
     @classmethod
     def claim(cls, batch: Batch, number: int, jobs: list[int], request: Request) -> Array | None:
-        """Of two commands that want the same number, only one gets it."""
+        """Create the array's folder, or return None if another command has taken this number."""
         intent = Intent(f"htsweep-{os.urandom(8).hex()}", jobs, request)
 
         def fill(draft: Path) -> None:
@@ -52,27 +58,28 @@ class Array:
     @classmethod
     def every(cls, batch: Batch) -> list[Array]:
         intents = {
-            int(one.name): records.read(one / "array.json", Intent) for one in batch.folder.glob("arrays/[0-9]*")
+            int(folder.name): records.read(folder / "array.json", Intent)
+            for folder in batch.folder.glob("arrays/[0-9]*")
         }
         return [cls(batch, number, intent) for number, intent in sorted(intents.items()) if intent]
 
     def id(self) -> str:
-        """Slurm's, once there is a receipt."""
+        """Return Slurm's job id from the receipt, or "" if there is no receipt yet."""
         return (records.read(self.folder / "receipt.json", Receipt) or Receipt()).job or ""
 
-    def mark_received(self, id: str) -> None:
-        records.write(self.folder / "receipt.json", Receipt(job=id))
+    def mark_received(self, job_id: str) -> None:
+        records.write(self.folder / "receipt.json", Receipt(job=job_id))
 
-    def rows(self, queue: list[Row], id: str) -> list[Row]:
-        """Its own. A site may put another comment on jobs, and ids come round again."""
+    def rows(self, queue: list[Row], job_id: str) -> list[Row]:
+        """Return this array's rows. Both tests are needed: a site may replace job comments, and Slurm reuses ids."""
         name = queue_name(self.batch)
-        return [row for row in queue if row.comment.startswith(self.tag) or (row.id == id and row.name == name)]
+        return [row for row in queue if row.comment.startswith(self.tag) or (row.id == job_id and row.name == name)]
 
     def is_void(self) -> bool:
         return not (self.folder / JOBS).exists()
 
     def mark_void(self) -> None:
-        """Of one that never arrived. Should it turn up after all, its tasks do nothing."""
+        """Record that Slurm never received the array. If it appears after all, its tasks do nothing."""
         (self.folder / JOBS).unlink(missing_ok=True)
 
     def endings(self) -> dict[int, Task]:
@@ -82,5 +89,5 @@ class Array:
         records.write(self.folder / "ended.json", Endings(tasks))
 
     def withdraw(self) -> None:
-        """Of one that sbatch has certainly not taken."""
+        """Delete the records of an array that sbatch certainly did not accept."""
         shutil.rmtree(self.folder.rename(self.folder.with_name(f".{self.tag}")))

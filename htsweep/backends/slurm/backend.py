@@ -1,4 +1,4 @@
-"""Sending, watching and cancelling batches."""
+"""Submitting, polling and cancelling batches on Slurm."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Slurm(Backend):
 
     def __init__(self) -> None:
         self._standings: dict[str, Standing] = {}
-        self._cluster = ""  # this one's name, once that has been needed
+        self._cluster = ""  # the name of the local cluster, looked up on first use
         self._asked = time.monotonic()
         self._refused = -math.inf
 
@@ -39,95 +39,97 @@ class Slurm(Backend):
         return self._standings[batch.token]
 
     def render(self, batch: Batch) -> dict[str, str]:
-        for finding in by_hand.obstacles(batch):
-            raise HtsweepError(finding.text, finding.fix)
+        for result in by_hand.obstacles(batch):
+            raise HtsweepError(result.text, result.fix)
         return terms.render(batch)
 
     def submit(self, batch: Batch) -> Receipt:
         if batch.waits:
             return Receipt(job=waking.start(batch))
-        unattended, sender = _start_waking(batch), Sender(batch)  # first, while there is room for it
+        controller_warning = _start_waking(batch)  # first, before the arrays use up the user's limit on queued jobs
+        sender = Sender(batch)
         try:
             sender.send({job: Request.of(batch, job) for job in range(len(batch.jobs))})
         except NoAnswer:
             raise
-        except SchedulerError as problem:
+        except SchedulerError as error:
             if not sender.sent:
                 _stop_waking(batch)
                 raise
             self._refused = time.monotonic()
-            if isinstance(problem, NoRoom):
+            if isinstance(error, NoRoom):
                 log.info("the site limits your jobs in the queue, so the rest will be sent as these end")
             else:
-                log.warning(f"some jobs will be sent later, since {problem}")
-        if unattended:
-            log.warning(unattended)
+                log.warning(f"some jobs will be sent later, since {error}")
+        if controller_warning:
+            log.warning(controller_warning)
         for refusal in sender.refusals:
             raise PartlyRefused(f"some runs are queued, and others have failed, since {refusal}", refusal.hint)
         return Receipt(job=",".join(sender.sent))
 
     def is_here(self, batch: Batch) -> bool:
-        """A cluster's login nodes share one queue. Clusters may share a disk."""
+        """Also accept other login nodes of the same cluster. A shared filesystem alone does not mean a shared queue."""
         return super().is_here(batch) or not self._elsewhere(batch)
 
     def _elsewhere(self, batch: Batch) -> str:
+        """Return why the batch's queue cannot be queried from this machine, or "" if it can."""
         try:
             self._cluster = self._cluster or tools.cluster(batch.settings.scheduler_timeout).name
-        except SchedulerError as problem:
-            return str(problem)
-        own = terms.read(batch).cluster
-        return (
-            "" if own == self._cluster else f"batch {batch.number} is on the cluster {own}, whose queue was not asked"
-        )
+        except SchedulerError as error:
+            return str(error)
+        cluster = terms.read(batch).cluster
+        if cluster == self._cluster:
+            return ""
+        return f"batch {batch.number} is on the cluster {cluster}, whose queue was not asked"
 
     def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
-        standings = list(map(self._standing, batches))
-        for standing in standings:
-            standing.read_records()
-        answer, trouble = None, ""
+        monitors = list(map(self._standing, batches))
+        for monitor in monitors:
+            monitor.read_records()
+        snapshot, query_error = None, ""
         is_due = any(time.monotonic() - self._asked > batch.settings.follow_interval for batch in batches)
-        if ask or is_due or any(standing.is_in_doubt for standing in standings):
+        if ask or is_due or any(monitor.is_in_doubt for monitor in monitors):
             self._asked = time.monotonic()
-            ids = [id for standing in standings for id in standing.live_ids]
+            ids = [job_id for monitor in monitors for job_id in monitor.live_ids]
             try:
-                answer = Answer(ids, max(batch.settings.scheduler_timeout for batch in batches))
-            except SchedulerError as problem:
-                trouble = f"{problem}; this is what the jobs' logs say"
-        return [self._view(standing, answer, trouble) for standing in standings]
+                snapshot = Answer(ids, max(batch.settings.scheduler_timeout for batch in batches))
+            except SchedulerError as error:
+                query_error = f"{error}; this is what the jobs' logs say"
+        return [self._view(monitor, snapshot, query_error) for monitor in monitors]
 
-    def _view(self, standing: Standing, answer: Answer | None, trouble: str) -> View:
-        batch = standing.batch
-        if answer and standing.misses_jobs(answer.queue):
-            trouble = self._elsewhere(batch)
-        view = standing.view(None if trouble else answer)
-        if trouble and view.live(batch):
-            view.notes.append(trouble)
-            view.unconfirmed = standing.is_in_doubt
-        if trouble or time.monotonic() - self._refused < batch.settings.follow_interval:
-            view.unsent = False
-        return view
+    def _view(self, monitor: Standing, snapshot: Answer | None, query_error: str) -> View:
+        batch = monitor.batch
+        if snapshot and monitor.misses_jobs(snapshot.queue):
+            query_error = self._elsewhere(batch)
+        state = monitor.view(None if query_error else snapshot)
+        if query_error and state.live(batch):
+            state.notes.append(query_error)
+            state.unconfirmed = monitor.is_in_doubt
+        if query_error or time.monotonic() - self._refused < batch.settings.follow_interval:
+            state.unsent = False
+        return state
 
-    def fetch(self, batch: Batch, view: View) -> View:
-        """The jobs have written their files in place."""
-        with suppress(OSError):  # a full disk must not stop a command that only looks
-            self._standing(batch).record(view)
-        if not view.live(batch):
+    def fetch(self, batch: Batch, state: View) -> View:
+        """Record how tasks finished, and stop a finished batch's controller job. The outputs are already in place."""
+        with suppress(OSError):  # a full disk must not make a read-only command fail
+            self._standing(batch).record(state)
+        if not state.live(batch):
             _stop_waking(batch)
-        return view
+        return state
 
-    def send_more(self, batch: Batch, view: View) -> None:
+    def send_more(self, batch: Batch, state: View) -> None:
         if problem := self._elsewhere(batch):
             raise SchedulerError(problem)
-        standing = self._standing(batch)
+        monitor = self._standing(batch)
         try:
-            Sender(batch, standing.next_number, standing.live_ids).send(standing.due)
+            Sender(batch, monitor.next_number, monitor.live_ids).send(monitor.due)
         except SchedulerError as refusal:
             self._refused = time.monotonic()
             if not isinstance(refusal, NoRoom):
                 raise
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
-        """A running job reads of its cancelled runs itself, and so can give them more grace than scancel would."""
+        """Cancel queued tasks. A running worker stops its cancelled runs itself, with more grace than scancel gives."""
         for _, tasks in _tasks(batch, jobs, running=False):
             _call(batch, "scancel", tasks)
         if whole:
@@ -139,9 +141,9 @@ class Slurm(Backend):
             _call(batch, "scancel", tasks)
 
     def hold(self, batch: Batch, jobs: Collection[int]) -> None:
-        """A hold has no reason in Slurm, so the comment tells these jobs from those that the user holds."""
+        """Hold queued tasks. Slurm stores no hold reason, so a comment marks these holds as htsweep's."""
         for array, tasks in _tasks(batch, jobs, running=False):
-            with suppress(Refused):  # the user must then release them
+            with suppress(Refused):  # without the comment, the user must release the tasks
                 _call(batch, "scontrol", "update", f"JobId={tasks}", f"Comment={array.tag} {HELD_FOR_ROOM}")
             _call(batch, "scontrol", "uhold", tasks)
 
@@ -151,18 +153,19 @@ class Slurm(Backend):
             _call(batch, "scontrol", "update", f"JobId={tasks}", f"Comment={array.tag}")
 
     def starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
-        """Only a task's last start is known. If that was killed, Slurm's note of it is the last change of its log."""
+        """Yield the last start of each task. A killed task ended when Slurm last wrote to its log."""
         for array in Array.every(batch):
             for path in array.folder.glob("[0-9]*.log"):
-                found = read_log(path.read_text("utf-8", "replace"))
-                if found.until or found.cause:
-                    yield array.jobs[int(path.stem)], found.machine, found.since, found.until or path.stat().st_mtime
+                task_log = read_log(path.read_text("utf-8", "replace"))
+                if task_log.until or task_log.cause:
+                    end_time = task_log.until or path.stat().st_mtime
+                    yield array.jobs[int(path.stem)], task_log.machine, task_log.since, end_time
 
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
         names: dict[str, list[int]] = {}
         for array in Array.every(batch):
-            if id := array.id():
-                names |= {id: array.jobs} | {f"{id}_{index}": [job] for index, job in enumerate(array.jobs)}
+            if job_id := array.id():
+                names |= {job_id: array.jobs} | {f"{job_id}_{index}": [job] for index, job in enumerate(array.jobs)}
         return names
 
     def shell(self, batch: Batch) -> None:
@@ -173,19 +176,19 @@ class Slurm(Backend):
 
 
 def _start_waking(batch: Batch) -> str:
-    """Returns a warning if that is refused. The batch can do without."""
+    """Submit the controller job. If Slurm refuses it, return a warning: the batch can run without one."""
     try:
         waking.start(batch)
     except NoAnswer:
         raise
-    except SchedulerError as problem:
-        loss = "the small job that wakes htsweep was refused, so only `status` sends jobs again"
-        return f"{loss}: {problem}; slurm.wake_options can mend that"
+    except SchedulerError as error:
+        warning = "the small job that wakes htsweep was refused, so only `status` sends jobs again"
+        return f"{warning}: {error}; slurm.wake_options can mend that"
     return ""
 
 
 def _stop_waking(batch: Batch) -> None:
-    with suppress(SchedulerError):  # then it ends by itself, when it is next due
+    with suppress(SchedulerError):  # the controller job will then exit the next time that it runs
         waking.stop(batch)
 
 
@@ -194,13 +197,16 @@ def _call(batch: Batch, *command: str) -> None:
 
 
 def _tasks(batch: Batch, jobs: Collection[int], running: bool) -> Iterator[tuple[Array, str]]:
-    """Yield the ids of these jobs, some at a time. Only what the queue shows to be ours is among them."""
-    patience = batch.settings.scheduler_timeout
-    queue = [row for row in tools.queue(patience) if row.is_live and (row.state == "RUNNING") == running]
+    """Yield the running or the queued tasks of these jobs in chunks, as ARRAY_[1,2,3], each with its array.
+
+    Only tasks that the queue shows as belonging to this batch are included.
+    """
+    timeout = batch.settings.scheduler_timeout
+    queue = [row for row in tools.queue(timeout) if row.is_live and (row.state == "RUNNING") == running]
     for array in Array.every(batch):
         rows = [
             row for row in array.rows(queue, array.id()) if row.task.isdigit() and array.jobs[int(row.task)] in jobs
         ]
         for start in range(0, len(rows), TASKS_AT_ONCE):
-            some = ",".join(row.task for row in rows[start : start + TASKS_AT_ONCE])
-            yield array, f"{rows[0].id}_[{some}]"
+            indices = ",".join(row.task for row in rows[start : start + TASKS_AT_ONCE])
+            yield array, f"{rows[0].id}_[{indices}]"

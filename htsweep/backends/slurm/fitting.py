@@ -1,4 +1,4 @@
-"""The time that a batch's jobs ask for, and what of their requests their partition cannot give."""
+"""The time limit that a batch's jobs request, and warnings about requests that exceed their partition's limits."""
 
 from __future__ import annotations
 
@@ -7,22 +7,27 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from htsweep import units
+from htsweep.backends import job_files
 from htsweep.backends.slurm import tools
 from htsweep.backends.slurm.options import Options, Raw
 from htsweep.errors import Finding
 from htsweep.store.batch import Batch
 
-TIME_TO_PACK = 120  # seconds after the grace, for a job that is near its time limit
-TIME_TO_START = 600  # for a job to unpack and set up
-EARLY = 60  # that Slurm's warning may be
-LONGEST_WARNING = 0xFFFF
+TIME_TO_PACK = 120  # seconds after the grace period in which a job near its time limit packs its outputs
+TIME_TO_START = 600  # seconds for a job to unpack its inputs and set up
+EARLY = 60  # Slurm may send its time limit warning this many seconds early
+LONGEST_WARNING = 0xFFFF  # the most seconds that --signal accepts
 
 
 class Fit:
-    """Of the jobs that ask for so many GPUs. Slurm is asked only if they name a time, or several CPUs."""
+    """The time limit for a batch's jobs with a given number of GPUs, checked against their partition.
 
-    def __init__(self, batch: Batch, given: Options, gpus: int) -> None:
-        self.batch, self.given, self.gpus = batch, given, gpus
+    Slurm is queried only if the jobs have a time limit or request several CPUs.
+    """
+
+    def __init__(self, batch: Batch, config: Options, gpus: int) -> None:
+        self.batch, self.given, self.gpus = batch, config, gpus
+        self._run_seconds = job_files.longest_job_timeout(batch)
         self.lead = min(batch.settings.grace + TIME_TO_PACK, LONGEST_WARNING)
 
     @cached_property
@@ -30,29 +35,25 @@ class Fit:
         partitions = self.given.for_runs(self.gpus).get("partition", "")
         return tools.limits(partitions, self.batch.settings.scheduler_timeout)
 
-    @cached_property
-    def _work(self) -> float:
-        """The longest job by `timeout`; 0 unless every run has one."""
-        limits = [[self.batch.timeout(run) for run in runs] for runs in self.batch.jobs]
-        return max(map(sum, limits)) if all(map(all, limits)) else 0
-
     @property
     def seconds(self) -> float:
-        """0 leaves it to the partition. A job that asked for more than that allows would never start."""
-        if self.given.time or not self._work:
+        """The time limit to request, or 0 for the default. A job that asks for too much time would never start."""
+        if self.given.time or not self._run_seconds:
             return self.given.time
-        return min(self._work * (self.batch.settings.retries + 1) + self.lead + TIME_TO_START, self._allowed.seconds)
+        needed = self._run_seconds * (self.batch.settings.retries + 1) + self.lead + TIME_TO_START
+        return min(needed, self._allowed.seconds)
 
     @property
     def warning(self) -> float:
+        """The number of seconds before the time limit at which Slurm should signal the job."""
         return min(self.lead, self.seconds / 4) if self.seconds else self.lead
 
     def options(self) -> Raw:
-        own = {"time": str(math.ceil(self.seconds / 60))} if self.seconds else {}
-        return own | {"signal": f"B:USR1@{self.warning:.0f}"}
+        time_option = {"time": str(math.ceil(self.seconds / 60))} if self.seconds else {}
+        return time_option | {"signal": f"B:USR1@{self.warning:.0f}"}
 
     def doubts(self) -> Iterator[Finding]:
-        """They are no errors, since a QoS can lift a partition's limits."""
+        """Yield warnings about CPUs and time. They are not errors, because a QoS can lift a partition's limits."""
         cpus = max(run.command.resources.cpus for run in self.batch.runs if run.command.resources.gpus == self.gpus)
         if cpus > 1 and cpus > self._allowed.cpus:
             problem = (
@@ -65,6 +66,6 @@ class Fit:
         if self.seconds > self._allowed.seconds:
             problem = f"jobs ask for {limit}, and may wait for ever: their partition allows "
             yield Finding("warning", problem + units.show_time(self._allowed.seconds), "lower `slurm.time`")
-        elif usable < self.seconds / 2 or (usable < self._work and not self.batch.settings.checkpoint_every):
+        elif usable < self.seconds / 2 or (usable < self._run_seconds and not self.batch.settings.checkpoint_every):
             problem = f"jobs have {limit}, so a run may be told to stop after {units.show_time(usable)}"
             yield Finding("warning", problem, "unless it can go on from a checkpoint, give it more with `slurm.time`")

@@ -1,4 +1,4 @@
-"""The `slurm` section of the settings, over that of the site profile."""
+"""The `slurm` section of the settings, merged over the same section of the site profile."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from htsweep.config.schema import build, choice, fault, key, many, mapping, posi
 from htsweep.config.settings import line, matching
 from htsweep.store.batch import Batch
 
-Raw = dict[str, str]  # sbatch's long options, without their dashes; a switch has no value
+Raw = dict[str, str]  # long options of sbatch without their dashes; a switch has the value ""
 _TABLES = ("options", "gpu_options", "wake_options")
 _SHORT = {"A": "account", "C": "constraint", "L": "licenses", "p": "partition", "q": "qos", "t": "time"}
 _SHORT |= {"w": "nodelist", "x": "exclude", "G": "gpus", "c": "cpus-per-task", "N": "nodes", "n": "ntasks"}
-# Options that status and recovery depend on, and the setting that does the job instead, where there is one.
+# Options that users may not set, since status and retries depend on them, and what to use instead
 _PROTECTED = {
     r"mem|mem-per-[cg]pu": "the command file's columns, and `slurm.memory_as`",
     r"cpus-per-(task|gpu)": "the command file's columns",
@@ -32,43 +32,46 @@ _PROTECTED = {
 _name = matching(r"[\w.,:@+-]*", "must be a name as Slurm knows it")
 
 
-def time_limit(word: str) -> float:
-    """In seconds. Slurm's own spellings are taken, but for those that people mean in two ways."""
-    if days := re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", word.strip()):
+def time_limit(value: str) -> float:
+    """Parse a time limit into seconds. Slurm's formats are accepted, except ambiguous ones such as 60 and 12:00."""
+    if days := re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", value.strip()):
         return sum(int(part or 0) * unit for part, unit in zip(days.groups(), (86400, 3600, 60, 1)))
-    if re.fullmatch(r"[\d.]+(:\d+)?", word.strip()):
-        raise ValueError(f"needs a unit, as in 30m, 12h, 12:00:00 or 2-00:00:00, got {word!r}")
-    return units.seconds(word)
+    if re.fullmatch(r"[\d.]+(:\d+)?", value.strip()):
+        raise ValueError(f"needs a unit, as in 30m, 12h, 12:00:00 or 2-00:00:00, got {value!r}")
+    return units.seconds(value)
 
 
 def _table(value: Any, path: str) -> dict[str, Any]:
-    """`name: value` pairs, also of what was typed as for sbatch: a line of options, or a list of such lines."""
+    """Return sbatch options as a mapping. Accept a mapping, an sbatch command line, or a list of such lines."""
     if isinstance(value, dict):
-        return {document.like(name, name.lstrip("-").replace("_", "-")): given for name, given in value.items()}
-    lines = many(lambda item, _: item)(value, path)
-    pairs = ((typed, pair) for typed in lines for pair in _pairs(typed, path))
-    return {document.like(typed, name): document.like(typed, given) for typed, (name, given) in pairs}
+        return {document.like(name, name.lstrip("-").replace("_", "-")): option for name, option in value.items()}
+    table: dict[str, Any] = {}
+    for option_line in many(lambda item, _: item)(value, path):
+        for name, option in _pairs(option_line, path):
+            table[document.like(option_line, name)] = document.like(option_line, option)
+    return table
 
 
-def _pairs(typed: Any, path: str) -> Iterator[tuple[str, str]]:
-    plain = " ".join(text(typed, path).split())  # a line that is pasted from a web page may have other blanks
+def _pairs(option_line: Any, path: str) -> Iterator[tuple[str, str]]:
+    plain = " ".join(text(option_line, path).split())  # text pasted from a web page may have unusual whitespace
     try:
-        words = shlex.split(plain.removeprefix("#SBATCH"), comments=True)
+        arguments = shlex.split(plain.removeprefix("#SBATCH"), comments=True)
     except ValueError:
-        raise fault(typed, path, "has a quote that is not closed") from None
-    while words:
-        word = words.pop(0)
+        raise fault(option_line, path, "has a quote that is not closed") from None
+    while arguments:
+        word = arguments.pop(0)
         if word.startswith("--"):
             name, _, value = word[2:].partition("=")
         elif word.startswith("-"):
             name, value = _SHORT.get(word[1:2], word), word[2:]
         else:
-            raise fault(typed, path, f"has {word!r}, which is no option", "write --NAME=VALUE")
-        value_follows = not value and words and not words[0].startswith("-")
-        yield name, words.pop(0) if value_follows else value
+            raise fault(option_line, path, f"has {word!r}, which is no option", "write --NAME=VALUE")
+        value_follows = not value and arguments and not arguments[0].startswith("-")
+        yield name, arguments.pop(0) if value_follows else value
 
 
 def _raw(table: Any, path: str) -> Raw:
+    """Validate a mapping of sbatch options. `true` sets a switch, and `false` drops the option."""
     options = {}
     for name, value in table.items():
         if not re.fullmatch(r"[a-z][a-z-]+", name):
@@ -76,9 +79,9 @@ def _raw(table: Any, path: str) -> Raw:
         for pattern, instead in _PROTECTED.items():
             if re.fullmatch(pattern, name):
                 raise fault(name, f"{path}.{name}", "is set by htsweep", f"use {instead}" if instead else "remove it")
-        given = line("" if value is None else value, f"{path}.{name}")
-        if given.lower() != "false":
-            options[str(name)] = "" if given.lower() == "true" else given
+        option = line("" if value is None else value, f"{path}.{name}")
+        if option.lower() != "false":
+            options[str(name)] = "" if option.lower() == "true" else option
     return options
 
 
@@ -115,18 +118,20 @@ class Options:
 
     @property
     def placement(self) -> Raw:
-        given = {"partition": self.partition, "account": self.account, "qos": self.qos}
-        return {name: value for name, value in given.items() if value}
+        """The partition, account and QoS, as sbatch options."""
+        options = {"partition": self.partition, "account": self.account, "qos": self.qos}
+        return {name: value for name, value in options.items() if value}
 
     def for_runs(self, gpus: int) -> Raw:
+        """Return the user's sbatch options for runs with this many GPUs."""
         if not gpus:
             return self.placement | self.options
-        own = self.options | self.gpu_options
-        asks_for_gpus = "gpu" in own.get("gres", "") or any(name.startswith("gpus") for name in own)
+        options = self.options | self.gpu_options
+        asks_for_gpus = "gpu" in options.get("gres", "") or any(name.startswith("gpus") for name in options)
         if not asks_for_gpus:
-            ours = ":".join(filter(None, ["gpu", self.gpu_type, str(gpus)]))
-            own["gres"] = ",".join(filter(None, [ours, own.get("gres")]))
-        return self.placement | ({"partition": self.gpu_partition} if self.gpu_partition else {}) | own
+            gres = ":".join(filter(None, ["gpu", self.gpu_type, str(gpus)]))
+            options["gres"] = ",".join(filter(None, [gres, options.get("gres")]))
+        return self.placement | ({"partition": self.gpu_partition} if self.gpu_partition else {}) | options
 
 
 def read(batch: Batch) -> Options:
@@ -139,10 +144,11 @@ def read(batch: Batch) -> Options:
 
 
 def words(options: Raw) -> list[str]:
+    """Return the options as command-line arguments."""
     return [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
 
 
 def size(megabytes: int, cpus: int, memory_as: str) -> Raw:
-    """Some sites refuse memory by the node, and some any."""
-    ways = {"node": {"mem": f"{megabytes}M"}, "cpu": {"mem-per-cpu": f"{math.ceil(megabytes / cpus)}M"}, "none": {}}
-    return {"cpus-per-task": str(cpus), **ways[memory_as]}
+    """Return the options that request CPUs and memory. Some sites refuse --mem, and some any memory request."""
+    memory = {"node": {"mem": f"{megabytes}M"}, "cpu": {"mem-per-cpu": f"{math.ceil(megabytes / cpus)}M"}, "none": {}}
+    return {"cpus-per-task": str(cpus), **memory[memory_as]}

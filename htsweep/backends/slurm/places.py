@@ -1,4 +1,4 @@
-"""Paths as Slurm is given them."""
+"""The paths that are passed to Slurm."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from htsweep.store.batch import Batch
 
 
 def folder(batch: Batch) -> Path:
-    """The batch's own. Once that is deleted, this never leads to a new one of its name."""
+    """Return a path to the batch's folder that can never lead to a later folder of the same name."""
     if re.search(r"[\\\n]", str(batch.folder)):
         raise HtsweepError(f"Slurm cannot work in {batch.results}", "move the project to a path without a backslash")
     return batch.anchor / ".."
 
 
 def log_path(batch: Batch, pattern: str) -> str:
+    """Return a log path for sbatch, in which only `pattern` can contain % placeholders."""
     return f"{str(folder(batch)).replace('%', '%%')}/{pattern}"

@@ -1,4 +1,4 @@
-"""What follows from a job's tasks so far: that it is sent again, and with what; or how it has ended."""
+"""The retry policy: given a job's tasks so far, whether to submit it again and how, or else its final state."""
 
 from __future__ import annotations
 
@@ -18,19 +18,25 @@ _NODE_FAULTS = ("node", "unfit")
 
 
 class Try(NamedTuple):
+    """One task that was submitted for a job, and the resources that it requested."""
+
     request: Request
     task: Task
 
 
-def again(tries: Sequence[Try], recovery: Recovery) -> Request | None:
-    """Slurm requeues most stopped jobs by itself. These are the ones that have left its queue."""
-    request, task = tries[-1]
-    if starts(tries) >= recovery.max_starts or len(tries) > recovery.max_starts:
+def again(attempts: Sequence[Try], recovery: Recovery) -> Request | None:
+    """Return the request with which to submit a job again, or None if it should not be.
+
+    Slurm requeues most stopped jobs automatically. This covers the jobs that have left its queue.
+    """
+    request, task = attempts[-1]
+    if starts(attempts) >= recovery.max_starts or len(attempts) > recovery.max_starts:
         return None
     if task.how == "memory":
-        ceiling = math.ceil(growth_ceiling(tries[0].request.megabytes, recovery.max_memory * 1024))
+        ceiling = math.ceil(growth_ceiling(attempts[0].request.megabytes, recovery.max_memory * 1024))
         return request._replace(megabytes=min(2 * request.megabytes, ceiling)) if request.megabytes < ceiling else None
-    if task.how in _NODE_FAULTS and sum(one.task.how in _NODE_FAULTS for one in tries) <= recovery.machine_retries:
+    node_failures = sum(attempt.task.how in _NODE_FAULTS for attempt in attempts)
+    if task.how in _NODE_FAULTS and node_failures <= recovery.machine_retries:
         return request._replace(avoid=tuple(filter(None, [*request.avoid, task.machine])))
     if task.how == "refused" and request.avoid:  # there may be no other node
         return request._replace(avoid=())
@@ -39,25 +45,25 @@ def again(tries: Sequence[Try], recovery: Recovery) -> Request | None:
     return None
 
 
-def observation(tries: Sequence[Try], recovery: Recovery) -> Observation:
-    """Of a job that is not to be sent again."""
-    request, task = next((one for one in reversed(tries) if one.task.how != "refused"), tries[-1])
-    seen = Observation("failed", starts=starts(tries), machine=task.machine, since=task.since)
+def observation(attempts: Sequence[Try], recovery: Recovery) -> Observation:
+    """Return the state of a job that will not be submitted again."""
+    request, task = next((attempt for attempt in reversed(attempts) if attempt.task.how != "refused"), attempts[-1])
+    state = Observation("failed", starts=starts(attempts), machine=task.machine, since=task.since)
     if task.is_live:
-        return seen._replace(state=cast(State, task.how), detail=task.detail if task.how == "held" else "")
-    seen = seen._replace(exit_code=task.status, memory_gb=request.megabytes / 1024)
+        return state._replace(state=cast(State, task.how), detail=task.detail if task.how == "held" else "")
+    state = state._replace(exit_code=task.status, memory_gb=request.megabytes / 1024)
     if task.how in ("ended", "unfit"):
-        return seen._replace(state="done")
+        return state._replace(state="done")
     failure, detail = _failure(request, task)
-    if tries[-1].task is not task:
-        detail += f"; then {tries[-1].task.detail}"
-    elif seen.starts >= recovery.max_starts:
+    if attempts[-1].task is not task:
+        detail += f"; then {attempts[-1].task.detail}"
+    elif state.starts >= recovery.max_starts:
         detail += f", after the {recovery.max_starts} starts of recovery.max_starts"
-    return seen._replace(failure=failure, detail=detail)
+    return state._replace(failure=failure, detail=detail)
 
 
-def starts(tries: Sequence[Try]) -> int:
-    return sum(one.task.starts for one in tries)
+def starts(attempts: Sequence[Try]) -> int:
+    return sum(attempt.task.starts for attempt in attempts)
 
 
 def _failure(request: Request, task: Task) -> tuple[Failure, str]:

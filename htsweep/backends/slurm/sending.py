@@ -1,4 +1,4 @@
-"""Sending jobs as arrays: one for each request, split at the cluster's limits."""
+"""Submitting jobs as arrays: one array for each resource request, split at the cluster's limits."""
 
 from __future__ import annotations
 
@@ -20,26 +20,29 @@ Part = tuple[Request, list[int]]
 
 @dataclass
 class _Lane:
-    """Slurm throttles each array alone. So `max_parallel` is shared out among lanes, whose arrays take turns."""
+    """A chain of arrays that run in turn. Slurm throttles each array separately, so lanes share `max_parallel`."""
 
-    at_once: int  # 0 for any number
-    after: list[str]
+    at_once: int  # 0 for no limit
+    after: list[str]  # ids of the arrays that must finish first
 
 
 class _Overtaken(Exception):
-    """Another command is sending these jobs."""
+    """Another command is already submitting these jobs."""
 
 
 class Sender:
-    def __init__(self, batch: Batch, number: int = 0, live: Sequence[str] = ()) -> None:
-        """`number` is the next array's, and `live` has the ids of those that have not ended."""
-        self.batch, self.terms, self.number, self.live = batch, terms.read(batch), number, list(live)
-        self.sent: list[str] = []
-        self.refusals: list[Refused] = []  # of arrays whose jobs have failed for it
+    """Submits jobs of one batch, and collects the ids of the new arrays."""
 
-    def send(self, due: Mapping[int, Request]) -> None:
-        """After any error that this raises, the jobs that were not sent are still due."""
-        parts = _parts(due, self.terms.max_array)
+    def __init__(self, batch: Batch, number: int = 0, active_ids: Sequence[str] = ()) -> None:
+        """`number` is the number of the next array, and `active_ids` are Slurm's ids of the unfinished arrays."""
+        self.batch, self.number, self.live = batch, number, list(active_ids)
+        self.terms = terms.read(batch)
+        self.sent: list[str] = []
+        self.refusals: list[Refused] = []  # one for each array whose jobs failed because sbatch refused it
+
+    def send(self, pending: Mapping[int, Request]) -> None:
+        """Submit the jobs. If this raises an error, the jobs that were not submitted are still pending."""
+        parts = _parts(pending, self.terms.max_array)
         for (request, jobs), lane in zip(parts, itertools.cycle(self._lanes(parts))):
             try:
                 self._as_many_as_fit(request, jobs, lane)
@@ -47,6 +50,7 @@ class Sender:
                 return
 
     def _lanes(self, parts: list[Part]) -> list[_Lane]:
+        """Divide `max_parallel` among lanes, in proportion to their numbers of jobs."""
         limit, sizes = self.batch.settings.max_parallel, [len(jobs) for _, jobs in parts]
         if not 0 < limit < len(self.batch.jobs):
             return [_Lane(0, [])]
@@ -55,51 +59,51 @@ class Sender:
         return [_Lane(1 + spare * sum(sizes[lane::count]) // sum(sizes), self.live) for lane in range(count)]
 
     def _as_many_as_fit(self, request: Request, jobs: list[int], lane: _Lane) -> None:
-        """A limit on the user's jobs refuses a whole array, and does not say how much room there is."""
-        count, full = len(jobs), None
+        """Submit an array, halving it until it fits: Slurm's job limit does not say how many jobs it would accept."""
+        count, limit_error = len(jobs), None
         while count:
             try:
                 self._array(request, jobs[:count], lane)
                 break
-            except NoRoom as problem:
-                count, full = count // 2, problem
-        if full:
-            raise full
+            except NoRoom as error:
+                count, limit_error = count // 2, error
+        if limit_error:
+            raise limit_error
 
     def _array(self, request: Request, jobs: list[int], lane: _Lane) -> None:
         if not (array := Array.claim(self.batch, self.number, jobs, request)):
             raise _Overtaken
         try:
-            id = tools.submit(self._arguments(array, lane), self.batch.settings.scheduler_timeout, array.folder)
+            job_id = tools.submit(self._arguments(array, lane), self.batch.settings.scheduler_timeout, array.folder)
         except NoAnswer:
             owner.release(array.folder)
             raise
-        except SchedulerError as problem:
-            if not (isinstance(problem, Refused) and array.number):
+        except SchedulerError as error:
+            if not (isinstance(error, Refused) and array.number):
                 array.withdraw()
                 raise
-            array.mark_ended(dict.fromkeys(range(len(jobs)), Task("refused", detail=str(problem))))
-            self.refusals.append(problem)
+            array.mark_ended(dict.fromkeys(range(len(jobs)), Task("refused", detail=str(error))))
+            self.refusals.append(error)
         else:
-            array.mark_received(id)
-            self.sent.append(id)
-            lane.after = [id]
+            array.mark_received(job_id)
+            self.sent.append(job_id)
+            lane.after = [job_id]
         owner.release(array.folder)
         self.number += 1
 
     def _arguments(self, array: Array, lane: _Lane) -> list[str]:
-        given = self.terms.allocation(array.request) | {"comment": array.tag, "array": f"0-{len(array.jobs) - 1}"}
+        options = self.terms.allocation(array.request) | {"comment": array.tag, "array": f"0-{len(array.jobs) - 1}"}
         if lane.at_once:
-            given["array"] += f"%{lane.at_once}"
+            options["array"] += f"%{lane.at_once}"
         if lane.at_once and lane.after:
-            given["dependency"] = ":".join(["afterany", *lane.after])
-        return terms.for_an_array(self.batch, array.number, given)
+            options["dependency"] = ":".join(["afterany", *lane.after])
+        return terms.for_an_array(self.batch, array.number, options)
 
 
-def _parts(due: Mapping[int, Request], most: int) -> list[Part]:
-    """The one most likely to be refused comes first."""
+def _parts(pending: Mapping[int, Request], size: int) -> list[Part]:
+    """Group jobs into arrays by request. The largest request, which is the most likely to be refused, comes first."""
     groups: dict[Request, list[int]] = {}
-    for job, request in sorted(due.items()):
+    for job, request in sorted(pending.items()):
         groups.setdefault(request, []).append(job)
     ordered = sorted(groups.items(), reverse=True)
-    return [(request, jobs[start : start + most]) for request, jobs in ordered for start in range(0, len(jobs), most)]
+    return [(request, jobs[start : start + size]) for request, jobs in ordered for start in range(0, len(jobs), size)]

@@ -1,11 +1,11 @@
 #!/bin/bash
-# What Slurm starts: it makes a sandbox on the node's own disk, runs the worker there, and says how that went.
+# The script that Slurm starts. It makes a sandbox on the node's local disk, runs the worker there, and logs the result.
 #
 #   task.sh BATCH_FOLDER task ARRAY    a task of an array
-#   task.sh BATCH_FOLDER node JOB      a further node of that task's job
+#   task.sh BATCH_FOLDER node JOB      an additional node of a multi-node job
 #   task.sh BATCH_FOLDER shell         a shell in the sandbox of job 0
 #
-# The lines that it prints are read by tasks.py, among Slurm's own in the log.
+# task_state.py parses the "htsweep ..." lines that this script prints, and Slurm's own messages in the same log.
 
 folder=$1 role=$2
 CHECKPOINT=85 TRY_ELSEWHERE=213 LATER=215 OUT_OF_MEMORY=216 # the worker's exit statuses
@@ -17,10 +17,10 @@ export HTSWEEP_NODE=0 HTSWEEP_MACHINE=$SLURMD_NODENAME HTSWEEP_MEMORY_MB=$SLURM_
 [[ -z $SLURM_MEM_PER_CPU ]] || HTSWEEP_MEMORY_MB=$((SLURM_MEM_PER_CPU * SLURM_CPUS_PER_TASK))
 export PYTHON_CPU_COUNT=$SLURM_CPUS_PER_TASK
 own='' worker='' stopped='' late='' preempted=''
-this_task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # the last task's own id is its array's, and stands for all
+this_task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # the last task's SLURM_JOB_ID would mean the whole array
 
-# The text, with the node's value for each $NAME and ${NAME}.
-expanded() {
+# Print the argument with each $NAME and ${NAME} replaced by its value on this node.
+expand_variables() {
   local rest=$1 name
   while [[ $rest =~ ^([^$]*)\$\{?([A-Za-z_][A-Za-z0-9_]*)\}?(.*)$ ]]; do
     name=${BASH_REMATCH[2]} rest=${BASH_REMATCH[3]}
@@ -30,13 +30,13 @@ expanded() {
   printf %s "$rest"
 }
 
-clear_away() { chmod -R u+rwX "$@" 2>/dev/null; rm -rf "$@"; }
+remove_tree() { chmod -R u+rwX "$@" 2>/dev/null; rm -rf "$@"; }
 
 enter_sandbox() {
   local top=${SLURM_TMPDIR:-${TMPDIR:-/tmp}} name path index
-  [[ -z $scratch ]] || top=$(expanded "$scratch") || return
+  [[ -z $scratch ]] || top=$(expand_variables "$scratch") || return
   local stem=$top/htsweep-${token}_${job}_${HTSWEEP_NODE}_
-  clear_away "$stem"* # of an earlier start that was killed
+  remove_tree "$stem"* # left by an earlier start that was killed
   mkdir -p "$top" && own=$(mktemp -d "${stem}XXXXXX") && mkdir "$own/$job" && cd "$own/$job" || return
   while IFS= read -r name && IFS= read -r path; do ln -s -- "$path" "$name" || return; done <"$folder/links.txt"
   for index in "${!command[@]}"; do
@@ -45,7 +45,7 @@ enter_sandbox() {
   command+=("jobs/jobs-$((job / jobs_per_file)).txt")
 }
 
-leave_sandbox() { cd / && [[ -n $own ]] && clear_away "$own"; }
+leave_sandbox() { cd / && [[ -n $own ]] && remove_tree "$own"; }
 
 start_other_nodes() {
   export HTSWEEP_MASTER=$HOSTNAME
@@ -55,12 +55,12 @@ start_other_nodes() {
   peers=$!
 }
 
-# Bash runs a trap only between commands and in `wait`, which the trap then ends.
+# Bash runs a trap only between commands or during `wait`, and the trap interrupts the `wait`.
 run_worker() {
   status=$CHECKPOINT
   while ((status == CHECKPOINT)) && [[ -z $stopped ]]; do
     [[ -z $late ]] || touch time-is-up
-    # With these variables, PyTorch Lightning and the like would expect srun to have started all their processes.
+    # If these variables were set, PyTorch Lightning and the like would expect srun to start their processes.
     (trap - INT QUIT && exec env -u SLURM_NTASKS -u SLURM_NPROCS -u SLURM_NTASKS_PER_NODE "${command[@]}" "$job") &
     worker=$! signalled=1
     while ((signalled)); do
@@ -82,7 +82,7 @@ task() {
     run_worker >>"$errors" 2>&1
   fi
   [[ -s $errors ]] || rm -f "$errors"
-  for _ in {1..50}; do kill -0 "$peers" 2>/dev/null && sleep 0.2; done # they clear their own disks
+  for _ in {1..50}; do kill -0 "$peers" 2>/dev/null && sleep 0.2; done # let the other nodes clean up
 }
 
 stop() {
@@ -90,11 +90,11 @@ stop() {
   kill -TERM "$worker" 2>/dev/null
 }
 
-# Slurm warns of the time limit, and at some sites of a preemption too.
-heed_warning() {
+# Slurm sends USR1 before the time limit, and at some sites before a preemption too.
+on_warning() {
   if squeue --noheader "--jobs=$this_task" --Format=PreemptTime 2>/dev/null | grep -q '[0-9]'; then
     preempted=1
-    sleep 1 # where there is no grace time, Slurm's own SIGTERM comes first
+    sleep 1 # if the site has no grace time, let Slurm's own SIGTERM arrive first
     stop
   else
     signalled=1 late=1
@@ -103,7 +103,7 @@ heed_warning() {
 }
 
 trap stop TERM
-trap heed_warning USR1
+trap on_warning USR1
 trap leave_sandbox EXIT
 
 case $role in
@@ -116,7 +116,7 @@ case $role in
     enter_sandbox && run_worker
     ;;
   task)
-    # An array that was given up for lost has no list of jobs, and a task that has ended is not done again.
+    # Do nothing if the array is void (it has no list of jobs), or if this task has already finished.
     job=$(sed -n "$((SLURM_ARRAY_TASK_ID + 1))p" "$folder/arrays/$3/jobs.txt") || exit 1
     ! grep -qs '^htsweep ended' "$folder/arrays/$3/$SLURM_ARRAY_TASK_ID.log" || exit 0
     echo "htsweep began $(date +%s) $SLURMD_NODENAME"

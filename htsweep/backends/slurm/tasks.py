@@ -1,6 +1,6 @@
-"""How one task of an array stands, by its log and by what Slurm still knows of it.
+"""The state of one task of an array, from its log and from Slurm.
 
-The log is what lasts: the queue forgets a job minutes after its end, and a site need not keep accounts.
+Only the log lasts: the queue forgets a job minutes after it ends, and a site may have no accounting database.
 """
 
 from __future__ import annotations
@@ -17,13 +17,13 @@ from htsweep.worker import EXIT_GIVE_UP, EXIT_LATER, EXIT_OUT_OF_MEMORY, MACHINE
 
 How = Literal[
     "queued", "running", "held",
-    "ended",  # by itself; its runs' outcomes say how
-    "unfit",  # by itself, for a fault of its node
+    "ended",  # the worker exited; the outcomes of its runs say how they went
+    "unfit",  # the worker exited because of a problem with its node
     "memory", "time", "node", "preempted", "scancel", "lost",
     "refused",  # by sbatch
 ]  # fmt: skip
-LATE_FILES = 90  # seconds that a shared disk may take to show what another node wrote
-LAST_WORD = 3  # and that Slurm may take to add to a log that it killed a process for memory
+LATE_FILES = 90  # seconds that a shared filesystem may take to show what another node wrote
+LAST_WORD = 3  # seconds that Slurm may take to log that it killed a process for lack of memory
 _BY_STATE: dict[str, How] = {
     "OUT_OF_MEMORY": "memory",
     "TIMEOUT": "time",
@@ -33,7 +33,7 @@ _BY_STATE: dict[str, How] = {
     "PREEMPTED": "preempted",
     "CANCELLED": "scancel",
 }
-# The first that is found decides. Of a task that was requeued and is gone, it is known that somebody took it away.
+# The first pattern found in the log decides. A task that was requeued and is now gone must have been cancelled.
 _BY_WORDS: dict[str, How] = {
     r"[Ee]xceeded (job |step )?memory limit|oom[-_]kill": "memory",
     r"DUE TO TIME LIMIT": "time",
@@ -44,25 +44,27 @@ _BY_WORDS: dict[str, How] = {
 
 
 class Log(NamedTuple):
-    """Of the last start, but for their count."""
+    """What a task's log says. Every field but `starts` describes the last start."""
 
     starts: int = 0
     since: float = 0
     machine: str = ""
-    ended: int | None = None  # the worker's exit status, if the task is over
-    until: float = 0  # and then its time
-    stopped: int | None = None  # the status, if it may start again
-    cause: How | None = None  # as Slurm words it
+    ended: int | None = None  # the worker's exit status, if the task has finished
+    until: float = 0  # the time at which it finished
+    stopped: int | None = None  # the worker's exit status, if the task was stopped and may start again
+    cause: How | None = None  # why the task was stopped, according to Slurm's messages
     requeued: bool = False
     time_is_up: bool = False
 
 
 class Task(NamedTuple):
+    """The state of one task of an array."""
+
     how: How
     starts: int = 0
     since: float = 0
     machine: str = ""
-    status: Optional[int] = None  # the worker's
+    status: Optional[int] = None  # the worker's exit status
     time_is_up: bool = False
     detail: str = ""
 
@@ -79,7 +81,7 @@ def read_log(text: str) -> Log:
         starts=len(starts),
         since=float(began[1]),
         machine=began[2],
-        cause=next((how for words, how in _BY_WORDS.items() if re.search(words, last)), None),
+        cause=next((how for pattern, how in _BY_WORDS.items() if re.search(pattern, last)), None),
         requeued="DUE TO JOB REQUEUE" in last,
         time_is_up="htsweep time is up" in last,
     )
@@ -95,39 +97,43 @@ def _task(how: How, log: Log, detail: str = "") -> Task:
 
 
 def ended(log: Log, row: Row | None, is_packed: bool, files_show: Callable[[], bool]) -> Task:
-    """Of a task that has seen its own end. What else there is to know of that may come a little later."""
+    """Return the state of a task whose log records its end.
+
+    The task counts as running for a short time if its files, or Slurm's report of a kill, may still appear.
+    """
     if log.ended == EXIT_OUT_OF_MEMORY:
         return _task("memory", log)
-    # Where the worker could not tell of a kill, a packed job has gone on, and its runs must not be done again.
-    may_be_a_kill, age = log.ended and not is_packed, abs(time.time() - log.until)
-    if may_be_a_kill and (log.cause == "memory" or (row and row.state == "OUT_OF_MEMORY")):
+    # If the worker did not notice a kill, a packed job has continued, and its runs must not be repeated.
+    may_be_killed, age = log.ended and not is_packed, abs(time.time() - log.until)
+    if may_be_killed and (log.cause == "memory" or (row and row.state == "OUT_OF_MEMORY")):
         return _task("memory", log)
     if log.ended in MACHINE_FAULTS:
         return _task("unfit", log)
-    if may_be_a_kill and log.ended != EXIT_GIVE_UP and age < LAST_WORD:
+    if may_be_killed and log.ended != EXIT_GIVE_UP and age < LAST_WORD:
         return _task("running", log)
-    has_files = log.ended != EXIT_GIVE_UP  # or it may have ended before the worker began
+    has_files = log.ended != EXIT_GIVE_UP  # with that status, the worker may never have started
     return _task("running" if has_files and age < LATE_FILES and not files_show() else "ended", log)
 
 
 def by_log(log: Log) -> Task:
-    """Of any other. Mostly only the queue can say that it will not start again."""
+    """Return the state of an unfinished task from its log alone. Usually only the queue can show that it is gone."""
     if log.stopped is not None and log.cause == "scancel" and not log.requeued:
         return _task("scancel", log)
     return _task("running" if log.starts and log.stopped is None else "queued", log)
 
 
 def in_the_queue(log: Log, row: Row) -> Task:
+    """Return the state of a task that the queue lists as active."""
     if row.state == "PENDING" and "held" not in row.reason.lower():
         return _task("queued", log, row.reason)
     if row.state == "PENDING" or row.state in ("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"):
-        is_ours = row.reason == "JobHeldUser" and row.comment.endswith(HELD_FOR_ROOM)
-        return _task("held", log, HELD_FOR_ROOM if is_ours else f"held by Slurm: {row.reason}")
+        held_by_htsweep = row.reason == "JobHeldUser" and row.comment.endswith(HELD_FOR_ROOM)
+        return _task("held", log, HELD_FOR_ROOM if held_by_htsweep else f"held by Slurm: {row.reason}")
     return _task("running" if log.stopped is None else "queued", log)
 
 
 def gone(log: Log, row: Row | None, state: str) -> Task:
-    """Of a task that has left the queue without the line for that. `state` is Slurm's last, if it still has one."""
+    """Return the state of a task that left the queue without logging its end. `state` is Slurm's, if still known."""
     exited = row and (row.state == "COMPLETED" or row.reason == "NonZeroExitCode") and log.stopped is None
     if row and exited and row.end.isdigit() and time.time() - int(row.end) < LATE_FILES:
         return _task("running", log)

@@ -1,4 +1,4 @@
-"""Slurm's own commands. Each question is one call for all of the user's jobs, since every call loads the controller."""
+"""Calls to Slurm's commands. Each query covers all the user's jobs at once, because every call loads slurmctld."""
 
 from __future__ import annotations
 
@@ -25,28 +25,28 @@ ENDED = {
     "PREEMPTED",
     "TIMEOUT",
 }
-_FILTERS = ("SQUEUE_", "SCANCEL_", "SINFO_", "SACCT_")  # a user's defaults, which would hide jobs from us
+_FILTERS = ("SQUEUE_", "SCANCEL_", "SINFO_", "SACCT_")  # the user's defaults for these commands could hide jobs
 _OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_JWT")
 _SILENCE = r"timed out|Unable to contact|Zero Bytes|Communication connection|Connection reset|standby mode"
 _NOT_NOW = r"[Tt]emporar|[Pp]ermission denied|submissions? (is|are )?disabled|inactive or drain|[Mm]unge"
 
 
 class NoRoom(SchedulerError):
-    """The user may not have so many jobs in the queue."""
+    """The user has reached the site's limit on queued jobs."""
 
 
 class Refused(SchedulerError):
-    """For what was asked, so that asking again is of no use."""
+    """Slurm rejected the request itself, so repeating it will not help."""
 
 
 class Row(NamedTuple):
-    """A job, or a task of an array, that the controller still knows."""
+    """One line of squeue: a job, or a task of an array."""
 
-    id: str  # of its array
-    task: str  # its index
+    id: str  # the job id, which all tasks of an array share
+    task: str  # the index in the array
     state: str
     reason: str
-    end: str  # in seconds, if it has come
+    end: str  # the Unix time of the job's end, if known
     name: str
     comment: str
 
@@ -62,14 +62,14 @@ class Cluster(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """Of one job on one node."""
+    """A partition's limits for one job on one node."""
 
     seconds: float = math.inf
     cpus: float = math.inf
 
 
 def environment() -> dict[str, str]:
-    """Ours, without what a job that we may be running in would pass on to those that we send."""
+    """Return the environment for Slurm's commands, without the user's filters or an enclosing job's variables."""
     dropped = (*_FILTERS, *(("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()))
     return {
         name: value
@@ -79,37 +79,39 @@ def environment() -> dict[str, str]:
 
 
 def call(argv: list[str], timeout: float, owning: Path | None = None, **variables: str) -> str:
+    """Run a Slurm command and return its stdout. The type of error that is raised shows whether a retry can help."""
     status, out, err = programs.run(argv, timeout, ELSEWHERE, owning=owning, env=environment() | variables)
     if not status:
         return out
-    said = "; ".join(re.sub(r"^\w+: (error: )?", "", one) for one in (err.strip() or out).splitlines() if one.strip())
-    problem = f"{argv[0]} failed: {said}"
-    if re.search(_SILENCE, said):
+    lines = [line for line in (err.strip() or out).splitlines() if line.strip()]
+    message = "; ".join(re.sub(r"^\w+: (error: )?", "", line) for line in lines)
+    problem = f"{argv[0]} failed: {message}"
+    if re.search(_SILENCE, message):
         raise NoAnswer(problem, "try again in a few minutes")
-    if re.search(r"SubmitJob|job submit limit", said) and not re.search(r"(Max|Min|Grp)(?!Submit)[A-Z]", said):
+    if re.search(r"SubmitJob|job submit limit", message) and not re.search(r"(Max|Min|Grp)(?!Submit)[A-Z]", message):
         raise NoRoom(problem, "you have as many jobs in the queue as the site allows; wait for some, or cancel some")
-    if re.search(_NOT_NOW, said):
+    if re.search(_NOT_NOW, message):
         raise SchedulerError(problem, "try again later, on a login node")
     raise Refused(problem, "check what the runs ask for, and the keys under `slurm`; see `htsweep doctor`")
 
 
 def submit(arguments: list[str], timeout: float, owning: Path) -> str:
-    """Returns the job's id. A site's wrapper may print other lines first."""
-    answer = call(["sbatch", "--parsable", *arguments], 3 * timeout, owning)
-    if not (ids := re.findall(r"^(\d+)(?:;\S+)?$", answer, re.M)):
-        raise NoAnswer(f"sbatch named no job: {' '.join(answer.split())}")
+    """Run sbatch and return the job's id. A site's wrapper script may print other lines first."""
+    output = call(["sbatch", "--parsable", *arguments], 3 * timeout, owning)
+    if not (ids := re.findall(r"^(\d+)(?:;\S+)?$", output, re.M)):
+        raise NoAnswer(f"sbatch named no job: {' '.join(output.split())}")
     return ids[-1]
 
 
 def queue(timeout: float) -> list[Row]:
     command = ["squeue", f"--user={os.getuid()}", "--all", "--states=all", "--array", "--noheader"]
-    answer = call([*command, "--format=%F|%K|%T|%r|%e|%j|%k"], timeout, SLURM_TIME_FORMAT="%s")
-    rows = (line.split("|", len(Row._fields) - 1) for line in answer.splitlines())
+    output = call([*command, "--format=%F|%K|%T|%r|%e|%j|%k"], timeout, SLURM_TIME_FORMAT="%s")
+    rows = (line.split("|", len(Row._fields) - 1) for line in output.splitlines())
     return [Row(*row) for row in rows if len(row) == len(Row._fields)]
 
 
 def accounts(ids: Collection[str], timeout: float) -> dict[str, str]:
-    """The last state of each ARRAY_INDEX, where the site keeps accounts."""
+    """Return the last state of each task by ARRAY_INDEX, or nothing if the site has no accounting database."""
     with suppress(SchedulerError):
         command = ["sacct", "--noheader", "--parsable2", "--allocations", "--format=JobID,State"]
         return dict(re.findall(r"^(\d+_\d+)\|(\w+)", call([*command, f"--jobs={','.join(ids)}"], timeout), re.M))
@@ -124,16 +126,18 @@ def cluster(timeout: float) -> Cluster:
 
 
 def limits(partitions: str, timeout: float) -> Limits:
-    """The most that any of these gives, or the default one if none is named."""
-    answer = call(["sinfo", "--all", "--exact", "--noheader", "--format=%P|%l|%c"], timeout)
-    rows = re.findall(r"^([^|*\n]+)(\*?)\|(\S+)\|(\d+)", answer, re.M)
-    chosen = [row for row in rows if (row[0] in partitions.split(",") if partitions else row[1])]
+    """Return the highest limits among comma-separated partitions, or the default partition's if none is named."""
+    output = call(["sinfo", "--all", "--exact", "--noheader", "--format=%P|%l|%c"], timeout)
+    chosen = []
+    for name, is_default, time_limit, cpus in re.findall(r"^([^|*\n]+)(\*?)\|(\S+)\|(\d+)", output, re.M):
+        if name in partitions.split(",") if partitions else is_default:
+            chosen.append(Limits(_seconds(time_limit), int(cpus)))
     if not chosen:
         return Limits()
-    return Limits(max(_seconds(row[2]) for row in chosen), max(int(row[3]) for row in chosen))
+    return Limits(max(limit.seconds for limit in chosen), max(limit.cpus for limit in chosen))
 
 
 def _seconds(limit: str) -> float:
-    """Of what sinfo prints: [DAYS-][HOURS:]MINUTES:SECONDS, or a word."""
+    """Parse a time limit from sinfo: [DAYS-][HOURS:]MINUTES:SECONDS, or a word for no limit."""
     parts = reversed(re.findall(r"\d+", limit))
     return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400))) or math.inf

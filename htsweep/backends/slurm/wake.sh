@@ -1,6 +1,6 @@
 #!/bin/bash
 # Usage: wake.sh BATCH_FOLDER INTERVAL COMMAND...
-# Runs the command, and again in a later job for as long as it exits with 75 or is killed.
+# The controller job. It runs the command, and runs it again in a later job if the command exits with 75 or is killed.
 
 folder=$1 interval=$2 script=("$1/wake.sh" "$@")
 shift 2
@@ -15,8 +15,8 @@ finish() {
 echo >>"$folder/wake.unfinished"
 (($(wc -l <"$folder/wake.unfinished") <= 20)) || finish 1
 
-# The successor comes first, so that it outlives whatever kills this job. It waits a tenth of the time
-# since the sweep's last batch was sent, and so a sweep of days costs the cluster few of these jobs.
+# Submit the next controller job first, in case this one is killed. Its delay is a tenth of the time since
+# the sweep's last batch was submitted, so that a sweep that takes days needs few controller jobs.
 delay=$((($(date +%s) - $(stat -c %Y "$folder/..")) / 10))
 ((delay >= interval)) || delay=$interval
 ((delay <= 30 * interval)) || delay=$((30 * interval))
@@ -27,4 +27,4 @@ next=$(timeout 60 sbatch --parsable "${options[@]}" "${later[@]}" "${script[@]}"
 status=$?
 ((status > 128)) || rm -f "$folder/wake.unfinished"
 ((status == 75 || status > 128)) || finish "$status"
-[[ -n $next ]] || scontrol requeue "$SLURM_JOB_ID" # which needs no room in the queue
+[[ -n $next ]] || scontrol requeue "$SLURM_JOB_ID" # this works even at the user's limit on queued jobs

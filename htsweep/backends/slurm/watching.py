@@ -1,4 +1,4 @@
-"""What one command has seen of an array's tasks. It reads only the logs of those that had not ended."""
+"""Polling the tasks of one array. Only the logs of unfinished tasks are read."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from htsweep.worker.outbox import outcome_name, tarball_name
 
 
 class Answer:
-    """Slurm's, for all batches. Its accounts are asked once at most, and only if a task is missed."""
+    """One query of Slurm's queue, shared by all batches. sacct is called at most once, and only for a missing task."""
 
-    def __init__(self, ids: Collection[str], patience: float) -> None:
-        self._ids, self._patience = ids, patience
-        self.queue = tools.queue(patience)
+    def __init__(self, ids: Collection[str], timeout: float) -> None:
+        self._ids, self._patience = ids, timeout
+        self.queue = tools.queue(timeout)
 
     @cached_property
     def accounts(self) -> dict[str, str]:
@@ -28,16 +28,19 @@ class Answer:
 
 
 class Watch:
+    """The task states of one array, kept between the polls of one command."""
+
     def __init__(self, array: Array) -> None:
         self.array, self.id = array, ""
-        self.tasks: dict[int, Task] = {}  # by index; all others are queued
-        self.unrecorded: set[int] = set()  # of those that have ended
+        self.tasks: dict[int, Task] = {}  # by index; a task that is not here is queued
+        self.unrecorded: set[int] = set()  # finished tasks whose states are not saved yet
         self.is_being_sent = self.is_void = False
         self._logs: dict[int, Log] = {}
 
     def read_records(self) -> None:
         if not self.id:
-            is_owned = owner.alive(self.array.folder)  # first, since the receipt comes before the owner goes
+            # check first: the receipt is written before the lease is released
+            is_owned = owner.alive(self.array.folder)
             self.id = self.array.id()
             self.is_being_sent = is_owned and not self.id
         self.is_void = self.array.is_void()
@@ -52,18 +55,18 @@ class Watch:
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whoever sent it was killed, or had no answer."""
+        """Whether it is unknown if Slurm has the array, because its submission was killed or got no answer."""
         return not (self.id or self.is_being_sent or self.is_over)
 
     def is_missing_from(self, queue: list[Row]) -> bool:
         return not (self.is_over or self.is_being_sent or self.array.rows(queue, self.id))
 
-    def look(self, answer: Answer | None) -> None:
-        """`answer` is what Slurm said just before, if it was asked."""
+    def look(self, snapshot: Answer | None) -> None:
+        """Update the task states from their logs, and from a snapshot of the queue if one was just taken."""
         if self.is_over:
             return
         changed = self._read_logs()
-        rows = self.array.rows(answer.queue, self.id) if answer else []
+        rows = self.array.rows(snapshot.queue, self.id) if snapshot else []
         by_index = {int(row.task): row for row in rows if row.task.isdigit()}
         for index in filter(self._is_live, range(len(self.array.jobs))):
             log, row = self._logs.get(index, Log()), by_index.get(index)
@@ -71,12 +74,12 @@ class Watch:
                 self._note(index, self._after_its_end(index, log, row))
             elif row and row.is_live:
                 self._note(index, tasks.in_the_queue(log, row))
-            elif answer and not self.is_being_sent and (self.id or rows or self._logs):
-                state = row.state if row else answer.accounts.get(f"{self.id}_{index}", "")
+            elif snapshot and not self.is_being_sent and (self.id or rows or self._logs):
+                state = row.state if row else snapshot.accounts.get(f"{self.id}_{index}", "")
                 self._note(index, tasks.gone(log, row, state))
             elif index in changed:
                 self._note(index, tasks.by_log(log))
-        if answer and self.is_in_doubt:
+        if snapshot and self.is_in_doubt:
             self.id = rows[0].id if rows else ""
             self.is_void = not (rows or self._logs)
 
@@ -84,8 +87,9 @@ class Watch:
         return index not in self.tasks or self.tasks[index].is_live
 
     def _read_logs(self) -> set[int]:
+        """Read the logs of unfinished tasks, and return the indices of those that changed."""
         changed, folder = set(), self.array.folder
-        with suppress(FileNotFoundError):  # sbatch has refused it since
+        with suppress(FileNotFoundError):  # sbatch has since refused the array, and its folder was deleted
             indices = (int(name.removesuffix(".log")) for name in os.listdir(folder) if name.endswith(".log"))
             for index in filter(self._is_live, indices):
                 log = tasks.read_log((folder / f"{index}.log").read_text("utf-8", "replace"))
@@ -110,7 +114,7 @@ class Watch:
             self.unrecorded.add(index)
 
     def record(self) -> None:
-        """Keep what Slurm will forget."""
+        """Save the array's id and its tasks' final states, which Slurm will forget."""
         if self.is_void:
             self.array.mark_void()
         elif self.id and not self.array.id():
