@@ -1,4 +1,4 @@
-"""Azure Batch: a batch as one job of container tasks, on a pool that goes away with it, with Blob storage."""
+"""The Azure Batch backend. A batch is one Azure job of container tasks, with a temporary pool and Blob storage."""
 
 from htsweep.backends.azure.backend import Azure as create
 

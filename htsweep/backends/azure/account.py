@@ -1,4 +1,7 @@
-"""The SDKs' clients. Keys come from the environment, by name; nothing looks for other credentials, or records any."""
+"""Clients for Azure Batch and Blob storage.
+
+Keys are read from named environment variables. No other credentials are looked for, and none are stored.
+"""
 
 from __future__ import annotations
 
@@ -15,44 +18,45 @@ from htsweep.errors import HtsweepError, NoAnswer, SchedulerError
 RETRIES: dict[str, Any] = {"retry_total": 3, "connection_timeout": 20}
 
 
-def _variable(name: str, given: str = "", key: str = "") -> str:
-    if not (value := given or os.environ.get(name, "")):
-        step = f"export it, or set azure.{key}" if key else "export it"
-        raise SchedulerError(f"{name} is not set", f"{step}; see docs/backends.md")
+def _variable(name: str, configured: str = "", setting: str = "") -> str:
+    """Return the value of a setting if it is set, or else of the environment variable `name`."""
+    if not (value := configured or os.environ.get(name, "")):
+        hint = f"export it, or set azure.{setting}" if setting else "export it"
+        raise SchedulerError(f"{name} is not set", f"{hint}; see docs/backends.md")
     return value
 
 
 @contextmanager
 def translated() -> Iterator[None]:
-    """The SDKs' errors as ours, without the signatures that their URLs hold."""
+    """Convert the SDKs' exceptions to ours, and remove the access signatures from the URLs in their messages."""
     try:
         from azure.core import exceptions
     except ImportError:
-        raise HtsweepError(
-            "the azure backend needs its SDKs", "install htsweep with the extra: pip install '.[azure]'"
-        ) from None
+        hint = "install htsweep with the extra: pip install '.[azure]'"
+        raise HtsweepError("the azure backend needs its SDKs", hint) from None
     try:
         yield
-    except exceptions.AzureError as problem:
-        said = re.sub(r"sig=[^&\s\"']+", "sig=...", " ".join(str(problem).split()))[:400]
-        refused = 400 <= (getattr(problem, "status_code", None) or 0) < 500
-        raise (SchedulerError if refused else NoAnswer)(
-            f"Azure: {said}", "check the `azure` settings and keys"
-        ) from None
+    except exceptions.AzureError as error:
+        message = re.sub(r"sig=[^&\s\"']+", "sig=...", " ".join(str(error).split()))[:400]
+        refused = 400 <= (getattr(error, "status_code", None) or 0) < 500
+        error_type = SchedulerError if refused else NoAnswer
+        raise error_type(f"Azure: {message}", "check the `azure` settings and keys") from None
 
 
 class Account:
-    def __init__(self, given: Options) -> None:
+    """Authenticated clients for one Batch account and one storage container."""
+
+    def __init__(self, config: Options) -> None:
         from azure.batch import BatchClient
         from azure.core.credentials import AzureNamedKeyCredential
         from azure.storage.blob import ContainerClient
 
-        url = _variable("AZURE_BATCH_ENDPOINT", given.batch_url, "batch_url").rstrip("/")
+        url = _variable("AZURE_BATCH_ENDPOINT", config.batch_url, "batch_url").rstrip("/")
         region = re.search(r"\.(\w+)\.batch\.", url)
-        if given.region and region and region[1] != given.region.replace(" ", "").lower():
+        if config.region and region and region[1] != config.region.replace(" ", "").lower():
             hint = "a Batch account has one region; use an account there, or leave the region out"
             raise HtsweepError(
-                f"the region {given.region} was asked for, but the Batch account is in {region[1]}", hint
+                f"the region {config.region} was asked for, but the Batch account is in {region[1]}", hint
             )
         credential: Any
         if "AZURE_BATCH_KEY" not in os.environ and "AZURE_CLIENT_SECRET" in os.environ:
@@ -64,7 +68,7 @@ class Account:
         else:
             credential = AzureNamedKeyCredential(_variable("AZURE_BATCH_ACCOUNT"), _variable("AZURE_BATCH_KEY"))
         self.batch: Any = BatchClient(url, credential, **RETRIES)
-        container = _variable("AZURE_STORAGE_CONTAINER", given.container, "container")
+        container = _variable("AZURE_STORAGE_CONTAINER", config.container, "container")
         try:
             connection = _variable("AZURE_STORAGE_CONNECTION_STRING")
             self.blobs: Any = ContainerClient.from_connection_string(
@@ -75,10 +79,10 @@ class Account:
             raise SchedulerError(
                 "AZURE_STORAGE_CONNECTION_STRING must hold the storage account's name and key"
             ) from None
-        self._lifetime = given.lifetime
+        self._lifetime = config.lifetime
 
     def signature(self, permission: str) -> str:
-        """What lets a node into the container, until the job's lifetime is over."""
+        """Return a shared access signature (SAS) for the storage container that outlasts the Azure job by a day."""
         from azure.storage.blob import generate_container_sas
 
         expiry = datetime.now(timezone.utc) + timedelta(seconds=self._lifetime + 86400)

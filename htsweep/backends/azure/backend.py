@@ -1,4 +1,7 @@
-"""Sending and following a Batch job. Its id and its tasks' ids are ours, so every step of sending can be repeated."""
+"""Submitting, polling and cancelling Azure Batch jobs.
+
+htsweep chooses the ids of the job and its tasks, so every step of a submission can safely be repeated.
+"""
 
 from __future__ import annotations
 
@@ -20,47 +23,47 @@ from htsweep.worker.outbox import log_name
 
 
 def observation(task: Any) -> Observation:
-    """A failed task is `completed` too."""
+    """Convert an Azure task to a job state. Azure reports failed tasks as `completed` too."""
     info = task.execution_info
-    seen = Observation("queued", machine=(task.node_info and task.node_info.node_id) or "")
+    state = Observation("queued", machine=(task.node_info and task.node_info.node_id) or "")
     if info and (info.start_time or info.exit_code is not None):
         since = info.start_time.timestamp() if info.start_time else 0
-        seen = seen._replace(starts=(info.requeue_count or 0) + 1, since=since)
+        state = state._replace(starts=(info.requeue_count or 0) + 1, since=since)
     elif info:
-        seen = seen._replace(starts=info.requeue_count or 0)
+        state = state._replace(starts=info.requeue_count or 0)
     if task.state == "completed":
-        return _completed(seen, info and info.exit_code, info and info.failure_info)
-    return seen._replace(state="running") if task.state == "running" else seen
+        return _completed(state, info and info.exit_code, info and info.failure_info)
+    return state._replace(state="running") if task.state == "running" else state
 
 
-def _completed(seen: Observation, exit_code: int | None, fault: Any) -> Observation:
-    if exit_code in range(256) and (not fault or fault.code == "FailureExitCode"):
-        return seen._replace(state="done", exit_code=exit_code)
-    detail = f"{fault.code}: {fault.message}" if fault else "the task ended without an exit code"
-    timed_out = "wall" in detail.lower() or (fault and fault.code == "TaskEnded" and "maximum" in detail.lower())
-    return seen._replace(state="failed", failure="timeout" if timed_out else "infrastructure", detail=detail)
+def _completed(state: Observation, exit_code: int | None, failure: Any) -> Observation:
+    if exit_code in range(256) and (not failure or failure.code == "FailureExitCode"):
+        return state._replace(state="done", exit_code=exit_code)
+    detail = f"{failure.code}: {failure.message}" if failure else "the task ended without an exit code"
+    timed_out = "wall" in detail.lower() or (failure and failure.code == "TaskEnded" and "maximum" in detail.lower())
+    return state._replace(state="failed", failure="timeout" if timed_out else "infrastructure", detail=detail)
 
 
 def _after_the_job(batch: Batch, tasks: dict[int, Observation], info: Any) -> dict[int, Observation]:
-    """Once a Batch job has ended, its tasks that had not begun never will."""
+    """Return the states of the tasks of a finished Azure job. Tasks that had not started count as failed."""
     reason = info and info.termination_reason
     if info and info.scheduling_error:
         reason = info.scheduling_error.message
-    never = Observation("failed", "infrastructure", f"the Batch job ended first: {reason}")
-    begun = {job: seen for job, seen in tasks.items() if seen.starts and seen.state != "queued"}
-    return dict.fromkeys(range(len(batch.jobs)), never) | begun
+    never_started = Observation("failed", "infrastructure", f"the Batch job ended first: {reason}")
+    started = {job: state for job, state in tasks.items() if state.starts and state.state != "queued"}
+    return dict.fromkeys(range(len(batch.jobs)), never_started) | started
 
 
 def _plan(batch: Batch) -> JobPlan:
-    given, settings = read(batch), batch.settings
+    config, settings = read(batch), batch.settings
     if settings.nodes > 1:
         raise HtsweepError("the azure backend has no runs on several nodes", "use a size with several GPUs instead")
     return JobPlan(
         job=job_id(batch),
-        task_timeout=remote.time_limit(batch, given.task_timeout, "azure.task_timeout"),
-        image=remote.image(batch, given.image, "azure.image"),
-        vm_size=vm_size(batch, given),
-        nodes=min(len(batch.jobs), settings.max_parallel or given.max_nodes, given.max_nodes),
+        task_timeout=remote.time_limit(batch, config.task_timeout, "azure.task_timeout"),
+        image=remote.image(batch, config.image, "azure.image"),
+        vm_size=vm_size(batch, config),
+        nodes=min(len(batch.jobs), settings.max_parallel or config.max_nodes, config.max_nodes),
     )
 
 
@@ -77,22 +80,22 @@ class Azure(remote.Remote):
 
     def render(self, batch: Batch) -> dict[str, str]:
         plan = _plan(batch)
-        hosting = remote.hosting(batch, plan.task_timeout, batch.settings.secrets)
-        return {PLAN: records.text(plan, indent=1), **job_files.render(batch, hosting)}
+        features = remote.hosting(batch, plan.task_timeout, batch.settings.secrets)
+        return {PLAN: records.text(plan, indent=1), **job_files.render(batch, features)}
 
     def submit(self, batch: Batch) -> Receipt:
         try:
             with translated():
                 self._upload(batch)
-        except NoAnswer as problem:  # no job has been made, so this is a plain refusal
-            raise SchedulerError(str(problem), problem.hint) from None
+        except NoAnswer as error:  # no job exists yet, so the batch is certainly not submitted
+            raise SchedulerError(str(error), error.hint) from None
         with translated():
             self._create(batch)
         try:
             with translated():
                 self._fill(batch)
-        except SchedulerError as problem:  # the job exists, and must be either filled or cancelled by a later command
-            raise NoAnswer(str(problem)) from None
+        except SchedulerError as error:  # the job exists, so a later command must add its tasks or cancel it
+            raise NoAnswer(str(error)) from None
         return Receipt(job=job_id(batch))
 
     def _create(self, batch: Batch) -> None:
@@ -101,7 +104,7 @@ class Azure(remote.Remote):
         try:
             self._account(batch).batch.create_job(new_job(batch, self._account(batch)))
         except ResourceExistsError as conflict:
-            # No other batch has this id, so the SDK has repeated a request whose answer was lost.
+            # No other batch has this id, so the SDK repeated a request whose response was lost.
             if "JobExists" not in str(conflict):
                 raise
 
@@ -118,22 +121,22 @@ class Azure(remote.Remote):
                     blobs.upload_blob(name, stream, overwrite=True, max_concurrency=4)
 
     def _fill(self, batch: Batch) -> None:
-        """Only a job that has its tasks may end by itself, since an empty one counts as complete."""
+        """Add the missing tasks, and only then let the job end automatically: Azure counts an empty job as complete."""
         from azure.batch import models
 
         account = self._account(batch)
-        present = {task.id for task in account.batch.list_tasks(job_id(batch), select=["id"])}
+        existing_ids = {task.id for task in account.batch.list_tasks(job_id(batch), select=["id"])}
         cancelled = batch.cancelled()
-        wanted = [job for job, runs in enumerate(batch.jobs) if any(run.number not in cancelled for run in runs)]
-        tasks = [task for task in new_tasks(batch, account, wanted) if task.id not in present]
-        for start in range(0, len(tasks), 50):  # a request is limited in bytes too
+        jobs = [job for job, runs in enumerate(batch.jobs) if any(run.number not in cancelled for run in runs)]
+        tasks = [task for task in new_tasks(batch, account, jobs) if task.id not in existing_ids]
+        for start in range(0, len(tasks), 50):  # Azure limits a request's size as well as its number of tasks
             group = models.BatchTaskGroup(task_values=tasks[start : start + 50])
             for result in account.batch.create_task_collection(job_id(batch), group).result_values or ():
                 if result.error and result.error.code != "TaskExists":
                     raise SchedulerError(f"Azure refused {result.task_id}: {result.error.code}")
         account.batch.update_job(job_id(batch), models.BatchJobUpdateOptions(all_tasks_complete_mode="terminatejob"))
 
-    def poll(self, batch: Batch, ended: dict[int, Observation]) -> View:
+    def poll(self, batch: Batch, downloaded: dict[int, Observation]) -> View:
         with translated():
             from azure.core.exceptions import ResourceNotFoundError
 
@@ -141,29 +144,29 @@ class Azure(remote.Remote):
             try:
                 job = client.get_job(job_id(batch))
             except ResourceNotFoundError:
-                if not (batch.receipt() or ended):
+                if not (batch.receipt() or downloaded):
                     return View(Observation("new"))
-                gone = Observation("failed", "infrastructure", "the Batch job no longer exists", starts=1)
-                return View(gone, dict.fromkeys(range(len(batch.jobs)), gone))
+                deleted = Observation("failed", "infrastructure", "the Batch job no longer exists", starts=1)
+                return View(deleted, dict.fromkeys(range(len(batch.jobs)), deleted))
             listed = client.list_tasks(job.id, select=["id", "state", "executionInfo", "nodeInfo"])
             tasks = {int(task.id.removeprefix("job")): observation(task) for task in listed}
             if job.state == "completed":
                 return View(Observation("queued"), _after_the_job(batch, tasks, job.execution_info))
-            view = View(Observation("queued"), tasks, unsent=job.state == "active" and not batch.receipt())
-            if not any(seen.starts for seen in tasks.values()):
-                view.notes += self._pool_faults(batch, job.execution_info)
-            return view
+            state = View(Observation("queued"), tasks, unsent=job.state == "active" and not batch.receipt())
+            if not any(task_state.starts for task_state in tasks.values()):
+                state.notes += self._pool_faults(batch, job.execution_info)
+            return state
 
     def _pool_faults(self, batch: Batch, info: Any) -> list[str]:
         from azure.core.exceptions import ResourceNotFoundError
 
         with suppress(ResourceNotFoundError):
             if info and info.pool_id:
-                faults = self._account(batch).batch.get_pool(info.pool_id).resize_errors or ()
-                return [f"the pool gets no nodes: {fault.code}: {fault.message}" for fault in faults]
+                errors = self._account(batch).batch.get_pool(info.pool_id).resize_errors or ()
+                return [f"the pool gets no nodes: {error.code}: {error.message}" for error in errors]
         return []
 
-    def send_more(self, batch: Batch, view: View) -> None:
+    def send_more(self, batch: Batch, state: View) -> None:
         with translated():
             self._fill(batch)
         batch.mark_received(Receipt(job=job_id(batch)))
@@ -184,11 +187,12 @@ class Azure(remote.Remote):
 
             client = self._account(batch).batch
             if whole:
-                with suppress(ResourceExistsError):  # a conflict, as it has ended already
+                with suppress(ResourceExistsError):  # the job has already finished
                     client.begin_terminate_job(job_id(batch), polling_interval=1).result(timeout=10)
                 return jobs
             for job in jobs:
-                with suppress(ResourceExistsError, ResourceNotFoundError):  # a job that is half made may lack it
+                # an interrupted submission may lack the task
+                with suppress(ResourceExistsError, ResourceNotFoundError):
                     client.terminate_task(job_id(batch), f"job{job}")
         return jobs
 
@@ -208,8 +212,8 @@ class Azure(remote.Remote):
                 self._account(batch).blobs.exists()
                 next(iter(self._account(batch).batch.list_jobs(max_results=1)), None)
             yield Finding("ok", f"Batch and storage answer; this would use {plan.vm_size} nodes")
-        except HtsweepError as problem:
-            yield Finding("error", str(problem), problem.hint)
+        except HtsweepError as error:
+            yield Finding("error", str(error), error.hint)
 
     def section_from(self, options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any] | None:
         return from_doodad(options, mounts)

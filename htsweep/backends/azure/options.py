@@ -1,9 +1,8 @@
-"""The `azure` section of the settings, and the machine size that follows from it."""
+"""The `azure` section of the settings, and the choice of a VM size."""
 
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,13 +14,13 @@ from htsweep.progress import log
 from htsweep.store.batch import Batch
 
 _T4 = ((4, 28, 176, 1), (8, 56, 352, 1), (16, 110, 352, 1), (64, 440, 2816, 4))
-# Name, vCPUs, GB of memory, GB of the temporary disk that tasks work on, and GPUs; smallest first.
+# By GPU model, smallest first: (name, vCPUs, memory in GB, temporary disk in GB, GPUs)
 SIZES = {
     "none": [(f"Standard_D{n}s_v3", n, 4 * n, 8 * n, 0) for n in (2, 4, 8, 16, 32, 48, 64)],
     "t4": [(f"Standard_NC{size[0]}as_T4_v3", *size) for size in _T4],
     "a100": [(f"Standard_NC{24 * n}ads_A100_v4", 24 * n, 220 * n, 64 * n, n) for n in (1, 2, 4)],
 }
-DOODAD_MOUNT = "/doodad_tmp"  # where doodad shows the storage container
+DOODAD_MOUNT = "/doodad_tmp"  # where doodad mounts the storage container
 _DOODAD_NAMES = {"instance_type": "vm_size", "preemptible": "spot"}
 _path = matching(r"[\w./-]*", "must be a plain path")
 
@@ -64,27 +63,30 @@ def read(batch: Batch) -> Options:
     return build(Options, batch.settings.typed.get("azure") or {}, "azure")
 
 
-def vm_size(batch: Batch, given: Options) -> str:
-    """The smallest size that holds the batch's largest run. A node runs one job at a time."""
-    asked = {run.command.resources for run in batch.runs}
-    cpus = max(given.num_vcpu, *(one.cpus for one in asked))
-    memory, gpus = max(one.memory_gb for one in asked), max(one.gpus for one in asked)
-    disk = max(one.disk_gb for one in asked)
+def vm_size(batch: Batch, config: Options) -> str:
+    """Return `azure.vm_size`, or else the smallest VM size that fits every run. A node runs one job at a time."""
+    requests = {run.command.resources for run in batch.runs}
+    cpus = max(config.num_vcpu, *(request.cpus for request in requests))
+    memory = max(request.memory_gb for request in requests)
+    disk = max(request.disk_gb for request in requests)
+    gpus = max(request.gpus for request in requests)
     need = f"{cpus} vCPUs, {memory:g} GB of memory, {disk:g} GB of disk and {gpus} GPUs"
-    known = itertools.chain(*SIZES.values())
-    fits = {name: all(map(operator.ge, has, (cpus, memory, disk, gpus))) for name, *has in known}
-    if given.vm_size:
-        if not fits.get(given.vm_size, True):
+    fits = {
+        name: all(available >= needed for available, needed in zip(capacity, (cpus, memory, disk, gpus)))
+        for name, *capacity in itertools.chain(*SIZES.values())
+    }
+    if config.vm_size:
+        if not fits.get(config.vm_size, True):
             raise HtsweepError(f"azure.vm_size is too small for {need}", "leave it out")
-        return given.vm_size
-    for name, *_ in SIZES[given.gpu_model if gpus else "none"]:
+        return config.vm_size
+    for name, *_ in SIZES[config.gpu_model if gpus else "none"]:
         if fits[name]:
             return name
     raise HtsweepError(f"no size that htsweep knows has {need}", "set azure.vm_size")
 
 
 def from_doodad(options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any]:
-    """sweep_function's azure_region, azure_mode_kwargs and remote mounts, as settings."""
+    """Convert the azure_region, azure_mode_kwargs and remote mounts of `sweep_function` to `azure` settings."""
     section: dict[str, Any] = {}
     for name, value in options.items():
         setting = _DOODAD_NAMES.get(name, name)
@@ -93,9 +95,9 @@ def from_doodad(options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[s
                 log.warning(f"azure_mode_kwargs: {name} cannot be honoured on Azure Batch, and is ignored")
         elif value is not None:
             section[setting] = str(value).replace("nvidia-tesla-", "")
-    for point, folder in mounts.items():
+    for mount_point, folder in mounts.items():
         if not f"{folder}/".startswith(DOODAD_MOUNT + "/"):
             hint = f"a node has only the storage container, as {DOODAD_MOUNT}; or use non_code_dirs_to_mount"
             raise HtsweepError(f"the remote mount {folder} does not exist on Azure", hint)
-        section.setdefault("mounts", {})[point] = folder.removeprefix(DOODAD_MOUNT).strip("/")
+        section.setdefault("mounts", {})[mount_point] = folder.removeprefix(DOODAD_MOUNT).strip("/")
     return section

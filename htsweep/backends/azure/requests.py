@@ -1,4 +1,4 @@
-"""A batch as the SDK's models. They hold signatures, so they are sent and never stored."""
+"""The requests that create an Azure job and its tasks. They contain access signatures, so they are never stored."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ MOUNTED = "/mnt/batch/tasks/fsmounts/storage"
 
 @dataclass
 class JobPlan:
+    """The record azure.json: the choices that were made for a batch when it was rendered."""
+
     job: str
     image: str
     vm_size: str
@@ -45,17 +47,18 @@ def blob_name(batch: Batch, rest: str) -> str:
 
 
 def inputs(batch: Batch, job: int) -> dict[str, Path]:
-    """A job's files, by blob name."""
+    """Return the local files that a job needs, by blob name."""
     files = {f"htsweep/files/{file.name}": batch.project.root / file.path for file in remote.shared_files(batch)}
     files[blob_name(batch, job_files.name(job))] = batch.folder / "jobs" / job_files.name(job)
     return files | {blob_name(batch, f"source/{job}/{path.name}"): path for path in batch.own_files(job)}
 
 
 def new_job(batch: Batch, account: Account) -> Any:
+    """Return the request that creates the batch's Azure job and its pool."""
     from azure.batch import models
 
-    given, plan = options.read(batch), _plan(batch)
-    publisher, offer, sku = given.node_image.split("/")
+    config, plan = options.read(batch), _plan(batch)
+    publisher, offer, sku = config.node_image.split("/")
     storage = models.AzureBlobFileSystemConfiguration(
         account_name=account.blobs.account_name,
         container_name=account.blobs.container_name,
@@ -65,41 +68,42 @@ def new_job(batch: Batch, account: Account) -> Any:
     )
     pool = models.BatchPoolSpecification(
         vm_size=plan.vm_size,
-        target_dedicated_nodes=0 if given.spot else plan.nodes,
-        target_low_priority_nodes=plan.nodes if given.spot else 0,
+        target_dedicated_nodes=0 if config.spot else plan.nodes,
+        target_low_priority_nodes=plan.nodes if config.spot else 0,
         virtual_machine_configuration=models.VirtualMachineConfiguration(
             image_reference=models.BatchVmImageReference(publisher=publisher, offer=offer, sku=sku),
-            node_agent_sku_id=given.node_agent,
+            node_agent_sku_id=config.node_agent,
             container_configuration=models.BatchContainerConfiguration(type="dockerCompatible"),
         ),
         mount_configuration=[models.MountConfiguration(azure_blob_file_system_configuration=storage)]
-        if given.mounts
+        if config.mounts
         else None,
     )
     secrets = batch.payload.file("secrets")
-    values = json.loads(Path(secrets.path).read_bytes()) if secrets else {}
+    secret_values = json.loads(Path(secrets.path).read_bytes()) if secrets else {}
     return models.BatchJobCreateOptions(
         id=job_id(batch),
         pool_info=models.BatchPoolInfo(
             auto_pool_specification=models.BatchAutoPoolSpecification(pool_lifetime_option="job", pool=pool)
         ),
-        # Should nobody ever come back to a job that was left half made, its pool still goes.
-        constraints=models.BatchJobConstraints(max_wall_clock_time=timedelta(seconds=given.lifetime)),
+        # This limit deletes the pool even if the submission is interrupted and never completed.
+        constraints=models.BatchJobConstraints(max_wall_clock_time=timedelta(seconds=config.lifetime)),
         common_environment_settings=[
-            models.EnvironmentSetting(name=name, value=value) for name, value in values.items()
+            models.EnvironmentSetting(name=name, value=value) for name, value in secret_values.items()
         ],
     )
 
 
 def new_tasks(batch: Batch, account: Account, jobs: Iterable[int]) -> Iterator[Any]:
+    """Yield the request that creates the task of each job."""
     from azure.batch import models
 
-    given, plan = options.read(batch), _plan(batch)
-    reading, writing, container = account.signature("r"), account.signature("cw"), account.blobs.url
-    volumes = [f"-v {MOUNTED}/{inside}:{point}" for point, inside in given.mounts.items()]
+    config, plan = options.read(batch), _plan(batch)
+    read_sas, write_sas, container = account.signature("r"), account.signature("cw"), account.blobs.url
+    volumes = [f"-v {MOUNTED}/{prefix}:{mount_point}" for mount_point, prefix in config.mounts.items()]
 
     def output(pattern: str, path: str) -> Any:
-        destination = models.OutputFileBlobContainerDestination(container_url=f"{container}?{writing}", path=path)
+        destination = models.OutputFileBlobContainerDestination(container_url=f"{container}?{write_sas}", path=path)
         return models.OutputFile(
             file_pattern=pattern,
             destination=models.OutputFileDestination(container=destination),
@@ -107,10 +111,8 @@ def new_tasks(batch: Batch, account: Account, jobs: Iterable[int]) -> Iterator[A
         )
 
     for job in jobs:
-        outbox, own_log = (
-            blob_name(batch, f"out/{job}/0"),
-            job_files.job_log(batch, job, "err").relative_to(batch.results),
-        )
+        outbox = blob_name(batch, f"out/{job}/0")
+        job_log = job_files.job_log(batch, job, "err").relative_to(batch.results)
         yield models.BatchTaskCreateOptions(
             id=f"job{job}",
             command_line=f"bash {batch.payload.launcher} {job_files.name(job)} {job}",
@@ -118,10 +120,10 @@ def new_tasks(batch: Batch, account: Account, jobs: Iterable[int]) -> Iterator[A
                 image_name=plan.image, container_run_options=" ".join(["--rm --ipc=host --entrypoint=", *volumes])
             ),
             resource_files=[
-                models.ResourceFile(http_url=f"{container}/{name}?{reading}", file_path=path.name)
+                models.ResourceFile(http_url=f"{container}/{name}?{read_sas}", file_path=path.name)
                 for name, path in inputs(batch, job).items()
             ],
-            output_files=[output("out/**/*", outbox), output("../stderr.txt", f"{outbox}/{own_log}")],
+            output_files=[output("out/**/*", outbox), output("../stderr.txt", f"{outbox}/{job_log}")],
             constraints=models.BatchTaskConstraints(max_wall_clock_time=timedelta(seconds=plan.task_timeout)),
             user_identity=models.UserIdentity(
                 auto_user=models.AutoUserSpecification(scope="task", elevation_level="admin")

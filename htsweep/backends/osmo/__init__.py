@@ -1,4 +1,4 @@
-"""NVIDIA OSMO: a batch as one or more workflows, with a group for each job and a bucket for its files."""
+"""The NVIDIA OSMO backend. A batch is one or more workflows, with a task group per job and a bucket for files."""
 
 from htsweep.backends.osmo.backend import Osmo as create
 

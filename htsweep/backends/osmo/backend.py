@@ -1,4 +1,7 @@
-"""Following a batch's workflows, and sending them as `max_parallel` allows, which OSMO has no key for."""
+"""Submitting, polling and cancelling OSMO workflows.
+
+OSMO cannot limit how many jobs run at once, so workflows are submitted one by one as `max_parallel` allows.
+"""
 
 from __future__ import annotations
 
@@ -18,56 +21,61 @@ from htsweep.store.batch import Batch, Receipt
 from htsweep.units import plural
 from htsweep.values import LIVE
 
-LISTED = 5
+LISTED = 5  # workflow ids that `submit` prints
 
 
 def observation(task: dict[str, Any]) -> Observation:
-    """A status is final if it is COMPLETED or starts with FAILED, known or not."""
+    """Convert an OSMO task to a job state. COMPLETED and every status that starts with FAILED are final."""
     status, code, message = task["status"], task.get("exit_code"), task.get("failure_message") or ""
     start = task.get("start_time")
     since = datetime.fromisoformat(start[:19]).replace(tzinfo=timezone.utc).timestamp() if start else 0
     starts = task.get("retry_id", 0)
     if start or code is not None:
         starts += 1
-    seen = Observation("queued", starts=starts, machine=task.get("node_name") or "", since=since)
+    state = Observation("queued", starts=starts, machine=task.get("node_name") or "", since=since)
     if status == "COMPLETED":
-        return seen._replace(state="done", exit_code=0, starts=max(starts, 1))
+        return state._replace(state="done", exit_code=0, starts=max(starts, 1))
     if not status.startswith("FAILED"):
-        return seen._replace(state="running" if status == "RUNNING" else "queued")
+        return state._replace(state="running" if status == "RUNNING" else "queued")
     if status == "FAILED" and code in range(1, 256):
-        return seen._replace(state="done", exit_code=code, detail=message)
+        return state._replace(state="done", exit_code=code, detail=message)
     detail = " ".join(filter(None, [status, code and f"(code {code})", message]))
     if status == "FAILED_CANCELED":
-        return seen._replace(state="cancelled", detail=detail)
-    return seen._replace(
+        return state._replace(state="cancelled", detail=detail)
+    return state._replace(
         state="failed", failure="timeout" if status == "FAILED_EXEC_TIMEOUT" else "infrastructure", detail=detail
     )
 
 
 def _of_group(tasks: list[dict[str, Any]]) -> Observation:
-    """A job has ended once all its tasks have. A lead that a companion's failure stopped has no exit code itself."""
+    """Return the state of a job from its group of tasks. The job is finished only when all its tasks are.
+
+    A lead task that was stopped because another task failed has no exit code, so the other task's state is used.
+    """
     lead, *others = [observation(task) for task in sorted(tasks, key=lambda task: task["name"])]
     if lead.state not in LIVE and any(other.state in LIVE for other in others):
         return lead._replace(state="running")
     if lead.failure:
-        return next((one for one in (lead, *others) if one.exit_code), lead)
+        return next((state for state in (lead, *others) if state.exit_code), lead)
     return lead
 
 
-def _is_cancelled(batch: Batch, one: Workflow, cancelled: set[int]) -> bool:
-    return all(run.number in cancelled for job in one.jobs for run in batch.jobs[job])
+def _is_cancelled(batch: Batch, submission: Workflow, cancelled: set[int]) -> bool:
+    return all(run.number in cancelled for job in submission.jobs for run in batch.jobs[job])
 
 
-def _send_next(batch: Batch, workflows: list[Workflow], view: View) -> None:
-    """In their order, for as long as there is room."""
-    room, cancelled = batch.settings.max_parallel or len(batch.jobs), batch.cancelled()
-    room -= sum(view.of(job).state in LIVE for one in workflows if not one.unsent for job in one.jobs)
-    for one in workflows:
-        if one.unsent and not _is_cancelled(batch, one, cancelled):
-            room -= len(one.jobs)
-            if room < 0:
+def _send_next(batch: Batch, workflows: list[Workflow], state: View) -> None:
+    """Submit pending workflows in order, for as long as `max_parallel` allows."""
+    submitted_jobs = [job for submission in workflows if not submission.unsent for job in submission.jobs]
+    active = sum(state.of(job).state in LIVE for job in submitted_jobs)
+    free_slots = (batch.settings.max_parallel or len(batch.jobs)) - active
+    cancelled = batch.cancelled()
+    for submission in workflows:
+        if submission.unsent and not _is_cancelled(batch, submission, cancelled):
+            free_slots -= len(submission.jobs)
+            if free_slots < 0:
                 return
-            sending.send(batch, one)
+            sending.send(batch, submission)
 
 
 def _not_sent_yet(count: int) -> str:
@@ -75,16 +83,17 @@ def _not_sent_yet(count: int) -> str:
 
 
 def _upload(batch: Batch, workflows: list[Workflow]) -> None:
-    given = workflow.options(batch)
-    client.check_bucket(given.bucket)
-    for one in bar(workflows, what="validating", unit="workflow"):
-        client.call("workflow", "validate", one.file, *sending.placement(given))
+    """Check the bucket and the workflows, then upload the files that the jobs need."""
+    config = workflow.options(batch)
+    client.check_bucket(config.bucket)
+    for submission in bar(workflows, what="validating", unit="workflow"):
+        client.call("workflow", "validate", submission.file, *sending.placement(config))
     for file in remote.shared_files(batch):
-        client.upload(workflow.file_url(given, file.name), batch.project.root / file.path, once=True)
+        client.upload(workflow.file_url(config, file.name), batch.project.root / file.path, once=True)
     for job in range(len(batch.jobs)):
         for path in batch.own_files(job):
-            client.upload(workflow.batch_url(batch, given, f"source/{job}"), path)
-    client.upload(workflow.batch_url(batch, given, "control"), batch.folder / "cancelled.json")
+            client.upload(workflow.batch_url(batch, config, f"source/{job}"), path)
+    client.upload(workflow.batch_url(batch, config, "control"), batch.folder / "cancelled.json")
 
 
 class Osmo(remote.Remote):
@@ -97,90 +106,95 @@ class Osmo(remote.Remote):
         workflows = sending.settled(batch)
         try:
             _upload(batch, workflows)
-        except NoAnswer as problem:  # no workflow has been sent, so this is a plain refusal
-            raise SchedulerError(str(problem), problem.hint) from None
+        except NoAnswer as error:  # no workflow exists yet, so the batch is certainly not submitted
+            raise SchedulerError(str(error), error.hint) from None
         try:
             _send_next(batch, workflows, View(Observation("queued")))
-        except SchedulerError as problem:
-            if not any(one.id for one in workflows):
+        except SchedulerError as error:
+            if not any(submission.id for submission in workflows):
                 raise
-            log.warning(str(problem))
-        ids = [one.id for one in workflows if one.id]
+            log.warning(str(error))
+        ids = [submission.id for submission in workflows if submission.id]
         if len(ids) < len(workflows):
             log.warning(_not_sent_yet(len(workflows) - len(ids)))
         log.info("workflows: " + ", ".join([*ids[:LISTED], "..."] if len(workflows) > LISTED else ids))
         return Receipt()
 
-    def poll(self, batch: Batch, ended: dict[int, Observation]) -> View:
+    def poll(self, batch: Batch, downloaded: dict[int, Observation]) -> View:
         if not (batch.folder / "sent").exists():
             return View(Observation("new"))
-        view, cancelled, waiting = View(Observation("queued"), dict(ended)), batch.cancelled(), 0
-        for one in sending.settled(batch):
-            if ended.keys() >= set(one.jobs):
+        state = View(Observation("queued"), dict(downloaded))
+        cancelled, pending = batch.cancelled(), 0
+        for submission in sending.settled(batch):
+            if downloaded.keys() >= set(submission.jobs):
                 continue
-            if one.id:
-                self._query(batch, one.id, one.jobs, view)
-            elif one.unsent and _is_cancelled(batch, one, cancelled):
-                view.jobs |= dict.fromkeys(one.jobs, Observation("cancelled"))
+            if submission.id:
+                self._query(batch, submission.id, submission.jobs, state)
+            elif submission.unsent and _is_cancelled(batch, submission, cancelled):
+                state.jobs |= dict.fromkeys(submission.jobs, Observation("cancelled"))
             else:
-                waiting += 1
-            view.unsent |= one.unsent or one.unrecorded
-        if waiting:
-            view.notes.append(_not_sent_yet(waiting))
-        return view
+                pending += 1
+            state.unsent |= submission.unsent or submission.unrecorded
+        if pending:
+            state.notes.append(_not_sent_yet(pending))
+        return state
 
-    def send_more(self, batch: Batch, view: View) -> None:
+    def send_more(self, batch: Batch, state: View) -> None:
         workflows = sending.settled(batch)
         sending.record(batch, workflows)
-        _send_next(batch, workflows, view)
+        _send_next(batch, workflows, state)
 
-    def _query(self, batch: Batch, name: str, jobs: list[int], view: View) -> None:
-        answer = client.ask("workflow", "query", name, "-t", "json")
-        groups = {task["name"]: group["tasks"] for group in answer.get("groups") or () for task in group["tasks"]}
+    def _query(self, batch: Batch, workflow_id: str, jobs: list[int], state: View) -> None:
+        """Ask OSMO about one workflow, and store the states of its jobs in `state`."""
+        response = client.ask("workflow", "query", workflow_id, "-t", "json")
+        groups = {task["name"]: group["tasks"] for group in response.get("groups") or () for task in group["tasks"]}
         for job in jobs:
             lead = workflow.lead_name(job)
-            view.jobs[job] = _of_group(groups.get(lead, [{"name": lead, "status": answer["status"]}]))
-        granted = answer.get("exec_timeout")
-        if granted and granted < sending.planned(batch).exec_timeout:
-            note = f"the pool ends runs after {granted:g} s; lower osmo.exec_timeout to keep partial results"
-            view.notes.append(note)
+            state.jobs[job] = _of_group(groups.get(lead, [{"name": lead, "status": response["status"]}]))
+        granted_seconds = response.get("exec_timeout")
+        if granted_seconds and granted_seconds < sending.planned(batch).exec_timeout:
+            note = f"the pool ends runs after {granted_seconds:g} s; lower osmo.exec_timeout to keep partial results"
+            state.notes.append(note)
 
     def download(self, batch: Batch, job: int, folder: Path) -> None:
         url = workflow.batch_url(batch, workflow.options(batch), f"out/{job}")
         client.call("data", "download", url, str(folder), timeout=None)
 
     def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
-        workflows, doomed, spared = sending.settled(batch), {*jobs, *remote.fetched(batch)}, []
+        """Cancel each workflow that has no other unfinished job. OSMO cannot cancel part of a workflow."""
+        workflows = sending.settled(batch)
+        cancelled_or_done = {*jobs, *remote.fetched(batch)}
+        kept = []
         sending.record(batch, workflows)
-        for one in workflows:
-            if one.id and not set(jobs).isdisjoint(one.jobs):
-                if doomed >= set(one.jobs):
-                    client.cancel(one.id)
+        for submission in workflows:
+            if submission.id and not set(jobs).isdisjoint(submission.jobs):
+                if cancelled_or_done >= set(submission.jobs):
+                    client.cancel(submission.id)
                 else:
-                    spared.append(one)
+                    kept.append(submission)
         if not whole:
             control = workflow.batch_url(batch, workflow.options(batch), "control")
             client.upload(control, batch.folder / "cancelled.json")
-        if spared:
-            log.warning(f"OSMO cancels only whole workflows, as `htsweep cancel {spared[0].id}` would")
-        return set(jobs).difference(*(one.jobs for one in spared))
+        if kept:
+            log.warning(f"OSMO cancels only whole workflows, as `htsweep cancel {kept[0].id}` would")
+        return set(jobs).difference(*(submission.jobs for submission in kept))
 
     def aliases(self, batch: Batch) -> dict[str, list[int]]:
-        return {one.id: one.jobs for one in sending.recorded(batch) if one.id}
+        return {submission.id: submission.jobs for submission in sending.recorded(batch) if submission.id}
 
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
         return "OSMO returns a run's logs when it ends.\n" if stream == "out" else None
 
     def examine(self, batch: Batch) -> Iterator[Finding]:
         try:
-            given = workflow.options(batch)
-            client.check_bucket(given.bucket)
-            yield Finding("ok", f"{given.bucket} can be read and written")
+            config = workflow.options(batch)
+            client.check_bucket(config.bucket)
+            yield Finding("ok", f"{config.bucket} can be read and written")
             with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
                 file.write(self.render(batch)["workflow-0.yaml"])
                 file.flush()
-                client.call("workflow", "validate", file.name, *sending.placement(given))
+                client.call("workflow", "validate", file.name, *sending.placement(config))
             yield Finding("ok", "OSMO accepts the workflow")
-        except HtsweepError as problem:
-            fix = "mend `osmo` in htsweep.yaml, or log in" if "doctor" in problem.hint else problem.hint
-            yield Finding("error", str(problem), fix)
+        except HtsweepError as error:
+            fix = "mend `osmo` in htsweep.yaml, or log in" if "doctor" in error.hint else error.hint
+            yield Finding("error", str(error), fix)

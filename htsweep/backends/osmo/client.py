@@ -1,4 +1,4 @@
-"""The `osmo` command. It prints its errors to stdout, and some of its subcommands exit 0 when they fail."""
+"""Calls to the `osmo` command. It prints errors to stdout, and some of its subcommands exit with 0 on failure."""
 
 from __future__ import annotations
 
@@ -10,39 +10,41 @@ from typing import Any
 from htsweep.backends import programs
 from htsweep.errors import NoAnswer, SchedulerError
 
-UNREACHABLE, BUSY = 10, 75
+UNREACHABLE, BUSY = 10, 75  # exit statuses of `osmo`
 TRIES = 3
-PATIENCE = 90  # its own requests time out after 60 s
+PATIENCE = 90  # seconds; the requests that `osmo` makes time out after 60
 
 
-def call(*words: str, timeout: float | None = PATIENCE, owning: Path | None = None) -> str:
-    """A request is repeated after a passing fault, unless it is `owning`, as a submission is."""
+def call(*arguments: str, timeout: float | None = PATIENCE, owning: Path | None = None) -> str:
+    """Run `osmo` and return its stdout. Retry after a temporary error, except for a submission (`lease_folder`)."""
     for attempt in range(1, TRIES + 1):
-        status, out, err = programs.run(["osmo", *words], timeout, "install OSMO's CLI, and log in", owning=owning)
+        status, out, err = programs.run(["osmo", *arguments], timeout, "install OSMO's CLI, and log in", owning=owning)
         if status not in (UNREACHABLE, BUSY) or owning or attempt == TRIES:
             break
         time.sleep(attempt / 2)
     if status:
-        said = " ".join((out.strip() or err.strip()).split())[-500:]
-        kind = SchedulerError if status in (1, 2, BUSY) else NoAnswer
-        raise kind(f"osmo {' '.join(words[:2])} failed: {said}", "`htsweep doctor --backend osmo` checks the set-up")
+        message = " ".join((out.strip() or err.strip()).split())[-500:]
+        error_type = SchedulerError if status in (1, 2, BUSY) else NoAnswer
+        hint = "`htsweep doctor --backend osmo` checks the set-up"
+        raise error_type(f"osmo {' '.join(arguments[:2])} failed: {message}", hint)
     return out
 
 
-def ask(*words: str, owning: Path | None = None) -> Any:
-    answer = call(*words, owning=owning)
+def ask(*arguments: str, owning: Path | None = None) -> Any:
+    """Run `osmo` and return the JSON object in its output."""
+    output = call(*arguments, owning=owning)
     try:
-        return json.JSONDecoder().raw_decode(answer[max(answer.find("{"), 0) :])[0]
+        return json.JSONDecoder().raw_decode(output[max(output.find("{"), 0) :])[0]
     except ValueError:
-        raise NoAnswer(f"osmo {' '.join(words[:2])} answered {answer[:200]!r}") from None
+        raise NoAnswer(f"osmo {' '.join(arguments[:2])} answered {output[:200]!r}") from None
 
 
 def check_bucket(url: str) -> None:
     for access in ("READ", "WRITE"):
-        verdict = ask("data", "check", url, "-a", access)
-        if verdict.get("status") != "pass":
+        response = ask("data", "check", url, "-a", access)
+        if response.get("status") != "pass":
             hint = "store the bucket's key with `osmo credential set`"
-            raise SchedulerError(f"no {access.lower()} access to {url}: {verdict.get('error')}", hint)
+            raise SchedulerError(f"no {access.lower()} access to {url}: {response.get('error')}", hint)
 
 
 def upload(url: str, path: Path, *, once: bool = False) -> None:
@@ -52,15 +54,15 @@ def upload(url: str, path: Path, *, once: bool = False) -> None:
 
 
 def find(name: str) -> str | None:
-    """The id of the workflow that was submitted under this name. A failed validation leaves a record of it too."""
+    """Return the id of the workflow submitted under this name. OSMO lists failed validations too; ignore those."""
     listed = ask("workflow", "list", "-t", "json", "--name", name, "--count", "100")["workflows"]
-    real = (one["name"] for one in listed if one["status"] != "FAILED_SUBMISSION")
-    return next((found for found in real if found.rpartition("-")[0] == name), None)
+    ids = (entry["name"] for entry in listed if entry["status"] != "FAILED_SUBMISSION")
+    return next((workflow_id for workflow_id in ids if workflow_id.rpartition("-")[0] == name), None)
 
 
-def cancel(workflow: str) -> None:
-    answer = call("workflow", "cancel", workflow, "-t", "json")
-    if "cancelation failed" in answer:
-        status = ask("workflow", "query", workflow, "-t", "json")["status"]
+def cancel(workflow_id: str) -> None:
+    output = call("workflow", "cancel", workflow_id, "-t", "json")
+    if "cancelation failed" in output:
+        status = ask("workflow", "query", workflow_id, "-t", "json")["status"]
         if status != "COMPLETED" and not status.startswith("FAILED"):
-            raise SchedulerError(answer.strip(), "try again, or use `osmo workflow cancel --force`")
+            raise SchedulerError(output.strip(), "try again, or use `osmo workflow cancel --force`")

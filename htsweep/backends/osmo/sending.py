@@ -1,4 +1,4 @@
-"""Sending a workflow once. Submitting is not idempotent in OSMO, so each try is claimed first, in the folder sent/."""
+"""Submitting each workflow exactly once. OSMO accepts duplicates, so each attempt is first claimed in sent/."""
 
 from __future__ import annotations
 
@@ -15,18 +15,22 @@ from htsweep.store.batch import Batch
 
 @dataclass
 class Arrived:
+    """The record that OSMO accepted a workflow."""
+
     id: str
 
 
 @dataclass
 class Workflow:
+    """One workflow of a batch, and how far its submission has got."""
+
     index: int
     name: str
     jobs: list[int]
     file: str
-    id: str | None  # if it is known to have arrived
-    unrecorded: bool = False  # OSMO knew the id, and our records did not
-    unsent: bool = False  # it has certainly not arrived, and nobody is sending it
+    id: str | None  # set once OSMO is known to have accepted the workflow
+    unrecorded: bool = False  # the id came from OSMO and is not in our records yet
+    unsent: bool = False  # OSMO certainly does not have it, and no other command is submitting it
     tries: int = 0
 
 
@@ -35,67 +39,72 @@ def planned(batch: Batch) -> workflow.Workflows:
 
 
 def recorded(batch: Batch) -> list[Workflow]:
-    found = []
-    for index, one in enumerate(planned(batch).workflows):
-        arrived = records.read(batch.folder / "sent" / f"{index}.json", Arrived)
+    """Return the batch's workflows according to our records alone."""
+    workflows = []
+    for index, entry in enumerate(planned(batch).workflows):
+        receipt = records.read(batch.folder / "sent" / f"{index}.json", Arrived)
         file = str(batch.folder / f"workflow-{index}.yaml")
-        found.append(Workflow(index, one.name, one.jobs, file, arrived.id if arrived else None))
-    return found
+        workflows.append(Workflow(index, entry.name, entry.jobs, file, receipt.id if receipt else None))
+    return workflows
 
 
 def settled(batch: Batch) -> list[Workflow]:
-    """The workflows, with OSMO asked about each try whose end is not on record. It writes nothing."""
+    """Return the batch's workflows, asking OSMO about each attempt with no recorded result. Write nothing."""
     workflows = recorded(batch)
-    for one in workflows:
-        if one.id:
+    for submission in workflows:
+        if submission.id:
             continue
-        claims = list(batch.folder.glob(f"sent/{one.index}-*"))
+        claims = list(batch.folder.glob(f"sent/{submission.index}-*"))
         if not any(map(owner.alive, claims)):
-            one.id = client.find(one.name) if claims else None
-            one.unrecorded, one.unsent, one.tries = bool(one.id), not one.id, len(claims)
+            submission.id = client.find(submission.name) if claims else None
+            submission.unrecorded = bool(submission.id)
+            submission.unsent = not submission.id
+            submission.tries = len(claims)
     return workflows
 
 
 def record(batch: Batch, workflows: Iterable[Workflow]) -> None:
-    for one in workflows:
-        if one.id and one.unrecorded:
-            records.write(batch.folder / "sent" / f"{one.index}.json", Arrived(one.id))
+    for submission in workflows:
+        if submission.id and submission.unrecorded:
+            records.write(batch.folder / "sent" / f"{submission.index}.json", Arrived(submission.id))
 
 
-def placement(given: workflow.Options) -> list[str]:
-    return ["--pool", given.pool] if given.pool else []
+def placement(config: workflow.Options) -> list[str]:
+    return ["--pool", config.pool] if config.pool else []
 
 
-def send(batch: Batch, one: Workflow) -> None:
-    """Submit an unsent workflow, unless another command has begun to."""
-    given, claim = workflow.options(batch), batch.folder / "sent" / f"{one.index}-{one.tries}"
+def send(batch: Batch, submission: Workflow) -> None:
+    """Submit a pending workflow, unless another command has already claimed this attempt."""
+    config, claim = workflow.options(batch), batch.folder / "sent" / f"{submission.index}-{submission.tries}"
     draft = claim.with_name(f".{os.urandom(6).hex()}")
     owner.claim(draft)
-    (draft / "taken").touch()  # so that the folder cannot be renamed over once its owner has let go
+    (draft / "taken").touch()  # a rename cannot replace a non-empty folder, so the claim outlasts the lease
     try:
         draft.rename(claim)
     except OSError:
         shutil.rmtree(draft)
         return
-    flags = placement(given)
-    if given.priority:
-        flags += ["--priority", given.priority.upper()]
+    flags = placement(config)
+    if config.priority:
+        flags += ["--priority", config.priority.upper()]
     try:
         try:
-            one.id = client.ask("workflow", "submit", one.file, "-t", "json", *flags, owning=claim)["name"]
-        except NoAnswer as silence:
-            one.id = _after_silence(one, silence)
-        one.unrecorded = True
-        record(batch, [one])
+            response = client.ask("workflow", "submit", submission.file, "-t", "json", *flags, owning=claim)
+            submission.id = response["name"]
+        except NoAnswer as no_answer:
+            submission.id = _after_silence(submission, no_answer)
+        submission.unrecorded = True
+        record(batch, [submission])
     finally:
         owner.release(claim)
 
 
-def _after_silence(one: Workflow, silence: NoAnswer) -> str:
+def _after_silence(submission: Workflow, no_answer: NoAnswer) -> str:
+    """Return the id of a workflow whose submission got no answer, or raise `no_answer` if OSMO does not list it."""
     try:
-        found = client.find(one.name)
+        workflow_id = client.find(submission.name)
     except SchedulerError:
-        raise silence from None
-    if not found:
-        raise silence
-    return found
+        raise no_answer from None
+    if not workflow_id:
+        raise no_answer
+    return workflow_id

@@ -1,4 +1,7 @@
-"""A batch as workflow files. OSMO renders these twice with Jinja, so users' text travels only as base64."""
+"""The `osmo` section of the settings, and the workflow files of a batch.
+
+OSMO renders these files twice with Jinja, so users' text is included only as base64.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from htsweep.worker import spec
 
 PLAN = "workflows.json"
 FIRST_PORT, MAX_FILE = 8000, 1024**2
-# Lays out a sandbox as HTCondor would: the inputs side by side, and the outbox.
+# Each task's entry script. It builds the sandbox that HTCondor would: all inputs in one folder, and the outbox.
 ENTRY = """set -e
 launcher=$1 jobs=$2 job=$3 output=$4
 shift 4
@@ -61,27 +64,29 @@ class Planned:
 
 @dataclass
 class Workflows:
+    """The record workflows.json: how a batch's jobs are divided among workflows."""
+
     exec_timeout: float
     workflows: list[Planned]
 
 
 def options(batch: Batch) -> Options:
-    given = build(Options, batch.settings.typed.get("osmo") or {}, "osmo")
-    if not given.bucket:
+    config = build(Options, batch.settings.typed.get("osmo") or {}, "osmo")
+    if not config.bucket:
         raise HtsweepError(
             "the osmo backend needs a bucket", "set osmo: {image: ..., bucket: s3://...} in htsweep.yaml"
         )
-    return given
+    return config
 
 
-def file_url(given: Options, name: str) -> str:
-    """Inputs are fetched by prefix, so each staged file has a folder."""
-    return f"{given.bucket.rstrip('/')}/htsweep/files/{name}/"
+def file_url(config: Options, name: str) -> str:
+    """Return the URL of a staged file's folder. OSMO fetches inputs by prefix, so each file has a folder."""
+    return f"{config.bucket.rstrip('/')}/htsweep/files/{name}/"
 
 
-def batch_url(batch: Batch, given: Options, rest: str) -> str:
-    """A batch's token is new for every attempt at a run, so no output is ever written over."""
-    return f"{given.bucket.rstrip('/')}/htsweep/batches/{batch.token}/{rest}/"
+def batch_url(batch: Batch, config: Options, subfolder: str) -> str:
+    """Return the URL of a folder of the batch. Each batch has a new token, so no output is ever overwritten."""
+    return f"{config.bucket.rstrip('/')}/htsweep/batches/{batch.token}/{subfolder}/"
 
 
 def lead_name(job: int) -> str:
@@ -89,7 +94,7 @@ def lead_name(job: int) -> str:
 
 
 class _Part(NamedTuple):
-    """What one task of a job's group runs."""
+    """One task in a job's group: the lead task, a service, or a further node."""
 
     name: str
     header: spec.Header
@@ -98,72 +103,73 @@ class _Part(NamedTuple):
 
 
 def _services_apart(lead: _Part) -> list[_Part]:
-    """The lead, and a task for each of its services. A packed job keeps them inside: each run starts its own."""
+    """Return the lead task and a task for each service. In a packed job, each run starts its own services instead."""
     if len(lead.runs) > 1:
         return [lead]
     run = lead.runs[0]
-    alone = lead.header.copy()
-    alone.update({"retries": 0, "checkpoint_every": 0, "job_timeout": 0})
-    alone["steps"] = [step for step in lead.header["steps"] if step["kind"] != "nodes"]
-    servers: list[_Part] = []
+    service_header = lead.header.copy()
+    service_header.update({"retries": 0, "checkpoint_every": 0, "job_timeout": 0})
+    service_header["steps"] = [step for step in lead.header["steps"] if step["kind"] != "nodes"]
+    services: list[_Part] = []
     hosts = {}
     for step in run["steps"]:
         if step["kind"] == "service":
-            index = len(servers)
+            index = len(services)
             task = f"{lead.name}-service{index}"
             address = step["elsewhere"] = spec.Address(host_variable=f"HTSWEEP_HOST_{index}", port=FIRST_PORT + index)
             hosts[address["host_variable"]] = f"{{{{host:{task}}}}}"
-            serving = run.copy()
-            serving.update({"argv": step["argv"], "timeout": 0})
-            serving["steps"] = [other for other in run["steps"] if other["kind"] == "pick"]
-            serving["steps"].append(spec.ServeSpec(kind="serve", name=step["name"], address=address))
-            servers.append(_Part(task, alone, [serving], {}))
-    return [part._replace(variables=hosts) for part in (lead, *servers)]
+            service_run = run.copy()
+            service_run.update({"argv": step["argv"], "timeout": 0})
+            service_run["steps"] = [other for other in run["steps"] if other["kind"] == "pick"]
+            service_run["steps"].append(spec.ServeSpec(kind="serve", name=step["name"], address=address))
+            services.append(_Part(task, service_header, [service_run], {}))
+    return [part._replace(variables=hosts) for part in (lead, *services)]
 
 
 def _parts(batch: Batch, job: int, header: spec.Header) -> list[_Part]:
-    lead, *servers = _services_apart(_Part(lead_name(job), header, job_files.runs(batch, job), {}))
+    lead, *services = _services_apart(_Part(lead_name(job), header, job_files.runs(batch, job), {}))
     if batch.settings.nodes == 1:
-        return [lead, *servers]
-    once = header.copy()
-    once["retries"] = 0  # the other nodes would be gone by then
-    lead = lead._replace(header=once, variables=lead.variables | {"HTSWEEP_MASTER": f"{{{{host:{lead.name}}}}}"})
+        return [lead, *services]
+    no_retries = header.copy()
+    no_retries["retries"] = 0  # the other nodes would have exited before a retry
+    lead = lead._replace(header=no_retries, variables=lead.variables | {"HTSWEEP_MASTER": f"{{{{host:{lead.name}}}}}"})
     nodes = [
         lead._replace(name=f"{lead.name}-node{rank}", variables=lead.variables | {"HTSWEEP_NODE": str(rank)})
         for rank in range(1, batch.settings.nodes)
     ]
-    return [lead, *servers, *nodes]
+    return [lead, *services, *nodes]
 
 
-def _tasks(batch: Batch, given: Options, job: int, header: spec.Header) -> list[dict[str, Any]]:
-    """For the template."""
-    inputs = [file_url(given, file.name) for file in remote.shared_files(batch)] + [batch_url(batch, given, "control")]
+def _tasks(batch: Batch, config: Options, job: int, header: spec.Header) -> list[dict[str, Any]]:
+    """Return the tasks of a job's group, in the form that the workflow template expects."""
+    inputs = [file_url(config, file.name) for file in remote.shared_files(batch)]
+    inputs.append(batch_url(batch, config, "control"))
     if batch.own_files(job):
-        inputs.append(batch_url(batch, given, f"source/{job}"))
+        inputs.append(batch_url(batch, config, f"source/{job}"))
     arguments = [batch.payload.launcher, "/tmp/htsweep/jobs.txt", str(job), "{{output}}"]
     tasks = []
-    for index, part in enumerate(_parts(batch, job, header)):
-        text = job_files.text(batch, part.header, job, [part.runs])
+    for index, task in enumerate(_parts(batch, job, header)):
+        text = job_files.text(batch, task.header, job, [task.runs])
         if len(text) > MAX_FILE:
-            problem = f"run {part.runs[0]['run']}'s job is over OSMO's limit of 1 MiB"
+            problem = f"run {task.runs[0]['run']}'s job is over OSMO's limit of 1 MiB"
             raise HtsweepError(problem, "pass long values in a file")
         files = {"/tmp/htsweep/entry.sh": ENTRY, "/tmp/htsweep/jobs.txt": text}
         tasks.append(
             {
-                "name": part.name,
+                "name": task.name,
                 "command": ["bash", "/tmp/htsweep/entry.sh"],
                 "args": arguments + [f"{{{{input:{n}}}}}" for n in range(len(inputs))],
-                "environment": part.variables,
+                "environment": task.variables,
                 "files": {path: base64.b64encode(data.encode()).decode() for path, data in files.items()},
                 "inputs": inputs,
-                "output": batch_url(batch, given, f"out/{job}/{index}"),
+                "output": batch_url(batch, config, f"out/{job}/{index}"),
             }
         )
     return tasks
 
 
-def _secret_variables(batch: Batch, given: Options) -> list[str]:
-    variables = [name for names in given.credentials.values() for name in names]
+def _secret_variables(batch: Batch, config: Options) -> list[str]:
+    variables = [name for names in config.credentials.values() for name in names]
     for name in batch.settings.secrets:
         if name not in variables:
             hint = f"use `osmo credential set`, and in place of `secrets`, osmo.credentials: {{NAME: {{{name}: KEY}}}}"
@@ -171,41 +177,47 @@ def _secret_variables(batch: Batch, given: Options) -> list[str]:
     return variables
 
 
-def _split(batch: Batch, given: Options) -> list[list[int]]:
-    """Each workflow's jobs, the cheapest first."""
-    settings, known = batch.settings, harvest.read(batch.project)
-    size = settings.nodes + len(settings.services)
-    room = given.max_tasks // size
-    if not room:
-        raise HtsweepError(f"a run has {size} tasks, more than osmo.max_tasks", "raise that, if your pool allows")
-    room = min(room, settings.max_parallel or room)
-    cost = [sum(known.of(run.command).get("seconds", math.inf) for run in job) for job in batch.jobs]
-    order = sorted(range(len(batch.jobs)), key=cost.__getitem__)
-    return [order[start : start + room] for start in range(0, len(order), room)]
+def _split(batch: Batch, config: Options) -> list[list[int]]:
+    """Divide the jobs among workflows, shortest first according to the times that `harvest` recorded."""
+    settings, measured = batch.settings, harvest.read(batch.project)
+    tasks = settings.nodes + len(settings.services)
+    jobs_per_workflow = config.max_tasks // tasks
+    if not jobs_per_workflow:
+        raise HtsweepError(f"a run has {tasks} tasks, more than osmo.max_tasks", "raise that, if your pool allows")
+    jobs_per_workflow = min(jobs_per_workflow, settings.max_parallel or jobs_per_workflow)
+    seconds = [sum(measured.of(run.command).get("seconds", math.inf) for run in job) for job in batch.jobs]
+    order = sorted(range(len(batch.jobs)), key=seconds.__getitem__)
+    return [order[start : start + jobs_per_workflow] for start in range(0, len(order), jobs_per_workflow)]
 
 
 def render(batch: Batch) -> dict[str, str]:
-    given = options(batch)
-    image = remote.image(batch, given.image, "osmo.image")
-    limit = remote.time_limit(batch, given.exec_timeout, "osmo.exec_timeout")
-    header = job_files.header(batch, remote.hosting(batch, limit, _secret_variables(batch, given)))
+    config = options(batch)
+    image = remote.image(batch, config.image, "osmo.image")
+    limit = remote.time_limit(batch, config.exec_timeout, "osmo.exec_timeout")
+    header = job_files.header(batch, remote.hosting(batch, limit, _secret_variables(batch, config)))
     stem = re.sub(r"[^a-z0-9]+", "-", batch.sweep.lower())[:24].strip("-") or "sweep"
     plan, files = [], {}
-    for index, jobs in enumerate(_split(batch, given)):
+    for index, jobs in enumerate(_split(batch, config)):
         name = f"hs-{stem}-{batch.token}-w{index}"
-        asked = {job: batch.jobs[job][0].command.resources for job in jobs}
-        names = {one: f"size{n}" if n else "default" for n, one in enumerate(dict.fromkeys(asked.values()))}
+        requests = {job: batch.jobs[job][0].command.resources for job in jobs}
+        sizes = {
+            resources: f"size{n}" if n else "default" for n, resources in enumerate(dict.fromkeys(requests.values()))
+        }
         files[f"workflow-{index}.yaml"] = batch.project.render(
             "workflow.yaml.j2",
             name=name,
             image=image,
             exec_timeout=math.ceil(limit),
-            queue_timeout=math.ceil(given.queue_timeout),
-            platform=given.platform,
-            credentials=given.credentials,
-            resources={title: one for one, title in names.items()},
+            queue_timeout=math.ceil(config.queue_timeout),
+            platform=config.platform,
+            credentials=config.credentials,
+            resources={size: resources for resources, size in sizes.items()},
             groups=[
-                {"name": f"group{job}", "resource": names[asked[job]], "tasks": _tasks(batch, given, job, header)}
+                {
+                    "name": f"group{job}",
+                    "resource": sizes[requests[job]],
+                    "tasks": _tasks(batch, config, job, header),
+                }
                 for job in jobs
             ],
         )
