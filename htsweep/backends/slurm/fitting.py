@@ -55,10 +55,8 @@ class Fit:
     def doubts(self) -> Iterator[Finding]:
         """Yield warnings about CPUs and time. They are not errors, because a QoS can lift a partition's limits."""
         cpus = max(run.command.resources.cpus for run in self.batch.runs if run.command.resources.gpus == self.gpus)
-        if cpus > 1 and cpus > self._allowed.cpus:
-            problem = (
-                f"a run asks for {cpus} CPUs, and may wait for ever: its partition's nodes have {self._allowed.cpus}"
-            )
+        if cpus > 1 and cpus > (node_cpus := self._allowed.cpus):
+            problem = f"a run asks for {cpus} CPUs, and may wait for ever: its partition's nodes have {node_cpus}"
             yield Finding("warning", problem, "ask for fewer, or name another `slurm.partition`")
         if not self.seconds:
             return
