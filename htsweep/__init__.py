@@ -1,12 +1,15 @@
-"""Run experiment sweeps on HTCondor. Names are imported on first use, which keeps the command line quick to start."""
+"""Run experiment sweeps on HTCondor or Slurm.
+
+This module is the public Python API. Each name is imported on first use, so that the command line starts quickly.
+"""
 
 from __future__ import annotations
 
 import importlib
+from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from htsweep.engine.collecting import Collected as Collected
     from htsweep.engine.dispatch import Sent as Sent
@@ -42,47 +45,47 @@ if TYPE_CHECKING:
     from htsweep.values import Failure as Failure
     from htsweep.values import Resources as Resources
 else:  # a type checker that saw __getattr__ would take any misspelt name for a real one
-    _HOMES = {
-        "Collected": "engine.collecting",
-        "Sent": "engine.dispatch",
-        "Status": "engine.status",
-        "HtsweepError": "errors",
-        "DoodadConfig": "functions.call",
-        "save_doodad_config": "functions.call",
-        "sweep_function": "functions.launch",
-        "best": "ops.best",
-        "cancel": "ops.cancel",
-        "collect": "ops.collect",
-        "compare": "ops.compare",
-        "curves": "ops.frames",
-        "runs": "ops.frames",
-        "plot": "ops.plot",
-        "retry": "ops.retry",
-        "status": "ops.status",
-        "submit": "ops.submit",
-        "table": "ops.table",
-        "bundle": "ops.bundle",
-        "diff": "ops.diff",
-        "du": "ops.du",
-        "prune": "ops.prune",
-        "remove": "ops.remove",
-        "rename": "ops.rename",
-        "RunStatus": "states",
-        "read_commands": "sweeps.command_file",
-        "write_commands": "sweeps.command_file",
-        "Grid": "sweeps.grid",
-        "grid": "sweeps.grid",
-        "paired": "sweeps.grid",
-        "Command": "values",
-        "Failure": "values",
-        "Resources": "values",
+    _MODULE_BY_NAME = {
+        "Collected": "htsweep.engine.collecting",
+        "Sent": "htsweep.engine.dispatch",
+        "Status": "htsweep.engine.status",
+        "HtsweepError": "htsweep.errors",
+        "DoodadConfig": "htsweep.functions.call",
+        "save_doodad_config": "htsweep.functions.call",
+        "sweep_function": "htsweep.functions.launch",
+        "best": "htsweep.ops.best",
+        "cancel": "htsweep.ops.cancel",
+        "collect": "htsweep.ops.collect",
+        "compare": "htsweep.ops.compare",
+        "curves": "htsweep.ops.frames",
+        "runs": "htsweep.ops.frames",
+        "plot": "htsweep.ops.plot",
+        "retry": "htsweep.ops.retry",
+        "status": "htsweep.ops.status",
+        "submit": "htsweep.ops.submit",
+        "table": "htsweep.ops.table",
+        "bundle": "htsweep.ops.bundle",
+        "diff": "htsweep.ops.diff",
+        "du": "htsweep.ops.du",
+        "prune": "htsweep.ops.prune",
+        "remove": "htsweep.ops.remove",
+        "rename": "htsweep.ops.rename",
+        "RunStatus": "htsweep.states",
+        "read_commands": "htsweep.sweeps.command_file",
+        "write_commands": "htsweep.sweeps.command_file",
+        "Grid": "htsweep.sweeps.grid",
+        "grid": "htsweep.sweeps.grid",
+        "paired": "htsweep.sweeps.grid",
+        "Command": "htsweep.values",
+        "Failure": "htsweep.values",
+        "Resources": "htsweep.values",
     }
-    __all__ = list(_HOMES)
+    __all__ = list(_MODULE_BY_NAME)
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _MODULE_BY_NAME:
             raise AttributeError(f"module 'htsweep' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"htsweep.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(_MODULE_BY_NAME[name]), name)
 
     def __dir__():
         return __all__

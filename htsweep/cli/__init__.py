@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import atexit
 import errno
 import gc
 import os
@@ -14,7 +13,6 @@ from htsweep.cli import analysis, best, db, environment, housekeeping, launch, l
 from htsweep.cli.parsing import Commands, Usage, add_host
 from htsweep.names import HOST_VARIABLE
 
-GROUPS = (launch, monitor, results, analysis, best, versions, housekeeping, environment, listing, db)
 # These fetch what they need of a host.
 DRAWN_HERE = (analysis.table, analysis.plot, analysis.compare, analysis.report, best.best)
 EXAMPLE = """example:
@@ -29,21 +27,28 @@ _DISK_HINTS = {
 }
 
 
-def parser(words: list[str] | None = None) -> argparse.ArgumentParser:
-    """Of all commands; or, which is quicker, of as many as it takes to understand these words."""
+def parser() -> argparse.ArgumentParser:
+    """Build the argument parser for all commands."""
     top = argparse.ArgumentParser(
         prog="htsweep",
         description="Run experiment sweeps on HTCondor or Slurm, or on this machine.",
         epilog=EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
     top.add_argument("--version", action="version", version=f"htsweep {__version__}")
     add_host(top)
     commands = Commands(top)
-    for group in GROUPS:
-        group.register(commands)
-        if words and commands.understand(words):
-            return top
+    launch.register(commands)
+    monitor.register(commands)
+    results.register(commands)
+    analysis.register(commands)
+    best.register(commands)
+    versions.register(commands)
+    housekeeping.register(commands)
+    environment.register(commands)
+    listing.register(commands)
+    db.register(commands)
     command = commands.add(
         "completion",
         completion,
@@ -94,7 +99,7 @@ def main(argv: list[str] | None = None) -> int:
         argcomplete.autocomplete(parser())
     gc.set_threshold(1_000_000)  # a large sweep is many small objects, and none of them is in a cycle
     words = sys.argv[1:] if argv is None else argv
-    arguments = parser(words).parse_args(words)
+    arguments = parser().parse_args(words)
     from htsweep.cli import screen
     from htsweep.errors import HtsweepError
 
@@ -119,14 +124,5 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def program() -> None:
-    """`main`, for a process of its own. Python would spend a twentieth of a short command on its exit."""
-    ended: list[int] = []
-
-    @atexit.register  # before any other, and so it runs last
-    def leave() -> None:
-        if ended:
-            sys.stdout.flush()
-            os._exit(*ended)
-
-    ended.append(main())
-    sys.exit(*ended)
+    """Run `main` and exit with its status. This is the `htsweep` console script."""
+    sys.exit(main())

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any
+
 from htsweep.cli import parsing
 from htsweep.names import BANDS, CENTERS, FORMATS, KINDS
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
-    from typing import Any
-
     from htsweep.results.table import Table
 
 PARAMS: dict[str, Any] = {"action": "append", "default": [], "metavar": "PARAM"}
@@ -124,7 +123,9 @@ def _add_curves(command: Any) -> None:
     command.add_argument("--each-seed", action="store_true", help="draw single runs too")
     for axis in "xy":
         command.add_argument(f"--log{axis}", action="store_true", help=f"a logarithmic {axis} axis")
-        command.add_argument(f"--{axis}lim", nargs=2, metavar=("LOW", "HIGH"), help="numbers such as 500k, or auto")
+        command.add_argument(
+            f"--{axis}lim", nargs=2, type=str.strip, metavar=("LOW", "HIGH"), help="numbers such as 500k, or auto"
+        )
 
 
 def add_format(command: Any) -> None:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from htsweep.cli import parsing
+from argparse import Namespace
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
-    from typing import Any
+from htsweep.cli import parsing
 
 
 def register(commands: parsing.Commands) -> None:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from htsweep.cli import parsing
+from argparse import Namespace
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
+from htsweep.cli import parsing
 
 
 def register(commands: parsing.Commands) -> None:

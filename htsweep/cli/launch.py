@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any
+
 from htsweep.cli import parsing
 from htsweep.names import FAILURES
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
-    from typing import Any
-
     from htsweep.engine.dispatch import Sent
     from htsweep.engine.version_guard import ChangedExperiment
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 from htsweep.cli import parsing
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
-    from collections.abc import Iterator
-
     from htsweep.config.project import Project
 
 

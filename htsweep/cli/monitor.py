@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
 from htsweep.cli import parsing
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
     from pathlib import Path
 
     from htsweep.cli.status_screen import Style

@@ -5,44 +5,45 @@ from __future__ import annotations
 import argparse
 import os
 import re
+from collections.abc import Callable
+from typing import Any
 
 from htsweep.names import BACKENDS
 
-TYPE_CHECKING = False  # importing typing would slow `--help`
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, ClassVar
-
 
 class _Parser(argparse.ArgumentParser):
-    """Takes positional arguments wherever they stand, as in `submit train --wait 10`."""
+    """The parser of one command. Positional arguments may follow flags, as in `submit train --wait 10`."""
 
-    every_flag: ClassVar[set[str]] = set()  # of all commands
+    _has_subcommands = False
+    _is_parsing = False  # parse_known_intermixed_args calls parse_known_args again
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._negative_number_matcher = re.compile(r"-\.?\d")  # -1e3 and -2k are no flags
+    def add_subparsers(self, **options: Any) -> Any:
+        self._has_subcommands = True
+        return super().add_subparsers(**options)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        if self._subparsers or getattr(self, "_inside", False) or "_ARGCOMPLETE" in os.environ:
+        # Intermixed parsing supports neither subcommands nor shell completion.
+        if self._has_subcommands or self._is_parsing or "_ARGCOMPLETE" in os.environ:
             return super().parse_known_args(args, namespace)
-        self._refuse_foreign_flags(args)
-        self._inside = True
+        self._is_parsing = True
         try:
-            return self.parse_known_intermixed_args(args, namespace)
+            namespace, unknown = self.parse_known_intermixed_args(_escape_negative_limits(args), namespace)
         finally:
-            self._inside = False
+            self._is_parsing = False
+        for argument in unknown:
+            if argument.startswith("--") and argument != "--":
+                self.error(f"{argument.partition('=')[0]} is not a flag of this command")
+        return namespace, unknown
 
-    def _refuse_foreign_flags(self, words: list[str]) -> None:
-        """A flag may be shortened, but the whole name of another command's flag never stands for a longer one."""
-        for word in words[: words.index("--")] if "--" in words else words:
-            flag = word.partition("=")[0]
-            if flag.startswith("--") and flag in self.every_flag and flag not in self._option_string_actions:
-                self.error(f"{flag} is not a flag of this command")
 
-    def add_argument(self, *names: Any, **options: Any) -> Any:
-        self.every_flag.update(names)
-        return super().add_argument(*names, **options)
+def _escape_negative_limits(argv: list[str]) -> list[str]:
+    """Put a space before an axis limit such as -2k or -1e3, which argparse would otherwise read as a flag."""
+    escaped = list(argv)
+    for index, argument in enumerate(argv):
+        previous_two = argv[max(index - 2, 0) : index]
+        if re.match(r"-\.?\d", argument) and ("--xlim" in previous_two or "--ylim" in previous_two):
+            escaped[index] = " " + argument
+    return escaped
 
 
 class Usage:
@@ -61,12 +62,6 @@ class Commands:
         parent.set_defaults(handler=Usage(parent))
         self._choices = parent.add_subparsers(title="commands", metavar="COMMAND", parser_class=_Parser)
 
-    def understand(self, words: list[str]) -> bool:
-        """A flag that is shortened or foreign can be judged only beside those of all commands."""
-        command = self._choices.choices.get(words[0])
-        flags = {word.partition("=")[0] for word in words if word.startswith("--")}
-        return command is not None and flags <= command._option_string_actions.keys()
-
     def add(self, name: str, handler: Callable[[Any], int | None] | None, summary: str, *examples: str) -> Any:
         command = self._choices.add_parser(
             name,
@@ -74,6 +69,7 @@ class Commands:
             description=summary[0].upper() + summary[1:] + ".",
             epilog="\n  ".join(["example:", *(f"htsweep {example}" for example in examples)]),
             formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
         )
         command.set_defaults(handler=handler)
         add_host(command)
@@ -84,7 +80,6 @@ def add_host(command: Any) -> None:
     command.add_argument(
         "--host", metavar="NAME", default=argparse.SUPPRESS, help="the access point, as ssh knows it; or none"
     )
-    command.add_argument("--h", action="help", help=argparse.SUPPRESS)  # which --host would make ambiguous
 
 
 def unit(name: str) -> Callable[[str], Any]:

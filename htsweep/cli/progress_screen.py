@@ -11,12 +11,13 @@ from htsweep import units
 from htsweep.cli import screen
 from htsweep.engine import pace
 from htsweep.engine.status import Status
+from htsweep.values import Command
 
 LISTED = 10
 _HEADING = 18  # characters
 
 
-def columns(status: Status, shown: Sequence[Hashable], keys: Mapping[int, Hashable]) -> list[list[str]]:
+def columns(status: Status, shown: Sequence[Hashable], keys: Mapping[Command, Hashable]) -> list[list[str]]:
     """A row of headings, and one for each configuration. `keys` has each command's configuration, by its id."""
     names = Counter(one.latest["metric"] for one in status.progress.values() if one.latest)
     if not names:
@@ -24,8 +25,8 @@ def columns(status: Status, shown: Sequence[Hashable], keys: Mapping[int, Hashab
     metric = max(names, key=names.__getitem__)
     groups: dict[Hashable, list[pace.Progress]] = {key: [] for key in shown}
     for item in status.runs:
-        if (progress := status.progress.get(item.run.number)) and keys[id(item.run.command)] in groups:
-            groups[keys[id(item.run.command)]].append(progress)
+        if (progress := status.progress.get(item.run.number)) and keys[item.run.command] in groups:
+            groups[keys[item.run.command]].append(progress)
     rows = [["step", screen.clip(metric, _HEADING), "left"], *(_cells(some, metric) for some in groups.values())]
     return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
 

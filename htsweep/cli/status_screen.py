@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -109,11 +109,10 @@ def _causes(status: Status, everything: bool) -> Iterator[str]:
 
 
 def _configurations(status: Status, everything: bool) -> Iterator[str]:
-    commands = {id(item.run.command): item.run.command for item in status.runs}  # hashing one is slow
-    keys = {one: tuple(map(status.params[command].get, status.varying)) for one, command in commands.items()}
-    tally: dict[tuple[object, ...], dict[str, int]] = {key: dict.fromkeys(STATES, 0) for key in keys.values()}
-    for (one, state), count in Counter((id(item.run.command), item.state) for item in status.runs).items():
-        tally[keys[one]][state] += count
+    keys = {command: tuple(map(values.get, status.varying)) for command, values in status.params.items()}
+    tally: dict[tuple[object, ...], Counter[str]] = defaultdict(Counter)
+    for item in status.runs:
+        tally[keys[item.run.command]][item.state] += 1
     shown = list(tally)
     if len(shown) > ROWS and not everything:
         worst = sorted(shown, key=lambda key: (-tally[key]["failed"] - tally[key]["held"], -tally[key]["running"]))

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from htsweep.cli import analysis, parsing
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
-    from collections.abc import Iterator
-    from typing import Any
+from htsweep.cli import analysis, parsing
 
 
 def register(commands: parsing.Commands) -> None:
