@@ -1,4 +1,7 @@
-"""The command line: parsing and printing only. Handlers import what they need, which keeps `--help` quick."""
+"""The command line. It parses arguments, calls `ops` and prints the result.
+
+Each command has a handler, which imports the rest of htsweep only when it runs, so that `--help` starts quickly.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from htsweep.cli import analysis, best, db, environment, housekeeping, launch, l
 from htsweep.cli.parsing import Commands, Usage, add_host
 from htsweep.names import HOST_VARIABLE
 
-# These fetch what they need of a host.
+# With a host, these commands still run on this machine. They download the metrics that they need.
 DRAWN_HERE = (analysis.table, analysis.plot, analysis.compare, analysis.report, best.best)
 EXAMPLE = """example:
   python generate_commands.py   # writes commands/train.txt
@@ -65,58 +68,66 @@ def completion(arguments: argparse.Namespace) -> None:
     print(shellcode(["htsweep"], shell=arguments.shell))
 
 
-def _carry_out(arguments: argparse.Namespace, words: list[str]) -> int:
-    handler = arguments.handler
+def _carry_out(arguments: argparse.Namespace, argv: list[str]) -> int:
+    """Run the command on this machine or on the project's host, and return its exit status."""
     if "host" in arguments:
         os.environ[HOST_VARIABLE] = arguments.host or "none"
-    is_of_a_file = handler is versions.provenance and (
-        arguments.run is None or (os.path.isfile(arguments.sweep) and arguments.sweep.endswith((".gz", ".zip")))
-    )
-    if not (isinstance(handler, Usage) or is_of_a_file or handler in (completion, launch.init, *DRAWN_HERE)):
+    if not _always_runs_locally(arguments):
         from htsweep.config import host
         from htsweep.config.project import Project
 
-        if named := host.of(project := Project.find()):
+        project = Project.find()
+        if project_host := host.of(project):
             from htsweep.cli import forwarding
 
-            return forwarding.run(project, named, arguments, words)
-    return handler(arguments) or 0
+            return forwarding.run(project, project_host, arguments, argv)
+    return arguments.handler(arguments) or 0
 
 
-def in_words(problem: OSError) -> tuple[str, str]:
-    """And a hint."""
-    place = f"{problem.filename}: " if problem.filename else ""
-    if problem.errno in (errno.ENOENT, errno.ESTALE) and "/results/" in place:
+def _always_runs_locally(arguments: argparse.Namespace) -> bool:
+    handler = arguments.handler
+    if handler is versions.provenance:  # a figure, a table or a bundle is a local file
+        is_bundle = os.path.isfile(arguments.sweep) and arguments.sweep.endswith((".gz", ".zip"))
+        return arguments.run is None or is_bundle
+    return isinstance(handler, Usage) or handler in (completion, launch.init, *DRAWN_HERE)
+
+
+def in_words(error: OSError) -> tuple[str, str]:
+    """Return a message and a hint for an error of the operating system."""
+    place = f"{error.filename}: " if error.filename else ""
+    if error.errno in (errno.ENOENT, errno.ESTALE) and "/results/" in place:
         hint = "another command, such as remove, rename or prune, may have changed the sweep; run this one again"
-        return f"{problem.filename} is gone", hint
-    return f"{place}{problem.strerror or problem}", _DISK_HINTS.get(problem.errno or 0, "")
+        return f"{error.filename} is gone", hint
+    return f"{place}{error.strerror or error}", _DISK_HINTS.get(error.errno or 0, "")
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run one command, print any error, and return the exit status."""
     if "_ARGCOMPLETE" in os.environ:  # the shell is asking for completions
         import argcomplete
 
         argcomplete.autocomplete(parser())
     gc.set_threshold(1_000_000)  # a large sweep is many small objects, and none of them is in a cycle
-    words = sys.argv[1:] if argv is None else argv
-    arguments = parser().parse_args(words)
+    if argv is None:
+        argv = sys.argv[1:]
+    arguments = parser().parse_args(argv)
     from htsweep.cli import screen
     from htsweep.errors import HtsweepError
 
     screen.set_up()
     try:
-        status = _carry_out(arguments, words)
+        exit_status = _carry_out(arguments, argv)
         sys.stdout.flush()
-        gc.freeze()  # or Python walks through all of them once more on its way out
-        return status
-    except HtsweepError as problem:
-        screen.error(str(problem), problem.hint)
-        return problem.exit_status
-    except BrokenPipeError:  # the reader, such as head, has seen enough
+        gc.freeze()  # saves a last garbage collection at exit, a tenth of a short command's time
+        return exit_status
+    except HtsweepError as error:
+        screen.error(str(error), error.hint)
+        return error.exit_status
+    except BrokenPipeError:  # the reader, such as head, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except OSError as problem:
-        screen.error(*in_words(problem))
+    except OSError as error:
+        screen.error(*in_words(error))
         return 2
     except KeyboardInterrupt:
         screen.error("interrupted", "nothing that finished is lost; run the same command again to go on")

@@ -1,4 +1,7 @@
-"""The far end of `--host`: `python -m htsweep.cli.agent REQUEST` does one thing in a project's copy, and ends."""
+"""The program that `--host` runs on the host, over ssh.
+
+It handles one request in the host's copy of the project, and exits.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import tempfile
 import threading
 import time
@@ -31,18 +35,19 @@ from htsweep.progress import log
 
 
 class Agent:
-    """Each verb takes the request's body, and returns the value of the answer."""
+    """The request handlers. A request's `verb` names the method, which takes the body and returns the result."""
 
     def __init__(self, request: Request, scratch: Path) -> None:
         self.request, self.copy, self.scratch = request, Copy(request), scratch
 
     def enter(self) -> None:
+        """Change to the folder of the copy that matches the user's working folder."""
         inside = self.copy.root / self.request.inside
         inside.mkdir(parents=True, exist_ok=True)
         os.chdir(inside)
 
     def as_the_user(self) -> None:
-        """With the secrets that came ahead. Jobs get the Python of a login, and not the one that is htsweep's alone."""
+        """Put the uploaded secrets into the environment, and make jobs use the login's Python, not htsweep's own."""
         if self.request.secrets:
             path = state_folder() / self.request.secrets
             os.environ.update(json.loads(path.read_bytes()))
@@ -51,11 +56,12 @@ class Agent:
             return
         os.environ[SENT_VARIABLE] = "1"
         python = shutil.which("python3")
-        will_do = [python or "", "-IS", "-c", "import sys; sys.exit(sys.version_info < (3, 7))"]
-        if python and not subprocess.call(will_do):
+        version_check = "import sys; sys.exit(sys.version_info < (3, 7))"
+        if python and subprocess.call([python, "-IS", "-c", version_check]) == 0:
             os.environ[PYTHON_VARIABLE] = python
 
     def offer(self, body: Any) -> object:
+        """Return which of the offered files the host needs. If it needs none, apply the offer at once."""
         offer = messages.as_a(Offer, body)
         wants = self.copy.wants(offer)
         if wants.is_content:
@@ -63,10 +69,11 @@ class Agent:
         return wants
 
     def take(self, body: Any) -> None:
+        """Put the uploaded files in place."""
         self.copy.take(messages.as_a(Offer, body))
 
     def secrets(self, values: dict[str, str]) -> str:
-        """They wait for the next request, whose standard input is the user's."""
+        """Store secrets for the next request, whose standard input belongs to the user, and return the file's name."""
         for path in state_folder().glob("passing-*.json"):
             if time.time() - path.stat().st_mtime > 3600:  # its request never came
                 path.unlink(missing_ok=True)
@@ -75,28 +82,33 @@ class Agent:
         return name
 
     def described(self, body: Any) -> object:
+        """Return the file that describes a sweep, and the sweep's overrides."""
         from htsweep.engine.resolve import resolve
 
-        with suppress(HtsweepError):  # which is for the command to meet
+        with suppress(HtsweepError):  # the command itself reports the error
             target = resolve(None, *body)
             return os.path.relpath(target.file, self.copy.root), target.overrides
         return None, {}
 
     def files(self, _: Any) -> object:
+        """Return the copy's folder, and a listing of the files that commands may write there."""
         return str(self.copy.root), listing.written(self.copy.root, self.copy.received().descriptions)
 
     def place(self, sweep: str) -> object:
+        """Return where a sweep's results are on the host."""
         from htsweep.engine.fetching import Place
 
         return Place.of(sweep)
 
     def metrics(self, body: Any) -> object:
+        """Pack the metrics that the local mirror of a sweep lacks."""
         from htsweep.engine import bundling
         from htsweep.engine.mirror import Question
 
         return bundling.for_a_mirror(messages.as_a(Question, body), self.scratch)
 
     def call(self, body: Any) -> object:
+        """Call a function of the Python API, and return its encoded result."""
         from htsweep.engine import returning
 
         self.as_the_user()
@@ -105,6 +117,8 @@ class Agent:
 
 
 class _Notes(logging.Handler):
+    """A log handler that adds each message to the answer."""
+
     def __init__(self, answer: Answer) -> None:
         super().__init__()
         self.answer = answer
@@ -114,7 +128,10 @@ class _Notes(logging.Handler):
 
 
 def _end_with_the_connection() -> None:
-    """Without a terminal nothing tells us, and a command that waits would stay on the access point."""
+    """Interrupt this process when the ssh connection closes.
+
+    Without a terminal there is no SIGHUP, so a command that waits would keep running on the access point.
+    """
 
     def watch() -> None:
         hung_up = select.poll()
@@ -127,6 +144,7 @@ def _end_with_the_connection() -> None:
 
 
 def _prepared(request: Request, scratch: Path) -> Agent:
+    """Return an agent for the request. Exit with OUT_OF_DATE if the host's sweep files and settings are old."""
     agent = Agent(request, scratch)
     if request.descriptions and not agent.copy.has(request.descriptions):
         raise SystemExit(messages.OUT_OF_DATE)
@@ -136,15 +154,17 @@ def _prepared(request: Request, scratch: Path) -> Agent:
 
 
 def _guarded(work: Callable[[], Any], answer: Answer) -> None:
+    """Call `work`, and store its result or its error in `answer`."""
     try:
         answer.value = work()
-    except HtsweepError as problem:
-        answer.problem = (str(problem), problem.hint, problem.exit_status)
-    except OSError as problem:
-        answer.problem = (*cli.in_words(problem), HtsweepError.exit_status)
+    except HtsweepError as error:
+        answer.problem = (str(error), error.hint, error.exit_status)
+    except OSError as error:
+        answer.problem = (*cli.in_words(error), HtsweepError.exit_status)
 
 
 def _run(request: Request) -> int:
+    """Run a command line for the user, and return its exit status."""
     answer = Answer()
     _guarded(lambda: _prepared(request, Path()).as_the_user(), answer)
     if answer.problem:
@@ -154,6 +174,7 @@ def _run(request: Request) -> int:
 
 
 def _answer(request: Request) -> int:
+    """Read a request's body from stdin. Write the answer to stdout, followed by a tarball of any files."""
     answer, body = Answer(), json.load(sys.stdin)
     log.handlers = [_Notes(answer)]
     log.setLevel(logging.INFO)
@@ -162,8 +183,6 @@ def _answer(request: Request) -> int:
         sys.stdout.flush()
         sys.stdout.buffer.write(b"\n" + messages.ANSWER + messages.text(answer) + b"\n")
         if os.listdir(scratch):
-            import tarfile
-
             with tarfile.open(fileobj=sys.stdout.buffer, mode="w|gz") as archive:
                 archive.add(scratch, ".")
     return 0
@@ -172,6 +191,7 @@ def _answer(request: Request) -> int:
 if __name__ == "__main__":
     _end_with_the_connection()
     with suppress(KeyboardInterrupt):
-        asked = messages.of_a_word(sys.argv[1])
-        sys.exit((_run(asked) if asked.verb == "run" else _answer(asked)) or messages.DONE)
+        request = messages.of_a_word(sys.argv[1])
+        exit_status = _run(request) if request.verb == "run" else _answer(request)
+        sys.exit(exit_status or messages.DONE)
     sys.exit(130)

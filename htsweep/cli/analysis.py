@@ -1,10 +1,11 @@
-"""table, plot, compare, report and harvest."""
+"""The commands table, plot, compare, report and harvest."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
+from htsweep import units
 from htsweep.cli import parsing
 from htsweep.names import BANDS, CENTERS, FORMATS, KINDS
 
@@ -66,10 +67,13 @@ def register(commands: parsing.Commands) -> None:
     parsing.add_sweep(command)
     add_format(command)
     command.add_argument("--write", action="store_true", help="resize the command file; store budgets and baselines")
-    command.add_argument("--headroom", type=parsing.unit("count"), default=30, metavar="PERCENT", help="default: 30")
+    command.add_argument(
+        "--headroom", type=parsing.unit(units.count), default=30, metavar="PERCENT", help="default: 30"
+    )
 
 
 def add_scoring(command: Any) -> None:
+    """Add the flags that say how a run is scored."""
     command.add_argument("-m", "--metric", help="default: the `metric` setting, else a guess")
     command.add_argument("--score", help="of a run: final (default), best, auc, last:K, last:10%% or at:STEP")
     command.add_argument(
@@ -79,8 +83,9 @@ def add_scoring(command: Any) -> None:
     command.add_argument("--all", action="store_true", help="with the stale configurations that have left the file")
 
 
-def _add_data(command: Any, sweeps: str = "each a name, a file, a bundle, or LATEST") -> None:
-    command.add_argument("sweeps", metavar="SWEEP", nargs="+", help=sweeps).completer = parsing.sweep_names
+def _add_data(command: Any, sweeps_help: str = "each a name, a file, a bundle, or LATEST") -> None:
+    """Add the arguments that choose the sweeps, runs and metric to analyse."""
+    command.add_argument("sweeps", metavar="SWEEP", nargs="+", help=sweeps_help).completer = parsing.sweep_names
     parsing.add_where(command)
     add_scoring(command)
     command.add_argument("--step", metavar="COLUMN", help="the metric's step axis, or `row`; default: a guess")
@@ -96,7 +101,7 @@ def _add_data(command: Any, sweeps: str = "each a name, a file, a bundle, or LAT
         "--commands", action="append", metavar="FILE", help="for a folder of plain tarballs: its command file"
     )
     command.add_argument(
-        "--seeds", action="append", type=parsing.unit("positive"), metavar="N", help="and its seed count"
+        "--seeds", action="append", type=parsing.unit(units.positive), metavar="N", help="and its seed count"
     )
 
 
@@ -111,13 +116,13 @@ def _add_figure(command: Any) -> None:
     command.add_argument("-x", **PARAMS, help="the parameter of a sensitivity plot")
     command.add_argument("-y", **PARAMS, help="a second one, which makes it a heat map")
     command.add_argument("--size", metavar="WxH", help="in inches, such as 3.25x2.5")
-    command.add_argument("--columns", type=parsing.unit("positive"), metavar="N", help="of panels")
+    command.add_argument("--columns", type=parsing.unit(units.positive), metavar="N", help="of panels")
     command.add_argument("--no-caption", action="store_true", help="print the caption, and leave it out of the image")
     command.add_argument("-o", "--output", metavar="FILE", help=".png, .pdf or .svg; default: results/NAME/KIND.png")
 
 
 def _add_curves(command: Any) -> None:
-    command.add_argument("--smooth", type=parsing.unit("count"), metavar="N", help="a moving average of N points")
+    command.add_argument("--smooth", type=parsing.unit(units.count), metavar="N", help="a moving average of N points")
     command.add_argument("--center", choices=CENTERS, help="of the seeds; default: mean")
     command.add_argument("--band", choices=BANDS, help="default: ci, the 95%% interval")
     command.add_argument("--each-seed", action="store_true", help="draw single runs too")
@@ -134,23 +139,24 @@ def add_format(command: Any) -> None:
 
 
 def _options(arguments: Namespace) -> dict[str, Any]:
-    """The flags, as the keywords that the Python API takes."""
-    others = ("handler", "host", "sweeps", "output", "format")
-    return {name: value for name, value in vars(arguments).items() if name not in others}
+    """Return the flags as keyword arguments for the Python API."""
+    excluded = ("handler", "host", "sweeps", "output", "format")
+    return {name: value for name, value in vars(arguments).items() if name not in excluded}
 
 
 def show(table: Table, arguments: Namespace, fit: bool = True) -> None:
+    """Print a table, or write it to the file that `-o` names. `fit` narrows it to the terminal's width."""
     from pathlib import Path
 
     from htsweep.cli import screen
     from htsweep.progress import log
     from htsweep.results import formats
 
-    kind = arguments.format or FORMATS.get(Path(arguments.output or "").suffix[1:].lower())
-    if not (arguments.output or kind == "latex"):  # it is to be read here and now
+    file_format = arguments.format or FORMATS.get(Path(arguments.output or "").suffix[1:].lower())
+    if not (arguments.output or file_format == "latex"):  # output that is only read on the screen needs no provenance
         table.provenance = ""
-    if kind:
-        text = formats.FORMATS[kind](table)
+    if file_format:
+        text = formats.FORMATS[file_format](table)
     else:
         cells, labels = formats.worded(table, marked=formats.starred), len(table.labels)
         rows = screen.blocks(cells, labels) if fit and screen.is_terminal() else screen.table(cells, labels, fit=False)
@@ -158,7 +164,8 @@ def show(table: Table, arguments: Namespace, fit: bool = True) -> None:
         if notes:
             notes.insert(0, "")
         text = "\n".join([*screen.wrap(table.caption), "", *rows, *notes, ""])
-    if kind == "csv" or (kind == "latex" and arguments.output):  # in which they would not be seen
+    # the user would not see the notes in these
+    if file_format == "csv" or (file_format == "latex" and arguments.output):
         for note in table.remarks:
             log.info(note)
     screen.deliver(text, arguments.output, table.provenance)
@@ -167,7 +174,8 @@ def show(table: Table, arguments: Namespace, fit: bool = True) -> None:
 def table(arguments: Namespace) -> None:
     from htsweep.ops.table import made
 
-    show(made(arguments.sweeps, _options(arguments)), arguments, fit=not arguments.metrics)  # a name is to be typed
+    # Metric names are never shortened, because the user has to type them.
+    show(made(arguments.sweeps, _options(arguments)), arguments, fit=not arguments.metrics)
 
 
 def plot(arguments: Namespace) -> None:
@@ -177,12 +185,12 @@ def plot(arguments: Namespace) -> None:
     from htsweep.ops.plot import drawn, save
     from htsweep.progress import log
 
-    found = drawn(arguments.sweeps, _options(arguments))
-    path = Path(arguments.output or found.usual_path)
-    save(found, path)
+    result = drawn(arguments.sweeps, _options(arguments))
+    path = Path(arguments.output or result.usual_path)
+    save(result, path)
     if arguments.no_caption:
-        print(screen.clean(found.caption))
-    for note in [*(found.doubts if arguments.no_caption else found.plot.notes), found.reading]:
+        print(screen.clean(result.caption))
+    for note in [*(result.doubts if arguments.no_caption else result.plot.notes), result.reading]:
         log.info(note)
     print(f"wrote {path}")
 

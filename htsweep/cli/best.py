@@ -1,4 +1,4 @@
-"""best."""
+"""The command best."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from htsweep.cli import analysis, parsing
+from htsweep.units import plural
 
 if TYPE_CHECKING:
     from htsweep.results.ranking import Results
@@ -38,38 +39,44 @@ def best(arguments: Namespace) -> None:
     from htsweep.engine.query import Query
     from htsweep.ops.best import found
 
-    query = Query(arguments.where, arguments.metric, arguments.score, arguments.goal, select_by=arguments.select_by)
-    query.all = arguments.all
-    made = found(arguments.sweep, arguments.for_each, query, arguments.output)
+    query = Query(
+        arguments.where,
+        arguments.metric,
+        arguments.score,
+        arguments.goal,
+        select_by=arguments.select_by,
+        all=arguments.all,
+    )
+    result = found(arguments.sweep, arguments.for_each, query, arguments.output)
     if arguments.json:
-        head = {"caption": made.caption, "read": made.reading, "notes": made.notes}
-        return screen.show_json(head, "best", (winner.as_json() for winner in made.winners))
-    screen.show(screen.wrap(made.caption))
-    for winner in made.winners:
-        screen.show(["", *_lines(winner, made.unit)])
-    screen.show(["", *(line for note in [*made.notes, made.reading] for line in screen.wrap(note))])
+        head = {"caption": result.caption, "read": result.reading, "notes": result.notes}
+        return screen.show_json(head, "best", (winner.as_json() for winner in result.winners))
+    screen.show(screen.wrap(result.caption))
+    for winner in result.winners:
+        screen.show(["", *_lines(winner, result.unit)])
+    screen.show(["", *(line for note in [*result.notes, result.reading] for line in screen.wrap(note))])
 
 
 def _count(results: Results, unit: str) -> str:
-    from htsweep.units import plural
-
+    """Return a count such as "5 seeds", or "3 of 5 seeds" if some failed."""
     return (f"{len(results.scores)} of " if results.failed else "") + plural(len(results.runs), unit)
 
 
 def _lines(winner: Winner, unit: str) -> Iterator[str]:
+    """Yield the lines that describe one group's best configuration and its close rivals."""
     from htsweep import params
     from htsweep.cli import screen
     from htsweep.results.formats import cell
 
-    own = winner.setting
-    yield from screen.wrap(": ".join(filter(None, [params.label(winner.group, winner.group), own.title])))
-    score = f"{cell(own.shown.mean)} on {_count(own.shown, unit)}"
+    configuration = winner.setting
+    yield from screen.wrap(": ".join(filter(None, [params.label(winner.group, winner.group), configuration.title])))
+    score = f"{cell(configuration.shown.mean)} on {_count(configuration.shown, unit)}"
     if winner.confirmed:
         score = f"{cell(winner.confirmed)} on {_count(winner.fresh, f'fresh {unit}')}; {score} that chose it"
     yield from screen.wrap(score, "  ")
     for rival in winner.rivals[:RIVALS]:
-        survivors = f" on {_count(rival.shown, unit)}" if rival.shown.failed else ""
-        yield from screen.wrap(f"close: {cell(rival.shown.mean)}{survivors} with {rival.title}", "  ")
+        count = f" on {_count(rival.shown, unit)}" if rival.shown.failed else ""
+        yield from screen.wrap(f"close: {cell(rival.shown.mean)}{count} with {rival.title}", "  ")
     if more := winner.rivals[RIVALS:]:
         yield f"  and {len(more):,} more that these seeds cannot tell from it"
     for warning in winner.warnings:

@@ -1,10 +1,11 @@
-"""db: the index of results across sweeps."""
+"""The db commands, which manage a SQLite index of results across sweeps."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 from typing import Any
 
+from htsweep import units
 from htsweep.cli import parsing
 
 
@@ -30,7 +31,9 @@ def register(commands: parsing.Commands) -> None:
 def _add_filters(command: Any, limit: int | None) -> None:
     command.add_argument("--task", help="only runs of this task")
     command.add_argument("--training-run", metavar="SWEEP[/RUN]", help="only evaluations of this")
-    command.add_argument("--limit", type=parsing.unit("positive"), default=limit, metavar="N", help=f"default: {limit}")
+    command.add_argument(
+        "--limit", type=parsing.unit(units.positive), default=limit, metavar="N", help=f"default: {limit}"
+    )
 
 
 def _opened(must_exist: bool = True) -> Any:
@@ -46,14 +49,16 @@ def _opened(must_exist: bool = True) -> Any:
 
 
 def _show(rows: list[dict[str, Any]], labels: tuple[str, ...], numbers: tuple[str, ...]) -> None:
+    """Print the rows as a table. Label columns that are empty in every row are omitted."""
     from htsweep.cli import screen
     from htsweep.results import formats
 
+    if not rows:
+        print("no runs")
+        return
     labels = tuple(name for name in labels if any(row[name] is not None for row in rows))
     cells = [[formats.cell(row[name]) for name in labels + numbers] for row in rows]
-    screen.show(
-        screen.table([labels + numbers, *cells], len(labels), fit=screen.is_terminal()) if rows else ["no runs"]
-    )
+    screen.show(screen.table([labels + numbers, *cells], len(labels), fit=screen.is_terminal()))
 
 
 def init(arguments: Namespace) -> None:
@@ -66,10 +71,11 @@ def sync(arguments: Namespace) -> None:
     from htsweep.ops import db
 
     counts = db.sync(Project.find(), arguments.sweeps, arguments.manifest, arguments.local, arguments.rebuild)
-    print(", ".join(f"{counts[what]:,} {what}" for what in ("added", "updated", "unchanged")))
+    print(", ".join(f"{counts[change]:,} {change}" for change in ("added", "updated", "unchanged")))
 
 
 def _selected(arguments: Namespace) -> list[dict[str, Any]]:
+    """Return the indexed runs that match the filter flags."""
     from htsweep.config.project import Project
     from htsweep.engine.resolve import as_stored
 
@@ -100,7 +106,8 @@ def export(arguments: Namespace) -> None:
     if (arguments.format or (arguments.output or "").rpartition(".")[2].lower()) == "csv":
         for row in rows:
             for part in ("params", "metrics"):
-                row |= {f"{part}.{k}": tuple(v) if isinstance(v, list) else v for k, v in row.pop(part).items()}
+                for name, value in row.pop(part).items():
+                    row[f"{part}.{name}"] = tuple(value) if isinstance(value, list) else value
         header = list(dict.fromkeys(name for row in rows for name in row))
         text = formats.spreadsheet([header, *([row.get(name) for name in header] for row in rows)])
     else:

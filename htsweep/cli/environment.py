@@ -1,9 +1,10 @@
-"""env, shell and doctor."""
+"""The commands env, shell and doctor."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 
+from htsweep import units
 from htsweep.cli import parsing
 
 
@@ -33,7 +34,7 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--dry-run", action="store_true", help="print the Dockerfile, and build nothing")
 
     command = env.add("clean", clean, "list, or delete, old staged files that nothing uses", "env clean --yes")
-    command.add_argument("--days", type=parsing.unit("count"), default=7, help="only files this old (default: 7)")
+    command.add_argument("--days", type=parsing.unit(units.count), default=7, help="only files this old (default: 7)")
     command.add_argument(
         "--finished", action="store_true", help="also the environments and inputs that only done runs used"
     )
@@ -41,7 +42,9 @@ def register(commands: parsing.Commands) -> None:
 
     command = commands.add("shell", shell, "open a shell inside a job", "shell", "shell train 17")
     parsing.add_sweep(command, nargs="?")
-    command.add_argument("run", metavar="RUN", nargs="?", type=parsing.unit("count"), help="with that run's own code")
+    command.add_argument(
+        "run", metavar="RUN", nargs="?", type=parsing.unit(units.count), help="with that run's own code"
+    )
     parsing.add_backend(command)
 
     command = commands.add("doctor", doctor, "check the set-up, and whether machines match", "doctor train --probe")
@@ -51,12 +54,15 @@ def register(commands: parsing.Commands) -> None:
 
 
 def build(arguments: Namespace) -> None:
-    from htsweep import units
     from htsweep.ops.env import build
 
-    staged, new = build(backend=arguments.backend, force=arguments.force)
-    what = f"{staged.path} ({units.show_size(staged.size / units.GB)})"
-    print(f"built {what}; later batches use it" if new else f"nothing has changed since {what} was built")
+    staged, was_built = build(backend=arguments.backend, force=arguments.force)
+    description = f"{staged.path} ({units.show_size(staged.size / units.GB)})"
+    print(
+        f"built {description}; later batches use it"
+        if was_built
+        else f"nothing has changed since {description} was built"
+    )
 
 
 def image(arguments: Namespace) -> None:
@@ -65,20 +71,19 @@ def image(arguments: Namespace) -> None:
     if arguments.dry_run:
         print(image.describe(arguments.commit, arguments.tag), end="")
         return
-    made = image.build(arguments.commit, arguments.tag, push=arguments.push, sif=arguments.sif)
-    print(f"built {made.name} from commit {made.commit[:12]}" + (f", and pushed it as {made.digest}" * arguments.push))
-    reach = "" if made.sif or made.digest else " on this machine (a pool needs --push or --sif)"
-    print(f"to use it{reach}, put this under `environment:` in htsweep.yaml:")
-    print(f"  container: {made.sif or f'docker://{made.name}'}")
+    built = image.build(arguments.commit, arguments.tag, push=arguments.push, sif=arguments.sif)
+    pushed = f", and pushed it as {built.digest}" if arguments.push else ""
+    print(f"built {built.name} from commit {built.commit[:12]}{pushed}")
+    scope = "" if built.sif or built.digest else " on this machine (a pool needs --push or --sif)"
+    print(f"to use it{scope}, put this under `environment:` in htsweep.yaml:")
+    print(f"  container: {built.sif or f'docker://{built.name}'}")
 
 
 def clean(arguments: Namespace) -> None:
-    from htsweep import units
     from htsweep.ops.env import unreferenced
 
-    sizes = {
-        path: path.stat().st_size / units.GB for path in unreferenced(days=arguments.days, finished=arguments.finished)
-    }
+    paths = unreferenced(days=arguments.days, finished=arguments.finished)
+    sizes = {path: path.stat().st_size / units.GB for path in paths}
     for path, size in sizes.items():
         print(f"{units.show_size(size):>9}  {path}")
         if arguments.yes:
@@ -99,9 +104,9 @@ def doctor(arguments: Namespace) -> int:
     from htsweep.ops.doctor import doctor
 
     failed = False
-    for finding in doctor(arguments.sweep, backend=arguments.backend, probe=arguments.probe):
-        screen.show(screen.wrap(f"{finding.level}: {finding.text}"))
-        if finding.level != "ok":
-            screen.show(screen.wrap(f"fix: {finding.fix}", "  "))
-        failed |= finding.level == "error"
+    for result in doctor(arguments.sweep, backend=arguments.backend, probe=arguments.probe):
+        screen.show(screen.wrap(f"{result.level}: {result.text}"))
+        if result.level != "ok":
+            screen.show(screen.wrap(f"fix: {result.fix}", "  "))
+        failed |= result.level == "error"
     return int(failed)

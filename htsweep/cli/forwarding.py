@@ -1,4 +1,4 @@
-"""Running a command on the project's host, in place of here."""
+"""Running a command on the project's host instead of on this machine."""
 
 from __future__ import annotations
 
@@ -14,39 +14,44 @@ from htsweep.names import BUNDLE_ENDING
 from htsweep.progress import log
 from htsweep.staging import written
 
-STAGING = (launch.submit, environment.shell, environment.doctor, environment.build, environment.image)  # need the code
+# Commands that stage the project's code.
+STAGING = (launch.submit, environment.shell, environment.doctor, environment.build, environment.image)
+# Commands that write files, which are downloaded afterwards.
 WRITING = (analysis.harvest, housekeeping.rename, housekeeping.bundle, db.export, listing.export, versions.usage)
-COMPARING = (monitor.status, launch.show, versions.diff, versions.provenance, housekeeping.bundle)  # with today's code
-READING = (environment.shell, housekeeping.remove)  # their standard input
+# Commands that compare runs with the current code.
+COMPARING = (monitor.status, launch.show, versions.diff, versions.provenance, housekeeping.bundle)
+READING = (environment.shell, housekeeping.remove)
 
 
-def run(project: Project, host: Host, arguments: Namespace, words: list[str]) -> int:
-    command, sweep = arguments.handler, getattr(arguments, "sweep", None)
+def run(project: Project, host: Host, arguments: Namespace, argv: list[str]) -> int:
+    """Upload what the command needs, run it on the host, download what it wrote, and return its exit status."""
+    handler, sweep = arguments.handler, getattr(arguments, "sweep", None)
     remote = Remote(project, host, sweep)
-    if command in STAGING:
-        overrides = launch.overrides(arguments) if command is launch.submit else {}
-        revisions = [arguments.commit or "HEAD"] if command is environment.image else []
+    if handler in STAGING:
+        overrides = launch.overrides(arguments) if handler is launch.submit else {}
+        revisions = [arguments.commit or "HEAD"] if handler is environment.image else []
         remote.send_code(sweep, {name: str(value) for name, value in overrides.items()}, revisions)
-    if command in COMPARING:
+    if handler in COMPARING:
         remote.sync_code(sweep)
-    if command is housekeeping.bundle and arguments.output:
+    if handler is housekeeping.bundle and arguments.output:
         from htsweep.engine import bundles
 
         bundles.refuse_to_overwrite(Path(arguments.output))
-    if command in WRITING:
-        status = writing.run(remote, words, output := getattr(arguments, "output", None))
+    if handler in WRITING:
+        output = getattr(arguments, "output", None)
+        exit_status = writing.run(remote, argv, output)
         for path in [Path(output)] if output else Path.cwd().glob(f"*{BUNDLE_ENDING}"):
             written.record(project, path)
     else:
-        status = remote.run(words, reads=command in READING)
-    if command is housekeeping.rename and not status:
+        exit_status = remote.run(argv, reads=handler in READING)
+    if handler is housekeeping.rename and not exit_status:
         from htsweep.engine import fetching
 
         fetching.follow_renaming(project, arguments.sweep, arguments.new)
-    if command is results.collect and not status:
+    if handler is results.collect and not exit_status:
         from htsweep.engine import fetching
 
         print(f"fetched it from {remote.name} to {project.shown(fetching.fetch(remote, arguments.sweep))}/")
-    elif sweep and status < 2 and (getattr(arguments, "wait", False) or getattr(arguments, "watch", False)):
+    elif sweep and exit_status < 2 and (getattr(arguments, "wait", False) or getattr(arguments, "watch", False)):
         log.info(f"the files are on {remote.name}; `htsweep collect` fetches them, and `table` and `plot` work without")
-    return status
+    return exit_status

@@ -1,14 +1,17 @@
-"""du, prune, rename, remove and bundle."""
+"""The commands du, prune, rename, remove and bundle."""
 
 from __future__ import annotations
 
+import shlex
+import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from htsweep.cli import parsing
+from htsweep.units import plural, show_bytes
 
 if TYPE_CHECKING:
-    from htsweep.engine.pruning import Item, Pruning
+    from htsweep.engine.pruning import Pruning
     from htsweep.ops.du import Usage
 
 LISTED = 5
@@ -57,31 +60,35 @@ def register(commands: parsing.Commands) -> None:
 
 
 def du(arguments: Namespace) -> None:
-    import shlex
-
     from htsweep.cli import screen
     from htsweep.ops.du import du
-    from htsweep.units import show_bytes
 
-    found = du(arguments.sweep)
+    usages = du(arguments.sweep)
     if arguments.json:
-        rows = ({"name": one.name, "bytes": one.total, "parts": one.parts, "merged": one.kinds} for one in found)
-        return screen.show_json({"bytes": sum(one.total for one in found)}, "folders", rows)
-    screen.show(screen.table(_sizes(found), 1) if found else ["nothing has been submitted yet"])
-    if found and (largest := found[0]).kinds:
+        rows = (
+            {"name": usage.name, "bytes": usage.total, "parts": usage.parts, "merged": usage.kinds} for usage in usages
+        )
+        return screen.show_json({"bytes": sum(usage.total for usage in usages)}, "folders", rows)
+    if not usages:
+        return print("nothing has been submitted yet")
+    screen.show(screen.table(_sizes(usages), 1))
+    largest = usages[0]
+    if largest.kinds:
         kinds = ", ".join(f"{kind} {show_bytes(size)}" for kind, size in largest.kinds.most_common(LISTED))
         screen.show(["", *screen.wrap(f"in {largest.name}'s merged/: {kinds}")])
-    if freeable := [one for one in found if one.parts["attempts"] or (one.parts["merged"] and one.parts["tarballs"])]:
-        print(f"`htsweep prune {shlex.quote(freeable[0].name)}` lists what can go")
+    for usage in usages:
+        if usage.parts["attempts"] or (usage.parts["merged"] and usage.parts["tarballs"]):
+            print(f"`htsweep prune {shlex.quote(usage.name)}` lists what can go")
+            break
 
 
-def _sizes(found: list[Usage]) -> list[list[str]]:
+def _sizes(usages: list[Usage]) -> list[list[str]]:
+    """Return the rows of the disk usage table, header first."""
     from htsweep.ops.du import PARTS
-    from htsweep.units import show_bytes
 
-    parts = [part for part in PARTS if any(one.parts[part] for one in found)]
-    sizes = {one.name: [*(one.parts[part] for part in parts), one.total] for one in found}
-    if len(found) > 1:
+    parts = [part for part in PARTS if any(usage.parts[part] for usage in usages)]
+    sizes = {usage.name: [*(usage.parts[part] for part in parts), usage.total] for usage in usages}
+    if len(usages) > 1:
         sizes["(in all)"] = [sum(column) for column in zip(*sizes.values())]
     cells = [[name, *(show_bytes(size) if size else "" for size in row)] for name, row in sizes.items()]
     return [["", *parts, "total"], *cells]
@@ -89,83 +96,83 @@ def _sizes(found: list[Usage]) -> list[list[str]]:
 
 def prune(arguments: Namespace) -> None:
     from htsweep.ops.prune import prune
-    from htsweep.units import plural, show_bytes
 
-    found = prune(arguments.sweep, files=arguments.files, runs=arguments.run, where=arguments.where, yes=arguments.yes)
-    _show_pruning(found, None if arguments.all else LISTED)
-    if unfinished := {item.run.run.number for item in found.files if item.run.state != "done"}:
+    pruning = prune(
+        arguments.sweep, files=arguments.files, runs=arguments.run, where=arguments.where, yes=arguments.yes
+    )
+    _show_pruning(pruning, None if arguments.all else LISTED)
+    if unfinished := {file.run.run.number for file in pruning.files if file.run.state != "done"}:
         print(f"some are of {plural(len(unfinished), 'unfinished run')}, which `retry --resume` may need them for")
-    if found.metrics:
-        print(f"kept, for holding metrics: {plural(len(found.metrics), 'file')}, such as {found.metrics[0].name}")
-    elif arguments.files and not found.files:
+    if pruning.metrics:
+        print(f"kept, for holding metrics: {plural(len(pruning.metrics), 'file')}, such as {pruning.metrics[0].name}")
+    elif arguments.files and not pruning.files:
         print(f"no file matches {' or '.join(arguments.files)}")
-    if not (found.attempts or found.copies or found.files):
+    if not (pruning.attempts or pruning.copies or pruning.files):
         print("nothing to prune")
     elif arguments.yes:
-        print(f"freed about {show_bytes(found.size)}")
+        print(f"freed about {show_bytes(pruning.size)}")
     else:
-        print(f"this would free about {show_bytes(found.size)}; nothing was deleted, which takes --yes")
+        print(f"this would free about {show_bytes(pruning.size)}; nothing was deleted, which takes --yes")
 
 
-def _show_pruning(found: Pruning, most: int | None) -> None:
+def _show_pruning(pruning: Pruning, limit: int | None) -> None:
+    """Print what can be pruned, with the `limit` largest entries of each kind."""
     from htsweep.cli import screen
-    from htsweep.units import show_bytes
 
-    def of_a_run(item: Item) -> str:
-        return f"{item.name} of run {item.run.run.number}"
-
-    kinds = {"earlier attempts": found.attempts, "tarballs of collected runs": found.copies, "files": found.files}
-    for title, items in kinds.items():
-        if not items:
+    kinds = {"earlier attempts": pruning.attempts, "tarballs of collected runs": pruning.copies, "files": pruning.files}
+    for title, entries in kinds.items():
+        if not entries:
             continue
-        print(f"{title}: {len(items):,}, {show_bytes(sum(item.size for item in items))}")
-        shown = sorted(items, key=lambda item: -item.size)[:most]
-        rows = [[f"  {of_a_run(item) if items is found.files else item.name}", show_bytes(item.size)] for item in shown]
+        print(f"{title}: {len(entries):,}, {show_bytes(sum(entry.size for entry in entries))}")
+        shown = sorted(entries, key=lambda entry: -entry.size)[:limit]
+        rows = []
+        for entry in shown:
+            name = f"{entry.name} of run {entry.run.run.number}" if entries is pruning.files else entry.name
+            rows.append([f"  {name}", show_bytes(entry.size)])
         screen.show(screen.table(rows, 1, fit=False))
-        if len(shown) < len(items):
-            print(f"  ... and {len(items) - len(shown):,} more; --all lists them")
+        if len(shown) < len(entries):
+            print(f"  ... and {len(entries) - len(shown):,} more; --all lists them")
 
 
 def rename(arguments: Namespace) -> None:
     from htsweep.ops.rename import rename
 
-    done = rename(arguments.sweep, arguments.new)
-    moved = f", and {done.file} to {done.new_file}" if done.file != done.new_file else ""
-    print(f"renamed results/{done.old} to results/{done.new}{moved}")
+    renaming = rename(arguments.sweep, arguments.new)
+    moved = f", and {renaming.file} to {renaming.new_file}" if renaming.file != renaming.new_file else ""
+    print(f"renamed results/{renaming.old} to results/{renaming.new}{moved}")
 
 
 def remove(arguments: Namespace) -> int:
-    import sys
 
     from htsweep.config.project import Project
     from htsweep.engine.resolve import resolve
     from htsweep.errors import HtsweepError
     from htsweep.ops.remove import is_interrupted, remove, selected
-    from htsweep.units import plural, show_bytes
 
     selection = {"runs": arguments.run, "where": arguments.where}
     if not any(selection.values()) and is_interrupted(arguments.sweep, Project.find()):
         print(f"finished an interrupted removal, which freed {show_bytes(remove(arguments.sweep))}")
         return 0
     store = resolve(None, arguments.sweep).submitted()
-    folder = what = f"results/{store.name}"
+    folder = description = f"results/{store.name}"
     if any(selection.values()):
-        selection = {"runs": [item.run.number for item in selected(store, **selection)]}
-        what = f"{plural(len(selection['runs']), 'run')} of {store.name}"
+        selection = {"runs": [run_status.run.number for run_status in selected(store, **selection)]}
+        description = f"{plural(len(selection['runs']), 'run')} of {store.name}"
     if not arguments.yes:
         if not sys.stdin.isatty():
-            raise HtsweepError(f"remove would delete {what} for good, and there is no terminal to ask on", "add --yes")
-        print(f"cancel what is live, and delete {what} for good? [y/N] ", end="", flush=True)
+            raise HtsweepError(
+                f"remove would delete {description} for good, and there is no terminal to ask on", "add --yes"
+            )
+        print(f"cancel what is live, and delete {description} for good? [y/N] ", end="", flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("nothing was deleted")
             return 1
-    print(f"removed {what}, which held {show_bytes(remove(folder, **selection))}")
+    print(f"removed {description}, which held {show_bytes(remove(folder, **selection))}")
     return 0
 
 
 def bundle(arguments: Namespace) -> None:
     from htsweep.ops.bundle import bundle
-    from htsweep.units import show_bytes
 
     path = bundle(arguments.sweep, arguments.output)
     print(f"wrote {path} ({show_bytes(path.stat().st_size)})")

@@ -1,11 +1,15 @@
-"""init, show, submit and retry."""
+"""The commands init, show, submit and retry."""
 
 from __future__ import annotations
 
+import re
+import shlex
+import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
-from htsweep.cli import parsing
+from htsweep import units
+from htsweep.cli import monitor, parsing
 from htsweep.names import FAILURES
 
 if TYPE_CHECKING:
@@ -49,7 +53,9 @@ def register(commands: parsing.Commands) -> None:
     _add_sweep_and_seeds(command)
     _add_sending(command)
     parsing.add_selection(command)
-    command.add_argument("--limit", type=parsing.unit("positive"), metavar="N", help="a trial of N runs from all over")
+    command.add_argument(
+        "--limit", type=parsing.unit(units.positive), metavar="N", help="a trial of N runs from all over"
+    )
     command.add_argument(
         "--commit", action="append", default=[], metavar="REV", help="this revision's code; twice for A/B"
     )
@@ -72,8 +78,8 @@ def register(commands: parsing.Commands) -> None:
     parsing.add_selection(command)
     command.add_argument("--resume", action="store_true", help="cancelled runs too, each from its last attempt's files")
     command.add_argument("--kind", choices=FAILURES, action="append", metavar="KIND", help="%(choices)s")
-    command.add_argument("--memory", type=parsing.unit("gigabytes"), metavar="GB", help="ask for this much instead")
-    command.add_argument("--disk", type=parsing.unit("gigabytes"), metavar="GB", help="ask for this much instead")
+    command.add_argument("--memory", type=parsing.unit(units.gigabytes), metavar="GB", help="ask for this much instead")
+    command.add_argument("--disk", type=parsing.unit(units.gigabytes), metavar="GB", help="ask for this much instead")
     parsing.add_set(command)
     _add_sending(command)
 
@@ -84,29 +90,34 @@ def _add_sweep_and_seeds(command: Any) -> None:
         "seeds",
         metavar="SEEDS",
         nargs="?",
-        type=parsing.unit("seeds"),
+        type=parsing.unit(units.seeds),
         help="a count, or seeds such as 100-109 or 3,8,11; default: as last time, at first 1",
     )
     command.add_argument(
         "--until-decided", metavar="PARAM", help="add SEEDS more, task by task, until its values can be told apart"
     )
-    command.add_argument("--max-seeds", type=parsing.unit("positive"), metavar="N", help="of those; default: 30")
+    command.add_argument("--max-seeds", type=parsing.unit(units.positive), metavar="N", help="of those; default: 30")
     parsing.add_set(command)
 
 
 def _add_sending(command: Any) -> None:
+    """Add the flags that submit and retry share."""
     parsing.add_backend(command)
     command.add_argument("--dry-run", action="store_true", help="print what would be sent, and change nothing")
     command.add_argument(
-        "--runs-per-job", type=parsing.unit("positive"), metavar="K", help="pack K short runs into a job"
+        "--runs-per-job", type=parsing.unit(units.positive), metavar="K", help="pack K short runs into a job"
     )
     command.add_argument("--wait", action="store_true", help="wait for the runs, then collect them")
-    command.add_argument("-p", "--max-parallel", type=parsing.unit("positive"), metavar="N", help="at most N at once")
+    command.add_argument(
+        "-p", "--max-parallel", type=parsing.unit(units.positive), metavar="N", help="at most N at once"
+    )
 
 
 def _versions(commits: list[str], images: list[str]) -> dict[str, str]:
-    """One revision or image holds for all runs. Several make sides, named after the revisions or else the images."""
-    import re
+    """Return the overrides for `--commit` and `--image`.
+
+    One revision or image applies to all runs. Several become `sides`, named after the revisions or else the images.
+    """
 
     from htsweep.errors import HtsweepError
 
@@ -127,6 +138,7 @@ def _versions(commits: list[str], images: list[str]) -> dict[str, str]:
 
 
 def overrides(arguments: Namespace) -> dict[str, object]:
+    """Return the settings that `-s` and the other flags override."""
     flags = {name: getattr(arguments, name, None) for name in ("max_parallel", "runs_per_job")}
     flags["until_decided.between"] = getattr(arguments, "until_decided", None)
     flags["until_decided.max_seeds"] = getattr(arguments, "max_seeds", None)
@@ -135,7 +147,6 @@ def overrides(arguments: Namespace) -> dict[str, object]:
 
 
 def init(arguments: Namespace) -> None:
-    import shlex
 
     from htsweep.ops.init import from_bundle, init
 
@@ -159,7 +170,6 @@ def init(arguments: Namespace) -> None:
 
 
 def show(arguments: Namespace) -> None:
-    from htsweep import units
     from htsweep.cli import screen, status_screen
     from htsweep.command_line import join
     from htsweep.ops.show import show
@@ -168,19 +178,19 @@ def show(arguments: Namespace) -> None:
     if arguments.json:
         return status_screen.show_json(status)
     listed = status.runs if arguments.all else status.runs[:PREVIEW]
-    rows = [(item.run.number, item.state, join(status.argv(item), " ")) for item in listed]
+    rows = [(run_status.run.number, run_status.state, join(status.argv(run_status), " ")) for run_status in listed]
     screen.show(screen.table([("run", "state", "command"), *rows], 3, fit=False))
     for note in status.notes:
         screen.show(screen.note(note))
     if len(listed) < len(status.runs):
         print(f"... and {len(status.runs) - len(listed):,} more; --all lists them")
-    asked = [item.run.command.resources for item in status.runs]
+    requests = [run_status.run.command.resources for run_status in status.runs]
     print(f"\n{status_screen.headline(status)} in {units.plural(len(status.params), 'configuration')}")
-    print(
-        f"in total: {units.show_size(sum(one.memory_gb for one in asked))} memory, "
-        f"{units.show_size(sum(one.disk_gb for one in asked))} disk, "
-        f"{units.plural(sum(one.cpus for one in asked), 'CPU')}, {units.plural(sum(one.gpus for one in asked), 'GPU')}"
-    )
+    memory = units.show_size(sum(request.memory_gb for request in requests))
+    disk = units.show_size(sum(request.disk_gb for request in requests))
+    cpus = units.plural(sum(request.cpus for request in requests), "CPU")
+    gpus = units.plural(sum(request.gpus for request in requests), "GPU")
+    print(f"in total: {memory} memory, {disk} disk, {cpus}, {gpus}")
     if status.search:
         from htsweep.cli import search_screen
 
@@ -197,36 +207,40 @@ def submit(arguments: Namespace) -> int:
         try:
             sent = submit(arguments.sweep, arguments.seeds, runs=arguments.run, **options)
             break
-        except ChangedExperiment as refusal:
-            options |= _ask(refusal, arguments.dry_run)
-    nothing = "nothing to submit: every run is done or live"
+        except ChangedExperiment as error:
+            options |= _ask(error, arguments.dry_run)
+    empty_message = "nothing to submit: every run is done or live"
     if (arguments.run or arguments.where) and not sent.asked:
-        nothing = "nothing to submit: no run is selected"
+        empty_message = "nothing to submit: no run is selected"
     elif arguments.run or arguments.where:
-        nothing = "nothing to submit: these runs are done or live; --rerun repeats done ones"
+        empty_message = "nothing to submit: these runs are done or live; --rerun repeats done ones"
     elif len(arguments.commit) == 1:
-        nothing += "; name two revisions to compare them, or use --rerun"
-    return report(sent, arguments, nothing)
+        empty_message += "; name two revisions to compare them, or use --rerun"
+    return report(sent, arguments, empty_message)
 
 
-def _ask(refusal: ChangedExperiment, dry_run: bool) -> dict[str, object]:
-    """Return the option that the user chooses at a terminal. Anywhere else, and with no choice, raise the refusal."""
-    import sys
+def _ask(error: ChangedExperiment, dry_run: bool) -> dict[str, object]:
+    """Ask the user how to handle a changed experiment, and return the chosen keyword argument of `submit`.
+
+    Raise an error if there is no terminal, or if the user chooses nothing.
+    """
 
     from htsweep.cli import screen
     from htsweep.errors import HtsweepError
 
     if dry_run or not (sys.stdin.isatty() and screen.is_terminal()):
-        raise refusal
-    screen.show(screen.wrap(str(refusal)))
+        raise error
+    screen.show(screen.wrap(str(error)))
     answers: dict[str, dict[str, object]] = {}
-    for number, (flag, (name, value, effect)) in enumerate(zip(refusal.flags, refusal.choices), 1):
+    for number, (flag, (name, value, effect)) in enumerate(zip(error.flags, error.choices), 1):
         print(f"  {number}  {effect} ({flag})")
-        answers |= {word: {name: value} for word in (str(number), name[0], flag.split()[0], flag.split()[0][2:])}
+        flag_name = flag.split()[0]
+        for spelling in (str(number), name[0], flag_name, flag_name.removeprefix("--")):
+            answers[spelling] = {name: value}
     print("which? [nothing] ", end="", flush=True)
     if answer := answers.get(sys.stdin.readline().strip().lower()):
         return answer
-    raise HtsweepError("nothing was submitted", refusal.more)
+    raise HtsweepError("nothing was submitted", error.more)
 
 
 def retry(arguments: Namespace) -> int:
@@ -244,15 +258,19 @@ def retry(arguments: Namespace) -> int:
         overrides=overrides(arguments),
         resume=arguments.resume,
     )
-    nothing = "nothing to retry: none of these runs is in the state failed (`submit` sends cancelled and new ones)"
+    empty_message = (
+        "nothing to retry: none of these runs is in the state failed (`submit` sends cancelled and new ones)"
+    )
     if arguments.resume:
-        nothing = "nothing to resume: none of these runs is failed or cancelled"
-    return report(sent, arguments, nothing)
+        empty_message = "nothing to resume: none of these runs is failed or cancelled"
+    return report(sent, arguments, empty_message)
 
 
-def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
-    """Say what was sent; then, if asked to or if the runs are over already, wait and collect."""
-    import shlex
+def report(sent: Sent, arguments: Namespace, empty_message: str) -> int:
+    """Print what was submitted, and return the exit status.
+
+    With `--wait`, or if the runs have already finished, wait for them and collect them.
+    """
 
     from htsweep.cli import screen
 
@@ -260,16 +278,16 @@ def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
         screen.show(screen.note(note))
     if arguments.dry_run:
         _preview(sent)
-    _summarise(sent, arguments.dry_run, if_none)
+    _summarise(sent, arguments.dry_run, empty_message)
     if arguments.dry_run:
         return 0
-    if sent.finished or arguments.wait or (sent.searches and sent.count and not sent.survey.searching):
-        from htsweep.cli import monitor
+    search_has_ended = sent.searches and sent.count and not sent.survey.searching
+    if sent.finished or arguments.wait or search_has_ended:
         from htsweep.cli.status_screen import Style
         from htsweep.engine.waiting import Wait
 
-        only = None if sent.searches else {(command.key, seed) for command, seed in sent.asked}
-        return monitor.wait(Wait(sent.tracker, only), Style())
+        run_keys = None if sent.searches else {(command.key, seed) for command, seed in sent.asked}
+        return monitor.wait(Wait(sent.tracker, run_keys), Style())
     if sent.searches and sent.survey.searching:
         print("the search goes on by itself, also while you are logged out")
     if sent.count or sent.searches:
@@ -278,6 +296,7 @@ def report(sent: Sent, arguments: Namespace, if_none: str) -> int:
 
 
 def _preview(sent: Sent) -> None:
+    """Print the first files that each batch of a dry run would write."""
     from htsweep.cli import screen
 
     for files in sent.files:
@@ -288,16 +307,19 @@ def _preview(sent: Sent) -> None:
             screen.show([f"# ---- {file}", *lines, ""])
 
 
-def _summarise(sent: Sent, dry_run: bool, if_none: str) -> None:
-    from htsweep.units import plural
+def _summarise(sent: Sent, dry_run: bool, empty_message: str) -> None:
 
-    runs = f"{plural(sent.count, 'run')} of {sent.survey.store.name}"
-    others = len(sent.asked) - sent.count - sent.refused
+    runs = f"{units.plural(sent.count, 'run')} of {sent.survey.store.name}"
+    skipped = len(sent.asked) - sent.count - sent.refused
     if not sent.count:
-        print(f"nothing to submit: {plural(sent.refused, 'run')} cannot be evaluated" if sent.refused else if_none)
+        print(
+            f"nothing to submit: {units.plural(sent.refused, 'run')} cannot be evaluated"
+            if sent.refused
+            else empty_message
+        )
     elif dry_run:
         print(f"would send {runs} to {sent.batches[0].backend}; nothing was changed")
     elif not sent.finished and (sent.survey.searching or not sent.searches):
-        print(f"queued {runs} (and {others:,} done or live already)" if others > 0 else f"queued {runs}")
+        print(f"queued {runs} (and {skipped:,} done or live already)" if skipped > 0 else f"queued {runs}")
     if waiting := sum(len(batch.runs) for batch in sent.batches if batch.waits):
         print(f"{waiting:,} of them will follow their training runs, by themselves")

@@ -1,7 +1,8 @@
-"""list and export."""
+"""The commands list and export."""
 
 from __future__ import annotations
 
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -33,8 +34,8 @@ def _experiments(project: Project) -> Iterator[tuple[object, ...]]:
             sweep = catalog.load(project, str(path))
             copies = len(sweep.settings.sides) or 1
             yield name, project.shown(path), copies * len(sweep.commands), ", ".join(sweep.tags)
-        except HtsweepError as problem:
-            yield name, project.shown(path), "-", f"error: {problem}"
+        except HtsweepError as error:
+            yield name, project.shown(path), "-", f"error: {error}"
 
 
 def _templates(project: Project) -> Iterator[tuple[object, ...]]:
@@ -47,26 +48,24 @@ def _templates(project: Project) -> Iterator[tuple[object, ...]]:
 
 
 def _manifests(project: Project) -> Iterator[tuple[object, ...]]:
-    import time
 
     from htsweep.store.folder import Store
 
     yield "manifest", "sent", "backend", "runs", "code", "tags"
-    for batch in sorted(
-        (batch for store in Store.every(project) for batch in store.batches()), key=lambda b: b.created
-    ):
-        sent = time.strftime("%Y-%m-%d %H:%M", time.localtime(batch.created))
+    batches = [batch for store in Store.every(project) for batch in store.batches()]
+    for batch in sorted(batches, key=lambda batch: batch.created):
+        created = time.strftime("%Y-%m-%d %H:%M", time.localtime(batch.created))
         tags = ", ".join(batch.request.tags) if batch.request else ""
         runs = "search" if batch.is_search else len(batch.runs)
-        yield f"{batch.sweep}/{batch.number}", sent, batch.backend, runs, batch.code[:8], tags
+        yield f"{batch.sweep}/{batch.number}", created, batch.backend, runs, batch.code[:8], tags
 
 
 def list_things(arguments: Namespace) -> None:
     from htsweep.cli import screen
     from htsweep.config.project import Project
 
-    lister = {"experiments": _experiments, "templates": _templates, "manifests": _manifests}[arguments.what]
-    rows = list(lister(Project.find()))
+    make_rows = {"experiments": _experiments, "templates": _templates, "manifests": _manifests}[arguments.what]
+    rows = list(make_rows(Project.find()))
     screen.show(screen.table(rows, len(rows[0]), fit=False) if rows[1:] else [f"there are no {arguments.what}"])
 
 

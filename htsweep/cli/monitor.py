@@ -1,11 +1,14 @@
-"""status, logs and cancel."""
+"""The commands status, logs and cancel."""
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from htsweep.cli import parsing
+from htsweep import units
+from htsweep.cli import parsing, results
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
     from htsweep.states import RunStatus
 
 LINES_OF_EACH = 20
-REDRAW = 5  # seconds, since progress is no event
+REDRAW = 5  # seconds between redraws, because a progress report is not a scheduler event
 CLEAR = "\x1b[H\x1b[2J"
 
 
@@ -32,9 +35,11 @@ def register(commands: parsing.Commands) -> None:
 
     command = commands.add("logs", logs, "a run's logs, or those of the failed runs", "logs train", "logs train 17 -f")
     parsing.add_sweep(command)
-    command.add_argument("run", metavar="RUN", nargs="?", type=parsing.unit("count"), help="default: the failed runs")
+    command.add_argument(
+        "run", metavar="RUN", nargs="?", type=parsing.unit(units.count), help="default: the failed runs"
+    )
     parsing.add_where(command)
-    command.add_argument("-n", "--lines", type=parsing.unit("positive"), metavar="N", help="only the last N lines")
+    command.add_argument("-n", "--lines", type=parsing.unit(units.positive), metavar="N", help="only the last N lines")
     command.add_argument("-f", "--follow", action="store_true", help="print what the run prints, until it ends")
 
     command = commands.add("cancel", cancel, "cancel live runs", "cancel train", "cancel train -w env-id=Ant-v4")
@@ -51,55 +56,59 @@ def logs(arguments: Namespace) -> None:
 
     if arguments.follow and arguments.run is None:
         raise HtsweepError("-f follows one run", f"name it, as in: htsweep logs {arguments.sweep} 0 -f")
-    status, chosen = choose(arguments.sweep, arguments.run, arguments.where)
-    if not chosen:
+    status, selected = choose(arguments.sweep, arguments.run, arguments.where)
+    if not selected:
         print(f"no such run has failed; `htsweep logs {status.sweep} RUN` shows any run")
     several = arguments.run is None
     lines = arguments.lines or (LINES_OF_EACH if several else None)
-    for item in chosen:
-        print(_state_of(status, item))
+    for run_status in selected:
+        print(_state_of(status, run_status))
         if arguments.follow:
-            return _follow(status, item, lines)
-        found = list(logs(status, item))
-        for title, log in found:
+            return _follow(status, run_status, lines)
+        run_logs = list(logs(status, run_status))
+        for title, log in run_logs:
             print(f"==> {title} <==")
             _print_log(log, lines)
-        if not found:
+        if not run_logs:
             print("(no output)")
         if several:
             print()
 
 
-def _state_of(status: Status, item: RunStatus) -> str:
-    return f"run {item.run.number} ({status.label(item)}): {': '.join(filter(None, [item.state, item.detail]))}"
+def _state_of(status: Status, run_status: RunStatus) -> str:
+    state = ": ".join(filter(None, [run_status.state, run_status.detail]))
+    return f"run {run_status.run.number} ({status.label(run_status)}): {state}"
 
 
-def _follow(status: Status, item: RunStatus, lines: int | None) -> None:
-    """Both streams go to stdout, so that a pipe gets all. Ctrl-C is the usual way out, and no error."""
-    import contextlib
+def _follow(status: Status, run_status: RunStatus, lines: int | None) -> None:
+    """Print a run's output until the run ends or the user presses Ctrl-C, which is not an error.
+
+    Both streams go to stdout, so that a pipe gets everything.
+    """
 
     from htsweep.ops.logs import NAMES, follow
     from htsweep.states import RunStatus
     from htsweep.values import LIVE
 
-    last, ending = "", ""
+    last_stream, final_line = "", ""
     with contextlib.suppress(KeyboardInterrupt):
-        for news in follow(status, item, lines):
-            if not isinstance(news, RunStatus):
-                stream, text = news
-                print(*([f"==> {NAMES[stream]} <=="] if stream != last else []), *text.splitlines(), sep="\n")
-                last = stream
-            elif news.state in LIVE:
-                print(_state_of(status, news))
+        for update in follow(status, run_status, lines):
+            if not isinstance(update, RunStatus):
+                stream, text = update
+                header = [f"==> {NAMES[stream]} <=="] if stream != last_stream else []
+                print(*header, *text.splitlines(), sep="\n")
+                last_stream = stream
+            elif update.state in LIVE:
+                print(_state_of(status, update))
             else:
-                ending = _state_of(status, news)  # which follows the rest of its log
-    if ending:
-        print(ending)
+                final_line = _state_of(status, update)  # printed after the rest of the log
+    if final_line:
+        print(final_line)
 
 
 def _print_log(log: Path | str, lines: int | None) -> None:
+    """Print a log, given as a file or as text, or only its last `lines` lines."""
     import shutil
-    import sys
 
     from htsweep.engine.diagnosis import tail
 
@@ -114,9 +123,8 @@ def _print_log(log: Path | str, lines: int | None) -> None:
 
 def cancel(arguments: Namespace) -> None:
     from htsweep.ops.cancel import cancel
-    from htsweep.units import plural
 
-    status, chosen = cancel(
+    status, selected = cancel(
         arguments.sweep,
         runs=arguments.run,
         where=arguments.where,
@@ -125,9 +133,11 @@ def cancel(arguments: Namespace) -> None:
         now=arguments.now,
     )
     if arguments.dry_run:
-        for item in chosen:
-            print(f"run {item.run.number} ({status.label(item)}): {item.state}")
-    print(f"{'would cancel' if arguments.dry_run else 'cancelled'} {plural(len(chosen), 'run')} of {status.sweep}")
+        for run_status in selected:
+            print(f"run {run_status.run.number} ({status.label(run_status)}): {run_status.state}")
+    print(
+        f"{'would cancel' if arguments.dry_run else 'cancelled'} {units.plural(len(selected), 'run')} of {status.sweep}"
+    )
 
 
 def status(arguments: Namespace) -> int:
@@ -167,52 +177,49 @@ def _show_sweep(sweep: str, everything: bool) -> None:
 
 
 def wait(awaited: Wait, style: Style, watch: bool = False) -> int:
-    """Follow sweeps to their end and collect them. The exit status is that of the runs that were awaited."""
-    import contextlib
-    import sys
+    """Wait for sweeps to finish, and collect them. Return 1 if an awaited run or search did not succeed, else 0."""
 
-    from htsweep.cli import results
-
-    surveys = _watch(awaited, style) if watch and not style.as_json else _count_down(awaited)
-    found, merged = awaited.collect(surveys)
-    style.show(found)
+    sweeps = _watch(awaited, style) if watch and not style.as_json else _count_down(awaited)
+    statuses, collected = awaited.collect(sweeps)
+    style.show(statuses)
     with contextlib.redirect_stdout(sys.stderr if style.as_json else sys.stdout):
-        for result in merged:
+        for result in collected:
             if (result.total or result.omissions) and not style.overview:
                 print()
                 results.show_collected(result, brief=True)
-    states = awaited.states(item for status in found for item in status.runs)
-    searches = {status.search.state for status in found if status.search and awaited.only is None}
-    return int("failed" in states or "cancelled" in states or not searches <= {"finished"})
+    run_states = awaited.states(run_status for status in statuses for run_status in status.runs)
+    search_states = {status.search.state for status in statuses if status.search and awaited.only is None}
+    return int("failed" in run_states or "cancelled" in run_states or not search_states <= {"finished"})
 
 
 def _count_down(awaited: Wait) -> list[Survey]:
+    """Show a progress bar until the awaited runs have finished, and return the final states."""
     from htsweep.progress import bar
     from htsweep.values import LIVE
 
     with bar(what="waiting") as progress:
-        for surveys in awaited.follow(recheck=True):
-            states = awaited.states(item for survey in surveys for item in survey.runs.values())
+        for sweeps in awaited.follow(recheck=True):
+            states = awaited.states(run_status for sweep in sweeps for run_status in sweep.runs.values())
             progress.total = len(states)
             progress.update(sum(state not in LIVE for state in states) - progress.n)
-    return surveys
+    return sweeps
 
 
 def _watch(awaited: Wait, style: Style) -> list[Survey]:
-    """Redraw a terminal. Elsewhere, print the headlines whenever they change."""
+    """Redraw the status until the awaited runs have finished. Without a terminal, print each new headline."""
     from htsweep.cli import screen, status_screen
     from htsweep.engine.status import submitted
 
     shown = ""
-    for surveys in awaited.follow(recheck=False, beat=REDRAW):
-        found = list(map(submitted, surveys))
-        headlines = "\n".join(map(status_screen.headline, found))
+    for sweeps in awaited.follow(recheck=False, beat=REDRAW):
+        statuses = list(map(submitted, sweeps))
+        headlines = "\n".join(map(status_screen.headline, statuses))
         if screen.is_terminal():
             print(CLEAR, end="")
-            style.show(found)
+            style.show(statuses)
         elif headlines != shown:
             print(headlines)
         shown = headlines
     if screen.is_terminal():
         print(CLEAR, end="")
-    return surveys
+    return sweeps

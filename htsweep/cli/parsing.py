@@ -1,4 +1,4 @@
-"""What the commands' parsers have in common."""
+"""The argument parser, and the arguments that several commands share."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from htsweep import units
 from htsweep.names import BACKENDS
 
 
@@ -47,7 +48,7 @@ def _escape_negative_limits(argv: list[str]) -> list[str]:
 
 
 class Usage:
-    """The handler of a group whose command is not named."""
+    """The handler that prints a group's help when no command is named, as in `htsweep db`."""
 
     def __init__(self, group: argparse.ArgumentParser) -> None:
         self.group = group
@@ -58,12 +59,15 @@ class Usage:
 
 
 class Commands:
+    """The subcommands of a parser."""
+
     def __init__(self, parent: argparse.ArgumentParser) -> None:
         parent.set_defaults(handler=Usage(parent))
-        self._choices = parent.add_subparsers(title="commands", metavar="COMMAND", parser_class=_Parser)
+        self._subparsers = parent.add_subparsers(title="commands", metavar="COMMAND", parser_class=_Parser)
 
     def add(self, name: str, handler: Callable[[Any], int | None] | None, summary: str, *examples: str) -> Any:
-        command = self._choices.add_parser(
+        """Add a command, and return its parser. A group of subcommands has no `handler`."""
+        command = self._subparsers.add_parser(
             name,
             help=summary,
             description=summary[0].upper() + summary[1:] + ".",
@@ -82,16 +86,14 @@ def add_host(command: Any) -> None:
     )
 
 
-def unit(name: str) -> Callable[[str], Any]:
-    """An argument type: one of the readers in htsweep.units."""
+def unit(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Wrap a parsing function as an argparse type, so that argparse prints the text of its ValueError."""
 
     def convert(text: str) -> Any:
-        from htsweep import units
-
         try:
-            return getattr(units, name)(text)
-        except ValueError as problem:
-            raise argparse.ArgumentTypeError(str(problem)) from None
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert
 
@@ -104,6 +106,7 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def sweep_names(**_: Any) -> list[str]:
+    """Return the project's sweep names, for shell completion."""
     from htsweep.config.project import Project
     from htsweep.store.folder import Store
     from htsweep.sweeps import catalog
@@ -141,5 +144,6 @@ def add_where(command: Any) -> None:
 
 
 def add_selection(command: Any) -> None:
-    command.add_argument("--run", type=unit("numbers"), action="extend", metavar="N", help="such as 3,8,10-12")
+    """Add `--run` and `--where`."""
+    command.add_argument("--run", type=unit(units.numbers), action="extend", metavar="N", help="such as 3,8,10-12")
     add_where(command)

@@ -1,4 +1,4 @@
-"""What the status screen says of running runs."""
+"""The part of the status screen that shows the progress of running runs."""
 
 from __future__ import annotations
 
@@ -18,34 +18,39 @@ _HEADING = 18  # characters
 
 
 def columns(status: Status, shown: Sequence[Hashable], keys: Mapping[Command, Hashable]) -> list[list[str]]:
-    """A row of headings, and one for each configuration. `keys` has each command's configuration, by its id."""
-    names = Counter(one.latest["metric"] for one in status.progress.values() if one.latest)
-    if not names:
+    """Return the progress columns: a header, and a row for each configuration in `shown`.
+
+    `keys` maps each command to its configuration.
+    """
+    metric_counts = Counter(report.latest["metric"] for report in status.progress.values() if report.latest)
+    if not metric_counts:
         return [[] for _ in range(len(shown) + 1)]
-    metric = max(names, key=names.__getitem__)
+    metric = max(metric_counts, key=metric_counts.__getitem__)
     groups: dict[Hashable, list[pace.Progress]] = {key: [] for key in shown}
-    for item in status.runs:
-        if (progress := status.progress.get(item.run.number)) and keys[item.run.command] in groups:
-            groups[keys[item.run.command]].append(progress)
-    rows = [["step", screen.clip(metric, _HEADING), "left"], *(_cells(some, metric) for some in groups.values())]
+    for run_status in status.runs:
+        if (progress := status.progress.get(run_status.run.number)) and keys[run_status.run.command] in groups:
+            groups[keys[run_status.run.command]].append(progress)
+    rows = [["step", screen.clip(metric, _HEADING), "left"], *(_cells(reports, metric) for reports in groups.values())]
     return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
 
 
-def _cells(runs: list[pace.Progress], metric: str) -> list[str]:
-    """The mean step, the mean value, and the time that the slowest still needs."""
-    latest = [one.latest for one in runs if one.latest and one.latest["metric"] == metric]
-    if not latest:
+def _cells(reports: list[pace.Progress], metric: str) -> list[str]:
+    """Return the mean step, the mean value of the metric, and the ETA of the slowest run."""
+    points = [report.latest for report in reports if report.latest and report.latest["metric"] == metric]
+    if not points:
         return ["", "", ""]
-    step = _short(statistics.fmean(one["step"] for one in latest))
-    if len(totals := {one.total for one in runs if one.latest}) == 1 and (total := totals.pop()):
+    step = _short(statistics.fmean(point["step"] for point in points))
+    totals = {report.total for report in reports if report.latest}
+    if len(totals) == 1 and (total := totals.pop()):
         step += f"/{_short(total)}"
-    values = [one["value"] for one in latest if one["value"] is not None]
-    left = [one.seconds_left for one in runs if one.seconds_left is not None]
-    value = f"{statistics.fmean(values):.4g}" if len(values) == len(latest) else "NaN"
-    return [step, value, units.show_time(max(*left, 1)) if left else ""]
+    values = [point["value"] for point in points if point["value"] is not None]
+    value = f"{statistics.fmean(values):.4g}" if len(values) == len(points) else "NaN"
+    etas = [report.seconds_left for report in reports if report.seconds_left is not None]
+    return [step, value, units.show_time(max(*etas, 1)) if etas else ""]
 
 
 def _short(number: float) -> str:
+    """Format a number briefly, such as 1.5M."""
     for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(number) >= 0.9995 * size:
             return f"{number / size:.3g}{letter}"
@@ -53,9 +58,10 @@ def _short(number: float) -> str:
 
 
 def alarms(status: Status) -> Iterator[str]:
-    for runs, what in pace.alarms(status.runs, status.progress):
-        first, numbers = runs[0], [str(item.run.number) for item in runs]
-        text = f"warning: run {first.run.number} ({status.label(first)}) {what}"
+    """Yield the warnings about running runs that look wrong."""
+    for runs, problem in pace.alarms(status.runs, status.progress):
+        first, numbers = runs[0], [str(run_status.run.number) for run_status in runs]
+        text = f"warning: run {first.run.number} ({status.label(first)}) {problem}"
         if others := numbers[1:]:
             text += f"; likewise {'run' if len(others) == 1 else 'runs'} {', '.join(others[:LISTED])}"
             text += f" and {len(others) - LISTED:,} more, which --json marks" if others[LISTED:] else ""

@@ -1,4 +1,4 @@
-"""collect."""
+"""The command collect."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from htsweep.cli import parsing
+from htsweep.units import plural
 
 if TYPE_CHECKING:
     from htsweep.engine.collecting import Collected
@@ -25,8 +26,8 @@ def collect(arguments: Namespace) -> None:
 
 
 def show_collected(result: Collected, brief: bool = False) -> None:
+    """Print the result of collecting. `brief` omits the runs that were not collected."""
     from htsweep.progress import log
-    from htsweep.units import plural
 
     store = result.status.store
     print(f"collected {plural(result.new, 'new run')}; {store.project.shown(store.merged)}/ holds {result.total:,}")
@@ -48,18 +49,18 @@ def show_collected(result: Collected, brief: bool = False) -> None:
 
 
 def _clash(result: Collected) -> str:
+    """Return the warning for runs that wrote different files to the same path, with a `merge_as` that avoids it."""
     from htsweep import params
-    from htsweep.units import plural
 
     path, kept, _ = result.clashes[0]
     others = len({path for path, _, _ in result.clashes}) - 1
-    where = f"{path} and {plural(others, 'more path')}" if others else path
+    paths = f"{path} and {plural(others, 'more path')}" if others else path
     runs = plural(len({run for _, _, run in result.clashes}), "run")
-    apart = {name for command in result.status.params for name in params.apart(command)}  # these have folders already
-    varying = [name for name in result.status.varying if name not in apart]
+    with_own_folders = {name for command in result.status.params for name in params.apart(command)}
+    varying = [name for name in result.status.varying if name not in with_own_folders]
     folders = [*(f"{{param.{name}}}" for name in varying), "seed{seed}"]
     template = "/".join(folders) if len(folders) <= 4 else "run{run}"
     return (
-        f"clash at {where}: {runs} wrote other bytes, kept under names such as {kept}; "
+        f"clash at {paths}: {runs} wrote other bytes, kept under names such as {kept}; "
         f'for a folder each, set merge_as: "{template}" and collect again'
     )

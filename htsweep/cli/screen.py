@@ -1,4 +1,4 @@
-"""Plain text that reads well in 80 columns and when piped."""
+"""Printing text, tables and JSON that read well in 80 columns and when piped."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from typing import Any
 from htsweep.cli.shortening import Shortening
 from htsweep.files import write_text
 
-_NARROWEST = 7  # a column of text
-_OVER_A_BAR = "\r\x1b[K"  # empties the line; a bar is drawn again at its next step
+_NARROWEST = 7  # characters of a text column
+_OVER_A_BAR = "\r\x1b[K"  # erases a progress bar, which is drawn again at its next step
 
 
 class _Notes(logging.Handler):
-    """One command gives a warning once, though several of its steps may come upon the cause."""
+    """A log handler that prints to stderr, and prints each distinct warning only once."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,12 +39,13 @@ class _Notes(logging.Handler):
 
 
 def set_up() -> None:
+    """Set up logging, stdout and signals for a command."""
     logger = logging.getLogger("htsweep")
     logger.handlers = [_Notes()]
     logger.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that local workers are ended and cleaned up
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that local workers are stopped and cleaned up
 
 
 def error(message: str, hint: str = "") -> None:
@@ -62,33 +63,38 @@ def width() -> int:
 
 
 def clean(text: str) -> str:
-    """Text that cannot steer a terminal."""
+    """Remove colour codes and control characters, so that the text cannot control the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text))
 
 
-def clip(text: str, room: int) -> str:
+def clip(text: str, max_width: int) -> str:
+    """Shorten text to `max_width` characters by replacing its middle with dots."""
     text = clean(text)
-    if len(text) <= room:
+    if len(text) <= max_width:
         return text
-    head = (room - 2) // 2
-    tail = (room - 3) // 2
+    head = (max_width - 2) // 2
+    tail = (max_width - 3) // 2
     return text[:head] + "..." + text[len(text) - tail :]
 
 
 def wrap(text: str, indent: str = "") -> list[str]:
+    """Wrap text to the terminal's width, with continuation lines indented."""
     return textwrap.wrap(
         clean(text), width(), initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False
     )
 
 
 def note(text: str) -> list[str]:
-    """A note's second line is one to paste, and so stays whole."""
+    """Return the lines of a note. The last line of a multi-line note is for pasting, so it is not wrapped."""
     first, *rest = text.rsplit("\n", 1)
     return [*wrap(f"note: {first}"), *(f"    {clean(line)}" for line in rest)]
 
 
 def table(rows: Sequence[Sequence[object]], labels: int, *, fit: bool = True) -> list[str]:
-    """The first `labels` columns are text, set left and shortened to fit; the others are numbers, set right."""
+    """Return the lines of a table.
+
+    The first `labels` columns are left-aligned text, which `fit` shortens if needed. The rest are numbers.
+    """
     columns = [[clean(str(cell)) for cell in column] for column in zip(*rows)]
     widths = [max(map(len, column)) for column in columns]
     if fit and (excess := sum(widths) + 2 * (len(widths) - 1) - width()) > 0:
@@ -98,15 +104,15 @@ def table(rows: Sequence[Sequence[object]], labels: int, *, fit: bool = True) ->
 
 
 def blocks(rows: Sequence[Sequence[str]], labels: int) -> list[str]:
-    """A table. If shortening cannot make it fit, the numbers go on in further ones below, with the same labels."""
-    whole = table(rows, labels)
+    """Return the lines of a table. If it is too wide, split its number columns over several tables."""
+    single_table = table(rows, labels)
     widths = [max(map(len, column)) + 2 for column in zip(*rows)]
-    room = width() + 2 - sum(widths[:labels])
-    if max(map(len, whole)) <= width() or max(widths[labels:], default=room) >= room:
-        return whole
+    available = width() + 2 - sum(widths[:labels])
+    if max(map(len, single_table)) <= width() or max(widths[labels:], default=available) >= available:
+        return single_table
     parts: list[list[int]] = [[]]
     for index in range(labels, len(widths)):
-        if sum(widths[column] for column in (*parts[-1], index)) > room:
+        if sum(widths[column] for column in (*parts[-1], index)) > available:
             parts.append([])
         parts[-1].append(index)
     tables = [table([[*row[:labels], *(row[index] for index in part)] for row in rows], labels) for part in parts]
@@ -114,21 +120,22 @@ def blocks(rows: Sequence[Sequence[str]], labels: int) -> list[str]:
 
 
 def _narrowed(columns: list[list[str]], excess: int) -> list[list[str]]:
-    """Take from the widest until the table fits, or until only what tells the values apart is left."""
-    values = [Shortening(column[1:]) for column in columns]
-    rooms = [max(map(len, column)) for column in columns]
+    """Narrow the widest columns by up to `excess` characters in total, while keeping their values distinct."""
+    shorteners = [Shortening(column[1:]) for column in columns]
+    widths = [max(map(len, column)) for column in columns]
+    min_widths = [max(shortener.least, _NARROWEST) for shortener in shorteners]
     for _ in range(excess):
-        if spare := [index for index, room in enumerate(rooms) if room > max(values[index].least, _NARROWEST)]:
-            rooms[max(spare, key=rooms.__getitem__)] -= 1
+        if shrinkable := [index for index in range(len(columns)) if widths[index] > min_widths[index]]:
+            widths[max(shrinkable, key=widths.__getitem__)] -= 1
     return [
-        [clip(heading, room), *(own.of(cell, room) for cell in cells)]
-        for (heading, *cells), own, room in zip(columns, values, rooms)
+        [clip(heading, column_width), *(shortener.of(cell, column_width) for cell in cells)]
+        for (heading, *cells), shortener, column_width in zip(columns, shorteners, widths)
     ]
 
 
 def _table_line(row: Sequence[str], widths: list[int], labels: int) -> str:
-    texts = [cell.ljust(room) for cell, room in zip(row[:labels], widths)]
-    numbers = [cell.rjust(room) for cell, room in zip(row[labels:], widths[labels:])]
+    texts = [cell.ljust(column_width) for cell, column_width in zip(row[:labels], widths)]
+    numbers = [cell.rjust(column_width) for cell, column_width in zip(row[labels:], widths[labels:])]
     return "  ".join(texts + numbers).rstrip()
 
 
@@ -137,7 +144,7 @@ def show(lines: Iterable[str]) -> None:
 
 
 def deliver(text: str, file: str | None, provenance: str = "") -> None:
-    """To a file if one is named, else to stdout."""
+    """Write text to `file`, or to stdout if there is no file."""
     if file:
         from htsweep.config.project import Project
         from htsweep.staging import written
@@ -150,7 +157,7 @@ def deliver(text: str, file: str | None, provenance: str = "") -> None:
 
 
 def show_json(head: Mapping[str, Any], name: str, rows: Iterable[Any]) -> None:
-    """One object whose long list is written as it is made."""
+    """Print one JSON object: the keys of `head`, and then `rows` under `name`, written one row at a time."""
     opening = json.dumps(head).removesuffix("}")
     if head:
         opening += ", "

@@ -1,4 +1,4 @@
-"""A search's plan, and how far it has come."""
+"""The text that shows a search's plan and progress."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from htsweep.units import plural, show_time
 ROWS = 10
 
 
-def _subject(found: Standing) -> str:
-    search = found.search
+def _subject(search_status: Standing) -> str:
+    """Return a short description of what the search does."""
+    search = search_status.search
     names = ", ".join(shared_names(search.groups))
     if search.until_decided:
         tasks = f" on {plural(len(search.groups), 'task')} ({names})" if names else ""
@@ -24,52 +25,51 @@ def _subject(found: Standing) -> str:
     return f"{plural(len(search.groups), 'race')}, one for each {names}" if names else "1 race"
 
 
-def plan(status: Status, found: Standing) -> Iterator[str]:
-    search = found.search
-    yield from screen.wrap(f"later runs depend on those above: {_subject(found)}")
+def plan(status: Status, search_status: Standing) -> Iterator[str]:
+    """Yield the lines of `show` that list the search's stages and their cost."""
+    search = search_status.search
+    yield from screen.wrap(f"later runs depend on those above: {_subject(search_status)}")
     if search.repeats:
         yield from screen.wrap(f"{search.repeats[0]} is a repeat, so each setting counts once for each of its values")
     if search.tune and search.tune.sampler:
         yield from screen.wrap(
             f"each draws {search.tune.trials:,} settings with Optuna, {search.tune.parallel:,} at a time"
         )
-    rows = [(stage.name, f"{stage.settings:,}", stage.seeds, f"{stage.runs:,}") for stage in found.plan]
+    rows = [(stage.name, f"{stage.settings:,}", stage.seeds, f"{stage.runs:,}") for stage in search_status.plan]
     yield from screen.table([("", "settings", "seeds each", "runs added"), *rows], 1)
     if search.tune:
-        share = (
-            f"{found.runs / found.grid_runs:.0%} of the {found.grid_runs:,} of a grid with {search.counts[-1]} seeds"
-        )
-        cost = f"{plural(found.runs, 'run')} in all, {share}"
+        grid_runs = search_status.grid_runs
+        share = f"{search_status.runs / grid_runs:.0%} of the {grid_runs:,} of a grid with {search.counts[-1]} seeds"
+        cost = f"{plural(search_status.runs, 'run')} in all, {share}"
     else:
-        cost = f"{found.plan[0].runs:,} to {plural(found.runs, 'run')} in all"
-    if times := [item.outcome["seconds"] for item in status.runs if item.outcome and item.state == "done"]:
-        cost += f"; at the pace of the done ones, {show_time(found.runs * statistics.fmean(times))} of run time"
+        cost = f"{search_status.plan[0].runs:,} to {plural(search_status.runs, 'run')} in all"
+    if times := [
+        run_status.outcome["seconds"] for run_status in status.runs if run_status.outcome and run_status.state == "done"
+    ]:
+        cost += f"; at the pace of the done ones, {show_time(search_status.runs * statistics.fmean(times))} of run time"
     yield from screen.wrap(cost)
 
 
-def progress(status: Status, found: Standing, everything: bool) -> Iterator[str]:
-    yield from screen.wrap(f"search {found.state}: {_subject(found)}")
-    going = [course for course in found.courses if not course.is_over]
-    if going:
-        shown = found.courses if everything or len(found.courses) <= ROWS else going[:ROWS]
-        rows = [
-            [
-                course.group.title or "all",
-                course.stage,
-                *(("", "") if course.is_over else (course.settings, len(course.awaited))),
-            ]
-            for course in shown
-        ]
+def progress(status: Status, search_status: Standing, everything: bool) -> Iterator[str]:
+    """Yield the lines of `status` that show the stage of each group, and the next step."""
+    yield from screen.wrap(f"search {search_status.state}: {_subject(search_status)}")
+    unfinished = [group for group in search_status.courses if not group.is_over]
+    if unfinished:
+        shown = search_status.courses if everything or len(search_status.courses) <= ROWS else unfinished[:ROWS]
+        rows = []
+        for group in shown:
+            counts = ("", "") if group.is_over else (group.settings, len(group.awaited))
+            rows.append([group.group.title or "all", group.stage, *counts])
         yield from screen.table([["", "stage", "settings", "runs to come"], *rows], 2)
-        if len(shown) < len(found.courses):
-            yield f"... and {len(found.courses) - len(shown):,} more; --all shows them"
-    if found.ending and found.ending.problem:
-        yield from screen.wrap(f"{found.ending.problem}; {found.ending.hint}")
-    for doubt in found.doubts:
-        yield from screen.note(doubt)
-    if going and found.state != "live":
+        if len(shown) < len(search_status.courses):
+            yield f"... and {len(search_status.courses) - len(shown):,} more; --all shows them"
+    if search_status.ending and search_status.ending.problem:
+        yield from screen.wrap(f"{search_status.ending.problem}; {search_status.ending.hint}")
+    for warning in search_status.doubts:
+        yield from screen.note(warning)
+    if unfinished and search_status.state != "live":
         yield f"`{status.resubmission}` takes it up again"
-    elif not going and any(item.state == "new" for item in status.unsent):
+    elif not unfinished and any(run_status.state == "new" for run_status in status.unsent):
         yield f"next: {status.resubmission}  # for the settings that have been added"
-    elif not going:
-        yield f"next: htsweep {'best' if found.search.tune else 'compare'} {shlex.quote(status.sweep)}"
+    elif not unfinished:
+        yield f"next: htsweep {'best' if search_status.search.tune else 'compare'} {shlex.quote(status.sweep)}"

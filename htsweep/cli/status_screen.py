@@ -1,4 +1,4 @@
-"""A sweep's status on one screen."""
+"""The screen that `status` prints."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from htsweep import params, units
-from htsweep.cli import screen
+from htsweep.cli import progress_screen, screen
 from htsweep.engine import diagnosis
 from htsweep.engine.status import Status, Summary, summary
 
@@ -18,17 +18,19 @@ ROWS, GROUPS, LOG_LINES = 14, 4, 5
 
 @dataclass(frozen=True)
 class Style:
-    overview: bool = False  # a line for each sweep, and not one sweep in full
+    """How a status is printed."""
+
+    overview: bool = False  # one line for each sweep, instead of one sweep in full
     as_json: bool = False
     everything: bool = False
 
-    def show(self, found: Sequence[Status]) -> None:
+    def show(self, statuses: Sequence[Status]) -> None:
         if self.overview:
-            show_overview(list(map(summary, found)), self.as_json)
+            show_overview(list(map(summary, statuses)), self.as_json)
         elif self.as_json:
-            show_json(found[0])
+            show_json(statuses[0])
         else:
-            screen.show(render(found[0], self.everything))
+            screen.show(render(statuses[0], self.everything))
 
 
 def show_json(status: Status) -> None:
@@ -39,13 +41,15 @@ def show_json(status: Status) -> None:
 
 
 def headline(status: Status) -> str:
+    """Return the line with the sweep's name and its number of runs in each state."""
     parts = [f"{status.counts[state]:,} {state}" for state in STATES if state in status.counts]
     return f"{status.sweep}: {units.plural(len(status.runs), 'run')} ({', '.join(parts) or 'none submitted'})"
 
 
 def show_overview(summaries: Sequence[Summary], as_json: bool) -> None:
+    """Print one line for each sweep."""
     if as_json:
-        screen.show_json({}, "sweeps", ({"sweep": one.sweep, "counts": one.counts} for one in summaries))
+        screen.show_json({}, "sweeps", ({"sweep": entry.sweep, "counts": entry.counts} for entry in summaries))
     else:
         screen.show(_overview(summaries))
 
@@ -53,50 +57,53 @@ def show_overview(summaries: Sequence[Summary], as_json: bool) -> None:
 def _overview(summaries: Sequence[Summary]) -> list[str]:
     if not summaries:
         return ["nothing has been submitted yet; start with `htsweep submit SWEEP SEEDS`"]
-    states = [state for state in STATES if any(state in one.counts for one in summaries)]
+    states = [state for state in STATES if any(state in entry.counts for entry in summaries)]
     rows = [[name, sum(counts.values()), *(counts.get(state, "") for state in states)] for name, counts, _ in summaries]
-    sweeps: dict[str, list[str]] = {}
-    for one in summaries:
-        for note in one.notes:
-            sweeps.setdefault(note, []).append(one.sweep)
-    notes = [line for note, names in sweeps.items() for line in screen.note(f"{', '.join(names)}: {note}")]
+    sweeps_by_note: dict[str, list[str]] = {}
+    for entry in summaries:
+        for note in entry.notes:
+            sweeps_by_note.setdefault(note, []).append(entry.sweep)
+    notes = [line for note, names in sweeps_by_note.items() for line in screen.note(f"{', '.join(names)}: {note}")]
     return screen.table([["sweep", "runs", *states], *rows], 1) + notes
 
 
 def render(status: Status, everything: bool = False) -> Iterator[str]:
-    left = diagnosis.time_left(status)
-    yield from screen.wrap(headline(status) + (f", about {units.show_time(left)} left" if left else ""))
+    """Yield the lines of one sweep's status. `everything` lifts the limits on rows and failure groups."""
+    eta = diagnosis.time_left(status)
+    yield from screen.wrap(headline(status) + (f", about {units.show_time(eta)} left" if eta else ""))
     for note in filter(None, [*status.notes, *diagnosis.follow_ups(status)]):
         yield from screen.note(note)
     if status.search:
         from htsweep.cli import search_screen
 
         yield from ["", *search_screen.progress(status, status.search, everything)]
-    if status.varying or any(one.latest for one in status.progress.values()):
+    if status.varying or any(report.latest for report in status.progress.values()):
         yield ""
         yield from _configurations(status, everything)
     if status.progress:
-        from htsweep.cli import progress_screen
-
         yield from progress_screen.alarms(status)
     yield from _causes(status, everything)
     yield from _still_to_send(status)
 
 
 def _still_to_send(status: Status) -> Iterator[str]:
-    if unsent := status.unsent:
-        failed = sum(item.state == "failed" and item.run.number not in status.unplanned for item in status.runs)
+    """Yield the commands that would submit the new, cancelled and failed runs."""
+    if unsubmitted := status.unsent:
+        failed = sum(
+            run_status.state == "failed" and run_status.run.number not in status.unplanned for run_status in status.runs
+        )
         also = f", and the {failed:,} failed" if failed else ""
-        yield f"\n`{status.resubmission}` sends the {units.plural(len(unsent), 'new or cancelled run')}{also}"
-    if any(item.state == "cancelled" and item.has_files for item in status.runs):
-        resumption = f"htsweep retry {shlex.quote(status.sweep)} --resume"
-        yield f"`{resumption}` sends the cancelled and failed runs, with any files that they left"
-    unplanned = (item for item in status.runs if item.run.number in status.unplanned)
-    if any(item.run.command.inputs and item.state in ("new", "cancelled") for item in unplanned):
+        yield f"\n`{status.resubmission}` sends the {units.plural(len(unsubmitted), 'new or cancelled run')}{also}"
+    if any(run_status.state == "cancelled" and run_status.has_files for run_status in status.runs):
+        resume_command = f"htsweep retry {shlex.quote(status.sweep)} --resume"
+        yield f"`{resume_command}` sends the cancelled and failed runs, with any files that they left"
+    unplanned = (run_status for run_status in status.runs if run_status.run.number in status.unplanned)
+    if any(run_status.run.command.inputs and run_status.state in ("new", "cancelled") for run_status in unplanned):
         yield "\n`submit` evaluates only sources that are done or live; failed training needs a `retry` first"
 
 
 def _causes(status: Status, everything: bool) -> Iterator[str]:
+    """Yield the failed and held runs, grouped by cause."""
     groups = diagnosis.groups(status) + diagnosis.groups(status, "held")
     in_full = len(groups) if everything else GROUPS
     for group in groups[:in_full]:
@@ -109,10 +116,11 @@ def _causes(status: Status, everything: bool) -> Iterator[str]:
 
 
 def _configurations(status: Status, everything: bool) -> Iterator[str]:
+    """Yield the table of run states by configuration. A long table shows those with most failures."""
     keys = {command: tuple(map(values.get, status.varying)) for command, values in status.params.items()}
     tally: dict[tuple[object, ...], Counter[str]] = defaultdict(Counter)
-    for item in status.runs:
-        tally[keys[item.run.command]][item.state] += 1
+    for run_status in status.runs:
+        tally[keys[run_status.run.command]][run_status.state] += 1
     shown = list(tally)
     if len(shown) > ROWS and not everything:
         worst = sorted(shown, key=lambda key: (-tally[key]["failed"] - tally[key]["held"], -tally[key]["running"]))
@@ -121,16 +129,15 @@ def _configurations(status: Status, everything: bool) -> Iterator[str]:
     rows = [[*map(params.show, key), *(tally[key][state] or "" for state in states)] for key in shown]
     rows.insert(0, [*status.varying, *states])
     if status.progress:
-        from htsweep.cli import progress_screen
-
-        more = progress_screen.columns(status, shown, keys)
-        rows = [[*row, *cells] for row, cells in zip(rows, more)]
+        progress_rows = progress_screen.columns(status, shown, keys)
+        rows = [[*row, *cells] for row, cells in zip(rows, progress_rows)]
     yield from screen.table(rows, len(status.varying))
     if len(shown) < len(tally):
         yield f"... and {units.plural(len(tally) - len(shown), 'more configuration')}; --all shows them"
 
 
 def _group(status: Status, group: diagnosis.Group) -> Iterator[str]:
+    """Yield one cause of failure, with an example run, the end of its log, and the next step."""
     first = group.runs[0]
     yield from screen.wrap(f"{len(group.runs):,} {first.state}: {group.cause[:300]}")
     if group.shared:

@@ -1,11 +1,13 @@
-"""diff, provenance and usage."""
+"""The commands diff, provenance and usage."""
 
 from __future__ import annotations
 
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
+from htsweep import units
 from htsweep.cli import analysis, parsing
 
 
@@ -20,7 +22,7 @@ def register(commands: parsing.Commands) -> None:
     summary = "what a figure, a table or a run was made with"
     command = commands.add("provenance", provenance, summary, "provenance curves.pdf", "provenance train 7")
     command.add_argument("sweep", metavar="FILE|SWEEP", help="a figure or table; or, before RUN, a sweep or bundle")
-    command.add_argument("run", metavar="RUN", nargs="?", type=parsing.unit("count"), help="a run's number")
+    command.add_argument("run", metavar="RUN", nargs="?", type=parsing.unit(units.count), help="a run's number")
     command.add_argument("--json", action="store_true", help="print one JSON object")
 
     command = commands.add(
@@ -51,19 +53,18 @@ def provenance(arguments: Namespace) -> None:
     from htsweep.cli import screen
     from htsweep.ops.provenance import of_file, of_run
 
-    found = of_file(arguments.sweep) if arguments.run is None else of_run(arguments.sweep, arguments.run)
+    record = of_file(arguments.sweep) if arguments.run is None else of_run(arguments.sweep, arguments.run)
     if arguments.json:
-        print(json.dumps(found))
+        print(json.dumps(record))
     else:
-        screen.show(screen.table(list(_rows(found)), 2, fit=False))
+        screen.show(screen.table(list(_rows(record)), 2, fit=False))
 
 
-def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    import shlex
-
-    if found.get("edited"):
-        found = found | {"commit": f"{found['commit']}, with uncommitted edits"}
-    for name, value in found.items():
+def _rows(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the (name, text) rows of a provenance record. A value with several lines shows its name once."""
+    if record.get("edited"):
+        record = record | {"commit": f"{record['commit']}, with uncommitted edits"}
+    for name, value in record.items():
         if name == "command" and isinstance(value, list):
             lines = [shlex.join(value)]
         elif isinstance(value, dict):
@@ -73,9 +74,12 @@ def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
             ]
         elif name == "read" and value is None:
             lines = ["not known, so the whole snapshot counts"]
+        elif isinstance(value, list):
+            lines = value
         else:
-            lines = value if isinstance(value, list) else [value] if isinstance(value, str) else []
-        yield from ((name if not index else "", line) for index, line in enumerate(lines))
+            lines = [value] if isinstance(value, str) else []
+        for index, line in enumerate(lines):
+            yield name if index == 0 else "", line
 
 
 def usage(arguments: Namespace) -> None:
