@@ -1,4 +1,7 @@
-"""What a swept function is given, and the program that calls it inside a job. It needs only the standard library."""
+"""The program that calls a swept function inside a job, and the configuration that the function receives.
+
+It needs only the standard library. Pickles refer to the classes here, so the module's path must not change.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +13,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-FOLDER = ".htsweep"  # in the job's folder: the function, its variants, the mounts, htsweep and cloudpickle
+FOLDER = ".htsweep"  # in the job's folder; holds the function, its variants, the mounts, htsweep and cloudpickle
 
 
 class GitInfo(NamedTuple):
+    """The commit, branch and uncommitted changes of a git repository at launch."""
+
     directory: str
     code_diff: str
     code_diff_staged: str
@@ -22,6 +27,15 @@ class GitInfo(NamedTuple):
 
 
 class DoodadConfig(NamedTuple):
+    """The first argument of a swept function.
+
+    Attributes:
+        use_gpu, num_gpu, extra_launch_info: As passed to `sweep_function`.
+        git_infos: The git state of the project and of each mounted code folder.
+        script_name: The command line of the launching script.
+        output_directory: The folder that the function should write its results to.
+    """
+
     use_gpu: bool
     num_gpu: int
     git_infos: list[GitInfo]
@@ -31,7 +45,14 @@ class DoodadConfig(NamedTuple):
 
 
 def save_doodad_config(doodad_config: DoodadConfig) -> None:
-    """Write into the run's folder how it was launched, and the state of its code."""
+    """Write the launch information and the git state into the run's output folder.
+
+    Args:
+        doodad_config: The configuration that the swept function received.
+
+    Raises:
+        OSError: The folder or a file cannot be written.
+    """
     config, folder = doodad_config, Path(doodad_config.output_directory)
     info = json.dumps(config.extra_launch_info, indent=2, default=str)
     files = {
@@ -51,22 +72,24 @@ def save_doodad_config(doodad_config: DoodadConfig) -> None:
 
 
 def _relocated(value: Any, mounts: Mapping[str, str]) -> Any:
-    """The value, with paths below a mount point changed to where those files are in this job."""
+    """Return the value with each path below a mount point replaced by its location in this job."""
     if type(value) is dict:
         return {name: _relocated(item, mounts) for name, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(_relocated(item, mounts) for item in value)
-    for point, place in mounts.items() if isinstance(value, (str, Path)) else ():
-        if f"{value}/".startswith(point + "/"):
-            return type(value)(os.path.abspath(place) + str(value)[len(point) :])
+    if isinstance(value, (str, Path)):
+        for mount_point, location in mounts.items():
+            if f"{value}/".startswith(mount_point + "/"):
+                return type(value)(os.path.abspath(location) + str(value)[len(mount_point) :])
     return value
 
 
 def main() -> None:
+    """Unpickle the function, and call it with the variant that the command line's flags select."""
     plan = json.loads(Path(FOLDER, "plan.json").read_text(encoding="utf-8"))
     if plan["python"] != list(sys.version_info[:2]):
-        wanted = ".".join(map(str, plan["python"]))
-        sys.exit(f"error: the function was pickled by Python {wanted}, so its jobs need Python {wanted} too")
+        version = ".".join(map(str, plan["python"]))
+        sys.exit(f"error: the function was pickled by Python {version}, so its jobs need Python {version} too")
     sys.path[:0] = map(os.path.abspath, plan["paths"])
     function, config, variants = pickle.loads(Path(FOLDER, "call.pickle").read_bytes())
     name, variant = variants[frozenset(sys.argv[1:])]

@@ -1,4 +1,7 @@
-"""sweep_function. A job may import this module, so what only the launcher needs is imported where it is used."""
+"""The public function `sweep_function`.
+
+A job may import this module, so modules that only the launcher needs are imported inside functions.
+"""
 
 from __future__ import annotations
 
@@ -42,8 +45,30 @@ def sweep_function(
 ) -> None:
     """Call `method_call(config, variant)` once for each combination of `params`, as the runs of one sweep.
 
-    `mode` is here_no_doodad (in this process) or a backend; by default, the project's.
-    docs/experiments.md describes the other arguments.
+    Args:
+        method_call: The function to run. It receives a `DoodadConfig` and a dictionary of parameter values.
+        params: The values to try for each parameter.
+        log_path: The sweep's name.
+        default_params: Values that every variant has, unless `params` sets them.
+        use_cloudpickle: Pickle with cloudpickle. A function of the launching script always needs it.
+        add_date_to_logname: Put today's date before the sweep's name.
+        mode: A backend, or "here_no_doodad" to run in this process. By default, the project's backend.
+        use_gpu, num_gpu: Whether each run requests GPUs, and how many.
+        name_runs_by_id: Give each run its own output folder, such as run0.
+        add_time_to_run_id: Put the time "behind" or "in_front" of that name, or None for neither.
+        start_run_id: The number in the first run's folder name.
+        docker_image: The container image. It needs the same Python version as the launcher.
+        extra_launch_info: Any data to pass on in the `DoodadConfig`.
+        code_dirs_to_mount: Further folders to snapshot and make importable.
+        non_code_dirs_to_mount: Data folders to stage, each a dictionary with `local_dir` and `mount_point`.
+        remote_mount_configs: The same for folders that already exist on the workers or in the backend's storage.
+        azure_region, azure_mode_kwargs: Options for the Azure backend.
+        overwrite_logs: Repeat variants that are already done. Their earlier attempts are kept.
+        accept_changes: Record that the changes since the earlier runs affect no result.
+
+    Raises:
+        ValueError: `mode` is unknown.
+        HtsweepError: A folder is missing, versions would be mixed, the submission fails, or the project has a host.
     """
     from htsweep.config.project import Project
     from htsweep.planners.functions import combinations
@@ -55,7 +80,8 @@ def sweep_function(
     name, infos = _sweep_name(log_path, add_date_to_logname), _git_infos([project.root, *code_dirs])
     config = DoodadConfig(use_gpu, num_gpu, infos, " ".join(sys.argv), "", extra_launch_info or {})
     pattern = time.strftime(_RUN_FOLDERS.get(add_time_to_run_id, "run{}")) if name_runs_by_id else ""
-    calls = [(pattern.format(n), one) for n, one in enumerate(combinations(params, default_params), start_run_id)]
+    variants = combinations(params, default_params)
+    calls = [(pattern.format(run_id), variant) for run_id, variant in enumerate(variants, start_run_id)]
     mounts = (non_code_dirs_to_mount or (), remote_mount_configs or ())
     options = _options(azure_region, azure_mode_kwargs)
     if mode == "here_no_doodad":
@@ -75,15 +101,17 @@ def _sweep_name(log_path: str, dated: bool) -> str:
     return time.strftime("%y-%m-%d_") + name if dated else name
 
 
-def _options(region: str | None, more: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {"region": region, **(more or {})} if region or more else {}
+def _options(region: str | None, others: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the options for the backend."""
+    return {"region": region, **(others or {})} if region or others else {}
 
 
 def _call_here(method: Method, config: DoodadConfig, calls: list[tuple[str, dict[str, Any]]], folder: Path) -> None:
+    """Call the function for each variant in this process."""
     for name, variant in calls:
-        own = config._replace(output_directory=str(folder / name))
-        save_doodad_config(own)
-        method(own, variant)
+        run_config = config._replace(output_directory=str(folder / name))
+        save_doodad_config(run_config)
+        method(run_config, variant)
 
 
 def _git_infos(folders: list[Path]) -> list[GitInfo]:
@@ -92,7 +120,7 @@ def _git_infos(folders: list[Path]) -> list[GitInfo]:
     infos = []
     for top in dict.fromkeys(git.ask(folder, "rev-parse", "--show-toplevel") for folder in folders if folder.is_dir()):
         if top:
-            questions = (["diff"], ["diff", "--cached"], ["rev-parse", "HEAD"], ["branch", "--show-current"])
-            diff, staged, commit, branch = (git.ask(Path(top), *question) or "" for question in questions)
+            commands = (["diff"], ["diff", "--cached"], ["rev-parse", "HEAD"], ["branch", "--show-current"])
+            diff, staged, commit, branch = (git.ask(Path(top), *argv) or "" for argv in commands)
             infos.append(GitInfo(top, diff and diff + "\n", staged and staged + "\n", commit, branch))
     return infos

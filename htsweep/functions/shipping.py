@@ -1,4 +1,4 @@
-"""Sending a function's calls as an ordinary sweep, with all that a job needs to unpickle them."""
+"""Pickling a function's calls, and submitting them as an ordinary sweep with the files that the jobs need."""
 
 from __future__ import annotations
 
@@ -40,6 +40,8 @@ Mounts = Sequence[Mapping[str, str]]
 
 @dataclass
 class Shipment:
+    """A function, its variants, and the launcher's options for running them."""
+
     function: Any
     config: DoodadConfig
     calls: list[tuple[str, planner.Variant]]  # each run's folder and variant
@@ -51,7 +53,10 @@ class Shipment:
     options: dict[str, Any]  # for the backend
 
     def pickled(self, commands: list[Command]) -> bytes:
-        """A job finds its call by its flags, in any order: a run keeps the order that it was first sent with."""
+        """Pickle the function, its configuration and its calls.
+
+        Calls are keyed by their set of flags, because a run keeps the flag order of its first submission.
+        """
         in_script = getattr(self.function, "__module__", "") == "__main__"
         if in_script and not self.by_value:
             log.warning("plain pickle cannot send a function of the launching script, so cloudpickle is used")
@@ -60,46 +65,52 @@ class Shipment:
         return dumps((self.function, self.config, dict(zip(flags, self.calls))))
 
     def settings(self, project: Project) -> dict[str, Any]:
+        """Return the project's raw settings, with those that a function sweep needs merged in."""
         path = os.pathsep.join(filter(None, [FOLDER, project.settings.env.get("PYTHONPATH")]))
-        own: dict[str, Any] = {
+        overrides: dict[str, Any] = {
             "gpus": str(self.config.num_gpu if self.config.use_gpu else 0),
             "seed_args": [],
             "resume_args": [],
             "env": {"PYTHONPATH": path},
         }
         if image := self.image:
-            own["environment"] = {
+            overrides["environment"] = {
                 "container": image if "://" in image or image.endswith(".sif") else f"docker://{image}"
             }
-        return document.merge(project.settings.typed, own)
+        return document.merge(project.settings.typed, overrides)
 
 
-def _for_backend(name: str, typed: dict[str, Any], shipment: Shipment) -> tuple[dict[str, Any], dict[str, str]]:
-    """The settings with the launcher's options worked in, and the folder that each remote mount is redirected to."""
+def _for_backend(name: str, raw_settings: dict[str, Any], shipment: Shipment) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the raw settings with the launcher's options applied, and the target folder of each remote mount."""
     backend = backends.create(name)
-    if (container := typed.get("environment", {}).get("container")) and not backend.can_run(container):
+    if (container := raw_settings.get("environment", {}).get("container")) and not backend.can_run(container):
         log.warning("the image is not used, because nothing here can run it; the function runs in this Python")
-        typed = document.merge(typed, {"environment": {"container": ""}})
+        raw_settings = document.merge(raw_settings, {"environment": {"container": ""}})
     mounts = {mount["mount_point"].rstrip("/"): mount["local_dir"] for mount in shipment.remote_mounts}
     section = backend.section_from(shipment.options, mounts)
     if section is not None:
-        return document.merge(typed, {name: section}), {}
+        return document.merge(raw_settings, {name: section}), {}
     if shipment.options:
         log.warning("azure_region and azure_mode_kwargs mean nothing to this backend, and are ignored")
-    return typed, mounts
+    return raw_settings, mounts
 
 
-def send(project: Project, name: str, mode: str | None, shipment: Shipment, rerun: bool, accept: bool) -> None:
+def send(project: Project, name: str, mode: str | None, shipment: Shipment, rerun: bool, accept_changes: bool) -> None:
+    """Submit one run for each call, and print what happened."""
     backend = choose_backend(mode, project.settings)
-    typed, remote = _for_backend(backend, shipment.settings(project), shipment)
-    settings = read_settings(typed)
+    raw_settings, remote_mounts = _for_backend(backend, shipment.settings(project), shipment)
+    settings = read_settings(raw_settings)
     commands = planner.commands([variant for _, variant in shipment.calls], settings.resources)
-    files, paths, places = _files(project, shipment.code_dirs, shipment.data_mounts, Path(cloudpickle.__file__).parent)
-    for point, place in (remote | places).items():
-        if os.path.isabs(point) and place != point:
-            log.warning(f"jobs cannot mount {point}: paths below it are redirected in the variant, and nowhere else")
+    files, paths, locations = _files(
+        project, shipment.code_dirs, shipment.data_mounts, Path(cloudpickle.__file__).parent
+    )
+    for mount_point, location in (remote_mounts | locations).items():
+        if os.path.isabs(mount_point) and location != mount_point:
+            log.warning(
+                f"jobs cannot mount {mount_point}: paths below it are redirected in the variant, and nowhere else"
+            )
     with tempfile.TemporaryDirectory() as scratch:
-        plan = {"python": sys.version_info[:2], "paths": paths, "mounts": remote | places}
+        plan = {"python": sys.version_info[:2], "paths": paths, "mounts": remote_mounts | locations}
         Path(scratch, "plan.json").write_text(json.dumps(plan), encoding="utf-8")
         Path(scratch, "call.pickle").write_bytes(shipment.pickled(commands))
         Path(scratch, "function.py").write_text(f"# {short_hash(_definition(shipment.function, {}))}\n")
@@ -110,26 +121,29 @@ def send(project: Project, name: str, mode: str | None, shipment: Shipment, reru
                 1,
                 backend=backend,
                 rerun=rerun,
-                accept_changes=accept,
+                accept_changes=accept_changes,
                 project=project,
             )
-        except ChangedExperiment as problem:
+        except ChangedExperiment as error:
             raise HtsweepError(
-                str(problem), "pass overwrite_logs=True to run them again, or accept_changes=True if no result changes"
+                str(error), "pass overwrite_logs=True to run them again, or accept_changes=True if no result changes"
             ) from None
     if not sent.count:
         print(f"every run of {name} is done or live; overwrite_logs=True runs them again")
     elif sent.finished:
         counts = collect(name, project=project).status.counts
-        print(f"{name}: {', '.join(f'{n} {state}' for state, n in counts.items())}; see `htsweep status {name}`")
+        print(
+            f"{name}: {', '.join(f'{count} {state}' for state, count in counts.items())}; see `htsweep status {name}`"
+        )
     else:
         print(f"queued {plural(sent.count, 'run')}; see `htsweep status {name}`")
 
 
 def _definition(value: Any, seen: dict[int, Any]) -> object:
-    """Return what a function of the launching script consists of: its code, and the script's names that it uses.
+    """Return a stable description of a function of the launching script: its code and the values that it uses.
 
-    That is its version. A job never reads the script, and the pickle differs from one launch to the next.
+    Its hash is the function's version. A job never reads the script, and the pickle differs between launches.
+    `seen` holds the objects visited so far, by identity, because they may be unhashable or refer to themselves.
     """
     if isinstance(value, (dict, list, tuple)):
         items = () if id(value) in seen and not isinstance(value, tuple) else value
@@ -144,7 +158,9 @@ def _definition(value: Any, seen: dict[int, Any]) -> object:
         return value.__module__, value.__qualname__
     seen[id(value)] = value
     if inspect.isclass(value):
-        members = {name: getattr(one, "__func__", getattr(one, "fget", one)) for name, one in vars(value).items()}
+        members = {
+            name: getattr(member, "__func__", getattr(member, "fget", member)) for name, member in vars(value).items()
+        }
         members.pop("__firstlineno__", None)
         return _definition([value.__bases__, members], seen)
     return _definition(_parts_of(value), seen)
@@ -152,21 +168,21 @@ def _definition(value: Any, seen: dict[int, Any]) -> object:
 
 def _parts_of(function: Any) -> list[object]:
     """Return a function's bytecode, which has no line numbers or comments, and the values that it refers to."""
-    codes, known = [function.__code__], function.__globals__
+    codes, script_globals = [function.__code__], function.__globals__
     for code in codes:
         codes += filter(inspect.iscode, code.co_consts)
-    used = {name: known[name] for code in codes for name in code.co_names if name in known}
-    plain = [(code.co_code, code.co_names, [c for c in code.co_consts if not inspect.iscode(c)]) for code in codes]
-    return [plain, function.__defaults__, function.__kwdefaults__, inspect.getclosurevars(function).nonlocals, used]
+    used = {name: script_globals[name] for code in codes for name in code.co_names if name in script_globals}
+    bytecode = [(code.co_code, code.co_names, [c for c in code.co_consts if not inspect.iscode(c)]) for code in codes]
+    return [bytecode, function.__defaults__, function.__kwdefaults__, inspect.getclosurevars(function).nonlocals, used]
 
 
 def _files(
-    project: Project, code_dirs: list[Path], data: Mounts, *packages: Path
+    project: Project, code_dirs: list[Path], data_mounts: Mounts, *packages: Path
 ) -> tuple[list[tuple[str, str]], list[str], dict[str, str]]:
-    """What to send besides the project, the folders to import from, and where each mount point is in a job."""
-    files, paths, places = [], [], {}
+    """Return the files to stage besides the project, the folders to import from, and each mount point's location."""
+    files, paths, locations = [], [], {}
     for package in (Path(__file__).parents[1], *packages):
-        files += [(str(f), f"{FOLDER}/{f.relative_to(package.parent)}") for f in sorted(package.rglob("*.py"))]
+        files += [(str(file), f"{FOLDER}/{file.relative_to(package.parent)}") for file in sorted(package.rglob("*.py"))]
     script = Path(sys.argv[0]).resolve()
     beside_script = [script.parent] if script.suffix == ".py" else []
     for index, folder in enumerate(dict.fromkeys([*beside_script, *code_dirs])):
@@ -179,9 +195,9 @@ def _files(
         snapshot.weigh(entries, project.settings.max_snapshot)
         paths.append(f"{FOLDER}/code-{index}")
         files += [(path, f"{paths[-1]}/{name}") for path, name in entries]
-    for index, mount in enumerate(data):
-        point = mount["mount_point"].rstrip("/")
-        inside = not os.path.isabs(point) and ".." not in Path(point).parts
-        places[point] = point if inside else f"{FOLDER}/data-{index}"
-        files += payload.tree(Path(mount["local_dir"]).expanduser(), places[point])
-    return files, paths, places
+    for index, mount in enumerate(data_mounts):
+        mount_point = mount["mount_point"].rstrip("/")
+        inside = not os.path.isabs(mount_point) and ".." not in Path(mount_point).parts
+        locations[mount_point] = mount_point if inside else f"{FOLDER}/data-{index}"
+        files += payload.tree(Path(mount["local_dir"]).expanduser(), locations[mount_point])
+    return files, paths, locations

@@ -1,1 +1,1 @@
-"""A file for each command. These functions are also the Python API; they return values and print nothing."""
+"""One module for each command. These functions are also the Python API: they return values and print nothing."""

@@ -1,4 +1,4 @@
-"""Each group's best setting."""
+"""Finding the best configuration of each group."""
 
 from __future__ import annotations
 
@@ -31,11 +31,13 @@ from htsweep.values import texts
 
 @dataclass
 class Best:
+    """The best configurations, with the caption and notes that `best` prints."""
+
     caption: str
     winners: list[Winner]
     notes: list[str]
-    reading: str
-    unit: str  # of a configuration's runs: seed, or run where there are other repeats too
+    reading: str  # how the metric was read
+    unit: str  # what a run counts as: "seed", or "run" if there are other repeats too
 
 
 def best(
@@ -51,82 +53,108 @@ def best(
     output: Name | None = None,
     project: Where = None,
 ) -> list[dict[str, Any]]:
-    """What `htsweep best --json` prints under "best". Each flag is a keyword. Its notes are warnings."""
+    """Return the best configuration of each group. Notes are logged as warnings.
+
+    Args:
+        sweep: The sweep's name, its file, its results folder, or LATEST.
+        for_each: The parameters that define the groups. By default those that tuning used, or else the task.
+        where: KEY=VALUE filters on the runs' parameters.
+        metric, score, goal, select_by, all: As for `table`.
+        output: A command file to write the winners to.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        One dictionary for each group: the list that `htsweep best --json` prints under "best".
+
+    Raises:
+        HtsweepError: The sweep or an option is not valid, or no run has a score.
+    """
     query = Query(where, metric, score, goal, project=project, select_by=select_by, all=all)
-    made = found(sweep, for_each, query, output)
-    for note in [*made.notes, *dict.fromkeys(warning for one in made.winners for warning in one.warnings)]:
+    result = found(sweep, for_each, query, output)
+    warnings = dict.fromkeys(warning for winner in result.winners for warning in winner.warnings)
+    for note in [*result.notes, *warnings]:
         log.warning(note)
-    return [winner.as_json() for winner in made.winners]
+    return [winner.as_json() for winner in result.winners]
 
 
 def found(sweep: Name, for_each: Names | None, query: Query, output: Name | None) -> Best:
-    """A race's own winners; or, of any other sweep or by any other measure, the settings that lead."""
-    (typed,) = texts(sweep)
-    status, project = datasets.status_of(typed, query), Project.find(query.project)
-    race = standing.of(status.store, status.runs, status.searching)
-    if race and not race.search.tune:
-        race = None
+    """Find the best configuration of each group, and write the commands to `output` if given.
+
+    For a tuned sweep these are the search's own winners, unless the query asks for another measure.
+    """
+    (sweep_name,) = texts(sweep)
+    status, project = datasets.status_of(sweep_name, query), Project.find(query.project)
+    tuning = standing.of(status.store, status.runs, status.searching)
+    if tuning and not tuning.search.tune:
+        tuning = None
     data = _scored(status, query)
-    names = _groups(data, project, race, texts(for_each or ()))
-    leaders = winners.of(data, names)
+    group_params = _groups(data, project, tuning, texts(for_each or ()))
+    leaders = winners.of(data, group_params)
     if not leaders:
         raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
     if output is not None:
-        _write(Path(output), leaders, data, status, project, race)
+        _write(Path(output), leaders, data, status, project, tuning)
     caption = f"{data.title}: the best setting by {comparison.subject(data.selector)}"
-    if names:
-        caption += f" for each {', '.join(names)}"
+    if group_params:
+        caption += f" for each {', '.join(group_params)}"
     if data.selector is not data:
         caption += f", with its {data.score_label}"
-    if any(one.confirmed for one in leaders):
+    if any(winner.confirmed for winner in leaders):
         caption += "; 95% t intervals"
-    said = [*_of_what_is_missing(data, names, leaders, race), *notes.of(data)]
-    return Best(caption, leaders, said, notes.reading(data), "run" if data.repeats else "seed")
+    all_notes = [*_of_what_is_missing(data, group_params, leaders, tuning), *notes.of(data)]
+    return Best(caption, leaders, all_notes, notes.reading(data), "run" if data.repeats else "seed")
 
 
 def _scored(status: Status, query: Query) -> Dataset:
-    found = datasets.loaded(status.sweep, status, query)
-    data = selection.filtered(selection.of_sweeps([status.sweep], [found], query), query)
+    """Load the runs that match the query, with their scores."""
+    loaded = datasets.loaded(status.sweep, status, query)
+    data = selection.filtered(selection.of_sweeps([status.sweep], [loaded], query), query)
     samples.refuse_idle_switches(data)
     return data if CHOOSING in data.values(ROLE) else seed_roles.only(data, CHOOSING)
 
 
-def _groups(data: Dataset, project: Project, race: Standing | None, typed: Sequence[str]) -> list[str]:
-    """The parameters that do not compete."""
-    if typed:
-        names = data.resolve(typed)
-    elif race:
-        names = shared_names(race.search.groups)
+def _groups(data: Dataset, project: Project, tuning: Standing | None, for_each: Sequence[str]) -> list[str]:
+    """Return the parameters that define the groups. Configurations compete only within a group."""
+    if for_each:
+        names = data.resolve(for_each)
+    elif tuning:
+        names = shared_names(tuning.search.groups)
     else:
         names = _as_the_project_says(data, project) or [name for name in data.tasks if name in data.varying]
     return [name for name in dict.fromkeys([*names, *data.apart]) if name != ROLE]
 
 
 def _as_the_project_says(data: Dataset, project: Project) -> list[str]:
+    """Return the parameters of the project's `tune.for_each` setting, if this sweep has them."""
     with suppress(HtsweepError):  # its `tune` may be meant for another sweep
         if (tune := project.settings.tune) and tune.for_each:
             return [params.resolve(name, data.names) for name in tune.for_each]
     return []
 
 
-def _of_what_is_missing(data: Dataset, names: list[str], leaders: list[Winner], race: Standing | None) -> Iterator[str]:
-    if race and (count := sum(not course.is_over for course in race.courses)):
-        yield f"the search is {race.state}, with {plural(count, 'race')} unfinished; those show what leads so far"
-    if count := len(data.grouped(data.records, names)) - len(leaders):
+def _of_what_is_missing(
+    data: Dataset, group_params: list[str], leaders: list[Winner], tuning: Standing | None
+) -> Iterator[str]:
+    """Yield notes about unfinished tuning, and about groups without any score."""
+    if tuning and (count := sum(not group.is_over for group in tuning.courses)):
+        yield f"the search is {tuning.state}, with {plural(count, 'race')} unfinished; those show what leads so far"
+    if count := len(data.grouped(data.records, group_params)) - len(leaders):
         yield f"left out: {plural(count, 'group')} in which no run has a score"
 
 
 def _write(
-    path: Path, leaders: list[Winner], data: Dataset, status: Status, project: Project, race: Standing | None
+    path: Path, leaders: list[Winner], data: Dataset, status: Status, project: Project, tuning: Standing | None
 ) -> None:
-    """The file's seeds begin above all that had a say in choosing."""
-    first = (max(record.seed for record in data.unfiltered if record.role == CHOOSING) // 100 + 1) * 100
+    """Write the winners as a command file, whose seeds start above all seeds that were used to choose them."""
+    last_used = max(record.seed for record in data.unfiltered if record.role == CHOOSING)
+    first_seed = (last_used // 100 + 1) * 100
     commands = [command for winner in leaders for command in winner.setting.commands]
-    command_files.write_chosen(path, commands, status, project, first)
-    log.info(
-        f"wrote {path}; `{shlex.join(['htsweep', 'submit', str(path), '10'])}` runs it on fresh seeds, from {first}"
-    )
-    if race and (race.search.rules.metric or race.search.rules.goal or race.search.rules.score != Rules().score):
+    command_files.write_chosen(path, commands, status, project, first_seed)
+    next_step = shlex.join(["htsweep", "submit", str(path), "10"])
+    log.info(f"wrote {path}; `{next_step}` runs it on fresh seeds, from {first_seed}")
+    if tuning and (
+        tuning.search.rules.metric or tuning.search.rules.goal or tuning.search.rules.score != Rules().score
+    ):
         log.warning(
             f"the race went by {data.selector.score_name}, which {path} does not hold; say it again where you judge it"
         )

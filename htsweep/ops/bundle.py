@@ -1,4 +1,4 @@
-"""Writing a sweep to one small file, which analysis takes in its place."""
+"""Writing a sweep to one small file, which the analysis commands accept in place of the sweep."""
 
 from __future__ import annotations
 
@@ -17,7 +17,19 @@ from htsweep.staging import written
 
 @only_here
 def bundle(sweep: str, output: Name | None = None, *, project: Where = None) -> Path:
-    """Its records, metrics and code, and no checkpoint. The file is a zip if its name says so, and else a .tar.gz."""
+    """Write a sweep's records, metrics and code to one file. Checkpoints are not included.
+
+    Args:
+        sweep: The sweep's name, its file, its results folder, or LATEST.
+        output: The file to write: a zip if its name ends in .zip, else a .tar.gz. By default NAME.bundle.tar.gz.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        The path of the file.
+
+    Raises:
+        HtsweepError: The sweep has not been submitted, `output` exists and is not a bundle, or the project has a host.
+    """
     status = datasets.finished(resolve(project, sweep).submitted())
     path = Path(output or status.sweep + BUNDLE_ENDING)
     bundles.refuse_to_overwrite(path)

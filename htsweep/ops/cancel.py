@@ -1,4 +1,4 @@
-"""Cancelling live runs."""
+"""Cancelling queued and running runs."""
 
 from __future__ import annotations
 
@@ -26,28 +26,42 @@ def cancel(
     project: Where = None,
     now: bool = False,
 ) -> tuple[Status, list[RunStatus]]:
-    """Cancel a sweep's live runs, or a selection. Returns the status before, and the runs that were cancelled.
+    """Cancel a sweep's queued and running runs. Without a selection, also end the sweep's search.
 
-    A running program gets its grace, and its files come home, unless it is to end `now`.
-    An empty `runs` selects nothing. With no selection, the sweep's search ends too.
+    Args:
+        sweep: The sweep's name, its file, its results folder, or LATEST. It may be None if `manifest` is given.
+        runs: Run numbers to select. An empty list selects nothing, and None selects all.
+        where: KEY=VALUE filters on the runs' parameters.
+        dry_run: Only return the runs that would be cancelled.
+        manifest: Select one batch, as SWEEP/N or as the path of its manifest.json.
+        project: The project's folder. By default it is found from the current folder.
+        now: Kill the programs at once. Otherwise each gets a grace period, and its files are copied back.
+
+    Returns:
+        The status before cancelling, and the runs that were cancelled.
+
+    Raises:
+        HtsweepError: The sweep or the selection is not valid, the jobs belong to another user or project, or the
+            scheduler fails.
     """
     target = resolve_part(project, sweep, manifest)
     tracker = Tracker([target.store], write=not dry_run)
-    (survey,) = catch_up(tracker, ask=False)
+    (state,) = catch_up(tracker, ask=False)
     where = texts(where)
     if runs is None and target.part is None and not (where or dry_run):
-        stopping.refuse_others_jobs([survey.search] if survey.searching else [])
-        survey = stopping.end_search(tracker, survey)
-    status = submitted(survey)
-    chosen = stopping.in_the_queue(status.select(_numbers(target, runs), where))
-    stopping.refuse_others_jobs(item.batch for item in chosen)
+        stopping.refuse_others_jobs([state.search] if state.searching else [])
+        state = stopping.end_search(tracker, state)
+    status = submitted(state)
+    selected = stopping.in_the_queue(status.select(_numbers(target, runs), where))
+    stopping.refuse_others_jobs(run_status.batch for run_status in selected)
     if dry_run:
-        return status, chosen
-    cancelled = stopping.stop(tracker, status, chosen, now)
-    return status, sorted(cancelled, key=lambda item: item.run.number)
+        return status, selected
+    cancelled = stopping.stop(tracker, status, selected, now)
+    return status, sorted(cancelled, key=lambda run_status: run_status.run.number)
 
 
 def _numbers(target: Target, runs: Iterable[int] | None) -> Iterable[int] | None:
+    """Return the run numbers to cancel, limited to the target's batch if it names one. None means all runs."""
     if target.part is None:
         return runs
     numbers = {run.number for run in target.part}

@@ -1,4 +1,4 @@
-"""Merging what is done."""
+"""Unpacking the files of done runs into merged/."""
 
 from __future__ import annotations
 
@@ -15,9 +15,21 @@ from htsweep.progress import log
 
 @on_the_host
 def collect(sweep: str, *, project: Where = None) -> Collected:
-    """Unpack into merged/ what is not there yet of the runs that are done."""
-    (survey,) = catch_up(Tracker([resolve(project, sweep).store]), ask=False)
-    found = describe.whole(survey)
-    if found.unread:
-        log.warning(f"the sweep's own `merge_as`, if it has one, is not used: {found.unread}")
-    return merge(replace(found, runs=[item for item in found.runs if item.batch]))
+    """Unpack the files of done runs into results/NAME/merged/, skipping runs that are already there.
+
+    Args:
+        sweep: The sweep's name, its file, its results folder, or LATEST.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        A `Collected`, with the run counts `new` and `total`, and any `clashes`, `problems` and `omissions`.
+
+    Raises:
+        HtsweepError: The sweep is not found, or a record is damaged.
+        OSError: A file cannot be read or written.
+    """
+    (state,) = catch_up(Tracker([resolve(project, sweep).store]), ask=False)
+    status = describe.whole(state)
+    if status.unread:
+        log.warning(f"the sweep's own `merge_as`, if it has one, is not used: {status.unread}")
+    return merge(replace(status, runs=[run_status for run_status in status.runs if run_status.batch]))

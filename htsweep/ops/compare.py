@@ -1,4 +1,4 @@
-"""Which groups of runs a comparison is of."""
+"""Choosing the groups of runs to compare, and comparing them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from htsweep import params
 from htsweep.engine import datasets
-from htsweep.engine import output as handing
+from htsweep.engine.output import frame
 from htsweep.engine.query import Name, Names, Query, QueryOptions
 from htsweep.engine.searches import standing, verdicts
 from htsweep.engine.searches.standing import Standing
@@ -31,12 +31,24 @@ if TYPE_CHECKING:
 def compare(
     *names: Names, output: Name | None = None, format: str | None = None, **options: Unpack[QueryOptions]
 ) -> pd.DataFrame:
-    """What `htsweep compare` prints. Each flag is a keyword. `attrs` has the caption and the notes."""
-    return handing.frame(made(texts(*names), options), output, format, options.get("project"))
+    """Test sweeps, configurations or sides against each other, as `htsweep compare` does.
+
+    Args:
+        *names: Sweeps, followed by any filters such as "lr=0.1". Each filter defines one group.
+        output, format: As for `table`.
+        **options: The options that choose runs and scores, as for `table`.
+
+    Returns:
+        The comparison as a DataFrame. Its `attrs` hold the `caption` and the `notes`, which are also logged.
+
+    Raises:
+        HtsweepError: A sweep or an option is not valid, there are fewer than two groups, or filters overlap.
+    """
+    return frame(made(texts(*names), options), output, format, options.get("project"))
 
 
 def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
-    """`names` are sweeps, and after them any filters such as lr=0.1, of which each makes a side."""
+    """Build the comparison table. `names` are sweeps, followed by any filters such as lr=0.1, one for each group."""
     sweeps = [name for index, name in enumerate(names) if not index or "=" not in name]
     filters = [name for name in names[1:] if "=" in name]
     query = Query.of(options).of_scores_alone("compare")
@@ -45,94 +57,113 @@ def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
 
 
 def _table(data: Dataset, sweeps: list[str], filters: list[str], query: Query) -> Table:
+    """Split the runs into groups, by filter, by sweep or by parameter, and compare the groups."""
     names = [*sweeps, *filters]
     is_sequential = len(sweeps) == 1 and any(record.sequential for record in data.records)
     if is_sequential and (decided := _as_decided(data, sweeps[0], query, filters)):
         return decided
     data = seed_roles.only(data, _role(data, filters))
-    if filters[1:]:
+    if len(filters) > 1:
         return _of_filters(data, filters, query)
-    by = [SWEEP, *{CODE}.intersection(data.apart)] if sweeps[1:] and _share_a_task(data) else _contrast(data)
-    sides = league.methods_of(data, by)
-    if filters or len(sides) < 2:
-        labels = list(filter(None, (params.label(side.runs[0].params, by) for side in sides)))
+    if len(sweeps) > 1 and _share_a_task(data):
+        by = [SWEEP, CODE] if CODE in data.apart else [SWEEP]
+    else:
+        by = _contrast(data)
+    groups = league.methods_of(data, by)
+    if filters or len(groups) < 2:
+        labels = list(filter(None, (params.label(group.runs[0].params, by) for group in groups)))
         example = shlex.join(labels[:2] if labels[1:] else ["lr=0.1", "lr=0.01"])
         hint = f"name two sweeps or more, or configurations, as in: htsweep compare {names[0]} {example}"
         raise HtsweepError(f"{' '.join(names)} is one side, and a comparison needs two", hint)
-    return _compared(data, sides, by, query)
+    return _compared(data, groups, by, query)
 
 
-def _compared(data: Dataset, sides: list[Method], contrasted: Sequence[str], query: Query) -> Table:
-    data = choosing.select_per_group(data, dict(sides))
+def _compared(data: Dataset, groups: list[Method], contrasted: Sequence[str], query: Query) -> Table:
+    """Compare the groups, each at its selected configurations. `contrasted` are the parameters that define them."""
+    data = choosing.select_per_group(data, dict(groups))
     warn_if_nothing_is_selected(data, query)
     kept = set(data.records)
     return league.compare(
-        data, [Method(title, [one for one in runs if one in kept]) for title, runs in sides], contrasted
+        data, [Method(title, [run for run in runs if run in kept]) for title, runs in groups], contrasted
     )
 
 
 def _role(data: Dataset, filters: list[str]) -> str:
-    """Of a raced sweep only the winners have confirming seeds, and a side may be a setting that lost."""
-    sides = (matching(data.records, one.split()) for one in filters)
-    has_a_loser = any(all(record.role != CONFIRMING for record in runs) for runs in sides)
+    """Return which seeds to compare: the confirming ones, unless a filter matches none of them.
+
+    In a tuned sweep, only the winning configurations have confirming seeds.
+    """
+    groups = (matching(data.records, text.split()) for text in filters)
+    has_a_loser = any(all(record.role != CONFIRMING for record in runs) for runs in groups)
     return CHOOSING if has_a_loser else CONFIRMING
 
 
 def _as_decided(data: Dataset, sweep: str, query: Query, filters: list[str]) -> Table | None:
-    """The verdicts of `--until-decided`, unless another question is asked than the one that it tested."""
+    """Return the table of `--until-decided` verdicts, or None if the user asks for a different comparison."""
     status = datasets.status_of(sweep, query)
-    found = standing.of(status.store, status.runs, status.searching)
-    if not (found and found.search.until_decided and _is_what_was_tested(data, query, found)):
+    search_status = standing.of(status.store, status.runs, status.searching)
+    if not (search_status and search_status.search.until_decided and _is_what_was_tested(data, query, search_status)):
         return None
-    subjects = {params.plain_name(item.partition("=")[0]) for one in filters for item in one.split()}
-    if filters and subjects.isdisjoint(map(params.plain_name, found.search.until_decided.between)):
+    tested_params = map(params.plain_name, search_status.search.until_decided.between)
+    if filters and set(map(params.plain_name, _filter_keys(filters))).isdisjoint(tested_params):
         return None
-    chosen = [record for one in filters for record in matching(data.records, one.split())] or data.records
-    table = verdicts.table(found, status.select(record.run for record in chosen), data.wording)
+    selected = [record for text in filters for record in matching(data.records, text.split())] or data.records
+    table = verdicts.table(search_status, status.select(record.run for record in selected), data.wording)
     return table if table.rows else None
 
 
-def _is_what_was_tested(data: Dataset, query: Query, found: Standing) -> bool:
+def _filter_keys(filters: list[str]) -> list[str]:
+    return [condition.partition("=")[0] for text in filters for condition in text.split()]
+
+
+def _is_what_was_tested(data: Dataset, query: Query, search_status: Standing) -> bool:
+    """Return whether the query uses the same score and goal as the sequential test did."""
     if query.baseline or query.normalize or query.best_over or query.task or query.select_by:
         return False
     if not (query.metric or query.goal or query.score):
         return True
-    last = verdicts.latest(found)
+    last = verdicts.latest(search_status)
     return bool(last and (last.score, last.lower) == (data.score_name, data.lower))
 
 
 def _share_a_task(data: Dataset) -> bool:
-    """Sweeps that do not are the parts of one, unless nothing else tells their runs apart."""
-    own = [record for record in data.records if not record.published]
-    return bool(still_varying(own, data.tasks, [SWEEP]))
+    """Return whether the sweeps have a task in common, or nothing but the sweep tells their runs apart.
+
+    Otherwise the sweeps are treated as parts of one experiment.
+    """
+    own_runs = [record for record in data.records if not record.published]
+    return bool(still_varying(own_runs, data.tasks, [SWEEP]))
 
 
 def _contrast(data: Dataset) -> list[str]:
-    """The parameters that tell the sides within one sweep apart."""
-    found = methods.parameters(data)
-    return [name for name in found if name in (*data.apart, SWEEP)] if set(data.apart) - {CODE} else found
+    """Return the parameters that define the groups within one sweep."""
+    names = methods.parameters(data)
+    return [name for name in names if name in (*data.apart, SWEEP)] if set(data.apart) - {CODE} else names
 
 
 def _of_filters(data: Dataset, filters: list[str], query: Query) -> Table:
-    """Published methods that no filter takes are sides too."""
-    groups = [matching(data.records, one.split()) for one in filters]
-    for one, runs in zip(filters, groups):
+    """Compare one group for each filter. Each baseline method that no filter matches is a group too."""
+    run_lists = [matching(data.records, text.split()) for text in filters]
+    for text, runs in zip(filters, run_lists):
         if not runs:
-            raise no_run_has(data.records, one.split())
-    taken = [record for runs in groups for record in runs]
-    if len(set(taken)) < len(taken):
+            raise no_run_has(data.records, text.split())
+    matched = [record for runs in run_lists for record in runs]
+    if len(set(matched)) < len(matched):
         raise HtsweepError(f"some runs match two of {', '.join(filters)}", "give filters that do not overlap")
-    published = data.only({record for record in data.records if record.published} - set(taken))
-    others = league.methods_of(published, [SWEEP])
-    groups = joining.with_the_same_names([*groups, *(side.runs for side in others)])
-    sides = list(map(Method, [*(_title(data, one) for one in filters), *(side.title for side in others)], groups))
-    typed = [item.partition("=")[0] for one in filters for item in one.split()]
-    contrasted = [params.resolve(name, ["seed", CODE, *data.names]) for name in typed]
-    part = replace(data, records=[record for runs in groups for record in runs], parent=None, whole=data.whole or data)
-    return _compared(part, sides, contrasted, query)
+    baselines = data.only({record for record in data.records if record.published} - set(matched))
+    baseline_groups = league.methods_of(baselines, [SWEEP])
+    run_lists = joining.with_the_same_names([*run_lists, *(group.runs for group in baseline_groups)])
+    titles = [*(_title(data, text) for text in filters), *(group.title for group in baseline_groups)]
+    groups = list(map(Method, titles, run_lists))
+    contrasted = [params.resolve(name, ["seed", CODE, *data.names]) for name in _filter_keys(filters)]
+    subset = replace(
+        data, records=[record for runs in run_lists for record in runs], parent=None, whole=data.whole or data
+    )
+    return _compared(subset, groups, contrasted, query)
 
 
-def _title(data: Dataset, typed: str) -> str:
-    name, _, value = typed.partition("=")
+def _title(data: Dataset, filter_text: str) -> str:
+    """Return a filter's group title: the display name of its value, or else the filter itself."""
+    name, _, value = filter_text.partition("=")
     shown = data.wording.value(name, params.typed(value))
-    return shown if isinstance(shown, str) and shown != value else typed
+    return shown if isinstance(shown, str) and shown != value else filter_text

@@ -1,4 +1,4 @@
-"""Filling the results database."""
+"""Filling the SQLite index of results."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ from htsweep.worker import permissions
 
 @dataclass
 class Sources:
-    folders: list[str]  # outside the project, which the index is rebuilt from
+    """The record of the outside folders that have been indexed, from which the index can be rebuilt."""
+
+    folders: list[str]
 
 
 def path(project: Project) -> Path:
@@ -31,6 +33,7 @@ def path(project: Project) -> Path:
 
 
 def _of_sweep(store: Store, batch: int | None = None) -> Iterator[database.Entry]:
+    """Yield an index entry for each run of a sweep, or of one batch."""
     data = datasets.of_status(datasets.finished(store))
     yield from (entry for entry in _entries(data) if batch in (None, entry.record.facts.get("batch")))
 
@@ -44,12 +47,15 @@ def _entries(data: Dataset) -> Iterator[database.Entry]:
 
 
 def _of_folder(folder: Path) -> Iterator[database.Entry]:
-    """Evaluations that htsweep did not run. What a file does not say of itself is taken from its path."""
+    """Yield an index entry for each eval_info.json in a folder of evaluations that htsweep did not run.
+
+    A task or training run that the file does not name is taken from its path.
+    """
     for index, file in enumerate(sorted(folder.rglob("eval_info.json"))):
         try:
             info = dict(json.loads(file.read_bytes()))
-        except metrics.FAULTS as problem:
-            log.warning(f"skipped {file}: {problem}")
+        except metrics.FAULTS as error:
+            log.warning(f"skipped {file}: {error}")
             continue
         parts = file.parent.relative_to(folder).parts
         task = next((info[key] for key in ("task", "env_id", "env") if key in info), parts[-1] if parts else None)
@@ -64,16 +70,16 @@ def _of_folder(folder: Path) -> Iterator[database.Entry]:
 
 
 def _remember(project: Project, folders: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Returns these folders' whole paths, and those of all that were ever synced."""
+    """Record the folders as sources. Return their absolute paths, and those of all folders ever synced."""
     for folder in folders:
         if not any(Path(folder).rglob("eval_info.json")):
             raise HtsweepError(f"there is no eval_info.json under {folder}", "name the folder that holds them")
-    file, named = project.results / "index-sources.json", [str(Path(folder).resolve()) for folder in folders]
-    before = records.read(file, Sources) or Sources([])
-    every = sorted({*before.folders, *named})
-    if every != before.folders:
-        records.write(file, Sources(every))
-    return named, every
+    file, paths = project.results / "index-sources.json", [str(Path(folder).resolve()) for folder in folders]
+    stored = records.read(file, Sources) or Sources([])
+    all_paths = sorted({*stored.folders, *paths})
+    if all_paths != stored.folders:
+        records.write(file, Sources(all_paths))
+    return paths, all_paths
 
 
 def sync(
@@ -83,17 +89,20 @@ def sync(
     folders: Sequence[str] = (),
     rebuild: bool = False,
 ) -> Counter[str]:
-    """Index these sources; with none, or to rebuild, every sweep and every folder that was ever synced."""
+    """Index the given sources, and return how many runs were added, updated and unchanged.
+
+    With no sources, or with `rebuild`, index every sweep and every folder that was ever synced.
+    """
     stores = [resolve(project, sweep).store for sweep in sweeps]
     batches = [find_batch(project, manifest) for manifest in manifests]
-    folders, every_folder = _remember(project, folders)
+    folders, all_folders = _remember(project, folders)
     if rebuild or not (stores or batches or folders):
-        stores, folders = Store.every(project), every_folder
-    found = [*map(_of_sweep, stores), *(_of_folder(Path(folder)) for folder in folders)]
-    found += [_of_sweep(Store(project, batch.results), batch.number) for batch in batches]
+        stores, folders = Store.every(project), all_folders
+    sources = [*map(_of_sweep, stores), *(_of_folder(Path(folder)) for folder in folders)]
+    sources += [_of_sweep(Store(project, batch.results), batch.number) for batch in batches]
     if rebuild:
         path(project).unlink(missing_ok=True)
     with database.opened(path(project)) as index:
         indexed = [*stores, *(Store(project, batch.results) for batch in batches)]
         permissions.restrict(str(path(project)), privacy.mode_for(path(project), indexed))
-        return Counter(index.put(entry) for entries in found for entry in entries)
+        return Counter(index.put(entry) for entries in sources for entry in entries)

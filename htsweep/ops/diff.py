@@ -1,4 +1,4 @@
-"""What has changed between the versions of a sweep's runs, or since."""
+"""Showing what differs between two versions of a sweep, or between its runs and the current files."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from htsweep.engine.versions.version import Stored, Version
 from htsweep.errors import HtsweepError
 from htsweep.store.batch import Batch
 
-LARGEST = 2 * 1024**2  # bytes of a file whose lines are compared
+LARGEST = 2 * 1024**2  # bytes; larger files are not compared line by line
 
 Pairs = dict[tuple[Stored, Version], set[Change]]
 
@@ -24,69 +24,94 @@ Pairs = dict[tuple[Stored, Version], set[Change]]
 def diff(
     sweep: str, old: str | None = None, new: str | None = None, *, where: Iterable[str] = (), project: Where = None
 ) -> str:
-    """Return a unified diff of what the sweep's runs depended on. It is empty if nothing has changed.
+    """Return a unified diff of the files and settings that a sweep's runs depended on.
 
-    `old` and `new` are each a version or SWEEP/N. By default, the stale runs are compared with today's files.
+    Args:
+        sweep: The sweep's name, its file, its results folder, or LATEST.
+        old: A version ID or SWEEP/N. By default, the versions of the stale runs.
+        new: A version ID or SWEEP/N to compare `old` with. By default, the current files.
+        where: KEY=VALUE filters on the runs' parameters.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        The diff, with secrets masked. It is empty if nothing has changed.
+
+    Raises:
+        HtsweepError: The sweep or a version is not found, or the project has a host.
     """
     status = datasets.finished(resolve(project, sweep).submitted())
-    status = status.only(item.run for item in status.select(None, where))
+    status = status.only(run_status.run for run_status in status.select(None, where))
     pairs = _between(status, old, new) if old else _since_stale_runs(status)
-    lines = (line for (a, b), changes in pairs.items() for line in _of_pair(a, b, changes))
+    lines = (line for (before, after), changes in pairs.items() for line in _of_pair(before, after, changes))
     return privacy.masker([status.store]).text("".join(lines))
 
 
 def _since_stale_runs(status: Status) -> Pairs:
+    """Return the changes from each version that has stale runs to the current files."""
     today, pairs = describe.today(status), Pairs()
-    found = today.changes(status.runs, unknown=None)  # as `submit` does
-    for item in status.runs:
-        if item.batch and item.run.number in found and (now := today.version(item.batch)):
-            pairs.setdefault((status.versions.stored_for(item), now), set()).update(found[item.run.number])
+    changes = today.changes(status.runs, unknown=None)  # as `submit` does
+    for run_status in status.runs:
+        if run_status.batch and run_status.run.number in changes and (current := today.version(run_status.batch)):
+            pairs.setdefault((status.versions.stored_for(run_status), current), set()).update(
+                changes[run_status.run.number]
+            )
     return pairs
 
 
 def _between(status: Status, old: str, new: str | None) -> Pairs:
-    """A file counts if any of the sweep's runs has read it."""
+    """Return the changes between two versions. A file counts if any run of the sweep has read it."""
     versions, first = status.versions, _named(status, old)
     second = _named(status, new) if new else _today(status, first.batch)
     read = union(versions.read_by_configuration(status.runs).values())
     return {(first, second): set(versions.comparer.differences(first, second, read, tuple(first.payload.own)))}
 
 
-def _named(status: Status, typed: str) -> Stored:
-    """Return a version with the external packages of the first run that the name fits."""
-    batch = like.find(status.store, typed)
-    suffix = "" if "/" in typed else typed.partition("-")[2]
-    runs = (item for item in status.runs if item.batch and item.batch.version == batch.version and item.outcome)
-    found = (status.versions.stored_for(item) for item in runs if "/" not in typed or item.batch == batch)
-    version = next((one for one in found if (one.checksum or "none").startswith(suffix)), None)
+def _named(status: Status, name: str) -> Stored:
+    """Return the version called `name`, with the external packages of the first run that matches it."""
+    batch = like.find(status.store, name)
+    suffix = "" if "/" in name else name.partition("-")[2]
+    runs = (
+        run_status
+        for run_status in status.runs
+        if run_status.batch and run_status.batch.version == batch.version and run_status.outcome
+    )
+    candidates = (
+        status.versions.stored_for(run_status) for run_status in runs if "/" not in name or run_status.batch == batch
+    )
+    version = next((candidate for candidate in candidates if (candidate.checksum or "none").startswith(suffix)), None)
     if suffix and not version:
-        raise HtsweepError(f"no run of {status.sweep} has the version {typed}", "`htsweep table` shows their IDs")
+        raise HtsweepError(f"no run of {status.sweep} has the version {name}", "`htsweep table` shows their IDs")
     return version or status.versions.stored(batch)
 
 
 def _today(status: Status, batch: Batch) -> Version:
+    """Return the version that the batch would have with the current files."""
     if batch.sweep != status.sweep:
         raise HtsweepError(f"{batch.code[:SHORT]} is a version of {batch.sweep}", "name that sweep, or two versions")
     return describe.today(status).unpinned(batch)
 
 
 def _of_pair(old: Stored, new: Version, changes: set[Change]) -> Iterator[str]:
+    """Yield the lines of the diff between two versions."""
     titles = [version.batch.code[:SHORT] if isinstance(version, Stored) else "today" for version in (old, new)]
     names = {change.name for change in changes if change.kind in ("file", "listing")}
     contents = [dict(version.contents(names)) for version in (old, new)]
     for change in sorted(changes):
-        a, b = (f"{title}/{change.name}" for title in titles)
-        texts = [_text(change, value, found) for value, found in zip((change.before, change.after), contents)]
+        old_path, new_path = (f"{title}/{change.name}" for title in titles)
+        texts = [_text(change, value, files) for value, files in zip((change.before, change.after), contents)]
         if texts[0] is None or texts[1] is None or texts[0] == texts[1]:
             how = "was added" if not change.before else "was deleted" if not change.after else "differs"
             yield f"{change.name} {how} ({titles[0]} to {titles[1]})\n"
             continue
-        for line in difflib.unified_diff(texts[0].splitlines(True), texts[1].splitlines(True), a, b):
+        for line in difflib.unified_diff(texts[0].splitlines(True), texts[1].splitlines(True), old_path, new_path):
             yield line if line.endswith("\n") else line + "\n\\ No newline at end of file\n"
 
 
 def _text(change: Change, value: str, contents: dict[str, bytes]) -> str | None:
-    """Return None for an input, for a file that is large or binary, and for one whose snapshot is gone."""
+    """Return the text of one side of a change.
+
+    Return None for an input, for a large or binary file, and for a file whose snapshot is gone.
+    """
     if change.kind == "setting" or not value:
         return value and value + "\n"
     data = contents.get(change.name)

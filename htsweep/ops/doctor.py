@@ -1,4 +1,4 @@
-"""Checking the whole set-up, and saying what to do about each fault."""
+"""Checking the project's set-up, and suggesting a fix for each problem."""
 
 from __future__ import annotations
 
@@ -38,71 +38,78 @@ def doctor(
     probe: bool = False,
     project: Where = None,
 ) -> Iterator[Finding]:
+    """Yield the result of each check. `probe` also submits one small job and waits for it."""
     try:
         yield from _findings(Project.find(project), sweep, backend, probe)
-    except HtsweepError as problem:
-        yield Finding("error", str(problem), problem.hint)
+    except HtsweepError as error:
+        yield Finding("error", str(error), error.hint)
 
 
-def _findings(project: Project, typed: str | None, backend: str | None, probe: bool) -> Iterator[Finding]:
-    everything = Sweep("doctor", [], project.settings)
+def _findings(project: Project, sweep_name: str | None, backend: str | None, probe: bool) -> Iterator[Finding]:
+    combined = Sweep("doctor", [], project.settings)
     yield Finding("ok", f"project {project.root}, site {project.settings.site}")
     yield from preflight.writable(project.results)
     free = shutil.disk_usage(project.root).free / units.GB
     yield Finding("ok" if free > 1 else "warning", f"{units.show_size(free)} of disk is free", "free some space")
-    names = [typed] if typed else catalog.described(project)
+    names = [sweep_name] if sweep_name else catalog.described(project)
     for name in names:
         try:
             sweep = describe.load(resolve(project, name, {}))
-        except HtsweepError as problem:
-            yield Finding("error", str(problem), problem.hint)
+        except HtsweepError as error:
+            yield Finding("error", str(error), error.hint)
             continue
         yield Finding("ok", f"{name}: {units.plural(len(sweep.commands), 'configuration')}")
-        everything = sweep if typed else replace(everything, commands=[*everything.commands, *sweep.commands])
-    settings = everything.settings
-    everything = replace(everything, commands=everything.commands or [Command(("python",), settings.resources)])
-    if not (backend or settings.backend) and (other := backends.passed_over()):
-        yield Finding("warning", f"runs stay on this machine, though {other} is here", f"set `backend: {other}`")
+        combined = sweep if sweep_name else replace(combined, commands=[*combined.commands, *sweep.commands])
+    settings = combined.settings
+    combined = replace(combined, commands=combined.commands or [Command(("python",), settings.resources)])
+    if not (backend or settings.backend) and (available := backends.passed_over()):
+        yield Finding(
+            "warning", f"runs stay on this machine, though {available} is here", f"set `backend: {available}`"
+        )
     backend = backend or settings.backend or backends.default_name()
-    yield from _examine(project, everything, backend)
+    yield from _examine(project, combined, backend)
     if probe:
-        yield _probe(project, settings, backend, everything.commands[0])
+        yield _probe(project, settings, backend, combined.commands[0])
 
 
 def _examine(project: Project, sweep: Sweep, backend: str) -> Iterator[Finding]:
-    """What a submission would check, and then what the backend says of such a batch."""
-    runs, runner = [(command, 0) for command in sweep.commands], backends.create(backend)
-    findings: list[Finding] = []
+    """Run the checks of a submission as a dry run, and then the backend's own checks."""
+    runs, scheduler = [(command, 0) for command in sweep.commands], backends.create(backend)
+    results: list[Finding] = []
     with (
         git.revision(project.root, sweep.settings.commit) as revision,
         prepare.staging(project, sweep.settings, backend, dry_run=True) as area,
     ):
-        load = prepare.checked(area, sweep, revision, runs, backend, findings.extend)
-    yield from findings
-    for file in load.files:
-        if (project.root / file.path).exists() and (fault := file.fault(project)):
-            yield Finding("warning", f"{file.path} {fault}", "submit again, which makes it anew")
-    shown = [file for file in load.files if file.role not in ("job", "worker", "secrets")]
+        staged = prepare.checked(area, sweep, revision, runs, backend, results.extend)
+    yield from results
+    for file in staged.files:
+        if (project.root / file.path).exists() and (defect := file.fault(project)):
+            yield Finding("warning", f"{file.path} {defect}", "submit again, which makes it anew")
+    shown = [file for file in staged.files if file.role not in ("job", "worker", "secrets")]
     parts = [f"{file.role} ({units.show_size(file.size / units.GB)})" for file in shown]
-    yield Finding("ok", "jobs get " + ", ".join([*parts, *filter(None, [load.image]), *load.urls]))
-    bare = load.python and not load.file("packages")
-    if bare and not runner.shares_disk and recipes.sources(project.root, sweep.settings.environment):
-        problem = f"no environment is set up, so jobs need {load.python} or their packages to be on the workers"
+    yield Finding("ok", "jobs get " + ", ".join([*parts, *filter(None, [staged.image]), *staged.urls]))
+    has_no_packages = staged.python and not staged.file("packages")
+    if has_no_packages and not scheduler.shares_disk and recipes.sources(project.root, sweep.settings.environment):
+        problem = f"no environment is set up, so jobs need {staged.python} or their packages to be on the workers"
         yield Finding("warning", problem, "run `htsweep env build`")
-    order = Order(runs, load, sweep.settings, backend)
-    yield from runner.examine(new_batch(order, Survey(Store.of(project, "doctor"))))
+    spec = Order(runs, staged, sweep.settings, backend)
+    yield from scheduler.examine(new_batch(spec, Survey(Store.of(project, "doctor"))))
 
 
-def _probe(project: Project, settings: Settings, backend: str, like: Command) -> Finding:
+def _probe(project: Project, settings: Settings, backend: str, example: Command) -> Finding:
+    """Run a small job with the resources of `example`, which checks that the requirements are installed."""
     settings = errand.plain(settings)
-    lists = [name for name in recipes.sources(project.root, settings.environment)[:1] if name.endswith(".txt")]
-    needed = re.findall(r"^([A-Za-z][\w.-]*)[^;:/\n]*$", read_text(project.root / lists[0]), re.M) if lists else []
-    load = payload.prepare(prepare.area_for(project, settings, backend), settings, payload.code(project, settings))
-    order = Order([(Command(("python", "-c", _PROBE, *needed), like.resources), 0)], load, settings, backend)
-    status, item = errand.run(errand.store_for(project, "probe"), order, "the probe job")
-    if item.state == "done":
-        return Finding("ok", "the probe ran: " + diagnosis.tail(status.store.log(item.run.number, "out"))[-1])
-    log = diagnosis.best_log(status, item)
-    said = f": {diagnosis.tail(log)[-1]}" if log and item.failure == "crash" else ""
+    requirement_files = [
+        name for name in recipes.sources(project.root, settings.environment)[:1] if name.endswith(".txt")
+    ]
+    requirements = read_text(project.root / requirement_files[0]) if requirement_files else ""
+    packages = re.findall(r"^([A-Za-z][\w.-]*)[^;:/\n]*$", requirements, re.M)  # lines with no marker or URL
+    staged = payload.prepare(prepare.area_for(project, settings, backend), settings, payload.code(project, settings))
+    spec = Order([(Command(("python", "-c", _PROBE, *packages), example.resources), 0)], staged, settings, backend)
+    status, run_status = errand.run(errand.store_for(project, "probe"), spec, "the probe job")
+    if run_status.state == "done":
+        return Finding("ok", "the probe ran: " + diagnosis.tail(status.store.log(run_status.run.number, "out"))[-1])
+    log = diagnosis.best_log(status, run_status)
+    last_line = f": {diagnosis.tail(log)[-1]}" if log and run_status.failure == "crash" else ""
     fix = "run `htsweep env build`, or look around with `htsweep shell`"
-    return Finding("error", f"the probe failed with {item.detail}{said}", fix)
+    return Finding("error", f"the probe failed with {run_status.detail}{last_line}", fix)

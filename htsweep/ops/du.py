@@ -1,4 +1,4 @@
-"""What takes the space."""
+"""Measuring the disk space that sweeps use."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ PARTS = ("tarballs", "merged", "attempts", "logs", "records", "other")
 
 @dataclass
 class Usage:
-    """In bytes."""
+    """The disk space that one sweep or folder uses, in bytes."""
 
     name: str
     parts: Counter[str] = field(default_factory=Counter)
-    kinds: Counter[str] = field(default_factory=Counter)  # of what is in merged/, by a pattern such as *.zip
+    kinds: Counter[str] = field(default_factory=Counter)  # the files in merged/, by a pattern such as *.zip
 
     @property
     def total(self) -> int:
@@ -30,7 +30,19 @@ class Usage:
 
 @only_here
 def du(sweep: str | None = None, *, project: Where = None) -> list[Usage]:
-    """Of one sweep; or of each, the largest first, and then of what else results/ and staging/ hold."""
+    """Measure the disk space that one sweep, or the whole project, uses.
+
+    Args:
+        sweep: The sweep's name, its file, its results folder, or LATEST. By default, all sweeps.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        An entry for each sweep, the largest first, with its `name`, its `total` in bytes, and the `parts` of that
+        total. Without `sweep`, entries for the rest of results/ and for staging/ follow.
+
+    Raises:
+        HtsweepError: The sweep is not found, or the project has a host.
+    """
     project = Project.find(project)
     if sweep:
         return [_of_sweep(resolve(project, sweep).store)]
@@ -38,22 +50,27 @@ def du(sweep: str | None = None, *, project: Where = None) -> list[Usage]:
     names = {store.name for store in stores}
     others = [path for path in project.results.glob("*") if path.name not in names]
     rest = sum(sizes.total(path) if path.is_dir() else path.lstat().st_size for path in others if path.name != ".live")
-    beside = {"results/ (the rest)": rest, "staging/": sizes.total(project.staging)}
-    found = sorted(map(_of_sweep, stores), key=lambda usage: -usage.total)
-    return found + [Usage(name, Counter(other=size)) for name, size in beside.items() if size]
+    other_folders = {"results/ (the rest)": rest, "staging/": sizes.total(project.staging)}
+    usages = sorted(map(_of_sweep, stores), key=lambda usage: -usage.total)
+    return usages + [Usage(name, Counter(other=size)) for name, size in other_folders.items() if size]
 
 
 def _of_sweep(store: Store) -> Usage:
     usage = Usage(store.name)
     for path, size in sizes.files(store.folder):
         top = path[len(str(store.folder)) + 1 :].partition("/")[0]
-        is_a_tarball = top.startswith("results_") and top.endswith(".tar.gz")
-        usage.parts["tarballs" if is_a_tarball else top if top in PARTS else "other"] += size
+        if top.startswith("results_") and top.endswith(".tar.gz"):
+            usage.parts["tarballs"] += size
+        else:
+            usage.parts[top if top in PARTS else "other"] += size
         if top == "merged":
             usage.kinds[_kind(os.path.basename(path))] += size
     return usage
 
 
 def _kind(name: str) -> str:
-    ending = os.path.splitext(name)[1]
-    return "*tfevents*" if "tfevents" in name else f"*{ending}" if ending else name
+    """Return the pattern under which a file is counted, such as *.zip."""
+    if "tfevents" in name:
+        return "*tfevents*"
+    suffix = os.path.splitext(name)[1]
+    return f"*{suffix}" if suffix else name

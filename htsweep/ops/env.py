@@ -1,4 +1,4 @@
-"""Building the environment, and clearing out old ones."""
+"""Building the project's environment, and finding staged files that are no longer used."""
 
 from __future__ import annotations
 
@@ -23,24 +23,25 @@ _STAGED_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}\.(tar\.gz|zip|sh|sif|bin)")
 
 
 def build(*, backend: str | None = None, force: bool = False, project: Where = None) -> tuple[Staged, bool]:
-    """Build what the project describes, and have later batches use it. Also says whether a build was needed."""
+    """Build the project's environment for later batches. Return its file, and whether a build was needed."""
     project = Project.find(project)
-    settings, given = project.settings, project.settings.environment
-    own_python = site.load(project, settings).own_python and not recipes.base(given)
-    recipe = recipes.find(project.root, given, own_python)
+    settings, environment = project.settings, project.settings.environment
+    own_python = site.load(project, settings).own_python and not recipes.base(environment)
+    recipe = recipes.find(project.root, environment, own_python)
     record = None if force else built.of(project, recipe)
     needed = record is None
     if record is None:
-        _mention_other_files(project.root, given, recipe.source)
-        name = prepare.choose_backend(backend, settings)
-        record = builds.build(project, settings, git.as_it_is(project.root), recipe, name, force)
+        _mention_other_files(project.root, environment, recipe.source)
+        backend_name = prepare.choose_backend(backend, settings)
+        record = builds.build(project, settings, git.as_it_is(project.root), recipe, backend_name, force)
     if needed or record != built.last(project, recipe.role):
         built.use(project, record)
     return record.file, needed
 
 
-def _mention_other_files(root: Path, given: Environment, source: str) -> None:
-    if others := [name for name in recipes.sources(root, given)[1:] if name not in recipes.LAST_RESORTS]:
+def _mention_other_files(root: Path, environment: Environment, source: str) -> None:
+    """Tell the user about environment and lock files that the build does not read."""
+    if others := [name for name in recipes.sources(root, environment)[1:] if name not in recipes.LAST_RESORTS]:
         log.info(f"building {source}, not {others[0]}; `environment.requirements` can name another")
     unread = [name for name in recipes.UNREAD_LOCKS if (root / name).is_file()]
     if unread and not source.endswith((".lock", ".txt")):
@@ -49,12 +50,15 @@ def _mention_other_files(root: Path, given: Environment, source: str) -> None:
 
 
 def unreferenced(*, days: float = 7, finished: bool = False, project: Where = None) -> list[Path]:
-    """Staged files older than `days` that no batch or environment uses; with `finished`, no unfinished one.
+    """Return the staged files older than `days` that no batch or environment uses.
 
-    The code behind a run is never among them, since git may not have it.
+    With `finished`, files that only done runs used count as unused too. A run's code snapshot is never returned,
+    because git may not have that code.
     """
     project = Project.find(project)
-    used, profile, folders = _used(project, finished), site.load(project, project.settings), [project.staging]
+    used = _used(project, finished)
+    profile = site.load(project, project.settings)
+    folders = [project.staging]
     if os.path.isdir(profile.staging):
         folders.append(profile.area(project))
     staged = (path for folder in folders for path in sorted(folder.glob("*")) if _STAGED_NAME.fullmatch(path.name))
@@ -62,23 +66,28 @@ def unreferenced(*, days: float = 7, finished: bool = False, project: Where = No
 
 
 def _code(batch: Batch) -> list[Staged]:
-    """Return its snapshot; and of a sweep of Python functions, the inputs, which hold the function."""
+    """Return the files that hold a batch's code: its snapshot and, for a function sweep, the inputs."""
     is_function = any("htsweep.functions" in run.command.argv for run in batch.runs[:1])
     return [file for file in batch.payload.files if file.role == "code" or (is_function and file.role == "inputs")]
 
 
 def _used(project: Project, by_unfinished_only: bool) -> set[str]:
-    errands = [Store(project, folder) for folder in project.staging.glob("jobs/*")]
+    """Return the names of the staged files that are still in use."""
+    utility_stores = [Store(project, folder) for folder in project.staging.glob("jobs/*")]
     batches, payloads, code = set(), [], set()
-    for survey in Tracker([*Store.every(project), *errands], write=False).look(ask=False):
-        if by_unfinished_only or survey.store in errands:
-            batches |= {item.batch for item in survey.runs.values() if item.batch and item.state != "done"}
+    for state in Tracker([*Store.every(project), *utility_stores], write=False).look(ask=False):
+        if by_unfinished_only or state.store in utility_stores:
+            batches |= {
+                run_status.batch
+                for run_status in state.runs.values()
+                if run_status.batch and run_status.state != "done"
+            }
         else:
-            batches |= set(survey.batches)
-        if survey.store not in errands:
-            code |= {file.name for batch in survey.batches for file in _code(batch)}
-        if survey.search and survey.searching:
-            payloads += [variant.payload for variant in books.mandate(survey.search).variants]
+            batches |= set(state.batches)
+        if state.store not in utility_stores:
+            code |= {file.name for batch in state.batches for file in _code(batch)}
+        if state.search and state.searching:
+            payloads += [variant.payload for variant in books.mandate(state.search).variants]
     payloads += [batch.payload for batch in batches]
     used = code | {file.name for payload in payloads for file in (*payload.files, *payload.own.values())}
     for role in ("packages", "container"):

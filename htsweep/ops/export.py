@@ -1,4 +1,4 @@
-"""A sweep as a command file."""
+"""Converting a sweep to a command file."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from htsweep.sweeps import command_file, seeds
 
 
 def export(sweep: str, overrides: Mapping[str, object] | None = None, project: Where = None) -> str:
-    """The file's text. Seeds that the sweep names are spelled out on their lines."""
+    """Return the text of a command file for the sweep. If the sweep names its seeds, each seed gets a line."""
     target = resolve(project, sweep, overrides or {})
-    described = describe.load(target)
-    settings, commands = described.settings, list(described.commands)
-    if described.sources or settings.sides or settings.services or settings.nodes > 1:
-        raise HtsweepError(f"a command file cannot hold the sources, sides, services or nodes of {described.name}")
-    hydra = described.style == "hydra" and settings.typed.get("seed_args") == seeds.HYDRA
+    loaded = describe.load(target)
+    settings, commands = loaded.settings, list(loaded.commands)
+    if loaded.sources or settings.sides or settings.services or settings.nodes > 1:
+        raise HtsweepError(f"a command file cannot hold the sources, sides, services or nodes of {loaded.name}")
+    hydra = loaded.style == "hydra" and settings.typed.get("seed_args") == seeds.HYDRA
     command_files.warn_of_own_settings(settings, target.store.project.settings, ["seed_args"] if hydra else [])
-    if described.seeds:
+    if loaded.seeds:
         commands = [
             replace(command, argv=tuple(seeds.with_seed(command.argv, seed, settings.seed_args)))
             for command in commands
-            for seed in described.seeds
+            for seed in loaded.seeds
         ]
-    return command_file.format_commands(commands, hydra, described.first_seed)
+    return command_file.format_commands(commands, hydra, loaded.first_seed)

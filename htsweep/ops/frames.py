@@ -1,4 +1,4 @@
-"""A sweep as DataFrames."""
+"""A sweep's runs and curves as pandas DataFrames."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ from htsweep.values import texts
 
 
 def _columns(record: Record, reserved: Iterable[str]) -> dict[str, Any]:
-    own = {"sweep": record.sweep, "run": record.run, "seed": record.seed}
-    given = {name: value for name, value in record.params.items() if (name, value) != ("sweep", record.sweep)}
+    """Return the columns that identify a run. A parameter whose name is already taken gets the prefix `--`."""
+    identity = {"sweep": record.sweep, "run": record.run, "seed": record.seed}
+    parameters = {name: value for name, value in record.params.items() if (name, value) != ("sweep", record.sweep)}
     if CODE in record.apart:  # `code` is the run's own ID
-        given["version"] = given.pop(CODE)
-    return own | {f"--{name}" if name in own or name in reserved else name: value for name, value in given.items()}
+        parameters["version"] = parameters.pop(CODE)
+    return identity | {
+        f"--{name}" if name in identity or name in reserved else name: value for name, value in parameters.items()
+    }
 
 
 def runs(
@@ -41,29 +44,42 @@ def runs(
     step: str | None = None,
     select_by: str | None = None,
 ) -> pd.DataFrame:
-    """A row for each run: its parameters, state, resource use, and the metric's final, best and auc score.
+    """Return a DataFrame with a row for each run, stale runs included.
 
-    Any other `score`, such as last:5, is the column `score`.
-    `commands` and `seeds` are for a folder of tarballs from before htsweep.
+    Args:
+        sweep: A sweep's name, file or bundle, or a list of them.
+        where: KEY=VALUE filters on the runs' parameters.
+        metric, goal, step, select_by: As for `table`.
+        score: A further score to compute, such as "last:5". It becomes the column `score`.
+        commands, seeds: The command file and seed count of a folder of tarballs that htsweep did not write.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        Each run's parameters, state and resource use, and the metric's `final`, `best` and `auc` scores.
+
+    Raises:
+        HtsweepError: A sweep, the metric or an option is not valid.
     """
     query = Query(where, metric, score, goal, commands, seeds, project, step, select_by=select_by, all=True)
     data, rows = dataset(texts(sweep), query), []
     scorings = {kind: Scoring(kind) for kind in PLAIN}
     if data.scoring.kind not in PLAIN:
         scorings["score"] = data.scoring
-    scores = {name: _scores(data, one) for name, one in scorings.items()} if data.has_metrics else {}
-    for record in (record for record in data.records if not record.is_placeholder):
+    scores = {name: _scores(data, scoring) for name, scoring in scorings.items()} if data.has_metrics else {}
+    for record in data.records:
+        if record.is_placeholder:
+            continue
         row = {"state": record.state, **{name: value for name, value in record.facts.items() if name != "baseline"}}
         row |= record.labels
         if data.has_metrics and record in data.curves:
             row["metric"] = data.metric
-            row |= {name: found.get(record, np.nan) for name, found in scores.items()}
+            row |= {name: by_run.get(record, np.nan) for name, by_run in scores.items()}
         rows.append(_columns(record, {*row, *scorings, "metric"}) | row)
     return pd.DataFrame(rows)
 
 
 def _scores(data: Dataset, scoring: Scoring) -> dict[Record, float]:
-    """The column `best` is empty where no step can be chosen, unless that score was asked for."""
+    """Return each run's score. The `best` score is empty if no step can be chosen, unless the user asked for it."""
     try:
         return data.scored_by(scoring)
     except HtsweepError:
@@ -84,16 +100,32 @@ def curves(
     project: Where = None,
     step: str | None = None,
 ) -> pd.DataFrame:
-    """A row for each run, metric and step, with the run's parameters. It holds every metric unless one is named."""
+    """Return a DataFrame with a row for each run, metric and step, stale runs included.
+
+    Args:
+        sweep: A sweep's name, file or bundle, or a list of them.
+        where: KEY=VALUE filters on the runs' parameters.
+        metric: The metric to return. By default, all metrics.
+        score, goal, step: As for `table`.
+        commands, seeds: The command file and seed count of a folder of tarballs that htsweep did not write.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        The columns `sweep`, `run` and `seed`, the run's parameters, and `metric`, `step` and `value`.
+
+    Raises:
+        HtsweepError: A sweep, the metric or an option is not valid.
+    """
     data = dataset(texts(sweep), Query(where, metric, score, goal, commands, seeds, project, step, all=True))
-    heads, found = [], []
+    rows, all_curves = [], []
     one_metric = ((record, {data.metric: curve}) for record, curve in data.logged.items()) if metric else None
-    for record, named in one_metric or data.all_curves():
-        for name, curve in named.items():
-            heads.append(_columns(record, ("metric", "step", "value")) | {"metric": name})
-            found.append(curve)
-    if not found:
+    for record, by_metric in one_metric or data.all_curves():
+        for name, curve in by_metric.items():
+            rows.append(_columns(record, ("metric", "step", "value")) | {"metric": name})
+            all_curves.append(curve)
+    if not all_curves:
         return pd.DataFrame(columns=["sweep", "run", "seed", "metric", "step", "value"])
-    frame = pd.DataFrame(heads)
-    frame = frame.loc[frame.index.repeat([len(steps) for steps, _ in found])].reset_index(drop=True)
-    return frame.assign(**dict(zip(("step", "value"), np.concatenate(found, axis=1))))
+    frame = pd.DataFrame(rows)
+    frame = frame.loc[frame.index.repeat([len(steps) for steps, _ in all_curves])].reset_index(drop=True)
+    all_steps, all_values = np.concatenate(all_curves, axis=1)
+    return frame.assign(step=all_steps, value=all_values)

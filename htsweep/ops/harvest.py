@@ -1,4 +1,4 @@
-"""Keeping what runs used and scored, for later sweeps."""
+"""Storing the resource use and scores of finished runs, for later sweeps."""
 
 from __future__ import annotations
 
@@ -18,11 +18,12 @@ from htsweep.store import harvest
 from htsweep.sweeps import catalog, command_file
 from htsweep.values import Command
 
-TIME_HEADROOM, SHORTEST_BUDGET = 3, 600  # machines of one pool differ severalfold in speed
+TIME_HEADROOM = 3  # machines of one pool differ severalfold in speed
+SHORTEST_BUDGET = 600  # seconds
 
 
 def write(status: Status, usages: list[Usage], headroom: float) -> list[str]:
-    """Store budgets and baselines, and resize the sweep's command file if it has one. Returns the files changed."""
+    """Store time budgets and baselines, and resize the sweep's command file. Return the files that changed."""
     if not usages:
         raise HtsweepError(f"no run of {status.sweep} is done yet", "`htsweep status` says how far they are")
     project, data = status.store.project, datasets.of_status(status)
@@ -30,24 +31,26 @@ def write(status: Status, usages: list[Usage], headroom: float) -> list[str]:
     scores = {record.run: value for record, value in scored.items() if record.role == CHOOSING}
     entries: dict[Command, harvest.Measured] = {}
     for usage in usages:
-        right = usage.right_size(headroom)
-        own = [scores[item.run.number] for item in usage.runs if item.run.number in scores]
+        resources = usage.right_size(headroom)
+        own_scores = [scores[run_status.run.number] for run_status in usage.runs if run_status.run.number in scores]
         entries[usage.command] = {
-            "memory_gb": right.memory_gb,
-            "disk_gb": right.disk_gb,
+            "memory_gb": resources.memory_gb,
+            "disk_gb": resources.disk_gb,
             "seconds": round(usage.seconds, 2),
             "budget": math.ceil(max(TIME_HEADROOM * usage.most("seconds"), SHORTEST_BUDGET)),
-            "baseline": {data.score_name: statistics.fmean(own)} if own else {},
+            "baseline": {data.score_name: statistics.fmean(own_scores)} if own_scores else {},
         }
     harvest.update(project, entries)
     return [harvest.FILE, *_resize_file(status, usages, headroom)]
 
 
 def _resize_file(status: Status, usages: list[Usage], headroom: float) -> list[str]:
+    """Rewrite the memory and disk requests in the sweep's command file, if it has one, and keep a backup."""
     project = status.store.project
     sizes = {params.unordered(usage.command.argv): usage.right_size(headroom) for usage in usages}
     path = catalog.locate(project, status.request.file)
-    if not path or path.suffix in catalog.YAML or len(sizes) < len(usages):  # runs may share a line, and not a size
+    # Configurations that share a line may need different sizes.
+    if not path or path.suffix in catalog.YAML or len(sizes) < len(usages):
         return []
     backup = status.store.records / f"{path.stem}-{time.strftime('%Y%m%dT%H%M%S')}{path.suffix}"
     shutil.copy(path, backup)

@@ -26,29 +26,32 @@ from htsweep.staging.recipes.steps import MACHINE
 
 @dataclass(frozen=True)
 class _Plan:
+    """The name and the Dockerfiles of an image that is to be built."""
+
     name: Name
-    text: str  # of our Dockerfile
-    own: Path | None = None  # the project's, whose image ours starts from
+    text: str  # the generated Dockerfile
+    own: Path | None = None  # the project's Dockerfile, whose image is the base of the generated one
     activation: str = ""
     micromamba: str | None = None
 
 
 def _own_image(name: Name) -> str:
+    """Return the local name of the image that is built from the project's own Dockerfile."""
     return f"localhost/htsweep-base/{name.path}:{name.tag}"
 
 
 def describe(commit: str = "", tag: str = "", *, project: Where = None) -> str:
-    """The Dockerfile that `build` would use."""
+    """Return the text of the Dockerfile that `build` would use."""
     project = Project.find(project)
     with git.revision(project.root, commit or "HEAD") as revision:
         plan = _plan(project, revision, tag)
-        own = (
-            f"# {plan.own.name}, built as {_own_image(plan.name)}\n{read_text(plan.own)}\n# Then:\n" if plan.own else ""
-        )
-    return own + plan.text
+        if not plan.own:
+            return plan.text
+        return f"# {plan.own.name}, built as {_own_image(plan.name)}\n{read_text(plan.own)}\n# Then:\n{plan.text}"
 
 
 def build(commit: str = "", tag: str = "", *, push: bool = False, sif: bool = False, project: Where = None) -> Image:
+    """Build the image. `push` uploads it to its registry, and `sif` converts it for Apptainer."""
     project = Project.find(project)
     with git.revision(project.root, commit or "HEAD") as revision, tempfile.TemporaryDirectory() as scratch:
         plan = _plan(project, revision, tag)
@@ -73,28 +76,30 @@ def build(commit: str = "", tag: str = "", *, push: bool = False, sif: bool = Fa
 
 
 def _plan(project: Project, revision: Revision, tag: str) -> _Plan:
-    given = project.settings.environment
+    configured = project.settings.environment
     default = "-".join(re.findall(r"[a-z0-9]+", project.root.name.lower())) or "project"
     name = Name.parse(tag or default, default_tag=str(revision.commit)[:12])
-    if own := _own_dockerfile(revision, given):
-        return _Plan(name, dockerfile.on_own(_own_image(name), revision), own)
-    # An image starts from its base alone, and has no machine whose Python it could take.
-    python = "" if given.python == MACHINE else given.python
-    bare = replace(given, container="", definition="", archive="", python=python)
+    if own_file := _own_dockerfile(revision, configured):
+        return _Plan(name, dockerfile.on_own(_own_image(name), revision), own_file)
+    # An image contains only its base, so it cannot use a machine's Python.
+    python = "" if configured.python == MACHINE else configured.python
+    bare = replace(configured, container="", definition="", archive="", python=python)
     recipe = recipes.find(revision.folder, bare, own_python=True)
     micromamba = environment.find_micromamba() if sys.platform == "linux" else None
-    text = dockerfile.generated(given.base_image or dockerfile.DEFAULT_BASE, revision, recipe, bool(micromamba))
+    text = dockerfile.generated(configured.base_image or dockerfile.DEFAULT_BASE, revision, recipe, bool(micromamba))
     return _Plan(name, text, activation=recipe.activation, micromamba=micromamba)
 
 
-def _own_dockerfile(revision: Revision, given: Environment) -> Path | None:
-    path = revision.folder / (given.dockerfile or "Dockerfile")
-    if given.dockerfile and not path.is_file():
-        raise HtsweepError(f"that commit has no {given.dockerfile}", "commit it, or mend `environment.dockerfile`")
-    return path if given.dockerfile or (path.is_file() and not given.base_image) else None
+def _own_dockerfile(revision: Revision, configured: Environment) -> Path | None:
+    """Return the project's own Dockerfile, if the image should start from it."""
+    path = revision.folder / (configured.dockerfile or "Dockerfile")
+    if configured.dockerfile and not path.is_file():
+        raise HtsweepError(f"that commit has no {configured.dockerfile}", "commit it, or mend `environment.dockerfile`")
+    return path if configured.dockerfile or (path.is_file() and not configured.base_image) else None
 
 
 def _build(builder: Builder, plan: _Plan, revision: Revision) -> str:
+    """Write the build context, run the builder, and return the image's ID."""
     assert revision.top, "a revision that is named has a checkout"
     context = revision.top.parent
     write_text(builder.scratch / "secret", dockerfile.secret(environment.installer_variables()), mode=0o600)

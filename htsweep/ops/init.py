@@ -1,4 +1,4 @@
-"""Writing a new project."""
+"""Creating a new project."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from pathlib import Path
 from htsweep import assets, backends
 from htsweep.config.project import SETTINGS_FILE
 from htsweep.config.settings import Environment
+from htsweep.engine import restoring
 from htsweep.staging import recipes
 
 IGNORED = ("/results/", "/staging/", ".venv/", "__pycache__/", "/condor/job_packages.[leo]*")
 
 
 def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], list[str]]:
-    """Make a folder a project. Returns the files written, and those kept because they were there.
+    """Make a folder a project. Return the files that were written, and those that already existed and were kept.
 
     The RL example is written only into an empty folder, or with `example`. Hidden files, such as .git, do not count.
     """
@@ -33,18 +34,16 @@ def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], li
         _copy(name, root / name)
     if SETTINGS_FILE in written and "train.py" not in written:
         text = (root / SETTINGS_FILE).read_text()
-        (root / SETTINGS_FILE).write_text(re.sub(r"(?m)^seed_args:.*\n+", "", text))  # which is the example's
+        (root / SETTINGS_FILE).write_text(re.sub(r"(?m)^seed_args:.*\n+", "", text))  # only the example needs it
     _extend_gitignore(root / ".gitignore")
-    if SETTINGS_FILE in written and (other := backends.passed_over()):
+    if SETTINGS_FILE in written and (backend := backends.passed_over()):
         with (root / SETTINGS_FILE).open("a") as settings:
-            settings.write(f"\nbackend: {other}\n")
+            settings.write(f"\nbackend: {backend}\n")
     return written, kept
 
 
 def from_bundle(bundle: str | Path, folder: str | Path = ".") -> tuple[str, int]:
-    """Make a new or empty folder a project of a bundle. Returns the sweep's name, and the number of a run to try."""
-    from htsweep.engine import restoring
-
+    """Restore a bundle as a project in a new or empty folder. Return the sweep's name and a run number to try."""
     return restoring.restore(str(bundle), Path(folder))
 
 

@@ -1,4 +1,4 @@
-"""Runs' logs, wherever they are at the moment."""
+"""Reading the logs of finished and running runs."""
 
 from __future__ import annotations
 
@@ -23,97 +23,110 @@ from htsweep.values import LIVE
 from htsweep.worker.logs import end_of, presentable
 
 NAMES = {"out": "stdout", "err": "stderr"}
-FOLLOW_PAUSE = 2  # seconds between two questions to a scheduler
-WINDOW = 1024**2  # bytes of the end of a file
+FOLLOW_PAUSE = 2  # seconds between two polls of a scheduler
+WINDOW = 1024**2  # bytes that are read from the end of a log
 
 
 def choose(
     sweep: str, run: int | None = None, where: Iterable[str] = (), project: Where = None
 ) -> tuple[Status, list[RunStatus]]:
-    """The run that is named, else the failed ones."""
+    """Return the sweep's status, and the run with this number or else the failed runs."""
     tracker = Tracker([resolve(project, sweep).store])
     status = describe.whole(peeking.looked_into(tracker, catch_up(tracker)[0]))
     if run is not None:
         return status, status.select([run], where)
-    return status, [item for item in status.select(where=where) if item.state == "failed"]
+    return status, [run_status for run_status in status.select(where=where) if run_status.state == "failed"]
 
 
-def logs(status: Status, item: RunStatus) -> Iterator[tuple[str, Path | str]]:
-    """A title and a file for each log that holds something; for a run that is running, a title and text."""
-    store, batch = status.store, item.batch
+def logs(status: Status, run_status: RunStatus) -> Iterator[tuple[str, Path | str]]:
+    """Yield a title and a path for each of a run's non-empty logs. For a running run, yield text instead of a path."""
+    store, batch = status.store, run_status.batch
     if batch is None:
         return
-    if item.state == "running":
-        ends = _live_ends(store, item, backends.create(batch.backend))
-        yield from ((f"the end of {NAMES.get(stream, stream)} so far", end) for stream, end in ends.items() if end)
+    if run_status.state == "running":
+        tails = _live_ends(store, run_status, backends.create(batch.backend))
+        yield from ((f"the end of {NAMES.get(stream, stream)} so far", tail) for stream, tail in tails.items() if tail)
         return
-    for path in (*_files(store, item).values(), *(job_files.job_log(batch, item.job, stream) for stream in NAMES)):
+    for path in (
+        *_files(store, run_status).values(),
+        *(job_files.job_log(batch, run_status.job, stream) for stream in NAMES),
+    ):
         if path.is_file() and path.stat().st_size:
             yield store.project.shown(path), path
 
 
-def follow(status: Status, item: RunStatus, lines: int | None = None) -> Iterator[tuple[str, str] | RunStatus]:
-    """The name of a stream with each new piece of it, and the run whenever its state changes, until it has ended."""
+def follow(status: Status, run_status: RunStatus, lines: int | None = None) -> Iterator[tuple[str, str] | RunStatus]:
+    """Yield (stream, text) for each new piece of a run's output, and the run's status whenever its state changes.
+
+    Stop when the run has finished. `lines` limits the first piece of each stream.
+    """
     tracker, shown = Tracker([status.store]), dict.fromkeys(NAMES, "")
     while True:
-        for stream, end in _ends(tracker, item).items():
-            if stream in shown and (new := _news(shown[stream], end)):
-                yield stream, "".join(new.splitlines(True)[-lines:]) if lines and not shown[stream] else new
-                shown[stream] = end
-        if item.state not in LIVE:
+        for stream, tail in _ends(tracker, run_status).items():
+            if stream in shown and (new := _news(shown[stream], tail)):
+                if lines and not shown[stream]:
+                    new = "".join(new.splitlines(True)[-lines:])
+                yield stream, new
+                shown[stream] = tail
+        if run_status.state not in LIVE:
             return
-        assert item.batch
-        time.sleep(0.5 if tracker.backend(item.batch.backend).shares_disk else FOLLOW_PAUSE)
-        before, item = item, catch_up(tracker, ask=False)[0].runs.get(item.run.key, item._replace(state="new"))
-        if item.state != before.state:
-            yield item
+        assert run_status.batch
+        time.sleep(0.5 if tracker.backend(run_status.batch.backend).shares_disk else FOLLOW_PAUSE)
+        previous = run_status
+        (state,) = catch_up(tracker, ask=False)
+        run_status = state.runs.get(previous.run.key, previous._replace(state="new"))
+        if run_status.state != previous.state:
+            yield run_status
 
 
-def _files(store: Store, item: RunStatus) -> dict[str, Path]:
-    """By the name of the stream, stdout first."""
-    own = store.log(item.run.number, "out")
-    others = sorted(own.parent.glob(store.log(item.run.number, "*").name))
-    return {path.name.partition(".")[2]: path for path in (own, *others)}
+def _files(store: Store, run_status: RunStatus) -> dict[str, Path]:
+    """Return a run's log files by stream name, stdout first."""
+    stdout = store.log(run_status.run.number, "out")
+    others = sorted(stdout.parent.glob(store.log(run_status.run.number, "*").name))
+    return {path.name.partition(".")[2]: path for path in (stdout, *others)}
 
 
-def _ends(tracker: Tracker, item: RunStatus) -> dict[str, str]:
-    """Of a run that goes on, only whole lines."""
+def _ends(tracker: Tracker, run_status: RunStatus) -> dict[str, str]:
+    """Return the end of each of a run's logs. For a running run, only complete lines are returned."""
     store = tracker.stores[0]
-    if item.state not in LIVE:
-        return {stream: end_of(str(store.log(item.run.number, stream)), (), WINDOW) for stream in NAMES}
-    if item.state == "running" and item.batch:
+    if run_status.state not in LIVE:
+        return {stream: end_of(str(store.log(run_status.run.number, stream)), (), WINDOW) for stream in NAMES}
+    if run_status.state == "running" and run_status.batch:
         with suppress(SchedulerError):  # as when the job is just starting or ending
-            ends = _live_ends(store, item, tracker.backend(item.batch.backend))
-            return {stream: end[: end.rfind("\n") + 1] for stream, end in ends.items()}
+            tails = _live_ends(store, run_status, tracker.backend(run_status.batch.backend))
+            return {stream: tail[: tail.rfind("\n") + 1] for stream, tail in tails.items()}
     return {}
 
 
-def _live_ends(store: Store, item: RunStatus, backend: Backend) -> dict[str, str]:
-    """A log is rid of secrets only when its run ends, so until then that is done here."""
-    batch = item.batch
+def _live_ends(store: Store, run_status: RunStatus, backend: Backend) -> dict[str, str]:
+    """Return the end of each log of a running run.
+
+    Secrets are masked here, because the worker masks them only when the run ends.
+    """
+    batch = run_status.batch
     assert batch
     if (secrets := batch.payload.secrets()) is None:
-        problem = "the run's secrets cannot be read here, so its live log could not be rid of them"
-        raise HtsweepError(problem, "look where it was submitted, or once it has ended")
+        message = "the run's secrets cannot be read here, so its live log could not be rid of them"
+        raise HtsweepError(message, "look where it was submitted, or once it has ended")
     if backend.shares_disk:
-        return {stream: end_of(str(path), secrets, WINDOW) for stream, path in _files(store, item).items()}
-    if item.detail == packed.NOT_HOME:  # the job's streams are another run's by now
+        return {stream: end_of(str(path), secrets, WINDOW) for stream, path in _files(store, run_status).items()}
+    if run_status.detail == packed.NOT_HOME:  # the job's streams now belong to its next run
         return {}
     try:
-        ends = {stream: (backend.tail(batch, item.job, stream) or "").encode() for stream in NAMES}
+        tails = {stream: (backend.tail(batch, run_status.job, stream) or "").encode() for stream in NAMES}
     except SchedulerError:
-        digest = digests.current(batch, item.job, item.seen.since)
-        if digest and digest.summary["run"] == item.run.number:
-            return digest.details()["logs"]
+        report = digests.current(batch, run_status.job, run_status.seen.since)
+        if report and report.summary["run"] == run_status.run.number:
+            return report.details()["logs"]
         raise
-    return {stream: presentable(end, secrets, cut=len(end) >= TAIL_BYTES) for stream, end in ends.items()}
+    return {stream: presentable(tail, secrets, cut=len(tail) >= TAIL_BYTES) for stream, tail in tails.items()}
 
 
-def _news(shown: str, end: str) -> str:
-    """What a log's end has that the last one had not. The two may start at different places."""
-    if end.startswith(shown) or shown.startswith(end):
-        return end[len(shown) :]
+def _news(shown: str, tail: str) -> str:
+    """Return the text in `tail` that follows `shown`. The two may start at different places in the log."""
+    if tail.startswith(shown) or shown.startswith(tail):
+        return tail[len(shown) :]
     for overlap in (shown[-4096:], shown[-256:], shown.splitlines(True)[-1]):
-        if overlap in end:
-            return end.rpartition(overlap)[2]
-    return f"[...]\n{end}"
+        if overlap in tail:
+            return tail.rpartition(overlap)[2]
+    return f"[...]\n{tail}"

@@ -1,4 +1,4 @@
-"""Figures."""
+"""Drawing and saving figures."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 
 class PlotOptions(QueryOptions, total=False):
+    """The keyword arguments of `plot`."""
+
     kind: str | None
     panel: Names
     line: Names
@@ -48,57 +50,76 @@ class PlotOptions(QueryOptions, total=False):
 
 
 class Drawn(NamedTuple):
+    """A drawn figure, with the notes and provenance that go with it."""
+
     figure: Figure
     plot: Plot
-    doubts: list[str]  # among the plot's notes
-    reading: str
+    doubts: list[str]  # those of the plot's notes that are warnings
+    reading: str  # how the metric was read
     usual_path: Path
     provenance: str
 
     @property
     def caption(self) -> str:
-        """For a paper."""
+        """The caption for a paper, without the warnings."""
         return replace(self.plot, notes=[note for note in self.plot.notes if note not in self.doubts]).caption
 
 
 def plot(*sweeps: Names, ax: Any = None, output: Name | None = None, **options: Unpack[PlotOptions]) -> Figure:
-    """What `htsweep plot` draws. Each flag is a keyword. The figure's `caption` has the words of its method.
+    """Draw a figure of the results, as `htsweep plot` does.
 
-    `ax` is a pair of axes of your own, or a list with one for each panel.
+    Args:
+        *sweeps: Sweep names, files or bundles.
+        ax: Your own matplotlib Axes to draw into, or a list with one for each panel.
+        output: A .png, .pdf or .svg file to write.
+        **options: The options of `table` that choose runs and scores, and the command's other flags: `kind`, `panel`,
+            `line`, `x`, `y`, `smooth`, `center`, `band`, `each_seed`, `logx`, `logy`, `xlim`, `ylim`, `size`, `columns`
+            and `no_caption`.
+
+    Returns:
+        The matplotlib Figure. Its attribute `caption` describes how the figure was made.
+
+    Raises:
+        HtsweepError: A sweep, the metric, an option or the suffix of `output` is not valid.
     """
-    found = drawn(texts(*sweeps), options, ax)
-    if ax is not None or options.get("no_caption"):  # then nothing else would show them
-        for note in found.plot.notes:
+    result = drawn(texts(*sweeps), options, ax)
+    if ax is not None or options.get("no_caption"):  # the figure then does not show its notes
+        for note in result.plot.notes:
             log.warning(note)
-    found.figure.caption = found.caption  # type: ignore[attr-defined]
+    result.figure.caption = result.caption  # type: ignore[attr-defined]
     if output is not None:
-        save(found, Path(output), options.get("project"))
-    return found.figure
+        save(result, Path(output), options.get("project"))
+    return result.figure
 
 
 def drawn(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> Drawn:
-    query, look = split(options, Look)
-    if ax is not None and (look.size or look.columns):
+    """Load the runs and draw the figure."""
+    query, style = split(options, Look)
+    if ax is not None and (style.size or style.columns):
         raise HtsweepError("`size` and `columns` do not apply to axes of your own", "leave them out")
-    if look.kind != "curves":
-        query = query.of_scores_alone(f"--kind {look.kind}")
-    data = presented(sweeps, query, look.line and [*look.line, *look.panel, *look.x, *look.y])
+    if style.kind != "curves":
+        query = query.of_scores_alone(f"--kind {style.kind}")
+    data = presented(sweeps, query, style.line and [*style.line, *style.panel, *style.x, *style.y])
     warn_if_nothing_is_selected(data, query)
-    data = seed_roles.only(data, CHOOSING if look.kind == "sensitivity" else CONFIRMING)
-    made = kinds.plot(data, look)
-    if look.kind == "curves" and not data.unfinished and all(len(steps) < 2 for steps, _ in data.curves.values()):
+    data = seed_roles.only(data, CHOOSING if style.kind == "sensitivity" else CONFIRMING)
+    contents = kinds.plot(data, style)
+    if style.kind == "curves" and not data.unfinished and all(len(steps) < 2 for steps, _ in data.curves.values()):
         log.warning("each run has only one value, and so no curve; `plot -x PARAM` or `table` shows those side by side")
-    figure = (
-        layout.draw(made, look.size, look.columns, not look.no_caption) if ax is None else layout.draw_into(made, ax)
+    if ax is None:
+        figure = layout.draw(contents, style.size, style.columns, not style.no_caption)
+    else:
+        figure = layout.draw_into(contents, ax)
+    path = destination(sweeps, query, data, f"{style.kind}.png")
+    return Drawn(
+        figure, contents, notes.doubts(data), notes.reading(data), path, provenance("plot", sweeps, options, data)
     )
-    path = destination(sweeps, query, data, f"{look.kind}.png")
-    return Drawn(figure, made, notes.doubts(data), notes.reading(data), path, provenance("plot", sweeps, options, data))
 
 
-def save(found: Drawn, path: Path, project: Where = None) -> None:
-    if (ending := path.suffix[1:].lower()) not in ("png", "pdf", "svg"):
+def save(result: Drawn, path: Path, project: Where = None) -> None:
+    """Write the figure as PNG, PDF or SVG, depending on the path's suffix."""
+    if (suffix := path.suffix[1:].lower()) not in ("png", "pdf", "svg"):
         raise HtsweepError(f"cannot tell the format of {path}", "end the name in .png, .pdf or .svg")
     with drafting(path) as draft:
-        draft.write_bytes(canvas.render(found.figure, ending, provenance=found.provenance))
+        draft.write_bytes(canvas.render(result.figure, suffix, provenance=result.provenance))
         draft.replace(path)
     written.record(Project.find(project), path)

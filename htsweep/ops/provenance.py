@@ -1,4 +1,4 @@
-"""What a figure, a table or a run was made with."""
+"""Looking up how a figure, a table or a run was made."""
 
 from __future__ import annotations
 
@@ -25,60 +25,60 @@ def of_file(file: Name, *, project: Where = None) -> dict[str, Any]:
     """Return the `command` that made a figure or table, and the `versions` of its runs."""
     if not Path(file).is_file():
         raise HtsweepError(f"there is no file {file}", f"for a run, give its number too: htsweep provenance {file} 0")
-    if not (found := written.read(Project.find(project), Path(file))):
+    if not (lines := written.read(Project.find(project), Path(file))):
         hint = "it was written with --no-provenance, by an earlier release or by another program, or has been converted"
         raise HtsweepError(f"{file} does not say how it was made", hint)
-    return {"command": found[0], "versions": found[1:]}
+    return {"command": lines[0], "versions": lines[1:]}
 
 
 def of_run(sweep: str, run: int, *, project: Where = None) -> dict[str, Any]:
-    """Return all that is on record of a run's current attempt. What is not known is None."""
+    """Return everything that is recorded about a run's current attempt. Unknown values are None."""
     status = bundles.opened(sweep) if bundles.is_one(sweep) else datasets.finished(resolve(project, sweep).submitted())
-    (item,) = status.select([run])
-    assert item.batch
-    batch, payload, read = item.batch, item.batch.payload, status.versions.read_by(item)
+    (run_status,) = status.select([run])
+    assert run_status.batch
+    batch, payload, reads = run_status.batch, run_status.batch.payload, status.versions.read_by(run_status)
     path = status.store.folder / outcome_name(batch.number, run)
     outcome: Mapping[str, Any] = records.read_if_whole(path, FullOutcome) or {}
     environment = [file.name for file in payload.files if file.role in ("container", *ENVIRONMENTS)]
-    environment += external.folders(item)
-    masked = privacy.masker([status.store]).text
+    environment += external.folders(run_status)
+    mask = privacy.masker([status.store]).text
     return {
         "run": f"{status.sweep}/{run}",
-        "state": item.state,
-        "command": list(map(masked, status.argv(item))),
+        "state": run_status.state,
+        "command": list(map(mask, status.argv(run_status))),
         "code": batch.code,
         "submission": f"{batch.sweep}/{batch.number}",
         "commit": payload.commit,
         "edited": payload.dirty,
-        "read": read and sorted([*read.files, *(f"{folder}/*{ending}" for folder, ending in read.listed)]),
-        "stale": list(item.stale),
-        "settings": {name: masked(text) for name, text in batch.settings.affecting_results.items()},
-        "inputs": _inputs(status, item),
-        "sources": [one.name for one in item.run.command.inputs],
+        "read": reads and sorted([*reads.files, *(f"{folder}/*{suffix}" for folder, suffix in reads.listed)]),
+        "stale": list(run_status.stale),
+        "settings": {name: mask(text) for name, text in batch.settings.affecting_results.items()},
+        "inputs": _inputs(status, run_status),
+        "sources": [source.name for source in run_status.run.command.inputs],
         "environment": [*filter(None, [payload.image]), *environment] or [payload.python],
-        "machine": item.machine or None,
+        "machine": run_status.machine or None,
         "cpu": outcome.get("cpu_model") or None,
         "gpu": outcome.get("gpu_model") or None,
-        "packages": _packages(status, item, outcome) or None,
+        "packages": _packages(status, run_status, outcome) or None,
     }
 
 
-def _inputs(status: Status, item: RunStatus) -> dict[str, str]:
-    """Return the hash of each file."""
-    run = status.versions.of(item, None)
-    indexes = (run.version.inputs, *map(run.version.own_input, run.own))
+def _inputs(status: Status, run_status: RunStatus) -> dict[str, str]:
+    """Return the hash of each of a run's input files, by name."""
+    dependencies = status.versions.of(run_status, None)
+    indexes = (dependencies.version.inputs, *map(dependencies.version.own_input, dependencies.own))
     return {name: value for index in indexes for name, value in (index or {}).items()}
 
 
-def _packages(status: Status, item: RunStatus, outcome: Mapping[str, Any]) -> dict[str, str]:
-    """Return a run's packages. A bundle lacks its whole outcome, and so gives those that were staged instead."""
-    assert item.batch
-    version = status.versions.stored_for(item)
-    found = dict(version.external.packages if version.external else {})
+def _packages(status: Status, run_status: RunStatus, outcome: Mapping[str, Any]) -> dict[str, str]:
+    """Return a run's package versions. A bundle has no full outcome, so its staged packages are returned instead."""
+    assert run_status.batch
+    version = status.versions.stored_for(run_status)
+    packages = dict(version.external.packages if version.external else {})
     if "packages" in outcome:
-        return dict(sorted((found | outcome["packages"]).items()))
-    found = found or dict(item.batch.payload.packages)
-    for file in (file for file in item.batch.payload.files if file.role in ENVIRONMENTS):
+        return dict(sorted((packages | outcome["packages"]).items()))
+    packages = packages or dict(run_status.batch.payload.packages)
+    for file in (file for file in run_status.batch.payload.files if file.role in ENVIRONMENTS):
         listed = (version.packages_in(file) or {}).items()
-        found |= {name: value.split()[0] for name, value in listed if value and not value.startswith("(")}
-    return found
+        packages |= {name: value.split()[0] for name, value in listed if value and not value.startswith("(")}
+    return packages

@@ -1,4 +1,4 @@
-"""Freeing a sweep's space."""
+"""Freeing the disk space that a sweep uses."""
 
 from __future__ import annotations
 
@@ -27,17 +27,41 @@ def prune(
     yes: bool = False,
     project: Where = None,
 ) -> Pruning:
-    """Earlier attempts, the tarballs of collected runs, and files that match. They are deleted only with `yes`."""
+    """List or delete a sweep's earlier attempts, the tarballs of its collected runs, and chosen files.
+
+    Runs that are queued or running, or whose files such a run needs, are skipped.
+
+    Args:
+        sweep: The sweep's name, its file, its results folder, or LATEST.
+        files: Patterns of further files to delete, such as "*.zip". Files that hold metrics are kept.
+        runs: Run numbers to select. An empty list selects nothing, and None selects all.
+        where: KEY=VALUE filters on the runs' parameters.
+        yes: Delete the files. Without it, nothing is deleted.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        What was or would be deleted: the lists `attempts`, `copies` (tarballs) and `files`, and their `size` in bytes.
+
+    Raises:
+        HtsweepError: The sweep or the selection is not valid, the folder is shared with another project, or the project
+            has a host.
+    """
     store = resolve(project, sweep).submitted()
     store.refuse_if_shared()
     with Ledger.changing(store) as ledger:
-        chosen = submitted(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
+        selected = submitted(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
         needed = dependents.needed(store)
-        free = [item for item in chosen if item.state not in LIVE and item.run.number not in needed]
-        if len(free) < len(chosen):
-            log.info(f"{plural(len(chosen) - len(free), 'run')} left alone, for being live or needed by a live run")
-        wanted = [pattern.strip() for word in texts(files) for pattern in word.split(",") if pattern.strip()]
-        found = pruning.plan(ledger, free, wanted, datasets.metric_of(store))
+        prunable = [
+            run_status
+            for run_status in selected
+            if run_status.state not in LIVE and run_status.run.number not in needed
+        ]
+        if len(prunable) < len(selected):
+            log.info(
+                f"{plural(len(selected) - len(prunable), 'run')} left alone, for being live or needed by a live run"
+            )
+        patterns = [pattern.strip() for text in texts(files) for pattern in text.split(",") if pattern.strip()]
+        deletions = pruning.plan(ledger, prunable, patterns, datasets.metric_of(store))
         if yes:
-            pruning.carry_out(ledger, found)
-    return found
+            pruning.carry_out(ledger, deletions)
+    return deletions

@@ -24,15 +24,30 @@ from htsweep.store.merger import Merger
 from htsweep.units import plural
 from htsweep.values import texts
 
-BIN = ".removed"  # in results/. A sweep is moved there in one step, so that half of one is never taken for a sweep.
+# A sweep is first moved to this folder in results/, so that a half-deleted one is never mistaken for a sweep.
+BIN = ".removed"
 
 
 @only_here
 def remove(sweep: str, *, runs: Iterable[int] | None = None, where: Iterable[str] = (), project: Where = None) -> int:
-    """Cancel what is live, and delete results/NAME/, or only the selected runs. Returns the bytes freed.
+    """Cancel a sweep's jobs and delete results/NAME/, or only the selected runs, without asking.
 
-    The sweep's own file stays, so `submit` sends a deleted run again if that still describes it.
-    In a copy of a project, the original's jobs and its files in the site's staging area are left alone.
+    The sweep's own file is kept, so `submit` runs a deleted run again if the file still describes it. In a copy of
+    a project, the original's jobs and its files in the site's staging area are not touched.
+
+    Args:
+        sweep: The sweep's name, its file, its results folder, or LATEST.
+        runs: Run numbers to delete. An empty list selects nothing. With no `runs` and no `where`, the whole sweep is
+            deleted.
+        where: KEY=VALUE filters on the runs' parameters.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        The number of bytes freed.
+
+    Raises:
+        HtsweepError: The sweep or the selection is not valid, a search or another sweep still needs the runs, some jobs
+            have not ended yet, or the project has a host.
     """
     project, where = Project.find(project), texts(where)
     if runs is not None or where:
@@ -46,35 +61,49 @@ def remove(sweep: str, *, runs: Iterable[int] | None = None, where: Iterable[str
 
 
 def selected(store: Store, runs: Iterable[int] | None, where: Iterable[str]) -> list[RunStatus]:
+    """Return the submitted runs that match the selection."""
     return submitted(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
 
 
 def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> int:
-    """Delete the selected runs. Files go before the record, so that the same command finishes after a kill."""
+    """Delete the selected runs, and return the bytes freed.
+
+    Files are deleted before the record changes, so that repeating an interrupted command finishes the job.
+    """
     store.refuse_if_shared()
     tracker = Tracker([store])
-    (survey,) = catch_up(tracker)
-    chosen = submitted(survey).select(runs, where)
-    numbers = {item.run.number for item in chosen}
-    if survey.searching:
+    (state,) = catch_up(tracker)
+    targets = submitted(state).select(runs, where)
+    numbers = {run_status.run.number for run_status in targets}
+    if state.searching:
         raise HtsweepError(
             f"the search of {store.name} still uses these runs", f"end it first: htsweep cancel {store.name}"
         )
-    if needed := [other for number, other in dependents.needed(store).items() if number in numbers]:
-        raise HtsweepError(f"active runs of {needed[0]} need their files", f"wait for {needed[0]}, or cancel it")
-    stopping.cancel_active(tracker, survey, [(item.run.command, item.run.seed) for item in chosen], now=True)
-    before = sizes.total(store.folder)
+    if dependent_sweeps := [other for number, other in dependents.needed(store).items() if number in numbers]:
+        raise HtsweepError(
+            f"active runs of {dependent_sweeps[0]} need their files", f"wait for {dependent_sweeps[0]}, or cancel it"
+        )
+    stopping.cancel_active(
+        tracker, state, [(run_status.run.command, run_status.run.seed) for run_status in targets], now=True
+    )
+    size_before = sizes.total(store.folder)
     with Ledger.changing(store) as ledger:
         Merger(ledger).delete(numbers)
         for path in store.paths_of(numbers):
-            (sizes.delete if path.is_dir() else tarballs.delete)(store, path)
-        for batch in {item.batch for item in chosen if item.batch}:
-            batch.mark_removed(item.run.number for item in chosen if item.batch is batch)
-    return max(before - sizes.total(store.folder), 0)
+            if path.is_dir():
+                sizes.delete(store, path)
+            else:
+                tarballs.delete(store, path)
+        for batch in {run_status.batch for run_status in targets if run_status.batch}:
+            batch.mark_removed(run_status.run.number for run_status in targets if run_status.batch is batch)
+    return max(size_before - sizes.total(store.folder), 0)
 
 
 def is_interrupted(sweep: str, project: Project) -> bool:
-    """Return whether `remove` of this sweep was killed while deleting. LATEST would then be another sweep."""
+    """Return whether an earlier `remove` of this sweep was killed while it was deleting files.
+
+    LATEST would then name another sweep, so for LATEST any interrupted removal counts.
+    """
     names = {entry.name.partition(".")[2] for entry in _in_bin(project)}  # format 3 left the name out
     if not names or sweep == "LATEST":
         return bool(names)
@@ -89,26 +118,31 @@ def _in_bin(project: Project) -> list[Path]:
 
 
 def _move_to_bin(store: Store) -> None:
+    """Cancel the sweep's jobs, and move its folder into the trash folder."""
     store.refuse_if_shared()
     dependents.refuse_while_needed(store)
     tracker = Tracker([store])
     status = submitted(stopping.end_search(tracker, catch_up(tracker)[0]))
-    if live := [item for item in stopping.in_the_queue(status.runs) if item.batch and not item.batch.copy_of]:
-        log.info(f"cancelling {plural(len(live), 'live run')}")
-        stopping.stop(tracker, status, live, now=True)
+    if active := [
+        run_status
+        for run_status in stopping.in_the_queue(status.runs)
+        if run_status.batch and not run_status.batch.copy_of
+    ]:
+        log.info(f"cancelling {plural(len(active), 'live run')}")
+        stopping.stop(tracker, status, active, now=True)
     for batch in store.batches():
         if not batch.copy_of:
-            owner.await_release(batch.folder)  # a local run's own command is still tidying up
+            owner.await_release(batch.folder)  # the command that ran a local batch may still be cleaning up
     with store.locked():  # `submit` waits for this, and then finds the folder gone
         if catch_up(tracker)[0].has_own_jobs:
-            problem = f"some jobs of {store.name} have not ended yet, so nothing is deleted"
-            raise HtsweepError(problem, "run the same command again in a minute")
+            message = f"some jobs of {store.name} have not ended yet, so nothing is deleted"
+            raise HtsweepError(message, "run the same command again in a minute")
         (store.project.results / BIN).mkdir(exist_ok=True)
         store.folder.rename(store.project.results / BIN / f"{os.urandom(8).hex()}.{store.name}")
 
 
 def _delete(project: Project, entry: Path) -> int:
-    """The entry is a sweep's folder, or the link to another disk that stood for one. Returns the bytes freed."""
+    """Delete a sweep's folder in the trash, or the link to it and its target. Return the bytes freed."""
     folder = (project.results / os.readlink(entry)).resolve() if entry.is_symlink() else entry
     store, freed = Store(project, folder), sizes.total(folder)
     if folder.exists():

@@ -1,4 +1,4 @@
-"""Giving a sweep another name."""
+"""Renaming a sweep."""
 
 from __future__ import annotations
 
@@ -23,7 +23,20 @@ from htsweep.sweeps.sweep import sweep_name
 
 @only_here
 def rename(old: str, new: str, *, project: Where = None) -> Renaming:
-    """Its folder, its file, and what the records of other sweeps say of it, so that no run is ever done again."""
+    """Rename a sweep's folder and file, and update other sweeps' records, so that no run is repeated.
+
+    Args:
+        old: The sweep's current name, its file, or LATEST.
+        new: The new name.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        The names `old` and `new`. If the sweep's file gives it its name, also the paths `file` and `new_file`.
+
+    Raises:
+        HtsweepError: The sweep is not found, the new name is not valid or is taken, runs of this or a dependent sweep
+            are queued or running, or the project has a host.
+    """
     project = Project.find(project)
     if done := _done_already(project, old, new):
         return done
@@ -31,16 +44,16 @@ def rename(old: str, new: str, *, project: Where = None) -> Renaming:
     store.refuse_if_shared()
     with store.locked():  # `submit` waits for this, and then finds the folder gone
         planned = _planned(store, _checked(new))
-        takers = dependents.sweeps(store)
+        dependent_stores = dependents.sweeps(store)
         records.write(store.renaming, planned)
         renaming.carry_out(store, planned)
-    for other in takers:
+    for other in dependent_stores:
         log.warning(f"{other.name} takes runs from it: write {planned.new} under `sources` in its file")
     return planned
 
 
 def _done_already(project: Project, old: str, new: str) -> Renaming | None:
-    """Return the renaming if this command repeats one that was killed, and has been finished since or just now."""
+    """Finish any interrupted renaming. Return the renaming from `old` to `new` if it has already happened."""
     for finished in renaming.finish_interrupted(project):
         if finished.new == new:
             return finished
@@ -52,11 +65,12 @@ def _done_already(project: Project, old: str, new: str) -> Renaming | None:
 def _checked(name: str) -> str:
     try:
         return sweep_name(name, "the new name")
-    except HtsweepError as problem:
-        raise HtsweepError(str(problem), "use letters, digits, - and _") from None
+    except HtsweepError as error:
+        raise HtsweepError(str(error), "use letters, digits, - and _") from None
 
 
 def _planned(store: Store, new: str) -> Renaming:
+    """Check that the sweep can be renamed, and return what would be renamed."""
     project = store.project
     if os.path.lexists(project.results / new):
         raise HtsweepError(f"results/{new} is there already", "choose another name")
@@ -65,13 +79,13 @@ def _planned(store: Store, new: str) -> Renaming:
     dependents.refuse_while_needed(store)
     request = last_request(store.batches())
     path = catalog.locate(project, request.file) if request else None
-    namesake = catalog.locate(project, new)
-    if namesake and namesake != path:
-        raise HtsweepError(f"{project.shown(namesake)} is the sweep {new} already", "choose another name")
+    existing = catalog.locate(project, new)
+    if existing and existing != path:
+        raise HtsweepError(f"{project.shown(existing)} is the sweep {new} already", "choose another name")
     if not (request and path and catalog.name_in(project, path) == store.name):
         return Renaming(store.name, new)
-    moves = path.stem == store.name and path.is_relative_to(project.root)
-    new_file = str(Path(request.file).with_name(new + path.suffix)) if moves else request.file
-    if moves and os.path.lexists(project.root / new_file):
+    renames_file = path.stem == store.name and path.is_relative_to(project.root)
+    new_file = str(Path(request.file).with_name(new + path.suffix)) if renames_file else request.file
+    if renames_file and os.path.lexists(project.root / new_file):
         raise HtsweepError(f"{new_file} is there already", "choose another name")
     return Renaming(store.name, new, request.file, new_file)

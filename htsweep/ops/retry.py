@@ -1,4 +1,4 @@
-"""Repeating failed runs with the code that they ran with."""
+"""Submitting failed runs again, with the code that they ran with."""
 
 from __future__ import annotations
 
@@ -39,75 +39,108 @@ def retry(
     project: Where = None,
     resume: bool = False,
 ) -> Sent:
-    """Send failed runs again with their own seeds, snapshot, environment and settings.
+    """Submit failed runs again with their original seeds, code snapshot, environment and settings.
 
-    With `resume`, cancelled runs too, and each starts with the files of its last attempt in place.
-    An empty `runs` or `kinds` selects nothing.
+    Args:
+        sweep: The sweep's name, its file, its results folder, or LATEST.
+        runs: Run numbers to select. An empty list selects nothing, and None selects all.
+        where: KEY=VALUE filters on the runs' parameters.
+        kinds: The kinds of failure to retry, such as "out_of_memory". An empty list selects nothing.
+        memory_gb, disk_gb: New resource requests for the runs.
+        backend: The backend to use. By default, the one that each run used.
+        dry_run: Only return what would be submitted.
+        overrides: Settings to change, by name, as with `-s`.
+        project: The project's folder. By default it is found from the current folder.
+        resume: Start each run from the files of its last attempt. Without `kinds`, also retry cancelled runs.
+
+    Returns:
+        A `Sent`, whose `count` is the number of runs submitted.
+
+    Raises:
+        HtsweepError: The sweep, the selection or an override is not valid, the outputs would not fit on the disk, or
+            the scheduler refuses the jobs.
     """
-    wanted = _kinds(kinds)
-    given = {ALIASES.get(name, name.removeprefix("settings.")): str(value) for name, value in (overrides or {}).items()}
-    given |= {name: str(size) for name, size in (("memory", memory_gb), ("disk", disk_gb)) if size}
-    refuse_beyond(("batch", "run"), as_document(given), "retry")
+    failure_kinds = _kinds(kinds)
+    changes = {
+        ALIASES.get(name, name.removeprefix("settings.")): str(value) for name, value in (overrides or {}).items()
+    }
+    changes |= {name: str(size) for name, size in (("memory", memory_gb), ("disk", disk_gb)) if size}
+    refuse_beyond(("batch", "run"), as_document(changes), "retry")
     tracker = Tracker([resolve(project, sweep).store], write=not dry_run)
-    (survey,) = advance(tracker)
-    if "merge_as" in given and describe.whole(survey).settings.merge_as:
-        problem = "retry cannot change merge_as: the sweep has its own, which holds for all its runs"
-        raise HtsweepError(problem, "change that one; the next collect moves what is merged")
-    chosen = [item for item in submitted(survey).select(runs, where) if _is_due(item, wanted, resume and kinds is None)]
+    (state,) = advance(tracker)
+    if "merge_as" in changes and describe.whole(state).settings.merge_as:
+        message = "retry cannot change merge_as: the sweep has its own, which holds for all its runs"
+        raise HtsweepError(message, "change that one; the next collect moves what is merged")
+    selected = [
+        run_status
+        for run_status in submitted(state).select(runs, where)
+        if _is_due(run_status, failure_kinds, resume and kinds is None)
+    ]
     by_batch: dict[Batch, list[Wanted]] = {}
-    for item in chosen:
-        assert item.batch
-        by_batch.setdefault(item.batch, []).append((item.run.command, item.run.seed))
-    orders = [_again(batch, some, given, backend, dry_run) for batch, some in by_batch.items()]
-    if orders:
-        today = describe.settings_now(survey).but(as_document(given))
-        preflight.enforce(room.check(survey, [run for order in orders for run in order.runs], today), today)
+    for run_status in selected:
+        assert run_status.batch
+        by_batch.setdefault(run_status.batch, []).append((run_status.run.command, run_status.run.seed))
+    specs = [_again(batch, batch_runs, changes, backend, dry_run) for batch, batch_runs in by_batch.items()]
+    if specs:
+        current_settings = describe.settings_now(state).but(as_document(changes))
+        preflight.enforce(
+            room.check(state, [run for spec in specs for run in spec.runs], current_settings), current_settings
+        )
     if resume:
-        orders = _resuming(orders, survey, chosen, given)
-    return replace(send(tracker, survey, orders), asked=[run for order in orders for run in order.runs])
+        specs = _resuming(specs, state, selected, changes)
+    return replace(send(tracker, state, specs), asked=[run for spec in specs for run in spec.runs])
 
 
-def _is_due(item: RunStatus, kinds: list[str], cancelled_too: bool) -> bool:
-    return (item.state == "failed" and item.failure in kinds) or (item.state == "cancelled" and cancelled_too)
+def _is_due(run_status: RunStatus, kinds: list[str], cancelled_too: bool) -> bool:
+    return (run_status.state == "failed" and run_status.failure in kinds) or (
+        run_status.state == "cancelled" and cancelled_too
+    )
 
 
-def _resuming(orders: list[Order], survey: Survey, chosen: list[RunStatus], given: Mapping[str, str]) -> list[Order]:
-    """`resume_args` is seldom thought of before it is needed, so today's outranks the batch's own."""
-    tarballs, today = resuming.tarballs(survey.store, chosen), describe.whole(survey).settings.resume_args
-    orders = [replace(order, resumed=tarballs) for order in orders]
-    if today and "resume_args" not in given:
-        orders = [_with_arguments(order, today) for order in orders]
-    for order in orders:
-        runs = [survey.runs[command.key, seed] for command, seed in order.runs]
-        resuming.check_arguments(survey.store, runs, order.settings)
-    return orders
+def _resuming(
+    specs: list[Order], state: Survey, selected: list[RunStatus], overrides: Mapping[str, str]
+) -> list[Order]:
+    """Make each run start from the files of its last attempt.
+
+    Users rarely set `resume_args` before they need it, so its current value overrides the batch's.
+    """
+    tarballs, resume_args = resuming.tarballs(state.store, selected), describe.whole(state).settings.resume_args
+    specs = [replace(spec, resumed=tarballs) for spec in specs]
+    if resume_args and "resume_args" not in overrides:
+        specs = [_with_arguments(spec, resume_args) for spec in specs]
+    for spec in specs:
+        runs = [state.runs[command.key, seed] for command, seed in spec.runs]
+        resuming.check_arguments(state.store, runs, spec.settings)
+    return specs
 
 
-def _with_arguments(order: Order, words: tuple[str, ...]) -> Order:
-    """Runs that were sent with an empty list, as a function's are, take none."""
-    if order.settings.typed.get("resume_args") == []:
-        return order
-    return replace(order, settings=order.settings.but({"resume_args": list(words)}))
+def _with_arguments(spec: Order, resume_args: tuple[str, ...]) -> Order:
+    """Set `resume_args`, unless the batch was submitted with an empty list, as a function sweep is."""
+    if spec.settings.typed.get("resume_args") == []:
+        return spec
+    return replace(spec, settings=spec.settings.but({"resume_args": list(resume_args)}))
 
 
 def _kinds(kinds: Iterable[str] | None) -> list[str]:
-    wanted = list(FAILURES) if kinds is None else texts(kinds)
-    for kind in wanted:
+    """Return the kinds of failure as a validated list. None means all kinds."""
+    names = list(FAILURES) if kinds is None else texts(kinds)
+    for kind in names:
         if kind not in FAILURES:
             raise HtsweepError(f"there is no kind of failure {kind!r}", suggest(str(kind), FAILURES))
-    return wanted
+    return names
 
 
-def _again(batch: Batch, runs: list[Wanted], given: Mapping[str, str], backend: str | None, dry_run: bool) -> Order:
-    settings = batch.settings.but(as_document(given))
+def _again(batch: Batch, runs: list[Wanted], overrides: Mapping[str, str], backend: str | None, dry_run: bool) -> Order:
+    """Return the spec of a batch that repeats these runs of `batch`, with the overrides applied."""
+    settings = batch.settings.but(as_document(overrides))
     if not backend:
-        backend = settings.backend if "backend" in given else batch.backend
+        backend = settings.backend if "backend" in overrides else batch.backend
     if settings.affecting_results != batch.settings.affecting_results:
-        how = (
+        hint = (
             f"if the results are not affected, say so once they are done: htsweep submit {batch.sweep} --accept-changes"
         )
-        log.warning(f"with these settings the runs have another version, and are not averaged with the others; {how}")
-    resized = changed(runs, lambda command: with_resources(command, settings, given))
+        log.warning(f"with these settings the runs have another version, and are not averaged with the others; {hint}")
+    resized = changed(runs, lambda command: with_resources(command, settings, overrides))
     holds_a_secret = privacy.refuse_new_secrets(settings, (command for command, _ in runs), [batch])
     payload = prepare.reused(batch, settings, backend, dry_run)
     return Order(resized, replace(payload, private=payload.private or holds_a_secret), settings, backend)

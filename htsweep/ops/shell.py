@@ -1,4 +1,4 @@
-"""An interactive job with a run's code, environment and resources."""
+"""Opening a shell in an interactive job with a run's code, environment and resources."""
 
 from __future__ import annotations
 
@@ -32,30 +32,34 @@ def shell(
     backend: str | None = None,
     project: Where = None,
 ) -> Staged | None:
-    """Open the shell, and return the environment that was saved in it, if any.
+    """Open the shell, and return the environment that the user saved in it, if any.
 
-    A run that is named has the code that it ran with. Otherwise the shell has today's, and the command of the sweep's
-    first failed run, or its first.
+    With `run`, the shell has the code that this run used. Otherwise it has the current code, and the command of the
+    sweep's first failed run, or else of its first run.
     """
     project = Project.find(project)
-    chosen, settings, earlier = _chosen(project, sweep, run)
-    name = prepare.choose_backend(backend, settings)
-    area = prepare.area_for(project, settings, name)
-    if earlier:
-        load = prepare.reused(earlier, settings, name)
+    target_run, settings, earlier_batch = _chosen(project, sweep, run)
+    backend_name = prepare.choose_backend(backend, settings)
+    area = prepare.area_for(project, settings, backend_name)
+    if earlier_batch:
+        job_payload = prepare.reused(earlier_batch, settings, backend_name)
     else:
-        own = payload.own_inputs(project, settings, [(chosen.command, chosen.seed)] if sweep else [])
-        load = payload.prepare(area, settings, payload.code(project, settings), own=own)
+        run_inputs = payload.own_inputs(project, settings, [(target_run.command, target_run.seed)] if sweep else [])
+        job_payload = payload.prepare(area, settings, payload.code(project, settings), own=run_inputs)
     store = errand.store_for(project, f"shell-{os.urandom(4).hex()}")
-    wanted, numbers = [(_interactive(chosen.command, area.site), chosen.seed)], {chosen.key: chosen.number}
-    batch = new_batch(Order(wanted, _with_tools(area, load, settings), settings, name, numbers=numbers), Survey(store))
-    opener = backends.create(name)
-    files = opener.render_shell(batch)
+    requests, numbers = (
+        [(_interactive(target_run.command, area.site), target_run.seed)],
+        {target_run.key: target_run.number},
+    )
+    spec = Order(requests, _with_tools(area, job_payload, settings), settings, backend_name, numbers=numbers)
+    batch = new_batch(spec, Survey(store))
+    scheduler = backends.create(backend_name)
+    files = scheduler.render_shell(batch)
     store.claim(batch)
     saved, staged = store.folder / "packages.tar.gz", None
     try:
         write_files(batch, files)
-        opener.shell(batch)
+        scheduler.shell(batch)
         if saved.exists():
             staged = _keep(area, batch, saved)
     finally:
@@ -65,29 +69,30 @@ def shell(
 
 
 def _keep(area: Area, batch: Batch, tarball: Path) -> Staged:
-    """Have later batches use the packages that a shell saved, on the Python that it had if that was built."""
-    project, given = area.project, batch.settings.environment
-    staged, base = area.freeze("packages", tarball), recipes.base(given)
-    under = None if given.archive else batch.payload.file("archive")
-    before = built.current(project, given, "packages")
-    if not (before and before.archive == under):
-        before = Built(base, "", staged)
-    built.use(project, replace(before, file=staged, under=under))
+    """Stage the packages that a shell saved, so that later batches use them with the same Python as the shell."""
+    project, configured = area.project, batch.settings.environment
+    staged, base = area.freeze("packages", tarball), recipes.base(configured)
+    archive = None if configured.archive else batch.payload.file("archive")
+    record = built.current(project, configured, "packages")
+    if not (record and record.archive == archive):
+        record = Built(base, "", staged)
+    built.use(project, replace(record, file=staged, under=archive))
     return staged
 
 
 def _chosen(project: Project, sweep: str | None, run: int | None) -> tuple[Run, Settings, Batch | None]:
-    """The run, its settings, and the batch whose code it is to have."""
+    """Return the run, its settings, and the batch whose code to use (None for the current code)."""
     if not sweep:
         return Run(0, Command(("python",), project.settings.resources), 0), errand.plain(project.settings), None
     status = describe.whole(catch_up(Tracker([resolve(project, sweep).store]))[0])
-    item = min(status.select(None if run is None else [run]), key=lambda item: item.state != "failed")
-    if run is not None and item.batch:
-        return item.run, item.batch.settings, item.batch
-    return item.run, project.settings if status.unread else status.settings, None
+    run_status = min(status.select(None if run is None else [run]), key=lambda run_status: run_status.state != "failed")
+    if run is not None and run_status.batch:
+        return run_status.run, run_status.batch.settings, run_status.batch
+    return run_status.run, project.settings if status.unread else status.settings, None
 
 
 def _interactive(command: Command, site: Site) -> Command:
+    """Limit the command's GPUs to the site's maximum for an interactive job."""
     if command.resources.gpus <= site.max_interactive_gpus:
         return command
     gpus = int(site.max_interactive_gpus)
@@ -95,9 +100,9 @@ def _interactive(command: Command, site: Site) -> Command:
     return replace(command, resources=replace(command.resources, gpus=gpus))
 
 
-def _with_tools(area: Area, load: Payload, settings: Settings) -> Payload:
-    """With what `pip install` and `htsweep-save` need."""
-    files = [file for file in load.files if file.role != "secrets"]
+def _with_tools(area: Area, job_payload: Payload, settings: Settings) -> Payload:
+    """Add the secrets and files that `pip install` and `htsweep-save` need."""
+    files = [file for file in job_payload.files if file.role != "secrets"]
     if secrets := environment.installer_variables() | environment.secret_values(settings.secrets):
         files.append(environment.secrets(area, secrets))
-    return errand.with_builder(area, replace(load, files=tuple(files)))
+    return errand.with_builder(area, replace(job_payload, files=tuple(files)))

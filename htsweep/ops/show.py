@@ -18,9 +18,9 @@ def show(
     overrides: Mapping[str, object] | None = None,
     project: Where = None,
 ) -> Status:
-    """The runs, with the numbers that they have or would get. Changes nothing."""
+    """Return the sweep's runs, with the numbers that they have or would get. Nothing is changed."""
     target = resolve(project, sweep, overrides or {})
-    given = as_given(seeds)
-    described = describe.asked_for(target, given)
-    (survey,) = Tracker([target.store], write=False).look(ask=False)
-    return describe.mark_stale(describe.listing(describe.planned(described, survey, given), survey))
+    parsed_seeds = as_given(seeds)
+    loaded = describe.asked_for(target, parsed_seeds)
+    (state,) = Tracker([target.store], write=False).look(ask=False)
+    return describe.mark_stale(describe.listing(describe.planned(loaded, state, parsed_seeds), state))

@@ -1,4 +1,4 @@
-"""What has become of sweeps."""
+"""Getting the status of sweeps."""
 
 from __future__ import annotations
 
@@ -16,7 +16,20 @@ from htsweep.store.folder import Store
 
 @on_the_host
 def status(sweep: str | None, *, manifest: str | None = None, project: Where = None) -> Status:
-    """Every run of a sweep, or of one batch, with its state. Runs that were waiting for their turn are sent."""
+    """Return the state of every run of a sweep. Runs that were waiting for their turn are submitted.
+
+    Args:
+        sweep: The sweep's name, its file, its results folder, or LATEST. It may be None if `manifest` is given.
+        manifest: Select one batch, as SWEEP/N or as the path of its manifest.json.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        A `Status`, with the `counts` by state, a `RunStatus` for each of its `runs`, and `live`, which is true while
+        runs are queued or running or a search goes on.
+
+    Raises:
+        HtsweepError: The sweep or the batch is not found, or a record is damaged.
+    """
     target = resolve_part(project, sweep, manifest)
     tracker = Tracker([target.store], glance=True)
     (survey,) = advance(tracker)
@@ -24,7 +37,7 @@ def status(sweep: str | None, *, manifest: str | None = None, project: Where = N
 
 
 def summaries(*, project: Where = None) -> list[Summary]:
-    """The same of every sweep, in brief. The scheduler is asked once for all, and those at rest are not looked at."""
+    """Return a short status of every sweep. The scheduler is queried once for all of them."""
     stores = Store.every(Project.find(project))
     answers = {store.name: Answer(store.project, store.name, "summary") for store in stores}
     known = {name: Summary(*kept) for name, answer in answers.items() if (kept := answer.recall())}
@@ -36,7 +49,7 @@ def summaries(*, project: Where = None) -> list[Summary]:
 
 
 def wait(sweep: str | None, *, manifest: str | None = None, project: Where = None) -> Wait:
-    """For a sweep, for one batch, or with neither named, for everything."""
+    """Return an object that waits for one sweep, for one batch or, if neither is named, for all sweeps."""
     if not (sweep or manifest):
         return Wait(Tracker(Store.every(Project.find(project))))
     target = resolve_part(project, sweep, manifest)

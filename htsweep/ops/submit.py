@@ -57,102 +57,136 @@ def submit(
     overrides: Mapping[str, object] | None = None,
     project: Where = None,
 ) -> Sent:
-    """Queue every run that is neither done nor live, with today's code.
+    """Submit, with the current code, every run that is not done, queued or running.
 
-    `seeds` is a count, or the seeds themselves.
-    `runs` and `where` select among the runs that `show` lists. An empty `runs`, or a `limit` of 0, selects nothing.
+    If new runs would be averaged with runs of another version, nothing is submitted and an error is raised. Pass
+    `rerun_stale`, `accept_changes` or `like` to say what should happen.
 
-    It raises, and queues nothing, if new runs would be averaged with runs of another version. Then say `rerun_stale`
-    to run those again, `accept_changes` if the results are not affected, or name a version or SWEEP/N as `like`.
+    Args:
+        sweep: The sweep's name, its file, its results folder, or LATEST.
+        seeds: A number of seeds, or the seeds themselves, as in range(100, 110) or "3,8,11". By default as last time,
+            and 1 at first.
+        backend: The backend to use. By default the `backend` setting, else condor if it is installed, else local.
+        dry_run: Only return what would be submitted.
+        limit: Submit at most this many runs, spread over the sweep. 0 submits nothing.
+        runs: Run numbers, as `htsweep show` lists them. An empty list selects nothing, and None selects all.
+        where: KEY=VALUE filters on the runs' parameters.
+        rerun: Also repeat runs that are done, queued or running. Earlier results move to attempts/.
+        rerun_stale: Also repeat the stale runs.
+        accept_changes: Record that the changes since the earlier runs affect no result.
+        like: Use the code and settings of this version ID, or of the batch SWEEP/N.
+        overrides: Settings or parameters to change, by name, as with `-s`.
+        project: The project's folder. By default it is found from the current folder.
+
+    Returns:
+        A `Sent`. Its `count` is the number of runs submitted, and `finished` says that they ran on this machine and
+        have ended.
+
+    Raises:
+        HtsweepError: The sweep or an argument is not valid, a check before submission fails, versions would be mixed,
+            or the scheduler refuses the jobs.
     """
-    given = as_given(seeds)
+    parsed_seeds = as_given(seeds)
     where = texts(where)
     options = version_guard.Options(
         rerun, rerun_stale, accept_changes, limit, is_selection=runs is not None or bool(where)
     )
-    store, described, earlier = _like(Project.find(project), sweep, given, overrides or {}, like)
+    store, loaded, earlier_batch = _like(Project.find(project), sweep, parsed_seeds, overrides or {}, like)
     tracker = Tracker([store], write=not dry_run)
-    survey = _survey(tracker)
-    versions = Versions(store, tracker.write, described.settings)
-    made = _planned(described, survey, given, versions, options)
-    if earlier:
-        made = earlier_version.with_its_arguments(made, earlier, survey.batches)
-    _warn(made, survey, options.repeats or bool(like))
-    chosen = _selection(made, survey, runs, where)
-    asked = list(made.runs) if chosen is None else [(run.command, run.seed) for run in chosen]
-    searches = _starts_a_search(made, is_whole=options.is_whole)
-    runner = prepare.backend_name(backend, described.settings)
-    reused = earlier_version.version(earlier, made.sweep.settings, tracker.write) if earlier else None
-    asked, due = version_guard.check(survey, versions, made, asked, options, reused, runner)
-    if not (due or searches):
-        return _nothing(tracker, survey, made, asked)
-    request = _request(made, store.project)
-    _check(survey, made, request, asked, due, rerun)
-    prepare.announce_default_backend(backend, described.settings)
+    state = _survey(tracker)
+    versions = Versions(store, tracker.write, loaded.settings)
+    run_plan = _planned(loaded, state, parsed_seeds, versions, options)
+    if earlier_batch:
+        run_plan = earlier_version.with_its_arguments(run_plan, earlier_batch, state.batches)
+    _warn(run_plan, state, options.repeats or bool(like))
+    selected = _selection(run_plan, state, runs, where)
+    requested = list(run_plan.runs) if selected is None else [(run.command, run.seed) for run in selected]
+    starts_search = _starts_a_search(run_plan, is_whole=options.is_whole)
+    backend_name = prepare.backend_name(backend, loaded.settings)
+    reused_version = (
+        earlier_version.version(earlier_batch, run_plan.sweep.settings, tracker.write) if earlier_batch else None
+    )
+    requested, due = version_guard.check(state, versions, run_plan, requested, options, reused_version, backend_name)
+    if not (due or starts_search):
+        return _nothing(tracker, state, run_plan, requested)
+    request = _request(run_plan, store.project)
+    _check(state, run_plan, request, requested, due, rerun)
+    prepare.announce_default_backend(backend, loaded.settings)
 
-    def stage(wanted: list[Wanted]) -> list[Order]:
-        if reused:
-            payload = earlier_version.staged(reused, made.sweep, wanted, runner, versions.comparer)
-            return [Order(wanted, payload, made.sweep.settings, runner)]
-        return orders.staged(tracker, survey, made, wanted, runner)
+    def stage(requests: list[Wanted]) -> list[Order]:
+        if reused_version:
+            payload = earlier_version.staged(reused_version, run_plan.sweep, requests, backend_name, versions.comparer)
+            return [Order(requests, payload, run_plan.sweep.settings, backend_name)]
+        return orders.staged(tracker, state, run_plan, requests, backend_name)
 
-    if searches:
+    if starts_search:
         from htsweep.engine import search_start
 
-        repeats = rerun or len(plan.due(due, survey)) < len(due)
-        sent = search_start.start(tracker, survey, made, due, stage, request, repeats)
-        return replace(sent, asked=asked, searches=True)
-    numbers = {run.key: run.number for run in chosen or ()}
-    staged = [replace(order, request=request, numbers=numbers) for order in stage(due)]
-    survey = stopping.cancel_active(tracker, survey, due)
-    return replace(send(tracker, survey, staged), asked=asked, refused=_count_unsent(due, survey))
+        repeats = rerun or len(plan.due(due, state)) < len(due)
+        sent = search_start.start(tracker, state, run_plan, due, stage, request, repeats)
+        return replace(sent, asked=requested, searches=True)
+    numbers = {run.key: run.number for run in selected or ()}
+    specs = [replace(spec, request=request, numbers=numbers) for spec in stage(due)]
+    state = stopping.cancel_active(tracker, state, due)
+    return replace(send(tracker, state, specs), asked=requested, refused=_count_unsent(due, state))
 
 
-def _nothing(tracker: Tracker, survey: Survey, made: Plan, asked: list[Wanted]) -> Sent:
-    if commit := made.sweep.settings.commit:  # staging, which would refuse an unknown one, is not reached
-        git.commit_of(survey.store.project.root, commit)
-    return Sent(tracker, survey, asked=asked)
+def _nothing(tracker: Tracker, state: Survey, run_plan: Plan, requested: list[Wanted]) -> Sent:
+    """Return the result of a submission that has no runs to submit."""
+    if commit := run_plan.sweep.settings.commit:  # an unknown commit is an error, even though nothing is staged
+        git.commit_of(state.store.project.root, commit)
+    return Sent(tracker, state, asked=requested)
 
 
-def _check(survey: Survey, made: Plan, request: Request, asked: list[Wanted], due: list[Wanted], rerun: bool) -> None:
-    _warn_of_another_request(request, made, survey)
-    if not (survey.batches or rerun):
-        renaming.refuse_former_name(survey.store, asked)
-    _check_room(survey, due, made.sweep.settings, request.file)
+def _check(
+    state: Survey, run_plan: Plan, request: Request, requested: list[Wanted], due: list[Wanted], rerun: bool
+) -> None:
+    """Check the submission against earlier ones and against the free disk space."""
+    _warn_of_another_request(request, run_plan, state)
+    if not (state.batches or rerun):
+        renaming.refuse_former_name(state.store, requested)
+    _check_room(state, due, run_plan.sweep.settings, request.file)
 
 
 def _planned(
-    sweep: Sweep, survey: Survey, seeds: Seeds | None, versions: Versions, options: version_guard.Options
+    sweep: Sweep, state: Survey, seeds: Seeds | None, versions: Versions, options: version_guard.Options
 ) -> Plan:
-    """A number that is written another way makes new runs only if the user asks for them.
+    """Plan the sweep's runs.
 
-    The plan's `respellings` are those that are still to be asked about.
+    A number that is only written differently makes new runs only if the user asks for them. The plan's `respellings`
+    are the cases that the user has not decided yet.
     """
-    made, accepted = describe.planned(sweep, survey, seeds), versions.comparer.accepted
-    if not made.respellings or (options.repeats and not options.accept_changes):
-        return replace(made, respellings=())
-    same = ((name, [old], [new]) for name, old, new in made.respellings)
-    accepted.add(same, None, may_write=survey.may_write and options.accept_changes)
-    asks = () if options.accept_changes else made.respellings
-    return replace(describe.planned(sweep, survey, seeds, accepted), respellings=asks)
+    run_plan, accepted = describe.planned(sweep, state, seeds), versions.comparer.accepted
+    if not run_plan.respellings or (options.repeats and not options.accept_changes):
+        return replace(run_plan, respellings=())
+    equivalent = ((name, [old], [new]) for name, old, new in run_plan.respellings)
+    accepted.add(equivalent, None, may_write=state.may_write and options.accept_changes)
+    undecided = () if options.accept_changes else run_plan.respellings
+    return replace(describe.planned(sweep, state, seeds, accepted), respellings=undecided)
 
 
 def _like(
     project: Project, sweep: str | Sweep, seeds: Seeds | None, overrides: Mapping[str, object], like: str | None
 ) -> tuple[Store, Sweep, Batch | None]:
-    """Return the sweep as it is described; with `like`, as that submission had it, and the submission."""
-    gone = earlier_version.without_a_file(project, sweep, overrides) if like and isinstance(sweep, str) else None
-    store, described = gone or _described(project, sweep, seeds, overrides)
+    """Return the sweep's store, its description, and the batch that `like` names.
+
+    With `like`, the description has that batch's settings and commands.
+    """
+    from_records = (
+        earlier_version.without_a_file(project, sweep, overrides) if like and isinstance(sweep, str) else None
+    )
+    store, loaded = from_records or _described(project, sweep, seeds, overrides)
     if not like:
-        return store, described, None
-    earlier = earlier_version.find(store, like)
-    described = earlier_version.with_its_settings(described, earlier, described.overrides)
-    return store, earlier_version.with_its_commands(described, earlier, store.batches()), earlier
+        return store, loaded, None
+    earlier_batch = earlier_version.find(store, like)
+    loaded = earlier_version.with_its_settings(loaded, earlier_batch, loaded.overrides)
+    return store, earlier_version.with_its_commands(loaded, earlier_batch, store.batches()), earlier_batch
 
 
 def _described(
     project: Project, sweep: str | Sweep, seeds: Seeds | None, overrides: Mapping[str, object]
 ) -> tuple[Store, Sweep]:
+    """Load the sweep, and check that its results folder is writable."""
     if isinstance(sweep, Sweep):
         store = Store.of(project, sweep.name)
     else:
@@ -163,67 +197,83 @@ def _described(
     return store, sweep
 
 
-def _check_room(survey: Survey, due: list[Wanted], settings: Settings, file: str) -> None:
-    for note in large_outputs.notes(list(survey.runs.values()), settings, describe.settings_file(file)):
+def _check_room(state: Survey, due: list[Wanted], settings: Settings, file: str) -> None:
+    for note in large_outputs.notes(list(state.runs.values()), settings, describe.settings_file(file)):
         for line in f"note: {note}".split("\n"):
             log.info(line)
-    preflight.enforce(room.check(survey, due, settings), settings)
+    preflight.enforce(room.check(state, due, settings), settings)
 
 
-def _starts_a_search(made: Plan, is_whole: bool) -> bool:
-    if made.search and not is_whole:
+def _starts_a_search(run_plan: Plan, is_whole: bool) -> bool:
+    """Return whether to start the plan's search. Submitting only some of the runs starts none."""
+    if run_plan.search and not is_whole:
         log.info("--limit, --run and -w send only those runs, and start no search; `submit` without them does")
-    return bool(made.search and is_whole)
+    return bool(run_plan.search and is_whole)
 
 
-def _request(made: Plan, project: Project) -> Request:
-    sweep = made.sweep
-    named = tuple(sweep.seeds) if made.named else ()
+def _request(run_plan: Plan, project: Project) -> Request:
+    """Return the record of what the user asked for, which is stored with each batch."""
+    sweep = run_plan.sweep
+    named_seeds = tuple(sweep.seeds) if run_plan.named else ()
     file = catalog.reference(project, sweep)
-    return Request(file, made.seed_count, dict(sweep.overrides), tuple(sweep.tags), named, bool(made.search))
+    return Request(
+        file, run_plan.seed_count, dict(sweep.overrides), tuple(sweep.tags), named_seeds, bool(run_plan.search)
+    )
 
 
 def _survey(tracker: Tracker) -> Survey:
-    (survey,) = advance(tracker)
-    if survey.unconfirmed:
-        raise NoAnswer(f"whether the last batch arrived is unknown: {survey.notes[0]}", "try again in a few minutes")
-    return survey
+    """Bring the sweep up to date and return its state. Raise NoAnswer if the last batch is unconfirmed."""
+    (state,) = advance(tracker)
+    if state.unconfirmed:
+        raise NoAnswer(f"whether the last batch arrived is unknown: {state.notes[0]}", "try again in a few minutes")
+    return state
 
 
-def _warn(made: Plan, survey: Survey, rerun: bool) -> None:
-    for warning in made.warnings:
+def _warn(run_plan: Plan, state: Survey, rerun: bool) -> None:
+    for warning in run_plan.warnings:
         log.warning(warning)
-    layout.usable(made.sweep.settings.merge_as, distinct(command for command, _ in made.runs))
+    layout.usable(run_plan.sweep.settings.merge_as, distinct(command for command, _ in run_plan.runs))
     if not rerun:
-        orders.warn_of_other_revisions(survey, made)
+        orders.warn_of_other_revisions(state, run_plan)
 
 
-def _warn_of_another_request(request: Request, made: Plan, survey: Survey) -> None:
-    """Options are not kept from one submission to the next, so more seeds may turn out to be another experiment."""
-    last = last_request(survey.batches)
+def _warn_of_another_request(request: Request, run_plan: Plan, state: Survey) -> None:
+    """Warn if a different file or a forgotten `-s` makes all runs new configurations.
+
+    Overrides are not kept between submissions, so a request for more seeds can become another experiment.
+    """
+    last = last_request(state.batches)
     if not last:
         return
     forgotten = [f"{name}={value}" for name, value in last.overrides.items() if name not in request.overrides]
     if last.file == request.file and not forgotten:
         return
-    sent = {command.key for command in distinct(item.run.command for item in survey.runs.values())}
-    if sent.isdisjoint(command.key for command in distinct(command for command, _ in made.runs)):
-        how = " -s ".join(map(shlex.quote, [last.file, *forgotten]))
-        log.warning(f"{survey.store.name} was last sent as `{how}`; these runs are other configurations, beside those")
+    submitted_keys = {command.key for command in distinct(run_status.run.command for run_status in state.runs.values())}
+    if submitted_keys.isdisjoint(command.key for command in distinct(command for command, _ in run_plan.runs)):
+        last_arguments = " -s ".join(map(shlex.quote, [last.file, *forgotten]))
+        log.warning(
+            f"{state.store.name} was last sent as `{last_arguments}`; these runs are other configurations, beside those"
+        )
 
 
-def _selection(made: Plan, survey: Survey, numbers: Iterable[int] | None, where: list[str]) -> list[Run] | None:
+def _selection(run_plan: Plan, state: Survey, numbers: Iterable[int] | None, where: list[str]) -> list[Run] | None:
+    """Return the runs that `--run` and `-w` select, or None if there is no selection."""
     if numbers is None and not where:
         return None
-    listing = describe.listing(made, survey)
+    listing = describe.listing(run_plan, state)
     numbers = None if numbers is None else set(numbers)
-    earlier = {item.run.number for item in survey.runs.values()} - {item.run.number for item in listing.runs}
-    if numbers and (former := numbers & earlier):
-        problem = f"run {min(former)} is not among those that {listing.sweep} describes now"
-        raise HtsweepError(problem, "give the seed count and the options that it was submitted with")
-    return [item.run for item in listing.select(numbers, where)]
+    unlisted = {run_status.run.number for run_status in state.runs.values()} - {
+        run_status.run.number for run_status in listing.runs
+    }
+    if numbers and (missing := numbers & unlisted):
+        message = f"run {min(missing)} is not among those that {listing.sweep} describes now"
+        raise HtsweepError(message, "give the seed count and the options that it was submitted with")
+    return [run_status.run for run_status in listing.select(numbers, where)]
 
 
-def _count_unsent(due: list[Wanted], survey: Survey) -> int:
-    live = {key for key, item in survey.runs.items() if item.state in LIVE}  # just sent, by this command or another
-    return sum((command.key, seed) not in live for command, seed in due)
+def _count_unsent(due: list[Wanted], state: Survey) -> int:
+    """Count the runs that were due but are neither queued nor running."""
+    active = {
+        key for key, run_status in state.runs.items() if run_status.state in LIVE
+    }  # by this command or by another
+    return sum((command.key, seed) not in active for command, seed in due)

@@ -1,4 +1,4 @@
-"""Tables of scores."""
+"""Building tables of scores."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from htsweep.engine import output as handing
+from htsweep.engine.output import frame
 from htsweep.engine.query import Name, Names, QueryOptions, split
 from htsweep.engine.selection import presented, provenance, warn_if_nothing_is_selected
 from htsweep.errors import HtsweepError
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class TableOptions(QueryOptions, total=False):
+    """The keyword arguments of `table`."""
+
     runs: bool
     metrics: bool
     aggregate: bool
@@ -31,6 +33,8 @@ class TableOptions(QueryOptions, total=False):
 
 @dataclass
 class Shape:
+    """The options that choose the kind of table and its rows."""
+
     runs: bool = False
     metrics: bool = False
     aggregate: bool = False
@@ -42,31 +46,61 @@ class Shape:
 def table(
     *sweeps: Names, output: Name | None = None, format: str | None = None, **options: Unpack[TableOptions]
 ) -> pd.DataFrame:
-    """What `htsweep table` prints. Each flag is a keyword. `attrs` has the caption and the notes."""
-    return handing.frame(made(texts(*sweeps), options), output, format, options.get("project"))
+    """Return a table of scores, by default with a row for each configuration, as `htsweep table` does.
+
+    Args:
+        *sweeps: Sweep names, files or bundles.
+        output: A file to write the table to.
+        format: "csv", "json", "markdown" or "latex". By default it follows from the suffix of `output`.
+        **options: The command's flags, with `_` for `-`. A flag that can be repeated takes a string or a list. `runs`,
+            `metrics`, `aggregate`, `pivot`, `group` and `sort` choose the kind of table. The others choose runs and
+            scores:
+            - where: KEY=VALUE filters on the runs' parameters.
+            - metric, step: The metric, and the column that is its step axis.
+            - score: "final" (the default), "best", "auc", "last:K", "last:10%" or "at:STEP".
+            - goal: "max" or "min", whichever is better.
+            - select_by: The metric that chooses configurations and, with the score "best", the step.
+            - task: The parameters that define a task.
+            - best_over: Show each method at its best value of these parameters, on each task.
+            - normalize: "minmax", or a CSV file of score ranges.
+            - baseline: CSV files of published scores.
+            - include: States of unfinished runs to show without scoring them.
+            - all: Include stale configurations that are no longer in the sweep's file.
+            - commands, seeds: The command file and seed count of a folder of plain tarballs.
+            - no_provenance: Do not record the command and versions in `output`.
+            - project: The project's folder.
+
+    Returns:
+        The table as a DataFrame. Its `attrs` hold the `caption` and the `notes`, which are also logged.
+
+    Raises:
+        HtsweepError: A sweep, the metric or an option is not valid.
+    """
+    return frame(made(texts(*sweeps), options), output, format, options.get("project"))
 
 
 def made(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
+    """Load the runs and build the kind of table that the options ask for."""
     query, shape = split(options, Shape)
     kinds = [name for name in ("metrics", "runs", "aggregate", "pivot") if getattr(shape, name)]
-    if kinds[1:] and kinds != ["metrics", "runs"]:
+    if len(kinds) > 1 and kinds != ["metrics", "runs"]:
         raise HtsweepError(f"--{kinds[0]} and --{kinds[1]} are two kinds of table", "give one of them")
     if shape.aggregate or shape.pivot:
         query = query.of_scores_alone(f"--{kinds[0]}")
-    by = texts(shape.group)
-    data = presented(sweeps, query, by and [*by, *texts(shape.pivot)], each_run=shape.runs or shape.metrics)
+    group_by = texts(shape.group)
+    data = presented(sweeps, query, group_by and [*group_by, *texts(shape.pivot)], each_run=shape.runs or shape.metrics)
     warn_if_nothing_is_selected(data, query)
     if shape.metrics:
-        found = tables.of_metrics(data)
+        result = tables.of_metrics(data)
     elif shape.runs:
-        found = tables.by_run(data)
+        result = tables.by_run(data)
     elif shape.aggregate:
-        found = paper_tables.aggregated(seed_roles.only(data, CONFIRMING), by)
+        result = paper_tables.aggregated(seed_roles.only(data, CONFIRMING), group_by)
     elif shape.pivot:
-        found = paper_tables.pivoted(seed_roles.only(data, CONFIRMING), texts(shape.pivot), by)
+        result = paper_tables.pivoted(seed_roles.only(data, CONFIRMING), texts(shape.pivot), group_by)
     else:
-        found = tables.by_configuration(data, by)
+        result = tables.by_configuration(data, group_by)
     if shape.sort:
-        found.sort(shape.sort, data.lower)
-    found.provenance = provenance("table", sweeps, options, data)
-    return found
+        result.sort(shape.sort, data.lower)
+    result.provenance = provenance("table", sweeps, options, data)
+    return result

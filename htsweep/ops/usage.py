@@ -21,10 +21,12 @@ from htsweep.values import LIVE, Run
 from htsweep.worker.spec import FullOutcome
 
 UNKNOWN = "unknown"
-_SLACK = 2  # seconds, since schedulers log whole ones
+_SLACK = 2  # seconds, because schedulers log times in whole seconds
 
 
 class Attempt(NamedTuple):
+    """The hardware and the time that one attempt used."""
+
     machine: str
     cpu_model: str
     gpu_model: str
@@ -34,61 +36,70 @@ class Attempt(NamedTuple):
 
 
 def usage(sweeps: Sequence[str] = (), *, no_provenance: bool = False, project: Where = None) -> Table:
-    """Return a row for each kind of hardware, over these sweeps or all. Every attempt that has ended counts."""
-    named = {store.name: store for store in (resolve(project, sweep).submitted() for sweep in sweeps)}
-    surveys = catch_up(Tracker(named.values() or Store.every(Project.find(project))), ask=False)
-    attempts = [one for survey in surveys for batch in survey.batches for one in _attempts(survey.store, batch)]
-    cpus = {one.machine: one.cpu_model for one in attempts if one.cpu_model}
-    gpus = {one.machine: one.gpu_model for one in attempts if one.gpu_model}
+    """Return a table with a row for each kind of hardware, for these sweeps or all. Every ended attempt counts."""
+    stores = {store.name: store for store in (resolve(project, sweep).submitted() for sweep in sweeps)}
+    states = catch_up(Tracker(stores.values() or Store.every(Project.find(project))), ask=False)
+    attempts = [attempt for state in states for batch in state.batches for attempt in _attempts(state.store, batch)]
+    cpus = {attempt.machine: attempt.cpu_model for attempt in attempts if attempt.cpu_model}
+    gpus = {attempt.machine: attempt.gpu_model for attempt in attempts if attempt.gpu_model}
     groups: dict[tuple[str, str | None], list[Attempt]] = {}
-    for one in attempts:
-        gpu = one.gpu_model or gpus.get(one.machine, UNKNOWN) if one.gpu_hours else None
-        groups.setdefault((one.cpu_model or cpus.get(one.machine, UNKNOWN), gpu), []).append(one)
+    for attempt in attempts:
+        gpu = (attempt.gpu_model or gpus.get(attempt.machine, UNKNOWN)) if attempt.gpu_hours else None
+        groups.setdefault((attempt.cpu_model or cpus.get(attempt.machine, UNKNOWN), gpu), []).append(attempt)
     rows = [[*hardware, *_totals(groups[hardware])] for hardware in sorted(groups, key=str)]
-    if rows[1:]:
+    if len(rows) > 1:
         rows.append(["total", None, *_totals(attempts)])
-    title = ", ".join(named) or "all sweeps"
+    title = ", ".join(stores) or "all sweeps"
     caption = f"{title}: the time of every attempt, times the cores and GPUs that it asked for"
     table = Table(
-        caption, ["cpu", "gpu"], ["attempts", "failed", "cpu_hours", "gpu_hours"], rows, _notes(surveys, attempts)
+        caption, ["cpu", "gpu"], ["attempts", "failed", "cpu_hours", "gpu_hours"], rows, _notes(states, attempts)
     )
-    table.provenance = "" if no_provenance else written.provenance(Project.find(project), ["usage", *named], {}, ())
+    table.provenance = "" if no_provenance else written.provenance(Project.find(project), ["usage", *stores], {}, ())
     return table
 
 
 def _totals(attempts: list[Attempt]) -> list[float]:
-    hours = (float(sum(one.cpu_hours for one in attempts)), float(sum(one.gpu_hours for one in attempts)))
-    return [len(attempts), sum(one.has_failed for one in attempts), *hours]
+    hours = (
+        float(sum(attempt.cpu_hours for attempt in attempts)),
+        float(sum(attempt.gpu_hours for attempt in attempts)),
+    )
+    return [len(attempts), sum(attempt.has_failed for attempt in attempts), *hours]
 
 
-def _notes(surveys: list[Survey], attempts: list[Attempt]) -> list[str]:
-    runs = [item for survey in surveys for item in survey.runs.values()]
+def _notes(states: list[Survey], attempts: list[Attempt]) -> list[str]:
+    runs = [run_status for state in states for run_status in state.runs.values()]
     notes = []
-    if active := sum(item.state in LIVE for item in runs):
+    if active := sum(run_status.state in LIVE for run_status in runs):
         notes.append(f"not counted yet: {plural(active, 'active run')}")
-    if (lost := sum(item.attempts for item in runs if item.state not in LIVE) - len(attempts)) > 0:
+    if (lost := sum(run_status.attempts for run_status in runs if run_status.state not in LIVE) - len(attempts)) > 0:
         notes.append(f"not counted: {plural(lost, 'attempt')} that left no record of their time")
     return notes
 
 
 def _attempts(store: Store, batch: Batch) -> Iterator[Attempt]:
-    """Yield those that the worker recorded, and the starts that it could not, as after a kill for memory."""
+    """Yield the attempts that the worker recorded, and those that only the scheduler saw, such as a memory kill."""
     runs = {run.number: run for run in batch.runs}
     paths = [*batch.folder.glob("outcomes/*.json"), *store.folder.glob(f"attempts/run_*/batch_{batch.number}-*/*.json")]
-    found = filter(None, (records.read_if_whole(path, FullOutcome) for path in paths))
-    ours = sorted((one for one in found if one["run"] in runs), key=lambda one: one["ended"])
-    outcomes = {(one["run"], one["started"]): one for one in ours}  # one that was stopped and went on is there twice
+    readable = filter(None, (records.read_if_whole(path, FullOutcome) for path in paths))
+    own_outcomes = sorted(
+        (outcome for outcome in readable if outcome["run"] in runs), key=lambda outcome: outcome["ended"]
+    )
+    # An attempt that was stopped and continued has two outcomes. The later one wins.
+    outcomes = {(outcome["run"], outcome["started"]): outcome for outcome in own_outcomes}
     spans: dict[int, list[tuple[float, float]]] = {}
-    for (number, started), one in outcomes.items():
-        spans.setdefault(number, []).append((started, one["ended"]))
-        hardware = one["machine"], one.get("cpu_model", ""), one.get("gpu_model", "")
-        yield Attempt(*hardware, bool(one["failure"]), *_hours(batch, runs[number], one["seconds"]))
-    for job, machine, began, ended in () if batch.waits else backends.create(batch.backend).starts(batch):
+    for (number, started), outcome in outcomes.items():
+        spans.setdefault(number, []).append((started, outcome["ended"]))
+        hardware = outcome["machine"], outcome.get("cpu_model", ""), outcome.get("gpu_model", "")
+        yield Attempt(*hardware, bool(outcome["failure"]), *_hours(batch, runs[number], outcome["seconds"]))
+    if batch.waits:
+        return
+    for job, machine, began, ended in backends.create(batch.backend).starts(batch):
         recorded = itertools.chain.from_iterable(spans.get(run.number, ()) for run in batch.jobs[job])
-        if not any(first < ended + _SLACK and began < last for first, last in recorded):
+        if not any(start < ended + _SLACK and began < end for start, end in recorded):
             yield Attempt(machine, "", "", True, *_hours(batch, batch.jobs[job][0], ended - began))
 
 
 def _hours(batch: Batch, run: Run, seconds: float) -> tuple[float, float]:
-    hours, asked = seconds * batch.settings.nodes / 3600, run.command.resources
-    return hours * asked.cpus, hours * asked.gpus
+    """Return the CPU hours and GPU hours of an attempt."""
+    hours, resources = seconds * batch.settings.nodes / 3600, run.command.resources
+    return hours * resources.cpus, hours * resources.gpus
