@@ -118,7 +118,6 @@ def _versions(commits: list[str], images: list[str]) -> dict[str, str]:
 
     One revision or image applies to all runs. Several become `sides`, named after the revisions or else the images.
     """
-
     from htsweep.errors import HtsweepError
 
     overrides, several = {}, {}
@@ -224,7 +223,6 @@ def _ask(error: ChangedExperiment, dry_run: bool) -> dict[str, object]:
 
     Raise an error if there is no terminal, or if the user chooses nothing.
     """
-
     from htsweep.cli import screen
     from htsweep.errors import HtsweepError
 
@@ -271,7 +269,6 @@ def report(sent: Sent, arguments: Namespace, empty_message: str) -> int:
 
     With `--wait`, or if the runs have already finished, wait for them and collect them.
     """
-
     from htsweep.cli import screen
 
     for note in sent.survey.notes:

@@ -85,7 +85,6 @@ def _follow(status: Status, run_status: RunStatus, lines: int | None) -> None:
 
     Both streams go to stdout, so that a pipe gets everything.
     """
-
     from htsweep.ops.logs import NAMES, follow
     from htsweep.states import RunStatus
     from htsweep.values import LIVE
@@ -135,9 +134,8 @@ def cancel(arguments: Namespace) -> None:
     if arguments.dry_run:
         for run_status in selected:
             print(f"run {run_status.run.number} ({status.label(run_status)}): {run_status.state}")
-    print(
-        f"{'would cancel' if arguments.dry_run else 'cancelled'} {units.plural(len(selected), 'run')} of {status.sweep}"
-    )
+    verb = "would cancel" if arguments.dry_run else "cancelled"
+    print(f"{verb} {units.plural(len(selected), 'run')} of {status.sweep}")
 
 
 def status(arguments: Namespace) -> int:
@@ -178,7 +176,6 @@ def _show_sweep(sweep: str, everything: bool) -> None:
 
 def wait(awaited: Wait, style: Style, watch: bool = False) -> int:
     """Wait for sweeps to finish, and collect them. Return 1 if an awaited run or search did not succeed, else 0."""
-
     sweeps = _watch(awaited, style) if watch and not style.as_json else _count_down(awaited)
     statuses, collected = awaited.collect(sweeps)
     style.show(statuses)

@@ -41,8 +41,8 @@ def cancel(
         The status before cancelling, and the runs that were cancelled.
 
     Raises:
-        HtsweepError: The sweep or the selection is not valid, the jobs belong to another user or project, or the
-            scheduler fails.
+        HtsweepError: The sweep or the selection is not valid, the jobs belong to the project that this one was copied
+            from, or the scheduler fails.
     """
     target = resolve_part(project, sweep, manifest)
     tracker = Tracker([target.store], write=not dry_run)

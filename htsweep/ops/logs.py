@@ -47,10 +47,8 @@ def logs(status: Status, run_status: RunStatus) -> Iterator[tuple[str, Path | st
         tails = _live_ends(store, run_status, backends.create(batch.backend))
         yield from ((f"the end of {NAMES.get(stream, stream)} so far", tail) for stream, tail in tails.items() if tail)
         return
-    for path in (
-        *_files(store, run_status).values(),
-        *(job_files.job_log(batch, run_status.job, stream) for stream in NAMES),
-    ):
+    job_logs = [job_files.job_log(batch, run_status.job, stream) for stream in NAMES]
+    for path in (*_files(store, run_status).values(), *job_logs):
         if path.is_file() and path.stat().st_size:
             yield store.project.shown(path), path
 
