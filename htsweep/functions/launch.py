@@ -92,8 +92,10 @@ def sweep_function(
     elif calls:
         from htsweep.functions.shipping import Shipment, send
 
-        shipment = Shipment(method_call, config, calls, use_cloudpickle, docker_image, code_dirs, *mounts, options)
-        send(project, name, mode, shipment, overwrite_logs, accept_changes)
+        function_sweep = Shipment(
+            method_call, config, calls, use_cloudpickle, docker_image, code_dirs, *mounts, options
+        )
+        send(project, name, mode, function_sweep, overwrite_logs, accept_changes)
 
 
 def _sweep_name(log_path: str, dated: bool) -> str:
