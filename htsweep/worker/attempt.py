@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from typing import TYPE_CHECKING
 
 from . import EXIT_CHECKPOINT, EXIT_OUT_OF_MEMORY, MACHINE_SIGNALS, RESERVED_EXITS, installed, pipes, slot, steps
 from .background import Background
@@ -10,7 +11,6 @@ from .context import Context, Launch
 from .ending import Ending, Interrupted
 from .process import signal_name
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .context import Worker
     from .outbox import Outbox

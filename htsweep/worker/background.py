@@ -8,14 +8,13 @@ from __future__ import annotations
 import os
 import signal
 import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from .ending import Interrupted
 from .process import STARTED, STATE, SYSTEM_TICKS, USER_TICKS, read_proc
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from .context import Context
     from .folders import Stamps
     from .process import Tree

@@ -6,13 +6,10 @@ import fnmatch
 import os
 import re
 from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 
 from . import DEFAULT_PATTERNS, folders
 from .pack import walk
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable, Sequence
 
 _WEIGHTS = (".zip", ".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl", ".npz")
 _BESIDE_A_MODEL = re.compile(r"optim|sched|scaler|rng|random_state|replay|buffer|^opt[-_\d]*\.", re.I)

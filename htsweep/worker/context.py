@@ -7,18 +7,16 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from . import CANCELLED, RESUME_ARGS, TIME_IS_UP, home, slot
 from .ending import BadMachine, Interrupted
 from .process import Alarm, Family, Tree
 from .sandbox import RESUME, Sandbox
-from .tuples import NamedTuple
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-
     from .outbox import Outbox
     from .progress import Progress
     from .spec import Header, RunSpec

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from . import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE
-from .tuples import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-TYPE_CHECKING = False
+from . import EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE
+
 if TYPE_CHECKING:
     from .spec import Failure, Left, StepRecord
 

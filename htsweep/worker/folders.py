@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from . import RUN_TOP, WORK
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
-
     Stamps = dict[str, list[Any]]  # by path: size, time (of a link, its target) and mode
 
 WORK_AND_ABOVE = (WORK, os.path.dirname(WORK), RUN_TOP)

@@ -6,11 +6,11 @@ import json
 import os
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from . import CANCELLED, OUTBOX, PEEK_FILE, chirp, folders
 from .outbox import checkpoint_name, digest_name, ended_name
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .spec import Header
 

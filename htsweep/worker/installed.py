@@ -7,14 +7,13 @@ import re
 import sys
 import zlib
 from collections import ChainMap
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from . import WORK
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
-
     from .spec import Packages
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from . import (
     EXIT_CHECKPOINT,
@@ -30,7 +31,6 @@ from .context import Worker
 from .outbox import Outbox
 from .progress import JobState, Progress
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .ending import Ending
     from .spec import Header, RunSpec

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from . import WORK, folders, patterns
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .sandbox import Sandbox
 

@@ -7,11 +7,11 @@ import os
 import shutil
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from . import logs, permissions
 from .pack import pack
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .spec import Outcome
 

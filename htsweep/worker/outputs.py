@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import bisect
 import os
+from typing import TYPE_CHECKING
 
 from . import folders, patterns
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .made import Made
     from .spec import Left, OutputGroup

@@ -8,13 +8,10 @@ import stat
 import struct
 import tarfile
 import zlib
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
 
 from . import permissions
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-    from typing import IO, Any
 
 CHUNK = 4 * 1024**2
 EPOCH = 946684800  # a fixed time for reproducible archives; zip files cannot hold times before 1980

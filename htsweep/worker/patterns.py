@@ -5,10 +5,7 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence
 
 CACHES = frozenset(
     {

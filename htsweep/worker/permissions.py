@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 OWNER, GROUP, EVERYONE = 0o600, 0o660, 0o666  # modes for a new file, before the umask
 

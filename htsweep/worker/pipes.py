@@ -10,8 +10,8 @@ import os
 import re
 import shutil
 import signal
+from typing import TYPE_CHECKING
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     Report = tuple[int, str, list[int], list[str]]
 

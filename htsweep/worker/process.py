@@ -8,12 +8,9 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any
+from typing import Any
 
 PR_SET_CHILD_SUBREAPER = 36
 KILL_PATIENCE = 10  # seconds; a process that waits on a dead file server cannot be killed

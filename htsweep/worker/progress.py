@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import time
+from typing import TYPE_CHECKING, Any
 
 from . import MACHINE_FAULTS
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from .spec import Packages
 
 

@@ -13,14 +13,13 @@ import stat
 import time
 import zlib
 from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from . import RUN_TOP, WORK, folders
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable, Sequence
-
     from .progress import Progress
     from .spec import ReadRecord
 

@@ -6,12 +6,12 @@ import json
 import os
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from . import EXIT_GIVE_UP, OUTCOME_FORMAT, WORK, outputs, patterns, reads, slot
 from .made import Made
 from .outbox import UNFINISHED
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .attempt import Attempt
     from .ending import Ending

@@ -10,16 +10,14 @@ import sys
 import tarfile
 import time
 import zlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from . import OUTBOX, PLATFORM_FILE, RUN_TOP, WORK, folders, permissions, reads
 from .ending import BadMachine
 from .pack import pack
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
-
     from .spec import Header, RunSpec
 
 RESUME = "resume.json"

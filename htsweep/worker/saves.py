@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 from . import patterns
 from .stretches import checksum_before
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .sandbox import Sandbox
 

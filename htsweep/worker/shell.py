@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 import shlex
 import subprocess
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from .attempt import Attempt
 from .ending import Interrupted
 from .outbox import Outbox
 from .progress import Progress
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from .context import Worker
     from .sandbox import Sandbox
     from .spec import RunSpec

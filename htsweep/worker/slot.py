@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 import subprocess
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from . import RUN_BEGAN, chirp
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
 OWN_CGROUPS, CGROUPS = "/proc/self/cgroup", "/sys/fs/cgroup"
 _MEMORY_EVENTS = {"memory": "memory.oom_control", "": "memory.events"}  # by the controller, in version 1 and 2

@@ -10,15 +10,14 @@ import os
 import re
 import shutil
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from . import folders, patterns
 from .outputs import STRETCH
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from .outputs import Outputs
     from .progress import Progress
 

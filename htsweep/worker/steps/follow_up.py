@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
+from typing import TYPE_CHECKING
 
 from .. import EXIT_CHECKPOINT, checkpoints
 from ..ending import Interrupted
 from ..made import Made
 from . import Step
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..context import Context, Launch
     from ..ending import Ending

@@ -11,12 +11,12 @@ import os
 import struct
 import threading
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from .. import EXIT_GIVE_UP, LEFTOVER, WORK, folders
 from ..ending import Interrupted
 from . import Step
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..context import Context, Launch
     from ..ending import Ending

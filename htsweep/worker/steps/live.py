@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from .. import EXIT_CHECKPOINT, slot
 from . import Step
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..context import Context, Launch
     from ..ending import Ending

@@ -15,6 +15,7 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from .. import folders
 from ..ending import BadMachine, Interrupted
@@ -22,7 +23,6 @@ from ..ports import LOOPBACK, free_port, listen_on
 from ..sandbox import untar
 from . import Step
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from io import BufferedReader
 

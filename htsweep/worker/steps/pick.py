@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from .. import checkpoints
 from ..ending import Interrupted
@@ -10,7 +11,6 @@ from ..pack import note_of, walk
 from ..sandbox import at_hand
 from . import Step
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..context import Context, Launch
     from ..spec import PickSpec

@@ -9,6 +9,7 @@ import shutil
 import tarfile
 import zlib
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from .. import RUN_TOP, WORK, checkpoints, folders, stretches
 from ..ending import BadMachine
@@ -18,7 +19,6 @@ from ..metrics.formats import format_of
 from ..sandbox import at_hand
 from . import Step
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..context import Context, Launch
     from ..spec import ResumeSpec, Whereabouts

@@ -5,12 +5,12 @@ from __future__ import annotations
 import http.client
 import os
 import time
+from typing import TYPE_CHECKING
 
 from ..ending import Interrupted
 from ..ports import LOOPBACK, free_port
 from . import Step
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..context import Context, Launch
     from ..process import Tree

@@ -8,11 +8,11 @@ import os
 import resource
 import shlex
 import sys
+from typing import TYPE_CHECKING
 
 from ..ending import Interrupted
 from . import Step
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..context import Context, Launch
     from ..spec import SetupSpec

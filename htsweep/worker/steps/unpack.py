@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from ..ending import BadMachine
 from . import Step
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..context import Context, Launch
     from ..spec import UnpackSpec
