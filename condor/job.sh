@@ -1,15 +1,15 @@
 #!/bin/bash
-# The executable of every job: find a Python and hand over to htsweep's worker, which runs the command.
+# The executable of every job: find a Python and start htsweep's worker, which runs the command.
 # Usage: job.sh JOB_FILE INDEX, in a folder that holds the job's input files.
 # Its own exit statuses are 213, to try another machine, and 214, to give up.
 
 # The parallel universe gives a job HTCondor's own folders as its PATH.
 [[ -z $_CONDOR_PROCNO ]] || PATH=/usr/local/bin:/usr/bin:/bin:$PATH
 
-# HTCondor holds a job whose output is missing, so the outbox comes before anything that can fail.
+# HTCondor holds a job whose output is missing, so the output folders are made before anything that can fail.
 [[ -d out && -d large ]] || mkdir -p out large
 
-# An environment that brings its own Python. A job that restarts after a checkpoint may find it unpacked.
+# Unpack an environment that has its own Python. After a checkpoint it may be unpacked already.
 for archive in archive-*.tar.gz; do
   [[ -e $archive && ! -e .archive-unpacked ]] || continue
   mkdir -p env && tar --no-same-owner -xzf "$archive" -C env || exit 213

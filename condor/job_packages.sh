@@ -21,7 +21,7 @@ print(json.dumps({"python": platform.python_version(), "system": platform.system
 PYTHON
 
 if [[ -n ${HTSWEEP_WORKER:-} ]]; then
-  # htsweep's packer uses every core, and ISA-L if that can be had.
+  # htsweep's packer uses every core, and ISA-L if it can be installed.
   fast=$(dirname "$HTSWEEP_WORKER")/fast-gzip
   [[ $(du -sm "$folder" | cut -f1) -lt 64 ]] || python3 -m pip install -q --target "$fast" isal || true
   PYTHONPATH=$fast python3 "$HTSWEEP_WORKER" pack "$folder" "$tarball"
