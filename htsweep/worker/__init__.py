@@ -1,28 +1,30 @@
-"""What runs inside a job, on every backend. It is shipped as a zip and needs only Python 3.7's standard library.
+"""The worker: the code that runs inside a job, on every backend.
 
-It writes into an outbox that is laid out like results/NAME/, and that the backend lays over that folder.
+It is shipped as a zip and needs only Python 3.7's standard library. It writes into an outbox, a folder with the layout
+of results/NAME/, which the backend copies into that folder. Modules that few jobs need are imported where they are
+used, to keep a job's start quick.
 """
 
-JOB_FORMAT = 8  # of job files. A worker reads only its own, so a new batch always gets today's worker.
+JOB_FORMAT = 8  # A worker reads only job files of its own format, so a new batch always gets today's worker.
 OUTCOME_FORMAT = 1
 EXIT_CHECKPOINT = 85
-EXIT_NOT_YET = 75  # of the check whether a waiting batch can be sent
+EXIT_NOT_YET = 75  # from the check that says whether a waiting batch can be submitted
 EXIT_TRY_ELSEWHERE = 213  # this machine cannot run the job, but another might
-EXIT_GIVE_UP = 214  # a timeout or a failed set-up, which a repeat would not mend
-EXIT_LATER = 215  # the job must leave its machine, and another start will go on from where it is
+EXIT_GIVE_UP = 214  # a timeout or a failed setup, which a retry would not fix
+EXIT_LATER = 215  # the job must leave its machine; the next start continues where this one stopped
 EXIT_OUT_OF_MEMORY = 216  # the kernel killed one of the run's processes, and left the job alive
 MACHINE_SIGNALS = ("SIGILL", "SIGBUS")
-MACHINE_FAULTS = {128 + 4, 128 + 7, EXIT_TRY_ELSEWHERE}  # those signals on Linux, as exit statuses
-UNFINISHED_EXITS = (EXIT_LATER, EXIT_OUT_OF_MEMORY)  # the run under way is left to another start
-RESERVED_EXITS = {EXIT_GIVE_UP, *MACHINE_FAULTS, *UNFINISHED_EXITS}  # a program's exit with one of these becomes 1
+MACHINE_FAULTS = {128 + 4, 128 + 7, EXIT_TRY_ELSEWHERE}  # the exit statuses of these signals on Linux
+UNFINISHED_EXITS = (EXIT_LATER, EXIT_OUT_OF_MEMORY)  # the current run is left for the job's next start
+RESERVED_EXITS = {EXIT_GIVE_UP, *MACHINE_FAULTS, *UNFINISHED_EXITS}  # if a program exits so, the job exits with 1
 RUN_BEGAN = "htsweep-began-run-"  # in a packed job's event log, before the run's number
 OUTBOX, CANCELLED = "out", "cancelled.json"  # in the sandbox
-# The project's folder in the sandbox. The folders above it are the run's too, so that ../models/ is an output.
+# WORK_DIR is the project's folder in the sandbox. The run may also write above it, so that ../models/ is an output.
 RUN_TOP, WORK = "run", "run/parent/work"
 TIME_IS_UP = "time-is-up"  # a file that appears in the sandbox shortly before the scheduler's time limit
-RESUME_ARGS = "{resume_args}"  # in a command
-DEFAULT_PATTERNS = ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors")  # of the setting `checkpoint`
-LEFTOVER = "which came with the project"  # ends the detail of a run that continued from such a file
+RESUME_ARGS = "{resume_args}"  # a placeholder in a command
+DEFAULT_PATTERNS = ("*.zip", "*.pt", "*.pth", "*.ckpt", "*.safetensors")  # for the setting `checkpoint`
+LEFTOVER = "which came with the project"  # ends the `detail` of a run that continued from a leftover file
 PEEK_FILE = "digest.txt"  # in the sandbox, for condor_tail
 MAX_DIGEST = 16 * 1024  # bytes
-PLATFORM_FILE = "htsweep-platform.json"  # in a built environment: where it was built
+PLATFORM_FILE = "htsweep-platform.json"  # in a built environment; describes the machine that built it

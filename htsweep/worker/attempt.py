@@ -1,23 +1,22 @@
-"""One try at one run, or one stretch of it between checkpoints: the steps before, the command, the steps after."""
+"""One attempt at a run, or one segment between its checkpoints: the steps before, the command, the steps after."""
 
 from __future__ import annotations
 
 import signal
 from typing import TYPE_CHECKING
 
-from . import EXIT_CHECKPOINT, EXIT_OUT_OF_MEMORY, MACHINE_SIGNALS, RESERVED_EXITS, installed, pipes, slot, steps
+from . import EXIT_CHECKPOINT, EXIT_OUT_OF_MEMORY, MACHINE_SIGNALS, RESERVED_EXITS, installed, pipes, slot
 from .background import Background
-from .context import Context, Launch
+from .context import Context, Launch, Worker
 from .ending import Ending, Interrupted
-from .process import signal_name
+from .outbox import Outbox
+from .process import Tree, signal_name
+from .progress import Progress
+from .steps import Step
 
 if TYPE_CHECKING:
-    from .context import Worker
-    from .outbox import Outbox
-    from .process import Tree
-    from .progress import Progress
     from .saves import Saves
-    from .spec import RunSpec
+    from .spec import RunSpec, StepSpec
 
 MAX_IDLE_CHECKPOINTS = 5
 
@@ -26,18 +25,20 @@ class Attempt:
     def __init__(self, worker: Worker, run: RunSpec, outbox: Outbox, progress: Progress) -> None:
         self.header, self.progress = worker.header, progress
         self.began = False  # whether the command was started
-        self._cut_short: Tree | None = None  # the command, if it did not end by itself
-        self._saves: Saves | None = None  # if the scheduler stopped the command
+        self._cut_short: Tree | None = None  # the command, if the worker interrupted it
+        self._saves: Saves | None = None  # set if the scheduler stopped the command
         self.context = Context(worker, run, outbox, progress, self._beside)
-        self.steps = [steps.create(self.context, spec) for spec in (*self.header["steps"], *run["steps"])]
+        self.steps = [_create_step(self.context, spec) for spec in (*self.header["steps"], *run["steps"])]
         self.launch = Launch(worker.sandbox.variables(run), worker.sandbox.work, {}, {}).telling(run["values"])
 
     def prepare(self, for_shell: bool = False) -> None:
+        """Run the steps that come before the command."""
         for step in self.steps:
             if step.in_shell or not for_shell:
                 self.launch = step.before(self.launch)
 
     def execute(self) -> Ending:
+        """Run the steps and the command, and stop every process that they started."""
         ending, kills = Ending(0), self._memory_kills()
         try:
             self.prepare()
@@ -56,12 +57,15 @@ class Attempt:
         return ending
 
     def ends_at_a_checkpoint(self) -> bool:
-        """After `execute`: whether the command was stopped, and left files that it can go on from. That is counted."""
+        """Count a checkpoint if the command was stopped and can resume from its files. Return whether it can.
+
+        Call this after `execute`.
+        """
         tree = self._cut_short
         if not tree or tree.status == -signal.SIGKILL or any(step.no_restart for step in self.steps):
             return False
-        is_told_how = any(spec["kind"] == "resume" and spec["arguments"] for spec in self.context.run["steps"])
-        can_resume = tree.status == EXIT_CHECKPOINT or self.header["checkpoint_every"] or is_told_how
+        has_resume_args = any(spec["kind"] == "resume" and spec["arguments"] for spec in self.context.run["steps"])
+        can_resume = tree.status == EXIT_CHECKPOINT or self.header["checkpoint_every"] or has_resume_args
         if not (can_resume or (self._saves and self._saves.happened())):
             return False
         try:
@@ -79,7 +83,7 @@ class Attempt:
 
     def _command(self) -> Ending:
         context = self.context
-        # An interval in which nothing was saved was too short, so the next is longer.
+        # If nothing was saved in an interval, it was too short, so the next one is twice as long.
         interval = self.header["checkpoint_every"] * 2**self.progress.idle
         argv = self.launch.with_more(context.run["argv"])
         self.progress.packages = self.progress.packages or installed.of_a_run(
@@ -87,13 +91,16 @@ class Attempt:
         )
         argv, variables = pipes.watched(argv, self.launch.cwd, self.launch.variables())
         tree = context.start(argv, self.launch.exporting(variables), context.outbox.logs)
-        self.began, background = True, Background(context, tree, lambda: pipes.jobs_started(variables))
+        self.began = True
+        background = Background(context, tree, lambda: pipes.jobs_started(variables))
         try:
             status = context.wait(tree, interval, background.ended)
         except Interrupted:
             self._note_stop(tree)
             raise
-        status, where = (status, "") if status != 0 else background.failure() or pipes.failure(variables) or (0, "")
+        where = ""
+        if status == 0:
+            status, where = background.failure() or pipes.failure(variables) or (0, "")
         if status is None or status == EXIT_CHECKPOINT:
             self._stop_for_checkpoint(tree)
             return Ending(EXIT_CHECKPOINT, exit_code=status)
@@ -114,11 +121,11 @@ class Attempt:
         tree.stop(self.header["grace"])
 
     def _confirm(self, ending: Ending) -> None:
-        """Raise if the run has not ended as its command did."""
+        """Complete the attempt after its command. Raise `AttemptInterrupted` if it fails for another reason."""
         if ending.status == EXIT_CHECKPOINT:
             self._count_checkpoint()
         elif ending.failure:
-            self._beside()  # a companion's death is the likelier cause
+            self._beside()  # if a service or another node has failed, that is the more likely cause
         else:
             for step in self.steps:
                 step.finish()
@@ -126,16 +133,17 @@ class Attempt:
     def _count_checkpoint(self) -> None:
         from . import stretches
 
-        progress, sandbox, most = self.progress, self.context.sandbox, self.header["max_checkpoints"]
-        before, progress.saved = progress.saved or sandbox.pristine, sandbox.scan()
+        progress, sandbox, limit = self.progress, self.context.sandbox, self.header["max_checkpoints"]
+        before = progress.saved or sandbox.pristine
+        progress.saved = sandbox.scan()
         sandbox.reads.note(progress, progress.saved)
         progress.idle = progress.idle + 1 if progress.saved == before else 0
         progress.checkpoints += 1
         if progress.idle >= MAX_IDLE_CHECKPOINTS:
             problem = f"restarted {MAX_IDLE_CHECKPOINTS} times without saving anything in its working folder"
             raise Interrupted("crash", problem)
-        if progress.checkpoints > most:
-            raise Interrupted("crash", f"made more than {most} checkpoints, which is recovery.max_checkpoints")
+        if progress.checkpoints > limit:
+            raise Interrupted("crash", f"made more than {limit} checkpoints, which is recovery.max_checkpoints")
         stretches.keep(sandbox.changed(progress.saved), progress)
 
     def _clean_up(self) -> None:
@@ -147,8 +155,51 @@ class Attempt:
         self.progress.peak = max(self.progress.peak, context.peak())
 
 
+def _create_step(context: Context, spec: StepSpec) -> Step:
+    """Create the step for a spec. A job imports only the steps that it uses."""
+    if spec["kind"] == "unpack":
+        from .steps.unpack import Unpack
+
+        return Unpack(context, spec)
+    if spec["kind"] == "setup":
+        from .steps.setup import Setup
+
+        return Setup(context, spec)
+    if spec["kind"] == "leftovers":
+        from .steps.leftovers import Leftovers
+
+        return Leftovers(context, spec)
+    if spec["kind"] == "pick":
+        from .steps.pick import Pick
+
+        return Pick(context, spec)
+    if spec["kind"] == "resume":
+        from .steps.resume import Resume
+
+        return Resume(context, spec)
+    if spec["kind"] == "live":
+        from .steps.live import Live
+
+        return Live(context, spec)
+    if spec["kind"] == "service":
+        from .steps.service import Service
+
+        return Service(context, spec)
+    if spec["kind"] == "serve":
+        from .steps.serve import Serve
+
+        return Serve(context, spec)
+    if spec["kind"] == "follow_up":
+        from .steps.follow_up import FollowUp
+
+        return FollowUp(context, spec)
+    from .steps.nodes import Lead, Peer
+
+    return Peer(context, spec) if context.worker.rank else Lead(context, spec)
+
+
 def _ending_of(status: int) -> Ending:
-    """`status` is the program's: its exit code, or below zero a signal."""
+    """Interpret the program's status: an exit code, or a negated signal number."""
     if status == 0:
         return Ending(0, exit_code=0)
     name = signal_name(status)

@@ -1,6 +1,6 @@
-"""Waiting for work that a command started in the background, as with `python train.py &`, and did not wait for.
+"""Wait for work that a command started in the background, as with `python train.py &`, and did not wait for.
 
-Training must be waited for, and a helper such as Xvfb or a GPU monitor never ends. They are told apart by what they do.
+Training must be waited for, but a helper such as Xvfb or a GPU monitor never ends. Their activity tells them apart.
 """
 
 from __future__ import annotations
@@ -11,47 +11,47 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from .context import Context
 from .ending import Interrupted
-from .process import STARTED, STATE, SYSTEM_TICKS, USER_TICKS, read_proc
+from .process import STARTED, STATE, SYSTEM_TICKS, USER_TICKS, Tree, read_proc
 
 if TYPE_CHECKING:
-    from .context import Context
     from .folders import Stamps
-    from .process import Tree
 
-    Processes = dict[int, list[bytes]]  # the fields of each
+    Processes = dict[int, list[bytes]]  # /proc fields by pid
 
 HELPERS = ("Xvfb", "Xorg", "Xvnc", "sleep", "tail", "watch", "nvidia-smi", "tensorboard", "ssh-agent", "dbus-daemon")
 SHELLS = ("bash", "sh", "dash", "zsh")
-SEARCHES = 10
-BUSY = 0.05  # of a core
-SAMPLE = 1  # seconds, as are all of these:
+SEARCHES = 10  # of /proc, at most
+BUSY = 0.05  # the share of a core from which processes count as busy
+# The rest are in seconds.
+SAMPLE = 1
 IDLE_AFTER = 10  # without activity, for a process that may be a helper
-LINGER = 30  # the longest wait for one that only reads or writes, as a monitor does
+LINGER = 30  # the longest wait for a process that only reads or writes, as a monitor does
 SILENT_START = 60  # without activity, for the main work before it has written a file
-STUCK_AFTER = 900  # and afterwards
-WINDING_DOWN = 5  # that a helper may take to exit after the command
+STUCK_AFTER = 900  # without activity, for the main work after it has written a file
+WINDING_DOWN = 5  # the time that a helper may take to exit after the command
 
 
 class Background:
-    """The processes of a tree that outlive its successful command.
+    """The processes of a tree that keep running after its command has succeeded.
 
-    They are the main work if the command did little but start them. Otherwise those that a script started with `&` may
-    be more work, and are waited for while they are busy. What a program left running is its helper, unless it soon
-    writes the run's files and has used far more CPU time than the command.
+    They are the main work if the command did little but start them. Otherwise, processes that a script started with `&`
+    may be more work, and are waited for while they are busy. A process that a program left running is a helper, unless
+    it soon writes the run's files and has used far more CPU time than the command.
     """
 
     def __init__(self, context: Context, tree: Tree, jobs_started: Callable[[], list[bool]]) -> None:
         self.context, self.tree, self.jobs_started = context, tree, jobs_started
-        self.exited = self.sampled = self.active = 0.0  # when the command exited, and the last sample and activity
-        self.ticks: dict[int, int] = {}  # the CPU time of each that is no shell
+        self.exited = self.sampled = self.active = 0.0  # times: the command's exit, the last sample, the last activity
+        self.ticks: dict[int, int] = {}  # the CPU time of each process that is not a shell
         self.traffic: dict[int, bytes] = {}
         self.files: Stamps = {}  # what the run had written when the command exited
         self.is_main = self.are_jobs = self.is_over = False
         tree.family.orphans.clear()
 
     def ended(self) -> bool:
-        """Return whether the command has failed; or has succeeded, and nothing that it started is still at work."""
+        """Return whether the command has failed, or has succeeded and left nothing that is still working."""
         if not self.exited and not self.tree.ended():
             self.tree.family.orphans.clear()
             return False
@@ -74,7 +74,10 @@ class Background:
         self._sample(working)
 
     def _working(self) -> Processes:
-        """A search misses a process that forks or ends meanwhile. So if the kernel knows of any, it is repeated."""
+        """Return the running processes that are not known helpers.
+
+        A search misses a process that forks or exits meanwhile, so it is repeated while the kernel knows of children.
+        """
         family = self.tree.family
         for _ in range(SEARCHES):
             working = {pid: fields for pid, fields in self.tree.members().items() if _name(pid) not in HELPERS}
@@ -114,7 +117,7 @@ class Background:
         self.sampled = now
 
     def _patience(self, idle: float) -> float:
-        """Return how long they may be idle."""
+        """Return for how many seconds the processes may be idle."""
         if not self.is_main:
             return IDLE_AFTER
         return STUCK_AFTER if idle > SILENT_START and self.ticks and self._has_written() else SILENT_START
@@ -130,7 +133,7 @@ class Background:
         return _seconds(used), has_traffic
 
     def failure(self) -> tuple[int, str] | None:
-        """Return the status of background work that failed after the command's end, and words for where it did.
+        """Return the status of background work that failed after the command exited, and a phrase for the message.
 
         A helper may fail just because the command has gone or has killed it, so an early end counts only for main work.
         """

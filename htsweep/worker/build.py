@@ -21,7 +21,10 @@ _CHECK = "import sys; sys.version_info >= (3, 7) or sys.exit('jobs need Python 3
 
 
 def main(installer: str, script: str, tarball: str) -> int:
-    """It starts in the project's folder. The script has its `Steps`."""
+    """Build and pack an environment, and return the exit status. Call this in the project's folder.
+
+    `script` holds the recipe's shell commands.
+    """
     work = os.getcwd()
     scratch = os.path.join(os.path.dirname(work), "build")
     prefix = os.path.join(scratch, "env").ljust(PREFIX_LENGTH, "_")
@@ -53,6 +56,7 @@ def _variables(scratch: str) -> dict[str, str]:
 
 
 def _seal(prefix: str, work: str) -> None:
+    """Make the environment relocatable: note the files that hold its path, and add the script that rewrites them."""
     files = []
     for path, name in walk(prefix, ""):
         if os.path.islink(path):
@@ -87,7 +91,7 @@ def _mentions(path: str, *places: str) -> bool:
 
 
 def is_portable(prefix: str) -> bool:
-    """Whether no package was compiled here, or chosen for this machine's C library. conda's are neither."""
+    """Return whether no package was compiled here or chosen for this machine's C library. conda's never are."""
     for wheel in glob.glob(os.path.join(glob.escape(prefix), "lib/python*/site-packages/*.dist-info/WHEEL")):
         installer = _text(os.path.join(os.path.dirname(wheel), "INSTALLER")).strip()
         tags = " ".join(re.findall(r"^Tag: (.*)", _text(wheel), re.M))

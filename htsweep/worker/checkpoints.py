@@ -1,4 +1,4 @@
-"""Which of a run's files is its checkpoint."""
+"""Find a run's checkpoint among its files."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .pack import walk
 _WEIGHTS = (".zip", ".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl", ".npz")
 _BESIDE_A_MODEL = re.compile(r"optim|sched|scaler|rng|random_state|replay|buffer|^opt[-_\d]*\.", re.I)
 _STATE_FOLDER = re.compile(r"(^|/)(optim|optimi[sz]er|scheduler)s?/")
-# The words in which the names of one model's saves may differ.
+# The words that may differ between the names of one model's checkpoints.
 _OF_A_SAVE = re.compile(
     r"(best|last|latest|final|first|initial|step|epoch|episode|ep|iter|iteration|ckpt|checkpoint|model|weight|rl|v|of"
     r"|val|valid|loss|acc|accuracy)s?"
@@ -22,20 +22,20 @@ _OF_A_SAVE = re.compile(
 
 
 def newest(times: dict[str, float], patterns: Sequence[str]) -> str | None:
-    """Of the files or folders that the first fruitful pattern matches, the last written; then the highest numbered.
+    """Return the newest file or folder that matches the first pattern with a match. The highest number breaks ties.
 
-    `times` has files alone. A folder's own time is that of its unpacking, so its newest file speaks for it.
-    `step-*` matches that file in step-9/ too, but the outer of the two is meant.
+    `times` has only files. A folder's own time shows when it was unpacked, so the time of its newest file is used.
+    `step-*` matches both step-9/ and the files in it, and the folder is preferred.
     """
     entries = _with_folders(times)
-    _, found = _matches(entries, patterns)
-    return max((entries[name], -name.count("/"), _numbers(name), name) for name in found)[-1] if found else None
+    _, matches = _matches(entries, patterns)
+    return max((entries[name], -name.count("/"), _numbers(name), name) for name in matches)[-1] if matches else None
 
 
 def _with_folders(times: dict[str, float]) -> dict[str, float]:
     entries: dict[str, float] = {}
     for name in sorted(times, key=times.__getitem__):
-        entries.update({name[:end]: times[name] for end, mark in enumerate(name + "/") if mark == "/"})
+        entries.update({name[:end]: times[name] for end, char in enumerate(name + "/") if char == "/"})
     return entries
 
 
@@ -44,13 +44,15 @@ def _matches(names: Collection[str], patterns: Sequence[str]) -> tuple[str, list
 
     optimizer.pt counts only if the pattern names it, and model_and_optimizer.pt only if nothing else matches.
     """
-    for is_beside in (_BESIDE_A_MODEL.search, _BESIDE_A_MODEL.match):
+    for is_training_state in (_BESIDE_A_MODEL.search, _BESIDE_A_MODEL.match):
         for pattern in patterns:
-            found = [name for name in names if fnmatch.fnmatch(f"/{name}", f"*/{pattern.rstrip('/')}")]
+            matches = [name for name in names if fnmatch.fnmatch(f"/{name}", f"*/{pattern.rstrip('/')}")]
             if not _BESIDE_A_MODEL.search(pattern):
-                found = [name for name in found if not (is_beside(_base(name)) or _STATE_FOLDER.search(name))]
-            if found:
-                return pattern, found
+                matches = [
+                    name for name in matches if not (is_training_state(_base(name)) or _STATE_FOLDER.search(name))
+                ]
+            if matches:
+                return pattern, matches
     return "", []
 
 
@@ -59,32 +61,32 @@ def _base(name: str) -> str:
 
 
 def preferring(results: Iterable[str], patterns: Sequence[str]) -> Sequence[str]:
-    """Return the first pattern that matches a file in results/, or else all of them.
+    """Return the first pattern that matches a file in results/, or else all patterns.
 
-    So a downloaded data.zip is not taken for the checkpoint of a run that saved results/model.pt.
+    Then a downloaded data.zip is not taken for the checkpoint of a run that saved results/model.pt.
     """
     pattern, _ = _matches(_with_folders(dict.fromkeys(results, 0.0)), patterns)
     return [pattern] if pattern else patterns
 
 
 def unrelated(chosen: str, names: Collection[str], results: Collection[str], patterns: Sequence[str]) -> list[str]:
-    """Return a file of each kind, if the default patterns match several, such as actor.pt and critic.pt.
+    """Return one file of each kind if the default patterns match different models, such as actor.pt and critic.pt.
 
-    There is no doubt if the `chosen` one, a name or a path, is called nothing but model.pt, last.ckpt or the like.
+    Return nothing if `chosen`, a name or a path, has a generic name such as model.pt or last.ckpt.
     """
     if tuple(patterns) != DEFAULT_PATTERNS:
         return []
-    beside = results if _matches(results, patterns)[1] else names
-    models = [name for name in beside if not _BESIDE_A_MODEL.search(_base(name))]
-    found = {name for pattern in patterns for name in _matches(models, [pattern])[1]}
-    found.update(_matches(names, preferring(results, patterns))[1])
-    namesakes = Counter(map(_base, found))
+    searched = results if _matches(results, patterns)[1] else names
+    models = [name for name in searched if not _BESIDE_A_MODEL.search(_base(name))]
+    matches = {name for pattern in patterns for name in _matches(models, [pattern])[1]}
+    matches.update(_matches(names, preferring(results, patterns))[1])
+    name_counts = Counter(map(_base, matches))
 
     def shown(name: str) -> str:
-        return "/".join(name.split("/")[-2:]) if namesakes[_base(name)] > 1 else _base(name)
+        return "/".join(name.split("/")[-2:]) if name_counts[_base(name)] > 1 else _base(name)
 
-    kinds = {_kind(shown(name)): shown(name) for name in sorted(found)}
-    if all(_numbers(name) for kind, name in kinds.items() if kind):  # best.pt is of the series resnet_epoch9.pt
+    kinds = {_kind(shown(name)): shown(name) for name in sorted(matches)}
+    if all(_numbers(name) for kind, name in kinds.items() if kind):  # best.pt belongs with resnet_epoch9.pt
         kinds.pop((), None)
     return list(kinds.values()) if len(kinds) > 1 and _kind(shown(chosen)) else []
 
@@ -96,12 +98,12 @@ def _kind(name: str) -> tuple[str, ...]:
 
 
 def which_of(candidates: Sequence[str]) -> tuple[str, str]:
-    """Return the problem with unrelated candidates, and the next step."""
+    """Return the message and the hint for an ambiguous checkpoint."""
     return f"the checkpoint could be {' or '.join(candidates[:4])}", f"say which, as in `checkpoint: {candidates[0]}`"
 
 
 def is_cut_short(path: str) -> bool:
-    """Return whether a checkpoint is empty, or lacks its format's end. A folder is if one of its files is."""
+    """Return whether a checkpoint is empty or truncated. A folder is truncated if one of its files is."""
     if os.path.isdir(path):
         files = [inner for inner, _ in walk(path, "") if os.path.isfile(inner)]
         return any(is_cut_short(file) for file in files if file.endswith(_WEIGHTS))
@@ -124,11 +126,12 @@ def _numbers(name: str) -> list[int]:
 
 
 def within(name: str, checkpoint: str) -> bool:
+    """Return whether `name` is the checkpoint itself or a file in its folder."""
     return f"{name}/".startswith(f"{checkpoint}/")
 
 
 def newest_here(names: dict[str, str], patterns: Sequence[str]) -> str | None:
-    """The same for files on this disk, whose names are given by path. Returns a path."""
+    """Return the absolute path of the newest checkpoint on this disk. `names` maps paths to names."""
     linked = [path for path in names if os.path.islink(path) and os.path.isdir(path) and folders.readable(path)]
     names = {**names, **{inner: name for path in linked for inner, name in walk(path, names[path])}}
     files = sorted((os.path.getmtime(path), name, path) for path, name in names.items() if os.path.isfile(path))
@@ -140,4 +143,5 @@ def newest_here(names: dict[str, str], patterns: Sequence[str]) -> str | None:
 
 
 def is_named(argv: Sequence[str]) -> bool:
-    return any("{checkpoint}" in word for word in argv)
+    """Return whether a command uses {checkpoint}."""
+    return any("{checkpoint}" in argument for argument in argv)

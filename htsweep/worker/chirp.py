@@ -15,29 +15,30 @@ BLOCK = 1024**2
 
 
 class Refused(OSError):
-    """The access point said no. Any other OSError is of the connection, or of a file here."""
+    """The access point refused a request. Any other OSError comes from the connection or a local file."""
 
 
 class Chirp:
-    """Names are of our own making, and hold no blank."""
+    """A connection to HTCondor's Chirp service. File names are not quoted, so they must hold no space."""
 
     def __init__(self, starter: socket.socket) -> None:
         self.starter, self.answers = starter, starter.makefile("rb")
 
     def ask(self, request: str, data: bytes = b"") -> int:
+        """Send a request, and return the number in the reply."""
         self.starter.sendall(request.encode() + b"\n" + data)
-        answer = self.answers.readline().strip()
-        if not answer:
+        reply = self.answers.readline().strip()
+        if not reply:
             raise ConnectionError("Chirp hung up")
-        if not answer.isdigit():
+        if not reply.isdigit():
             raise Refused(f"Chirp refused {request.partition(' ')[0]}")
-        return int(answer)
+        return int(reply)
 
     def get(self, name: str) -> bytes:
         return self.answers.read(self.ask(f"getfile {name}"))
 
     def put(self, name: str, path: str) -> None:
-        """The file appears whole or not at all."""
+        """Upload the file at `path` as `name`. It appears complete or not at all."""
         handle = self.ask(f"open {name}.part wct {os.stat(path).st_mode & 0o777}")
         self.answers.readline()  # the file's status
         try:
@@ -50,19 +51,19 @@ class Chirp:
         self.ask(f"rename {name}.part {name}")
 
     def make_folder(self, name: str) -> None:
-        with suppress(OSError):  # it is there already, or `put` will say
+        with suppress(OSError):  # either the folder exists, or `put` will fail
             self.ask(f"mkdir {name} {0o755}")
 
 
 @contextmanager
 def connected() -> Iterator[Chirp]:
-    """Raises OSError or ValueError where there is none."""
+    """Connect to Chirp. Raise OSError or ValueError if it is not available."""
     with open(os.environ.get("_CONDOR_CHIRP_CONFIG", "")) as config:
         host, port, cookie = config.read().split()
     import socket
 
     with socket.create_connection((host, int(port)), timeout=PATIENCE) as starter:
-        chirp = Chirp(starter)
-        with chirp.answers:
-            chirp.ask(f"cookie {cookie}")
-            yield chirp
+        client = Chirp(starter)
+        with client.answers:
+            client.ask(f"cookie {cookie}")
+            yield client

@@ -11,20 +11,20 @@ if TYPE_CHECKING:
 
 
 class Ending(NamedTuple):
-    """What became of the command, and what the steps after it have added."""
+    """How the command ended, with additions from the steps after it."""
 
-    status: int  # what the job exits with; 85 where a checkpoint is due
+    status: int  # the job's exit status; 85 if a checkpoint is due
     failure: Failure | None = None
     detail: str = ""
     exit_code: int | None = None  # the program's own
     signal: str | None = None
     steps: tuple[StepRecord, ...] = ()
-    left: tuple[Left, ...] = ()  # on other machines
-    step: float | None = None  # the last of its main metric
+    left: tuple[Left, ...] = ()  # files that other nodes did not save
+    step: float | None = None  # the last step of the main metric
 
 
 class Interrupted(Exception):
-    """The worker, not the program, ended the attempt. `status` is what the job exits with."""
+    """The worker, not the program, ended the attempt. `status` is the job's exit status."""
 
     def __init__(self, failure: Failure, detail: str, status: int = EXIT_GIVE_UP) -> None:
         super().__init__(detail)

@@ -1,4 +1,4 @@
-"""Looking at and removing folders that a program has had its way with."""
+"""Scan and remove folders, whatever a program has done to their permissions."""
 
 from __future__ import annotations
 
@@ -10,19 +10,20 @@ from typing import TYPE_CHECKING, Any
 from . import RUN_TOP, WORK
 
 if TYPE_CHECKING:
-    Stamps = dict[str, list[Any]]  # by path: size, time (of a link, its target) and mode
+    Stamps = dict[str, list[Any]]  # by path: size, modification time (for a link, its target) and mode
 
 WORK_AND_ABOVE = (WORK, os.path.dirname(WORK), RUN_TOP)
 STRETCHES = "stretches"  # in the sandbox: NUMBER/PATH for each copy of a file at a checkpoint
 
 
 def real(path: str) -> str:
+    """Return the path with links resolved, relative to the current folder."""
     return os.path.relpath(os.path.realpath(path))
 
 
-def name_below(path: str, tops: Iterable[str]) -> str:
-    """Return the path as seen from the first of these folders that holds it."""
-    return next((path[len(top) + 1 :] for top in tops if path.startswith(top + "/")), path)
+def name_below(path: str, roots: Iterable[str]) -> str:
+    """Return the path relative to the first of `roots` that holds it."""
+    return next((path[len(root) + 1 :] for root in roots if path.startswith(root + "/")), path)
 
 
 def readable(path: str) -> bool:
@@ -34,10 +35,10 @@ def is_folder(stamp: list[Any]) -> bool:
 
 
 def entries(folder: str) -> list[str]:
-    """Return the names in a folder. Its access time stays as it is, to show whether the program has listed it."""
+    """Return the names in a folder without changing its access time, which shows whether the program listed it."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | getattr(os, "O_NOATIME", 0))
-    except PermissionError:  # only its owner may ask for that
+    except PermissionError:  # only the folder's owner may use O_NOATIME
         return os.listdir(folder)
     try:
         return os.listdir(descriptor)
@@ -45,40 +46,40 @@ def entries(folder: str) -> list[str]:
         os.close(descriptor)
 
 
-def stamps(*tops: str, since: int = 0, accessed: dict[str, int] | None = None) -> Stamps:
-    """These paths and all below them, each folder before what it holds. No link is followed.
+def stamps(*roots: str, since: int = 0, accessed: dict[str, int] | None = None) -> Stamps:
+    """Return the stamps of `roots` and all paths below them, each folder before its files. No link is followed.
 
     `accessed` gets the modification time of each file and folder that was read after `since` or its last change.
     """
-    found: Stamps = {}
-    waiting = list(reversed(tops))
-    while waiting:
-        path = waiting.pop()
+    result: Stamps = {}
+    pending = list(reversed(roots))
+    while pending:
+        path = pending.pop()
         try:
             status = os.lstat(path)
             if stat.S_ISLNK(status.st_mode):
-                found[path] = [0, os.readlink(path), status.st_mode]
+                result[path] = [0, os.readlink(path), status.st_mode]
                 continue
             if accessed is not None and (status.st_atime_ns >= since or status.st_atime_ns > status.st_ctime_ns):
                 accessed[path] = status.st_mtime_ns
             if stat.S_ISDIR(status.st_mode):
-                found[path] = [0, 0, status.st_mode]
-                waiting += [f"{path}/{name}" for name in sorted(entries(path), reverse=True)]
+                result[path] = [0, 0, status.st_mode]
+                pending += [f"{path}/{name}" for name in sorted(entries(path), reverse=True)]
             else:
-                found[path] = [status.st_size, status.st_mtime_ns, status.st_mode]
-        except OSError:  # what is closed to us stays a folder with nothing in it
+                result[path] = [status.st_size, status.st_mtime_ns, status.st_mode]
+        except OSError:  # an unreadable folder counts as empty
             continue
-    return found
+    return result
 
 
 def above(files: dict[str, str]) -> dict[str, str]:
-    """The folders in these files' names. Both are names by path."""
-    found = {}
+    """Return the parent folders in these files' names. Both dicts map paths to names."""
+    parents = {}
     for path, name in files.items():
-        while "/" in name and os.path.dirname(path) not in found:
+        while "/" in name and os.path.dirname(path) not in parents:
             path, name = os.path.dirname(path), os.path.dirname(name)
-            found[path] = name
-    return found
+            parents[path] = name
+    return parents
 
 
 def remove(path: str) -> None:

@@ -1,4 +1,4 @@
-"""What a job tells the sweep's folder, and hears from it, before it ends."""
+"""How a running job writes progress reports and finished runs to the sweep's folder, and reads cancellations."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ from .outbox import checkpoint_name, digest_name, ended_name
 if TYPE_CHECKING:
     from .spec import Header
 
-# In bytes. Chirp passes by the access point's queue of transfers, as HTCondor lets so much do.
+# In bytes. Chirp bypasses the access point's transfer queue, which HTCondor allows for transfers up to this size.
 LARGEST_HANDOVER = 100 * 1024**2
 
 
 class Pace:
-    """Of a job's digests. It goes on from run to run, so short runs make no more of them than long ones."""
+    """The times of a job's next poll and progress report. All runs share it, so short runs report no more often."""
 
     def __init__(self) -> None:
         self.began = time.monotonic()
         self.next_look = self.next_report = self.began + 1
-        self.worked = 0.0  # seconds of a core
+        self.worked = 0.0  # CPU seconds spent on polling
         self.sent_a_point = False
 
     def after(self, longest: float) -> float:
-        """When a wait that starts now ends. The waits of a young job double, up to the longest."""
+        """Return when a wait that starts now should end. A new job's waits double, up to `longest` seconds."""
         now = time.monotonic()
         return now + min(now - self.began, longest)
 
@@ -47,38 +47,38 @@ def _statuses(path: str) -> list[int]:
 
 
 class Home:
-    """Out of reach until the job ends."""
+    """The way to the sweep's folder. This base class serves jobs that cannot reach the folder until they end."""
 
     is_the_outbox = False
 
     def __init__(self, header: Header, job: int) -> None:
         self.batch, self.pace = header["batch"], Pace()
-        self.checkpoint = "checkpoint.tar.gz"  # which the scheduler takes from the sandbox
+        self.checkpoint = "checkpoint.tar.gz"  # the scheduler copies this file from the sandbox
         self.stopped = f"{OUTBOX}/{checkpoint_name(self.batch, job)}"  # a checkpoint taken when the job is stopped
         self.digest, self.ended = digest_name(self.batch, job), ended_name(self.batch, job)
-        self.at_risk = 0.0  # the seconds of work in ended runs that could not be handed over
+        self.at_risk = 0.0  # seconds of work in finished runs that could not be returned
         self._safe_until = time.monotonic()
 
-    def report(self, digest: bytes) -> bool:
-        """Returns whether it arrived."""
+    def report(self, report: bytes) -> bool:
+        """Write a progress report to the sweep's folder, and return whether it arrived."""
         return False
 
     def withdraw(self) -> None:
-        """Take back the digest of a run whose own files are about to say more."""
+        """Remove the progress report of a run whose own files are about to replace it."""
 
     def listen(self) -> None:
-        """Learn which runs have been cancelled since the job started."""
+        """Fetch the list of runs that have been cancelled since the job started."""
 
     def statuses(self) -> list[int]:
-        """Of the runs that earlier starts of this job have ended and sent home."""
+        """Return the exit statuses of the runs that earlier starts of this job finished and returned."""
         return []
 
     def hand_over(self, statuses: list[int]) -> None:
-        """Send the runs of a packed job that have ended."""
+        """Copy the finished runs of a packed job to the sweep's folder."""
 
 
 class SharedDisk(Home):
-    """The outbox is the sweep's folder itself."""
+    """The channel on a shared file system, where the outbox is the sweep's folder itself."""
 
     is_the_outbox = True
 
@@ -89,8 +89,8 @@ class SharedDisk(Home):
     def statuses(self) -> list[int]:
         return _statuses(f"{OUTBOX}/{self.ended}")
 
-    def report(self, digest: bytes) -> bool:
-        _write(f"{OUTBOX}/{self.digest}", digest)
+    def report(self, report: bytes) -> bool:
+        _write(f"{OUTBOX}/{self.digest}", report)
         return True
 
     def withdraw(self) -> None:
@@ -102,31 +102,31 @@ class SharedDisk(Home):
 
 
 class AccessPoint(Home):
-    """Through Chirp. Without that, condor_tail can fetch the digest, and an eviction takes the outbox along."""
+    """The channel through Chirp. If that fails, condor_tail can fetch the report; an eviction returns the outbox."""
 
-    def report(self, digest: bytes) -> bool:
-        _write(PEEK_FILE, digest)
-        with suppress(OSError, ValueError), chirp.connected() as line:
-            line.put(self.digest, PEEK_FILE)
+    def report(self, report: bytes) -> bool:
+        _write(PEEK_FILE, report)
+        with suppress(OSError, ValueError), chirp.connected() as client:
+            client.put(self.digest, PEEK_FILE)
             return True
         return False
 
     def withdraw(self) -> None:
         _write(PEEK_FILE, b"")
-        with suppress(OSError, ValueError), chirp.connected() as line:
-            line.ask(f"unlink {self.digest}")
+        with suppress(OSError, ValueError), chirp.connected() as client:
+            client.ask(f"unlink {self.digest}")
 
     def listen(self) -> None:
-        """A job of one run is removed instead."""
+        """Fetch cancellations for a packed job only. A job of one run is removed from the queue instead."""
         if os.path.exists(os.path.basename(self.ended)):
-            with suppress(OSError, ValueError), chirp.connected() as line:
-                _write(CANCELLED, line.get(f"records/batch_{self.batch}/{CANCELLED}"))
+            with suppress(OSError, ValueError), chirp.connected() as client:
+                _write(CANCELLED, client.get(f"records/batch_{self.batch}/{CANCELLED}"))
 
     def statuses(self) -> list[int]:
         return _statuses(os.path.basename(self.ended))
 
     def hand_over(self, statuses: list[int]) -> None:
-        """What is sent leaves the outbox, since the run may be sent again while this job is still going."""
+        """Upload the outbox and empty it, since a run may be submitted again while this job is still running."""
         with suppress(OSError, ValueError):
             _write(f"{OUTBOX}/{self.ended}", json.dumps(statuses).encode())
             self._send_outbox()
@@ -137,24 +137,24 @@ class AccessPoint(Home):
         self.listen()
 
     def _send_outbox(self) -> None:
-        """Outcomes follow the files that they speak of, and the list of ended runs comes last."""
+        """Upload the runs' files, then their outcomes, and last the list of finished runs."""
         stamps = folders.stamps(*(f"{OUTBOX}/{name}" for name in os.listdir(OUTBOX)))
         if sum(stamp[0] for stamp in stamps.values()) > LARGEST_HANDOVER or os.listdir("large"):
-            raise OSError("this must wait its turn, as a transfer")
-        with chirp.connected() as line:
-            line.get(self.ended)  # only to learn that the site lets us in
+            raise OSError("the outbox is too large for Chirp")
+        with chirp.connected() as client:
+            client.get(self.ended)  # only to check that the site allows Chirp
             files = []
             for path, stamp in stamps.items():
                 name = os.path.relpath(path, OUTBOX)
                 if folders.is_folder(stamp):
-                    line.make_folder(name)
+                    client.make_folder(name)
                 else:
                     files.append(name)
             try:
                 for name in sorted(files, key=lambda name: (name == self.ended, name.startswith("records/"))):
-                    line.put(name, f"{OUTBOX}/{name}")
+                    client.put(name, f"{OUTBOX}/{name}")
             except chirp.Refused:
-                # So the disk is full. A transfer could bring the list without the files, and their runs be skipped.
+                # The disk must be full. If a transfer returned the list without the files, those runs would be skipped.
                 folders.remove(f"{OUTBOX}/{self.ended}")
                 raise
 

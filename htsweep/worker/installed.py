@@ -1,4 +1,4 @@
-"""The packages that a Python has, known from the names in its folders, so that it need not be started."""
+"""List a Python's packages from the names in its folders, without starting it."""
 
 from __future__ import annotations
 
@@ -27,15 +27,15 @@ def package_of(name: str) -> tuple[str, str] | None:
 
 def packages_in(folders: Iterable[str]) -> dict[str, str]:
     """Return each package's version. The first folder that has a package counts."""
-    found: dict[str, str] = {}
+    versions: dict[str, str] = {}
     for folder in folders:
         with suppress(OSError):
-            found = {**_listed(folder), **found}
-    return found
+            versions = {**_listed(folder), **versions}
+    return versions
 
 
 def _listed(folder: str) -> dict[str, str]:
-    """`pip install --target --upgrade` leaves earlier versions listed. The last to be installed counts."""
+    """Return one folder's packages. `pip install --target --upgrade` leaves old versions; the newest counts."""
     names = sorted(os.listdir(folder))
     named = {name: package for name, package in zip(names, map(package_of, names)) if package}
     if len(dict(named.values())) == len(named):
@@ -48,7 +48,7 @@ def site_folders(python: str) -> list[str]:
     prefix, version = os.path.dirname(os.path.dirname(python)), os.path.basename(os.path.realpath(python))
     if not re.fullmatch(r"python3\.\d+t?", version):
         with suppress(OSError):
-            version = max((one for one in os.listdir(f"{prefix}/lib") if one.startswith("python3.")), default="")
+            version = max((name for name in os.listdir(f"{prefix}/lib") if name.startswith("python3.")), default="")
     folders = [f"{prefix}/lib/{version}/site-packages", f"{prefix}/lib64/{version}/site-packages"]
     if os.path.exists(f"{prefix}/pyvenv.cfg"):
         return folders
@@ -57,35 +57,42 @@ def site_folders(python: str) -> list[str]:
 
 
 def of_python(python: str) -> dict[str, str]:
-    """Return the packages of the Python at this path and its own version, less the tools that no run uses."""
+    """Return the packages and the version of the Python at this path, except for tools that no run uses."""
     if not os.path.exists(python):
         return {}
     folders = site_folders(python)
-    found = {**packages_in(folders), "python": os.path.basename(os.path.dirname(folders[0]))[len("python") :]}
-    return without_tools(found)
+    packages = {**packages_in(folders), "python": os.path.basename(os.path.dirname(folders[0]))[len("python") :]}
+    return without_tools(packages)
 
 
 def without_tools(packages: Mapping[str, str]) -> dict[str, str]:
     return {package: version for package, version in packages.items() if package not in ("htsweep", "pip")}
 
 
-def of_a_run(variables: Mapping[str, str], program: str, cwd: str, sandbox: str, submitted: str) -> Packages:
-    """Return the packages that a command will find. `submitted` is htsweep's Python, if no environment is staged.
+def of_a_run(variables: Mapping[str, str], program: str, cwd: str, sandbox: str, submit_python: str) -> Packages:
+    """Return the packages that a command will find. `submit_python` is htsweep's Python, if no environment is staged.
 
-    External ones lie outside the job, in folders that the user chose. Whatever else a machine has differs from one
-    to the next, and is only listed.
+    External packages lie outside the job, in folders that the user chose. A machine's other packages differ from one
+    machine to the next, so they are only listed.
     """
-    python, inside = _python_of(variables, program, cwd), sandbox + os.sep
-    site, given = site_folders(python) if python else [], _pythonpath(variables)
+    python = _python_of(variables, program, cwd)
+    sandbox_prefix, pythonpath = sandbox + os.sep, _pythonpath(variables)
+    site = site_folders(python) if python else []
     site = [folder for folder in site if not (variables.get("PYTHONNOUSERSITE") and "/.local/lib/python" in folder)]
-    found = {folder: packages_in([folder]) for folder in (*given, *site) if not folder.startswith(inside + WORK)}
-    chosen = set(given) - set(_pythonpath(os.environ))
+    by_folder = {
+        folder: packages_in([folder]) for folder in (*pythonpath, *site) if not folder.startswith(sandbox_prefix + WORK)
+    }
+    chosen = set(pythonpath) - set(_pythonpath(os.environ))
     bin_folder = os.path.dirname(python)
-    if bin_folder == os.path.dirname(submitted) or bin_folder != os.path.dirname(sys.executable):
+    if bin_folder == os.path.dirname(submit_python) or bin_folder != os.path.dirname(sys.executable):
         chosen.update(site)
-    folders = [one for one in found if found[one] and one in chosen and not one.startswith((inside, "/usr/"))]
-    external = without_tools(ChainMap(*(found[folder] for folder in folders)))
-    others = {name: version for name, version in ChainMap(*found.values()).items() if external.get(name) != version}
+    folders = [
+        path
+        for path in by_folder
+        if by_folder[path] and path in chosen and not path.startswith((sandbox_prefix, "/usr/"))
+    ]
+    external = without_tools(ChainMap(*(by_folder[folder] for folder in folders)))
+    others = {name: version for name, version in ChainMap(*by_folder.values()).items() if external.get(name) != version}
     if not external:
         return {"packages": others}
     checksum = f"{zlib.crc32(repr(sorted(external.items())).encode()):08x}"

@@ -1,7 +1,7 @@
-"""A job: one or several runs in one sandbox.
+"""The worker's entry point. It executes a job: one or several runs in one sandbox.
 
 job.sh FILE INDEX   run one job of a job file
-job.sh FILE -       run each `FILE INDEX` line of standard input, answering with its exit status
+job.sh FILE -       run each `FILE INDEX` line of standard input, and print its exit status
 job.sh FILE shell   open a shell in the sandbox of the file's first run
 """
 
@@ -28,14 +28,14 @@ from . import (
 )
 from .attempt import Attempt
 from .context import Worker
+from .ending import Ending
 from .outbox import Outbox
 from .progress import JobState, Progress
 
 if TYPE_CHECKING:
-    from .ending import Ending
     from .spec import Header, RunSpec
 
-UNSAFE_WORK = 60  # seconds of ended runs that a packed job may hold, before it takes a checkpoint of them
+UNSAFE_WORK = 60  # seconds of finished runs that a packed job may hold before it saves them in a checkpoint
 
 
 def read_job(file: str, index: int) -> tuple[Header, list[RunSpec]]:
@@ -49,7 +49,7 @@ def read_job(file: str, index: int) -> tuple[Header, list[RunSpec]]:
 
 
 def execute(worker: Worker, runs: list[RunSpec]) -> int:
-    """Returns the job's exit status."""
+    """Execute the job's runs that have not finished yet, and return the job's exit status."""
     worker.home = home.of(worker.header, int(worker.position[1]))
     state = _state(worker, runs)
     for run in runs[len(state.statuses) :]:
@@ -58,7 +58,7 @@ def execute(worker: Worker, runs: list[RunSpec]) -> int:
             break
         if worker.has_advanced and worker.time_is_up:
             return EXIT_LATER
-        # A pool may notice too much memory only once the next run has begun, which is not to blame for it.
+        # A pool may notice excess memory only after the next run has started. That run must not get the blame.
         if len(runs) > 1 and state.peak <= slot.memory():
             slot.announce(run["run"])
         is_wanted = run["run"] not in worker.cancelled()
@@ -79,20 +79,20 @@ def execute(worker: Worker, runs: list[RunSpec]) -> int:
 
 
 def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
-    """The further of two: its checkpoint, and the end of the runs that earlier starts sent home."""
+    """Restore the job from its checkpoint, or from its list of returned runs if that list is further on."""
     # Runs share a job only if they are given the same files.
     saved = worker.sandbox.restore(runs[0], [worker.home.checkpoint, os.path.basename(worker.home.stopped)])
     state = JobState.from_json(saved) if saved else JobState()
-    at_home = worker.home.statuses()
+    returned = worker.home.statuses()
     if saved and not worker.home.is_the_outbox:
-        # What the checkpoint holds of those runs must not go home again, over something newer.
-        for run in runs[: len(at_home)]:
+        # The checkpoint's copies of these runs must not be returned again: they could replace newer files.
+        for run in runs[: len(returned)]:
             Outbox(OUTBOX, worker.header["batch"], run["run"]).discard()
-        if len(at_home) >= len(state.statuses):
+        if len(returned) >= len(state.statuses):
             folders.remove(f"{OUTBOX}/{worker.home.ended}")
-    if len(at_home) > len(state.statuses):
+    if len(returned) > len(state.statuses):
         state = JobState()
-        state.statuses = at_home
+        state.statuses = returned
     state.here = []
     if state.progress is None:
         worker.sandbox.vacate()
@@ -100,24 +100,24 @@ def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
 
 
 def _ended_for_good(worker: Worker, runs: list[RunSpec], state: JobState, status: int) -> bool:
-    """Whether a packed job is done with the run that gave this status, while the job may go on or start again."""
+    """Return whether a packed job should return its last run now, before the job continues or restarts."""
     if len(runs) == 1 or status == EXIT_CHECKPOINT:
         return False
     if state.met_a_bad_machine:  # so far the job would be repeated
         return False
-    if worker.alarm.stopping:  # it may be the stop that ended the run
+    if worker.alarm.stopping:  # the stop may be what ended the run
         return status not in MACHINE_FAULTS
-    return len(state.statuses) < len(runs)  # the last goes home with the job
+    return len(state.statuses) < len(runs)  # the last run is returned when the job ends
 
 
 def _holds_too_much(worker: Worker, runs: list[RunSpec], state: JobState) -> bool:
-    """Of ended runs that it could not hand over, and that a kill would undo."""
-    goes_on = len(state.statuses) < len(runs) and not worker.alarm.stopping
-    return goes_on and worker.header["scheduler_checkpoints"] and worker.home.at_risk > UNSAFE_WORK
+    """Return whether a kill would lose too much work in finished runs that could not be returned."""
+    continues = len(state.statuses) < len(runs) and not worker.alarm.stopping
+    return continues and worker.header["scheduler_checkpoints"] and worker.home.at_risk > UNSAFE_WORK
 
 
 def _run(worker: Worker, run: RunSpec, state: JobState) -> int:
-    """Attempts at one run, until it has ended or the scheduler is to take a checkpoint."""
+    """Attempt one run until it has finished or the scheduler must take a checkpoint. Return the exit status."""
     header = worker.header
     outbox = Outbox("unsent" if worker.rank else OUTBOX, header["batch"], run["run"])
     while True:
@@ -141,19 +141,19 @@ def _run(worker: Worker, run: RunSpec, state: JobState) -> int:
         for step in attempt.steps:
             step.deliver(outcome, status)
         worker.sandbox.vacate()
-        again = _crashed(status) and not header["scheduler_retries"] and state.tries <= header["retries"]
-        # What an eviction cut short is no attempt to keep: a pool may do that many times, and fill the quota.
-        if again or (_scheduler_may_repeat(header, status) and not worker.alarm.stopping):
+        retry = _crashed(status) and not header["scheduler_retries"] and state.tries <= header["retries"]
+        # An evicted attempt is not archived: a pool may evict a job many times, which would fill the quota.
+        if retry or (_scheduler_may_repeat(header, status) and not worker.alarm.stopping):
             outbox.keep(outcome["ended"])
-        if not again:
+        if not retry:
             state.tries = 0
             return status
 
 
 def _is_put_off(worker: Worker, attempt: Attempt, ending: Ending, state: JobState) -> bool:
-    """Save a checkpoint of a run that the scheduler cut short. Returns whether the job must ask for another start.
+    """Save a checkpoint if the scheduler stopped the run. Return whether the job must ask to be started again.
 
-    HTCondor restarts an evicted job unasked. The checkpoint is returned with the outbox, and is an input of the job.
+    HTCondor restarts an evicted job automatically. The checkpoint is returned with the outbox, and is a job input.
     """
     is_out_of_time = ending.failure == "timeout" and worker.time_is_up
     if not (worker.header["scheduler_checkpoints"] and (is_out_of_time or worker.alarm.stopping)):
@@ -176,7 +176,8 @@ def _scheduler_may_repeat(header: Header, status: int) -> bool:
 
 
 def _serve_jobs(worker: Worker) -> None:
-    worker.alarm.lifelines.append(sys.stdin.fileno())  # the parent may have died before the alarm knew it
+    """Execute each job that standard input names, and print its exit status. The local backend uses this."""
+    worker.alarm.lifelines.append(sys.stdin.fileno())  # the parent may have died before its pid was noted
     for line in sys.stdin:
         file, index = worker.position = line.split()
         status = execute(worker, read_job(file, int(index))[1])

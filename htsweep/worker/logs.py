@@ -1,4 +1,4 @@
-"""Making a finished log fit to keep: no secrets, no redrawn progress bars, and within `max_log` if that is set."""
+"""Clean a run's logs: remove secrets and redrawn progress bars, and shorten them to `max_log` if that is set."""
 
 from __future__ import annotations
 
@@ -10,17 +10,19 @@ from contextlib import suppress
 SHORTEST_SECRET = 8  # anything shorter would match all over an innocent log
 BLOCK = 1024**2
 GAP = b"\nhtsweep: the middle of this log is left out, to keep it within max_log\n\n"
-ROWS, COLUMNS = 200, 65536  # how far up a redraw can reach, and the length at which a line counts as finished
+ROWS = 200  # how far up a redraw can reach
+COLUMNS = 65536  # the length at which a line counts as finished
 _MOVE = r"([\n\r\x08]|\x1b\[\d{0,3}[AFK])"  # line feed, return, backspace, up, start of a line above, erase
 _STYLE = r"\x1b\[[\d;?]*[a-z]"
 
 
 def tidy(path: str, secrets: Iterable[str], limit: int) -> None:
+    """Clean a finished log in place. A `limit` of 0 means that the log is not shortened."""
     if not (os.path.isfile(path) and os.path.getsize(path)):
         return
-    hidden = _hidden(secrets)
-    if hidden:
-        _rewrite(path, _blanked(path, hidden))
+    secret_lines = _hidden(secrets)
+    if secret_lines:
+        _rewrite(path, _blanked(path, secret_lines))
     with suppress(OSError):  # on a full disk, an untidy log is better than none
         if any(b"\r" in block or b"\b" in block or b"\x1b[" in block for block in _blocks(path)):
             _rewrite(path, (text.encode("utf-8", "surrogateescape") for text in _shown(path)))
@@ -34,19 +36,27 @@ def _hidden(secrets: Iterable[str]) -> list[bytes]:
 
 
 def presentable(end: bytes, secrets: Iterable[str], cut: bool) -> str:
-    """The end of a log that is still being written, as a terminal shows it. Part of a secret may be at either edge."""
-    hidden = _hidden(secrets)
-    for secret in hidden:
+    """Return the end of a growing log as a terminal shows it, without secrets. `cut` means that its start is missing.
+
+    A part of a secret at either edge is removed too.
+    """
+    secret_lines = _hidden(secrets)
+    for secret in secret_lines:
         end = end.replace(secret, b"[secret]")
-    for secret in hidden:
-        parts = range(len(secret) - 1, 0, -1)
-        end = end[next((size for size in parts if cut and end.startswith(secret[-size:])), 0) :]
-        end = end[: len(end) - next((size for size in parts if end.endswith(secret[:size])), 0)]
+    for secret in secret_lines:
+        sizes = range(len(secret) - 1, 0, -1)
+        at_start = next((size for size in sizes if cut and end.startswith(secret[-size:])), 0)
+        end = end[at_start:]
+        at_end = next((size for size in sizes if end.endswith(secret[:size])), 0)
+        end = end[: len(end) - at_end]
     lines = end.decode("utf-8", "replace").split("\n")
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines[cut and len(lines) > 2 :])
+    if cut and len(lines) > 2:
+        del lines[0]
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
 def end_of(path: str, secrets: Iterable[str], size: int = 16384) -> str:
+    """Return the cleaned last `size` bytes of a log, or nothing if it does not exist."""
     try:
         with open(path, "rb") as stream:
             start = stream.seek(max(os.path.getsize(path) - size, 0))
@@ -70,19 +80,19 @@ def _blocks(path: str) -> Iterator[bytes]:
         yield from iter(lambda: stream.read(BLOCK), b"")
 
 
-def _blanked(path: str, hidden: list[bytes]) -> Iterator[bytes]:
-    held, longest = b"", max(map(len, hidden))
+def _blanked(path: str, secret_lines: list[bytes]) -> Iterator[bytes]:
+    buffer, longest = b"", max(map(len, secret_lines))
     for block in _blocks(path):
-        held += block
-        for secret in hidden:
-            held = held.replace(secret, b"[secret]")
-        yield held[:-longest]
-        held = held[-longest:]  # it may be the start of a secret
-    yield held
+        buffer += block
+        for secret in secret_lines:
+            buffer = buffer.replace(secret, b"[secret]")
+        yield buffer[:-longest]
+        buffer = buffer[-longest:]  # this may be the start of a secret
+    yield buffer
 
 
 def _ends(path: str, limit: int) -> Iterator[bytes]:
-    """The whole lines of the start and of the end, in halves."""
+    """Yield the start and the end of a log in whole lines, each within half of `limit`."""
     half = max(limit - len(GAP), 0) // 2
     with open(path, "rb") as stream:
         start = stream.read(half)
@@ -94,7 +104,7 @@ def _ends(path: str, limit: int) -> Iterator[bytes]:
 
 
 class _Screen:
-    """As much of a terminal as progress bars use."""
+    """A minimal terminal, with only the cursor movements that progress bars use."""
 
     def __init__(self) -> None:
         self.lines = [""]
@@ -124,16 +134,16 @@ class _Screen:
                 self.column = 0
 
     def scroll(self) -> str:
-        """Take off the screen what no redraw will reach."""
+        """Remove and return the lines that no redraw can reach any more."""
         if self.column > COLUMNS:
-            gone = "\n".join(self.lines)
+            finished = "\n".join(self.lines)
             self.lines, self.row, self.column = [""], 0, 0
-            return gone
+            return finished
         if self.row < 2 * ROWS:
             return ""
-        gone = "\n".join(self.lines[:ROWS]) + "\n"
+        finished = "\n".join(self.lines[:ROWS]) + "\n"
         self.lines, self.row = self.lines[ROWS:], self.row - ROWS
-        return gone
+        return finished
 
 
 def _shown(path: str) -> Iterator[str]:

@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 class Made:
-    """Paths are relative to the sandbox. Names are as the program sees them, and as they will be below merged/."""
+    """The files that a run has created or changed: `results` inside results/, and `others` outside it.
+
+    Both map a path, which is relative to the sandbox, to a name as the program sees it and as it will be in merged/.
+    """
 
     def __init__(self, sandbox: Sandbox, cwd: str) -> None:
         self.header, self.inputs, self.stamps = sandbox.header, sandbox.inputs, sandbox.scan()
@@ -26,13 +29,17 @@ class Made:
             path: path[len(self.top) + 1 :] for path in inside if below[path][:2] != sandbox.pristine.get(path, [])[:2]
         }
         self.changed = sorted(path for path in self.stamps if self._changed(path, sandbox.pristine))
-        ours = {results, self.top} if os.path.isdir(results) else set()
-        self.others = {path: self._name(path) for path in self.changed if path not in self.results and path not in ours}
+        results_folders = {results, self.top} if os.path.isdir(results) else set()
+        self.others = {
+            path: self._name(path) for path in self.changed if path not in self.results and path not in results_folders
+        }
 
-    def _changed(self, path: str, pristine: folders.Stamps) -> bool:
-        """A folder counts only if it is closed to us, since it then stands for what it holds."""
+    def _changed(self, path: str, initial_stamps: folders.Stamps) -> bool:
+        """Return whether a path changed. A folder counts only if it is unreadable, and so stands for its files."""
         stamp = self.stamps[path]
-        return stamp[:2] != pristine.get(path, [])[:2] and not (folders.is_folder(stamp) and folders.readable(path))
+        return stamp[:2] != initial_stamps.get(path, [])[:2] and not (
+            folders.is_folder(stamp) and folders.readable(path)
+        )
 
     def _name(self, path: str) -> str:
         top = path.partition("/")[0]
@@ -43,25 +50,25 @@ class Made:
         return folders.name_below(path, (self.base, *folders.WORK_AND_ABOVE))
 
     def saved_results(self) -> dict[str, str]:
-        """Return what is saved of results/. Only a pattern that starts with results/ can exclude any of it."""
+        """Return the files in results/ that are saved. Only a pattern that starts with results/ can exclude one."""
         rules = self.header["outputs"] or ()
         return {path: name for path, name in self.results.items() if patterns.is_saved(rules, f"results/{name}")}
 
     def sort(self, unfinished: bool = False) -> tuple[dict[str, str], dict[str, str]]:
-        """Return the files outside results/ that are saved, and those that `outputs` leaves out without naming them.
+        """Return the files outside results/ that are saved, and the files that no `outputs` pattern mentions.
 
-        An `unfinished` run keeps the second kind too, since it may need any of its files to resume.
+        An `unfinished` run saves the second kind too, since it may need any of its files to resume.
         """
         rules = self.header["outputs"]
         by_default = patterns.saves_everything(rules) or bool(unfinished and rules)
         environments = patterns.environments(self.others, self.base)
         saved, unlisted = {}, {}
         for path, name in self.others.items():
-            verdict = patterns.verdict(rules or (), name)
+            is_selected = patterns.verdict(rules or (), name)
             if patterns.is_cache(name) or path.startswith(environments):
-                verdict = bool(verdict and patterns.spelled_out(rules or (), name))
-            if verdict or (verdict is None and by_default):
+                is_selected = bool(is_selected and patterns.spelled_out(rules or (), name))
+            if is_selected or (is_selected is None and by_default):
                 saved[path] = name
-            elif verdict is None:
+            elif is_selected is None:
                 unlisted[path] = name
         return saved, unlisted

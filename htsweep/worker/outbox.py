@@ -1,4 +1,4 @@
-"""What one run sends home: its logs, its tarball and its outcome."""
+"""The files that one run returns (logs, tarball and outcome), and their names in the sweep's folder."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .spec import Outcome
 
 STAMP = "htsweep batch "  # a tarball's gzip comment, before the stamp of the batch that made it
-UNFINISHED = " unfinished"  # after that stamp. A later start of the same job may yet succeed.
+UNFINISHED = " unfinished"  # follows the batch's stamp if the run failed; a later start of the job may still succeed
 
 
 def tarball_name(run: int) -> str:
@@ -36,7 +36,7 @@ def digest_name(batch: int, job: int | str) -> str:
 
 
 def ended_name(batch: int, job: int | str) -> str:
-    """It lists the exit status of each run of a packed job that has ended for good."""
+    """Return the name of the file that lists the exit statuses of a packed job's finished runs."""
     return f"records/batch_{batch}/jobs/{job}.ended"
 
 
@@ -50,11 +50,13 @@ def attempt_name(batch: int, run: int, ended: float | None) -> str:
 
 
 class Outbox:
+    """One run's files in the job's outbox."""
+
     def __init__(self, root: str, batch: int, run: int) -> None:
         self.root, self.batch, self.run = root, batch, run
         self.tarball = os.path.join(root, tarball_name(run))
         self.outcome = os.path.join(root, outcome_name(batch, run))
-        self.opened: set[str] = set()  # every log that has been asked for
+        self.opened: set[str] = set()  # every path that `log_path` has returned
         self.logs = (self.log("out"), self.log("err"))
         for path in (self.outcome, self.logs[0]):
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -65,12 +67,13 @@ class Outbox:
         return path
 
     def say(self, message: str) -> None:
+        """Append a message from htsweep to the run's error log."""
         with open(self.logs[1], "a", encoding="utf-8", errors="backslashreplace") as stream:
             stream.write(f"htsweep: {message}\n")
 
-    def quote(self, log: str, whose: str) -> None:
-        """Copy the end of a companion's log to the run's own, which is the one that status shows."""
-        self.say(f"the log of {whose} ends:")
+    def quote(self, log: str, owner: str) -> None:
+        """Copy the end of a service's or node's log to the run's error log, which `status` shows."""
+        self.say(f"the log of {owner} ends:")
         with suppress(OSError), open(log, "rb") as source, open(self.logs[1], "ab") as target:
             source.seek(max(os.path.getsize(log) - 2000, 0))
             target.write(source.read().rstrip() + b"\n")
@@ -80,10 +83,10 @@ class Outbox:
             logs.tidy(path, secrets.values(), limit)
 
     def pack_results(self, files: dict[str, str], stamp: str, note: str, checksums: dict[str, int]) -> int:
-        """`files` gives the path of each name below results/. Returns the size before compression."""
-        plain_folder = os.path.dirname(self.logs[0])  # the program's own may be gone, or closed
+        """Write the tarball, and return its unpacked size. `files` maps each name below results/ to its path."""
+        plain_folder = os.path.dirname(self.logs[0])  # the program's own results/ may be deleted or unreadable
         entries = [(plain_folder, "results"), *((path, f"results/{name}") for name, path in files.items())]
-        several = len(files) > 1  # then exact times must tell the newest
+        several = len(files) > 1  # exact times are needed to find the newest file
         draft, mode = self.tarball + ".part", permissions.allowed(files.values(), self.tarball)
         size = pack(entries, draft, comment=STAMP + stamp, exact=several, note=note, mode=mode, checksums=checksums)
         os.replace(draft, self.tarball)
@@ -95,7 +98,7 @@ class Outbox:
         os.replace(self.outcome + ".part", self.outcome)
 
     def keep(self, ended: float) -> None:
-        """Set this attempt aside, because another may follow and take its names."""
+        """Copy this attempt's files to attempts/, because the next attempt will overwrite them."""
         folder = os.path.join(self.root, attempt_name(self.batch, self.run, ended))
         os.makedirs(folder, exist_ok=True)
         for path in (self.tarball, self.outcome, *self.logs):
@@ -104,6 +107,7 @@ class Outbox:
         shutil.copy(self.outcome, f"{self.outcome[: -len('.json')]}-{ended:.3f}.json")  # `prune` deletes attempts/
 
     def discard(self) -> None:
+        """Delete the run's files from the outbox."""
         import glob
 
         staged = glob.glob(f"large/*-{tarball_name(self.run)}")

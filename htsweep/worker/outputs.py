@@ -1,4 +1,4 @@
-"""What goes into a run's tarball, and what its outcome records of the sizes and of the files that are not saved."""
+"""Choose the files for a run's tarball, and summarise their sizes and the unsaved files for its outcome."""
 
 from __future__ import annotations
 
@@ -12,25 +12,31 @@ if TYPE_CHECKING:
     from .made import Made
     from .spec import Left, OutputGroup
 
-    Entry = tuple[str, str]  # a name in the tarball, and the path of what it holds
+    Entry = tuple[str, str]  # a name in the tarball, and the file's path
 
-UNLISTED, TOO_LARGE, UNREADABLE, LINK, STRETCH = "unlisted", "too large", "unreadable", "link", "stretch"  # why left
+# The reasons why a file is not saved. Outcomes store these words.
+UNLISTED, TOO_LARGE, UNREADABLE, LINK, STRETCH = "unlisted", "too large", "unreadable", "link", "stretch"
 LISTED = 20  # how many files, and then how many folders, an outcome names
-BESIDE = "beside-results"  # for a file whose name is taken
-LARGE = 1024**2  # bytes, from which an output is worth naming
+BESIDE = "beside-results"  # the folder for a file whose name is already taken
+LARGE = 1024**2  # an outcome names outputs of at least this size
 LARGEST_GROUPS = 12  # how many an outcome records
 METRICS_ROOM = 64 * 1024**2  # a file of metrics up to this size is saved whatever max_outputs says
 
 
 class Outputs:
+    """The files that go into a run's tarball, and the files that are not saved."""
+
     def __init__(self) -> None:
         self.taken: dict[str, str] = {}  # the path of each name in the tarball
-        self.as_written: dict[str, str] = {}  # and the name that the program gave it, which `outputs` patterns match
-        self.left: list[tuple[str, int, str]] = []  # name, size and why
+        self.as_written: dict[str, str] = {}  # the program's own name for each, which `outputs` patterns match
+        self.left: list[tuple[str, int, str]] = []  # name, size and reason
 
     def add(self, name: str, path: str, as_written: str = "") -> None:
-        above = [self.taken.get(name[:end]) for end, mark in enumerate(name) if mark == "/"]
-        if name in self.taken or any(one and (os.path.islink(one) or os.path.isfile(one)) for one in above):
+        """Add a file. If its name conflicts with an earlier file's, put it in beside-results/."""
+        parents = [self.taken.get(name[:end]) for end, char in enumerate(name) if char == "/"]
+        if name in self.taken or any(
+            parent and (os.path.islink(parent) or os.path.isfile(parent)) for parent in parents
+        ):
             self.add(f"{BESIDE}/{name}", path, as_written)
             return
         self.taken[name] = path
@@ -45,7 +51,7 @@ class Outputs:
         }
 
     def enforce(self, limit: int, metric_file: str) -> str:
-        """If the files exceed `limit`, keep only the metrics. Returns the reason for the run's failure, if any."""
+        """If the files exceed `limit`, keep only the metrics. Return the reason for the run's failure, if any."""
         sizes = self.sizes()
         if sum(sizes.values()) <= limit:
             return ""
@@ -59,7 +65,8 @@ class Outputs:
             )
             if not ((is_named or patterns.is_small_metrics(name, size)) and size <= max(limit, METRICS_ROOM)):
                 del self.taken[name], self.as_written[name]
-                self.left += [(written, size, TOO_LARGE)] if size else []
+                if size:
+                    self.left.append((written, size, TOO_LARGE))
         return f"its outputs of {_megabytes(sum(sizes.values()))} are over max_outputs: {named}{more}"
 
     def largest(self, checksums: dict[str, int]) -> list[OutputGroup]:
@@ -69,11 +76,12 @@ class Outputs:
             written = self.as_written[name]
             for pattern in _groups_of(written, size):
                 groups.setdefault(pattern, []).append((written, size, checksums.get(f"results/{name}", 0)))
-        rows = [
-            (pattern, files[0][0], sum(file[1] for file in files), len(files), sum(file[2] for file in files))
-            for pattern, files in groups.items()
-        ]
-        return sorted((row for row in rows if row[2] >= LARGE), key=lambda row: -row[2])[:LARGEST_GROUPS]
+        rows = []
+        for pattern, files in groups.items():
+            names, sizes, file_checksums = zip(*files)
+            if sum(sizes) >= LARGE:
+                rows.append((pattern, names[0], sum(sizes), len(files), sum(file_checksums)))
+        return sorted(rows, key=lambda row: -row[2])[:LARGEST_GROUPS]
 
     def outside_results(self) -> list[str]:
         """Return patterns for the files outside results/ that may be taken for metrics."""
@@ -81,16 +89,16 @@ class Outputs:
         return sorted({patterns.general(patterns.top_of(name)) for name in names if patterns.may_be_metrics(name)})
 
     def account(self) -> list[Left]:
-        """What is left: the largest files one by one, and the rest by their folders."""
-        ordered = sorted(self.left, key=lambda one: (one[2] in (UNLISTED, TOO_LARGE), -one[1]))
+        """Return the unsaved files: the largest one by one, and the rest grouped by folder."""
+        ordered = sorted(self.left, key=lambda file: (file[2] in (UNLISTED, TOO_LARGE), -file[1]))
         rest: dict[tuple[str, str], list[int]] = {}
-        for name, size, why in ordered[LISTED:]:
-            top = patterns.top_of(name) if "/" in name else "*" + os.path.splitext(name)[1]
-            if (top, why) not in rest and len(rest) >= LISTED:
-                top = "*"
-            rest.setdefault((top, why), []).append(size)
-        named = [(name, size, 1, why) for name, size, why in ordered[:LISTED]]
-        return named + [(top, sum(sizes), len(sizes), why) for (top, why), sizes in rest.items()]
+        for name, size, reason in ordered[LISTED:]:
+            group = patterns.top_of(name) if "/" in name else "*" + os.path.splitext(name)[1]
+            if (group, reason) not in rest and len(rest) >= LISTED:
+                group = "*"
+            rest.setdefault((group, reason), []).append(size)
+        named = [(name, size, 1, reason) for name, size, reason in ordered[:LISTED]]
+        return named + [(group, sum(sizes), len(sizes), reason) for (group, reason), sizes in rest.items()]
 
 
 def _megabytes(size: int) -> str:
@@ -98,7 +106,7 @@ def _megabytes(size: int) -> str:
 
 
 def _groups_of(name: str, size: int) -> list[str]:
-    """Return the patterns that a file counts under: its top folder's, and that of the files like it."""
+    """Return the patterns that a file counts under: one for its top folder, and one for similar files."""
     prefix = "results/" if name.startswith("results/") else ""
     top = prefix + patterns.top_of(name[len(prefix) :])
     if top == name:
@@ -107,32 +115,32 @@ def _groups_of(name: str, size: int) -> list[str]:
     return [folder, patterns.general(name) if size >= LARGE else f"{folder}**/*{os.path.splitext(name)[1]}"]
 
 
-def choose(made: Made, unfinished: bool) -> Outputs:
-    """Return the files to save of a run that has ended, successfully unless it is `unfinished`."""
-    outputs, results = Outputs(), made.saved_results()
-    others, unlisted = made.sort(unfinished)
-    packer = _Portable(made, {**results, **others, **folders.above(others)}, outputs)
-    if os.path.isdir(made.top) and not folders.readable(made.top):
+def choose(changes: Made, unfinished: bool) -> Outputs:
+    """Select the files to save of a run that has ended. `unfinished` means that it did not succeed."""
+    outputs, results = Outputs(), changes.saved_results()
+    others, unlisted = changes.sort(unfinished)
+    resolver = _Portable(changes, {**results, **others, **folders.above(others)}, outputs)
+    if os.path.isdir(changes.top) and not folders.readable(changes.top):
         outputs.left.append(("results/", 0, UNREADABLE))
-    in_results = dict(entry for path, name in results.items() for entry in packer.entries(name, path, "results/"))
+    in_results = dict(entry for path, name in results.items() for entry in resolver.entries(name, path, "results/"))
     outputs.taken.update(in_results)
     outputs.as_written.update((name, f"results/{name}") for name in in_results)
-    elsewhere = [entry for path, name in others.items() for entry in packer.entries(name, path, "")]
+    elsewhere = [entry for path, name in others.items() for entry in resolver.entries(name, path, "")]
     for name, path in sorted(elsewhere):
         outputs.add(name[2:] if name.startswith("~/") else name, path, as_written=name)
-    saved = set(outputs.taken.values())  # a link may have brought an unlisted file
-    outputs.left += [(name, made.stamps[path][0], UNLISTED) for path, name in unlisted.items() if path not in saved]
+    saved = set(outputs.taken.values())  # an unlisted file may be saved through a link
+    outputs.left += [(name, changes.stamps[path][0], UNLISTED) for path, name in unlisted.items() if path not in saved]
     return outputs
 
 
 class _Portable:
-    """Gives what will still mean something after the sandbox is gone. `names` has all that is to be saved, by path."""
+    """Replaces links that would break outside the sandbox by their targets. `names` has the files to save, by path."""
 
-    def __init__(self, made: Made, names: dict[str, str], outputs: Outputs) -> None:
-        self.made, self.names, self.left = made, names, outputs.left
+    def __init__(self, changes: Made, names: dict[str, str], outputs: Outputs) -> None:
+        self.made, self.names, self.left = changes, names, outputs.left
 
     def entries(self, name: str, path: str, prefix: str) -> list[Entry]:
-        """`prefix` is what the program would write before the name."""
+        """Return the tarball entries for one path. `prefix` goes before the name if the file is not saved."""
         if not os.path.islink(path):
             return self._plain(name, path, prefix)
         target, real = os.readlink(path), folders.real(path)
@@ -143,12 +151,12 @@ class _Portable:
             return self._plain(name, real, prefix)
         inside = self._made_in(real)
         if inside and not path.startswith(real + "/"):
-            return [entry for one in inside for entry in self._copy(name + one[len(real) :], one, prefix)]
+            return [entry for inner in inside for entry in self._copy(name + inner[len(real) :], inner, prefix)]
         self.left.append((f"{prefix}{name} -> {target}", 0, LINK))
         return []
 
     def _made_in(self, folder: str) -> list[str]:
-        start, end = (bisect.bisect_left(self.made.changed, folder + mark) for mark in "/0")  # "0" follows "/"
+        start, end = (bisect.bisect_left(self.made.changed, folder + char) for char in "/0")  # "0" follows "/"
         return self.made.changed[start:end]
 
     def _copy(self, name: str, path: str, prefix: str) -> list[Entry]:

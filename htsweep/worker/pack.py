@@ -19,7 +19,7 @@ PLAIN, COMMENTED = b"\x1f\x8b\x08\0\0\0\0\0\0\xff", b"\x1f\x8b\x08\x10\0\0\0\0\0
 
 
 class Gzip:
-    """One gzip member made of chunks that are deflated apart from each other."""
+    """A writer of one gzip member, whose chunks are compressed independently and in parallel."""
 
     def __init__(self, stream: IO[bytes], engine: Any, level: int, comment: str) -> None:
         self.stream, self.engine, self.level = stream, engine, level
@@ -48,9 +48,9 @@ class Gzip:
             if len(self.pending) > self.threads:
                 self.stream.write(self.pending.pop(0).result())
 
-    def _deflate(self, data: bytearray, ending: int) -> bytes:
+    def _deflate(self, data: bytearray, flush_mode: int) -> bytes:
         deflater = self.engine.compressobj(self.level, zlib.DEFLATED, -15)
-        return deflater.compress(data) + deflater.flush(ending)
+        return deflater.compress(data) + deflater.flush(flush_mode)
 
     def close(self) -> None:
         for chunk in self.pending:
@@ -62,7 +62,7 @@ class Gzip:
 
 
 def walk(folder: str, name: str) -> Iterator[tuple[str, str]]:
-    """(path, name in the archive) for a folder and all in it, in a fixed order."""
+    """Yield (path, name in the archive) for a folder and everything in it, in a fixed order."""
     yield folder, name
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         inner = f"{name}/{entry.name}" if name else entry.name
@@ -89,7 +89,7 @@ def pack(
     """Pack (path, name) pairs and return the unpacked size. `engine` is zlib or a faster module with its interface.
 
     `exact` keeps times to less than a second, at the cost of a second header for each entry.
-    `times` has, by name, those that are to replace the files' own. The first entry carries `note`, which tar ignores.
+    `times` overrides modification times, by name. The first entry carries `note`, which tar ignores.
     A new `target` gets `mode`. `checksums` is filled with the CRC-32 of each file, by name.
     """
     with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as stream:
@@ -97,14 +97,12 @@ def pack(
         for path, name in entries:
             status = os.lstat(path)
             member = tarfile.TarInfo(name)
-            written = (times or {}).get(name, status.st_mtime)
-            member.mode, member.mtime = stat.S_IMODE(status.st_mode), written if exact else int(written)
+            modified = (times or {}).get(name, status.st_mtime)
+            member.mode, member.mtime = stat.S_IMODE(status.st_mode), modified if exact else int(modified)
             if reproducible:
                 plain = 0o755 if member.mode & 0o100 else 0o644
-                member.mode, member.mtime = (
-                    plain & 0o700 if permissions.is_marked_private(member.mode) else plain,
-                    EPOCH,
-                )
+                member.mode = plain & 0o700 if permissions.is_marked_private(member.mode) else plain
+                member.mtime = EPOCH
             if stat.S_ISREG(status.st_mode):
                 member.size = status.st_size
             elif stat.S_ISDIR(status.st_mode):
@@ -128,13 +126,13 @@ def pack(
 
 def _blocks(path: str, size: int) -> Iterator[bytes]:
     with open(path, "rb", buffering=0) as source:
-        left = size
-        while left:
-            data = source.read(min(left, CHUNK // 4))
+        remaining = size
+        while remaining:
+            data = source.read(min(remaining, CHUNK // 4))
             if not data:
                 raise OSError(f"{path} shrank while it was being packed")
             yield data
-            left -= len(data)
+            remaining -= len(data)
 
 
 def note_of(tarball: str) -> dict[str, Any]:

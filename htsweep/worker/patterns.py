@@ -1,4 +1,4 @@
-"""Which of the files that a run made are caches, which may be metrics, and which the `outputs` setting names."""
+"""Classify a run's files by name: caches, possible metric files, and matches of the `outputs` setting."""
 
 from __future__ import annotations
 
@@ -36,47 +36,47 @@ def is_small_metrics(name: str, size: int) -> bool:
 
 def environments(paths: Collection[str], base: str) -> tuple[str, ...]:
     """Return the prefixes of the paths that belong to a virtual or conda environment."""
-    found = []
+    prefixes = []
     for path in paths:
         folder = re.sub(r"(pyvenv\.cfg|conda-meta/history)$", "", path)
         if folder != path and f"{base}/".startswith(folder):  # as after `python -m venv .`
-            found += [folder + part for part in ENVIRONMENT]
+            prefixes += [folder + part for part in ENVIRONMENT]
         elif folder != path:
-            found.append(folder)
-    return tuple(found)
+            prefixes.append(folder)
+    return tuple(prefixes)
 
 
 def top_of(name: str) -> str:
-    """The file itself, or its outermost folder with a slash."""
+    """Return the name's outermost folder with a slash, or the name itself if it has no folder."""
     home, rest = ("~/", name[2:]) if name.startswith("~/") else ("", name)
     first, slash, _ = rest.partition("/")
     return home + first + slash
 
 
 def general(name: str) -> str:
-    """A pattern for this name that suits other runs too, whose names may hold another seed, time or id."""
+    """Return a pattern for this name that also fits other runs, whose names may hold another seed, time or id."""
     pattern = re.sub(_VARYING, "*", re.sub(r"([?[])", r"[\1]", name))
-    ending = os.path.splitext(name)[1]
-    if re.fullmatch(r"\.[a-z]+\d", ending):  # such as .mp4
-        pattern = pattern[:-1] + ending[-1]
+    extension = os.path.splitext(name)[1]
+    if re.fullmatch(r"\.[a-z]+\d", extension):  # such as .mp4
+        pattern = pattern[:-1] + extension[-1]
     if re.match(_ID, name):
         return "[0-9a-f]" + pattern
     return "[0-9]" + pattern if name[:1].isdigit() else pattern
 
 
 def timeless(name: str) -> str:
-    """The name without any time in it, and without the host and process that TensorBoard adds to one."""
+    """Replace with * any timestamp in the name, and the host and process that TensorBoard appends."""
     return re.sub(r"(?<=tfevents).*|\d[\d_:.T-]{6,}\d", "*", name)
 
 
 def spelled_out(patterns: Sequence[str], name: str) -> bool:
-    """Whether a pattern names this path or a folder above it with no wildcard, which is what it takes for a cache."""
+    """Return whether a pattern with no * names this path or a folder above it. Only then is a cache saved."""
     literal = [pattern for pattern in patterns if "*" not in pattern]
     return "__pycache__" not in name.split("/") and bool(verdict(literal, name))
 
 
 def _match(pattern: Sequence[str], parts: Sequence[str]) -> bool:
-    """Whether the pattern stands for this path, or for a folder above it."""
+    """Return whether the pattern matches this path or a folder above it."""
     if not pattern:
         return True
     if pattern[0] == "**":
@@ -85,7 +85,7 @@ def _match(pattern: Sequence[str], parts: Sequence[str]) -> bool:
 
 
 def verdict(patterns: Sequence[str], name: str) -> bool | None:
-    """True if a pattern names the path, False if a `!` pattern excludes it, None if no pattern matches.
+    """Return True if a pattern selects the path, False if a `!` pattern excludes it, and None if none matches.
 
     As in .gitignore, the last match counts, and a pattern with no slash before its end matches at any depth.
     """
@@ -105,6 +105,8 @@ def saves_everything(outputs: Sequence[str] | None) -> bool:
 def is_saved(outputs: Sequence[str] | None, name: str) -> bool:
     """Return whether a successful run's file is saved under this `outputs` setting."""
     if name.startswith("results/"):
-        return verdict([one for one in outputs or () if re.match(r"!?(\./)?results/", one)], name) is not False
-    found = verdict(outputs or (), name)
-    return saves_everything(outputs) if found is None else found
+        return (
+            verdict([pattern for pattern in outputs or () if re.match(r"!?(\./)?results/", pattern)], name) is not False
+        )
+    is_selected = verdict(outputs or (), name)
+    return saves_everything(outputs) if is_selected is None else is_selected

@@ -13,7 +13,7 @@ OWNER, GROUP, EVERYONE = 0o600, 0o660, 0o666  # modes for a new file, before the
 def allowed(sources: Iterable[str], target: str) -> int:
     """Return the widest mode with which `target` is readable only by those who can read all of `sources`.
 
-    A closed folder above a source counts, unless `target` is inside it too. Of a relative path, only the folders that
+    A private folder above a source counts, unless `target` is inside it too. Of a relative path, only the folders that
     it names count. A source that does not exist is ignored.
     """
     folder, group = os.path.dirname(os.path.realpath(target)), os.getegid()
@@ -53,7 +53,7 @@ def is_marked_private(mode: int) -> bool:
 
 
 def restrict(path: str, mode: int) -> None:
-    """Take away the access of the group and of others, where `mode` does not grant it."""
+    """Remove the permissions of the group and of others, unless `mode` grants them."""
     closed = sum(bits for bits in (0o070, 0o007) if not mode & bits)
     present = stat.S_IMODE(os.stat(path).st_mode)
     if present & closed:

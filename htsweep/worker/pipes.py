@@ -1,4 +1,4 @@
-"""Noticing a crash that a shell hides: before a pipe, as in `python train.py | tee log`, in a job or mid-script.
+"""Detect a crash that a shell hides: before a pipe, as in `python train.py | tee log`, in a job or mid-script.
 
 `set -o pipefail` would change what a script does, and fail `yes | python train.py`. So bash only reports what happened,
 through traps and a `wait` function that are set from $BASH_ENV, and every command keeps its exit status.
@@ -19,16 +19,16 @@ SCRIPT, TEXT, REPORT = "pipes.sh", "pipes.text", "pipes.report"  # in the sandbo
 _SHELLS = ("bash", "sh", "dash")
 _INTERPRETER = r"(python[\d.]*|torchrun|accelerate|deepspeed|mpirun|julia|Rscript|java)\s"
 _WRAPPER = r"(time|nohup|setsid|env|srun|stdbuf|timeout|nice|taskset|numactl|mpiexec|xvfb-run|\w+\ (run|exec))\s"
-# A failure before an earlier pipe, or in a job, counts only if it is of such a program, and not of `python -c`.
+# A failure in a background job, or in a pipeline before the last, counts only for these programs (not `python -c`).
 _PROGRAM = rf"(^|[\s/]){_INTERPRETER}|\.(py|sh)\b|(^|\s)\./|^\"?\$"
-# Scripts often let a plain command fail, so that one must be such a program beyond doubt.
+# Scripts often let a plain command fail, so such a failure counts only if the command is surely a program.
 _SURELY_A_PROGRAM = rf"""(?x)(\w+=("[^"]*"|'[^']*'|[^\s(`]*)\s+)*
     ((\S*/)?{_WRAPPER}(.*\s)?)?
     ((\S*/)?{_INTERPRETER}|(\./|"?\$\S+\ (-\w+\ )*)\S+\.py\b)"""
 _CHECK = r"python[\d.]* (-c|-m pip|--version|-V)\b"
-# At its end any failure counts but one of these, as in `git log | tee notes`.
+# In the script's last pipeline any failure counts, except of these utilities, as in `git log | tee notes`.
 _UTILITY = r"([efz]?grep|rg|diff|cmp|git|ls|find|du|df|cat|tail|head|ps|which|pip3?|conda|nvidia-smi|nvcc)\b"
-_READS_THE_START = r"head\b|grep\s+-\w*[qm]"  # whatever writes to these is cut off, and Python then exits with 1
+_READS_THE_START = r"head\b|grep\s+-\w*[qm]"  # these close the pipe early, and a Python writer then exits with 1
 
 # Each report is four fields that end in NUL: a step count, its kind, exit statuses, and their commands.
 # The kinds are a "pipe" and the "last" pipe; a background job that "started", a failed "job", and an "awaited" one,
@@ -157,7 +157,7 @@ trap '{
   __htsweep_watch pipe "${__htsweep_statuses[@]}"
 } 2>/dev/null' DEBUG RETURN
 """
-# It applies to the command's own shell and to the project's scripts. Those with no pipe, job or trap need only ERR.
+# This applies to the command's own shell and the project's scripts. A script with no pipe, job or trap needs only ERR.
 _START = r"""
 [[ -z ${HTSWEEP_BASH_ENV-} ]] || . "$HTSWEEP_BASH_ENV"
 __htsweep_text='' __htsweep_kinds=(subshell)
@@ -181,10 +181,13 @@ _TIMED_OUT = (124, 128 + signal.SIGKILL)  # of `timeout`, which a script may use
 
 
 def watched(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
-    """Return the command to start, and the variables that make its shell report. Any other program gets none."""
+    """Write the traps, and return the command to start and the variables that make its shell load them.
+
+    A command that is not a shell or a shell script is returned unchanged, with no variables.
+    """
     start = 0
     if re.match(rf"(\S*/)?{_WRAPPER}", " ".join(argv)):
-        start = next((index for index, word in enumerate(argv) if index and _is_wrapped(word, cwd)), 0)
+        start = next((index for index, argument in enumerate(argv) if index and _is_wrapped(argument, cwd)), 0)
     shell, script = _shell_of(argv[start], cwd)
     if not shell:
         return argv, {}
@@ -204,9 +207,11 @@ def watched(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], 
     }
 
 
-def _is_wrapped(word: str, cwd: str) -> bool:
+def _is_wrapped(argument: str, cwd: str) -> bool:
     """Return whether an argument of a wrapper such as `env` is the shell or interpreter that it starts."""
-    return "=" not in word and bool(_shell_of(word, cwd)[0] or re.match(rf"(\S*/)?{_INTERPRETER}", f"{word} "))
+    return "=" not in argument and bool(
+        _shell_of(argument, cwd)[0] or re.match(rf"(\S*/)?{_INTERPRETER}", f"{argument} ")
+    )
 
 
 def _read(path: str, size: int) -> str:
@@ -218,31 +223,34 @@ def _read(path: str, size: int) -> str:
 
 
 def _shell_of(program: str, cwd: str) -> tuple[str, list[str]]:
-    """Return the shell that a program is, or that its #! line names; and then the arguments which that line gives."""
+    """Return the shell that a program is or that its #! line names, and the arguments that the line adds."""
     if os.path.basename(program) in _SHELLS:
         return os.path.basename(program), []
     path = os.path.join(cwd, program)
-    first = _read(path, 200).partition("\n")[0] if "/" in program and os.access(path, os.X_OK) else ""
-    found = re.fullmatch(rf"#!.*[/ ]({'|'.join(_SHELLS)})( +-\w+)? *", first)
-    return (found[1], [*(found[2] or "").split(), program]) if found else ("", [])
+    first_line = _read(path, 200).partition("\n")[0] if "/" in program and os.access(path, os.X_OK) else ""
+    match = re.fullmatch(rf"#!.*[/ ]({'|'.join(_SHELLS)})( +-\w+)? *", first_line)
+    return (match[1], [*(match[2] or "").split(), program]) if match else ("", [])
 
 
 def _text_of(argv: list[str], cwd: str) -> str:
     """Return the arguments, and the text of the script that they name."""
-    paths = [os.path.join(cwd, word) for word in argv[os.path.basename(argv[0]) in _SHELLS :]]
+    paths = [os.path.join(cwd, argument) for argument in argv[os.path.basename(argv[0]) in _SHELLS :]]
     return " ".join([*argv, next((_read(path, 1024**2) for path in paths if os.path.isfile(path)), "")])
 
 
 def _reports(variables: dict[str, str]) -> list[Report]:
     fields = _read(variables["HTSWEEP_PIPES"], -1).split("\0") if variables else []
-    rows = zip(*[iter(fields)] * 4)
-    return [(int(step), kind, list(map(int, listed.split())), lines.split("\n")) for step, kind, listed, lines in rows]
+    reports = []
+    for start in range(0, len(fields) - 3, 4):
+        step, kind, statuses, commands = fields[start : start + 4]
+        reports.append((int(step), kind, list(map(int, statuses.split())), commands.split("\n")))
+    return reports
 
 
 def jobs_started(variables: dict[str, str]) -> list[bool]:
-    """Return an item for each start of a job with `&`, which is true if the run's own shell ended with that.
+    """Return a flag for each job started with `&`: whether that was the last action of the run's own shell.
 
-    A script that kills something has dealt with the jobs that it started until then, so those are left out.
+    A script that kills something has dealt with the jobs that it started until then, so these jobs are ignored.
     """
     jobs: list[bool] = []
     for _, kind, _, shell in _reports(variables):
@@ -257,17 +265,17 @@ def _is_a_program(command: str) -> bool:
     return bool(re.search(_PROGRAM, command)) and not (re.search(_CHECK, command) or re.match(_UTILITY, command))
 
 
-def _is_an_ignored_crash(command: str, status: int, in_a_subshell: int | None) -> bool:
-    """Judge a command that failed in the run's own shell, which then exited with 0."""
+def _is_an_ignored_crash(command: str, status: int, subshell_status: int | None) -> bool:
+    """Return whether a failed command is a crash, although the run's own shell went on and exited with 0."""
     if not _is_a_program(command) or ("timeout " in command and status in _TIMED_OUT):
         return False
-    if not (re.match(_SURELY_A_PROGRAM, command) or status == in_a_subshell):
+    if not (re.match(_SURELY_A_PROGRAM, command) or status == subshell_status):
         return False
     return not re.search(r"\$\{?\?|set\+e", _script())
 
 
 def _script() -> str:
-    """Return the run's own script without spaces, and without what it prints: to print a status is not to test it."""
+    """Return the run's own script without spaces, `echo` and `printf`. Printing a status does not handle it."""
     return re.sub(r"\b(echo|printf)\b[^;&|\n]*| ", "", _read(TEXT, 4 * 1024**2))
 
 
@@ -276,24 +284,26 @@ def _handles_pipe(last_command: str) -> bool:
 
 
 def _without_monitors(reports: list[Report]) -> list[Report]:
-    """A subshell that still runs, or that the script may have killed, may be a monitor. Its failures do not count."""
+    """Drop the failures of subshells that may be monitors: they still run, or the script may have killed them."""
     kills = any(kind == "kill" for _, kind, _, _ in reports)
-    return [one for one in reports if one[1] != "substep" or not (kills or os.path.exists(f"/proc/{one[0]}"))]
+    return [
+        report for report in reports if report[1] != "substep" or not (kills or os.path.exists(f"/proc/{report[0]}"))
+    ]
 
 
 def failure(variables: dict[str, str]) -> tuple[int, str] | None:
-    """Return the exit status of a command that failed unnoticed, and words for where it did."""
-    previous, in_a_subshell, awaited = None, None, {}
+    """Return the exit status of a command that failed unnoticed, and a phrase that says where."""
+    previous, subshell_status, awaited = None, None, {}
     for step, kind, statuses, commands in _without_monitors(_reports(variables)):
         if kind == "subshell":  # it counts only if its status then turns up as that of a pipe, job or step
-            in_a_subshell = statuses[0] if _is_a_program(commands[0]) else None
+            subshell_status = statuses[0] if _is_a_program(commands[0]) else None
             continue
         if kind == "awaited":
             awaited[statuses[0]] = commands[0]
             continue
         if kind in ("step", "substep"):
             command = awaited.get(statuses[0], "") if "__htsweep_status" in commands[0] else commands[0]
-            if _is_an_ignored_crash(command, statuses[0], in_a_subshell):
+            if _is_an_ignored_crash(command, statuses[0], subshell_status):
                 return statuses[0], _WHERE["step"]
             continue
         # Until a pipeline has ended, bash goes on showing the statuses of the one before it.
@@ -304,6 +314,6 @@ def failure(variables: dict[str, str]) -> tuple[int, str] | None:
             continue
         for status, command in zip(statuses if kind == "job" else statuses[:-1], commands):
             matters = _is_a_program(command) or (kind == "last" and not re.match(_UTILITY, command))
-            if (matters or status == in_a_subshell) and status not in (0, 128 + signal.SIGPIPE):
+            if (matters or status == subshell_status) and status not in (0, 128 + signal.SIGPIPE):
                 return status, _WHERE.get(kind, ", before a pipe")
     return None

@@ -1,20 +1,20 @@
-"""Where a run's processes listen."""
+"""Addresses and ports for a run's processes to listen on."""
 
 from __future__ import annotations
-
-import socket
 
 LOOPBACK = "127.0.0.1"
 
 
 def listen_on(host: str) -> str:
-    """Where to listen so as to be reached under a host name: on loopback if that will do."""
+    """Return the address to bind in order to be reached as `host`: loopback, if that is enough."""
     if host == "localhost":
         return LOOPBACK
     return host if host.startswith("127.") else "0.0.0.0"
 
 
 def free_port(host: str = LOOPBACK) -> int:
+    import socket
+
     with socket.socket() as probe:
         probe.bind((host, 0))
         return probe.getsockname()[1]

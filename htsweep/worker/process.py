@@ -1,4 +1,4 @@
-"""Starting a program, waiting for it without polling, measuring it and ending its whole tree."""
+"""Start a program, wait for it without busy polling, measure its memory, and stop its whole process tree."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ from typing import Any
 
 PR_SET_CHILD_SUBREAPER = 36
 KILL_PATIENCE = 10  # seconds; a process that waits on a dead file server cannot be killed
-STOP_FOLLOWS = 2  # seconds within which the worker's own stop may follow a first sign of it
+STOP_FOLLOWS = 2  # seconds from the first sign of a stop until the worker gets its own signal, at most
 # Fields of /proc/PID/stat
 STATE, PARENT, GROUP, SESSION, USER_TICKS, SYSTEM_TICKS, STARTED, PAGES = 0, 1, 2, 3, 11, 12, 19, 21
 
 
 class Alarm:
-    """Wakes the worker when a child ends, and remembers whether it was told to stop."""
+    """The worker's signal handlers. They wake it when a child exits, and record a request to stop."""
 
     def __init__(self, signals_all: bool) -> None:
         self.signalled = False
         self._stopped = float("inf")
         self.continued = float("-inf")
         self.parent = os.getppid()
-        self.lifelines: list[int] = []  # pipes that stay silent during a job, unless their other end is gone
+        self.lifelines: list[int] = []  # pipes that become readable during a job only if their other end has gone
         self.wakeups, sender = os.pipe()
         os.set_blocking(sender, False)
         signal.set_wakeup_fd(sender, warn_on_full_buffer=False)
@@ -46,7 +46,7 @@ class Alarm:
 
     @property
     def all_were_told(self) -> bool:
-        """To stop, and not this process alone. The handlers of two signals may run in either order."""
+        """Whether the scheduler signalled all of the job's processes. The two handlers may run in either order."""
         return abs(self._stopped - self.continued) < STOP_FOLLOWS
 
     @property
@@ -55,7 +55,7 @@ class Alarm:
         return time.time() - (time.monotonic() - min(self._stopped, self.continued))
 
     def await_a_stop(self, status: int | None) -> None:
-        """A program may end, with this status, of a stop that has not reached the worker yet.
+        """Wait briefly for the worker's own stop signal, if a stop may be why a program exited with `status`.
 
         Slurm sends all of a job's processes SIGCONT, and then SIGTERM. HTCondor sends SIGKILL to one after another,
         the newest first.
@@ -69,25 +69,26 @@ class Alarm:
         return self.signalled or os.getppid() != self.parent or bool(select.select(self.lifelines, [], [], 0)[0])
 
     def sleep(self, seconds: float) -> None:
+        """Sleep for `seconds`, or until a signal arrives."""
         if select.select([self.wakeups], [], [], max(seconds, 0))[0]:
             os.read(self.wakeups, 4096)
 
 
 class Family:
-    """All that the worker has started. It adopts their orphans, so no process can slip away by leaving its session."""
+    """All processes that the worker has started. It adopts orphans, so none escapes by leaving its session."""
 
     def __init__(self, alarm: Alarm) -> None:
         self.alarm = alarm
         self.awaited: dict[int, Tree] = {}
-        self.orphans: dict[int, tuple[int, float, float]] = {}  # each one's status, CPU seconds and time of exit
+        self.orphans: dict[int, tuple[int, float, float]] = {}  # by pid: status, CPU seconds and time of exit
         self.adopts = False
-        with suppress(ImportError, AttributeError):  # it takes Linux, and a Python with ctypes
+        with suppress(ImportError, AttributeError):  # this needs Linux, and a Python with ctypes
             import ctypes
 
             self.adopts = ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
 
     def reap(self) -> bool:
-        """Take the status of each child that has ended. Returns whether any process may be left."""
+        """Collect the status of each child that has exited. Return whether any process may still be running."""
         while True:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
@@ -100,34 +101,34 @@ class Family:
             else:
                 self.orphans[pid] = _exit_status(status), usage.ru_utime + usage.ru_stime, time.monotonic()
 
-    def members(self, chosen: Callable[[int, list[bytes]], bool]) -> dict[int, list[bytes]]:
-        """The living processes that pass a test, and their descendants, each with its fields."""
+    def members(self, is_root: Callable[[int, list[bytes]], bool]) -> dict[int, list[bytes]]:
+        """Return the /proc fields, by pid, of the running processes that pass a test and of their descendants."""
         table = _processes() if self.reap() else {}
         children: dict[int, list[int]] = {}
         for pid, fields in table.items():
             children.setdefault(int(fields[PARENT]), []).append(pid)
-        found, waiting = {}, [pid for pid, fields in table.items() if chosen(pid, fields)]
-        while waiting:
-            pid = waiting.pop()
-            found[pid] = table[pid]
-            waiting += children.pop(pid, [])
-        return found
+        members, pending = {}, [pid for pid, fields in table.items() if is_root(pid, fields)]
+        while pending:
+            pid = pending.pop()
+            members[pid] = table[pid]
+            pending += children.pop(pid, [])
+        return members
 
     def end(self, groups: Callable[[], set[int]], grace: float) -> None:
-        """Ask process groups to end, give all of them the grace, and then make them."""
+        """Send SIGTERM to process groups, and SIGKILL to any that remain after `grace` seconds."""
         if not self.alarm.all_were_told:  # a second SIGTERM may end a program while it saves
             _signal(groups(), signal.SIGTERM)
         deadline = time.monotonic() + grace
         while time.monotonic() < deadline + KILL_PATIENCE:
-            left = groups()
-            if not left:
+            remaining = groups()
+            if not remaining:
                 return
             if time.monotonic() >= deadline:
-                _signal(left, signal.SIGKILL)
+                _signal(remaining, signal.SIGKILL)
             self.alarm.sleep(0.1)
 
     def end_strays(self, grace: float) -> None:
-        """End what no tree can be told by: a process that left its session and cleared its environment."""
+        """Stop the processes that belong to no tree, because they left their session and cleared their variables."""
         self.end(lambda: _groups(self.members(lambda _, fields: int(fields[PARENT]) == os.getpid())), grace)
 
 
@@ -136,6 +137,7 @@ def _exit_status(status: int) -> int:
 
 
 def read_proc(pid: object, file: str) -> bytes:
+    """Return the content of /proc/PID/FILE, or nothing if it cannot be read."""
     try:
         with open(f"/proc/{pid}/{file}", "rb") as stream:
             return stream.read()
@@ -148,7 +150,7 @@ def _fields(pid: object) -> list[bytes]:
 
 
 def _processes() -> dict[int, list[bytes]]:
-    """Every living process that /proc shows; nothing on a system without it."""
+    """Return the fields of every running process in /proc. Without /proc, return nothing."""
     pids = filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ())
     rows = ((int(pid), _fields(pid)) for pid in pids)
     return {pid: fields for pid, fields in rows if fields and fields[0] != b"Z"}
@@ -174,24 +176,25 @@ class Tree:
         env: dict[str, str],
         cwd: str,
         logs: tuple[str, str],
-        prepare: Callable[[], None] | None = None,
+        preexec: Callable[[], None] | None = None,
     ) -> None:
         self.family = family
-        self.mark = os.urandom(8).hex()  # by this variable, an orphan in a session of its own is still known as ours
+        self.mark = os.urandom(8).hex()  # as a variable, it identifies an orphan that has left the session
         self.peak = 0
-        self.began, self.cpu_seconds = time.monotonic(), 0.0  # the second is known once it has ended
-        self._known: list[int] = []  # its processes, when they were last looked for
+        self.began = time.monotonic()
+        self.cpu_seconds = 0.0  # known once the program has exited
+        self._known: list[int] = []  # the tree's pids at the last search
         self.status: int | None = None  # negative for a signal
         with open(logs[0], "ab") as out, open(logs[1], "ab") as err:
             self.child = subprocess.Popen(
-                [encoded(word) for word in argv],
+                [encoded(argument) for argument in argv],
                 env={encoded(k): encoded(v) for k, v in dict(env, HTSWEEP_TREE=self.mark).items()},
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,
                 start_new_session=True,
-                preexec_fn=prepare,
+                preexec_fn=preexec,
             )
         family.awaited[self.child.pid] = self
 
@@ -211,16 +214,16 @@ class Tree:
         return may_be_ours and self.mark.encode() in read_proc(pid, "environ")
 
     def members(self) -> dict[int, list[bytes]]:
-        """Return its living processes, each with its fields."""
+        """Return the /proc fields of the tree's running processes, by pid."""
         return self.family.members(self._owns)
 
     def measure(self) -> None:
-        """Add up the memory of its processes; the kernel's own peak covers only the largest."""
+        """Find the tree's processes and update its peak memory. The kernel's own peak covers only the largest."""
         self._known = list(self.members())
         self.memory()
 
     def memory(self) -> int:
-        """Of the processes that are known, which is quick to tell."""
+        """Return the memory of the processes that were last found, and update the peak. This is quick."""
         rows = [_fields(pid) for pid in self._known or [self.child.pid]]
         used = sum(int(fields[PAGES]) for fields in rows if fields) * os.sysconf("SC_PAGE_SIZE")
         self.peak = max(self.peak, used)
@@ -231,18 +234,18 @@ class Tree:
         return groups if self.status is not None else groups | {self.child.pid}
 
     def stop(self, grace: float) -> None:
-        """End the program, or after a normal end what it left behind."""
+        """Stop the program, or the processes that are still running after it exited."""
         self.family.end(self._groups, grace)
-        if not os.path.isdir("/proc/self"):  # where its group cannot be seen, it is at least not left running
+        if not os.path.isdir("/proc/self"):  # without /proc the group cannot be seen, so it is killed to be safe
             _signal({self.child.pid}, signal.SIGKILL)
 
 
 def encoded(text: Any) -> bytes:
-    """Arguments are UTF-8 whatever the worker's locale says."""
+    """Encode an argument or variable as UTF-8, whatever the worker's locale is."""
     return str(text).encode("utf-8", "surrogateescape")
 
 
 def signal_name(status: int) -> str | None:
-    """The signal behind a status: negative from the kernel, or 128 + N where a shell may have stood in between."""
+    """Return the name of the signal behind a status, which is -N from the kernel or 128 + N from a shell."""
     number = -status if status < 0 else status - 128
     return next((known.name for known in signal.Signals if known == number), None)

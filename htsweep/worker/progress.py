@@ -1,4 +1,4 @@
-"""What must outlive a checkpoint. It is saved as JSON, so it holds only plain values."""
+"""The state that must survive a checkpoint. It is saved as JSON, so it holds only plain values."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Progress:
-    """Of one attempt."""
+    """The state of one attempt across its segments. The attribute names are keys in a checkpoint."""
 
     def __init__(self) -> None:
         self.started = time.time()
@@ -20,21 +20,23 @@ class Progress:
         self.peak = 0  # bytes of memory
         self.checkpoints = 0
         self.idle = 0  # checkpoints in a row that saved nothing
-        self.saved: dict[str, list[Any]] = {}  # the files' stamps at the last one
-        self.begun: dict[str, int] = {}  # the stretch in which each file of metrics first had something in it
-        self.cut_off: dict[str, int] = {}  # the size of each of those when an attempt ended that was then resumed
-        self.unkept: list[tuple[str, int, int | None]] = []  # those with no room for a copy: path, size and checksum
-        self.read: list[str] | None = []  # the paths of the snapshot that it has read or listed; None if not known
-        self.overwritten: list[str] = []  # those that it wrote before it read them
+        self.saved: dict[str, list[Any]] = {}  # the files' stamps at the last checkpoint
+        self.begun: dict[str, int] = {}  # the segment in which each metric file first had content
+        self.cut_off: dict[str, int] = {}  # the size of each metric file when the resumed attempt ended
+        self.unkept: list[tuple[str, int, int | None]] = []  # metric files too large to copy: path, size, checksum
+        self.read: list[str] | None = []  # the snapshot's paths that the run has read or listed; None if not known
+        self.overwritten: list[str] = []  # the snapshot's paths that the run wrote before reading them
         self.packages: Packages = {}
 
 
 class JobState:
+    """The state of a job across its runs and restarts. The attribute names are keys in a checkpoint."""
+
     def __init__(self) -> None:
-        self.statuses: list[int] = []  # of the runs that have ended
-        self.here: list[int] = []  # those that say something of this machine: of the runs that this start has tried
-        self.peak = 0  # the most memory that one of them took
-        self.tries = 0  # earlier attempts at the run under way
+        self.statuses: list[int] = []  # the exit statuses of the finished runs
+        self.here: list[int] = []  # the statuses of the runs tried since this start, so on this machine
+        self.peak = 0  # the largest peak memory of a finished run
+        self.tries = 0  # earlier attempts at the current run
         self.progress: Progress | None = None
 
     @property

@@ -1,6 +1,6 @@
-"""An environment's bin/conda-unpack: rewrite the paths that it was built under to where it lies now.
+"""Rewrite the paths in a built environment after it has moved to another folder.
 
-This file is copied into the environment, and so imports nothing of ours.
+This file is copied into the environment as bin/conda-unpack, so it must import nothing from htsweep.
 """
 
 from __future__ import annotations
@@ -13,13 +13,13 @@ NOTES = "htsweep-paths.json"
 
 
 def moved(data: bytes, old: bytes, new: bytes) -> bytes:
-    """In a binary nothing may shift, so each string that gets shorter is padded at its end."""
+    """Replace a path in a file's bytes. Offsets in a binary must not change, so shorter strings are padded."""
     if b"\0" not in data:
         return data.replace(old, new)
     if len(new) > len(old):
         return data
     return re.sub(
-        re.escape(old) + b"[^\0]*", lambda found: found[0].replace(old, new).ljust(len(found[0]), b"\0"), data
+        re.escape(old) + b"[^\0]*", lambda match: match[0].replace(old, new).ljust(len(match[0]), b"\0"), data
     )
 
 

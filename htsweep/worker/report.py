@@ -1,4 +1,4 @@
-"""Completing an ended attempt's outbox: its tarball, and then its outcome."""
+"""Complete the outbox of an attempt that has ended: write its tarball, and then its outcome."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from . import EXIT_GIVE_UP, OUTCOME_FORMAT, WORK, outputs, patterns, reads, slot
+from .attempt import Attempt
+from .ending import Ending
 from .made import Made
 from .outbox import UNFINISHED
 
 if TYPE_CHECKING:
-    from .attempt import Attempt
-    from .ending import Ending
     from .spec import FullOutcome, Outcome, Whereabouts
 
 GB = 1024**3
 
 
 def write(attempt: Attempt, ending: Ending, tries: int) -> tuple[Outcome, int]:
-    """Returns the outcome, and the job's exit status."""
+    """Write the attempt's tarball and outcome. Return the outcome and the job's exit status."""
     context, progress, status = attempt.context, attempt.progress, ending.status
     outcome: FullOutcome = {
         "format": OUTCOME_FORMAT,
@@ -54,62 +54,66 @@ def write(attempt: Attempt, ending: Ending, tries: int) -> tuple[Outcome, int]:
         _pack(attempt, ending, outcome)
         if outcome["failure"] and not status:
             status = EXIT_GIVE_UP
-        if not status and not context.worker.rank:  # only a success, as some stores take a name just once
+        if not status and not context.worker.rank:  # only after a success: some stores accept a name only once
             _set_large_apart(attempt, outcome)
-    except OSError as problem:
+    except OSError as error:
         with suppress(OSError):
             os.unlink(context.outbox.tarball + ".part")
         if not status:
-            outcome["failure"], outcome["detail"] = "bad_output", f"cannot pack the results: {problem}"
+            outcome["failure"], outcome["detail"] = "bad_output", f"cannot pack the results: {error}"
             status = EXIT_GIVE_UP
     context.outbox.record(outcome)
     return outcome, status
 
 
 def _pack(attempt: Attempt, ending: Ending, outcome: Outcome) -> None:
-    """Write the tarball, and add to the outcome what there is to say of the run's files."""
+    """Write the tarball, and add the facts about the run's files to the outcome."""
     context, header = attempt.context, attempt.header
-    made = Made(context.sandbox, attempt.launch.cwd)
-    context.sandbox.reads.note(attempt.progress, made.stamps)
+    changes = Made(context.sandbox, attempt.launch.cwd)
+    context.sandbox.reads.note(attempt.progress, changes.stamps)
     if attempt.progress.read is not None and _sees_all_reads(attempt):
         read = reads.describe(attempt.progress.read, context.sandbox.pristine, context.run["argv"], header["imports"])
         outcome["read"] = reads.encode(read)
-    chosen = outputs.choose(made, unfinished=bool(ending.failure))
-    excess = chosen.enforce(header["max_outputs"], header["metric_file"]) if header["max_outputs"] else ""
+    selection = outputs.choose(changes, unfinished=bool(ending.failure))
+    excess = selection.enforce(header["max_outputs"], header["metric_file"]) if header["max_outputs"] else ""
     if excess and not ending.failure:
         outcome["failure"], outcome["detail"] = "bad_output", excess
     if attempt.progress.checkpoints:
         from . import stretches
 
-        stretches.complete(chosen, attempt.progress)
+        stretches.complete(selection, attempt.progress)
     stamp = header["stamp"] + (UNFINISHED if outcome["failure"] else "")
     checksums: dict[str, int] = {}
-    packed = context.outbox.pack_results(chosen.taken, stamp, _note(chosen.taken, attempt, ending), checksums)
-    size = os.path.getsize(context.outbox.tarball)
-    unpacked = sum(stamp[0] for stamp in made.stamps.values())
-    outcome["tarball_bytes"], outcome["unpacked_bytes"] = size, packed
+    content_bytes = context.outbox.pack_results(
+        selection.taken, stamp, _note(selection.taken, attempt, ending), checksums
+    )
+    tarball_bytes = os.path.getsize(context.outbox.tarball)
+    sandbox_bytes = sum(stamp[0] for stamp in changes.stamps.values())
+    outcome["tarball_bytes"], outcome["unpacked_bytes"] = tarball_bytes, content_bytes
     outcome["log_bytes"] = sum(os.path.getsize(log) for log in context.outbox.opened if os.path.exists(log))
-    outcome["disk_gb"] = round((header["environment_bytes"] + size + unpacked + outcome["log_bytes"]) / GB, 4)
-    if packed >= outputs.LARGE:
-        outcome["largest"] = chosen.largest(checksums)
-    elsewhere = chosen.outside_results() if made.results and patterns.saves_everything(header["outputs"]) else []
+    outcome["disk_gb"] = round(
+        (header["environment_bytes"] + tarball_bytes + sandbox_bytes + outcome["log_bytes"]) / GB, 4
+    )
+    if content_bytes >= outputs.LARGE:
+        outcome["largest"] = selection.largest(checksums)
+    elsewhere = selection.outside_results() if changes.results and patterns.saves_everything(header["outputs"]) else []
     if elsewhere:
         outcome["outside_results"] = elsewhere[: outputs.LISTED]
-    if chosen.left or ending.left:
-        outcome["left"] = [*chosen.account(), *ending.left]
+    if selection.left or ending.left:
+        outcome["left"] = [*selection.account(), *ending.left]
 
 
 def _sees_all_reads(attempt: Attempt) -> bool:
-    """Other machines have snapshots of their own, and bytecode that is kept elsewhere hides the read of its source."""
+    """Return whether no read is hidden by another machine's snapshot, or by bytecode that is kept elsewhere."""
     steps = (*attempt.header["steps"], *attempt.context.run["steps"])
     has_other_machines = any(step["kind"] == "nodes" or step.get("elsewhere") for step in steps)
     return not (has_other_machines or attempt.launch.variables().get("PYTHONPYCACHEPREFIX"))
 
 
-def _note(taken: dict[str, str], attempt: Attempt, ending: Ending) -> str:
-    """For a run that is to go on from these files. Most tarballs need none."""
+def _note(files: dict[str, str], attempt: Attempt, ending: Ending) -> str:
+    """Return the tarball's note, which is needed to resume from its files. Most tarballs need none."""
     progress, killed = attempt.progress, attempt.began and (ending.exit_code is None or bool(ending.signal))
-    places = {name: path for name, path in taken.items() if path != f"{WORK}/results/{name}"}
+    places = {name: path for name, path in files.items() if path != f"{WORK}/results/{name}"}
     note: Whereabouts = {
         "places": places,
         "stretches": progress.checkpoints,
@@ -121,6 +125,7 @@ def _note(taken: dict[str, str], attempt: Attempt, ending: Ending) -> str:
 
 
 def _set_large_apart(attempt: Attempt, outcome: Outcome) -> None:
+    """Move a large tarball to large/, from where the scheduler transfers it to the site's staging area."""
     large, tarball = attempt.header["large"], attempt.context.outbox.tarball
     if large and outcome["tarball_bytes"] > large["above"]:
         name = f"{large['prefix']}-{os.path.basename(tarball)}"

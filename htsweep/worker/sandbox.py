@@ -1,4 +1,4 @@
-"""The job's scratch folder: the unpacked code and environment, and what a checkpoint saves of it."""
+"""The job's scratch folder: unpack the code and environment into it, and save and restore its checkpoint."""
 
 from __future__ import annotations
 
@@ -27,28 +27,34 @@ THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 def untar(archive: str, folder: str) -> None:
     os.makedirs(folder, exist_ok=True)
     command = ["tar", "--no-same-owner", "-xzf", os.path.abspath(archive), "-C", folder]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip().splitlines()[:1]
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    if result.returncode:
+        reason = result.stderr.decode(errors="replace").strip().splitlines()[:1]
         raise BadMachine("infrastructure", f"cannot unpack {os.path.basename(archive)}: {''.join(reason)}")
 
 
 def at_hand(path: str) -> str:
-    """A file of the job's own: where the scheduler put it, or else where it lies at home."""
-    sent = os.path.basename(path)
-    return sent if os.path.exists(sent) else path
+    """Return the path of a job's input: the copy that the scheduler transferred, or else the original."""
+    transferred = os.path.basename(path)
+    return transferred if os.path.exists(transferred) else path
 
 
 def _check_platform(built: dict[str, str]) -> None:
+    """Raise `BadMachineError` unless packages that were built on this platform work on this machine."""
     import platform
+
+    def compatibility(machine: dict[str, str]) -> tuple[list[str], str, str]:
+        return machine["python"].split(".")[:2], machine["system"], machine["machine"]
+
+    def libc_version(machine: dict[str, str]) -> list[int]:
+        return [int(part) for part in machine["libc"].split(".") if part.isdigit()]
 
     here = {"python": platform.python_version(), "system": platform.system(), "machine": platform.machine()}
     here["libc"] = platform.libc_ver()[1]
-    wanted, found = ([side["python"].split(".")[:2], side["system"], side["machine"]] for side in (built, here))
-    needs, has = ([int(part) for part in side["libc"].split(".") if part.isdigit()] for side in (built, here))
-    if wanted != found or needs > has:
-        said = ["Python {python} on {system} {machine} (libc {libc})".format(**side) for side in (built, here)]
-        raise BadMachine("setup", f"the packages were built for {said[0]}, but this machine has {said[1]}")
+    if compatibility(built) != compatibility(here) or libc_version(built) > libc_version(here):
+        describe = "Python {python} on {system} {machine} (libc {libc})".format_map
+        detail = f"the packages were built for {describe(built)}, but this machine has {describe(here)}"
+        raise BadMachine("setup", detail)
 
 
 def _state_in(checkpoint: str) -> dict[str, Any]:
@@ -68,6 +74,8 @@ def _kind(stamp: list[Any]) -> int:
 
 
 class Sandbox:
+    """The worker's current folder. `initial_stamps` describes the run's files as they were unpacked."""
+
     def __init__(self, header: Header) -> None:
         self.header = header
         self.root = os.getcwd()
@@ -83,23 +91,24 @@ class Sandbox:
                 self.secrets = json.load(stream)
 
     def staged(self, *roles: str) -> list[str]:
+        """Return the names of the staged files that have one of these roles."""
         return [name for role, name in self.header["files"] if role in roles]
 
     def _tops(self) -> list[str]:
-        """Where a run can write: its folder, its inputs, and the home we gave it, whose hidden files are caches."""
-        at_home = os.listdir("home") if os.path.isdir("home") else []
-        return [RUN_TOP, *self.inputs, *(f"home/{name}" for name in sorted(at_home) if not name.startswith("."))]
+        """Return where a run can write: its folder, its inputs, and its home except for hidden files (caches)."""
+        in_home = os.listdir("home") if os.path.isdir("home") else []
+        return [RUN_TOP, *self.inputs, *(f"home/{name}" for name in sorted(in_home) if not name.startswith("."))]
 
     def scan(self) -> folders.Stamps:
-        """Packages and environments are unpacked beside these folders, and so are never walked."""
+        """Return the stamps of the run's files. Packages and environments lie elsewhere, and are not scanned."""
         return self.reads.scan(*self._tops())
 
     def _scan_and_watch(self, snapshot: Sequence[str]) -> folders.Stamps:
-        """Scan, and count the reads of these paths from now on."""
+        """Scan the run's files, and track reads of the snapshot's paths from now on."""
         self.reads = reads.Tracker(snapshot)
-        found = self.scan()
+        stamps = self.scan()
         self.reads.forget()
-        return found
+        return stamps
 
     def written(self) -> folders.Stamps:
         """Return the files that the run has created or changed so far, and that are not empty."""
@@ -107,10 +116,11 @@ class Sandbox:
         return {path: stamp for path, stamp in changed.items() if stat.S_ISREG(stamp[2]) and stamp[0]}
 
     def changed(self, now: folders.Stamps) -> folders.Stamps:
+        """Return the stamps in `now` that are new or have changed since the files were unpacked."""
         return {path: stamp for path, stamp in now.items() if self.pristine.get(path) != stamp}
 
     def occupy(self, run: RunSpec) -> None:
-        """Give an attempt the snapshot, its inputs, and nothing else. After a checkpoint it keeps what it has."""
+        """Give an attempt the snapshot, its inputs, and nothing else. After a checkpoint, change nothing."""
         if self._occupied:
             return
         for name in self.staged("packages"):
@@ -123,16 +133,17 @@ class Sandbox:
         self._occupied = True
 
     def vacate(self) -> None:
+        """Mark the run's files as used, so that the next attempt gets clean ones."""
         self._occupied = False
 
     def _swept(self) -> bool:
-        """Remove what the last run added, and say whether that was enough: it may have altered the snapshot."""
+        """Remove the files that the last run added. Return False, and remove none, if it altered the snapshot."""
         now = self.scan() if self.pristine else {}
         if not now or any(now.get(path) != stamp for path, stamp in self.pristine.items()):
             return False
         for path in now:
             if path not in self.pristine:
-                folders.remove(path)  # bytecode too, with which Python would not read its source again
+                folders.remove(path)  # bytecode too, or Python would not read the source again
         self.reads.forget()
         return True
 
@@ -162,7 +173,7 @@ class Sandbox:
         self.pristine = self._scan_and_watch(snapshot)
 
     def _unpack_packages(self, archive: str) -> None:
-        """The tarball may hold the folder of packages, under any name, or just its contents."""
+        """Unpack into packages/. The tarball may hold that folder under any name, or only its contents."""
         for folder in ("packages", ".packages"):
             folders.remove(folder)
         untar(archive, ".packages")
@@ -175,7 +186,7 @@ class Sandbox:
                 _check_platform(json.load(stream))
 
     def save(self, state: dict[str, Any], checkpoint: str) -> None:
-        """Write the checkpoint: the job's state first, then all that differs from the snapshot."""
+        """Write the checkpoint: the job's state first, then every file that differs from the snapshot."""
         now = self.scan()
         gone = [path for path, stamp in self.pristine.items() if path not in now or _kind(now[path]) != _kind(stamp)]
         saved = {"state": state, "pristine": self.pristine, "snapshot": sorted(self.reads.snapshot), "gone": gone}
@@ -187,7 +198,7 @@ class Sandbox:
         os.replace(checkpoint + ".part", checkpoint)
 
     def restore(self, run: RunSpec, checkpoints: Sequence[str]) -> dict[str, Any] | None:
-        """The state that was saved, if any. A job restarts in place, or elsewhere from its newest checkpoint."""
+        """Return the saved state, if any. After a move to another machine, unpack the newest checkpoint first."""
         if os.path.exists(RESUME):
             with open(RESUME) as stream:
                 saved = json.load(stream)
@@ -195,21 +206,22 @@ class Sandbox:
             self._occupied = True
             self._scan_and_watch(saved["snapshot"])
             return saved["state"]
-        whole = [(saved, path) for saved, path in zip(map(_state_in, checkpoints), checkpoints) if saved]
-        if not whole:
+        complete = [(saved, path) for saved, path in zip(map(_state_in, checkpoints), checkpoints) if saved]
+        if not complete:
             return None
-        saved, checkpoint = max(whole, key=lambda pair: pair[0]["time"])
+        saved, checkpoint = max(complete, key=lambda pair: pair[0]["time"])
         self.occupy(run)
         for path in saved["gone"]:
             folders.remove(path)
         untar(checkpoint, ".")
-        with open(RESUME, "w") as stream:  # what counts as unchanged is what this machine unpacked
+        with open(RESUME, "w") as stream:  # changes are measured against the files that this machine unpacked
             json.dump({**saved, "pristine": self.pristine}, stream)
         return saved["state"]
 
     def variables(self, run: RunSpec) -> dict[str, str]:
+        """Return the environment variables for a run's programs."""
         env = {**os.environ, **self.secrets, **self.header["env"]}
-        # Some pools make the sandbox itself the home, where a run's files could not be told from theirs and ours.
+        # Some pools set HOME to the sandbox itself, where a run's files would mix with the pool's and the worker's.
         if not os.access(env.get("HOME", ""), os.W_OK) or os.path.realpath(env["HOME"]) == self.root:
             env["HOME"] = os.path.join(self.root, "home")
             os.makedirs(env["HOME"], exist_ok=True)
@@ -230,7 +242,7 @@ class Sandbox:
         return env
 
     def _python_folder(self) -> str:
-        """A folder in which both `python` and `python3` are the Python that job.sh chose."""
+        """Return a folder in which both `python` and `python3` are the Python that job.sh chose."""
         folder, names, real = os.path.dirname(sys.executable), ("python", "python3"), os.path.realpath(sys.executable)
         if any(os.path.realpath(os.path.join(folder, name)) != real for name in names):
             folder = os.path.join(self.root, "bin")

@@ -1,23 +1,23 @@
-"""Whether a program answered SIGTERM by saving its state, so that a restart should find its files in place."""
+"""Detect whether a program saved its state after SIGTERM, so that a restart should keep its files."""
 
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 from . import patterns
+from .sandbox import Sandbox
 from .stretches import checksum_before
 
-if TYPE_CHECKING:
-    from .sandbox import Sandbox
-
 _LOG = r"(?i)\.(csv|tsv|jsonl|ndjson|log|out|err)$|tfevents|/wandb/|(log|progress)[^/]*\.txt$"
-WATCHED = 100  # how many of the newest files are checked for having only been appended to
+WATCHED = 100  # how many of the newest files are checked for mere appending
 CLOCK_SLACK = 0.02  # seconds by which a file's time may lag the clock
 
 
 class Saves:
-    """Create this before the program is sent SIGTERM; or else give the time at which the scheduler signalled it."""
+    """Detects whether a program saved its state after SIGTERM, so that a restart should keep its files.
+
+    Create it before the program gets SIGTERM, or pass the time at which the scheduler signalled the program.
+    """
 
     def __init__(self, sandbox: Sandbox, signalled: float | None) -> None:
         self.sandbox = sandbox
@@ -33,7 +33,7 @@ class Saves:
         return {path: stamp for path, stamp in files.items() if not (re.search(_LOG, path) or patterns.is_cache(path))}
 
     def happened(self) -> bool:
-        """Return whether a file was created or rewritten since. Adding to a log is not saving."""
+        """Return whether a file was created or rewritten since the signal. Appending to a file does not count."""
         files = self._files().items()
         return any(stamp != self.before.get(path) and not self._only_grew(path, stamp[0]) for path, stamp in files)
 

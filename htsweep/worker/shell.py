@@ -9,24 +9,25 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .attempt import Attempt
+from .context import Worker
 from .ending import Interrupted
 from .outbox import Outbox
 from .progress import Progress
+from .sandbox import Sandbox
 
 if TYPE_CHECKING:
-    from .context import Worker
-    from .sandbox import Sandbox
     from .spec import RunSpec
 
 
 def enter(worker: Worker, run: RunSpec) -> None:
+    """Prepare the run's sandbox, and run an interactive bash in it until the user exits."""
     outbox = Outbox("out", worker.header["batch"], run["run"])
     attempt = Attempt(worker, run, outbox, Progress())
     print("htsweep: unpacking...", flush=True)
     try:
         attempt.prepare(for_shell=True)
-    except Interrupted as problem:  # which may be just what the user has come to look at
-        outbox.say(problem.ending.detail)
+    except Interrupted as interruption:  # the user may have opened the shell to debug this very failure
+        outbox.say(interruption.ending.detail)
     for log in filter(os.path.exists, outbox.logs):
         with open(log, errors="replace") as stream:
             print(stream.read(), end="")
@@ -50,7 +51,7 @@ def _quoted(argv: Sequence[str]) -> str:
 
 
 def _write_tools(sandbox: Sandbox, packages: str, command: str) -> str:
-    """Returns their folder."""
+    """Write the shell's `pip`, `htsweep-save` and start-up file, and return their folder."""
     builder, folder = os.path.join(sandbox.root, sandbox.staged("builder")[0]), os.path.join(sandbox.root, "tools")
     scripts = {
         "pip": f'exec python "$HTSWEEP_WORKER" pip {shlex.quote(packages)} "$@"',

@@ -1,4 +1,4 @@
-"""What the scheduler tells a job of its place, and what a job can show the scheduler while it runs."""
+"""Facts about the job's machine and slot, and ways to show the scheduler what the job is doing."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from . import RUN_BEGAN, chirp
 
 OWN_CGROUPS, CGROUPS = "/proc/self/cgroup", "/sys/fs/cgroup"
-_MEMORY_EVENTS = {"memory": "memory.oom_control", "": "memory.events"}  # by the controller, in version 1 and 2
+_MEMORY_EVENTS = {"memory": "memory.oom_control", "": "memory.events"}  # by controller: cgroups version 1, and 2
 
 
 def _attribute(name: str) -> str:
@@ -22,7 +22,7 @@ def _attribute(name: str) -> str:
 
 
 def machine() -> str:
-    """The scheduler's name for this machine, which is the one that requirements use."""
+    """Return the scheduler's name for this machine, which is the name that requirements use."""
     return _attribute("Machine") or os.environ.get("HTSWEEP_MACHINE") or os.uname().nodename
 
 
@@ -40,30 +40,30 @@ def gpu_model() -> str:
     with suppress(OSError, subprocess.SubprocessError):
         query = ["nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader"]
         rows = [line.split(", ", 2) for line in subprocess.check_output(query, text=True, timeout=20).splitlines()]
-        own = [row for row in rows if visible and any(row[0] == visible or one.startswith(visible) for one in row[1:2])]
+        own = [row for row in rows if visible and len(row) > 1 and (row[0] == visible or row[1].startswith(visible))]
         if rows:
             return (own or rows)[0][-1].strip()
     return _attribute("GPUs_DeviceName") or _attribute("CUDADeviceName")
 
 
 def platform() -> dict[str, str]:
-    """Outside a pool, its name for the system is not known."""
+    """Return the pool's names for this machine's architecture and system. Outside a pool the system is empty."""
     return {"pool_arch": _attribute("Arch") or os.uname().machine, "pool_system": _attribute("OpSysMajorVer")}
 
 
 def rank() -> int:
-    """Which of its job's machines this is. Only 0 sends files home."""
+    """Return this node's number in a job on several nodes. Only node 0 returns files."""
     return int(os.environ.get("HTSWEEP_NODE") or os.environ.get("_CONDOR_PROCNO") or 0)
 
 
 def memory() -> float:
-    """In bytes."""
+    """Return the slot's memory in bytes, or infinity if it is not known."""
     megabytes = _attribute("Memory") or os.environ.get("HTSWEEP_MEMORY_MB", "")
     return int(megabytes) * 1024**2 if megabytes.isdigit() else float("inf")
 
 
 def memory_kills() -> int:
-    """How many processes of this one's cgroup the kernel has killed for memory."""
+    """Return how many processes in the worker's cgroup the kernel has killed for lack of memory."""
     with suppress(OSError), open(OWN_CGROUPS) as stream:
         for line in stream:
             _, controller, path = line.rstrip("\n").split(":", 2)
@@ -75,14 +75,14 @@ def memory_kills() -> int:
 
 
 def announce(run: int) -> None:
-    """A job that is killed returns no files, so this line in its event log says which run was under way."""
-    with suppress(OSError, ValueError), chirp.connected() as line:
-        line.ask(f"ulog {RUN_BEGAN}{run}")
+    """Write the current run's number to the job's event log, because a job that is killed returns no files."""
+    with suppress(OSError, ValueError), chirp.connected() as client:
+        client.ask(f"ulog {RUN_BEGAN}{run}")
 
 
 @contextmanager
 def tailable(logs: tuple[str, str]) -> Iterator[None]:
-    """condor_tail shows only the job's own streams, so the run's logs borrow their names for a while."""
+    """Link the run's logs to the names of the job's own streams, the only files that condor_tail shows."""
     names = [(name, log) for name, log in zip(("_condor_stdout", "_condor_stderr"), logs) if os.path.isfile(name)]
     for name, log in names:
         os.rename(name, name + ".own")

@@ -1,20 +1,21 @@
-"""What a worker is told, and what it answers: the job file and the outcome. Both sides take their types from here.
+"""The types of the job file, the outcome and the progress report, shared by the worker and the rest of htsweep.
 
-A job file is lines of text: the Python to prefer (for job.sh), a `Header`, then each job's list of `RunSpec`s.
-A change to the job file needs a new `JOB_FORMAT`. The worker imports this module only for its type checks.
+A job file is lines of text: the preferred Python (for job.sh), a `JobHeader`, then each job's list of `RunSpec`s.
+A change to the job file needs a new `JOB_FORMAT`. The worker imports this module only for type checking, since
+Python 3.7 cannot load it.
 """
 
 from typing import Literal, Optional, TypedDict, Union
 
 Failure = Literal["crash", "setup", "out_of_memory", "timeout", "bad_output", "infrastructure"]
 
-# A step's `kind` is the name of its module in steps/.
+# attempt.py chooses the class of a step by its `kind`.
 
 
 class NodesSpec(TypedDict):
     kind: Literal["nodes"]
     count: int
-    key: str  # by which the nodes know each other
+    key: str  # the nodes recognise each other by this key
     spawn: bool  # whether node 0 starts the others, where no scheduler does
 
 
@@ -29,13 +30,13 @@ class SetupSpec(TypedDict):
 
 class LeftoversSpec(TypedDict):
     kind: Literal["leftovers"]
-    names: list[str]  # the files of the snapshot that a trial by hand may have left
+    names: list[str]  # files of the snapshot that a manual test run may have left
 
 
 class PickSpec(TypedDict):
     kind: Literal["pick"]
     input: str  # the name of the input that holds the checkpoint
-    origin: str  # the run that it came from, for messages
+    origin: str  # the run that wrote the checkpoint, for messages
     patterns: list[str]
 
 
@@ -50,7 +51,7 @@ class ServiceSpec(TypedDict):
     argv: list[str]
     ready: str
     ready_timeout: float
-    elsewhere: Optional[Address]  # if the scheduler runs it on a machine of its own
+    elsewhere: Optional[Address]  # set if the scheduler runs the service on another machine
 
 
 class ServeSpec(TypedDict):
@@ -67,8 +68,8 @@ class FollowUpSpec(TypedDict):
 
 class ResumeSpec(TypedDict):
     kind: Literal["resume"]
-    tarball: str  # of the files to start with, if any
-    arguments: list[str]  # for the command, whenever it goes on from files of its own
+    tarball: str  # holds the files to start with; may be empty
+    arguments: list[str]  # added to the command whenever the run resumes from its own files
     patterns: list[str]
 
 
@@ -83,8 +84,8 @@ class MetricSpec(TypedDict):
 
 class LiveSpec(TypedDict):
     kind: Literal["live"]
-    interval: float  # between two looks at the run's files
-    spacing: float  # between two digests
+    interval: float  # seconds between two polls of the run's files
+    spacing: float  # seconds between two progress reports
     metric: MetricSpec
 
 
@@ -100,7 +101,7 @@ StepSpec = Union[
     ServeSpec,
     FollowUpSpec,
 ]
-Route = Literal["", "disk", "chirp"]  # by which a running job reaches the sweep's folder
+Route = Literal["", "disk", "chirp"]  # how a running job reaches the sweep's folder
 
 
 class LargeResults(TypedDict):
@@ -112,7 +113,7 @@ class LargeResults(TypedDict):
 
 
 class Header(TypedDict):
-    """What holds for all runs of a job file. Sizes are bytes, and times are seconds."""
+    """The settings shared by all runs of a job file. Sizes are in bytes, and times in seconds."""
 
     format: int
     first_job: int
@@ -122,11 +123,11 @@ class Header(TypedDict):
     files: list[tuple[str, str]]  # each staged file's role and name
     links: list[str]  # the names of inputs that the scheduler fetched
     imports: list[str]
-    python: str  # htsweep's own, if no environment is staged
+    python: str  # the Python that runs htsweep, if no environment is staged
     environment_bytes: int
     env: dict[str, str]
-    secret_variables: list[str]  # those that the scheduler sets
-    steps: list[StepSpec]  # they come before each run's own
+    secret_variables: list[str]  # the secrets that the scheduler sets as variables
+    steps: list[StepSpec]  # these come before each run's own steps
     outputs: Optional[list[str]]
     max_outputs: int  # 0 for no limit, as for max_log
     max_log: int
@@ -134,7 +135,7 @@ class Header(TypedDict):
     private: bool  # whether only the user may read what the job writes
     large: Optional[LargeResults]
     grace: float
-    grace_if_stopped: float  # once the worker itself has been told to stop
+    grace_if_stopped: float  # replaces `grace` once the worker itself has been told to stop
     route: Route
     job_timeout: float  # 0 for none
     retries: int
@@ -143,10 +144,12 @@ class Header(TypedDict):
     max_checkpoints: int
     scheduler_checkpoints: bool
     signals_all: bool  # whether the scheduler's SIGTERM, after a SIGCONT, goes to the program too
-    own_cgroup: bool  # whether a kill for memory in the job's cgroup, if it has one, is this job's
+    own_cgroup: bool  # whether an out-of-memory kill in the job's cgroup can only be one of this job's processes
 
 
 class RunSpec(TypedDict):
+    """One run in a job file."""
+
     run: int
     seed: int
     argv: list[str]
@@ -155,7 +158,7 @@ class RunSpec(TypedDict):
     timeout: float
     inputs: dict[str, str]  # other runs' tarballs, each unpacked into a folder of its name
     files: list[str]  # staged inputs that not every run is given
-    links: list[str]  # and those that the scheduler fetched
+    links: list[str]  # inputs of this run alone that the scheduler fetched
     values: dict[str, str]  # for placeholders and HTSWEEP_ variables
     steps: list[StepSpec]
 
@@ -167,11 +170,13 @@ class _StepEnd(TypedDict):
 
 
 class StepRecord(_StepEnd, total=False):
+    """How one follow-up command ended."""
+
     seconds: float
 
 
-Left = tuple[str, int, int, str]  # of what was not saved: a name, its bytes, its files, and why
-OutputGroup = tuple[str, str, int, int, int]  # a pattern, its first file, its bytes, its files, and their checksum
+Left = tuple[str, int, int, str]  # name, bytes, number of files, and the reason why they were not saved
+OutputGroup = tuple[str, str, int, int, int]  # pattern, first file, bytes, number of files, checksum
 
 
 class _Always(TypedDict):
@@ -198,23 +203,23 @@ class Outcome(_Always, total=False):
     signal: Optional[str]
     stored_at: str
     unpacked_bytes: int
-    unbegun: bool  # it ended before its command, and its tarball holds nothing to go on from
-    step: float  # the last of its main metric, if it ran for long enough to be watched
+    unbegun: bool  # the attempt ended before its command started, so its tarball holds nothing to resume from
+    step: float  # the last step of the main metric, if the run lasted long enough to be polled
     steps: list[StepRecord]
     log_bytes: int
     largest: list[OutputGroup]
-    outside_results: list[str]  # patterns for files that may be metrics, of a run that wrote to results/ too
+    outside_results: list[str]  # patterns for possible metric files elsewhere, if the run also wrote to results/
     left: list[Left]
-    lost: dict[str, float]  # format 3 only: of the files that were too large, the last of each kind, and its time
-    read: str  # its `ReadRecord`, encoded; absent if they are not known
-    external: str  # the checksum of its `external_packages`, and their folders, joined as in PATH
+    lost: dict[str, float]  # format 3 only: the last file of each kind that was too large to save, with its time
+    read: str  # the encoded `ReadRecord`; absent if the reads are not known
+    external: str  # the checksum of `external_packages`, then their folders, joined as in PATH
 
 
 class Packages(TypedDict, total=False):
-    """What was installed when a run's command first started."""
+    """The packages that were installed when a run's command first started."""
 
     external: str  # as in `Outcome`
-    external_packages: dict[str, str]  # those that lie outside the job, and so can change after a submission
+    external_packages: dict[str, str]  # packages outside the job, which can change after a submission
     packages: dict[str, str]  # all the others
 
 
@@ -226,24 +231,24 @@ class FullOutcome(Outcome, Packages, total=False):
 
 
 class ReadRecord(TypedDict):
-    """What a run has read of its snapshot."""
+    """The parts of the code snapshot that a run has read."""
 
-    files: list[str]  # a name that ends in a slash stands for all that is in that folder
-    listed: list[tuple[str, str]]  # a folder, and the ending of the names in it that count
+    files: list[str]  # a name that ends in a slash stands for everything in that folder
+    listed: list[tuple[str, str]]  # a folder that was listed, and the extension of the names that count
 
 
 class Whereabouts(TypedDict):
-    """In a tarball, as the comment on its first member: what it takes to go on from its files."""
+    """The facts needed to resume from a tarball, stored as the comment on its first member."""
 
-    places: dict[str, str]  # the path in the sandbox of each that was not in results/
-    stretches: int
-    begun: dict[str, int]
+    places: dict[str, str]  # the sandbox path of each file that was not in results/
+    stretches: int  # the number of checkpoints
+    begun: dict[str, int]  # the segment in which each metric file first had content
     killed: bool  # whether the program was ended by a signal, perhaps in the middle of a row
     installed: Packages  # absent before job format 8
 
 
 class Latest(TypedDict):
-    """Of a run's main metric."""
+    """The latest point of a run's main metric."""
 
     metric: str
     axis: str
@@ -254,12 +259,12 @@ class Latest(TypedDict):
 
 
 class Summary(TypedDict):
-    """The first line of a digest, which is all that `status` reads."""
+    """The first line of a progress report, and the only one that `status` reads."""
 
     run: int
     began: float
     moved: float  # when any metric last got a new point
-    longest: float  # of the waits for one
+    longest: float  # the longest wait for a new point
     latest: Optional[Latest]
 
 
@@ -269,11 +274,11 @@ class LiveCurve(TypedDict):
     axis: str
     steps: list[float]
     values: list[Optional[float]]
-    estimated: bool  # whether its steps are
+    estimated: bool  # whether the steps are estimates
 
 
 class Details(TypedDict):
-    """The second line."""
+    """The second line of a progress report."""
 
     curves: list[LiveCurve]  # the main one first
-    logs: dict[str, str]  # the end of out and of err
+    logs: dict[str, str]  # the ends of the `out` and `err` logs

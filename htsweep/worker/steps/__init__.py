@@ -1,38 +1,38 @@
-"""Steps before, beside and after a run's command. Each kind is a module, imported only by jobs that use it."""
+"""Steps that run before, beside and after a run's command. A job imports only the steps that it uses."""
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING
 
+from ..context import Launch
+from ..ending import Ending
+
 if TYPE_CHECKING:
-    from ..context import Context, Launch
-    from ..ending import Ending
-    from ..spec import Outcome, StepSpec
+    from ..spec import Outcome
 
 
 class Step:
-    """Each method is called on every step, in the job file's order. The first three end the run by `Interrupted`."""
+    """The base class of steps. Each method is called on every step, in the job file's order.
 
-    in_shell = False  # whether its `before` is part of preparing an interactive shell
-    no_restart = ""  # why a run with this step cannot go on from a checkpoint
+    `before`, `beside` and `finish` can end the run by raising `AttemptInterrupted`.
+    """
+
+    in_shell = False  # whether `before` also runs for an interactive shell
+    no_restart = ""  # why a run with this step cannot restart from a checkpoint; empty if it can
 
     def before(self, launch: Launch) -> Launch:
+        """Prepare for the command, and return how it is to be started."""
         return launch
 
     def beside(self) -> None:
-        """Called now and then during any wait, from when its `before` begins."""
+        """Do periodic work. This is called during every wait, even before this step's `before`."""
 
     def finish(self) -> None:
-        """Called if the command has succeeded."""
+        """Complete the step's work after the command has succeeded."""
 
     def after(self, launch: Launch, ending: Ending) -> Ending:
-        """Called however the run has ended, even if its `before` was not."""
+        """Clean up, and return the ending. This is called however the run ended, even if `before` was not."""
         return ending
 
     def deliver(self, outcome: Outcome, status: int) -> None:
-        """Called once the outbox is complete."""
-
-
-def create(context: Context, spec: StepSpec) -> Step:
-    return importlib.import_module(f"{__name__}.{spec['kind']}").create(context, spec)
+        """Pass on the run's files once the outbox is complete."""

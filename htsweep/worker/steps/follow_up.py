@@ -1,4 +1,4 @@
-"""After the command: more commands, one after the other. Nothing here can fail the run."""
+"""After the command: run the `then` commands, one after the other. Nothing here can fail the run."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import time
 from typing import TYPE_CHECKING
 
 from .. import EXIT_CHECKPOINT, checkpoints
-from ..ending import Interrupted
+from ..context import Context, Launch
+from ..ending import Ending, Interrupted
 from ..made import Made
 from . import Step
 
 if TYPE_CHECKING:
-    from ..context import Context, Launch
-    from ..ending import Ending
     from ..spec import FollowUpSpec, StepRecord
 
 
@@ -23,21 +22,21 @@ class FollowUp(Step):
     def after(self, launch: Launch, ending: Ending) -> Ending:
         if ending.status == EXIT_CHECKPOINT or self.context.worker.rank:
             return ending
-        obstacle = "the command failed" if ending.failure else ""
+        skip_reason = "the command failed" if ending.failure else ""
         records = []
         for name, argv in self.spec["commands"].items():
-            record = _skipped(name, obstacle) if obstacle else self._run(name, argv, launch)
+            record = _skipped(name, skip_reason) if skip_reason else self._run(name, argv, launch)
             if record["state"] == "failed":
-                obstacle = f"the step {name} failed"
+                skip_reason = f"the step {name} failed"
             records.append(record)
         return ending._replace(steps=(*ending.steps, *records))
 
     def _run(self, name: str, argv: list[str], launch: Launch) -> StepRecord:
-        made = Made(self.context.sandbox, launch.cwd)
-        patterns = checkpoints.preferring(made.results.values(), self.spec["patterns"])
-        files = {**made.results, **made.sort()[0]}
+        changes = Made(self.context.sandbox, launch.cwd)
+        patterns = checkpoints.preferring(changes.results.values(), self.spec["patterns"])
+        files = {**changes.results, **changes.sort()[0]}
         checkpoint = checkpoints.newest_here(files, patterns) or ""
-        candidates = checkpoints.unrelated(checkpoint, files.values(), made.results.values(), self.spec["patterns"])
+        candidates = checkpoints.unrelated(checkpoint, files.values(), changes.results.values(), self.spec["patterns"])
         if checkpoints.is_named(argv) and (candidates or not checkpoint):
             return _skipped(
                 name, "; ".join(checkpoints.which_of(candidates)) if candidates else "no checkpoint was found"
@@ -57,6 +56,3 @@ class FollowUp(Step):
 
 def _skipped(name: str, reason: str) -> StepRecord:
     return {"name": name, "state": "skipped", "reason": reason}
-
-
-create = FollowUp

@@ -1,8 +1,8 @@
-"""Beside the command: fail a run that continues from a file which a trial by hand left in the project.
+"""Beside the command: fail a run that continues from a file that a manual test run left in the project.
 
-Such a run reads the file and later changes it, or appends to its rows of metrics. One that overwrites the file is fine,
-even if it reads it back. File times are too coarse to tell which came first, so the kernel is asked for the first event
-on each file (inotify).
+Such a run reads the file and later changes it, or appends to its rows of metrics. A run that overwrites the file is
+fine, even if it reads the file back. File times are too coarse to tell which came first, so inotify reports the first
+event on each file.
 """
 
 from __future__ import annotations
@@ -14,12 +14,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from .. import EXIT_GIVE_UP, LEFTOVER, WORK, folders
-from ..ending import Interrupted
+from ..context import Context, Launch
+from ..ending import Ending, Interrupted
 from . import Step
 
 if TYPE_CHECKING:
-    from ..context import Context, Launch
-    from ..ending import Ending
     from ..spec import LeftoversSpec
 
 IN_ACCESS, IN_MODIFY, IN_CLOSE_NOWRITE, IN_ONESHOT = 0x1, 0x2, 0x10, 0x80000000
@@ -28,7 +27,7 @@ _ROWS = (".csv", ".tsv", ".jsonl", ".ndjson")
 
 
 class _Truncation:
-    """Tells overwriting from appending. The bytes cannot, since a run may repeat the rows of the trial.
+    """Tells overwriting from appending. Comparing bytes cannot, since a run may repeat the test run's rows.
 
     Truncating a file discards every private copy of its pages, so a mark in such a copy survives only an append.
     """
@@ -45,16 +44,16 @@ class _Truncation:
         self.mark = self.page[:1]
 
     def happened(self) -> bool:
-        """The page is read through a pipe, since a direct read would kill the worker while the file is empty."""
-        outlet, inlet = os.pipe()
+        """Return whether the file was truncated. A direct read could kill the worker, so a pipe reads the page."""
+        read_end, write_end = os.pipe()
         try:
-            os.write(inlet, self.page)
-            return os.read(outlet, 1) != self.mark
+            os.write(write_end, self.page)
+            return os.read(read_end, 1) != self.mark
         except OSError:
             return True
         finally:
-            os.close(outlet)
-            os.close(inlet)
+            os.close(read_end)
+            os.close(write_end)
 
 
 class Leftovers(Step):
@@ -68,7 +67,7 @@ class Leftovers(Step):
 
     def before(self, launch: Launch) -> Launch:
         """Watch the files that neither the setup lines nor an earlier start of this run have changed."""
-        with suppress(ImportError, AttributeError):  # it takes Linux, and a Python with ctypes
+        with suppress(ImportError, AttributeError):  # this needs Linux, and a Python with ctypes
             import ctypes
 
             libc, mask = ctypes.CDLL(None), ctypes.c_uint32(_READ | IN_MODIFY | IN_ONESHOT)
@@ -88,7 +87,7 @@ class Leftovers(Step):
 
     def after(self, launch: Launch, ending: Ending) -> Ending:
         problem = self._problem()
-        if self.events >= 0:  # the kernel takes 10 ms for this, in which the results can be packed
+        if self.events >= 0:  # closing takes the kernel 10 ms, and the results can be packed meanwhile
             threading.Thread(target=os.close, args=[self.events]).start()
         self.events, self.read, self.appended, self.truncations = -1, [], [], {}
         if problem and not ending.failure:
@@ -105,15 +104,12 @@ class Leftovers(Step):
                     self.appended.append(path)
                 elif mask & IN_MODIFY:
                     self.progress.overwritten.append(path)
-        for what, paths in (("read and then changed", self.read), ("appended to", self.appended)):
+        for action, paths in (("read and then changed", self.read), ("appended to", self.appended)):
             names = sorted(path[len(WORK) + 1 :] for path in paths if self._has_changed(path))
             if names:
-                return f"it {what} {', '.join(names)}, {LEFTOVER}"
+                return f"it {action} {', '.join(names)}, {LEFTOVER}"
         return ""
 
     def _has_changed(self, path: str) -> bool:
         now = folders.stamps(path).get(path)
         return bool(now and now[:2] != self.sandbox.pristine.get(path, [])[:2])
-
-
-create = Leftovers

@@ -1,4 +1,4 @@
-"""Beside the command: tell home how far the run has come. Nothing here can fail the run."""
+"""Beside the command: write progress reports to the sweep's folder. Nothing here can fail the run."""
 
 from __future__ import annotations
 
@@ -7,24 +7,25 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from .. import EXIT_CHECKPOINT, slot
+from ..context import Context, Launch
+from ..ending import Ending
 from . import Step
 
 if TYPE_CHECKING:
-    from ..context import Context, Launch
-    from ..ending import Ending
     from ..live.digest import Digests
     from ..live.watch import Watch
     from ..spec import LiveSpec
 
-SHARE_OF_A_CORE, HEAD_START = 0.005, 0.15  # looking takes no more than this share, and so many seconds besides
-MEMORY_MARKS = (0.8, 0.9, 1.0)  # of the slot's. A scheduler may kill the job for memory without a word.
+SHARE_OF_A_CORE = 0.005  # polling takes at most this share of a core
+HEAD_START = 0.15  # and this many CPU seconds in addition
+MEMORY_MARKS = (0.8, 0.9, 1.0)  # shares of the slot's memory that trigger a report, since a kill may follow
 
 
 class Live(Step):
     def __init__(self, context: Context, spec: LiveSpec) -> None:
         self.context, self.spec, self.home = context, spec, context.worker.home
         self.cwd, self.began = context.sandbox.work, time.time()
-        self.readers: tuple[Watch, Digests] | None = None  # a short run is spared even their import
+        self.readers: tuple[Watch, Digests] | None = None  # a short run does not even import them
         self.sent = b""
         self.marks = [share * slot.memory() for share in MEMORY_MARKS]
 
@@ -42,7 +43,7 @@ class Live(Step):
                 self._send(urgent)
 
     def after(self, launch: Launch, ending: Ending) -> Ending:
-        """A run that the scheduler stops may not get its files home, so its last digest goes first."""
+        """Remove the progress report. If the job is being stopped, write a last one, as its files may be lost."""
         if self.context.worker.rank or ending.status == EXIT_CHECKPOINT:
             return ending
         with suppress(Exception):
@@ -61,34 +62,31 @@ class Live(Step):
         return self.marks != before
 
     def _look(self) -> Digests:
-        context, pace = self.context, self.home.pace
+        context, schedule = self.context, self.home.pace
         if not self.readers:
             from ..live.digest import Digests
             from ..live.watch import Watch
 
             watch = Watch(self.spec["metric"], context.sandbox.pristine, context.outbox.logs)
             self.readers = watch, Digests(context.run["run"], self.began)
-        (watch, digests), began = self.readers, time.process_time()
+        (watch, reports), began = self.readers, time.process_time()
         try:
-            digests.update(watch.look(self.cwd))
+            reports.update(watch.look(self.cwd))
         finally:
-            pace.worked += time.process_time() - began
-            paid_for = pace.began + (pace.worked - HEAD_START) / SHARE_OF_A_CORE
-            pace.next_look = max(pace.after(self.spec["interval"]), paid_for)
-        return digests
+            schedule.worked += time.process_time() - began
+            within_budget = schedule.began + (schedule.worked - HEAD_START) / SHARE_OF_A_CORE
+            schedule.next_look = max(schedule.after(self.spec["interval"]), within_budget)
+        return reports
 
     def _send(self, urgent: bool) -> None:
         assert self.readers
-        digests, pace = self.readers[1], self.home.pace
-        is_first_point = bool(digests.latest) and not pace.sent_a_point
-        if not (urgent or is_first_point or time.monotonic() >= pace.next_report):
+        reports, schedule = self.readers[1], self.home.pace
+        is_first_point = bool(reports.latest) and not schedule.sent_a_point
+        if not (urgent or is_first_point or time.monotonic() >= schedule.next_report):
             return
-        pace.next_report = pace.after(self.spec["spacing"]) - 0.5  # or it would miss every other look
-        pace.sent_a_point |= is_first_point
-        text = digests.text(self.context.outbox.logs, self.context.sandbox.secrets.values())
+        schedule.next_report = schedule.after(self.spec["spacing"]) - 0.5  # or it would miss every second poll
+        schedule.sent_a_point |= is_first_point
+        text = reports.text(self.context.outbox.logs, self.context.sandbox.secrets.values())
         self.home.listen()
         if text != self.sent and self.home.report(text):
             self.sent = text
-
-
-create = Live

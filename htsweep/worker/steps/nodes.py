@@ -1,8 +1,8 @@
-"""Beside the command: the same command on other nodes.
+"""Beside the command: run the same command on several nodes.
 
-The workers keep a connection to node 0's, which decides the outcome and sends home every node's logs and results.
+Each node's worker keeps a connection to node 0, which decides the outcome and returns every node's logs and results.
 So one node's failure ends the others, and nothing depends on what a scheduler does with the files of a second node.
-This step comes first, so that node 0 hears of a failure to prepare.
+This step comes first, so that node 0 learns when another node fails to prepare.
 """
 
 from __future__ import annotations
@@ -15,19 +15,17 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from io import BufferedReader
 from typing import TYPE_CHECKING
 
 from .. import folders
-from ..ending import BadMachine, Interrupted
+from ..context import Context, Launch
+from ..ending import BadMachine, Ending, Interrupted
 from ..ports import LOOPBACK, free_port, listen_on
 from ..sandbox import untar
 from . import Step
 
 if TYPE_CHECKING:
-    from io import BufferedReader
-
-    from ..context import Context, Launch
-    from ..ending import Ending
     from ..spec import NodesSpec, Outcome
 
 PATIENCE = 1800  # seconds for all nodes to fetch their inputs and report
@@ -53,14 +51,14 @@ class _Node(Step):
         self.context, self.spec = context, spec
         self.password = f"{spec['key']} {context.run['run']}"
         self.deadline = time.monotonic() + PATIENCE
-        # Node 0 listens on the first of these that is free. The others try each, and know it by its answer.
+        # Node 0 listens on the first free port of these. The others try each port, and recognise node 0 by its reply.
         first = 20000 + (int(spec["key"], 16) + 10 * context.run["run"]) % 12000
         self.ports = range(first, first + 10)
 
-    def _pause(self, if_too_long: str) -> None:
+    def _pause(self, timeout_detail: str) -> None:
         self.context.check()
         if time.monotonic() > self.deadline:
-            raise BadMachine("infrastructure", if_too_long)
+            raise BadMachine("infrastructure", timeout_detail)
         self.context.worker.alarm.sleep(0.1)
 
     def _placed(self, launch: Launch, port: int) -> Launch:
@@ -72,6 +70,8 @@ class _Node(Step):
 
 
 class Lead(_Node):
+    """The step on node 0."""
+
     def __init__(self, context: Context, spec: NodesSpec) -> None:
         super().__init__(context, spec)
         self.children: list[subprocess.Popen[bytes]] = []
@@ -89,7 +89,7 @@ class Lead(_Node):
         return self._placed(launch, port)
 
     def _spawn(self, rank: int) -> subprocess.Popen[bytes]:
-        """Without a scheduler, each node is a worker in a sandbox of its own on this machine."""
+        """Start another node on this machine, as a worker in its own sandbox. This is used without a scheduler."""
         header, folder = self.context.header, f"node-{rank}"
         folders.remove(folder)
         os.mkdir(folder)
@@ -123,26 +123,24 @@ class Lead(_Node):
                 return
         peer.close()
 
-    def beside(self, patience: float = 0) -> None:
-        for peer in select.select(list(self.working), [], [], patience)[0]:
+    def beside(self, timeout: float = 0) -> None:
+        for peer in select.select(list(self.working), [], [], timeout)[0]:
             rank = self.working.pop(peer)
             try:
                 with peer, peer.makefile("rb") as stream:
                     status = self._receive(stream, rank)
             except (OSError, ValueError):
                 raise BadMachine("infrastructure", f"node {rank} was lost") from None
-            report, outbox = self.reports[rank], self.context.outbox
-            if report["failure"]:
+            outcome, outbox = self.reports[rank], self.context.outbox
+            if outcome["failure"]:
                 outbox.quote(outbox.log(f"node{rank}.err"), f"node {rank}")
-                raise Interrupted(report["failure"], f"node {rank}: {report['detail']}", status)
+                raise Interrupted(outcome["failure"], f"node {rank}: {outcome['detail']}", status)
 
     def _receive(self, stream: BufferedReader, rank: int) -> int:
-        """Take a node's outcome, logs and results, and return its exit status."""
-        report, status, sizes = json.loads(stream.readline())
-        logs, tarball = (
-            [self.context.outbox.log(f"node{rank}.{name}") for name in ("out", "err")],
-            f"node-{rank}.tar.gz",
-        )
+        """Receive a node's outcome, logs and results, and return its exit status."""
+        outcome, status, sizes = json.loads(stream.readline())
+        logs = [self.context.outbox.log(f"node{rank}.{name}") for name in ("out", "err")]
+        tarball = f"node-{rank}.tar.gz"
         for path, size in zip([*logs, tarball], sizes):
             with open(path, "wb") as target:
                 while target.tell() < size:
@@ -150,7 +148,7 @@ class Lead(_Node):
                         raise OSError("cut short")
         folders.remove(f"from-{rank}")
         untar(tarball, f"from-{rank}")
-        self.reports[rank] = report
+        self.reports[rank] = outcome
         return status
 
     def finish(self) -> None:
@@ -160,14 +158,14 @@ class Lead(_Node):
 
     def after(self, launch: Launch, ending: Ending) -> Ending:
         self._end_the_others()
-        for rank, report in sorted(self.reports.items()):
+        for rank, outcome in sorted(self.reports.items()):
             if os.listdir(f"from-{rank}/results"):
                 os.renames(f"from-{rank}/results", os.path.join(launch.cwd, "results", f"node_{rank}"))
-            ending = ending._replace(left=(*ending.left, *report.get("left", ())))
+            ending = ending._replace(left=(*ending.left, *outcome.get("left", ())))
         return ending
 
     def _end_the_others(self) -> None:
-        """Those that are still at work send what they have."""
+        """Tell the nodes that are still running to stop, and receive their files."""
         for peer in self.working:
             with suppress(OSError):
                 peer.shutdown(socket.SHUT_WR)
@@ -181,7 +179,9 @@ class Lead(_Node):
 
 
 class Peer(_Node):
-    lead: socket.socket | None = None  # set once node 0 has given the word to start
+    """The step on every node except node 0."""
+
+    lead: socket.socket | None = None  # set once node 0 has told this node to start
 
     def before(self, launch: Launch) -> Launch:
         lead = self._connect()
@@ -206,7 +206,7 @@ class Peer(_Node):
             raise BadMachine("infrastructure", "node 0 ended the run")
 
     def deliver(self, outcome: Outcome, status: int) -> None:
-        """To node 0, which speaks for the run. This job must not fail, or be tried again, on its own."""
+        """Upload the files to node 0, and exit with 0: this node's job must not fail or be retried on its own."""
         paths = [*self.context.outbox.logs, self.context.outbox.tarball]
         if self.lead:
             with suppress(OSError), self.lead:
@@ -216,7 +216,3 @@ class Peer(_Node):
                     with open(path, "rb") as stream:
                         self.lead.sendfile(stream)
         raise SystemExit(0)
-
-
-def create(context: Context, spec: NodesSpec) -> Step:
-    return Peer(context, spec) if context.worker.rank else Lead(context, spec)

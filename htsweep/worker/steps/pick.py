@@ -6,13 +6,13 @@ import os
 from typing import TYPE_CHECKING
 
 from .. import checkpoints
+from ..context import Context, Launch
 from ..ending import Interrupted
 from ..pack import note_of, walk
 from ..sandbox import at_hand
 from . import Step
 
 if TYPE_CHECKING:
-    from ..context import Context, Launch
     from ..spec import PickSpec
 
 
@@ -25,17 +25,16 @@ class Pick(Step):
     def before(self, launch: Launch) -> Launch:
         patterns, unpacked = self.spec["patterns"], self.context.sandbox.pristine
         present = walk(f"{self.spec['input']}/results", "")
-        given = {path: name for path, name in present if path in unpacked}  # not what this run has added
+        input_files = {
+            path: name for path, name in present if path in unpacked
+        }  # without the files that this run has added
         elsewhere = note_of(at_hand(self.context.run["inputs"][self.spec["input"]])).get("places", {})
-        in_results = [name for path, name in given.items() if name not in elsewhere and os.path.isfile(path)]
-        checkpoint = checkpoints.newest_here(given, checkpoints.preferring(in_results, patterns))
-        candidates = checkpoints.unrelated(checkpoint or "", given.values(), in_results, patterns)
+        in_results = [name for path, name in input_files.items() if name not in elsewhere and os.path.isfile(path)]
+        checkpoint = checkpoints.newest_here(input_files, checkpoints.preferring(in_results, patterns))
+        candidates = checkpoints.unrelated(checkpoint or "", input_files.values(), in_results, patterns)
         problem = "; ".join(checkpoints.which_of(candidates)) if candidates else ""
         if not checkpoint:
             problem = f"{self.spec['origin']} left no {' or '.join(patterns)}; set `checkpoint` to its file's name"
         if problem and checkpoints.is_named(self.context.run["argv"]):
             raise Interrupted("setup", problem)
         return launch.telling({"checkpoint": checkpoint if checkpoint and not problem else ""})
-
-
-create = Pick

@@ -1,4 +1,4 @@
-"""Before the command: put an earlier attempt's files back where they were, and tell the program that it goes on."""
+"""Before the command: restore an earlier attempt's files, and add the resume arguments to the command."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from .. import RUN_TOP, WORK, checkpoints, folders, stretches
+from ..context import Context, Launch
 from ..ending import BadMachine
 from ..made import Made
 from ..metrics.endings import GLANCE, half_a_row
@@ -20,12 +21,11 @@ from ..sandbox import at_hand
 from . import Step
 
 if TYPE_CHECKING:
-    from ..context import Context, Launch
     from ..spec import ResumeSpec, Whereabouts
 
 
 class Resume(Step):
-    """From then on, the earlier attempt counts as a stretch before a checkpoint."""
+    """Resumes a run. The earlier attempt then counts as a segment before a checkpoint."""
 
     in_shell = True
 
@@ -36,8 +36,8 @@ class Resume(Step):
         if self.spec["tarball"] and not self.progress.checkpoints:
             try:
                 self._put_back(at_hand(self.spec["tarball"]))
-            except (OSError, EOFError, tarfile.TarError, zlib.error) as problem:
-                raise BadMachine("infrastructure", f"cannot unpack the files to go on from: {problem}") from None
+            except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+                raise BadMachine("infrastructure", f"cannot unpack the files to go on from: {error}") from None
         return launch._replace(more=self._arguments(launch)) if self.progress.checkpoints else launch
 
     def _put_back(self, tarball: str) -> None:
@@ -80,46 +80,48 @@ class Resume(Step):
                 )
 
     def _place(self, name: str, earlier: str) -> str | None:
-        """Where it was, if that is in this job's own folders; else in results/."""
+        """Return where to restore a file: its earlier path if that is in the job's folders, or else in results/."""
         if not name or name in (stretches.SEQUELS, stretches.RESUMED):
             return None
-        tops = (RUN_TOP, "home", folders.STRETCHES, *self.context.sandbox.inputs)
-        places = (path for path in (earlier, f"{WORK}/results/{name}") if "/" in path)
-        return next((path for path in places if folders.real(os.path.dirname(path)).partition("/")[0] in tops), None)
+        roots = (RUN_TOP, "home", folders.STRETCHES, *self.context.sandbox.inputs)
+        candidates = (path for path in (earlier, f"{WORK}/results/{name}") if "/" in path)
+        return next(
+            (path for path in candidates if folders.real(os.path.dirname(path)).partition("/")[0] in roots), None
+        )
 
     def _newest_whole_checkpoint(self, launch: Launch) -> str | None:
-        """Newer ones that a kill cut short are removed, since a program may look for the newest itself."""
-        made = Made(self.context.sandbox, launch.cwd)
-        names = {**made.results, **made.others}
-        patterns = checkpoints.preferring(made.results.values(), self.spec["patterns"])
-        broken: list[str] = []
+        """Return the newest complete checkpoint. Delete newer truncated ones, which the program might load."""
+        changes = Made(self.context.sandbox, launch.cwd)
+        names = {**changes.results, **changes.others}
+        patterns = checkpoints.preferring(changes.results.values(), self.spec["patterns"])
+        truncated: list[str] = []
         while True:
             newest = checkpoints.newest_here(names, patterns)
-            if not newest or newest in broken:  # there is no whole one to prefer
-                return next(iter(broken), None)
+            if not newest or newest in truncated:  # no checkpoint is complete
+                return next(iter(truncated), None)
             if not checkpoints.is_cut_short(newest):
                 break
-            broken.append(newest)
+            truncated.append(newest)
             names = {
                 path: name for path, name in names.items() if not checkpoints.within(os.path.abspath(path), newest)
             }
-        for path in broken:
+        for path in truncated:
             self.context.outbox.say(f"{os.path.relpath(path, launch.cwd)} is incomplete, so an earlier one is used")
             folders.remove(path)
         return newest
 
     def _arguments(self, launch: Launch) -> tuple[str, ...]:
-        words, checkpoint = self.spec["arguments"], self._newest_whole_checkpoint(launch)
-        if not checkpoints.is_named(words):
-            return tuple(words)
+        arguments, checkpoint = self.spec["arguments"], self._newest_whole_checkpoint(launch)
+        if not checkpoints.is_named(arguments):
+            return tuple(arguments)
         if not checkpoint:
             self.context.outbox.say(f"there is no {' or '.join(self.spec['patterns'])}, so resume_args are left out")
             return ()
-        return tuple(word.replace("{checkpoint}", checkpoint) for word in words)
+        return tuple(argument.replace("{checkpoint}", checkpoint) for argument in arguments)
 
 
 def _in_this_sandbox(path: str) -> str:
-    """In the tarballs of format 3 and earlier, the project's folder was work/."""
+    """Update a path from a tarball of format 3 or earlier, where the project's folder was work/."""
     return re.sub(rf"^({folders.STRETCHES}/\d+/)?work/", rf"\1{WORK}/", path)
 
 
@@ -134,6 +136,3 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> No
             shutil.copyfileobj(archive.extractfile(member), target)  # type: ignore[arg-type]
         os.chmod(path, member.mode)
         os.utime(path, (member.mtime, member.mtime))
-
-
-create = Resume

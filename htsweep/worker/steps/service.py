@@ -1,4 +1,4 @@
-"""Beside the command: a companion that the run needs, such as a policy server."""
+"""Beside the command: start a service that the run needs, such as a policy server."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import os
 import time
 from typing import TYPE_CHECKING
 
+from ..context import Context, Launch
 from ..ending import Interrupted
 from ..ports import LOOPBACK, free_port
+from ..process import Tree
 from . import Step
 
 if TYPE_CHECKING:
-    from ..context import Context, Launch
-    from ..process import Tree
     from ..spec import ServiceSpec
 
 
@@ -31,6 +31,8 @@ def _answers(host: str, port: int, path: str) -> bool:
 
 
 class Service(Step):
+    """Starts a service beside the command, or waits for one on another machine."""
+
     def __init__(self, context: Context, spec: ServiceSpec) -> None:
         self.context, self.spec, self.name = context, spec, spec["name"]
         self.log = context.outbox.log(f"{self.name}.log")
@@ -38,7 +40,7 @@ class Service(Step):
         self.was_ready = False
 
     def before(self, launch: Launch) -> Launch:
-        """Return once the service is ready."""
+        """Return when the service is ready."""
         elsewhere = self.spec["elsewhere"]
         if elsewhere:
             host, port = os.environ[elsewhere["host_variable"]], elsewhere["port"]
@@ -61,11 +63,9 @@ class Service(Step):
         if self.tree and self.tree.ended():
             self._fail(f"ended with status {self.tree.status}")
 
-    def _fail(self, how: str) -> None:
+    def _fail(self, problem: str) -> None:
         self.context.outbox.quote(self.log, f"the service {self.name}")
         if self.was_ready:
-            raise Interrupted("crash", f"the service {self.name} {how}", status=1)  # which counts for `retries`
-        raise Interrupted("setup", f"the service {self.name} {how}")
-
-
-create = Service
+            # this status counts for `retries`
+            raise Interrupted("crash", f"the service {self.name} {problem}", status=1)
+        raise Interrupted("setup", f"the service {self.name} {problem}")

@@ -1,4 +1,4 @@
-"""Before the command: the user's `setup` lines. They run once in bash, and the command starts with what they leave."""
+"""Before the command: run the user's `setup` lines in bash. The command inherits their variables and folder."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import shlex
 import sys
 from typing import TYPE_CHECKING
 
+from ..context import Context, Launch
 from ..ending import Interrupted
 from . import Step
 
 if TYPE_CHECKING:
-    from ..context import Context, Launch
     from ..spec import SetupSpec
 
 _DUMP = """import json, os, resource, sys
@@ -23,7 +23,7 @@ json.dump([dict(os.environ), os.getcwd(), limits, os.umask(0)], open(sys.argv[1]
 
 
 class Setup(Step):
-    """Background processes that the lines start, such as Xvfb, live until the run ends."""
+    """Runs the `setup` lines once. Background processes that they start, such as Xvfb, last until the run ends."""
 
     in_shell = True
 
@@ -32,27 +32,28 @@ class Setup(Step):
 
     def before(self, launch: Launch) -> Launch:
         context = self.context
-        script, dump, failed = (os.path.join(context.sandbox.root, f"setup.{end}") for end in ("sh", "json", "failed"))
+        script, dump, failed = (
+            os.path.join(context.sandbox.root, f"setup.{suffix}") for suffix in ("sh", "json", "failed")
+        )
         for path in (dump, failed):
             open(path, "w").close()
-        note = shlex.quote(f'printf %s "$BASH_COMMAND" > {shlex.quote(failed)}')
-        last = " ".join(map(shlex.quote, [sys.executable, "-E", "-S", "-c", _DUMP, dump]))
+        note_command = shlex.quote(f'printf %s "$BASH_COMMAND" > {shlex.quote(failed)}')
+        dump_command = " ".join(map(shlex.quote, [sys.executable, "-E", "-S", "-c", _DUMP, dump]))
         with open(script, "w", encoding="utf-8") as stream:
-            stream.write("\n".join(["set -eo pipefail", f"trap {note} DEBUG", *self.lines, "set +x", last, ""]))
+            stream.write(
+                "\n".join(["set -eo pipefail", f"trap {note_command} DEBUG", *self.lines, "set +x", dump_command, ""])
+            )
         status = context.wait(context.start(["bash", os.path.relpath(script, launch.cwd)], launch, context.outbox.logs))
         if status or not os.path.getsize(dump):
             with open(failed, encoding="utf-8", errors="replace") as stream:
                 raise Interrupted("setup", f"the setup line `{stream.read() or '?'}` ended with status {status}")
         with open(dump) as stream:
-            env, cwd, limits, mask = json.load(stream)
-        return launch._replace(env=env, cwd=cwd, inherit=functools.partial(_inherit, limits, mask))
+            env, cwd, limits, umask = json.load(stream)
+        return launch._replace(env=env, cwd=cwd, inherit=functools.partial(_inherit, limits, umask))
 
 
-def _inherit(limits: dict[str, tuple[int, int]], mask: int) -> None:
-    os.umask(mask)
+def _inherit(limits: dict[str, tuple[int, int]], umask: int) -> None:
+    os.umask(umask)
     for name, (soft, hard) in limits.items():
         if (soft, hard) != resource.getrlimit(getattr(resource, name)):
             resource.setrlimit(getattr(resource, name), (soft, hard))
-
-
-create = Setup

@@ -1,15 +1,15 @@
-"""Before the command: give the run its folder and its inputs."""
+"""Before the command: unpack the run's code and inputs."""
 
 from __future__ import annotations
 
 import os
 from typing import TYPE_CHECKING
 
+from ..context import Context, Launch
 from ..ending import BadMachine
 from . import Step
 
 if TYPE_CHECKING:
-    from ..context import Context, Launch
     from ..spec import UnpackSpec
 
 
@@ -23,12 +23,9 @@ class Unpack(Step):
         sandbox, run = self.context.sandbox, self.context.run
         try:
             sandbox.occupy(run)
-        except OSError as problem:
-            raise BadMachine("infrastructure", f"cannot unpack the job: {problem}") from None
+        except OSError as error:
+            raise BadMachine("infrastructure", f"cannot unpack the job: {error}") from None
         return launch.telling({name: os.path.join(sandbox.root, name, "results") for name in run["inputs"]})
 
     def beside(self) -> None:
         self.context.sandbox.reads.undo_outside_scan()
-
-
-create = Unpack
