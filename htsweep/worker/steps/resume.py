@@ -75,9 +75,8 @@ class Resume(Step):
             if excess:
                 log.truncate(status.st_size - excess)
                 os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-                self.context.outbox.say(
-                    f"half a last row is taken off {folders.name_below(path, folders.WORK_AND_ABOVE)}"
-                )
+                name = folders.name_below(path, folders.WORK_AND_ABOVE)
+                self.context.outbox.say(f"half a last row is taken off {name}")
 
     def _place(self, name: str, earlier: str) -> str | None:
         """Return where to restore a file: its earlier path if that is in the job's folders, or else in results/."""
