@@ -69,7 +69,7 @@ def without_tools(packages: Mapping[str, str]) -> dict[str, str]:
     return {package: version for package, version in packages.items() if package not in ("htsweep", "pip")}
 
 
-def of_a_run(variables: Mapping[str, str], program: str, cwd: str, sandbox: str, submit_python: str) -> Packages:
+def of_a_run(variables: Mapping[str, str], program: str, cwd: str, sandbox: str, submitted: str) -> Packages:
     """Return the packages that a command will find. `submit_python` is htsweep's Python, if no environment is staged.
 
     External packages lie outside the job, in folders that the user chose. A machine's other packages differ from one
@@ -84,7 +84,7 @@ def of_a_run(variables: Mapping[str, str], program: str, cwd: str, sandbox: str,
     }
     chosen = set(pythonpath) - set(_pythonpath(os.environ))
     bin_folder = os.path.dirname(python)
-    if bin_folder == os.path.dirname(submit_python) or bin_folder != os.path.dirname(sys.executable):
+    if bin_folder == os.path.dirname(submitted) or bin_folder != os.path.dirname(sys.executable):
         chosen.update(site)
     folders = [
         path
