@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     Row = dict[str, Any]
 
 _NUMPY_TYPES = {"f2": "e", "f4": "f", "f8": "d", "i4": "i", "i8": "q", "u4": "I", "u8": "Q", "b1": "?"}
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -48,7 +47,7 @@ class Table:
         meaning = spelling.meaning_of(cell)
         if not (isinstance(meaning, str) and "," in meaning):
             return meaning
-        if not _THOUSANDS.fullmatch(meaning):
+        if not spelling.THOUSANDS_COMMAS.fullmatch(meaning):
             return spelling.meaning_of(meaning.replace(",", ".")) if self.separator != "," else None
         is_sure = self.separator == "," or "." in meaning or vocabulary.counter_rank(name)
         return float(meaning.replace(",", "")) if is_sure else None

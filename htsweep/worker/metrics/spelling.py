@@ -10,6 +10,7 @@ _WRAPPED = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^\],)]*).*\)|\[([^,\
 _NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")  # as spreadsheets can show them
 _SPACED = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
 PUNCTUATED = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.I)
+THOUSANDS_COMMAS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
 def is_number(cell: str) -> bool:
