@@ -1,1 +1,1 @@
-"""Reading a run's metric files while they grow, at a cost that does not depend on their size."""
+"""Follow a run's metric files while it runs, at a cost that does not depend on their size."""

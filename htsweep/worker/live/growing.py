@@ -1,25 +1,23 @@
-"""What is new in a file of records. Of more than may be read, evenly spaced samples are taken, and always the end."""
+"""Read the new records of a growing file. If there are too many, read even samples and always the end."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Iterator
+from typing import IO, NamedTuple
 
 from ..metrics import event_format
-from ..tuples import NamedTuple
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from typing import IO
 
 SAMPLES = 48
-MARK = 256  # bytes by which a file that has only grown is told from one that was written anew
-_SMALL_EVENT = re.compile(rb"(?s)(?=..\0{6}....\x09)")  # its length, that one's checksum, and the key of its time
+MARK = 256  # bytes compared to tell a file that has grown from one that was rewritten
+_SMALL_EVENT = re.compile(rb"(?s)(?=..\0{6}....\x09)")  # a length, its checksum, and the key of the time field
 
 
 class Framing(NamedTuple):
-    first: Callable[[bytes], int | None]  # where a record starts, in bytes from anywhere
-    end: Callable[[bytes], int]  # where the last whole one ends, in bytes that start with one
+    """How to find the boundaries of a format's records."""
+
+    first: Callable[[bytes], int | None]  # the start of the first record in bytes taken from anywhere
+    end: Callable[[bytes], int]  # the end of the last complete record, in bytes that start with a record
 
 
 def _first_line(block: bytes) -> int | None:
@@ -27,8 +25,10 @@ def _first_line(block: bytes) -> int | None:
 
 
 def _first_event(block: bytes) -> int | None:
-    starts = (found.start() for found in _SMALL_EVENT.finditer(block))
-    return next((at for at in starts if event_format.size_of(block[at : at + event_format.HEADER])), None)
+    starts = (match.start() for match in _SMALL_EVENT.finditer(block))
+    return next(
+        (offset for offset in starts if event_format.size_of(block[offset : offset + event_format.HEADER])), None
+    )
 
 
 LINES = Framing(_first_line, lambda block: block.rfind(b"\n") + 1)
@@ -36,6 +36,8 @@ EVENTS = Framing(_first_event, lambda block: event_format.whole_records(block)[-
 
 
 class Growing:
+    """The read position in a file that is being appended to."""
+
     def __init__(self, framing: Framing) -> None:
         self.framing = framing
         self.offset = 0  # the end of the last record that was read
@@ -46,10 +48,11 @@ class Growing:
         return file.read(min(self.offset, MARK))
 
     def goes_on(self, file: IO[bytes]) -> bool:
+        """Return whether the file still has the bytes that were last read, and so was not rewritten."""
         return self._bytes_before_offset(file) == self._mark
 
     def news(self, file: IO[bytes], size: int, allowance: int) -> Iterator[tuple[int, bytes]]:
-        """Whole records, each time with the number of bytes that were passed over before them."""
+        """Yield blocks of new complete records, each after the number of bytes skipped before it."""
         for start, length in _spans(self.offset, size, allowance):
             file.seek(start)
             block = file.read(length)
@@ -63,7 +66,7 @@ class Growing:
 
 
 def _spans(start: int, end: int, allowance: int) -> list[tuple[int, int]]:
-    """Where to read, and how much."""
+    """Return the (offset, length) of each piece to read, with at most `allowance` bytes in total."""
     if end - start <= allowance:
         return [(start, max(end - start, 0))]
     edge, sample = allowance // 4, allowance // 2 // SAMPLES

@@ -1,4 +1,4 @@
-"""Each format as rows of numbers and words. A reader is given a file piece by piece, or whole."""
+"""Parse each metric format into rows of numbers and words, piece by piece or as a whole file."""
 
 from __future__ import annotations
 
@@ -7,15 +7,13 @@ import io
 import json
 import re
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from ..metrics import csv_lines, event_format, json_rows, spelling, vocabulary
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
-
     Row = dict[str, Any]
 
 _NUMPY_TYPES = {"f2": "e", "f4": "f", "f8": "d", "i4": "i", "i8": "q", "u4": "I", "u8": "Q", "b1": "?"}
@@ -23,7 +21,7 @@ _STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Table:
-    """CSV and its like. It remembers the header."""
+    """Parses CSV block by block, and remembers the header."""
 
     def __init__(self) -> None:
         self.names: list[str] = []
@@ -38,21 +36,22 @@ class Table:
             rows = self._below_the_header(text)
         for cells in rows:
             if not set(self.names).isdisjoint(cells) and not csv_lines.has_a_number(csv_lines.Line(0, cells)):
-                self.names = csv_lines.names_in(csv_lines.Line(0, cells))  # as after a restart
+                self.names = csv_lines.names_in(csv_lines.Line(0, cells))  # a new header, as after a restart
             elif not any(cells[len(self.names) :]):
                 yield {name: self._meaning(name, cell) for name, cell in zip(self.names, cells)}
 
     def _meaning(self, name: str, cell: str) -> float | str | None:
-        """With only part of the file to go by, a value such as 1,234 between semicolons is left out."""
-        meaning = spelling.meaning_of(cell)
-        if not (isinstance(meaning, str) and "," in meaning):
-            return meaning
-        if not spelling.THOUSANDS_COMMAS.fullmatch(meaning):
-            return spelling.meaning_of(meaning.replace(",", ".")) if self.separator != "," else None
-        is_sure = self.separator == "," or "." in meaning or vocabulary.counter_rank(name)
-        return float(meaning.replace(",", "")) if is_sure else None
+        """Parse a cell. Only part of the file is read, so an ambiguous cell (1,234 between semicolons) is dropped."""
+        value = spelling.meaning_of(cell)
+        if not (isinstance(value, str) and "," in value):
+            return value
+        if not spelling.THOUSANDS_COMMAS.fullmatch(value):
+            return spelling.meaning_of(value.replace(",", ".")) if self.separator != "," else None
+        is_sure = self.separator == "," or "." in value or vocabulary.counter_rank(name)
+        return float(value.replace(",", "")) if is_sure else None
 
     def _below_the_header(self, text: str) -> list[list[str]]:
+        """Find and remember the header, and return the rows below it."""
         lines = csv_lines.split(text)
         start = csv_lines.header_index(lines) if any(map(csv_lines.has_a_number, lines)) else None
         if start is None:
@@ -63,7 +62,7 @@ class Table:
 
 def json_lines(block: bytes) -> Iterator[Row]:
     for line in block.splitlines():
-        with suppress(ValueError, AttributeError):  # half a line, or no object
+        with suppress(ValueError, AttributeError):  # a truncated line, or not an object
             yield json_rows.row_of(json.loads(line))
 
 
@@ -72,52 +71,60 @@ def events(block: bytes) -> Iterator[Row]:
     for start, end in zip(bounds, bounds[1:]):
         event = block[start + event_format.HEADER : end - event_format.FOOTER]
         step, scalars = event_format.parsed(event)
-        own = (one for one in scalars if not vocabulary.counter_rank(one.tag))
-        yield {"step": step, **{tag: struct.unpack_from(form, event, at)[0] for tag, at, form in own}}
+        metrics = (scalar for scalar in scalars if not vocabulary.counter_rank(scalar.tag))
+        yield {
+            "step": step,
+            **{tag: struct.unpack_from(struct_format, event, offset)[0] for tag, offset, struct_format in metrics},
+        }
 
 
 def printed(name: str, pattern: str, block: bytes) -> Iterator[Row]:
+    """Yield a row for each match of the user's pattern in printed output."""
     text = _STYLE.sub("", block.decode("utf-8", "replace").replace("\r\n", "\n"))
     for match in re.finditer(pattern, text, re.M):
-        found = {group: spelling.meaning_of(cell.rstrip(",;:|")) for group, cell in match.groupdict("").items()}
-        yield {name if group == "value" else group: number for group, number in found.items()}
+        groups = {group: spelling.meaning_of(cell.rstrip(",;:|")) for group, cell in match.groupdict("").items()}
+        yield {name if group == "value" else group: number for group, number in groups.items()}
 
 
 def json_document(data: bytes) -> Iterator[list[Row]]:
-    """Its tables: its single numbers, each list of objects, and its lists of numbers as columns."""
+    """Yield a JSON document's tables: its single numbers, each list of objects, and its lists of numbers."""
     fields = dict(json_rows.flat({"": json.loads(data)}))
     yield [fields]
     for name, items in fields.items():
         if isinstance(items, list):
-            own = (json_rows.row_of(item) for item in items if isinstance(item, dict))
-            yield [{f"{name}.{key}".lstrip("."): value for key, value in row.items()} for row in own]
+            records = (json_rows.row_of(item) for item in items if isinstance(item, dict))
+            yield [{f"{name}.{key}".lstrip("."): value for key, value in row.items()} for row in records]
     yield from _across({name or "value": items for name, items in fields.items() if json_rows.are_numbers(items)})
 
 
 def numpy_archive(data: bytes) -> Iterator[list[Row]]:
-    """Only one that has steps, as Stable-Baselines3's evaluations do."""
-    import zipfile
+    """Yield the tables of a .npz file, if it has a step array as Stable-Baselines3's evaluations do."""
+    import zipfile  # slow to import, and few runs need it
 
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        members = {one.filename[: -len(".npy")]: one for one in archive.infolist() if one.file_size <= 4 * len(data)}
+        members = {
+            member.filename[: -len(".npy")]: member
+            for member in archive.infolist()
+            if member.file_size <= 4 * len(data)
+        }
         if any(map(vocabulary.counter_rank, members)):
-            means = {name: _means(archive.read(one)) for name, one in members.items()}
-            yield from _across({"return" if name == "results" else name: found for name, found in means.items()})
+            means = {name: _means(archive.read(member)) for name, member in members.items()}
+            yield from _across({"return" if name == "results" else name: values for name, values in means.items()})
 
 
 def _means(array: bytes) -> list[float]:
-    """Of each row of a .npy file; nothing, unless it holds plain numbers."""
+    """Return the mean of each row of a .npy file, or nothing unless it holds plain numbers."""
     header, _, data = array[10:].partition(b"\n")
-    found = re.search(r"'[<|](\w+)', 'fortran_order': False, 'shape': \(([1-9]\d*)", header.decode("latin-1"))
-    if not (found and data and found[1] in _NUMPY_TYPES):
+    match = re.search(r"'[<|](\w+)', 'fortran_order': False, 'shape': \(([1-9]\d*)", header.decode("latin-1"))
+    if not (match and data and match[1] in _NUMPY_TYPES):
         return []
-    numbers = [number for (number,) in struct.iter_unpack("<" + _NUMPY_TYPES[found[1]], data)]
-    width = len(numbers) // int(found[2])
-    return [sum(numbers[at : at + width]) / width for at in range(0, len(numbers), width)]
+    numbers = [number for (number,) in struct.iter_unpack("<" + _NUMPY_TYPES[match[1]], data)]
+    width = len(numbers) // int(match[2])
+    return [sum(numbers[start : start + width]) / width for start in range(0, len(numbers), width)]
 
 
 def _across(columns: dict[str, list[float]]) -> Iterator[list[Row]]:
-    """Columns of one length belong together."""
+    """Yield one table for each group of columns with the same length."""
     for length in dict.fromkeys(map(len, columns.values())):
-        alike = {name: numbers for name, numbers in columns.items() if len(numbers) == length}
-        yield [dict(zip(alike, row)) for row in zip(*alike.values())]
+        same_length = {name: numbers for name, numbers in columns.items() if len(numbers) == length}
+        yield [dict(zip(same_length, row)) for row in zip(*same_length.values())]

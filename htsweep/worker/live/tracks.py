@@ -1,28 +1,26 @@
-"""From the rows of one file to a thinned curve for each metric."""
+"""Turn the rows of one file into a downsampled curve for each metric."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..metrics import csv_lines, vocabulary
 from ..metrics.vocabulary import ROW
-from ..tuples import NamedTuple
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
-
     from .rows import Row
 
-POINTS = 100  # that a track is thinned to
-LATEST = 100  # that it keeps besides, so that the episodes of the last evaluation are all there
+POINTS = 100  # a curve is downsampled to this many points
+LATEST = 100  # recent points that are also kept, so that the last evaluation has all its episodes
 MAX_TRACKS = 200
 _MONITOR_STEP = "timesteps"
 
 
 class Point(NamedTuple):
-    counters: dict[str, float]  # with the row's number
+    counters: dict[str, float]  # includes the row number
     value: float
 
 
@@ -32,28 +30,28 @@ class Curve(NamedTuple):
     values: list[float]
 
 
-def thinned(places: Sequence[float], count: int) -> list[int]:
-    """The indexes of at most so many of these rising places, evenly spread, with the first and the last."""
-    if len(places) <= count:
-        return list(range(len(places)))
-    width = (places[-1] - places[0]) / (count - 1) or 1
-    bins = {math.ceil((place - places[0]) / width - 1e-9): index for index, place in enumerate(places)}
+def thinned(positions: Sequence[float], count: int) -> list[int]:
+    """Return the indexes of at most `count` evenly spread positions, including the first and the last."""
+    if len(positions) <= count:
+        return list(range(len(positions)))
+    width = (positions[-1] - positions[0]) / (count - 1) or 1
+    bins = {math.ceil((position - positions[0]) / width - 1e-9): index for index, position in enumerate(positions)}
     return list(bins.values())
 
 
 class Tracks:
-    """`step` is the column that the user has named as the step, if any."""
+    """Collects the points of each metric in one file. `step` is the step column that the user named, if any."""
 
     def __init__(self, step: str) -> None:
         self.step = step
         self.points: dict[str, list[Point]] = {}
-        self.counted = {ROW: 0.0, _MONITOR_STEP: 0.0}  # the steps that no column holds
-        self.skipped = False  # then those are estimates
+        self.counted = {ROW: 0.0, _MONITOR_STEP: 0.0}  # steps that are counted here, since no column holds them
+        self.skipped = False  # whether rows were skipped, which makes the counted steps estimates
         self._per_byte = dict(self.counted)
         self._counts: dict[str, bool] = {}  # whether each column is a counter
 
     def add(self, rows: Iterable[Row], size: int, skipped: int = 0) -> None:
-        """`size` is that of the rows in their file, and `skipped` that of those before them that were not read."""
+        """Add rows that take `size` bytes of the file, and that follow `skipped` unread bytes."""
         self.skipped |= bool(skipped)
         for name in self.counted:
             self.counted[name] += round(skipped * self._per_byte[name])
@@ -64,7 +62,7 @@ class Tracks:
         self._per_byte = {name: (self.counted[name] - before[name]) / size for name in before}
 
     def _plain(self, row: Row) -> dict[str, float]:
-        """Its numbers, under the names that its words give them."""
+        """Return a row's numbers, renamed by its text cells: a metric's name, or a role such as `val`."""
         numbers = {name: cell for name, cell in row.items() if isinstance(cell, (int, float))}
         if {"r", "l", "t"} <= numbers.keys():
             self.counted[_MONITOR_STEP] += numbers["l"]
@@ -76,7 +74,9 @@ class Tracks:
             if vocabulary.names_metrics(column) and "value" in numbers:
                 numbers[word] = numbers.pop("value")
             elif len(vocabulary.words(word)) <= 2 and vocabulary.role(word):
-                numbers = {name if self._is_counter(name) else f"{word}/{name}": one for name, one in numbers.items()}
+                numbers = {
+                    name if self._is_counter(name) else f"{word}/{name}": number for name, number in numbers.items()
+                }
         return numbers
 
     def _is_counter(self, name: str) -> bool:
@@ -103,25 +103,29 @@ class Tracks:
         return {name: self._curve(points) for name, points in self.points.items() if name != csv_lines.UNNAMED}
 
     def _curve(self, points: list[Point]) -> Curve:
-        named = points[len(points) // 2].counters
-        ranked = sorted(named, key=lambda name: (not self._is_stated(name), vocabulary.counter_rank(name) or (99,)))
-        placed = {name: [one for one in points if math.isfinite(one.counters.get(name, math.nan))] for name in ranked}
-        axis = _axis({name: [one.counters[name] for one in placed[name]] for name in ranked if placed[name]})
+        names = points[len(points) // 2].counters
+        ranked = sorted(names, key=lambda name: (not self._is_stated(name), vocabulary.counter_rank(name) or (99,)))
+        with_counter = {}
+        for name in ranked:
+            usable = [point for point in points if math.isfinite(point.counters.get(name, math.nan))]
+            if usable:
+                with_counter[name] = usable
+        axis = _axis({name: [point.counters[name] for point in usable] for name, usable in with_counter.items()})
         steps: list[float] = []
         values: list[float] = []
-        for step, alike in itertools.groupby(placed[axis], lambda point: point.counters[axis]):
-            while steps and steps[-1] >= step:  # they are logged again, as after a restart
+        for step, at_step in itertools.groupby(with_counter[axis], lambda point: point.counters[axis]):
+            while steps and steps[-1] >= step:  # steps are logged again, as after a restart
                 del steps[-1], values[-1]
-            found = [point.value for point in alike]
+            logged = [point.value for point in at_step]
             steps.append(step)
-            values.append(sum(found) / len(found))
+            values.append(sum(logged) / len(logged))
         return Curve(axis, steps, values)
 
 
 def _axis(counters: dict[str, list[float]]) -> str:
-    """The likeliest that never falls; else one that seldom does; else the rows."""
+    """Choose the most likely counter that never falls, or else one that seldom falls, or else the row number."""
     moves = {name: [new - old for old, new in zip(steps, steps[1:]) if new != old] for name, steps in counters.items()}
-    falls = {name: sum(move < 0 for move in own) for name, own in moves.items()}
+    falls = {name: sum(move < 0 for move in changes) for name, changes in moves.items()}
     moving = [name for name in counters if moves[name] and name != ROW]
     rising = [name for name in moving if not falls[name]]
     restarting = [name for name in moving if 3 * falls[name] <= len(moves[name])]

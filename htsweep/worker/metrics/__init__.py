@@ -1,1 +1,1 @@
-"""The part of reading metrics that needs only the standard library, and so serves both analysis and the worker."""
+"""Metric parsing that needs only the standard library. Both the worker and the analysis use it."""

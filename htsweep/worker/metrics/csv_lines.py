@@ -1,28 +1,30 @@
-"""The lines of a table in text: their separator, their header and their cells."""
+"""Split CSV text into lines and cells, and find its separator and header."""
 
 from __future__ import annotations
 
 import csv
 import io
 from collections import Counter
+from typing import NamedTuple
 
-from ..tuples import NamedTuple
 from . import vocabulary
 from .spelling import is_number
 
-MONITOR_NAMES = {"r": "return", "l": "length"}  # of Gym's and Stable-Baselines3's lists of episodes
+MONITOR_NAMES = {"r": "return", "l": "length"}  # columns of Gym's and Stable-Baselines3's monitor files
 UNNAMED = "index column"
 TITLE_LINES = 50
-_LINES_ABOVE = 2  # the header, in a file whose name does not say that it is a table
+_LINES_ABOVE = 2  # lines allowed above the header when the file's name does not say that it is a table
 
 
 class Line(NamedTuple):
+    """The cells of one line, with the line's number in the file."""
+
     number: int
     cells: list[str]
 
 
 def split(text: str) -> list[Line]:
-    """The lines that are neither empty nor a comment. NumPy writes a header as a comment, so that one may stay."""
+    """Return the lines that are not empty or comments. A header written as a comment, as NumPy does, is kept."""
     lines = list(io.StringIO(text, newline=None))
     filled = _filled(lines)
     separator = _separator(filled[-20:])
@@ -44,7 +46,7 @@ def separator_of(text: str) -> str:
 
 
 def _separator(sample: list[str]) -> str:
-    """The mark that most lines have. Blanks part columns only where there is no other."""
+    """Return the separator that most lines contain. A space is the separator only if there is no other."""
     counts = {mark: sum(mark in line for line in sample) for mark in "\t;|,"}
     if sample and not any(counts.values()) and len(sample[-1].split()) > 1:
         return " "
@@ -60,16 +62,22 @@ def _names_a_step(line: Line) -> bool:
 
 
 def header_index(lines: list[Line]) -> int | None:
-    """The header is the fullest line above the numbers; what stands over it is a title, even if it has numbers."""
-    named = next((index for index, line in enumerate(lines[:TITLE_LINES]) if _names_a_step(line)), 0)
-    first = next((index for index in range(named, len(lines)) if has_a_number(lines[index])), len(lines))
-    if first == 0:
+    """Return the index of the header, or None if there is none.
+
+    The header is the fullest line above the numbers. Lines above the header are a title, even if they have numbers.
+    """
+    step_line = next((index for index, line in enumerate(lines[:TITLE_LINES]) if _names_a_step(line)), 0)
+    first_data = next((index for index in range(step_line, len(lines)) if has_a_number(lines[index])), len(lines))
+    if first_data == 0:
         return None
-    return max(range(named, first), key=lambda at: (_names_a_step(lines[at]), sum(map(bool, lines[at].cells))))
+    return max(
+        range(step_line, first_data),
+        key=lambda index: (_names_a_step(lines[index]), sum(map(bool, lines[index].cells))),
+    )
 
 
 def names_in(header: Line) -> list[str]:
-    """A name that is used twice is numbered. pandas gives none to its first column, which may label the rows."""
+    """Return the column names. Repeated names are numbered, and pandas' unnamed first column gets a name."""
     seen: Counter[str] = Counter()
     names = []
     for name in (cell.strip() for cell in header.cells):
@@ -79,7 +87,10 @@ def names_in(header: Line) -> list[str]:
 
 
 def is_table(text: str) -> bool:
-    """A line of names, near the top, and under it only lines as wide that are mostly numbers. Or a number a line."""
+    """Return whether text starts like a table.
+
+    A table has a header near the top and then mostly numeric lines of the same width, or else one number per line.
+    """
     try:
         rows = [line.cells for line in split(text)[:20]]
     except csv.Error:

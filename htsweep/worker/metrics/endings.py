@@ -1,4 +1,4 @@
-"""Whether a log ends in half a row, which would pass for a number or spoil the next row."""
+"""Detect a truncated last row, which would be read as a wrong number or would corrupt the next row."""
 
 from __future__ import annotations
 
@@ -7,19 +7,23 @@ import re
 
 from . import csv_lines, vocabulary
 
-GLANCE = 65536  # bytes of each end of a file
-BUFFER = 4096  # a smaller file was not cut where a buffer ended
+GLANCE = 65536  # bytes to read from each end of a file
+BUFFER = 4096  # a smaller file cannot have been cut at the end of a write buffer
 
 
-def half_a_row(form: str, start: bytes, end: bytes, killed: bool) -> int:
-    """Its length, or 0. Some programs end no file with a newline, so a last line is whole until shown not to be."""
+def half_a_row(file_format: str, start: bytes, end: bytes, killed: bool) -> int:
+    """Return the length of a truncated last row, or 0. `start` and `end` are the first and last bytes of the file.
+
+    Some programs never end a file with a newline, so a last line counts as complete unless shown otherwise.
+    """
     before, newline, last = end.rpartition(b"\n")
     if not (newline and last):
         return 0
-    if form == "jsonl":
+    if file_format == "jsonl":
         return 0 if _is_json(last) else len(last)
     names = re.split(r"[^\w/ .-]+", start.decode("utf-8", "replace"))
-    if form != "csv" or not any(map(vocabulary.counter_rank, names)):  # then it may be no log at all
+    # without a step column it may not be a log
+    if file_format != "csv" or not any(map(vocabulary.counter_rank, names)):
         return 0
     separator = csv_lines.separator_of(before.decode("utf-8", "replace")).encode()
     is_short = last.count(separator) < before.rpartition(b"\n")[2].count(separator)

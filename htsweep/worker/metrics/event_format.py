@@ -1,24 +1,19 @@
-"""TensorBoard's event files, as far as their scalars go.
+"""Parse the scalars in TensorBoard event files.
 
-A record is a length, its checksum, an `Event` as a protocol buffer, and that one's checksum. The field numbers are
-those of TensorBoard's event.proto, summary.proto and tensor.proto.
+A record is a length, its checksum, an `Event` protocol buffer, and the event's checksum. The field numbers come from
+TensorBoard's event.proto, summary.proto and tensor.proto.
 """
 
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
 from functools import lru_cache
-
-from ..tuples import NamedTuple
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import IO
+from typing import IO, NamedTuple
 
 HEADER, FOOTER = 12, 4
 _BLOCK = 256 * 1024
-_LARGEST = 8 * 1024**2  # a larger record holds a graph or a video, and is passed over without being held
+_LARGEST = 8 * 1024**2  # a larger record holds a graph or a video, and is skipped
 _EVENT_STEP, _EVENT_SUMMARY = 2, 5
 _SUMMARY_VALUE = 1
 _VALUE_TAG, _VALUE_SIMPLE, _VALUE_TENSOR = 1, 2, 8
@@ -34,26 +29,28 @@ class _Span(NamedTuple):
 
 
 class Scalar(NamedTuple):
+    """Where a scalar is stored in an event, and its `struct` format."""
+
     tag: str
-    at: int  # in its event
+    at: int  # offset in the event
     format: str
 
 
 def blocks(file: IO[bytes]) -> Iterator[tuple[bytes, list[int]]]:
-    """Pieces of the file, each with the bounds of its whole records.
+    """Yield the file in blocks, each with the offsets that bound its complete records.
 
-    A last record that is cut off, or zeros in its place, was being written when the run stopped.
+    A truncated last record, or zeros in its place, is ignored: it was being written when the run stopped.
     """
     block = b""
-    for more in iter(lambda: file.read(_BLOCK), b""):
-        block += more
+    for chunk in iter(lambda: file.read(_BLOCK), b""):
+        block += chunk
         bounds = whole_records(block)
         yield block, bounds
         block = block[bounds[-1] :]
         size = size_of(block[:HEADER])
         if size > _LARGEST:
-            for done in range(len(block), size, _BLOCK):
-                file.read(min(_BLOCK, size - done))
+            for position in range(len(block), size, _BLOCK):
+                file.read(min(_BLOCK, size - position))
             block = b""
         elif not size and len(block) >= HEADER:
             if any(block[:HEADER]):
@@ -62,24 +59,24 @@ def blocks(file: IO[bytes]) -> Iterator[tuple[bytes, list[int]]]:
 
 
 def whole_records(block: bytes) -> list[int]:
-    """Their bounds, in a block that starts with one."""
-    at, bounds, size = 0, [0], size_of(block[:HEADER])
-    while size and at + size <= len(block):
-        at += size
-        bounds.append(at)
-        size = size_of(block[at : at + HEADER])
+    """Return the offsets that bound the complete records of a block that starts with a record."""
+    offset, bounds, size = 0, [0], size_of(block[:HEADER])
+    while size and offset + size <= len(block):
+        offset += size
+        bounds.append(offset)
+        size = size_of(block[offset : offset + HEADER])
     return bounds
 
 
 @lru_cache(maxsize=1024)
 def size_of(header: bytes) -> int:
-    """Of the record that starts so. It is 0 if none does."""
+    """Return the size of the record with this header, or 0 if the header is invalid."""
     length, checksum = struct.unpack("<QI", header) if len(header) == HEADER else (0, None)
     return HEADER + length + FOOTER if checksum == _checksum(header[:8]) else 0
 
 
 def _checksum(data: bytes) -> int:
-    """CRC-32C, masked as TensorFlow does."""
+    """Return the CRC-32C, masked as TensorFlow does."""
     crc = 0xFFFFFFFF
     for byte in data:
         crc ^= byte
@@ -89,37 +86,37 @@ def _checksum(data: bytes) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """Its value, and where it ends."""
+def _varint(data: bytes, offset: int) -> tuple[int, int]:
+    """Return the value of a varint and the offset after it."""
     value = shift = 0
-    while data[at] > 0x7F:
-        value |= (data[at] & 0x7F) << shift
+    while data[offset] > 0x7F:
+        value |= (data[offset] & 0x7F) << shift
         shift += 7
-        at += 1
-    value |= data[at] << shift
-    return value - (value >> 63 << 64), at + 1
+        offset += 1
+    value |= data[offset] << shift
+    return value - (value >> 63 << 64), offset + 1
 
 
 def _fields(data: bytes, span: _Span) -> Iterator[tuple[int, _Span]]:
-    """Each field of a message: its number, and where its content lies."""
-    at = span.start
-    while at < span.end:
-        key, at = _varint(data, at)
+    """Yield the number of each field of a message, and the span of its content."""
+    offset = span.start
+    while offset < span.end:
+        key, offset = _varint(data, offset)
         if key & 7 == 0:
-            end = _varint(data, at)[1]
+            end = _varint(data, offset)[1]
         elif key & 7 == 2:
-            size, at = _varint(data, at)
-            end = at + size
+            size, offset = _varint(data, offset)
+            end = offset + size
         else:
-            end = at + _FIXED_SIZES.get(key & 7, -1)
-        if not at <= end <= span.end:
+            end = offset + _FIXED_SIZES.get(key & 7, -1)
+        if not offset <= end <= span.end:
             raise ValueError
-        yield key >> 3, _Span(at, end)
-        at = end
+        yield key >> 3, _Span(offset, end)
+        offset = end
 
 
 def parsed(event: bytes) -> tuple[int, list[Scalar]]:
-    """Its step, and where its scalars lie."""
+    """Return an event's step and its scalars."""
     fields = dict(_fields(event, _Span(0, len(event))))
     step = _varint(event, fields[_EVENT_STEP].start)[0] if _EVENT_STEP in fields else 0
     summary = _fields(event, fields.get(_EVENT_SUMMARY, _Span(0, 0)))
@@ -128,7 +125,7 @@ def parsed(event: bytes) -> tuple[int, list[Scalar]]:
 
 
 def _scalar(event: bytes, span: _Span) -> Scalar | None:
-    """PyTorch writes a plain float, and TensorFlow 2 a tensor with no dimensions."""
+    """Locate the scalar of a summary value. PyTorch writes a float; TensorFlow 2 writes a 0-D tensor."""
     value = dict(_fields(event, span))
     tag = event[slice(*value.get(_VALUE_TAG, (0, 0)))].decode("utf-8", "replace")
     if _VALUE_SIMPLE in value:
@@ -138,7 +135,11 @@ def _scalar(event: bytes, span: _Span) -> Scalar | None:
     if _TENSOR_TYPE not in tensor or (shape and shape.end > shape.start) or tag.startswith("_hparams_"):
         return None
     formats = {_TENSOR_BYTES: _TYPES.get(event[tensor[_TENSOR_TYPE].start], ""), **_TENSOR_NUMBERS}
-    for field, form in formats.items():
-        if form and field in tensor and tensor[field].end - tensor[field].start == struct.calcsize(form):
-            return Scalar(tag, tensor[field].start, form)
+    for field, struct_format in formats.items():
+        if (
+            struct_format
+            and field in tensor
+            and tensor[field].end - tensor[field].start == struct.calcsize(struct_format)
+        ):
+            return Scalar(tag, tensor[field].start, struct_format)
     return None

@@ -1,4 +1,4 @@
-"""Which format a file that a run wrote has, to judge by its name."""
+"""Guess the format of a metric file from its name."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _NOT_METRICS = re.compile(
 
 
 def format_of(name: str, stated: bool = False) -> str:
-    """Nothing, if it holds no metrics. A file that the user has `stated` is read whatever its name."""
+    """Return the format, or "" for a file without metrics. A file that the user `stated` is always read."""
     if _NOT_METRICS.search(name) and not stated:
         return ""
     if "tfevents" in name.rpartition("/")[2]:
@@ -33,6 +33,6 @@ def format_of(name: str, stated: bool = False) -> str:
     return _BY_ENDING.get(name.rpartition(".")[2].lower(), "text" if stated else "")
 
 
-def is_stated(name: str, file: str) -> bool:
-    """Whether the user's `file` names it. It may do so with the results/ in front that tarballs have."""
-    return bool(file and (patterns.verdict([file], name) or patterns.verdict([file], f"results/{name}")))
+def is_stated(name: str, pattern: str) -> bool:
+    """Return whether the setting `metric.file` matches a file. The setting may start with results/."""
+    return bool(pattern and (patterns.verdict([pattern], name) or patterns.verdict([pattern], f"results/{name}")))

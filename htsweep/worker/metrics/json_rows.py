@@ -1,21 +1,18 @@
-"""JSON objects as flat rows of numbers."""
+"""Flatten JSON objects into rows of numbers."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from . import vocabulary
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
-    from typing import Any
-
-MAX_WIDTH = 100  # of a row whose numbers are each a metric
+MAX_WIDTH = 100  # the longest list whose numbers each become a metric
 
 
 class Keyed(list):  # type: ignore[type-arg]  # Python 3.7 takes no parameter here
-    """The entries of an object whose keys are all numbers."""
+    """The rows of a JSON object whose keys are all numbers, such as epochs."""
 
 
 def is_number(value: Any) -> bool:
@@ -27,7 +24,10 @@ def are_numbers(value: Any) -> bool:
 
 
 def row_of(record: Mapping[str, Any]) -> dict[str, Any]:
-    """A list in a record is an evaluation's episodes if it is named so. Else each of its numbers is a metric."""
+    """Flatten a JSON object into a row.
+
+    A list of numbers is averaged if its name suggests episodes. Otherwise each of its numbers becomes a metric.
+    """
     row = {}
     for name, value in flat(record, keyed=False):
         if not are_numbers(value):
@@ -40,7 +40,10 @@ def row_of(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flat(record: Mapping[str, Any], prefix: str = "", keyed: bool = True) -> Iterator[tuple[str, Any]]:
-    """With `keyed`, an object whose keys are numbers is a list, unless it is named like folds or seeds."""
+    """Yield the fields of nested objects under dotted names.
+
+    With `keyed`, an object whose keys are numbers becomes a list, unless its name suggests folds or seeds.
+    """
     for name, value in record.items():
         if not isinstance(value, dict) or _is_wrapped(value):
             yield prefix + name, value if isinstance(value, float) else _spelled(value)
@@ -51,23 +54,24 @@ def flat(record: Mapping[str, Any], prefix: str = "", keyed: bool = True) -> Ite
 
 
 def _listed(entries: dict[str, Any]) -> list[Any]:
-    """pandas writes a column as an object with the rows' numbers for keys."""
-    if list(entries) == list(map(str, range(len(entries)))) and not any(
-        isinstance(one, dict) for one in entries.values()
-    ):
+    """Convert an object with numeric keys to a list. The keys are steps, or row numbers as pandas writes them."""
+    has_row_numbers = list(entries) == list(map(str, range(len(entries))))
+    if has_row_numbers and not any(isinstance(entry, dict) for entry in entries.values()):
         return _spelled(list(entries.values()))
-    return Keyed(
-        {"step": int(key), **(one if isinstance(one, dict) else {"value": one})} for key, one in entries.items()
-    )
+    rows = Keyed()
+    for key, entry in entries.items():
+        fields = entry if isinstance(entry, dict) else {"value": entry}
+        rows.append({"step": int(key), **fields})
+    return rows
 
 
 def _is_wrapped(value: Any) -> bool:
-    """As Sacred writes each of NumPy's numbers."""
+    """Return whether a value is a NumPy number as Sacred writes it."""
     return isinstance(value, dict) and "py/object" in value and "value" in value
 
 
 def _spelled(value: Any) -> Any:
-    """json.dumps(default=str) writes NumPy's numbers as text."""
+    """Convert NumPy numbers that Sacred wrapped, or that `json.dumps(default=str)` wrote as text."""
     if _is_wrapped(value):
         return value["value"]
     if isinstance(value, list):

@@ -1,13 +1,13 @@
-"""Which of a run's metrics is likeliest to be the one that it is judged by."""
+"""Rank a run's metrics by how likely each is to be its main score."""
 
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
-from ..tuples import NamedTuple
 from . import vocabulary
 
-# The likeliest default first, by its role and its kind. In RL, `val_loss` is the critic's.
+# The (roles, kinds) of metric to prefer as the default, best first. In RL, `val_loss` is the critic's loss.
 _ANY = ("evaluation", "training", "other", "")
 _PREFERRED = (
     (("evaluation",), ("return", "merit")),
@@ -24,7 +24,7 @@ NUMBERED_PART = re.compile(rf"\[\d+\]$|(?<![a-z])({'|'.join(sorted(vocabulary.TH
 
 
 class Rank(NamedTuple):
-    """Of a metric as the default. The lowest wins, and an earlier field decides first."""
+    """A sort key for choosing the default metric. The lowest wins."""
 
     is_bookkeeping: bool
     sweeps_without_it: int
@@ -48,29 +48,30 @@ def may_be_a_score(rank: Rank) -> bool:
 
 
 def stem(file: str) -> str:
+    """Return a file's name without its folder and extension."""
     return file.rpartition("/")[2].rpartition(".")[0]
 
 
 def meaning(file: str, column: str) -> str:
-    """The name to judge a metric by: its column's, unless that is as empty as `mean`."""
+    """Return the column's name, with the file's name in front if the column's is as generic as `mean`."""
     return f"{stem(file)} {column}" if vocabulary.says_nothing(column.partition("[")[0]) else column
 
 
 def rank(name: str, file: str, column: str, role: str, axis: str, single: bool) -> Rank:
-    """As far as one run can tell."""
+    """Rank a metric by what one run shows. The caller fills in the fields that compare runs."""
     kind, overall = vocabulary.kind(meaning(file, column)), vocabulary.is_overall(name)
-    says_its_role = bool(vocabulary.role(column))
-    is_a_list = not (kind or says_its_role) and axis == vocabulary.ROW  # of predictions, say
-    fitting = [role in roles and kind in kinds and not is_a_list for roles, kinds in _PREFERRED]
+    column_has_role = bool(vocabulary.role(column))
+    is_plain_list = not (kind or column_has_role) and axis == vocabulary.ROW  # such as a list of predictions
+    matches = [role in roles and kind in kinds and not is_plain_list for roles, kinds in _PREFERRED]
     return Rank(
         is_bookkeeping=kind == "bookkeeping",
         sweeps_without_it=0,
         is_rare=False,
-        preference=[*fitting, True].index(True),
+        preference=[*matches, True].index(True),
         is_another_nodes=name.startswith("node_"),
         is_not_the_return=column != "return",
         is_not_overall=not overall,
-        owes_its_role_to_its_path=not (says_its_role or overall or kind == "return"),
+        owes_its_role_to_its_path=not (column_has_role or overall or kind == "return"),
         is_a_part=bool(re.search(r"[=[]", name) or NUMBERED_PART.search(column)),
         is_secondary=vocabulary.is_secondary(column),
         is_a_term=vocabulary.is_a_term(column),

@@ -1,24 +1,20 @@
-"""What the name of a column or a parameter suggests. Those who ask check it against the data, or show it."""
+"""Guess what a column or parameter is from its name. Callers check the guess against the data, or show it."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
-from ..tuples import NamedTuple
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable
-
-ROW = "row"  # the axis of a curve whose rows we counted
+ROW = "row"  # the axis of a curve that uses row numbers as steps
 
 
 def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# What a counter may count, the likeliest step first.
+# A counter is a column that may be the step. These are its units, the most likely step first.
 _TIMESTEPS, _STEPS = _set("timestep"), _set("step frame interact interaction")
 _EPISODES = _set("episode ep")
 _UNITS = (
@@ -38,8 +34,8 @@ _EVALUATION = _set(
     "eval evals evaluate evaluation evaluations evaluator val valid validate validation test testing dev"
 )
 _TRAINING = _set("train training rollout exploration")
-_DEVIATION = re.compile(r"(?<![a-z])(std|st|standard)[ ._-]*dev", re.I)  # which is not the dev set
-# Two of these are different curves, whatever their steps suggest.
+_DEVIATION = re.compile(r"(?<![a-z])(std|st|standard)[ ._-]*dev", re.I)  # not the dev set
+# Rows or files that differ in one of these are different curves, whatever their steps suggest.
 THINGS = _set("fold seed split task trial rep repeat agent player client class category subject layer level")
 _EXAMPLES = _set("example sample image img file filename doc document question prompt utterance patient instance")
 _OF_AN_EXAMPLE = {
@@ -47,7 +43,7 @@ _OF_AN_EXAMPLE = {
     "prediction": "(y )?pred(s|ictions?|icted)?( label| class| answer)?",
     "truth": "(true )?labels?|targets?|(ground )?truth|y true|gt|gold|actual|answer",
 }
-_TOTALS = ("mean", "average", "avg", "macro avg", "overall", "all", "total")  # the likeliest first
+_TOTALS = ("mean", "average", "avg", "macro avg", "overall", "all", "total")  # the most likely first
 
 _RETURNS = _set("return returns ret reward rewards rew")
 _HIGHER = _RETURNS | _set(
@@ -82,28 +78,30 @@ _RUN_TOGETHER = re.compile(f"{_A_KNOWN_WORD}(?={_A_KNOWN_WORD}{{0,5}}s?$)(?:s$)?
 
 
 class Direction(NamedTuple):
+    """Which way a metric is better, and whether that is known or only assumed."""
+
     lower: bool  # whether lower is better
     sure: bool
 
 
 @lru_cache(maxsize=65536)
 def words(name: str) -> tuple[str, ...]:
-    """`eval/AverageEpRet` has the words eval, average, ep and ret; and so has `eval/averageepret`."""
-    found: list[str] = []
+    """Split a name into words. `eval/AverageEpRet` and `eval/averageepret` both give eval, average, ep and ret."""
+    parts: list[str] = []
     for word in map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)):
-        found += _RUN_TOGETHER.findall(word) if _RUN_TOGETHER.match(word) else [word]
-    return tuple(found)
+        parts += _RUN_TOGETHER.findall(word) if _RUN_TOGETHER.match(word) else [word]
+    return tuple(parts)
 
 
 @lru_cache(maxsize=65536)
 def _terms(name: str) -> frozenset[str]:
-    """Its words, however they may be parted: mIoU and f1 are one each. But qf1 is a Q-function."""
-    plain = name.lower()
-    return frozenset((*words(name), *re.findall(r"[a-z]+", plain), *re.findall(r"(?<!q)[a-z]\d", plain)))
+    """Return a name's words under every way of splitting it. mIoU gives miou and f1 gives f1, but qf1 does not."""
+    lowered = name.lower()
+    return frozenset((*words(name), *re.findall(r"[a-z]+", lowered), *re.findall(r"(?<!q)[a-z]\d", lowered)))
 
 
 def _own_words(name: str) -> set[str]:
-    """Of a name's last part, in the singular."""
+    """Return the words after a name's last `/` or `.`, in the singular."""
     return set(map(_singular, words(re.split(r"[/.]", name)[-1])))
 
 
@@ -113,13 +111,13 @@ def _singular(word: str) -> str:
 
 @lru_cache(maxsize=65536)
 def counter_rank(name: str) -> tuple[int, bool, bool] | None:
-    """How likely a column is to be the step, the likeliest lowest. None if its name is no counter's."""
-    own = _own_words(name)
-    if own == {"time", "step"}:
-        own = {"timestep"}
+    """Return a key that sorts the most likely step column first, or None if the name is not a counter's."""
+    last_words = _own_words(name)
+    if last_words == {"time", "step"}:
+        last_words = {"timestep"}
     for rank, unit in enumerate(_UNITS):
-        if own & unit and own <= unit | _BESIDE_A_UNIT:
-            return rank, role(name) == "evaluation", own.isdisjoint(_CUMULATIVE)
+        if last_words & unit and last_words <= unit | _BESIDE_A_UNIT:
+            return rank, role(name) == "evaluation", last_words.isdisjoint(_CUMULATIVE)
     return None
 
 
@@ -132,33 +130,36 @@ def counts_episodes(name: str) -> bool:
 
 
 def is_an_amount(counter: str) -> bool:
-    """Whether it may say how many, as `epochs` does, and not how far, as `epoch` and `total_steps` do."""
+    """Return whether a counter may be an amount, like `epochs`, and not a position, like `total_steps`."""
     return counter.lower().endswith("s") and _own_words(counter).isdisjoint(_CUMULATIVE | _TIMESTEPS)
 
 
 def numbers_things(name: str) -> bool:
-    """Whether it is a name such as `fold` or `task_id`."""
+    """Return whether a name is like `fold` or `task_id`."""
     return not THINGS.isdisjoint(words(name)) and set(words(name)) <= THINGS | _BESIDE_A_UNIT
 
 
 def names_parts(name: str) -> bool:
-    """Whether it is a name such as `fold`, `class_name` or `dataset`."""
+    """Return whether a name is like `fold`, `class_name` or `dataset`."""
     return numbers_things(re.sub("(?i)name$", "", name)) or names_a_task(name)
 
 
 def mentions_things(name: str) -> bool:
+    """Return whether a name contains a word such as `folds` or `classes`."""
     return not THINGS.isdisjoint(map(_singular, words(name))) or "classes" in words(name)
 
 
 def names_examples(name: str) -> bool:
-    """Whether it is a name such as `image` or `doc_id`."""
-    own = set(words(name))
-    return bool(own & _EXAMPLES) and own <= _EXAMPLES | _set("id idx index name path")
+    """Return whether a name is like `image` or `doc_id`."""
+    name_words = set(words(name))
+    return bool(name_words & _EXAMPLES) and name_words <= _EXAMPLES | _set("id idx index name path")
 
 
 def part_of_an_example(name: str) -> str:
-    """What a column would hold in a table of examples: "id", "prediction", "truth", or nothing."""
-    return next((part for part, pattern in _OF_AN_EXAMPLE.items() if re.fullmatch(pattern, " ".join(words(name)))), "")
+    """Return what a column would hold in a per-example table: "id", "prediction", "truth" or ""."""
+    return next(
+        (field for field, pattern in _OF_AN_EXAMPLE.items() if re.fullmatch(pattern, " ".join(words(name)))), ""
+    )
 
 
 def identifies(name: str) -> bool:
@@ -170,21 +171,21 @@ def is_a_checkpoint(path: str) -> bool:
 
 
 def total_among(labels: Iterable[object]) -> str | None:
-    """The label, if any, of the row that stands for all the others."""
-    plain = {str(label).strip(".:").lower(): str(label) for label in labels}
-    return next((plain[total] for total in _TOTALS if total in plain), None)
+    """Return the label of a summary row, such as `mean` or `total`, if there is one."""
+    by_plain_label = {str(label).strip(".:").lower(): str(label) for label in labels}
+    return next((by_plain_label[total] for total in _TOTALS if total in by_plain_label), None)
 
 
 def own_counters(names: Collection[str]) -> dict[str, str]:
-    """The columns that are named as the steps of one other, by that one: `return_T` for `return`, `xs` for `ys`."""
-    known = {words(name): name for name in names if words(name)}
-    pairs = {(*own[:-1], _ORDINATES[own[-1]]): name for own, name in known.items() if own[-1] in _ORDINATES}
-    pairs |= {own[:-1]: name for own, name in known.items() if own[-1] in _OWN_COUNTERS}
-    return {known[own]: name for own, name in pairs.items() if own in known}
+    """Map each column to the column that is named as its steps: `return` to `return_T`, or `ys` to `xs`."""
+    by_words = {words(name): name for name in names if words(name)}
+    pairs = {(*key[:-1], _ORDINATES[key[-1]]): name for key, name in by_words.items() if key[-1] in _ORDINATES}
+    pairs.update((key[:-1], name) for key, name in by_words.items() if key[-1] in _OWN_COUNTERS)
+    return {by_words[key]: counter for key, counter in pairs.items() if key in by_words}
 
 
 def names_metrics(name: str) -> bool:
-    """Whether, beside a column `value`, it says which metric each value is of."""
+    """Return whether a column, next to a column `value`, says which metric each value belongs to."""
     return name.lower() in ("metric", "metric_name", "tag", "name", "key", "variable")
 
 
@@ -197,11 +198,12 @@ def names_a_method(parameter: str) -> bool:
 
 
 def lists_episodes(name: str) -> bool:
-    """Whether several numbers under this name are one for each episode."""
+    """Return whether a list of numbers under this name has one number per episode."""
     return not _own_words(name).isdisjoint(("return", "reward", "score", "successe", "length", "episode"))
 
 
 def says_nothing(name: str) -> bool:
+    """Return whether a name, like `value` or `mean`, does not say what is measured."""
     return not kind(name) and _own_words(name) <= {"value", "mean", "avg", "average", "y"}
 
 
@@ -210,36 +212,40 @@ def is_overall(name: str) -> bool:
 
 
 def is_secondary(name: str) -> bool:
-    """Whether it is what seldom stands in a headline, where there is a choice: a step's reward, say, or a recall."""
+    """Return whether a metric is seldom the one reported, such as a per-step reward or a recall."""
     return not _terms(name).isdisjoint(_set("rewards discounted nonzero won precision recall 5"))
 
 
 def is_a_term(name: str) -> bool:
-    """Whether it is named as one term of a reward, such as `reward_ctrl`."""
-    own = words(name.rpartition("/")[2])
-    after = {later for word, later in zip(own, own[1:]) if word in ("reward", "rew") and later.isalpha()}
+    """Return whether a name is that of one term of a reward, such as `reward_ctrl`."""
+    name_words = words(name.rpartition("/")[2])
+    after = {
+        next_word
+        for word, next_word in zip(name_words, name_words[1:])
+        if word in ("reward", "rew") and next_word.isalpha()
+    }
     return not after <= _KNOWN | {"per", "sum"}
 
 
 def is_headline(name: str) -> bool:
-    """Whether it is an episode's return, and no batch's; or what detection and segmentation are judged by."""
+    """Return whether a metric is usually the one reported: an episode return, AP, mAP or mIoU."""
     return not _terms(name).isdisjoint(_EPISODES | {"episodic"} if kind(name) == "return" else _set("ap map miou"))
 
 
 def is_called(name: str, wanted: str) -> bool:
-    """`time/total_timesteps` is also called Total_Timesteps."""
+    """Return whether `wanted` is a name or its last parts, in any case: Timesteps matches `time/timesteps`."""
     name, wanted = name.lower(), wanted.lower()
     return name == wanted or name.endswith((f"/{wanted}", f".{wanted}"))
 
 
 def are_roles(labels: Collection[str]) -> bool:
-    """Whether a column of these labels says which rows are an evaluation's. One of `valid` and `invalid` does not."""
-    roles = [role(label) if len(words(label)) <= 2 else "" for label in labels]
-    return "evaluation" in roles and len(list(filter(None, roles))) > 1
+    """Return whether labels such as `train` and `val` mark evaluation rows. `valid` and `invalid` do not."""
+    label_roles = [role(label) if len(words(label)) <= 2 else "" for label in labels]
+    return "evaluation" in label_roles and len(list(filter(None, label_roles))) > 1
 
 
 def role(name: str) -> str:
-    """ "evaluation", "training" or nothing. Of a path, the innermost part that says so decides."""
+    """Return "evaluation", "training" or "". In a path, the innermost part that names a role decides."""
     for part in reversed(_DEVIATION.sub("std", name).split("/")):
         if _EVALUATION.intersection(words(part)):
             return "evaluation"
@@ -255,39 +261,46 @@ def is_test(name: str) -> bool:
 
 
 def varies_by_itself(name: str) -> bool:
-    """Return whether a metric differs between two copies of a run: it is a time, say, or the logged seed."""
-    own = words(name.rpartition("/")[2])
-    is_a_label = own[-1:] == ("seed",) or own in (("t",), ("run",), ("run", "id"), ("fold",))
-    return is_a_label or not _OF_THE_MACHINE.isdisjoint(words(name))
+    """Return whether a metric, such as a time or the logged seed, differs between copies of a run."""
+    name_words = words(name.rpartition("/")[2])
+    is_label = name_words[-1:] == ("seed",) or name_words in (("t",), ("run",), ("run", "id"), ("fold",))
+    return is_label or not _OF_THE_MACHINE.isdisjoint(words(name))
 
 
-def roles(names: Collection[str], place: str) -> dict[str, str]:
-    """Of the metrics of one file. A metric that is unmarked among both training's and evaluation's is "other"."""
+def roles(names: Collection[str], path: str) -> dict[str, str]:
+    """Return the role of each metric of the file at `path`.
+
+    In a file with both training and evaluation metrics, a metric whose name has no role gets "other".
+    """
     marked = {role(name) for name in names if not counter_rank(name)}
-    unmarked = role(place)
-    if "evaluation" in marked:  # then the file is no evaluation as a whole, whatever its path says
-        unmarked = "other" if "training" in marked else ""
-    return {name: role(name) or unmarked for name in names}
+    default = role(path)
+    if "evaluation" in marked:  # then not all of the file is evaluation, whatever its path says
+        default = "other" if "training" in marked else ""
+    return {name: role(name) or default for name in names}
 
 
 def _meaning(name: str) -> frozenset[str]:
-    return _terms(name).union(re.findall("loss|error|reward|return", name.lower()))  # as in qloss
+    """Return a name's terms, and key words inside longer words, such as the loss in `qloss`."""
+    return _terms(name).union(re.findall("loss|error|reward|return", name.lower()))
 
 
 def direction(name: str) -> Direction:
+    """Guess whether a lower or a higher value of a metric is better."""
     terms = _meaning(name)
     lower = bool(terms & _LOWER)
     higher = bool(terms & _HIGHER) or (bool(terms & _SCORES) and not lower)
     if not (lower or higher):
         return Direction(lower=False, sure=False)
-    own = _meaning(name.rpartition("/")[2])  # loss/entropy is filed with the losses, and need not be one
-    speaks_itself = bool(own & (_LOWER | _HIGHER | _SCORES | _EVALUATION | _TRAINING | {"mean", "average", "total"}))
-    is_plain = lower != higher and speaks_itself and terms.isdisjoint(_DERIVED)
-    return Direction(lower != bool(terms & _NEGATED), sure=is_plain)
+    last_terms = _meaning(name.rpartition("/")[2])  # loss/entropy is logged with the losses, but may not be a loss
+    last_part_agrees = bool(
+        last_terms & (_LOWER | _HIGHER | _SCORES | _EVALUATION | _TRAINING | {"mean", "average", "total"})
+    )
+    is_clear = lower != higher and last_part_agrees and terms.isdisjoint(_DERIVED)
+    return Direction(lower != bool(terms & _NEGATED), sure=is_clear)
 
 
 def kind(name: str) -> str:
-    """What a metric measures: "bookkeeping", "loss", "return", another "merit", or nothing that its name tells."""
+    """Guess what a metric measures: "bookkeeping", "loss", "return", "merit" (any other score) or "" (unknown)."""
     terms = _meaning(name)
     if counter_rank(name) or _terms(name.rpartition("/")[2]) & _BOOKKEEPING:
         return "bookkeeping"
