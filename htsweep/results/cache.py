@@ -1,4 +1,4 @@
-"""Each run's metrics are kept beside its records, so that its tarball is opened once."""
+"""Cache each run's metrics beside its records, so that its tarball is opened only once."""
 
 from __future__ import annotations
 
@@ -21,18 +21,18 @@ from htsweep.worker.metrics import vocabulary
 
 @dataclass
 class _Cached(Metrics):
-    stamp: list[Any]  # of the readers, and of the files that they read
+    stamp: list[Any]  # the readers' version, the reading options, and each file's size and time
 
 
 def cached(read: Callable[[], Metrics], paths: Sequence[str], cache: Path, wanted: Metric) -> Metrics:
-    """`paths` are what `read` opens."""
-    how, cache = _how(wanted), place(cache, wanted)
-    stamp = [_readers_version(), how, *([status.st_size, status.st_mtime_ns] for status in map(os.stat, paths))]
-    known = records.read_cache(cache, _Cached)
-    if known and known.stamp == stamp:
-        return known
+    """Return cached metrics if they are still valid, or else call `read`, which opens `paths`, and cache them."""
+    options, cache = _how(wanted), place(cache, wanted)
+    stamp = [_readers_version(), options, *([status.st_size, status.st_mtime_ns] for status in map(os.stat, paths))]
+    entry = records.read_cache(cache, _Cached)
+    if entry and entry.stamp == stamp:
+        return entry
     metrics = read()
-    with suppress(OSError):  # one file for each run, so no fsync: half a cache reads as none
+    with suppress(OSError):  # no fsync: there is a file per run, and a truncated one is a cache miss
         make_folder(cache.parent)
         cache.touch(permissions.allowed(paths, str(cache)))
         cache.write_text(records.text(_Cached(**vars(metrics), stamp=stamp)))
@@ -44,13 +44,13 @@ def _how(wanted: Metric) -> list[str]:
 
 
 def place(cache: Path, wanted: Metric) -> Path:
-    """What the user says of how to read has a cache of its own, beside the plain one."""
+    """Return the path of the cache. Metrics read with a `file`, `step` or `pattern` have a separate one."""
     return cache.with_suffix(".stated.json") if any(_how(wanted)) else cache
 
 
 @functools.cache
 def _readers_version() -> str:
-    """It changes with any of the code that could read a file, so that nobody has to remember to change it."""
+    """Hash the source of all the readers, so that any change to them makes cached metrics invalid."""
     packages = (Path(__file__).parent, Path(vocabulary.__file__).parent)
     sources = b"".join(path.read_bytes() for package in packages for path in sorted(package.rglob("*.py")))
     return hashlib.sha256(sources).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""The metrics that some runs have, and which of them is meant."""
+"""List the metrics that a set of runs has, and choose the one to analyse."""
 
 from __future__ import annotations
 
@@ -22,32 +22,32 @@ from htsweep.worker.metrics.vocabulary import is_called
 
 
 class Found(NamedTuple):
-    """A metric in one run."""
+    """One run's curve of a metric."""
 
     source: Source
     index: int  # type: ignore[assignment]  # among the run's curves
 
 
 class Catalogue:
-    """Of runs of whose metric the user has said the same."""
+    """The metrics of runs that share one `metric` setting."""
 
     def __init__(self, title: str, records: Sequence[Record], wanted: Metric) -> None:
         self.title, self.wanted = title, wanted
         self.sweeps = len({record.sweep for record in records})
         sources: dict[Record, list[Source]] = {}
-        once: dict[Any, Any] = {}  # what many runs have alike is held once
+        interned: dict[Any, Any] = {}  # keeps one copy of values that many runs share
         skipped: dict[str, list[Record]] = defaultdict(list)
         for record in bar(records, what="reading results"):
-            found = record.metrics(wanted)
-            own = [once.setdefault(source, source) for source in found.sources]
-            sources[record] = once.setdefault(tuple(own), own)
-            for reason in dict.fromkeys(found.skipped):
+            loaded = record.metrics(wanted)
+            run_sources = [interned.setdefault(source, source) for source in loaded.sources]
+            sources[record] = interned.setdefault(tuple(run_sources), run_sources)
+            for reason in dict.fromkeys(loaded.skipped):
                 skipped[re.sub(r"^[^:]*/", "", reason)].append(record)
         self.skipped = [f"{which(runs)}: {reason}" for reason, runs in skipped.items()]
         self.metrics = dict(sorted(_by_name(sources).items(), key=lambda item: -len(item[1])))
 
     def source(self, name: str) -> Source:
-        """As the first run that has it read it."""
+        """Return a metric's source in the first run that has it."""
         return next(iter(self.metrics[name].values())).source
 
     def direction(self, name: str) -> vocabulary.Direction:
@@ -56,36 +56,39 @@ class Catalogue:
         return vocabulary.direction(ranking.meaning(*self.source(name)[:2]))
 
     def of(self, name: str) -> dict[Record, Found]:
-        """The runs that have a metric; if it is the chosen one, as the user said that it is to be read."""
-        found = self.metrics[name]
+        """Return each run's curve of a metric. For the chosen metric, the user's file and step must match."""
+        by_run = self.metrics[name]
         if name != self.chosen:
-            return found
-        return {record: one for record, one in found.items() if one.source.in_file and one.source.over_step}
+            return by_run
+        return {record: curve for record, curve in by_run.items() if curve.source.in_file and curve.source.over_step}
 
     def among(self, others: Sequence[Record]) -> dict[Record, Found]:
-        """The chosen metric in runs that had no say in the choice. It may have another name among them."""
-        own = self.of(self.chosen)
-        if not own or own.keys() >= set(others):
-            return {record: own[record] for record in others if record in own}
-        sample = next(iter(own))
+        """Find the chosen metric in other runs, where it may have another name."""
+        by_run = self.of(self.chosen)
+        if not by_run or by_run.keys() >= set(others):
+            return {record: by_run[record] for record in others if record in by_run}
+        sample = next(iter(by_run))
         together = Catalogue(self.title, list(dict.fromkeys([sample, *others])), self.wanted).metrics.values()
-        found = next(runs for runs in together if runs.get(sample) == own[sample])
-        axes = {one.source.axis for one in own.values()}
+        matching = next(runs for runs in together if runs.get(sample) == by_run[sample])
+        axes = {curve.source.axis for curve in by_run.values()}
         return {
-            record: found[record] for record in others if record in found and _is_like(found[record], own[sample], axes)
+            record: matching[record]
+            for record in others
+            if record in matching and _is_like(matching[record], by_run[sample], axes)
         }
 
     @cached_property
     def fault(self) -> HtsweepError | None:
-        """Why no metric can be chosen, if so."""
+        """The error that prevents choosing a metric, if any."""
         try:
             self.source(self.chosen)
-        except HtsweepError as problem:
-            return problem
+        except HtsweepError as error:
+            return error
         return None
 
     @cached_property
     def chosen(self) -> str:
+        """The name of the metric to analyse: the one that the user named, or else the default."""
         if not self.metrics:
             hint = "docs/metrics.md lists the files that are read; `metric:` in htsweep.yaml can read what a run prints"
             if self.wanted.name:
@@ -93,22 +96,24 @@ class Catalogue:
             problem = f"no metrics were found in {self.title}"
             if not self.wanted.pattern:
                 raise HtsweepError("; ".join([problem, *self.skipped[:2]]), hint)
-        in_file = [name for name, found in self.metrics.items() if any(one.source.in_file for one in found.values())]
+        in_file = [
+            name for name, by_run in self.metrics.items() if any(curve.source.in_file for curve in by_run.values())
+        ]
         if not in_file:
             raise self._nothing_in_file()
-        meant = self.called(self.wanted.name, in_file) if self.wanted.name else in_file
-        if not meant:
+        candidates = self.called(self.wanted.name, in_file) if self.wanted.name else in_file
+        if not candidates:
             problem = "; ".join([f"there is no metric {self.wanted.name!r} in {self.title}", *self.skipped[:2]])
             raise self._error(problem, suggest(self.wanted.name, in_file))
-        stepped = self._with_the_step(meant)
-        chosen = self._default(stepped)
-        if self.wanted.name and self._differing(chosen, stepped):
-            raise self._error(f"there are several metrics {self.wanted.name!r}", f"choose from: {', '.join(stepped)}")
+        with_step = self._with_the_step(candidates)
+        chosen = self._default(with_step)
+        if self.wanted.name and self._differing(chosen, with_step):
+            raise self._error(f"there are several metrics {self.wanted.name!r}", f"choose from: {', '.join(with_step)}")
         return chosen
 
     @cached_property
     def for_choosing(self) -> Metric | None:
-        """The metric that may choose configurations and steps. A test metric may only if the user has named it."""
+        """The metric for selecting configurations and steps. It is a test metric only if the user named it."""
         if self.wanted.name or self.wanted.file or not self._is_test(self.chosen):
             return self.wanted
         held_out = [name for name in self.metrics if self.source(name).role == "evaluation" and not self._is_test(name)]
@@ -117,30 +122,30 @@ class Catalogue:
 
     @cached_property
     def _shared_depth(self) -> int:
-        """How many folders at the start of the path are the same for every log."""
+        """The number of leading folders that the paths of all logs share."""
         return len(paths.shared_start([self.source(name).file.split("/")[:-1] for name in self.metrics]))
 
     def _is_test(self, name: str) -> bool:
-        """Whether this is a test metric. A folder that holds all the logs is ignored, even if it is called `test`."""
+        """Return whether a metric is of the test set. A folder that holds all logs is ignored, even `test`."""
         source = self.source(name)
         path = "/".join([*source.file.split("/")[self._shared_depth :], name])
         return source.role == "evaluation" and vocabulary.is_test(path)
 
-    def _with_the_step(self, meant: list[str]) -> list[str]:
-        """A step may choose among the files that have a column, but never another column."""
+    def _with_the_step(self, candidates: list[str]) -> list[str]:
+        """Keep the candidates that have the user's step. The step may select a file, but never another column."""
         if not self.wanted.step:
-            return meant
-        default = self._default(meant)
+            return candidates
+        default = self._default(candidates)
         if not self.wanted.name:
             column = self.source(default).column
-            alike = (default, *self._alike(default))
-            meant = [name for name in alike if name in meant and self.source(name).column == column]
-        if not (stepped := list(filter(self._has_the_step, meant))):
+            similar = (default, *self._alike(default))
+            candidates = [name for name in similar if name in candidates and self.source(name).column == column]
+        if not (with_step := list(filter(self._has_the_step, candidates))):
             raise self._no_such_step(default)
-        return stepped
+        return with_step
 
     def _has_the_step(self, name: str) -> bool:
-        return any(one.source.over_step for one in self.metrics[name].values())
+        return any(curve.source.over_step for curve in self.metrics[name].values())
 
     def _error(self, problem: str, hint: str) -> HtsweepError:
         return HtsweepError(self.wanted.place + problem, hint)
@@ -163,12 +168,12 @@ class Catalogue:
         return self._error(problem, suggest(step, {source.axis, ROW, *beside} - {step, source.column}))
 
     def called(self, wanted: str, names: Collection[str]) -> list[str]:
-        """By its name; else by its column; else by the end of its name; else with words of its file's path in front."""
+        """Return the names that match `wanted`: exactly, by column, by ending, or with words of the file's path."""
 
         def by_path(name: str) -> bool:
             column = self.source(name).column or ranking.stem(self.source(name).file)
-            front = vocabulary.words(wanted[: -len(column)])
-            return is_called(wanted, column) and set(front) <= set(vocabulary.words(self.source(name).file))
+            prefix_words = vocabulary.words(wanted[: -len(column)])
+            return is_called(wanted, column) and set(prefix_words) <= set(vocabulary.words(self.source(name).file))
 
         if wanted in names:
             return [wanted]
@@ -177,32 +182,32 @@ class Catalogue:
         return by_column if len(by_column) == 1 else by_ending or by_column or list(filter(by_path, names))
 
     def _default(self, names: list[str]) -> str:
-        """Of files that rank the same and differ in a number, such as a checkpoint's, the last."""
-        most = max(len(self.metrics[name]) for name in names)
-        ranks = {name: self._rank(name, most) for name in names}
-        # What a run downloaded must not outrank the score that it put in results/.
-        deliberate = [
+        """Return the best-ranked metric. Of tied ones that differ only in a number, return the highest."""
+        most_runs = max(len(self.metrics[name]) for name in names)
+        ranks = {name: self._rank(name, most_runs) for name in names}
+        # A file that a run downloaded must not outrank a score that it wrote to results/.
+        in_results = [
             name for name in names if ranking.may_be_a_score(ranks[name]) and not self._is_outside_results(name)
         ]
-        if deliberate and any(map(self._is_outside_results, names)):
-            ranks = {name: ranks[name] for name in deliberate}
+        if in_results and any(map(self._is_outside_results, names)):
+            ranks = {name: ranks[name] for name in in_results}
         best = min(ranks, key=ranks.__getitem__)
         tied = [name for name in self._alike(best) if ranks.get(name) == ranks[best] and "[" not in name]
         return max([best, *(name for name in tied if _unnumbered(name) == _unnumbered(best))], key=paths.naturally)
 
     def _is_outside_results(self, name: str) -> bool:
-        record, found = next(iter(self.metrics[name].items()))
-        return bool(patterns.verdict([f"./{top}" for top in record.outside_results], found.source.file))
+        record, curve = next(iter(self.metrics[name].items()))
+        return bool(patterns.verdict([f"./{top}" for top in record.outside_results], curve.source.file))
 
-    def _rank(self, name: str, most: int) -> ranking.Rank:
-        found, source = self.metrics[name], self.source(name)
+    def _rank(self, name: str, most_runs: int) -> ranking.Rank:
+        by_run, source = self.metrics[name], self.source(name)
         rank = ranking.rank(name, source.file, source.column, source.role, source.axis, source.single)
-        sweeps = len({record.sweep for record in found})
-        return rank._replace(sweeps_without_it=self.sweeps - sweeps, is_rare=2 * len(found) < most)
+        sweeps = len({record.sweep for record in by_run})
+        return rank._replace(sweeps_without_it=self.sweeps - sweeps, is_rare=2 * len(by_run) < most_runs)
 
     @cached_property
     def rivals(self) -> list[str]:
-        """The metrics that could as well be meant, and have other values."""
+        """The other metrics that the user could have meant, and that have different values."""
         wanted, chosen = self.wanted, self.chosen
         if wanted.file or wanted.pattern:
             return []
@@ -211,14 +216,19 @@ class Catalogue:
         return self._differing(chosen, self._alike(chosen))
 
     def _differing(self, name: str, others: list[str]) -> list[str]:
-        """Those that are no copy of it. A copy has its role, and its values or its last one in each run with both."""
-        own = self.metrics[name]
+        """Return those of `others` that are not copies of a metric.
+
+        A copy has the same role, and the same values or the same last value in every run that has both.
+        """
+        by_run = self.metrics[name]
         candidates = set(others).intersection(self._of_its_role(name))
-        copies = {other for other in candidates if not own.keys().isdisjoint(self.metrics[other])}
-        for record in own:
-            if beside := [other for other in copies if record in self.metrics[other]]:
-                values, *others_values = self._values(record, [name, *beside])
-                copies -= {other for other, held in zip(beside, others_values) if not _repeats(held, values)}
+        copies = {other for other in candidates if not by_run.keys().isdisjoint(self.metrics[other])}
+        for record in by_run:
+            if in_run := [other for other in copies if record in self.metrics[other]]:
+                values, *copies_values = self._values(record, [name, *in_run])
+                copies -= {
+                    other for other, other_values in zip(in_run, copies_values) if not _repeats(other_values, values)
+                }
         return [other for other in others if other != name and other not in copies]
 
     def _values(self, record: Record, names: list[str]) -> list[Array]:
@@ -232,20 +242,25 @@ class Catalogue:
         ]
 
     def _alike(self, name: str) -> list[str]:
-        """The other metrics with its role that a guess cannot tell from it: in another file, list or fold, say."""
+        """Return the other metrics with the same role and column name, as in another file, list or fold."""
 
-        def column(one: str) -> str:
-            return ranking.NUMBERED_PART.sub("[]", self.source(one).column)
+        def column(metric: str) -> str:
+            return ranking.NUMBERED_PART.sub("[]", self.source(metric).column)
 
-        own = column(name)
-        others = self._of_its_role(name) if own else []
-        return [other for other in others if is_called(column(other), own) or is_called(own, column(other))]
+        own_column = column(name)
+        others = self._of_its_role(name) if own_column else []
+        return [
+            other for other in others if is_called(column(other), own_column) or is_called(own_column, column(other))
+        ]
 
 
-def _is_like(found: Found, sample: Found, axes: Collection[str]) -> bool:
-    """A young run may so far have the column only in its training's file, or over another step."""
-    is_on_an_axis = any(is_called(found.source.axis, axis) or is_called(axis, found.source.axis) for axis in axes)
-    return is_on_an_axis and (found.source.role == "evaluation") == (sample.source.role == "evaluation")
+def _is_like(curve: Found, sample: Found, axes: Collection[str]) -> bool:
+    """Return whether a curve has the sample's role and one of these axes.
+
+    A run that has just started may have the column only in its training log, or over another step.
+    """
+    has_axis = any(is_called(curve.source.axis, axis) or is_called(axis, curve.source.axis) for axis in axes)
+    return has_axis and (curve.source.role == "evaluation") == (sample.source.role == "evaluation")
 
 
 def _repeats(copy: Array, values: Array) -> bool:
@@ -257,24 +272,28 @@ def _unnumbered(name: str) -> str:
 
 
 def _by_name(sources: dict[Record, list[Source]]) -> dict[str, dict[Record, Found]]:
-    distinct = {id(own): own for own in sources.values()}
+    """Name the curves of all runs, and return each metric's curve in each run.
+
+    Runs with equal sources share one list, so each distinct list is named only once.
+    """
+    distinct = {id(run_sources): run_sources for run_sources in sources.values()}  # by id, as hashing is slow
     columns: dict[int, dict[str, list[int]]] = {key: defaultdict(list) for key in distinct}
     layouts: dict[str, Counter[naming.Files]] = defaultdict(Counter)
-    for key, own in distinct.items():
-        for index, source in enumerate(own):
+    for key, run_sources in distinct.items():
+        for index, source in enumerate(run_sources):
             columns[key][source.column].append(index)
         for column, indexes in columns[key].items():
-            layouts[column][tuple(own[index].file for index in indexes)] += 1
+            layouts[column][tuple(run_sources[index].file for index in indexes)] += 1
     names = {column: naming.names(column, files) for column, files in layouts.items()}
     named: dict[int, dict[str, Found]] = {key: {} for key in distinct}
-    for key, own in distinct.items():
+    for key, run_sources in distinct.items():
         for column, indexes in columns.pop(key).items():
-            for name, index in zip(names[column][tuple(own[index].file for index in indexes)], indexes):
-                while name in named[key]:  # eval/return may be a column in one file, and the return of eval.csv
-                    name = f"{own[index].file}/{name}"
-                named[key][name] = Found(own[index], index)
+            for name, index in zip(names[column][tuple(run_sources[index].file for index in indexes)], indexes):
+                while name in named[key]:  # eval/return may be both a column and the return in eval.csv
+                    name = f"{run_sources[index].file}/{name}"
+                named[key][name] = Found(run_sources[index], index)
     metrics: dict[str, dict[Record, Found]] = defaultdict(dict)
-    for record, own in sources.items():
-        for name, found in named[id(own)].items():
-            metrics[name][record] = found
+    for record, run_sources in sources.items():
+        for name, curve in named[id(run_sources)].items():
+            metrics[name][record] = curve
     return metrics

@@ -1,4 +1,4 @@
-"""A metric's curve, and how stretches of one are put together."""
+"""A metric's curve, and how segments of a curve are joined after restarts."""
 
 from __future__ import annotations
 
@@ -11,23 +11,23 @@ import numpy as np
 from htsweep.worker.metrics.vocabulary import ROW as ROW
 
 Array = Any  # numpy's own array type needs parameters that differ between the versions we support
-Curve = tuple[Array, Array]  # steps, which rise, and values
+Curve = tuple[Array, Array]  # increasing steps, and values
 
-_STANDARD_ERRORS, _PLAIN_TREND = 2.5, 0.75  # the second is for values so few that none could pass the first
-_NEAR_THE_START = 0.05  # of a stretch's span of steps
+_STANDARD_ERRORS, _PLAIN_TREND = 2.5, 0.75  # the second applies when there are too few values to pass the first
+_NEAR_THE_START = 0.05  # as a share of a segment's range of steps
 _LAST_POINTS = 10
-_EVEN_REACH, _UNEVEN_REACH = 0.01, 0.1  # of a run's steps. Episodes are uneven, and the last is cut off.
+_EVEN_REACH, _UNEVEN_REACH = 0.01, 0.1  # shares of a run's steps; episodes are uneven, and the last is cut off
 
 
 @dataclass(frozen=True)
 class Series:
-    """A curve, with how it was read."""
+    """A curve with the name of its step axis and notes on how it was read."""
 
     steps: Array
     values: Array
     axis: str
-    notes: tuple[str, ...] = ()  # what was decided that the file does not say
-    span: float | None = None  # if we counted the steps: where a file that goes on from this one would count from
+    notes: tuple[str, ...] = ()  # the guesses that were made
+    span: float | None = None  # if the steps are row numbers: the number at which a following file would start
     episodic: bool = False  # whether its points may be the episodes of one evaluation
 
     def noting(self, *notes: str) -> Series:
@@ -35,19 +35,20 @@ class Series:
 
 
 def counted(values: Array) -> Series:
+    """Return a curve whose steps are the row numbers."""
     return Series(np.arange(len(values), dtype=float), values, ROW, span=len(values))
 
 
 def starts_again(earlier: Array, later: Array) -> bool:
-    """Whether the later steps begin about where the earlier ones did. Those of episodes never match exactly."""
-    first, landing = earlier[0], later[0]
-    if earlier[-1] == first or (landing > first and landing in earlier):
+    """Return whether the later steps start near the first earlier step. Episode steps never match exactly."""
+    first, restart = earlier[0], later[0]
+    if earlier[-1] == first or (restart > first and restart in earlier):
         return False
-    return bool(landing - first < _NEAR_THE_START * (earlier[-1] - first))
+    return bool(restart - first < _NEAR_THE_START * (earlier[-1] - first))
 
 
 def reach(steps: Array) -> float:
-    """The step before which a run with these steps may still have been going, since no further point was due."""
+    """Return the step up to which a run may have continued without logging another point."""
     gaps = np.diff(steps[-_LAST_POINTS:])
     if not len(gaps):
         return float(steps[-1])
@@ -55,13 +56,13 @@ def reach(steps: Array) -> float:
     return float(steps[-1] + min(gaps.max(), share * abs(steps[-1])))
 
 
-def agree(one: Array, other: Array) -> bool:
-    """Whether they are the same values, as far as single precision holds them."""
-    return len(one) == len(other) and bool(np.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True))
+def agree(first: Array, second: Array) -> bool:
+    """Return whether two arrays are equal to single precision."""
+    return len(first) == len(second) and bool(np.allclose(first, second, rtol=1e-6, atol=0, equal_nan=True))
 
 
 def has_a_trend(runs: Sequence[Array]) -> bool:
-    """Whether these runs' values go one way more than a shuffle's would, by the mean of Spearman's correlation."""
+    """Return whether the runs' values rise or fall more than by chance, using the mean Spearman correlation."""
     correlations, weights = [], []
     for values in runs:
         distinct, index, counts = np.unique(values, return_inverse=True, return_counts=True)
@@ -76,7 +77,11 @@ def has_a_trend(runs: Sequence[Array]) -> bool:
 
 
 def retells(later: Curve, earlier: Curve) -> bool:
-    """With all of it; or with most, as when a program goes back to its last save, if that is too varied for chance."""
+    """Return whether a later curve repeats all of an earlier one, or most of it.
+
+    A program that resumes from its last checkpoint repeats most. That counts only if the values vary too much to be
+    equal by chance.
+    """
 
     def same(count: int) -> bool:
         return all(np.array_equal(new[:count], old[:count], equal_nan=True) for new, old in zip(later, earlier))
@@ -85,43 +90,46 @@ def retells(later: Curve, earlier: Curve) -> bool:
     return same(len(earlier[0])) or (len(np.unique(earlier[1][:half])) > 2 and same(half))
 
 
-def chained(stretches: Sequence[Curve], axis: str) -> Series:
-    """One curve of stretches that were logged one after another, each with rising steps.
+def chained(segments: Sequence[Curve], axis: str) -> Series:
+    """Join segments that were logged one after another, each with increasing steps.
 
-    A stretch that goes back replaces all that was logged from there on. One whose steps start again was either resumed
-    with a new counter, or begun anew; the values at the first such place tell which is likelier.
+    A segment that goes back replaces everything from its first step on. If the steps restart from the beginning, the
+    run either resumed with a new counter or started over. The values at the first restart decide which.
     """
-    done: list[Curve] = []  # from before the counter last started again
-    leg, resumed, notes = stretches[0], None, []
-    for stretch in stretches[1:]:
-        again = starts_again(leg[0], stretch[0]) and not retells(stretch, leg)
-        if again and resumed is None:
-            resumed = _takes_up(leg[1], stretch[1])
+    finished: list[Curve] = []  # the segments before the last restart of the counter
+    current = segments[0]
+    resumed = None
+    notes = []
+    for segment in segments[1:]:
+        restarts = starts_again(current[0], segment[0]) and not retells(segment, current)
+        if restarts and resumed is None:
+            resumed = _takes_up(current[1], segment[1])
             outcome = "are counted on, as after a resume" if resumed else "only the last stretch counts, as a new start"
             notes.append(f"its steps start again, and {outcome}")
-        if again and resumed:
-            done.append(leg)
-        if again:
-            leg = stretch
+        if restarts and resumed:
+            finished.append(current)
+        if restarts:
+            current = segment
             continue
-        kept = np.searchsorted(leg[0], stretch[0][0])
-        if not retells(stretch, (leg[0][kept:], leg[1][kept:])):
+        kept = np.searchsorted(current[0], segment[0][0])
+        if not retells(segment, (current[0][kept:], current[1][kept:])):
             notes.append("steps were logged again, as after a restart, and the later values count")
-        leg = np.concatenate([leg[0][:kept], stretch[0]]), np.concatenate([leg[1][:kept], stretch[1]])
-    return Series(*_end_to_end([*done, leg]), axis).noting(*notes)
+        current = np.concatenate([current[0][:kept], segment[0]]), np.concatenate([current[1][:kept], segment[1]])
+    return Series(*_end_to_end([*finished, current]), axis).noting(*notes)
 
 
-def _end_to_end(legs: list[Curve]) -> Curve:
-    """Each counts on from the last step of the one before; or from a stride after that, if it starts at 0."""
-    steps = [legs[0][0]]
-    for own, _ in legs[1:]:
-        before = steps[-1]
-        steps.append(own + before[-1] + (0 if own[0] > 0 else before[-1] - before[-2] - own[0]))
-    return np.concatenate(steps), np.concatenate([values for _, values in legs])
+def _end_to_end(segments: list[Curve]) -> Curve:
+    """Concatenate segments. Each counts on from the previous last step, or one interval later if it starts at 0."""
+    steps = [segments[0][0]]
+    for segment_steps, _ in segments[1:]:
+        previous = steps[-1]
+        gap = 0 if segment_steps[0] > 0 else previous[-1] - previous[-2] - segment_steps[0]
+        steps.append(segment_steps + previous[-1] + gap)
+    return np.concatenate(steps), np.concatenate([values for _, values in segments])
 
 
 def _takes_up(earlier: Array, later: Array) -> bool:
-    """Whether the later values begin nearer to where the earlier ones ended than to where those began."""
-    few = max(1, len(earlier) // 10)
-    began, ended, begins = earlier[:few].mean(), earlier[-few:].mean(), later[:few].mean()
-    return bool(abs(begins - ended) <= abs(begins - began))
+    """Return whether the later values start nearer to the end of the earlier values than to their start."""
+    window = max(1, len(earlier) // 10)
+    earlier_start, earlier_end, later_start = earlier[:window].mean(), earlier[-window:].mean(), later[:window].mean()
+    return bool(abs(later_start - earlier_end) <= abs(later_start - earlier_start))

@@ -1,4 +1,4 @@
-"""Which of a column's cells are no value, and which are divergence."""
+"""Decide whether a blank or NaN cell is a missing value or a sign of divergence."""
 
 from __future__ import annotations
 
@@ -11,13 +11,18 @@ from htsweep.results.sheets import Column, Sheet
 
 
 class Gaps:
-    def __init__(self, sheet: Sheet, steps: Array) -> None:
-        """`steps` are those of each row, or their numbers."""
-        self.sheet, self.steps = sheet, steps
-        self.columns = [column for column in sheet.numbers.values() if len(column.rows)]
+    """Tells missing values from divergence in the columns of one table."""
+
+    def __init__(self, table: Sheet, steps: Array) -> None:
+        """`steps` has each row's step, or its row number."""
+        self.sheet, self.steps = table, steps
+        self.columns = [column for column in table.numbers.values() if len(column.rows)]
 
     def logged(self, column: Column) -> Column:
-        """NaN is no value before the first real one, or where it fills the rows between validations."""
+        """Return a column without its missing values, and with NaN where it diverged.
+
+        NaN is a missing value before the first real value, or where it fills the rows between validations.
+        """
         real = np.flatnonzero(~np.isnan(column.values))
         if not len(real):
             return Column(real, real)
@@ -30,14 +35,17 @@ class Gaps:
         return Column(rows, values, notes=column.notes)
 
     def _blanks_of_divergence(self, column: Column) -> Array:
-        """pandas writes NaN as a blank. A full column that stops has diverged, and so have sparse ones beside it."""
+        """Return the blank rows that mean NaN, which pandas writes as a blank.
+
+        A full column that stops has diverged, and so have the sparse columns beside it.
+        """
         after = self._blanks_after(column)
         if len(after) and (_is_full(column) or (self._some_diverged and len(after) >= np.diff(column.rows).max())):
             return after
         return after[:0]
 
     def _blanks_after(self, column: Column) -> Array:
-        """At later steps than its last value, unless the rows after that are of another kind."""
+        """Return the blank rows at later steps than a column's last value, unless other columns start there."""
         last = column.rows[-1]
         if len(column.rows) < 2 or not len(column.blanks) or self._something_starts_after[last]:
             return column.blanks[:0]
@@ -50,21 +58,24 @@ class Gaps:
 
     @cached_property
     def _something_starts_after(self) -> Array:
-        """For each row, whether a column that it lacks has a value further down."""
+        """For each row, whether a column that is empty in that row has a later value."""
         ends = np.sort([column.rows[-1] for column in self.columns])
-        going_on = len(ends) - np.searchsorted(ends, np.arange(self.sheet.length), "right")
+        unfinished = len(ends) - np.searchsorted(ends, np.arange(self.sheet.length), "right")
         with_a_later_value = np.concatenate([column.rows[:-1] for column in self.columns])
-        return going_on > np.bincount(with_a_later_value, minlength=self.sheet.length)
+        return unfinished > np.bincount(with_a_later_value, minlength=self.sheet.length)
 
 
 def _is_full(column: Column) -> bool:
-    """It has every row from its first to its last, and few rows come before those."""
+    """Return whether a column starts early and has a value in every row from its first to its last."""
     first, last = column.rows[0], column.rows[-1]
     return bool(len(column.rows) == last - first + 1 > 2 * first)
 
 
 def _is_filler(column: Column, real: Array) -> bool:
-    """The last validation may follow the one before it at once, and the first may be in the first row."""
+    """Return whether NaN only fills the rows between validations.
+
+    The first validation may be in the first row, and the last may directly follow the one before it.
+    """
     before_each = np.diff(real, prepend=-1) - 1
     at_the_end = len(column.values) - 1 - real[-1]
     regular = np.count_nonzero(before_each) > 1 and before_each[1:-1].all()

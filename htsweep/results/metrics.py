@@ -1,4 +1,4 @@
-"""A run's metrics: every curve that its files hold, whatever their paths, each with where it came from."""
+"""Load all the curves in a run's files, and record where each came from."""
 
 from __future__ import annotations
 
@@ -43,41 +43,43 @@ FAULTS = (
     zipfile.BadZipFile,
     zlib.error,
     SyntaxError,
-    tokenize.TokenError,  # from the header of a .npy file
+    tokenize.TokenError,  # raised for a damaged .npy header
 )
 STREAMS = ("stdout", "stderr")
 Member = tuple[str, int, IO[bytes]]  # a file's name, size and content
 
 
 class Source(NamedTuple):
-    """How one curve was read."""
+    """Where one curve came from, and how it was read."""
 
-    file: str  # with a star where several were joined
+    file: str  # with a star where the names of joined files differ
     column: str
     axis: str
     notes: tuple[str, ...]
-    role: str  # "evaluation", "training", "other" where its file marks the training's, or nothing
-    single: bool  # whether it has just one value, or may be one evaluation's episodes
-    episodic: bool  # whether it may be those
-    in_file: bool  # whether it is from the file that the user named, if one was
-    over_step: bool  # whether it runs over the step that the user named, if one was
+    role: str  # "evaluation", "training", "other" (unmarked, in a file with both of those) or ""
+    single: bool  # whether it has one value, or may be the episodes of one evaluation
+    episodic: bool  # whether it may be the episodes of one evaluation
+    in_file: bool  # whether it is from the file that the user named; true if none was named
+    over_step: bool  # whether its axis is the step that the user named; true if none was named
 
 
 @dataclass
 class Metrics:
+    """All the curves of one run, in the form in which they are cached."""
+
     sources: list[Source]
-    places: list[tuple[int, int]]  # of each source's steps and values, among the arrays
+    places: list[tuple[int, int]]  # the indexes in `arrays` of each source's steps and values
     arrays: list[str]  # as base64, so that only the wanted ones are decoded
-    skipped: list[str]
+    skipped: list[str]  # a message for each file, or part of one, that could not be read
 
     @classmethod
     def of(cls, curves: Iterable[tuple[Source, Series]] = (), skipped: Iterable[str] = ()) -> Metrics:
         arrays: dict[str, int] = {}
 
-        def place(array: Array) -> int:
+        def store(array: Array) -> int:
             return arrays.setdefault(base64.b64encode(np.asarray(array, "<f8").tobytes()).decode(), len(arrays))
 
-        places = {source: (place(series.steps), place(series.values)) for source, series in curves}
+        places = {source: (store(series.steps), store(series.values)) for source, series in curves}
         return cls(list(places), list(places.values()), list(arrays), list(skipped))
 
     def curve(self, index: int) -> Curve:
@@ -89,43 +91,44 @@ def _decoded(text: str) -> Array:
     return np.frombuffer(base64.b64decode(text), "<f8")
 
 
-_shared = functools.lru_cache(maxsize=8)(_decoded)  # most runs have the same steps, which are then held once
+_shared = functools.lru_cache(maxsize=8)(_decoded)  # most runs have the same steps, so keep one copy
 
 
 def of_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], killed: bool = False) -> Metrics:
-    """`logs` are the paths of what the run printed, by the stream's name."""
+    """Load a run's metrics from its tarball. `logs` maps stdout and stderr to their paths."""
     try:
         with reading(tarball) as archive:
             members = _of_archive(archive)
             return of_members(map(_with_whole_rows, members) if killed else members, wanted, logs)
-    except Unreadable as problem:
-        return Metrics.of(skipped=[str(problem)])
+    except Unreadable as error:
+        return Metrics.of(skipped=[str(error)])
 
 
 def of_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str]) -> Metrics:
-    """The same of a run whose files lie unpacked: each one's path, by its name in the tarball."""
+    """Load a run's metrics from unpacked files. `files` maps each name in the tarball to a path."""
     return of_members(_of_paths(files), wanted, logs)
 
 
 def of_reported(curves: Iterable[LiveCurve], wanted: Metric) -> Metrics:
-    """The same of a run that has sent only a digest."""
-    run, by_file = _Run(wanted), dict[str, dict[str, Series]]()
+    """Load a run's metrics from the curves in its progress report."""
+    run = _Run(wanted)
+    by_file: dict[str, dict[str, Series]] = {}
     for curve in curves:
         steps, values = np.array(curve["steps"], float), np.array(curve["values"], float)
         by_file.setdefault(curve["file"], {})[curve["column"]] = Series(steps, values, curve["axis"])
-    run.logs = [Log([file], own) for file, own in by_file.items()]
+    run.logs = [Log([file], series) for file, series in by_file.items()]
     run.printed = {file for file in by_file if wanted.pattern and (file in STREAMS or _is_named(file, wanted))}
     return Metrics.of(run.curves())
 
 
 def holds_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
-    """Whether analysis has a use for a file. JSON, arrays and text mostly hold other things, so those are read."""
+    """Return whether analysis needs a file. JSON, arrays and text often hold other data, so they are read."""
     if _is_named(name, wanted) or name in (SEQUELS, RESUMED) or format_of(name) not in ("json", "npz", "npy", "text"):
         return bool(reader_for(name, wanted))
     if format_of(name).startswith("np") and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name):
         return False
-    found = of_members([(name, size, content)], wanted, {})
-    return bool(found.sources or (found.skipped and format_of(name) == "json"))
+    loaded = of_members([(name, size, content)], wanted, {})
+    return bool(loaded.sources or (loaded.skipped and format_of(name) == "json"))
 
 
 def _of_archive(archive: tarfile.TarFile) -> Iterator[Member]:
@@ -150,6 +153,7 @@ def _of_paths(files: Mapping[str, str]) -> Iterator[Member]:
 
 
 def of_members(members: Iterable[Member], wanted: Metric, logs: Mapping[str, str]) -> Metrics:
+    """Load a run's metrics from open files."""
     run = _Run(wanted)
     with np.errstate(all="ignore"):  # infinite values are data
         for member in members:
@@ -173,14 +177,18 @@ def reader_for(name: str, wanted: Metric) -> readers.Reader | None:
     return _by_pattern(wanted) if named and wanted.pattern else readers.reader_for(name, named)
 
 
+def _is_same_axis(axis: str, step: str) -> bool:
+    return vocabulary.is_called(axis, step) or vocabulary.is_called(step, axis)
+
+
 class _Run:
-    """Takes a run's files one by one, and then gives its curves."""
+    """Reads a run's files one by one, and then joins their curves."""
 
     def __init__(self, wanted: Metric) -> None:
         self.wanted = wanted
         self.logs: list[Log] = []
         self.monitors: dict[str, Sheet] = {}
-        self.lists: dict[str, list[list[str]]] = {SEQUELS: [], RESUMED: []}  # the worker's, of files
+        self.lists: dict[str, list[list[str]]] = {SEQUELS: [], RESUMED: []}  # the worker's lists of segments
         self.printed: set[str] = set()  # the files in which the user's pattern matched
         self.skipped: list[str] = []
 
@@ -193,43 +201,48 @@ class _Run:
             if name in self.lists:
                 self.lists[name] = msgspec.json.decode(content.read(), type=list[list[str]])
                 return
-            sheets = reader(content)
-        except (*FAULTS, msgspec.DecodeError) as problem:
-            self.skipped.append(f"{name}: {problem}")
+            tables = reader(content)
+        except (*FAULTS, msgspec.DecodeError) as error:
+            self.skipped.append(f"{name}: {error}")
             return
-        self.skipped += [f"{name}: {fault}" for sheet in sheets for fault in sheet.faults]
-        if sheets and self.wanted.pattern and (name in STREAMS or _is_named(name, self.wanted)):
+        self.skipped += [f"{name}: {reason}" for table in tables for reason in table.faults]
+        if tables and self.wanted.pattern and (name in STREAMS or _is_named(name, self.wanted)):
             self.printed.add(name)
-        if sheets and sheets[0].episodes:
-            self.monitors[name] = sheets[0]
+        if tables and tables[0].episodes:
+            self.monitors[name] = tables[0]
         else:
-            self.logs.append(self._log([name], sheets))
+            self.logs.append(self._log([name], tables))
 
     def _is_wanted(self, name: str) -> bool:
         if self.wanted.pattern:
             return name in self.printed
         return not self.wanted.file or _is_named(name, self.wanted)
 
-    def _log(self, files: list[str], sheets: list[Sheet]) -> Log:
+    def _log(self, files: list[str], tables: list[Sheet]) -> Log:
         step = self.wanted.step if self._is_wanted(files[-1]) else ""
-        return Log(files, {k: v for sheet in sheets for k, v in columns.series_of(sheet, files[-1], step).items()})
+        return Log(
+            files,
+            {name: series for table in tables for name, series in columns.series_of(table, files[-1], step).items()},
+        )
 
     def curves(self) -> Iterator[tuple[Source, Series]]:
-        whole = []
-        for in_file in (True, False):  # what the user named is joined to nothing else
-            monitors = {name: sheet for name, sheet in self.monitors.items() if self._is_wanted(name) == in_file}
-            own = [log for log in self.logs if self._is_wanted(log.paths[-1]) == in_file]
-            own += [self._log(files, [sheet]) for files, sheet in stretches.interleave(monitors)]
-            whole += stretches.rejoin(own, self.lists[SEQUELS], self.lists[RESUMED])
-        # A folder that holds all the logs says nothing of any, though it may well be called `test`.
-        top = paths.shared_start([log.paths[-1].split("/")[:-1] for log in whole]) if len(whole) > 1 else []
-        for log in stretches.without_twins(whole):
-            yield from self._sourced(log, "/".join(log.paths[-1].split("/")[len(top) :]))
+        joined = []
+        for in_file in (True, False):  # files that the user named are not joined to other files
+            monitors = {name: table for name, table in self.monitors.items() if self._is_wanted(name) == in_file}
+            logs = [log for log in self.logs if self._is_wanted(log.paths[-1]) == in_file]
+            logs += [self._log(files, [table]) for files, table in stretches.interleave(monitors)]
+            joined += stretches.rejoin(logs, self.lists[SEQUELS], self.lists[RESUMED])
+        # A folder that holds all the logs gives none of them a role, even if it is called `test`.
+        shared_folders = (
+            paths.shared_start([log.paths[-1].split("/")[:-1] for log in joined]) if len(joined) > 1 else []
+        )
+        for log in stretches.without_twins(joined):
+            yield from self._sourced(log, "/".join(log.paths[-1].split("/")[len(shared_folders) :]))
 
-    def _sourced(self, log: Log, place: str) -> Iterator[tuple[Source, Series]]:
+    def _sourced(self, log: Log, role_path: str) -> Iterator[tuple[Source, Series]]:
         in_file = self._is_wanted(log.paths[-1])
         file, step = paths.pattern(map(paths.shown, log.paths)), self.wanted.step
-        roles = vocabulary.roles(log.curves, place)
+        roles = vocabulary.roles(log.curves, role_path)
         for name, series in log.curves.items():
             if self.printed and not in_file and name == self.wanted.name:
                 continue
@@ -242,8 +255,6 @@ class _Run:
                 single=series.episodic or len(series.steps) == 1,
                 episodic=series.episodic,
                 in_file=in_file,
-                over_step=not step
-                or vocabulary.is_called(series.axis, step)
-                or vocabulary.is_called(step, series.axis),
+                over_step=not step or _is_same_axis(series.axis, step),
             )
             yield source, series

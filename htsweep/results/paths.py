@@ -1,4 +1,4 @@
-"""What the paths of a run's files say about which of them belong together."""
+"""Decide from their paths which of a run's files belong together."""
 
 from __future__ import annotations
 
@@ -19,56 +19,61 @@ _TIME = re.compile(
     | (?<!\d) (?: 1[5-9]\d{{8,11}}(?:\.\d+)? | \d\d[-_:]\d\d[-_:]\d\d )""",
     re.X,
 )
-_NUMBER = re.compile(r"(?<![a-z])(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z])|\d+")  # or an id in hexadecimal
+_NUMBER = re.compile(r"(?<![a-z])(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z])|\d+")  # a number, or a hexadecimal id
 _A_THING = re.compile(rf"(?<![a-z])({'|'.join(sorted(THINGS))})[-_= ]?$", re.I)
 
 
 def original(path: str) -> str:
-    """Of a copy from before a checkpoint, the file that it is a copy of."""
+    """Return the path of the file that a copy from before a checkpoint was made from, or else the path itself."""
     return path[copy.end() :] if (copy := _COPY.match(path)) else path
 
 
 def of_a_stretch(name: str) -> tuple[str, str]:
-    """A metric's name may start with a folder such as version_0/. That folder, if any, and the rest."""
+    """Split a metric name into a leading segment folder such as version_0/ (or ""), and the rest."""
     folder = _STRETCH.match(name)
     return (folder[0], name[folder.end() :]) if folder else ("", name)
 
 
 def shown(path: str) -> str:
+    """Return a path for display, without a copy's prefix and the varying end of an event file's name."""
     return re.sub(r"(?<=tfevents)[^/]*$", ".*", original(path))
 
 
 def stem(path: str) -> str:
-    """Without what differs between the stretches of one log: times, and folders such as version_1/."""
-    if host := re.search(r"tfevents\.\d+\.([^/]+?)(\.\d+\.\d+[^/]*)?$", path):  # PyTorch puts it after the time
+    """Return a path without what differs between the segments of one log: times, and folders like version_1/."""
+    # PyTorch adds the host name after the time
+    if host := re.search(r"tfevents\.\d+\.([^/]+?)(\.\d+\.\d+[^/]*)?$", path):
         path = re.sub(rf"(?<=-\d\d)_{re.escape(host[1])}", "", path)
     return _TIME.sub("*", _STRETCH.sub("", original(path)))
 
 
 def shape(path: str) -> str:
-    """And without any numbers but those of folds, seeds and the like."""
-    bare = stem(path)
-    return _NUMBER.sub(lambda number: number[0] if _A_THING.search(bare, 0, number.start()) else "*", bare)
+    """Return `strip_segment_parts(path)` with a star for each number, except those of folds, seeds and the like."""
+    stripped = stem(path)
+    return _NUMBER.sub(lambda number: number[0] if _A_THING.search(stripped, 0, number.start()) else "*", stripped)
 
 
 def naturally(text: str) -> list[Any]:
-    """A key by which 900 comes before 1000."""
-    return [(len(part.lstrip("0")), part.lstrip("0")) if index % 2 else part for index, part in enumerate(_split(text))]
+    """Return a sort key that puts 900 before 1000."""
+    parts = re.split(r"([0-9]+)", text)
+    return [(len(part.lstrip("0")), part.lstrip("0")) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def as_written(path: str) -> tuple[Any, ...]:
-    """A key by which the stretches of a log come in the order of their writing."""
-    copy, own = _COPY.match(path), original(path)
-    began = re.search(r"tfevents\.(\d+)", own)
-    return int(began[1]) if began else 0, not _STRETCH.search(own), naturally(own), not copy, naturally(path)
-
-
-def _split(text: str) -> list[str]:
-    return re.split(r"([0-9]+)", text)
+    """Return a sort key that puts the segments of a log in the order in which they were written."""
+    copy, source = _COPY.match(path), original(path)
+    timestamp = re.search(r"tfevents\.(\d+)", source)
+    return (
+        int(timestamp[1]) if timestamp else 0,
+        not _STRETCH.search(source),
+        naturally(source),
+        not copy,
+        naturally(path),
+    )
 
 
 def pattern(paths: Iterable[str]) -> str:
-    """One path that stands for them all, with a star where they differ."""
+    """Return one path that stands for all these paths, with a star where they differ."""
     split = [re.split(r"([/_.-])", path) for path in dict.fromkeys(paths)]
     if len(split) == 1:
         return "".join(split[0])
@@ -76,8 +81,8 @@ def pattern(paths: Iterable[str]) -> str:
         starred = "".join(parts[0] if len(set(parts)) == 1 else "*" for parts in zip(*split))
     else:
         head, tail = shared_start(split), shared_start([parts[::-1] for parts in split])[::-1]
-        room = min(map(len, split)) - len(head)
-        starred = "".join([*head, "*", *tail[max(0, len(tail) - room) :]])
+        max_tail = min(map(len, split)) - len(head)
+        starred = "".join([*head, "*", *tail[max(0, len(tail) - max_tail) :]])
     return re.sub(r"\*([_.-]\*)+", "*", starred)
 
 

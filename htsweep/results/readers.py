@@ -1,4 +1,4 @@
-"""Which reader a file that a run wrote is for. A new format is a module in metric_files/ and a line in READERS."""
+"""Choose the reader for a metric file. A new format needs a reader and a line in READERS."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ READERS: dict[str, Reader] = {
     "text": text_file.read,
     "tensorboard": tensorboard_file.read,
 }
-BOUNDED = (tensorboard_file.read, text_file.read, numpy_file.read_array)  # these never hold the whole of a large file
+BOUNDED = (tensorboard_file.read, text_file.read, numpy_file.read_array)  # these never load the whole of a large file
 
 
 def reader_for(name: str, stated: bool = False) -> Reader | None:

@@ -1,4 +1,4 @@
-"""What a reader makes of a file: rows of numbers, with nothing decided yet about steps."""
+"""The raw table that a reader returns: columns of numbers and text, with no step axis chosen yet."""
 
 from __future__ import annotations
 
@@ -18,52 +18,57 @@ _NO_ROWS = np.zeros(0, int)
 
 
 class Column(NamedTuple):
-    rows: Array  # those that hold a number, NaN included, in rising order
+    """The numbers in one column of a raw table, which may skip rows."""
+
+    rows: Array  # the rows that hold a number or NaN, in increasing order
     values: Array
-    blanks: Array = _NO_ROWS  # those with an empty cell or a null, which may stand for NaN; NA never does
-    notes: tuple[str, ...] = ()  # what the reader decided that the file does not say
+    blanks: Array = _NO_ROWS  # the rows with an empty cell or null, which may mean NaN; NA never does
+    notes: tuple[str, ...] = ()  # the guesses that the reader made
 
     @classmethod
     def full(cls, values: Any) -> Column:
         return cls(np.arange(len(values)), np.asarray(values, float))
 
     def dense(self, length: int) -> Array:
-        """A value for each row, NaN where there is none."""
+        """Return a value for every row, with NaN where the column has none."""
         values = np.full(length, np.nan)
         values[self.rows] = self.values
         return values
 
     def within(self, rows: Array) -> Column:
-        """As it would be in a sheet of these rows alone."""
-        places, found = _among(rows, self.rows)
-        return Column(
-            np.flatnonzero(found), self.values[places[found]], np.flatnonzero(_among(rows, self.blanks)[1]), self.notes
-        )
+        """Return the column as it would be in a table of only these rows."""
+        indexes, has_value = _among(rows, self.rows)
+        _, is_blank = _among(rows, self.blanks)
+        return Column(np.flatnonzero(has_value), self.values[indexes[has_value]], np.flatnonzero(is_blank), self.notes)
 
 
 def _among(wanted: Array, rows: Array) -> tuple[Array, Array]:
-    """Where each would stand among the rows, and whether it does."""
-    places = np.searchsorted(rows, wanted)
-    return places, np.searchsorted(rows, wanted, "right") > places
+    """Return the position of each wanted row in the sorted `rows`, and whether it is there."""
+    indexes = np.searchsorted(rows, wanted)
+    return indexes, np.searchsorted(rows, wanted, "right") > indexes
 
 
 class Episodes(NamedTuple):
+    """The episodes of a monitor file, one per row."""
+
     environment: str
     lengths: Array
-    began: float  # in seconds, as the ends are
+    began: float  # in seconds, like `ends`
     ends: Array
 
 
 @dataclass
 class Sheet:
+    """The columns that a reader found in a file, or in one part of a file."""
+
     length: int
     numbers: dict[str, Column]
     texts: dict[str, Array] = field(default_factory=dict)  # a text for each row
-    prefix: str = ""  # of its metrics' names
-    own_step: tuple[str, Array] | None = None  # where the format itself gives each row a step: its name and values
-    episodes: Episodes | None = None  # where each row is one
-    moments: Array | None = None  # for each row, how often the whole file's step had changed before it
-    faults: list[str] = field(default_factory=list)  # what could not be read of the file
+    prefix: str = ""  # for the names of its metrics
+    own_step: tuple[str, Array] | None = None  # name and values of the step, if the format defines one
+    episodes: Episodes | None = None  # set if each row is an episode
+    moments: Array | None = None  # for each row, how often the file's main counter changed before it
+    faults: list[str] = field(default_factory=list)  # the parts of the file that could not be read
 
     def __post_init__(self) -> None:
         if len(self.numbers) > MAX_COLUMNS:
@@ -76,46 +81,46 @@ class Sheet:
         return replace(self, length=len(rows), numbers=numbers, texts=texts, moments=moments)
 
     def split(self, labels: Array) -> Iterator[tuple[str, Sheet]]:
-        """`labels` has one for each row."""
+        """Yield each label with the table of its rows. `labels` has one label per row."""
         rows: dict[str, list[int]] = defaultdict(list)
         for row, label in enumerate(labels):
             rows[label].append(row)
-        return ((label, self.within(np.array(own))) for label, own in rows.items())
+        return ((label, self.within(np.array(label_rows))) for label, label_rows in rows.items())
 
 
 def are_labels(name: str, numbers: Array, words: Iterable[str]) -> bool:
-    """Whether a column of numbers and words labels the rows, as the folds 1, 2, 3 and "mean" do."""
+    """Return whether a column of numbers and words labels the rows, as the folds 1, 2, 3 and "mean" do."""
     if not vocabulary.total_among(words) or vocabulary.counter_rank(name):
         return False
     return vocabulary.kind(name) in ("", "bookkeeping") and not (numbers[np.isfinite(numbers)] % 1).any()
 
 
 def of_rows(rows: Iterable[Mapping[str, Any]], prefix: str = "", notes: tuple[str, ...] = ()) -> Sheet:
-    """Each row has some of the columns. None is a blank."""
-    places: dict[str, list[int]] = defaultdict(list)
+    """Build a table from rows that may each have only some of the columns. None is a blank."""
+    number_rows: dict[str, list[int]] = defaultdict(list)
     values: dict[str, list[float]] = defaultdict(list)
     blanks: dict[str, list[int]] = defaultdict(list)
-    worded: dict[str, dict[int, str]] = defaultdict(dict)
+    words: dict[str, dict[int, str]] = defaultdict(dict)
     length = 0
     for length, row in enumerate(rows, 1):
         for name, cell in row.items():
             if isinstance(cell, (int, float)):
-                places[name].append(length - 1)
+                number_rows[name].append(length - 1)
                 values[name].append(cell)
             elif cell is None:
                 blanks[name].append(length - 1)
             elif isinstance(cell, str):
-                worded[name][length - 1] = cell
-    for name in worded.keys() & places.keys():
-        if are_labels(name, np.array(values[name], float), worded[name].values()):
-            worded[name] |= zip(places.pop(name), map(str, values[name]))
+                words[name][length - 1] = cell
+    for name in words.keys() & number_rows.keys():
+        if are_labels(name, np.array(values[name], float), words[name].values()):
+            words[name] |= zip(number_rows.pop(name), map(str, values[name]))
     numbers = {
-        name: Column(np.array(places[name]), np.array(values[name], float), np.array(blanks[name], int), notes)
-        for name in places
+        name: Column(np.array(number_rows[name]), np.array(values[name], float), np.array(blanks[name], int), notes)
+        for name in number_rows
     }
     texts = {
         name: np.array([cells.get(row, "") for row in range(length)], object)
-        for name, cells in worded.items()
+        for name, cells in words.items()
         if name not in numbers and 2 * len(cells) > length
     }
     return Sheet(length, numbers, texts, prefix)

@@ -1,4 +1,4 @@
-"""One curve of what a program spread over several files."""
+"""Join a curve that a program wrote to several files, as it does after a restart."""
 
 from __future__ import annotations
 
@@ -24,73 +24,81 @@ _NOT_JOINED = "it is not joined to its like from beyond a checkpoint, as nothing
 
 
 class Log(NamedTuple):
-    paths: list[str]  # in the order of their writing
+    """The curves of one file, or of several files that were joined."""
+
+    paths: list[str]  # in the order in which they were written
     curves: Curves
 
 
 def _families(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
-    families: dict[Any, list[T]] = {}
+    groups: dict[Any, list[T]] = {}
     for item in items:
-        families.setdefault(key(item), []).append(item)
-    return list(families.values())
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
 
 
 def interleave(monitors: dict[str, Sheet]) -> Iterable[tuple[list[str], Sheet]]:
-    """Each environment of a vector lists its own episodes. In the order of their ends, their lengths count steps."""
-    ordered = sorted(monitors, key=paths.as_written)
-    episodes = {path: sheet.episodes for path, sheet in monitors.items() if sheet.episodes}
-    for family in _families(ordered, lambda path: (paths.shape(path), episodes[path].environment)):
-        sheets = [monitors[path] for path in family]
-        lengths = np.concatenate([episodes[path].lengths for path in family])
-        ends = np.concatenate([episodes[path].ends for path in family])
-        order = np.argsort(ends, kind="stable")
-        last_start = max(episodes[path].began for path in family)
-        in_turn = any(episodes[path].ends[-1] < last_start for path in family if monitors[path].length)
-        numbers = {}
-        for name in (name for name in sheets[0].numbers if all(name in sheet.numbers for sheet in sheets)):
-            values = np.concatenate([sheet.numbers[name].dense(sheet.length) for sheet in sheets])
-            numbers[name] = Column.full(values[order])._replace(notes=(_IN_TURN,) if in_turn else ())
-        steps = "timesteps", lengths[order].cumsum()
-        yield family, Sheet(len(order), numbers, prefix=sheets[0].prefix, own_step=steps)
+    """Merge the monitor files of each vectorised environment into one table.
 
-
-def rejoin(logs: list[Log], sequels: list[list[str]], resumed: list[list[str]]) -> list[Log]:
-    """Files that differ only in a time or a version are one log. So are numbered ones whose steps go on.
-
-    `sequels` are lists of files that the worker saw begun one after another, between checkpoints. Those that are
-    `resumed` are one log whatever their steps, since each was begun where the last had been cut off.
+    Episodes are sorted by their end time, and the step is the sum of their lengths.
     """
-    begun = {path: index for listed in sequels for index, path in enumerate(listed)}
+    ordered = sorted(monitors, key=paths.as_written)
+    episodes = {path: table.episodes for path, table in monitors.items() if table.episodes}
+    for group in _families(ordered, lambda path: (paths.shape(path), episodes[path].environment)):
+        tables = [monitors[path] for path in group]
+        lengths = np.concatenate([episodes[path].lengths for path in group])
+        ends = np.concatenate([episodes[path].ends for path in group])
+        order = np.argsort(ends, kind="stable")
+        last_start = max(episodes[path].began for path in group)
+        is_sequential = any(episodes[path].ends[-1] < last_start for path in group if monitors[path].length)
+        numbers = {}
+        for name in (name for name in tables[0].numbers if all(name in table.numbers for table in tables)):
+            values = np.concatenate([table.numbers[name].dense(table.length) for table in tables])
+            numbers[name] = Column.full(values[order])._replace(notes=(_IN_TURN,) if is_sequential else ())
+        steps = "timesteps", lengths[order].cumsum()
+        yield group, Sheet(len(order), numbers, prefix=tables[0].prefix, own_step=steps)
+
+
+def rejoin(logs: list[Log], successive: list[list[str]], resumed: list[list[str]]) -> list[Log]:
+    """Join files whose paths differ only in a time or a version, and numbered files whose steps continue.
+
+    `successive` has lists of files that the worker saw start one after another, between checkpoints. Each list in
+    `resumed` is one log whatever its steps, since each file was started where the previous one was cut off.
+    """
+    start_order = {path: index for files in successive for index, path in enumerate(files)}
 
     def order(log: Log) -> tuple[Any, ...]:
-        return begun.get(paths.original(log.paths[-1]), 0), paths.as_written(log.paths[-1])
+        return start_order.get(paths.original(log.paths[-1]), 0), paths.as_written(log.paths[-1])
 
     logs = sorted((log for log in logs if log.curves), key=order)
-    joined = [_whole(family) for family in _families(logs, lambda log: paths.stem(log.paths[-1]))]
-    whole = []
-    for family in _families(joined, lambda log: paths.shape(log.paths[-1])):
-        if [log.paths[-1] for log in family] in resumed:
-            whole.append(_whole(family))
+    joined = [_whole(group) for group in _families(logs, lambda log: paths.stem(log.paths[-1]))]
+    result = []
+    for group in _families(joined, lambda log: paths.shape(log.paths[-1])):
+        if [log.paths[-1] for log in group] in resumed:
+            result.append(_whole(group))
         else:
-            whole += [_noted(_whole(family), _JOINED)] if _go_on(family) else family
-    return [_noted(log, _NOT_JOINED) if _is_cut_off(log, sequels) else log for log in whole]
+            result += [_noted(_whole(group), _JOINED)] if _go_on(group) else group
+    return [_noted(log, _NOT_JOINED) if _is_cut_off(log, successive) else log for log in result]
 
 
 def without_twins(logs: list[Log]) -> list[Log]:
-    """A logger may write the same curves in several formats, as progress.csv and progress.json. The first counts."""
+    """Drop curves that a logger also wrote in another format, such as progress.csv and progress.json."""
     kept = []
-    for family in _families(logs, lambda log: posixpath.splitext(paths.stem(log.paths[-1]))[0]):
+    for group in _families(logs, lambda log: posixpath.splitext(paths.stem(log.paths[-1]))[0]):
         seen: Curves = {}
-        for log in family:
-            twins = {name for name in seen.keys() & log.curves if agree(seen[name].values, log.curves[name].values)}
-            own = {name: series for name, series in log.curves.items() if name not in twins}
-            seen = own | seen
-            kept.append(Log(log.paths, own))
+        for log in group:
+            duplicates = {
+                name for name in seen.keys() & log.curves if agree(seen[name].values, log.curves[name].values)
+            }
+            unique = {name: series for name, series in log.curves.items() if name not in duplicates}
+            seen = unique | seen
+            kept.append(Log(log.paths, unique))
     return kept
 
 
-def _is_cut_off(log: Log, sequels: list[list[str]]) -> bool:
-    return any(log.paths[-1] in listed and not set(listed) <= set(log.paths) for listed in sequels)
+def _is_cut_off(log: Log, successive: list[list[str]]) -> bool:
+    """Return whether a log was not joined to all the files that the worker saw before or after it."""
+    return any(log.paths[-1] in files and not set(files) <= set(log.paths) for files in successive)
 
 
 def _noted(log: Log, note: str) -> Log:
@@ -98,17 +106,20 @@ def _noted(log: Log, note: str) -> Log:
 
 
 def _is_placed(log: Log) -> bool:
-    """The steps of a file with one row rise by chance too easily, unless they are the number in its name."""
+    """Return whether a log's steps can be trusted to order it.
+
+    The steps of one-row files too easily rise by chance, unless the step is also the number in the file's name.
+    """
     numbers = set(map(float, re.findall(r"[0-9]+", log.paths[-1])))
-    return any(len(one.steps) > 1 or one.steps[0] in numbers for one in log.curves.values())
+    return any(len(series.steps) > 1 or series.steps[0] in numbers for series in log.curves.values())
 
 
 def _go_on(logs: list[Log]) -> bool:
-    """Whether each file takes up the steps of the one before, and the last gets further than the first."""
+    """Return whether each file continues the steps of the previous one, and the last gets further than the first."""
     parts = [log.curves for log in logs]
 
     def pairs(earlier: Curves, later: Curves) -> list[tuple[Series, Series]]:
-        return [(one, later[name]) for name, one in earlier.items() if name in later]
+        return [(series, later[name]) for name, series in earlier.items() if name in later]
 
     def follows(earlier: Curves, later: Curves) -> bool:
         return _retold(earlier, later) or all(
@@ -121,27 +132,30 @@ def _go_on(logs: list[Log]) -> bool:
 
 
 def _retold(earlier: Curves, later: Curves) -> bool:
-    """Whether the later file holds the earlier one's history too. A single number beside it may have changed."""
-    histories = {name: one for name, one in earlier.items() if len(one.steps) > 1}
-    histories = histories or {name: one for name, one in earlier.items() if one.span is None}
+    """Return whether the later file repeats the earlier file's curves. Single values may have changed."""
+    histories = {name: series for name, series in earlier.items() if len(series.steps) > 1}
+    histories = histories or {name: series for name, series in earlier.items() if series.span is None}
     return bool(histories) and all(
-        name in later and retells((later[name].steps, later[name].values), (one.steps, one.values))
-        for name, one in histories.items()
+        name in later and retells((later[name].steps, later[name].values), (series.steps, series.values))
+        for name, series in histories.items()
     )
 
 
 def _whole(logs: list[Log]) -> Log:
+    """Join logs into one. A file that the next one repeats is left out."""
     if len(logs) == 1:
         return logs[0]
     parts = [log.curves for log in logs]
     parts = [*(part for part, later in zip(parts, parts[1:]) if not _retold(part, later)), parts[-1]]
     names = dict.fromkeys(name for part in parts for name in part)
-    stretches = {name: [part[name] for part in parts if name in part] for name in names}
-    whole = Log([path for log in logs for path in log.paths], {name: _joined(own) for name, own in stretches.items()})
+    segments = {name: [part[name] for part in parts if name in part] for name in names}
+    joined = Log(
+        [path for log in logs for path in log.paths], {name: _joined(series) for name, series in segments.items()}
+    )
     for name in filter(vocabulary.counter_rank, names):
-        if _begins_anew(stretches[name]) and not whole.curves[name].notes:
-            return _noted(whole, f"its {name} starts again in a later file, which may be of another training")
-    return whole
+        if _begins_anew(segments[name]) and not joined.curves[name].notes:
+            return _noted(joined, f"its {name} starts again in a later file, which may be of another training")
+    return joined
 
 
 def _begins_anew(counters: list[Series]) -> bool:
@@ -149,6 +163,7 @@ def _begins_anew(counters: list[Series]) -> bool:
 
 
 def _joined(parts: list[Series]) -> Series:
+    """Join the segments of one metric."""
     notes = [note for part in parts for note in part.notes]
     if len(parts) == 1:
         return parts[0]
@@ -156,8 +171,8 @@ def _joined(parts: list[Series]) -> Series:
         notes.append("its rows are counted, since its files have different step columns")
         parts = [counted(part.values) for part in parts]
     if parts[0].span is None:
-        whole = chained([(part.steps, part.values) for part in parts], parts[0].axis)
-        return replace(whole, episodic=parts[-1].episodic).noting(*notes)
+        joined = chained([(part.steps, part.values) for part in parts], parts[0].axis)
+        return replace(joined, episodic=parts[-1].episodic).noting(*notes)
     starts = np.cumsum([0, *(part.span or 0 for part in parts)])
     steps = np.concatenate([part.steps + start for part, start in zip(parts, starts)])
     return Series(steps, np.concatenate([part.values for part in parts]), ROW, span=starts[-1]).noting(*notes)

@@ -1,1 +1,1 @@
-"""Numbers that the user brings in a CSV file: others' results, and the ends of each task's scale."""
+"""Read the user's own CSV files: baseline results, and each task's range of scores."""

@@ -1,4 +1,4 @@
-"""The file of `--normalize`: each task's low and high score."""
+"""Read the file of `--normalize`, which has each task's low and high score."""
 
 from __future__ import annotations
 
@@ -17,47 +17,46 @@ from htsweep.results.runs import Key, group
 from htsweep.results.scales import Scale
 from htsweep.worker.metrics import vocabulary
 
-_LOW, _HIGH = (
-    {"low", "lower", "min", "minimum", "random", "worst"},
-    {"high", "upper", "max", "maximum", "human", "expert", "best"},
-)
-_FAR = 50
+_LOW = {"low", "lower", "min", "minimum", "random", "worst"}
+_HIGH = {"high", "upper", "max", "maximum", "human", "expert", "best"}
+_FAR = 50  # a larger normalised score gets a warning
 _HEADER = ("task", "low", "high")
 
 
 def read(file: str, data: Dataset) -> Scale:
+    """Return the scale that a file defines. Every task of `data` must have a row."""
     if not Path(file).is_file():
         raise HtsweepError(f"there is no file {file!r} to normalise by", "give `minmax`, or a CSV of task, low, high")
     if not data.tasks:
         raise HtsweepError(f"no parameter of {data.title} is named like a task", "say which is with --task PARAM")
     sheet, tasks = spreadsheet.read(file, _HEADER), TaskNames(data)
     columns = tasks.columns(sheet) or list(sheet.columns)[:1]
-    typed = tasks.of_rows(sheet, columns)
+    row_tasks = tasks.of_rows(sheet, columns)
     pairs = zip(*sheet.numbers(_low_and_high(sheet, columns)).values())
-    ends: dict[Key, tuple[float, float]] = {}
-    for row, (name, (low, high)) in enumerate(zip(typed, pairs)):
+    ranges: dict[Key, tuple[float, float]] = {}
+    for row, (name, (low, high)) in enumerate(zip(row_tasks, pairs)):
         if (task := tasks.find(name)) is None:
             continue
         if low is None or high is None or not _is_a_range(low, high, data):
             raise sheet.error(f"{name} needs a low score, and a high one above it", "mend that row", row)
-        own = min(low, high), max(low, high)
-        if ends.setdefault(task, own) != own:
+        score_range = min(low, high), max(low, high)
+        if ranges.setdefault(task, score_range) != score_range:
             raise sheet.error(f"{name} has other ends than on an earlier line", "keep one of the two rows", row)
-    if missing := [tasks.names[task] for task in group(data.records, data.tasks) if task not in ends]:
-        near = nearest(missing[0], [name for name in typed if tasks.find(name) is None])
-        hint = f"it has {near!r}; mend that, or " if near else ""
+    if missing := [tasks.names[task] for task in group(data.records, data.tasks) if task not in ranges]:
+        closest = nearest(missing[0], [name for name in row_tasks if tasks.find(name) is None])
+        hint = f"it has {closest!r}; mend that, or " if closest else ""
         raise sheet.error(
             f"there is no row for {notes.listing(missing)}", f"{hint}add a row, or leave the task out with -w"
         )
-    if strangers := tasks.strangers(typed):
-        log.info(f"{file} has tasks that {data.title} has not: {strangers}")
-    scale = Scale(Path(file).name, ends)
+    if unknown := tasks.strangers(row_tasks):
+        log.info(f"{file} has tasks that {data.title} has not: {unknown}")
+    scale = Scale(Path(file).name, ranges)
     _warn_if_far(scale, data, tasks)
     return scale
 
 
 def _warn_if_far(scale: Scale, data: Dataset, tasks: TaskNames) -> None:
-    """As when 1.000 stands for a thousand, or the ends are those of another metric."""
+    """Warn of scores far outside their range, as when 1.000 means a thousand or the file is for another metric."""
     scores = scale.applied(data.scores, data.tasks, data.direction.lower)
     far = [
         tasks.names[task]
@@ -71,13 +70,13 @@ def _warn_if_far(scale: Scale, data: Dataset, tasks: TaskNames) -> None:
 
 
 def _is_a_range(low: float, high: float, data: Dataset) -> bool:
-    """Of a loss, `low` may be the smaller number or the worse score."""
+    """Return whether two scores form a range. For a loss, `low` may be the smaller number or the worse score."""
     return math.isfinite(high - low) and (low < high or (low > high and data.direction.lower))
 
 
-def _low_and_high(sheet: Spreadsheet, of_tasks: list[str]) -> list[str]:
-    """By their headings; else the only two columns of numbers."""
-    numeric = [name for name in sheet.columns if name not in of_tasks and sheet.is_numeric(name)]
+def _low_and_high(sheet: Spreadsheet, task_columns: list[str]) -> list[str]:
+    """Find the low and high columns by their names, or else take the only two numeric columns."""
+    numeric = [name for name in sheet.columns if name not in task_columns and sheet.is_numeric(name)]
     low, high = ([name for name in numeric if words.intersection(vocabulary.words(name))] for words in (_LOW, _HIGH))
     if len(low) == len(high) == 1 and low != high:
         return low + high

@@ -1,4 +1,4 @@
-"""The file of `--baseline`: scores or curves that others reported, as runs."""
+"""Read the file of `--baseline`, and turn the scores or curves that others reported into runs."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _SUMMARIES = ("total", "mean", "average", "avg")
 
 
 class Run(NamedTuple):
+    """One seed of a baseline method on one task."""
+
     method: str
     task: Key
     seed: int
@@ -45,38 +47,41 @@ class _Point(NamedTuple):
 
 
 def read(file: str, data: Dataset) -> list[Run]:
-    """Those on the tasks that `data` has."""
+    """Return the baseline runs on the tasks that `data` has."""
     sheet, tasks = spreadsheet.read(file), TaskNames(data)
     points = list(_points(sheet, _columns(sheet, data, tasks), tasks))
-    typed = [point.task for point in points if point.task is not None]
-    if not typed and len(tasks.names) > 1:
+    row_tasks = [point.task for point in points if point.task is not None]
+    if not row_tasks and len(tasks.names) > 1:
         raise sheet.error("no column says which task a score is of", f"add one, called {' and '.join(data.tasks)}")
-    found: dict[str | None, Key | None] = {name: tasks.find(name) for name in set(typed)}
-    found[None] = next(iter(tasks.names))
+    task_keys: dict[str | None, Key | None] = {name: tasks.find(name) for name in set(row_tasks)}
+    task_keys[None] = next(iter(tasks.names))
     runs: dict[tuple[str, Key], dict[str, list[_Point]]] = defaultdict(lambda: defaultdict(list))
     for point in points:
         if point.task == "":
             raise sheet.error("this row names no task", "fill in the cell", point.row)
-        if (task := found[point.task]) is None:
+        if (task := task_keys[point.task]) is None:
             continue
         if point.row in sheet.short:
             raise sheet.error("this row has too few cells", "write - where there is no score", point.row)
         runs[point.method, task][point.seed].append(point)
-    strangers = tasks.strangers(typed)
+    unknown = tasks.strangers(row_tasks)
     if not runs:
         hint = "spell them as `htsweep table` does" if data.tasks else "say which parameter is the task, with --task"
-        raise sheet.error(f"it has no score for a task of {data.title}, only for {strangers or 'none'}", hint)
-    if strangers:
-        log.warning(f"left out of {file}, as {data.title} has no such task: {strangers}")
+        raise sheet.error(f"it has no score for a task of {data.title}, only for {unknown or 'none'}", hint)
+    if unknown:
+        log.warning(f"left out of {file}, as {data.title} has no such task: {unknown}")
     return [
-        Run(method, task, seed, _result(sheet, own))
+        Run(method, task, seed, _result(sheet, seed_points))
         for (method, task), seeds in runs.items()
-        for seed, own in enumerate(seeds.values())
+        for seed, seed_points in enumerate(seeds.values())
     ]
 
 
 class _Columns(NamedTuple):
-    """What a file's columns are. One holds the scores; or, as papers print them, each task, method or seed has one."""
+    """The purpose of each column of a baseline file.
+
+    Either one column holds the scores or, as in papers, each task, method or seed has a column. `each_is` says which.
+    """
 
     tasks: list[str]
     method: str | None
@@ -87,55 +92,53 @@ class _Columns(NamedTuple):
 
 
 def _columns(sheet: Spreadsheet, data: Dataset, tasks: TaskNames) -> _Columns:
-    of_tasks, seed = tasks.columns(sheet), sheet.called("seed", "run", "trial", "repeat")
-    rest = [name for name in sheet.columns if name not in (*of_tasks, seed)]
+    task_columns, seed = tasks.columns(sheet), sheet.called("seed", "run", "trial", "repeat")
+    rest = [name for name in sheet.columns if name not in (*task_columns, seed)]
     counters = {name: rank for name in rest if (rank := vocabulary.counter_rank(name)) and sheet.is_numeric(name)}
     rest = [name for name in rest if name not in counters]
     method = _method_column(sheet, rest)
     numeric = [name for name in rest if name != method and sheet.is_numeric(name)]
     numeric = [name for name in numeric if not _is_a_spread(name, numeric)]
-    found = _Columns(of_tasks, method, seed, min(counters, key=counters.__getitem__, default=None), numeric, "")
-    if not of_tasks and any(map(tasks.find, numeric)):
-        return found._replace(each_is="task")
+    layout = _Columns(task_columns, method, seed, min(counters, key=counters.__getitem__, default=None), numeric, "")
+    if not task_columns and any(map(tasks.find, numeric)):
+        return layout._replace(each_is="task")
     if seeds := [name for name in numeric if _SEED.fullmatch(name)]:
-        return found._replace(scores=seeds, each_is="seed")
+        return layout._replace(scores=seeds, each_is="seed")
     if method is None and not any(map(_names_a_score, numeric)):
-        return found._replace(each_is="method")
-    return found._replace(scores=[_score_column(sheet, numeric, data)])
+        return layout._replace(each_is="method")
+    return layout._replace(scores=[_score_column(sheet, numeric, data)])
 
 
 def _points(sheet: Spreadsheet, columns: _Columns, tasks: TaskNames) -> Iterator[_Point]:
-    """A row that sums up others is passed over. A NaN is part of a curve, and no score by itself."""
+    """Yield each score, except in summary rows. NaN is kept as a point of a curve, but not as a single score."""
     numbers = sheet.numbers([*columns.scores, *filter(None, [columns.step])])
     blank = [""] * len(sheet.lines)
     absent: list[Any] = [None] * len(sheet.lines)
-    of_rows = zip(
+    rows = zip(
         blank if columns.method is None else _filled(sheet.columns[columns.method]),
         tasks.of_rows(sheet, columns.tasks) if columns.tasks else absent,
         sheet.columns[columns.seed] if columns.seed else blank,
         numbers[columns.step] if columns.step else absent,
     )
-    gaps = []
-    for row, (method, task, seed, step) in enumerate(of_rows):
-        for name in () if _sums_up(method, seed) else columns.scores:
-            value, own = numbers[name][row], {columns.each_is: _MEAN.sub("", name)} if columns.each_is else {}
+    empty_cells = []
+    for row, (method, task, seed, step) in enumerate(rows):
+        if _sums_up(method, seed):
+            continue
+        for name in columns.scores:
+            value = numbers[name][row]
             if value is None or (step is None and not math.isfinite(value)):
-                gaps.append(sheet.lines[row])
-            else:
-                yield _Point(
-                    row,
-                    own.get("method", method or Path(sheet.file).stem),
-                    own.get("task", task),
-                    own.get("seed", seed),
-                    step,
-                    value,
-                )
-    if gaps:
-        log.info(f"{sheet.file} has {plural(len(gaps), 'cell')} without a score, as on line {gaps[0]}")
+                empty_cells.append(sheet.lines[row])
+                continue
+            labels = {"method": method or Path(sheet.file).stem, "task": task, "seed": seed}
+            if columns.each_is:
+                labels[columns.each_is] = _MEAN.sub("", name)
+            yield _Point(row, labels["method"], labels["task"], labels["seed"], step, value)
+    if empty_cells:
+        log.info(f"{sheet.file} has {plural(len(empty_cells), 'cell')} without a score, as on line {empty_cells[0]}")
 
 
 def _filled(cells: list[str]) -> list[str]:
-    """Each row's method, as it was first spelled. A merged cell is saved in its first row alone."""
+    """Return each row's method, as first spelled. An empty cell was merged with the one above it."""
     spellings: dict[str, str] = {}
     names = [""]
     for cell in cells:
@@ -149,15 +152,15 @@ def _sums_up(method: str, seed: str) -> bool:
 
 
 def _method_column(sheet: Spreadsheet, names: list[str]) -> str | None:
-    """By its heading; else the first column, if it holds words."""
-    worded = [name for name in names if not sheet.is_numeric(name) and any(sheet.columns[name])]
+    """Find the method column by its name, or else take the first column if it holds text."""
+    text_columns = [name for name in names if not sheet.is_numeric(name) and any(sheet.columns[name])]
     named = [name for name in names if vocabulary.names_a_method("-".join(name.split()))]
-    named += [name for name in worded if name.lower() in (SWEEP, "name", "label", "baseline")]
-    return next(iter(named or [name for name in list(sheet.columns)[:1] if name in worded]), None)
+    named += [name for name in text_columns if name.lower() in (SWEEP, "name", "label", "baseline")]
+    return next(iter(named or [name for name in list(sheet.columns)[:1] if name in text_columns]), None)
 
 
 def _is_a_spread(name: str, columns: list[str]) -> bool:
-    """As `DQN std` is beside `DQN`, and `std` beside `score`."""
+    """Return whether a column is the spread of another, like `DQN std` beside `DQN`, or `std` beside `score`."""
     words = vocabulary.words(name)
     stem = tuple(word for word in words if word not in _SPREAD)
     others = [other for other in columns if other != name]
@@ -171,21 +174,22 @@ def _names_a_score(name: str) -> bool:
 
 
 def _score_column(sheet: Spreadsheet, numeric: list[str], data: Dataset) -> str:
-    own = [name for name in numeric if vocabulary.is_called(data.metric, name)]
+    by_metric = [name for name in numeric if vocabulary.is_called(data.metric, name)]
     names = [data.metric_label, "score", "mean", "value"]
-    found = own or [name for name in filter(None, map(sheet.called, names)) if name in numeric]
-    if not found and len(numeric) != 1:
+    candidates = by_metric or [name for name in filter(None, map(sheet.called, names)) if name in numeric]
+    if not candidates and len(numeric) != 1:
         raise sheet.error(f"cannot tell which column holds the {data.metric}", "call that one `score`")
-    return (found or numeric)[0]
+    return (candidates or numeric)[0]
 
 
 def _result(sheet: Spreadsheet, points: list[_Point]) -> Curve | float:
+    """Return the curve of one run's points, or its single score if it has no steps."""
     steps: dict[float | None, float] = {}
     for point in points:
         if point.step in steps or (steps and (point.step is None or None in steps)):
-            twice = " ".join(filter(None, [point.method, point.task and f"on {point.task}"]))
+            run_name = " ".join(filter(None, [point.method, point.task and f"on {point.task}"]))
             raise sheet.error(
-                f"a second score of {twice}", "keep one, or tell them apart in a column `seed`", point.row
+                f"a second score of {run_name}", "keep one, or tell them apart in a column `seed`", point.row
             )
         steps[point.step] = point.value
     if None in steps:

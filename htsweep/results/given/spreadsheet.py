@@ -1,4 +1,4 @@
-"""A table that a person typed or saved. Unlike a run's log, it must be understood whole."""
+"""Read a table that a person typed or saved. Unlike in a run's log, any cell that cannot be read is an error."""
 
 from __future__ import annotations
 
@@ -23,8 +23,10 @@ _SPREAD = re.compile(r"(?<=[\d%])\s*(±|\+/?-|\$?\\pm|\(|\[).*")  # as in 812 ±
 
 @dataclass
 class Spreadsheet:
+    """The text cells of a user's CSV file, by column."""
+
     file: str
-    lines: list[int]  # each row's number in the file
+    lines: list[int]  # each row's line number
     columns: dict[str, list[str]]
     short: set[int]  # the rows that have too few cells
 
@@ -33,44 +35,45 @@ class Spreadsheet:
         return HtsweepError(f"{place}: {problem}", hint)
 
     def called(self, *names: str) -> str | None:
-        """The column with the first of these names that one has."""
-        plain = {_plain(column): column for column in self.columns}
-        return next((plain[_plain(name)] for name in names if _plain(name) in plain), None)
+        """Return the column that has the first of these names, ignoring case and separators."""
+        by_plain_name = {_plain(column): column for column in self.columns}
+        return next((by_plain_name[_plain(name)] for name in names if _plain(name) in by_plain_name), None)
 
     def is_numeric(self, name: str) -> bool:
-        """In the first column, 7B is a name."""
+        """Return whether a column has any number. In the first column, a cell such as 7B is a name."""
         is_first = name == next(iter(self.columns)) and not vocabulary.counter_rank(name)
         return any(_is_number(cell if is_first else _bare(cell)) for cell in self.columns[name])
 
     def numbers(self, names: Sequence[str]) -> dict[str, list[float | None]]:
-        """None is an empty cell."""
-        bare = {name: list(map(_bare, self.columns[name])) for name in names}
+        """Parse these columns as numbers, with None for an empty cell."""
+        texts = {name: list(map(_bare, self.columns[name])) for name in names}
         try:
-            meanings = cells.meanings_of(bare)
-        except ValueError as problem:
-            raise self.error(*str(problem).rsplit("; ", 1)) from None  # type: ignore[arg-type]
+            parsed = cells.meanings_of(texts)
+        except ValueError as error:
+            problem, _, hint = str(error).rpartition("; ")
+            raise self.error(problem, hint) from None
         return {
-            name: [self._number(meanings[name][cell], name, row) for row, cell in enumerate(bare[name])]
+            name: [self._number(parsed[name][cell], name, row) for row, cell in enumerate(texts[name])]
             for name in names
         }
 
-    def _number(self, meaning: float | str | None, name: str, row: int) -> float | None:
-        if isinstance(meaning, str) and meaning.strip("-\u2013\u2014"):
+    def _number(self, value: float | str | None, name: str, row: int) -> float | None:
+        if isinstance(value, str) and value.strip("-\u2013\u2014"):
             raise self.error(
                 f"{self.columns[name][row]!r} under {name} is no number", "mend it, or leave it empty", row
             )
-        return meaning if isinstance(meaning, float) else None
+        return value if isinstance(value, float) else None
 
 
-def read(file: str, plain_header: Sequence[str] = ()) -> Spreadsheet:
-    """A file that has no header is given the plain one, if it is as wide."""
+def read(file: str, default_header: Sequence[str] = ()) -> Spreadsheet:
+    """Read a CSV file. A file with no header gets `default_header`, if the widths match."""
     if Path(file).stat().st_size > MAX_BYTES:
         raise HtsweepError(f"{file} is over the limit of {MAX_BYTES >> 20} MB", "keep fewer steps or tasks in it")
     try:
         lines = csv_lines.split(read_text(Path(file)))
-    except csv.Error as problem:
-        raise HtsweepError(f"{file} is not a CSV file: {problem}", "save it as CSV") from None
-    header, rows = _parted(file, lines, plain_header)
+    except csv.Error as error:
+        raise HtsweepError(f"{file} is not a CSV file: {error}", "save it as CSV") from None
+    header, rows = _parted(file, lines, default_header)
     names = [cell.strip() for cell in header]
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
@@ -88,13 +91,16 @@ def read(file: str, plain_header: Sequence[str] = ()) -> Spreadsheet:
 
 
 def _short_rows(rows: list[Line]) -> set[int]:
-    """A row may lack a last cell of words, such as a remark. If it lacks a number, nothing says which."""
+    """Return the rows that lack a numeric cell, so that their cells cannot be matched to columns.
+
+    A row may lack a last cell of text, such as a remark.
+    """
     needed = max((index for row in rows for index, cell in enumerate(row.cells, 1) if _is_number(cell)), default=0)
     return {index for index, row in enumerate(rows) if len(row.cells) < needed}
 
 
-def _parted(file: str, lines: list[Line], plain_header: Sequence[str]) -> tuple[Sequence[str], list[Line]]:
-    """The header is the widest line without a number. What stands over it is a title."""
+def _parted(file: str, lines: list[Line], default_header: Sequence[str]) -> tuple[Sequence[str], list[Line]]:
+    """Return the header and the rows. The header is the widest line with no number; lines above it are a title."""
     top = lines[: csv_lines.TITLE_LINES]
     if not any(map(_has_a_number, top)):
         raise HtsweepError(f"{file} has no numbers", _SEE_THE_MANUAL)
@@ -102,9 +108,9 @@ def _parted(file: str, lines: list[Line], plain_header: Sequence[str]) -> tuple[
     widest = max(map(_width, top))
     if header and _width(header) >= min(widest, 2):
         return header.cells, [line for line in lines if line.number > header.number and line.cells != header.cells]
-    if widest != len(plain_header):
+    if widest != len(default_header):
         raise HtsweepError(f"{file} has no header line", _SEE_THE_MANUAL)
-    return plain_header, list(filter(_has_a_number, lines))
+    return default_header, list(filter(_has_a_number, lines))
 
 
 def _width(line: Line) -> int:
@@ -120,7 +126,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _bare(cell: str) -> str:
-    """Without its spread, and with 100k spelled out."""
+    """Return a cell without its spread, and with a number such as 100k written out."""
     text = _SPREAD.sub("", cell).strip()
     return repr(units.amount(text)) if re.fullmatch(r"-?\d+(\.\d+)? ?[kmb]", text, re.I) else text
 

@@ -1,4 +1,4 @@
-"""Which of the sweeps' tasks a row of a file is about."""
+"""Match the task names in a user's file to the tasks of the sweeps."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from htsweep.worker.metrics import vocabulary
 
 
 class TaskNames:
-    """A task is known by its value or its label. Letter case and the marks between words do not count."""
+    """Finds a task by its value or its display name, ignoring letter case and the marks between words."""
 
     def __init__(self, data: Dataset) -> None:
         self.parameters = data.tasks
@@ -26,17 +26,17 @@ class TaskNames:
             for spelling in (name, data.wording.words(data.tasks, key)):
                 self._loose[_loosely(spelling)].add(key)
 
-    def find(self, typed: str) -> Key | None:
-        if typed in self._exact:
-            return self._exact[typed]
-        found = self._loose.get(_loosely(typed), set())
-        return next(iter(found)) if len(found) == 1 else None
+    def find(self, name: str) -> Key | None:
+        if name in self._exact:
+            return self._exact[name]
+        matches = self._loose.get(_loosely(name), set())
+        return next(iter(matches)) if len(matches) == 1 else None
 
     def columns(self, sheet: Spreadsheet) -> list[str]:
-        """Those that name the task: by their headings, or else by what they hold."""
-        own = [column for column in map(sheet.called, self.parameters) if column is not None]
-        if own and len(own) == len(self.parameters):
-            return own
+        """Return the columns that name the task, found by their headings or else by their cells."""
+        by_parameter = [column for column in map(sheet.called, self.parameters) if column is not None]
+        if by_parameter and len(by_parameter) == len(self.parameters):
+            return by_parameter
         named = [name for name in sheet.columns if vocabulary.names_a_task("-".join(name.split()))]
         holding = [
             name
@@ -48,13 +48,13 @@ class TaskNames:
     def of_rows(self, sheet: Spreadsheet, columns: list[str]) -> list[str]:
         return [" ".join(cells).strip() for cells in zip(*(sheet.columns[name] for name in columns))]
 
-    def strangers(self, typed: list[str]) -> str:
-        """Those that are no task, each with the nearest that is. The likely slips come first."""
-        unknown = [name for name in dict.fromkeys(typed) if name and self.find(name) is None]
-        unnamed = set(self.names) - set(map(self.find, set(typed)))
-        near = {name: nearest(name, [self.names[key] for key in unnamed or self.names]) for name in unknown}
-        slips = [f"{name!r} (did you mean {near[name]!r}?)" for name in unknown if near[name]]
-        return notes.listing([*slips, *(repr(name) for name in unknown if not near[name])])
+    def strangers(self, row_tasks: list[str]) -> str:
+        """List the names that match no task. Likely typos come first, each with the closest task."""
+        unknown = [name for name in dict.fromkeys(row_tasks) if name and self.find(name) is None]
+        unmatched = set(self.names) - set(map(self.find, set(row_tasks)))
+        closest = {name: nearest(name, [self.names[key] for key in unmatched or self.names]) for name in unknown}
+        typos = [f"{name!r} (did you mean {closest[name]!r}?)" for name in unknown if closest[name]]
+        return notes.listing([*typos, *(repr(name) for name in unknown if not closest[name])])
 
 
 def _loosely(name: str) -> str:

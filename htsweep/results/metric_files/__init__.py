@@ -1,1 +1,1 @@
-"""A module for each format that runs log in. Its `read` takes an open file and gives its sheets."""
+"""One reader for each format of metric file. A reader takes an open file and returns its raw tables."""

@@ -1,4 +1,4 @@
-"""Arrays as sheets, whichever format held them."""
+"""Convert arrays from any file format to raw tables."""
 
 from __future__ import annotations
 
@@ -10,60 +10,60 @@ from htsweep.results.sheets import Column, Sheet
 from htsweep.worker.metrics import vocabulary
 from htsweep.worker.metrics.json_rows import MAX_WIDTH
 
-_AFTER_2001 = 1e9  # seconds
+_AFTER_2001 = 1e9  # a Unix time
 
 
 def columns(name: str, array: Array) -> dict[str, Column]:
-    """Of an array with a row for each step. The numbers in a row are averaged, as an evaluation's episodes."""
+    """Return the columns of an array with one row per step. Each row is averaged, like an evaluation's episodes."""
     matrix = array.reshape(len(array), -1).astype(float)
     mean, width = Column.full(matrix.mean(1)), matrix.shape[1]
-    is_a_pair = width == 2 and len(matrix) > 3 and (2 * matrix[:, 1] < np.abs(matrix[:, 0])).all()  # mean and spread
-    if width == 1 or (vocabulary.lists_episodes(name) and not is_a_pair):
+    is_mean_and_spread = width == 2 and len(matrix) > 3 and (2 * matrix[:, 1] < np.abs(matrix[:, 0])).all()
+    if width == 1 or (vocabulary.lists_episodes(name) and not is_mean_and_spread):
         return {name: mean}
     return _with_each(name, matrix, mean._replace(notes=(f"the {width} numbers at each step are averaged",)))
 
 
-def _with_each(name: str, matrix: Array, whole: Column, start: int = 0) -> dict[str, Column]:
-    """`whole` is what we make of a matrix. Since that is a guess, each of its columns can be asked for too."""
+def _with_each(name: str, matrix: Array, combined: Column, start: int = 0) -> dict[str, Column]:
+    """Return `combined`, which is a guess at the metric, and each column of the matrix from `start` on."""
     if matrix.shape[1] > MAX_WIDTH:
-        return {name: whole}
-    each = {f"{name}[{index}]": Column.full(matrix[:, index]) for index in range(start, matrix.shape[1])}
-    return {name: whole._replace(notes=(f"{whole.notes[0]}; --metrics lists each by itself",)), **each}
+        return {name: combined}
+    separate = {f"{name}[{index}]": Column.full(matrix[:, index]) for index in range(start, matrix.shape[1])}
+    return {name: combined._replace(notes=(f"{combined.notes[0]}; --metrics lists each by itself",)), **separate}
 
 
 def of_matrix(name: str, matrix: Array) -> Sheet | None:
-    """Nothing but its numbers says what a matrix with no step array holds. None if it is too large to be a log."""
+    """Guess the layout of a matrix that has no step array. Return None if it is too large to be a log."""
     matrix = matrix.astype(float)
     if 1 in matrix.shape:
         return Sheet(matrix.size, {name: Column.full(matrix.reshape(-1))})
     if min(matrix.shape) > MAX_WIDTH:
         return None
-    lines = "row" if _runs_along_its_rows(matrix) else "column"
-    if lines == "row":
+    line_kind = "row" if _runs_along_its_rows(matrix) else "column"
+    if line_kind == "row":
         matrix = matrix.T
-    at = int(matrix.shape[1] > 2 and matrix[:, 0].min() > _AFTER_2001)  # a time may stand before the step
-    if not _are_steps(matrix[:, at], matrix[:, at + 1]):
-        mean = Column.full(matrix.mean(1))._replace(notes=(f"its {matrix.shape[1]} {lines}s are averaged",))
+    step_index = int(matrix.shape[1] > 2 and matrix[:, 0].min() > _AFTER_2001)  # a timestamp may come before the step
+    if not _are_steps(matrix[:, step_index], matrix[:, step_index + 1]):
+        mean = Column.full(matrix.mean(1))._replace(notes=(f"its {matrix.shape[1]} {line_kind}s are averaged",))
         return Sheet(len(matrix), _with_each(name, matrix, mean))
-    values = Column.full(matrix[:, at + 1])._replace(
-        notes=(f"{lines} {at} is taken for the steps, and {lines} {at + 1} for the values",)
+    values = Column.full(matrix[:, step_index + 1])._replace(
+        notes=(f"{line_kind} {step_index} is taken for the steps, and {line_kind} {step_index + 1} for the values",)
     )
-    numbers = _with_each(name, matrix, values, at + 2) if matrix.shape[1] > at + 2 else {name: values}
-    return Sheet(len(matrix), numbers, own_step=(f"{lines} {at}", matrix[:, at]))
+    numbers = _with_each(name, matrix, values, step_index + 2) if matrix.shape[1] > step_index + 2 else {name: values}
+    return Sheet(len(matrix), numbers, own_step=(f"{line_kind} {step_index}", matrix[:, step_index]))
 
 
 def _runs_along_its_rows(matrix: Array) -> bool:
-    """As with a row for each seed, or one of steps and one of values."""
+    """Return whether steps run along the rows, as with one row per seed, or a row of steps and one of values."""
     wide = matrix.shape[1] > matrix.shape[0]
     return wide and bool(
         matrix.mean(0).var() > matrix.mean(1).var() or (matrix.shape[1] > 3 and _are_steps(*matrix[:2]))
     )
 
 
-def _are_steps(numbers: Array, following: Array) -> bool:
-    """Two episodes of one evaluation can pass for a counter too, but they go along with each other."""
+def _are_steps(numbers: Array, next_column: Array) -> bool:
+    """Return whether numbers look like steps. If the next column is close to them, both are episode scores."""
     if not (np.isfinite(numbers).all() and 0 <= numbers[0] < numbers[-1]):
         return False
     is_round = not (numbers % 1).any() or (len(numbers) > 2 and axes.on_a_grid(numbers))
-    go_along = np.allclose(numbers, following, rtol=0.3)
-    return is_round and axes.can_count(numbers) and not go_along
+    are_close = np.allclose(numbers, next_column, rtol=0.3)
+    return is_round and axes.can_count(numbers) and not are_close

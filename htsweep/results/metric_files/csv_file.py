@@ -1,4 +1,4 @@
-"""CSV and its like, with any of the usual separators, as programs and spreadsheets write it."""
+"""Read CSV files with any usual separator, as programs and spreadsheets write them."""
 
 from __future__ import annotations
 
@@ -26,16 +26,16 @@ def of_text(text: str) -> list[Sheet]:
         return _nameless(lines)
     if len(lines[-1].cells) < len(lines[start].cells) and not text.endswith(("\n", "\r")):
         lines.pop()  # it was being written when the run stopped
-    table, too_wide = _columns(lines[start:])
-    sheet = cells.sheet(table)
-    sheet.numbers.pop(UNNAMED, None)
+    columns, too_wide = _columns(lines[start:])
+    table = cells.sheet(columns)
+    table.numbers.pop(UNNAMED, None)
     if too_wide:
-        sheet.faults.append(f"rows with more cells than the header, such as line {too_wide[0]}; they count as NaN")
-    return [_monitor(sheet, text) if {"r", "l", "t"} <= sheet.numbers.keys() else sheet]
+        table.faults.append(f"rows with more cells than the header, such as line {too_wide[0]}; they count as NaN")
+    return [_monitor(table, text) if {"r", "l", "t"} <= table.numbers.keys() else table]
 
 
 def _nameless(lines: list[Line]) -> list[Sheet]:
-    """Only numbers, as `numpy.savetxt` writes them."""
+    """Read a file that has only numbers, as `numpy.savetxt` writes."""
     try:
         matrix = np.array([line.cells for line in lines], float)
     except ValueError:
@@ -44,7 +44,10 @@ def _nameless(lines: list[Line]) -> list[Sheet]:
 
 
 def _columns(lines: list[Line]) -> tuple[dict[str, list[str]], list[int]]:
-    """Each column's cells, and the lines that are wider than their header. A restart may write a header again."""
+    """Return each column's cells, and the numbers of the lines that are wider than their header.
+
+    A restart may write a new header in the middle of the file.
+    """
     sections: list[tuple[list[str], list[list[str]]]] = [(names_in(lines[0]), [])]
     known, too_wide = set(filter(None, sections[0][0])), []
     for line in lines[1:]:
@@ -52,24 +55,25 @@ def _columns(lines: list[Line]) -> tuple[dict[str, list[str]], list[int]]:
         if not known.isdisjoint(line.cells) and not has_a_number(line):
             sections.append((names_in(line), []))
         elif len(line.cells) > len(names) and "".join(line.cells[len(names) :]).strip():
-            too_wide.append(line.number)  # nothing says which of its cells is which
+            too_wide.append(line.number)  # its cells cannot be matched to columns
             rows.append([cell if vocabulary.counter_rank(name) else "nan" for name, cell in zip(names, line.cells)])
         else:
             rows.append(line.cells + [""] * (len(names) - len(line.cells)))
-    table: dict[str, list[str]] = {name: [] for names, _ in sections for name in names if name}
+    columns: dict[str, list[str]] = {name: [] for names, _ in sections for name in names if name}
     for names, rows in sections:
-        own = dict(zip(names, zip(*rows)))
-        for name, column in table.items():
-            column += own.get(name, [""] * len(rows))
-    return table, too_wide
+        section_columns = dict(zip(names, zip(*rows)))
+        for name, column in columns.items():
+            column += section_columns.get(name, [""] * len(rows))
+    return columns, too_wide
 
 
-def _monitor(sheet: Sheet, text: str) -> Sheet:
-    """Gym's and Stable-Baselines3's monitors have a row for each episode: its return, its length and when it ended."""
-    sheet = sheet.within(np.flatnonzero(np.isfinite(sum(sheet.numbers[name].dense(sheet.length) for name in "lt"))))
+def _monitor(table: Sheet, text: str) -> Sheet:
+    """Convert a Gym or Stable-Baselines3 monitor file, which has each episode's return, length and end time."""
+    lengths, times = (table.numbers[name].dense(table.length) for name in ("l", "t"))
+    table = table.within(np.flatnonzero(np.isfinite(lengths + times)))
     comment = dict(re.findall(r'"(t_start|env_id)": *"?([^",}]*)', text.lstrip().partition("\n")[0]))
-    began = float(comment.get("t_start", 0))
-    ends = began + np.maximum.accumulate(sheet.numbers.pop("t").values)
-    numbers = {MONITOR_NAMES.get(name, name): column for name, column in sheet.numbers.items()}
-    episodes = Episodes(comment.get("env_id", ""), numbers["length"].values, began, ends)
-    return Sheet(sheet.length, numbers, prefix="monitor/", episodes=episodes, faults=sheet.faults)
+    start_time = float(comment.get("t_start", 0))
+    end_times = start_time + np.maximum.accumulate(table.numbers.pop("t").values)
+    numbers = {MONITOR_NAMES.get(name, name): column for name, column in table.numbers.items()}
+    episodes = Episodes(comment.get("env_id", ""), numbers["length"].values, start_time, end_times)
+    return Sheet(table.length, numbers, prefix="monitor/", episodes=episodes, faults=table.faults)

@@ -1,4 +1,4 @@
-"""JSON: one document, or one on each line."""
+"""Read JSON files and JSON Lines files."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ def read(file: IO[bytes]) -> list[Sheet]:
     data = file.read()
     try:
         document = json.loads(data)
-    except json.JSONDecodeError as problem:
-        if problem.msg != "Extra data":
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
             raise
         return read_lines(io.BytesIO(data))
     fields = dict(flat({"": document}))
@@ -32,16 +32,19 @@ def read(file: IO[bytes]) -> list[Sheet]:
 
 
 def read_lines(file: IO[bytes]) -> list[Sheet]:
-    broken: list[int] = []
-    sheet = sheets.of_rows(row_of(row) for row in _lines(file, broken) if isinstance(row, dict))
-    if broken:
-        more = f" and {len(broken) - 1:,} more" if broken[1:] else ""
-        sheet.faults.append(f"line {broken[0]}{more}, for being no JSON")
-    return [sheet]
+    bad_lines: list[int] = []
+    table = sheets.of_rows(row_of(row) for row in _lines(file, bad_lines) if isinstance(row, dict))
+    if bad_lines:
+        more = f" and {len(bad_lines) - 1:,} more" if bad_lines[1:] else ""
+        table.faults.append(f"line {bad_lines[0]}{more}, for being no JSON")
+    return [table]
 
 
-def _lines(file: IO[bytes], broken: list[int]) -> Iterator[Any]:
-    """A run that is killed leaves half a line: at the end, which is normal, or wherever it was then resumed."""
+def _lines(file: IO[bytes], bad_lines: list[int]) -> Iterator[Any]:
+    """Yield each line's value, and add the numbers of invalid lines to `bad_lines`.
+
+    A killed run leaves a truncated line. That is normal at the end of the file, and reported anywhere else.
+    """
     for number, line in enumerate(file, 1):
         if line.strip()[:1] in (b"", b"#"):
             continue
@@ -49,11 +52,11 @@ def _lines(file: IO[bytes], broken: list[int]) -> Iterator[Any]:
             yield json.loads(line)
         except ValueError:
             if line.endswith(b"\n") or number == 1:
-                broken.append(number)
+                bad_lines.append(number)
 
 
 def _of_lists(lists: dict[str, list[Any]]) -> Iterator[Sheet]:
-    """A list of objects is a table, and a list of numbers is a column. Its steps are the nearest list of such."""
+    """Yield tables: one per list of objects, and lists of numbers as columns beside the nearest list of steps."""
     numeric: dict[str, list[Any]] = {}
     for name, items in lists.items():
         if all(isinstance(item, dict) for item in items):
@@ -61,14 +64,16 @@ def _of_lists(lists: dict[str, list[Any]]) -> Iterator[Sheet]:
             yield sheets.of_rows(_histories(items) or map(row_of, items), f"{name}." if name else "", notes)
         elif all(item is None or is_number(item) for item in items) or _is_matrix(items):
             numeric[name or "value"] = items
-    stepped = {name.rpartition(".")[0] for name in numeric if vocabulary.counter_rank(name)}
+    parents_with_steps = {name.rpartition(".")[0] for name in numeric if vocabulary.counter_rank(name)}
     tables: dict[tuple[str, int], dict[str, Column]] = {}
     for name, items in numeric.items():
         parent = name.rpartition(".")[0]
-        if _is_matrix(items) and not stepped:
+        if _is_matrix(items) and not parents_with_steps:
             yield from filter(None, [arrays.of_matrix(name, np.array(items))])
         else:
-            tables.setdefault((parent if parent in stepped else "", len(items)), {}).update(_columns(name, items))
+            tables.setdefault((parent if parent in parents_with_steps else "", len(items)), {}).update(
+                _columns(name, items)
+            )
     yield from (Sheet(length, numbers) for (_, length), numbers in tables.items())
 
 
@@ -83,7 +88,10 @@ def _is_matrix(items: list[Any]) -> bool:
 
 
 def _histories(records: list[Any]) -> list[dict[str, Any]]:
-    """Records that have lists and no step are whole trainings, one for each fold, say. This gives the rows of all."""
+    """Return the rows of records that each hold a whole training, such as one per fold, or else an empty list.
+
+    Such a record has lists of numbers and no step.
+    """
     rows = []
     for trial, record in enumerate(records):
         fields = dict(flat(record, keyed=False))
@@ -91,5 +99,6 @@ def _histories(records: list[Any]) -> list[dict[str, Any]]:
         if any(map(vocabulary.counter_rank, fields.keys() - lists)) or not any(map(vocabulary.kind, lists)):
             return []
         for row in itertools.zip_longest(*lists.values()):
-            rows.append({"trial": trial, **{name: one for name, one in zip(lists, row) if one is not None}})
+            present = {name: value for name, value in zip(lists, row) if value is not None}
+            rows.append({"trial": trial, **present})
     return rows

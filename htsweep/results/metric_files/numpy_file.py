@@ -1,4 +1,4 @@
-"""NumPy's files, such as Stable-Baselines3's evaluations.npz. Nothing is unpickled."""
+"""Read NumPy files, such as Stable-Baselines3's evaluations.npz. Nothing is unpickled."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ MAX_PLAIN = 16 * 1024**2  # without a step array, a larger file holds weights or
 
 
 def read_archive(file: IO[bytes]) -> list[Sheet]:
-    """The arrays that have a row for each step; or, with no step array, all of them if none is a matrix."""
+    """Read a .npz file's arrays that have one row per step. With no step array, read all if none is a matrix."""
     data = io.BytesIO(file.read())
     sizes = {member.filename.removesuffix(".npy"): member.file_size for member in zipfile.ZipFile(data).filelist}
     counters = [name for name in sizes if vocabulary.counter_rank(name)]
@@ -25,20 +25,21 @@ def read_archive(file: IO[bytes]) -> list[Sheet]:
         return []
     if sum(sizes.values()) > MAX_BYTES:
         raise ValueError(f"it holds more than {MAX_BYTES >> 20} MB")
-    found = {}
+    loaded = {}
     with np.load(io.BytesIO(data.getvalue()), allow_pickle=False) as archive:
         for name in sizes:
             try:
-                found["return" if name == "results" else name] = np.atleast_1d(archive[name])
+                loaded["return" if name == "results" else name] = np.atleast_1d(archive[name])
             except ValueError:
                 raise ValueError(f"{name!r} holds pickled objects, which are never loaded") from None
-    lengths = {len(found[name]) for name in counters}
-    if not counters and any(array.ndim > 1 for array in found.values()):
+    lengths = {len(loaded[name]) for name in counters}
+    if not counters and any(array.ndim > 1 for array in loaded.values()):
         return []
-    return _by_length({name: array for name, array in found.items() if array.ndim == 1 or len(array) in lengths})
+    return _by_length({name: array for name, array in loaded.items() if array.ndim == 1 or len(array) in lengths})
 
 
 def _by_length(named: dict[str, Array]) -> list[Sheet]:
+    """Make one table of each group of arrays with the same length."""
     tables: dict[int, dict[str, Column]] = {}
     for name, array in named.items():
         if _holds_numbers(array):
@@ -51,7 +52,7 @@ def _holds_numbers(array: Array) -> bool:
 
 
 def read_array(file: IO[bytes]) -> list[Sheet]:
-    """An array has no name, so its metric gets the file's."""
+    """Read a .npy file. The array has no name, so its metric is later named after the file."""
     data = file.read(MAX_PLAIN + 1)
     if len(data) > MAX_PLAIN:
         return []
@@ -60,5 +61,5 @@ def read_array(file: IO[bytes]) -> list[Sheet]:
     array: Array = np.atleast_1d(np.lib.format.read_array(io.BytesIO(data), allow_pickle=False))
     if array.dtype.names:
         return _by_length({name: array[name] for name in array.dtype.names})
-    sheet = arrays.of_matrix("", np.atleast_2d(array)) if array.ndim <= 2 and _holds_numbers(array) else None
-    return [sheet] if sheet else []
+    table = arrays.of_matrix("", np.atleast_2d(array)) if array.ndim <= 2 and _holds_numbers(array) else None
+    return [table] if table else []

@@ -1,4 +1,4 @@
-"""What a program printed, read by the user's own pattern."""
+"""Read a metric from printed output with the user's pattern."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ _STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
 def read(file: IO[bytes], name: str, pattern: str) -> list[Sheet]:
-    """Each match is a row. The pattern has a group `value`, and may have `step`."""
+    """Read one row from each match of a pattern, which has a group `value` and may have a group `step`."""
     data = file.read()
     text = _STYLE.sub("", data.decode("utf-8", "replace").replace("\r\n", "\n"))
-    found = [match.groupdict("") for match in re.finditer(pattern, text, re.M)]
-    if not found:
+    matches = [match.groupdict("") for match in re.finditer(pattern, text, re.M)]
+    if not matches:
         return []
-    groups = {name: "value", **({"step": "step"} if "step" in found[0] else {})}
-    sheet = cells.sheet({column: [row[group].rstrip(",;:|") for row in found] for column, group in groups.items()})
-    if worded := next(iter(sheet.texts), None):
-        raise ValueError(f"the pattern's {groups[worded]} is {sheet.texts[worded][0]!r}, which is no number")
+    groups = {name: "value", **({"step": "step"} if "step" in matches[0] else {})}
+    table = cells.sheet({column: [row[group].rstrip(",;:|") for row in matches] for column, group in groups.items()})
+    if text_column := next(iter(table.texts), None):
+        raise ValueError(f"the pattern's {groups[text_column]} is {table.texts[text_column][0]!r}, which is no number")
     if "step" in groups:
-        sheet.own_step = "step", sheet.numbers.pop("step").dense(sheet.length)
+        table.own_step = "step", table.numbers.pop("step").dense(table.length)
     if GAP in data:
-        sheet.faults.append("its middle, which was over max_log")
-    return [sheet]
+        table.faults.append("its middle, which was over max_log")
+    return [table]

@@ -1,7 +1,7 @@
-"""The scalars in TensorBoard's event files.
+"""Read the scalars in TensorBoard event files.
 
-Parsing each event would take most of the time. The events of one tag differ only in their time, step and value, so one
-of them is parsed, and NumPy takes the steps and values of the others from the same places.
+Parsing every event would be slow. The events of one tag differ only in their time, step and value, so one of them is
+parsed, and NumPy takes the steps and values of the others from the same offsets.
 """
 
 from __future__ import annotations
@@ -19,38 +19,42 @@ from htsweep.worker.metrics import event_format
 
 _TIME_KEY, _STEP_KEY, _SUMMARY_KEY = 0x09, 0x10, 0x2A  # the usual order of an event; a step of 0 is left out
 _TIME_SIZE = 9
-_SMALL = 256  # a larger event is more than a scalar
+_SMALL = 256  # a larger event holds more than one scalar
 
 
 class _Found(NamedTuple):
+    """Some points of one tag."""
+
     tag: str
-    records: Array  # their numbers
+    records: Array  # the index of each point's record
     steps: Array
     values: Array
 
 
 def read(file: IO[bytes]) -> list[Sheet]:
-    """Each record is a row."""
-    found: dict[str, bytearray] = defaultdict(bytearray)  # each tag's records, steps and values, as rows of floats
-    count, faults = 0, []
+    """Read an event file into a table with one row per record."""
+    by_tag: dict[str, bytearray] = defaultdict(bytearray)  # each tag's records, steps and values, as rows of floats
+    count, errors = 0, []
     try:
         for block, bounds in event_format.blocks(file):
             first, count = count, count + len(bounds) - 1
-            for tag, records, own_steps, values in _Block(block, bounds).scalars():
-                found[tag] += np.column_stack([first + records, own_steps, values.astype(float)]).tobytes()
+            for tag, records, tag_steps, values in _Block(block, bounds).scalars():
+                by_tag[tag] += np.column_stack([first + records, tag_steps, values.astype(float)]).tobytes()
     except (IndexError, ValueError):
-        faults.append("all that follows a damaged record")
+        errors.append("all that follows a damaged record")
     steps, numbers = np.full(count, np.nan), {}
-    for tag, data in found.items():
+    for tag, data in by_tag.items():
         points = np.frombuffer(data).reshape(-1, 3)
-        records, own_steps, values = points[np.argsort(points[:, 0])].T
+        records, tag_steps, values = points[np.argsort(points[:, 0])].T
         numbers[tag] = Column(records.astype(int), values)
-        steps[numbers[tag].rows] = own_steps
+        steps[numbers[tag].rows] = tag_steps
     numbers = dict(sorted(numbers.items(), key=lambda item: item[1].rows[0]))
-    return [Sheet(count, numbers, own_step=("step", steps), faults=faults)]
+    return [Sheet(count, numbers, own_step=("step", steps), faults=errors)]
 
 
 class _Block:
+    """The complete records in one block of an event file."""
+
     def __init__(self, block: bytes, bounds: list[int]) -> None:
         self.block = block
         self.bytes = np.frombuffer(block, np.uint8)
@@ -58,19 +62,19 @@ class _Block:
         self.ends = np.array(bounds[1:], int) - event_format.FOOTER
         self.steps, self.summaries = self._steps()
 
-    def _at(self, places: Array) -> Array:
-        return self.bytes.take(places, mode="clip")  # an event of an unusual form may be shorter
+    def _at(self, offsets: Array) -> Array:
+        return self.bytes.take(offsets, mode="clip")  # an unusual event may be shorter
 
     def _steps(self) -> tuple[Array, Array]:
-        """Each event's step, and where that ends."""
-        at = self.starts + _TIME_SIZE
-        going = self._at(at) == _STEP_KEY
-        at, steps = at + going, np.zeros(len(at), np.int64)
+        """Return each event's step, and the offset after the step."""
+        offsets = self.starts + _TIME_SIZE
+        has_more = self._at(offsets) == _STEP_KEY
+        offsets, steps = offsets + has_more, np.zeros(len(offsets), np.int64)
         for shift in range(0, 64, 7):
-            byte = np.where(going, self._at(at), 0).astype(np.int64)
+            byte = np.where(has_more, self._at(offsets), 0).astype(np.int64)
             steps |= (byte & 0x7F) << shift
-            at, going = at + going, byte > 0x7F
-        return steps, at
+            offsets, has_more = offsets + has_more, byte > 0x7F
+        return steps, offsets
 
     def scalars(self) -> Iterator[_Found]:
         sizes = self.ends - self.summaries
@@ -81,7 +85,7 @@ class _Block:
         yield from self._one_by_one(np.flatnonzero(~usual))
 
     def _parsed(self, record: int) -> tuple[int, list[event_format.Scalar]]:
-        """With each scalar's place counted from the start of the block."""
+        """Parse one event, with the offsets of its scalars counted from the start of the block."""
         start = int(self.starts[record])
         step, scalars = event_format.parsed(self.block[start : self.ends[record]])
         return step, [scalar._replace(at=start + scalar.at) for scalar in scalars]
@@ -90,28 +94,30 @@ class _Block:
         points = defaultdict(list)
         for record in records:
             step, scalars = self._parsed(record)
-            for tag, at, form in scalars:
-                points[tag].append((record, step, *struct.unpack_from(form, self.block, at)))
-        return (_Found(tag, *map(np.array, zip(*own))) for tag, own in points.items())
+            for tag, offset, struct_format in scalars:
+                points[tag].append((record, step, *struct.unpack_from(struct_format, self.block, offset)))
+        return (_Found(tag, *map(np.array, zip(*tag_points))) for tag, tag_points in points.items())
 
     def _of_one_size(self, records: Array, size: int) -> Iterator[_Found]:
-        """Summaries that are the same but for the place where the first has its value are of one tag."""
+        """Read summaries of one size together. Those that are equal except for the value's bytes have the same tag."""
         _, scalars = self._parsed(records[0])
         if len(scalars) != 1:
             yield from self._one_by_one(records)
             return
-        _, at, form = scalars[0]
-        offset = at - self.summaries[records[0]]
+        _, value_at, struct_format = scalars[0]
+        offset = value_at - self.summaries[records[0]]
         summaries = np.lib.stride_tricks.sliding_window_view(self.bytes, size)[self.summaries[records]]
-        value = summaries[:, offset : offset + struct.calcsize(form)]
-        values = value.copy().view(form)[:, 0]
+        value = summaries[:, offset : offset + struct.calcsize(struct_format)]
+        values = value.copy().view(struct_format)[:, 0]
         value[:] = 0
-        kinds = np.unique(summaries.view(f"V{size}")[:, 0], return_inverse=True)[1]
-        order = np.argsort(kinds, kind="stable")
-        for alike in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1):
-            own = records[alike]
-            _, scalars = self._parsed(own[0])
-            if [(one.at - self.summaries[own[0]], one.format) for one in scalars] == [(offset, form)]:
-                yield _Found(scalars[0].tag, own, self.steps[own], values[alike])
+        tag_ids = np.unique(summaries.view(f"V{size}")[:, 0], return_inverse=True)[1]
+        order = np.argsort(tag_ids, kind="stable")
+        for indexes in np.split(order, np.flatnonzero(np.diff(tag_ids[order])) + 1):
+            tag_records = records[indexes]
+            _, scalars = self._parsed(tag_records[0])
+            if [(scalar.at - self.summaries[tag_records[0]], scalar.format) for scalar in scalars] == [
+                (offset, struct_format)
+            ]:
+                yield _Found(scalars[0].tag, tag_records, self.steps[tag_records], values[indexes])
             else:
-                yield from self._one_by_one(own)
+                yield from self._one_by_one(tag_records)

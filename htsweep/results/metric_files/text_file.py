@@ -1,4 +1,4 @@
-"""A .txt or .log file, which is read only if it starts like a table or like JSON lines. Most are neither."""
+"""Read .txt and .log files."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ _GLANCE = 65536
 
 
 def read(file: IO[bytes]) -> list[Sheet]:
+    """Read a text file if it starts like a table or like JSON lines. Most text files are neither."""
     start = file.read(_GLANCE)
     whole_lines = start if len(start) < _GLANCE else start[: start.rfind(b"\n") + 1]
     if start.lstrip().startswith(b'{"'):
