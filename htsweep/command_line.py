@@ -1,4 +1,4 @@
-"""One command as text, and back. The `*` convention is decoded here and seen nowhere else."""
+"""Split a command line into arguments, and join them again. Only this module knows that `*` separates arguments."""
 
 from __future__ import annotations
 
@@ -18,39 +18,42 @@ _ESCAPED = {character: name for name, character in _ESCAPES.items()} | {"\\": "\
 
 
 def split(text: str, judge: bool = True) -> tuple[str, ...]:
-    """The arguments of a starred or a plain line. Raises ValueError with the reason; with `judge`, for slips too."""
+    """Split a line at stars or spaces, or raise ValueError with the reason.
+
+    With `check_mistakes`, shell operators and a word processor's dashes and quotes are errors too.
+    """
     text = text.strip(" \t")
     if _QUOTING.search(text):
-        found = _quoted_words(text)
-        bare = [word if plain else "" for word, plain in found]
-        arguments = [word for word, _ in found]
+        words = _quoted_words(text)
+        unquoted = [word if plain else "" for word, plain in words]
+        arguments = [word for word, _ in words]
     else:
         text = text.replace("\t", " ").replace("\xa0", " ")
         starred = "*" in text.partition(" ")[0]
         spaced = text.replace("*", " ") if starred else text
-        arguments = bare = list(filter(None, spaced.split(" ")))
-        if "#" in bare:
-            del bare[bare.index("#") :]
+        arguments = unquoted = list(filter(None, spaced.split(" ")))
+        if "#" in unquoted:
+            del unquoted[unquoted.index("#") :]
     if judge:
-        _refuse_slips(text, bare)
+        _refuse_slips(text, unquoted)
     return complete(arguments)
 
 
-def _refuse_slips(text: str, bare: list[str]) -> None:
-    if not _SHELL_WORDS.isdisjoint(bare):
-        word = next(word for word in bare if word in _SHELL_WORDS)
+def _refuse_slips(text: str, unquoted: list[str]) -> None:
+    if not _SHELL_WORDS.isdisjoint(unquoted):
+        word = next(word for word in unquoted if word in _SHELL_WORDS)
         advice = "drop it" if word == "&" else "wrap the command in bash -c '...'"
         raise ValueError(f"no shell runs the line, so {word!r} would not work; {advice}")
     if text.isascii():
         return
-    for word in bare:
+    for word in unquoted:
         if re.match("[\u2013\u2014][a-zA-Z]|[\u2018\u201c]", word):
             raise ValueError(f"{word!r} starts with a word processor's {word[0]}; type a plain one, or quote the word")
 
 
 def _quoted_words(text: str) -> list[tuple[str, bool]]:
-    """Each word, and whether it is free of quoting."""
-    found: list[tuple[str, bool]] = []
+    """Return each word, and whether it was written without quoting."""
+    words: list[tuple[str, bool]] = []
     pieces: list[str] = []
     starred = False  # whether a star ended the first word, which makes every bare star a separator
     first = True
@@ -62,9 +65,9 @@ def _quoted_words(text: str) -> list[tuple[str, bool]]:
             starred = True
         if kind == "blank" or (kind == "star" and starred):
             if plain and pieces == ["#"]:
-                return found
+                return words
             if pieces:
-                found.append(("".join(pieces), plain))
+                words.append(("".join(pieces), plain))
             pieces = []
             first = False
             plain = True
@@ -75,7 +78,7 @@ def _quoted_words(text: str) -> list[tuple[str, bool]]:
             plain = False
     if pieces:
         raise ValueError("the line ends in a backslash and blanks; remove the blanks to continue it")
-    return found
+    return words
 
 
 def _unquoted(kind: str, piece: str) -> str:
@@ -94,7 +97,7 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 def complete(argv: Sequence[str]) -> tuple[str, ...]:
-    """Put in front what the first word implies: Python for a script, env for VAR=value."""
+    """Add the program that the first word implies: `python` for a script, or `env` for VAR=value."""
     if not argv or not argv[0]:
         raise ValueError("the command is empty")
     if "\0" in "".join(argv):

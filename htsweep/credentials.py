@@ -1,4 +1,4 @@
-"""Recognising credentials, by a file's name or in text, and masking them."""
+"""Recognise credentials in file names and in text, and mask them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _DOTENV = re.compile(r"(^|/)([^/]*\.env|\.envrc|\.env\.(?!(example|sample|templa
 _PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY-----"
 LARGEST_FILE = 65536  # bytes; no credential file is larger
 
-# A value is a credential by its own shape, by its place in a URL, or by the name that it is given.
+# A credential is recognised by its shape, by its position in a URL, or by its name.
 _SHAPE = re.compile(
     rf"""(?<![\w-])(?P<value>hf_[A-Za-z0-9]{{30,}} | sk-(?=[\w-]*\d)[\w-]{{32,}} | gh[pousr]_[A-Za-z0-9]{{30,}}
         | github_pat_\w{{30,}} | glpat-[\w-]{{20,}} | (AKIA|ASIA)[A-Z0-9]{{16}}\b | AIza[\w-]{{35}}
@@ -51,7 +51,7 @@ _NAMED = re.compile(
         (?P<quote>\\?["'])?(?P<value>(?(quote)[^\n"'\\]+(?=(?P=quote))|[^\s"'\\,;&*()\[\]{}]+))""",
     re.I | re.X,
 )
-# Text with none of these holds no credential, and is spared the patterns.
+# Text with none of these has no credential, so the slow patterns are skipped.
 _SIGNS = ("token", "secret", "pass", "pwd", "key", "://", "hf_", "sk-", "ghp_", "gho_", "ghu_", "ghs_", "ghr_",
           "github_pat", "glpat", "akia", "asia", "aiza", "xox", "wandb", "bearer", "curl", "auth")  # fmt: skip
 _SURELY = re.compile(
@@ -69,7 +69,7 @@ _NUMBER = re.compile(r"[\d.e+-]+$")
 
 
 def is_credential_file(name: str) -> bool:
-    """Return whether a file's name alone is reason enough never to share it."""
+    """Return whether a file must never be shared, judging only by its name."""
     return bool(_FILE.search(name)) or is_dotenv(name)
 
 
@@ -78,7 +78,7 @@ def is_dotenv(name: str) -> bool:
 
 
 def holds_credentials(path: str, name: str) -> bool:
-    """Return whether a file exists to hold credentials. A .env that anyone can read may just hold options."""
+    """Return whether a file is a credential file. A .env that anyone can read may hold only options."""
     if not (is_credential_file(name) or name.endswith(".pem")) or not os.path.isfile(path):
         return False
     if _FILE.search(name):
@@ -99,9 +99,9 @@ def values_in_file(path: str) -> list[str]:
 
 
 def values_in(text: str) -> list[str]:
-    """Return the secrets in a credential file: named values, .netrc passwords, or the one word that it holds."""
-    alone = text.split() if len(text.split()) == 1 and "=" not in text.strip().rstrip("=") else []
-    return [*(found.value for found in find(text)), *re.findall(r"\bpassword\s+(\S+)", text), *alone]
+    """Return the secrets in a credential file's text: named values, .netrc passwords, or its only word."""
+    only_word = text.split() if len(text.split()) == 1 and "=" not in text.strip().rstrip("=") else []
+    return [*(credential.value for credential in find(text)), *re.findall(r"\bpassword\s+(\S+)", text), *only_word]
 
 
 def is_credential(name: str, value: str) -> bool:
@@ -115,7 +115,7 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def _looks_like_one(name: str, plain: str, value: str) -> bool:
-    """Decide by the value, where the name leaves doubt. `plain` is the name in lower case, with underscores."""
+    """Judge by the value where the name is not enough. `plain` is the name in lower case with underscores."""
     if len(value) < SHORTEST_SECRET or re.search(r"\s", value):
         return False
     looks_random = bool(re.search(r"\d", value) and re.search(r"[a-zA-Z]", value))
@@ -124,43 +124,45 @@ def _looks_like_one(name: str, plain: str, value: str) -> bool:
         stem = name[: max(plain.rfind("_"), 0)]
         is_likely = (is_long or looks_random) if name.isupper() else is_long and _SURELY.search(plain[: len(stem)])
         return bool(stem and is_likely) and is_credential(stem, value)
-    if plain.endswith("key"):  # mostly a dictionary's
+    if plain.endswith("key"):  # usually a dictionary key
         return looks_random and is_long
     return looks_random or is_long or name.isupper()
 
 
 def _is_a_path(value: str) -> bool:
-    """An AWS secret key, which has 40 characters, may begin with a slash too."""
+    """Return whether a value is a path. An AWS secret key, of 40 characters, may also start with a slash."""
     return bool(re.match(r"[.~]*/", value)) and not re.fullmatch(r"(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+/]{40}", value)
 
 
 class Found(NamedTuple):
-    what: str  # for messages, which must not show the value
+    """A credential in a text, and its offset."""
+
+    what: str  # a description for messages, which must not show the value
     value: str
     start: int
 
 
 def find(text: str, quoted_only: bool = False) -> Iterator[Found]:
-    """Yield the credentials in a text. In source code only quoted values can be, and the others are expressions."""
+    """Yield the credentials in a text. Use `quoted_only` for source code, where unquoted values are expressions."""
     lowered = text.lower()
     if not any(sign in lowered for sign in _SIGNS):
         return
     for match in _NAMED.finditer(text):
         if _is_literal(match, quoted_only) and is_credential(match["name"], match["value"]):
             yield Found(f"the value of {match['flag'] or ''}{match['name']}", match["value"], match.start("value"))
-    for what, pattern in _UNNAMED.items():
-        yield from (Found(what, match["value"], match.start("value")) for match in re.finditer(pattern, text))
+    for description, pattern in _UNNAMED.items():
+        yield from (Found(description, match["value"], match.start("value")) for match in re.finditer(pattern, text))
 
 
 def _is_literal(match: re.Match[str], quoted_only: bool) -> bool:
-    """In code, what stands between two quotes may also be the expression between two strings."""
+    """Return whether a match is a literal value. In code, text between two quotes may be an expression."""
     if quoted_only:
         return bool(match["quote"] and re.fullmatch(r"[^\s+%,.)]\S{7,}", match["value"]))
     return bool(match["quote"] or match["flag"] or match["name"].isupper() or not _NUMBER.match(match["value"]))
 
 
 def find_in_settings(value: Any) -> Iterator[Found]:
-    """Yield the credentials in a setting as typed: text, or lists and mappings of that."""
+    """Yield the credentials in a setting's raw value: text, or lists and mappings of text."""
     if isinstance(value, dict):
         for name, item in value.items():
             if isinstance(item, str) and is_credential(name, item):
@@ -173,7 +175,7 @@ def find_in_settings(value: Any) -> Iterator[Found]:
 
 
 class Masker:
-    """Replaces known secrets, and whatever looks like one. Different secrets get different masks."""
+    """Replaces known secrets and anything that looks like one, except `spared`. Each secret gets its own mask."""
 
     def __init__(self, known: Iterable[str], spared: Collection[str] = ()) -> None:
         lines = {line for value in known for line in value.splitlines() if len(line) >= SHORTEST_SECRET}
@@ -189,10 +191,10 @@ class Masker:
             if value in text:
                 text = text.replace(value, self._mask(value))
         parts, end = [], 0
-        for found in sorted(find(text, quoted_only), key=lambda found: found.start):
-            if found.start >= end and found.value not in self.spared:
-                parts += [text[end : found.start], self._mask(found.value)]
-                end = found.start + len(found.value)
+        for credential in sorted(find(text, quoted_only), key=lambda credential: credential.start):
+            if credential.start >= end and credential.value not in self.spared:
+                parts += [text[end : credential.start], self._mask(credential.value)]
+                end = credential.start + len(credential.value)
         return "".join([*parts, text[end:]])
 
     def data(self, data: bytes, quoted_only: bool = False) -> bytes:

@@ -1,4 +1,4 @@
-"""Reading users' text, and writing files that appear whole or not at all."""
+"""Read text and JSON files, and write files and folders atomically."""
 
 from __future__ import annotations
 
@@ -19,17 +19,18 @@ MAX_TEXT = 512 * 1024**2
 
 
 def read_text(path: Path) -> str:
+    """Read a user's UTF-8 file. A file that is too large or in another encoding is an error."""
     if path.stat().st_size > MAX_TEXT:
         raise HtsweepError(f"{path} is over the limit of {MAX_TEXT >> 20} MB", "split it into several files")
     try:
         return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as problem:
-        line = problem.object.count(b"\n", 0, problem.start) + 1
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise HtsweepError(f"{path}:{line}: this is not UTF-8 text", "save the file as UTF-8") from None
 
 
 def exists(path: str | Path) -> bool:
-    """Return whether a file is there. Unlike with `os.path.exists`, a read error is raised and not taken for a no."""
+    """Return whether a file exists. Unlike `os.path.exists`, raise a read error instead of returning False."""
     try:
         os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -38,7 +39,7 @@ def exists(path: str | Path) -> bool:
 
 
 def make_folder(folder: Path) -> None:
-    """Create a folder and its parents, but never a sweep's records/, since another command may just have moved it."""
+    """Create a folder and its parents, but never a sweep's records/, which another command may just have moved."""
     if folder.is_dir():
         return
     if folder.name == RECORDS and folder.parent.parent.name == "results":
@@ -49,9 +50,9 @@ def make_folder(folder: Path) -> None:
 
 @contextmanager
 def drafting(path: Path, mode: int | None = None) -> Iterator[Path]:
-    """A scratch name beside `path`; whatever is left under it afterwards is removed.
+    """Yield a temporary path beside `path`, and delete any file left there afterwards.
 
-    With a `mode`, it is an empty file of that mode, less the umask.
+    With a `mode`, the path is created as an empty file of that mode, less the umask.
     """
     make_folder(path.parent)
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
@@ -59,15 +60,18 @@ def drafting(path: Path, mode: int | None = None) -> Iterator[Path]:
         if mode is not None:
             draft.touch(mode, exist_ok=False)
         yield draft
-    except OSError as problem:
-        problem.filename = problem.filename or str(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)
         raise
     finally:
         draft.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str, mode: int = 0o666, lasting: bool = True) -> None:
-    """What is not `lasting` need not outlive a power cut. A file that is replaced gets no more readers than it had."""
+    """Write a file atomically. Replacing a file never makes it readable by more users.
+
+    Without `durable`, the file is not synced to disk, and may be lost in a power cut.
+    """
     with suppress(FileNotFoundError):
         mode &= path.stat().st_mode | 0o600
     with drafting(path) as draft:
@@ -80,34 +84,38 @@ def write_text(path: Path, text: str, mode: int = 0o666, lasting: bool = True) -
 
 
 def made_once(folder: Path, fill: Callable[[Path], object]) -> bool:
-    """Have a folder appear whole, unless it is there. Of two commands that try at once, one succeeds, also on NFS."""
+    """Create a folder atomically with the content that `fill` writes. Return False if the folder already exists.
+
+    If two commands try at once, exactly one succeeds, also on NFS.
+    """
     draft = folder.with_name(f".{os.urandom(8).hex()}")
     try:
         fill(draft)
         draft.rename(folder)
-    except OSError as problem:
+    except OSError as error:
         shutil.rmtree(draft, ignore_errors=True)
-        if problem.errno in (errno.EEXIST, errno.ENOTEMPTY):
+        if error.errno in (errno.EEXIST, errno.ENOTEMPTY):
             return False
         raise
     return True
 
 
 def state_folder() -> Path:
-    """For what must stay out of the project."""
+    """Return the per-user folder for files that must stay out of the project."""
     state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
     if not state.is_absolute():
         raise HtsweepError("secrets wait in your home folder, and you have none here", "set HOME or XDG_STATE_HOME")
     return state / "htsweep"
 
 
-def damaged(path: str | Path, how: str = "") -> HtsweepError:
-    problem = f"{path} is damaged: {how}" if how else f"{path} is damaged"
+def damaged(path: str | Path, detail: str = "") -> HtsweepError:
+    """Return the error for a damaged stored file."""
+    problem = f"{path} is damaged: {detail}" if detail else f"{path} is damaged"
     return HtsweepError(problem, "restore it from a backup; htsweep does not guess")
 
 
 def read_json(path: str | Path) -> dict[str, Any] | None:
-    """A stored object as it is, or None if there is none."""
+    """Read a stored JSON object without migrating it, or return None if the file does not exist."""
     try:
         with open(path, "rb", buffering=0) as stream:
             stored = json.loads(stream.read())

@@ -1,4 +1,4 @@
-"""Parameters, read back from a command's arguments, so that any command file can be labelled and analysed."""
+"""Parse parameters from a command's arguments, so that the runs of any command file can be labelled and analysed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from htsweep.values import Command
 
 Params = dict[str, Any]
 NormalForm = tuple[tuple[str, ...], tuple[tuple[str, tuple[str, ...]], ...], tuple[tuple[str, int], ...]]
-PER_RUN = frozenset({"seed", "run-id", "run_id"})  # these tell runs apart, not configurations
+PER_RUN = frozenset({"seed", "run-id", "run_id"})  # these identify a run, not a configuration
 _NONE: Mapping[str, str] = MappingProxyType({})
 _FLAG = re.compile(r"--?([^\W\d][\w.\-/:]*)(?:=(.*))?", re.S)
 _ASSIGNMENT = re.compile(r"\+{0,2}([^\W\d][\w.\-/@:]*)=(.*)", re.S)
@@ -27,6 +27,7 @@ _PYTHON = re.compile(r"(.*/)?python[\d.]*")
 
 
 def typed(text: str) -> Any:
+    """Return text as an int, float or bool if it is one, or else unchanged."""
     if _INTEGER.fullmatch(text):
         return int(text)
     if _FLOAT.fullmatch(text):
@@ -39,7 +40,7 @@ def is_python(word: str) -> bool:
 
 
 def program_end(argv: Sequence[str]) -> int:
-    """Where the program's own arguments start: after `python -u train.py`, `python -m pkg` or the first word."""
+    """Return the index of the program's first argument: after `python -u train.py`, `python -m pkg` or `./run`."""
     if not is_python(argv[0]):
         return 1
     index = 1
@@ -49,52 +50,56 @@ def program_end(argv: Sequence[str]) -> int:
 
 
 def words(argv: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """Each parameter's words as typed. Words that belong to no flag are filed under "program"."""
+    """Return each parameter's arguments as typed. Arguments that belong to no flag are listed under "program"."""
     start = program_end(argv)
-    found: dict[str, tuple[str, ...]] = {"program": tuple(argv[start - 1 : start])}
+    arguments: dict[str, tuple[str, ...]] = {"program": tuple(argv[start - 1 : start])}
     current = "program"
     for word in argv[start:]:
-        awaited = current != "program" and not found[current]
+        needs_value = current != "program" and not arguments[current]
         match = _FLAG.fullmatch(word)
-        if not match and not awaited:
+        if not match and not needs_value:
             match = _ASSIGNMENT.fullmatch(word)
         if not match:
-            found[current] += (word,)
+            arguments[current] += (word,)
             continue
         name, value = match.groups()
-        found.setdefault(name, ())
+        arguments.setdefault(name, ())
         if value is None:
             current = name
         else:
-            found[name] += (value,)
+            arguments[name] += (value,)
             current = "program"
-    return found
+    return arguments
 
 
-def _with_pairs(found: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-    """And a parameter for each k:v, as in `--hyperparams learning_rate:0.001`. A name that is taken gets the flag's."""
-    more = dict(found)
-    for flag, given in found.items():
-        pairs = [match.groups() for word in given if ":" in word and (match := _PAIR.fullmatch(word))]
+def _with_pairs(arguments: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """Add a parameter for each key:value, as in `--hyperparams lr:0.001`. A name in use gets the flag as prefix."""
+    extended = dict(arguments)
+    for flag, values in arguments.items():
+        pairs = [match.groups() for word in values if ":" in word and (match := _PAIR.fullmatch(word))]
         for name, value in pairs:
             numeric = not isinstance(typed(value), str) and not _ADDRESS.fullmatch(name)
             if numeric or _HOLDS_PAIRS.search(flag):
-                more[f"{flag}.{name}" if name in more else name] = (value,)
-    return more
+                extended[f"{flag}.{name}" if name in extended else name] = (value,)
+    return extended
 
 
 def normal_form(argv: Sequence[str], defaults: Mapping[str, str]) -> NormalForm:
-    """Return what is the same for commands that differ only in `--a=b` for `--a b`, or in writing out a default.
+    """Return a key that is equal for commands that differ only in `--a=b` for `--a b`, or in writing out a default.
 
-    That is the interpreter's options, the parameters in their order, and each flag as typed with its count of words.
+    It holds the interpreter's options, the parameters in order, and each flag as typed with its number of words.
     """
     start = program_end(argv)
     split = [part for word in argv[start:] for part in _flag_and_value(word)]
-    found = words([*argv[:start], *split])
-    kept = {name: given for name, given in found.items() if not _is_the_default(name, given, defaults)}
-    places = [place for place, word in enumerate(split) if word.partition("=")[0].lstrip("-+") in found]
-    flags = [(split[place].partition("=")[0], end - place) for place, end in zip(places, [*places[1:], len(split)])]
-    return tuple(argv[: start - 1]), tuple(kept.items()), tuple(one for one in flags if one[0].lstrip("-+") in kept)
+    arguments = words([*argv[:start], *split])
+    kept = {name: values for name, values in arguments.items() if not _is_the_default(name, values, defaults)}
+    flag_starts = [index for index, word in enumerate(split) if word.partition("=")[0].lstrip("-+") in arguments]
+    flags = []
+    for index, end in zip(flag_starts, [*flag_starts[1:], len(split)]):
+        flag = split[index].partition("=")[0]
+        if flag.lstrip("-+") in kept:
+            flags.append((flag, end - index))
+    return tuple(argv[: start - 1]), tuple(kept.items()), tuple(flags)
 
 
 def _flag_and_value(word: str) -> Sequence[str]:
@@ -104,9 +109,9 @@ def _flag_and_value(word: str) -> Sequence[str]:
 
 
 def unordered(argv: Sequence[str], defaults: Mapping[str, str] = _NONE) -> tuple[object, ...]:
-    """Return what two commands share if they give each parameter the same value, in any order and spelling."""
-    options, given, flags = normal_form(argv, defaults)
-    values = frozenset((name, tuple(map(_number, spelled))) for name, spelled in given)
+    """Return a key that is equal for commands with the same parameter values, in any order and spelling."""
+    options, arguments, flags = normal_form(argv, defaults)
+    values = frozenset((name, tuple(map(_number, spelled))) for name, spelled in arguments)
     return options, values, tuple(sorted(flags, key=lambda flag: flag[0]))
 
 
@@ -119,47 +124,53 @@ def _default(name: str, defaults: Mapping[str, str]) -> tuple[str, ...] | None:
     return next((tuple(text.split()) or ("",) for key, text in defaults.items() if is_same_name(key, name)), None)
 
 
-def _is_the_default(name: str, given: tuple[str, ...], defaults: Mapping[str, str]) -> bool:
+def _is_the_default(name: str, values: tuple[str, ...], defaults: Mapping[str, str]) -> bool:
     default = _default(name, defaults) if defaults else None
     if default is None:
-        return not given and bool(defaults) and _default(_negated(name), defaults) in (("false",), ("False",))
-    value, usual = _value(given), _value(default)
-    return value == usual and isinstance(value, bool) == isinstance(usual, bool)
+        return not values and bool(defaults) and _default(_negated(name), defaults) in (("false",), ("False",))
+    value, default_value = _value(values), _value(default)
+    return value == default_value and isinstance(value, bool) == isinstance(default_value, bool)
 
 
 def _with_defaults(
-    spelled: dict[Command, dict[str, tuple[str, ...]]], defaults: Mapping[str, str]
+    by_command: dict[Command, dict[str, tuple[str, ...]]], defaults: Mapping[str, str]
 ) -> dict[Command, dict[str, tuple[str, ...]]]:
-    """Give each command the parameters that it leaves out, and give each default one spelling."""
-    names = {plain_name(name): name for found in spelled.values() for name in found}
-    usual = {names.get(plain_name(key), key): _default(key, defaults) or () for key in defaults}
-    filled = {}
-    for command, found in spelled.items():
-        own = {name: given for name, given in found.items() if not _is_the_default(name, given, defaults)}
-        filled[command] = found | {name: given for name, given in usual.items() if name not in own}
-    return filled
+    """Add the defaults that each command leaves out, and spell each default in one way."""
+    names = {plain_name(name): name for arguments in by_command.values() for name in arguments}
+    default_arguments = {names.get(plain_name(key), key): _default(key, defaults) or () for key in defaults}
+    result = {}
+    for command, arguments in by_command.items():
+        changed = {name: values for name, values in arguments.items() if not _is_the_default(name, values, defaults)}
+        result[command] = arguments | {
+            name: values for name, values in default_arguments.items() if name not in changed
+        }
+    return result
 
 
 def configuration(command: Command, defaults: Mapping[str, str], repeats: Sequence[str] | None) -> list[object]:
-    """Return what commands share whose runs are averaged: the parameters less defaults, seeds and other repeats.
+    """Return a key that is equal for commands whose runs are averaged.
 
-    `repeats` is the setting of that name.
+    It holds the parameters except defaults, seeds and other repeats. `repeats` is the setting of that name.
     """
-    found = of_command(command)
-    for name, given in list(found.items()):
-        is_a_repeat = (
-            _REPEAT.fullmatch(plain_name(name)) if repeats is None else any(is_same_name(name, one) for one in repeats)
-        )
-        if name in PER_RUN or is_a_repeat or _is_the_default(name, given, defaults):
-            del found[name]
-    return [*sorted(found.items()), *(given.sweep for given in command.inputs)]
+    kept = {}
+    for name, values in of_command(command).items():
+        if repeats is None:
+            is_repeat = bool(_REPEAT.fullmatch(plain_name(name)))
+        else:
+            is_repeat = any(is_same_name(name, repeat) for repeat in repeats)
+        if not (name in PER_RUN or is_repeat or _is_the_default(name, values, defaults)):
+            kept[name] = values
+    return [*sorted(kept.items()), *(run_input.sweep for run_input in command.inputs)]
 
 
 def of_command(command: Command) -> dict[str, tuple[str, ...]]:
-    """Its own parameters, its identifying labels, and those of its inputs: as train.NAME where it has a NAME itself."""
+    """Return a command's parameters as typed, with its identifying labels and the parameters of its inputs.
+
+    An input's parameter is called train.NAME if the command has a different value for NAME.
+    """
     own, inherited = _with_pairs(words(command.argv)), {}
-    for given in command.inputs:
-        for name, value in _with_pairs(words(given.argv)).items():
+    for run_input in command.inputs:
+        for name, value in _with_pairs(words(run_input.argv)).items():
             if name not in own:
                 inherited[name] = value
             elif value != own[name]:
@@ -168,103 +179,110 @@ def of_command(command: Command) -> dict[str, tuple[str, ...]]:
 
 
 def filled(text: str, command: Command) -> str:
-    """With each {param.NAME} as the command spells it."""
+    """Replace each {param.NAME} in a text by the command's value, as typed."""
     if "{param." not in text:
         return text
-    known = of_command(command)
-    for given in command.inputs:
-        known |= words(given.argv)
-    return re.sub(r"\{param\.([^{}\0]+)\}", lambda match: " ".join(known[resolve(match[1], known)]), text)
+    arguments = of_command(command)
+    for run_input in command.inputs:
+        arguments |= words(run_input.argv)
+    return re.sub(r"\{param\.([^{}\0]+)\}", lambda match: " ".join(arguments[resolve(match[1], arguments)]), text)
 
 
 def apart(command: Command) -> dict[str, str]:
-    """The parameters that come from identifying labels, and so are never pooled over."""
-    shadowed = {f"train.{label.name}": label.value for given in command.inputs for label in given.shadowed}
+    """Return the parameters that come from identifying labels. Runs that differ in them are never pooled."""
+    shadowed = {f"train.{label.name}": label.value for run_input in command.inputs for label in run_input.shadowed}
     return command.variant | shadowed
 
 
-def _value(given: tuple[str, ...]) -> Any:
-    if len(given) == 1:
-        return typed(given[0])
-    return tuple(map(typed, given)) or True
+def _value(values: tuple[str, ...]) -> Any:
+    if len(values) == 1:
+        return typed(values[0])
+    return tuple(map(typed, values)) or True
 
 
 def _meanings(name: str, spellings: Collection[tuple[str, ...]], as_text: Container[str]) -> dict[tuple[str, ...], Any]:
-    """A parameter's value for each of its spellings. 3.1 and 3.10 must not be pooled, so then all stay text."""
-    values = {given: _value(given) for given in spellings}
+    """Map each spelling of a parameter to its value. If two collide, as 3.1 and 3.10 do, all stay text."""
+    values = {spelling: _value(spelling) for spelling in spellings}
     if name in as_text or len(set(values.values())) < len(values):
-        return {given: " ".join(given) for given in spellings}
+        return {spelling: " ".join(spelling) for spelling in spellings}
     return values
 
 
 def configurations(commands: Iterable[Command], defaults: Mapping[str, str] = _NONE) -> dict[Command, Params]:
-    """Typed parameters for each command. "program" is among them only where it differs between the commands."""
-    spelled = {command: of_command(command) for command in dict.fromkeys(commands)}
-    bare = {name for found in spelled.values() for name, given in found.items() if not given}
-    if negated := {name: plain for name in bare if (plain := _negated(name)) in bare or _default(plain, defaults)}:
-        spelled = {command: _with_false(found, negated) for command, found in spelled.items()}
-    spelled = _with_defaults(spelled, defaults) if defaults else spelled
+    """Return the typed parameters of each command. "program" is included only if it differs between them."""
+    by_command = {command: of_command(command) for command in dict.fromkeys(commands)}
+    bare_flags = {name for arguments in by_command.values() for name, spelling in arguments.items() if not spelling}
+    if negated := {
+        name: plain for name in bare_flags if (plain := _negated(name)) in bare_flags or _default(plain, defaults)
+    }:
+        by_command = {command: _with_false(arguments, negated) for command, arguments in by_command.items()}
+    by_command = _with_defaults(by_command, defaults) if defaults else by_command
     spellings: dict[str, set[tuple[str, ...]]] = defaultdict(set)
-    for found in spelled.values():
-        for name, given in found.items():
-            spellings[name].add(given)
-    as_text = {"program", *(name for command in spelled for name in apart(command))}
+    for arguments in by_command.values():
+        for name, spelling in arguments.items():
+            spellings[name].add(spelling)
+    as_text = {"program", *(name for command in by_command for name in apart(command))}
     values = {name: _meanings(name, seen, as_text) for name, seen in spellings.items() if _tells(name, seen)}
     switches = [name for name in values if spellings[name] == {()}]
-    return {command: _row(found, values, switches) for command, found in spelled.items()}
+    return {command: _row(arguments, values, switches) for command, arguments in by_command.items()}
 
 
 def _negated(name: str) -> str:
-    """Return the switch that a flag such as --no-cuda turns off, or nothing."""
+    """Return the switch that a flag such as --no-cuda turns off, or ""."""
     return name[2:].lstrip("-_") if name.startswith("no") else ""
 
 
-def _with_false(found: dict[str, tuple[str, ...]], negated: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
-    return {negated.get(name, name): ("false",) if name in negated else given for name, given in found.items()}
+def _with_false(arguments: dict[str, tuple[str, ...]], negated: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
+    return {negated.get(name, name): ("false",) if name in negated else values for name, values in arguments.items()}
 
 
 def omits(command: Command, switch: str) -> bool:
     """Return whether a command has neither the flag of a switch nor its negation."""
-    return not any(is_same_name(switch, one) for name in of_command(command) for one in (name, _negated(name)))
+    return not any(
+        is_same_name(switch, spelling) for name in of_command(command) for spelling in (name, _negated(name))
+    )
 
 
 def repeats(
     rows: Sequence[Params], names: Sequence[str], setting: Sequence[str] | None, taken: Collection[str] = ()
 ) -> list[str]:
-    """Return those of the varying parameters that are repeats and not choices, by the `repeats` setting.
+    """Return the varying parameters that are repeats, such as folds, according to the `repeats` setting.
 
-    The first is the one whose values are the sample. By default that is a fold before a seed.
+    The values of the first are the statistical sample. By default a fold comes before a seed.
     `taken` are names that the user has given another purpose.
     """
     free = [name for name in names if not any(is_same_name(name, other) for other in taken)]
     if setting is None:
         named = [name for name in free if _REPEAT.fullmatch(plain_name(name))]
-        whole = [name for name in named if all(type(row.get(name, 0)) is int for row in rows)]
-        found = sorted(whole, key=lambda name: name.lower().endswith("seed"))
+        integers = [name for name in named if all(type(row.get(name, 0)) is int for row in rows)]
+        candidates = sorted(integers, key=lambda name: name.lower().endswith("seed"))
     else:
-        found = [name for typed_name in setting for name in free if is_same_name(name, typed_name)]
-    others = [name for name in names if name not in found]
-    return [name for name in found if _kinds(list(rows), [*others, name]) > _kinds(list(rows), others)]
+        candidates = [name for typed_name in setting for name in free if is_same_name(name, typed_name)]
+    others = [name for name in names if name not in candidates]
+    return [name for name in candidates if _kinds(list(rows), [*others, name]) > _kinds(list(rows), others)]
 
 
 def _tells(name: str, spellings: Collection[tuple[str, ...]]) -> bool:
-    """Whether a parameter says anything of a configuration."""
+    """Return whether a parameter is part of a configuration."""
     return len(spellings) > 1 if name in ("program", "train.program") else name not in PER_RUN
 
 
-def _row(found: Mapping[str, tuple[str, ...]], values: Mapping[str, Mapping[Any, Any]], switches: list[str]) -> Params:
-    row = {name: values[name][given] for name, given in found.items() if name in values}
+def _row(
+    arguments: Mapping[str, tuple[str, ...]], values: Mapping[str, Mapping[Any, Any]], switches: list[str]
+) -> Params:
+    row = {name: values[name][spelling] for name, spelling in arguments.items() if name in values}
     for name in switches:
         row.setdefault(name, False)
     return row
 
 
 def differing(rows: list[Params]) -> list[str]:
+    """Return the parameters that have more than one value."""
     return [name for name in dict.fromkeys(key for row in rows for key in row) if _kinds(rows, [name]) > 1]
 
 
 def varying(rows: Iterable[Params]) -> list[str]:
-    """The parameters that tell configurations apart, less those that only repeat what the others say."""
+    """Return the parameters that tell configurations apart, except those that only repeat other parameters."""
     rows = list(rows)
     names = differing(rows)
     for name in [name for name in names if _may_repeat(name, rows)]:
@@ -275,7 +293,7 @@ def varying(rows: Iterable[Params]) -> list[str]:
 
 
 def _may_repeat(name: str, rows: list[Params]) -> bool:
-    """A folder's name, or a flag whose k:v are parameters themselves."""
+    """Return whether a parameter is a folder or run name, or a flag whose key:value pairs are parameters."""
     if re.search(r"(dir|path|folder|prefix|(run|exp)[-_]name)$", name):
         return True
     row = next(row for row in rows if name in row)
@@ -295,20 +313,21 @@ def show(value: Any) -> str:
 
 
 def label(params: Mapping[str, Any], names: Iterable[str]) -> str:
+    """Return text such as "lr=0.1 env=Ant"."""
     return " ".join(f"{name}={show(params[name])}" for name in names if name in params)
 
 
 def plain_name(name: str) -> str:
-    """env_id, env-id and --env-id are one."""
+    """Return one spelling for env_id, env-id and --env-id."""
     return name.strip().lstrip("-").replace("_", "-").lower()
 
 
-def is_same_name(one: str, other: str) -> bool:
-    return plain_name(one) == plain_name(other)
+def is_same_name(first: str, second: str) -> bool:
+    return plain_name(first) == plain_name(second)
 
 
 def resolve(name: str, known: Iterable[str]) -> str:
-    """The parameter meant by `name`."""
+    """Return the known parameter that `name` refers to, or raise an error that suggests one."""
     spellings = {plain_name(key): key for key in known}
     try:
         return spellings[plain_name(name)]
@@ -317,13 +336,13 @@ def resolve(name: str, known: Iterable[str]) -> str:
 
 
 def conditions(filters: Iterable[str], known: Iterable[str]) -> dict[str, set[Any]]:
-    """Read KEY=VALUE filters. Values given for one key, repeated or with commas, are alternatives."""
+    """Parse KEY=VALUE filters. Several values for one key, repeated or with commas, are alternatives."""
     wanted: dict[str, set[Any]] = {}
     known = list(known)
-    for item in filters:
-        name, equals, text = item.partition("=")
+    for condition in filters:
+        name, equals, text = condition.partition("=")
         if not equals:
-            raise HtsweepError(f"the filter {item!r} has no '='", "write it as KEY=VALUE, such as env-id=Ant-v4")
+            raise HtsweepError(f"the filter {condition!r} has no '='", "write it as KEY=VALUE, such as env-id=Ant-v4")
         parts = text.split(",")
         wanted.setdefault(resolve(name, known), set()).update({text, *parts, *map(typed, parts)})
     return wanted

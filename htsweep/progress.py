@@ -1,4 +1,4 @@
-"""How long work speaks: notes go to the `htsweep` logger, and bars to a terminal's stderr."""
+"""Messages and progress bars. Messages go to the `htsweep` logger, and bars to stderr if it is a terminal."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ log = logging.getLogger("htsweep")
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """Drop the notes of a step that is only done to see what it would give."""
-    before, log.disabled = log.disabled, True
+    """Suppress log messages, for a step that is run only to see its result."""
+    was_disabled, log.disabled = log.disabled, True
     try:
         yield
     finally:
-        log.disabled = before
+        log.disabled = was_disabled
 
 
 class _Lines:
-    """Away from a terminal, a bar becomes a note every half minute."""
+    """A file-like object that logs a progress bar's lines when there is no terminal."""
 
     def write(self, text: str) -> None:
         if text.strip():
@@ -33,13 +33,22 @@ class _Lines:
 
 
 def bar(items: Any = None, *, what: str, total: int | None = None, unit: str = "run", delay: float = 1) -> Any:
+    """Return a tqdm progress bar. Without a terminal, it logs a line every 30 seconds."""
     from tqdm import tqdm
 
     tqdm.monitor_interval = 0  # no thread
     if sys.stderr.isatty():
         return tqdm(items, desc=what, total=total, unit=unit, delay=delay, leave=False, dynamic_ncols=True)
-    line = "{desc}: {n_fmt} of {total_fmt} after {elapsed}{postfix}"
-    lines: Any = _Lines()
+    line_format = "{desc}: {n_fmt} of {total_fmt} after {elapsed}{postfix}"
+    writer: Any = _Lines()
     return tqdm(
-        items, desc=what, total=total, file=lines, delay=30, mininterval=30, miniters=1, leave=False, bar_format=line
+        items,
+        desc=what,
+        total=total,
+        file=writer,
+        delay=30,
+        mininterval=30,
+        miniters=1,
+        leave=False,
+        bar_format=line_format,
     )

@@ -1,4 +1,4 @@
-"""Sizes, durations and counts, as people type and read them."""
+"""Parse and format sizes, durations and counts."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def gigabytes(text: str) -> float:
 
 
 def seconds(text: str) -> float:
-    """Read 90, 90s, 1.5h, 1h30m or 01:30:00."""
+    """Parse a duration such as 90, 90s, 1.5h, 1h30m or 01:30:00 into seconds."""
     text = text.strip().lower()
     if text in ("none", "never", "off"):
         return 0
@@ -34,7 +34,7 @@ def seconds(text: str) -> float:
         return sum(float(part) * scale for part, scale in zip(text.split(":"), (3600, 60, 1)))
     if not text or _SPAN.sub("", text):
         raise ValueError(f"must be a duration such as 90s, 30m or 4h, got {text!r}")
-    return sum(float(amount) * _SECONDS[unit[0]] for amount, unit in _SPAN.findall(text))
+    return sum(float(number) * _SECONDS[unit[0]] for number, unit in _SPAN.findall(text))
 
 
 def count(text: str) -> int:
@@ -49,32 +49,32 @@ def positive(text: str) -> int:
     return count(text)
 
 
-def numbers(text: str, most: int = 10**7) -> list[int]:
-    """Read 3, 3,8,11 or 3,8,10-12."""
-    found: list[int] = []
+def numbers(text: str, limit: int = 10**7) -> list[int]:
+    """Parse a list such as 3, 3,8,11 or 3,8,10-12."""
+    parsed: list[int] = []
     for part in [*filter(str.strip, text.split(","))] or [""]:
         match = re.fullmatch(r"\s*(\d{1,18})\s*(?:(?:[-\u2013]|\.\.)\s*(\d{1,18})\s*)?", part)
         if not match or int(match[1]) > int(match[2] or match[1]):
             raise ValueError(f"must be numbers such as 3,8,11 or 100-109, got {text!r}")
         span = range(int(match[1]), int(match[2] or match[1]) + 1)
-        if len(found) + len(span) > most:
-            raise ValueError(f"names more than the limit of {most:,} numbers")
-        found += span
-    return found
+        if len(parsed) + len(span) > limit:
+            raise ValueError(f"names more than the limit of {limit:,} numbers")
+        parsed += span
+    return parsed
 
 
 def seeds(text: str) -> int | list[int]:
-    """A count; or, with a comma or a dash, the seeds themselves."""
+    """Parse a number of seeds, or a list of seeds if the text has a comma or a range."""
     if not re.search(r"\d\s*([,\u2013-]|\.\.)", text):
         return positive(text)
     if re.fullmatch(r"\d{1,3}(,0\d\d)+", text.strip()):
         raise ValueError(f"could be a count or a list; write {text.replace(',', '')} for the count")
-    return numbers(text, most=10**6)
+    return numbers(text, limit=10**6)
 
 
 def amount(text: str) -> float:
-    """Read 500000, 500,000, 5e5, 500k or -0.5."""
-    from decimal import Decimal  # so that 1.1M is whole
+    """Parse a number such as 500000, 500,000, 5e5, 500k or -0.5."""
+    from decimal import Decimal  # so that 1.1M is exactly 1,100,000
 
     plain = re.sub(r"(?<=\d)[,_](?=\d{3}(?!\d))", "", text.strip().lower())
     if not (match := re.fullmatch(rf"([-+]?{_NUMBER}(?:e[-+]?\d\d?)?) *([kmgb]?)", plain)):
@@ -87,11 +87,11 @@ def show_size(gb: float) -> str:
         return f"{gb:,.1f} GB".replace(".0 ", " ")
     if gb == 0:
         return "0 MB"
-    return f"{max(gb * 1024, 1):,.0f} MB"  # what is more than nothing never reads as nothing
+    return f"{max(gb * 1024, 1):,.0f} MB"  # a small size is never shown as 0
 
 
 def type_size(gb: float) -> str:
-    """As one word of a command."""
+    """Format a size as one word for a command line, such as 512MB."""
     return re.sub("[ ,]", "", show_size(gb))
 
 
@@ -115,13 +115,14 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{ending}"
 
 
-def listed(names: Sequence[str], most: int = 5) -> str:
-    """Return the first few names, and how many more there are."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+def listed(names: Sequence[str], limit: int = 5) -> str:
+    """Join the first few names, and say how many more there are."""
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
 
 
 def describe_stale(changed: Collection[Collection[str]]) -> str:
-    """Return a sentence on some stale runs, given the names of what has changed for each."""
-    count, every = len(changed), {name for names in set(map(tuple, changed)) for name in names}
-    return f"{plural(count, 'run')} {'is' if count == 1 else 'are'} stale, since {listed(sorted(every))} changed"
+    """Return a sentence about stale runs, given the names of what changed for each run."""
+    all_names = {name for names in set(map(tuple, changed)) for name in names}
+    verb = "is" if len(changed) == 1 else "are"
+    return f"{plural(len(changed), 'run')} {verb} stale, since {listed(sorted(all_names))} changed"

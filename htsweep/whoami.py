@@ -1,4 +1,4 @@
-"""The user and the machine that a command runs as and on."""
+"""The names of the current user and machine."""
 
 from __future__ import annotations
 
