@@ -1,4 +1,4 @@
-"""From a sweep to the runs that analysis works on."""
+"""Load the runs of a sweep, a bundle or a plain folder of tarballs for analysis."""
 
 from __future__ import annotations
 
@@ -40,23 +40,26 @@ from htsweep.units import plural
 from htsweep.values import Command, Input, Key, Raced, check_size
 from htsweep.worker.spec import LiveCurve
 
-PLAIN_CACHE = ".htsweep-cache"  # in a folder that has no records
+PLAIN_CACHE = ".htsweep-cache"  # the metric cache of a folder that has no records
 
 
 def finished(store: Store) -> Status:
-    """What the records say. Analysis starts nothing, and spares the scheduler."""
+    """Return a sweep's status from its records, without querying the scheduler or submitting anything."""
     return describe.mark_stale(submitted(catch_up(Tracker([store]), ask=False)[0]))
 
 
 def status_of(sweep: str, query: Query) -> Status:
-    """Of a sweep, here or on its host, or of a bundle. Only for running runs' curves may jobs have to be asked."""
+    """Return the status of a local sweep, a sweep on the host, or a bundle.
+
+    Jobs are polled only if the query includes running runs.
+    """
     if bundles.is_one(sweep):
         return bundles.opened(sweep)
     project = Project.find(query.project)
-    if named := host.of(project):
+    if remote_host := host.of(project):
         from htsweep.engine import mirror
 
-        return mirror.current(project, named, sweep, running="running" in query.include)
+        return mirror.current(project, remote_host, sweep, running="running" in query.include)
     store = resolve(project, sweep).store
     if "running" not in query.include:
         return finished(store)
@@ -68,21 +71,21 @@ def status_of(sweep: str, query: Query) -> Status:
 
 
 def is_plain(sweep: str) -> bool:
-    """Whether it is a folder of tarballs from before htsweep."""
+    """Return whether this is a folder of result tarballs that htsweep did not submit."""
     folder = Path(sweep)
     return not (folder / "records").is_dir() and any(folder.glob("results_*.tar.gz"))
 
 
 class Loaded(NamedTuple):
-    """A sweep's runs. A folder from before htsweep has no status."""
+    """The runs of one sweep. A plain folder of tarballs has no status."""
 
     records: list[Record]
     status: Status | None = None
-    hidden: str = ""  # a remark on the configurations that are left out
+    hidden: str = ""  # a note on the stale configurations that are left out
 
 
 def runs_of(sweep: str, query: Query) -> Loaded:
-    """All of a sweep's runs, to be read as the query says."""
+    """Load all runs of a sweep, with the metric options of the query."""
     if query.commands and query.seeds:
         settings = analysis_settings.of(Project.find(query.project))
         records = _plain_folder(Path(sweep), Path(query.commands[-1]), query.seeds[-1], settings)
@@ -94,43 +97,48 @@ def runs_of(sweep: str, query: Query) -> Loaded:
 
 
 def loaded(sweep: str, status: Status, query: Query) -> Loaded:
-    """Leave out the configurations that have left the sweep's file and are stale, unless the query wants all."""
-    old, hidden = [] if query.all else [item for item in status.runs if item.superseded], ""
-    if old:
-        count = plural(len({status.versions.configuration(item.run.command) for item in old}), "stale configuration")
-        hidden = f"left out: {count} ({plural(len(old), 'run')}) that {status.request.file} no longer has"
-        status = status.without(old)
-        if not any(item.state in ("done", *query.include) for item in status.runs):
+    """Load the runs of a status. Without --all, omit stale configurations that the sweep's file no longer has."""
+    superseded, hidden = [] if query.all else [run_status for run_status in status.runs if run_status.superseded], ""
+    if superseded:
+        count = plural(
+            len({status.versions.configuration(run_status.run.command) for run_status in superseded}),
+            "stale configuration",
+        )
+        hidden = f"left out: {count} ({plural(len(superseded), 'run')}) that {status.request.file} no longer has"
+        status = status.without(superseded)
+        if not any(run_status.state in ("done", *query.include) for run_status in status.runs):
             raise HtsweepError(f"no current run of {sweep} is done; {hidden}", "submit it, or add --all")
         hidden += "; --all includes them"
     return Loaded(as_queried(sweep, with_failed_training(status, query.include), query), status, hidden)
 
 
 def as_queried(sweep: str, records: list[Record], query: Query) -> list[Record]:
-    """With the query's metrics and step, in place of the settings'."""
+    """Return the runs with the query's metrics and step in place of those in the settings."""
     if not (records and (query.metric or query.step or query.select_by or query.score)):
         return records
     first = records[0]
     wanted, select_by, tuned_by = first.wanted, first.select_by, first.tuned_by
     if query.metric and not _is_the_settings(query.metric, wanted, Dataset(sweep, records)):
         wanted = _named(query.metric, select_by, tuned_by)
-    if query.metric and (query.score or first.score.lower() != "best"):  # then the user's own metric chooses
+    if query.metric and (query.score or first.score.lower() != "best"):  # then the metric of -m selects
         tuned_by = Metric()
     if query.select_by:
         select_by = _named(query.select_by, select_by, first.tuned_by, first.wanted)
     if query.step:
-        wanted, select_by, tuned_by = (replace(one, step=query.step, place="") for one in (wanted, select_by, tuned_by))
+        wanted, select_by, tuned_by = (
+            replace(metric, step=query.step, place="") for metric in (wanted, select_by, tuned_by)
+        )
     return [replace(record, wanted=wanted, select_by=select_by, tuned_by=tuned_by) for record in records]
 
 
-def _named(typed: str, *stated: Metric) -> Metric:
-    """Return the metric of that name, with what a setting says of it."""
+def _named(typed: str, *settings: Metric) -> Metric:
+    """Return the setting that names this metric, or else a new one with only the name."""
     folder_name, name = paths.of_a_stretch(typed)
-    return next((one for one in stated if one.name == typed), Metric(name, file=folder_name))
+    return next((setting for setting in settings if setting.name == typed), Metric(name, file=folder_name))
 
 
 def _is_the_settings(name: str, setting: Metric, data: Dataset) -> bool:
-    """Whether a name means the metric that the setting chooses. Of any other, the setting says nothing."""
+    """Return whether the name refers to the metric that the setting chooses, so that the setting applies."""
     if name == setting.name:
         return True
     if setting == Metric() or not data.is_scored:
@@ -140,7 +148,7 @@ def _is_the_settings(name: str, setting: Metric, data: Dataset) -> bool:
 
 
 def of_status(status: Status) -> Dataset:
-    """For a command that has other work too: a metric that this sweep lacks is a warning, and leaves it unscored."""
+    """Return the dataset of a status. A missing metric is only a warning, for commands that can do without scores."""
     data = Dataset(status.sweep, records_of(status))
     version_column.add([(record, status) for record in data.records])
     if data.has_metrics and data.fault:
@@ -153,7 +161,7 @@ def metric_of(store: Store) -> Metric:
 
 
 def settings_of(store: Store) -> Settings:
-    """Return a sweep's settings for analysis. If `metric` names none, it is what the sweep's search went by."""
+    """Return a sweep's settings for analysis. If they name no metric, the metric of its search is used."""
     settings, search = (
         analysis_settings.of(store.project, () if bundles.holds(store) else store.batches()),
         books.last(store),
@@ -191,29 +199,32 @@ def with_failed_training(status: Status, include: Container[str] = ()) -> list[R
 
 
 def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
-    store, repeats = status.store, _repeats(status)
+    """Return a `RunResult` for each run. `include` has the unfinished states whose curves are shown."""
+    store, duplicates = status.store, _repeats(status)
     search, settings = books.last(store), settings_of(store)
     measured, ledger, records = harvest.read(store.project), Ledger(store), []
-    for item in status.runs:
-        number, command, seed = item.run
-        state: str = item.state
-        if item.outdated:
+    for run_status in status.runs:
+        number, command, seed = run_status.run
+        state: str = run_status.state
+        if run_status.outdated:
             state = "outdated"
-        elif number in repeats:
+        elif number in duplicates:
             state = "duplicate"
-        record = Record(store.name, number, seed, state, status.params[command], facts=_facts(item, measured))
+        record = Record(store.name, number, seed, state, status.params[command], facts=_facts(run_status, measured))
         record.labels, record.apart = command.remarks, tuple(params.apart(command))
         _apply(settings, record)
-        record.command, record.batch, record.stale = command, item.batch, item.stale
-        record.outside_results = item.outcome.get("outside_results", ()) if item.outcome else ()
+        record.command, record.batch, record.stale = command, run_status.batch, run_status.stale
+        record.outside_results = run_status.outcome.get("outside_results", ()) if run_status.outcome else ()
         if state in include:
-            record.reported = _reported(item)
-            record.killed = not item.outcome or item.exit_code is None or bool(item.outcome.get("signal"))
+            record.reported = _reported(run_status)
+            record.killed = (
+                not run_status.outcome or run_status.exit_code is None or bool(run_status.outcome.get("signal"))
+            )
             record.included = record.reported is not None or (
                 state != "running" and os.path.exists(store.tarball(number))
             )
         if record.done or (record.included and record.reported is None):
-            record.find_files(ledger, item.only_merged)
+            record.find_files(ledger, run_status.only_merged)
         records.append(record)
     store.require_present()
     if search:
@@ -230,89 +241,98 @@ def _apply(settings: Settings, record: Record) -> None:
 
 
 def _raced(status: Status, records: list[Record], settings: Settings) -> Raced:
-    """Mark the runs of each race's winner, and return the runs' roles.
+    """Mark the runs of each winner of tuning, and return the seed roles.
 
-    A race in which the folds competed, as they did in earlier releases, has no winner and confirms nothing.
+    Earlier releases let folds compete in tuning. Such a search has no winner and no confirming seeds.
     """
-    raced, race = status.raced, standing.of(status.store, status.runs, status.searching)
-    if not (race and race.search.tune):
-        return raced
-    search = race.search
+    tuning, search_status = status.raced, standing.of(status.store, status.runs, status.searching)
+    if not (search_status and search_status.search.tune):
+        return tuning
+    search = search_status.search
     if not search.repeats and grouping.repeats(list(status.params), settings.repeats, shared_names(search.groups)):
-        return Raced({run: OTHER if role == CONFIRMING else role for run, role in raced.roles.items()}, [])
-    last = {search.configuration(course.winner): course.decisions[-1] for course in race.courses if course.winner}
+        return Raced({run: OTHER if role == CONFIRMING else role for run, role in tuning.roles.items()}, [])
+    last = {
+        search.configuration(course.winner): course.decisions[-1] for course in search_status.courses if course.winner
+    }
     won = {command: last.get(search.configuration(command)) for command in status.params}
     for record in records:
         if decision := record.command and won[record.command]:
             record.won = decision.score, decision.lower
-    return raced
+    return tuning
 
 
-def _reported(item: RunStatus) -> list[LiveCurve] | None:
-    """An unfinished run's curves as its last digest has them, unless its files came home since."""
-    assert item.batch
-    if item.state == "running":
-        digest = digests.current(item.batch, item.job, item.seen.since)
+def _reported(run_status: RunStatus) -> list[LiveCurve] | None:
+    """Return an unfinished run's curves from its last progress report, unless its files were copied back since."""
+    assert run_status.batch
+    if run_status.state == "running":
+        report = digests.current(run_status.batch, run_status.job, run_status.seen.since)
     else:
-        digest = digests.last(item.batch, item.job, item.run.number, item.outcome)
-    return digest.details()["curves"] if digest and digest.summary["run"] == item.run.number else None
+        report = digests.last(run_status.batch, run_status.job, run_status.run.number, run_status.outcome)
+    return report.details()["curves"] if report and report.summary["run"] == run_status.run.number else None
 
 
-def _facts(item: RunStatus, measured: harvest.Harvest) -> dict[str, Any]:
-    outcome, batch = item.outcome, item.batch
-    facts: dict[str, Any] = {"failure": item.failure, "attempts": item.attempts, "machine": item.machine or None}
+def _facts(run_status: RunStatus, measured: harvest.Harvest) -> dict[str, Any]:
+    """Return the run's failure, resource use and provenance, keyed by column name."""
+    outcome, batch = run_status.outcome, run_status.batch
+    facts: dict[str, Any] = {
+        "failure": run_status.failure,
+        "attempts": run_status.attempts,
+        "machine": run_status.machine or None,
+    }
     columns = {"seconds": "seconds", "ended": "ended", "used_memory_gb": "memory_gb", "used_disk_gb": "disk_gb"}
     facts |= {column: outcome.get(name) if outcome else None for column, name in columns.items()}
-    facts["baseline"] = measured.of(item.run.command).get("baseline", {})
+    facts["baseline"] = measured.of(run_status.run.command).get("baseline", {})
     if batch:
         commit = f"{batch.payload.commit}-edited" if batch.payload.dirty else batch.payload.commit
         facts |= {"code": batch.code, "commit": commit, "edited": batch.payload.dirty, "batch": batch.number}
-        facts["stale"] = bool(item.stale)
+        facts["stale"] = bool(run_status.stale)
         if batch.settings.baseline is not None:
             facts["baseline"] = {"": batch.settings.baseline}
     return facts
 
 
 def _repeats(status: Status) -> set[int]:
-    """Done runs with the parameters and the seed of a later one. Pooled, they would pass for more seeds."""
+    """Return the done runs that have the same parameters and seed as a later run. They are not extra seeds."""
     defaults = status.versions.defaults
-    spelled = {command: _configuration(command, defaults) for command in status.params}
-    if len(set(spelled.values())) == len(spelled):
+    configurations = {command: _configuration(command, defaults) for command in status.params}
+    if len(set(configurations.values())) == len(configurations):
         return set()
-    done = [item.run for item in status.runs if item.state == "done"]
-    latest = {(spelled[run.command], run.seed): run.number for run in done}
-    repeats = {run.number for run in done} - set(latest.values())
-    if repeats:
-        which = f"{plural(len(repeats), 'run')} of {status.sweep}, such as run {min(repeats)}"
-        why = "Another run has the same seed and the same parameters; to compare the two, make them two sweeps"
-        log.warning(f"left out as duplicates: {which}. {why}")
-    return repeats
+    done = [run_status.run for run_status in status.runs if run_status.state == "done"]
+    latest = {(configurations[run.command], run.seed): run.number for run in done}
+    duplicates = {run.number for run in done} - set(latest.values())
+    if duplicates:
+        example = f"{plural(len(duplicates), 'run')} of {status.sweep}, such as run {min(duplicates)}"
+        reason = "Another run has the same seed and the same parameters; to compare the two, make them two sweeps"
+        log.warning(f"left out as duplicates: {example}. {reason}")
+    return duplicates
 
 
 def _configuration(command: Command, defaults: Mapping[str, str]) -> Key:
-    own = params.of_command(command)
-    return *params.configuration(command, defaults, ()), *map(own.get, sorted(params.PER_RUN))
+    values = params.of_command(command)
+    return *params.configuration(command, defaults, ()), *map(values.get, sorted(params.PER_RUN))
 
 
 def _plain_folder(folder: Path, commands: Path, seeds: int, settings: Settings) -> list[Record]:
-    """Tarballs of a hand-written `queue N ... from FILE`, whose $(Process) is line * seeds + seed."""
-    lines = [command for _, command in numbered_commands(commands)]  # a repeated line took its numbers too
+    """Return the runs of a hand-written `queue N ... from FILE`, where $(Process) is line * seeds + seed."""
+    lines = [command for _, command in numbered_commands(commands)]  # a repeated line also used up run numbers
     check_size(len(lines) * seeds, f"{commands} with {seeds:,} seeds")
-    found: dict[int, str] = {}
+    tarballs: dict[int, str] = {}
     for name in sorted(os.listdir(folder)):
         if match := re.fullmatch(r"results_(?:.*\D)?(\d+)\.(?:tar\.gz|tgz)", name):
-            if int(match[1]) in found or int(match[1]) >= len(lines) * seeds:
+            if int(match[1]) in tarballs or int(match[1]) >= len(lines) * seeds:
                 problem = f"{folder / name} does not fit one submission of {len(lines)} lines, times {seeds}"
                 raise HtsweepError(problem, "give the command file and the seed count that it was submitted with")
-            found[int(match[1])] = str(folder / name)
-    if found and max(found) < (len(lines) - 1) * seeds:
+            tarballs[int(match[1])] = str(folder / name)
+    if tarballs and max(tarballs) < (len(lines) - 1) * seeds:
         log.warning(f"the last line of {commands} has no tarball at all; is {seeds} the right seed count?")
-    known, title, records = params.configurations(lines, settings.defaults), folder.resolve().name, []
-    for run in range(len(lines) * seeds):
-        line, seed = divmod(run, seeds)
-        state = "done" if run in found else "missing"
-        cache = folder / PLAIN_CACHE / f"{run}.json"
-        record = Record(title, run, seed, state, known[lines[line]], found.get(run), cache, command=lines[line])
+    configurations, title, records = params.configurations(lines, settings.defaults), folder.resolve().name, []
+    for number in range(len(lines) * seeds):
+        line, seed = divmod(number, seeds)
+        state = "done" if number in tarballs else "missing"
+        cache = folder / PLAIN_CACHE / f"{number}.json"
+        record = Record(
+            title, number, seed, state, configurations[lines[line]], tarballs.get(number), cache, command=lines[line]
+        )
         _apply(settings, record)
         records.append(record)
     return records

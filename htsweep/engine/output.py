@@ -1,4 +1,4 @@
-"""Handing a table to a script."""
+"""Return a table as a DataFrame, for the Python API."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 def frame(table: Table, output: Name | None, kind: str | None, project: Where = None) -> pd.DataFrame:
-    """A DataFrame has no place for notes where they would be seen, so they are warnings too."""
+    """Return the table as a DataFrame, and write it to `output` if given.
+
+    The notes are also logged as warnings, since printing a DataFrame does not show them.
+    """
     import pandas as pd
 
     if output is not None or kind:
@@ -34,6 +37,6 @@ def frame(table: Table, output: Name | None, kind: str | None, project: Where = 
     for note in table.notes:
         log.warning(note)
     header, rows = formats.plain(table)
-    made = pd.DataFrame(rows, columns=header)
-    made.attrs.update(caption=table.caption, notes=table.notes, read=table.reading)
-    return made
+    dataframe = pd.DataFrame(rows, columns=header)
+    dataframe.attrs.update(caption=table.caption, notes=table.notes, read=table.reading)
+    return dataframe

@@ -1,4 +1,4 @@
-"""Which runs, and which of their numbers: the options that all of analysis shares."""
+"""The options that all analysis commands share: which runs, which metric and which score."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from htsweep.values import texts
 
 Goal = Literal["max", "min"]
 Name = Union[str, "os.PathLike[str]"]
-Names = Union[Name, Iterable[Name]]  # one stands for a list of one
+Names = Union[Name, Iterable[Name]]  # one name, or several
 T = TypeVar("T")
 
 
 class QueryOptions(TypedDict, total=False):
-    """A Query's fields, as the keywords of a function."""
+    """The fields of `Query`, for typing `**options`."""
 
     where: Names
     metric: str | None
@@ -45,9 +45,11 @@ class QueryOptions(TypedDict, total=False):
 
 @dataclass
 class Query:
+    """The shared analysis options. Each field is a command-line flag."""
+
     where: Any = ()
     metric: str | None = None
-    score: str | None = None  # by default the final one
+    score: str | None = None  # the default is `final`
     goal: Goal | None = None
     commands: Any = ()  # with `seeds`, for folders of plain results_*.tar.gz: one for all, or one for each
     seeds: Any = ()
@@ -59,12 +61,12 @@ class Query:
     best_over: Any = ()
     include: Any = ()
     select_by: str | None = None
-    all: bool = False  # with the stale configurations that have left the sweep's file
+    all: bool = False  # include stale configurations that the sweep's file no longer has
     no_provenance: bool = False
 
     @classmethod
     def of(cls, options: Mapping[str, Any], others: Sequence[str] = ()) -> Query:
-        """`others` are the keywords that are someone else's to read."""
+        """Build a query from keywords. Unknown keywords are an error, unless they are in `others`."""
         known = [*_names(cls), *others]
         for name in options.keys() - known:
             raise HtsweepError(f"there is no option {name!r}", suggest(name, known))
@@ -73,7 +75,7 @@ class Query:
     def __post_init__(self) -> None:
         self.where, self.task = texts(self.where), texts(self.task)
         self.baseline, self.best_over = texts(self.baseline), texts(self.best_over)
-        self.commands, self.seeds = texts(self.commands or ()), [int(one) for one in np.ravel(self.seeds or ())]
+        self.commands, self.seeds = texts(self.commands or ()), [int(count) for count in np.ravel(self.seeds or ())]
         self.include = [state.strip().lower() for word in texts(self.include) for state in word.split(",") if state]
         for state in set(self.include).difference(UNFINISHED):
             raise HtsweepError(f"include cannot be {state!r}", suggest(state, UNFINISHED))
@@ -81,21 +83,21 @@ class Query:
         if self.goal is not None and self.goal not in get_args(Goal):
             raise HtsweepError(f"goal cannot be {self.goal!r}", suggest(str(self.goal), get_args(Goal)))
 
-    def of_scores_alone(self, what: str) -> Query:
-        """For what rests on final scores, and so has no place for an unfinished run."""
+    def of_scores_alone(self, feature: str) -> Query:
+        """Return the query without --include, with a warning that `feature` needs final scores."""
         if self.include:
-            log.warning(f"--include does not apply to {what}, which rests on final scores")
+            log.warning(f"--include does not apply to {feature}, which rests on final scores")
         return replace(self, include=())
 
 
-def split(options: Mapping[str, Any], own: type[T]) -> tuple[Query, T]:
-    """Keywords, shared out between a query and a command's own options."""
-    names = _names(own)
-    return Query.of(options, names), own(**_picked(options, names))
+def split(options: Mapping[str, Any], options_class: type[T]) -> tuple[Query, T]:
+    """Divide keywords between a `Query` and the dataclass of a command's own options."""
+    names = _names(options_class)
+    return Query.of(options, names), options_class(**_picked(options, names))
 
 
-def _names(kind: Any) -> list[str]:
-    return [field.name for field in fields(kind)]
+def _names(options_class: Any) -> list[str]:
+    return [field.name for field in fields(options_class)]
 
 
 def _picked(options: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""From the sweeps and options that a user gave, to one dataset."""
+"""Build one dataset from the sweeps and options that the user gave."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ from htsweep.units import plural
 
 
 def dataset(sweeps: Sequence[str], query: Query) -> Dataset:
-    """The runs that pass the filters, under their own names."""
+    """Return the runs that pass the filters, without labels, baselines or normalisation."""
     return filtered(_whole(sweeps, query), query)
 
 
 def presented(sweeps: Sequence[str], query: Query, by: Sequence[str] = (), each_run: bool = False) -> Dataset:
-    """Return the runs for a table or figure, with published numbers, labels and normalization.
+    """Return the dataset for a table or figure, with baselines, labels and normalisation.
 
-    `by` are the parameters that make a method, if the user names them. `each_run` says that no runs are summed up.
+    `by` has the method parameters, if the user gave any. `each_run` is true if runs are listed instead of averaged.
     """
     if query.normalize or query.best_over:
         query = query.of_scores_alone("--normalize" if query.normalize else "--best-over")
@@ -66,7 +66,7 @@ def warn_if_nothing_is_selected(data: Dataset, query: Query) -> None:
 
 
 def _project_for(sweeps: Sequence[str], query: Query) -> Project:
-    """Whose labels and colours count. Away from any project, a bundle brings its own."""
+    """Return the project whose labels and colours apply. Outside a project, those of the first bundle apply."""
     project, bundled = Project.find(query.project), list(filter(bundles.is_one, sweeps))
     return (
         project if (project.root / SETTINGS_FILE).exists() or not bundled else bundles.opened(bundled[0]).store.project
@@ -80,28 +80,28 @@ def _whole(sweeps: Sequence[str], query: Query) -> Dataset:
     return of_sweeps(sweeps, list(map(datasets.runs_of, sweeps, queries)), query)
 
 
-def of_sweeps(sweeps: Sequence[str], found: Sequence[datasets.Loaded], query: Query) -> Dataset:
-    """Unless the user says, runs are scored as their search scored them."""
-    version_column.add([(record, one.status) for one in found for record in one.records if one.status])
-    records = _joined(sweeps, [one.records for one in found]) if sweeps[1:] else found[0].records
+def of_sweeps(sweeps: Sequence[str], loaded: Sequence[datasets.Loaded], query: Query) -> Dataset:
+    """Combine loaded sweeps in one dataset. The default score is the one that their search used."""
+    version_column.add([(record, sweep.status) for sweep in loaded for record in sweep.records if sweep.status])
+    records = _joined(sweeps, [sweep.records for sweep in loaded]) if sweeps[1:] else loaded[0].records
     searched = {record.score for record in records}
     score = query.score or (min(searched) if len(searched) == 1 else "")
     data = Dataset(_title(records, sweeps), records, Scoring.parse(score or "final"), query.goal, unfiltered=records)
-    return replace(data, score_given=bool(score), hidden=[one.hidden for one in found if one.hidden])
+    return replace(data, score_given=bool(score), hidden=[sweep.hidden for sweep in loaded if sweep.hidden])
 
 
-def _joined(sweeps: Sequence[str], found: list[list[Record]]) -> list[Record]:
-    names = [records[0].sweep if records else sweep for records, sweep in zip(found, sweeps)]
-    if len(set(names)) < len(names) and any(datasets.is_plain(one) or bundles.is_one(one) for one in sweeps):
+def _joined(sweeps: Sequence[str], per_sweep: list[list[Record]]) -> list[Record]:
+    names = [records[0].sweep if records else sweep for records, sweep in zip(per_sweep, sweeps)]
+    if len(set(names)) < len(names) and any(datasets.is_plain(sweep) or bundles.is_one(sweep) for sweep in sweeps):
         names = list(map(os.path.normpath, sweeps))  # such as old/results and new/results
     for name in names:
         if names.count(name) > 1:
             raise HtsweepError(f"the sweep {name} is given twice", "name each once")
-    return joining.joined(dict(zip(names, found)))
+    return joining.joined(dict(zip(names, per_sweep)))
 
 
 def _for_each(sweeps: Sequence[str], query: Query) -> list[Query]:
-    """Only folders of plain tarballs take a command file and a seed count."""
+    """Return a query for each sweep. Only plain folders of tarballs get a command file and a seed count."""
     plain = [sweep for sweep in sweeps if datasets.is_plain(sweep)]
     given = {}
     for name, values in (("commands", query.commands), ("seeds", query.seeds)):
@@ -112,7 +112,7 @@ def _for_each(sweeps: Sequence[str], query: Query) -> list[Query]:
             )
             raise HtsweepError(problem, "give it once for all of them, or once for each")
         given[name] = dict(zip(plain, itertools.cycle(values)))
-    return [replace(query, commands=given["commands"].get(one), seeds=given["seeds"].get(one)) for one in sweeps]
+    return [replace(query, commands=given["commands"].get(sweep), seeds=given["seeds"].get(sweep)) for sweep in sweeps]
 
 
 def _title(records: list[Record], sweeps: Sequence[str]) -> str:
@@ -125,14 +125,16 @@ def filtered(data: Dataset, query: Query) -> Dataset:
         return data
     sweeps = data.grouped(data.records, [SWEEP])
     passed = {record for runs in sweeps.values() for record in _narrowed(runs, where)}
-    alternatives = [[item for item in where if _subject(item) == name] for name in map(_subject, where)]
-    is_a_slip = not all(matching(data.records, items) for items in alternatives)
-    if is_a_slip or all(record.published for record in passed):
+    alternatives = [[condition for condition in where if _subject(condition) == name] for name in map(_subject, where)]
+    has_unknown_value = not all(matching(data.records, conditions) for conditions in alternatives)
+    if has_unknown_value or all(record.published for record in passed):
         raise no_run_has(data.records, where)
     emptied = [runs[0].sweep for runs in sweeps.values() if passed.isdisjoint(runs)]
     if emptied and SWEEP not in map(_subject, where):
         log.warning(f"no run of {', '.join(emptied)} has {' and '.join(where)}")
-    return replace(data, title=" ".join([data.title, *where]), records=[one for one in data.records if one in passed])
+    return replace(
+        data, title=" ".join([data.title, *where]), records=[record for record in data.records if record in passed]
+    )
 
 
 def matching(records: list[Record], where: Sequence[str]) -> list[Record]:
@@ -141,11 +143,11 @@ def matching(records: list[Record], where: Sequence[str]) -> list[Record]:
 
 
 def _narrowed(records: list[Record], where: Sequence[str]) -> list[Record]:
-    """Of one sweep. A condition on a parameter that it does not have leaves it whole."""
+    """Filter the runs of one sweep, ignoring conditions on parameters that the sweep does not have."""
     known = {params.plain_name(name) for record in records for name in record.params}
     if not records[0].published:
         known |= {"seed", CODE}
-    return matching(records, [item for item in where if _subject(item) in known])
+    return matching(records, [condition for condition in where if _subject(condition) in known])
 
 
 def _subject(condition: str) -> str:
@@ -158,8 +160,8 @@ def no_run_has(records: list[Record], where: Sequence[str]) -> HtsweepError:
 
 def _nearest(records: list[Record], where: Sequence[str]) -> str:
     names = {name for record in records for name in record.params}
-    for item in where:
-        typed, _, value = item.partition("=")
+    for condition in where:
+        typed, _, value = condition.partition("=")
         for name in (name for name in names if params.is_same_name(name, typed)):
             if value not in (values := {params.show(record.params.get(name)) for record in records}):
                 return f"for {name}, {suggest(value, values)}"
@@ -175,7 +177,7 @@ def _check_the_step(data: Dataset) -> None:
 
 
 def provenance(command: str, names: Sequence[str], options: Mapping[str, Any], data: Dataset) -> str:
-    """Return the line that a figure or table carries, unless the options ask for none."""
+    """Return the provenance line for a figure or table, or "" with --no-provenance."""
     if options.get("no_provenance"):
         return ""
     counts = Counter(
@@ -191,9 +193,9 @@ def provenance(command: str, names: Sequence[str], options: Mapping[str, Any], d
 
 
 def destination(sweeps: Sequence[str], query: Query, data: Dataset, name: str) -> Path:
-    """Where a figure or a report goes if the user does not say."""
+    """Return the default path for a figure or report."""
     if query.commands and len(sweeps) == 1:
         return Path(sweeps[0], name)
     project = Project.find(query.project)
-    own = dict.fromkeys(Path(record.sweep).name for record in data.unfiltered if not record.published)
-    return Path(project.shown(project.results / "+".join(own)[:200] / name))
+    sweep_names = dict.fromkeys(Path(record.sweep).name for record in data.unfiltered if not record.published)
+    return Path(project.shown(project.results / "+".join(sweep_names)[:200] / name))

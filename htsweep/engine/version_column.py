@@ -1,4 +1,4 @@
-"""The parameter `code`, which keeps runs of different versions apart in tables and figures."""
+"""Add the parameter `code`, which keeps runs of different versions apart in tables and figures."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from htsweep.engine.versions.runs import label
 from htsweep.names import CODE
 from htsweep.results.runs import Record
 
-Runs = Sequence[tuple[Record, Status]]  # each with the status of its sweep
+Runs = Sequence[tuple[Record, Status]]  # each run with the status of its sweep
 
 
 def add(runs: Runs) -> None:
-    """Give each run the parameter, unless one version can stand for them all.
+    """Add the parameter `code` to every run, unless all runs have the same version.
 
-    An evaluation is also told apart by its training run's version. A run without a score goes with its siblings.
+    An evaluation's `code` includes the version of its training run. A run without results gets the `code` of the other
+    seeds of its configuration.
     """
     shown = [(record, status) for record, status in runs if record.batch and (record.done or record.included)]
     codes, differing = _own(shown)
@@ -28,21 +29,23 @@ def add(runs: Runs) -> None:
     siblings, rows = {id(record.params): code for record, code in codes.items()}, dict[object, params.Params]()
     for record, before in [(record, record.params) for record, _ in runs]:
         code = codes.get(record) or siblings.get(id(before)) or next(iter(codes.values()))
-        own = {f"param.{name}" if name == CODE else name: value for name, value in before.items()}
-        record.params = rows.setdefault((id(before), code), own | {CODE: code})
+        row = {f"param.{name}" if name == CODE else name: value for name, value in before.items()}
+        record.params = rows.setdefault((id(before), code), row | {CODE: code})
         record.apart, record.differing = (*record.apart, CODE), differing
 
 
 def _own(runs: Runs) -> tuple[dict[Record, str], tuple[str, ...]]:
+    """Return each run's version ID and what the versions differ in, if there are several versions."""
     sweeps = {id(status): status for _, status in runs}
     if len({key for status in sweeps.values() for key in status.version_keys}) < 2:
         return {}, ()
-    found = {record: status.dependencies[record.run] for record, status in runs}
-    ids, differing = label(found.values())
-    return {record: ids[one] for record, one in found.items() if ids}, differing
+    dependencies = {record: status.dependencies[record.run] for record, status in runs}
+    ids, differing = label(dependencies.values())
+    return {record: ids[run_dependencies] for record, run_dependencies in dependencies.items() if ids}, differing
 
 
 def _inherited(runs: Runs) -> dict[Record, str]:
+    """Return the version ID of each evaluation's training run, where those differ."""
     sources = ((record, status, record.command.source) for record, status in runs if record.command)
-    found = {record: status.source_versions.get(source.name) for record, status, source in sources if source}
-    return {record: code for record, code in found.items() if code}
+    codes = {record: status.source_versions.get(source.name) for record, status, source in sources if source}
+    return {record: code for record, code in codes.items() if code}

@@ -1,4 +1,4 @@
-"""Choosing among the configurations of a dataset: by the metric that selects, which need not be the one shown."""
+"""Select the best configurations of a dataset by the selection metric, which may differ from the reported one."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from htsweep.results import methods, ranking
 from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Key, Record, group, varying_within
 
-_SHOWN = 4  # of the values that were chosen
+_SHOWN = 4  # the most selected values that a note lists
 
 
 def contenders(data: Dataset, candidates: Mapping[Key, list[Record]]) -> list[Key]:
-    """Return the candidates that could be named the best, the best first. A race's winner stays the winner."""
+    """Return the candidates that could be named the best, the best first. A winner of tuning stays first."""
     selector = data.selector
     selector.require_direction()
     tasks = {record.key(data.tasks) for runs in candidates.values() for record in runs}
@@ -27,12 +27,12 @@ def contenders(data: Dataset, candidates: Mapping[Key, list[Record]]) -> list[Ke
 
 
 def has_won(data: Dataset, runs: Sequence[Record]) -> bool:
-    """Return whether a race chose the configuration of these runs, by the very measure that selects now."""
+    """Return whether tuning chose the configuration of these runs, by the same score that selects now."""
     return all(record.won == (data.selector.score_name, data.selector.direction.lower) for record in runs)
 
 
 def at_their_best(data: Dataset, typed: Sequence[str]) -> Dataset:
-    """Keep each method's best values of these parameters on each task."""
+    """Keep only each method's best values of the typed parameters on each task (--best-over)."""
     names = data.resolve(typed)
     if task := next((name for name in names if name in data.tasks), None):
         raise HtsweepError(f"{task} is the task, and scores of two tasks cannot be ranked", "--task says what else is")
@@ -60,12 +60,13 @@ def select_per_group(data: Dataset, groups: Mapping[str, list[Record]]) -> Datas
 
 
 def by_method(data: Dataset, typed: Sequence[str]) -> Dataset:
-    """Apply `select_per_group` to the methods that these parameters name."""
+    """Apply `select_per_group` to the methods that the typed parameters define."""
     names = methods.chosen(data, typed)
     return select_per_group(data, {data.called(names, key): runs for key, runs in group(data.records, names).items()})
 
 
 def _narrowed(data: Dataset, groups: Mapping[str, list[Record]], names: list[str]) -> Dataset:
+    """Keep only the best values of the named parameters in each group, and add a note about them."""
     kept, choices = set(data.records), {}
     for title, records in groups.items():
         candidates = group(records, names)
@@ -77,10 +78,8 @@ def _narrowed(data: Dataset, groups: Mapping[str, list[Record]], names: list[str
     how = "which is optimistic, since the same runs choose and are scored"
     if data.selector is not data:
         how = f"chosen by {data.selector.score_label}"
-    remark = f"each method is shown at its best {', '.join(map(data.wording.name, names))}{where} ({_worded(choices)})"
-    return replace(
-        data.only(kept), remarks=[*data.remarks, f"{remark}, {how}"], settled=names, whole=data.whole or data
-    )
+    note = f"each method is shown at its best {', '.join(map(data.wording.name, names))}{where} ({_worded(choices)})"
+    return replace(data.only(kept), remarks=[*data.remarks, f"{note}, {how}"], settled=names, whole=data.whole or data)
 
 
 def _worded(choices: dict[str, str]) -> str:
@@ -88,4 +87,4 @@ def _worded(choices: dict[str, str]) -> str:
         return next(iter(choices.values()))
     if len(choices) > _SHOWN:
         return "a table with a row for each configuration lists them"
-    return ", ".join(f"{value} for {owner}" for owner, value in choices.items())
+    return ", ".join(f"{value} for {title}" for title, value in choices.items())

@@ -1,4 +1,4 @@
-"""Is B better than A? The difference and the probability of improvement, stratified over tasks."""
+"""Compare two groups of runs: the difference and the probability of improvement, stratified over tasks."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from htsweep.results.table import Score, Table
 from htsweep.results.tasks import parameters
 from htsweep.units import plural
 
-_POWER, _MOST_SEEDS = 0.8, 1000  # of the estimate of how many seeds would settle a comparison
+_POWER, _MOST_SEEDS = 0.8, 1000  # for estimating how many seeds would settle a comparison
 
 
 class Row(NamedTuple):
-    """What one task, or several together, say. The fields are the table's columns."""
+    """The comparison on one task, or on all tasks together. The fields are the table's columns."""
 
     seeds: str
     mean_a: float | Score
@@ -34,42 +34,46 @@ class Row(NamedTuple):
 
 
 class Sides(NamedTuple):
+    """The two groups of runs to compare."""
+
     a: list[Record]
     b: list[Record]
     titles: tuple[str, str]
-    contrasted: Collection[str] = ()  # the parameters that tell them apart
+    contrasted: Collection[str] = ()  # the parameters that define the groups
 
 
 class Verdict(NamedTuple):
     words: str
     reason: str = ""
-    is_plain: bool = False  # whether the numbers beside it show the reason
+    is_plain: bool = False  # whether the numbers in the table already show the reason
 
 
 class Outcome(NamedTuple):
+    """The result of comparing two groups, before the correction for multiple comparisons."""
+
     judge: Judge
     pairs: dict[Key, Pair]  # by task
     overall: Row
     test: Test  # over all tasks
-    obstacle: Verdict | None  # why there can be no verdict
+    obstacle: Verdict | None  # set if no verdict is possible
     notes: list[str]
 
 
-def compare(data: Dataset, sides: Sides) -> Table:
-    """A row for each task and one for all. The first note is the verdict."""
-    found = outcome(data, sides)
-    names = list(found.judge.tasks)
-    shown = [key for key in data.grouped(sides.a, names) if key in found.pairs]
+def compare(data: Dataset, groups: Sides) -> Table:
+    """Return a table with a row for each task and one for all tasks. Its first note is the verdict."""
+    result = outcome(data, groups)
+    names = list(result.judge.tasks)
+    shown = [key for key in data.grouped(groups.a, names) if key in result.pairs]
     if len(shown) == 1:
-        cells = [[*shown[0], *found.overall]]
+        cells = [[*shown[0], *result.overall]]
     else:
-        cells = [[*key, *_row(data, [found.pairs[key]])] for key in shown]
-        cells.append(["all", *[""] * (len(names) - 1), *found.overall])
-    (verdict,) = verdicts([found])
-    said = [verdict.words + verdict.reason, *notes.of(data), *found.notes]
-    caption = f"{subject(data)}, A: {sides.titles[0]}, B: {sides.titles[1]}; {intervals([found])}"
+        cells = [[*key, *_row(data, [result.pairs[key]])] for key in shown]
+        cells.append(["all", *[""] * (len(names) - 1), *result.overall])
+    (verdict,) = verdicts([result])
+    table_notes = [verdict.words + verdict.reason, *notes.of(data), *result.notes]
+    caption = f"{subject(data)}, A: {groups.titles[0]}, B: {groups.titles[1]}; {intervals([result])}"
     columns = ["seeds", "A", "B", "B-A", "P(B better)"]
-    return Table(caption, names, columns, cells, said, notes.reading(data), data.wording)
+    return Table(caption, names, columns, cells, table_notes, notes.reading(data), data.wording)
 
 
 def subject(data: Dataset) -> str:
@@ -77,49 +81,53 @@ def subject(data: Dataset) -> str:
 
 
 def intervals(outcomes: Sequence[Outcome]) -> str:
-    """Return the name of their method."""
-    kinds = {"paired" if pair.paired_by else "Welch" for found in outcomes for pair in found.pairs.values()}
+    """Name the kinds of the intervals, for a caption."""
+    kinds = {"paired" if pair.paired_by else "Welch" for result in outcomes for pair in result.pairs.values()}
     return f"95% intervals: {' or '.join(sorted(kinds))} t for B-A, Wilson for P(B better)"
 
 
-def outcome(data: Dataset, sides: Sides) -> Outcome:
-    names = _task_names(data, sides)
+def outcome(data: Dataset, groups: Sides) -> Outcome:
+    names = _task_names(data, groups)
     judge = Judge(data, names)
-    runs_a, runs_b = (group(filter(judge.scores.__contains__, side), names) for side in (sides.a, sides.b))
+    runs_a, runs_b = (group(filter(judge.scores.__contains__, side), names) for side in (groups.a, groups.b))
     pairs = {key: judge.pair(runs, runs_b[key]) for key, runs in runs_a.items() if key in runs_b}
     if not pairs:
-        raise _nothing_in_common(data, sides, names, [runs_a, runs_b])
-    every = list(pairs.values())
-    compared = [[pair.runs[side] for pair in every] for side in (0, 1)]
-    if len(every) > 1:  # their scores have different scales, so the ranks decide
-        share = chance(data, every)
-        test = judge.of_pairs(every, share.p_value(), share.value - 0.5)
+        raise _nothing_in_common(data, groups, names, [runs_a, runs_b])
+    all_pairs = list(pairs.values())
+    compared = [[pair.runs[side] for pair in all_pairs] for side in (0, 1)]
+    if len(all_pairs) > 1:  # tasks have different scales, so test ranks instead of means
+        share = chance(data, all_pairs)
+        test = judge.of_pairs(all_pairs, share.p_value(), share.value - 0.5)
     else:
-        test = judge.test(every, statistics.mean, data.lower)
-    said = []
-    if alone := len(runs_a.keys() | runs_b.keys()) - len(pairs):
-        said.append(f"left out: {plural(alone, 'task')} with results on one side only")
-    said += _of_other_parameters(data, sides, names, compared)
-    if name := max(pair.paired_by for pair in every):
-        said.append(f"runs are paired by {name}")
-    if single := sum(len(runs_a[key]) + len(runs_b[key]) - sum(map(len, pair.runs)) for key, pair in pairs.items()):
-        said.append(f"left out: {plural(single, 'run')} whose {name} the other side lacks")
-    return Outcome(judge, pairs, _row(data, every), test, _why_no_verdict(data, every), said)
+        test = judge.test(all_pairs, statistics.mean, data.lower)
+    remarks = []
+    if unshared_tasks := len(runs_a.keys() | runs_b.keys()) - len(pairs):
+        remarks.append(f"left out: {plural(unshared_tasks, 'task')} with results on one side only")
+    remarks += _of_other_parameters(data, groups, names, compared)
+    if name := max(pair.paired_by for pair in all_pairs):
+        remarks.append(f"runs are paired by {name}")
+    if unpaired_runs := sum(
+        len(runs_a[key]) + len(runs_b[key]) - sum(map(len, pair.runs)) for key, pair in pairs.items()
+    ):
+        remarks.append(f"left out: {plural(unpaired_runs, 'run')} whose {name} the other side lacks")
+    return Outcome(judge, pairs, _row(data, all_pairs), test, _why_no_verdict(data, all_pairs), remarks)
 
 
-def _task_names(data: Dataset, sides: Sides) -> list[str]:
-    names = parameters(sides.a, sides.b, sides.contrasted, data.repeats) if data.task_names is None else data.task_names
-    on_a, on_b = (varying_within([side], data.apart) for side in (sides.a, sides.b))
+def _task_names(data: Dataset, groups: Sides) -> list[str]:
+    names = (
+        parameters(groups.a, groups.b, groups.contrasted, data.repeats) if data.task_names is None else data.task_names
+    )
+    on_a, on_b = (varying_within([side], data.apart) for side in (groups.a, groups.b))
     if name := min((set(on_a) ^ set(on_b)) | ({CODE} & set(on_a)), default=None):
         raise HtsweepError(f"runs that differ in {name} are never pooled", f"choose one with -w {name}=NAME")
     return list(dict.fromkeys([*names, *on_a]))
 
 
 def _nothing_in_common(
-    data: Dataset, sides: Sides, names: list[str], scored: list[dict[Key, list[Record]]]
+    data: Dataset, groups: Sides, names: list[str], scored: list[dict[Key, list[Record]]]
 ) -> HtsweepError:
-    problem = f"{' and '.join(sides.titles)} have no finished task in common, so there is no verdict"
-    for title, runs in zip(sides.titles, scored):
+    problem = f"{' and '.join(groups.titles)} have no finished task in common, so there is no verdict"
+    for title, runs in zip(groups.titles, scored):
         if not runs:
             hint = "see `htsweep table --metrics`; each sweep's file can name its own `metric`"
             return HtsweepError(f"{problem}: no run of {title} has a {data.score_name}", hint)
@@ -150,9 +158,11 @@ def _why_no_verdict(data: Dataset, pairs: list[Pair]) -> Verdict | None:
 
 
 def _sizes(pairs: Collection[Pair]) -> list[int]:
-    """Return the number of repeats of each configuration on each task. A published number is one."""
+    """Return the number of repeats of each configuration on each task. A baseline's single score counts as one."""
     sides = (side for pair in pairs for side in zip(pair.runs, (pair.a, pair.b)))
-    sizes = [len(one.values) for runs, sample in sides for one in sample if runs[0].published or not one.exact]
+    sizes = [
+        len(stratum.values) for runs, sample in sides for stratum in sample if runs[0].published or not stratum.exact
+    ]
     return sizes or [1]
 
 
@@ -161,13 +171,13 @@ def _unit(data: Dataset) -> str:
 
 
 def _of_other_parameters(
-    data: Dataset, sides: Sides, names: list[str], compared: list[list[list[Record]]]
+    data: Dataset, groups: Sides, names: list[str], compared: list[list[list[Record]]]
 ) -> Iterator[str]:
     others = [name for name in data.varying if name not in names]
     pooled = varying_within([runs for side in compared for runs in side], others)
     if pooled:
         yield f"a side pools several values of {', '.join(pooled)}; narrow it with -w, or add to --task"
-    rest = [name for name in others if name not in (*pooled, *sides.contrasted)]
+    rest = [name for name in others if name not in (*pooled, *groups.contrasted)]
     differing = varying_within([[a[0], b[0]] for a, b in zip(*compared)], rest)
     by_task = varying_within([[runs[0] for runs in side] for side in compared], differing)
     if by_task:
@@ -178,8 +188,8 @@ def _of_other_parameters(
 
 def chance(data: Dataset, pairs: list[Pair]) -> Share:
     """Return P(B better) over these tasks."""
-    found = statistics.mean_share([statistics.improvement(pair.a, pair.b, data.lower) for pair in pairs])
-    return found._replace(effective_n=math.nan) if all(pair.ignores_seeds for pair in pairs) else found
+    share = statistics.mean_share([statistics.improvement(pair.a, pair.b, data.lower) for pair in pairs])
+    return share._replace(effective_n=math.nan) if all(pair.ignores_seeds for pair in pairs) else share
 
 
 def _row(data: Dataset, pairs: list[Pair]) -> Row:
@@ -194,7 +204,7 @@ def _row(data: Dataset, pairs: list[Pair]) -> Row:
 
 
 def _mean(data: Dataset, tasks: list[list[Record]]) -> float | Score:
-    """Return the mean of the surviving runs. It has no value if a task has none."""
+    """Return the mean of the surviving runs, or NaN if a task has none."""
     scores = [samples.sample(data, runs, data.scores) for runs in tasks]
     value = float(statistics.spread_of(scores, statistics.mean).value) if all(scores) else math.nan
     survivors = data.survivors(record for runs in tasks for record in runs)
@@ -203,13 +213,13 @@ def _mean(data: Dataset, tasks: list[list[Record]]) -> float | Score:
 
 def verdicts(outcomes: Sequence[Outcome]) -> list[Verdict]:
     """Return the verdict on each pair of methods, with Holm's correction over all of them."""
-    tests = [Test(math.nan, 0) if found.obstacle else found.test for found in outcomes]
+    tests = [Test(math.nan, 0) if result.obstacle else result.test for result in outcomes]
     winners = significance.winners(tests)
-    return [found.obstacle or _verdict(found, winner, outcomes) for found, winner in zip(outcomes, winners)]
+    return [result.obstacle or _verdict(result, winner, outcomes) for result, winner in zip(outcomes, winners)]
 
 
-def _verdict(found: Outcome, winner: int, family: Sequence[Outcome]) -> Verdict:
-    judge, pairs, data = found.judge, list(found.pairs.values()), found.judge.data
+def _verdict(result: Outcome, winner: int, family: Sequence[Outcome]) -> Verdict:
+    judge, pairs, data = result.judge, list(result.pairs.values()), result.judge.data
     if winner:
         basis = "P(B better) leaves out 0.5" if pairs[1:] else "B-A leaves out 0"
         return Verdict(f"{'B' if winner > 0 else 'A'} is better", f": the 95% interval of {basis}", is_plain=True)
@@ -221,17 +231,19 @@ def _verdict(found: Outcome, winner: int, family: Sequence[Outcome]) -> Verdict:
         return Verdict("no verdict", why)
     if pairs[1:]:
         tests = [judge.test([pair], statistics.mean, data.lower) for pair in pairs]
-        won = significance.winners(tests, significance.family_size(sum(len(one.pairs) for one in family), len(pairs)))
+        won = significance.winners(
+            tests, significance.family_size(sum(len(member.pairs) for member in family), len(pairs))
+        )
         if 1 in won and -1 in won:
             why = f": A is better on {won.count(-1)}, B on {won.count(1)} (Holm's correction), and neither over all"
             return Verdict("it depends on the task", why)
-    return Verdict("these seeds cannot tell A from B", _what_would_settle_it(found, len(family)), is_plain=True)
+    return Verdict("these seeds cannot tell A from B", _what_would_settle_it(result, len(family)), is_plain=True)
 
 
-def _what_would_settle_it(found: Outcome, family: int) -> str:
-    """The evidence grows with the square root of the number of seeds."""
-    seeds, unit = min(_sizes(found.pairs.values())), _unit(found.judge.data)
-    seen, needed = -special.ndtri(found.test.p_value / 2), special.ndtri(_POWER) - special.ndtri(LEVEL / 2 / family)
+def _what_would_settle_it(result: Outcome, family: int) -> str:
+    """Estimate how many seeds would give a verdict. The test statistic grows with their square root."""
+    seeds, unit = min(_sizes(result.pairs.values())), _unit(result.judge.data)
+    seen, needed = -special.ndtri(result.test.p_value / 2), special.ndtri(_POWER) - special.ndtri(LEVEL / 2 / family)
     if seen**2 * _MOST_SEEDS <= seeds * needed**2:
         return f"; a difference this small would take over {_MOST_SEEDS:,} {unit} each"
     enough = max(math.ceil(seeds * (needed / seen) ** 2), seeds + 1)

@@ -1,4 +1,4 @@
-"""A SQLite index of runs and their metrics, across sweeps. It holds nothing that cannot be read again."""
+"""A SQLite index of runs and their metrics across sweeps. It can always be rebuilt from the runs."""
 
 from __future__ import annotations
 
@@ -30,16 +30,18 @@ CREATE TABLE IF NOT EXISTS metrics (
 
 
 class Entry(NamedTuple):
+    """One run to add to the database."""
+
     identity: str
     record: Record
     task: object
     curves: dict[str, Curve]
-    metric: str | None  # the one that `table` would score; also of a run that failed through its own fault
+    metric: str | None  # the metric that `table` would score; also set if the run's failure counts against it
     score: float | None
 
 
 class _Metric(NamedTuple):
-    """A row of the table `metrics`. NaN and infinity are NULL."""
+    """A row of the table `metrics`. NaN and infinity are stored as NULL."""
 
     id: str
     name: str
@@ -61,7 +63,7 @@ class Database:
         self.connection = connection
 
     def put(self, entry: Entry) -> str:
-        """Returns added, updated or unchanged."""
+        """Insert or update a run, and return "added", "updated" or "unchanged"."""
         identity, record, task, curves, metric, score = entry
         rows = [_metric_row(identity, name, curves[name]) for name in sorted(curves)]
         row = (
@@ -80,12 +82,12 @@ class Database:
             record.facts.get("seconds"),
             record.facts.get("ended"),
         )
-        run = self.connection.execute
-        before = run("SELECT * FROM runs WHERE id = ?", [identity]).fetchone()
-        if before == row and run("SELECT * FROM metrics WHERE id = ? ORDER BY name", [identity]).fetchall() == rows:
+        execute = self.connection.execute
+        before = execute("SELECT * FROM runs WHERE id = ?", [identity]).fetchone()
+        if before == row and execute("SELECT * FROM metrics WHERE id = ? ORDER BY name", [identity]).fetchall() == rows:
             return "unchanged"
-        run(f"INSERT OR REPLACE INTO runs VALUES ({', '.join('?' * len(row))})", row)
-        run("DELETE FROM metrics WHERE id = ?", [identity])
+        execute(f"INSERT OR REPLACE INTO runs VALUES ({', '.join('?' * len(row))})", row)
+        execute("DELETE FROM metrics WHERE id = ?", [identity])
         self.connection.executemany("INSERT INTO metrics VALUES (?, ?, ?, ?, ?, ?)", rows)
         return "updated" if before else "added"
 
@@ -96,7 +98,7 @@ class Database:
     def runs(
         self, task: str | None = None, training_run: str | None = None, limit: int | None = None
     ) -> list[dict[str, Any]]:
-        """The newest first. `training_run` is SWEEP/RUN, or a sweep for all of its runs."""
+        """Return the matching runs, the newest first. `training_run` is SWEEP/RUN, or SWEEP for all its runs."""
         rows = self._select(
             """SELECT * FROM runs WHERE (:task IS NULL OR task = :task)
                AND (:run IS NULL OR training_run = :run OR substr(training_run, 1, length(:run) + 1) = :run || '/')
@@ -111,7 +113,7 @@ class Database:
         return rows
 
     def summary(self, repeats: Sequence[str] | None) -> list[dict[str, Any]]:
-        """Return a row for each configuration. `repeats` is the setting of that name."""
+        """Return a row for each configuration. `repeats` is the `repeats` setting."""
         sweeps: dict[str, list[dict[str, Any]]] = defaultdict(list)
         query = "SELECT * FROM runs WHERE state = 'done' OR metric IS NOT NULL ORDER BY sweep, side, task, run"
         for run in self._select(query):
@@ -123,18 +125,18 @@ def _hashable(row: params.Params) -> params.Params:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in row.items()}
 
 
-def _summary(runs: list[dict[str, Any]], setting: Sequence[str] | None) -> Iterator[dict[str, Any]]:
+def _summary(runs: list[dict[str, Any]], repeats_setting: Sequence[str] | None) -> Iterator[dict[str, Any]]:
     """Yield the summary rows of one sweep. The side and the task have their own columns."""
     varying = params.varying(run["params"] for run in runs)
-    repeats = params.repeats([run["params"] for run in runs], varying, setting)
+    repeats = params.repeats([run["params"] for run in runs], varying, repeats_setting)
     task = next(filter(names_a_task, varying), None)
     shown = [name for name in varying if name not in (*repeats, "side", task)]
     configurations: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for run in runs:
         configurations[run["sweep"], run["side"], run["task"], params.label(run["params"], shown) or None].append(run)
-    for key, own in configurations.items():
-        for metric in dict.fromkeys(run["metric"] for run in own if run["metric"]) or [None]:
-            counted = [run for run in own if run["metric"] in (metric, None)]
+    for key, same_configuration in configurations.items():
+        for metric in dict.fromkeys(run["metric"] for run in same_configuration if run["metric"]) or [None]:
+            counted = [run for run in same_configuration if run["metric"] in (metric, None)]
             yield dict(zip(("sweep", "side", "task", "configuration"), key), metric=metric) | _numbers(counted, repeats)
 
 
@@ -142,17 +144,17 @@ def _numbers(runs: list[dict[str, Any]], repeats: Sequence[str]) -> dict[str, An
     units = [tuple(map(run["params"].get, repeats[:1])) for run in runs]
     results = Results([(unit, np.nan if run["score"] is None else run["score"]) for unit, run in zip(units, runs)])
     scores = results.scores
-    found = {"runs": len(scores), "unscored": results.failed, "min": min(scores, default=None)}
-    return found | {"max": max(scores, default=None), "mean": mean_cell(results) if scores else None}
+    row = {"runs": len(scores), "unscored": results.failed, "min": min(scores, default=None)}
+    return row | {"max": max(scores, default=None), "mean": mean_cell(results) if scores else None}
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Database]:
-    """One transaction."""
+    """Open the database for one transaction, creating it if necessary."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=30)) as connection, connection:
             connection.executescript(SCHEMA)
             yield Database(connection)
-    except sqlite3.DatabaseError as problem:
-        raise HtsweepError(f"{path}: {problem}", "`htsweep db sync --rebuild` makes it anew") from None
+    except sqlite3.DatabaseError as error:
+        raise HtsweepError(f"{path}: {error}", "`htsweep db sync --rebuild` makes it anew") from None

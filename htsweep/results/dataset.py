@@ -1,4 +1,4 @@
-"""Runs with their parameters and their one metric: what tables, plots and comparisons are made from."""
+"""`Dataset`: runs with their parameters and one metric. Tables, plots and comparisons are made from it."""
 
 from __future__ import annotations
 
@@ -25,28 +25,30 @@ from htsweep.worker.metrics import vocabulary
 
 @dataclass
 class Dataset:
+    """The runs to analyse. Curves, scores and the roles of parameters are computed on first use."""
+
     title: str
     records: list[Record]
     scoring: Scoring = Scoring()
     goal: str | None = None
-    task_names: list[str] | None = None  # if the user has said what a task is
+    task_names: list[str] | None = None  # from --task
     scale: Scale | None = None
     wording: Wording = field(default_factory=Wording)
-    remarks: list[str] = field(default_factory=list)  # on how its runs were chosen
-    hidden: list[str] = field(default_factory=list)  # remarks on the stale configurations that are left out
-    unfiltered: list[Record] = field(default_factory=list)  # the runs that they were chosen from
-    settled: list[str] = field(default_factory=list)  # parameters of which the best value was kept
-    parent: Dataset | None = None  # if it is made of another, whose files are then not read again
-    score_given: bool = False  # whether the user has said which score is meant
-    whole: Dataset | None = None  # if it is a part of one, whose worst scores then count for its failed runs too
-    selection_metrics: Mapping[str, Metric] | None = None  # if it selects for another: the metric of each sweep
+    remarks: list[str] = field(default_factory=list)  # on how the runs were selected
+    hidden: list[str] = field(default_factory=list)  # on the stale configurations that are left out
+    unfiltered: list[Record] = field(default_factory=list)  # the runs before filters were applied
+    settled: list[str] = field(default_factory=list)  # parameters of which only the best value was kept
+    parent: Dataset | None = None  # the dataset that this one is derived from; its curves are reused
+    score_given: bool = False  # whether the user chose the kind of score
+    whole: Dataset | None = None  # a larger dataset whose worst scores also count for failed runs here
+    selection_metrics: Mapping[str, Metric] | None = None  # set in a `selector`: the metric of each sweep
 
     def only(self, kept: Container[Record]) -> Dataset:
-        """Some of its runs, with the same metric."""
-        return replace(self, records=[one for one in self.records if one in kept], parent=self)
+        """Return a dataset of the runs in `kept`, with the same metric."""
+        return replace(self, records=[record for record in self.records if record in kept], parent=self)
 
     def on_a_scale(self, scale: Scale | None = None) -> Dataset:
-        """The one it has; else this one, by default that of its own scores."""
+        """Return the dataset with normalised scores. An existing scale is kept; the default is min-max."""
         return self if self.scale else replace(self, scale=scale or Scale(), parent=self)
 
     @cached_property
@@ -59,11 +61,11 @@ class Dataset:
 
     @cached_property
     def repeats(self) -> list[str]:
-        """The parameters that vary and, like the seed, are no part of a configuration."""
+        """The varying parameters, such as `fold`, that repeat a configuration as the seed does."""
         settings = {record.repeats: None for record in self.records if not record.published}
         rows = list({id(record.params): record.params for record in self.records}.values())
-        found = (params.repeats(rows, self._differing, one, self.task_names or ()) for one in settings)
-        return list(dict.fromkeys(name for names in found for name in names))
+        per_setting = (params.repeats(rows, self._differing, setting, self.task_names or ()) for setting in settings)
+        return list(dict.fromkeys(name for names in per_setting for name in names))
 
     @cached_property
     def varying(self) -> list[str]:
@@ -72,18 +74,21 @@ class Dataset:
 
     @cached_property
     def apart(self) -> list[str]:
-        """Those of the varying parameters that are never pooled over."""
+        """The varying parameters that are never averaged over, such as the code version."""
         names = {name for record in self.records for name in record.apart}
         return [name for name in self.varying if name in names]
 
     @cached_property
     def tuned(self) -> list[str]:
-        """The parameters whose values a race chose, less those of which other runs try several on one task."""
+        """The parameters that tuning chose, except those that other runs vary within one task."""
         chosen = {params.plain_name(name) for record in self.records for name in record.tuned}
         return [name for name in self.names if params.plain_name(name) in chosen and not self._is_tried(name)]
 
     def _is_tried(self, name: str) -> bool:
-        others = [record for record in self.records if not any(params.is_same_name(name, one) for one in record.tuned)]
+        """Return whether runs that did not tune this parameter have several values of it on one task."""
+        others = [
+            record for record in self.records if not any(params.is_same_name(name, tuned) for tuned in record.tuned)
+        ]
         return bool(still_varying(others, [SWEEP, *self.tasks], [name]))
 
     @cached_property
@@ -93,6 +98,7 @@ class Dataset:
 
     @cached_property
     def guessed_tasks(self) -> list[str]:
+        """The varying parameters that are named like a task, or else the first constant one."""
         named = [name for name in self.names if vocabulary.names_a_task(name) and name not in self.repeats]
         varying = [name for name in named if name in self.varying]
         return varying or named[:1]
@@ -105,7 +111,7 @@ class Dataset:
         return {record.params.get(name) for record in self.records}
 
     def grouped(self, records: Iterable[Record], names: Sequence[str]) -> dict[Key, list[Record]]:
-        """In the order to show them: that of the labels; then sweeps as they were given, and other values by size."""
+        """Group runs in display order: by the `labels` setting, then sweeps as given, then by value."""
         sweeps = self._sweeps
 
         def rank(key: Key) -> list[Any]:
@@ -118,7 +124,7 @@ class Dataset:
         return {key: groups[key] for key in sorted(groups, key=rank)}
 
     def called(self, names: Sequence[str], key: Key) -> str:
-        """A method's title. A name speaks for itself, and a number or a switch needs its parameter's."""
+        """Return a title for these parameter values. A number or a switch is shown with its parameter's name."""
         parts: list[str] = []
         for name, value in zip(names, key):
             shown = self.wording.value(name, value)
@@ -133,15 +139,16 @@ class Dataset:
         return {name: index for index, name in enumerate(dict.fromkeys(record.sweep for record in self.records))}
 
     def resolve(self, names: Iterable[str]) -> list[str]:
+        """Return the parameters that the user typed, in the dataset's spelling. Commas separate names."""
         return [params.resolve(part, self.names) for name in names for part in name.split(",") if part != "none"]
 
     @cached_property
     def catalogues(self) -> list[Catalogue]:
-        """One, unless sweeps that each say what their metric is are put together."""
+        """The available metrics, once for each distinct `metric` setting among the runs."""
         if self.parent:
             return self.parent.catalogues
         done = [record for record in self.records if record.done and (record.tarball or record.files is not None)]
-        # An unfinished run has a say in the choice of the metric only while no other has.
+        # Unfinished runs decide the metric only while no run is done.
         groups = self._by_setting(record for record in self.records if record.included) | self._by_setting(done)
         return [Catalogue(self.title, records, setting) for setting, records in groups.items()]
 
@@ -164,7 +171,7 @@ class Dataset:
 
     @property
     def fault(self) -> HtsweepError | None:
-        """Why its metric cannot be had, for commands that can do without."""
+        """The error that prevents choosing a metric, if any. Some commands can work without a metric."""
         return next(filter(None, (catalogue.fault for catalogue in self.catalogues)), None)
 
     @property
@@ -180,23 +187,28 @@ class Dataset:
 
     @cached_property
     def direction(self) -> vocabulary.Direction:
+        """Whether a lower value of the metric is better, and whether that is known or only assumed."""
         if self._goal and not self._is_the_selectors_goal():
             return vocabulary.Direction(self._goal == "min", sure=True)
         return self._direction_by_name
 
     @cached_property
     def _goal(self) -> str | None:
-        """The goal that the user gave without naming its metric."""
-        goals = {one.wanted.goal for one in self.catalogues if one.wanted.goal and not one.wanted.name}
+        """The goal from --goal, or from a `metric` setting that names no metric."""
+        goals = {
+            catalogue.wanted.goal
+            for catalogue in self.catalogues
+            if catalogue.wanted.goal and not catalogue.wanted.name
+        }
         if len(goals) > 1 and not self.goal:
             raise self._opposite_goals()
         return self.goal or min(goals, default=None)
 
     @cached_property
     def _direction_by_name(self) -> vocabulary.Direction:
-        found = [catalogue.direction(catalogue.chosen) for catalogue in self.catalogues]
-        likeliest = max(found, key=lambda one: one.sure, default=vocabulary.Direction(False, False))
-        if any(one.sure and one.lower != likeliest.lower for one in found):
+        directions = [catalogue.direction(catalogue.chosen) for catalogue in self.catalogues]
+        likeliest = max(directions, key=lambda direction: direction.sure, default=vocabulary.Direction(False, False))
+        if any(direction.sure and direction.lower != likeliest.lower for direction in directions):
             raise self._opposite_goals()
         return likeliest
 
@@ -211,7 +223,7 @@ class Dataset:
 
     @cached_property
     def _selecting(self) -> Dataset | None:
-        """The same runs with the metric that chooses, if that is another."""
+        """The same runs with the selection metric, or None if that is the reported metric."""
         if self.selection_metrics:
             return None
         if self.parent:
@@ -229,12 +241,12 @@ class Dataset:
 
     @property
     def can_choose(self) -> bool:
-        """Whether there is a metric that may choose configurations and steps."""
+        """Whether some metric is suitable for selecting configurations and steps."""
         return bool(self.selection_metrics or self._selecting) or all(one.for_choosing for one in self.catalogues)
 
     @cached_property
     def selector(self) -> Dataset:
-        """The same runs with the metric that chooses configurations and steps. Often that is this very dataset."""
+        """The same runs with the metric that selects configurations and steps. Often this is `self`."""
         if not self.can_choose:
             raise HtsweepError(
                 f"{self.metric} is a test metric, and there is no validation metric to choose by",
@@ -242,8 +254,8 @@ class Dataset:
             )
         if not (other := self._selecting):
             return self
-        own = other._direction_by_name
-        shares_goal = self._goal and (not own.sure or own == self._direction_by_name)
+        direction = other._direction_by_name
+        shares_goal = self._goal and (not direction.sure or direction == self._direction_by_name)
         return replace(other, goal=self._goal, parent=other) if shares_goal else other
 
     def _is_the_selectors_goal(self) -> bool:
@@ -253,12 +265,12 @@ class Dataset:
         """
         if not (other := self._selecting) or not self._direction_by_name.sure:
             return False
-        theirs, is_named = other._direction_by_name, any(one.wanted.name for one in self.catalogues)
-        return theirs != self._direction_by_name and not (theirs.sure and is_named)
+        direction, is_named = other._direction_by_name, any(catalogue.wanted.name for catalogue in self.catalogues)
+        return direction != self._direction_by_name and not (direction.sure and is_named)
 
     @property
     def lower(self) -> bool:
-        """Whether a lower score is better. On a common scale it never is."""
+        """Whether a lower score is better. This is never so for normalised scores."""
         return self.direction.lower and not self.scale
 
     @property
@@ -270,14 +282,14 @@ class Dataset:
         return " or ".join(dict.fromkeys(map(self._label_of, self.metric.split(" or "))))
 
     def _label_of(self, metric: str) -> str:
-        """The label of `return` is also that of `eval/return`, unless that has its own."""
+        """Return a metric's label. The label of `return` also serves `eval/return`, unless that has its own."""
         keys = [key for key in self.wording.names if vocabulary.is_called(metric, key)]
         return self.wording.names[max(keys, key=len)] if keys else metric
 
-    def label(self, *qualities: str) -> str:
-        """The metric's, with what has been made of it."""
-        said = ", ".join([*qualities, *(["normalised"] if self.scale else [])])
-        return f"{self.metric_label} ({said})" if said else self.metric_label
+    def label(self, *qualifiers: str) -> str:
+        """Return the metric's label, followed by qualifiers such as "final" or "normalised"."""
+        suffix = ", ".join([*qualifiers, *(["normalised"] if self.scale else [])])
+        return f"{self.metric_label} ({suffix})" if suffix else self.metric_label
 
     @property
     def score_label(self) -> str:
@@ -286,13 +298,13 @@ class Dataset:
 
     @cached_property
     def found(self) -> dict[Record, Found]:
-        """Where each done run has the metric."""
+        """Where the metric is in the files of each done run."""
         found = {record: one for each in self.catalogues for record, one in each.of(each.chosen).items()}
         return {record: found[record] for record in self.records if record.done and record in found}
 
     @cached_property
     def unfinished(self) -> dict[Record, Curve]:
-        """The curves of the included runs, as far as they go. Nothing is scored by them."""
+        """The curves so far of the included unfinished runs. They count in no score."""
         included = self._by_setting(record for record in self.records if record.included)
         found = (each.among(included[each.wanted]) for each in self.catalogues if each.wanted in included)
         return {record: record.metrics().curve(one.index) for some in found for record, one in some.items()}
@@ -311,13 +323,13 @@ class Dataset:
 
     @cached_property
     def episodic(self) -> list[Record]:
-        """The runs whose points are the episodes of one evaluation. All are judged together, so that they agree."""
+        """The runs whose points are episodes of one evaluation. One decision is made for all runs."""
         runs = [record for record, found in self.found.items() if found.source.episodic]
         return [] if has_a_trend([self.logged[record][1] for record in runs]) else runs
 
     @cached_property
     def curves(self) -> dict[Record, Curve]:
-        """The episodes of a single evaluation are one point, their mean."""
+        """Each run's curve. The episodes of one evaluation become a single point, their mean."""
         logged = self.logged
         return logged | {record: (np.zeros(1), logged[record][1].mean(keepdims=True)) for record in self.episodic}
 
@@ -327,31 +339,33 @@ class Dataset:
 
     @cached_property
     def _unscaled(self) -> dict[Record, float]:
-        found = self.scored_by(self.scoring) | self.given_scores
-        return {record: value for record, value in found.items() if np.isfinite(value)}
+        scores = self.scored_by(self.scoring) | self.given_scores
+        return {record: value for record, value in scores.items() if np.isfinite(value)}
 
     @cached_property
     def scores(self) -> dict[Record, float]:
-        """On the common scale, if there is one. A published score is taken as it is."""
+        """The score of each run that has one, normalised if the dataset has a scale."""
         if not self.scale:
             return self._unscaled
         return {record: score for record, score in self.penalized().items() if record in self._unscaled}
 
     def scored_by(self, scoring: Scoring) -> dict[Record, float]:
-        """Return each curve's score, or NaN. The best one is read at the step where the selecting metric is best."""
-        found = {record: scoring.of(curve, self.direction.lower) for record, curve in self.curves.items()}
-        several = [record for record, (steps, _) in self.curves.items() if len(steps) > 1 and not record.published]
-        if scoring.kind == "best" and several and self.selector is not self:
-            found |= {record: self._at_the_selected_step(record) for record in several}
-        return found
+        """Return each curve's score, or NaN. `best` is read at the step where the selection metric is best."""
+        scores = {record: scoring.of(curve, self.direction.lower) for record, curve in self.curves.items()}
+        with_several_steps = [
+            record for record, (steps, _) in self.curves.items() if len(steps) > 1 and not record.published
+        ]
+        if scoring.kind == "best" and with_several_steps and self.selector is not self:
+            scores |= {record: self._at_the_selected_step(record) for record in with_several_steps}
+        return scores
 
     def _at_the_selected_step(self, record: Record) -> float:
         selector = self.selector
         if record not in selector.curves:
             return np.nan
-        own, theirs = self.found[record].source, selector.found[record].source
-        if not (vocabulary.is_called(own.axis, theirs.axis) or vocabulary.is_called(theirs.axis, own.axis)):
-            problem = f"{self.metric} runs over {own.axis} and {selector.metric} over {theirs.axis}"
+        shown, selecting = self.found[record].source, selector.found[record].source
+        if not (vocabulary.is_called(shown.axis, selecting.axis) or vocabulary.is_called(selecting.axis, shown.axis)):
+            problem = f"{self.metric} runs over {shown.axis} and {selector.metric} over {selecting.axis}"
             raise HtsweepError(f"{problem}, so the best step of one is not known in the other", "name one with --step")
         return value_where_best(self.curves[record], selector.curves[record], selector.direction.lower)
 
@@ -383,10 +397,12 @@ class Dataset:
         return worst_by_task(self.penalized(), self.tasks, self.lower)
 
     def results(self, runs: Iterable[Record]) -> ranking.Results:
+        """Return the scores of these runs for ranking. Runs that neither scored nor failed are ignored."""
         judged = (record for record in runs if record in self.scores or record in self.failed)
         return ranking.Results([(record.key(self.repeats[:1]), self.scores.get(record, np.nan)) for record in judged])
 
     def survivors(self, runs: Iterable[Record]) -> str:
+        """Return text such as "5 of 10" if some of these runs failed, and otherwise ""."""
         return self.results(runs).survivors if self.failed else ""
 
     def are_copies(self, runs: Sequence[Record]) -> bool:
@@ -394,13 +410,13 @@ class Dataset:
 
     @cached_property
     def ignoring_seeds(self) -> set[Record]:
-        """The runs of the configurations whose seed had no effect."""
+        """The runs of configurations in which all runs are identical, whatever their seed or fold."""
         configurations = group(self.records, self.varying).values()
         copies = (runs for runs in configurations if self.are_copies(runs) and not self.failed.issuperset(runs))
         return {record for runs in copies for record in runs}
 
     def all_curves(self) -> Iterator[tuple[Record, dict[str, Curve]]]:
-        """Every metric of each run, as it was logged. One run's are held at a time."""
+        """Yield each run with all its curves as they were logged. Only one run's curves are in memory at a time."""
         for record in self.records:
             metrics = record.metrics()
             own = (item for catalogue in self.catalogues for item in catalogue.metrics.items() if record in item[1])

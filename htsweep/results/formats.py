@@ -1,4 +1,4 @@
-"""A table as CSV, JSON, Markdown or LaTeX. In each, a user's text stays text."""
+"""Format a table as CSV, JSON, Markdown or LaTeX, with the user's text escaped."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from htsweep.results.table import Score, Table
 
 
 def number(value: float, scale: float | None = None) -> str:
-    """Rounded to three significant digits of `scale`, but never short of its whole part."""
+    """Format a number with the decimals of three significant digits of `scale`. The integer part is kept whole."""
     scale = abs(scale or value)
     if not math.isfinite(value) or (scale and not 1e-4 <= scale < 1e9):
         return f"{value:.3g}"
     decimals = max(0, 2 - math.floor(math.log10(scale))) if scale else 0
-    return f"{round(value, decimals) + 0.0:.{decimals}f}"  # there is no -0.0
+    return f"{round(value, decimals) + 0.0:.{decimals}f}"  # adding 0.0 avoids "-0.0"
 
 
 def cell(value: Any) -> str:
@@ -39,7 +39,7 @@ def cell(value: Any) -> str:
 
 
 def _with_interval(estimate: Estimate, scale: float | None = None) -> str:
-    """A narrow interval gets more digits, so that its ends differ."""
+    """Format "value [low, high]". A narrow interval gets more digits, so that its ends differ."""
     if math.isnan(estimate.low):
         return number(estimate.value, scale and min(scale, 10 * abs(estimate.value) or scale))  # two digits at least
     size, width = max(map(abs, estimate)), estimate.high - estimate.low
@@ -52,7 +52,7 @@ def _with_interval(estimate: Estimate, scale: float | None = None) -> str:
 def worded(
     table: Table, as_text: Callable[[str], str] = str, marked: Callable[[Any, str], str] | None = None
 ) -> list[list[str]]:
-    """The header and the rows, as a reader sees them. `marked` makes more of a cell, given its value and its text."""
+    """Return the header and the rows as text. `marked` decorates a cell, given its value and its text."""
     count = len(table.labels)
     lines = [list(map(as_text, table.headings))]
     for row in table.labelled():
@@ -67,24 +67,26 @@ def is_best(value: Any) -> bool:
 
 
 def starred(value: Any, text: str) -> str:
-    """For plain text, which has no bold."""
+    """Put a star before the best score, for plain text that has no bold."""
     return f"*{text}" if is_best(value) else text
 
 
 def plain(table: Table) -> tuple[list[str], list[list[Any]]]:
-    """The header and the rows at full precision, each part of a cell in a column of its own."""
+    """Return the header and the rows at full precision, with a separate column for each part of a cell."""
     rows = [list(map(_parts, row)) for row in table.labelled()]
     names = [*table.labels, *table.columns]
-    endings = [list(max((row[index] for row in rows), key=len, default=[""])) for index in range(len(names))]
-    header = [name + ending for name, own in zip(names, endings) for ending in own]
+    column_suffixes = [list(max((row[index] for row in rows), key=len, default=[""])) for index in range(len(names))]
+    header = [name + suffix for name, suffixes in zip(names, column_suffixes) for suffix in suffixes]
     for index in range(len(table.labels)):
         if header[index] in header[index + 1 :]:  # a parameter that is named like one of our columns
             header[index] = f"--{header[index]}"
-    return header, [[parts.get(ending) for parts, own in zip(row, endings) for ending in own] for row in rows]
+    return header, [
+        [parts.get(suffix) for parts, suffixes in zip(row, column_suffixes) for suffix in suffixes] for row in rows
+    ]
 
 
 def _parts(value: Any) -> dict[str, Any]:
-    """By what each adds to the column's name."""
+    """Return the parts of a cell, keyed by the suffix that each adds to the column's name."""
     if isinstance(value, Score):
         parts = _parts(value.estimate) | ({} if value.best is None else {"_best": value.best})
         return parts | ({"_survivors": value.survivors} if value.survivors else {})
@@ -93,7 +95,7 @@ def _parts(value: Any) -> dict[str, Any]:
 
 
 def spreadsheet(rows: Iterable[Sequence[Any]]) -> str:
-    """CSV in which text that a spreadsheet would run as a formula has an apostrophe in front."""
+    """Return CSV text. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def safe(value: Any) -> Any:
         text = params.show(value) if isinstance(value, (tuple, bool)) else value

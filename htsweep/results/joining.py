@@ -1,4 +1,4 @@
-"""Putting the runs of several sweeps, and published numbers, together."""
+"""Combine the runs of several sweeps and baselines in one dataset."""
 
 from __future__ import annotations
 
@@ -17,26 +17,26 @@ from htsweep.worker.metrics import vocabulary
 
 
 def joined(sweeps: Mapping[str, list[Record]]) -> list[Record]:
-    """Their runs, with `sweep` as a parameter. One that has no `metric` setting is read by the first that has."""
+    """Return all runs, with `sweep` as a parameter. A sweep without a `metric` setting uses the first one given."""
     settings = [records[0].wanted for records in sweeps.values() if records]
-    stated = [one for one in settings if one.name]
-    found = []
+    stated = [setting for setting in settings if setting.name]
+    combined = []
     for name, records in zip(sweeps, with_the_same_names(list(sweeps.values()))):
         for record in _with_sweep(records, name):
-            found.append(record if record.wanted.name or not stated else replace(record, wanted=stated[0]))
-    return found
+            combined.append(record if record.wanted.name or not stated else replace(record, wanted=stated[0]))
+    return combined
 
 
 def _with_sweep(records: list[Record], name: str) -> list[Record]:
-    rows: dict[int, params.Params] = {}  # the seeds of a configuration go on sharing theirs
+    rows: dict[int, params.Params] = {}  # the seeds of a configuration still share one dictionary
     for record in records:
-        own = {f"param.{key}" if key == SWEEP else key: value for key, value in record.params.items()}
-        rows.setdefault(id(record.params), {SWEEP: name, **own})
+        row = {f"param.{key}" if key == SWEEP else key: value for key, value in record.params.items()}
+        rows.setdefault(id(record.params), {SWEEP: name, **row})
     return [replace(record, sweep=name, params=rows[id(record.params)]) for record in records]
 
 
 def with_the_same_names(groups: Sequence[list[Record]]) -> list[list[Record]]:
-    """Where one program says --env and another --env_id, those are one parameter, under its first name."""
+    """Give a parameter that programs spell differently, such as --env and --env_id, its first spelling."""
     datasets = [Dataset("", records) for records in groups]
     spellings = {params.plain_name(name): name for data in reversed(datasets) for name in data.names}
     first = next((data for data in datasets if data.task), datasets[0])
@@ -45,8 +45,8 @@ def with_the_same_names(groups: Sequence[list[Record]]) -> list[list[Record]]:
         names = {name: spellings[params.plain_name(name)] for name in data.names}
         if len(set(names.values())) < len(names):  # the program has both -n and -N
             names = {name: name for name in data.names}
-        has_its_own_word = data.task and names[data.task] not in first.names and first.task not in names.values()
-        if data.task and first.task and has_its_own_word:
+        has_other_task_name = data.task and names[data.task] not in first.names and first.task not in names.values()
+        if data.task and first.task and has_other_task_name:
             names[data.task] = first.task
         renamed.append(_renamed(data.records, names))
     return renamed
@@ -55,11 +55,11 @@ def with_the_same_names(groups: Sequence[list[Record]]) -> list[list[Record]]:
 def _renamed(records: list[Record], names: Mapping[str, str]) -> list[Record]:
     if all(old == new for old, new in names.items()):
         return records
-    return [replace(one, params={names[name]: value for name, value in one.params.items()}) for one in records]
+    return [replace(record, params={names[name]: value for name, value in record.params.items()}) for record in records]
 
 
-def with_published(data: Dataset, file: str, runs: Sequence[Run]) -> Dataset:
-    """Each published method is a sweep, and a value of the parameter that names the user's own methods."""
+def with_published(data: Dataset, file: str, baselines: Sequence[Run]) -> Dataset:
+    """Add baselines to the dataset. Each becomes a sweep, and a value of the parameter that names methods."""
     records = data.records
     if not all(record.params.get(SWEEP) == record.sweep for record in records):
         records = _with_sweep(records, records[0].sweep)
@@ -67,28 +67,28 @@ def with_published(data: Dataset, file: str, runs: Sequence[Run]) -> Dataset:
     naming = sorted(naming, key=lambda name: not vocabulary.names_a_method(name))[:1]
     taken = _taken(data, [SWEEP, *naming])
     added = []
-    for number, run in enumerate(runs):
-        name = f"{run.method} ({Path(file).stem})" if run.method.casefold() in taken else run.method
-        row = {SWEEP: name, **dict.fromkeys(naming, name), **dict(zip(data.tasks, run.task))}
-        record = Record(name, number, run.seed, "done", row, facts={"file": Path(file).name})
-        if isinstance(run.result, tuple):
-            record.given_curve = run.result
+    for number, baseline in enumerate(baselines):
+        name = f"{baseline.method} ({Path(file).stem})" if baseline.method.casefold() in taken else baseline.method
+        row = {SWEEP: name, **dict.fromkeys(naming, name), **dict(zip(data.tasks, baseline.task))}
+        record = Record(name, number, baseline.seed, "done", row, facts={"file": Path(file).name})
+        if isinstance(baseline.result, tuple):
+            record.given_curve = baseline.result
         else:
-            record.given_score = run.result
+            record.given_score = baseline.result
         added.append(record)
     return replace(data, records=[*records, *added], unfiltered=[*records, *added])
 
 
 def _taken(data: Dataset, names: Iterable[str]) -> set[str]:
-    """What methods are called already."""
+    """Return the names and labels that methods already use, in lower case."""
     values = [(name, value) for name in names for value in data.values(name)]
-    called: list[Any] = [*(record.sweep for record in data.records), *(value for _, value in values)]
-    called += [data.wording.value(name, value) for name, value in values]
-    return {params.show(one).casefold() for one in called}
+    used: list[Any] = [*(record.sweep for record in data.records), *(value for _, value in values)]
+    used += [data.wording.value(name, value) for name, value in values]
+    return {params.show(text).casefold() for text in used}
 
 
 def wording(data: Dataset) -> Wording:
-    """A sweep of one method, which no other sweep has, takes on that method's label and place."""
+    """Return the display names, in which a sweep inherits its method's label if it alone has that one method."""
     typed = data.wording
     sweeps = {name: runs for (name,), runs in group(data.records, [SWEEP]).items() if name is not None}
     for name in (name for name in data.names if name != SWEEP and methods.is_a_name(data, name)):
@@ -100,10 +100,10 @@ def wording(data: Dataset) -> Wording:
 
 
 def _holder(sweeps: Mapping[str, list[Record]], name: str, typed: str) -> str:
-    """The sweep that a value's label goes to. If there is none, a key that only holds the label's place."""
-    having = {sweep: [stands_for(typed, one.params.get(name)) for one in runs] for sweep, runs in sweeps.items()}
+    """Return the sweep that inherits a value's label, or a dummy key that keeps the label's place in the order."""
+    having = {sweep: [stands_for(typed, record.params.get(name)) for record in runs] for sweep, runs in sweeps.items()}
     owners = [sweep for sweep, matches in having.items() if any(matches)]
-    if typed in owners:  # beside its ablations, the sweep of that name is the method itself
+    if typed in owners:  # the sweep with the method's name is the method; the others are ablations
         owners = [typed]
     if len(owners) == 1 and all(having[owners[0]]):
         return owners[0]

@@ -1,4 +1,4 @@
-"""Several methods, each against each."""
+"""Compare every pair of several methods."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Method(NamedTuple):
 
 
 def methods_of(data: Dataset, names: Sequence[str]) -> list[Method]:
-    """In the order of their labels, and else as they were submitted."""
+    """Return the methods that the named parameters define, in the order of their labels or of submission."""
     order = {record: index for index, record in enumerate(data.records)}
 
     def rank(item: tuple[Key, list[Record]]) -> tuple[list[float], int]:
@@ -38,7 +38,10 @@ def methods_of(data: Dataset, names: Sequence[str]) -> list[Method]:
 
 
 def compare(data: Dataset, methods: list[Method], contrasted: Collection[str]) -> Table:
-    """Two have a row for each task, and more a row for each pair. `contrasted` are the parameters that part them."""
+    """Return a table with a row for each pair of methods, or for each task if there are only two methods.
+
+    `contrasted` are the parameters that define the methods.
+    """
     if len(methods) > MAX_METHODS:
         hint = "choose some with -w or --best-over PARAM, or rank them all with `htsweep table --sort iqm`"
         raise HtsweepError(f"{len(methods):,} methods are over the limit of {MAX_METHODS} for one comparison", hint)
@@ -47,41 +50,45 @@ def compare(data: Dataset, methods: list[Method], contrasted: Collection[str]) -
     ]
     if len(pairs) == 1:
         return comparison.compare(data, pairs[0])
-    outcomes, refusals = {}, []
-    for index, sides in enumerate(pairs):
+    outcomes, errors = {}, []
+    for index, groups in enumerate(pairs):
         try:
-            outcomes[index] = comparison.outcome(data, sides)
-        except HtsweepError as problem:
-            refusals.append(problem)
+            outcomes[index] = comparison.outcome(data, groups)
+        except HtsweepError as error:
+            errors.append(error)
     if not outcomes:
-        raise refusals[0]
+        raise errors[0]
     verdicts = dict(zip(outcomes, comparison.verdicts(list(outcomes.values()))))
     rows: list[list[Any]] = []
-    for index, sides in enumerate(pairs):
-        titles = [notes.with_survivors(title, data, runs) for title, runs in zip(sides.titles, (sides.a, sides.b))]
-        if found := outcomes.get(index):
-            overall = found.overall
+    for index, groups in enumerate(pairs):
+        titles = [notes.with_survivors(title, data, runs) for title, runs in zip(groups.titles, (groups.a, groups.b))]
+        if result := outcomes.get(index):
+            overall = result.overall
             rows.append([*titles, overall.seeds, overall.difference, overall.chance, verdicts[index].words])
         else:
             rows.append([*titles, None, None, None, "no verdict"])
-    said = [f"each interval is its own pair's, and the verdicts allow for all {len(pairs)} pairs (Holm's correction)"]
-    said += notes.of(data, penalized=True)
-    said += [f"{problem}; {problem.hint}" for problem in refusals[:1]]
-    said += _of_pairs([(pairs[index], found, verdicts[index]) for index, found in outcomes.items()])
+    table_notes = [
+        f"each interval is its own pair's, and the verdicts allow for all {len(pairs)} pairs (Holm's correction)"
+    ]
+    table_notes += notes.of(data, penalized=True)
+    table_notes += [f"{error}; {error.hint}" for error in errors[:1]]
+    table_notes += _of_pairs([(pairs[index], result, verdicts[index]) for index, result in outcomes.items()])
     caption = f"{comparison.subject(data)}, each against each; {comparison.intervals(list(outcomes.values()))}"
-    return Table(caption, ["A", "B"], ["seeds", "B-A", "P(B better)", "verdict"], rows, said, notes.reading(data))
+    return Table(
+        caption, ["A", "B"], ["seeds", "B-A", "P(B better)", "verdict"], rows, table_notes, notes.reading(data)
+    )
 
 
 def _of_pairs(outcomes: list[tuple[Sides, Outcome, Verdict]]) -> Iterator[str]:
-    """What several pairs have to say is said once."""
+    """Yield the notes of all pairs, with each distinct note only once."""
     pairs: dict[str, list[str]] = defaultdict(list)
-    for sides, found, verdict in outcomes:
-        basis, names = "P(B better)" if len(found.pairs) > 1 else "B-A", found.judge.tasks
-        over = f" over {plural(len(found.pairs), 'task')} ({', '.join(names)})" if names else ""
-        remarks = [f"the verdict rests on {basis}{over}", *found.notes]
+    for groups, result, verdict in outcomes:
+        basis, names = "P(B better)" if len(result.pairs) > 1 else "B-A", result.judge.tasks
+        over = f" over {plural(len(result.pairs), 'task')} ({', '.join(names)})" if names else ""
+        remarks = [f"the verdict rests on {basis}{over}", *result.notes]
         if not verdict.is_plain:
             remarks.append(verdict.words + verdict.reason)
         for remark in remarks:
-            pairs[remark].append(" against ".join(sides.titles))
+            pairs[remark].append(" against ".join(groups.titles))
     for remark, titles in pairs.items():
         yield remark if len(titles) == len(outcomes) else f"{notes.listing(titles)}: {remark}"

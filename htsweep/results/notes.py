@@ -1,4 +1,4 @@
-"""What a reader must know of a dataset's numbers: what was read, what was decided, and what was left out."""
+"""The notes under a table or figure: what was read, what was assumed and what was left out."""
 
 from __future__ import annotations
 
@@ -18,26 +18,26 @@ from htsweep.units import describe_stale, listed, plural
 from htsweep.worker.metrics import vocabulary
 from htsweep.worker.metrics.vocabulary import Direction, words
 
-_SHOWN = 3  # of notes of one kind
+_SHOWN = 3  # the most items or notes of one kind to list
 FEW_SEEDS = (
     f"with fewer than {ENOUGH_SEEDS} seeds, an interval holds only if the scores are close to normally distributed"
 )
 
 
 def reading(data: Dataset) -> str:
-    """One line: the file, the column, the step axis and the direction."""
+    """Return the "read:" line, with the metric's file, column, step axis and direction."""
     read = []
     for catalogue in data.catalogues:
-        file, column, axis = described(one.source for one in catalogue.of(catalogue.chosen).values())
+        file, column, axis = described(location.source for location in catalogue.of(catalogue.chosen).values())
         read.append(f"{column or 'the array'} in {file}, over {'its rows' if axis == ROW else axis}")
-    turned = " before normalising" if data.scale and data.direction.lower else ""
-    return f"read: {'; '.join(read)}; {better(data.direction)} is better{turned}" if read else ""
+    suffix = " before normalising" if data.scale and data.direction.lower else ""
+    return f"read: {'; '.join(read)}; {better(data.direction)} is better{suffix}" if read else ""
 
 
 def seeds(counts: Iterable[int], unit: str = "seed") -> str:
-    """Such as "5 seeds" or "3 to 5 seeds"."""
-    found = sorted(set(counts)) or [0]
-    return f"{found[0]} to {found[-1]} {unit}s" if found[1:] else plural(found[0], unit)
+    """Return text such as "5 seeds" or "3 to 5 seeds"."""
+    distinct = sorted(set(counts)) or [0]
+    return f"{distinct[0]} to {distinct[-1]} {unit}s" if distinct[1:] else plural(distinct[0], unit)
 
 
 def few_seeds(strata: Iterable[Stratum]) -> Iterator[str]:
@@ -49,7 +49,7 @@ def few_seeds(strata: Iterable[Stratum]) -> Iterator[str]:
 
 
 def with_survivors(label: str, data: Dataset, runs: Iterable[Record]) -> str:
-    """Return a label for a legend, with such words as "(5 of 10)" if some of its runs failed."""
+    """Return a label for a legend, followed by text such as "(5 of 10)" if some of its runs failed."""
     return f"{label} ({survivors})" if (survivors := data.survivors(runs)) else label
 
 
@@ -58,7 +58,7 @@ def listing(items: Sequence[str]) -> str:
 
 
 def described(sources: Iterable[Source]) -> tuple[str, str, str]:
-    """The file, the column and the axis that one metric has in its runs."""
+    """Return the file pattern, the column and the step axis that one metric has across its runs."""
     files, columns, axes = zip(*(source[:3] for source in set(sources)))
     return paths.pattern(sorted(files)), min(columns), " or ".join(sorted(set(axes)))
 
@@ -73,9 +73,10 @@ def of(
     unfinished: Collection[Record] = (),
     penalized: bool = False,
 ) -> list[str]:
-    """`unfinished` runs are shown beside the others.
+    """Return all notes for a table or figure of the dataset.
 
-    `penalized` says that the numbers shown count a failed run as its task's worst, and are not over the survivors.
+    `of_curves` is true if curves are shown instead of scores. `unfinished` runs are shown beside the others.
+    `penalized` is true if the numbers count a failed run as its task's worst score instead of leaving it out.
     """
     used = data.curves if of_curves else data.scores
     notes = [_left_out(data, {*used, *unfinished, *(data.failed if penalized else ())})]
@@ -89,7 +90,7 @@ def of(
 
 
 def doubts(data: Dataset) -> list[str]:
-    """The notes on stale runs and on how files were read. They are for a paper's author, and not for its readers."""
+    """Return the notes on stale runs and on how files were read. They are for a paper's author, not its readers."""
     notes = [*data.hidden, *_stale(data), *_rivals(data), *_disagreements(data), *_decided(data), *_episodes(data)]
     notes += [f"skipped in {reason}" for reason in data.skipped[:_SHOWN]]
     if len(data.skipped) > _SHOWN:
@@ -119,9 +120,11 @@ def _reasons(data: Dataset, unused: Iterable[Record]) -> str:
     for record in unused:
         reasons[_why_unused(data, record)].append(record)
     parts = []
-    for why, runs in reasons.items():
-        listed = f" (run {', '.join(one.name.removeprefix('run ') for one in runs)})" if len(runs) <= _SHOWN else ""
-        parts.append(f"{len(runs):,} {why}{listed}")
+    for reason, runs in reasons.items():
+        numbers = (
+            f" (run {', '.join(record.name.removeprefix('run ') for record in runs)})" if len(runs) <= _SHOWN else ""
+        )
+        parts.append(f"{len(runs):,} {reason}{numbers}")
     return ", ".join(parts)
 
 
@@ -178,8 +181,10 @@ def _unfinished(runs: Collection[Record], of_curves: bool) -> Iterator[str]:
     if not runs:
         return
     counts = ", ".join(f"{count:,} {state}" for state, count in Counter(record.state for record in runs).items())
-    how = "drawn one by one, dash-dotted, and are in no mean" if of_curves else "under `latest`, and are in no score"
-    yield f"unfinished runs ({counts}) are {how}"
+    treatment = (
+        "drawn one by one, dash-dotted, and are in no mean" if of_curves else "under `latest`, and are in no score"
+    )
+    yield f"unfinished runs ({counts}) are {treatment}"
     if of_curves and any(record.reported for record in runs):
         yield "a curve that was reported from a running job is thinned"
     if estimated := [record for record in runs if any(curve["estimated"] for curve in record.reported or ())]:
@@ -206,17 +211,20 @@ def _assumed(data: Dataset) -> str | None:
 
 
 def _holes(data: Dataset) -> str | None:
-    holed = [record for record, (_, values) in data.curves.items() if not np.isfinite(values).all()]
-    if not holed:
+    with_nan = [record for record, (_, values) in data.curves.items() if not np.isfinite(values).all()]
+    if not with_nan:
         return None
     return (
-        f"NaN or infinite values of {plural(len(holed), 'run')} count as the last value before them, "
+        f"NaN or infinite values of {plural(len(with_nan), 'run')} count as the last value before them, "
         "or, once a run has diverged, as its task's worst final value if that is worse"
     )
 
 
 def _uneven_ends(data: Dataset, of_curves: bool) -> Iterator[str]:
-    """Among the seeds of a configuration; and among the configurations of a task, which a plot of curves shows."""
+    """Yield notes on runs that end at different steps.
+
+    Configurations are compared with each other only for scores, since a plot of curves shows where each one ends.
+    """
     ends = {record: float(steps[-1]) for record, (steps, _) in data.curves.items()}
     if data.scoring.kind == "at" and not of_curves:
         yield from _short_of_the_step(data, ends)
@@ -238,7 +246,7 @@ def _short_of_the_step(data: Dataset, ends: dict[Record, float]) -> Iterator[str
 
 
 def _uneven(groups: Iterable[list[Record]], ends: dict[Record, float]) -> list[str]:
-    """The first and the last end of each group that has no common one, the widest apart first."""
+    """Describe the first and last end of each group whose runs end at different steps, the widest gap first."""
     spans = [(min(map(ends.__getitem__, runs)), max(map(ends.__getitem__, runs))) for runs in groups]
     uneven = [(first, last) for first, last in spans if last - first > 0.02 * abs(last)]
     return [f"{first:,.12g} and {last:,.12g}" for first, last in sorted(uneven, key=lambda span: span[0] - span[1])]
@@ -251,7 +259,7 @@ def _rivals(data: Dataset) -> Iterator[str]:
 
 
 def _disagreements(data: Dataset) -> Iterator[str]:
-    """Each run's guesses are checked against its own data, and so they can come out differently."""
+    """Yield notes if the runs differ in their step axis or kind of file, which are guessed for each run."""
     for catalogue in data.catalogues:
         sources = {one.source for one in catalogue.of(catalogue.chosen).values()}
         if len(axes := sorted({source.axis for source in sources if not source.single})) > 1:
@@ -262,15 +270,17 @@ def _disagreements(data: Dataset) -> Iterator[str]:
 
 
 def _episodes(data: Dataset) -> Iterator[str]:
-    """Rows may be a learning curve, or the episodes or examples that one model was tried on."""
+    """Yield notes if rows may be the episodes or examples of one evaluation instead of a learning curve."""
     if data.episodic:
         axis = data.found[data.episodic[0]].source.axis
         yield f"{data.metric} has no trend and is averaged as episodes of one evaluation; --step {axis} undoes it"
     sources = {record: found.source for record, found in data.found.items() if not record.wanted.step}
-    counted = [
-        record for record, one in sources.items() if one.axis == ROW and not one.single and record in data.scores
+    without_steps = [
+        record
+        for record, source in sources.items()
+        if source.axis == ROW and not source.single and record in data.scores
     ]
-    if counted and not has_a_trend([data.logged[record][1] for record in counted]):
+    if without_steps and not has_a_trend([data.logged[record][1] for record in without_steps]):
         yield f"{data.metric} has no steps and no trend; of episodes or examples, --score auc is near the mean"
 
 

@@ -1,4 +1,4 @@
-"""The figures and tables that suit a dataset, for a reader who has not said which."""
+"""Choose the figures and tables that `htsweep report` shows for a dataset."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from htsweep.results.runs import SWEEP, group
 from htsweep.results.significance import MAX_METHODS
 from htsweep.results.table import Table
 
-_NARROW = 3.8  # inches, at which type has about its own size on a phone
-_FEW = 8  # methods, up to which each is set against each
+_NARROW = 3.8  # inches; at this width, text has about its nominal size on a phone
+_FEW = 8  # the most methods that are compared pair by pair
 
 
 @dataclass
 class Picture:
-    """Each of its forms is a PNG in base64, and is drawn only if the page uses it."""
+    """A figure of the report. Each form is a PNG in base64, and is drawn only if the template uses it."""
 
     kind: str
     plot: Plot
@@ -54,39 +54,41 @@ class Overview:
     problems: list[str] = field(default_factory=list)
 
     def attempt(self, make: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """As much as can be made: a report on a sweep that failed is still of use."""
+        """Return `[make(*arguments)]`, or note the error and return `[]`, so that a failed sweep has a report."""
         try:
             return [make(*arguments)]
-        except HtsweepError as problem:
-            self.problems = list(dict.fromkeys([*self.problems, f"{problem}: {problem.hint}"]))
+        except HtsweepError as error:
+            self.problems = list(dict.fromkeys([*self.problems, f"{error}: {error.hint}"]))
             return []
 
 
 def of(data: Dataset, look: Look) -> Overview:
-    """`look` is that of the curves."""
-    found = Overview()
-    found.scores = next(iter(found.attempt(tables.by_configuration, data)), None)
-    if not found.scores:
-        return found
+    """Return the figures and tables that suit the dataset. The options apply to the learning curves."""
+    contents = Overview()
+    contents.scores = next(iter(contents.attempt(tables.by_configuration, data)), None)
+    if not contents.scores:
+        return contents
     tried, data = seed_roles.only(data, CHOOSING), seed_roles.only(data, CONFIRMING)
     names = methods.parameters(data)
     count = len(group(data.records, names))
     has_tasks = len(group(data.records, data.tasks)) > 1
     scaled = data.on_a_scale()
-    for own, kind in _figures(data, scaled, tried, look, count, has_tasks):
-        found.pictures += [Picture(kind.kind, plot) for plot in found.attempt(kinds.plot, own, kind)]
+    for subset, figure_options in _figures(data, scaled, tried, look, count, has_tasks):
+        contents.pictures += [
+            Picture(figure_options.kind, plot) for plot in contents.attempt(kinds.plot, subset, figure_options)
+        ]
     if has_tasks and count > 1:
-        found.tables += found.attempt(paper_tables.aggregated, scaled)
-        found.tables += found.attempt(paper_tables.pivoted, data, names if count <= _FEW else data.tasks)
+        contents.tables += contents.attempt(paper_tables.aggregated, scaled)
+        contents.tables += contents.attempt(paper_tables.pivoted, data, names if count <= _FEW else data.tasks)
     if 1 < count <= _FEW:
-        found.tables += found.attempt(league.compare, data, league.methods_of(data, names), names)
-    return found
+        contents.tables += contents.attempt(league.compare, data, league.methods_of(data, names), names)
+    return contents
 
 
 def _figures(
     data: Dataset, scaled: Dataset, tried: Dataset, look: Look, count: int, has_tasks: bool
 ) -> Iterator[tuple[Dataset, Look]]:
-    """`tried` has every setting, where `data` may have only the winners of a race."""
+    """Yield the data and options of each figure. `tried` has all configurations; `data` may have only winners."""
     yield data, look
     if has_tasks and 1 < count <= MAX_METHODS:
         yield scaled, Look("aggregate")

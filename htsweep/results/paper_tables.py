@@ -1,4 +1,4 @@
-"""Tables for a paper, in which scores stand against each other and the best are marked."""
+"""Tables for a paper, which compare methods and mark the best scores."""
 
 from __future__ import annotations
 
@@ -22,67 +22,79 @@ K = TypeVar("K", bound=Hashable)
 
 
 def aggregated(data: Dataset, by: Sequence[str] = ()) -> Table:
+    """Return a table with a row for each method and a column for each aggregate over tasks."""
     suite, judge = Suite.of(data, by), Judge(data, data.tasks)
     lower = {name: data.lower or name == "optimality_gap" for name in suite.aggregates}
     by_task = {key: list(group(runs, data.tasks).values()) for key, runs in suite.runs.items()}
 
     def score(name: str, key: Key) -> Score:
-        found, runs = suite.estimate(key, name), suite.runs[key]
-        return Score(found, data.survivors(runs), judge.merit(runs, found.value, lower[name]))
+        estimate, runs = suite.estimate(key, name), suite.runs[key]
+        return Score(estimate, data.survivors(runs), judge.merit(runs, estimate.value, lower[name]))
 
     def test(a: tuple[str, Key], b: tuple[str, Key]) -> Test:
         return judge.test(list(map(judge.pair, by_task[a[1]], by_task[b[1]])), AGGREGATES[a[0]], lower[a[0]])
 
-    cells, marks = _marked(
+    cells, mark_notes = _marked(
         data, [{(name, key): score(name, key) for key in suite.runs} for name in lower], test, "column"
     )
     rows = [[*key, len(runs), *(cells[name, key] for name in lower)] for key, runs in suite.runs.items()]
     caption = f"{data.title}: {data.score_label} over {suite.extent}, with {suite.intervals}"
-    said = [*notes.of(data, penalized=True), *suite.notes(), *marks]
-    bare = {key for key, cell in cells.items() if np.isnan(cell.estimate.low)}
-    if any(name == "optimality_gap" and ("mean", key) not in bare for name, key in bare):
-        said.append("an optimality gap has no interval where only a few runs fall short of 1")
+    table_notes = [*notes.of(data, penalized=True), *suite.notes(), *mark_notes]
+    without_interval = {key for key, cell in cells.items() if np.isnan(cell.estimate.low)}
+    if any(name == "optimality_gap" and ("mean", key) not in without_interval for name, key in without_interval):
+        table_notes.append("an optimality gap has no interval where only a few runs fall short of 1")
     return Table(
-        caption, suite.names, ["runs", *suite.aggregates], rows, said, notes.reading(data), data.wording, TITLES
+        caption, suite.names, ["runs", *suite.aggregates], rows, table_notes, notes.reading(data), data.wording, TITLES
     )
 
 
 def pivoted(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Table:
-    """A column for each value of a parameter. The cells of one task stand against each other."""
-    across = _across(data, typed)
-    down = methods.chosen(data, by, across) if by else _down(data, across)
-    names = [*down, *across]
+    """Return a table with a column for each value of the typed parameters. Cells of one task are compared."""
+    column_params = _across(data, typed)
+    row_params = methods.chosen(data, by, column_params) if by else _down(data, column_params)
+    names = [*row_params, *column_params]
     tasks = [name for name in (*data.tasks, *data.repeats) if name in names]
     data = _on_common_tasks(data, names)
     judge = Judge(data, data.tasks)
     runs = group((record for record in data.records if record in data.scores or record in data.failed), names)
-    scores = {key: samples.sample(data, own, data.scores) for key, own in runs.items()}
+    scores = {key: samples.sample(data, cell_runs, data.scores) for key, cell_runs in runs.items()}
     contests: dict[Key, dict[Key, Score]] = {}
     ranked = samples.for_ranking(data)
-    for key, own in runs.items():
-        if cell := tables.score(data, own, scores[key], ranked, statistics.mean):
-            contests.setdefault(own[0].key(tasks), {})[key] = cell
+    for key, cell_runs in runs.items():
+        if cell := tables.score(data, cell_runs, scores[key], ranked, statistics.mean):
+            contests.setdefault(cell_runs[0].key(tasks), {})[key] = cell
 
     def test(a: Key, b: Key) -> Test:
         first, second = (group(filter(judge.scores.__contains__, runs[key]), data.tasks) for key in (a, b))
-        pairs = [judge.pair(own, second[task]) for task, own in first.items() if task in second]
+        pairs = [judge.pair(cell_runs, second[task]) for task, cell_runs in first.items() if task in second]
         return judge.test(pairs, statistics.mean, data.lower)
 
-    cells, marks = _marked(data, list(contests.values()), test, ", ".join(tasks))
-    heads = list(data.grouped(data.records, across))
-    rows = [[*key, *(cells.get((*key, *head)) for head in heads)] for key in data.grouped(data.records, down)]
+    cells, mark_notes = _marked(data, list(contests.values()), test, ", ".join(tasks))
+    column_keys = list(data.grouped(data.records, column_params))
+    rows = [
+        [*key, *(cells.get((*key, *column)) for column in column_keys)]
+        for key in data.grouped(data.records, row_params)
+    ]
 
-    ours = list(group((record for record in data.scores if not record.published), names).values())
-    pooled = varying_within(ours, data.varying)
-    seeds = notes.seeds(map(len, ours), "run" if pooled or varying_within(ours, data.repeats) else "seed")
+    measured = list(group((record for record in data.scores if not record.published), names).values())
+    pooled = varying_within(measured, data.varying)
+    seeds = notes.seeds(map(len, measured), "run" if pooled or varying_within(measured, data.repeats) else "seed")
     caption = f"{data.title}: {data.score_label}, mean of {seeds} with its 95% t interval"
-    few = notes.few_seeds(stratum for sample in scores.values() for stratum in sample)
-    said = [*notes.of(data), *_cautions(data, pooled), *few, *marks]
-    return Table(caption, down, _headings(data, across, heads), rows, said, notes.reading(data), data.wording)
+    seed_notes = notes.few_seeds(stratum for sample in scores.values() for stratum in sample)
+    table_notes = [*notes.of(data), *_cautions(data, pooled), *seed_notes, *mark_notes]
+    return Table(
+        caption,
+        row_params,
+        _headings(data, column_params, column_keys),
+        rows,
+        table_notes,
+        notes.reading(data),
+        data.wording,
+    )
 
 
 def _across(data: Dataset, typed: Sequence[str]) -> list[str]:
-    """Where each column has one version, its heading shows that."""
+    """Return the parameters of the columns, including the version if each column has only one."""
     across = data.resolve(typed)
     if not across:
         raise HtsweepError("--pivot names no parameter", f"choose from: {', '.join(data.varying)}")
@@ -96,7 +108,7 @@ def _down(data: Dataset, across: list[str]) -> list[str]:
 
 
 def _on_common_tasks(data: Dataset, names: list[str]) -> Dataset:
-    """Cells that span tasks can be ranked only if those are the same."""
+    """Keep only the tasks that all cells have if cells span several tasks, so that cells are comparable."""
     if not still_varying(data.records, names, data.tasks):
         return data
     suite = Suite.of(data, [name for name in names if name not in data.tasks])
@@ -121,23 +133,23 @@ def _cautions(data: Dataset, pooled: list[str]) -> Iterator[str]:
 def _marked(
     data: Dataset, contests: Sequence[Mapping[K, Score]], test: Callable[[K, K], Test], each: str
 ) -> tuple[dict[K, Score], list[str]]:
-    """Return the cells with the best of each contest marked, and the notes on that. `each` names a contest."""
+    """Mark the best cells of each contest, and return all cells with notes. `each` says what a contest is."""
     merits = [{key: cell.merit for key, cell in contest.items() if cell.merit} for contest in contests]
     best = significance.unbeaten(merits, test) if data.direction.sure else set()
     cells: dict[K, Score] = {}
     for contest in contests:
         scale = _scale(list(contest.values()))
         cells |= {key: cell._replace(best=key in best, scale=scale) for key, cell in contest.items()}
-    said = []
+    mark_notes = []
     if best:
         where, tests = f"for each {each}" if each else "of the table", "paired t-tests" if data.repeats else "t-tests"
-        said.append(
+        mark_notes.append(
             f"marked: the best {where}, and any that is not significantly worse ({tests} at 5%, Holm's correction)"
         )
     if not data.direction.sure:
-        said.append("nothing is marked as the best without --goal")
+        mark_notes.append("nothing is marked as the best without --goal")
     elif any(len(contest) > 1 and best.isdisjoint(contest) for contest in contests):
-        said.append(
+        mark_notes.append(
             "no best is marked where "
             + (
                 "runs end at different steps; say which --score is meant"
@@ -145,20 +157,24 @@ def _marked(
                 else "a test lacks 2 seeds that have an effect"
             )
         )
-    return cells, said
+    return cells, mark_notes
 
 
 def _has_uneven_ends(data: Dataset) -> bool:
     tasks = (list(group(runs, data.varying).values()) for runs in group(data.scores, data.tasks).values())
-    return any(significance.uneven_ends(data, own[0], other) for own in tasks for other in own[1:])
+    return any(
+        significance.uneven_ends(data, configurations[0], other)
+        for configurations in tasks
+        for other in configurations[1:]
+    )
 
 
-def _scale(rivals: list[Score]) -> float | None:
-    """Such that the width of a typical interval has two digits, and the best score from two to five."""
-    if not (found := [one for one in rivals if np.isfinite(one.estimate.value)]):
+def _scale(cells: list[Score]) -> float | None:
+    """Return a `ScoreCell.scale` that gives a typical interval width two digits, and the best score two to five."""
+    if not (finite := [cell for cell in cells if np.isfinite(cell.estimate.value)]):
         return None
-    size = float(np.nanmax(np.abs(max(found, key=lambda one: one.merit or ()).estimate)))
-    widths = [high - low for (_, low, high), *_ in found if high > low]
+    size = float(np.nanmax(np.abs(max(finite, key=lambda cell: cell.merit or ()).estimate)))
+    widths = [high - low for (_, low, high), *_ in finite if high > low]
     if not (widths and size):
-        return size or max(abs(one.estimate.value) for one in found) or None
+        return size or max(abs(cell.estimate.value) for cell in finite) or None
     return float(np.clip(10 * median_high(widths), size / 100, size * 10))

@@ -1,4 +1,4 @@
-"""Which of several configurations is better. Tuning, `best`, comparisons and bold cells all decide by `merit`."""
+"""Rank configurations. Tuning, `best`, comparisons and bold cells all sort by `rank_key`."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import NamedTuple, TypeVar
 
 from htsweep.values import Command
 
-# The failures that count against a configuration. The others are a machine's or the setup's, and the run is missing.
+# Failures that count against a configuration. After any other failure, the run only counts as missing.
 OWN_FAULTS = frozenset({"crash", "timeout", "out_of_memory"})
 _FITTING_ROUNDS = 20
 K = TypeVar("K")
 
 
 class Merit(NamedTuple):
-    """A sort key, by which higher is better."""
+    """A sort key for a group of runs. Higher is better."""
 
     is_reliable: bool
     score: float
@@ -25,10 +25,10 @@ class Merit(NamedTuple):
 
 
 def merit(score: float, failed: int, total: int, lower: bool) -> Merit:
-    """Return the sort key of a group of runs. `score` sums them up, with the worst score for each failure.
+    """Return the sort key of a group of runs. `score` must already count each failed run as the worst score.
 
-    That penalty is small where all scores are close. So a configuration that fails in over a third of its runs
-    also ranks below every one that does not.
+    That penalty is small if all scores are close. So a configuration that fails in over a third of its runs also ranks
+    below every configuration that does not.
     """
     return Merit(is_reliable(failed, total), -score if lower else score, 1 - failed / total)
 
@@ -38,14 +38,14 @@ def is_reliable(failed: int, total: int) -> bool:
 
 
 def worst(scores: Iterable[float], lower: bool) -> float:
-    """Return the score that a failed run takes, given those of its task."""
+    """Return the worst of a task's scores, which is the score that a failed run gets."""
     return (max if lower else min)((score for score in scores if not math.isnan(score)), default=math.nan)
 
 
 class Results(NamedTuple):
-    """The runs of one configuration that have a score or failed."""
+    """The scores of one configuration's runs, including the failed runs."""
 
-    runs: Sequence[tuple[Hashable, float]]  # each one's fold or other repeat, and its score; NaN if it failed
+    runs: Sequence[tuple[Hashable, float]]  # each run's repeat (such as its fold) and score; NaN if it failed
 
     @property
     def scores(self) -> list[float]:
@@ -57,21 +57,21 @@ class Results(NamedTuple):
 
     @property
     def mean(self) -> float:
-        """The mean of the surviving runs, in which each repeat weighs the same."""
-        return _mean([_mean(own) for own in self.by_repeat().values()])
+        """The mean of the surviving runs, with equal weight for each repeat."""
+        return _mean([_mean(scores) for scores in self.by_repeat().values()])
 
     @property
     def survivors(self) -> str:
-        """Such words as "5 of 10" if some runs failed, and else nothing."""
+        """Text such as "5 of 10" if some runs failed, and otherwise ""."""
         return f"{len(self.scores):,} of {len(self.runs):,}" if self.failed else ""
 
     def by_repeat(self, penalty: float = math.nan) -> dict[Hashable, list[float]]:
-        """Return each repeat's scores. A failed run takes the penalty, or is left out if there is none."""
-        found = defaultdict(list)
+        """Return each repeat's scores. A failed run gets the penalty, or is left out if the penalty is NaN."""
+        scores = defaultdict(list)
         for repeat, score in self.runs:
             if not math.isnan(value := penalty if math.isnan(score) else score):
-                found[repeat].append(value)
-        return found
+                scores[repeat].append(value)
+        return scores
 
 
 def _mean(values: Sequence[float]) -> float:
@@ -79,16 +79,16 @@ def _mean(values: Sequence[float]) -> float:
 
 
 def well_tried(candidates: Mapping[K, Results]) -> dict[K, Results]:
-    """Return the candidates with more than half as many runs as the most. Any other could lead by luck alone."""
+    """Return the candidates with more than half as many runs as the largest. The others could lead by luck."""
     most = max(len(results.runs) for results in candidates.values())
     return {key: results for key, results in candidates.items() if 2 * len(results.runs) > most}
 
 
 def repeat_effects(configurations: Sequence[Mapping[Hashable, Sequence[float]]]) -> dict[Hashable, float]:
-    """Return how much each fold or other repeat adds to a score, so that none gains by lacking the hardest.
+    """Return how much each repeat (such as a fold) adds to a score, so that skipping a hard fold gains nothing.
 
-    It is a least-squares fit of a level for each configuration plus an effect for each repeat. Where all
-    configurations have all repeats, no correction is needed.
+    This is a least-squares fit of a level for each configuration plus an effect for each repeat. If all configurations
+    have all repeats, no correction is needed.
     """
     effects = {repeat: 0.0 for scores in configurations for repeat in scores}
     if all(len(scores) == len(effects) for scores in configurations):
@@ -109,30 +109,30 @@ def ranked(candidates: Mapping[K, Results], penalty: float, lower: bool) -> list
     scores = {key: results.by_repeat(penalty) for key, results in candidates.items() if results.scores}
     effects = repeat_effects(list(scores.values()))
 
-    def merit_of(key: K) -> Merit:
-        mean = _mean([_mean(own) - effects[repeat] for repeat, own in scores[key].items()])
+    def rank(key: K) -> Merit:
+        mean = _mean([_mean(values) - effects[repeat] for repeat, values in scores[key].items()])
         return merit(mean, candidates[key].failed, len(candidates[key].runs), lower)
 
-    return sorted(scores, key=merit_of, reverse=True)
+    return sorted(scores, key=rank, reverse=True)
 
 
 def contenders(candidates: Mapping[K, Results], penalty: float, lower: bool) -> list[K]:
-    """Return the candidates that could be named the best, the best first."""
+    """Return the candidates that have enough runs to be named the best, the best first."""
     return ranked(well_tried(candidates), penalty, lower) or ranked(candidates, penalty, lower)
 
 
 @dataclass(frozen=True)
 class Entry:
-    """What the seeds of one command gave, as a search's decisions store it."""
+    """The scores of one command's seeds, as stored in a search's decisions."""
 
     command: Command
     scores: dict[int, float]  # by seed
-    crashed: tuple[int, ...] = ()  # seeds with one of OWN_FAULTS
-    unscored: tuple[int, ...] = ()  # those that ended well, but in NaN or without the metric
-    missing: tuple[int, ...] = ()  # those that say nothing of the configuration
-    ignores_seed: bool = False  # whether all runs of its configuration are the same
+    crashed: tuple[int, ...] = ()  # seeds that had one of COUNTED_FAILURES
+    unscored: tuple[int, ...] = ()  # seeds that finished, but ended in NaN or lack the metric
+    missing: tuple[int, ...] = ()  # seeds that failed for reasons unrelated to the configuration
+    ignores_seed: bool = False  # whether all runs of its configuration are identical
 
     @property
     def values(self) -> list[float]:
-        """Its scores, and NaN for each run that failed."""
+        """The scores, and NaN for each run that failed."""
         return [*self.scores.values(), *[math.nan] * (len(self.crashed) + len(self.unscored))]

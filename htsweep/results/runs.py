@@ -1,4 +1,4 @@
-"""A run, as analysis sees it."""
+"""One run as analysis sees it, and functions that group runs by their parameters."""
 
 from __future__ import annotations
 
@@ -23,43 +23,45 @@ from htsweep.worker.metrics import vocabulary
 from htsweep.worker.spec import LiveCurve
 
 Key = tuple[Any, ...]
-SWEEP = "sweep"  # a parameter, where runs of several are put together
+SWEEP = "sweep"  # the parameter that is added when several sweeps are combined
 
 
 @dataclass(eq=False)
 class Record:
+    """One run for analysis: its parameters, its state and where to read its metrics."""
+
     sweep: str
     run: int
     seed: int
     state: str
     params: params.Params
-    tarball: str | None = None  # only of a run that is done or included
+    tarball: str | None = None  # set only if the run is done or included
     cache: Path | None = None
-    facts: dict[str, Any] = field(default_factory=dict)  # resources, provenance and the like
-    files: dict[str, str] | None = None  # in place of a tarball that was deleted: each file's path, by its name
-    labels: dict[str, str] = field(default_factory=dict)  # columns that are no parameters
-    apart: tuple[str, ...] = ()  # the parameters that it is never pooled over
-    tuned: Sequence[str] = ()  # of a race's winner, the parameters whose values the race chose
-    wanted: Metric = Metric()  # what the user has said of its sweep's metric
-    outside_results: Sequence[str] = ()  # patterns for its other files, if it also wrote to results/
-    logs: dict[str, Path] = field(default_factory=dict)  # what it printed, by the name of the stream
-    batch: Batch | None = None  # the submission of its current attempt
-    stale: Sequence[str] = ()  # the names of what it depended on and has changed since
-    differing: Sequence[str] = ()  # if it has the parameter `code`: the names of what the versions differ in
-    given_curve: Curve | None = None  # in place of files, what others have published: a curve,
-    given_score: float | None = None  # or only a score
-    included: bool = False  # it is unfinished, and its curve is to be shown
-    killed: bool = False  # by a signal, perhaps in the middle of a row
-    reported: list[LiveCurve] | None = None  # then, in place of files that are not home
-    sequential: bool = False  # seeds were added to its sweep until a test decided
-    score: str = ""  # the one that its sweep's search was told to go by
-    select_by: Metric = Metric()  # what the user has said chooses among its sweep's configurations and steps
-    tuned_by: Metric = Metric()  # what its sweep was tuned by, where that chooses for want of `select_by`
-    repeats: Sequence[str] | None = None  # its sweep's setting of that name
-    off_by_default: Sequence[str] = ()  # the switches of which the user has said that no flag means false
+    facts: dict[str, Any] = field(default_factory=dict)  # resource use, provenance and similar columns
+    files: dict[str, str] | None = None  # name -> path in merged/, if the tarball was deleted
+    labels: dict[str, str] = field(default_factory=dict)  # extra columns that are not parameters
+    apart: tuple[str, ...] = ()  # runs that differ in these parameters are never averaged together
+    tuned: Sequence[str] = ()  # for a winner of tuning: the parameters that tuning chose
+    wanted: Metric = Metric()  # the sweep's `metric` setting
+    outside_results: Sequence[str] = ()  # patterns for metric files that it wrote outside results/
+    logs: dict[str, Path] = field(default_factory=dict)  # "stdout" and "stderr"
+    batch: Batch | None = None  # the batch of its current attempt
+    stale: Sequence[str] = ()  # the dependencies that have changed since it ran
+    differing: Sequence[str] = ()  # if it has the parameter `code`: what the versions differ in
+    given_curve: Curve | None = None  # a baseline has no files, but a curve
+    given_score: float | None = None  # or a single score
+    included: bool = False  # unfinished, but shown because of --include
+    killed: bool = False  # ended by a signal, so its last row may be incomplete
+    reported: list[LiveCurve] | None = None  # from its progress report, if its files are not copied back yet
+    sequential: bool = False  # its sweep added seeds until a sequential test decided
+    score: str = ""  # the kind of score that its sweep's search used, if the user set one
+    select_by: Metric = Metric()  # the sweep's `select_by` setting
+    tuned_by: Metric = Metric()  # the metric that tuning used; it selects if `select_by` is not set
+    repeats: Sequence[str] | None = None  # the sweep's `repeats` setting
+    off_by_default: Sequence[str] = ()  # switches for which the user confirmed that no flag means false
     command: Command | None = None
-    won: tuple[str, bool] | None = None  # if its configuration won a race: by which score, and whether lower was better
-    is_placeholder: bool = False  # it stands for an evaluation that never ran, since its training failed
+    won: tuple[str, bool] | None = None  # for a winner of tuning: the score's name, and whether lower is better
+    is_placeholder: bool = False  # stands for an evaluation that never ran because its training failed
 
     @property
     def published(self) -> bool:
@@ -77,16 +79,18 @@ class Record:
 
     @property
     def role(self) -> str:
-        """Of a sweep that was not raced, every seed has a say in choosing."""
+        """The seed's role in tuning. In a sweep that was not tuned, every seed is a choosing seed."""
         return self.params.get(ROLE, CHOOSING)
 
     def find_files(self, ledger: Ledger, only_merged: bool) -> None:
+        """Set the paths of the run's logs, tarball, merged files and metric cache."""
         store = ledger.store
         self.logs = {f"std{stream}": store.log(self.run, stream) for stream in ("out", "err")}
         self.tarball, self.cache = store.tarball(self.run), store.cache(f"metrics/{self.run}")
         self.files = ledger.files(self.run, copies=False) if only_merged else None
 
     def metrics(self, wanted: Metric | None = None) -> metrics.Metrics:
+        """Read the run's metrics, from the cache if possible."""
         wanted = wanted or self.wanted
         if self.reported is not None:
             return metrics.of_reported(self.reported, wanted)
@@ -101,38 +105,41 @@ class Record:
         return cached(read, [*paths, *logs.values()], self.cache, wanted) if self.cache else read()
 
     def key(self, names: Iterable[str]) -> Key:
+        """Return the run's values of the named parameters."""
         return tuple([self.params.get(name) for name in names])
 
 
 def are_copies(runs: Sequence[Record], shown: Mapping[Record, Curve]) -> bool:
-    """Return whether several runs agree in the metric that is shown, and in every other but times and the like."""
-    if len(runs) < 2 or not all(one in shown and _agree([shown[runs[0]]], [shown[one]]) for one in runs):
+    """Return whether several runs agree in the shown metric, and in all other metrics except timings."""
+    if len(runs) < 2 or not all(record in shown and _agree([shown[runs[0]]], [shown[record]]) for record in runs):
         return False
     first = _repeatable(runs[0])
     return all(_agree(first, _repeatable(record)) for record in runs[1:])
 
 
 def _repeatable(record: Record) -> list[Curve]:
-    found = record.metrics()
-    names = {index: source.column or source.file for index, source in enumerate(found.sources)}
+    """Return the run's curves, without timings and other metrics that vary between identical runs."""
+    run_metrics = record.metrics()
+    names = {index: source.column or source.file for index, source in enumerate(run_metrics.sources)}
     kept = [index for index in sorted(names, key=names.__getitem__) if not vocabulary.varies_by_itself(names[index])]
-    return list(map(found.curve, kept))
+    return list(map(run_metrics.curve, kept))
 
 
 def _agree(first: list[Curve], second: list[Curve]) -> bool:
-    """The order of a sum may change its last digits."""
+    """Return whether two lists of curves are equal, apart from rounding errors."""
     return len(first) == len(second) and all(
-        len(one) == len(other) and np.allclose(one, other, rtol=1e-12, atol=0, equal_nan=True)
-        for (_, one), (_, other) in zip(first, second)
+        len(values) == len(other_values) and np.allclose(values, other_values, rtol=1e-12, atol=0, equal_nan=True)
+        for (_, values), (_, other_values) in zip(first, second)
     )
 
 
 def in_order(key: Key) -> list[tuple[bool, Any]]:
-    """Numbers by size, then text."""
+    """Return a sort key for parameter values: numbers by size, then text."""
     return [(False, value) if isinstance(value, (int, float)) else (True, params.show(value)) for value in key]
 
 
 def group(records: Iterable[Record], names: Sequence[str]) -> dict[Key, list[Record]]:
+    """Group runs by their values of the named parameters, in sorted order."""
     groups: dict[Key, list[Record]] = {}
     for record in records:
         groups.setdefault(record.key(names), []).append(record)
@@ -140,16 +147,17 @@ def group(records: Iterable[Record], names: Sequence[str]) -> dict[Key, list[Rec
 
 
 def varying_within(groups: Iterable[Sequence[Record]], names: Iterable[str]) -> list[str]:
-    """Those of these parameters that have several values in one of the groups."""
+    """Return the named parameters that have several values within at least one group."""
     groups = list(groups)
     return [name for name in names if any(len({record.params.get(name) for record in runs}) > 1 for runs in groups)]
 
 
 def still_varying(records: Iterable[Record], same: Sequence[str], names: Iterable[str]) -> list[str]:
-    """Those of `names` that have several values even where the parameters in `same` do not."""
+    """Return the named parameters that vary among runs that agree in the parameters `same`."""
     return varying_within(group(records, same).values(), names)
 
 
 def which(runs: Sequence[Record]) -> str:
+    """Name the first run and count the others, as in "run 3 and 4 more"."""
     more = f" and {len(runs) - 1:,} more" if len(runs) > 1 else ""
     return runs[0].name + more

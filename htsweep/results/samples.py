@@ -1,4 +1,4 @@
-"""From runs to independent repeats. Neither another hyperparameter nor a copy of a run is a repeat."""
+"""Turn runs into independent repeats. Runs with other hyperparameters, and identical runs, are not repeats."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from htsweep.results.dataset import Dataset
 from htsweep.results.runs import Key, Record, group, varying_within
 from htsweep.results.statistics import Sample, Stratum
 
-SEED = "seed"  # as a repeat, where runs are paired by it
+SEED = "seed"  # the name of the pairing when runs are paired by seed
 
 
 def sample(data: Dataset, records: Iterable[Record], values: Mapping[Record, Array], by_seed: bool = False) -> Sample:
-    """Return a stratum for each configuration of the records that have a value. With `by_seed`, seeds pair them."""
+    """Return a stratum for each configuration among the runs that have a value. `by_seed` pairs strata by seed."""
     configurations = group(filter(values.__contains__, records), data.varying)
     return [_stratum(data, runs, values, by_seed) for runs in configurations.values()]
 
@@ -29,43 +29,47 @@ def by_task(data: Dataset, records: Iterable[Record], values: Mapping[Record, Ar
 
 
 def repeat_of(data: Dataset, runs: Sequence[Record]) -> str | None:
-    """Return the parameter within whose values the seeds of one configuration are averaged, if there is one."""
+    """Return the repeat parameter, such as `fold`, within which one configuration's seeds are averaged, if any."""
     return next((name for name in varying_within([runs], data.repeats) if not _is_ignored(data, runs, name)), None)
 
 
 def _is_ignored(data: Dataset, runs: Sequence[Record], name: str) -> bool:
+    """Return whether runs that differ only in this repeat parameter are identical."""
     others = [other for other in data.repeats if other != name]
     same = [own for same_seed in _by_seed(runs).values() for own in group(same_seed, others).values() if own[1:]]
     return bool(same) and all(map(data.are_copies, same))
 
 
 def ignores_seed(data: Dataset, runs: Sequence[Record]) -> bool:
-    """Return whether the runs of one configuration are the same on every seed, fold by fold."""
+    """Return whether one configuration's runs are identical across seeds within each fold or other repeat.
+
+    Unlike for `Dataset.identical_runs`, the folds may differ from each other, and then still give an interval.
+    """
     repeated = [own for own in group(filter(data.scores.__contains__, runs), data.repeats).values() if own[1:]]
     return bool(repeated) and all(map(data.are_copies, repeated))
 
 
 def _by_seed(runs: Iterable[Record]) -> dict[Key, list[Record]]:
-    found: dict[Key, list[Record]] = {}
+    groups: dict[Key, list[Record]] = {}
     for record in sorted(runs, key=lambda record: record.seed):
-        found.setdefault((record.seed,), []).append(record)
-    return found
+        groups.setdefault((record.seed,), []).append(record)
+    return groups
 
 
 def _stratum(data: Dataset, runs: list[Record], values: Mapping[Record, Array], by_seed: bool) -> Stratum:
     name = repeat_of(data, runs)
     exact = runs[0] in data.ignoring_seeds or (runs[0].published and len(runs) == 1)
-    if not (data.repeats or by_seed):  # sorted, so that run numbers sway no bootstrap
+    if not (data.repeats or by_seed):  # sorted, so that run numbers do not affect the bootstrap
         return Stratum(np.sort([values[record] for record in runs], axis=0), exact=exact)
     repeats = group(runs, [name]) if name else _by_seed(runs)
-    rows = np.array([np.mean([values[record] for record in own], axis=0) for own in repeats.values()])
+    rows = np.array([np.mean([values[record] for record in same_repeat], axis=0) for same_repeat in repeats.values()])
     return Stratum(rows, (runs[0].key(data.tasks), name, *repeats) if name or by_seed else None, exact)
 
 
 def paired(data: Dataset, a: list[Record], b: list[Record]) -> tuple[list[Record], list[Record], str]:
-    """Return the runs of two groups that are compared on one task, and the name of what pairs them, if anything does.
+    """Return the runs of two groups to compare on one task, and the name of what pairs them, or "".
 
-    That is a repeat; or the seed, where only a label such as the code's revision tells the groups apart.
+    Runs are paired by a repeat parameter, or by seed if the groups differ only in a label such as the code version.
     """
     names = varying_within([a, b], data.repeats)[:1]
     others = [name for name in data.varying if name not in data.apart]
@@ -89,7 +93,7 @@ def _is_idle(data: Dataset, name: str) -> bool:
 
 
 def for_ranking(data: Dataset) -> dict[Record, float]:
-    """Return the penalized scores less the effects of their folds, which matter where a configuration lacks one."""
+    """Return the penalised scores minus the effects of folds, which matter if a configuration lacks a fold."""
     scores, found = data.penalized(), dict[Record, float]()
     for runs in group(scores, data.tasks).values() if data.repeats else ():
         penalty = data.worst[runs[0].key(data.tasks)]
@@ -101,9 +105,10 @@ def for_ranking(data: Dataset) -> dict[Record, float]:
 
 
 def refuse_idle_switches(data: Dataset) -> None:
-    """A false switch passes no flag, which is not false to a program whose default is true.
+    """Raise an error if turning a switch off has changed nothing.
 
-    A switch may do nothing for the runs at hand and yet work, so the runs that were filtered out have a say too.
+    A false switch passes no flag, so it stays on in a program whose default is true. A switch may work and yet have no
+    effect on the selected runs, so the runs that were filtered out are checked too.
     """
     for name in (name for name in data.varying if any(record.params.get(name) is False for record in data.records)):
         if _is_idle(data, name) and _is_idle(replace(data, records=data.unfiltered or data.records, parent=None), name):

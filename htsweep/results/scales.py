@@ -1,4 +1,4 @@
-"""Putting tasks on one scale, on which 0 is the worse end and 1 the better."""
+"""Normalise the scores of different tasks to one scale."""
 
 from __future__ import annotations
 
@@ -12,17 +12,19 @@ from htsweep.results.runs import Key, Record, group
 
 
 class Scale(NamedTuple):
-    file: str = ""  # without one, a task's own values give its ends
-    ends: Mapping[Key, tuple[float, float]] | None = None  # each task's lower and higher
+    """A normalisation under which 0 is a task's worse end and 1 its better end."""
+
+    file: str = ""  # the file of --normalize; without one, each task's own minimum and maximum are used
+    ends: Mapping[Key, tuple[float, float]] | None = None  # each task's low and high end
 
     def applied(self, values: Mapping[Record, Array], tasks: Sequence[str], lower: bool) -> dict[Record, Array]:
-        """Each run has a score, or the values of a curve."""
+        """Return the values normalised task by task. Each run has a score or an array of values."""
         scaled = {}
         for task, runs in group(values, tasks).items():
             low, high = self.ends[task] if self.ends else _extremes([values[record] for record in runs])
             for record in runs:
                 gain = high - values[record] if lower else values[record] - low
-                scaled[record] = gain / (high - low) if high > low else gain + 1  # where all are equal, all are best
+                scaled[record] = gain / (high - low) if high > low else gain + 1  # if all are equal, all are best
         return scaled
 
     def described(self, of_curves: bool = False) -> str:

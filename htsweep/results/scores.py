@@ -1,4 +1,4 @@
-"""One number for a run's curve."""
+"""Reduce a run's curve to one score."""
 
 from __future__ import annotations
 
@@ -11,16 +11,18 @@ from htsweep import units
 from htsweep.errors import HtsweepError
 from htsweep.results.curves import Curve, reach
 
-PLAIN = {"final": "final", "best": "best", "auc": "average"}  # and how a label words each
+PLAIN = {"final": "final", "best": "best", "auc": "average"}  # the kinds without an amount, and their labels
 
 
 class Scoring(NamedTuple):
-    kind: str = "final"  # a plain one, or `points`, `percent` or `at`
+    """A value of --score, such as `final` or `last:10%`."""
+
+    kind: str = "final"  # a key of SIMPLE_SCORES, or `points`, `percent` or `at`
     amount: float = 0
 
     @classmethod
-    def parse(cls, typed: str) -> Scoring:
-        word = str(typed).strip().lower()
+    def parse(cls, text: str) -> Scoring:
+        word = str(text).strip().lower()
         if word in PLAIN:
             return cls(word)
         if match := re.fullmatch(r"last: *(0*[1-9]\d{0,17})", word):
@@ -31,9 +33,9 @@ class Scoring(NamedTuple):
         try:
             if word.startswith("at:"):
                 return cls("at", units.amount(word.removeprefix("at:")))
-        except ValueError as problem:
-            hint = f"the step {problem}"
-        raise HtsweepError(f"score cannot be {typed!r}", hint)
+        except ValueError as error:
+            hint = f"the step {error}"
+        raise HtsweepError(f"score cannot be {text!r}", hint)
 
     @property
     def words(self) -> str:
@@ -47,7 +49,7 @@ class Scoring(NamedTuple):
         return f"{self.words} {metric}" if self.kind in PLAIN else f"{metric} ({self.words})"
 
     def of(self, curve: Curve, lower: bool) -> float:
-        """A run that ends in NaN has only a best score: an earlier value would flatter it."""
+        """Return the curve's score. A curve that ends in NaN has no final score: an earlier value would flatter it."""
         steps, values = curve
         if not self.fits(curve):
             return np.nan
@@ -65,7 +67,7 @@ class Scoring(NamedTuple):
         return float(np.average((values[1:] + values[:-1]) / 2, weights=np.diff(steps)))
 
     def fits(self, curve: Curve) -> bool:
-        """Whether the run was there at the step, or so near it that no further point was due."""
+        """Return whether the curve reaches the step of `at:`, or ends so near it that no further point was due."""
         if self.kind != "at":
             return True
         steps = curve[0]
@@ -73,7 +75,7 @@ class Scoring(NamedTuple):
 
 
 def value_where_best(shown: Curve, selecting: Curve, lower: bool) -> float:
-    """Return the value of one curve that was logged nearest to the best step of another; the earliest, of equals."""
+    """Return the value of `shown` that is nearest to the best step of `selecting`. The earliest wins a tie."""
     steps, values = selecting
     if not np.isfinite(values).any():
         return np.nan

@@ -1,4 +1,4 @@
-"""The seeds of a raced sweep: those that chose the winners, and those that confirm them. They are never pooled."""
+"""Keep apart the seeds that chose the winners of tuning and the fresh seeds that confirm them."""
 
 from __future__ import annotations
 
@@ -18,34 +18,36 @@ _MEANING = {
 }
 
 
-def assign(records: list[Record], raced: Raced) -> None:
-    """Seeds of a configuration that have the same role go on sharing their parameters."""
-    if not raced.roles:
+def assign(records: list[Record], tuning: Raced) -> None:
+    """Add each run's seed role as a parameter. Runs with the same configuration and role share one dictionary."""
+    if not tuning.roles:
         return
     rows = {id(record.params): record.params for record in records}
     marked = {(key, role): row | {ROLE: role} for key, row in rows.items() for role in _MEANING}
     for record in records:
-        record.params = marked[id(record.params), raced.roles.get(record.run, OTHER)]
+        record.params = marked[id(record.params), tuning.roles.get(record.run, OTHER)]
         record.apart = (*record.apart, ROLE)
-        record.tuned = raced.tuned if record.role == CONFIRMING else ()
+        record.tuned = tuning.tuned if record.role == CONFIRMING else ()
 
 
 def only(data: Dataset, role: str) -> Dataset:
-    """Of each raced sweep the runs with this role, or with another if none of those is done."""
+    """Keep each tuned sweep's runs with this role, or with another role if none of those is done."""
     if ROLE not in data.names:
         return data
-    kept, remarks = set(), []
+    kept, notes = set(), []
     for sweep in dict.fromkeys(record.sweep for record in data.records):
         by_role = group((record for record in data.records if record.sweep == sweep), [ROLE])
-        best = max(by_role, key=lambda key: (any(one.done for one in by_role[key]), key == (role,), key != (OTHER,)))
+        best = max(
+            by_role, key=lambda key: (any(record.done for record in by_role[key]), key == (role,), key != (OTHER,))
+        )
         kept.update(by_role[best])
         if best != (None,):
-            remarks.append(f"{sweep}: {_MEANING[best[0]]}" if SWEEP in data.names else _MEANING[best[0]])
+            notes.append(f"{sweep}: {_MEANING[best[0]]}" if SWEEP in data.names else _MEANING[best[0]])
         if best == (CONFIRMING,):
-            remarks += _unconfirmed(data, by_role.get((CHOOSING,), []), by_role[best])
+            notes += _unconfirmed(data, by_role.get((CHOOSING,), []), by_role[best])
     records = _without_roles([record for record in data.records if record in kept])
     unfiltered = _without_roles(data.unfiltered)
-    return replace(data, records=records, unfiltered=unfiltered, remarks=[*data.remarks, *remarks], parent=None)
+    return replace(data, records=records, unfiltered=unfiltered, remarks=[*data.remarks, *notes], parent=None)
 
 
 def _without_roles(records: list[Record]) -> list[Record]:
@@ -54,6 +56,6 @@ def _without_roles(records: list[Record]) -> list[Record]:
     return [replace(record, params=rows[id(record.params)]) for record in records]
 
 
-def _unconfirmed(data: Dataset, choosing: list[Record], confirming: list[Record]) -> Iterator[str]:
-    if count := len(group(choosing, data.tasks).keys() - group(confirming, data.tasks).keys()):
+def _unconfirmed(data: Dataset, choosing_runs: list[Record], confirming_runs: list[Record]) -> Iterator[str]:
+    if count := len(group(choosing_runs, data.tasks).keys() - group(confirming_runs, data.tasks).keys()):
         yield f"left out: {plural(count, 'task')} with no winner yet"

@@ -8,28 +8,31 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-# Of a false verdict, for normal scores. The rest of the 5% that the manual states is room for scores that are not.
+# The chance of a false verdict for normal scores. The rest of the documented 5% is a margin for other distributions.
 RISK = 0.03
-_POINTS = 400  # of the grid over which a density is integrated
+_POINTS = 400  # grid points for integrating a density
 
 
 @functools.cache
-def level(looks: tuple[int, ...], tests: int) -> float:
-    """The p-value below which a look decides. `looks` are the seeds at each; so many `tests` share the risk."""
+def level(seed_counts: tuple[int, ...], tests: int) -> float:
+    """Return the p-value below which an interim test decides.
+
+    `seed_counts` has the number of seeds at each interim test. The risk is divided among `tests` comparisons.
+    """
     low, high = 0.0, 10.0
     for _ in range(24):
         bound = (low + high) / 2
-        if _chance_to_cross(looks, bound) > RISK / tests:
+        if _chance_to_cross(seed_counts, bound) > RISK / tests:
             low = bound
         else:
             high = bound
     return float(2 * special.ndtr(-high))
 
 
-def _chance_to_cross(looks: Sequence[int], bound: float) -> float:
-    """That a sum of standard normal terms lies more than `bound` deviations from 0 at any of the looks."""
+def _chance_to_cross(seed_counts: Sequence[int], bound: float) -> float:
+    """Return the chance that a sum of standard normals is over `bound` deviations from 0 at any seed count."""
     sums, weights, before, crossed = np.zeros(1), np.ones(1), 0, 0.0
-    for count in looks:
+    for count in seed_counts:
         limit, spread = bound * np.sqrt(count), np.sqrt(count - before)
         crossed += 2 * weights @ special.ndtr((sums - limit) / spread)
         edges = np.linspace(-limit, limit, _POINTS + 1)

@@ -1,4 +1,4 @@
-"""Whether one group of runs is better than another by more than chance. Verdicts and bold cells both come from here."""
+"""Test whether one group of runs is significantly better than another, for verdicts and bold cells."""
 
 from __future__ import annotations
 
@@ -16,31 +16,32 @@ from htsweep.results.runs import Record
 from htsweep.results.statistics import Sample, Spread, Statistic, Term
 
 K = TypeVar("K", bound=Hashable)
-MAX_METHODS = 20  # up to which each is tested against each
-_SHORTER = 0.9  # of another run's steps, below which a run is not of the same length
+MAX_METHODS = 20  # the most methods that are tested pair by pair
+_SHORTER = 0.9  # a run with less than this fraction of another's steps counts as shorter
 
 
 class Test(NamedTuple):
-    p_value: float  # NaN if there is no sound test
-    favours: int  # 1 for B, -1 for A, and 0 if the one that leads has failed too often to win
+    p_value: float  # NaN if no valid test is possible
+    favours: int  # 1 for B, -1 for A; 0 if the leading group failed too often to win
 
 
 def with_direction(p_value: float, gain: float, a: Merit, b: Merit) -> Test:
-    """Return a test with the side that it favours. `gain` is positive if the scores favour B."""
+    """Return a test result with the group that it favours. `gain` is positive if the scores favour B."""
     b_ranks_first = a._replace(score=0) < b._replace(score=gain)
     return Test(p_value, (1 if gain > 0 else -1) if gain and b_ranks_first == (gain > 0) else 0)
 
 
 def winners(tests: Sequence[Test], family: int = 0) -> list[int]:
-    """Return whom each test favours, or 0 if it is not significant after Holm's correction over all of them."""
+    """Return the group that each test favours, or 0 if it is not significant after Holm's correction."""
     significant = statistics.holm([test.p_value for test in tests], family)
     return [test.favours if passed else 0 for test, passed in zip(tests, significant)]
 
 
 def family_size(tests: int, tasks: int) -> int:
-    """Return the family that so many t-tests count as.
+    """Return the number of tests for Holm's correction to assume.
 
-    With unequal spreads, Welch's test errs over twice as often as it says at the levels that many tasks need.
+    With unequal variances, Welch's test errs over twice as often as its nominal level at the small levels that many
+    tasks need. The number is tripled to allow for that.
     """
     return tests if tasks <= 3 else 3 * tests
 
@@ -52,13 +53,13 @@ class Pair(NamedTuple):
     a: Sample
     b: Sample
     paired_by: str
-    ignores_seeds: bool  # whether both do
-    ends: tuple[float, float] | None  # their last steps, if those differ and the user has not said which score is meant
+    ignores_seeds: bool  # whether neither group has a sampling error
+    ends: tuple[float, float] | None  # the groups' last steps, if those differ and no --score was given
 
 
 @dataclass
 class Judge:
-    """Tests on the scores of a dataset, in which a failed run has its task's worst score."""
+    """Runs significance tests on a dataset's scores. A failed run has its task's worst score."""
 
     data: Dataset
     tasks: Sequence[str]
@@ -82,9 +83,9 @@ class Judge:
     def pair(self, a: list[Record], b: list[Record]) -> Pair:
         data = self.data
         a, b, name = samples.paired(data, a, b)
-        of_a, of_b = (self.sample(runs, name == samples.SEED) for runs in (a, b))
-        is_fixed = all(stratum.exact for stratum in (*of_a, *of_b)) and not (a[0].published and b[0].published)
-        return Pair((a, b), of_a, of_b, name, is_fixed, uneven_ends(data, a, b))
+        sample_a, sample_b = (self.sample(runs, name == samples.SEED) for runs in (a, b))
+        is_fixed = all(stratum.exact for stratum in (*sample_a, *sample_b)) and not (a[0].published and b[0].published)
+        return Pair((a, b), sample_a, sample_b, name, is_fixed, uneven_ends(data, a, b))
 
     def test(self, pairs: Sequence[Pair], statistic: Statistic, lower: bool) -> Test:
         """Test a statistic over the tasks of these pairs."""
@@ -105,7 +106,7 @@ class Judge:
         a, b = (self._spread([pair.runs[side] for pair in pairs], statistic) for side in (0, 1))
         if math.isnan(a.error) == math.isnan(b.error):
             return b.minus(a)
-        # A single run is taken to vary as one run of its rival does. It can lose by that, but never win.
+        # A single run is assumed to vary as a run of the other group does. It can then lose, but never win.
         sampled, single = (b, a) if math.isnan(a.error) else (a, b)
         terms = [Term(term.variance * (term.freedom + 2), term.freedom) for term in sampled.terms]
         if (single.value < sampled.value) == lower:
@@ -119,20 +120,24 @@ class Judge:
 
 
 def uneven_ends(data: Dataset, a: Sequence[Record], b: Sequence[Record]) -> tuple[float, float] | None:
-    """Return where two groups end, if all of one ends well before all of the other and no score was asked for."""
+    """Return two groups' last steps if one group ends well before the other and no --score was given."""
     if data.score_given:
         return None
-    curves = ([data.curves[one][0] for one in runs if one in data.scores and one in data.curves] for runs in (a, b))
-    of_a, of_b = ([float(steps[-1]) for steps in own if len(steps) > 1] for own in curves)
-    if of_a and of_b and (max(of_a) < _SHORTER * min(of_b) or max(of_b) < _SHORTER * min(of_a)):
-        return min(of_a), min(of_b)
+    all_steps = (
+        [data.curves[record][0] for record in runs if record in data.scores and record in data.curves]
+        for runs in (a, b)
+    )
+    ends_a, ends_b = ([float(steps[-1]) for steps in group_steps if len(steps) > 1] for group_steps in all_steps)
+    if ends_a and ends_b and (max(ends_a) < _SHORTER * min(ends_b) or max(ends_b) < _SHORTER * min(ends_a)):
+        return min(ends_a), min(ends_b)
     return None
 
 
 def unbeaten(contests: Sequence[Mapping[K, Merit]], test: Callable[[K, K], Test]) -> set[K]:
-    """Return the entrants that no rival in their own contest beats, with one correction over all contests.
+    """Return the entries that no other entry of their contest beats, with one correction over all contests.
 
-    A contest has none if its leader cannot be tested against one of them.
+    A contest is a set of cells that are compared, such as those of one task. Nothing is returned for a contest whose
+    leader cannot be tested against one of the unbeaten entries.
     """
     leaders = [max(contest, key=contest.__getitem__) for contest in contests]
     tests: dict[tuple[K, K], Test] = {}
@@ -144,9 +149,11 @@ def unbeaten(contests: Sequence[Mapping[K, Merit]], test: Callable[[K, K], Test]
         tests |= {pair: test(*pair) for pair in pairs}
     family = family_size(sum(math.comb(len(contest), 2) for contest in contests), len(contests))
     beaten = {a if won > 0 else b for (a, b), won in zip(tests, winners(list(tests.values()), family)) if won}
-    found: set[K] = set()
+    best: set[K] = set()
     for contest, leader in zip(contests, leaders):
-        left = [key for key in contest if key not in beaten and contest[key].is_reliable == contest[leader].is_reliable]
-        if len(contest) > 1 and not any(math.isnan(tests[leader, key].p_value) for key in left if key != leader):
-            found.update(left)
-    return found
+        remaining = [
+            key for key in contest if key not in beaten and contest[key].is_reliable == contest[leader].is_reliable
+        ]
+        if len(contest) > 1 and not any(math.isnan(tests[leader, key].p_value) for key in remaining if key != leader):
+            best.update(remaining)
+    return best

@@ -1,6 +1,6 @@
-"""Estimates, 95% intervals and tests. Every result is repeatable.
+"""Estimates, 95% intervals and tests. Resampling is seeded, so every result is repeatable.
 
-The distributions are those of `scipy.special`, since importing `scipy.stats` takes longer than making most tables.
+The distributions come from `scipy.special`, since importing `scipy.stats` takes longer than making most tables.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from htsweep.results.curves import Array
 
 LEVEL = 0.05
 RESAMPLES = 2000
-ENOUGH_SEEDS = 5  # with fewer, everything rests on the scores being normally distributed
+ENOUGH_SEEDS = 5  # with fewer, intervals and tests hold only for normally distributed scores
 _VALUES_AT_ONCE = 2_000_000  # bounds the memory that resampling long curves takes
 _Z = float(special.ndtri(1 - LEVEL / 2))
 Statistic = Callable[[list[Array]], Array]  # takes each task's values, with a leading axis of resamples
@@ -27,14 +27,14 @@ class Stratum(NamedTuple):
 
     values: Array  # a row for each repeat
     block: Hashable = None  # strata with the same block are paired, row by row
-    exact: bool = False  # it has no sampling error: a published number, or runs that ignored their seed
+    exact: bool = False  # no sampling error: a baseline's single score, or identical runs
 
 
 Sample = Sequence[Stratum]  # the configurations that a group of runs has on one task
 
 
 class Estimate(NamedTuple):
-    """The ends are NaN where there is no interval."""
+    """A value with its interval. The ends are NaN if there is no interval."""
 
     value: Array
     low: Array
@@ -56,7 +56,7 @@ class Spread(NamedTuple):
 
     @property
     def error(self) -> Array:
-        """The standard error; NaN if a term rests on a single repeat."""
+        """The standard error. It is NaN if a term has only one repeat."""
         return np.sqrt(sum(term.variance for term in self.terms))
 
     def minus(self, other: Spread) -> Spread:
@@ -64,22 +64,22 @@ class Spread(NamedTuple):
         return Spread(self.value - other.value, [*self.terms, *other.terms])
 
     def freedom(self, for_a_test: bool = False) -> Array:
-        """Return Welch and Satterthwaite's degrees of freedom, or the smaller sample's where theirs are too many.
+        """Return the Welch-Satterthwaite degrees of freedom, or the smaller sample's if there are few repeats.
 
-        With few repeats, theirs fail if the two samples differ in size, and in the far tails that Holm's method uses.
+        With few repeats, that formula fails for samples of unequal size, and in the far tails that Holm's method uses.
         """
         sizes = [term.freedom for term in self.terms]
         if len(sizes) == 1 or (len(sizes) == 2 and min(sizes) + 1 < ENOUGH_SEEDS and (for_a_test or len({*sizes}) > 1)):
             return min(sizes)
         with np.errstate(all="ignore"):
             total = self.error**2
-            return np.where(total > 0, 1 / sum((one.variance / total) ** 2 / one.freedom for one in self.terms), 1)
+            return np.where(total > 0, 1 / sum((term.variance / total) ** 2 / term.freedom for term in self.terms), 1)
 
     def interval(self, level: float = LEVEL) -> Estimate:
-        reach = self.error * special.stdtrit(self.freedom(), 1 - level / 2) if self.terms else np.nan
-        if sum(term.freedom for term in self.terms) == 1:  # two repeats that tie show nothing of their spread
-            reach = np.where(reach > 0, reach, np.nan)[()]
-        return Estimate(self.value, self.value - reach, self.value + reach)
+        half_width = self.error * special.stdtrit(self.freedom(), 1 - level / 2) if self.terms else np.nan
+        if sum(term.freedom for term in self.terms) == 1:  # two equal repeats say nothing about the variance
+            half_width = np.where(half_width > 0, half_width, np.nan)[()]
+        return Estimate(self.value, self.value - half_width, self.value + half_width)
 
     def p_value(self) -> float:
         """Return the two-sided p-value for a true value of 0; NaN if the error is unknown."""
@@ -91,12 +91,12 @@ class Spread(NamedTuple):
 
 
 def chance_of_a_clean_split(runs: int) -> float:
-    """Return the chance that a coin sends all runs of one group high, and all of the other low."""
+    """Return the chance that coin flips make all runs of one group high and all runs of the other low."""
     return 2 * 0.5**runs
 
 
 def holm(p_values: Sequence[float], family: int = 0) -> list[bool]:
-    """Return which tests are significant by Holm's method. `family` is their number, if not all of them are given."""
+    """Return which tests are significant by Holm's method. `family` is the number of tests, if not all are given."""
     order = sorted((index for index, p in enumerate(p_values) if not np.isnan(p)), key=p_values.__getitem__)
     count, significant = max(family, len(order)), [False] * len(p_values)
     for passed, index in enumerate(order):
@@ -110,19 +110,19 @@ def holm(p_values: Sequence[float], family: int = 0) -> list[bool]:
 
 
 def mean(tasks: list[Array]) -> Array:
-    """Each task weighs the same, however many runs it has."""
+    """Return the mean, with equal weight for each task however many runs it has."""
     return sum(task.mean(axis=1) for task in tasks) / len(tasks)
 
 
 def iqm(tasks: list[Array]) -> Array:
-    """The mean of the middle half of all runs."""
+    """Return the interquartile mean: the mean of the middle half of all runs."""
     pooled = np.sort(np.concatenate(tasks, axis=1), axis=1)
     cut = pooled.shape[1] // 4
     return pooled[:, cut : pooled.shape[1] - cut].mean(axis=1)
 
 
 def median(tasks: list[Array]) -> Array:
-    """The median of all runs."""
+    """Return the median of all runs."""
     return np.median(np.concatenate(tasks, axis=1), axis=1)
 
 
@@ -131,7 +131,7 @@ def median_of_means(tasks: list[Array]) -> Array:
 
 
 def optimality_gap(tasks: list[Array]) -> Array:
-    """How far a run falls short of 1, on average. What lies above 1 makes up for nothing."""
+    """Return how far a run falls short of 1 on average. Scores above 1 count as 1."""
     return 1 - mean([np.minimum(task, 1) for task in tasks])
 
 
@@ -141,7 +141,7 @@ def value_of(tasks: Sequence[Sample], statistic: Statistic) -> Array:
 
 
 def _over(tasks: Sequence[Sample], statistic: Statistic) -> Statistic:
-    """Return the statistic as a function of all strata. On a single task, each configuration weighs the same."""
+    """Return the statistic as a function of a flat list of strata. On one task, configurations weigh the same."""
     if len(tasks) == 1:
         return mean if statistic is median_of_means else statistic
     ends = np.cumsum([0, *map(len, tasks)])
@@ -156,7 +156,7 @@ def estimate(tasks: Sequence[Sample], statistic: Statistic) -> Estimate:
 
 
 def _estimate_and_spread(tasks: Sequence[Sample], statistic: Statistic) -> tuple[Estimate, Spread]:
-    """On one task, a mean has Student's t interval and an IQM Yuen's. Anything else has the stratified bootstrap's."""
+    """Compute a statistic's interval and error: on one task by t (mean) or Yuen (IQM), else by bootstrap."""
     strata = [stratum for task in tasks for stratum in task]
     if len(tasks) == 1 and statistic in (mean, median_of_means):
         spread = _weighted_mean(strata, [1 / len(strata)] * len(strata))
@@ -166,10 +166,10 @@ def _estimate_and_spread(tasks: Sequence[Sample], statistic: Statistic) -> tuple
         hides_spread = (spread.error == 0) & (np.ptp(strata[0].values, axis=0) > 0)  # only the middle runs tie
         return Estimate(value, *(np.where(hides_spread, np.nan, end)[()] for end in ends)), spread
     else:
-        found, spread = _bootstrap(strata, _over(tasks, statistic), [1] * len(strata))
+        result, spread = _bootstrap(strata, _over(tasks, statistic), [1] * len(strata))
         if statistic is median_of_means:
-            found = _as_a_median(found, tasks)
-        return _as_a_gap(found, strata) if statistic is optimality_gap else found, spread
+            result = _as_a_median(result, tasks)
+        return _as_a_gap(result, strata) if statistic is optimality_gap else result, spread
     return spread.interval(), spread
 
 
@@ -179,17 +179,17 @@ def spread_of(tasks: Sequence[Sample], statistic: Statistic) -> Spread:
 
 
 def difference(a: Sequence[Sample], b: Sequence[Sample], statistic: Statistic = mean) -> Spread:
-    """Return B's statistic less A's. For means on one task, that is Welch's t, or the paired t."""
+    """Return B's statistic minus A's. For means on one task, this gives Welch's t or the paired t."""
     strata = [stratum for task in (*a, *b) for stratum in task]
-    weights = [sign / len(task) / len(side) for sign, side in ((-1, a), (1, b)) for task in side for _ in task]
+    weights = [sign / len(task) / len(tasks) for sign, tasks in ((-1, a), (1, b)) for task in tasks for _ in task]
     if statistic is mean:
         return _weighted_mean(strata, weights)
-    of_a, of_b, count = _over(a, statistic), _over(b, statistic), sum(map(len, a))
-    return _bootstrap(strata, lambda drawn: of_b(drawn[count:]) - of_a(drawn[:count]), weights)[1]
+    statistic_a, statistic_b, count = _over(a, statistic), _over(b, statistic), sum(map(len, a))
+    return _bootstrap(strata, lambda drawn: statistic_b(drawn[count:]) - statistic_a(drawn[:count]), weights)[1]
 
 
 def _blocks(strata: Sequence[Stratum]) -> list[list[int]]:
-    """Return the places of the strata that have a sampling error, with paired ones together."""
+    """Return the indices of the strata that have a sampling error, with paired strata in one list."""
     blocks: dict[Hashable, list[int]] = defaultdict(list)
     for index, stratum in enumerate(strata):
         if not stratum.exact:
@@ -207,7 +207,7 @@ def _weighted_mean(strata: Sequence[Stratum], weights: Sequence[float]) -> Sprea
 
 
 def _trimmed_mean(stratum: Stratum) -> Spread:
-    """Yuen's (1974) standard error, from the values with their outer quarters clipped."""
+    """Return the IQM with Yuen's (1974) standard error, for which the outer quarters are clipped."""
     values, cut = np.sort(stratum.values, axis=0), len(stratum.values) // 4
     kept = len(values) - 2 * cut
     clipped = np.clip(values, values[cut], values[-cut - 1])
@@ -216,11 +216,12 @@ def _trimmed_mean(stratum: Stratum) -> Spread:
 
 
 def _bootstrap(strata: Sequence[Stratum], statistic: Statistic, weights: Sequence[float]) -> tuple[Estimate, Spread]:
-    """Resample within each block. `weights` say with which sign each stratum moves the statistic.
+    """Bootstrap a statistic, resampling within each block. `weights` give the sign of each stratum's effect.
 
-    Percentile intervals are too narrow for few seeds, so Hesterberg's (2015) expansion widens them as t widens z.
-    That cannot pass the best and the worst seed, nor see that one task may dominate. So the interval also holds
-    Student's, for the bootstrap's standard error and bias, with degrees of freedom that follow each block's influence.
+    Percentile intervals are too narrow for few seeds, so Hesterberg's (2015) expansion widens them as t widens z. They
+    still cannot extend past the best and worst seed, and they miss that one task may dominate. So the interval is
+    widened to contain Student's, from the bootstrap's standard error and bias, with degrees of freedom that follow each
+    block's influence.
     """
     value, blocks = statistic([stratum.values[None] for stratum in strata])[0], _blocks(strata)
     counts = [len(strata[block[0]].values) for block in blocks]
@@ -253,14 +254,14 @@ def tail(seeds: int, freedom: int) -> float:
 
 
 def _picks(counts: list[int], values: int) -> Iterator[list[Array]]:
-    """Yield the rows that resamples take of each block, for as many resamples at a time as memory allows.
+    """Yield each block's resampled row indices, for as many resamples at a time as memory allows.
 
-    They depend only on the counts, so a curve gets the same picks as a table.
+    The indices depend only on the counts, so a curve and a table use the same resamples.
     """
     generator = np.random.default_rng(0)
     for size in map(len, _parts(RESAMPLES, sum(counts))):
         picks = [generator.integers(count, size=(size, count)) for count in counts]
-        yield from ([own[part.start : part.stop] for own in picks] for part in _parts(size, values))
+        yield from ([indices[part.start : part.stop] for indices in picks] for part in _parts(size, values))
 
 
 def _parts(resamples: int, values: int) -> list[range]:
@@ -268,23 +269,25 @@ def _parts(resamples: int, values: int) -> list[range]:
     return [range(first, min(first + at_once, resamples)) for first in range(0, resamples, at_once)]
 
 
-def _as_a_median(found: Estimate, tasks: Sequence[Sample]) -> Estimate:
-    """Noise moves a median of many means towards the side where they lie sparser, which no resample shows.
+def _as_a_median(result: Estimate, tasks: Sequence[Sample]) -> Estimate:
+    """Widen the interval of a median of means to contain the medians of the tasks' 85% interval ends.
 
-    So the interval also holds the medians of the ends of the tasks' own 85% intervals.
+    Noise moves a median of many means towards the side where they are sparser, and resampling does not show that.
     """
-    own = (spread_of([task], mean) for task in tasks)
-    ends = [np.broadcast_arrays(*one.interval(0.15)[1:]) if one.terms else [one.value] * 2 for one in own]
+    spreads = (spread_of([task], mean) for task in tasks)
+    ends = [
+        np.broadcast_arrays(*spread.interval(0.15)[1:]) if spread.terms else [spread.value] * 2 for spread in spreads
+    ]
     low, high = np.median(ends, axis=0)
-    return Estimate(found.value, np.minimum(found.low, low), np.maximum(found.high, high))
+    return Estimate(result.value, np.minimum(result.low, low), np.maximum(result.high, high))
 
 
-def _as_a_gap(found: Estimate, strata: Sequence[Stratum]) -> Estimate:
-    """A few runs that fall short of 1, among others that do not, say too little of how far runs fall short."""
+def _as_a_gap(result: Estimate, strata: Sequence[Stratum]) -> Estimate:
+    """Clip the interval of an optimality gap at 0. Drop it if too few runs fall short of 1 to estimate it."""
     short = np.concatenate([stratum.values for stratum in strata]) <= 1 + 1e-9
     if not short.all() and short.sum() < 3 * ENOUGH_SEEDS:
-        return Estimate(found.value, np.nan, np.nan)
-    return found._replace(low=np.maximum(found.low, 0))
+        return Estimate(result.value, np.nan, np.nan)
+    return result._replace(low=np.maximum(result.low, 0))
 
 
 class Share(NamedTuple):
@@ -292,7 +295,7 @@ class Share(NamedTuple):
 
     value: Array
     effective_n: float  # NaN if it is unknown
-    step: float  # the least by which the estimate can change; half of it is the continuity correction
+    step: float  # the smallest possible change of the estimate; half of it is the continuity correction
 
     def interval(self) -> Estimate:
         ends, weight = [], _Z**2 / self.effective_n
@@ -310,8 +313,8 @@ class Share(NamedTuple):
 
 def mean_share(shares: Sequence[Share]) -> Share:
     count = len(shares)
-    effective_n = count**2 / sum(1 / one.effective_n for one in shares)
-    return Share(sum(one.value for one in shares) / count, effective_n, min(one.step for one in shares) / count)
+    effective_n = count**2 / sum(1 / share.effective_n for share in shares)
+    return Share(sum(share.value for share in shares) / count, effective_n, min(share.step for share in shares) / count)
 
 
 def share_of(sample: Sample) -> Share:
@@ -321,10 +324,10 @@ def share_of(sample: Sample) -> Share:
 
 
 def improvement(a: Sample, b: Sample, lower: bool) -> Share:
-    """Return the chance that a run of B beats a run of A, or its own partner if they are paired. Ties count half.
+    """Return the chance that a run of B beats a run of A, or its own partner if runs are paired. Ties count half.
 
-    Whatever the two spreads are, its variance is at most that of as many flips as the smaller sample has runs
-    (Birnbaum and Klose, 1957).
+    Whatever the two variances are, the variance of this chance is at most that of one coin flip for each run of the
+    smaller sample (Birnbaum and Klose, 1957).
     """
     blocks: dict[Hashable, tuple[list[Array], list[Array]]] = defaultdict(lambda: ([], []))
     for side, sample in enumerate((a, b)):
@@ -341,17 +344,19 @@ def improvement(a: Sample, b: Sample, lower: bool) -> Share:
 
 
 def _chance_above(a: list[Array], b: list[Array]) -> float:
-    """Return the chance that a value of B is above one of A, with each array as likely as the others of its side."""
+    """Return the chance that a value of B is above a value of A. The arrays of each group weigh the same."""
     values = np.concatenate(a)
     order = np.argsort(values)
-    below = np.cumsum([0, *np.concatenate([np.full(len(one), 1 / len(one) / len(a)) for one in a])[order]])
+    below = np.cumsum([0, *np.concatenate([np.full(len(array), 1 / len(array) / len(a)) for array in a])[order]])
     ranked = values[order]
-    chances = [(below[np.searchsorted(ranked, one)] + below[np.searchsorted(ranked, one, "right")]).mean() for one in b]
+    chances = [
+        (below[np.searchsorted(ranked, array)] + below[np.searchsorted(ranked, array, "right")]).mean() for array in b
+    ]
     return round(float(np.mean(chances)) / 2, 12)
 
 
 def _effective_n(sample: Sample) -> float:
-    """Return how many independent repeats a sample is worth; NaN if a configuration has only one, or none has any."""
+    """Return a sample's effective number of repeats. It is NaN if a stratum has only one, or all are exact."""
     blocks = [(len(block) / len(sample), len(sample[block[0]].values)) for block in _blocks(sample)]
     if min((count for _, count in blocks), default=1) < 2:
         return np.nan

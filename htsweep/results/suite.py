@@ -1,4 +1,4 @@
-"""Methods on the tasks that they all have, which is what a number over tasks must rest on."""
+"""Aggregate each method's scores over the tasks that all methods have."""
 
 from __future__ import annotations
 
@@ -26,23 +26,25 @@ TITLES = {"median": "Median", "iqm": "IQM", "mean": "Mean", "optimality_gap": "O
 
 @dataclass
 class Suite:
+    """The methods of a dataset, restricted to the tasks that they all have."""
+
     data: Dataset
-    names: list[str]  # of the parameters that make a method
-    runs: dict[Key, list[Record]]  # of each method, on the common tasks: those that have a score or failed
+    names: list[str]  # the parameters that define a method
+    runs: dict[Key, list[Record]]  # each method's scored or failed runs on the common tasks
     common: set[Key]
-    lacking: list[str]  # a phrase for each other task
+    lacking: list[str]  # a description of each task that is left out
 
     @classmethod
     def of(cls, data: Dataset, typed: Sequence[str] = ()) -> Suite:
-        """`typed` names the parameters that make a method, if the user does."""
+        """Build the suite of a dataset. `typed` has the method parameters, if the user gave any."""
         names = methods.chosen(data, typed, data.tasks)
-        judged = data.penalized()
-        scored = data.grouped(judged, names)
+        scores = data.penalized()
+        scored = data.grouped(scores, names)
         if not scored:
             raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "see `htsweep table --runs`")
         common, lacking = set(), []
         for task, records in data.grouped(data.records, data.tasks).items():
-            present = group(filter(judged.__contains__, records), names)
+            present = group(filter(scores.__contains__, records), names)
             if absent := [data.called(names, key) for key in scored if key not in present]:
                 lacking.append(f"{data.wording.words(data.tasks, task)} (no score of {notes.listing(absent)})")
             else:
@@ -50,7 +52,9 @@ class Suite:
         if not common:
             hint = "choose methods with -w, or say what a method is with --group PARAM (in a plot, --line)"
             raise HtsweepError(f"no task has a score of every method: {notes.listing(lacking)}", hint)
-        runs = {key: [one for one in records if one.key(data.tasks) in common] for key, records in scored.items()}
+        runs = {
+            key: [record for record in records if record.key(data.tasks) in common] for key, records in scored.items()
+        }
         return cls(data, names, runs, common, lacking)
 
     @cached_property
@@ -60,18 +64,18 @@ class Suite:
         return {key: samples.by_task(self.data, records, judged) for key, records in self.runs.items()}
 
     def estimate(self, method: Key, aggregate: str) -> Estimate:
-        """A method whose runs all failed has only its penalties, which have no interval."""
-        found = statistics.estimate(self.scores[method], AGGREGATES[aggregate])
-        return Estimate(found.value, math.nan, math.nan) if self.data.failed.issuperset(self.runs[method]) else found
+        """Return one aggregate of a method. It has no interval if all the method's runs failed."""
+        result = statistics.estimate(self.scores[method], AGGREGATES[aggregate])
+        return Estimate(result.value, math.nan, math.nan) if self.data.failed.issuperset(self.runs[method]) else result
 
     @property
     def aggregates(self) -> list[str]:
-        """A gap to 1 means something only on a scale."""
+        """The aggregates to show. The optimality gap needs normalised scores."""
         return [name for name in AGGREGATES if name != "optimality_gap" or self.data.scale]
 
     @property
     def intervals(self) -> str:
-        """The name of their method."""
+        """The kind of the intervals, for a caption."""
         if self.tasks > 1:
             return "95% stratified bootstrap intervals"
         return "95% t and bootstrap intervals" if self.pooled or self.data.scale else "95% t intervals"
@@ -82,7 +86,7 @@ class Suite:
 
     @cached_property
     def exact(self) -> list[Key]:
-        """The published methods that have one number for each task."""
+        """The baselines that have a single score for each task."""
         return [key for key, runs in self.runs.items() if runs[0].published and len(runs) == self.tasks]
 
     @cached_property
@@ -107,7 +111,7 @@ class Suite:
             yield f"left out for all methods: {notes.listing(self.lacking)}"
 
     def notes(self, on_one_scale: bool = True) -> Iterator[str]:
-        """`on_one_scale` says that what is shown adds up scores of different tasks."""
+        """Yield the notes on the suite. `on_one_scale` is true if the output adds up scores of different tasks."""
         data = self.data
         yield from self.left_out()
         if data.task_names is None and not data.tasks:

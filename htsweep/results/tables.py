@@ -26,7 +26,9 @@ def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
     scores = {key: samples.sample(data, runs, data.scores) for key, runs in groups.items()}
     rows = []
     for key, runs in groups.items():
-        cells = [score(data, runs, scores[key], penalized, one) for one in (statistics.mean, statistics.iqm)]
+        cells = [
+            score(data, runs, scores[key], penalized, statistic) for statistic in (statistics.mean, statistics.iqm)
+        ]
         rows.append([*key, sum(record in data.scores for record in runs), *cells])
 
     baselines = [_baseline(data, records) for records in groups.values()]
@@ -42,30 +44,38 @@ def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
 
     method = "t and bootstrap" if pooled else "t"
     caption = f"{data.title}: {data.score_label}, mean and interquartile mean with 95% {method} intervals"
-    said = [*notes.of(data, unfinished=data.unfinished), *_cautions(pooled, scores.values())]
+    table_notes = [*notes.of(data, unfinished=data.unfinished), *_cautions(pooled, scores.values())]
     return Table(
-        caption, list(names), columns, rows, said, notes.reading(data), data.wording if by else data.wording.as_typed
+        caption,
+        list(names),
+        columns,
+        rows,
+        table_notes,
+        notes.reading(data),
+        data.wording if by else data.wording.as_typed,
     )
 
 
 def score(
     data: Dataset, runs: list[Record], sample: Sample, penalized: Mapping[Record, float], statistic: Statistic
 ) -> Score | None:
-    """Return a statistic of the surviving runs, whose `sample` is given, with the rank that all the runs earn."""
+    """Return a cell with a statistic of `sample`, the surviving runs. Its rank also counts the failed runs."""
     failed = len(data.failed.intersection(runs))
     if not (sample or failed):
         return None
-    found = statistics.estimate([sample], statistic) if sample else Estimate(np.nan, np.nan, np.nan)
-    value = found.value
+    estimate = statistics.estimate([sample], statistic) if sample else Estimate(np.nan, np.nan, np.nan)
+    value = estimate.value
     if failed or data.repeats:
-        judged = samples.sample(data, runs, penalized)
-        value = statistics.value_of([judged], statistic) if judged else (np.inf if data.lower else -np.inf)
+        ranking_sample = samples.sample(data, runs, penalized)
+        value = (
+            statistics.value_of([ranking_sample], statistic) if ranking_sample else (np.inf if data.lower else -np.inf)
+        )
     merit = ranking.merit(value, failed, failed + sum(record in data.scores for record in runs), data.lower)
-    return Score(found, data.survivors(runs), merit)
+    return Score(estimate, data.survivors(runs), merit)
 
 
 def _so_far(curves: list[Curve]) -> list[Any]:
-    """How many they are, and the means of their last steps and values."""
+    """Return the number of unfinished runs, their mean last step and their mean last value."""
     if not curves:
         return [0, None, None]
     step, value = np.mean([(steps[-1], values[-1]) for steps, values in curves], axis=0)
@@ -73,12 +83,12 @@ def _so_far(curves: list[Curve]) -> list[Any]:
 
 
 def _baseline(data: Dataset, records: Sequence[Record]) -> Any:
-    """The baseline for this score, if all the records have the same one."""
-    found = set()
+    """Return the recorded baseline for this score, if it is the same for all the runs."""
+    values = set()
     for record in records:
         known = record.facts.get("baseline", {})
-        found.add(known.get(data.score_name, known.get("")))
-    return found.pop() if len(found) == 1 else None
+        values.add(known.get(data.score_name, known.get("")))
+    return values.pop() if len(values) == 1 else None
 
 
 def _cautions(pooled: list[str], scores: Iterable[Sample]) -> Iterator[str]:
@@ -88,27 +98,27 @@ def _cautions(pooled: list[str], scores: Iterable[Sample]) -> Iterator[str]:
 
 
 def by_run(data: Dataset) -> Table:
-    linked = list(dict.fromkeys(name for record in data.records for name in record.labels))
+    label_names = list(dict.fromkeys(name for record in data.records for name in record.labels))
     shown = [name for name in (*data.varying, *data.repeats) if not (name == CODE and name in data.apart)]
     codes = {} if CODE in shown else _codes(data)
-    coded = [CODE] if codes else []
+    code_column = [CODE] if codes else []
     rows = []
     for record in (record for record in data.records if not record.is_placeholder):
-        names = [record.run, *record.key(shown), record.seed, *map(record.labels.get, linked), record.state]
-        names += [codes.get(record) for _ in coded]
+        names = [record.run, *record.key(shown), record.seed, *map(record.labels.get, label_names), record.state]
+        names += [codes.get(record) for _ in code_column]
         curve = data.curves.get(record) or data.unfinished.get(record)
         rows.append([*names, float(curve[0][-1]) if curve else None, data.scores.get(record)])
         if data.unfinished:
             rows[-1].append(float(curve[1][-1]) if curve and record.included else None)
-    labels = ["run", *shown, "seed", *linked, "state", *coded]
+    labels = ["run", *shown, "seed", *label_names, "state", *code_column]
     caption = f"{data.title}: {data.score_label} of each run"
     columns = ["last_step", "score", *(["latest"] if data.unfinished else [])]
-    said = notes.of(data, unfinished=data.unfinished)
-    return Table(caption, labels, columns, rows, said, notes.reading(data), data.wording.as_typed)
+    table_notes = notes.of(data, unfinished=data.unfinished)
+    return Table(caption, labels, columns, rows, table_notes, notes.reading(data), data.wording.as_typed)
 
 
 def _codes(data: Dataset) -> dict[Record, str]:
-    """Return the ID that each run itself had, if they differ other than by their sides."""
+    """Return each run's own version ID, if the IDs differ for a reason other than the `side` label."""
     codes = {record: record.batch.code[:8] for record in data.records if record.batch}
     shown = {record: str(record.params[CODE]) for record in codes if CODE in record.apart}
     codes |= {record: code for record, code in shown.items() if code.startswith(f"{codes[record]}-")}
@@ -116,7 +126,7 @@ def _codes(data: Dataset) -> dict[Record, str]:
 
 
 def of_metrics(data: Dataset) -> Table:
-    """Every metric, with where it is from and what values it takes."""
+    """Return a table of every metric, with its source and its range of values."""
     default = None if data.has_metrics and data.fault else data.metric
     if data.catalogues[1:]:
         raise HtsweepError(f"{data.title} each have their own `metric` setting", "list their metrics one at a time")
@@ -127,11 +137,11 @@ def of_metrics(data: Dataset) -> Table:
             low, high = ranges[name]
             ranges[name] = float(np.fmin.reduce(values, initial=low)), float(np.fmax.reduce(values, initial=high))
     rows = []
-    for name, found in sorted(catalogue.metrics.items(), key=lambda item: item[0] != default):
-        file, column, axis = notes.described(one.source for one in found.values())
+    for name, locations in sorted(catalogue.metrics.items(), key=lambda item: item[0] != default):
+        file, column, axis = notes.described(location.source for location in locations.values())
         direction = data.direction if name == default else catalogue.direction(name)
         shown = f"{name} (default)" if name == default else name
-        rows.append([shown, file, column or None, axis, notes.better(direction), len(found), *ranges[name]])
+        rows.append([shown, file, column or None, axis, notes.better(direction), len(locations), *ranges[name]])
     labels = ["metric", "file", "column", "step", "better"]
-    said = [f"skipped in {reason}" for reason in data.skipped] + ([str(data.fault)] if data.fault else [])
-    return Table(f"{data.title}: the metrics that were found", labels, ["runs", "min", "max"], rows, said)
+    table_notes = [f"skipped in {reason}" for reason in data.skipped] + ([str(data.fault)] if data.fault else [])
+    return Table(f"{data.title}: the metrics that were found", labels, ["runs", "min", "max"], rows, table_notes)

@@ -1,4 +1,4 @@
-"""What the sides of a comparison have in common, and so are compared on one by one."""
+"""Guess the tasks of a comparison from the parameters that its two groups have in common."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ Runs = Sequence[Record]
 
 
 def parameters(a: Runs, b: Runs, contrasted: Collection[str] = (), repeats: Collection[str] = ()) -> list[str]:
-    """The parameters that tell tasks apart. `contrasted` are those that the user told the sides apart by.
+    """Return the parameters on whose values two groups are compared one by one.
 
-    First come those that are named like a task. Any other is taken only if, within the tasks so far, it still varies
-    and the sides have its values in common. A learning rate that each side has tuned for each task does neither.
+    `contrasted` are the parameters that define the groups. Parameters named like a task come first. Another is added
+    only if it varies within the tasks so far and both groups share its values. This excludes a learning rate that each
+    group has tuned for each task.
     """
     differing = params.varying({id(record.params): record.params for record in (*a, *b)}.values())
     differing = [name for name in differing if name not in repeats]
@@ -40,9 +41,9 @@ def _varies_on_both(name: str, a: Runs, b: Runs) -> bool:
 
 
 def _is_one_sides_own(name: str, a: Runs, b: Runs) -> bool:
-    """One side has a single value of it, and the other's program has no such parameter."""
-    mine, theirs = _values(name, a), _values(name, b)
-    return len(mine) == len(theirs) == 1 and None in mine | theirs
+    """Return whether one group has a single value of the parameter and the other group does not have it."""
+    in_a, in_b = _values(name, a), _values(name, b)
+    return len(in_a) == len(in_b) == 1 and None in in_a | in_b
 
 
 def _is_text(name: str, runs: Runs) -> bool:
@@ -50,25 +51,28 @@ def _is_text(name: str, runs: Runs) -> bool:
 
 
 def _likelihood(name: str, a: Runs, b: Runs) -> tuple[bool, int]:
-    """Text before numbers, and then the more values that the sides share, the earlier."""
+    """Return a sort key that puts likely task parameters first: text, then those with more shared values."""
     return not _is_text(name, [*a, *b]), -len(_values(name, a) & _values(name, b))
 
 
 def _splits(name: str, names: list[str], a: Runs, b: Runs) -> bool:
-    others = group(b, names)
+    """Return whether the parameter divides the tasks given by `names` further, in a way that both groups share."""
+    b_by_task = group(b, names)
     pairs = [
-        (_values(name, runs), _values(name, others[key])) for key, runs in group(a, names).items() if key in others
+        (_values(name, runs), _values(name, b_by_task[key]))
+        for key, runs in group(a, names).items()
+        if key in b_by_task
     ]
-    on_both = any(len(mine) > 1 and len(theirs) > 1 for mine, theirs in pairs)
+    on_both = any(len(in_a) > 1 and len(in_b) > 1 for in_a, in_b in pairs)
     if _is_text(name, [*a, *b]):
-        return on_both or any(len(mine | theirs) > 1 and (mine & theirs) - {None} for mine, theirs in pairs)
-    return on_both and all(mine <= theirs or theirs <= mine for mine, theirs in pairs)
+        return on_both or any(len(in_a | in_b) > 1 and (in_a & in_b) - {None} for in_a, in_b in pairs)
+    return on_both and all(in_a <= in_b or in_b <= in_a for in_a, in_b in pairs)
 
 
 def _refuse_a_tie(name: str, others: list[str], names: list[str], a: Runs, b: Runs) -> None:
-    """Two parameters may each pass for the task while they pair the runs differently."""
+    """Raise an error if another parameter is an equally likely task but pairs the runs differently."""
     for other in others:
-        rival = _likelihood(other, a, b) == _likelihood(name, a, b) and _splits(other, names, a, b)
+        is_tied = _likelihood(other, a, b) == _likelihood(name, a, b) and _splits(other, names, a, b)
         both = [*names, name, other]
-        if rival and not _splits(other, [*names, name], a, b) and group(a, both).keys() != group(b, both).keys():
+        if is_tied and not _splits(other, [*names, name], a, b) and group(a, both).keys() != group(b, both).keys():
             raise HtsweepError(f"the task could be {name} or {other}", f"say which, as in --task {name}")

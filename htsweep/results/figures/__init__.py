@@ -1,1 +1,1 @@
-"""Figures. Each kind makes a `Plot` of a dataset, with all its numbers and words, and `layout` draws that."""
+"""Figures. Each kind turns a dataset into a `Plot`, which holds all numbers and text, and `render` draws that."""

@@ -1,4 +1,4 @@
-"""Several runs' curves on one axis of steps."""
+"""Align the curves of several runs on common steps."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ import numpy as np
 from htsweep.results.curves import Array, Curve, reach
 
 POINTS = 200
-_WITH_GAPS = 1.25  # runs still share their steps if each has missed a few
+_WITH_GAPS = 1.25  # runs still count as sharing their steps if each has missed a few
 
 
 class Aligned(NamedTuple):
     steps: Array
-    values: Array  # a row for each run, NaN outside its own span
+    values: Array  # a row for each run, with NaN outside the run's range of steps
     binned: bool
 
 
 def smoothed(curve: Curve, points: int) -> Curve:
-    """Each value is the mean of so many points up to it, so the last is the score `last:N`."""
+    """Replace each value by the mean of the last `points` values. The final value is then the score `last:N`."""
     if points < 2:
         return curve
     import pandas as pd
@@ -31,7 +31,7 @@ def smoothed(curve: Curve, points: int) -> Curve:
 
 
 def within(curve: Curve, low: float | None, high: float | None) -> Curve:
-    """With the nearest point beyond each end, so that a line reaches the edge."""
+    """Cut a curve to a range of steps. Keep one point beyond each end, so that the line reaches the edge."""
     steps, values = curve
     first = 0 if low is None else max(int(np.searchsorted(steps, low, "right")) - 1, 0)
     last = len(steps) if high is None else int(np.searchsorted(steps, high)) + 1
@@ -39,25 +39,27 @@ def within(curve: Curve, low: float | None, high: float | None) -> Curve:
 
 
 def aligned(curves: Sequence[Curve], log: bool = False) -> Aligned:
-    """Runs that share their steps keep them. Others, and long ones, are averaged in bins of even width."""
+    """Put curves on common steps. Long curves, and curves with different steps, are averaged in even bins."""
     curves = [(steps, np.where(np.isfinite(values), values, np.nan)) for steps, values in curves]
     every_step = np.concatenate([steps for steps, _ in curves])
     shared, lengths = np.unique(every_step), [len(steps) for steps, _ in curves]
     if len(shared) <= min(_WITH_GAPS * max(lengths), POINTS):
-        return Aligned(shared, np.array([np.interp(shared, *one, left=np.nan, right=np.nan) for one in curves]), False)
+        return Aligned(
+            shared, np.array([np.interp(shared, *curve, left=np.nan, right=np.nan) for curve in curves]), False
+        )
     count = min(max(lengths), POINTS)
     edges = (np.geomspace if log else np.linspace)(shared[0], shared[-1], count + 1)[1:-1]
     bins, steps, _ = _in_bins((every_step, every_step), edges)
     rows = []
     for curve in curves:
-        own_bins, own_steps, values = _in_bins(curve, edges)
-        reached = (own_bins[0] <= bins) & ((bins <= own_bins[-1]) | (steps < reach(curve[0])))
-        rows.append(np.where(reached, np.interp(steps, own_steps, values), np.nan))
+        curve_bins, curve_steps, values = _in_bins(curve, edges)
+        reached = (curve_bins[0] <= bins) & ((bins <= curve_bins[-1]) | (steps < reach(curve[0])))
+        rows.append(np.where(reached, np.interp(steps, curve_steps, values), np.nan))
     return Aligned(steps, np.array(rows), True)
 
 
 def _in_bins(curve: Curve, edges: Array) -> tuple[Array, Array, Array]:
-    """The bins that hold a point, with the mean step and the mean of the finite values of each."""
+    """Return the bins that hold a point, with each bin's mean step and the mean of its finite values."""
     bins, index, counts = np.unique(np.searchsorted(edges, curve[0]), return_inverse=True, return_counts=True)
     finite = np.isfinite(curve[1])
     sums, known = np.bincount(index, np.where(finite, curve[1], 0)), np.bincount(index, finite)

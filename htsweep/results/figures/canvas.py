@@ -1,4 +1,4 @@
-"""A figure that is fit for a paper, however it is saved. No display is needed."""
+"""A matplotlib figure that saves with fonts fit for a paper, and needs no display."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-AS_TEXT: Any = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}  # a $ is text
+AS_TEXT: Any = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}  # show $ as typed
 _ON_SAVING: Any = {
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "ps.fonttype": 42,
@@ -17,19 +17,19 @@ _ON_SAVING: Any = {
 
 
 class Canvas(Figure):
-    """matplotlib reads some of its settings only when a figure is saved."""
+    """A figure that applies our settings on saving, which is when matplotlib reads them."""
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
         with matplotlib.rc_context(_ON_SAVING):
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
-        """For a notebook."""
+        """Return the image that a notebook shows."""
         return render(self, "png", dpi=120)
 
 
 def render(figure: Figure, kind: str, dpi: int = 300, provenance: str = "") -> bytes:
-    """The file's bytes, which hold no date, so that the same results give the same file."""
+    """Return the figure as a file's bytes. They hold no date, so the same results give the same file."""
     stream = io.BytesIO()
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
     described = {"Subject" if kind == "pdf" else "Description": provenance} if provenance else {}

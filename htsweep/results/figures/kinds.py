@@ -1,4 +1,4 @@
-"""The kinds of figure."""
+"""The function that builds each kind of plot."""
 
 from __future__ import annotations
 

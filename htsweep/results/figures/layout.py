@@ -1,4 +1,4 @@
-"""Setting a plot's panels, legend and caption on a page. Lengths are in inches."""
+"""Lay out a plot's panels, legend and caption. Lengths are in inches."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from htsweep.results.figures import marks, panels
 from htsweep.results.figures.canvas import AS_TEXT, Canvas
 from htsweep.results.figures.plot import Plot
 
-PAGE = 7.0  # the width of the text of a paper
-_SMALLEST = 0.9, 0.8  # the width and the height of a panel with its ticks, below which it is hard to read
-_LETTER, _LEADING = 0.56 / 72, 1.25 / 72  # the width of a letter and the height of a line, for each point of type
+PAGE = 7.0  # the text width of a paper
+_SMALLEST = 0.9, 0.8  # the smallest readable width and height of a panel, with its ticks
+_LETTER, _LEADING = 0.56 / 72, 1.25 / 72  # letter width and line height, for each point of font size
 
 
 class _Page(NamedTuple):
@@ -36,12 +36,12 @@ class _Page(NamedTuple):
 
 @matplotlib.rc_context(AS_TEXT)
 def draw(plot: Plot, size: Sequence[float] = (), columns: int = 0, caption: bool = True) -> Figure:
-    """`size` is that of the whole figure. Its height may be 0, for whatever the width calls for."""
+    """Draw a plot in a new figure. `size` is the figure's width and height; a height of 0 is chosen automatically."""
     page = _page(plot, size, columns)
     small = page.type_size - 1
     text = _wrapped(plot.caption, page.width - 0.1, small - 0.5) if caption else ""
     below = (text.count("\n") + 1) * (small - 0.5) * _LEADING + 0.05 if text else 0
-    is_shared = bool(plot.rows and plot.panels[1:])  # then one label stands under all panels
+    is_shared = bool(plot.rows and plot.panels[1:])  # then all panels share one x label
     line = page.type_size * _LEADING if is_shared else 0
     legend_columns = _legend_columns(plot, page.width, page.type_size)
     above = (math.ceil(len(plot.legend) / legend_columns) + bool(plot.legend_title)) * page.type_size * 1.5 / 72
@@ -68,29 +68,29 @@ def draw(plot: Plot, size: Sequence[float] = (), columns: int = 0, caption: bool
 
 
 @matplotlib.rc_context(AS_TEXT)
-def draw_into(plot: Plot, given: Any) -> Figure:
-    """Into the user's own axes, one for each panel, with the legend in the first."""
-    every = list(np.ravel(given))
-    if len(every) != len(plot.panels):
+def draw_into(plot: Plot, user_axes: Any) -> Figure:
+    """Draw a plot in the user's axes, one for each panel. The legend goes in the first."""
+    all_axes = list(np.ravel(user_axes))
+    if len(all_axes) != len(plot.panels):
         hint = "give a list with one for each, or choose a panel with where="
-        raise HtsweepError(f"the plot has {len(plot.panels)} panels, and `ax` has {len(every)}", hint)
-    for axes, panel in zip(every, plot.panels):
+        raise HtsweepError(f"the plot has {len(plot.panels)} panels, and `ax` has {len(all_axes)}", hint)
+    for axes, panel in zip(all_axes, plot.panels):
         panels.draw(axes, plot, panel)
         axes.set(title=panel.title, xlabel=plot.x.label, ylabel=plot.y.label)
         for text in (axes.title, axes.xaxis.label, axes.yaxis.label, *axes.get_xticklabels(), *axes.get_yticklabels()):
-            text.set_parse_math(False)  # they were made before we had a say
+            text.set_parse_math(False)  # these were created outside our rc_context
     if plot.legend:
-        _legend(every[0], plot, PAGE)
-    return every[0].figure.figure  # which is the whole, if the first is a subfigure
+        _legend(all_axes[0], plot, PAGE)
+    return all_axes[0].figure.figure  # the top-level figure, even if the axes are in a subfigure
 
 
 def _check_room(plot: Plot, page: _Page, has_caption: bool) -> None:
     least_height = 0.11 * plot.rows + 0.35 if plot.rows else _SMALLEST[1]
-    room = min(page.width / page.columns / _SMALLEST[0], page.height / page.rows / least_height)
+    fit = min(page.width / page.columns / _SMALLEST[0], page.height / page.rows / least_height)
     hint = "give a larger --size, or show less" + ("; --no-caption makes room" if has_caption else "")
-    if room < 0.6:
+    if fit < 0.6:
         raise HtsweepError("the panels do not fit in that size, with their legend and labels", hint)
-    if room < 1:
+    if fit < 1:
         log.warning(f"the panels are too small to read well; {hint}")
 
 
@@ -106,7 +106,7 @@ def _page(plot: Plot, size: Sequence[float], columns: int) -> _Page:
 
 
 def _columns(plot: Plot, size: Sequence[float]) -> int:
-    """Those that leave few gaps, and give panels a little wider than high."""
+    """Return the number of columns that leaves few gaps and makes panels slightly wider than high."""
     count = len(plot.panels)
     width, height = size or (PAGE, 0)
     if plot.rows:
@@ -117,14 +117,14 @@ def _columns(plot: Plot, size: Sequence[float]) -> int:
         gaps = (rows * columns - count) / count
         if height:
             return abs(math.log(width / columns / (height / rows) / 1.25)) + gaps
-        wanted = max(width / 1.8, math.sqrt(count) if not size else 1)
-        return abs(math.log(columns / wanted)) + 2 * gaps
+        ideal = max(width / 1.8, math.sqrt(count) if not size else 1)
+        return abs(math.log(columns / ideal)) + 2 * gaps
 
     return min(range(1, count + 1), key=flaw)
 
 
 def _label(axes: Any, plot: Plot, page: _Page, number: int, x_label: str) -> None:
-    """Only the panels at the left and at the bottom have labels."""
+    """Set a panel's title. Only the panels at the left and at the bottom get axis labels."""
     width, height, size = page.width / page.columns, page.height / page.rows, page.type_size
     is_leftmost, is_lowest = number % page.columns == 0, number + page.columns >= len(plot.panels)
     words = list((plot.x.ticks or {}).values())
@@ -142,12 +142,12 @@ def _label(axes: Any, plot: Plot, page: _Page, number: int, x_label: str) -> Non
             text.set(rotation=40, ha="right", rotation_mode="anchor")
 
 
-def _wrapped(text: str, room: float, size: float) -> str:
-    return textwrap.fill(text, max(int(room / (size * _LETTER)), 8))
+def _wrapped(text: str, width: float, size: float) -> str:
+    return textwrap.fill(text, max(int(width / (size * _LETTER)), 8))
 
 
 def _legend_columns(plot: Plot, width: float, size: float) -> int:
-    """As few rows as will do, evenly filled."""
+    """Return the number of legend columns that fills the fewest rows evenly."""
     lengths = [len(entry.label) + 6 for entry in plot.legend]
     for rows in range(1, len(lengths) + 1):
         columns = np.array_split(lengths, math.ceil(len(lengths) / rows))

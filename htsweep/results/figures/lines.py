@@ -1,4 +1,4 @@
-"""What the figures of lines share: their panels, their legend, and what a line and its band stand for."""
+"""What all line plots share: which runs form each line and panel, the legend, and the band around a line."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ Tracer = Callable[[list[Record], Pen], Optional[Union[Line, Level]]]
 
 @dataclass(frozen=True)
 class Summary:
-    """Of several runs: their center, and the band around it."""
+    """Computes the centre of several runs and the band around it."""
 
     statistic: statistics.Statistic
     band: str
@@ -40,37 +40,37 @@ class Summary:
         return cls(CENTERS[look.center or center], look.band or "ci")
 
     def __call__(self, tasks: Sequence[Sample], pen: Pen) -> Array:
-        """The value, the low end and the high end."""
+        """Return the value, the low end and the high end."""
         rows = np.concatenate([stratum.values for task in tasks for stratum in task])
         band = "none" if pen is GREY or len(rows) < 2 else self.band
         if band == "ci":
             return np.array(np.broadcast_arrays(*statistics.estimate(tasks, self.statistic)))
         value = statistics.value_of(tasks, self.statistic)
-        reach = rows.std(axis=0, ddof=1) if band == "std" else np.nan
-        return np.array([value, value - reach, value + reach])
+        half_width = rows.std(axis=0, ddof=1) if band == "std" else np.nan
+        return np.array([value, value - half_width, value + half_width])
 
     def interval(self, pooled: object) -> str:
-        """Return the name of the interval's method on one task."""
+        """Name the kind of interval that is used on one task."""
         has_a_formula = self.statistic is statistics.mean or (self.statistic is statistics.iqm and not pooled)
         return "t" if has_a_formula else "bootstrap"
 
 
 @dataclass
 class Arrangement:
-    """Which runs make which line of which panel."""
+    """The assignment of runs to panels and lines."""
 
     data: Dataset
     panel_names: list[str]
     line_names: list[str]
-    spanned: list[str]  # the parameters that a single line covers all values of
-    unfinished: Mapping[Record, Curve] = field(default_factory=dict)  # drawn beside the lines, as they are
+    spanned: list[str]  # the parameters whose values all lie on one line, such as the x axis
+    unfinished: Mapping[Record, Curve] = field(default_factory=dict)  # drawn one by one, beside the lines
 
     @classmethod
     def of(cls, data: Dataset, look: Look, spanned: Sequence[str] = ()) -> Arrangement:
-        """Unless the user chose others, each task has a panel and each method a line."""
+        """Arrange a dataset. By default each task has a panel and each method a line."""
         typed = methods.chosen(data, look.line) if look.line else []
-        wanted = data.resolve(look.panel) if look.panel else [name for name in data.tasks if name not in typed]
-        panel_names = [name for name in wanted if name not in spanned]
+        requested = data.resolve(look.panel) if look.panel else [name for name in data.tasks if name not in typed]
+        panel_names = [name for name in requested if name not in spanned]
         if look.line:
             line_names = [name for name in typed if name not in (*panel_names, *spanned)]
         else:
@@ -84,7 +84,7 @@ class Arrangement:
         return panels
 
     def title(self, panel: Key) -> str:
-        """A task or a name speaks for itself."""
+        """Return a panel's title. Values other than tasks and labels are shown with their parameter's name."""
         wording, parts = self.data.wording, []
         for name, value in zip(self.panel_names, panel):
             shown = wording.value(name, value)
@@ -94,7 +94,7 @@ class Arrangement:
 
     @cached_property
     def pooled(self) -> list[str]:
-        """What a single point of a line covers several values of."""
+        """The parameters that have several values within one point of a line."""
         points = group(self.data.records, [*self.panel_names, *self.line_names, *self.spanned])
         return varying_within(points.values(), self.data.varying)
 
@@ -107,7 +107,7 @@ class Arrangement:
         return notes.of(self.data, of_curves, unfinished=self.unfinished, penalized=not of_curves) + pooled
 
     def plot(self, trace: Tracer, drawn: Mapping[Record, object], x: Axis, y: Axis) -> Traced:
-        """`drawn` holds the runs that have something to show."""
+        """Build the plot, calling `trace` for each line of each panel. `drawn` has the runs with values to show."""
         data = self.data
         if not (drawn or self.unfinished):
             raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "see `htsweep table --runs`")
@@ -123,11 +123,11 @@ class Arrangement:
             for record in filter(self.unfinished.__contains__, records):
                 colour = pens[record.key(self.line_names)].colour
                 panels[-1].marks.append(Unfinished(colour, self.unfinished[record], record.state))
-        lines = {key: found for key, found in marks.items() if found}
+        lines = {key: line_marks for key, line_marks in marks.items() if line_marks}
         plot = Plot(
             panels, x, y, [], [], self._legend(lines) + self._legend_of_unfinished(pens, lines), self._legend_title()
         )
-        return Traced(plot, {data.wording.words(self.line_names, key): found for key, found in lines.items()})
+        return Traced(plot, {data.wording.words(self.line_names, key): line_marks for key, line_marks in lines.items()})
 
     def _legend(self, lines: Mapping[Key, list[Line | Level]]) -> list[Entry]:
         data, runs = self.data, group(self.data.records, self.line_names)
@@ -146,27 +146,29 @@ class Arrangement:
         return entries if self.line_names or data.failed else []
 
     def _legend_of_unfinished(self, pens: Mapping[Key, Pen], lines: Container[Key]) -> list[Entry]:
-        """The colours that no whole line has, and the sign of each state."""
-        own = self.data.grouped(self.unfinished, self.line_names) if self.line_names else {}
+        """Return legend entries for methods that have only unfinished runs, and for each state's marker."""
+        by_line = self.data.grouped(self.unfinished, self.line_names) if self.line_names else {}
         entries = [
             Entry(self.data.wording.words(self.line_names, key), Pen(pens[key].colour), "-.")
-            for key in own
+            for key in by_line
             if key not in lines and pens[key] is not GREY
         ]
         states = {record.state for record in self.unfinished}
-        return entries + [Entry(state, Pen("#555555", sign), "-.") for state, sign in ENDS.items() if state in states]
+        return entries + [
+            Entry(state, Pen("#555555", marker), "-.") for state, marker in ENDS.items() if state in states
+        ]
 
     def _legend_title(self) -> str:
-        """Names of methods need none; numbers and switches do."""
+        """Return the legend's title, which numbers and switches need and method names do not."""
         names, wording = self.line_names, self.data.wording
         shown = [wording.value(name, value) for name in names for value in self.data.values(name) - {None}]
-        if len(names) == 1 and wording.name(names[0]) == names[0] and all(isinstance(one, str) for one in shown):
+        if len(names) == 1 and wording.name(names[0]) == names[0] and all(isinstance(value, str) for value in shown):
             return ""
         return ", ".join(map(wording.name, names))
 
 
 def _line_names(data: Dataset, panel_names: list[str], spanned: Sequence[str]) -> list[str]:
-    """What follows from the task, such as its number of steps, is in no line's name."""
+    """Return the parameters that tell lines apart, without those that follow from the task."""
     tasks = [name for name in data.tasks if name not in (*panel_names, *spanned) and name in data.varying]
     fixed = [*data.tasks, *(name for name in panel_names if not methods.is_numeric(data, name))]
     others = [name for name in (*spanned, *panel_names) if name not in fixed]
@@ -175,37 +177,41 @@ def _line_names(data: Dataset, panel_names: list[str], spanned: Sequence[str]) -
 
 @dataclass
 class Traced:
+    """A plot without its caption, and the lines that it shows."""
+
     plot: Plot
-    lines: dict[str, list[Line | Level]]  # each one's marks in all panels, by its label
+    lines: dict[str, list[Line | Level]]  # each line's marks in all panels, by its label
 
     @property
     def marks(self) -> list[Line]:
         return [mark for marks in self.lines.values() for mark in marks if isinstance(mark, Line)]
 
     def method(self, look: Look, center: str, unit: str, interval: str) -> list[str]:
-        """The caption's first words. A point that no run reaches does not count."""
+        """Return the first parts of the caption, which say what the lines and bands show."""
         counts = {
             label: [int(count) for mark in marks if isinstance(mark, Line) for count in set(mark.seeds) if count]
             for label, marks in self.lines.items()
         }
-        every = [count for own in counts.values() for count in own]
+        all_counts = [count for line_counts in counts.values() for count in line_counts]
         bands = {"ci": f" with its 95% {interval} interval", "std": " and their standard deviation"}
         band = (
             bands.get(look.band or "ci", "") if any(np.isfinite(mark.estimate[1]).any() for mark in self.marks) else ""
         )
-        said = [f"{center[0].upper()}{center[1:]} of {notes.seeds(every, unit)}{band}"]
+        parts = [f"{center[0].upper()}{center[1:]} of {notes.seeds(all_counts, unit)}{band}"]
         fewer = [
-            f"{label} has {notes.seeds(own, unit)}" for label, own in counts.items() if own and max(own) < max(every)
+            f"{label} has {notes.seeds(line_counts, unit)}"
+            for label, line_counts in counts.items()
+            if line_counts and max(line_counts) < max(all_counts)
         ]
         if fewer:
-            said.append(notes.listing(fewer))
-        if (look.band or "ci") == "ci" and 1 < max(every, default=0) < statistics.ENOUGH_SEEDS:
-            said.append(notes.FEW_SEEDS)
+            parts.append(notes.listing(fewer))
+        if (look.band or "ci") == "ci" and 1 < max(all_counts, default=0) < statistics.ENOUGH_SEEDS:
+            parts.append(notes.FEW_SEEDS)
         if look.each_seed:
-            said.append(f"single {unit}s are drawn faintly")
+            parts.append(f"single {unit}s are drawn faintly")
         if len(self.marks) < sum(map(len, self.lines.values())):
-            said.append("a dashed line is a single published score")
-        return said + self._beyond_a_log_axis(look)
+            parts.append("a dashed line is a single published score")
+        return parts + self._beyond_a_log_axis(look)
 
     def _beyond_a_log_axis(self, look: Look) -> list[str]:
         values = np.concatenate([[], *(mark.estimate[0] for mark in self.marks)])

@@ -1,4 +1,4 @@
-"""The options of a figure."""
+"""Parse and check the options of a figure."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from htsweep.names import BANDS, CENTERS, KINDS
 from htsweep.progress import log
 from htsweep.values import texts
 
-Limits = tuple[Optional[float], Optional[float]]  # None leaves that end to the data
+Limits = tuple[Optional[float], Optional[float]]  # None means that the data sets that end
 MAX_INCHES = 50
 
 _OF_EVERY_KIND = {"kind", "size", "no_caption", "line"}
@@ -32,6 +32,8 @@ _OF_KIND = {
 
 @dataclass
 class Look:
+    """The options of a figure. Each field is a flag of `htsweep plot`."""
+
     kind: str = ""
     panel: Any = ()
     line: Any = ()
@@ -50,7 +52,7 @@ class Look:
     no_caption: bool = False
 
     def __post_init__(self) -> None:
-        """Values come as the command line has them, or as Python would."""
+        """Check and convert the values, which may be command-line text or Python values."""
         self.panel, self.line, self.x, self.y = map(texts, (self.panel, self.line, self.x, self.y))
         self.kind = self.kind or ("sensitivity" if self.x or self.y else "curves")
         for name, known in (("kind", KINDS), ("center", CENTERS), ("band", BANDS)):
@@ -62,7 +64,7 @@ class Look:
         self.drop_unused(self.kind)
 
     def drop_unused(self, kind: str) -> None:
-        """One set of options may serve several kinds, so one that does not apply is no error."""
+        """Reset the options that this kind does not use, with a warning. One set of options may serve many kinds."""
         for field in fields(self):
             if getattr(self, field.name) and field.name not in _OF_EVERY_KIND | _OF_KIND[kind]:
                 flag = f"--{field.name.replace('_', '-')}" if field.name[1:] else f"-{field.name}"
@@ -73,8 +75,8 @@ class Look:
 def _count(name: str, given: object) -> int:
     try:
         return units.count(str(given))
-    except ValueError as problem:
-        raise HtsweepError(f"{name} {problem}") from None
+    except ValueError as error:
+        raise HtsweepError(f"{name} {error}") from None
 
 
 def _limits(name: str, typed: Any, is_log: bool) -> Limits | tuple[()]:
@@ -85,8 +87,8 @@ def _limits(name: str, typed: Any, is_log: bool) -> Limits | tuple[()]:
         raise HtsweepError(f"{name} must be two numbers, got {typed!r}", hint)
     try:
         low, high = (None if end in (None, "auto") else units.amount(str(end)) for end in given)
-    except ValueError as problem:
-        raise HtsweepError(f"{name} {problem}", hint) from None
+    except ValueError as error:
+        raise HtsweepError(f"{name} {error}", hint) from None
     if low is not None and high is not None and low >= high:
         raise HtsweepError(f"{name} must rise, and {low:g} is not below {high:g}", hint)
     if is_log and any(end is not None and end <= 0 for end in (low, high)):

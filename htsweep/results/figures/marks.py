@@ -1,4 +1,4 @@
-"""What can stand in a panel, and how each is drawn."""
+"""The marks that a panel can hold, and how each is drawn."""
 
 from __future__ import annotations
 
@@ -17,24 +17,30 @@ _NUMBERED_CELLS = 64  # a larger heat map has a colour bar in place of numbers
 
 
 class Pen(NamedTuple):
+    """The colour and marker of one method."""
+
     colour: str
     marker: str = ""  # so that lines differ in grey print too
 
 
 GREY = Pen("#bbbbbb")
-ENDS = {"running": ">", "failed": "x", "cancelled": "|"}  # the markers of unfinished runs
+ENDS = {"running": ">", "failed": "x", "cancelled": "|"}  # the marker at the end of an unfinished run, by state
 
 
 class Mark(Protocol):
+    """Something that draws itself in a panel."""
+
     def draw(self, axes: Any) -> None: ...
 
 
 @dataclass
 class Line:
+    """A line with a band. It is dotted where some seeds have no value."""
+
     pen: Pen
     x: Array
     estimate: Array  # value, low and high at each x
-    seeds: Array  # how many each point rests on
+    seeds: Array  # the number of runs behind each point
     each: Sequence[Curve] = ()  # single runs
 
     def draw(self, axes: Any) -> None:
@@ -45,18 +51,20 @@ class Line:
         if self.pen is GREY:
             axes.plot(self.x, value, color=colour, linewidth=0.6, zorder=1.8)
             return
-        whole = self.seeds == self.seeds.max()
-        if not whole.all():
+        is_complete = self.seeds == self.seeds.max()
+        if not is_complete.all():
             axes.plot(self.x, value, color=colour, linewidth=1, linestyle=":")
-        every = max(1, int(whole.sum()) // _MARKERS_ON_A_LINE)
-        marked = [int(index) for index in np.flatnonzero(whole)[::-every]]
-        axes.plot(self.x, np.where(whole, value, np.nan), markevery=marked, **style(self.pen))
+        stride = max(1, int(is_complete.sum()) // _MARKERS_ON_A_LINE)
+        marked = [int(index) for index in np.flatnonzero(is_complete)[::-stride]]
+        axes.plot(self.x, np.where(is_complete, value, np.nan), markevery=marked, **style(self.pen))
         if np.isfinite(low).any():
             axes.fill_between(self.x, low, high, color=colour, alpha=0.16, linewidth=0)
 
 
 @dataclass
 class Points(Line):
+    """Points with error bars."""
+
     joined: bool = False
     survivors: Sequence[str] = ()  # for each point, such as "3 of 5" if some of its runs failed
 
@@ -67,17 +75,17 @@ class Points(Line):
         for x, y, words in zip(self.x, value, self.survivors):
             if words and self.pen is not GREY:
                 axes.annotate(words, (x, y), (3, 3), textcoords="offset points", color=self.pen.colour, size="x-small")
-        look = style(self.pen) | {"linestyle": "-" if self.joined else "none"}
+        options = style(self.pen) | {"linestyle": "-" if self.joined else "none"}
         if self.pen is GREY:
-            axes.plot(self.x, value, zorder=1.8, **look | {"marker": ".", "linewidth": 0.6})
+            axes.plot(self.x, value, zorder=1.8, **options | {"marker": ".", "linewidth": 0.6})
         else:
-            reach = [np.maximum(value - low, 0), np.maximum(high - value, 0)]
-            axes.errorbar(self.x, value, reach, capsize=2, elinewidth=0.8, **look)
+            errors = [np.maximum(value - low, 0), np.maximum(high - value, 0)]
+            axes.errorbar(self.x, value, errors, capsize=2, elinewidth=0.8, **options)
 
 
 @dataclass
 class Unfinished:
-    """A single run, with a sign of its state where it ends."""
+    """One unfinished run, with a marker for its state at its end."""
 
     colour: str
     curve: Curve
@@ -85,13 +93,13 @@ class Unfinished:
 
     def draw(self, axes: Any) -> None:
         ends = [int(index) for index in np.flatnonzero(np.isfinite(self.curve[1]))[-1:]]
-        look = style(Pen(self.colour, ENDS[self.state])) | {"linewidth": 0.8, "markersize": 4.5}
-        axes.plot(*self.curve, linestyle="-.", markevery=ends, alpha=0.85, zorder=1.95, **look)
+        options = style(Pen(self.colour, ENDS[self.state])) | {"linewidth": 0.8, "markersize": 4.5}
+        axes.plot(*self.curve, linestyle="-.", markevery=ends, alpha=0.85, zorder=1.95, **options)
 
 
 @dataclass
 class Level:
-    """A score that has no place on the x axis."""
+    """A horizontal line, for a score that has no position on the x axis."""
 
     pen: Pen
     value: float
@@ -104,11 +112,11 @@ class Level:
 
 @dataclass
 class Intervals:
-    """A row for each, from the top."""
+    """Estimates with their intervals, one in each row from the top."""
 
     pens: list[Pen]
     estimates: list[Estimate]
-    even: float | None = None  # the value that favours neither side
+    even: float | None = None  # the value that favours neither group
 
     def draw(self, axes: Any) -> None:
         axes.use_sticky_edges = False
@@ -126,9 +134,11 @@ class Intervals:
 
 @dataclass
 class Heat:
+    """A heat map of scores."""
+
     values: Array  # a row for each y, NaN where there is no score
     ends: tuple[float, float]  # of the colour scale
-    lower: bool  # the better a score, the lighter its cell
+    lower: bool  # whether lower is better; better scores get lighter cells
     label: str
     survivors: Mapping[tuple[int, int], str]  # by row and column, such as "3 of 5" if some runs failed
 

@@ -1,4 +1,4 @@
-"""Learning curves: of each task, and over all tasks."""
+"""Learning curves, for each task and aggregated over all tasks."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ from htsweep.worker.metrics import vocabulary
 
 
 def curves(data: Dataset, look: Look) -> Plot:
+    """Return a plot of the metric over steps, with a panel for each task and a line for each method."""
     tracer = _Tracer(data, look, Summary.of(look), [])
     arranged = replace(Arrangement.of(data, look), unfinished=_unfinished(data, look))
     traced = arranged.plot(tracer, tracer.shown, *_axes(data, look, data.label()))
@@ -36,25 +37,28 @@ def curves(data: Dataset, look: Look) -> Plot:
 
 def _unfinished(data: Dataset, look: Look) -> dict[Record, Curve]:
     shown = {record: _as_shown(curve, look) for record, curve in data.unfinished.items()}
-    aligned = {record: alignment.aligned([curve], look.logx) for record, curve in shown.items() if len(curve[0])}
-    return {record: (steps, values[0]) for record, (steps, values, _) in aligned.items()}
+    binned = {record: alignment.aligned([curve], look.logx) for record, curve in shown.items() if len(curve[0])}
+    return {record: (steps, values[0]) for record, (steps, values, _) in binned.items()}
 
 
 def _as_shown(curve: Curve, look: Look) -> Curve:
-    """A log axis has no step 0."""
+    """Smooth a curve and cut it to the x limits. A log axis cannot show step 0."""
     steps, values = alignment.within(alignment.smoothed(curve, look.smooth), *(look.xlim or (None, None)))
     kept = steps > (0 if look.logx else -np.inf)
     return steps[kept], values[kept]
 
 
 def efficiency(data: Dataset, look: Look) -> Plot:
-    """A line is drawn only where every task has a run, or the mix of tasks would move it."""
+    """Return a plot of an aggregate over all tasks against steps.
+
+    A line is drawn only where every task has a run, since a changing mix of tasks would move it.
+    """
     suite, center = Suite.of(data, look.line), look.center or "iqm"
     summary = Summary.of(look, "iqm")
     if center == "median":
         summary = replace(summary, statistic=statistics.median_of_means)
     tracer = _Tracer(data, look, summary, data.tasks, needed=suite.tasks)
-    drawn = {record: one for record, one in tracer.shown.items() if record.key(data.tasks) in suite.common}
+    drawn = {record: values for record, values in tracer.shown.items() if record.key(data.tasks) in suite.common}
     y_label = data.label("IQM" if center == "iqm" else center)
     traced = Arrangement(data, [], suite.names, data.tasks).plot(tracer, drawn, *_axes(data, look, y_label))
     if not traced.lines:
@@ -70,19 +74,23 @@ def efficiency(data: Dataset, look: Look) -> Plot:
 
 
 def _axes(data: Dataset, look: Look, y_label: str) -> tuple[Axis, Axis]:
-    axes = sorted({found.source.axis for each in data.catalogues for found in each.of(each.chosen).values()})
+    axes = sorted(
+        {location.source.axis for catalogue in data.catalogues for location in catalogue.of(catalogue.chosen).values()}
+    )
     step = data.wording.name("step" if all(map(vocabulary.counts_steps, axes)) else " or ".join(axes))
-    own = [label for axis in axes if (label := data.wording.name(axis)) != axis]
-    return Axis(next(iter(own), step), look.logx, look.xlim), Axis(y_label, look.logy, look.ylim)
+    axis_labels = [label for axis in axes if (label := data.wording.name(axis)) != axis]
+    return Axis(next(iter(axis_labels), step), look.logx, look.xlim), Axis(y_label, look.logy, look.ylim)
 
 
 @dataclass
 class _Tracer:
+    """Builds the line of a group of runs, and remembers what the caption must mention."""
+
     data: Dataset
     look: Look
     summary: Summary
-    tasks: Sequence[str]  # the parameters that a line is an aggregate over
-    needed: int = 1  # how many of their values a point must rest on
+    tasks: Sequence[str]  # the parameters that a line aggregates over
+    needed: int = 1  # the number of tasks that a point needs
     is_binned: bool = field(default=False, init=False)
     is_cut: bool = field(default=False, init=False)
 
@@ -122,14 +130,14 @@ class _Tracer:
         return [samples.sample(self.data, runs, values) for runs in group(records, self.tasks).values()]
 
     def _curves(self, records: list[Record], values: Mapping[Record, Array]) -> dict[Record, Curve]:
-        own = filter(self.data.curves.__contains__, records)
-        shown = {record: _as_shown((self.data.curves[record][0], values[record]), self.look) for record in own}
+        with_curves = filter(self.data.curves.__contains__, records)
+        shown = {record: _as_shown((self.data.curves[record][0], values[record]), self.look) for record in with_curves}
         return {record: curve for record, curve in shown.items() if len(curve[0])}
 
     def _filled(self, record: Record) -> Array:
-        """Return a run's values with the last finite one in place of each NaN, so that no line gains by its loss.
+        """Return a run's values with each NaN replaced by the last finite value, so that NaN improves no line.
 
-        Once the run has diverged, it has its task's worst final value, if that is worse.
+        After a run has diverged, it gets its task's worst final value, if that is worse.
         """
         values = self.shown[record]
         last = np.maximum.accumulate(np.where(np.isfinite(values), np.arange(len(values)), 0))
@@ -146,7 +154,7 @@ class _Tracer:
         return worst_by_task(ends, data.tasks, data.lower)
 
     def _of_present(self, records: list[Record], values: Array, pen: Pen) -> Array:
-        """`values` has a row for each run. Steps that the same runs reach are done together."""
+        """Summarise `values`, which has a row for each run. Steps that the same runs reach are done together."""
         estimate = np.full((3, values.shape[1]), np.nan)
         patterns, pattern_of_step = np.unique(np.isfinite(values), axis=1, return_inverse=True)
         for index, present in enumerate(patterns.T):
@@ -157,11 +165,11 @@ class _Tracer:
         return estimate
 
     def method(self, traced: Traced) -> list[str]:
-        said = []
+        parts = []
         if self.look.smooth > 1:
-            said.append(f"each run is smoothed by a moving average of its last {self.look.smooth} points")
+            parts.append(f"each run is smoothed by a moving average of its last {self.look.smooth} points")
         if self.is_binned:
-            said.append("each run's points are averaged in even bins of steps")
+            parts.append("each run's points are averaged in even bins of steps")
         if any(len(set(mark.seeds) - {0}) > 1 for mark in traced.marks):
-            said.append("dotted where some have no value")
-        return said
+            parts.append("dotted where some have no value")
+        return parts

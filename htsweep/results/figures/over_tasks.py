@@ -1,4 +1,4 @@
-"""Figures of scores over all tasks, after Agarwal et al. (2021)."""
+"""Plots of scores over all tasks, after Agarwal et al. (2021)."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ MAX_ROWS = 200
 
 
 def aggregate(data: Dataset, look: Look) -> Plot:
+    """Return a plot with a panel for each aggregate and a row for each method."""
     suite = Suite.of(data, look.line)
     rows = _rows(list(map(suite.with_survivors, suite.runs)))
     pens = list(palette.pens(data, suite.names, suite.runs).values())
@@ -37,6 +38,7 @@ def aggregate(data: Dataset, look: Look) -> Plot:
 
 
 def improvement(data: Dataset, look: Look) -> Plot:
+    """Return a plot of the probability of improvement for each pair of methods."""
     suite = Suite.of(data, look.line)
     pairs = list(itertools.combinations(suite.runs, 2))
     if not pairs:
@@ -66,23 +68,26 @@ def _rows(names: list[str]) -> Axis:
 
 
 def profile(data: Dataset, look: Look) -> Plot:
+    """Return a performance profile: the share of runs at or above each normalised score."""
     data = data.on_a_scale()
     low, high = look.xlim or (None, None)
     scores = data.penalized()
-    every = [0, 1, *scores.values()]
-    thresholds = np.linspace(min(every) if low is None else low, max(every) if high is None else high, 101)
+    bounds = [0, 1, *scores.values()]
+    thresholds = np.linspace(min(bounds) if low is None else low, max(bounds) if high is None else high, 101)
     summary = Summary.of(look)
 
     def trace(records: list[Record], pen: Pen) -> Line:
-        sample = samples.sample(data, records, {one: 1.0 * (scores[one] >= thresholds - 1e-9) for one in records})
+        sample = samples.sample(
+            data, records, {record: 1.0 * (scores[record] >= thresholds - 1e-9) for record in records}
+        )
         estimate = np.array(statistics.share_of(sample).interval()) if summary.band == "ci" else summary([sample], pen)
         return Line(pen, thresholds, estimate, np.full(len(thresholds), len(records)))
 
     arranged = Arrangement.of(data, look, data.tasks)
     x = Axis(data.score_label, look.logx, look.xlim)
     traced = arranged.plot(trace, scores, x, Axis("share of runs at or above", look.logy, look.ylim))
-    said = arranged.notes()
+    plot_notes = arranged.notes()
     if len({frozenset(group(runs, data.tasks)) for runs in group(scores, arranged.line_names).values()}) > 1:
-        said.append("the lines are not all of the same tasks")
-    what = f"over {plural(len(group(data.scores, data.tasks)), 'task')}, the share that reaches each score,"
-    return replace(traced.plot, method=traced.method(look, what, "run", "Wilson"), notes=said)
+        plot_notes.append("the lines are not all of the same tasks")
+    center = f"over {plural(len(group(data.scores, data.tasks)), 'task')}, the share that reaches each score,"
+    return replace(traced.plot, method=traced.method(look, center, "run", "Wilson"), notes=plot_notes)

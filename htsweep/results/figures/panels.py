@@ -1,4 +1,4 @@
-"""Drawing one panel into a pair of axes."""
+"""Draw one panel in matplotlib axes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from htsweep.results.figures.plot import Axis, Panel, Plot
 
 
 def draw(axes: Any, plot: Plot, panel: Panel) -> None:
-    """All but its title and its axes' labels, which depend on its place."""
+    """Draw a panel without its title and axis labels, which depend on its position."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(True, color="#e8e8e8", linewidth=0.5)
     axes.set_axisbelow(True)
@@ -30,33 +30,33 @@ def draw(axes: Any, plot: Plot, panel: Panel) -> None:
     _ticks(axes.yaxis, plot.y, short_from=10_000)
 
 
-def _limits(axis: Axis, own_low: float, own_high: float) -> tuple[float, float]:
-    """An open end is the data's, unless all of them lie beyond the other, which would turn the axis round."""
+def _limits(axis: Axis, data_low: float, data_high: float) -> tuple[float, float]:
+    """Return an axis's limits. An open end comes from the data, unless that would reverse the axis."""
     low, high = axis.limits
     if low is None:
-        high = own_high if high is None else high
-        return (own_low if own_low < high else high - (abs(high) / 2 or 1)), high
+        high = data_high if high is None else high
+        return (data_low if data_low < high else high - (abs(high) / 2 or 1)), high
     if high is None:
-        return low, (own_high if own_high > low else low + (abs(low) or 1))
+        return low, (data_high if data_high > low else low + (abs(low) or 1))
     return low, high
 
 
-def _ticks(drawn: Any, axis: Axis, short_from: float) -> None:
-    """From `short_from` on, numbers are written as 20k or 3M."""
-    low, high = sorted(drawn.get_view_interval())
-    drawn.set_minor_locator(ticker.NullLocator())
+def _ticks(mpl_axis: Any, axis: Axis, short_from: float) -> None:
+    """Set an axis's ticks. Numbers from `short_from` on are written as 20k or 3M."""
+    low, high = sorted(mpl_axis.get_view_interval())
+    mpl_axis.set_minor_locator(ticker.NullLocator())
     if axis.ticks is not None:
         shown = {place: word for place, word in axis.ticks.items() if low <= place <= high}
-        drawn.set_ticks(list(shown), list(shown.values()))
-    elif drawn.get_scale() == "log":
+        mpl_axis.set_ticks(list(shown), list(shown.values()))
+    elif mpl_axis.get_scale() == "log":
         decades = math.log10(high / low)
         linear = ticker.MaxNLocator(4, steps=[1, 2, 5, 10])
-        drawn.set_major_locator(linear if decades < 1 else ticker.LogLocator(subs=(1, 3) if decades < 2.5 else (1,)))
-        drawn.set_major_formatter(lambda value, _: _short(value) if value >= short_from else f"{value:g}")
+        mpl_axis.set_major_locator(linear if decades < 1 else ticker.LogLocator(subs=(1, 3) if decades < 2.5 else (1,)))
+        mpl_axis.set_major_formatter(lambda value, _: _short(value) if value >= short_from else f"{value:g}")
     else:
-        drawn.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
+        mpl_axis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
         if max(-low, high) >= short_from:
-            drawn.set_major_formatter(_short)
+            mpl_axis.set_major_formatter(_short)
 
 
 def _short(value: float, _: object = None) -> str:

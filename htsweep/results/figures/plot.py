@@ -1,4 +1,4 @@
-"""All that a figure shows."""
+"""`Plot`: the numbers and text of a figure, before it is drawn."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ class Axis:
     label: str = ""
     log: bool = False
     limits: tuple[float | None, ...] = ()
-    ticks: dict[float, str] | None = None  # if it shows a parameter's values or names: each one's place and word
+    ticks: dict[float, str] | None = None  # position -> text, if the axis shows parameter values or names
 
 
 class Panel(NamedTuple):
@@ -22,8 +22,6 @@ class Panel(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """Of the legend."""
-
     label: str
     pen: Pen
     line: Literal["-", "--", "-.", "none"] = "-"
@@ -31,14 +29,16 @@ class Entry(NamedTuple):
 
 @dataclass
 class Plot:
+    """The numbers and text of a figure, before it is drawn."""
+
     panels: list[Panel]
     x: Axis
     y: Axis
-    method: list[str]  # how its numbers are made
+    method: list[str]  # the first parts of the caption, on how the numbers were computed
     notes: list[str]
     legend: list[Entry] = field(default_factory=list)
     legend_title: str = ""
-    rows: int = 0  # if its y axis is a list of names, how many
+    rows: int = 0  # the number of names, if the y axis is a list of names
 
     @property
     def caption(self) -> str:

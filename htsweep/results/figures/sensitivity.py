@@ -1,4 +1,4 @@
-"""Scores against one parameter's values, or as a heat map against two."""
+"""Plot scores against one parameter, or as a heat map against two."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from htsweep.results.figures.marks import GREY, Heat, Level, Line, Pen, Points
 from htsweep.results.figures.plot import Axis, Panel, Plot
 from htsweep.results.runs import Key, Record, group
 
-_TICKS = 6  # of more numbers, only some are named
-_SHARE = 0.5  # of a category's width, over which its lines are spread
+_TICKS = 6  # with more values than this, only some get a tick
+_SHARE = 0.5  # the fraction of a category's width over which its points are spread
 
 
 def swept(data: Dataset) -> list[str]:
-    """The parameters that it could show, the likeliest first."""
+    """Return the parameters that a sensitivity plot could show, the likeliest first."""
     names = [name for name in methods.parameters(data) if name not in data.apart]
     return sorted(names, key=lambda name: (not methods.is_numeric(data, name), -len(data.values(name))))
 
@@ -41,12 +41,12 @@ def _guess(data: Dataset) -> list[str]:
         raise HtsweepError("no parameter varies, so there is no sensitivity to show", "use --kind curves")
     numeric = [name for name in names if methods.is_numeric(data, name)]
     cells = math.prod(len(data.values(name)) for name in numeric)
-    is_a_grid = len(numeric) == 2 and 2 * len(group(data.records, numeric)) > cells  # and no random search
+    is_a_grid = len(numeric) == 2 and 2 * len(group(data.records, numeric)) > cells  # unlike a random search
     return numeric if is_a_grid else names[:1]
 
 
 def _along(data: Dataset, look: Look, name: str) -> Plot:
-    """Runs without the parameter, such as a published method's, are a level beside numbers."""
+    """Plot scores against one parameter. If it is numeric, runs without it, such as baselines, are level lines."""
     summary, is_numeric = Summary.of(look), methods.is_numeric(data, name)
     keys = [key for key in data.grouped(data.records, [name]) if not (is_numeric and key == (None,))]
     places, x = _numbers(data, look, name, keys) if is_numeric else _categories(data, name, keys)
@@ -61,12 +61,16 @@ def _along(data: Dataset, look: Look, name: str) -> Plot:
         points = {key: runs for key, runs in group(records, [name]).items() if key in places}
         if not points:
             return Level(pen, summary([samples.sample(data, records, scores)], pen)[0])
-        at = np.array([places[key] for key in points], float)
+        positions = np.array([places[key] for key in points], float)
         estimate = np.array([summary([samples.sample(data, runs, scores)], pen) for runs in points.values()]).T
         values = [np.array([scores[record] for record in runs]) for runs in points.values()]
-        each = [(np.full(len(own), place), own) for place, own in zip(at, values)] if look.each_seed else []
+        each = (
+            [(np.full(len(run_scores), place), run_scores) for place, run_scores in zip(positions, values)]
+            if look.each_seed
+            else []
+        )
         survivors = list(map(data.survivors, points.values()))
-        return Points(pen, at, estimate, np.array(list(map(len, values))), each, is_numeric, survivors)
+        return Points(pen, positions, estimate, np.array(list(map(len, values))), each, is_numeric, survivors)
 
     traced = arranged.plot(trace, scores, x, Axis(data.score_label, look.logy, look.ylim))
     if not (is_numeric or is_the_method):
@@ -77,7 +81,7 @@ def _along(data: Dataset, look: Look, name: str) -> Plot:
 
 
 def _set_apart(lines: list[list[Line]]) -> None:
-    """Side by side within each category."""
+    """Shift the lines' points so that they stand side by side within each category."""
     for index, marks in enumerate(lines):
         shift = _SHARE * ((index + 0.5) / len(lines) - 0.5)
         for mark in marks:
@@ -86,7 +90,7 @@ def _set_apart(lines: list[list[Line]]) -> None:
 
 
 def _numbers(data: Dataset, look: Look, name: str, keys: list[Key]) -> tuple[dict[Key, float], Axis]:
-    """Where each value goes, and the axis."""
+    """Return the position of each value of a numeric parameter, and the axis."""
     values = sorted(value for (value,) in keys)
     if look.logx and values[0] <= 0:
         raise HtsweepError(f"{name} is {values[0]} in some runs, which a log axis cannot show", "leave --logx out")
@@ -102,17 +106,17 @@ def _categories(data: Dataset, name: str, keys: list[Key]) -> tuple[dict[Key, fl
 
 
 def _words(data: Dataset, name: str, values: list[Any]) -> list[str]:
-    """Numbers have three digits, and more where two would look the same."""
+    """Format tick labels. Numbers get three digits, or more if two would look the same."""
     shown = [data.wording.value(name, value) for value in values]
     for digits in range(3, 18):
-        words = [f"{one:.{digits}g}" if isinstance(one, float) else params.show(one) for one in shown]
-        if len({*words, "1"}) == len({*shown, 1}):  # nor does a discount of 0.9995 pass for 1
+        words = [f"{label:.{digits}g}" if isinstance(label, float) else params.show(label) for label in shown]
+        if len({*words, "1"}) == len({*shown, 1}):  # also keeps a discount of 0.9995 from showing as 1
             break
     return words
 
 
 def _heat_map(data: Dataset, look: Look, names: list[str]) -> Plot:
-    """What would be a line has a panel of its own. The panels of a task share their colours."""
+    """Plot scores against two parameters, with a panel for each method. The panels of a task share a colour scale."""
     look.drop_unused("heat map")
     lined = Arrangement.of(data, look, names)
     arranged = Arrangement(data, [*lined.panel_names, *lined.line_names], [], names)
@@ -130,9 +134,9 @@ def _heat_map(data: Dataset, look: Look, names: list[str]) -> Plot:
             counts.append(len(runs))
     panels = []
     for panel, (task, grid) in grids.items():
-        rivals = np.ma.masked_invalid([other for own, other in grids.values() if own == task])
-        ends = (rivals.min(), rivals.max())
-        marks = [Heat(grid, ends, data.lower, data.score_label, survivors[panel])] if rivals.count() else []
+        task_grids = np.ma.masked_invalid([other for other_task, other in grids.values() if other_task == task])
+        ends = (task_grids.min(), task_grids.max())
+        marks = [Heat(grid, ends, data.lower, data.score_label, survivors[panel])] if task_grids.count() else []
         panels.append(Panel(arranged.title(panel), list(marks)))
     center = CENTER_WORDS[look.center or "mean"]
     method = [
