@@ -162,40 +162,43 @@ def metric_of(store: Store) -> Metric:
 
 def settings_of(store: Store) -> Settings:
     """Return a sweep's settings for analysis. If they name no metric, the metric of its search is used."""
-    settings, search = (
-        analysis_settings.of(store.project, () if bundles.holds(store) else store.batches()),
-        books.last(store),
-    )
+    settings = analysis_settings.of(store.project, () if bundles.holds(store) else store.batches())
+    search = books.last(store)
     searched = search.rules.judged_by(settings.metric) if search else settings.metric
     return replace(settings, metric=searched) if settings.metric.name in ("", searched.name) else settings
 
 
 def with_failed_training(status: Status, include: Container[str] = ()) -> list[Record]:
-    """Return the records of a sweep. An evaluation has failed if its training has, even if it was never submitted.
+    """Return a sweep's runs, with an evaluation counted as failed if its training run failed.
 
-    The seeds that a configuration should have are those that any other has.
+    An evaluation that was never submitted gets a placeholder, if another configuration was evaluated on that seed.
     """
     records = records_of(status, include)
     failed: dict[Key, list[Input]] = defaultdict(list)
     for source in status.failed_sources:
         failed[source.sweep, source.argv].append(source)
-    inputs = {one: one.command.inputs[0] for one in records if failed and one.command and one.command.inputs}
+    if not failed:
+        return records
+    inputs = {record: record.command.inputs[0] for record in records if record.command and record.command.inputs}
     seeds = {(record.seed, record.role) for record in inputs}
-    for runs in group(inputs, list({name for record in inputs for name in record.params})).values():
-        first, own = runs[0], {record.seed: record for record in runs}
+    for evaluations in group(inputs, list({name for record in inputs for name in record.params})).values():
+        first, by_seed = evaluations[0], {record.seed: record for record in evaluations}
         for source in failed[inputs[first].sweep, inputs[first].argv]:
-            if any(
-                first.params.get(f"train.{one.name}", first.params.get(one.name)) != one.value
-                for one in source.shadowed
-            ):
+            if not _has_labels_of(first, source):
                 continue
-            if source.seed in own and not own[source.seed].done:
-                own[source.seed].facts["failure"] = "crash"
-            elif source.seed not in own and (source.seed, first.role) in seeds:
+            if source.seed in by_seed and not by_seed[source.seed].done:
+                by_seed[source.seed].facts["failure"] = "crash"
+            elif source.seed not in by_seed and (source.seed, first.role) in seeds:
                 absent = replace(first, seed=source.seed, state="failed", tarball=None, files=None, included=False)
                 absent.facts, absent.labels = {"failure": "crash"}, {"training_run": source.name}
                 records.append(replace(absent, is_placeholder=True))
     return records
+
+
+def _has_labels_of(evaluation: Record, training: Input) -> bool:
+    """Return whether an evaluation has inherited the labels of this training run."""
+    values = evaluation.params
+    return all(values.get(f"train.{label.name}", values.get(label.name)) == label.value for label in training.shadowed)
 
 
 def records_of(status: Status, include: Container[str] = ()) -> list[Record]:

@@ -79,7 +79,7 @@ class Query:
         self.include = [state.strip().lower() for word in texts(self.include) for state in word.split(",") if state]
         for state in set(self.include).difference(UNFINISHED):
             raise HtsweepError(f"include cannot be {state!r}", suggest(state, UNFINISHED))
-        self.scoring = Scoring.parse(self.score or "final")
+        Scoring.parse(self.score or "final")  # report a wrong value before any run is loaded
         if self.goal is not None and self.goal not in get_args(Goal):
             raise HtsweepError(f"goal cannot be {self.goal!r}", suggest(str(self.goal), get_args(Goal)))
 

@@ -68,9 +68,9 @@ def warn_if_nothing_is_selected(data: Dataset, query: Query) -> None:
 def _project_for(sweeps: Sequence[str], query: Query) -> Project:
     """Return the project whose labels and colours apply. Outside a project, those of the first bundle apply."""
     project, bundled = Project.find(query.project), list(filter(bundles.is_one, sweeps))
-    return (
-        project if (project.root / SETTINGS_FILE).exists() or not bundled else bundles.opened(bundled[0]).store.project
-    )
+    if (project.root / SETTINGS_FILE).exists() or not bundled:
+        return project
+    return bundles.opened(bundled[0]).store.project
 
 
 def _whole(sweeps: Sequence[str], query: Query) -> Dataset:

@@ -26,8 +26,9 @@ def add(runs: Runs) -> None:
         differing = (*differing, "the training runs' code")
     if not codes:
         return
-    siblings, rows = {id(record.params): code for record, code in codes.items()}, dict[object, params.Params]()
-    for record, before in [(record, record.params) for record, _ in runs]:
+    siblings = {id(record.params): code for record, code in codes.items()}
+    rows: dict[object, params.Params] = {}
+    for record, before in [(record, record.params) for record, _ in runs]:  # the list keeps every id() in use
         code = codes.get(record) or siblings.get(id(before)) or next(iter(codes.values()))
         row = {f"param.{name}" if name == CODE else name: value for name, value in before.items()}
         record.params = rows.setdefault((id(before), code), row | {CODE: code})

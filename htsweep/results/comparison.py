@@ -106,9 +106,8 @@ def outcome(data: Dataset, groups: Sides) -> Outcome:
     remarks += _of_other_parameters(data, groups, names, compared)
     if name := max(pair.paired_by for pair in all_pairs):
         remarks.append(f"runs are paired by {name}")
-    if unpaired_runs := sum(
-        len(runs_a[key]) + len(runs_b[key]) - sum(map(len, pair.runs)) for key, pair in pairs.items()
-    ):
+    available = sum(len(runs_a[key]) + len(runs_b[key]) for key in pairs)
+    if unpaired_runs := available - sum(len(runs) for pair in all_pairs for runs in pair.runs):
         remarks.append(f"left out: {plural(unpaired_runs, 'run')} whose {name} the other side lacks")
     return Outcome(judge, pairs, _row(data, all_pairs), test, _why_no_verdict(data, all_pairs), remarks)
 
@@ -118,7 +117,11 @@ def _task_names(data: Dataset, groups: Sides) -> list[str]:
         parameters(groups.a, groups.b, groups.contrasted, data.repeats) if data.task_names is None else data.task_names
     )
     on_a, on_b = (varying_within([side], data.apart) for side in (groups.a, groups.b))
-    if name := min((set(on_a) ^ set(on_b)) | ({CODE} & set(on_a)), default=None):
+    mixed = set(on_a) ^ set(on_b)  # a parameter that varies in both groups can serve as a task, but the version cannot
+    if CODE in on_a:
+        mixed.add(CODE)
+    if mixed:
+        name = min(mixed)
         raise HtsweepError(f"runs that differ in {name} are never pooled", f"choose one with -w {name}=NAME")
     return list(dict.fromkeys([*names, *on_a]))
 

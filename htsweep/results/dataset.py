@@ -56,15 +56,20 @@ class Dataset:
         return list(dict.fromkeys(name for record in self.records for name in record.params))
 
     @cached_property
+    def _param_rows(self) -> list[params.Params]:
+        """The runs' parameters, once for each dictionary. The seeds of a configuration share one."""
+        return list({id(record.params): record.params for record in self.records}.values())
+
+    @cached_property
     def _differing(self) -> list[str]:
-        return params.varying({id(record.params): record.params for record in self.records}.values())
+        return params.varying(self._param_rows)
 
     @cached_property
     def repeats(self) -> list[str]:
         """The varying parameters, such as `fold`, that repeat a configuration as the seed does."""
         settings = {record.repeats: None for record in self.records if not record.published}
-        rows = list({id(record.params): record.params for record in self.records}.values())
-        per_setting = (params.repeats(rows, self._differing, setting, self.task_names or ()) for setting in settings)
+        tasks = self.task_names or ()
+        per_setting = (params.repeats(self._param_rows, self._differing, setting, tasks) for setting in settings)
         return list(dict.fromkeys(name for names in per_setting for name in names))
 
     @cached_property
@@ -227,22 +232,24 @@ class Dataset:
         if self.selection_metrics:
             return None
         if self.parent:
-            whole = self.parent._selecting
-            return whole and replace(whole, records=self.records, task_names=self.task_names, parent=whole)
-        guessed = {one.wanted: one.for_choosing or one.wanted for one in self.catalogues}
-        sweeps = {record.sweep: record for record in self.records if not record.published}
-        wanted = {
-            sweep: next((one for one in (own.select_by, own.tuned_by) if one.name), guessed.get(own.wanted, own.wanted))
-            for sweep, own in sweeps.items()
-        }
-        if all(wanted[sweep] == own.wanted for sweep, own in sweeps.items()):
+            other = self.parent._selecting
+            return other and replace(other, records=self.records, task_names=self.task_names, parent=other)
+        guessed = {catalogue.wanted: catalogue.for_choosing or catalogue.wanted for catalogue in self.catalogues}
+        examples = {record.sweep: record for record in self.records if not record.published}
+        by_sweep = {}
+        for sweep, record in examples.items():
+            named = [metric for metric in (record.select_by, record.tuned_by) if metric.name]
+            by_sweep[sweep] = named[0] if named else guessed.get(record.wanted, record.wanted)
+        if all(by_sweep[sweep] == record.wanted for sweep, record in examples.items()):
             return None
-        return replace(self, selection_metrics=wanted, goal=None, scale=None, whole=None)
+        return replace(self, selection_metrics=by_sweep, goal=None, scale=None, whole=None)
 
     @property
     def can_choose(self) -> bool:
         """Whether some metric is suitable for selecting configurations and steps."""
-        return bool(self.selection_metrics or self._selecting) or all(one.for_choosing for one in self.catalogues)
+        if self.selection_metrics or self._selecting:
+            return True
+        return all(catalogue.for_choosing for catalogue in self.catalogues)
 
     @cached_property
     def selector(self) -> Dataset:
@@ -299,33 +306,37 @@ class Dataset:
     @cached_property
     def found(self) -> dict[Record, Found]:
         """Where the metric is in the files of each done run."""
-        found = {record: one for each in self.catalogues for record, one in each.of(each.chosen).items()}
-        return {record: found[record] for record in self.records if record.done and record in found}
+        locations: dict[Record, Found] = {}
+        for catalogue in self.catalogues:
+            locations |= catalogue.of(catalogue.chosen)
+        return {record: locations[record] for record in self.records if record.done and record in locations}
 
     @cached_property
     def unfinished(self) -> dict[Record, Curve]:
         """The curves so far of the included unfinished runs. They count in no score."""
         included = self._by_setting(record for record in self.records if record.included)
-        found = (each.among(included[each.wanted]) for each in self.catalogues if each.wanted in included)
-        return {record: record.metrics().curve(one.index) for some in found for record, one in some.items()}
+        curves = {}
+        for catalogue in self.catalogues:
+            if catalogue.wanted in included:
+                for record, location in catalogue.among(included[catalogue.wanted]).items():
+                    curves[record] = record.metrics().curve(location.index)
+        return curves
 
     @cached_property
     def logged(self) -> dict[Record, Curve]:
         """Each run's curve as it was read."""
         if self.parent:
-            own = set(self.records)
-            return {record: curve for record, curve in self.parent.logged.items() if record in own}
-        found = self.found if self.metric else {}
-        published = {record: record.given_curve for record in self.records if record.given_curve}
-        return {
-            record: record.metrics(self._wanted(record)).curve(one.index) for record, one in found.items()
-        } | published
+            kept = set(self.records)
+            return {record: curve for record, curve in self.parent.logged.items() if record in kept}
+        locations = self.found if self.metric else {}  # `metric` raises an error if no run is done
+        curves = {record: record.metrics(self._wanted(record)).curve(at.index) for record, at in locations.items()}
+        return curves | {record: record.given_curve for record in self.records if record.given_curve}
 
     @cached_property
     def episodic(self) -> list[Record]:
         """The runs whose points are episodes of one evaluation. One decision is made for all runs."""
-        runs = [record for record, found in self.found.items() if found.source.episodic]
-        return [] if has_a_trend([self.logged[record][1] for record in runs]) else runs
+        candidates = [record for record, location in self.found.items() if location.source.episodic]
+        return [] if has_a_trend([self.logged[record][1] for record in candidates]) else candidates
 
     @cached_property
     def curves(self) -> dict[Record, Curve]:
@@ -411,16 +422,20 @@ class Dataset:
     @cached_property
     def ignoring_seeds(self) -> set[Record]:
         """The runs of configurations in which all runs are identical, whatever their seed or fold."""
-        configurations = group(self.records, self.varying).values()
-        copies = (runs for runs in configurations if self.are_copies(runs) and not self.failed.issuperset(runs))
-        return {record for runs in copies for record in runs}
+        identical: set[Record] = set()
+        for runs in group(self.records, self.varying).values():
+            if self.are_copies(runs) and not self.failed.issuperset(runs):
+                identical.update(runs)
+        return identical
 
     def all_curves(self) -> Iterator[tuple[Record, dict[str, Curve]]]:
         """Yield each run with all its curves as they were logged. Only one run's curves are in memory at a time."""
         for record in self.records:
             metrics = record.metrics()
-            own = (item for catalogue in self.catalogues for item in catalogue.metrics.items() if record in item[1])
-            yield record, {name: metrics.curve(found[record].index) for name, found in own}
+            available = (
+                item for catalogue in self.catalogues for item in catalogue.metrics.items() if record in item[1]
+            )
+            yield record, {name: metrics.curve(locations[record].index) for name, locations in available}
 
 
 def worst_by_task(scores: dict[Record, float], tasks: Sequence[str], lower: bool) -> dict[Key, float]:

@@ -141,31 +141,29 @@ def _repeats(data: Dataset) -> Iterator[str]:
     configurations = group(data.records, data.varying)
     if data.repeats:
         name, *others = data.repeats
-        held = {
-            key: {one.params.get(name) for one in runs if one in data.scores or one in data.failed}
+        repeat_values = {
+            key: {record.params.get(name) for record in runs if record in data.scores or record in data.failed}
             for key, runs in configurations.items()
         }
-        count, averaged = max(map(len, held.values())), " and ".join(["seeds", *others])
+        count, averaged = max(map(len, repeat_values.values())), " and ".join(["seeds", *others])
         yield f"{name} is a repeat: {averaged} are averaged within each, and its {count:,} values are the sample"
-        if fewer := [data.called(data.varying, key) for key, values in held.items() if 0 < len(values) < count]:
+        if fewer := [
+            data.called(data.varying, key) for key, values in repeat_values.items() if 0 < len(values) < count
+        ]:
             yield f"{listing(fewer)}: fewer values of {name}; rankings and tests allow for that, and means do not"
-    if keys := [
-        key
+    seedless = [
+        data.called(data.varying, key)
         for key, runs in configurations.items()
         if runs[0] in data.ignoring_seeds or (data.repeats and samples.ignores_seed(data, runs))
-    ]:
-        where = (
-            ""
-            if len(keys) == len(configurations)
-            else f" on {listing([data.called(data.varying, key) for key in keys])}"
-        )
+    ]
+    if seedless:
+        where = "" if len(seedless) == len(configurations) else f" on {listing(seedless)}"
         yield f"the seed had no effect{where}: runs that differ only in it are identical, and give no interval"
 
 
 def _selected_step(data: Dataset) -> Iterator[str]:
-    if late := [
-        record for record, (_, values) in data.curves.items() if record in data.scores and not np.isfinite(values[-1])
-    ]:
+    diverged = [record for record, (_, values) in data.curves.items() if not np.isfinite(values[-1])]
+    if late := [record for record in diverged if record in data.scores]:
         yield f"{plural(len(late), 'run')} diverged after the step that is scored, such as {late[0].name}"
     if data.scoring.kind != "best" or not data.can_choose:
         return
@@ -261,10 +259,10 @@ def _rivals(data: Dataset) -> Iterator[str]:
 def _disagreements(data: Dataset) -> Iterator[str]:
     """Yield notes if the runs differ in their step axis or kind of file, which are guessed for each run."""
     for catalogue in data.catalogues:
-        sources = {one.source for one in catalogue.of(catalogue.chosen).values()}
+        sources = {location.source for location in catalogue.of(catalogue.chosen).values()}
         if len(axes := sorted({source.axis for source in sources if not source.single})) > 1:
             yield f"the runs' steps are not the same thing: {', '.join(axes)}; --step chooses one"
-        kinds = {(one.role == "evaluation", "test" in words(one.file)): one.file for one in sorted(sources)}
+        kinds = {(source.role == "evaluation", "test" in words(source.file)): source.file for source in sorted(sources)}
         if len(files := sorted(kinds.values())) > 1:
             yield f"some runs' {catalogue.chosen} is from {files[0]}, and others' from {files[1]}"
 
@@ -274,7 +272,7 @@ def _episodes(data: Dataset) -> Iterator[str]:
     if data.episodic:
         axis = data.found[data.episodic[0]].source.axis
         yield f"{data.metric} has no trend and is averaged as episodes of one evaluation; --step {axis} undoes it"
-    sources = {record: found.source for record, found in data.found.items() if not record.wanted.step}
+    sources = {record: location.source for record, location in data.found.items() if not record.wanted.step}
     without_steps = [
         record
         for record, source in sources.items()
@@ -285,11 +283,11 @@ def _episodes(data: Dataset) -> Iterator[str]:
 
 
 def _decided(data: Dataset) -> Iterator[str]:
-    runs: dict[str, list[Record]] = defaultdict(list)
-    for record, found in data.found.items():
-        for note in found.source.notes:
-            runs[note].append(record)
-    for note, records in runs.items():
+    by_note: dict[str, list[Record]] = defaultdict(list)
+    for record, location in data.found.items():
+        for note in location.source.notes:
+            by_note[note].append(record)
+    for note, records in by_note.items():
         yield f"{paths.pattern(data.found[record].source.file for record in records)} of {which(records)}: {note}"
 
 

@@ -25,18 +25,18 @@ def aggregated(data: Dataset, by: Sequence[str] = ()) -> Table:
     """Return a table with a row for each method and a column for each aggregate over tasks."""
     suite, judge = Suite.of(data, by), Judge(data, data.tasks)
     lower = {name: data.lower or name == "optimality_gap" for name in suite.aggregates}
-    by_task = {key: list(group(runs, data.tasks).values()) for key, runs in suite.runs.items()}
 
     def score(name: str, key: Key) -> Score:
         estimate, runs = suite.estimate(key, name), suite.runs[key]
         return Score(estimate, data.survivors(runs), judge.merit(runs, estimate.value, lower[name]))
 
     def test(a: tuple[str, Key], b: tuple[str, Key]) -> Test:
-        return judge.test(list(map(judge.pair, by_task[a[1]], by_task[b[1]])), AGGREGATES[a[0]], lower[a[0]])
+        (name, first), (_, second) = a, b
+        pairs = list(map(judge.pair, suite.runs_by_task[first], suite.runs_by_task[second]))
+        return judge.test(pairs, AGGREGATES[name], lower[name])
 
-    cells, mark_notes = _marked(
-        data, [{(name, key): score(name, key) for key in suite.runs} for name in lower], test, "column"
-    )
+    contests = [{(name, key): score(name, key) for key in suite.runs} for name in lower]
+    cells, mark_notes = _marked(data, contests, test, "column")
     rows = [[*key, len(runs), *(cells[name, key] for name in lower)] for key, runs in suite.runs.items()]
     caption = f"{data.title}: {data.score_label} over {suite.extent}, with {suite.intervals}"
     table_notes = [*notes.of(data, penalized=True), *suite.notes(), *mark_notes]
@@ -149,14 +149,10 @@ def _marked(
     if not data.direction.sure:
         mark_notes.append("nothing is marked as the best without --goal")
     elif any(len(contest) > 1 and best.isdisjoint(contest) for contest in contests):
-        mark_notes.append(
-            "no best is marked where "
-            + (
-                "runs end at different steps; say which --score is meant"
-                if _has_uneven_ends(data)
-                else "a test lacks 2 seeds that have an effect"
-            )
-        )
+        if _has_uneven_ends(data):
+            mark_notes.append("no best is marked where runs end at different steps; say which --score is meant")
+        else:
+            mark_notes.append("no best is marked where a test lacks 2 seeds that have an effect")
     return cells, mark_notes
 
 
@@ -173,7 +169,8 @@ def _scale(cells: list[Score]) -> float | None:
     """Return a `ScoreCell.scale` that gives a typical interval width two digits, and the best score two to five."""
     if not (finite := [cell for cell in cells if np.isfinite(cell.estimate.value)]):
         return None
-    size = float(np.nanmax(np.abs(max(finite, key=lambda cell: cell.merit or ()).estimate)))
+    best = max(finite, key=lambda cell: cell.merit or ())
+    size = float(np.nanmax(np.abs(best.estimate)))
     widths = [high - low for (_, low, high), *_ in finite if high > low]
     if not (widths and size):
         return size or max(abs(cell.estimate.value) for cell in finite) or None

@@ -24,10 +24,6 @@ def sample(data: Dataset, records: Iterable[Record], values: Mapping[Record, Arr
     return [_stratum(data, runs, values, by_seed) for runs in configurations.values()]
 
 
-def by_task(data: Dataset, records: Iterable[Record], values: Mapping[Record, Array]) -> list[Sample]:
-    return [sample(data, runs, values) for runs in group(filter(values.__contains__, records), data.tasks).values()]
-
-
 def repeat_of(data: Dataset, runs: Sequence[Record]) -> str | None:
     """Return the repeat parameter, such as `fold`, within which one configuration's seeds are averaged, if any."""
     return next((name for name in varying_within([runs], data.repeats) if not _is_ignored(data, runs, name)), None)
@@ -35,9 +31,14 @@ def repeat_of(data: Dataset, runs: Sequence[Record]) -> str | None:
 
 def _is_ignored(data: Dataset, runs: Sequence[Record], name: str) -> bool:
     """Return whether runs that differ only in this repeat parameter are identical."""
-    others = [other for other in data.repeats if other != name]
-    same = [own for same_seed in _by_seed(runs).values() for own in group(same_seed, others).values() if own[1:]]
-    return bool(same) and all(map(data.are_copies, same))
+    twins = _twins(runs, [other for other in data.repeats if other != name])
+    return bool(twins) and all(map(data.are_copies, twins))
+
+
+def _twins(runs: Iterable[Record], same: Sequence[str]) -> list[list[Record]]:
+    """Return the groups of two or more runs that share their seed and the parameters in `same`."""
+    groups = (twins for alike in group(runs, same).values() for twins in _by_seed(alike).values())
+    return [twins for twins in groups if len(twins) > 1]
 
 
 def ignores_seed(data: Dataset, runs: Sequence[Record]) -> bool:
@@ -45,7 +46,8 @@ def ignores_seed(data: Dataset, runs: Sequence[Record]) -> bool:
 
     Unlike for `Dataset.identical_runs`, the folds may differ from each other, and then still give an interval.
     """
-    repeated = [own for own in group(filter(data.scores.__contains__, runs), data.repeats).values() if own[1:]]
+    by_repeat = group(filter(data.scores.__contains__, runs), data.repeats)
+    repeated = [seeds for seeds in by_repeat.values() if len(seeds) > 1]
     return bool(repeated) and all(map(data.are_copies, repeated))
 
 
@@ -86,22 +88,23 @@ def _is_idle(data: Dataset, name: str) -> bool:
     """Return whether runs with and without a switch's flag are identical wherever they differ in nothing else."""
     others = [other for other in (*data.varying, *data.repeats) if other != name]
     done = [record for record in data.curves if record.params.get(name) is not None]
-    done = [one for one in done if not any(params.is_same_name(name, other) for other in one.off_by_default)]
-    pairs = [own for runs in group(done, others).values() for own in _by_seed(runs).values() if own[1:]]
-    is_omitted = (any(one.command and params.omits(one.command, name) for one in pair) for pair in pairs)
+    done = [record for record in done if not any(params.is_same_name(name, other) for other in record.off_by_default)]
+    pairs = _twins(done, others)
+    is_omitted = (any(record.command and params.omits(record.command, name) for record in pair) for pair in pairs)
     return bool(pairs) and all(is_omitted) and all(map(data.are_copies, pairs))
 
 
 def for_ranking(data: Dataset) -> dict[Record, float]:
     """Return the penalised scores minus the effects of folds, which matter if a configuration lacks a fold."""
-    scores, found = data.penalized(), dict[Record, float]()
-    for runs in group(scores, data.tasks).values() if data.repeats else ():
-        penalty = data.worst[runs[0].key(data.tasks)]
-        effects = ranking.repeat_effects(
-            [data.results(own).by_repeat(penalty) for own in group(runs, data.varying).values()]
-        )
-        found |= {record: scores[record] - effects[record.key(data.repeats[:1])] for record in runs}
-    return found or scores
+    scores = data.penalized()
+    if not data.repeats:
+        return scores
+    corrected: dict[Record, float] = {}
+    for task, runs in group(scores, data.tasks).items():
+        configurations = group(runs, data.varying).values()
+        effects = ranking.repeat_effects([data.results(same).by_repeat(data.worst[task]) for same in configurations])
+        corrected |= {record: scores[record] - effects[record.key(data.repeats[:1])] for record in runs}
+    return corrected
 
 
 def refuse_idle_switches(data: Dataset) -> None:

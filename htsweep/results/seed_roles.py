@@ -37,9 +37,8 @@ def only(data: Dataset, role: str) -> Dataset:
     kept, notes = set(), []
     for sweep in dict.fromkeys(record.sweep for record in data.records):
         by_role = group((record for record in data.records if record.sweep == sweep), [ROLE])
-        best = max(
-            by_role, key=lambda key: (any(record.done for record in by_role[key]), key == (role,), key != (OTHER,))
-        )
+        has_done = {key for key, runs in by_role.items() if any(record.done for record in runs)}
+        best = max(by_role, key=lambda key: (key in has_done, key == (role,), key != (OTHER,)))
         kept.update(by_role[best])
         if best != (None,):
             notes.append(f"{sweep}: {_MEANING[best[0]]}" if SWEEP in data.names else _MEANING[best[0]])

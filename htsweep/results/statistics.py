@@ -69,7 +69,8 @@ class Spread(NamedTuple):
         With few repeats, that formula fails for samples of unequal size, and in the far tails that Holm's method uses.
         """
         sizes = [term.freedom for term in self.terms]
-        if len(sizes) == 1 or (len(sizes) == 2 and min(sizes) + 1 < ENOUGH_SEEDS and (for_a_test or len({*sizes}) > 1)):
+        is_small_pair = len(sizes) == 2 and min(sizes) + 1 < ENOUGH_SEEDS
+        if len(sizes) == 1 or (is_small_pair and (for_a_test or sizes[0] != sizes[1])):
             return min(sizes)
         with np.errstate(all="ignore"):
             total = self.error**2
@@ -231,20 +232,24 @@ def _bootstrap(strata: Sequence[Stratum], statistic: Statistic, weights: Sequenc
     draws, moments = [], np.zeros((len(blocks), 2, *np.shape(value)))
     totals: list[Array] = [sum(weights[index] * strata[index].values for index in block) for block in blocks]
     for picks in _picks(counts, sum(stratum.values.size for stratum in strata)):
-        rows = {index: own for block, own in zip(blocks, picks) for index in block}
-        fixed = np.zeros((len(picks[0]), 1), int)
-        drawn = [one.values[rows.get(at, fixed + np.arange(len(one.values)))] for at, one in enumerate(strata)]
+        rows = {index: picked for block, picked in zip(blocks, picks) for index in block}
+        zeros = np.zeros((len(picks[0]), 1), int)
+        drawn = []
+        for index, stratum in enumerate(strata):
+            unchanged = zeros + np.arange(len(stratum.values))  # an exact stratum is the same in every resample
+            drawn.append(stratum.values[rows.get(index, unchanged)])
         draws.append(statistic(drawn))
-        for sums, total, own in zip(moments, totals, picks):
-            shift = (total - total.mean(axis=0))[own].mean(axis=1)
+        for sums, total, picked in zip(moments, totals, picks):
+            shift = (total - total.mean(axis=0))[picked].mean(axis=1)
             sums += (shift * (draws[-1] - value)).sum(axis=0), (shift**2).sum(axis=0)
     errors = np.concatenate(draws) - value
     influence = moments[:, 0] ** 2 / np.where(moments[:, 1] > 0, moments[:, 1], 1) + np.finfo(float).tiny
     variances = (errors**2).mean(axis=0) * (influence / influence.sum(axis=0))
-    spread = Spread(value, [Term(one * count / (count - 1), count - 1) for one, count in zip(variances, counts)])
+    terms = [Term(variance * count / (count - 1), count - 1) for variance, count in zip(variances, counts)]
+    spread = Spread(value, terms)
     share = tail(sum(counts), sum(counts) - len(counts))
-    (low, high), student = value + np.quantile(errors, [share, 1 - share], axis=0), spread.interval()
-    bias = abs(errors.mean(axis=0))
+    low, high = value + np.quantile(errors, [share, 1 - share], axis=0)
+    student, bias = spread.interval(), abs(errors.mean(axis=0))
     return Estimate(value, np.minimum(low, student.low - bias), np.maximum(high, student.high + bias)), spread
 
 

@@ -58,10 +58,17 @@ class Suite:
         return cls(data, names, runs, common, lacking)
 
     @cached_property
+    def runs_by_task(self) -> dict[Key, list[list[Record]]]:
+        """Each method's runs, task by task. The tasks are in the same order for all methods."""
+        return {key: list(group(runs, self.data.tasks).values()) for key, runs in self.runs.items()}
+
+    @cached_property
     def scores(self) -> dict[Key, list[Sample]]:
-        """Each method's, task by task. A failed run has its task's worst score."""
-        judged = self.data.penalized()
-        return {key: samples.by_task(self.data, records, judged) for key, records in self.runs.items()}
+        """Each method's scores, task by task. A failed run has its task's worst score."""
+        scores = self.data.penalized()
+        return {
+            key: [samples.sample(self.data, runs, scores) for runs in tasks] for key, tasks in self.runs_by_task.items()
+        }
 
     def estimate(self, method: Key, aggregate: str) -> Estimate:
         """Return one aggregate of a method. It has no interval if all the method's runs failed."""
@@ -91,18 +98,13 @@ class Suite:
 
     @cached_property
     def pooled(self) -> list[str]:
-        by_task = [runs for records in self.runs.values() for runs in group(records, self.data.tasks).values()]
-        return varying_within(by_task, self.data.varying)
-
-    @property
-    def _sampled(self) -> dict[Key, list[int]]:
-        """How many runs each of the other methods has on each task."""
-        own = {key: group(runs, self.data.tasks) for key, runs in self.runs.items() if key not in self.exact}
-        return {key: list(map(len, tasks.values())) for key, tasks in own.items()}
+        """The parameters that vary among one method's runs on one task."""
+        return varying_within((runs for tasks in self.runs_by_task.values() for runs in tasks), self.data.varying)
 
     @property
     def extent(self) -> str:
-        counts = [count for own in self._sampled.values() for count in own]
+        """Text such as "3 tasks with 5 seeds each"."""
+        counts = [len(runs) for key, tasks in self.runs_by_task.items() if key not in self.exact for runs in tasks]
         unit = "run" if self.pooled or self.data.repeats else "seed"
         return f"{plural(self.tasks, 'task')} with {notes.seeds(counts, unit)} each"
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import statistics as plain
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
 from htsweep import params
@@ -14,11 +14,11 @@ from htsweep.results import choosing, notes, samples, significance, statistics
 from htsweep.results.dataset import Dataset
 from htsweep.results.formats import cell
 from htsweep.results.ranking import Results
-from htsweep.results.runs import Record, group
+from htsweep.results.runs import Key, Record, group
 from htsweep.results.significance import Judge
 from htsweep.results.statistics import Estimate
 from htsweep.units import plural
-from htsweep.values import Command, Key
+from htsweep.values import Command
 
 RIM = 0.05  # the fraction at each end of a sampled range that counts as its edge
 MANY_VALUES = 10  # a parameter with more values is assumed to be sampled at random
@@ -93,35 +93,30 @@ def of(data: Dataset, names: Sequence[str]) -> list[Winner]:
 
 def _winner(
     data: Dataset,
-    tester: Judge,
+    judge: Judge,
     shared: params.Params,
     configurations: Mapping[Key, list[Record]],
     competing: list[str],
 ) -> Winner | None:
-    runs = {
-        key: choosing_runs
-        for key, records in configurations.items()
-        if (choosing_runs := _with_role(records, CHOOSING))
-    }
-    candidates = {key: _setting(data, choosing_runs, competing) for key, choosing_runs in runs.items()}
-    if not (runs and (order := [candidates[key] for key in choosing.contenders(data, runs)])):
+    choosing_runs = {key: _with_role(runs, CHOOSING) for key, runs in configurations.items()}
+    choosing_runs = {key: runs for key, runs in choosing_runs.items() if runs}
+    candidates = {key: _setting(data, runs, competing) for key, runs in choosing_runs.items()}
+    order = [candidates[key] for key in choosing.contenders(data, choosing_runs)] if candidates else []
+    if not order:
         return None
-    all_candidates, best = list(candidates.values()), order[0]
+    best, tried = order[0], list(candidates.values())
     confirming_runs = _with_role(configurations[best.runs[0].key(competing)], CONFIRMING)
-    sample, results = samples.sample(data, confirming_runs, data.scores), data.results(confirming_runs)
-    edges = {name: edge for name in best.params if (edge := _edge(name, best, all_candidates))}
+    sample, confirming = samples.sample(data, confirming_runs, data.scores), data.results(confirming_runs)
+    is_confirmed = bool(sample) and not samples.ignores_seed(data, [*best.runs, *confirming_runs])
+    edges = {name: edge for name in best.params if (edge := _edge(name, best, tried))}
     warnings = [
-        *_passed_over(best, all_candidates, data.selector.lower, is_tuned=choosing.has_won(data, best.runs)),
-        *_optimism(
-            data,
-            len(all_candidates),
-            is_confirmed=bool(sample) and not samples.ignores_seed(data, [*best.runs, *confirming_runs]),
-        ),
+        *_passed_over(best, tried, data.selector.lower, is_tuned=choosing.has_won(data, best.runs)),
+        *_optimism(data, len(tried), is_confirmed),
         *notes.few_seeds(sample),
-        *_warnings(best, results, edges),
+        *_warnings(best, confirming, edges),
     ]
     confirmed = statistics.estimate([sample], statistics.mean) if sample else None
-    return Winner(shared, best, results, confirmed, _close(tester, best, order), edges, warnings)
+    return Winner(shared, best, confirming, confirmed, _close(judge, best, order), edges, warnings)
 
 
 def _with_role(runs: list[Record], role: str) -> list[Record]:
@@ -166,13 +161,14 @@ def _close(judge: Judge, best: Setting, order: list[Setting]) -> list[Setting]:
     return [candidate for candidate, winner in zip(rivals, significance.winners(tests)) if winner <= 0]
 
 
-def _edge(name: str, best: Setting, settings: list[Setting]) -> str:
+def _edge(name: str, best: Setting, candidates: list[Setting]) -> str:
     """Return "lowest" or "highest" if the winner's value is at the edge of the values tried, and otherwise "".
 
     With only two values both are edges, and nothing lies below a rate or a weight of 0, so those do not count.
     """
-    value, tried = best.params[name], {one.params[name] for one in settings if name in one.params}
-    if len(tried) < 3 or not all(type(one) in (int, float) for one in tried):
+    value = best.params[name]
+    tried = {candidate.params[name] for candidate in candidates if name in candidate.params}
+    if len(tried) < 3 or not all(type(other) in (int, float) for other in tried):
         return ""
     place, rim = _place(value, sorted(tried)), RIM if len(tried) > MANY_VALUES else 0
     if place <= rim and value != 0:
@@ -182,7 +178,7 @@ def _edge(name: str, best: Setting, settings: list[Setting]) -> str:
 
 def _place(value: float, tried: list[float]) -> float:
     """Return the value's position from 0 to 1, on a linear or log scale, whichever spreads the values more evenly."""
-    low, middle, high = tried[0], plain.median(tried), tried[-1]
+    low, middle, high = tried[0], median(tried), tried[-1]
     if low > 0 and abs(math.log(middle / low) / math.log(high / low) - 0.5) < abs((middle - low) / (high - low) - 0.5):
         return math.log(value / low) / math.log(high / low)
     return (value - low) / (high - low)

@@ -194,9 +194,8 @@ class Traced:
         }
         all_counts = [count for line_counts in counts.values() for count in line_counts]
         bands = {"ci": f" with its 95% {interval} interval", "std": " and their standard deviation"}
-        band = (
-            bands.get(look.band or "ci", "") if any(np.isfinite(mark.estimate[1]).any() for mark in self.marks) else ""
-        )
+        has_band = any(np.isfinite(mark.estimate[1]).any() for mark in self.marks)
+        band = bands.get(look.band or "ci", "") if has_band else ""
         parts = [f"{center[0].upper()}{center[1:]} of {notes.seeds(all_counts, unit)}{band}"]
         fewer = [
             f"{label} has {notes.seeds(line_counts, unit)}"

@@ -104,23 +104,27 @@ class _Tracer:
         if not any(record in self.data.curves for record in records):
             return Level(pen, self.summary(self._samples(records, self.shown), pen)[0])
         curves = self._curves(records, self.shown)
-        layers = list(group(curves, self.tasks).values())
-        if len(layers) < self.needed:
+        by_task = list(group(curves, self.tasks).values())
+        if len(by_task) < self.needed:
             return None
-        end = min(max(curves[record][0][-1] for record in layer) for layer in layers) if self.needed > 1 else None
+        end = (
+            min(max(curves[record][0][-1] for record in task_runs) for task_runs in by_task)
+            if self.needed > 1
+            else None
+        )
         self.is_cut |= end is not None and any(steps[-1] > 1.02 * end for steps, _ in curves.values())
 
-        def aligned(own: dict[Record, Curve]) -> alignment.Aligned:
-            return alignment.aligned([alignment.within(curve, None, end) for curve in own.values()], self.look.logx)
+        def align(by_run: dict[Record, Curve]) -> alignment.Aligned:
+            return alignment.aligned([alignment.within(curve, None, end) for curve in by_run.values()], self.look.logx)
 
-        steps, values, binned = aligned(curves)
+        steps, values, binned = align(curves)
         self.is_binned |= binned
-        holed = {record: self._filled(record) for record in curves if not np.isfinite(self.shown[record]).all()}
-        filled = aligned(self._curves(records, ChainMap(holed, self.shown))).values if holed else values
+        repaired = {record: self._filled(record) for record in curves if not np.isfinite(self.shown[record]).all()}
+        filled = align(self._curves(records, ChainMap(repaired, self.shown))).values if repaired else values
         for row, record in zip(filled, curves):  # a program often exits once it has diverged
             if not np.isfinite(self.shown[record][-1]) and np.isfinite(row).any():
                 last = np.flatnonzero(np.isfinite(row))[-1]
-                row[last + 1 :] = holed[record][-1]
+                row[last + 1 :] = repaired[record][-1]
         estimate = self._of_present(list(curves), np.where(np.isfinite(values).any(axis=0), filled, np.nan), pen)
         seeds = np.where(np.isfinite(estimate[0]), np.isfinite(values).sum(axis=0), 0)
         each = [(steps, row) for row in values] if self.look.each_seed else []

@@ -45,7 +45,7 @@ def improvement(data: Dataset, look: Look) -> Plot:
         raise HtsweepError(f"{data.title} has one method, and so no pair", "name more sweeps, or give --baseline FILE")
     rows = _rows([f"{suite.with_survivors(first)} vs {suite.with_survivors(second)}" for first, second in pairs])
     pens, judge = palette.pens(data, suite.names, suite.runs), Judge(data, data.tasks)
-    tasks = {key: group(runs, data.tasks).values() for key, runs in suite.runs.items()}
+    tasks = suite.runs_by_task
     estimates = [
         comparison.chance(data, list(map(judge.pair, tasks[second], tasks[first]))).interval()
         for first, second in pairs
