@@ -1,10 +1,10 @@
-"""The project's labels and colours as they stand today, and whether each is of anything."""
+"""Read the project's `labels` and `colors` settings, and warn about keys that match nothing."""
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,38 +16,39 @@ from htsweep.config.wording import SECTIONS, Wording, read_wording, stands_for
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import SWEEP, Record
+from htsweep.results.runs import SWEEP
 from htsweep.store.folder import Store
 from htsweep.worker.metrics import vocabulary
 
 
 def of(project: Project) -> Wording:
+    """Return the project's labels and colours. If htsweep.yaml cannot be read, warn and use none."""
     try:
         typed = project.typed()
-    except HtsweepError as problem:
-        log.warning(f"no labels or colours are used: {problem}")
+    except HtsweepError as error:
+        log.warning(f"no labels or colours are used: {error}")
         return Wording()
     for section in SECTIONS:
         warn_of_slips(typed, section)
-    return replace(read_wording(typed), sweeps=tuple(_sweeps(project)[0]))
+    return read_wording(typed)
 
 
-def _sweeps(project: Project) -> tuple[list[str], list[Store]]:
-    """The names of all, by their first submissions, and those whose records are on this machine."""
-    if named := host.of(project):
+def _sweeps(project: Project) -> list[Store] | None:
+    """Return the project's sweeps, or None if some are on a host and have not been fetched."""
+    if remote_host := host.of(project):
         from htsweep.engine import mirror
 
-        return mirror.known(project, named)
-    stores = Store.every(project, by=min)
-    return [store.name for store in stores], stores
+        names, stores = mirror.known(project, remote_host)
+        return stores if len(stores) == len(names) else None
+    return Store.every(project)
 
 
 @dataclass
 class _Known:
-    """What there is to label."""
+    """The parameter values and metrics that a label can refer to."""
 
     values: dict[str, set[Any]] = field(default_factory=lambda: defaultdict(set))  # by a parameter's plain name
-    metrics: set[str] = field(default_factory=set)
+    metrics: set[str] = field(default_factory=set)  # and the names of their step axes
 
     def add(self, sweep: str, rows: Iterable[params.Params]) -> None:
         self.values[SWEEP].add(sweep)
@@ -55,45 +56,38 @@ class _Known:
             for name, value in row.items():
                 self.values[params.plain_name(name)].add(value)
 
-    def learn_metrics(self, data: Dataset) -> None:
-        """And the axes that they run over."""
-        for catalogue in data.catalogues:
-            self.metrics.update(catalogue.metrics, (catalogue.source(name).axis for name in catalogue.metrics))
+    def add_sweep(self, store: Store) -> None:
+        """Add the parameters in a sweep's manifests, if they can be read."""
+        with suppress(HtsweepError):
+            commands = [run.command for batch in store.batches() for run in batch.runs]
+            self.add(store.name, params.configurations(commands).values())
 
 
 def check(data: Dataset, project: Project) -> None:
-    """Warn of what matches nothing. Labels serve the whole project, so its other sweeps count too."""
+    """Warn about labels and colours that match nothing in the project.
+
+    Only the metrics of the dataset are known. So a key that may be a metric is checked only if the dataset has all
+    of the project's sweeps.
+    """
     wording, known = data.wording.as_typed, _Known()
     if not (wording.names or wording.values or wording.colours):
         return
     for record in data.unfiltered:
         known.add(record.sweep, [record.params])
-    if wording.names:
-        known.learn_metrics(data)
     for warning in _twice(wording, known):
         log.warning(warning)
-    names, stores = _sweeps(project)
-    if len(stores) < len(names):  # what matches nothing here may be for one that has not been fetched
+    if (stores := _sweeps(project)) is None:
         return
+    if not known.values[SWEEP].issuperset(store.name for store in stores):
+        wording = replace(wording, names={})
+    for catalogue in data.catalogues if wording.names else ():
+        known.metrics.update(catalogue.metrics, (catalogue.source(name).axis for name in catalogue.metrics))
     for store in reversed(stores):
         if not any(_unmatched(wording, known)):
             return
-        _learn(known, store, wording)
+        known.add_sweep(store)
     for warning in _unmatched(wording, known):
         log.warning(warning)
-
-
-def _learn(known: _Known, store: Store, wording: Wording) -> None:
-    """Its parameters, and the metrics of one of its runs. A sweep that cannot be read has none."""
-    try:
-        runs = [run for batch in store.batches() for run in batch.runs]
-    except HtsweepError:
-        return
-    known.add(store.name, params.configurations(run.command for run in runs).values())
-    number = next((run.number for run in runs if os.path.exists(store.tarball(run.number))), None)
-    if number is not None and any(_unmatched(Wording(wording.names), known)):
-        record = Record(store.name, number, 0, "done", {}, store.tarball(number))
-        known.learn_metrics(Dataset(store.name, [record]))
 
 
 def _unmatched(wording: Wording, known: _Known) -> Iterator[str]:
@@ -121,7 +115,8 @@ def _warning(key: str, path: str, problem: str, choices: Iterable[str]) -> str:
 
 
 def _twice(wording: Wording, known: _Known) -> Iterator[str]:
+    """Yield a warning for each label that several values of one parameter have."""
     for name in wording.values:
-        shown = Counter(wording.value(name, value) for value in known.values.get(params.plain_name(name), ()))
-        for label in (label for label, count in shown.items() if count > 1):
+        counts = Counter(wording.value(name, value) for value in known.values.get(params.plain_name(name), ()))
+        for label in (label for label, count in counts.items() if count > 1):
             yield f"{document.place(name)}labels.{name}: several values are called {label!r}; they are not pooled"

@@ -28,7 +28,7 @@ def add(runs: Runs) -> None:
         return
     siblings = {id(record.params): code for record, code in codes.items()}
     rows: dict[object, params.Params] = {}
-    for record, before in [(record, record.params) for record, _ in runs]:  # the list keeps every id() in use
+    for record, before in [(record, record.params) for record, _ in runs]:  # a list, so that no id() is reused
         code = codes.get(record) or siblings.get(id(before)) or next(iter(codes.values()))
         row = {f"param.{name}" if name == CODE else name: value for name, value in before.items()}
         record.params = rows.setdefault((id(before), code), row | {CODE: code})

@@ -1,4 +1,8 @@
-"""A pen for each line. A method keeps its own in every figure, whatever else is drawn beside it."""
+"""Choose a colour and a marker for each line.
+
+A colour comes from the `colors` setting, or else from the line's position: first the values under `labels`, then the
+other values in the named sweeps, then baselines. Filters do not change positions, so they change no colour.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,6 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_rgb
 
-from htsweep import params
 from htsweep.config.wording import stands_for
 from htsweep.results import methods
 from htsweep.results.dataset import Dataset
@@ -20,30 +23,30 @@ from htsweep.results.ranking import Merit
 from htsweep.results.runs import SWEEP, Key, Record
 from htsweep.results.significance import Judge
 
-# After Okabe and Ito, whose colours stay apart for colour-blind readers. Neighbours here differ in lightness too.
+# Okabe and Ito's palette for colour-blind readers, ordered so that neighbours also differ in lightness.
 COLOURS = ("#0072b2", "#e69f00", "#000000", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b8a800")
 MARKERS = "os^DvPX*"
-_ALIKE = 0.2  # the distance between two colours' red, green and blue, below which they pass for one
+_ALIKE = 0.2  # two colours look alike if their distance in RGB is less than this
 
 Lines = Mapping[Key, Sequence[Record]]
 
 
 def pens(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, Pen]:
-    """`names` are the parameters that tell the lines apart. Beyond the palette's size, the worst lines are grey."""
+    """Return a pen for each line. `names` tell the lines apart. If the palette runs out, the worst lines are grey."""
     stated = _stated(data, names, lines)
     rest = [key for key in lines if key not in stated]
     coloured = {*stated, *_best(data, lines, rest, max(len(COLOURS) - len(stated), 0))}
-    own, everyone = _identities(data, names, lines)
-    unstated = [label for label in everyone if label not in data.wording.colours]
-    free = [one for one in COLOURS if not any(_are_alike(one, other) for other in data.wording.colours.values())]
-    found: dict[Key, Pen] = {}
-    for key in sorted(coloured, key=lambda key: (everyone.index(own[key]), list(lines).index(key))):
-        place = unstated.index(own[key]) if own[key] in unstated else 0
-        taken = [*stated.values(), *(pen.colour for pen in found.values())]
+    labels, order = _identities(data, names, lines)
+    unstated = [label for label in order if label not in data.wording.colours]
+    free = [colour for colour in COLOURS if not any(_are_alike(colour, used) for used in data.wording.colours.values())]
+    chosen: dict[Key, Pen] = {}
+    for key in sorted((key for key in lines if key in coloured), key=lambda key: order.index(labels[key])):
+        place = unstated.index(labels[key]) if labels[key] in unstated else 0
+        taken = [*stated.values(), *(pen.colour for pen in chosen.values())]
         colour = stated.get(key) or _first_free([*_rotated(free, place), *COLOURS], taken)
-        markers = _rotated(MARKERS, everyone.index(own[key]))
-        found[key] = Pen(colour, _first_free(markers, [pen.marker for pen in found.values()]))
-    return {key: found.get(key, GREY) for key in lines}
+        markers = _rotated(MARKERS, order.index(labels[key]))
+        chosen[key] = Pen(colour, _first_free(markers, [pen.marker for pen in chosen.values()]))
+    return {key: chosen.get(key, GREY) for key in lines}
 
 
 def _rotated(items: Sequence[str], place: int) -> list[str]:
@@ -54,8 +57,8 @@ def _first_free(items: list[str], taken: list[str]) -> str:
     return next((item for item in items if item not in taken), items[0])
 
 
-def _are_alike(one: str, other: str) -> bool:
-    return math.dist(to_rgb(one), to_rgb(other)) < _ALIKE
+def _are_alike(colour: str, other: str) -> bool:
+    return math.dist(to_rgb(colour), to_rgb(other)) < _ALIKE
 
 
 def _value(record: Record, name: str) -> Any:
@@ -63,30 +66,36 @@ def _value(record: Record, name: str) -> Any:
 
 
 def _stated(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, str]:
-    """By a line's whole label; else by the label or value of a parameter in its name, or of one that is its alone."""
+    """Return the colours that `colors` sets: by a line's label, or by the label or value of one of its parameters."""
     wording = data.wording
     if not wording.colours:
         return {}
     others = [name for name in dict.fromkeys([*data.names, SWEEP]) if name not in data.tasks]
-    own = {name: _own_values(name, lines) for name in others}
-    found = {}
+    unique = {name: _own_values(name, lines) for name in others}
+    chosen = {}
     for key in lines:
-        values = [*zip(names, key), *((name, own[name][key]) for name in others if key in own[name])]
-        called = [wording.words(names, key), *(one for pair in values for one in (wording.value(*pair), pair[1]))]
-        colours = [colour for one in called for typed, colour in wording.colours.items() if stands_for(typed, one)]
+        values = [*zip(names, key), *((name, unique[name][key]) for name in others if key in unique[name])]
+        spellings = [
+            wording.words(names, key),
+            *(spelling for pair in values for spelling in (wording.value(*pair), pair[1])),
+        ]
+        colours = [
+            colour for spelling in spellings for typed, colour in wording.colours.items() if stands_for(typed, spelling)
+        ]
         if colours:
-            found[key] = colours[0]
-    return found
+            chosen[key] = colours[0]
+    return chosen
 
 
 def _own_values(name: str, lines: Lines) -> dict[Key, Any]:
-    """Of each line that has a single value of the parameter, which no other line has."""
+    """Return the parameter's value for each line that has only one value, which no other line has."""
     values = {key: {_value(record, name) for record in runs} for key, runs in lines.items()}
-    counts = Counter(value for held in values.values() for value in held)
+    counts = Counter(value for line_values in values.values() for value in line_values)
     return {key: value for key, (value, *more) in values.items() if not more and counts[value] == 1}
 
 
 def _best(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]:
+    """Return the `count` lines with the best normalised scores."""
     if len(keys) <= count:
         return keys
     scaled = data.on_a_scale()
@@ -94,43 +103,25 @@ def _best(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]
 
     def merit(key: Key) -> Merit:
         runs = list(filter(judge.scores.__contains__, lines[key]))
-        return judge.merit(runs, float(np.mean([judge.scores[one] for one in runs]))) if runs else Merit(False, 0, 0)
+        return (
+            judge.merit(runs, float(np.mean([judge.scores[record] for record in runs]))) if runs else Merit(False, 0, 0)
+        )
 
     return sorted(keys, key=merit, reverse=True)[:count]
 
 
 def _identities(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[Key, str], list[str]]:
-    """What each line is called, and all of its kind in the order in which they take colours, drawn here or not."""
-    wording, whole = data.wording, replace(data, records=data.unfiltered or data.records)
-    by = list(names) or _singling_out(data, whole) or [SWEEP]
+    """Return each line's label, and the labels of all lines, drawn or filtered out, in the order of the palette."""
+    wording, unfiltered = data.wording, replace(data, records=data.unfiltered or data.records)
+    labelled = [name for name in data.names if methods.is_a_name(data, name) and wording.listed(name)]
+    by = [name for name in labelled if len(_own_values(name, lines)) == len(lines)][:1] or list(names)
+    if not by:  # a single line is told apart from the lines that were filtered out
+        by = [name for name in methods.parameters(unfiltered) if name not in data.tuned]
 
-    def called(record: Record) -> str:
-        return wording.words(by, [_value(record, name) for name in by])
+    def label(record: Record) -> str:
+        return wording.words(by, record.key(by))
 
-    own = {key: called(runs[0]) for key, runs in lines.items()}
-    everyone = list(wording.listed(by[0]).values()) if len(by) == 1 else []
-    if by != [SWEEP] or not everyone:  # else the sweeps have labels, their own or their methods'
-        labels, listed = _labelled_methods(data, lines)
-        if labels or by == [SWEEP]:
-            own, everyone = own | labels, listed + everyone
-    if by == [SWEEP]:
-        everyone += [params.show(wording.value(SWEEP, sweep)) for sweep in wording.sweeps]
-    firsts = [runs[0] for runs in whole.grouped(whole.records, by).values()]
-    everyone += map(called, sorted(firsts, key=lambda record: record.published))
-    return own, list(dict.fromkeys(everyone))
-
-
-def _singling_out(data: Dataset, whole: Dataset) -> list[str]:
-    """The parameters that tell its one method from the others of the whole."""
-    return [name for name in methods.parameters(whole) if len(data.values(name)) == 1 and name not in data.tuned]
-
-
-def _labelled_methods(data: Dataset, lines: Lines) -> tuple[dict[Key, str], list[str]]:
-    """The label of each line that is one labelled method, whatever else its name holds; and all such labels."""
-    wording = data.wording
-    named = [name for name in data.names if methods.is_a_name(data, name) and wording.listed(name)]
-    if not named:
-        return {}, []
-    name = min(named, key=lambda name: name == SWEEP)
-    listed = {key: one for key, one in _own_values(name, lines).items() if wording.position(name, one) < math.inf}
-    return {key: wording.value(name, one) for key, one in listed.items()}, list(wording.listed(name).values())
+    examples = [runs[0] for runs in unfiltered.grouped(unfiltered.records, by).values()]
+    order = list(wording.listed(by[0]).values()) if len(by) == 1 else []
+    order += map(label, sorted(examples, key=lambda record: record.published))
+    return {key: label(runs[0]) for key, runs in lines.items()}, list(dict.fromkeys(order))
