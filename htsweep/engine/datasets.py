@@ -88,8 +88,8 @@ def runs_of(sweep: str, query: Query) -> Loaded:
     """Load all runs of a sweep, with the metric options of the query."""
     if query.commands and query.seeds:
         settings = analysis_settings.of(Project.find(query.project))
-        records = _plain_folder(Path(sweep), Path(query.commands[-1]), query.seeds[-1], settings)
-        return Loaded(as_queried(sweep, records, query))
+        runs = _plain_folder(Path(sweep), Path(query.commands[-1]), query.seeds[-1], settings)
+        return Loaded(as_queried(sweep, runs, query))
     if query.commands or query.seeds or is_plain(sweep):
         hint = "give both its command file and its seed count: --commands FILE --seeds N"
         raise HtsweepError(f"{sweep} has no records of htsweep's to say which tarball is which", hint)
@@ -112,13 +112,13 @@ def loaded(sweep: str, status: Status, query: Query) -> Loaded:
     return Loaded(as_queried(sweep, with_failed_training(status, query.include), query), status, hidden)
 
 
-def as_queried(sweep: str, records: list[Record], query: Query) -> list[Record]:
+def as_queried(sweep: str, runs: list[Record], query: Query) -> list[Record]:
     """Return the runs with the query's metrics and step in place of those in the settings."""
-    if not (records and (query.metric or query.step or query.select_by or query.score)):
-        return records
-    first = records[0]
+    if not (runs and (query.metric or query.step or query.select_by or query.score)):
+        return runs
+    first = runs[0]
     wanted, select_by, tuned_by = first.wanted, first.select_by, first.tuned_by
-    if query.metric and not _is_the_settings(query.metric, wanted, Dataset(sweep, records)):
+    if query.metric and not _is_the_settings(query.metric, wanted, Dataset(sweep, runs)):
         wanted = _named(query.metric, select_by, tuned_by)
     if query.metric and (query.score or first.score.lower() != "best"):  # then the metric of -m selects
         tuned_by = Metric()
@@ -128,7 +128,7 @@ def as_queried(sweep: str, records: list[Record], query: Query) -> list[Record]:
         wanted, select_by, tuned_by = (
             replace(metric, step=query.step, place="") for metric in (wanted, select_by, tuned_by)
         )
-    return [replace(record, wanted=wanted, select_by=select_by, tuned_by=tuned_by) for record in records]
+    return [replace(run, wanted=wanted, select_by=select_by, tuned_by=tuned_by) for run in runs]
 
 
 def _named(typed: str, *settings: Metric) -> Metric:
@@ -150,7 +150,7 @@ def _is_the_settings(name: str, setting: Metric, data: Dataset) -> bool:
 def of_status(status: Status) -> Dataset:
     """Return the dataset of a status. A missing metric is only a warning, for commands that can do without scores."""
     data = Dataset(status.sweep, records_of(status))
-    version_column.add([(record, status) for record in data.records])
+    version_column.add([(run, status) for run in data.records])
     if data.has_metrics and data.fault:
         log.warning(f"{status.sweep} has no scores: {data.fault}")
     return data
@@ -173,16 +173,16 @@ def with_failed_training(status: Status, include: Container[str] = ()) -> list[R
 
     An evaluation that was never submitted gets a placeholder, if another configuration was evaluated on that seed.
     """
-    records = records_of(status, include)
+    runs = records_of(status, include)
     failed: dict[Key, list[Input]] = defaultdict(list)
     for source in status.failed_sources:
         failed[source.sweep, source.argv].append(source)
     if not failed:
-        return records
-    inputs = {record: record.command.inputs[0] for record in records if record.command and record.command.inputs}
-    seeds = {(record.seed, record.role) for record in inputs}
-    for evaluations in group(inputs, list({name for record in inputs for name in record.params})).values():
-        first, by_seed = evaluations[0], {record.seed: record for record in evaluations}
+        return runs
+    inputs = {run: run.command.inputs[0] for run in runs if run.command and run.command.inputs}
+    seeds = {(run.seed, run.role) for run in inputs}
+    for evaluations in group(inputs, list({name for run in inputs for name in run.params})).values():
+        first, by_seed = evaluations[0], {run.seed: run for run in evaluations}
         for source in failed[inputs[first].sweep, inputs[first].argv]:
             if not _has_labels_of(first, source):
                 continue
@@ -191,8 +191,8 @@ def with_failed_training(status: Status, include: Container[str] = ()) -> list[R
             elif source.seed not in by_seed and (source.seed, first.role) in seeds:
                 absent = replace(first, seed=source.seed, state="failed", tarball=None, files=None, included=False)
                 absent.facts, absent.labels = {"failure": "crash"}, {"training_run": source.name}
-                records.append(replace(absent, is_placeholder=True))
-    return records
+                runs.append(replace(absent, is_placeholder=True))
+    return runs
 
 
 def _has_labels_of(evaluation: Record, training: Input) -> bool:
@@ -205,7 +205,7 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
     """Return a `RunResult` for each run. `include` has the unfinished states whose curves are shown."""
     store, duplicates = status.store, _repeats(status)
     search, settings = books.last(store), settings_of(store)
-    measured, ledger, records = harvest.read(store.project), Ledger(store), []
+    measured, ledger, runs = harvest.read(store.project), Ledger(store), []
     for run_status in status.runs:
         number, command, seed = run_status.run
         state: str = run_status.state
@@ -213,37 +213,35 @@ def records_of(status: Status, include: Container[str] = ()) -> list[Record]:
             state = "outdated"
         elif number in duplicates:
             state = "duplicate"
-        record = Record(store.name, number, seed, state, status.params[command], facts=_facts(run_status, measured))
-        record.labels, record.apart = command.remarks, tuple(params.apart(command))
-        _apply(settings, record)
-        record.command, record.batch, record.stale = command, run_status.batch, run_status.stale
-        record.outside_results = run_status.outcome.get("outside_results", ()) if run_status.outcome else ()
+        run = Record(store.name, number, seed, state, status.params[command], facts=_facts(run_status, measured))
+        run.labels, run.apart = command.remarks, tuple(params.apart(command))
+        _apply(settings, run)
+        run.command, run.batch, run.stale = command, run_status.batch, run_status.stale
+        run.outside_results = run_status.outcome.get("outside_results", ()) if run_status.outcome else ()
         if state in include:
-            record.reported = _reported(run_status)
-            record.killed = (
+            run.reported = _reported(run_status)
+            run.killed = (
                 not run_status.outcome or run_status.exit_code is None or bool(run_status.outcome.get("signal"))
             )
-            record.included = record.reported is not None or (
-                state != "running" and os.path.exists(store.tarball(number))
-            )
-        if record.done or (record.included and record.reported is None):
-            record.find_files(ledger, run_status.only_merged)
-        records.append(record)
+            run.included = run.reported is not None or (state != "running" and os.path.exists(store.tarball(number)))
+        if run.done or (run.included and run.reported is None):
+            run.find_files(ledger, run_status.only_merged)
+        runs.append(run)
     store.require_present()
     if search:
-        for record in records:
-            record.sequential, record.score = bool(search.until_decided), search.rules.stated_score
-            record.tuned_by = search.metric if search.tune and search.metric.name != settings.metric.name else Metric()
-    seed_roles.assign(records, _raced(status, records, settings))
-    return records
+        for run in runs:
+            run.sequential, run.score = bool(search.until_decided), search.rules.stated_score
+            run.tuned_by = search.metric if search.tune and search.metric.name != settings.metric.name else Metric()
+    seed_roles.assign(runs, _raced(status, runs, settings))
+    return runs
 
 
-def _apply(settings: Settings, record: Record) -> None:
-    record.wanted, record.select_by = settings.metric, settings.select_by
-    record.repeats, record.off_by_default = settings.repeats, settings.off_by_default
+def _apply(settings: Settings, run: Record) -> None:
+    run.wanted, run.select_by = settings.metric, settings.select_by
+    run.repeats, run.off_by_default = settings.repeats, settings.off_by_default
 
 
-def _raced(status: Status, records: list[Record], settings: Settings) -> Raced:
+def _raced(status: Status, runs: list[Record], settings: Settings) -> Raced:
     """Mark the runs of each winner of tuning, and return the seed roles.
 
     Earlier releases let folds compete in tuning. Such a search has no winner and no confirming seeds.
@@ -253,14 +251,14 @@ def _raced(status: Status, records: list[Record], settings: Settings) -> Raced:
         return tuning
     search = search_status.search
     if not search.repeats and grouping.repeats(list(status.params), settings.repeats, shared_names(search.groups)):
-        return Raced({run: OTHER if role == CONFIRMING else role for run, role in tuning.roles.items()}, [])
+        return Raced({number: OTHER if role == CONFIRMING else role for number, role in tuning.roles.items()}, [])
     last = {
         search.configuration(course.winner): course.decisions[-1] for course in search_status.courses if course.winner
     }
     won = {command: last.get(search.configuration(command)) for command in status.params}
-    for record in records:
-        if decision := record.command and won[record.command]:
-            record.won = decision.score, decision.lower
+    for run in runs:
+        if decision := run.command and won[run.command]:
+            run.won = decision.score, decision.lower
     return tuning
 
 
@@ -328,14 +326,14 @@ def _plain_folder(folder: Path, commands: Path, seeds: int, settings: Settings) 
             tarballs[int(match[1])] = str(folder / name)
     if tarballs and max(tarballs) < (len(lines) - 1) * seeds:
         log.warning(f"the last line of {commands} has no tarball at all; is {seeds} the right seed count?")
-    configurations, title, records = params.configurations(lines, settings.defaults), folder.resolve().name, []
+    configurations, title, runs = params.configurations(lines, settings.defaults), folder.resolve().name, []
     for number in range(len(lines) * seeds):
         line, seed = divmod(number, seeds)
         state = "done" if number in tarballs else "missing"
         cache = folder / PLAIN_CACHE / f"{number}.json"
-        record = Record(
+        run = Record(
             title, number, seed, state, configurations[lines[line]], tarballs.get(number), cache, command=lines[line]
         )
-        _apply(settings, record)
-        records.append(record)
-    return records
+        _apply(settings, run)
+        runs.append(run)
+    return runs

@@ -69,33 +69,33 @@ def check(data: Dataset, project: Project) -> None:
     Only the metrics of the dataset are known. So a key that may be a metric is checked only if the dataset has all
     of the project's sweeps.
     """
-    wording, known = data.wording.as_typed, _Known()
-    if not (wording.names or wording.values or wording.colours):
+    display_names, known = data.wording.as_typed, _Known()
+    if not (display_names.names or display_names.values or display_names.colours):
         return
-    for record in data.unfiltered:
-        known.add(record.sweep, [record.params])
-    for warning in _twice(wording, known):
+    for run in data.unfiltered:
+        known.add(run.sweep, [run.params])
+    for warning in _twice(display_names, known):
         log.warning(warning)
     if (stores := _sweeps(project)) is None:
         return
     if not known.values[SWEEP].issuperset(store.name for store in stores):
-        wording = replace(wording, names={})
-    for catalogue in data.catalogues if wording.names else ():
+        display_names = replace(display_names, names={})
+    for catalogue in data.catalogues if display_names.names else ():
         known.metrics.update(catalogue.metrics, (catalogue.source(name).axis for name in catalogue.metrics))
     for store in reversed(stores):
-        if not any(_unmatched(wording, known)):
+        if not any(_unmatched(display_names, known)):
             return
         known.add_sweep(store)
-    for warning in _unmatched(wording, known):
+    for warning in _unmatched(display_names, known):
         log.warning(warning)
 
 
-def _unmatched(wording: Wording, known: _Known) -> Iterator[str]:
-    for name in wording.names:
+def _unmatched(display_names: Wording, known: _Known) -> Iterator[str]:
+    for name in display_names.names:
         is_a_metric = any(vocabulary.is_called(metric, name) for metric in [*known.metrics, "step"])
         if not is_a_metric and params.plain_name(name) not in known.values:
             yield _warning(name, "labels", "is no parameter or metric", [*known.values, *known.metrics])
-    for name, labels in wording.values.items():
+    for name, labels in display_names.values.items():
         if not (values := known.values.get(params.plain_name(name))):
             yield _warning(name, "labels", "is no parameter", known.values)
             continue
@@ -103,8 +103,8 @@ def _unmatched(wording: Wording, known: _Known) -> Iterator[str]:
             if not any(stands_for(key, value) for value in values):
                 yield _warning(key, f"labels.{name}", f"is no value of {name}", map(params.show, values))
     every_value = [value for values in known.values.values() for value in values]
-    every_label = [label for labels in wording.values.values() for label in labels.values()]
-    for key in wording.colours:
+    every_label = [label for labels in display_names.values.values() for label in labels.values()]
+    for key in display_names.colours:
         parts = [key] if key in every_label else key.split(", ")
         if not all(part in every_label or any(stands_for(part, value) for value in every_value) for part in parts):
             yield _warning(key, "colors", "is no label or value", {*every_label, *map(params.show, every_value)})
@@ -114,9 +114,9 @@ def _warning(key: str, path: str, problem: str, choices: Iterable[str]) -> str:
     return f"{document.place(key)}{path}: {str(key)!r} {problem} in this project; {suggest(key, choices, 0.4)}"
 
 
-def _twice(wording: Wording, known: _Known) -> Iterator[str]:
+def _twice(display_names: Wording, known: _Known) -> Iterator[str]:
     """Yield a warning for each label that several values of one parameter have."""
-    for name in wording.values:
-        counts = Counter(wording.value(name, value) for value in known.values.get(params.plain_name(name), ()))
+    for name in display_names.values:
+        counts = Counter(display_names.value(name, value) for value in known.values.get(params.plain_name(name), ()))
         for label in (label for label, count in counts.items() if count > 1):
             yield f"{document.place(name)}labels.{name}: several values are called {label!r}; they are not pooled"

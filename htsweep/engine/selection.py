@@ -50,7 +50,7 @@ def presented(sweeps: Sequence[str], query: Query, by: Sequence[str] = (), each_
         samples.refuse_idle_switches(data)
     if query.best_over:
         data = choosing.at_their_best(seed_roles.only(data, CHOOSING), query.best_over)
-    elif by and not each_run and not any(record.role == CONFIRMING for record in data.records):
+    elif by and not each_run and not any(run.role == CONFIRMING for run in data.records):
         data = choosing.by_method(data, by)
     if query.normalize:
         typed = str(query.normalize)
@@ -82,16 +82,16 @@ def _whole(sweeps: Sequence[str], query: Query) -> Dataset:
 
 def of_sweeps(sweeps: Sequence[str], loaded: Sequence[datasets.Loaded], query: Query) -> Dataset:
     """Combine loaded sweeps in one dataset. The default score is the one that their search used."""
-    version_column.add([(record, sweep.status) for sweep in loaded for record in sweep.records if sweep.status])
-    records = _joined(sweeps, [sweep.records for sweep in loaded]) if sweeps[1:] else loaded[0].records
-    searched = {record.score for record in records}
+    version_column.add([(run, sweep.status) for sweep in loaded for run in sweep.records if sweep.status])
+    runs = _joined(sweeps, [sweep.records for sweep in loaded]) if sweeps[1:] else loaded[0].records
+    searched = {run.score for run in runs}
     score = query.score or (min(searched) if len(searched) == 1 else "")
-    data = Dataset(_title(records, sweeps), records, Scoring.parse(score or "final"), query.goal, unfiltered=records)
+    data = Dataset(_title(runs, sweeps), runs, Scoring.parse(score or "final"), query.goal, unfiltered=runs)
     return replace(data, score_given=bool(score), hidden=[sweep.hidden for sweep in loaded if sweep.hidden])
 
 
 def _joined(sweeps: Sequence[str], per_sweep: list[list[Record]]) -> list[Record]:
-    names = [records[0].sweep if records else sweep for records, sweep in zip(per_sweep, sweeps)]
+    names = [runs[0].sweep if runs else sweep for runs, sweep in zip(per_sweep, sweeps)]
     if len(set(names)) < len(names) and any(datasets.is_plain(sweep) or bundles.is_one(sweep) for sweep in sweeps):
         names = list(map(os.path.normpath, sweeps))  # such as old/results and new/results
     for name in names:
@@ -115,8 +115,8 @@ def _for_each(sweeps: Sequence[str], query: Query) -> list[Query]:
     return [replace(query, commands=given["commands"].get(sweep), seeds=given["seeds"].get(sweep)) for sweep in sweeps]
 
 
-def _title(records: list[Record], sweeps: Sequence[str]) -> str:
-    *others, last = dict.fromkeys(record.sweep for record in records) or sweeps
+def _title(runs: list[Record], sweeps: Sequence[str]) -> str:
+    *others, last = dict.fromkeys(run.sweep for run in runs) or sweeps
     return f"{', '.join(others)} and {last}" if others else last
 
 
@@ -124,46 +124,44 @@ def filtered(data: Dataset, query: Query) -> Dataset:
     if not (where := query.where):
         return data
     sweeps = data.grouped(data.records, [SWEEP])
-    passed = {record for runs in sweeps.values() for record in _narrowed(runs, where)}
+    passed = {run for runs in sweeps.values() for run in _narrowed(runs, where)}
     alternatives = [[condition for condition in where if _subject(condition) == name] for name in map(_subject, where)]
     has_unknown_value = not all(matching(data.records, conditions) for conditions in alternatives)
-    if has_unknown_value or all(record.published for record in passed):
+    if has_unknown_value or all(run.published for run in passed):
         raise no_run_has(data.records, where)
     emptied = [runs[0].sweep for runs in sweeps.values() if passed.isdisjoint(runs)]
     if emptied and SWEEP not in map(_subject, where):
         log.warning(f"no run of {', '.join(emptied)} has {' and '.join(where)}")
-    return replace(
-        data, title=" ".join([data.title, *where]), records=[record for record in data.records if record in passed]
-    )
+    return replace(data, title=" ".join([data.title, *where]), records=[run for run in data.records if run in passed])
 
 
-def matching(records: list[Record], where: Sequence[str]) -> list[Record]:
-    passes = run_filter(list(where), (record.params for record in records))
-    return [record for record in records if passes(record.params, record.seed, record.batch)]
+def matching(runs: list[Record], where: Sequence[str]) -> list[Record]:
+    passes = run_filter(list(where), (run.params for run in runs))
+    return [run for run in runs if passes(run.params, run.seed, run.batch)]
 
 
-def _narrowed(records: list[Record], where: Sequence[str]) -> list[Record]:
+def _narrowed(runs: list[Record], where: Sequence[str]) -> list[Record]:
     """Filter the runs of one sweep, ignoring conditions on parameters that the sweep does not have."""
-    known = {params.plain_name(name) for record in records for name in record.params}
-    if not records[0].published:
+    known = {params.plain_name(name) for run in runs for name in run.params}
+    if not runs[0].published:
         known |= {"seed", CODE}
-    return matching(records, [condition for condition in where if _subject(condition) in known])
+    return matching(runs, [condition for condition in where if _subject(condition) in known])
 
 
 def _subject(condition: str) -> str:
     return params.plain_name(condition.partition("=")[0])
 
 
-def no_run_has(records: list[Record], where: Sequence[str]) -> HtsweepError:
-    return HtsweepError(f"no run has {' and '.join(where)}", _nearest(records, where))
+def no_run_has(runs: list[Record], where: Sequence[str]) -> HtsweepError:
+    return HtsweepError(f"no run has {' and '.join(where)}", _nearest(runs, where))
 
 
-def _nearest(records: list[Record], where: Sequence[str]) -> str:
-    names = {name for record in records for name in record.params}
+def _nearest(runs: list[Record], where: Sequence[str]) -> str:
+    names = {name for run in runs for name in run.params}
     for condition in where:
         typed, _, value = condition.partition("=")
         for name in (name for name in names if params.is_same_name(name, typed)):
-            if value not in (values := {params.show(record.params.get(name)) for record in records}):
+            if value not in (values := {params.show(run.params.get(name)) for run in runs}):
                 return f"for {name}, {suggest(value, values)}"
     return "`htsweep table` shows the values"
 
@@ -181,9 +179,9 @@ def provenance(command: str, names: Sequence[str], options: Mapping[str, Any], d
     if options.get("no_provenance"):
         return ""
     counts = Counter(
-        (record.batch.sweep, record.batch.code, str(record.params[CODE]) if CODE in record.apart else "")
-        for record in data.records
-        if record.batch and record.done
+        (run.batch.sweep, run.batch.code, str(run.params[CODE]) if CODE in run.apart else "")
+        for run in data.records
+        if run.batch and run.done
     )
     versions = [
         f"{sweep}: code {code}, {plural(count, 'run')}" + ("" if code.startswith(shown) else f", shown as {shown}")
@@ -197,5 +195,5 @@ def destination(sweeps: Sequence[str], query: Query, data: Dataset, name: str) -
     if query.commands and len(sweeps) == 1:
         return Path(sweeps[0], name)
     project = Project.find(query.project)
-    sweep_names = dict.fromkeys(Path(record.sweep).name for record in data.unfiltered if not record.published)
+    sweep_names = dict.fromkeys(Path(run.sweep).name for run in data.unfiltered if not run.published)
     return Path(project.shown(project.results / "+".join(sweep_names)[:200] / name))

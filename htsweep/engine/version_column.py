@@ -19,20 +19,20 @@ def add(runs: Runs) -> None:
     An evaluation's `code` includes the version of its training run. A run without results gets the `code` of the other
     seeds of its configuration.
     """
-    shown = [(record, status) for record, status in runs if record.batch and (record.done or record.included)]
+    shown = [(run, status) for run, status in runs if run.batch and (run.done or run.included)]
     codes, differing = _own(shown)
     if inherited := _inherited(shown):
-        codes |= {record: "+".join(filter(None, [code, codes.get(record)])) for record, code in inherited.items()}
+        codes |= {run: "+".join(filter(None, [code, codes.get(run)])) for run, code in inherited.items()}
         differing = (*differing, "the training runs' code")
     if not codes:
         return
-    siblings = {id(record.params): code for record, code in codes.items()}
+    siblings = {id(run.params): code for run, code in codes.items()}
     rows: dict[object, params.Params] = {}
-    for record, before in [(record, record.params) for record, _ in runs]:  # a list, so that no id() is reused
-        code = codes.get(record) or siblings.get(id(before)) or next(iter(codes.values()))
+    for run, before in [(run, run.params) for run, _ in runs]:  # a list, so that no id() is reused
+        code = codes.get(run) or siblings.get(id(before)) or next(iter(codes.values()))
         row = {f"param.{name}" if name == CODE else name: value for name, value in before.items()}
-        record.params = rows.setdefault((id(before), code), row | {CODE: code})
-        record.apart, record.differing = (*record.apart, CODE), differing
+        run.params = rows.setdefault((id(before), code), row | {CODE: code})
+        run.apart, run.differing = (*run.apart, CODE), differing
 
 
 def _own(runs: Runs) -> tuple[dict[Record, str], tuple[str, ...]]:
@@ -40,13 +40,13 @@ def _own(runs: Runs) -> tuple[dict[Record, str], tuple[str, ...]]:
     sweeps = {id(status): status for _, status in runs}
     if len({key for status in sweeps.values() for key in status.version_keys}) < 2:
         return {}, ()
-    dependencies = {record: status.dependencies[record.run] for record, status in runs}
+    dependencies = {run: status.dependencies[run.run] for run, status in runs}
     ids, differing = label(dependencies.values())
-    return {record: ids[run_dependencies] for record, run_dependencies in dependencies.items() if ids}, differing
+    return {run: ids[run_dependencies] for run, run_dependencies in dependencies.items() if ids}, differing
 
 
 def _inherited(runs: Runs) -> dict[Record, str]:
     """Return the version ID of each evaluation's training run, where those differ."""
-    sources = ((record, status, record.command.source) for record, status in runs if record.command)
-    codes = {record: status.source_versions.get(source.name) for record, status, source in sources if source}
-    return {record: code for record, code in codes.items() if code}
+    sources = ((run, status, run.command.source) for run, status in runs if run.command)
+    codes = {run: status.source_versions.get(source.name) for run, status, source in sources if source}
+    return {run: code for run, code in codes.items() if code}

@@ -18,7 +18,7 @@ def contenders(data: Dataset, candidates: Mapping[Key, list[Record]]) -> list[Ke
     """Return the candidates that could be named the best, the best first. A winner of tuning stays first."""
     selector = data.selector
     selector.require_direction()
-    tasks = {record.key(data.tasks) for runs in candidates.values() for record in runs}
+    tasks = {run.key(data.tasks) for runs in candidates.values() for run in runs}
     penalty = ranking.worst((selector.worst.get(task, math.nan) for task in tasks), selector.lower)
     results = {key: selector.results(runs) for key, runs in candidates.items()}
     order = ranking.contenders(results, penalty, selector.lower)
@@ -28,7 +28,7 @@ def contenders(data: Dataset, candidates: Mapping[Key, list[Record]]) -> list[Ke
 
 def has_won(data: Dataset, runs: Sequence[Record]) -> bool:
     """Return whether tuning chose the configuration of these runs, by the same score that selects now."""
-    return all(record.won == (data.selector.score_name, data.selector.direction.lower) for record in runs)
+    return all(run.won == (data.selector.score_name, data.selector.direction.lower) for run in runs)
 
 
 def at_their_best(data: Dataset, typed: Sequence[str]) -> Dataset:
@@ -48,12 +48,12 @@ def at_their_best(data: Dataset, typed: Sequence[str]) -> Dataset:
 
 def select_per_group(data: Dataset, groups: Mapping[str, list[Record]]) -> Dataset:
     """If the user has named a metric to select by, keep the best configuration of each group on each task."""
-    if not any(record.select_by.name for record in data.records):
+    if not any(run.select_by.name for run in data.records):
         return data
     by_task = {
         " ".join([title, *([data.called(data.tasks, task)] if data.tasks else [])]): runs
-        for title, records in groups.items()
-        for task, runs in group(records, data.tasks).items()
+        for title, group_runs in groups.items()
+        for task, runs in group(group_runs, data.tasks).items()
     }
     names = [name for name in varying_within(by_task.values(), data.varying) if name not in data.apart]
     return _narrowed(data, by_task, names) if names else data
@@ -68,12 +68,12 @@ def by_method(data: Dataset, typed: Sequence[str]) -> Dataset:
 def _narrowed(data: Dataset, groups: Mapping[str, list[Record]], names: list[str]) -> Dataset:
     """Keep only the best values of the named parameters in each group, and add a note about them."""
     kept, choices = set(data.records), {}
-    for title, records in groups.items():
-        candidates = group(records, names)
+    for title, runs in groups.items():
+        candidates = group(runs, names)
         if len(candidates) > 1:
             best = (contenders(data, candidates) or list(candidates))[0]
             choices[title] = data.called(names, best)
-            kept -= set(records) - set(candidates[best])
+            kept -= set(runs) - set(candidates[best])
     where = " on each task" if len(group(data.records, data.tasks)) > 1 else ""
     how = "which is optimistic, since the same runs choose and are scored"
     if data.selector is not data:

@@ -88,18 +88,18 @@ def intervals(outcomes: Sequence[Outcome]) -> str:
 
 def outcome(data: Dataset, groups: Sides) -> Outcome:
     names = _task_names(data, groups)
-    judge = Judge(data, names)
-    runs_a, runs_b = (group(filter(judge.scores.__contains__, side), names) for side in (groups.a, groups.b))
-    pairs = {key: judge.pair(runs, runs_b[key]) for key, runs in runs_a.items() if key in runs_b}
+    tester = Judge(data, names)
+    runs_a, runs_b = (group(filter(tester.scores.__contains__, side), names) for side in (groups.a, groups.b))
+    pairs = {key: tester.pair(runs, runs_b[key]) for key, runs in runs_a.items() if key in runs_b}
     if not pairs:
         raise _nothing_in_common(data, groups, names, [runs_a, runs_b])
     all_pairs = list(pairs.values())
     compared = [[pair.runs[side] for pair in all_pairs] for side in (0, 1)]
     if len(all_pairs) > 1:  # tasks have different scales, so test ranks instead of means
         share = chance(data, all_pairs)
-        test = judge.of_pairs(all_pairs, share.p_value(), share.value - 0.5)
+        test = tester.of_pairs(all_pairs, share.p_value(), share.value - 0.5)
     else:
-        test = judge.test(all_pairs, statistics.mean, data.lower)
+        test = tester.test(all_pairs, statistics.mean, data.lower)
     remarks = []
     if unshared_tasks := len(runs_a.keys() | runs_b.keys()) - len(pairs):
         remarks.append(f"left out: {plural(unshared_tasks, 'task')} with results on one side only")
@@ -109,7 +109,7 @@ def outcome(data: Dataset, groups: Sides) -> Outcome:
     available = sum(len(runs_a[key]) + len(runs_b[key]) for key in pairs)
     if unpaired_runs := available - sum(len(runs) for pair in all_pairs for runs in pair.runs):
         remarks.append(f"left out: {plural(unpaired_runs, 'run')} whose {name} the other side lacks")
-    return Outcome(judge, pairs, _row(data, all_pairs), test, _why_no_verdict(data, all_pairs), remarks)
+    return Outcome(tester, pairs, _row(data, all_pairs), test, _why_no_verdict(data, all_pairs), remarks)
 
 
 def _task_names(data: Dataset, groups: Sides) -> list[str]:
@@ -210,7 +210,7 @@ def _mean(data: Dataset, tasks: list[list[Record]]) -> float | Score:
     """Return the mean of the surviving runs, or NaN if a task has none."""
     scores = [samples.sample(data, runs, data.scores) for runs in tasks]
     value = float(statistics.spread_of(scores, statistics.mean).value) if all(scores) else math.nan
-    survivors = data.survivors(record for runs in tasks for record in runs)
+    survivors = data.survivors(run for runs in tasks for run in runs)
     return Score(Estimate(value, math.nan, math.nan), survivors) if survivors else value
 
 
@@ -222,18 +222,18 @@ def verdicts(outcomes: Sequence[Outcome]) -> list[Verdict]:
 
 
 def _verdict(result: Outcome, winner: int, family: Sequence[Outcome]) -> Verdict:
-    judge, pairs, data = result.judge, list(result.pairs.values()), result.judge.data
+    tester, pairs, data = result.judge, list(result.pairs.values()), result.judge.data
     if winner:
         basis = "P(B better) leaves out 0.5" if pairs[1:] else "B-A leaves out 0"
         return Verdict(f"{'B' if winner > 0 else 'A'} is better", f": the 95% interval of {basis}", is_plain=True)
-    sides = {name: [record for pair in pairs for record in pair.runs[side]] for side, name in enumerate("AB")}
-    unreliable = [name for name, runs in sides.items() if not judge.merit(runs).is_reliable]
+    sides = {name: [run for pair in pairs for run in pair.runs[side]] for side, name in enumerate("AB")}
+    unreliable = [name for name, runs in sides.items() if not tester.merit(runs).is_reliable]
     if len(unreliable) == 1:
         (name,) = unreliable
         why = f": {data.survivors(sides[name])} runs of {name} survived, so it cannot win; fix the failed runs"
         return Verdict("no verdict", why)
     if pairs[1:]:
-        tests = [judge.test([pair], statistics.mean, data.lower) for pair in pairs]
+        tests = [tester.test([pair], statistics.mean, data.lower) for pair in pairs]
         won = significance.winners(
             tests, significance.family_size(sum(len(member.pairs) for member in family), len(pairs))
         )

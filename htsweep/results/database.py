@@ -64,23 +64,23 @@ class Database:
 
     def put(self, entry: Entry) -> str:
         """Insert or update a run, and return "added", "updated" or "unchanged"."""
-        identity, record, task, curves, metric, score = entry
+        identity, run, task, curves, metric, score = entry
         rows = [_metric_row(identity, name, curves[name]) for name in sorted(curves)]
         row = (
             identity,
-            record.sweep,
-            record.run,
-            record.seed,
+            run.sweep,
+            run.run,
+            run.seed,
             None if task is None else str(task),
-            record.params.get("side"),
-            record.labels.get("training_run"),
-            record.state,
+            run.params.get("side"),
+            run.labels.get("training_run"),
+            run.state,
             metric,
             score,
-            json.dumps(record.params),
-            record.facts.get("code"),
-            record.facts.get("seconds"),
-            record.facts.get("ended"),
+            json.dumps(run.params),
+            run.facts.get("code"),
+            run.facts.get("seconds"),
+            run.facts.get("ended"),
         )
         execute = self.connection.execute
         before = execute("SELECT * FROM runs WHERE id = ?", [identity]).fetchone()

@@ -45,7 +45,7 @@ class Dataset:
 
     def only(self, kept: Container[Record]) -> Dataset:
         """Return a dataset of the runs in `kept`, with the same metric."""
-        return replace(self, records=[record for record in self.records if record in kept], parent=self)
+        return replace(self, records=[run for run in self.records if run in kept], parent=self)
 
     def on_a_scale(self, scale: Scale | None = None) -> Dataset:
         """Return the dataset with normalised scores. An existing scale is kept; the default is min-max."""
@@ -53,12 +53,12 @@ class Dataset:
 
     @cached_property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for record in self.records for name in record.params))
+        return list(dict.fromkeys(name for run in self.records for name in run.params))
 
     @cached_property
     def _param_rows(self) -> list[params.Params]:
         """The runs' parameters, once for each dictionary. The seeds of a configuration share one."""
-        return list({id(record.params): record.params for record in self.records}.values())
+        return list({id(run.params): run.params for run in self.records}.values())
 
     @cached_property
     def _differing(self) -> list[str]:
@@ -67,7 +67,7 @@ class Dataset:
     @cached_property
     def repeats(self) -> list[str]:
         """The varying parameters, such as `fold`, that repeat a configuration as the seed does."""
-        settings = {record.repeats: None for record in self.records if not record.published}
+        settings = {run.repeats: None for run in self.records if not run.published}
         tasks = self.task_names or ()
         per_setting = (params.repeats(self._param_rows, self._differing, setting, tasks) for setting in settings)
         return list(dict.fromkeys(name for names in per_setting for name in names))
@@ -80,20 +80,18 @@ class Dataset:
     @cached_property
     def apart(self) -> list[str]:
         """The varying parameters that are never averaged over, such as the code version."""
-        names = {name for record in self.records for name in record.apart}
+        names = {name for run in self.records for name in run.apart}
         return [name for name in self.varying if name in names]
 
     @cached_property
     def tuned(self) -> list[str]:
         """The parameters that tuning chose, except those that other runs vary within one task."""
-        chosen = {params.plain_name(name) for record in self.records for name in record.tuned}
+        chosen = {params.plain_name(name) for run in self.records for name in run.tuned}
         return [name for name in self.names if params.plain_name(name) in chosen and not self._is_tried(name)]
 
     def _is_tried(self, name: str) -> bool:
         """Return whether runs that did not tune this parameter have several values of it on one task."""
-        others = [
-            record for record in self.records if not any(params.is_same_name(name, tuned) for tuned in record.tuned)
-        ]
+        others = [run for run in self.records if not any(params.is_same_name(name, tuned) for tuned in run.tuned)]
         return bool(still_varying(others, [SWEEP, *self.tasks], [name]))
 
     @cached_property
@@ -113,9 +111,9 @@ class Dataset:
         return next(iter(self.tasks), None)
 
     def values(self, name: str) -> set[Any]:
-        return {record.params.get(name) for record in self.records}
+        return {run.params.get(name) for run in self.records}
 
-    def grouped(self, records: Iterable[Record], names: Sequence[str]) -> dict[Key, list[Record]]:
+    def grouped(self, runs: Iterable[Record], names: Sequence[str]) -> dict[Key, list[Record]]:
         """Group runs in display order: by the `labels` setting, then sweeps as given, then by value."""
         sweeps = self._sweeps
 
@@ -125,7 +123,7 @@ class Dataset:
                 for name, value, size in zip(names, key, in_order(key))
             ]
 
-        groups = group(records, names)
+        groups = group(runs, names)
         return {key: groups[key] for key in sorted(groups, key=rank)}
 
     def called(self, names: Sequence[str], key: Key) -> str:
@@ -141,7 +139,7 @@ class Dataset:
 
     @cached_property
     def _sweeps(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(dict.fromkeys(record.sweep for record in self.records))}
+        return {name: index for index, name in enumerate(dict.fromkeys(run.sweep for run in self.records))}
 
     def resolve(self, names: Iterable[str]) -> list[str]:
         """Return the parameters that the user typed, in the dataset's spelling. Commas separate names."""
@@ -152,18 +150,18 @@ class Dataset:
         """The available metrics, once for each distinct `metric` setting among the runs."""
         if self.parent:
             return self.parent.catalogues
-        done = [record for record in self.records if record.done and (record.tarball or record.files is not None)]
+        done = [run for run in self.records if run.done and (run.tarball or run.files is not None)]
         # Unfinished runs decide the metric only while no run is done.
-        groups = self._by_setting(record for record in self.records if record.included) | self._by_setting(done)
-        return [Catalogue(self.title, records, setting) for setting, records in groups.items()]
+        groups = self._by_setting(run for run in self.records if run.included) | self._by_setting(done)
+        return [Catalogue(self.title, runs, setting) for setting, runs in groups.items()]
 
-    def _wanted(self, record: Record) -> Metric:
-        return (self.selection_metrics or {}).get(record.sweep, record.wanted)
+    def _wanted(self, run: Record) -> Metric:
+        return (self.selection_metrics or {}).get(run.sweep, run.wanted)
 
-    def _by_setting(self, records: Iterable[Record]) -> dict[Metric, list[Record]]:
+    def _by_setting(self, runs: Iterable[Record]) -> dict[Metric, list[Record]]:
         groups: dict[Metric, list[Record]] = {}
-        for record in records:
-            groups.setdefault(self._wanted(record), []).append(record)
+        for run in runs:
+            groups.setdefault(self._wanted(run), []).append(run)
         return groups
 
     @property
@@ -235,12 +233,12 @@ class Dataset:
             other = self.parent._selecting
             return other and replace(other, records=self.records, task_names=self.task_names, parent=other)
         guessed = {catalogue.wanted: catalogue.for_choosing or catalogue.wanted for catalogue in self.catalogues}
-        examples = {record.sweep: record for record in self.records if not record.published}
+        examples = {run.sweep: run for run in self.records if not run.published}
         by_sweep = {}
-        for sweep, record in examples.items():
-            named = [metric for metric in (record.select_by, record.tuned_by) if metric.name]
-            by_sweep[sweep] = named[0] if named else guessed.get(record.wanted, record.wanted)
-        if all(by_sweep[sweep] == record.wanted for sweep, record in examples.items()):
+        for sweep, run in examples.items():
+            named = [metric for metric in (run.select_by, run.tuned_by) if metric.name]
+            by_sweep[sweep] = named[0] if named else guessed.get(run.wanted, run.wanted)
+        if all(by_sweep[sweep] == run.wanted for sweep, run in examples.items()):
             return None
         return replace(self, selection_metrics=by_sweep, goal=None, scale=None, whole=None)
 
@@ -309,17 +307,17 @@ class Dataset:
         locations: dict[Record, Found] = {}
         for catalogue in self.catalogues:
             locations |= catalogue.of(catalogue.chosen)
-        return {record: locations[record] for record in self.records if record.done and record in locations}
+        return {run: locations[run] for run in self.records if run.done and run in locations}
 
     @cached_property
     def unfinished(self) -> dict[Record, Curve]:
         """The curves so far of the included unfinished runs. They count in no score."""
-        included = self._by_setting(record for record in self.records if record.included)
+        included = self._by_setting(run for run in self.records if run.included)
         curves = {}
         for catalogue in self.catalogues:
             if catalogue.wanted in included:
-                for record, location in catalogue.among(included[catalogue.wanted]).items():
-                    curves[record] = record.metrics().curve(location.index)
+                for run, location in catalogue.among(included[catalogue.wanted]).items():
+                    curves[run] = run.metrics().curve(location.index)
         return curves
 
     @cached_property
@@ -327,69 +325,67 @@ class Dataset:
         """Each run's curve as it was read."""
         if self.parent:
             kept = set(self.records)
-            return {record: curve for record, curve in self.parent.logged.items() if record in kept}
+            return {run: curve for run, curve in self.parent.logged.items() if run in kept}
         locations = self.found if self.metric else {}  # `metric` raises an error if no run is done
-        curves = {record: record.metrics(self._wanted(record)).curve(at.index) for record, at in locations.items()}
-        return curves | {record: record.given_curve for record in self.records if record.given_curve}
+        curves = {run: run.metrics(self._wanted(run)).curve(at.index) for run, at in locations.items()}
+        return curves | {run: run.given_curve for run in self.records if run.given_curve}
 
     @cached_property
     def episodic(self) -> list[Record]:
         """The runs whose points are episodes of one evaluation. One decision is made for all runs."""
-        candidates = [record for record, location in self.found.items() if location.source.episodic]
-        return [] if has_a_trend([self.logged[record][1] for record in candidates]) else candidates
+        candidates = [run for run, location in self.found.items() if location.source.episodic]
+        return [] if has_a_trend([self.logged[run][1] for run in candidates]) else candidates
 
     @cached_property
     def curves(self) -> dict[Record, Curve]:
         """Each run's curve. The episodes of one evaluation become a single point, their mean."""
         logged = self.logged
-        return logged | {record: (np.zeros(1), logged[record][1].mean(keepdims=True)) for record in self.episodic}
+        return logged | {run: (np.zeros(1), logged[run][1].mean(keepdims=True)) for run in self.episodic}
 
     @cached_property
     def given_scores(self) -> dict[Record, float]:
-        return {record: record.given_score for record in self.records if record.given_score is not None}
+        return {run: run.given_score for run in self.records if run.given_score is not None}
 
     @cached_property
     def _unscaled(self) -> dict[Record, float]:
         scores = self.scored_by(self.scoring) | self.given_scores
-        return {record: value for record, value in scores.items() if np.isfinite(value)}
+        return {run: value for run, value in scores.items() if np.isfinite(value)}
 
     @cached_property
     def scores(self) -> dict[Record, float]:
         """The score of each run that has one, normalised if the dataset has a scale."""
         if not self.scale:
             return self._unscaled
-        return {record: score for record, score in self.penalized().items() if record in self._unscaled}
+        return {run: score for run, score in self.penalized().items() if run in self._unscaled}
 
     def scored_by(self, scoring: Scoring) -> dict[Record, float]:
         """Return each curve's score, or NaN. `best` is read at the step where the selection metric is best."""
-        scores = {record: scoring.of(curve, self.direction.lower) for record, curve in self.curves.items()}
-        with_several_steps = [
-            record for record, (steps, _) in self.curves.items() if len(steps) > 1 and not record.published
-        ]
+        scores = {run: scoring.of(curve, self.direction.lower) for run, curve in self.curves.items()}
+        with_several_steps = [run for run, (steps, _) in self.curves.items() if len(steps) > 1 and not run.published]
         if scoring.kind == "best" and with_several_steps and self.selector is not self:
-            scores |= {record: self._at_the_selected_step(record) for record in with_several_steps}
+            scores |= {run: self._at_the_selected_step(run) for run in with_several_steps}
         return scores
 
-    def _at_the_selected_step(self, record: Record) -> float:
+    def _at_the_selected_step(self, run: Record) -> float:
         selector = self.selector
-        if record not in selector.curves:
+        if run not in selector.curves:
             return np.nan
-        shown, selecting = self.found[record].source, selector.found[record].source
+        shown, selecting = self.found[run].source, selector.found[run].source
         if not (vocabulary.is_called(shown.axis, selecting.axis) or vocabulary.is_called(selecting.axis, shown.axis)):
             problem = f"{self.metric} runs over {shown.axis} and {selector.metric} over {selecting.axis}"
             raise HtsweepError(f"{problem}, so the best step of one is not known in the other", "name one with --step")
-        return value_where_best(self.curves[record], selector.curves[record], selector.direction.lower)
+        return value_where_best(self.curves[run], selector.curves[run], selector.direction.lower)
 
     @cached_property
     def failed(self) -> set[Record]:
         """The runs that count against their configuration: they crashed, diverged, or lack a score that others have."""
-        failed = {record for record in self.records if record.facts.get("failure") in ranking.OWN_FAULTS}
-        unscored = [record for record in self.records if record.done and record not in self._unscaled]
-        scored = {record.key(self.varying) for record in self._unscaled} if unscored else ()
-        for record in unscored:
-            has_diverged = record in self.curves and not np.isfinite(self.curves[record][1]).all()
-            if not record.published and (has_diverged or record.key(self.varying) in scored):
-                failed.add(record)
+        failed = {run for run in self.records if run.facts.get("failure") in ranking.OWN_FAULTS}
+        unscored = [run for run in self.records if run.done and run not in self._unscaled]
+        scored = {run.key(self.varying) for run in self._unscaled} if unscored else ()
+        for run in unscored:
+            has_diverged = run in self.curves and not np.isfinite(self.curves[run][1]).all()
+            if not run.published and (has_diverged or run.key(self.varying) in scored):
+                failed.add(run)
         return failed
 
     def penalized(self, tasks: Sequence[str] | None = None) -> dict[Record, float]:
@@ -398,8 +394,8 @@ class Dataset:
         if self.failed:
             known = self.whole._unscaled | scores if self.whole else scores
             worst = worst_by_task(known, tasks, lower)
-            failed = (record for record in self.records if record in self.failed and record.key(tasks) in worst)
-            scores = scores | {record: worst[record.key(tasks)] for record in failed}
+            failed = (run for run in self.records if run in self.failed and run.key(tasks) in worst)
+            scores = scores | {run: worst[run.key(tasks)] for run in failed}
         return self.scale.applied(scores, self.tasks, lower) if self.scale else scores
 
     @cached_property
@@ -409,15 +405,15 @@ class Dataset:
 
     def results(self, runs: Iterable[Record]) -> ranking.Results:
         """Return the scores of these runs for ranking. Runs that neither scored nor failed are ignored."""
-        judged = (record for record in runs if record in self.scores or record in self.failed)
-        return ranking.Results([(record.key(self.repeats[:1]), self.scores.get(record, np.nan)) for record in judged])
+        judged = (run for run in runs if run in self.scores or run in self.failed)
+        return ranking.Results([(run.key(self.repeats[:1]), self.scores.get(run, np.nan)) for run in judged])
 
     def survivors(self, runs: Iterable[Record]) -> str:
         """Return text such as "5 of 10" if some of these runs failed, and otherwise ""."""
         return self.results(runs).survivors if self.failed else ""
 
     def are_copies(self, runs: Sequence[Record]) -> bool:
-        return are_copies([record for record in runs if record.done and not record.published], self.curves)
+        return are_copies([run for run in runs if run.done and not run.published], self.curves)
 
     @cached_property
     def ignoring_seeds(self) -> set[Record]:
@@ -430,12 +426,14 @@ class Dataset:
 
     def all_curves(self) -> Iterator[tuple[Record, dict[str, Curve]]]:
         """Yield each run with all its curves as they were logged. Only one run's curves are in memory at a time."""
-        for record in self.records:
-            metrics = record.metrics()
-            available = (
-                item for catalogue in self.catalogues for item in catalogue.metrics.items() if record in item[1]
-            )
-            yield record, {name: metrics.curve(locations[record].index) for name, locations in available}
+        for run in self.records:
+            metrics = run.metrics()
+            curves = {}
+            for catalogue in self.catalogues:
+                for name, locations in catalogue.metrics.items():
+                    if run in locations:
+                        curves[name] = metrics.curve(locations[run].index)
+            yield run, curves
 
 
 def worst_by_task(scores: dict[Record, float], tasks: Sequence[str], lower: bool) -> dict[Key, float]:

@@ -18,26 +18,26 @@ from htsweep.worker.metrics import vocabulary
 
 def joined(sweeps: Mapping[str, list[Record]]) -> list[Record]:
     """Return all runs, with `sweep` as a parameter. A sweep without a `metric` setting uses the first one given."""
-    settings = [records[0].wanted for records in sweeps.values() if records]
+    settings = [runs[0].wanted for runs in sweeps.values() if runs]
     stated = [setting for setting in settings if setting.name]
     combined = []
-    for name, records in zip(sweeps, with_the_same_names(list(sweeps.values()))):
-        for record in _with_sweep(records, name):
-            combined.append(record if record.wanted.name or not stated else replace(record, wanted=stated[0]))
+    for name, runs in zip(sweeps, with_the_same_names(list(sweeps.values()))):
+        for run in _with_sweep(runs, name):
+            combined.append(run if run.wanted.name or not stated else replace(run, wanted=stated[0]))
     return combined
 
 
-def _with_sweep(records: list[Record], name: str) -> list[Record]:
+def _with_sweep(runs: list[Record], name: str) -> list[Record]:
     rows: dict[int, params.Params] = {}  # the seeds of a configuration still share one dictionary
-    for record in records:
-        row = {f"param.{key}" if key == SWEEP else key: value for key, value in record.params.items()}
-        rows.setdefault(id(record.params), {SWEEP: name, **row})
-    return [replace(record, sweep=name, params=rows[id(record.params)]) for record in records]
+    for run in runs:
+        row = {f"param.{key}" if key == SWEEP else key: value for key, value in run.params.items()}
+        rows.setdefault(id(run.params), {SWEEP: name, **row})
+    return [replace(run, sweep=name, params=rows[id(run.params)]) for run in runs]
 
 
 def with_the_same_names(groups: Sequence[list[Record]]) -> list[list[Record]]:
     """Give a parameter that programs spell differently, such as --env and --env_id, its first spelling."""
-    datasets = [Dataset("", records) for records in groups]
+    datasets = [Dataset("", runs) for runs in groups]
     spellings = {params.plain_name(name): name for data in reversed(datasets) for name in data.names}
     first = next((data for data in datasets if data.task), datasets[0])
     renamed = []
@@ -52,17 +52,17 @@ def with_the_same_names(groups: Sequence[list[Record]]) -> list[list[Record]]:
     return renamed
 
 
-def _renamed(records: list[Record], names: Mapping[str, str]) -> list[Record]:
+def _renamed(runs: list[Record], names: Mapping[str, str]) -> list[Record]:
     if all(old == new for old, new in names.items()):
-        return records
-    return [replace(record, params={names[name]: value for name, value in record.params.items()}) for record in records]
+        return runs
+    return [replace(run, params={names[name]: value for name, value in run.params.items()}) for run in runs]
 
 
 def with_published(data: Dataset, file: str, baselines: Sequence[Run]) -> Dataset:
     """Add baselines to the dataset. Each becomes a sweep, and a value of the parameter that names methods."""
-    records = data.records
-    if not all(record.params.get(SWEEP) == record.sweep for record in records):
-        records = _with_sweep(records, records[0].sweep)
+    runs = data.records
+    if not all(run.params.get(SWEEP) == run.sweep for run in runs):
+        runs = _with_sweep(runs, runs[0].sweep)
     naming = [name for name in data.names if name not in (SWEEP, *data.apart) and methods.is_a_name(data, name)]
     naming = sorted(naming, key=lambda name: not vocabulary.names_a_method(name))[:1]
     taken = _taken(data, [SWEEP, *naming])
@@ -70,19 +70,19 @@ def with_published(data: Dataset, file: str, baselines: Sequence[Run]) -> Datase
     for number, baseline in enumerate(baselines):
         name = f"{baseline.method} ({Path(file).stem})" if baseline.method.casefold() in taken else baseline.method
         row = {SWEEP: name, **dict.fromkeys(naming, name), **dict(zip(data.tasks, baseline.task))}
-        record = Record(name, number, baseline.seed, "done", row, facts={"file": Path(file).name})
+        run = Record(name, number, baseline.seed, "done", row, facts={"file": Path(file).name})
         if isinstance(baseline.result, tuple):
-            record.given_curve = baseline.result
+            run.given_curve = baseline.result
         else:
-            record.given_score = baseline.result
-        added.append(record)
-    return replace(data, records=[*records, *added], unfiltered=[*records, *added])
+            run.given_score = baseline.result
+        added.append(run)
+    return replace(data, records=[*runs, *added], unfiltered=[*runs, *added])
 
 
 def _taken(data: Dataset, names: Iterable[str]) -> set[str]:
     """Return the names and labels that methods already use, in lower case."""
     values = [(name, value) for name in names for value in data.values(name)]
-    used: list[Any] = [*(record.sweep for record in data.records), *(value for _, value in values)]
+    used: list[Any] = [*(run.sweep for run in data.records), *(value for _, value in values)]
     used += [data.wording.value(name, value) for name, value in values]
     return {params.show(text).casefold() for text in used}
 
@@ -101,7 +101,7 @@ def wording(data: Dataset) -> Wording:
 
 def _holder(sweeps: Mapping[str, list[Record]], name: str, typed: str) -> str:
     """Return the sweep that inherits a value's label, or a dummy key that keeps the label's place in the order."""
-    having = {sweep: [stands_for(typed, record.params.get(name)) for record in runs] for sweep, runs in sweeps.items()}
+    having = {sweep: [stands_for(typed, run.params.get(name)) for run in runs] for sweep, runs in sweeps.items()}
     owners = [sweep for sweep, matches in having.items() if any(matches)]
     if typed in owners:  # the sweep with the method's name is the method; the others are ablations
         owners = [typed]

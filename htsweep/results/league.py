@@ -25,7 +25,7 @@ class Method(NamedTuple):
 
 def methods_of(data: Dataset, names: Sequence[str]) -> list[Method]:
     """Return the methods that the named parameters define, in the order of their labels or of submission."""
-    order = {record: index for index, record in enumerate(data.records)}
+    order = {run: index for index, run in enumerate(data.records)}
 
     def rank(item: tuple[Key, list[Record]]) -> tuple[list[float], int]:
         return list(map(data.wording.position, names, item[0])), order[item[1][0]]

@@ -99,31 +99,29 @@ def doubts(data: Dataset) -> list[str]:
 
 
 def _sequential(data: Dataset) -> str | None:
-    if not any(record.sequential for record in data.records):
+    if not any(run.sequential for run in data.records):
         return None
     return "seeds were added until a sequential test decided; only its verdicts allow for that, and intervals do not"
 
 
 def _published(data: Dataset) -> Iterator[str]:
-    files = {record.sweep: record.facts["file"] for record in data.records if record.published}
+    files = {run.sweep: run.facts["file"] for run in data.records if run.published}
     for file in dict.fromkeys(files.values()):
         yield f"{listing([method for method in files if files[method] == file])}: as given in {file}"
 
 
 def _left_out(data: Dataset, used: Container[Record]) -> str | None:
-    unused = [record for record in data.records if record not in used and record not in data.given_scores]
+    unused = [run for run in data.records if run not in used and run not in data.given_scores]
     return f"left out of {plural(len(data.records), 'run')}: {_reasons(data, unused)}" if unused else None
 
 
 def _reasons(data: Dataset, unused: Iterable[Record]) -> str:
     reasons: dict[str, list[Record]] = defaultdict(list)
-    for record in unused:
-        reasons[_why_unused(data, record)].append(record)
+    for run in unused:
+        reasons[_why_unused(data, run)].append(run)
     parts = []
     for reason, runs in reasons.items():
-        numbers = (
-            f" (run {', '.join(record.name.removeprefix('run ') for record in runs)})" if len(runs) <= _SHOWN else ""
-        )
+        numbers = f" (run {', '.join(run.name.removeprefix('run ') for run in runs)})" if len(runs) <= _SHOWN else ""
         parts.append(f"{len(runs):,} {reason}{numbers}")
     return ", ".join(parts)
 
@@ -142,7 +140,7 @@ def _repeats(data: Dataset) -> Iterator[str]:
     if data.repeats:
         name, *others = data.repeats
         repeat_values = {
-            key: {record.params.get(name) for record in runs if record in data.scores or record in data.failed}
+            key: {run.params.get(name) for run in runs if run in data.scores or run in data.failed}
             for key, runs in configurations.items()
         }
         count, averaged = max(map(len, repeat_values.values())), " and ".join(["seeds", *others])
@@ -162,8 +160,8 @@ def _repeats(data: Dataset) -> Iterator[str]:
 
 
 def _selected_step(data: Dataset) -> Iterator[str]:
-    diverged = [record for record, (_, values) in data.curves.items() if not np.isfinite(values[-1])]
-    if late := [record for record in diverged if record in data.scores]:
+    diverged = [run for run, (_, values) in data.curves.items() if not np.isfinite(values[-1])]
+    if late := [run for run in diverged if run in data.scores]:
         yield f"{plural(len(late), 'run')} diverged after the step that is scored, such as {late[0].name}"
     if data.scoring.kind != "best" or not data.can_choose:
         return
@@ -178,27 +176,27 @@ def _selected_step(data: Dataset) -> Iterator[str]:
 def _unfinished(runs: Collection[Record], of_curves: bool) -> Iterator[str]:
     if not runs:
         return
-    counts = ", ".join(f"{count:,} {state}" for state, count in Counter(record.state for record in runs).items())
+    counts = ", ".join(f"{count:,} {state}" for state, count in Counter(run.state for run in runs).items())
     treatment = (
         "drawn one by one, dash-dotted, and are in no mean" if of_curves else "under `latest`, and are in no score"
     )
     yield f"unfinished runs ({counts}) are {treatment}"
-    if of_curves and any(record.reported for record in runs):
+    if of_curves and any(run.reported for run in runs):
         yield "a curve that was reported from a running job is thinned"
-    if estimated := [record for record in runs if any(curve["estimated"] for curve in record.reported or ())]:
+    if estimated := [run for run in runs if any(curve["estimated"] for curve in run.reported or ())]:
         yield f"steps that are counts of rows or episodes are estimates in the report of {which(estimated)}"
 
 
-def _why_unused(data: Dataset, record: Record) -> str:
-    if record.included and record not in data.unfinished:
-        return f"{record.state} without {data.metric} so far" + (" in its report" if record.reported else "")
-    if not record.done:
-        return "whose training failed" if record.is_placeholder else record.state
-    if record in data.curves and not data.scoring.fits(data.curves[record]):
-        return f"that {'end before' if data.curves[record][0][-1] < data.scoring.amount else 'start after'} that step"
-    if record in data.curves:
+def _why_unused(data: Dataset, run: Record) -> str:
+    if run.included and run not in data.unfinished:
+        return f"{run.state} without {data.metric} so far" + (" in its report" if run.reported else "")
+    if not run.done:
+        return "whose training failed" if run.is_placeholder else run.state
+    if run in data.curves and not data.scoring.fits(data.curves[run]):
+        return f"that {'end before' if data.curves[run][0][-1] < data.scoring.amount else 'start after'} that step"
+    if run in data.curves:
         return "with NaN or infinite values"
-    return f"without {data.metric}" + (f" over {record.wanted.step}" if record.wanted.step else "")
+    return f"without {data.metric}" + (f" over {run.wanted.step}" if run.wanted.step else "")
 
 
 def _assumed(data: Dataset) -> str | None:
@@ -209,7 +207,7 @@ def _assumed(data: Dataset) -> str | None:
 
 
 def _holes(data: Dataset) -> str | None:
-    with_nan = [record for record, (_, values) in data.curves.items() if not np.isfinite(values).all()]
+    with_nan = [run for run, (_, values) in data.curves.items() if not np.isfinite(values).all()]
     if not with_nan:
         return None
     return (
@@ -223,7 +221,7 @@ def _uneven_ends(data: Dataset, of_curves: bool) -> Iterator[str]:
 
     Configurations are compared with each other only for scores, since a plot of curves shows where each one ends.
     """
-    ends = {record: float(steps[-1]) for record, (steps, _) in data.curves.items()}
+    ends = {run: float(steps[-1]) for run, (steps, _) in data.curves.items()}
     if data.scoring.kind == "at" and not of_curves:
         yield from _short_of_the_step(data, ends)
         return
@@ -236,10 +234,10 @@ def _uneven_ends(data: Dataset, of_curves: bool) -> Iterator[str]:
 
 
 def _short_of_the_step(data: Dataset, ends: dict[Record, float]) -> Iterator[str]:
-    near = [record for record, end in ends.items() if record in data.scores and end < 0.99 * data.scoring.amount]
+    near = [run for run, end in ends.items() if run in data.scores and end < 0.99 * data.scoring.amount]
     if near:
         yield f"the last point of {which(near)} counts, as no further one was due before that step"
-    if near or any(record not in data.scores and end < data.scoring.amount for record, end in ends.items()):
+    if near or any(run not in data.scores and end < data.scoring.amount for run, end in ends.items()):
         yield f"all runs reach step {min(ends.values()):,.12g}"
 
 
@@ -272,32 +270,30 @@ def _episodes(data: Dataset) -> Iterator[str]:
     if data.episodic:
         axis = data.found[data.episodic[0]].source.axis
         yield f"{data.metric} has no trend and is averaged as episodes of one evaluation; --step {axis} undoes it"
-    sources = {record: location.source for record, location in data.found.items() if not record.wanted.step}
+    sources = {run: location.source for run, location in data.found.items() if not run.wanted.step}
     without_steps = [
-        record
-        for record, source in sources.items()
-        if source.axis == ROW and not source.single and record in data.scores
+        run for run, source in sources.items() if source.axis == ROW and not source.single and run in data.scores
     ]
-    if without_steps and not has_a_trend([data.logged[record][1] for record in without_steps]):
+    if without_steps and not has_a_trend([data.logged[run][1] for run in without_steps]):
         yield f"{data.metric} has no steps and no trend; of episodes or examples, --score auc is near the mean"
 
 
 def _decided(data: Dataset) -> Iterator[str]:
     by_note: dict[str, list[Record]] = defaultdict(list)
-    for record, location in data.found.items():
+    for run, location in data.found.items():
         for note in location.source.notes:
-            by_note[note].append(record)
-    for note, records in by_note.items():
-        yield f"{paths.pattern(data.found[record].source.file for record in records)} of {which(records)}: {note}"
+            by_note[note].append(run)
+    for note, runs in by_note.items():
+        yield f"{paths.pattern(data.found[run].source.file for run in runs)} of {which(runs)}: {note}"
 
 
 def _stale(data: Dataset) -> Iterator[str]:
-    if stale := [record.stale for record in data.records if record.stale and record.done]:
+    if stale := [run.stale for run in data.records if run.stale and run.done]:
         yield describe_stale(stale)
 
 
 def _versions(data: Dataset) -> Iterator[str]:
     if CODE in data.apart:
-        codes = listing(list(dict.fromkeys(record.params[CODE] for record in data.records if record.differing)))
-        differing = listing(next(record.differing for record in data.records if record.differing))
+        codes = listing(list(dict.fromkeys(run.params[CODE] for run in data.records if run.differing)))
+        differing = listing(next(run.differing for run in data.records if run.differing))
         yield f"the versions {codes} differ in {differing}, and are never averaged together"

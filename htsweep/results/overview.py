@@ -62,7 +62,7 @@ class Overview:
             return []
 
 
-def of(data: Dataset, look: Look) -> Overview:
+def of(data: Dataset, options: Look) -> Overview:
     """Return the figures and tables that suit the dataset. The options apply to the learning curves."""
     contents = Overview()
     contents.scores = next(iter(contents.attempt(tables.by_configuration, data)), None)
@@ -73,7 +73,7 @@ def of(data: Dataset, look: Look) -> Overview:
     count = len(group(data.records, names))
     has_tasks = len(group(data.records, data.tasks)) > 1
     scaled = data.on_a_scale()
-    for subset, figure_options in _figures(data, scaled, tried, look, count, has_tasks):
+    for subset, figure_options in _figures(data, scaled, tried, options, count, has_tasks):
         contents.pictures += [
             Picture(figure_options.kind, plot) for plot in contents.attempt(kinds.plot, subset, figure_options)
         ]
@@ -86,13 +86,13 @@ def of(data: Dataset, look: Look) -> Overview:
 
 
 def _figures(
-    data: Dataset, scaled: Dataset, tried: Dataset, look: Look, count: int, has_tasks: bool
+    data: Dataset, scaled: Dataset, tried: Dataset, options: Look, count: int, has_tasks: bool
 ) -> Iterator[tuple[Dataset, Look]]:
     """Yield the data and options of each figure. `tried` has all configurations; `data` may have only winners."""
-    yield data, look
+    yield data, options
     if has_tasks and 1 < count <= MAX_METHODS:
         yield scaled, Look("aggregate")
-        yield scaled, replace(look, kind="efficiency", each_seed=False, ylim=(), logy=False)
+        yield scaled, replace(options, kind="efficiency", each_seed=False, ylim=(), logy=False)
     if has_tasks and 1 < count <= _FEW:
         yield data, Look("improvement")
     if sensitivity.swept(tried) not in ([], [SWEEP]):

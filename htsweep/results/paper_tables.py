@@ -23,17 +23,17 @@ K = TypeVar("K", bound=Hashable)
 
 def aggregated(data: Dataset, by: Sequence[str] = ()) -> Table:
     """Return a table with a row for each method and a column for each aggregate over tasks."""
-    suite, judge = Suite.of(data, by), Judge(data, data.tasks)
+    suite, tester = Suite.of(data, by), Judge(data, data.tasks)
     lower = {name: data.lower or name == "optimality_gap" for name in suite.aggregates}
 
     def score(name: str, key: Key) -> Score:
         estimate, runs = suite.estimate(key, name), suite.runs[key]
-        return Score(estimate, data.survivors(runs), judge.merit(runs, estimate.value, lower[name]))
+        return Score(estimate, data.survivors(runs), tester.merit(runs, estimate.value, lower[name]))
 
     def test(a: tuple[str, Key], b: tuple[str, Key]) -> Test:
         (name, first), (_, second) = a, b
-        pairs = list(map(judge.pair, suite.runs_by_task[first], suite.runs_by_task[second]))
-        return judge.test(pairs, AGGREGATES[name], lower[name])
+        pairs = list(map(tester.pair, suite.runs_by_task[first], suite.runs_by_task[second]))
+        return tester.test(pairs, AGGREGATES[name], lower[name])
 
     contests = [{(name, key): score(name, key) for key in suite.runs} for name in lower]
     cells, mark_notes = _marked(data, contests, test, "column")
@@ -55,8 +55,8 @@ def pivoted(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Tabl
     names = [*row_params, *column_params]
     tasks = [name for name in (*data.tasks, *data.repeats) if name in names]
     data = _on_common_tasks(data, names)
-    judge = Judge(data, data.tasks)
-    runs = group((record for record in data.records if record in data.scores or record in data.failed), names)
+    tester = Judge(data, data.tasks)
+    runs = group((run for run in data.records if run in data.scores or run in data.failed), names)
     scores = {key: samples.sample(data, cell_runs, data.scores) for key, cell_runs in runs.items()}
     contests: dict[Key, dict[Key, Score]] = {}
     ranked = samples.for_ranking(data)
@@ -65,9 +65,9 @@ def pivoted(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Tabl
             contests.setdefault(cell_runs[0].key(tasks), {})[key] = cell
 
     def test(a: Key, b: Key) -> Test:
-        first, second = (group(filter(judge.scores.__contains__, runs[key]), data.tasks) for key in (a, b))
-        pairs = [judge.pair(cell_runs, second[task]) for task, cell_runs in first.items() if task in second]
-        return judge.test(pairs, statistics.mean, data.lower)
+        first, second = (group(filter(tester.scores.__contains__, runs[key]), data.tasks) for key in (a, b))
+        pairs = [tester.pair(cell_runs, second[task]) for task, cell_runs in first.items() if task in second]
+        return tester.test(pairs, statistics.mean, data.lower)
 
     cells, mark_notes = _marked(data, list(contests.values()), test, ", ".join(tasks))
     column_keys = list(data.grouped(data.records, column_params))
@@ -76,7 +76,7 @@ def pivoted(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Tabl
         for key in data.grouped(data.records, row_params)
     ]
 
-    measured = list(group((record for record in data.scores if not record.published), names).values())
+    measured = list(group((run for run in data.scores if not run.published), names).values())
     pooled = varying_within(measured, data.varying)
     seeds = notes.seeds(map(len, measured), "run" if pooled or varying_within(measured, data.repeats) else "seed")
     caption = f"{data.title}: {data.score_label}, mean of {seeds} with its 95% t interval"
@@ -112,7 +112,7 @@ def _on_common_tasks(data: Dataset, names: list[str]) -> Dataset:
     if not still_varying(data.records, names, data.tasks):
         return data
     suite = Suite.of(data, [name for name in names if name not in data.tasks])
-    kept = data.only({record for record in data.records if record.key(data.tasks) in suite.common})
+    kept = data.only({run for run in data.records if run.key(data.tasks) in suite.common})
     return replace(kept, remarks=[*data.remarks, *suite.left_out()])
 
 
@@ -131,9 +131,9 @@ def _cautions(data: Dataset, pooled: list[str]) -> Iterator[str]:
 
 
 def _marked(
-    data: Dataset, contests: Sequence[Mapping[K, Score]], test: Callable[[K, K], Test], each: str
+    data: Dataset, contests: Sequence[Mapping[K, Score]], test: Callable[[K, K], Test], contest_name: str
 ) -> tuple[dict[K, Score], list[str]]:
-    """Mark the best cells of each contest, and return all cells with notes. `each` says what a contest is."""
+    """Mark the best cells of each contest, and return all cells with the notes on the marks."""
     merits = [{key: cell.merit for key, cell in contest.items() if cell.merit} for contest in contests]
     best = significance.unbeaten(merits, test) if data.direction.sure else set()
     cells: dict[K, Score] = {}
@@ -142,7 +142,8 @@ def _marked(
         cells |= {key: cell._replace(best=key in best, scale=scale) for key, cell in contest.items()}
     mark_notes = []
     if best:
-        where, tests = f"for each {each}" if each else "of the table", "paired t-tests" if data.repeats else "t-tests"
+        where = f"for each {contest_name}" if contest_name else "of the table"
+        tests = "paired t-tests" if data.repeats else "t-tests"
         mark_notes.append(
             f"marked: the best {where}, and any that is not significantly worse ({tests} at 5%, Holm's correction)"
         )

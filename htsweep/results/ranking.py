@@ -93,12 +93,12 @@ def repeat_effects(configurations: Sequence[Mapping[Hashable, Sequence[float]]])
     effects = {repeat: 0.0 for scores in configurations for repeat in scores}
     if all(len(scores) == len(effects) for scores in configurations):
         return effects
-    means = [{repeat: _mean(own) for repeat, own in scores.items()} for scores in configurations]
+    means = [{repeat: _mean(values) for repeat, values in scores.items()} for scores in configurations]
     for _ in range(_FITTING_ROUNDS):
         residuals = defaultdict(list)
-        for own in means:
-            level = _mean([value - effects[repeat] for repeat, value in own.items()])
-            for repeat, value in own.items():
+        for by_repeat in means:
+            level = _mean([value - effects[repeat] for repeat, value in by_repeat.items()])
+            for repeat, value in by_repeat.items():
                 residuals[repeat].append(value - level)
         effects = {repeat: _mean(residuals[repeat]) for repeat in effects}
     return effects

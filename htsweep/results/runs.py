@@ -111,15 +111,15 @@ class Record:
 
 def are_copies(runs: Sequence[Record], shown: Mapping[Record, Curve]) -> bool:
     """Return whether several runs agree in the shown metric, and in all other metrics except timings."""
-    if len(runs) < 2 or not all(record in shown and _agree([shown[runs[0]]], [shown[record]]) for record in runs):
+    if len(runs) < 2 or not all(run in shown and _agree([shown[runs[0]]], [shown[run]]) for run in runs):
         return False
     first = _repeatable(runs[0])
-    return all(_agree(first, _repeatable(record)) for record in runs[1:])
+    return all(_agree(first, _repeatable(run)) for run in runs[1:])
 
 
-def _repeatable(record: Record) -> list[Curve]:
+def _repeatable(run: Record) -> list[Curve]:
     """Return the run's curves, without timings and other metrics that vary between identical runs."""
-    run_metrics = record.metrics()
+    run_metrics = run.metrics()
     names = {index: source.column or source.file for index, source in enumerate(run_metrics.sources)}
     kept = [index for index in sorted(names, key=names.__getitem__) if not vocabulary.varies_by_itself(names[index])]
     return list(map(run_metrics.curve, kept))
@@ -138,23 +138,23 @@ def in_order(key: Key) -> list[tuple[bool, Any]]:
     return [(False, value) if isinstance(value, (int, float)) else (True, params.show(value)) for value in key]
 
 
-def group(records: Iterable[Record], names: Sequence[str]) -> dict[Key, list[Record]]:
+def group(runs: Iterable[Record], names: Sequence[str]) -> dict[Key, list[Record]]:
     """Group runs by their values of the named parameters, in sorted order."""
     groups: dict[Key, list[Record]] = {}
-    for record in records:
-        groups.setdefault(record.key(names), []).append(record)
+    for run in runs:
+        groups.setdefault(run.key(names), []).append(run)
     return {key: groups[key] for key in sorted(groups, key=in_order)}
 
 
 def varying_within(groups: Iterable[Sequence[Record]], names: Iterable[str]) -> list[str]:
     """Return the named parameters that have several values within at least one group."""
     groups = list(groups)
-    return [name for name in names if any(len({record.params.get(name) for record in runs}) > 1 for runs in groups)]
+    return [name for name in names if any(len({run.params.get(name) for run in runs}) > 1 for runs in groups)]
 
 
-def still_varying(records: Iterable[Record], same: Sequence[str], names: Iterable[str]) -> list[str]:
+def still_varying(runs: Iterable[Record], same: Sequence[str], names: Iterable[str]) -> list[str]:
     """Return the named parameters that vary among runs that agree in the parameters `same`."""
-    return varying_within(group(records, same).values(), names)
+    return varying_within(group(runs, same).values(), names)
 
 
 def which(runs: Sequence[Record]) -> str:

@@ -18,10 +18,10 @@ from htsweep.results.statistics import Sample, Stratum
 SEED = "seed"  # the name of the pairing when runs are paired by seed
 
 
-def sample(data: Dataset, records: Iterable[Record], values: Mapping[Record, Array], by_seed: bool = False) -> Sample:
+def sample(data: Dataset, runs: Iterable[Record], values: Mapping[Record, Array], by_seed: bool = False) -> Sample:
     """Return a stratum for each configuration among the runs that have a value. `by_seed` pairs strata by seed."""
-    configurations = group(filter(values.__contains__, records), data.varying)
-    return [_stratum(data, runs, values, by_seed) for runs in configurations.values()]
+    configurations = group(filter(values.__contains__, runs), data.varying)
+    return [_stratum(data, same_configuration, values, by_seed) for same_configuration in configurations.values()]
 
 
 def repeat_of(data: Dataset, runs: Sequence[Record]) -> str | None:
@@ -53,8 +53,8 @@ def ignores_seed(data: Dataset, runs: Sequence[Record]) -> bool:
 
 def _by_seed(runs: Iterable[Record]) -> dict[Key, list[Record]]:
     groups: dict[Key, list[Record]] = {}
-    for record in sorted(runs, key=lambda record: record.seed):
-        groups.setdefault((record.seed,), []).append(record)
+    for run in sorted(runs, key=lambda run: run.seed):
+        groups.setdefault((run.seed,), []).append(run)
     return groups
 
 
@@ -62,9 +62,9 @@ def _stratum(data: Dataset, runs: list[Record], values: Mapping[Record, Array], 
     name = repeat_of(data, runs)
     exact = runs[0] in data.ignoring_seeds or (runs[0].published and len(runs) == 1)
     if not (data.repeats or by_seed):  # sorted, so that run numbers do not affect the bootstrap
-        return Stratum(np.sort([values[record] for record in runs], axis=0), exact=exact)
+        return Stratum(np.sort([values[run] for run in runs], axis=0), exact=exact)
     repeats = group(runs, [name]) if name else _by_seed(runs)
-    rows = np.array([np.mean([values[record] for record in same_repeat], axis=0) for same_repeat in repeats.values()])
+    rows = np.array([np.mean([values[run] for run in same_repeat], axis=0) for same_repeat in repeats.values()])
     return Stratum(rows, (runs[0].key(data.tasks), name, *repeats) if name or by_seed else None, exact)
 
 
@@ -77,20 +77,20 @@ def paired(data: Dataset, a: list[Record], b: list[Record]) -> tuple[list[Record
     others = [name for name in data.varying if name not in data.apart]
     if not names and not (data.apart and group(a, others).keys() == group(b, others).keys()):
         return a, b, ""
-    keys = {record: record.key(names) if names else (record.seed, *record.key(others)) for record in (*a, *b)}
-    if not (shared := {keys[record] for record in a} & {keys[record] for record in b}):
+    keys = {run: run.key(names) if names else (run.seed, *run.key(others)) for run in (*a, *b)}
+    if not (shared := {keys[run] for run in a} & {keys[run] for run in b}):
         return a, b, ""
-    a, b = ([record for record in runs if keys[record] in shared] for runs in (a, b))
+    a, b = ([run for run in runs if keys[run] in shared] for runs in (a, b))
     return a, b, names[0] if names else SEED
 
 
 def _is_idle(data: Dataset, name: str) -> bool:
     """Return whether runs with and without a switch's flag are identical wherever they differ in nothing else."""
     others = [other for other in (*data.varying, *data.repeats) if other != name]
-    done = [record for record in data.curves if record.params.get(name) is not None]
-    done = [record for record in done if not any(params.is_same_name(name, other) for other in record.off_by_default)]
+    done = [run for run in data.curves if run.params.get(name) is not None]
+    done = [run for run in done if not any(params.is_same_name(name, other) for other in run.off_by_default)]
     pairs = _twins(done, others)
-    is_omitted = (any(record.command and params.omits(record.command, name) for record in pair) for pair in pairs)
+    is_omitted = (any(run.command and params.omits(run.command, name) for run in pair) for pair in pairs)
     return bool(pairs) and all(is_omitted) and all(map(data.are_copies, pairs))
 
 
@@ -103,7 +103,7 @@ def for_ranking(data: Dataset) -> dict[Record, float]:
     for task, runs in group(scores, data.tasks).items():
         configurations = group(runs, data.varying).values()
         effects = ranking.repeat_effects([data.results(same).by_repeat(data.worst[task]) for same in configurations])
-        corrected |= {record: scores[record] - effects[record.key(data.repeats[:1])] for record in runs}
+        corrected |= {run: scores[run] - effects[run.key(data.repeats[:1])] for run in runs}
     return corrected
 
 
@@ -113,7 +113,7 @@ def refuse_idle_switches(data: Dataset) -> None:
     A false switch passes no flag, so it stays on in a program whose default is true. A switch may work and yet have no
     effect on the selected runs, so the runs that were filtered out are checked too.
     """
-    for name in (name for name in data.varying if any(record.params.get(name) is False for record in data.records)):
+    for name in (name for name in data.varying if any(run.params.get(name) is False for run in data.records)):
         if _is_idle(data, name) and _is_idle(replace(data, records=data.unfiltered or data.records, parent=None), name):
             raise HtsweepError(
                 f"{data.title}: runs with and without --{name} are identical, so leaving it out may not turn it off",

@@ -21,10 +21,10 @@ class Scale(NamedTuple):
         """Return the values normalised task by task. Each run has a score or an array of values."""
         scaled = {}
         for task, runs in group(values, tasks).items():
-            low, high = self.ends[task] if self.ends else _extremes([values[record] for record in runs])
-            for record in runs:
-                gain = high - values[record] if lower else values[record] - low
-                scaled[record] = gain / (high - low) if high > low else gain + 1  # if all are equal, all are best
+            low, high = self.ends[task] if self.ends else _extremes([values[run] for run in runs])
+            for run in runs:
+                gain = high - values[run] if lower else values[run] - low
+                scaled[run] = gain / (high - low) if high > low else gain + 1  # if all are equal, all are best
         return scaled
 
     def described(self, of_curves: bool = False) -> str:

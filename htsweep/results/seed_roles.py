@@ -18,16 +18,16 @@ _MEANING = {
 }
 
 
-def assign(records: list[Record], tuning: Raced) -> None:
+def assign(runs: list[Record], tuning: Raced) -> None:
     """Add each run's seed role as a parameter. Runs with the same configuration and role share one dictionary."""
     if not tuning.roles:
         return
-    rows = {id(record.params): record.params for record in records}
+    rows = {id(run.params): run.params for run in runs}
     marked = {(key, role): row | {ROLE: role} for key, row in rows.items() for role in _MEANING}
-    for record in records:
-        record.params = marked[id(record.params), tuning.roles.get(record.run, OTHER)]
-        record.apart = (*record.apart, ROLE)
-        record.tuned = tuning.tuned if record.role == CONFIRMING else ()
+    for run in runs:
+        run.params = marked[id(run.params), tuning.roles.get(run.run, OTHER)]
+        run.apart = (*run.apart, ROLE)
+        run.tuned = tuning.tuned if run.role == CONFIRMING else ()
 
 
 def only(data: Dataset, role: str) -> Dataset:
@@ -35,24 +35,24 @@ def only(data: Dataset, role: str) -> Dataset:
     if ROLE not in data.names:
         return data
     kept, notes = set(), []
-    for sweep in dict.fromkeys(record.sweep for record in data.records):
-        by_role = group((record for record in data.records if record.sweep == sweep), [ROLE])
-        has_done = {key for key, runs in by_role.items() if any(record.done for record in runs)}
+    for sweep in dict.fromkeys(run.sweep for run in data.records):
+        by_role = group((run for run in data.records if run.sweep == sweep), [ROLE])
+        has_done = {key for key, role_runs in by_role.items() if any(run.done for run in role_runs)}
         best = max(by_role, key=lambda key: (key in has_done, key == (role,), key != (OTHER,)))
         kept.update(by_role[best])
         if best != (None,):
             notes.append(f"{sweep}: {_MEANING[best[0]]}" if SWEEP in data.names else _MEANING[best[0]])
         if best == (CONFIRMING,):
             notes += _unconfirmed(data, by_role.get((CHOOSING,), []), by_role[best])
-    records = _without_roles([record for record in data.records if record in kept])
+    runs = _without_roles([run for run in data.records if run in kept])
     unfiltered = _without_roles(data.unfiltered)
-    return replace(data, records=records, unfiltered=unfiltered, remarks=[*data.remarks, *notes], parent=None)
+    return replace(data, records=runs, unfiltered=unfiltered, remarks=[*data.remarks, *notes], parent=None)
 
 
-def _without_roles(records: list[Record]) -> list[Record]:
-    rows = {id(record.params): record.params for record in records}
+def _without_roles(runs: list[Record]) -> list[Record]:
+    rows = {id(run.params): run.params for run in runs}
     rows = {key: {name: value for name, value in row.items() if name != ROLE} for key, row in rows.items()}
-    return [replace(record, params=rows[id(record.params)]) for record in records]
+    return [replace(run, params=rows[id(run.params)]) for run in runs]
 
 
 def _unconfirmed(data: Dataset, choosing_runs: list[Record], confirming_runs: list[Record]) -> Iterator[str]:

@@ -95,7 +95,7 @@ class Judge:
         return self.of_pairs(pairs, gap.p_value(), -gap.value if lower else gap.value)
 
     def of_pairs(self, pairs: Sequence[Pair], p_value: float, gain: float) -> Test:
-        a, b = ([record for pair in pairs for record in pair.runs[side]] for side in (0, 1))
+        a, b = ([run for pair in pairs for run in pair.runs[side]] for side in (0, 1))
         return with_direction(p_value, gain, self.merit(a), self.merit(b))
 
     def _difference(self, pairs: Sequence[Pair], statistic: Statistic, lower: bool) -> Spread:
@@ -123,10 +123,7 @@ def uneven_ends(data: Dataset, a: Sequence[Record], b: Sequence[Record]) -> tupl
     """Return two groups' last steps if one group ends well before the other and no --score was given."""
     if data.score_given:
         return None
-    all_steps = (
-        [data.curves[record][0] for record in runs if record in data.scores and record in data.curves]
-        for runs in (a, b)
-    )
+    all_steps = ([data.curves[run][0] for run in runs if run in data.scores and run in data.curves] for runs in (a, b))
     ends_a, ends_b = ([float(steps[-1]) for steps in group_steps if len(steps) > 1] for group_steps in all_steps)
     if ends_a and ends_b and (max(ends_a) < _SHORTER * min(ends_b) or max(ends_b) < _SHORTER * min(ends_a)):
         return min(ends_a), min(ends_b)

@@ -43,8 +43,8 @@ class Suite:
         if not scored:
             raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "see `htsweep table --runs`")
         common, lacking = set(), []
-        for task, records in data.grouped(data.records, data.tasks).items():
-            present = group(filter(scores.__contains__, records), names)
+        for task, runs in data.grouped(data.records, data.tasks).items():
+            present = group(filter(scores.__contains__, runs), names)
             if absent := [data.called(names, key) for key in scored if key not in present]:
                 lacking.append(f"{data.wording.words(data.tasks, task)} (no score of {notes.listing(absent)})")
             else:
@@ -52,10 +52,8 @@ class Suite:
         if not common:
             hint = "choose methods with -w, or say what a method is with --group PARAM (in a plot, --line)"
             raise HtsweepError(f"no task has a score of every method: {notes.listing(lacking)}", hint)
-        runs = {
-            key: [record for record in records if record.key(data.tasks) in common] for key, records in scored.items()
-        }
-        return cls(data, names, runs, common, lacking)
+        common_runs = {key: [run for run in runs if run.key(data.tasks) in common] for key, runs in scored.items()}
+        return cls(data, names, common_runs, common, lacking)
 
     @cached_property
     def runs_by_task(self) -> dict[Key, list[list[Record]]]:

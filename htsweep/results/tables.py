@@ -29,9 +29,9 @@ def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
         cells = [
             score(data, runs, scores[key], penalized, statistic) for statistic in (statistics.mean, statistics.iqm)
         ]
-        rows.append([*key, sum(record in data.scores for record in runs), *cells])
+        rows.append([*key, sum(run in data.scores for run in runs), *cells])
 
-    baselines = [_baseline(data, records) for records in groups.values()]
+    baselines = [_baseline(data, runs) for runs in groups.values()]
     if not data.scale and any(baseline is not None for baseline in baselines):
         columns.append("baseline")
         for row, baseline in zip(rows, baselines):
@@ -39,8 +39,8 @@ def by_configuration(data: Dataset, by: Sequence[str] = ()) -> Table:
 
     if data.unfinished:
         columns += ["unfinished", "at_step", "latest"]
-        for row, records in zip(rows, groups.values()):
-            row += _so_far([data.unfinished[record] for record in records if record in data.unfinished])
+        for row, runs in zip(rows, groups.values()):
+            row += _so_far([data.unfinished[run] for run in runs if run in data.unfinished])
 
     method = "t and bootstrap" if pooled else "t"
     caption = f"{data.title}: {data.score_label}, mean and interquartile mean with 95% {method} intervals"
@@ -70,7 +70,7 @@ def score(
         value = (
             statistics.value_of([ranking_sample], statistic) if ranking_sample else (np.inf if data.lower else -np.inf)
         )
-    merit = ranking.merit(value, failed, failed + sum(record in data.scores for record in runs), data.lower)
+    merit = ranking.merit(value, failed, failed + sum(run in data.scores for run in runs), data.lower)
     return Score(estimate, data.survivors(runs), merit)
 
 
@@ -82,11 +82,11 @@ def _so_far(curves: list[Curve]) -> list[Any]:
     return [len(curves), float(step), float(value)]
 
 
-def _baseline(data: Dataset, records: Sequence[Record]) -> Any:
+def _baseline(data: Dataset, runs: Sequence[Record]) -> Any:
     """Return the recorded baseline for this score, if it is the same for all the runs."""
     values = set()
-    for record in records:
-        known = record.facts.get("baseline", {})
+    for run in runs:
+        known = run.facts.get("baseline", {})
         values.add(known.get(data.score_name, known.get("")))
     return values.pop() if len(values) == 1 else None
 
@@ -98,18 +98,18 @@ def _cautions(pooled: list[str], scores: Iterable[Sample]) -> Iterator[str]:
 
 
 def by_run(data: Dataset) -> Table:
-    label_names = list(dict.fromkeys(name for record in data.records for name in record.labels))
+    label_names = list(dict.fromkeys(name for run in data.records for name in run.labels))
     shown = [name for name in (*data.varying, *data.repeats) if not (name == CODE and name in data.apart)]
     codes = {} if CODE in shown else _codes(data)
     code_column = [CODE] if codes else []
     rows = []
-    for record in (record for record in data.records if not record.is_placeholder):
-        names = [record.run, *record.key(shown), record.seed, *map(record.labels.get, label_names), record.state]
-        names += [codes.get(record) for _ in code_column]
-        curve = data.curves.get(record) or data.unfinished.get(record)
-        rows.append([*names, float(curve[0][-1]) if curve else None, data.scores.get(record)])
+    for run in (run for run in data.records if not run.is_placeholder):
+        names = [run.run, *run.key(shown), run.seed, *map(run.labels.get, label_names), run.state]
+        names += [codes.get(run) for _ in code_column]
+        curve = data.curves.get(run) or data.unfinished.get(run)
+        rows.append([*names, float(curve[0][-1]) if curve else None, data.scores.get(run)])
         if data.unfinished:
-            rows[-1].append(float(curve[1][-1]) if curve and record.included else None)
+            rows[-1].append(float(curve[1][-1]) if curve and run.included else None)
     labels = ["run", *shown, "seed", *label_names, "state", *code_column]
     caption = f"{data.title}: {data.score_label} of each run"
     columns = ["last_step", "score", *(["latest"] if data.unfinished else [])]
@@ -119,9 +119,9 @@ def by_run(data: Dataset) -> Table:
 
 def _codes(data: Dataset) -> dict[Record, str]:
     """Return each run's own version ID, if the IDs differ for a reason other than the `side` label."""
-    codes = {record: record.batch.code[:8] for record in data.records if record.batch}
-    shown = {record: str(record.params[CODE]) for record in codes if CODE in record.apart}
-    codes |= {record: code for record, code in shown.items() if code.startswith(f"{codes[record]}-")}
+    codes = {run: run.batch.code[:8] for run in data.records if run.batch}
+    shown = {run: str(run.params[CODE]) for run in codes if CODE in run.apart}
+    codes |= {run: code for run, code in shown.items() if code.startswith(f"{codes[run]}-")}
     return codes if len(set(codes.values())) > 1 and (CODE in data.apart or not data.apart) else {}
 
 

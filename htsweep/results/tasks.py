@@ -20,7 +20,7 @@ def parameters(a: Runs, b: Runs, contrasted: Collection[str] = (), repeats: Coll
     only if it varies within the tasks so far and both groups share its values. This excludes a learning rate that each
     group has tuned for each task.
     """
-    differing = params.varying({id(record.params): record.params for record in (*a, *b)}.values())
+    differing = params.varying({id(run.params): run.params for run in (*a, *b)}.values())
     differing = [name for name in differing if name not in repeats]
     free = [name for name in differing if name not in contrasted or _varies_on_both(name, a, b)]
     names = [name for name in free if names_a_task(name) and not _is_one_sides_own(name, a, b)]
@@ -33,7 +33,7 @@ def parameters(a: Runs, b: Runs, contrasted: Collection[str] = (), repeats: Coll
 
 
 def _values(name: str, runs: Runs) -> set[Any]:
-    return {record.params.get(name) for record in runs}
+    return {run.params.get(name) for run in runs}
 
 
 def _varies_on_both(name: str, a: Runs, b: Runs) -> bool:

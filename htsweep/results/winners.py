@@ -41,7 +41,7 @@ class Setting:
     @property
     def commands(self) -> list[Command]:
         """One command for each fold or other repeat."""
-        by_params = {tuple(record.params.items()): record.command for record in self.runs}
+        by_params = {tuple(run.params.items()): run.command for run in self.runs}
         return [command for command in by_params.values() if command]
 
 
@@ -84,16 +84,16 @@ def _number(value: float) -> float | None:
 def of(data: Dataset, names: Sequence[str]) -> list[Winner]:
     """Return the best configuration for each combination of `names` that has a score."""
     competing = [name for name in data.varying if name not in (*names, ROLE)]
-    judge, winners = Judge(data.selector, data.tasks), []
-    for key, records in data.grouped(data.records, names).items():
+    tester, winners = Judge(data.selector, data.tasks), []
+    for key, runs in data.grouped(data.records, names).items():
         shared = {name: value for name, value in zip(names, key) if value is not None}
-        winners.append(_winner(data, judge, shared, group(records, competing), competing))
+        winners.append(_winner(data, tester, shared, group(runs, competing), competing))
     return list(filter(None, winners))
 
 
 def _winner(
     data: Dataset,
-    judge: Judge,
+    tester: Judge,
     shared: params.Params,
     configurations: Mapping[Key, list[Record]],
     competing: list[str],
@@ -116,11 +116,11 @@ def _winner(
         *_warnings(best, confirming, edges),
     ]
     confirmed = statistics.estimate([sample], statistics.mean) if sample else None
-    return Winner(shared, best, confirming, confirmed, _close(judge, best, order), edges, warnings)
+    return Winner(shared, best, confirming, confirmed, _close(tester, best, order), edges, warnings)
 
 
 def _with_role(runs: list[Record], role: str) -> list[Record]:
-    return [record for record in runs if record.role == role]
+    return [run for run in runs if run.role == role]
 
 
 def _setting(data: Dataset, runs: list[Record], competing: list[str]) -> Setting:
@@ -147,17 +147,17 @@ def _passed_over(best: Setting, candidates: list[Setting], lower: bool, is_tuned
     yield f"{top.title} has a better mean, {cell(results.mean)}, but {reason}"
 
 
-def _close(judge: Judge, best: Setting, order: list[Setting]) -> list[Setting]:
+def _close(tester: Judge, best: Setting, order: list[Setting]) -> list[Setting]:
     """Return the candidates that are neither significantly worse than the winner nor much less reliable."""
-    runs = {id(candidate): list(filter(judge.scores.__contains__, candidate.runs)) for candidate in (best, *order)}
-    is_best_reliable = judge.merit(runs[id(best)]).is_reliable
+    runs = {id(candidate): list(filter(tester.scores.__contains__, candidate.runs)) for candidate in (best, *order)}
+    is_best_reliable = tester.merit(runs[id(best)]).is_reliable
     rivals = [
         candidate
         for candidate in order
-        if candidate is not best and judge.merit(runs[id(candidate)]).is_reliable >= is_best_reliable
+        if candidate is not best and tester.merit(runs[id(candidate)]).is_reliable >= is_best_reliable
     ]
-    pairs = (judge.pair(runs[id(candidate)], runs[id(best)])._replace(ends=None) for candidate in rivals)
-    tests = [judge.test([pair], statistics.mean, judge.data.lower) for pair in pairs]
+    pairs = (tester.pair(runs[id(candidate)], runs[id(best)])._replace(ends=None) for candidate in rivals)
+    tests = [tester.test([pair], statistics.mean, tester.data.lower) for pair in pairs]
     return [candidate for candidate, winner in zip(rivals, significance.winners(tests)) if winner <= 0]
 
 

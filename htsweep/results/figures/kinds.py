@@ -19,5 +19,5 @@ _MAKERS: dict[str, Callable[[Dataset, Look], Plot]] = {
 }
 
 
-def plot(data: Dataset, look: Look) -> Plot:
-    return _MAKERS[look.kind](data, look)
+def plot(data: Dataset, options: Look) -> Plot:
+    return _MAKERS[options.kind](data, options)

@@ -36,8 +36,8 @@ class Summary:
     band: str
 
     @classmethod
-    def of(cls, look: Look, center: str = "mean") -> Summary:
-        return cls(CENTERS[look.center or center], look.band or "ci")
+    def of(cls, options: Look, center: str = "mean") -> Summary:
+        return cls(CENTERS[options.center or center], options.band or "ci")
 
     def __call__(self, tasks: Sequence[Sample], pen: Pen) -> Array:
         """Return the value, the low end and the high end."""
@@ -66,12 +66,12 @@ class Arrangement:
     unfinished: Mapping[Record, Curve] = field(default_factory=dict)  # drawn one by one, beside the lines
 
     @classmethod
-    def of(cls, data: Dataset, look: Look, spanned: Sequence[str] = ()) -> Arrangement:
+    def of(cls, data: Dataset, options: Look, spanned: Sequence[str] = ()) -> Arrangement:
         """Arrange a dataset. By default each task has a panel and each method a line."""
-        typed = methods.chosen(data, look.line) if look.line else []
-        requested = data.resolve(look.panel) if look.panel else [name for name in data.tasks if name not in typed]
+        typed = methods.chosen(data, options.line) if options.line else []
+        requested = data.resolve(options.panel) if options.panel else [name for name in data.tasks if name not in typed]
         panel_names = [name for name in requested if name not in spanned]
-        if look.line:
+        if options.line:
             line_names = [name for name in typed if name not in (*panel_names, *spanned)]
         else:
             line_names = _line_names(data, panel_names, spanned)
@@ -85,11 +85,11 @@ class Arrangement:
 
     def title(self, panel: Key) -> str:
         """Return a panel's title. Values other than tasks and labels are shown with their parameter's name."""
-        wording, parts = self.data.wording, []
+        display_names, parts = self.data.wording, []
         for name, value in zip(self.panel_names, panel):
-            shown = wording.value(name, value)
+            shown = display_names.value(name, value)
             is_plain = isinstance(shown, str) and (name in self.data.tasks or shown != value)
-            parts.append(shown if is_plain else f"{wording.name(name)} = {params.show(shown)}")
+            parts.append(shown if is_plain else f"{display_names.name(name)} = {params.show(shown)}")
         return ", ".join(parts)
 
     @cached_property
@@ -114,15 +114,15 @@ class Arrangement:
         pens = palette.pens(data, self.line_names, data.grouped([*drawn, *self.unfinished], self.line_names))
         marks: dict[Key, list[Line | Level]] = {key: [] for key in pens}
         panels = []
-        for panel, records in self.panels().items():
+        for panel, panel_runs in self.panels().items():
             panels.append(Panel(self.title(panel), []))
-            for line, runs in data.grouped(filter(drawn.__contains__, records), self.line_names).items():
-                if mark := trace(runs, pens[line]):
+            for line, line_runs in data.grouped(filter(drawn.__contains__, panel_runs), self.line_names).items():
+                if mark := trace(line_runs, pens[line]):
                     marks[line].append(mark)
                     panels[-1].marks.append(mark)
-            for record in filter(self.unfinished.__contains__, records):
-                colour = pens[record.key(self.line_names)].colour
-                panels[-1].marks.append(Unfinished(colour, self.unfinished[record], record.state))
+            for run in filter(self.unfinished.__contains__, panel_runs):
+                colour = pens[run.key(self.line_names)].colour
+                panels[-1].marks.append(Unfinished(colour, self.unfinished[run], run.state))
         lines = {key: line_marks for key, line_marks in marks.items() if line_marks}
         plot = Plot(
             panels, x, y, [], [], self._legend(lines) + self._legend_of_unfinished(pens, lines), self._legend_title()
@@ -153,18 +153,22 @@ class Arrangement:
             for key in by_line
             if key not in lines and pens[key] is not GREY
         ]
-        states = {record.state for record in self.unfinished}
+        states = {run.state for run in self.unfinished}
         return entries + [
             Entry(state, Pen("#555555", marker), "-.") for state, marker in ENDS.items() if state in states
         ]
 
     def _legend_title(self) -> str:
         """Return the legend's title, which numbers and switches need and method names do not."""
-        names, wording = self.line_names, self.data.wording
-        shown = [wording.value(name, value) for name in names for value in self.data.values(name) - {None}]
-        if len(names) == 1 and wording.name(names[0]) == names[0] and all(isinstance(value, str) for value in shown):
+        names, display_names = self.line_names, self.data.wording
+        shown = [display_names.value(name, value) for name in names for value in self.data.values(name) - {None}]
+        if (
+            len(names) == 1
+            and display_names.name(names[0]) == names[0]
+            and all(isinstance(value, str) for value in shown)
+        ):
             return ""
-        return ", ".join(map(wording.name, names))
+        return ", ".join(map(display_names.name, names))
 
 
 def _line_names(data: Dataset, panel_names: list[str], spanned: Sequence[str]) -> list[str]:
@@ -186,7 +190,7 @@ class Traced:
     def marks(self) -> list[Line]:
         return [mark for marks in self.lines.values() for mark in marks if isinstance(mark, Line)]
 
-    def method(self, look: Look, center: str, unit: str, interval: str) -> list[str]:
+    def method(self, options: Look, center: str, unit: str, interval: str) -> list[str]:
         """Return the first parts of the caption, which say what the lines and bands show."""
         counts = {
             label: [int(count) for mark in marks if isinstance(mark, Line) for count in set(mark.seeds) if count]
@@ -195,7 +199,7 @@ class Traced:
         all_counts = [count for line_counts in counts.values() for count in line_counts]
         bands = {"ci": f" with its 95% {interval} interval", "std": " and their standard deviation"}
         has_band = any(np.isfinite(mark.estimate[1]).any() for mark in self.marks)
-        band = bands.get(look.band or "ci", "") if has_band else ""
+        band = bands.get(options.band or "ci", "") if has_band else ""
         parts = [f"{center[0].upper()}{center[1:]} of {notes.seeds(all_counts, unit)}{band}"]
         fewer = [
             f"{label} has {notes.seeds(line_counts, unit)}"
@@ -204,16 +208,16 @@ class Traced:
         ]
         if fewer:
             parts.append(notes.listing(fewer))
-        if (look.band or "ci") == "ci" and 1 < max(all_counts, default=0) < statistics.ENOUGH_SEEDS:
+        if (options.band or "ci") == "ci" and 1 < max(all_counts, default=0) < statistics.ENOUGH_SEEDS:
             parts.append(notes.FEW_SEEDS)
-        if look.each_seed:
+        if options.each_seed:
             parts.append(f"single {unit}s are drawn faintly")
         if len(self.marks) < sum(map(len, self.lines.values())):
             parts.append("a dashed line is a single published score")
-        return parts + self._beyond_a_log_axis(look)
+        return parts + self._beyond_a_log_axis(options)
 
-    def _beyond_a_log_axis(self, look: Look) -> list[str]:
+    def _beyond_a_log_axis(self, options: Look) -> list[str]:
         values = np.concatenate([[], *(mark.estimate[0] for mark in self.marks)])
-        if look.logy and not (values > 0).any():
+        if options.logy and not (values > 0).any():
             raise HtsweepError("no value is above 0, so a log axis cannot show any", "leave --logy out")
-        return ["values of 0 or less lie below the log axis"] if look.logy and (values <= 0).any() else []
+        return ["values of 0 or less lie below the log axis"] if options.logy and (values <= 0).any() else []

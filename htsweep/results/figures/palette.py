@@ -61,14 +61,14 @@ def _are_alike(colour: str, other: str) -> bool:
     return math.dist(to_rgb(colour), to_rgb(other)) < _ALIKE
 
 
-def _value(record: Record, name: str) -> Any:
-    return record.sweep if name == SWEEP and name not in record.params else record.params.get(name)
+def _value(run: Record, name: str) -> Any:
+    return run.sweep if name == SWEEP and name not in run.params else run.params.get(name)
 
 
 def _stated(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, str]:
     """Return the colours that `colors` sets: by a line's label, or by the label or value of one of its parameters."""
-    wording = data.wording
-    if not wording.colours:
+    display_names = data.wording
+    if not display_names.colours:
         return {}
     others = [name for name in dict.fromkeys([*data.names, SWEEP]) if name not in data.tasks]
     unique = {name: _own_values(name, lines) for name in others}
@@ -76,11 +76,14 @@ def _stated(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, str]
     for key in lines:
         values = [*zip(names, key), *((name, unique[name][key]) for name in others if key in unique[name])]
         spellings = [
-            wording.words(names, key),
-            *(spelling for pair in values for spelling in (wording.value(*pair), pair[1])),
+            display_names.words(names, key),
+            *(spelling for pair in values for spelling in (display_names.value(*pair), pair[1])),
         ]
         colours = [
-            colour for spelling in spellings for typed, colour in wording.colours.items() if stands_for(typed, spelling)
+            colour
+            for spelling in spellings
+            for typed, colour in display_names.colours.items()
+            if stands_for(typed, spelling)
         ]
         if colours:
             chosen[key] = colours[0]
@@ -89,7 +92,7 @@ def _stated(data: Dataset, names: Sequence[str], lines: Lines) -> dict[Key, str]
 
 def _own_values(name: str, lines: Lines) -> dict[Key, Any]:
     """Return the parameter's value for each line that has only one value, which no other line has."""
-    values = {key: {_value(record, name) for record in runs} for key, runs in lines.items()}
+    values = {key: {_value(run, name) for run in runs} for key, runs in lines.items()}
     counts = Counter(value for line_values in values.values() for value in line_values)
     return {key: value for key, (value, *more) in values.items() if not more and counts[value] == 1}
 
@@ -99,29 +102,27 @@ def _best(data: Dataset, lines: Lines, keys: list[Key], count: int) -> list[Key]
     if len(keys) <= count:
         return keys
     scaled = data.on_a_scale()
-    judge = Judge(scaled, data.tasks)
+    tester = Judge(scaled, data.tasks)
 
     def merit(key: Key) -> Merit:
-        runs = list(filter(judge.scores.__contains__, lines[key]))
-        return (
-            judge.merit(runs, float(np.mean([judge.scores[record] for record in runs]))) if runs else Merit(False, 0, 0)
-        )
+        runs = list(filter(tester.scores.__contains__, lines[key]))
+        return tester.merit(runs, float(np.mean([tester.scores[run] for run in runs]))) if runs else Merit(False, 0, 0)
 
     return sorted(keys, key=merit, reverse=True)[:count]
 
 
 def _identities(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict[Key, str], list[str]]:
     """Return each line's label, and the labels of all lines, drawn or filtered out, in the order of the palette."""
-    wording, unfiltered = data.wording, replace(data, records=data.unfiltered or data.records)
-    labelled = [name for name in data.names if methods.is_a_name(data, name) and wording.listed(name)]
+    display_names, unfiltered = data.wording, replace(data, records=data.unfiltered or data.records)
+    labelled = [name for name in data.names if methods.is_a_name(data, name) and display_names.listed(name)]
     by = [name for name in labelled if len(_own_values(name, lines)) == len(lines)][:1] or list(names)
     if not by:  # a single line is told apart from the lines that were filtered out
         by = [name for name in methods.parameters(unfiltered) if name not in data.tuned]
 
-    def label(record: Record) -> str:
-        return wording.words(by, record.key(by))
+    def label(run: Record) -> str:
+        return display_names.words(by, run.key(by))
 
     examples = [runs[0] for runs in unfiltered.grouped(unfiltered.records, by).values()]
-    order = list(wording.listed(by[0]).values()) if len(by) == 1 else []
-    order += map(label, sorted(examples, key=lambda record: record.published))
+    order = list(display_names.listed(by[0]).values()) if len(by) == 1 else []
+    order += map(label, sorted(examples, key=lambda run: run.published))
     return {key: label(runs[0]) for key, runs in lines.items()}, list(dict.fromkeys(order))

@@ -29,11 +29,11 @@ def swept(data: Dataset) -> list[str]:
     return sorted(names, key=lambda name: (not methods.is_numeric(data, name), -len(data.values(name))))
 
 
-def plot(data: Dataset, look: Look) -> Plot:
-    names = list(dict.fromkeys(data.resolve([*look.x, *look.y]))) or _guess(data)
+def plot(data: Dataset, options: Look) -> Plot:
+    names = list(dict.fromkeys(data.resolve([*options.x, *options.y]))) or _guess(data)
     if len(names) > 2:
         raise HtsweepError(f"a plot has two axes, and not {len(names)}", "give the others to --panel")
-    return _heat_map(data, look, names) if names[1:] else _along(data, look, names[0])
+    return _heat_map(data, options, names) if names[1:] else _along(data, options, names[0])
 
 
 def _guess(data: Dataset) -> list[str]:
@@ -45,37 +45,41 @@ def _guess(data: Dataset) -> list[str]:
     return numeric if is_a_grid else names[:1]
 
 
-def _along(data: Dataset, look: Look, name: str) -> Plot:
+def _along(data: Dataset, options: Look, name: str) -> Plot:
     """Plot scores against one parameter. If it is numeric, runs without it, such as baselines, are level lines."""
-    summary, is_numeric = Summary.of(look), methods.is_numeric(data, name)
+    summary, is_numeric = Summary.of(options), methods.is_numeric(data, name)
     keys = [key for key in data.grouped(data.records, [name]) if not (is_numeric and key == (None,))]
-    places, x = _numbers(data, look, name, keys) if is_numeric else _categories(data, name, keys)
-    arranged = Arrangement.of(data, look, [name])
+    places, x = _numbers(data, options, name, keys) if is_numeric else _categories(data, name, keys)
+    arranged = Arrangement.of(data, options, [name])
     is_the_method = not (is_numeric or arranged.line_names)
     if is_the_method:  # each point then has its method's colour
         arranged.line_names = [name]
 
     scores = data.penalized()
 
-    def trace(records: list[Record], pen: Pen) -> Line | Level:
-        points = {key: runs for key, runs in group(records, [name]).items() if key in places}
+    def trace(runs: list[Record], pen: Pen) -> Line | Level:
+        points = {key: point_runs for key, point_runs in group(runs, [name]).items() if key in places}
         if not points:
-            return Level(pen, summary([samples.sample(data, records, scores)], pen)[0])
+            return Level(pen, summary([samples.sample(data, runs, scores)], pen)[0])
         positions = np.array([places[key] for key in points], float)
-        estimate = np.array([summary([samples.sample(data, runs, scores)], pen) for runs in points.values()]).T
-        values = [np.array([scores[record] for record in runs]) for runs in points.values()]
+        estimate = np.array(
+            [summary([samples.sample(data, point_runs, scores)], pen) for point_runs in points.values()]
+        ).T
+        values = [np.array([scores[run] for run in point_runs]) for point_runs in points.values()]
         each = (
             [(np.full(len(run_scores), place), run_scores) for place, run_scores in zip(positions, values)]
-            if look.each_seed
+            if options.each_seed
             else []
         )
         survivors = list(map(data.survivors, points.values()))
         return Points(pen, positions, estimate, np.array(list(map(len, values))), each, is_numeric, survivors)
 
-    traced = arranged.plot(trace, scores, x, Axis(data.score_label, look.logy, look.ylim))
+    traced = arranged.plot(trace, scores, x, Axis(data.score_label, options.logy, options.ylim))
     if not (is_numeric or is_the_method):
         _set_apart([[mark for mark in marks if isinstance(mark, Line)] for marks in traced.lines.values()])
-    method = traced.method(look, CENTER_WORDS[look.center or "mean"], arranged.unit, summary.interval(arranged.pooled))
+    method = traced.method(
+        options, CENTER_WORDS[options.center or "mean"], arranged.unit, summary.interval(arranged.pooled)
+    )
     legend = [entry if is_numeric else entry._replace(line="none") for entry in traced.plot.legend]
     return replace(traced.plot, method=method, notes=arranged.notes(), legend=[] if is_the_method else legend)
 
@@ -89,15 +93,15 @@ def _set_apart(lines: list[list[Line]]) -> None:
             mark.each = [(places + shift, scores) for places, scores in mark.each]
 
 
-def _numbers(data: Dataset, look: Look, name: str, keys: list[Key]) -> tuple[dict[Key, float], Axis]:
+def _numbers(data: Dataset, options: Look, name: str, keys: list[Key]) -> tuple[dict[Key, float], Axis]:
     """Return the position of each value of a numeric parameter, and the axis."""
     values = sorted(value for (value,) in keys)
-    if look.logx and values[0] <= 0:
+    if options.logx and values[0] <= 0:
         raise HtsweepError(f"{name} is {values[0]} in some runs, which a log axis cannot show", "leave --logx out")
     is_wide = values[0] > 0 and values[-1] >= 10 * values[0]
     ticked = values if len(values) <= _TICKS else [values[round(third * (len(values) - 1) / 3)] for third in range(4)]
     ticks = dict(zip(ticked, _words(data, name, ticked)))
-    return {key: key[0] for key in keys}, Axis(data.wording.name(name), look.logx or is_wide, look.xlim, ticks)
+    return {key: key[0] for key in keys}, Axis(data.wording.name(name), options.logx or is_wide, options.xlim, ticks)
 
 
 def _categories(data: Dataset, name: str, keys: list[Key]) -> tuple[dict[Key, float], Axis]:
@@ -115,19 +119,19 @@ def _words(data: Dataset, name: str, values: list[Any]) -> list[str]:
     return words
 
 
-def _heat_map(data: Dataset, look: Look, names: list[str]) -> Plot:
+def _heat_map(data: Dataset, options: Look, names: list[str]) -> Plot:
     """Plot scores against two parameters, with a panel for each method. The panels of a task share a colour scale."""
-    look.drop_unused("heat map")
-    lined = Arrangement.of(data, look, names)
+    options.drop_unused("heat map")
+    lined = Arrangement.of(data, options, names)
     arranged = Arrangement(data, [*lined.panel_names, *lined.line_names], [], names)
     (columns, x), (rows, y) = (_categories(data, name, list(data.grouped(data.records, [name]))) for name in names)
-    summary = Summary.of(look)
+    summary = Summary.of(options)
     tasks = [name for name in data.tasks if name in arranged.panel_names]
     scores, grids, counts = data.penalized(), {}, []
     survivors: dict[Key, dict[tuple[int, int], str]] = defaultdict(dict)
-    for panel, records in arranged.panels().items():
-        grids[panel] = records[0].key(tasks), np.full((len(rows), len(columns)), np.nan)
-        for (across, up), runs in group(filter(scores.__contains__, records), names).items():
+    for panel, panel_runs in arranged.panels().items():
+        grids[panel] = panel_runs[0].key(tasks), np.full((len(rows), len(columns)), np.nan)
+        for (across, up), runs in group(filter(scores.__contains__, panel_runs), names).items():
             cell = int(rows[up,]), int(columns[across,])
             grids[panel][1][cell] = summary([samples.sample(data, runs, scores)], GREY)[0]
             survivors[panel][cell] = data.survivors(runs)
@@ -138,7 +142,7 @@ def _heat_map(data: Dataset, look: Look, names: list[str]) -> Plot:
         ends = (task_grids.min(), task_grids.max())
         marks = [Heat(grid, ends, data.lower, data.score_label, survivors[panel])] if task_grids.count() else []
         panels.append(Panel(arranged.title(panel), list(marks)))
-    center = CENTER_WORDS[look.center or "mean"]
+    center = CENTER_WORDS[options.center or "mean"]
     method = [
         f"{data.score_label}: {center} of {notes.seeds(counts, arranged.unit)}",
         "lighter is better",
