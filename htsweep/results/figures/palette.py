@@ -116,11 +116,11 @@ def _identities(data: Dataset, names: Sequence[str], lines: Lines) -> tuple[dict
     display_names, unfiltered = data.wording, replace(data, records=data.unfiltered or data.records)
     labelled = [name for name in data.names if methods.is_a_name(data, name) and display_names.listed(name)]
     by = [name for name in labelled if len(_own_values(name, lines)) == len(lines)][:1] or list(names)
-    if not by:  # a single line is told apart from the lines that were filtered out
-        by = [name for name in methods.parameters(unfiltered) if name not in data.tuned]
+    if not by:  # a single line is told apart from the lines that were filtered out, or else from other sweeps
+        by = [name for name in methods.parameters(unfiltered) if name not in data.tuned] or [SWEEP]
 
     def label(run: Record) -> str:
-        return display_names.words(by, run.key(by))
+        return display_names.words(by, [_value(run, name) for name in by])
 
     examples = [runs[0] for runs in unfiltered.grouped(unfiltered.records, by).values()]
     order = list(display_names.listed(by[0]).values()) if len(by) == 1 else []
