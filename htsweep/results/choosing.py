@@ -78,7 +78,8 @@ def _narrowed(data: Dataset, groups: Mapping[str, list[Record]], names: list[str
     how = "which is optimistic, since the same runs choose and are scored"
     if data.selector is not data:
         how = f"chosen by {data.selector.score_label}"
-    note = f"each method is shown at its best {', '.join(map(data.wording.name, names))}{where} ({_worded(choices)})"
+    shown = ", ".join(map(data.wording.name, names))
+    note = f"each method is shown at its best {shown}{where} ({_worded(choices)})"
     return replace(data.only(kept), remarks=[*data.remarks, f"{note}, {how}"], settled=names, whole=data.whole or data)
 
 

@@ -284,7 +284,8 @@ def _decided(data: Dataset) -> Iterator[str]:
         for note in location.source.notes:
             by_note[note].append(run)
     for note, runs in by_note.items():
-        yield f"{paths.pattern(data.found[run].source.file for run in runs)} of {which(runs)}: {note}"
+        files = paths.pattern(data.found[run].source.file for run in runs)
+        yield f"{files} of {which(runs)}: {note}"
 
 
 def _stale(data: Dataset) -> Iterator[str]:

@@ -16,6 +16,7 @@ from htsweep.names import CHOOSING, ROLE
 from htsweep.results import metrics
 from htsweep.results.cache import cached
 from htsweep.results.curves import Curve
+from htsweep.results.metrics import Metrics
 from htsweep.store.batch import Batch
 from htsweep.store.merged import Ledger
 from htsweep.values import Command
@@ -89,7 +90,7 @@ class Record:
         self.tarball, self.cache = store.tarball(self.run), store.cache(f"metrics/{self.run}")
         self.files = ledger.files(self.run, copies=False) if only_merged else None
 
-    def metrics(self, wanted: Metric | None = None) -> metrics.Metrics:
+    def metrics(self, wanted: Metric | None = None) -> Metrics:
         """Read the run's metrics, from the cache if possible."""
         wanted = wanted or self.wanted
         if self.reported is not None:
@@ -101,7 +102,7 @@ class Record:
         elif self.tarball:
             read, paths = partial(metrics.of_tarball, self.tarball, wanted, logs, self.killed), [self.tarball]
         else:
-            return metrics.Metrics.of()
+            return Metrics.of()
         return cached(read, [*paths, *logs.values()], self.cache, wanted) if self.cache else read()
 
     def key(self, names: Iterable[str]) -> Key:
