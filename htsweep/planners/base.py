@@ -1,30 +1,30 @@
-"""What a planner is given, and what it returns."""
+"""The input and the output of a planner."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from htsweep.config.settings import Settings
+from htsweep.planners.search_values import Decision, Search
 from htsweep.states import RunStatus
 from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command, Key, Label, Wanted, distinct
 
-if TYPE_CHECKING:
-    from htsweep.planners.search_values import Decision, Search
-
 
 class Scores(NamedTuple):
-    values: Mapping[Key, float]  # of the runs that have one
+    """The scores of finished runs, by which a search decides."""
+
+    values: Mapping[Key, float]  # by run key; a run without a score is absent
     name: str = ""
-    lower: bool = False  # whether a lower one is better
-    doubts: tuple[str, ...] = ()  # on how they were read
+    lower: bool = False  # whether a lower score is better
+    doubts: tuple[str, ...] = ()  # warnings about how the scores were read
     ignoring_seeds: Container[Key] = ()  # the runs of the configurations whose seed had no effect
 
 
 class Respelling(NamedTuple):
-    """A parameter's value that is the same number as before, written another way."""
+    """A parameter whose value is the same number as before, written differently (0.10 and 0.1)."""
 
     name: str
     before: str
@@ -33,27 +33,33 @@ class Respelling(NamedTuple):
 
 @dataclass(frozen=True)
 class Known:
-    own: Mapping[Key, RunStatus] = field(default_factory=dict)  # the sweep's runs that were ever sent
-    sourced: Sequence[tuple[str, RunStatus]] = ()  # the runs that its `sources` select, each with its sweep's name
-    budget: Callable[[Command], float] | None = None  # if `harvest` has measured any
-    is_accepted: Callable[[str, str, str], bool] = lambda name, before, after: False  # a respelling, by the user
-    # The rest is for searches.
-    sendings: Mapping[Key, int] = field(default_factory=dict)  # how many batches have held each run
+    """Everything that planners may know besides the sweep's description."""
+
+    own: Mapping[Key, RunStatus] = field(default_factory=dict)  # every run ever submitted for the sweep
+    sourced: Sequence[tuple[str, RunStatus]] = ()  # the runs that `sources` selects, each with its sweep's name
+    budget: Callable[[Command], float] | None = None  # a command's time limit, if `harvest` has measured any
+    # whether the user accepted a respelled number
+    is_accepted: Callable[[str, str, str], bool] = lambda name, before, after: False
+    # The remaining fields are for searches.
+    sendings: Mapping[Key, int] = field(default_factory=dict)  # how many times each run was submitted
     now: float = 0
-    decision: Callable[[str], Decision | None] = lambda question: None  # the one on record
-    scores: Callable[[Search, Sequence[RunStatus]], Scores | None] = lambda search, runs: None  # or not yet
+    decision: Callable[[str], Decision | None] = lambda key: None  # looks up a stored decision
+    # returns None if the runs have not all been read yet
+    scores: Callable[[Search, Sequence[RunStatus]], Scores | None] = lambda search, runs: None
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The runs that a sweep consists of. Each planner refines the plan of the one before."""
+
     sweep: Sweep
     seed_count: int
-    runs: Sequence[Wanted] = ()  # all that the sweep stands for, also those that are done
-    settings: Mapping[Label, dict[str, Any]] = field(default_factory=dict)  # changes, for the runs with a label
+    runs: Sequence[Wanted] = ()  # all runs of the sweep, including finished ones
+    settings: Mapping[Label, dict[str, Any]] = field(default_factory=dict)  # for the runs with each label
     warnings: tuple[str, ...] = ()
-    named: bool = False  # whether the seeds were asked for by name
-    search: Search | None = None  # if more runs are to follow from the results of these
-    respellings: tuple[Respelling, ...] = ()  # which would repeat runs, unless the user says that they mean the same
+    named: bool = False  # whether the user listed the seeds instead of a count
+    search: Search | None = None  # set if later runs depend on the results of these
+    respellings: tuple[Respelling, ...] = ()  # these repeat runs, unless the user accepts them as equal
 
     def settings_for(self, labels: Iterable[Label]) -> Settings:
         settings = self.sweep.settings
@@ -67,7 +73,7 @@ Planner = Callable[[Plan, Known], Plan]
 
 
 def changed(runs: Iterable[Wanted], change: Callable[[Command], Command]) -> list[Wanted]:
-    """The runs with each command changed once, so that its seeds go on sharing it."""
+    """Apply `change` to each distinct command once, so that all its seeds still share one object."""
     runs = list(runs)
-    made = {id(command): change(command) for command in distinct(command for command, _ in runs)}
-    return [(made[id(command)], seed) for command, seed in runs]
+    new_commands = {command: change(command) for command in distinct(command for command, _ in runs)}
+    return [(new_commands[command], seed) for command, seed in runs]

@@ -1,4 +1,4 @@
-"""The time that `harvest` allows each command."""
+"""The planner for time limits."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from dataclasses import replace
 from htsweep.planners.base import Known, Plan, changed
 
 
-def plan(so_far: Plan, known: Known) -> Plan:
-    if not (budget := known.budget):
-        return so_far
-    return replace(so_far, runs=changed(so_far.runs, lambda command: replace(command, budget=budget(command))))
+def plan(plan: Plan, state: Known) -> Plan:
+    """Give each command the time limit that `harvest` measured for it."""
+    if not (budget := state.budget):
+        return plan
+    return replace(plan, runs=changed(plan.runs, lambda command: replace(command, budget=budget(command))))

@@ -1,4 +1,4 @@
-"""Evaluation: each command once for each training run that is done or live, with that run's seed and files."""
+"""The planner for evaluation sweeps."""
 
 from __future__ import annotations
 
@@ -13,36 +13,39 @@ from htsweep.values import LIVE, Command, Input, Label, Run, State, check_size
 _USABLE = LIVE | {"done"}
 
 
-def plan(so_far: Plan, known: Known) -> Plan:
-    name = so_far.sweep.name
-    if not so_far.sweep.sources:
-        return so_far
-    if any(sweep == name for sweep, _ in known.sourced):
+def plan(plan: Plan, state: Known) -> Plan:
+    """Repeat each command for every done or active training run, with that run's seed and files."""
+    name = plan.sweep.name
+    if not plan.sweep.sources:
+        return plan
+    if any(sweep == name for sweep, _ in state.sourced):
         raise HtsweepError(f"{name} is among its own sources", "give the training sweep's name there, and not LATEST")
-    trained = [(sweep, item.run) for sweep, item in known.sourced if item.state in _USABLE]
+    trained = [(sweep, status.run) for sweep, status in state.sourced if status.state in _USABLE]
     if not trained:
         raise HtsweepError(f"none of the sources of {name} is done or live", "`htsweep status` says why")
-    if so_far.seed_count > 1 or so_far.named:
+    if plan.seed_count > 1 or plan.named:
         raise HtsweepError(f"{name} has a run for each training run, with its seed", "leave out the seeds")
-    check_size(len(so_far.runs) * len(trained), name)
-    resume = so_far.sweep.sources[0].resume
-    runs = [(_of(command, sweep, run, resume), run.seed) for command, _ in so_far.runs for sweep, run in trained]
-    return replace(so_far, runs=runs, warnings=(*so_far.warnings, *_left_out(known)))
+    check_size(len(plan.runs) * len(trained), name)
+    resume = plan.sweep.sources[0].resume
+    runs = [(_of(command, sweep, run, resume), run.seed) for command, _ in plan.runs for sweep, run in trained]
+    return replace(plan, runs=runs, warnings=(*plan.warnings, *_left_out(state)))
 
 
 def _left_out(known: Known) -> Iterator[str]:
     names: dict[State, list[str]] = {}
-    for sweep, item in known.sourced:
-        if item.state not in _USABLE:
-            names.setdefault(item.state, []).append(f"{sweep}/{item.run.number}")
-    for state, some in names.items():
-        yield f"not evaluated: {plural(len(some), state + ' training run')}, such as {some[0]}"
+    for sweep, status in known.sourced:
+        if status.state not in _USABLE:
+            names.setdefault(status.state, []).append(f"{sweep}/{status.run.number}")
+    for state, run_names in names.items():
+        yield f"not evaluated: {plural(len(run_names), state + ' training run')}, such as {run_names[0]}"
 
 
 def _of(command: Command, sweep: str, training: Run, resume: bool) -> Command:
-    """What keeps training runs apart keeps their evaluations apart too."""
+    """Return the command that evaluates one training run. It inherits that run's identifying labels."""
     identifying = [label for label in training.command.labels if label.identifies]
-    apart = [label for label in identifying if label.name not in command.variant]
+    inherited = [label for label in identifying if label.name not in command.variant]
     shadowed = tuple(label for label in identifying if label.name in command.variant)
-    given = Input(sweep, training.number, training.seed, training.command.argv, shadowed=shadowed, resume=resume)
-    return replace(command, labels=(*command.labels, *apart, Label("training_run", given.name)), inputs=(given,))
+    run_input = Input(sweep, training.number, training.seed, training.command.argv, shadowed=shadowed, resume=resume)
+    return replace(
+        command, labels=(*command.labels, *inherited, Label("training_run", run_input.name)), inputs=(run_input,)
+    )

@@ -1,4 +1,4 @@
-"""Function sweeps: a run for each variant, with flags that stand for it in status, tables and plots."""
+"""The commands of a function sweep: one for each variant, with flags that name it in status, tables and plots."""
 
 from __future__ import annotations
 
@@ -13,18 +13,21 @@ from typing import Any
 from htsweep.values import Command, Resources, check_size
 
 Variant = dict[Any, Any]
-PROGRAM = ("python", "-u", "-m", "htsweep.functions")  # part of each run's identity, so it must stay
+PROGRAM = ("python", "-u", "-m", "htsweep.functions")  # part of each run's identity, so it must never change
 
 
-def _merge(base: Variant, over: Mapping[Any, Any]) -> Variant:
-    for name, value in over.items():
-        both = isinstance(value, dict) and isinstance(base.get(name), dict)
-        base[name] = _merge(base[name], value) if both else copy.deepcopy(value)
+def _merge(base: Variant, overrides: Mapping[Any, Any]) -> Variant:
+    for name, value in overrides.items():
+        both_are_dicts = isinstance(value, dict) and isinstance(base.get(name), dict)
+        base[name] = _merge(base[name], value) if both_are_dicts else copy.deepcopy(value)
     return base
 
 
 def combinations(params: Mapping[str, Iterable[Any]], defaults: Mapping[str, Any] | None) -> list[Variant]:
-    """The last key changes fastest. A dotted key of `params` nests; one of the defaults does not."""
+    """Return every combination of `params`, merged over the defaults. The last key changes fastest.
+
+    A dotted key in `params` makes nested dictionaries. A dotted key in `defaults` does not.
+    """
     axes = {name: list(values) for name, values in params.items()}
     check_size(math.prod(map(len, axes.values())), "the sweep")
     variants = []
@@ -39,7 +42,7 @@ def combinations(params: Mapping[str, Iterable[Any]], defaults: Mapping[str, Any
 
 
 def _word(value: Any) -> str:
-    """Readable, and the same in every launch, which an object's address is not."""
+    """Return readable text for a value that is the same in every launch, and so has no memory address."""
     value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
     text = getattr(value, "__qualname__", None) or str(sorted(value, key=repr) if isinstance(value, set) else value)
     if " object at 0x" in text and hasattr(value, "__dict__"):
@@ -57,11 +60,11 @@ def _flags(variant: Variant, prefix: str = "") -> Iterator[str]:
 
 
 def commands(variants: list[Variant], resources: Resources) -> list[Command]:
-    """Variants that read alike, such as two lambdas, are numbered."""
-    found: list[tuple[str, ...]] = []
+    """Return a command for each variant. Variants with equal flags, such as two lambdas, are numbered."""
+    all_flags: list[tuple[str, ...]] = []
     seen: dict[frozenset[str], int] = {}
     for variant in variants:
-        words = tuple(_flags(variant))
-        count = seen[frozenset(words)] = seen.get(frozenset(words), 0) + 1
-        found.append(words if count == 1 else (*words, f"--repeat={count}"))
-    return [Command((*PROGRAM, *words), resources) for words in found]
+        flags = tuple(_flags(variant))
+        count = seen[frozenset(flags)] = seen.get(frozenset(flags), 0) + 1
+        all_flags.append(flags if count == 1 else (*flags, f"--repeat={count}"))
+    return [Command((*PROGRAM, *flags), resources) for flags in all_flags]

@@ -1,4 +1,4 @@
-"""A command that is only written another way is the one that was submitted before, and makes no new runs."""
+"""The planner that recognises a submitted command when it is written differently, so that it is not run again."""
 
 from __future__ import annotations
 
@@ -11,57 +11,60 @@ from htsweep.units import plural
 from htsweep.values import Command, Key, distinct
 
 
-def plan(so_far: Plan, known: Known) -> Plan:
-    """A sweep that lists two orders of the same flags keeps both, since to some programs the order matters.
+def plan(plan: Plan, state: Known) -> Plan:
+    """Replace each command by the submitted command that means the same, if there is one.
 
-    For that reason too, a command whose runs have all failed is not matched: the new spelling may be the fix.
+    Argument order matters to some programs. So a sweep that lists two orders of the same flags keeps both, and a
+    command whose runs have all failed is not matched: the new spelling may be the fix.
     """
-    defaults = so_far.sweep.settings.defaults
-    so_far = _without_doubles(so_far, known, defaults)
-    earlier, respellings, reordered = {}, [], 0
-    for command, twin in _twins(so_far, known, defaults):
-        before, after = (dict(params.normal_form(one.argv, defaults)[1]) for one in (twin, command))
-        numbers = [one for one in _respelled(before, after) if not known.is_accepted(*one)]
+    defaults = plan.sweep.settings.defaults
+    plan = _without_doubles(plan, state, defaults)
+    replacements, respellings, reordered = {}, [], 0
+    for command, old_command in _twins(plan, state, defaults):
+        before, after = (dict(params.normal_form(argv, defaults)[1]) for argv in (old_command.argv, command.argv))
+        numbers = [number for number in _respelled(before, after) if not state.is_accepted(*number)]
         respellings += numbers
         if not numbers:
-            earlier[command.key] = _as_before(command, twin)
+            replacements[command.key] = _as_before(command, old_command)
             reordered += list(before) != list(after)
     warning = (
         f"only the order of the arguments differs from what was sent before, in {plural(reordered, 'configuration')}"
         "; those are the same runs, and keep their order. To run the new order, give the sweep another name"
     )
-    runs = changed(so_far.runs, lambda command: earlier.get(command.key, command)) if earlier else so_far.runs
-    warnings = (*so_far.warnings, *([warning] if reordered else []))
-    return replace(so_far, runs=runs, warnings=warnings, respellings=tuple(dict.fromkeys(respellings)))
+    runs = changed(plan.runs, lambda command: replacements.get(command.key, command)) if replacements else plan.runs
+    warnings = (*plan.warnings, *([warning] if reordered else []))
+    return replace(plan, runs=runs, warnings=warnings, respellings=tuple(dict.fromkeys(respellings)))
 
 
-def _twins(so_far: Plan, known: Known, defaults: Mapping[str, str]) -> Iterator[tuple[Command, Command]]:
-    """Yield each new command that means the same as one which has left the sweep, with that one."""
-    sent = _by_key(item.run.command for item in known.own.values() if item.state != "failed")
-    described = _by_key(command for command, _ in so_far.runs) if sent else {}
-    gone = [command for key, command in sent.items() if key not in described]
-    former = {_meaning(one, argv, defaults): one for one in gone for argv in (one.argv, one.known_as) if argv}
-    for key, command in described.items() if former else ():
-        if key not in sent and (twin := former.pop(_meaning(command, command.argv, defaults), None)):
-            yield command, twin
+def _twins(plan: Plan, state: Known, defaults: Mapping[str, str]) -> Iterator[tuple[Command, Command]]:
+    """Yield each new command together with an equivalent one that was submitted and has left the sweep."""
+    submitted = _by_key(status.run.command for status in state.own.values() if status.state != "failed")
+    described = _by_key(command for command, _ in plan.runs) if submitted else {}
+    removed = [command for key, command in submitted.items() if key not in described]
+    by_meaning = {_meaning(old, argv, defaults): old for old in removed for argv in (old.argv, old.known_as) if argv}
+    if not by_meaning:
+        return
+    for key, command in described.items():
+        if key not in submitted and (old_command := by_meaning.pop(_meaning(command, command.argv, defaults), None)):
+            yield command, old_command
 
 
-def _without_doubles(so_far: Plan, known: Known, defaults: Mapping[str, str]) -> Plan:
+def _without_doubles(plan: Plan, state: Known, defaults: Mapping[str, str]) -> Plan:
     """Drop duplicate lines. The line that has already run is kept, or else the first."""
-    commands = _by_key(command for command, _ in so_far.runs)
-    if not (defaults or any(word[:2] == "--" and "=" in word for one in commands.values() for word in one.argv)):
-        return so_far
-    sent = {key for key, _ in known.own}
+    commands = _by_key(command for command, _ in plan.runs)
+    arguments = (argument for command in commands.values() for argument in command.argv)
+    if not (defaults or any(argument[:2] == "--" and "=" in argument for argument in arguments)):
+        return plan
+    submitted = {key for key, _ in state.own}
     first: dict[object, Key] = {}
-    for key in sorted(commands, key=lambda key: key not in sent):
+    for key in sorted(commands, key=lambda key: key not in submitted):
         first.setdefault((params.normal_form(commands[key].argv, defaults), key[1:]), key)
-    kept = {*first.values(), *sent}
+    kept = {*first.values(), *submitted}
     if not (count := len(commands.keys() - kept)):
-        return so_far
+        return plan
     warning = f"{plural(count, 'line')} only repeated another in other words, and made no runs"
-    return replace(
-        so_far, runs=[run for run in so_far.runs if run[0].key in kept], warnings=(*so_far.warnings, warning)
-    )
+    runs = [(command, seed) for command, seed in plan.runs if command.key in kept]
+    return replace(plan, runs=runs, warnings=(*plan.warnings, warning))
 
 
 def _by_key(commands: Iterable[Command]) -> dict[Key, Command]:
@@ -73,13 +76,16 @@ def _meaning(command: Command, argv: tuple[str, ...], defaults: Mapping[str, str
 
 
 def _respelled(before: Mapping[str, Sequence[str]], after: Mapping[str, Sequence[str]]) -> list[Respelling]:
-    """Return the numbers that are written another way. They may mean something else: Python 3.10 is not 3.1."""
+    """Return the numbers that are written differently. They may mean something else: Python 3.10 is not 3.1."""
     names = (name for name in after if before.get(name, after[name]) != after[name])
     return [Respelling(name, " ".join(before[name]), " ".join(after[name])) for name in names]
 
 
-def _as_before(command: Command, twin: Command) -> Command:
-    """New runs get a default that is now written out, since today's program may need it."""
-    if params.words(command.argv).keys() == params.words(twin.argv).keys():
-        return replace(command, argv=twin.argv, known_as=twin.known_as)
-    return replace(command, known_as=twin.known_as or twin.argv)
+def _as_before(command: Command, old_command: Command) -> Command:
+    """Return `command` with the identity of `old_command`.
+
+    If it adds a flag with its default value, new runs get that flag, since the current program may need it.
+    """
+    if params.words(command.argv).keys() == params.words(old_command.argv).keys():
+        return replace(command, argv=old_command.argv, known_as=old_command.known_as)
+    return replace(command, known_as=old_command.known_as or old_command.argv)

@@ -1,4 +1,4 @@
-"""A search and its decisions, as they are stored."""
+"""The stored description of a search, and its decisions. Field names are keys in the records."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from htsweep.values import Command, Label
 
 @dataclass(frozen=True)
 class Group:
-    """Settings that are set against each other, and against no others."""
+    """Configurations that are compared with each other, and with no others."""
 
-    values: dict[str, str]  # of the parameters that they share, as typed
+    values: dict[str, str]  # the parameter values that they share, as typed
     commands: tuple[Command, ...]
-    bases: tuple[Base, ...] = ()  # from which a sampler draws more
-    labels: tuple[Label, ...] = ()  # that those get
+    bases: tuple[Base, ...] = ()  # the grid points and ranges from which a sampler draws more
+    labels: tuple[Label, ...] = ()  # the labels of sampled commands
 
     @property
     def title(self) -> str:
@@ -29,24 +29,24 @@ class Group:
 
 
 def shared_names(groups: Iterable[Group]) -> list[str]:
-    """The parameters that tell them apart."""
+    """Return the names of the parameters that tell the groups apart."""
     return list(dict.fromkeys(name for group in groups for name in group.values))
 
 
 @dataclass(frozen=True)
 class Search:
-    """All that later decisions go by, so that they read none of the user's files."""
+    """Everything that later decisions depend on, so that they need none of the user's files."""
 
     groups: tuple[Group, ...]
     metric: Metric
-    counts: tuple[int, ...]  # how many seeds a setting has at each decision
-    seeds: tuple[int, ...]  # those seeds
+    counts: tuple[int, ...]  # how many seeds a configuration has at each decision
+    seeds: tuple[int, ...]  # the seeds that decisions use, in order
     fresh: tuple[int, ...] = ()  # the seeds that confirm a winner
     tune: Optional[Tune] = None
     until_decided: Optional[UntilDecided] = None
     space: Optional[Space] = None
-    repeats: tuple[str, ...] = ()  # the parameters that are no part of a configuration; the first is the sample
-    select_by: Metric = Metric()  # of seeds until decided: the metric that picks the step
+    repeats: tuple[str, ...] = ()  # repeat parameters, such as a fold; the first one defines a sample
+    select_by: Metric = Metric()  # for `until_decided`: the metric that picks the step
 
     @property
     def rules(self) -> Rules:
@@ -55,39 +55,43 @@ class Search:
         return rules
 
     def configuration(self, command: Command) -> Hashable:
-        """Return what the commands share that differ only in their fold or other repeat."""
+        """Return a key that is equal for commands that differ only in their fold or other repeat."""
         if not self.repeats:
             return command.key
-        return frozenset(item for item in params.of_command(command).items() if item[0] not in self.repeats)
+        parameters = params.of_command(command)
+        return frozenset((name, value) for name, value in parameters.items() if name not in self.repeats)
 
     def configurations(self, commands: Iterable[Command]) -> dict[Hashable, list[Command]]:
-        found: dict[Hashable, list[Command]] = {}
+        """Group commands by their configuration key."""
+        groups: dict[Hashable, list[Command]] = {}
         for command in commands:
-            found.setdefault(self.configuration(command), []).append(command)
-        return found
+            groups.setdefault(self.configuration(command), []).append(command)
+        return groups
 
     def results(self, entries: Iterable[Entry]) -> dict[Hashable, Results]:
         """Return the results of each configuration."""
         runs: dict[Hashable, list[tuple[Hashable, float]]] = {}
         for entry in entries:
             repeat = params.of_command(entry.command).get(self.repeats[0]) if self.repeats else None
-            runs.setdefault(self.configuration(entry.command), []).extend((repeat, one) for one in entry.values)
-        return {key: Results(own) for key, own in runs.items()}
+            runs.setdefault(self.configuration(entry.command), []).extend((repeat, score) for score in entry.values)
+        return {key: Results(scores) for key, scores in runs.items()}
 
     def added(self, step: int) -> tuple[int, ...]:
-        """The seeds that a step of `counts` brings."""
+        """Return the seeds that are new at a step. `step` is an index into `counts`."""
         return self.seeds[self.counts[step - 1] if step else 0 : self.counts[step]]
 
-    def stages(self, word: str, sizes: Iterable[int]) -> list[Stage]:
-        """One for each step. `sizes` are the settings in each."""
+    def stages(self, prefix: str, sizes: Iterable[int]) -> list[Stage]:
+        """Return a stage for each step. `sizes` gives the number of configurations in each."""
         return [
-            Stage(f"{word} {step + 1}", size, count, size * len(self.added(step)))
+            Stage(f"{prefix} {step + 1}", size, count, size * len(self.added(step)))
             for step, (size, count) in enumerate(zip(sizes, self.counts))
         ]
 
 
 @dataclass(frozen=True)
 class Ruling:
+    """One command's scores in a decision, whether it gets more seeds, and why."""
+
     entry: Entry
     goes_on: bool
     why: str
@@ -95,19 +99,21 @@ class Ruling:
 
 @dataclass(frozen=True)
 class Trial:
-    point: dict[str, Any]  # of its base
+    """One sampled configuration."""
+
+    point: dict[str, Any]  # the grid point for which `values` were drawn
     values: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Of two settings, given by their places among the rulings."""
+    """The result of testing two configurations. `a`, `b` and `better` are indexes into `Decision.rulings`."""
 
     a: int
     b: int
     p_value: float
     better: Optional[int]
-    obstacle: str = ""  # why there is no verdict, if more seeds would not bring one
+    obstacle: str = ""  # why more seeds would not decide the pair, if that is so
 
     @property
     def is_open(self) -> bool:
@@ -116,29 +122,32 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Decision:
-    question: str  # a digest of what was asked, and so the name of the record
+    """A recorded step of a search: a ranking, newly sampled trials, or the verdicts on pairs."""
+
+    question: str  # the decision key: a hash of what the decision is about, and the name of its record
     group: dict[str, str]
     reason: str
-    score: str = ""  # what the scores are of
-    lower: bool = False  # whether a lower one is better
-    doubts: tuple[str, ...] = ()  # on how they were read
+    score: str = ""  # the name of the score
+    lower: bool = False  # whether a lower score is better
+    doubts: tuple[str, ...] = ()  # warnings about how the scores were read
     rulings: tuple[Ruling, ...] = ()
     trials: tuple[Trial, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
-    sendings: int = 0  # how often the runs that had no score had been sent, in all
+    sendings: int = 0  # the total number of submissions of the runs that had no score
 
     @property
     def survivors(self) -> list[Command]:
         return [ruling.entry.command for ruling in self.rulings if ruling.goes_on]
 
     def pair(self, verdict: Verdict, search: Search) -> frozenset[Hashable]:
-        return frozenset(search.configuration(self.rulings[place].entry.command) for place in (verdict.a, verdict.b))
+        """Return the keys of the two configurations that a verdict is about."""
+        return frozenset(search.configuration(self.rulings[index].entry.command) for index in (verdict.a, verdict.b))
 
 
 class Stage(NamedTuple):
-    """A line of a search's plan, over all its groups."""
+    """One line in the outline of a search, summed over all groups. Field names are JSON keys."""
 
     name: str
     settings: int
-    seeds: int  # that each has by its end
-    runs: int  # that it adds
+    seeds: int  # seeds per configuration at the end of the stage
+    runs: int  # runs that the stage adds

@@ -1,4 +1,4 @@
-"""A run for each command and seed."""
+"""The planner for seeds."""
 
 from __future__ import annotations
 
@@ -13,26 +13,27 @@ from htsweep.sweeps.seeds import own_seed
 from htsweep.values import Wanted, check_size
 
 
-def plan(so_far: Plan, known: Known) -> Plan:
-    sweep, count = so_far.sweep, so_far.seed_count
+def plan(plan: Plan, state: Known) -> Plan:
+    """Make a run for each command and seed. A command that sets its own seed gets one run."""
+    sweep, count = plan.sweep, plan.seed_count
     check_size(count * len(sweep.commands), f"{sweep.name} with {count:,} seeds")
     unused = (seed for seed in itertools.count(sweep.first_seed) if seed not in sweep.seeds)
     seeds = list(itertools.islice(itertools.chain(sweep.seeds, unused), count))
     runs: list[Wanted] = []
     for command in sweep.commands:
-        own = own_seed(command.argv, sweep.settings.seed_args)
-        if own is None:
+        fixed_seed = own_seed(command.argv, sweep.settings.seed_args)
+        if fixed_seed is None:
             runs += [(command, seed) for seed in seeds]
-        elif so_far.named or sweep.settings.searches:
+        elif plan.named or sweep.settings.searches:
             raise HtsweepError(
                 f"{sweep.name}: `{join(command.argv, ' ')}` sets its own seed, so it cannot be given others",
                 "remove the seed from the line, or write {seed} in its place",
             )
         elif count == 1:
-            runs.append((command, int(own) if type(params.typed(own)) is int else seeds[0]))
+            runs.append((command, int(fixed_seed) if type(params.typed(fixed_seed)) is int else seeds[0]))
         else:
             raise HtsweepError(
                 f"{sweep.name}: `{join(command.argv, ' ')}` sets its own seed, so {count} seeds would repeat one run",
                 "remove the seed from the line, write {seed} in its place, or ask for one seed",
             )
-    return replace(so_far, runs=runs)
+    return replace(plan, runs=runs)

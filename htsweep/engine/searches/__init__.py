@@ -1,1 +1,1 @@
-"""What carries a search on: its records, the scores that its decisions need, and the sending of its runs."""
+"""Running a search: its records, the scores that its decisions need, and the submission of its runs."""

@@ -1,4 +1,4 @@
-"""A search's records: what it was asked to do, and each decision."""
+"""The records of a search: its specification, and each decision."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from htsweep.values import Key
 
 @dataclass(frozen=True)
 class Variant:
-    """What the runs with these identifying labels are sent with."""
+    """The payload and settings for the runs that have these identifying labels, such as one A/B side."""
 
     labels: dict[str, str]
     payload: Payload
@@ -29,15 +29,17 @@ class Variant:
 
 @dataclass(frozen=True)
 class Mandate:
+    """The contents of search.json: everything that a controller job needs to continue a search."""
+
     search: Search
     backend: str
     variants: tuple[Variant, ...]
 
 
 def mandate(batch: Batch) -> Mandate:
-    if not (found := records.read(batch.folder / SEARCH, Mandate)):
+    if not (spec := records.read(batch.folder / SEARCH, Mandate)):
         raise damaged(batch.folder / SEARCH, "it is gone")
-    return found
+    return spec
 
 
 def searches(batches: Iterable[Batch]) -> list[Search]:
@@ -50,21 +52,22 @@ def last(store: Store) -> Search | None:
 
 
 def record(store: Store, decision: Decision) -> bool:
-    """False if another command has answered its question first."""
+    """Write a decision. Return False if another command has already recorded one with the same key."""
     path = store.decision(decision.question)
     return made_once(path.parent, lambda draft: records.write(draft / path.name, decision, indent=1))
 
 
 def has_ranked(store: Store) -> bool:
+    """Return whether any recorded decision rests on the scores of runs."""
     decisions = (records.read(path, Decision) for path in store.decisions())
     return any(decision and decision.rulings for decision in decisions)
 
 
 def known(store: Store, runs: Mapping[Key, RunStatus], batches: Sequence[Batch]) -> Known:
-    """Without scores, so that a course goes only as far as the decisions on record."""
+    """Return planner input without scores, so that a replay stops at the last recorded decision."""
     return Known(
         runs,
         sendings=Counter(run.key for batch in batches for run in batch.runs),
         now=time.time(),
-        decision=lambda question: records.read(store.decision(question), Decision),
+        decision=lambda key: records.read(store.decision(key), Decision),
     )

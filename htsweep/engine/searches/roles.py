@@ -1,4 +1,4 @@
-"""What each run of a raced sweep has served for. An evaluation has the role of the run that it evaluates."""
+"""The role of each run in tuning: choosing a winner, confirming it, or neither."""
 
 from __future__ import annotations
 
@@ -16,48 +16,56 @@ from htsweep.values import Raced, distinct
 
 
 def of(store: Store, runs: Sequence[RunStatus]) -> Raced:
-    races = [search for search in books.searches(store.batches()) if search.tune]
-    return Raced(_in_races(races, store, runs), _tuned(races[-1], runs)) if races else _inherited(store, runs)
+    """Return the role of each run, and the tuned parameters. An evaluation has the role of its training run."""
+    tunings = [search for search in books.searches(store.batches()) if search.tune]
+    return Raced(_in_races(tunings, store, runs), _tuned(tunings[-1], runs)) if tunings else _inherited(store, runs)
 
 
-def _in_races(races: list[Search], store: Store, runs: Sequence[RunStatus]) -> dict[int, str]:
-    """A seed that has ever chosen confirms nothing, and a setting that has since been beaten has nothing to confirm."""
-    found = standing.planned(races[-1], store, {item.run.key: item for item in runs}, store.batches())
-    choosing = {seed for race in races for seed in race.seeds}
-    winners = {races[-1].configuration(one.winner) for one in found.courses if one.winner}
+def _in_races(tunings: list[Search], store: Store, runs: Sequence[RunStatus]) -> dict[int, str]:
+    """Return each run's role, by run number.
 
-    def role(item: RunStatus) -> str:
-        if item.run.seed in choosing:
+    A seed that was ever used to choose cannot confirm, and only the runs of a current winner can.
+    """
+    search_status = standing.planned(tunings[-1], store, {status.run.key: status for status in runs}, store.batches())
+    choosing = {seed for tuning in tunings for seed in tuning.seeds}
+    winners = {tunings[-1].configuration(progress.winner) for progress in search_status.courses if progress.winner}
+
+    def role(status: RunStatus) -> str:
+        if status.run.seed in choosing:
             return CHOOSING
-        confirms = item.run.seed in races[-1].fresh and races[-1].configuration(item.run.command) in winners
+        confirms = status.run.seed in tunings[-1].fresh and tunings[-1].configuration(status.run.command) in winners
         return CONFIRMING if confirms else OTHER
 
-    return {item.run.number: role(item) for item in runs}
+    return {status.run.number: role(status) for status in runs}
 
 
-def _tuned(race: Search, runs: Sequence[RunStatus]) -> list[str]:
-    known = params.configurations(item.run.command for item in runs)
-    groups = grouping.grouped(known, shared_names(race.groups))
-    differing = {name for group in groups for name in params.differing([known[one] for one in group.commands])}
-    return sorted(differing.difference(race.repeats))
+def _tuned(tuning: Search, runs: Sequence[RunStatus]) -> list[str]:
+    rows = params.configurations(status.run.command for status in runs)
+    groups = grouping.grouped(rows, shared_names(tuning.groups))
+    differing = {name for group in groups for name in params.differing([rows[command] for command in group.commands])}
+    return sorted(differing.difference(tuning.repeats))
 
 
 def _inherited(store: Store, runs: Sequence[RunStatus]) -> Raced:
-    inputs = [(item.run.number, given) for item in runs for given in item.run.command.inputs]
-    sources = {name: _of_source(Store.of(store.project, name)) for name in {given.sweep for _, given in inputs}}
-    roles = {number: role for number, given in inputs if (role := sources[given.sweep].roles.get(given.run))}
+    inputs = [(status.run.number, run_input) for status in runs for run_input in status.run.command.inputs]
+    sources = {name: _of_source(Store.of(store.project, name)) for name in {run_input.sweep for _, run_input in inputs}}
+    roles = {
+        number: role for number, run_input in inputs if (role := sources[run_input.sweep].roles.get(run_input.run))
+    }
     tuned = sorted({name for source in sources.values() for name in source.tuned})
     return Raced(roles, _as_inherited(tuned, runs) if tuned else [])
 
 
 def _as_inherited(names: list[str], runs: Sequence[RunStatus]) -> list[str]:
-    """A source's parameter is called `train.NAME` where the evaluation gives NAME a value of its own."""
-    known = {name for command in distinct(item.run.command for item in runs) for name in params.of_command(command)}
-    return [f"train.{name}" if f"train.{name}" in known else name for name in names]
+    """Return the names that a source's parameters have here: `train.NAME` if the evaluation sets NAME itself."""
+    present = {
+        name for command in distinct(status.run.command for status in runs) for name in params.of_command(command)
+    }
+    return [f"train.{name}" if f"train.{name}" in present else name for name in names]
 
 
 def _of_source(source: Store) -> Raced:
     if not any(batch.is_search or batch.runs[0].command.inputs for batch in source.batches()):
         return Raced({}, [])
-    (survey,) = Tracker([source], write=False).look(ask=False)
-    return of(source, list(survey.runs.values()))
+    (state,) = Tracker([source], write=False).look(ask=False)
+    return of(source, list(state.runs.values()))

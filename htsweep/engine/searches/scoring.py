@@ -1,4 +1,4 @@
-"""The scores of a search's runs. Their files are read as they come home, a few seconds' worth at a time."""
+"""Scoring the runs of a search. Result files are read as they arrive, for a few seconds at a time."""
 
 from __future__ import annotations
 
@@ -24,48 +24,50 @@ from htsweep.store.merged import Ledger
 from htsweep.units import listed
 from htsweep.values import distinct
 
-_READ_SECONDS = 1  # seconds that `submit` spends on reading runs, to see what their metric is
+_READ_SECONDS = 1  # how long `submit` reads runs to find out what their metric is
 
 
 class Scorer:
-    def __init__(self, survey: Survey, search: Search, seconds: float) -> None:
-        """Reads the done runs that are not in the cache yet, for about so long."""
-        self.title, ledger, deadline = survey.store.name, Ledger(survey.store), time.monotonic() + seconds
-        self.survey = survey
+    """Gives planners the scores of done runs. Calling it returns None while any of those runs is unread."""
+
+    def __init__(self, state: Survey, search: Search, seconds: float) -> None:
+        """Load the done runs, and spend about `seconds` on those that are not cached yet."""
+        self.title, ledger, deadline = state.store.name, Ledger(state.store), time.monotonic() + seconds
+        self.survey = state
         self.read: dict[int, Record] = {}
-        off_by_default = survey.search.settings.off_by_default if survey.search else []
-        rows = params.configurations(distinct(item.run.command for item in survey.runs.values()))
-        for item in (item for item in survey.runs.values() if item.state == "done"):
-            record = Record(self.title, item.run.number, item.run.seed, "done", rows[item.run.command])
-            record.wanted, record.select_by, record.repeats = search.metric, search.select_by, search.repeats
-            record.command, record.off_by_default = item.run.command, off_by_default
-            record.find_files(ledger, item.only_merged)
-            if not _is_cached(record, item):
+        off_by_default = state.search.settings.off_by_default if state.search else []
+        rows = params.configurations(distinct(status.run.command for status in state.runs.values()))
+        for status in (status for status in state.runs.values() if status.state == "done"):
+            result = Record(self.title, status.run.number, status.run.seed, "done", rows[status.run.command])
+            result.wanted, result.select_by, result.repeats = search.metric, search.select_by, search.repeats
+            result.command, result.off_by_default = status.run.command, off_by_default
+            result.find_files(ledger, status.only_merged)
+            if not _is_cached(result, status):
                 if time.monotonic() > deadline:
                     continue
-                record.metrics()
-            self.read[record.run] = record
+                result.metrics()
+            self.read[result.run] = result
 
     def __call__(self, search: Search, runs: Sequence[RunStatus]) -> Scores | None:
-        if any(item.run.number not in self.read for item in runs):
+        if any(status.run.number not in self.read for status in runs):
             return None
         _refuse_upgrades(self.survey, runs)
-        keys = {self.read[item.run.number]: item.run.key for item in runs}
+        keys = {self.read[status.run.number]: status.run.key for status in runs}
         data = self._dataset(search, list(keys))
         samples.refuse_idle_switches(data)
         if search.until_decided:
             _refuse_uneven_ends(data)
-        values = {keys[record]: score for record, score in data.scores.items()}
-        fixed = {keys[record] for record in data.ignoring_seeds} if search.until_decided else ()
-        return Scores(values, data.score_name, data.lower, tuple(notes.doubts(data)), fixed)
+        values = {keys[result]: score for result, score in data.scores.items()}
+        seed_ignored = {keys[result] for result in data.ignoring_seeds} if search.until_decided else ()
+        return Scores(values, data.score_name, data.lower, tuple(notes.doubts(data)), seed_ignored)
 
-    def _dataset(self, search: Search, records: list[Record]) -> Dataset:
-        """Return the runs with the metric that the search goes by. Raises if it is not known which way is better."""
+    def _dataset(self, search: Search, results: list[Record]) -> Dataset:
+        """Return the dataset for the search's metric. Raise if it is unknown whether higher or lower is better."""
         rules = search.rules
-        data = Dataset(self.title, records, Scoring.parse(rules.score), score_given=bool(rules.stated_score))
+        data = Dataset(self.title, results, Scoring.parse(rules.score), score_given=bool(rules.stated_score))
         data.unfiltered = list(self.read.values())
-        if fault := data.fault:
-            raise HtsweepError(str(fault), f"{fault.hint} (if the program is at fault, fix it and `submit --rerun`)")
+        if error := data.fault:
+            raise HtsweepError(str(error), f"{error.hint} (if the program is at fault, fix it and `submit --rerun`)")
         if search.tune:
             data = data.selector
         data.require_direction(_how_to_give_a_goal(search))
@@ -77,23 +79,23 @@ def _how_to_give_a_goal(search: Search) -> str:
     return f"write `goal: max` or `goal: min` under `{section}`, or add -s {section}.goal=min, and submit again"
 
 
-def require_a_goal(survey: Survey, search: Search) -> None:
-    """Ask for the goal before anything is submitted, if the runs that are done show that it will be needed."""
-    scorer = Scorer(survey, search, _READ_SECONDS)
+def require_a_goal(state: Survey, search: Search) -> None:
+    """Ask for the goal before anything is submitted, if the done runs show that it will be needed."""
+    scorer = Scorer(state, search, _READ_SECONDS)
     data = Dataset(scorer.title, list(scorer.read.values()))
     if data.is_scored:
         (data.selector if search.tune else data).require_direction(_how_to_give_a_goal(search))
 
 
-def _refuse_upgrades(survey: Survey, runs: Sequence[RunStatus]) -> None:
-    """A search's code is fixed when it is submitted, but packages outside its jobs can change while it runs."""
+def _refuse_upgrades(state: Survey, runs: Sequence[RunStatus]) -> None:
+    """Raise if external packages differ between the runs. Unlike its code, they can change during a search."""
     if len(set(map(external.key, runs))) < 2:
         return
-    if found := Versions(survey.store, survey.may_write).package_changes(runs):
-        again = "search anew with -s name=NAME" if books.has_ranked(survey.store) else "submit with --rerun-stale"
+    if changes := Versions(state.store, state.may_write).package_changes(runs):
+        fix = "search anew with -s name=NAME" if books.has_ranked(state.store) else "submit with --rerun-stale"
         raise HtsweepError(
-            f"{listed(names(itertools.chain(*found.values())))} changed between the runs that are to be compared",
-            f"{again}, or submit with --accept-changes if the results are not affected",
+            f"{listed(names(itertools.chain(*changes.values())))} changed between the runs that are to be compared",
+            f"{fix}, or submit with --accept-changes if the results are not affected",
         )
 
 
@@ -106,10 +108,10 @@ def _refuse_uneven_ends(data: Dataset) -> None:
             )
 
 
-def _is_cached(record: Record, item: RunStatus) -> bool:
-    """What is older than the run's batch is of an earlier attempt."""
-    assert record.cache and item.batch
+def _is_cached(result: Record, status: RunStatus) -> bool:
+    """Return whether a run's metrics are cached. A cache file older than its batch belongs to an earlier attempt."""
+    assert result.cache and status.batch
     try:
-        return cache.place(record.cache, record.wanted).stat().st_mtime >= item.batch.created
+        return cache.place(result.cache, result.wanted).stat().st_mtime >= status.batch.created
     except FileNotFoundError:
         return False

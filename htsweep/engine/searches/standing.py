@@ -1,4 +1,4 @@
-"""How far a search has come, and what it will cost."""
+"""The status of a search: how far it has come, and how many runs it needs."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from htsweep.values import Key
 
 @dataclass
 class Standing:
+    """A search, with the progress of each of its groups."""
+
     search: Search
     courses: list[Course]
     state: str  # planned, live, reopened, or how it ended
@@ -35,19 +37,24 @@ class Standing:
 
     @property
     def grid_runs(self) -> int:
-        """If every setting had every seed that chooses."""
+        """The number of runs without early stopping, in which every configuration gets every seed."""
         return self.plan[0].settings * self.search.counts[-1]
 
     @property
     def doubts(self) -> list[str]:
-        """On how scores were read, for the last decision that has any."""
-        made = (decision for course in self.courses for decision in reversed(course.decisions))
-        return next((list(decision.doubts) for decision in made if decision.doubts), [])
+        """Warnings about how scores were read, from the last decision that has any."""
+        decisions = (decision for progress in self.courses for decision in reversed(progress.decisions))
+        return next((list(decision.doubts) for decision in decisions if decision.doubts), [])
 
     def as_json(self) -> dict[str, Any]:
         groups = [
-            {"group": one.group.values, "stage": one.stage, "settings": one.settings, "awaited": len(one.awaited)}
-            for one in self.courses
+            {
+                "group": progress.group.values,
+                "stage": progress.stage,
+                "settings": progress.settings,
+                "awaited": len(progress.awaited),
+            }
+            for progress in self.courses
         ]
         return {
             "kind": "tune" if self.search.tune else "until_decided",
@@ -61,25 +68,26 @@ class Standing:
 
 
 def planned(search: Search, store: Store, runs: Mapping[Key, RunStatus], batches: Sequence[Batch]) -> Standing:
+    """Replay a search through its recorded decisions, and return its status with the state "planned"."""
     return Standing(search, searches.follow(search, books.known(store, runs, batches)), "planned")
 
 
-def of(store: Store, runs: Sequence[RunStatus], is_live: bool) -> Standing | None:
-    """Of a sweep's last search. `runs` are those that were sent."""
+def of(store: Store, runs: Sequence[RunStatus], is_active: bool) -> Standing | None:
+    """Return the status of a sweep's last search, if it has one. `runs` are the submitted runs."""
     batches = store.batches()
     if not (batch := last_search(batches)):
         return None
-    found = planned(books.mandate(batch).search, store, {item.run.key: item for item in runs}, batches)
-    found.ending = batch.ending()
-    found.state = "live" if is_live else "interrupted"
-    if found.ending:
-        found.state = found.ending.how
-    if found.state == "finished" and not all(course.is_over for course in found.courses):
-        found.state = "reopened"  # by a retry
-    return found
+    search_status = planned(books.mandate(batch).search, store, {status.run.key: status for status in runs}, batches)
+    search_status.ending = batch.ending()
+    search_status.state = "live" if is_active else "interrupted"
+    if search_status.ending:
+        search_status.state = search_status.ending.how
+    if search_status.state == "finished" and not all(progress.is_over for progress in search_status.courses):
+        search_status.state = "reopened"  # by a retry
+    return search_status
 
 
-def has_finished(survey: Survey, search: Search | None) -> bool:
-    """Return whether this very search has run to its end."""
-    found = of(survey.store, list(survey.runs.values()), survey.searching)
-    return bool(found and found.search == search and found.state == "finished")
+def has_finished(state: Survey, search: Search | None) -> bool:
+    """Return whether exactly this search has run to its end."""
+    status = of(state.store, list(state.runs.values()), state.searching)
+    return bool(status and status.search == search and status.state == "finished")

@@ -1,4 +1,4 @@
-"""One step of a search: make the decisions that are due, record them, and only then send their runs."""
+"""Driving a search one step: make the decisions that are due, record them, and only then submit their runs."""
 
 from __future__ import annotations
 
@@ -25,88 +25,90 @@ from htsweep.store import owner, run_inputs
 from htsweep.store.batch import Batch, SearchEnd
 from htsweep.values import Wanted
 
-READING = 3  # seconds that a wake spends on files that it has not seen. Sites allow a script only a few.
+READING = 3  # how long a controller job reads new result files; sites allow a script only a few seconds
 
 
-def step(tracker: Tracker, survey: Survey, reading: float = READING, first: Sequence[Wanted] = ()) -> Sent:
-    """It is safe to repeat, to do from two commands at once, and to be killed in. `first` are sent besides.
+def step(tracker: Tracker, state: Survey, reading: float = READING, first: Sequence[Wanted] = ()) -> Sent:
+    """Take the sweep's search one step further, and also submit `initial_runs`.
 
-    A scheduler's refusal is raised, and the next step tries again. Any other fault stops the search.
+    It is safe to repeat this, to run it from two commands at once, and to kill it. If the scheduler refuses, the error
+    is raised and the next step tries again. Any other error stops the search.
     """
-    batch, sent = survey.search, Sent(tracker, survey)
+    batch, sent = state.search, Sent(tracker, state)
     assert batch
     if any(map(owner.alive, _owners(batch))) and not first:
         return sent
-    own = batch.folder / f"step-{os.urandom(8).hex()}"
-    owner.claim(own)  # before the look at its end, so that `cancel` can wait for what we send
+    lease_folder = batch.folder / f"step-{os.urandom(8).hex()}"
+    owner.claim(lease_folder)  # before checking for an ending, so that `cancel` can wait for what we submit
     try:
         if not batch.ending():
-            sent = _step(tracker, survey, batch, reading, first)
+            sent = _step(tracker, state, batch, reading, first)
     except SchedulerError:
         raise
-    except HtsweepError as problem:
-        batch.mark_ended(SearchEnd("stopped", str(problem), problem.hint))
+    except HtsweepError as error:
+        batch.mark_ended(SearchEnd("stopped", str(error), error.hint))
     finally:
-        shutil.rmtree(own, ignore_errors=True)
-    survey.searching = not batch.ending()
+        shutil.rmtree(lease_folder, ignore_errors=True)
+    state.searching = not batch.ending()
     return sent
 
 
 def _owners(batch: Batch) -> list[Path]:
-    """The folders of whoever sends it, and of each command that is taking a step."""
+    """Return the lease folders of the command that submits the search, and of each command that is taking a step."""
     return [batch.folder, *batch.folder.glob("step-*")]
 
 
-def _step(tracker: Tracker, survey: Survey, batch: Batch, reading: float, first: Sequence[Wanted]) -> Sent:
-    mandate = books.mandate(batch)
-    courses = _decided(survey, mandate.search, None if first else reading)
-    if batch.ending():  # cancelled while we read
-        return Sent(tracker, survey)
-    due = {(run[0].key, run[1]): run for run in (*first, *(run for course in courses for run in course.due))}
-    sent = dispatch(tracker, survey, _orders(batch, mandate, list(due.values())))
-    problem = _problem(courses)
-    if not sent.count and all(course.is_over or course.problem for course in courses):
-        batch.mark_ended(SearchEnd("stopped", str(problem), problem.hint) if problem else SearchEnd("finished"))
-    elif problem and not first:
-        survey.notes.append(f"a part of the search has stopped: {problem}; {problem.hint}")
+def _step(tracker: Tracker, state: Survey, batch: Batch, read_seconds: float, initial_runs: Sequence[Wanted]) -> Sent:
+    spec = books.mandate(batch)
+    groups = _decided(state, spec.search, None if initial_runs else read_seconds)
+    if batch.ending():  # cancelled while we were reading scores
+        return Sent(tracker, state)
+    requests = [*initial_runs, *(run for progress in groups for run in progress.due)]
+    due = {(command.key, seed): (command, seed) for command, seed in requests}
+    sent = dispatch(tracker, state, _orders(batch, spec, list(due.values())))
+    error = _problem(groups)
+    if not sent.count and all(progress.is_over or progress.problem for progress in groups):
+        batch.mark_ended(SearchEnd("stopped", str(error), error.hint) if error else SearchEnd("finished"))
+    elif error and not initial_runs:
+        state.notes.append(f"a part of the search has stopped: {error}; {error.hint}")
     return sent
 
 
-def _decided(survey: Survey, search: Search, reading: float | None) -> list[Course]:
-    """The courses, with every decision of theirs on record. Without `reading`, none is made that needs scores."""
-    known = books.known(survey.store, survey.runs, survey.batches)
-    if reading is not None and any(item.state == "done" for item in survey.runs.values()):
-        from htsweep.engine.searches.scoring import Scorer  # NumPy
+def _decided(state: Survey, search: Search, read_seconds: float | None) -> list[Course]:
+    """Replay the search and record its new decisions. If `read_seconds` is None, make none that needs scores."""
+    planner_state = books.known(state.store, state.runs, state.batches)
+    if read_seconds is not None and any(status.state == "done" for status in state.runs.values()):
+        from htsweep.engine.searches.scoring import Scorer  # loads NumPy
 
-        known = replace(known, scores=Scorer(survey, search, reading))
+        planner_state = replace(planner_state, scores=Scorer(state, search, read_seconds))
     while True:
-        courses = searches.follow(search, known)
-        if all(_recorded(survey, course) for course in courses):
-            return courses
+        groups = searches.follow(search, planner_state)
+        if all(_recorded(state, progress) for progress in groups):
+            return groups
 
 
-def _recorded(survey: Survey, course: Course) -> bool:
-    """If another command was first with one, the later ones rest on what is not the record."""
-    for decision in course.new:
-        if not books.record(survey.store, decision):
+def _recorded(state: Survey, progress: Course) -> bool:
+    """Record a group's new decisions. Return False if another command was first: the group must be replayed."""
+    for decision in progress.new:
+        if not books.record(state.store, decision):
             return False
-        log.info(" ".join(filter(None, [course.group.title, decision.reason])))
+        log.info(" ".join(filter(None, [progress.group.title, decision.reason])))
     return True
 
 
-def _problem(courses: Sequence[Course]) -> HtsweepError | None:
-    """One for all that have stopped."""
-    stopped = [course for course in courses if course.problem]
-    if not stopped or not (problem := stopped[0].problem):
+def _problem(groups: Sequence[Course]) -> HtsweepError | None:
+    """Return one error that stands for all groups that have stopped, or None if none has."""
+    stopped = [progress for progress in groups if progress.problem]
+    if not stopped or not (error := stopped[0].problem):
         return None
-    if len(stopped) == len(courses):
-        return problem
+    if len(stopped) == len(groups):
+        return error
     more = f" (and {len(stopped) - 1:,} more)" if stopped[1:] else ""
-    return HtsweepError(f"for {stopped[0].group.title}{more}, {problem}", problem.hint)
+    return HtsweepError(f"for {stopped[0].group.title}{more}, {error}", error.hint)
 
 
-def _orders(batch: Batch, mandate: Mandate, due: Sequence[Wanted]) -> Iterator[Order]:
-    for variant in mandate.variants:
+def _orders(batch: Batch, spec: Mandate, due: Sequence[Wanted]) -> Iterator[Order]:
+    for variant in spec.variants:
         runs = [(command, seed) for command, seed in due if command.variant == variant.labels]
         if not runs:
             continue
@@ -114,12 +116,12 @@ def _orders(batch: Batch, mandate: Mandate, due: Sequence[Wanted]) -> Iterator[O
         for name in (name for run in runs for name in run_inputs.of(settings.inputs, *run)):
             if name not in variant.payload.own and "://" not in name:
                 raise HtsweepError(f"the input {name} was not staged, as no setting needed it then", "submit again")
-        payload = prepare.reused(replace(batch, payload=variant.payload), settings, mandate.backend)
-        yield Order(runs, payload, settings, mandate.backend, batch.request)
+        payload = prepare.reused(replace(batch, payload=variant.payload), settings, spec.backend)
+        yield Order(runs, payload, settings, spec.backend, batch.request)
 
 
 def end(tracker: Tracker, batch: Batch, ending: SearchEnd) -> None:
-    """Once this returns, nothing more is sent for it."""
+    """End a search. Once this returns, no more runs are submitted for it."""
     batch.mark_ended(ending)
     if tracker.backend(batch.backend).wakes:
         for folder in _owners(batch):
@@ -128,7 +130,7 @@ def end(tracker: Tracker, batch: Batch, ending: SearchEnd) -> None:
 
 
 def dismiss(tracker: Tracker, batch: Batch) -> None:
-    """Of a search that has ended. Should this fail, its job goes by itself at the next wake."""
+    """Cancel the controller job of an ended search. If this fails, the job exits the next time that it runs."""
     if batch.copy_of:
         return
     with suppress(SchedulerError):

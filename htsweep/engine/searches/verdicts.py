@@ -1,4 +1,4 @@
-"""What the sequential test of `--until-decided` has found, as a table."""
+"""The results of the sequential test of `--until-decided`, as a table."""
 
 from __future__ import annotations
 
@@ -24,67 +24,76 @@ METHOD = (
 )
 
 
-def table(found: Standing, runs: Sequence[RunStatus], wording: Wording) -> Table:
-    """A row for each task and pair of methods that these runs are of."""
-    shown = {item.run.command.key for item in runs}
-    names = shared_names(found.search.groups)
+def table(search_status: Standing, runs: Sequence[RunStatus], display_names: Wording) -> Table:
+    """Return a table with a row for each task and each pair of methods among these runs."""
+    shown = {status.run.command.key for status in runs}
+    names = shared_names(search_status.search.groups)
     rows, entries = [], []
-    for course in found.courses:
-        task = [params.typed(course.group.values[name]) if name in course.group.values else None for name in names]
-        methods = found.search.configurations(one for one in course.group.commands if one.key in shown)
+    for progress in search_status.courses:
+        task = [params.typed(progress.group.values[name]) if name in progress.group.values else None for name in names]
+        methods = search_status.search.configurations(
+            command for command in progress.group.commands if command.key in shown
+        )
         for (a, *_), (b, *_) in itertools.combinations(methods.values(), 2):
-            cells, pair = _of_pair(course, a, b)
-            rows.append([*task, _title(found, a, wording), _title(found, b, wording), *cells])
+            cells, pair = _of_pair(progress, a, b)
+            rows.append(
+                [*task, _title(search_status, a, display_names), _title(search_status, b, display_names), *cells]
+            )
             entries += pair
     caption = "no look has been taken yet"
-    if last := latest(found):
+    if last := latest(search_status):
         caption = f"{last.score} ({'lower' if last.lower else 'higher'} is better), with seeds added until decided"
     columns = ["seeds", "mean A", "mean B", "B-A", "verdict"]
-    notes = [METHOD, *_of_failures(entries), *_of_other_runs(found, runs), *_of_state(found), *found.doubts]
-    return Table(caption, [*names, "A", "B"], columns, rows, notes, wording=wording)
+    notes = [
+        METHOD,
+        *_of_failures(entries),
+        *_of_other_runs(search_status, runs),
+        *_of_state(search_status),
+        *search_status.doubts,
+    ]
+    return Table(caption, [*names, "A", "B"], columns, rows, notes, wording=display_names)
 
 
-def latest(found: Standing) -> Decision | None:
-    return next((course.decisions[-1] for course in found.courses if course.decisions), None)
+def latest(search_status: Standing) -> Decision | None:
+    return next((progress.decisions[-1] for progress in search_status.courses if progress.decisions), None)
 
 
-def _title(found: Standing, command: Command, wording: Wording) -> str:
-    assert found.search.until_decided
-    values = grouping.values(command, found.search.until_decided.between)
-    labels = {name: wording.value(name, params.typed(value)) for name, value in values.items()}
-    return (
-        " ".join(
-            params.show(label) if isinstance(label, str) else f"{name}={values[name]}" for name, label in labels.items()
-        )
-        or "-"
-    )
+def _title(search_status: Standing, command: Command, display_names: Wording) -> str:
+    assert search_status.search.until_decided
+    values = grouping.values(command, search_status.search.until_decided.between)
+    labels = {name: display_names.value(name, params.typed(value)) for name, value in values.items()}
+    parts = [params.show(text) if isinstance(text, str) else f"{name}={values[name]}" for name, text in labels.items()]
+    return " ".join(parts) or "-"
 
 
-def _of_pair(course: Course, a: Command, b: Command) -> tuple[list[Any], list[Entry]]:
-    """The cells of their last look, and what it knew of them."""
-    search = course.search
+def _of_pair(progress: Course, a: Command, b: Command) -> tuple[list[Any], list[Entry]]:
+    """Return the cells for the last look at two methods, and the entries that it was based on."""
+    search = progress.search
     keys = search.configuration(a), search.configuration(b)
-    for decision in reversed(course.decisions):
+    for decision in reversed(progress.decisions):
         for verdict in decision.verdicts:
             if decision.pair(verdict, search) == set(keys):
-                entries = [one.entry for one in decision.rulings if search.configuration(one.entry.command) in keys]
-                first, second = map(search.results(entries).__getitem__, keys)
+                entries = [
+                    ruling.entry for ruling in decision.rulings if search.configuration(ruling.entry.command) in keys
+                ]
+                results = search.results(entries)
+                first, second = results[keys[0]], results[keys[1]]
                 cells = [f"{len(first.runs)}/{len(second.runs)}", mean_cell(first), mean_cell(second)]
                 gap = None if first.failed or second.failed else second.mean - first.mean
-                return [*cells, gap, _words(course, decision, verdict, a, first, second)], entries
+                return [*cells, gap, _words(progress, decision, verdict, a, first, second)], entries
     return [None, None, None, None, "not yet decided"], []
 
 
-def _words(course: Course, decision: Decision, verdict: Verdict, a: Command, *results: Results) -> str:
+def _words(progress: Course, decision: Decision, verdict: Verdict, a: Command, *results: Results) -> str:
     if verdict.obstacle:
         return f"no verdict: {verdict.obstacle}"
-    unreliable = [name for name, one in zip("AB", results) if not is_reliable(one.failed, len(one.runs))]
-    if verdict.better is None and course.is_over and len(unreliable) == 1:
+    unreliable = [name for name, result in zip("AB", results) if not is_reliable(result.failed, len(result.runs))]
+    if verdict.better is None and progress.is_over and len(unreliable) == 1:
         return f"no verdict: {unreliable[0]} fails too often to win"
     if verdict.better is None:
-        return "cannot be told apart" if course.is_over else "not yet decided"
-    better = course.search.configuration(decision.rulings[verdict.better].entry.command)
-    return "A is better" if better == course.search.configuration(a) else "B is better"
+        return "cannot be told apart" if progress.is_over else "not yet decided"
+    better = progress.search.configuration(decision.rulings[verdict.better].entry.command)
+    return "A is better" if better == progress.search.configuration(a) else "B is better"
 
 
 def _of_failures(entries: list[Entry]) -> Iterator[str]:
@@ -93,12 +102,12 @@ def _of_failures(entries: list[Entry]) -> Iterator[str]:
         yield f"{plural(len(failed), 'run')} failed or ended in NaN: in no mean, and tested as their task's worst score"
 
 
-def _of_other_runs(found: Standing, runs: Sequence[RunStatus]) -> Iterator[str]:
-    tested = {key for course in found.courses for key in course.runs}
-    if count := sum(item.state == "done" and item.run.key not in tested for item in runs):
+def _of_other_runs(search_status: Standing, runs: Sequence[RunStatus]) -> Iterator[str]:
+    tested = {key for progress in search_status.courses for key in progress.runs}
+    if count := sum(status.state == "done" and status.run.key not in tested for status in runs):
         yield f"left out: {plural(count, 'done run')} of seeds or commands that the test did not ask for"
 
 
-def _of_state(found: Standing) -> Iterator[str]:
-    if found.state != "finished":
-        yield f"the search is {found.state}; `htsweep status` says more"
+def _of_state(search_status: Standing) -> Iterator[str]:
+    if search_status.state != "finished":
+        yield f"the search is {search_status.state}; `htsweep status` says more"

@@ -1,7 +1,7 @@
 """Searches: plans whose later runs depend on the results of earlier ones.
 
-Each decision has a question, which names its record. A course follows the decisions that are on record, and makes
-the next only once its runs have ended; whoever asked must record that before sending anything for it.
+Each decision is recorded under a decision key. A search is replayed through its recorded decisions, and the next
+decision is made only when its runs have finished. The caller must record a new decision before submitting its runs.
 """
 
 from __future__ import annotations
@@ -18,8 +18,11 @@ from htsweep.planners.searches.course import Course, Pending
 from htsweep.values import Command, check_size, distinct
 
 
-def plan(so_far: Plan, known: Known) -> Plan:
-    sweep, commands = so_far.sweep, distinct(command for command, _ in so_far.runs)
+def plan(plan: Plan, state: Known) -> Plan:
+    """Build the sweep's search, if it has one, and keep only the runs that the search has asked for so far."""
+    if not plan.sweep.settings.searches:
+        return plan
+    sweep, commands = plan.sweep, distinct(command for command, _ in plan.runs)
     tune, until = sweep.settings.tune, sweep.settings.until_decided
     if tune and until:
         hint = "tune first, and then compare the winners that `htsweep best -o` writes"
@@ -30,38 +33,43 @@ def plan(so_far: Plan, known: Known) -> Plan:
         search = describing.race(sweep, tune, commands)
     else:
         assert until
-        search = describing.comparison(sweep, until, commands, so_far.seed_count)
+        search = describing.comparison(sweep, until, commands, plan.seed_count)
     check_size(sum(stage.runs for stage in outline(search)), f"the search of {sweep.name}")
-    warnings = (*so_far.warnings, *_of_mixed_tasks(search, commands), *_of_guessed_tasks(search, commands))
-    runs = [run for course in follow(search, known) for run in course.runs.values()]
-    return replace(so_far, runs=runs, search=search, warnings=warnings)
+    warnings = (*plan.warnings, *_of_mixed_tasks(search, commands), *_of_guessed_tasks(search, commands))
+    runs = [run for progress in follow(search, state) for run in progress.runs.values()]
+    return replace(plan, runs=runs, search=search, warnings=warnings)
 
 
-def follow(search: Search, known: Known) -> list[Course]:
-    courses = [Course(search, group, known) for group in search.groups]
-    for course in courses:
+def follow(search: Search, state: Known) -> list[Course]:
+    """Take each group as far as its recorded decisions and its results allow. An error stops only its own group."""
+    groups = [Course(search, group, state) for group in search.groups]
+    for progress in groups:
         try:
             with suppress(Pending):
-                (race if search.tune else until_decided).follow(course)
-                course.stage, course.is_over = "finished", True
-        except HtsweepError as problem:
-            course.problem = problem
-    return courses
+                (race if search.tune else until_decided).follow(progress)
+                progress.stage, progress.is_over = "finished", True
+        except HtsweepError as error:
+            progress.problem = error
+    return groups
 
 
 def outline(search: Search) -> list[Stage]:
+    """Return the stages that the search is expected to have."""
     return (race if search.tune else until_decided).outline(search)
 
 
 def _of_mixed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str]:
     if search.tune and search.tune.for_each is not None:
         for name in grouping.tasks(commands, search.repeats):
-            if any(len({str(grouping.values(one, [name])) for one in group.commands}) > 1 for group in search.groups):
+            if any(
+                len({str(grouping.values(command, [name])) for command in group.commands}) > 1
+                for group in search.groups
+            ):
                 yield f"the values of {name} race against each other; if it is the task, add it to tune.for_each"
 
 
 def _of_guessed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str]:
-    """Beside a parameter that is named like a task, a further one may well be a grid that was meant for tuning."""
+    """Warn if a parameter beside the task is treated as a task too, since it may be a grid meant for tuning."""
     if not search.until_decided or search.until_decided.for_each is not None:
         return
     tasks = grouping.tasks(commands, search.repeats)

@@ -1,4 +1,4 @@
-"""Which of a round's runs are to be sent, and which are still worth waiting for."""
+"""Deciding which runs of a round to submit, and which stragglers are still worth waiting for."""
 
 from __future__ import annotations
 
@@ -10,58 +10,66 @@ from htsweep.results.ranking import OWN_FAULTS
 from htsweep.states import RunStatus
 from htsweep.values import LIVE, Key, Wanted
 
-SENDINGS = 3  # of a run that fails through no fault of its setting
-SLOWEST = 3  # how many times as long as the longest of its group a run may take
-FEW = 0.1  # of a round's settings, which count as stragglers
+SENDINGS = 3  # of a run that fails for a reason other than its configuration
+SLOWEST = 3  # a run may take this many times as long as the longest run of its group
+FEW = 0.1  # up to this share of a round's configurations count as stragglers
 LEAST_FOR_FEW, LEAST_FOR_MORE = 600, 12 * 3600  # seconds
 
 
-def is_due(run: Wanted, known: Known) -> bool:
+def is_due(run: Wanted, state: Known) -> bool:
+    """Return whether a run is new, or should be tried again after a failure of the machine or the setup."""
     key = (run[0].key, run[1])
-    item = known.own.get(key)
-    if not item or item.state == "new":
+    status = state.own.get(key)
+    if not status or status.state == "new":
         return True
-    return item.state == "failed" and item.failure not in OWN_FAULTS and known.sendings.get(key, 1) < SENDINGS
+    return status.state == "failed" and status.failure not in OWN_FAULTS and state.sendings.get(key, 1) < SENDINGS
 
 
-def sent(runs: Iterable[Wanted], known: Known) -> list[RunStatus]:
-    return [item for command, seed in runs if (item := known.own.get((command.key, seed)))]
+def sent(runs: Iterable[Wanted], state: Known) -> list[RunStatus]:
+    """Return the status of each of these runs that has been submitted."""
+    return [status for command, seed in runs if (status := state.own.get((command.key, seed)))]
 
 
 @dataclass(frozen=True)
 class Patience:
-    stated: float  # by the user, or 0
-    earlier: Sequence[RunStatus]  # the group's runs so far, which show how long one takes
-    is_last: bool  # whether a setting that is not waited for now has no later round to show its worth in
+    """The rule for when a round stops waiting for its slowest runs."""
 
-    def has_run_out(self, items: Sequence[RunStatus], now: float) -> bool:
-        """Once half of these have ended, and none has been sent, has started or has ended for long."""
-        live = [item for item in items if item.state in LIVE]
-        news = [item.outcome["ended"] for item in items if item.outcome and item.state not in LIVE]
-        if 2 * len(live) > len(items) or not news:
+    stated: float  # the `patience` setting, or 0
+    earlier: Sequence[RunStatus]  # the group's runs so far, which show how long a run takes
+    is_last: bool  # if so, a configuration that is not waited for gets no second chance
+
+    def has_run_out(self, runs: Sequence[RunStatus], now: float) -> bool:
+        """Return whether half of the runs have finished, and none was submitted, started or finished for a long time."""
+        active = [status for status in runs if status.state in LIVE]
+        event_times = [status.outcome["ended"] for status in runs if status.outcome and status.state not in LIVE]
+        if 2 * len(active) > len(runs) or not event_times:
             return False
-        news += [max(item.seen.since, item.batch.created if item.batch else 0) for item in live]
-        longest = max(item.outcome["seconds"] for item in self.earlier if item.outcome)
-        least = LEAST_FOR_FEW if self._are_stragglers(live, items) else LEAST_FOR_MORE
-        return now - max(news) > (self.stated or max(SLOWEST * longest, least))
+        event_times += [max(status.seen.since, status.batch.created if status.batch else 0) for status in active]
+        longest = max(status.outcome["seconds"] for status in self.earlier if status.outcome)
+        min_wait = LEAST_FOR_FEW if self._are_stragglers(active, runs) else LEAST_FOR_MORE
+        return now - max(event_times) > (self.stated or max(SLOWEST * longest, min_wait))
 
-    def _are_stragglers(self, live: list[RunStatus], items: Sequence[RunStatus]) -> bool:
-        """A wait in the queue says nothing of a run. A setting that has never finished may only be a slow one."""
-        if any(item.state == "queued" for item in live):
+    def _are_stragglers(self, active: list[RunStatus], runs: Sequence[RunStatus]) -> bool:
+        """Return whether the active runs are just a few slow ones.
+
+        A queued run is no straggler. In the last round, neither is a configuration that has never finished a run: it
+        may simply be slow.
+        """
+        if any(status.state == "queued" for status in active):
             return False
-        if self.is_last and _settings(live) - _settings(item for item in self.earlier if item.state == "done"):
+        if self.is_last and _settings(active) - _settings(status for status in self.earlier if status.state == "done"):
             return False
-        return len(_settings(live)) <= max(1, FEW * len(_settings(items)))
+        return len(_settings(active)) <= max(1, FEW * len(_settings(runs)))
 
 
-def awaited(runs: Sequence[Wanted], known: Known, patience: Patience) -> list[Wanted]:
-    """The runs that are due, and those that are live unless they are overdue."""
-    due, items = [run for run in runs if is_due(run, known)], sent(runs, known)
-    live = [(item.run.command, item.run.seed) for item in items if item.state in LIVE]
-    if live and not due and patience.has_run_out(items, known.now):
+def awaited(runs: Sequence[Wanted], state: Known, patience: Patience) -> list[Wanted]:
+    """Return the runs that need submitting, and the active runs unless they are overdue."""
+    due, statuses = [run for run in runs if is_due(run, state)], sent(runs, state)
+    active = [(status.run.command, status.run.seed) for status in statuses if status.state in LIVE]
+    if active and not due and patience.has_run_out(statuses, state.now):
         return []
-    return due + live
+    return due + active
 
 
-def _settings(items: Iterable[RunStatus]) -> set[Key]:
-    return {item.run.command.key for item in items}
+def _settings(runs: Iterable[RunStatus]) -> set[Key]:
+    return {status.run.command.key for status in runs}

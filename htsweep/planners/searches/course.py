@@ -1,4 +1,4 @@
-"""One group's way through a search: along the decisions on record, and then as far as the results allow."""
+"""Replaying one group of a search: through its recorded decisions, and then as far as its results allow."""
 
 from __future__ import annotations
 
@@ -20,55 +20,64 @@ from htsweep.results.ranking import OWN_FAULTS, Entry
 from htsweep.units import plural
 from htsweep.values import LIVE, Command, Key, Wanted, distinct
 
-Decide = Callable[[Decision, list[Entry]], Decision]  # fills in a decision that has only its question and its metric
+Decide = Callable[[Decision, list[Entry]], Decision]  # completes a decision that has only its key and its score's name
 
 
 class Pending(Exception):
-    """The course can go no further for now."""
+    """Raised when a group must wait for more results."""
 
 
 @dataclass
 class Course:
+    """How far one group of a search has come. A search algorithm drives it, through `decide` and `wait_for`."""
+
     search: Search
     group: Group
     known: Known
-    runs: dict[Key, Wanted] = field(default_factory=dict)  # all that it has come to want
-    decisions: list[Decision] = field(default_factory=list)  # that it has gone by
-    new: list[Decision] = field(default_factory=list)  # those of them that are not on record
+    runs: dict[Key, Wanted] = field(default_factory=dict)  # every run requested so far
+    decisions: list[Decision] = field(default_factory=list)  # every decision so far
+    new: list[Decision] = field(default_factory=list)  # the decisions that the caller must still record
     stage: str = ""
-    settings: int = 0  # in that stage
+    settings: int = 0  # in the current stage
     awaited: list[Wanted] = field(default_factory=list)
-    winner: Command | None = None  # with its first fold or other repeat, if it has several
+    winner: Command | None = None  # if the winner has several folds or other repeats, the first
     is_over: bool = False
-    problem: HtsweepError | None = None  # why it cannot go on by itself
+    problem: HtsweepError | None = None  # why the group cannot continue automatically
 
     @property
     def due(self) -> list[Wanted]:
+        """The awaited runs that need submitting."""
         return [run for run in self.awaited if awaiting.is_due(run, self.known)]
 
     def enter(self, stage: str, commands: Sequence[Command], seeds: Sequence[int]) -> list[Wanted]:
-        """Returns the runs of the stage, which are wanted from now on."""
+        """Begin a stage, add its runs to the requested ones, and return them."""
         self.stage, self.settings = stage, len(self.search.configurations(commands))
         runs = [(command, seed) for command in commands for seed in seeds]
         self.runs.update(((command.key, seed), (command, seed)) for command, seed in runs)
         return runs
 
     def look_at(self, runs: Sequence[Wanted], is_last: bool = False) -> None:
+        """Set `awaited` to those of these runs that are still worth waiting for."""
         patience = Patience(self.search.rules.patience, awaiting.sent(self.runs.values(), self.known), is_last)
         self.awaited = [run for part in self._parts(runs) for run in awaiting.awaited(part, self.known, patience)]
 
     def _parts(self, runs: Sequence[Wanted]) -> list[Sequence[Wanted]]:
-        """Half of each must be in for a decision. A race can do without a setting, but no test without a method."""
+        """Split the runs into parts. A decision needs results for half of each part.
+
+        Tuning can do without one configuration, but a test cannot do without one of its methods.
+        """
         if self.search.tune:
             return [runs]
         return [[run for run in runs if run[0] is command] for command in distinct(command for command, _ in runs)]
 
     def wait_for(self, runs: Sequence[Wanted], is_last: bool = False) -> None:
+        """Raise `NotReady` if any of these runs is still worth waiting for."""
         self.look_at(runs, is_last)
         if self.awaited:
             raise Pending
 
     def question(self, kind: str, *terms: Any) -> str:
+        """Return the key of a decision about these terms. Keys are stored, so their computation must never change."""
         text = json.dumps([sorted(self.group.values.items()), *terms])
         return f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
@@ -77,62 +86,71 @@ class Course:
         self.decisions.append(decision)
         return decision
 
-    def decided(self, stage: str, commands: Sequence[Command], step: int, terms: Any, decide: Decide) -> Decision:
-        """The decision among these commands at a step of `Search.counts`. It is made only if none is on record.
+    def decided(
+        self, stage: str, commands: Sequence[Command], step: int, terms: Any, make_decision: Decide
+    ) -> Decision:
+        """Return the decision among these commands at a step of `Search.counts`, and make it if none is recorded.
 
-        `terms` are what else it depends on. Other commands, seeds, scores or terms make it another question.
+        `terms` is whatever else the decision depends on. The key changes with the commands, the seeds, the score, the
+        terms and the first two words of `stage`.
         """
         search = self.search
         seeds, added = search.seeds[: search.counts[step]], search.added(step)
         runs = self.enter(stage, commands, seeds)
         kind = "-".join(stage.split()[:2])
         metric = [getattr(search.metric, name) for name in keys(Metric)]
-        named = sorted(json.dumps(command.key) for command in commands)
-        more = [one for one in (search.repeats, search.select_by.name) if one]
-        question = self.question(kind, named, seeds, metric, search.rules.score, terms, *more)
-        while (decision := self.known.decision(question)) and self._is_outdated(decision):
-            question = self.question(kind, question)
+        command_keys = sorted(json.dumps(command.key) for command in commands)
+        optional_terms = [term for term in (search.repeats, search.select_by.name) if term]
+        key = self.question(kind, command_keys, seeds, metric, search.rules.score, terms, *optional_terms)
+        while (decision := self.known.decision(key)) and self._is_outdated(decision):
+            key = self.question(kind, key)
         if decision:
             self.decisions.append(decision)
             return decision
-        latest = [(command, seed) for command, seed in runs if seed in added]  # the others have had their time
+        # earlier rounds waited for the other seeds
+        latest = [(command, seed) for command, seed in runs if seed in added]
         self.wait_for(latest, is_last=step + 1 == len(search.counts))
         scores = self.scores(runs)
         entries = [self.entry(command, seeds, scores) for command in commands]
         self._require_results(entries, latest)
-        blank = Decision(question, self.group.values, "", scores.name, scores.lower, scores.doubts)
-        decision = decide(blank, entries)
+        blank = Decision(key, self.group.values, "", scores.name, scores.lower, scores.doubts)
+        decision = make_decision(blank, entries)
         return self.keep(replace(decision, reason=f"{stage}: {decision.reason}", sendings=self._sendings(decision)))
 
     def _is_outdated(self, decision: Decision) -> bool:
-        """Whether a run that it held against a setting has been sent again since, and has not crashed again."""
-        crashed = ((one.entry.command.key, seed) for one in decision.rulings for seed in one.entry.crashed)
+        """Return whether a run that counted against a configuration was submitted again, and has not crashed again."""
+        crashed = ((ruling.entry.command.key, seed) for ruling in decision.rulings for seed in ruling.entry.crashed)
         if any(key in self.known.own and self.known.own[key].state in LIVE | {"done"} for key in crashed):
             return True
         return self._sendings(decision) > decision.sendings
 
     def _sendings(self, decision: Decision) -> int:
-        """Of its runs that had no score. Those were done already, so their state cannot show that they ran again."""
-        unscored = ((one.entry.command.key, seed) for one in decision.rulings for seed in one.entry.unscored)
+        """Count the submissions of a decision's runs that had no score.
+
+        These runs were already done, so their state cannot show that they ran again.
+        """
+        unscored = ((ruling.entry.command.key, seed) for ruling in decision.rulings for seed in ruling.entry.unscored)
         return sum(self.known.sendings.get(key, 0) for key in unscored)
 
     def scores(self, runs: Sequence[Wanted]) -> Scores:
-        done = [item for item in awaiting.sent(runs, self.known) if item.state == "done"]
+        """Return the scores of the done runs among these. Raise `NotReady` if they have not all been read yet."""
+        done = [status for status in awaiting.sent(runs, self.known) if status.state == "done"]
         scores = self.known.scores(self.search, done) if done else Scores({})
         if not scores:
             raise Pending
         return scores
 
     def entry(self, command: Command, seeds: Sequence[int], scores: Scores) -> Entry:
+        """Collect a command's scores, and sort its other seeds into crashed, unscored and missing."""
         values, crashed, unscored, missing = {}, [], [], []
         for seed in seeds:
             key = (command.key, seed)
-            item = self.known.own.get(key)
+            status = self.known.own.get(key)
             if key in scores.values:
                 values[seed] = scores.values[key]
-            elif item and item.state == "done":
+            elif status and status.state == "done":
                 unscored.append(seed)
-            elif item and item.state == "failed" and item.failure in OWN_FAULTS:
+            elif status and status.state == "failed" and status.failure in OWN_FAULTS:
                 crashed.append(seed)
             else:
                 missing.append(seed)
@@ -140,18 +158,18 @@ class Course:
         return Entry(command, values, tuple(crashed), tuple(unscored), tuple(missing), ignores_seed)
 
     def worst(self, entries: Sequence[Entry], lower: bool) -> float:
-        """Return the score that a failed run takes: the worst that the group has had, in these entries or before."""
+        """Return the score that a failed run gets: the group's worst, in these entries or in earlier decisions."""
         earlier = (ruling.entry for decision in self.decisions for ruling in decision.rulings)
         return ranking.worst((score for entry in (*earlier, *entries) for score in entry.scores.values()), lower)
 
     def _require_results(self, entries: list[Entry], runs: Sequence[Wanted]) -> None:
-        of = {id(entry.command): entry for entry in entries}
+        by_command = {entry.command: entry for entry in entries}
         for part in self._parts(runs):
-            missing = sum(seed in of[id(command)].missing for command, seed in part)
+            missing = sum(seed in by_command[command].missing for command, seed in part)
             if 2 * missing > len(part):
                 raise self.stuck(f"{plural(missing, 'run')} of {self.stage} were cancelled, or could not be run")
-        if not any(seed in of[id(command)].scores for command, seed in runs):
+        if not any(seed in by_command[command].scores for command, seed in runs):
             raise self.stuck(f"no run of {self.stage} has a score: they failed, ended in NaN or lack it")
 
-    def stuck(self, problem: str) -> HtsweepError:
-        return HtsweepError(problem, "`htsweep status` and `htsweep table --runs` say why")
+    def stuck(self, message: str) -> HtsweepError:
+        return HtsweepError(message, "`htsweep status` and `htsweep table --runs` say why")

@@ -1,4 +1,4 @@
-"""From a sweep's commands and its `tune` or `until_decided`, to a search. What is wrong with those is found here."""
+"""Building a `Search` from a sweep's commands and its `tune` or `until_decided` settings, and checking them."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from htsweep.planners.searches import grouping
 from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command
 
-FIRST_FRESH_SEED = 1000  # far from those that a longer race would come to choose by
+FIRST_FRESH_SEED = 1000  # far from the seeds that longer tuning would use to choose
 MAX_SEEDS, MAX_LOOKS, MAX_TRIALS = 10_000, 100, 10_000
-TRIALS, WAVES = 100, 4  # by default
+TRIALS, WAVES = 100, 4
 
 
 def race(sweep: Sweep, tune: Tune, commands: Sequence[Command]) -> Search:
+    """Return the search for a sweep with `tune`."""
     _check_rounds(tune)
     _check_score(tune)
     tune = _with_sampler(sweep, tune)
@@ -32,34 +33,35 @@ def race(sweep: Sweep, tune: Tune, commands: Sequence[Command]) -> Search:
     seeds = _seeds(sweep, tune.seeds[-1])
     unused = itertools.filterfalse(set(seeds).__contains__, itertools.count(FIRST_FRESH_SEED))
     fresh = tuple(itertools.islice(unused, tune.confirm))
-    selecting = sweep.settings.select_by
-    metric = tune.judged_by(selecting if selecting.name else sweep.settings.metric)
-    space = sweep.space and replace(sweep.space, bases=())  # the groups have those
+    select_by = sweep.settings.select_by
+    metric = tune.judged_by(select_by if select_by.name else sweep.settings.metric)
+    space = sweep.space and replace(sweep.space, bases=())  # each group holds its own bases
     return Search(tuple(groups), metric, tune.seeds, seeds, fresh, tune=tune, space=space, repeats=repeats)
 
 
-def comparison(sweep: Sweep, rules: UntilDecided, commands: Sequence[Command], at_a_time: int) -> Search:
+def comparison(sweep: Sweep, rules: UntilDecided, commands: Sequence[Command], seeds_per_look: int) -> Search:
+    """Return the search for a sweep with `until_decided`."""
     _check_score(rules)
     between = tuple(grouping.resolved(rules.between, commands, f"{rules.place}--until-decided"))
     if not between:
         raise HtsweepError(f"{rules.place}what is to be decided is not named", "say it, as in --until-decided algo")
-    rules, most = replace(rules, between=between), rules.max_seeds
-    if at_a_time < 2:
+    rules, max_seeds = replace(rules, between=between), rules.max_seeds
+    if seeds_per_look < 2:
         raise HtsweepError("--until-decided adds at least 2 seeds at a time", f"say 5, as in: submit {sweep.name} 5")
-    if most < at_a_time:
-        raise HtsweepError(f"--max-seeds is {most}, and so below the {at_a_time} seeds to start with")
-    if most > min(MAX_SEEDS, MAX_LOOKS * at_a_time):
+    if max_seeds < seeds_per_look:
+        raise HtsweepError(f"--max-seeds is {max_seeds}, and so below the {seeds_per_look} seeds to start with")
+    if max_seeds > min(MAX_SEEDS, MAX_LOOKS * seeds_per_look):
         raise HtsweepError(f"--max-seeds is over the limit of {MAX_LOOKS} looks, or of {MAX_SEEDS:,} seeds")
     repeats = grouping.repeats(commands, sweep.settings.repeats, [*between, *(rules.for_each or ())])
     groups = grouping.comparisons(rules, commands, repeats)
-    counts = (*range(at_a_time, most, at_a_time), most)
+    counts = (*range(seeds_per_look, max_seeds, seeds_per_look), max_seeds)
     metric = rules.judged_by(sweep.settings.metric)
-    search = Search(tuple(groups), metric, counts, _seeds(sweep, most), until_decided=rules, repeats=repeats)
+    search = Search(tuple(groups), metric, counts, _seeds(sweep, max_seeds), until_decided=rules, repeats=repeats)
     return replace(search, select_by=sweep.settings.select_by) if rules.score.lower() == "best" else search
 
 
 def _seeds(sweep: Sweep, count: int) -> tuple[int, ...]:
-    """The sweep's own, and then those that follow them: lower ones may have served to tune."""
+    """Return the sweep's own seeds, followed by higher ones. Lower seeds may have been used for tuning."""
     later = itertools.count(max(sweep.seeds, default=sweep.first_seed - 1) + 1)
     return tuple(itertools.islice(itertools.chain(sweep.seeds, later), count))
 
@@ -79,15 +81,16 @@ def _check_rounds(tune: Tune) -> None:
 def _check_score(rules: Rules) -> None:
     if rules.score == Rules().score:
         return
-    from htsweep.results.scores import Scoring
+    from htsweep.results.scores import Scoring  # loads NumPy
 
     try:
         Scoring.parse(rules.score)
-    except HtsweepError as problem:
-        raise HtsweepError(f"{rules.place}{problem}", problem.hint) from None
+    except HtsweepError as error:
+        raise HtsweepError(f"{rules.place}{error}", error.hint) from None
 
 
 def _with_sampler(sweep: Sweep, tune: Tune) -> Tune:
+    """Check the sampler's settings, and fill in the defaults of `trials` and `parallel`."""
     if not tune.sampler:
         if tune.trials or tune.parallel:
             hint = "add `sampler: optuna`; for a plain random search, set random.samples and max_parallel"

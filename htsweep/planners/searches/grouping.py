@@ -1,4 +1,4 @@
-"""Which settings stand against each other."""
+"""Grouping the configurations that a search compares with each other."""
 
 from __future__ import annotations
 
@@ -19,37 +19,40 @@ Values = dict[str, str]
 
 
 def values(command: Command, names: Iterable[str]) -> Values:
-    """As typed, so that they stay what they are whatever commands are added. A switch that is set is `true`."""
-    words = params.of_command(command)
-    return {name: " ".join(words[name]) or "true" for name in names if name in words}
+    """Return these parameters of a command as typed, so that adding commands never changes them.
+
+    A flag without a value gives `true`.
+    """
+    parameters = params.of_command(command)
+    return {name: " ".join(parameters[name]) or "true" for name in names if name in parameters}
 
 
-def resolved(typed: Iterable[str], commands: Iterable[Command], where: str) -> list[str]:
-    known = {params.plain_name(name): name for command in commands for name in params.of_command(command)}
-    names = [name for name in typed if name != "none"]
+def resolved(requested: Iterable[str], commands: Iterable[Command], where: str) -> list[str]:
+    """Return the names as the commands spell them. `where` names the setting, for the error about an unknown name."""
+    by_plain_name = {params.plain_name(name): name for command in commands for name in params.of_command(command)}
+    names = [name for name in requested if name != "none"]
     for name in names:
-        if params.plain_name(name) not in known:
-            raise HtsweepError(f"{where} names {name!r}, which is no parameter", suggest(name, known.values()))
-    return [known[params.plain_name(name)] for name in names]
+        if params.plain_name(name) not in by_plain_name:
+            raise HtsweepError(f"{where} names {name!r}, which is no parameter", suggest(name, by_plain_name.values()))
+    return [by_plain_name[params.plain_name(name)] for name in names]
 
 
-def repeats(commands: Sequence[Command], setting: Sequence[str] | None, named: Sequence[str]) -> tuple[str, ...]:
-    """Return the parameters that are repeats, unless the search has them `named` for another purpose.
+def repeats(commands: Sequence[Command], setting: Sequence[str] | None, reserved: Sequence[str]) -> tuple[str, ...]:
+    """Return the parameters that are repeats, such as a fold, except for those `reserved` for another purpose.
 
-    After them come those that follow from the others, such as a folder that is named after the fold.
+    They are followed by the parameters that derive from others, such as a folder named after the fold.
     """
     rows = list(params.configurations(commands).values())
     varying = params.varying(rows)
-    found = params.repeats(rows, varying, setting, named)
-    return (
-        (*found, *(name for name in params.differing(rows) if name not in varying), *sorted(params.PER_RUN))
-        if found
-        else ()
-    )
+    names = params.repeats(rows, varying, setting, reserved)
+    if not names:
+        return ()
+    derived = [name for name in params.differing(rows) if name not in varying]
+    return (*names, *derived, *sorted(params.PER_RUN))
 
 
 def tasks(commands: Iterable[Command], repeats: Container[str]) -> list[str]:
-    """The parameters that vary, and are named like a task."""
+    """Return the parameters that vary and are named like a task."""
     varying = params.varying(params.configurations(commands).values())
     return [name for name in varying if names_a_task(name) and name not in repeats]
 
@@ -59,20 +62,25 @@ def _apart(commands: Iterable[Command]) -> list[str]:
 
 
 def grouped(commands: Iterable[Command], names: Sequence[str]) -> list[Group]:
-    found: dict[tuple[tuple[str, str], ...], list[Command]] = {}
+    """Group commands by their values of these parameters."""
+    groups: dict[tuple[tuple[str, str], ...], list[Command]] = {}
     for command in commands:
-        found.setdefault(tuple(values(command, names).items()), []).append(command)
-    return [Group(dict(shared), tuple(own)) for shared, own in found.items()]
+        groups.setdefault(tuple(values(command, names).items()), []).append(command)
+    return [Group(dict(shared), tuple(members)) for shared, members in groups.items()]
 
 
 def races(tune: Tune, commands: Sequence[Command], repeats: Sequence[str]) -> list[Group]:
+    """Return the groups that are tuned separately: one for each task and A/B side."""
     where = f"{tune.place}tune.for_each"
     names = tasks(commands, repeats) if tune.for_each is None else resolved(tune.for_each, commands, where)
     return grouped(commands, list(dict.fromkeys([*names, *_apart(commands)])))
 
 
 def drawn_races(tune: Tune, commands: Sequence[Command], space: Space, repeats: Sequence[str]) -> list[Group]:
-    """`commands` are the sweep's own, with its first random draws. Only those that were not drawn enter as they are."""
+    """Return the tuning groups of a sweep that has ranges, each with the bases to sample from.
+
+    `commands` includes the sweep's own random samples. Only the commands that were not sampled are kept.
+    """
     groups = races(tune, commands, repeats)
     names = shared_names(groups)
     for name in (name for base in space.bases for name in base.ranges):
@@ -89,30 +97,30 @@ def drawn_races(tune: Tune, commands: Sequence[Command], space: Space, repeats: 
             bases.setdefault(str(values(sample, names)), []).append(base)
         else:
             fixed.add(sample.argv)
-    found = []
+    result = []
     for group in groups:
         first = group.commands[0]
-        own = bases.get(str(values(Command(first.argv), names)), [])
-        undrawn = tuple(command for command in group.commands if command.argv in fixed or not own)
-        found.append(Group(group.values, undrawn, _with_repeats(own, repeats), first.labels))
-    return found
+        group_bases = bases.get(str(values(Command(first.argv), names)), [])
+        undrawn = tuple(command for command in group.commands if command.argv in fixed or not group_bases)
+        result.append(Group(group.values, undrawn, _with_repeats(group_bases, repeats), first.labels))
+    return result
 
 
 def _with_repeats(bases: Sequence[Base], repeats: Sequence[str]) -> tuple[Base, ...]:
-    """Return one base for those that differ only in their repeats, so that a sampler does not choose among these."""
+    """Merge bases that differ only in their repeats, so that the sampler does not choose among repeats."""
     if not repeats:
         return tuple(bases)
     names, merged = set(map(params.plain_name, repeats)), dict[str, Base]()
     for base in bases:
-        own = {name: value for name, value in base.point.items() if params.plain_name(name) in names}
-        key = str([{name: value for name, value in base.point.items() if name not in own}, base.ranges])
+        repeat_values = {name: value for name, value in base.point.items() if params.plain_name(name) in names}
+        key = str([{name: value for name, value in base.point.items() if name not in repeat_values}, base.ranges])
         first = merged.get(key, base)
-        merged[key] = replace(first, repeats=(*first.repeats, own))
+        merged[key] = replace(first, repeats=(*first.repeats, repeat_values))
     return tuple(merged.values())
 
 
 def comparisons(rules: UntilDecided, commands: Sequence[Command], repeats: Sequence[str]) -> list[Group]:
-    """A group for each task, with a command for each method and repeat."""
+    """Return a group for each task, with one command for each method and repeat."""
     between = rules.between
     methods = grouped(commands, between)
     if len(methods) == 1:
@@ -138,12 +146,11 @@ def comparisons(rules: UntilDecided, commands: Sequence[Command], repeats: Seque
 
 
 def _shared_by(methods: Sequence[Group], between: Sequence[str], repeats: Sequence[str]) -> list[str]:
-    """What `compare` would take for the task."""
-    from htsweep.results.runs import Record
+    """Return the parameters that `compare` would treat as the task."""
+    from htsweep.results.runs import Record  # both load NumPy
     from htsweep.results.tasks import parameters
 
     rows = params.configurations(command for method in methods for command in method.commands)
-    sides = [[Record("", 0, 0, "new", rows[command]) for command in method.commands] for method in methods]
-    return list(
-        dict.fromkeys(name for a, b in itertools.combinations(sides, 2) for name in parameters(a, b, between, repeats))
-    )
+    runs_by_method = [[Record("", 0, 0, "new", rows[command]) for command in method.commands] for method in methods]
+    names = (name for a, b in itertools.combinations(runs_by_method, 2) for name in parameters(a, b, between, repeats))
+    return list(dict.fromkeys(names))

@@ -1,4 +1,4 @@
-"""Optuna's study, rebuilt from the trials so far whenever more are wanted."""
+"""Asking Optuna for trials. Its study is rebuilt each time from the recorded trials."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from htsweep.results.ranking import Results
 from htsweep.sweeps.space import Base, Range
 from htsweep.values import Command, Key
 
-BASE = "base"  # the choice among the points of the grid. Every other name has a blank in it.
+BASE = "base"  # chooses the grid point; it cannot clash, as all other parameter names contain a space
 
 
 class Tried(NamedTuple):
+    """A sampled trial with its commands. `base` is an index into its group's bases."""
+
     base: int
     values: dict[str, Any]
     commands: list[Command]  # one for each fold or other repeat; none if it is excluded
@@ -25,14 +27,17 @@ class Tried(NamedTuple):
 def ask(
     bases: Sequence[Base], trials: Sequence[Tried], results: Mapping[Key, Results], lower: bool, count: int
 ) -> list[Trial]:
-    """`results` goes by each trial's first command. It lacks those under way, which the sampler keeps away from."""
+    """Sample `count` new trials.
+
+    `results` is keyed by each trial's first command. It lacks the running trials, which the sampler avoids.
+    """
     import optuna
 
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of options that some versions call experimental
+            warnings.simplefilter("ignore")  # about options that some versions call experimental
             seed = (bases[0].seed + len(trials)) % 2**32
             sampler = optuna.samplers.TPESampler(
                 seed=seed, n_startup_trials=1, multivariate=True, group=True, constant_liar=True
@@ -45,44 +50,44 @@ def ask(
 
 
 def _told(bases: Sequence[Base], trials: Sequence[Tried], results: Mapping[Key, Results], lower: bool) -> list[Any]:
-    """The sampler goes by ranks alone, and so is told the ranking. What has no score, or is excluded, comes last."""
+    """Convert trials for Optuna. TPE uses only ranks, so each value is a rank. Unscored and excluded trials are last."""
     from optuna.trial import TrialState, create_trial
 
-    penalty = ranking.worst((score for one in results.values() for score in one.scores), lower)
-    places = {key: place for place, key in enumerate(ranking.ranked(results, penalty, lower))}
-    told = []
+    penalty = ranking.worst((score for result in results.values() for score in result.scores), lower)
+    ranks = {key: rank for rank, key in enumerate(ranking.ranked(results, penalty, lower))}
+    optuna_trials = []
     for trial in trials:
-        key, known = trial.commands[0].key if trial.commands else None, _parameters(bases, trial)
+        key, parameters = trial.commands[0].key if trial.commands else None, _parameters(bases, trial)
         if key is None:
-            told.append(create_trial(value=-len(places), **known))
+            optuna_trials.append(create_trial(value=-len(ranks), **parameters))
         elif key not in results:
-            told.append(create_trial(state=TrialState.RUNNING, **known))
+            optuna_trials.append(create_trial(state=TrialState.RUNNING, **parameters))
         elif results[key].runs:
-            told.append(create_trial(value=-places.get(key, len(places)), **known))
-    return told
+            optuna_trials.append(create_trial(value=-ranks.get(key, len(ranks)), **parameters))
+    return optuna_trials
 
 
 def _name(name: str, span: Range) -> str:
-    """Parts of a sweep may give one parameter several ranges, which to Optuna must be several parameters."""
+    """Return Optuna's name for a parameter. It includes the range, since one parameter may have several."""
     return f"{name} {span}"
 
 
 def _parameters(bases: Sequence[Base], trial: Tried) -> dict[str, Any]:
-    """Without the values that lie outside today's ranges."""
+    """Return a trial's values and distributions, without the values that lie outside the current ranges."""
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
     values: dict[str, Any] = {BASE: trial.base}
     distributions: dict[str, Any] = {BASE: CategoricalDistribution(range(len(bases)))}
     for name, span in bases[trial.base].ranges.items():
-        value, own = trial.values[name], _name(name, span)
+        value, optuna_name = trial.values[name], _name(name, span)
         number = params.typed(value) if isinstance(value, str) else value
         if value in span.options:
-            values[own] = span.options.index(value)
-            distributions[own] = CategoricalDistribution(range(len(span.options)))
+            values[optuna_name] = span.options.index(value)
+            distributions[optuna_name] = CategoricalDistribution(range(len(span.options)))
         elif not span.options and type(number) in (int, float) and span.low <= number <= span.high:
             kind: Any = IntDistribution if span.whole else FloatDistribution
-            values[own] = int(number) if span.whole else number
-            distributions[own] = kind(span.low, span.high, log=span.logarithmic)
+            values[optuna_name] = int(number) if span.whole else number
+            distributions[optuna_name] = kind(span.low, span.high, log=span.logarithmic)
     return {"params": values, "distributions": distributions}
 
 
