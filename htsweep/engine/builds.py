@@ -1,4 +1,4 @@
-"""Building an environment in a job, and staging what comes back."""
+"""Building an environment in a job, and staging the result."""
 
 from __future__ import annotations
 
@@ -28,38 +28,39 @@ from htsweep.store.folder import Store
 from htsweep.values import Command, Resources
 from htsweep.worker import WORK
 
-_SANDBOX = os.path.relpath(".", WORK)  # as a command sees it
+_SANDBOX = os.path.relpath(".", WORK)  # relative to the command's working directory
 _PRODUCTS = {"container": "image.sif", "packages": "packages.tar.gz", "archive": "archive.tar.gz"}
 
 
 def build(
     project: Project, settings: Settings, revision: Revision, recipe: Recipe, backend: str, force: bool = False
 ) -> Built:
-    """The result is kept under its recipe. Whether later batches use it is the caller's to say."""
-    area, given = prepare.area_for(project, settings, backend), settings.environment
+    """Build a recipe in a job, and store the result. The caller decides whether later batches use it."""
+    area, options = prepare.area_for(project, settings, backend), settings.environment
     store = errand.store_for(project, f"build-{recipe.digest}")
     product = store.folder / _PRODUCTS[recipe.role]
-    # A build that ended while nobody was waiting has left its product here.
+    # A build that finished while no command was waiting has left its product here.
     if force or not (product.exists() and _finished(store)):
         dropped = ["setup", "inputs", "submit", *(["environment"] if recipe.role == "container" else [])]
         keys = area.site.keys_for_build(settings.submit)
-        plain = errand.plain(settings, *dropped, environment={"packages": "none"}, submit=keys)
+        job_settings = errand.plain(settings, *dropped, environment={"packages": "none"}, submit=keys)
         code = _with_files(payload.code(project, settings, revision.folder), revision, recipe)
-        load = payload.prepare(area, plain, code, environment.installer_variables(), revision=revision)
-        load, argv = _builder(area, load, recipe, f"{_SANDBOX}/out/{product.name}")
-        command = Command(tuple(argv), Resources(given.build_memory, given.build_disk, given.build_cpus))
-        status, item = errand.run(store, Order([(command, 0)], load, plain, backend), f"the build of {recipe.source}")
-        if item.state != "done":
-            raise _failure(status, item, revision, recipe)
-    record = built.keep(project, given, recipe, area.freeze(recipe.role, product))
+        job_payload = payload.prepare(area, job_settings, code, environment.installer_variables(), revision=revision)
+        job_payload, argv = _builder(area, job_payload, recipe, f"{_SANDBOX}/out/{product.name}")
+        command = Command(tuple(argv), Resources(options.build_memory, options.build_disk, options.build_cpus))
+        spec = Order([(command, 0)], job_payload, job_settings, backend)
+        status, run_status = errand.run(store, spec, f"the build of {recipe.source}")
+        if run_status.state != "done":
+            raise _failure(status, run_status, revision, recipe)
+    record = built.keep(project, options, recipe, area.freeze(recipe.role, product))
     product.unlink()
     return record
 
 
-def for_revisions(project: Project, wanted: Sequence[tuple[Settings, Revision]], backend: str, dry_run: bool) -> None:
-    """Build the environments that these revisions lack. A fault in any recipe is found before the first is built."""
+def for_revisions(project: Project, sides: Sequence[tuple[Settings, Revision]], backend: str, dry_run: bool) -> None:
+    """Build the environments that these revisions lack. All recipes are checked before the first is built."""
     missing = {}
-    for settings, revision in wanted:
+    for settings, revision in sides:
         area = prepare.area_for(project, settings, backend)
         try:
             recipe = environment.of_revision(area, settings, revision)
@@ -67,9 +68,9 @@ def for_revisions(project: Project, wanted: Sequence[tuple[Settings, Revision]],
                 missing[recipe.digest] = (settings, revision, recipe)
                 if recipe.steps:
                     environment.micromamba()
-        except HtsweepError as problem:
-            hint = f"{problem.hint}; or do without its environment: -s environment.packages=none"
-            raise HtsweepError(f"in {_name(settings)}, {problem}", hint) from None
+        except HtsweepError as error:
+            hint = f"{error.hint}; or do without its environment: -s environment.packages=none"
+            raise HtsweepError(f"in {_name(settings)}, {error}", hint) from None
     for settings, revision, recipe in missing.values():
         log.info(f"{_name(settings)} has its own {recipe.source}, which {'would be' if dry_run else 'is'} built first")
         if not dry_run:
@@ -81,44 +82,40 @@ def _name(settings: Settings) -> str:
 
 
 def _with_files(code: Entries, revision: Revision, recipe: Recipe) -> Entries:
-    """A lock file may well be one that .gitignore lists."""
+    """Add a recipe's files to the code, since .gitignore may exclude a lock file."""
     inside = [file for file in recipe.files if file.is_relative_to(revision.folder)]
     paths = {name: path for path, name in code}
     paths |= {file.relative_to(revision.folder).as_posix(): os.path.realpath(file) for file in inside}
     return [(paths[name], name) for name in sorted(paths)]
 
 
-def _builder(area: Area, load: Payload, recipe: Recipe, product: str) -> tuple[Payload, list[str]]:
-    """The payload with the tool that builds, and the command."""
+def _builder(area: Area, job_payload: Payload, recipe: Recipe, product: str) -> tuple[Payload, list[str]]:
+    """Return the payload with the build tool added, and the command that builds."""
     if recipe.role == "container":
-        return load, ["apptainer", "build", "--force", product, recipe.source]
+        return job_payload, ["apptainer", "build", "--force", product, recipe.source]
     if not recipe.steps:
-        load = errand.with_builder(area, load)
-        return load, ["bash", f"{_SANDBOX}/{load.files[-1].name}", recipe.source, f"{_SANDBOX}/packages", product]
+        job_payload = errand.with_builder(area, job_payload)
+        script = f"{_SANDBOX}/{job_payload.files[-1].name}"
+        return job_payload, ["bash", script, recipe.source, f"{_SANDBOX}/packages", product]
     installer = area.program("installer", environment.micromamba())
     activate = f'printf %s {shlex.quote(recipe.activation)} > "$HTSWEEP_PREFIX/bin/activate"'
     script = "\n".join([*recipe.steps.python, *recipe.steps.dependencies, *recipe.steps.project, activate])
     worker = ["bash", "-c", 'exec python -E -S "$HTSWEEP_WORKER" "$@"', "bash"]
-    return replace(load, files=(*load.files, installer)), [
-        *worker,
-        "build",
-        f"{_SANDBOX}/{installer.name}",
-        script,
-        product,
-    ]
+    argv = [*worker, "build", f"{_SANDBOX}/{installer.name}", script, product]
+    return replace(job_payload, files=(*job_payload.files, installer)), argv
 
 
 def _finished(store: Store) -> bool:
-    (survey,) = catch_up(Tracker([store]))
-    return all(item.state == "done" for item in survey.runs.values())
+    (state,) = catch_up(Tracker([store]))
+    return all(status.state == "done" for status in state.runs.values())
 
 
-def _failure(status: Status, item: RunStatus, revision: Revision, recipe: Recipe) -> SchedulerError:
-    path, store = diagnosis.best_log(status, item), status.store
+def _failure(status: Status, run_status: RunStatus, revision: Revision, recipe: Recipe) -> SchedulerError:
+    path, store = diagnosis.best_log(status, run_status), status.store
     lines = "".join(f"\n  | {line}" for line in diagnosis.tail(path)[-12:]) if path else ""
     hint = f"mend it and build again; the whole log is in {store.project.shown(store.folder)}/logs/"
     outside = [file for file in recipe.files if not file.is_relative_to(revision.folder)]
     if outside and recipe.source.endswith(".lock"):
         name = os.path.relpath(outside[0], revision.folder)
         hint = f"the build gets only the project, and {name} lies outside it; {hint}"
-    return SchedulerError(f"the build failed: {item.detail}{re.sub('_{20,}', '', lines)}", hint)
+    return SchedulerError(f"the build failed: {run_status.detail}{re.sub('_{20,}', '', lines)}", hint)

@@ -1,4 +1,4 @@
-"""Writing a sweep's commands as a command file, which holds less than a sweep can."""
+"""Writing a sweep's commands as a command file, which cannot hold everything that a sweep can."""
 
 from __future__ import annotations
 
@@ -17,25 +17,26 @@ from htsweep.sweeps import catalog, command_file, seeds
 from htsweep.values import Command
 
 
-def warn_of_own_settings(own: Settings, general: Settings, held: Sequence[str]) -> None:
-    """`held` are those that need no warning, besides the file's columns."""
-    spared = [*command_file.COLUMNS, "false_flag", *held]
-    if lost := [name for name, value in own.typed.items() if value != general.typed.get(name) and name not in spared]:
+def warn_of_own_settings(sweep_settings: Settings, project_settings: Settings, exempt: Sequence[str]) -> None:
+    """Warn of a sweep's settings that a command file cannot hold, except for those in `exempt`."""
+    kept = [*command_file.COLUMNS, "false_flag", *exempt]
+    changed = [name for name, value in sweep_settings.typed.items() if value != project_settings.typed.get(name)]
+    if lost := [name for name in changed if name not in kept]:
         log.warning(f"a command file does not hold {', '.join(lost)}; set that in htsweep.yaml")
 
 
 def write_chosen(path: Path, commands: Sequence[Command], status: Status, project: Project, first_seed: int) -> None:
-    """Some commands that a sweep has run, ready for other seeds."""
+    """Write some of a sweep's commands to a command file, without their seeds, so that they can run with new ones."""
     settings = status.store.batches()[-1].settings
     if any(command.inputs or command.variant for command in commands):
         raise HtsweepError(f"a command file cannot hold the sources or sides of {status.sweep}")
-    own = catalog.locate(project, status.request.file)
-    if own and own.resolve() == path.resolve():
+    sweep_file = catalog.locate(project, status.request.file)
+    if sweep_file and sweep_file.resolve() == path.resolve():
         raise HtsweepError(f"{path} is the file of {status.sweep} itself", "choose another, such as commands/final.txt")
     if path.suffix.lower() in (*catalog.YAML, ".json", ".md", ".tex"):
         raise HtsweepError(f"the winners are a command file, which is no {path.suffix}", "end the name in .txt")
     hydra = list(settings.seed_args) == seeds.HYDRA
     warn_of_own_settings(settings, project.settings, [*searches.KEYS, *(["seed_args"] if hydra else [])])
-    unseeded = [replace(one, argv=seeds.without_own_seed(one.argv, settings.seed_args)) for one in commands]
+    unseeded = [replace(command, argv=seeds.without_own_seed(command.argv, settings.seed_args)) for command in commands]
     command_file.write_commands(path, unseeded, hydra=hydra, first_seed=first_seed)
     written.record(project, path)

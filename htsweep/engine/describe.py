@@ -1,7 +1,8 @@
-"""What a sweep stands for now: its file is read, and the planners are given what they need to know."""
+"""Loading a sweep from its file, planning its runs, and combining the plan with the submitted runs."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from htsweep.config import searches
 from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import Settings
 from htsweep.engine import large_outputs, leftovers, plan, resolve
+from htsweep.engine.searches import books, standing
 from htsweep.engine.status import Status, submitted
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.engine.versions.accepted import Accepted
@@ -20,6 +22,7 @@ from htsweep.planners.base import Known, Plan
 from htsweep.states import RunStatus
 from htsweep.store import harvest
 from htsweep.store.batch import Request, last_request
+from htsweep.store.folder import Store
 from htsweep.store.migrations import OLD_SEED_ARGS
 from htsweep.sweeps import catalog
 from htsweep.sweeps.seeds import HYDRA, Seeds
@@ -29,10 +32,11 @@ from htsweep.values import distinct
 
 
 def load(target: resolve.Target) -> Sweep:
+    """Read a sweep's file, and choose its default `seed_args`."""
     sweep = catalog.load(target.store.project, target.file, target.overrides)
     if sweep.settings.typed.get("seed_args") is not None:
         return sweep
-    # A sweep that an earlier release began goes on with that release's default.
+    # A sweep that was started by an earlier release keeps that release's default.
     earlier = [batch for batch in target.store.batches() if batch.request and batch.first_format < 4]
     if earlier and earlier[-1].settings.seed_args == OLD_SEED_ARGS:
         return replace(sweep, settings=sweep.settings.but({"seed_args": list(OLD_SEED_ARGS)}))
@@ -40,7 +44,7 @@ def load(target: resolve.Target) -> Sweep:
 
 
 def asked_for(target: resolve.Target, seeds: Seeds | None) -> Sweep:
-    """As `load`. With no seeds given, they are chosen as last time, and so the options of a search still hold."""
+    """Load a sweep. If no seeds are given, the search options of its last submission still apply."""
     last = last_request(target.store.batches()) if seeds is None else None
     if last and last.searches:
         target = replace(target, overrides=_kept(last.overrides, target.overrides) | dict(target.overrides))
@@ -48,7 +52,10 @@ def asked_for(target: resolve.Target, seeds: Seeds | None) -> Sweep:
 
 
 def _kept(earlier: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
-    """The earlier options of a search. One key of a section adds to them; `tune=on` or the other search ends them."""
+    """Return the earlier search options that still apply, next to the `given` ones.
+
+    Giving one key, such as `tune.keep`, adds to the earlier options. `tune=on` or the other kind of search drops them.
+    """
     kept = {name: value for name, value in earlier.items() if _section(name) in searches.KEYS}
     if not any(_section(name) in searches.KEYS for name in given):
         return kept
@@ -60,9 +67,13 @@ def _section(name: str) -> str:
     return name.partition(".")[0]
 
 
-def planned(sweep: Sweep, survey: Survey, seeds: Seeds | None = None, accepted: Accepted | None = None) -> Plan:
-    """With the seeds given; else those last given by name; else the sweep's own; else the last count; else one."""
-    project, last = survey.store.project, last_request(survey.batches) or Request("")
+def planned(sweep: Sweep, state: Survey, seeds: Seeds | None = None, accepted: Accepted | None = None) -> Plan:
+    """Run the planners on a sweep.
+
+    The seeds are the first of these that exists: `seeds`, the seeds listed in the last submission, the sweep's own, the
+    count of the last submission, and one seed.
+    """
+    project, last = state.store.project, last_request(state.batches) or Request("")
     warnings: list[str] = []
     if sweep.settings.tune and sweep.settings.typed["tune"] != project.settings.typed.get("tune"):
         if seeds is not None and not sweep.settings.until_decided:
@@ -71,38 +82,37 @@ def planned(sweep: Sweep, survey: Survey, seeds: Seeds | None = None, accepted: 
     else:
         seeds = seeds or last.named or None
         sweep, warnings = _under_the_projects_tune(sweep, seeds)
-    known = _known(sweep, survey, accepted or Accepted(project))
+    context = _known(sweep, state, accepted or Accepted(project))
     if isinstance(seeds, Sequence):
-        made = planners.plan(replace(sweep, seeds=seeds), len(seeds), known, named=True)
+        sweep_plan = planners.plan(replace(sweep, seeds=seeds), len(seeds), context, named=True)
     else:
-        made = planners.plan(sweep, seeds or len(sweep.seeds) or last.seeds, known)
-    return replace(made, warnings=(*warnings, *made.warnings))
+        sweep_plan = planners.plan(sweep, seeds or len(sweep.seeds) or last.seeds, context)
+    return replace(sweep_plan, warnings=(*warnings, *sweep_plan.warnings))
 
 
 def _under_the_projects_tune(sweep: Sweep, seeds: Seeds | None) -> tuple[Sweep, list[str]]:
-    """That yields to anything else that says which seeds a sweep has."""
+    """Turn off the project-wide `tune` if something else chooses the sweep's seeds. Return the sweep and warnings."""
     if not (sweep.settings.tune and (seeds or sweep.sources or sweep.settings.until_decided)):
         return sweep, []
-    plain = replace(sweep, settings=sweep.settings.but({"tune": "off"}))
+    untuned = replace(sweep, settings=sweep.settings.but({"tune": "off"}))
     if isinstance(seeds, int) and sweep.path and not sweep.settings.until_decided:
-        return plain, [f"with a count of seeds, {sweep.name} is not raced; without, `tune` in {SETTINGS_FILE} holds"]
-    return plain, []
+        return untuned, [f"with a count of seeds, {sweep.name} is not raced; without, `tune` in {SETTINGS_FILE} holds"]
+    return untuned, []
 
 
-def _known(sweep: Sweep, survey: Survey, accepted: Accepted) -> Known:
-    known, measured = Known(survey.runs), harvest.read(survey.store.project)
+def _known(sweep: Sweep, state: Survey, accepted: Accepted) -> Known:
+    context, measured = Known(state.runs), harvest.read(state.store.project)
     if sweep.settings.searches:
-        from htsweep.engine.searches import books
-
-        known = books.known(survey.store, survey.runs, survey.batches)
+        context = books.known(state.store, state.runs, state.batches)
     if measured.configurations:
-        known = replace(known, budget=lambda command: measured.of(command).get("budget", 0))
-    known = replace(known, is_accepted=lambda name, before, after: accepted.covers(name, [before], [after]))
-    return replace(known, sourced=_sourced(survey.store.project, sweep))
+        context = replace(context, budget=lambda command: measured.of(command).get("budget", 0))
+    context = replace(context, is_accepted=lambda name, before, after: accepted.covers(name, [before], [after]))
+    return replace(context, sourced=_sourced(state.store.project, sweep))
 
 
 def _sourced(project: Project, sweep: Sweep) -> list[tuple[str, RunStatus]]:
-    found: dict[tuple[str, int], RunStatus] = {}
+    """Return the runs that the sweep's `sources` select, each with its sweep's name."""
+    selected: dict[tuple[str, int], RunStatus] = {}
     for source in sweep.sources:
         if source.manifest:
             target = resolve.resolve_part(project, None, source.manifest)
@@ -112,54 +122,51 @@ def _sourced(project: Project, sweep: Sweep) -> list[tuple[str, RunStatus]]:
         if not status.runs:
             raise HtsweepError(f"{status.sweep} has not been submitted", f"submit it, and then {sweep.name}")
         numbers = None if target.part is None else [run.number for run in target.part]
-        found |= {(status.sweep, item.run.number): item for item in status.select(numbers, source.where)}
-    return [(name, item) for (name, _), item in found.items()]
+        for run_status in status.select(numbers, source.where):
+            selected[status.sweep, run_status.run.number] = run_status
+    return [(name, run_status) for (name, _), run_status in selected.items()]
 
 
-def listing(made: Plan, survey: Survey) -> Status:
-    """The plan's runs, with the numbers that they have or would get."""
+def listing(sweep_plan: Plan, state: Survey) -> Status:
+    """Return the status of a plan's runs, with the numbers that they have or would get."""
     runs = []
-    for run in plan.number(made.runs, survey):
-        known = survey.runs.get(run.key)
-        runs.append(known._replace(run=run) if known else RunStatus(run))
-    status = Status(survey.store, runs, list(made.warnings), made.sweep.settings, may_write=False)
-    if made.search:
-        from htsweep.engine.searches import standing
-
-        status.search = standing.planned(made.search, survey.store, survey.runs, survey.batches)
+    for run in plan.number(sweep_plan.runs, state):
+        previous = state.runs.get(run.key)
+        runs.append(previous._replace(run=run) if previous else RunStatus(run))
+    status = Status(state.store, runs, list(sweep_plan.warnings), sweep_plan.sweep.settings, may_write=False)
+    if sweep_plan.search:
+        status.search = standing.planned(sweep_plan.search, state.store, state.runs, state.batches)
     return status
 
 
-def whole(survey: Survey) -> Status:
-    """The survey's runs, and those that the last request describes but did not send.
+def whole(state: Survey) -> Status:
+    """Return the status of the submitted runs, and of those that the last request describes but did not submit.
 
-    A fault in the sweep's file or in the settings is only a note, so that it never hides what has been sent.
+    An error in the sweep's file or in the settings becomes a note, so that it never hides the submitted runs.
     """
-    status, request = submitted(survey), last_request(survey.batches) or Request(survey.store.name)
-    project, file, sweep = survey.store.project, "", None
-    if survey.search:
-        from htsweep.engine.searches import standing
-
-        status.search = standing.of(survey.store, status.runs, survey.searching)
+    status, request = submitted(state), last_request(state.batches) or Request(state.store.name)
+    project, file, sweep = state.store.project, "", None
+    if state.search:
+        status.search = standing.of(state.store, status.runs, state.searching)
     try:
         status.settings = project.settings
         if catalog.locate(project, request.file):
-            made = planned(sweep := _as_requested(survey, request), survey)
-            _add_unsent(status, survey, made, request.file)
+            sweep_plan = planned(sweep := _as_requested(state, request), state)
+            _add_unsent(status, state, sweep_plan, request.file)
             file = request.file
-    except HtsweepError as problem:
+    except HtsweepError as error:
         if not (status.runs or status.search):
             raise
-        status.unread = str(problem)
-        status.notes.append(f"runs not yet submitted are left out: {problem}")
+        status.unread = str(error)
+        status.notes.append(f"runs not yet submitted are left out: {error}")
     if sweep:
-        status.versions = Versions(survey.store, status.may_write, sweep.settings)
+        status.versions = Versions(state.store, status.may_write, sweep.settings)
     mark_stale(status, {request.key: sweep} if sweep else {})
-    if stale := [item.stale for item in status.runs if item.stale and not item.superseded]:
+    if stale := [run_status.stale for run_status in status.runs if run_status.stale and not run_status.superseded]:
         status.notes.append(stale_note(status.sweep, stale))
-    if old := sum(item.superseded for item in status.runs):
-        status.notes.append(f"tables leave out {plural(old, 'stale run')} of lines that are no longer in {file}")
-    if outdated := [item for item in status.runs if item.outdated]:
+    if superseded := sum(run_status.superseded for run_status in status.runs):
+        status.notes.append(f"tables leave out {plural(superseded, 'stale run')} of lines that are no longer in {file}")
+    if outdated := [run_status for run_status in status.runs if run_status.outdated]:
         first = outdated[0]
         status.notes.append(
             f"tables leave out {plural(len(outdated), 'run')}; run {first.run.number} is {first.detail}"
@@ -170,50 +177,54 @@ def whole(survey: Survey) -> Status:
 
 
 def today(status: Status, loaded: Mapping[object, Sweep] | None = None) -> Today:
-    """Return a comparison with the project as it is now. `loaded` has sweeps already read, by `Request.key`."""
-    return Today(status.versions, lambda one: load(resolve.Target(status.store, one.file, one.overrides)), loaded)
+    """Return a comparison with the current project. `loaded` has the sweeps already read, by `Request.key`."""
+    return Today(status.versions, functools.partial(_load_request, status.store), loaded)
+
+
+def _load_request(store: Store, request: Request) -> Sweep:
+    return load(resolve.Target(store, request.file, request.overrides))
 
 
 def mark_stale(status: Status, loaded: Mapping[object, Sweep] | None = None) -> Status:
-    """Compare the runs with the project as it is now, and note the outcome in them."""
-    now = today(status, loaded)
-    status.runs, status.consulted = now.marked(status.runs), now.consulted
+    """Mark the runs in `status` that are stale or superseded, and return it."""
+    status.runs = today(status, loaded).marked(status.runs)
     return status
 
 
 def settings_file(file: str) -> str:
-    """Return where to write a setting for the sweep that this file describes."""
+    """Return the place, for a hint, where the user can change a setting of the sweep in this file."""
     return file if file.endswith(catalog.YAML) else f"{SETTINGS_FILE}, where it holds for every sweep"
 
 
-def settings_now(survey: Survey) -> Settings:
-    """Return a submitted sweep's settings as they are today; or, if its file cannot be read, its last batch's."""
-    request = last_request(survey.batches) or Request(survey.store.name)
+def settings_now(state: Survey) -> Settings:
+    """Return a submitted sweep's current settings, or those of its last batch if its file cannot be read."""
+    request = last_request(state.batches) or Request(state.store.name)
     try:
-        return load(resolve.Target(survey.store, request.file, request.overrides)).settings
+        return _load_request(state.store, request).settings
     except HtsweepError:
-        return survey.batches[-1].settings
+        return state.batches[-1].settings
 
 
-def _as_requested(survey: Survey, request: Request) -> Sweep:
-    """A search that has been written into the settings since is not what was sent."""
-    sweep = load(resolve.Target(survey.store, request.file, request.overrides))
-    if request.searches or not (survey.batches and sweep.settings.searches):
+def _as_requested(state: Survey, request: Request) -> Sweep:
+    """Load a sweep as it was submitted. A search that was added to its settings later is turned off."""
+    sweep = _load_request(state.store, request)
+    if request.searches or not (state.batches and sweep.settings.searches):
         return sweep
-    written = {name: "off" for name in searches.KEYS if getattr(sweep.settings, name)}
-    return replace(sweep, settings=sweep.settings.but(written))
+    turned_off = {name: "off" for name in searches.KEYS if getattr(sweep.settings, name)}
+    return replace(sweep, settings=sweep.settings.but(turned_off))
 
 
-def _add_unsent(status: Status, survey: Survey, made: Plan, file: str) -> None:
-    unsent = [(command, seed) for command, seed in made.runs if (command.key, seed) not in survey.runs]
-    current = {command.key for command in distinct(command for command, _ in made.runs)}
-    former = [item for item in status.runs if item.run.command.key not in current and not item.run.command.inputs]
+def _add_unsent(status: Status, state: Survey, sweep_plan: Plan, file: str) -> None:
+    unsubmitted = [(command, seed) for command, seed in sweep_plan.runs if (command.key, seed) not in state.runs]
+    current = {command.key for command in distinct(command for command, _ in sweep_plan.runs)}
+    commands = (run_status.run.command for run_status in status.runs)
+    former = [command for command in commands if command.key not in current and not command.inputs]
     if former:
         status.notes.append(f"{plural(len(former), 'run')} came from other options, or commands that are not in {file}")
-    if len(made.runs) - len(unsent) < len(survey.runs):  # the plan lacks some that were sent
-        wanted = {(command.key, seed) for command, seed in made.runs}
-        status.unplanned = frozenset(item.run.number for key, item in survey.runs.items() if key not in wanted)
-    if unsent:
-        status.runs += map(RunStatus, plan.number(unsent, survey))
-        status.runs.sort(key=lambda item: item.run.number)
-    status.settings = made.sweep.settings
+    if len(sweep_plan.runs) - len(unsubmitted) < len(state.runs):  # some submitted runs are not in the plan
+        planned_keys = {(command.key, seed) for command, seed in sweep_plan.runs}
+        status.unplanned = frozenset(state.runs[key].run.number for key in state.runs.keys() - planned_keys)
+    if unsubmitted:
+        status.runs += map(RunStatus, plan.number(unsubmitted, state))
+        status.runs.sort(key=lambda run_status: run_status.run.number)
+    status.settings = sweep_plan.sweep.settings

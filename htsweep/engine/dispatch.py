@@ -1,4 +1,4 @@
-"""Sending batches so that a crash or a second command at any instant loses no run and queues none twice."""
+"""Submitting batches so that neither a crash nor a concurrent command loses a run or queues it twice."""
 
 from __future__ import annotations
 
@@ -19,13 +19,14 @@ from htsweep.states import RunStatus
 from htsweep.store import owner
 from htsweep.store.batch import Batch, Payload, Receipt, Request, holders
 from htsweep.store.merged import Ledger
+from htsweep.store.merger import Merger
 from htsweep.units import plural
 from htsweep.values import Key, Wanted
 
 
 @dataclass(frozen=True)
 class Order:
-    """A batch that has no number yet."""
+    """A batch to submit, which has no number yet."""
 
     runs: Sequence[Wanted]
     payload: Payload
@@ -33,32 +34,37 @@ class Order:
     backend: str
     request: Request | None = None
     waits: bool = False
-    numbers: Mapping[Key, int] = field(default_factory=dict)  # of new runs that were asked for by number, by key
-    resumed: Mapping[Key, str] = field(default_factory=dict)  # the tarball that a run goes on from, once set aside
-    search: object = None  # the record of one, for a batch that has no runs
+    numbers: Mapping[Key, int] = field(default_factory=dict)  # the numbers of new runs that were selected by number
+    resumed: Mapping[Key, str] = field(default_factory=dict)  # the tarball that each run resumes from, in attempts/
+    search: object = None  # the `SearchSpec`, for a search's batch, which has no runs
 
 
 @dataclass
 class Sent:
-    """The batches that were sent, or in a dry run would be, and the files rendered for each."""
+    """The result of `submit` or `retry`: the batches that were submitted, or in a dry run would be.
+
+    `files` has the files that the backend rendered for each batch.
+    """
 
     tracker: Tracker
     survey: Survey
     batches: list[Batch] = field(default_factory=list)
     files: list[dict[str, str]] = field(default_factory=list)
-    asked: list[Wanted] = field(default_factory=list)  # also those that needed no sending
-    refused: int = 0  # runs that were due, and whose inputs cannot be had
-    searches: bool = False  # whether later runs are to follow from the results of these
+    asked: list[Wanted] = field(default_factory=list)  # all requested runs, including those already done or active
+    refused: int = 0  # the number of runs not submitted because their inputs are unavailable
+    searches: bool = False  # whether later runs depend on the results of these
 
     def __repr__(self) -> str:
         return f"<Sent: {plural(self.count, 'run')} of {self.survey.store.name}>"
 
     @property
     def count(self) -> int:
+        """The number of runs that were submitted, or in a dry run would be."""
         return sum(len(batch.runs) for batch in self.batches)
 
     @property
     def finished(self) -> bool:
+        """Whether the runs ran on this machine, in the foreground, and so have already finished."""
         return any(self.tracker.backend(batch.backend).foreground for batch in self.batches)
 
 
@@ -68,110 +74,110 @@ def write_files(batch: Batch, files: dict[str, str]) -> None:
         (batch.folder / name).write_text(text, encoding="utf-8")
 
 
-def new_batch(order: Order, survey: Survey) -> Batch:
-    store, token = survey.store, os.urandom(8).hex()
-    runs = plan.number(order.runs, survey, order.numbers)
+def new_batch(spec: Order, state: Survey) -> Batch:
+    """Number the runs, pack them into jobs, and return the batch. Nothing is written."""
+    store, token = state.store, os.urandom(8).hex()
+    runs = plan.number(spec.runs, state, spec.numbers)
     return Batch(
         project=store.project,
         results=store.folder,
-        number=survey.last + 1,
+        number=state.last + 1,
         token=token,
         stamp=token,
-        backend=order.backend,
+        backend=spec.backend,
         created=time.time(),
         host=owner.host(),
         origin=os.path.realpath(store.folder),
         root=str(store.project.root),
         first_format=FORMAT,
         runs=tuple(runs),
-        jobs=[()] if order.search else plan.jobs(runs, order.settings, survey, order.resumed),
-        payload=order.payload,
-        settings=order.settings,
-        request=order.request,
-        waits=order.waits,
-        resumed={run.number: order.resumed[run.key] for run in runs if run.key in order.resumed},
+        jobs=[()] if spec.search else plan.jobs(runs, spec.settings, state, spec.resumed),
+        payload=spec.payload,
+        settings=spec.settings,
+        request=spec.request,
+        waits=spec.waits,
+        resumed={run.number: spec.resumed[run.key] for run in runs if run.key in spec.resumed},
     )
 
 
-def dispatch(tracker: Tracker, survey: Survey, orders: Iterable[Order]) -> Sent:
-    """The survey learns of each batch. A tracker that may not write makes it a dry run."""
-    sent = Sent(tracker, survey)
+def dispatch(tracker: Tracker, state: Survey, specs: Iterable[Order]) -> Sent:
+    """Submit batches, and add them to `state`. With a read-only tracker, this is a dry run."""
+    sent = Sent(tracker, state)
     try:
-        for whole in orders:
-            for order in _parts(whole, survey, tracker.backend(whole.backend)):
-                _dispatch_one(order, sent)
-    except HtsweepError as problem:
+        for spec in specs:
+            for part in _parts(spec, state, tracker.backend(spec.backend)):
+                _dispatch_one(part, sent)
+    except HtsweepError as error:
         if sent.count and tracker.write:
-            problem.hint += f"; {plural(sent.count, 'other run')} did go, and the same command sends only the rest"
+            error.hint += f"; {plural(sent.count, 'other run')} did go, and the same command sends only the rest"
         raise
     return sent
 
 
-def _parts(order: Order, survey: Survey, backend: Backend) -> list[Order]:
-    """The batches of an order. Its runs are numbered as if it were one, and they share its max_parallel."""
-    project, limit = survey.store.project, order.settings.max_parallel
-    if not (order.runs or order.search):
+def _parts(spec: Order, state: Survey, backend: Backend) -> list[Order]:
+    """Split a batch as the backend requires. The parts are numbered as one batch, and share its `max_parallel`."""
+    project, limit = state.store.project, spec.settings.max_parallel
+    if not (spec.runs or spec.search):
         return []
-    order = replace(order, settings=backend.settled(project, order.settings))
-    groups = [order.runs] if order.waits else backend.apart(project, order.settings, order.runs)
+    spec = replace(spec, settings=backend.settled(project, spec.settings))
+    groups = [spec.runs] if spec.waits else backend.apart(project, spec.settings, spec.runs)
     if len(groups) == 1:
-        return [order]
-    order = replace(order, numbers={run.key: run.number for run in plan.number(order.runs, survey, order.numbers)})
+        return [spec]
+    spec = replace(spec, numbers={run.key: run.number for run in plan.number(spec.runs, state, spec.numbers)})
     if 0 < limit < len(groups):
         log.warning(f"these runs need {len(groups)} batches, and each has a job at work whatever max_parallel says")
     shares = plan.shares(limit, [len(runs) for runs in groups])
     return [
-        replace(order, runs=runs, settings=order.settings.but({"max_parallel": str(share)} if limit else {}))
+        replace(spec, runs=runs, settings=spec.settings.but({"max_parallel": str(share)} if limit else {}))
         for runs, share in zip(groups, shares)
     ]
 
 
-def _dispatch_one(order: Order, sent: Sent) -> None:
-    tracker, survey, backend = sent.tracker, sent.survey, sent.tracker.backend(order.backend)
-    while order.runs or order.search:
-        batch = new_batch(order, survey)
+def _dispatch_one(spec: Order, sent: Sent) -> None:
+    tracker, state, backend = sent.tracker, sent.survey, sent.tracker.backend(spec.backend)
+    while spec.runs or spec.search:
+        batch = new_batch(spec, state)
         files = backend.render(batch)
         if tracker.write:
-            if not survey.batches:
+            if not state.batches:
                 preflight.report(backend.make_way(batch))
-            if not survey.store.claim(batch, order.search):
-                order = _less_those_taken(order, survey)
+            if not state.store.claim(batch, spec.search):
+                spec = _less_those_taken(spec, state)
                 continue
-            _send(backend, survey, batch, files)
-        _note(survey, batch)
+            _send(backend, state, batch, files)
+        _note(state, batch)
         sent.batches.append(batch)
         sent.files.append(files)
         return
 
 
-def _less_those_taken(order: Order, survey: Survey) -> Order:
-    """Another command took the next number, and perhaps these runs."""
-    theirs = [batch for batch in survey.store.batches() if batch.number > survey.last]
-    for batch in theirs:
-        _note(survey, batch)
-    survey.last = survey.store.last
-    taken = {run.key for batch in theirs for run in batch.runs}
-    return replace(order, runs=[(command, seed) for command, seed in order.runs if (command.key, seed) not in taken])
+def _less_those_taken(spec: Order, state: Survey) -> Order:
+    """Catch up with another command that took the next batch number, and drop the runs that it submitted."""
+    new_batches = [batch for batch in state.store.batches() if batch.number > state.last]
+    for batch in new_batches:
+        _note(state, batch)
+    state.last = state.store.last
+    taken = {run.key for batch in new_batches for run in batch.runs}
+    return replace(spec, runs=[(command, seed) for command, seed in spec.runs if (command.key, seed) not in taken])
 
 
-def _note(survey: Survey, batch: Batch) -> None:
-    survey.runs.update((run.key, RunStatus(run, "queued", batch=batch)) for run in batch.runs)
-    survey.batches.append(batch)
-    survey.last = batch.number
+def _note(state: Survey, batch: Batch) -> None:
+    state.runs.update((run.key, RunStatus(run, "queued", batch=batch)) for run in batch.runs)
+    state.batches.append(batch)
+    state.last = batch.number
     if batch.is_search:
-        survey.search, survey.searching = batch, True
+        state.search, state.searching = batch, True
 
 
-def _send(backend: Backend, survey: Survey, batch: Batch, files: dict[str, str]) -> None:
-    store = survey.store
+def _send(backend: Backend, state: Survey, batch: Batch, files: dict[str, str]) -> None:
+    """Write a claimed batch's files, submit it, and record the receipt. A batch that was refused is made void."""
+    store = state.store
     try:
         try:
-            store.set_aside(batch, holders(survey.batches))
+            store.set_aside(batch, holders(state.batches))
             write_files(batch, files)
-            given = (
-                file for file in (*batch.payload.files, *batch.payload.own.values()) if file.role in ("code", "inputs")
-            )
-            indexes.keep(store.project, store.records, given)
+            staged = (*batch.payload.files, *batch.payload.own.values())
+            indexes.keep(store.project, store.records, (file for file in staged if file.role in ("code", "inputs")))
         except OSError:
             store.void(batch)
             raise
@@ -179,28 +185,26 @@ def _send(backend: Backend, survey: Survey, batch: Batch, files: dict[str, str])
             log.info(f"running {plural(len(batch.runs), 'run')} of {batch.sweep}")
         try:
             receipt = backend.submit(batch)
-        except NoAnswer as problem:
-            problem.hint = "the batch may have been queued; submit again later, which sends only what is missing"
+        except NoAnswer as error:
+            error.hint = "the batch may have been queued; submit again later, which sends only what is missing"
             raise
         except PartlyRefused:
             batch.mark_received(Receipt())
             raise
         except HtsweepError:
-            if batch.anchor.exists():  # else the folder was deleted meanwhile, and what is there now is another's
+            if batch.anchor.exists():  # otherwise the folder was deleted, and any new one belongs to another batch
                 store.void(batch)
             raise
         batch.mark_received(receipt)
-        _clear_merged(survey, batch)
+        _clear_merged(state, batch)
     finally:
         if batch.anchor.exists():
             owner.release(batch.folder)
 
 
-def _clear_merged(survey: Survey, batch: Batch) -> None:
-    """What earlier attempts put in merged/ is no longer current. Should this be cut short, `collect` finishes it."""
-    if repeated := [run.number for run in batch.runs if run.key in survey.runs]:
-        from htsweep.store.merger import Merger
-
-        with Ledger.changing(survey.store) as ledger:
+def _clear_merged(state: Survey, batch: Batch) -> None:
+    """Remove earlier attempts of these runs from merged/. If this is interrupted, `collect` finishes it."""
+    if repeated := [run.number for run in batch.runs if run.key in state.runs]:
+        with Ledger.changing(state.store) as ledger:
             if stale := [run for run in repeated if run in ledger.entries and ledger.entries[run].batch < batch.number]:
                 Merger(ledger).retire(stale)

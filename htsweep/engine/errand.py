@@ -1,4 +1,4 @@
-"""Single jobs of our own, such as a build or a probe. They are batches like any other, kept under staging/jobs/."""
+"""Utility jobs, such as a build or a probe. They are ordinary batches, stored under staging/jobs/."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def store_for(project: Project, name: str) -> Store:
 
 
 def plain(settings: Settings, *dropped: str, **changes: Any) -> Settings:
-    """The project's settings, without those that concern only training runs."""
+    """Return the settings for a utility job: without those for training runs or in `dropped`, and with `changes`."""
     unwanted = {
         "timeout",
         "retries",
@@ -48,14 +48,14 @@ def with_builder(area: Area, payload: Payload) -> Payload:
     return replace(payload, files=(*payload.files, script))
 
 
-def run(store: Store, order: Order, what: str) -> tuple[Status, RunStatus]:
-    """Send the job, unless an interrupted command left it running, and wait for it."""
+def run(store: Store, spec: Order, description: str) -> tuple[Status, RunStatus]:
+    """Submit a utility job, unless an interrupted command left it running, and wait for it to finish."""
     tracker = Tracker([store])
-    (survey,) = advance(tracker)
-    if not submitted(survey).live:
-        dispatch(tracker, survey, [replace(order, runs=plan.due(order.runs, survey, rerun=True))])
-    if not tracker.backend(order.backend).foreground:
-        log.info(f"waiting for {what}; after Ctrl-C it goes on, and the same command picks it up")
-    *_, (survey,) = Wait(tracker).follow(recheck=True)
-    status = submitted(survey)
-    return status, max(status.runs, key=lambda item: item.batch.number if item.batch else 0)
+    (state,) = advance(tracker)
+    if not submitted(state).live:
+        dispatch(tracker, state, [replace(spec, runs=plan.due(spec.runs, state, rerun=True))])
+    if not tracker.backend(spec.backend).foreground:
+        log.info(f"waiting for {description}; after Ctrl-C it goes on, and the same command picks it up")
+    *_, (state,) = Wait(tracker).follow(recheck=True)  # the last poll
+    status = submitted(state)
+    return status, max(status.runs, key=lambda run_status: run_status.batch.number if run_status.batch else 0)

@@ -1,4 +1,4 @@
-"""Which runs to send, and under which numbers. Pure functions: a dry run and a real one share them."""
+"""Choosing the runs to submit, numbering them and packing them into jobs. Dry runs use the same pure functions."""
 
 from __future__ import annotations
 
@@ -8,67 +8,78 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from htsweep.config.settings import Settings
 from htsweep.engine.tracker import Survey
 from htsweep.store import run_inputs
-from htsweep.values import LIVE, Key, Resources, Run, Wanted
+from htsweep.values import LIVE, Key, Label, Resources, Run, Wanted
 
 
-def due(runs: Iterable[Wanted], survey: Survey, *, rerun: bool = False) -> list[Wanted]:
-    """The runs that are neither live nor, unless they are to be rerun, done."""
+def due(runs: Iterable[Wanted], state: Survey, *, rerun: bool = False) -> list[Wanted]:
+    """Return the runs that are neither active nor done. With `rerun`, done runs are included."""
     skipped = LIVE if rerun else LIVE | {"done"}
-    settled = {key for key, item in survey.runs.items() if item.state in skipped}
-    return [(command, seed) for command, seed in runs if (command.key, seed) not in settled]
+    skipped_keys = {key for key, status in state.runs.items() if status.state in skipped}
+    return [(command, seed) for command, seed in runs if (command.key, seed) not in skipped_keys]
 
 
 def trial(runs: Sequence[Wanted], limit: int) -> list[Wanted]:
-    """`limit` runs from all over the sweep: every configuration gets one before any gets two."""
+    """Choose `limit` runs from all over the sweep. Every configuration gets one run before any gets two."""
     by_command: dict[object, list[int]] = {}
     for index, (command, _) in enumerate(runs):
         by_command.setdefault(command.key, []).append(index)
     chosen: list[int] = []
     for layer in itertools.zip_longest(*by_command.values()):
-        present, room = [index for index in layer if index is not None], limit - len(chosen)
-        if len(present) >= room:
-            # Evenly spaced picks would fall in step with a grid's axes; from first to last they do not.
-            chosen += [present[round(n * (len(present) - 1) / max(room - 1, 1))] for n in range(room)]
+        present, remaining = [index for index in layer if index is not None], limit - len(chosen)
+        if len(present) >= remaining:
+            # A fixed stride could line up with an axis of the grid. Spreading from first to last avoids that.
+            chosen += [present[round(n * (len(present) - 1) / max(remaining - 1, 1))] for n in range(remaining)]
             break
         chosen += present
     return [runs[index] for index in sorted(chosen)]
 
 
-def number(runs: Iterable[Wanted], survey: Survey, promised: Mapping[Key, int] | None = None) -> list[Run]:
-    """A run keeps the number of its first submission, or the one that it was chosen by; others fill up from 0."""
-    known = survey.removed | {key: item.run.number for key, item in survey.runs.items()}
-    if promised:
-        taken = set(known.values())
-        known = {key: wish for key, wish in promised.items() if wish not in taken} | known
-    fresh = itertools.filterfalse(set(known.values()).__contains__, itertools.count())
+def number(runs: Iterable[Wanted], state: Survey, preferred: Mapping[Key, int] | None = None) -> list[Run]:
+    """Number the runs. Each keeps the number of its first submission, or its `preferred` one; others fill up from 0."""
+    numbers = state.removed | {key: status.run.number for key, status in state.runs.items()}
+    if preferred:
+        taken = set(numbers.values())
+        numbers = {key: wanted for key, wanted in preferred.items() if wanted not in taken} | numbers
+    fresh = itertools.filterfalse(set(numbers.values()).__contains__, itertools.count())
     numbered = []
     for command, seed in runs:
-        given = known.get((command.key, seed))
-        numbered.append(Run(next(fresh) if given is None else given, command, seed))
+        existing = numbers.get((command.key, seed))
+        numbered.append(Run(next(fresh) if existing is None else existing, command, seed))
     return numbered
 
 
+def by_variant(runs: Iterable[Wanted]) -> dict[tuple[Label, ...], list[Wanted]]:
+    """Group runs by their identifying labels, such as the A/B side. Different groups never share a batch."""
+    groups: dict[tuple[Label, ...], list[Wanted]] = {}
+    for command, seed in runs:
+        labels = tuple(label for label in command.labels if label.identifies) if command.labels else ()
+        groups.setdefault(labels, []).append((command, seed))
+    return groups
+
+
 def shares(total: int, sizes: Sequence[int]) -> list[int]:
-    """One for each group, and what is left of `total` in proportion to their sizes."""
-    spare, whole = max(total - len(sizes), 0), sum(sizes)
-    marks = [spare * so_far // whole for so_far in itertools.accumulate(sizes, initial=0)]
-    return [1 + end - start for start, end in zip(marks, marks[1:])]
+    """Divide `total` among groups: each gets one, and the rest is split in proportion to their sizes."""
+    spare, total_size = max(total - len(sizes), 0), sum(sizes)
+    boundaries = [spare * cumulative // total_size for cumulative in itertools.accumulate(sizes, initial=0)]
+    return [1 + end - start for start, end in zip(boundaries, boundaries[1:])]
 
 
-def jobs(
-    runs: Sequence[Run], settings: Settings, survey: Survey, resumed: Container[Key] = ()
-) -> list[tuple[Run, ...]]:
-    """Runs that share a job have the same resources and inputs, need no run's files, and have not run out of memory."""
+def jobs(runs: Sequence[Run], settings: Settings, state: Survey, resumed: Container[Key] = ()) -> list[tuple[Run, ...]]:
+    """Pack runs into jobs. Runs share a job only if they have the same resources and inputs.
+
+    A run gets a job of its own if it needs another run's files, is resumed, or ran out of memory before.
+    """
     size = settings.job_size
     if size == 1:
         return [(run,) for run in runs]
     alone: list[tuple[Run, ...]] = []
     alike: dict[tuple[Resources, tuple[str, ...]], list[Run]] = {}
     for run in runs:
-        before = survey.runs.get(run.key)
-        if run.command.inputs or run.key in resumed or (before and before.failure == "out_of_memory"):
+        previous = state.runs.get(run.key)
+        if run.command.inputs or run.key in resumed or (previous and previous.failure == "out_of_memory"):
             alone.append((run,))
         else:
-            own = run_inputs.of(settings.inputs, run.command, run.seed)
-            alike.setdefault((run.command.resources, own), []).append(run)
-    return [tuple(some[start : start + size]) for some in alike.values() for start in range(0, len(some), size)] + alone
+            own_inputs = run_inputs.of(settings.inputs, run.command, run.seed)
+            alike.setdefault((run.command.resources, own_inputs), []).append(run)
+    packed = [tuple(group[start : start + size]) for group in alike.values() for start in range(0, len(group), size)]
+    return packed + alone

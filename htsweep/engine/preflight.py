@@ -1,4 +1,4 @@
-"""Checks that are cheaper before a batch is queued than after. Each finding names its fix."""
+"""Checks for problems that are cheaper to find before a batch is queued. Each result names its fix."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 import os
 import posixpath
 import re
+import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -17,24 +18,26 @@ from htsweep.progress import log
 from htsweep.store.batch import Payload
 from htsweep.values import Command
 
-FEWEST_JOBS = 10  # packing into fewer would trade the pool's parallelism for very little
+FEWEST_JOBS = 10  # packing into fewer jobs would cost much parallelism and save little
 _PLACEHOLDERS = (
     "seed", "run", "checkpoint", "source", "host", "port", "bind", "nodes", "node_rank", "master_addr", "master_port",
     "resume_args",
 )  # fmt: skip
 
 
-def enforce(findings: Iterable[Finding], settings: Settings) -> None:
+def enforce(results: Iterable[Finding], settings: Settings) -> None:
+    """Report check results as `report` does, unless the `preflight` setting is off."""
     if settings.preflight:
-        report(findings)
+        report(results)
 
 
-def report(findings: Iterable[Finding]) -> None:
-    for finding in findings:
-        if finding.level == "error":
-            raise HtsweepError(finding.text, finding.fix)
-        if finding.level == "warning":
-            log.warning(f"{finding.text}; {finding.fix}")
+def report(results: Iterable[Finding]) -> None:
+    """Log warnings, and raise at the first error."""
+    for result in results:
+        if result.level == "error":
+            raise HtsweepError(result.text, result.fix)
+        if result.level == "warning":
+            log.warning(f"{result.text}; {result.fix}")
 
 
 def writable(folder: Path) -> Iterator[Finding]:
@@ -44,26 +47,29 @@ def writable(folder: Path) -> Iterator[Finding]:
 
 
 def scripts(root: Path, commands: Iterable[Command], names: Collection[str], settings: Settings) -> Iterator[Finding]:
-    """`names` are the files that a job finds in its folder. Some setup lines may make more; then it only warns."""
-    unsure = any(not re.match(r"(export|source|\.|module|ulimit|unset) [^;&\n]*$", line) for line in settings.setup)
+    """Check that the scripts and files that commands name are among `names`, the files that a job will have.
+
+    A missing script is only a warning if a `setup` line could create it.
+    """
+    only_warn = any(not re.match(r"(export|source|\.|module|ulimit|unset) [^;&\n]*$", line) for line in settings.setup)
     programs: set[str] = set()
     arguments: set[str] = set()
     for command in commands:
         end = params.program_end(command.argv)
         programs.update(_script(command.argv, end))
-        arguments.update(word.rpartition("=")[2] for word in command.argv[end:] if "." in word)
+        arguments.update(arg.rpartition("=")[2] for arg in command.argv[end:] if "." in arg)
     for script in sorted(programs):
         if _is_missing(root, script, names):
             fix = _how_to_send(root, posixpath.normpath(script), names, settings.commit)
             problem = f"{script} is not in the code snapshot" + (f" of {settings.commit}" if settings.commit else "")
-            yield Finding("warning" if unsure else "error", problem, fix)
-    unsent = [word for word in arguments if _is_unsent_file(root, word, names)]
-    for word in sorted(unsent)[:3]:
-        yield Finding("warning", f"{word} is here but not in the snapshot", "if jobs read it, list it under `inputs`")
+            yield Finding("warning" if only_warn else "error", problem, fix)
+    unstaged = [arg for arg in arguments if _is_unsent_file(root, arg, names)]
+    for arg in sorted(unstaged)[:3]:
+        yield Finding("warning", f"{arg} is here but not in the snapshot", "if jobs read it, list it under `inputs`")
 
 
 def _script(argv: tuple[str, ...], end: int) -> tuple[str, ...]:
-    """The word that names what a command runs, if one does. `end` is where the program's own arguments start."""
+    """Return the argument that names a command's script, if any. `end` is where the program's own arguments start."""
     if argv[0] in ("bash", "sh"):
         return argv[1:2]
     if "-c" in argv[:end] or "-m" in argv[:end]:
@@ -72,7 +78,7 @@ def _script(argv: tuple[str, ...], end: int) -> tuple[str, ...]:
 
 
 def _is_missing(root: Path, script: str, names: Collection[str]) -> bool:
-    """Whether it is a file of the project's that a job would not find."""
+    """Return whether a script is a project file that a job would not find."""
     name = posixpath.normpath(script)
     if name in names or script[0] in "/-":
         return False
@@ -89,20 +95,22 @@ def _how_to_send(root: Path, name: str, names: Collection[str], commit: str) -> 
     return suggest(name, (other for other in names if other.endswith((".py", ".sh"))))
 
 
-def _is_unsent_file(root: Path, word: str, names: Collection[str]) -> bool:
-    could_be_a_name = word[-1:].isalpha() and word[0] != "/" and len(word) < 200
-    return could_be_a_name and posixpath.normpath(word) not in names and os.path.isfile(root / word)
+def _is_unsent_file(root: Path, argument: str, names: Collection[str]) -> bool:
+    could_be_a_name = argument[-1:].isalpha() and argument[0] != "/" and len(argument) < 200
+    return could_be_a_name and posixpath.normpath(argument) not in names and os.path.isfile(root / argument)
 
 
 def capacity(
-    commands: Collection[Command], runs: int, payload: Payload, settings: Settings, site: Site
+    commands: Collection[Command], run_count: int, payload: Payload, settings: Settings, site: Site
 ) -> Iterator[Finding]:
-    asked = {command.resources for command in commands}
-    yield from _sizes(min(one.disk_gb for one in asked), max(one.memory_gb for one in asked), payload)
-    yield from _submission(runs, payload, settings, site)
-    yield from dict.fromkeys(finding for command in commands for finding in _job_length(command, settings, site))
-    if settings.stage_results_above and runs > site.max_staged_files:
-        problem = f"{runs:,} results could go to a staging area that holds {site.max_staged_files:,} files"
+    """Check requested resources, job count, transfer size and run time against the payload and the site's limits."""
+    least_disk = min(command.resources.disk_gb for command in commands)
+    most_memory = max(command.resources.memory_gb for command in commands)
+    yield from _sizes(least_disk, most_memory, payload)
+    yield from _submission(run_count, payload, settings, site)
+    yield from dict.fromkeys(result for command in commands for result in _job_length(command, settings, site))
+    if settings.stage_results_above and run_count > site.max_staged_files:
+        problem = f"{run_count:,} results could go to a staging area that holds {site.max_staged_files:,} files"
         yield Finding("warning", problem, "raise `stage_results_above`, or move results away as they come")
     if site.wants_container and not (payload.has_container or payload.file("archive")):
         fix = "run `htsweep env build`, or set `environment.container`"
@@ -124,15 +132,17 @@ def _sizes(least_disk: float, most_memory: float, payload: Payload) -> Iterator[
         yield Finding("warning", problem, "numbers are GB; write 512MB for MB")
 
 
-def _submission(runs: int, payload: Payload, settings: Settings, site: Site) -> Iterator[Finding]:
-    jobs = math.ceil(runs / settings.job_size)
+def _submission(run_count: int, payload: Payload, settings: Settings, site: Site) -> Iterator[Finding]:
+    jobs = math.ceil(run_count / settings.job_size)
     if jobs > site.max_jobs:
         problem = f"{jobs:,} jobs are more than the {site.max_jobs:,} that {settings.site} takes in one submission"
         fix = f"pack them with --runs-per-job, or send them in parts with --limit {site.max_jobs}"
         yield Finding("error", problem, fix)
-    moved = sum(file.size for file in payload.files) / units.GB
-    if moved > site.max_transfer:
-        problem = f"each job would fetch {units.show_size(moved)}; the site allows {units.show_size(site.max_transfer)}"
+    size_gb = sum(file.size for file in payload.files) / units.GB
+    if size_gb > site.max_transfer:
+        problem = (
+            f"each job would fetch {units.show_size(size_gb)}; the site allows {units.show_size(site.max_transfer)}"
+        )
         yield Finding("error", problem, "send fewer inputs, or choose another `site`")
 
 
@@ -156,30 +166,28 @@ def _job_length(command: Command, settings: Settings, site: Site) -> Iterator[Fi
 
 
 def placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[Finding]:
-    """Braces may be the program's own, so only a near miss of a placeholder is mentioned."""
+    """Warn of misspelt placeholders. Braces may belong to the program, so only near misses are reported."""
     known = list(_PLACEHOLDERS)
     known += [f"{name}.{part}" for name in settings.services for part in ("host", "port")]
-    text = " ".join(word for command in commands for word in command.argv if "{" in word or "$(" in word)
+    text = " ".join(arg for command in commands for arg in command.argv if "{" in arg or "$(" in arg)
     if macro := re.search(r"\$\((Process|ProcId|Step|Cluster|ClusterId)\)", text, re.I):
         yield Finding("warning", f"{macro[0]} reaches the program as typed", "write {run} or {seed} in its place")
     for name in sorted(set(re.findall(r"(?<!\$)\{([a-z_.]+)\}", text)) - set(known)):
         if name.startswith("param."):
             continue
-        near = suggest(name.removesuffix("_id"), known, 0.8)
-        if near.startswith("did"):
-            yield Finding("warning", f"{{{name}}} is no placeholder, and reaches the program as typed", near)
+        suggestion = suggest(name.removesuffix("_id"), known, 0.8)
+        if suggestion.startswith("did"):
+            yield Finding("warning", f"{{{name}}} is no placeholder, and reaches the program as typed", suggestion)
 
 
-def packing(times: Sequence[float], runs: int, settings: Settings, site: Site) -> Iterator[Finding]:
-    """`times` are the seconds that runs like these have taken."""
+def packing(times: Sequence[float], run_count: int, settings: Settings, site: Site) -> Iterator[Finding]:
+    """Suggest `--runs-per-job` if runs are too short for the site. `times` are the seconds that similar runs took."""
     if not times:
         return
-    import statistics
-
-    usual = max(statistics.median(times), 0.01)
-    size = min(math.ceil(site.shortest_job / usual), runs // FEWEST_JOBS)
+    median = max(statistics.median(times), 0.01)
+    size = min(math.ceil(site.shortest_job / median), run_count // FEWEST_JOBS)
     if size > 1 and settings.runs_per_job == 1:
         problem = (
-            f"runs take about {units.show_time(usual)}, and sites ask for jobs of {units.show_time(site.shortest_job)}"
+            f"runs take about {units.show_time(median)}, and sites ask for jobs of {units.show_time(site.shortest_job)}"
         )
         yield Finding("warning", problem, f"pack them with --runs-per-job {size}")

@@ -1,4 +1,4 @@
-"""The payload that a backend's jobs are given: today's, staged and checked, or an earlier batch's."""
+"""Staging the payload that jobs get: the current code, checked, or the payload of an earlier batch."""
 
 from __future__ import annotations
 
@@ -27,17 +27,20 @@ from htsweep.values import Command, Wanted, distinct
 from htsweep.worker.permissions import is_marked_private
 
 
-def backend_name(given: str | None, settings: Settings) -> str:
-    return given or settings.backend or backends.default_name()
+def backend_name(requested: str | None, settings: Settings) -> str:
+    """Return the backend that the user requested, or else that of the settings, or else the default."""
+    return requested or settings.backend or backends.default_name()
 
 
-def choose_backend(given: str | None, settings: Settings) -> str:
-    announce_default_backend(given, settings)
-    return backend_name(given, settings)
+def choose_backend(requested: str | None, settings: Settings) -> str:
+    """Return `backend_name`, and tell the user if that falls back to the local backend."""
+    announce_default_backend(requested, settings)
+    return backend_name(requested, settings)
 
 
-def announce_default_backend(given: str | None, settings: Settings) -> None:
-    if not (given or settings.backend) and backends.create(backends.default_name()).foreground:
+def announce_default_backend(requested: str | None, settings: Settings) -> None:
+    """Tell the user if jobs will run on this machine because no backend was chosen and HTCondor is missing."""
+    if not (requested or settings.backend) and backends.create(backends.default_name()).foreground:
         log.info("condor_submit is not on PATH, so this goes to the local backend: this machine, in the foreground")
         if other := backends.passed_over():
             log.info(f"{other.capitalize()} is here too: for that, put `backend: {other}` in htsweep.yaml")
@@ -53,18 +56,19 @@ def area_for(project: Project, settings: Settings, backend: str) -> Area:
 
 @contextmanager
 def staging(project: Project, settings: Settings, backend: str, dry_run: bool) -> Iterator[Area]:
-    """The area; in a dry run, one whose new files go when the block ends."""
+    """Yield the staging area. In a dry run, new files go to a temporary folder that is deleted afterwards."""
     area = area_for(project, settings, backend)
     with tempfile.TemporaryDirectory() as scratch:
         yield replace(area, scratch=Path(scratch)) if dry_run else area
 
 
 def reused(batch: Batch, settings: Settings, backend: str, dry_run: bool = False) -> Payload:
-    """An earlier batch's payload with today's worker, since today's code writes the job files."""
+    """Return an earlier batch's payload with the current worker, which must match the job files written now."""
     batch.require_files()
     with staging(batch.project, settings, backend, dry_run) as area:
         worker = area.worker()
-    return replace(batch.payload, files=tuple(worker if one.role == "worker" else one for one in batch.payload.files))
+    files = tuple(worker if file.role == "worker" else file for file in batch.payload.files)
+    return replace(batch.payload, files=files)
 
 
 def checked(
@@ -73,25 +77,25 @@ def checked(
     revision: Revision,
     runs: Sequence[Wanted],
     backend: str,
-    heed: Callable[[Iterable[Finding]], None],
+    handle_checks: Callable[[Iterable[Finding]], None],
     earlier: Sequence[Batch] = (),
 ) -> Payload:
-    """Stage a revision's payload. `heed` gets the cheap checks before the packing, and those of its size after."""
+    """Stage a revision's payload. `handle_checks` gets the cheap checks before packing, and the size checks after."""
     root, settings = area.project.root, sweep.settings
     commands = distinct(command for command, _ in runs)
     companions = [*settings.then.values(), *(service.command for service in settings.services.values())]
     programs = [*commands, *map(Command, companions)]
     holds_a_secret = privacy.refuse_new_secrets(settings, commands, earlier)
     entries = payload.code(area.project, settings, revision.folder, sweep.path)
-    own = payload.own_inputs(area.project, settings, runs)
-    given = payload.inputs(root, [*run_inputs.shared(settings.inputs), *own])
-    names = {name for _, name in (*entries, *given, *sweep.files)}
-    heed(preflight.scripts(root, programs, names, settings))
-    heed(preflight.placeholders(programs, settings))
-    staged = payload.prepare(area, settings, entries, more=sweep.files, revision=revision, own=own)
+    own_inputs = payload.own_inputs(area.project, settings, runs)
+    input_entries = payload.inputs(root, [*run_inputs.shared(settings.inputs), *own_inputs])
+    names = {name for _, name in (*entries, *input_entries, *sweep.files)}
+    handle_checks(preflight.scripts(root, programs, names, settings))
+    handle_checks(preflight.placeholders(programs, settings))
+    staged = payload.prepare(area, settings, entries, more=sweep.files, revision=revision, own=own_inputs)
     descriptions = [path for path in (sweep.path, root / SETTINGS_FILE) if path and path.exists()]
     if holds_a_secret or any(is_marked_private(path.stat().st_mode) for path in descriptions):
         staged = replace(staged, private=True)
     if not backends.create(backend).foreground:
-        heed(preflight.capacity(commands, len(runs), staged, settings, area.site))
+        handle_checks(preflight.capacity(commands, len(runs), staged, settings, area.site))
     return replace(staged, leftovers=payload.leftovers(entries, settings, revision))

@@ -1,4 +1,4 @@
-"""From what a user typed to the sweep that is meant. Every command comes through `resolve`."""
+"""Finding the sweep that the user means by a name or path. Every command goes through `resolve`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Union
 
 from htsweep import backends
 from htsweep.config.project import Project
+from htsweep.engine import renaming
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
 from htsweep.store.batch import Batch, Request, last_request
@@ -18,18 +19,21 @@ from htsweep.sweeps import catalog
 from htsweep.sweeps.sweep import sweep_name
 from htsweep.values import Run
 
-Where = Union[Project, str, "os.PathLike[str]", None]  # a project's folder; by default the one around the current
+# a project or its folder; None means the project around the current folder
+Where = Union[Project, str, "os.PathLike[str]", None]
 
 
 @dataclass(frozen=True)
 class Target:
+    """A sweep that the user named: its results folder, its file, and the options to read that file with."""
+
     store: Store
-    file: str  # what describes it, for `catalog.locate`; there may be no such file
+    file: str  # the sweep's file, for `catalog.locate`; it may not exist
     overrides: Mapping[str, str] = field(default_factory=dict)
-    part: tuple[Run, ...] | None = None  # if what was typed names just some of its runs
+    part: tuple[Run, ...] | None = None  # set if the user named only some of the runs
 
     def submitted(self) -> Store:
-        """For commands that work on what is stored."""
+        """Return the sweep's folder. Raise if the sweep was never submitted, or was submitted from another file."""
         if not self.store.records.is_dir():
             raise HtsweepError(
                 f"{self.store.name} has not been submitted", "`htsweep status` lists the sweeps that have"
@@ -46,40 +50,38 @@ class Target:
         return any((self.store.project.root / file).resolve() == path.resolve() for file in files)
 
 
-def resolve(project: Where, typed: str, overrides: Mapping[str, object] | None = None) -> Target:
-    """A sweep, given as its name, its file, its results folder or LATEST.
+def resolve(project: Where, reference: str, overrides: Mapping[str, object] | None = None) -> Target:
+    """Find a sweep by its name, its file, its results folder or LATEST.
 
-    A command that reads the sweep's description passes its `overrides`, even if there are none. It goes by the file,
-    in the one case that a word is both a sweep's folder and the file of a sweep with another name.
+    A command that reads the sweep's file passes `overrides`, even if they are empty. Then, if a word is both one
+    sweep's folder and another sweep's file, the file wins.
     """
-    project, typed = Project.find(project), os.fspath(typed)
+    project, reference = Project.find(project), os.fspath(reference)
     if Store.being_renamed(project):
-        from htsweep.engine import renaming
-
         renaming.finish_interrupted(project)
-    given = {name: str(value) for name, value in (overrides or {}).items()}
-    store = _submitted(project, typed)
-    if store and (overrides is None or not catalog.locate(project, typed)):
-        return _as_submitted(store, given) if overrides is not None else Target(store, typed)
-    path = catalog.locate(project, typed)
+    options = {name: str(value) for name, value in (overrides or {}).items()}
+    store = _submitted(project, reference)
+    if store and (overrides is None or not catalog.locate(project, reference)):
+        return _as_submitted(store, options) if overrides is not None else Target(store, reference)
+    path = catalog.locate(project, reference)
     if not path:
-        raise _no_such_sweep(project, typed)
+        raise _no_such_sweep(project, reference)
     if path.suffix.lower() in (".gz", ".tgz", ".zip"):
         raise HtsweepError(
-            f"{typed} is an archive, and no sweep's file", "table, plot, compare and report take a bundle"
+            f"{reference} is an archive, and no sweep's file", "table, plot, compare and report take a bundle"
         )
-    given = _options(project, path, given)
-    name = given.get("name") or catalog.name_in(project, path)
-    if "name" in given:
+    options = _options(project, path, options)
+    name = options.get("name") or catalog.name_in(project, path)
+    if "name" in options:
         _warn_of_namesake(project, name, path)
     elif store and store.name != name:
         log.warning(f"{project.shown(path)} is the sweep {name}; for the sweep {store.name}, say results/{store.name}")
-    return Target(Store.of(project, name), str(path), given)
+    return Target(Store.of(project, name), str(path), options)
 
 
-def _options(project: Project, path: Path, typed: Mapping[str, str]) -> dict[str, str]:
-    given = catalog.options(project, path, typed)
-    return given | {"name": sweep_name(given["name"], "name")} if "name" in given else given
+def _options(project: Project, path: Path, overrides: Mapping[str, str]) -> dict[str, str]:
+    options = catalog.options(project, path, overrides)
+    return options | {"name": sweep_name(options["name"], "name")} if "name" in options else options
 
 
 def _warn_of_namesake(project: Project, name: str, path: Path) -> None:
@@ -92,23 +94,23 @@ def _warn_of_namesake(project: Project, name: str, path: Path) -> None:
         log.warning(f"`submit {name}` will take {project.shown(other)}; for this sweep, say results/{name}")
 
 
-def as_stored(project: Project, typed: str) -> str:
-    """SWEEP or SWEEP/N, with the sweep's name in place of any spelling of it. Other text stays as it is."""
-    sweep, _, number = typed.rpartition("/")
+def as_stored(project: Project, reference: str) -> str:
+    """Return SWEEP or SWEEP/N with the sweep's stored name in place of any other spelling. Other text is unchanged."""
+    sweep, _, number = reference.rpartition("/")
     try:
         if sweep and number.isdigit():
             return f"{resolve(project, sweep).store.name}/{number}"
-        return resolve(project, typed).store.name
+        return resolve(project, reference).store.name
     except HtsweepError:
-        return typed
+        return reference
 
 
-def _submitted(project: Project, typed: str) -> Store | None:
-    if typed == "LATEST":
+def _submitted(project: Project, reference: str) -> Store | None:
+    if reference == "LATEST":
         if not (stores := Store.every(project)):
             raise HtsweepError("nothing has been submitted yet", "start with `htsweep submit SWEEP SEEDS`")
         return stores[-1]
-    name, path = typed.rstrip("/").removeprefix("results/"), Path(os.path.abspath(typed))
+    name, path = reference.rstrip("/").removeprefix("results/"), Path(os.path.abspath(reference))
     if "/" in name or name in (".", ".."):
         if path.parent.resolve() != project.results.resolve():
             return None
@@ -117,26 +119,29 @@ def _submitted(project: Project, typed: str) -> Store | None:
     return store if name and store.records.is_dir() else None
 
 
-def _as_submitted(store: Store, given: dict[str, str]) -> Target:
-    """By the file that it was last sent from. A sweep that exists only by `-s name=` is made of all those options."""
+def _as_submitted(store: Store, options: dict[str, str]) -> Target:
+    """Return the target for the file that a sweep was last submitted from.
+
+    A sweep that was named with `-s name=` also keeps all the other options of that submission.
+    """
     request = last_request(store.batches()) or Request(store.name)
     path = catalog.locate(store.project, request.file)
     if not path:
         problem = f"{store.name} was not made from a file that is still there: {request.file}"
         raise HtsweepError(problem, "restore that file, or run the script that launched the sweep")
-    given = _options(store.project, path, given)
-    overrides = request.overrides | given if "name" in request.overrides else given
-    if catalog.name_in(store.project, path) != store.name:  # its file has been given another name since
+    options = _options(store.project, path, options)
+    overrides = request.overrides | options if "name" in request.overrides else options
+    if catalog.name_in(store.project, path) != store.name:  # the name in the file has changed since
         overrides = {"name": store.name} | overrides
-    return Target(Store.of(store.project, given["name"]) if "name" in given else store, str(path), overrides)
+    return Target(Store.of(store.project, options["name"]) if "name" in options else store, str(path), overrides)
 
 
-def _no_such_sweep(project: Project, typed: str) -> HtsweepError:
+def _no_such_sweep(project: Project, name: str) -> HtsweepError:
     known = {*catalog.described(project), *(store.name for store in Store.every(project))}
-    problem = f"there is no sweep {typed!r} in {project.root}: no commands/{Path(typed).stem}.txt, nor a YAML file"
+    problem = f"there is no sweep {name!r} in {project.root}: no commands/{Path(name).stem}.txt, nor a YAML file"
     if not known:
         return HtsweepError(problem, "run `python generate_commands.py`, or `htsweep init` to start")
-    return HtsweepError(problem, suggest(typed, known))
+    return HtsweepError(problem, suggest(name, known))
 
 
 def _every_batch(project: Project) -> list[Batch]:
@@ -144,8 +149,9 @@ def _every_batch(project: Project) -> list[Batch]:
 
 
 def find_batch(project: Project, manifest: str) -> Batch:
-    """A batch, given as SWEEP/N, or as the path of its manifest or folder."""
-    path, batches = Path(manifest).resolve(), {f"{one.sweep}/{one.number}": one for one in _every_batch(project)}
+    """Find a batch by SWEEP/N, or by the path of its manifest or folder."""
+    path = Path(manifest).resolve()
+    batches = {f"{batch.sweep}/{batch.number}": batch for batch in _every_batch(project)}
     stored = as_stored(project, manifest)
     for name, batch in batches.items():
         if stored == name or batch.folder.resolve() in (path, path.parent):
@@ -153,19 +159,19 @@ def find_batch(project: Project, manifest: str) -> Batch:
     raise HtsweepError(f"there is no manifest {manifest!r}", suggest(stored, batches))
 
 
-def resolve_part(project: Where, typed: str | None, manifest: str | None = None) -> Target:
-    """As `resolve`, for commands that also take a part of a sweep: a manifest, or a scheduler's own id."""
+def resolve_part(project: Where, reference: str | None, manifest: str | None = None) -> Target:
+    """Do as `resolve`, but also accept a part of a sweep: a manifest, or a scheduler's job ID."""
     project = Project.find(project)
     if manifest:
         batch = find_batch(project, manifest)
         return replace(resolve(project, str(batch.results)), part=batch.runs)
-    if not typed:
+    if not reference:
         raise HtsweepError("no sweep is named", "name one, or give --manifest")
     try:
-        return resolve(project, typed)
+        return resolve(project, reference)
     except HtsweepError:
         for batch in _every_batch(project):
-            if jobs := backends.create(batch.backend).aliases(batch).get(typed):
+            if jobs := backends.create(batch.backend).aliases(batch).get(reference):
                 runs = tuple(run for job in jobs for run in batch.jobs[job])
                 return replace(resolve(project, str(batch.results)), part=runs)
         raise

@@ -1,4 +1,4 @@
-"""Which files an unfinished run can go on from."""
+"""Finding the files from which an unfinished run can be resumed."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ from htsweep.worker.outbox import tarball_name
 
 
 def tarballs(store: Store, runs: Sequence[RunStatus]) -> dict[Key, str]:
-    """Where each one's will lie, below the sweep's folder, once the run is sent again."""
-    if any(item.batch and item.batch.settings.nodes > 1 for item in runs):
+    """Return where each run's tarball will be once the run is submitted again, relative to the sweep's folder."""
+    if any(status.batch and status.batch.settings.nodes > 1 for status in runs):
         raise HtsweepError("a run on several nodes cannot be resumed", "leave --resume out, to start it again")
-    found = {item.run.key: tarball for item in runs if (tarball := _last(store, item))}
-    if afresh := [item.run.number for item in runs if item.run.key not in found and item.attempts]:
-        log.warning(f"{_which(afresh)} will start afresh, since none of the program's files were returned")
-    if lack := next(_lacks(Ledger(store), runs), None):
-        log.warning(lack)
-    return found
+    paths = {status.run.key: tarball for status in runs if (tarball := _last(store, status))}
+    if restarting := [status.run.number for status in runs if status.run.key not in paths and status.attempts]:
+        log.warning(f"{_which(restarting)} will start afresh, since none of the program's files were returned")
+    if warning := next(_lacks(Ledger(store), runs), None):
+        log.warning(warning)
+    return paths
 
 
 def _which(numbers: list[int]) -> str:
@@ -36,18 +36,19 @@ def _which(numbers: list[int]) -> str:
 
 
 def check_arguments(store: Store, runs: Sequence[RunStatus], settings: Settings) -> None:
-    """Speak of `resume_args` that will not do what they seem to."""
-    for word in settings.resume_args:
-        for name in re.findall(r"(?<!\$)\{(?!(?:seed|run|checkpoint)\})(\w+)\}", word):
+    """Warn or raise if `resume_args` will not work as the user probably expects."""
+    for argument in settings.resume_args:
+        for name in re.findall(r"(?<!\$)\{(?!(?:seed|run|checkpoint)\})(\w+)\}", argument):
             log.warning(f"{{{name}}} in resume_args is no placeholder; the newest saved file is {{checkpoint}}")
-    if settings.resume_args and any(_hides_arguments(item.run.command.argv) for item in runs):
+    if settings.resume_args and any(_hides_arguments(status.run.command.argv) for status in runs):
         problem = "resume_args would go to the shell, and not to the program in its script"
         raise HtsweepError(
             problem, f"for later runs, write {RESUME_ARGS} in the script; for these, use -s 'resume_args=[]'"
         )
     if not checkpoints.is_named(settings.resume_args):
         return
-    lacking = [item.run.number for item in bar(runs, what="looking") if _lacks_a_checkpoint(store, item, settings)]
+    checked = bar(runs, what="looking")
+    lacking = [status.run.number for status in checked if _lacks_a_checkpoint(store, status, settings)]
     if lacking:
         problem = f"{_which(lacking)} left no {' or '.join(settings.checkpoint)}, and will start without resume_args"
         log.warning(f"{problem}; set `checkpoint` if the file has another name")
@@ -55,49 +56,49 @@ def check_arguments(store: Store, runs: Sequence[RunStatus], settings: Settings)
 
 def _hides_arguments(argv: Sequence[str]) -> bool:
     is_a_script = argv[0] in ("bash", "sh") and argv[1:2] == ("-c",)
-    return is_a_script and not any(RESUME_ARGS in word or "$@" in word for word in argv)
+    return is_a_script and not any(RESUME_ARGS in argument or "$@" in argument for argument in argv)
 
 
-def _lacks_a_checkpoint(store: Store, item: RunStatus, settings: Settings) -> bool:
-    earlier = fallback(store, item)
+def _lacks_a_checkpoint(store: Store, status: RunStatus, settings: Settings) -> bool:
+    earlier = fallback(store, status)
     try:
-        times = unpacking.times(str(store.folder / earlier) if earlier else store.tarball(item.run.number))
-    except (OSError, unpacking.Unreadable):  # of such a run, `tarballs` has spoken
+        times = unpacking.times(str(store.folder / earlier) if earlier else store.tarball(status.run.number))
+    except (OSError, unpacking.Unreadable):  # `resume_tarballs` has already warned about this run
         return False
     return not checkpoints.newest(times, settings.checkpoint)
 
 
 def _lacks(ledger: Ledger, runs: Sequence[RunStatus]) -> Iterator[str]:
-    for item in runs:
-        assert item.batch
-        without = f"run {item.run.number} goes on without"
-        for name in ledger.pruned(item.run.number, item.batch.number):
+    for status in runs:
+        assert status.batch
+        without = f"run {status.run.number} goes on without"
+        for name in ledger.pruned(status.run.number, status.batch.number):
             yield f"{without} {name}, which has been pruned"
-        for row in leftovers.left(item):
+        for row in leftovers.left(status):
             if row.why == outputs.TOO_LARGE:
                 yield f"{without} {row.name}, which was over max_outputs"
 
 
-def _last(store: Store, item: RunStatus) -> str | None:
-    if not _has_its_own(store, item):
-        return fallback(store, item)
-    return f"{store.attempt(item.batch, item.run.number)}/{tarball_name(item.run.number)}"
+def _last(store: Store, status: RunStatus) -> str | None:
+    if not _has_its_own(store, status):
+        return fallback(store, status)
+    return f"{store.attempt(status.batch, status.run.number)}/{tarball_name(status.run.number)}"
 
 
-def _has_its_own(store: Store, item: RunStatus) -> bool:
+def _has_its_own(store: Store, status: RunStatus) -> bool:
     """Return whether the tarball under the run's own name is the one to resume from."""
-    assert item.batch
-    number, tarball = item.run.number, store.tarball(item.run.number)
-    if item.outcome:
-        return not item.outcome.get("unbegun") and is_usable(tarball, item.batch.stamp)
-    if number not in item.batch.resumed:
-        return is_usable(tarball, item.batch.stamp)
-    # A killed retry may not have moved the earlier tarball away yet; or its worker wrote one before it had any files.
+    assert status.batch
+    number, tarball = status.run.number, store.tarball(status.run.number)
+    if status.outcome:
+        return not status.outcome.get("unbegun") and is_usable(tarball, status.batch.stamp)
+    if number not in status.batch.resumed:
+        return is_usable(tarball, status.batch.stamp)
+    # A killed retry may not have moved the earlier tarball away yet, or its worker may have written an empty one.
     stamps = (batch.stamp for batch in reversed(store.batches()))
     return any(is_usable(tarball, stamp) for stamp in stamps) and bool(unpacking.times(tarball))
 
 
-def fallback(store: Store, item: RunStatus) -> str | None:
-    """What a run was resumed from, if its attempt left nothing, or ended before those files were put back."""
-    earlier = item.batch.resumed.get(item.run.number) if item.batch and item.state != "done" else None
-    return earlier if earlier and (store.folder / earlier).exists() and not _has_its_own(store, item) else None
+def fallback(store: Store, status: RunStatus) -> str | None:
+    """Return the tarball that a run was resumed from, if its last attempt left nothing usable."""
+    earlier = status.batch.resumed.get(status.run.number) if status.batch and status.state != "done" else None
+    return earlier if earlier and (store.folder / earlier).exists() and not _has_its_own(store, status) else None

@@ -1,4 +1,4 @@
-"""Beginning a search, or giving one that is under way today's description and code."""
+"""Starting a search, or updating a running one with the current description and code."""
 
 from __future__ import annotations
 
@@ -23,80 +23,87 @@ from htsweep.values import Wanted, distinct
 
 def start(
     tracker: Tracker,
-    survey: Survey,
-    made: Plan,
+    state: Survey,
+    sweep_plan: Plan,
     due: list[Wanted],
     stage: Callable[[list[Wanted]], list[Order]],
     request: Request,
     rerun: bool,
 ) -> Sent:
-    """Send the runs that are due. Where no scheduler can wake us for the later ones, stay until the end."""
-    if rerun and books.has_ranked(survey.store):
-        problem = f"the decisions of {made.sweep.name} rest on its runs, so they cannot all be run again"
+    """Start a search and submit its first runs. If the backend has no controller jobs, drive it here until it ends."""
+    if rerun and books.has_ranked(state.store):
+        problem = f"the decisions of {sweep_plan.sweep.name} rest on its runs, so they cannot all be run again"
         raise HtsweepError(problem, "choose some with -w or --run, or search anew under another name: -s name=NAME")
-    if not due and standing.has_finished(survey, made.search):
-        return Sent(tracker, survey)
-    if made.search and not rerun and any(item.state == "done" for item in survey.runs.values()):
-        from htsweep.engine.searches import scoring  # NumPy
+    if not due and standing.has_finished(state, sweep_plan.search):
+        return Sent(tracker, state)
+    if sweep_plan.search and not rerun and any(status.state == "done" for status in state.runs.values()):
+        from htsweep.engine.searches import scoring  # loads NumPy
 
-        scoring.require_a_goal(survey, made.search)
-    staged = stage(_to_stage(made))
+        scoring.require_a_goal(state, sweep_plan.search)
+    specs = stage(_to_stage(sweep_plan))
     if not tracker.write:
-        return dispatch(tracker, survey, [_narrowed(order, due) for order in staged])
-    survey = stopping.cancel_active(tracker, survey, due) if rerun else survey
-    before = survey.search
-    batch = _standing_order(tracker, survey, made, staged, request)
-    due = plan.due(due, survey, rerun=rerun)  # less what another command has sent meanwhile
-    if tracker.backend(staged[0].backend).wakes:
-        return _first_step(tracker, survey, batch, due, is_new=batch is not before)
+        return dispatch(tracker, state, [_narrowed(spec, due) for spec in specs])
+    state = stopping.cancel_active(tracker, state, due) if rerun else state
+    previous = state.search
+    batch = _standing_order(tracker, state, sweep_plan, specs, request)
+    due = plan.due(due, state, rerun=rerun)  # without the runs that another command has submitted meanwhile
+    if tracker.backend(specs[0].backend).wakes:
+        return _first_step(tracker, state, batch, due, is_new=batch is not previous)
     try:
-        return _attend(_first_step(tracker, survey, batch, due, is_new=True), batch)
+        return _attend(_first_step(tracker, state, batch, due, is_new=True), batch)
     finally:
         if batch.anchor.exists():
             steering.end(tracker, batch, SearchEnd("interrupted"))
 
 
-def _to_stage(made: Plan) -> list[Wanted]:
-    """Where runs have inputs of their own, those of every run that may come to be wanted."""
-    assert made.search
-    if not run_inputs.patterns(made.sweep.settings.inputs):
-        return list(made.runs)
-    commands = distinct(command for command, _ in made.runs)
-    return [(command, seed) for command in commands for seed in (*made.search.seeds, *made.search.fresh)]
+def _to_stage(sweep_plan: Plan) -> list[Wanted]:
+    """Return the runs to stage for. If runs have inputs of their own, that is every run the search may ever need."""
+    assert sweep_plan.search
+    if not run_inputs.patterns(sweep_plan.sweep.settings.inputs):
+        return list(sweep_plan.runs)
+    commands = distinct(command for command, _ in sweep_plan.runs)
+    return [(command, seed) for command in commands for seed in (*sweep_plan.search.seeds, *sweep_plan.search.fresh)]
 
 
-def _narrowed(order: Order, due: Sequence[Wanted]) -> Order:
-    return replace(order, runs=[run for run in due if run[0].variant == order.runs[0][0].variant])
+def _narrowed(spec: Order, due: Sequence[Wanted]) -> Order:
+    return replace(spec, runs=[(command, seed) for command, seed in due if command.variant == _variant(spec)])
 
 
-def _standing_order(tracker: Tracker, survey: Survey, made: Plan, staged: list[Order], request: Request) -> Batch:
-    """The batch of the search. The one that is under way serves if it is just the same, and its scheduler wakes it."""
-    assert made.search
-    first, runner = staged[0], tracker.backend(staged[0].backend)
+def _variant(spec: Order) -> dict[str, str]:
+    """Return the identifying labels that all runs of a batch share."""
+    command, _ = spec.runs[0]
+    return command.variant
+
+
+def _standing_order(tracker: Tracker, state: Survey, sweep_plan: Plan, specs: list[Order], request: Request) -> Batch:
+    """Submit the search's own batch, replacing any earlier search. An identical one with a controller job is kept."""
+    assert sweep_plan.search
+    first, backend = specs[0], tracker.backend(specs[0].backend)
     variants = [
-        Variant(order.runs[0][0].variant, order.payload, runner.settled(survey.store.project, order.settings).typed)
-        for order in staged
+        Variant(_variant(spec), spec.payload, backend.settled(state.store.project, spec.settings).typed)
+        for spec in specs
     ]
-    mandate, before = Mandate(made.search, first.backend, tuple(variants)), survey.search if survey.searching else None
-    if before and runner.wakes and books.mandate(before) == mandate:
-        return before
-    waker = first.backend if runner.wakes else backends.ATTENDED
-    order = Order((), first.payload, first.settings, waker, request, waits=True, search=mandate)
-    (batch,) = dispatch(tracker, survey, [order]).batches
-    if before:
-        steering.end(tracker, before, SearchEnd("replaced"))
+    search_spec = Mandate(sweep_plan.search, first.backend, tuple(variants))
+    previous = state.search if state.searching else None
+    if previous and backend.wakes and books.mandate(previous) == search_spec:
+        return previous
+    controller_backend = first.backend if backend.wakes else backends.ATTENDED
+    spec = Order((), first.payload, first.settings, controller_backend, request, waits=True, search=search_spec)
+    (batch,) = dispatch(tracker, state, [spec]).batches
+    if previous:
+        steering.end(tracker, previous, SearchEnd("replaced"))
     return batch
 
 
-def _first_step(tracker: Tracker, survey: Survey, batch: Batch, due: list[Wanted], is_new: bool) -> Sent:
-    """A new search whose first runs are refused does not stay behind to offer them again and again."""
+def _first_step(tracker: Tracker, state: Survey, batch: Batch, due: list[Wanted], is_new: bool) -> Sent:
+    """Submit the first runs. If the scheduler refuses them, end a new search, so that it does not keep retrying."""
     try:
-        sent = steering.step(tracker, survey, first=due)
-    except HtsweepError as problem:
-        if is_new and not isinstance(problem, NoAnswer):
-            steering.end(tracker, batch, SearchEnd("stopped", str(problem), problem.hint))
+        sent = steering.step(tracker, state, first=due)
+    except HtsweepError as error:
+        if is_new and not isinstance(error, NoAnswer):
+            steering.end(tracker, batch, SearchEnd("stopped", str(error), error.hint))
         raise
-    if not survey.searching:
+    if not state.searching:
         steering.dismiss(tracker, batch)
         _raise_if_stopped(batch)
     return sent
@@ -105,13 +112,13 @@ def _first_step(tracker: Tracker, survey: Survey, batch: Batch, due: list[Wanted
 def _attend(sent: Sent, batch: Batch) -> Sent:
     tracker = sent.tracker
     while not batch.ending():
-        (survey,) = advance(tracker)
-        if survey.search is not batch:
+        (state,) = advance(tracker)
+        if state.search is not batch:
             break
-        more = steering.step(tracker, survey, reading=math.inf)
-        sent = replace(sent, survey=survey, batches=sent.batches + more.batches, files=sent.files + more.files)
-        if survey.searching and not more.count:
-            time.sleep(tracker.pause([survey]))
+        step = steering.step(tracker, state, reading=math.inf)
+        sent = replace(sent, survey=state, batches=sent.batches + step.batches, files=sent.files + step.files)
+        if state.searching and not step.count:
+            time.sleep(tracker.pause([state]))
     _raise_if_stopped(batch)
     return sent
 

@@ -1,4 +1,4 @@
-"""Refusing a sweep whose seed cannot reach the program, since all of its seeds would be one run."""
+"""Refusing a sweep whose seed cannot reach the program, since all its seeds would give the same run."""
 
 from __future__ import annotations
 
@@ -24,11 +24,14 @@ _STARTS_A_PROGRAM = re.compile(
     re.M,
 )
 _VARIABLES = re.compile(r"\bHTSWEEP_(SEED|RUN)\b")
-_READ = 1024**2  # bytes of a script
+_READ = 1024**2
 
 
 def refuse_lost_seeds(root: Path, commands: Iterable[Command], settings: Settings) -> None:
-    """`root` holds the code. Only a shell is known to drop arguments; what a program does with them shows later."""
+    """Raise if a command's shell script drops the seed. `root` is the folder that holds the code.
+
+    Only shell scripts can be checked here. A program that ignores its seed is noticed later, from its results.
+    """
     if not settings.seed_args or _VARIABLES.search(" ".join([*settings.setup, *settings.env.values()])):
         return
     read = functools.cache(functools.partial(_text, root))
@@ -36,7 +39,7 @@ def refuse_lost_seeds(root: Path, commands: Iterable[Command], settings: Setting
         if "{seed}" in "".join(command.argv):
             continue
         argv = seeds.with_seed(command.argv, 0, settings.seed_args)
-        if (found := _script(argv, read)) and _drops_the_seed(*found, settings.seed_args, read):
+        if (script := _script(argv, read)) and _drops_the_seed(*script, settings.seed_args, read):
             raise HtsweepError(
                 f"the seed cannot reach the program in `{join(command.argv, ' ')}`: the shell gets "
                 f"`{' '.join(settings.seed_args)}`, and does not pass it on",
@@ -54,22 +57,22 @@ def _text(root: Path, name: str) -> str:
 
 
 def _script(argv: Sequence[str], read: Callable[[str], str]) -> tuple[str, int] | None:
-    """Return the text that a command has a shell run, and the number of its last argument: 2 for $2."""
-    start = next(index for index, word in enumerate(argv) if word != "env" and not re.match(r"\w+=", word))
+    """Return the shell text that a command runs, and the number of its last argument (2 for $2), or None."""
+    start = next(index for index, argument in enumerate(argv) if argument != "env" and not re.match(r"\w+=", argument))
     first_line = read(argv[start]).partition("\n")[0] if "/" in argv[start] else ""
     if first_line.startswith("#!") and any(map(_SHELL.fullmatch, first_line.split())):
         return read(argv[start]), len(argv) - start - 1
-    shell = next((index for index, word in enumerate(argv) if _SHELL.fullmatch(word)), None)
-    if shell is None or any(params.is_python(word) or word.endswith(".py") for word in argv[:shell]):
+    shell = next((index for index, argument in enumerate(argv) if _SHELL.fullmatch(argument)), None)
+    if shell is None or any(params.is_python(argument) or argument.endswith(".py") for argument in argv[:shell]):
         return None
-    at = shell + 1
-    while at < len(argv) and argv[at].startswith(("-", "+")):
-        at += 2 if re.fullmatch(r"[-+][a-z]*o", argv[at], re.I) else 1
-    if at >= len(argv):
+    position = shell + 1
+    while position < len(argv) and argv[position].startswith(("-", "+")):
+        position += 2 if re.fullmatch(r"[-+][a-z]*o", argv[position], re.I) else 1
+    if position >= len(argv):
         return None
-    if any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in argv[shell + 1 : at]):
-        return argv[at], len(argv) - at - 2  # the first argument after the text is $0
-    return (text, len(argv) - at - 1) if (text := read(argv[at])) else None
+    if any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in argv[shell + 1 : position]):
+        return argv[position], len(argv) - position - 2  # the first argument after the text is $0
+    return (text, len(argv) - position - 1) if (text := read(argv[position])) else None
 
 
 def _drops_the_seed(text: str, last: int, seed_args: Sequence[str], read: Callable[[str], str]) -> bool:
@@ -77,8 +80,9 @@ def _drops_the_seed(text: str, last: int, seed_args: Sequence[str], read: Callab
     sourced = re.findall(r"(?:^|[\s;&])(?:source|\.) +[\"']?([\w./-]+)", text)
     text = re.sub(r"(?m)^[ \t]*(#.*)?", "", "\n".join([text, *map(read, sourced)]))
     first = last - len(seed_args) + 1
-    places = [first + index for index, word in enumerate(seed_args) if "{seed}" in word or "{run}" in word]
-    if any(re.search(rf"\$\{{?{place}(?!\d)", text) for place in places) or (first > 0 and _ALL_ARGUMENTS.search(text)):
+    positions = [first + index for index, arg in enumerate(seed_args) if "{seed}" in arg or "{run}" in arg]
+    uses_position = any(re.search(rf"\$\{{?{position}(?!\d)", text) for position in positions)
+    if uses_position or (first > 0 and _ALL_ARGUMENTS.search(text)):
         return False
     named = re.findall(r"[\w./-]+\.(?:py|sh)\b", text)
     return bool(_STARTS_A_PROGRAM.search(text)) and not any(map(_VARIABLES.search, [text, *map(read, named)]))

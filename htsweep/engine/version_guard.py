@@ -1,4 +1,4 @@
-"""Before a submission: never add runs to a configuration whose other runs have another version, unless told how."""
+"""The check before a submission that new runs will not be averaged with runs of another version."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from htsweep.engine import orders, plan, prepare
+from htsweep.engine import plan, prepare
+from htsweep.engine.searches import standing
 from htsweep.engine.tracker import Survey
 from htsweep.engine.versions import external
 from htsweep.engine.versions.changes import PACKAGE, Change, names
@@ -26,20 +27,20 @@ from htsweep.values import Command, Label, Wanted, distinct
 
 
 class ChangedExperiment(HtsweepError):
-    """A submission would mix versions. `choices` has each way on: its keyword of `submit`, a value, and its effect."""
+    """A submission would mix versions. Each of `choices` is a keyword of `submit`, its value, and its effect."""
 
-    def __init__(self, problem: str, choices: Sequence[tuple[str, object, str]], more: str = "") -> None:
+    def __init__(self, message: str, choices: Sequence[tuple[str, object, str]], extra_hint: str = "") -> None:
         flags = [f"--{key.replace('_', '-')}{'' if value is True else f' {value}'}" for key, value, _ in choices]
         lines = [f"  {flag:{max(map(len, flags))}}  {effect}" for flag, (_, _, effect) in zip(flags, choices)]
         super().__init__(
-            problem, "\n".join(["nothing was submitted; add one of these:", *lines, *filter(None, [more])])
+            message, "\n".join(["nothing was submitted; add one of these:", *lines, *filter(None, [extra_hint])])
         )
-        self.choices, self.flags, self.more = choices, flags, more
+        self.choices, self.flags, self.more = choices, flags, extra_hint
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the user has asked of a submission."""
+    """The options of `submit` that decide which runs are submitted."""
 
     rerun: bool
     rerun_stale: bool
@@ -63,42 +64,57 @@ class Options:
 
 
 def check(
-    survey: Survey,
+    state: Survey,
     versions: Versions,
-    made: Plan,
-    asked: list[Wanted],
+    sweep_plan: Plan,
+    requested: list[Wanted],
     options: Options,
     like: Stored | None,
     backend: str,
 ) -> tuple[list[Wanted], list[Wanted]]:
-    """Return the runs that the submission is about, and those of them that are due.
+    """Return the runs that the submission covers, and those of them to submit.
 
-    Raises ChangedExperiment if they would be averaged with runs of another version.
+    Raises `VersionConflict` if they would be averaged with runs of another version.
     """
-    project, hashes = survey.store.project, Hashes(survey.store.project)
-    due = asked if options.rerun else plan.due(asked, survey)
+    project, hashes = state.store.project, Hashes(state.store.project)
+    due = requested if options.rerun else plan.due(requested, state)
     if not (options.repeats or options.accept_changes):
-        orders.refuse_moved_revisions(survey, made, due)
+        _refuse_moved_revisions(state, sweep_plan, due)
     with ExitStack() as stack:
 
         @functools.cache
         def planned(labels: tuple[Label, ...]) -> Version:
-            """A revision is checked out only if there are runs to compare it with."""
-            sweep = replace(made.sweep, settings=made.settings_for(labels))
+            """Return the version for runs with these labels. It is lazy, since it may check out a revision."""
+            sweep = replace(sweep_plan.sweep, settings=sweep_plan.settings_for(labels))
             with silenced():
                 revision = stack.enter_context(git.revision(project.root, sweep.settings.commit))
             area = prepare.area_for(project, sweep.settings, backend)
-            return Planned(area, sweep, revision, hashes, survey.may_write)
+            return Planned(area, sweep, revision, hashes, state.may_write)
 
         def new(command: Command) -> Version:
             return like or planned(tuple(label for label in command.labels if label.identifies))
 
-        due = _Guard(survey, versions, made, new).check(asked, due, options)
-    if survey.may_write:
+        due = _Guard(state, versions, sweep_plan, new).check(requested, due, options)
+    if state.may_write:
         hashes.save()
     if options.limit is not None:
         return due, due
-    return list({(run[0].key, run[1]): run for run in (*asked, *due)}.values()) if options.rerun_stale else asked, due
+    if options.rerun_stale:
+        requested = list({(command.key, seed): (command, seed) for command, seed in (*requested, *due)}.values())
+    return requested, due
+
+
+def _refuse_moved_revisions(state: Survey, sweep_plan: Plan, due: list[Wanted]) -> None:
+    """Raise if an A/B side names a branch that has moved since the side's earlier runs."""
+    for label in {label for labels in plan.by_variant(due) for label in labels if label in sweep_plan.settings}:
+        revision = sweep_plan.settings_for([label]).commit
+        runs = (status for status in state.runs.values() if label in status.run.command.labels)
+        done = (status for status in runs if status.state == "done")
+        commits = {str(status.batch.payload.commit) for status in done if status.batch} if revision else set()
+        if commits and (moved := commits - {now := git.commit_of(state.store.project.root, revision)}):
+            then = min(moved)[:10]
+            problem = f"the {label.name} {label.value} ran with commit {then}, but {revision} is now {now[:10]}"
+            raise HtsweepError(problem, f"give the {label.name} another name or that commit, or use --rerun")
 
 
 @dataclass
@@ -106,53 +122,55 @@ class _Guard:
     survey: Survey
     versions: Versions
     made: Plan
-    new: Callable[[Command], Version]  # what a command's runs are about to get
+    new: Callable[[Command], Version]  # the version that a command's runs are about to get
 
-    def check(self, asked: list[Wanted], due: list[Wanted], options: Options) -> list[Wanted]:
-        """In a search any configuration may get more runs, and all are compared with each other."""
-        commands = distinct(command for command, _ in asked)
-        goes_on = self.made.search and options.is_whole and (due or not self._has_finished_its_search())
-        stale, more = self.stale(commands), commands if goes_on else []
+    def check(self, requested: list[Wanted], due: list[Wanted], options: Options) -> list[Wanted]:
+        """Apply the options, and return the runs to submit.
+
+        In a search, any configuration may get more runs later, so all of them are checked.
+        """
+        commands = distinct(command for command, _ in requested)
+        search = self.made.search
+        search_continues = search and options.is_whole and (due or not standing.has_finished(self.survey, search))
+        stale, searched = self.stale(commands), commands if search_continues else []
         if options.rerun_stale:
-            due = self._with(due, stale, asked, options)
-            due = self._with(due, self.conflicts(due, more), asked, options)
+            due = self._with(due, stale, requested, options)
+            due = self._with(due, self.conflicts(due, searched), requested, options)
         if options.limit is not None:
             due = plan.trial(due, options.limit)
-        conflicts = {} if options.rerun_stale else self.conflicts(due, more)
+        conflicts = {} if options.rerun_stale else self.conflicts(due, searched)
         if options.accept_changes:
-            found = conflicts or stale or self.versions.package_changes(self._counting(commands))
-            self.accept(found, options.is_selection)
+            changes = conflicts or stale or self.versions.package_changes(self._counting(commands))
+            self.accept(changes, options.is_selection)
             stale = self.stale(commands)
         elif conflicts or self.made.respellings:
             self.refuse(conflicts or stale, self.made.respellings)
         replaced = {(command.key, seed) for command, seed in due} if stale else ()
-        if rest := [names(stale[item.run.number]) for item in self.runs(stale) if item.run.key not in replaced]:
-            self.survey.notes.append(stale_note(self.survey.store.name, rest))
+        still_stale = [names(stale[status.run.number]) for status in self.runs(stale) if status.run.key not in replaced]
+        if still_stale:
+            self.survey.notes.append(stale_note(self.survey.store.name, still_stale))
         return due
 
-    def _has_finished_its_search(self) -> bool:
-        from htsweep.engine.searches import standing
-
-        return standing.has_finished(self.survey, self.made.search)
-
-    def _with(self, due: list[Wanted], numbers: Collection[int], asked: list[Wanted], options: Options) -> list[Wanted]:
-        """Add runs that are to be repeated, each with today's command. Seeds beyond today's count are repeated too."""
-        commands = {command.key: command for command, _ in asked}
-        selected = {(command.key, seed) for command, seed in asked}
+    def _with(
+        self, due: list[Wanted], numbers: Collection[int], requested: list[Wanted], options: Options
+    ) -> list[Wanted]:
+        """Add these runs to `due`, with their current commands. This includes seeds beyond the requested count."""
+        commands = {command.key: command for command, _ in requested}
+        selected = {(command.key, seed) for command, seed in requested}
         runs = {(command.key, seed): (command, seed) for command, seed in due}
-        for _, command, seed in sorted((item.run for item in self.runs(numbers)), key=lambda run: run.number):
+        for _, command, seed in sorted((status.run for status in self.runs(numbers)), key=lambda run: run.number):
             if command.key in commands and ((command.key, seed) in selected or not options.is_selection):
                 runs.setdefault((command.key, seed), (commands[command.key], seed))
         return list(runs.values())
 
     def _counting(self, commands: Iterable[Command]) -> list[RunStatus]:
         """Return the done and active runs of these commands' configurations."""
-        runs = [item for item in self.survey.runs.values() if item.state in COUNTING]
-        wanted = set(map(self.versions.configuration, distinct(commands))) if runs else ()
-        return [item for item in runs if self.versions.configuration(item.run.command) in wanted]
+        runs = [status for status in self.survey.runs.values() if status.state in COUNTING]
+        configurations = set(map(self.versions.configuration, distinct(commands))) if runs else ()
+        return [status for status in runs if self.versions.configuration(status.run.command) in configurations]
 
     def stale(self, commands: Iterable[Command]) -> dict[int, list[Change]]:
-        """Return the changes since each stale run of these commands. Code that was pinned on purpose is not stale."""
+        """Return the changes since each stale run of these commands. Code that was pinned on purpose is never stale."""
 
         def today(batch: Batch) -> Version | None:
             new = self.new(batch.runs[0].command)
@@ -161,55 +179,55 @@ class _Guard:
 
         return self.versions.stale(self._counting(commands), today, unknown=None)
 
-    def conflicts(self, due: Sequence[Wanted], more: Iterable[Command] = ()) -> dict[int, list[Change]]:
-        """Return the changes since each run that would be averaged with the due ones, or with later runs of `more`."""
+    def conflicts(self, due: Sequence[Wanted], searched: Iterable[Command] = ()) -> dict[int, list[Change]]:
+        """Return the changes since each run that would be averaged with `due`, or with later runs of `searched`."""
         replaced = {(command.key, seed) for command, seed in due}
-        runs = self._counting([*(command for command, _ in due), *more])
-        kept = [item for item in runs if item.run.key not in replaced]
+        runs = self._counting([*(command for command, _ in due), *searched])
+        kept = [status for status in runs if status.run.key not in replaced]
         read = self.versions.read_by_configuration(runs) | self.versions.read_by_configuration(kept)
-        found = {}
-        for item in kept:
-            run = self.versions.of(item, read.get(self.versions.configuration(item.run.command)))
-            if changes := run.changes(self.new(item.run.command)):
-                found[item.run.number] = changes
-        return found
+        conflicts = {}
+        for status in kept:
+            run = self.versions.of(status, read.get(self.versions.configuration(status.run.command)))
+            if changes := run.changes(self.new(status.run.command)):
+                conflicts[status.run.number] = changes
+        return conflicts
 
     def runs(self, numbers: Collection[int]) -> list[RunStatus]:
-        return [item for item in self.survey.runs.values() if item.run.number in numbers]
+        return [status for status in self.survey.runs.values() if status.run.number in numbers]
 
-    def accept(self, found: Mapping[int, list[Change]], is_selection: bool) -> None:
-        """With a selection of runs, the user speaks only of their configurations."""
-        if not found:
+    def accept(self, by_run: Mapping[int, list[Change]], is_selection: bool) -> None:
+        """Record the changes as accepted. If runs were selected, this applies only to their configurations."""
+        if not by_run:
             return
-        comparer, changes = self.versions.comparer, {change for changes in found.values() for change in changes}
-        selected = {self.versions.configuration(item.run.command) for item in self.runs(found)}
+        comparer, changes = self.versions.comparer, {change for changes in by_run.values() for change in changes}
+        selected = {self.versions.configuration(status.run.command) for status in self.runs(by_run)}
         record = comparer.accept(changes, selected if is_selection else None)
-        whom = plural(len(selected), "selected configuration") if is_selection else "every sweep of the project"
+        scope = plural(len(selected), "selected configuration") if is_selection else "every sweep of the project"
         if comparer.may_write:
             undo = f"to undo that, delete {self.survey.store.project.shown(record)}"
-            log.info(f"accepted the change of {listed(names(changes))} for {whom}; {undo}")
+            log.info(f"accepted the change of {listed(names(changes))} for {scope}; {undo}")
 
-    def refuse(self, found: Mapping[int, list[Change]], respellings: Sequence[Respelling]) -> None:
-        """One question has all that an answer would settle, so that no change is accepted unseen."""
-        runs, sweep = self.runs(found), self.survey.store.name
-        changed = names(change for changes in found.values() for change in changes)
+    def refuse(self, by_run: Mapping[int, list[Change]], respellings: Sequence[Respelling]) -> None:
+        """Raise one error that lists everything that `--accept-changes` would accept, so that nothing is hidden."""
+        runs, sweep = self.runs(by_run), self.survey.store.name
+        changed = names(change for changes in by_run.values() for change in changes)
         problems = [f"{name} was written {before} and is now {after}" for name, before, after in respellings[:3]]
-        if found:
+        if by_run:
             problems.append(f"{listed(changed)} changed after {plural(len(runs), 'run')} of {sweep} had been submitted")
-        then = "That would repeat runs" if respellings else "New runs would be averaged with them"
+        consequence = "That would repeat runs" if respellings else "New runs would be averaged with them"
         choices: list[tuple[str, object, str]] = [
             ("rerun_stale", True, "run those again too"),
             ("accept_changes", True, "the change does not affect results"),
         ]
         # Only the user can install earlier versions of packages that were not staged.
-        is_unstaged = any(external.key(item) or (item.batch and item.batch.payload.packages) for item in runs)
+        is_unstaged = any(external.key(status) or (status.batch and status.batch.payload.packages) for status in runs)
         is_lost = is_unstaged and any(name.startswith(PACKAGE) for name in changed)
         if not (respellings or is_lost):
-            every = self._counting(item.run.command for item in runs)
-            batches = (item.batch for item in every if item.batch)
-            usual = self.versions.standing_for(self.versions.together(every).values(), batches).code[:SHORT]
-            choices.append(("like", usual, "give the new runs that code and those settings"))
-        more = f"`htsweep diff {shlex.quote(sweep)}` shows what has changed" if found else ""
+            siblings = self._counting(status.run.command for status in runs)
+            batches = (status.batch for status in siblings if status.batch)
+            version_id = self.versions.standing_for(self.versions.together(siblings).values(), batches).code[:SHORT]
+            choices.append(("like", version_id, "give the new runs that code and those settings"))
+        hint = f"`htsweep diff {shlex.quote(sweep)}` shows what has changed" if by_run else ""
         if is_lost:
-            more += "; to go on as before, install the earlier packages again"
-        raise ChangedExperiment(f"{'; '.join(problems)}. {then}", choices, more)
+            hint += "; to go on as before, install the earlier packages again"
+        raise ChangedExperiment(f"{'; '.join(problems)}. {consequence}", choices, hint)

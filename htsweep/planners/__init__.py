@@ -10,9 +10,9 @@ from htsweep.sweeps.sweep import Sweep
 PLANNERS: tuple[Planner, ...] = (seeds.plan, sides.plan, evaluation.plan, respelled.plan, budgets.plan, searches.plan)
 
 
-def plan(sweep: Sweep, seed_count: int, state: Known, named: bool = False) -> Plan:
+def plan(sweep: Sweep, seed_count: int, context: Known, named: bool = False) -> Plan:
     """Run all planners on a sweep. `explicit_seeds` means that the user listed the seeds instead of a count."""
     plan = Plan(sweep, seed_count, named=named)
     for planner in PLANNERS:
-        plan = planner(plan, state)
+        plan = planner(plan, context)
     return plan

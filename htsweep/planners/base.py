@@ -38,14 +38,12 @@ class Known:
     own: Mapping[Key, RunStatus] = field(default_factory=dict)  # every run ever submitted for the sweep
     sourced: Sequence[tuple[str, RunStatus]] = ()  # the runs that `sources` selects, each with its sweep's name
     budget: Callable[[Command], float] | None = None  # a command's time limit, if `harvest` has measured any
-    # whether the user accepted a respelled number
-    is_accepted: Callable[[str, str, str], bool] = lambda name, before, after: False
+    is_accepted: Callable[[str, str, str], bool] = lambda name, before, after: False  # of a respelled number
     # The remaining fields are for searches.
     sendings: Mapping[Key, int] = field(default_factory=dict)  # how many times each run was submitted
     now: float = 0
     decision: Callable[[str], Decision | None] = lambda key: None  # looks up a stored decision
-    # returns None if the runs have not all been read yet
-    scores: Callable[[Search, Sequence[RunStatus]], Scores | None] = lambda search, runs: None
+    scores: Callable[[Search, Sequence[RunStatus]], Scores | None] = lambda search, runs: None  # None: not read yet
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Plan:
     sweep: Sweep
     seed_count: int
     runs: Sequence[Wanted] = ()  # all runs of the sweep, including finished ones
-    settings: Mapping[Label, dict[str, Any]] = field(default_factory=dict)  # for the runs with each label
+    settings: Mapping[Label, dict[str, Any]] = field(default_factory=dict)  # changed settings, by label
     warnings: tuple[str, ...] = ()
     named: bool = False  # whether the user listed the seeds instead of a count
     search: Search | None = None  # set if later runs depend on the results of these

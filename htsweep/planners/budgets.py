@@ -7,8 +7,8 @@ from dataclasses import replace
 from htsweep.planners.base import Known, Plan, changed
 
 
-def plan(plan: Plan, state: Known) -> Plan:
+def plan(plan: Plan, context: Known) -> Plan:
     """Give each command the time limit that `harvest` measured for it."""
-    if not (budget := state.budget):
+    if not (budget := context.budget):
         return plan
     return replace(plan, runs=changed(plan.runs, lambda command: replace(command, budget=budget(command))))

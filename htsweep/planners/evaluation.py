@@ -13,14 +13,14 @@ from htsweep.values import LIVE, Command, Input, Label, Run, State, check_size
 _USABLE = LIVE | {"done"}
 
 
-def plan(plan: Plan, state: Known) -> Plan:
+def plan(plan: Plan, context: Known) -> Plan:
     """Repeat each command for every done or active training run, with that run's seed and files."""
     name = plan.sweep.name
     if not plan.sweep.sources:
         return plan
-    if any(sweep == name for sweep, _ in state.sourced):
+    if any(sweep == name for sweep, _ in context.sourced):
         raise HtsweepError(f"{name} is among its own sources", "give the training sweep's name there, and not LATEST")
-    trained = [(sweep, status.run) for sweep, status in state.sourced if status.state in _USABLE]
+    trained = [(sweep, status.run) for sweep, status in context.sourced if status.state in _USABLE]
     if not trained:
         raise HtsweepError(f"none of the sources of {name} is done or live", "`htsweep status` says why")
     if plan.seed_count > 1 or plan.named:
@@ -28,12 +28,12 @@ def plan(plan: Plan, state: Known) -> Plan:
     check_size(len(plan.runs) * len(trained), name)
     resume = plan.sweep.sources[0].resume
     runs = [(_of(command, sweep, run, resume), run.seed) for command, _ in plan.runs for sweep, run in trained]
-    return replace(plan, runs=runs, warnings=(*plan.warnings, *_left_out(state)))
+    return replace(plan, runs=runs, warnings=(*plan.warnings, *_left_out(context)))
 
 
-def _left_out(known: Known) -> Iterator[str]:
+def _left_out(context: Known) -> Iterator[str]:
     names: dict[State, list[str]] = {}
-    for sweep, status in known.sourced:
+    for sweep, status in context.sourced:
         if status.state not in _USABLE:
             names.setdefault(status.state, []).append(f"{sweep}/{status.run.number}")
     for state, run_names in names.items():

@@ -11,18 +11,18 @@ from htsweep.units import plural
 from htsweep.values import Command, Key, distinct
 
 
-def plan(plan: Plan, state: Known) -> Plan:
+def plan(plan: Plan, context: Known) -> Plan:
     """Replace each command by the submitted command that means the same, if there is one.
 
     Argument order matters to some programs. So a sweep that lists two orders of the same flags keeps both, and a
     command whose runs have all failed is not matched: the new spelling may be the fix.
     """
     defaults = plan.sweep.settings.defaults
-    plan = _without_doubles(plan, state, defaults)
+    plan = _without_doubles(plan, context, defaults)
     replacements, respellings, reordered = {}, [], 0
-    for command, old_command in _twins(plan, state, defaults):
+    for command, old_command in _twins(plan, context, defaults):
         before, after = (dict(params.normal_form(argv, defaults)[1]) for argv in (old_command.argv, command.argv))
-        numbers = [number for number in _respelled(before, after) if not state.is_accepted(*number)]
+        numbers = [number for number in _respelled(before, after) if not context.is_accepted(*number)]
         respellings += numbers
         if not numbers:
             replacements[command.key] = _as_before(command, old_command)
@@ -36,9 +36,9 @@ def plan(plan: Plan, state: Known) -> Plan:
     return replace(plan, runs=runs, warnings=warnings, respellings=tuple(dict.fromkeys(respellings)))
 
 
-def _twins(plan: Plan, state: Known, defaults: Mapping[str, str]) -> Iterator[tuple[Command, Command]]:
+def _twins(plan: Plan, context: Known, defaults: Mapping[str, str]) -> Iterator[tuple[Command, Command]]:
     """Yield each new command together with an equivalent one that was submitted and has left the sweep."""
-    submitted = _by_key(status.run.command for status in state.own.values() if status.state != "failed")
+    submitted = _by_key(status.run.command for status in context.own.values() if status.state != "failed")
     described = _by_key(command for command, _ in plan.runs) if submitted else {}
     removed = [command for key, command in submitted.items() if key not in described]
     by_meaning = {_meaning(old, argv, defaults): old for old in removed for argv in (old.argv, old.known_as) if argv}
@@ -49,13 +49,13 @@ def _twins(plan: Plan, state: Known, defaults: Mapping[str, str]) -> Iterator[tu
             yield command, old_command
 
 
-def _without_doubles(plan: Plan, state: Known, defaults: Mapping[str, str]) -> Plan:
+def _without_doubles(plan: Plan, context: Known, defaults: Mapping[str, str]) -> Plan:
     """Drop duplicate lines. The line that has already run is kept, or else the first."""
     commands = _by_key(command for command, _ in plan.runs)
     arguments = (argument for command in commands.values() for argument in command.argv)
     if not (defaults or any(argument[:2] == "--" and "=" in argument for argument in arguments)):
         return plan
-    submitted = {key for key, _ in state.own}
+    submitted = {key for key, _ in context.own}
     first: dict[object, Key] = {}
     for key in sorted(commands, key=lambda key: key not in submitted):
         first.setdefault((params.normal_form(commands[key].argv, defaults), key[1:]), key)

@@ -13,7 +13,7 @@ from htsweep.sweeps.seeds import own_seed
 from htsweep.values import Wanted, check_size
 
 
-def plan(plan: Plan, state: Known) -> Plan:
+def plan(plan: Plan, context: Known) -> Plan:
     """Make a run for each command and seed. A command that sets its own seed gets one run."""
     sweep, count = plan.sweep, plan.seed_count
     check_size(count * len(sweep.commands), f"{sweep.name} with {count:,} seeds")

@@ -9,7 +9,7 @@ from htsweep.planners.base import Known, Plan, changed
 from htsweep.values import Command, Label, check_size
 
 
-def plan(plan: Plan, state: Known) -> Plan:
+def plan(plan: Plan, context: Known) -> Plan:
     """Repeat every run on each A/B side, with that side's commit or image."""
     sides = {Label("side", name, identifies=True): side for name, side in plan.sweep.settings.sides.items()}
     if not sides:

@@ -47,20 +47,17 @@ def _tuned(tuning: Search, runs: Sequence[RunStatus]) -> list[str]:
 
 
 def _inherited(store: Store, runs: Sequence[RunStatus]) -> Raced:
-    inputs = [(status.run.number, run_input) for status in runs for run_input in status.run.command.inputs]
-    sources = {name: _of_source(Store.of(store.project, name)) for name in {run_input.sweep for _, run_input in inputs}}
-    roles = {
-        number: role for number, run_input in inputs if (role := sources[run_input.sweep].roles.get(run_input.run))
-    }
+    inputs = [(status.run.number, origin) for status in runs for origin in status.run.command.inputs]
+    sources = {name: _of_source(Store.of(store.project, name)) for name in {origin.sweep for _, origin in inputs}}
+    roles = {number: role for number, origin in inputs if (role := sources[origin.sweep].roles.get(origin.run))}
     tuned = sorted({name for source in sources.values() for name in source.tuned})
     return Raced(roles, _as_inherited(tuned, runs) if tuned else [])
 
 
 def _as_inherited(names: list[str], runs: Sequence[RunStatus]) -> list[str]:
     """Return the names that a source's parameters have here: `train.NAME` if the evaluation sets NAME itself."""
-    present = {
-        name for command in distinct(status.run.command for status in runs) for name in params.of_command(command)
-    }
+    commands = distinct(status.run.command for status in runs)
+    present = {name for command in commands for name in params.of_command(command)}
     return [f"train.{name}" if f"train.{name}" in present else name for name in names]
 
 

@@ -76,13 +76,13 @@ def _step(tracker: Tracker, state: Survey, batch: Batch, read_seconds: float, in
 
 def _decided(state: Survey, search: Search, read_seconds: float | None) -> list[Course]:
     """Replay the search and record its new decisions. If `read_seconds` is None, make none that needs scores."""
-    planner_state = books.known(state.store, state.runs, state.batches)
+    context = books.known(state.store, state.runs, state.batches)
     if read_seconds is not None and any(status.state == "done" for status in state.runs.values()):
         from htsweep.engine.searches.scoring import Scorer  # loads NumPy
 
-        planner_state = replace(planner_state, scores=Scorer(state, search, read_seconds))
+        context = replace(context, scores=Scorer(state, search, read_seconds))
     while True:
-        groups = searches.follow(search, planner_state)
+        groups = searches.follow(search, context)
         if all(_recorded(state, progress) for progress in groups):
             return groups
 

@@ -24,43 +24,33 @@ METHOD = (
 )
 
 
-def table(search_status: Standing, runs: Sequence[RunStatus], display_names: Wording) -> Table:
+def table(status: Standing, runs: Sequence[RunStatus], display_names: Wording) -> Table:
     """Return a table with a row for each task and each pair of methods among these runs."""
-    shown = {status.run.command.key for status in runs}
-    names = shared_names(search_status.search.groups)
+    shown = {run_status.run.command.key for run_status in runs}
+    names = shared_names(status.search.groups)
     rows, entries = [], []
-    for progress in search_status.courses:
+    for progress in status.courses:
         task = [params.typed(progress.group.values[name]) if name in progress.group.values else None for name in names]
-        methods = search_status.search.configurations(
-            command for command in progress.group.commands if command.key in shown
-        )
+        methods = status.search.configurations(command for command in progress.group.commands if command.key in shown)
         for (a, *_), (b, *_) in itertools.combinations(methods.values(), 2):
             cells, pair = _of_pair(progress, a, b)
-            rows.append(
-                [*task, _title(search_status, a, display_names), _title(search_status, b, display_names), *cells]
-            )
+            rows.append([*task, _title(status, a, display_names), _title(status, b, display_names), *cells])
             entries += pair
     caption = "no look has been taken yet"
-    if last := latest(search_status):
+    if last := latest(status):
         caption = f"{last.score} ({'lower' if last.lower else 'higher'} is better), with seeds added until decided"
     columns = ["seeds", "mean A", "mean B", "B-A", "verdict"]
-    notes = [
-        METHOD,
-        *_of_failures(entries),
-        *_of_other_runs(search_status, runs),
-        *_of_state(search_status),
-        *search_status.doubts,
-    ]
+    notes = [METHOD, *_of_failures(entries), *_of_other_runs(status, runs), *_of_state(status), *status.doubts]
     return Table(caption, [*names, "A", "B"], columns, rows, notes, wording=display_names)
 
 
-def latest(search_status: Standing) -> Decision | None:
-    return next((progress.decisions[-1] for progress in search_status.courses if progress.decisions), None)
+def latest(status: Standing) -> Decision | None:
+    return next((progress.decisions[-1] for progress in status.courses if progress.decisions), None)
 
 
-def _title(search_status: Standing, command: Command, display_names: Wording) -> str:
-    assert search_status.search.until_decided
-    values = grouping.values(command, search_status.search.until_decided.between)
+def _title(status: Standing, command: Command, display_names: Wording) -> str:
+    assert status.search.until_decided
+    values = grouping.values(command, status.search.until_decided.between)
     labels = {name: display_names.value(name, params.typed(value)) for name, value in values.items()}
     parts = [params.show(text) if isinstance(text, str) else f"{name}={values[name]}" for name, text in labels.items()]
     return " ".join(parts) or "-"
@@ -73,9 +63,8 @@ def _of_pair(progress: Course, a: Command, b: Command) -> tuple[list[Any], list[
     for decision in reversed(progress.decisions):
         for verdict in decision.verdicts:
             if decision.pair(verdict, search) == set(keys):
-                entries = [
-                    ruling.entry for ruling in decision.rulings if search.configuration(ruling.entry.command) in keys
-                ]
+                entries = [ruling.entry for ruling in decision.rulings]
+                entries = [entry for entry in entries if search.configuration(entry.command) in keys]
                 results = search.results(entries)
                 first, second = results[keys[0]], results[keys[1]]
                 cells = [f"{len(first.runs)}/{len(second.runs)}", mean_cell(first), mean_cell(second)]
@@ -108,6 +97,6 @@ def _of_other_runs(search_status: Standing, runs: Sequence[RunStatus]) -> Iterat
         yield f"left out: {plural(count, 'done run')} of seeds or commands that the test did not ask for"
 
 
-def _of_state(search_status: Standing) -> Iterator[str]:
-    if search_status.state != "finished":
-        yield f"the search is {search_status.state}; `htsweep status` says more"
+def _of_state(status: Standing) -> Iterator[str]:
+    if status.state != "finished":
+        yield f"the search is {status.state}; `htsweep status` says more"

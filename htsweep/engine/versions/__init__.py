@@ -1,1 +1,1 @@
-"""What each run depended on, whether that has changed, and which runs may therefore be averaged."""
+"""Versions: what each run depended on, whether that has changed, and which runs may be averaged together."""

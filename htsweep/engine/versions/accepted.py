@@ -1,4 +1,4 @@
-"""The changes of which a user has said that they do not affect results. They hold for the whole project."""
+"""Changes that the user has accepted as not affecting results. They apply to the whole project."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ FOLDER = "results/.accepted"
 
 @dataclass
 class Acceptance:
-    """Values are stored as hashes, since a setting's text may be private."""
+    """The record of one `--accept-changes`. Values are stored as hashes, since a setting's text may be private."""
 
-    same: list[tuple[str, list[str]]]  # the name of a file or setting, and values of it that give the same results
-    configurations: Optional[list[str]] = None  # if it was accepted for a selection of runs
+    same: list[tuple[str, list[str]]]  # the name of a file or setting, with the values that give the same results
+    configurations: Optional[list[str]] = None  # set if the changes were accepted only for selected runs
 
 
 def files(project: Project) -> list[Path]:
@@ -28,25 +28,27 @@ def files(project: Project) -> list[Path]:
 
 
 class Accepted:
+    """All accepted changes of a project."""
+
     def __init__(self, project: Project) -> None:
         self.project = project
         self._classes: dict[tuple[int, ...], dict[tuple[str, str], set[str]]] = {}
 
     @cached_property
     def _records(self) -> list[Acceptance]:
-        return [found for path in files(self.project) if (found := records.read(path, Acceptance))]
+        return [record for path in files(self.project) if (record := records.read(path, Acceptance))]
 
     @cached_property
     def _selections(self) -> dict[str, tuple[int, ...]]:
-        """The records that hold only for some configurations, by configuration."""
-        found: dict[str, tuple[int, ...]] = {}
-        for number, record in enumerate(self._records):
+        """The indexes of the records that apply only to some configurations, by configuration."""
+        indexes: dict[str, tuple[int, ...]] = {}
+        for index, record in enumerate(self._records):
             for configuration in record.configurations or ():
-                found[configuration] = (*found.get(configuration, ()), number)
-        return found
+                indexes[configuration] = (*indexes.get(configuration, ()), index)
+        return indexes
 
     def covers(self, name: str, before: Iterable[str], after: Iterable[str], configuration: str = "") -> bool:
-        """Return whether accepted changes, one or several in a row, lead from one side to the other."""
+        """Return whether one accepted change, or a chain of them, leads from a `before` value to an `after` value."""
         if not self._records:
             return False
         classes = self._same(self._selections.get(configuration, ()))
@@ -54,13 +56,14 @@ class Accepted:
         return not set(map(short_hash, after)).isdisjoint(set().union(*same))
 
     def _same(self, selected: tuple[int, ...]) -> dict[tuple[str, str], set[str]]:
-        """Return, for each name and value, all the values that give the same results."""
+        """Map each name and value to all equivalent values. `selected` indexes the limited records that apply."""
         if selected not in self._classes:
             classes = self._classes[selected] = {}
-            holding = (one for n, one in enumerate(self._records) if one.configurations is None or n in selected)
-            for name, values in (pair for record in holding for pair in record.same):
-                joined = set(values).union(*(classes.get((name, value), ()) for value in values))
-                classes.update(((name, value), joined) for value in joined)
+            for index, record in enumerate(self._records):
+                if record.configurations is None or index in selected:
+                    for name, values in record.same:
+                        joined = set(values).union(*(classes.get((name, value), ()) for value in values))
+                        classes.update(((name, value), joined) for value in joined)
         return self._classes[selected]
 
     def add(
@@ -69,9 +72,9 @@ class Accepted:
         configurations: Collection[str] | None,
         may_write: bool,
     ) -> Path:
-        """Each change is a name, and the values that stand for each of its sides. Returns the new record's path."""
+        """Accept changes, each given as a name, old values and new values. Return the path of the new record."""
         same = sorted({(name, *sorted(map(short_hash, {*before, *after}))) for name, before, after in changes})
-        record = Acceptance([(one[0], list(one[1:])) for one in same], sorted(configurations or ()) or None)
+        record = Acceptance([(name, hashes) for name, *hashes in same], sorted(configurations or ()) or None)
         path = self.project.root / FOLDER / f"{short_hash(vars(record))}.json"
         self._records.append(record)
         self._classes.clear()

@@ -1,4 +1,4 @@
-"""What each run of a sweep depended on; which runs are stale; and which may be averaged together."""
+"""What each run of a sweep depended on, which runs are stale, and which may be averaged together."""
 
 from __future__ import annotations
 
@@ -23,22 +23,22 @@ from htsweep.sweeps import analysis_settings
 from htsweep.units import describe_stale
 from htsweep.values import LIVE, Command
 
-SHORT = 8  # the digits of an ID that are shown
+SHORT = 8  # how many digits of a version's ID are shown
 COUNTING = LIVE | {"done"}  # the states of the runs whose version matters
 NOTHING = Reads()
 
-# Gives the version that a batch's runs would get now, or None if they are not to be compared.
-CurrentVersion = Callable[[Batch], Optional[Version]]
+# Returns the version that a batch's runs would get now, or None if they should not be compared.
+VersionLookup = Callable[[Batch], Optional[Version]]
 
 
 class Dependencies(NamedTuple):
-    """What a run depended on. Runs of one configuration and submission mostly share this."""
+    """What a run depended on. Runs of the same configuration and batch usually have equal dependencies."""
 
     version: Stored
     read: Reads | None
-    own: tuple[str, ...]  # the inputs that it alone was given
+    own: tuple[str, ...]  # the inputs that only this run was given
     configuration: str
-    variant: tuple[tuple[str, str], ...]  # its side, whose version is meant to differ from the others'
+    variant: tuple[tuple[str, str], ...]  # its A/B side; different sides are meant to have different versions
     comparer: Comparer
 
     def changes(self, new: Version) -> list[Change]:
@@ -49,167 +49,171 @@ class Versions:
     """The versions of one sweep's runs, and what each run has read."""
 
     def __init__(self, store: Store, may_write: bool, settings: Settings | None = None) -> None:
-        """`settings` are the sweep's as they are today, if they have been read already."""
+        """`settings` are the sweep's current settings, if the caller has already read them."""
         with silenced():
             settings = settings or analysis_settings.of(store.project, store.batches())
         self.store, self.defaults, self._repeats = store, settings.defaults, settings.repeats
         self.comparer = Comparer(store, settings.version_ignore, may_write)
         self._stored: dict[object, Stored] = {}
         self._externals: dict[str, External] = {}
-        self._configurations: dict[int, tuple[Command, str]] = {}
+        self._configurations: dict[Command, str] = {}
 
-    def stored(self, batch: Batch, found: External | None = None) -> Stored:
-        key = batch.version, found and (found.checksum, found.folders)
+    def stored(self, batch: Batch, packages: External | None = None) -> Stored:
+        key = batch.version, packages and (packages.checksum, packages.folders)
         if key not in self._stored:
-            self._stored[key] = Stored(batch, self.comparer.may_write, found)
+            self._stored[key] = Stored(batch, self.comparer.may_write, packages)
         return self._stored[key]
 
-    def stored_for(self, item: RunStatus) -> Stored:
-        """Return its submission's version, with the external packages that the run began with."""
-        assert item.batch
-        if (key := external.key(item)) and key not in self._externals:
-            self._externals[key] = external.load(self.store, item, self.comparer.may_write)
-        return self.stored(item.batch, self._externals.get(key))
+    def stored_for(self, status: RunStatus) -> Stored:
+        """Return the version of a run's batch, with the external packages that the run started with."""
+        assert status.batch
+        if (key := external.key(status)) and key not in self._externals:
+            self._externals[key] = external.load(self.store, status, self.comparer.may_write)
+        return self.stored(status.batch, self._externals.get(key))
 
     def package_changes(self, runs: Sequence[RunStatus]) -> dict[int, list[Change]]:
-        """Return the upgrades that keep done runs apart from the one of their side that began last, by run number."""
-        started = {item.run.number: item.outcome["started"] for item in runs if item.outcome and item.state == "done"}
-        done = sorted((item for item in runs if item.run.number in started), key=lambda item: started[item.run.number])
-        found = {item.run.number: self.of(item, NOTHING) for item in done}
-        last = {one.variant: one.version for one in found.values()}
+        """Return the package changes between each done run and the last-started run of its A/B side, by run number."""
+        done = [status for status in runs if status.outcome and status.state == "done"]
+        done.sort(key=lambda status: status.outcome["started"] if status.outcome else 0)
+        by_number = {status.run.number: self.of(status, NOTHING) for status in done}
+        last = {run.variant: run.version for run in by_number.values()}
         changes = {
-            one: [change for change in one.changes(last[one.variant]) if change.name.startswith(PACKAGE)]
-            for one in set(found.values())
+            run: [change for change in run.changes(last[run.variant]) if change.name.startswith(PACKAGE)]
+            for run in set(by_number.values())
         }
-        return {number: changes[one] for number, one in found.items() if changes[one]}
+        return {number: changes[run] for number, run in by_number.items() if changes[run]}
 
     def configuration(self, command: Command) -> str:
-        """Return what the commands have in common whose runs are averaged as repeats of each other."""
-        if id(command) not in self._configurations:
-            found = params.configuration(command, self.defaults, self._repeats)
-            self._configurations[id(command)] = command, short_hash(found)
-        return self._configurations[id(command)][1]
+        """Return a hash that is equal for commands whose runs are averaged together. Acceptance records store it."""
+        if not (key := self._configurations.get(command)):
+            key = short_hash(params.configuration(command, self.defaults, self._repeats))
+            self._configurations[command] = key
+        return key
 
-    def read_by(self, item: RunStatus) -> Reads | None:
-        """A run that was resumed depends on what its earlier attempts read too."""
-        assert item.batch
-        if item.run.number not in item.batch.resumed:
-            return reads_of(item.outcome)
-        earlier = [batch for batch in self.store.batches() if batch.number < item.batch.number]
-        outcomes = filter(None, (self.store.outcome(batch, item.run.number) for batch in earlier))
-        return union(map(reads_of, [item.outcome, *outcomes]))
+    def read_by(self, status: RunStatus) -> Reads | None:
+        """Return what a run read. For a resumed run, this includes what its earlier attempts read."""
+        assert status.batch
+        if status.run.number not in status.batch.resumed:
+            return reads_of(status.outcome)
+        earlier = [batch for batch in self.store.batches() if batch.number < status.batch.number]
+        outcomes = filter(None, (self.store.outcome(batch, status.run.number) for batch in earlier))
+        return union(map(reads_of, [status.outcome, *outcomes]))
 
-    def of(self, item: RunStatus, read: Reads | None) -> Dependencies:
-        assert item.batch
-        _, command, seed = item.run
-        own = run_inputs.of(item.batch.settings.inputs, command, seed) if item.batch.payload.own else ()
+    def of(self, status: RunStatus, read: Reads | None) -> Dependencies:
+        assert status.batch
+        _, command, seed = status.run
+        own_inputs = run_inputs.of(status.batch.settings.inputs, command, seed) if status.batch.payload.own else ()
         variant = tuple(command.variant.items()) if command.labels else ()
-        return Dependencies(self.stored_for(item), read, own, self.configuration(command), variant, self.comparer)
+        configuration = self.configuration(command)
+        return Dependencies(self.stored_for(status), read, own_inputs, configuration, variant, self.comparer)
 
     def read_by_configuration(self, runs: Iterable[RunStatus]) -> dict[str, Reads | None]:
-        """Return what the done ones among these runs have read."""
-        found: dict[str, set[Reads | None]] = {}
-        for item in runs:
-            if item.state == "done":
-                found.setdefault(self.configuration(item.run.command), set()).add(self.read_by(item))
-        return {configuration: union(several) for configuration, several in found.items()}
+        """Return what the done runs among these have read, for each configuration."""
+        by_configuration: dict[str, set[Reads | None]] = {}
+        for status in runs:
+            if status.state == "done":
+                by_configuration.setdefault(self.configuration(status.run.command), set()).add(self.read_by(status))
+        return {configuration: union(read) for configuration, read in by_configuration.items()}
 
     def together(self, runs: Sequence[RunStatus]) -> dict[int, Dependencies]:
-        """Return the dependencies by run number, with all that any done run of the same configuration has read."""
+        """Return the dependencies by run number. Each run counts as reading all that its configuration's runs read."""
         read = self.read_by_configuration(runs)
-        return {item.run.number: self.of(item, read.get(self.configuration(item.run.command))) for item in runs}
+        return {status.run.number: self.of(status, read.get(self.configuration(status.run.command))) for status in runs}
 
     def standing_for(self, runs: Iterable[Dependencies], batches: Iterable[Batch]) -> Batch:
-        """Return the newest of these submissions whose version stands for the most of these runs."""
+        """Return the batch in whose version the most of these runs would find no change. Ties go to the newest."""
         counts, newest_first = Counter(runs), sorted(set(batches), key=lambda batch: -batch.number)
-        return max(
-            newest_first, key=lambda one: sum(n for run, n in counts.items() if not run.changes(self.stored(one)))
-        )
+        return max(newest_first, key=lambda batch: _count_runs(_unchanged_in(self.stored(batch), counts), counts))
 
     def stale(
-        self, runs: Sequence[RunStatus], today: CurrentVersion, unknown: Reads | None = NOTHING
+        self, runs: Sequence[RunStatus], current: VersionLookup, unknown: Reads | None = NOTHING
     ) -> dict[int, list[Change]]:
-        """Return the changes since each stale run, by its number.
+        """Return the changes since each stale run, by run number.
 
-        An active run goes by its done siblings, and if it has none is taken to read `unknown`. A done run goes by what
-        it has read itself, and by what its siblings that are not stale have, such as a file that it did not have yet.
+        A done run is judged by what it read, and by what the up-to-date runs of its configuration read, such as a file
+        that did not exist yet. An active run is judged by the done runs of its configuration. If there are none, it is
+        assumed to read `unknown`.
         """
-        runs = [item for item in runs if item.state in COUNTING]
+        runs = [status for status in runs if status.state in COUNTING]
         alike: dict[object, RunStatus] = {}  # the seeds of a command mostly have the same dependencies
-        firsts = [alike.setdefault(_likeness(item), item).run.number for item in runs]
-        if self._are_plainly_fresh(list(alike.values()), today, unknown):
+        representatives = [alike.setdefault(_likeness(status), status).run.number for status in runs]
+        if self._are_plainly_fresh(list(alike.values()), current, unknown):
             return {}
-        found = self._stale(list(alike.values()), today, unknown)
-        return {item.run.number: found[first] for item, first in zip(runs, firsts) if first in found}
+        changes = self._stale(list(alike.values()), current, unknown)
+        return {status.run.number: changes[first] for status, first in zip(runs, representatives) if first in changes}
 
-    def _stale(self, runs: list[RunStatus], today: CurrentVersion, unknown: Reads | None) -> dict[int, list[Change]]:
-        found: dict[int, list[Change]] = {}
+    def _stale(self, runs: list[RunStatus], current: VersionLookup, unknown: Reads | None) -> dict[int, list[Change]]:
+        stale: dict[int, list[Change]] = {}
 
-        def judge(item: RunStatus, read: Reads | None) -> None:
-            assert item.batch
-            if (now := today(item.batch)) and (changes := self.of(item, read).changes(now)):
-                found[item.run.number] = changes
+        def judge(status: RunStatus, read: Reads | None) -> None:
+            assert status.batch
+            if (now := current(status.batch)) and (changes := self.of(status, read).changes(now)):
+                stale[status.run.number] = changes
 
-        done, active = ([item for item in runs if item.state in states] for states in (["done"], LIVE))
-        for item in done:
-            judge(item, self.read_by(item))
-        fresh = [item for item in done if item.run.number not in found]
-        for some, siblings in ((fresh if len(self._stored) > 1 else [], fresh), (active, done)):
-            read = self.read_by_configuration(siblings) if some else {}
-            for item in some:
-                judge(item, read.get(self.configuration(item.run.command), unknown))
-        return found
+        def judge_by_siblings(targets: list[RunStatus], siblings: list[RunStatus]) -> None:
+            read = self.read_by_configuration(siblings) if targets else {}
+            for status in targets:
+                judge(status, read.get(self.configuration(status.run.command), unknown))
 
-    def _are_plainly_fresh(self, runs: Sequence[RunStatus], today: CurrentVersion, unknown: Reads | None) -> bool:
-        """The usual case costs a large sweep little: nothing has changed of what any of its runs has read."""
-        batches = {item.batch for item in runs}
+        done = [status for status in runs if status.state == "done"]
+        for status in done:
+            judge(status, self.read_by(status))
+        if len(self._stored) > 1:
+            fresh = [status for status in done if status.run.number not in stale]
+            judge_by_siblings(fresh, fresh)
+        judge_by_siblings([status for status in runs if status.state in LIVE], done)
+        return stale
+
+    def _are_plainly_fresh(self, runs: Sequence[RunStatus], current: VersionLookup, unknown: Reads | None) -> bool:
+        """Check the usual case quickly: nothing that any of the runs read has changed."""
+        batches = {status.batch for status in runs}
         if any(batch and (batch.payload.own or batch.resumed) for batch in batches):
             return False
-        done = [item.outcome for item in runs if item.outcome and item.state == "done"]
+        done = [status.outcome for status in runs if status.outcome and status.state == "done"]
         outcomes = {outcome.get("read"): outcome for outcome in done}
         read = union([*map(reads_of, outcomes.values()), unknown if len(done) < len(runs) else Reads()])
-        distinct = {(item.batch, external.key(item)): item for item in runs}
-        pairs = ((self.stored_for(item), today(batch)) for (batch, _), item in distinct.items() if batch)
+        distinct = {(status.batch, external.key(status)): status for status in runs}
+        pairs = ((self.stored_for(status), current(batch)) for (batch, _), status in distinct.items() if batch)
         return not any(now and self.comparer.changes(old, now, read) for old, now in pairs)
 
 
-def _likeness(item: RunStatus) -> object:
-    """Return what runs share if they depended on the same."""
-    batch = item.batch
+def _likeness(status: RunStatus) -> object:
+    """Return a key that is equal only for runs with the same dependencies."""
+    batch = status.batch
     if not batch or batch.payload.own or batch.resumed:
-        return item.run.number
-    return batch, id(item.run.command), item.state, item.outcome and item.outcome.get("read"), external.key(item)
+        return status.run.number
+    return batch, status.run.command, status.state, status.outcome and status.outcome.get("read"), external.key(status)
 
 
 class Labels(NamedTuple):
-    """The version under which runs are shown. Both are empty if one version stands for all."""
+    """The version ID under which each run is shown. Both fields are empty if one version fits all runs."""
 
     ids: dict[Dependencies, str]
-    differing: tuple[str, ...]  # the names of what the versions differ in
+    differing: tuple[str, ...]  # the names of the files and settings in which the versions differ
 
 
 def label(runs: Iterable[Dependencies]) -> Labels:
-    """Give runs as few IDs as will do. A run can take the ID of any version in which it would find nothing changed."""
+    """Give runs as few version IDs as possible. A run can take the ID of any version in which it finds no change."""
     counts, chosen, differing = Counter(runs), dict[Dependencies, Stored](), set[str]()
-    for variant in {one.variant for one in counts}:
-        group = [one for one in counts if one.variant == variant]
+    for variant in {run.variant for run in counts}:
+        group = [run for run in counts if run.variant == variant]
         chosen |= _cover(group, counts)
-        used = {chosen[one] for one in group}
-        differing.update(*(names(one.changes(other)) for one in group for other in used - {chosen[one]}))
+        used = {chosen[run] for run in group}
+        differing.update(*(names(run.changes(other)) for run in group for other in used - {chosen[run]}))
         if len(used) > 1 and not differing:
-            differing.update(name for one in group for name in one.own)
+            differing.update(name for run in group for name in run.own)
     if not differing:
         return Labels({}, ())
     ids = _ids(set(chosen.values()))
-    return Labels({one: ids[version] for one, version in chosen.items()}, tuple(sorted(differing)))
+    return Labels({run: ids[version] for run, version in chosen.items()}, tuple(sorted(differing)))
 
 
 def _ids(versions: Collection[Stored]) -> dict[Stored, str]:
-    """Return each version's short ID, with a suffix where that alone would not tell two apart."""
+    """Return each version's short ID, with a suffix where two versions would otherwise share one."""
     ids: dict[Stored, str] = {}
     oldest_first = sorted(versions, key=lambda version: version.batch.created)
     for version in oldest_first:
-        short = version.batch.code[:SHORT]  # an earlier release gave one ID whatever the settings
+        short = version.batch.code[:SHORT]  # earlier releases gave the same ID to different settings
         same = [other for other in oldest_first if other.batch.version == version.batch.version]
         if any(other.checksum != version.checksum for other in same):
             ids[version] = f"{short}-{version.checksum[:4] or 'none'}"
@@ -219,32 +223,40 @@ def _ids(versions: Collection[Stored]) -> dict[Stored, str]:
 
 
 def _cover(group: list[Dependencies], counts: Counter[Dependencies]) -> dict[Dependencies, Stored]:
-    """Take the version that can stand for the most runs, and so on for the rest. Of equals, that is the newest."""
-    versions = {one.version for one in group}
+    """Choose a version for each run: first the one that fits the most runs, and so on. Ties go to the newest."""
+    versions = {run.version for run in group}
     staged = {(name, file.name) for version in versions for name, file in version.payload.own.items()}
-    contested = {name for name, count in Counter(name for name, _ in staged).items() if count > 1}
-    covered = {
-        version: {
-            one
-            for one in group
-            if not one.changes(version)
-            and version.payload.own.keys() >= contested.intersection(one.own)
-            and not (one.version.external and version.in_place_of(one.version.external) is None)
-        }
-        for version in versions
+    differing_inputs = {name for name, count in Counter(name for name, _ in staged).items() if count > 1}
+
+    def is_comparable(run: Dependencies, version: Stored) -> bool:
+        """Finding no change proves nothing if the version lacks the run's own inputs or external packages."""
+        if not version.payload.own.keys() >= differing_inputs.intersection(run.own):
+            return False
+        return not run.version.external or version.in_place_of(run.version.external) is not None
+
+    fitting = {
+        version: {run for run in _unchanged_in(version, group) if is_comparable(run, version)} for version in versions
     }
     chosen: dict[Dependencies, Stored] = {}
     while len(chosen) < len(group):
-        rest = {version: some - chosen.keys() for version, some in covered.items()}
+        rest = {version: runs - chosen.keys() for version, runs in fitting.items()}
         best = max(
-            rest,
-            key=lambda version: (sum(counts[one] for one in rest[version]), version.batch.created, version.checksum),
+            rest, key=lambda version: (_count_runs(rest[version], counts), version.batch.created, version.checksum)
         )
         chosen |= dict.fromkeys(rest[best], best)
     return chosen
 
 
+def _unchanged_in(version: Stored, runs: Iterable[Dependencies]) -> list[Dependencies]:
+    return [run for run in runs if not run.changes(version)]
+
+
+def _count_runs(runs: Iterable[Dependencies], counts: Counter[Dependencies]) -> int:
+    return sum(counts[run] for run in runs)
+
+
 def stale_note(sweep: str, changed: Collection[Collection[str]]) -> str:
+    """Return the note about stale runs. `changed` has the names of the changes, for each stale run."""
     name = shlex.quote(sweep)
     return (
         f"{describe_stale(changed)}; `htsweep diff {name}` shows how. "

@@ -1,4 +1,4 @@
-"""A sweep's runs beside the project as it is today: which are stale, and which have left the sweep's file."""
+"""Comparing a sweep's runs with the current project: which are stale, and which have left the sweep's file."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from htsweep.sweeps.sweep import Sweep
 
 
 class Today:
-    """Compares a sweep's runs with the project as it is now. `load` reads its file with one request's options."""
+    """Compares a sweep's runs with the current project. `load` reads the sweep's file with a request's options."""
 
     def __init__(
         self, versions: Versions, load: Callable[[Request], Sweep], loaded: Mapping[object, Sweep] | None
@@ -39,21 +39,24 @@ class Today:
 
     @cached_property
     def _requests(self) -> dict[int, Request]:
-        """Return each batch's request, by batch number. A retry takes the request of the run that it repeats."""
-        found: dict[int, Request] = {}
+        """The request of each batch, by batch number. A retry has the request of the run that it repeats."""
+        by_batch: dict[int, Request] = {}
         by_run: dict[int, Request] = {}
         batches = self.store.batches()
         has_retries = not all(batch.request for batch in batches)
         for batch in batches:
             request = batch.request or by_run.get(batch.runs[0].number if batch.runs else -1) or Request("")
-            found[batch.number] = request
+            by_batch[batch.number] = request
             if has_retries:
                 by_run.update((run.number, request) for run in batch.runs)
-        return found
+        return by_batch
+
+    def _request(self, batch: Batch) -> Request:
+        return self._requests.get(batch.number, Request(""))
 
     def _sweep(self, batch: Batch) -> Sweep | None:
-        """Return None if its file is gone, or cannot be read."""
-        request = self._requests.get(batch.number, Request(""))
+        """Load a batch's sweep from its file. Return None if the file is gone or cannot be read."""
+        request = self._request(batch)
         key = request.key
         if key not in self._sweeps:
             try:
@@ -64,72 +67,74 @@ class Today:
         return self._sweeps[key]
 
     def version(self, batch: Batch) -> Version | None:
-        """Return what a batch's runs would get if they were submitted the same way now; None after --like."""
+        """Return the version that a batch's runs would get if submitted now, or None if `--like` pinned it."""
         if batch not in self._of_batch:
             self._of_batch[batch] = None if batch.payload.pinned else self.unpinned(batch)
         return self._of_batch[batch]
 
     def unpinned(self, batch: Batch) -> Version:
-        """Return today's version for any batch. If the sweep's file is gone, the settings count as unchanged."""
+        """Return the current version for any batch. If the sweep's file is gone, its settings count as unchanged."""
         described, stored = self._sweep(batch), self.versions.stored(batch)
         sweep = described or Sweep(batch.sweep, (), batch.settings)
         side = batch.runs[0].command.side if described and batch.runs else ""
-        if own := sweep.settings.sides.get(side):
-            sweep = replace(sweep, settings=sweep.settings.but(own.as_settings))
+        if side_settings := sweep.settings.sides.get(side):
+            sweep = replace(sweep, settings=sweep.settings.but(side_settings.as_settings))
         python = batch.payload.python if batch.payload.packages else ""
-        key = (id(described or batch), side, python)
+        key = (self._request(batch).key if described else batch, side, python)
         if key not in self._now:
             self._now[key] = Current(batch.project, sweep, self._hashes, self.versions.comparer.may_write, python)
         now = self._now[key]
-        is_pinned = sweep.settings.commit or (side and batch.settings.commit and not own)
+        is_pinned = sweep.settings.commit or (side and batch.settings.commit and not side_settings)
         is_a_function = not described and batch.runs and "htsweep.functions" in batch.runs[0].command.argv
-        if is_pinned or is_a_function:  # whose inputs only its script can name
+        if is_pinned or is_a_function:  # only the launching script knows a function's inputs
             return Combined(now, stored if is_pinned else now, stored if is_a_function else now)
         return now
 
-    @property
-    def consulted(self) -> set[str]:
-        """The paths on which the answers so far depend."""
-        return {path for now in self._now.values() for path in now.consulted}
-
     def changes(self, runs: Sequence[RunStatus], unknown: Reads | None = NOTHING) -> dict[int, list[Change]]:
-        """Return the changes since each stale run, by its number. `unknown` is as in `Versions.stale`."""
-        found = self.versions.stale(runs, self.version, unknown)
+        """Return the changes since each stale run, by run number. `unknown` is as in `SweepVersions.find_stale`."""
+        stale = self.versions.stale(runs, self.version, unknown)
         if self.versions.comparer.may_write and self._now:
             self._hashes.save()
-        return found
+        return stale
 
     def marked(self, runs: list[RunStatus]) -> list[RunStatus]:
         """Return the runs with `stale` and `superseded` set."""
-        if not (found := self.changes(runs)):
+        if not (stale := self.changes(runs)):
             return runs
-        named = {key: names(changes) for key, changes in {id(one): one for one in found.values()}.items()}
-        old = self._superseded(runs, found)
-        return [  # `_replace` of the last two fields would take three times as long
-            RunStatus._make((*item[:-2], named.get(id(found.get(item.run.number)), ()), item.run.number in old))
-            for item in runs
+        # The seeds of a command share one list, which may name thousands of files. Sort each list only once.
+        lists = {id(changes): changes for changes in stale.values()}
+        sorted_names = {key: names(changes) for key, changes in lists.items()}
+        changed = {number: sorted_names[id(changes)] for number, changes in stale.items()}
+        superseded = self._superseded(runs, stale)
+        return [
+            status._replace(stale=changed.get(status.run.number, ()), superseded=status.run.number in superseded)
+            for status in runs
         ]
 
     def _superseded(self, runs: list[RunStatus], stale: Container[int]) -> set[int]:
-        """Return the runs of the configurations that have left the file, and have no done run that is not stale."""
-        sent = {(item.batch, id(item.run.command)): item for item in runs}
-        if not (gone := {key for key, item in sent.items() if not self._is_still_described(item)}):
+        """Return the runs of configurations that have left the sweep's file and have no up-to-date done run."""
+        by_command = {(status.batch, status.run.command): status for status in runs}
+        if not (gone := {key for key, status in by_command.items() if not self._is_still_described(status)}):
             return set()
         configuration = self.versions.configuration
-        wanted = {
-            configuration(item.run.command)
-            for item in runs
-            if (item.state == "done" and item.run.number not in stale) or (item.batch, id(item.run.command)) not in gone
+        kept = {
+            configuration(status.run.command)
+            for status in runs
+            if (status.state == "done" and status.run.number not in stale)
+            or (status.batch, status.run.command) not in gone
         }
-        return {item.run.number for item in runs if configuration(item.run.command) not in wanted}
+        return {status.run.number for status in runs if configuration(status.run.command) not in kept}
 
-    def _is_still_described(self, item: RunStatus) -> bool:
-        """What came from -s or from a search counts as described, and so does everything once the file is gone."""
-        if not item.batch or not (lines := self._lines(item.batch)) or item.run.command.argv in lines:
+    def _is_still_described(self, status: RunStatus) -> bool:
+        """Return whether the sweep's file still has a run's command. If that cannot be checked, assume that it does."""
+        if not status.batch or not (lines := self._lines(status.batch)) or status.run.command.argv in lines:
             return True
-        return params.unordered(item.run.command.argv, self.versions.defaults) in self._in_any_spelling(lines)
+        return params.unordered(status.run.command.argv, self.versions.defaults) in self._in_any_spelling(lines)
 
     def _read_lines(self, batch: Batch) -> frozenset[tuple[str, ...]]:
-        request, sweep = self._requests.get(batch.number, Request("")), self._sweep(batch)
+        """Return the commands in a batch's sweep file; none if it is gone, or if `-s` or a search made the commands."""
+        request, sweep = self._request(batch), self._sweep(batch)
         options = {name.partition(".")[0] for name in request.overrides} - {*KEYS, *ALIASES, "name"}
-        return frozenset(one.argv for one in (sweep.commands if sweep and not (options or request.searches) else ()))
+        if not sweep or options or request.searches:
+            return frozenset()
+        return frozenset(command.argv for command in sweep.commands)

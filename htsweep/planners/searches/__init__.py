@@ -18,7 +18,7 @@ from htsweep.planners.searches.course import Course, Pending
 from htsweep.values import Command, check_size, distinct
 
 
-def plan(plan: Plan, state: Known) -> Plan:
+def plan(plan: Plan, context: Known) -> Plan:
     """Build the sweep's search, if it has one, and keep only the runs that the search has asked for so far."""
     if not plan.sweep.settings.searches:
         return plan
@@ -36,13 +36,13 @@ def plan(plan: Plan, state: Known) -> Plan:
         search = describing.comparison(sweep, until, commands, plan.seed_count)
     check_size(sum(stage.runs for stage in outline(search)), f"the search of {sweep.name}")
     warnings = (*plan.warnings, *_of_mixed_tasks(search, commands), *_of_guessed_tasks(search, commands))
-    runs = [run for progress in follow(search, state) for run in progress.runs.values()]
+    runs = [run for progress in follow(search, context) for run in progress.runs.values()]
     return replace(plan, runs=runs, search=search, warnings=warnings)
 
 
-def follow(search: Search, state: Known) -> list[Course]:
+def follow(search: Search, context: Known) -> list[Course]:
     """Take each group as far as its recorded decisions and its results allow. An error stops only its own group."""
-    groups = [Course(search, group, state) for group in search.groups]
+    groups = [Course(search, group, context) for group in search.groups]
     for progress in groups:
         try:
             with suppress(Pending):

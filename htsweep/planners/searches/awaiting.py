@@ -16,18 +16,18 @@ FEW = 0.1  # up to this share of a round's configurations count as stragglers
 LEAST_FOR_FEW, LEAST_FOR_MORE = 600, 12 * 3600  # seconds
 
 
-def is_due(run: Wanted, state: Known) -> bool:
+def is_due(run: Wanted, context: Known) -> bool:
     """Return whether a run is new, or should be tried again after a failure of the machine or the setup."""
     key = (run[0].key, run[1])
-    status = state.own.get(key)
+    status = context.own.get(key)
     if not status or status.state == "new":
         return True
-    return status.state == "failed" and status.failure not in OWN_FAULTS and state.sendings.get(key, 1) < SENDINGS
+    return status.state == "failed" and status.failure not in OWN_FAULTS and context.sendings.get(key, 1) < SENDINGS
 
 
-def sent(runs: Iterable[Wanted], state: Known) -> list[RunStatus]:
+def sent(runs: Iterable[Wanted], context: Known) -> list[RunStatus]:
     """Return the status of each of these runs that has been submitted."""
-    return [status for command, seed in runs if (status := state.own.get((command.key, seed)))]
+    return [status for command, seed in runs if (status := context.own.get((command.key, seed)))]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Patience:
     is_last: bool  # if so, a configuration that is not waited for gets no second chance
 
     def has_run_out(self, runs: Sequence[RunStatus], now: float) -> bool:
-        """Return whether half of the runs have finished, and none was submitted, started or finished for a long time."""
+        """Return whether half of the runs have finished, and nothing has happened to any run for a long time."""
         active = [status for status in runs if status.state in LIVE]
         event_times = [status.outcome["ended"] for status in runs if status.outcome and status.state not in LIVE]
         if 2 * len(active) > len(runs) or not event_times:
@@ -62,11 +62,11 @@ class Patience:
         return len(_settings(active)) <= max(1, FEW * len(_settings(runs)))
 
 
-def awaited(runs: Sequence[Wanted], state: Known, patience: Patience) -> list[Wanted]:
+def awaited(runs: Sequence[Wanted], context: Known, patience: Patience) -> list[Wanted]:
     """Return the runs that need submitting, and the active runs unless they are overdue."""
-    due, statuses = [run for run in runs if is_due(run, state)], sent(runs, state)
+    due, statuses = [run for run in runs if is_due(run, context)], sent(runs, context)
     active = [(status.run.command, status.run.seed) for status in statuses if status.state in LIVE]
-    if active and not due and patience.has_run_out(statuses, state.now):
+    if active and not due and patience.has_run_out(statuses, context.now):
         return []
     return due + active
 

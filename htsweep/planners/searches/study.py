@@ -50,7 +50,7 @@ def ask(
 
 
 def _told(bases: Sequence[Base], trials: Sequence[Tried], results: Mapping[Key, Results], lower: bool) -> list[Any]:
-    """Convert trials for Optuna. TPE uses only ranks, so each value is a rank. Unscored and excluded trials are last."""
+    """Convert trials for Optuna, with ranks as values: TPE uses no more. Unscored and excluded trials come last."""
     from optuna.trial import TrialState, create_trial
 
     penalty = ranking.worst((score for result in results.values() for score in result.scores), lower)
