@@ -43,12 +43,12 @@ def build(
     if force or not (product.exists() and _finished(store)):
         dropped = ["setup", "inputs", "submit", *(["environment"] if recipe.role == "container" else [])]
         keys = area.site.keys_for_build(settings.submit)
-        job_settings = errand.plain(settings, *dropped, environment={"packages": "none"}, submit=keys)
+        build_settings = errand.plain(settings, *dropped, environment={"packages": "none"}, submit=keys)
         code = _with_files(payload.code(project, settings, revision.folder), revision, recipe)
-        job_payload = payload.prepare(area, job_settings, code, environment.installer_variables(), revision=revision)
+        job_payload = payload.prepare(area, build_settings, code, environment.installer_variables(), revision=revision)
         job_payload, argv = _builder(area, job_payload, recipe, f"{_SANDBOX}/out/{product.name}")
         command = Command(tuple(argv), Resources(options.build_memory, options.build_disk, options.build_cpus))
-        spec = Order([(command, 0)], job_payload, job_settings, backend)
+        spec = Order([(command, 0)], job_payload, build_settings, backend)
         status, run_status = errand.run(store, spec, f"the build of {recipe.source}")
         if run_status.state != "done":
             raise _failure(status, run_status, revision, recipe)

@@ -146,7 +146,9 @@ class _Guard:
         elif conflicts or self.made.respellings:
             self.refuse(conflicts or stale, self.made.respellings)
         replaced = {(command.key, seed) for command, seed in due} if stale else ()
-        still_stale = [names(stale[status.run.number]) for status in self.runs(stale) if status.run.key not in replaced]
+        still_stale = [
+            names(stale[status.run.number]) for status in self.runs_numbered(stale) if status.run.key not in replaced
+        ]
         if still_stale:
             self.survey.notes.append(stale_note(self.survey.store.name, still_stale))
         return due
@@ -158,7 +160,9 @@ class _Guard:
         commands = {command.key: command for command, _ in requested}
         selected = {(command.key, seed) for command, seed in requested}
         runs = {(command.key, seed): (command, seed) for command, seed in due}
-        for _, command, seed in sorted((status.run for status in self.runs(numbers)), key=lambda run: run.number):
+        for _, command, seed in sorted(
+            (status.run for status in self.runs_numbered(numbers)), key=lambda run: run.number
+        ):
             if command.key in commands and ((command.key, seed) in selected or not options.is_selection):
                 runs.setdefault((command.key, seed), (commands[command.key], seed))
         return list(runs.values())
@@ -192,7 +196,7 @@ class _Guard:
                 conflicts[status.run.number] = changes
         return conflicts
 
-    def runs(self, numbers: Collection[int]) -> list[RunStatus]:
+    def runs_numbered(self, numbers: Collection[int]) -> list[RunStatus]:
         return [status for status in self.survey.runs.values() if status.run.number in numbers]
 
     def accept(self, by_run: Mapping[int, list[Change]], is_selection: bool) -> None:
@@ -200,7 +204,7 @@ class _Guard:
         if not by_run:
             return
         comparer, changes = self.versions.comparer, {change for changes in by_run.values() for change in changes}
-        selected = {self.versions.configuration(status.run.command) for status in self.runs(by_run)}
+        selected = {self.versions.configuration(status.run.command) for status in self.runs_numbered(by_run)}
         record = comparer.accept(changes, selected if is_selection else None)
         scope = plural(len(selected), "selected configuration") if is_selection else "every sweep of the project"
         if comparer.may_write:
@@ -209,7 +213,7 @@ class _Guard:
 
     def refuse(self, by_run: Mapping[int, list[Change]], respellings: Sequence[Respelling]) -> None:
         """Raise one error that lists everything that `--accept-changes` would accept, so that nothing is hidden."""
-        runs, sweep = self.runs(by_run), self.survey.store.name
+        runs, sweep = self.runs_numbered(by_run), self.survey.store.name
         changed = names(change for changes in by_run.values() for change in changes)
         problems = [f"{name} was written {before} and is now {after}" for name, before, after in respellings[:3]]
         if by_run:

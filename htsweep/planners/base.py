@@ -53,7 +53,7 @@ class Plan:
     sweep: Sweep
     seed_count: int
     runs: Sequence[Wanted] = ()  # all runs of the sweep, including finished ones
-    settings: Mapping[Label, dict[str, Any]] = field(default_factory=dict)  # changed settings, by label
+    settings: Mapping[Label, dict[str, Any]] = field(default_factory=dict)  # overrides for runs with each label
     warnings: tuple[str, ...] = ()
     named: bool = False  # whether the user listed the seeds instead of a count
     search: Search | None = None  # set if later runs depend on the results of these

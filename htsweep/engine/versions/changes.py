@@ -150,12 +150,12 @@ class Comparer:
         return _normalized_in(self.store)
 
     def _normalized_of(self, old: Version, new: Version, changes: list[Change]) -> list[tuple[str, str]]:
-        self.learn(old, {change.name: change.before for change in changes})
-        self.learn(new, {change.name: change.after for change in changes})
+        self.normalize_files(old, {change.name: change.before for change in changes})
+        self.normalize_files(new, {change.name: change.after for change in changes})
         lookup = self.normalized.get
         return [(lookup(change.before, change.before), lookup(change.after, change.after)) for change in changes]
 
-    def learn(self, version: Version, hashes: Index) -> None:
+    def normalize_files(self, version: Version, hashes: Index) -> None:
         """Compute and cache the normalized hashes of these files of a version, unless they are cached already."""
         if not any(value and value not in self.normalized for value in hashes.values()):
             return
@@ -173,7 +173,7 @@ class Comparer:
         sources = {name for _, read in runs if read for name in read.files if name.endswith(".py")}
         for version in versions:
             files = version.files or {}
-            self.learn(version, {name: files.get(name, "") for name in sources})
+            self.normalize_files(version, {name: files.get(name, "") for name in sources})
             self.normalized.update(dict.fromkeys(ours.intersection(files.values()), _OURS))
         for (version, read), other in itertools.product(runs, versions):
             self.differences(version, other, read, ())  # this normalizes any other file that differs

@@ -42,11 +42,12 @@ def plan(plan: Plan, context: Known) -> Plan:
 
 def follow(search: Search, context: Known) -> list[Course]:
     """Take each group as far as its recorded decisions and its results allow. An error stops only its own group."""
+    replay = race.follow if search.tune else until_decided.follow
     groups = [Course(search, group, context) for group in search.groups]
     for progress in groups:
         try:
             with suppress(Pending):
-                (race if search.tune else until_decided).follow(progress)
+                replay(progress)
                 progress.stage, progress.is_over = "finished", True
         except HtsweepError as error:
             progress.problem = error
@@ -55,7 +56,7 @@ def follow(search: Search, context: Known) -> list[Course]:
 
 def outline(search: Search) -> list[Stage]:
     """Return the stages that the search is expected to have."""
-    return (race if search.tune else until_decided).outline(search)
+    return race.outline(search) if search.tune else until_decided.outline(search)
 
 
 def _of_mixed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str]:

@@ -38,7 +38,7 @@ class Course:
     decisions: list[Decision] = field(default_factory=list)  # every decision so far
     new: list[Decision] = field(default_factory=list)  # the decisions that the caller must still record
     stage: str = ""
-    settings: int = 0  # in the current stage
+    settings: int = 0  # the number of configurations in the current stage
     awaited: list[Wanted] = field(default_factory=list)
     winner: Command | None = None  # if the winner has several folds or other repeats, the first
     is_over: bool = False
@@ -110,8 +110,8 @@ class Course:
         # earlier rounds waited for the other seeds
         latest = [(command, seed) for command, seed in runs if seed in added]
         self.wait_for(latest, is_last=step + 1 == len(search.counts))
-        scores = self.scores(runs)
-        entries = [self.entry(command, seeds, scores) for command in commands]
+        scores = self.read_scores(runs)
+        entries = [self.make_entry(command, seeds, scores) for command in commands]
         self._require_results(entries, latest)
         blank = Decision(key, self.group.values, "", scores.name, scores.lower, scores.doubts)
         decision = make_decision(blank, entries)
@@ -132,7 +132,7 @@ class Course:
         unscored = ((ruling.entry.command.key, seed) for ruling in decision.rulings for seed in ruling.entry.unscored)
         return sum(self.known.sendings.get(key, 0) for key in unscored)
 
-    def scores(self, runs: Sequence[Wanted]) -> Scores:
+    def read_scores(self, runs: Sequence[Wanted]) -> Scores:
         """Return the scores of the done runs among these. Raise `NotReady` if they have not all been read yet."""
         done = [status for status in awaiting.sent(runs, self.known) if status.state == "done"]
         scores = self.known.scores(self.search, done) if done else Scores({})
@@ -140,7 +140,7 @@ class Course:
             raise Pending
         return scores
 
-    def entry(self, command: Command, seeds: Sequence[int], scores: Scores) -> Entry:
+    def make_entry(self, command: Command, seeds: Sequence[int], scores: Scores) -> Entry:
         """Collect a command's scores, and sort its other seeds into crashed, unscored and missing."""
         values, crashed, unscored, missing = {}, [], [], []
         for seed in seeds:

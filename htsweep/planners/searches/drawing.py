@@ -77,7 +77,7 @@ def _next_wave(progress: Course, decision_key: str, trials: list[study.Tried]) -
         drawn = list(itertools.islice(_at_random(bases), len(trials), len(trials) + count))
         reason = f"{plural(count, 'setting')} drawn at random"
         return Decision(decision_key, progress.group.values, reason, trials=tuple(drawn))
-    all_results = progress.search.results(progress.entry(command, [seed], scores) for command, _ in runs)
+    all_results = progress.search.results(progress.make_entry(command, [seed], scores) for command, _ in runs)
     results = {commands[0].key: all_results[key] for key, commands in configurations.items() if key not in busy}
     drawn = study.ask(bases, trials, results, scores.lower, count)
     reason = f"{plural(count, 'setting')} drawn by Optuna's TPE, from {plural(len(results), 'result')}"
@@ -89,7 +89,7 @@ def _next_wave(progress: Course, decision_key: str, trials: list[study.Tried]) -
 def _scores(progress: Course, runs: list[Wanted], optional: bool) -> Scores:
     """Return the scores so far. If finished runs lack the metric, raise, so that nothing more is sampled."""
     try:
-        scores = progress.scores(runs)
+        scores = progress.read_scores(runs)
         if not (scores.values or optional):
             raise progress.stuck("no setting that was drawn has a score: they failed, or ended in NaN")
     except HtsweepError:
