@@ -72,7 +72,8 @@ def for_revisions(project: Project, sides: Sequence[tuple[Settings, Revision]], 
             hint = f"{error.hint}; or do without its environment: -s environment.packages=none"
             raise HtsweepError(f"in {_name(settings)}, {error}", hint) from None
     for settings, revision, recipe in missing.values():
-        log.info(f"{_name(settings)} has its own {recipe.source}, which {'would be' if dry_run else 'is'} built first")
+        verb = "would be" if dry_run else "is"
+        log.info(f"{_name(settings)} has its own {recipe.source}, which {verb} built first")
         if not dry_run:
             build(project, settings, revision, recipe, backend)
 

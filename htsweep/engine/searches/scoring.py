@@ -93,8 +93,9 @@ def _refuse_upgrades(state: Survey, runs: Sequence[RunStatus]) -> None:
         return
     if changes := Versions(state.store, state.may_write).package_changes(runs):
         fix = "search anew with -s name=NAME" if books.has_ranked(state.store) else "submit with --rerun-stale"
+        packages = listed(names(itertools.chain(*changes.values())))
         raise HtsweepError(
-            f"{listed(names(itertools.chain(*changes.values())))} changed between the runs that are to be compared",
+            f"{packages} changed between the runs that are to be compared",
             f"{fix}, or submit with --accept-changes if the results are not affected",
         )
 
