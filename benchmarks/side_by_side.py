@@ -89,14 +89,17 @@ def queue(folder: Path, results: Results, repeats: int) -> None:
     for _ in range(repeats):
         project, small = (Scratch(folder, [*map(UNMATCHED.format, range(n))], **{"t.py": ""}) for n in (1000, 1))
         recipe = project.time("condor_submit job.sub seeds=10")
-        finished.run("sleep 3; htsweep status s")
+        finished.run("htsweep status s")
         for _ in range(3):
             query = project.time("condor_q -af ClusterId ProcId JobStatus")
             results.add(
-                "`status` of 10,000 finished runs / `condor_q -af`", finished.time("htsweep status s"), query, 0.7
+                "`status` of 10,000 finished runs / `condor_q -af`",
+                finished.time("htsweep status s"),
+                query,
+                11,  # about a second
             )
         finished.run("rm -r results/s/records/cache")
-        results.add("the same, the first time", finished.time("htsweep status s"), query, 2)
+        results.add("the same, the first time", finished.time("htsweep status s"), query)
         results.add("the same, of 10 runs", few.time("htsweep status s"), query)
         reading = finished.time("find results/s/records/batch_1/outcomes -type f -exec cat {} + | wc -c")
         results.add("`cat` of the 10,000 outcomes / `condor_q -af`", reading, query)

@@ -33,8 +33,7 @@ os._exit(0)
 STATUS = """
 import sys
 from htsweep import cli
-from htsweep.engine import describe, resting
-resting.Answer.recall = resting.Answer.keep = lambda *_: None  # the kept screen would hide the work
+from htsweep.engine import describe
 if sys.argv[1] == "without":
     describe.mark_stale = lambda status, loaded: status
 sys.exit(cli.main(["status", "s"]))

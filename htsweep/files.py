@@ -104,7 +104,7 @@ def state_folder() -> Path:
     """Return the per-user folder for files that must stay out of the project."""
     state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
     if not state.is_absolute():
-        raise HtsweepError("secrets wait in your home folder, and you have none here", "set HOME or XDG_STATE_HOME")
+        raise HtsweepError("there is no home folder in which to keep secrets", "set HOME or XDG_STATE_HOME")
     return state / "htsweep"
 
 

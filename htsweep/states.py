@@ -1,4 +1,4 @@
-"""A run's state, and the pure rules that derive it from what the scheduler and the worker say."""
+"""The status of a run, and the pure rules that derive it from the scheduler's and the worker's reports."""
 
 from __future__ import annotations
 
@@ -11,24 +11,26 @@ from htsweep.worker import EXIT_GIVE_UP
 from htsweep.worker.spec import Outcome
 
 UNSEEN = Observation("new")
-Verdict = tuple[State, "Failure | None", str]  # and a detail
+Verdict = tuple[State, "Failure | None", str]  # state, failure, detail
 
 
 class RunStatus(NamedTuple):
+    """The state of one run, with the facts about its latest attempt."""
+
     run: Run
     state: State = "new"
     failure: Failure | None = None
     detail: str = ""
     exit_code: int | None = None
     attempts: int = 0
-    batch: Batch | None = None  # that of its current attempt
+    batch: Batch | None = None  # the batch of its latest attempt
     job: int = -1
-    seen: Observation = UNSEEN
+    seen: Observation = UNSEEN  # the state of its job, according to the scheduler
     outcome: Outcome | None = None
-    only_merged: bool = False  # it is done, and its files in merged/ are all that is left of it
-    outdated: bool = False  # it was done, with the files of a run that has been sent again since
-    stale: tuple[str, ...] = ()  # the names of what it depended on and has changed since
-    superseded: bool = False  # its configuration has left the sweep's file, and all its done runs are stale
+    only_merged: bool = False  # it is done, but its tarball is gone and only its files in merged/ remain
+    outdated: bool = False  # it was done, but one of its input runs has been resubmitted since
+    stale: tuple[str, ...] = ()  # the names of its dependencies that have changed since it ran
+    superseded: bool = False  # its configuration left the sweep file, and all done runs of it are stale
 
     @property
     def payload(self) -> Payload | None:
@@ -36,7 +38,7 @@ class RunStatus(NamedTuple):
 
     @property
     def has_files(self) -> bool:
-        """Whether an attempt came home, or this one was resumed from one that did."""
+        """Whether this attempt returned files, or was resumed from an attempt that did."""
         return bool(self.outcome or (self.batch and self.run.number in self.batch.resumed))
 
     @property
@@ -44,38 +46,45 @@ class RunStatus(NamedTuple):
         return self.outcome["machine"] if self.outcome and not self.seen.failure else self.seen.machine
 
 
-def judge(run: int, seen: Observation, outcome: Outcome | None, cancelled: bool, tarball: str) -> Verdict:
-    """A run's state. `tarball` is what is wrong with the tarball of a run that recorded a success."""
-    if seen.state in LIVE:
-        return "cancelled" if cancelled and seen.state == "queued" else seen.state, None, seen.detail
+def judge(run: int, job_state: Observation, outcome: Outcome | None, cancelled: bool, tarball_problem: str) -> Verdict:
+    """Return a run's state, failure and detail.
+
+    `tarball_problem` says what is wrong with the tarball of a run that recorded a success.
+    """
+    if job_state.state in LIVE:
+        return "cancelled" if cancelled and job_state.state == "queued" else job_state.state, None, job_state.detail
     if outcome and not outcome["failure"]:
-        return ("failed", "bad_output", tarball) if tarball else ("done", None, "")
+        return ("failed", "bad_output", tarball_problem) if tarball_problem else ("done", None, "")
     if cancelled:
         return "cancelled", None, ""
-    if seen.state == "cancelled":
-        return "cancelled", None, seen.detail
-    return _failure(run, seen, outcome)
+    if job_state.state == "cancelled":
+        return "cancelled", None, job_state.detail
+    return _failure(run, job_state, outcome)
 
 
-def _failure(run: int, seen: Observation, outcome: Outcome | None) -> Verdict:
-    if seen.failure and seen.culprit not in (None, run):
-        return "new", None, f"its job was lost because of run {seen.culprit}"
-    if seen.failure:
-        return "failed", seen.failure, seen.detail
+def _failure(run: int, job_state: Observation, outcome: Outcome | None) -> Verdict:
+    if job_state.failure and job_state.culprit not in (None, run):
+        return "new", None, f"its job was lost because of run {job_state.culprit}"
+    if job_state.failure:
+        return "failed", job_state.failure, job_state.detail
     if outcome:
         return "failed", outcome["failure"], outcome["detail"]
-    if seen.exit_code == 0:
-        return "failed", "bad_output", "the job ended well, but its outcome did not arrive"
-    if seen.exit_code == EXIT_GIVE_UP:
+    if job_state.exit_code == 0:
+        return "failed", "bad_output", "the job exited with 0, but its outcome was not returned"
+    if job_state.exit_code == EXIT_GIVE_UP:
         return "failed", "setup", "the job could not set up its environment"
-    return "failed", "infrastructure", seen.detail or f"the job ended with status {seen.exit_code} and no outcome"
+    return (
+        "failed",
+        "infrastructure",
+        job_state.detail or f"the job ended with status {job_state.exit_code} and no outcome",
+    )
 
 
-def is_superseded(given: Input, taken: float, holders: Mapping[int, Batch]) -> bool:
-    """Whether the run behind an input has a later attempt than the one whose files were taken, at the time `taken`."""
-    current = holders.get(given.run)
-    if current is None:  # deleting its sweep undoes nothing, until the sweep is made anew
-        return bool(holders)
-    if not given.attempt:  # before format 3, it was not recorded
-        return current.created > taken
-    return current.token != given.attempt
+def is_superseded(source: Input, taken_at: float, batch_by_run: Mapping[int, Batch]) -> bool:
+    """Return whether an input's run was resubmitted after its files were taken, at the time `taken_at`."""
+    current = batch_by_run.get(source.run)
+    if current is None:  # deleting the input's sweep changes nothing, until that sweep is submitted again
+        return bool(batch_by_run)
+    if not source.attempt:  # not recorded before format 3
+        return current.created > taken_at
+    return current.token != source.attempt

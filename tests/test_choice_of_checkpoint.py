@@ -67,7 +67,7 @@ def test_older_checkpoints_may_be_deleted_and_the_last_may_not(local):
     for name in ("0/a.pt", "1/b.pt"):
         (local.results() / "merged" / name).unlink()
     said = evaluate(local, command="bash -c 'cp $HTSWEEP_CHECKPOINT results'")
-    assert "nothing is sent for s/1, whose 1/b.pt has been deleted" in said
+    assert "nothing is submitted for s/1, whose 1/b.pt has been deleted" in said
     assert local.files("e") == {"b.pt": "results/0/b.pt\n"}
 
 

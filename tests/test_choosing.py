@@ -113,7 +113,7 @@ def test_an_option_that_a_release_stored_keeps_its_meaning(name, settings, flag,
         "commands": [{"argv": ["t", flag, "3"]}],
         "request": {"file": file, "overrides": {name: "3"}},
     }
-    assert migrations.upgraded("Manifest", old, "manifest.json")["request"]["overrides"] == {stored: "3"}
+    assert migrations.upgraded("manifest", old, "manifest.json")["request"]["overrides"] == {stored: "3"}
 
 
 CRASHING = """

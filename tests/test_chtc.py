@@ -65,7 +65,7 @@ def test_a_mixed_sweep_above_max_idle_runs_on_the_right_slots_as_one_sweep(chtc)
 def test_when_one_part_is_refused_the_same_command_sends_the_rest(chtc):
     mixed(chtc, (1, 0), (1, 1))
     shim = chtc.shim("condor_submit", 'grep -q WantGPULab "$2" || { echo no >&2; exit 1; }; exec $REAL "$@"')
-    assert "1 other run did go" in chtc.said("submit", "s", status=1)
+    assert "submitted 1 other run" in chtc.said("submit", "s", status=1)
     shim.unlink()
     chtc.cli("submit", "s", "--wait")
     assert [(run["params"], run["attempts"]) for run in chtc.runs()] == [({"line": 0}, 1), ({"line": 1}, 1)]

@@ -35,11 +35,11 @@ def test_help_loads_nothing_heavy():
     assert "htsweep.cli.launch" in loaded and not loaded & {"pandas", "numpy", "jinja2", "yaml", "htcondor2"}
 
 
-def test_a_job_loads_nothing_for_types_alone():
+def test_a_job_starts_without_slow_imports():
     script = "import sys, worker.job, worker.steps.unpack, worker.steps.setup; print(*sys.modules)"
     command = [sys.executable, "-E", "-S", "-B", "-c", script]
     loaded = subprocess.check_output(command, cwd=REPOSITORY / "htsweep", text=True).split()
-    assert "worker.attempt" in loaded and not {"typing", "dataclasses"} & set(loaded)
+    assert "worker.attempt" in loaded and not {"dataclasses", "inspect", "socket", "worker.spec"} & set(loaded)
 
 
 def test_bash_completes_commands_flags_and_sweeps(local):

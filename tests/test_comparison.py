@@ -18,7 +18,7 @@ def runs(scores, first_seed=0, **params):
     return [(params, seed, score) for seed, score in enumerate(scores, first_seed)]
 
 
-def dataset(*groups, goal="max", apart=()):
+def dataset(*groups, goal="max", apart=()) -> Dataset:
     data = Dataset("s", [], goal=goal)
     data.metric, data.curves = "return", {}
     for params, seed, score in (run for group in groups for run in group):
@@ -86,7 +86,7 @@ def test_unpaired_sides_need_not_share_seeds():
 
 def test_one_short_side_is_too_few_seeds():
     table = compared(runs([*NOISE[:4], None], algo="a"), runs(plus(100), algo="b"))
-    assert table.notes[0].startswith("too few seeds to tell: a side has 4") and "1 failed" in table.notes[1]
+    assert table.notes[0].startswith("too few seeds to tell: a group has 4") and "1 failed" in table.notes[1]
 
 
 @pytest.mark.parametrize(("sign", "winner"), [(1, "B"), (-1, "A")])
@@ -130,7 +130,7 @@ def test_the_order_of_runs_sways_no_interval():
 def test_a_task_of_one_side_is_left_out_and_not_pooled():
     table = compared(runs(NOISE, algo="a", env="p"), runs(plus(900), algo="a", env="q"), runs(NOISE, algo="b", env="p"))
     assert values(table) == [["p", "5/5", 20, 20, 0, 0.5]]
-    assert table.notes[1:] == ["left out: 1 task with results on one side only"]
+    assert table.notes[1:] == ["left out: 1 task with results in only one group"]
 
 
 def test_another_parameter_of_one_side_is_pooled_with_a_note():
@@ -196,7 +196,9 @@ def tuned(task, rates, gain=100):
 def test_methods_with_their_own_rate_for_each_task_are_compared_task_by_task(task, names):
     table = compared(*tuned(task, dict(zip(names, [(1, 2), (2, 1), (1, 1), (3, 2)]))))
     assert table.labels == [task] and [row[0] for row in table.rows] == [*names, "all"]
-    assert table.notes[0].startswith("B is better") and table.notes[1:] == [f"each side has its own lr for each {task}"]
+    assert table.notes[0].startswith("B is better") and table.notes[1:] == [
+        f"each group has its own lr for each {task}"
+    ]
 
 
 def test_two_parameters_that_could_each_be_the_task_need_the_users_word():
@@ -209,14 +211,14 @@ def test_two_parameters_that_could_each_be_the_task_need_the_users_word():
 def test_grids_that_only_overlap_get_no_verdict_until_the_user_says_what_the_task_is():
     grids = (("a", (1, 2), 0), ("b", (2, 3), 50))
     groups = [runs(plus(1000 / n + gain), algo=algo, n=n) for algo, sizes, gain in grids for n in sizes]
-    assert compared(*groups).notes[0].startswith("no verdict, since the sides have other values of n")
+    assert compared(*groups).notes[0].startswith("no verdict, since the groups have different values of n")
     assert compared(*groups, task=["n"]).notes[0].startswith("B is better")
 
 
 def test_a_verdict_says_what_it_leaves_out_and_what_else_differs():
     table = compared(runs(NOISE, algo="a", net="p"), runs([*plus(100), np.nan, None], algo="b", net="q"))
     assert table.rows[0][2].survivors == "5 of 6" and table.notes[1].startswith("left out of 12 runs: 1 with NaN")
-    assert table.notes[-1] == "the sides also differ in net"
+    assert table.notes[-1] == "the groups also differ in net"
 
 
 def test_tasks_that_clearly_disagree_do_not_ask_for_more_seeds():

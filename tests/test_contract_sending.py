@@ -137,7 +137,7 @@ def test_retry_keeps_the_code_and_settings_while_submit_and_rerun_take_todays(an
 def test_a_dry_run_changes_nothing(anywhere):
     anywhere.sweep("t.py")
     before = anywhere.tree()
-    assert "would send 3 runs" in anywhere.cli("submit", "s", 3, "--dry-run")
+    assert "would submit 3 runs" in anywhere.cli("submit", "s", 3, "--dry-run")
     assert anywhere.tree() == before and anywhere.scheduler.jobs() == 0
 
 

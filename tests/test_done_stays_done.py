@@ -51,7 +51,7 @@ def test_collected_runs_outlive_their_tarballs(collected):
     assert "collected 0 new runs" in lab.cli("collect", "s") and lab.files() == files
     assert lab.scores("s", "-m", "return") == [10, 11, 20, 21]
     (lab.results() / "merged/model.pt").unlink()
-    assert "nothing is sent for s/0, whose model.pt has been deleted" in lab.cli("submit", "e", "--rerun")
+    assert "nothing is submitted for s/0, whose model.pt has been deleted" in lab.cli("submit", "e", "--rerun")
     (lab.results() / "records/merged.json").write_text("{")
     assert "merged.json is damaged" in lab.cli("submit", "s", status=2)
 

@@ -200,7 +200,7 @@ def test_example_of_a_function(lab):
     lab.cli("status", "function", "--wait")
     assert [(row["rate"], row["mean"]) for row in rows(lab, "table", "function")] == [(0.25, 2), (0.5, 3)]
     assert len(list(lab.results("function").glob("merged/run[01]_*h-*m-*s/script_name.txt"))) == 2
-    assert "done or live" in launch(lab, "examples/function.py", lab.backend)
+    assert "done or active" in launch(lab, "examples/function.py", lab.backend)
 
 
 @pytest.mark.parametrize("mode", ["here_no_doodad", "local"])

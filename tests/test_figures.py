@@ -142,7 +142,7 @@ def test_a_normalised_loss_is_not_said_to_be_better_when_lower(two):
 def test_efficiency_ends_where_the_first_task_does(two):
     figure = two.plot(kind="efficiency")
     assert [(x.tolist(), y.tolist()) for x, y in solid(figure.axes[0])] == [([0, 10], [0, 3.75]), ([0, 10], [0, 1])]
-    assert "a line ends where the first of its tasks does" in figure.caption
+    assert "a line ends where its shortest task ends" in figure.caption
 
 
 @pytest.mark.parametrize(("goal", "chance"), [("max", (1.5 / 4 + 1) / 2), ("min", 2.5 / 4 / 2)])

@@ -75,7 +75,10 @@ def test_the_report_fits_a_phone(benchmark, tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert re.findall(r'<img alt="(\w+)"', page) == ["curves", "aggregate", "efficiency", "improvement", "profile"]
     assert (
-        "<b>" not in page and 'class="number best"' in page and "Optimality gap" in page and "each against each" in page
+        "<b>" not in page
+        and 'class="number best"' in page
+        and "Optimality gap" in page
+        and "is better), all pairs;" in page
     )
     assert not re.search(r'(src|srcset|href)="(?!data:)|url\(|@import', page)
     fits = "p.documentElement.scrollWidth <= 390, [...p.images].every(image => image.width > 300)"
@@ -102,11 +105,11 @@ def test_the_report_fits_a_phone(benchmark, tmp_path):
     assert "<title>true,true</title>" in done.stdout, done.stdout + done.stderr
 
 
-def test_a_released_template_gives_way_unless_it_was_edited(benchmark, tmp_path):
+def test_a_projects_copy_of_a_released_template_still_renders(benchmark, tmp_path):
     released = (REPOSITORY / "tests/data/report-as-released.html.j2").read_text()
     for addition in ("", "<p>Our lab</p>"):
         template = benchmark.write("templates/report.html.j2", released + addition)
         benchmark.cli("report", "ours", "-w", "task=task-1", "-o", tmp_path / "r.html")
         template.unlink()
         page = (tmp_path / "r.html").read_text()
-        assert ("<figcaption>" in page) != bool(addition) and addition in page and "base64,iVBOR" in page
+        assert "<h2>Curves</h2>" in page and "<figcaption>" not in page and addition in page and "base64,iVBOR" in page

@@ -40,7 +40,7 @@ def test_published_curves_are_scored_like_runs(ours):
         ["ours", 5, 10],
         ["Rainbow", 2, 18],
     ]
-    assert "shorter runs stand against longer" in notes(ours.table(**options))
+    assert "shorter runs are compared with longer" in notes(ours.table(**options))
 
 
 def test_a_published_method_is_never_pooled_with_ours_of_that_name(paper):
@@ -59,7 +59,7 @@ def test_a_task_that_matches_nothing_is_named_with_the_nearest(ours):
     ("text", "said"),
     [
         ("task,DQN\nPong-v5,1\nPong-v5,2\n", "p.csv:3: a second score of DQN on Pong-v5"),
-        ("task,DQN\nPong-v5,1\nMs_Pacman,about 3\n", "p.csv:3: 'about 3' under DQN is no number"),
+        ("task,DQN\nPong-v5,1\nMs_Pacman,about 3\n", "p.csv:3: 'about 3' under DQN is not a number"),
         ("task,DQN\nPong-v5,1,500\n", "p.csv:2: this row has more cells"),
         ('task,DQN\nPong-v5,"1,500"\n', "could be 1500 or 1.5"),
         ("task,DQN\nPong-v5,1\n,2\n", "p.csv:3: this row names no task"),
@@ -92,11 +92,11 @@ def test_the_ends_of_the_scale_however_they_are_laid_out(ours, text):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("Pong-v4,0,1\nMs_Pacman,0,1\n", "there is no row for Pong-v5 hint: it has 'Pong-v4'"),
+        ("Pong-v4,0,1\nMs_Pacman,0,1\n", "there is no row for Pong-v5 hint: the file has 'Pong-v4'"),
         ("Pong-v5,1,1\nMs_Pacman,0,1\n", "ends.csv:2: Pong-v5 needs a low score, and a high one above it"),
         ("Pong-v5,0,1\nMs_Pacman,5,1\n", "ends.csv:3: Ms_Pacman needs"),
         ("Pong-v5,0,1\nMs_Pacman,,1\n", "ends.csv:3: Ms_Pacman needs"),
-        ("Pong-v5,0,1\nPong-v5,0,2\n", "ends.csv:3: Pong-v5 has other ends"),
+        ("Pong-v5,0,1\nPong-v5,0,2\n", "ends.csv:3: Pong-v5 has a different range"),
     ],
 )
 def test_no_task_is_dropped_for_want_of_its_ends(ours, text, said):

@@ -62,7 +62,7 @@ def test_the_main_commands_work_through_one_login(far):
         far.cli(*words.split())
     assert {path.name for path in far.results().iterdir()} == {"curves.png", "report.html"}
     assert sum(path.stat().st_size for path in far.root.rglob("*.tar.gz")) < 10_000
-    assert "fetched it from ap to results/s/" in far.cli("collect", "s")
+    assert "downloaded the results from ap to results/s/" in far.cli("collect", "s")
     assert len(list(far.results().glob("merged/model_*.pt"))) == 6 and far.log(5) == "run 5 has begun\n"
 
     far.cli("submit", "final", "100-100", "-s", f"env.GATE={gate}")
@@ -134,7 +134,7 @@ def test_an_unreachable_host_is_one_error_and_never_a_local_run(near, monkeypatc
     near.settings("broken: [")
     assert "cannot reach ap" in near.cli("submit", "s", status=1)
     near.write("htsweep.yaml", "host: -oProxyCommand=date")
-    assert "must be a name as ssh takes it" in near.cli("submit", "s", status=2)
+    assert "must be a host name for ssh" in near.cli("submit", "s", status=2)
     assert not near.results().exists()
     near.settings("")
     near.cli("--host", "none", "submit", "s")
@@ -162,7 +162,7 @@ def test_the_host_gets_the_snapshot_the_inputs_and_the_commit_and_then_only_what
 
     (near.root / "old.py").unlink()
     near.write("tracked.dat", "3")
-    assert "sending 1 file (1 byte" in near.cli("submit", "s", 2, "--rerun-stale")
+    assert "uploading 1 file (1 byte" in near.cli("submit", "s", 2, "--rerun-stale")
     assert not (near.there / "old.py").exists()
     near.cli("submit", "s", "-s", "name=then", "--commit", "HEAD")
     assert (near.there / "results/then/merged/seen").read_text() == "12outside1"
@@ -325,7 +325,7 @@ def test_collect_goes_on_where_it_was_cut_off_and_loses_nothing_here(near):
     first = (near.results() / "merged/model_0.pt").read_bytes()
     near.cli("prune", "s", "--run", 1, "--files", "*.pt", "--yes")
     near.cli("submit", "s", "--run", 0, "--rerun")
-    assert "are now in results/s/replaced/" in near.said("collect", "s")
+    assert "were moved to results/s/replaced/" in near.said("collect", "s")
     assert [path.read_bytes() for path in near.results().glob("replaced/*/merged/model_*")] == [first]
     assert (near.results() / "merged/model_1.pt").exists()
 
@@ -353,7 +353,7 @@ def test_what_a_command_writes_beside_the_results_comes_here(near):
     assert "edited" not in near.cli("submit", "better", 2)
     near.cli("bundle", "better")
     assert near.scores("better.bundle.tar.gz") == [1, 2, 5, 6] and not list(near.there.glob("*.tar.gz"))
-    assert "is no bundle" in near.cli("bundle", "better", "-o", "curve.sh", status=2)
+    assert "is not a bundle" in near.cli("bundle", "better", "-o", "curve.sh", status=2)
 
 
 def test_a_command_that_waits_does_not_stay_on_the_host(near):

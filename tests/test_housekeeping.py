@@ -106,7 +106,7 @@ def test_pruned_files_go_and_stay_gone_and_metrics_do_not(trained, collected):
         (trained.results() / "records/merged.json").unlink()
     before = facts(trained)
     said = trained.said("prune", "s", "--files", "*", "-w", "lr=2", "--yes")
-    assert "files: 4," in said and "kept, for holding metrics: 2 files" in said
+    assert "files: 4," in said and "kept because of metrics: 2 files" in said
     assert "warning" not in trained.said("collect", "s") and facts(trained) == before
     assert {path.parent.name for path in trained.results().rglob("*.zip")} == {"1-0", "1-1"}
     assert list(trained.tarball("results_3.tar.gz")) == ["results/2-1/log.csv"]
@@ -184,8 +184,8 @@ def test_what_a_live_run_needs_is_kept(pool):
     pool.cli("submit", "e", "-s", "submit.requirements=false")
     assert "nothing to prune" in pool.said("prune", "s", "--files", "*.zip", "--yes")
     for words in (["remove", "s", "--yes"], ["rename", "s", "t"]):
-        assert "live runs of e need" in pool.said(*words, status=2)
-    assert "has live runs" in pool.said("rename", "e", "f", status=2)
+        assert "active runs of e need" in pool.said(*words, status=2)
+    assert "has active runs" in pool.said("rename", "e", "f", status=2)
 
 
 def test_a_renamed_sweep_and_its_evaluations_are_not_done_again(trained):
@@ -319,12 +319,12 @@ def test_a_file_that_is_no_whole_bundle_is_named(trained):
         archive.writestr("../out", "x")
     for file, words in (
         ("cut.tgz", "cannot be opened"),
-        ("results/s/results_0.tar.gz", "is no bundle"),
+        ("results/s/results_0.tar.gz", "is not a bundle"),
         ("out.zip", "outside"),
     ):
         assert words in trained.said("table", file, status=2)
     for file in ("w.py", "out.zip", "results/s/results_0.tar.gz"):
-        assert "is no bundle" in trained.said("bundle", "s", "-o", file, status=2)
+        assert "is not a bundle" in trained.said("bundle", "s", "-o", file, status=2)
     trained.cli("bundle", "s", "-o", "b.tgz")
     assert "take a bundle" in trained.said("status", "b.tgz", status=2)
 

@@ -49,7 +49,7 @@ def sweeps(lab):
 def test_the_evaluation_of_a_run_that_was_repeated_is_out_of_date(evaluated):
     evaluated.cli("submit", "s", "--rerun-stale", "--run", 1, "-s", "env.BASE=100")
     assert [run["state"] for run in evaluated.runs("e")] == ["done", "new"]
-    assert "out of date: s/1 has been sent again" in evaluated.said("status", "e")
+    assert "out of date: s/1 has been resubmitted" in evaluated.said("status", "e")
     assert evaluated.scores("e") == [0] and "1 outdated (run 1)" in evaluated.said("table", "e")
     evaluated.cli("submit", "e")
     assert [run[0] for run in evaluated.batches("e")[-1]["runs"]] == [1]
@@ -74,14 +74,14 @@ def test_training_that_is_made_anew_with_fewer_runs_outdates_every_evaluation(ev
     evaluated.cli("submit", "e")
     assert evaluated.scores("e") == [100]
     said = evaluated.said("status", "e")
-    assert "run 1 is out of date" in said and "sends the" not in said
+    assert "run 1 is out of date" in said and "submits the" not in said
 
 
 def test_status_offers_to_send_only_what_submit_would(evaluated):
     evaluated.cli("submit", "s", "--rerun")
     evaluated.write("experiments/e.yaml", "sources: {sweep: s, where: {seed: 1}}\ncommand: e.py {checkpoint}")
     said = evaluated.said("status", "e")
-    assert "sends the 1 new" in said and "evaluates only sources" in said
+    assert "submits the 1 new" in said and "evaluates only sources" in said
 
 
 @pytest.mark.slow
@@ -89,7 +89,7 @@ def test_what_was_made_from_an_outdated_run_is_out_of_date_too(evaluated):
     evaluated.write("experiments/f.yaml", "sources: e\ncommand: cp {source}/eval.csv results/again.csv\nseed_args: []")
     evaluated.cli("submit", "f")
     evaluated.cli("submit", "s", "--rerun-stale", "--run", 1, "-s", "env.BASE=100")
-    assert evaluated.scores("f") == [0] and "s/1 has been sent again" in evaluated.said("status", "f")
+    assert evaluated.scores("f") == [0] and "s/1 has been resubmitted" in evaluated.said("status", "f")
 
 
 @pytest.mark.slow
@@ -122,7 +122,7 @@ def test_a_sweep_named_on_the_command_line_is_that_sweep_from_then_on(project, f
     project.cli("submit", "foo", 2)
     assert sweeps(project) == {"foo"} and sorted(project.scores("foo")) == [10, 10, 11, 11]
     for name in ("../foo", "LATEST"):
-        assert "suits a folder" in project.cli("submit", "tune", "-s", f"name={name}", status=2)
+        assert "valid folder name" in project.cli("submit", "tune", "-s", f"name={name}", status=2)
 
 
 @pytest.mark.slow
@@ -229,7 +229,7 @@ def test_a_name_that_another_file_has_is_pointed_out(project):
 @pytest.mark.slow
 def test_submit_says_when_a_forgotten_option_makes_other_runs(project):
     def warned(*words):
-        return project.said("submit", *words, "--dry-run").partition("was last sent as ")[2].partition(";")[0]
+        return project.said("submit", *words, "--dry-run").partition("was last submitted as ")[2].partition(";")[0]
 
     project.write("experiments/tune.yaml", TUNE)
     project.cli("submit", "tune", "-s", "timeout=1h")

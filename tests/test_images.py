@@ -120,7 +120,7 @@ def test_a_dry_run_prints_the_dockerfile_and_needs_no_builder(locked):
         ([], "needs docker, podman or buildah, and none works here; `docker info` fails"),
         (["--commit", "nowhere"], "git has no revision 'nowhere'"),
         (["--tag", "My Image"], "is not the name of an image"),
-        (["--push"], "--push needs a name that says where to"),
+        (["--push"], "--push needs a name that includes a registry"),
     ],
 )
 def test_faults_are_found_before_a_build(locked, options, words):

@@ -112,7 +112,7 @@ def test_a_recorded_failure_outranks_the_jobs_exit_status_and_the_tarball(verdic
 @pytest.mark.parametrize(
     ("job", "failure", "detail"),
     [
-        ("success", "bad_output", "the job ended well, but its outcome did not arrive"),
+        ("success", "bad_output", "the job exited with 0, but its outcome was not returned"),
         ("set-up", "setup", "the job could not set up its environment"),
         ("crash", "infrastructure", "the job ended with status 3 and no outcome"),
         ("vanished", "infrastructure", "the job left the queue without an event"),
@@ -152,7 +152,7 @@ def test_an_input_is_superseded_by_a_later_attempt_of_its_run(run, attempt, take
 
 
 def test_an_input_whose_sweep_was_deleted_is_not_superseded():
-    assert not is_superseded(SimpleNamespace(run=0, attempt="earlier"), 5, holders={})
+    assert not is_superseded(SimpleNamespace(run=0, attempt="earlier"), 5, batch_by_run={})
 
 
 @pytest.mark.parametrize(("job", "detail"), [("running", NOT_HOME), ("held", NO_MEMORY)])

@@ -83,7 +83,7 @@ def test_what_matches_nothing_is_named_with_the_nearest(methods, settings, said)
     ("settings", "said"),
     [
         ("colors:\n  ppo: #d55e00", "with the quotes"),
-        ("colors: {ppo: blu}", "is no colour: 'blu'"),
+        ("colors: {ppo: blu}", "is not a colour: 'blu'"),
         ("labels: [a]", "must hold"),
     ],
 )
@@ -102,8 +102,11 @@ def test_labels_and_colours_serve_the_whole_project_and_touch_no_run(local):
     assert "labels" not in json.dumps(local.batches("c")[0]["settings"])
     local.settings("labels: {loss: Loss, logs: [loss]}\ncolors: {of-c: red}")
     assert "warning" not in local.cli("table", "a") and "given twice" in local.cli("table", "a", "results/a", status=2)
+    local.settings("labels: {sweep: [b, a]}")
     both = legend(htsweep.plot("a", "b", project=local.root))
     assert to_hex(htsweep.plot("a", project=local.root).axes[0].lines[0].get_color()) == both["a"] != both["b"]
+    local.settings("labels: {logs: [los]}")
+    assert "did you mean 'loss'?" in local.cli("table", "a")
     assert "results/a+b/curves.png" in local.cli("plot", "a", "b") and "a+b" not in local.cli("status")
     assert "write it in htsweep.yaml" in local.cli("submit", "a", "-s", "labels=x", status=2)
 
@@ -118,6 +121,12 @@ def test_a_sweep_keeps_its_colour_whichever_of_its_rates_are_shown(paper):
     for name, best in (("a", 2), ("b", 1)):
         paper.sweep(name, {f"--lr {lr}": [int(lr == best)] for lr in (1, 2, 3)})
     assert legend(paper.plot(x="lr")) == legend(paper.plot(best_over="lr")) == legend(paper.plot(where="lr=3"))
+
+
+def test_a_listed_sweep_keeps_its_colour_when_it_is_drawn_alone(paper):
+    paper.sweep("a", {"--k 1": [1]}).sweep("b", {"--k 1": [2]}).say("labels: {sweep: [b, a]}")
+    both = legend(paper.plot())
+    assert to_hex(paper.plot("a").axes[0].lines[0].get_color()) == both["a"] != both["b"]
 
 
 def test_the_values_that_were_best_have_their_labels(paper):

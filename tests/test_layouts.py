@@ -55,7 +55,7 @@ AXES = {
     "lengths that reach their limit": (
         log("episode,steps,reward 1,9,1 2,30,2 3,200,3 4,200,4 5,200,5 6,200,6"), range(1, 7), range(1, 7), ""),
     "lengths with no other counter": (
-        log("steps,reward 12,1 200,2 35,3 150,4 20,5"), range(5), [1, 2, 3, 4, 5], "rows are counted"),
+        log("steps,reward 12,1 200,2 35,3 150,4 20,5"), range(5), [1, 2, 3, 4, 5], "row numbers are used as steps"),
     "a list of steps for each metric": (
         {"info.json": json.dumps(
             {"episode": [1, 9], "episode_T": [5, 90], "test_return_T": [6, 99], "test_return": [1, 2]})},
@@ -74,13 +74,13 @@ AXES = {
                                   "return_T": [6, 99]})},
         [6, 99], [1, 2], ""),
     "a resume with a new counter": (
-        log("step,return 0,1 100,2 200,3 0,4 100,5"), [0, 100, 200, 300, 400], [1, 2, 3, 4, 5], "counted on"),
+        log("step,return 0,1 100,2 200,3 0,4 100,5"), [0, 100, 200, 300, 400], [1, 2, 3, 4, 5], "are added up"),
     "a resume whose episodes end at other steps": (
         log("step,return 20,1 400,2 900,3 1000,4 31,4 500,5 990,6"),
-        [20, 400, 900, 1000, 1031, 1500, 1990], [1, 2, 3, 4, 4, 5, 6], "counted on"),
+        [20, 400, 900, 1000, 1031, 1500, 1990], [1, 2, 3, 4, 4, 5, 6], "are added up"),
     "a new start in the same file": (
         log("step,return 0,1 100,5 200,9 step,return 0,2 100,6 200,8 300,10"),
-        [0, 100, 200, 300], [2, 6, 8, 10], "only the last stretch"),
+        [0, 100, 200, 300], [2, 6, 8, 10], "only the last segment"),
     "going back, and ending sooner": (
         log("step,return 0,1 100,2 200,3 300,4 400,5 200,6"), [0, 100, 200], [1, 2, 6], "logged again"),
     "the same stretch twice": (log("step,return 0,1 10,2 20,3 10,2 20,3 30,4"), [0, 10, 20, 30], [1, 2, 3, 4], ""),
@@ -112,7 +112,7 @@ AXES = {
             row for n, epoch in enumerate([1, 1, 1, 2, 2])
             for row in ({"mode": "train", "epoch": epoch, "iter": 4000 * (n + 1), "loss": 1},
                         {"mode": "val", "epoch": epoch, "iter": 250, "mIoU": n})))},
-        range(5), range(5), "rows are counted"),
+        range(5), range(5), "row numbers are used as steps"),
     "a class that is called step": (log("mIoU,IoU.step 1,0.01 2,0.04 3,0.11"), range(3), [1, 2, 3], ""),
     "labels that are no roles": (log("step,status,return 1,valid,1 2,invalid,9"), [1, 2], [1, 9], ""),
     "folds that end at different epochs": (
@@ -120,7 +120,7 @@ AXES = {
     "folds with no steps": (log("fold,val_acc 0,9 1,8 2,7"), [0], [8], "the mean over fold"),
     "tasks with no steps": (log("task,success reach,9 push,8 pick,4"), [0], [7], "the mean over task"),
     "an object for each epoch": (
-        {"a.json": '{"0": {"val_acc": 5}, "10": {"val_acc": 9}}'}, [0, 10], [5, 9], "keys are taken for steps"),
+        {"a.json": '{"0": {"val_acc": 5}, "10": {"val_acc": 9}}'}, [0, 10], [5, 9], "keys are read as steps"),
     "columns as pandas writes them": (
         {"a.json": '{"epoch": {"0": 3, "1": 4}, "val_acc": {"0": 5, "1": 9}}'}, [3, 4], [5, 9], ""),
     "a history inside a single record": ({"a.json": '[{"lr": 1, "val_acc": [5, 7, 9]}]'}, range(3), [5, 7, 9], ""),
@@ -138,12 +138,13 @@ AXES = {
         {"progress.csv": "evaluation/num steps total,exploration/num steps total,evaluation/Average Returns\n"
          "5,100,1\n10,200,2\n"}, [100, 200], [1, 2], ""),
     "a scalar that was given no step": (
-        events("tb", 1, (0, "loss", 3), (0, "loss", 2), (0, "loss", 1)), range(3), [3, 2, 1], "rows are counted"),
+        events("tb", 1, (0, "loss", 3), (0, "loss", 2), (0, "loss", 1)),
+        range(3), [3, 2, 1], "row numbers are used as steps"),
     "each metric with steps of its own": (
         {"metrics.json": json.dumps(
             {"loss": {"steps": [1, 2], "values": [9, 8]}, "val.acc": {"steps": [10, 20], "values": [3, 4]}})},
         [10, 20], [3, 4], ""),
-    "pairs of step and value": ({"a.json": '{"return": [[10, 0.5], [20, 3]]}'}, [10, 20], [0.5, 3], "for the steps"),
+    "pairs of step and value": ({"a.json": '{"return": [[10, 0.5], [20, 3]]}'}, [10, 20], [0.5, 3], "as the steps"),
     "a list of episodes in each row": (
         {"a.jsonl": jsonl({"step": 1, "returns": [1, 3]}, {"step": 2, "returns": [4, 8]})}, [1, 2], [2, 6], ""),
 }  # fmt: skip
@@ -172,7 +173,7 @@ FILES = {
         {f"version_{n}/metrics.csv": f"step,acc\n{n},{n}\n" for n in (10, 8, 9)}, [8, 9, 10], [8, 9, 10], ""),
     "a version that began anew": (
         log("step,acc 1,1 2,5", name="version_0/m.csv") | log("step,acc 1,2 2,6 3,7", name="version_1/m.csv"),
-        [1, 2, 3], [2, 6, 7], "only the last stretch"),
+        [1, 2, 3], [2, 6, 7], "only the last segment"),
     "numbered parts that go on": (
         log("step,acc 1,1 2,2", name="log_1.csv") | log("step,acc 3,3 4,4", name="log_2.csv"),
         [1, 2, 3, 4], [1, 2, 3, 4], "are one curve"),
@@ -200,7 +201,7 @@ FILES = {
         [10, 15, 25, 30], [1, 2, 3, 4], ""),
     "monitors that were written one after another": (
         {"0.monitor.csv": monitor(500, "1,10,1"), "1.monitor.csv": monitor(100, "2,5,1", "4,5,9")},
-        [5, 10, 20], [2, 4, 1], "not written side by side"),
+        [5, 10, 20], [2, 4, 1], "written one after another"),
     "an episode's score beside an agent's statistics": (log("step,train/ret,episode/score 1,0.3,90"), [1], [90], ""),
     "a term of the reward beside the reward in training": (
         log("iteration,Episode/rew_action_rate,Train/mean_reward 1,-1,7 2,-3,21"), [1, 2], [7, 21], ""),
@@ -223,7 +224,7 @@ FILES = {
         [3, 7, 70], [1, 9, 2], "another training"),
     "rows of step, mean and spread": (
         {"return.npy": {"npy": [[1000, 10, 1], [2000, 20, 2], [3000, 40, 2]]}},
-        [1000, 2000, 3000], [10, 20, 40], "column 1 for the values"),
+        [1000, 2000, 3000], [10, 20, 40], "column 1 as the values"),
     "pairs with a step twice": (
         {"return.npy": {"npy": [[100, 1], [200, 2], [200, 2], [300, 3]]}}, [100, 200, 300], [1, 2, 3], "column 0"),
     "a row of steps and a row of values": (
@@ -440,7 +441,7 @@ def test_a_run_without_its_evaluation_is_not_scored_by_its_training(tmp_path):
 def test_runs_that_were_read_differently_are_named(tmp_path):
     sweep = Written(tmp_path, log("step,return 1,1 2,2", name="eval.csv"), log("epoch,return 1,1 2,2"))
     assert sweep.notes() == [
-        "the runs' steps are not the same thing: epoch, step; --step chooses one",
+        "the runs' steps are not the same thing: epoch, step; choose one with --step",
         "some runs' return is from eval.csv, and others' from log.csv",
     ]
 
@@ -500,7 +501,9 @@ def test_a_name_that_another_metric_also_answers_to_is_noted(tmp_path):
 def test_a_step_changes_the_axis_and_never_the_metric(tmp_path):
     lines = jsonl({"loss": 2, "epoch": 1, "step": 69}, {"loss": 1, "epoch": 2, "step": 138}, {"acc": 90, "step": 2})
     said = Written(tmp_path, {"scalars.json": lines}).table("--step", "epoch", status=2)
-    assert "no column 'epoch' that rises like a step, beside acc hint: acc runs over step; -m loss runs over" in said
+    assert (
+        "no column 'epoch' that rises like a step, beside acc hint: acc is logged by step; -m loss is logged by" in said
+    )
 
 
 def test_a_step_chooses_among_the_files_of_a_metric(tmp_path):
@@ -523,7 +526,7 @@ def test_metrics_that_agree_in_one_run_are_no_copies(tmp_path):
 
 def test_a_step_chooses_no_other_column_that_ends_alike(tmp_path):
     files = log("step,acc 10,1 20,2", name="a.csv") | log("epoch,aux/acc 1,3 2,4", name="b.csv")
-    assert "-m aux/acc runs over epoch" in Written(tmp_path, files).table("--step", "epoch", status=2)
+    assert "-m aux/acc is logged by epoch" in Written(tmp_path, files).table("--step", "epoch", status=2)
 
 
 def test_a_single_number_that_sacred_wraps_keeps_its_name(tmp_path):

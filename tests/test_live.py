@@ -168,7 +168,7 @@ def test_logs_follow_a_run_to_its_end_without_its_secret(lab):
     seen += follower.communicate(timeout=180)[0].splitlines()
     steps = [f"step {number}" for number in range(1, 11)]
     assert seen == ["run 0 (seed=0): running", "==> stdout <==", "from step 0 [secret]", *steps, "run 0 (seed=0): done"]
-    assert "name it" in lab.said("logs", "s", "-f", status=2)
+    assert "give the run's number" in lab.said("logs", "s", "-f", status=2)
 
 
 @pytest.mark.parametrize(

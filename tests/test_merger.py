@@ -76,8 +76,8 @@ def test_what_cannot_be_merged_is_named(bench):
     bench.add(0, {"n" * 300: "long", "x": "1"}, links={"latest": "nothing"})
     assert bench.files() == {"x": "1"}
     assert bench.merger.omissions == [
-        (0, "the link latest leads to none of its files"),
-        (0, f"there is no place for {'n' * 300}"),
+        (0, "the link latest points to no file in the tarball"),
+        (0, f"no usable path in merged/ for {'n' * 300}"),
     ]
 
 
@@ -107,7 +107,7 @@ def test_a_file_that_cannot_be_put_back_is_named(bench):
     (bench.store.merged / "a").write_text("mine")
     inside, beside = bench.ledger.missing(0)
     assert bench.merger.put_back(0, [inside, beside._replace(name="unknown")], bench.scratch) == 0
-    assert bench.merger.omissions == [(0, "a/x cannot be put back"), (0, "y cannot be put back")]
+    assert bench.merger.omissions == [(0, "a/x cannot be restored"), (0, "y cannot be restored")]
 
 
 def test_a_link_is_a_copy_but_no_second_metric(bench):

@@ -83,7 +83,10 @@ def test_a_tag_is_the_step_only_if_the_user_says_so(tmp_path):
         ("{name: a, pattern: 'a=(.*)'}", "must have the group (?P<value>...)"),
         ("{pattern: '(?P<value>.*)'}", "has a `pattern` but no `name`"),
         ("{name: a, pattern: 'a=(?P<value>.*)'}", "the pattern finds no number"),
-        ("{name: a, file: eval.csv, pattern: '^(?P<value>s...)'}", "the pattern's value is 'step', which is no number"),
+        (
+            "{name: a, file: eval.csv, pattern: '^(?P<value>s...)'}",
+            "the pattern's value is 'step', which is not a number",
+        ),
     ],
 )
 def test_a_setting_that_fits_nothing_is_an_error(sweep, setting, said):
@@ -186,7 +189,7 @@ def test_a_sweeps_own_setting_takes_nothing_from_the_projects(ran):
 def test_a_name_that_shows_no_direction_gets_no_verdict_until_the_user_gives_one(ran):
     said = ran.said("compare", "s", "-m", "zeta")
     assert "no verdict without --goal" in said and "B is better" not in said
-    assert "higher is assumed, and --goal" in ran.said("table", "s", "-m", "zeta")
+    assert "higher zeta is assumed to be better; pass --goal" in ran.said("table", "s", "-m", "zeta")
     assert "A is better" in ran.said("compare", "s", "-m", "zeta", "--goal", "min")
     ran.settings("metric: {name: zeta, goal: max}")
     assert "B is better" in ran.said("compare", "s") and "assumed" not in ran.stdout

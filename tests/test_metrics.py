@@ -153,7 +153,7 @@ def test_rows_that_are_wider_than_the_header_give_no_number():
 def test_a_cell_that_is_no_number_is_named():
     text = "step,return\n1,(1.5)\n2,2-\n3,#DIV/0!\n"
     np.testing.assert_array_equal(read("a.csv", text)["return"][1], [-1.5, -2, np.nan])
-    assert found("a.csv", text).skipped == ["a.csv: '#DIV/0!' under return, which is no number and counts as NaN"]
+    assert found("a.csv", text).skipped == ["a.csv: '#DIV/0!' under return, which is not a number and counts as NaN"]
 
 
 def test_half_a_line_from_before_a_resume_costs_only_that_line():

@@ -48,7 +48,7 @@ def test_batches_are_split_cheapest_first_within_max_parallel(osmo):
     osmo.sweep(*lines, name="9 Odd_name!")
     seconds = {json.dumps([["python", *line.split()]]): {"seconds": 9 - a} for a, line in enumerate(lines)}
     osmo.write("harvest.json", json.dumps({"format": 1, "configurations": seconds}))
-    assert "1 workflow not sent yet" in osmo.cli("submit", "9 Odd_name!", "-p", 4)
+    assert "1 workflow not submitted yet" in osmo.cli("submit", "9 Odd_name!", "-p", 4)
     assert (osmo.cloud / "calls").read_text().split("workflow submit")[0].count("workflow validate") == 3
     assert len(workflows(osmo)) == 2 and osmo.counts("9 Odd_name!").keys() <= {"queued", "running"}
     gate.touch()

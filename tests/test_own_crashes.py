@@ -33,7 +33,7 @@ def test_a_batch_in_doubt_is_neither_resent_nor_called_live(pool):
     pool.sweep("t.py")
     shims = [pool.shim("condor_submit", "kill -9 $PPID"), pool.shim("condor_q", "exit 1")]
     pool.start("submit", "s").wait()
-    assert "arrived is unknown" in pool.cli("submit", "s", status=1)
+    assert "not known whether the last batch" in pool.cli("submit", "s", status=1)
     for shim in shims:
         shim.unlink()
     assert "queued 1 run" in pool.cli("submit", "s")

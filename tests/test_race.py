@@ -218,7 +218,7 @@ def test_a_decision_has_its_reasons():
     pool = Pool({(2, 0): "crash"})
     pool.finish(race(lines(3), keep="1,1"))
     first = next(iter(pool.decisions.values()))
-    assert first.reason == "round 1 of 3: the best 1 of 3 settings go on"
+    assert first.reason == "round 1 of 3: the best 1 of 3 configurations continue"
     assert [(one.entry.scores, one.goes_on, one.why) for one in first.rulings] == [
         ({0: 1}, True, "place 1, with a mean of 1"),
         ({0: 0}, False, "place 2, with a mean of 0"),
@@ -300,14 +300,14 @@ def test_what_has_a_race_of_its_own():
 
 def test_tasks_that_race_each_other_are_warned_of():
     sweep = Sweep("s", [Command(("t", "--env", task)) for task in "ab"], read_settings({"tune": {"for_each": "none"}}))
-    assert "values of env race against each other" in planners.plan(sweep, 1, Known()).warnings[0]
+    assert "tuning compares the values of env" in planners.plan(sweep, 1, Known()).warnings[0]
     assert not planners.plan(replace(sweep, settings=read_settings({"tune": "on"})), 1, Known()).warnings
 
 
 @pytest.mark.parametrize(
     ("tune", "said"),
     [
-        ({"for_each": "evn"}, "names 'evn', which is no parameter"),
+        ({"for_each": "evn"}, "names 'evn', which is not a parameter"),
         ({"seeds": "3,1"}, "tune.seeds must rise"),
         ({"seeds": "1,1"}, "tune.seeds must rise"),
         ({"seeds": []}, "tune.seeds must rise"),

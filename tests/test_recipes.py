@@ -401,7 +401,7 @@ def test_a_commit_from_before_the_file_is_warned_of(local):
     local.sweep("t.py"), local.commit()
     local.write("pyproject.toml", PROJECT)
     as_if_built(local, "pyproject.toml")
-    assert "HEAD has no pyproject.toml, so it gets today's" in local.said(
+    assert "HEAD has no pyproject.toml, so it gets the current" in local.said(
         "submit", "s", "--commit", "HEAD", "--dry-run"
     )
 
@@ -430,9 +430,9 @@ def test_runs_with_different_environments_are_not_mixed(local):
 @pytest.mark.slow
 def test_with_nothing_built_a_commit_with_other_dependencies_is_warned_of(local):
     local.sweep("t.py"), local.write("environment.yml", "dependencies: [six]"), local.commit()
-    assert "has another" not in local.said("submit", "s", "--commit", "HEAD", "--dry-run")
+    assert "has a different" not in local.said("submit", "s", "--commit", "HEAD", "--dry-run")
     local.write("environment.yml", "dependencies: [idna]")
-    assert "HEAD has another environment.yml" in local.said("submit", "s", "--commit", "HEAD", "--dry-run")
+    assert "HEAD has a different environment.yml" in local.said("submit", "s", "--commit", "HEAD", "--dry-run")
 
 
 @pytest.mark.slow

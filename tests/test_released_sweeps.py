@@ -4,7 +4,6 @@ import base64
 import dataclasses
 import json
 import os
-import re
 import shutil
 import struct
 import subprocess
@@ -15,9 +14,14 @@ from conftest import REPOSITORY, lab_for, until
 from write_released import PYTHON, ROOT, commit_sides, repack
 
 from htsweep.backends.condor import home
+from htsweep.backends.remote import Ended
 from htsweep.config.project import Project
-from htsweep.store import migrations
+from htsweep.engine.searches.books import Mandate
+from htsweep.store import migrations, records
+from htsweep.store.batch import Manifest
 from htsweep.store.folder import Store
+from htsweep.store.harvest import Harvest
+from htsweep.store.merged import Merged
 
 DATA = {format: REPOSITORY / f"tests/data/kinds-{format}" for format in (1, 3)}
 EXPECTED = {format: json.loads((folder / "results/expected.json").read_text()) for format, folder in DATA.items()}
@@ -169,9 +173,17 @@ def test_jobs_and_a_dag_that_were_left_in_the_queue_finish(pool, format):
     assert sorted(pool.scores("waiting")) == [110, 120]
 
 
-def test_each_migration_is_filed_under_the_name_of_its_record():
-    source = "".join(path.read_text() for path in (REPOSITORY / "htsweep").rglob("*.py"))
-    assert set(migrations._STEPS) <= set(re.findall(r"^class (\w+)", source, re.M))
+def test_each_migration_belongs_to_one_record():
+    kinds = [record.KIND for record in (Manifest, Mandate, Merged, Harvest, Ended)]
+    assert sorted(kinds) == sorted(migrations._STEPS)
+
+
+def test_a_record_is_migrated_whatever_its_class_is_called(tmp_path):
+    class Renamed(Harvest):
+        pass
+
+    (tmp_path / "old.json").write_text(json.dumps({"format": 1, "configurations": {'[["a"], "A", ""]': {}}}))
+    assert list(records.read(tmp_path / "old.json", Renamed).configurations) == ['[["a"], "side=A"]']
 
 
 def test_stored_settings_are_not_judged_again_but_new_ones_are(local):

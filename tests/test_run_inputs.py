@@ -52,7 +52,7 @@ def test_a_fault_in_an_entry_is_named_and_nothing_is_sent(local):
         "submit", "s", "--dry-run", "-s", "inputs=['{param.datset}.npz']", status=2
     )
     local.settings("inputs: ['weights/{param.datasets}.pt']")
-    assert "is not sent" in local.said("submit", "s", "--dry-run")
+    assert "is not staged" in local.said("submit", "s", "--dry-run")
     assert "not {run}" in local.said("submit", "s", "-s", "inputs=['data/{run}.npz']", status=2)
     assert not local.batches()
 
@@ -60,4 +60,4 @@ def test_a_fault_in_an_entry_is_named_and_nothing_is_sent(local):
 def test_a_file_that_only_fits_the_pattern_is_named_when_it_is_missed(local):
     prepare(local, "['data/{param.dataset}.npz']", "--dataset a")
     local.write("list.py", "open('data/b.npz')")
-    assert "data/b.npz fits `data/{param.dataset}.npz`" in local.said("submit", "s", status=1)
+    assert "data/b.npz matches `data/{param.dataset}.npz`" in local.said("submit", "s", status=1)

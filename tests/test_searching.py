@@ -89,15 +89,15 @@ def test_a_race_runs_to_its_end_on_every_backend(anywhere):
 
 def test_show_and_a_dry_run_give_the_plan_and_change_nothing(local):
     before = described(local, range(128), "ab", "tune: {for_each: env}").tree()
-    assert "360 runs in all, 28% of the 1,280 of a grid with 5 seeds" in local.said("show", "s")
+    assert "360 runs in total, 28% of the 1,280 of a grid with 5 seeds" in local.said("show", "s")
     assert [stage["runs"] for stage in local.json("show", "s")["search"]["plan"]] == [256, 64, 20, 20]
-    assert "would send 256 runs" in local.cli("submit", "s", "--dry-run")
+    assert "would submit 256 runs" in local.cli("submit", "s", "--dry-run")
     assert local.tree() == before
 
 
 def test_runs_that_are_done_count_and_added_settings_join(local):
     described(local, range(1, 5))
-    assert "is not raced" in local.cli("submit", "s", 1)
+    assert "is not tuned" in local.cli("submit", "s", 1)
     assert "search" not in local.json("status", "s")
     local.cli("submit", "s")
     assert winners(local, "s")[0][1] == {"x": 4}
@@ -140,7 +140,7 @@ def test_tables_go_by_the_raced_score_unless_another_is_named(local):
     described(local, [1, 2], settings=rules).cli("submit", "s")
     assert set(local.scores()) == {9} and set(local.scores("s", "--score", "final")) == {1, 2}
     said = local.said("best", "s", "-o", "commands/final.txt")
-    assert "the race went by best loss" in said and "fewer than 5 seeds" in said
+    assert "tuning used best loss" in said and "fewer than 5 seeds" in said
     local.settings(rules + "metric: return")
     assert set(local.scores()) == {0} and winners(local, "s")[0][2] == 0  # the return where the loss was best
     assert max(local.scores("s", "--select-by", "return")) == 21
@@ -433,7 +433,7 @@ def test_a_race_survives_a_bundle_a_new_name_and_the_loss_of_its_tarballs(local)
 def test_remove_ends_a_search_first(pool):
     mark(described(pool), "hold-0")
     pool.cli("submit", "s")
-    assert "has live runs" in pool.cli("rename", "s", "t", status=2)
+    assert "has active runs" in pool.cli("rename", "s", "t", status=2)
     pool.cli("remove", "s", "--yes")
     until(lambda: not queued(pool))
 
@@ -441,7 +441,7 @@ def test_remove_ends_a_search_first(pool):
 def test_the_winners_run_on_seeds_by_name_whatever_the_project_tunes(local):
     described(local, tasks="ab").cli("submit", "s")
     local.cli("best", "s", "-o", "commands/final.txt")
-    assert "not raced" not in local.cli("submit", "final", "100-102")
+    assert "not tuned" not in local.cli("submit", "final", "100-102")
     local.cli("submit", "final", "3,8,101")
     assert [run["seed"] for run in local.runs("final")] == [100, 101, 102, 100, 101, 102, 3, 8, 3, 8]
     assert "nothing to submit" in local.cli("submit", "final")
@@ -461,7 +461,7 @@ def test_seeds_are_added_until_compare_has_its_verdict(lab):
         found = rows(lab, "compare", "s", *more)
         assert [(row["env"], row["seeds"], row["B-A"], row["verdict"]) for row in found] == verdicts
     assert [row["env"] for row in rows(lab, "compare", "s", "-w", "env=b")] == ["b"]
-    assert "only its verdicts allow for that" in lab.said("compare", "s", "-m", "loss")
+    assert "its verdicts are corrected for that" in lab.said("compare", "s", "-m", "loss")
     assert "nothing to submit" in lab.cli("submit", "s")
     lab.cli("submit", "s", "7,", "--wait")
     assert "4 done runs of seeds or commands that the test did not ask for" in lab.said("compare", "s")

@@ -39,7 +39,9 @@ def test_no_commands_flag_is_read_as_short_for_another(capsys):
                 assert f"{flag} is not a flag of this command" in capsys.readouterr().err
                 tried.add((command.prog, flag))
     assert {("htsweep submit", "--runs"), ("htsweep table", "--run")} <= tried
-    assert parser().parse_args(["submit", "s", "--dry"]).dry_run
+    with pytest.raises(SystemExit):
+        parser().parse_args(["submit", "s", "--dry"])
+    assert "--dry is not a flag of this command" in capsys.readouterr().err
 
 
 def test_an_empty_selection_in_python_is_nothing(local):

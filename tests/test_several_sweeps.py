@@ -83,7 +83,7 @@ def test_a_task_that_no_sweep_has_is_named_with_the_nearest(paper):
 
 def test_a_short_run_does_not_stand_against_a_long_one_unawares(paper):
     paper.sweep("a", {"--env X": [{0: 0, 100: 10, 200: 40}]}).sweep("b", {"--env X": [{0: 0, 50: 15, 100: 20}]})
-    assert "shorter runs stand against longer ones, such as 100 and 200 steps" in notes(paper.table())
+    assert "shorter runs are compared with longer ones, such as 100 and 200 steps" in notes(paper.table())
     even, late = paper.table(score="at:100"), paper.table(score="at:150")
     assert even["mean"].tolist() == [10, 20] and "shorter" not in notes(even)
     assert rows(late, "seeds") == [[1], [0]] and "1 that end before that step (run 0 of b)" in notes(late)

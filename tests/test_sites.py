@@ -8,7 +8,7 @@ import pytest
 from conftest import REPOSITORY
 
 from htsweep import whoami
-from htsweep.config import site
+from htsweep.config import site, stored
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.engine import plan
@@ -69,10 +69,20 @@ def test_the_ospool_data_area_is_the_access_points(tmp_path, monkeypatch):
     assert site.load(Project(tmp_path), read_settings({"site": "ospool"})).staging == "/ospool/ap40/data/kim"
 
 
-def test_a_projects_copy_of_a_profile_from_the_release_gets_the_later_keys_and_keeps_its_edits(local):
+def test_an_outdated_copy_of_a_profile_is_refused_except_for_stored_batches(local):
     released = (REPOSITORY / "tests/data/chtc-as-released.yaml").read_text()
-    local.write("condor/chtc.yaml", released.replace("max_jobs: 10000", "own_python: false"))
-    chtc = site.load(Project(local.root), read_settings({"site": "chtc"}))
+    edited = released.replace("max_jobs: 10000", "own_python: false")
+    local.write("condor/chtc.yaml", edited)
+    project, settings = Project(local.root), read_settings({"site": "chtc"})
+    with pytest.raises(HtsweepError, match=r"lacks default_job_length, max_gpus, max_interactive_gpus$") as caught:
+        site.load(project, settings)
+    assert "delete it to use the built-in profile" in caught.value.hint
+    assert site.load(project, read_settings(stored.marked({"site": "chtc"}))).max_staged_files == 1000
+
+    local.write(
+        "condor/chtc.yaml", edited + "default_job_length: medium\nmax_gpus: {long: 4}\nmax_interactive_gpus: 1\n"
+    )
+    chtc = site.load(project, settings)
     assert (chtc.default_job_length, chtc.max_gpus, chtc.own_python) == ("medium", {"long": 4}, False)
     assert chtc.max_jobs > 10000
 
@@ -181,4 +191,4 @@ def test_a_longer_class_is_suggested_only_where_there_is_one(local, settings, lo
     local.settings(f"{settings}\ntimeout: 100h")
     local.sweep("t.py")
     said = local.said("submit", "s", "--backend", "condor", "--dry-run", status=2)
-    assert "may go on for longer" in said and ("a longer `job_length`" in said) == longer
+    assert "may take longer" in said and ("a longer `job_length`" in said) == longer

@@ -108,7 +108,7 @@ def test_options_are_taken_as_people_write_them(slurm):
     faults = {
         "time: 60": "htsweep.yaml:4: slurm.time needs a unit",
         "options: --mem=4G": "slurm.options.mem is set by htsweep hint: use the command file's columns",
-        "options: exclusive": "'exclusive', which is no option",
+        "options: exclusive": "'exclusive', which is not an option",
         "partion: main": "did you mean 'partition'?",
     }
     for line, words in faults.items():
@@ -163,7 +163,7 @@ def test_a_later_array_that_is_refused_is_told_of_and_one_that_is_put_off_follow
     assert [run["failure"] for run in slurm.runs()] == ["setup", None]
 
     refusal.write_text("Resource temporarily unavailable")
-    assert "some jobs will be sent later" in slurm.said("submit", "s", "--rerun")
+    assert "some jobs will be submitted later" in slurm.said("submit", "s", "--rerun")
     assert "temporarily unavailable" in slurm.said("status", "s") and "failed" not in slurm.counts()
     refusal.write_text("")
     slurm.cli("status", "s", "--wait")
@@ -194,7 +194,7 @@ def test_another_login_node_releases_what_waits(slurm):
 def test_jobs_beyond_the_limit_on_a_users_queue_follow_while_nobody_is_logged_in(slurm):
     slurm.sweep(f"t.py --tally {slurm.outside}/tally")
     slurm.settings("slurm: {account: tight, partition: short}")
-    assert "the rest will be sent as these end" in slurm.said("submit", "s", 5)
+    assert "the rest will be submitted as these finish" in slurm.said("submit", "s", 5)
     until(lambda: len(list(slurm.results().glob("results_*.tar.gz"))) == 5)
     until(lambda: not slurm_jobs(slurm, "PENDING", "RUNNING"))
     assert slurm.tallied() == [0, 1, 2, 3, 4] and slurm.counts() == {"done": 5}
@@ -235,7 +235,7 @@ def test_a_sweep_is_shared_between_a_pool_and_the_cluster_and_no_run_is_sent_to_
     with another_pool() as variables:
         slurm.env |= variables | {"PATH": f"{slurm.env['PATH']}:{variables['PATH']}"}
         slurm.cli("submit", "s", 2, "--backend", "condor")
-        assert "queued 2 runs of s (and 2 done or live already)" in slurm.cli("submit", "s", 4)
+        assert "queued 2 runs of s (and 2 already done or active)" in slurm.cli("submit", "s", 4)
         gate.touch()
         slurm.cli("status", "s", "--wait", status=1)
         mended.touch()

@@ -125,7 +125,7 @@ def test_a_search_goes_on_by_itself_through_a_killed_wake(slurm):
     caught = slurm.outside / "caught"
     slurm.shim("scontrol", f'[[ $PWD != */records/batch_* ]] || ! mkdir {caught} || kill -KILL $PPID; exec $REAL "$@"')
     described(slurm, settings=SMALL.partition("\n")[0])
-    assert "goes on by itself" in slurm.cli("submit", "s")
+    assert "continues automatically" in slurm.cli("submit", "s")
     await_an_empty_queue(slurm)
     assert caught.exists() and sent(slurm) == RACED and len(set(slurm.tallied())) == len(slurm.tallied())
     assert slurm.json("status", "s")["search"]["state"] == "finished"

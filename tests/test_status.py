@@ -56,7 +56,7 @@ def test_retry_sends_exactly_the_failed_runs_with_their_own_snapshot(lab):
     lab.cli("submit", "s", 4, "--wait", status=1)
     lab.write("t.py", (lab.root / "t.py").read_text().replace('"version": 1', '"version": 2'))
     mended.touch()
-    assert "would send 1 run" in lab.cli("retry", "s", "-w", "seed=3", "--dry-run")
+    assert "would submit 1 run" in lab.cli("retry", "s", "-w", "seed=3", "--dry-run")
     assert "nothing to retry" in lab.cli("retry", "s", "--kind", "timeout")
     lab.cli("retry", "s")
     assert "nothing to retry" in lab.cli("retry", "s")
@@ -140,4 +140,4 @@ def test_unknown_settings_name_their_line(local):
 def test_after_a_failed_trial_the_screen_blames_no_seed_and_counts_what_submit_sends(local):
     local.sweep("t.py --exit 3 --n 1", "t.py --exit 3 --n 2")
     said = local.said("submit", "s", 3, "--limit", 2, status=1)
-    assert "in common: seed" not in said and "sends the 4 new or cancelled runs, and the 2 failed" in said
+    assert "in common: seed" not in said and "submits the 4 new or cancelled runs, and the 2 failed" in said

@@ -31,7 +31,7 @@ def test_a_cancelled_run_comes_home_and_is_resumed(lab, mode):
     walks.reported(4)
     lab.cli("cancel", "s")
     assert lab.counts() == {"cancelled": 1} and "saved at 4" in lab.log(0)
-    assert "retry s --resume` sends the cancelled and failed runs" in lab.said("status", "s")
+    assert "retry s --resume` continues the cancelled and failed runs" in lab.said("status", "s")
     assert lines(lab, include="cancelled")[0] == [("-.", "|", [1, 2, 3, 4])]
     assert "nothing to retry" in lab.said("retry", "s")
 
@@ -186,7 +186,7 @@ def test_a_file_that_was_too_large_to_come_home_is_named(local):
     local.settings("max_outputs: 10KB")
     local.sweep("big.py")
     local.cli("submit", "s", status=1)
-    assert "run 0 goes on without model.pt" in local.said("retry", "s", "--resume", "--dry-run")
+    assert "run 0 resumes without model.pt" in local.said("retry", "s", "--resume", "--dry-run")
 
 
 def test_a_resumed_run_that_left_nothing_goes_on_from_the_attempt_before(pool):
@@ -268,7 +268,7 @@ def test_half_a_row_is_no_point_and_a_whole_one_is(local, words, values):
     local.cli("submit", "s", status=1)
     assert rows(local, "--runs", "--include", "failed")[0]["latest"] == values[1]
     local.cli("retry", "s", "--resume")
-    assert curve(local)[1][-3:] == values and ("half a last row" in local.log(0, "err")) == (values[1] == 100)
+    assert curve(local)[1][-3:] == values and ("incomplete last row" in local.log(0, "err")) == (values[1] == 100)
 
 
 def test_resume_args_reach_a_program_inside_a_script(local):
@@ -368,7 +368,7 @@ def test_a_resumed_program_may_count_anew_in_the_next_numbered_folder(local):
     local.cli("submit", "s", 2, status=1)
     local.cli("retry", "s", "--resume", status=1)
     local.cli("retry", "s", "--resume")
-    assert local.scores() == [9, 3] and "counted on" in local.said("table", "s")
+    assert local.scores() == [9, 3] and "are added up" in local.said("table", "s")
     assert curve(local)[0] == [*range(1, 10), 1, 2, 3]
 
 
@@ -376,7 +376,7 @@ def test_resume_args_that_will_not_work_are_named(local):
     Walks(local, settings="timeout: 2").hold_at(4)
     local.cli("submit", "s", status=1)
     retry = ["retry", "s", "--resume", "--dry-run", "-s"]
-    assert "{ckpt} in resume_args is no placeholder" in local.said(*retry, "resume_args=--resume {ckpt}")
+    assert "{ckpt} in resume_args is not a placeholder" in local.said(*retry, "resume_args=--resume {ckpt}")
     assert "warning" not in local.said(*retry, "resume_args=--resume {checkpoint}")
     assert "run 0 left no *.pt" in local.said(*retry, "resume_args=--resume {checkpoint}", "-s", "checkpoint=['*.pt']")
     assert "1 unfinished run" in local.said("prune", "s", "--files", "*.ckpt")

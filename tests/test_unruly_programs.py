@@ -49,7 +49,7 @@ def test_a_stretch_that_is_not_kept_or_joined_is_named(local):
     first = "truncate -s 101M huge.txt; printf 'step,a\\n0,9\\n1,9\\n' > log.csv; exit 85"
     script(local, f"[ -e log.csv ] || {{ {first}; }}; : > huge.txt; printf 'step,a\\n0,1\\n' > log.csv")
     assert "the copy of huge.txt from before a checkpoint" in local.said("submit", "s")
-    assert local.scores() == [1] and "its steps start again" in local.said("table", "s")
+    assert local.scores() == [1] and "the steps start again" in local.said("table", "s")
 
 
 @pytest.mark.slow
@@ -65,7 +65,7 @@ def test_folds_between_checkpoints_are_not_one_curve(local):
     local.cli("submit", "s")
     curves = htsweep.curves("s", project=local.root)
     assert sorted(curves["value"]) == [0, 1, 2] and curves["metric"].nunique() == 3
-    assert "nothing shows that it goes on" in local.said("table", "s")
+    assert "nothing shows that they form one curve" in local.said("table", "s")
 
 
 @pytest.mark.slow

@@ -121,7 +121,7 @@ def test_sides_can_be_decided():
 @pytest.mark.parametrize(
     ("lines", "options", "said"),
     [
-        (grid("a", "pq"), {"between": "alg0"}, "no parameter"),
+        (grid("a", "pq"), {"between": "alg0"}, "not a parameter"),
         (grid("a", "pq"), {"between": []}, "is not named"),
         (grid("ab", "p"), {}, "nothing to decide"),
         (grid("a", "p") + grid("b", "q"), {}, "no task has two values"),
@@ -129,7 +129,11 @@ def test_sides_can_be_decided():
         (grid("a", "pq"), {"max_seeds": "501"}, "limit of 100 looks"),
         (grid("a", "pq"), {"seeds": 1}, "at least 2 seeds"),
         (grid("a", range(21)), {}, "limit of 20"),
-        (["t --algo p --lr 1", "t --algo p --lr 2", "t --algo q --lr 3"], {}, "algo=p has several settings.* in lr"),
+        (
+            ["t --algo p --lr 1", "t --algo p --lr 2", "t --algo q --lr 3"],
+            {},
+            "algo=p has several configurations.* in lr",
+        ),
     ],
 )
 def test_what_cannot_be_decided_is_refused(lines, options, said):

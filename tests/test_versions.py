@@ -14,7 +14,6 @@ from conftest import Lab
 from standins.waiting import until
 
 import htsweep
-from htsweep.engine import resting
 from htsweep.staging import indexes
 from htsweep.worker import installed
 
@@ -274,7 +273,7 @@ def test_lines_that_differ_only_in_a_repeat_are_one_configuration(local):
 
 def test_lines_that_share_out_their_words_differently_are_two(local):
     local.sweep("t.py --a=b --stage 1 2 --stage 3", "t.py --a=b --stage 1 --stage 2 3")
-    assert "would send 2 runs" in local.cli("submit", "s", "--dry-run")
+    assert "would submit 2 runs" in local.cli("submit", "s", "--dry-run")
 
 
 def test_a_comparison_does_not_pool_the_versions_of_a_group(ran):
@@ -551,7 +550,7 @@ def test_a_search_that_has_ranked_goes_on_after_an_upgrade_only_if_it_is_accepte
     upgrade = f"if [ $HTSWEEP_SEED = 1 ]; then mv {site}/gym-1.dist-info {site}/gym-2.dist-info || true; fi"
     local.settings(f"setup: {json.dumps([f'. {local.outside}/venv/bin/activate', upgrade])}")
     words = ["submit", "s", "-s", "tune.seeds=[1,2]", "-s", "tune.keep=[2]", "-s", "tune.confirm=0"]
-    assert "compared hint: search anew with -s name=NAME" in local.said(*words, status=2)
+    assert "compared hint: start a new search with -s name=NAME" in local.said(*words, status=2)
     local.cli(*words, "--accept-changes")
     assert local.json("status", "s")["search"]["state"] == "finished"
 
@@ -641,15 +640,6 @@ def test_status_does_not_read_an_input_again(ran, monkeypatch):
     assert htsweep.status("s", project=ran.root).runs[0].stale == ("data/x",) and hashed == [str(ran.root / "data/x")]
 
 
-def test_the_kept_status_of_a_large_sweep_ends_with_a_change(ran, monkeypatch):
-    monkeypatch.setattr("htsweep.store.tarballs.MANY", 1), monkeypatch.setattr(resting, "CALM", -1)
-    answer = resting.Answer(htsweep.status("s", project=ran.root).store.project, "s", "screen")
-    answer.keep(htsweep.status("s", project=ran.root), "kept")
-    assert answer.recall() == "kept"
-    ran.write("methods/ours.py", "SCORE = 100")
-    assert answer.recall() is None
-
-
 def test_a_search_does_not_go_on_with_other_code(local):
     project(local, seeds=0).cli("submit", "s", 1)
     local.write("methods/ours.py", "SCORE = 100")
@@ -694,7 +684,7 @@ def test_defaults_make_an_added_flag_the_same_run(local):
     project(local, "p.py --algo ours")
     local.sweep("p.py --algo ours --lr 0.20", "p.py --algo ours --lr 0.5", "p.py --algo ours")
     local.settings("inputs: [data]\nenv: {BONUS: 0}\ndefaults: {lr: 0.2}")
-    assert "would send 2 runs" in local.cli("submit", "s", "--dry-run")
+    assert "would submit 2 runs" in local.cli("submit", "s", "--dry-run")
     local.sweep("p.py --algo ours --lr 0.20", "p.py --algo ours --lr 0.5")
     local.cli("submit", "s", 3)
     assert [(row["lr"], row["seeds"]) for row in rows(local)] == [(0.2, 3), (0.5, 3)]

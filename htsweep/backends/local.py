@@ -118,9 +118,11 @@ class Local(Backend):
     def examine(self, batch: Batch) -> Iterator[Finding]:
         if image(batch) and not runner(image(batch)):
             fix = "install one, or submit without the container: -s environment.container="
-            yield Finding("error", "a container needs apptainer, or for docker:// a docker or podman that works", fix)
+            yield Finding(
+                "error", "a container needs apptainer; a docker:// image can also use a working docker or podman", fix
+            )
         yield from unreachable(batch)
-        yield Finding("ok", f"this machine runs {slots(batch)} of these at a time")
+        yield Finding("ok", f"this machine runs {slots(batch)} of these jobs at a time")
 
     def can_run(self, container: str) -> bool:
         return runner(container) is not None
@@ -146,7 +148,9 @@ class Local(Backend):
                     return Receipt()
                 statuses = pool.wait(2)
                 if not batch.anchor.exists():
-                    raise HtsweepError(f"{batch.results} was deleted, so its unfinished runs are ended", "submit again")
+                    raise HtsweepError(
+                        f"{batch.results} was deleted, so its unfinished runs were stopped", "submit again"
+                    )
                 for job, status in statuses.items():
                     journal.write(f"{job} ended {status}\n")
                     if status:
@@ -167,7 +171,9 @@ class Local(Backend):
         *lines, partial_line = journal.read_text("ascii", "replace").split("\n") if journal.exists() else [""]
         entries = [re.fullmatch(r"(\d+) (started|ended) (-?\d+)", line) for line in lines]
         if not all(entries) or (partial_line and not is_active):
-            state.notes.append(f"batch {batch.number} has a damaged line in its journal; the outcomes filled the gap")
+            state.notes.append(
+                f"batch {batch.number} has a damaged line in its journal; the runs' outcomes were used instead"
+            )
         for job, event, value in (entry.groups() for entry in entries if entry):
             if event == "ended":
                 state.jobs[int(job)] = Observation("done", exit_code=int(value), starts=1)

@@ -56,7 +56,9 @@ def time_limit(batch: Batch, longest: float, setting: str) -> float:
     """Return the number of seconds for which the service should let a job of this batch run."""
     settings = batch.settings
     if settings.timeout > longest:
-        raise HtsweepError(f"`timeout` is longer than {setting}, which would end the runs first", f"raise {setting}")
+        raise HtsweepError(
+            f"`timeout` is longer than {setting}, so the runs would be stopped early", f"raise {setting}"
+        )
     if not (seconds := job_files.longest_job_timeout(batch)):
         return longest
     return min(longest, seconds * (settings.retries + 1) + 2 * UPLOAD_MARGIN + settings.grace)
@@ -70,6 +72,8 @@ def hosting(batch: Batch, limit: float, secrets: Sequence[str]) -> job_files.Hos
 @dataclass
 class Ended:
     """The record of a job whose outputs have been downloaded. The service is not asked about the job again."""
+
+    KIND = "fetched_job"
 
     seen: Observation
 

@@ -56,10 +56,12 @@ def unreachable(batch: Batch) -> Iterator[Finding]:
     """Yield an error for each input URL that cannot be linked, since no scheduler downloads URLs for these jobs."""
     for url in batch.urls:
         if not (url.startswith("file://") and os.path.exists(url.removeprefix("file://"))):
-            yield Finding("error", f"the input {url} cannot be had here", "name a local copy: -s 'inputs=[PATH]'")
+            yield Finding(
+                "error", f"the input {url} is not available on this backend", "name a local copy: -s 'inputs=[PATH]'"
+            )
     if len(set(map(job_files.fetched_as, batch.urls))) < len(batch.urls):
         fix = "name them as paths, without file://"
-        yield Finding("error", "two URLs under `inputs` end in the same name, and here would be one file", fix)
+        yield Finding("error", "two URLs under `inputs` end in the same file name", fix)
 
 
 def _inputs(batch: Batch) -> list[Path]:

@@ -55,7 +55,7 @@ def parser() -> argparse.ArgumentParser:
     command = commands.add(
         "completion",
         completion,
-        "print the code that completes commands and sweeps in a shell",
+        "print a shell script for tab completion",
         "completion bash >> ~/.bashrc",
     )
     command.add_argument("shell", choices=("bash", "zsh", "fish"), help="your shell")
@@ -96,7 +96,7 @@ def in_words(error: OSError) -> tuple[str, str]:
     """Return a message and a hint for an error of the operating system."""
     place = f"{error.filename}: " if error.filename else ""
     if error.errno in (errno.ENOENT, errno.ESTALE) and "/results/" in place:
-        hint = "another command, such as remove, rename or prune, may have changed the sweep; run this one again"
+        hint = "another command, such as remove, rename or prune, may have changed the sweep; run your command again"
         return f"{error.filename} is gone", hint
     return f"{place}{error.strerror or error}", _DISK_HINTS.get(error.errno or 0, "")
 
@@ -130,7 +130,7 @@ def main(argv: list[str] | None = None) -> int:
         screen.error(*in_words(error))
         return 2
     except KeyboardInterrupt:
-        screen.error("interrupted", "nothing that finished is lost; run the same command again to go on")
+        screen.error("interrupted", "no finished run is lost; run the same command again to continue")
         return 130
 
 

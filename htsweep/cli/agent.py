@@ -103,7 +103,7 @@ class Agent:
     def metrics(self, body: Any) -> object:
         """Pack the metrics that the local mirror of a sweep lacks."""
         from htsweep.engine import bundling
-        from htsweep.engine.mirror import Question
+        from htsweep.engine.bundles import Question
 
         return bundling.for_a_mirror(messages.as_a(Question, body), self.scratch)
 

@@ -19,7 +19,7 @@ def register(commands: parsing.Commands) -> None:
     command = commands.add(
         "table",
         table,
-        "a row of scores for each configuration, or a table for a paper",
+        "print each configuration's scores, or a table for a paper",
         "table train --sort iqm",
         "table ours sac ppo --pivot sweep --score last:10% -o scores.tex",
         "table ours sac ppo --aggregate --normalize minmax",
@@ -27,16 +27,18 @@ def register(commands: parsing.Commands) -> None:
     _add_data(command)
     add_format(command)
     command.add_argument("--runs", action="store_true", help="a row for each run")
-    command.add_argument("--group", **PARAMS, help="a row for each value of these")
-    command.add_argument("--pivot", metavar="PARAM", help="a column for each of its values, with the best marked")
+    command.add_argument("--group", **PARAMS, help="a row for each value of this parameter")
+    command.add_argument("--pivot", metavar="PARAM", help="a column for each value of PARAM, with the best marked")
     command.add_argument("--aggregate", action="store_true", help="median, IQM and mean over the tasks")
-    command.add_argument("--sort", metavar="COLUMN", help="scores best first, parameters in rising order")
+    command.add_argument(
+        "--sort", metavar="COLUMN", help="sort by this column: scores best first, parameters ascending"
+    )
     command.add_argument("--metrics", action="store_true", help="list the metrics, and how each is read")
 
     command = commands.add(
         "plot",
         plot,
-        "draw the results",
+        "plot learning curves and other figures",
         "plot train -o curves.pdf",
         "plot train --include running",
         "plot train -x learning-rate",
@@ -53,7 +55,7 @@ def register(commands: parsing.Commands) -> None:
         "compare baseline new-loss",
         "compare train learning-rate=0.001 learning-rate=0.0001",
     )
-    _add_data(command, "sweeps, and then any filters: each is a side")
+    _add_data(command, "sweeps, followed by any filters; each is one group")
     add_format(command)
 
     command = commands.add("report", report, "write one self-contained HTML page", "report train -o train.html")
@@ -62,25 +64,33 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("-o", "--output", metavar="FILE", help="default: results/NAME/report.html")
 
     command = commands.add(
-        "harvest", harvest, "compare what runs used with what they asked for", "harvest train --write"
+        "harvest", harvest, "compare the resources that runs used with their requests", "harvest train --write"
     )
     parsing.add_sweep(command)
     add_format(command)
-    command.add_argument("--write", action="store_true", help="resize the command file; store budgets and baselines")
     command.add_argument(
-        "--headroom", type=parsing.unit(units.count), default=30, metavar="PERCENT", help="default: 30"
+        "--write", action="store_true", help="update the file's requests; store time budgets and baselines"
+    )
+    command.add_argument(
+        "--headroom",
+        type=parsing.unit(units.count),
+        default=30,
+        metavar="PERCENT",
+        help="margin over the largest use; default: 30",
     )
 
 
 def add_scoring(command: Any) -> None:
     """Add the flags that say how a run is scored."""
-    command.add_argument("-m", "--metric", help="default: the `metric` setting, else a guess")
-    command.add_argument("--score", help="of a run: final (default), best, auc, last:K, last:10%% or at:STEP")
+    command.add_argument("-m", "--metric", help="the metric to use; default: the `metric` setting, else a guess")
+    command.add_argument("--score", help="a run's score: final (default), best, auc, last:K, last:10%% or at:STEP")
     command.add_argument(
         "--select-by", metavar="METRIC", help="the metric that picks configurations and, with --score best, the step"
     )
-    command.add_argument("--goal", choices=("max", "min"), help="which way is better; default: by the metric's name")
-    command.add_argument("--all", action="store_true", help="with the stale configurations that have left the file")
+    command.add_argument(
+        "--goal", choices=("max", "min"), help="whether higher or lower is better; default: from the name"
+    )
+    command.add_argument("--all", action="store_true", help="include stale configurations that left the sweep's file")
 
 
 def _add_data(command: Any, sweeps_help: str = "each a name, a file, a bundle, or LATEST") -> None:
@@ -89,19 +99,31 @@ def _add_data(command: Any, sweeps_help: str = "each a name, a file, a bundle, o
     parsing.add_where(command)
     add_scoring(command)
     command.add_argument("--step", metavar="COLUMN", help="the metric's step axis, or `row`; default: a guess")
-    command.add_argument("--task", **PARAMS, help="what a task is, or none; default: a guess")
-    command.add_argument("--normalize", metavar="HOW", help="minmax, or a CSV file of task, low, high")
-    command.add_argument("--best-over", **PARAMS, help="each method at its best value of this, on each task")
+    command.add_argument("--task", **PARAMS, help="the parameter that names the task, or none; default: a guess")
     command.add_argument(
-        "--include", action="append", default=[], metavar="STATES", help="running,failed,cancelled: shown, never scored"
+        "--normalize", metavar="HOW", help="normalise scores: minmax, or a CSV file of task, low, high"
+    )
+    command.add_argument("--best-over", **PARAMS, help="use each method's best value of PARAM on each task")
+    command.add_argument(
+        "--include",
+        action="append",
+        default=[],
+        metavar="STATES",
+        help="also show running,failed,cancelled runs; they get no score",
     )
     add_no_provenance(command)
-    command.add_argument("--baseline", action="append", default=[], metavar="FILE", help="published numbers, as CSV")
     command.add_argument(
-        "--commands", action="append", metavar="FILE", help="for a folder of plain tarballs: its command file"
+        "--baseline", action="append", default=[], metavar="FILE", help="a CSV file of published scores"
     )
     command.add_argument(
-        "--seeds", action="append", type=parsing.unit(units.positive), metavar="N", help="and its seed count"
+        "--commands", action="append", metavar="FILE", help="the command file of a folder of plain tarballs"
+    )
+    command.add_argument(
+        "--seeds",
+        action="append",
+        type=parsing.unit(units.positive),
+        metavar="N",
+        help="the seed count of a folder of plain tarballs",
     )
 
 
@@ -110,32 +132,34 @@ def add_no_provenance(command: Any) -> None:
 
 
 def _add_figure(command: Any) -> None:
-    command.add_argument("--kind", choices=KINDS, help="default: curves")
-    command.add_argument("--panel", **PARAMS, help="default: the task; or none")
-    command.add_argument("--line", **PARAMS, help="what a method is; default: the rest that vary")
+    command.add_argument("--kind", choices=KINDS, help="the kind of plot; default: curves")
+    command.add_argument("--panel", **PARAMS, help="a panel for each value of PARAM, or none; default: the task")
+    command.add_argument("--line", **PARAMS, help="a line for each value of PARAM; default: all others that vary")
     command.add_argument("-x", **PARAMS, help="the parameter of a sensitivity plot")
-    command.add_argument("-y", **PARAMS, help="a second one, which makes it a heat map")
-    command.add_argument("--size", metavar="WxH", help="in inches, such as 3.25x2.5")
-    command.add_argument("--columns", type=parsing.unit(units.positive), metavar="N", help="of panels")
+    command.add_argument("-y", **PARAMS, help="a second parameter, for a heat map")
+    command.add_argument("--size", metavar="WxH", help="the figure's size in inches, such as 3.25x2.5")
+    command.add_argument(
+        "--columns", type=parsing.unit(units.positive), metavar="N", help="the number of panels in a row"
+    )
     command.add_argument("--no-caption", action="store_true", help="print the caption, and leave it out of the image")
     command.add_argument("-o", "--output", metavar="FILE", help=".png, .pdf or .svg; default: results/NAME/KIND.png")
 
 
 def _add_curves(command: Any) -> None:
     command.add_argument("--smooth", type=parsing.unit(units.count), metavar="N", help="a moving average of N points")
-    command.add_argument("--center", choices=CENTERS, help="of the seeds; default: mean")
-    command.add_argument("--band", choices=BANDS, help="default: ci, the 95%% interval")
+    command.add_argument("--center", choices=CENTERS, help="how seeds are averaged; default: mean")
+    command.add_argument("--band", choices=BANDS, help="the shaded band; default: ci, the 95%% interval")
     command.add_argument("--each-seed", action="store_true", help="draw single runs too")
     for axis in "xy":
         command.add_argument(f"--log{axis}", action="store_true", help=f"a logarithmic {axis} axis")
         command.add_argument(
-            f"--{axis}lim", nargs=2, type=str.strip, metavar=("LOW", "HIGH"), help="numbers such as 500k, or auto"
+            f"--{axis}lim", nargs=2, type=str.strip, metavar=("LOW", "HIGH"), help="axis limits, such as 500k, or auto"
         )
 
 
 def add_format(command: Any) -> None:
-    command.add_argument("--format", choices=list(FORMATS.values()), help="default: by FILE's ending, else text")
-    command.add_argument("-o", "--output", metavar="FILE", help="default: print it")
+    command.add_argument("--format", choices=list(FORMATS.values()), help="default: from FILE's extension, else text")
+    command.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of printing")
 
 
 def _options(arguments: Namespace) -> dict[str, Any]:

@@ -20,13 +20,13 @@ def register(commands: parsing.Commands) -> None:
     command = commands.add(
         "best",
         best,
-        "each task's best setting, with an honest score",
+        "show each task's best configuration and its score",
         "best tune",
         "best train --for-each env-id -o commands/final.txt",
     )
     parsing.add_sweep(command)
     command.add_argument(
-        "--for-each", **analysis.PARAMS, help="a winner for each value; default: as raced, else the task"
+        "--for-each", **analysis.PARAMS, help="a winner for each value; default: as tuned, else the task"
     )
     parsing.add_where(command)
     analysis.add_scoring(command)
@@ -72,12 +72,12 @@ def _lines(winner: Winner, unit: str) -> Iterator[str]:
     yield from screen.wrap(": ".join(filter(None, [params.label(winner.group, winner.group), configuration.title])))
     score = f"{cell(configuration.shown.mean)} on {_count(configuration.shown, unit)}"
     if winner.confirmed:
-        score = f"{cell(winner.confirmed)} on {_count(winner.fresh, f'fresh {unit}')}; {score} that chose it"
+        score = f"{cell(winner.confirmed)} on {_count(winner.fresh, f'fresh {unit}')}; {score} used to choose it"
     yield from screen.wrap(score, "  ")
     for rival in winner.rivals[:RIVALS]:
         count = f" on {_count(rival.shown, unit)}" if rival.shown.failed else ""
         yield from screen.wrap(f"close: {cell(rival.shown.mean)}{count} with {rival.title}", "  ")
     if more := winner.rivals[RIVALS:]:
-        yield f"  and {len(more):,} more that these seeds cannot tell from it"
+        yield f"  and {len(more):,} more that are not significantly worse"
     for warning in winner.warnings:
         yield from screen.wrap(f"warning: {warning}", "  ")

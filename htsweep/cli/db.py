@@ -10,29 +10,35 @@ from htsweep.cli import parsing
 
 
 def register(commands: parsing.Commands) -> None:
-    db = parsing.Commands(commands.add("db", None, "a SQLite index of results across sweeps", "db sync", "db summary"))
+    db = parsing.Commands(
+        commands.add("db", None, "manage a SQLite index of results across sweeps", "db sync", "db summary")
+    )
     db.add("init", init, "create the empty index", "db init")
 
     command = db.add("sync", sync, "index sweeps; with no source, all of them", "db sync", "db sync --local ~/evals")
     command.add_argument("sweeps", metavar="SWEEP", nargs="*", help="default: every sweep")
     command.add_argument("--manifest", action="append", default=[], help="one batch: SWEEP/N, or its manifest.json")
     command.add_argument("--local", action="append", default=[], metavar="DIR", help="a folder of eval_info.json files")
-    command.add_argument("--rebuild", action="store_true", help="start from nothing")
+    command.add_argument("--rebuild", action="store_true", help="delete the index first")
 
     _add_filters(db.add("list", list_runs, "list runs, the newest first", "db list --task Hopper-v4 --limit 10"), 50)
-    db.add("summary", summary, "the scores of each configuration", "db summary")
+    db.add("summary", summary, "print the scores of each configuration", "db summary")
 
     command = db.add("export", export, "write runs with their parameters and metrics", "db export -o runs.csv")
     _add_filters(command, None)
-    command.add_argument("--format", choices=("json", "csv"), help="default: by FILE's ending, else json")
-    command.add_argument("-o", "--output", metavar="FILE", help="default: print it")
+    command.add_argument("--format", choices=("json", "csv"), help="default: from FILE's extension, else json")
+    command.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of printing")
 
 
 def _add_filters(command: Any, limit: int | None) -> None:
     command.add_argument("--task", help="only runs of this task")
-    command.add_argument("--training-run", metavar="SWEEP[/RUN]", help="only evaluations of this")
+    command.add_argument("--training-run", metavar="SWEEP[/RUN]", help="only evaluations of this sweep or run")
     command.add_argument(
-        "--limit", type=parsing.unit(units.positive), default=limit, metavar="N", help=f"default: {limit}"
+        "--limit",
+        type=parsing.unit(units.positive),
+        default=limit,
+        metavar="N",
+        help=f"at most N runs; default: {limit or 'all'}",
     )
 
 

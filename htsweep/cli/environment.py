@@ -27,10 +27,10 @@ def register(commands: parsing.Commands) -> None:
     )
     command.add_argument("--commit", metavar="REV", default="", help="the git revision (default: HEAD)")
     command.add_argument(
-        "--tag", metavar="NAME", default="", help="its name; after the colon comes the commit, if nothing"
+        "--tag", metavar="NAME", default="", help="the image's name; the tag after the colon defaults to the commit"
     )
-    command.add_argument("--push", action="store_true", help="send it to the registry that its name starts with")
-    command.add_argument("--sif", action="store_true", help="also convert it for Apptainer")
+    command.add_argument("--push", action="store_true", help="upload the image to the registry in its name")
+    command.add_argument("--sif", action="store_true", help="also convert the image for Apptainer")
     command.add_argument("--dry-run", action="store_true", help="print the Dockerfile, and build nothing")
 
     command = env.add("clean", clean, "list, or delete, old staged files that nothing uses", "env clean --yes")
@@ -38,19 +38,19 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument(
         "--finished", action="store_true", help="also the environments and inputs that only done runs used"
     )
-    command.add_argument("--yes", action="store_true", help="delete them; without this it only lists them")
+    command.add_argument("--yes", action="store_true", help="delete the files instead of listing them")
 
     command = commands.add("shell", shell, "open a shell inside a job", "shell", "shell train 17")
     parsing.add_sweep(command, nargs="?")
     command.add_argument(
-        "run", metavar="RUN", nargs="?", type=parsing.unit(units.count), help="with that run's own code"
+        "run", metavar="RUN", nargs="?", type=parsing.unit(units.count), help="use the code that this run ran with"
     )
     parsing.add_backend(command)
 
     command = commands.add("doctor", doctor, "check the set-up, and whether machines match", "doctor train --probe")
     parsing.add_sweep(command, nargs="?")
     parsing.add_backend(command)
-    command.add_argument("--probe", action="store_true", help="send one small job, and wait for it")
+    command.add_argument("--probe", action="store_true", help="submit one small job, and wait for it")
 
 
 def build(arguments: Namespace) -> None:

@@ -51,7 +51,9 @@ def run(project: Project, host: Host, arguments: Namespace, argv: list[str]) -> 
     if handler is results.collect and not exit_status:
         from htsweep.engine import fetching
 
-        print(f"fetched it from {remote.name} to {project.shown(fetching.fetch(remote, arguments.sweep))}/")
+        print(f"downloaded the results from {remote.name} to {project.shown(fetching.fetch(remote, arguments.sweep))}/")
     elif sweep and exit_status < 2 and (getattr(arguments, "wait", False) or getattr(arguments, "watch", False)):
-        log.info(f"the files are on {remote.name}; `htsweep collect` fetches them, and `table` and `plot` work without")
+        log.info(
+            f"the files are on {remote.name}; `htsweep collect` downloads them; `table` and `plot` need no download"
+        )
     return exit_status

@@ -18,31 +18,37 @@ LISTED = 5
 
 
 def register(commands: parsing.Commands) -> None:
-    command = commands.add("du", du, "what takes the space", "du", "du train")
+    command = commands.add("du", du, "show the disk space that sweeps use", "du", "du train")
     parsing.add_sweep(command, nargs="?")
     command.add_argument("--json", action="store_true", help="print one JSON object, in bytes")
 
     command = commands.add(
         "prune",
         prune,
-        "free earlier attempts, the tarballs of collected runs, and chosen files",
+        "delete earlier attempts, the tarballs of collected runs, and chosen files",
         "prune train",
         "prune train --files '*.zip' -w learning-rate=0.01 --yes",
     )
     parsing.add_sweep(command)
     parsing.add_selection(command)
-    command.add_argument("--files", action="append", default=[], metavar="PATTERN", help="these too, but no metrics")
+    command.add_argument(
+        "--files",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="also delete matching files, except metric files",
+    )
     command.add_argument("--all", action="store_true", help=f"list everything, not the {LISTED} largest of each kind")
-    command.add_argument("-y", "--yes", action="store_true", help="delete; without it, only list")
+    command.add_argument("-y", "--yes", action="store_true", help="delete the files instead of listing them")
 
     command = commands.add("rename", rename, "give a sweep and its file another name", "rename train baseline")
     parsing.add_sweep(command)
-    command.add_argument("new", metavar="NEW", help="its new name")
+    command.add_argument("new", metavar="NEW", help="the new name")
 
     command = commands.add(
         "remove",
         remove,
-        "delete a sweep's results, or chosen runs; cancels what is live",
+        "delete a sweep's results, or chosen runs; cancels their jobs",
         "remove train",
         "remove train -w algo=old",
     )
@@ -78,7 +84,7 @@ def du(arguments: Namespace) -> None:
         screen.show(["", *screen.wrap(f"in {largest.name}'s merged/: {kinds}")])
     for usage in usages:
         if usage.parts["attempts"] or (usage.parts["merged"] and usage.parts["tarballs"]):
-            print(f"`htsweep prune {shlex.quote(usage.name)}` lists what can go")
+            print(f"`htsweep prune {shlex.quote(usage.name)}` lists what can be deleted")
             break
 
 
@@ -89,7 +95,7 @@ def _sizes(usages: list[Usage]) -> list[list[str]]:
     parts = [part for part in PARTS if any(usage.parts[part] for usage in usages)]
     sizes = {usage.name: [*(usage.parts[part] for part in parts), usage.total] for usage in usages}
     if len(usages) > 1:
-        sizes["(in all)"] = [sum(column) for column in zip(*sizes.values())]
+        sizes["(total)"] = [sum(column) for column in zip(*sizes.values())]
     cells = [[name, *(show_bytes(size) if size else "" for size in row)] for name, row in sizes.items()]
     return [["", *parts, "total"], *cells]
 
@@ -102,9 +108,9 @@ def prune(arguments: Namespace) -> None:
     )
     _show_pruning(pruning, None if arguments.all else LISTED)
     if unfinished := {file.run.run.number for file in pruning.files if file.run.state != "done"}:
-        print(f"some are of {plural(len(unfinished), 'unfinished run')}, which `retry --resume` may need them for")
+        print(f"some files belong to {plural(len(unfinished), 'unfinished run')}; `retry --resume` may need them")
     if pruning.metrics:
-        print(f"kept, for holding metrics: {plural(len(pruning.metrics), 'file')}, such as {pruning.metrics[0].name}")
+        print(f"kept because of metrics: {plural(len(pruning.metrics), 'file')}, such as {pruning.metrics[0].name}")
     elif arguments.files and not pruning.files:
         print(f"no file matches {' or '.join(arguments.files)}")
     if not (pruning.attempts or pruning.copies or pruning.files):
@@ -112,7 +118,7 @@ def prune(arguments: Namespace) -> None:
     elif arguments.yes:
         print(f"freed about {show_bytes(pruning.size)}")
     else:
-        print(f"this would free about {show_bytes(pruning.size)}; nothing was deleted, which takes --yes")
+        print(f"this would free about {show_bytes(pruning.size)}; add --yes to delete")
 
 
 def _show_pruning(pruning: Pruning, limit: int | None) -> None:
@@ -161,9 +167,9 @@ def remove(arguments: Namespace) -> int:
     if not arguments.yes:
         if not sys.stdin.isatty():
             raise HtsweepError(
-                f"remove would delete {description} for good, and there is no terminal to ask on", "add --yes"
+                f"remove would delete {description} permanently, and there is no terminal to ask on", "add --yes"
             )
-        print(f"cancel what is live, and delete {description} for good? [y/N] ", end="", flush=True)
+        print(f"cancel any active jobs, and permanently delete {description}? [y/N] ", end="", flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("nothing was deleted")
             return 1

@@ -30,7 +30,9 @@ def register(commands: parsing.Commands) -> None:
     )
     command.add_argument("folder", metavar="DIR", nargs="?", default=".", help="default: the current folder")
     command.add_argument("--example", action="store_true", help="write the RL example, as in an empty folder")
-    command.add_argument("--from", dest="bundle", metavar="BUNDLE", help="with the code, settings and runs of a bundle")
+    command.add_argument(
+        "--from", dest="bundle", metavar="BUNDLE", help="restore the code, settings and runs of a bundle"
+    )
 
     command = commands.add("show", show, "list a sweep's runs and total resources; changes nothing", "show train 10")
     _add_sweep_and_seeds(command)
@@ -40,7 +42,7 @@ def register(commands: parsing.Commands) -> None:
     command = commands.add(
         "submit",
         submit,
-        "queue every run that is neither done nor live, with today's code",
+        "submit every run that is not done or active, with the current code",
         "submit train 10 --limit 5 --wait",
         "submit train 10",
         "submit train --run 7 --rerun",
@@ -54,16 +56,22 @@ def register(commands: parsing.Commands) -> None:
     _add_sending(command)
     parsing.add_selection(command)
     command.add_argument(
-        "--limit", type=parsing.unit(units.positive), metavar="N", help="a trial of N runs from all over"
+        "--limit", type=parsing.unit(units.positive), metavar="N", help="submit only N runs, spread over the sweep"
     )
     command.add_argument(
-        "--commit", action="append", default=[], metavar="REV", help="this revision's code; twice for A/B"
+        "--commit",
+        action="append",
+        default=[],
+        metavar="REV",
+        help="use this revision's code; give two for an A/B test",
     )
-    command.add_argument("--image", action="append", default=[], help="in this container; twice for A/B")
-    command.add_argument("--rerun", action="store_true", help="done and active runs too; results move to attempts/")
-    command.add_argument("--rerun-stale", action="store_true", help="the same for the runs that are stale")
+    command.add_argument("--image", action="append", default=[], help="run in this container; give two for an A/B test")
+    command.add_argument(
+        "--rerun", action="store_true", help="also repeat done and active runs; results move to attempts/"
+    )
+    command.add_argument("--rerun-stale", action="store_true", help="as --rerun, but only for stale runs")
     command.add_argument("--accept-changes", action="store_true", help="record that the changes affect no result")
-    command.add_argument("--like", metavar="VERSION", help="with the code and settings of this version, or of SWEEP/N")
+    command.add_argument("--like", metavar="VERSION", help="use the code and settings of this version, or of SWEEP/N")
 
     command = commands.add(
         "retry",
@@ -76,10 +84,14 @@ def register(commands: parsing.Commands) -> None:
     )
     parsing.add_sweep(command)
     parsing.add_selection(command)
-    command.add_argument("--resume", action="store_true", help="cancelled runs too, each from its last attempt's files")
-    command.add_argument("--kind", choices=FAILURES, action="append", metavar="KIND", help="%(choices)s")
-    command.add_argument("--memory", type=parsing.unit(units.gigabytes), metavar="GB", help="ask for this much instead")
-    command.add_argument("--disk", type=parsing.unit(units.gigabytes), metavar="GB", help="ask for this much instead")
+    command.add_argument(
+        "--resume", action="store_true", help="continue from the last attempt's files; includes cancelled runs"
+    )
+    command.add_argument(
+        "--kind", choices=FAILURES, action="append", metavar="KIND", help="only this kind of failure: %(choices)s"
+    )
+    command.add_argument("--memory", type=parsing.unit(units.gigabytes), metavar="GB", help="the new memory request")
+    command.add_argument("--disk", type=parsing.unit(units.gigabytes), metavar="GB", help="the new disk request")
     parsing.add_set(command)
     _add_sending(command)
 
@@ -94,22 +106,26 @@ def _add_sweep_and_seeds(command: Any) -> None:
         help="a count, or seeds such as 100-109 or 3,8,11; default: as last time, at first 1",
     )
     command.add_argument(
-        "--until-decided", metavar="PARAM", help="add SEEDS more, task by task, until its values can be told apart"
+        "--until-decided",
+        metavar="PARAM",
+        help="add SEEDS more seeds to each task until PARAM's values differ significantly",
     )
-    command.add_argument("--max-seeds", type=parsing.unit(units.positive), metavar="N", help="of those; default: 30")
+    command.add_argument(
+        "--max-seeds", type=parsing.unit(units.positive), metavar="N", help="the limit for --until-decided; default: 30"
+    )
     parsing.add_set(command)
 
 
 def _add_sending(command: Any) -> None:
     """Add the flags that submit and retry share."""
     parsing.add_backend(command)
-    command.add_argument("--dry-run", action="store_true", help="print what would be sent, and change nothing")
+    command.add_argument("--dry-run", action="store_true", help="print what would be submitted, and change nothing")
     command.add_argument(
         "--runs-per-job", type=parsing.unit(units.positive), metavar="K", help="pack K short runs into a job"
     )
     command.add_argument("--wait", action="store_true", help="wait for the runs, then collect them")
     command.add_argument(
-        "-p", "--max-parallel", type=parsing.unit(units.positive), metavar="N", help="at most N at once"
+        "-p", "--max-parallel", type=parsing.unit(units.positive), metavar="N", help="run at most N at a time"
     )
 
 
@@ -208,11 +224,11 @@ def submit(arguments: Namespace) -> int:
             break
         except ChangedExperiment as error:
             options |= _ask(error, arguments.dry_run)
-    empty_message = "nothing to submit: every run is done or live"
+    empty_message = "nothing to submit: every run is done or active"
     if (arguments.run or arguments.where) and not sent.asked:
         empty_message = "nothing to submit: no run is selected"
     elif arguments.run or arguments.where:
-        empty_message = "nothing to submit: these runs are done or live; --rerun repeats done ones"
+        empty_message = "nothing to submit: these runs are done or active; --rerun repeats done ones"
     elif len(arguments.commit) == 1:
         empty_message += "; name two revisions to compare them, or use --rerun"
     return report(sent, arguments, empty_message)
@@ -256,9 +272,7 @@ def retry(arguments: Namespace) -> int:
         overrides=overrides(arguments),
         resume=arguments.resume,
     )
-    empty_message = (
-        "nothing to retry: none of these runs is in the state failed (`submit` sends cancelled and new ones)"
-    )
+    empty_message = "nothing to retry: none of these runs has failed (use `submit` for cancelled and new runs)"
     if arguments.resume:
         empty_message = "nothing to resume: none of these runs is failed or cancelled"
     return report(sent, arguments, empty_message)
@@ -286,7 +300,7 @@ def report(sent: Sent, arguments: Namespace, empty_message: str) -> int:
         run_keys = None if sent.searches else {(command.key, seed) for command, seed in sent.asked}
         return monitor.wait(Wait(sent.tracker, run_keys), Style())
     if sent.searches and sent.survey.searching:
-        print("the search goes on by itself, also while you are logged out")
+        print("the search continues automatically, even after you log out")
     if sent.count or sent.searches:
         print(f"next: htsweep status {shlex.quote(sent.survey.store.name)}")
     return 0
@@ -315,8 +329,8 @@ def _summarise(sent: Sent, dry_run: bool, empty_message: str) -> None:
             else empty_message
         )
     elif dry_run:
-        print(f"would send {runs} to {sent.batches[0].backend}; nothing was changed")
+        print(f"would submit {runs} to {sent.batches[0].backend}; nothing was changed")
     elif not sent.finished and (sent.survey.searching or not sent.searches):
-        print(f"queued {runs} (and {skipped:,} done or live already)" if skipped > 0 else f"queued {runs}")
+        print(f"queued {runs} (and {skipped:,} already done or active)" if skipped > 0 else f"queued {runs}")
     if waiting := sum(len(batch.runs) for batch in sent.batches if batch.waits):
-        print(f"{waiting:,} of them will follow their training runs, by themselves")
+        print(f"{waiting:,} of them will follow their training runs automatically")

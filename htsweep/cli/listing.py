@@ -21,7 +21,7 @@ def register(commands: parsing.Commands) -> None:
     command = commands.add("export", export, "write a sweep as a command file", "export tune -o commands/fixed.txt")
     parsing.add_sweep(command)
     parsing.add_set(command)
-    command.add_argument("-o", "--output", metavar="FILE", help="default: print it")
+    command.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of printing")
 
 
 def _experiments(project: Project) -> Iterator[tuple[object, ...]]:
@@ -51,7 +51,7 @@ def _manifests(project: Project) -> Iterator[tuple[object, ...]]:
 
     from htsweep.store.folder import Store
 
-    yield "manifest", "sent", "backend", "runs", "code", "tags"
+    yield "manifest", "submitted", "backend", "runs", "code", "tags"
     batches = [batch for store in Store.every(project) for batch in store.batches()]
     for batch in sorted(batches, key=lambda batch: batch.created):
         created = time.strftime("%Y-%m-%d %H:%M", time.localtime(batch.created))

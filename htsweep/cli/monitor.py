@@ -25,29 +25,37 @@ CLEAR = "\x1b[H\x1b[2J"
 
 
 def register(commands: parsing.Commands) -> None:
-    command = commands.add("status", status, "what is done, what failed and why", "status", "status train --watch")
+    command = commands.add("status", status, "show what is done, what failed and why", "status", "status train --watch")
     parsing.add_sweep(command, nargs="?")
     parsing.add_manifest(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
-    command.add_argument("--all", action="store_true", help="every configuration and every group of failures")
-    command.add_argument("--wait", action="store_true", help="wait until no run is live, collect, exit 1 on failures")
-    command.add_argument("--watch", action="store_true", help="as --wait, and redraw as the event log grows")
+    command.add_argument("--all", action="store_true", help="show every configuration and every cause of failure")
+    command.add_argument(
+        "--wait", action="store_true", help="wait for all runs, collect them, and exit 1 if any failed"
+    )
+    command.add_argument("--watch", action="store_true", help="as --wait, and keep the screen up to date")
 
-    command = commands.add("logs", logs, "a run's logs, or those of the failed runs", "logs train", "logs train 17 -f")
+    command = commands.add(
+        "logs", logs, "print a run's logs, or the failed runs' logs", "logs train", "logs train 17 -f"
+    )
     parsing.add_sweep(command)
     command.add_argument(
         "run", metavar="RUN", nargs="?", type=parsing.unit(units.count), help="default: the failed runs"
     )
     parsing.add_where(command)
     command.add_argument("-n", "--lines", type=parsing.unit(units.positive), metavar="N", help="only the last N lines")
-    command.add_argument("-f", "--follow", action="store_true", help="print what the run prints, until it ends")
+    command.add_argument("-f", "--follow", action="store_true", help="keep printing new output until the run ends")
 
-    command = commands.add("cancel", cancel, "cancel live runs", "cancel train", "cancel train -w env-id=Ant-v4")
+    command = commands.add(
+        "cancel", cancel, "cancel queued and running runs", "cancel train", "cancel train -w env-id=Ant-v4"
+    )
     parsing.add_sweep(command, nargs="?")
     parsing.add_manifest(command)
     parsing.add_selection(command)
     command.add_argument("--dry-run", action="store_true", help="list the runs, and change nothing")
-    command.add_argument("--now", action="store_true", help="no grace; on a pool, no files come home either")
+    command.add_argument(
+        "--now", action="store_true", help="kill without a grace period; on a pool, no files are copied back"
+    )
 
 
 def logs(arguments: Namespace) -> None:
@@ -55,10 +63,10 @@ def logs(arguments: Namespace) -> None:
     from htsweep.ops.logs import choose, logs
 
     if arguments.follow and arguments.run is None:
-        raise HtsweepError("-f follows one run", f"name it, as in: htsweep logs {arguments.sweep} 0 -f")
+        raise HtsweepError("-f follows one run", f"give the run's number, as in: htsweep logs {arguments.sweep} 0 -f")
     status, selected = choose(arguments.sweep, arguments.run, arguments.where)
     if not selected:
-        print(f"no such run has failed; `htsweep logs {status.sweep} RUN` shows any run")
+        print(f"none of these runs has failed; `htsweep logs {status.sweep} RUN` shows any run")
     several = arguments.run is None
     lines = arguments.lines or (LINES_OF_EACH if several else None)
     for run_status in selected:
@@ -139,9 +147,6 @@ def cancel(arguments: Namespace) -> None:
 
 
 def status(arguments: Namespace) -> int:
-    if arguments.sweep and not (arguments.manifest or arguments.json or arguments.wait or arguments.watch):
-        _show_sweep(arguments.sweep, arguments.all)
-        return 0
     from htsweep.cli.status_screen import Style, show_overview
     from htsweep.ops import status
 
@@ -155,23 +160,6 @@ def status(arguments: Namespace) -> int:
     else:
         style.show([status.status(arguments.sweep, manifest=arguments.manifest)])
     return 0
-
-
-def _show_sweep(sweep: str, everything: bool) -> None:
-    from htsweep.cli import screen
-    from htsweep.config.project import Project
-    from htsweep.engine.resting import Answer
-
-    answer = Answer(Project.find(), sweep, "screen", f"{screen.width()} {everything}")
-    if not (lines := answer.recall()):
-        from htsweep.cli.status_screen import render
-        from htsweep.ops.status import status
-
-        found = status(sweep)
-        lines = list(render(found, everything))
-        if found.sweep == sweep and "failed" not in found.counts:  # the advice on those goes by many other files
-            answer.keep(found, lines)
-    screen.show(lines)
 
 
 def wait(awaited: Wait, style: Style, watch: bool = False) -> int:

@@ -82,7 +82,7 @@ class Commands:
 
 def add_host(command: Any) -> None:
     command.add_argument(
-        "--host", metavar="NAME", default=argparse.SUPPRESS, help="the access point, as ssh knows it; or none"
+        "--host", metavar="NAME", default=argparse.SUPPRESS, help="run on this access point (its ssh name), or `none`"
     )
 
 
@@ -133,7 +133,7 @@ def add_set(command: Any) -> None:
 
 def add_backend(command: Any) -> None:
     command.add_argument(
-        "--backend", choices=BACKENDS, help="default: the setting, else condor if it is here, else local"
+        "--backend", choices=BACKENDS, help="default: the setting, else condor if installed, else local"
     )
 
 
@@ -145,5 +145,7 @@ def add_where(command: Any) -> None:
 
 def add_selection(command: Any) -> None:
     """Add `--run` and `--where`."""
-    command.add_argument("--run", type=unit(units.numbers), action="extend", metavar="N", help="such as 3,8,10-12")
+    command.add_argument(
+        "--run", type=unit(units.numbers), action="extend", metavar="N", help="only these runs, such as 3,8,10-12"
+    )
     add_where(command)

@@ -63,7 +63,7 @@ def alarms(status: Status) -> Iterator[str]:
         first, numbers = runs[0], [str(run_status.run.number) for run_status in runs]
         text = f"warning: run {first.run.number} ({status.label(first)}) {problem}"
         if others := numbers[1:]:
-            text += f"; likewise {'run' if len(others) == 1 else 'runs'} {', '.join(others[:LISTED])}"
+            text += f"; the same for {'run' if len(others) == 1 else 'runs'} {', '.join(others[:LISTED])}"
             text += f" and {len(others) - LISTED:,} more, which --json marks" if others[LISTED:] else ""
         yield ""
         yield from screen.wrap(text)

@@ -43,7 +43,7 @@ def show_collected(result: Collected, brief: bool = False) -> None:
         for line in lines[:LISTED]:
             log.warning(line)
         if lines[LISTED:]:
-            log.warning(f"... and {len(lines) - LISTED:,} more like that")
+            log.warning(f"... and {len(lines) - LISTED:,} more such warnings")
     if result.clashes:
         log.warning(_clash(result))
 
@@ -61,6 +61,6 @@ def _clash(result: Collected) -> str:
     folders = [*(f"{{param.{name}}}" for name in varying), "seed{seed}"]
     template = "/".join(folders) if len(folders) <= 4 else "run{run}"
     return (
-        f"clash at {paths}: {runs} wrote other bytes, kept under names such as {kept}; "
-        f'for a folder each, set merge_as: "{template}" and collect again'
+        f"clash at {paths}: {runs} wrote different contents, kept under names such as {kept}; "
+        f'to give each run a folder, set merge_as: "{template}" and collect again'
     )

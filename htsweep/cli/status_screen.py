@@ -93,13 +93,13 @@ def _still_to_send(status: Status) -> Iterator[str]:
             run_status.state == "failed" and run_status.run.number not in status.unplanned for run_status in status.runs
         )
         also = f", and the {failed:,} failed" if failed else ""
-        yield f"\n`{status.resubmission}` sends the {units.plural(len(unsubmitted), 'new or cancelled run')}{also}"
+        yield f"\n`{status.resubmission}` submits the {units.plural(len(unsubmitted), 'new or cancelled run')}{also}"
     if any(run_status.state == "cancelled" and run_status.has_files for run_status in status.runs):
         resume_command = f"htsweep retry {shlex.quote(status.sweep)} --resume"
-        yield f"`{resume_command}` sends the cancelled and failed runs, with any files that they left"
+        yield f"`{resume_command}` continues the cancelled and failed runs from any saved files"
     unplanned = (run_status for run_status in status.runs if run_status.run.number in status.unplanned)
     if any(run_status.run.command.inputs and run_status.state in ("new", "cancelled") for run_status in unplanned):
-        yield "\n`submit` evaluates only sources that are done or live; failed training needs a `retry` first"
+        yield "\n`submit` evaluates only sources that are done or active; `retry` failed ones"
 
 
 def _causes(status: Status, everything: bool) -> Iterator[str]:

@@ -15,23 +15,27 @@ def register(commands: parsing.Commands) -> None:
     summary = "show what has changed since the stale runs, or between two versions"
     command = commands.add("diff", diff, summary, "diff train", "diff train 5ad977ae 9b01c3f2")
     parsing.add_sweep(command)
-    command.add_argument("old", metavar="OLD", nargs="?", help="a version or SWEEP/N; default: those of the stale runs")
-    command.add_argument("new", metavar="NEW", nargs="?", help="another; default: today's files")
+    command.add_argument(
+        "old", metavar="OLD", nargs="?", help="a version or SWEEP/N; default: the stale runs' versions"
+    )
+    command.add_argument("new", metavar="NEW", nargs="?", help="a second version; default: the current files")
     parsing.add_where(command)
 
-    summary = "what a figure, a table or a run was made with"
+    summary = "show how a figure, a table or a run was made"
     command = commands.add("provenance", provenance, summary, "provenance curves.pdf", "provenance train 7")
     command.add_argument("sweep", metavar="FILE|SWEEP", help="a figure or table; or, before RUN, a sweep or bundle")
     command.add_argument("run", metavar="RUN", nargs="?", type=parsing.unit(units.count), help="a run's number")
     command.add_argument("--json", action="store_true", help="print one JSON object")
 
     command = commands.add(
-        "usage", usage, "CPU hours and GPU hours by hardware", "usage", "usage train tune -o use.tex"
+        "usage", usage, "show CPU hours and GPU hours by hardware", "usage", "usage train tune -o use.tex"
     )
-    command.add_argument("sweeps", metavar="SWEEP", nargs="*", help="default: all").completer = parsing.sweep_names
+    command.add_argument(
+        "sweeps", metavar="SWEEP", nargs="*", help="default: every sweep"
+    ).completer = parsing.sweep_names
     analysis.add_format(command)
     analysis.add_no_provenance(command)
-    command.add_argument("--json", action="store_const", const="json", dest="format", help="as --format json")
+    command.add_argument("--json", action="store_const", const="json", dest="format", help="the same as --format json")
 
 
 def diff(arguments: Namespace) -> None:

@@ -109,7 +109,7 @@ def parse(text: str, display_name: str) -> Any:
         line = mark.line + 1 if mark else 1
         raise HtsweepError(
             f"{display_name}:{line}: this is not valid YAML: {getattr(error, 'problem', error)}",
-            "indent with blanks, not tabs, and quote values that hold ': ' or start with {, * or !",
+            "indent with spaces, not tabs, and quote values that contain ': ' or start with {, * or !",
         ) from None
 
 
@@ -149,7 +149,7 @@ def _table(node: Any, display_name: str, location: str) -> Table:
 
 def _check_entry(key: Text, value: object, earlier: dict[str, Any]) -> None:
     if value is None and not key.quoted and (":" in key or "=" in key):
-        raise HtsweepError(f"{key.place}: {key!r} has no value", "write `key: value`, with a blank")
+        raise HtsweepError(f"{key.place}: {key!r} has no value", "write `key: value`, with a space")
     if key in earlier:
         raise HtsweepError(f"{key.place}: the key {key!r} is given twice", "keep one of them")
 

@@ -19,7 +19,7 @@ from htsweep.progress import log
 
 NONE = "none"
 LAST_HOST = f"{HOSTS}/last"
-_name = matching(r"(\w[\w.@%+-]*)?", "must be a name as ssh takes it, such as ap or me@ap.example.org")
+_name = matching(r"(\w[\w.@%+-]*)?", "must be a host name for ssh, such as ap or me@ap.example.org")
 
 
 def _command(value: Any, path: str) -> tuple[str, ...]:
@@ -72,5 +72,5 @@ def _warn_of_earlier_host(project: Project) -> None:
     with suppress(OSError):
         name = (project.root / LAST_HOST).read_text().strip()
         log.warning(
-            f"this is about this machine alone, though the project has run on {name}; say --host {name}, or --host none"
+            f"using only this machine, although the project has run on {name}; pass --host {name}, or --host none"
         )

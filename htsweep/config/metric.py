@@ -42,7 +42,7 @@ class Metric:
 
 def read_metric(value: Any, path: str) -> Metric:
     if isinstance(value, list):
-        raise fault(value, path, "must be one metric", "name the one that counts most; -m chooses any other")
+        raise fault(value, path, "must be one metric", "name the main metric here, and choose others with -m")
     table = value if isinstance(value, dict) else {"name": value}
     metric = build(Metric, table, path)
     if metric.pattern and not metric.name:

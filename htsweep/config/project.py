@@ -79,4 +79,4 @@ class Project:
             return jinja.from_string(read_text(path)).render(context)
         except jinja2.TemplateError as error:
             location = f"{self.shown(path)}:{getattr(error, 'lineno', '')}".rstrip(":")
-            raise HtsweepError(f"{location}: {error}", "mend the template, or delete it to use the built-in") from None
+            raise HtsweepError(f"{location}: {error}", "fix the template, or delete it to use the built-in") from None

@@ -13,10 +13,10 @@ from htsweep.names import BACKENDS
 
 _WHY: dict[Scope, tuple[str, str]] = {
     "build": ("only `htsweep env build` reads it", "set it in htsweep.yaml, and build again"),
-    "analysis": ("it says how results are read, and needs no new runs", "set it in htsweep.yaml or the sweep's file"),
+    "analysis": ("it only affects how results are read", "set it in htsweep.yaml or the sweep's file"),
     "project": (
         "the runs keep the code, inputs and environment that they ran with",
-        "`htsweep submit` takes it, and sends failed runs again with today's code; --run and -w select among them",
+        "use `htsweep submit`, which resubmits failed runs with the current code; --run and -w select among them",
     ),
 }
 

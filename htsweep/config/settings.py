@@ -381,5 +381,5 @@ def read_settings(raw: dict[str, Any]) -> Settings:
     """Validate raw settings. A backend's section is not checked here; the backend reads it."""
     general = {name: value for name, value in raw.items() if name not in BACKENDS}
     if name := next((name for name in general if name in OF_THE_PROJECT), None):
-        raise fault(name, name, "holds for the whole project", "write it in htsweep.yaml")
+        raise fault(name, name, "applies to the whole project", "write it in htsweep.yaml")
     return replace(build(Settings, general, elsewhere=OF_THE_PROJECT), typed=raw)

@@ -93,14 +93,14 @@ class Site:
         for route in self.transfer:
             if size <= route.up_to * units.GB and self.staging.startswith(route.under) and name.startswith(route.only):
                 return route
-        message = f"{name} is {units.show_size(size / units.GB)}, more than the site profile can send to a job"
+        message = f"{name} is {units.show_size(size / units.GB)}, more than the site profile can transfer to a job"
         raise HtsweepError(message, "split it, or ask the site's staff and add a `transfer` rule to the profile")
 
     def area(self, project: Project) -> Path:
         """Return this project's folder in the site's staging area."""
         if not os.path.isdir(self.staging):
             hint = "ask the site for one, then set STAGING, or `staging` in htsweep.yaml"
-            raise HtsweepError(f"large files need a staging area, and {self.staging or 'none'!r} is no folder", hint)
+            raise HtsweepError(f"large files need a staging area, and {self.staging or 'none'!r} is not a folder", hint)
         if not re.fullmatch(r"[\w./+@-]+", self.staging):
             raise HtsweepError(f"the staging area {self.staging!r} cannot be part of a URL", "use a plain path")
         name = re.sub(r"[^\w-]", "_", project.root.name, flags=re.A)
@@ -125,7 +125,7 @@ class Site:
     def _class_named(self, requested: str) -> str:
         by_lower_case = {name.lower(): name for name in self.job_lengths}
         if by_lower_case and requested.lower() not in by_lower_case:
-            raise HtsweepError(f"no job_length {requested!r} here", suggest(requested, self.job_lengths))
+            raise HtsweepError(f"the site has no job_length {requested!r}", suggest(requested, self.job_lengths))
         return by_lower_case.get(requested.lower(), requested)
 
     def time_limit(self, settings: Settings, command: Command) -> float:

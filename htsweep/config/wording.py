@@ -22,7 +22,6 @@ class Wording:
     names: dict[str, str] = field(default_factory=dict)  # labels of parameters and metrics
     values: dict[str, dict[str, str]] = field(default_factory=dict)  # for each parameter, its values' labels in order
     colours: dict[str, str] = field(default_factory=dict)  # by label or by value
-    sweeps: tuple[str, ...] = ()  # the project's, in the order in which they take the palette's colours
     original: Wording | None = None  # set once sweeps have been given the labels of their methods
 
     @property
@@ -87,5 +86,5 @@ def _colour(name: str, colour: Any) -> str:
 
     if not (isinstance(colour, str) and is_color_like(str(colour))):
         hint = 'write a name such as teal, or "#d55e00" with the quotes, since # starts a comment'
-        raise fault(name, f"colors.{name}", f"is no colour: {colour or ''!r}", hint)
+        raise fault(name, f"colors.{name}", f"is not a colour: {colour or ''!r}", hint)
     return to_hex(str(colour))

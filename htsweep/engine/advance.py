@@ -43,7 +43,7 @@ def advance(tracker: Tracker, ask: bool = True) -> list[Survey]:
                 release(tracker, state, batch, ask=False)
             except HtsweepError as error:
                 state.stalled.append(batch)
-                state.notes.append(f"the waiting runs of batch {batch.number} could not be sent: {error}")
+                state.notes.append(f"the waiting runs of batch {batch.number} could not be submitted: {error}")
         if state.searching:
             _steer(tracker, state)
         room.guard(tracker, state)
@@ -59,7 +59,7 @@ def _steer(tracker: Tracker, state: Survey) -> None:
         steering.step(tracker, state)
     except SchedulerError as error:
         state.stalled.append(batch)
-        state.notes.append(f"the next runs of the search could not be sent: {error}")
+        state.notes.append(f"the next runs of the search could not be submitted: {error}")
     if not state.searching:
         steering.dismiss(tracker, batch)
 

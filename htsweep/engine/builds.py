@@ -114,7 +114,7 @@ def _finished(store: Store) -> bool:
 def _failure(status: Status, run_status: RunStatus, revision: Revision, recipe: Recipe) -> SchedulerError:
     path, store = diagnosis.best_log(status, run_status), status.store
     lines = "".join(f"\n  | {line}" for line in diagnosis.tail(path)[-12:]) if path else ""
-    hint = f"mend it and build again; the whole log is in {store.project.shown(store.folder)}/logs/"
+    hint = f"fix the error and build again; the whole log is in {store.project.shown(store.folder)}/logs/"
     outside = [file for file in recipe.files if not file.is_relative_to(revision.folder)]
     if outside and recipe.source.endswith(".lock"):
         name = os.path.relpath(outside[0], revision.folder)

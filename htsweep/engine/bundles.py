@@ -1,4 +1,8 @@
-"""A sweep in one file: a small project that holds it alone, with each run's state as it was and only its metrics."""
+"""The bundle format, and how to read it.
+
+A bundle is one file that holds a small project with one sweep: its records, the state of each run when the bundle was
+made, and of the results only the metric files.
+"""
 
 from __future__ import annotations
 
@@ -28,12 +32,14 @@ from htsweep.values import Failure, Input, Observation, Raced, Run, State
 from htsweep.worker.spec import Outcome
 
 INDEX = "htsweep-bundle.json"
-LARGEST = 50 * GB  # unpacked
+LARGEST = 50 * GB  # the limit on a bundle's unpacked size
 _FAULTS = (Unreadable, zipfile.BadZipFile, zlib.error, EOFError)
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 
 
 class Frozen(NamedTuple):
+    """A `RunStatus` as plain values, with numbers in place of its run and batch."""
+
     run: int
     batch: int
     job: int
@@ -51,17 +57,38 @@ class Frozen(NamedTuple):
 
 @dataclass
 class Bundle:
+    """The content of htsweep-bundle.json."""
+
     sweep: str
     runs: list[Frozen]
-    roles: dict[int, str] = field(default_factory=dict)  # an evaluation's come from a sweep that is not here
-    tuned: list[str] = field(default_factory=list)  # and so do these
+    roles: dict[int, str] = field(default_factory=dict)  # for an evaluation, from a sweep that is not bundled
+    tuned: list[str] = field(default_factory=list)  # likewise
     failed_sources: list[Input] = field(default_factory=list)
     source_versions: dict[str, str] = field(default_factory=dict)
 
 
-def frozen(item: RunStatus) -> Frozen:
-    assert item.batch
-    return Frozen(item.run.number, item.batch.number, *(getattr(item, name) for name in Frozen._fields[2:]))
+@dataclass
+class Question:
+    """A request to a host for the changes in a mirrored sweep."""
+
+    sweep: str  # as the user typed it
+    running: bool  # whether to poll running jobs for their curves
+    held: dict[str, dict[int, str]]  # by sweep: the stamps of the runs that the mirror already has
+
+
+@dataclass
+class Fetched:
+    """The index of a mirrored sweep, which the host returns with the changed files."""
+
+    sweep: str = ""
+    stamps: dict[int, str] = field(default_factory=dict)  # of finished runs; a stamp changes with the run's files
+    order: list[str] = field(default_factory=list)  # all the project's sweeps, by first submission
+
+
+def frozen(run_status: RunStatus) -> Frozen:
+    assert run_status.batch
+    shared = [getattr(run_status, name) for name in Frozen._fields[2:]]
+    return Frozen(run_status.run.number, run_status.batch.number, *shared)
 
 
 def _start(path: str) -> bytes:
@@ -69,16 +96,17 @@ def _start(path: str) -> bytes:
         return stream.read(4)
 
 
-def is_one(typed: str) -> bool:
-    """Packed or not. A sweep's own file is text."""
-    if os.path.isdir(typed):
-        return os.path.isfile(f"{typed}/{INDEX}")
-    return os.path.isfile(typed) and _start(typed).startswith((_GZIP, _ZIP))
+def is_one(path: str) -> bool:
+    """Return whether a path looks like a bundle, packed or unpacked. A sweep file is text, and so never does."""
+    if os.path.isdir(path):
+        return os.path.isfile(f"{path}/{INDEX}")
+    return os.path.isfile(path) and _start(path).startswith((_GZIP, _ZIP))
 
 
 def refuse_to_overwrite(path: Path) -> None:
+    """Raise an error if the path exists and is not a bundle."""
     if path.exists() and not _has_an_index(str(path)):
-        raise HtsweepError(f"{path} is there already, and is no bundle", "choose another name with -o")
+        raise HtsweepError(f"{path} already exists and is not a bundle", "choose another name with -o")
 
 
 def _has_an_index(path: str) -> bool:
@@ -91,16 +119,17 @@ def _has_an_index(path: str) -> bool:
     return False
 
 
-def opened(typed: str) -> Status:
-    if os.path.isdir(typed):
-        return _read(Path(typed).resolve(), typed)
-    status = os.stat(typed)
-    return _opened(typed, (status.st_ino, status.st_size, status.st_mtime_ns))
+def opened(path: str) -> Status:
+    """Return the status of the sweep in a bundle. A packed bundle is unpacked into a temporary folder."""
+    if os.path.isdir(path):
+        return _read(Path(path).resolve(), path)
+    stat = os.stat(path)
+    return _opened(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns))
 
 
 @functools.cache
 def _opened(path: str, _version: object) -> Status:
-    """It is unpacked into a folder that lasts as long as this process."""
+    """Unpack a bundle into a folder that lasts until this process ends. `_version` is only part of the cache key."""
     root = Path(tempfile.mkdtemp(prefix="htsweep-bundle-"))
     atexit.register(shutil.rmtree, root, ignore_errors=True)
     unpack(path, root)
@@ -110,45 +139,47 @@ def _opened(path: str, _version: object) -> Status:
 def _read(root: Path, path: str) -> Status:
     bundle = records.read(root / INDEX, Bundle)
     if not bundle:
-        raise HtsweepError(f"{path} is no bundle of htsweep's", "`htsweep bundle SWEEP -o FILE` makes one")
+        raise HtsweepError(f"{path} is not a bundle made by htsweep", "`htsweep bundle SWEEP -o FILE` makes one")
     store = Store.of(Project(root), os.path.basename(bundle.sweep))
     try:
         status = Status(store, thawed(store, bundle.runs), [], may_write=False)
     except KeyError:
-        raise HtsweepError(f"{path} lacks some of its records", "make it anew") from None
+        raise HtsweepError(f"{path} lacks some of its records", "make the bundle again") from None
     status.raced, status.failed_sources = Raced(bundle.roles, bundle.tuned), bundle.failed_sources
     status.source_versions = bundle.source_versions
     return status
 
 
 def thawed(store: Store, runs: list[Frozen]) -> list[RunStatus]:
-    sent = {(batch.number, run.number): (batch, run) for batch in store.batches() for run in batch.runs}
-    return [_thawed(one, *sent[one.batch, one.run]) for one in runs]
+    """Rebuild the status of runs from their snapshots and the store's batches."""
+    by_number = {(batch.number, run.number): (batch, run) for batch in store.batches() for run in batch.runs}
+    return [_thawed(snapshot, *by_number[snapshot.batch, snapshot.run]) for snapshot in runs]
 
 
-def _thawed(one: Frozen, batch: Batch, run: Run) -> RunStatus:
-    return RunStatus(run, batch=batch, **{name: getattr(one, name) for name in Frozen._fields[2:]})
+def _thawed(snapshot: Frozen, batch: Batch, run: Run) -> RunStatus:
+    return RunStatus(run, batch=batch, **{name: getattr(snapshot, name) for name in Frozen._fields[2:]})
 
 
 def holds(store: Store) -> bool:
+    """Return whether a sweep's folder is inside an unpacked bundle."""
     return (store.project.root / INDEX).exists()
 
 
 def unpack(path: str, root: Path) -> None:
     try:
         _unpack(path, root)
-    except _FAULTS as problem:
-        reason = str(problem).removeprefix("its tarball is damaged: ")
-        raise HtsweepError(f"{path} cannot be opened: {reason}", "copy it again, or make it anew") from None
+    except _FAULTS as error:
+        reason = str(error).removeprefix("its tarball is damaged: ")
+        raise HtsweepError(f"{path} cannot be opened: {reason}", "copy the bundle again, or make a new one") from None
 
 
 def _unpack(path: str, root: Path) -> None:
-    room = LARGEST
+    bytes_left = LARGEST
     for name, size, content in _members(path):
-        room -= size
+        bytes_left -= size
         target = Path(os.path.normpath(root / name))
-        if room < 0:
-            raise Unreadable(f"it holds over the limit of {LARGEST // GB} GB")
+        if bytes_left < 0:
+            raise Unreadable(f"it is larger than the limit of {LARGEST // GB} GB")
         if root not in target.parents:
             raise Unreadable(f"{name} points outside it")
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -157,10 +188,11 @@ def _unpack(path: str, root: Path) -> None:
 
 
 def _members(path: str) -> Iterator[tuple[str, int, IO[bytes]]]:
+    """Yield the name, size and content of each file in a zip file or tarball."""
     if _start(path) == _ZIP:
         with zipfile.ZipFile(path) as archive:
             yield from (
-                (one.filename, one.file_size, archive.open(one)) for one in archive.infolist() if not one.is_dir()
+                (info.filename, info.file_size, archive.open(info)) for info in archive.infolist() if not info.is_dir()
             )
         return
     with reading(path) as tarball:

@@ -1,4 +1,4 @@
-"""Making merged/ hold the files of the runs that are done, and no others."""
+"""Collecting results: making merged/ hold the files of the done runs, and no others."""
 
 from __future__ import annotations
 
@@ -28,17 +28,28 @@ OWN_FOLDERS = "run_{run}"  # the layout once two runs have written different fil
 
 @dataclass
 class Collected:
+    """The result of collecting a sweep.
+
+    Attributes:
+        new: The number of runs that were merged by this call.
+        total: The number of done runs that are now in merged/.
+        clashes: For each file whose path was taken: that path, the path used instead, and the run number.
+        problems: For each run that could not be collected: its number and the reason.
+        omissions: For each file that is missing from a collected run: the run number and a description.
+    """
+
     status: Status
     new: int = 0
     total: int = 0
-    clashes: list[tuple[str, str, int]] = field(default_factory=list)  # the path, where this run's went, the run
-    problems: list[tuple[int, str]] = field(default_factory=list)  # runs that are not collected, and why
-    omissions: list[tuple[int, str]] = field(default_factory=list)  # what is missing of runs that are
-    put_back: int = 0  # files that had been deleted
+    clashes: list[tuple[str, str, int]] = field(default_factory=list)
+    problems: list[tuple[int, str]] = field(default_factory=list)
+    omissions: list[tuple[int, str]] = field(default_factory=list)
+    put_back: int = 0  # deleted files that were restored from tarballs
     moved: int = 0  # runs whose folder `merge_as` changed
 
 
 def merge(status: Status) -> Collected:
+    """Merge the done runs of a sweep into merged/, and take out attempts that have been replaced."""
     with Ledger.changing(status.store) as ledger:
         merger, runs = Merger(ledger), _not_sent_since(status)
         result = Collected(status, clashes=merger.clashes, omissions=merger.omissions)
@@ -52,16 +63,16 @@ def merge(status: Status) -> Collected:
 
 
 def _not_sent_since(status: Status) -> list[RunStatus]:
-    """While this command waited for its turn, another may have sent some runs again."""
+    """Return the submitted runs, except any that another command resubmitted while this one awaited the lock."""
     current = holders(status.store.batches())
     return [item for item in status.runs if item.batch and current.get(item.run.number) is item.batch]
 
 
 def _retire(merger: Merger, status: Status, runs: list[RunStatus]) -> None:
     entries = merger.ledger.entries
-    known = [item for item in runs if item.run.number in entries]
-    if stale := [item.run.number for item in known if _superseded(status, item, entries[item.run.number])]:
-        merger.retire(stale)
+    merged = [item for item in runs if item.run.number in entries]
+    if replaced := [item.run.number for item in merged if _superseded(status, item, entries[item.run.number])]:
+        merger.retire(replaced)
 
 
 def _update(merger: Merger, done: list[RunStatus], result: Collected) -> None:
@@ -71,11 +82,12 @@ def _update(merger: Merger, done: list[RunStatus], result: Collected) -> None:
         result.moved = _move(merger, done, template)
     elif ledger.record.apart:
         template = OWN_FOLDERS
-    if lacking := [item for item in done if item.run.number not in ledger.entries or ledger.missing(item.run.number)]:
-        _fill(merger, lacking, template, result)
+    if unmerged := [item for item in done if item.run.number not in ledger.entries or ledger.missing(item.run.number)]:
+        _fill(merger, unmerged, template, result)
 
 
 def _move(merger: Merger, done: list[RunStatus], template: str) -> int:
+    """Move merged runs to the folders that the template gives, and return how many moved."""
     entries = merger.ledger.entries
     folders = {item.run.number: layout.folder(template, item.run) for item in done if item.run.number in entries}
     if changed := {run: folder for run, folder in folders.items() if entries[run].folder != folder}:
@@ -83,43 +95,44 @@ def _move(merger: Merger, done: list[RunStatus], template: str) -> int:
     return len(changed)
 
 
-def _superseded(status: Status, item: RunStatus, entry: Entry) -> bool:
-    """Whether a later attempt, or another tarball, has taken the place of what was merged."""
-    assert item.batch
-    if item.outdated:
+def _superseded(status: Status, run_status: RunStatus, entry: Entry) -> bool:
+    """Return whether a later attempt or another tarball has replaced the one that was merged."""
+    assert run_status.batch
+    if run_status.outdated:
         return True
-    if item.batch.number > entry.batch:  # a batch with no receipt may yet turn out never to have arrived
-        return item.state not in LIVE or item.batch.receipt() is not None
-    packed = item.state == "done" and not item.only_merged
-    return packed and os.path.getsize(status.store.tarball(item.run.number)) != entry.size
+    if run_status.batch.number > entry.batch:  # without a receipt, the batch may never have been submitted
+        return run_status.state not in LIVE or run_status.batch.receipt() is not None
+    packed = run_status.state == "done" and not run_status.only_merged
+    return packed and os.path.getsize(status.store.tarball(run_status.run.number)) != entry.size
 
 
-def _fill(merger: Merger, lacking: list[RunStatus], template: str, result: Collected) -> None:
-    store, verdicts = merger.ledger.store, Verdicts(merger.ledger.store)
-    held = set(merger.ledger.entries) if store.merged.is_dir() else set()
+def _fill(merger: Merger, unmerged: list[RunStatus], template: str, result: Collected) -> None:
+    """Merge the runs that are missing from merged/, wholly or in part."""
+    store, tarball_checks = merger.ledger.store, Verdicts(merger.ledger.store)
+    already_merged = set(merger.ledger.entries) if store.merged.is_dir() else set()
     store.merged.mkdir(exist_ok=True)
     _clear_scratch(store)
     try:
         with tempfile.TemporaryDirectory(dir=store.records, prefix=SCRATCH) as scratch:
-            for item in bar(lacking, what="collecting"):
-                assert item.batch
+            for run_status in bar(unmerged, what="collecting"):
+                assert run_status.batch
                 try:
-                    _fill_one(merger, item, template, scratch, result)
+                    _fill_one(merger, run_status, template, scratch, result)
                     if merger.clashes and not template and _may_separate(result.status):
                         template = OWN_FOLDERS
                         _separate(merger, result.status)
-                    if item.run.number not in held:
+                    if run_status.run.number not in already_merged:
                         result.new += 1
-                except Unreadable as problem:
-                    verdicts.condemn(item.run.number, item.batch, str(problem))
-                    result.problems.append((item.run.number, str(problem)))
+                except Unreadable as error:
+                    tarball_checks.condemn(run_status.run.number, run_status.batch, str(error))
+                    result.problems.append((run_status.run.number, str(error)))
     finally:
-        verdicts.save()
+        tarball_checks.save()
         merger.ledger.save()
 
 
 def _may_separate(status: Status) -> bool:
-    """A sweep that an earlier release began keeps its layout, and so does one that was given `merge_as` with -s."""
+    """Return whether runs may get separate folders: not if an earlier release or `merge_as` set the layout."""
     return all(batch.first_format >= 4 and not batch.settings.merge_as for batch in status.store.batches())
 
 
@@ -131,18 +144,18 @@ def _separate(merger: Merger, status: Status) -> None:
 
 
 def _clear_scratch(store: Store) -> None:
-    """Of collects that were killed. Where the file system has no locks, a young one may be in use."""
+    """Delete old scratch folders of killed commands. Without file locks, a recent one may still be in use."""
     for folder in store.records.glob(f"{SCRATCH}*"):
         with suppress(OSError):
             if time.time() - folder.stat().st_mtime > ABANDONED:
                 shutil.rmtree(folder)
 
 
-def _fill_one(merger: Merger, item: RunStatus, template: str, scratch: str, result: Collected) -> None:
-    assert item.batch
-    run, entry = item.run.number, merger.ledger.entries.get(item.run.number)
+def _fill_one(merger: Merger, run_status: RunStatus, template: str, scratch: str, result: Collected) -> None:
+    assert run_status.batch
+    run, entry = run_status.run.number, merger.ledger.entries.get(run_status.run.number)
     missing = merger.ledger.missing(run) if entry else []
-    if item.only_merged:
+    if run_status.only_merged:
         names = ", ".join(file.path for file in missing[:3])
         if missing[3:]:
             names += ", ..."
@@ -150,7 +163,7 @@ def _fill_one(merger: Merger, item: RunStatus, template: str, scratch: str, resu
     elif entry:
         result.put_back += merger.put_back(run, missing, scratch)
     else:
-        own = item.batch.settings.merge_as  # it may have been given with -s
-        if not template and own != result.status.settings.merge_as:
-            template = own
-        merger.add(run, item.batch.number, layout.folder(template, item.run), scratch)
+        batch_template = run_status.batch.settings.merge_as  # may have been given with -s
+        if not template and batch_template != result.status.settings.merge_as:
+            template = batch_template
+        merger.add(run, run_status.batch.number, layout.folder(template, run_status.run), scratch)

@@ -34,7 +34,7 @@ def write_chosen(path: Path, commands: Sequence[Command], status: Status, projec
     if sweep_file and sweep_file.resolve() == path.resolve():
         raise HtsweepError(f"{path} is the file of {status.sweep} itself", "choose another, such as commands/final.txt")
     if path.suffix.lower() in (*catalog.YAML, ".json", ".md", ".tex"):
-        raise HtsweepError(f"the winners are a command file, which is no {path.suffix}", "end the name in .txt")
+        raise HtsweepError(f"the winners are written as a command file, not as {path.suffix}", "end the name in .txt")
     hydra = list(settings.seed_args) == seeds.HYDRA
     warn_of_own_settings(settings, project.settings, [*searches.KEYS, *(["seed_args"] if hydra else [])])
     unseeded = [replace(command, argv=seeds.without_own_seed(command.argv, settings.seed_args)) for command in commands]

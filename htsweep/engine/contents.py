@@ -1,4 +1,4 @@
-"""The files of a run that has ended, wherever they lie."""
+"""Reading the files of a finished run, from its tarball or from merged/."""
 
 from __future__ import annotations
 
@@ -12,20 +12,22 @@ from htsweep.store.unpacking import inner_name, reading
 
 
 class File(NamedTuple):
+    """One file of a run, open for reading."""
+
     name: str
     size: int
     written: float
-    content: IO[bytes]  # until the next file is asked for
+    content: IO[bytes]  # valid until the next file is yielded
 
 
-def is_collected(ledger: Ledger, item: RunStatus) -> bool:
-    """Whether merged/ has every file of the tarball that the run has now."""
-    number = item.run.number
-    entry = ledger.entry(number, item.batch.number) if item.batch else None
-    if not entry or item.state != "done":
+def is_collected(ledger: Ledger, run_status: RunStatus) -> bool:
+    """Return whether merged/ has every file of the run's current tarball."""
+    number = run_status.run.number
+    entry = ledger.entry(number, run_status.batch.number) if run_status.batch else None
+    if not entry or run_status.state != "done":
         return False
     tarball = ledger.store.tarball(number)
-    return item.only_merged or (os.path.getsize(tarball) == entry.size and not ledger.missing(number))
+    return run_status.only_merged or (os.path.getsize(tarball) == entry.size and not ledger.missing(number))
 
 
 def of_tarball(tarball: str) -> Iterator[File]:

@@ -1,4 +1,4 @@
-"""Advice on crashes whose cause lies in how the run was sent, and not in the program."""
+"""Advice on crashes that are caused by how a run was submitted, and not by the program."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from htsweep.staging import snapshot
 from htsweep.states import RunStatus
 from htsweep.store import run_inputs
 
-# Where to look, what for, and the advice if it is there. The first that is found counts.
+# Each entry has where to search, the text to find, and the advice. The first match wins.
 _KNOWN = (
     (
         "log",
@@ -36,15 +36,15 @@ _KNOWN = (
 )
 
 
-def advice(project: Project, item: RunStatus, settings: Settings, log: str, error: str) -> str:
-    """`log` is the end of the run's log, and `error` the line of it that names the error."""
-    evidence = {"log": log, "error": error, "detail": item.detail}
+def advice(project: Project, run_status: RunStatus, settings: Settings, log: str, error: str) -> str:
+    """Return advice on a crash, or "". `log` is the end of the run's log, and `error` the line that names the error."""
+    evidence = {"log": log, "error": error, "detail": run_status.detail}
     known = next((advice for where, sign, advice in _KNOWN if sign in evidence[where]), "")
-    return _refused_seed(log, settings.seed_args) or _unsent_file(project.root, item, settings, error) or known
+    return _refused_seed(log, settings.seed_args) or _unsent_file(project.root, run_status, settings, error) or known
 
 
 def _refused_seed(log: str, seed_args: tuple[str, ...]) -> str:
-    """What to do, if the program refused the flags that we append."""
+    """Return advice if the program rejected the seed flags that htsweep appends."""
     flags = [word.partition("=")[0] for word in seed_args if word.startswith("-")]
     rejected = re.findall(r"(?:unrecogni[sz]ed|no such option|unknown|unexpected|invalid option).*", log, re.I)
     if not any(flag.lstrip("-") in line for flag in flags for line in rejected):
@@ -55,32 +55,33 @@ def _refused_seed(log: str, seed_args: tuple[str, ...]) -> str:
     return advice
 
 
-def _unsent_file(root: Path, item: RunStatus, settings: Settings, error: str) -> str:
-    for path in _missed(root, item, error):
+def _unsent_file(root: Path, run_status: RunStatus, settings: Settings, error: str) -> str:
+    """Return advice if the error is about a project file that was not transferred to the job."""
+    for path in _missed(root, run_status, error):
         name = posixpath.normpath(path.relative_to(root).as_posix())
         if path.is_file() and not name.startswith("..") and (rule := snapshot.hiding(root, name, settings.exclude)):
             return f"{name} is in the project, but {rule} keeps it from jobs; change that, or list it under `inputs`"
         if path.is_file() and (entry := run_inputs.fitting(settings.inputs, name)):
-            return f"{name} fits `{entry}`, so it goes only to the runs that it is for; list it under `inputs` too"
+            return f"{name} matches `{entry}`, so only some runs get it; list it under `inputs` too"
         if name.endswith("version.py") and path.parent != root and path.parent.is_dir() and not path.exists():
             return f"if installing the project writes {name}, install it here, and list that file under `inputs`"
     return ""
 
 
-def _missed(root: Path, item: RunStatus, error: str) -> Iterator[Path]:
-    """The files of the project that an error could be about."""
+def _missed(root: Path, run_status: RunStatus, error: str) -> Iterator[Path]:
+    """Yield the project files that an error could be about."""
     if file := re.search(r"No such file or directory: '([^/'][^']{0,200})'", error):
         yield root / file[1]
-    scripts = [posixpath.dirname(word) for word in item.run.command.argv if re.fullmatch(r"[^/=][^=]*\.py", word)]
-    for folder in ("", *scripts, *(item.batch.payload.imports if item.batch else ())):
+    scripts = [posixpath.dirname(word) for word in run_status.run.command.argv if re.fullmatch(r"[^/=][^=]*\.py", word)]
+    for folder in ("", *scripts, *(run_status.batch.payload.imports if run_status.batch else ())):
         if module := _missing_module(error):
-            place = root.joinpath(folder, *module.split("."))
-            yield place.with_suffix(".py")
-            yield from sorted(place.glob("*.py"))
+            module_path = root.joinpath(folder, *module.split("."))
+            yield module_path.with_suffix(".py")
+            yield from sorted(module_path.glob("*.py"))
 
 
 def _missing_module(error: str) -> str:
-    if whole := re.search(r"No module named '?(\w[\w.]{0,200})", error):
-        return whole[1]
-    part = re.search(r"cannot import name '(\w+)' from '([\w.]+)'", error)
-    return f"{part[2]}.{part[1]}" if part else ""
+    if module := re.search(r"No module named '?(\w[\w.]{0,200})", error):
+        return module[1]
+    member = re.search(r"cannot import name '(\w+)' from '([\w.]+)'", error)
+    return f"{member[2]}.{member[1]}" if member else ""

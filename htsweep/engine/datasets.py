@@ -92,7 +92,7 @@ def runs_of(sweep: str, query: Query) -> Loaded:
         return Loaded(as_queried(sweep, runs, query))
     if query.commands or query.seeds or is_plain(sweep):
         hint = "give both its command file and its seed count: --commands FILE --seeds N"
-        raise HtsweepError(f"{sweep} has no records of htsweep's to say which tarball is which", hint)
+        raise HtsweepError(f"{sweep} has no htsweep records, so the run of each tarball is unknown", hint)
     return loaded(sweep, status_of(sweep, query), query)
 
 

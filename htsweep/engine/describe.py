@@ -78,7 +78,7 @@ def planned(sweep: Sweep, state: Survey, seeds: Seeds | None = None, accepted: A
     if sweep.settings.tune and sweep.settings.typed["tune"] != project.settings.typed.get("tune"):
         if seeds is not None and not sweep.settings.until_decided:
             hint = "leave out the seeds; or, for a plain sweep with those, add -s tune=off"
-            raise HtsweepError(f"{sweep.name} is raced, so tune.seeds says how many seeds it has", hint)
+            raise HtsweepError(f"{sweep.name} is tuned, so tune.seeds says how many seeds it has", hint)
     else:
         seeds = seeds or last.named or None
         sweep, warnings = _under_the_projects_tune(sweep, seeds)
@@ -96,7 +96,9 @@ def _under_the_projects_tune(sweep: Sweep, seeds: Seeds | None) -> tuple[Sweep, 
         return sweep, []
     untuned = replace(sweep, settings=sweep.settings.but({"tune": "off"}))
     if isinstance(seeds, int) and sweep.path and not sweep.settings.until_decided:
-        return untuned, [f"with a count of seeds, {sweep.name} is not raced; without, `tune` in {SETTINGS_FILE} holds"]
+        return untuned, [
+            f"with a count of seeds, {sweep.name} is not tuned; with none, `tune` in {SETTINGS_FILE} applies"
+        ]
     return untuned, []
 
 

@@ -1,4 +1,4 @@
-"""Why runs failed, in groups, with what to do next; and how long the rest will take."""
+"""Grouping failed runs by cause, with advice on what to do next; and estimating a sweep's remaining time."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from htsweep import backends, params, units
 from htsweep.backends import job_files
 from htsweep.backends.base import HELD_FOR_ROOM
 from htsweep.config.settings import growth_ceiling
+from htsweep.engine import crashes
 from htsweep.engine.status import Status
 from htsweep.states import RunStatus
 from htsweep.values import LIVE
@@ -34,73 +35,79 @@ class _Remedy:
 
 @dataclass
 class Group:
+    """Runs that failed, or are held, for the same reason."""
+
     cause: str
     runs: list[RunStatus]
-    shared: list[str]  # what they have in common that the sweep as a whole has not
+    shared: list[str]  # parameters, seed or machine that set these runs apart from the sweep
     log: Path | None  # of the first run
     advice: str
     commands: list[str]
 
 
 def tail(path: Path, size: int = 8192) -> list[str]:
-    """A log's last lines, as a terminal would have left them."""
+    """Return a log's last lines as a terminal would show them, without the path of the job's sandbox."""
     try:
         with path.open("rb") as stream:
             stream.seek(max(path.stat().st_size - size, 0))
             text = stream.read().decode(errors="replace")
     except FileNotFoundError:
         return []
-    sandbox = r"/[\w./-]*/(htsweep-\w+/\d+|dir_\d+(/scratch)?)/(run/parent/)?work/"  # which is long gone
+    sandbox = r"/[\w./-]*/(htsweep-\w+/\d+|dir_\d+(/scratch)?)/(run/parent/)?work/"  # no longer exists
     text = re.sub(sandbox, "", text)
     return [line for raw in text.split("\n") if (line := raw.rstrip().rpartition("\r")[2])]
 
 
-def best_log(status: Status, item: RunStatus) -> Path | None:
-    paths = [status.store.log(item.run.number, stream) for stream in ("err", "out")]
-    if item.batch:
-        paths += [job_files.job_log(item.batch, job, "err") for job in (item.job, "worker")]
+def best_log(status: Status, run_status: RunStatus) -> Path | None:
+    """Return the log that is most likely to explain a run's failure."""
+    paths = [status.store.log(run_status.run.number, stream) for stream in ("err", "out")]
+    if run_status.batch:
+        paths += [job_files.job_log(run_status.batch, job, "err") for job in (run_status.job, "worker")]
     logs = [path for path in paths if path.is_file() and path.stat().st_size]
-    if item.detail.endswith("before a pipe") and (telling := [path for path in logs if _last_error(tail(path))]):
-        return telling[0]  # after `2>&1 | tee`, that is stdout
+    if run_status.detail.endswith("before a pipe"):
+        # After `2>&1 | tee`, the error is in stdout.
+        logs = [path for path in logs if _last_error(tail(path))] or logs
     return next(iter(logs), None)
 
 
 def _last_error(lines: list[str]) -> str:
-    """The line that names the error, which need not be the last: libraries go on talking as they shut down."""
+    """Return the line that names the error. It need not be the last, since libraries print as they shut down."""
     if any(line.startswith("Traceback") for line in lines):
         for above, line in reversed(list(zip(lines, lines[1:]))):
             if above.startswith("  ") and re.match(r"[\w.]+(: |$)", line):
                 return line
     for line in reversed(lines[-30:]):
-        aside = line[0].isspace() or line.startswith(_ASIDES)
-        if not aside and _ERROR_LINE.search(line):
+        is_noise = line[0].isspace() or line.startswith(_ASIDES)
+        if not is_noise and _ERROR_LINE.search(line):
             return line
     return ""
 
 
 def generic(text: str) -> str:
-    """A message without the numbers, paths and hosts that differ from run to run."""
+    """Return a message without the numbers, paths and hosts that differ from run to run."""
     return re.sub(r"\S*[/@]\S*|0x[0-9a-f]+|[-+]?\d[\d.e+-]*", "#", text)
 
 
 def groups(status: Status, state: str = "failed") -> list[Group]:
+    """Group the runs in a state by their cause, the largest group first."""
     if state not in status.counts:
         return []
-    found: dict[tuple[object, ...], tuple[str, list[RunStatus]]] = {}
-    for item in status.runs:
-        if item.state != state:
+    by_cause: dict[tuple[object, ...], tuple[str, list[RunStatus]]] = {}
+    for run_status in status.runs:
+        if run_status.state != state:
             continue
-        log = best_log(status, item) if item.failure in ("crash", "setup") else None
+        log = best_log(status, run_status) if run_status.failure in ("crash", "setup") else None
         error = _last_error(tail(log)) if log else ""
-        key = (item.failure, item.exit_code, generic(item.detail), generic(error))
-        _, alike = found.setdefault(key, (error, []))
-        alike.append(item)
-    kinds = Counter(key[0] for key in found)
-    made = [_group(status, runs, error, alone=kinds[runs[0].failure] == 1) for error, runs in found.values()]
-    return sorted(made, key=lambda group: -len(group.runs))
+        key = (run_status.failure, run_status.exit_code, generic(run_status.detail), generic(error))
+        _, same_cause = by_cause.setdefault(key, (error, []))
+        same_cause.append(run_status)
+    kinds = Counter(key[0] for key in by_cause)
+    result = [_group(status, runs, error, alone=kinds[runs[0].failure] == 1) for error, runs in by_cause.values()]
+    return sorted(result, key=lambda group: -len(group.runs))
 
 
 def _shared(status: Status, runs: list[RunStatus]) -> list[str]:
+    """Return the parameters, seed and machine that these runs have in common, but the whole sweep does not."""
     if len(runs) < 2:
         return []
     rows = [status.params[command] for command in {item.run.command for item in runs}]
@@ -111,14 +118,14 @@ def _shared(status: Status, runs: list[RunStatus]) -> list[str]:
 
 def _shared_seed(status: Status, runs: list[RunStatus]) -> str:
     seed = runs[0].run.seed
-    sent = (item for item in status.runs if item.batch)
-    if all(item.run.seed == seed for item in runs) and any(item.run.seed != seed for item in sent):
+    submitted = (item for item in status.runs if item.batch)
+    if all(item.run.seed == seed for item in runs) and any(item.run.seed != seed for item in submitted):
         return f"seed={seed}"
     return ""
 
 
 def _shared_machine(status: Status, runs: list[RunStatus]) -> str:
-    """A machine that ran the whole sweep is named only for a failure of its own."""
+    """Name the machine of all these runs. If it ran the whole sweep, only infrastructure failures name it."""
     machine = runs[0].machine
     if not machine or any(item.machine != machine for item in runs):
         return ""
@@ -129,7 +136,7 @@ def _shared_machine(status: Status, runs: list[RunStatus]) -> str:
 
 
 def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Group:
-    """`alone` says that no other group has this kind of failure."""
+    """Describe a group of runs. `alone` says that no other group has this kind of failure."""
     first = runs[0]
     log = best_log(status, first)
     if first.state == "held":
@@ -146,10 +153,10 @@ def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Gr
 
 def _retry_command(status: Status, runs: list[RunStatus], alone: bool) -> str:
     if alone or len(runs) > 8:
-        which = f"--kind {runs[0].failure}"
+        selection = f"--kind {runs[0].failure}"
     else:
-        which = "--run " + ",".join(str(item.run.number) for item in runs)
-    return f"htsweep retry {shlex.quote(status.sweep)} {which}"
+        selection = "--run " + ",".join(str(item.run.number) for item in runs)
+    return f"htsweep retry {shlex.quote(status.sweep)} {selection}"
 
 
 def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _Remedy:
@@ -162,13 +169,11 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
     if "over max_outputs" in first.detail:
         return _Remedy([f"{retry} -s max_outputs=SIZE"], "raise or remove max_outputs, or exclude files with `outputs`")
     if first.detail.endswith(LEFTOVER):
-        advice = "delete what a trial left there, or list it in .gitignore; a file to start from belongs under `inputs`"
+        advice = "delete the leftover file, or list it in .gitignore; a file to start from belongs under `inputs`"
         return _Remedy([f"{status.resubmission}  # after that"], advice)
     if first.failure == "timeout":
         return _Remedy([f"{retry} -s {_more_time(first)}"])
     if first.failure in ("crash", "setup"):
-        from htsweep.engine import crashes  # and with it the snapshot's rules
-
         commands = [
             f"htsweep retry {shlex.quote(status.sweep)} --run {first.run.number} --backend local"
             "  # here, with the same code",
@@ -180,86 +185,88 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
     return _Remedy([retry])
 
 
-def _more_time(item: RunStatus) -> str:
-    assert item.batch
-    setting, limit = backends.create(item.batch.backend).time_setting, item.batch.timeout(item.run)
-    if setting and item.seen.failure and item.outcome:
-        return f"{setting}={math.ceil(2 * item.outcome['seconds'] / 3600)}h"
+def _more_time(run_status: RunStatus) -> str:
+    """Return the KEY=VALUE setting that gives a run more time."""
+    assert run_status.batch
+    setting, limit = backends.create(run_status.batch.backend).time_setting, run_status.batch.timeout(run_status.run)
+    if setting and run_status.seen.failure and run_status.outcome:
+        return f"{setting}={math.ceil(2 * run_status.outcome['seconds'] / 3600)}h"
     return f"timeout={2 * limit:g}" if limit else "checkpoint_every=4h"
 
 
 def _more_disk(runs: list[RunStatus], retry: str) -> _Remedy:
-    most = max(
+    largest = max(
         growth_ceiling(item.run.command.resources.disk_gb, item.batch.settings.recovery.max_disk)
         for item in runs
         if item.batch
     )
-    return _Remedy([f"{retry} --disk {units.type_size(2 * most)}"])
+    return _Remedy([f"{retry} --disk {units.type_size(2 * largest)}"])
 
 
 def _more_memory(runs: list[RunStatus], retry: str) -> _Remedy:
-    most = max(max(item.seen.memory_gb, item.run.command.resources.memory_gb) for item in runs)
-    commands = [f"{retry} --memory {units.type_size(2 * most)}"]
+    largest = max(max(item.seen.memory_gb, item.run.command.resources.memory_gb) for item in runs)
+    commands = [f"{retry} --memory {units.type_size(2 * largest)}"]
     first = runs[0]
     nobody_blamed = first.seen.failure and first.seen.culprit is None
     if nobody_blamed and first.batch and len(first.batch.jobs[first.job]) > 1:
-        advice = "these shared jobs, and the pool did not say which run was at fault; a retry gives each its own"
+        advice = "these runs shared jobs, and the pool did not say which run was at fault; a retry separates them"
         return _Remedy(commands, advice)
     return _Remedy(commands)
 
 
 def time_left(status: Status) -> float | None:
-    """Seconds, if runs go on as many at a time as now.
+    """Estimate the seconds until all runs have ended, if as many jobs as now keep running.
 
-    A running run keeps its own pace. Others take as long as their configuration's finished ones, or else running ones.
+    A running run uses its own ETA. Other runs take as long as the done runs of their configuration, or else as long as
+    its running runs.
     """
     if "running" not in status.counts or not (typical := _typical_seconds(status)):
         return None
-    usual, now = statistics.median(typical.values()), time.time()
+    default, now = statistics.median(typical.values()), time.time()
     running = {(item.batch, item.job) for item in status.runs if item.state == "running"}
     jobs: dict[object, float] = {}
-    for item in status.runs:
-        if item.state in LIVE:
-            left = _own_time_left(status, item)
-            if left is None:
-                left = max(typical.get(item.run.command.key, usual) - _spent(item, now), 0)
-            jobs[item.batch, item.job] = jobs.get((item.batch, item.job), 0) + left
+    for run_status in status.runs:
+        if run_status.state in LIVE:
+            remaining = _own_time_left(status, run_status)
+            if remaining is None:
+                remaining = max(typical.get(run_status.run.command.key, default) - _spent(run_status, now), 0)
+            jobs[run_status.batch, run_status.job] = jobs.get((run_status.batch, run_status.job), 0) + remaining
     return max(*jobs.values(), sum(jobs.values()) / len(running), 1)
 
 
-def _own_time_left(status: Status, item: RunStatus) -> float | None:
-    progress = status.progress.get(item.run.number)
+def _own_time_left(status: Status, run_status: RunStatus) -> float | None:
+    progress = status.progress.get(run_status.run.number)
     return progress.seconds_left if progress else None
 
 
-def _spent(item: RunStatus, now: float) -> float:
-    """Of a packed job, only the start is known, and that is its first run's."""
-    is_first = item.batch and item.batch.jobs[item.job][0].number == item.run.number
-    return now - item.seen.since if item.state == "running" and item.seen.since and is_first else 0
+def _spent(run_status: RunStatus, now: float) -> float:
+    """Return how long a run has been running. In a packed job this is known only for the first run."""
+    is_first = run_status.batch and run_status.batch.jobs[run_status.job][0].number == run_status.run.number
+    return now - run_status.seen.since if run_status.state == "running" and run_status.seen.since and is_first else 0
 
 
 def _typical_seconds(status: Status) -> dict[object, float]:
-    """Of each configuration that has finished runs, or running ones whose pace is known."""
+    """Return the median duration of each configuration that has done runs, or running runs with an ETA."""
     taken: dict[object, list[float]] = {}
     expected: dict[object, list[float]] = {}
-    for item in status.runs:
-        if item.state == "done" and item.outcome:
-            taken.setdefault(item.run.command.key, []).append(item.outcome["seconds"])
-        elif (progress := status.progress.get(item.run.number)) and progress.seconds_in_all:
-            expected.setdefault(item.run.command.key, []).append(progress.seconds_in_all)
+    for run_status in status.runs:
+        if run_status.state == "done" and run_status.outcome:
+            taken.setdefault(run_status.run.command.key, []).append(run_status.outcome["seconds"])
+        elif (progress := status.progress.get(run_status.run.number)) and progress.seconds_in_all:
+            expected.setdefault(run_status.run.command.key, []).append(progress.seconds_in_all)
     return {key: statistics.median(times) for key, times in (expected | taken).items()}
 
 
 def follow_ups(status: Status) -> list[str]:
-    """A sentence for each way in which follow-up steps of done runs fell short."""
-    short: dict[tuple[str, str, str], list[int]] = {}
-    for item in status.runs:
-        if item.state != "done" or not item.outcome:
+    """Return a note for each reason why follow-up steps of done runs did not finish."""
+    unfinished: dict[tuple[str, str, str], list[int]] = {}
+    for run_status in status.runs:
+        if run_status.state != "done" or not run_status.outcome:
             continue
-        for step in item.outcome.get("steps", ()):
+        for step in run_status.outcome.get("steps", ()):
             if step["state"] != "done":
-                short.setdefault((step["name"], step["state"], step["reason"]), []).append(item.run.number)
+                unfinished.setdefault((step["name"], step["state"], step["reason"]), []).append(run_status.run.number)
     return [
         f"follow-up {name}: {len(runs):,} {state} ({reason}); see `htsweep logs {status.sweep} {runs[0]}`"
-        for (name, state, reason), runs in short.items()
+        for (name, state, reason), runs in unfinished.items()
     ]

@@ -109,7 +109,7 @@ def dispatch(tracker: Tracker, state: Survey, specs: Iterable[Order]) -> Sent:
                 _dispatch_one(part, sent)
     except HtsweepError as error:
         if sent.count and tracker.write:
-            error.hint += f"; {plural(sent.count, 'other run')} did go, and the same command sends only the rest"
+            error.hint += f"; submitted {plural(sent.count, 'other run')}, so the same command submits only the rest"
         raise
     return sent
 
@@ -125,7 +125,9 @@ def _parts(spec: Order, state: Survey, backend: Backend) -> list[Order]:
         return [spec]
     spec = replace(spec, numbers={run.key: run.number for run in plan.number(spec.runs, state, spec.numbers)})
     if 0 < limit < len(groups):
-        log.warning(f"these runs need {len(groups)} batches, and each has a job at work whatever max_parallel says")
+        log.warning(
+            f"these runs need {len(groups)} batches, and each runs at least one job, which exceeds max_parallel"
+        )
     shares = plan.shares(limit, [len(runs) for runs in groups])
     return [
         replace(spec, runs=runs, settings=spec.settings.but({"max_parallel": str(share)} if limit else {}))
@@ -186,7 +188,7 @@ def _send(backend: Backend, state: Survey, batch: Batch, files: dict[str, str]) 
         try:
             receipt = backend.submit(batch)
         except NoAnswer as error:
-            error.hint = "the batch may have been queued; submit again later, which sends only what is missing"
+            error.hint = "the batch may have been queued; submit again later, which queues only the missing runs"
             raise
         except PartlyRefused:
             batch.mark_received(Receipt())

@@ -55,7 +55,7 @@ def run(store: Store, spec: Order, description: str) -> tuple[Status, RunStatus]
     if not submitted(state).live:
         dispatch(tracker, state, [replace(spec, runs=plan.due(spec.runs, state, rerun=True))])
     if not tracker.backend(spec.backend).foreground:
-        log.info(f"waiting for {description}; after Ctrl-C it goes on, and the same command picks it up")
+        log.info(f"waiting for {description}; after Ctrl-C the job continues, and the same command waits for it again")
     *_, (state,) = Wait(tracker).follow(recheck=True)  # the last poll
     status = submitted(state)
     return status, max(status.runs, key=lambda run_status: run_status.batch.number if run_status.batch else 0)

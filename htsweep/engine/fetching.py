@@ -1,4 +1,4 @@
-"""Bringing a sweep's merged files and logs from its host."""
+"""Downloading a sweep's merged files and logs from its host."""
 
 from __future__ import annotations
 
@@ -21,47 +21,53 @@ from htsweep.worker.outbox import log_name
 
 @dataclass
 class Place:
+    """A sweep's folder on the host, and the files to skip when downloading it."""
+
     folder: str
-    spared: list[str]  # rsync's patterns for what is neither fetched nor missed
+    spared: list[str]  # rsync patterns of files that are neither downloaded nor deleted
 
     @classmethod
     def of(cls, sweep: str) -> Place:
-        """On the host. What was pruned to make room there stays here, and a log that grows is not yet wanted."""
+        """Plan a download, on the host.
+
+        Files that were pruned on the host are kept on the user's machine, and the logs of running runs are skipped.
+        """
         store = resolve(None, sweep).submitted()
-        ledger, (survey,) = Ledger(store), catch_up(Tracker([store]), ask=False)
+        ledger, (sweep_state,) = Ledger(store), catch_up(Tracker([store]), ask=False)
         pruned = {file for run, entry in ledger.entries.items() for file in set(entry.files) - set(ledger.kept(run))}
-        growing = [log_name(item.run.number, "*") for item in survey.runs.values() if item.state == "running"]
+        growing_logs = [log_name(item.run.number, "*") for item in sweep_state.runs.values() if item.state == "running"]
         kept = {file.path for run in ledger.entries for file in ledger.kept(run)}
-        return cls(
-            str(store.folder), [*(f"merged/{_literally(one.path)}" for one in pruned if one.path not in kept), *growing]
-        )
+        deleted = [f"merged/{_literally(file.path)}" for file in pruned if file.path not in kept]
+        return cls(str(store.folder), [*deleted, *growing_logs])
 
 
 def fetch(remote: Remote, sweep: str) -> Path:
-    """Returns the folder here. What the host has replaced or no longer has is set aside."""
-    place = messages.as_a(Place, remote.ask("place", remote.as_there(sweep)))
-    folder = remote.project.results / Path(place.folder).name
+    """Download merged/ and logs/, and return the local folder. Replaced or deleted files move to replaced/."""
+    plan = messages.as_a(Place, remote.ask("place", remote.as_there(sweep)))
+    folder = remote.project.results / Path(plan.folder).name
     if (folder / "records").exists():  # a sweep of that name has run on this machine
         folder = folder.with_name(f"{folder.name}@{remote.name}")
-    aside = folder / "replaced" / time.strftime("%Y%m%dT%H%M%S")
+    backup = folder / "replaced" / time.strftime("%Y%m%dT%H%M%S")
     with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as rules:
-        rules.writelines(f"- /{pattern}\n" for pattern in place.spared)
+        rules.writelines(f"- /{pattern}\n" for pattern in plan.spared)
         print("+ /merged/***", "+ /logs/***", "- *", sep="\n", file=rules, flush=True)
-        chosen = ["--recursive", "--links", "--hard-links", f"--exclude-from={rules.name}"]
-        safely = ["--partial-dir=.partial", "--delete", "--backup", f"--backup-dir={aside}"]
-        remote.connection.fetch(place.folder, folder, "--exclude=.partial/", *chosen, *safely)
-    if aside.exists():
-        log.warning(f"files that {remote.name} lacks, or has otherwise, are now in {remote.project.shown(aside)}")
+        selection = ["--recursive", "--links", "--hard-links", f"--exclude-from={rules.name}"]
+        backup_options = ["--partial-dir=.partial", "--delete", "--backup", f"--backup-dir={backup}"]
+        remote.connection.fetch(plan.folder, folder, "--exclude=.partial/", *selection, *backup_options)
+    if backup.exists():
+        log.warning(
+            f"local files that differ or are gone on {remote.name} were moved to {remote.project.shown(backup)}"
+        )
     return folder
 
 
 def follow_renaming(project: Project, old: str, new: str) -> None:
-    """Of what was fetched."""
+    """Rename a sweep's downloaded folder, after the sweep was renamed on the host."""
     before, after = project.results / Path(old).name, project.results / new
     if (before / "merged").is_dir() and not ((before / "records").exists() or after.exists()):
         before.rename(after)
 
 
 def _literally(path: str) -> str:
-    """As a pattern of rsync's."""
+    """Return an rsync pattern that matches a path. Special characters become `?`."""
     return re.sub(r"[*?[\\\n]", "?", path)

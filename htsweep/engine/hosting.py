@@ -1,4 +1,4 @@
-"""The Python API for a project that has a host: the function runs there, and its result is rebuilt here."""
+"""Decorators for the Python API in a project with a host: a function runs there, and its result is rebuilt here."""
 
 from __future__ import annotations
 
@@ -18,70 +18,80 @@ if TYPE_CHECKING:
     from htsweep.hosts.remote import Remote
 
 F = TypeVar("F", bound=Callable[..., Any])
-_HERE = f"with {HOST_VARIABLE}=none, this machine's own results are meant"
+_HERE = f"to work on this machine instead, set {HOST_VARIABLE}=none"
 
 
 @dataclass
 class Call:
+    """A call of an API function, as it is passed to the host."""
+
     name: str
     arguments: dict[str, Any] = field(default_factory=dict)
 
 
 def _with_host(function: F, instead: Callable[[Project, host.Host, dict[str, Any]], Any]) -> F:
+    """Wrap a function so that `instead` is called in its place if the project has a host."""
+
     @functools.wraps(function)
-    def routed(*words: Any, **keywords: Any) -> Any:
-        project = Project.find(keywords.get("project"))
-        if not (named := host.of(project)):
-            return function(*words, **keywords)
-        arguments = inspect.signature(function).bind(*words, **keywords).arguments
-        return instead(project, named, {name: value for name, value in arguments.items() if name != "project"})
+    def routed(*args: Any, **kwargs: Any) -> Any:
+        project = Project.find(kwargs.get("project"))
+        if not (target := host.of(project)):
+            return function(*args, **kwargs)
+        arguments = inspect.signature(function).bind(*args, **kwargs).arguments
+        return instead(project, target, {name: value for name, value in arguments.items() if name != "project"})
 
     return cast(F, routed)
 
 
 def on_the_host(function: F) -> F:
-    def call(project: Project, named: host.Host, arguments: dict[str, Any]) -> Any:
+    """Make an API function run on the project's host, if it has one."""
+
+    def call(project: Project, target: host.Host, arguments: dict[str, Any]) -> Any:
+        # Imported late, so that commands without a host do not load the ssh client.
         from htsweep.engine import returning
         from htsweep.hosts.remote import Remote
 
-        asked = Call(function.__name__, {name: _plain(value) for name, value in arguments.items()})
-        remote = Remote(project, named, asked.arguments.get("sweep"))
-        _prepare(remote, asked)
-        return returning.rebuilt(remote, remote.ask("call", asked))
+        api_call = Call(function.__name__, {name: _plain(value) for name, value in arguments.items()})
+        remote = Remote(project, target, api_call.arguments.get("sweep"))
+        _prepare(remote, api_call)
+        return returning.rebuilt(remote, remote.ask("call", api_call))
 
     return _with_host(function, call)
 
 
 def only_here(function: F) -> F:
-    """It must not act on this machine's results in place of the host's."""
+    """Make an API function raise an error if the project has a host, so it cannot act on local results instead."""
 
-    def refuse(_project: Project, named: host.Host, _arguments: dict[str, Any]) -> None:
+    def refuse(_project: Project, target: host.Host, _arguments: dict[str, Any]) -> None:
         name = function.__name__
-        raise HtsweepError(f"{name}() cannot work on {named.host}", f"the command `htsweep {name}` can; {_HERE}")
+        raise HtsweepError(f"{name}() cannot work on {target.host}", f"use the command `htsweep {name}`; {_HERE}")
 
     return _with_host(function, refuse)
 
 
-def _prepare(remote: Remote, asked: Call) -> None:
-    sweep = asked.arguments.get("sweep")
-    if asked.name == "submit":
-        remote.send_code(sweep, asked.arguments.get("overrides") or {})
-    elif asked.name == "status":
+def _prepare(remote: Remote, call: Call) -> None:
+    """Upload the files that a call needs, and translate its sweep argument for the host."""
+    sweep = call.arguments.get("sweep")
+    if call.name == "submit":
+        remote.send_code(sweep, call.arguments.get("overrides") or {})
+    elif call.name == "status":
         remote.sync_code(sweep)
     if sweep:
-        asked.arguments["sweep"] = remote.as_there(sweep)
+        call.arguments["sweep"] = remote.as_there(sweep)
 
 
 def _plain(value: Any) -> Any:
-    """As JSON can hold it. Settings are text anyway."""
+    """Convert an argument to a JSON value. The values of a mapping are settings, and so become strings."""
     if value is None or isinstance(value, (str, int, float)):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):
-        return {name: str(one) for name, one in value.items()}
+        return {name: str(setting) for name, setting in value.items()}
     if isinstance(value, Iterable):
         return list(map(_plain, value))
-    if hasattr(value, "__index__"):  # NumPy's
+    if hasattr(value, "__index__"):  # a NumPy integer
         return int(value)
-    raise HtsweepError("only a sweep that has a file can go to a host", f"run the script there; {_HERE}")
+    raise HtsweepError(
+        "only a sweep that has a file can be submitted on a host", f"run the script on the host; {_HERE}"
+    )

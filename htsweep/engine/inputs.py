@@ -61,7 +61,7 @@ def ready(runs: Sequence[Wanted], sources: Makers, settings: Settings, write: bo
     """
     unusable = Counter(status.state for status in sources.values() if status.state not in {"done", *LIVE})
     for state, count in unusable.items():
-        log.warning(f"nothing is sent for the files of {plural(count, state + ' run')}")
+        log.warning(f"nothing is submitted for the files of {plural(count, state + ' run')}")
     tarballs = _Supply(settings.checkpoint, write)
     attempts = {name: tarballs.attempt(name, status) for name, status in sources.items() if status.state == "done"}
     tarballs.report()
@@ -95,7 +95,7 @@ class _Supply:
         ledger = self.ledgers[batch.results]
         if missing := _lack_of_checkpoint(status, ledger, self.patterns):
             hint = "if only another file is needed, set `checkpoint` to its name"
-            log.warning(f"nothing is sent for {name}, whose {missing}; {hint}")
+            log.warning(f"nothing is submitted for {name}, whose {missing}; {hint}")
             return ""
         # Files that `outputs` did not list have no recorded time, so any of them may be newer than the saved ones.
         if unsaved := newest(dict.fromkeys(leftovers.unheeded(status), 0.0), self.patterns):

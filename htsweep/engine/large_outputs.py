@@ -1,4 +1,4 @@
-"""The largest outputs of a sweep's done runs, and those that are the same in every run."""
+"""Finding the largest outputs of a sweep's done runs, and the outputs that are identical in every run."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from htsweep.units import show_bytes
 from htsweep.worker import patterns
 from htsweep.worker.spec import OutputGroup
 
-NAMED = 3
+NAMED = 3  # how many of the largest outputs a note lists
 
 
 class Output(NamedTuple):
-    """A file, a group of similar files or a folder, over all the runs that have it."""
+    """A large file, group of similar files or folder, summarised over all the runs that have it."""
 
-    pattern: str  # as `outputs` takes it, from the top of the run's folder
+    pattern: str  # in the syntax of `outputs`, relative to the run's folder
     example: str  # one of its files
-    size: int  # the mean of a run
+    size: int  # mean bytes per run
     is_identical: bool
 
     @property
@@ -30,9 +30,11 @@ class Output(NamedTuple):
 
     @property
     def exclusion(self) -> str:
+        """The entry of `outputs` that excludes this output."""
         return f"!{self.pattern}" if "/" in self.pattern.rstrip("/") else f"!./{self.pattern}"
 
     def covers(self, other: Output) -> bool:
+        """Return whether excluding this output would also exclude the other."""
         return patterns.verdict([self.exclusion], other.example) is False
 
     def __str__(self) -> str:
@@ -40,61 +42,66 @@ class Output(NamedTuple):
 
 
 def _outputs(runs: Sequence[RunStatus], settings: Settings | None) -> list[Output]:
-    """Return the large outputs of the done runs, the largest first; with `settings`, those that these still save."""
+    """Return the runs' large outputs, the largest first. With `settings`, return only those that are still saved."""
     measured = [item.outcome["largest"] for item in runs if item.outcome and "largest" in item.outcome]
     rows: dict[str, list[OutputGroup]] = {}
     for row in (row for groups in measured for row in groups):
         rows.setdefault(row[0], []).append(row)
-    found = []
-    for pattern, same in rows.items():
-        _, example, _, files, _ = same[0]
-        is_identical = len(same) == len(measured) > 1 and len({row[2:] for row in same}) == 1
-        if is_identical and files == 1 and not pattern.endswith("/") and all(row[1] == example for row in same):
+    outputs = []
+    for pattern, per_run in rows.items():
+        _, example, _, files, _ = per_run[0]
+        is_identical = len(per_run) == len(measured) > 1 and len({row[2:] for row in per_run}) == 1
+        if is_identical and files == 1 and not pattern.endswith("/") and all(row[1] == example for row in per_run):
             pattern = re.sub(r"([*?[])", r"[\1]", example)
-        found.append(Output(pattern, example, sum(row[2] for row in same) // len(same), is_identical))
-    saved = [one for one in found if not settings or patterns.is_saved(settings.outputs, one.example)]
-    return sorted(saved, key=lambda one: -one.size)
+        outputs.append(Output(pattern, example, sum(row[2] for row in per_run) // len(per_run), is_identical))
+    saved = [output for output in outputs if not settings or patterns.is_saved(settings.outputs, output.example)]
+    return sorted(saved, key=lambda output: -output.size)
 
 
 def _identical(outputs: list[Output]) -> list[Output]:
-    """Return the outermost identical ones, and none whose pattern would also exclude a file that differs."""
-    differing = [one for one in outputs if not (one.is_identical or one.is_folder)]
-    same = [one for one in outputs if one.is_identical and not any(map(one.covers, differing))]
-    folders = [one for one in same if one.is_folder]
-    return [one for one in same if one.is_folder or not any(folder.covers(one) for folder in folders)]
+    """Return the outermost identical outputs, except any whose pattern also matches a file that differs."""
+    differing = [output for output in outputs if not (output.is_identical or output.is_folder)]
+    same = [output for output in outputs if output.is_identical and not any(map(output.covers, differing))]
+    folders = [output for output in same if output.is_folder]
+    return [output for output in same if output.is_folder or not any(folder.covers(output) for folder in folders)]
 
 
 def shared_bytes(done: Sequence[RunStatus], settings: Settings | None = None) -> int:
-    """Return the size of the large files that all these runs have, and that merged/ therefore holds once."""
-    large_files = [one for one in _outputs(done, settings) if not (one.is_folder or "**" in one.pattern)]
-    return sum(one.size for one in large_files if one.is_identical)
+    """Return the size of the large files that are identical in all runs, which merged/ stores only once."""
+    large_files = [output for output in _outputs(done, settings) if not (output.is_folder or "**" in output.pattern)]
+    return sum(output.size for output in large_files if output.is_identical)
 
 
-def excluded_bytes(item: RunStatus, settings: Settings) -> int:
-    """Return how much of a run's large outputs these settings would not save."""
-    if not (item.outcome and item.batch) or item.batch.settings.outputs == settings.outputs:
+def excluded_bytes(run_status: RunStatus, settings: Settings) -> int:
+    """Return how many bytes of a run's large outputs these settings would not save."""
+    if not (run_status.outcome and run_status.batch) or run_status.batch.settings.outputs == settings.outputs:
         return 0
-    excluded = [one for one in _outputs([item], None) if not patterns.is_saved(settings.outputs, one.example)]
-    folders = [one for one in excluded if one.is_folder and not patterns.is_saved(settings.outputs, one.pattern)]
-    files = [one for one in excluded if not (one.is_folder or any(folder.covers(one) for folder in folders))]
-    return sum(one.size for one in (*folders, *files))
+    excluded = [
+        entry for entry in _outputs([run_status], None) if not patterns.is_saved(settings.outputs, entry.example)
+    ]
+    folders = [
+        entry for entry in excluded if entry.is_folder and not patterns.is_saved(settings.outputs, entry.pattern)
+    ]
+    files = [entry for entry in excluded if not (entry.is_folder or any(folder.covers(entry) for folder in folders))]
+    return sum(entry.size for entry in (*folders, *files))
 
 
 def notes(runs: Sequence[RunStatus], settings: Settings, file: str) -> Iterator[str]:
-    """Yield a note on the identical outputs and one on the largest. The second line of each is for `file`."""
+    """Yield a note on the identical outputs and one on the largest. Each second line is a setting for `file`."""
     outputs = _outputs([item for item in runs if item.state == "done"], settings)
-    identical, given = _identical(outputs), settings.outputs or ()
+    identical, configured = _identical(outputs), settings.outputs or ()
     if settings.outputs == ():  # a list of exclusions alone would save more
-        given = ("results/",)
-    entries = [*given, *(one.exclusion for one in identical)]
+        configured = ("results/",)
+    entries = [*configured, *(output.exclusion for output in identical)]
     if identical:
         note = f"identical in every run, like a downloaded data set: {listed(list(map(str, identical)))}"
         yield f"{note}. To leave that out of later runs, put this line in {file}:\n{outputs_line(entries)}"
-    others = [one for one in outputs if not (one.is_folder or any(same.covers(one) for same in identical))]
-    others = [one for one in others if not any(one.covers(other) for other in others if other != one)][:NAMED]
+    others = [output for output in outputs if not (output.is_folder or any(same.covers(output) for same in identical))]
+    others = [output for output in others if not any(output.covers(other) for other in others if other != output)]
+    others = others[:NAMED]
     if not others:
         return
     note = f"the largest outputs of a run: {listed(list(map(str, others)))}"
-    optional = [one.exclusion for one in others if not patterns.is_small_metrics(one.example, one.size)]
+    optional = [output.exclusion for output in others if not patterns.is_small_metrics(output.example, output.size)]
     advice = f"Keep only the entries for files that you do not need, and put this line in {file}"
     yield f"{note}. {advice}:\n{outputs_line([*entries, *optional])}" if optional else note

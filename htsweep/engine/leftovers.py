@@ -1,4 +1,4 @@
-"""Notes on the files that a sweep's runs wrote and that were not saved."""
+"""Notes on the files that a sweep's runs wrote but that were not saved."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ from htsweep.states import RunStatus
 from htsweep.units import plural
 from htsweep.worker import outputs, patterns
 
-NAMED = 6
+NAMED = 6  # the most names that a note lists
 _WHY = {
     outputs.UNREADABLE: "{}, which could not be read",
-    outputs.LINK: "{}, which is a link to no saved file",
-    outputs.STRETCH: "the copy of {} from before a checkpoint, for lack of room, so its curves may have a gap",
+    outputs.LINK: "{}, which is a link to a file that was not saved",
+    outputs.STRETCH: "the copy of {} from before a checkpoint, for lack of disk space, so its curves may have a gap",
 }
 
 
 class Left(NamedTuple):
+    """A file or folder that a run wrote but did not save."""
+
     item: RunStatus
     name: str
     size: int
@@ -33,68 +35,70 @@ class Left(NamedTuple):
     why: str
 
 
-def left(item: RunStatus) -> list[Left]:
-    return [Left(item, *row) for row in item.outcome.get("left", ())] if item.outcome else []
+def left(run_status: RunStatus) -> list[Left]:
+    return [Left(run_status, *row) for row in run_status.outcome.get("left", ())] if run_status.outcome else []
 
 
 def notes(runs: Sequence[RunStatus], settings: Settings, file: str) -> Iterator[str]:
-    """A note of each kind, however many runs it is true of. A second line is one to paste.
+    """Yield one note for each reason why files were not saved. A note's second line is a setting to paste.
 
-    `settings` are today's, and `file` is where `outputs` would have to be changed.
+    `settings` are the current settings, and `file` is where `outputs` would have to be changed.
     """
     rows = [row for item in runs for row in left(item)]
     yield from _mishaps(rows)
-    # A run that failed for its size names the files itself.
+    # A run that failed because its outputs were too large names the files in its own message.
     others = [row for row in rows if row.why not in _WHY and row.item.failure != "bad_output"]
     if unknown := [row for row in others if not _accepted(row, settings)]:
         yield _not_saved(unknown, settings, file)
 
 
 def _mishaps(rows: list[Left]) -> Iterator[str]:
-    """Notes on what no change to `outputs` would have saved."""
-    for why, words in _WHY.items():
-        some = [row for row in rows if row.why == why]
-        if not some:
+    """Yield notes on files that no change to `outputs` would have saved."""
+    for why, template in _WHY.items():
+        matching = [row for row in rows if row.why == why]
+        if not matching:
             continue
-        note = f"run {some[0].item.run.number} did not save {words.format(some[0].name)}"
-        if len(some) > 1:
-            note += f" (and {len(some) - 1:,} more like it, which `status --json` lists)"
+        note = f"run {matching[0].item.run.number} did not save {template.format(matching[0].name)}"
+        if len(matching) > 1:
+            note += f" (and {len(matching) - 1:,} more like it, which `status --json` lists)"
         yield note
 
 
 def _accepted(row: Left, settings: Settings) -> bool:
-    """Whether the user has said, then or since, that this need not be saved."""
-    then = row.item.batch.settings.outputs if row.item.batch else None
-    if then == () or settings.outputs == ():
+    """Return whether `outputs` excludes the file, or was empty at submission or is empty now."""
+    at_submission = row.item.batch.settings.outputs if row.item.batch else None
+    if at_submission == () or settings.outputs == ():
         return True
     return patterns.verdict(settings.outputs or (), row.name) is False
 
 
-def unheeded(item: RunStatus) -> list[str]:
-    """The names of what a run did not save, and that `outputs` neither named nor excluded."""
-    if not item.batch:
+def unheeded(run_status: RunStatus) -> list[str]:
+    """Return the names of a run's unsaved files that `outputs` neither listed nor excluded."""
+    if not run_status.batch:
         return []
-    settings = item.batch.settings
-    return [row.name for row in left(item) if row.why == outputs.UNLISTED and not _accepted(row, settings)]
+    settings = run_status.batch.settings
+    return [row.name for row in left(run_status) if row.why == outputs.UNLISTED and not _accepted(row, settings)]
 
 
 def _not_saved(rows: list[Left], settings: Settings, file: str) -> str:
+    """Return the note on files that `outputs` could save, with the way to save them."""
     groups = _by_pattern(rows)
-    sizes = Counter({pattern: sum(row.size for row in some) for pattern, some in groups.items()})
+    sizes = Counter({pattern: sum(row.size for row in group) for pattern, group in groups.items()})
     largest_first = sizes.most_common()
     shown = [f"{_name_for(groups[pattern], pattern)} ({units.show_bytes(size)})" for pattern, size in largest_first]
     note = f"{plural(len({row.item.run.number for row in rows}), 'run')} did not save {listed(shown)}"
     if all(patterns.is_saved(settings.outputs, row.name) for row in rows):
-        return f"{note}. Today's settings save them, so `{_rerun(rows)}` would get them"
-    refusal = _as_yaml("!" + largest_first[0][0])
-    advice = f"For later runs, put this line in {file}; an entry such as {refusal} excludes that path instead"
-    given = settings.outputs or ()
-    wanted = list(takewhile(lambda pattern: not pattern.startswith("!"), given))
-    return f"{note}. {advice}:\n{outputs_line([*wanted, *groups, *given[len(wanted) :]])}"  # exclusions stay last
+        return f"{note}. The current settings save them, so `{_rerun(rows)}` would get them"
+    exclusion = _as_yaml("!" + largest_first[0][0])
+    advice = f"For later runs, put this line in {file}; an entry such as {exclusion} excludes that path instead"
+    entries = settings.outputs or ()
+    inclusions = list(takewhile(lambda pattern: not pattern.startswith("!"), entries))
+    line = outputs_line([*inclusions, *groups, *entries[len(inclusions) :]])  # exclusions stay last
+    return f"{note}. {advice}:\n{line}"
 
 
 def _by_pattern(rows: list[Left]) -> dict[str, list[Left]]:
-    """By the entry of `outputs` that would save them."""
+    """Group files by the entry of `outputs` that would save them."""
     general = {row.name: patterns.general(patterns.top_of(row.name)) for row in rows}
     fewer = _fewer(set(general.values()))
     groups: dict[str, list[Left]] = {}
@@ -109,11 +113,12 @@ def _name_for(rows: list[Left], pattern: str) -> str:
 
 
 def outputs_line(entries: Sequence[str]) -> str:
+    """Return the `outputs` setting with these entries, as a line of YAML."""
     return f"outputs: [{', '.join(map(_as_yaml, dict.fromkeys(entries)))}]"
 
 
 def _rerun(rows: list[Left]) -> str:
-    """The command that repeats these runs, and no others."""
+    """Return the command that repeats exactly these runs."""
     spans: list[list[int]] = []
     for number in sorted({row.item.run.number for row in rows}):
         if spans and spans[-1][-1] == number - 1:
@@ -127,15 +132,15 @@ def _rerun(rows: list[Left]) -> str:
 
 
 def _fewer(names: Collection[str]) -> dict[str, str]:
-    """Where there are many patterns, those of files give way to their endings."""
+    """Map each pattern to itself or, if there are many, a file's pattern to one for its suffix."""
     if len(names) <= NAMED:
         return {name: name for name in names}
     return {name: _by_ending(name) for name in names}
 
 
 def _by_ending(name: str) -> str:
-    ending = posixpath.splitext(name)[1]
-    return f"*{ending}" if ending and "/" not in name else name
+    suffix = posixpath.splitext(name)[1]
+    return f"*{suffix}" if suffix and "/" not in name else name
 
 
 def listed(names: Sequence[str]) -> str:

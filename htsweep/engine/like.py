@@ -53,7 +53,7 @@ def with_its_settings(sweep: Sweep, batch: Batch, overrides: Mapping[str, str]) 
     """Return the sweep with a batch's run settings. Scheduler and analysis settings stay current, and `-s` applies."""
     overridden = catalog.as_document(overrides)
     if name := next((name for name in _STAGED if name in overridden), None):
-        raise HtsweepError(f"with --like, `{name}` is that of the earlier submission", "leave out one of the two")
+        raise HtsweepError(f"with --like, `{name}` comes from the earlier submission", "leave out one of the two")
     current, stored = sweep.settings.typed, batch.settings.typed
     reused = {*_STAGED, *(name for raw in (current, stored) for name, scope in scopes(raw) if scope == "run")}
     merged = {name: value for name, value in current.items() if name not in reused}

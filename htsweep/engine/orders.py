@@ -12,7 +12,6 @@ from htsweep.engine.dispatch import Order
 from htsweep.engine.plan import by_variant
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.planners.base import Plan
-from htsweep.progress import log
 from htsweep.staging import git
 from htsweep.store import harvest
 from htsweep.values import Wanted, distinct
@@ -50,13 +49,3 @@ def _times(state: Survey, runs: Sequence[Wanted]) -> list[float]:
         return times
     measured = harvest.read(state.store.project)
     return [seconds for command, _ in runs if (seconds := measured.of(command).get("seconds")) is not None]
-
-
-def warn_of_other_revisions(state: Survey, plan: Plan) -> None:
-    """Warn that runs from another `--commit` are skipped: a revision is not part of a run's identity."""
-    if plan.settings:
-        return
-    batches = {status.batch for status in state.runs.values()}
-    without_side = [batch for batch in batches if batch and not batch.runs[0].command.variant]
-    if others := {batch.settings.commit for batch in without_side} - {"", plan.sweep.settings.commit}:
-        log.warning(f"runs that were sent with --commit {min(others)} are not sent again; --rerun would do that")

@@ -1,4 +1,4 @@
-"""How far running runs have come, how long they will still take, and which of them need a look."""
+"""The progress and ETA of running runs, and warnings about runs that have stalled or diverged."""
 
 from __future__ import annotations
 
@@ -15,19 +15,22 @@ from htsweep.values import Command
 from htsweep.worker.metrics import vocabulary
 from htsweep.worker.spec import Latest, Summary
 
-PATIENCE = 20  # times `live_interval`, without a new point, before a run is named
-LONGEST_WAITS = 5  # and as many times the longest that it has ever taken for one
+PATIENCE = 20  # a run has stalled if it logs no point for this many times `live_interval`,
+LONGEST_WAITS = 5  # and for this many times its longest gap between two points
 _A_LIMIT = re.compile(r"(?i)(?<![a-z])max(imum)?(?![a-z])")
 
 
 class Progress(NamedTuple):
+    """How far a running run has come."""
+
     latest: Latest | None
-    total: float | None  # the step at which it will end, if that can be told
+    total: float | None  # the step at which the run will end, if known
     seconds_left: float | None
-    stalled: float  # the seconds since its last point, if they are too many
+    stalled: float  # the seconds since its last point if the run has stalled, else 0
 
     @property
     def seconds_in_all(self) -> float | None:
+        """The expected duration of the whole run, if it can be estimated."""
         return self.total / self.latest["rate"] if self.latest and self.total and self.latest["rate"] else None
 
     def as_json(self) -> dict[str, Any]:
@@ -41,72 +44,79 @@ class Progress(NamedTuple):
         }
 
 
-def of(runs: Sequence[RunStatus], known: Mapping[Command, params.Params]) -> dict[int, Progress]:
-    """Of each running run that has reported, by its number."""
+def of(runs: Sequence[RunStatus], parameters: Mapping[Command, params.Params]) -> dict[int, Progress]:
+    """Return the progress of each running run that has reported, by run number."""
     reported = [(item, summary) for item in runs if item.state == "running" and (summary := _summary(item))]
     if not reported:
         return {}
-    ends, now = _Ends(runs, known), time.time()
+    final_steps, now = _Ends(runs, parameters), time.time()
     slowest = max((summary["longest"] for _, summary in reported if summary["latest"]), default=float("inf"))
-    found = {}
-    for item, summary in reported:
-        assert item.batch
+    progress = {}
+    for run_status, summary in reported:
+        assert run_status.batch
         latest, idle = summary["latest"], now - summary["moved"]
-        usual = summary["longest"] if latest else slowest
-        lag = max(item.batch.settings.live_interval, len(item.batch.jobs) / digests.A_SECOND)
-        stalled = idle if idle > max(PATIENCE * max(lag, 1), LONGEST_WAITS * usual) else 0
-        total = ends.of(item.run.command, latest) if latest else None
-        left = None
+        longest_gap = summary["longest"] if latest else slowest
+        report_interval = max(run_status.batch.settings.live_interval, len(run_status.batch.jobs) / digests.A_SECOND)
+        stalled = idle if idle > max(PATIENCE * max(report_interval, 1), LONGEST_WAITS * longest_gap) else 0
+        total = final_steps.of(run_status.run.command, latest) if latest else None
+        seconds_left = None
         if latest and total and latest["rate"] and not stalled:
-            left = max((total - latest["step"]) / latest["rate"] - idle, 0)
-        found[item.run.number] = Progress(latest, total, left, stalled)
-    return found
+            seconds_left = max((total - latest["step"]) / latest["rate"] - idle, 0)
+        progress[run_status.run.number] = Progress(latest, total, seconds_left, stalled)
+    return progress
 
 
-def _summary(item: RunStatus) -> Summary | None:
-    digest = digests.current(item.batch, item.job, item.seen.since) if item.batch else None
-    return digest.summary if digest and digest.summary["run"] == item.run.number else None
+def _summary(run_status: RunStatus) -> Summary | None:
+    report = digests.current(run_status.batch, run_status.job, run_status.seen.since) if run_status.batch else None
+    return report.summary if report and report.summary["run"] == run_status.run.number else None
 
 
 class _Ends:
-    """Where a configuration's done runs ended; else what its own arguments say; else where all done runs did."""
+    """Estimates the step at which a run will end.
 
-    def __init__(self, runs: Sequence[RunStatus], known: Mapping[Command, params.Params]) -> None:
-        self.known = known
+    It tries the last step of the configuration's done runs, then the run's arguments, then the last step of all done
+    runs.
+    """
+
+    def __init__(self, runs: Sequence[RunStatus], parameters: Mapping[Command, params.Params]) -> None:
+        self.known = parameters
         self.reached: dict[object, list[float]] = {}
-        for item in runs:
-            if item.state == "done" and item.outcome and "step" in item.outcome:
-                self.reached.setdefault(item.run.command.key, []).append(item.outcome["step"])
-        every = [step for steps in self.reached.values() for step in steps]
-        self.common = [max(every)] if every and min(every) > 0.98 * max(every) else []
-        self._proposed: dict[tuple[int, str], list[float]] = {}
+        for run_status in runs:
+            if run_status.state == "done" and run_status.outcome and "step" in run_status.outcome:
+                self.reached.setdefault(run_status.run.command.key, []).append(run_status.outcome["step"])
+        all_steps = [step for steps in self.reached.values() for step in steps]
+        self.common = [max(all_steps)] if all_steps and min(all_steps) > 0.98 * max(all_steps) else []
+        self._proposed: dict[tuple[Command, str], list[float]] = {}
 
     def of(self, command: Command, latest: Latest) -> float | None:
-        """A guess that the run has already passed was wrong."""
-        key = id(command), latest["axis"]
+        """Return the first estimate that the run has not already passed."""
+        key = command, latest["axis"]
         if key not in self._proposed:
-            own = [statistics.median(steps)] if (steps := self.reached.get(command.key)) else []
-            self._proposed[key] = own + (_stated(self.known[command], latest["axis"]) or self.common)
+            steps = self.reached.get(command.key)
+            from_done_runs = [statistics.median(steps)] if steps else []
+            self._proposed[key] = from_done_runs + (_stated(self.known[command], latest["axis"]) or self.common)
         return next((total for total in self._proposed[key] if total >= latest["step"]), None)
 
 
 def _stated(row: params.Params, axis: str) -> list[float]:
-    """Of the arguments that count what the axis does, the largest: --total-timesteps, and not --num-steps."""
+    """Return the largest argument in the axis's unit, in a list: --total-timesteps rather than --num-steps."""
 
     def unit(name: str) -> object:
         rank = vocabulary.counter_rank(_A_LIMIT.sub("", name))
         return rank and ("step" if vocabulary.counts_steps(name) else rank[0])
 
-    alike = [value for name, value in row.items() if type(value) in (int, float) and unit(name) == (unit(axis) or "")]
-    return [max(alike)] if alike else []
+    axis_unit = unit(axis) or ""
+    same_unit = [value for name, value in row.items() if type(value) in (int, float) and unit(name) == axis_unit]
+    return [max(same_unit)] if same_unit else []
 
 
 def alarms(runs: Sequence[RunStatus], progress: Mapping[int, Progress]) -> Iterator[tuple[list[RunStatus], str]]:
-    """Runs that need a look, the worst first, and what is wrong with that one."""
+    """Yield the stalled runs and the diverged runs, each group worst first, with the problem of its first run."""
     reported = [(item, progress[item.run.number]) for item in runs if item.run.number in progress]
     if stalled := sorted((pair for pair in reported if pair[1].stalled), key=lambda pair: -pair[1].stalled):
         latest, idle = stalled[0][1].latest, units.show_time(stalled[0][1].stalled)
         where = f"at step {latest['step']:,.12g}" if latest else "with no point yet"
         yield [item for item, _ in stalled], f"has made no progress for {idle}, {where}"
-    if broken := [(item, one.latest["broken"]) for item, one in reported if one.latest and one.latest["broken"]]:
+    latest_points = [(item, report.latest) for item, report in reported if report.latest]
+    if broken := [(item, point["broken"]) for item, point in latest_points if point["broken"]]:
         yield [item for item, _ in broken], f"has turned NaN or infinite in {broken[0][1]}"

@@ -1,4 +1,4 @@
-"""The runs of a packed job one by one, though the scheduler knows only the job."""
+"""The state of each run in a packed job, of which the scheduler knows only the job as a whole."""
 
 from __future__ import annotations
 
@@ -9,34 +9,39 @@ from htsweep.store import digests
 from htsweep.store.batch import Batch
 from htsweep.values import LIVE, Observation
 
-NOT_HOME = "it has ended, and its files are not home yet"
+NOT_HOME = "it has ended, but its files are not copied back yet"
 
 
 class Turns(NamedTuple):
+    """How far a packed job has come through its runs."""
+
     job: Observation
-    at_home: list[int]  # the exit statuses of the first runs, whose files it has sent
-    under_way: int  # the place of the run that it is at
+    at_home: list[int]  # the exit statuses of the first runs, whose files have been returned
+    under_way: int  # the position of the current run
 
-    def seen(self, place: int) -> Observation:
-        """A run that is at home is as if it had had a job of its own."""
-        return Observation("done", exit_code=self.at_home[place]) if place < len(self.at_home) else self.job
+    def seen(self, position: int) -> Observation:
+        """Return the job state for one run. A run whose files were returned looks as if its own job had ended."""
+        return Observation("done", exit_code=self.at_home[position]) if position < len(self.at_home) else self.job
 
-    def placed(self, item: RunStatus, place: int) -> RunStatus:
+    def placed(self, run_status: RunStatus, position: int) -> RunStatus:
+        """Correct a run's status for its position: before, at or after the job's current run."""
         if self.job.state not in LIVE:
-            return item
-        is_arriving = item.failure == "bad_output" or (item.state == "failed" and not item.outcome)
-        if is_arriving or len(self.at_home) <= place < self.under_way:
+            return run_status
+        is_arriving = run_status.failure == "bad_output" or (run_status.state == "failed" and not run_status.outcome)
+        if is_arriving or len(self.at_home) <= position < self.under_way:
             detail = self.job.detail if self.job.state == "held" else NOT_HOME
-            return item._replace(state=self.job.state, failure=None, detail=detail, seen=self.job)
-        return item._replace(state="queued") if item.state == "running" and place > self.under_way else item
+            return run_status._replace(state=self.job.state, failure=None, detail=detail, seen=self.job)
+        if run_status.state == "running" and position > self.under_way:
+            return run_status._replace(state="queued")
+        return run_status
 
 
-def turns(batch: Batch, job: int, seen: Observation) -> Turns | None:
-    """None where the job's own state holds for all its runs."""
-    if not seen.starts or (seen.state == "done" and seen.starts == 1):
+def turns(batch: Batch, job: int, job_state: Observation) -> Turns | None:
+    """Return a packed job's progress, or None if the job's own state applies to all its runs."""
+    if not job_state.starts or (job_state.state == "done" and job_state.starts == 1):
         return None
-    if (at_home := digests.ended(batch, job)) is None:
+    if (returned := digests.ended(batch, job)) is None:
         return None
-    digest = digests.current(batch, job, seen.since) if seen.state == "running" else None
-    reporting = [place for place, run in enumerate(batch.jobs[job]) if digest and run.number == digest.summary["run"]]
-    return Turns(seen, at_home, max([len(at_home), *reporting]))
+    report = digests.current(batch, job, job_state.since) if job_state.state == "running" else None
+    reporting = [index for index, run in enumerate(batch.jobs[job]) if report and run.number == report.summary["run"]]
+    return Turns(job_state, returned, max([len(returned), *reporting]))

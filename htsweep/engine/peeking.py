@@ -1,4 +1,4 @@
-"""Asking running jobs for their digests, one by one, where they cannot send them."""
+"""Polling running jobs for their progress reports, on pools where jobs cannot upload them."""
 
 from __future__ import annotations
 
@@ -13,42 +13,39 @@ from htsweep.store import digests
 from htsweep.store.batch import Batch
 from htsweep.units import plural
 
-AT_MOST, AT_ONCE = 40, 8  # jobs that one command asks, those that have waited longest first
-TIME_TO_REPORT = 3  # seconds that a job is given to speak for itself
+AT_MOST = 40  # jobs that one command polls, the least recently polled first
+AT_ONCE = 8
+TIME_TO_REPORT = 3  # seconds after a job's start before it is polled
 
 Job = tuple[Batch, int]
 
 
-def looked_into(tracker: Tracker, survey: Survey) -> Survey:
-    """The survey, with what silent jobs say when they are asked, and one note if that was needed."""
-    silent = _silent(tracker, survey)
+def looked_into(tracker: Tracker, sweep_state: Survey) -> Survey:
+    """Poll the jobs that have not reported, and return the sweep's new state, with a note if polling was needed."""
+    silent = _silent(tracker, sweep_state)
     if not (silent and tracker.write):
-        return survey
+        return sweep_state
     due = sorted((job for job in silent if _is_due(*job)), key=lambda job: _last_asked(*job))[:AT_MOST]
     refusals = _ask(tracker, due) if due else []
-    heard = [job for job, since in silent.items() if (digest := digests.current(*job, since)) and digest.peeked]
-    if heard:
-        notes, (survey,) = survey.notes, catch_up(tracker, ask=False)  # a packed job may be further than was known
-        tool = tracker.backend(heard[0][0].backend).peeks
-        note = f"{plural(len(heard), 'job')} cannot report, as Chirp is off or out of reach on the machine"
-        survey.notes = [*notes, f"{note}; {tool} asks instead, up to {AT_MOST} jobs at a time"]
+    polled = [job for job, since in silent.items() if (report := digests.current(*job, since)) and report.peeked]
+    if polled:
+        notes, (sweep_state,) = sweep_state.notes, catch_up(tracker, ask=False)  # a packed job may have advanced
+        tool = tracker.backend(polled[0][0].backend).peeks
+        note = f"{plural(len(polled), 'job')} cannot report, as Chirp is off or unreachable on the machine"
+        sweep_state.notes = [*notes, f"{note}; polling with {tool} instead, up to {AT_MOST} jobs at a time"]
     elif refusal := next((text for text in refusals if "ENABLE_PEEK_JOB" in text), ""):
-        survey.notes.append(f"this pool does not let running jobs report, nor be asked: {refusal}")
-    return survey
+        sweep_state.notes.append(f"this pool does not let running jobs report progress or be polled: {refusal}")
+    return sweep_state
 
 
-def _silent(tracker: Tracker, survey: Survey) -> dict[Job, float]:
-    """The running jobs that have sent no digest, each with the time of its start."""
-    running = {(item.batch, item.job): item.seen.since for item in survey.runs.values() if item.state == "running"}
+def _silent(tracker: Tracker, sweep_state: Survey) -> dict[Job, float]:
+    """Return the running jobs that should have uploaded a report but have not, each with its start time."""
+    running = {(item.batch, item.job): item.seen.since for item in sweep_state.runs.values() if item.state == "running"}
     silent, now = {}, time.time()
     for (batch, job), since in running.items():
-        should_speak = batch and batch.settings.live_interval and now - since > TIME_TO_REPORT
-        if (
-            batch
-            and should_speak
-            and tracker.backend(batch.backend).peeks
-            and _time_of(digests.path(batch, job)) < since - 1
-        ):
+        if not (batch and batch.settings.live_interval and now - since > TIME_TO_REPORT):
+            continue
+        if tracker.backend(batch.backend).peeks and _time_of(digests.path(batch, job)) < since - 1:
             silent[batch, job] = since
     return silent
 
@@ -68,15 +65,15 @@ def _is_due(batch: Batch, job: int) -> bool:
 
 
 def _ask(tracker: Tracker, jobs: list[Job]) -> list[str]:
-    """Returns the refusals. A job that is starting or ending refuses too."""
+    """Poll jobs in parallel, and return the error messages. A job that is starting or ending gives an error too."""
     from concurrent.futures import ThreadPoolExecutor
 
     def ask(batch: Batch, job: int) -> str:
         try:
             digests.keep_peeked(batch, job, tracker.backend(batch.backend).peek(batch, job))
-        except SchedulerError as problem:
+        except SchedulerError as error:
             digests.keep_peeked(batch, job, b"")
-            return str(problem)
+            return str(error)
         return ""
 
     with ThreadPoolExecutor(AT_ONCE) as pool:

@@ -136,14 +136,14 @@ def _submission(run_count: int, payload: Payload, settings: Settings, site: Site
     jobs = math.ceil(run_count / settings.job_size)
     if jobs > site.max_jobs:
         problem = f"{jobs:,} jobs are more than the {site.max_jobs:,} that {settings.site} takes in one submission"
-        fix = f"pack them with --runs-per-job, or send them in parts with --limit {site.max_jobs}"
+        fix = f"pack them with --runs-per-job, or submit them in parts with --limit {site.max_jobs}"
         yield Finding("error", problem, fix)
     size_gb = sum(file.size for file in payload.files) / units.GB
     if size_gb > site.max_transfer:
         problem = (
             f"each job would fetch {units.show_size(size_gb)}; the site allows {units.show_size(site.max_transfer)}"
         )
-        yield Finding("error", problem, "send fewer inputs, or choose another `site`")
+        yield Finding("error", problem, "list fewer inputs, or choose another `site`")
 
 
 def _job_length(command: Command, settings: Settings, site: Site) -> Iterator[Finding]:
@@ -158,9 +158,9 @@ def _job_length(command: Command, settings: Settings, site: Site) -> Iterator[Fi
     if length and limit < max(site.job_lengths.values(), default=0):
         fix += " or a longer `job_length`"
     if (settings.checkpoint_every or settings.timeout) > limit:
-        yield Finding("error", f"a run may go on for longer than {allowed}", fix)
+        yield Finding("error", f"a run may take longer than {allowed}", fix)
     elif (settings.checkpoint_every or settings.time_limit(command) * settings.job_size) >= limit:
-        yield Finding("warning", f"a job may use up {allowed}, and then its files may not come home", fix)
+        yield Finding("warning", f"a job may use up {allowed}, and then its files may not be copied back", fix)
     elif length:
         yield Finding("ok", f"a job can have {allowed}")
 
@@ -177,7 +177,7 @@ def placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[Fi
             continue
         suggestion = suggest(name.removesuffix("_id"), known, 0.8)
         if suggestion.startswith("did"):
-            yield Finding("warning", f"{{{name}}} is no placeholder, and reaches the program as typed", suggestion)
+            yield Finding("warning", f"{{{name}}} is not a placeholder, and reaches the program as typed", suggestion)
 
 
 def packing(times: Sequence[float], run_count: int, settings: Settings, site: Site) -> Iterator[Finding]:

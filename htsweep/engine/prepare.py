@@ -41,7 +41,7 @@ def choose_backend(requested: str | None, settings: Settings) -> str:
 def announce_default_backend(requested: str | None, settings: Settings) -> None:
     """Tell the user if jobs will run on this machine because no backend was chosen and HTCondor is missing."""
     if not (requested or settings.backend) and backends.create(backends.default_name()).foreground:
-        log.info("condor_submit is not on PATH, so this goes to the local backend: this machine, in the foreground")
+        log.info("condor_submit is not on PATH, so the local backend is used: this machine, in the foreground")
         if other := backends.passed_over():
             log.info(f"{other.capitalize()} is here too: for that, put `backend: {other}` in htsweep.yaml")
         if os.environ.get(SENT_VARIABLE):

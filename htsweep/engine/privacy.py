@@ -1,4 +1,4 @@
-"""Keeping credentials out of a sweep's records, and out of what is made of it for other people."""
+"""Keeping credentials out of a sweep's records, and out of bundles and reports."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ _HOW = (
 )
 
 
-def _in_settings(typed: Mapping[str, Any]) -> Iterator[tuple[str, Found]]:
-    return ((name, found) for name in _FOR_JOBS for found in credentials.find_in_settings(typed.get(name)))
+def _in_settings(raw_settings: Mapping[str, Any]) -> Iterator[tuple[str, Found]]:
+    return ((name, match) for name in _FOR_JOBS for match in credentials.find_in_settings(raw_settings.get(name)))
 
 
 def _in_commands(commands: Iterable[Command]) -> Iterator[Found]:
@@ -37,28 +37,32 @@ def _in_commands(commands: Iterable[Command]) -> Iterator[Found]:
 
 
 def _on_record(batches: Iterable[Batch]) -> Iterator[str]:
+    """Yield the credentials in the recorded settings and commands of batches."""
     for batch in batches:
-        yield from (found.value for _, found in _in_settings(batch.settings.typed))
-        yield from (found.value for found in _in_commands(distinct(run.command for run in batch.runs)))
+        yield from (match.value for _, match in _in_settings(batch.settings.typed))
+        yield from (match.value for match in _in_commands(distinct(run.command for run in batch.runs)))
 
 
 def refuse_new_secrets(settings: Settings, commands: Iterable[Command] = (), earlier: Sequence[Batch] = ()) -> bool:
-    """Raise if a submission would record a credential. Returns whether it records one all the same.
+    """Raise an error if a submission would record a new credential. Return whether it records any.
 
-    That is so of one that an `earlier` batch recorded, since a changed command would make all its runs new ones;
-    and of a signed URL, which has no other way to a job.
+    Two kinds are allowed. One is a credential that an `earlier` batch recorded, because changing the command would make
+    all its runs new. The other is a signed URL, which has no other way to reach a job.
     """
-    found = [(f"`{name}`", one) for name, one in _in_settings(settings.typed)]
-    found += [("the command", one) for one in _in_commands(commands)]
-    recorded = set(_on_record(earlier)) if found else set()
-    for place, one in found if settings.preflight else ():
-        if one.value not in recorded and one.what != credentials.SIGNATURE:
-            raise HtsweepError(f"{one.what} in {place} looks like a secret, and the records would keep it", _HOW)
-    return bool(found)
+    matches = [(f"`{name}`", match) for name, match in _in_settings(settings.typed)]
+    matches += [("the command", match) for match in _in_commands(commands)]
+    recorded = set(_on_record(earlier)) if matches else set()
+    for place, match in matches if settings.preflight else ():
+        if match.value not in recorded and match.what != credentials.SIGNATURE:
+            raise HtsweepError(f"{match.what} in {place} looks like a secret, and the records would keep it", _HOW)
+    return bool(matches)
 
 
 def _with_credentials(batch: Batch) -> Iterator[tuple[Path, int | None]]:
-    """Yield the tarballs in which jobs got credential files, and for inputs, which may be large, how many there are."""
+    """Yield each staged tarball that may hold credential files, with their number if it is known.
+
+    The number lets a reader stop early in an inputs tarball, which may be large.
+    """
     named = sum(map(credentials.is_credential_file, batch.settings.inputs))
     for file in batch.payload.files:
         if file.role == "code" or (file.role == "inputs" and named):
@@ -69,33 +73,34 @@ def _values_in_tarball(path: Path, files: int | None) -> Iterator[str]:
     """Yield the secrets in a tarball's credential files. Reading stops after `files` of them."""
     with reading(str(path)) as archive:
         small = (member for member in archive if member.isfile() and member.size < credentials.LARGEST_FILE)
-        for member in itertools.islice((one for one in small if credentials.is_credential_file(one.name)), files):
+        credential_files = (member for member in small if credentials.is_credential_file(member.name))
+        for member in itertools.islice(credential_files, files):
             if stream := archive.extractfile(member):
                 yield from credentials.values_in(stream.read().decode(errors="replace"))
 
 
 def masker(stores: Iterable[Store]) -> Masker:
-    """Return a masker that knows every secret which these sweeps' runs could have been given."""
+    """Return a masker that knows every secret that the runs of these sweeps could have received."""
     batches = [batch for store in stores for batch in store.batches()]
-    known = [value for name, value in os.environ.items() if credentials.is_credential(name, value)]
-    known += _on_record(batches)
+    secrets = [value for name, value in os.environ.items() if credentials.is_credential(name, value)]
+    secrets += _on_record(batches)
     for payload, names in {(batch.payload, batch.settings.secrets) for batch in batches}:
         stored = payload.secrets()
         if stored is None and not all(name in os.environ for name in names):
             log.warning(f"{', '.join(names)} is not set here, so only values that look like secrets are masked")
-        known += [*(stored or ()), *filter(None, map(os.environ.get, names))]
+        secrets += [*(stored or ()), *filter(None, map(os.environ.get, names))]
     for root, inputs in {(batch.project.root, batch.settings.inputs) for batch in batches}:
         for path in (*root.iterdir(), *(root / os.path.expanduser(name) for name in inputs)):
             with suppress(OSError):
                 if credentials.holds_credentials(str(path), path.as_posix()):
-                    known += credentials.values_in_file(str(path))
+                    secrets += credentials.values_in_file(str(path))
     for staged, files in {archive for batch in batches for archive in _with_credentials(batch)}:
         with suppress(FileNotFoundError, PermissionError, Unreadable):  # deleted or damaged since, or a colleague's
-            known += _values_in_tarball(staged, files)
-    return Masker(known, spared={batch.token for batch in batches})
+            secrets += _values_in_tarball(staged, files)
+    return Masker(secrets, spared={batch.token for batch in batches})
 
 
 def mode_for(target: Path, stores: Iterable[Store], others: Iterable[Path] = ()) -> int:
-    """Return the mode for a file that is made of these sweeps' results, and of these other files."""
+    """Return the file mode for an output that is made from these sweeps' results and from the other files."""
     results = (path for store in stores for path in (store.records, *store.folder.glob("results_*.tar.gz")))
     return permissions.allowed(map(str, (*others, *results)), str(target))

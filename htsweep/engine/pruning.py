@@ -1,4 +1,4 @@
-"""What of a sweep can go with no run or metric lost, and deleting that so that a kill at any instant is harmless."""
+"""Deleting the files of a sweep that can go without losing a run or a metric. It is safe to kill at any moment."""
 
 from __future__ import annotations
 
@@ -23,75 +23,82 @@ from htsweep.worker import patterns
 
 
 class Item(NamedTuple):
+    """A file or folder that can be pruned."""
+
     run: RunStatus
-    name: str  # a path below the sweep's folder, or for `files` a name among the run's own
+    name: str  # relative to the sweep's folder; in `files` and `metrics`, the name in the run's tarball
     size: int
     written: float = 0
 
 
 @dataclass
 class Pruning:
+    """Everything that `prune` would delete from a sweep."""
+
     store: Store
     attempts: list[Item] = field(default_factory=list)
     copies: list[Item] = field(default_factory=list)  # tarballs whose files are all in merged/
     files: list[Item] = field(default_factory=list)
-    metrics: list[Item] = field(default_factory=list)  # files that match, and stay
+    metrics: list[Item] = field(default_factory=list)  # files that match, but are kept because they hold metrics
 
     @property
     def size(self) -> int:
-        return sum(item.size for item in (*self.attempts, *self.copies, *self.files))
+        return sum(target.size for target in (*self.attempts, *self.copies, *self.files))
 
 
-def plan(ledger: Ledger, runs: Sequence[RunStatus], files: Sequence[str], wanted: Metric) -> Pruning:
-    """`runs` have ended, and no live run needs their files."""
-    found = Pruning(ledger.store)
-    for item in bar(runs, what="looking"):
-        found.attempts += _attempts(ledger.store, item)
-        found.copies += _copies(ledger, item)
+def plan(ledger: Ledger, runs: Sequence[RunStatus], files: Sequence[str], metric: Metric) -> Pruning:
+    """Return what can be pruned from `runs`, which must have ended and must not be needed by an active run."""
+    pruning = Pruning(ledger.store)
+    for run_status in bar(runs, what="checking"):
+        pruning.attempts += _attempts(ledger.store, run_status)
+        pruning.copies += _copies(ledger, run_status)
         try:
-            prunable, metrics = _matching(ledger, item, files, wanted) if files else ([], [])
-        except Unreadable as problem:
-            log.warning(f"run {item.run.number} is left as it is: {problem}")
+            prunable, metrics = _matching(ledger, run_status, files, metric) if files else ([], [])
+        except Unreadable as error:
+            log.warning(f"run {run_status.run.number} is not pruned: {error}")
             continue
-        found.files += prunable
-        found.metrics += metrics
-    return found
+        pruning.files += prunable
+        pruning.metrics += metrics
+    return pruning
 
 
-def _matching(ledger: Ledger, item: RunStatus, files: Sequence[str], wanted: Metric) -> tuple[list[Item], list[Item]]:
-    """Return a run's matching files that can go, and those that hold metrics."""
+def _matching(
+    ledger: Ledger, run_status: RunStatus, files: Sequence[str], metric: Metric
+) -> tuple[list[Item], list[Item]]:
+    """Return a run's matching files in two lists: those that can be deleted, and those that hold metrics."""
     prunable: list[Item] = []
     metrics: list[Item] = []
-    tarball, is_collected = ledger.store.tarball(item.run.number), contents.is_collected(ledger, item)
+    tarball, is_collected = ledger.store.tarball(run_status.run.number), contents.is_collected(ledger, run_status)
     if not is_collected and ledger.store.staged_elsewhere(tarball):
         raise Unreadable("its tarball in the staging area belongs to another copy of the project")
-    for file in _files(ledger, item):
+    for file in _files(ledger, run_status):
         if patterns.verdict(files, file.name) or patterns.verdict(files, f"results/{file.name}"):
-            is_needed = holds_metrics(file.name, file.size, file.content, wanted)
-            (metrics if is_needed else prunable).append(Item(item, file.name, file.size, file.written))
+            is_needed = holds_metrics(file.name, file.size, file.content, metric)
+            (metrics if is_needed else prunable).append(Item(run_status, file.name, file.size, file.written))
     if prunable and not is_collected:  # merged/ has a copy in place of each link
-        names = {one.name for one in prunable}
+        names = {target.name for target in prunable}
         kept = unpacking.linked_to(tarball, lambda name: name in names or bool(patterns.verdict(files, name)))
-        prunable = [one for one in prunable if one.name not in kept]
+        prunable = [target for target in prunable if target.name not in kept]
     return prunable, metrics
 
 
-def _files(ledger: Ledger, item: RunStatus) -> Iterable[contents.File]:
-    """With any that an earlier prune was cut off from deleting."""
-    number = item.run.number
-    if contents.is_collected(ledger, item):
-        return contents.of_merged(ledger, number, {one.name: ledger.where(one) for one in ledger.entries[number].files})
+def _files(ledger: Ledger, run_status: RunStatus) -> Iterable[contents.File]:
+    """Return a run's files, including any that an interrupted `prune` did not get to delete."""
+    number = run_status.run.number
+    if contents.is_collected(ledger, run_status):
+        paths = {file.name: ledger.where(file) for file in ledger.entries[number].files}
+        return contents.of_merged(ledger, number, paths)
     return contents.of_tarball(ledger.store.tarball(number)) if os.path.exists(ledger.store.tarball(number)) else ()
 
 
-def _attempts(store: Store, item: RunStatus) -> Iterator[Item]:
-    """A run that is not done keeps an earlier success, and the files that it would be resumed from."""
-    number = item.run.number
+def _attempts(store: Store, run_status: RunStatus) -> Iterator[Item]:
+    """Yield a run's earlier attempts. A run that is not done keeps any success, and the attempt to resume from."""
+    number = run_status.run.number
     for folder in filter(Path.is_dir, sorted(store.folder.glob(f"attempts/run_{number}/*"))):
         name = folder.relative_to(store.folder).as_posix()
-        is_last = (resuming.fallback(store, item) or "").startswith(f"{name}/")
-        if item.state == "done" or not (is_last or _may_be_a_success(store, folder, number)):
-            yield Item(item, name, sizes.total(folder))
+        is_last = (resuming.fallback(store, run_status) or "").startswith(f"{name}/")
+        if run_status.state == "done" or not (is_last or _may_be_a_success(store, folder, number)):
+            yield Item(run_status, name, sizes.total(folder))
 
 
 def _may_be_a_success(store: Store, folder: Path, run: int) -> bool:
@@ -99,40 +106,43 @@ def _may_be_a_success(store: Store, folder: Path, run: int) -> bool:
     return not made_by or bool((outcome := store.outcome(made_by[0], run)) and not outcome["failure"])
 
 
-def _copies(ledger: Ledger, item: RunStatus) -> Iterator[Item]:
-    store, number = ledger.store, item.run.number
-    second = [store.repacked(number)]
-    if contents.is_collected(ledger, item):
-        second.append(Path(store.tarball(number)))
+def _copies(ledger: Ledger, run_status: RunStatus) -> Iterator[Item]:
+    """Yield a run's tarballs whose files are also in merged/."""
+    store, number = ledger.store, run_status.run.number
+    candidates = [store.repacked(number)]
+    if contents.is_collected(ledger, run_status):
+        candidates.append(Path(store.tarball(number)))
     yield from (
-        Item(item, str(path.relative_to(store.folder)), path.stat().st_size) for path in second if path.exists()
+        Item(run_status, str(path.relative_to(store.folder)), path.stat().st_size)
+        for path in candidates
+        if path.exists()
     )
 
 
-def carry_out(ledger: Ledger, found: Pruning) -> None:
-    """What frees room without needing any comes first, for the sake of a full quota."""
-    store = found.store
-    for item in found.attempts:
-        sizes.delete(store, store.folder / item.name, spared=store.tarball(item.run.run.number))
+def carry_out(ledger: Ledger, pruning: Pruning) -> None:
+    """Delete the planned files. Steps that need no free disk space come first, in case the quota is full."""
+    store = pruning.store
+    for target in pruning.attempts:
+        sizes.delete(store, store.folder / target.name, spared=store.tarball(target.run.run.number))
         with suppress(OSError):
-            (store.folder / item.name).parent.rmdir()
+            (store.folder / target.name).parent.rmdir()
             (store.folder / "attempts").rmdir()
-    for item in bar(list(found.copies), what="comparing"):
-        path = store.folder / item.name
-        if path == store.repacked(item.run.run.number) or _is_all_in_merged(ledger, item.run):
+    for target in bar(list(pruning.copies), what="comparing"):
+        path = store.folder / target.name
+        if path == store.repacked(target.run.run.number) or _is_all_in_merged(ledger, target.run):
             tarballs.delete(store, path)
         else:
-            log.warning(f"{item.name} stays, as merged/ does not hold the same files")
-            found.copies.remove(item)
-    if found.files:
-        _delete_files(ledger, found.files)
+            log.warning(f"{target.name} is kept, because its files differ from those in merged/")
+            pruning.copies.remove(target)
+    if pruning.files:
+        _delete_files(ledger, pruning.files)
 
 
-def _is_all_in_merged(ledger: Ledger, item: RunStatus) -> bool:
-    """Byte for byte, since a file there may have been edited."""
-    assert item.batch
-    number = item.run.number
-    merged, pruned = ledger.files(number), ledger.pruned(number, item.batch.number)
+def _is_all_in_merged(ledger: Ledger, run_status: RunStatus) -> bool:
+    """Compare a run's tarball with merged/ byte by byte, since a merged file may have been edited."""
+    assert run_status.batch
+    number = run_status.run.number
+    merged, pruned = ledger.files(number), ledger.pruned(number, run_status.batch.number)
     try:
         files = (file for file in contents.of_tarball(ledger.store.tarball(number)) if file.name not in pruned)
         return all(file.name in merged and _is_the_same(file, merged[file.name]) for file in files)
@@ -141,35 +151,35 @@ def _is_all_in_merged(ledger: Ledger, item: RunStatus) -> bool:
 
 
 def _is_the_same(file: contents.File, path: str) -> bool:
-    with open(path, "rb") as other:
+    with open(path, "rb") as stream:
         blocks = iter(lambda: file.content.read(1024**2), b"")
-        return os.path.getsize(path) == file.size and all(other.read(len(block)) == block for block in blocks)
+        return os.path.getsize(path) == file.size and all(stream.read(len(block)) == block for block in blocks)
 
 
 def _delete_files(ledger: Ledger, files: list[Item]) -> None:
-    """The intent is recorded first, so that no run is ever seen to lack a file for another reason."""
-    runs, gone = {item.run.run.number: item.run for item in files}, dict[int, Gone]()
-    for item in files:
-        assert item.run.batch
-        gone.setdefault(item.run.run.number, Gone(item.run.batch.number, {})).files[item.name] = item.written
-    ledger.mark_pruned(gone)
+    """Delete files from tarballs and merged/. They are recorded as pruned first, so they never look lost."""
+    runs, pruned = {target.run.run.number: target.run for target in files}, dict[int, Gone]()
+    for target in files:
+        assert target.run.batch
+        pruned.setdefault(target.run.run.number, Gone(target.run.batch.number, {})).files[target.name] = target.written
+    ledger.mark_pruned(pruned)
     try:
         for number, run in bar(runs.items(), what="pruning"):
             assert run.batch
             entry, tarball = ledger.entry(number, run.batch.number), ledger.store.tarball(number)
             if os.path.exists(tarball) and not ledger.store.staged_elsewhere(tarball):
-                names = gone[number].files
+                names = pruned[number].files
                 tarballs.rewrite_without(tarball, names.keys() - unpacking.linked_to(tarball, names.__contains__))
                 if entry:
                     entry.size = os.path.getsize(tarball)
-        _delete_from_merged(ledger, [run for run in gone if ledger.entry(run, gone[run].batch)])
+        _delete_from_merged(ledger, [run for run in pruned if ledger.entry(run, pruned[run].batch)])
     finally:
         if ledger.entries:
             ledger.save()
 
 
 def _delete_from_merged(ledger: Ledger, runs: list[int]) -> None:
-    """Runs that wrote the same bytes share one file, which stays until none of them wants it."""
-    wanted = {file.path for run in ledger.entries for file in ledger.kept(run)}
-    for path in {file.path for run in runs for file in ledger.entries[run].files} - wanted:
+    """Delete pruned files from merged/. A file that runs share stays until all of them have pruned it."""
+    kept = {file.path for run in ledger.entries for file in ledger.kept(run)}
+    for path in {file.path for run in runs for file in ledger.entries[run].files} - kept:
         (ledger.store.merged / path).unlink(missing_ok=True)

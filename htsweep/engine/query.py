@@ -86,7 +86,7 @@ class Query:
     def of_scores_alone(self, feature: str) -> Query:
         """Return the query without --include, with a warning that `feature` needs final scores."""
         if self.include:
-            log.warning(f"--include does not apply to {feature}, which rests on final scores")
+            log.warning(f"--include does not apply to {feature}, which needs final scores")
         return replace(self, include=())
 
 

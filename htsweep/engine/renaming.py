@@ -1,4 +1,4 @@
-"""Carrying out a renaming so that any later command can finish it, and remembering a sweep's former names."""
+"""Renaming a sweep so that a later command can finish an interrupted rename, and recording its former names."""
 
 from __future__ import annotations
 
@@ -19,7 +19,6 @@ from htsweep.store.batch import Batch, Request
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
 from htsweep.sweeps import catalog
-from htsweep.units import plural
 from htsweep.values import Command, Wanted
 
 FORMER_NAMES = "former_names.json"
@@ -27,11 +26,11 @@ FORMER_NAMES = "former_names.json"
 
 @dataclass
 class Renaming:
-    """Recorded first, so that a renaming that was cut off can be finished."""
+    """A rename in progress. It is recorded first, so that it can be finished after an interruption."""
 
     old: str
     new: str
-    file: str = ""  # that describes it, if that gives it its name
+    file: str = ""  # the sweep file, if the sweep is named after it
     new_file: str = ""
 
 
@@ -45,7 +44,7 @@ def former_names(store: Store) -> list[str]:
 
 
 def carry_out(store: Store, renaming: Renaming) -> None:
-    """Do what is left of a recorded renaming. The caller holds the sweep's lock."""
+    """Do the remaining steps of a recorded rename. The caller must hold the sweep's lock."""
     for other in Store.every(store.project):
         _rewrite_records(other, renaming)
     records.write(store.records / FORMER_NAMES, FormerNames(sorted({*former_names(store), renaming.old})))
@@ -55,7 +54,7 @@ def carry_out(store: Store, renaming: Renaming) -> None:
 
 
 def finish_interrupted(project: Project) -> list[Renaming]:
-    """Finish the renamings that were killed, and wait for any that is under way. Returns those that it finished."""
+    """Finish the renames that were interrupted, and return them. Wait for any that is in progress."""
     finished = []
     for store in Store.being_renamed(project):
         with store.locked():
@@ -71,25 +70,29 @@ def finish_interrupted(project: Project) -> list[Renaming]:
 
 
 def _can_finish(store: Store, renaming: Renaming) -> bool:
-    """An earlier release let runs be submitted under either name meanwhile."""
-    (survey,) = Tracker([store], write=False).look(ask=False)
-    return not (survey.has_own_jobs or os.path.lexists(store.folder.with_name(renaming.new)))
+    """Return whether the sweep is idle and the new name is free. Older releases allowed submitting meanwhile."""
+    (sweep_state,) = Tracker([store], write=False).look(ask=False)
+    return not (sweep_state.has_own_jobs or os.path.lexists(store.folder.with_name(renaming.new)))
 
 
-def refuse_former_name(store: Store, due: Sequence[Wanted]) -> None:
-    """Raise if a new sweep would repeat the runs of one that had its name, as when its old file has come back."""
+def refuse_former_name(store: Store, requested: Sequence[Wanted]) -> None:
+    """Raise an error if a new sweep would repeat the runs of a sweep that used to have its name.
+
+    This happens when the old sweep file comes back, for example from git.
+    """
     for path in store.project.results.glob(f"*/records/{FORMER_NAMES}"):
         other = Store(store.project, path.parents[1])
         if store.name not in former_names(other):
             continue
         known = {run.key for batch in other.batches() for run in batch.runs}
-        if repeated := sum((command.key, seed) in known for command, seed in due):
-            problem = f"{store.name} was renamed to {other.name}, which has {plural(repeated, 'run')} of these already"
+        if repeated := sum((command.key, seed) in known for command, seed in requested):
+            problem = f"{store.name} was renamed to {other.name}, which already has {repeated:,} of these runs"
             hint = f"rename the sweep's file too, and submit {other.name}; --rerun runs them again as {store.name}"
             raise HtsweepError(problem, hint)
 
 
 def _rewrite_records(store: Store, renaming: Renaming) -> None:
+    """Update the manifests of the renamed sweep, or of a sweep that takes inputs from it."""
     is_own = store.name == renaming.old
     for batch in store.batches():
         before = batch.manifest()
@@ -100,7 +103,7 @@ def _rewrite_records(store: Store, renaming: Renaming) -> None:
             continue
         with nullcontext() if is_own else store.locked():
             if (ledger := Ledger(store)).entries:
-                ledger.save()  # one of format 1 is understood only beside manifests of its own format
+                ledger.save()  # a format 1 ledger can be read only beside format 1 manifests
         records.write(
             batch.folder / "manifest.json", replace(before, commands=commands, request=request, origin=origin)
         )
@@ -112,10 +115,10 @@ def _origin(batch: Batch, renaming: Renaming) -> str:
 
 
 def _command(command: Command, renaming: Renaming) -> Command:
-    moved = {given: replace(given, sweep=renaming.new) for given in command.inputs if given.sweep == renaming.old}
+    moved = {source: replace(source, sweep=renaming.new) for source in command.inputs if source.sweep == renaming.old}
     names = {old.name: new.name for old, new in moved.items()}
     labels = tuple(replace(label, value=names.get(label.value, label.value)) for label in command.labels)
-    return replace(command, labels=labels, inputs=tuple(moved.get(given, given) for given in command.inputs))
+    return replace(command, labels=labels, inputs=tuple(moved.get(source, source) for source in command.inputs))
 
 
 def _request(request: Request, renaming: Renaming, is_own: bool) -> Request:
@@ -125,6 +128,7 @@ def _request(request: Request, renaming: Renaming, is_own: bool) -> Request:
 
 
 def _rename_file(root: Path, renaming: Renaming) -> None:
+    """Rename the sweep file, and update the `name` in it."""
     path = root / renaming.file
     if not path.is_file():
         return

@@ -40,7 +40,7 @@ class Target:
             )
         if os.path.isabs(self.file) and os.path.isfile(self.file) and not self._was_sent_from(Path(self.file)):
             problem = (
-                f"{self.store.project.shown(Path(self.file))} is not the file that {self.store.name} was sent from"
+                f"{self.store.project.shown(Path(self.file))} is not the file that {self.store.name} was submitted from"
             )
             raise HtsweepError(problem, f"if you mean that sweep, say {self.store.name}")
         return self.store
@@ -68,7 +68,7 @@ def resolve(project: Where, reference: str, overrides: Mapping[str, object] | No
         raise _no_such_sweep(project, reference)
     if path.suffix.lower() in (".gz", ".tgz", ".zip"):
         raise HtsweepError(
-            f"{reference} is an archive, and no sweep's file", "table, plot, compare and report take a bundle"
+            f"{reference} is an archive, not a sweep's file", "table, plot, compare and report take a bundle"
         )
     options = _options(project, path, options)
     name = options.get("name") or catalog.name_in(project, path)

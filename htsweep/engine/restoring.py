@@ -1,4 +1,4 @@
-"""Making a working project of a bundle: its code, settings and sweep, with the runs that had ended."""
+"""Restoring a working project from a bundle: its code, settings and sweep file, and the runs that had ended."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ from htsweep.worker.outbox import outcome_name
 
 
 def restore(bundle: str, root: Path) -> tuple[str, int]:
-    """Fill a folder that is new or empty. Returns the sweep's name, and the number of a run to try."""
+    """Restore a bundle into a new or empty folder. Return the sweep's name, and the number of a run to try."""
     if not bundles.is_one(bundle):
-        raise HtsweepError(f"{bundle} is no bundle of htsweep's", "`htsweep bundle SWEEP` makes one")
-    if taken := sorted(path.name for path in root.glob("[!.]*") if not path.samefile(bundle)):
-        raise HtsweepError(f"{root} is not empty: it has {listed(taken)}", "name a new folder")
+        raise HtsweepError(f"{bundle} is not a bundle made by htsweep", "`htsweep bundle SWEEP` makes one")
+    if existing := sorted(path.name for path in root.glob("[!.]*") if not path.samefile(bundle)):
+        raise HtsweepError(f"{root} is not empty: it has {listed(existing)}", "name a new folder")
     status, project = bundles.opened(bundle), Project(root.resolve())
     source, runs = status.store.project, _main_runs(status)
     batches = [item.batch for item in runs if item.batch]
@@ -55,14 +55,14 @@ def restore(bundle: str, root: Path) -> tuple[str, int]:
             shutil.copytree(source.root / name, project.root / name, dirs_exist_ok=True)
     _write_settings(status, batch, project)
     file = _write_sweep(status, runs, batch, project)
-    for one in status.store.batches():
-        _adopt(one, Store.of(project, status.sweep), [item for item in status.runs if item.batch is one], file)
+    for stored in status.store.batches():
+        _adopt(stored, Store.of(project, status.sweep), [item for item in status.runs if item.batch is stored], file)
     _say_what_is_missing(status, batch)
     return status.sweep, runs[0].run.number
 
 
 def _main_runs(status: Status) -> list[RunStatus]:
-    """Return the runs that the project is to go on from: the done ones that tables show, if there are any."""
+    """Return the runs that the project is based on: the done runs that tables show, if there are any."""
     done = [item for item in status.runs if item.state == "done"]
     if not status.runs:
         raise HtsweepError(f"{status.sweep} has no runs in this bundle", "make it again once some are done")
@@ -70,7 +70,7 @@ def _main_runs(status: Status) -> list[RunStatus]:
 
 
 def _unpack_code(snapshot: Path, root: Path, bundle: str) -> None:
-    """Links come last, so that nothing is written through one."""
+    """Unpack the code snapshot. Links are created last, so that nothing is written through one."""
     links = []
     try:
         with reading(str(snapshot)) as archive:
@@ -85,8 +85,8 @@ def _unpack_code(snapshot: Path, root: Path, bundle: str) -> None:
                     with target.open("wb") as copy:
                         shutil.copyfileobj(content, copy)
                     target.chmod(target.stat().st_mode | member.mode & 0o111)
-    except Unreadable as problem:
-        raise HtsweepError(f"the code in {bundle} cannot be unpacked: {problem}", "make the bundle again") from None
+    except Unreadable as error:
+        raise HtsweepError(f"the code in {bundle} cannot be unpacked: {error}", "make the bundle again") from None
     for link, name in links:
         if root in (link.parent / name).resolve().parents and not os.path.lexists(link):
             link.symlink_to(name)
@@ -94,45 +94,51 @@ def _unpack_code(snapshot: Path, root: Path, bundle: str) -> None:
 
 def _write_settings(status: Status, batch: Batch, project: Project) -> None:
     """Write htsweep.yaml, without the author's cluster settings and without `commit`, whose files are unpacked."""
-    typed = batch.settings.typed
-    kept = {name.partition(".")[0] for name, scope in scopes(typed) if scope != "batch"} - {"commit", *SEARCHES}
-    settings = {name: value for name, value in typed.items() if name in kept} | status.store.project.typed()
+    raw_settings = batch.settings.typed
+    kept = {name.partition(".")[0] for name, scope in scopes(raw_settings) if scope != "batch"} - {"commit", *SEARCHES}
+    settings = {name: value for name, value in raw_settings.items() if name in kept} | status.store.project.typed()
     settings["seed_args"] = list(batch.settings.seed_args)
-    stated = json.loads(json.dumps({name: value for name, value in settings.items() if value not in (None, {}, "")}))
-    write_text(project.root / SETTINGS_FILE, yaml.safe_dump(stated, allow_unicode=True, sort_keys=False))
+    plain = json.loads(json.dumps({name: value for name, value in settings.items() if value not in (None, {}, "")}))
+    write_text(project.root / SETTINGS_FILE, yaml.safe_dump(plain, allow_unicode=True, sort_keys=False))
 
 
 def _write_sweep(status: Status, runs: list[RunStatus], batch: Batch, project: Project) -> str:
-    """Write the sweep's file, and return its name.
+    """Write the sweep file, and return its name.
 
-    The one in the bundle may have been edited since, so the commands that ran are written, if a command file will do.
+    The file in the bundle may have been edited after the runs, so the commands that ran are written instead, unless a
+    command file cannot express them.
     """
-    same = (item for item in status.runs if item.batch and item.batch.version == batch.version and not item.superseded)
-    commands = distinct(item.run.command for item in (*runs, *same))
-    own = next(status.store.project.root.glob("described/*"), None)
+    same_version = (
+        item for item in status.runs if item.batch and item.batch.version == batch.version and not item.superseded
+    )
+    commands = distinct(item.run.command for item in (*runs, *same_version))
+    bundled = next(status.store.project.root.glob("described/*"), None)
     needs_yaml = status.request.searches or any(command.labels or command.inputs for command in commands)
-    if own and own.suffix.lower() in catalog.YAML and needs_yaml:
-        file = f"experiments/{own.name}"
-        write_text(project.root / file, own.read_text("utf-8-sig"))
+    if bundled and bundled.suffix.lower() in catalog.YAML and needs_yaml:
+        file = f"experiments/{bundled.name}"
+        write_text(project.root / file, bundled.read_text("utf-8-sig"))
     else:
         file = f"commands/{status.sweep}.txt"
-        lines = {one.key[0]: replace(one, labels=(), inputs=(), known_as=()) for one in commands}
-        first = 0 if status.request.named else min(item.run.seed for item in status.runs)
-        command_file.write_commands(project.root / file, lines.values(), first_seed=first)
+        lines = {line.key[0]: replace(line, labels=(), inputs=(), known_as=()) for line in commands}
+        first_seed = 0 if status.request.named else min(item.run.seed for item in status.runs)
+        command_file.write_commands(project.root / file, lines.values(), first_seed=first_seed)
     return file
 
 
 def _adopt(batch: Batch, store: Store, runs: list[RunStatus], file: str) -> None:
-    """Record a submission as if it had run on this machine and ended. Runs that had not ended count as never sent."""
-    files = [replace(one, path=f"staging/{one.name}") for one in batch.payload.files if one.role in VERSIONED]
-    own = {name: replace(one, path=f"staging/{one.name}") for name, one in batch.payload.own.items()}
+    """Record a batch as if it had run on this machine and ended. Unfinished runs count as never submitted."""
+    files = [
+        replace(staged, path=f"staging/{staged.name}") for staged in batch.payload.files if staged.role in VERSIONED
+    ]
+    per_run = {name: replace(staged, path=f"staging/{staged.name}") for name, staged in batch.payload.own.items()}
     python = payload.python() if batch.payload.python else ""
-    given = replace(batch.payload, files=(*files, *payload.launchers(Area(store.project))), own=own, python=python)
+    files += payload.launchers(Area(store.project))
+    new_payload = replace(batch.payload, files=tuple(files), own=per_run, python=python)
     request = batch.request and replace(batch.request, file=file)  # a retry has none
     if request and not file.endswith(catalog.YAML):  # its options are in htsweep.yaml now
         request = replace(request, overrides={})
-    place: dict[str, Any] = {"origin": str(store.folder), "root": str(store.project.root), "results": store.folder}
-    batch = replace(batch, backend="local", payload=given, project=store.project, **place)
+    paths: dict[str, Any] = {"origin": str(store.folder), "root": str(store.project.root), "results": store.folder}
+    batch = replace(batch, backend="local", payload=new_payload, project=store.project, **paths)
     batch = replace(batch, request=request, waits=batch.is_search)
     records.write(batch.folder / "manifest.json", batch.manifest())
     batch.anchor.mkdir(exist_ok=True)
@@ -142,23 +148,23 @@ def _adopt(batch: Batch, store: Store, runs: list[RunStatus], file: str) -> None
         batch.mark_ended(SearchEnd("interrupted"))
     ended = [item for item in runs if item.outcome and item.state in ("done", "failed")]
     batch.mark_removed({run.number for run in batch.runs} - {item.run.number for item in ended})
-    for item in ended:
-        _write_outcome(store, batch, item)
+    for run_status in ended:
+        _write_outcome(store, batch, run_status)
 
 
-def _write_outcome(store: Store, batch: Batch, item: RunStatus) -> None:
-    tarball = store.tarball(item.run.number)
-    if not os.path.exists(tarball) or tarballs.damage(tarball, batch.stamp, trusted=False):  # it had no metrics
+def _write_outcome(store: Store, batch: Batch, run_status: RunStatus) -> None:
+    tarball = store.tarball(run_status.run.number)
+    if not os.path.exists(tarball) or tarballs.damage(tarball, batch.stamp, trusted=False):  # the run had no metrics
         with tarfile.open(tarball, "w:gz") as archive:
             archive.add(store.folder, "results", recursive=False)
-    outcome = {name: value for name, value in (item.outcome or {}).items() if name != "stored_at"}
-    outcome |= {"failure": item.failure, "detail": item.detail, "tarball_bytes": os.path.getsize(tarball)}
-    write_text(store.folder / outcome_name(batch.number, item.run.number), json.dumps(outcome), lasting=False)
+    outcome = {name: value for name, value in (run_status.outcome or {}).items() if name != "stored_at"}
+    outcome |= {"failure": run_status.failure, "detail": run_status.detail, "tarball_bytes": os.path.getsize(tarball)}
+    write_text(store.folder / outcome_name(batch.number, run_status.run.number), json.dumps(outcome), lasting=False)
 
 
 def _say_what_is_missing(status: Status, batch: Batch) -> None:
     settings = batch.settings
-    log.info(f"the code is version {batch.code[:SHORT]}; of its runs' files, a bundle has only the metrics")
+    log.info(f"the code is version {batch.code[:SHORT]}; a bundle has only the metric files of its runs")
     if inputs := [name for name in settings.inputs if "://" not in name]:
         log.info(f"a bundle has no inputs, so copy these into the project: {listed(inputs)}")
     if settings.secrets:

@@ -39,7 +39,7 @@ def check_arguments(store: Store, runs: Sequence[RunStatus], settings: Settings)
     """Warn or raise if `resume_args` will not work as the user probably expects."""
     for argument in settings.resume_args:
         for name in re.findall(r"(?<!\$)\{(?!(?:seed|run|checkpoint)\})(\w+)\}", argument):
-            log.warning(f"{{{name}}} in resume_args is no placeholder; the newest saved file is {{checkpoint}}")
+            log.warning(f"{{{name}}} in resume_args is not a placeholder; the newest saved file is {{checkpoint}}")
     if settings.resume_args and any(_hides_arguments(status.run.command.argv) for status in runs):
         problem = "resume_args would go to the shell, and not to the program in its script"
         raise HtsweepError(
@@ -47,7 +47,7 @@ def check_arguments(store: Store, runs: Sequence[RunStatus], settings: Settings)
         )
     if not checkpoints.is_named(settings.resume_args):
         return
-    checked = bar(runs, what="looking")
+    checked = bar(runs, what="checking")
     lacking = [status.run.number for status in checked if _lacks_a_checkpoint(store, status, settings)]
     if lacking:
         problem = f"{_which(lacking)} left no {' or '.join(settings.checkpoint)}, and will start without resume_args"
@@ -71,7 +71,7 @@ def _lacks_a_checkpoint(store: Store, status: RunStatus, settings: Settings) -> 
 def _lacks(ledger: Ledger, runs: Sequence[RunStatus]) -> Iterator[str]:
     for status in runs:
         assert status.batch
-        without = f"run {status.run.number} goes on without"
+        without = f"run {status.run.number} resumes without"
         for name in ledger.pruned(status.run.number, status.batch.number):
             yield f"{without} {name}, which has been pruned"
         for row in leftovers.left(status):

@@ -28,7 +28,7 @@ from htsweep.values import LIVE, Command, Key, Wanted
 
 PATIENCE = 5  # seconds
 RECHECK = 10  # seconds between two measurements, for a command that keeps polling
-_FIX = "`htsweep du` and `htsweep prune` make room, and `outputs` can exclude large files"
+_FIX = "`htsweep du` and `htsweep prune` help to free disk space, and `outputs` can exclude large files"
 
 
 class Room(NamedTuple):
@@ -93,7 +93,9 @@ def for_collecting(state: Survey, settings: Settings) -> str:
     if needed + pending.returned <= space.free:
         return ""
     problem = f"{plural(len(new), 'run')} not collected: that would take about {show_bytes(round(needed))}, and {space}"
-    return f"{problem}. Tables and plots work without; `htsweep collect {state.store.name}` unpacks them anyway"
+    return (
+        f"{problem}. Tables and plots work without collecting; `htsweep collect {state.store.name}` unpacks them anyway"
+    )
 
 
 def guard(tracker: Tracker, state: Survey) -> None:
@@ -134,7 +136,7 @@ def _shortage(state: Survey) -> str:
     if needed.returned <= space.free:
         return ""
     problem = f"the results of {plural(len(active), 'run')} will take about {show_bytes(round(needed.returned))}"
-    held = "The jobs that have not started are held, and `htsweep status` releases them once there is room"
+    held = "The jobs that have not started are held, and `htsweep status` releases them once there is enough space"
     return f"{problem}, but {space}. {held}; {_FIX}, for runs that you cancel and submit again"
 
 

@@ -32,8 +32,8 @@ def start(
 ) -> Sent:
     """Start a search and submit its first runs. If the backend has no controller jobs, drive it here until it ends."""
     if rerun and books.has_ranked(state.store):
-        problem = f"the decisions of {sweep_plan.sweep.name} rest on its runs, so they cannot all be run again"
-        raise HtsweepError(problem, "choose some with -w or --run, or search anew under another name: -s name=NAME")
+        problem = f"the decisions of {sweep_plan.sweep.name} depend on its runs, so not all runs can be repeated"
+        raise HtsweepError(problem, "choose some with -w or --run, or start a new search with -s name=NAME")
     if not due and standing.has_finished(state, sweep_plan.search):
         return Sent(tracker, state)
     if sweep_plan.search and not rerun and any(status.state == "done" for status in state.runs.values()):

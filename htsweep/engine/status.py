@@ -1,17 +1,18 @@
-"""A sweep's runs with their states and parameters, as commands and the Python API give them."""
+"""The status of a sweep: its runs with their states and parameters, as commands and the Python API return it."""
 
 from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from htsweep import params
 from htsweep.config.settings import Settings
-from htsweep.engine import leftovers
+from htsweep.engine import leftovers, pace
+from htsweep.engine.pace import Progress
 from htsweep.engine.tracker import Survey, Tracker
 from htsweep.engine.versions import external
 from htsweep.engine.versions.runs import Dependencies, Versions, label
@@ -25,38 +26,49 @@ from htsweep.sweeps import seeds
 from htsweep.values import LIVE, Command, Input, Raced, Run, distinct, texts
 
 if TYPE_CHECKING:
-    from htsweep.engine.pace import Progress
     from htsweep.engine.searches.standing import Standing
 
 
 def run_filter(where: list[str], rows: Iterable[params.Params]) -> Callable[[params.Params, int, Batch | None], bool]:
-    """A test of a run's parameters, seed and version. `rows` are all the parameters that there are.
+    """Return a function that tests a run's parameters, seed and batch against KEY=VALUE filters.
 
-    `code` matches the start of the run's own ID or commit, and of the ID under which a table shows it.
+    `rows` has the parameters of all runs. A filter on `code` matches a prefix of the run's version ID, of its commit,
+    or of the ID under which tables show it.
     """
-    wanted = params.conditions(where, {"seed", CODE, *(name for row in rows for name in row)})
-    words = [word for word in wanted.get(CODE, ()) if isinstance(word, str)]
+    conditions = params.conditions(where, {"seed", CODE, *(name for row in rows for name in row)})
+    prefixes = [prefix for prefix in conditions.get(CODE, ()) if isinstance(prefix, str)]
 
     def passes(row: params.Params, seed: int, batch: Batch | None) -> bool:
         shown = str(row.get(CODE, ""))
-        named = [word for word in words if batch and (batch.is_named_by(word) or (word[3:] and shown.startswith(word)))]
-        return params.matches({**row, "seed": seed, **({CODE: named[0]} if named else {})}, wanted)
+        values = {**row, "seed": seed}
+        for prefix in prefixes:
+            if batch and (batch.is_named_by(prefix) or (len(prefix) >= 4 and shown.startswith(prefix))):
+                values[CODE] = prefix
+                break
+        return params.matches(values, conditions)
 
     return passes
 
 
 @dataclass
 class Status:
+    """The state of every run of a sweep.
+
+    Attributes:
+        runs: A `RunStatus` for each run.
+        counts: The number of runs in each state, as in `counts["failed"]`.
+        notes: Remarks on the sweep as a whole.
+    """
+
     store: Store
     runs: list[RunStatus]
     notes: list[str]
-    settings: Settings = field(default_factory=Settings)  # those of runs that are in no batch yet
-    unread: str = ""  # what is wrong with the sweep's file, if its settings could not be used
-    unplanned: frozenset[int] = frozenset()  # runs that were sent, and that the sweep no longer stands for
-    searching: bool = False  # whether a search is going on, and so more runs may come
+    settings: Settings = field(default_factory=Settings)  # for runs that are not submitted yet
+    unread: str = ""  # the error in the sweep file, if its settings could not be used
+    unplanned: frozenset[int] = frozenset()  # submitted runs that are no longer part of the sweep
+    searching: bool = False  # whether a search is active, so that more runs may come
     search: Standing | None = None
-    may_write: bool = True  # caches
-    consulted: Collection[str] = ()  # the project's files that show whether its runs are stale
+    may_write: bool = True  # whether caches may be written
 
     @property
     def sweep(self) -> str:
@@ -71,16 +83,18 @@ class Status:
 
     @property
     def live(self) -> bool:
+        """Whether any run is still active, or a search may submit more runs."""
         return self.searching or not LIVE.isdisjoint(self.counts)
 
     @property
     def unsent(self) -> list[RunStatus]:
-        """The new and cancelled runs that submitting again would send."""
+        """The new and cancelled runs that another `submit` would submit."""
         idle = (item for item in self.runs if item.state in ("new", "cancelled"))
         return [item for item in idle if item.run.number not in self.unplanned]
 
     @cached_property
     def params(self) -> dict[Command, params.Params]:
+        """The parameters of each command."""
         return params.configurations(distinct(item.run.command for item in self.runs), self.versions.defaults)
 
     @cached_property
@@ -89,72 +103,80 @@ class Status:
 
     @cached_property
     def dependencies(self) -> dict[int, Dependencies]:
-        """Return what each submitted run depended on, by run number."""
+        """What each submitted run depended on, by run number."""
         return self.versions.together([item for item in self.runs if item.batch])
 
     @cached_property
     def version_keys(self) -> set[tuple[str, str]]:
-        """Runs that share one of these keys have the same version."""
+        """The distinct version keys of the submitted runs. Runs with the same key have the same version."""
         return {(item.batch.version, external.key(item)) for item in self.runs if item.batch}
 
     @cached_property
     def version_ids(self) -> dict[int, str]:
-        """The ID under which each done run is shown, by number. It is empty if one version stands for them all."""
+        """The version ID under which each done run is shown. It is empty if they all share one version."""
         if len(self.version_keys) < 2:
             return {}
-        done = {item.run.number: self.dependencies[item.run.number] for item in self.runs if item.state == "done"}
+        numbers = [item.run.number for item in self.runs if item.state == "done"]
+        done = {number: self.dependencies[number] for number in numbers}
         ids = label(done.values()).ids
-        return {number: ids[one] for number, one in done.items()} if ids else {}
+        return {number: ids[dependencies] for number, dependencies in done.items()} if ids else {}
 
     @cached_property
     def varying(self) -> list[str]:
+        """The names of the parameters that differ between configurations."""
         return params.varying(self.params.values())
 
     @cached_property
     def progress(self) -> dict[int, Progress]:
-        """Of the running runs that have reported, by number."""
+        """The progress of each running run that has reported, by run number."""
         if "running" not in self.counts:
             return {}
-        from htsweep.engine import pace
-
         return pace.of(self.runs, self.params)
 
     @cached_property
     def raced(self) -> Raced:
-        from htsweep.engine.searches import roles
+        """Which parameters were tuned, and the role of each run in tuning."""
+        from htsweep.engine.searches import roles  # imported late: it loads the search planners
 
         return roles.of(self.store, self.runs)
 
     @cached_property
     def _sources(self) -> list[Status]:
-        """The sweeps whose files this one takes."""
-        names = {given.sweep for command in self.params for given in command.inputs}
+        """The statuses of the sweeps that this sweep takes inputs from."""
+        names = {source.sweep for command in self.params for source in command.inputs}
         stores = [Store.of(self.store.project, name) for name in sorted(names)]
         return list(map(submitted, Tracker(stores, write=False).look(ask=False)))
 
     @cached_property
     def failed_sources(self) -> list[Input]:
-        """The runs that crashed in those sweeps, each with its identifying labels."""
-        found = []
+        """The runs of the input sweeps that failed through their own fault, with their identifying labels."""
+        failed = []
         for source in self._sources:
             for number, command, seed in (item.run for item in source.runs if item.failure in OWN_FAULTS):
                 labels = tuple(label for label in command.labels if label.identifies)
-                found.append(Input(source.sweep, number, seed, command.argv, shadowed=labels))
-        return found
+                failed.append(Input(source.sweep, number, seed, command.argv, shadowed=labels))
+        return failed
 
     @cached_property
     def source_versions(self) -> dict[str, str]:
-        """The `version_ids` of those sweeps, by `Input.name`."""
-        return {f"{one.sweep}/{number}": id for one in self._sources for number, id in one.version_ids.items()}
+        """The `version_ids` of the input sweeps, by `Input.name`."""
+        return {
+            f"{source.sweep}/{number}": version
+            for source in self._sources
+            for number, version in source.version_ids.items()
+        }
 
-    def label(self, item: RunStatus) -> str:
-        return f"{params.label(self.params[item.run.command], self.varying)} seed={item.run.seed}".strip()
+    def label(self, run_status: RunStatus) -> str:
+        """Return a run's varying parameters and its seed, as text."""
+        return f"{params.label(self.params[run_status.run.command], self.varying)} seed={run_status.run.seed}".strip()
 
-    def argv(self, item: RunStatus) -> list[str]:
-        return seeds.arguments(item.run, (item.batch.settings if item.batch else self.settings).seed_args)
+    def argv(self, run_status: RunStatus) -> list[str]:
+        """Return a run's full command line, with the seed arguments."""
+        settings = run_status.batch.settings if run_status.batch else self.settings
+        return seeds.arguments(run_status.run, settings.seed_args)
 
     def select(self, numbers: Iterable[int] | None = None, where: Iterable[str] = ()) -> list[RunStatus]:
-        """The runs that have one of these numbers, and pass every KEY=VALUE filter. None stands for any number."""
+        """Return the runs that have one of the numbers and pass every KEY=VALUE filter. None means any number."""
         chosen = self._matching(texts(where))
         if numbers is None:
             return chosen
@@ -166,10 +188,11 @@ class Status:
     def _matching(self, where: list[str]) -> list[RunStatus]:
         if not where:
             return list(self.runs)
+        names = [condition.partition("=")[0] for condition in where]
         rows = [self.params[item.run.command] for item in self.runs]
-        if any(params.is_same_name(item.partition("=")[0], ROLE) for item in where) and self.raced.roles:
+        if any(params.is_same_name(name, ROLE) for name in names) and self.raced.roles:
             rows = [row | {ROLE: self.raced.roles.get(item.run.number)} for item, row in zip(self.runs, rows)]
-        if any(params.is_same_name(item.partition("=")[0], CODE) for item in where) and self.version_ids:
+        if any(params.is_same_name(name, CODE) for name in names) and self.version_ids:
             rows = [{CODE: self.version_ids.get(item.run.number, "")} | row for item, row in zip(self.runs, rows)]
         passes = run_filter(where, rows)
         chosen = [item for item, row in zip(self.runs, rows) if passes(row, item.run.seed, item.batch)]
@@ -179,64 +202,73 @@ class Status:
 
     @property
     def request(self) -> Request:
+        """The arguments of the last `submit` of these runs."""
         batches = sorted({item.batch for item in self.runs if item.batch}, key=lambda batch: batch.number)
         return last_request(batches) or Request(self.sweep)
 
     @property
     def resubmission(self) -> str:
         """The command that submits this sweep as it was last submitted."""
-        words = ["htsweep", "submit", self.sweep]
-        if self.settings.typed.get("tune") == "off" and not self.request.named:  # with no count, it would be raced
-            words.append(str(self.request.seeds))
+        argv = ["htsweep", "submit", self.sweep]
+        # without a count, the sweep would be tuned
+        if self.settings.typed.get("tune") == "off" and not self.request.named:
+            argv.append(str(self.request.seeds))
         if "name" not in self.request.overrides:  # such a sweep keeps its options
             for name, value in self.request.overrides.items():
-                words += ["-s", f"{name}={value}"]
-        return shlex.join(words)
+                argv += ["-s", f"{name}={value}"]
+        return shlex.join(argv)
 
     def without(self, runs: Iterable[RunStatus]) -> Status:
-        """What is known of the sweep as a whole stays, since a bundle cannot work it out again."""
+        """Return the status without some runs. Facts on the whole sweep stay, as a bundle cannot recompute them."""
         numbers = {item.run.number for item in runs}
         rest = replace(self, runs=[item for item in self.runs if item.run.number not in numbers])
         rest.raced, rest.failed_sources, rest.source_versions = self.raced, self.failed_sources, self.source_versions
         return rest
 
     def only(self, runs: Iterable[Run] | None) -> Status:
+        """Return the status of the given runs alone, or of all runs if `runs` is None."""
         if runs is None:
             return self
         numbers = {run.number for run in runs}
         return replace(self, runs=[item for item in self.runs if item.run.number in numbers])
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        """Each run, as `--json` prints it."""
-        for item in self.runs:
-            number, command, seed = item.run
+        """Yield each run as a dictionary.
+
+        Returns:
+            An iterator over the entries of `runs` in the output of `htsweep status --json`.
+        """
+        for run_status in self.runs:
+            number, command, seed = run_status.run
             yield {
                 "run": number,
                 "seed": seed,
-                "argv": self.argv(item),
+                "argv": self.argv(run_status),
                 **vars(command.resources),
                 "params": self.params[command],
-                "state": item.state,
-                "failure": item.failure,
-                "exit_code": item.exit_code,
-                "attempts": item.attempts,
-                "detail": item.detail,
+                "state": run_status.state,
+                "failure": run_status.failure,
+                "exit_code": run_status.exit_code,
+                "attempts": run_status.attempts,
+                "detail": run_status.detail,
                 "progress": self.progress[number].as_json() if number in self.progress else None,
-                "machine": item.machine or None,
-                "batch": item.batch and item.batch.number,
-                "code": item.batch and item.batch.code,
-                "stale": list(item.stale),
-                "training_run": command.remarks.get("training_run"),  # a key of format 1's, from before `labels`
+                "machine": run_status.machine or None,
+                "batch": run_status.batch and run_status.batch.number,
+                "code": run_status.batch and run_status.batch.code,
+                "stale": list(run_status.stale),
+                "training_run": command.remarks.get("training_run"),  # kept from format 1, which had no `labels`
                 "labels": {label.name: label.value for label in command.labels},
-                "steps": item.outcome.get("steps", []) if item.outcome else [],
+                "steps": run_status.outcome.get("steps", []) if run_status.outcome else [],
                 "left_behind": [
-                    {"name": one.name, "bytes": one.size, "files": one.files, "why": one.why}
-                    for one in leftovers.left(item)
+                    {"name": output.name, "bytes": output.size, "files": output.files, "why": output.why}
+                    for output in leftovers.left(run_status)
                 ],
             }
 
 
 class Summary(NamedTuple):
+    """One line of the overview of all sweeps."""
+
     sweep: str
     counts: dict[str, int]
     notes: list[str]
@@ -247,7 +279,8 @@ def summary(status: Status) -> Summary:
     return Summary(status.sweep, status.counts, [*status.notes, *searches])
 
 
-def submitted(survey: Survey) -> Status:
-    """The runs that were ever sent. No file of the user's is read for this."""
-    runs = sorted(survey.runs.values(), key=lambda item: item.run.number)
-    return Status(survey.store, runs, list(survey.notes), searching=survey.searching, may_write=survey.may_write)
+def submitted(sweep_state: Survey) -> Status:
+    """Return the status of the runs that were ever submitted, without reading the user's files."""
+    runs = sorted(sweep_state.runs.values(), key=lambda run_status: run_status.run.number)
+    notes = list(sweep_state.notes)
+    return Status(sweep_state.store, runs, notes, searching=sweep_state.searching, may_write=sweep_state.may_write)

@@ -1,4 +1,4 @@
-"""Ending live runs."""
+"""Cancelling active runs and searches."""
 
 from __future__ import annotations
 
@@ -15,92 +15,96 @@ from htsweep.store.batch import Batch, SearchEnd
 from htsweep.units import plural, show_time
 from htsweep.values import LIVE, Key, State, Wanted
 
-SETTLE = 15  # seconds to wait for jobs to go, so that the next command sees them gone
-TIME_TO_RETURN = 120  # and for running ones, after their grace, to bring their files home
+SETTLE = 15  # seconds to wait for jobs to leave the queue, so that the next command sees them gone
+TIME_TO_RETURN = 120  # seconds for running jobs to return their files, after the grace period
 
 
 def in_the_queue(runs: Iterable[RunStatus]) -> list[RunStatus]:
-    """Return the active runs, and the cancelled ones whose jobs a killed `cancel` did not get to remove."""
+    """Return the active runs, and the cancelled runs whose jobs an interrupted `cancel` did not remove."""
     return [item for item in runs if item.state in LIVE or item.seen.state in LIVE]
 
 
 def refuse_others_jobs(batches: Iterable[Batch | None]) -> None:
+    """Raise an error if a batch's jobs belong to another copy of the project."""
     for batch in batches:
         if batch and batch.copy_of:
             problem = f"this is a copy of {batch.copy_of}, to which the jobs of batch {batch.number} belong"
-            raise HtsweepError(problem, "cancel them in that project")
+            raise HtsweepError(problem, "cancel the jobs in the original project")
 
 
-def end_search(tracker: Tracker, survey: Survey) -> Survey:
-    """Returns how the sweep stands once its search, if it has one under way, sends no more."""
-    if not (survey.search and survey.searching) or survey.search.copy_of:
-        return survey
-    from htsweep.engine.searches import steering
+def end_search(tracker: Tracker, sweep_state: Survey) -> Survey:
+    """Cancel the sweep's search if it is active, and return the sweep's state afterwards."""
+    if not (sweep_state.search and sweep_state.searching) or sweep_state.search.copy_of:
+        return sweep_state
+    from htsweep.engine.searches import steering  # imported late: most sweeps have no search
 
-    steering.end(tracker, survey.search, SearchEnd("cancelled"))
-    log.info(f"ended the search of {survey.store.name}; `submit` would take it up again")
+    steering.end(tracker, sweep_state.search, SearchEnd("cancelled"))
+    log.info(f"ended the search of {sweep_state.store.name}; `submit` would continue it")
     return catch_up(tracker, ask=False)[0]
 
 
 def stop(tracker: Tracker, status: Status, chosen: list[RunStatus], now: bool) -> list[RunStatus]:
-    """Cancel these live runs, and wait for them to end. Returns those that will."""
+    """Cancel active runs and wait for them to end. Return the runs that were cancelled before they finished."""
     by_batch: dict[Batch, list[RunStatus]] = {}
-    for item in chosen:
-        assert item.batch
-        by_batch.setdefault(item.batch, []).append(item)
-    cancelled = [item for batch, items in by_batch.items() for item in _cancel(tracker, status, batch, items, now)]
-    patience: float = SETTLE
+    for run_status in chosen:
+        assert run_status.batch
+        by_batch.setdefault(run_status.batch, []).append(run_status)
+    cancelled = [item for batch, runs in by_batch.items() for item in _cancel(tracker, status, batch, runs, now)]
+    timeout: float = SETTLE
     if not now and (running := [item for item in cancelled if item.state == "running"]):
         grace = max(item.batch.settings.grace for item in running if item.batch)
-        patience = grace + TIME_TO_RETURN
+        timeout = grace + TIME_TO_RETURN
         log.info(
             f"{plural(len(running), 'running run')} may take {show_time(grace)} to save; Ctrl-C ends only the wait"
         )
-    states = _await_end(tracker, _first_to_end(status, cancelled), patience)
+    states = _await_end(tracker, _first_to_end(status, cancelled), timeout)
     if late := sum(state in LIVE for state in states.values()):
         log.info(f"{plural(late, 'run')} will end a little later, as `htsweep status` will show")
     if done := sum(state == "done" for state in states.values()):
-        log.info(f"{plural(done, 'run')} finished first")
+        log.info(f"{plural(done, 'run')} finished before being cancelled")
     return [item for item in cancelled if states.get(item.run.key) != "done"]
 
 
-def cancel_active(tracker: Tracker, survey: Survey, runs: Iterable[Wanted], now: bool = False) -> Survey:
-    """Cancel the active ones among runs that are to be replaced or deleted. Returns the sweep once they are gone."""
+def cancel_active(tracker: Tracker, sweep_state: Survey, runs: Iterable[Wanted], now: bool = False) -> Survey:
+    """Cancel the active runs among some that will be replaced or deleted, and return the state afterwards."""
     keys = {(command.key, seed) for command, seed in runs}
-    active = [item for key, item in survey.runs.items() if item.state in LIVE and key in keys]
+    active = [item for key, item in sweep_state.runs.items() if item.state in LIVE and key in keys]
     if not (active and tracker.write):
-        return survey
+        return sweep_state
     refuse_others_jobs(item.batch for item in active)
     log.info(f"cancelling {plural(len(active), 'active run')}")
-    stop(tracker, submitted(survey), active, now)
+    stop(tracker, submitted(sweep_state), active, now)
     (after,) = catch_up(tracker)
     if late := [item for item in active if after.runs[item.run.key].state in LIVE]:
-        problem = f"{plural(len(late), 'run')} of {survey.store.name} did not end yet, so nothing more was done"
-        raise HtsweepError(problem, "run the same command again once `htsweep status` shows that")
-    after.notes += [note for note in survey.notes if note not in after.notes]
+        problem = f"{plural(len(late), 'run')} of {sweep_state.store.name} did not end yet, so the command stopped"
+        raise HtsweepError(problem, "run the same command again once `htsweep status` shows them as cancelled")
+    after.notes += [note for note in sweep_state.notes if note not in after.notes]
     return after
 
 
-def _cancel(tracker: Tracker, status: Status, batch: Batch, items: list[RunStatus], now: bool) -> list[RunStatus]:
-    """Returns those that will end."""
-    ending = _end_jobs(tracker, status, batch, {item.run.number for item in items}, now)
+def _cancel(tracker: Tracker, status: Status, batch: Batch, runs: list[RunStatus], now: bool) -> list[RunStatus]:
+    """Cancel runs of one batch, and return those that will really end."""
+    ending = _end_jobs(tracker, status, batch, {item.run.number for item in runs}, now)
     if batch.settings.nodes > 1 and not tracker.backend(batch.backend).shares_disk:
-        log.warning("of a run on several nodes, only the last report may be returned")
-    cancelled = [item for item in items if item.seen.state == "queued" or item.job in ending]
-    if len(cancelled) < len(items):
-        log.warning(f"{plural(len(items) - len(cancelled), 'run')} may go on, in a job that has begun with others")
+        log.warning("a multi-node run may return only its last progress report")
+    cancelled = [item for item in runs if item.seen.state == "queued" or item.job in ending]
+    if len(cancelled) < len(runs):
+        log.warning(
+            f"{plural(len(runs) - len(cancelled), 'run')} may continue, in a packed job that has already started"
+        )
     return cancelled
 
 
 def _end_jobs(tracker: Tracker, status: Status, batch: Batch, numbers: set[int], now: bool) -> Collection[int]:
+    """Record runs as cancelled, remove the jobs that have no other active run, and return the jobs that will end."""
     before, backend = batch.cancelled(), tracker.backend(batch.backend)
-    live = [item for item in status.runs if item.batch is batch and item.seen.state in LIVE]
-    spared = {item.job for item in live if item.run.number not in numbers and item.run.number not in before}
+    active = [item for item in status.runs if item.batch is batch and item.seen.state in LIVE]
+    kept_jobs = {item.job for item in active if item.run.number not in numbers and item.run.number not in before}
     batch.mark_cancelled(before | numbers, numbers if now else ())
     try:
-        if now and (running := {item.job for item in live if item.state == "running"} - spared):
+        if now and (running := {item.job for item in active if item.state == "running"} - kept_jobs):
             backend.hurry(batch, running)
-        return backend.cancel(batch, {item.job for item in live} - spared, whole=not spared)
+        return backend.cancel(batch, {item.job for item in active} - kept_jobs, whole=not kept_jobs)
     except NoAnswer:
         raise
     except HtsweepError:
@@ -109,7 +113,7 @@ def _end_jobs(tracker: Tracker, status: Status, batch: Batch, numbers: set[int],
 
 
 def _first_to_end(status: Status, cancelled: list[RunStatus]) -> list[RunStatus]:
-    """Without those that a packed job will skip only once it has done the run that it is at."""
+    """Return the cancelled runs, except those in a packed job that is still busy with another run."""
     numbers = {item.run.number for item in cancelled}
     busy = {
         (item.batch, item.job) for item in status.runs if item.state == "running" and item.run.number not in numbers
@@ -117,13 +121,13 @@ def _first_to_end(status: Status, cancelled: list[RunStatus]) -> list[RunStatus]
     return [item for item in cancelled if (item.batch, item.job) not in busy]
 
 
-def _await_end(tracker: Tracker, items: list[RunStatus], patience: float) -> dict[Key, State]:
-    """Returns their last states."""
-    states, deadline = {item.run.key: item.state for item in items}, time.monotonic() + patience
+def _await_end(tracker: Tracker, runs: list[RunStatus], timeout: float) -> dict[Key, State]:
+    """Wait until the runs have ended or the time is up, and return their last states."""
+    states, deadline = {item.run.key: item.state for item in runs}, time.monotonic() + timeout
     while states:
-        (survey,) = catch_up(tracker, ask=False)
-        states = {key: survey.runs[key].state for key in states if key in survey.runs}
+        (sweep_state,) = catch_up(tracker, ask=False)
+        states = {key: sweep_state.runs[key].state for key in states if key in sweep_state.runs}
         if LIVE.isdisjoint(states.values()) or time.monotonic() > deadline:
             break
-        time.sleep(min(tracker.pause([survey]), 5))
+        time.sleep(min(tracker.pause([sweep_state]), 5))
     return states

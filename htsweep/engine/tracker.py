@@ -1,4 +1,4 @@
-"""The state of every submitted run, derived from the manifests, the scheduler's view and the runs' outcomes."""
+"""Deriving the state of every submitted run from the manifests, the scheduler's reports and the runs' outcomes."""
 
 from __future__ import annotations
 
@@ -19,42 +19,43 @@ from htsweep.store import digests, owner, records
 from htsweep.store.batch import Batch, holders, last_search
 from htsweep.store.folder import Store
 from htsweep.store.merged import Ledger
-from htsweep.store.tarballs import MANY, MISSING, OF_AN_EARLIER_START, Glance, Verdicts
+from htsweep.store.tarballs import MISSING, OF_AN_EARLIER_START, Verdicts
 from htsweep.units import plural
 from htsweep.values import LIVE, Command, Input, Key, Observation, Run
 from htsweep.worker.spec import Outcome
 
-SAVE_EVERY = 60  # seconds, so that a command that waits does not write its caches at every look
+SAVE_EVERY = 60  # seconds, so that a waiting command does not write its caches at every poll
 
 Views = dict[Batch, View]
-_Current = tuple[dict[int, Batch], dict[int, Command]]  # the current attempts of a sweep's runs, by run number
+_Current = tuple[dict[int, Batch], dict[int, Command]]  # the batch and command of each run's latest attempt
 
 
 @dataclass
 class Survey:
+    """The state of a sweep's submitted runs at one moment."""
+
     store: Store
     runs: dict[Key, RunStatus] = field(default_factory=dict)
     batches: list[Batch] = field(default_factory=list)
-    last: int = 0  # the highest number of a batch that it has seen, void ones included
+    last: int = 0  # the highest batch number seen, void batches included
     notes: list[str] = field(default_factory=list)
-    unconfirmed: bool = False
-    stalled: list[Batch] = field(default_factory=list)  # their waiting runs were due, and could not be sent
-    search: Batch | None = None  # the last of its batches that is one
-    searching: bool = False  # whether that goes on
+    unconfirmed: bool = False  # a batch may never have reached the scheduler, which could not be asked
+    stalled: list[Batch] = field(default_factory=list)  # batches whose waiting runs could not be submitted
+    search: Batch | None = None  # the latest batch that stands for a search
+    searching: bool = False  # whether that search is active
     removed: dict[Key, int] = field(default_factory=dict)  # the numbers of deleted runs, which no other run may take
-    may_write: bool = True  # whether whoever asked for it may fill caches
-    glanced: bool = False  # its tarballs were not all looked at, so nothing may be decided by it
+    may_write: bool = True  # whether caches may be written
 
     @property
     def has_own_jobs(self) -> bool:
-        """Whether a search or a job is still going that belongs to this copy of the project."""
+        """Whether this copy of the project has an active job or search."""
         batches = [item.batch for item in self.runs.values() if item.state in LIVE]
         return any(batch and not batch.copy_of for batch in [*batches, self.search if self.searching else None])
 
 
 @dataclass
 class BatchCache:
-    """The outcomes that are final and, once all its jobs have ended, the scheduler's last word."""
+    """The cached final outcomes of a batch and, once all its jobs have ended, the jobs' final states."""
 
     outcomes: dict[int, Outcome]
     others: Optional[Observation] = None
@@ -62,24 +63,24 @@ class BatchCache:
 
 
 class Tracker:
-    """Looks at sweeps, as often as wanted, reading only what is new. It sends nothing.
+    """Polls the state of sweeps, reading only what is new since the last poll. It never submits anything.
 
-    With `write` it keeps the books: it fills caches, voids batches that never arrived, and links staged results.
-    With `glance` it does not look closely at each tarball of a large sweep, unless a search is to go by them.
+    With `write`, it also fills caches, marks batches that never reached the scheduler as void, and links results from
+    the site's staging area into the sweep's folder.
     """
 
-    def __init__(self, stores: Iterable[Store], write: bool = True, glance: bool = False) -> None:
-        self.stores, self.write, self.glance = list(stores), write, glance
+    def __init__(self, stores: Iterable[Store], write: bool = True) -> None:
+        self.stores, self.write = list(stores), write
         self._saved_at = -math.inf
-        self._saved: dict[Batch, int] = {}  # how many outcomes each one's cache has
+        self._saved: dict[Batch, int] = {}  # the number of outcomes in each batch's cache file
         self._verdicts: dict[Store, Verdicts] = {}
         self._backends: dict[str, Backend] = {}
-        self._batches: dict[Store, tuple[list[Batch], int]] = {}  # and the highest number, at the last reading
+        self._batches: dict[Store, tuple[list[Batch], int]] = {}  # at the last poll, with the highest number
         self._settled: Views = {}
         self._outcomes: dict[Batch, dict[int, Outcome]] = {}
-        self._heard: set[tuple[Batch, int]] = set()  # unfinished runs whose last digest has been looked for
+        self._heard: set[tuple[Batch, int]] = set()  # failed or cancelled runs whose last report was checked
         self._others: dict[str, Tracker] = {}
-        self.room_checked: dict[Store, float] = {}  # when `room.guard` last measured each
+        self.room_checked: dict[Store, float] = {}  # when each sweep's disk space was last checked
 
     def controls(self, batch: Batch) -> bool:
         """Return whether a batch belongs to this copy of the project, and is in this machine's queue."""
@@ -91,64 +92,69 @@ class Tracker:
         return self._backends[name]
 
     def other(self, sweep: str) -> Tracker:
-        """The tracker of a sweep that these take inputs from."""
+        """Return the tracker of a sweep that the tracked sweeps take inputs from."""
         if sweep not in self._others:
             self._others[sweep] = Tracker([Store.of(self.stores[0].project, sweep)], self.write)
         return self._others[sweep]
 
-    def pause(self, surveys: Sequence[Survey]) -> float:
-        """Seconds until the next look. A scheduler that has just refused runs is given time."""
-        live = {item.batch for survey in surveys for item in survey.runs.values() if item.state in LIVE}
-        live |= {survey.search for survey in surveys if survey.searching}
-        pauses = [self.backend(batch.backend).pause(batch) for batch in live if batch]
-        pauses += [batch.settings.follow_interval for survey in surveys for batch in survey.stalled]
-        return max(pauses, default=0)
+    def pause(self, sweep_states: Sequence[Survey]) -> float:
+        """Return the seconds until the next poll. A scheduler that has just refused runs is given more time."""
+        active = {item.batch for state in sweep_states for item in state.runs.values() if item.state in LIVE}
+        active |= {state.search for state in sweep_states if state.searching}
+        intervals = [self.backend(batch.backend).pause(batch) for batch in active if batch]
+        intervals += [batch.settings.follow_interval for state in sweep_states for batch in state.stalled]
+        return max(intervals, default=0)
 
     def look(self, ask: bool) -> list[Survey]:
-        """Without fetching anything, so that a job whose results are still in a bucket shows as running."""
+        """Return each sweep's state without downloading anything. `ask` says whether to query the queue.
+
+        A job whose results are still in a bucket shows as running.
+        """
         return self.surveys(self.observe(self.unsettled(), ask))
 
     def unsettled(self) -> list[Batch]:
-        """Read the manifests. Returns the batches that may still have a live job."""
+        """Read the manifests, and return the batches that may still have an active job."""
         self._batches = {store: (store.batches(), store.last) for store in self.stores}
         for store in self.stores:
             store.require_present()
-        every = [(store, batch) for store, (batches, _) in self._batches.items() for batch in batches]
-        return [batch for store, batch in every if not self._recall(store, batch)]
+        all_batches = [(store, batch) for store, (batches, _) in self._batches.items() for batch in batches]
+        return [batch for store, batch in all_batches if not self._recall(store, batch)]
 
     def observe(self, batches: list[Batch], ask: bool) -> Views:
-        # Whether a batch is still being sent is settled before the scheduler is asked whether it arrived.
-        sending = [batch for batch in batches if owner.alive(batch.folder)]
-        views: Views = {}
+        """Return the state of each batch according to its backend. `ask` says whether to query the queue."""
+        # Read the leases before asking the scheduler, or a slow `submit` could look like a killed one.
+        submitting = [batch for batch in batches if owner.alive(batch.folder)]
+        batch_states: Views = {}
         for name in dict.fromkeys(batch.backend for batch in batches):
             group = [batch for batch in batches if batch.backend == name]
-            views.update(zip(group, self.backend(name).observe(group, ask)))
-        for batch in sending:
-            views[batch].unsent = False  # that is its owner's to do
-            if views[batch].others.state not in LIVE and not views[batch].jobs:
-                views[batch].others = Observation("queued")
-        return views
+            batch_states.update(zip(group, self.backend(name).observe(group, ask)))
+        for batch in submitting:
+            batch_states[batch].unsent = False  # the command that holds the lease submits the rest
+            if batch_states[batch].others.state not in LIVE and not batch_states[batch].jobs:
+                batch_states[batch].others = Observation("queued")
+        return batch_states
 
-    def surveys(self, views: Views) -> list[Survey]:
-        """`views` are those of the batches that `unsettled` last gave."""
-        surveys = [self._survey(store, self._settled | views) for store in self.stores]
-        is_last = views.keys() <= self._settled.keys()
+    def surveys(self, batch_states: Views) -> list[Survey]:
+        """Return each sweep's state, given the states of the batches that `load_unfinished` last returned."""
+        sweep_states = [self._survey(store, self._settled | batch_states) for store in self.stores]
+        is_last = batch_states.keys() <= self._settled.keys()
         if self.write and (is_last or time.monotonic() - self._saved_at > SAVE_EVERY):
-            self._save(surveys)
-        return surveys
+            self._save(sweep_states)
+        return sweep_states
 
-    def _save(self, surveys: list[Survey]) -> None:
+    def _save(self, sweep_states: list[Survey]) -> None:
         self._saved_at = time.monotonic()
-        for survey in surveys:
-            self._verdicts[survey.store].save()
-            for batch in [batch for batch in survey.batches if batch not in self._settled]:
-                # A failure may be an earlier start's, where the last one's outcome is slow to show on a shared disk.
+        for sweep_state in sweep_states:
+            self._verdicts[sweep_state.store].save()
+            for batch in [batch for batch in sweep_state.batches if batch not in self._settled]:
+                # A failure may be from an earlier start, if the last outcome is slow to appear on a shared disk.
                 final = {run: outcome for run, outcome in self._outcomes[batch].items() if not outcome["failure"]}
                 if len(final) > self._saved[batch]:
-                    records.write_cache(survey.store.cache(batch.token), BatchCache(final))
+                    records.write_cache(sweep_state.store.cache(batch.token), BatchCache(final))
                     self._saved[batch] = len(final)
 
     def _recall(self, store: Store, batch: Batch) -> bool:
+        """Load a batch's cache once, and return whether all its jobs are known to have ended."""
         if batch not in self._outcomes:
             cache = records.read_cache(store.cache(batch.token), BatchCache) or BatchCache({})
             self._outcomes[batch], self._saved[batch] = cache.outcomes, len(cache.outcomes)
@@ -156,87 +162,93 @@ class Tracker:
                 self._settled[batch] = View(cache.others, cache.jobs)
         return batch in self._settled
 
-    def _settle(self, store: Store, batch: Batch, view: View) -> None:
-        if batch not in self._settled and not view.notes and not view.live(batch):
-            self._settled[batch] = View(view.others, view.jobs)
+    def _settle(self, store: Store, batch: Batch, batch_state: View) -> None:
+        """Cache the final state of a batch whose jobs have all ended."""
+        if batch not in self._settled and not batch_state.notes and not batch_state.live(batch):
+            self._settled[batch] = View(batch_state.others, batch_state.jobs)
             if self.write:
-                cache = BatchCache(self._outcomes[batch], view.others, view.jobs)
+                cache = BatchCache(self._outcomes[batch], batch_state.others, batch_state.jobs)
                 records.write_cache(store.cache(batch.token), cache)
 
-    def _keep_last_words(self, batch: Batch, items: list[RunStatus]) -> None:
-        for item in items:
-            if item.state in ("failed", "cancelled") and (batch, item.run.number) not in self._heard:
-                self._heard.add((batch, item.run.number))
-                if item.seen.starts and (digest := digests.last(batch, item.job, item.run.number, item.outcome)):
-                    digests.keep_logs(batch, digest)
+    def _keep_last_words(self, batch: Batch, runs: list[RunStatus]) -> None:
+        """Save the log ends from the last progress report of each failed or cancelled run."""
+        for status in runs:
+            number = status.run.number
+            if status.state in ("failed", "cancelled") and (batch, number) not in self._heard:
+                self._heard.add((batch, number))
+                if status.seen.starts and (report := digests.last(batch, status.job, number, status.outcome)):
+                    digests.keep_logs(batch, report)
 
-    def _survey(self, store: Store, views: Views) -> Survey:
+    def _survey(self, store: Store, batch_states: Views) -> Survey:
         batches, last = self._batches[store]
-        survey = Survey(store, last=last, may_write=self.write)
+        sweep_state = Survey(store, last=last, may_write=self.write)
         for batch in batches:
-            if views[batch].others.state != "new":
-                survey.batches.append(batch)
+            if batch_states[batch].others.state != "new":
+                sweep_state.batches.append(batch)
             elif self.write and not batch.copy_of:
                 with suppress(OSError):
                     store.void(batch)
         if store not in self._verdicts:
             self._verdicts[store] = Verdicts(store)
-        current, survey.search = holders(survey.batches), last_search(survey.batches)
-        if survey.search and not survey.search.ending():
-            survey.searching = views[survey.search].live(survey.search)
-        else:
-            survey.glanced = self.glance and len(current) > MANY
-        judging = _Judging(self, survey, self._verdicts[store], current)
-        for batch in survey.batches:
-            view = views[batch]
-            survey.notes += [note for note in view.notes if note not in survey.notes]
-            survey.unconfirmed |= view.unconfirmed
-            items = list(judging.runs(batch, view, self._outcomes[batch]))
-            survey.runs.update((item.run.key, item) for item in items)
+        current, sweep_state.search = holders(sweep_state.batches), last_search(sweep_state.batches)
+        if sweep_state.search and not sweep_state.search.ending():
+            sweep_state.searching = batch_states[sweep_state.search].live(sweep_state.search)
+        builder = _Judging(self, sweep_state, self._verdicts[store], current)
+        for batch in sweep_state.batches:
+            batch_state = batch_states[batch]
+            sweep_state.notes += [note for note in batch_state.notes if note not in sweep_state.notes]
+            sweep_state.unconfirmed |= batch_state.unconfirmed
+            runs = list(builder.runs(batch, batch_state, self._outcomes[batch]))
+            sweep_state.runs.update((item.run.key, item) for item in runs)
             store.require_present()
             if self.write and batch not in self._settled and not self.backend(batch.backend).shares_disk:
-                self._keep_last_words(batch, items)
-            self._settle(store, batch, view)
-        if judging.unread:
-            first = judging.unread[0]
+                self._keep_last_words(batch, runs)
+            self._settle(store, batch, batch_state)
+        if builder.unread:
+            first = builder.unread[0]
             problem = f"{first.filename} could not be read: {first.strerror}"
-            survey.notes.append(f"{problem}; {plural(len(judging.unread), 'run')} counted as done by the outcome alone")
-        return survey
+            sweep_state.notes.append(
+                f"{problem}; {plural(len(builder.unread), 'run')} counted as done without checking the tarball"
+            )
+        return sweep_state
 
 
 class _Judging:
-    """One pass over a sweep's batches, in their order."""
+    """Derives the status of each run, in one pass over a sweep's batches in order."""
 
-    def __init__(self, tracker: Tracker, survey: Survey, verdicts: Verdicts, current: Mapping[int, Batch]) -> None:
-        self.tracker, self.store, self.verdicts, self.current = tracker, survey.store, verdicts, current
-        self.ledger, self.removed = Ledger(survey.store), survey.removed
-        self.glance = Glance(verdicts) if survey.glanced else None
+    def __init__(
+        self, tracker: Tracker, sweep_state: Survey, tarball_checks: Verdicts, current: Mapping[int, Batch]
+    ) -> None:
+        self.tracker, self.store, self.verdicts, self.current = tracker, sweep_state.store, tarball_checks, current
+        self.ledger, self.removed = Ledger(sweep_state.store), sweep_state.removed
         self.attempts: dict[int, int] = {}
-        self.unread: list[OSError] = []  # for each run whose files the file system would not give
+        self.unread: list[OSError] = []  # one for each run whose files could not be read
         self.elsewhere: dict[str, _Current] = {}  # of the sweeps that inputs come from
 
-    def runs(self, batch: Batch, view: View, outcomes: dict[int, Outcome]) -> Iterator[RunStatus]:
-        """Those whose current attempt is in this batch. `outcomes` keeps what has been read."""
+    def runs(self, batch: Batch, batch_state: View, outcomes: dict[int, Outcome]) -> Iterator[RunStatus]:
+        """Yield the status of each run whose latest attempt is in this batch. `outcomes` caches what is read."""
         cancelled, removed = batch.cancelled(), batch.removed()
         for job, runs in enumerate(batch.jobs):
-            seen = view.of(job)
-            turns = packed.turns(batch, job, seen) if len(runs) > 1 else None
-            for place, run in enumerate(runs):
-                number, own, outcome = run.number, turns.seen(place) if turns else seen, None
-                if own.state not in LIVE:
+            job_state = batch_state.of(job)
+            packed_job = packed.turns(batch, job, job_state) if len(runs) > 1 else None
+            for position, run in enumerate(runs):
+                number, outcome = run.number, None
+                run_state = packed_job.seen(position) if packed_job else job_state
+                if run_state.state not in LIVE:
                     outcome = outcomes.get(number) or self.store.outcome(batch, number)
-                if outcome and not (seen.state in LIVE and outcome["failure"]):  # a later one may be on its way
+                # While the job is active, a later outcome may replace a failure.
+                if outcome and not (job_state.state in LIVE and outcome["failure"]):
                     outcomes[number] = outcome
                 earlier = self.attempts.get(number, 0)
-                self.attempts[number] = earlier + max(own.starts, outcome["tries"] if outcome else 0)
+                self.attempts[number] = earlier + max(run_state.starts, outcome["tries"] if outcome else 0)
                 if self.current[number] is batch and number in removed:
                     self.removed[run.key] = number
                 elif self.current[number] is batch:
-                    item = self._status(batch, job, run, own, outcome, number in cancelled)
-                    yield turns.placed(item, place) if turns else item
+                    run_status = self._status(batch, job, run, run_state, outcome, number in cancelled)
+                    yield packed_job.placed(run_status, position) if packed_job else run_status
 
     def _status(
-        self, batch: Batch, job: int, run: Run, seen: Observation, outcome: Outcome | None, cancelled: bool
+        self, batch: Batch, job: int, run: Run, job_state: Observation, outcome: Outcome | None, cancelled: bool
     ) -> RunStatus:
         number = run.number
         try:
@@ -249,25 +261,28 @@ class _Judging:
             problem, only_merged = "", False
         if problem == MISSING and not only_merged and self.ledger.entry(number, batch.number):
             problem += ", as are its files in merged/"
-        verdict = judge(number, seen, outcome, cancelled, "" if only_merged else problem)
-        code = outcome["exit_code"] if outcome and not seen.failure else None
-        item = RunStatus(run, *verdict, code, self.attempts[number], batch, job, seen, outcome, only_merged)
-        return self._with_inputs(item, batch) if run.command.inputs and item.state == "done" else item
+        verdict = judge(number, job_state, outcome, cancelled, "" if only_merged else problem)
+        exit_code = outcome["exit_code"] if outcome and not job_state.failure else None
+        run_status = RunStatus(
+            run, *verdict, exit_code, self.attempts[number], batch, job, job_state, outcome, only_merged
+        )
+        return self._with_inputs(run_status, batch) if run.command.inputs and run_status.state == "done" else run_status
 
-    def _with_inputs(self, item: RunStatus, batch: Batch) -> RunStatus:
-        if given := self._superseded(item.run.command, batch):
-            detail = f"out of date: {given.name} has been sent again"
-            return item._replace(state="new", detail=detail, only_merged=False, outdated=True)
-        return item
+    def _with_inputs(self, run_status: RunStatus, batch: Batch) -> RunStatus:
+        """Mark a done run as new again if one of its inputs has been resubmitted."""
+        if source := self._superseded(run_status.run.command, batch):
+            detail = f"out of date: {source.name} has been resubmitted"
+            return run_status._replace(state="new", detail=detail, only_merged=False, outdated=True)
+        return run_status
 
     def _superseded(self, command: Command, batch: Batch) -> Input | None:
-        """An input that has a later attempt: one of the command's own, or one that those were made from."""
-        for given in command.inputs:
-            current, commands = self._elsewhere(given.sweep)
-            if is_superseded(given, batch.created, current):
-                return given
-            if given.run in current and (behind := self._superseded(commands[given.run], current[given.run])):
-                return behind
+        """Return a direct or indirect input of the command that has been resubmitted, if there is one."""
+        for source in command.inputs:
+            current, commands = self._elsewhere(source.sweep)
+            if is_superseded(source, batch.created, current):
+                return source
+            if source.run in current and (indirect := self._superseded(commands[source.run], current[source.run])):
+                return indirect
         return None
 
     def _elsewhere(self, sweep: str) -> _Current:
@@ -278,10 +293,8 @@ class _Judging:
         return self.elsewhere[sweep]
 
     def _tarball(self, batch: Batch, run: int, outcome: Outcome) -> str:
-        """What is wrong with a run's tarball. One that went to the site's staging area is first linked into place."""
+        """Return what is wrong with a run's tarball. One in the site's staging area is linked into place first."""
         staged, size = outcome.get("stored_at"), outcome["tarball_bytes"]
-        if self.glance and not staged and self.glance.passes(run, size, batch):
-            return ""
         problem = self.verdicts.problem(run, size, batch)
         if not (staged and problem in (MISSING, OF_AN_EARLIER_START) and exists(staged)):
             return problem

@@ -1,4 +1,4 @@
-"""What runs really used, against what they asked for."""
+"""The memory, disk and time that runs used, compared with what they requested."""
 
 from __future__ import annotations
 
@@ -19,8 +19,10 @@ SIZES: tuple[Size, ...] = ("memory_gb", "disk_gb")
 
 @dataclass
 class Usage:
+    """The resource use of one configuration."""
+
     command: Command
-    runs: list[RunStatus]  # the done ones
+    runs: list[RunStatus]  # the done runs
     complete: bool  # false if other seeds ran out of memory or disk, so that the measured ones understate the need
 
     def most(self, name: Literal["memory_gb", "disk_gb", "seconds"]) -> float:
@@ -31,22 +33,23 @@ class Usage:
         return statistics.median(item.outcome["seconds"] for item in self.runs if item.outcome)
 
     def right_size(self, headroom: float) -> Resources:
-        """The largest use and the headroom, rounded up to an eighth of a GB."""
+        """Return a request that covers the peak use plus the headroom, rounded up to an eighth of a GB."""
         sizes = {name: max(2, math.ceil(8 * self.most(name) * (1 + headroom))) / 8 for name in SIZES}
-        asked = self.command.resources
+        requested = self.command.resources
         if not self.complete:
-            sizes = {name: max(size, getattr(asked, name)) for name, size in sizes.items()}
-        return replace(asked, memory_gb=sizes["memory_gb"], disk_gb=sizes["disk_gb"])
+            sizes = {name: max(size, getattr(requested, name)) for name, size in sizes.items()}
+        return replace(requested, memory_gb=sizes["memory_gb"], disk_gb=sizes["disk_gb"])
 
 
 def measure(status: Status) -> list[Usage]:
+    """Return the usage of each configuration that has a done run."""
     grouped: dict[Key, list[RunStatus]] = {}
-    for item in status.runs:
-        grouped.setdefault(item.run.command.key, []).append(item)
+    for run_status in status.runs:
+        grouped.setdefault(run_status.run.command.key, []).append(run_status)
     usages = []
-    for items in grouped.values():
-        if done := [item for item in items if item.state == "done"]:
-            ran_out = any(item.state == "failed" and item.detail.startswith("out of ") for item in items)
+    for runs in grouped.values():
+        if done := [item for item in runs if item.state == "done"]:
+            ran_out = any(item.state == "failed" and item.detail.startswith("out of ") for item in runs)
             usages.append(Usage(done[-1].run.command, done, complete=not ran_out))
     return usages
 
@@ -55,20 +58,24 @@ def table(status: Status, usages: list[Usage]) -> Table:
     rows = []
     for usage in usages:
         sizes = (f"{usage.most(name):.2f}/{getattr(usage.command.resources, name):g}" for name in SIZES)
-        known = status.params[usage.command]
-        rows.append([*map(known.get, status.varying), len(usage.runs), *sizes, units.show_time(usage.most("seconds"))])
+        parameters = status.params[usage.command]
+        longest = units.show_time(usage.most("seconds"))
+        rows.append([*map(parameters.get, status.varying), len(usage.runs), *sizes, longest])
     notes = [_waste(usages, name) for name in SIZES] if usages else []
-    if short := sum(not usage.complete for usage in usages):
-        notes.append(f"other seeds of {units.plural(short, 'configuration')} ran out, so its request is not lowered")
-    caption = f"{status.sweep}: the most that a successful run used, and what was asked for, in GB"
+    if incomplete := sum(not usage.complete for usage in usages):
+        notes.append(
+            f"other seeds of {units.plural(incomplete, 'configuration')} ran out, so those requests are not lowered"
+        )
+    caption = f"{status.sweep}: peak use of a successful run / request, in GB"
     return Table(caption, status.varying, ["runs", "memory", "disk", "time"], rows, notes)
 
 
 def _waste(usages: list[Usage], name: Size) -> str:
-    asked = unused = 0.0
-    for item in (item for usage in usages for item in usage.runs):
-        assert item.outcome
-        request, hours = getattr(item.run.command.resources, name), item.outcome["seconds"] / 3600
-        asked += request * hours
-        unused += max(request - item.outcome[name], 0) * hours
-    return f"{unused / asked:.0%} of the {name.removesuffix('_gb')} asked for went unused ({unused:,.2f} GB-hours)"
+    """Return a note on how much of the requested memory or disk was not used."""
+    requested = unused = 0.0
+    for run_status in (item for usage in usages for item in usage.runs):
+        assert run_status.outcome
+        request, hours = getattr(run_status.run.command.resources, name), run_status.outcome["seconds"] / 3600
+        requested += request * hours
+        unused += max(request - run_status.outcome[name], 0) * hours
+    return f"{unused / requested:.0%} of the {name.removesuffix('_gb')} asked for went unused ({unused:,.2f} GB-hours)"

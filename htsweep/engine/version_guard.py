@@ -117,6 +117,16 @@ def _refuse_moved_revisions(state: Survey, sweep_plan: Plan, due: list[Wanted]) 
             raise HtsweepError(problem, f"give the {label.name} another name or that commit, or use --rerun")
 
 
+def warn_of_other_revisions(state: Survey, sweep_plan: Plan) -> None:
+    """Warn that runs from another `--commit` are skipped: a revision is not part of a run's identity."""
+    if sweep_plan.settings:
+        return
+    batches = {status.batch for status in state.runs.values()}
+    without_side = [batch for batch in batches if batch and not batch.runs[0].command.variant]
+    if others := {batch.settings.commit for batch in without_side} - {"", sweep_plan.sweep.settings.commit}:
+        log.warning(f"runs that were submitted with --commit {min(others)} are skipped; --rerun repeats them")
+
+
 @dataclass
 class _Guard:
     survey: Survey
@@ -220,7 +230,7 @@ class _Guard:
             problems.append(f"{listed(changed)} changed after {plural(len(runs), 'run')} of {sweep} had been submitted")
         consequence = "That would repeat runs" if respellings else "New runs would be averaged with them"
         choices: list[tuple[str, object, str]] = [
-            ("rerun_stale", True, "run those again too"),
+            ("rerun_stale", True, "run the earlier runs again too"),
             ("accept_changes", True, "the change does not affect results"),
         ]
         # Only the user can install earlier versions of packages that were not staged.
@@ -230,8 +240,8 @@ class _Guard:
             siblings = self._counting(status.run.command for status in runs)
             batches = (status.batch for status in siblings if status.batch)
             version_id = self.versions.standing_for(self.versions.together(siblings).values(), batches).code[:SHORT]
-            choices.append(("like", version_id, "give the new runs that code and those settings"))
+            choices.append(("like", version_id, "give the new runs the earlier code and settings"))
         hint = f"`htsweep diff {shlex.quote(sweep)}` shows what has changed" if by_run else ""
         if is_lost:
-            hint += "; to go on as before, install the earlier packages again"
+            hint += "; to continue as before, install the earlier packages again"
         raise ChangedExperiment(f"{'; '.join(problems)}. {consequence}", choices, hint)

@@ -1,4 +1,4 @@
-"""Following sweeps until their runs have ended."""
+"""Waiting for sweeps until their runs have ended."""
 
 from __future__ import annotations
 
@@ -15,73 +15,74 @@ from htsweep.progress import log
 from htsweep.states import RunStatus
 from htsweep.values import LIVE, Key, State
 
-QUIET = 600  # seconds without news after which a wait asks the queue whether its jobs still exist
-REST = 4  # how many times as long as a look took, at least, until the next
+QUIET = 600  # seconds without a change after which a wait asks the queue whether its jobs still exist
+REST = 4  # the pause after a poll lasts at least this many times as long as the poll
 
 
 @dataclass
 class Wait:
+    """A wait for all runs of some sweeps, or for selected runs."""
+
     tracker: Tracker
     only: Collection[Key] | None = None  # the runs to wait for, if not all
 
     def states(self, runs: Iterable[RunStatus]) -> list[State]:
+        """Return the states of the awaited runs."""
         return [item.state for item in runs if self.only is None or item.run.key in self.only]
 
     def follow(self, *, recheck: bool, beat: float = math.inf) -> Iterator[list[Survey]]:
-        """The sweeps' surveys whenever a run changes state, until none of those awaited is live, or still to come.
+        """Yield the sweeps' states whenever a run changes state, until no awaited run is active or pending.
 
-        The first look asks the queue. Later ones do only with `recheck`, and after a long silence.
-        With a `beat`, it also gives them after so many seconds without a change.
-        What may keep it waiting for ever is logged when it is first seen.
+        The first poll queries the queue. Later polls do so only with `recheck`, after a long time without changes. The
+        states are also yielded after `beat` seconds without a change. Anything that could block the wait for ever is
+        logged when it is first seen.
         """
-        self.tracker.glance = True  # whoever made it, such as `submit`, has decided what it had to
-        ask, last = True, None
-        told: set[tuple[str, str]] = set()
-        news = given = time.monotonic()
+        ask, previous = True, None
+        logged: set[tuple[str, str]] = set()
+        changed_at = yielded_at = time.monotonic()
         while True:
             began = time.monotonic()
-            surveys = advance(self.tracker, ask)
-            runs = [item for survey in surveys for item in survey.runs.values()]
-            searching = self.only is None and any(survey.searching for survey in surveys)
-            now = [searching, *((item.state, item.attempts) for item in runs)]
-            if now != last or began - given > beat:
-                given = began
-                yield surveys
+            sweep_states = advance(self.tracker, ask)
+            runs = [item for sweep_state in sweep_states for item in sweep_state.runs.values()]
+            searching = self.only is None and any(sweep_state.searching for sweep_state in sweep_states)
+            current = [searching, *((item.state, item.attempts) for item in runs)]
+            if current != previous or began - yielded_at > beat:
+                yielded_at = began
+                yield sweep_states
             if not searching and LIVE.isdisjoint(self.states(runs)):
                 return
-            for survey in surveys:
-                _tell_obstacles(survey, told)
-            if ask or now != last:
-                last, news = now, time.monotonic()
-            rest = 0 if ask else REST * (time.monotonic() - began)
-            time.sleep(max(rest, self.tracker.pause(surveys)))
-            ask = recheck and time.monotonic() - news > QUIET
+            for sweep_state in sweep_states:
+                _tell_obstacles(sweep_state, logged)
+            if ask or current != previous:
+                previous, changed_at = current, time.monotonic()
+            min_pause = 0 if ask else REST * (time.monotonic() - began)
+            time.sleep(max(min_pause, self.tracker.pause(sweep_states)))
+            ask = recheck and time.monotonic() - changed_at > QUIET
 
-    def collect(self, surveys: list[Survey]) -> tuple[list[Status], list[collecting.Collected]]:
-        """Merge what is done, if it fits. Returns the status afterwards, as merging may find a tarball damaged."""
-        if any(survey.glanced for survey in surveys):
-            surveys = self._afresh()
-        found = list(map(describe.whole, surveys))
-        merged = [collecting.merge(status) for survey, status in zip(surveys, found) if _has_room(survey, status)]
+    def collect(self, sweep_states: list[Survey]) -> tuple[list[Status], list[collecting.Collected]]:
+        """Merge the done runs if there is disk space, and return the statuses and the results of merging.
+
+        The statuses are read again if merging finds a damaged tarball.
+        """
+        statuses = list(map(describe.whole, sweep_states))
+        merged = [collecting.merge(status) for state, status in zip(sweep_states, statuses) if _has_room(state, status)]
         if any(result.problems for result in merged):
-            found = list(map(describe.whole, self._afresh()))
-        return found, merged
-
-    def _afresh(self) -> list[Survey]:
-        return catch_up(Tracker(self.tracker.stores))
+            statuses = list(map(describe.whole, catch_up(Tracker(self.tracker.stores))))
+        return statuses, merged
 
 
-def _has_room(survey: Survey, status: Status) -> bool:
-    if shortage := room.for_collecting(survey, status.settings):
+def _has_room(sweep_state: Survey, status: Status) -> bool:
+    """Return whether there is disk space to collect a sweep. If not, add a note to its status."""
+    if shortage := room.for_collecting(sweep_state, status.settings):
         status.notes.append(shortage)
     return not shortage
 
 
-def _tell_obstacles(survey: Survey, told: set[tuple[str, str]]) -> None:
-    """Each cause once, however many runs and machines it concerns."""
-    sweep = survey.store.name
-    reasons = dict.fromkeys(item.detail for item in survey.runs.values() if item.state == "held")
-    for note in survey.notes + [f"a run is held: {reason}" for reason in reasons]:
-        if (cause := (sweep, diagnosis.generic(note))) not in told:
-            told.add(cause)
+def _tell_obstacles(sweep_state: Survey, logged: set[tuple[str, str]]) -> None:
+    """Log why runs are held, and the sweep's notes. Each cause is logged only once."""
+    sweep = sweep_state.store.name
+    reasons = dict.fromkeys(item.detail for item in sweep_state.runs.values() if item.state == "held")
+    for note in sweep_state.notes + [f"a run is held: {reason}" for reason in reasons]:
+        if (cause := (sweep, diagnosis.generic(note))) not in logged:
+            logged.add(cause)
             log.info(f"{sweep}: {note}")

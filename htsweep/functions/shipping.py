@@ -59,7 +59,7 @@ class Shipment:
         """
         in_script = getattr(self.function, "__module__", "") == "__main__"
         if in_script and not self.by_value:
-            log.warning("plain pickle cannot send a function of the launching script, so cloudpickle is used")
+            log.warning("plain pickle cannot store a function of the launching script, so cloudpickle is used")
         dumps = cloudpickle.dumps if self.by_value or in_script else pickle.dumps
         flags = [frozenset(command.argv[len(planner.PROGRAM) :]) for command in commands]
         return dumps((self.function, self.config, dict(zip(flags, self.calls))))
@@ -91,7 +91,7 @@ def _for_backend(name: str, raw_settings: dict[str, Any], shipment: Shipment) ->
     if section is not None:
         return document.merge(raw_settings, {name: section}), {}
     if shipment.options:
-        log.warning("azure_region and azure_mode_kwargs mean nothing to this backend, and are ignored")
+        log.warning("azure_region and azure_mode_kwargs do not apply to this backend, and are ignored")
     return raw_settings, mounts
 
 
@@ -129,7 +129,7 @@ def send(project: Project, name: str, mode: str | None, shipment: Shipment, reru
                 str(error), "pass overwrite_logs=True to run them again, or accept_changes=True if no result changes"
             ) from None
     if not sent.count:
-        print(f"every run of {name} is done or live; overwrite_logs=True runs them again")
+        print(f"every run of {name} is done or active; overwrite_logs=True runs them again")
     elif sent.finished:
         counts = collect(name, project=project).status.counts
         print(
@@ -187,7 +187,7 @@ def _files(
     beside_script = [script.parent] if script.suffix == ".py" else []
     for index, folder in enumerate(dict.fromkeys([*beside_script, *code_dirs])):
         if not folder.is_dir():
-            raise HtsweepError(f"the code folder {folder} does not exist", "mend code_dirs_to_mount")
+            raise HtsweepError(f"the code folder {folder} does not exist", "fix code_dirs_to_mount")
         if folder.is_relative_to(project.root) and folder not in code_dirs:
             paths.append(str(folder.relative_to(project.root)))
             continue

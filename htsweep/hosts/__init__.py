@@ -1,1 +1,1 @@
-"""Running a project's commands on an access point, over ssh. This lies above the backends, and is none of them."""
+"""`--host`: running a project's commands on a login node over ssh. This layer lies above the backends."""

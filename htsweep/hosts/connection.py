@@ -1,4 +1,4 @@
-"""The system's ssh and rsync, over one shared connection, so that the user logs in once a day."""
+"""Running the system's ssh and rsync over one shared connection, so that the user logs in only once a day."""
 
 from __future__ import annotations
 
@@ -18,28 +18,28 @@ from typing import Any
 from htsweep.config.host import Host
 from htsweep.errors import HtsweepError, NoAnswer, SchedulerError
 
-PERSIST = "12h"  # since its last use
+PERSIST = "12h"  # how long the connection stays open after its last use
 SSH_FAILED = 255
 _RSYNC_CUT_OFF = (10, 12, 20, 30, SSH_FAILED)
-_RSYNC_VANISHED = 24  # a file, while it was at work
-# The command gets the environment of a login, and what the profile prints is dropped. Whatever the user's shell is,
-# it passes this on unchanged, since there is no single quote, exclamation mark or line break in it.
+_RSYNC_VANISHED = 24  # a file disappeared during the transfer
+# The command runs in a login environment, and the profile's output is dropped. Every shell passes this text on
+# unchanged, because it has no single quote, exclamation mark or line break.
 _IN_A_LOGIN = r'exec 3>&1 4>&2 >/dev/null 2>&1; exec bash -lc "{script}" bash "$@"'
 _WITH_STREAMS = "exec >&3 2>&4 3>&- 4>&-; cd; "
 
 
 def _private_folder() -> Path:
-    """For sockets, whose paths must be short."""
+    """Return a private folder for sockets. It is in /tmp because a socket's path must be short."""
     folder = Path(f"/tmp/htsweep-ssh-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
-    if (found := folder.lstat()).st_uid != os.getuid() or found.st_mode & 0o077:
-        raise HtsweepError(f"{folder} is not yours alone", "remove it, or have its owner do so")
+    if (stat := folder.lstat()).st_uid != os.getuid() or stat.st_mode & 0o077:
+        raise HtsweepError(f"{folder} is not a private folder of yours", "remove it, or ask its owner to remove it")
     return folder
 
 
 @contextmanager
 def in_turn(lock: Path) -> Iterator[None]:
-    """With this machine's other commands."""
+    """Hold a file lock, to take turns with other commands on this machine."""
     lock.parent.mkdir(parents=True, exist_ok=True)
     with lock.open("a") as stream:
         fcntl.flock(stream, fcntl.LOCK_EX)
@@ -47,6 +47,8 @@ def in_turn(lock: Path) -> Iterator[None]:
 
 
 class Connection:
+    """A shared ssh connection to a host. Creating it logs in, unless a connection is already open."""
+
     def __init__(self, host: Host) -> None:
         self.name = host.host
         for tool in (host.ssh[0], "rsync"):
@@ -61,26 +63,33 @@ class Connection:
                     self._log_in()
 
     def _locally(self, option: str) -> subprocess.CompletedProcess[str]:
+        """Run ssh with an option that needs no login, such as -G or -Ocheck."""
         command = [*self._ssh, option, self.name]
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
 
     def _log_in(self) -> None:
-        """A connection that outlives us must hold no pipe of ours. Questions are asked on the terminal."""
-        lasting = ["-oControlMaster=auto", f"-oControlPersist={PERSIST}", "-oServerAliveInterval=15"]
-        command = [*self._ssh, *lasting, "-oConnectTimeout=30", "-T", self.name, "true"]
-        with tempfile.TemporaryFile("w+", errors="replace") as said:
-            errors = None if sys.stderr.isatty() else said
+        """Open the shared connection. ssh prompts on the terminal.
+
+        The connection outlives this process, so it must not inherit any of our pipes.
+        """
+        persist_options = ["-oControlMaster=auto", f"-oControlPersist={PERSIST}", "-oServerAliveInterval=15"]
+        command = [*self._ssh, *persist_options, "-oConnectTimeout=30", "-T", self.name, "true"]
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
+            errors = None if sys.stderr.isatty() else output
             status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
-            said.seek(0)
-            reason = " ".join(said.read().split()[-60:]) or "ssh's reason is above"
+            output.seek(0)
+            reason = " ".join(output.read().split()[-60:]) or "ssh's reason is above"
         if status:
             hint = f"nothing was run; check that `ssh {self.name}` works, or say --host none to work on this machine"
             raise SchedulerError(f"cannot reach {self.name}: {reason}", hint)
 
-    def run(self, script: str, *words: str, terminal: bool = False, **streams: Any) -> int:
-        """Run lines of bash in the home folder. `words` are its arguments, and need no quotes."""
+    def run(self, script: str, *arguments: str, terminal: bool = False, **streams: Any) -> int:
+        """Run a bash script in the home folder on the host, and return its exit status.
+
+        The arguments are not quoted, so they must contain no special characters.
+        """
         escaped = re.sub(r'(["$])', r"\\\1", _WITH_STREAMS + script)
-        remote = f"sh -c '{_IN_A_LOGIN.format(script=escaped)}' sh {' '.join(words)}"
+        remote = f"sh -c '{_IN_A_LOGIN.format(script=escaped)}' sh {' '.join(arguments)}"
         command = [*self._ssh, "-oControlMaster=no", "-q", "-t" if terminal else "-T", self.name, remote]
         status = subprocess.call(command, **streams)
         if status == SSH_FAILED or status < 0:
@@ -94,27 +103,31 @@ class Connection:
         target.mkdir(parents=True, exist_ok=True)
         self._rsync(folder, [*options, f"{self.name}:./", f"{target.absolute()}/"], names)
 
-    def _rsync(self, folder: str, words: list[str], names: Sequence[str] | None) -> None:
-        """The far folder is named in rsync's own command, since its versions quote a path in different ways."""
-        escaped = re.sub(r"([^\w./+@-])", r"\\\1", folder)  # macOS's rsync would take quotes away
-        there = f"mkdir -p {escaped} && cd {escaped} && rsync"
+    def _rsync(self, folder: str, arguments: list[str], names: Sequence[str] | None) -> None:
+        """Run rsync. `folder` is entered with `cd` on the host, since rsync versions quote paths differently."""
+        escaped = re.sub(r"([^\w./+@-])", r"\\\1", folder)  # macOS's rsync would strip quotes
+        remote_rsync = f"mkdir -p {escaped} && cd {escaped} && rsync"
         shell = shlex.join([*self._ssh, "-oControlMaster=no", "-q", "-T"])
-        command = ["rsync", "--times", "--perms", f"--rsh={shell}", f"--rsync-path={there}"]
+        command = ["rsync", "--times", "--perms", f"--rsh={shell}", f"--rsync-path={remote_rsync}"]
         if names is not None:
             command += ["--from0", "--files-from=-"]
         if sys.stdout.isatty() and re.match(
             rb"rsync +version 3\.[1-9]", subprocess.check_output(["rsync", "--version"])
         ):
             command.append("--info=progress2")
-        listed = b"".join(os.fsencode(f"./{name}") + b"\0" for name in names or ())
-        done = subprocess.run([*command, *words], input=listed, stderr=subprocess.PIPE)
-        said = " ".join(done.stderr.decode(errors="replace").split()[:60])
-        if done.returncode in _RSYNC_CUT_OFF and not re.search(r"No space|quota|not found|denied", said):
+        file_list = b"".join(os.fsencode(f"./{name}") + b"\0" for name in names or ())
+        result = subprocess.run([*command, *arguments], input=file_list, stderr=subprocess.PIPE)
+        message = " ".join(result.stderr.decode(errors="replace").split()[:60])
+        if result.returncode in _RSYNC_CUT_OFF and not re.search(r"No space|quota|not found|denied", message):
             raise self._lost()
-        if done.returncode not in (0, _RSYNC_VANISHED):
-            hint = f"have ~/.bashrc on {self.name} print nothing" if "shell clean" in said else "mend that"
-            raise SchedulerError(f"rsync failed: {said}", f"{hint}, and run the same command again")
+        if result.returncode not in (0, _RSYNC_VANISHED):
+            hint = (
+                f"make sure that ~/.bashrc on {self.name} prints nothing"
+                if "shell clean" in message
+                else "fix this error"
+            )
+            raise SchedulerError(f"rsync failed: {message}", f"{hint}, and run the same command again")
 
     def _lost(self) -> NoAnswer:
-        hint = "run the same command again; it goes on where this one stopped, and sends no run twice"
+        hint = "run the same command again; it continues where this one stopped, and submits no run twice"
         return NoAnswer(f"the connection to {self.name} was lost", hint)

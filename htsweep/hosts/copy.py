@@ -1,4 +1,4 @@
-"""A project's copy on a host: whose it is, and how files that were sent take their places."""
+"""The copy of a project on a host: which project it belongs to, and how uploaded files are put in place."""
 
 from __future__ import annotations
 
@@ -21,43 +21,52 @@ from htsweep.staging import carried
 from htsweep.store import records
 from htsweep.units import listed
 
-INCOMING = f"{COPY_RECORDS}/incoming"  # files/ and commits/, until all have come
+INCOMING = f"{COPY_RECORDS}/incoming"  # holds files/ and commits/ until the upload is complete
 
 
 @dataclass
 class Whose:
+    """The project that a copy belongs to."""
+
     id: str
     origin: str
 
 
 @dataclass
 class Received:
-    files: dict[str, tuple[Entry, Entry]] = field(default_factory=dict)  # each as it was sent, and as it landed
+    """The record of the files that were uploaded to a copy."""
+
+    files: dict[str, tuple[Entry, Entry]] = field(default_factory=dict)  # each file as offered, and as stored here
     descriptions: list[str] = field(default_factory=list)
 
 
 class Copy:
+    """A project's copy, as seen on the host. Creating it claims the folder for the project."""
+
     def __init__(self, request: Request) -> None:
         folder = os.path.expandvars(os.path.expanduser(request.folder))
         self.host, self.root = request.host, Path(Path.home(), folder).resolve()
         if "$" in folder or self.root in (Path.home().resolve(), *Path.home().resolve().parents):
-            problem = "has a variable that is not set there" if "$" in folder else "is no folder for one project"
+            problem = (
+                "has a variable that is not set on the host"
+                if "$" in folder
+                else "must not be the home folder or a folder above it"
+            )
             raise HtsweepError(f"host_dir, {request.folder}, {problem}", "name one such as ~/projects/NAME")
         self.records, self.incoming = self.root / COPY_RECORDS, self.root / INCOMING
         self._claim(Whose(request.project, request.origin))
 
-    def _claim(self, ours: Whose) -> None:
+    def _claim(self, requester: Whose) -> None:
         if not self.records.exists():
-            made_once(self.records, lambda draft: records.write(draft / "project.json", ours))
-        theirs = records.read(self.records / "project.json", Whose) or ours
-        if theirs.id != ours.id:
-            problem = f"{self.root} on {self.host} is the copy of another project, {theirs.origin}"
-            hint = (
-                f"give this one a `host_dir` of its own; or, if the two are one project: echo {theirs.id} > {ID_FILE}"
-            )
+            made_once(self.records, lambda draft: records.write(draft / "project.json", requester))
+        owner = records.read(self.records / "project.json", Whose) or requester
+        if owner.id != requester.id:
+            problem = f"{self.root} on {self.host} is the copy of another project, {owner.origin}"
+            hint = f"give this one a `host_dir` of its own; or, if the two are one project: echo {owner.id} > {ID_FILE}"
             raise HtsweepError(problem, hint)
 
     def has(self, descriptions: str) -> bool:
+        """Return whether the copy has the sweep and settings files with this hash."""
         with suppress(FileNotFoundError):
             return (self.records / "descriptions.txt").read_text() == descriptions
         return False
@@ -66,40 +75,45 @@ class Copy:
         return records.read_if_whole(self.records / "received.json", Received) or Received()
 
     def _differing(self, offer: Offer, received: Received) -> list[str]:
-        """What has changed on either side."""
+        """Return the offered files that have changed on either machine since the last upload."""
         return [
-            name for name, sent in offer.entries.items() if received.files.get(name) != (sent, entry(self.root / name))
+            name
+            for name, offered in offer.entries.items()
+            if received.files.get(name) != (offered, entry(self.root / name))
         ]
 
     def wants(self, offer: Offer) -> Wants:
+        """Return the offered files and commits that must be uploaded."""
         received = self.received()
         differing = self._differing(offer, received)
         self._refuse_links(differing, offer, received)
         files = [name for name in differing if offer.entries[name].kind == "file"]
         commits = set(offer.source.revisions.values()) if offer.source else set()
-        lacking = [commit for commit in sorted(commits) if not carried.checkout(self.root, commit).exists()]
+        missing_commits = [commit for commit in sorted(commits) if not carried.checkout(self.root, commit).exists()]
         earlier = received.files if offer.source else received.descriptions
-        return Wants(str(self.root), files, lacking, [name for name in earlier if name not in offer.entries])
+        return Wants(str(self.root), files, missing_commits, [name for name in earlier if name not in offer.entries])
 
     def _refuse_links(self, names: list[str], offer: Offer, received: Received) -> None:
-        """Nothing is written through a link that was made here, which may lead to results or to what others share."""
+        """Refuse to write through a link made on the host, which may lead to results or to shared data."""
         folders = {str(folder) for name in names for folder in Path(name).parents}
         folders |= {name for name in names if offer.entries[name].kind == "folder"}
         for name in sorted(folders):
-            is_ours = name in received.files and received.files[name][1].kind == "link"
-            if (self.root / name).is_symlink() and not is_ours:
-                problem = f"{self.root / name} on {self.host} is a link, where this project has a folder to send"
-                raise HtsweepError(problem, "remove the link there; or, to use what it leads to, the folder here")
+            was_uploaded = name in received.files and received.files[name][1].kind == "link"
+            if (self.root / name).is_symlink() and not was_uploaded:
+                problem = f"{self.root / name} on {self.host} is a link, but is a folder on this machine"
+                raise HtsweepError(
+                    problem, "remove the link on the host; or, to use the link's target, remove the folder here"
+                )
 
     def take(self, offer: Offer) -> None:
-        """Once all that was wanted has come. What was edited here is set aside, and never lost."""
+        """Put the uploaded files in place, once all have arrived. Files edited on the host are moved aside."""
         received, edits = self.received(), _Edits(self)
         for name in sorted(offer.gone, reverse=True):
             self._remove(name, received.files.pop(name)[1], edits)
         for name in sorted(self._differing(offer, received)):
-            sent, (_, landed) = offer.entries[name], received.files.get(name, (None, None))
-            self._place(name, sent, landed, edits)
-            received.files[name] = (sent, entry(self.root / name) or sent)
+            offered, (_, stored) = offer.entries[name], received.files.get(name, (None, None))
+            self._place(name, offered, stored, edits)
+            received.files[name] = (offered, entry(self.root / name) or offered)
         received.descriptions = [
             name for name in {*received.descriptions, *offer.descriptions} if name in received.files
         ]
@@ -110,42 +124,44 @@ class Copy:
         shutil.rmtree(self.incoming, ignore_errors=True)
         edits.report()
 
-    def _remove(self, name: str, landed: Entry, edits: _Edits) -> None:
+    def _remove(self, name: str, stored: Entry, edits: _Edits) -> None:
         path = self.root / name
-        if landed.kind == "folder":
+        if stored.kind == "folder":
             with suppress(OSError):
                 path.rmdir()
-        elif entry(path) == landed:
+        elif entry(path) == stored:
             path.unlink()
         elif entry(path):
             edits.set_aside(name)
 
-    def _place(self, name: str, sent: Entry, landed: Entry | None, edits: _Edits) -> None:
-        path, new = self.root / name, self.incoming / "files" / name
-        if sent.kind == "folder" and entry(path) == sent:
+    def _place(self, name: str, offered: Entry, stored: Entry | None, edits: _Edits) -> None:
+        path, uploaded = self.root / name, self.incoming / "files" / name
+        if offered.kind == "folder" and entry(path) == offered:
             return
-        if sent.kind == "file" and not new.is_file():
-            raise HtsweepError(f"{name} changed while the project was being sent", "run the same command again")
-        now = entry(path)
-        is_the_same = now == sent or (new.is_file() and path.is_file() and filecmp.cmp(new, path, shallow=False))
-        if now and (now.kind == "folder" or not (now == landed or is_the_same)):
+        if offered.kind == "file" and not uploaded.is_file():
+            raise HtsweepError(f"{name} changed during the upload", "run the same command again")
+        current = entry(path)
+        are_files = uploaded.is_file() and path.is_file()
+        is_the_same = current == offered or (are_files and filecmp.cmp(uploaded, path, shallow=False))
+        if current and (current.kind == "folder" or not (current == stored or is_the_same)):
             with suppress(OSError):
                 path.rmdir()
             if os.path.lexists(path):
                 edits.set_aside(name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        if sent.kind == "file":
-            shutil.move(new, path)
+        if offered.kind == "file":
+            shutil.move(uploaded, path)
             return
         path.unlink(missing_ok=True)
-        if sent.kind == "link":
-            path.symlink_to(sent.link)
+        if offered.kind == "link":
+            path.symlink_to(offered.link)
         else:
             path.mkdir()
 
     def _note(self, source: Source, received: Received) -> None:
-        landed = {name: received.files[name][1] for name in source.code if name in received.files}
-        stamps = {name: (one.size, one.time) if one.kind == "file" else None for name, one in landed.items()}
+        """Store the uploaded commits and git metadata, which replace a repository on the host."""
+        stored = {name: received.files[name][1] for name in source.code if name in received.files}
+        stamps = {name: (info.size, info.time) if info.kind == "file" else None for name, info in stored.items()}
         commits = carried.checkout(self.root, "")
         commits.mkdir(exist_ok=True)
         for path in commits.iterdir():
@@ -154,11 +170,13 @@ class Copy:
         for commit in source.revisions.values():
             if not (commits / commit).exists():
                 (self.incoming / "commits" / commit).rename(commits / commit)
-        known = carried.Carried(source.commit, source.dirty, stamps, source.revisions, source.prefix, source.written)
-        carried.write(self.root, known)
+        metadata = carried.Carried(source.commit, source.dirty, stamps, source.revisions, source.prefix, source.written)
+        carried.write(self.root, metadata)
 
 
 class _Edits:
+    """The files that were edited on the host, and are moved aside so that an upload does not destroy them."""
+
     def __init__(self, copy: Copy) -> None:
         self.host, self.root, self.names = copy.host, copy.root, list[str]()
         self.folder = copy.records / "edits" / f"{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}"
@@ -171,4 +189,4 @@ class _Edits:
     def report(self) -> None:
         if self.names:
             edited = f"{listed(self.names)} had been edited on {self.host}"
-            log.warning(f"{edited}; this machine's version now counts, and the other is kept there in {self.folder}")
+            log.warning(f"{edited}; the local version replaced it, and the host's was moved to {self.folder}")

@@ -1,4 +1,4 @@
-"""What tells a project from another of its name. It survives a move of the folder, and a copy gets its own."""
+"""A project's ID, which tells it from others of the same name. A moved project keeps it; a copy gets a new one."""
 
 from __future__ import annotations
 
@@ -12,25 +12,27 @@ from htsweep.hosts.connection import in_turn
 from htsweep.names import HOSTS
 from htsweep.store import records
 
-ID_FILE = f"{HOSTS}/id"  # apart, so that a user can write it
+ID_FILE = f"{HOSTS}/id"  # a file of its own, so that a user can write it
 
 
 @dataclass
 class Whereabouts:
-    root: str  # when it was last used
-    name: str  # when it was first used, which its folder on a host is named after
+    """Where a project was last used, and under which name it was first used."""
+
+    root: str
+    name: str  # its folder on a host has this name
 
 
 def of(root: Path) -> tuple[str, str]:
-    """The project's id, and its folder on a host unless the settings name one."""
+    """Return the project's ID, which is created if needed, and its default folder on a host."""
     with in_turn(root / HOSTS / "id.lock"):
         path = root / HOSTS / "project.json"
-        known = records.read_if_whole(path, Whereabouts)
-        is_a_copy = known and _is_another(Path(known.root), root)
+        recorded = records.read_if_whole(path, Whereabouts)
+        is_a_copy = recorded and _is_another(Path(recorded.root), root)
         if is_a_copy or not _id(root):
             write_text(root / ID_FILE, f"{os.urandom(8).hex()}\n")
-        name = known.name if known and not is_a_copy else re.sub(r"[^\w.+-]+", "_", root.name, flags=re.A)
-        if known != Whereabouts(str(root), name):
+        name = recorded.name if recorded and not is_a_copy else re.sub(r"[^\w.+-]+", "_", root.name, flags=re.A)
+        if recorded != Whereabouts(str(root), name):
             records.write(path, Whereabouts(str(root), name))
         return _id(root), f"~/htsweep-projects/{name}"
 
@@ -40,5 +42,5 @@ def _id(root: Path) -> str:
 
 
 def _is_another(earlier: Path, root: Path) -> bool:
-    """Whether the project is still where it was, too."""
+    """Return whether the project also still exists at its earlier place, so that `root` is a copy."""
     return bool(_id(root)) and _id(earlier) == _id(root) and not earlier.samefile(root)

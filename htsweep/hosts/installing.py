@@ -1,4 +1,4 @@
-"""This very htsweep, in the user's home on a host. Each version has a folder, since queued jobs may still call it."""
+"""Installing this htsweep in the user's home on a host. Each version keeps its own folder, for queued jobs."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ from htsweep.hosts.connection import Connection
 from htsweep.progress import log
 
 PACKAGE = Path(__file__).resolve().parents[1]
-EXTRAS = ("optuna",)  # each is also the module that it brings. The host gets those that this machine has.
+EXTRAS = ("optuna",)  # each is also a module name; the host gets the extras that are installed here
 
 
 def _files() -> dict[str, Path]:
-    """By their places in the package, as a wheel would have them."""
-    code = {path.relative_to(PACKAGE).as_posix(): path for end in ("py", "sh") for path in PACKAGE.rglob(f"*.{end}")}
+    """Return the package's files, by the paths that they would have in a wheel."""
+    paths = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.sh")]
+    code = {path.relative_to(PACKAGE).as_posix(): path for path in paths}
     shipped = (name for name in assets.project_files() if name.startswith(assets.FOLDERS))
     return dict(sorted((code | {f"project/{name}": assets.shipped() / name for name in shipped}).items()))
 
@@ -33,7 +34,7 @@ def _extras() -> list[str]:
 
 @functools.cache
 def folder() -> str:
-    """Below the home folder."""
+    """Return this version's folder on a host, relative to the home folder."""
     sha = hashlib.sha256(repr(_extras()).encode())
     for name, path in _files().items():
         sha.update(name.encode() + path.read_bytes())
@@ -44,17 +45,19 @@ def _requirements() -> list[str]:
     from importlib import metadata
 
     try:
-        every = metadata.requires("htsweep") or []
+        declared = metadata.requires("htsweep") or []
     except metadata.PackageNotFoundError:
-        raise HtsweepError("htsweep runs from a folder here, and so cannot copy itself", "pip install it") from None
-    wanted = []
-    for line in every:  # markers stay as they are, for the host's own Python to judge
+        raise HtsweepError(
+            "htsweep is not installed here, so it cannot copy itself to a host", "install htsweep with pip"
+        ) from None
+    requirements = []
+    for line in declared:  # environment markers are kept, for the host's Python to evaluate
         extra = re.search(r"; *extra == .(\w+).$", line)
         if "extra ==" not in line:
-            wanted.append(line)
+            requirements.append(line)
         elif extra and extra[1] in _extras():
-            wanted.append(line[: extra.start()])
-    return wanted
+            requirements.append(line[: extra.start()])
+    return requirements
 
 
 def install(connection: Connection) -> None:
@@ -65,10 +68,10 @@ def install(connection: Connection) -> None:
             shutil.copyfile(path, target)
         Path(scratch, "requirements.txt").write_text("\n".join([*_requirements(), ""]))
         connection.send(Path(scratch), folder(), "--recursive")
-    with tempfile.TemporaryFile("w+", errors="replace") as said:
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
         script = 'cd -P "$1" && bash lib/htsweep/hosts/install.sh'
-        if connection.run(script, folder(), stdin=subprocess.DEVNULL, stdout=said, stderr=said):
-            said.seek(0)
-            reason = " ".join(said.read().split()[-80:])
+        if connection.run(script, folder(), stdin=subprocess.DEVNULL, stdout=output, stderr=output):
+            output.seek(0)
+            reason = " ".join(output.read().split()[-80:])
             hint = "it needs Python 3.9 or later, with venv and a pip that works; ~/.bash_profile there can load one"
             raise SchedulerError(f"htsweep could not be installed on {connection.name}: {reason}", hint)

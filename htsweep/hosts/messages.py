@@ -1,4 +1,4 @@
-"""What the two ends say to each other. Both are the same version of htsweep, so nothing here is a stored format."""
+"""The messages between the user's machine and a host. Both run the same htsweep, so none is a stored format."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, Optional, TypeVar
 
 import msgspec
 
-NOT_INSTALLED, OUT_OF_DATE = 250, 251  # exit statuses, before anything has been done
-DONE = 249  # in place of 0, which a login that never came to our command gives too
+NOT_INSTALLED, OUT_OF_DATE = 250, 251  # exit statuses of a request that has done nothing
+DONE = 249  # success; 0 is not used, since a login that never ran our command returns 0 too
 ANSWER = b"htsweep answers "  # starts the line that holds an Answer. Files may follow it, as a tarball.
 T = TypeVar("T")
 
 
 class Entry(NamedTuple):
-    """Of a file, a link or a folder. What differs in any of these has changed."""
+    """The metadata of a file, link or folder. A difference in any field counts as a change."""
 
     kind: str
     size: int = 0
@@ -27,23 +27,23 @@ class Entry(NamedTuple):
 
 @dataclass
 class Request:
-    """It travels on the command line, and so holds no secret."""
+    """One request to the agent on the host. It is passed on the command line, so it must hold no secret."""
 
     verb: str
     host: str  # as the user calls it
     folder: str
-    project: str  # its id
-    origin: str  # where that is, for people
+    project: str  # the project's ID
+    origin: str  # the project's machine and path, for messages
     inside: str = "."  # the working folder
-    descriptions: str = ""  # a digest of those that the host must have first
-    secrets: str = ""  # the name under which they wait on the host
-    stages: bool = False  # whether the code came ahead
+    descriptions: str = ""  # a hash of the sweep and settings files that the host must have first
+    secrets: str = ""  # the name of the file on the host that holds the uploaded secrets
+    stages: bool = False  # whether the code was uploaded before this request
     words: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Source:
-    """What git says of the project on the user's own machine."""
+    """The git state of the project on the user's machine."""
 
     commit: Optional[str]
     dirty: bool
@@ -55,45 +55,52 @@ class Source:
 
 @dataclass
 class Offer:
+    """The files that the user's machine can upload."""
+
     entries: dict[str, Entry]
-    descriptions: list[str]  # those of them that describe sweeps and settings
-    source: Optional[Source] = None  # unless they are all that is offered
+    descriptions: list[str]  # the names of the sweep and settings files among them
+    source: Optional[Source] = None  # None if only descriptions are offered
     gone: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Wants:
+    """The host's reply to an offer: what it needs to have uploaded."""
+
     folder: str
     files: list[str]
     commits: list[str]
-    unlisted: list[str]  # it was sent these once; they may have been deleted since
+    unlisted: list[str]  # uploaded earlier but not in this offer, so perhaps deleted since
 
     @property
     def is_content(self) -> bool:
-        """Then the host has taken the offer as it is, and needs no further request."""
+        """Whether nothing is needed. The host has then applied the offer, and needs no further request."""
         return not (self.files or self.commits or self.unlisted)
 
 
 @dataclass
 class Answer:
+    """The agent's reply to a request."""
+
     value: Any = None
-    notes: list[tuple[int, str]] = field(default_factory=list)  # what was logged, with its level
-    problem: Optional[tuple[str, str, int]] = None  # with its hint and its exit status
+    notes: list[tuple[int, str]] = field(default_factory=list)  # log level and message
+    problem: Optional[tuple[str, str, int]] = None  # message, hint, exit status
 
 
 def text(message: object) -> bytes:
-    """Through `json`, which keeps names that are not UTF-8."""
+    """Encode a message with `json`, which keeps file names that are not UTF-8."""
     return json.dumps(message, default=vars).encode()
 
 
-def as_a(kind: type[T], value: Any) -> T:
-    return msgspec.convert(value, kind, str_keys=True)
+def as_a(message_type: type[T], value: Any) -> T:
+    """Convert decoded JSON to a message type."""
+    return msgspec.convert(value, message_type, str_keys=True)
 
 
 def as_a_word(request: Request) -> str:
-    """That no shell can misread."""
+    """Encode a request as one argument that no shell can misread."""
     return base64.b64encode(text(request)).decode()
 
 
-def of_a_word(word: str) -> Request:
-    return Request(**json.loads(base64.b64decode(word)))
+def of_a_word(argument: str) -> Request:
+    return Request(**json.loads(base64.b64decode(argument)))

@@ -1,4 +1,4 @@
-"""Running a command on the host that writes files of the user's, which then belong on this machine."""
+"""Running a command on the host that writes files for the user, and downloading those files."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ def _files(remote: Remote) -> tuple[str, dict[str, Entry]]:
     return messages.as_a(tuple[str, dict[str, Entry]], remote.ask("files"))
 
 
-def run(remote: Remote, words: list[str], output: str | None) -> int:
-    """`output` is the file that the command was told to write."""
+def run(remote: Remote, argv: list[str], output: str | None) -> int:
+    """Run a command on the host, and apply its file changes here. `output` is the file that it was told to write."""
     folder, before = _files(remote)
-    status = _with_output(remote, words, folder, Path(output)) if output else remote.run(words)
+    status = _with_output(remote, argv, folder, Path(output)) if output else remote.run(argv)
     root, (_, after) = remote.project.root, _files(remote)
-    changed = {name: root / name for name, now in after.items() if before.get(name) != now}
+    changed = {name: root / name for name, entry in after.items() if before.get(name) != entry}
     bundled = {name: changed.pop(name) for name in list(changed) if name.endswith(BUNDLE_ENDING)}
     _fetch(remote, folder, changed)
     _fetch(remote, folder, bundled, _MOVE)
@@ -36,15 +36,15 @@ def run(remote: Remote, words: list[str], output: str | None) -> int:
     return status
 
 
-def _with_output(remote: Remote, words: list[str], folder: str, output: Path) -> int:
-    """It is written among the copy's records, and moved here."""
+def _with_output(remote: Remote, argv: list[str], folder: str, output: Path) -> int:
+    """Run a command with its output file among the records of the host's copy, and move that file here."""
     name = f"{OUTPUTS}/{os.urandom(4).hex()}-{output.name}"
-    with tempfile.TemporaryFile() as said:
-        status = remote.run([*words, f"--output={folder}/{name}"], stdout=said)
+    with tempfile.TemporaryFile() as stdout:
+        status = remote.run([*argv, f"--output={folder}/{name}"], stdout=stdout)
         if not status:
             _fetch(remote, folder, {name: output}, _MOVE)
-        said.seek(0)
-        sys.stdout.write(os.fsdecode(said.read()).replace(f"{folder}/{name}", str(output)))
+        stdout.seek(0)
+        sys.stdout.write(os.fsdecode(stdout.read()).replace(f"{folder}/{name}", str(output)))
     return status
 
 

@@ -94,7 +94,7 @@ def found(sweep: Name, for_each: Names | None, query: Query, output: Name | None
         raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
     if output is not None:
         _write(Path(output), leaders, data, status, project, tuning)
-    caption = f"{data.title}: the best setting by {comparison.subject(data.selector)}"
+    caption = f"{data.title}: the best configuration by {comparison.subject(data.selector)}"
     if group_params:
         caption += f" for each {', '.join(group_params)}"
     if data.selector is not data:
@@ -137,7 +137,7 @@ def _of_what_is_missing(
 ) -> Iterator[str]:
     """Yield notes about unfinished tuning, and about groups without any score."""
     if tuning and (count := sum(not group.is_over for group in tuning.courses)):
-        yield f"the search is {tuning.state}, with {plural(count, 'race')} unfinished; those show what leads so far"
+        yield f"the search is {tuning.state}, with {plural(count, 'group')} unfinished; winners may change"
     if count := len(data.grouped(data.records, group_params)) - len(leaders):
         yield f"left out: {plural(count, 'group')} in which no run has a score"
 
@@ -155,6 +155,4 @@ def _write(
     if tuning and (
         tuning.search.rules.metric or tuning.search.rules.goal or tuning.search.rules.score != Rules().score
     ):
-        log.warning(
-            f"the race went by {data.selector.score_name}, which {path} does not hold; say it again where you judge it"
-        )
+        log.warning(f"tuning used {data.selector.score_name}, which {path} does not record; set it again")

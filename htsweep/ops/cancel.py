@@ -66,5 +66,5 @@ def _numbers(target: Target, runs: Iterable[int] | None) -> Iterable[int] | None
         return runs
     numbers = {run.number for run in target.part}
     if runs is not None and not (numbers := numbers & set(runs)):
-        raise HtsweepError("that names nothing to cancel", "none of those runs is in that batch")
+        raise HtsweepError("the selection leaves nothing to cancel", "none of the selected runs is in this batch")
     return numbers

@@ -74,7 +74,7 @@ def _table(data: Dataset, sweeps: list[str], filters: list[str], query: Query) -
         labels = list(filter(None, (params.label(group.runs[0].params, by) for group in groups)))
         example = shlex.join(labels[:2] if labels[1:] else ["lr=0.1", "lr=0.01"])
         hint = f"name two sweeps or more, or configurations, as in: htsweep compare {names[0]} {example}"
-        raise HtsweepError(f"{' '.join(names)} is one side, and a comparison needs two", hint)
+        raise HtsweepError(f"{' '.join(names)} is one group, and a comparison needs two", hint)
     return _compared(data, groups, by, query)
 
 

@@ -64,7 +64,7 @@ def _findings(project: Project, sweep_name: str | None, backend: str | None, pro
     combined = replace(combined, commands=combined.commands or [Command(("python",), settings.resources)])
     if not (backend or settings.backend) and (available := backends.passed_over()):
         yield Finding(
-            "warning", f"runs stay on this machine, though {available} is here", f"set `backend: {available}`"
+            "warning", f"runs stay on this machine, though {available} is installed", f"set `backend: {available}`"
         )
     backend = backend or settings.backend or backends.default_name()
     yield from _examine(project, combined, backend)
@@ -84,7 +84,7 @@ def _examine(project: Project, sweep: Sweep, backend: str) -> Iterator[Finding]:
     yield from results
     for file in staged.files:
         if (project.root / file.path).exists() and (defect := file.fault(project)):
-            yield Finding("warning", f"{file.path} {defect}", "submit again, which makes it anew")
+            yield Finding("warning", f"{file.path} {defect}", "submit again to create the file again")
     shown = [file for file in staged.files if file.role not in ("job", "worker", "secrets")]
     parts = [f"{file.role} ({units.show_size(file.size / units.GB)})" for file in shown]
     yield Finding("ok", "jobs get " + ", ".join([*parts, *filter(None, [staged.image]), *staged.urls]))

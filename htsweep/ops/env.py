@@ -46,7 +46,7 @@ def _mention_other_files(root: Path, environment: Environment, source: str) -> N
     unread = [name for name in recipes.UNREAD_LOCKS if (root / name).is_file()]
     if unread and not source.endswith((".lock", ".txt")):
         hint = "to keep its versions, export a requirements.txt and name that under `environment.requirements`"
-        log.warning(f"{unread[0]} is not read, so {source} is solved anew; {hint}")
+        log.warning(f"{unread[0]} is not read, so {source} is resolved from scratch; {hint}")
 
 
 def unreferenced(*, days: float = 7, finished: bool = False, project: Where = None) -> list[Path]:

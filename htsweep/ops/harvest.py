@@ -25,7 +25,7 @@ SHORTEST_BUDGET = 600  # seconds
 def write(status: Status, usages: list[Usage], headroom: float) -> list[str]:
     """Store time budgets and baselines, and resize the sweep's command file. Return the files that changed."""
     if not usages:
-        raise HtsweepError(f"no run of {status.sweep} is done yet", "`htsweep status` says how far they are")
+        raise HtsweepError(f"no run of {status.sweep} is done yet", "`htsweep status` shows the runs' progress")
     project, data = status.store.project, datasets.of_status(status)
     scored = data.scores if data.is_scored else {}
     scores = {record.run: value for record, value in scored.items() if record.role == CHOOSING}

@@ -56,12 +56,12 @@ def build(commit: str = "", tag: str = "", *, push: bool = False, sif: bool = Fa
     with git.revision(project.root, commit or "HEAD") as revision, tempfile.TemporaryDirectory() as scratch:
         plan = _plan(project, revision, tag)
         if push and "/" not in plan.name.repository:
-            raise HtsweepError("--push needs a name that says where to", "add --tag REGISTRY/OWNER/NAME")
+            raise HtsweepError("--push needs a name that includes a registry", "add --tag REGISTRY/OWNER/NAME")
         if sif and not shutil.which("apptainer"):
             raise HtsweepError("--sif needs apptainer, which is not on PATH", "install it, or use --push")
         builder = Builder.find(Path(scratch))
         if not commit and git.as_it_is(project.root).dirty:
-            log.warning("the project has uncommitted changes, and the image will not")
+            log.warning("the project has uncommitted changes, which the image will not include")
         image = Image(str(plan.name), str(revision.commit), _build(builder, plan, revision))
         pinning.remember(project, image)
         if push:
@@ -94,7 +94,7 @@ def _own_dockerfile(revision: Revision, configured: Environment) -> Path | None:
     """Return the project's own Dockerfile, if the image should start from it."""
     path = revision.folder / (configured.dockerfile or "Dockerfile")
     if configured.dockerfile and not path.is_file():
-        raise HtsweepError(f"that commit has no {configured.dockerfile}", "commit it, or mend `environment.dockerfile`")
+        raise HtsweepError(f"that commit has no {configured.dockerfile}", "commit it, or fix `environment.dockerfile`")
     return path if configured.dockerfile or (path.is_file() and not configured.base_image) else None
 
 

@@ -104,8 +104,8 @@ def _live_ends(store: Store, run_status: RunStatus, backend: Backend) -> dict[st
     batch = run_status.batch
     assert batch
     if (secrets := batch.payload.secrets()) is None:
-        message = "the run's secrets cannot be read here, so its live log could not be rid of them"
-        raise HtsweepError(message, "look where it was submitted, or once it has ended")
+        message = "the run's secrets cannot be read here, so they cannot be masked in its log"
+        raise HtsweepError(message, "read the log where the run was submitted, or after the run has ended")
     if backend.shares_disk:
         return {stream: end_of(str(path), secrets, WINDOW) for stream, path in _files(store, run_status).items()}
     if run_status.detail == packed.NOT_HOME:  # the job's streams now belong to its next run

@@ -104,7 +104,9 @@ def drawn(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> 
     data = seed_roles.only(data, CHOOSING if style.kind == "sensitivity" else CONFIRMING)
     contents = kinds.plot(data, style)
     if style.kind == "curves" and not data.unfinished and all(len(steps) < 2 for steps, _ in data.curves.values()):
-        log.warning("each run has only one value, and so no curve; `plot -x PARAM` or `table` shows those side by side")
+        log.warning(
+            "each run has only one value, so there is no curve; compare the values with `plot -x PARAM` or `table`"
+        )
     if ax is None:
         figure = layout.draw(contents, style.size, style.columns, not style.no_caption)
     else:

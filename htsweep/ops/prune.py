@@ -57,9 +57,7 @@ def prune(
             if run_status.state not in LIVE and run_status.run.number not in needed
         ]
         if len(prunable) < len(selected):
-            log.info(
-                f"{plural(len(selected) - len(prunable), 'run')} left alone, for being live or needed by a live run"
-            )
+            log.info(f"skipped {plural(len(selected) - len(prunable), 'run')}: active, or needed by an active run")
         patterns = [pattern.strip() for text in texts(files) for pattern in text.split(",") if pattern.strip()]
         deletions = pruning.plan(ledger, prunable, patterns, datasets.metric_of(store))
         if yes:

@@ -128,7 +128,7 @@ def _move_to_bin(store: Store) -> None:
         for run_status in stopping.in_the_queue(status.runs)
         if run_status.batch and not run_status.batch.copy_of
     ]:
-        log.info(f"cancelling {plural(len(active), 'live run')}")
+        log.info(f"cancelling {plural(len(active), 'active run')}")
         stopping.stop(tracker, status, active, now=True)
     for batch in store.batches():
         if not batch.copy_of:

@@ -48,7 +48,7 @@ def rename(old: str, new: str, *, project: Where = None) -> Renaming:
         records.write(store.renaming, planned)
         renaming.carry_out(store, planned)
     for other in dependent_stores:
-        log.warning(f"{other.name} takes runs from it: write {planned.new} under `sources` in its file")
+        log.warning(f"{other.name} uses this sweep's runs: write {planned.new} under `sources` in its file")
     return planned
 
 
@@ -73,19 +73,19 @@ def _planned(store: Store, new: str) -> Renaming:
     """Check that the sweep can be renamed, and return what would be renamed."""
     project = store.project
     if os.path.lexists(project.results / new):
-        raise HtsweepError(f"results/{new} is there already", "choose another name")
+        raise HtsweepError(f"results/{new} already exists", "choose another name")
     if catch_up(Tracker([store]))[0].has_own_jobs:
-        raise HtsweepError(f"{store.name} has live runs, which write to its folder", "wait for them, or cancel them")
+        raise HtsweepError(f"{store.name} has active runs, which write to its folder", "wait for them, or cancel them")
     dependents.refuse_while_needed(store)
     request = last_request(store.batches())
     path = catalog.locate(project, request.file) if request else None
     existing = catalog.locate(project, new)
     if existing and existing != path:
-        raise HtsweepError(f"{project.shown(existing)} is the sweep {new} already", "choose another name")
+        raise HtsweepError(f"{project.shown(existing)} already describes a sweep called {new}", "choose another name")
     if not (request and path and catalog.name_in(project, path) == store.name):
         return Renaming(store.name, new)
     renames_file = path.stem == store.name and path.is_relative_to(project.root)
     new_file = str(Path(request.file).with_name(new + path.suffix)) if renames_file else request.file
     if renames_file and os.path.lexists(project.root / new_file):
-        raise HtsweepError(f"{new_file} is there already", "choose another name")
+        raise HtsweepError(f"{new_file} already exists", "choose another name")
     return Renaming(store.name, new, request.file, new_file)

@@ -69,8 +69,8 @@ def retry(
     tracker = Tracker([resolve(project, sweep).store], write=not dry_run)
     (state,) = advance(tracker)
     if "merge_as" in changes and describe.whole(state).settings.merge_as:
-        message = "retry cannot change merge_as: the sweep has its own, which holds for all its runs"
-        raise HtsweepError(message, "change that one; the next collect moves what is merged")
+        message = "retry cannot change merge_as: the sweep sets it for all its runs"
+        raise HtsweepError(message, "change the sweep's merge_as; the next collect moves the merged files")
     selected = [
         run_status
         for run_status in submitted(state).select(runs, where)
@@ -136,9 +136,7 @@ def _again(batch: Batch, runs: list[Wanted], overrides: Mapping[str, str], backe
     if not backend:
         backend = settings.backend if "backend" in overrides else batch.backend
     if settings.affecting_results != batch.settings.affecting_results:
-        hint = (
-            f"if the results are not affected, say so once they are done: htsweep submit {batch.sweep} --accept-changes"
-        )
+        hint = f"if the results are not affected, run this afterwards: htsweep submit {batch.sweep} --accept-changes"
         log.warning(f"with these settings the runs have another version, and are not averaged with the others; {hint}")
     resized = changed(runs, lambda command: with_resources(command, settings, overrides))
     holds_a_secret = privacy.refuse_new_secrets(settings, (command for command, _ in runs), [batch])

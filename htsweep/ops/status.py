@@ -7,7 +7,6 @@ from htsweep.engine import describe, peeking
 from htsweep.engine.advance import advance
 from htsweep.engine.hosting import on_the_host
 from htsweep.engine.resolve import Where, resolve_part
-from htsweep.engine.resting import Answer
 from htsweep.engine.status import Status, Summary, summary
 from htsweep.engine.tracker import Tracker
 from htsweep.engine.waiting import Wait
@@ -31,21 +30,15 @@ def status(sweep: str | None, *, manifest: str | None = None, project: Where = N
         HtsweepError: The sweep or the batch is not found, or a record is damaged.
     """
     target = resolve_part(project, sweep, manifest)
-    tracker = Tracker([target.store], glance=True)
+    tracker = Tracker([target.store])
     (survey,) = advance(tracker)
     return describe.whole(peeking.looked_into(tracker, survey)).only(target.part)
 
 
 def summaries(*, project: Where = None) -> list[Summary]:
-    """Return a short status of every sweep. The scheduler is queried once for all of them."""
-    stores = Store.every(Project.find(project))
-    answers = {store.name: Answer(store.project, store.name, "summary") for store in stores}
-    known = {name: Summary(*kept) for name, answer in answers.items() if (kept := answer.recall())}
-    tracker = Tracker([store for store in stores if store.name not in known], glance=True)
-    for found in map(describe.whole, advance(tracker)):
-        known[found.sweep] = summary(found)
-        answers[found.sweep].keep(found, known[found.sweep])
-    return [known[store.name] for store in stores]
+    """Return a summary of every sweep, and submit runs that are due. The scheduler is queried once for all sweeps."""
+    tracker = Tracker(Store.every(Project.find(project)))
+    return [summary(describe.whole(sweep_state)) for sweep_state in advance(tracker)]
 
 
 def wait(sweep: str | None, *, manifest: str | None = None, project: Where = None) -> Wait:

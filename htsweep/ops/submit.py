@@ -207,7 +207,7 @@ def _check_room(state: Survey, due: list[Wanted], settings: Settings, file: str)
 def _starts_a_search(run_plan: Plan, is_whole: bool) -> bool:
     """Return whether to start the plan's search. Submitting only some of the runs starts none."""
     if run_plan.search and not is_whole:
-        log.info("--limit, --run and -w send only those runs, and start no search; `submit` without them does")
+        log.info("--limit, --run and -w submit only the selected runs and start no search; leave them out to search")
     return bool(run_plan.search and is_whole)
 
 
@@ -225,7 +225,9 @@ def _survey(tracker: Tracker) -> Survey:
     """Bring the sweep up to date and return its state. Raise NoAnswer if the last batch is unconfirmed."""
     (state,) = advance(tracker)
     if state.unconfirmed:
-        raise NoAnswer(f"whether the last batch arrived is unknown: {state.notes[0]}", "try again in a few minutes")
+        raise NoAnswer(
+            f"it is not known whether the last batch was queued: {state.notes[0]}", "try again in a few minutes"
+        )
     return state
 
 
@@ -234,7 +236,7 @@ def _warn(run_plan: Plan, state: Survey, rerun: bool) -> None:
         log.warning(warning)
     layout.usable(run_plan.sweep.settings.merge_as, distinct(command for command, _ in run_plan.runs))
     if not rerun:
-        orders.warn_of_other_revisions(state, run_plan)
+        version_guard.warn_of_other_revisions(state, run_plan)
 
 
 def _warn_of_another_request(request: Request, run_plan: Plan, state: Survey) -> None:
@@ -251,9 +253,7 @@ def _warn_of_another_request(request: Request, run_plan: Plan, state: Survey) ->
     submitted_keys = {command.key for command in distinct(run_status.run.command for run_status in state.runs.values())}
     if submitted_keys.isdisjoint(command.key for command in distinct(command for command, _ in run_plan.runs)):
         last_arguments = " -s ".join(map(shlex.quote, [last.file, *forgotten]))
-        log.warning(
-            f"{state.store.name} was last sent as `{last_arguments}`; these runs are other configurations, beside those"
-        )
+        log.warning(f"{state.store.name} was last submitted as `{last_arguments}`; these runs add new configurations")
 
 
 def _selection(run_plan: Plan, state: Survey, numbers: Iterable[int] | None, where: list[str]) -> list[Run] | None:

@@ -72,7 +72,7 @@ def _notes(states: list[Survey], attempts: list[Attempt]) -> list[str]:
     if active := sum(run_status.state in LIVE for run_status in runs):
         notes.append(f"not counted yet: {plural(active, 'active run')}")
     if (lost := sum(run_status.attempts for run_status in runs if run_status.state not in LIVE) - len(attempts)) > 0:
-        notes.append(f"not counted: {plural(lost, 'attempt')} that left no record of their time")
+        notes.append(f"not counted: {plural(lost, 'attempt')} with no recorded time")
     return notes
 
 

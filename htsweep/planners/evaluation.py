@@ -22,7 +22,7 @@ def plan(plan: Plan, context: Known) -> Plan:
         raise HtsweepError(f"{name} is among its own sources", "give the training sweep's name there, and not LATEST")
     trained = [(sweep, status.run) for sweep, status in context.sourced if status.state in _USABLE]
     if not trained:
-        raise HtsweepError(f"none of the sources of {name} is done or live", "`htsweep status` says why")
+        raise HtsweepError(f"none of the sources of {name} is done, queued or running", "`htsweep status` says why")
     if plan.seed_count > 1 or plan.named:
         raise HtsweepError(f"{name} has a run for each training run, with its seed", "leave out the seeds")
     check_size(len(plan.runs) * len(trained), name)

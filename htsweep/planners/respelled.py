@@ -28,7 +28,7 @@ def plan(plan: Plan, context: Known) -> Plan:
             replacements[command.key] = _as_before(command, old_command)
             reordered += list(before) != list(after)
     warning = (
-        f"only the order of the arguments differs from what was sent before, in {plural(reordered, 'configuration')}"
+        f"only the order of the arguments differs from the earlier submission, in {plural(reordered, 'configuration')}"
         "; those are the same runs, and keep their order. To run the new order, give the sweep another name"
     )
     runs = changed(plan.runs, lambda command: replacements.get(command.key, command)) if replacements else plan.runs
@@ -62,7 +62,7 @@ def _without_doubles(plan: Plan, context: Known, defaults: Mapping[str, str]) ->
     kept = {*first.values(), *submitted}
     if not (count := len(commands.keys() - kept)):
         return plan
-    warning = f"{plural(count, 'line')} only repeated another in other words, and made no runs"
+    warning = f"{plural(count, 'line')} repeated another line in a different spelling, and made no runs"
     runs = [(command, seed) for command, seed in plan.runs if command.key in kept]
     return replace(plan, runs=runs, warnings=(*plan.warnings, warning))
 

@@ -13,7 +13,7 @@ Counters = Mapping[str, Array]  # candidate step columns, the most likely first,
 
 _MANY_RESTARTS = 20
 _FEW_STEPS = 2  # a restart logs at most this many steps twice; more repeated steps mean episodes
-_TWICE = "a step was logged twice, as after a restart or a last evaluation, and the later value counts"
+_TWICE = "a step was logged twice, as after a restart or a last evaluation, and the later value is used"
 
 
 def series(values: Array, counters: Counters, proposed: Iterable[str], stated: bool, evaluation: bool) -> Series | None:

@@ -92,7 +92,7 @@ class Catalogue:
         if not self.metrics:
             hint = "docs/metrics.md lists the files that are read; `metric:` in htsweep.yaml can read what a run prints"
             if self.wanted.name:
-                hint += ", but a pattern there serves only the metric that it names"
+                hint += ", but a pattern reads only the metric that it names"
             problem = f"no metrics were found in {self.title}"
             if not self.wanted.pattern:
                 raise HtsweepError("; ".join([problem, *self.skipped[:2]]), hint)
@@ -163,7 +163,8 @@ class Catalogue:
         source, step = self.source(name), self.wanted.step
         problem = f"{source.file} has no column {step!r} that rises like a step, beside {source.column}"
         if others := list(filter(self._has_the_step, self.metrics)):
-            return self._error(problem, f"{name} runs over {source.axis}; -m {self._default(others)} runs over {step}")
+            hint = f"{name} is logged by {source.axis}; -m {self._default(others)} is logged by {step}"
+            return self._error(problem, hint)
         beside = {self.source(other).column for other in self.metrics if self.source(other).file == source.file}
         return self._error(problem, suggest(step, {source.axis, ROW, *beside} - {step, source.column}))
 

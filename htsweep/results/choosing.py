@@ -35,7 +35,9 @@ def at_their_best(data: Dataset, typed: Sequence[str]) -> Dataset:
     """Keep only each method's best values of the typed parameters on each task (--best-over)."""
     names = data.resolve(typed)
     if task := next((name for name in names if name in data.tasks), None):
-        raise HtsweepError(f"{task} is the task, and scores of two tasks cannot be ranked", "--task says what else is")
+        raise HtsweepError(
+            f"{task} is the task, and scores of two tasks cannot be ranked", "name another task with --task"
+        )
     if repeat := next((name for name in names if name in data.repeats), None):
         raise HtsweepError(f"{repeat} is a repeat, and not a choice", "if it is a choice, set `repeats: []`")
     others = [*data.tasks, *(name for name in methods.parameters(data) if name not in names)]

@@ -147,11 +147,11 @@ class _Curves:
         """Return the table's summary row, or else the mean of its examples, or nothing if it has neither."""
         if (totals := listing.total_rows[rows]).any():
             curves = self._by_label(name, rows[totals], values[totals])  # each fold may have one
-            note = f"its row {listing.total!r} counts for all; --step row reads the others too"
+            note = f"the row {listing.total!r} is used as the total; --step row reads all rows"
             return {label: counted(total.values).noting(note, *total.notes) for label, total in curves}
         if not listing.examples or len(values) < 2:
             return {}
-        note = f"its rows are examples, to judge by {listing.examples}, and are averaged; --step row keeps them apart"
+        note = f"the rows look like examples ({listing.examples}) and are averaged; --step row keeps them apart"
         return {"": counted(values.mean(keepdims=True)).noting(note)}
 
     def _by_label(self, name: str, rows: Array, values: Array) -> Iterator[tuple[str, Series]]:
@@ -209,7 +209,7 @@ class _Curves:
         moving = [other for other, steps in available.items() if not self._stands_still(steps, rows)]
         if curve := _over(available, moving, values, False, evaluation):
             return replace(curve, episodic=evaluation and self._may_be_episodes(curve, rows, counters[curve.axis]))
-        note = f"its rows are counted, since {next(iter(available))} does not rise like a step"
+        note = f"row numbers are used as steps, since {next(iter(available))} does not rise like a step"
         return self._over_rows(rows, values).noting(note)
 
     def _stands_still(self, steps: Array, rows: Array) -> bool:
@@ -254,8 +254,9 @@ def _over(
 def _overall(column: str, labels: list[object], parts: list[Series]) -> Series:
     """Return the part that is labelled as the total, or else the mean of the parts."""
     if total := vocabulary.total_among(labels):
-        return parts[labels.index(total)].noting(f"the rows of {column} {total!r} count for all")
-    return _mean(parts).noting(f"it is the mean over {column} of the latest values; each is a metric too")
+        return parts[labels.index(total)].noting(f"the rows of {column} {total!r} are used as the total")
+    note = f"the metric is the mean over {column} of the latest values; each {column} is a metric too"
+    return _mean(parts).noting(note)
 
 
 def _mean(parts: list[Series]) -> Series:

@@ -102,13 +102,13 @@ def outcome(data: Dataset, groups: Sides) -> Outcome:
         test = tester.test(all_pairs, statistics.mean, data.lower)
     remarks = []
     if unshared_tasks := len(runs_a.keys() | runs_b.keys()) - len(pairs):
-        remarks.append(f"left out: {plural(unshared_tasks, 'task')} with results on one side only")
+        remarks.append(f"left out: {plural(unshared_tasks, 'task')} with results in only one group")
     remarks += _of_other_parameters(data, groups, names, compared)
     if name := max(pair.paired_by for pair in all_pairs):
         remarks.append(f"runs are paired by {name}")
     available = sum(len(runs_a[key]) + len(runs_b[key]) for key in pairs)
     if unpaired_runs := available - sum(len(runs) for pair in all_pairs for runs in pair.runs):
-        remarks.append(f"left out: {plural(unpaired_runs, 'run')} whose {name} the other side lacks")
+        remarks.append(f"left out: {plural(unpaired_runs, 'run')} whose {name} the other group lacks")
     return Outcome(tester, pairs, _row(data, all_pairs), test, _why_no_verdict(data, all_pairs), remarks)
 
 
@@ -137,7 +137,7 @@ def _nothing_in_common(
     if not names:
         return HtsweepError(problem, "see `htsweep table`")
     first, second = (params.label(next(iter(runs.values()))[0].params, names) or f"no {names[0]}" for runs in scored)
-    hint = "--task PARAM says what a task is, and --task none pools all runs"
+    hint = "name the task with --task PARAM, or pool all runs with --task none"
     return HtsweepError(f"{problem}: one has {first}, the other {second}", hint)
 
 
@@ -147,15 +147,17 @@ def _why_no_verdict(data: Dataset, pairs: list[Pair]) -> Verdict | None:
     for a, b in (pair.runs for pair in pairs if data.task_names is None):
         for name in varying_within([a], varying_within([b], data.varying)):
             if group(a, [name]).keys() != group(b, [name]).keys():
-                why = f", since the sides have other values of {name}; --task says whether that is the task"
-                return Verdict("no verdict", f"{why}, and --best-over {name} takes each side's best")
+                why = f", since the groups have different values of {name}; pass --task {name} if it is the task"
+                return Verdict("no verdict", f"{why}, or --best-over {name} to take each group's best")
     if all(pair.ignores_seeds for pair in pairs) and not any(runs[0].published for runs in pairs[0].runs):
-        return Verdict("no verdict", ": the seed had no effect on either side, so each is one run; check `seed_args`")
+        return Verdict(
+            "no verdict", ": the seed had no effect in either group, so each counts as one run; check `seed_args`"
+        )
     if ends := next((pair.ends for pair in pairs if pair.ends), None):
         why = f": A ends at step {ends[0]:,.12g} and B at {ends[1]:,.12g}"
-        return Verdict("no verdict", f"{why}; say which score is meant, --score at:{min(ends):.12g} or --score final")
+        return Verdict("no verdict", f"{why}; choose a score: --score at:{min(ends):.12g} or --score final")
     if (fewest := min(_sizes(pairs))) < ENOUGH_SEEDS:
-        why = f": a side has {fewest} per configuration, and at least {ENOUGH_SEEDS} are needed"
+        why = f": a group has {fewest} per configuration, and at least {ENOUGH_SEEDS} are needed"
         return Verdict(f"too few {_unit(data)} to tell", why)
     return None
 
@@ -179,14 +181,14 @@ def _of_other_parameters(
     others = [name for name in data.varying if name not in names]
     pooled = varying_within([runs for side in compared for runs in side], others)
     if pooled:
-        yield f"a side pools several values of {', '.join(pooled)}; narrow it with -w, or add to --task"
+        yield f"a group pools several values of {', '.join(pooled)}; choose one with -w, or add it to --task"
     rest = [name for name in others if name not in (*pooled, *groups.contrasted)]
     differing = varying_within([[a[0], b[0]] for a, b in zip(*compared)], rest)
     by_task = varying_within([[runs[0] for runs in side] for side in compared], differing)
     if by_task:
-        yield f"each side has its own {', '.join(by_task)} for each {', '.join(names)}"
+        yield f"each group has its own {', '.join(by_task)} for each {', '.join(names)}"
     if fixed := [name for name in differing if name not in by_task]:
-        yield f"the sides also differ in {', '.join(fixed)}"
+        yield f"the groups also differ in {', '.join(fixed)}"
 
 
 def chance(data: Dataset, pairs: list[Pair]) -> Share:

@@ -104,8 +104,8 @@ def chained(segments: Sequence[Curve], axis: str) -> Series:
         restarts = starts_again(current[0], segment[0]) and not retells(segment, current)
         if restarts and resumed is None:
             resumed = _takes_up(current[1], segment[1])
-            outcome = "are counted on, as after a resume" if resumed else "only the last stretch counts, as a new start"
-            notes.append(f"its steps start again, and {outcome}")
+            outcome = "are added up, as after a resume" if resumed else "only the last segment is used, as a new start"
+            notes.append(f"the steps start again, and {outcome}")
         if restarts and resumed:
             finished.append(current)
         if restarts:
@@ -113,7 +113,7 @@ def chained(segments: Sequence[Curve], axis: str) -> Series:
             continue
         kept = np.searchsorted(current[0], segment[0][0])
         if not retells(segment, (current[0][kept:], current[1][kept:])):
-            notes.append("steps were logged again, as after a restart, and the later values count")
+            notes.append("steps were logged again, as after a restart, and the later values are used")
         current = np.concatenate([current[0][:kept], segment[0]]), np.concatenate([current[1][:kept], segment[1]])
     return Series(*_end_to_end([*finished, current]), axis).noting(*notes)
 

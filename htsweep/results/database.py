@@ -157,4 +157,4 @@ def opened(path: Path) -> Iterator[Database]:
             connection.executescript(SCHEMA)
             yield Database(connection)
     except sqlite3.DatabaseError as error:
-        raise HtsweepError(f"{path}: {error}", "`htsweep db sync --rebuild` makes it anew") from None
+        raise HtsweepError(f"{path}: {error}", "rebuild it with `htsweep db sync --rebuild`") from None

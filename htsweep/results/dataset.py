@@ -217,7 +217,7 @@ class Dataset:
 
     def _opposite_goals(self) -> HtsweepError:
         return HtsweepError(
-            f"it depends on the sweep whether a higher {self.metric} is better", "say which with --goal"
+            f"the sweeps disagree on whether a higher {self.metric} is better", "pass --goal max or --goal min"
         )
 
     def require_direction(self, remedy: str = "pass --goal max or --goal min") -> None:
@@ -255,7 +255,7 @@ class Dataset:
         if not self.can_choose:
             raise HtsweepError(
                 f"{self.metric} is a test metric, and there is no validation metric to choose by",
-                f"name the metric that is to choose, as in --select-by {self.metric} or `select_by: {self.metric}`",
+                f"name the metric to select by, as in --select-by {self.metric} or `select_by: {self.metric}`",
             )
         if not (other := self._selecting):
             return self

@@ -27,7 +27,7 @@ class Gaps:
         if not len(real):
             return Column(real, real)
         if _is_filler(column, real):
-            notes = (*column.notes, "NaN between all of its values is taken for no value")
+            notes = (*column.notes, "the NaN between each two values is read as missing, not as divergence")
             return Column(column.rows[real], column.values[real], notes=notes)
         diverged = self._blanks_of_divergence(column)
         rows = np.concatenate([column.rows[real[0] :], diverged])

@@ -68,12 +68,12 @@ def compare(data: Dataset, methods: list[Method], contrasted: Collection[str]) -
         else:
             rows.append([*titles, None, None, None, "no verdict"])
     table_notes = [
-        f"each interval is its own pair's, and the verdicts allow for all {len(pairs)} pairs (Holm's correction)"
+        f"each interval is for one pair; the verdicts are corrected for all {len(pairs)} pairs (Holm's correction)"
     ]
     table_notes += notes.of(data, penalized=True)
     table_notes += [f"{error}; {error.hint}" for error in errors[:1]]
     table_notes += _of_pairs([(pairs[index], result, verdicts[index]) for index, result in outcomes.items()])
-    caption = f"{comparison.subject(data)}, each against each; {comparison.intervals(list(outcomes.values()))}"
+    caption = f"{comparison.subject(data)}, all pairs; {comparison.intervals(list(outcomes.values()))}"
     return Table(
         caption, ["A", "B"], ["seeds", "B-A", "P(B better)", "verdict"], rows, table_notes, notes.reading(data)
     )
@@ -85,7 +85,7 @@ def _of_pairs(outcomes: list[tuple[Sides, Outcome, Verdict]]) -> Iterator[str]:
     for groups, result, verdict in outcomes:
         basis, names = "P(B better)" if len(result.pairs) > 1 else "B-A", result.judge.tasks
         over = f" over {plural(len(result.pairs), 'task')} ({', '.join(names)})" if names else ""
-        remarks = [f"the verdict rests on {basis}{over}", *result.notes]
+        remarks = [f"the verdict is based on {basis}{over}", *result.notes]
         if not verdict.is_plain:
             remarks.append(verdict.words + verdict.reason)
         for remark in remarks:

@@ -101,7 +101,9 @@ def doubts(data: Dataset) -> list[str]:
 def _sequential(data: Dataset) -> str | None:
     if not any(run.sequential for run in data.records):
         return None
-    return "seeds were added until a sequential test decided; only its verdicts allow for that, and intervals do not"
+    return (
+        "seeds were added until a sequential test decided; its verdicts are corrected for that, but intervals are not"
+    )
 
 
 def _published(data: Dataset) -> Iterator[str]:
@@ -148,7 +150,7 @@ def _repeats(data: Dataset) -> Iterator[str]:
         if fewer := [
             data.called(data.varying, key) for key, values in repeat_values.items() if 0 < len(values) < count
         ]:
-            yield f"{listing(fewer)}: fewer values of {name}; rankings and tests allow for that, and means do not"
+            yield f"{listing(fewer)}: fewer values of {name}; rankings and tests correct for that, but means do not"
     seedless = [
         data.called(data.varying, key)
         for key, runs in configurations.items()
@@ -178,7 +180,7 @@ def _unfinished(runs: Collection[Record], of_curves: bool) -> Iterator[str]:
         return
     counts = ", ".join(f"{count:,} {state}" for state, count in Counter(run.state for run in runs).items())
     treatment = (
-        "drawn one by one, dash-dotted, and are in no mean" if of_curves else "under `latest`, and are in no score"
+        "drawn one by one, dash-dotted, and count in no mean" if of_curves else "under `latest`, and count in no score"
     )
     yield f"unfinished runs ({counts}) are {treatment}"
     if of_curves and any(run.reported for run in runs):
@@ -203,7 +205,7 @@ def _assumed(data: Dataset) -> str | None:
     if data.direction.sure:
         return None
     way = "lower" if data.lower else "higher"
-    return f"the name {data.metric} does not show which way is better; {way} is assumed, and --goal max or min says it"
+    return f"a {way} {data.metric} is assumed to be better; pass --goal max or --goal min"
 
 
 def _holes(data: Dataset) -> str | None:
@@ -230,7 +232,7 @@ def _uneven_ends(data: Dataset, of_curves: bool) -> Iterator[str]:
         yield f"the seeds of {plural(len(uneven), 'configuration')} end at different steps, such as {uneven[0]}"
     if not of_curves and (uneven := _uneven(group(longest, data.tasks).values(), ends)):
         where = f" on {plural(len(uneven), 'task')}" if len(group(longest, data.tasks)) > 1 else ""
-        yield f"shorter runs stand against longer ones{where}, such as {uneven[0]} steps; --score at:STEP evens that"
+        yield f"shorter runs are compared with longer ones{where}, such as {uneven[0]} steps; use --score at:STEP"
 
 
 def _short_of_the_step(data: Dataset, ends: dict[Record, float]) -> Iterator[str]:
@@ -251,7 +253,7 @@ def _uneven(groups: Iterable[list[Record]], ends: dict[Record, float]) -> list[s
 def _rivals(data: Dataset) -> Iterator[str]:
     for catalogue in data.catalogues:
         if others := catalogue.rivals:
-            yield f"{catalogue.chosen} is a guess, as there is also {listing(others)}; -m chooses"
+            yield f"{catalogue.chosen} is a guess, as there is also {listing(others)}; choose one with -m"
 
 
 def _disagreements(data: Dataset) -> Iterator[str]:
@@ -259,7 +261,7 @@ def _disagreements(data: Dataset) -> Iterator[str]:
     for catalogue in data.catalogues:
         sources = {location.source for location in catalogue.of(catalogue.chosen).values()}
         if len(axes := sorted({source.axis for source in sources if not source.single})) > 1:
-            yield f"the runs' steps are not the same thing: {', '.join(axes)}; --step chooses one"
+            yield f"the runs' steps are not the same thing: {', '.join(axes)}; choose one with --step"
         kinds = {(source.role == "evaluation", "test" in words(source.file)): source.file for source in sorted(sources)}
         if len(files := sorted(kinds.values())) > 1:
             yield f"some runs' {catalogue.chosen} is from {files[0]}, and others' from {files[1]}"
@@ -269,13 +271,13 @@ def _episodes(data: Dataset) -> Iterator[str]:
     """Yield notes if rows may be the episodes or examples of one evaluation instead of a learning curve."""
     if data.episodic:
         axis = data.found[data.episodic[0]].source.axis
-        yield f"{data.metric} has no trend and is averaged as episodes of one evaluation; --step {axis} undoes it"
+        yield f"{data.metric} has no trend and is averaged as episodes of one evaluation; --step {axis} keeps the curve"
     sources = {run: location.source for run, location in data.found.items() if not run.wanted.step}
     without_steps = [
         run for run, source in sources.items() if source.axis == ROW and not source.single and run in data.scores
     ]
     if without_steps and not has_a_trend([data.logged[run][1] for run in without_steps]):
-        yield f"{data.metric} has no steps and no trend; of episodes or examples, --score auc is near the mean"
+        yield f"{data.metric} has no steps and no trend; if rows are episodes, --score auc is near their mean"
 
 
 def _decided(data: Dataset) -> Iterator[str]:

@@ -127,7 +127,7 @@ def _cautions(data: Dataset, pooled: list[str]) -> Iterator[str]:
     if pooled:
         yield f"cells span {', '.join(pooled)}, and weigh each configuration alike"
     if data.task_names is None and not data.tasks and len(data.varying) > 1:
-        yield "no parameter is named like a task; --task says which is, and each then has its own best"
+        yield "no parameter is named like a task; name one with --task to mark the best for each task"
 
 
 def _marked(
@@ -151,9 +151,9 @@ def _marked(
         mark_notes.append("nothing is marked as the best without --goal")
     elif any(len(contest) > 1 and best.isdisjoint(contest) for contest in contests):
         if _has_uneven_ends(data):
-            mark_notes.append("no best is marked where runs end at different steps; say which --score is meant")
+            mark_notes.append("no best is marked where runs end at different steps; choose a --score")
         else:
-            mark_notes.append("no best is marked where a test lacks 2 seeds that have an effect")
+            mark_notes.append("no best is marked where there is one seed, or the seed has no effect")
     return cells, mark_notes
 
 

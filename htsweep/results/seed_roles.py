@@ -12,7 +12,7 @@ from htsweep.units import plural
 from htsweep.values import Raced
 
 _MEANING = {
-    CHOOSING: "the seeds that served to tune, on which the best settings' scores are optimistic",
+    CHOOSING: "the seeds used for tuning, on which the best configurations' scores are optimistic",
     CONFIRMING: "only the winners of tuning, on fresh seeds that had no part in choosing them",
     OTHER: "the runs that neither chose nor confirmed the winners of tuning",
 }

@@ -72,7 +72,7 @@ class Sheet:
 
     def __post_init__(self) -> None:
         if len(self.numbers) > MAX_COLUMNS:
-            raise ValueError(f"it has over {MAX_COLUMNS:,} names")
+            raise ValueError(f"the file has over {MAX_COLUMNS:,} columns")
 
     def within(self, rows: Array) -> Sheet:
         numbers = {name: column.within(rows) for name, column in self.numbers.items()}

@@ -18,9 +18,9 @@ from htsweep.worker.metrics import vocabulary
 T = TypeVar("T")
 Curves = dict[str, Series]
 
-_JOINED = "its numbered files are one curve, as each takes up the steps of the last"
-_IN_TURN = "its monitors were not written side by side, and are joined as those of a resumed training"
-_NOT_JOINED = "it is not joined to its like from beyond a checkpoint, as nothing shows that it goes on from there"
+_JOINED = "the numbered files are one curve, since each continues the steps of the previous one"
+_IN_TURN = "the monitor files were written one after another, and are joined as one resumed training"
+_NOT_JOINED = "this file is not joined to the similar one across a checkpoint: nothing shows that they form one curve"
 
 
 class Log(NamedTuple):
@@ -154,7 +154,7 @@ def _whole(logs: list[Log]) -> Log:
     )
     for name in filter(vocabulary.counter_rank, names):
         if _begins_anew(segments[name]) and not joined.curves[name].notes:
-            return _noted(joined, f"its {name} starts again in a later file, which may be of another training")
+            return _noted(joined, f"{name} starts again in a later file, which may be from another training")
     return joined
 
 
@@ -168,7 +168,7 @@ def _joined(parts: list[Series]) -> Series:
     if len(parts) == 1:
         return parts[0]
     if len({part.axis for part in parts}) > 1:
-        notes.append("its rows are counted, since its files have different step columns")
+        notes.append("row numbers are used as steps, since the files have different step columns")
         parts = [counted(part.values) for part in parts]
     if parts[0].span is None:
         joined = chained([(part.steps, part.values) for part in parts], parts[0].axis)

@@ -115,16 +115,16 @@ class Suite:
         data = self.data
         yield from self.left_out()
         if data.task_names is None and not data.tasks:
-            yield "no parameter is named like a task; --task says which is"
+            yield "no parameter is named like a task; name the task with --task"
         if on_one_scale and not data.scale and self.tasks > 1:
             yield "the scores are not normalised, so tasks with large ones weigh most; see --normalize"
         if self.pooled:
             yield f"pooled over {', '.join(self.pooled)}"
         is_named = any(methods.is_a_name(data, name) for name in self.names)
         if not is_named and varying_within(self.runs.values(), [SWEEP]):
-            yield "the sweeps are taken for parts of one experiment, each on its own tasks"
+            yield "the sweeps are treated as parts of one experiment, each with its own tasks"
         if self.exact:
-            yield f"{self._listing(self.exact)}: one number for each task, which stands for a run"
+            yield f"{self._listing(self.exact)}: one number for each task, counted as one run"
         sizes = {
             key: [len(stratum.values) for task in tasks for stratum in task if not stratum.exact]
             for key, tasks in self.scores.items()

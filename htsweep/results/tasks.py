@@ -75,4 +75,4 @@ def _refuse_a_tie(name: str, others: list[str], names: list[str], a: Runs, b: Ru
         is_tied = _likelihood(other, a, b) == _likelihood(name, a, b) and _splits(other, names, a, b)
         both = [*names, name, other]
         if is_tied and not _splits(other, [*names, name], a, b) and group(a, both).keys() != group(b, both).keys():
-            raise HtsweepError(f"the task could be {name} or {other}", f"say which, as in --task {name}")
+            raise HtsweepError(f"the task could be {name} or {other}", f"choose one, as in --task {name}")

@@ -36,7 +36,7 @@ class Setting:
 
     @property
     def title(self) -> str:
-        return params.label(self.params, self.params) or ("no flag" if self.has_rivals else "its one setting")
+        return params.label(self.params, self.params) or ("no flag" if self.has_rivals else "the only configuration")
 
     @property
     def commands(self) -> list[Command]:
@@ -139,7 +139,7 @@ def _passed_over(best: Setting, candidates: list[Setting], lower: bool, is_tuned
     if top is best:
         return
     results = top.selected
-    reason = "some of its results came after the race was decided" if is_tuned else "not on the repeats that all have"
+    reason = "some results came after tuning decided" if is_tuned else "not on the shared repeats"
     if results.failed:
         reason = f"{results.failed} of its {len(results.runs)} runs failed or ended in NaN"
     elif len(results.runs) < tried:
@@ -186,7 +186,7 @@ def _place(value: float, tried: list[float]) -> float:
 
 def _optimism(data: Dataset, candidates: int, is_confirmed: bool) -> Iterator[str]:
     if candidates > 1 and not is_confirmed and data.selector is data:
-        yield f"the score is optimistic: the same seeds chose it among {plural(candidates, 'setting')}"
+        yield f"the score is optimistic: the same seeds chose it among {plural(candidates, 'configuration')}"
 
 
 def _warnings(best: Setting, confirming: Results, edges: Mapping[str, str]) -> Iterator[str]:

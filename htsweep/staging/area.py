@@ -83,7 +83,9 @@ def _examine(path: Path, display_path: Path) -> Contents:
                 pass
             size = stream.tell()
     except read_errors as error:
-        raise HtsweepError(f"{display_path} is not a whole .tar.gz: {error}", "pack it again, with tar -czf") from None
+        raise HtsweepError(
+            f"{display_path} is not a complete .tar.gz: {error}", "pack it again, with tar -czf"
+        ) from None
     arch, system = (re.sub(r"\W", "", str(platform_info.get(name, ""))) for name in ("pool_arch", "pool_system"))
     return Contents(size, arch, int(system) if system.isdigit() else 0)
 

@@ -50,7 +50,7 @@ def _from_record(project: Project, environment: Environment, record: Built, fold
             raise HtsweepError(f"the environment {file.path} {damage}", "run `htsweep env build`")
     if recipe and recipe.digest != record.recipe:
         changed = f"{recipe.source}, or a setting for it,"
-        log.warning(f"{changed} has changed since the environment was built; `htsweep env build` builds it anew")
+        log.warning(f"{changed} has changed since the environment was built; `htsweep env build` rebuilds it")
     return record.files
 
 
@@ -130,7 +130,7 @@ def _warn_of_other_dependencies(area: Area, settings: Settings, revision: Revisi
     for name in recipes.sources(revision.folder, environment)[:1]:
         if not _as_today(area.project, revision, name):
             hint = "after `htsweep env build`, each commit gets its own"
-            log.warning(f"{settings.commit} has another {name} than today's, but gets today's environment; {hint}")
+            log.warning(f"{settings.commit} has a different {name}, but gets the current environment; {hint}")
 
 
 def _packages(area: Area, settings: Settings, revision: Revision) -> list[Staged]:
@@ -145,7 +145,9 @@ def _packages(area: Area, settings: Settings, revision: Revision) -> list[Staged
         _warn_of_other_dependencies(area, settings, revision)
         return [area.environment("packages", active, "packages")] if active else []
     if revision.top and active.recipe:
-        log.warning(f"{settings.commit} has no {active.source or 'requirements.txt'}, so it gets today's environment")
+        log.warning(
+            f"{settings.commit} has no {active.source or 'requirements.txt'}, so it gets the current environment"
+        )
     return _from_record(area.project, settings.environment, active, revision.folder)
 
 
@@ -158,7 +160,7 @@ def find_micromamba() -> str | None:
 def micromamba() -> Path:
     if program := find_micromamba():
         return Path(program)
-    hint = "install it, which is one file and needs no root (docs/environments.md says how, and how to do without)"
+    hint = "install micromamba, which is one file and needs no root; docs/environments.md has steps and alternatives"
     raise HtsweepError("micromamba, which gives an environment its own Python, is not on PATH", hint)
 
 
@@ -174,7 +176,7 @@ def secret_values(names: Iterable[str]) -> dict[str, str]:
             raise HtsweepError(f"the secret {name} is not set", f"run `export {name}=...` in this shell first")
         if max(map(len, os.environ[name].splitlines())) < SHORTEST_SECRET:
             message = f"the secret {name} has under {SHORTEST_SECRET} characters, too few to be masked in logs"
-            raise HtsweepError(message, "use a longer one; or, if it is no secret, set it under `env`")
+            raise HtsweepError(message, "use a longer one; or, if it is not secret, set it under `env`")
     return {name: os.environ[name] for name in names}
 
 

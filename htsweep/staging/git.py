@@ -77,7 +77,7 @@ def commit_of(root: Path, name: str) -> str:
         return uploaded.revisions[name]
     if commit := ask(root, "rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}"):
         return commit
-    hint = "`git log --oneline` lists them" if as_it_is(root).commit else "commit the project to git first"
+    hint = "`git log --oneline` lists the commits" if as_it_is(root).commit else "commit the project to git first"
     raise HtsweepError(f"git has no revision {name!r} of {root}", hint)
 
 
@@ -93,7 +93,7 @@ def revision(root: Path, name: str) -> Iterator[Revision]:
         folder = top / _files_of(root, commit, top)
         if not folder.is_dir():
             raise HtsweepError(
-                f"the revision {name!r} has no {root.name}/", "`git log --oneline .` lists those that do"
+                f"the revision {name!r} has no {root.name}/", "`git log --oneline .` lists the commits that have it"
             )
         yield Revision(folder, commit, top=top)
 
@@ -111,7 +111,7 @@ def _must(folder: Path, *arguments: str) -> str:
     result = _run(folder, *arguments)
     if result.returncode:
         reason = " ".join(result.stderr.decode(errors="replace").split())
-        raise HtsweepError(f"git could not make a checkout: {reason}", "`git fetch --recurse-submodules` may mend that")
+        raise HtsweepError(f"git could not make a checkout: {reason}", "`git fetch --recurse-submodules` may fix this")
     return os.fsdecode(result.stdout).rstrip("\n")
 
 

@@ -32,7 +32,7 @@ _MAX_LEFTOVERS = 200  # the worker must watch each one
 def tree(path: Path, name: str) -> list[tuple[str, str]]:
     """Return the (path, name) entries of a file, or of a folder and its contents. Links are followed."""
     if not path.exists():
-        raise HtsweepError(f"the input {path} does not exist", "create it, or mend the list of inputs")
+        raise HtsweepError(f"the input {path} does not exist", "create it, or fix the list of inputs")
     entries = [(os.path.realpath(path), name)]
     for folder, folders, names in os.walk(path, followlinks=True):
         children = [Path(folder, child) for child in (*folders, *names) if Path(folder, child).exists()]
@@ -75,8 +75,8 @@ def _check_use(pattern: str, runs: Sequence[Wanted], is_project_wide: bool) -> N
             params.filled(pattern, commands[0])
         except HtsweepError as error:
             if not is_project_wide:
-                raise HtsweepError(f"the input {pattern} cannot be sent, as {error}", error.hint) from None
-            log.warning(f"the input {pattern} is not sent, as {error}; {error.hint}")
+                raise HtsweepError(f"the input {pattern} cannot be staged: {error}", error.hint) from None
+            log.warning(f"the input {pattern} is not staged: {error}; {error.hint}")
 
 
 def _candidates(root: Path, pattern: str) -> list[str]:
@@ -138,7 +138,9 @@ def _refuse_secrets(entries: Entries, secrets: Mapping[str, str]) -> None:
 def _urls(names: Iterable[str]) -> tuple[str, ...]:
     urls = tuple(name for name in names if "://" in name)
     if len({url.rpartition("/")[2] for url in urls}) < len(urls):
-        raise HtsweepError("two URLs under `inputs` end in the same name, and would land on one file", "rename one")
+        raise HtsweepError(
+            "two URLs under `inputs` end in the same name, so one would overwrite the other", "rename one"
+        )
     return urls
 
 

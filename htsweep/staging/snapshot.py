@@ -161,7 +161,7 @@ def hiding(root: Path, name: str, exclude: Sequence[str]) -> str:
         if line := _ignoring(prefix[: len(name)], rules):
             return line
     if _is_stray_key(str(root / name), name):
-        return "the rule against sending credentials"
+        return "the rule that excludes credentials"
     return git.ignoring(root, name)
 
 

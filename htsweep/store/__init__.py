@@ -1,1 +1,1 @@
-"""The facts that are kept under results/NAME/."""
+"""The records and results that are stored under results/NAME/."""

@@ -1,4 +1,7 @@
-"""A batch: the runs of one submission, with the code and settings that they use. Its manifest never changes."""
+"""A batch: the runs of one submission, with the code and settings that they use.
+
+The batch's manifest is written once. Only `rename` changes it afterwards.
+"""
 
 from __future__ import annotations
 
@@ -22,28 +25,28 @@ from htsweep.store import gzips, records, run_inputs
 from htsweep.values import Command, Input, Run, distinct
 from htsweep.worker.outbox import tarball_name
 
-SEARCH, SEARCH_END = "search.json", "ended.json"  # in the folder of a batch that is one
-VERSIONED = ("code", "inputs", "archive", "packages", "container")  # the roles of the files that make a version
-REPACKED = "records/repacked"  # for other runs' inputs: tarballs made of merged/, in place of deleted ones
+SEARCH, SEARCH_END = "search.json", "ended.json"  # in the folder of a search's batch
+VERSIONED = ("code", "inputs", "archive", "packages", "container")  # roles of the files that affect results
+REPACKED = "records/repacked"  # tarballs rebuilt from merged/, for runs that take a deleted one as input
 
 
 @dataclass(frozen=True)
 class Staged:
-    """A file that every job of a batch is given."""
+    """A file in the staging folder that is transferred to the jobs of a batch."""
 
     role: str
     path: str  # relative to the project if it lies inside, so that the project can move
     size: int
     unpacked: int
-    arch: str = ""  # the only processor that it works on, as the pool names that
-    system: int = 0  # and the only major version of the operating system
+    arch: str = ""  # the CPU architecture that the file needs, as the pool names it
+    system: int = 0  # the major version of the operating system that the file needs
 
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
     def fault(self, project: Project) -> str:
-        """What has become of the file, if jobs can no longer use it."""
+        """Return why jobs can no longer use the file, as the end of a sentence, or "" if they can."""
         path = project.root / self.path
         if not path.is_file():
             return "is gone"
@@ -54,7 +57,7 @@ class Staged:
 
 @dataclass(frozen=True)
 class Payload:
-    """Everything but the runs. A retry reuses it, with today's worker."""
+    """The code, environment and inputs of a batch. A retry reuses the payload with the current worker."""
 
     files: tuple[Staged, ...]
     python: str
@@ -64,22 +67,22 @@ class Payload:
     urls: tuple[str, ...] = ()  # inputs that the scheduler fetches
     imports: tuple[str, ...] = ()  # folders of the snapshot, such as src, that hold the project's packages
     old_id: str = ""  # the version's ID, if a release before format 4 gave it one
-    pinned: bool = False  # whether it is an earlier submission's, which was asked for with --like
-    leftovers: tuple[str, ...] = ()  # the files of the snapshot that a trial by hand may have left
-    packages: dict[str, str] = field(default_factory=dict, compare=False)  # those of `python`, if none are staged
+    pinned: bool = False  # whether `--like` took the payload from an earlier submission
+    leftovers: tuple[str, ...] = ()  # files in the snapshot that a manual test run may have written
+    packages: dict[str, str] = field(default_factory=dict, compare=False)  # of `python`, if no packages are staged
     private: bool = False  # whether a command or a staged file holds credentials, or the sweep's file is private
     own: dict[str, Staged] = field(default_factory=dict, compare=False)  # inputs of some runs only, by path as typed
 
     @property
     def footprint(self) -> int:
-        """The bytes of a job's disk that it takes, packed and unpacked."""
+        """The bytes of a job's disk that the shared files take, packed and unpacked."""
         return sum(file.size + file.unpacked for file in self.files)
 
     def file(self, role: str) -> Staged | None:
         return next((file for file in self.files if file.role == role), None)
 
     def secrets(self) -> list[str] | None:
-        """Their values; None if they cannot be read here."""
+        """Return the values of the staged secrets, or None if their file cannot be read here."""
         file = self.file("secrets")
         try:
             return list(json.loads(Path(file.path).read_bytes()).values()) if file else []
@@ -92,29 +95,30 @@ class Payload:
 
     @property
     def launcher(self) -> str:
+        """The file name of the script that starts each job."""
         return next(file.name for file in self.files if file.role == "job")
 
 
 @dataclass(frozen=True)
 class Request:
-    """What `submit` was asked for."""
+    """The sweep file, seeds and options that the user gave to `submit`."""
 
     file: str
     seeds: int = 1
     overrides: dict[str, str] = field(default_factory=dict)
     tags: tuple[str, ...] = ()
-    named: tuple[int, ...] = ()  # the seeds, if they were given by name
+    named: tuple[int, ...] = ()  # the seeds, if the user listed them
     searches: bool = False
 
     @property
     def key(self) -> object:
-        """Return the file and the options, which together determine the commands and settings."""
+        """The file and the options, which together determine the commands and settings."""
         return self.file, *self.overrides.items()
 
 
 @dataclass
 class Receipt:
-    """The scheduler has taken the batch. What it is called there is for people to read; commands go by the token."""
+    """Proof that the scheduler accepted a batch. The IDs are for people; commands find jobs by the token."""
 
     cluster: Optional[int] = None
     job: Optional[str] = None
@@ -122,45 +126,55 @@ class Receipt:
 
 @dataclass
 class Cancelled:
-    """Workers read this too."""
+    """The runs of a batch that were cancelled. Workers read this record too."""
 
     runs: list[int]
-    now: list[int] = field(default_factory=list)  # those of them that get no grace
+    now: list[int] = field(default_factory=list)  # the cancelled runs that get no grace period
 
 
 @dataclass
 class Removed:
+    """The runs of a batch that `remove` deleted."""
+
     runs: list[int]
 
 
 @dataclass
 class SearchEnd:
+    """How a search ended."""
+
     how: Literal["finished", "stopped", "cancelled", "interrupted", "replaced"]
-    problem: str = ""  # that stopped it
+    problem: str = ""  # the error that stopped the search
     hint: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class _Facts:
+    """The fields that `Manifest` and `Batch` share."""
+
     number: int
-    token: str  # how the scheduler's queue knows this batch
-    stamp: str  # what its jobs put on their outcomes and tarballs: the token, or in format 1 nothing
+    token: str  # identifies this batch in the scheduler's queue
+    stamp: str  # jobs mark their outcomes and tarballs with this: the token, or "" in format 1
     backend: str
     created: float
     host: str
-    origin: str  # where the sweep's folder was when the batch was sent
-    root: str  # and where the project was; not known before format 4
-    first_format: int  # of the release that sent it
+    origin: str  # the path of the sweep's folder at submission
+    root: str  # the path of the project at submission; unknown before format 4
+    first_format: int  # the record format of the release that submitted the batch
     payload: Payload
     request: Optional[Request]  # a retry has none
-    waits: bool  # its one job only wakes htsweep: for runs whose inputs are still being made, or for a search
+    waits: bool  # its only job is a controller job: for runs whose inputs are pending, or for a search
 
 
 @dataclass(frozen=True, eq=False)
 class Manifest(_Facts):
-    settings: dict[str, Any]  # as typed
+    """The stored form of a `Batch`, in manifest.json."""
+
+    KIND = "manifest"
+
+    settings: dict[str, Any]  # as the user wrote them
     commands: list[Command]
-    runs: list[tuple[int, int, int]]  # each one's number, the index of its command, and its seed
+    runs: list[tuple[int, int, int]]  # run number, index into `commands`, seed
     jobs: list[list[int]]
     resumed: dict[int, str] = field(default_factory=dict)
 
@@ -168,17 +182,19 @@ class Manifest(_Facts):
         if any(not 0 <= index < len(self.commands) for _, index, _ in self.runs):
             raise ValueError("a run has no command")
         if {number for job in self.jobs for number in job} != {number for number, _, _ in self.runs}:
-            raise ValueError("its jobs and its runs differ")
+            raise ValueError("the jobs do not list the same runs as `runs`")
 
 
 @dataclass(frozen=True, eq=False)
 class Batch(_Facts):
+    """One submission of a sweep, with access to the records in its folder."""
+
     project: Project
     results: Path  # the sweep's folder
     settings: Settings
     runs: tuple[Run, ...]
     jobs: list[tuple[Run, ...]]  # the runs of each job
-    resumed: dict[int, str] = field(default_factory=dict)  # the tarball that a run goes on from, below `results`
+    resumed: dict[int, str] = field(default_factory=dict)  # by run: the tarball to resume from, below `results`
 
     @property
     def sweep(self) -> str:
@@ -186,12 +202,12 @@ class Batch(_Facts):
 
     @property
     def is_search(self) -> bool:
-        """Such a batch has no runs. It holds the code and the settings of those that a search will send."""
+        """Whether the batch stands for a search. It then has no runs, only code and settings for later ones."""
         return not self.runs
 
     @cached_property
     def version(self) -> str:
-        """The hash of all that can affect its runs' results. Users keep these, so the recipe is a stored format."""
+        """A hash of everything that can affect the results. Users keep these, so never change the recipe."""
         payload = self.payload
         files = [file.name for file in (*payload.files, *payload.own.values()) if file.role in VERSIONED]
         parts = [sorted(files), payload.image, payload.packages, self.settings.affecting_results]
@@ -199,13 +215,13 @@ class Batch(_Facts):
 
     @property
     def code(self) -> str:
-        """Its version's ID, as users see it."""
+        """The version ID that users see."""
         return self.payload.old_id or self.version
 
-    def is_named_by(self, word: object) -> bool:
-        """Return whether a word is the start of its version's ID, or of its commit's."""
-        is_long_enough = isinstance(word, str) and len(word) >= 4
-        return is_long_enough and any(one.startswith(str(word)) for one in (self.code, self.payload.commit or ""))
+    def is_named_by(self, prefix: object) -> bool:
+        """Return whether a text is a prefix, of at least 4 characters, of the version ID or the commit."""
+        is_long_enough = isinstance(prefix, str) and len(prefix) >= 4
+        return is_long_enough and any(name.startswith(str(prefix)) for name in (self.code, self.payload.commit or ""))
 
     @cached_property
     def folder(self) -> Path:
@@ -213,23 +229,23 @@ class Batch(_Facts):
 
     @property
     def anchor(self) -> Path:
-        """An empty folder, named as nothing else ever is, which exists for as long as this batch's records do."""
+        """An empty folder with a unique name, which exists for as long as this batch's records do."""
         return self.folder / self.token
 
     @property
     def home(self) -> Path:
-        """The sweep's folder, as jobs reach it. Once that is deleted, this never leads to a new one of its name."""
+        """The path by which jobs reach the sweep's folder. It never leads to a later sweep of the same name."""
         return self.anchor / "../../.."
 
     @property
     def is_private(self) -> bool:
-        """Whether only the user may read the sweep's folder, and what the jobs write."""
-        has_one = self.settings.secrets or any(credentials.find_in_settings(self.settings.env))
-        return self.payload.private or bool(has_one)
+        """Whether only the user may read the sweep's folder and the jobs' outputs."""
+        has_secrets = self.settings.secrets or any(credentials.find_in_settings(self.settings.env))
+        return self.payload.private or bool(has_secrets)
 
     @cached_property
     def copy_of(self) -> str:
-        """The folder in which this batch was submitted, if ours is a copy of it, or a link from another project.
+        """The original sweep folder, if this one is a copy of it or a link from another project; else "".
 
         The jobs, and the results in the site's staging area, belong to the original.
         """
@@ -237,66 +253,75 @@ class Batch(_Facts):
             return self.origin
         if not self.root or _is_same_folder(self.root, self.project.root):
             return ""
-        there = os.path.join(self.root, os.path.relpath(self.results, self.project.root))
-        return there if self._is_in(there) else ""
+        original = os.path.join(self.root, os.path.relpath(self.results, self.project.root))
+        return original if self._is_in(original) else ""
 
     def _is_in(self, folder: str) -> bool:
+        """Return whether a sweep folder has the records of this batch."""
         records = f"{folder}/records/{self.folder.name}"
         try:
             if self.first_format > 2:
                 return exists(f"{records}/{self.token}")
             return (read_json(f"{records}/manifest.json") or {}).get("token") == self.token
-        except PermissionError:  # it is another user's
+        except PermissionError:  # the folder belongs to another user
             return True
 
     @property
     def owns_staged_results(self) -> bool:
-        """A project that has moved cannot be told from a second copy of it, and so does not own them either."""
+        """Whether this copy of the project may change the batch's results in the site's staging area.
+
+        A project that has moved looks the same as a second copy, so it may not change them either.
+        """
         root = self.root or os.path.dirname(os.path.dirname(self.origin))
-        at_home = _is_same_folder(root, self.project.root) or _is_same_folder(self.origin, self.results)
-        return at_home and not self.copy_of
+        is_at_origin = _is_same_folder(root, self.project.root) or _is_same_folder(self.origin, self.results)
+        return is_at_origin and not self.copy_of
 
     def cache(self, name: str) -> Path:
         return self.results / CACHE / f"{self.token}.{name}.json"
 
     def require_files(self) -> None:
+        """Raise an error if a staged file that the jobs need is missing or damaged."""
         for file in (*self.payload.files, *self.payload.own.values()):
-            if file.role != "worker" and (fault := file.fault(self.project)):
-                hint = f"`htsweep submit {self.sweep}` and `htsweep shell {self.sweep}` use today's code instead"
-                raise HtsweepError(f"{file.path}, which batch {self.number} ran with, {fault}", hint)
+            if file.role != "worker" and (problem := file.fault(self.project)):
+                hint = f"`htsweep submit {self.sweep}` and `htsweep shell {self.sweep}` use the current code instead"
+                raise HtsweepError(f"{file.path}, which batch {self.number} ran with, {problem}", hint)
 
     def timeout(self, run: Run) -> float:
         return self.settings.time_limit(run.command)
 
-    def tarball_of(self, given: Input) -> Path:
-        folder, name = self.project.results / given.sweep, tarball_name(given.run)
+    def tarball_of(self, source: Input) -> Path:
+        """Return the path of the tarball that holds an input run's files."""
+        folder, name = self.project.results / source.sweep, tarball_name(source.run)
         return folder / REPACKED / name if (folder / REPACKED / name).exists() else folder / name
 
     def earlier(self, run: int) -> Path:
-        """A link to what a run is resumed from. Under its own name, that could land on another run's in the job."""
+        """Return the path of the link to the tarball that a run resumes from.
+
+        Under its real name, that tarball could overwrite another run's tarball inside the job.
+        """
         return self.folder / f"earlier_{run}.tar.gz"
 
     @cached_property
     def jobs_differ(self) -> bool:
-        """Whether any has files of its own. Most batches need not be asked job by job."""
+        """Whether any job has files of its own. If not, callers need not check job by job."""
         takes_files = any(command.inputs for command in distinct(run.command for run in self.runs))
         return bool(takes_files or self.resumed or run_inputs.patterns(self.settings.inputs))
 
     def own_inputs(self, run: Run) -> tuple[list[Staged], list[str]]:
-        """The staged files and the URLs that `inputs` names for this run alone."""
+        """Return the staged files and the URLs that `inputs` names for this run alone."""
         if not self.jobs_differ:
             return [], []
         names = run_inputs.of(self.settings.inputs, run.command, run.seed)
         return [self.payload.own[name] for name in names if name in self.payload.own], [n for n in names if "://" in n]
 
     def other_runs_files(self, job: int) -> list[Path]:
-        """The tarballs that a job is given, of other runs and of an earlier attempt."""
+        """Return the tarballs that a job needs: those of its input runs, and the one it resumes from."""
         run = self.jobs[job][0]  # such a run has its job to itself
-        earlier = [self.earlier(run.number)] if run.number in self.resumed else []
-        return [*map(self.tarball_of, run.command.inputs), *earlier]
+        resumed_from = [self.earlier(run.number)] if run.number in self.resumed else []
+        return [*map(self.tarball_of, run.command.inputs), *resumed_from]
 
     def own_files(self, job: int) -> list[Path]:
-        """What this job must be sent, besides the payload's shared files. Its runs all have the same."""
+        """Return the files that a job needs besides the shared ones. All runs of a job need the same files."""
         if not self.jobs_differ:
             return []
         staged, _ = self.own_inputs(self.jobs[job][0])
@@ -304,9 +329,9 @@ class Batch(_Facts):
 
     @cached_property
     def urls(self) -> list[str]:
-        """Of the inputs that the scheduler fetches, for any of its runs."""
-        own = (url for job in self.jobs if job for url in self.own_inputs(job[0])[1])
-        return list(dict.fromkeys([*self.payload.urls, *own]))
+        """The URLs of all inputs that the scheduler downloads, for any run."""
+        per_run = (url for job in self.jobs if job for url in self.own_inputs(job[0])[1])
+        return list(dict.fromkeys([*self.payload.urls, *per_run]))
 
     def receipt(self) -> Receipt | None:
         return records.read(self.folder / "receipt.json", Receipt)
@@ -322,7 +347,7 @@ class Batch(_Facts):
         records.write(self.folder / "cancelled.json", Cancelled(sorted(runs), sorted(now)))
 
     def removed(self) -> set[int]:
-        """Return its runs that `remove` has deleted. They count as never submitted, and keep their numbers."""
+        """Return the runs that `remove` has deleted. They count as never submitted, and keep their numbers."""
         record = records.read(self.folder / "removed.json", Removed)
         return set(record.runs) if record else set()
 
@@ -333,7 +358,7 @@ class Batch(_Facts):
         return records.read(self.folder / SEARCH_END, SearchEnd)
 
     def mark_ended(self, ending: SearchEnd) -> None:
-        """The first reason stands."""
+        """Record how the search ended, unless an end is already recorded."""
         if not self.ending():
             records.write(self.folder / SEARCH_END, ending)
 
@@ -364,7 +389,7 @@ class Batch(_Facts):
 
 
 def _is_same_folder(recorded: str, folder: Path) -> bool:
-    """Also where one disk is mounted at two places."""
+    """Return whether two paths are one folder, also if one disk is mounted at two places."""
     try:
         return os.path.samefile(recorded, folder)
     except OSError:
@@ -372,11 +397,11 @@ def _is_same_folder(recorded: str, folder: Path) -> bool:
 
 
 def _facts(source: _Facts) -> dict[str, Any]:
-    return {one.name: getattr(source, one.name) for one in fields(_Facts)}
+    return {shared.name: getattr(source, shared.name) for shared in fields(_Facts)}
 
 
 def holders(batches: Iterable[Batch]) -> dict[int, Batch]:
-    """For each run, the batch with its current attempt. The batches are in the order of their numbers."""
+    """Return the batch of each run's latest attempt. `batches` must be sorted by number."""
     return {run.number: batch for batch in batches for run in batch.runs}
 
 

@@ -1,4 +1,4 @@
-"""What jobs have said of themselves before their end: the digest of the run under way, and the runs that have ended."""
+"""Reading what jobs report while they run: the current run's progress, and which runs of a packed job have ended."""
 
 from __future__ import annotations
 
@@ -14,19 +14,22 @@ from htsweep.worker import MAX_DIGEST
 from htsweep.worker.outbox import digest_name, ended_name, log_name
 from htsweep.worker.spec import Details, Outcome, Summary
 
-A_SECOND = 50  # the most that all the jobs of a batch send together
-PEEKED = ".peeked"  # after the name of a digest that we fetched, since its job could not send it
+A_SECOND = 50  # the limit for all jobs of a batch together
+PEEKED = ".peeked"  # suffix of a report that was polled, because its job could not upload it
 CUT_OFF = "htsweep: the job was killed; this is the end of its log, as it last reported it"
 _SUMMARY, _DETAILS = msgspec.json.Decoder(Summary), msgspec.json.Decoder(Details)
 
 
 class Digest(NamedTuple):
+    """A job's progress report on its current run."""
+
     summary: Summary
-    rest: bytes
+    rest: bytes  # the details, not yet parsed
     arrived: float  # by the access point's clock
     peeked: bool
 
     def details(self) -> Details:
+        """Return the curves and the ends of the logs. They are empty if that part cannot be parsed."""
         with suppress(msgspec.DecodeError):
             return _DETAILS.decode(self.rest)
         return {"curves": [], "logs": {}}
@@ -46,52 +49,56 @@ def _read(file: str) -> Digest | None:
 
 
 def current(batch: Batch, job: int, since: float) -> Digest | None:
-    """Of a job that has been running since then. One from an earlier start says nothing of this one."""
+    """Return the report of a job that has been running since `since`. Reports of earlier starts are ignored."""
     file = path(batch, job)
-    found = (_read(file + ending) for ending in ("", PEEKED))
-    return next((digest for digest in found if digest and digest.arrived >= since - 1), None)
+    reports = (_read(file + suffix) for suffix in ("", PEEKED))
+    return next((report for report in reports if report and report.arrived >= since - 1), None)
 
 
 def last(batch: Batch, job: int, run: int, outcome: Outcome | None) -> Digest | None:
-    """Of a run that has ended, if its files did not come home afterwards."""
-    found = [digest for ending in ("", PEEKED) if (digest := _read(path(batch, job) + ending))]
-    later = [one for one in found if one.summary["run"] == run and one.summary["began"] > _end_of(outcome)]
-    return max(later, key=lambda digest: digest.arrived, default=None)
+    """Return the last report of a run that has ended, unless the run's outcome was returned after it."""
+    reports = [report for suffix in ("", PEEKED) if (report := _read(path(batch, job) + suffix))]
+    later = [
+        candidate
+        for candidate in reports
+        if candidate.summary["run"] == run and candidate.summary["began"] > _end_of(outcome)
+    ]
+    return max(later, key=lambda report: report.arrived, default=None)
 
 
 def _end_of(outcome: Outcome | None) -> float:
     return outcome["ended"] if outcome else 0
 
 
-def keep_peeked(batch: Batch, job: int, digest: bytes) -> None:
-    """An empty answer leaves the last digest, and only notes that the job was asked."""
+def keep_peeked(batch: Batch, job: int, report: bytes) -> None:
+    """Store a polled report. An empty one keeps the previous report, and only records the time of the poll."""
     file = batch.results / (digest_name(batch.number, job) + PEEKED)
     with suppress(OSError), drafting(file) as draft:
-        if digest:
-            draft.write_bytes(digest)
+        if report:
+            draft.write_bytes(report)
             draft.replace(file)
         else:
             file.touch()
 
 
-def keep_logs(batch: Batch, digest: Digest) -> None:
-    """Put the ends of a killed run's logs where logs are, after any that an earlier start left."""
-    for stream, end in digest.details()["logs"].items():
-        log, text = batch.results / log_name(digest.summary["run"], stream), f"{CUT_OFF}\n{end}".encode()
+def keep_logs(batch: Batch, report: Digest) -> None:
+    """Append the log ends in a killed run's last report to the run's log files, once."""
+    for stream, tail in report.details()["logs"].items():
+        log, text = batch.results / log_name(report.summary["run"], stream), f"{CUT_OFF}\n{tail}".encode()
         with suppress(OSError):
-            if end and stream in ("out", "err") and not (log.exists() and log.read_bytes().endswith(text)):
+            if tail and stream in ("out", "err") and not (log.exists() and log.read_bytes().endswith(text)):
                 log.parent.mkdir(exist_ok=True)
                 with log.open("ab") as target:
                     target.write(text)
 
 
 def ended(batch: Batch, job: int) -> list[int] | None:
-    """The exit statuses of a packed job's first runs. None if it is not a job that tells."""
+    """Return the exit statuses of the runs that a packed job has finished, or None if it does not report them."""
     with suppress(OSError, msgspec.DecodeError), open(f"{batch.results}/{ended_name(batch.number, job)}", "rb") as file:
         return msgspec.json.decode(file.read(), type=list[int])
     return None
 
 
 def is_in_touch(batch: Batch, job: int) -> bool:
-    """Whether it has shown that it reaches the sweep's folder, where it would see that a run is cancelled."""
+    """Return whether a job has written to the sweep's folder, and so would notice there that a run is cancelled."""
     return os.path.exists(path(batch, job)) or bool(ended(batch, job))

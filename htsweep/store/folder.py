@@ -1,4 +1,4 @@
-"""One sweep's folder. This class and the worker's outbox own every path in it."""
+"""The folder of one sweep, results/NAME/. Only `Store` and the worker's outbox decide the paths in it."""
 
 from __future__ import annotations
 
@@ -21,40 +21,47 @@ from htsweep.store.batch import REPACKED, SEARCH, Batch, Cancelled, Manifest
 from htsweep.worker import outbox, permissions
 from htsweep.worker.spec import Outcome
 
-STAGED_RESULT = re.compile(r"([0-9a-f]{16})-results_\d+\.tar\.gz")  # a large tarball, after its batch's token
+STAGED_RESULT = re.compile(r"([0-9a-f]{16})-results_\d+\.tar\.gz")  # a large tarball, prefixed with its batch's token
 
 
 @dataclass
 class Moved:
-    moves: list[tuple[str, str]]  # from and to, below the sweep's folder
+    """The files that were moved to attempts/ for a batch, recorded so that the moves can be undone."""
+
+    moves: list[tuple[str, str]]  # source and target, relative to the sweep's folder
 
 
 @dataclass
 class Void:
-    """The batch never reached the scheduler, and counts for nothing."""
+    """Marks a batch that never reached the scheduler, and is therefore ignored."""
 
 
 def _is_void(batch: Path) -> bool:
-    """A batch may have seemed void only because its folder was half copied. Its receipt or outcomes then show that."""
+    """Return whether a batch is marked void and has neither a receipt nor outcomes.
+
+    A batch can be marked by mistake while its folder is only half copied. A receipt or outcomes then prove that it ran.
+    """
     return (batch / "void.json").exists() and not any((batch / name).exists() for name in ("receipt.json", "outcomes"))
 
 
 def _created(manifest: Path) -> float:
-    """Return when a batch was submitted, which stands near the start of a manifest that may be very large."""
+    """Return a batch's submission time. A manifest can be very large, so only its start is read if possible."""
     with manifest.open("rb") as stream:
-        found = re.search(rb'"created": ?([\d.]+)[,}]', stream.read(512))
-    with suppress(HtsweepError):  # whoever opens that sweep is told that it is damaged
-        return float(found[1] if found else (read_json(manifest) or {}).get("created", 0))
+        match = re.search(rb'"created": ?([\d.]+)[,}]', stream.read(512))
+    with suppress(HtsweepError):  # the damage is reported when that sweep is opened
+        return float(match[1] if match else (read_json(manifest) or {}).get("created", 0))
     return 0
 
 
 class Store:
+    """The paths, batches and lock of one sweep's folder."""
+
     def __init__(self, project: Project, folder: Path) -> None:
         self.project, self.folder, self.name = project, folder, folder.name
         self.records = folder / RECORDS
-        self.renaming = self.records / "renaming.json"  # while `rename` is at work, and after it was killed
+        self.renaming = self.records / "renaming.json"  # exists while `rename` runs, and after it was killed
         self.merged = folder / "merged"
-        self._top = f"{folder}/"  # paths of runs are plain text: a Path costs more to make than the stat that follows
+        self._top = f"{folder}/"  # paths of runs are strings, because building a Path costs more than the stat
         self.last = 0  # the highest batch number that `batches` has seen, void ones included
         self._read: dict[int, Batch] = {}
 
@@ -64,7 +71,7 @@ class Store:
 
     @classmethod
     def every(cls, project: Project, by: Callable[[list[float]], float] = max) -> list[Store]:
-        """The sweeps that have been submitted, the most recent last; with `min`, by their first submissions."""
+        """Return all submitted sweeps, sorted by latest submission, or with `by=min` by first submission."""
         times: dict[Path, list[float]] = {}
         for path in project.results.glob("*/records/batch_*/manifest.json"):
             with suppress(FileNotFoundError, PermissionError):  # just removed, or another user's
@@ -79,17 +86,18 @@ class Store:
         return [store for store in stores if os.path.exists(store.renaming)]
 
     def moved_away(self) -> HtsweepError:
+        """Return the error for a sweep that another command has removed or renamed."""
         problem = f"{self.name} was removed or renamed by another command while this one ran"
-        return HtsweepError(problem, "`htsweep status` lists the sweeps that there are now")
+        return HtsweepError(problem, "`htsweep status` lists the current sweeps")
 
     def require_present(self) -> None:
-        """Raise if the batches that have been read are no longer here."""
+        """Raise an error if the batches that were already read are no longer on disk."""
         if self._read and not next(iter(self._read.values())).folder.is_dir():
             raise self.moved_away()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Take turns with the other commands that change this sweep's folder, where the file system has locks."""
+        """Hold the lock for changing this sweep's folder, if the file system supports locks."""
         with ExitStack() as stack:
             with suppress(OSError):
                 fcntl.flock(stack.enter_context(open(self.records / "merged.lock", "a")), fcntl.LOCK_EX)
@@ -97,19 +105,19 @@ class Store:
             yield
 
     def refuse_if_shared(self) -> None:
-        """Raise if the folder is another project's, which this one reaches through a link."""
+        """Raise an error if the folder belongs to another project, and is only linked into this one."""
         for batch in self.batches()[:1]:
             if batch.copy_of and os.path.samefile(batch.copy_of, self.folder):
                 problem = f"results/{self.name} is the same folder as {batch.copy_of}, which another project submitted"
                 raise HtsweepError(problem, f"run this command in {batch.root}")
 
     def staged_elsewhere(self, path: str | Path) -> bool:
-        """Return whether a file is a link to a result in the site's staging area that this folder does not own."""
-        found = STAGED_RESULT.fullmatch(os.path.basename(os.readlink(path))) if os.path.islink(path) else None
-        if not found:
+        """Return whether a file links to a result in the site's staging area that this sweep does not own."""
+        match = STAGED_RESULT.fullmatch(os.path.basename(os.readlink(path))) if os.path.islink(path) else None
+        if not match:
             return False
         return not any(
-            found[1] == one.token and one.owns_staged_results for one in self._read.values() or self.batches()
+            match[1] == batch.token and batch.owns_staged_results for batch in self._read.values() or self.batches()
         )
 
     def tarball(self, run: int) -> str:
@@ -121,8 +129,8 @@ class Store:
     def log(self, run: int, stream: str) -> Path:
         return self.folder / outbox.log_name(run, stream)
 
-    def decision(self, question: str) -> Path:
-        return self.records / "decisions" / question / "decision.json"
+    def decision(self, key: str) -> Path:
+        return self.records / "decisions" / key / "decision.json"
 
     def decisions(self) -> list[Path]:
         return sorted(self.records.glob("decisions/[!.]*/decision.json"))
@@ -131,18 +139,19 @@ class Store:
         return self.folder / CACHE / f"{name}.json"
 
     def outcome(self, batch: Batch, run: int) -> Outcome | None:
-        """What the worker recorded. A file that was cut short in transit, or is another job's, counts as absent."""
+        """Return the outcome that the worker recorded, or None if it is missing, damaged or from another batch."""
         outcome = records.read_if_whole(self._top + outbox.outcome_name(batch.number, run), Outcome)
         return outcome if outcome and outcome.get("stamp", "") == batch.stamp else None
 
     def attempt(self, batch: Batch | None, run: int) -> str:
-        """The folder for what a batch made of a run, once a later one takes the run up."""
+        """Return the folder under attempts/ to which a batch's files of a run move when the run is resubmitted."""
         outcome = self.outcome(batch, run) if batch else None
         return outbox.attempt_name(batch.number if batch else 0, run, outcome["ended"] if outcome else None)
 
     def batches(self) -> list[Batch]:
+        """Return the batches that are not void, sorted by number. Each manifest is read only once."""
         names = os.listdir(self.records) if self.records.is_dir() else []
-        found = []
+        batches = []
         for number in sorted(int(name[6:]) for name in names if re.fullmatch(r"batch_\d+", name)):
             self.last, folder = number, self.records / f"batch_{number}"
             if _is_void(folder):
@@ -150,11 +159,11 @@ class Store:
             if number not in self._read and (manifest := records.read(folder / "manifest.json", Manifest)):
                 self._read[number] = Batch.of(manifest, self.project, self.folder)
             if number in self._read:
-                found.append(self._read[number])
-        return found
+                batches.append(self._read[number])
+        return batches
 
     def claim(self, batch: Batch, search: object = None) -> bool:
-        """Record the intent to send a batch. Of two commands that planned the same number, only one succeeds."""
+        """Record the intent to submit a batch. Return False if another command took the same number first."""
 
         def fill(draft: Path) -> None:
             records.write(draft / "manifest.json", batch.manifest())
@@ -177,25 +186,25 @@ class Store:
         return True
 
     def _files_by_run(self) -> dict[int, list[str]]:
-        """The tarballs and logs that are here."""
+        """Return the names of the tarballs and logs in the folder, by run number."""
         names = os.listdir(self.folder)
         if (self.folder / "logs").is_dir():
             names += [f"logs/{name}" for name in os.listdir(self.folder / "logs")]
-        found: dict[int, list[str]] = {}
+        by_run: dict[int, list[str]] = {}
         for name in names:
             if match := re.fullmatch(r"results_(\d+)\.tar\.gz|logs/run_(\d+)\..+", name):
-                found.setdefault(int(match[1] or match[2]), []).append(name)
-        return found
+                by_run.setdefault(int(match[1] or match[2]), []).append(name)
+        return by_run
 
     def paths_of(self, runs: Iterable[int]) -> Iterator[Path]:
-        """Yield these runs' tarballs, logs and folders of earlier attempts."""
+        """Yield the tarballs, logs and folders of earlier attempts of the given runs."""
         present = self._files_by_run()
         for run in runs:
             yield from (self.folder / name for name in present.get(run, ()))
             yield from filter(Path.exists, (self.folder / f"attempts/run_{run}", self.repacked(run)))
 
     def set_aside(self, batch: Batch, earlier: Mapping[int, Batch]) -> None:
-        """Move away what the batch's runs would overwrite. `earlier` gives the batch that last held each run."""
+        """Move files that the batch's runs would overwrite to attempts/. `earlier` has each run's last batch."""
         present, moves = self._files_by_run(), []
         for number, _, _ in batch.runs:
             if number in earlier:
@@ -204,7 +213,7 @@ class Store:
                 target = self.attempt(earlier.get(number), number)
                 moves += [(name, f"{target}/{os.path.basename(name)}") for name in present[number]]
         if any(run.number in present and run.number not in earlier for run in batch.runs):
-            log.warning(f"{self.project.shown(self.folder)} held results that no batch made; they move to attempts/")
+            log.warning(f"{self.project.shown(self.folder)} has results from no known batch; moving them to attempts/")
         if moves:
             records.write(batch.folder / "moved.json", Moved(moves))
         for name, target in moves:
@@ -214,8 +223,8 @@ class Store:
             batch.earlier(number).symlink_to(f"../../{tarball}")
 
     def void(self, batch: Batch) -> None:
-        """Undo a batch that never reached the scheduler. Safe to repeat, and to do from two commands at once."""
-        shutil.rmtree(batch.folder / "jobs", ignore_errors=True)  # a job that turned up after all could not start
+        """Undo a batch that never reached the scheduler. Repeated and concurrent calls are safe."""
+        shutil.rmtree(batch.folder / "jobs", ignore_errors=True)  # so that a job that appears after all cannot start
         moved = records.read(batch.folder / "moved.json", Moved) or Moved([])
         for name, target in moved.moves:
             if os.path.lexists(self.folder / target) and not os.path.lexists(self.folder / name):

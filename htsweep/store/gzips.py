@@ -14,7 +14,7 @@ def open_gzip(path: str) -> IO[bytes]:
 
 
 def if_small(path: str) -> bytes | None:
-    """All of a small file, unpacked and checked."""
+    """Return the decompressed and checked content of a small file, or None if the file is larger."""
     from isal import igzip
 
     with open(path, "rb", buffering=0) as stream:
@@ -29,10 +29,11 @@ def gzip_errors() -> tuple[type[Exception], ...]:
 
 
 def is_whole(path: str) -> bool:
+    """Return whether a gzip file can be read to its end and is not empty."""
     try:
         with open_gzip(path) as stream:
             return sum(map(len, iter(lambda: stream.read(1024**2), b""))) > 0
-    except gzip_errors() as problem:
-        if getattr(problem, "errno", None):  # the file system's, which may pass
+    except gzip_errors() as error:
+        if getattr(error, "errno", None):  # an error of the file system, which may be temporary
             raise
         return False

@@ -1,4 +1,4 @@
-"""harvest.json: what earlier runs of each configuration needed and scored, for later sweeps."""
+"""harvest.json: the resources and scores of each configuration's earlier runs, kept for later sweeps."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ FILE = "harvest.json"
 
 
 class Measured(TypedDict, total=False):
+    """The measurements of one configuration."""
+
     memory_gb: float
     disk_gb: float
     seconds: float
@@ -27,10 +29,12 @@ class Measured(TypedDict, total=False):
 
 @dataclass
 class Harvest:
+    KIND = "harvest"
+
     configurations: dict[str, Measured] = field(default_factory=dict)
 
     def of(self, command: Command) -> Measured:
-        """Its own entry, or else that of the same arguments in another order."""
+        """Return a command's entry, or else the entry for the same arguments in another order."""
         if not self.configurations:
             return {}
         key = _key(command)
@@ -49,8 +53,8 @@ def _key(command: Command) -> str:
 
 
 def _unordered(key: str) -> Hashable:
-    argv, *more = json.loads(key)
-    return params.unordered(argv), *more
+    argv, *rest = json.loads(key)
+    return params.unordered(argv), *rest
 
 
 def read(project: Project) -> Harvest:
@@ -58,5 +62,6 @@ def read(project: Project) -> Harvest:
 
 
 def update(project: Project, entries: Mapping[Command, Measured]) -> None:
+    """Add entries to the project's harvest.json, replacing those of the same commands."""
     known = read(project).configurations | {_key(command): entry for command, entry in entries.items()}
     records.write(project.root / FILE, Harvest(known), indent=1)

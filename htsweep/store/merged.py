@@ -1,4 +1,4 @@
-"""Which files in merged/ each run gave. Once a tarball has been deleted, this is all that says so."""
+"""The record of which files in merged/ came from which run. After a tarball is deleted, it is the only record."""
 
 from __future__ import annotations
 
@@ -21,15 +21,19 @@ from htsweep.worker.patterns import may_be_metrics
 
 
 class Placed(NamedTuple):
+    """One file of a run, and its place in merged/."""
+
     name: str  # in the tarball, below results/
     path: str  # below merged/
-    copy: bool  # whether it stands for a link
-    time: Optional[float] = None  # when this run wrote it, if known; a file that runs share has only one run's
+    copy: bool  # whether the tarball has a link here, which was replaced by a copy
+    time: Optional[float] = None  # when this run wrote it, if known; a shared file has only one run's time on disk
 
 
 @dataclass
 class Entry:
-    batch: int  # whose attempt at the run this is
+    """The files that were merged for one run."""
+
+    batch: int  # the batch of the attempt that was merged
     size: int  # of its tarball
     folder: str  # below merged/
     files: list[Placed]
@@ -37,24 +41,35 @@ class Entry:
 
 @dataclass
 class Merged:
+    """The content of merged.json."""
+
+    KIND = "merged"
+
     runs: dict[int, Entry]
-    apart: bool = False  # whether runs have clashed, so that each has a folder of its own
+    apart: bool = False  # whether runs wrote different files to one path, so that each has its own folder
 
 
 @dataclass
 class Gone:
+    """The files that `prune --files` deleted from one run."""
+
     batch: int
     files: dict[str, float]  # when the run wrote each, by its name in the tarball
 
 
 @dataclass
 class Pruned:
-    """What `prune --files` has taken from runs. It is not missed, and no older checkpoint may pass for one of these."""
+    """The content of pruned.json.
+
+    Pruned files are not reported as missing, and an older checkpoint is never used in place of a pruned one.
+    """
 
     runs: dict[int, Gone]
 
 
 class Ledger:
+    """Access to a sweep's merged.json and pruned.json."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.path = store.records / "merged.json"
@@ -62,7 +77,7 @@ class Ledger:
     @classmethod
     @contextmanager
     def changing(cls, store: Store) -> Iterator[Ledger]:
-        """The ledger as it is now, with the sweep's lock held."""
+        """Lock the sweep, and yield its current ledger."""
         with store.locked():
             yield cls(store)
 
@@ -70,8 +85,8 @@ class Ledger:
     def record(self) -> Merged:
         try:
             return records.read(self.path, Merged) or Merged({})
-        except HtsweepError as problem:
-            problem.hint += ". If no tarball has been deleted, you can remove this file and merged/, and collect again"
+        except HtsweepError as error:
+            error.hint += ". If no tarball has been deleted, you can remove this file and merged/, and collect again"
             raise
 
     @property
@@ -80,28 +95,29 @@ class Ledger:
 
     @cached_property
     def givers(self) -> dict[str, set[int]]:
-        """The runs that gave each path. Several may, if their bytes were the same."""
-        found: dict[str, set[int]] = {}
+        """The runs that own each path in merged/. Runs that wrote the same bytes share a path."""
+        runs_by_path: dict[str, set[int]] = {}
         for run, entry in self.entries.items():
             for file in entry.files:
-                found.setdefault(file.path, set()).add(run)
-        return found
+                runs_by_path.setdefault(file.path, set()).add(run)
+        return runs_by_path
 
     @cached_property
     def _pruned(self) -> Pruned:
         return records.read(self.store.records / "pruned.json", Pruned) or Pruned({})
 
     def pruned(self, run: int, batch: int) -> dict[str, float]:
-        gone = self._pruned.runs.get(run)
-        return gone.files if gone and gone.batch == batch else {}
+        """Return the names and write times of the files that were pruned from one attempt of a run."""
+        record = self._pruned.runs.get(run)
+        return record.files if record and record.batch == batch else {}
 
     def mark_pruned(self, runs: Mapping[int, Gone]) -> None:
-        for run, gone in runs.items():
-            self._pruned.runs[run] = Gone(gone.batch, self.pruned(run, gone.batch) | gone.files)
+        for run, record in runs.items():
+            self._pruned.runs[run] = Gone(record.batch, self.pruned(run, record.batch) | record.files)
         records.write(self.store.records / "pruned.json", self._pruned)
 
     def kept(self, run: int) -> list[Placed]:
-        """Those of a run's files that ought to be there."""
+        """Return the merged files of a run that were not pruned."""
         entry = self.entries[run]
         pruned = self.pruned(run, entry.batch)
         return [file for file in entry.files if file.name not in pruned]
@@ -110,39 +126,45 @@ class Ledger:
         return f"{self.store.merged}/{file.path}"
 
     def missing(self, run: int) -> list[Placed]:
+        """Return the files of a run that should be in merged/ but are not."""
         return [file for file in self.kept(run) if not exists(self.where(file))]
 
     def entry(self, run: int, batch: int) -> Entry | None:
-        """What was collected of that batch's attempt at the run."""
+        """Return a run's entry, if it was collected from the attempt in this batch."""
         entry = self.entries.get(run)
         return entry if entry and entry.batch == batch else None
 
     def holds(self, run: int, batch: int) -> bool:
-        """Whether merged/ can stand in for the tarball. Deleting some files, such as models, undoes no run."""
+        """Return whether merged/ can replace a run's tarball. It still can if some files, like models, are gone."""
         if not self.entry(run, batch):
             return False
         files = self.kept(run)
-        own = [file for file in files if len(self.givers[file.path]) == 1] or files
-        if not own or any(exists(self.where(file)) for file in own):
+        unshared = [file for file in files if len(self.givers[file.path]) == 1] or files
+        if not unshared or any(exists(self.where(file)) for file in unshared):
             return True
-        gone = self.missing(run)  # what is left, if anything, is the same as another run's
-        return len(gone) < len(files) and not any(may_be_metrics(file.name) for file in gone)
+        missing = self.missing(run)  # any remaining files are shared with other runs
+        return len(missing) < len(files) and not any(may_be_metrics(file.name) for file in missing)
 
     def files(self, run: int, copies: bool = True) -> dict[str, str]:
-        """Where those of a run's files lie that are still there, by their names in its tarball."""
-        wanted = [file for file in self.kept(run) if copies or not file.copy]
-        found = {file.name: self.where(file) for file in wanted if exists(self.where(file))}
-        of_format_1 = any(file.time is None for file in wanted)
-        return migrations.without_copies(found) if of_format_1 and not copies else found
+        """Return the paths of a run's files that still exist in merged/, by their names in the tarball."""
+        selected = [file for file in self.kept(run) if copies or not file.copy]
+        paths = {file.name: self.where(file) for file in selected if exists(self.where(file))}
+        is_format_1 = any(file.time is None for file in selected)
+        return migrations.without_copies(paths) if is_format_1 and not copies else paths
 
     def times(self, run: int) -> dict[str, float]:
-        """When the run wrote each file. A deleted one of which that is not known may have been its last."""
+        """Return when a run wrote each file. A deleted file without a recorded time counts as the newest."""
         known = {file.name: file.time for file in self.entries[run].files if file.time is not None}
         unknown = {file.name: self.where(file) for file in self.entries[run].files if file.time is None}
-        return known | {name: os.path.getmtime(at) if os.path.exists(at) else math.inf for name, at in unknown.items()}
+        return known | {
+            name: os.path.getmtime(path) if os.path.exists(path) else math.inf for name, path in unknown.items()
+        }
 
     def repack(self, run: int) -> Path:
-        """A tarball of the run's files, for jobs that need one. The run itself is still read from merged/."""
+        """Rebuild a run's tarball from merged/ for jobs that need it as input, and return its path.
+
+        The run's own results are still read from merged/.
+        """
         files = [(os.path.realpath(path), f"results/{name}") for name, path in self.files(run).items()]
         times = {f"results/{name}": time for name, time in self.times(run).items()}
         target = self.store.repacked(run)

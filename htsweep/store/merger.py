@@ -1,4 +1,4 @@
-"""Changing merged/, so that no run's file replaces another's and the only copy of a file is never removed."""
+"""Changing merged/ safely: no run overwrites another run's file, and the only copy of a file is never removed."""
 
 from __future__ import annotations
 
@@ -22,46 +22,49 @@ _NO_SUCH_PLACE = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 @dataclass
 class Merger:
+    """Adds, moves and removes the files of runs in merged/, and keeps the ledger in step."""
+
     ledger: Ledger
-    clashes: list[tuple[str, str, int]] = field(default_factory=list)  # the path, where this run's went, the run
-    omissions: list[tuple[int, str]] = field(default_factory=list)  # a run, and what of its tarball is not merged
+    clashes: list[tuple[str, str, int]] = field(default_factory=list)  # wanted path, actual path, run
+    omissions: list[tuple[int, str]] = field(default_factory=list)  # run, and what was not merged
 
     def add(self, run: int, batch: int, folder: str, scratch: str) -> None:
-        """Nothing of a tarball is merged until all of it has been read."""
+        """Merge a run's tarball into `folder`. Nothing is merged until the whole tarball has been read."""
         tarball = self.ledger.store.tarball(run)
         files, copies, dangling = unpack(tarball, scratch)
-        self.omissions += [(run, f"the link {name} leads to none of its files") for name in dangling]
-        placed, twins = [], None
+        self.omissions += [(run, f"the link {name} points to no file in the tarball") for name in dangling]
+        placed, previous_files = [], None
         for name, source in files.items():
-            status = os.stat(source)
-            written = status.st_mtime
-            if status.st_size >= LARGE:
-                twins = self._last_runs_files() if twins is None else twins
-                _share(source, twins.get((posixpath.basename(name), status.st_size, status.st_mode), ()))
+            stat = os.stat(source)
+            written = stat.st_mtime
+            if stat.st_size >= LARGE:
+                previous_files = self._last_runs_files() if previous_files is None else previous_files
+                _share(source, previous_files.get((posixpath.basename(name), stat.st_size, stat.st_mode), ()))
             if path := self._place(run, posixpath.join(folder, name), source, os.rename):
                 placed.append(Placed(name, path, name in copies, written))
         self.ledger.put(run, Entry(batch, os.path.getsize(tarball), folder, placed))
 
     def _last_runs_files(self) -> dict[tuple[str, int, int], list[str]]:
         """Return the paths of the files of the run that was merged last, by their base name, size and mode."""
-        found: dict[tuple[str, int, int], list[str]] = {}
+        paths: dict[tuple[str, int, int], list[str]] = {}
         for run in itertools.islice(reversed(self.ledger.entries), 1):
             for name, path in self.ledger.files(run).items():
-                status = os.stat(path)
-                found.setdefault((posixpath.basename(name), status.st_size, status.st_mode), []).append(path)
-        return found
+                stat = os.stat(path)
+                paths.setdefault((posixpath.basename(name), stat.st_size, stat.st_mode), []).append(path)
+        return paths
 
     def put_back(self, run: int, missing: Iterable[Placed], scratch: str) -> int:
+        """Restore a run's missing files from its tarball, and return how many were restored."""
         files, count = unpack(self.ledger.store.tarball(run), scratch).files, 0
         for file in missing:
             if file.name in files and _bring(files[file.name], self.ledger.where(file), os.rename):
                 count += 1
             else:
-                self.omissions.append((run, f"{file.path} cannot be put back"))
+                self.omissions.append((run, f"{file.path} cannot be restored"))
         return count
 
     def move(self, folders: Mapping[int, str]) -> None:
-        """Give collected runs other folders. Their old names go only once the ledger has the new ones."""
+        """Move merged runs to other folders. The old paths are removed only after the ledger has the new ones."""
         former: list[Placed] = []
         for run, folder in folders.items():
             entry, files = self.ledger.entries[run], []
@@ -77,16 +80,18 @@ class Merger:
         self._remove(former)
 
     def retire(self, runs: Iterable[int]) -> None:
-        """Take out what earlier attempts gave. Unless attempts/ has the tarball, the files themselves go there."""
+        """Remove earlier attempts from merged/. Their files move to attempts/, unless the tarball is there."""
         store, batches = self.ledger.store, {batch.number: batch for batch in self.ledger.store.batches()}
         for run in runs:
             entry = self.ledger.entries[run]
-            kept = store.folder / store.attempt(batches.get(entry.batch), run)
-            tarball = kept / tarball_name(run)
+            attempt_folder = store.folder / store.attempt(batches.get(entry.batch), run)
+            tarball = attempt_folder / tarball_name(run)
             if not (tarball.is_file() and tarball.stat().st_size == entry.size):
                 for name, source in self.ledger.files(run).items():
-                    targets = (f"{kept}/results/{path}" for path in _choices(run, name))
-                    target = next(one for one in targets if not os.path.lexists(one) or _same(source, one))
+                    targets = (f"{attempt_folder}/results/{path}" for path in _choices(run, name))
+                    target = next(
+                        candidate for candidate in targets if not os.path.lexists(candidate) or _same(source, candidate)
+                    )
                     if not os.path.lexists(target):
                         os.makedirs(os.path.dirname(target), exist_ok=True)
                         _duplicate(source, target)
@@ -104,23 +109,27 @@ class Merger:
     def _unclaimed(self, path: str) -> bool:
         return not self.ledger.givers.get(path)
 
-    def _place(self, run: int, wanted: str, source: str, bring: Callable[[str, str], None]) -> str | None:
-        """A path whose file was deleted stays its run's, or that run would be scored by another's numbers."""
-        for path in _choices(run, wanted):
+    def _place(self, run: int, preferred: str, source: str, transfer: Callable[[str, str], None]) -> str | None:
+        """Put a file at the first free or identical path among its candidates, and return that path.
+
+        A path stays reserved for its run even after the file is deleted. Otherwise that run would get another run's
+        scores.
+        """
+        for path in _choices(run, preferred):
             target = f"{self.ledger.store.merged}/{path}"
             if os.path.lexists(target):
-                taken = _same(source, target)
+                is_placed = _same(source, target)
             else:
-                taken = self._unclaimed(path) and _bring(source, target, bring)
-            if taken:
-                if path != wanted:
-                    self.clashes.append((wanted, path, run))
+                is_placed = self._unclaimed(path) and _bring(source, target, transfer)
+            if is_placed:
+                if path != preferred:
+                    self.clashes.append((preferred, path, run))
                 return path
-        self.omissions.append((run, f"there is no place for {wanted}"))
+        self.omissions.append((run, f"no usable path in merged/ for {preferred}"))
         return None
 
     def _remove(self, files: Iterable[Placed]) -> None:
-        """Remove those that no run gives any more, and the folders that this empties."""
+        """Remove the files that no run owns any more, and the folders that become empty."""
         for file in files:
             if self._unclaimed(file.path):
                 with suppress(OSError):
@@ -131,22 +140,24 @@ class Merger:
 
 
 def _choices(run: int, path: str) -> Iterator[str]:
+    """Yield the paths at which a run's file may be placed, the preferred one first."""
     stem, suffix = posixpath.splitext(path)
     yield path
     yield f"{stem}.run_{run}{suffix}"
-    for number in range(1, 100):  # for a name that cannot grow, or a file where a folder must be
+    for number in range(1, 100):  # in case the name is too long, or a file is in the way of a folder
         yield f"clashes-{number}/run_{run}/{path}"
 
 
-def _bring(source: str, target: str, how: Callable[[str, str], None]) -> bool:
+def _bring(source: str, target: str, transfer: Callable[[str, str], None]) -> bool:
+    """Move or copy a file, creating its folder. Return False if the target path is impossible."""
     try:
         try:
-            how(source, target)
+            transfer(source, target)
         except FileNotFoundError:
             os.makedirs(os.path.dirname(target), exist_ok=True)
-            how(source, target)
-    except OSError as problem:
-        if problem.errno not in _NO_SUCH_PLACE:
+            transfer(source, target)
+    except OSError as error:
+        if error.errno not in _NO_SUCH_PLACE:
             raise
         return False
     return True
@@ -154,21 +165,21 @@ def _bring(source: str, target: str, how: Callable[[str, str], None]) -> bool:
 
 def _share(source: str, candidates: Iterable[str]) -> None:
     """Replace a file by a hard link to one with the same bytes, so that a data set takes its space only once."""
-    if twin := next((path for path in candidates if _same(source, path)), None):
+    if identical := next((path for path in candidates if _same(source, path)), None):
         with suppress(OSError):  # not every file system has hard links
-            os.link(twin, f"{source}.shared")
+            os.link(identical, f"{source}.shared")
             os.replace(f"{source}.shared", source)
 
 
 def _duplicate(source: str, target: str) -> None:
-    """A hard link takes nothing of a quota, where the file system has them. Runs share only a large file that way."""
-    status = os.stat(source)
+    """Copy a file, as a hard link if possible, which uses no quota. Only large files get linked between runs."""
+    stat = os.stat(source)
     with suppress(OSError):
-        if status.st_nlink == 1 or status.st_size >= LARGE:
+        if stat.st_nlink == 1 or stat.st_size >= LARGE:
             return os.link(source, target)
     shutil.copy2(source, target)
 
 
 def _same(source: str, target: str) -> bool:
-    filecmp.clear_cache()  # it goes by name, size and time, and scratch names repeat
+    filecmp.clear_cache()  # its cache is keyed by name, size and time, and scratch names repeat
     return filecmp.cmp(source, target, shallow=False)

@@ -1,6 +1,6 @@
-"""Records of earlier formats, as today's code reads them. Nothing on disk is rewritten.
+"""Upgrading records of earlier formats as they are read. Nothing on disk is rewritten.
 
-What stands here describes those formats, so it works on plain JSON and must not follow changes to today's types.
+This code describes old formats, so it works on plain JSON and must not follow changes to the current types.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _METRICS_OF_FORMAT_1 = r"(?i)tfevents|\.(npz|csv|tsv|json|jsonl|ndjson)$"
 
 
 def upgraded(kind: str, record: Json, path: str | Path) -> Json:
-    """`kind` is the name of the record's class."""
+    """Return a stored record in the current format. `kind` is the `KIND` of the record's class, if it has one."""
     for changed_in, step in _STEPS.get(kind, ()):
         if record["format"] < changed_in:
             record = step(record, Path(path))
@@ -37,15 +37,17 @@ def _manifest_2(record: Json, _: Path) -> Json:
 
 
 def _jobs_of_format_1(record: Json) -> list[list[int]]:
-    """Runs with the same resources shared a job, unless they were evaluations or had several nodes."""
+    """Return the runs of each job. Runs with equal resources shared one, except evaluations and multi-node runs."""
     size, nodes = (int(float(record["settings"].get(name) or 1)) for name in ("runs_per_job", "nodes"))
     commands, runs = record["commands"], record["runs"]
     if size == 1 or nodes > 1 or any(command.get("source") for command in commands):
         return [[number] for number, _, _ in runs]
-    alike: dict[tuple[float, ...], list[int]] = {}
+    by_resources: dict[tuple[float, ...], list[int]] = {}
     for number, index, _ in runs:
-        alike.setdefault(tuple(commands[index]["resources"].values()), []).append(number)
-    return [numbers[start : start + size] for numbers in alike.values() for start in range(0, len(numbers), size)]
+        by_resources.setdefault(tuple(commands[index]["resources"].values()), []).append(number)
+    return [
+        numbers[start : start + size] for numbers in by_resources.values() for start in range(0, len(numbers), size)
+    ]
 
 
 def _manifest_3(record: Json, _: Path) -> Json:
@@ -58,7 +60,7 @@ def _manifest_3(record: Json, _: Path) -> Json:
 
 
 def _with_labels(command: Json) -> Json:
-    """A command had a `side` and a `source`. Which attempt at that source it was given is not on record."""
+    """Convert a command's `side` and `source` to labels and inputs. The source's attempt was not recorded."""
     labels, inputs = [], []
     if command.get("side"):
         labels.append({"name": "side", "value": command["side"], "identifies": True})
@@ -77,7 +79,10 @@ def _manifest_4(record: Json, _: Path) -> Json:
 
 
 def _with_defaults_of_format_3(record: Json) -> Json:
-    """A version's ID was the hash of the snapshot, or of an earlier one that differed only in figures and the like."""
+    """Add the seed arguments and the version ID that were implicit up to format 3.
+
+    The ID was the hash of the snapshot, or of an earlier snapshot that differed only in figures and similar files.
+    """
     payload = record.get("payload", {"files": []})
     snapshots = (file["path"].rpartition("code-")[2] for file in payload["files"] if file["role"] == "code")
     old_id = payload.get("same_as") or next(snapshots, "").partition(".")[0]
@@ -85,14 +90,17 @@ def _with_defaults_of_format_3(record: Json) -> Json:
 
 
 def _explicit(name: str, manifest: Json) -> str:
-    """Up to format 3, `-s` took these names for a parameter if the sweep had one, or if there was no such setting."""
+    """Return the name of a `-s` option, prefixed with `sweep_params.` if it meant a parameter.
+
+    Up to format 3, these names meant a parameter if the sweep had that parameter, or if there was no such setting.
+    """
     setting = name.partition(".")[0]
     if setting not in _ONCE_PARAMETERS:
         return name
     flags = {
         word.partition("=")[0].lstrip("-")
-        for one in manifest["commands"]
-        for word in one["argv"]
+        for command in manifest["commands"]
+        for word in command["argv"]
         if "=" in word or word[:1] == "-"
     }
     return f"sweep_params.{name}" if setting not in manifest["settings"] or name in flags else name
@@ -107,17 +115,17 @@ def _with_seed_args(settings: Json) -> Json:
 
 
 def _merged_2(record: Json, path: Path) -> Json:
-    """Format 1 knew a tarball by its size and time, and a file by the path that it was given."""
-    holders: dict[str, list[tuple[Json, str]]] = {}
+    """Upgrade merged.json. Format 1 identified a tarball by size and time, and a file by its merged path."""
+    batches_by_run: dict[str, list[tuple[Json, str]]] = {}
     for manifest in _manifests(path.parent):
         for number, index, _ in manifest["runs"]:
-            holders.setdefault(str(number), []).append((manifest, manifest["commands"][index].get("side", "")))
+            batches_by_run.setdefault(str(number), []).append((manifest, manifest["commands"][index].get("side", "")))
     runs = {}
     for number, entry in record["runs"].items():
-        if number in holders:
+        if number in batches_by_run:
             size, written = entry["stamp"] or (0, 0)
-            sent_before = [holder for holder in holders[number] if holder[0]["created"] <= written / 1e9]
-            manifest, side = sent_before[-1] if sent_before else holders[number][0]
+            submitted_before = [batch for batch in batches_by_run[number] if batch[0]["created"] <= written / 1e9]
+            manifest, side = submitted_before[-1] if submitted_before else batches_by_run[number][0]
             files = [(_name_of_format_1(file, number, side), file, False) for file in entry["files"]]
             runs[number] = {"batch": manifest["number"], "size": size, "folder": side, "files": files}
     return record | {"runs": runs}
@@ -129,18 +137,19 @@ def _manifests(records: Path) -> list[Json]:
 
 
 def _name_of_format_1(path: str, run: str, side: str) -> str:
+    """Return the name that a merged file had in its tarball."""
     name = re.sub(rf"^clashes-\d+/run_{run}/|\.run_{run}(?=(\.[^./]*)?$)", "", path)
     return name.removeprefix(f"{side}/") if side else name
 
 
 def _harvest_3(record: Json, _: Path) -> Json:
-    return record | {"configurations": {_harvest_key(key): one for key, one in record["configurations"].items()}}
+    return record | {"configurations": {_harvest_key(key): entry for key, entry in record["configurations"].items()}}
 
 
 def _harvest_key(key: str) -> str:
-    """It was [argv], or [argv, side, source]."""
-    argv, *more = json.loads(key)
-    named = [f"{name}={value}" for name, value in zip(("side", "source"), more) if value]
+    """Convert a key of the form [argv] or [argv, side, source]."""
+    argv, *rest = json.loads(key)
+    named = [f"{name}={value}" for name, value in zip(("side", "source"), rest) if value]
     return json.dumps([argv, *named], ensure_ascii=False)
 
 
@@ -149,13 +158,13 @@ def _ended_3(record: Json, _: Path) -> Json:
     return record | {"seen": [record["seen"][name] for name in names]}
 
 
-# For each kind of record: the format in which it changed, and how to get there from the one before.
+# By the record's `KIND`: each format in which it changed, with the function that upgrades it to that format.
 _STEPS: dict[str, list[tuple[int, Callable[[Json, Path], Json]]]] = {
-    "Manifest": [(2, _manifest_2), (3, _manifest_3), (4, _manifest_4)],
-    "Mandate": [(4, _mandate_4)],
-    "Merged": [(2, _merged_2)],
-    "Harvest": [(3, _harvest_3)],
-    "Ended": [(3, _ended_3)],
+    "manifest": [(2, _manifest_2), (3, _manifest_3), (4, _manifest_4)],
+    "search": [(4, _mandate_4)],
+    "merged": [(2, _merged_2)],
+    "harvest": [(3, _harvest_3)],
+    "fetched_job": [(3, _ended_3)],
 }
 
 
@@ -167,17 +176,24 @@ _OUTPUT = re.compile(
 
 
 def is_unrecorded_output(data: bytes) -> bool:
-    """Return whether a file is a figure, table or report as formats 1 to 3 wrote them. They kept no record of those."""
+    """Return whether a file is a figure, table or report that htsweep wrote up to format 3, unrecorded."""
     return bool(_OUTPUT.search(data[:4096]) or _OUTPUT.search(data[-4096:]))
 
 
 def without_copies(files: dict[str, str]) -> dict[str, str]:
-    """Format 1 did not mark what stands for a link. It listed that after the file, whose time and bytes it has."""
+    """Return the files without the copies that replaced links, which format 1 did not mark.
+
+    Such a copy is listed after its original, and has the same time and bytes.
+    """
     first: dict[tuple[int, int], str] = {}
     originals = {}
     for name, path in files.items():
-        status = os.stat(path)
-        like = first.setdefault((status.st_size, status.st_mtime_ns), path)
-        if like == path or not re.search(_METRICS_OF_FORMAT_1, name) or not filecmp.cmp(like, path, shallow=False):
+        stat = os.stat(path)
+        original = first.setdefault((stat.st_size, stat.st_mtime_ns), path)
+        if (
+            original == path
+            or not re.search(_METRICS_OF_FORMAT_1, name)
+            or not filecmp.cmp(original, path, shallow=False)
+        ):
             originals[name] = path
     return originals

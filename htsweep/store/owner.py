@@ -1,4 +1,4 @@
-"""Which processes are working on a batch, so that another command can tell a slow submit from a killed one."""
+"""A lease on a batch's folder, by which other commands can tell a slow `submit` from a killed one."""
 
 from __future__ import annotations
 
@@ -12,29 +12,32 @@ from htsweep.files import write_text
 from htsweep.store import records
 from htsweep.whoami import host as host
 
-SILENCE = 900  # seconds after which an owner on another host, whose processes we cannot see, counts as gone
+SILENCE = 900  # seconds without renewal after which a lease expires, if its processes are on another host
 
 
 @dataclass
 class Owner:
+    """The processes that hold a lease."""
+
     host: str
-    processes: list[tuple[int, Optional[str]]]  # each one's id and birth
+    processes: list[tuple[int, Optional[str]]]  # process ID and start time
 
 
 def _birth(pid: int) -> str | None:
-    """What tells this process from a later one with the same id; None once it has ended."""
+    """Return a process's start time, which tells it from a later one with the same ID, or None if it has ended."""
     try:
         if not os.path.isdir("/proc/self"):
             os.kill(pid, 0)
             return ""
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+        stat_fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
     except OSError:
         return None
-    return None if fields[0] == "Z" else fields[19]
+    return None if stat_fields[0] == "Z" else stat_fields[19]
 
 
-def claim(folder: Path, *helpers: int) -> None:
-    pids = (os.getpid(), *helpers)
+def claim(folder: Path, *helper_pids: int) -> None:
+    """Take the lease on a folder, for this process and for the helper processes with the given IDs."""
+    pids = (os.getpid(), *helper_pids)
     write_text(folder / "owner.json", records.text(Owner(host(), [(pid, _birth(pid)) for pid in pids])), lasting=False)
 
 
@@ -47,20 +50,22 @@ def release(folder: Path) -> None:
 
 
 def await_release(folder: Path, patience: float = 10) -> None:
+    """Wait until nobody holds the lease, or until the time is up."""
     deadline = time.monotonic() + patience
     while alive(folder) and time.monotonic() < deadline:
         time.sleep(0.1)
 
 
 def alive(folder: Path) -> bool:
+    """Return whether a process that is still running holds the lease."""
     path = folder / "owner.json"
     try:
         renewed = path.stat().st_mtime
     except FileNotFoundError:
         return False
     record = records.read_if_whole(path, Owner)
-    if not record:  # a power cut that damaged it ended its owner too
+    if not record:  # a power cut that damaged the file also ended its processes
         return False
     if record.host != host():
         return time.time() - renewed < SILENCE
-    return any(birth is not None and _birth(pid) == birth for pid, birth in record.processes)
+    return any(started is not None and _birth(pid) == started for pid, started in record.processes)

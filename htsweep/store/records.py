@@ -1,6 +1,7 @@
 """Reading and writing typed records. A record is a dataclass, defined beside the code that owns its file.
 
-The bytes go through `json`, which unlike msgspec's own codec keeps names that are not UTF-8.
+A record whose format has changed names its migrations in the class attribute `KIND`, which is not written to disk.
+Records are parsed with `json` because msgspec's own codec cannot keep file names that are not UTF-8.
 """
 
 from __future__ import annotations
@@ -19,28 +20,30 @@ from htsweep.store import migrations
 T = TypeVar("T")
 
 
-def read(path: str | Path, kind: type[T]) -> T | None:
-    """The record in today's format, or None if there is none."""
+def read(path: str | Path, record_type: type[T]) -> T | None:
+    """Return the record in the file, migrated to the current format, or None if the file does not exist."""
     stored = read_json(path)
     if stored is None:
         return None
     try:
-        return msgspec.convert(migrations.upgraded(kind.__name__, stored, path), kind, str_keys=True)
-    except msgspec.ValidationError as problem:
-        raise damaged(path, str(problem)) from None
-    except (LookupError, TypeError, ValueError, AttributeError):  # an earlier format's, met by its migration
+        upgraded = migrations.upgraded(getattr(record_type, "KIND", ""), stored, path)
+        return msgspec.convert(upgraded, record_type, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise damaged(path, str(error)) from None
+    except (LookupError, TypeError, ValueError, AttributeError):  # a migration failed on a damaged record
         raise damaged(path) from None
 
 
-def read_if_whole(path: str | Path, kind: type[T]) -> T | None:
-    """For a record whose loss can be borne, such as one that was cut short in transit."""
+def read_if_whole(path: str | Path, record_type: type[T]) -> T | None:
+    """Return a record, or None if it is missing or damaged. Use this only where losing it does no harm."""
     try:
-        return read(path, kind)
+        return read(path, record_type)
     except HtsweepError:
         return None
 
 
 def text(record: object, indent: int | None = None) -> str:
+    """Return a record as JSON, marked with the current format."""
     separators = None if indent else (",", ":")
     return json.dumps({"format": FORMAT, **vars(record)}, default=vars, indent=indent, separators=separators) + "\n"
 
@@ -49,15 +52,15 @@ def write(path: Path, record: object, indent: int | None = None) -> None:
     write_text(path, text(record, indent))
 
 
-def read_cache(path: Path, kind: type[T]) -> T | None:
-    """What can be derived again is never migrated: unless it is of today's shape, it is absent."""
+def read_cache(path: Path, record_type: type[T]) -> T | None:
+    """Return a cached value, or None if it cannot be read. Caches are rebuilt, never migrated."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(path.read_bytes(), type=record_type)
     except (OSError, msgspec.DecodeError, UnicodeError):
         return None
 
 
 def write_cache(path: Path, record: object, mode: int = 0o666) -> None:
-    """A full or read-only disk must not stop a command that only looks, nor a name that is not UTF-8."""
+    """Write a cache file if possible. A full or read-only disk, or a name that is not UTF-8, is no error."""
     with suppress(OSError, UnicodeError):
         write_text(path, msgspec.json.encode(record).decode(), mode, lasting=False)

@@ -1,4 +1,4 @@
-"""Entries of `inputs` that have placeholders, and so name another file for each run."""
+"""Entries of `inputs` with placeholders such as {seed}, which name a different file for each run."""
 
 from __future__ import annotations
 
@@ -15,22 +15,29 @@ PLACEHOLDER = re.compile(r"\{(seed|param\.[^{}]+)\}")
 
 
 def shared(inputs: Iterable[str]) -> list[str]:
-    return [given for given in inputs if not PLACEHOLDER.search(given)]
+    """Return the entries without placeholders, which every run gets."""
+    return [entry for entry in inputs if not PLACEHOLDER.search(entry)]
 
 
 def patterns(inputs: Iterable[str]) -> list[str]:
+    """Return the entries with placeholders."""
     return list(filter(PLACEHOLDER.search, inputs))
 
 
 def of(inputs: Iterable[str], command: Command, seed: int) -> tuple[str, ...]:
-    """A run's own. An entry with a parameter that the run lacks may be meant for other commands, and is left out."""
-    found = []
+    """Return the entries with placeholders, filled in for one run.
+
+    An entry that names a parameter which the run lacks is skipped, since it may be meant for other commands.
+    """
+    names = []
     for pattern in patterns(inputs):
         with suppress(HtsweepError):
-            found.append(params.filled(pattern, command).replace("{seed}", str(seed)))
-    return tuple(dict.fromkeys(found))
+            names.append(params.filled(pattern, command).replace("{seed}", str(seed)))
+    return tuple(dict.fromkeys(names))
 
 
 def fitting(inputs: Iterable[str], name: str) -> str | None:
-    """The entry that could stand for this file of the project's, or for a folder above it."""
-    return next((one for one in patterns(inputs) if verdict(["./" + PLACEHOLDER.sub("*", one)], name)), None)
+    """Return the entry with placeholders that could match a project file or a folder above it, if there is one."""
+    return next(
+        (pattern for pattern in patterns(inputs) if verdict(["./" + PLACEHOLDER.sub("*", pattern)], name)), None
+    )

@@ -1,4 +1,4 @@
-"""What folders take of a disk."""
+"""Measuring and deleting folders of results."""
 
 from __future__ import annotations
 
@@ -13,19 +13,19 @@ from htsweep.store.folder import Store
 
 
 def files(top: str | Path) -> Iterator[tuple[str, int]]:
-    """The path and size of each. No link is followed, and a file with two names counts once."""
-    seen, waiting = set(), [os.fspath(top)]
-    while waiting:
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(waiting.pop()) as entries:
+    """Yield the path and size of each file below a folder. Symlinks are not followed, and hard links count once."""
+    seen, pending = set(), [os.fspath(top)]
+    while pending:
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(pending.pop()) as entries:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
-                    waiting.append(entry.path)
+                    pending.append(entry.path)
                     continue
                 with suppress(FileNotFoundError):
-                    status = entry.stat(follow_symlinks=False)
-                    if status.st_nlink == 1 or status.st_ino not in seen:
-                        seen.add(status.st_ino)
-                        yield entry.path, status.st_size
+                    stat = entry.stat(follow_symlinks=False)
+                    if stat.st_nlink == 1 or stat.st_ino not in seen:
+                        seen.add(stat.st_ino)
+                        yield entry.path, stat.st_size
 
 
 def total(top: str | Path) -> int:
@@ -33,9 +33,9 @@ def total(top: str | Path) -> int:
 
 
 def delete(store: Store, top: Path, spared: str = "") -> None:
-    """A folder of a sweep's results, and the large ones of them that it owns in the site's staging area.
+    """Delete a folder of results, and the sweep's own tarballs in the site's staging area that it links to.
 
-    Where the link `spared` leads to one of those too, that one stays.
+    A tarball is kept if the link `spared` points to it too.
     """
     for path, _ in list(files(top)):
         if os.path.islink(path) and os.path.realpath(path) != os.path.realpath(spared):

@@ -1,8 +1,9 @@
-"""Whether result tarballs can be read, remembered so that each is opened once."""
+"""Checking, rewriting and deleting result tarballs. Checks are cached, so that each tarball is opened once."""
 
 from __future__ import annotations
 
 import os
+import tarfile
 import zlib
 from collections.abc import Container
 from dataclasses import dataclass
@@ -14,35 +15,38 @@ from htsweep.store import records
 from htsweep.store.batch import Batch
 from htsweep.store.folder import STAGED_RESULT, Store
 from htsweep.store.gzips import gzip_errors, open_gzip
-from htsweep.worker.outbox import STAMP, UNFINISHED, tarball_name
+from htsweep.store.unpacking import inner_name, reading
+from htsweep.worker.outbox import STAMP, UNFINISHED
 from htsweep.worker.pack import COMMENTED, Gzip
 
 SMALL = 65536
 READ_THROUGH = 4 * 1024**2  # a larger tarball of the recorded size is trusted until `collect` reads it
-MANY = 500  # runs, above which a command that only reports takes a `Glance`
 MISSING = "its tarball is missing"
 OF_AN_EARLIER_START = "its tarball is from an earlier start, which did not finish"
 
 
 def _stamp_in(start: bytes) -> str | None:
+    """Return the batch's stamp from the gzip comment at the start of a tarball, if it has one."""
     stamped = COMMENTED + STAMP.encode()
     return start[len(stamped) :].partition(b"\0")[0].decode("latin-1") if start.startswith(stamped) else None
 
 
 def damage(path: str, stamp: str, trusted: bool) -> str:
-    """`stamp` is that of the batch that owns the run. A tarball with none, such as one packed by hand, is accepted.
+    """Return what is wrong with a tarball, or "" if nothing is.
 
-    An error of the file system is raised, since it says nothing of the tarball.
+    `stamp` is that of the run's batch. A tarball without a stamp, such as one packed by hand, is accepted. If
+    `trusted`, only the stamp is checked. Errors of the file system are raised, since they say nothing about the
+    tarball.
     """
     from isal import igzip
 
     try:
         with open(path, "rb", buffering=0) as stream:
             start = stream.read(SMALL)
-        found = _stamp_in(start)
-        if found == stamp + UNFINISHED:
+        actual_stamp = _stamp_in(start)
+        if actual_stamp == stamp + UNFINISHED:
             return OF_AN_EARLIER_START
-        if found not in (None, stamp):
+        if actual_stamp not in (None, stamp):
             return "its tarball is another submission's"
         if trusted:
             return ""
@@ -53,26 +57,22 @@ def damage(path: str, stamp: str, trusted: bool) -> str:
                 head = stream.read(512)
                 while stream.read(1024**2):
                     pass
-    except gzip_errors() as problem:
-        if isinstance(problem, OSError) and problem.errno:
-            problem.filename = path
+    except gzip_errors() as error:
+        if isinstance(error, OSError) and error.errno:
+            error.filename = path
             raise
-        return f"its tarball is damaged: {problem}"
+        return f"its tarball is damaged: {error}"
     return "" if head[257:262] == b"ustar" else "its tarball is empty or holds no tar archive"
 
 
 def is_usable(path: str, stamp: str) -> bool:
-    """To go on from, whether its run finished or not."""
-    return exists(path) and not all(damage(path, one, trusted=False) for one in (stamp, stamp + UNFINISHED))
+    """Return whether a run can resume from this tarball, whether or not the run finished."""
+    return exists(path) and not all(damage(path, accepted, trusted=False) for accepted in (stamp, stamp + UNFINISHED))
 
 
 def rewrite_without(path: str, names: Container[str]) -> None:
-    """The tarball is the old one or the new one at any instant."""
-    import tarfile
-
-    from htsweep.store.unpacking import inner_name, reading
-
-    target = Path(path).resolve()  # a large one may lie in the site's staging area
+    """Atomically replace a tarball by one without the named files."""
+    target = Path(path).resolve()  # a large tarball may be in the site's staging area
     with target.open("rb") as old_file:
         stamp = _stamp_in(old_file.read(SMALL))
     with drafting(target, target.stat().st_mode & 0o666) as draft, draft.open("wb") as stream:
@@ -88,7 +88,7 @@ def rewrite_without(path: str, names: Container[str]) -> None:
 
 
 def delete(store: Store, path: str | Path) -> None:
-    """With the file in the site's staging area, if it is a link to one that this sweep owns."""
+    """Delete a tarball. If it links to a file that this sweep owns in the site's staging area, delete that too."""
     if os.path.islink(path) and STAGED_RESULT.fullmatch(Path(path).resolve().name) and not store.staged_elsewhere(path):
         Path(path).resolve().unlink(missing_ok=True)
     Path(path).unlink(missing_ok=True)
@@ -98,73 +98,58 @@ Stamp = tuple[int, int]  # a file's size and time
 
 
 class Verdict(NamedTuple):
+    """The result of checking one tarball."""
+
     stamp: Optional[Stamp]
-    batch: int  # whose tarball it was to be
+    batch: int  # the batch that the tarball was checked against
     problem: str
 
 
 @dataclass
 class Checked:
+    """The content of the cache file."""
+
     runs: dict[int, Verdict]
 
 
 class Verdicts:
+    """The cached checks of a sweep's tarballs."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
-        known = (records.read_cache(store.cache("tarballs"), Checked) or Checked({})).runs
+        cached = (records.read_cache(store.cache("tarballs"), Checked) or Checked({})).runs
         # Format 3 cached read errors as damage.
-        self.known = {run: verdict for run, verdict in known.items() if "[Errno" not in verdict.problem}
+        self.known = {run: check for run, check in cached.items() if "[Errno" not in check.problem}
         self.changed = False
 
     def stamp(self, run: int) -> Stamp | None:
         try:
-            status = os.stat(self.store.tarball(run))
+            stat = os.stat(self.store.tarball(run))
         except FileNotFoundError:
             return None
-        return status.st_size, status.st_mtime_ns
+        return stat.st_size, stat.st_mtime_ns
 
     def problem(self, run: int, recorded_size: int, batch: Batch) -> str:
+        """Return what is wrong with a run's tarball, or "". An unchanged tarball is not opened again."""
         stamp = self.stamp(run)
         if stamp is None:
             return MISSING
-        known = self.known.get(run)
-        if known and known.stamp == stamp and known.batch == batch.number:
-            return known.problem
+        cached = self.known.get(run)
+        if cached and cached.stamp == stamp and cached.batch == batch.number:
+            return cached.problem
         trusted = stamp[0] == recorded_size > READ_THROUGH
         problem = damage(self.store.tarball(run), batch.stamp, trusted)
         self.note(run, Verdict(stamp, batch.number, problem))
         return problem
 
     def condemn(self, run: int, batch: Batch, problem: str) -> None:
+        """Record damage that was found while the tarball was unpacked."""
         self.note(run, Verdict(self.stamp(run), batch.number, problem))
 
-    def note(self, run: int, verdict: Verdict) -> None:
-        self.known[run], self.changed = verdict, True
+    def note(self, run: int, check: Verdict) -> None:
+        self.known[run], self.changed = check, True
 
     def save(self) -> None:
         if self.changed:
             records.write_cache(self.store.cache("tarballs"), Checked(self.known))
             self.changed = False
-
-
-class Glance:
-    """For a report on a large sweep: one listing of its folder, and not a request to the file server for each run.
-
-    A new tarball passes if it has its recorded size, and one that has passed, for as long as it is listed.
-    """
-
-    def __init__(self, verdicts: Verdicts) -> None:
-        self.verdicts = verdicts
-        self.listed = set(os.listdir(verdicts.store.folder))
-
-    def passes(self, run: int, recorded_size: int, batch: Batch) -> bool:
-        known = self.verdicts.known.get(run)
-        if tarball_name(run) not in self.listed:
-            return False
-        if known and known.batch == batch.number:
-            return not known.problem
-        stamp = self.verdicts.stamp(run)
-        if not stamp or stamp[0] != recorded_size:
-            return False
-        self.verdicts.note(run, Verdict(None, batch.number, ""))  # with no stamp, a closer look will open it
-        return True

@@ -1,4 +1,4 @@
-"""Reading a result tarball, which may be damaged or may not be of our making."""
+"""Reading a result tarball, which may be damaged or may not have been written by htsweep."""
 
 from __future__ import annotations
 
@@ -18,35 +18,35 @@ MAX_HOPS = 40  # as many links in a row as Linux follows
 
 
 class Unreadable(Exception):
-    """A tarball that must not pass for a result."""
+    """A tarball is damaged or unsafe, and must not count as a result."""
 
 
 class Unpacked(NamedTuple):
-    files: dict[str, str]  # each file's name, and where its bytes now lie
-    copies: set[str]  # the names among them that stand for links
+    files: dict[str, str]  # by name in the tarball: the path of the unpacked file
+    copies: set[str]  # the names that were links
     dangling: list[str]  # links that lead to nothing in the tarball, or in a circle
 
 
 @contextmanager
 def reading(tarball: str) -> Iterator[tarfile.TarFile]:
-    """One pass through a tarball, which ends with the check of its checksum."""
-    faults: tuple[type[Exception], ...] = (tarfile.TarError, *gzip_errors())
+    """Open a tarball for one pass through its members. The checksum is verified at the end."""
+    errors: tuple[type[Exception], ...] = (tarfile.TarError, *gzip_errors())
     try:
-        if (whole := if_small(tarball)) is not None:  # most of the time would go to the layers of a stream
-            yield tarfile.TarFile(fileobj=io.BytesIO(whole))
+        if (content := if_small(tarball)) is not None:  # for a small file, a stream costs more than the data
+            yield tarfile.TarFile(fileobj=io.BytesIO(content))
             return
         with open_gzip(tarball) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=65536) as archive:
             yield archive
             while stream.read(1024**2):
                 pass
-    except faults as problem:
-        if getattr(problem, "errno", None):  # trouble with our own disk is not the tarball's fault
+    except errors as error:
+        if getattr(error, "errno", None):  # an error of the file system, not of the tarball
             raise
-        raise Unreadable(f"its tarball is damaged: {problem}") from None
+        raise Unreadable(f"its tarball is damaged: {error}") from None
 
 
 def inner_name(name: str) -> str:
-    """A member's path below merged/."""
+    """Return a member's path relative to results/. Raise `UnreadableTarball` if it points outside."""
     path = posixpath.normpath(name)
     if path.startswith("/") or path.split("/")[0] == ".." or ".." in name.split("/"):
         raise Unreadable(f"its tarball has a member that points outside the folder: {name}")
@@ -54,13 +54,16 @@ def inner_name(name: str) -> str:
 
 
 def times(tarball: str) -> dict[str, float]:
-    """When each of its files was written."""
+    """Return the time at which each file in a tarball was written."""
     with reading(tarball) as archive:
         return {inner_name(member.name): member.mtime for member in archive if member.isfile()}
 
 
 def unpack(tarball: str, scratch: str) -> Unpacked:
-    """A link becomes a copy of its file or folder, since in merged/ it could come to lead to another run's."""
+    """Unpack a tarball into numbered files in `scratch`.
+
+    A link becomes a copy of its file or folder, because in merged/ it could end up pointing to another run's file.
+    """
     files: dict[str, str] = {}
     links, mode = {}, os.stat(tarball).st_mode & 0o066
     with reading(tarball) as archive:
@@ -105,8 +108,9 @@ def _link_target(member: tarfile.TarInfo) -> str:
 
 
 def _resolved(name: str, links: dict[str, str]) -> str | None:
+    """Follow the links in a path. Return None if they form a loop."""
     for _ in range(MAX_HOPS):
-        ends = (end for end, mark in enumerate(name + "/") if mark == "/")
+        ends = (end for end, character in enumerate(name + "/") if character == "/")
         link = next((name[:end] for end in ends if name[:end] in links), None)
         if link is None:
             return name
@@ -115,16 +119,16 @@ def _resolved(name: str, links: dict[str, str]) -> str | None:
 
 
 def _originals(links: dict[str, str], files: dict[str, str]) -> tuple[dict[str, str], list[str]]:
-    """The bytes for each name that links give, and the links that give none."""
+    """Return the file behind each name that a link provides, and the list of dangling links."""
     targets = {name: _resolved(name, links) for name in links}
-    found = {name: files[target] for name, target in targets.items() if target in files}
-    plain, dangling = files | found, []
-    ordered = sorted(plain) if links else []
+    originals = {name: files[target] for name, target in targets.items() if target in files}
+    all_files, dangling = files | originals, []
+    ordered = sorted(all_files) if links else []
     for name, target in targets.items():
-        if name not in found:
+        if name not in originals:
             inside = ordered[bisect.bisect(ordered, f"{target}/") : bisect.bisect_left(ordered, f"{target}0")]
             if target and inside and not name.startswith(f"{target}/"):
-                found |= {name + other[len(target) :]: plain[other] for other in inside}
+                originals |= {name + other[len(target) :]: all_files[other] for other in inside}
             else:
                 dangling.append(name)
-    return found, dangling
+    return originals, dangling

@@ -28,7 +28,7 @@ def of(project: Project, batches: Sequence[Batch] = ()) -> Settings:
         from_file = _sweeps_own(project, batches)
         tables = [from_file or {}, project.typed(), *([submitted] if from_file is None else [])]
     except HtsweepError as error:
-        log.warning(f"`metric` is taken as it was when the runs were sent: {error}")
+        log.warning(f"using the `metric` setting that the runs were submitted with: {error}")
         return read_settings({name: submitted.get(name) for name in KEYS})
     raw = {}
     for name in KEYS:

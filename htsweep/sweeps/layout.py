@@ -27,7 +27,7 @@ def usable(template: str, commands: Iterable[Command]) -> str:
             for name in names:
                 params.resolve(name, parameters)
         except HtsweepError as error:
-            log.warning(f"merge_as is not used for this sweep, where {error}; {error.hint}")
+            log.warning(f"merge_as is not used for this sweep: {error}; {error.hint}")
             return ""
     return template
 

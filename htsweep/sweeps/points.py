@@ -100,7 +100,7 @@ def _axes(table: Any, path: str) -> dict[str, list[Any]]:
 def _check_axis(name: str, value: Any, path: str) -> None:
     last_part = name.rpartition(".")[2].replace("-", "_")
     if "." in name and last_part in (*DISTRIBUTIONS, "values"):
-        raise fault(value, path, "is not how values are given", "write `name: [a, b]`, or draw under random.params")
+        raise fault(value, path, "is not how values are given", "write `name: [a, b]`, or sample under random.params")
     if name == "max_parallel":
         raise fault(value, path, "is a setting, not a parameter", "move it to the top level")
     if _is_bare_text(value) and ", " in value:

@@ -73,7 +73,7 @@ class Formula:
         try:
             result = _compiled(str(self.text)).render(variables)
         except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError) as error:
-            hint = f"it can use: {', '.join(variables)}"
+            hint = f"the template can use: {', '.join(variables)}"
             raise fault(self.text, self.path, f"cannot be computed: {error}", hint) from None
         return {"True": True, "False": False}.get(result, result)
 

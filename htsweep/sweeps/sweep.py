@@ -10,7 +10,7 @@ from htsweep.config.settings import Settings, matching
 from htsweep.sweeps.space import Space
 from htsweep.values import Command
 
-sweep_name = matching(r"(?!LATEST$)\w[\w .+=,@-]{0,99}", "must be a name that suits a folder, and not LATEST")
+sweep_name = matching(r"(?!LATEST$)\w[\w .+=,@-]{0,99}", "must be a valid folder name, and not LATEST")
 
 
 @dataclass(frozen=True)

@@ -228,7 +228,7 @@ def _refuse_unknown_keys(table: Mapping[str, Any]) -> None:
         if name in ("seed", "seeds"):
             hint = "give a count to `submit`, or a list as sweep_params.seed"
         elif name in OF_THE_PROJECT:
-            hint = "write it in htsweep.yaml, where it holds for every sweep"
+            hint = "write it in htsweep.yaml, where it applies to every sweep"
         else:
             hint = suggest(name.lower(), known)
         raise fault(name, name, "is not a known key", hint)

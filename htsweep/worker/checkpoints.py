@@ -99,7 +99,7 @@ def _kind(name: str) -> tuple[str, ...]:
 
 def which_of(candidates: Sequence[str]) -> tuple[str, str]:
     """Return the message and the hint for an ambiguous checkpoint."""
-    return f"the checkpoint could be {' or '.join(candidates[:4])}", f"say which, as in `checkpoint: {candidates[0]}`"
+    return f"the checkpoint could be {' or '.join(candidates[:4])}", f"set one, as in `checkpoint: {candidates[0]}`"
 
 
 def is_cut_short(path: str) -> bool:

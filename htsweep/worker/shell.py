@@ -37,7 +37,7 @@ def enter(worker: Worker, run: RunSpec) -> None:
     env = dict(launch.variables(), PIP_TARGET=packages, HISTFILE="")
     env["PATH"] = os.pathsep.join([tools, env["PATH"], os.path.join(packages, "bin")])
     env["PYTHONPATH"] = os.pathsep.join([env.get("PYTHONPATH", "."), packages])
-    print(f"\nThis is the run's code and environment. Try its command (it is in the history too):\n\n  {command}\n")
+    print(f"\nThis is the run's code and environment. Try the run's command (also in the history):\n\n  {command}\n")
     print(
         "After `pip install`, `htsweep-save` keeps the environment for later batches. `exit` ends the job.", flush=True
     )

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 SEEDS = 10
-PLAIN = {"single": 31, "packed": 54}  # each one's configurations; the second is large enough for `status` to glance
+PLAIN = {"single": 31, "packed": 54}  # each one's configurations
 SWEEPS = (*PLAIN, "race")
 OWN_SETTINGS = {
     "single": "max_idle: 20",

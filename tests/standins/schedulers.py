@@ -114,7 +114,7 @@ class Osmo(Scheduler):
 
     def leave_work_waiting(self, *words):
         """The second workflow is held back by max_parallel, and the first has ended."""
-        assert "1 workflow not sent yet" in self.lab.said("submit", *words, "--max-parallel", 1)
+        assert "1 workflow not submitted yet" in self.lab.said("submit", *words, "--max-parallel", 1)
         until(lambda: all(path.exists() and "RUNNING" not in path.read_text() for path in self._groups()))
 
 

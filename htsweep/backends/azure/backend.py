@@ -57,7 +57,9 @@ def _after_the_job(batch: Batch, tasks: dict[int, Observation], info: Any) -> di
 def _plan(batch: Batch) -> JobPlan:
     config, settings = read(batch), batch.settings
     if settings.nodes > 1:
-        raise HtsweepError("the azure backend has no runs on several nodes", "use a size with several GPUs instead")
+        raise HtsweepError(
+            "the azure backend cannot spread a run over several nodes", "use a VM size with several GPUs instead"
+        )
     return JobPlan(
         job=job_id(batch),
         task_timeout=remote.time_limit(batch, config.task_timeout, "azure.task_timeout"),
@@ -163,7 +165,7 @@ class Azure(remote.Remote):
         with suppress(ResourceNotFoundError):
             if info and info.pool_id:
                 errors = self._account(batch).batch.get_pool(info.pool_id).resize_errors or ()
-                return [f"the pool gets no nodes: {error.code}: {error.message}" for error in errors]
+                return [f"the pool cannot allocate nodes: {error.code}: {error.message}" for error in errors]
         return []
 
     def send_more(self, batch: Batch, state: View) -> None:

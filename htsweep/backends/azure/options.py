@@ -30,33 +30,33 @@ class Options:
     batch_url: str = key(matching(r"https?://[\w.:/-]+", "must be the Batch account's URL"), "")
     """By default `$AZURE_BATCH_ENDPOINT`."""
     container: str = key(matching(r"[a-z0-9-]{3,63}", "must be a storage container's name"), "")
-    """Of the storage account; by default `$AZURE_STORAGE_CONTAINER`."""
+    """The container in the storage account; by default `$AZURE_STORAGE_CONTAINER`."""
     image: str = key(text, "")
-    """A public one. A `docker://` image under `environment.container`, or a side's, outranks it."""
+    """A public container image. A `docker://` image in `environment.container`, also a group's, is used instead."""
     region: str = key(text, "")
-    """Only checked, since a Batch account has one region."""
+    """Only checked against the Batch account's region, since an account has one region."""
     vm_size: str = key(matching(r"\w+", "must be a size such as Standard_D4s_v3"), "")
-    """By default the smallest that holds the largest run, of the Dsv3 sizes or those of `gpu_model`."""
+    """By default the smallest size that fits every run, from the Dsv3 series or the series of `gpu_model`."""
     gpu_model: str = key(choice("t4", "a100"), "t4")
     """`t4` or `a100`."""
     num_vcpu: int = key(positive, 1)
-    """The fewest vCPUs."""
+    """The minimum number of vCPUs on a node."""
     max_nodes: int = key(positive, 10)
-    """A node runs one job at a time."""
+    """The maximum number of nodes. A node runs one job at a time."""
     spot: bool = key(boolean, False)
-    """Whether the nodes are spot ones."""
+    """Whether to use spot nodes."""
     mounts: dict[str, str] = key(named(_path, matching(r"/[\w./-]+", "must be a plain absolute path")), {})
-    """`{/data: datasets/atari}` shows that prefix of the storage container at `/data`."""
+    """`{/data: datasets/atari}` mounts that prefix of the storage container at `/data`."""
     task_timeout: float = key(duration, 3 * 86400)
-    """The limit on one job."""
+    """The time limit of one job."""
     lifetime: float = key(duration, 14 * 86400)
-    """The limit on the whole batch."""
+    """The time limit of the whole batch."""
     node_image: str = key(
         matching(r"[\w.-]+/[\w.-]+/[\w.-]+", "must be publisher/offer/sku"), "microsoft-dsvm/ubuntu-hpc/2204"
     )
-    """The nodes' own system."""
+    """The operating system image of the nodes."""
     node_agent: str = key(text, "batch.node.ubuntu 22.04")
-    """Batch's agent for that system."""
+    """The Batch node agent that matches `node_image`."""
 
 
 def read(batch: Batch) -> Options:
@@ -82,7 +82,7 @@ def vm_size(batch: Batch, config: Options) -> str:
     for name, *_ in SIZES[config.gpu_model if gpus else "none"]:
         if fits[name]:
             return name
-    raise HtsweepError(f"no size that htsweep knows has {need}", "set azure.vm_size")
+    raise HtsweepError(f"no VM size that htsweep knows has {need}", "set azure.vm_size")
 
 
 def from_doodad(options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any]:

@@ -143,7 +143,7 @@ class Condor(Backend):
         try:
             queue = _check(to_query, submitting)
         except SchedulerError as error:
-            query_error = f"{error}; this is what the event log says"
+            query_error = f"{error}; showing the states from the event log"
         states = {cluster: cluster.view(queue.get(cluster.batch.token, {})) for cluster in clusters}
         for cluster in unfinished:
             if query_error:

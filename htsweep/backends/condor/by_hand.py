@@ -65,7 +65,7 @@ def shell(batch: Batch) -> None:
     events.catch_up()
     if not events.jobs:
         raise SchedulerError("the interactive job was not accepted", "HTCondor's reason is above")
-    log.info("waiting for the job to send its files back")
+    log.info("waiting for the job's files to be copied back")
     while (job := events.jobs[0]).state in LIVE:
         if job.state != "running":
             tools.call(["condor_rm", str(events.cluster)], batch.settings.scheduler_timeout)
@@ -88,12 +88,14 @@ def examine(batch: Batch) -> Iterator[Finding]:
             terms = [re.sub(r"(?i)target[.]", "", term) for term in ["DynamicSlot =!= true", *requirements]]
             constraint = " && ".join(f"({term})" for term in terms)
             if not machines(constraint):
-                fix = "loosen `submit.requirements`, choose another `site`, or build anew: `htsweep env build --force`"
+                fix = "loosen `submit.requirements`, choose another `site`, or rebuild: `htsweep env build --force`"
                 yield Finding("error", f"no machine meets {constraint}", fix)
                 return
             yield _room_for(request, machines(constraint), " && ".join(terms[1:]))
     except SchedulerError as error:
-        yield Finding("error", str(error), "log in to the access point, or tell the site's staff; or mend `submit`")
+        yield Finding(
+            "error", str(error), "log in to the access point, or tell the site's staff; or fix the `submit` setting"
+        )
 
 
 def _machines(batch: Batch, constraint: str) -> list[tuple[float, ...]]:
@@ -113,4 +115,4 @@ def _room_for(resources: Resources, machines: list[tuple[float, ...]], required:
     memory, disk, cpus, gpus = map(max, zip(*machines))
     largest = f"{units.show_size(memory / 1024)}, {units.show_size(disk / 1024**2)}, {cpus:g} and {gpus:g}"
     largest += f", among machines with {required}" if required else ""
-    return Finding("error", f"no machine can give {request}", f"ask for less; the most of each is {largest}")
+    return Finding("error", f"no machine can give {request}", f"ask for less; the largest available are {largest}")

@@ -126,11 +126,11 @@ class Cluster:
     def notes(self) -> list[str]:
         batch, notes = self.batch, []
         if not self.is_here:
-            notes.append(f"was sent from {batch.host}, whose queue was not asked")
+            notes.append(f"was submitted from {batch.host}, whose queue was not checked")
         if self._moved():
-            notes.append(f"sends its results to {batch.origin}; move the folder back, or cancel and submit again")
+            notes.append(f"returns its results to {batch.origin}; move the folder back, or cancel and submit again")
         if self.log.paused:
             notes.append(f"is paused by the scheduler: {self.log.paused}")
         if self.log.damaged:
-            notes.append("has a damaged event log; the queue and the outcomes filled the gaps")
+            notes.append("has a damaged event log; the queue and the runs' outcomes were used instead")
         return [f"batch {batch.number} {note}" for note in notes]

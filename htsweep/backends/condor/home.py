@@ -66,9 +66,9 @@ def strays(batch: Batch, jobs: Sequence[tuple[str, str, str]]) -> Iterator[Findi
         _cut_loose(Path(iwd), output)
     if clusters := direct + cut_off:
         text = f"the queue still has {plural(len(clusters), 'job')} from before {batch.sweep}'s records were deleted"
-        fix = "end them with: condor_rm " + " ".join(dict.fromkeys(clusters))
+        fix = "remove them with: condor_rm " + " ".join(dict.fromkeys(clusters))
         if direct:
             yield Finding("error", f"{text}, and they would overwrite its results", fix)
         else:
-            text += "; they hold your slots, and what they return to results/.live/ never counts"
+            text += "; they occupy your slots, and their outputs in results/.live/ are ignored"
             yield Finding("warning", text, fix)

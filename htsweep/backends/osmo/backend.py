@@ -79,7 +79,7 @@ def _send_next(batch: Batch, workflows: list[Workflow], state: View) -> None:
 
 
 def _not_sent_yet(count: int) -> str:
-    return f"{plural(count, 'workflow')} not sent yet; each `htsweep status`, or `status --wait`, sends more"
+    return f"{plural(count, 'workflow')} not submitted yet; `htsweep status` submits more, as does `status --wait`"
 
 
 def _upload(batch: Batch, workflows: list[Workflow]) -> None:
@@ -153,7 +153,7 @@ class Osmo(remote.Remote):
             state.jobs[job] = _of_group(groups.get(lead, [{"name": lead, "status": response["status"]}]))
         granted_seconds = response.get("exec_timeout")
         if granted_seconds and granted_seconds < sending.planned(batch).exec_timeout:
-            note = f"the pool ends runs after {granted_seconds:g} s; lower osmo.exec_timeout to keep partial results"
+            note = f"the pool stops runs after {granted_seconds:g} s; lower osmo.exec_timeout to keep partial results"
             state.notes.append(note)
 
     def download(self, batch: Batch, job: int, folder: Path) -> None:
@@ -196,5 +196,5 @@ class Osmo(remote.Remote):
                 client.call("workflow", "validate", file.name, *sending.placement(config))
             yield Finding("ok", "OSMO accepts the workflow")
         except HtsweepError as error:
-            fix = "mend `osmo` in htsweep.yaml, or log in" if "doctor" in error.hint else error.hint
+            fix = "fix `osmo` in htsweep.yaml, or log in" if "doctor" in error.hint else error.hint
             yield Finding("error", str(error), fix)

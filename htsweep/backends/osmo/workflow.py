@@ -35,23 +35,23 @@ exec bash "$launcher" "$jobs" "$job"
 @dataclass(frozen=True)
 class Options:
     image: str = key(matching(r"\S+", "must be an image's name"), "")
-    """A `docker://` image under `environment.container`, or a side's, outranks it."""
+    """The container image. A `docker://` image in `environment.container`, also a group's, is used instead."""
     bucket: str = key(
         matching(r"(s3|gs|swift|azure|tos)://[\w./+=:@-]+", "must be a plain URL such as s3://lab/runs"), ""
     )
-    """Where code and results pass through, such as `s3://lab/runs`."""
+    """The bucket through which code and results are transferred, such as `s3://lab/runs`."""
     pool: str = key(label, "")
-    """By default OSMO's."""
+    """The OSMO pool; by default OSMO chooses."""
     priority: str = key(choice("high", "normal", "low"), "")
-    """`high`, `normal` or `low`; by default OSMO's."""
+    """`high`, `normal` or `low`; by default OSMO chooses."""
     platform: str = key(matching(r"[\w.-]+", "must be a platform's name"), "")
-    """By default OSMO's."""
+    """The platform within the pool; by default OSMO chooses."""
     max_tasks: int = key(positive, 20)
     """The pool's limit on tasks in a workflow."""
     exec_timeout: float = key(duration, 86400)
-    """The worker stops a job ten minutes before it (or halfway, if that is later), to upload partial results."""
+    """A job's time limit. The worker stops ten minutes earlier (halfway at the earliest) to upload partial results."""
     queue_timeout: float = key(duration, 2 * 86400)
-    """How long a workflow may wait."""
+    """How long a workflow may wait in the queue."""
     credentials: dict[str, dict[str, str]] = key(named(named(label, variable), label), {})
     """`{NAME: {VARIABLE: KEY}}`, from OSMO's own store, in place of `secrets`."""
 
@@ -173,7 +173,7 @@ def _secret_variables(batch: Batch, config: Options) -> list[str]:
     for name in batch.settings.secrets:
         if name not in variables:
             hint = f"use `osmo credential set`, and in place of `secrets`, osmo.credentials: {{NAME: {{{name}: KEY}}}}"
-            raise HtsweepError(f"the secret {name} cannot travel in a workflow", hint)
+            raise HtsweepError(f"the secret {name} cannot be put in a workflow", hint)
     return variables
 
 
@@ -183,7 +183,7 @@ def _split(batch: Batch, config: Options) -> list[list[int]]:
     tasks = settings.nodes + len(settings.services)
     jobs_per_workflow = config.max_tasks // tasks
     if not jobs_per_workflow:
-        raise HtsweepError(f"a run has {tasks} tasks, more than osmo.max_tasks", "raise that, if your pool allows")
+        raise HtsweepError(f"a run has {tasks} tasks, more than osmo.max_tasks", "raise it, if your pool allows")
     jobs_per_workflow = min(jobs_per_workflow, settings.max_parallel or jobs_per_workflow)
     seconds = [sum(measured.of(run.command).get("seconds", math.inf) for run in job) for job in batch.jobs]
     order = sorted(range(len(batch.jobs)), key=seconds.__getitem__)

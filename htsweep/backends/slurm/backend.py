@@ -58,9 +58,9 @@ class Slurm(Backend):
                 raise
             self._refused = time.monotonic()
             if isinstance(error, NoRoom):
-                log.info("the site limits your jobs in the queue, so the rest will be sent as these end")
+                log.info("the site limits your jobs in the queue, so the rest will be submitted as these finish")
             else:
-                log.warning(f"some jobs will be sent later, since {error}")
+                log.warning(f"some jobs will be submitted later, since {error}")
         if controller_warning:
             log.warning(controller_warning)
         for refusal in sender.refusals:
@@ -80,7 +80,7 @@ class Slurm(Backend):
         cluster = terms.read(batch).cluster
         if cluster == self._cluster:
             return ""
-        return f"batch {batch.number} is on the cluster {cluster}, whose queue was not asked"
+        return f"batch {batch.number} is on the cluster {cluster}, whose queue was not checked"
 
     def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
         monitors = list(map(self._standing, batches))
@@ -94,7 +94,7 @@ class Slurm(Backend):
             try:
                 snapshot = Answer(ids, max(batch.settings.scheduler_timeout for batch in batches))
             except SchedulerError as error:
-                query_error = f"{error}; this is what the jobs' logs say"
+                query_error = f"{error}; showing the states from the jobs' logs"
         return [self._view(monitor, snapshot, query_error) for monitor in monitors]
 
     def _view(self, monitor: Standing, snapshot: Answer | None, query_error: str) -> View:
@@ -182,8 +182,8 @@ def _start_waking(batch: Batch) -> str:
     except NoAnswer:
         raise
     except SchedulerError as error:
-        warning = "the small job that wakes htsweep was refused, so only `status` sends jobs again"
-        return f"{warning}: {error}; slurm.wake_options can mend that"
+        warning = "the controller job was refused, so only `status` resubmits jobs"
+        return f"{warning}: {error}; slurm.wake_options may fix that"
     return ""
 
 

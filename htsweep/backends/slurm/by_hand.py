@@ -68,5 +68,5 @@ def _room_for(request: Request, flags: list[str], timeout: float) -> Finding:
     try:
         tools.call(["sbatch", "--test-only", *flags, "--wrap=true"], timeout)
     except SchedulerError as error:
-        return Finding("error", f"no job can have {size}: {error}", "ask for less, or mend the keys under `slurm`")
+        return Finding("error", f"no job can have {size}: {error}", "ask for less, or fix the settings under `slurm`")
     return Finding("ok", f"Slurm would take a job of {size}")

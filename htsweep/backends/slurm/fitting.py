@@ -66,4 +66,4 @@ class Fit:
             yield Finding("warning", problem + units.show_time(self._allowed.seconds), "lower `slurm.time`")
         elif usable < self.seconds / 2 or (usable < self._run_seconds and not self.batch.settings.checkpoint_every):
             problem = f"jobs have {limit}, so a run may be told to stop after {units.show_time(usable)}"
-            yield Finding("warning", problem, "unless it can go on from a checkpoint, give it more with `slurm.time`")
+            yield Finding("warning", problem, "raise `slurm.time`, unless runs can resume from a checkpoint")

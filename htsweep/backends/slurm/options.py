@@ -65,7 +65,7 @@ def _pairs(option_line: Any, path: str) -> Iterator[tuple[str, str]]:
         elif word.startswith("-"):
             name, value = _SHORT.get(word[1:2], word), word[2:]
         else:
-            raise fault(option_line, path, f"has {word!r}, which is no option", "write --NAME=VALUE")
+            raise fault(option_line, path, f"has {word!r}, which is not an option", "write --NAME=VALUE")
         value_follows = not value and arguments and not arguments[0].startswith("-")
         yield name, arguments.pop(0) if value_follows else value
 
@@ -75,7 +75,9 @@ def _raw(table: Any, path: str) -> Raw:
     options = {}
     for name, value in table.items():
         if not re.fullmatch(r"[a-z][a-z-]+", name):
-            raise fault(name, f"{path}.{name}", "is no long option of sbatch", "write its whole name, as in constraint")
+            raise fault(
+                name, f"{path}.{name}", "is not a long option of sbatch", "write its whole name, as in constraint"
+            )
         for pattern, instead in _PROTECTED.items():
             if re.fullmatch(pattern, name):
                 raise fault(name, f"{path}.{name}", "is set by htsweep", f"use {instead}" if instead else "remove it")
@@ -88,33 +90,33 @@ def _raw(table: Any, path: str) -> Raw:
 @dataclass(frozen=True)
 class Options:
     partition: str = key(_name, "")
-    """For all jobs; by default Slurm's, or `$SBATCH_PARTITION`."""
+    """The partition of all jobs; by default Slurm's default, or `$SBATCH_PARTITION`."""
     account: str = key(_name, "")
-    """As `partition`."""
+    """The account of all jobs; by default Slurm's default, or `$SBATCH_ACCOUNT`."""
     qos: str = key(_name, "")
-    """As `partition`."""
+    """The QoS of all jobs; by default Slurm's default, or `$SBATCH_QOS`."""
     time: float = key(scalar(time_limit, time_limit), 0)
-    """A job's [limit](slurm.md#time-limits): `30m`, `12h`, `12:00:00` or `2-00:00:00`. `60` and `12:00` are refused,
-    since people mean them in two ways."""
+    """A job's [time limit](slurm.md#time-limits): `30m`, `12h`, `12:00:00` or `2-00:00:00`. `60` and `12:00` are
+    refused as ambiguous."""
     options: Raw = key(_raw, {})
     """Further options of `sbatch` for runs: a line, a list of lines, or `{constraint: avx2, exclusive: true}`."""
     gpu_partition: str = key(_name, "")
-    """For runs that ask for GPUs."""
+    """The partition of runs that ask for GPUs."""
     gpu_type: str = key(_name, "")
-    """They get `--gres=gpu:TYPE:N`."""
+    """The type of GPU. Runs with GPUs get `--gres=gpu:TYPE:N`."""
     gpu_options: Raw = key(_raw, {})
-    """As `options`, for runs with GPUs alone. A `gres` or `gpus...` here replaces ours."""
+    """Like `options`, but only for runs with GPUs. A `gres` or `gpus...` here replaces htsweep's GPU request."""
     wake_options: Raw = key(_raw, {})
-    """As `options`, for the [job that wakes htsweep](slurm.md#while-you-are-logged-out), which gets no others."""
+    """Like `options`, but for the [controller job](slurm.md#while-you-are-logged-out), which ignores `options`."""
     scratch: str = key(matching(r"([/$].*)?", "must be an absolute path, or start with a $VARIABLE"), "")
-    """The node's own disk, where a run works; by default `$SLURM_TMPDIR`, else `$TMPDIR`, else `/tmp`. Variables are
-    the node's. It is made if need be; where it cannot be, that is the node's fault."""
+    """A folder on the node's disk where runs work; by default `$SLURM_TMPDIR`, else `$TMPDIR`, else `/tmp`.
+    Variables are expanded on the node. The folder is created if needed; failing that counts as a node failure."""
     apptainer: str = key(line, "apptainer")
     """The program that runs containers, such as `singularity`."""
     memory_as: str = key(choice("node", "cpu", "none"), "node")
     """For sites that refuse `--mem`: `cpu` asks with `--mem-per-cpu`, and `none` not at all."""
     max_array: int = key(positive, 0)
-    """The most jobs in an array; by default the cluster's `MaxArraySize`."""
+    """The maximum number of jobs in an array; by default the cluster's `MaxArraySize`."""
 
     @property
     def placement(self) -> Raw:

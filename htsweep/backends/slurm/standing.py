@@ -123,11 +123,11 @@ class Standing:
                 problem = f"Slurm will not start {units.plural(count, 'job')} of {name} as they are: {reason}"
                 yield f"{problem}; cancel them, and see `htsweep doctor`"
         if waiting and not self.is_being_sent:
-            yield f"{units.plural(waiting, 'job')} of {name} will be sent once Slurm takes more"
+            yield f"{units.plural(waiting, 'job')} of {name} will be submitted once Slurm accepts more"
         if self.has_asked and not self.wake:
-            yield f"{name} has no job that wakes htsweep, so only `htsweep status` sends its jobs again"
+            yield f"{name} has no controller job, so only `htsweep status` resubmits its jobs"
         elif self.wake and re.search(_HOPELESS, self.wake.reason) and self.wake.reason not in _WHILE_SHORTENED:
-            yield f"the job that wakes htsweep for {name} cannot start: {self.wake.reason}; see slurm.wake_options"
+            yield f"the controller job of {name} cannot start: {self.wake.reason}; see slurm.wake_options"
 
     def record(self, state: View) -> None:
         """Save the final states of tasks, and tidy the logs of jobs that were killed."""
@@ -165,5 +165,5 @@ class Waiting(Standing):
         if not (self.batch.receipt() or log.exists()):
             return View(NEW)
         fate = f"has ended; see {log}" if log.exists() else "is gone"
-        detail = f"the job that was to send it {fate}"
+        detail = f"its controller job {fate}"
         return View(Observation("failed", "infrastructure", detail))

@@ -99,7 +99,7 @@ def submit(arguments: list[str], timeout: float, owning: Path) -> str:
     """Run sbatch and return the job's id. A site's wrapper script may print other lines first."""
     output = call(["sbatch", "--parsable", *arguments], 3 * timeout, owning)
     if not (ids := re.findall(r"^(\d+)(?:;\S+)?$", output, re.M)):
-        raise NoAnswer(f"sbatch named no job: {' '.join(output.split())}")
+        raise NoAnswer(f"sbatch printed no job id: {' '.join(output.split())}")
     return ids[-1]
 
 

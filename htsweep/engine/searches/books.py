@@ -31,6 +31,8 @@ class Variant:
 class Mandate:
     """The contents of search.json: everything that a controller job needs to continue a search."""
 
+    KIND = "search"
+
     search: Search
     backend: str
     variants: tuple[Variant, ...]

@@ -67,7 +67,7 @@ class Scorer:
         data = Dataset(self.title, results, Scoring.parse(rules.score), score_given=bool(rules.stated_score))
         data.unfiltered = list(self.read.values())
         if error := data.fault:
-            raise HtsweepError(str(error), f"{error.hint} (if the program is at fault, fix it and `submit --rerun`)")
+            raise HtsweepError(str(error), f"{error.hint} (if the program has a bug, fix it and `submit --rerun`)")
         if search.tune:
             data = data.selector
         data.require_direction(_how_to_give_a_goal(search))
@@ -92,7 +92,7 @@ def _refuse_upgrades(state: Survey, runs: Sequence[RunStatus]) -> None:
     if len(set(map(external.key, runs))) < 2:
         return
     if changes := Versions(state.store, state.may_write).package_changes(runs):
-        fix = "search anew with -s name=NAME" if books.has_ranked(state.store) else "submit with --rerun-stale"
+        fix = "start a new search with -s name=NAME" if books.has_ranked(state.store) else "submit with --rerun-stale"
         packages = listed(names(itertools.chain(*changes.values())))
         raise HtsweepError(
             f"{packages} changed between the runs that are to be compared",

@@ -115,7 +115,9 @@ def _orders(batch: Batch, spec: Mandate, due: Sequence[Wanted]) -> Iterator[Orde
         settings = read_settings(stored.marked(variant.settings))
         for name in (name for run in runs for name in run_inputs.of(settings.inputs, *run)):
             if name not in variant.payload.own and "://" not in name:
-                raise HtsweepError(f"the input {name} was not staged, as no setting needed it then", "submit again")
+                raise HtsweepError(
+                    f"the input {name} was not staged, as no configuration needed it then", "submit again"
+                )
         payload = prepare.reused(replace(batch, payload=variant.payload), settings, spec.backend)
         yield Order(runs, payload, settings, spec.backend, batch.request)
 

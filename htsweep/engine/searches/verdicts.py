@@ -36,7 +36,7 @@ def table(status: Standing, runs: Sequence[RunStatus], display_names: Wording) -
             cells, pair = _of_pair(progress, a, b)
             rows.append([*task, _title(status, a, display_names), _title(status, b, display_names), *cells])
             entries += pair
-    caption = "no look has been taken yet"
+    caption = "no test has been made yet"
     if last := latest(status):
         caption = f"{last.score} ({'lower' if last.lower else 'higher'} is better), with seeds added until decided"
     columns = ["seeds", "mean A", "mean B", "B-A", "verdict"]

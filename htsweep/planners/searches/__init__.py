@@ -66,7 +66,7 @@ def _of_mixed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str
                 len({str(grouping.values(command, [name])) for command in group.commands}) > 1
                 for group in search.groups
             ):
-                yield f"the values of {name} race against each other; if it is the task, add it to tune.for_each"
+                yield f"tuning compares the values of {name}; if {name} is the task, add it to tune.for_each"
 
 
 def _of_guessed_tasks(search: Search, commands: Sequence[Command]) -> Iterator[str]:

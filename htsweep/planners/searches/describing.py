@@ -44,7 +44,9 @@ def comparison(sweep: Sweep, rules: UntilDecided, commands: Sequence[Command], s
     _check_score(rules)
     between = tuple(grouping.resolved(rules.between, commands, f"{rules.place}--until-decided"))
     if not between:
-        raise HtsweepError(f"{rules.place}what is to be decided is not named", "say it, as in --until-decided algo")
+        raise HtsweepError(
+            f"{rules.place}the parameter to compare is not named", "name one, as in --until-decided algo"
+        )
     rules, max_seeds = replace(rules, between=between), rules.max_seeds
     if seeds_per_look < 2:
         raise HtsweepError("--until-decided adds at least 2 seeds at a time", f"say 5, as in: submit {sweep.name} 5")
@@ -69,12 +71,12 @@ def _seeds(sweep: Sweep, count: int) -> tuple[int, ...]:
 def _check_rounds(tune: Tune) -> None:
     rounds = len(tune.seeds)
     if not rounds or list(tune.seeds) != sorted(set(tune.seeds)):
-        hint = "it is how many seeds a setting has after each round, as in [1, 3, 5]"
+        hint = "give the number of seeds that a configuration has after each round, as in [1, 3, 5]"
         raise HtsweepError(f"{tune.place}tune.seeds must rise", hint)
     if max(tune.seeds[-1], tune.confirm) > MAX_SEEDS:
         raise HtsweepError(f"{tune.place}tune asks for more than the limit of {MAX_SEEDS:,} seeds")
     if tune.keep and (len(tune.keep) != rounds - 1 or list(tune.keep) != sorted(tune.keep, reverse=True)):
-        hint = f"it is how many go on after each round but the last, and tune.seeds has {rounds}"
+        hint = f"give how many continue after each round but the last; tune.seeds has {rounds} rounds"
         raise HtsweepError(f"{tune.place}tune.keep must be {rounds - 1} numbers that do not rise", hint)
 
 

@@ -75,12 +75,12 @@ def _next_wave(progress: Course, decision_key: str, trials: list[study.Tried]) -
     scores = _scores(progress, runs, optional=len(configurations) < random_count) if trials else Scores({})
     if len(trials) < random_count or not scores.values:
         drawn = list(itertools.islice(_at_random(bases), len(trials), len(trials) + count))
-        reason = f"{plural(count, 'setting')} drawn at random"
+        reason = f"{plural(count, 'configuration')} drawn at random"
         return Decision(decision_key, progress.group.values, reason, trials=tuple(drawn))
     all_results = progress.search.results(progress.make_entry(command, [seed], scores) for command, _ in runs)
     results = {commands[0].key: all_results[key] for key, commands in configurations.items() if key not in busy}
     drawn = study.ask(bases, trials, results, scores.lower, count)
-    reason = f"{plural(count, 'setting')} drawn by Optuna's TPE, from {plural(len(results), 'result')}"
+    reason = f"{plural(count, 'configuration')} drawn by Optuna's TPE, from {plural(len(results), 'result')}"
     return Decision(
         decision_key, progress.group.values, reason, scores.name, scores.lower, scores.doubts, (), tuple(drawn)
     )
@@ -91,7 +91,7 @@ def _scores(progress: Course, runs: list[Wanted], optional: bool) -> Scores:
     try:
         scores = progress.read_scores(runs)
         if not (scores.values or optional):
-            raise progress.stuck("no setting that was drawn has a score: they failed, or ended in NaN")
+            raise progress.stuck("no sampled configuration has a score: they failed, or ended in NaN")
     except HtsweepError:
         if progress.awaited:
             raise Pending from None

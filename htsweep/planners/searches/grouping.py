@@ -33,7 +33,9 @@ def resolved(requested: Iterable[str], commands: Iterable[Command], where: str) 
     names = [name for name in requested if name != "none"]
     for name in names:
         if params.plain_name(name) not in by_plain_name:
-            raise HtsweepError(f"{where} names {name!r}, which is no parameter", suggest(name, by_plain_name.values()))
+            raise HtsweepError(
+                f"{where} names {name!r}, which is not a parameter", suggest(name, by_plain_name.values())
+            )
     return [by_plain_name[params.plain_name(name)] for name in names]
 
 
@@ -85,7 +87,7 @@ def drawn_races(tune: Tune, commands: Sequence[Command], space: Space, repeats: 
     names = shared_names(groups)
     for name in (name for base in space.bases for name in base.ranges):
         if any(params.is_same_name(name, shared) for shared in names):
-            problem = f"{tune.place}{name} is drawn, and so cannot have a race for each of its values"
+            problem = f"{tune.place}{name} is drawn, and so cannot be tuned separately for each of its values"
             raise HtsweepError(problem, "move it to sweep_params, or leave it out of tune.for_each")
         if any(params.is_same_name(name, repeat) for repeat in repeats[:1]):
             raise HtsweepError(f"{tune.place}{name} is a repeat, and so cannot be drawn", "move it to sweep_params")
@@ -126,7 +128,9 @@ def comparisons(rules: UntilDecided, commands: Sequence[Command], repeats: Seque
     if len(methods) == 1:
         raise HtsweepError(f"every command has {methods[0].title}, so there is nothing to decide", "add another method")
     if len(methods) > MAX_METHODS:
-        raise HtsweepError(f"{len(methods):,} methods are over the limit of {MAX_METHODS}", "race them, with `tune`")
+        raise HtsweepError(
+            f"{len(methods):,} methods are over the limit of {MAX_METHODS}", "use `tune` to choose among them"
+        )
     if rules.for_each is None:
         names = _shared_by(methods, between, repeats)
     else:
@@ -138,7 +142,9 @@ def comparisons(rules: UntilDecided, commands: Sequence[Command], repeats: Seque
         if others or (method.commands[1:] and not varying):
             differing = ", ".join(others) or "spelling"
             hint = "keep one of each, as `htsweep best -o` does, or add what differs to until_decided.for_each"
-            raise HtsweepError(f"{method.title} has several settings on one task, which differ in {differing}", hint)
+            raise HtsweepError(
+                f"{method.title} has several configurations on one task, which differ in {differing}", hint
+            )
     if not any(grouped(group.commands, between)[1:] for group in groups):
         problem = f"no task has two values of {', '.join(between)}, so there is nothing to decide"
         raise HtsweepError(problem, "-s until_decided.for_each=PARAM says what a task is")

@@ -67,15 +67,15 @@ def _cut(progress: Course, step: int, count: int, decision: Decision, entries: l
         if key in withdrawn:
             return False, "its runs were cancelled"
         if key not in tried:
-            return True, "too few of its runs have come back, through no fault of its own"
+            return True, "too few of its runs have results, for reasons other than the configuration"
         if key not in ranks:
             return False, "it has no score"
         description = _standing(results[key], ranks[key])
         if ranks[key] > count and states(key, search.added(step + 1)).isdisjoint({"new", "cancelled"}):
-            return True, f"{description}, but its next runs have been sent already"
+            return True, f"{description}, but its next runs were already submitted"
         return ranks[key] <= count, description
 
-    reason = f"the best {count:,} of {plural(len(results), 'setting')} go on"
+    reason = f"the best {count:,} of {plural(len(results), 'configuration')} continue"
     rulings = _rulings(search, entries, ranks, {key: decide(key) for key in results})
     return replace(decision, reason=reason, rulings=rulings)
 
@@ -85,7 +85,7 @@ def _final(progress: Course, decision: Decision, entries: list[Entry]) -> Decisi
     ranks = _places_of(ranking.contenders(results, progress.worst(entries, decision.lower), decision.lower))
     rulings = dict.fromkeys(results, (False, "it has too few scores"))
     rulings |= {key: (rank == 1, _standing(results[key], rank)) for key, rank in ranks.items()}
-    reason = f"the best of {plural(len(results), 'setting')} wins"
+    reason = f"the best of {plural(len(results), 'configuration')} wins"
     return replace(decision, reason=reason, rulings=_rulings(progress.search, entries, ranks, rulings))
 
 

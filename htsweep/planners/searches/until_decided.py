@@ -59,7 +59,9 @@ def _look(progress: Course, pair_count: int, undecided: set[Pair], blank: Decisi
             verdicts.append(Verdict(*indexes, p_value, better))
     unclear = {keys[index] for verdict in verdicts if verdict.is_open for index in (verdict.a, verdict.b)}
     rulings = [
-        Ruling(entry, True, "not yet told from all others") if key in unclear else Ruling(entry, False, "decided")
+        Ruling(entry, True, "not yet decided against every other method")
+        if key in unclear
+        else Ruling(entry, False, "decided")
         for key, entry in zip(keys, entries)
     ]
     allowance = f"{plural(len(search.counts), 'look')} at {plural(pair_count, 'pair')}"

@@ -87,7 +87,7 @@ def draw_into(plot: Plot, user_axes: Any) -> Figure:
 def _check_room(plot: Plot, page: _Page, has_caption: bool) -> None:
     least_height = 0.11 * plot.rows + 0.35 if plot.rows else _SMALLEST[1]
     fit = min(page.width / page.columns / _SMALLEST[0], page.height / page.rows / least_height)
-    hint = "give a larger --size, or show less" + ("; --no-caption makes room" if has_caption else "")
+    hint = "give a larger --size, or show less" + ("; --no-caption saves space" if has_caption else "")
     if fit < 0.6:
         raise HtsweepError("the panels do not fit in that size, with their legend and labels", hint)
     if fit < 1:

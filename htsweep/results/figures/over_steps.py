@@ -64,14 +64,14 @@ def efficiency(data: Dataset, options: Look) -> Plot:
     y_label = data.label("IQM" if center == "iqm" else center)
     traced = Arrangement(data, [], suite.names, data.tasks).plot(tracer, drawn, *_axes(data, options, y_label))
     if not traced.lines:
-        raise HtsweepError("there is no step at which every task has a run", "choose tasks of like length with -w")
+        raise HtsweepError("there is no step at which every task has a run", "choose tasks of similar length with -w")
     words = "median of the tasks' means" if center == "median" else CENTER_WORDS[center]
     first, *others = traced.method(
         options, words, "run", "stratified bootstrap" if suite.tasks > 1 else summary.interval(suite.pooled)
     )
     method = [first, suite.extent, *others, *tracer.method(traced)]
     if tracer.is_cut:
-        method.append("a line ends where the first of its tasks does")
+        method.append("a line ends where its shortest task ends")
     return replace(traced.plot, method=method, notes=[*notes.of(data, of_curves=True), *suite.notes()])
 
 
@@ -173,5 +173,5 @@ class _Tracer:
         if self.is_binned:
             parts.append("each run's points are averaged in even bins of steps")
         if any(len(set(mark.seeds) - {0}) > 1 for mark in traced.marks):
-            parts.append("dotted where some have no value")
+            parts.append("dotted where some runs have no value")
         return parts

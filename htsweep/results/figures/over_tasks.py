@@ -86,6 +86,6 @@ def profile(data: Dataset, options: Look) -> Plot:
     traced = arranged.plot(trace, scores, x, Axis("share of runs at or above", options.logy, options.ylim))
     plot_notes = arranged.notes()
     if len({frozenset(group(line_runs, data.tasks)) for line_runs in group(scores, arranged.line_names).values()}) > 1:
-        plot_notes.append("the lines are not all of the same tasks")
+        plot_notes.append("the lines do not all cover the same tasks")
     center = f"over {plural(len(group(data.scores, data.tasks)), 'task')}, the share that reaches each score,"
     return replace(traced.plot, method=traced.method(options, center, "run", "Wilson"), notes=plot_notes)

@@ -28,7 +28,9 @@ def read(file: str, data: Dataset) -> Scale:
     if not Path(file).is_file():
         raise HtsweepError(f"there is no file {file!r} to normalise by", "give `minmax`, or a CSV of task, low, high")
     if not data.tasks:
-        raise HtsweepError(f"no parameter of {data.title} is named like a task", "say which is with --task PARAM")
+        raise HtsweepError(
+            f"no parameter of {data.title} is named like a task", "name the task parameter with --task PARAM"
+        )
     sheet, tasks = spreadsheet.read(file, _HEADER), TaskNames(data)
     columns = tasks.columns(sheet) or list(sheet.columns)[:1]
     row_tasks = tasks.of_rows(sheet, columns)
@@ -38,18 +40,18 @@ def read(file: str, data: Dataset) -> Scale:
         if (task := tasks.find(name)) is None:
             continue
         if low is None or high is None or not _is_a_range(low, high, data):
-            raise sheet.error(f"{name} needs a low score, and a high one above it", "mend that row", row)
+            raise sheet.error(f"{name} needs a low score, and a high one above it", "fix that row", row)
         score_range = min(low, high), max(low, high)
         if ranges.setdefault(task, score_range) != score_range:
-            raise sheet.error(f"{name} has other ends than on an earlier line", "keep one of the two rows", row)
+            raise sheet.error(f"{name} has a different range on an earlier line", "keep one of the two rows", row)
     if missing := [tasks.names[task] for task in group(data.records, data.tasks) if task not in ranges]:
         closest = nearest(missing[0], [name for name in row_tasks if tasks.find(name) is None])
-        hint = f"it has {closest!r}; mend that, or " if closest else ""
+        hint = f"the file has {closest!r}; fix that name, or " if closest else ""
         raise sheet.error(
             f"there is no row for {notes.listing(missing)}", f"{hint}add a row, or leave the task out with -w"
         )
     if unknown := tasks.strangers(row_tasks):
-        log.info(f"{file} has tasks that {data.title} has not: {unknown}")
+        log.info(f"{file} has tasks that are not in {data.title}: {unknown}")
     scale = Scale(Path(file).name, ranges)
     _warn_if_far(scale, data, tasks)
     return scale
@@ -65,7 +67,7 @@ def _warn_if_far(scale: Scale, data: Dataset, tasks: TaskNames) -> None:
     ]
     if far:
         log.warning(
-            f"most scores of {notes.listing(far)} are over {_FAR} times its range in {scale.file}; is that right?"
+            f"most scores of {notes.listing(far)} are over {_FAR} times the range in {scale.file}; is that right?"
         )
 
 

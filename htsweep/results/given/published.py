@@ -52,7 +52,7 @@ def read(file: str, data: Dataset) -> list[Run]:
     points = list(_points(sheet, _columns(sheet, data, tasks), tasks))
     row_tasks = [point.task for point in points if point.task is not None]
     if not row_tasks and len(tasks.names) > 1:
-        raise sheet.error("no column says which task a score is of", f"add one, called {' and '.join(data.tasks)}")
+        raise sheet.error("no column says which task a score belongs to", f"add one, called {' and '.join(data.tasks)}")
     task_keys: dict[str | None, Key | None] = {name: tasks.find(name) for name in set(row_tasks)}
     task_keys[None] = next(iter(tasks.names))
     runs: dict[tuple[str, Key], dict[str, list[_Point]]] = defaultdict(lambda: defaultdict(list))
@@ -66,8 +66,10 @@ def read(file: str, data: Dataset) -> list[Run]:
         runs[point.method, task][point.seed].append(point)
     unknown = tasks.strangers(row_tasks)
     if not runs:
-        hint = "spell them as `htsweep table` does" if data.tasks else "say which parameter is the task, with --task"
-        raise sheet.error(f"it has no score for a task of {data.title}, only for {unknown or 'none'}", hint)
+        hint = (
+            "spell the tasks as `htsweep table` does" if data.tasks else "say which parameter is the task, with --task"
+        )
+        raise sheet.error(f"there is no score for a task of {data.title}, only for {unknown or 'none'}", hint)
     if unknown:
         log.warning(f"left out of {file}, as {data.title} has no such task: {unknown}")
     return [
@@ -178,7 +180,7 @@ def _score_column(sheet: Spreadsheet, numeric: list[str], data: Dataset) -> str:
     names = [data.metric_label, "score", "mean", "value"]
     candidates = by_metric or [name for name in filter(None, map(sheet.called, names)) if name in numeric]
     if not candidates and len(numeric) != 1:
-        raise sheet.error(f"cannot tell which column holds the {data.metric}", "call that one `score`")
+        raise sheet.error(f"cannot tell which column holds the {data.metric}", "name that column `score`")
     return (candidates or numeric)[0]
 
 

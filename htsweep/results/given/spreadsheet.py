@@ -17,7 +17,7 @@ from htsweep.worker.metrics import csv_lines, spelling, vocabulary
 from htsweep.worker.metrics.csv_lines import Line
 
 MAX_BYTES = 64 * 1024**2
-_SEE_THE_MANUAL = "docs/figures.md shows what it should hold"
+_SEE_THE_MANUAL = "docs/figures.md shows what the file should contain"
 _SPREAD = re.compile(r"(?<=[\d%])\s*(±|\+/?-|\$?\\pm|\(|\[).*")  # as in 812 ± 20
 
 
@@ -60,7 +60,7 @@ class Spreadsheet:
     def _number(self, value: float | str | None, name: str, row: int) -> float | None:
         if isinstance(value, str) and value.strip("-\u2013\u2014"):
             raise self.error(
-                f"{self.columns[name][row]!r} under {name} is no number", "mend it, or leave it empty", row
+                f"{self.columns[name][row]!r} under {name} is not a number", "fix the cell, or leave it empty", row
             )
         return value if isinstance(value, float) else None
 
@@ -77,7 +77,7 @@ def read(file: str, default_header: Sequence[str] = ()) -> Spreadsheet:
     names = [cell.strip() for cell in header]
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
-            raise HtsweepError(f"{file}: {count} columns are called {name!r}", "give each a name of its own")
+            raise HtsweepError(f"{file}: {count} columns are called {name!r}", "give each column a different name")
     width = max(index for index, name in enumerate(names, 1) if name)
     for row in rows:
         if _width(row) > width:

@@ -28,7 +28,7 @@ def _with_each(name: str, matrix: Array, combined: Column, start: int = 0) -> di
     if matrix.shape[1] > MAX_WIDTH:
         return {name: combined}
     separate = {f"{name}[{index}]": Column.full(matrix[:, index]) for index in range(start, matrix.shape[1])}
-    return {name: combined._replace(notes=(f"{combined.notes[0]}; --metrics lists each by itself",)), **separate}
+    return {name: combined._replace(notes=(f"{combined.notes[0]}; --metrics lists each separately",)), **separate}
 
 
 def of_matrix(name: str, matrix: Array) -> Sheet | None:
@@ -43,10 +43,10 @@ def of_matrix(name: str, matrix: Array) -> Sheet | None:
         matrix = matrix.T
     step_index = int(matrix.shape[1] > 2 and matrix[:, 0].min() > _AFTER_2001)  # a timestamp may come before the step
     if not _are_steps(matrix[:, step_index], matrix[:, step_index + 1]):
-        mean = Column.full(matrix.mean(1))._replace(notes=(f"its {matrix.shape[1]} {line_kind}s are averaged",))
+        mean = Column.full(matrix.mean(1))._replace(notes=(f"the {matrix.shape[1]} {line_kind}s are averaged",))
         return Sheet(len(matrix), _with_each(name, matrix, mean))
     values = Column.full(matrix[:, step_index + 1])._replace(
-        notes=(f"{line_kind} {step_index} is taken for the steps, and {line_kind} {step_index + 1} for the values",)
+        notes=(f"{line_kind} {step_index} is read as the steps, and {line_kind} {step_index + 1} as the values",)
     )
     numbers = _with_each(name, matrix, values, step_index + 2) if matrix.shape[1] > step_index + 2 else {name: values}
     return Sheet(len(matrix), numbers, own_step=(f"{line_kind} {step_index}", matrix[:, step_index]))

@@ -33,7 +33,7 @@ def sheet(table: Mapping[str, Sequence[str]]) -> Sheet:
             continue
         numbers[name] = column
         if stray:
-            errors.append(f"{min(stray)[:40]!r} under {name}, which is no number and counts as NaN")
+            errors.append(f"{min(stray)[:40]!r} under {name}, which is not a number and counts as NaN")
     return Sheet(len(next(iter(table.values()), ())), numbers, texts, faults=errors)
 
 

@@ -39,7 +39,7 @@ def _nameless(lines: list[Line]) -> list[Sheet]:
     try:
         matrix = np.array([line.cells for line in lines], float)
     except ValueError:
-        raise ValueError("it has no header line") from None
+        raise ValueError("the file has no header line") from None
     return list(filter(None, [arrays.of_matrix("", matrix)]))
 
 

@@ -36,7 +36,7 @@ def read_lines(file: IO[bytes]) -> list[Sheet]:
     table = sheets.of_rows(row_of(row) for row in _lines(file, bad_lines) if isinstance(row, dict))
     if bad_lines:
         more = f" and {len(bad_lines) - 1:,} more" if bad_lines[1:] else ""
-        table.faults.append(f"line {bad_lines[0]}{more}, for being no JSON")
+        table.faults.append(f"line {bad_lines[0]}{more} (not valid JSON)")
     return [table]
 
 
@@ -60,7 +60,7 @@ def _of_lists(lists: dict[str, list[Any]]) -> Iterator[Sheet]:
     numeric: dict[str, list[Any]] = {}
     for name, items in lists.items():
         if all(isinstance(item, dict) for item in items):
-            notes = ("its keys are taken for steps",) if isinstance(items, Keyed) else ()
+            notes = ("the keys are read as steps",) if isinstance(items, Keyed) else ()
             yield sheets.of_rows(_histories(items) or map(row_of, items), f"{name}." if name else "", notes)
         elif all(item is None or is_number(item) for item in items) or _is_matrix(items):
             numeric[name or "value"] = items

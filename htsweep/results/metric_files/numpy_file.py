@@ -24,7 +24,7 @@ def read_archive(file: IO[bytes]) -> list[Sheet]:
     if not counters and sum(sizes.values()) > MAX_PLAIN:
         return []
     if sum(sizes.values()) > MAX_BYTES:
-        raise ValueError(f"it holds more than {MAX_BYTES >> 20} MB")
+        raise ValueError(f"the arrays hold more than {MAX_BYTES >> 20} MB")
     loaded = {}
     with np.load(io.BytesIO(data.getvalue()), allow_pickle=False) as archive:
         for name in sizes:
@@ -57,7 +57,7 @@ def read_array(file: IO[bytes]) -> list[Sheet]:
     if len(data) > MAX_PLAIN:
         return []
     if b"'|O'" in data[:4096].partition(b"\n")[0]:
-        raise ValueError("it holds pickled objects, which are never loaded")
+        raise ValueError("the file holds pickled objects, which are never loaded")
     array: Array = np.atleast_1d(np.lib.format.read_array(io.BytesIO(data), allow_pickle=False))
     if array.dtype.names:
         return _by_length({name: array[name] for name in array.dtype.names})

@@ -22,9 +22,11 @@ def read(file: IO[bytes], name: str, pattern: str) -> list[Sheet]:
     groups = {name: "value", **({"step": "step"} if "step" in matches[0] else {})}
     table = cells.sheet({column: [row[group].rstrip(",;:|") for row in matches] for column, group in groups.items()})
     if text_column := next(iter(table.texts), None):
-        raise ValueError(f"the pattern's {groups[text_column]} is {table.texts[text_column][0]!r}, which is no number")
+        raise ValueError(
+            f"the pattern's {groups[text_column]} is {table.texts[text_column][0]!r}, which is not a number"
+        )
     if "step" in groups:
         table.own_step = "step", table.numbers.pop("step").dense(table.length)
     if GAP in data:
-        table.faults.append("its middle, which was over max_log")
+        table.faults.append("the middle of the log, which was cut to fit max_log")
     return [table]

@@ -41,7 +41,7 @@ def read(file: IO[bytes]) -> list[Sheet]:
             for tag, records, tag_steps, values in _Block(block, bounds).scalars():
                 by_tag[tag] += np.column_stack([first + records, tag_steps, values.astype(float)]).tobytes()
     except (IndexError, ValueError):
-        errors.append("all that follows a damaged record")
+        errors.append("everything after a damaged record")
     steps, numbers = np.full(count, np.nan), {}
     for tag, data in by_tag.items():
         points = np.frombuffer(data).reshape(-1, 3)

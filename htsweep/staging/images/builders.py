@@ -44,7 +44,7 @@ def _as_id(text: str) -> str:
 def _run(action: str, *argv: str | Path) -> None:
     """Run a command and show its output as it arrives, since a build takes minutes. `action` is for the error."""
     if subprocess.call(argv, stdin=subprocess.DEVNULL, stdout=2, env={"DOCKER_BUILDKIT": "1", **os.environ}):
-        raise SchedulerError(f"{argv[0]} could not {action}", "its reason is above")
+        raise SchedulerError(f"{argv[0]} could not {action}", "see its output above")
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Builder:
 
     def push(self, name: Name) -> str:
         """Push an image and return its digest in the registry."""
-        action = f"push {name} (has it logged in there?)"
+        action = f"push {name} (are you logged in to the registry?)"
         if self.program == "docker":
             _run(action, "docker", "push", str(name))
             output = _ask("docker", "image", "inspect", "--format", "{{json .RepoDigests}}", str(name))

@@ -74,7 +74,10 @@ def generated(base: str, revision: Revision, recipe: Recipe, has_micromamba: boo
     steps = recipe.steps
     assert steps, "an image has a Python of its own"
     if not (folder := _plain(revision.folder, revision)):
-        raise HtsweepError(f"a Dockerfile cannot name the folder {revision.folder.name}", "give it a plainer name")
+        raise HtsweepError(
+            f"a Dockerfile cannot name the folder {revision.folder.name}",
+            "use only letters, digits, ., _, + and - in its name",
+        )
     names = [_plain(file, revision) for file in steps.files]
     if steps.stands_alone and all(names):
         copies = [f"COPY checkout/{name} {PROJECT}/{name}" for name in names]

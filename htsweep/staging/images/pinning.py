@@ -60,7 +60,7 @@ def pinned(project: Project, url: str, runs_here: bool = False) -> str:
     if unpushed:
         raise HtsweepError(f"{name} was built here and never pushed", "run `htsweep env image` with --push or --sif")
     if not lookup_error:
-        raise HtsweepError(f"its registry has no image {name}", "check the name, or push it")
+        raise HtsweepError(f"the registry has no image {name}", "check the name, or push it")
     log.warning(
         f"the registry gave no digest for {name} ({lookup_error}), so jobs get whatever the tag names when each "
         f"starts; to rule that out, write {name.repository}@sha256:..."

@@ -78,7 +78,7 @@ def digest(name: Name) -> str | None:
             return None
         raise Unknown(str(getattr(error, "reason", error))) from None
     if not re.fullmatch(r"sha256:[0-9a-f]{64}", value := headers.get("Docker-Content-Digest", "")):
-        raise Unknown("its answer had none")
+        raise Unknown("the response had no digest header")
     return value
 
 

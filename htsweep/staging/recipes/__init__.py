@@ -50,7 +50,7 @@ def existing(folder: Path, setting: str, name: str) -> Path:
     """Return the path that the setting `environment.SETTING` names, or raise an error if it does not exist."""
     path = folder / os.path.expandvars(os.path.expanduser(name))
     if not path.exists():
-        hint = "create it, or mend htsweep.yaml"
+        hint = "create it, or fix htsweep.yaml"
         if ":" in name:
             hint += f"; an image in a registry is docker://{name}"
         raise HtsweepError(f"environment.{setting} names {name}, which does not exist", hint)

@@ -26,7 +26,7 @@ def load(path: Path) -> Table:
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        hint = f"mend it, or delete it and run `{path.stem} lock`" if path.suffix == ".lock" else "mend it"
+        hint = f"fix it, or delete it and run `{path.stem} lock`" if path.suffix == ".lock" else "fix it"
         raise HtsweepError(f"{path.name} is not TOML: {error}", hint) from None
 
 
@@ -44,7 +44,7 @@ def inside(table: Table, *names: str) -> Table:
     for name in names:
         table = table.get(name, {})
         if not isinstance(table, dict):
-            raise HtsweepError(f"`{'.'.join(names)}` must be a table in {PYPROJECT} and its lock", "mend it")
+            raise HtsweepError(f"`{'.'.join(names)}` must be a table in {PYPROJECT} and its lock", "fix it")
     return table
 
 

@@ -20,7 +20,9 @@ def range_of(text: str) -> SpecifierSet:
     try:
         return SpecifierSet(text)
     except InvalidSpecifier:
-        raise HtsweepError(f"requires-python is {text!r}, which is no range", 'write it like ">=3.10"') from None
+        raise HtsweepError(
+            f"requires-python is {text!r}, which is not a version range", 'write it like ">=3.10"'
+        ) from None
 
 
 def _allows(allowed: SpecifierSet, version: str) -> bool:

@@ -37,7 +37,7 @@ class Resume(Step):
             try:
                 self._put_back(at_hand(self.spec["tarball"]))
             except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
-                raise BadMachine("infrastructure", f"cannot unpack the files to go on from: {error}") from None
+                raise BadMachine("infrastructure", f"cannot unpack the files to resume from: {error}") from None
         return launch._replace(more=self._arguments(launch)) if self.progress.checkpoints else launch
 
     def _put_back(self, tarball: str) -> None:
@@ -76,7 +76,7 @@ class Resume(Step):
                 log.truncate(status.st_size - excess)
                 os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
                 name = folders.name_below(path, folders.WORK_AND_ABOVE)
-                self.context.outbox.say(f"half a last row is taken off {name}")
+                self.context.outbox.say(f"removed an incomplete last row from {name}")
 
     def _place(self, name: str, earlier: str) -> str | None:
         """Return where to restore a file: its earlier path if that is in the job's folders, or else in results/."""
@@ -105,7 +105,7 @@ class Resume(Step):
                 path: name for path, name in names.items() if not checkpoints.within(os.path.abspath(path), newest)
             }
         for path in truncated:
-            self.context.outbox.say(f"{os.path.relpath(path, launch.cwd)} is incomplete, so an earlier one is used")
+            self.context.outbox.say(f"{os.path.relpath(path, launch.cwd)} is incomplete; using an earlier checkpoint")
             folders.remove(path)
         return newest
 
@@ -114,7 +114,7 @@ class Resume(Step):
         if not checkpoints.is_named(arguments):
             return tuple(arguments)
         if not checkpoint:
-            self.context.outbox.say(f"there is no {' or '.join(self.spec['patterns'])}, so resume_args are left out")
+            self.context.outbox.say(f"there is no {' or '.join(self.spec['patterns'])}, so resume_args are not used")
             return ()
         return tuple(argument.replace("{checkpoint}", checkpoint) for argument in arguments)
 
