@@ -59,7 +59,9 @@ def aggregates(folder: Path, results: Results, repeats: int) -> None:
     for _ in range(repeats):
         ours, theirs = seconds(f"{sys.executable} ours.py"), seconds(f"{rliable} {statistics.RESAMPLES} 0.95")
         results.add("aggregates of 4 methods, 8 tasks, 5 seeds / rliable, as many resamples", ours, theirs, 1 / 5)
-    whole = project.time(f"{rliable} 50000 {1 - 2 * statistics.tail(SEEDS * TASKS, (SEEDS - 1) * TASKS)}")
+    whole = project.time(
+        f"{rliable} 50000 {1 - 2 * statistics.expanded_percentile(SEEDS * TASKS, (SEEDS - 1) * TASKS)}"
+    )
     results.add(
         "`table --aggregate`, whole / a script with rliable's 50,000 resamples", project.time(table), whole, 1 / 5
     )

@@ -45,7 +45,7 @@ def raced(choosing: Finals) -> tuple[int, int]:
 
     replay = Replay(program)
     (course,) = replay.finish(search_of([f"t --config {row}" for row in range(len(choosing))], {"tune": "on"}))
-    assert course.winner, course.problem
+    assert course.winner, course.error
     return int(course.winner.argv[-1]), len(replay.runs)
 
 

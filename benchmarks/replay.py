@@ -11,9 +11,9 @@ from typing import Any
 from htsweep import planners
 from htsweep.config.settings import read_settings
 from htsweep.planners import searches
-from htsweep.planners.base import Known, Scores
+from htsweep.planners.base import PlannerInput, SearchScores
 from htsweep.planners.search_values import Decision, Search
-from htsweep.planners.searches.course import Course
+from htsweep.planners.searches.course import GroupProgress
 from htsweep.states import RunStatus
 from htsweep.sweeps.sweep import Sweep
 from htsweep.values import Command, Key, Run
@@ -31,28 +31,34 @@ class Replay:
     values: dict[Key, float] = field(default_factory=dict)
     now: float = 0
 
-    def known(self) -> Known:
-        return Known(self.runs, sendings=self.sendings, now=self.now, decision=self.decisions.get, scores=self._scores)
+    def known(self) -> PlannerInput:
+        return PlannerInput(
+            self.runs,
+            submission_counts=self.sendings,
+            now=self.now,
+            recorded_decision=self.decisions.get,
+            scores=self._scores,
+        )
 
-    def _scores(self, search: Search, runs: Sequence[RunStatus]) -> Scores:
+    def _scores(self, search: Search, runs: Sequence[RunStatus]) -> SearchScores:
         values = {item.run.key: self.values[item.run.key] for item in runs}
-        return Scores({key: value for key, value in values.items() if math.isfinite(value)}, "score", self.lower)
+        return SearchScores({key: value for key, value in values.items() if math.isfinite(value)}, "score", self.lower)
 
     def ending(self, run: Run) -> RunStatus:
         self.values[run.key] = self.program(run.command, run.seed)
         return RunStatus(run, "done")
 
-    def wake(self, search: Search) -> list[Course]:
+    def wake(self, search: Search) -> list[GroupProgress]:
         """What a wake does: record the decisions that are due, and send their runs."""
-        courses = searches.follow(search, self.known())
-        self.decisions.update((one.question, one) for course in courses for one in course.new)
+        courses = searches.replay_search(search, self.known())
+        self.decisions.update((one.question, one) for course in courses for one in course.unrecorded)
         for command, seed in [run for course in courses for run in course.due]:
             run = Run(len(self.runs), command, seed)
             self.sendings[run.key] += 1
             self.runs[run.key] = self.ending(run)
         return courses
 
-    def finish(self, search: Search) -> list[Course]:
+    def finish(self, search: Search) -> list[GroupProgress]:
         """Wake until a wake sends nothing."""
         while True:
             sent = sum(self.sendings.values())
@@ -63,6 +69,6 @@ class Replay:
 
 def search_of(lines: Sequence[str], settings: dict[str, Any], seeds: int = 1) -> Search:
     sweep = Sweep("s", [Command(tuple(line.split())) for line in lines], read_settings(settings))
-    search = planners.plan(sweep, seeds, Known()).search
+    search = planners.plan_sweep(sweep, seeds, PlannerInput()).search
     assert search
     return search

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
-EXAMPLE = ("generate_commands.py", "train.py", "evaluate.py", "requirements.txt")
-ESSENTIAL = ("htsweep.yaml", "submit.sh")  # `init` always writes these; the rest are examples or have built-in copies
+EXAMPLE_FILES = ("generate_commands.py", "train.py", "evaluate.py", "requirements.txt")
+ESSENTIAL_FILES = (
+    "htsweep.yaml",
+    "submit.sh",
+)  # `init` always writes these; the rest are examples or have built-in copies
 FOLDERS = ("condor", "templates")
 
 
-def shipped() -> Path:
+def root_folder() -> Path:
     """Return the folder that holds the shipped files."""
     package = Path(__file__).resolve().parent
     return package / "project" if (package / "project").is_dir() else package.parent
@@ -17,10 +20,10 @@ def shipped() -> Path:
 
 def project_files() -> list[str]:
     """Return the relative paths of all files that `init` writes for the example project."""
-    root = shipped()
+    root = root_folder()
     suffixes = {".sh", ".sub", ".yaml", ".j2", ".def"}  # skips the logs that a build job leaves there
     paths = [path for folder in FOLDERS for path in sorted((root / folder).iterdir()) if path.suffix in suffixes]
-    return [*EXAMPLE, *ESSENTIAL, *(path.relative_to(root).as_posix() for path in paths)]
+    return [*EXAMPLE_FILES, *ESSENTIAL_FILES, *(path.relative_to(root).as_posix() for path in paths)]
 
 
 def find(project: Path, name: str) -> Path:
@@ -30,5 +33,5 @@ def find(project: Path, name: str) -> Path:
     """
     copy = project / name
     if not copy.is_file() or (copy.suffix == ".sh" and b"htsweep" not in copy.read_bytes()):
-        return shipped() / name
+        return root_folder() / name
     return copy

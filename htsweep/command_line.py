@@ -17,14 +17,14 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _ESCAPED = {character: name for name, character in _ESCAPES.items()} | {"\\": "\\", "'": "'"}
 
 
-def split(text: str, judge: bool = True) -> tuple[str, ...]:
+def split(text: str, check_mistakes: bool = True) -> tuple[str, ...]:
     """Split a line at stars or spaces, or raise ValueError with the reason.
 
     With `check_mistakes`, shell operators and a word processor's dashes and quotes are errors too.
     """
     text = text.strip(" \t")
     if _QUOTING.search(text):
-        words = _quoted_words(text)
+        words = _split_quoted(text)
         unquoted = [word if plain else "" for word, plain in words]
         arguments = [word for word, _ in words]
     else:
@@ -34,12 +34,12 @@ def split(text: str, judge: bool = True) -> tuple[str, ...]:
         arguments = unquoted = list(filter(None, spaced.split(" ")))
         if "#" in unquoted:
             del unquoted[unquoted.index("#") :]
-    if judge:
-        _refuse_slips(text, unquoted)
-    return complete(arguments)
+    if check_mistakes:
+        _check_mistakes(text, unquoted)
+    return add_implied_program(arguments)
 
 
-def _refuse_slips(text: str, unquoted: list[str]) -> None:
+def _check_mistakes(text: str, unquoted: list[str]) -> None:
     if not _SHELL_WORDS.isdisjoint(unquoted):
         word = next(word for word in unquoted if word in _SHELL_WORDS)
         advice = "drop it" if word == "&" else "wrap the command in bash -c '...'"
@@ -51,7 +51,7 @@ def _refuse_slips(text: str, unquoted: list[str]) -> None:
             raise ValueError(f"{word!r} starts with a word processor's {word[0]}; type a plain one, or quote the word")
 
 
-def _quoted_words(text: str) -> list[tuple[str, bool]]:
+def _split_quoted(text: str) -> list[tuple[str, bool]]:
     """Return each word, and whether it was written without quoting."""
     words: list[tuple[str, bool]] = []
     pieces: list[str] = []
@@ -74,14 +74,14 @@ def _quoted_words(text: str) -> list[tuple[str, bool]]:
         elif kind in ("plain", "star"):
             pieces.append(piece)
         else:
-            pieces.append(_unquoted(kind, piece))
+            pieces.append(_unquote(kind, piece))
             plain = False
     if pieces:
         raise ValueError("the line ends in a backslash and blanks; remove the blanks to continue it")
     return words
 
 
-def _unquoted(kind: str, piece: str) -> str:
+def _unquote(kind: str, piece: str) -> str:
     if kind == "open":
         raise ValueError(f"the quote {piece} is never closed; for a literal one write \\{piece}")
     if kind == "double":
@@ -96,7 +96,7 @@ def _unescape(match: re.Match[str]) -> str:
     return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPES.get(code, code)
 
 
-def complete(argv: Sequence[str]) -> tuple[str, ...]:
+def add_implied_program(argv: Sequence[str]) -> tuple[str, ...]:
     """Add the program that the first word implies: `python` for a script, or `env` for VAR=value."""
     if not argv or not argv[0]:
         raise ValueError("the command is empty")

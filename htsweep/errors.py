@@ -28,15 +28,15 @@ class SchedulerError(HtsweepError):
     exit_status = 1
 
 
-class NoAnswer(SchedulerError):
+class SchedulerNoAnswer(SchedulerError):
     """The scheduler did not answer, so the request may or may not have taken effect."""
 
 
-class PartlyRefused(SchedulerError):
+class BatchPartlyRefused(SchedulerError):
     """The scheduler accepted only part of a batch. The refused runs count as failed."""
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     """The result of one check, for commands that report all problems instead of stopping at the first."""
 
     level: Literal["ok", "warning", "error"]
@@ -44,7 +44,7 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+def closest_match(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     """Return the choice most similar to `word`, or None if none is close. `cutoff` is as in difflib."""
     names = sorted(choices)
     matches = [name for name in names if name.lower() == word.lower()]
@@ -55,5 +55,5 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 def suggest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """Return a hint for a misspelt word: the closest choice, or else a list of the choices."""
     names = sorted(choices)
-    match = nearest(word, names, cutoff)
+    match = closest_match(word, names, cutoff)
     return f"did you mean {match!r}?" if match else f"choose from: {', '.join(names[:30]) or '(there are none)'}"

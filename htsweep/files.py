@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from htsweep.errors import HtsweepError
-from htsweep.names import RECORDS
+from htsweep.names import RECORDS_FOLDER
 
 FORMAT = 4
 MAX_TEXT = 512 * 1024**2
@@ -42,14 +42,14 @@ def make_folder(folder: Path) -> None:
     """Create a folder and its parents, but never a sweep's records/, which another command may just have moved."""
     if folder.is_dir():
         return
-    if folder.name == RECORDS and folder.parent.parent.name == "results":
+    if folder.name == RECORDS_FOLDER and folder.parent.parent.name == "results":
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(folder))
     make_folder(folder.parent)
     folder.mkdir(exist_ok=True)
 
 
 @contextmanager
-def drafting(path: Path, mode: int | None = None) -> Iterator[Path]:
+def temporary_path(path: Path, mode: int | None = None) -> Iterator[Path]:
     """Yield a temporary path beside `path`, and delete any file left there afterwards.
 
     With a `mode`, the path is created as an empty file of that mode, less the umask.
@@ -67,23 +67,23 @@ def drafting(path: Path, mode: int | None = None) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str, mode: int = 0o666, lasting: bool = True) -> None:
+def write_text(path: Path, text: str, mode: int = 0o666, durable: bool = True) -> None:
     """Write a file atomically. Replacing a file never makes it readable by more users.
 
     Without `durable`, the file is not synced to disk, and may be lost in a power cut.
     """
     with suppress(FileNotFoundError):
         mode &= path.stat().st_mode | 0o600
-    with drafting(path) as draft:
+    with temporary_path(path) as draft:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8") as stream:
             stream.write(text)
-            if lasting:
+            if durable:
                 stream.flush()
                 os.fsync(stream.fileno())
         draft.replace(path)
 
 
-def made_once(folder: Path, fill: Callable[[Path], object]) -> bool:
+def create_folder_once(folder: Path, fill: Callable[[Path], object]) -> bool:
     """Create a folder atomically with the content that `fill` writes. Return False if the folder already exists.
 
     If two commands try at once, exactly one succeeds, also on NFS.
@@ -108,7 +108,7 @@ def state_folder() -> Path:
     return state / "htsweep"
 
 
-def damaged(path: str | Path, detail: str = "") -> HtsweepError:
+def damaged_file_error(path: str | Path, detail: str = "") -> HtsweepError:
     """Return the error for a damaged stored file."""
     problem = f"{path} is damaged: {detail}" if detail else f"{path} is damaged"
     return HtsweepError(problem, "restore it from a backup; htsweep does not guess")
@@ -123,7 +123,7 @@ def read_json(path: str | Path) -> dict[str, Any] | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):
-        raise damaged(path) from None
+        raise damaged_file_error(path) from None
     if newer:
         raise HtsweepError(f"{path} was written by a newer htsweep", "upgrade htsweep")
     return stored

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+T = TypeVar("T")
 
 log = logging.getLogger("htsweep")
 
@@ -21,7 +26,7 @@ def silenced() -> Iterator[None]:
         log.disabled = was_disabled
 
 
-class _Lines:
+class _LogWriter:
     """A file-like object that logs a progress bar's lines when there is no terminal."""
 
     def write(self, text: str) -> None:
@@ -32,19 +37,18 @@ class _Lines:
         pass
 
 
-def bar(items: Any = None, *, what: str, total: int | None = None, unit: str = "run", delay: float = 1) -> Any:
+def progress_bar(items: Iterable[T], *, description: str, unit: str = "run", delay: float = 1) -> tqdm[T]:
     """Return a tqdm progress bar. Without a terminal, it logs a line every 30 seconds."""
     from tqdm import tqdm
 
     tqdm.monitor_interval = 0  # no thread
     if sys.stderr.isatty():
-        return tqdm(items, desc=what, total=total, unit=unit, delay=delay, leave=False, dynamic_ncols=True)
+        return tqdm(items, desc=description, unit=unit, delay=delay, leave=False, dynamic_ncols=True)
     line_format = "{desc}: {n_fmt} of {total_fmt} after {elapsed}{postfix}"
-    writer: Any = _Lines()
+    writer: Any = _LogWriter()
     return tqdm(
         items,
-        desc=what,
-        total=total,
+        desc=description,
         file=writer,
         delay=30,
         mininterval=30,

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from htsweep.store.batch import Batch, Payload
-from htsweep.values import LIVE, Failure, Input, Observation, Run, State
+from htsweep.values import ACTIVE_STATES, Failure, Input, JobState, Run, State
 from htsweep.worker import EXIT_GIVE_UP
 from htsweep.worker.spec import Outcome
 
-UNSEEN = Observation("new")
-Verdict = tuple[State, "Failure | None", str]  # state, failure, detail
+NO_JOB = JobState("new")
+DerivedState = tuple[State, "Failure | None", str]  # state, failure, detail
 
 
 class RunStatus(NamedTuple):
@@ -25,7 +25,7 @@ class RunStatus(NamedTuple):
     attempts: int = 0
     batch: Batch | None = None  # the batch of its latest attempt
     job: int = -1
-    seen: Observation = UNSEEN  # the state of its job, according to the scheduler
+    seen: JobState = NO_JOB  # the state of its job, according to the scheduler
     outcome: Outcome | None = None
     only_merged: bool = False  # it is done, but its tarball is gone and only its files in merged/ remain
     outdated: bool = False  # it was done, but one of its input runs has been resubmitted since
@@ -46,12 +46,14 @@ class RunStatus(NamedTuple):
         return self.outcome["machine"] if self.outcome and not self.seen.failure else self.seen.machine
 
 
-def judge(run: int, job_state: Observation, outcome: Outcome | None, cancelled: bool, tarball_problem: str) -> Verdict:
+def derive_state(
+    run: int, job_state: JobState, outcome: Outcome | None, cancelled: bool, tarball_problem: str
+) -> DerivedState:
     """Return a run's state, failure and detail.
 
     `tarball_problem` says what is wrong with the tarball of a run that recorded a success.
     """
-    if job_state.state in LIVE:
+    if job_state.state in ACTIVE_STATES:
         return "cancelled" if cancelled and job_state.state == "queued" else job_state.state, None, job_state.detail
     if outcome and not outcome["failure"]:
         return ("failed", "bad_output", tarball_problem) if tarball_problem else ("done", None, "")
@@ -59,10 +61,10 @@ def judge(run: int, job_state: Observation, outcome: Outcome | None, cancelled: 
         return "cancelled", None, ""
     if job_state.state == "cancelled":
         return "cancelled", None, job_state.detail
-    return _failure(run, job_state, outcome)
+    return _derive_failure(run, job_state, outcome)
 
 
-def _failure(run: int, job_state: Observation, outcome: Outcome | None) -> Verdict:
+def _derive_failure(run: int, job_state: JobState, outcome: Outcome | None) -> DerivedState:
     if job_state.failure and job_state.culprit not in (None, run):
         return "new", None, f"its job was lost because of run {job_state.culprit}"
     if job_state.failure:
@@ -80,7 +82,7 @@ def _failure(run: int, job_state: Observation, outcome: Outcome | None) -> Verdi
     )
 
 
-def is_superseded(source: Input, taken_at: float, batch_by_run: Mapping[int, Batch]) -> bool:
+def is_input_outdated(source: Input, taken_at: float, batch_by_run: Mapping[int, Batch]) -> bool:
     """Return whether an input's run was resubmitted after its files were taken, at the time `taken_at`."""
     current = batch_by_run.get(source.run)
     if current is None:  # deleting the input's sweep changes nothing, until that sweep is submitted again

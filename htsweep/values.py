@@ -13,7 +13,7 @@ from htsweep.worker.spec import Failure as Failure
 MAX_RUNS = 1_000_000
 
 State = Literal["new", "queued", "running", "held", "done", "failed", "cancelled"]
-LIVE = frozenset({"queued", "running", "held"})
+ACTIVE_STATES = frozenset({"queued", "running", "held"})
 Key = tuple[object, ...]  # the identity of a command, or of a run
 
 
@@ -86,7 +86,7 @@ class Command:
     @property
     def side(self) -> str:
         """The name of the command's side in an A/B sweep, or an empty string."""
-        return self.variant.get("side", "")
+        return self.identifying_labels.get("side", "")
 
     @property
     def source(self) -> Input | None:
@@ -94,12 +94,12 @@ class Command:
         return self.inputs[0] if self.inputs else None
 
     @property
-    def variant(self) -> dict[str, str]:
+    def identifying_labels(self) -> dict[str, str]:
         """The labels that are part of the command's identity."""
         return {label.name: label.value for label in self.labels if label.identifies}
 
     @property
-    def remarks(self) -> dict[str, str]:
+    def annotations(self) -> dict[str, str]:
         """The labels that are not part of the command's identity."""
         return {label.name: label.value for label in self.labels if not label.identifies}
 
@@ -108,18 +108,18 @@ class Command:
         """The command's identity. It is stored in harvest.json, so changing it needs a migration."""
         if not (self.labels or self.inputs):
             return (self.known_as or self.argv,)
-        labels = [f"{name}={value}" for name, value in sorted(self.variant.items())]
+        labels = [f"{name}={value}" for name, value in sorted(self.identifying_labels.items())]
         return (self.known_as or self.argv, *labels, *(f"{source.role}={source.name}" for source in self.inputs))
 
 
-class Raced(NamedTuple):
+class TuningInfo(NamedTuple):
     """What analysis needs to know about a sweep's tuning. Both fields are empty if the sweep was not tuned."""
 
     roles: dict[int, str]  # the role of each run's seed, by run number
     tuned: list[str]  # the hyperparameters whose values tuning chose
 
 
-def distinct(commands: Iterable[Command]) -> list[Command]:
+def unique_commands(commands: Iterable[Command]) -> list[Command]:
     """Return each command object once, in order.
 
     All seeds of a command share one object, so comparing by identity is enough, and far faster than hashing.
@@ -127,7 +127,7 @@ def distinct(commands: Iterable[Command]) -> list[Command]:
     return list({id(command): command for command in commands}.values())
 
 
-Wanted = tuple[Command, int]  # a run that has no number yet: its command and its seed
+RunRequest = tuple[Command, int]  # a run that has no number yet: its command and its seed
 
 
 class Run(NamedTuple):
@@ -142,7 +142,7 @@ class Run(NamedTuple):
         return (self.command.key, self.seed)
 
 
-class Observation(NamedTuple):
+class JobState(NamedTuple):
     """The scheduler's view of one job. `done` means only that the job ended; each run has its own outcome."""
 
     state: State
@@ -156,7 +156,7 @@ class Observation(NamedTuple):
     culprit: Optional[int] = None  # the run that was running when a packed job exceeded a limit
 
 
-def check_size(run_count: int, subject: str) -> None:
+def check_run_count(run_count: int, subject: str) -> None:
     """Raise an error if there are more than `MAX_RUNS` runs."""
     if run_count > MAX_RUNS:
         raise HtsweepError(
@@ -164,7 +164,7 @@ def check_size(run_count: int, subject: str) -> None:
         )
 
 
-def texts(*values: Any) -> list[str]:
+def as_string_list(*values: Any) -> list[str]:
     """Flatten strings, paths and lists of them into one list of strings."""
     lists = [[value] if isinstance(value, (str, os.PathLike)) else value for value in values]
     return [os.fspath(item) for items in lists for item in items]

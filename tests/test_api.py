@@ -9,10 +9,10 @@ import pytest
 from conftest import REPOSITORY
 
 import htsweep
-from htsweep.cli import parser
+from htsweep.cli import build_parser
 from htsweep.engine.query import Query, QueryOptions
 from htsweep.ops import plot, table
-from htsweep.results.figures.look import Look
+from htsweep.results.figures.look import FigureOptions
 
 
 @pytest.fixture
@@ -96,10 +96,14 @@ def test_a_type_checker_knows_every_public_name(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "typed", "own"),
-    [("table", table.TableOptions, table.Shape), ("plot", plot.PlotOptions, Look), ("compare", QueryOptions, Query)],
+    [
+        ("table", table.TableOptions, table.TableShape),
+        ("plot", plot.PlotOptions, FigureOptions),
+        ("compare", QueryOptions, Query),
+    ],
 )
 def test_the_command_line_and_the_api_have_the_same_options(name, typed, own):
-    flags = vars(parser().parse_args([name, "s"])).keys() - {"handler", "sweeps"}
+    flags = vars(build_parser().parse_args([name, "s"])).keys() - {"handler", "sweeps"}
     named = inspect.signature(getattr(htsweep, name)).parameters.keys() - {"sweeps", "names", "options", "ax"}
     assert flags | {"project"} == named | typed.__annotations__.keys()
     assert typed.__annotations__.keys() == {field.name for kind in (Query, own) for field in dataclasses.fields(kind)}

@@ -4,7 +4,7 @@ import pytest
 
 import htsweep
 from htsweep.errors import HtsweepError
-from htsweep.sweeps.seeds import as_given, without_own_seed
+from htsweep.sweeps.seeds import validate_seeds, without_fixed_seed
 
 # A file for each task and rate has each seed's score, or `crash`.
 PROGRAM = """
@@ -57,8 +57,8 @@ def test_the_edge_of_a_drawn_range_is_on_its_own_scale(local, peak, edges):
 
 
 def test_a_winners_own_seed_makes_way_for_others():
-    assert without_own_seed(["t", "--seed", "3", "--x", ""], []) == ("t", "--seed", "{seed}", "--x", "")
-    assert without_own_seed(["t", "seed=3"], ["seed={seed}"]) == ("t", "seed={seed}")
+    assert without_fixed_seed(["t", "--seed", "3", "--x", ""], []) == ("t", "--seed", "{seed}", "--x", "")
+    assert without_fixed_seed(["t", "seed=3"], ["seed={seed}"]) == ("t", "seed={seed}")
 
 
 @pytest.mark.parametrize(
@@ -75,13 +75,13 @@ def test_a_winners_own_seed_makes_way_for_others():
     ],
 )
 def test_seeds_are_a_count_or_names(typed, meant):
-    assert as_given(typed) == meant
+    assert validate_seeds(typed) == meant
 
 
 @pytest.mark.parametrize("typed", ["9-3", "1,x", "-1", "1-", "0", 0, [], [-1], [0.5], "1,000", "0-99999999999"])
 def test_other_seeds_are_refused(typed):
     with pytest.raises(HtsweepError, match="seeds"):
-        as_given(typed)
+        validate_seeds(typed)
 
 
 def test_a_line_with_its_own_seed_takes_none_by_name(local):

@@ -3,7 +3,7 @@
 import pytest
 from test_outputs import script
 
-from htsweep.worker.checkpoints import newest
+from htsweep.worker.checkpoints import find_newest
 
 
 def saving(name, second, content=None):
@@ -35,7 +35,7 @@ def keep_only_merged(lab):
     ],
 )
 def test_newest(times, pattern, expected):
-    assert newest(times, [pattern]) == expected
+    assert find_newest(times, [pattern]) == expected
 
 
 @pytest.mark.slow

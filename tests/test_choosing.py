@@ -16,11 +16,11 @@ from htsweep.config.settings import read_settings
 from htsweep.engine.seed_check import refuse_lost_seeds
 from htsweep.errors import HtsweepError
 from htsweep.planners import searches
-from htsweep.planners.base import Known
+from htsweep.planners.base import PlannerInput
 from htsweep.store import migrations
 from htsweep.sweeps import catalog
-from htsweep.worker import DEFAULT_PATTERNS
-from htsweep.worker.checkpoints import newest, unrelated
+from htsweep.worker import CHECKPOINT_PATTERNS
+from htsweep.worker.checkpoints import ambiguous_candidates, find_newest
 
 # Takes pairs of a flag and a number; `body` makes the log's text of them.
 PROGRAM = """
@@ -113,7 +113,7 @@ def test_an_option_that_a_release_stored_keeps_its_meaning(name, settings, flag,
         "commands": [{"argv": ["t", flag, "3"]}],
         "request": {"file": file, "overrides": {name: "3"}},
     }
-    assert migrations.upgraded("manifest", old, "manifest.json")["request"]["overrides"] == {stored: "3"}
+    assert migrations.upgrade("manifest", old, "manifest.json")["request"]["overrides"] == {stored: "3"}
 
 
 CRASHING = """
@@ -210,7 +210,7 @@ def test_the_winner_is_chosen_over_all_folds_and_run_on_fresh_seeds(local, tune)
 
 
 def value(command, name):
-    return params.configurations([command])[command][name]
+    return params.parse_configurations([command])[command][name]
 
 
 def test_a_race_over_folds_costs_what_its_plan_says():
@@ -220,14 +220,14 @@ def test_a_race_over_folds_costs_what_its_plan_says():
     replay = Replay(lambda command, seed: value(command, "x") + 100 * value(command, "fold"))
     (course,) = replay.finish(search)
     assert value(course.winner, "x") == 15
-    assert len(replay.runs) == sum(stage.runs for stage in searches.outline(search)) == 3 * (16 + 8 + 4 + 10)
+    assert len(replay.runs) == sum(stage.runs for stage in searches.outline_search(search)) == 3 * (16 + 8 + 4 + 10)
 
 
 def test_a_sampler_does_not_choose_the_fold(local):
     text = "command: t.py\nsweep_params: {fold: [0, 1]}\nrandom: {samples: 2, params: {lr: {uniform: [0, 1]}}}\n"
     replay = Replay(lambda command, seed: value(command, "lr") + value(command, "fold"))
     local.write("experiments/s.yaml", text + "tune: {sampler: optuna, trials: 8, parallel: 2, confirm: 0}")
-    replay.finish(planners.plan(catalog.load(Project(local.root), "s"), 1, Known()).search)
+    replay.finish(planners.plan_sweep(catalog.load_sweep(Project(local.root), "s"), 1, PlannerInput()).search)
     tried = [
         {value(one.run.command, "lr") for one in replay.runs.values() if value(one.run.command, "fold") == n}
         for n in (0, 1)
@@ -297,10 +297,10 @@ def test_they_stop_where_more_seeds_would_settle_nothing(local, body, status, sa
     ],
 )
 def test_the_checkpoint_is_the_model(names, chosen, is_unclear):
-    assert newest({name: time for time, name in enumerate(names)}, DEFAULT_PATTERNS) == chosen
-    assert bool(unrelated(chosen or "", names, [], DEFAULT_PATTERNS)) == is_unclear and not unrelated(
-        names[-1], names, [], ["*.pt"]
-    )
+    assert find_newest({name: time for time, name in enumerate(names)}, CHECKPOINT_PATTERNS) == chosen
+    assert bool(
+        ambiguous_candidates(chosen or "", names, [], CHECKPOINT_PATTERNS)
+    ) == is_unclear and not ambiguous_candidates(names[-1], names, [], ["*.pt"])
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 import pytest
 from test_command_line import every
 
-from htsweep.cli import parser
+from htsweep.cli import build_parser
 
 pytestmark = pytest.mark.slow
 CURVE = "mkdir -p results; printf 'step,return\\n1,0\\n2,%s\\n' $(($2 + HTSWEEP_SEED)) > results/curve.csv"
@@ -46,7 +46,7 @@ STARTED_ELSEWHERE = {"env build", "env image", "shell"}  # in test_manual.py, te
 
 
 def test_no_command_is_left_out():
-    names = {command.prog.partition(" ")[2] for command in every(parser())}
+    names = {command.prog.partition(" ")[2] for command in every(build_parser())}
     assert names == {*GROUPS, *COMMANDS, *STARTED_ELSEWHERE}
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import htsweep
 from htsweep.engine import dispatch
-from htsweep.engine.collecting import merge
+from htsweep.engine.collecting import merge_results
 
 
 @pytest.fixture
@@ -53,19 +53,19 @@ def test_collect_finishes_what_a_killed_submit_left(cut_short):
 def test_a_live_attempt_displaces_the_last_only_if_it_is_known_to_have_arrived(cut_short, arrived):
     if not arrived:
         (cut_short.results() / "records/batch_2/receipt.json").unlink()
-    assert merge(status_with(cut_short, state="queued")).total == 1
+    assert merge_results(status_with(cut_short, state="queued")).total == 1
     assert ("0.txt" in cut_short.files()) != arrived
 
 
 def test_an_outdated_run_leaves_merged(lab):
-    merge(status_with(lab, state="new", outdated=True))
+    merge_results(status_with(lab, state="new", outdated=True))
     assert lab.files() == {"1.txt": "first"}
 
 
 def test_a_collect_that_was_overtaken_merges_no_failed_attempt(lab):
     before = htsweep.status("s", project=lab.root)
     rerun(lab, TEXT="half", STATUS=1)
-    merge(before)
+    merge_results(before)
     assert lab.files() == {"1.txt": "first"}
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htsweep import Command, HtsweepError, Resources, read_commands, write_commands
-from htsweep.command_line import complete
+from htsweep.command_line import add_implied_program
 
 CASES = json.loads((Path(__file__).parent / "data/command-files.json").read_text(encoding="utf-8"))["cases"]
 
@@ -90,7 +90,7 @@ SIZE = st.floats(0.001, 1000)
 )
 def test_the_reader_gets_back_what_the_writer_wrote(tmp_path_factory, rows):
     path = tmp_path_factory.getbasetemp() / "round-trip.txt"
-    commands = {complete([first, *rest]): Resources(*asked) for first, rest, *asked in rows}
+    commands = {add_implied_program([first, *rest]): Resources(*asked) for first, rest, *asked in rows}
     commands = [Command(*pair) for pair in commands.items()]
     assert write_commands(path, commands) == len(commands)
     assert read_commands(path) == commands

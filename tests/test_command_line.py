@@ -9,7 +9,7 @@ from conftest import REPOSITORY
 
 import htsweep
 from htsweep import units
-from htsweep.cli import parser
+from htsweep.cli import build_parser
 
 
 def every(command):
@@ -20,11 +20,11 @@ def every(command):
 
 
 def test_every_help_has_an_example_that_parses():
-    for command in every(parser()):
+    for command in every(build_parser()):
         lines = command.format_help().partition("example:")[2].splitlines()
         examples = [shlex.split(line.partition(">")[0], comments=True)[1:] for line in lines if "htsweep " in line]
         assert examples, command.prog
-        assert all(callable(parser().parse_args(words).handler) for words in examples)
+        assert all(callable(build_parser().parse_args(words).handler) for words in examples)
 
 
 def test_help_loads_nothing_heavy():
@@ -59,7 +59,9 @@ def test_bash_completes_commands_flags_and_sweeps(local):
 
 def test_retry_takes_a_size_as_status_suggests_it():
     for gb in (600 / 1024, 1, 2.5, 2000):
-        asked = parser().parse_args(["retry", "s", "--memory", units.type_size(gb), "--disk", units.type_size(gb)])
+        asked = build_parser().parse_args(
+            ["retry", "s", "--memory", units.format_size_argument(gb), "--disk", units.format_size_argument(gb)]
+        )
         assert asked.memory == asked.disk == gb
 
 
@@ -68,7 +70,7 @@ def test_on_a_terminal_a_note_takes_the_place_of_a_bar():
         from htsweep import progress
         from htsweep.cli import screen
         screen.set_up()
-        with progress.bar(what="waiting", total=2, delay=0):
+        with progress.progress_bar(range(2), description="waiting", delay=0):
             progress.log.info("a run is held")
             progress.log.warning("a disk is full")"""
     drawn = pexpect.run(shlex.join([sys.executable, "-c", script]), cwd=REPOSITORY, encoding="utf-8")

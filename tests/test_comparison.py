@@ -5,10 +5,10 @@ import pytest
 
 from htsweep.errors import HtsweepError
 from htsweep.results import statistics, tables
-from htsweep.results.comparison import Sides, compare
+from htsweep.results.comparison import ComparedGroups, two_group_table
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Record
-from htsweep.results.table import Score
+from htsweep.results.runs import RunResult
+from htsweep.results.table import ScoreCell
 
 NOISE = [0, 30, 10, 40, 20]
 
@@ -22,8 +22,8 @@ def dataset(*groups, goal="max", apart=()) -> Dataset:
     data = Dataset("s", [], goal=goal)
     data.metric, data.curves = "return", {}
     for params, seed, score in (run for group in groups for run in group):
-        record = Record("s", len(data.records), seed, "failed" if score is None else "done", params, apart=apart)
-        data.records.append(record)
+        record = RunResult("s", len(data.runs), seed, "failed" if score is None else "done", params, never_pooled=apart)
+        data.runs.append(record)
         if score is not None:
             data.curves[record] = (np.array([0, 100]), np.array([0.0, score]))
     return data
@@ -31,13 +31,13 @@ def dataset(*groups, goal="max", apart=()) -> Dataset:
 
 def compared(*groups, paired=False, task=(), apart=(), **options):
     data = dataset(*groups, apart=("algo",) if paired else apart, **options)
-    data.task_names = data.resolve(task) if task else None
-    a, b = ([record for record in data.records if record.params["algo"] == algo] for algo in "ab")
-    return compare(data, Sides(a, b, ("a", "b"), ["algo"]))
+    data.task_option = data.resolve_params(task) if task else None
+    a, b = ([record for record in data.runs if record.params["algo"] == algo] for algo in "ab")
+    return two_group_table(data, ComparedGroups(a, b, ("a", "b"), ["algo"]))
 
 
 def values(table):
-    rows = [[cell.estimate if isinstance(cell, Score) else cell for cell in row] for row in table.rows]
+    rows = [[cell.estimate if isinstance(cell, ScoreCell) else cell for cell in row] for row in table.rows]
     rows = [[cell.value if isinstance(cell, statistics.Estimate) else cell for cell in row] for row in rows]
     return [[round(cell, 9) if isinstance(cell, float) else cell for cell in row] for row in rows]
 
@@ -124,7 +124,7 @@ def test_pairing_finds_a_small_gain_that_every_seed_has():
 def test_the_order_of_runs_sways_no_interval():
     a, b = (runs(np.random.default_rng(seed).normal(size=12), algo=algo) for seed, algo in enumerate("ab"))
     assert compared(a, b).rows == compared(a[::-1], b[::-1]).rows
-    assert tables.by_configuration(dataset(a, b)).rows == tables.by_configuration(dataset(a[::-1], b[::-1])).rows
+    assert tables.configuration_table(dataset(a, b)).rows == tables.configuration_table(dataset(a[::-1], b[::-1])).rows
 
 
 def test_a_task_of_one_side_is_left_out_and_not_pooled():
@@ -153,11 +153,11 @@ def test_sides_with_nothing_in_common_are_refused():
 
 def test_a_row_for_each_configuration():
     groups = runs([0, 2, 3, 4, 91], lr=10), runs([None], lr=1), runs(NOISE, lr=2)
-    table = tables.by_configuration(dataset(*groups))
+    table = tables.configuration_table(dataset(*groups))
     assert (table.labels, table.columns) == (["lr"], ["seeds", "mean", "iqm"])
     assert values(table) == [[1, 0, None, None], [2, 5, 20, 20], [10, 5, 20, 3]] and len(table.notes) == 1
     for goal, order in (("max", [2, 10, 1]), ("min", [10, 2, 1])):
-        table = tables.by_configuration(dataset(*groups, goal=goal))
+        table = tables.configuration_table(dataset(*groups, goal=goal))
         table.sort("iqm", goal == "min")
         assert [row[0] for row in table.rows] == order
     table.sort("lr", False)
@@ -166,21 +166,21 @@ def test_a_row_for_each_configuration():
 
 def test_a_pooled_row_weighs_configurations_alike_and_says_so():
     data = dataset(runs([-1, 1], lr=1, env="p"), runs([7, 8, 8, 8, 8, 9], lr=1, env="q"), runs(NOISE, lr=2, env="p"))
-    table = tables.by_configuration(data, ["lr"])
+    table = tables.configuration_table(data, ["lr"])
     assert table.columns[0] == "runs" and values(table) == [[1, 8, 4, 7.75], [2, 5, 20, 20]]
     assert [note[:20] for note in table.notes] == ["rows span env: the m", "with fewer than 5 se"]
 
 
 def test_a_baseline_shows_only_where_the_runs_agree_on_it():
     data = dataset(runs([1, 2], lr=1), runs([1, 2], lr=2))
-    for record, baseline in zip(data.records, (7, 7, 7, 8)):
+    for record, baseline in zip(data.runs, (7, 7, 7, 8)):
         record.facts["baseline"] = {"final return": baseline, "best return": 0}
-    table = tables.by_configuration(data)
+    table = tables.configuration_table(data)
     assert table.columns[-1] == "baseline" and [row[-1] for row in table.rows] == [7, None]
 
 
 def test_a_row_for_each_run():
-    assert tables.by_run(dataset(runs([5, None], 3))).rows == [[0, 3, "done", 100, 5], [1, 4, "failed", None, None]]
+    assert tables.run_table(dataset(runs([5, None], 3))).rows == [[0, 3, "done", 100, 5], [1, 4, "failed", None, None]]
 
 
 def tuned(task, rates, gain=100):
@@ -242,5 +242,5 @@ def test_twins_stay_twins_when_the_task_pools_their_configurations():
 
 
 def test_a_row_spans_a_parameter_only_if_it_has_several_of_its_values():
-    table = tables.by_configuration(dataset(runs(NOISE, lr=1, env="p"), runs(NOISE, lr=2, env="q")), ["env"])
+    table = tables.configuration_table(dataset(runs(NOISE, lr=1, env="p"), runs(NOISE, lr=2, env="q")), ["env"])
     assert table.columns[0] == "seeds" and table.notes == []

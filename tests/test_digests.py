@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from written import Written, framed, jsonl, npz, scalar, tensorboard
 
-from htsweep.worker import MAX_DIGEST
+from htsweep.worker import MAX_REPORT_BYTES
 from htsweep.worker.live import growing, watch
-from htsweep.worker.live.digest import Digests
-from htsweep.worker.logs import presentable
+from htsweep.worker.live.digest import ProgressReporter
+from htsweep.worker.logs import clean_tail
 
 EVENTS = "runs/a/events.out.tfevents.1700000000.host"
 HISTORY = [{"step": 10, "loss": 2.0}, {"step": 10, "eval_accuracy": 0.5}, {"step": 20, "eval_accuracy": 0.75}]
@@ -58,8 +58,8 @@ class Run:
         self.logs = ("out", "err")
         for log in self.logs:
             open(log, "w").close()
-        self.watch = watch.Watch({"name": "", "file": "", "step": "", "pattern": "", **metric}, {}, self.logs)
-        self.digests = Digests(0, 0)
+        self.watch = watch.MetricWatcher({"name": "", "file": "", "step": "", "pattern": "", **metric}, {}, self.logs)
+        self.digests = ProgressReporter(0, 0)
 
     def write(self, name, content, mode="wb"):
         os.makedirs(os.path.dirname(f"work/{name}"), exist_ok=True)
@@ -68,8 +68,8 @@ class Run:
 
     def look(self):
         """The main metric's steps and values."""
-        self.digests.update(self.watch.look(os.path.abspath("work")))
-        self.text = self.digests.text(self.logs, [])
+        self.digests.update(self.watch.poll(os.path.abspath("work")))
+        self.text = self.digests.encode(self.logs, [])
         self.summary, self.details = map(json.loads, self.text.splitlines())
         return next(((curve["steps"], curve["values"]) for curve in self.details["curves"]), None)
 
@@ -152,9 +152,11 @@ LARGE = {
 
 @pytest.mark.parametrize("name", LARGE)
 def test_a_large_file_is_sampled_all_along_and_its_end_is_exact(name, monkeypatch):
-    run, read, news = Run(), [], growing.Growing.news
-    monkeypatch.setattr(growing.Growing, "news", lambda *given: [read.append(one[1]) or one for one in news(*given)])
-    monkeypatch.setattr(watch, "ALLOWANCE", 32768)
+    run, read, news = Run(), [], growing.FileTail.read_new
+    monkeypatch.setattr(
+        growing.FileTail, "read_new", lambda *given: [read.append(one[1]) or one for one in news(*given)]
+    )
+    monkeypatch.setattr(watch, "BYTES_PER_POLL", 32768)
     run.write(name, LARGE[name](range(60_001)))
     steps, values = run.look()
     assert sum(map(len, read)) <= 32768 < os.path.getsize(f"work/{name}") / 4
@@ -173,7 +175,7 @@ def test_a_digest_is_bounded_whatever_the_run_writes():
     run.write("log.jsonl", jsonl(*({"step": n, **dict.fromkeys(names[: 20 if n else 301], n / 7)} for n in range(9))))
     for log in run.logs:
         run.write(f"../{log}", random.Random(0).randbytes(50_000).replace(b"\r", b""))
-    assert run.look()[0][-1] == 8 and len(run.text) <= MAX_DIGEST
+    assert run.look()[0][-1] == 8 and len(run.text) <= MAX_REPORT_BYTES
 
 
 @pytest.mark.parametrize(
@@ -202,4 +204,4 @@ def test_no_part_of_a_secret_is_at_either_edge_of_a_live_log(start, end):
     log = b"key=ABCDEFGHIJKL and again ABCDEFGHIJKL\nand ABCDEFGHIJKL"
     piece = log[start:end]
     if piece not in b"BCDEFGHIJK":  # a window that lies within a secret is far smaller than any that is shown
-        assert not set(presentable(piece, ["ABCDEFGHIJKL"], cut=start > 0)) & set("ABCDEFGHIJKL")
+        assert not set(clean_tail(piece, ["ABCDEFGHIJKL"], cut=start > 0)) & set("ABCDEFGHIJKL")

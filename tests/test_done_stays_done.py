@@ -9,9 +9,9 @@ from conftest import until
 
 import htsweep
 from htsweep.config.project import Project
-from htsweep.engine.collecting import merge
+from htsweep.engine.collecting import merge_results
 from htsweep.store.folder import Store
-from htsweep.store.merged import Ledger
+from htsweep.store.merged import MergeLedger
 
 PROGRAM = """
 import os, sys
@@ -87,7 +87,7 @@ def test_a_collect_that_was_overtaken_leaves_the_newer_attempt_alone(collected):
     before = htsweep.status("s", project=collected.root)
     collected.write("w.py", PROGRAM.replace("10 *", "1000 *"))
     collected.cli("submit", "s", "--run", 0, "--rerun-stale")
-    merge(before)
+    merge_results(before)
     delete_tarballs(collected)
     assert collected.scores() == [1000, 11, 20, 21]
 
@@ -95,7 +95,7 @@ def test_a_collect_that_was_overtaken_leaves_the_newer_attempt_alone(collected):
 @pytest.mark.slow
 def test_commands_take_turns_at_merged(collected):
     (collected.results() / "merged/same").unlink()
-    with Ledger.changing(Store.of(Project(collected.root), "s")):
+    with MergeLedger.locked(Store.for_sweep(Project(collected.root), "s")):
         waiting = collected.start("collect", "s")
         until(lambda: waiting.poll() is not None or f" {waiting.pid} " in Path("/proc/locks").read_text())
         assert "same" not in collected.files()

@@ -10,7 +10,7 @@ from replay import Replay
 from htsweep import params, planners
 from htsweep.config.project import Project
 from htsweep.errors import HtsweepError
-from htsweep.planners.base import Known
+from htsweep.planners.base import PlannerInput
 from htsweep.states import RunStatus
 from htsweep.sweeps import catalog
 
@@ -31,14 +31,14 @@ tune: {sampler: optuna, trials: 60, parallel: 10, confirm: 2}
 def plan(tmp_path):
     def made(more="", **overrides):
         (tmp_path / "s.yaml").write_text(SWEEP + more)
-        sweep = catalog.load(Project(tmp_path), str(tmp_path / "s.yaml"), overrides)
-        return planners.plan(sweep, 1, Known())
+        sweep = catalog.load_sweep(Project(tmp_path), str(tmp_path / "s.yaml"), overrides)
+        return planners.plan_sweep(sweep, 1, PlannerInput())
 
     return made
 
 
 def of(command):
-    return params.configurations([command])[command]
+    return params.parse_configurations([command])[command]
 
 
 def hill(command, seed):
@@ -127,7 +127,7 @@ def test_a_missing_metric_stops_the_drawing(plan):
 
     replay = Lacking(hill)
     (course,) = replay.finish(plan(**{"tune.parallel": "4"}).search)
-    assert len(replay.runs) == 4 and "no metric" in str(course.problem)
+    assert len(replay.runs) == 4 and "no metric" in str(course.error)
 
 
 def test_what_is_drawn_cannot_part_the_races(plan):

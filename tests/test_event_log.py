@@ -7,9 +7,9 @@ from pathlib import Path
 import htcondor2
 import pytest
 
-from htsweep.backends.base import Observation
+from htsweep.backends.base import JobState
 from htsweep.backends.condor.events import QUEUED, EventLog
-from htsweep.backends.condor.log_format import Reader
+from htsweep.backends.condor.log_format import EventReader
 
 LOGS = Path(__file__).parent / "data/event-logs"
 NAMES = sorted(path.stem for path in LOGS.glob("*.log"))
@@ -37,7 +37,7 @@ def up_to(name, kind):
 def replay(folder, texts):
     log = EventLog(folder / "events.log")
     log.path.write_text("".join(texts))
-    log.catch_up()
+    log.read_new_events()
     return log
 
 
@@ -47,7 +47,7 @@ def follow(folder, pieces):
     for piece in pieces:
         with log.path.open("a") as stream:
             stream.write(piece)
-        log.catch_up()
+        log.read_new_events()
         yield log
 
 
@@ -56,7 +56,7 @@ def everything(log):
 
 
 def ran(state, starts=1, memory_mb=128, **fields):
-    return Observation(state, starts=starts, machine=NODE, memory_gb=memory_mb / 1024, **fields)
+    return JobState(state, starts=starts, machine=NODE, memory_gb=memory_mb / 1024, **fields)
 
 
 def done(exit_code=0, **fields):
@@ -249,11 +249,11 @@ def test_only_the_workers_lines_of_the_same_job_name_a_culprit(tmp_path, old, ne
 def test_a_log_that_is_missing_or_empty_is_read_once_it_has_events(tmp_path):
     log = EventLog(tmp_path / "events.log")
     for _ in ("missing", "empty"):
-        log.catch_up()
+        log.read_new_events()
         assert everything(log) == ({}, None, False, "", False)
         log.path.touch()
     log.path.write_text("".join(events("success")))
-    log.catch_up()
+    log.read_new_events()
     assert plain(log.jobs[0]) == done()
 
 
@@ -262,7 +262,7 @@ def test_reading_event_by_event_is_reading_at_once(tmp_path, name):
     (tmp_path / "at once").mkdir()
     recorded = events(name)
     for count, log in enumerate(follow(tmp_path, recorded), 1):
-        log.catch_up()  # with nothing new
+        log.read_new_events()  # with nothing new
         assert everything(log) == everything(replay(tmp_path / "at once", recorded[:count]))
 
 
@@ -315,7 +315,7 @@ def test_a_long_log_is_read_to_its_last_whole_event(tmp_path):
 def test_a_log_that_is_deleted_leaves_what_was_read(tmp_path):
     log = replay(tmp_path, events("crash"))
     log.path.unlink()
-    log.catch_up()
+    log.read_new_events()
     assert plain(log.jobs[0]) == done(3)
 
 
@@ -323,10 +323,10 @@ def test_a_log_that_is_replaced_by_a_copy_is_read_on_and_one_that_shrinks_is_dam
     log = replay(tmp_path, up_to("crash", SUBMIT))
     log.path.unlink()
     log.path.write_text("".join(events("crash")))
-    log.catch_up()
+    log.read_new_events()
     assert plain(log.jobs[0]) == done(3) and not log.damaged
     log.path.write_text("")
-    log.catch_up()
+    log.read_new_events()
     assert log.damaged
 
 
@@ -338,7 +338,7 @@ def test_a_type_of_event_from_a_later_htcondor_is_passed_over(tmp_path):
 
 @pytest.mark.parametrize("path", sorted([*LOGS.glob("*.log"), *LOGS.glob("*.xml")]), ids=lambda path: path.name)
 def test_the_bindings_read_the_same(path):
-    theirs, ours = list(htcondor2.JobEventLog(str(path)).events(stop_after=0)), list(Reader(path).news())
+    theirs, ours = list(htcondor2.JobEventLog(str(path)).events(stop_after=0)), list(EventReader(path).new_events())
     assert len(ours) == len(theirs) > 0
     used = {
         EXECUTE: ["SlotName"],
@@ -375,14 +375,14 @@ def test_a_log_in_xml_is_read_too(tmp_path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_later_command_goes_on_from_the_bookmark_to_the_same_end(tmp_path, name, monkeypatch):
-    monkeypatch.setattr("htsweep.backends.condor.events._WORTH_A_MARK", 0)
+    monkeypatch.setattr("htsweep.backends.condor.events._BOOKMARK_COST", 0)
     path, bookmark = tmp_path / "followed.log", tmp_path / "bookmark.json"
     for event in events(name):
         with path.open("a") as stream:
             stream.write(event)
         log = EventLog(path, bookmark)
-        log.catch_up()
-        log.mark()
+        log.read_new_events()
+        log.save_bookmark()
     whole = replay(tmp_path, events(name))
     assert everything(log) == everything(whole) and log.holds == whole.holds
     assert EventLog(path, bookmark).cluster == whole.cluster
@@ -392,13 +392,13 @@ def test_a_later_command_goes_on_from_the_bookmark_to_the_same_end(tmp_path, nam
 
 def test_damage_that_passes_is_not_kept_by_the_bookmark(tmp_path, monkeypatch):
     """A client of NFS can see zeros where another machine is appending."""
-    monkeypatch.setattr("htsweep.backends.condor.events._WORTH_A_MARK", 0)
+    monkeypatch.setattr("htsweep.backends.condor.events._BOOKMARK_COST", 0)
     path, bookmark, whole = tmp_path / "followed.log", tmp_path / "bookmark.json", events("checkpoint")
     path.write_text("\0" * 20 + "".join(whole)[20:])
     log = EventLog(path, bookmark)
-    log.catch_up()
-    log.mark()
+    log.read_new_events()
+    log.save_bookmark()
     path.write_text("".join(whole))
     log = EventLog(path, bookmark)
-    log.catch_up()
+    log.read_new_events()
     assert everything(log) == everything(replay(tmp_path, whole))

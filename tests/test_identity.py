@@ -241,10 +241,10 @@ def test_submit_says_when_a_forgotten_option_makes_other_runs(project):
 
 
 def test_what_the_release_harvested_for_a_side_is_found(local):
-    command = Store.of(Project(unpack(local).root), "ab").batches()[0].runs[0].command
+    command = Store.for_sweep(Project(unpack(local).root), "ab").batches()[0].runs[0].command
     key = json.dumps([list(command.argv), "a", None])
     local.write("harvest.json", json.dumps({"format": 1, "configurations": {key: {"budget": 7}}}))
-    assert harvest.read(Project(local.root)).of(command) == {"budget": 7}
+    assert harvest.read(Project(local.root)).lookup(command) == {"budget": 7}
 
 
 @pytest.mark.parametrize(

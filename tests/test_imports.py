@@ -54,4 +54,4 @@ def test_editable_packages_come_from_the_snapshot_or_are_named(local):
     ],
 )
 def test_src_is_importable_unless_it_would_shadow_something(tmp_path, names, expected):
-    assert imports.folders(tmp_path, ["src", *names]) == expected
+    assert imports.pythonpath_folders(tmp_path, ["src", *names]) == expected

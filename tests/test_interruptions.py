@@ -18,7 +18,7 @@ from htsweep.config.project import Project
 from htsweep.engine import datasets
 from htsweep.engine.tracker import Tracker
 from htsweep.store.folder import Store
-from htsweep.worker.checkpoints import is_cut_short
+from htsweep.worker.checkpoints import is_truncated
 
 pytestmark = pytest.mark.slow
 LOG = "printf 'step,return\\n1,%s\\n' $HTSWEEP_SEED > results/log$HTSWEEP_SEED.csv"
@@ -125,12 +125,12 @@ def test_prune_keeps_the_content_of_a_link(local):
 
 
 def test_prune_of_shared_files_looks_at_each_run_a_few_times(local, monkeypatch):
-    from htsweep.store.merged import Ledger
+    from htsweep.store.merged import MergeLedger
 
     script(local, "echo w | tee results/w{1..5}.pt", runs_per_job=40)
     local.cli("submit", "s", 40)
-    calls, real = [], Ledger.pruned
-    monkeypatch.setattr(Ledger, "pruned", lambda *given: calls.append(1) or real(*given))
+    calls, real = [], MergeLedger.pruned
+    monkeypatch.setattr(MergeLedger, "pruned", lambda *given: calls.append(1) or real(*given))
     htsweep.prune("s", files=["*.pt"], yes=True, project=local.root)
     assert local.files() == {} and len(calls) < 40 * 10
 
@@ -182,7 +182,7 @@ def test_the_old_name_of_a_renamed_sweep_repeats_no_run(done):
 
 
 @pytest.mark.parametrize("other", [["rename", "s", "t"], ["remove", "s", "--yes"]])
-@pytest.mark.parametrize(("owner", "name"), [(Tracker, "surveys"), (datasets, "as_queried")])
+@pytest.mark.parametrize(("owner", "name"), [(Tracker, "sweep_states"), (datasets, "apply_metric_options")])
 def test_a_reader_that_is_overtaken_says_so_and_recreates_nothing(done, monkeypatch, capsys, other, owner, name):
     from htsweep import cli
 
@@ -213,7 +213,7 @@ def test_a_retry_that_is_killed_before_it_starts_still_resumes(local, monkeypatc
     script(local, "[ -e saved ] || { echo 7 > saved; exit 1; }")
     local.cli("submit", "s", status=1)
     for _ in range(2):
-        killed(monkeypatch, Store, "set_aside", lambda: htsweep.retry("s", resume=True, project=local.root))
+        killed(monkeypatch, Store, "move_to_attempts", lambda: htsweep.retry("s", resume=True, project=local.root))
     local.cli("retry", "s", "--resume")
     assert local.files() == {"saved": "7\n"}
 
@@ -234,15 +234,17 @@ def test_a_checkpoint_that_lacks_its_end_is_known(tmp_path):
     tensors = len(header).to_bytes(8, "little") + header + bytes(8)
     for name, data in (("w.pt", archive.getvalue()), ("w.safetensors", tensors)):
         (tmp_path / name).write_bytes(data[:-4])
-        assert is_cut_short(str(tmp_path / name)) and is_cut_short(str(tmp_path))
+        assert is_truncated(str(tmp_path / name)) and is_truncated(str(tmp_path))
         (tmp_path / name).write_bytes(data)
-        assert not is_cut_short(str(tmp_path))
+        assert not is_truncated(str(tmp_path))
 
 
 def test_a_killed_cancel_is_finished(pool):
     pool.sweep("t.py")
     pool.cli("submit", "s", 2, "-s", "submit.requirements=false")
-    Store.of(Project(pool.root), "s").batches()[0].mark_cancelled({0})  # all that it does before it tells the queue
+    Store.for_sweep(Project(pool.root), "s").batches()[0].mark_cancelled(
+        {0}
+    )  # all that it does before it tells the queue
     assert "cancelled 1 run" in pool.cli("cancel", "s", "--run", 0)
     until(lambda: pool.condor("condor_q", pool.job(0).partition(".")[0], "-af", "ProcId") == "1\n", 30)
 
@@ -291,7 +293,7 @@ def test_an_evicted_run_restarts_with_its_files_only_if_it_saved_on_sigterm(queu
     if queue.backend == "condor":
         queue.condor("condor_vacate_job", queue.job(0))
     else:
-        queue.condor("scontrol", "requeue", Store.of(Project(queue.root), "s").batches()[0].receipt().job)
+        queue.condor("scontrol", "requeue", Store.for_sweep(Project(queue.root), "s").batches()[0].read_receipt().job)
     queue.cli("status", "s", "--wait")
     assert starts.read_text().splitlines() == ["0 []", restart]
     assert not [path for path in queue.results().rglob("*.checkpoint") if path.stat().st_size]

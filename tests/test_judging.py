@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 from test_event_log import EXECUTE, HELD, NO_DISK, NO_MEMORY, REMOVED, SUBMIT, events, plain, replay, up_to
 
-from htsweep.backends.base import Observation
+from htsweep.backends.base import JobState
 from htsweep.backends.condor.cluster import VANISHED
-from htsweep.engine.packed import NOT_HOME, Turns
-from htsweep.states import RunStatus, is_superseded, judge
+from htsweep.engine.packed import NOT_RETURNED_YET, PackedJob
+from htsweep.states import RunStatus, derive_state, is_input_outdated
 
 SUCCESS = {"failure": None, "detail": ""}
 CRASH = {"failure": "crash", "detail": "exit code 3"}
@@ -19,7 +19,7 @@ DAMAGED = "the tarball is damaged"
 MIDWAY = {"queued": ("success", SUBMIT), "running": ("success", EXECUTE), "held": ("growth", HELD)}
 UNLOGGED = {
     "vanished": VANISHED._replace(failure=None),
-    "interrupted": Observation("cancelled", detail="stopped with Ctrl-C"),
+    "interrupted": JobState("cancelled", detail="stopped with Ctrl-C"),
 }
 
 
@@ -30,7 +30,7 @@ def verdict(tmp_path):
             seen = UNLOGGED[job]
         else:
             seen = replay(tmp_path, up_to(*MIDWAY[job]) if job in MIDWAY else events(job)).jobs[0]
-        return judge(run, plain(seen), outcome, cancelled, tarball)
+        return derive_state(run, plain(seen), outcome, cancelled, tarball)
 
     return of
 
@@ -131,7 +131,7 @@ def test_without_an_outcome_a_run_has_failed_and_the_exit_status_says_how(verdic
     ],
 )
 def test_a_runs_machine_is_that_of_the_attempt_that_decided_its_state(outcome, failure, machine):
-    seen = Observation("failed", failure=failure, machine="last")
+    seen = JobState("failed", failure=failure, machine="last")
     assert RunStatus(None, seen=seen, outcome=outcome).machine == machine
 
 
@@ -148,15 +148,15 @@ def test_a_runs_machine_is_that_of_the_attempt_that_decided_its_state(outcome, f
 )
 def test_an_input_is_superseded_by_a_later_attempt_of_its_run(run, attempt, taken, superseded):
     holders = {0: SimpleNamespace(token="current", created=10)}
-    assert is_superseded(SimpleNamespace(run=run, attempt=attempt), taken, holders) is superseded
+    assert is_input_outdated(SimpleNamespace(run=run, attempt=attempt), taken, holders) is superseded
 
 
 def test_an_input_whose_sweep_was_deleted_is_not_superseded():
-    assert not is_superseded(SimpleNamespace(run=0, attempt="earlier"), 5, batch_by_run={})
+    assert not is_input_outdated(SimpleNamespace(run=0, attempt="earlier"), 5, batch_by_run={})
 
 
-@pytest.mark.parametrize(("job", "detail"), [("running", NOT_HOME), ("held", NO_MEMORY)])
+@pytest.mark.parametrize(("job", "detail"), [("running", NOT_RETURNED_YET), ("held", NO_MEMORY)])
 def test_a_packed_run_that_is_not_home_yet_keeps_the_reason_of_its_jobs_hold(tmp_path, job, detail):
     seen = plain(replay(tmp_path, up_to(*MIDWAY[job])).jobs[0])
-    item = Turns(seen, [0], 1).placed(RunStatus(None, "failed", "bad_output", DAMAGED), 0)
+    item = PackedJob(seen, [0], 1).adjust(RunStatus(None, "failed", "bad_output", DAMAGED), 0)
     assert (item.state, item.failure, item.detail) == (job, None, detail)

@@ -35,7 +35,7 @@ def test_a_sweep_past_a_limit_is_never_made(local, case):
     tracemalloc.start()
     try:
         with pytest.raises(HtsweepError, match=words):
-            catalog.load(Project(local.root), name)
+            catalog.load_sweep(Project(local.root), name)
         assert tracemalloc.get_traced_memory()[1] < 20 * 1024**2
     finally:
         tracemalloc.stop()

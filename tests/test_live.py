@@ -10,7 +10,7 @@ from walker import Walks
 import htsweep
 from htsweep.backends import job_files
 from htsweep.engine import pace
-from htsweep.ops.logs import _news
+from htsweep.ops.logs import _new_text
 from htsweep.store.folder import Store
 
 pytestmark = pytest.mark.slow
@@ -89,7 +89,7 @@ def test_stalled_and_diverged_runs_are_named(local, monkeypatch):
     now = pace.time.time()
     monkeypatch.setattr(pace.time, "time", lambda: now + 3600)
     status = htsweep.status("s", project=local.root)
-    assert next(pace.alarms(status.runs, status.progress))[1] == "has made no progress for 60m, at step 3"
+    assert next(pace.find_warnings(status.runs, status.progress))[1] == "has made no progress for 60m, at step 3"
 
 
 def test_without_chirp_jobs_are_asked_and_that_is_said_once(pool):
@@ -151,8 +151,13 @@ def test_a_large_batch_reports_less_often(local):
     local.sweep("t.py")
     for seeds, options, spacing in ((100, {}, 30), (10_000, {}, 200), (10_000, {"max_parallel": 2000}, 40)):
         sent = htsweep.submit("s", seeds, backend="condor", dry_run=True, overrides=options, project=local.root)
-        assert job_files.header(sent.batches[0], job_files.Hosting(route="chirp"))["steps"][-1]["spacing"] == spacing
-    assert not Store.every(sent.survey.store.project)
+        assert (
+            job_files.make_header(sent.batches[0], job_files.SchedulerFeatures(report_route="chirp"))["steps"][-1][
+                "spacing"
+            ]
+            == spacing
+        )
+    assert not Store.all_sweeps(sent.survey.store.project)
 
 
 def test_logs_follow_a_run_to_its_end_without_its_secret(lab):
@@ -176,7 +181,7 @@ def test_logs_follow_a_run_to_its_end_without_its_secret(lab):
     [("", "a\n", "a\n"), ("a\na\n", "a\na\na\n", "a\n"), ("a\nb\n", "b\nc\n", "c\n"), ("a\n", "x\n", "[...]\nx\n")],
 )
 def test_only_what_is_new_in_a_logs_end_is_printed(shown, end, new):
-    assert _news(shown, end) == new
+    assert _new_text(shown, end) == new
 
 
 def test_the_runs_of_a_packed_job_are_shown_one_by_one(lab):

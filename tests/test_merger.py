@@ -10,16 +10,16 @@ import pytest
 from htsweep.config.project import Project
 from htsweep.errors import HtsweepError
 from htsweep.store.folder import Store
-from htsweep.store.merged import Ledger
+from htsweep.store.merged import MergeLedger
 from htsweep.store.merger import Merger
 
 
 class Bench:
     def __init__(self, root):
         self.scratch = str(root)
-        self.store = Store.of(Project(root), "s")
+        self.store = Store.for_sweep(Project(root), "s")
         self.store.records.mkdir(parents=True)
-        self.ledger = Ledger(self.store)
+        self.ledger = MergeLedger(self.store)
         self.merger = Merger(self.ledger)
 
     def add(self, run, files, folder="", links=()):
@@ -44,7 +44,7 @@ class Bench:
 
     def stored(self):
         """Each run's paths, as a later command would read them."""
-        return {run: [file.path for file in entry.files] for run, entry in Ledger(self.store).entries.items()}
+        return {run: [file.path for file in entry.files] for run, entry in MergeLedger(self.store).entries.items()}
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_equal_files_are_shared_and_others_kept_apart(bench):
         bench.add(run, {"log.csv": score, "config": "same"})
     assert bench.files() == {"log.csv": "1", "log.run_1.csv": "2", "log.run_2.csv": "3", "config": "same"}
     assert bench.merger.clashes == [("log.csv", "log.run_1.csv", 1), ("log.csv", "log.run_2.csv", 2)]
-    assert bench.ledger.times(3) == {"log.csv": 103, "config": 103} and not bench.merger.omissions
+    assert bench.ledger.write_times(3) == {"log.csv": 103, "config": 103} and not bench.merger.omissions
 
 
 def test_files_of_one_size_and_time_are_told_apart_by_their_bytes(bench):
@@ -95,8 +95,8 @@ def test_the_path_of_a_deleted_file_stays_its_runs(bench):
     bench.add(0, {"log.csv": "0"})
     bench.delete("log.csv")
     bench.add(1, {"log.csv": "1"})
-    assert bench.files() == {"log.run_1.csv": "1"} and not bench.ledger.holds(0, 1)
-    assert bench.merger.put_back(0, bench.ledger.missing(0), bench.scratch) == 1
+    assert bench.files() == {"log.run_1.csv": "1"} and not bench.ledger.can_replace_tarball(0, 1)
+    assert bench.merger.restore_missing(0, bench.ledger.missing_files(0), bench.scratch) == 1
     assert bench.files() == {"log.csv": "0", "log.run_1.csv": "1"} and not bench.merger.omissions
 
 
@@ -105,20 +105,20 @@ def test_a_file_that_cannot_be_put_back_is_named(bench):
     bench.delete("a/x", "y")
     (bench.store.merged / "a").rmdir()
     (bench.store.merged / "a").write_text("mine")
-    inside, beside = bench.ledger.missing(0)
-    assert bench.merger.put_back(0, [inside, beside._replace(name="unknown")], bench.scratch) == 0
+    inside, beside = bench.ledger.missing_files(0)
+    assert bench.merger.restore_missing(0, [inside, beside._replace(name="unknown")], bench.scratch) == 0
     assert bench.merger.omissions == [(0, "a/x cannot be restored"), (0, "y cannot be restored")]
 
 
 def test_a_link_is_a_copy_but_no_second_metric(bench):
     bench.add(0, {"log.csv": "1"}, links={"latest.csv": "log.csv"})
-    assert set(bench.ledger.files(0)) == {"log.csv", "latest.csv"}
-    assert set(bench.ledger.files(0, copies=False)) == {"log.csv"}
+    assert set(bench.ledger.existing_files(0)) == {"log.csv", "latest.csv"}
+    assert set(bench.ledger.existing_files(0, copies=False)) == {"log.csv"}
 
 
 def test_twin_files_that_were_no_link_are_both_metrics(bench):
     bench.add(0, {"a.csv": "1", "b.csv": "1"})
-    assert set(bench.ledger.files(0, copies=False)) == {"a.csv", "b.csv"}
+    assert set(bench.ledger.existing_files(0, copies=False)) == {"a.csv", "b.csv"}
 
 
 @pytest.mark.parametrize("hard_links", [True, False])
@@ -148,21 +148,21 @@ def test_a_file_with_no_place_in_its_new_folder_stays_where_it_is(bench):
 def test_retiring_keeps_the_only_copy_and_spares_what_is_shared(bench):
     for run in range(2):
         bench.add(run, {"log.csv": str(run), "config": "same"})
-    bench.merger.retire([0])
+    bench.merger.remove_old_attempts([0])
     assert bench.files() == {"log.run_1.csv": "1", "config": "same"} and list(bench.stored()) == [1]
     assert sorted(bench.files("attempts").values()) == ["0", "same"]
     bench.add(0, {"log.csv": "again", "config": "same"})
-    bench.merger.retire([0])
+    bench.merger.remove_old_attempts([0])
     assert sorted(bench.files("attempts").values()) == ["0", "again", "same"]
 
 
 @pytest.mark.parametrize(("extra", "kept"), [(b"", 1), (b"another tarball", 2)])
 def test_retiring_copies_nothing_if_that_very_tarball_is_kept(bench, extra, kept):
     bench.add(0, {"x": "1"})
-    attempt = bench.store.folder / bench.store.attempt(None, 0)
+    attempt = bench.store.folder / bench.store.attempt_folder(None, 0)
     attempt.mkdir(parents=True)
     (attempt / "results_0.tar.gz").write_bytes((bench.store.folder / "results_0.tar.gz").read_bytes() + extra)
-    bench.merger.retire([0])
+    bench.merger.remove_old_attempts([0])
     assert not bench.files() and sum(path.is_file() for path in attempt.rglob("*")) == kept
 
 
@@ -181,30 +181,30 @@ def test_when_merged_can_stand_in_for_a_tarball(bench, deleted, held):
     for run in range(2):
         bench.add(run, {f"{run}.pt": "model", "log.csv": "same", "config": "same"})
     bench.delete(*deleted)
-    assert bench.ledger.holds(0, 1) == held
-    assert not bench.ledger.holds(0, 2) and not bench.ledger.holds(9, 1)
+    assert bench.ledger.can_replace_tarball(0, 1) == held
+    assert not bench.ledger.can_replace_tarball(0, 2) and not bench.ledger.can_replace_tarball(9, 1)
 
 
 def test_a_run_that_made_nothing_is_held_and_one_that_lost_all_is_not(bench):
     for run, files in enumerate([{}, {"x.pt": "same"}, {"x.pt": "same"}]):
         bench.add(run, files)
-    assert bench.ledger.holds(1, 1)
+    assert bench.ledger.can_replace_tarball(1, 1)
     bench.delete("x.pt")
-    assert [bench.ledger.holds(run, 1) for run in range(3)] == [True, False, False]
+    assert [bench.ledger.can_replace_tarball(run, 1) for run in range(3)] == [True, False, False]
 
 
 def test_a_later_command_knows_whose_files_are_whose(bench):
     for run in range(2):
         bench.add(run, {"config": "same"})
     bench.ledger.save()
-    Merger(Ledger(bench.store)).retire([0])
+    Merger(MergeLedger(bench.store)).remove_old_attempts([0])
     assert bench.files() == {"config": "same"}
 
 
 def test_one_file_of_its_own_is_enough(bench):
     bench.add(0, {"log.csv": "1", "model.pt": "2"})
     bench.delete("log.csv")
-    assert bench.ledger.holds(0, 1)
+    assert bench.ledger.can_replace_tarball(0, 1)
 
 
 def test_what_format_1_did_not_record_is_read_from_the_files(bench):
@@ -212,9 +212,9 @@ def test_what_format_1_did_not_record_is_read_from_the_files(bench):
     entry = bench.ledger.entries[0]
     entry.files = [file._replace(copy=False, time=None) for file in entry.files]
     bench.delete("model.pt")
-    assert set(bench.ledger.files(0)) == {"log.csv", "latest.csv"}
-    assert set(bench.ledger.files(0, copies=False)) == {"log.csv"}
-    assert bench.ledger.times(0) == {"log.csv": 100, "latest.csv": 100, "model.pt": math.inf}
+    assert set(bench.ledger.existing_files(0)) == {"log.csv", "latest.csv"}
+    assert set(bench.ledger.existing_files(0, copies=False)) == {"log.csv"}
+    assert bench.ledger.write_times(0) == {"log.csv": 100, "latest.csv": 100, "model.pt": math.inf}
 
 
 def test_a_run_is_packed_again_with_its_own_names_and_times(bench):
@@ -228,5 +228,5 @@ def test_a_run_is_packed_again_with_its_own_names_and_times(bench):
 def test_a_damaged_ledger_says_how_to_make_it_anew(bench):
     bench.ledger.path.write_text("{")
     with pytest.raises(HtsweepError, match="damaged") as raised:
-        bench.ledger.holds(0, 1)
+        bench.ledger.can_replace_tarball(0, 1)
     assert "collect again" in raised.value.hint

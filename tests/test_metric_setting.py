@@ -7,7 +7,7 @@ import pytest
 from written import Written
 
 import htsweep
-from htsweep.worker.metrics.vocabulary import direction
+from htsweep.worker.metrics.vocabulary import guess_direction
 
 PROGRESS = "Epoch\tAverageEpRet\tTotalEnvInteracts\tClock\n0\t7\t4000\t1.5\n1\t3\t8000\t2.5\n"
 FILES = {
@@ -128,7 +128,7 @@ def test_a_folder_of_plain_tarballs_is_opened_once_for_each_way_of_reading(sweep
     ],
 )
 def test_which_way_a_name_points(names, lower, sure):
-    assert {name: direction(name) for name in names.split()} == dict.fromkeys(names.split(), (lower, sure))
+    assert {name: guess_direction(name) for name in names.split()} == dict.fromkeys(names.split(), (lower, sure))
 
 
 PRINTER = """

@@ -5,7 +5,7 @@ from conftest import until
 from standins import schedulers
 from test_experiments import SMALL, rows, with_examples
 
-from htsweep.backends.osmo.backend import observation
+from htsweep.backends.osmo.backend import task_to_job_state
 
 
 def workflows(lab):
@@ -38,7 +38,7 @@ def switch(lab, name):
     ],
 )
 def test_statuses(status, code, state, failure):
-    assert observation({"status": status, "exit_code": code})[:2] == (state, failure)
+    assert task_to_job_state({"status": status, "exit_code": code})[:2] == (state, failure)
 
 
 def test_batches_are_split_cheapest_first_within_max_parallel(osmo):

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from conftest import REPOSITORY
 
-from htsweep.worker.patterns import general, verdict
+from htsweep.worker.patterns import generalize, match_patterns
 
 # Look-alikes of how three well-known trainers lay out their files. None of them takes --run-id.
 TRAINERS = {
@@ -214,7 +214,7 @@ def test_the_environment_is_not_walked(local):
     ],
 )
 def test_patterns(patterns, name, expected):
-    assert verdict(patterns, name) is expected
+    assert match_patterns(patterns, name) is expected
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,7 @@ def test_patterns(patterns, name, expected):
     [("run-4f5c3233/", "run-c26cb58a/"), ("4f5c3233/", "f26cb58a/"), ("a_seed0_17.h5", "a_seed12_9.h5")],
 )
 def test_a_pattern_made_of_one_runs_name_suits_anothers(one, another):
-    assert verdict([general(one)], another) and not verdict([general(one)], "notes.txt")
+    assert match_patterns([generalize(one)], another) and not match_patterns([generalize(one)], "notes.txt")
 
 
 def test_a_sweep_that_can_hold_the_line_to_paste_gets_it(local):

@@ -6,9 +6,9 @@ from htsweep import planners
 from htsweep.config.settings import read_settings
 from htsweep.errors import HtsweepError
 from htsweep.planners import functions
-from htsweep.planners.base import Known
+from htsweep.planners.base import PlannerInput
 from htsweep.states import RunStatus
-from htsweep.sweeps.sweep import Source, Sweep
+from htsweep.sweeps.sweep import SourceRuns, Sweep
 from htsweep.values import Command, Label, Resources, Run
 
 SIDES = {"sides": {"old": {"commit": "v1"}, "new": {"commit": "v2", "image": "docker://new"}}}
@@ -23,7 +23,7 @@ def sweep(*lines, settings=None, **more):
 
 
 def planned(described, count=1, known=None):
-    return planners.plan(described, count, known or Known())
+    return planners.plan_sweep(described, count, known or PlannerInput())
 
 
 def spelled(plan):
@@ -36,12 +36,12 @@ def sent(plan, *states):
 
 
 def evaluation(training, *lines, count=1):
-    described = sweep(*lines, sources=[Source("train", "", ())])
-    return planned(described, count, Known(sourced=[("train", item) for item in training]))
+    described = sweep(*lines, sources=[SourceRuns("train", "", ())])
+    return planned(described, count, PlannerInput(source_runs=[("train", item) for item in training]))
 
 
 def after(earlier, described, count=1):
-    return planned(described, count, Known({item.run.key: item for item in sent(planned(earlier))}))
+    return planned(described, count, PlannerInput({item.run.key: item for item in sent(planned(earlier))}))
 
 
 def test_each_command_gets_each_seed():
@@ -61,7 +61,7 @@ def test_a_command_with_its_own_seed_is_one_run():
 
 def test_sides_are_other_runs_of_the_same_command_with_other_settings():
     plan = planned(sweep("a", settings=SIDES), 2)
-    assert [(one.variant, seed) for one, seed in plan.runs] == [
+    assert [(one.identifying_labels, seed) for one, seed in plan.runs] == [
         ({"side": side}, seed) for side in ("old", "new") for seed in (0, 1)
     ]
     assert len({one.key for one, _ in plan.runs}) == 2
@@ -95,18 +95,20 @@ def test_an_evaluation_follows_each_run_that_is_done_or_live():
 def test_an_evaluation_is_not_its_own_source():
     own = [(name, item) for name in ("train", "s") for item in sent(planned(sweep("e")))]
     with pytest.raises(HtsweepError, match="its own sources"):
-        planned(sweep("e", sources=[Source("LATEST", "", ())]), 1, Known(sourced=own))
+        planned(sweep("e", sources=[SourceRuns("LATEST", "", ())]), 1, PlannerInput(source_runs=own))
 
 
 def test_evaluations_keep_the_side_of_their_training():
     plan = evaluation(sent(planned(sweep("t", settings=SIDES))), "e")
-    assert [one.variant for one, _ in plan.runs] == [{"side": "old"}, {"side": "new"}]
+    assert [one.identifying_labels for one, _ in plan.runs] == [{"side": "old"}, {"side": "new"}]
 
 
 def test_an_evaluations_own_side_outranks_its_trainings():
     training = [("train", item) for item in sent(planned(sweep("t", settings=SIDES)))[:1]]
-    plan = planned(sweep("e", settings=SIDES, sources=[Source("train", "", ())]), 1, Known(sourced=training))
-    assert [one.variant for one, _ in plan.runs] == [{"side": "old"}, {"side": "new"}]
+    plan = planned(
+        sweep("e", settings=SIDES, sources=[SourceRuns("train", "", ())]), 1, PlannerInput(source_runs=training)
+    )
+    assert [one.identifying_labels for one, _ in plan.runs] == [{"side": "old"}, {"side": "new"}]
 
 
 def test_an_evaluation_of_an_evaluation_names_only_its_own_source():
@@ -140,7 +142,7 @@ def test_a_reordered_command_is_the_one_that_was_sent():
 
 def test_a_new_order_may_be_what_mends_a_command_that_failed():
     failed = {item.run.key: item for item in sent(planned(sweep("t --a 1 --b 2")), "failed")}
-    assert spelled(planned(sweep("t --b 2 --a 1"), 1, Known(failed))) == [("t --b 2 --a 1", 0)]
+    assert spelled(planned(sweep("t --b 2 --a 1"), 1, PlannerInput(failed))) == [("t --b 2 --a 1", 0)]
 
 
 def test_a_command_that_was_sent_itself_is_not_taken_for_its_twin():
@@ -169,7 +171,7 @@ def test_an_order_that_means_something_makes_a_new_run(earlier, now):
 
 
 def test_a_function_has_a_command_for_each_variant_even_if_they_read_alike():
-    variants = functions.combinations({"net.f": [lambda: 1, lambda: 2]}, {"net": {"width": 8}})
+    variants = functions.make_variants({"net.f": [lambda: 1, lambda: 2]}, {"net": {"width": 8}})
     assert [variant["net"]["f"]() for variant in variants] == [1, 2]
-    first, second = (one.argv for one in functions.commands(variants, Resources()))
+    first, second = (one.argv for one in functions.make_commands(variants, Resources()))
     assert "--net.width=8" in first and second == (*first, "--repeat=2")

@@ -114,7 +114,7 @@ def test_jobs_that_were_held_on_a_full_disk_are_released_but_not_one_that_the_us
     if queue.backend == "condor":
         queue.condor("condor_hold", queue.job(5))
     else:
-        array = Store.of(Project(queue.root), "s").batches()[0].receipt().job
+        array = Store.for_sweep(Project(queue.root), "s").batches()[0].read_receipt().job
         queue.condor("scontrol", "uhold", f"{array}_5")
     until(lambda: queue.counts().get("held") == 1)
     sizes = {path: path.stat().st_size for path in folder.iterdir() if path.is_file()}

@@ -15,10 +15,10 @@ from htsweep import planners
 from htsweep.config.settings import read_settings
 from htsweep.errors import HtsweepError
 from htsweep.planners import searches
-from htsweep.planners.base import Known
+from htsweep.planners.base import PlannerInput
 from htsweep.states import RunStatus
-from htsweep.sweeps.sweep import Source, Sweep
-from htsweep.values import Command, Observation, Run
+from htsweep.sweeps.sweep import SourceRuns, Sweep
+from htsweep.values import Command, JobState, Run
 
 
 def lines(count, start=0, task="a"):
@@ -46,7 +46,7 @@ class Pool(Replay):
         if fate == "done":
             return super().ending(run)._replace(outcome=outcome)
         if fate in ("queued", "running", "held", "cancelled"):
-            return RunStatus(run, fate, seen=Observation(fate, since=self.now))
+            return RunStatus(run, fate, seen=JobState(fate, since=self.now))
         return RunStatus(run, "failed", fate, outcome=outcome)
 
     def redo(self, x, seed):
@@ -71,7 +71,12 @@ def test_128_settings_take_the_runs_that_the_plan_says():
     assert [pool.seeds(x) for x in (111, 112, 122, 123, 127)] == [
         [0], [0, 1, 2], [0, 1, 2], [0, 1, 2, 3, 4], [0, 1, 2, 3, 4, *FRESH],
     ]  # fmt: skip
-    assert [stage[1:] for stage in searches.outline(search)] == [(128, 1, 128), (16, 3, 32), (5, 5, 10), (1, 10, 10)]
+    assert [stage[1:] for stage in searches.outline_search(search)] == [
+        (128, 1, 128),
+        (16, 3, 32),
+        (5, 5, 10),
+        (1, 10, 10),
+    ]
     assert len(pool.runs) == 180 and set(pool.sendings.values()) == {1}
 
 
@@ -79,7 +84,7 @@ def test_128_settings_take_the_runs_that_the_plan_says():
 def test_the_plan_is_what_a_race_costs(count, seeds, confirm):
     search, pool = race(lines(count), seeds=list(map(str, sorted(seeds))), confirm=str(confirm)), Pool()
     assert pool.winner(search) == count - 1
-    assert len(pool.runs) == sum(stage.runs for stage in searches.outline(search))
+    assert len(pool.runs) == sum(stage.runs for stage in searches.outline_search(search))
 
 
 def test_a_lucky_first_seed_does_not_win():
@@ -100,7 +105,7 @@ def test_confirming_seeds_have_no_say():
 
 def test_a_sweeps_own_seeds_choose_and_never_confirm():
     sweep = Sweep("s", [Command(("t",))], read_settings({"tune": {"confirm": "3"}}), seeds=[1001, 999])
-    search = planners.plan(sweep, 2, Known()).search
+    search = planners.plan_sweep(sweep, 2, PlannerInput()).search
     assert (search.seeds, search.fresh) == ((1001, 999, 1002, 1003, 1004), (1000, 1005, 1006))
 
 
@@ -144,8 +149,8 @@ def test_a_setting_whose_runs_were_cancelled_leaves_the_race():
 def test_races_do_not_wait_for_each_other():
     pool = Pool({(3, 0): "running"})
     first, second = pool.finish(race([*lines(8, task="a"), *lines(8, 10, task="b")]))
-    assert (first.stage, len(first.awaited), first.is_over) == ("round 1 of 3", 1, False)
-    assert (second.group.values, x_of(second.winner), second.is_over) == ({"env": "b"}, 17, True)
+    assert (first.stage, len(first.awaited), first.is_finished) == ("round 1 of 3", 1, False)
+    assert (second.group.values, x_of(second.winner), second.is_finished) == ({"env": "b"}, 17, True)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +205,7 @@ def test_a_round_that_has_hardly_begun_is_never_cut(xs, seeds, decisions):
     pool.finish(search)
     pool.now = 1e9
     (course,) = pool.finish(search)
-    assert len(pool.decisions) == decisions and not course.problem
+    assert len(pool.decisions) == decisions and not course.error
 
 
 def test_a_decision_stands_whatever_arrives_later():
@@ -283,7 +288,7 @@ def test_so_does_a_run_that_ended_in_nan_and_is_run_again():
 def test_a_race_with_nothing_to_go_by_stops_and_the_others_go_on(fate, said):
     pool = Pool({(x, 0): fate for x in range(8)})
     first, second = pool.finish(race([*lines(8), *lines(8, 10, task="b")]))
-    assert said in str(first.problem) and pool.seeds(7) == [0] and second.is_over
+    assert said in str(first.error) and pool.seeds(7) == [0] and second.is_finished
 
 
 def test_what_has_a_race_of_its_own():
@@ -300,8 +305,8 @@ def test_what_has_a_race_of_its_own():
 
 def test_tasks_that_race_each_other_are_warned_of():
     sweep = Sweep("s", [Command(("t", "--env", task)) for task in "ab"], read_settings({"tune": {"for_each": "none"}}))
-    assert "tuning compares the values of env" in planners.plan(sweep, 1, Known()).warnings[0]
-    assert not planners.plan(replace(sweep, settings=read_settings({"tune": "on"})), 1, Known()).warnings
+    assert "tuning compares the values of env" in planners.plan_sweep(sweep, 1, PlannerInput()).warnings[0]
+    assert not planners.plan_sweep(replace(sweep, settings=read_settings({"tune": "on"})), 1, PlannerInput()).warnings
 
 
 @pytest.mark.parametrize(
@@ -331,9 +336,9 @@ def test_what_cannot_be_given_seeds_cannot_race():
     with pytest.raises(HtsweepError, match="sets its own seed"):
         race(["t --seed 3"])
     trained = RunStatus(Run(0, Command(("t",)), 0), "done")
-    sweep = Sweep("s", [Command(("e",))], read_settings({"tune": "on"}), sources=[Source("t", "", ())])
+    sweep = Sweep("s", [Command(("e",))], read_settings({"tune": "on"}), sources=[SourceRuns("t", "", ())])
     with pytest.raises(HtsweepError, match="takes its seeds from its sources"):
-        planners.plan(sweep, 1, Known(sourced=[("t", trained)]))
+        planners.plan_sweep(sweep, 1, PlannerInput(source_runs=[("t", trained)]))
 
 
 @pytest.mark.slow

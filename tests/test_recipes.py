@@ -15,7 +15,7 @@ from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.errors import HtsweepError
 from htsweep.staging import built, recipes
-from htsweep.store.batch import Staged
+from htsweep.store.batch import StagedFile
 from htsweep.worker import build, relocate
 
 REPORT = """
@@ -203,7 +203,7 @@ dev = [{ name = "iniconfig", specifier = "==2.0.0" }]
 
 
 def recipe(lab, own_python=False, **environment):
-    return recipes.find(lab.root, read_settings({"environment": environment}).environment, own_python)
+    return recipes.find_recipe(lab.root, read_settings({"environment": environment}).environment, own_python)
 
 
 @pytest.mark.parametrize(
@@ -331,7 +331,7 @@ def test_faults_are_found_before_a_build_is_sent(local, files, settings, words):
 
 def test_a_binary_keeps_its_length_when_a_path_in_it_is_moved():
     data = b"\x7fELF\0/old/place/lib:/old/place/x\0next\0"
-    assert relocate.moved(data, b"/old/place", b"/new") == b"\x7fELF\0/new/lib:/new/x" + bytes(13) + b"next\0"
+    assert relocate.replace_path(data, b"/old/place", b"/new") == b"\x7fELF\0/new/lib:/new/x" + bytes(13) + b"next\0"
 
 
 @pytest.mark.parametrize(
@@ -379,9 +379,11 @@ def test_what_makes_another_environment(local, source, text, changed, counts):
 
 def as_if_built(lab, source, number=0, **environment):
     project, given = Project(lab.root), read_settings({"environment": environment}).environment
-    file = Staged("archive", f"staging/archive-{number}.tar.gz", 0, 0)
+    file = StagedFile("archive", f"staging/archive-{number}.tar.gz", 0, 0)
     lab.write(file.path, "")
-    built.use(project, built.keep(project, given, recipes.read(lab.root, given, source, True), file))
+    built.select_build(
+        project, built.record_build(project, given, recipes.read_recipe(lab.root, given, source, True), file)
+    )
 
 
 @pytest.mark.slow

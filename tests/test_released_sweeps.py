@@ -14,14 +14,14 @@ from conftest import REPOSITORY, lab_for, until
 from write_released import PYTHON, ROOT, commit_sides, repack
 
 from htsweep.backends.condor import home
-from htsweep.backends.remote import Ended
+from htsweep.backends.remote import DownloadedJob
 from htsweep.config.project import Project
-from htsweep.engine.searches.books import Mandate
+from htsweep.engine.searches.books import SearchSpec
 from htsweep.store import migrations, records
 from htsweep.store.batch import Manifest
 from htsweep.store.folder import Store
 from htsweep.store.harvest import Harvest
-from htsweep.store.merged import Merged
+from htsweep.store.merged import MergedRecord
 
 DATA = {format: REPOSITORY / f"tests/data/kinds-{format}" for format in (1, 3)}
 EXPECTED = {format: json.loads((folder / "results/expected.json").read_text()) for format, folder in DATA.items()}
@@ -156,8 +156,8 @@ def test_jobs_and_a_dag_that_were_left_in_the_queue_finish(pool, format):
     for then, now in here.items():
         script.write_text(script.read_text().replace(then, now))
     if format > 1:  # git keeps no empty folders, and the submit file names the project's own
-        (batch,) = Store.of(Project(pool.root), "queued").batches()
-        batch.anchor.mkdir(exist_ok=True), (batch.folder / "out").mkdir(exist_ok=True), home.make(batch)
+        (batch,) = Store.for_sweep(Project(pool.root), "queued").batches()
+        batch.token_folder.mkdir(exist_ok=True), (batch.folder / "out").mkdir(exist_ok=True), home.create_link(batch)
         job = batch.folder / "job.sub"
         job.write_text(job.read_text().replace(ROOT, str(pool.root)))
     token = pool.batches("waiting")[0]["token"]
@@ -174,8 +174,8 @@ def test_jobs_and_a_dag_that_were_left_in_the_queue_finish(pool, format):
 
 
 def test_each_migration_belongs_to_one_record():
-    kinds = [record.KIND for record in (Manifest, Mandate, Merged, Harvest, Ended)]
-    assert sorted(kinds) == sorted(migrations._STEPS)
+    kinds = [record.KIND for record in (Manifest, SearchSpec, MergedRecord, Harvest, DownloadedJob)]
+    assert sorted(kinds) == sorted(migrations._MIGRATIONS)
 
 
 def test_a_record_is_migrated_whatever_its_class_is_called(tmp_path):
@@ -199,7 +199,7 @@ def test_stored_settings_keep_their_values_and_defaults(local):
     """A default that changes needs a migration, which gives older batches the old one."""
     typed = {"grace": "1h30m", "checkpoint_every": "01:00:30", "max_snapshot": "1.5 GiB", "preflight": "Off"}
     edit_manifest(unpack(local), "local", **typed)
-    values = dataclasses.asdict(Store.of(Project(local.root), "local").batches()[0].settings)
+    values = dataclasses.asdict(Store.for_sweep(Project(local.root), "local").batches()[0].settings)
     then = {
         "memory": 0.25, "disk": 0.1, "timeout": 3600, "grace": 5400, "checkpoint_every": 3630, "max_snapshot": 1.5,
         "preflight": False, "seed_args": ("--seed", "{seed}", "--run-id", "{run}"), "retries": 0, "nodes": 1,
@@ -215,7 +215,7 @@ def test_stored_settings_keep_their_values_and_defaults(local):
 
 def test_which_runs_shared_a_job_is_read_and_not_worked_out(local):
     def jobs(name):
-        return [[run.number for run in job] for job in Store.of(Project(local.root), name).batches()[0].jobs]
+        return [[run.number for run in job] for job in Store.for_sweep(Project(local.root), name).batches()[0].jobs]
 
     unpack(local).sweep("true")
     assert jobs("packed") == [[0, 1, 4], [5], [2, 3]]
@@ -292,7 +292,7 @@ def test_a_tuned_sweep_takes_another_value_and_repeats_nothing(local):
 def test_a_search_that_was_under_way_keeps_its_seed_arguments(local):
     from htsweep.engine.searches import books
 
-    (variant,) = books.mandate(Store.of(Project(unpack(local, 3).root), "tuned").batches()[0]).variants
+    (variant,) = books.read_search_spec(Store.for_sweep(Project(unpack(local, 3).root), "tuned").batches()[0]).variants
     assert variant.settings["seed_args"] == ["--seed", "{seed}", "--run-id", "{run}"]
 
 

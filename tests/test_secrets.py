@@ -214,7 +214,7 @@ def test_what_is_masked(text):
     def filled(value):
         return re.sub(r"\bS\b", value, text)
 
-    assert credentials.Masker([]).text(filled(KEY)) == filled("[secret]")
+    assert credentials.Masker([]).mask_text(filled(KEY)) == filled("[secret]")
 
 
 @pytest.mark.parametrize(
@@ -247,4 +247,4 @@ def test_a_damaged_snapshot_does_not_stop_a_report(local):
 
 def test_code_about_secrets_is_left_as_it_is():
     code = """input("password: "); print("api_key=" + key + " ok", 'token='+my_token1+'x'); login(api_key=args.key)"""
-    assert credentials.Masker([]).text(code, quoted_only=True) == code
+    assert credentials.Masker([]).mask_text(code, quoted_only=True) == code

@@ -6,7 +6,7 @@ import pytest
 from test_command_line import every
 
 import htsweep
-from htsweep.cli import parser
+from htsweep.cli import build_parser
 
 
 def sent(lab):
@@ -28,7 +28,7 @@ def test_submit_selects_runs(local):
 
 
 def test_no_commands_flag_is_read_as_short_for_another(capsys):
-    commands = list(every(parser()))[1:]
+    commands = list(every(build_parser()))[1:]
     flags = {command: set(re.findall(r"--[\w-]+", " ".join(command._option_string_actions))) for command in commands}
     tried = set()
     for command, own in flags.items():
@@ -40,7 +40,7 @@ def test_no_commands_flag_is_read_as_short_for_another(capsys):
                 tried.add((command.prog, flag))
     assert {("htsweep submit", "--runs"), ("htsweep table", "--run")} <= tried
     with pytest.raises(SystemExit):
-        parser().parse_args(["submit", "s", "--dry"])
+        build_parser().parse_args(["submit", "s", "--dry"])
     assert "--dry is not a flag of this command" in capsys.readouterr().err
 
 

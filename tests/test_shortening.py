@@ -10,7 +10,8 @@ from htsweep.cli import screen
 def shortened(values, room):
     """Beside a number that takes all but so much of 80 columns."""
     return [
-        line.split()[0] for line in screen.table([[value, "0" * (78 - room)] for value in ["name", *values]], 1)[1:]
+        line.split()[0]
+        for line in screen.format_table([[value, "0" * (78 - room)] for value in ["name", *values]], 1)[1:]
     ]
 
 
@@ -48,7 +49,7 @@ def test_values_that_differ_never_look_the_same(values):
 
 
 def test_numbers_that_do_not_fit_go_on_below():
-    lines = screen.blocks([["task", *"abc"], ["long-name", *(digit * 30 for digit in "123")]], 1)
+    lines = screen.format_split_table([["task", *"abc"], ["long-name", *(digit * 30 for digit in "123")]], 1)
     assert [line.split() for line in lines] == [
         ["task", "a", "b"],
         ["long-name", "1" * 30, "2" * 30],

@@ -29,10 +29,10 @@ from htsweep.units import GB
 def test_chtc_addresses_files_by_size(tmp_path, monkeypatch, folder, size, url, needs_staging):
     monkeypatch.setenv("STAGING", folder)
     chtc = site.load(Project(tmp_path), read_settings({"site": "chtc"}))
-    route = chtc.route("x", size * GB)
+    route = chtc.find_route("x", size * GB)
     assert (route.url, "HasCHTCStaging" in route.requirements) == (url, needs_staging)
     with pytest.raises(HtsweepError, match="101 GB"):
-        chtc.route("x", 101 * GB)
+        chtc.find_route("x", 101 * GB)
 
 
 @pytest.mark.parametrize("profile", ["chtc", "chtc-ospool"])
@@ -77,7 +77,7 @@ def test_an_outdated_copy_of_a_profile_is_refused_except_for_stored_batches(loca
     with pytest.raises(HtsweepError, match=r"lacks default_job_length, max_gpus, max_interactive_gpus$") as caught:
         site.load(project, settings)
     assert "delete it to use the built-in profile" in caught.value.hint
-    assert site.load(project, read_settings(stored.marked({"site": "chtc"}))).max_staged_files == 1000
+    assert site.load(project, read_settings(stored.mark_as_stored({"site": "chtc"}))).max_staged_files == 1000
 
     local.write(
         "condor/chtc.yaml", edited + "default_job_length: medium\nmax_gpus: {long: 4}\nmax_interactive_gpus: 1\n"
@@ -91,7 +91,7 @@ def test_an_outdated_copy_of_a_profile_is_refused_except_for_stored_batches(loca
     ("total", "sizes", "shares"), [(10, [90, 10], [8, 2]), (2, [1, 99], [1, 1]), (1, [5, 5, 5], [1, 1, 1])]
 )
 def test_batches_share_max_parallel(total, sizes, shares):
-    assert plan.shares(total, sizes) == shares
+    assert plan.split_limit(total, sizes) == shares
 
 
 def test_inputs_and_large_results_go_through_file_staging(pool):
@@ -173,14 +173,14 @@ def test_cleaning_previews_and_spares_what_is_referenced(local):
 
 
 def test_unchanged_inputs_are_not_packed_again(local, monkeypatch):
-    from htsweep.staging.area import Area
+    from htsweep.staging.area import StagingArea
     from htsweep.worker import pack
 
     os.utime(local.root / "t.py", (1e9, 1e9))
-    area, entries = Area(Project(local.root)), [(str(local.root / "t.py"), "t.py")]
-    first = area.pack("inputs", entries)
+    area, entries = StagingArea(Project(local.root)), [(str(local.root / "t.py"), "t.py")]
+    first = area.stage_tarball("inputs", entries)
     monkeypatch.delattr(pack, "pack")
-    assert area.pack("inputs", entries) == first
+    assert area.stage_tarball("inputs", entries) == first
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from test_searching import RACED, SMALL, described, sent
 from test_slurm import arrays
 
 from htsweep.backends.slurm import tasks
-from htsweep.backends.slurm.tools import Row
+from htsweep.backends.slurm.tools import QueueRow
 
 # Counts to 4, a step for each file in the gate's folder. Told to end, it saves and exits as its first argument says.
 COUNTER = """
@@ -228,9 +228,13 @@ def test_a_run_whose_files_show_late_is_not_done_again(slurm):
     ],
 )
 def test_endings_that_this_cluster_cannot_show(log, state, how):
-    read = tasks.read_log(f"htsweep began 1 n\n{log}\n".replace("NOW", f"{time.time():.0f}"))
-    row = Row("9", "0", state, "None", "1", "s", "") if state else None
-    task = tasks.gone(read, row, state) if read.ended is None else tasks.ended(read, row, False, lambda: True)
+    read = tasks.parse_log(f"htsweep began 1 n\n{log}\n".replace("NOW", f"{time.time():.0f}"))
+    row = QueueRow("9", "0", state, "None", "1", "s", "") if state else None
+    task = (
+        tasks.from_vanished_task(read, row, state)
+        if read.exit_status is None
+        else tasks.from_finished_log(read, row, False, lambda: True)
+    )
     assert task.how == how
 
 

@@ -7,13 +7,15 @@ import pytest
 
 from htsweep.config.project import Project
 from htsweep.staging import payload
-from htsweep.staging.area import Area
+from htsweep.staging.area import StagingArea
 from htsweep.worker.pack import pack, walk
 
 
 def stage(lab):
     project = Project(lab.root)
-    staged = payload.prepare(Area(project), project.settings, payload.code(project, project.settings))
+    staged = payload.stage_payload(
+        StagingArea(project), project.settings, payload.list_code_within_limit(project, project.settings)
+    )
     with tarfile.open(lab.root / staged.file("code").path) as archive:
         return staged, {member.name for member in archive if not member.isdir()}
 

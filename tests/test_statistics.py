@@ -40,17 +40,17 @@ def test_a_difference_is_scipys_welch_or_paired_t(sizes, paired):
     theirs = stats.ttest_rel(b, a) if paired else stats.ttest_ind(b, a, equal_var=False)
     ours = statistics.difference([task(a, paired or None)], [task(b, paired or None)])
     assert ours.p_value() == pytest.approx(theirs.pvalue)
-    reach = stats.t.ppf(0.975, ours.freedom()) * (b.mean() - a.mean()) / theirs.statistic
+    reach = stats.t.ppf(0.975, ours.dof()) * (b.mean() - a.mean()) / theirs.statistic
     assert ours.interval()[1:] == pytest.approx((ours.value - reach, ours.value + reach))
 
 
 def test_two_seeds_against_ten_have_the_freedom_of_two():
-    assert statistics.difference([task([0, 0.1])], [task(SAMPLE[:10])]).freedom() == 1
+    assert statistics.difference([task([0, 0.1])], [task(SAMPLE[:10])]).dof() == 1
 
 
 def test_the_iqm_has_yuens_standard_error():
     a, b = SAMPLE[:20], SAMPLE[20:]
-    first, second = (statistics.spread_of([task(one)], statistics.iqm) for one in (a, b))
+    first, second = (statistics.t_estimate([task(one)], statistics.iqm) for one in (a, b))
     assert second.minus(first).p_value() == pytest.approx(stats.ttest_ind(a, b, equal_var=False, trim=0.25).pvalue)
 
 
@@ -61,13 +61,17 @@ def test_an_iqm_whose_middle_runs_tie_has_no_interval():
 def test_the_probability_of_improvement_counts_pairs_within_each_task():
     tasks = [([1, 2, 3], [2, 3, 3, 9]), ([100, 200], [50, 150])]
     by_hand = [np.mean([(y > x) + (y == x) / 2 for x, y in itertools.product(a, b)]) for a, b in tasks]
-    found = statistics.mean_share([statistics.improvement(task(a), task(b), lower=False) for a, b in tasks])
+    found = statistics.mean_proportion(
+        [statistics.improvement_probability(task(a), task(b), lower=False) for a, b in tasks]
+    )
     assert found.value == pytest.approx(np.mean(by_hand))
 
 
 @pytest.mark.parametrize("wins", [0, 3, 10])
 def test_the_interval_of_paired_wins_is_scipys_wilson(wins):
-    found = statistics.improvement(task([0] * 10, "f"), task([1] * wins + [-1] * (10 - wins), "f"), lower=False)
+    found = statistics.improvement_probability(
+        task([0] * 10, "f"), task([1] * wins + [-1] * (10 - wins), "f"), lower=False
+    )
     assert found.interval()[1:] == pytest.approx(tuple(stats.binomtest(wins, 10).proportion_ci(method="wilsoncc")))
 
 
@@ -136,7 +140,7 @@ def test_resampling_stays_within_tasks():
 
 
 def score(curve, kind, lower):
-    return Scoring.parse(kind).of(curve, lower)
+    return Scoring.parse(kind).score_curve(curve, lower)
 
 
 def test_scores():

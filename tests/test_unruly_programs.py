@@ -124,14 +124,14 @@ def test_deleted_and_replaced_files_stay_so_after_an_eviction(pool):
 )
 def test_what_a_terminal_would_show(tmp_path, written, shown):
     (tmp_path / "log").write_bytes(written)
-    logs.tidy(str(tmp_path / "log"), [], 10**6)
+    logs.clean_log(str(tmp_path / "log"), [], 10**6)
     assert (tmp_path / "log").read_bytes() == shown
 
 
 def test_a_secret_is_blanked_across_blocks(tmp_path):
-    padding = b"." * (logs.BLOCK - 4)
+    padding = b"." * (logs.BLOCK_BYTES - 4)
     (tmp_path / "log").write_bytes(padding + b"hunter2hunter2!")
-    logs.tidy(str(tmp_path / "log"), ["hunter2hunter2"], 10**7)
+    logs.clean_log(str(tmp_path / "log"), ["hunter2hunter2"], 10**7)
     assert (tmp_path / "log").read_bytes() == padding + b"[secret]!"
 
 

@@ -10,11 +10,11 @@ from replay import Replay, search_of
 from htsweep import planners
 from htsweep.config.settings import read_settings
 from htsweep.errors import HtsweepError
-from htsweep.planners.base import Known
+from htsweep.planners.base import PlannerInput
 from htsweep.results import sequential
 from htsweep.states import RunStatus
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import Command, Observation
+from htsweep.values import Command, JobState
 
 
 def search(lines, seeds=5, **rules):
@@ -83,21 +83,21 @@ def test_no_look_is_taken_without_one_of_the_methods(fate, said):
     class Pool(Replay):
         def ending(self, run):
             if run.command.argv[4] == "q":
-                return RunStatus(run, fate, seen=Observation(fate, since=0))
+                return RunStatus(run, fate, seen=JobState(fate, since=0))
             return super().ending(run)._replace(outcome={"ended": 0, "seconds": 1})
 
     replay, described = Pool(program({})), search(grid("a", "pq"))
     replay.finish(described)
     replay.now = 1e9
     (course,) = replay.finish(described)
-    assert not replay.decisions and said in str(course.problem)
+    assert not replay.decisions and said in str(course.error)
 
 
 def test_a_grid_that_passes_for_tasks_is_warned_of():
     def warnings(lines, **rules):
         settings = read_settings({"until_decided": {"between": "algo", **rules}})
-        return planners.plan(
-            Sweep("s", [Command(tuple(line.split())) for line in lines], settings), 5, Known()
+        return planners.plan_sweep(
+            Sweep("s", [Command(tuple(line.split())) for line in lines], settings), 5, PlannerInput()
         ).warnings
 
     lines = [f"{line} --lr {rate}" for line in grid("ab", "pq") for rate in (1, 2)]
@@ -144,7 +144,7 @@ def test_what_cannot_be_decided_is_refused(lines, options, said):
 @pytest.mark.parametrize(("looks", "level"), [(1, 0.05), (2, 0.0294), (5, 0.0158), (10, 0.0106)])
 def test_the_levels_are_those_of_pococks_table(monkeypatch, looks, level):
     monkeypatch.setattr(sequential, "RISK", 0.05)
-    assert sequential.level.__wrapped__(tuple(range(7, 7 * looks + 1, 7)), 1) == pytest.approx(level, abs=6e-5)
+    assert sequential.pocock_level.__wrapped__(tuple(range(7, 7 * looks + 1, 7)), 1) == pytest.approx(level, abs=6e-5)
 
 
 @pytest.mark.slow

@@ -8,28 +8,28 @@ import shutil
 from htsweep.backends import attended
 from htsweep.backends.base import Backend
 from htsweep.errors import HtsweepError, suggest
-from htsweep.names import BACKENDS, SUBMITTERS
+from htsweep.names import BACKENDS, SUBMIT_TOOLS
 
-ATTENDED = "attended"  # the stored name of the foreground driver, which users cannot select
+FOREGROUND_DRIVER = "attended"  # the stored name of the foreground driver, which users cannot select
 
 
 def default_name() -> str:
     return "condor" if shutil.which("condor_submit") else "local"
 
 
-def passed_over() -> str:
+def installed_alternative() -> str:
     """Return the backend of a scheduler that is installed here but is not the default, or "".
 
     Only HTCondor is used automatically. Otherwise a project that names no backend runs locally.
     """
     if default_name() != "local":
         return ""
-    return next((name for name, tool in SUBMITTERS.items() if shutil.which(tool)), "")
+    return next((name for name, tool in SUBMIT_TOOLS.items() if shutil.which(tool)), "")
 
 
 def create(name: str) -> Backend:
-    if name == ATTENDED:
-        return attended.Attended()
+    if name == FOREGROUND_DRIVER:
+        return attended.ForegroundDriver()
     if name not in BACKENDS:
         raise HtsweepError(f"there is no backend {name!r}", suggest(name, BACKENDS))
     return importlib.import_module(f"htsweep.backends.{name}").create()

@@ -7,29 +7,29 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
-from htsweep.backends.base import Backend, Observation, View
-from htsweep.errors import Finding
+from htsweep.backends.base import Backend, BatchState, JobState
+from htsweep.errors import CheckResult
 from htsweep.store import owner
 from htsweep.store.batch import Batch, Receipt
 
-_ATTENDANT = "attendant"  # a lease of its own, since the batch's lease ends with the submission
+_LEASE_FOLDER = "attendant"  # a lease of its own, since the batch's lease ends with the submission
 
 
-class Attended(Backend):
+class ForegroundDriver(Backend):
     def render(self, batch: Batch) -> dict[str, str]:
         return {}
 
     def submit(self, batch: Batch) -> Receipt:
-        owner.claim(batch.folder / _ATTENDANT)
+        owner.acquire(batch.folder / _LEASE_FOLDER)
         return Receipt()
 
-    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
-        leases = [owner.alive(batch.folder / _ATTENDANT) for batch in batches]
-        return [View(Observation("queued" if alive else "cancelled")) for alive in leases]
+    def poll(self, batches: Sequence[Batch], query_scheduler: bool) -> list[BatchState]:
+        leases = [owner.is_held(batch.folder / _LEASE_FOLDER) for batch in batches]
+        return [BatchState(JobState("queued" if alive else "cancelled")) for alive in leases]
 
-    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
-        owner.release(batch.folder / _ATTENDANT)
+    def cancel(self, batch: Batch, jobs: Collection[int], whole_batch: bool) -> Collection[int]:
+        owner.release(batch.folder / _LEASE_FOLDER)
         return jobs
 
-    def examine(self, batch: Batch) -> Iterable[Finding]:
+    def check(self, batch: Batch) -> Iterable[CheckResult]:
         return ()

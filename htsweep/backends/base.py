@@ -13,35 +13,35 @@ from typing import Any, ClassVar
 from htsweep import whoami
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.errors import Finding, HtsweepError
+from htsweep.errors import CheckResult, HtsweepError
 from htsweep.store.batch import Batch, Receipt
-from htsweep.values import LIVE, Wanted
-from htsweep.values import Observation as Observation
+from htsweep.values import ACTIVE_STATES, RunRequest
+from htsweep.values import JobState as JobState
 
 TAIL_BYTES = 65536
-HELD_FOR_ROOM = "the outputs would not fit"  # a hold reason: queued jobs are recognised by this exact text
+HELD_FOR_DISK_SPACE = "the outputs would not fit"  # a hold reason: queued jobs are recognised by this exact text
 
 
 @dataclass
-class View:
+class BatchState:
     """The state of a batch according to its scheduler.
 
     If `other_jobs` has the state `new`, the scheduler certainly never received the batch.
     """
 
-    others: Observation  # the state of every job that is not in `jobs`
-    jobs: dict[int, Observation] = field(default_factory=dict)
+    other_jobs: JobState  # the state of every job that is not in `jobs`
+    jobs: dict[int, JobState] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     unconfirmed: bool = False  # the scheduler may never have received the batch, and could not be asked
-    unsent: bool = False  # `Backend.submit_pending` has work to do
-    unfetched: dict[int, Observation] = field(default_factory=dict)  # final states that await `Backend.fetch`
+    needs_submit: bool = False  # `Backend.submit_pending` has work to do
+    unfetched: dict[int, JobState] = field(default_factory=dict)  # final states that await `Backend.fetch`
 
-    def of(self, job: int) -> Observation:
-        return self.jobs.get(job, self.others)
+    def job_state(self, job: int) -> JobState:
+        return self.jobs.get(job, self.other_jobs)
 
-    def live(self, batch: Batch) -> bool:
+    def is_active(self, batch: Batch) -> bool:
         """Return whether any job is queued, running or held."""
-        return any(self.of(job).state in LIVE for job in range(len(batch.jobs)))
+        return any(self.job_state(job).state in ACTIVE_STATES for job in range(len(batch.jobs)))
 
 
 class Backend(ABC):
@@ -50,14 +50,14 @@ class Backend(ABC):
     Jobs are identified by their index in `Batch.jobs`.
     """
 
-    foreground: ClassVar[bool] = False  # `submit` returns only when the runs have finished
-    uses_site: ClassVar[bool] = False  # the whole site profile applies, not only this backend's section
-    shares_disk: ClassVar[bool] = False  # jobs write directly to the sweep's folder
-    time_setting: ClassVar[str] = ""  # the setting that raises the scheduler's own time limit
-    has_image: ClassVar[bool] = False  # jobs run in a container even if `environment` names none
-    wakes: ClassVar[bool] = False  # it runs `controller_command` for a waiting batch
-    holds: ClassVar[bool] = False  # it implements `hold` and `release`
-    peeks: ClassVar[str] = ""  # the program that `fetch_progress` calls, if it is implemented
+    runs_in_foreground: ClassVar[bool] = False  # `submit` returns only when the runs have finished
+    uses_site_profile: ClassVar[bool] = False  # the whole site profile applies, not only this backend's section
+    shares_filesystem: ClassVar[bool] = False  # jobs write directly to the sweep's folder
+    time_limit_setting: ClassVar[str] = ""  # the setting that raises the scheduler's own time limit
+    has_default_image: ClassVar[bool] = False  # jobs run in a container even if `environment` names none
+    has_controller_job: ClassVar[bool] = False  # it runs `controller_command` for a waiting batch
+    can_hold: ClassVar[bool] = False  # it implements `hold` and `release`
+    progress_tool: ClassVar[str] = ""  # the program that `fetch_progress` calls, if it is implemented
 
     @abstractmethod
     def render(self, batch: Batch) -> dict[str, str]:
@@ -77,7 +77,7 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
+    def poll(self, batches: Sequence[Batch], query_scheduler: bool) -> list[BatchState]:
         """Return the state of each batch, in order, without submitting or writing anything.
 
         Args:
@@ -86,7 +86,7 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
+    def cancel(self, batch: Batch, jobs: Collection[int], whole_batch: bool) -> Collection[int]:
         """Stop jobs whose runs are already marked as cancelled.
 
         Args:
@@ -99,47 +99,49 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def examine(self, batch: Batch) -> Iterable[Finding]:
+    def check(self, batch: Batch) -> Iterable[CheckResult]:
         """Check whether the batch could run, without submitting it. `htsweep doctor` prints the results."""
 
     # Optional methods
 
-    def is_here(self, batch: Batch) -> bool:
+    def is_in_this_queue(self, batch: Batch) -> bool:
         """Return whether this machine submits to the queue that holds the batch."""
         return batch.host == whoami.host()
 
-    def fetch(self, batch: Batch, state: View) -> View:
+    def fetch(self, batch: Batch, state: BatchState) -> BatchState:
         """Copy back the outputs of finished jobs, clean up, and return the updated state. Start no jobs."""
         return state
 
-    def send_more(self, batch: Batch, state: View) -> None:
+    def submit_pending(self, batch: Batch, state: BatchState) -> None:
         """Submit the jobs that are not in the queue yet. Called only if `state.needs_submit` is set."""
         raise NotImplementedError
 
-    def settled(self, project: Project, settings: Settings) -> Settings:
+    def resolve_settings(self, project: Project, settings: Settings) -> Settings:
         """Return the settings to store with a batch, with values that can change later, such as image tags, fixed."""
         return settings
 
-    def apart(self, project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[Sequence[Wanted]]:
+    def split_runs(
+        self, project: Project, settings: Settings, runs: Sequence[RunRequest]
+    ) -> list[Sequence[RunRequest]]:
         """Split runs into groups that need separate batches. The group most likely to be refused comes first."""
         return [runs]
 
-    def make_way(self, batch: Batch) -> Iterable[Finding]:
+    def handle_orphaned_jobs(self, batch: Batch) -> Iterable[CheckResult]:
         """Deal with active jobs of a deleted sweep that had the same folder. Called before a sweep's first batch."""
         return ()
 
-    def can_run(self, container: str) -> bool:
+    def can_run_container(self, container: str) -> bool:
         return True
 
-    def pause(self, batch: Batch) -> float:
+    def poll_interval(self, batch: Batch) -> float:
         """Return the number of seconds to wait between two polls of an active batch."""
         return 0.5
 
-    def starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
+    def job_starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
         """Return (job, machine, start time, end time) for each finished job start in the scheduler's log."""
         return ()
 
-    def aliases(self, batch: Batch) -> dict[str, list[int]]:
+    def scheduler_ids(self, batch: Batch) -> dict[str, list[int]]:
         """Return the jobs behind each of the scheduler's own ids, so that commands can accept those ids."""
         return {}
 
@@ -147,11 +149,11 @@ class Backend(ABC):
         """Return the end of a running job's "out" or "err" stream, if it is not in the results folder yet."""
         return None
 
-    def peek(self, batch: Batch, job: int) -> bytes:
+    def fetch_progress(self, batch: Batch, job: int) -> bytes:
         """Return the progress report of a running job that cannot deliver it. Requires `progress_tool`."""
         raise NotImplementedError
 
-    def hurry(self, batch: Batch, jobs: Collection[int]) -> None:
+    def kill_now(self, batch: Batch, jobs: Collection[int]) -> None:
         """Kill running jobs without a grace period. Called before `cancel`."""
         return
 
@@ -170,11 +172,11 @@ class Backend(ABC):
         """Return the files of a one-job batch for `open_shell`, as `render` does for `submit`."""
         return self.render(batch)
 
-    def shell(self, batch: Batch) -> None:
+    def open_shell(self, batch: Batch) -> None:
         """Open an interactive shell in the sandbox of the batch's job. Return once its outbox is copied back."""
         raise HtsweepError(f"the {batch.backend} backend has no interactive jobs", "use --backend local")
 
-    def section_from(self, options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any] | None:
+    def convert_launcher_options(self, options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[str, Any] | None:
         """Convert the keyword options and remote mounts of `sweep_function` to this backend's section of the settings.
 
         Return None if the backend supports neither.
@@ -182,12 +184,12 @@ class Backend(ABC):
         return None
 
 
-def queue_name(batch: Batch) -> str:
+def scheduler_job_name(batch: Batch) -> str:
     """Return the sweep's name with only the characters that are safe in a scheduler's job name."""
     return re.sub(r"[^\w.+-]", "_", batch.sweep, flags=re.A)
 
 
-def wake_command(batch: Batch, seconds: int | None = None) -> list[str]:
+def controller_command(batch: Batch, seconds: int | None = None) -> list[str]:
     """Return the command that a batch's controller job runs. It exits with EXIT_NOT_YET if it must run again.
 
     `seconds` overrides the time that a search may spend reading results.

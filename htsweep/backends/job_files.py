@@ -10,50 +10,50 @@ from pathlib import Path
 
 from htsweep import units, whoami
 from htsweep.store import digests
-from htsweep.store.batch import Batch, Staged
+from htsweep.store.batch import Batch, StagedFile
 from htsweep.sweeps import seeds
 from htsweep.values import Run
 from htsweep.worker import JOB_FORMAT, spec
-from htsweep.worker.outbox import ended_name
+from htsweep.worker.outbox import job_statuses_name
 
 JOBS_PER_FILE = 100
-HURRIED_GRACE = 5  # seconds of grace if the scheduler kills a job soon after asking it to stop
+SHORT_GRACE = 5  # seconds of grace if the scheduler kills a job soon after asking it to stop
 
 
 @dataclass(frozen=True)
-class Hosting:
+class SchedulerFeatures:
     """What the scheduler does for a job. The worker does everything else."""
 
-    places_nodes: bool = True  # it starts a worker on each node of a multi-node run
-    checkpoints: bool = False  # it keeps a job's checkpoint and restarts the job
-    retries: bool = False
+    starts_nodes: bool = True  # it starts a worker on each node of a multi-node run
+    keeps_checkpoints: bool = False  # it keeps a job's checkpoint and restarts the job
+    retries_jobs: bool = False
     time_limit: float = 0  # seconds after which the worker stops, ahead of the scheduler's own limit
     secret_variables: Sequence[str] | None = None  # the secrets that it sets as variables, instead of a file
-    large: spec.LargeResults | None = None
-    route: spec.Route = ""  # how a running job can write to the sweep's folder
-    patience: float = HURRIED_GRACE  # the longest grace period that it allows a job that it stops
-    signals_all: bool = False  # it stops a job by sending SIGCONT and SIGTERM to every process
+    large_results: spec.LargeResults | None = None
+    report_route: spec.ReportRoute = ""  # how a running job can write to the sweep's folder
+    max_grace: float = SHORT_GRACE  # the longest grace period that it allows a job that it stops
+    signals_all_processes: bool = False  # it stops a job by sending SIGCONT and SIGTERM to every process
     own_cgroup: bool = False  # it may kill a single process of a job that runs out of memory
 
-    def files(self, batch: Batch) -> list[Staged]:
+    def files_to_transfer(self, batch: Batch) -> list[StagedFile]:
         return [file for file in batch.payload.files if file.role != "secrets" or self.secret_variables is None]
 
 
-def name(job: int) -> str:
+def file_name(job: int) -> str:
     return f"jobs-{job // JOBS_PER_FILE}.txt"
 
 
-def job_log(batch: Batch, job: int | str, stream: str) -> Path:
+def job_log_path(batch: Batch, job: int | str, stream: str) -> Path:
     """Return the path of the job's own output stream, which is empty unless the job failed outside any run."""
     return batch.folder / "jobs" / f"{job}.{stream}"
 
 
-def fetched_as(url: str) -> str:
+def url_file_name(url: str) -> str:
     """Return the file name that an input URL gets in the sandbox."""
     return url.partition("?")[0].rstrip("/").rpartition("/")[2]
 
 
-def max_log(batch: Batch) -> int:
+def max_log_bytes(batch: Batch) -> int:
     """Return the size limit of a log in bytes, or 0 for none. A log that holds the metric is never truncated."""
     metric = batch.settings.metric
     return 0 if metric.pattern and not metric.file else int(batch.settings.max_log * units.GB)
@@ -65,45 +65,45 @@ def longest_job_timeout(batch: Batch) -> float:
     return max(map(sum, timeouts)) if all(map(all, timeouts)) else 0
 
 
-def _live(batch: Batch) -> spec.LiveSpec:
+def _progress_step(batch: Batch) -> spec.LiveSpec:
     settings, metric = batch.settings, batch.settings.metric
     parallel_jobs = min(len(batch.jobs), settings.max_parallel or len(batch.jobs))
     return {
         "kind": "live",
         "interval": max(settings.live_interval, 1),
-        "spacing": max(settings.live_interval, 1, parallel_jobs / digests.A_SECOND),
+        "spacing": max(settings.live_interval, 1, parallel_jobs / digests.MAX_REPORTS_PER_SECOND),
         "metric": {"name": metric.name, "file": metric.file, "step": metric.step, "pattern": metric.pattern},
     }
 
 
-def _shared_steps(batch: Batch, features: Hosting) -> list[spec.StepSpec]:
+def _shared_steps(batch: Batch, features: SchedulerFeatures) -> list[spec.StepSpec]:
     settings = batch.settings
     steps: list[spec.StepSpec] = []
     if settings.nodes > 1:
         key = hashlib.sha256(f"{batch.token}{batch.created}".encode()).hexdigest()[:16]
-        steps.append(spec.NodesSpec(kind="nodes", count=settings.nodes, key=key, spawn=not features.places_nodes))
+        steps.append(spec.NodesSpec(kind="nodes", count=settings.nodes, key=key, spawn=not features.starts_nodes))
     steps.append(spec.UnpackSpec(kind="unpack"))
     built_by_htsweep = batch.payload.file("archive") and not settings.environment.archive
     if lines := [*([". ../env/bin/activate"] if built_by_htsweep else []), *settings.setup]:
         steps.append(spec.SetupSpec(kind="setup", lines=lines))
     if batch.payload.leftovers:
         steps.append(spec.LeftoversSpec(kind="leftovers", names=list(batch.payload.leftovers)))
-    if features.route and settings.live_interval:
-        steps.append(_live(batch))
+    if features.report_route and settings.live_interval:
+        steps.append(_progress_step(batch))
     return steps
 
 
-def _resume(batch: Batch, run: Run) -> list[spec.StepSpec]:
+def _resume_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
     """Return the run's resume step, if it needs one.
 
     The run's own earlier attempt comes first, because it already contains whatever came from another run.
     """
     settings = batch.settings
-    tarballs = [batch.earlier(run.number)] if run.number in batch.resumed else []
-    tarballs += [batch.tarball_of(run_input) for run_input in run.command.inputs if run_input.resume]
+    tarballs = [batch.resume_link(run.number)] if run.number in batch.resumed else []
+    tarballs += [batch.input_tarball(run_input) for run_input in run.command.inputs if run_input.resume]
     if not (tarballs or settings.resume_args):
         return []
-    arguments = seeds.arguments(run, (), settings.resume_args) if settings.resume_args else []
+    arguments = seeds.run_arguments(run, (), settings.resume_args) if settings.resume_args else []
     step: spec.ResumeSpec = {
         "kind": "resume",
         "tarball": str(tarballs[0]) if tarballs else "",
@@ -113,53 +113,53 @@ def _resume(batch: Batch, run: Run) -> list[spec.StepSpec]:
     return [step]
 
 
-def _own_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
+def _run_steps(batch: Batch, run: Run) -> list[spec.StepSpec]:
     settings = batch.settings
     steps: list[spec.StepSpec] = []
     for run_input in run.command.inputs:
         steps.append(
             spec.PickSpec(kind="pick", input=run_input.role, origin=run_input.name, patterns=list(settings.checkpoint))
         )
-    steps += _resume(batch, run)
+    steps += _resume_steps(batch, run)
     for step_name, service in settings.services.items():
         steps.append(
             spec.ServiceSpec(
                 kind="service",
                 name=step_name,
-                argv=seeds.arguments(run, (), service.command),
+                argv=seeds.run_arguments(run, (), service.command),
                 ready=service.ready,
                 ready_timeout=service.ready_timeout,
                 elsewhere=None,
             )
         )
     if settings.then:
-        commands = {step_name: seeds.arguments(run, (), argv) for step_name, argv in settings.then.items()}
+        commands = {step_name: seeds.run_arguments(run, (), argv) for step_name, argv in settings.then.items()}
         steps.append(spec.FollowUpSpec(kind="follow_up", commands=commands, patterns=list(settings.checkpoint)))
     return steps
 
 
-def _run(batch: Batch, run: Run) -> spec.RunSpec:
-    staged, urls = batch.own_inputs(run)
+def _run_spec(batch: Batch, run: Run) -> spec.RunSpec:
+    staged, urls = batch.per_run_inputs(run)
     return {
         "run": run.number,
         "seed": run.seed,
-        "argv": seeds.arguments(run, batch.settings.seed_args),
+        "argv": seeds.run_arguments(run, batch.settings.seed_args),
         "cpus": run.command.resources.cpus,
         "gpus": run.command.resources.gpus,
         "timeout": batch.timeout(run),
-        "inputs": {run_input.role: str(batch.tarball_of(run_input)) for run_input in run.command.inputs},
+        "inputs": {run_input.role: str(batch.input_tarball(run_input)) for run_input in run.command.inputs},
         "files": [str(batch.project.root / file.path) for file in staged],
-        "links": list(map(fetched_as, urls)),
-        "values": run.command.remarks,
-        "steps": _own_steps(batch, run),
+        "links": list(map(url_file_name, urls)),
+        "values": run.command.annotations,
+        "steps": _run_steps(batch, run),
     }
 
 
-def runs(batch: Batch, job: int) -> list[spec.RunSpec]:
-    return [_run(batch, run) for run in batch.jobs[job]]
+def run_specs(batch: Batch, job: int) -> list[spec.RunSpec]:
+    return [_run_spec(batch, run) for run in batch.jobs[job]]
 
 
-def header(batch: Batch, features: Hosting) -> spec.Header:
+def make_header(batch: Batch, features: SchedulerFeatures) -> spec.JobHeader:
     """Return the settings that all jobs of the batch share."""
     settings, payload = batch.settings, batch.payload
     # The worker measures the code and the inputs itself.
@@ -170,49 +170,49 @@ def header(batch: Batch, features: Hosting) -> spec.Header:
         "batch": batch.number,
         "stamp": batch.stamp,
         "user": whoami.user(),
-        "files": [(file.role, file.name) for file in features.files(batch)],
-        "links": list(map(fetched_as, payload.urls)),
+        "files": [(file.role, file.name) for file in features.files_to_transfer(batch)],
+        "links": list(map(url_file_name, payload.urls)),
         "imports": list(payload.imports),
         "python": payload.python if payload.packages else "",
-        "environment_bytes": payload.footprint - sum(file.unpacked for file in project_files),
+        "environment_bytes": payload.disk_bytes - sum(file.unpacked for file in project_files),
         "env": settings.env,
         "secret_variables": list(features.secret_variables or ()),
         "steps": _shared_steps(batch, features),
         "outputs": None if settings.outputs is None else list(settings.outputs),
         "max_outputs": int(settings.max_outputs * units.GB),
-        "max_log": max_log(batch),
+        "max_log": max_log_bytes(batch),
         "metric_file": settings.metric.file,
         "private": batch.is_private,
-        "large": features.large,
+        "large": features.large_results,
         "grace": settings.grace,
-        "grace_if_stopped": min(settings.grace, features.patience),
-        "route": features.route,
+        "grace_if_stopped": min(settings.grace, features.max_grace),
+        "route": features.report_route,
         "job_timeout": features.time_limit,
         "retries": settings.retries,
-        "scheduler_retries": features.retries,
+        "scheduler_retries": features.retries_jobs,
         "checkpoint_every": settings.checkpoint_every,
         "max_checkpoints": settings.recovery.max_checkpoints,
-        "scheduler_checkpoints": features.checkpoints,
-        "signals_all": features.signals_all,
+        "scheduler_checkpoints": features.keeps_checkpoints,
+        "signals_all": features.signals_all_processes,
         "own_cgroup": features.own_cgroup,
     }
 
 
-def text(batch: Batch, shared_header: spec.Header, first_job: int, jobs: list[list[spec.RunSpec]]) -> str:
+def format_file(batch: Batch, shared_header: spec.JobHeader, first_job: int, jobs: list[list[spec.RunSpec]]) -> str:
     """Return the text of a job file: the preferred Python, the header, and one line for each job."""
     lines = [{**shared_header, "first_job": first_job}, *jobs]
     return "\n".join([batch.payload.python, *map(json.dumps, lines), ""])
 
 
-def render(batch: Batch, features: Hosting) -> dict[str, str]:
+def render(batch: Batch, features: SchedulerFeatures) -> dict[str, str]:
     """Return the batch's job files, and for packed jobs an empty list of the runs that have finished."""
-    shared_header = header(batch, features)
+    shared_header = make_header(batch, features)
     jobs = range(len(batch.jobs))
     files = {}
     for first_job in jobs[::JOBS_PER_FILE]:
-        specs = [runs(batch, job) for job in jobs[first_job : first_job + JOBS_PER_FILE]]
-        files[f"jobs/{name(first_job)}"] = text(batch, shared_header, first_job, specs)
-    if features.route and len(batch.runs) > len(batch.jobs):
+        specs = [run_specs(batch, job) for job in jobs[first_job : first_job + JOBS_PER_FILE]]
+        files[f"jobs/{file_name(first_job)}"] = format_file(batch, shared_header, first_job, specs)
+    if features.report_route and len(batch.runs) > len(batch.jobs):
         for job in jobs:
-            files[f"jobs/{Path(ended_name(batch.number, job)).name}"] = "[]"
+            files[f"jobs/{Path(job_statuses_name(batch.number, job)).name}"] = "[]"
     return files

@@ -15,15 +15,15 @@ from typing import IO, Any
 
 from htsweep import units
 from htsweep.backends import job_files
-from htsweep.backends.base import Backend, Observation, View
-from htsweep.backends.sandbox import furnish, image, runner, unreachable
-from htsweep.errors import Finding, HtsweepError
-from htsweep.progress import bar
+from htsweep.backends.base import Backend, BatchState, JobState
+from htsweep.backends.sandbox import check_input_urls, container_image, create_sandbox, find_container_runtime
+from htsweep.errors import CheckResult, HtsweepError
+from htsweep.progress import progress_bar
 from htsweep.store import owner
 from htsweep.store.batch import Batch, Receipt
 
 
-def slots(batch: Batch) -> int:
+def count_slots(batch: Batch) -> int:
     """Return how many jobs to run at once, given the cores and memory. GPU jobs run one at a time without -p."""
     if batch.settings.max_parallel:
         return min(batch.settings.max_parallel, len(batch.jobs))
@@ -37,35 +37,35 @@ def slots(batch: Batch) -> int:
     return max(1, min(by_cores, by_memory, len(batch.jobs)))
 
 
-class _Slots:
+class _WorkerPool:
     """Worker processes that each read job numbers from stdin, run the jobs, and print their exit statuses."""
 
     def __init__(self, batch: Batch, scratch: Path, errors: IO[bytes]) -> None:
         self.batch, self.scratch, self.errors = batch, scratch, errors
-        self.size = slots(batch)
+        self.size = count_slots(batch)
         self.selector = selectors.DefaultSelector()
         self.workers: list[Any] = []  # every worker that was started, including dead ones
         self.idle: list[Any] = []
         self.busy: dict[Any, int] = {}  # the job that each busy worker is running
 
-    def has_room(self) -> bool:
+    def has_free_slot(self) -> bool:
         return len(self.busy) < self.size
 
     def start(self, job: int) -> None:
-        worker = self.idle.pop() if self.idle else self._open()
+        worker = self.idle.pop() if self.idle else self._start_worker()
         self.busy[worker] = job
         with suppress(BrokenPipeError):
-            worker.stdin.write(f"jobs/{job_files.name(job)} {job}\n".encode())
+            worker.stdin.write(f"jobs/{job_files.file_name(job)} {job}\n".encode())
 
-    def _open(self) -> Any:
+    def _start_worker(self) -> Any:
         sandbox, pipe = self.scratch / str(len(self.workers)), subprocess.PIPE
-        command = [*furnish(self.batch, sandbox), f"jobs/{job_files.name(0)}", "-"]
+        command = [*create_sandbox(self.batch, sandbox), f"jobs/{job_files.file_name(0)}", "-"]
         # In a session of its own, a worker gets Ctrl-C only from us, so it stops its program exactly once.
         worker: Any = subprocess.Popen(
             command, cwd=sandbox, stdin=pipe, stdout=pipe, stderr=self.errors, bufsize=0, start_new_session=True
         )
         self.workers.append(worker)
-        owner.claim(self.batch.folder, *(process.pid for process in self.workers))
+        owner.acquire(self.batch.folder, *(process.pid for process in self.workers))
         self.selector.register(worker.stdout, selectors.EVENT_READ, worker)
         return worker
 
@@ -96,58 +96,58 @@ class _Slots:
 
 
 @contextmanager
-def _slots(batch: Batch) -> Iterator[_Slots]:
+def _worker_pool(batch: Batch) -> Iterator[_WorkerPool]:
     """Yield a pool of workers. On exit, stop every worker and remove the sandboxes."""
     with (
         tempfile.TemporaryDirectory(prefix="htsweep-") as scratch,
-        open(job_files.job_log(batch, "worker", "err"), "ab") as errors,
-        closing(_Slots(batch, Path(scratch), errors)) as pool,
+        open(job_files.job_log_path(batch, "worker", "err"), "ab") as errors,
+        closing(_WorkerPool(batch, Path(scratch), errors)) as pool,
     ):
         yield pool
 
 
-class Local(Backend):
-    foreground = shares_disk = True
+class LocalBackend(Backend):
+    runs_in_foreground = shares_filesystem = True
 
     def render(self, batch: Batch) -> dict[str, str]:
-        for result in self.examine(batch):
+        for result in self.check(batch):
             if result.level == "error":
                 raise HtsweepError(result.text, result.fix)
-        return job_files.render(batch, job_files.Hosting(places_nodes=False, route="disk"))
+        return job_files.render(batch, job_files.SchedulerFeatures(starts_nodes=False, report_route="disk"))
 
-    def examine(self, batch: Batch) -> Iterator[Finding]:
-        if image(batch) and not runner(image(batch)):
+    def check(self, batch: Batch) -> Iterator[CheckResult]:
+        if container_image(batch) and not find_container_runtime(container_image(batch)):
             fix = "install one, or submit without the container: -s environment.container="
-            yield Finding(
+            yield CheckResult(
                 "error", "a container needs apptainer; a docker:// image can also use a working docker or podman", fix
             )
-        yield from unreachable(batch)
-        yield Finding("ok", f"this machine runs {slots(batch)} of these jobs at a time")
+        yield from check_input_urls(batch)
+        yield CheckResult("ok", f"this machine runs {count_slots(batch)} of these jobs at a time")
 
-    def can_run(self, container: str) -> bool:
-        return runner(container) is not None
+    def can_run_container(self, container: str) -> bool:
+        return find_container_runtime(container) is not None
 
-    def shell(self, batch: Batch) -> None:
+    def open_shell(self, batch: Batch) -> None:
         with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:
-            command = furnish(batch, Path(scratch), terminal=os.isatty(0))
-            subprocess.call([*command, f"jobs/{job_files.name(0)}", "shell"], cwd=scratch)
+            command = create_sandbox(batch, Path(scratch), terminal=os.isatty(0))
+            subprocess.call([*command, f"jobs/{job_files.file_name(0)}", "shell"], cwd=scratch)
 
     def submit(self, batch: Batch) -> Receipt:
         pending = iter(range(len(batch.jobs)))
         with (
-            _slots(batch) as pool,
+            _worker_pool(batch) as pool,
             open(batch.folder / "journal.txt", "a", buffering=1) as journal,
-            bar(what=batch.sweep, total=len(batch.runs), delay=0.2) as progress,
+            progress_bar(batch.runs, description=batch.sweep, delay=0.2) as progress,
         ):
             failed = 0
             while True:
-                while pool.has_room() and (job := next(pending, None)) is not None:
+                while pool.has_free_slot() and (job := next(pending, None)) is not None:
                     journal.write(f"{job} started {time.time():.0f}\n")
                     pool.start(job)
                 if not pool.busy:
                     return Receipt()
                 statuses = pool.wait(2)
-                if not batch.anchor.exists():
+                if not batch.token_folder.exists():
                     raise HtsweepError(
                         f"{batch.results} was deleted, so its unfinished runs were stopped", "submit again"
                     )
@@ -159,14 +159,14 @@ class Local(Backend):
                     progress.update(len(batch.jobs[job]))
                 owner.renew(batch.folder)
 
-    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
-        return [self._view(batch) for batch in batches]
+    def poll(self, batches: Sequence[Batch], query_scheduler: bool) -> list[BatchState]:
+        return [self._read_journal(batch) for batch in batches]
 
-    def _view(self, batch: Batch) -> View:
+    def _read_journal(self, batch: Batch) -> BatchState:
         """Read the batch's state from its journal."""
-        is_active = owner.alive(batch.folder)
-        interrupted = Observation("cancelled", detail="interrupted")
-        state = View(Observation("queued") if is_active else interrupted)
+        is_active = owner.is_held(batch.folder)
+        interrupted = JobState("cancelled", detail="interrupted")
+        state = BatchState(JobState("queued") if is_active else interrupted)
         journal = batch.folder / "journal.txt"
         *lines, partial_line = journal.read_text("ascii", "replace").split("\n") if journal.exists() else [""]
         entries = [re.fullmatch(r"(\d+) (started|ended) (-?\d+)", line) for line in lines]
@@ -176,15 +176,15 @@ class Local(Backend):
             )
         for job, event, value in (entry.groups() for entry in entries if entry):
             if event == "ended":
-                state.jobs[int(job)] = Observation("done", exit_code=int(value), starts=1)
+                state.jobs[int(job)] = JobState("done", exit_code=int(value), starts=1)
             else:
-                running = Observation("running", since=float(value))
+                running = JobState("running", since=float(value))
                 state.jobs[int(job)] = (running if is_active else interrupted)._replace(starts=1)
         return state
 
-    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
+    def cancel(self, batch: Batch, jobs: Collection[int], whole_batch: bool) -> Collection[int]:
         """Do nothing: local workers read the batch's list of cancelled runs and stop those runs themselves."""
         return range(len(batch.jobs))
 
 
-create = Local
+create = LocalBackend

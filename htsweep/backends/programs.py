@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from htsweep.errors import NoAnswer, SchedulerError
+from htsweep.errors import SchedulerError, SchedulerNoAnswer
 from htsweep.store import owner
 
 
@@ -16,7 +16,7 @@ def run(
     missing_hint: str,
     *,
     cwd: Path | None = None,
-    owning: Path | None = None,
+    lease_folder: Path | None = None,
     env: dict[str, str] | None = None,
 ) -> tuple[int, str, str]:
     """Run a tool and return its exit status, stdout and stderr.
@@ -26,15 +26,17 @@ def run(
     """
     if not shutil.which(argv[0]):
         raise SchedulerError(f"{argv[0]} is not on PATH", missing_hint)
-    gate = ["sh", "-c", 'read -r go && exec "$@"', "sh"] if owning else []
+    gate = ["sh", "-c", 'read -r go && exec "$@"', "sh"] if lease_folder else []
     pipe = subprocess.PIPE
     with subprocess.Popen(gate + argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe) as process:
         try:
-            if owning:
-                owner.claim(owning, process.pid)
-            out, err = process.communicate(b"go\n" if owning else b"", timeout)
+            if lease_folder:
+                owner.acquire(lease_folder, process.pid)
+            out, err = process.communicate(b"go\n" if lease_folder else b"", timeout)
         except subprocess.TimeoutExpired:
-            raise NoAnswer(f"{argv[0]} had no answer after {timeout:g} s", "try again in a few minutes") from None
+            raise SchedulerNoAnswer(
+                f"{argv[0]} had no answer after {timeout:g} s", "try again in a few minutes"
+            ) from None
         finally:
             process.kill()
     return process.returncode, out.decode(errors="replace"), err.decode(errors="replace")

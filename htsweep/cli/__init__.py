@@ -13,11 +13,11 @@ import sys
 
 from htsweep import __version__
 from htsweep.cli import analysis, best, db, environment, housekeeping, launch, listing, monitor, results, versions
-from htsweep.cli.parsing import Commands, Usage, add_host
+from htsweep.cli.parsing import GroupHelp, Subcommands, add_host
 from htsweep.names import HOST_VARIABLE
 
 # With a host, these commands still run on this machine. They download the metrics that they need.
-DRAWN_HERE = (analysis.table, analysis.plot, analysis.compare, analysis.report, best.best)
+LOCAL_ANALYSIS_COMMANDS = (analysis.table, analysis.plot, analysis.compare, analysis.report, best.best)
 EXAMPLE = """example:
   python generate_commands.py   # writes commands/train.txt
   htsweep submit train 10       # 10 seeds of each line
@@ -30,7 +30,7 @@ _DISK_HINTS = {
 }
 
 
-def parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     """Build the argument parser for all commands."""
     top = argparse.ArgumentParser(
         prog="htsweep",
@@ -41,17 +41,17 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"htsweep {__version__}")
     add_host(top)
-    commands = Commands(top)
-    launch.register(commands)
-    monitor.register(commands)
-    results.register(commands)
-    analysis.register(commands)
-    best.register(commands)
-    versions.register(commands)
-    housekeeping.register(commands)
-    environment.register(commands)
-    listing.register(commands)
-    db.register(commands)
+    commands = Subcommands(top)
+    launch.add_submit_commands(commands)
+    monitor.add_status_commands(commands)
+    results.add_collect_command(commands)
+    analysis.add_analysis_commands(commands)
+    best.add_best_command(commands)
+    versions.add_version_commands(commands)
+    housekeeping.add_housekeeping_commands(commands)
+    environment.add_environment_commands(commands)
+    listing.add_list_commands(commands)
+    db.add_db_commands(commands)
     command = commands.add(
         "completion",
         completion,
@@ -68,7 +68,7 @@ def completion(arguments: argparse.Namespace) -> None:
     print(shellcode(["htsweep"], shell=arguments.shell))
 
 
-def _carry_out(arguments: argparse.Namespace, argv: list[str]) -> int:
+def _run_command(arguments: argparse.Namespace, argv: list[str]) -> int:
     """Run the command on this machine or on the project's host, and return its exit status."""
     if "host" in arguments:
         os.environ[HOST_VARIABLE] = arguments.host or "none"
@@ -77,10 +77,10 @@ def _carry_out(arguments: argparse.Namespace, argv: list[str]) -> int:
         from htsweep.config.project import Project
 
         project = Project.find()
-        if project_host := host.of(project):
+        if project_host := host.load_host(project):
             from htsweep.cli import forwarding
 
-            return forwarding.run(project, project_host, arguments, argv)
+            return forwarding.run_on_host(project, project_host, arguments, argv)
     return arguments.handler(arguments) or 0
 
 
@@ -89,10 +89,10 @@ def _always_runs_locally(arguments: argparse.Namespace) -> bool:
     if handler is versions.provenance:  # a figure, a table or a bundle is a local file
         is_bundle = os.path.isfile(arguments.sweep) and arguments.sweep.endswith((".gz", ".zip"))
         return arguments.run is None or is_bundle
-    return isinstance(handler, Usage) or handler in (completion, launch.init, *DRAWN_HERE)
+    return isinstance(handler, GroupHelp) or handler in (completion, launch.init, *LOCAL_ANALYSIS_COMMANDS)
 
 
-def in_words(error: OSError) -> tuple[str, str]:
+def describe_os_error(error: OSError) -> tuple[str, str]:
     """Return a message and a hint for an error of the operating system."""
     place = f"{error.filename}: " if error.filename else ""
     if error.errno in (errno.ENOENT, errno.ESTALE) and "/results/" in place:
@@ -106,31 +106,31 @@ def main(argv: list[str] | None = None) -> int:
     if "_ARGCOMPLETE" in os.environ:  # the shell is asking for completions
         import argcomplete
 
-        argcomplete.autocomplete(parser())
+        argcomplete.autocomplete(build_parser())
     gc.set_threshold(1_000_000)  # a large sweep is many small objects, and none of them is in a cycle
     if argv is None:
         argv = sys.argv[1:]
-    arguments = parser().parse_args(argv)
+    arguments = build_parser().parse_args(argv)
     from htsweep.cli import screen
     from htsweep.errors import HtsweepError
 
     screen.set_up()
     try:
-        exit_status = _carry_out(arguments, argv)
+        exit_status = _run_command(arguments, argv)
         sys.stdout.flush()
         gc.freeze()  # saves a last garbage collection at exit, a tenth of a short command's time
         return exit_status
     except HtsweepError as error:
-        screen.error(str(error), error.hint)
+        screen.print_error(str(error), error.hint)
         return error.exit_status
     except BrokenPipeError:  # the reader, such as head, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
-        screen.error(*in_words(error))
+        screen.print_error(*describe_os_error(error))
         return 2
     except KeyboardInterrupt:
-        screen.error("interrupted", "no finished run is lost; run the same command again to continue")
+        screen.print_error("interrupted", "no finished run is lost; run the same command again to continue")
         return 130
 
 

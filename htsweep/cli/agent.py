@@ -28,25 +28,25 @@ from htsweep.cli import screen
 from htsweep.errors import HtsweepError
 from htsweep.files import state_folder, write_text
 from htsweep.hosts import listing, messages
-from htsweep.hosts.copy import Copy
-from htsweep.hosts.messages import Answer, Offer, Request
-from htsweep.names import PYTHON_VARIABLE, SENT_VARIABLE
+from htsweep.hosts.copy import HostCopy
+from htsweep.hosts.messages import HostAnswer, HostRequest, UploadOffer
+from htsweep.names import PYTHON_VARIABLE, UPLOADED_VARIABLE
 from htsweep.progress import log
 
 
-class Agent:
+class HostAgent:
     """The request handlers. A request's `verb` names the method, which takes the body and returns the result."""
 
-    def __init__(self, request: Request, scratch: Path) -> None:
-        self.request, self.copy, self.scratch = request, Copy(request), scratch
+    def __init__(self, request: HostRequest, scratch: Path) -> None:
+        self.request, self.copy, self.scratch = request, HostCopy(request), scratch
 
-    def enter(self) -> None:
+    def enter_working_folder(self) -> None:
         """Change to the folder of the copy that matches the user's working folder."""
         inside = self.copy.root / self.request.inside
         inside.mkdir(parents=True, exist_ok=True)
         os.chdir(inside)
 
-    def as_the_user(self) -> None:
+    def set_up_user_environment(self) -> None:
         """Put the uploaded secrets into the environment, and make jobs use the login's Python, not htsweep's own."""
         if self.request.secrets:
             path = state_folder() / self.request.secrets
@@ -54,7 +54,7 @@ class Agent:
             path.unlink()
         if not self.request.stages:
             return
-        os.environ[SENT_VARIABLE] = "1"
+        os.environ[UPLOADED_VARIABLE] = "1"
         python = shutil.which("python3")
         version_check = "import sys; sys.exit(sys.version_info < (3, 7))"
         if python and subprocess.call([python, "-IS", "-c", version_check]) == 0:
@@ -62,15 +62,15 @@ class Agent:
 
     def offer(self, body: Any) -> object:
         """Return which of the offered files the host needs. If it needs none, apply the offer at once."""
-        offer = messages.as_a(Offer, body)
-        wants = self.copy.wants(offer)
-        if wants.is_content:
-            self.copy.take(offer)
+        offer = messages.convert(UploadOffer, body)
+        wants = self.copy.find_needed(offer)
+        if wants.is_up_to_date:
+            self.copy.apply_offer(offer)
         return wants
 
     def take(self, body: Any) -> None:
         """Put the uploaded files in place."""
-        self.copy.take(messages.as_a(Offer, body))
+        self.copy.apply_offer(messages.convert(UploadOffer, body))
 
     def secrets(self, values: dict[str, str]) -> str:
         """Store secrets for the next request, whose standard input belongs to the user, and return the file's name."""
@@ -92,34 +92,34 @@ class Agent:
 
     def files(self, _: Any) -> object:
         """Return the copy's folder, and a listing of the files that commands may write there."""
-        return str(self.copy.root), listing.written(self.copy.root, self.copy.received().descriptions)
+        return str(self.copy.root), listing.list_writable_files(self.copy.root, self.copy.read_received().descriptions)
 
     def place(self, sweep: str) -> object:
         """Return where a sweep's results are on the host."""
-        from htsweep.engine.fetching import Place
+        from htsweep.engine.fetching import DownloadPlan
 
-        return Place.of(sweep)
+        return DownloadPlan.for_sweep(sweep)
 
     def metrics(self, body: Any) -> object:
         """Pack the metrics that the local mirror of a sweep lacks."""
         from htsweep.engine import bundling
-        from htsweep.engine.bundles import Question
+        from htsweep.engine.bundles import MirrorRequest
 
-        return bundling.for_a_mirror(messages.as_a(Question, body), self.scratch)
+        return bundling.write_mirror_update(messages.convert(MirrorRequest, body), self.scratch)
 
     def call(self, body: Any) -> object:
         """Call a function of the Python API, and return its encoded result."""
         from htsweep.engine import returning
 
-        self.as_the_user()
+        self.set_up_user_environment()
         value = getattr(htsweep, body["name"])(**body["arguments"])
-        return returning.of(value, dry_run=bool(body["arguments"].get("dry_run")))
+        return returning.encode_result(value, dry_run=bool(body["arguments"].get("dry_run")))
 
 
-class _Notes(logging.Handler):
+class _AnswerLogHandler(logging.Handler):
     """A log handler that adds each message to the answer."""
 
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, answer: HostAnswer) -> None:
         super().__init__()
         self.answer = answer
 
@@ -127,7 +127,7 @@ class _Notes(logging.Handler):
         self.answer.notes.append((record.levelno, record.getMessage()))
 
 
-def _end_with_the_connection() -> None:
+def _exit_on_disconnect() -> None:
     """Interrupt this process when the ssh connection closes.
 
     Without a terminal there is no SIGHUP, so a command that waits would keep running on the access point.
@@ -143,45 +143,45 @@ def _end_with_the_connection() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _prepared(request: Request, scratch: Path) -> Agent:
+def _start_agent(request: HostRequest, scratch: Path) -> HostAgent:
     """Return an agent for the request. Exit with OUT_OF_DATE if the host's sweep files and settings are old."""
-    agent = Agent(request, scratch)
-    if request.descriptions and not agent.copy.has(request.descriptions):
+    agent = HostAgent(request, scratch)
+    if request.descriptions and not agent.copy.has_descriptions(request.descriptions):
         raise SystemExit(messages.OUT_OF_DATE)
     if request.descriptions:
-        agent.enter()
+        agent.enter_working_folder()
     return agent
 
 
-def _guarded(work: Callable[[], Any], answer: Answer) -> None:
+def _capture_result(work: Callable[[], Any], answer: HostAnswer) -> None:
     """Call `work`, and store its result or its error in `answer`."""
     try:
         answer.value = work()
     except HtsweepError as error:
         answer.problem = (str(error), error.hint, error.exit_status)
     except OSError as error:
-        answer.problem = (*cli.in_words(error), HtsweepError.exit_status)
+        answer.problem = (*cli.describe_os_error(error), HtsweepError.exit_status)
 
 
-def _run(request: Request) -> int:
+def _run_command_line(request: HostRequest) -> int:
     """Run a command line for the user, and return its exit status."""
-    answer = Answer()
-    _guarded(lambda: _prepared(request, Path()).as_the_user(), answer)
+    answer = HostAnswer()
+    _capture_result(lambda: _start_agent(request, Path()).set_up_user_environment(), answer)
     if answer.problem:
-        screen.error(*answer.problem[:2])
+        screen.print_error(*answer.problem[:2])
         return answer.problem[2]
     return cli.main(request.words)
 
 
-def _answer(request: Request) -> int:
+def _answer_request(request: HostRequest) -> int:
     """Read a request's body from stdin. Write the answer to stdout, followed by a tarball of any files."""
-    answer, body = Answer(), json.load(sys.stdin)
-    log.handlers = [_Notes(answer)]
+    answer, body = HostAnswer(), json.load(sys.stdin)
+    log.handlers = [_AnswerLogHandler(answer)]
     log.setLevel(logging.INFO)
     with tempfile.TemporaryDirectory(prefix="htsweep-") as scratch:
-        _guarded(lambda: getattr(_prepared(request, Path(scratch)), request.verb)(body), answer)
+        _capture_result(lambda: getattr(_start_agent(request, Path(scratch)), request.verb)(body), answer)
         sys.stdout.flush()
-        sys.stdout.buffer.write(b"\n" + messages.ANSWER + messages.text(answer) + b"\n")
+        sys.stdout.buffer.write(b"\n" + messages.ANSWER_PREFIX + messages.encode(answer) + b"\n")
         if os.listdir(scratch):
             with tarfile.open(fileobj=sys.stdout.buffer, mode="w|gz") as archive:
                 archive.add(scratch, ".")
@@ -189,9 +189,9 @@ def _answer(request: Request) -> int:
 
 
 if __name__ == "__main__":
-    _end_with_the_connection()
+    _exit_on_disconnect()
     with suppress(KeyboardInterrupt):
-        request = messages.of_a_word(sys.argv[1])
-        exit_status = _run(request) if request.verb == "run" else _answer(request)
+        request = messages.decode_request(sys.argv[1])
+        exit_status = _run_command_line(request) if request.verb == "run" else _answer_request(request)
         sys.exit(exit_status or messages.DONE)
     sys.exit(130)

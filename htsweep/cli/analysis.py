@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from htsweep import units
 from htsweep.cli import parsing
-from htsweep.names import BANDS, CENTERS, FORMATS, KINDS
+from htsweep.names import PLOT_BANDS, PLOT_CENTERS, PLOT_KINDS, TABLE_FORMATS
 
 if TYPE_CHECKING:
     from htsweep.results.table import Table
 
-PARAMS: dict[str, Any] = {"action": "append", "default": [], "metavar": "PARAM"}
+REPEATABLE_PARAM: dict[str, Any] = {"action": "append", "default": [], "metavar": "PARAM"}
 
 
-def register(commands: parsing.Commands) -> None:
+def add_analysis_commands(commands: parsing.Subcommands) -> None:
     command = commands.add(
         "table",
         table,
@@ -24,10 +24,10 @@ def register(commands: parsing.Commands) -> None:
         "table ours sac ppo --pivot sweep --score last:10% -o scores.tex",
         "table ours sac ppo --aggregate --normalize minmax",
     )
-    _add_data(command)
-    add_format(command)
+    _add_data_arguments(command)
+    add_output_flags(command)
     command.add_argument("--runs", action="store_true", help="a row for each run")
-    command.add_argument("--group", **PARAMS, help="a row for each value of this parameter")
+    command.add_argument("--group", **REPEATABLE_PARAM, help="a row for each value of this parameter")
     command.add_argument("--pivot", metavar="PARAM", help="a column for each value of PARAM, with the best marked")
     command.add_argument("--aggregate", action="store_true", help="median, IQM and mean over the tasks")
     command.add_argument(
@@ -44,9 +44,9 @@ def register(commands: parsing.Commands) -> None:
         "plot train -x learning-rate",
         "plot ours sac ppo --kind aggregate --normalize minmax --size 3.25x2.5 --no-caption",
     )
-    _add_data(command)
-    _add_figure(command)
-    _add_curves(command)
+    _add_data_arguments(command)
+    _add_figure_flags(command)
+    _add_curve_flags(command)
 
     command = commands.add(
         "compare",
@@ -55,32 +55,32 @@ def register(commands: parsing.Commands) -> None:
         "compare baseline new-loss",
         "compare train learning-rate=0.001 learning-rate=0.0001",
     )
-    _add_data(command, "sweeps, followed by any filters; each is one group")
-    add_format(command)
+    _add_data_arguments(command, "sweeps, followed by any filters; each is one group")
+    add_output_flags(command)
 
     command = commands.add("report", report, "write one self-contained HTML page", "report train -o train.html")
-    _add_data(command)
-    _add_curves(command)
+    _add_data_arguments(command)
+    _add_curve_flags(command)
     command.add_argument("-o", "--output", metavar="FILE", help="default: results/NAME/report.html")
 
     command = commands.add(
         "harvest", harvest, "compare the resources that runs used with their requests", "harvest train --write"
     )
     parsing.add_sweep(command)
-    add_format(command)
+    add_output_flags(command)
     command.add_argument(
         "--write", action="store_true", help="update the file's requests; store time budgets and baselines"
     )
     command.add_argument(
         "--headroom",
-        type=parsing.unit(units.count),
+        type=parsing.argument_type(units.parse_count),
         default=30,
         metavar="PERCENT",
         help="margin over the largest use; default: 30",
     )
 
 
-def add_scoring(command: Any) -> None:
+def add_scoring_flags(command: Any) -> None:
     """Add the flags that say how a run is scored."""
     command.add_argument("-m", "--metric", help="the metric to use; default: the `metric` setting, else a guess")
     command.add_argument("--score", help="a run's score: final (default), best, auc, last:K, last:10%% or at:STEP")
@@ -93,17 +93,21 @@ def add_scoring(command: Any) -> None:
     command.add_argument("--all", action="store_true", help="include stale configurations that left the sweep's file")
 
 
-def _add_data(command: Any, sweeps_help: str = "each a name, a file, a bundle, or LATEST") -> None:
+def _add_data_arguments(command: Any, sweeps_help: str = "each a name, a file, a bundle, or LATEST") -> None:
     """Add the arguments that choose the sweeps, runs and metric to analyse."""
-    command.add_argument("sweeps", metavar="SWEEP", nargs="+", help=sweeps_help).completer = parsing.sweep_names
+    command.add_argument(
+        "sweeps", metavar="SWEEP", nargs="+", help=sweeps_help
+    ).completer = parsing.complete_sweep_names
     parsing.add_where(command)
-    add_scoring(command)
+    add_scoring_flags(command)
     command.add_argument("--step", metavar="COLUMN", help="the metric's step axis, or `row`; default: a guess")
-    command.add_argument("--task", **PARAMS, help="the parameter that names the task, or none; default: a guess")
+    command.add_argument(
+        "--task", **REPEATABLE_PARAM, help="the parameter that names the task, or none; default: a guess"
+    )
     command.add_argument(
         "--normalize", metavar="HOW", help="normalise scores: minmax, or a CSV file of task, low, high"
     )
-    command.add_argument("--best-over", **PARAMS, help="use each method's best value of PARAM on each task")
+    command.add_argument("--best-over", **REPEATABLE_PARAM, help="use each method's best value of PARAM on each task")
     command.add_argument(
         "--include",
         action="append",
@@ -111,7 +115,7 @@ def _add_data(command: Any, sweeps_help: str = "each a name, a file, a bundle, o
         metavar="STATES",
         help="also show running,failed,cancelled runs; they get no score",
     )
-    add_no_provenance(command)
+    add_no_provenance_flag(command)
     command.add_argument(
         "--baseline", action="append", default=[], metavar="FILE", help="a CSV file of published scores"
     )
@@ -121,34 +125,40 @@ def _add_data(command: Any, sweeps_help: str = "each a name, a file, a bundle, o
     command.add_argument(
         "--seeds",
         action="append",
-        type=parsing.unit(units.positive),
+        type=parsing.argument_type(units.parse_positive),
         metavar="N",
         help="the seed count of a folder of plain tarballs",
     )
 
 
-def add_no_provenance(command: Any) -> None:
+def add_no_provenance_flag(command: Any) -> None:
     command.add_argument("--no-provenance", action="store_true", help="do not put the command and versions in the file")
 
 
-def _add_figure(command: Any) -> None:
-    command.add_argument("--kind", choices=KINDS, help="the kind of plot; default: curves")
-    command.add_argument("--panel", **PARAMS, help="a panel for each value of PARAM, or none; default: the task")
-    command.add_argument("--line", **PARAMS, help="a line for each value of PARAM; default: all others that vary")
-    command.add_argument("-x", **PARAMS, help="the parameter of a sensitivity plot")
-    command.add_argument("-y", **PARAMS, help="a second parameter, for a heat map")
+def _add_figure_flags(command: Any) -> None:
+    command.add_argument("--kind", choices=PLOT_KINDS, help="the kind of plot; default: curves")
+    command.add_argument(
+        "--panel", **REPEATABLE_PARAM, help="a panel for each value of PARAM, or none; default: the task"
+    )
+    command.add_argument(
+        "--line", **REPEATABLE_PARAM, help="a line for each value of PARAM; default: all others that vary"
+    )
+    command.add_argument("-x", **REPEATABLE_PARAM, help="the parameter of a sensitivity plot")
+    command.add_argument("-y", **REPEATABLE_PARAM, help="a second parameter, for a heat map")
     command.add_argument("--size", metavar="WxH", help="the figure's size in inches, such as 3.25x2.5")
     command.add_argument(
-        "--columns", type=parsing.unit(units.positive), metavar="N", help="the number of panels in a row"
+        "--columns", type=parsing.argument_type(units.parse_positive), metavar="N", help="the number of panels in a row"
     )
     command.add_argument("--no-caption", action="store_true", help="print the caption, and leave it out of the image")
     command.add_argument("-o", "--output", metavar="FILE", help=".png, .pdf or .svg; default: results/NAME/KIND.png")
 
 
-def _add_curves(command: Any) -> None:
-    command.add_argument("--smooth", type=parsing.unit(units.count), metavar="N", help="a moving average of N points")
-    command.add_argument("--center", choices=CENTERS, help="how seeds are averaged; default: mean")
-    command.add_argument("--band", choices=BANDS, help="the shaded band; default: ci, the 95%% interval")
+def _add_curve_flags(command: Any) -> None:
+    command.add_argument(
+        "--smooth", type=parsing.argument_type(units.parse_count), metavar="N", help="a moving average of N points"
+    )
+    command.add_argument("--center", choices=PLOT_CENTERS, help="how seeds are averaged; default: mean")
+    command.add_argument("--band", choices=PLOT_BANDS, help="the shaded band; default: ci, the 95%% interval")
     command.add_argument("--each-seed", action="store_true", help="draw single runs too")
     for axis in "xy":
         command.add_argument(f"--log{axis}", action="store_true", help=f"a logarithmic {axis} axis")
@@ -157,18 +167,20 @@ def _add_curves(command: Any) -> None:
         )
 
 
-def add_format(command: Any) -> None:
-    command.add_argument("--format", choices=list(FORMATS.values()), help="default: from FILE's extension, else text")
+def add_output_flags(command: Any) -> None:
+    command.add_argument(
+        "--format", choices=list(TABLE_FORMATS.values()), help="default: from FILE's extension, else text"
+    )
     command.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of printing")
 
 
-def _options(arguments: Namespace) -> dict[str, Any]:
+def _api_keywords(arguments: Namespace) -> dict[str, Any]:
     """Return the flags as keyword arguments for the Python API."""
     excluded = ("handler", "host", "sweeps", "output", "format")
     return {name: value for name, value in vars(arguments).items() if name not in excluded}
 
 
-def show(table: Table, arguments: Namespace, fit: bool = True) -> None:
+def output_table(table: Table, arguments: Namespace, fit: bool = True) -> None:
     """Print a table, or write it to the file that `-o` names. `fit` narrows it to the terminal's width."""
     from pathlib import Path
 
@@ -176,69 +188,73 @@ def show(table: Table, arguments: Namespace, fit: bool = True) -> None:
     from htsweep.progress import log
     from htsweep.results import formats
 
-    file_format = arguments.format or FORMATS.get(Path(arguments.output or "").suffix[1:].lower())
+    file_format = arguments.format or TABLE_FORMATS.get(Path(arguments.output or "").suffix[1:].lower())
     if not (arguments.output or file_format == "latex"):  # output that is only read on the screen needs no provenance
         table.provenance = ""
     if file_format:
-        text = formats.FORMATS[file_format](table)
+        text = formats.FORMATTERS[file_format](table)
     else:
-        cells, labels = formats.worded(table, marked=formats.starred), len(table.labels)
-        rows = screen.blocks(cells, labels) if fit and screen.is_terminal() else screen.table(cells, labels, fit=False)
-        notes = [line for note in table.remarks for line in screen.wrap(note)]
+        cells, labels = formats.to_text_rows(table, marked=formats.star_if_best), len(table.labels)
+        rows = (
+            screen.format_split_table(cells, labels)
+            if fit and screen.is_terminal()
+            else screen.format_table(cells, labels, fit=False)
+        )
+        notes = [line for note in table.footer for line in screen.wrap(note)]
         if notes:
             notes.insert(0, "")
         text = "\n".join([*screen.wrap(table.caption), "", *rows, *notes, ""])
     # the user would not see the notes in these
     if file_format == "csv" or (file_format == "latex" and arguments.output):
-        for note in table.remarks:
+        for note in table.footer:
             log.info(note)
-    screen.deliver(text, arguments.output, table.provenance)
+    screen.write_output(text, arguments.output, table.provenance)
 
 
 def table(arguments: Namespace) -> None:
-    from htsweep.ops.table import made
+    from htsweep.ops.table import build_table
 
     # Metric names are never shortened, because the user has to type them.
-    show(made(arguments.sweeps, _options(arguments)), arguments, fit=not arguments.metrics)
+    output_table(build_table(arguments.sweeps, _api_keywords(arguments)), arguments, fit=not arguments.metrics)
 
 
 def plot(arguments: Namespace) -> None:
     from pathlib import Path
 
     from htsweep.cli import screen
-    from htsweep.ops.plot import drawn, save
+    from htsweep.ops.plot import draw_figure, save_figure
     from htsweep.progress import log
 
-    result = drawn(arguments.sweeps, _options(arguments))
-    path = Path(arguments.output or result.usual_path)
-    save(result, path)
+    result = draw_figure(arguments.sweeps, _api_keywords(arguments))
+    path = Path(arguments.output or result.default_path)
+    save_figure(result, path)
     if arguments.no_caption:
-        print(screen.clean(result.caption))
-    for note in [*(result.doubts if arguments.no_caption else result.plot.notes), result.reading]:
+        print(screen.strip_control_codes(result.caption))
+    for note in [*(result.warnings if arguments.no_caption else result.plot.notes), result.metric_note]:
         log.info(note)
     print(f"wrote {path}")
 
 
 def compare(arguments: Namespace) -> None:
-    from htsweep.ops.compare import made
+    from htsweep.ops.compare import build_comparison
 
-    show(made(arguments.sweeps, _options(arguments)), arguments)
+    output_table(build_comparison(arguments.sweeps, _api_keywords(arguments)), arguments)
 
 
 def report(arguments: Namespace) -> None:
-    from htsweep.ops.report import write
+    from htsweep.ops.report import write_report
 
-    print(f"wrote {write(arguments.sweeps, _options(arguments), arguments.output)}")
+    print(f"wrote {write_report(arguments.sweeps, _api_keywords(arguments), arguments.output)}")
 
 
 def harvest(arguments: Namespace) -> None:
     from htsweep.engine import datasets, usage
     from htsweep.engine.resolve import resolve
-    from htsweep.ops.harvest import write
+    from htsweep.ops.harvest import save_measurements
     from htsweep.progress import log
 
-    status = datasets.finished(resolve(None, arguments.sweep).store)
+    status = datasets.read_stored_status(resolve(None, arguments.sweep).store)
     usages = usage.measure(status)
-    show(usage.table(status, usages), arguments)
+    output_table(usage.make_table(status, usages), arguments)
     if arguments.write:
-        log.info("wrote " + " and ".join(write(status, usages, arguments.headroom / 100)))
+        log.info("wrote " + " and ".join(save_measurements(status, usages, arguments.headroom / 100)))

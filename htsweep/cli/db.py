@@ -9,8 +9,8 @@ from htsweep import units
 from htsweep.cli import parsing
 
 
-def register(commands: parsing.Commands) -> None:
-    db = parsing.Commands(
+def add_db_commands(commands: parsing.Subcommands) -> None:
+    db = parsing.Subcommands(
         commands.add("db", None, "manage a SQLite index of results across sweeps", "db sync", "db summary")
     )
     db.add("init", init, "create the empty index", "db init")
@@ -21,40 +21,42 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--local", action="append", default=[], metavar="DIR", help="a folder of eval_info.json files")
     command.add_argument("--rebuild", action="store_true", help="delete the index first")
 
-    _add_filters(db.add("list", list_runs, "list runs, the newest first", "db list --task Hopper-v4 --limit 10"), 50)
+    _add_filter_flags(
+        db.add("list", list_runs, "list runs, the newest first", "db list --task Hopper-v4 --limit 10"), 50
+    )
     db.add("summary", summary, "print the scores of each configuration", "db summary")
 
     command = db.add("export", export, "write runs with their parameters and metrics", "db export -o runs.csv")
-    _add_filters(command, None)
+    _add_filter_flags(command, None)
     command.add_argument("--format", choices=("json", "csv"), help="default: from FILE's extension, else json")
     command.add_argument("-o", "--output", metavar="FILE", help="write to FILE instead of printing")
 
 
-def _add_filters(command: Any, limit: int | None) -> None:
+def _add_filter_flags(command: Any, limit: int | None) -> None:
     command.add_argument("--task", help="only runs of this task")
     command.add_argument("--training-run", metavar="SWEEP[/RUN]", help="only evaluations of this sweep or run")
     command.add_argument(
         "--limit",
-        type=parsing.unit(units.positive),
+        type=parsing.argument_type(units.parse_positive),
         default=limit,
         metavar="N",
         help=f"at most N runs; default: {limit or 'all'}",
     )
 
 
-def _opened(must_exist: bool = True) -> Any:
+def _open_index(must_exist: bool = True) -> Any:
     from htsweep.config.project import Project
     from htsweep.errors import HtsweepError
     from htsweep.ops import db
     from htsweep.results import database
 
-    path = db.path(Project.find())
+    path = db.index_path(Project.find())
     if must_exist and not path.exists():
         raise HtsweepError("there is no index yet", "run `htsweep db sync`")
-    return database.opened(path)
+    return database.open_database(path)
 
 
-def _show(rows: list[dict[str, Any]], labels: tuple[str, ...], numbers: tuple[str, ...]) -> None:
+def _print_rows(rows: list[dict[str, Any]], labels: tuple[str, ...], numbers: tuple[str, ...]) -> None:
     """Print the rows as a table. Label columns that are empty in every row are omitted."""
     from htsweep.cli import screen
     from htsweep.results import formats
@@ -63,12 +65,12 @@ def _show(rows: list[dict[str, Any]], labels: tuple[str, ...], numbers: tuple[st
         print("no runs")
         return
     labels = tuple(name for name in labels if any(row[name] is not None for row in rows))
-    cells = [[formats.cell(row[name]) for name in labels + numbers] for row in rows]
-    screen.show(screen.table([labels + numbers, *cells], len(labels), fit=screen.is_terminal()))
+    cells = [[formats.format_cell(row[name]) for name in labels + numbers] for row in rows]
+    screen.print_lines(screen.format_table([labels + numbers, *cells], len(labels), fit=screen.is_terminal()))
 
 
 def init(arguments: Namespace) -> None:
-    with _opened(must_exist=False):
+    with _open_index(must_exist=False):
         print("results/index.sqlite is ready; `htsweep db sync` fills it")
 
 
@@ -80,26 +82,28 @@ def sync(arguments: Namespace) -> None:
     print(", ".join(f"{counts[change]:,} {change}" for change in ("added", "updated", "unchanged")))
 
 
-def _selected(arguments: Namespace) -> list[dict[str, Any]]:
+def _select_runs(arguments: Namespace) -> list[dict[str, Any]]:
     """Return the indexed runs that match the filter flags."""
     from htsweep.config.project import Project
-    from htsweep.engine.resolve import as_stored
+    from htsweep.engine.resolve import canonical_name
 
-    training = arguments.training_run and as_stored(Project.find(), arguments.training_run)
-    with _opened() as index:
+    training = arguments.training_run and canonical_name(Project.find(), arguments.training_run)
+    with _open_index() as index:
         return index.runs(arguments.task, training, arguments.limit)
 
 
 def list_runs(arguments: Namespace) -> None:
-    _show(_selected(arguments), ("sweep", "run", "side", "task", "training_run", "state", "metric"), ("score",))
+    _print_rows(
+        _select_runs(arguments), ("sweep", "run", "side", "task", "training_run", "state", "metric"), ("score",)
+    )
 
 
 def summary(arguments: Namespace) -> None:
     from htsweep.config.project import Project
 
-    with _opened() as index:
+    with _open_index() as index:
         rows = index.summary(Project.find().settings.repeats)
-    _show(rows, ("sweep", "side", "task", "configuration", "metric"), ("runs", "unscored", "mean", "min", "max"))
+    _print_rows(rows, ("sweep", "side", "task", "configuration", "metric"), ("runs", "unscored", "mean", "min", "max"))
 
 
 def export(arguments: Namespace) -> None:
@@ -108,14 +112,14 @@ def export(arguments: Namespace) -> None:
     from htsweep.cli import screen
     from htsweep.results import formats
 
-    rows = _selected(arguments)
+    rows = _select_runs(arguments)
     if (arguments.format or (arguments.output or "").rpartition(".")[2].lower()) == "csv":
         for row in rows:
             for part in ("params", "metrics"):
                 for name, value in row.pop(part).items():
                     row[f"{part}.{name}"] = tuple(value) if isinstance(value, list) else value
         header = list(dict.fromkeys(name for row in rows for name in row))
-        text = formats.spreadsheet([header, *([row.get(name) for name in header] for row in rows)])
+        text = formats.to_safe_csv([header, *([row.get(name) for name in header] for row in rows)])
     else:
         text = json.dumps(rows, indent=1) + "\n"
-    screen.deliver(text, arguments.output)
+    screen.write_output(text, arguments.output)

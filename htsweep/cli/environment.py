@@ -8,8 +8,8 @@ from htsweep import units
 from htsweep.cli import parsing
 
 
-def register(commands: parsing.Commands) -> None:
-    env = parsing.Commands(
+def add_environment_commands(commands: parsing.Subcommands) -> None:
+    env = parsing.Subcommands(
         commands.add("env", None, "build environments and images, or clean up", "env build", "env image")
     )
     command = env.add(
@@ -34,7 +34,9 @@ def register(commands: parsing.Commands) -> None:
     command.add_argument("--dry-run", action="store_true", help="print the Dockerfile, and build nothing")
 
     command = env.add("clean", clean, "list, or delete, old staged files that nothing uses", "env clean --yes")
-    command.add_argument("--days", type=parsing.unit(units.count), default=7, help="only files this old (default: 7)")
+    command.add_argument(
+        "--days", type=parsing.argument_type(units.parse_count), default=7, help="only files this old (default: 7)"
+    )
     command.add_argument(
         "--finished", action="store_true", help="also the environments and inputs that only done runs used"
     )
@@ -43,7 +45,11 @@ def register(commands: parsing.Commands) -> None:
     command = commands.add("shell", shell, "open a shell inside a job", "shell", "shell train 17")
     parsing.add_sweep(command, nargs="?")
     command.add_argument(
-        "run", metavar="RUN", nargs="?", type=parsing.unit(units.count), help="use the code that this run ran with"
+        "run",
+        metavar="RUN",
+        nargs="?",
+        type=parsing.argument_type(units.parse_count),
+        help="use the code that this run ran with",
     )
     parsing.add_backend(command)
 
@@ -57,7 +63,7 @@ def build(arguments: Namespace) -> None:
     from htsweep.ops.env import build
 
     staged, was_built = build(backend=arguments.backend, force=arguments.force)
-    description = f"{staged.path} ({units.show_size(staged.size / units.GB)})"
+    description = f"{staged.path} ({units.format_size(staged.size / units.GB)})"
     print(
         f"built {description}; later batches use it"
         if was_built
@@ -69,7 +75,7 @@ def image(arguments: Namespace) -> None:
     from htsweep.ops import image
 
     if arguments.dry_run:
-        print(image.describe(arguments.commit, arguments.tag), end="")
+        print(image.render_dockerfile(arguments.commit, arguments.tag), end="")
         return
     built = image.build(arguments.commit, arguments.tag, push=arguments.push, sif=arguments.sif)
     pushed = f", and pushed it as {built.digest}" if arguments.push else ""
@@ -80,15 +86,15 @@ def image(arguments: Namespace) -> None:
 
 
 def clean(arguments: Namespace) -> None:
-    from htsweep.ops.env import unreferenced
+    from htsweep.ops.env import find_unused_files
 
-    paths = unreferenced(days=arguments.days, finished=arguments.finished)
+    paths = find_unused_files(days=arguments.days, finished=arguments.finished)
     sizes = {path: path.stat().st_size / units.GB for path in paths}
     for path, size in sizes.items():
-        print(f"{units.show_size(size):>9}  {path}")
+        print(f"{units.format_size(size):>9}  {path}")
         if arguments.yes:
             path.unlink()
-    total = f"{units.plural(len(sizes), 'file')}, {units.show_size(sum(sizes.values()))}"
+    total = f"{units.plural(len(sizes), 'file')}, {units.format_size(sum(sizes.values()))}"
     print(f"deleted {total}" if arguments.yes else f"--yes would delete {total}")
 
 
@@ -105,8 +111,8 @@ def doctor(arguments: Namespace) -> int:
 
     failed = False
     for result in doctor(arguments.sweep, backend=arguments.backend, probe=arguments.probe):
-        screen.show(screen.wrap(f"{result.level}: {result.text}"))
+        screen.print_lines(screen.wrap(f"{result.level}: {result.text}"))
         if result.level != "ok":
-            screen.show(screen.wrap(f"fix: {result.fix}", "  "))
+            screen.print_lines(screen.wrap(f"fix: {result.fix}", "  "))
         failed |= result.level == "error"
     return int(failed)

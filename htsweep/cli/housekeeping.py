@@ -8,16 +8,16 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from htsweep.cli import parsing
-from htsweep.units import plural, show_bytes
+from htsweep.units import format_bytes, plural
 
 if TYPE_CHECKING:
-    from htsweep.engine.pruning import Pruning
-    from htsweep.ops.du import Usage
+    from htsweep.engine.pruning import PrunePlan
+    from htsweep.ops.du import DiskUsage
 
-LISTED = 5
+MAX_LARGEST = 5
 
 
-def register(commands: parsing.Commands) -> None:
+def add_housekeeping_commands(commands: parsing.Subcommands) -> None:
     command = commands.add("du", du, "show the disk space that sweeps use", "du", "du train")
     parsing.add_sweep(command, nargs="?")
     command.add_argument("--json", action="store_true", help="print one JSON object, in bytes")
@@ -38,7 +38,9 @@ def register(commands: parsing.Commands) -> None:
         metavar="PATTERN",
         help="also delete matching files, except metric files",
     )
-    command.add_argument("--all", action="store_true", help=f"list everything, not the {LISTED} largest of each kind")
+    command.add_argument(
+        "--all", action="store_true", help=f"list everything, not the {MAX_LARGEST} largest of each kind"
+    )
     command.add_argument("-y", "--yes", action="store_true", help="delete the files instead of listing them")
 
     command = commands.add("rename", rename, "give a sweep and its file another name", "rename train baseline")
@@ -74,21 +76,21 @@ def du(arguments: Namespace) -> None:
         rows = (
             {"name": usage.name, "bytes": usage.total, "parts": usage.parts, "merged": usage.kinds} for usage in usages
         )
-        return screen.show_json({"bytes": sum(usage.total for usage in usages)}, "folders", rows)
+        return screen.print_json({"bytes": sum(usage.total for usage in usages)}, "folders", rows)
     if not usages:
         return print("nothing has been submitted yet")
-    screen.show(screen.table(_sizes(usages), 1))
+    screen.print_lines(screen.format_table(_size_rows(usages), 1))
     largest = usages[0]
     if largest.kinds:
-        kinds = ", ".join(f"{kind} {show_bytes(size)}" for kind, size in largest.kinds.most_common(LISTED))
-        screen.show(["", *screen.wrap(f"in {largest.name}'s merged/: {kinds}")])
+        kinds = ", ".join(f"{kind} {format_bytes(size)}" for kind, size in largest.kinds.most_common(MAX_LARGEST))
+        screen.print_lines(["", *screen.wrap(f"in {largest.name}'s merged/: {kinds}")])
     for usage in usages:
         if usage.parts["attempts"] or (usage.parts["merged"] and usage.parts["tarballs"]):
             print(f"`htsweep prune {shlex.quote(usage.name)}` lists what can be deleted")
             break
 
 
-def _sizes(usages: list[Usage]) -> list[list[str]]:
+def _size_rows(usages: list[DiskUsage]) -> list[list[str]]:
     """Return the rows of the disk usage table, header first."""
     from htsweep.ops.du import PARTS
 
@@ -96,7 +98,7 @@ def _sizes(usages: list[Usage]) -> list[list[str]]:
     sizes = {usage.name: [*(usage.parts[part] for part in parts), usage.total] for usage in usages}
     if len(usages) > 1:
         sizes["(total)"] = [sum(column) for column in zip(*sizes.values())]
-    cells = [[name, *(show_bytes(size) if size else "" for size in row)] for name, row in sizes.items()]
+    cells = [[name, *(format_bytes(size) if size else "" for size in row)] for name, row in sizes.items()]
     return [["", *parts, "total"], *cells]
 
 
@@ -106,8 +108,8 @@ def prune(arguments: Namespace) -> None:
     pruning = prune(
         arguments.sweep, files=arguments.files, runs=arguments.run, where=arguments.where, yes=arguments.yes
     )
-    _show_pruning(pruning, None if arguments.all else LISTED)
-    if unfinished := {file.run.run.number for file in pruning.files if file.run.state != "done"}:
+    _print_prunable(pruning, None if arguments.all else MAX_LARGEST)
+    if unfinished := {file.run_status.run.number for file in pruning.files if file.run_status.state != "done"}:
         print(f"some files belong to {plural(len(unfinished), 'unfinished run')}; `retry --resume` may need them")
     if pruning.metrics:
         print(f"kept because of metrics: {plural(len(pruning.metrics), 'file')}, such as {pruning.metrics[0].name}")
@@ -116,12 +118,12 @@ def prune(arguments: Namespace) -> None:
     if not (pruning.attempts or pruning.copies or pruning.files):
         print("nothing to prune")
     elif arguments.yes:
-        print(f"freed about {show_bytes(pruning.size)}")
+        print(f"freed about {format_bytes(pruning.size)}")
     else:
-        print(f"this would free about {show_bytes(pruning.size)}; add --yes to delete")
+        print(f"this would free about {format_bytes(pruning.size)}; add --yes to delete")
 
 
-def _show_pruning(pruning: Pruning, limit: int | None) -> None:
+def _print_prunable(pruning: PrunePlan, limit: int | None) -> None:
     """Print what can be pruned, with the `limit` largest entries of each kind."""
     from htsweep.cli import screen
 
@@ -129,13 +131,13 @@ def _show_pruning(pruning: Pruning, limit: int | None) -> None:
     for title, entries in kinds.items():
         if not entries:
             continue
-        print(f"{title}: {len(entries):,}, {show_bytes(sum(entry.size for entry in entries))}")
+        print(f"{title}: {len(entries):,}, {format_bytes(sum(entry.size for entry in entries))}")
         shown = sorted(entries, key=lambda entry: -entry.size)[:limit]
         rows = []
         for entry in shown:
-            name = f"{entry.name} of run {entry.run.run.number}" if entries is pruning.files else entry.name
-            rows.append([f"  {name}", show_bytes(entry.size)])
-        screen.show(screen.table(rows, 1, fit=False))
+            name = f"{entry.name} of run {entry.run_status.run.number}" if entries is pruning.files else entry.name
+            rows.append([f"  {name}", format_bytes(entry.size)])
+        screen.print_lines(screen.format_table(rows, 1, fit=False))
         if len(shown) < len(entries):
             print(f"  ... and {len(entries) - len(shown):,} more; --all lists them")
 
@@ -153,16 +155,16 @@ def remove(arguments: Namespace) -> int:
     from htsweep.config.project import Project
     from htsweep.engine.resolve import resolve
     from htsweep.errors import HtsweepError
-    from htsweep.ops.remove import is_interrupted, remove, selected
+    from htsweep.ops.remove import is_interrupted, remove, select_runs
 
     selection = {"runs": arguments.run, "where": arguments.where}
     if not any(selection.values()) and is_interrupted(arguments.sweep, Project.find()):
-        print(f"finished an interrupted removal, which freed {show_bytes(remove(arguments.sweep))}")
+        print(f"finished an interrupted removal, which freed {format_bytes(remove(arguments.sweep))}")
         return 0
-    store = resolve(None, arguments.sweep).submitted()
+    store = resolve(None, arguments.sweep).require_submitted()
     folder = description = f"results/{store.name}"
     if any(selection.values()):
-        selection = {"runs": [run_status.run.number for run_status in selected(store, **selection)]}
+        selection = {"runs": [run_status.run.number for run_status in select_runs(store, **selection)]}
         description = f"{plural(len(selection['runs']), 'run')} of {store.name}"
     if not arguments.yes:
         if not sys.stdin.isatty():
@@ -173,7 +175,7 @@ def remove(arguments: Namespace) -> int:
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             print("nothing was deleted")
             return 1
-    print(f"removed {description}, which held {show_bytes(remove(folder, **selection))}")
+    print(f"removed {description}, which held {format_bytes(remove(folder, **selection))}")
     return 0
 
 
@@ -181,4 +183,4 @@ def bundle(arguments: Namespace) -> None:
     from htsweep.ops.bundle import bundle
 
     path = bundle(arguments.sweep, arguments.output)
-    print(f"wrote {path} ({show_bytes(path.stat().st_size)})")
+    print(f"wrote {path} ({format_bytes(path.stat().st_size)})")

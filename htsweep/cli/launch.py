@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from htsweep import units
 from htsweep.cli import monitor, parsing
-from htsweep.names import FAILURES
+from htsweep.names import FAILURE_KINDS
 
 if TYPE_CHECKING:
     from htsweep.engine.dispatch import Sent
-    from htsweep.engine.version_guard import ChangedExperiment
+    from htsweep.engine.version_guard import VersionConflict
 
 PREVIEW = 20
 
 
-def register(commands: parsing.Commands) -> None:
+def add_submit_commands(commands: parsing.Subcommands) -> None:
     command = commands.add(
         "init",
         init,
@@ -53,10 +53,13 @@ def register(commands: parsing.Commands) -> None:
         "submit train 5 --until-decided algo --max-seeds 30",
     )
     _add_sweep_and_seeds(command)
-    _add_sending(command)
+    _add_submission_flags(command)
     parsing.add_selection(command)
     command.add_argument(
-        "--limit", type=parsing.unit(units.positive), metavar="N", help="submit only N runs, spread over the sweep"
+        "--limit",
+        type=parsing.argument_type(units.parse_positive),
+        metavar="N",
+        help="submit only N runs, spread over the sweep",
     )
     command.add_argument(
         "--commit",
@@ -88,12 +91,16 @@ def register(commands: parsing.Commands) -> None:
         "--resume", action="store_true", help="continue from the last attempt's files; includes cancelled runs"
     )
     command.add_argument(
-        "--kind", choices=FAILURES, action="append", metavar="KIND", help="only this kind of failure: %(choices)s"
+        "--kind", choices=FAILURE_KINDS, action="append", metavar="KIND", help="only this kind of failure: %(choices)s"
     )
-    command.add_argument("--memory", type=parsing.unit(units.gigabytes), metavar="GB", help="the new memory request")
-    command.add_argument("--disk", type=parsing.unit(units.gigabytes), metavar="GB", help="the new disk request")
+    command.add_argument(
+        "--memory", type=parsing.argument_type(units.parse_gigabytes), metavar="GB", help="the new memory request"
+    )
+    command.add_argument(
+        "--disk", type=parsing.argument_type(units.parse_gigabytes), metavar="GB", help="the new disk request"
+    )
     parsing.add_set(command)
-    _add_sending(command)
+    _add_submission_flags(command)
 
 
 def _add_sweep_and_seeds(command: Any) -> None:
@@ -102,7 +109,7 @@ def _add_sweep_and_seeds(command: Any) -> None:
         "seeds",
         metavar="SEEDS",
         nargs="?",
-        type=parsing.unit(units.seeds),
+        type=parsing.argument_type(units.parse_seeds),
         help="a count, or seeds such as 100-109 or 3,8,11; default: as last time, at first 1",
     )
     command.add_argument(
@@ -111,25 +118,35 @@ def _add_sweep_and_seeds(command: Any) -> None:
         help="add SEEDS more seeds to each task until PARAM's values differ significantly",
     )
     command.add_argument(
-        "--max-seeds", type=parsing.unit(units.positive), metavar="N", help="the limit for --until-decided; default: 30"
+        "--max-seeds",
+        type=parsing.argument_type(units.parse_positive),
+        metavar="N",
+        help="the limit for --until-decided; default: 30",
     )
     parsing.add_set(command)
 
 
-def _add_sending(command: Any) -> None:
+def _add_submission_flags(command: Any) -> None:
     """Add the flags that submit and retry share."""
     parsing.add_backend(command)
     command.add_argument("--dry-run", action="store_true", help="print what would be submitted, and change nothing")
     command.add_argument(
-        "--runs-per-job", type=parsing.unit(units.positive), metavar="K", help="pack K short runs into a job"
+        "--runs-per-job",
+        type=parsing.argument_type(units.parse_positive),
+        metavar="K",
+        help="pack K short runs into a job",
     )
     command.add_argument("--wait", action="store_true", help="wait for the runs, then collect them")
     command.add_argument(
-        "-p", "--max-parallel", type=parsing.unit(units.positive), metavar="N", help="run at most N at a time"
+        "-p",
+        "--max-parallel",
+        type=parsing.argument_type(units.parse_positive),
+        metavar="N",
+        help="run at most N at a time",
     )
 
 
-def _versions(commits: list[str], images: list[str]) -> dict[str, str]:
+def _version_overrides(commits: list[str], images: list[str]) -> dict[str, str]:
     """Return the overrides for `--commit` and `--image`.
 
     One revision or image applies to all runs. Several become `sides`, named after the revisions or else the images.
@@ -152,22 +169,22 @@ def _versions(commits: list[str], images: list[str]) -> dict[str, str]:
     return overrides
 
 
-def overrides(arguments: Namespace) -> dict[str, object]:
+def overrides_from_flags(arguments: Namespace) -> dict[str, object]:
     """Return the settings that `-s` and the other flags override."""
     flags = {name: getattr(arguments, name, None) for name in ("max_parallel", "runs_per_job")}
     flags["until_decided.between"] = getattr(arguments, "until_decided", None)
     flags["until_decided.max_seeds"] = getattr(arguments, "max_seeds", None)
-    flags |= _versions(getattr(arguments, "commit", []), getattr(arguments, "image", []))
+    flags |= _version_overrides(getattr(arguments, "commit", []), getattr(arguments, "image", []))
     return dict(arguments.set) | {f"settings.{name}": value for name, value in flags.items() if value}
 
 
 def init(arguments: Namespace) -> None:
 
-    from htsweep.ops.init import from_bundle, init
+    from htsweep.ops.init import init, init_from_bundle
 
     steps = [] if arguments.folder == "." else [f"cd {shlex.quote(arguments.folder)}"]
     if arguments.bundle:
-        sweep, run = from_bundle(arguments.bundle, arguments.folder)
+        sweep, run = init_from_bundle(arguments.bundle, arguments.folder)
         name = shlex.quote(sweep)
         steps += [f"htsweep table {name}", f"htsweep submit {name} --run {run} --rerun   # or more seeds"]
         return print("\n  ".join([f"made a project of {arguments.bundle} in {arguments.folder}\nnext:", *steps]))
@@ -189,41 +206,43 @@ def show(arguments: Namespace) -> None:
     from htsweep.command_line import join
     from htsweep.ops.show import show
 
-    status = show(arguments.sweep, arguments.seeds, overrides=overrides(arguments))
+    status = show(arguments.sweep, arguments.seeds, overrides=overrides_from_flags(arguments))
     if arguments.json:
-        return status_screen.show_json(status)
+        return status_screen.print_status_json(status)
     listed = status.runs if arguments.all else status.runs[:PREVIEW]
     rows = [(run_status.run.number, run_status.state, join(status.argv(run_status), " ")) for run_status in listed]
-    screen.show(screen.table([("run", "state", "command"), *rows], 3, fit=False))
+    screen.print_lines(screen.format_table([("run", "state", "command"), *rows], 3, fit=False))
     for note in status.notes:
-        screen.show(screen.note(note))
+        screen.print_lines(screen.format_note(note))
     if len(listed) < len(status.runs):
         print(f"... and {len(status.runs) - len(listed):,} more; --all lists them")
     requests = [run_status.run.command.resources for run_status in status.runs]
     print(f"\n{status_screen.headline(status)} in {units.plural(len(status.params), 'configuration')}")
-    memory = units.show_size(sum(request.memory_gb for request in requests))
-    disk = units.show_size(sum(request.disk_gb for request in requests))
+    memory = units.format_size(sum(request.memory_gb for request in requests))
+    disk = units.format_size(sum(request.disk_gb for request in requests))
     cpus = units.plural(sum(request.cpus for request in requests), "CPU")
     gpus = units.plural(sum(request.gpus for request in requests), "GPU")
     print(f"in total: {memory} memory, {disk} disk, {cpus}, {gpus}")
     if status.search:
         from htsweep.cli import search_screen
 
-        screen.show(["", *search_screen.plan(status, status.search)])
+        screen.print_lines(["", *search_screen.render_plan(status, status.search)])
 
 
 def submit(arguments: Namespace) -> int:
-    from htsweep.engine.version_guard import ChangedExperiment
+    from htsweep.engine.version_guard import VersionConflict
     from htsweep.ops.submit import submit
 
     names = ("backend", "dry_run", "limit", "rerun", "rerun_stale", "accept_changes", "like", "where")
-    options: dict[str, Any] = {name: getattr(arguments, name) for name in names} | {"overrides": overrides(arguments)}
+    options: dict[str, Any] = {name: getattr(arguments, name) for name in names} | {
+        "overrides": overrides_from_flags(arguments)
+    }
     while True:
         try:
             sent = submit(arguments.sweep, arguments.seeds, runs=arguments.run, **options)
             break
-        except ChangedExperiment as error:
-            options |= _ask(error, arguments.dry_run)
+        except VersionConflict as error:
+            options |= _ask_about_changes(error, arguments.dry_run)
     empty_message = "nothing to submit: every run is done or active"
     if (arguments.run or arguments.where) and not sent.asked:
         empty_message = "nothing to submit: no run is selected"
@@ -231,10 +250,10 @@ def submit(arguments: Namespace) -> int:
         empty_message = "nothing to submit: these runs are done or active; --rerun repeats done ones"
     elif len(arguments.commit) == 1:
         empty_message += "; name two revisions to compare them, or use --rerun"
-    return report(sent, arguments, empty_message)
+    return _report_submission(sent, arguments, empty_message)
 
 
-def _ask(error: ChangedExperiment, dry_run: bool) -> dict[str, object]:
+def _ask_about_changes(error: VersionConflict, dry_run: bool) -> dict[str, object]:
     """Ask the user how to handle a changed experiment, and return the chosen keyword argument of `submit`.
 
     Raise an error if there is no terminal, or if the user chooses nothing.
@@ -244,7 +263,7 @@ def _ask(error: ChangedExperiment, dry_run: bool) -> dict[str, object]:
 
     if dry_run or not (sys.stdin.isatty() and screen.is_terminal()):
         raise error
-    screen.show(screen.wrap(str(error)))
+    screen.print_lines(screen.wrap(str(error)))
     answers: dict[str, dict[str, object]] = {}
     for number, (flag, (name, value, effect)) in enumerate(zip(error.flags, error.choices), 1):
         print(f"  {number}  {effect} ({flag})")
@@ -254,7 +273,7 @@ def _ask(error: ChangedExperiment, dry_run: bool) -> dict[str, object]:
     print("which? [nothing] ", end="", flush=True)
     if answer := answers.get(sys.stdin.readline().strip().lower()):
         return answer
-    raise HtsweepError("nothing was submitted", error.more)
+    raise HtsweepError("nothing was submitted", error.extra_hint)
 
 
 def retry(arguments: Namespace) -> int:
@@ -269,16 +288,16 @@ def retry(arguments: Namespace) -> int:
         disk_gb=arguments.disk,
         backend=arguments.backend,
         dry_run=arguments.dry_run,
-        overrides=overrides(arguments),
+        overrides=overrides_from_flags(arguments),
         resume=arguments.resume,
     )
     empty_message = "nothing to retry: none of these runs has failed (use `submit` for cancelled and new runs)"
     if arguments.resume:
         empty_message = "nothing to resume: none of these runs is failed or cancelled"
-    return report(sent, arguments, empty_message)
+    return _report_submission(sent, arguments, empty_message)
 
 
-def report(sent: Sent, arguments: Namespace, empty_message: str) -> int:
+def _report_submission(sent: Sent, arguments: Namespace, empty_message: str) -> int:
     """Print what was submitted, and return the exit status.
 
     With `--wait`, or if the runs have already finished, wait for them and collect them.
@@ -286,19 +305,19 @@ def report(sent: Sent, arguments: Namespace, empty_message: str) -> int:
     from htsweep.cli import screen
 
     for note in sent.survey.notes:
-        screen.show(screen.note(note))
+        screen.print_lines(screen.format_note(note))
     if arguments.dry_run:
-        _preview(sent)
-    _summarise(sent, arguments.dry_run, empty_message)
+        _print_dry_run_files(sent)
+    _print_summary(sent, arguments.dry_run, empty_message)
     if arguments.dry_run:
         return 0
     search_has_ended = sent.searches and sent.count and not sent.survey.searching
     if sent.finished or arguments.wait or search_has_ended:
-        from htsweep.cli.status_screen import Style
-        from htsweep.engine.waiting import Wait
+        from htsweep.cli.status_screen import StatusPrinter
+        from htsweep.engine.waiting import Waiter
 
         run_keys = None if sent.searches else {(command.key, seed) for command, seed in sent.asked}
-        return monitor.wait(Wait(sent.tracker, run_keys), Style())
+        return monitor.wait_and_collect(Waiter(sent.tracker, run_keys), StatusPrinter())
     if sent.searches and sent.survey.searching:
         print("the search continues automatically, even after you log out")
     if sent.count or sent.searches:
@@ -306,7 +325,7 @@ def report(sent: Sent, arguments: Namespace, empty_message: str) -> int:
     return 0
 
 
-def _preview(sent: Sent) -> None:
+def _print_dry_run_files(sent: Sent) -> None:
     """Print the first files that each batch of a dry run would write."""
     from htsweep.cli import screen
 
@@ -315,10 +334,10 @@ def _preview(sent: Sent) -> None:
             lines = text.splitlines()
             if len(lines) > 100:
                 lines[PREVIEW:] = [f"... {len(lines) - PREVIEW:,} more lines"]
-            screen.show([f"# ---- {file}", *lines, ""])
+            screen.print_lines([f"# ---- {file}", *lines, ""])
 
 
-def _summarise(sent: Sent, dry_run: bool, empty_message: str) -> None:
+def _print_summary(sent: Sent, dry_run: bool, empty_message: str) -> None:
 
     runs = f"{units.plural(sent.count, 'run')} of {sent.survey.store.name}"
     skipped = len(sent.asked) - sent.count - sent.refused

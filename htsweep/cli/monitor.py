@@ -13,18 +13,18 @@ from htsweep.cli import parsing, results
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from htsweep.cli.status_screen import Style
+    from htsweep.cli.status_screen import StatusPrinter
     from htsweep.engine.status import Status
-    from htsweep.engine.tracker import Survey
-    from htsweep.engine.waiting import Wait
+    from htsweep.engine.tracker import SweepState
+    from htsweep.engine.waiting import Waiter
     from htsweep.states import RunStatus
 
-LINES_OF_EACH = 20
-REDRAW = 5  # seconds between redraws, because a progress report is not a scheduler event
-CLEAR = "\x1b[H\x1b[2J"
+LINES_PER_FAILED_RUN = 20
+REDRAW_SECONDS = 5  # seconds between redraws, because a progress report is not a scheduler event
+CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
-def register(commands: parsing.Commands) -> None:
+def add_status_commands(commands: parsing.Subcommands) -> None:
     command = commands.add("status", status, "show what is done, what failed and why", "status", "status train --watch")
     parsing.add_sweep(command, nargs="?")
     parsing.add_manifest(command)
@@ -40,10 +40,12 @@ def register(commands: parsing.Commands) -> None:
     )
     parsing.add_sweep(command)
     command.add_argument(
-        "run", metavar="RUN", nargs="?", type=parsing.unit(units.count), help="default: the failed runs"
+        "run", metavar="RUN", nargs="?", type=parsing.argument_type(units.parse_count), help="default: the failed runs"
     )
     parsing.add_where(command)
-    command.add_argument("-n", "--lines", type=parsing.unit(units.positive), metavar="N", help="only the last N lines")
+    command.add_argument(
+        "-n", "--lines", type=parsing.argument_type(units.parse_positive), metavar="N", help="only the last N lines"
+    )
     command.add_argument("-f", "--follow", action="store_true", help="keep printing new output until the run ends")
 
     command = commands.add(
@@ -60,19 +62,19 @@ def register(commands: parsing.Commands) -> None:
 
 def logs(arguments: Namespace) -> None:
     from htsweep.errors import HtsweepError
-    from htsweep.ops.logs import choose, logs
+    from htsweep.ops.logs import logs, select_runs
 
     if arguments.follow and arguments.run is None:
         raise HtsweepError("-f follows one run", f"give the run's number, as in: htsweep logs {arguments.sweep} 0 -f")
-    status, selected = choose(arguments.sweep, arguments.run, arguments.where)
+    status, selected = select_runs(arguments.sweep, arguments.run, arguments.where)
     if not selected:
         print(f"none of these runs has failed; `htsweep logs {status.sweep} RUN` shows any run")
     several = arguments.run is None
-    lines = arguments.lines or (LINES_OF_EACH if several else None)
+    lines = arguments.lines or (LINES_PER_FAILED_RUN if several else None)
     for run_status in selected:
-        print(_state_of(status, run_status))
+        print(_state_line(status, run_status))
         if arguments.follow:
-            return _follow(status, run_status, lines)
+            return _follow_log(status, run_status, lines)
         run_logs = list(logs(status, run_status))
         for title, log in run_logs:
             print(f"==> {title} <==")
@@ -83,32 +85,32 @@ def logs(arguments: Namespace) -> None:
             print()
 
 
-def _state_of(status: Status, run_status: RunStatus) -> str:
+def _state_line(status: Status, run_status: RunStatus) -> str:
     state = ": ".join(filter(None, [run_status.state, run_status.detail]))
     return f"run {run_status.run.number} ({status.label(run_status)}): {state}"
 
 
-def _follow(status: Status, run_status: RunStatus, lines: int | None) -> None:
+def _follow_log(status: Status, run_status: RunStatus, lines: int | None) -> None:
     """Print a run's output until the run ends or the user presses Ctrl-C, which is not an error.
 
     Both streams go to stdout, so that a pipe gets everything.
     """
-    from htsweep.ops.logs import NAMES, follow
+    from htsweep.ops.logs import STREAM_NAMES, follow
     from htsweep.states import RunStatus
-    from htsweep.values import LIVE
+    from htsweep.values import ACTIVE_STATES
 
     last_stream, final_line = "", ""
     with contextlib.suppress(KeyboardInterrupt):
         for update in follow(status, run_status, lines):
             if not isinstance(update, RunStatus):
                 stream, text = update
-                header = [f"==> {NAMES[stream]} <=="] if stream != last_stream else []
+                header = [f"==> {STREAM_NAMES[stream]} <=="] if stream != last_stream else []
                 print(*header, *text.splitlines(), sep="\n")
                 last_stream = stream
-            elif update.state in LIVE:
-                print(_state_of(status, update))
+            elif update.state in ACTIVE_STATES:
+                print(_state_line(status, update))
             else:
-                final_line = _state_of(status, update)  # printed after the rest of the log
+                final_line = _state_line(status, update)  # printed after the rest of the log
     if final_line:
         print(final_line)
 
@@ -117,12 +119,12 @@ def _print_log(log: Path | str, lines: int | None) -> None:
     """Print a log, given as a file or as text, or only its last `lines` lines."""
     import shutil
 
-    from htsweep.engine.diagnosis import tail
+    from htsweep.engine.diagnosis import read_log_tail
 
     if isinstance(log, str):
         print(*log.splitlines()[-(lines or 0) :], sep="\n")
     elif lines:
-        print(*tail(log, 8192 + 1024 * lines)[-lines:], sep="\n")
+        print(*read_log_tail(log, 8192 + 1024 * lines)[-lines:], sep="\n")
     else:
         with log.open(encoding="utf-8", errors="replace") as stream:
             shutil.copyfileobj(stream, sys.stdout)
@@ -147,64 +149,66 @@ def cancel(arguments: Namespace) -> None:
 
 
 def status(arguments: Namespace) -> int:
-    from htsweep.cli.status_screen import Style, show_overview
+    from htsweep.cli.status_screen import StatusPrinter, print_overview
     from htsweep.ops import status
 
-    style = Style(
+    style = StatusPrinter(
         overview=not (arguments.sweep or arguments.manifest), as_json=arguments.json, everything=arguments.all
     )
     if arguments.wait or arguments.watch:
-        return wait(status.wait(arguments.sweep, manifest=arguments.manifest), style, arguments.watch)
+        return wait_and_collect(
+            status.make_waiter(arguments.sweep, manifest=arguments.manifest), style, arguments.watch
+        )
     if style.overview:
-        show_overview(status.summaries(), style.as_json)
+        print_overview(status.summaries(), style.as_json)
     else:
         style.show([status.status(arguments.sweep, manifest=arguments.manifest)])
     return 0
 
 
-def wait(awaited: Wait, style: Style, watch: bool = False) -> int:
+def wait_and_collect(awaited: Waiter, style: StatusPrinter, watch: bool = False) -> int:
     """Wait for sweeps to finish, and collect them. Return 1 if an awaited run or search did not succeed, else 0."""
-    sweeps = _watch(awaited, style) if watch and not style.as_json else _count_down(awaited)
+    sweeps = _wait_with_redraw(awaited, style) if watch and not style.as_json else _wait_with_progress_bar(awaited)
     statuses, collected = awaited.collect(sweeps)
     style.show(statuses)
     with contextlib.redirect_stdout(sys.stderr if style.as_json else sys.stdout):
         for result in collected:
             if (result.total or result.omissions) and not style.overview:
                 print()
-                results.show_collected(result, brief=True)
+                results.print_collected(result, brief=True)
     run_states = awaited.states(run_status for status in statuses for run_status in status.runs)
     search_states = {status.search.state for status in statuses if status.search and awaited.only is None}
     return int("failed" in run_states or "cancelled" in run_states or not search_states <= {"finished"})
 
 
-def _count_down(awaited: Wait) -> list[Survey]:
+def _wait_with_progress_bar(awaited: Waiter) -> list[SweepState]:
     """Show a progress bar until the awaited runs have finished, and return the final states."""
-    from htsweep.progress import bar
-    from htsweep.values import LIVE
+    from htsweep.progress import progress_bar
+    from htsweep.values import ACTIVE_STATES
 
-    with bar(what="waiting") as progress:
+    with progress_bar(range(0), description="waiting") as progress:  # the total is set at each poll
         for sweeps in awaited.follow(recheck=True):
             states = awaited.states(run_status for sweep in sweeps for run_status in sweep.runs.values())
             progress.total = len(states)
-            progress.update(sum(state not in LIVE for state in states) - progress.n)
+            progress.update(sum(state not in ACTIVE_STATES for state in states) - progress.n)
     return sweeps
 
 
-def _watch(awaited: Wait, style: Style) -> list[Survey]:
+def _wait_with_redraw(awaited: Waiter, style: StatusPrinter) -> list[SweepState]:
     """Redraw the status until the awaited runs have finished. Without a terminal, print each new headline."""
     from htsweep.cli import screen, status_screen
-    from htsweep.engine.status import submitted
+    from htsweep.engine.status import submitted_status
 
     shown = ""
-    for sweeps in awaited.follow(recheck=False, beat=REDRAW):
-        statuses = list(map(submitted, sweeps))
+    for sweeps in awaited.follow(recheck=False, refresh_every=REDRAW_SECONDS):
+        statuses = list(map(submitted_status, sweeps))
         headlines = "\n".join(map(status_screen.headline, statuses))
         if screen.is_terminal():
-            print(CLEAR, end="")
+            print(CLEAR_SCREEN, end="")
             style.show(statuses)
         elif headlines != shown:
             print(headlines)
         shown = headlines
     if screen.is_terminal():
-        print(CLEAR, end="")
+        print(CLEAR_SCREEN, end="")
     return sweeps

@@ -12,7 +12,7 @@ from htsweep import units
 from htsweep.names import BACKENDS
 
 
-class _Parser(argparse.ArgumentParser):
+class _CommandParser(argparse.ArgumentParser):
     """The parser of one command. Positional arguments may follow flags, as in `submit train --wait 10`."""
 
     _has_subcommands = False
@@ -47,7 +47,7 @@ def _escape_negative_limits(argv: list[str]) -> list[str]:
     return escaped
 
 
-class Usage:
+class GroupHelp:
     """The handler that prints a group's help when no command is named, as in `htsweep db`."""
 
     def __init__(self, group: argparse.ArgumentParser) -> None:
@@ -58,12 +58,12 @@ class Usage:
         return 2
 
 
-class Commands:
+class Subcommands:
     """The subcommands of a parser."""
 
     def __init__(self, parent: argparse.ArgumentParser) -> None:
-        parent.set_defaults(handler=Usage(parent))
-        self._subparsers = parent.add_subparsers(title="commands", metavar="COMMAND", parser_class=_Parser)
+        parent.set_defaults(handler=GroupHelp(parent))
+        self._subparsers = parent.add_subparsers(title="commands", metavar="COMMAND", parser_class=_CommandParser)
 
     def add(self, name: str, handler: Callable[[Any], int | None] | None, summary: str, *examples: str) -> Any:
         """Add a command, and return its parser. A group of subcommands has no `handler`."""
@@ -86,7 +86,7 @@ def add_host(command: Any) -> None:
     )
 
 
-def unit(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+def argument_type(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     """Wrap a parsing function as an argparse type, so that argparse prints the text of its ValueError."""
 
     def convert(text: str) -> Any:
@@ -98,27 +98,27 @@ def unit(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     return convert
 
 
-def _assignment(text: str) -> tuple[str, str]:
+def _parse_assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not name or not equals:
         raise argparse.ArgumentTypeError(f"must be KEY=VALUE, got {text!r}")
     return name, value
 
 
-def sweep_names(**_: Any) -> list[str]:
+def complete_sweep_names(**_: Any) -> list[str]:
     """Return the project's sweep names, for shell completion."""
     from htsweep.config.project import Project
     from htsweep.store.folder import Store
     from htsweep.sweeps import catalog
 
     project = Project.find()
-    return [*catalog.described(project), *(store.name for store in Store.every(project))]
+    return [*catalog.list_sweep_files(project), *(store.name for store in Store.all_sweeps(project))]
 
 
 def add_sweep(command: Any, **options: Any) -> None:
     command.add_argument(
         "sweep", metavar="SWEEP", help="a sweep's name, its file, or LATEST", **options
-    ).completer = sweep_names
+    ).completer = complete_sweep_names
 
 
 def add_manifest(command: Any) -> None:
@@ -127,7 +127,13 @@ def add_manifest(command: Any) -> None:
 
 def add_set(command: Any) -> None:
     command.add_argument(
-        "-s", "--set", type=_assignment, action="append", default=[], metavar="KEY=VALUE", help="override a setting"
+        "-s",
+        "--set",
+        type=_parse_assignment,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override a setting",
     )
 
 
@@ -146,6 +152,10 @@ def add_where(command: Any) -> None:
 def add_selection(command: Any) -> None:
     """Add `--run` and `--where`."""
     command.add_argument(
-        "--run", type=unit(units.numbers), action="extend", metavar="N", help="only these runs, such as 3,8,10-12"
+        "--run",
+        type=argument_type(units.parse_number_list),
+        action="extend",
+        metavar="N",
+        help="only these runs, such as 3,8,10-12",
     )
     add_where(command)

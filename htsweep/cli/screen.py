@@ -14,14 +14,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from htsweep.cli.shortening import Shortening
+from htsweep.cli.shortening import ColumnShortener
 from htsweep.files import write_text
 
-_NARROWEST = 7  # characters of a text column
-_OVER_A_BAR = "\r\x1b[K"  # erases a progress bar, which is drawn again at its next step
+_MIN_COLUMN_WIDTH = 7  # characters of a text column
+_ERASE_LINE = "\r\x1b[K"  # erases a progress bar, which is drawn again at its next step
 
 
-class _Notes(logging.Handler):
+class _StderrLogHandler(logging.Handler):
     """A log handler that prints to stderr, and prints each distinct warning only once."""
 
     def __init__(self) -> None:
@@ -29,8 +29,8 @@ class _Notes(logging.Handler):
         self.warned: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = clean(record.getMessage())
-        start = _OVER_A_BAR if sys.stderr.isatty() else ""
+        text = strip_control_codes(record.getMessage())
+        start = _ERASE_LINE if sys.stderr.isatty() else ""
         if record.levelno < logging.WARNING:
             print(start + text, file=sys.stderr)
         elif text not in self.warned:
@@ -41,14 +41,14 @@ class _Notes(logging.Handler):
 def set_up() -> None:
     """Set up logging, stdout and signals for a command."""
     logger = logging.getLogger("htsweep")
-    logger.handlers = [_Notes()]
+    logger.handlers = [_StderrLogHandler()]
     logger.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that local workers are stopped and cleaned up
 
 
-def error(message: str, hint: str = "") -> None:
+def print_error(message: str, hint: str = "") -> None:
     print(f"error: {message}", file=sys.stderr)
     if hint:
         print(f"hint: {hint}", file=sys.stderr)
@@ -62,14 +62,14 @@ def width() -> int:
     return max(shutil.get_terminal_size().columns, 40) if is_terminal() else 80
 
 
-def clean(text: str) -> str:
+def strip_control_codes(text: str) -> str:
     """Remove colour codes and control characters, so that the text cannot control the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text))
 
 
 def clip(text: str, max_width: int) -> str:
     """Shorten text to `max_width` characters by replacing its middle with dots."""
-    text = clean(text)
+    text = strip_control_codes(text)
     if len(text) <= max_width:
         return text
     head = (max_width - 2) // 2
@@ -80,32 +80,36 @@ def clip(text: str, max_width: int) -> str:
 def wrap(text: str, indent: str = "") -> list[str]:
     """Wrap text to the terminal's width, with continuation lines indented."""
     return textwrap.wrap(
-        clean(text), width(), initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False
+        strip_control_codes(text),
+        width(),
+        initial_indent=indent,
+        subsequent_indent=indent + "  ",
+        break_on_hyphens=False,
     )
 
 
-def note(text: str) -> list[str]:
+def format_note(text: str) -> list[str]:
     """Return the lines of a note. The last line of a multi-line note is for pasting, so it is not wrapped."""
     first, *rest = text.rsplit("\n", 1)
-    return [*wrap(f"note: {first}"), *(f"    {clean(line)}" for line in rest)]
+    return [*wrap(f"note: {first}"), *(f"    {strip_control_codes(line)}" for line in rest)]
 
 
-def table(rows: Sequence[Sequence[object]], labels: int, *, fit: bool = True) -> list[str]:
+def format_table(rows: Sequence[Sequence[object]], labels: int, *, fit: bool = True) -> list[str]:
     """Return the lines of a table.
 
     The first `labels` columns are left-aligned text, which `fit` shortens if needed. The rest are numbers.
     """
-    columns = [[clean(str(cell)) for cell in column] for column in zip(*rows)]
+    columns = [[strip_control_codes(str(cell)) for cell in column] for column in zip(*rows)]
     widths = [max(map(len, column)) for column in columns]
     if fit and (excess := sum(widths) + 2 * (len(widths) - 1) - width()) > 0:
-        columns[:labels] = _narrowed(columns[:labels], excess)
+        columns[:labels] = _narrow_columns(columns[:labels], excess)
         widths = [max(map(len, column)) for column in columns]
-    return [_table_line(row, widths, labels) for row in zip(*columns)]
+    return [_format_row(row, widths, labels) for row in zip(*columns)]
 
 
-def blocks(rows: Sequence[Sequence[str]], labels: int) -> list[str]:
+def format_split_table(rows: Sequence[Sequence[str]], labels: int) -> list[str]:
     """Return the lines of a table. If it is too wide, split its number columns over several tables."""
-    single_table = table(rows, labels)
+    single_table = format_table(rows, labels)
     widths = [max(map(len, column)) + 2 for column in zip(*rows)]
     available = width() + 2 - sum(widths[:labels])
     if max(map(len, single_table)) <= width() or max(widths[labels:], default=available) >= available:
@@ -115,48 +119,50 @@ def blocks(rows: Sequence[Sequence[str]], labels: int) -> list[str]:
         if sum(widths[column] for column in (*parts[-1], index)) > available:
             parts.append([])
         parts[-1].append(index)
-    tables = [table([[*row[:labels], *(row[index] for index in part)] for row in rows], labels) for part in parts]
+    tables = [
+        format_table([[*row[:labels], *(row[index] for index in part)] for row in rows], labels) for part in parts
+    ]
     return [line for lines in tables for line in ("", *lines)][1:]
 
 
-def _narrowed(columns: list[list[str]], excess: int) -> list[list[str]]:
+def _narrow_columns(columns: list[list[str]], excess: int) -> list[list[str]]:
     """Narrow the widest columns by up to `excess` characters in total, while keeping their values distinct."""
-    shorteners = [Shortening(column[1:]) for column in columns]
+    shorteners = [ColumnShortener(column[1:]) for column in columns]
     widths = [max(map(len, column)) for column in columns]
-    min_widths = [max(shortener.least, _NARROWEST) for shortener in shorteners]
+    min_widths = [max(shortener.min_width, _MIN_COLUMN_WIDTH) for shortener in shorteners]
     for _ in range(excess):
         if shrinkable := [index for index in range(len(columns)) if widths[index] > min_widths[index]]:
             widths[max(shrinkable, key=widths.__getitem__)] -= 1
     return [
-        [clip(heading, column_width), *(shortener.of(cell, column_width) for cell in cells)]
+        [clip(heading, column_width), *(shortener.shorten(cell, column_width) for cell in cells)]
         for (heading, *cells), shortener, column_width in zip(columns, shorteners, widths)
     ]
 
 
-def _table_line(row: Sequence[str], widths: list[int], labels: int) -> str:
+def _format_row(row: Sequence[str], widths: list[int], labels: int) -> str:
     texts = [cell.ljust(column_width) for cell, column_width in zip(row[:labels], widths)]
     numbers = [cell.rjust(column_width) for cell, column_width in zip(row[labels:], widths[labels:])]
     return "  ".join(texts + numbers).rstrip()
 
 
-def show(lines: Iterable[str]) -> None:
+def print_lines(lines: Iterable[str]) -> None:
     sys.stdout.write("".join(line + "\n" for line in lines))
 
 
-def deliver(text: str, file: str | None, provenance: str = "") -> None:
+def write_output(text: str, file: str | None, provenance: str = "") -> None:
     """Write text to `file`, or to stdout if there is no file."""
     if file:
         from htsweep.config.project import Project
         from htsweep.staging import written
 
         write_text(Path(file), text)
-        written.record(Project.find(), Path(file), provenance)
+        written.record_file(Project.find(), Path(file), provenance)
         print(f"wrote {file}")
     else:
         print(text, end="")
 
 
-def show_json(head: Mapping[str, Any], name: str, rows: Iterable[Any]) -> None:
+def print_json(head: Mapping[str, Any], name: str, rows: Iterable[Any]) -> None:
     """Print one JSON object: the keys of `head`, and then `rows` under `name`, written one row at a time."""
     opening = json.dumps(head).removesuffix("}")
     if head:

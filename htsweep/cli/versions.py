@@ -11,7 +11,7 @@ from htsweep import units
 from htsweep.cli import analysis, parsing
 
 
-def register(commands: parsing.Commands) -> None:
+def add_version_commands(commands: parsing.Subcommands) -> None:
     summary = "show what has changed since the stale runs, or between two versions"
     command = commands.add("diff", diff, summary, "diff train", "diff train 5ad977ae 9b01c3f2")
     parsing.add_sweep(command)
@@ -24,7 +24,9 @@ def register(commands: parsing.Commands) -> None:
     summary = "show how a figure, a table or a run was made"
     command = commands.add("provenance", provenance, summary, "provenance curves.pdf", "provenance train 7")
     command.add_argument("sweep", metavar="FILE|SWEEP", help="a figure or table; or, before RUN, a sweep or bundle")
-    command.add_argument("run", metavar="RUN", nargs="?", type=parsing.unit(units.count), help="a run's number")
+    command.add_argument(
+        "run", metavar="RUN", nargs="?", type=parsing.argument_type(units.parse_count), help="a run's number"
+    )
     command.add_argument("--json", action="store_true", help="print one JSON object")
 
     command = commands.add(
@@ -32,9 +34,9 @@ def register(commands: parsing.Commands) -> None:
     )
     command.add_argument(
         "sweeps", metavar="SWEEP", nargs="*", help="default: every sweep"
-    ).completer = parsing.sweep_names
-    analysis.add_format(command)
-    analysis.add_no_provenance(command)
+    ).completer = parsing.complete_sweep_names
+    analysis.add_output_flags(command)
+    analysis.add_no_provenance_flag(command)
     command.add_argument("--json", action="store_const", const="json", dest="format", help="the same as --format json")
 
 
@@ -47,7 +49,7 @@ def diff(arguments: Namespace) -> None:
     if not text:
         log.info("nothing that the runs depended on differs" if arguments.old else "no run is stale")
     if screen.is_terminal():
-        text = "".join(screen.clean(line.expandtabs()) + "\n" for line in text.splitlines())
+        text = "".join(screen.strip_control_codes(line.expandtabs()) + "\n" for line in text.splitlines())
     print(text, end="")
 
 
@@ -55,16 +57,18 @@ def provenance(arguments: Namespace) -> None:
     import json
 
     from htsweep.cli import screen
-    from htsweep.ops.provenance import of_file, of_run
+    from htsweep.ops.provenance import file_provenance, run_provenance
 
-    record = of_file(arguments.sweep) if arguments.run is None else of_run(arguments.sweep, arguments.run)
+    record = (
+        file_provenance(arguments.sweep) if arguments.run is None else run_provenance(arguments.sweep, arguments.run)
+    )
     if arguments.json:
         print(json.dumps(record))
     else:
-        screen.show(screen.table(list(_rows(record)), 2, fit=False))
+        screen.print_lines(screen.format_table(list(_provenance_rows(record)), 2, fit=False))
 
 
-def _rows(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _provenance_rows(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Yield the (name, text) rows of a provenance record. A value with several lines shows its name once."""
     if record.get("edited"):
         record = record | {"commit": f"{record['commit']}, with uncommitted edits"}
@@ -89,4 +93,4 @@ def _rows(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def usage(arguments: Namespace) -> None:
     from htsweep.ops.usage import usage
 
-    analysis.show(usage(arguments.sweeps, no_provenance=arguments.no_provenance), arguments, fit=False)
+    analysis.output_table(usage(arguments.sweeps, no_provenance=arguments.no_provenance), arguments, fit=False)

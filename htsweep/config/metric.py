@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from htsweep.config import document
-from htsweep.config.schema import build, choice, fault, key, scalar, text
+from htsweep.config.schema import choice, key, read_dataclass, scalar, setting_error, text
 
 
-def _pattern(word: str) -> str:
+def _check_metric_pattern(word: str) -> str:
     try:
         groups = re.compile(word).groupindex
     except (re.error, RecursionError, OverflowError) as error:
@@ -34,7 +34,7 @@ class Metric:
     """A column, or `row` to count the rows. In an event file, a tag that was logged at the same steps."""
     goal: str = key(choice("max", "min"), "")
     """`max` or `min`."""
-    pattern: str = key(scalar(_pattern, str), "")
+    pattern: str = key(scalar(_check_metric_pattern, str), "")
     """A regular expression with the group `value`, and optionally `step`. Each match in stdout is a point; stderr is
     searched if stdout has no match. If `file` is set, that file is searched instead."""
     place: str = field(default="", compare=False)  # its file and line, for errors
@@ -42,11 +42,15 @@ class Metric:
 
 def read_metric(value: Any, path: str) -> Metric:
     if isinstance(value, list):
-        raise fault(value, path, "must be one metric", "name the main metric here, and choose others with -m")
+        raise setting_error(value, path, "must be one metric", "name the main metric here, and choose others with -m")
     table = value if isinstance(value, dict) else {"name": value}
-    metric = build(Metric, table, path)
+    metric = read_dataclass(Metric, table, path)
     if metric.pattern and not metric.name:
-        raise fault(value, path, "has a `pattern` but no `name`", "name what the pattern finds, as in `name: return`")
+        raise setting_error(
+            value, path, "has a `pattern` but no `name`", "name what the pattern finds, as in `name: return`"
+        )
     if metric.pattern and metric.step not in ("", "step", "row"):
-        raise fault(value, path, "has both `pattern` and `step`", "mark the step in the pattern, with (?P<step>...)")
-    return replace(metric, place=document.place(value))
+        raise setting_error(
+            value, path, "has both `pattern` and `step`", "mark the step in the pattern, with (?P<step>...)"
+        )
+    return replace(metric, place=document.location_prefix(value))

@@ -11,7 +11,7 @@ from typing import Any
 from htsweep import assets
 from htsweep.config import document
 from htsweep.config.settings import Settings, read_settings
-from htsweep.config.wording import OF_THE_PROJECT
+from htsweep.config.wording import PROJECT_ONLY_KEYS
 from htsweep.errors import HtsweepError
 from htsweep.files import read_text
 
@@ -50,20 +50,22 @@ class Project:
     @cached_property
     def settings(self) -> Settings:
         """The settings of htsweep.yaml, without the keys that batches do not store."""
-        return read_settings({name: value for name, value in self.typed().items() if name not in OF_THE_PROJECT})
+        return read_settings(
+            {name: value for name, value in self.raw_settings().items() if name not in PROJECT_ONLY_KEYS}
+        )
 
-    def typed(self) -> dict[str, Any]:
+    def raw_settings(self) -> dict[str, Any]:
         """Return the contents of htsweep.yaml, without validating any key."""
         path = self.root / SETTINGS_FILE
         return document.load(path, SETTINGS_FILE) if path.exists() else {}
 
-    def shown(self, path: Path) -> str:
+    def display_path(self, path: Path) -> str:
         """Return a path as the user would type it: relative if both it and the user are inside the project."""
         if Path.cwd().is_relative_to(self.root) and path.is_relative_to(self.root):
             return os.path.relpath(path)
         return str(path)
 
-    def render(self, template: str, /, *, html: bool = False, **context: Any) -> str:
+    def render_template(self, template: str, /, *, html: bool = False, **context: Any) -> str:
         """Render a Jinja template from templates/. The project's copy overrides the built-in one."""
         import jinja2
 
@@ -78,5 +80,5 @@ class Project:
         try:
             return jinja.from_string(read_text(path)).render(context)
         except jinja2.TemplateError as error:
-            location = f"{self.shown(path)}:{getattr(error, 'lineno', '')}".rstrip(":")
+            location = f"{self.display_path(path)}:{getattr(error, 'lineno', '')}".rstrip(":")
             raise HtsweepError(f"{location}: {error}", "fix the template, or delete it to use the built-in") from None

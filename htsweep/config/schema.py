@@ -9,23 +9,23 @@ from typing import Any, Literal, TypeVar
 
 from htsweep import units
 from htsweep.config import stored
-from htsweep.config.document import like, place
+from htsweep.config.document import location_prefix, with_origin
 from htsweep.errors import HtsweepError, suggest
 from htsweep.progress import log
 
 T = TypeVar("T")
-Reader = Callable[[Any, str], Any]  # (value, the key's path) -> setting
+ValueReader = Callable[[Any, str], Any]  # (value, the key's path) -> setting
 # What a setting affects. In order: what `env build` makes, what is staged from the project, how a batch is submitted,
 # one run, and how results are read.
 Scope = Literal["build", "project", "batch", "run", "analysis"]
 
 
-def fault(value: object, path: str, problem: str, hint: str = "") -> HtsweepError:
+def setting_error(value: object, path: str, problem: str, hint: str = "") -> HtsweepError:
     """Return an error about a setting, starting with the value's file and line."""
-    return HtsweepError(f"{place(value)}{path} {problem}", hint or "docs/settings.md describes every key")
+    return HtsweepError(f"{location_prefix(value)}{path} {problem}", hint or "docs/settings.md describes every key")
 
 
-def key(read: Reader, default: Any = None, scope: Scope | None = None) -> Any:
+def key(read: ValueReader, default: Any = None, scope: Scope | None = None) -> Any:
     """Declare a dataclass field that YAML can set. Inside a section, `scope` defaults to the section's scope."""
     metadata = {"read": read, "scope": scope}
     if default.__hash__ is None:  # dataclasses refuse an unhashable default
@@ -33,44 +33,44 @@ def key(read: Reader, default: Any = None, scope: Scope | None = None) -> Any:
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def keys(cls: Any) -> dict[str, Reader]:
+def key_readers(cls: Any) -> dict[str, ValueReader]:
     return {field.name: field.metadata["read"] for field in dataclasses.fields(cls) if field.metadata}
 
 
-def build(cls: type[T], table: Any, path: str = "", elsewhere: Iterable[str] = ()) -> T:
+def read_dataclass(cls: type[T], table: Any, path: str = "", other_keys: Iterable[str] = ()) -> T:
     """Create a settings dataclass from a mapping. Unknown keys are errors, except in stored settings.
 
     `other_keys` are read by other code. They are only suggested for misspelt keys.
     """
-    readers = keys(cls)
+    readers = key_readers(cls)
     values = {}
-    for name, value in mapping(table, path).items():
+    for name, value in require_mapping(table, path).items():
         key_path = f"{path}.{name}" if path else name
-        if name not in readers and not isinstance(name, stored.Stored):
-            raise fault(name, key_path, "is not a known key", suggest(name.lower(), [*readers, *elsewhere]))
+        if name not in readers and not isinstance(name, stored.StoredString):
+            raise setting_error(name, key_path, "is not a known key", suggest(name.lower(), [*readers, *other_keys]))
         if name in readers and value is not None:
             values[str(name)] = readers[name](value, key_path)
     return cls(**values)
 
 
-def warn_of_slips(table: dict[str, Any], name: str) -> None:
+def warn_about_typos(table: dict[str, Any], name: str) -> None:
     """Warn about keys that look like a misspelling of `name`, for callers that validate no other key."""
     for typo in difflib.get_close_matches(name, table.keys() - {name}, cutoff=0.8):
-        log.warning(f"{place(typo)}{typo} is not a known key; did you mean {name!r}?")
+        log.warning(f"{location_prefix(typo)}{typo} is not a known key; did you mean {name!r}?")
 
 
-def mapping(value: Any, path: str) -> dict[str, Any]:
+def require_mapping(value: Any, path: str) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise fault(value, path, "must hold `key: value` pairs")
+        raise setting_error(value, path, "must hold `key: value` pairs")
     return value
 
 
-def section(cls: type[T]) -> Reader:
+def section(cls: type[T]) -> ValueReader:
     """Return a reader for a nested settings dataclass."""
-    return lambda value, path: build(cls, value, path)
+    return lambda value, path: read_dataclass(cls, value, path)
 
 
-def scalar(convert: Callable[[str], Any], convert_stored: Callable[[str], Any]) -> Reader:
+def scalar(convert: Callable[[str], Any], convert_stored: Callable[[str], Any]) -> ValueReader:
     """Return a reader for a single value.
 
     `convert` validates what a user typed. `convert_stored` reads what a batch stored, and ignores today's rules.
@@ -78,39 +78,39 @@ def scalar(convert: Callable[[str], Any], convert_stored: Callable[[str], Any]) 
 
     def read(value: Any, path: str) -> Any:
         if not isinstance(value, str):
-            raise fault(value, path, "must be a single value", 'quote values that start with a brace: "{seed}"')
+            raise setting_error(value, path, "must be a single value", 'quote values that start with a brace: "{seed}"')
         try:
-            return convert_stored(str(value)) if isinstance(value, stored.Stored) else convert(str(value))
+            return convert_stored(str(value)) if isinstance(value, stored.StoredString) else convert(str(value))
         except ValueError as error:
-            raise fault(value, path, str(error)) from None
+            raise setting_error(value, path, str(error)) from None
 
     return read
 
 
-def many(read: Reader) -> Reader:
+def list_of(read: ValueReader) -> ValueReader:
     """Return a reader for a list. A single value counts as a list of one."""
     return lambda value, path: tuple(
         read(item, f"{path}[{index}]") for index, item in enumerate(value if isinstance(value, list) else [value])
     )
 
 
-def listed(read: Reader) -> Reader:
+def word_list_of(read: ValueReader) -> ValueReader:
     """Return a reader for a list, which may also be written as one string with commas or spaces."""
 
     def read_all(value: Any, path: str) -> tuple[Any, ...]:
         if isinstance(value, str):
-            value = [like(value, word) for word in value.replace(",", " ").split()]
-        return many(read)(value, path)
+            value = [with_origin(value, word) for word in value.replace(",", " ").split()]
+        return list_of(read)(value, path)
 
     return read_all
 
 
-def named(read: Reader, read_key: Reader | None = None) -> Reader:
+def dict_of(read: ValueReader, read_key: ValueReader | None = None) -> ValueReader:
     """Return a reader for a mapping with keys of the user's choice."""
 
     def read_all(value: Any, path: str) -> dict[Any, Any]:
         result = {}
-        for raw_name, item in mapping(value, path).items():
+        for raw_name, item in require_mapping(value, path).items():
             name = (read_key or text)(raw_name, f"{path}.{raw_name}")
             result[name] = read("" if item is None else item, f"{path}.{raw_name}")
         return result
@@ -118,7 +118,7 @@ def named(read: Reader, read_key: Reader | None = None) -> Reader:
     return read_all
 
 
-def choice(*options: str) -> Reader:
+def choice(*options: str) -> ValueReader:
     """Return a reader for one of these words, in upper or lower case."""
 
     def convert(word: str) -> str:
@@ -129,15 +129,15 @@ def choice(*options: str) -> Reader:
     return scalar(convert, str.lower)
 
 
-def _boolean(word: str) -> bool:
+def _parse_boolean(word: str) -> bool:
     if word.lower() not in ("true", "yes", "on", "false", "no", "off"):
         raise ValueError(f"must be true or false, got {word!r}")
     return word.lower() in ("true", "yes", "on")
 
 
 text = scalar(str, str)
-boolean = scalar(_boolean, stored.boolean)
-size = scalar(units.gigabytes, stored.gigabytes)
-duration = scalar(units.seconds, stored.seconds)
-count = scalar(units.count, stored.count)
-positive = scalar(units.positive, stored.count)
+boolean = scalar(_parse_boolean, stored.parse_boolean)
+size = scalar(units.parse_gigabytes, stored.parse_gigabytes)
+duration = scalar(units.parse_duration, stored.parse_seconds)
+count = scalar(units.parse_count, stored.parse_count)
+positive = scalar(units.parse_positive, stored.parse_count)

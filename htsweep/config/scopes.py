@@ -11,7 +11,7 @@ from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
 from htsweep.names import BACKENDS
 
-_WHY: dict[Scope, tuple[str, str]] = {
+_REASON_AND_HINT: dict[Scope, tuple[str, str]] = {
     "build": ("only `htsweep env build` reads it", "set it in htsweep.yaml, and build again"),
     "analysis": ("it only affects how results are read", "set it in htsweep.yaml or the sweep's file"),
     "project": (
@@ -21,7 +21,7 @@ _WHY: dict[Scope, tuple[str, str]] = {
 }
 
 
-def scopes(
+def iter_scopes(
     document: dict[str, Any], section: Any = Settings, inherited: Scope = "batch"
 ) -> Iterator[tuple[str, Scope]]:
     """Yield the dotted name and the scope of each setting in a document. Other keys are ignored."""
@@ -34,18 +34,18 @@ def scopes(
             default = getattr(section(), name)
             if dataclasses.is_dataclass(default) and isinstance(value, dict):
                 yield from (
-                    (f"{name}.{inner}", inner_scope) for inner, inner_scope in scopes(value, type(default), scope)
+                    (f"{name}.{inner}", inner_scope) for inner, inner_scope in iter_scopes(value, type(default), scope)
                 )
             else:
                 yield name, scope
 
 
-def refuse_beyond(allowed: Container[Scope], document: dict[str, Any], command: str) -> None:
+def require_scopes(allowed: Container[Scope], document: dict[str, Any], command: str) -> None:
     """Raise an error if a `-s` option would have no effect on this command.
 
     Settings in files serve many commands, and so are not checked in this way.
     """
-    for name, scope in scopes(document):
+    for name, scope in iter_scopes(document):
         if scope not in allowed:
-            reason, hint = _WHY[scope]
+            reason, hint = _REASON_AND_HINT[scope]
             raise HtsweepError(f"{command} cannot change {name}: {reason}", hint)

@@ -7,16 +7,27 @@ from typing import Any, Optional
 
 from htsweep.config import document
 from htsweep.config.metric import Metric, read_metric
-from htsweep.config.schema import Reader, build, choice, count, duration, fault, key, listed, positive, text
+from htsweep.config.schema import (
+    ValueReader,
+    choice,
+    count,
+    duration,
+    key,
+    positive,
+    read_dataclass,
+    setting_error,
+    text,
+    word_list_of,
+)
 
-KEYS = ("tune", "until_decided")
+SEARCH_KEYS = ("tune", "until_decided")
 
 
 @dataclass(frozen=True)
-class Rules:
+class SearchSettings:
     """The settings that all searches share. They are stored with the search, so they use `Optional` for Python 3.9."""
 
-    for_each: Optional[tuple[str, ...]] = key(listed(text))
+    for_each: Optional[tuple[str, ...]] = key(word_list_of(text))
     """Runs a separate search for each value of these parameters; by default for each task. `[]` runs one search over
     all."""
     metric: Optional[Metric] = key(read_metric)
@@ -32,11 +43,11 @@ class Rules:
     score_given: bool = field(default=False, compare=False)  # whether the user set `score`
 
     @property
-    def stated_score(self) -> str:
+    def explicit_score(self) -> str:
         """The score if the user set it, else an empty string."""
-        return self.score if self.score_given or self.score != Rules.score else ""
+        return self.score if self.score_given or self.score != SearchSettings.score else ""
 
-    def judged_by(self, default: Metric) -> Metric:
+    def effective_metric(self, default: Metric) -> Metric:
         """Return the metric that the search uses, given the sweep's `metric` setting as `default`.
 
         As with -m, a metric with another name inherits nothing from `default`.
@@ -48,11 +59,11 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Tune(Rules):
-    seeds: tuple[int, ...] = key(listed(positive), (1, 3, 5))
+class TuneSettings(SearchSettings):
+    seeds: tuple[int, ...] = key(word_list_of(positive), (1, 3, 5))
     """How many seeds a configuration has after each round. The seeds are 0, 1, 2..., or the sweep's own seeds and then
     the following numbers."""
-    keep: tuple[int, ...] = key(listed(positive), ())
+    keep: tuple[int, ...] = key(word_list_of(positive), ())
     """How many configurations continue after each round except the last. By default an eighth (at least 4), and then a
     third of those (at least 2)."""
     confirm: int = key(count, 10)
@@ -66,24 +77,24 @@ class Tune(Rules):
 
 
 @dataclass(frozen=True)
-class UntilDecided(Rules):
-    between: tuple[str, ...] = key(listed(text), ())
+class UntilDecidedSettings(SearchSettings):
+    between: tuple[str, ...] = key(word_list_of(text), ())
     """The parameters that define a method, as `--until-decided`."""
     max_seeds: int = key(positive, 30)
     """The most seeds for one method on one task, as `--max-seeds`."""
 
 
-def optional(cls: type[Rules]) -> Reader:
+def switchable_section(cls: type[SearchSettings]) -> ValueReader:
     """Return a reader for a section that can also be `on`, for its defaults, or `off`."""
 
-    def read(value: Any, path: str) -> Rules | None:
+    def read(value: Any, path: str) -> SearchSettings | None:
         word = value.lower() if isinstance(value, str) else None
         if word in ("off", "false", "no", "none"):
             return None
         if word not in (None, "on", "true", "yes", "{}"):
-            raise fault(value, path, "must be `on`, `off` or `key: value` pairs", "docs/tuning.md has examples")
+            raise setting_error(value, path, "must be `on`, `off` or `key: value` pairs", "docs/tuning.md has examples")
         table = {} if word else value
-        rules = build(cls, table, path)
-        return replace(rules, place=document.place(next(iter(table), value)), score_given="score" in table)
+        rules = read_dataclass(cls, table, path)
+        return replace(rules, place=document.location_prefix(next(iter(table), value)), score_given="score" in table)
 
     return read

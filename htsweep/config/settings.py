@@ -13,37 +13,37 @@ from htsweep.config import document, stored
 from htsweep.config.metric import Metric, read_metric
 from htsweep.config.schema import (
     boolean,
-    build,
     choice,
     count,
+    dict_of,
     duration,
-    fault,
     key,
-    keys,
-    listed,
-    many,
-    named,
+    key_readers,
+    list_of,
     positive,
+    read_dataclass,
     scalar,
     section,
+    setting_error,
     size,
     text,
+    word_list_of,
 )
-from htsweep.config.searches import Tune, UntilDecided, optional
-from htsweep.config.wording import OF_THE_PROJECT
+from htsweep.config.searches import TuneSettings, UntilDecidedSettings, switchable_section
+from htsweep.config.wording import PROJECT_ONLY_KEYS
 from htsweep.names import BACKENDS
 from htsweep.values import Command, Resources
-from htsweep.worker import DEFAULT_PATTERNS
+from htsweep.worker import CHECKPOINT_PATTERNS
 
 GROWTH_CEILING = 8  # the default limit, as a multiple of the request
-ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
+KEY_ALIASES = {"num_gpu": "gpus", "num_gpus": "gpus", "num_cpu": "cpus", "num_cpus": "cpus", "num_nodes": "nodes"}
 
 
-def _words(value: Any, path: str) -> tuple[str, ...]:
-    return tuple(value.split()) if isinstance(value, str) else many(text)(value, path)
+def _read_words(value: Any, path: str) -> tuple[str, ...]:
+    return tuple(value.split()) if isinstance(value, str) else list_of(text)(value, path)
 
 
-def _number(word: str) -> float:
+def _parse_number(word: str) -> float:
     if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d\d?)?", word, re.I):
         raise ValueError(f"must be a number, got {word!r}")
     return float(word)
@@ -60,47 +60,47 @@ def matching(pattern: str, problem: str) -> Any:
     return scalar(convert, str.strip)
 
 
-line = matching(r"(.*[^\\\n])?", "must be one line")
-variable = matching(r"[A-Za-z_][A-Za-z0-9_]*", "must be the name of an environment variable")
-submit_keys = named(line, matching(r"\+?[A-Za-z_][\w.]*", "is not a submit key"))
+single_line = matching(r"(.*[^\\\n])?", "must be one line")
+variable_name = matching(r"[A-Za-z_][A-Za-z0-9_]*", "must be the name of an environment variable")
+submit_keys = dict_of(single_line, matching(r"\+?[A-Za-z_][\w.]*", "is not a submit key"))
 
 
-label = matching(r"\w[\w-]*", "must be a name of letters, digits, - and _")
+simple_name = matching(r"\w[\w-]*", "must be a name of letters, digits, - and _")
 IMAGE_NAME = r"\w[\w./:@-]*"
 image_name = matching(IMAGE_NAME, "must be the name of an image, such as registry/name:tag")
 
 
-def command_words(value: Any, path: str) -> tuple[str, ...]:
+def read_command_line(value: Any, path: str) -> tuple[str, ...]:
     """Read a command given as a line of a command file, or as a list of arguments."""
     try:
         if isinstance(value, list):
-            return command_line.complete(many(text)(value, path))
+            return command_line.add_implied_program(list_of(text)(value, path))
         joined = text(value, path).replace("\\\n", " ").replace("\n", " ")
-        return command_line.split(joined, judge=not isinstance(value, stored.Stored))
+        return command_line.split(joined, check_mistakes=not isinstance(value, stored.StoredString))
     except ValueError as error:
-        raise fault(value, path, f"is not a command: {error}") from None
+        raise setting_error(value, path, f"is not a command: {error}") from None
 
 
-def _steps(value: Any, path: str) -> dict[str, tuple[str, ...]]:
+def _read_follow_ups(value: Any, path: str) -> dict[str, tuple[str, ...]]:
     if isinstance(value, dict):
-        return named(command_words, label)(value, path)
-    return {f"step{number}": argv for number, argv in enumerate(many(command_words)(value, path), 1)}
+        return dict_of(read_command_line, simple_name)(value, path)
+    return {f"step{number}": argv for number, argv in enumerate(list_of(read_command_line)(value, path), 1)}
 
 
-def _pattern(word: str) -> str:
+def _check_relative_pattern(word: str) -> str:
     bare = word.strip().removeprefix("!")
     if not bare or bare.startswith("/") or ".." in bare.split("/"):
         raise ValueError(f'must be a path or pattern inside the run\'s folder, such as runs/ or "*.pt", got {word!r}')
     return word.strip()
 
 
-def _patterns(value: Any, path: str) -> tuple[str, ...]:
+def _read_patterns(value: Any, path: str) -> tuple[str, ...]:
     if isinstance(value, str):
-        value = [document.like(value, part) for part in value.split(",") if part.strip()]
-    return many(scalar(_pattern, str.strip))(value, path)
+        value = [document.with_origin(value, part) for part in value.split(",") if part.strip()]
+    return list_of(scalar(_check_relative_pattern, str.strip))(value, path)
 
 
-def _folder_template(word: str) -> str:
+def _check_folder_template(word: str) -> str:
     for name in re.findall(r"\{([^{}]*)\}", word):
         if name not in ("seed", "run") and not name.startswith("param."):
             raise ValueError(f"can use {{seed}}, {{run}} and {{param.NAME}}, but not {{{name}}}")
@@ -109,7 +109,7 @@ def _folder_template(word: str) -> str:
     return word
 
 
-def _input(word: str) -> str:
+def _check_input(word: str) -> str:
     if "{run}" in word:
         raise ValueError(
             "can use {seed} and {param.NAME}, but not {run}, since inputs are staged before runs have numbers"
@@ -117,16 +117,16 @@ def _input(word: str) -> str:
     return word
 
 
-def _false_flag(value: Any, path: str) -> str | dict[str, str]:
+def _read_false_flag(value: Any, path: str) -> str | dict[str, str]:
     if isinstance(value, dict):
-        return named(text)(value, path)
+        return dict_of(text)(value, path)
     read = matching(r"|.*\{name\}.*", "must hold {name}, as in --no-{name}, or give a spelling for each switch")
     return read(value, path)
 
 
 @dataclass(frozen=True)
-class Service:
-    command: tuple[str, ...] = key(command_words, ())
+class ServiceSettings:
+    command: tuple[str, ...] = key(read_command_line, ())
     """The service's command line, with `{bind}` and `{port}` in it."""
     ready: str = key(matching(r"/[!-~]*", "must be a path such as /health"), "")
     """An HTTP path that answers once the service is ready. Without it, the port must accept a connection."""
@@ -134,37 +134,37 @@ class Service:
     """How long the service may take to become ready."""
 
 
-def _service(value: Any, path: str) -> Service:
-    service = build(Service, value if isinstance(value, dict) else {"command": value}, path)
+def _read_service(value: Any, path: str) -> ServiceSettings:
+    service = read_dataclass(ServiceSettings, value if isinstance(value, dict) else {"command": value}, path)
     if not service.command:
-        raise fault(value, path, "has no `command`")
+        raise setting_error(value, path, "has no `command`")
     return service
 
 
 @dataclass(frozen=True)
-class Side:
+class SideSettings:
     commit: str = key(text, "")
     """The side's git revision; by default the sweep's `commit`, or else the current code."""
     image: str = key(text, "")
     """The side's container."""
 
     @property
-    def as_settings(self) -> dict[str, Any]:
+    def overrides(self) -> dict[str, Any]:
         changes: dict[str, Any] = {"commit": self.commit} if self.commit else {}
         return changes | ({"environment": {"container": self.image}} if self.image else {})
 
 
 @dataclass(frozen=True)
-class Environment:
+class EnvironmentSettings:
     requirements: str = key(text, "", scope="build")
     """The file that `env build` installs, instead of the first one that it finds. The file's extension shows its
     kind."""
     python: str = key(matching(r"3\.\d+(\.\d+)?|machine", "must be a version such as 3.12, or `machine`"), "", "build")
     """A Python version, which overrides `.python-version`. `machine` installs `requirements.txt` for the Python of the
     job's machine."""
-    extras: tuple[str, ...] = key(listed(text), (), scope="build")
+    extras: tuple[str, ...] = key(word_list_of(text), (), scope="build")
     """The extras of `pyproject.toml` to install."""
-    groups: tuple[str, ...] | None = key(listed(text), scope="build")
+    groups: tuple[str, ...] | None = key(word_list_of(text), scope="build")
     """The dependency groups to install. By default `uv.lock` and Poetry projects get their default groups, and any
     other `pyproject.toml` gets none."""
     cuda: str = key(matching(r"\d+(\.\d+)?", "must be a version such as 12.4"), "", scope="build")
@@ -197,7 +197,7 @@ def growth_ceiling(requested: float, limit: float) -> float:
 
 
 @dataclass(frozen=True)
-class Recovery:
+class RecoverySettings:
     max_memory: float = key(size, 0)
     """How far a job's memory request may grow; by default 8 times the request. A job that requests more than any
     machine has waits for ever."""
@@ -222,25 +222,27 @@ class Recovery:
 class Settings:
     """The validated settings of a project, a sweep or a batch."""
 
-    exclude: tuple[str, ...] = key(many(text), (), scope="project")
+    exclude: tuple[str, ...] = key(list_of(text), (), scope="project")
     """Patterns, as in `.gitignore`, for files to keep out of the [snapshot](environments.md#code)."""
     max_snapshot: float = key(size, 2, scope="project")
     """The size limit of the snapshot."""
-    environment: Environment = key(section(Environment), Environment(), scope="project")
+    environment: EnvironmentSettings = key(section(EnvironmentSettings), EnvironmentSettings(), scope="project")
     """[Python, packages and containers](#environment)."""
-    inputs: tuple[str, ...] = key(many(scalar(_input, str)), (), scope="project")
+    inputs: tuple[str, ...] = key(list_of(scalar(_check_input, str)), (), scope="project")
     """[Files, folders and URLs](environments.md#setup-variables-inputs-and-secrets) that jobs get beside the code."""
-    secrets: tuple[str, ...] = key(many(variable), (), scope="project")
+    secrets: tuple[str, ...] = key(list_of(variable_name), (), scope="project")
     """Environment variables that jobs get from your shell. Their values are never recorded."""
     commit: str = key(text, "", scope="project")
     """A git revision to run instead of the current code."""
-    sides: dict[str, Side] = key(named(lambda value, path: build(Side, value or {}, path), label), {}, scope="project")
+    sides: dict[str, SideSettings] = key(
+        dict_of(lambda value, path: read_dataclass(SideSettings, value or {}, path), simple_name), {}, scope="project"
+    )
     """Named [revisions or images to compare](#sides)."""
-    false_flag: str | dict[str, str] = key(_false_flag, "", scope="project")
+    false_flag: str | dict[str, str] = key(_read_false_flag, "", scope="project")
     """[The flag for a false switch](sweeps.md#false-switches), such as `--no-{name}`; by default no flag."""
-    tune: Tune | None = key(optional(Tune), scope="project")
+    tune: TuneSettings | None = key(switchable_section(TuneSettings), scope="project")
     """[Tunes hyperparameters by successive halving](#tune)."""
-    until_decided: UntilDecided | None = key(optional(UntilDecided), scope="project")
+    until_decided: UntilDecidedSettings | None = key(switchable_section(UntilDecidedSettings), scope="project")
     """[Adds seeds until the methods differ significantly](#until_decided)."""
 
     backend: str = key(choice(*BACKENDS), "", scope="batch")
@@ -254,7 +256,7 @@ class Settings:
     """For a batch with more jobs than this, HTCondor creates the jobs gradually (late materialization)."""
     scheduler_timeout: float = key(duration, 20, scope="batch")
     """How long to wait for the scheduler to answer a query. A submission waits three times as long."""
-    recovery: Recovery = key(section(Recovery), Recovery(), scope="batch")
+    recovery: RecoverySettings = key(section(RecoverySettings), RecoverySettings(), scope="batch")
     """[Limits on automatic restarts](#recovery)."""
     site: str = key(text, "plain", scope="batch")
     """The [site profile](sites.md) in `condor/`."""
@@ -277,9 +279,9 @@ class Settings:
     """[The disk space available for results](space.md#running-out-of-room); by default what the file system and the
     site's tools report."""
 
-    seed_args: tuple[str, ...] = key(_words, ("--seed", "{seed}"), scope="run")
+    seed_args: tuple[str, ...] = key(_read_words, ("--seed", "{seed}"), scope="run")
     """[Appended to each command](sweeps.md#seeds). In Hydra's style the default is `seed={seed}`."""
-    resume_args: tuple[str, ...] = key(_words, (), scope="run")
+    resume_args: tuple[str, ...] = key(_read_words, (), scope="run")
     """Appended to the command of a run that [continues from its own files](running.md#continue)."""
     memory: float = key(size, Resources.memory_gb, scope="run")
     """The memory for commands that do not request their own. With `-s`, it applies to all commands."""
@@ -289,13 +291,13 @@ class Settings:
     """The CPU cores of a run. It applies as `memory` does."""
     gpus: int = key(count, 0, scope="run")
     """The GPUs of a run. It applies as `memory` does."""
-    outputs: tuple[str, ...] | None = key(_patterns, scope="run")
+    outputs: tuple[str, ...] | None = key(_read_patterns, scope="run")
     """[Saves only](results.md#what-is-saved) `results/` and these patterns; by default everything is saved."""
     max_outputs: float = key(size, 0, scope="run")
     """A run with larger outputs [fails](results.md#saving-less), and returns only its logs and metrics."""
     max_log: float = key(size, 0, scope="run")
     """A [log](results.md#logs) longer than this keeps only its start and end; by default logs are kept whole."""
-    merge_as: str = key(scalar(_folder_template, str), "", scope="run")
+    merge_as: str = key(scalar(_check_folder_template, str), "", scope="run")
     """[Each run's folder](results.md#collect) under `merged/`; by default `run_{run}`, if the runs need one each."""
     timeout: float = key(duration, 0, scope="run")
     """The time limit after which all of a run's processes are ended; by default the budget that `harvest --write`
@@ -306,17 +308,17 @@ class Settings:
     """How often to [restart a program that saves its own checkpoints](failures.md#checkpoints)."""
     grace: float = key(duration, 30, scope="run")
     """The time between SIGTERM and SIGKILL, for every process of a run."""
-    setup: tuple[str, ...] = key(many(text), (), scope="run")
+    setup: tuple[str, ...] = key(list_of(text), (), scope="run")
     """Lines of bash that run before each run."""
-    env: dict[str, str] = key(named(text, variable), {}, scope="run")
+    env: dict[str, str] = key(dict_of(text, variable_name), {}, scope="run")
     """Environment variables for each run."""
-    baseline: float | None = key(scalar(_number, float), scope="run")
+    baseline: float | None = key(scalar(_parse_number, float), scope="run")
     """A score that `table` shows beside the measured ones; by default what `harvest --write` stored."""
-    then: dict[str, tuple[str, ...]] = key(_steps, {}, scope="run")
+    then: dict[str, tuple[str, ...]] = key(_read_follow_ups, {}, scope="run")
     """[Commands that run after](experiments.md#follow-up-steps) the run's command, in the same job."""
-    checkpoint: tuple[str, ...] = key(many(text), DEFAULT_PATTERNS, scope="run")
+    checkpoint: tuple[str, ...] = key(list_of(text), CHECKPOINT_PATTERNS, scope="run")
     """Patterns for the file that [`{checkpoint}`](experiments.md#evaluation) stands for, tried in this order."""
-    services: dict[str, Service] = key(named(_service, label), {}, scope="run")
+    services: dict[str, ServiceSettings] = key(dict_of(_read_service, simple_name), {}, scope="run")
     """Named [programs that run beside the command](#services)."""
     nodes: int = key(positive, 1, scope="run")
     """[The number of machines for each run](experiments.md#several-nodes)."""
@@ -326,22 +328,22 @@ class Settings:
     select_by: Metric = key(read_metric, Metric(), scope="analysis")
     """[The metric used to choose](comparing.md#choose-on-validation-report-on-test) configurations and steps. It has
     the same form as `metric`."""
-    repeats: tuple[str, ...] | None = key(listed(text), scope="analysis")
+    repeats: tuple[str, ...] | None = key(word_list_of(text), scope="analysis")
     """[Parameters that count as repeats](comparing.md#what-counts-as-a-repeat) of one configuration; by default `fold`
     and names that end in `seed`."""
-    defaults: dict[str, str] = key(named(text), {}, scope="analysis")
+    defaults: dict[str, str] = key(dict_of(text), {}, scope="analysis")
     """[The values of flags that a command omits](versions.md#add-a-flag), such as `{sigma: 0.2}`."""
-    version_ignore: tuple[str, ...] = key(_patterns, (), scope="analysis")
+    version_ignore: tuple[str, ...] = key(_read_patterns, (), scope="analysis")
     """Patterns for files whose changes [make no run stale](versions.md#what-counts-as-a-change)."""
 
-    typed: dict[str, Any] = field(default_factory=dict)  # the unvalidated YAML values, which a batch stores
+    raw: dict[str, Any] = field(default_factory=dict)  # the unvalidated YAML values, which a batch stores
 
     @property
     def resources(self) -> Resources:
         return Resources(self.memory, self.disk, self.cpus, self.gpus)
 
     @cached_property
-    def affecting_results(self) -> dict[str, str]:
+    def version_settings(self) -> dict[str, str]:
         """The settings that are part of a version, as strings, by the names that messages use."""
         values = {f"env.{name}": f"{name}={value}" for name, value in self.env.items()}
         values |= {"setup": "\n".join(self.setup), "seed_args": shlex.join(self.seed_args)}
@@ -351,7 +353,7 @@ class Settings:
         return {name: value for name, value in values.items() if value}
 
     @property
-    def searches(self) -> bool:
+    def has_search(self) -> bool:
         """Whether later runs depend on the results of earlier ones."""
         return bool(self.tune or self.until_decided)
 
@@ -361,25 +363,25 @@ class Settings:
         return [] if isinstance(self.false_flag, str) else [name for name, text in self.false_flag.items() if not text]
 
     @property
-    def job_size(self) -> int:
+    def max_runs_per_job(self) -> int:
         """The most runs that can share one job."""
         return self.runs_per_job if self.nodes == 1 else 1
 
     def time_limit(self, command: Command) -> float:
         """Return the time limit of one run in seconds, or 0 for no limit."""
-        return self.timeout if self.typed.get("timeout") is not None else command.budget
+        return self.timeout if self.raw.get("timeout") is not None else command.budget
 
-    def but(self, overrides: dict[str, Any]) -> Settings:
+    def with_overrides(self, overrides: dict[str, Any]) -> Settings:
         """Return new settings with these raw values applied on top."""
-        return read_settings(document.merge(self.typed, overrides))
+        return read_settings(document.merge(self.raw, overrides))
 
 
-KEYS = (*keys(Settings), *BACKENDS)
+SETTING_KEYS = (*key_readers(Settings), *BACKENDS)
 
 
 def read_settings(raw: dict[str, Any]) -> Settings:
     """Validate raw settings. A backend's section is not checked here; the backend reads it."""
     general = {name: value for name, value in raw.items() if name not in BACKENDS}
-    if name := next((name for name in general if name in OF_THE_PROJECT), None):
-        raise fault(name, name, "applies to the whole project", "write it in htsweep.yaml")
-    return replace(build(Settings, general, elsewhere=OF_THE_PROJECT), typed=raw)
+    if name := next((name for name in general if name in PROJECT_ONLY_KEYS), None):
+        raise setting_error(name, name, "applies to the whole project", "write it in htsweep.yaml")
+    return replace(read_dataclass(Settings, general, other_keys=PROJECT_ONLY_KEYS), raw=raw)

@@ -11,35 +11,35 @@ from typing import Any
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-class Stored(str):
+class StoredString(str):
     """A string from a stored record. The type survives when a retry merges new settings with the stored ones."""
 
 
-def marked(value: Any) -> Any:
+def mark_as_stored(value: Any) -> Any:
     """Return a copy of raw settings in which every string is a `StoredString`."""
     if isinstance(value, dict):
-        return {Stored(name): marked(item) for name, item in value.items()}
+        return {StoredString(name): mark_as_stored(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [marked(item) for item in value]
-    return Stored(value) if isinstance(value, str) else value
+        return [mark_as_stored(item) for item in value]
+    return StoredString(value) if isinstance(value, str) else value
 
 
-def gigabytes(text: str) -> float:
+def parse_gigabytes(text: str) -> float:
     number = text.strip().lower().rstrip("kmgtib")
     unit = text.strip().lower()[len(number) :][:1] or "g"
     return float(number) * 1024.0 ** ("kmgt".index(unit) - 2)
 
 
-def seconds(text: str) -> float:
+def parse_seconds(text: str) -> float:
     if ":" in text:
         hours, minutes, rest = map(float, text.split(":"))
         return 3600 * hours + 60 * minutes + rest
     return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(r"([\d.]+)\s*([smhd]?)", text.lower()))
 
 
-def count(text: str) -> int:
+def parse_count(text: str) -> int:
     return int(text.partition(".")[0])
 
 
-def boolean(text: str) -> bool:
+def parse_boolean(text: str) -> bool:
     return text.lower() in ("true", "yes", "on")

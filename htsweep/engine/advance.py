@@ -10,95 +10,97 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from htsweep.engine import inputs, prepare, room
-from htsweep.engine.dispatch import Order, Sent, dispatch
+from htsweep.engine.dispatch import BatchSpec, Sent, dispatch
 from htsweep.engine.searches import steering
-from htsweep.engine.tracker import Survey, Tracker, Views
+from htsweep.engine.tracker import BatchStates, SweepState, Tracker
 from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.progress import log
 from htsweep.states import RunStatus
 from htsweep.store import owner
 from htsweep.store.batch import Batch
 from htsweep.units import plural
-from htsweep.values import LIVE, Command, Run, Wanted
+from htsweep.values import ACTIVE_STATES, Command, Run, RunRequest
 
 
-def catch_up(tracker: Tracker, ask: bool = True) -> list[Survey]:
+def catch_up(tracker: Tracker, ask: bool = True) -> list[SweepState]:
     """Return each sweep's state. First fetch the files of finished jobs, unless the tracker is read-only."""
-    return tracker.surveys(_fetched(tracker, tracker.observe(tracker.unsettled(), ask)))
+    return tracker.sweep_states(_fetch_results(tracker, tracker.observe(tracker.load_unfinished(), ask)))
 
 
-def advance(tracker: Tracker, ask: bool = True) -> list[Survey]:
+def advance(tracker: Tracker, ask: bool = True) -> list[SweepState]:
     """Do as `catch_up`, and submit deferred jobs, runs whose inputs are ready, and the next round of a search.
 
     Queued jobs are held while their outputs would not fit on the disk, and released once they would.
     """
-    states = _keep_going(tracker, ask)
+    states = _fetch_and_submit_deferred(tracker, ask)
     if not tracker.write:
         return states
     for state in states:
         # From another access point, the runs would go to the wrong queue.
-        waiting = [batch for batch in state.batches if batch.waits and waiting_in(state, batch)]
+        waiting = [batch for batch in state.batches if batch.waits and active_runs_in(state, batch)]
         for batch in [batch for batch in waiting if tracker.controls(batch)]:
             try:
-                release(tracker, state, batch, ask=False)
+                submit_waiting_runs(tracker, state, batch, ask=False)
             except HtsweepError as error:
                 state.stalled.append(batch)
                 state.notes.append(f"the waiting runs of batch {batch.number} could not be submitted: {error}")
         if state.searching:
-            _steer(tracker, state)
-        room.guard(tracker, state)
+            _advance_search(tracker, state)
+        room.hold_or_release_jobs(tracker, state)
     return states
 
 
-def _steer(tracker: Tracker, state: Survey) -> None:
+def _advance_search(tracker: Tracker, state: SweepState) -> None:
     """Take a search one step further, if it has a controller job. Otherwise a foreground `submit` drives it."""
     batch = state.search
-    if not (batch and tracker.backend(batch.backend).wakes and tracker.controls(batch)):
+    if not (batch and tracker.backend(batch.backend).has_controller_job and tracker.controls(batch)):
         return
     try:
-        steering.step(tracker, state)
+        steering.step_search(tracker, state)
     except SchedulerError as error:
         state.stalled.append(batch)
         state.notes.append(f"the next runs of the search could not be submitted: {error}")
     if not state.searching:
-        steering.dismiss(tracker, batch)
+        steering.cancel_controller(tracker, batch)
 
 
-def send(tracker: Tracker, state: Survey, specs: Iterable[Order]) -> Sent:
+def submit_batches(tracker: Tracker, state: SweepState, specs: Iterable[BatchSpec]) -> Sent:
     """Submit new batches, and defer runs whose inputs are not ready. With a read-only tracker, this is a dry run."""
-    parts = (part for spec in specs for part in _by_readiness(tracker, spec))
+    parts = (part for spec in specs for part in _split_by_readiness(tracker, spec))
     return dispatch(tracker, state, parts)
 
 
-def _fetched(tracker: Tracker, batch_states: Views) -> Views:
+def _fetch_results(tracker: Tracker, batch_states: BatchStates) -> BatchStates:
     if not tracker.write:
         return batch_states
     ours = [batch for batch in batch_states if not batch.copy_of]
     return batch_states | {batch: tracker.backend(batch.backend).fetch(batch, batch_states[batch]) for batch in ours}
 
 
-def _keep_going(tracker: Tracker, ask: bool) -> list[Survey]:
+def _fetch_and_submit_deferred(tracker: Tracker, ask: bool) -> list[SweepState]:
     # first, since this frees space for more jobs
-    batch_states = _fetched(tracker, tracker.observe(tracker.unsettled(), ask))
-    deferred = [batch for batch in batch_states if batch_states[batch].unsent and tracker.write and not batch.copy_of]
+    batch_states = _fetch_results(tracker, tracker.observe(tracker.load_unfinished(), ask))
+    deferred = [
+        batch for batch in batch_states if batch_states[batch].needs_submit and tracker.write and not batch.copy_of
+    ]
     refusals = {}
     for batch in deferred:
         try:
-            tracker.backend(batch.backend).send_more(batch, batch_states[batch])
+            tracker.backend(batch.backend).submit_pending(batch, batch_states[batch])
         except SchedulerError as error:
             refusals[batch] = str(error)
-    batch_states |= _fetched(tracker, tracker.observe(deferred, ask))
+    batch_states |= _fetch_results(tracker, tracker.observe(deferred, ask))
     for batch, refusal in refusals.items():
         batch_states[batch].notes.append(refusal)
-    return tracker.surveys(batch_states)
+    return tracker.sweep_states(batch_states)
 
 
-def _makers(tracker: Tracker, runs: Sequence[Wanted], ask: bool = False) -> inputs.Makers:
+def _advance_sources(tracker: Tracker, runs: Sequence[RunRequest], ask: bool = False) -> inputs.SourceRuns:
     """Advance the sweeps that these runs take inputs from, and return the source runs. A lost one counts as failed."""
     needed = {run_input.name: run_input for command, _ in runs for run_input in command.inputs}
     statuses: dict[str, RunStatus] = {}
     for sweep in {run_input.sweep for run_input in needed.values()}:
-        (state,) = _keep_going(tracker.other(sweep), ask)
+        (state,) = _fetch_and_submit_deferred(tracker.input_tracker(sweep), ask)
         statuses |= {f"{sweep}/{status.run.number}": status for status in state.runs.values()}
     return {
         name: statuses.get(name) or RunStatus(Run(run_input.run, Command(run_input.argv), run_input.seed), "failed")
@@ -106,41 +108,41 @@ def _makers(tracker: Tracker, runs: Sequence[Wanted], ask: bool = False) -> inpu
     }
 
 
-def _by_readiness(tracker: Tracker, spec: Order) -> Iterator[Order]:
+def _split_by_readiness(tracker: Tracker, spec: BatchSpec) -> Iterator[BatchSpec]:
     """Split a batch into runs whose inputs are ready, and runs that must wait.
 
     If the backend has no controller job to submit them later, wait here until all source runs have finished.
     """
-    sources, backend = _makers(tracker, spec.runs), tracker.backend(spec.backend)
+    sources, backend = _advance_sources(tracker, spec.runs), tracker.backend(spec.backend)
     if not sources:
         yield spec
         return
-    if tracker.write and not backend.wakes and inputs.count_live(sources):
-        log.info(f"waiting for the files of {plural(inputs.count_live(sources), 'run')}")
-        while inputs.count_live(sources):
-            time.sleep(1 if backend.foreground else spec.settings.follow_interval)
-            sources = _makers(tracker, spec.runs)
+    if tracker.write and not backend.has_controller_job and inputs.count_active(sources):
+        log.info(f"waiting for the files of {plural(inputs.count_active(sources), 'run')}")
+        while inputs.count_active(sources):
+            time.sleep(1 if backend.runs_in_foreground else spec.settings.follow_interval)
+            sources = _advance_sources(tracker, spec.runs)
     inputs.refuse_unclear_checkpoint(spec.runs, sources, spec.settings)
-    yield replace(spec, runs=inputs.ready(spec.runs, sources, spec.settings, tracker.write))
-    yield replace(spec, runs=inputs.waiting(spec.runs, sources), waits=backend.wakes, resumed={})
+    yield replace(spec, runs=inputs.prepare_ready_runs(spec.runs, sources, spec.settings, tracker.write))
+    yield replace(spec, runs=inputs.waiting_runs(spec.runs, sources), waits=backend.has_controller_job, resumed={})
 
 
-def waiting_in(state: Survey, batch: Batch) -> list[Run]:
-    return [status.run for status in state.runs.values() if status.batch is batch and status.state in LIVE]
+def active_runs_in(state: SweepState, batch: Batch) -> list[Run]:
+    return [status.run for status in state.runs.values() if status.batch is batch and status.state in ACTIVE_STATES]
 
 
-def release(tracker: Tracker, state: Survey, batch: Batch, ask: bool) -> None:
+def submit_waiting_runs(tracker: Tracker, state: SweepState, batch: Batch, ask: bool) -> None:
     """Once all its source runs have finished, submit a waiting batch's runs, and cancel those that got no input."""
-    runs = waiting_in(state, batch)
-    if not runs or owner.alive(batch.folder):
+    runs = active_runs_in(state, batch)
+    if not runs or owner.is_held(batch.folder):
         return
     requests = [(run.command, run.seed) for run in runs]
-    sources = _makers(tracker, requests, ask)
-    if inputs.count_live(sources):
+    sources = _advance_sources(tracker, requests, ask)
+    if inputs.count_active(sources):
         return
-    ready = inputs.ready(requests, sources, batch.settings, write=True)
-    payload = prepare.reused(batch, batch.settings, batch.backend)
-    dispatch(tracker, state, [Order(ready, payload, batch.settings, batch.backend, batch.request)])
-    refused = waiting_in(state, batch)
-    batch.mark_cancelled(batch.cancelled() | {run.number for run in refused})
+    ready = inputs.prepare_ready_runs(requests, sources, batch.settings, write=True)
+    payload = prepare.reuse_payload(batch, batch.settings, batch.backend)
+    dispatch(tracker, state, [BatchSpec(ready, payload, batch.settings, batch.backend, batch.request)])
+    refused = active_runs_in(state, batch)
+    batch.mark_cancelled(batch.cancelled_runs() | {run.number for run in refused})
     state.runs.update((run.key, state.runs[run.key]._replace(state="cancelled", detail="")) for run in refused)

@@ -12,77 +12,81 @@ from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.engine import diagnosis, errand, prepare
 from htsweep.engine.advance import catch_up
-from htsweep.engine.dispatch import Order
+from htsweep.engine.dispatch import BatchSpec
 from htsweep.engine.status import Status
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.progress import log
 from htsweep.staging import built, environment, payload
-from htsweep.staging.area import Area, Entries
-from htsweep.staging.built import Built
+from htsweep.staging.area import FileEntries, StagingArea
+from htsweep.staging.built import BuildRecord
 from htsweep.staging.git import Revision
 from htsweep.staging.recipes import Recipe
 from htsweep.states import RunStatus
 from htsweep.store.batch import Payload
 from htsweep.store.folder import Store
 from htsweep.values import Command, Resources
-from htsweep.worker import WORK
+from htsweep.worker import WORK_DIR
 
-_SANDBOX = os.path.relpath(".", WORK)  # relative to the command's working directory
+_SANDBOX = os.path.relpath(".", WORK_DIR)  # relative to the command's working directory
 _PRODUCTS = {"container": "image.sif", "packages": "packages.tar.gz", "archive": "archive.tar.gz"}
 
 
-def build(
+def build_environment(
     project: Project, settings: Settings, revision: Revision, recipe: Recipe, backend: str, force: bool = False
-) -> Built:
+) -> BuildRecord:
     """Build a recipe in a job, and store the result. The caller decides whether later batches use it."""
-    area, options = prepare.area_for(project, settings, backend), settings.environment
-    store = errand.store_for(project, f"build-{recipe.digest}")
+    area, options = prepare.staging_area(project, settings, backend), settings.environment
+    store = errand.job_store(project, f"build-{recipe.digest}")
     product = store.folder / _PRODUCTS[recipe.role]
     # A build that finished while no command was waiting has left its product here.
-    if force or not (product.exists() and _finished(store)):
+    if force or not (product.exists() and _all_runs_done(store)):
         dropped = ["setup", "inputs", "submit", *(["environment"] if recipe.role == "container" else [])]
-        keys = area.site.keys_for_build(settings.submit)
-        build_settings = errand.plain(settings, *dropped, environment={"packages": "none"}, submit=keys)
-        code = _with_files(payload.code(project, settings, revision.folder), revision, recipe)
-        job_payload = payload.prepare(area, build_settings, code, environment.installer_variables(), revision=revision)
-        job_payload, argv = _builder(area, job_payload, recipe, f"{_SANDBOX}/out/{product.name}")
+        keys = area.site.build_submit_keys(settings.submit)
+        build_settings = errand.job_settings(settings, *dropped, environment={"packages": "none"}, submit=keys)
+        code = _with_recipe_files(payload.list_code_within_limit(project, settings, revision.folder), revision, recipe)
+        job_payload = payload.stage_payload(
+            area, build_settings, code, environment.installer_variables(), revision=revision
+        )
+        job_payload, argv = _build_command(area, job_payload, recipe, f"{_SANDBOX}/out/{product.name}")
         command = Command(tuple(argv), Resources(options.build_memory, options.build_disk, options.build_cpus))
-        spec = Order([(command, 0)], job_payload, build_settings, backend)
-        status, run_status = errand.run(store, spec, f"the build of {recipe.source}")
+        spec = BatchSpec([(command, 0)], job_payload, build_settings, backend)
+        status, run_status = errand.run_job(store, spec, f"the build of {recipe.source}")
         if run_status.state != "done":
-            raise _failure(status, run_status, revision, recipe)
-    record = built.keep(project, options, recipe, area.freeze(recipe.role, product))
+            raise _build_error(status, run_status, revision, recipe)
+    record = built.record_build(project, options, recipe, area.stage_copy(recipe.role, product))
     product.unlink()
     return record
 
 
-def for_revisions(project: Project, sides: Sequence[tuple[Settings, Revision]], backend: str, dry_run: bool) -> None:
+def build_missing_environments(
+    project: Project, sides: Sequence[tuple[Settings, Revision]], backend: str, dry_run: bool
+) -> None:
     """Build the environments that these revisions lack. All recipes are checked before the first is built."""
     missing = {}
     for settings, revision in sides:
-        area = prepare.area_for(project, settings, backend)
+        area = prepare.staging_area(project, settings, backend)
         try:
-            recipe = environment.of_revision(area, settings, revision)
-            if recipe and not built.of(project, recipe):
+            recipe = environment.recipe_for_revision(area, settings, revision)
+            if recipe and not built.find_build(project, recipe):
                 missing[recipe.digest] = (settings, revision, recipe)
                 if recipe.steps:
-                    environment.micromamba()
+                    environment.require_micromamba()
         except HtsweepError as error:
             hint = f"{error.hint}; or do without its environment: -s environment.packages=none"
-            raise HtsweepError(f"in {_name(settings)}, {error}", hint) from None
+            raise HtsweepError(f"in {_revision_name(settings)}, {error}", hint) from None
     for settings, revision, recipe in missing.values():
         verb = "would be" if dry_run else "is"
-        log.info(f"{_name(settings)} has its own {recipe.source}, which {verb} built first")
+        log.info(f"{_revision_name(settings)} has its own {recipe.source}, which {verb} built first")
         if not dry_run:
-            build(project, settings, revision, recipe, backend)
+            build_environment(project, settings, revision, recipe, backend)
 
 
-def _name(settings: Settings) -> str:
+def _revision_name(settings: Settings) -> str:
     return settings.commit or "today's code"
 
 
-def _with_files(code: Entries, revision: Revision, recipe: Recipe) -> Entries:
+def _with_recipe_files(code: FileEntries, revision: Revision, recipe: Recipe) -> FileEntries:
     """Add a recipe's files to the code, since .gitignore may exclude a lock file."""
     inside = [file for file in recipe.files if file.is_relative_to(revision.folder)]
     paths = {name: path for path, name in code}
@@ -90,31 +94,31 @@ def _with_files(code: Entries, revision: Revision, recipe: Recipe) -> Entries:
     return [(paths[name], name) for name in sorted(paths)]
 
 
-def _builder(area: Area, job_payload: Payload, recipe: Recipe, product: str) -> tuple[Payload, list[str]]:
+def _build_command(area: StagingArea, job_payload: Payload, recipe: Recipe, product: str) -> tuple[Payload, list[str]]:
     """Return the payload with the build tool added, and the command that builds."""
     if recipe.role == "container":
         return job_payload, ["apptainer", "build", "--force", product, recipe.source]
     if not recipe.steps:
-        job_payload = errand.with_builder(area, job_payload)
+        job_payload = errand.with_build_script(area, job_payload)
         script = f"{_SANDBOX}/{job_payload.files[-1].name}"
         return job_payload, ["bash", script, recipe.source, f"{_SANDBOX}/packages", product]
-    installer = area.program("installer", environment.micromamba())
-    activate = f'printf %s {shlex.quote(recipe.activation)} > "$HTSWEEP_PREFIX/bin/activate"'
+    installer = area.stage_program("installer", environment.require_micromamba())
+    activate = f'printf %s {shlex.quote(recipe.activate_script)} > "$HTSWEEP_PREFIX/bin/activate"'
     script = "\n".join([*recipe.steps.python, *recipe.steps.dependencies, *recipe.steps.project, activate])
     worker = ["bash", "-c", 'exec python -E -S "$HTSWEEP_WORKER" "$@"', "bash"]
     argv = [*worker, "build", f"{_SANDBOX}/{installer.name}", script, product]
     return replace(job_payload, files=(*job_payload.files, installer)), argv
 
 
-def _finished(store: Store) -> bool:
+def _all_runs_done(store: Store) -> bool:
     (state,) = catch_up(Tracker([store]))
     return all(status.state == "done" for status in state.runs.values())
 
 
-def _failure(status: Status, run_status: RunStatus, revision: Revision, recipe: Recipe) -> SchedulerError:
-    path, store = diagnosis.best_log(status, run_status), status.store
-    lines = "".join(f"\n  | {line}" for line in diagnosis.tail(path)[-12:]) if path else ""
-    hint = f"fix the error and build again; the whole log is in {store.project.shown(store.folder)}/logs/"
+def _build_error(status: Status, run_status: RunStatus, revision: Revision, recipe: Recipe) -> SchedulerError:
+    path, store = diagnosis.find_best_log(status, run_status), status.store
+    lines = "".join(f"\n  | {line}" for line in diagnosis.read_log_tail(path)[-12:]) if path else ""
+    hint = f"fix the error and build again; the whole log is in {store.project.display_path(store.folder)}/logs/"
     outside = [file for file in recipe.files if not file.is_relative_to(revision.folder)]
     if outside and recipe.source.endswith(".lock"):
         name = os.path.relpath(outside[0], revision.folder)

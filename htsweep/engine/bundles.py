@@ -26,18 +26,18 @@ from htsweep.states import RunStatus
 from htsweep.store import records
 from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
-from htsweep.store.unpacking import Unreadable, reading
+from htsweep.store.unpacking import UnreadableTarball, open_tarball
 from htsweep.units import GB
-from htsweep.values import Failure, Input, Observation, Raced, Run, State
+from htsweep.values import Failure, Input, JobState, Run, State, TuningInfo
 from htsweep.worker.spec import Outcome
 
-INDEX = "htsweep-bundle.json"
-LARGEST = 50 * GB  # the limit on a bundle's unpacked size
-_FAULTS = (Unreadable, zipfile.BadZipFile, zlib.error, EOFError)
+INDEX_FILE = "htsweep-bundle.json"
+MAX_UNPACKED_BYTES = 50 * GB  # the limit on a bundle's unpacked size
+_READ_ERRORS = (UnreadableTarball, zipfile.BadZipFile, zlib.error, EOFError)
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 
 
-class Frozen(NamedTuple):
+class RunSnapshot(NamedTuple):
     """A `RunStatus` as plain values, with numbers in place of its run and batch."""
 
     run: int
@@ -48,7 +48,7 @@ class Frozen(NamedTuple):
     detail: str
     exit_code: Optional[int]
     attempts: int
-    seen: Observation
+    seen: JobState
     outcome: Optional[Outcome]
     outdated: bool
     stale: tuple[str, ...] = ()
@@ -56,11 +56,11 @@ class Frozen(NamedTuple):
 
 
 @dataclass
-class Bundle:
+class BundleIndex:
     """The content of htsweep-bundle.json."""
 
     sweep: str
-    runs: list[Frozen]
+    runs: list[RunSnapshot]
     roles: dict[int, str] = field(default_factory=dict)  # for an evaluation, from a sweep that is not bundled
     tuned: list[str] = field(default_factory=list)  # likewise
     failed_sources: list[Input] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Bundle:
 
 
 @dataclass
-class Question:
+class MirrorRequest:
     """A request to a host for the changes in a mirrored sweep."""
 
     sweep: str  # as the user typed it
@@ -77,7 +77,7 @@ class Question:
 
 
 @dataclass
-class Fetched:
+class MirrorIndex:
     """The index of a mirrored sweep, which the host returns with the changed files."""
 
     sweep: str = ""
@@ -85,50 +85,50 @@ class Fetched:
     order: list[str] = field(default_factory=list)  # all the project's sweeps, by first submission
 
 
-def frozen(run_status: RunStatus) -> Frozen:
+def to_snapshot(run_status: RunStatus) -> RunSnapshot:
     assert run_status.batch
-    shared = [getattr(run_status, name) for name in Frozen._fields[2:]]
-    return Frozen(run_status.run.number, run_status.batch.number, *shared)
+    shared = [getattr(run_status, name) for name in RunSnapshot._fields[2:]]
+    return RunSnapshot(run_status.run.number, run_status.batch.number, *shared)
 
 
-def _start(path: str) -> bytes:
+def _magic_bytes(path: str) -> bytes:
     with open(path, "rb") as stream:
         return stream.read(4)
 
 
-def is_one(path: str) -> bool:
+def is_bundle(path: str) -> bool:
     """Return whether a path looks like a bundle, packed or unpacked. A sweep file is text, and so never does."""
     if os.path.isdir(path):
-        return os.path.isfile(f"{path}/{INDEX}")
-    return os.path.isfile(path) and _start(path).startswith((_GZIP, _ZIP))
+        return os.path.isfile(f"{path}/{INDEX_FILE}")
+    return os.path.isfile(path) and _magic_bytes(path).startswith((_GZIP, _ZIP))
 
 
 def refuse_to_overwrite(path: Path) -> None:
     """Raise an error if the path exists and is not a bundle."""
-    if path.exists() and not _has_an_index(str(path)):
+    if path.exists() and not _has_index(str(path)):
         raise HtsweepError(f"{path} already exists and is not a bundle", "choose another name with -o")
 
 
-def _has_an_index(path: str) -> bool:
-    with suppress(*_FAULTS):
+def _has_index(path: str) -> bool:
+    with suppress(*_READ_ERRORS):
         return (
             os.path.isfile(path)
-            and is_one(path)
-            and any(os.path.normpath(name) == INDEX for name, _, _ in _members(path))
+            and is_bundle(path)
+            and any(os.path.normpath(name) == INDEX_FILE for name, _, _ in _read_members(path))
         )
     return False
 
 
-def opened(path: str) -> Status:
+def open_bundle(path: str) -> Status:
     """Return the status of the sweep in a bundle. A packed bundle is unpacked into a temporary folder."""
     if os.path.isdir(path):
         return _read(Path(path).resolve(), path)
     stat = os.stat(path)
-    return _opened(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns))
+    return _open_packed(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns))
 
 
 @functools.cache
-def _opened(path: str, _version: object) -> Status:
+def _open_packed(path: str, _version: object) -> Status:
     """Unpack a bundle into a folder that lasts until this process ends. `_version` is only part of the cache key."""
     root = Path(tempfile.mkdtemp(prefix="htsweep-bundle-"))
     atexit.register(shutil.rmtree, root, ignore_errors=True)
@@ -137,65 +137,65 @@ def _opened(path: str, _version: object) -> Status:
 
 
 def _read(root: Path, path: str) -> Status:
-    bundle = records.read(root / INDEX, Bundle)
+    bundle = records.read(root / INDEX_FILE, BundleIndex)
     if not bundle:
         raise HtsweepError(f"{path} is not a bundle made by htsweep", "`htsweep bundle SWEEP -o FILE` makes one")
-    store = Store.of(Project(root), os.path.basename(bundle.sweep))
+    store = Store.for_sweep(Project(root), os.path.basename(bundle.sweep))
     try:
-        status = Status(store, thawed(store, bundle.runs), [], may_write=False)
+        status = Status(store, from_snapshots(store, bundle.runs), [], may_write=False)
     except KeyError:
         raise HtsweepError(f"{path} lacks some of its records", "make the bundle again") from None
-    status.raced, status.failed_sources = Raced(bundle.roles, bundle.tuned), bundle.failed_sources
+    status.tuning, status.failed_sources = TuningInfo(bundle.roles, bundle.tuned), bundle.failed_sources
     status.source_versions = bundle.source_versions
     return status
 
 
-def thawed(store: Store, runs: list[Frozen]) -> list[RunStatus]:
+def from_snapshots(store: Store, runs: list[RunSnapshot]) -> list[RunStatus]:
     """Rebuild the status of runs from their snapshots and the store's batches."""
     by_number = {(batch.number, run.number): (batch, run) for batch in store.batches() for run in batch.runs}
-    return [_thawed(snapshot, *by_number[snapshot.batch, snapshot.run]) for snapshot in runs]
+    return [_from_snapshot(snapshot, *by_number[snapshot.batch, snapshot.run]) for snapshot in runs]
 
 
-def _thawed(snapshot: Frozen, batch: Batch, run: Run) -> RunStatus:
-    return RunStatus(run, batch=batch, **{name: getattr(snapshot, name) for name in Frozen._fields[2:]})
+def _from_snapshot(snapshot: RunSnapshot, batch: Batch, run: Run) -> RunStatus:
+    return RunStatus(run, batch=batch, **{name: getattr(snapshot, name) for name in RunSnapshot._fields[2:]})
 
 
-def holds(store: Store) -> bool:
+def is_in_bundle(store: Store) -> bool:
     """Return whether a sweep's folder is inside an unpacked bundle."""
-    return (store.project.root / INDEX).exists()
+    return (store.project.root / INDEX_FILE).exists()
 
 
 def unpack(path: str, root: Path) -> None:
     try:
         _unpack(path, root)
-    except _FAULTS as error:
+    except _READ_ERRORS as error:
         reason = str(error).removeprefix("its tarball is damaged: ")
         raise HtsweepError(f"{path} cannot be opened: {reason}", "copy the bundle again, or make a new one") from None
 
 
 def _unpack(path: str, root: Path) -> None:
-    bytes_left = LARGEST
-    for name, size, content in _members(path):
+    bytes_left = MAX_UNPACKED_BYTES
+    for name, size, content in _read_members(path):
         bytes_left -= size
         target = Path(os.path.normpath(root / name))
         if bytes_left < 0:
-            raise Unreadable(f"it is larger than the limit of {LARGEST // GB} GB")
+            raise UnreadableTarball(f"it is larger than the limit of {MAX_UNPACKED_BYTES // GB} GB")
         if root not in target.parents:
-            raise Unreadable(f"{name} points outside it")
+            raise UnreadableTarball(f"{name} points outside it")
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as copy:
             shutil.copyfileobj(content, copy)
 
 
-def _members(path: str) -> Iterator[tuple[str, int, IO[bytes]]]:
+def _read_members(path: str) -> Iterator[tuple[str, int, IO[bytes]]]:
     """Yield the name, size and content of each file in a zip file or tarball."""
-    if _start(path) == _ZIP:
+    if _magic_bytes(path) == _ZIP:
         with zipfile.ZipFile(path) as archive:
             yield from (
                 (info.filename, info.file_size, archive.open(info)) for info in archive.infolist() if not info.is_dir()
             )
         return
-    with reading(path) as tarball:
+    with open_tarball(path) as tarball:
         for member in tarball:
             if member.isfile() and (content := tarball.extractfile(member)):
                 yield member.name, member.size, content

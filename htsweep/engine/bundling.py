@@ -17,37 +17,37 @@ from htsweep import credentials
 from htsweep.backends import job_files
 from htsweep.config.metric import Metric
 from htsweep.config.project import SETTINGS_FILE, Project
-from htsweep.config.schema import keys
+from htsweep.config.schema import key_readers
 from htsweep.config.settings import Settings
-from htsweep.config.wording import SECTIONS
+from htsweep.config.wording import DISPLAY_KEYS
 from htsweep.credentials import Masker
 from htsweep.engine import bundles, contents, datasets, diagnosis, leftovers, privacy
-from htsweep.engine.bundles import Fetched, Question
+from htsweep.engine.bundles import MirrorIndex, MirrorRequest
 from htsweep.engine.query import Query
 from htsweep.engine.status import Status
 from htsweep.engine.versions import accepted
-from htsweep.engine.versions.changes import NORMALIZED
+from htsweep.engine.versions.changes import NORMALIZED_CACHE
 from htsweep.files import write_text
-from htsweep.progress import bar, log
-from htsweep.results.metrics import holds_metrics, reader_for
+from htsweep.progress import log, progress_bar
+from htsweep.results.metrics import choose_reader, holds_metrics
 from htsweep.staging import indexes
 from htsweep.states import RunStatus
 from htsweep.store import digests, harvest, records
-from htsweep.store.batch import SEARCH, SEARCH_END
+from htsweep.store.batch import SEARCH_END_FILE, SEARCH_FILE
 from htsweep.store.folder import Store
-from htsweep.store.merged import Ledger
-from htsweep.store.unpacking import Unreadable, reading
+from htsweep.store.merged import MergeLedger
+from htsweep.store.unpacking import UnreadableTarball, open_tarball
 from htsweep.sweeps import catalog
 
-_FINAL = ("done", "failed", "cancelled")
+_FINAL_STATES = ("done", "failed", "cancelled")
 # In source files, only quoted text can be a secret. Anything else is an expression.
-_QUOTING = (".py", ".ipynb", ".js", ".ts", ".jl", ".r", ".R", ".c", ".cc", ".cpp", ".h", ".rs", ".go", ".java")
+_SOURCE_SUFFIXES = (".py", ".ipynb", ".js", ".ts", ".jl", ".r", ".R", ".c", ".cc", ".cpp", ".h", ".rs", ".go", ".java")
 
 
-def fill(root: Path, status: Status) -> list[Path]:
+def write_contents(root: Path, status: Status) -> list[Path]:
     """Write a bundle's files into `root`, and return the paths of the code snapshots that were included."""
-    masker, included = privacy.masker([status.store]), []
-    _fill(root, status, masker, spared=())
+    masker, included = privacy.make_masker([status.store]), []
+    _write_records_and_results(root, status, masker, spared=())
     for code in filter(None, {item.payload.file("code") for item in status.runs if item.payload}):
         if (source := status.store.project.root / code.path).exists():
             _copy_code(source, Project(root).staging / code.name, masker)
@@ -61,41 +61,41 @@ def _copy_code(source: Path, target: Path, masker: Masker) -> None:
     """Copy a snapshot without its credential files and private files, and with secrets in the others masked."""
     target.parent.mkdir(exist_ok=True)
     left_out: list[str] = []
-    with reading(str(source)) as old, tarfile.open(target, "w:gz", compresslevel=6) as new:
+    with open_tarball(str(source)) as old, tarfile.open(target, "w:gz", compresslevel=6) as new:
         for member in old:
             if any(member.name.startswith(f"{name}/") for name in left_out):
                 continue
             content = old.extractfile(member) if member.isfile() else None
             is_private = not member.mode & 0o044 or (content and credentials.is_credential_file(member.name))
-            data = None if is_private else _masked(member.name, content.read() if content else b"", masker)
+            data = None if is_private else _mask_secrets(member.name, content.read() if content else b"", masker)
             if data is None:
                 left_out.append(member.name)
             else:
                 member.size = len(data)
                 new.addfile(member, io.BytesIO(data))
     if left_out:
-        log.info(f"left out of the bundle's code, as private: {leftovers.listed(left_out)}")
+        log.info(f"left out of the bundle's code, as private: {leftovers.format_names(left_out)}")
 
 
-def _masked(name: str, data: bytes, masker: Masker) -> bytes | None:
+def _mask_secrets(name: str, data: bytes, masker: Masker) -> bytes | None:
     """Return a file's content with secrets masked, or None if it is binary and contains a secret."""
     if b"\0" in data:
         return None if masker.is_in_binary(data) else data
-    return masker.data(data, quoted_only=name.endswith(_QUOTING))
+    return masker.mask_bytes(data, quoted_only=name.endswith(_SOURCE_SUFFIXES))
 
 
-def for_a_mirror(request: Question, root: Path) -> Fetched:
+def write_mirror_update(request: MirrorRequest, root: Path) -> MirrorIndex:
     """On a host, write a bundle without the code and without the runs that the mirror already has."""
-    status = datasets.status_of(request.sweep, Query(include=["running"] if request.running else []))
-    store, metric = status.store, datasets.metric_of(status.store)
-    stamps = {item.run.number: _stamp(store, item, metric) for item in status.runs if item.state in _FINAL}
+    status = datasets.load_status(request.sweep, Query(include=["running"] if request.running else []))
+    store, metric = status.store, datasets.load_metric_setting(status.store)
+    stamps = {item.run.number: _run_stamp(store, item, metric) for item in status.runs if item.state in _FINAL_STATES}
     mirrored = request.held.get(status.sweep, {})
     spared = {run for run, stamp in stamps.items() if mirrored.get(run) == stamp}
-    _fill(root, status, privacy.masker([status.store]), spared)
-    return Fetched(status.sweep, stamps, [other.name for other in Store.every(store.project, by=min)])
+    _write_records_and_results(root, status, privacy.make_masker([status.store]), spared)
+    return MirrorIndex(status.sweep, stamps, [other.name for other in Store.all_sweeps(store.project, by=min)])
 
 
-def _stamp(store: Store, run_status: RunStatus, metric: Metric) -> str:
+def _run_stamp(store: Store, run_status: RunStatus, metric: Metric) -> str:
     """Return a hash that changes whenever the bundled files of a finished run would change."""
     assert run_status.batch
     facts = [run_status.batch.token, run_status.state, metric.file, metric.pattern, run_status.only_merged]
@@ -105,27 +105,31 @@ def _stamp(store: Store, run_status: RunStatus, metric: Metric) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
-def _fill(root: Path, status: Status, masker: Masker, spared: Container[int]) -> None:
+def _write_records_and_results(root: Path, status: Status, masker: Masker, spared: Container[int]) -> None:
     """Write everything but the code. The results of the runs in `spared` are skipped."""
-    store, copy = status.store, Store.of(Project(root), status.sweep)
-    settings, ledger = datasets.settings_of(store), Ledger(store)
-    metric, runs = settings.metric, list(map(bundles.frozen, status.runs))
-    index = bundles.Bundle(store.name, runs, status.raced.roles, status.raced.tuned, status.failed_sources)
+    store, copy = status.store, Store.for_sweep(Project(root), status.sweep)
+    settings, ledger = datasets.load_analysis_settings(store), MergeLedger(store)
+    metric, runs = settings.metric, list(map(bundles.to_snapshot, status.runs))
+    index = bundles.BundleIndex(store.name, runs, status.tuning.roles, status.tuning.tuned, status.failed_sources)
     index.source_versions = status.source_versions
-    write_text(root / bundles.INDEX, masker.text(records.text(index)))
+    write_text(root / bundles.INDEX_FILE, masker.mask_text(records.to_json(index)))
     _write_settings(root / SETTINGS_FILE, store.project, settings)
-    _copy(store.project.root / harvest.FILE, root / harvest.FILE, masker)
-    if sweep_file := catalog.locate(store.project, status.request.file):
-        _copy(sweep_file, root / "described" / sweep_file.name, masker)  # for people; htsweep never reads it here
-    batch_records = [batch.folder / name for batch in store.batches() for name in ("manifest.json", SEARCH, SEARCH_END)]
-    for path in [*batch_records, *store.decisions()]:
-        _copy(path, copy.records / path.relative_to(store.records), masker)
+    _copy_masked(store.project.root / harvest.FILE, root / harvest.FILE, masker)
+    if sweep_file := catalog.find_sweep_file(store.project, status.request.file):
+        _copy_masked(
+            sweep_file, root / "described" / sweep_file.name, masker
+        )  # for people; htsweep never reads it here
+    batch_records = [
+        batch.folder / name for batch in store.batches() for name in ("manifest.json", SEARCH_FILE, SEARCH_END_FILE)
+    ]
+    for path in [*batch_records, *store.decision_paths()]:
+        _copy_masked(path, copy.records / path.relative_to(store.records), masker)
     _copy_versions(status, copy)
-    for run_status in bar(status.runs, what="bundling"):
+    for run_status in progress_bar(status.runs, description="bundling"):
         if run_status.run.number not in spared:
             _copy_metrics(ledger, run_status, metric, copy.tarball(run_status.run.number), masker)
         if run_status.run.number not in spared or run_status.state != "done":
-            _copy_words(status, run_status, copy, masker, whole_logs=bool(metric.pattern))
+            _copy_logs(status, run_status, copy, masker, whole_logs=bool(metric.pattern))
 
 
 def _copy_versions(status: Status, copy: Store) -> None:
@@ -136,52 +140,52 @@ def _copy_versions(status: Status, copy: Store) -> None:
         if version.external:
             version.external.save(copy)
         for file in (*version.payload.files, *version.payload.own.values()):
-            if file.role not in indexes.ROLES:
+            if file.role not in indexes.INDEXED_ROLES:
                 continue
-            index = indexes.load(project, status.store.records, file, True)
+            index = indexes.load_index(project, status.store.records, file, True)
             if index is not None:
-                indexes.write(copy.records, file.name, index)
-    records.write_cache(copy.cache(NORMALIZED), status.versions.comparer.normalized_for_a_bundle(runs))
-    for path in accepted.files(project):
-        write_text(copy.project.root / accepted.FOLDER / path.name, path.read_text())
+                indexes.write_index(copy.records, file.name, index)
+    records.write_cache(copy.cache_path(NORMALIZED_CACHE), status.versions.comparer.normalized_for_bundle(runs))
+    for path in accepted.acceptance_files(project):
+        write_text(copy.project.root / accepted.ACCEPTED_FOLDER / path.name, path.read_text())
 
 
 def _write_settings(path: Path, project: Project, settings: Settings) -> None:
     """Write only the settings that say how results are read and shown, as JSON, which is valid YAML."""
-    values = {name: value for name, value in project.typed().items() if name in SECTIONS}
+    values = {name: value for name, value in project.raw_settings().items() if name in DISPLAY_KEYS}
     for setting, choice in (("metric", settings.metric), ("select_by", settings.select_by)):
-        values[setting] = {name: getattr(choice, name) for name in keys(Metric) if getattr(choice, name)}
+        values[setting] = {name: getattr(choice, name) for name in key_readers(Metric) if getattr(choice, name)}
     values |= {"repeats": settings.repeats, "false_flag": settings.false_flag}
     values |= {"defaults": settings.defaults, "version_ignore": settings.version_ignore}
     write_text(path, json.dumps(values, indent=2, ensure_ascii=False) + "\n")
 
 
-def _copy(source: Path, target: Path, masker: Masker) -> None:
+def _copy_masked(source: Path, target: Path, masker: Masker) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileNotFoundError):
-        target.write_bytes(masker.data(source.read_bytes()))
+        target.write_bytes(masker.mask_bytes(source.read_bytes()))
 
 
-def _copy_metrics(ledger: Ledger, run_status: RunStatus, metric: Metric, target: str, masker: Masker) -> None:
+def _copy_metrics(ledger: MergeLedger, run_status: RunStatus, metric: Metric, target: str, masker: Masker) -> None:
     """Write a tarball with only the metric files of a run."""
     number = run_status.run.number
     if run_status.only_merged:
-        files = contents.of_merged(ledger, number, ledger.files(number, copies=False))
-    elif run_status.state in _FINAL and os.path.exists(ledger.store.tarball(number)):
-        files = contents.of_tarball(ledger.store.tarball(number))
+        files = contents.read_from_merged(ledger, number, ledger.existing_files(number, copies=False))
+    elif run_status.state in _FINAL_STATES and os.path.exists(ledger.store.tarball(number)):
+        files = contents.read_from_tarball(ledger.store.tarball(number))
     else:
         return
     try:
         with tarfile.open(target, "w:gz", compresslevel=6) as archive:
             for file in files:
-                if reader_for(file.name, metric) and not credentials.is_credential_file(file.name):
+                if choose_reader(file.name, metric) and not credentials.is_credential_file(file.name):
                     _add_if_metrics(archive, file, metric, masker)
-    except Unreadable as error:
+    except UnreadableTarball as error:
         log.warning(f"the metrics of run {number} are not in the bundle: {error}")
         os.unlink(target)
 
 
-def _add_if_metrics(archive: tarfile.TarFile, file: contents.File, metric: Metric, masker: Masker) -> None:
+def _add_if_metrics(archive: tarfile.TarFile, file: contents.RunFile, metric: Metric, masker: Masker) -> None:
     with tempfile.SpooledTemporaryFile(1024**2) as original:
         shutil.copyfileobj(file.content, original)
         original.seek(0)
@@ -190,7 +194,7 @@ def _add_if_metrics(archive: tarfile.TarFile, file: contents.File, metric: Metri
         original.seek(0)
         with tempfile.SpooledTemporaryFile(1024**2) as masked:
             for lines in iter(lambda: original.readlines(1024**2), []):
-                if (data := _masked(file.name, b"".join(lines), masker)) is None:
+                if (data := _mask_secrets(file.name, b"".join(lines), masker)) is None:
                     log.warning(f"{file.name} holds a secret, and so is not in the bundle")
                     return
                 masked.write(data)
@@ -200,24 +204,26 @@ def _add_if_metrics(archive: tarfile.TarFile, file: contents.File, metric: Metri
             archive.addfile(member, masked)
 
 
-def _copy_words(status: Status, run_status: RunStatus, copy: Store, masker: Masker, whole_logs: bool) -> None:
+def _copy_logs(status: Status, run_status: RunStatus, copy: Store, masker: Masker, whole_logs: bool) -> None:
     """Copy a run's progress reports, and the ends of its logs if it failed.
 
     With `whole_logs`, logs are copied in full, because the metric is read from what the program prints.
     """
     assert run_status.batch
     store = status.store
-    logs = [store.log(run_status.run.number, stream) for stream in ("out", "err")]
-    reports = [Path(digests.path(run_status.batch, run_status.job) + suffix) for suffix in ("", digests.PEEKED)]
-    is_final = run_status.state in _FINAL  # until the run ends, its logs may hold secrets
+    logs = [store.log_path(run_status.run.number, stream) for stream in ("out", "err")]
+    reports = [
+        Path(digests.report_path(run_status.batch, run_status.job) + suffix) for suffix in ("", digests.POLLED_SUFFIX)
+    ]
+    is_final = run_status.state in _FINAL_STATES  # until the run ends, its logs may hold secrets
     in_full = list(logs) if whole_logs and is_final else []
     if run_status.state != "done":
         in_full += reports
     for path in in_full:
-        _copy(path, copy.folder / path.relative_to(store.folder), masker)
+        _copy_masked(path, copy.folder / path.relative_to(store.folder), masker)
     if run_status.state != "failed":
         return
-    for path in [*logs, job_files.job_log(run_status.batch, run_status.job, "err")]:
+    for path in [*logs, job_files.job_log_path(run_status.batch, run_status.job, "err")]:
         target = copy.folder / path.relative_to(store.folder)
-        if not target.exists() and (lines := diagnosis.tail(path)):
-            write_text(target, masker.text("\n".join(lines) + "\n"))
+        if not target.exists() and (lines := diagnosis.read_log_tail(path)):
+            write_text(target, masker.mask_text("\n".join(lines) + "\n"))

@@ -10,20 +10,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from htsweep.engine.status import Status
-from htsweep.progress import bar
+from htsweep.progress import progress_bar
 from htsweep.states import RunStatus
-from htsweep.store.batch import holders
+from htsweep.store.batch import current_batch_by_run
 from htsweep.store.folder import Store
-from htsweep.store.merged import Entry, Ledger
+from htsweep.store.merged import MergedRun, MergeLedger
 from htsweep.store.merger import Merger
-from htsweep.store.tarballs import Verdicts
-from htsweep.store.unpacking import Unreadable
+from htsweep.store.tarballs import TarballCheckCache
+from htsweep.store.unpacking import UnreadableTarball
 from htsweep.sweeps import layout
-from htsweep.values import LIVE
+from htsweep.values import ACTIVE_STATES
 
-SCRATCH = ".collect-"
-ABANDONED = 86400  # seconds
-OWN_FOLDERS = "run_{run}"  # the layout once two runs have written different files to one path
+SCRATCH_PREFIX = ".collect-"
+ABANDONED_AFTER = 86400  # seconds
+FOLDER_PER_RUN = "run_{run}"  # the layout once two runs have written different files to one path
 
 
 @dataclass
@@ -48,83 +48,87 @@ class Collected:
     moved: int = 0  # runs whose folder `merge_as` changed
 
 
-def merge(status: Status) -> Collected:
+def merge_results(status: Status) -> Collected:
     """Merge the done runs of a sweep into merged/, and take out attempts that have been replaced."""
-    with Ledger.changing(status.store) as ledger:
-        merger, runs = Merger(ledger), _not_sent_since(status)
+    with MergeLedger.locked(status.store) as ledger:
+        merger, runs = Merger(ledger), _current_runs(status)
         result = Collected(status, clashes=merger.clashes, omissions=merger.omissions)
         result.problems = [(item.run.number, item.detail) for item in status.runs if item.failure == "bad_output"]
-        _retire(merger, status, runs)
+        _remove_replaced(merger, status, runs)
         if done := [item for item in runs if item.state == "done"]:
-            _update(merger, done, result)
+            _merge_done_runs(merger, done, result)
         usable = {item.run.number for item in done} - {run for run, _ in result.problems}
         result.total = len(usable & ledger.entries.keys())
     return result
 
 
-def _not_sent_since(status: Status) -> list[RunStatus]:
+def _current_runs(status: Status) -> list[RunStatus]:
     """Return the submitted runs, except any that another command resubmitted while this one awaited the lock."""
-    current = holders(status.store.batches())
+    current = current_batch_by_run(status.store.batches())
     return [item for item in status.runs if item.batch and current.get(item.run.number) is item.batch]
 
 
-def _retire(merger: Merger, status: Status, runs: list[RunStatus]) -> None:
+def _remove_replaced(merger: Merger, status: Status, runs: list[RunStatus]) -> None:
     entries = merger.ledger.entries
     merged = [item for item in runs if item.run.number in entries]
-    if replaced := [item.run.number for item in merged if _superseded(status, item, entries[item.run.number])]:
-        merger.retire(replaced)
+    if replaced := [item.run.number for item in merged if _is_replaced(status, item, entries[item.run.number])]:
+        merger.remove_old_attempts(replaced)
 
 
-def _update(merger: Merger, done: list[RunStatus], result: Collected) -> None:
+def _merge_done_runs(merger: Merger, done: list[RunStatus], result: Collected) -> None:
     ledger = merger.ledger
-    template = layout.usable(result.status.settings.merge_as, (item.run.command for item in result.status.runs))
+    template = layout.usable_template(
+        result.status.settings.merge_as, (item.run.command for item in result.status.runs)
+    )
     if template:
-        result.moved = _move(merger, done, template)
+        result.moved = _move_to_layout(merger, done, template)
     elif ledger.record.apart:
-        template = OWN_FOLDERS
-    if unmerged := [item for item in done if item.run.number not in ledger.entries or ledger.missing(item.run.number)]:
-        _fill(merger, unmerged, template, result)
+        template = FOLDER_PER_RUN
+    if unmerged := [
+        item for item in done if item.run.number not in ledger.entries or ledger.missing_files(item.run.number)
+    ]:
+        _merge_missing(merger, unmerged, template, result)
 
 
-def _move(merger: Merger, done: list[RunStatus], template: str) -> int:
+def _move_to_layout(merger: Merger, done: list[RunStatus], template: str) -> int:
     """Move merged runs to the folders that the template gives, and return how many moved."""
     entries = merger.ledger.entries
-    folders = {item.run.number: layout.folder(template, item.run) for item in done if item.run.number in entries}
+    folders = {item.run.number: layout.run_folder(template, item.run) for item in done if item.run.number in entries}
     if changed := {run: folder for run, folder in folders.items() if entries[run].folder != folder}:
         merger.move(changed)
     return len(changed)
 
 
-def _superseded(status: Status, run_status: RunStatus, entry: Entry) -> bool:
+def _is_replaced(status: Status, run_status: RunStatus, entry: MergedRun) -> bool:
     """Return whether a later attempt or another tarball has replaced the one that was merged."""
     assert run_status.batch
     if run_status.outdated:
         return True
     if run_status.batch.number > entry.batch:  # without a receipt, the batch may never have been submitted
-        return run_status.state not in LIVE or run_status.batch.receipt() is not None
+        return run_status.state not in ACTIVE_STATES or run_status.batch.read_receipt() is not None
     packed = run_status.state == "done" and not run_status.only_merged
     return packed and os.path.getsize(status.store.tarball(run_status.run.number)) != entry.size
 
 
-def _fill(merger: Merger, unmerged: list[RunStatus], template: str, result: Collected) -> None:
+def _merge_missing(merger: Merger, unmerged: list[RunStatus], template: str, result: Collected) -> None:
     """Merge the runs that are missing from merged/, wholly or in part."""
-    store, tarball_checks = merger.ledger.store, Verdicts(merger.ledger.store)
+    store, tarball_checks = merger.ledger.store, TarballCheckCache(merger.ledger.store)
     already_merged = set(merger.ledger.entries) if store.merged.is_dir() else set()
     store.merged.mkdir(exist_ok=True)
     _clear_scratch(store)
     try:
-        with tempfile.TemporaryDirectory(dir=store.records, prefix=SCRATCH) as scratch:
-            for run_status in bar(unmerged, what="collecting"):
+        with tempfile.TemporaryDirectory(dir=store.records, prefix=SCRATCH_PREFIX) as scratch:
+            for run_status in progress_bar(unmerged, description="collecting"):
                 assert run_status.batch
                 try:
-                    _fill_one(merger, run_status, template, scratch, result)
+                    _merge_run(merger, run_status, template, scratch, result)
                     if merger.clashes and not template and _may_separate(result.status):
-                        template = OWN_FOLDERS
-                        _separate(merger, result.status)
+                        template = FOLDER_PER_RUN
+                        _separate_runs(merger, result.status)
                     if run_status.run.number not in already_merged:
                         result.new += 1
-                except Unreadable as error:
-                    tarball_checks.condemn(run_status.run.number, run_status.batch, str(error))
+                except UnreadableTarball as error:
+                    tarball_checks.mark_bad(run_status.run.number, run_status.batch, str(error))
                     result.problems.append((run_status.run.number, str(error)))
     finally:
         tarball_checks.save()
@@ -136,34 +140,34 @@ def _may_separate(status: Status) -> bool:
     return all(batch.first_format >= 4 and not batch.settings.merge_as for batch in status.store.batches())
 
 
-def _separate(merger: Merger, status: Status) -> None:
+def _separate_runs(merger: Merger, status: Status) -> None:
     """Move each merged run to a folder of its own."""
     merger.ledger.record.apart = True
-    _move(merger, status.runs, OWN_FOLDERS)
+    _move_to_layout(merger, status.runs, FOLDER_PER_RUN)
     merger.clashes.clear()
 
 
 def _clear_scratch(store: Store) -> None:
     """Delete old scratch folders of killed commands. Without file locks, a recent one may still be in use."""
-    for folder in store.records.glob(f"{SCRATCH}*"):
+    for folder in store.records.glob(f"{SCRATCH_PREFIX}*"):
         with suppress(OSError):
-            if time.time() - folder.stat().st_mtime > ABANDONED:
+            if time.time() - folder.stat().st_mtime > ABANDONED_AFTER:
                 shutil.rmtree(folder)
 
 
-def _fill_one(merger: Merger, run_status: RunStatus, template: str, scratch: str, result: Collected) -> None:
+def _merge_run(merger: Merger, run_status: RunStatus, template: str, scratch: str, result: Collected) -> None:
     assert run_status.batch
     run, entry = run_status.run.number, merger.ledger.entries.get(run_status.run.number)
-    missing = merger.ledger.missing(run) if entry else []
+    missing = merger.ledger.missing_files(run) if entry else []
     if run_status.only_merged:
         names = ", ".join(file.path for file in missing[:3])
         if missing[3:]:
             names += ", ..."
         merger.omissions.append((run, f"its tarball is gone, and so is {names}"))
     elif entry:
-        result.put_back += merger.put_back(run, missing, scratch)
+        result.put_back += merger.restore_missing(run, missing, scratch)
     else:
         batch_template = run_status.batch.settings.merge_as  # may have been given with -s
         if not template and batch_template != result.status.settings.merge_as:
             template = batch_template
-        merger.add(run, run_status.batch.number, layout.folder(template, run_status.run), scratch)
+        merger.add(run, run_status.batch.number, layout.run_folder(template, run_status.run), scratch)

@@ -17,26 +17,30 @@ from htsweep.sweeps import catalog, command_file, seeds
 from htsweep.values import Command
 
 
-def warn_of_own_settings(sweep_settings: Settings, project_settings: Settings, exempt: Sequence[str]) -> None:
+def warn_of_lost_settings(sweep_settings: Settings, project_settings: Settings, exempt: Sequence[str]) -> None:
     """Warn of a sweep's settings that a command file cannot hold, except for those in `exempt`."""
-    kept = [*command_file.COLUMNS, "false_flag", *exempt]
-    changed = [name for name, value in sweep_settings.typed.items() if value != project_settings.typed.get(name)]
+    kept = [*command_file.RESOURCE_COLUMNS, "false_flag", *exempt]
+    changed = [name for name, value in sweep_settings.raw.items() if value != project_settings.raw.get(name)]
     if lost := [name for name in changed if name not in kept]:
         log.warning(f"a command file does not hold {', '.join(lost)}; set that in htsweep.yaml")
 
 
-def write_chosen(path: Path, commands: Sequence[Command], status: Status, project: Project, first_seed: int) -> None:
+def write_chosen_commands(
+    path: Path, commands: Sequence[Command], status: Status, project: Project, first_seed: int
+) -> None:
     """Write some of a sweep's commands to a command file, without their seeds, so that they can run with new ones."""
     settings = status.store.batches()[-1].settings
-    if any(command.inputs or command.variant for command in commands):
+    if any(command.inputs or command.identifying_labels for command in commands):
         raise HtsweepError(f"a command file cannot hold the sources or sides of {status.sweep}")
-    sweep_file = catalog.locate(project, status.request.file)
+    sweep_file = catalog.find_sweep_file(project, status.request.file)
     if sweep_file and sweep_file.resolve() == path.resolve():
         raise HtsweepError(f"{path} is the file of {status.sweep} itself", "choose another, such as commands/final.txt")
-    if path.suffix.lower() in (*catalog.YAML, ".json", ".md", ".tex"):
+    if path.suffix.lower() in (*catalog.YAML_SUFFIXES, ".json", ".md", ".tex"):
         raise HtsweepError(f"the winners are written as a command file, not as {path.suffix}", "end the name in .txt")
-    hydra = list(settings.seed_args) == seeds.HYDRA
-    warn_of_own_settings(settings, project.settings, [*searches.KEYS, *(["seed_args"] if hydra else [])])
-    unseeded = [replace(command, argv=seeds.without_own_seed(command.argv, settings.seed_args)) for command in commands]
+    hydra = list(settings.seed_args) == seeds.HYDRA_SEED_ARGS
+    warn_of_lost_settings(settings, project.settings, [*searches.SEARCH_KEYS, *(["seed_args"] if hydra else [])])
+    unseeded = [
+        replace(command, argv=seeds.without_fixed_seed(command.argv, settings.seed_args)) for command in commands
+    ]
     command_file.write_commands(path, unseeded, hydra=hydra, first_seed=first_seed)
-    written.record(project, path)
+    written.record_file(project, path)

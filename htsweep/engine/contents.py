@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from htsweep.states import RunStatus
-from htsweep.store.merged import Ledger
-from htsweep.store.unpacking import inner_name, reading
+from htsweep.store.merged import MergeLedger
+from htsweep.store.unpacking import member_path, open_tarball
 
 
-class File(NamedTuple):
+class RunFile(NamedTuple):
     """One file of a run, open for reading."""
 
     name: str
@@ -20,26 +20,26 @@ class File(NamedTuple):
     content: IO[bytes]  # valid until the next file is yielded
 
 
-def is_collected(ledger: Ledger, run_status: RunStatus) -> bool:
+def is_collected(ledger: MergeLedger, run_status: RunStatus) -> bool:
     """Return whether merged/ has every file of the run's current tarball."""
     number = run_status.run.number
     entry = ledger.entry(number, run_status.batch.number) if run_status.batch else None
     if not entry or run_status.state != "done":
         return False
     tarball = ledger.store.tarball(number)
-    return run_status.only_merged or (os.path.getsize(tarball) == entry.size and not ledger.missing(number))
+    return run_status.only_merged or (os.path.getsize(tarball) == entry.size and not ledger.missing_files(number))
 
 
-def of_tarball(tarball: str) -> Iterator[File]:
-    with reading(tarball) as archive:
+def read_from_tarball(tarball: str) -> Iterator[RunFile]:
+    with open_tarball(tarball) as archive:
         for member in archive:
             if member.isfile() and (content := archive.extractfile(member)):
-                yield File(inner_name(member.name), member.size, member.mtime, content)
+                yield RunFile(member_path(member.name), member.size, member.mtime, content)
 
 
-def of_merged(ledger: Ledger, run: int, paths: dict[str, str]) -> Iterator[File]:
-    times = ledger.times(run)
+def read_from_merged(ledger: MergeLedger, run: int, paths: dict[str, str]) -> Iterator[RunFile]:
+    times = ledger.write_times(run)
     for name, path in paths.items():
         if os.path.isfile(path):
             with open(path, "rb") as content:
-                yield File(name, os.path.getsize(path), times[name], content)
+                yield RunFile(name, os.path.getsize(path), times[name], content)

@@ -14,7 +14,7 @@ from htsweep.states import RunStatus
 from htsweep.store import run_inputs
 
 # Each entry has where to search, the text to find, and the advice. The first match wins.
-_KNOWN = (
+_KNOWN_CRASHES = (
     (
         "log",
         "Could not override 'seed'",
@@ -36,14 +36,18 @@ _KNOWN = (
 )
 
 
-def advice(project: Project, run_status: RunStatus, settings: Settings, log: str, error: str) -> str:
+def advise_on_crash(project: Project, run_status: RunStatus, settings: Settings, log: str, error: str) -> str:
     """Return advice on a crash, or "". `log` is the end of the run's log, and `error` the line that names the error."""
     evidence = {"log": log, "error": error, "detail": run_status.detail}
-    known = next((advice for where, sign, advice in _KNOWN if sign in evidence[where]), "")
-    return _refused_seed(log, settings.seed_args) or _unsent_file(project.root, run_status, settings, error) or known
+    known = next((advice for where, sign, advice in _KNOWN_CRASHES if sign in evidence[where]), "")
+    return (
+        _advise_on_seed_flags(log, settings.seed_args)
+        or _advise_on_missing_file(project.root, run_status, settings, error)
+        or known
+    )
 
 
-def _refused_seed(log: str, seed_args: tuple[str, ...]) -> str:
+def _advise_on_seed_flags(log: str, seed_args: tuple[str, ...]) -> str:
     """Return advice if the program rejected the seed flags that htsweep appends."""
     flags = [word.partition("=")[0] for word in seed_args if word.startswith("-")]
     rejected = re.findall(r"(?:unrecogni[sz]ed|no such option|unknown|unexpected|invalid option).*", log, re.I)
@@ -55,20 +59,24 @@ def _refused_seed(log: str, seed_args: tuple[str, ...]) -> str:
     return advice
 
 
-def _unsent_file(root: Path, run_status: RunStatus, settings: Settings, error: str) -> str:
+def _advise_on_missing_file(root: Path, run_status: RunStatus, settings: Settings, error: str) -> str:
     """Return advice if the error is about a project file that was not transferred to the job."""
-    for path in _missed(root, run_status, error):
+    for path in _candidate_files(root, run_status, error):
         name = posixpath.normpath(path.relative_to(root).as_posix())
-        if path.is_file() and not name.startswith("..") and (rule := snapshot.hiding(root, name, settings.exclude)):
+        if (
+            path.is_file()
+            and not name.startswith("..")
+            and (rule := snapshot.explain_exclusion(root, name, settings.exclude))
+        ):
             return f"{name} is in the project, but {rule} keeps it from jobs; change that, or list it under `inputs`"
-        if path.is_file() and (entry := run_inputs.fitting(settings.inputs, name)):
+        if path.is_file() and (entry := run_inputs.find_matching(settings.inputs, name)):
             return f"{name} matches `{entry}`, so only some runs get it; list it under `inputs` too"
         if name.endswith("version.py") and path.parent != root and path.parent.is_dir() and not path.exists():
             return f"if installing the project writes {name}, install it here, and list that file under `inputs`"
     return ""
 
 
-def _missed(root: Path, run_status: RunStatus, error: str) -> Iterator[Path]:
+def _candidate_files(root: Path, run_status: RunStatus, error: str) -> Iterator[Path]:
     """Yield the project files that an error could be about."""
     if file := re.search(r"No such file or directory: '([^/'][^']{0,200})'", error):
         yield root / file[1]

@@ -5,30 +5,30 @@ from __future__ import annotations
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
 from htsweep.store.folder import Store
-from htsweep.values import LIVE
+from htsweep.values import ACTIVE_STATES
 
 
-def sweeps(store: Store) -> list[Store]:
+def find_dependents(store: Store) -> list[Store]:
     """Return the other sweeps that take inputs from this sweep."""
 
     def takes_from_it(other: Store) -> bool:
         runs = (run for batch in other.batches() for run in batch.runs)
         return any(source.sweep == store.name for run in runs for source in run.command.inputs)
 
-    return [other for other in Store.every(store.project) if other.name != store.name and takes_from_it(other)]
+    return [other for other in Store.all_sweeps(store.project) if other.name != store.name and takes_from_it(other)]
 
 
-def needed(store: Store) -> dict[int, str]:
+def find_needed_runs(store: Store) -> dict[int, str]:
     """Return the runs whose files an active run of another sweep may still need, each with that sweep's name."""
     return {
         source.run: sweep_state.store.name
-        for sweep_state in Tracker(sweeps(store), write=False).look(ask=False)
+        for sweep_state in Tracker(find_dependents(store), write=False).poll(query_queue=False)
         for item in sweep_state.runs.values()
         for source in item.run.command.inputs
-        if item.state in LIVE and source.sweep == store.name and not (item.batch and item.batch.copy_of)
+        if item.state in ACTIVE_STATES and source.sweep == store.name and not (item.batch and item.batch.copy_of)
     }
 
 
 def refuse_while_needed(store: Store) -> None:
-    if other := next(iter(needed(store).values()), None):
+    if other := next(iter(find_needed_runs(store).values()), None):
         raise HtsweepError(f"active runs of {other} need the files of {store.name}", f"wait for {other}, or cancel it")

@@ -12,52 +12,58 @@ from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import Settings
 from htsweep.engine import large_outputs, leftovers, plan, resolve
 from htsweep.engine.searches import books, standing
-from htsweep.engine.status import Status, submitted
-from htsweep.engine.tracker import Survey, Tracker
-from htsweep.engine.versions.accepted import Accepted
-from htsweep.engine.versions.runs import Versions, stale_note
-from htsweep.engine.versions.today import Today
+from htsweep.engine.status import Status, submitted_status
+from htsweep.engine.tracker import SweepState, Tracker
+from htsweep.engine.versions.accepted import AcceptedChanges
+from htsweep.engine.versions.runs import SweepVersions, stale_note
+from htsweep.engine.versions.today import StalenessChecker
 from htsweep.errors import HtsweepError
-from htsweep.planners.base import Known, Plan
+from htsweep.planners.base import Plan, PlannerInput
 from htsweep.states import RunStatus
 from htsweep.store import harvest
-from htsweep.store.batch import Request, last_request
+from htsweep.store.batch import SubmitRequest, last_request
 from htsweep.store.folder import Store
 from htsweep.store.migrations import OLD_SEED_ARGS
 from htsweep.sweeps import catalog
-from htsweep.sweeps.seeds import HYDRA, Seeds
+from htsweep.sweeps.seeds import HYDRA_SEED_ARGS, Seeds
 from htsweep.sweeps.sweep import Sweep
 from htsweep.units import plural
-from htsweep.values import distinct
+from htsweep.values import unique_commands
 
 
-def load(target: resolve.Target) -> Sweep:
+def load(target: resolve.SweepTarget) -> Sweep:
     """Read a sweep's file, and choose its default `seed_args`."""
-    sweep = catalog.load(target.store.project, target.file, target.overrides)
-    if sweep.settings.typed.get("seed_args") is not None:
+    sweep = catalog.load_sweep(target.store.project, target.file, target.overrides)
+    if sweep.settings.raw.get("seed_args") is not None:
         return sweep
     # A sweep that was started by an earlier release keeps that release's default.
     earlier = [batch for batch in target.store.batches() if batch.request and batch.first_format < 4]
     if earlier and earlier[-1].settings.seed_args == OLD_SEED_ARGS:
-        return replace(sweep, settings=sweep.settings.but({"seed_args": list(OLD_SEED_ARGS)}))
-    return replace(sweep, settings=sweep.settings.but({"seed_args": HYDRA})) if sweep.style == "hydra" else sweep
+        return replace(sweep, settings=sweep.settings.with_overrides({"seed_args": list(OLD_SEED_ARGS)}))
+    return (
+        replace(sweep, settings=sweep.settings.with_overrides({"seed_args": HYDRA_SEED_ARGS}))
+        if sweep.style == "hydra"
+        else sweep
+    )
 
 
-def asked_for(target: resolve.Target, seeds: Seeds | None) -> Sweep:
+def load_with_last_overrides(target: resolve.SweepTarget, seeds: Seeds | None) -> Sweep:
     """Load a sweep. If no seeds are given, the search options of its last submission still apply."""
     last = last_request(target.store.batches()) if seeds is None else None
     if last and last.searches:
-        target = replace(target, overrides=_kept(last.overrides, target.overrides) | dict(target.overrides))
+        target = replace(
+            target, overrides=_kept_search_overrides(last.overrides, target.overrides) | dict(target.overrides)
+        )
     return load(target)
 
 
-def _kept(earlier: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+def _kept_search_overrides(earlier: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
     """Return the earlier search options that still apply, next to the `given` ones.
 
     Giving one key, such as `tune.keep`, adds to the earlier options. `tune=on` or the other kind of search drops them.
     """
-    kept = {name: value for name, value in earlier.items() if _section(name) in searches.KEYS}
-    if not any(_section(name) in searches.KEYS for name in given):
+    kept = {name: value for name, value in earlier.items() if _section(name) in searches.SEARCH_KEYS}
+    if not any(_section(name) in searches.SEARCH_KEYS for name in given):
         return kept
     amended = {_section(name) for name in given if "." in name}
     return {name: value for name, value in kept.items() if "." in name and _section(name) in amended}
@@ -67,34 +73,36 @@ def _section(name: str) -> str:
     return name.partition(".")[0]
 
 
-def planned(sweep: Sweep, state: Survey, seeds: Seeds | None = None, accepted: Accepted | None = None) -> Plan:
+def make_plan(
+    sweep: Sweep, state: SweepState, seeds: Seeds | None = None, accepted: AcceptedChanges | None = None
+) -> Plan:
     """Run the planners on a sweep.
 
     The seeds are the first of these that exists: `seeds`, the seeds listed in the last submission, the sweep's own, the
     count of the last submission, and one seed.
     """
-    project, last = state.store.project, last_request(state.batches) or Request("")
+    project, last = state.store.project, last_request(state.batches) or SubmitRequest("")
     warnings: list[str] = []
-    if sweep.settings.tune and sweep.settings.typed["tune"] != project.settings.typed.get("tune"):
+    if sweep.settings.tune and sweep.settings.raw["tune"] != project.settings.raw.get("tune"):
         if seeds is not None and not sweep.settings.until_decided:
             hint = "leave out the seeds; or, for a plain sweep with those, add -s tune=off"
             raise HtsweepError(f"{sweep.name} is tuned, so tune.seeds says how many seeds it has", hint)
     else:
         seeds = seeds or last.named or None
-        sweep, warnings = _under_the_projects_tune(sweep, seeds)
-    context = _known(sweep, state, accepted or Accepted(project))
+        sweep, warnings = _apply_project_tune(sweep, seeds)
+    context = _planner_input(sweep, state, accepted or AcceptedChanges(project))
     if isinstance(seeds, Sequence):
-        sweep_plan = planners.plan(replace(sweep, seeds=seeds), len(seeds), context, named=True)
+        sweep_plan = planners.plan_sweep(replace(sweep, seeds=seeds), len(seeds), context, explicit_seeds=True)
     else:
-        sweep_plan = planners.plan(sweep, seeds or len(sweep.seeds) or last.seeds, context)
+        sweep_plan = planners.plan_sweep(sweep, seeds or len(sweep.seeds) or last.seeds, context)
     return replace(sweep_plan, warnings=(*warnings, *sweep_plan.warnings))
 
 
-def _under_the_projects_tune(sweep: Sweep, seeds: Seeds | None) -> tuple[Sweep, list[str]]:
+def _apply_project_tune(sweep: Sweep, seeds: Seeds | None) -> tuple[Sweep, list[str]]:
     """Turn off the project-wide `tune` if something else chooses the sweep's seeds. Return the sweep and warnings."""
     if not (sweep.settings.tune and (seeds or sweep.sources or sweep.settings.until_decided)):
         return sweep, []
-    untuned = replace(sweep, settings=sweep.settings.but({"tune": "off"}))
+    untuned = replace(sweep, settings=sweep.settings.with_overrides({"tune": "off"}))
     if isinstance(seeds, int) and sweep.path and not sweep.settings.until_decided:
         return untuned, [
             f"with a count of seeds, {sweep.name} is not tuned; with none, `tune` in {SETTINGS_FILE} applies"
@@ -102,67 +110,67 @@ def _under_the_projects_tune(sweep: Sweep, seeds: Seeds | None) -> tuple[Sweep, 
     return untuned, []
 
 
-def _known(sweep: Sweep, state: Survey, accepted: Accepted) -> Known:
-    context, measured = Known(state.runs), harvest.read(state.store.project)
-    if sweep.settings.searches:
-        context = books.known(state.store, state.runs, state.batches)
+def _planner_input(sweep: Sweep, state: SweepState, accepted: AcceptedChanges) -> PlannerInput:
+    context, measured = PlannerInput(state.runs), harvest.read(state.store.project)
+    if sweep.settings.has_search:
+        context = books.planner_input(state.store, state.runs, state.batches)
     if measured.configurations:
-        context = replace(context, budget=lambda command: measured.of(command).get("budget", 0))
+        context = replace(context, budget=lambda command: measured.lookup(command).get("budget", 0))
     context = replace(context, is_accepted=lambda name, before, after: accepted.covers(name, [before], [after]))
-    return replace(context, sourced=_sourced(state.store.project, sweep))
+    return replace(context, source_runs=_source_runs(state.store.project, sweep))
 
 
-def _sourced(project: Project, sweep: Sweep) -> list[tuple[str, RunStatus]]:
+def _source_runs(project: Project, sweep: Sweep) -> list[tuple[str, RunStatus]]:
     """Return the runs that the sweep's `sources` select, each with its sweep's name."""
     selected: dict[tuple[str, int], RunStatus] = {}
     for source in sweep.sources:
         if source.manifest:
-            target = resolve.resolve_part(project, None, source.manifest)
+            target = resolve.resolve_with_runs(project, None, source.manifest)
         else:
             target = resolve.resolve(project, source.sweep)
-        status = submitted(Tracker([target.store], write=False).look(ask=False)[0])
+        status = submitted_status(Tracker([target.store], write=False).poll(query_queue=False)[0])
         if not status.runs:
             raise HtsweepError(f"{status.sweep} has not been submitted", f"submit it, and then {sweep.name}")
-        numbers = None if target.part is None else [run.number for run in target.part]
+        numbers = None if target.selected_runs is None else [run.number for run in target.selected_runs]
         for run_status in status.select(numbers, source.where):
             selected[status.sweep, run_status.run.number] = run_status
     return [(name, run_status) for (name, _), run_status in selected.items()]
 
 
-def listing(sweep_plan: Plan, state: Survey) -> Status:
+def planned_status(sweep_plan: Plan, state: SweepState) -> Status:
     """Return the status of a plan's runs, with the numbers that they have or would get."""
     runs = []
-    for run in plan.number(sweep_plan.runs, state):
+    for run in plan.number_runs(sweep_plan.runs, state):
         previous = state.runs.get(run.key)
         runs.append(previous._replace(run=run) if previous else RunStatus(run))
     status = Status(state.store, runs, list(sweep_plan.warnings), sweep_plan.sweep.settings, may_write=False)
     if sweep_plan.search:
-        status.search = standing.planned(sweep_plan.search, state.store, state.runs, state.batches)
+        status.search = standing.planned_search_status(sweep_plan.search, state.store, state.runs, state.batches)
     return status
 
 
-def whole(state: Survey) -> Status:
+def full_status(state: SweepState) -> Status:
     """Return the status of the submitted runs, and of those that the last request describes but did not submit.
 
     An error in the sweep's file or in the settings becomes a note, so that it never hides the submitted runs.
     """
-    status, request = submitted(state), last_request(state.batches) or Request(state.store.name)
+    status, request = submitted_status(state), last_request(state.batches) or SubmitRequest(state.store.name)
     project, file, sweep = state.store.project, "", None
     if state.search:
-        status.search = standing.of(state.store, status.runs, state.searching)
+        status.search = standing.last_search_status(state.store, status.runs, state.searching)
     try:
         status.settings = project.settings
-        if catalog.locate(project, request.file):
-            sweep_plan = planned(sweep := _as_requested(state, request), state)
-            _add_unsent(status, state, sweep_plan, request.file)
+        if catalog.find_sweep_file(project, request.file):
+            sweep_plan = make_plan(sweep := _load_as_requested(state, request), state)
+            _add_unsubmitted(status, state, sweep_plan, request.file)
             file = request.file
     except HtsweepError as error:
         if not (status.runs or status.search):
             raise
-        status.unread = str(error)
+        status.load_error = str(error)
         status.notes.append(f"runs not yet submitted are left out: {error}")
     if sweep:
-        status.versions = Versions(state.store, status.may_write, sweep.settings)
+        status.versions = SweepVersions(state.store, status.may_write, sweep.settings)
     mark_stale(status, {request.key: sweep} if sweep else {})
     if stale := [run_status.stale for run_status in status.runs if run_status.stale and not run_status.superseded]:
         status.notes.append(stale_note(status.sweep, stale))
@@ -173,52 +181,52 @@ def whole(state: Survey) -> Status:
         status.notes.append(
             f"tables leave out {plural(len(outdated), 'run')}; run {first.run.number} is {first.detail}"
         )
-    status.notes += leftovers.notes(status.runs, status.settings, settings_file(file))
-    status.notes += large_outputs.notes(status.runs, status.settings, settings_file(file))
+    status.notes += leftovers.make_notes(status.runs, status.settings, where_to_set(file))
+    status.notes += large_outputs.make_notes(status.runs, status.settings, where_to_set(file))
     return status
 
 
-def today(status: Status, loaded: Mapping[object, Sweep] | None = None) -> Today:
+def staleness_checker(status: Status, loaded: Mapping[object, Sweep] | None = None) -> StalenessChecker:
     """Return a comparison with the current project. `loaded` has the sweeps already read, by `Request.key`."""
-    return Today(status.versions, functools.partial(_load_request, status.store), loaded)
+    return StalenessChecker(status.versions, functools.partial(_load_request, status.store), loaded)
 
 
-def _load_request(store: Store, request: Request) -> Sweep:
-    return load(resolve.Target(store, request.file, request.overrides))
+def _load_request(store: Store, request: SubmitRequest) -> Sweep:
+    return load(resolve.SweepTarget(store, request.file, request.overrides))
 
 
 def mark_stale(status: Status, loaded: Mapping[object, Sweep] | None = None) -> Status:
     """Mark the runs in `status` that are stale or superseded, and return it."""
-    status.runs = today(status, loaded).marked(status.runs)
+    status.runs = staleness_checker(status, loaded).mark_runs(status.runs)
     return status
 
 
-def settings_file(file: str) -> str:
+def where_to_set(file: str) -> str:
     """Return the place, for a hint, where the user can change a setting of the sweep in this file."""
-    return file if file.endswith(catalog.YAML) else f"{SETTINGS_FILE}, where it holds for every sweep"
+    return file if file.endswith(catalog.YAML_SUFFIXES) else f"{SETTINGS_FILE}, where it holds for every sweep"
 
 
-def settings_now(state: Survey) -> Settings:
+def current_settings(state: SweepState) -> Settings:
     """Return a submitted sweep's current settings, or those of its last batch if its file cannot be read."""
-    request = last_request(state.batches) or Request(state.store.name)
+    request = last_request(state.batches) or SubmitRequest(state.store.name)
     try:
         return _load_request(state.store, request).settings
     except HtsweepError:
         return state.batches[-1].settings
 
 
-def _as_requested(state: Survey, request: Request) -> Sweep:
+def _load_as_requested(state: SweepState, request: SubmitRequest) -> Sweep:
     """Load a sweep as it was submitted. A search that was added to its settings later is turned off."""
     sweep = _load_request(state.store, request)
-    if request.searches or not (state.batches and sweep.settings.searches):
+    if request.searches or not (state.batches and sweep.settings.has_search):
         return sweep
-    turned_off = {name: "off" for name in searches.KEYS if getattr(sweep.settings, name)}
-    return replace(sweep, settings=sweep.settings.but(turned_off))
+    turned_off = {name: "off" for name in searches.SEARCH_KEYS if getattr(sweep.settings, name)}
+    return replace(sweep, settings=sweep.settings.with_overrides(turned_off))
 
 
-def _add_unsent(status: Status, state: Survey, sweep_plan: Plan, file: str) -> None:
+def _add_unsubmitted(status: Status, state: SweepState, sweep_plan: Plan, file: str) -> None:
     unsubmitted = [(command, seed) for command, seed in sweep_plan.runs if (command.key, seed) not in state.runs]
-    current = {command.key for command in distinct(command for command, _ in sweep_plan.runs)}
+    current = {command.key for command in unique_commands(command for command, _ in sweep_plan.runs)}
     commands = (run_status.run.command for run_status in status.runs)
     former = [command for command in commands if command.key not in current and not command.inputs]
     if former:
@@ -227,6 +235,6 @@ def _add_unsent(status: Status, state: Survey, sweep_plan: Plan, file: str) -> N
         planned_keys = {(command.key, seed) for command, seed in sweep_plan.runs}
         status.unplanned = frozenset(state.runs[key].run.number for key in state.runs.keys() - planned_keys)
     if unsubmitted:
-        status.runs += map(RunStatus, plan.number(unsubmitted, state))
+        status.runs += map(RunStatus, plan.number_runs(unsubmitted, state))
         status.runs.sort(key=lambda run_status: run_status.run.number)
     status.settings = sweep_plan.sweep.settings

@@ -13,18 +13,20 @@ from pathlib import Path
 
 from htsweep import backends, params, units
 from htsweep.backends import job_files
-from htsweep.backends.base import HELD_FOR_ROOM
+from htsweep.backends.base import HELD_FOR_DISK_SPACE
 from htsweep.config.settings import growth_ceiling
 from htsweep.engine import crashes
 from htsweep.engine.status import Status
 from htsweep.states import RunStatus
-from htsweep.values import LIVE
-from htsweep.worker import LEFTOVER
+from htsweep.values import ACTIVE_STATES
+from htsweep.worker import LEFTOVER_DETAIL
 
 _ERROR_LINE = re.compile(r"(error|exception|fatal|fault|abort)\w*\b", re.I)
-_ASIDES = ("htsweep: ", "Set the environment variable HYDRA_FULL_ERROR")
-_HELD = "the recovery policy releases or fails these, unless they were held by hand (condor_release, scontrol release)"
-_HELD_FOR_ROOM = "`htsweep status` releases these once their outputs fit"
+_NOISE_PREFIXES = ("htsweep: ", "Set the environment variable HYDRA_FULL_ERROR")
+_HELD_ADVICE = (
+    "the recovery policy releases or fails these, unless they were held by hand (condor_release, scontrol release)"
+)
+_HELD_FOR_DISK_ADVICE = "`htsweep status` releases these once their outputs fit"
 
 
 @dataclass
@@ -34,7 +36,7 @@ class _Remedy:
 
 
 @dataclass
-class Group:
+class FailureGroup:
     """Runs that failed, or are held, for the same reason."""
 
     cause: str
@@ -45,7 +47,7 @@ class Group:
     commands: list[str]
 
 
-def tail(path: Path, size: int = 8192) -> list[str]:
+def read_log_tail(path: Path, size: int = 8192) -> list[str]:
     """Return a log's last lines as a terminal would show them, without the path of the job's sandbox."""
     try:
         with path.open("rb") as stream:
@@ -58,37 +60,37 @@ def tail(path: Path, size: int = 8192) -> list[str]:
     return [line for raw in text.split("\n") if (line := raw.rstrip().rpartition("\r")[2])]
 
 
-def best_log(status: Status, run_status: RunStatus) -> Path | None:
+def find_best_log(status: Status, run_status: RunStatus) -> Path | None:
     """Return the log that is most likely to explain a run's failure."""
-    paths = [status.store.log(run_status.run.number, stream) for stream in ("err", "out")]
+    paths = [status.store.log_path(run_status.run.number, stream) for stream in ("err", "out")]
     if run_status.batch:
-        paths += [job_files.job_log(run_status.batch, job, "err") for job in (run_status.job, "worker")]
+        paths += [job_files.job_log_path(run_status.batch, job, "err") for job in (run_status.job, "worker")]
     logs = [path for path in paths if path.is_file() and path.stat().st_size]
     if run_status.detail.endswith("before a pipe"):
         # After `2>&1 | tee`, the error is in stdout.
-        logs = [path for path in logs if _last_error(tail(path))] or logs
+        logs = [path for path in logs if _find_error_line(read_log_tail(path))] or logs
     return next(iter(logs), None)
 
 
-def _last_error(lines: list[str]) -> str:
+def _find_error_line(lines: list[str]) -> str:
     """Return the line that names the error. It need not be the last, since libraries print as they shut down."""
     if any(line.startswith("Traceback") for line in lines):
         for above, line in reversed(list(zip(lines, lines[1:]))):
             if above.startswith("  ") and re.match(r"[\w.]+(: |$)", line):
                 return line
     for line in reversed(lines[-30:]):
-        is_noise = line[0].isspace() or line.startswith(_ASIDES)
+        is_noise = line[0].isspace() or line.startswith(_NOISE_PREFIXES)
         if not is_noise and _ERROR_LINE.search(line):
             return line
     return ""
 
 
-def generic(text: str) -> str:
+def generalize_message(text: str) -> str:
     """Return a message without the numbers, paths and hosts that differ from run to run."""
     return re.sub(r"\S*[/@]\S*|0x[0-9a-f]+|[-+]?\d[\d.e+-]*", "#", text)
 
 
-def groups(status: Status, state: str = "failed") -> list[Group]:
+def group_by_cause(status: Status, state: str = "failed") -> list[FailureGroup]:
     """Group the runs in a state by their cause, the largest group first."""
     if state not in status.counts:
         return []
@@ -96,22 +98,31 @@ def groups(status: Status, state: str = "failed") -> list[Group]:
     for run_status in status.runs:
         if run_status.state != state:
             continue
-        log = best_log(status, run_status) if run_status.failure in ("crash", "setup") else None
-        error = _last_error(tail(log)) if log else ""
-        key = (run_status.failure, run_status.exit_code, generic(run_status.detail), generic(error))
+        log = find_best_log(status, run_status) if run_status.failure in ("crash", "setup") else None
+        error = _find_error_line(read_log_tail(log)) if log else ""
+        key = (
+            run_status.failure,
+            run_status.exit_code,
+            generalize_message(run_status.detail),
+            generalize_message(error),
+        )
         _, same_cause = by_cause.setdefault(key, (error, []))
         same_cause.append(run_status)
     kinds = Counter(key[0] for key in by_cause)
-    result = [_group(status, runs, error, alone=kinds[runs[0].failure] == 1) for error, runs in by_cause.values()]
+    result = [
+        _describe_group(status, runs, error, alone=kinds[runs[0].failure] == 1) for error, runs in by_cause.values()
+    ]
     return sorted(result, key=lambda group: -len(group.runs))
 
 
-def _shared(status: Status, runs: list[RunStatus]) -> list[str]:
+def _shared_traits(status: Status, runs: list[RunStatus]) -> list[str]:
     """Return the parameters, seed and machine that these runs have in common, but the whole sweep does not."""
     if len(runs) < 2:
         return []
     rows = [status.params[command] for command in {item.run.command for item in runs}]
-    shared = [params.label(rows[0], [name]) for name in status.varying if len({row.get(name) for row in rows}) == 1]
+    shared = [
+        params.format_label(rows[0], [name]) for name in status.varying if len({row.get(name) for row in rows}) == 1
+    ]
     shared += [_shared_seed(status, runs), _shared_machine(status, runs)]
     return list(filter(None, shared))
 
@@ -135,20 +146,20 @@ def _shared_machine(status: Status, runs: list[RunStatus]) -> str:
     return ""
 
 
-def _group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> Group:
+def _describe_group(status: Status, runs: list[RunStatus], error: str, alone: bool) -> FailureGroup:
     """Describe a group of runs. `alone` says that no other group has this kind of failure."""
     first = runs[0]
-    log = best_log(status, first)
+    log = find_best_log(status, first)
     if first.state == "held":
         cause = first.detail
-        remedy = _Remedy([], _HELD_FOR_ROOM if cause.startswith(HELD_FOR_ROOM) else _HELD)
+        remedy = _Remedy([], _HELD_FOR_DISK_ADVICE if cause.startswith(HELD_FOR_DISK_SPACE) else _HELD_ADVICE)
     else:
         cause = ": ".join(filter(None, [first.failure, first.detail, error]))
         retry = _retry_command(status, runs, alone)
-        remedy = _remedy(status, runs, error, retry)
+        remedy = _suggest_remedy(status, runs, error, retry)
         if first.has_files and (first.failure == "timeout" or status.settings.resume_args):
             remedy.commands.append(f"{retry} --resume  # from where it stopped, if the program can")
-    return Group(cause, runs, _shared(status, runs), log, remedy.advice, remedy.commands)
+    return FailureGroup(cause, runs, _shared_traits(status, runs), log, remedy.advice, remedy.commands)
 
 
 def _retry_command(status: Status, runs: list[RunStatus], alone: bool) -> str:
@@ -159,7 +170,7 @@ def _retry_command(status: Status, runs: list[RunStatus], alone: bool) -> str:
     return f"htsweep retry {shlex.quote(status.sweep)} {selection}"
 
 
-def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _Remedy:
+def _suggest_remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _Remedy:
     first = runs[0]
     settings = first.batch.settings if first.batch else status.settings
     if first.failure == "out_of_memory":
@@ -168,27 +179,30 @@ def _remedy(status: Status, runs: list[RunStatus], error: str, retry: str) -> _R
         return _more_disk(runs, retry)
     if "over max_outputs" in first.detail:
         return _Remedy([f"{retry} -s max_outputs=SIZE"], "raise or remove max_outputs, or exclude files with `outputs`")
-    if first.detail.endswith(LEFTOVER):
+    if first.detail.endswith(LEFTOVER_DETAIL):
         advice = "delete the leftover file, or list it in .gitignore; a file to start from belongs under `inputs`"
-        return _Remedy([f"{status.resubmission}  # after that"], advice)
+        return _Remedy([f"{status.resubmit_command}  # after that"], advice)
     if first.failure == "timeout":
         return _Remedy([f"{retry} -s {_more_time(first)}"])
     if first.failure in ("crash", "setup"):
         commands = [
             f"htsweep retry {shlex.quote(status.sweep)} --run {first.run.number} --backend local"
             "  # here, with the same code",
-            f"{status.resubmission}  # after a fix, with today's code",
+            f"{status.resubmit_command}  # after a fix, with today's code",
         ]
-        log = best_log(status, first)
-        text = "\n".join(tail(log)) if log else ""
-        return _Remedy(commands, crashes.advice(status.store.project, first, settings, text, error))
+        log = find_best_log(status, first)
+        text = "\n".join(read_log_tail(log)) if log else ""
+        return _Remedy(commands, crashes.advise_on_crash(status.store.project, first, settings, text, error))
     return _Remedy([retry])
 
 
 def _more_time(run_status: RunStatus) -> str:
     """Return the KEY=VALUE setting that gives a run more time."""
     assert run_status.batch
-    setting, limit = backends.create(run_status.batch.backend).time_setting, run_status.batch.timeout(run_status.run)
+    setting, limit = (
+        backends.create(run_status.batch.backend).time_limit_setting,
+        run_status.batch.timeout(run_status.run),
+    )
     if setting and run_status.seen.failure and run_status.outcome:
         return f"{setting}={math.ceil(2 * run_status.outcome['seconds'] / 3600)}h"
     return f"timeout={2 * limit:g}" if limit else "checkpoint_every=4h"
@@ -200,12 +214,12 @@ def _more_disk(runs: list[RunStatus], retry: str) -> _Remedy:
         for item in runs
         if item.batch
     )
-    return _Remedy([f"{retry} --disk {units.type_size(2 * largest)}"])
+    return _Remedy([f"{retry} --disk {units.format_size_argument(2 * largest)}"])
 
 
 def _more_memory(runs: list[RunStatus], retry: str) -> _Remedy:
     largest = max(max(item.seen.memory_gb, item.run.command.resources.memory_gb) for item in runs)
-    commands = [f"{retry} --memory {units.type_size(2 * largest)}"]
+    commands = [f"{retry} --memory {units.format_size_argument(2 * largest)}"]
     first = runs[0]
     nobody_blamed = first.seen.failure and first.seen.culprit is None
     if nobody_blamed and first.batch and len(first.batch.jobs[first.job]) > 1:
@@ -214,7 +228,7 @@ def _more_memory(runs: list[RunStatus], retry: str) -> _Remedy:
     return _Remedy(commands)
 
 
-def time_left(status: Status) -> float | None:
+def estimate_time_left(status: Status) -> float | None:
     """Estimate the seconds until all runs have ended, if as many jobs as now keep running.
 
     A running run uses its own ETA. Other runs take as long as the done runs of their configuration, or else as long as
@@ -226,10 +240,10 @@ def time_left(status: Status) -> float | None:
     running = {(item.batch, item.job) for item in status.runs if item.state == "running"}
     jobs: dict[object, float] = {}
     for run_status in status.runs:
-        if run_status.state in LIVE:
+        if run_status.state in ACTIVE_STATES:
             remaining = _own_time_left(status, run_status)
             if remaining is None:
-                remaining = max(typical.get(run_status.run.command.key, default) - _spent(run_status, now), 0)
+                remaining = max(typical.get(run_status.run.command.key, default) - _seconds_running(run_status, now), 0)
             jobs[run_status.batch, run_status.job] = jobs.get((run_status.batch, run_status.job), 0) + remaining
     return max(*jobs.values(), sum(jobs.values()) / len(running), 1)
 
@@ -239,7 +253,7 @@ def _own_time_left(status: Status, run_status: RunStatus) -> float | None:
     return progress.seconds_left if progress else None
 
 
-def _spent(run_status: RunStatus, now: float) -> float:
+def _seconds_running(run_status: RunStatus, now: float) -> float:
     """Return how long a run has been running. In a packed job this is known only for the first run."""
     is_first = run_status.batch and run_status.batch.jobs[run_status.job][0].number == run_status.run.number
     return now - run_status.seen.since if run_status.state == "running" and run_status.seen.since and is_first else 0
@@ -252,12 +266,12 @@ def _typical_seconds(status: Status) -> dict[object, float]:
     for run_status in status.runs:
         if run_status.state == "done" and run_status.outcome:
             taken.setdefault(run_status.run.command.key, []).append(run_status.outcome["seconds"])
-        elif (progress := status.progress.get(run_status.run.number)) and progress.seconds_in_all:
-            expected.setdefault(run_status.run.command.key, []).append(progress.seconds_in_all)
+        elif (progress := status.progress.get(run_status.run.number)) and progress.total_seconds:
+            expected.setdefault(run_status.run.command.key, []).append(progress.total_seconds)
     return {key: statistics.median(times) for key, times in (expected | taken).items()}
 
 
-def follow_ups(status: Status) -> list[str]:
+def follow_up_notes(status: Status) -> list[str]:
     """Return a note for each reason why follow-up steps of done runs did not finish."""
     unfinished: dict[tuple[str, str, str], list[int]] = {}
     for run_status in status.runs:

@@ -13,37 +13,39 @@ from htsweep.engine.advance import catch_up
 from htsweep.engine.resolve import resolve
 from htsweep.engine.tracker import Tracker
 from htsweep.hosts import messages
-from htsweep.hosts.remote import Remote
+from htsweep.hosts.remote import RemoteProject
 from htsweep.progress import log
-from htsweep.store.merged import Ledger
+from htsweep.store.merged import MergeLedger
 from htsweep.worker.outbox import log_name
 
 
 @dataclass
-class Place:
+class DownloadPlan:
     """A sweep's folder on the host, and the files to skip when downloading it."""
 
     folder: str
     spared: list[str]  # rsync patterns of files that are neither downloaded nor deleted
 
     @classmethod
-    def of(cls, sweep: str) -> Place:
+    def for_sweep(cls, sweep: str) -> DownloadPlan:
         """Plan a download, on the host.
 
         Files that were pruned on the host are kept on the user's machine, and the logs of running runs are skipped.
         """
-        store = resolve(None, sweep).submitted()
-        ledger, (sweep_state,) = Ledger(store), catch_up(Tracker([store]), ask=False)
-        pruned = {file for run, entry in ledger.entries.items() for file in set(entry.files) - set(ledger.kept(run))}
+        store = resolve(None, sweep).require_submitted()
+        ledger, (sweep_state,) = MergeLedger(store), catch_up(Tracker([store]), ask=False)
+        pruned = {
+            file for run, entry in ledger.entries.items() for file in set(entry.files) - set(ledger.unpruned_files(run))
+        }
         growing_logs = [log_name(item.run.number, "*") for item in sweep_state.runs.values() if item.state == "running"]
-        kept = {file.path for run in ledger.entries for file in ledger.kept(run)}
-        deleted = [f"merged/{_literally(file.path)}" for file in pruned if file.path not in kept]
+        kept = {file.path for run in ledger.entries for file in ledger.unpruned_files(run)}
+        deleted = [f"merged/{_rsync_pattern(file.path)}" for file in pruned if file.path not in kept]
         return cls(str(store.folder), [*deleted, *growing_logs])
 
 
-def fetch(remote: Remote, sweep: str) -> Path:
+def download_results(remote: RemoteProject, sweep: str) -> Path:
     """Download merged/ and logs/, and return the local folder. Replaced or deleted files move to replaced/."""
-    plan = messages.as_a(Place, remote.ask("place", remote.as_there(sweep)))
+    plan = messages.convert(DownloadPlan, remote.request("place", remote.to_host_path(sweep)))
     folder = remote.project.results / Path(plan.folder).name
     if (folder / "records").exists():  # a sweep of that name has run on this machine
         folder = folder.with_name(f"{folder.name}@{remote.name}")
@@ -53,21 +55,21 @@ def fetch(remote: Remote, sweep: str) -> Path:
         print("+ /merged/***", "+ /logs/***", "- *", sep="\n", file=rules, flush=True)
         selection = ["--recursive", "--links", "--hard-links", f"--exclude-from={rules.name}"]
         backup_options = ["--partial-dir=.partial", "--delete", "--backup", f"--backup-dir={backup}"]
-        remote.connection.fetch(plan.folder, folder, "--exclude=.partial/", *selection, *backup_options)
+        remote.connection.download(plan.folder, folder, "--exclude=.partial/", *selection, *backup_options)
     if backup.exists():
         log.warning(
-            f"local files that differ or are gone on {remote.name} were moved to {remote.project.shown(backup)}"
+            f"local files that differ or are gone on {remote.name} were moved to {remote.project.display_path(backup)}"
         )
     return folder
 
 
-def follow_renaming(project: Project, old: str, new: str) -> None:
+def rename_downloaded(project: Project, old: str, new: str) -> None:
     """Rename a sweep's downloaded folder, after the sweep was renamed on the host."""
     before, after = project.results / Path(old).name, project.results / new
     if (before / "merged").is_dir() and not ((before / "records").exists() or after.exists()):
         before.rename(after)
 
 
-def _literally(path: str) -> str:
+def _rsync_pattern(path: str) -> str:
     """Return an rsync pattern that matches a path. Special characters become `?`."""
     return re.sub(r"[*?[\\\n]", "?", path)

@@ -15,27 +15,27 @@ from htsweep.errors import HtsweepError
 from htsweep.names import HOST_VARIABLE
 
 if TYPE_CHECKING:
-    from htsweep.hosts.remote import Remote
+    from htsweep.hosts.remote import RemoteProject
 
 F = TypeVar("F", bound=Callable[..., Any])
-_HERE = f"to work on this machine instead, set {HOST_VARIABLE}=none"
+_LOCAL_HINT = f"to work on this machine instead, set {HOST_VARIABLE}=none"
 
 
 @dataclass
-class Call:
+class ApiCall:
     """A call of an API function, as it is passed to the host."""
 
     name: str
     arguments: dict[str, Any] = field(default_factory=dict)
 
 
-def _with_host(function: F, instead: Callable[[Project, host.Host, dict[str, Any]], Any]) -> F:
+def _route_to_host(function: F, instead: Callable[[Project, host.HostSettings, dict[str, Any]], Any]) -> F:
     """Wrap a function so that `instead` is called in its place if the project has a host."""
 
     @functools.wraps(function)
     def routed(*args: Any, **kwargs: Any) -> Any:
         project = Project.find(kwargs.get("project"))
-        if not (target := host.of(project)):
+        if not (target := host.load_host(project)):
             return function(*args, **kwargs)
         arguments = inspect.signature(function).bind(*args, **kwargs).arguments
         return instead(project, target, {name: value for name, value in arguments.items() if name != "project"})
@@ -43,44 +43,44 @@ def _with_host(function: F, instead: Callable[[Project, host.Host, dict[str, Any
     return cast(F, routed)
 
 
-def on_the_host(function: F) -> F:
+def runs_on_host(function: F) -> F:
     """Make an API function run on the project's host, if it has one."""
 
-    def call(project: Project, target: host.Host, arguments: dict[str, Any]) -> Any:
+    def call(project: Project, target: host.HostSettings, arguments: dict[str, Any]) -> Any:
         # Imported late, so that commands without a host do not load the ssh client.
         from htsweep.engine import returning
-        from htsweep.hosts.remote import Remote
+        from htsweep.hosts.remote import RemoteProject
 
-        api_call = Call(function.__name__, {name: _plain(value) for name, value in arguments.items()})
-        remote = Remote(project, target, api_call.arguments.get("sweep"))
-        _prepare(remote, api_call)
-        return returning.rebuilt(remote, remote.ask("call", api_call))
+        api_call = ApiCall(function.__name__, {name: _to_json_value(value) for name, value in arguments.items()})
+        remote = RemoteProject(project, target, api_call.arguments.get("sweep"))
+        _prepare_call(remote, api_call)
+        return returning.decode_result(remote, remote.request("call", api_call))
 
-    return _with_host(function, call)
+    return _route_to_host(function, call)
 
 
-def only_here(function: F) -> F:
+def local_only(function: F) -> F:
     """Make an API function raise an error if the project has a host, so it cannot act on local results instead."""
 
-    def refuse(_project: Project, target: host.Host, _arguments: dict[str, Any]) -> None:
+    def refuse(_project: Project, target: host.HostSettings, _arguments: dict[str, Any]) -> None:
         name = function.__name__
-        raise HtsweepError(f"{name}() cannot work on {target.host}", f"use the command `htsweep {name}`; {_HERE}")
+        raise HtsweepError(f"{name}() cannot work on {target.host}", f"use the command `htsweep {name}`; {_LOCAL_HINT}")
 
-    return _with_host(function, refuse)
+    return _route_to_host(function, refuse)
 
 
-def _prepare(remote: Remote, call: Call) -> None:
+def _prepare_call(remote: RemoteProject, call: ApiCall) -> None:
     """Upload the files that a call needs, and translate its sweep argument for the host."""
     sweep = call.arguments.get("sweep")
     if call.name == "submit":
-        remote.send_code(sweep, call.arguments.get("overrides") or {})
+        remote.upload_code(sweep, call.arguments.get("overrides") or {})
     elif call.name == "status":
         remote.sync_code(sweep)
     if sweep:
-        call.arguments["sweep"] = remote.as_there(sweep)
+        call.arguments["sweep"] = remote.to_host_path(sweep)
 
 
-def _plain(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
     """Convert an argument to a JSON value. The values of a mapping are settings, and so become strings."""
     if value is None or isinstance(value, (str, int, float)):
         return value
@@ -89,9 +89,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: str(setting) for name, setting in value.items()}
     if isinstance(value, Iterable):
-        return list(map(_plain, value))
+        return list(map(_to_json_value, value))
     if hasattr(value, "__index__"):  # a NumPy integer
         return int(value)
     raise HtsweepError(
-        "only a sweep that has a file can be submitted on a host", f"run the script on the host; {_HERE}"
+        "only a sweep that has a file can be submitted on a host", f"run the script on the host; {_LOCAL_HINT}"
     )

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from htsweep.config.settings import Settings
-from htsweep.engine.leftovers import listed, outputs_line
+from htsweep.engine.leftovers import format_names, format_outputs_setting
 from htsweep.states import RunStatus
-from htsweep.units import show_bytes
+from htsweep.units import format_bytes
 from htsweep.worker import patterns
 from htsweep.worker.spec import OutputGroup
 
-NAMED = 3  # how many of the largest outputs a note lists
+MAX_NAMES = 3  # how many of the largest outputs a note lists
 
 
-class Output(NamedTuple):
+class LargeOutput(NamedTuple):
     """A large file, group of similar files or folder, summarised over all the runs that have it."""
 
     pattern: str  # in the syntax of `outputs`, relative to the run's folder
@@ -33,15 +33,15 @@ class Output(NamedTuple):
         """The entry of `outputs` that excludes this output."""
         return f"!{self.pattern}" if "/" in self.pattern.rstrip("/") else f"!./{self.pattern}"
 
-    def covers(self, other: Output) -> bool:
+    def covers(self, other: LargeOutput) -> bool:
         """Return whether excluding this output would also exclude the other."""
-        return patterns.verdict([self.exclusion], other.example) is False
+        return patterns.match_patterns([self.exclusion], other.example) is False
 
     def __str__(self) -> str:
-        return f"{self.pattern} ({show_bytes(self.size)})"
+        return f"{self.pattern} ({format_bytes(self.size)})"
 
 
-def _outputs(runs: Sequence[RunStatus], settings: Settings | None) -> list[Output]:
+def _find_large_outputs(runs: Sequence[RunStatus], settings: Settings | None) -> list[LargeOutput]:
     """Return the runs' large outputs, the largest first. With `settings`, return only those that are still saved."""
     measured = [item.outcome["largest"] for item in runs if item.outcome and "largest" in item.outcome]
     rows: dict[str, list[OutputGroup]] = {}
@@ -53,12 +53,12 @@ def _outputs(runs: Sequence[RunStatus], settings: Settings | None) -> list[Outpu
         is_identical = len(per_run) == len(measured) > 1 and len({row[2:] for row in per_run}) == 1
         if is_identical and files == 1 and not pattern.endswith("/") and all(row[1] == example for row in per_run):
             pattern = re.sub(r"([*?[])", r"[\1]", example)
-        outputs.append(Output(pattern, example, sum(row[2] for row in per_run) // len(per_run), is_identical))
+        outputs.append(LargeOutput(pattern, example, sum(row[2] for row in per_run) // len(per_run), is_identical))
     saved = [output for output in outputs if not settings or patterns.is_saved(settings.outputs, output.example)]
     return sorted(saved, key=lambda output: -output.size)
 
 
-def _identical(outputs: list[Output]) -> list[Output]:
+def _find_identical(outputs: list[LargeOutput]) -> list[LargeOutput]:
     """Return the outermost identical outputs, except any whose pattern also matches a file that differs."""
     differing = [output for output in outputs if not (output.is_identical or output.is_folder)]
     same = [output for output in outputs if output.is_identical and not any(map(output.covers, differing))]
@@ -68,7 +68,9 @@ def _identical(outputs: list[Output]) -> list[Output]:
 
 def shared_bytes(done: Sequence[RunStatus], settings: Settings | None = None) -> int:
     """Return the size of the large files that are identical in all runs, which merged/ stores only once."""
-    large_files = [output for output in _outputs(done, settings) if not (output.is_folder or "**" in output.pattern)]
+    large_files = [
+        output for output in _find_large_outputs(done, settings) if not (output.is_folder or "**" in output.pattern)
+    ]
     return sum(output.size for output in large_files if output.is_identical)
 
 
@@ -77,7 +79,9 @@ def excluded_bytes(run_status: RunStatus, settings: Settings) -> int:
     if not (run_status.outcome and run_status.batch) or run_status.batch.settings.outputs == settings.outputs:
         return 0
     excluded = [
-        entry for entry in _outputs([run_status], None) if not patterns.is_saved(settings.outputs, entry.example)
+        entry
+        for entry in _find_large_outputs([run_status], None)
+        if not patterns.is_saved(settings.outputs, entry.example)
     ]
     folders = [
         entry for entry in excluded if entry.is_folder and not patterns.is_saved(settings.outputs, entry.pattern)
@@ -86,22 +90,22 @@ def excluded_bytes(run_status: RunStatus, settings: Settings) -> int:
     return sum(entry.size for entry in (*folders, *files))
 
 
-def notes(runs: Sequence[RunStatus], settings: Settings, file: str) -> Iterator[str]:
+def make_notes(runs: Sequence[RunStatus], settings: Settings, file: str) -> Iterator[str]:
     """Yield a note on the identical outputs and one on the largest. Each second line is a setting for `file`."""
-    outputs = _outputs([item for item in runs if item.state == "done"], settings)
-    identical, configured = _identical(outputs), settings.outputs or ()
+    outputs = _find_large_outputs([item for item in runs if item.state == "done"], settings)
+    identical, configured = _find_identical(outputs), settings.outputs or ()
     if settings.outputs == ():  # a list of exclusions alone would save more
         configured = ("results/",)
     entries = [*configured, *(output.exclusion for output in identical)]
     if identical:
-        note = f"identical in every run, like a downloaded data set: {listed(list(map(str, identical)))}"
-        yield f"{note}. To leave that out of later runs, put this line in {file}:\n{outputs_line(entries)}"
+        note = f"identical in every run, like a downloaded data set: {format_names(list(map(str, identical)))}"
+        yield f"{note}. To leave that out of later runs, put this line in {file}:\n{format_outputs_setting(entries)}"
     others = [output for output in outputs if not (output.is_folder or any(same.covers(output) for same in identical))]
     others = [output for output in others if not any(output.covers(other) for other in others if other != output)]
-    others = others[:NAMED]
+    others = others[:MAX_NAMES]
     if not others:
         return
-    note = f"the largest outputs of a run: {listed(list(map(str, others)))}"
+    note = f"the largest outputs of a run: {format_names(list(map(str, others)))}"
     optional = [output.exclusion for output in others if not patterns.is_small_metrics(output.example, output.size)]
     advice = f"Keep only the entries for files that you do not need, and put this line in {file}"
-    yield f"{note}. {advice}:\n{outputs_line([*entries, *optional])}" if optional else note
+    yield f"{note}. {advice}:\n{format_outputs_setting([*entries, *optional])}" if optional else note

@@ -10,36 +10,38 @@ from pathlib import Path
 from htsweep import params
 from htsweep.config import document
 from htsweep.config.project import Project
-from htsweep.config.scopes import scopes
+from htsweep.config.scopes import iter_scopes
 from htsweep.config.settings import Settings, read_settings
 from htsweep.engine import preflight, prepare
 from htsweep.engine.resolve import find_batch, resolve
-from htsweep.engine.versions.changes import Comparer, Reads, names
-from htsweep.engine.versions.version import Current, Stored
+from htsweep.engine.versions.changes import FilesRead, VersionComparer, changed_names
+from htsweep.engine.versions.version import CurrentVersion, StoredVersion
 from htsweep.errors import HtsweepError
-from htsweep.planners.base import Plan, changed
+from htsweep.planners.base import Plan, map_commands
 from htsweep.progress import log
 from htsweep.staging import git, payload
-from htsweep.staging.area import Area
+from htsweep.staging.area import StagingArea
 from htsweep.store import run_inputs
-from htsweep.store.batch import VERSIONED, Batch, Payload, Staged, last_request
+from htsweep.store.batch import VERSIONED_ROLES, Batch, Payload, StagedFile, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog
 from htsweep.sweeps.sweep import Sweep
-from htsweep.units import listed, plural
-from htsweep.values import Command, Wanted, distinct
+from htsweep.units import format_list, plural
+from htsweep.values import Command, RunRequest, unique_commands
 from htsweep.worker import installed
 
-_STAGED = ("inputs", "environment", "secrets", "commit", "exclude")  # the settings that decide what is staged
+_PAYLOAD_SETTINGS = ("inputs", "environment", "secrets", "commit", "exclude")  # the settings that decide what is staged
 
 
-def find(store: Store, reference: str) -> Batch:
+def find_earlier_batch(store: Store, reference: str) -> Batch:
     """Return the batch named by SWEEP/N or by a version's ID. This sweep's batches are searched first."""
     if "/" in reference:
         return find_batch(store.project, reference)
     code = reference.partition("-")[0]  # tables may add a suffix
-    for stores in ([store], Store.every(store.project)):
-        matches = {batch.version: batch for sweep in stores for batch in sweep.batches() if batch.is_named_by(code)}
+    for stores in ([store], Store.all_sweeps(store.project)):
+        matches = {
+            batch.version_hash: batch for sweep in stores for batch in sweep.batches() if batch.matches_version(code)
+        }
         if len(matches) == 1:
             return matches.popitem()[1]
         if matches:
@@ -49,40 +51,43 @@ def find(store: Store, reference: str) -> Batch:
     raise HtsweepError(f"there is no {what} {reference!r}", "`htsweep list manifests` shows each SWEEP/N and its code")
 
 
-def with_its_settings(sweep: Sweep, batch: Batch, overrides: Mapping[str, str]) -> Sweep:
+def with_earlier_settings(sweep: Sweep, batch: Batch, overrides: Mapping[str, str]) -> Sweep:
     """Return the sweep with a batch's run settings. Scheduler and analysis settings stay current, and `-s` applies."""
-    overridden = catalog.as_document(overrides)
-    if name := next((name for name in _STAGED if name in overridden), None):
+    overridden = catalog.overrides_to_document(overrides)
+    if name := next((name for name in _PAYLOAD_SETTINGS if name in overridden), None):
         raise HtsweepError(f"with --like, `{name}` comes from the earlier submission", "leave out one of the two")
-    current, stored = sweep.settings.typed, batch.settings.typed
-    reused = {*_STAGED, *(name for raw in (current, stored) for name, scope in scopes(raw) if scope == "run")}
+    current, stored = sweep.settings.raw, batch.settings.raw
+    reused = {
+        *_PAYLOAD_SETTINGS,
+        *(name for raw in (current, stored) for name, scope in iter_scopes(raw) if scope == "run"),
+    }
     merged = {name: value for name, value in current.items() if name not in reused}
     merged |= {name: value for name, value in stored.items() if name in reused}
     reused_overrides = {name: value for name, value in overridden.items() if name in reused}
     return replace(sweep, settings=read_settings(document.merge(merged, reused_overrides)))
 
 
-def without_a_file(project: Project, reference: str, overrides: Mapping[str, object]) -> tuple[Store, Sweep] | None:
+def load_without_file(project: Project, reference: str, overrides: Mapping[str, object]) -> tuple[Store, Sweep] | None:
     """Return a submitted sweep whose file is gone, with no commands yet. Return None for any other sweep."""
     store = resolve(project, reference).store
     request = last_request(store.batches())
-    if not request or catalog.locate(project, request.file) or catalog.locate(project, reference):
+    if not request or catalog.find_sweep_file(project, request.file) or catalog.find_sweep_file(project, reference):
         return None
-    options = catalog.options(project, None, {name: str(value) for name, value in overrides.items()})
-    settings = project.settings.but(catalog.as_document(options))
+    options = catalog.normalize_overrides(project, None, {name: str(value) for name, value in overrides.items()})
+    settings = project.settings.with_overrides(catalog.overrides_to_document(options))
     return store, Sweep(store.name, (), settings, Path(request.file), options, seeds=request.named)
 
 
-def with_its_commands(sweep: Sweep, batch: Batch, batches: Sequence[Batch]) -> Sweep:
+def with_earlier_commands(sweep: Sweep, batch: Batch, batches: Sequence[Batch]) -> Sweep:
     """Use the commands that the batch's version ran, if no command in the sweep's file was ever submitted."""
 
     def line(command: Command) -> object:
-        return params.unordered(command.argv, sweep.settings.defaults)
+        return params.unordered_key(command.argv, sweep.settings.defaults)
 
-    submitted = distinct(run.command for other in batches for run in other.runs)
+    submitted = unique_commands(run.command for other in batches for run in other.runs)
     if batch.sweep != sweep.name or not set(map(line, submitted)).isdisjoint(map(line, sweep.commands)):
         return sweep
-    runs = (run for other in batches if other.version == batch.version for run in other.runs)
+    runs = (run for other in batches if other.version_hash == batch.version_hash for run in other.runs)
     commands = {run.command.key[0]: replace(run.command, labels=(), inputs=()) for run in runs}
     log.info(
         f"no line of {sweep.name} has run before, so the {plural(len(commands), 'command')} of that version are used"
@@ -90,65 +95,71 @@ def with_its_commands(sweep: Sweep, batch: Batch, batches: Sequence[Batch]) -> S
     return replace(sweep, commands=list(commands.values()))
 
 
-def with_its_arguments(plan: Plan, batch: Batch, batches: Sequence[Batch]) -> Plan:
+def with_earlier_arguments(plan: Plan, batch: Batch, batches: Sequence[Batch]) -> Plan:
     """Keep only the runs of the batch's A/B side, with the arguments that they had then and that its code accepts."""
-    variant = batch.runs[0].command.variant if batch.runs else {}
-    runs = [run for run in plan.runs if not plan.settings or run[0].variant == variant]
+    variant = batch.runs[0].command.identifying_labels if batch.runs else {}
+    runs = [run for run in plan.runs if not plan.settings or run[0].identifying_labels == variant]
     if plan.runs and not runs:
         problem = f"{plan.sweep.name} has sides, and {batch.sweep}/{batch.number} was none of them"
         raise HtsweepError(problem, "name a submission of the side that is to get more runs")
-    earlier_runs = (run for other in batches if other.version == batch.version for run in other.runs)
+    earlier_runs = (run for other in batches if other.version_hash == batch.version_hash for run in other.runs)
     earlier = {run.command.key: run.command for run in earlier_runs}
 
     def as_then(command: Command) -> Command:
         original = earlier.get(command.key, command)
         return replace(command, argv=original.argv, known_as=original.known_as)
 
-    return replace(plan, runs=changed(runs, as_then), settings={})
+    return replace(plan, runs=map_commands(runs, as_then), settings={})
 
 
-def version(batch: Batch, settings: Settings, may_write: bool) -> Stored:
+def reused_version(batch: Batch, settings: Settings, may_write: bool) -> StoredVersion:
     """Return the version that the new runs will get. Packages that were not staged are the current ones."""
-    python = payload.python() if batch.payload.python else ""
-    packages = installed.of_python(python) if batch.payload.packages else {}
+    python = payload.default_python() if batch.payload.python else ""
+    packages = installed.python_packages(python) if batch.payload.packages else {}
     pinned = replace(batch.payload, python=python, packages=packages, pinned=True)
-    return Stored(replace(batch, payload=pinned, settings=settings), may_write)
+    return StoredVersion(replace(batch, payload=pinned, settings=settings), may_write)
 
 
-def staged(version: Stored, sweep: Sweep, runs: Sequence[Wanted], backend: str, comparer: Comparer) -> Payload:
+def stage_reused_payload(
+    version: StoredVersion, sweep: Sweep, runs: Sequence[RunRequest], backend: str, comparer: VersionComparer
+) -> Payload:
     """Return the earlier payload. Deleted inputs and environments are staged again, if they are unchanged."""
     project, old = version.project, version.payload
-    if (snapshot := old.file("code")) and (damage := snapshot.fault(project)):
+    if (snapshot := old.file("code")) and (damage := snapshot.find_problem(project)):
         problem = f"{snapshot.path}, the code of {version.batch.sweep}/{version.batch.number}, {damage}"
         raise HtsweepError(problem, f"check out its commit, {old.commit}" if old.commit else "restore it from a backup")
     if version.files is not None and version.inputs is not None and not old.own:
-        commands = distinct(command for command, _ in runs)
-        findings = preflight.scripts(project.root, commands, {*version.files, *version.inputs}, sweep.settings)
+        commands = unique_commands(command for command, _ in runs)
+        findings = preflight.check_scripts(project.root, commands, {*version.files, *version.inputs}, sweep.settings)
         preflight.enforce(findings, sweep.settings)
-    gone = {file.role for file in old.files if file.role in VERSIONED and file.fault(project)}
-    with prepare.staging(project, sweep.settings, backend, dry_run=not comparer.may_write) as area:
-        files = [file for file in old.files if file.role in VERSIONED and file.role not in gone]
-        files += [*payload.launchers(area), *payload.secrets(area, sweep.settings)]
-        own_inputs = {name: file for name, file in old.own.items() if not file.fault(project)}
-        needed = payload.own_inputs(project, sweep.settings, runs)
-        own_inputs |= payload.one_by_one(area, [name for name in needed if name not in own_inputs])
+    gone = {file.role for file in old.files if file.role in VERSIONED_ROLES and file.find_problem(project)}
+    with prepare.open_staging_area(project, sweep.settings, backend, dry_run=not comparer.may_write) as area:
+        files = [file for file in old.files if file.role in VERSIONED_ROLES and file.role not in gone]
+        files += [*payload.stage_launchers(area), *payload.stage_secrets(area, sweep.settings)]
+        own_inputs = {name: file for name, file in old.own.items() if not file.find_problem(project)}
+        needed = payload.per_run_inputs(project, sweep.settings, runs)
+        own_inputs |= payload.stage_inputs_separately(area, [name for name in needed if name not in own_inputs])
         if gone:
-            files += _from_today(area, version, sweep, gone, comparer)
+            files += _stage_again(area, version, sweep, gone, comparer)
         area.save_hashes()
     return replace(old, files=tuple(files), own=own_inputs)
 
 
-def _from_today(area: Area, version: Stored, sweep: Sweep, roles: set[str], comparer: Comparer) -> list[Staged]:
+def _stage_again(
+    area: StagingArea, version: StoredVersion, sweep: Sweep, roles: set[str], comparer: VersionComparer
+) -> list[StagedFile]:
     """Stage the current files for these roles. Raise if they differ from the deleted ones."""
-    current = Current(version.project, sweep, area.hashes, comparer.may_write, version.payload.python)
-    changes = comparer.changes(version, current, Reads())
+    current = CurrentVersion(version.project, sweep, area.hashes, comparer.may_write, version.payload.python)
+    changes = comparer.changes(version, current, FilesRead())
     needs_inputs, needs_environment = "inputs" in roles, bool(roles - {"inputs"})
     relevant = [change for change in changes if (needs_inputs if change.kind == "input" else needs_environment)]
-    if changed := names(relevant):
+    if changed := changed_names(relevant):
         problem = f"staging/ no longer has the {' and '.join(sorted(roles))} of that submission"
-        raise HtsweepError(f"{problem}, and today's differ in {listed(changed)}", "restore those, or leave out --like")
-    files = list(payload.with_environment(area, sweep.settings, git.as_it_is(version.project.root)).files)
+        raise HtsweepError(
+            f"{problem}, and today's differ in {format_list(changed)}", "restore those, or leave out --like"
+        )
+    files = list(payload.stage_environment_only(area, sweep.settings, git.working_tree(version.project.root)).files)
     if needs_inputs:
-        entries = payload.inputs(version.project.root, run_inputs.shared(sweep.settings.inputs))
-        files.append(area.pack("inputs", sorted(entries, key=lambda entry: entry[1])))
+        entries = payload.list_inputs(version.project.root, run_inputs.shared_inputs(sweep.settings.inputs))
+        files.append(area.stage_tarball("inputs", sorted(entries, key=lambda entry: entry[1])))
     return [file for file in files if file.role in roles]

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from htsweep.config.project import Project
 from htsweep.engine.query import Name
-from htsweep.engine.resolve import Where
+from htsweep.engine.resolve import ProjectLike
 from htsweep.errors import HtsweepError, suggest
 from htsweep.files import write_text
-from htsweep.names import FORMATS
+from htsweep.names import TABLE_FORMATS
 from htsweep.progress import log
 from htsweep.results import formats
 from htsweep.results.table import Table
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def frame(table: Table, output: Name | None, kind: str | None, project: Where = None) -> pd.DataFrame:
+def to_dataframe(table: Table, output: Name | None, kind: str | None, project: ProjectLike = None) -> pd.DataFrame:
     """Return the table as a DataFrame, and write it to `output` if given.
 
     The notes are also logged as warnings, since printing a DataFrame does not show them.
@@ -28,15 +28,15 @@ def frame(table: Table, output: Name | None, kind: str | None, project: Where = 
     import pandas as pd
 
     if output is not None or kind:
-        kind = kind or FORMATS.get(Path(output or "").suffix[1:].lower())
-        if output is None or kind not in formats.FORMATS:
-            hint = "end `output` in .csv, .json, .md or .tex; " + suggest(str(kind), formats.FORMATS)
+        kind = kind or TABLE_FORMATS.get(Path(output or "").suffix[1:].lower())
+        if output is None or kind not in formats.FORMATTERS:
+            hint = "end `output` in .csv, .json, .md or .tex; " + suggest(str(kind), formats.FORMATTERS)
             raise HtsweepError(f"cannot write {output} in the format {kind}", hint)
-        write_text(Path(output), formats.FORMATS[kind](table))
-        written.record(Project.find(project), Path(output), table.provenance)
+        write_text(Path(output), formats.FORMATTERS[kind](table))
+        written.record_file(Project.find(project), Path(output), table.provenance)
     for note in table.notes:
         log.warning(note)
-    header, rows = formats.plain(table)
+    header, rows = formats.to_value_rows(table)
     dataframe = pd.DataFrame(rows, columns=header)
-    dataframe.attrs.update(caption=table.caption, notes=table.notes, read=table.reading)
+    dataframe.attrs.update(caption=table.caption, notes=table.notes, read=table.read_line)
     return dataframe

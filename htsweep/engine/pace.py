@@ -13,23 +13,23 @@ from htsweep.states import RunStatus
 from htsweep.store import digests
 from htsweep.values import Command
 from htsweep.worker.metrics import vocabulary
-from htsweep.worker.spec import Latest, Summary
+from htsweep.worker.spec import LatestPoint, ProgressSummary
 
-PATIENCE = 20  # a run has stalled if it logs no point for this many times `live_interval`,
-LONGEST_WAITS = 5  # and for this many times its longest gap between two points
-_A_LIMIT = re.compile(r"(?i)(?<![a-z])max(imum)?(?![a-z])")
+STALL_INTERVALS = 20  # a run has stalled if it logs no point for this many times `live_interval`,
+STALL_GAPS = 5  # and for this many times its longest gap between two points
+_MAX_WORD = re.compile(r"(?i)(?<![a-z])max(imum)?(?![a-z])")
 
 
-class Progress(NamedTuple):
+class RunProgress(NamedTuple):
     """How far a running run has come."""
 
-    latest: Latest | None
+    latest: LatestPoint | None
     total: float | None  # the step at which the run will end, if known
     seconds_left: float | None
     stalled: float  # the seconds since its last point if the run has stalled, else 0
 
     @property
-    def seconds_in_all(self) -> float | None:
+    def total_seconds(self) -> float | None:
         """The expected duration of the whole run, if it can be estimated."""
         return self.total / self.latest["rate"] if self.latest and self.total and self.latest["rate"] else None
 
@@ -44,34 +44,36 @@ class Progress(NamedTuple):
         }
 
 
-def of(runs: Sequence[RunStatus], parameters: Mapping[Command, params.Params]) -> dict[int, Progress]:
+def read_progress(runs: Sequence[RunStatus], parameters: Mapping[Command, params.Params]) -> dict[int, RunProgress]:
     """Return the progress of each running run that has reported, by run number."""
-    reported = [(item, summary) for item in runs if item.state == "running" and (summary := _summary(item))]
+    reported = [(item, summary) for item in runs if item.state == "running" and (summary := _read_summary(item))]
     if not reported:
         return {}
-    final_steps, now = _Ends(runs, parameters), time.time()
+    final_steps, now = _FinalStepEstimator(runs, parameters), time.time()
     slowest = max((summary["longest"] for _, summary in reported if summary["latest"]), default=float("inf"))
     progress = {}
     for run_status, summary in reported:
         assert run_status.batch
         latest, idle = summary["latest"], now - summary["moved"]
         longest_gap = summary["longest"] if latest else slowest
-        report_interval = max(run_status.batch.settings.live_interval, len(run_status.batch.jobs) / digests.A_SECOND)
-        stalled = idle if idle > max(PATIENCE * max(report_interval, 1), LONGEST_WAITS * longest_gap) else 0
-        total = final_steps.of(run_status.run.command, latest) if latest else None
+        report_interval = max(
+            run_status.batch.settings.live_interval, len(run_status.batch.jobs) / digests.MAX_REPORTS_PER_SECOND
+        )
+        stalled = idle if idle > max(STALL_INTERVALS * max(report_interval, 1), STALL_GAPS * longest_gap) else 0
+        total = final_steps.estimate(run_status.run.command, latest) if latest else None
         seconds_left = None
         if latest and total and latest["rate"] and not stalled:
             seconds_left = max((total - latest["step"]) / latest["rate"] - idle, 0)
-        progress[run_status.run.number] = Progress(latest, total, seconds_left, stalled)
+        progress[run_status.run.number] = RunProgress(latest, total, seconds_left, stalled)
     return progress
 
 
-def _summary(run_status: RunStatus) -> Summary | None:
-    report = digests.current(run_status.batch, run_status.job, run_status.seen.since) if run_status.batch else None
+def _read_summary(run_status: RunStatus) -> ProgressSummary | None:
+    report = digests.read_current(run_status.batch, run_status.job, run_status.seen.since) if run_status.batch else None
     return report.summary if report and report.summary["run"] == run_status.run.number else None
 
 
-class _Ends:
+class _FinalStepEstimator:
     """Estimates the step at which a run will end.
 
     It tries the last step of the configuration's done runs, then the run's arguments, then the last step of all done
@@ -79,30 +81,32 @@ class _Ends:
     """
 
     def __init__(self, runs: Sequence[RunStatus], parameters: Mapping[Command, params.Params]) -> None:
-        self.known = parameters
+        self.parameters = parameters
         self.reached: dict[object, list[float]] = {}
         for run_status in runs:
             if run_status.state == "done" and run_status.outcome and "step" in run_status.outcome:
                 self.reached.setdefault(run_status.run.command.key, []).append(run_status.outcome["step"])
         all_steps = [step for steps in self.reached.values() for step in steps]
         self.common = [max(all_steps)] if all_steps and min(all_steps) > 0.98 * max(all_steps) else []
-        self._proposed: dict[tuple[Command, str], list[float]] = {}
+        self._candidates: dict[tuple[Command, str], list[float]] = {}
 
-    def of(self, command: Command, latest: Latest) -> float | None:
+    def estimate(self, command: Command, latest: LatestPoint) -> float | None:
         """Return the first estimate that the run has not already passed."""
         key = command, latest["axis"]
-        if key not in self._proposed:
+        if key not in self._candidates:
             steps = self.reached.get(command.key)
             from_done_runs = [statistics.median(steps)] if steps else []
-            self._proposed[key] = from_done_runs + (_stated(self.known[command], latest["axis"]) or self.common)
-        return next((total for total in self._proposed[key] if total >= latest["step"]), None)
+            self._candidates[key] = from_done_runs + (
+                _final_step_from_arguments(self.parameters[command], latest["axis"]) or self.common
+            )
+        return next((total for total in self._candidates[key] if total >= latest["step"]), None)
 
 
-def _stated(row: params.Params, axis: str) -> list[float]:
+def _final_step_from_arguments(row: params.Params, axis: str) -> list[float]:
     """Return the largest argument in the axis's unit, in a list: --total-timesteps rather than --num-steps."""
 
     def unit(name: str) -> object:
-        rank = vocabulary.counter_rank(_A_LIMIT.sub("", name))
+        rank = vocabulary.counter_rank(_MAX_WORD.sub("", name))
         return rank and ("step" if vocabulary.counts_steps(name) else rank[0])
 
     axis_unit = unit(axis) or ""
@@ -110,11 +114,13 @@ def _stated(row: params.Params, axis: str) -> list[float]:
     return [max(same_unit)] if same_unit else []
 
 
-def alarms(runs: Sequence[RunStatus], progress: Mapping[int, Progress]) -> Iterator[tuple[list[RunStatus], str]]:
+def find_warnings(
+    runs: Sequence[RunStatus], progress: Mapping[int, RunProgress]
+) -> Iterator[tuple[list[RunStatus], str]]:
     """Yield the stalled runs and the diverged runs, each group worst first, with the problem of its first run."""
     reported = [(item, progress[item.run.number]) for item in runs if item.run.number in progress]
     if stalled := sorted((pair for pair in reported if pair[1].stalled), key=lambda pair: -pair[1].stalled):
-        latest, idle = stalled[0][1].latest, units.show_time(stalled[0][1].stalled)
+        latest, idle = stalled[0][1].latest, units.format_duration(stalled[0][1].stalled)
         where = f"at step {latest['step']:,.12g}" if latest else "with no point yet"
         yield [item for item, _ in stalled], f"has made no progress for {idle}, {where}"
     latest_points = [(item, report.latest) for item, report in reported if report.latest]

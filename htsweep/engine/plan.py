@@ -6,19 +6,19 @@ import itertools
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from htsweep.config.settings import Settings
-from htsweep.engine.tracker import Survey
+from htsweep.engine.tracker import SweepState
 from htsweep.store import run_inputs
-from htsweep.values import LIVE, Key, Label, Resources, Run, Wanted
+from htsweep.values import ACTIVE_STATES, Key, Label, Resources, Run, RunRequest
 
 
-def due(runs: Iterable[Wanted], state: Survey, *, rerun: bool = False) -> list[Wanted]:
+def runs_to_submit(runs: Iterable[RunRequest], state: SweepState, *, rerun: bool = False) -> list[RunRequest]:
     """Return the runs that are neither active nor done. With `rerun`, done runs are included."""
-    skipped = LIVE if rerun else LIVE | {"done"}
+    skipped = ACTIVE_STATES if rerun else ACTIVE_STATES | {"done"}
     skipped_keys = {key for key, status in state.runs.items() if status.state in skipped}
     return [(command, seed) for command, seed in runs if (command.key, seed) not in skipped_keys]
 
 
-def trial(runs: Sequence[Wanted], limit: int) -> list[Wanted]:
+def spread_sample(runs: Sequence[RunRequest], limit: int) -> list[RunRequest]:
     """Choose `limit` runs from all over the sweep. Every configuration gets one run before any gets two."""
     by_command: dict[object, list[int]] = {}
     for index, (command, _) in enumerate(runs):
@@ -34,7 +34,7 @@ def trial(runs: Sequence[Wanted], limit: int) -> list[Wanted]:
     return [runs[index] for index in sorted(chosen)]
 
 
-def number(runs: Iterable[Wanted], state: Survey, preferred: Mapping[Key, int] | None = None) -> list[Run]:
+def number_runs(runs: Iterable[RunRequest], state: SweepState, preferred: Mapping[Key, int] | None = None) -> list[Run]:
     """Number the runs. Each keeps the number of its first submission, or its `preferred` one; others fill up from 0."""
     numbers = state.removed | {key: status.run.number for key, status in state.runs.items()}
     if preferred:
@@ -48,28 +48,30 @@ def number(runs: Iterable[Wanted], state: Survey, preferred: Mapping[Key, int] |
     return numbered
 
 
-def by_variant(runs: Iterable[Wanted]) -> dict[tuple[Label, ...], list[Wanted]]:
+def by_variant(runs: Iterable[RunRequest]) -> dict[tuple[Label, ...], list[RunRequest]]:
     """Group runs by their identifying labels, such as the A/B side. Different groups never share a batch."""
-    groups: dict[tuple[Label, ...], list[Wanted]] = {}
+    groups: dict[tuple[Label, ...], list[RunRequest]] = {}
     for command, seed in runs:
         labels = tuple(label for label in command.labels if label.identifies) if command.labels else ()
         groups.setdefault(labels, []).append((command, seed))
     return groups
 
 
-def shares(total: int, sizes: Sequence[int]) -> list[int]:
+def split_limit(total: int, sizes: Sequence[int]) -> list[int]:
     """Divide `total` among groups: each gets one, and the rest is split in proportion to their sizes."""
     spare, total_size = max(total - len(sizes), 0), sum(sizes)
     boundaries = [spare * cumulative // total_size for cumulative in itertools.accumulate(sizes, initial=0)]
     return [1 + end - start for start, end in zip(boundaries, boundaries[1:])]
 
 
-def jobs(runs: Sequence[Run], settings: Settings, state: Survey, resumed: Container[Key] = ()) -> list[tuple[Run, ...]]:
+def pack_jobs(
+    runs: Sequence[Run], settings: Settings, state: SweepState, resumed: Container[Key] = ()
+) -> list[tuple[Run, ...]]:
     """Pack runs into jobs. Runs share a job only if they have the same resources and inputs.
 
     A run gets a job of its own if it needs another run's files, is resumed, or ran out of memory before.
     """
-    size = settings.job_size
+    size = settings.max_runs_per_job
     if size == 1:
         return [(run,) for run in runs]
     alone: list[tuple[Run, ...]] = []
@@ -79,7 +81,7 @@ def jobs(runs: Sequence[Run], settings: Settings, state: Survey, resumed: Contai
         if run.command.inputs or run.key in resumed or (previous and previous.failure == "out_of_memory"):
             alone.append((run,))
         else:
-            own_inputs = run_inputs.of(settings.inputs, run.command, run.seed)
+            own_inputs = run_inputs.fill_for_run(settings.inputs, run.command, run.seed)
             alike.setdefault((run.command.resources, own_inputs), []).append(run)
     packed = [tuple(group[start : start + size]) for group in alike.values() for start in range(0, len(group), size)]
     return packed + alone

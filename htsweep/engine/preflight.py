@@ -12,26 +12,26 @@ from pathlib import Path
 
 from htsweep import params, units
 from htsweep.config.settings import Settings
-from htsweep.config.site import Site
-from htsweep.errors import Finding, HtsweepError, suggest
+from htsweep.config.site import SiteProfile
+from htsweep.errors import CheckResult, HtsweepError, suggest
 from htsweep.progress import log
 from htsweep.store.batch import Payload
 from htsweep.values import Command
 
-FEWEST_JOBS = 10  # packing into fewer jobs would cost much parallelism and save little
+MIN_PACKED_JOBS = 10  # packing into fewer jobs would cost much parallelism and save little
 _PLACEHOLDERS = (
     "seed", "run", "checkpoint", "source", "host", "port", "bind", "nodes", "node_rank", "master_addr", "master_port",
     "resume_args",
 )  # fmt: skip
 
 
-def enforce(results: Iterable[Finding], settings: Settings) -> None:
+def enforce(results: Iterable[CheckResult], settings: Settings) -> None:
     """Report check results as `report` does, unless the `preflight` setting is off."""
     if settings.preflight:
         report(results)
 
 
-def report(results: Iterable[Finding]) -> None:
+def report(results: Iterable[CheckResult]) -> None:
     """Log warnings, and raise at the first error."""
     for result in results:
         if result.level == "error":
@@ -40,13 +40,17 @@ def report(results: Iterable[Finding]) -> None:
             log.warning(f"{result.text}; {result.fix}")
 
 
-def writable(folder: Path) -> Iterator[Finding]:
+def check_writable(folder: Path) -> Iterator[CheckResult]:
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        yield Finding("error", f"results cannot be written under {nearest}", "make it a folder that you can write to")
+        yield CheckResult(
+            "error", f"results cannot be written under {nearest}", "make it a folder that you can write to"
+        )
 
 
-def scripts(root: Path, commands: Iterable[Command], names: Collection[str], settings: Settings) -> Iterator[Finding]:
+def check_scripts(
+    root: Path, commands: Iterable[Command], names: Collection[str], settings: Settings
+) -> Iterator[CheckResult]:
     """Check that the scripts and files that commands name are among `names`, the files that a job will have.
 
     A missing script is only a warning if a `setup` line could create it.
@@ -55,20 +59,22 @@ def scripts(root: Path, commands: Iterable[Command], names: Collection[str], set
     programs: set[str] = set()
     arguments: set[str] = set()
     for command in commands:
-        end = params.program_end(command.argv)
-        programs.update(_script(command.argv, end))
+        end = params.find_arguments_start(command.argv)
+        programs.update(_script_argument(command.argv, end))
         arguments.update(arg.rpartition("=")[2] for arg in command.argv[end:] if "." in arg)
     for script in sorted(programs):
         if _is_missing(root, script, names):
-            fix = _how_to_send(root, posixpath.normpath(script), names, settings.commit)
+            fix = _missing_script_hint(root, posixpath.normpath(script), names, settings.commit)
             problem = f"{script} is not in the code snapshot" + (f" of {settings.commit}" if settings.commit else "")
-            yield Finding("warning" if only_warn else "error", problem, fix)
-    unstaged = [arg for arg in arguments if _is_unsent_file(root, arg, names)]
+            yield CheckResult("warning" if only_warn else "error", problem, fix)
+    unstaged = [arg for arg in arguments if _is_unstaged_file(root, arg, names)]
     for arg in sorted(unstaged)[:3]:
-        yield Finding("warning", f"{arg} is here but not in the snapshot", "if jobs read it, list it under `inputs`")
+        yield CheckResult(
+            "warning", f"{arg} is here but not in the snapshot", "if jobs read it, list it under `inputs`"
+        )
 
 
-def _script(argv: tuple[str, ...], end: int) -> tuple[str, ...]:
+def _script_argument(argv: tuple[str, ...], end: int) -> tuple[str, ...]:
     """Return the argument that names a command's script, if any. `end` is where the program's own arguments start."""
     if argv[0] in ("bash", "sh"):
         return argv[1:2]
@@ -88,106 +94,111 @@ def _is_missing(root: Path, script: str, names: Collection[str]) -> bool:
     return not behind_a_link
 
 
-def _how_to_send(root: Path, name: str, names: Collection[str], commit: str) -> str:
+def _missing_script_hint(root: Path, name: str, names: Collection[str], commit: str) -> str:
     if (root / name).exists():
         why = "that commit lacks it" if commit else "it is ignored or outside the project"
         return f"{why}; list it under `inputs` in htsweep.yaml"
     return suggest(name, (other for other in names if other.endswith((".py", ".sh"))))
 
 
-def _is_unsent_file(root: Path, argument: str, names: Collection[str]) -> bool:
+def _is_unstaged_file(root: Path, argument: str, names: Collection[str]) -> bool:
     could_be_a_name = argument[-1:].isalpha() and argument[0] != "/" and len(argument) < 200
     return could_be_a_name and posixpath.normpath(argument) not in names and os.path.isfile(root / argument)
 
 
-def capacity(
-    commands: Collection[Command], run_count: int, payload: Payload, settings: Settings, site: Site
-) -> Iterator[Finding]:
+def check_limits(
+    commands: Collection[Command], run_count: int, payload: Payload, settings: Settings, site: SiteProfile
+) -> Iterator[CheckResult]:
     """Check requested resources, job count, transfer size and run time against the payload and the site's limits."""
     least_disk = min(command.resources.disk_gb for command in commands)
     most_memory = max(command.resources.memory_gb for command in commands)
-    yield from _sizes(least_disk, most_memory, payload)
-    yield from _submission(run_count, payload, settings, site)
-    yield from dict.fromkeys(result for command in commands for result in _job_length(command, settings, site))
+    yield from _check_resources(least_disk, most_memory, payload)
+    yield from _check_submission_size(run_count, payload, settings, site)
+    yield from dict.fromkeys(result for command in commands for result in _check_job_length(command, settings, site))
     if settings.stage_results_above and run_count > site.max_staged_files:
         problem = f"{run_count:,} results could go to a staging area that holds {site.max_staged_files:,} files"
-        yield Finding("warning", problem, "raise `stage_results_above`, or move results away as they come")
+        yield CheckResult("warning", problem, "raise `stage_results_above`, or move results away as they come")
     if site.wants_container and not (payload.has_container or payload.file("archive")):
         fix = "run `htsweep env build`, or set `environment.container`"
-        yield Finding("warning", f"the machines of {settings.site} differ widely", fix)
+        yield CheckResult("warning", f"the machines of {settings.site} differ widely", fix)
     if site.wants_sif and payload.image.startswith("docker://"):
         fix = "name a .sif under `environment.container`, as from `htsweep env image --sif`"
-        yield Finding("warning", f"at {settings.site} every job would pull and convert the docker:// image", fix)
+        yield CheckResult("warning", f"at {settings.site} every job would pull and convert the docker:// image", fix)
 
 
-def _sizes(least_disk: float, most_memory: float, payload: Payload) -> Iterator[Finding]:
+def _check_resources(least_disk: float, most_memory: float, payload: Payload) -> Iterator[CheckResult]:
     largest_own = max((file.size + file.unpacked for file in payload.own.values()), default=0)
-    needed = (payload.footprint + largest_own) / units.GB
+    needed = (payload.disk_bytes + largest_own) / units.GB
     if least_disk < needed:
-        problem = f"code and environment take {units.show_size(needed)} of disk"
-        problem += f"; a run asks for {units.show_size(least_disk)}"
-        yield Finding("error", problem, f"ask for at least {int(needed) + 1} GB, and more for what the run writes")
+        problem = f"code and environment take {units.format_size(needed)} of disk"
+        problem += f"; a run asks for {units.format_size(least_disk)}"
+        yield CheckResult("error", problem, f"ask for at least {int(needed) + 1} GB, and more for what the run writes")
     if most_memory >= 1000:
-        problem = f"a run asks for {units.show_size(most_memory)} of memory"
-        yield Finding("warning", problem, "numbers are GB; write 512MB for MB")
+        problem = f"a run asks for {units.format_size(most_memory)} of memory"
+        yield CheckResult("warning", problem, "numbers are GB; write 512MB for MB")
 
 
-def _submission(run_count: int, payload: Payload, settings: Settings, site: Site) -> Iterator[Finding]:
-    jobs = math.ceil(run_count / settings.job_size)
+def _check_submission_size(
+    run_count: int, payload: Payload, settings: Settings, site: SiteProfile
+) -> Iterator[CheckResult]:
+    jobs = math.ceil(run_count / settings.max_runs_per_job)
     if jobs > site.max_jobs:
         problem = f"{jobs:,} jobs are more than the {site.max_jobs:,} that {settings.site} takes in one submission"
         fix = f"pack them with --runs-per-job, or submit them in parts with --limit {site.max_jobs}"
-        yield Finding("error", problem, fix)
+        yield CheckResult("error", problem, fix)
     size_gb = sum(file.size for file in payload.files) / units.GB
     if size_gb > site.max_transfer:
         problem = (
-            f"each job would fetch {units.show_size(size_gb)}; the site allows {units.show_size(site.max_transfer)}"
+            f"each job would fetch {units.format_size(size_gb)}; the site allows {units.format_size(site.max_transfer)}"
         )
-        yield Finding("error", problem, "list fewer inputs, or choose another `site`")
+        yield CheckResult("error", problem, "list fewer inputs, or choose another `site`")
 
 
-def _job_length(command: Command, settings: Settings, site: Site) -> Iterator[Finding]:
+def _check_job_length(command: Command, settings: Settings, site: SiteProfile) -> Iterator[CheckResult]:
     length, limit = site.job_length(settings, command), site.time_limit(settings, command)
     if command.resources.gpus > site.max_gpus.get(length, math.inf):
         problem = f"{settings.site} gives a {length} job at most {units.plural(site.max_gpus[length], 'GPU')}"
-        yield Finding("error", problem, "ask for fewer, or set a shorter `job_length`, with `checkpoint_every`")
+        yield CheckResult("error", problem, "ask for fewer, or set a shorter `job_length`, with `checkpoint_every`")
     if limit == math.inf:
         return
-    allowed = f"the {units.show_time(limit)} that {settings.site} allows" + (f" a {length} job" if length else "")
+    allowed = f"the {units.format_duration(limit)} that {settings.site} allows" + (f" a {length} job" if length else "")
     fix = "lower `timeout`, or set a shorter `checkpoint_every`"
     if length and limit < max(site.job_lengths.values(), default=0):
         fix += " or a longer `job_length`"
     if (settings.checkpoint_every or settings.timeout) > limit:
-        yield Finding("error", f"a run may take longer than {allowed}", fix)
-    elif (settings.checkpoint_every or settings.time_limit(command) * settings.job_size) >= limit:
-        yield Finding("warning", f"a job may use up {allowed}, and then its files may not be copied back", fix)
+        yield CheckResult("error", f"a run may take longer than {allowed}", fix)
+    elif (settings.checkpoint_every or settings.time_limit(command) * settings.max_runs_per_job) >= limit:
+        yield CheckResult("warning", f"a job may use up {allowed}, and then its files may not be copied back", fix)
     elif length:
-        yield Finding("ok", f"a job can have {allowed}")
+        yield CheckResult("ok", f"a job can have {allowed}")
 
 
-def placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[Finding]:
+def check_placeholders(commands: Iterable[Command], settings: Settings) -> Iterator[CheckResult]:
     """Warn of misspelt placeholders. Braces may belong to the program, so only near misses are reported."""
     known = list(_PLACEHOLDERS)
     known += [f"{name}.{part}" for name in settings.services for part in ("host", "port")]
     text = " ".join(arg for command in commands for arg in command.argv if "{" in arg or "$(" in arg)
     if macro := re.search(r"\$\((Process|ProcId|Step|Cluster|ClusterId)\)", text, re.I):
-        yield Finding("warning", f"{macro[0]} reaches the program as typed", "write {run} or {seed} in its place")
+        yield CheckResult("warning", f"{macro[0]} reaches the program as typed", "write {run} or {seed} in its place")
     for name in sorted(set(re.findall(r"(?<!\$)\{([a-z_.]+)\}", text)) - set(known)):
         if name.startswith("param."):
             continue
         suggestion = suggest(name.removesuffix("_id"), known, 0.8)
         if suggestion.startswith("did"):
-            yield Finding("warning", f"{{{name}}} is not a placeholder, and reaches the program as typed", suggestion)
+            yield CheckResult(
+                "warning", f"{{{name}}} is not a placeholder, and reaches the program as typed", suggestion
+            )
 
 
-def packing(times: Sequence[float], run_count: int, settings: Settings, site: Site) -> Iterator[Finding]:
+def check_packing(
+    times: Sequence[float], run_count: int, settings: Settings, site: SiteProfile
+) -> Iterator[CheckResult]:
     """Suggest `--runs-per-job` if runs are too short for the site. `times` are the seconds that similar runs took."""
     if not times:
         return
     median = max(statistics.median(times), 0.01)
-    size = min(math.ceil(site.shortest_job / median), run_count // FEWEST_JOBS)
+    size = min(math.ceil(site.shortest_job / median), run_count // MIN_PACKED_JOBS)
     if size > 1 and settings.runs_per_job == 1:
-        problem = (
-            f"runs take about {units.show_time(median)}, and sites ask for jobs of {units.show_time(site.shortest_job)}"
-        )
-        yield Finding("warning", problem, f"pack them with --runs-per-job {size}")
+        shortest = units.format_duration(site.shortest_job)
+        problem = f"runs take about {units.format_duration(median)}, and sites ask for jobs of {shortest}"
+        yield CheckResult("warning", problem, f"pack them with --runs-per-job {size}")

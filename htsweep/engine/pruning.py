@@ -12,49 +12,49 @@ from typing import NamedTuple
 
 from htsweep.config.metric import Metric
 from htsweep.engine import contents, resuming
-from htsweep.progress import bar, log
+from htsweep.progress import log, progress_bar
 from htsweep.results.metrics import holds_metrics
 from htsweep.states import RunStatus
 from htsweep.store import sizes, tarballs, unpacking
 from htsweep.store.folder import Store
-from htsweep.store.merged import Gone, Ledger
-from htsweep.store.unpacking import Unreadable
+from htsweep.store.merged import MergeLedger, PrunedFiles
+from htsweep.store.unpacking import UnreadableTarball
 from htsweep.worker import patterns
 
 
-class Item(NamedTuple):
+class PruneTarget(NamedTuple):
     """A file or folder that can be pruned."""
 
-    run: RunStatus
+    run_status: RunStatus
     name: str  # relative to the sweep's folder; in `files` and `metrics`, the name in the run's tarball
     size: int
     written: float = 0
 
 
 @dataclass
-class Pruning:
+class PrunePlan:
     """Everything that `prune` would delete from a sweep."""
 
     store: Store
-    attempts: list[Item] = field(default_factory=list)
-    copies: list[Item] = field(default_factory=list)  # tarballs whose files are all in merged/
-    files: list[Item] = field(default_factory=list)
-    metrics: list[Item] = field(default_factory=list)  # files that match, but are kept because they hold metrics
+    attempts: list[PruneTarget] = field(default_factory=list)
+    copies: list[PruneTarget] = field(default_factory=list)  # tarballs whose files are all in merged/
+    files: list[PruneTarget] = field(default_factory=list)
+    metrics: list[PruneTarget] = field(default_factory=list)  # files that match, but are kept because they hold metrics
 
     @property
     def size(self) -> int:
         return sum(target.size for target in (*self.attempts, *self.copies, *self.files))
 
 
-def plan(ledger: Ledger, runs: Sequence[RunStatus], files: Sequence[str], metric: Metric) -> Pruning:
+def make_plan(ledger: MergeLedger, runs: Sequence[RunStatus], files: Sequence[str], metric: Metric) -> PrunePlan:
     """Return what can be pruned from `runs`, which must have ended and must not be needed by an active run."""
-    pruning = Pruning(ledger.store)
-    for run_status in bar(runs, what="checking"):
-        pruning.attempts += _attempts(ledger.store, run_status)
-        pruning.copies += _copies(ledger, run_status)
+    pruning = PrunePlan(ledger.store)
+    for run_status in progress_bar(runs, description="checking"):
+        pruning.attempts += _prunable_attempts(ledger.store, run_status)
+        pruning.copies += _redundant_tarballs(ledger, run_status)
         try:
-            prunable, metrics = _matching(ledger, run_status, files, metric) if files else ([], [])
-        except Unreadable as error:
+            prunable, metrics = _find_matching_files(ledger, run_status, files, metric) if files else ([], [])
+        except UnreadableTarball as error:
             log.warning(f"run {run_status.run.number} is not pruned: {error}")
             continue
         pruning.files += prunable
@@ -62,75 +62,79 @@ def plan(ledger: Ledger, runs: Sequence[RunStatus], files: Sequence[str], metric
     return pruning
 
 
-def _matching(
-    ledger: Ledger, run_status: RunStatus, files: Sequence[str], metric: Metric
-) -> tuple[list[Item], list[Item]]:
+def _find_matching_files(
+    ledger: MergeLedger, run_status: RunStatus, files: Sequence[str], metric: Metric
+) -> tuple[list[PruneTarget], list[PruneTarget]]:
     """Return a run's matching files in two lists: those that can be deleted, and those that hold metrics."""
-    prunable: list[Item] = []
-    metrics: list[Item] = []
+    prunable: list[PruneTarget] = []
+    metrics: list[PruneTarget] = []
     tarball, is_collected = ledger.store.tarball(run_status.run.number), contents.is_collected(ledger, run_status)
-    if not is_collected and ledger.store.staged_elsewhere(tarball):
-        raise Unreadable("its tarball in the staging area belongs to another copy of the project")
-    for file in _files(ledger, run_status):
-        if patterns.verdict(files, file.name) or patterns.verdict(files, f"results/{file.name}"):
+    if not is_collected and ledger.store.is_foreign_staged_result(tarball):
+        raise UnreadableTarball("its tarball in the staging area belongs to another copy of the project")
+    for file in _read_run_files(ledger, run_status):
+        if patterns.match_patterns(files, file.name) or patterns.match_patterns(files, f"results/{file.name}"):
             is_needed = holds_metrics(file.name, file.size, file.content, metric)
-            (metrics if is_needed else prunable).append(Item(run_status, file.name, file.size, file.written))
+            (metrics if is_needed else prunable).append(PruneTarget(run_status, file.name, file.size, file.written))
     if prunable and not is_collected:  # merged/ has a copy in place of each link
         names = {target.name for target in prunable}
-        kept = unpacking.linked_to(tarball, lambda name: name in names or bool(patterns.verdict(files, name)))
+        kept = unpacking.find_link_targets(
+            tarball, lambda name: name in names or bool(patterns.match_patterns(files, name))
+        )
         prunable = [target for target in prunable if target.name not in kept]
     return prunable, metrics
 
 
-def _files(ledger: Ledger, run_status: RunStatus) -> Iterable[contents.File]:
+def _read_run_files(ledger: MergeLedger, run_status: RunStatus) -> Iterable[contents.RunFile]:
     """Return a run's files, including any that an interrupted `prune` did not get to delete."""
     number = run_status.run.number
     if contents.is_collected(ledger, run_status):
-        paths = {file.name: ledger.where(file) for file in ledger.entries[number].files}
-        return contents.of_merged(ledger, number, paths)
-    return contents.of_tarball(ledger.store.tarball(number)) if os.path.exists(ledger.store.tarball(number)) else ()
+        paths = {file.name: ledger.full_path(file) for file in ledger.entries[number].files}
+        return contents.read_from_merged(ledger, number, paths)
+    return (
+        contents.read_from_tarball(ledger.store.tarball(number)) if os.path.exists(ledger.store.tarball(number)) else ()
+    )
 
 
-def _attempts(store: Store, run_status: RunStatus) -> Iterator[Item]:
+def _prunable_attempts(store: Store, run_status: RunStatus) -> Iterator[PruneTarget]:
     """Yield a run's earlier attempts. A run that is not done keeps any success, and the attempt to resume from."""
     number = run_status.run.number
     for folder in filter(Path.is_dir, sorted(store.folder.glob(f"attempts/run_{number}/*"))):
         name = folder.relative_to(store.folder).as_posix()
-        is_last = (resuming.fallback(store, run_status) or "").startswith(f"{name}/")
-        if run_status.state == "done" or not (is_last or _may_be_a_success(store, folder, number)):
-            yield Item(run_status, name, sizes.total(folder))
+        is_last = (resuming.fallback_tarball(store, run_status) or "").startswith(f"{name}/")
+        if run_status.state == "done" or not (is_last or _may_be_success(store, folder, number)):
+            yield PruneTarget(run_status, name, sizes.total_bytes(folder))
 
 
-def _may_be_a_success(store: Store, folder: Path, run: int) -> bool:
+def _may_be_success(store: Store, folder: Path, run: int) -> bool:
     made_by = [batch for batch in store.batches() if re.match(rf"batch_{batch.number}\b", folder.name)]
-    return not made_by or bool((outcome := store.outcome(made_by[0], run)) and not outcome["failure"])
+    return not made_by or bool((outcome := store.read_outcome(made_by[0], run)) and not outcome["failure"])
 
 
-def _copies(ledger: Ledger, run_status: RunStatus) -> Iterator[Item]:
+def _redundant_tarballs(ledger: MergeLedger, run_status: RunStatus) -> Iterator[PruneTarget]:
     """Yield a run's tarballs whose files are also in merged/."""
     store, number = ledger.store, run_status.run.number
-    candidates = [store.repacked(number)]
+    candidates = [store.repacked_tarball(number)]
     if contents.is_collected(ledger, run_status):
         candidates.append(Path(store.tarball(number)))
     yield from (
-        Item(run_status, str(path.relative_to(store.folder)), path.stat().st_size)
+        PruneTarget(run_status, str(path.relative_to(store.folder)), path.stat().st_size)
         for path in candidates
         if path.exists()
     )
 
 
-def carry_out(ledger: Ledger, pruning: Pruning) -> None:
+def execute_plan(ledger: MergeLedger, pruning: PrunePlan) -> None:
     """Delete the planned files. Steps that need no free disk space come first, in case the quota is full."""
     store = pruning.store
     for target in pruning.attempts:
-        sizes.delete(store, store.folder / target.name, spared=store.tarball(target.run.run.number))
+        sizes.delete_folder(store, store.folder / target.name, keep_link=store.tarball(target.run_status.run.number))
         with suppress(OSError):
             (store.folder / target.name).parent.rmdir()
             (store.folder / "attempts").rmdir()
-    for target in bar(list(pruning.copies), what="comparing"):
+    for target in progress_bar(list(pruning.copies), description="comparing"):
         path = store.folder / target.name
-        if path == store.repacked(target.run.run.number) or _is_all_in_merged(ledger, target.run):
-            tarballs.delete(store, path)
+        if path == store.repacked_tarball(target.run_status.run.number) or _is_all_in_merged(ledger, target.run_status):
+            tarballs.delete_tarball(store, path)
         else:
             log.warning(f"{target.name} is kept, because its files differ from those in merged/")
             pruning.copies.remove(target)
@@ -138,38 +142,42 @@ def carry_out(ledger: Ledger, pruning: Pruning) -> None:
         _delete_files(ledger, pruning.files)
 
 
-def _is_all_in_merged(ledger: Ledger, run_status: RunStatus) -> bool:
+def _is_all_in_merged(ledger: MergeLedger, run_status: RunStatus) -> bool:
     """Compare a run's tarball with merged/ byte by byte, since a merged file may have been edited."""
     assert run_status.batch
     number = run_status.run.number
-    merged, pruned = ledger.files(number), ledger.pruned(number, run_status.batch.number)
+    merged, pruned = ledger.existing_files(number), ledger.pruned(number, run_status.batch.number)
     try:
-        files = (file for file in contents.of_tarball(ledger.store.tarball(number)) if file.name not in pruned)
-        return all(file.name in merged and _is_the_same(file, merged[file.name]) for file in files)
-    except Unreadable:
+        files = (file for file in contents.read_from_tarball(ledger.store.tarball(number)) if file.name not in pruned)
+        return all(file.name in merged and _has_same_bytes(file, merged[file.name]) for file in files)
+    except UnreadableTarball:
         return False
 
 
-def _is_the_same(file: contents.File, path: str) -> bool:
+def _has_same_bytes(file: contents.RunFile, path: str) -> bool:
     with open(path, "rb") as stream:
         blocks = iter(lambda: file.content.read(1024**2), b"")
         return os.path.getsize(path) == file.size and all(stream.read(len(block)) == block for block in blocks)
 
 
-def _delete_files(ledger: Ledger, files: list[Item]) -> None:
+def _delete_files(ledger: MergeLedger, files: list[PruneTarget]) -> None:
     """Delete files from tarballs and merged/. They are recorded as pruned first, so they never look lost."""
-    runs, pruned = {target.run.run.number: target.run for target in files}, dict[int, Gone]()
+    runs, pruned = {target.run_status.run.number: target.run_status for target in files}, dict[int, PrunedFiles]()
     for target in files:
-        assert target.run.batch
-        pruned.setdefault(target.run.run.number, Gone(target.run.batch.number, {})).files[target.name] = target.written
+        assert target.run_status.batch
+        pruned.setdefault(target.run_status.run.number, PrunedFiles(target.run_status.batch.number, {})).files[
+            target.name
+        ] = target.written
     ledger.mark_pruned(pruned)
     try:
-        for number, run in bar(runs.items(), what="pruning"):
+        for number, run in progress_bar(runs.items(), description="pruning"):
             assert run.batch
             entry, tarball = ledger.entry(number, run.batch.number), ledger.store.tarball(number)
-            if os.path.exists(tarball) and not ledger.store.staged_elsewhere(tarball):
+            if os.path.exists(tarball) and not ledger.store.is_foreign_staged_result(tarball):
                 names = pruned[number].files
-                tarballs.rewrite_without(tarball, names.keys() - unpacking.linked_to(tarball, names.__contains__))
+                tarballs.rewrite_without(
+                    tarball, names.keys() - unpacking.find_link_targets(tarball, names.__contains__)
+                )
                 if entry:
                     entry.size = os.path.getsize(tarball)
         _delete_from_merged(ledger, [run for run in pruned if ledger.entry(run, pruned[run].batch)])
@@ -178,8 +186,8 @@ def _delete_files(ledger: Ledger, files: list[Item]) -> None:
             ledger.save()
 
 
-def _delete_from_merged(ledger: Ledger, runs: list[int]) -> None:
+def _delete_from_merged(ledger: MergeLedger, runs: list[int]) -> None:
     """Delete pruned files from merged/. A file that runs share stays until all of them have pruned it."""
-    kept = {file.path for run in ledger.entries for file in ledger.kept(run)}
+    kept = {file.path for run in ledger.entries for file in ledger.unpruned_files(run)}
     for path in {file.path for run in runs for file in ledger.entries[run].files} - kept:
         (ledger.store.merged / path).unlink(missing_ok=True)

@@ -9,12 +9,12 @@ from typing import Any, Literal, TypedDict, TypeVar, Union, get_args
 
 import numpy as np
 
-from htsweep.engine.resolve import Where
+from htsweep.engine.resolve import ProjectLike
 from htsweep.errors import HtsweepError, suggest
-from htsweep.names import UNFINISHED
+from htsweep.names import UNFINISHED_STATES
 from htsweep.progress import log
 from htsweep.results.scores import Scoring
-from htsweep.values import texts
+from htsweep.values import as_string_list
 
 Goal = Literal["max", "min"]
 Name = Union[str, "os.PathLike[str]"]
@@ -31,7 +31,7 @@ class QueryOptions(TypedDict, total=False):
     goal: Goal | None
     commands: Names | None
     seeds: int | Sequence[int] | None
-    project: Where
+    project: ProjectLike
     step: str | None
     task: Names
     baseline: Names
@@ -53,7 +53,7 @@ class Query:
     goal: Goal | None = None
     commands: Any = ()  # with `seeds`, for folders of plain results_*.tar.gz: one for all, or one for each
     seeds: Any = ()
-    project: Where = None
+    project: ProjectLike = None
     step: str | None = None
     task: Any = ()
     baseline: Any = ()
@@ -65,40 +65,45 @@ class Query:
     no_provenance: bool = False
 
     @classmethod
-    def of(cls, options: Mapping[str, Any], others: Sequence[str] = ()) -> Query:
+    def from_options(cls, options: Mapping[str, Any], others: Sequence[str] = ()) -> Query:
         """Build a query from keywords. Unknown keywords are an error, unless they are in `others`."""
-        known = [*_names(cls), *others]
+        known = [*_field_names(cls), *others]
         for name in options.keys() - known:
             raise HtsweepError(f"there is no option {name!r}", suggest(name, known))
-        return cls(**_picked(options, _names(cls)))
+        return cls(**_pick_options(options, _field_names(cls)))
 
     def __post_init__(self) -> None:
-        self.where, self.task = texts(self.where), texts(self.task)
-        self.baseline, self.best_over = texts(self.baseline), texts(self.best_over)
-        self.commands, self.seeds = texts(self.commands or ()), [int(count) for count in np.ravel(self.seeds or ())]
-        self.include = [state.strip().lower() for word in texts(self.include) for state in word.split(",") if state]
-        for state in set(self.include).difference(UNFINISHED):
-            raise HtsweepError(f"include cannot be {state!r}", suggest(state, UNFINISHED))
+        self.where, self.task = as_string_list(self.where), as_string_list(self.task)
+        self.baseline, self.best_over = as_string_list(self.baseline), as_string_list(self.best_over)
+        self.commands, self.seeds = (
+            as_string_list(self.commands or ()),
+            [int(count) for count in np.ravel(self.seeds or ())],
+        )
+        self.include = [
+            state.strip().lower() for word in as_string_list(self.include) for state in word.split(",") if state
+        ]
+        for state in set(self.include).difference(UNFINISHED_STATES):
+            raise HtsweepError(f"include cannot be {state!r}", suggest(state, UNFINISHED_STATES))
         Scoring.parse(self.score or "final")  # report a wrong value before any run is loaded
         if self.goal is not None and self.goal not in get_args(Goal):
             raise HtsweepError(f"goal cannot be {self.goal!r}", suggest(str(self.goal), get_args(Goal)))
 
-    def of_scores_alone(self, feature: str) -> Query:
+    def without_unfinished(self, feature: str) -> Query:
         """Return the query without --include, with a warning that `feature` needs final scores."""
         if self.include:
             log.warning(f"--include does not apply to {feature}, which needs final scores")
         return replace(self, include=())
 
 
-def split(options: Mapping[str, Any], options_class: type[T]) -> tuple[Query, T]:
+def split_options(options: Mapping[str, Any], options_class: type[T]) -> tuple[Query, T]:
     """Divide keywords between a `Query` and the dataclass of a command's own options."""
-    names = _names(options_class)
-    return Query.of(options, names), options_class(**_picked(options, names))
+    names = _field_names(options_class)
+    return Query.from_options(options, names), options_class(**_pick_options(options, names))
 
 
-def _names(options_class: Any) -> list[str]:
+def _field_names(options_class: Any) -> list[str]:
     return [field.name for field in fields(options_class)]
 
 
-def _picked(options: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+def _pick_options(options: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
     return {name: options[name] for name in names if options.get(name) is not None}

@@ -15,17 +15,17 @@ from htsweep.errors import HtsweepError
 from htsweep.files import write_text
 from htsweep.progress import log
 from htsweep.store import records
-from htsweep.store.batch import Batch, Request
+from htsweep.store.batch import Batch, SubmitRequest
 from htsweep.store.folder import Store
-from htsweep.store.merged import Ledger
+from htsweep.store.merged import MergeLedger
 from htsweep.sweeps import catalog
-from htsweep.values import Command, Wanted
+from htsweep.values import Command, RunRequest
 
-FORMER_NAMES = "former_names.json"
+FORMER_NAMES_FILE = "former_names.json"
 
 
 @dataclass
-class Renaming:
+class RenameRecord:
     """A rename in progress. It is recorded first, so that it can be finished after an interruption."""
 
     old: str
@@ -39,50 +39,50 @@ class FormerNames:
     names: list[str]
 
 
-def former_names(store: Store) -> list[str]:
-    return (records.read(store.records / FORMER_NAMES, FormerNames) or FormerNames([])).names
+def read_former_names(store: Store) -> list[str]:
+    return (records.read(store.records / FORMER_NAMES_FILE, FormerNames) or FormerNames([])).names
 
 
-def carry_out(store: Store, renaming: Renaming) -> None:
+def finish_rename(store: Store, renaming: RenameRecord) -> None:
     """Do the remaining steps of a recorded rename. The caller must hold the sweep's lock."""
-    for other in Store.every(store.project):
+    for other in Store.all_sweeps(store.project):
         _rewrite_records(other, renaming)
-    records.write(store.records / FORMER_NAMES, FormerNames(sorted({*former_names(store), renaming.old})))
+    records.write(store.records / FORMER_NAMES_FILE, FormerNames(sorted({*read_former_names(store), renaming.old})))
     _rename_file(store.project.root, renaming)
     store.folder.rename(store.folder.with_name(renaming.new))
-    Store.of(store.project, renaming.new).renaming.unlink(missing_ok=True)
+    Store.for_sweep(store.project, renaming.new).renaming_file.unlink(missing_ok=True)
 
 
-def finish_interrupted(project: Project) -> list[Renaming]:
+def finish_interrupted(project: Project) -> list[RenameRecord]:
     """Finish the renames that were interrupted, and return them. Wait for any that is in progress."""
     finished = []
     for store in Store.being_renamed(project):
         with store.locked():
-            renaming = records.read(store.renaming, Renaming)
+            renaming = records.read(store.renaming_file, RenameRecord)
             if renaming and renaming.old != store.name:  # the folder has moved already
-                store.renaming.unlink(missing_ok=True)
+                store.renaming_file.unlink(missing_ok=True)
                 finished.append(renaming)
             elif renaming and _can_finish(store, renaming):
-                carry_out(store, renaming)
+                finish_rename(store, renaming)
                 log.info(f"finished renaming {renaming.old} to {renaming.new}, which had been interrupted")
                 finished.append(renaming)
     return finished
 
 
-def _can_finish(store: Store, renaming: Renaming) -> bool:
+def _can_finish(store: Store, renaming: RenameRecord) -> bool:
     """Return whether the sweep is idle and the new name is free. Older releases allowed submitting meanwhile."""
-    (sweep_state,) = Tracker([store], write=False).look(ask=False)
-    return not (sweep_state.has_own_jobs or os.path.lexists(store.folder.with_name(renaming.new)))
+    (sweep_state,) = Tracker([store], write=False).poll(query_queue=False)
+    return not (sweep_state.has_active_jobs or os.path.lexists(store.folder.with_name(renaming.new)))
 
 
-def refuse_former_name(store: Store, requested: Sequence[Wanted]) -> None:
+def refuse_former_name(store: Store, requested: Sequence[RunRequest]) -> None:
     """Raise an error if a new sweep would repeat the runs of a sweep that used to have its name.
 
     This happens when the old sweep file comes back, for example from git.
     """
-    for path in store.project.results.glob(f"*/records/{FORMER_NAMES}"):
+    for path in store.project.results.glob(f"*/records/{FORMER_NAMES_FILE}"):
         other = Store(store.project, path.parents[1])
-        if store.name not in former_names(other):
+        if store.name not in read_former_names(other):
             continue
         known = {run.key for batch in other.batches() for run in batch.runs}
         if repeated := sum((command.key, seed) in known for command, seed in requested):
@@ -91,48 +91,48 @@ def refuse_former_name(store: Store, requested: Sequence[Wanted]) -> None:
             raise HtsweepError(problem, hint)
 
 
-def _rewrite_records(store: Store, renaming: Renaming) -> None:
+def _rewrite_records(store: Store, renaming: RenameRecord) -> None:
     """Update the manifests of the renamed sweep, or of a sweep that takes inputs from it."""
     is_own = store.name == renaming.old
     for batch in store.batches():
-        before = batch.manifest()
-        commands = [_command(command, renaming) for command in before.commands]
-        request = before.request and _request(before.request, renaming, is_own)
-        origin = _origin(batch, renaming) if is_own else before.origin
+        before = batch.to_manifest()
+        commands = [_renamed_command(command, renaming) for command in before.commands]
+        request = before.request and _renamed_request(before.request, renaming, is_own)
+        origin = _renamed_origin(batch, renaming) if is_own else before.origin
         if (commands, request, origin) == (before.commands, before.request, before.origin):
             continue
         with nullcontext() if is_own else store.locked():
-            if (ledger := Ledger(store)).entries:
+            if (ledger := MergeLedger(store)).entries:
                 ledger.save()  # a format 1 ledger can be read only beside format 1 manifests
         records.write(
             batch.folder / "manifest.json", replace(before, commands=commands, request=request, origin=origin)
         )
 
 
-def _origin(batch: Batch, renaming: Renaming) -> str:
+def _renamed_origin(batch: Batch, renaming: RenameRecord) -> str:
     moves_along = batch.origin == os.path.realpath(batch.results) and not batch.results.is_symlink()
     return str(Path(batch.origin).with_name(renaming.new)) if moves_along else batch.origin
 
 
-def _command(command: Command, renaming: Renaming) -> Command:
+def _renamed_command(command: Command, renaming: RenameRecord) -> Command:
     moved = {source: replace(source, sweep=renaming.new) for source in command.inputs if source.sweep == renaming.old}
     names = {old.name: new.name for old, new in moved.items()}
     labels = tuple(replace(label, value=names.get(label.value, label.value)) for label in command.labels)
     return replace(command, labels=labels, inputs=tuple(moved.get(source, source) for source in command.inputs))
 
 
-def _request(request: Request, renaming: Renaming, is_own: bool) -> Request:
+def _renamed_request(request: SubmitRequest, renaming: RenameRecord, is_own: bool) -> SubmitRequest:
     if is_own and ("name" in request.overrides or not renaming.file):
         request = replace(request, overrides=request.overrides | {"name": renaming.new})
     return replace(request, file=renaming.new_file) if request.file == renaming.file else request
 
 
-def _rename_file(root: Path, renaming: Renaming) -> None:
+def _rename_file(root: Path, renaming: RenameRecord) -> None:
     """Rename the sweep file, and update the `name` in it."""
     path = root / renaming.file
     if not path.is_file():
         return
-    if path.suffix.lower() in catalog.YAML:
+    if path.suffix.lower() in catalog.YAML_SUFFIXES:
         text = path.read_bytes().decode()
         line = rf"""(?m)^(\ufeff?name *: *)(["']?){re.escape(renaming.old)}\2(?= *(#.*)?\r?$)"""
         if (changed := re.sub(line, lambda match: f'{match[1]}"{renaming.new}"', text)) != text:

@@ -10,119 +10,123 @@ from dataclasses import replace
 from htsweep import backends
 from htsweep.engine import plan, stopping
 from htsweep.engine.advance import advance
-from htsweep.engine.dispatch import Order, Sent, dispatch
+from htsweep.engine.dispatch import BatchSpec, Sent, dispatch
 from htsweep.engine.searches import books, standing, steering
-from htsweep.engine.searches.books import Mandate, Variant
-from htsweep.engine.tracker import Survey, Tracker
-from htsweep.errors import HtsweepError, NoAnswer
+from htsweep.engine.searches.books import SearchSpec, VariantSpec
+from htsweep.engine.tracker import SweepState, Tracker
+from htsweep.errors import HtsweepError, SchedulerNoAnswer
 from htsweep.planners.base import Plan
 from htsweep.store import run_inputs
-from htsweep.store.batch import Batch, Request, SearchEnd
-from htsweep.values import Wanted, distinct
+from htsweep.store.batch import Batch, SearchEnd, SubmitRequest
+from htsweep.values import RunRequest, unique_commands
 
 
-def start(
+def start_search(
     tracker: Tracker,
-    state: Survey,
+    state: SweepState,
     sweep_plan: Plan,
-    due: list[Wanted],
-    stage: Callable[[list[Wanted]], list[Order]],
-    request: Request,
+    due: list[RunRequest],
+    stage: Callable[[list[RunRequest]], list[BatchSpec]],
+    request: SubmitRequest,
     rerun: bool,
 ) -> Sent:
     """Start a search and submit its first runs. If the backend has no controller jobs, drive it here until it ends."""
-    if rerun and books.has_ranked(state.store):
+    if rerun and books.has_ranking_decision(state.store):
         problem = f"the decisions of {sweep_plan.sweep.name} depend on its runs, so not all runs can be repeated"
         raise HtsweepError(problem, "choose some with -w or --run, or start a new search with -s name=NAME")
-    if not due and standing.has_finished(state, sweep_plan.search):
+    if not due and standing.search_has_finished(state, sweep_plan.search):
         return Sent(tracker, state)
     if sweep_plan.search and not rerun and any(status.state == "done" for status in state.runs.values()):
         from htsweep.engine.searches import scoring  # loads NumPy
 
-        scoring.require_a_goal(state, sweep_plan.search)
-    specs = stage(_to_stage(sweep_plan))
+        scoring.require_goal(state, sweep_plan.search)
+    specs = stage(_runs_to_stage(sweep_plan))
     if not tracker.write:
-        return dispatch(tracker, state, [_narrowed(spec, due) for spec in specs])
+        return dispatch(tracker, state, [_with_due_runs(spec, due) for spec in specs])
     state = stopping.cancel_active(tracker, state, due) if rerun else state
     previous = state.search
-    batch = _standing_order(tracker, state, sweep_plan, specs, request)
-    due = plan.due(due, state, rerun=rerun)  # without the runs that another command has submitted meanwhile
-    if tracker.backend(specs[0].backend).wakes:
+    batch = _submit_controller(tracker, state, sweep_plan, specs, request)
+    due = plan.runs_to_submit(due, state, rerun=rerun)  # without the runs that another command has submitted meanwhile
+    if tracker.backend(specs[0].backend).has_controller_job:
         return _first_step(tracker, state, batch, due, is_new=batch is not previous)
     try:
-        return _attend(_first_step(tracker, state, batch, due, is_new=True), batch)
+        return _drive_in_foreground(_first_step(tracker, state, batch, due, is_new=True), batch)
     finally:
-        if batch.anchor.exists():
-            steering.end(tracker, batch, SearchEnd("interrupted"))
+        if batch.token_folder.exists():
+            steering.end_search(tracker, batch, SearchEnd("interrupted"))
 
 
-def _to_stage(sweep_plan: Plan) -> list[Wanted]:
+def _runs_to_stage(sweep_plan: Plan) -> list[RunRequest]:
     """Return the runs to stage for. If runs have inputs of their own, that is every run the search may ever need."""
     assert sweep_plan.search
-    if not run_inputs.patterns(sweep_plan.sweep.settings.inputs):
+    if not run_inputs.per_run_patterns(sweep_plan.sweep.settings.inputs):
         return list(sweep_plan.runs)
-    commands = distinct(command for command, _ in sweep_plan.runs)
+    commands = unique_commands(command for command, _ in sweep_plan.runs)
     return [(command, seed) for command in commands for seed in (*sweep_plan.search.seeds, *sweep_plan.search.fresh)]
 
 
-def _narrowed(spec: Order, due: Sequence[Wanted]) -> Order:
-    return replace(spec, runs=[(command, seed) for command, seed in due if command.variant == _variant(spec)])
+def _with_due_runs(spec: BatchSpec, due: Sequence[RunRequest]) -> BatchSpec:
+    return replace(
+        spec, runs=[(command, seed) for command, seed in due if command.identifying_labels == _variant(spec)]
+    )
 
 
-def _variant(spec: Order) -> dict[str, str]:
+def _variant(spec: BatchSpec) -> dict[str, str]:
     """Return the identifying labels that all runs of a batch share."""
     command, _ = spec.runs[0]
-    return command.variant
+    return command.identifying_labels
 
 
-def _standing_order(tracker: Tracker, state: Survey, sweep_plan: Plan, specs: list[Order], request: Request) -> Batch:
+def _submit_controller(
+    tracker: Tracker, state: SweepState, sweep_plan: Plan, specs: list[BatchSpec], request: SubmitRequest
+) -> Batch:
     """Submit the search's own batch, replacing any earlier search. An identical one with a controller job is kept."""
     assert sweep_plan.search
     first, backend = specs[0], tracker.backend(specs[0].backend)
     variants = [
-        Variant(_variant(spec), spec.payload, backend.settled(state.store.project, spec.settings).typed)
+        VariantSpec(_variant(spec), spec.payload, backend.resolve_settings(state.store.project, spec.settings).raw)
         for spec in specs
     ]
-    search_spec = Mandate(sweep_plan.search, first.backend, tuple(variants))
+    search_spec = SearchSpec(sweep_plan.search, first.backend, tuple(variants))
     previous = state.search if state.searching else None
-    if previous and backend.wakes and books.mandate(previous) == search_spec:
+    if previous and backend.has_controller_job and books.read_search_spec(previous) == search_spec:
         return previous
-    controller_backend = first.backend if backend.wakes else backends.ATTENDED
-    spec = Order((), first.payload, first.settings, controller_backend, request, waits=True, search=search_spec)
+    controller_backend = first.backend if backend.has_controller_job else backends.FOREGROUND_DRIVER
+    spec = BatchSpec((), first.payload, first.settings, controller_backend, request, waits=True, search=search_spec)
     (batch,) = dispatch(tracker, state, [spec]).batches
     if previous:
-        steering.end(tracker, previous, SearchEnd("replaced"))
+        steering.end_search(tracker, previous, SearchEnd("replaced"))
     return batch
 
 
-def _first_step(tracker: Tracker, state: Survey, batch: Batch, due: list[Wanted], is_new: bool) -> Sent:
+def _first_step(tracker: Tracker, state: SweepState, batch: Batch, due: list[RunRequest], is_new: bool) -> Sent:
     """Submit the first runs. If the scheduler refuses them, end a new search, so that it does not keep retrying."""
     try:
-        sent = steering.step(tracker, state, first=due)
+        sent = steering.step_search(tracker, state, initial_runs=due)
     except HtsweepError as error:
-        if is_new and not isinstance(error, NoAnswer):
-            steering.end(tracker, batch, SearchEnd("stopped", str(error), error.hint))
+        if is_new and not isinstance(error, SchedulerNoAnswer):
+            steering.end_search(tracker, batch, SearchEnd("stopped", str(error), error.hint))
         raise
     if not state.searching:
-        steering.dismiss(tracker, batch)
+        steering.cancel_controller(tracker, batch)
         _raise_if_stopped(batch)
     return sent
 
 
-def _attend(sent: Sent, batch: Batch) -> Sent:
+def _drive_in_foreground(sent: Sent, batch: Batch) -> Sent:
     tracker = sent.tracker
-    while not batch.ending():
+    while not batch.read_search_end():
         (state,) = advance(tracker)
         if state.search is not batch:
             break
-        step = steering.step(tracker, state, reading=math.inf)
+        step = steering.step_search(tracker, state, read_seconds=math.inf)
         sent = replace(sent, survey=state, batches=sent.batches + step.batches, files=sent.files + step.files)
         if state.searching and not step.count:
-            time.sleep(tracker.pause([state]))
+            time.sleep(tracker.poll_interval([state]))
     _raise_if_stopped(batch)
     return sent
 
 
 def _raise_if_stopped(batch: Batch) -> None:
-    if (ending := batch.ending()) and ending.how == "stopped":
+    if (ending := batch.read_search_end()) and ending.how == "stopped":
         raise HtsweepError(f"the search has stopped: {ending.problem}", ending.hint)

@@ -23,8 +23,8 @@ _STARTS_A_PROGRAM = re.compile(
     r"|(^|[;&|]\s*|\b(exec|srun|mpirun|run|bash|sh) +)(\./\w|(\"?\$\S+ (-\w+ )*)?[\w./-]+\.(sh|py)\b)",
     re.M,
 )
-_VARIABLES = re.compile(r"\bHTSWEEP_(SEED|RUN)\b")
-_READ = 1024**2
+_SEED_VARIABLES = re.compile(r"\bHTSWEEP_(SEED|RUN)\b")
+_MAX_SCRIPT_BYTES = 1024**2
 
 
 def refuse_lost_seeds(root: Path, commands: Iterable[Command], settings: Settings) -> None:
@@ -32,14 +32,14 @@ def refuse_lost_seeds(root: Path, commands: Iterable[Command], settings: Setting
 
     Only shell scripts can be checked here. A program that ignores its seed is noticed later, from its results.
     """
-    if not settings.seed_args or _VARIABLES.search(" ".join([*settings.setup, *settings.env.values()])):
+    if not settings.seed_args or _SEED_VARIABLES.search(" ".join([*settings.setup, *settings.env.values()])):
         return
-    read = functools.cache(functools.partial(_text, root))
+    read = functools.cache(functools.partial(_read_script, root))
     for command in commands:
         if "{seed}" in "".join(command.argv):
             continue
         argv = seeds.with_seed(command.argv, 0, settings.seed_args)
-        if (script := _script(argv, read)) and _drops_the_seed(*script, settings.seed_args, read):
+        if (script := _shell_script(argv, read)) and _drops_seed(*script, settings.seed_args, read):
             raise HtsweepError(
                 f"the seed cannot reach the program in `{join(command.argv, ' ')}`: the shell gets "
                 f"`{' '.join(settings.seed_args)}`, and does not pass it on",
@@ -48,15 +48,15 @@ def refuse_lost_seeds(root: Path, commands: Iterable[Command], settings: Setting
             )
 
 
-def _text(root: Path, name: str) -> str:
+def _read_script(root: Path, name: str) -> str:
     with suppress(OSError, ValueError):
         if os.path.isfile(root / name) and not os.path.isabs(name):
             with open(root / name, errors="replace") as stream:
-                return stream.read(_READ)
+                return stream.read(_MAX_SCRIPT_BYTES)
     return ""
 
 
-def _script(argv: Sequence[str], read: Callable[[str], str]) -> tuple[str, int] | None:
+def _shell_script(argv: Sequence[str], read: Callable[[str], str]) -> tuple[str, int] | None:
     """Return the shell text that a command runs, and the number of its last argument (2 for $2), or None."""
     start = next(index for index, argument in enumerate(argv) if argument != "env" and not re.match(r"\w+=", argument))
     first_line = read(argv[start]).partition("\n")[0] if "/" in argv[start] else ""
@@ -75,7 +75,7 @@ def _script(argv: Sequence[str], read: Callable[[str], str]) -> tuple[str, int] 
     return (text, len(argv) - position - 1) if (text := read(argv[position])) else None
 
 
-def _drops_the_seed(text: str, last: int, seed_args: Sequence[str], read: Callable[[str], str]) -> bool:
+def _drops_seed(text: str, last: int, seed_args: Sequence[str], read: Callable[[str], str]) -> bool:
     """Return whether a script starts a program, and uses neither the seed's argument nor its variable."""
     sourced = re.findall(r"(?:^|[\s;&])(?:source|\.) +[\"']?([\w./-]+)", text)
     text = re.sub(r"(?m)^[ \t]*(#.*)?", "", "\n".join([text, *map(read, sourced)]))
@@ -85,4 +85,4 @@ def _drops_the_seed(text: str, last: int, seed_args: Sequence[str], read: Callab
     if uses_position or (first > 0 and _ALL_ARGUMENTS.search(text)):
         return False
     named = re.findall(r"[\w./-]+\.(?:py|sh)\b", text)
-    return bool(_STARTS_A_PROGRAM.search(text)) and not any(map(_VARIABLES.search, [text, *map(read, named)]))
+    return bool(_STARTS_A_PROGRAM.search(text)) and not any(map(_SEED_VARIABLES.search, [text, *map(read, named)]))

@@ -12,40 +12,42 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from htsweep import params
 from htsweep.config.settings import Settings
 from htsweep.engine import leftovers, pace
-from htsweep.engine.pace import Progress
-from htsweep.engine.tracker import Survey, Tracker
+from htsweep.engine.pace import RunProgress
+from htsweep.engine.tracker import SweepState, Tracker
 from htsweep.engine.versions import external
-from htsweep.engine.versions.runs import Dependencies, Versions, label
+from htsweep.engine.versions.runs import RunDependencies, SweepVersions, label_versions
 from htsweep.errors import HtsweepError
-from htsweep.names import CODE, ROLE
-from htsweep.results.ranking import OWN_FAULTS
+from htsweep.names import SEED_ROLE, VERSION_PARAMETER
+from htsweep.results.ranking import COUNTED_FAILURES
 from htsweep.states import RunStatus
-from htsweep.store.batch import Batch, Request, last_request
+from htsweep.store.batch import Batch, SubmitRequest, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import seeds
-from htsweep.values import LIVE, Command, Input, Raced, Run, distinct, texts
+from htsweep.values import ACTIVE_STATES, Command, Input, Run, TuningInfo, as_string_list, unique_commands
 
 if TYPE_CHECKING:
-    from htsweep.engine.searches.standing import Standing
+    from htsweep.engine.searches.standing import SearchStatus
 
 
-def run_filter(where: list[str], rows: Iterable[params.Params]) -> Callable[[params.Params, int, Batch | None], bool]:
+def make_run_filter(
+    where: list[str], rows: Iterable[params.Params]
+) -> Callable[[params.Params, int, Batch | None], bool]:
     """Return a function that tests a run's parameters, seed and batch against KEY=VALUE filters.
 
     `rows` has the parameters of all runs. A filter on `code` matches a prefix of the run's version ID, of its commit,
     or of the ID under which tables show it.
     """
-    conditions = params.conditions(where, {"seed", CODE, *(name for row in rows for name in row)})
-    prefixes = [prefix for prefix in conditions.get(CODE, ()) if isinstance(prefix, str)]
+    conditions = params.parse_filters(where, {"seed", VERSION_PARAMETER, *(name for row in rows for name in row)})
+    prefixes = [prefix for prefix in conditions.get(VERSION_PARAMETER, ()) if isinstance(prefix, str)]
 
     def passes(row: params.Params, seed: int, batch: Batch | None) -> bool:
-        shown = str(row.get(CODE, ""))
+        shown = str(row.get(VERSION_PARAMETER, ""))
         values = {**row, "seed": seed}
         for prefix in prefixes:
-            if batch and (batch.is_named_by(prefix) or (len(prefix) >= 4 and shown.startswith(prefix))):
-                values[CODE] = prefix
+            if batch and (batch.matches_version(prefix) or (len(prefix) >= 4 and shown.startswith(prefix))):
+                values[VERSION_PARAMETER] = prefix
                 break
-        return params.matches(values, conditions)
+        return params.matches_filters(values, conditions)
 
     return passes
 
@@ -64,10 +66,10 @@ class Status:
     runs: list[RunStatus]
     notes: list[str]
     settings: Settings = field(default_factory=Settings)  # for runs that are not submitted yet
-    unread: str = ""  # the error in the sweep file, if its settings could not be used
+    load_error: str = ""  # the error in the sweep file, if its settings could not be used
     unplanned: frozenset[int] = frozenset()  # submitted runs that are no longer part of the sweep
     searching: bool = False  # whether a search is active, so that more runs may come
-    search: Standing | None = None
+    search: SearchStatus | None = None
     may_write: bool = True  # whether caches may be written
 
     @property
@@ -84,10 +86,10 @@ class Status:
     @property
     def live(self) -> bool:
         """Whether any run is still active, or a search may submit more runs."""
-        return self.searching or not LIVE.isdisjoint(self.counts)
+        return self.searching or not ACTIVE_STATES.isdisjoint(self.counts)
 
     @property
-    def unsent(self) -> list[RunStatus]:
+    def unsubmitted(self) -> list[RunStatus]:
         """The new and cancelled runs that another `submit` would submit."""
         idle = (item for item in self.runs if item.state in ("new", "cancelled"))
         return [item for item in idle if item.run.number not in self.unplanned]
@@ -95,21 +97,23 @@ class Status:
     @cached_property
     def params(self) -> dict[Command, params.Params]:
         """The parameters of each command."""
-        return params.configurations(distinct(item.run.command for item in self.runs), self.versions.defaults)
+        return params.parse_configurations(
+            unique_commands(item.run.command for item in self.runs), self.versions.defaults
+        )
 
     @cached_property
-    def versions(self) -> Versions:
-        return Versions(self.store, self.may_write)
+    def versions(self) -> SweepVersions:
+        return SweepVersions(self.store, self.may_write)
 
     @cached_property
-    def dependencies(self) -> dict[int, Dependencies]:
+    def dependencies(self) -> dict[int, RunDependencies]:
         """What each submitted run depended on, by run number."""
-        return self.versions.together([item for item in self.runs if item.batch])
+        return self.versions.dependencies_by_run([item for item in self.runs if item.batch])
 
     @cached_property
     def version_keys(self) -> set[tuple[str, str]]:
         """The distinct version keys of the submitted runs. Runs with the same key have the same version."""
-        return {(item.batch.version, external.key(item)) for item in self.runs if item.batch}
+        return {(item.batch.version_hash, external.external_key(item)) for item in self.runs if item.batch}
 
     @cached_property
     def version_ids(self) -> dict[int, str]:
@@ -118,41 +122,41 @@ class Status:
             return {}
         numbers = [item.run.number for item in self.runs if item.state == "done"]
         done = {number: self.dependencies[number] for number in numbers}
-        ids = label(done.values()).ids
+        ids = label_versions(done.values()).ids
         return {number: ids[dependencies] for number, dependencies in done.items()} if ids else {}
 
     @cached_property
     def varying(self) -> list[str]:
         """The names of the parameters that differ between configurations."""
-        return params.varying(self.params.values())
+        return params.find_varying(self.params.values())
 
     @cached_property
-    def progress(self) -> dict[int, Progress]:
+    def progress(self) -> dict[int, RunProgress]:
         """The progress of each running run that has reported, by run number."""
         if "running" not in self.counts:
             return {}
-        return pace.of(self.runs, self.params)
+        return pace.read_progress(self.runs, self.params)
 
     @cached_property
-    def raced(self) -> Raced:
+    def tuning(self) -> TuningInfo:
         """Which parameters were tuned, and the role of each run in tuning."""
         from htsweep.engine.searches import roles  # imported late: it loads the search planners
 
-        return roles.of(self.store, self.runs)
+        return roles.tuning_info(self.store, self.runs)
 
     @cached_property
-    def _sources(self) -> list[Status]:
+    def _input_sweeps(self) -> list[Status]:
         """The statuses of the sweeps that this sweep takes inputs from."""
         names = {source.sweep for command in self.params for source in command.inputs}
-        stores = [Store.of(self.store.project, name) for name in sorted(names)]
-        return list(map(submitted, Tracker(stores, write=False).look(ask=False)))
+        stores = [Store.for_sweep(self.store.project, name) for name in sorted(names)]
+        return list(map(submitted_status, Tracker(stores, write=False).poll(query_queue=False)))
 
     @cached_property
     def failed_sources(self) -> list[Input]:
         """The runs of the input sweeps that failed through their own fault, with their identifying labels."""
         failed = []
-        for source in self._sources:
-            for number, command, seed in (item.run for item in source.runs if item.failure in OWN_FAULTS):
+        for source in self._input_sweeps:
+            for number, command, seed in (item.run for item in source.runs if item.failure in COUNTED_FAILURES):
                 labels = tuple(label for label in command.labels if label.identifies)
                 failed.append(Input(source.sweep, number, seed, command.argv, shadowed=labels))
         return failed
@@ -162,22 +166,23 @@ class Status:
         """The `version_ids` of the input sweeps, by `Input.name`."""
         return {
             f"{source.sweep}/{number}": version
-            for source in self._sources
+            for source in self._input_sweeps
             for number, version in source.version_ids.items()
         }
 
     def label(self, run_status: RunStatus) -> str:
         """Return a run's varying parameters and its seed, as text."""
-        return f"{params.label(self.params[run_status.run.command], self.varying)} seed={run_status.run.seed}".strip()
+        configuration = params.format_label(self.params[run_status.run.command], self.varying)
+        return f"{configuration} seed={run_status.run.seed}".strip()
 
     def argv(self, run_status: RunStatus) -> list[str]:
         """Return a run's full command line, with the seed arguments."""
         settings = run_status.batch.settings if run_status.batch else self.settings
-        return seeds.arguments(run_status.run, settings.seed_args)
+        return seeds.run_arguments(run_status.run, settings.seed_args)
 
     def select(self, numbers: Iterable[int] | None = None, where: Iterable[str] = ()) -> list[RunStatus]:
         """Return the runs that have one of the numbers and pass every KEY=VALUE filter. None means any number."""
-        chosen = self._matching(texts(where))
+        chosen = self._filter_runs(as_string_list(where))
         if numbers is None:
             return chosen
         numbers = set(numbers)
@@ -185,33 +190,36 @@ class Status:
             raise HtsweepError(f"{self.sweep} has no run {min(missing)}", f"`htsweep show {self.sweep}` lists them")
         return [item for item in chosen if item.run.number in numbers]
 
-    def _matching(self, where: list[str]) -> list[RunStatus]:
+    def _filter_runs(self, where: list[str]) -> list[RunStatus]:
         if not where:
             return list(self.runs)
         names = [condition.partition("=")[0] for condition in where]
         rows = [self.params[item.run.command] for item in self.runs]
-        if any(params.is_same_name(name, ROLE) for name in names) and self.raced.roles:
-            rows = [row | {ROLE: self.raced.roles.get(item.run.number)} for item, row in zip(self.runs, rows)]
-        if any(params.is_same_name(name, CODE) for name in names) and self.version_ids:
-            rows = [{CODE: self.version_ids.get(item.run.number, "")} | row for item, row in zip(self.runs, rows)]
-        passes = run_filter(where, rows)
+        if any(params.is_same_name(name, SEED_ROLE) for name in names) and self.tuning.roles:
+            rows = [row | {SEED_ROLE: self.tuning.roles.get(item.run.number)} for item, row in zip(self.runs, rows)]
+        if any(params.is_same_name(name, VERSION_PARAMETER) for name in names) and self.version_ids:
+            rows = [
+                {VERSION_PARAMETER: self.version_ids.get(item.run.number, "")} | row
+                for item, row in zip(self.runs, rows)
+            ]
+        passes = make_run_filter(where, rows)
         chosen = [item for item, row in zip(self.runs, rows) if passes(row, item.run.seed, item.batch)]
         if not chosen:
             raise HtsweepError(f"no run of {self.sweep} has {' and '.join(where)}", "`htsweep status` shows the values")
         return chosen
 
     @property
-    def request(self) -> Request:
+    def request(self) -> SubmitRequest:
         """The arguments of the last `submit` of these runs."""
         batches = sorted({item.batch for item in self.runs if item.batch}, key=lambda batch: batch.number)
-        return last_request(batches) or Request(self.sweep)
+        return last_request(batches) or SubmitRequest(self.sweep)
 
     @property
-    def resubmission(self) -> str:
+    def resubmit_command(self) -> str:
         """The command that submits this sweep as it was last submitted."""
         argv = ["htsweep", "submit", self.sweep]
         # without a count, the sweep would be tuned
-        if self.settings.typed.get("tune") == "off" and not self.request.named:
+        if self.settings.raw.get("tune") == "off" and not self.request.named:
             argv.append(str(self.request.seeds))
         if "name" not in self.request.overrides:  # such a sweep keeps its options
             for name, value in self.request.overrides.items():
@@ -222,7 +230,7 @@ class Status:
         """Return the status without some runs. Facts on the whole sweep stay, as a bundle cannot recompute them."""
         numbers = {item.run.number for item in runs}
         rest = replace(self, runs=[item for item in self.runs if item.run.number not in numbers])
-        rest.raced, rest.failed_sources, rest.source_versions = self.raced, self.failed_sources, self.source_versions
+        rest.tuning, rest.failed_sources, rest.source_versions = self.tuning, self.failed_sources, self.source_versions
         return rest
 
     def only(self, runs: Iterable[Run] | None) -> Status:
@@ -254,19 +262,19 @@ class Status:
                 "progress": self.progress[number].as_json() if number in self.progress else None,
                 "machine": run_status.machine or None,
                 "batch": run_status.batch and run_status.batch.number,
-                "code": run_status.batch and run_status.batch.code,
+                "code": run_status.batch and run_status.batch.version_id,
                 "stale": list(run_status.stale),
-                "training_run": command.remarks.get("training_run"),  # kept from format 1, which had no `labels`
+                "training_run": command.annotations.get("training_run"),  # kept from format 1, which had no `labels`
                 "labels": {label.name: label.value for label in command.labels},
                 "steps": run_status.outcome.get("steps", []) if run_status.outcome else [],
                 "left_behind": [
                     {"name": output.name, "bytes": output.size, "files": output.files, "why": output.why}
-                    for output in leftovers.left(run_status)
+                    for output in leftovers.skipped_outputs(run_status)
                 ],
             }
 
 
-class Summary(NamedTuple):
+class SweepSummary(NamedTuple):
     """One line of the overview of all sweeps."""
 
     sweep: str
@@ -274,12 +282,12 @@ class Summary(NamedTuple):
     notes: list[str]
 
 
-def summary(status: Status) -> Summary:
+def summarize(status: Status) -> SweepSummary:
     searches = [f"its search is {status.search.state}"] if status.search else []
-    return Summary(status.sweep, status.counts, [*status.notes, *searches])
+    return SweepSummary(status.sweep, status.counts, [*status.notes, *searches])
 
 
-def submitted(sweep_state: Survey) -> Status:
+def submitted_status(sweep_state: SweepState) -> Status:
     """Return the status of the runs that were ever submitted, without reading the user's files."""
     runs = sorted(sweep_state.runs.values(), key=lambda run_status: run_status.run.number)
     notes = list(sweep_state.notes)

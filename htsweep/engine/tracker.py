@@ -11,33 +11,33 @@ from pathlib import Path
 from typing import Optional
 
 from htsweep import backends
-from htsweep.backends.base import Backend, View
+from htsweep.backends.base import Backend, BatchState
 from htsweep.engine import packed
-from htsweep.files import drafting, exists
-from htsweep.states import RunStatus, is_superseded, judge
+from htsweep.files import exists, temporary_path
+from htsweep.states import RunStatus, derive_state, is_input_outdated
 from htsweep.store import digests, owner, records
-from htsweep.store.batch import Batch, holders, last_search
+from htsweep.store.batch import Batch, current_batch_by_run, last_search
 from htsweep.store.folder import Store
-from htsweep.store.merged import Ledger
-from htsweep.store.tarballs import MISSING, OF_AN_EARLIER_START, Verdicts
+from htsweep.store.merged import MergeLedger
+from htsweep.store.tarballs import FROM_EARLIER_START, MISSING, TarballCheckCache
 from htsweep.units import plural
-from htsweep.values import LIVE, Command, Input, Key, Observation, Run
+from htsweep.values import ACTIVE_STATES, Command, Input, JobState, Key, Run
 from htsweep.worker.spec import Outcome
 
 SAVE_EVERY = 60  # seconds, so that a waiting command does not write its caches at every poll
 
-Views = dict[Batch, View]
-_Current = tuple[dict[int, Batch], dict[int, Command]]  # the batch and command of each run's latest attempt
+BatchStates = dict[Batch, BatchState]
+_LatestAttempts = tuple[dict[int, Batch], dict[int, Command]]  # the batch and command of each run's latest attempt
 
 
 @dataclass
-class Survey:
+class SweepState:
     """The state of a sweep's submitted runs at one moment."""
 
     store: Store
     runs: dict[Key, RunStatus] = field(default_factory=dict)
     batches: list[Batch] = field(default_factory=list)
-    last: int = 0  # the highest batch number seen, void batches included
+    last_batch_number: int = 0  # the highest batch number seen, void batches included
     notes: list[str] = field(default_factory=list)
     unconfirmed: bool = False  # a batch may never have reached the scheduler, which could not be asked
     stalled: list[Batch] = field(default_factory=list)  # batches whose waiting runs could not be submitted
@@ -47,9 +47,9 @@ class Survey:
     may_write: bool = True  # whether caches may be written
 
     @property
-    def has_own_jobs(self) -> bool:
+    def has_active_jobs(self) -> bool:
         """Whether this copy of the project has an active job or search."""
-        batches = [item.batch for item in self.runs.values() if item.state in LIVE]
+        batches = [item.batch for item in self.runs.values() if item.state in ACTIVE_STATES]
         return any(batch and not batch.copy_of for batch in [*batches, self.search if self.searching else None])
 
 
@@ -58,8 +58,8 @@ class BatchCache:
     """The cached final outcomes of a batch and, once all its jobs have ended, the jobs' final states."""
 
     outcomes: dict[int, Outcome]
-    others: Optional[Observation] = None
-    jobs: dict[int, Observation] = field(default_factory=dict)
+    others: Optional[JobState] = None
+    jobs: dict[int, JobState] = field(default_factory=dict)
 
 
 class Tracker:
@@ -72,236 +72,245 @@ class Tracker:
     def __init__(self, stores: Iterable[Store], write: bool = True) -> None:
         self.stores, self.write = list(stores), write
         self._saved_at = -math.inf
-        self._saved: dict[Batch, int] = {}  # the number of outcomes in each batch's cache file
-        self._verdicts: dict[Store, Verdicts] = {}
+        self._cached_counts: dict[Batch, int] = {}  # the number of outcomes in each batch's cache file
+        self._tarball_checks: dict[Store, TarballCheckCache] = {}
         self._backends: dict[str, Backend] = {}
         self._batches: dict[Store, tuple[list[Batch], int]] = {}  # at the last poll, with the highest number
-        self._settled: Views = {}
+        self._finished: BatchStates = {}
         self._outcomes: dict[Batch, dict[int, Outcome]] = {}
-        self._heard: set[tuple[Batch, int]] = set()  # failed or cancelled runs whose last report was checked
-        self._others: dict[str, Tracker] = {}
-        self.room_checked: dict[Store, float] = {}  # when each sweep's disk space was last checked
+        self._logs_saved: set[tuple[Batch, int]] = set()  # failed or cancelled runs whose last report was checked
+        self._input_trackers: dict[str, Tracker] = {}
+        self.disk_checked_at: dict[Store, float] = {}  # when each sweep's disk space was last checked
 
     def controls(self, batch: Batch) -> bool:
         """Return whether a batch belongs to this copy of the project, and is in this machine's queue."""
-        return not batch.copy_of and self.backend(batch.backend).is_here(batch)
+        return not batch.copy_of and self.backend(batch.backend).is_in_this_queue(batch)
 
     def backend(self, name: str) -> Backend:
         if name not in self._backends:
             self._backends[name] = backends.create(name)
         return self._backends[name]
 
-    def other(self, sweep: str) -> Tracker:
+    def input_tracker(self, sweep: str) -> Tracker:
         """Return the tracker of a sweep that the tracked sweeps take inputs from."""
-        if sweep not in self._others:
-            self._others[sweep] = Tracker([Store.of(self.stores[0].project, sweep)], self.write)
-        return self._others[sweep]
+        if sweep not in self._input_trackers:
+            self._input_trackers[sweep] = Tracker([Store.for_sweep(self.stores[0].project, sweep)], self.write)
+        return self._input_trackers[sweep]
 
-    def pause(self, sweep_states: Sequence[Survey]) -> float:
+    def poll_interval(self, sweep_states: Sequence[SweepState]) -> float:
         """Return the seconds until the next poll. A scheduler that has just refused runs is given more time."""
-        active = {item.batch for state in sweep_states for item in state.runs.values() if item.state in LIVE}
+        active = {item.batch for state in sweep_states for item in state.runs.values() if item.state in ACTIVE_STATES}
         active |= {state.search for state in sweep_states if state.searching}
-        intervals = [self.backend(batch.backend).pause(batch) for batch in active if batch]
+        intervals = [self.backend(batch.backend).poll_interval(batch) for batch in active if batch]
         intervals += [batch.settings.follow_interval for state in sweep_states for batch in state.stalled]
         return max(intervals, default=0)
 
-    def look(self, ask: bool) -> list[Survey]:
+    def poll(self, query_queue: bool) -> list[SweepState]:
         """Return each sweep's state without downloading anything. `ask` says whether to query the queue.
 
         A job whose results are still in a bucket shows as running.
         """
-        return self.surveys(self.observe(self.unsettled(), ask))
+        return self.sweep_states(self.observe(self.load_unfinished(), query_queue))
 
-    def unsettled(self) -> list[Batch]:
+    def load_unfinished(self) -> list[Batch]:
         """Read the manifests, and return the batches that may still have an active job."""
-        self._batches = {store: (store.batches(), store.last) for store in self.stores}
+        self._batches = {store: (store.batches(), store.last_batch_number) for store in self.stores}
         for store in self.stores:
             store.require_present()
         all_batches = [(store, batch) for store, (batches, _) in self._batches.items() for batch in batches]
-        return [batch for store, batch in all_batches if not self._recall(store, batch)]
+        return [batch for store, batch in all_batches if not self._load_cache(store, batch)]
 
-    def observe(self, batches: list[Batch], ask: bool) -> Views:
+    def observe(self, batches: list[Batch], query_queue: bool) -> BatchStates:
         """Return the state of each batch according to its backend. `ask` says whether to query the queue."""
         # Read the leases before asking the scheduler, or a slow `submit` could look like a killed one.
-        submitting = [batch for batch in batches if owner.alive(batch.folder)]
-        batch_states: Views = {}
+        submitting = [batch for batch in batches if owner.is_held(batch.folder)]
+        batch_states: BatchStates = {}
         for name in dict.fromkeys(batch.backend for batch in batches):
             group = [batch for batch in batches if batch.backend == name]
-            batch_states.update(zip(group, self.backend(name).observe(group, ask)))
+            batch_states.update(zip(group, self.backend(name).poll(group, query_queue)))
         for batch in submitting:
-            batch_states[batch].unsent = False  # the command that holds the lease submits the rest
-            if batch_states[batch].others.state not in LIVE and not batch_states[batch].jobs:
-                batch_states[batch].others = Observation("queued")
+            batch_states[batch].needs_submit = False  # the command that holds the lease submits the rest
+            if batch_states[batch].other_jobs.state not in ACTIVE_STATES and not batch_states[batch].jobs:
+                batch_states[batch].other_jobs = JobState("queued")
         return batch_states
 
-    def surveys(self, batch_states: Views) -> list[Survey]:
+    def sweep_states(self, batch_states: BatchStates) -> list[SweepState]:
         """Return each sweep's state, given the states of the batches that `load_unfinished` last returned."""
-        sweep_states = [self._survey(store, self._settled | batch_states) for store in self.stores]
-        is_last = batch_states.keys() <= self._settled.keys()
+        sweep_states = [self._build_sweep_state(store, self._finished | batch_states) for store in self.stores]
+        is_last = batch_states.keys() <= self._finished.keys()
         if self.write and (is_last or time.monotonic() - self._saved_at > SAVE_EVERY):
-            self._save(sweep_states)
+            self._save_caches(sweep_states)
         return sweep_states
 
-    def _save(self, sweep_states: list[Survey]) -> None:
+    def _save_caches(self, sweep_states: list[SweepState]) -> None:
         self._saved_at = time.monotonic()
         for sweep_state in sweep_states:
-            self._verdicts[sweep_state.store].save()
-            for batch in [batch for batch in sweep_state.batches if batch not in self._settled]:
+            self._tarball_checks[sweep_state.store].save()
+            for batch in [batch for batch in sweep_state.batches if batch not in self._finished]:
                 # A failure may be from an earlier start, if the last outcome is slow to appear on a shared disk.
                 final = {run: outcome for run, outcome in self._outcomes[batch].items() if not outcome["failure"]}
-                if len(final) > self._saved[batch]:
-                    records.write_cache(sweep_state.store.cache(batch.token), BatchCache(final))
-                    self._saved[batch] = len(final)
+                if len(final) > self._cached_counts[batch]:
+                    records.write_cache(sweep_state.store.cache_path(batch.token), BatchCache(final))
+                    self._cached_counts[batch] = len(final)
 
-    def _recall(self, store: Store, batch: Batch) -> bool:
+    def _load_cache(self, store: Store, batch: Batch) -> bool:
         """Load a batch's cache once, and return whether all its jobs are known to have ended."""
         if batch not in self._outcomes:
-            cache = records.read_cache(store.cache(batch.token), BatchCache) or BatchCache({})
-            self._outcomes[batch], self._saved[batch] = cache.outcomes, len(cache.outcomes)
+            cache = records.read_cache(store.cache_path(batch.token), BatchCache) or BatchCache({})
+            self._outcomes[batch], self._cached_counts[batch] = cache.outcomes, len(cache.outcomes)
             if cache.others:
-                self._settled[batch] = View(cache.others, cache.jobs)
-        return batch in self._settled
+                self._finished[batch] = BatchState(cache.others, cache.jobs)
+        return batch in self._finished
 
-    def _settle(self, store: Store, batch: Batch, batch_state: View) -> None:
+    def _cache_if_finished(self, store: Store, batch: Batch, batch_state: BatchState) -> None:
         """Cache the final state of a batch whose jobs have all ended."""
-        if batch not in self._settled and not batch_state.notes and not batch_state.live(batch):
-            self._settled[batch] = View(batch_state.others, batch_state.jobs)
+        if batch not in self._finished and not batch_state.notes and not batch_state.is_active(batch):
+            self._finished[batch] = BatchState(batch_state.other_jobs, batch_state.jobs)
             if self.write:
-                cache = BatchCache(self._outcomes[batch], batch_state.others, batch_state.jobs)
-                records.write_cache(store.cache(batch.token), cache)
+                cache = BatchCache(self._outcomes[batch], batch_state.other_jobs, batch_state.jobs)
+                records.write_cache(store.cache_path(batch.token), cache)
 
-    def _keep_last_words(self, batch: Batch, runs: list[RunStatus]) -> None:
+    def _save_log_tails(self, batch: Batch, runs: list[RunStatus]) -> None:
         """Save the log ends from the last progress report of each failed or cancelled run."""
         for status in runs:
             number = status.run.number
-            if status.state in ("failed", "cancelled") and (batch, number) not in self._heard:
-                self._heard.add((batch, number))
-                if status.seen.starts and (report := digests.last(batch, status.job, number, status.outcome)):
-                    digests.keep_logs(batch, report)
+            if status.state in ("failed", "cancelled") and (batch, number) not in self._logs_saved:
+                self._logs_saved.add((batch, number))
+                if status.seen.starts and (report := digests.read_last(batch, status.job, number, status.outcome)):
+                    digests.save_log_tails(batch, report)
 
-    def _survey(self, store: Store, batch_states: Views) -> Survey:
+    def _build_sweep_state(self, store: Store, batch_states: BatchStates) -> SweepState:
         batches, last = self._batches[store]
-        sweep_state = Survey(store, last=last, may_write=self.write)
+        sweep_state = SweepState(store, last_batch_number=last, may_write=self.write)
         for batch in batches:
-            if batch_states[batch].others.state != "new":
+            if batch_states[batch].other_jobs.state != "new":
                 sweep_state.batches.append(batch)
             elif self.write and not batch.copy_of:
                 with suppress(OSError):
-                    store.void(batch)
-        if store not in self._verdicts:
-            self._verdicts[store] = Verdicts(store)
-        current, sweep_state.search = holders(sweep_state.batches), last_search(sweep_state.batches)
-        if sweep_state.search and not sweep_state.search.ending():
-            sweep_state.searching = batch_states[sweep_state.search].live(sweep_state.search)
-        builder = _Judging(self, sweep_state, self._verdicts[store], current)
+                    store.mark_void(batch)
+        if store not in self._tarball_checks:
+            self._tarball_checks[store] = TarballCheckCache(store)
+        current, sweep_state.search = current_batch_by_run(sweep_state.batches), last_search(sweep_state.batches)
+        if sweep_state.search and not sweep_state.search.read_search_end():
+            sweep_state.searching = batch_states[sweep_state.search].is_active(sweep_state.search)
+        builder = _RunStatusBuilder(self, sweep_state, self._tarball_checks[store], current)
         for batch in sweep_state.batches:
             batch_state = batch_states[batch]
             sweep_state.notes += [note for note in batch_state.notes if note not in sweep_state.notes]
             sweep_state.unconfirmed |= batch_state.unconfirmed
-            runs = list(builder.runs(batch, batch_state, self._outcomes[batch]))
+            runs = list(builder.build_batch(batch, batch_state, self._outcomes[batch]))
             sweep_state.runs.update((item.run.key, item) for item in runs)
             store.require_present()
-            if self.write and batch not in self._settled and not self.backend(batch.backend).shares_disk:
-                self._keep_last_words(batch, runs)
-            self._settle(store, batch, batch_state)
-        if builder.unread:
-            first = builder.unread[0]
+            if self.write and batch not in self._finished and not self.backend(batch.backend).shares_filesystem:
+                self._save_log_tails(batch, runs)
+            self._cache_if_finished(store, batch, batch_state)
+        if builder.read_errors:
+            first = builder.read_errors[0]
             problem = f"{first.filename} could not be read: {first.strerror}"
             sweep_state.notes.append(
-                f"{problem}; {plural(len(builder.unread), 'run')} counted as done without checking the tarball"
+                f"{problem}; {plural(len(builder.read_errors), 'run')} counted as done without checking the tarball"
             )
         return sweep_state
 
 
-class _Judging:
+class _RunStatusBuilder:
     """Derives the status of each run, in one pass over a sweep's batches in order."""
 
     def __init__(
-        self, tracker: Tracker, sweep_state: Survey, tarball_checks: Verdicts, current: Mapping[int, Batch]
+        self, tracker: Tracker, sweep_state: SweepState, tarball_checks: TarballCheckCache, current: Mapping[int, Batch]
     ) -> None:
-        self.tracker, self.store, self.verdicts, self.current = tracker, sweep_state.store, tarball_checks, current
-        self.ledger, self.removed = Ledger(sweep_state.store), sweep_state.removed
+        self.tracker, self.store, self.tarball_checks, self.current = (
+            tracker,
+            sweep_state.store,
+            tarball_checks,
+            current,
+        )
+        self.ledger, self.removed = MergeLedger(sweep_state.store), sweep_state.removed
         self.attempts: dict[int, int] = {}
-        self.unread: list[OSError] = []  # one for each run whose files could not be read
-        self.elsewhere: dict[str, _Current] = {}  # of the sweeps that inputs come from
+        self.read_errors: list[OSError] = []  # one for each run whose files could not be read
+        self.input_sweeps: dict[str, _LatestAttempts] = {}  # of the sweeps that inputs come from
 
-    def runs(self, batch: Batch, batch_state: View, outcomes: dict[int, Outcome]) -> Iterator[RunStatus]:
+    def build_batch(self, batch: Batch, batch_state: BatchState, outcomes: dict[int, Outcome]) -> Iterator[RunStatus]:
         """Yield the status of each run whose latest attempt is in this batch. `outcomes` caches what is read."""
-        cancelled, removed = batch.cancelled(), batch.removed()
+        cancelled, removed = batch.cancelled_runs(), batch.removed_runs()
         for job, runs in enumerate(batch.jobs):
-            job_state = batch_state.of(job)
-            packed_job = packed.turns(batch, job, job_state) if len(runs) > 1 else None
+            job_state = batch_state.job_state(job)
+            packed_job = packed.read_packed_job(batch, job, job_state) if len(runs) > 1 else None
             for position, run in enumerate(runs):
                 number, outcome = run.number, None
-                run_state = packed_job.seen(position) if packed_job else job_state
-                if run_state.state not in LIVE:
-                    outcome = outcomes.get(number) or self.store.outcome(batch, number)
+                run_state = packed_job.state_at(position) if packed_job else job_state
+                if run_state.state not in ACTIVE_STATES:
+                    outcome = outcomes.get(number) or self.store.read_outcome(batch, number)
                 # While the job is active, a later outcome may replace a failure.
-                if outcome and not (job_state.state in LIVE and outcome["failure"]):
+                if outcome and not (job_state.state in ACTIVE_STATES and outcome["failure"]):
                     outcomes[number] = outcome
                 earlier = self.attempts.get(number, 0)
                 self.attempts[number] = earlier + max(run_state.starts, outcome["tries"] if outcome else 0)
                 if self.current[number] is batch and number in removed:
                     self.removed[run.key] = number
                 elif self.current[number] is batch:
-                    run_status = self._status(batch, job, run, run_state, outcome, number in cancelled)
-                    yield packed_job.placed(run_status, position) if packed_job else run_status
+                    run_status = self._build_run(batch, job, run, run_state, outcome, number in cancelled)
+                    yield packed_job.adjust(run_status, position) if packed_job else run_status
 
-    def _status(
-        self, batch: Batch, job: int, run: Run, job_state: Observation, outcome: Outcome | None, cancelled: bool
+    def _build_run(
+        self, batch: Batch, job: int, run: Run, job_state: JobState, outcome: Outcome | None, cancelled: bool
     ) -> RunStatus:
         number = run.number
         try:
-            problem = self._tarball(batch, number, outcome) if outcome and not outcome["failure"] else ""
-            only_merged = bool(problem) and self.ledger.holds(number, batch.number)
+            problem = self._link_and_check_tarball(batch, number, outcome) if outcome and not outcome["failure"] else ""
+            only_merged = bool(problem) and self.ledger.can_replace_tarball(number, batch.number)
         except FileNotFoundError:  # deleted just now, as by `prune`
-            problem, only_merged = MISSING, Ledger(self.store).holds(number, batch.number)
+            problem, only_merged = MISSING, MergeLedger(self.store).can_replace_tarball(number, batch.number)
         except OSError as error:
-            self.unread.append(error)
+            self.read_errors.append(error)
             problem, only_merged = "", False
         if problem == MISSING and not only_merged and self.ledger.entry(number, batch.number):
             problem += ", as are its files in merged/"
-        verdict = judge(number, job_state, outcome, cancelled, "" if only_merged else problem)
+        verdict = derive_state(number, job_state, outcome, cancelled, "" if only_merged else problem)
         exit_code = outcome["exit_code"] if outcome and not job_state.failure else None
         run_status = RunStatus(
             run, *verdict, exit_code, self.attempts[number], batch, job, job_state, outcome, only_merged
         )
-        return self._with_inputs(run_status, batch) if run.command.inputs and run_status.state == "done" else run_status
+        return (
+            self._check_inputs(run_status, batch) if run.command.inputs and run_status.state == "done" else run_status
+        )
 
-    def _with_inputs(self, run_status: RunStatus, batch: Batch) -> RunStatus:
+    def _check_inputs(self, run_status: RunStatus, batch: Batch) -> RunStatus:
         """Mark a done run as new again if one of its inputs has been resubmitted."""
-        if source := self._superseded(run_status.run.command, batch):
+        if source := self._find_outdated_input(run_status.run.command, batch):
             detail = f"out of date: {source.name} has been resubmitted"
             return run_status._replace(state="new", detail=detail, only_merged=False, outdated=True)
         return run_status
 
-    def _superseded(self, command: Command, batch: Batch) -> Input | None:
+    def _find_outdated_input(self, command: Command, batch: Batch) -> Input | None:
         """Return a direct or indirect input of the command that has been resubmitted, if there is one."""
         for source in command.inputs:
-            current, commands = self._elsewhere(source.sweep)
-            if is_superseded(source, batch.created, current):
+            current, commands = self._load_input_sweep(source.sweep)
+            if is_input_outdated(source, batch.created, current):
                 return source
-            if source.run in current and (indirect := self._superseded(commands[source.run], current[source.run])):
+            if source.run in current and (
+                indirect := self._find_outdated_input(commands[source.run], current[source.run])
+            ):
                 return indirect
         return None
 
-    def _elsewhere(self, sweep: str) -> _Current:
-        if sweep not in self.elsewhere:
-            batches = self.tracker.other(sweep).stores[0].batches()
+    def _load_input_sweep(self, sweep: str) -> _LatestAttempts:
+        if sweep not in self.input_sweeps:
+            batches = self.tracker.input_tracker(sweep).stores[0].batches()
             commands = {run.number: run.command for batch in batches for run in batch.runs}
-            self.elsewhere[sweep] = holders(batches), commands
-        return self.elsewhere[sweep]
+            self.input_sweeps[sweep] = current_batch_by_run(batches), commands
+        return self.input_sweeps[sweep]
 
-    def _tarball(self, batch: Batch, run: int, outcome: Outcome) -> str:
+    def _link_and_check_tarball(self, batch: Batch, run: int, outcome: Outcome) -> str:
         """Return what is wrong with a run's tarball. One in the site's staging area is linked into place first."""
         staged, size = outcome.get("stored_at"), outcome["tarball_bytes"]
-        problem = self.verdicts.problem(run, size, batch)
-        if not (staged and problem in (MISSING, OF_AN_EARLIER_START) and exists(staged)):
+        problem = self.tarball_checks.find_problem(run, size, batch)
+        if not (staged and problem in (MISSING, FROM_EARLIER_START) and exists(staged)):
             return problem
         if not self.tracker.write:
             return ""
         self.store.require_present()
-        with drafting(path := Path(self.store.tarball(run))) as draft:
+        with temporary_path(path := Path(self.store.tarball(run))) as draft:
             draft.symlink_to(staged)
             draft.replace(path)
-        return self.verdicts.problem(run, size, batch)
+        return self.tarball_checks.find_problem(run, size, batch)

@@ -13,35 +13,35 @@ from htsweep.results.table import Table
 from htsweep.states import RunStatus
 from htsweep.values import Command, Key, Resources
 
-Size = Literal["memory_gb", "disk_gb"]
-SIZES: tuple[Size, ...] = ("memory_gb", "disk_gb")
+SizeName = Literal["memory_gb", "disk_gb"]
+SIZES: tuple[SizeName, ...] = ("memory_gb", "disk_gb")
 
 
 @dataclass
-class Usage:
+class ResourceUsage:
     """The resource use of one configuration."""
 
     command: Command
     runs: list[RunStatus]  # the done runs
     complete: bool  # false if other seeds ran out of memory or disk, so that the measured ones understate the need
 
-    def most(self, name: Literal["memory_gb", "disk_gb", "seconds"]) -> float:
+    def peak(self, name: Literal["memory_gb", "disk_gb", "seconds"]) -> float:
         return max(item.outcome[name] for item in self.runs if item.outcome)
 
     @property
-    def seconds(self) -> float:
+    def median_seconds(self) -> float:
         return statistics.median(item.outcome["seconds"] for item in self.runs if item.outcome)
 
-    def right_size(self, headroom: float) -> Resources:
+    def recommended_request(self, headroom: float) -> Resources:
         """Return a request that covers the peak use plus the headroom, rounded up to an eighth of a GB."""
-        sizes = {name: max(2, math.ceil(8 * self.most(name) * (1 + headroom))) / 8 for name in SIZES}
+        sizes = {name: max(2, math.ceil(8 * self.peak(name) * (1 + headroom))) / 8 for name in SIZES}
         requested = self.command.resources
         if not self.complete:
             sizes = {name: max(size, getattr(requested, name)) for name, size in sizes.items()}
         return replace(requested, memory_gb=sizes["memory_gb"], disk_gb=sizes["disk_gb"])
 
 
-def measure(status: Status) -> list[Usage]:
+def measure(status: Status) -> list[ResourceUsage]:
     """Return the usage of each configuration that has a done run."""
     grouped: dict[Key, list[RunStatus]] = {}
     for run_status in status.runs:
@@ -50,18 +50,18 @@ def measure(status: Status) -> list[Usage]:
     for runs in grouped.values():
         if done := [item for item in runs if item.state == "done"]:
             ran_out = any(item.state == "failed" and item.detail.startswith("out of ") for item in runs)
-            usages.append(Usage(done[-1].run.command, done, complete=not ran_out))
+            usages.append(ResourceUsage(done[-1].run.command, done, complete=not ran_out))
     return usages
 
 
-def table(status: Status, usages: list[Usage]) -> Table:
+def make_table(status: Status, usages: list[ResourceUsage]) -> Table:
     rows = []
     for usage in usages:
-        sizes = (f"{usage.most(name):.2f}/{getattr(usage.command.resources, name):g}" for name in SIZES)
+        sizes = (f"{usage.peak(name):.2f}/{getattr(usage.command.resources, name):g}" for name in SIZES)
         parameters = status.params[usage.command]
-        longest = units.show_time(usage.most("seconds"))
+        longest = units.format_duration(usage.peak("seconds"))
         rows.append([*map(parameters.get, status.varying), len(usage.runs), *sizes, longest])
-    notes = [_waste(usages, name) for name in SIZES] if usages else []
+    notes = [_describe_waste(usages, name) for name in SIZES] if usages else []
     if incomplete := sum(not usage.complete for usage in usages):
         notes.append(
             f"other seeds of {units.plural(incomplete, 'configuration')} ran out, so those requests are not lowered"
@@ -70,7 +70,7 @@ def table(status: Status, usages: list[Usage]) -> Table:
     return Table(caption, status.varying, ["runs", "memory", "disk", "time"], rows, notes)
 
 
-def _waste(usages: list[Usage], name: Size) -> str:
+def _describe_waste(usages: list[ResourceUsage], name: SizeName) -> str:
     """Return a note on how much of the requested memory or disk was not used."""
     requested = unused = 0.0
     for run_status in (item for usage in usages for item in usage.runs):

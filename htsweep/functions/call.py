@@ -71,12 +71,12 @@ def save_doodad_config(doodad_config: DoodadConfig) -> None:
             (folder / name).write_text(text, encoding="utf-8", errors="surrogateescape")
 
 
-def _relocated(value: Any, mounts: Mapping[str, str]) -> Any:
+def _relocate_paths(value: Any, mounts: Mapping[str, str]) -> Any:
     """Return the value with each path below a mount point replaced by its location in this job."""
     if type(value) is dict:
-        return {name: _relocated(item, mounts) for name, item in value.items()}
+        return {name: _relocate_paths(item, mounts) for name, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_relocated(item, mounts) for item in value)
+        return type(value)(_relocate_paths(item, mounts) for item in value)
     if isinstance(value, (str, Path)):
         for mount_point, location in mounts.items():
             if f"{value}/".startswith(mount_point + "/"):
@@ -96,4 +96,4 @@ def main() -> None:
     folder = os.path.abspath(os.path.join("results", name))
     os.makedirs(folder, exist_ok=True)
     del sys.argv[1:]
-    function(config._replace(output_directory=folder), _relocated(variant, plan["mounts"]))
+    function(config._replace(output_directory=folder), _relocate_paths(variant, plan["mounts"]))

@@ -16,12 +16,12 @@ from htsweep.functions.call import DoodadConfig, GitInfo, save_doodad_config
 from htsweep.names import BACKENDS
 from htsweep.progress import log
 
-Method = Callable[[DoodadConfig, dict[str, Any]], object]
+SweptFunction = Callable[[DoodadConfig, dict[str, Any]], object]
 _RUN_FOLDERS: dict[str | None, str] = {"behind": "run{}_%Hh-%Mm-%Ss", "in_front": "%Hh-%Mm-%Ss_run{}"}
 
 
 def sweep_function(
-    method_call: Method,
+    method_call: SweptFunction,
     params: Mapping[str, Iterable[Any]],
     log_path: str,
     default_params: Mapping[str, Any] | None = None,
@@ -71,31 +71,31 @@ def sweep_function(
         HtsweepError: A folder is missing, versions would be mixed, the submission fails, or the project has a host.
     """
     from htsweep.config.project import Project
-    from htsweep.planners.functions import combinations
+    from htsweep.planners.functions import make_variants
 
     if mode not in (None, "here_no_doodad", *BACKENDS):
         raise ValueError(f"unknown mode {mode!r}; choose from: here_no_doodad, {', '.join(BACKENDS)}")
     project = Project.find()
     code_dirs = [Path(folder).expanduser().resolve() for folder in code_dirs_to_mount or ()]
-    name, infos = _sweep_name(log_path, add_date_to_logname), _git_infos([project.root, *code_dirs])
+    name, infos = _sweep_name(log_path, add_date_to_logname), _read_git_infos([project.root, *code_dirs])
     config = DoodadConfig(use_gpu, num_gpu, infos, " ".join(sys.argv), "", extra_launch_info or {})
     pattern = time.strftime(_RUN_FOLDERS.get(add_time_to_run_id, "run{}")) if name_runs_by_id else ""
-    variants = combinations(params, default_params)
+    variants = make_variants(params, default_params)
     calls = [(pattern.format(run_id), variant) for run_id, variant in enumerate(variants, start_run_id)]
     mounts = (non_code_dirs_to_mount or (), remote_mount_configs or ())
-    options = _options(azure_region, azure_mode_kwargs)
+    options = _backend_options(azure_region, azure_mode_kwargs)
     if mode == "here_no_doodad":
         if any([docker_image, options, *mounts]):
             unused = "the image, mounts, azure_region and the like"
             log.warning(f"here_no_doodad runs in this process, so {unused} are not used")
-        _call_here(method_call, config, calls, project.results / name)
+        _call_in_process(method_call, config, calls, project.results / name)
     elif calls:
-        from htsweep.functions.shipping import Shipment, send
+        from htsweep.functions.shipping import FunctionSweep, submit_calls
 
-        function_sweep = Shipment(
+        function_sweep = FunctionSweep(
             method_call, config, calls, use_cloudpickle, docker_image, code_dirs, *mounts, options
         )
-        send(project, name, mode, function_sweep, overwrite_logs, accept_changes)
+        submit_calls(project, name, mode, function_sweep, overwrite_logs, accept_changes)
 
 
 def _sweep_name(log_path: str, dated: bool) -> str:
@@ -103,12 +103,14 @@ def _sweep_name(log_path: str, dated: bool) -> str:
     return time.strftime("%y-%m-%d_") + name if dated else name
 
 
-def _options(region: str | None, others: Mapping[str, Any] | None) -> dict[str, Any]:
+def _backend_options(region: str | None, others: Mapping[str, Any] | None) -> dict[str, Any]:
     """Return the options for the backend."""
     return {"region": region, **(others or {})} if region or others else {}
 
 
-def _call_here(method: Method, config: DoodadConfig, calls: list[tuple[str, dict[str, Any]]], folder: Path) -> None:
+def _call_in_process(
+    method: SweptFunction, config: DoodadConfig, calls: list[tuple[str, dict[str, Any]]], folder: Path
+) -> None:
     """Call the function for each variant in this process."""
     for name, variant in calls:
         run_config = config._replace(output_directory=str(folder / name))
@@ -116,13 +118,15 @@ def _call_here(method: Method, config: DoodadConfig, calls: list[tuple[str, dict
         method(run_config, variant)
 
 
-def _git_infos(folders: list[Path]) -> list[GitInfo]:
+def _read_git_infos(folders: list[Path]) -> list[GitInfo]:
     from htsweep.staging import git
 
     infos = []
-    for top in dict.fromkeys(git.ask(folder, "rev-parse", "--show-toplevel") for folder in folders if folder.is_dir()):
+    for top in dict.fromkeys(
+        git.query(folder, "rev-parse", "--show-toplevel") for folder in folders if folder.is_dir()
+    ):
         if top:
             commands = (["diff"], ["diff", "--cached"], ["rev-parse", "HEAD"], ["branch", "--show-current"])
-            diff, staged, commit, branch = (git.ask(Path(top), *argv) or "" for argv in commands)
+            diff, staged, commit, branch = (git.query(Path(top), *argv) or "" for argv in commands)
             infos.append(GitInfo(top, diff and diff + "\n", staged and staged + "\n", commit, branch))
     return infos

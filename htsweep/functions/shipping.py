@@ -22,7 +22,7 @@ from htsweep.config import document
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.engine.prepare import choose_backend
-from htsweep.engine.version_guard import ChangedExperiment
+from htsweep.engine.version_guard import VersionConflict
 from htsweep.errors import HtsweepError
 from htsweep.functions.call import FOLDER, DoodadConfig
 from htsweep.ops.collect import collect
@@ -39,32 +39,32 @@ Mounts = Sequence[Mapping[str, str]]
 
 
 @dataclass
-class Shipment:
+class FunctionSweep:
     """A function, its variants, and the launcher's options for running them."""
 
     function: Any
     config: DoodadConfig
     calls: list[tuple[str, planner.Variant]]  # each run's folder and variant
-    by_value: bool
+    use_cloudpickle: bool
     image: str | None
     code_dirs: list[Path]
     data_mounts: Mounts
     remote_mounts: Mounts
     options: dict[str, Any]  # for the backend
 
-    def pickled(self, commands: list[Command]) -> bytes:
+    def pickle_calls(self, commands: list[Command]) -> bytes:
         """Pickle the function, its configuration and its calls.
 
         Calls are keyed by their set of flags, because a run keeps the flag order of its first submission.
         """
         in_script = getattr(self.function, "__module__", "") == "__main__"
-        if in_script and not self.by_value:
+        if in_script and not self.use_cloudpickle:
             log.warning("plain pickle cannot store a function of the launching script, so cloudpickle is used")
-        dumps = cloudpickle.dumps if self.by_value or in_script else pickle.dumps
+        dumps = cloudpickle.dumps if self.use_cloudpickle or in_script else pickle.dumps
         flags = [frozenset(command.argv[len(planner.PROGRAM) :]) for command in commands]
         return dumps((self.function, self.config, dict(zip(flags, self.calls))))
 
-    def settings(self, project: Project) -> dict[str, Any]:
+    def raw_settings(self, project: Project) -> dict[str, Any]:
         """Return the project's raw settings, with those that a function sweep needs merged in."""
         path = os.pathsep.join(filter(None, [FOLDER, project.settings.env.get("PYTHONPATH")]))
         overrides: dict[str, Any] = {
@@ -77,32 +77,36 @@ class Shipment:
             overrides["environment"] = {
                 "container": image if "://" in image or image.endswith(".sif") else f"docker://{image}"
             }
-        return document.merge(project.settings.typed, overrides)
+        return document.merge(project.settings.raw, overrides)
 
 
-def _for_backend(name: str, raw_settings: dict[str, Any], shipment: Shipment) -> tuple[dict[str, Any], dict[str, str]]:
+def _apply_backend_options(
+    name: str, raw_settings: dict[str, Any], function_sweep: FunctionSweep
+) -> tuple[dict[str, Any], dict[str, str]]:
     """Return the raw settings with the launcher's options applied, and the target folder of each remote mount."""
     backend = backends.create(name)
-    if (container := raw_settings.get("environment", {}).get("container")) and not backend.can_run(container):
+    if (container := raw_settings.get("environment", {}).get("container")) and not backend.can_run_container(container):
         log.warning("the image is not used, because nothing here can run it; the function runs in this Python")
         raw_settings = document.merge(raw_settings, {"environment": {"container": ""}})
-    mounts = {mount["mount_point"].rstrip("/"): mount["local_dir"] for mount in shipment.remote_mounts}
-    section = backend.section_from(shipment.options, mounts)
+    mounts = {mount["mount_point"].rstrip("/"): mount["local_dir"] for mount in function_sweep.remote_mounts}
+    section = backend.convert_launcher_options(function_sweep.options, mounts)
     if section is not None:
         return document.merge(raw_settings, {name: section}), {}
-    if shipment.options:
+    if function_sweep.options:
         log.warning("azure_region and azure_mode_kwargs do not apply to this backend, and are ignored")
     return raw_settings, mounts
 
 
-def send(project: Project, name: str, mode: str | None, shipment: Shipment, rerun: bool, accept_changes: bool) -> None:
+def submit_calls(
+    project: Project, name: str, mode: str | None, function_sweep: FunctionSweep, rerun: bool, accept_changes: bool
+) -> None:
     """Submit one run for each call, and print what happened."""
     backend = choose_backend(mode, project.settings)
-    raw_settings, remote_mounts = _for_backend(backend, shipment.settings(project), shipment)
+    raw_settings, remote_mounts = _apply_backend_options(backend, function_sweep.raw_settings(project), function_sweep)
     settings = read_settings(raw_settings)
-    commands = planner.commands([variant for _, variant in shipment.calls], settings.resources)
-    files, paths, locations = _files(
-        project, shipment.code_dirs, shipment.data_mounts, Path(cloudpickle.__file__).parent
+    commands = planner.make_commands([variant for _, variant in function_sweep.calls], settings.resources)
+    files, paths, locations = _files_to_stage(
+        project, function_sweep.code_dirs, function_sweep.data_mounts, Path(cloudpickle.__file__).parent
     )
     for mount_point, location in (remote_mounts | locations).items():
         if os.path.isabs(mount_point) and location != mount_point:
@@ -112,8 +116,8 @@ def send(project: Project, name: str, mode: str | None, shipment: Shipment, reru
     with tempfile.TemporaryDirectory() as scratch:
         plan = {"python": sys.version_info[:2], "paths": paths, "mounts": remote_mounts | locations}
         Path(scratch, "plan.json").write_text(json.dumps(plan), encoding="utf-8")
-        Path(scratch, "call.pickle").write_bytes(shipment.pickled(commands))
-        Path(scratch, "function.py").write_text(f"# {short_hash(_definition(shipment.function, {}))}\n")
+        Path(scratch, "call.pickle").write_bytes(function_sweep.pickle_calls(commands))
+        Path(scratch, "function.py").write_text(f"# {short_hash(_describe_definition(function_sweep.function, {}))}\n")
         files += [(str(file), f"{FOLDER}/{file.name}") for file in Path(scratch).iterdir()]
         try:
             sent = submit(
@@ -124,7 +128,7 @@ def send(project: Project, name: str, mode: str | None, shipment: Shipment, reru
                 accept_changes=accept_changes,
                 project=project,
             )
-        except ChangedExperiment as error:
+        except VersionConflict as error:
             raise HtsweepError(
                 str(error), "pass overwrite_logs=True to run them again, or accept_changes=True if no result changes"
             ) from None
@@ -139,7 +143,7 @@ def send(project: Project, name: str, mode: str | None, shipment: Shipment, reru
         print(f"queued {plural(sent.count, 'run')}; see `htsweep status {name}`")
 
 
-def _definition(value: Any, seen: dict[int, Any]) -> object:
+def _describe_definition(value: Any, seen: dict[int, Any]) -> object:
     """Return a stable description of a function of the launching script: its code and the values that it uses.
 
     Its hash is the function's version. A job never reads the script, and the pickle differs between launches.
@@ -148,9 +152,9 @@ def _definition(value: Any, seen: dict[int, Any]) -> object:
     if isinstance(value, (dict, list, tuple)):
         items = () if id(value) in seen and not isinstance(value, tuple) else value
         seen[id(value)] = value
-        return [_definition(item, seen) for item in (items.items() if isinstance(items, dict) else items)]
+        return [_describe_definition(item, seen) for item in (items.items() if isinstance(items, dict) else items)]
     if isinstance(value, functools.partial):
-        return _definition([value.func, value.args, value.keywords], seen)
+        return _describe_definition([value.func, value.args, value.keywords], seen)
     if not (inspect.isfunction(value) or inspect.isclass(value)):
         text = repr(sorted(map(repr, value)) if isinstance(value, (set, frozenset)) else value)
         return value.__name__ if inspect.ismodule(value) else re.sub(r" at 0x\w+", "", text)
@@ -162,11 +166,11 @@ def _definition(value: Any, seen: dict[int, Any]) -> object:
             name: getattr(member, "__func__", getattr(member, "fget", member)) for name, member in vars(value).items()
         }
         members.pop("__firstlineno__", None)
-        return _definition([value.__bases__, members], seen)
-    return _definition(_parts_of(value), seen)
+        return _describe_definition([value.__bases__, members], seen)
+    return _describe_definition(_function_parts(value), seen)
 
 
-def _parts_of(function: Any) -> list[object]:
+def _function_parts(function: Any) -> list[object]:
     """Return a function's bytecode, which has no line numbers or comments, and the values that it refers to."""
     codes, script_globals = [function.__code__], function.__globals__
     for code in codes:
@@ -176,7 +180,7 @@ def _parts_of(function: Any) -> list[object]:
     return [bytecode, function.__defaults__, function.__kwdefaults__, inspect.getclosurevars(function).nonlocals, used]
 
 
-def _files(
+def _files_to_stage(
     project: Project, code_dirs: list[Path], data_mounts: Mounts, *packages: Path
 ) -> tuple[list[tuple[str, str]], list[str], dict[str, str]]:
     """Return the files to stage besides the project, the folders to import from, and each mount point's location."""
@@ -191,13 +195,13 @@ def _files(
         if folder.is_relative_to(project.root) and folder not in code_dirs:
             paths.append(str(folder.relative_to(project.root)))
             continue
-        entries = list(snapshot.files(folder, ()))
-        snapshot.weigh(entries, project.settings.max_snapshot)
+        entries = list(snapshot.list_files(folder, ()))
+        snapshot.check_size(entries, project.settings.max_snapshot)
         paths.append(f"{FOLDER}/code-{index}")
         files += [(path, f"{paths[-1]}/{name}") for path, name in entries]
     for index, mount in enumerate(data_mounts):
         mount_point = mount["mount_point"].rstrip("/")
         inside = not os.path.isabs(mount_point) and ".." not in Path(mount_point).parts
         locations[mount_point] = mount_point if inside else f"{FOLDER}/data-{index}"
-        files += payload.tree(Path(mount["local_dir"]).expanduser(), locations[mount_point])
+        files += payload.list_tree(Path(mount["local_dir"]).expanduser(), locations[mount_point])
     return files, paths, locations

@@ -15,20 +15,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from htsweep.config.host import Host
-from htsweep.errors import HtsweepError, NoAnswer, SchedulerError
+from htsweep.config.host import HostSettings
+from htsweep.errors import HtsweepError, SchedulerError, SchedulerNoAnswer
 
 PERSIST = "12h"  # how long the connection stays open after its last use
 SSH_FAILED = 255
-_RSYNC_CUT_OFF = (10, 12, 20, 30, SSH_FAILED)
+_RSYNC_DISCONNECTED = (10, 12, 20, 30, SSH_FAILED)
 _RSYNC_VANISHED = 24  # a file disappeared during the transfer
 # The command runs in a login environment, and the profile's output is dropped. Every shell passes this text on
 # unchanged, because it has no single quote, exclamation mark or line break.
-_IN_A_LOGIN = r'exec 3>&1 4>&2 >/dev/null 2>&1; exec bash -lc "{script}" bash "$@"'
-_WITH_STREAMS = "exec >&3 2>&4 3>&- 4>&-; cd; "
+_LOGIN_SHELL_WRAPPER = r'exec 3>&1 4>&2 >/dev/null 2>&1; exec bash -lc "{script}" bash "$@"'
+_RESTORE_STREAMS = "exec >&3 2>&4 3>&- 4>&-; cd; "
 
 
-def _private_folder() -> Path:
+def _make_socket_folder() -> Path:
     """Return a private folder for sockets. It is in /tmp because a socket's path must be short."""
     folder = Path(f"/tmp/htsweep-ssh-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
@@ -38,7 +38,7 @@ def _private_folder() -> Path:
 
 
 @contextmanager
-def in_turn(lock: Path) -> Iterator[None]:
+def file_lock(lock: Path) -> Iterator[None]:
     """Hold a file lock, to take turns with other commands on this machine."""
     lock.parent.mkdir(parents=True, exist_ok=True)
     with lock.open("a") as stream:
@@ -46,23 +46,23 @@ def in_turn(lock: Path) -> Iterator[None]:
         yield
 
 
-class Connection:
+class SshConnection:
     """A shared ssh connection to a host. Creating it logs in, unless a connection is already open."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: HostSettings) -> None:
         self.name = host.host
         for tool in (host.ssh[0], "rsync"):
             if not shutil.which(tool):
                 raise HtsweepError(f"{tool} is not on PATH", f"install it; {self.name} is reached with ssh and rsync")
         self._ssh = [*host.ssh, "-oRemoteCommand=none"]
-        if not re.search(r"^controlpath (?!none$)", self._locally("-G").stdout, re.M):
-            self._ssh.append(f"-oControlPath={_private_folder()}/%C")
-        if self._locally("-Ocheck").returncode:
-            with in_turn(_private_folder() / f"{self.name}.lock"):
-                if self._locally("-Ocheck").returncode:
+        if not re.search(r"^controlpath (?!none$)", self._query_ssh("-G").stdout, re.M):
+            self._ssh.append(f"-oControlPath={_make_socket_folder()}/%C")
+        if self._query_ssh("-Ocheck").returncode:
+            with file_lock(_make_socket_folder() / f"{self.name}.lock"):
+                if self._query_ssh("-Ocheck").returncode:
                     self._log_in()
 
-    def _locally(self, option: str) -> subprocess.CompletedProcess[str]:
+    def _query_ssh(self, option: str) -> subprocess.CompletedProcess[str]:
         """Run ssh with an option that needs no login, such as -G or -Ocheck."""
         command = [*self._ssh, option, self.name]
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
@@ -88,18 +88,18 @@ class Connection:
 
         The arguments are not quoted, so they must contain no special characters.
         """
-        escaped = re.sub(r'(["$])', r"\\\1", _WITH_STREAMS + script)
-        remote = f"sh -c '{_IN_A_LOGIN.format(script=escaped)}' sh {' '.join(arguments)}"
+        escaped = re.sub(r'(["$])', r"\\\1", _RESTORE_STREAMS + script)
+        remote = f"sh -c '{_LOGIN_SHELL_WRAPPER.format(script=escaped)}' sh {' '.join(arguments)}"
         command = [*self._ssh, "-oControlMaster=no", "-q", "-t" if terminal else "-T", self.name, remote]
         status = subprocess.call(command, **streams)
         if status == SSH_FAILED or status < 0:
-            raise self._lost()
+            raise self._lost_error()
         return status
 
-    def send(self, source: Path, folder: str, *options: str, names: Sequence[str] | None = None) -> None:
+    def upload(self, source: Path, folder: str, *options: str, names: Sequence[str] | None = None) -> None:
         self._rsync(folder, [*options, f"{source}/", f"{self.name}:./"], names)
 
-    def fetch(self, folder: str, target: Path, *options: str, names: Sequence[str] | None = None) -> None:
+    def download(self, folder: str, target: Path, *options: str, names: Sequence[str] | None = None) -> None:
         target.mkdir(parents=True, exist_ok=True)
         self._rsync(folder, [*options, f"{self.name}:./", f"{target.absolute()}/"], names)
 
@@ -118,8 +118,8 @@ class Connection:
         file_list = b"".join(os.fsencode(f"./{name}") + b"\0" for name in names or ())
         result = subprocess.run([*command, *arguments], input=file_list, stderr=subprocess.PIPE)
         message = " ".join(result.stderr.decode(errors="replace").split()[:60])
-        if result.returncode in _RSYNC_CUT_OFF and not re.search(r"No space|quota|not found|denied", message):
-            raise self._lost()
+        if result.returncode in _RSYNC_DISCONNECTED and not re.search(r"No space|quota|not found|denied", message):
+            raise self._lost_error()
         if result.returncode not in (0, _RSYNC_VANISHED):
             hint = (
                 f"make sure that ~/.bashrc on {self.name} prints nothing"
@@ -128,6 +128,6 @@ class Connection:
             )
             raise SchedulerError(f"rsync failed: {message}", f"{hint}, and run the same command again")
 
-    def _lost(self) -> NoAnswer:
+    def _lost_error(self) -> SchedulerNoAnswer:
         hint = "run the same command again; it continues where this one stopped, and submits no run twice"
-        return NoAnswer(f"the connection to {self.name} was lost", hint)
+        return SchedulerNoAnswer(f"the connection to {self.name} was lost", hint)

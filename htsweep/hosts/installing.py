@@ -13,30 +13,30 @@ from pathlib import Path
 
 from htsweep import __version__, assets
 from htsweep.errors import HtsweepError, SchedulerError
-from htsweep.hosts.connection import Connection
+from htsweep.hosts.connection import SshConnection
 from htsweep.progress import log
 
 PACKAGE = Path(__file__).resolve().parents[1]
 EXTRAS = ("optuna",)  # each is also a module name; the host gets the extras that are installed here
 
 
-def _files() -> dict[str, Path]:
+def _package_files() -> dict[str, Path]:
     """Return the package's files, by the paths that they would have in a wheel."""
     paths = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.sh")]
     code = {path.relative_to(PACKAGE).as_posix(): path for path in paths}
     shipped = (name for name in assets.project_files() if name.startswith(assets.FOLDERS))
-    return dict(sorted((code | {f"project/{name}": assets.shipped() / name for name in shipped}).items()))
+    return dict(sorted((code | {f"project/{name}": assets.root_folder() / name for name in shipped}).items()))
 
 
-def _extras() -> list[str]:
+def _installed_extras() -> list[str]:
     return [name for name in EXTRAS if importlib.util.find_spec(name)]
 
 
 @functools.cache
-def folder() -> str:
+def install_folder() -> str:
     """Return this version's folder on a host, relative to the home folder."""
-    sha = hashlib.sha256(repr(_extras()).encode())
-    for name, path in _files().items():
+    sha = hashlib.sha256(repr(_installed_extras()).encode())
+    for name, path in _package_files().items():
         sha.update(name.encode() + path.read_bytes())
     return f".local/share/htsweep/{__version__}-{sha.hexdigest()[:12]}"
 
@@ -55,22 +55,22 @@ def _requirements() -> list[str]:
         extra = re.search(r"; *extra == .(\w+).$", line)
         if "extra ==" not in line:
             requirements.append(line)
-        elif extra and extra[1] in _extras():
+        elif extra and extra[1] in _installed_extras():
             requirements.append(line[: extra.start()])
     return requirements
 
 
-def install(connection: Connection) -> None:
-    log.info(f"installing htsweep {__version__} on {connection.name}, in ~/{folder()}")
+def install(connection: SshConnection) -> None:
+    log.info(f"installing htsweep {__version__} on {connection.name}, in ~/{install_folder()}")
     with tempfile.TemporaryDirectory() as scratch:
-        for name, path in _files().items():
+        for name, path in _package_files().items():
             (target := Path(scratch, "lib/htsweep", name)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
         Path(scratch, "requirements.txt").write_text("\n".join([*_requirements(), ""]))
-        connection.send(Path(scratch), folder(), "--recursive")
+        connection.upload(Path(scratch), install_folder(), "--recursive")
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         script = 'cd -P "$1" && bash lib/htsweep/hosts/install.sh'
-        if connection.run(script, folder(), stdin=subprocess.DEVNULL, stdout=output, stderr=output):
+        if connection.run(script, install_folder(), stdin=subprocess.DEVNULL, stdout=output, stderr=output):
             output.seek(0)
             reason = " ".join(output.read().split()[-80:])
             hint = "it needs Python 3.9 or later, with venv and a pip that works; ~/.bash_profile there can load one"

@@ -12,87 +12,89 @@ from pathlib import Path
 from htsweep.config.project import SETTINGS_FILE, Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
-from htsweep.hosts.messages import Entry, Offer, Source
-from htsweep.names import BUNDLE_ENDING, COPY_RECORDS
+from htsweep.hosts.messages import GitState, PathInfo, UploadOffer
+from htsweep.names import BUNDLE_SUFFIX, HOST_COPY_FOLDER
 from htsweep.staging import environment, git, payload, recipes, snapshot
 from htsweep.staging import written as generated
 from htsweep.store import harvest
 from htsweep.sweeps import catalog
 
-_SWEEP_FILES = [place.format("*") for place in catalog.PLACES]
+_SWEEP_FILES = [place.format("*") for place in catalog.SWEEP_FILE_PATTERNS]
 _DESCRIPTIONS = (SETTINGS_FILE, harvest.FILE, "condor/*", "templates/*", *_SWEEP_FILES)
-_NEVER = ("results", COPY_RECORDS, "..", "")  # at the top of the project
+_NEVER_UPLOADED = ("results", HOST_COPY_FOLDER, "..", "")  # at the top of the project
 
 
-def entry(path: str | Path) -> Entry | None:
+def stat_entry(path: str | Path) -> PathInfo | None:
     """Return the kind, size and time of a path, or None if it is no file, link or folder."""
     try:
         info = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     if stat.S_ISLNK(info.st_mode):
-        return Entry("link", link=os.readlink(path))
+        return PathInfo("link", link=os.readlink(path))
     if stat.S_ISREG(info.st_mode):
-        return Entry("file", info.st_size, info.st_mtime_ns, bool(info.st_mode & stat.S_IXUSR))
-    return Entry("folder") if stat.S_ISDIR(info.st_mode) else None
+        return PathInfo("file", info.st_size, info.st_mtime_ns, bool(info.st_mode & stat.S_IXUSR))
+    return PathInfo("folder") if stat.S_ISDIR(info.st_mode) else None
 
 
-def _may_go(name: str) -> bool:
-    return os.path.normpath(name).partition("/")[0] not in _NEVER
+def _may_upload(name: str) -> bool:
+    return os.path.normpath(name).partition("/")[0] not in _NEVER_UPLOADED
 
 
-def _entries(pairs: Iterable[tuple[str, str]]) -> dict[str, Entry]:
-    return {name: info for path, name in pairs if _may_go(name) and (info := entry(path))}
+def _stat_entries(pairs: Iterable[tuple[str, str]]) -> dict[str, PathInfo]:
+    return {name: info for path, name in pairs if _may_upload(name) and (info := stat_entry(path))}
 
 
-def digest(entries: Mapping[str, Entry], names: Iterable[str]) -> str:
+def hash_entries(entries: Mapping[str, PathInfo], names: Iterable[str]) -> str:
     """Return a hash of the named entries."""
     return hashlib.sha256(repr([(name, entries[name]) for name in sorted(names)]).encode()).hexdigest()[:16]
 
 
-def descriptions(project: Project, sweep: str | None) -> Offer:
+def offer_descriptions(project: Project, sweep: str | None) -> UploadOffer:
     """Return an offer of the sweep and settings files. Commands that stage no code need nothing else."""
     paths = [path for pattern in _DESCRIPTIONS for path in project.root.glob(pattern) if path.is_file()]
     sweep_file = None
     with suppress(HtsweepError):  # the host will report the same error
-        sweep_file = catalog.locate(project, sweep) if sweep and Path(sweep).suffix else None
-    if sweep_file and not _may_go(os.path.relpath(sweep_file, project.root)):
+        sweep_file = catalog.find_sweep_file(project, sweep) if sweep and Path(sweep).suffix else None
+    if sweep_file and not _may_upload(os.path.relpath(sweep_file, project.root)):
         raise HtsweepError(f"{sweep} is outside the project, so it cannot be uploaded", "move it to experiments/")
     paths += filter(None, [sweep_file])
-    entries = _entries((os.path.realpath(path), os.path.relpath(path, project.root)) for path in paths)
-    return Offer(entries, list(entries))
+    entries = _stat_entries((os.path.realpath(path), os.path.relpath(path, project.root)) for path in paths)
+    return UploadOffer(entries, list(entries))
 
 
-def everything(project: Project, sweep: str | None, settings: Settings, revisions: Iterable[str] | None) -> Offer:
+def offer_project(
+    project: Project, sweep: str | None, settings: Settings, revisions: Iterable[str] | None
+) -> UploadOffer:
     """Return an offer of the descriptions, the code, and the inputs and environments inside the project.
 
     If `revisions` is None, no commit is offered, not even one that the settings name.
     """
-    root, offer = project.root, descriptions(project, sweep)
-    code = payload.code_files(project, settings)
-    snapshot.refuse_if_heavy(code, settings.max_snapshot)
+    root, offer = project.root, offer_descriptions(project, sweep)
+    code = payload.list_code(project, settings)
+    snapshot.require_within_limit(code, settings.max_snapshot)
     extra_paths = [
-        *payload.apart(project, settings),
-        *recipes.sources(root, settings.environment),
-        environment.OWN_PACKAGES,
+        *payload.separately_staged_paths(project, settings),
+        *recipes.find_sources(root, settings.environment),
+        environment.USER_PACKAGES,
     ]
     present = [
-        name for name in extra_paths if _may_go(name) and (root / name).exists()
+        name for name in extra_paths if _may_upload(name) and (root / name).exists()
     ]  # the rest may exist on the host
-    extra_files = [pair for name in present for pair in payload.tree(root / name, name)]
-    offer.entries = _entries([*code, *extra_files]) | offer.entries
+    extra_files = [pair for name in present for pair in payload.list_tree(root / name, name)]
+    offer.entries = _stat_entries([*code, *extra_files]) | offer.entries
 
     pinned = [settings.commit, *(side.commit for side in settings.sides.values())]
     names = [] if revisions is None else list(filter(None, [*revisions, *pinned]))
-    commits, git_state = {name: git.commit_of(root, name) for name in names}, git.as_it_is(root)
-    prefix = git.ask(root, "rev-parse", "--show-prefix") or ""
-    outputs = tuple(sorted(generated.hashes(project)))
-    offer.source = Source(git_state.commit, git_state.dirty, [name for _, name in code], commits, prefix, outputs)
+    commits, git_state = {name: git.resolve_commit(root, name) for name in names}, git.working_tree(root)
+    prefix = git.query(root, "rev-parse", "--show-prefix") or ""
+    outputs = tuple(sorted(generated.known_hashes(project)))
+    offer.source = GitState(git_state.commit, git_state.dirty, [name for _, name in code], commits, prefix, outputs)
     return offer
 
 
-def written(root: Path, uploaded: Iterable[str]) -> dict[str, Entry]:
+def list_writable_files(root: Path, uploaded: Iterable[str]) -> dict[str, PathInfo]:
     """On the host, list the files outside results/ that a command may write: descriptions and bundles."""
     paths = {path for pattern in _DESCRIPTIONS for path in root.glob(pattern)}
-    paths |= {*(root / name for name in uploaded), *Path.cwd().glob(f"*{BUNDLE_ENDING}")}
-    return _entries((str(path), os.path.relpath(path, root)) for path in paths if path.is_file())
+    paths |= {*(root / name for name in uploaded), *Path.cwd().glob(f"*{BUNDLE_SUFFIX}")}
+    return _stat_entries((str(path), os.path.relpath(path, root)) for path in paths if path.is_file())

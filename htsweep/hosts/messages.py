@@ -11,11 +11,11 @@ import msgspec
 
 NOT_INSTALLED, OUT_OF_DATE = 250, 251  # exit statuses of a request that has done nothing
 DONE = 249  # success; 0 is not used, since a login that never ran our command returns 0 too
-ANSWER = b"htsweep answers "  # starts the line that holds an Answer. Files may follow it, as a tarball.
+ANSWER_PREFIX = b"htsweep answers "  # starts the line that holds an Answer. Files may follow it, as a tarball.
 T = TypeVar("T")
 
 
-class Entry(NamedTuple):
+class PathInfo(NamedTuple):
     """The metadata of a file, link or folder. A difference in any field counts as a change."""
 
     kind: str
@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Request:
+class HostRequest:
     """One request to the agent on the host. It is passed on the command line, so it must hold no secret."""
 
     verb: str
@@ -42,7 +42,7 @@ class Request:
 
 
 @dataclass
-class Source:
+class GitState:
     """The git state of the project on the user's machine."""
 
     commit: Optional[str]
@@ -54,17 +54,17 @@ class Source:
 
 
 @dataclass
-class Offer:
+class UploadOffer:
     """The files that the user's machine can upload."""
 
-    entries: dict[str, Entry]
+    entries: dict[str, PathInfo]
     descriptions: list[str]  # the names of the sweep and settings files among them
-    source: Optional[Source] = None  # None if only descriptions are offered
+    source: Optional[GitState] = None  # None if only descriptions are offered
     gone: list[str] = field(default_factory=list)
 
 
 @dataclass
-class Wants:
+class NeededFiles:
     """The host's reply to an offer: what it needs to have uploaded."""
 
     folder: str
@@ -73,13 +73,13 @@ class Wants:
     unlisted: list[str]  # uploaded earlier but not in this offer, so perhaps deleted since
 
     @property
-    def is_content(self) -> bool:
+    def is_up_to_date(self) -> bool:
         """Whether nothing is needed. The host has then applied the offer, and needs no further request."""
         return not (self.files or self.commits or self.unlisted)
 
 
 @dataclass
-class Answer:
+class HostAnswer:
     """The agent's reply to a request."""
 
     value: Any = None
@@ -87,20 +87,20 @@ class Answer:
     problem: Optional[tuple[str, str, int]] = None  # message, hint, exit status
 
 
-def text(message: object) -> bytes:
+def encode(message: object) -> bytes:
     """Encode a message with `json`, which keeps file names that are not UTF-8."""
     return json.dumps(message, default=vars).encode()
 
 
-def as_a(message_type: type[T], value: Any) -> T:
+def convert(message_type: type[T], value: Any) -> T:
     """Convert decoded JSON to a message type."""
     return msgspec.convert(value, message_type, str_keys=True)
 
 
-def as_a_word(request: Request) -> str:
+def encode_request(request: HostRequest) -> str:
     """Encode a request as one argument that no shell can misread."""
-    return base64.b64encode(text(request)).decode()
+    return base64.b64encode(encode(request)).decode()
 
 
-def of_a_word(argument: str) -> Request:
-    return Request(**json.loads(base64.b64decode(argument)))
+def decode_request(argument: str) -> HostRequest:
+    return HostRequest(**json.loads(base64.b64decode(argument)))

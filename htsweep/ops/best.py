@@ -11,32 +11,32 @@ from typing import Any
 
 from htsweep import params
 from htsweep.config.project import Project
-from htsweep.config.searches import Rules
+from htsweep.config.searches import SearchSettings
 from htsweep.engine import command_files, datasets, selection
 from htsweep.engine.query import Goal, Name, Names, Query
-from htsweep.engine.resolve import Where
+from htsweep.engine.resolve import ProjectLike
 from htsweep.engine.searches import standing
-from htsweep.engine.searches.standing import Standing
+from htsweep.engine.searches.standing import SearchStatus
 from htsweep.engine.status import Status
 from htsweep.errors import HtsweepError
-from htsweep.names import CHOOSING, ROLE
-from htsweep.planners.search_values import shared_names
+from htsweep.names import ROLE_CHOOSING, SEED_ROLE
+from htsweep.planners.search_values import grouping_parameters
 from htsweep.progress import log
 from htsweep.results import comparison, notes, samples, seed_roles, winners
 from htsweep.results.dataset import Dataset
 from htsweep.results.winners import Winner
 from htsweep.units import plural
-from htsweep.values import texts
+from htsweep.values import as_string_list
 
 
 @dataclass
-class Best:
+class BestConfigurations:
     """The best configurations, with the caption and notes that `best` prints."""
 
     caption: str
     winners: list[Winner]
     notes: list[str]
-    reading: str  # how the metric was read
+    metric_note: str  # how the metric was read
     unit: str  # what a run counts as: "seed", or "run" if there are other repeats too
 
 
@@ -51,7 +51,7 @@ def best(
     select_by: str | None = None,
     all: bool = False,
     output: Name | None = None,
-    project: Where = None,
+    project: ProjectLike = None,
 ) -> list[dict[str, Any]]:
     """Return the best configuration of each group. Notes are logged as warnings.
 
@@ -70,89 +70,93 @@ def best(
         HtsweepError: The sweep or an option is not valid, or no run has a score.
     """
     query = Query(where, metric, score, goal, project=project, select_by=select_by, all=all)
-    result = found(sweep, for_each, query, output)
+    result = find_best(sweep, for_each, query, output)
     warnings = dict.fromkeys(warning for winner in result.winners for warning in winner.warnings)
     for note in [*result.notes, *warnings]:
         log.warning(note)
     return [winner.as_json() for winner in result.winners]
 
 
-def found(sweep: Name, for_each: Names | None, query: Query, output: Name | None) -> Best:
+def find_best(sweep: Name, for_each: Names | None, query: Query, output: Name | None) -> BestConfigurations:
     """Find the best configuration of each group, and write the commands to `output` if given.
 
     For a tuned sweep these are the search's own winners, unless the query asks for another measure.
     """
-    (sweep_name,) = texts(sweep)
-    status, project = datasets.status_of(sweep_name, query), Project.find(query.project)
-    tuning = standing.of(status.store, status.runs, status.searching)
+    (sweep_name,) = as_string_list(sweep)
+    status, project = datasets.load_status(sweep_name, query), Project.find(query.project)
+    tuning = standing.last_search_status(status.store, status.runs, status.searching)
     if tuning and not tuning.search.tune:
         tuning = None
-    data = _scored(status, query)
-    group_params = _groups(data, project, tuning, texts(for_each or ()))
-    leaders = winners.of(data, group_params)
+    data = _load_scored_runs(status, query)
+    group_params = _group_parameters(data, project, tuning, as_string_list(for_each or ()))
+    leaders = winners.find_winners(data, group_params)
     if not leaders:
         raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "`htsweep table --runs` shows why")
     if output is not None:
-        _write(Path(output), leaders, data, status, project, tuning)
-    caption = f"{data.title}: the best configuration by {comparison.subject(data.selector)}"
+        _write_winners(Path(output), leaders, data, status, project, tuning)
+    caption = f"{data.title}: the best configuration by {comparison.describe_score(data.selector)}"
     if group_params:
         caption += f" for each {', '.join(group_params)}"
     if data.selector is not data:
         caption += f", with its {data.score_label}"
     if any(winner.confirmed for winner in leaders):
         caption += "; 95% t intervals"
-    all_notes = [*_of_what_is_missing(data, group_params, leaders, tuning), *notes.of(data)]
-    return Best(caption, leaders, all_notes, notes.reading(data), "run" if data.repeats else "seed")
+    all_notes = [*_incomplete_notes(data, group_params, leaders, tuning), *notes.collect_notes(data)]
+    return BestConfigurations(
+        caption, leaders, all_notes, notes.format_read_line(data), "run" if data.repeats else "seed"
+    )
 
 
-def _scored(status: Status, query: Query) -> Dataset:
+def _load_scored_runs(status: Status, query: Query) -> Dataset:
     """Load the runs that match the query, with their scores."""
-    loaded = datasets.loaded(status.sweep, status, query)
-    data = selection.filtered(selection.of_sweeps([status.sweep], [loaded], query), query)
-    samples.refuse_idle_switches(data)
-    return data if CHOOSING in data.values(ROLE) else seed_roles.only(data, CHOOSING)
+    loaded = datasets.load_current_runs(status.sweep, status, query)
+    data = selection.apply_filters(selection.dataset_from_sweeps([status.sweep], [loaded], query), query)
+    samples.check_switches(data)
+    return data if ROLE_CHOOSING in data.param_values(SEED_ROLE) else seed_roles.keep_role(data, ROLE_CHOOSING)
 
 
-def _groups(data: Dataset, project: Project, tuning: Standing | None, for_each: Sequence[str]) -> list[str]:
+def _group_parameters(
+    data: Dataset, project: Project, tuning: SearchStatus | None, for_each: Sequence[str]
+) -> list[str]:
     """Return the parameters that define the groups. Configurations compete only within a group."""
     if for_each:
-        names = data.resolve(for_each)
+        names = data.resolve_params(for_each)
     elif tuning:
-        names = shared_names(tuning.search.groups)
+        names = grouping_parameters(tuning.search.groups)
     else:
-        names = _as_the_project_says(data, project) or [name for name in data.tasks if name in data.varying]
-    return [name for name in dict.fromkeys([*names, *data.apart]) if name != ROLE]
+        names = _project_for_each(data, project) or [name for name in data.task_params if name in data.varying]
+    return [name for name in dict.fromkeys([*names, *data.never_pooled]) if name != SEED_ROLE]
 
 
-def _as_the_project_says(data: Dataset, project: Project) -> list[str]:
+def _project_for_each(data: Dataset, project: Project) -> list[str]:
     """Return the parameters of the project's `tune.for_each` setting, if this sweep has them."""
     with suppress(HtsweepError):  # its `tune` may be meant for another sweep
         if (tune := project.settings.tune) and tune.for_each:
-            return [params.resolve(name, data.names) for name in tune.for_each]
+            return [params.resolve_name(name, data.param_names) for name in tune.for_each]
     return []
 
 
-def _of_what_is_missing(
-    data: Dataset, group_params: list[str], leaders: list[Winner], tuning: Standing | None
+def _incomplete_notes(
+    data: Dataset, group_params: list[str], leaders: list[Winner], tuning: SearchStatus | None
 ) -> Iterator[str]:
     """Yield notes about unfinished tuning, and about groups without any score."""
-    if tuning and (count := sum(not group.is_over for group in tuning.courses)):
+    if tuning and (count := sum(not group.is_finished for group in tuning.groups)):
         yield f"the search is {tuning.state}, with {plural(count, 'group')} unfinished; winners may change"
-    if count := len(data.grouped(data.records, group_params)) - len(leaders):
+    if count := len(data.group_for_display(data.runs, group_params)) - len(leaders):
         yield f"left out: {plural(count, 'group')} in which no run has a score"
 
 
-def _write(
-    path: Path, leaders: list[Winner], data: Dataset, status: Status, project: Project, tuning: Standing | None
+def _write_winners(
+    path: Path, leaders: list[Winner], data: Dataset, status: Status, project: Project, tuning: SearchStatus | None
 ) -> None:
     """Write the winners as a command file, whose seeds start above all seeds that were used to choose them."""
-    last_used = max(record.seed for record in data.unfiltered if record.role == CHOOSING)
+    last_used = max(record.seed for record in data.unfiltered if record.role == ROLE_CHOOSING)
     first_seed = (last_used // 100 + 1) * 100
-    commands = [command for winner in leaders for command in winner.setting.commands]
-    command_files.write_chosen(path, commands, status, project, first_seed)
+    commands = [command for winner in leaders for command in winner.best.commands]
+    command_files.write_chosen_commands(path, commands, status, project, first_seed)
     next_step = shlex.join(["htsweep", "submit", str(path), "10"])
     log.info(f"wrote {path}; `{next_step}` runs it on fresh seeds, from {first_seed}")
     if tuning and (
-        tuning.search.rules.metric or tuning.search.rules.goal or tuning.search.rules.score != Rules().score
+        tuning.search.rules.metric or tuning.search.rules.goal or tuning.search.rules.score != SearchSettings().score
     ):
         log.warning(f"tuning used {data.selector.score_name}, which {path} does not record; set it again")

@@ -7,16 +7,16 @@ import tempfile
 from pathlib import Path
 
 from htsweep.engine import bundles, bundling, datasets, privacy
-from htsweep.engine.hosting import only_here
+from htsweep.engine.hosting import local_only
 from htsweep.engine.query import Name
-from htsweep.engine.resolve import Where, resolve
-from htsweep.files import drafting
-from htsweep.names import BUNDLE_ENDING
+from htsweep.engine.resolve import ProjectLike, resolve
+from htsweep.files import temporary_path
+from htsweep.names import BUNDLE_SUFFIX
 from htsweep.staging import written
 
 
-@only_here
-def bundle(sweep: str, output: Name | None = None, *, project: Where = None) -> Path:
+@local_only
+def bundle(sweep: str, output: Name | None = None, *, project: ProjectLike = None) -> Path:
     """Write a sweep's records, metrics and code to one file. Checkpoints are not included.
 
     Args:
@@ -30,15 +30,15 @@ def bundle(sweep: str, output: Name | None = None, *, project: Where = None) -> 
     Raises:
         HtsweepError: The sweep has not been submitted, `output` exists and is not a bundle, or the project has a host.
     """
-    status = datasets.finished(resolve(project, sweep).submitted())
-    path = Path(output or status.sweep + BUNDLE_ENDING)
+    status = datasets.read_stored_status(resolve(project, sweep).require_submitted())
+    path = Path(output or status.sweep + BUNDLE_SUFFIX)
     bundles.refuse_to_overwrite(path)
     with tempfile.TemporaryDirectory(prefix="htsweep-bundle-") as scratch:
         root = Path(scratch, "project")
-        snapshots = bundling.fill(root, status)
+        snapshots = bundling.write_contents(root, status)
         packed = shutil.make_archive(f"{scratch}/packed", "zip" if path.suffix.lower() == ".zip" else "gztar", root)
-        with drafting(path, privacy.mode_for(path, [status.store], snapshots)) as draft:
+        with temporary_path(path, privacy.output_mode(path, [status.store], snapshots)) as draft:
             shutil.copyfile(packed, draft)
             draft.replace(path)
-    written.record(status.store.project, path)
+    written.record_file(status.store.project, path)
     return path

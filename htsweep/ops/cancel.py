@@ -6,16 +6,16 @@ from collections.abc import Iterable
 
 from htsweep.engine import stopping
 from htsweep.engine.advance import catch_up
-from htsweep.engine.hosting import on_the_host
-from htsweep.engine.resolve import Target, Where, resolve_part
-from htsweep.engine.status import Status, submitted
+from htsweep.engine.hosting import runs_on_host
+from htsweep.engine.resolve import ProjectLike, SweepTarget, resolve_with_runs
+from htsweep.engine.status import Status, submitted_status
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
 from htsweep.states import RunStatus
-from htsweep.values import texts
+from htsweep.values import as_string_list
 
 
-@on_the_host
+@runs_on_host
 def cancel(
     sweep: str | None,
     *,
@@ -23,7 +23,7 @@ def cancel(
     where: Iterable[str] = (),
     dry_run: bool = False,
     manifest: str | None = None,
-    project: Where = None,
+    project: ProjectLike = None,
     now: bool = False,
 ) -> tuple[Status, list[RunStatus]]:
     """Cancel a sweep's queued and running runs. Without a selection, also end the sweep's search.
@@ -44,27 +44,27 @@ def cancel(
         HtsweepError: The sweep or the selection is not valid, the jobs belong to the project that this one was copied
             from, or the scheduler fails.
     """
-    target = resolve_part(project, sweep, manifest)
+    target = resolve_with_runs(project, sweep, manifest)
     tracker = Tracker([target.store], write=not dry_run)
     (state,) = catch_up(tracker, ask=False)
-    where = texts(where)
-    if runs is None and target.part is None and not (where or dry_run):
-        stopping.refuse_others_jobs([state.search] if state.searching else [])
-        state = stopping.end_search(tracker, state)
-    status = submitted(state)
-    selected = stopping.in_the_queue(status.select(_numbers(target, runs), where))
-    stopping.refuse_others_jobs(run_status.batch for run_status in selected)
+    where = as_string_list(where)
+    if runs is None and target.selected_runs is None and not (where or dry_run):
+        stopping.refuse_foreign_jobs([state.search] if state.searching else [])
+        state = stopping.cancel_search(tracker, state)
+    status = submitted_status(state)
+    selected = stopping.runs_in_queue(status.select(_run_numbers(target, runs), where))
+    stopping.refuse_foreign_jobs(run_status.batch for run_status in selected)
     if dry_run:
         return status, selected
-    cancelled = stopping.stop(tracker, status, selected, now)
+    cancelled = stopping.cancel_runs(tracker, status, selected, now)
     return status, sorted(cancelled, key=lambda run_status: run_status.run.number)
 
 
-def _numbers(target: Target, runs: Iterable[int] | None) -> Iterable[int] | None:
+def _run_numbers(target: SweepTarget, runs: Iterable[int] | None) -> Iterable[int] | None:
     """Return the run numbers to cancel, limited to the target's batch if it names one. None means all runs."""
-    if target.part is None:
+    if target.selected_runs is None:
         return runs
-    numbers = {run.number for run in target.part}
+    numbers = {run.number for run in target.selected_runs}
     if runs is not None and not (numbers := numbers & set(runs)):
         raise HtsweepError("the selection leaves nothing to cancel", "none of the selected runs is in this batch")
     return numbers

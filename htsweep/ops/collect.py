@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from htsweep.engine import describe
 from htsweep.engine.advance import catch_up
-from htsweep.engine.collecting import Collected, merge
-from htsweep.engine.hosting import on_the_host
-from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.collecting import Collected, merge_results
+from htsweep.engine.hosting import runs_on_host
+from htsweep.engine.resolve import ProjectLike, resolve
 from htsweep.engine.tracker import Tracker
 from htsweep.progress import log
 
 
-@on_the_host
-def collect(sweep: str, *, project: Where = None) -> Collected:
+@runs_on_host
+def collect(sweep: str, *, project: ProjectLike = None) -> Collected:
     """Unpack the files of done runs into results/NAME/merged/, skipping runs that are already there.
 
     Args:
@@ -29,7 +29,7 @@ def collect(sweep: str, *, project: Where = None) -> Collected:
         OSError: A file cannot be read or written.
     """
     (state,) = catch_up(Tracker([resolve(project, sweep).store]), ask=False)
-    status = describe.whole(state)
-    if status.unread:
-        log.warning(f"the sweep's own `merge_as`, if it has one, is not used: {status.unread}")
-    return merge(replace(status, runs=[run_status for run_status in status.runs if run_status.batch]))
+    status = describe.full_status(state)
+    if status.load_error:
+        log.warning(f"the sweep's own `merge_as`, if it has one, is not used: {status.load_error}")
+    return merge_results(replace(status, runs=[run_status for run_status in status.runs if run_status.batch]))

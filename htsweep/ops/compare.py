@@ -9,19 +9,25 @@ from typing import TYPE_CHECKING, Any
 
 from htsweep import params
 from htsweep.engine import datasets
-from htsweep.engine.output import frame
+from htsweep.engine.output import to_dataframe
 from htsweep.engine.query import Name, Names, Query, QueryOptions
 from htsweep.engine.searches import standing, verdicts
-from htsweep.engine.searches.standing import Standing
-from htsweep.engine.selection import matching, no_run_has, presented, provenance, warn_if_nothing_is_selected
+from htsweep.engine.searches.standing import SearchStatus
+from htsweep.engine.selection import (
+    build_dataset,
+    filter_runs,
+    format_provenance,
+    no_match_error,
+    warn_if_nothing_is_selected,
+)
 from htsweep.errors import HtsweepError
-from htsweep.names import CHOOSING, CODE, CONFIRMING
+from htsweep.names import ROLE_CHOOSING, ROLE_CONFIRMING, VERSION_PARAMETER
 from htsweep.results import choosing, joining, league, methods, seed_roles
 from htsweep.results.dataset import Dataset
-from htsweep.results.league import Method
+from htsweep.results.league import MethodRuns
 from htsweep.results.runs import SWEEP, still_varying
 from htsweep.results.table import Table
-from htsweep.values import texts
+from htsweep.values import as_string_list
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,71 +50,77 @@ def compare(
     Raises:
         HtsweepError: A sweep or an option is not valid, there are fewer than two groups, or filters overlap.
     """
-    return frame(made(texts(*names), options), output, format, options.get("project"))
+    return to_dataframe(build_comparison(as_string_list(*names), options), output, format, options.get("project"))
 
 
-def made(names: Sequence[str], options: Mapping[str, Any]) -> Table:
+def build_comparison(names: Sequence[str], options: Mapping[str, Any]) -> Table:
     """Build the comparison table. `names` are sweeps, followed by any filters such as lr=0.1, one for each group."""
     sweeps = [name for index, name in enumerate(names) if not index or "=" not in name]
     filters = [name for name in names[1:] if "=" in name]
-    query = Query.of(options).of_scores_alone("compare")
-    data = presented(sweeps, query)
-    return replace(_table(data, sweeps, filters, query), provenance=provenance("compare", names, options, data))
-
-
-def _table(data: Dataset, sweeps: list[str], filters: list[str], query: Query) -> Table:
-    """Split the runs into groups, by filter, by sweep or by parameter, and compare the groups."""
-    names = [*sweeps, *filters]
-    is_sequential = len(sweeps) == 1 and any(record.sequential for record in data.records)
-    if is_sequential and (decided := _as_decided(data, sweeps[0], query, filters)):
-        return decided
-    data = seed_roles.only(data, _role(data, filters))
-    if len(filters) > 1:
-        return _of_filters(data, filters, query)
-    if len(sweeps) > 1 and _share_a_task(data):
-        by = [SWEEP, CODE] if CODE in data.apart else [SWEEP]
-    else:
-        by = _contrast(data)
-    groups = league.methods_of(data, by)
-    if filters or len(groups) < 2:
-        labels = list(filter(None, (params.label(group.runs[0].params, by) for group in groups)))
-        example = shlex.join(labels[:2] if labels[1:] else ["lr=0.1", "lr=0.01"])
-        hint = f"name two sweeps or more, or configurations, as in: htsweep compare {names[0]} {example}"
-        raise HtsweepError(f"{' '.join(names)} is one group, and a comparison needs two", hint)
-    return _compared(data, groups, by, query)
-
-
-def _compared(data: Dataset, groups: list[Method], contrasted: Sequence[str], query: Query) -> Table:
-    """Compare the groups, each at its selected configurations. `contrasted` are the parameters that define them."""
-    data = choosing.select_per_group(data, dict(groups))
-    warn_if_nothing_is_selected(data, query)
-    kept = set(data.records)
-    return league.compare(
-        data, [Method(title, [run for run in runs if run in kept]) for title, runs in groups], contrasted
+    query = Query.from_options(options).without_unfinished("compare")
+    data = build_dataset(sweeps, query)
+    return replace(
+        _group_and_compare(data, sweeps, filters, query), provenance=format_provenance("compare", names, options, data)
     )
 
 
-def _role(data: Dataset, filters: list[str]) -> str:
+def _group_and_compare(data: Dataset, sweeps: list[str], filters: list[str], query: Query) -> Table:
+    """Split the runs into groups, by filter, by sweep or by parameter, and compare the groups."""
+    names = [*sweeps, *filters]
+    is_sequential = len(sweeps) == 1 and any(record.is_sequential for record in data.runs)
+    if is_sequential and (decided := _sequential_test_table(data, sweeps[0], query, filters)):
+        return decided
+    data = seed_roles.keep_role(data, _seed_role(data, filters))
+    if len(filters) > 1:
+        return _compare_filters(data, filters, query)
+    if len(sweeps) > 1 and _share_a_task(data):
+        by = [SWEEP, VERSION_PARAMETER] if VERSION_PARAMETER in data.never_pooled else [SWEEP]
+    else:
+        by = _contrasted_parameters(data)
+    groups = league.list_methods(data, by)
+    if filters or len(groups) < 2:
+        labels = list(filter(None, (params.format_label(group.runs[0].params, by) for group in groups)))
+        example = shlex.join(labels[:2] if labels[1:] else ["lr=0.1", "lr=0.01"])
+        hint = f"name two sweeps or more, or configurations, as in: htsweep compare {names[0]} {example}"
+        raise HtsweepError(f"{' '.join(names)} is one group, and a comparison needs two", hint)
+    return _compare_groups(data, groups, by, query)
+
+
+def _compare_groups(data: Dataset, groups: list[MethodRuns], contrasted: Sequence[str], query: Query) -> Table:
+    """Compare the groups, each at its selected configurations. `contrasted` are the parameters that define them."""
+    data = choosing.select_per_group(data, dict(groups))
+    warn_if_nothing_is_selected(data, query)
+    kept = set(data.runs)
+    return league.comparison_table(
+        data, [MethodRuns(title, [run for run in runs if run in kept]) for title, runs in groups], contrasted
+    )
+
+
+def _seed_role(data: Dataset, filters: list[str]) -> str:
     """Return which seeds to compare: the confirming ones, unless a filter matches none of them.
 
     In a tuned sweep, only the winning configurations have confirming seeds.
     """
-    groups = (matching(data.records, text.split()) for text in filters)
-    has_a_loser = any(all(record.role != CONFIRMING for record in runs) for runs in groups)
-    return CHOOSING if has_a_loser else CONFIRMING
+    groups = (filter_runs(data.runs, text.split()) for text in filters)
+    has_a_loser = any(all(record.role != ROLE_CONFIRMING for record in runs) for runs in groups)
+    return ROLE_CHOOSING if has_a_loser else ROLE_CONFIRMING
 
 
-def _as_decided(data: Dataset, sweep: str, query: Query, filters: list[str]) -> Table | None:
+def _sequential_test_table(data: Dataset, sweep: str, query: Query, filters: list[str]) -> Table | None:
     """Return the table of `--until-decided` verdicts, or None if the user asks for a different comparison."""
-    status = datasets.status_of(sweep, query)
-    search_status = standing.of(status.store, status.runs, status.searching)
-    if not (search_status and search_status.search.until_decided and _is_what_was_tested(data, query, search_status)):
+    status = datasets.load_status(sweep, query)
+    search_status = standing.last_search_status(status.store, status.runs, status.searching)
+    if not (
+        search_status and search_status.search.until_decided and _matches_sequential_test(data, query, search_status)
+    ):
         return None
-    tested_params = map(params.plain_name, search_status.search.until_decided.between)
-    if filters and set(map(params.plain_name, _filter_keys(filters))).isdisjoint(tested_params):
+    tested_params = map(params.normalize_name, search_status.search.until_decided.between)
+    if filters and set(map(params.normalize_name, _filter_keys(filters))).isdisjoint(tested_params):
         return None
-    selected = [record for text in filters for record in matching(data.records, text.split())] or data.records
-    table = verdicts.table(search_status, status.select(record.run for record in selected), data.wording)
+    selected = [record for text in filters for record in filter_runs(data.runs, text.split())] or data.runs
+    table = verdicts.verdict_table(
+        search_status, status.select(record.number for record in selected), data.display_names
+    )
     return table if table.rows else None
 
 
@@ -116,14 +128,14 @@ def _filter_keys(filters: list[str]) -> list[str]:
     return [condition.partition("=")[0] for text in filters for condition in text.split()]
 
 
-def _is_what_was_tested(data: Dataset, query: Query, search_status: Standing) -> bool:
+def _matches_sequential_test(data: Dataset, query: Query, search_status: SearchStatus) -> bool:
     """Return whether the query uses the same score and goal as the sequential test did."""
     if query.baseline or query.normalize or query.best_over or query.task or query.select_by:
         return False
     if not (query.metric or query.goal or query.score):
         return True
-    last = verdicts.latest(search_status)
-    return bool(last and (last.score, last.lower) == (data.score_name, data.lower))
+    last = verdicts.latest_decision(search_status)
+    return bool(last and (last.score, last.lower) == (data.score_name, data.lower_is_better))
 
 
 def _share_a_task(data: Dataset) -> bool:
@@ -131,39 +143,45 @@ def _share_a_task(data: Dataset) -> bool:
 
     Otherwise the sweeps are treated as parts of one experiment.
     """
-    own_runs = [record for record in data.records if not record.published]
-    return bool(still_varying(own_runs, data.tasks, [SWEEP]))
+    own_runs = [record for record in data.runs if not record.is_baseline]
+    return bool(still_varying(own_runs, data.task_params, [SWEEP]))
 
 
-def _contrast(data: Dataset) -> list[str]:
+def _contrasted_parameters(data: Dataset) -> list[str]:
     """Return the parameters that define the groups within one sweep."""
-    names = methods.parameters(data)
-    return [name for name in names if name in (*data.apart, SWEEP)] if set(data.apart) - {CODE} else names
+    names = methods.guess_method_params(data)
+    return (
+        [name for name in names if name in (*data.never_pooled, SWEEP)]
+        if set(data.never_pooled) - {VERSION_PARAMETER}
+        else names
+    )
 
 
-def _of_filters(data: Dataset, filters: list[str], query: Query) -> Table:
+def _compare_filters(data: Dataset, filters: list[str], query: Query) -> Table:
     """Compare one group for each filter. Each baseline method that no filter matches is a group too."""
-    run_lists = [matching(data.records, text.split()) for text in filters]
+    run_lists = [filter_runs(data.runs, text.split()) for text in filters]
     for text, runs in zip(filters, run_lists):
         if not runs:
-            raise no_run_has(data.records, text.split())
+            raise no_match_error(data.runs, text.split())
     matched = [record for runs in run_lists for record in runs]
     if len(set(matched)) < len(matched):
         raise HtsweepError(f"some runs match two of {', '.join(filters)}", "give filters that do not overlap")
-    baselines = data.only({record for record in data.records if record.published} - set(matched))
-    baseline_groups = league.methods_of(baselines, [SWEEP])
-    run_lists = joining.with_the_same_names([*run_lists, *(group.runs for group in baseline_groups)])
-    titles = [*(_title(data, text) for text in filters), *(group.title for group in baseline_groups)]
-    groups = list(map(Method, titles, run_lists))
-    contrasted = [params.resolve(name, ["seed", CODE, *data.names]) for name in _filter_keys(filters)]
+    baselines = data.subset({record for record in data.runs if record.is_baseline} - set(matched))
+    baseline_groups = league.list_methods(baselines, [SWEEP])
+    run_lists = joining.unify_param_names([*run_lists, *(group.runs for group in baseline_groups)])
+    titles = [*(_filter_title(data, text) for text in filters), *(group.title for group in baseline_groups)]
+    groups = list(map(MethodRuns, titles, run_lists))
+    contrasted = [
+        params.resolve_name(name, ["seed", VERSION_PARAMETER, *data.param_names]) for name in _filter_keys(filters)
+    ]
     subset = replace(
-        data, records=[record for runs in run_lists for record in runs], parent=None, whole=data.whole or data
+        data, runs=[record for runs in run_lists for record in runs], parent=None, superset=data.superset or data
     )
-    return _compared(subset, groups, contrasted, query)
+    return _compare_groups(subset, groups, contrasted, query)
 
 
-def _title(data: Dataset, filter_text: str) -> str:
+def _filter_title(data: Dataset, filter_text: str) -> str:
     """Return a filter's group title: the display name of its value, or else the filter itself."""
     name, _, value = filter_text.partition("=")
-    shown = data.wording.value(name, params.typed(value))
+    shown = data.display_names.value_label(name, params.parse_value(value))
     return shown if isinstance(shown, str) and shown != value else filter_text

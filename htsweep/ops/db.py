@@ -15,38 +15,40 @@ from htsweep.errors import HtsweepError
 from htsweep.progress import log
 from htsweep.results import database, metrics
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Record
+from htsweep.results.runs import RunResult
 from htsweep.store import records
 from htsweep.store.folder import Store
 from htsweep.worker import permissions
 
 
 @dataclass
-class Sources:
+class IndexSources:
     """The record of the outside folders that have been indexed, from which the index can be rebuilt."""
 
     folders: list[str]
 
 
-def path(project: Project) -> Path:
+def index_path(project: Project) -> Path:
     return project.results / "index.sqlite"
 
 
-def _of_sweep(store: Store, batch: int | None = None) -> Iterator[database.Entry]:
+def _sweep_entries(store: Store, batch: int | None = None) -> Iterator[database.DatabaseEntry]:
     """Yield an index entry for each run of a sweep, or of one batch."""
-    data = datasets.of_status(datasets.finished(store))
-    yield from (entry for entry in _entries(data) if batch in (None, entry.record.facts.get("batch")))
+    data = datasets.dataset_from_status(datasets.read_stored_status(store))
+    yield from (entry for entry in _dataset_entries(data) if batch in (None, entry.run.facts.get("batch")))
 
 
-def _entries(data: Dataset) -> Iterator[database.Entry]:
+def _dataset_entries(data: Dataset) -> Iterator[database.DatabaseEntry]:
     scored, scores = ({*data.curves, *data.failed}, data.scores) if data.is_scored else (set(), {})
-    for record, curves in data.all_curves():
+    for record, curves in data.iter_curves():
         metric = data.metric if record in scored else None
-        task = record.params.get(data.task or "")
-        yield database.Entry(f"{record.sweep}/{record.run}", record, task, curves, metric, scores.get(record))
+        task = record.params.get(data.task_param or "")
+        yield database.DatabaseEntry(
+            f"{record.sweep}/{record.number}", record, task, curves, metric, scores.get(record)
+        )
 
 
-def _of_folder(folder: Path) -> Iterator[database.Entry]:
+def _folder_entries(folder: Path) -> Iterator[database.DatabaseEntry]:
     """Yield an index entry for each eval_info.json in a folder of evaluations that htsweep did not run.
 
     A task or training run that the file does not name is taken from its path.
@@ -54,31 +56,31 @@ def _of_folder(folder: Path) -> Iterator[database.Entry]:
     for index, file in enumerate(sorted(folder.rglob("eval_info.json"))):
         try:
             info = dict(json.loads(file.read_bytes()))
-        except metrics.FAULTS as error:
+        except metrics.READ_ERRORS as error:
             log.warning(f"skipped {file}: {error}")
             continue
         parts = file.parent.relative_to(folder).parts
         task = next((info[key] for key in ("task", "env_id", "env") if key in info), parts[-1] if parts else None)
         seed = info["seed"] if isinstance(info.get("seed"), int) else 0
-        record = Record(
+        record = RunResult(
             folder.name, index, seed, "done", {}, files={file.name: str(file)}, facts={"ended": file.stat().st_mtime}
         )
         if training := str(info.get("training_run") or "/".join(parts[:-1])):
             record.labels = {"training_run": training}
         data = Dataset(str(file), [record])
-        yield from (entry._replace(identity=str(file), task=task) for entry in _entries(data))
+        yield from (entry._replace(identity=str(file), task=task) for entry in _dataset_entries(data))
 
 
-def _remember(project: Project, folders: Sequence[str]) -> tuple[list[str], list[str]]:
+def _record_folders(project: Project, folders: Sequence[str]) -> tuple[list[str], list[str]]:
     """Record the folders as sources. Return their absolute paths, and those of all folders ever synced."""
     for folder in folders:
         if not any(Path(folder).rglob("eval_info.json")):
             raise HtsweepError(f"there is no eval_info.json under {folder}", "name the folder that holds them")
     file, paths = project.results / "index-sources.json", [str(Path(folder).resolve()) for folder in folders]
-    stored = records.read(file, Sources) or Sources([])
+    stored = records.read(file, IndexSources) or IndexSources([])
     all_paths = sorted({*stored.folders, *paths})
     if all_paths != stored.folders:
-        records.write(file, Sources(all_paths))
+        records.write(file, IndexSources(all_paths))
     return paths, all_paths
 
 
@@ -95,14 +97,14 @@ def sync(
     """
     stores = [resolve(project, sweep).store for sweep in sweeps]
     batches = [find_batch(project, manifest) for manifest in manifests]
-    folders, all_folders = _remember(project, folders)
+    folders, all_folders = _record_folders(project, folders)
     if rebuild or not (stores or batches or folders):
-        stores, folders = Store.every(project), all_folders
-    sources = [*map(_of_sweep, stores), *(_of_folder(Path(folder)) for folder in folders)]
-    sources += [_of_sweep(Store(project, batch.results), batch.number) for batch in batches]
+        stores, folders = Store.all_sweeps(project), all_folders
+    sources = [*map(_sweep_entries, stores), *(_folder_entries(Path(folder)) for folder in folders)]
+    sources += [_sweep_entries(Store(project, batch.results), batch.number) for batch in batches]
     if rebuild:
-        path(project).unlink(missing_ok=True)
-    with database.opened(path(project)) as index:
+        index_path(project).unlink(missing_ok=True)
+    with database.open_database(index_path(project)) as index:
         indexed = [*stores, *(Store(project, batch.results) for batch in batches)]
-        permissions.restrict(str(path(project)), privacy.mode_for(path(project), indexed))
+        permissions.restrict_mode(str(index_path(project)), privacy.output_mode(index_path(project), indexed))
         return Counter(index.put(entry) for entries in sources for entry in entries)

@@ -6,23 +6,28 @@ import difflib
 from collections.abc import Iterable, Iterator
 
 from htsweep.engine import datasets, describe, like, privacy
-from htsweep.engine.hosting import only_here
-from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.hosting import local_only
+from htsweep.engine.resolve import ProjectLike, resolve
 from htsweep.engine.status import Status
-from htsweep.engine.versions.changes import Change, union
-from htsweep.engine.versions.runs import SHORT
-from htsweep.engine.versions.version import Stored, Version
+from htsweep.engine.versions.changes import Change, merge_files_read
+from htsweep.engine.versions.runs import SHORT_ID_LENGTH
+from htsweep.engine.versions.version import StoredVersion, Version
 from htsweep.errors import HtsweepError
 from htsweep.store.batch import Batch
 
-LARGEST = 2 * 1024**2  # bytes; larger files are not compared line by line
+MAX_DIFF_BYTES = 2 * 1024**2  # bytes; larger files are not compared line by line
 
-Pairs = dict[tuple[Stored, Version], set[Change]]
+ChangesByVersionPair = dict[tuple[StoredVersion, Version], set[Change]]
 
 
-@only_here
+@local_only
 def diff(
-    sweep: str, old: str | None = None, new: str | None = None, *, where: Iterable[str] = (), project: Where = None
+    sweep: str,
+    old: str | None = None,
+    new: str | None = None,
+    *,
+    where: Iterable[str] = (),
+    project: ProjectLike = None,
 ) -> str:
     """Return a unified diff of the files and settings that a sweep's runs depended on.
 
@@ -39,66 +44,75 @@ def diff(
     Raises:
         HtsweepError: The sweep or a version is not found, or the project has a host.
     """
-    status = datasets.finished(resolve(project, sweep).submitted())
+    status = datasets.read_stored_status(resolve(project, sweep).require_submitted())
     status = status.only(run_status.run for run_status in status.select(None, where))
-    pairs = _between(status, old, new) if old else _since_stale_runs(status)
-    lines = (line for (before, after), changes in pairs.items() for line in _of_pair(before, after, changes))
-    return privacy.masker([status.store]).text("".join(lines))
+    pairs = _changes_between(status, old, new) if old else _changes_since_stale_runs(status)
+    lines = (line for (before, after), changes in pairs.items() for line in _diff_lines(before, after, changes))
+    return privacy.make_masker([status.store]).mask_text("".join(lines))
 
 
-def _since_stale_runs(status: Status) -> Pairs:
+def _changes_since_stale_runs(status: Status) -> ChangesByVersionPair:
     """Return the changes from each version that has stale runs to the current files."""
-    today, pairs = describe.today(status), Pairs()
+    today, pairs = describe.staleness_checker(status), ChangesByVersionPair()
     changes = today.changes(status.runs, unknown=None)  # as `submit` does
     for run_status in status.runs:
-        if run_status.batch and run_status.run.number in changes and (current := today.version(run_status.batch)):
-            pairs.setdefault((status.versions.stored_for(run_status), current), set()).update(
+        if (
+            run_status.batch
+            and run_status.run.number in changes
+            and (current := today.current_version(run_status.batch))
+        ):
+            pairs.setdefault((status.versions.run_version(run_status), current), set()).update(
                 changes[run_status.run.number]
             )
     return pairs
 
 
-def _between(status: Status, old: str, new: str | None) -> Pairs:
+def _changes_between(status: Status, old: str, new: str | None) -> ChangesByVersionPair:
     """Return the changes between two versions. A file counts if any run of the sweep has read it."""
-    versions, first = status.versions, _named(status, old)
-    second = _named(status, new) if new else _today(status, first.batch)
-    read = union(versions.read_by_configuration(status.runs).values())
+    versions, first = status.versions, _find_version(status, old)
+    second = _find_version(status, new) if new else _current_version(status, first.batch)
+    read = merge_files_read(versions.read_by_configuration(status.runs).values())
     return {(first, second): set(versions.comparer.differences(first, second, read, tuple(first.payload.own)))}
 
 
-def _named(status: Status, name: str) -> Stored:
+def _find_version(status: Status, name: str) -> StoredVersion:
     """Return the version called `name`, with the external packages of the first run that matches it."""
-    batch = like.find(status.store, name)
+    batch = like.find_earlier_batch(status.store, name)
     suffix = "" if "/" in name else name.partition("-")[2]
     runs = (
         run_status
         for run_status in status.runs
-        if run_status.batch and run_status.batch.version == batch.version and run_status.outcome
+        if run_status.batch and run_status.batch.version_hash == batch.version_hash and run_status.outcome
     )
     candidates = (
-        status.versions.stored_for(run_status) for run_status in runs if "/" not in name or run_status.batch == batch
+        status.versions.run_version(run_status) for run_status in runs if "/" not in name or run_status.batch == batch
     )
     version = next((candidate for candidate in candidates if (candidate.checksum or "none").startswith(suffix)), None)
     if suffix and not version:
         raise HtsweepError(f"no run of {status.sweep} has the version {name}", "`htsweep table` shows their IDs")
-    return version or status.versions.stored(batch)
+    return version or status.versions.batch_version(batch)
 
 
-def _today(status: Status, batch: Batch) -> Version:
+def _current_version(status: Status, batch: Batch) -> Version:
     """Return the version that the batch would have with the current files."""
     if batch.sweep != status.sweep:
-        raise HtsweepError(f"{batch.code[:SHORT]} is a version of {batch.sweep}", "name that sweep, or two versions")
-    return describe.today(status).unpinned(batch)
+        raise HtsweepError(
+            f"{batch.version_id[:SHORT_ID_LENGTH]} is a version of {batch.sweep}", "name that sweep, or two versions"
+        )
+    return describe.staleness_checker(status).unpinned_version(batch)
 
 
-def _of_pair(old: Stored, new: Version, changes: set[Change]) -> Iterator[str]:
+def _diff_lines(old: StoredVersion, new: Version, changes: set[Change]) -> Iterator[str]:
     """Yield the lines of the diff between two versions."""
-    titles = [version.batch.code[:SHORT] if isinstance(version, Stored) else "today" for version in (old, new)]
+    titles = [
+        version.batch.version_id[:SHORT_ID_LENGTH] if isinstance(version, StoredVersion) else "today"
+        for version in (old, new)
+    ]
     names = {change.name for change in changes if change.kind in ("file", "listing")}
     contents = [dict(version.contents(names)) for version in (old, new)]
     for change in sorted(changes):
         old_path, new_path = (f"{title}/{change.name}" for title in titles)
-        texts = [_text(change, value, files) for value, files in zip((change.before, change.after), contents)]
+        texts = [_diffable_text(change, value, files) for value, files in zip((change.before, change.after), contents)]
         if texts[0] is None or texts[1] is None or texts[0] == texts[1]:
             how = "was added" if not change.before else "was deleted" if not change.after else "differs"
             yield f"{change.name} {how} ({titles[0]} to {titles[1]})\n"
@@ -107,7 +121,7 @@ def _of_pair(old: Stored, new: Version, changes: set[Change]) -> Iterator[str]:
             yield line if line.endswith("\n") else line + "\n\\ No newline at end of file\n"
 
 
-def _text(change: Change, value: str, contents: dict[str, bytes]) -> str | None:
+def _diffable_text(change: Change, value: str, contents: dict[str, bytes]) -> str | None:
     """Return the text of one side of a change.
 
     Return None for an input, for a large or binary file, and for a file whose snapshot is gone.
@@ -115,4 +129,4 @@ def _text(change: Change, value: str, contents: dict[str, bytes]) -> str | None:
     if change.kind == "setting" or not value:
         return value and value + "\n"
     data = contents.get(change.name)
-    return None if data is None or len(data) > LARGEST or b"\0" in data else data.decode(errors="replace")
+    return None if data is None or len(data) > MAX_DIFF_BYTES or b"\0" in data else data.decode(errors="replace")

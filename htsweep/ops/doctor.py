@@ -11,10 +11,10 @@ from htsweep import backends, units
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.engine import describe, diagnosis, errand, preflight, prepare
-from htsweep.engine.dispatch import Order, new_batch
-from htsweep.engine.resolve import Where, resolve
-from htsweep.engine.tracker import Survey
-from htsweep.errors import Finding, HtsweepError
+from htsweep.engine.dispatch import BatchSpec, new_batch
+from htsweep.engine.resolve import ProjectLike, resolve
+from htsweep.engine.tracker import SweepState
+from htsweep.errors import CheckResult, HtsweepError
 from htsweep.files import read_text
 from htsweep.staging import git, payload, recipes
 from htsweep.store.folder import Store
@@ -36,80 +36,88 @@ def doctor(
     *,
     backend: str | None = None,
     probe: bool = False,
-    project: Where = None,
-) -> Iterator[Finding]:
+    project: ProjectLike = None,
+) -> Iterator[CheckResult]:
     """Yield the result of each check. `probe` also submits one small job and waits for it."""
     try:
-        yield from _findings(Project.find(project), sweep, backend, probe)
+        yield from _run_checks(Project.find(project), sweep, backend, probe)
     except HtsweepError as error:
-        yield Finding("error", str(error), error.hint)
+        yield CheckResult("error", str(error), error.hint)
 
 
-def _findings(project: Project, sweep_name: str | None, backend: str | None, probe: bool) -> Iterator[Finding]:
+def _run_checks(project: Project, sweep_name: str | None, backend: str | None, probe: bool) -> Iterator[CheckResult]:
     combined = Sweep("doctor", [], project.settings)
-    yield Finding("ok", f"project {project.root}, site {project.settings.site}")
-    yield from preflight.writable(project.results)
+    yield CheckResult("ok", f"project {project.root}, site {project.settings.site}")
+    yield from preflight.check_writable(project.results)
     free = shutil.disk_usage(project.root).free / units.GB
-    yield Finding("ok" if free > 1 else "warning", f"{units.show_size(free)} of disk is free", "free some space")
-    names = [sweep_name] if sweep_name else catalog.described(project)
+    yield CheckResult("ok" if free > 1 else "warning", f"{units.format_size(free)} of disk is free", "free some space")
+    names = [sweep_name] if sweep_name else catalog.list_sweep_files(project)
     for name in names:
         try:
             sweep = describe.load(resolve(project, name, {}))
         except HtsweepError as error:
-            yield Finding("error", str(error), error.hint)
+            yield CheckResult("error", str(error), error.hint)
             continue
-        yield Finding("ok", f"{name}: {units.plural(len(sweep.commands), 'configuration')}")
+        yield CheckResult("ok", f"{name}: {units.plural(len(sweep.commands), 'configuration')}")
         combined = sweep if sweep_name else replace(combined, commands=[*combined.commands, *sweep.commands])
     settings = combined.settings
     combined = replace(combined, commands=combined.commands or [Command(("python",), settings.resources)])
-    if not (backend or settings.backend) and (available := backends.passed_over()):
-        yield Finding(
+    if not (backend or settings.backend) and (available := backends.installed_alternative()):
+        yield CheckResult(
             "warning", f"runs stay on this machine, though {available} is installed", f"set `backend: {available}`"
         )
     backend = backend or settings.backend or backends.default_name()
-    yield from _examine(project, combined, backend)
+    yield from _check_submission(project, combined, backend)
     if probe:
-        yield _probe(project, settings, backend, combined.commands[0])
+        yield _run_probe_job(project, settings, backend, combined.commands[0])
 
 
-def _examine(project: Project, sweep: Sweep, backend: str) -> Iterator[Finding]:
+def _check_submission(project: Project, sweep: Sweep, backend: str) -> Iterator[CheckResult]:
     """Run the checks of a submission as a dry run, and then the backend's own checks."""
     runs, scheduler = [(command, 0) for command in sweep.commands], backends.create(backend)
-    results: list[Finding] = []
+    results: list[CheckResult] = []
     with (
-        git.revision(project.root, sweep.settings.commit) as revision,
-        prepare.staging(project, sweep.settings, backend, dry_run=True) as area,
+        git.open_revision(project.root, sweep.settings.commit) as revision,
+        prepare.open_staging_area(project, sweep.settings, backend, dry_run=True) as area,
     ):
-        staged = prepare.checked(area, sweep, revision, runs, backend, results.extend)
+        staged = prepare.stage_and_check(area, sweep, revision, runs, backend, results.extend)
     yield from results
     for file in staged.files:
-        if (project.root / file.path).exists() and (defect := file.fault(project)):
-            yield Finding("warning", f"{file.path} {defect}", "submit again to create the file again")
+        if (project.root / file.path).exists() and (defect := file.find_problem(project)):
+            yield CheckResult("warning", f"{file.path} {defect}", "submit again to create the file again")
     shown = [file for file in staged.files if file.role not in ("job", "worker", "secrets")]
-    parts = [f"{file.role} ({units.show_size(file.size / units.GB)})" for file in shown]
-    yield Finding("ok", "jobs get " + ", ".join([*parts, *filter(None, [staged.image]), *staged.urls]))
+    parts = [f"{file.role} ({units.format_size(file.size / units.GB)})" for file in shown]
+    yield CheckResult("ok", "jobs get " + ", ".join([*parts, *filter(None, [staged.image]), *staged.urls]))
     has_no_packages = staged.python and not staged.file("packages")
-    if has_no_packages and not scheduler.shares_disk and recipes.sources(project.root, sweep.settings.environment):
+    if (
+        has_no_packages
+        and not scheduler.shares_filesystem
+        and recipes.find_sources(project.root, sweep.settings.environment)
+    ):
         problem = f"no environment is set up, so jobs need {staged.python} or their packages to be on the workers"
-        yield Finding("warning", problem, "run `htsweep env build`")
-    spec = Order(runs, staged, sweep.settings, backend)
-    yield from scheduler.examine(new_batch(spec, Survey(Store.of(project, "doctor"))))
+        yield CheckResult("warning", problem, "run `htsweep env build`")
+    spec = BatchSpec(runs, staged, sweep.settings, backend)
+    yield from scheduler.check(new_batch(spec, SweepState(Store.for_sweep(project, "doctor"))))
 
 
-def _probe(project: Project, settings: Settings, backend: str, example: Command) -> Finding:
+def _run_probe_job(project: Project, settings: Settings, backend: str, example: Command) -> CheckResult:
     """Run a small job with the resources of `example`, which checks that the requirements are installed."""
-    settings = errand.plain(settings)
+    settings = errand.job_settings(settings)
     requirement_files = [
-        name for name in recipes.sources(project.root, settings.environment)[:1] if name.endswith(".txt")
+        name for name in recipes.find_sources(project.root, settings.environment)[:1] if name.endswith(".txt")
     ]
     requirements = read_text(project.root / requirement_files[0]) if requirement_files else ""
     packages = re.findall(r"^([A-Za-z][\w.-]*)[^;:/\n]*$", requirements, re.M)  # lines with no marker or URL
-    staged = payload.prepare(prepare.area_for(project, settings, backend), settings, payload.code(project, settings))
-    spec = Order([(Command(("python", "-c", _PROBE, *packages), example.resources), 0)], staged, settings, backend)
-    status, run_status = errand.run(errand.store_for(project, "probe"), spec, "the probe job")
+    staged = payload.stage_payload(
+        prepare.staging_area(project, settings, backend), settings, payload.list_code_within_limit(project, settings)
+    )
+    spec = BatchSpec([(Command(("python", "-c", _PROBE, *packages), example.resources), 0)], staged, settings, backend)
+    status, run_status = errand.run_job(errand.job_store(project, "probe"), spec, "the probe job")
     if run_status.state == "done":
-        return Finding("ok", "the probe ran: " + diagnosis.tail(status.store.log(run_status.run.number, "out"))[-1])
-    log = diagnosis.best_log(status, run_status)
-    last_line = f": {diagnosis.tail(log)[-1]}" if log and run_status.failure == "crash" else ""
+        return CheckResult(
+            "ok", "the probe ran: " + diagnosis.read_log_tail(status.store.log_path(run_status.run.number, "out"))[-1]
+        )
+    log = diagnosis.find_best_log(status, run_status)
+    last_line = f": {diagnosis.read_log_tail(log)[-1]}" if log and run_status.failure == "crash" else ""
     fix = "run `htsweep env build`, or look around with `htsweep shell`"
-    return Finding("error", f"the probe failed with {run_status.detail}{last_line}", fix)
+    return CheckResult("error", f"the probe failed with {run_status.detail}{last_line}", fix)

@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from htsweep.config.project import Project
-from htsweep.engine.hosting import only_here
-from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.hosting import local_only
+from htsweep.engine.resolve import ProjectLike, resolve
 from htsweep.store import sizes
 from htsweep.store.folder import Store
 
@@ -16,7 +16,7 @@ PARTS = ("tarballs", "merged", "attempts", "logs", "records", "other")
 
 
 @dataclass
-class Usage:
+class DiskUsage:
     """The disk space that one sweep or folder uses, in bytes."""
 
     name: str
@@ -28,8 +28,8 @@ class Usage:
         return sum(self.parts.values())
 
 
-@only_here
-def du(sweep: str | None = None, *, project: Where = None) -> list[Usage]:
+@local_only
+def du(sweep: str | None = None, *, project: ProjectLike = None) -> list[DiskUsage]:
     """Measure the disk space that one sweep, or the whole project, uses.
 
     Args:
@@ -45,30 +45,32 @@ def du(sweep: str | None = None, *, project: Where = None) -> list[Usage]:
     """
     project = Project.find(project)
     if sweep:
-        return [_of_sweep(resolve(project, sweep).store)]
-    stores = Store.every(project)
+        return [_measure_sweep(resolve(project, sweep).store)]
+    stores = Store.all_sweeps(project)
     names = {store.name for store in stores}
     others = [path for path in project.results.glob("*") if path.name not in names]
-    rest = sum(sizes.total(path) if path.is_dir() else path.lstat().st_size for path in others if path.name != ".live")
-    other_folders = {"results/ (the rest)": rest, "staging/": sizes.total(project.staging)}
-    usages = sorted(map(_of_sweep, stores), key=lambda usage: -usage.total)
-    return usages + [Usage(name, Counter(other=size)) for name, size in other_folders.items() if size]
+    rest = sum(
+        sizes.total_bytes(path) if path.is_dir() else path.lstat().st_size for path in others if path.name != ".live"
+    )
+    other_folders = {"results/ (the rest)": rest, "staging/": sizes.total_bytes(project.staging)}
+    usages = sorted(map(_measure_sweep, stores), key=lambda usage: -usage.total)
+    return usages + [DiskUsage(name, Counter(other=size)) for name, size in other_folders.items() if size]
 
 
-def _of_sweep(store: Store) -> Usage:
-    usage = Usage(store.name)
-    for path, size in sizes.files(store.folder):
+def _measure_sweep(store: Store) -> DiskUsage:
+    usage = DiskUsage(store.name)
+    for path, size in sizes.list_files(store.folder):
         top = path[len(str(store.folder)) + 1 :].partition("/")[0]
         if top.startswith("results_") and top.endswith(".tar.gz"):
             usage.parts["tarballs"] += size
         else:
             usage.parts[top if top in PARTS else "other"] += size
         if top == "merged":
-            usage.kinds[_kind(os.path.basename(path))] += size
+            usage.kinds[_file_pattern(os.path.basename(path))] += size
     return usage
 
 
-def _kind(name: str) -> str:
+def _file_pattern(name: str) -> str:
     """Return the pattern under which a file is counted, such as *.zip."""
     if "tfevents" in name:
         return "*tfevents*"

@@ -9,73 +9,75 @@ from pathlib import Path
 
 from htsweep.config import site
 from htsweep.config.project import Project
-from htsweep.config.settings import Environment
+from htsweep.config.settings import EnvironmentSettings
 from htsweep.engine import builds, prepare
-from htsweep.engine.resolve import Where
+from htsweep.engine.resolve import ProjectLike
 from htsweep.engine.searches import books
 from htsweep.engine.tracker import Tracker
 from htsweep.progress import log
 from htsweep.staging import built, git, recipes
-from htsweep.store.batch import Batch, Staged
+from htsweep.store.batch import Batch, StagedFile
 from htsweep.store.folder import Store
 
 _STAGED_NAME = re.compile(r"[a-z]+-[0-9a-f]{16}\.(tar\.gz|zip|sh|sif|bin)")
 
 
-def build(*, backend: str | None = None, force: bool = False, project: Where = None) -> tuple[Staged, bool]:
+def build(*, backend: str | None = None, force: bool = False, project: ProjectLike = None) -> tuple[StagedFile, bool]:
     """Build the project's environment for later batches. Return its file, and whether a build was needed."""
     project = Project.find(project)
     settings, environment = project.settings, project.settings.environment
-    own_python = site.load(project, settings).own_python and not recipes.base(environment)
-    recipe = recipes.find(project.root, environment, own_python)
-    record = None if force else built.of(project, recipe)
+    own_python = site.load(project, settings).own_python and not recipes.build_base(environment)
+    recipe = recipes.find_recipe(project.root, environment, own_python)
+    record = None if force else built.find_build(project, recipe)
     needed = record is None
     if record is None:
         _mention_other_files(project.root, environment, recipe.source)
         backend_name = prepare.choose_backend(backend, settings)
-        record = builds.build(project, settings, git.as_it_is(project.root), recipe, backend_name, force)
-    if needed or record != built.last(project, recipe.role):
-        built.use(project, record)
+        record = builds.build_environment(
+            project, settings, git.working_tree(project.root), recipe, backend_name, force
+        )
+    if needed or record != built.read_last_build(project, recipe.role):
+        built.select_build(project, record)
     return record.file, needed
 
 
-def _mention_other_files(root: Path, environment: Environment, source: str) -> None:
+def _mention_other_files(root: Path, environment: EnvironmentSettings, source: str) -> None:
     """Tell the user about environment and lock files that the build does not read."""
-    if others := [name for name in recipes.sources(root, environment)[1:] if name not in recipes.LAST_RESORTS]:
+    if others := [name for name in recipes.find_sources(root, environment)[1:] if name not in recipes.FALLBACK_SOURCES]:
         log.info(f"building {source}, not {others[0]}; `environment.requirements` can name another")
-    unread = [name for name in recipes.UNREAD_LOCKS if (root / name).is_file()]
+    unread = [name for name in recipes.UNSUPPORTED_LOCKS if (root / name).is_file()]
     if unread and not source.endswith((".lock", ".txt")):
         hint = "to keep its versions, export a requirements.txt and name that under `environment.requirements`"
         log.warning(f"{unread[0]} is not read, so {source} is resolved from scratch; {hint}")
 
 
-def unreferenced(*, days: float = 7, finished: bool = False, project: Where = None) -> list[Path]:
+def find_unused_files(*, days: float = 7, finished: bool = False, project: ProjectLike = None) -> list[Path]:
     """Return the staged files older than `days` that no batch or environment uses.
 
     With `finished`, files that only done runs used count as unused too. A run's code snapshot is never returned,
     because git may not have that code.
     """
     project = Project.find(project)
-    used = _used(project, finished)
+    used = _used_file_names(project, finished)
     profile = site.load(project, project.settings)
     folders = [project.staging]
     if os.path.isdir(profile.staging):
-        folders.append(profile.area(project))
+        folders.append(profile.project_staging_folder(project))
     staged = (path for folder in folders for path in sorted(folder.glob("*")) if _STAGED_NAME.fullmatch(path.name))
     return [path for path in staged if path.name not in used and path.stat().st_mtime <= time.time() - days * 86400]
 
 
-def _code(batch: Batch) -> list[Staged]:
+def _code_files(batch: Batch) -> list[StagedFile]:
     """Return the files that hold a batch's code: its snapshot and, for a function sweep, the inputs."""
     is_function = any("htsweep.functions" in run.command.argv for run in batch.runs[:1])
     return [file for file in batch.payload.files if file.role == "code" or (is_function and file.role == "inputs")]
 
 
-def _used(project: Project, by_unfinished_only: bool) -> set[str]:
+def _used_file_names(project: Project, by_unfinished_only: bool) -> set[str]:
     """Return the names of the staged files that are still in use."""
     utility_stores = [Store(project, folder) for folder in project.staging.glob("jobs/*")]
     batches, payloads, code = set(), [], set()
-    for state in Tracker([*Store.every(project), *utility_stores], write=False).look(ask=False):
+    for state in Tracker([*Store.all_sweeps(project), *utility_stores], write=False).poll(query_queue=False):
         if by_unfinished_only or state.store in utility_stores:
             batches |= {
                 run_status.batch
@@ -85,12 +87,12 @@ def _used(project: Project, by_unfinished_only: bool) -> set[str]:
         else:
             batches |= set(state.batches)
         if state.store not in utility_stores:
-            code |= {file.name for batch in state.batches for file in _code(batch)}
+            code |= {file.name for batch in state.batches for file in _code_files(batch)}
         if state.search and state.searching:
-            payloads += [variant.payload for variant in books.mandate(state.search).variants]
+            payloads += [variant.payload for variant in books.read_search_spec(state.search).variants]
     payloads += [batch.payload for batch in batches]
     used = code | {file.name for payload in payloads for file in (*payload.files, *payload.own.values())}
     for role in ("packages", "container"):
-        if record := built.last(project, role):
+        if record := built.read_last_build(project, role):
             used |= {file.name for file in record.files}
     return used

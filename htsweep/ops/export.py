@@ -6,20 +6,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from htsweep.engine import command_files, describe
-from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.resolve import ProjectLike, resolve
 from htsweep.errors import HtsweepError
 from htsweep.sweeps import command_file, seeds
 
 
-def export(sweep: str, overrides: Mapping[str, object] | None = None, project: Where = None) -> str:
+def export(sweep: str, overrides: Mapping[str, object] | None = None, project: ProjectLike = None) -> str:
     """Return the text of a command file for the sweep. If the sweep names its seeds, each seed gets a line."""
     target = resolve(project, sweep, overrides or {})
     loaded = describe.load(target)
     settings, commands = loaded.settings, list(loaded.commands)
     if loaded.sources or settings.sides or settings.services or settings.nodes > 1:
         raise HtsweepError(f"a command file cannot hold the sources, sides, services or nodes of {loaded.name}")
-    hydra = loaded.style == "hydra" and settings.typed.get("seed_args") == seeds.HYDRA
-    command_files.warn_of_own_settings(settings, target.store.project.settings, ["seed_args"] if hydra else [])
+    hydra = loaded.style == "hydra" and settings.raw.get("seed_args") == seeds.HYDRA_SEED_ARGS
+    command_files.warn_of_lost_settings(settings, target.store.project.settings, ["seed_args"] if hydra else [])
     if loaded.seeds:
         commands = [
             replace(command, argv=tuple(seeds.with_seed(command.argv, seed, settings.seed_args)))

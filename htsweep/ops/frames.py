@@ -10,22 +10,22 @@ import numpy as np
 import pandas as pd
 
 from htsweep.engine.query import Goal, Names, Query
-from htsweep.engine.resolve import Where
-from htsweep.engine.selection import dataset
+from htsweep.engine.resolve import ProjectLike
+from htsweep.engine.selection import build_plain_dataset
 from htsweep.errors import HtsweepError
-from htsweep.names import CODE
+from htsweep.names import VERSION_PARAMETER
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Record
-from htsweep.results.scores import PLAIN, Scoring
-from htsweep.values import texts
+from htsweep.results.runs import RunResult
+from htsweep.results.scores import SIMPLE_SCORES, Scoring
+from htsweep.values import as_string_list
 
 
-def _columns(record: Record, reserved: Iterable[str]) -> dict[str, Any]:
+def _run_columns(record: RunResult, reserved: Iterable[str]) -> dict[str, Any]:
     """Return the columns that identify a run. A parameter whose name is already taken gets the prefix `--`."""
-    identity = {"sweep": record.sweep, "run": record.run, "seed": record.seed}
+    identity = {"sweep": record.sweep, "run": record.number, "seed": record.seed}
     parameters = {name: value for name, value in record.params.items() if (name, value) != ("sweep", record.sweep)}
-    if CODE in record.apart:  # `code` is the run's own ID
-        parameters["version"] = parameters.pop(CODE)
+    if VERSION_PARAMETER in record.never_pooled:  # `code` is the run's own ID
+        parameters["version"] = parameters.pop(VERSION_PARAMETER)
     return identity | {
         f"--{name}" if name in identity or name in reserved else name: value for name, value in parameters.items()
     }
@@ -40,7 +40,7 @@ def runs(
     goal: Goal | None = None,
     commands: str | Path | None = None,
     seeds: int | None = None,
-    project: Where = None,
+    project: ProjectLike = None,
     step: str | None = None,
     select_by: str | None = None,
 ) -> pd.DataFrame:
@@ -61,12 +61,12 @@ def runs(
         HtsweepError: A sweep, the metric or an option is not valid.
     """
     query = Query(where, metric, score, goal, commands, seeds, project, step, select_by=select_by, all=True)
-    data, rows = dataset(texts(sweep), query), []
-    scorings = {kind: Scoring(kind) for kind in PLAIN}
-    if data.scoring.kind not in PLAIN:
+    data, rows = build_plain_dataset(as_string_list(sweep), query), []
+    scorings = {kind: Scoring(kind) for kind in SIMPLE_SCORES}
+    if data.scoring.kind not in SIMPLE_SCORES:
         scorings["score"] = data.scoring
-    scores = {name: _scores(data, scoring) for name, scoring in scorings.items()} if data.has_metrics else {}
-    for record in data.records:
+    scores = {name: _score_runs(data, scoring) for name, scoring in scorings.items()} if data.has_metrics else {}
+    for record in data.runs:
         if record.is_placeholder:
             continue
         row = {"state": record.state, **{name: value for name, value in record.facts.items() if name != "baseline"}}
@@ -74,14 +74,14 @@ def runs(
         if data.has_metrics and record in data.curves:
             row["metric"] = data.metric
             row |= {name: by_run.get(record, np.nan) for name, by_run in scores.items()}
-        rows.append(_columns(record, {*row, *scorings, "metric"}) | row)
+        rows.append(_run_columns(record, {*row, *scorings, "metric"}) | row)
     return pd.DataFrame(rows)
 
 
-def _scores(data: Dataset, scoring: Scoring) -> dict[Record, float]:
+def _score_runs(data: Dataset, scoring: Scoring) -> dict[RunResult, float]:
     """Return each run's score. The `best` score is empty if no step can be chosen, unless the user asked for it."""
     try:
-        return data.scored_by(scoring)
+        return data.compute_scores(scoring)
     except HtsweepError:
         if scoring.kind != "best" or scoring == data.scoring:
             raise
@@ -97,7 +97,7 @@ def curves(
     goal: Goal | None = None,
     commands: str | Path | None = None,
     seeds: int | None = None,
-    project: Where = None,
+    project: ProjectLike = None,
     step: str | None = None,
 ) -> pd.DataFrame:
     """Return a DataFrame with a row for each run, metric and step, stale runs included.
@@ -116,12 +116,14 @@ def curves(
     Raises:
         HtsweepError: A sweep, the metric or an option is not valid.
     """
-    data = dataset(texts(sweep), Query(where, metric, score, goal, commands, seeds, project, step, all=True))
+    data = build_plain_dataset(
+        as_string_list(sweep), Query(where, metric, score, goal, commands, seeds, project, step, all=True)
+    )
     rows, all_curves = [], []
-    one_metric = ((record, {data.metric: curve}) for record, curve in data.logged.items()) if metric else None
-    for record, by_metric in one_metric or data.all_curves():
+    one_metric = ((record, {data.metric: curve}) for record, curve in data.logged_curves.items()) if metric else None
+    for record, by_metric in one_metric or data.iter_curves():
         for name, curve in by_metric.items():
-            rows.append(_columns(record, ("metric", "step", "value")) | {"metric": name})
+            rows.append(_run_columns(record, ("metric", "step", "value")) | {"metric": name})
             all_curves.append(curve)
     if not all_curves:
         return pd.DataFrame(columns=["sweep", "run", "seed", "metric", "step", "value"])

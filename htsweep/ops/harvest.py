@@ -11,9 +11,9 @@ from dataclasses import replace
 from htsweep import params
 from htsweep.engine import datasets
 from htsweep.engine.status import Status
-from htsweep.engine.usage import Usage
+from htsweep.engine.usage import ResourceUsage
 from htsweep.errors import HtsweepError
-from htsweep.names import CHOOSING
+from htsweep.names import ROLE_CHOOSING
 from htsweep.store import harvest
 from htsweep.sweeps import catalog, command_file
 from htsweep.values import Command
@@ -22,42 +22,42 @@ TIME_HEADROOM = 3  # machines of one pool differ severalfold in speed
 SHORTEST_BUDGET = 600  # seconds
 
 
-def write(status: Status, usages: list[Usage], headroom: float) -> list[str]:
+def save_measurements(status: Status, usages: list[ResourceUsage], headroom: float) -> list[str]:
     """Store time budgets and baselines, and resize the sweep's command file. Return the files that changed."""
     if not usages:
         raise HtsweepError(f"no run of {status.sweep} is done yet", "`htsweep status` shows the runs' progress")
-    project, data = status.store.project, datasets.of_status(status)
+    project, data = status.store.project, datasets.dataset_from_status(status)
     scored = data.scores if data.is_scored else {}
-    scores = {record.run: value for record, value in scored.items() if record.role == CHOOSING}
-    entries: dict[Command, harvest.Measured] = {}
+    scores = {record.number: value for record, value in scored.items() if record.role == ROLE_CHOOSING}
+    entries: dict[Command, harvest.HarvestEntry] = {}
     for usage in usages:
-        resources = usage.right_size(headroom)
+        resources = usage.recommended_request(headroom)
         own_scores = [scores[run_status.run.number] for run_status in usage.runs if run_status.run.number in scores]
         entries[usage.command] = {
             "memory_gb": resources.memory_gb,
             "disk_gb": resources.disk_gb,
-            "seconds": round(usage.seconds, 2),
-            "budget": math.ceil(max(TIME_HEADROOM * usage.most("seconds"), SHORTEST_BUDGET)),
+            "seconds": round(usage.median_seconds, 2),
+            "budget": math.ceil(max(TIME_HEADROOM * usage.peak("seconds"), SHORTEST_BUDGET)),
             "baseline": {data.score_name: statistics.fmean(own_scores)} if own_scores else {},
         }
     harvest.update(project, entries)
-    return [harvest.FILE, *_resize_file(status, usages, headroom)]
+    return [harvest.FILE, *_resize_command_file(status, usages, headroom)]
 
 
-def _resize_file(status: Status, usages: list[Usage], headroom: float) -> list[str]:
+def _resize_command_file(status: Status, usages: list[ResourceUsage], headroom: float) -> list[str]:
     """Rewrite the memory and disk requests in the sweep's command file, if it has one, and keep a backup."""
     project = status.store.project
-    sizes = {params.unordered(usage.command.argv): usage.right_size(headroom) for usage in usages}
-    path = catalog.locate(project, status.request.file)
+    sizes = {params.unordered_key(usage.command.argv): usage.recommended_request(headroom) for usage in usages}
+    path = catalog.find_sweep_file(project, status.request.file)
     # Configurations that share a line may need different sizes.
-    if not path or path.suffix in catalog.YAML or len(sizes) < len(usages):
+    if not path or path.suffix in catalog.YAML_SUFFIXES or len(sizes) < len(usages):
         return []
     backup = status.store.records / f"{path.stem}-{time.strftime('%Y%m%dT%H%M%S')}{path.suffix}"
     shutil.copy(path, backup)
 
     def resize(command: Command) -> Command:
-        size = sizes.get(params.unordered(command.argv), command.resources)
+        size = sizes.get(params.unordered_key(command.argv), command.resources)
         return replace(command, resources=replace(command.resources, memory_gb=size.memory_gb, disk_gb=size.disk_gb))
 
-    command_file.rewrite(path, resize, project.settings.resources)
-    return [f"{project.shown(path)} (the old one is {project.shown(backup)})"]
+    command_file.rewrite_commands(path, resize, project.settings.resources)
+    return [f"{project.display_path(path)} (the old one is {project.display_path(backup)})"]

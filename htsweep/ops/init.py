@@ -8,11 +8,11 @@ from pathlib import Path
 
 from htsweep import assets, backends
 from htsweep.config.project import SETTINGS_FILE
-from htsweep.config.settings import Environment
+from htsweep.config.settings import EnvironmentSettings
 from htsweep.engine import restoring
 from htsweep.staging import recipes
 
-IGNORED = ("/results/", "/staging/", ".venv/", "__pycache__/", "/condor/job_packages.[leo]*")
+GITIGNORE_LINES = ("/results/", "/staging/", ".venv/", "__pycache__/", "/condor/job_packages.[leo]*")
 
 
 def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], list[str]]:
@@ -24,39 +24,39 @@ def init(folder: str | Path = ".", example: bool = False) -> tuple[list[str], li
     example = example or not any(root.glob("[!.]*"))
     for name in ("commands", "experiments", *(("results", "staging") if example else ())):
         (root / name).mkdir(parents=True, exist_ok=True)
-    names = assets.project_files() if example else list(assets.ESSENTIAL)
+    names = assets.project_files() if example else list(assets.ESSENTIAL_FILES)
     # The example's requirements.txt must not take the place of a project's own environment.
-    if set(recipes.sources(root, Environment())) - {"requirements.txt"}:
+    if set(recipes.find_sources(root, EnvironmentSettings())) - {"requirements.txt"}:
         names = [name for name in names if name != "requirements.txt"]
     kept = [name for name in names if (root / name).exists()]
     written = [name for name in names if name not in kept]
     for name in written:
-        _copy(name, root / name)
+        _copy_shipped_file(name, root / name)
     if SETTINGS_FILE in written and "train.py" not in written:
         text = (root / SETTINGS_FILE).read_text()
         (root / SETTINGS_FILE).write_text(re.sub(r"(?m)^seed_args:.*\n+", "", text))  # only the example needs it
     _extend_gitignore(root / ".gitignore")
-    if SETTINGS_FILE in written and (backend := backends.passed_over()):
+    if SETTINGS_FILE in written and (backend := backends.installed_alternative()):
         with (root / SETTINGS_FILE).open("a") as settings:
             settings.write(f"\nbackend: {backend}\n")
     return written, kept
 
 
-def from_bundle(bundle: str | Path, folder: str | Path = ".") -> tuple[str, int]:
+def init_from_bundle(bundle: str | Path, folder: str | Path = ".") -> tuple[str, int]:
     """Restore a bundle as a project in a new or empty folder. Return the sweep's name and a run number to try."""
     return restoring.restore(str(bundle), Path(folder))
 
 
-def _copy(name: str, target: Path) -> None:
+def _copy_shipped_file(name: str, target: Path) -> None:
     target.parent.mkdir(exist_ok=True)
-    shutil.copyfile(assets.shipped() / name, target)
+    shutil.copyfile(assets.root_folder() / name, target)
     if name.endswith(".sh"):
         target.chmod(0o755)
 
 
 def _extend_gitignore(path: Path) -> None:
     present = path.read_bytes() if path.exists() else b""
-    missing = [line for line in IGNORED if line.encode() not in present.splitlines()]
+    missing = [line for line in GITIGNORE_LINES if line.encode() not in present.splitlines()]
     if not missing:
         return
     with path.open("a") as stream:

@@ -12,27 +12,27 @@ from htsweep.backends import job_files
 from htsweep.backends.base import TAIL_BYTES, Backend
 from htsweep.engine import describe, packed, peeking
 from htsweep.engine.advance import catch_up
-from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.resolve import ProjectLike, resolve
 from htsweep.engine.status import Status
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.states import RunStatus
 from htsweep.store import digests
 from htsweep.store.folder import Store
-from htsweep.values import LIVE
-from htsweep.worker.logs import end_of, presentable
+from htsweep.values import ACTIVE_STATES
+from htsweep.worker.logs import clean_tail, read_tail
 
-NAMES = {"out": "stdout", "err": "stderr"}
-FOLLOW_PAUSE = 2  # seconds between two polls of a scheduler
-WINDOW = 1024**2  # bytes that are read from the end of a log
+STREAM_NAMES = {"out": "stdout", "err": "stderr"}
+FOLLOW_POLL_SECONDS = 2  # seconds between two polls of a scheduler
+MAX_TAIL_BYTES = 1024**2  # bytes that are read from the end of a log
 
 
-def choose(
-    sweep: str, run: int | None = None, where: Iterable[str] = (), project: Where = None
+def select_runs(
+    sweep: str, run: int | None = None, where: Iterable[str] = (), project: ProjectLike = None
 ) -> tuple[Status, list[RunStatus]]:
     """Return the sweep's status, and the run with this number or else the failed runs."""
     tracker = Tracker([resolve(project, sweep).store])
-    status = describe.whole(peeking.looked_into(tracker, catch_up(tracker)[0]))
+    status = describe.full_status(peeking.poll_silent_jobs(tracker, catch_up(tracker)[0]))
     if run is not None:
         return status, status.select([run], where)
     return status, [run_status for run_status in status.select(where=where) if run_status.state == "failed"]
@@ -44,13 +44,15 @@ def logs(status: Status, run_status: RunStatus) -> Iterator[tuple[str, Path | st
     if batch is None:
         return
     if run_status.state == "running":
-        tails = _live_ends(store, run_status, backends.create(batch.backend))
-        yield from ((f"the end of {NAMES.get(stream, stream)} so far", tail) for stream, tail in tails.items() if tail)
+        tails = _read_running_tails(store, run_status, backends.create(batch.backend))
+        yield from (
+            (f"the end of {STREAM_NAMES.get(stream, stream)} so far", tail) for stream, tail in tails.items() if tail
+        )
         return
-    job_logs = [job_files.job_log(batch, run_status.job, stream) for stream in NAMES]
-    for path in (*_files(store, run_status).values(), *job_logs):
+    job_logs = [job_files.job_log_path(batch, run_status.job, stream) for stream in STREAM_NAMES]
+    for path in (*_log_files(store, run_status).values(), *job_logs):
         if path.is_file() and path.stat().st_size:
-            yield store.project.shown(path), path
+            yield store.project.display_path(path), path
 
 
 def follow(status: Status, run_status: RunStatus, lines: int | None = None) -> Iterator[tuple[str, str] | RunStatus]:
@@ -58,18 +60,18 @@ def follow(status: Status, run_status: RunStatus, lines: int | None = None) -> I
 
     Stop when the run has finished. `lines` limits the first piece of each stream.
     """
-    tracker, shown = Tracker([status.store]), dict.fromkeys(NAMES, "")
+    tracker, shown = Tracker([status.store]), dict.fromkeys(STREAM_NAMES, "")
     while True:
-        for stream, tail in _ends(tracker, run_status).items():
-            if stream in shown and (new := _news(shown[stream], tail)):
+        for stream, tail in _read_tails(tracker, run_status).items():
+            if stream in shown and (new := _new_text(shown[stream], tail)):
                 if lines and not shown[stream]:
                     new = "".join(new.splitlines(True)[-lines:])
                 yield stream, new
                 shown[stream] = tail
-        if run_status.state not in LIVE:
+        if run_status.state not in ACTIVE_STATES:
             return
         assert run_status.batch
-        time.sleep(0.5 if tracker.backend(run_status.batch.backend).shares_disk else FOLLOW_PAUSE)
+        time.sleep(0.5 if tracker.backend(run_status.batch.backend).shares_filesystem else FOLLOW_POLL_SECONDS)
         previous = run_status
         (state,) = catch_up(tracker, ask=False)
         run_status = state.runs.get(previous.run.key, previous._replace(state="new"))
@@ -77,50 +79,56 @@ def follow(status: Status, run_status: RunStatus, lines: int | None = None) -> I
             yield run_status
 
 
-def _files(store: Store, run_status: RunStatus) -> dict[str, Path]:
+def _log_files(store: Store, run_status: RunStatus) -> dict[str, Path]:
     """Return a run's log files by stream name, stdout first."""
-    stdout = store.log(run_status.run.number, "out")
-    others = sorted(stdout.parent.glob(store.log(run_status.run.number, "*").name))
+    stdout = store.log_path(run_status.run.number, "out")
+    others = sorted(stdout.parent.glob(store.log_path(run_status.run.number, "*").name))
     return {path.name.partition(".")[2]: path for path in (stdout, *others)}
 
 
-def _ends(tracker: Tracker, run_status: RunStatus) -> dict[str, str]:
+def _read_tails(tracker: Tracker, run_status: RunStatus) -> dict[str, str]:
     """Return the end of each of a run's logs. For a running run, only complete lines are returned."""
     store = tracker.stores[0]
-    if run_status.state not in LIVE:
-        return {stream: end_of(str(store.log(run_status.run.number, stream)), (), WINDOW) for stream in NAMES}
+    if run_status.state not in ACTIVE_STATES:
+        return {
+            stream: read_tail(str(store.log_path(run_status.run.number, stream)), (), MAX_TAIL_BYTES)
+            for stream in STREAM_NAMES
+        }
     if run_status.state == "running" and run_status.batch:
         with suppress(SchedulerError):  # as when the job is just starting or ending
-            tails = _live_ends(store, run_status, tracker.backend(run_status.batch.backend))
+            tails = _read_running_tails(store, run_status, tracker.backend(run_status.batch.backend))
             return {stream: tail[: tail.rfind("\n") + 1] for stream, tail in tails.items()}
     return {}
 
 
-def _live_ends(store: Store, run_status: RunStatus, backend: Backend) -> dict[str, str]:
+def _read_running_tails(store: Store, run_status: RunStatus, backend: Backend) -> dict[str, str]:
     """Return the end of each log of a running run.
 
     Secrets are masked here, because the worker masks them only when the run ends.
     """
     batch = run_status.batch
     assert batch
-    if (secrets := batch.payload.secrets()) is None:
+    if (secrets := batch.payload.read_secrets()) is None:
         message = "the run's secrets cannot be read here, so they cannot be masked in its log"
         raise HtsweepError(message, "read the log where the run was submitted, or after the run has ended")
-    if backend.shares_disk:
-        return {stream: end_of(str(path), secrets, WINDOW) for stream, path in _files(store, run_status).items()}
-    if run_status.detail == packed.NOT_HOME:  # the job's streams now belong to its next run
+    if backend.shares_filesystem:
+        return {
+            stream: read_tail(str(path), secrets, MAX_TAIL_BYTES)
+            for stream, path in _log_files(store, run_status).items()
+        }
+    if run_status.detail == packed.NOT_RETURNED_YET:  # the job's streams now belong to its next run
         return {}
     try:
-        tails = {stream: (backend.tail(batch, run_status.job, stream) or "").encode() for stream in NAMES}
+        tails = {stream: (backend.tail(batch, run_status.job, stream) or "").encode() for stream in STREAM_NAMES}
     except SchedulerError:
-        report = digests.current(batch, run_status.job, run_status.seen.since)
+        report = digests.read_current(batch, run_status.job, run_status.seen.since)
         if report and report.summary["run"] == run_status.run.number:
             return report.details()["logs"]
         raise
-    return {stream: presentable(tail, secrets, cut=len(tail) >= TAIL_BYTES) for stream, tail in tails.items()}
+    return {stream: clean_tail(tail, secrets, cut=len(tail) >= TAIL_BYTES) for stream, tail in tails.items()}
 
 
-def _news(shown: str, tail: str) -> str:
+def _new_text(shown: str, tail: str) -> str:
     """Return the text in `tail` that follows `shown`. The two may start at different places in the log."""
     if tail.startswith(shown) or shown.startswith(tail):
         return tail[len(shown) :]

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from matplotlib.figure import Figure
 
 from htsweep.config.project import Project
-from htsweep.engine.query import Name, Names, QueryOptions, split
-from htsweep.engine.resolve import Where
-from htsweep.engine.selection import destination, presented, provenance, warn_if_nothing_is_selected
+from htsweep.engine.query import Name, Names, QueryOptions, split_options
+from htsweep.engine.resolve import ProjectLike
+from htsweep.engine.selection import build_dataset, default_output_path, format_provenance, warn_if_nothing_is_selected
 from htsweep.errors import HtsweepError
-from htsweep.files import drafting
-from htsweep.names import CHOOSING, CONFIRMING
+from htsweep.files import temporary_path
+from htsweep.names import ROLE_CHOOSING, ROLE_CONFIRMING
 from htsweep.progress import log
 from htsweep.results import notes, seed_roles
 from htsweep.results.figures import canvas, kinds, layout
-from htsweep.results.figures.look import Look
+from htsweep.results.figures.look import FigureOptions
 from htsweep.results.figures.plot import Plot
 from htsweep.staging import written
-from htsweep.values import texts
+from htsweep.values import as_string_list
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -49,20 +49,20 @@ class PlotOptions(QueryOptions, total=False):
     no_caption: bool
 
 
-class Drawn(NamedTuple):
+class DrawnFigure(NamedTuple):
     """A drawn figure, with the notes and provenance that go with it."""
 
     figure: Figure
     plot: Plot
-    doubts: list[str]  # those of the plot's notes that are warnings
-    reading: str  # how the metric was read
-    usual_path: Path
+    warnings: list[str]  # those of the plot's notes that are warnings
+    metric_note: str  # how the metric was read
+    default_path: Path
     provenance: str
 
     @property
     def caption(self) -> str:
         """The caption for a paper, without the warnings."""
-        return replace(self.plot, notes=[note for note in self.plot.notes if note not in self.doubts]).caption
+        return replace(self.plot, notes=[note for note in self.plot.notes if note not in self.warnings]).caption
 
 
 def plot(*sweeps: Names, ax: Any = None, output: Name | None = None, **options: Unpack[PlotOptions]) -> Figure:
@@ -82,46 +82,55 @@ def plot(*sweeps: Names, ax: Any = None, output: Name | None = None, **options: 
     Raises:
         HtsweepError: A sweep, the metric, an option or the suffix of `output` is not valid.
     """
-    result = drawn(texts(*sweeps), options, ax)
+    result = draw_figure(as_string_list(*sweeps), options, ax)
     if ax is not None or options.get("no_caption"):  # the figure then does not show its notes
         for note in result.plot.notes:
             log.warning(note)
     result.figure.caption = result.caption  # type: ignore[attr-defined]
     if output is not None:
-        save(result, Path(output), options.get("project"))
+        save_figure(result, Path(output), options.get("project"))
     return result.figure
 
 
-def drawn(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> Drawn:
+def draw_figure(sweeps: Sequence[str], options: Mapping[str, Any], ax: Any = None) -> DrawnFigure:
     """Load the runs and draw the figure."""
-    query, style = split(options, Look)
+    query, style = split_options(options, FigureOptions)
     if ax is not None and (style.size or style.columns):
         raise HtsweepError("`size` and `columns` do not apply to axes of your own", "leave them out")
     if style.kind != "curves":
-        query = query.of_scores_alone(f"--kind {style.kind}")
-    data = presented(sweeps, query, style.line and [*style.line, *style.panel, *style.x, *style.y])
+        query = query.without_unfinished(f"--kind {style.kind}")
+    data = build_dataset(sweeps, query, style.line and [*style.line, *style.panel, *style.x, *style.y])
     warn_if_nothing_is_selected(data, query)
-    data = seed_roles.only(data, CHOOSING if style.kind == "sensitivity" else CONFIRMING)
-    contents = kinds.plot(data, style)
-    if style.kind == "curves" and not data.unfinished and all(len(steps) < 2 for steps, _ in data.curves.values()):
+    data = seed_roles.keep_role(data, ROLE_CHOOSING if style.kind == "sensitivity" else ROLE_CONFIRMING)
+    contents = kinds.build_plot(data, style)
+    if (
+        style.kind == "curves"
+        and not data.unfinished_curves
+        and all(len(steps) < 2 for steps, _ in data.curves.values())
+    ):
         log.warning(
             "each run has only one value, so there is no curve; compare the values with `plot -x PARAM` or `table`"
         )
     if ax is None:
-        figure = layout.draw(contents, style.size, style.columns, not style.no_caption)
+        figure = layout.draw_figure(contents, style.size, style.columns, not style.no_caption)
     else:
-        figure = layout.draw_into(contents, ax)
-    path = destination(sweeps, query, data, f"{style.kind}.png")
-    return Drawn(
-        figure, contents, notes.doubts(data), notes.reading(data), path, provenance("plot", sweeps, options, data)
+        figure = layout.draw_into_axes(contents, ax)
+    path = default_output_path(sweeps, query, data, f"{style.kind}.png")
+    return DrawnFigure(
+        figure,
+        contents,
+        notes.author_notes(data),
+        notes.format_read_line(data),
+        path,
+        format_provenance("plot", sweeps, options, data),
     )
 
 
-def save(result: Drawn, path: Path, project: Where = None) -> None:
+def save_figure(result: DrawnFigure, path: Path, project: ProjectLike = None) -> None:
     """Write the figure as PNG, PDF or SVG, depending on the path's suffix."""
     if (suffix := path.suffix[1:].lower()) not in ("png", "pdf", "svg"):
         raise HtsweepError(f"cannot tell the format of {path}", "end the name in .png, .pdf or .svg")
-    with drafting(path) as draft:
-        draft.write_bytes(canvas.render(result.figure, suffix, provenance=result.provenance))
+    with temporary_path(path) as draft:
+        draft.write_bytes(canvas.encode_figure(result.figure, suffix, provenance=result.provenance))
         draft.replace(path)
-    written.record(Project.find(project), path)
+    written.record_file(Project.find(project), path)

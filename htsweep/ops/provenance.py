@@ -9,76 +9,80 @@ from typing import Any
 from htsweep.config.project import Project
 from htsweep.engine import bundles, datasets, privacy
 from htsweep.engine.query import Name
-from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.resolve import ProjectLike, resolve
 from htsweep.engine.status import Status
 from htsweep.engine.versions import external
 from htsweep.errors import HtsweepError
 from htsweep.staging import written
-from htsweep.staging.indexes import ENVIRONMENTS
+from htsweep.staging.indexes import ENVIRONMENT_ROLES
 from htsweep.states import RunStatus
 from htsweep.store import records
 from htsweep.worker.outbox import outcome_name
 from htsweep.worker.spec import FullOutcome
 
 
-def of_file(file: Name, *, project: Where = None) -> dict[str, Any]:
+def file_provenance(file: Name, *, project: ProjectLike = None) -> dict[str, Any]:
     """Return the `command` that made a figure or table, and the `versions` of its runs."""
     if not Path(file).is_file():
         raise HtsweepError(f"there is no file {file}", f"for a run, give its number too: htsweep provenance {file} 0")
-    if not (lines := written.read(Project.find(project), Path(file))):
+    if not (lines := written.read_provenance(Project.find(project), Path(file))):
         hint = "it was written with --no-provenance, by an earlier release or by another program, or has been converted"
         raise HtsweepError(f"{file} does not say how it was made", hint)
     return {"command": lines[0], "versions": lines[1:]}
 
 
-def of_run(sweep: str, run: int, *, project: Where = None) -> dict[str, Any]:
+def run_provenance(sweep: str, run: int, *, project: ProjectLike = None) -> dict[str, Any]:
     """Return everything that is recorded about a run's current attempt. Unknown values are None."""
-    status = bundles.opened(sweep) if bundles.is_one(sweep) else datasets.finished(resolve(project, sweep).submitted())
+    status = (
+        bundles.open_bundle(sweep)
+        if bundles.is_bundle(sweep)
+        else datasets.read_stored_status(resolve(project, sweep).require_submitted())
+    )
     (run_status,) = status.select([run])
     assert run_status.batch
-    batch, payload, reads = run_status.batch, run_status.batch.payload, status.versions.read_by(run_status)
+    batch, payload, reads = run_status.batch, run_status.batch.payload, status.versions.files_read_by(run_status)
     path = status.store.folder / outcome_name(batch.number, run)
-    outcome: Mapping[str, Any] = records.read_if_whole(path, FullOutcome) or {}
-    environment = [file.name for file in payload.files if file.role in ("container", *ENVIRONMENTS)]
-    environment += external.folders(run_status)
-    mask = privacy.masker([status.store]).text
+    outcome: Mapping[str, Any] = records.read_if_valid(path, FullOutcome) or {}
+    environment = [file.name for file in payload.files if file.role in ("container", *ENVIRONMENT_ROLES)]
+    environment += external.external_folders(run_status)
+    mask = privacy.make_masker([status.store]).mask_text
     return {
         "run": f"{status.sweep}/{run}",
         "state": run_status.state,
         "command": list(map(mask, status.argv(run_status))),
-        "code": batch.code,
+        "code": batch.version_id,
         "submission": f"{batch.sweep}/{batch.number}",
         "commit": payload.commit,
         "edited": payload.dirty,
         "read": reads and sorted([*reads.files, *(f"{folder}/*{suffix}" for folder, suffix in reads.listed)]),
         "stale": list(run_status.stale),
-        "settings": {name: mask(text) for name, text in batch.settings.affecting_results.items()},
-        "inputs": _inputs(status, run_status),
+        "settings": {name: mask(text) for name, text in batch.settings.version_settings.items()},
+        "inputs": _input_hashes(status, run_status),
         "sources": [source.name for source in run_status.run.command.inputs],
         "environment": [*filter(None, [payload.image]), *environment] or [payload.python],
         "machine": run_status.machine or None,
         "cpu": outcome.get("cpu_model") or None,
         "gpu": outcome.get("gpu_model") or None,
-        "packages": _packages(status, run_status, outcome) or None,
+        "packages": _package_versions(status, run_status, outcome) or None,
     }
 
 
-def _inputs(status: Status, run_status: RunStatus) -> dict[str, str]:
+def _input_hashes(status: Status, run_status: RunStatus) -> dict[str, str]:
     """Return the hash of each of a run's input files, by name."""
-    dependencies = status.versions.of(run_status, None)
-    indexes = (dependencies.version.inputs, *map(dependencies.version.own_input, dependencies.own))
+    dependencies = status.versions.run_dependencies(run_status, None)
+    indexes = (dependencies.version.inputs, *map(dependencies.version.own_input, dependencies.own_inputs))
     return {name: value for index in indexes for name, value in (index or {}).items()}
 
 
-def _packages(status: Status, run_status: RunStatus, outcome: Mapping[str, Any]) -> dict[str, str]:
+def _package_versions(status: Status, run_status: RunStatus, outcome: Mapping[str, Any]) -> dict[str, str]:
     """Return a run's package versions. A bundle has no full outcome, so its staged packages are returned instead."""
     assert run_status.batch
-    version = status.versions.stored_for(run_status)
+    version = status.versions.run_version(run_status)
     packages = dict(version.external.packages if version.external else {})
     if "packages" in outcome:
         return dict(sorted((packages | outcome["packages"]).items()))
     packages = packages or dict(run_status.batch.payload.packages)
-    for file in (file for file in run_status.batch.payload.files if file.role in ENVIRONMENTS):
+    for file in (file for file in run_status.batch.payload.files if file.role in ENVIRONMENT_ROLES):
         listed = (version.packages_in(file) or {}).items()
         packages |= {name: value.split()[0] for name, value in listed if value and not value.startswith("(")}
     return packages

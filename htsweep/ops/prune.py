@@ -6,18 +6,18 @@ from collections.abc import Iterable
 
 from htsweep.engine import datasets, dependents, pruning
 from htsweep.engine.advance import catch_up
-from htsweep.engine.hosting import only_here
-from htsweep.engine.pruning import Pruning
-from htsweep.engine.resolve import Where, resolve
-from htsweep.engine.status import submitted
+from htsweep.engine.hosting import local_only
+from htsweep.engine.pruning import PrunePlan
+from htsweep.engine.resolve import ProjectLike, resolve
+from htsweep.engine.status import submitted_status
 from htsweep.engine.tracker import Tracker
 from htsweep.progress import log
-from htsweep.store.merged import Ledger
+from htsweep.store.merged import MergeLedger
 from htsweep.units import plural
-from htsweep.values import LIVE, texts
+from htsweep.values import ACTIVE_STATES, as_string_list
 
 
-@only_here
+@local_only
 def prune(
     sweep: str,
     *,
@@ -25,8 +25,8 @@ def prune(
     runs: Iterable[int] | None = None,
     where: Iterable[str] = (),
     yes: bool = False,
-    project: Where = None,
-) -> Pruning:
+    project: ProjectLike = None,
+) -> PrunePlan:
     """List or delete a sweep's earlier attempts, the tarballs of its collected runs, and chosen files.
 
     Runs that are queued or running, or whose files such a run needs, are skipped.
@@ -46,20 +46,20 @@ def prune(
         HtsweepError: The sweep or the selection is not valid, the folder is shared with another project, or the project
             has a host.
     """
-    store = resolve(project, sweep).submitted()
+    store = resolve(project, sweep).require_submitted()
     store.refuse_if_shared()
-    with Ledger.changing(store) as ledger:
-        selected = submitted(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
-        needed = dependents.needed(store)
+    with MergeLedger.locked(store) as ledger:
+        selected = submitted_status(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
+        needed = dependents.find_needed_runs(store)
         prunable = [
             run_status
             for run_status in selected
-            if run_status.state not in LIVE and run_status.run.number not in needed
+            if run_status.state not in ACTIVE_STATES and run_status.run.number not in needed
         ]
         if len(prunable) < len(selected):
             log.info(f"skipped {plural(len(selected) - len(prunable), 'run')}: active, or needed by an active run")
-        patterns = [pattern.strip() for text in texts(files) for pattern in text.split(",") if pattern.strip()]
-        deletions = pruning.plan(ledger, prunable, patterns, datasets.metric_of(store))
+        patterns = [pattern.strip() for text in as_string_list(files) for pattern in text.split(",") if pattern.strip()]
+        deletions = pruning.make_plan(ledger, prunable, patterns, datasets.load_metric_setting(store))
         if yes:
-            pruning.carry_out(ledger, deletions)
+            pruning.execute_plan(ledger, deletions)
     return deletions

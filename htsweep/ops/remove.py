@@ -10,26 +10,28 @@ from pathlib import Path
 from htsweep.config.project import Project
 from htsweep.engine import dependents, stopping
 from htsweep.engine.advance import catch_up
-from htsweep.engine.hosting import only_here
-from htsweep.engine.resolve import Where, resolve
-from htsweep.engine.status import submitted
+from htsweep.engine.hosting import local_only
+from htsweep.engine.resolve import ProjectLike, resolve
+from htsweep.engine.status import submitted_status
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
 from htsweep.states import RunStatus
 from htsweep.store import owner, sizes, tarballs
 from htsweep.store.folder import Store
-from htsweep.store.merged import Ledger
+from htsweep.store.merged import MergeLedger
 from htsweep.store.merger import Merger
 from htsweep.units import plural
-from htsweep.values import texts
+from htsweep.values import as_string_list
 
 # A sweep is first moved to this folder in results/, so that a half-deleted one is never mistaken for a sweep.
-BIN = ".removed"
+TRASH = ".removed"
 
 
-@only_here
-def remove(sweep: str, *, runs: Iterable[int] | None = None, where: Iterable[str] = (), project: Where = None) -> int:
+@local_only
+def remove(
+    sweep: str, *, runs: Iterable[int] | None = None, where: Iterable[str] = (), project: ProjectLike = None
+) -> int:
     """Cancel a sweep's jobs and delete results/NAME/, or only the selected runs, without asking.
 
     The sweep's own file is kept, so `submit` runs a deleted run again if the file still describes it. In a copy of
@@ -49,20 +51,20 @@ def remove(sweep: str, *, runs: Iterable[int] | None = None, where: Iterable[str
         HtsweepError: The sweep or the selection is not valid, a search or another sweep still needs the runs, some jobs
             have not ended yet, or the project has a host.
     """
-    project, where = Project.find(project), texts(where)
+    project, where = Project.find(project), as_string_list(where)
     if runs is not None or where:
-        return _remove_runs(resolve(project, sweep).submitted(), runs, where)
+        return _remove_runs(resolve(project, sweep).require_submitted(), runs, where)
     if not is_interrupted(sweep, project):
-        _move_to_bin(resolve(project, sweep).submitted())
-    freed = sum(_delete(project, entry) for entry in _in_bin(project))
+        _move_to_trash(resolve(project, sweep).require_submitted())
+    freed = sum(_delete_from_trash(project, entry) for entry in _list_trash(project))
     with suppress(OSError):
-        (project.results / BIN).rmdir()
+        (project.results / TRASH).rmdir()
     return freed
 
 
-def selected(store: Store, runs: Iterable[int] | None, where: Iterable[str]) -> list[RunStatus]:
+def select_runs(store: Store, runs: Iterable[int] | None, where: Iterable[str]) -> list[RunStatus]:
     """Return the submitted runs that match the selection."""
-    return submitted(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
+    return submitted_status(catch_up(Tracker([store]), ask=False)[0]).select(runs, where)
 
 
 def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> int:
@@ -73,30 +75,30 @@ def _remove_runs(store: Store, runs: Iterable[int] | None, where: list[str]) -> 
     store.refuse_if_shared()
     tracker = Tracker([store])
     (state,) = catch_up(tracker)
-    targets = submitted(state).select(runs, where)
+    targets = submitted_status(state).select(runs, where)
     numbers = {run_status.run.number for run_status in targets}
     if state.searching:
         raise HtsweepError(
             f"the search of {store.name} still uses these runs", f"end it first: htsweep cancel {store.name}"
         )
-    if dependent_sweeps := [other for number, other in dependents.needed(store).items() if number in numbers]:
+    if dependent_sweeps := [other for number, other in dependents.find_needed_runs(store).items() if number in numbers]:
         raise HtsweepError(
             f"active runs of {dependent_sweeps[0]} need their files", f"wait for {dependent_sweeps[0]}, or cancel it"
         )
     stopping.cancel_active(
         tracker, state, [(run_status.run.command, run_status.run.seed) for run_status in targets], now=True
     )
-    size_before = sizes.total(store.folder)
-    with Ledger.changing(store) as ledger:
+    size_before = sizes.total_bytes(store.folder)
+    with MergeLedger.locked(store) as ledger:
         Merger(ledger).delete(numbers)
-        for path in store.paths_of(numbers):
+        for path in store.run_paths(numbers):
             if path.is_dir():
-                sizes.delete(store, path)
+                sizes.delete_folder(store, path)
             else:
-                tarballs.delete(store, path)
+                tarballs.delete_tarball(store, path)
         for batch in {run_status.batch for run_status in targets if run_status.batch}:
             batch.mark_removed(run_status.run.number for run_status in targets if run_status.batch is batch)
-    return max(size_before - sizes.total(store.folder), 0)
+    return max(size_before - sizes.total_bytes(store.folder), 0)
 
 
 def is_interrupted(sweep: str, project: Project) -> bool:
@@ -104,48 +106,48 @@ def is_interrupted(sweep: str, project: Project) -> bool:
 
     LATEST would then name another sweep, so for LATEST any interrupted removal counts.
     """
-    names = {entry.name.partition(".")[2] for entry in _in_bin(project)}  # format 3 left the name out
+    names = {entry.name.partition(".")[2] for entry in _list_trash(project)}  # format 3 left the name out
     if not names or sweep == "LATEST":
         return bool(names)
     name = Path(sweep).name
     with suppress(HtsweepError):
         name = resolve(project, sweep).store.name
-    return not names.isdisjoint((name, "")) and not Store.of(project, name).records.is_dir()
+    return not names.isdisjoint((name, "")) and not Store.for_sweep(project, name).records.is_dir()
 
 
-def _in_bin(project: Project) -> list[Path]:
-    return sorted((project.results / BIN).glob("*"))
+def _list_trash(project: Project) -> list[Path]:
+    return sorted((project.results / TRASH).glob("*"))
 
 
-def _move_to_bin(store: Store) -> None:
+def _move_to_trash(store: Store) -> None:
     """Cancel the sweep's jobs, and move its folder into the trash folder."""
     store.refuse_if_shared()
     dependents.refuse_while_needed(store)
     tracker = Tracker([store])
-    status = submitted(stopping.end_search(tracker, catch_up(tracker)[0]))
+    status = submitted_status(stopping.cancel_search(tracker, catch_up(tracker)[0]))
     if active := [
         run_status
-        for run_status in stopping.in_the_queue(status.runs)
+        for run_status in stopping.runs_in_queue(status.runs)
         if run_status.batch and not run_status.batch.copy_of
     ]:
         log.info(f"cancelling {plural(len(active), 'active run')}")
-        stopping.stop(tracker, status, active, now=True)
+        stopping.cancel_runs(tracker, status, active, now=True)
     for batch in store.batches():
         if not batch.copy_of:
-            owner.await_release(batch.folder)  # the command that ran a local batch may still be cleaning up
+            owner.wait_for_release(batch.folder)  # the command that ran a local batch may still be cleaning up
     with store.locked():  # `submit` waits for this, and then finds the folder gone
-        if catch_up(tracker)[0].has_own_jobs:
+        if catch_up(tracker)[0].has_active_jobs:
             message = f"some jobs of {store.name} have not ended yet, so nothing is deleted"
             raise HtsweepError(message, "run the same command again in a minute")
-        (store.project.results / BIN).mkdir(exist_ok=True)
-        store.folder.rename(store.project.results / BIN / f"{os.urandom(8).hex()}.{store.name}")
+        (store.project.results / TRASH).mkdir(exist_ok=True)
+        store.folder.rename(store.project.results / TRASH / f"{os.urandom(8).hex()}.{store.name}")
 
 
-def _delete(project: Project, entry: Path) -> int:
+def _delete_from_trash(project: Project, entry: Path) -> int:
     """Delete a sweep's folder in the trash, or the link to it and its target. Return the bytes freed."""
     folder = (project.results / os.readlink(entry)).resolve() if entry.is_symlink() else entry
-    store, freed = Store(project, folder), sizes.total(folder)
+    store, freed = Store(project, folder), sizes.total_bytes(folder)
     if folder.exists():
-        sizes.delete(store, folder)
+        sizes.delete_folder(store, folder)
     entry.unlink(missing_ok=True)
     return freed

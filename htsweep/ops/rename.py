@@ -8,9 +8,9 @@ from pathlib import Path
 from htsweep.config.project import Project
 from htsweep.engine import dependents, renaming
 from htsweep.engine.advance import catch_up
-from htsweep.engine.hosting import only_here
-from htsweep.engine.renaming import Renaming
-from htsweep.engine.resolve import Where, resolve
+from htsweep.engine.hosting import local_only
+from htsweep.engine.renaming import RenameRecord
+from htsweep.engine.resolve import ProjectLike, resolve
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
@@ -18,11 +18,11 @@ from htsweep.store import records
 from htsweep.store.batch import last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog
-from htsweep.sweeps.sweep import sweep_name
+from htsweep.sweeps.sweep import validate_sweep_name
 
 
-@only_here
-def rename(old: str, new: str, *, project: Where = None) -> Renaming:
+@local_only
+def rename(old: str, new: str, *, project: ProjectLike = None) -> RenameRecord:
     """Rename a sweep's folder and file, and update other sweeps' records, so that no run is repeated.
 
     Args:
@@ -38,54 +38,60 @@ def rename(old: str, new: str, *, project: Where = None) -> Renaming:
             are queued or running, or the project has a host.
     """
     project = Project.find(project)
-    if done := _done_already(project, old, new):
+    if done := _finish_earlier_renaming(project, old, new):
         return done
-    store = resolve(project, old).submitted()
+    store = resolve(project, old).require_submitted()
     store.refuse_if_shared()
     with store.locked():  # `submit` waits for this, and then finds the folder gone
-        planned = _planned(store, _checked(new))
-        dependent_stores = dependents.sweeps(store)
-        records.write(store.renaming, planned)
-        renaming.carry_out(store, planned)
+        planned = _plan_renaming(store, _validate_name(new))
+        dependent_stores = dependents.find_dependents(store)
+        records.write(store.renaming_file, planned)
+        renaming.finish_rename(store, planned)
     for other in dependent_stores:
         log.warning(f"{other.name} uses this sweep's runs: write {planned.new} under `sources` in its file")
     return planned
 
 
-def _done_already(project: Project, old: str, new: str) -> Renaming | None:
+def _finish_earlier_renaming(project: Project, old: str, new: str) -> RenameRecord | None:
     """Finish any interrupted renaming. Return the renaming from `old` to `new` if it has already happened."""
     for finished in renaming.finish_interrupted(project):
         if finished.new == new:
             return finished
     name = Path(old).name
-    is_gone = not Store.of(project, name).records.exists()
-    return Renaming(name, new) if is_gone and name in renaming.former_names(Store.of(project, new)) else None
+    is_gone = not Store.for_sweep(project, name).records.exists()
+    return (
+        RenameRecord(name, new)
+        if is_gone and name in renaming.read_former_names(Store.for_sweep(project, new))
+        else None
+    )
 
 
-def _checked(name: str) -> str:
+def _validate_name(name: str) -> str:
     try:
-        return sweep_name(name, "the new name")
+        return validate_sweep_name(name, "the new name")
     except HtsweepError as error:
         raise HtsweepError(str(error), "use letters, digits, - and _") from None
 
 
-def _planned(store: Store, new: str) -> Renaming:
+def _plan_renaming(store: Store, new: str) -> RenameRecord:
     """Check that the sweep can be renamed, and return what would be renamed."""
     project = store.project
     if os.path.lexists(project.results / new):
         raise HtsweepError(f"results/{new} already exists", "choose another name")
-    if catch_up(Tracker([store]))[0].has_own_jobs:
+    if catch_up(Tracker([store]))[0].has_active_jobs:
         raise HtsweepError(f"{store.name} has active runs, which write to its folder", "wait for them, or cancel them")
     dependents.refuse_while_needed(store)
     request = last_request(store.batches())
-    path = catalog.locate(project, request.file) if request else None
-    existing = catalog.locate(project, new)
+    path = catalog.find_sweep_file(project, request.file) if request else None
+    existing = catalog.find_sweep_file(project, new)
     if existing and existing != path:
-        raise HtsweepError(f"{project.shown(existing)} already describes a sweep called {new}", "choose another name")
-    if not (request and path and catalog.name_in(project, path) == store.name):
-        return Renaming(store.name, new)
+        raise HtsweepError(
+            f"{project.display_path(existing)} already describes a sweep called {new}", "choose another name"
+        )
+    if not (request and path and catalog.read_sweep_name(project, path) == store.name):
+        return RenameRecord(store.name, new)
     renames_file = path.stem == store.name and path.is_relative_to(project.root)
     new_file = str(Path(request.file).with_name(new + path.suffix)) if renames_file else request.file
     if renames_file and os.path.lexists(project.root / new_file):
         raise HtsweepError(f"{new_file} already exists", "choose another name")
-    return Renaming(store.name, new, request.file, new_file)
+    return RenameRecord(store.name, new, request.file, new_file)

@@ -13,102 +13,106 @@ from htsweep import __version__, params
 from htsweep.config.project import Project
 from htsweep.credentials import Masker
 from htsweep.engine import datasets, diagnosis, privacy, usage
-from htsweep.engine.query import split
-from htsweep.engine.selection import destination, presented, provenance
+from htsweep.engine.query import split_options
+from htsweep.engine.selection import build_dataset, default_output_path, format_provenance
 from htsweep.engine.status import Status
 from htsweep.files import write_text
 from htsweep.results import formats, overview
 from htsweep.results.dataset import Dataset
-from htsweep.results.figures.look import Look
+from htsweep.results.figures.look import FigureOptions
 from htsweep.results.table import Table
 from htsweep.staging import written
 
 
-def write(sweeps: Sequence[str], options: Mapping[str, Any], output: str | None) -> Path:
+def write_report(sweeps: Sequence[str], options: Mapping[str, Any], output: str | None) -> Path:
     """Write the report, and return its path."""
-    query, style = split(options, Look)
-    project, data = Project.find(query.project), presented(sweeps, query)
+    query, style = split_options(options, FigureOptions)
+    project, data = Project.find(query.project), build_dataset(sweeps, query)
     # A folder of tarballs that htsweep did not write has no record of failures, resources or code.
-    recorded = [] if query.commands and len(sweeps) == 1 else [name for name in sweeps if not datasets.is_plain(name)]
-    statuses = [_chosen(datasets.status_of(sweep, query), data) for sweep in recorded]
-    path = Path(output or destination(sweeps, query, data, "report.html"))
+    recorded = (
+        [] if query.commands and len(sweeps) == 1 else [name for name in sweeps if not datasets.is_plain_folder(name)]
+    )
+    statuses = [_restrict_to_dataset(datasets.load_status(sweep, query), data) for sweep in recorded]
+    path = Path(output or default_output_path(sweeps, query, data, "report.html"))
     stores = [status.store for status in statuses]
-    masker = privacy.masker(stores)
-    for record in data.records:  # first, since figures show parameters too
-        record.params = {name: masker.value(name, value) for name, value in record.params.items()}
-    context = _masked(_context(data, style, statuses), masker)
-    page = project.render("report.html.j2", html=True, **context)
-    if comment := provenance("report", sweeps, options, data):
-        page += masker.text(f"<!-- {comment} -->\n")
-    write_text(path, page, privacy.mode_for(path, stores))
-    written.record(project, path)
+    masker = privacy.make_masker(stores)
+    for record in data.runs:  # first, since figures show parameters too
+        record.params = {name: masker.mask_value(name, value) for name, value in record.params.items()}
+    context = _mask_secrets(_template_context(data, style, statuses), masker)
+    page = project.render_template("report.html.j2", html=True, **context)
+    if comment := format_provenance("report", sweeps, options, data):
+        page += masker.mask_text(f"<!-- {comment} -->\n")
+    write_text(path, page, privacy.output_mode(path, stores))
+    written.record_file(project, path)
     return path
 
 
-def _masked(value: Any, masker: Masker) -> Any:
+def _mask_secrets(value: Any, masker: Masker) -> Any:
     """Return the template context with secrets masked, except in the figures, which are already drawn."""
     if isinstance(value, dict):
-        return {name: item if name == "figures" else _masked(item, masker) for name, item in value.items()}
+        return {name: item if name == "figures" else _mask_secrets(item, masker) for name, item in value.items()}
     if isinstance(value, list):
-        return [_masked(item, masker) for item in value]
-    return masker.text(value) if isinstance(value, str) else value
+        return [_mask_secrets(item, masker) for item in value]
+    return masker.mask_text(value) if isinstance(value, str) else value
 
 
-def _chosen(status: Status, data: Dataset) -> Status:
+def _restrict_to_dataset(status: Status, data: Dataset) -> Status:
     """Return the status of only those runs that are in the dataset."""
-    numbers = {record.run for record in data.records if record.sweep == status.sweep}
+    numbers = {record.number for record in data.runs if record.sweep == status.sweep}
     return replace(status, runs=[run_status for run_status in status.runs if run_status.run.number in numbers])
 
 
-def _context(data: Dataset, style: Look, statuses: list[Status]) -> dict[str, Any]:
+def _template_context(data: Dataset, style: FigureOptions, statuses: list[Status]) -> dict[str, Any]:
     """Return the template's variables.
 
     A project may have its own copy of an earlier template, so these names must keep their meaning.
     """
-    contents = overview.of(data, style)
-    usages = [_table(usage.table(status, measured)) for status in statuses if (measured := usage.measure(status))]
+    contents = overview.build_contents(data, style)
+    usages = [
+        _table_context(usage.make_table(status, measured)) for status in statuses if (measured := usage.measure(status))
+    ]
     several = len(statuses) > 1
     return {
         "title": data.title,
-        "counts": Counter(record.state for record in data.records if not record.published),
-        "fixed": _fixed(data),
-        "figures": contents.pictures,
-        "tables": list(map(_table, contents.tables)),
-        "scores": contents.scores and _table(contents.scores),
+        "counts": Counter(record.state for record in data.runs if not record.is_baseline),
+        "fixed": _constant_parameters(data),
+        "figures": contents.figures,
+        "tables": list(map(_table_context, contents.tables)),
+        "scores": contents.scores and _table_context(contents.scores),
         "problems": contents.problems,
         "recorded": bool(statuses),
-        "failures": [failure for status in statuses for failure in _failures(status, several)],
+        "failures": [failure for status in statuses for failure in _failure_entries(status, several)],
         "usage": usages[0] if usages else None,
         "usages": usages,
-        "batches": [row for status in statuses for row in _batches(status, several)],
+        "batches": [row for status in statuses for row in _batch_rows(status, several)],
         "made": f"htsweep {__version__}, {time.strftime('%Y-%m-%d %H:%M')}",
     }
 
 
-def _table(table: Table) -> dict[str, Any]:
-    header, *rows = formats.worded(table)
+def _table_context(table: Table) -> dict[str, Any]:
+    header, *rows = formats.to_text_rows(table)
     best = [list(map(formats.is_best, row)) for row in table.rows]
     shape = {"labels": len(table.labels), "header": header, "rows": rows, "best": best}
-    return {"caption": table.caption, "notes": table.remarks, **shape}
+    return {"caption": table.caption, "notes": table.footer, **shape}
 
 
-def _fixed(data: Dataset) -> dict[str, str]:
+def _constant_parameters(data: Dataset) -> dict[str, str]:
     """Return the parameters that have the same value in every run."""
-    if not data.records:
+    if not data.runs:
         return {}
     fixed = {}
-    for name, value in data.records[0].params.items():
-        if name not in data.varying and all(record.params.get(name) == value for record in data.records):
-            fixed[name] = params.show(value)
+    for name, value in data.runs[0].params.items():
+        if name not in data.varying and all(record.params.get(name) == value for record in data.runs):
+            fixed[name] = params.format_value(value)
     return fixed
 
 
-def _failures(status: Status, with_sweep_name: bool) -> list[dict[str, Any]]:
+def _failure_entries(status: Status, with_sweep_name: bool) -> list[dict[str, Any]]:
     """Return an entry for each cause of failure. `with_sweep_name` is for a report of several sweeps."""
     failures = []
-    for group in diagnosis.groups(status):
+    for group in diagnosis.group_by_cause(status):
         first = group.runs[0]
-        log = "\n".join(diagnosis.tail(group.log)[-15:]) if group.log else ""
+        log = "\n".join(diagnosis.read_log_tail(group.log)[-15:]) if group.log else ""
         of_sweep = f" of {status.sweep}" if with_sweep_name else ""
         example = f"run {first.run.number}{of_sweep} ({status.label(first)})"
         failures.append(
@@ -117,7 +121,7 @@ def _failures(status: Status, with_sweep_name: bool) -> list[dict[str, Any]]:
     return failures
 
 
-def _batches(status: Status, with_sweep_name: bool) -> list[list[Any]]:
+def _batch_rows(status: Status, with_sweep_name: bool) -> list[list[Any]]:
     """Return a table row for each batch."""
     rows = []
     for batch, count in Counter(run_status.batch for run_status in status.runs if run_status.batch).items():

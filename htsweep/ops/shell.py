@@ -10,18 +10,18 @@ from pathlib import Path
 from htsweep import backends
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.config.site import Site
+from htsweep.config.site import SiteProfile
 from htsweep.engine import describe, errand, prepare
 from htsweep.engine.advance import catch_up
-from htsweep.engine.dispatch import Order, new_batch, write_files
-from htsweep.engine.resolve import Where, resolve
-from htsweep.engine.tracker import Survey, Tracker
+from htsweep.engine.dispatch import BatchSpec, new_batch, write_files
+from htsweep.engine.resolve import ProjectLike, resolve
+from htsweep.engine.tracker import SweepState, Tracker
 from htsweep.progress import log
 from htsweep.staging import built, environment, payload, recipes
-from htsweep.staging.area import Area
-from htsweep.staging.built import Built
+from htsweep.staging.area import StagingArea
+from htsweep.staging.built import BuildRecord
 from htsweep.store import owner
-from htsweep.store.batch import Batch, Payload, Staged
+from htsweep.store.batch import Batch, Payload, StagedFile
 from htsweep.values import Command, Run
 
 
@@ -30,68 +30,72 @@ def shell(
     run: int | None = None,
     *,
     backend: str | None = None,
-    project: Where = None,
-) -> Staged | None:
+    project: ProjectLike = None,
+) -> StagedFile | None:
     """Open the shell, and return the environment that the user saved in it, if any.
 
     With `run`, the shell has the code that this run used. Otherwise it has the current code, and the command of the
     sweep's first failed run, or else of its first run.
     """
     project = Project.find(project)
-    target_run, settings, earlier_batch = _chosen(project, sweep, run)
+    target_run, settings, earlier_batch = _choose_run(project, sweep, run)
     backend_name = prepare.choose_backend(backend, settings)
-    area = prepare.area_for(project, settings, backend_name)
+    area = prepare.staging_area(project, settings, backend_name)
     if earlier_batch:
-        job_payload = prepare.reused(earlier_batch, settings, backend_name)
+        job_payload = prepare.reuse_payload(earlier_batch, settings, backend_name)
     else:
-        run_inputs = payload.own_inputs(project, settings, [(target_run.command, target_run.seed)] if sweep else [])
-        job_payload = payload.prepare(area, settings, payload.code(project, settings), own=run_inputs)
-    store = errand.store_for(project, f"shell-{os.urandom(4).hex()}")
+        run_inputs = payload.per_run_inputs(project, settings, [(target_run.command, target_run.seed)] if sweep else [])
+        job_payload = payload.stage_payload(
+            area, settings, payload.list_code_within_limit(project, settings), per_run_names=run_inputs
+        )
+    store = errand.job_store(project, f"shell-{os.urandom(4).hex()}")
     requests, numbers = (
-        [(_interactive(target_run.command, area.site), target_run.seed)],
+        [(_limit_gpus(target_run.command, area.site), target_run.seed)],
         {target_run.key: target_run.number},
     )
-    spec = Order(requests, _with_tools(area, job_payload, settings), settings, backend_name, numbers=numbers)
-    batch = new_batch(spec, Survey(store))
+    spec = BatchSpec(
+        requests, _with_install_tools(area, job_payload, settings), settings, backend_name, numbers=numbers
+    )
+    batch = new_batch(spec, SweepState(store))
     scheduler = backends.create(backend_name)
     files = scheduler.render_shell(batch)
     store.claim(batch)
     saved, staged = store.folder / "packages.tar.gz", None
     try:
         write_files(batch, files)
-        scheduler.shell(batch)
+        scheduler.open_shell(batch)
         if saved.exists():
-            staged = _keep(area, batch, saved)
+            staged = _stage_saved_packages(area, batch, saved)
     finally:
         owner.release(batch.folder)
     shutil.rmtree(store.folder)
     return staged
 
 
-def _keep(area: Area, batch: Batch, tarball: Path) -> Staged:
+def _stage_saved_packages(area: StagingArea, batch: Batch, tarball: Path) -> StagedFile:
     """Stage the packages that a shell saved, so that later batches use them with the same Python as the shell."""
     project, configured = area.project, batch.settings.environment
-    staged, base = area.freeze("packages", tarball), recipes.base(configured)
+    staged, base = area.stage_copy("packages", tarball), recipes.build_base(configured)
     archive = None if configured.archive else batch.payload.file("archive")
-    record = built.current(project, configured, "packages")
+    record = built.find_usable_build(project, configured, "packages")
     if not (record and record.archive == archive):
-        record = Built(base, "", staged)
-    built.use(project, replace(record, file=staged, under=archive))
+        record = BuildRecord(base, "", staged)
+    built.select_build(project, replace(record, file=staged, under=archive))
     return staged
 
 
-def _chosen(project: Project, sweep: str | None, run: int | None) -> tuple[Run, Settings, Batch | None]:
+def _choose_run(project: Project, sweep: str | None, run: int | None) -> tuple[Run, Settings, Batch | None]:
     """Return the run, its settings, and the batch whose code to use (None for the current code)."""
     if not sweep:
-        return Run(0, Command(("python",), project.settings.resources), 0), errand.plain(project.settings), None
-    status = describe.whole(catch_up(Tracker([resolve(project, sweep).store]))[0])
+        return Run(0, Command(("python",), project.settings.resources), 0), errand.job_settings(project.settings), None
+    status = describe.full_status(catch_up(Tracker([resolve(project, sweep).store]))[0])
     run_status = min(status.select(None if run is None else [run]), key=lambda run_status: run_status.state != "failed")
     if run is not None and run_status.batch:
         return run_status.run, run_status.batch.settings, run_status.batch
-    return run_status.run, project.settings if status.unread else status.settings, None
+    return run_status.run, project.settings if status.load_error else status.settings, None
 
 
-def _interactive(command: Command, site: Site) -> Command:
+def _limit_gpus(command: Command, site: SiteProfile) -> Command:
     """Limit the command's GPUs to the site's maximum for an interactive job."""
     if command.resources.gpus <= site.max_interactive_gpus:
         return command
@@ -100,9 +104,9 @@ def _interactive(command: Command, site: Site) -> Command:
     return replace(command, resources=replace(command.resources, gpus=gpus))
 
 
-def _with_tools(area: Area, job_payload: Payload, settings: Settings) -> Payload:
+def _with_install_tools(area: StagingArea, job_payload: Payload, settings: Settings) -> Payload:
     """Add the secrets and files that `pip install` and `htsweep-save` need."""
     files = [file for file in job_payload.files if file.role != "secrets"]
     if secrets := environment.installer_variables() | environment.secret_values(settings.secrets):
-        files.append(environment.secrets(area, secrets))
-    return errand.with_builder(area, replace(job_payload, files=tuple(files)))
+        files.append(environment.write_secrets_file(area, secrets))
+    return errand.with_build_script(area, replace(job_payload, files=tuple(files)))

@@ -13,19 +13,19 @@ import time
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.engine.advance import advance, catch_up, release, waiting_in
+from htsweep.engine.advance import active_runs_in, advance, catch_up, submit_waiting_runs
 from htsweep.engine.searches import steering
 from htsweep.engine.tracker import Tracker
 from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.store import owner
 from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
-from htsweep.worker import EXIT_NOT_YET
+from htsweep.worker import EXIT_NOT_READY
 
-ASK_EVERY = 3600  # seconds between queries of the queue, which find jobs that vanished without an event
+QUEUE_QUERY_SECONDS = 3600  # seconds between queries of the queue, which find jobs that vanished without an event
 
 
-def wake(root: str, sweep: str, number: str, seconds: str = "") -> int:
+def run_controller_step(root: str, sweep: str, number: str, seconds: str = "") -> int:
     """Advance a batch by one step. Return EXIT_NOT_YET if another step is needed later, else 0.
 
     `seconds` limits the time that a search spends reading new results. Repeating a call is harmless.
@@ -37,47 +37,47 @@ def wake(root: str, sweep: str, number: str, seconds: str = "") -> int:
         raise HtsweepError(f"{store.folder} no longer has a batch {number}")
     tracker, batch = Tracker([store]), batches[0]
     if batch.is_search:
-        call_again = _search(tracker, batch, _time_to_ask(batch), float(seconds or steering.READING))
+        call_again = _advance_search(tracker, batch, _claim_queue_query(batch), float(seconds or steering.READ_SECONDS))
     elif batch.waits:
-        call_again = _inputs(tracker, batch, _time_to_ask(batch))
+        call_again = _release_waiting_runs(tracker, batch, _claim_queue_query(batch))
     else:
-        call_again = bool(waiting_in(advance(tracker)[0], batch))
-    return EXIT_NOT_YET if call_again else 0
+        call_again = bool(active_runs_in(advance(tracker)[0], batch))
+    return EXIT_NOT_READY if call_again else 0
 
 
-def _time_to_ask(batch: Batch) -> bool:
+def _claim_queue_query(batch: Batch) -> bool:
     """Return whether it is time to query the scheduler's queue again, and if so record the time."""
     marker = batch.folder / "asked"
-    if marker.exists() and time.time() - marker.stat().st_mtime <= ASK_EVERY:
+    if marker.exists() and time.time() - marker.stat().st_mtime <= QUEUE_QUERY_SECONDS:
         return False
     marker.touch()
     return True
 
 
-def _inputs(tracker: Tracker, batch: Batch, query_queue: bool) -> bool:
+def _release_waiting_runs(tracker: Tracker, batch: Batch, query_queue: bool) -> bool:
     """Submit the batch's runs whose inputs are ready, and return whether any run may still be waiting."""
     (state,) = catch_up(tracker, ask=False)
     # Another command may be submitting this batch's runs. If the scheduler refuses them, they wait here again.
-    in_doubt = any(owner.alive(other.folder) for other in state.batches)
-    release(tracker, state, batch, query_queue)
-    return in_doubt or bool(waiting_in(state, batch))
+    in_doubt = any(owner.is_held(other.folder) for other in state.batches)
+    submit_waiting_runs(tracker, state, batch, query_queue)
+    return in_doubt or bool(active_runs_in(state, batch))
 
 
-def _search(tracker: Tracker, batch: Batch, query_queue: bool, read_seconds: float) -> bool:
+def _advance_search(tracker: Tracker, batch: Batch, query_queue: bool, read_seconds: float) -> bool:
     """Advance the search by one step, and return whether it is still going on."""
     # If a submission was killed or got no answer, only the queue knows whether its batch arrived.
-    in_doubt = any(not other.receipt() for other in tracker.unsettled() if other is not batch)
+    in_doubt = any(not other.read_receipt() for other in tracker.load_unfinished() if other is not batch)
     (state,) = catch_up(tracker, query_queue or in_doubt)
     if state.search is not batch:
         return False
-    steering.step(tracker, state, read_seconds)
+    steering.step_search(tracker, state, read_seconds)
     return state.searching
 
 
 if __name__ == "__main__":
     try:
-        sys.exit(wake(*sys.argv[1:]))
+        sys.exit(run_controller_step(*sys.argv[1:]))
     except (HtsweepError, OSError) as error:
         print(error, file=sys.stderr)
         is_temporary = isinstance(error, (SchedulerError, OSError))  # a busy scheduler, or a full disk
-        sys.exit(EXIT_NOT_YET if is_temporary else 1)
+        sys.exit(EXIT_NOT_READY if is_temporary else 1)

@@ -5,16 +5,16 @@ from __future__ import annotations
 from htsweep.config.project import Project
 from htsweep.engine import describe, peeking
 from htsweep.engine.advance import advance
-from htsweep.engine.hosting import on_the_host
-from htsweep.engine.resolve import Where, resolve_part
-from htsweep.engine.status import Status, Summary, summary
+from htsweep.engine.hosting import runs_on_host
+from htsweep.engine.resolve import ProjectLike, resolve_with_runs
+from htsweep.engine.status import Status, SweepSummary, summarize
 from htsweep.engine.tracker import Tracker
-from htsweep.engine.waiting import Wait
+from htsweep.engine.waiting import Waiter
 from htsweep.store.folder import Store
 
 
-@on_the_host
-def status(sweep: str | None, *, manifest: str | None = None, project: Where = None) -> Status:
+@runs_on_host
+def status(sweep: str | None, *, manifest: str | None = None, project: ProjectLike = None) -> Status:
     """Return the state of every run of a sweep. Runs that were waiting for their turn are submitted.
 
     Args:
@@ -29,21 +29,23 @@ def status(sweep: str | None, *, manifest: str | None = None, project: Where = N
     Raises:
         HtsweepError: The sweep or the batch is not found, or a record is damaged.
     """
-    target = resolve_part(project, sweep, manifest)
+    target = resolve_with_runs(project, sweep, manifest)
     tracker = Tracker([target.store])
     (survey,) = advance(tracker)
-    return describe.whole(peeking.looked_into(tracker, survey)).only(target.part)
+    return describe.full_status(peeking.poll_silent_jobs(tracker, survey)).only(target.selected_runs)
 
 
-def summaries(*, project: Where = None) -> list[Summary]:
+def summaries(*, project: ProjectLike = None) -> list[SweepSummary]:
     """Return a summary of every sweep, and submit runs that are due. The scheduler is queried once for all sweeps."""
-    tracker = Tracker(Store.every(Project.find(project)))
-    return [summary(describe.whole(sweep_state)) for sweep_state in advance(tracker)]
+    tracker = Tracker(Store.all_sweeps(Project.find(project)))
+    return [summarize(describe.full_status(sweep_state)) for sweep_state in advance(tracker)]
 
 
-def wait(sweep: str | None, *, manifest: str | None = None, project: Where = None) -> Wait:
+def make_waiter(sweep: str | None, *, manifest: str | None = None, project: ProjectLike = None) -> Waiter:
     """Return an object that waits for one sweep, for one batch or, if neither is named, for all sweeps."""
     if not (sweep or manifest):
-        return Wait(Tracker(Store.every(Project.find(project))))
-    target = resolve_part(project, sweep, manifest)
-    return Wait(Tracker([target.store]), None if target.part is None else {run.key for run in target.part})
+        return Waiter(Tracker(Store.all_sweeps(Project.find(project))))
+    target = resolve_with_runs(project, sweep, manifest)
+    return Waiter(
+        Tracker([target.store]), None if target.selected_runs is None else {run.key for run in target.selected_runs}
+    )

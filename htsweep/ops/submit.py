@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from htsweep.config.project import Project
-from htsweep.config.scopes import refuse_beyond
+from htsweep.config.scopes import require_scopes
 from htsweep.config.settings import Settings
 from htsweep.engine import (
     describe,
@@ -22,25 +22,25 @@ from htsweep.engine import (
     version_guard,
 )
 from htsweep.engine import like as earlier_version
-from htsweep.engine.advance import advance, send
-from htsweep.engine.dispatch import Order, Sent
-from htsweep.engine.hosting import on_the_host
-from htsweep.engine.resolve import Where, resolve
-from htsweep.engine.tracker import Survey, Tracker
-from htsweep.engine.versions.runs import Versions
-from htsweep.errors import HtsweepError, NoAnswer
+from htsweep.engine.advance import advance, submit_batches
+from htsweep.engine.dispatch import BatchSpec, Sent
+from htsweep.engine.hosting import runs_on_host
+from htsweep.engine.resolve import ProjectLike, resolve
+from htsweep.engine.tracker import SweepState, Tracker
+from htsweep.engine.versions.runs import SweepVersions
+from htsweep.errors import HtsweepError, SchedulerNoAnswer
 from htsweep.planners.base import Plan
 from htsweep.progress import log
 from htsweep.staging import git
-from htsweep.store.batch import Batch, Request, last_request
+from htsweep.store.batch import Batch, SubmitRequest, last_request
 from htsweep.store.folder import Store
 from htsweep.sweeps import catalog, layout
-from htsweep.sweeps.seeds import Seeds, as_given
+from htsweep.sweeps.seeds import Seeds, validate_seeds
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import LIVE, Run, Wanted, distinct, texts
+from htsweep.values import ACTIVE_STATES, Run, RunRequest, as_string_list, unique_commands
 
 
-@on_the_host
+@runs_on_host
 def submit(
     sweep: str | Sweep,
     seeds: int | str | Iterable[int] | None = None,
@@ -55,7 +55,7 @@ def submit(
     accept_changes: bool = False,
     like: str | None = None,
     overrides: Mapping[str, object] | None = None,
-    project: Where = None,
+    project: ProjectLike = None,
 ) -> Sent:
     """Submit, with the current code, every run that is not done, queued or running.
 
@@ -86,86 +86,95 @@ def submit(
         HtsweepError: The sweep or an argument is not valid, a check before submission fails, versions would be mixed,
             or the scheduler refuses the jobs.
     """
-    parsed_seeds = as_given(seeds)
-    where = texts(where)
-    options = version_guard.Options(
+    parsed_seeds = validate_seeds(seeds)
+    where = as_string_list(where)
+    options = version_guard.SubmitOptions(
         rerun, rerun_stale, accept_changes, limit, is_selection=runs is not None or bool(where)
     )
-    store, loaded, earlier_batch = _like(Project.find(project), sweep, parsed_seeds, overrides or {}, like)
+    store, loaded, earlier_batch = _load_sweep_like(Project.find(project), sweep, parsed_seeds, overrides or {}, like)
     tracker = Tracker([store], write=not dry_run)
-    state = _survey(tracker)
-    versions = Versions(store, tracker.write, loaded.settings)
-    run_plan = _planned(loaded, state, parsed_seeds, versions, options)
+    state = _advance_sweep(tracker)
+    versions = SweepVersions(store, tracker.write, loaded.settings)
+    run_plan = _plan_runs(loaded, state, parsed_seeds, versions, options)
     if earlier_batch:
-        run_plan = earlier_version.with_its_arguments(run_plan, earlier_batch, state.batches)
-    _warn(run_plan, state, options.repeats or bool(like))
-    selected = _selection(run_plan, state, runs, where)
+        run_plan = earlier_version.with_earlier_arguments(run_plan, earlier_batch, state.batches)
+    _warn_about_plan(run_plan, state, options.reruns or bool(like))
+    selected = _select_runs(run_plan, state, runs, where)
     requested = list(run_plan.runs) if selected is None else [(run.command, run.seed) for run in selected]
-    starts_search = _starts_a_search(run_plan, is_whole=options.is_whole)
+    starts_search = _starts_a_search(run_plan, is_whole=options.is_whole_sweep)
     backend_name = prepare.backend_name(backend, loaded.settings)
     reused_version = (
-        earlier_version.version(earlier_batch, run_plan.sweep.settings, tracker.write) if earlier_batch else None
+        earlier_version.reused_version(earlier_batch, run_plan.sweep.settings, tracker.write) if earlier_batch else None
     )
-    requested, due = version_guard.check(state, versions, run_plan, requested, options, reused_version, backend_name)
+    requested, due = version_guard.check_versions(
+        state, versions, run_plan, requested, options, reused_version, backend_name
+    )
     if not (due or starts_search):
-        return _nothing(tracker, state, run_plan, requested)
-    request = _request(run_plan, store.project)
-    _check(state, run_plan, request, requested, due, rerun)
+        return _empty_result(tracker, state, run_plan, requested)
+    request = _make_request(run_plan, store.project)
+    _check_submission(state, run_plan, request, requested, due, rerun)
     prepare.announce_default_backend(backend, loaded.settings)
 
-    def stage(requests: list[Wanted]) -> list[Order]:
+    def stage(requests: list[RunRequest]) -> list[BatchSpec]:
         if reused_version:
-            payload = earlier_version.staged(reused_version, run_plan.sweep, requests, backend_name, versions.comparer)
-            return [Order(requests, payload, run_plan.sweep.settings, backend_name)]
-        return orders.staged(tracker, state, run_plan, requests, backend_name)
+            payload = earlier_version.stage_reused_payload(
+                reused_version, run_plan.sweep, requests, backend_name, versions.comparer
+            )
+            return [BatchSpec(requests, payload, run_plan.sweep.settings, backend_name)]
+        return orders.stage_batches(tracker, state, run_plan, requests, backend_name)
 
     if starts_search:
         from htsweep.engine import search_start
 
-        repeats = rerun or len(plan.due(due, state)) < len(due)
-        sent = search_start.start(tracker, state, run_plan, due, stage, request, repeats)
+        repeats = rerun or len(plan.runs_to_submit(due, state)) < len(due)
+        sent = search_start.start_search(tracker, state, run_plan, due, stage, request, repeats)
         return replace(sent, asked=requested, searches=True)
     numbers = {run.key: run.number for run in selected or ()}
     specs = [replace(spec, request=request, numbers=numbers) for spec in stage(due)]
     state = stopping.cancel_active(tracker, state, due)
-    return replace(send(tracker, state, specs), asked=requested, refused=_count_unsent(due, state))
+    return replace(submit_batches(tracker, state, specs), asked=requested, refused=_count_unsubmitted(due, state))
 
 
-def _nothing(tracker: Tracker, state: Survey, run_plan: Plan, requested: list[Wanted]) -> Sent:
+def _empty_result(tracker: Tracker, state: SweepState, run_plan: Plan, requested: list[RunRequest]) -> Sent:
     """Return the result of a submission that has no runs to submit."""
     if commit := run_plan.sweep.settings.commit:  # an unknown commit is an error, even though nothing is staged
-        git.commit_of(state.store.project.root, commit)
+        git.resolve_commit(state.store.project.root, commit)
     return Sent(tracker, state, asked=requested)
 
 
-def _check(
-    state: Survey, run_plan: Plan, request: Request, requested: list[Wanted], due: list[Wanted], rerun: bool
+def _check_submission(
+    state: SweepState,
+    run_plan: Plan,
+    request: SubmitRequest,
+    requested: list[RunRequest],
+    due: list[RunRequest],
+    rerun: bool,
 ) -> None:
     """Check the submission against earlier ones and against the free disk space."""
-    _warn_of_another_request(request, run_plan, state)
+    _warn_if_request_changed(request, run_plan, state)
     if not (state.batches or rerun):
         renaming.refuse_former_name(state.store, requested)
-    _check_room(state, due, run_plan.sweep.settings, request.file)
+    _check_disk_space(state, due, run_plan.sweep.settings, request.file)
 
 
-def _planned(
-    sweep: Sweep, state: Survey, seeds: Seeds | None, versions: Versions, options: version_guard.Options
+def _plan_runs(
+    sweep: Sweep, state: SweepState, seeds: Seeds | None, versions: SweepVersions, options: version_guard.SubmitOptions
 ) -> Plan:
     """Plan the sweep's runs.
 
     A number that is only written differently makes new runs only if the user asks for them. The plan's `respellings`
     are the cases that the user has not decided yet.
     """
-    run_plan, accepted = describe.planned(sweep, state, seeds), versions.comparer.accepted
-    if not run_plan.respellings or (options.repeats and not options.accept_changes):
+    run_plan, accepted = describe.make_plan(sweep, state, seeds), versions.comparer.accepted
+    if not run_plan.respellings or (options.reruns and not options.accept_changes):
         return replace(run_plan, respellings=())
     equivalent = ((name, [old], [new]) for name, old, new in run_plan.respellings)
     accepted.add(equivalent, None, may_write=state.may_write and options.accept_changes)
     undecided = () if options.accept_changes else run_plan.respellings
-    return replace(describe.planned(sweep, state, seeds, accepted), respellings=undecided)
+    return replace(describe.make_plan(sweep, state, seeds, accepted), respellings=undecided)
 
 
-def _like(
+def _load_sweep_like(
     project: Project, sweep: str | Sweep, seeds: Seeds | None, overrides: Mapping[str, object], like: str | None
 ) -> tuple[Store, Sweep, Batch | None]:
     """Return the sweep's store, its description, and the batch that `like` names.
@@ -173,35 +182,37 @@ def _like(
     With `like`, the description has that batch's settings and commands.
     """
     from_records = (
-        earlier_version.without_a_file(project, sweep, overrides) if like and isinstance(sweep, str) else None
+        earlier_version.load_without_file(project, sweep, overrides) if like and isinstance(sweep, str) else None
     )
-    store, loaded = from_records or _described(project, sweep, seeds, overrides)
+    store, loaded = from_records or _load_sweep(project, sweep, seeds, overrides)
     if not like:
         return store, loaded, None
-    earlier_batch = earlier_version.find(store, like)
-    loaded = earlier_version.with_its_settings(loaded, earlier_batch, loaded.overrides)
-    return store, earlier_version.with_its_commands(loaded, earlier_batch, store.batches()), earlier_batch
+    earlier_batch = earlier_version.find_earlier_batch(store, like)
+    loaded = earlier_version.with_earlier_settings(loaded, earlier_batch, loaded.overrides)
+    return store, earlier_version.with_earlier_commands(loaded, earlier_batch, store.batches()), earlier_batch
 
 
-def _described(
+def _load_sweep(
     project: Project, sweep: str | Sweep, seeds: Seeds | None, overrides: Mapping[str, object]
 ) -> tuple[Store, Sweep]:
     """Load the sweep, and check that its results folder is writable."""
     if isinstance(sweep, Sweep):
-        store = Store.of(project, sweep.name)
+        store = Store.for_sweep(project, sweep.name)
     else:
         target = resolve(project, sweep, overrides)
-        store, sweep = target.store, describe.asked_for(target, seeds)
-        refuse_beyond(("project", "batch", "run", "analysis"), catalog.as_document(target.overrides), "submit")
-    preflight.enforce(preflight.writable(store.folder), sweep.settings)
+        store, sweep = target.store, describe.load_with_last_overrides(target, seeds)
+        require_scopes(
+            ("project", "batch", "run", "analysis"), catalog.overrides_to_document(target.overrides), "submit"
+        )
+    preflight.enforce(preflight.check_writable(store.folder), sweep.settings)
     return store, sweep
 
 
-def _check_room(state: Survey, due: list[Wanted], settings: Settings, file: str) -> None:
-    for note in large_outputs.notes(list(state.runs.values()), settings, describe.settings_file(file)):
+def _check_disk_space(state: SweepState, due: list[RunRequest], settings: Settings, file: str) -> None:
+    for note in large_outputs.make_notes(list(state.runs.values()), settings, describe.where_to_set(file)):
         for line in f"note: {note}".split("\n"):
             log.info(line)
-    preflight.enforce(room.check(state, due, settings), settings)
+    preflight.enforce(room.check_disk_space(state, due, settings), settings)
 
 
 def _starts_a_search(run_plan: Plan, is_whole: bool) -> bool:
@@ -211,35 +222,35 @@ def _starts_a_search(run_plan: Plan, is_whole: bool) -> bool:
     return bool(run_plan.search and is_whole)
 
 
-def _request(run_plan: Plan, project: Project) -> Request:
+def _make_request(run_plan: Plan, project: Project) -> SubmitRequest:
     """Return the record of what the user asked for, which is stored with each batch."""
     sweep = run_plan.sweep
-    named_seeds = tuple(sweep.seeds) if run_plan.named else ()
-    file = catalog.reference(project, sweep)
-    return Request(
+    named_seeds = tuple(sweep.seeds) if run_plan.explicit_seeds else ()
+    file = catalog.sweep_reference(project, sweep)
+    return SubmitRequest(
         file, run_plan.seed_count, dict(sweep.overrides), tuple(sweep.tags), named_seeds, bool(run_plan.search)
     )
 
 
-def _survey(tracker: Tracker) -> Survey:
+def _advance_sweep(tracker: Tracker) -> SweepState:
     """Bring the sweep up to date and return its state. Raise NoAnswer if the last batch is unconfirmed."""
     (state,) = advance(tracker)
     if state.unconfirmed:
-        raise NoAnswer(
+        raise SchedulerNoAnswer(
             f"it is not known whether the last batch was queued: {state.notes[0]}", "try again in a few minutes"
         )
     return state
 
 
-def _warn(run_plan: Plan, state: Survey, rerun: bool) -> None:
+def _warn_about_plan(run_plan: Plan, state: SweepState, rerun: bool) -> None:
     for warning in run_plan.warnings:
         log.warning(warning)
-    layout.usable(run_plan.sweep.settings.merge_as, distinct(command for command, _ in run_plan.runs))
+    layout.usable_template(run_plan.sweep.settings.merge_as, unique_commands(command for command, _ in run_plan.runs))
     if not rerun:
         version_guard.warn_of_other_revisions(state, run_plan)
 
 
-def _warn_of_another_request(request: Request, run_plan: Plan, state: Survey) -> None:
+def _warn_if_request_changed(request: SubmitRequest, run_plan: Plan, state: SweepState) -> None:
     """Warn if a different file or a forgotten `-s` makes all runs new configurations.
 
     Overrides are not kept between submissions, so a request for more seeds can become another experiment.
@@ -250,17 +261,21 @@ def _warn_of_another_request(request: Request, run_plan: Plan, state: Survey) ->
     forgotten = [f"{name}={value}" for name, value in last.overrides.items() if name not in request.overrides]
     if last.file == request.file and not forgotten:
         return
-    submitted_keys = {command.key for command in distinct(run_status.run.command for run_status in state.runs.values())}
-    if submitted_keys.isdisjoint(command.key for command in distinct(command for command, _ in run_plan.runs)):
+    submitted_keys = {
+        command.key for command in unique_commands(run_status.run.command for run_status in state.runs.values())
+    }
+    if submitted_keys.isdisjoint(command.key for command in unique_commands(command for command, _ in run_plan.runs)):
         last_arguments = " -s ".join(map(shlex.quote, [last.file, *forgotten]))
         log.warning(f"{state.store.name} was last submitted as `{last_arguments}`; these runs add new configurations")
 
 
-def _selection(run_plan: Plan, state: Survey, numbers: Iterable[int] | None, where: list[str]) -> list[Run] | None:
+def _select_runs(
+    run_plan: Plan, state: SweepState, numbers: Iterable[int] | None, where: list[str]
+) -> list[Run] | None:
     """Return the runs that `--run` and `-w` select, or None if there is no selection."""
     if numbers is None and not where:
         return None
-    listing = describe.listing(run_plan, state)
+    listing = describe.planned_status(run_plan, state)
     numbers = None if numbers is None else set(numbers)
     unlisted = {run_status.run.number for run_status in state.runs.values()} - {
         run_status.run.number for run_status in listing.runs
@@ -271,9 +286,9 @@ def _selection(run_plan: Plan, state: Survey, numbers: Iterable[int] | None, whe
     return [run_status.run for run_status in listing.select(numbers, where)]
 
 
-def _count_unsent(due: list[Wanted], state: Survey) -> int:
+def _count_unsubmitted(due: list[RunRequest], state: SweepState) -> int:
     """Count the runs that were due but are neither queued nor running."""
     active = {
-        key for key, run_status in state.runs.items() if run_status.state in LIVE
+        key for key, run_status in state.runs.items() if run_status.state in ACTIVE_STATES
     }  # by this command or by another
     return sum((command.key, seed) not in active for command, seed in due)

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from htsweep.engine.output import frame
-from htsweep.engine.query import Name, Names, QueryOptions, split
-from htsweep.engine.selection import presented, provenance, warn_if_nothing_is_selected
+from htsweep.engine.output import to_dataframe
+from htsweep.engine.query import Name, Names, QueryOptions, split_options
+from htsweep.engine.selection import build_dataset, format_provenance, warn_if_nothing_is_selected
 from htsweep.errors import HtsweepError
-from htsweep.names import CONFIRMING
+from htsweep.names import ROLE_CONFIRMING
 from htsweep.results import paper_tables, seed_roles, tables
 from htsweep.results.table import Table
-from htsweep.values import texts
+from htsweep.values import as_string_list
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +32,7 @@ class TableOptions(QueryOptions, total=False):
 
 
 @dataclass
-class Shape:
+class TableShape:
     """The options that choose the kind of table and its rows."""
 
     runs: bool = False
@@ -76,31 +76,35 @@ def table(
     Raises:
         HtsweepError: A sweep, the metric or an option is not valid.
     """
-    return frame(made(texts(*sweeps), options), output, format, options.get("project"))
+    return to_dataframe(build_table(as_string_list(*sweeps), options), output, format, options.get("project"))
 
 
-def made(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
+def build_table(sweeps: Sequence[str], options: Mapping[str, Any]) -> Table:
     """Load the runs and build the kind of table that the options ask for."""
-    query, shape = split(options, Shape)
+    query, shape = split_options(options, TableShape)
     kinds = [name for name in ("metrics", "runs", "aggregate", "pivot") if getattr(shape, name)]
     if len(kinds) > 1 and kinds != ["metrics", "runs"]:
         raise HtsweepError(f"--{kinds[0]} and --{kinds[1]} are two kinds of table", "give one of them")
     if shape.aggregate or shape.pivot:
-        query = query.of_scores_alone(f"--{kinds[0]}")
-    group_by = texts(shape.group)
-    data = presented(sweeps, query, group_by and [*group_by, *texts(shape.pivot)], each_run=shape.runs or shape.metrics)
+        query = query.without_unfinished(f"--{kinds[0]}")
+    group_by = as_string_list(shape.group)
+    data = build_dataset(
+        sweeps, query, group_by and [*group_by, *as_string_list(shape.pivot)], each_run=shape.runs or shape.metrics
+    )
     warn_if_nothing_is_selected(data, query)
     if shape.metrics:
-        result = tables.of_metrics(data)
+        result = tables.metric_table(data)
     elif shape.runs:
-        result = tables.by_run(data)
+        result = tables.run_table(data)
     elif shape.aggregate:
-        result = paper_tables.aggregated(seed_roles.only(data, CONFIRMING), group_by)
+        result = paper_tables.aggregate_table(seed_roles.keep_role(data, ROLE_CONFIRMING), group_by)
     elif shape.pivot:
-        result = paper_tables.pivoted(seed_roles.only(data, CONFIRMING), texts(shape.pivot), group_by)
+        result = paper_tables.pivot_table(
+            seed_roles.keep_role(data, ROLE_CONFIRMING), as_string_list(shape.pivot), group_by
+        )
     else:
-        result = tables.by_configuration(data, group_by)
+        result = tables.configuration_table(data, group_by)
     if shape.sort:
-        result.sort(shape.sort, data.lower)
-    result.provenance = provenance("table", sweeps, options, data)
+        result.sort(shape.sort, data.lower_is_better)
+    result.provenance = format_provenance("table", sweeps, options, data)
     return result

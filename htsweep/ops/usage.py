@@ -9,22 +9,22 @@ from typing import NamedTuple
 from htsweep import backends
 from htsweep.config.project import Project
 from htsweep.engine.advance import catch_up
-from htsweep.engine.resolve import Where, resolve
-from htsweep.engine.tracker import Survey, Tracker
+from htsweep.engine.resolve import ProjectLike, resolve
+from htsweep.engine.tracker import SweepState, Tracker
 from htsweep.results.table import Table
 from htsweep.staging import written
 from htsweep.store import records
 from htsweep.store.batch import Batch
 from htsweep.store.folder import Store
 from htsweep.units import plural
-from htsweep.values import LIVE, Run
+from htsweep.values import ACTIVE_STATES, Run
 from htsweep.worker.spec import FullOutcome
 
 UNKNOWN = "unknown"
-_SLACK = 2  # seconds, because schedulers log times in whole seconds
+_TIME_TOLERANCE = 2  # seconds, because schedulers log times in whole seconds
 
 
-class Attempt(NamedTuple):
+class AttemptUsage(NamedTuple):
     """The hardware and the time that one attempt used."""
 
     machine: str
@@ -35,30 +35,38 @@ class Attempt(NamedTuple):
     gpu_hours: float
 
 
-def usage(sweeps: Sequence[str] = (), *, no_provenance: bool = False, project: Where = None) -> Table:
+def usage(sweeps: Sequence[str] = (), *, no_provenance: bool = False, project: ProjectLike = None) -> Table:
     """Return a table with a row for each kind of hardware, for these sweeps or all. Every ended attempt counts."""
-    stores = {store.name: store for store in (resolve(project, sweep).submitted() for sweep in sweeps)}
-    states = catch_up(Tracker(stores.values() or Store.every(Project.find(project))), ask=False)
-    attempts = [attempt for state in states for batch in state.batches for attempt in _attempts(state.store, batch)]
+    stores = {store.name: store for store in (resolve(project, sweep).require_submitted() for sweep in sweeps)}
+    states = catch_up(Tracker(stores.values() or Store.all_sweeps(Project.find(project))), ask=False)
+    attempts = [
+        attempt for state in states for batch in state.batches for attempt in _read_attempts(state.store, batch)
+    ]
     cpus = {attempt.machine: attempt.cpu_model for attempt in attempts if attempt.cpu_model}
     gpus = {attempt.machine: attempt.gpu_model for attempt in attempts if attempt.gpu_model}
-    groups: dict[tuple[str, str | None], list[Attempt]] = {}
+    groups: dict[tuple[str, str | None], list[AttemptUsage]] = {}
     for attempt in attempts:
         gpu = (attempt.gpu_model or gpus.get(attempt.machine, UNKNOWN)) if attempt.gpu_hours else None
         groups.setdefault((attempt.cpu_model or cpus.get(attempt.machine, UNKNOWN), gpu), []).append(attempt)
-    rows = [[*hardware, *_totals(groups[hardware])] for hardware in sorted(groups, key=str)]
+    rows = [[*hardware, *_sum_attempts(groups[hardware])] for hardware in sorted(groups, key=str)]
     if len(rows) > 1:
-        rows.append(["total", None, *_totals(attempts)])
+        rows.append(["total", None, *_sum_attempts(attempts)])
     title = ", ".join(stores) or "all sweeps"
     caption = f"{title}: the time of every attempt, times the cores and GPUs that it asked for"
     table = Table(
-        caption, ["cpu", "gpu"], ["attempts", "failed", "cpu_hours", "gpu_hours"], rows, _notes(states, attempts)
+        caption,
+        ["cpu", "gpu"],
+        ["attempts", "failed", "cpu_hours", "gpu_hours"],
+        rows,
+        _uncounted_notes(states, attempts),
     )
-    table.provenance = "" if no_provenance else written.provenance(Project.find(project), ["usage", *stores], {}, ())
+    table.provenance = (
+        "" if no_provenance else written.format_provenance(Project.find(project), ["usage", *stores], {}, ())
+    )
     return table
 
 
-def _totals(attempts: list[Attempt]) -> list[float]:
+def _sum_attempts(attempts: list[AttemptUsage]) -> list[float]:
     hours = (
         float(sum(attempt.cpu_hours for attempt in attempts)),
         float(sum(attempt.gpu_hours for attempt in attempts)),
@@ -66,21 +74,23 @@ def _totals(attempts: list[Attempt]) -> list[float]:
     return [len(attempts), sum(attempt.has_failed for attempt in attempts), *hours]
 
 
-def _notes(states: list[Survey], attempts: list[Attempt]) -> list[str]:
+def _uncounted_notes(states: list[SweepState], attempts: list[AttemptUsage]) -> list[str]:
     runs = [run_status for state in states for run_status in state.runs.values()]
     notes = []
-    if active := sum(run_status.state in LIVE for run_status in runs):
+    if active := sum(run_status.state in ACTIVE_STATES for run_status in runs):
         notes.append(f"not counted yet: {plural(active, 'active run')}")
-    if (lost := sum(run_status.attempts for run_status in runs if run_status.state not in LIVE) - len(attempts)) > 0:
+    if (
+        lost := sum(run_status.attempts for run_status in runs if run_status.state not in ACTIVE_STATES) - len(attempts)
+    ) > 0:
         notes.append(f"not counted: {plural(lost, 'attempt')} with no recorded time")
     return notes
 
 
-def _attempts(store: Store, batch: Batch) -> Iterator[Attempt]:
+def _read_attempts(store: Store, batch: Batch) -> Iterator[AttemptUsage]:
     """Yield the attempts that the worker recorded, and those that only the scheduler saw, such as a memory kill."""
     runs = {run.number: run for run in batch.runs}
     paths = [*batch.folder.glob("outcomes/*.json"), *store.folder.glob(f"attempts/run_*/batch_{batch.number}-*/*.json")]
-    readable = filter(None, (records.read_if_whole(path, FullOutcome) for path in paths))
+    readable = filter(None, (records.read_if_valid(path, FullOutcome) for path in paths))
     own_outcomes = sorted(
         (outcome for outcome in readable if outcome["run"] in runs), key=lambda outcome: outcome["ended"]
     )
@@ -90,16 +100,18 @@ def _attempts(store: Store, batch: Batch) -> Iterator[Attempt]:
     for (number, started), outcome in outcomes.items():
         spans.setdefault(number, []).append((started, outcome["ended"]))
         hardware = outcome["machine"], outcome.get("cpu_model", ""), outcome.get("gpu_model", "")
-        yield Attempt(*hardware, bool(outcome["failure"]), *_hours(batch, runs[number], outcome["seconds"]))
+        yield AttemptUsage(
+            *hardware, bool(outcome["failure"]), *_resource_hours(batch, runs[number], outcome["seconds"])
+        )
     if batch.waits:
         return
-    for job, machine, began, ended in backends.create(batch.backend).starts(batch):
+    for job, machine, began, ended in backends.create(batch.backend).job_starts(batch):
         recorded = itertools.chain.from_iterable(spans.get(run.number, ()) for run in batch.jobs[job])
-        if not any(start < ended + _SLACK and began < end for start, end in recorded):
-            yield Attempt(machine, "", "", True, *_hours(batch, batch.jobs[job][0], ended - began))
+        if not any(start < ended + _TIME_TOLERANCE and began < end for start, end in recorded):
+            yield AttemptUsage(machine, "", "", True, *_resource_hours(batch, batch.jobs[job][0], ended - began))
 
 
-def _hours(batch: Batch, run: Run, seconds: float) -> tuple[float, float]:
+def _resource_hours(batch: Batch, run: Run, seconds: float) -> tuple[float, float]:
     """Return the CPU hours and GPU hours of an attempt."""
     hours, resources = seconds * batch.settings.nodes / 3600, run.command.resources
     return hours * resources.cpus, hours * resources.gpus

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from htsweep.planners import budgets, evaluation, respelled, searches, seeds, sides
-from htsweep.planners.base import Known, Plan, Planner
+from htsweep.planners.base import Plan, Planner, PlannerInput
 from htsweep.sweeps.sweep import Sweep
 
 # Each planner gets the plan of the one before, and returns it unchanged if it does not apply to the sweep.
-PLANNERS: tuple[Planner, ...] = (seeds.plan, sides.plan, evaluation.plan, respelled.plan, budgets.plan, searches.plan)
+PLANNERS: tuple[Planner, ...] = (
+    seeds.expand_seeds,
+    sides.expand_sides,
+    evaluation.expand_sources,
+    respelled.match_equivalent_commands,
+    budgets.apply_budgets,
+    searches.plan_search,
+)
 
 
-def plan(sweep: Sweep, seed_count: int, context: Known, named: bool = False) -> Plan:
+def plan_sweep(sweep: Sweep, seed_count: int, context: PlannerInput, explicit_seeds: bool = False) -> Plan:
     """Run all planners on a sweep. `explicit_seeds` means that the user listed the seeds instead of a count."""
-    plan = Plan(sweep, seed_count, named=named)
+    plan = Plan(sweep, seed_count, explicit_seeds=explicit_seeds)
     for planner in PLANNERS:
         plan = planner(plan, context)
     return plan

@@ -10,20 +10,20 @@ from htsweep.config.settings import Settings
 from htsweep.planners.search_values import Decision, Search
 from htsweep.states import RunStatus
 from htsweep.sweeps.sweep import Sweep
-from htsweep.values import Command, Key, Label, Wanted, distinct
+from htsweep.values import Command, Key, Label, RunRequest, unique_commands
 
 
-class Scores(NamedTuple):
+class SearchScores(NamedTuple):
     """The scores of finished runs, by which a search decides."""
 
     values: Mapping[Key, float]  # by run key; a run without a score is absent
     name: str = ""
     lower: bool = False  # whether a lower score is better
-    doubts: tuple[str, ...] = ()  # warnings about how the scores were read
+    warnings: tuple[str, ...] = ()  # warnings about how the scores were read
     ignoring_seeds: Container[Key] = ()  # the runs of the configurations whose seed had no effect
 
 
-class Respelling(NamedTuple):
+class RespelledNumber(NamedTuple):
     """A parameter whose value is the same number as before, written differently (0.10 and 0.1)."""
 
     name: str
@@ -32,18 +32,20 @@ class Respelling(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Known:
+class PlannerInput:
     """Everything that planners may know besides the sweep's description."""
 
-    own: Mapping[Key, RunStatus] = field(default_factory=dict)  # every run ever submitted for the sweep
-    sourced: Sequence[tuple[str, RunStatus]] = ()  # the runs that `sources` selects, each with its sweep's name
+    submitted: Mapping[Key, RunStatus] = field(default_factory=dict)  # every run ever submitted for the sweep
+    source_runs: Sequence[tuple[str, RunStatus]] = ()  # the runs that `sources` selects, each with its sweep's name
     budget: Callable[[Command], float] | None = None  # a command's time limit, if `harvest` has measured any
     is_accepted: Callable[[str, str, str], bool] = lambda name, before, after: False  # of a respelled number
     # The remaining fields are for searches.
-    sendings: Mapping[Key, int] = field(default_factory=dict)  # how many times each run was submitted
+    submission_counts: Mapping[Key, int] = field(default_factory=dict)  # how many times each run was submitted
     now: float = 0
-    decision: Callable[[str], Decision | None] = lambda key: None  # looks up a stored decision
-    scores: Callable[[Search, Sequence[RunStatus]], Scores | None] = lambda search, runs: None  # None: not read yet
+    recorded_decision: Callable[[str], Decision | None] = lambda key: None  # looks up a stored decision
+    scores: Callable[[Search, Sequence[RunStatus]], SearchScores | None] = lambda search, runs: (
+        None
+    )  # None: not read yet
 
 
 @dataclass(frozen=True)
@@ -52,26 +54,26 @@ class Plan:
 
     sweep: Sweep
     seed_count: int
-    runs: Sequence[Wanted] = ()  # all runs of the sweep, including finished ones
+    runs: Sequence[RunRequest] = ()  # all runs of the sweep, including finished ones
     settings: Mapping[Label, dict[str, Any]] = field(default_factory=dict)  # overrides for runs with each label
     warnings: tuple[str, ...] = ()
-    named: bool = False  # whether the user listed the seeds instead of a count
+    explicit_seeds: bool = False  # whether the user listed the seeds instead of a count
     search: Search | None = None  # set if later runs depend on the results of these
-    respellings: tuple[Respelling, ...] = ()  # these repeat runs, unless the user accepts them as equal
+    respellings: tuple[RespelledNumber, ...] = ()  # these repeat runs, unless the user accepts them as equal
 
     def settings_for(self, labels: Iterable[Label]) -> Settings:
         settings = self.sweep.settings
         for label in labels:
             if label in self.settings:
-                settings = settings.but(self.settings[label])
+                settings = settings.with_overrides(self.settings[label])
         return settings
 
 
-Planner = Callable[[Plan, Known], Plan]
+Planner = Callable[[Plan, PlannerInput], Plan]
 
 
-def changed(runs: Iterable[Wanted], change: Callable[[Command], Command]) -> list[Wanted]:
+def map_commands(runs: Iterable[RunRequest], change: Callable[[Command], Command]) -> list[RunRequest]:
     """Apply `change` to each distinct command once, so that all its seeds still share one object."""
     runs = list(runs)
-    new_commands = {command: change(command) for command in distinct(command for command, _ in runs)}
+    new_commands = {command: change(command) for command in unique_commands(command for command, _ in runs)}
     return [(new_commands[command], seed) for command, seed in runs]

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from htsweep.values import Command, Resources, check_size
+from htsweep.values import Command, Resources, check_run_count
 
 Variant = dict[Any, Any]
 PROGRAM = ("python", "-u", "-m", "htsweep.functions")  # part of each run's identity, so it must never change
@@ -23,13 +23,13 @@ def _merge(base: Variant, overrides: Mapping[Any, Any]) -> Variant:
     return base
 
 
-def combinations(params: Mapping[str, Iterable[Any]], defaults: Mapping[str, Any] | None) -> list[Variant]:
+def make_variants(params: Mapping[str, Iterable[Any]], defaults: Mapping[str, Any] | None) -> list[Variant]:
     """Return every combination of `params`, merged over the defaults. The last key changes fastest.
 
     A dotted key in `params` makes nested dictionaries. A dotted key in `defaults` does not.
     """
     axes = {name: list(values) for name, values in params.items()}
-    check_size(math.prod(map(len, axes.values())), "the sweep")
+    check_run_count(math.prod(map(len, axes.values())), "the sweep")
     variants = []
     for values in itertools.product(*axes.values()):
         variant = copy.deepcopy(dict(defaults or {}))
@@ -41,7 +41,7 @@ def combinations(params: Mapping[str, Iterable[Any]], defaults: Mapping[str, Any
     return variants
 
 
-def _word(value: Any) -> str:
+def _stable_text(value: Any) -> str:
     """Return readable text for a value that is the same in every launch, and so has no memory address."""
     value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
     text = getattr(value, "__qualname__", None) or str(sorted(value, key=repr) if isinstance(value, set) else value)
@@ -56,10 +56,10 @@ def _flags(variant: Variant, prefix: str = "") -> Iterator[str]:
         if isinstance(value, dict) and value:
             yield from _flags(value, f"{prefix}{name}.")
         else:
-            yield f"--{prefix}{_word(name)}={_word(value)}"
+            yield f"--{prefix}{_stable_text(name)}={_stable_text(value)}"
 
 
-def commands(variants: list[Variant], resources: Resources) -> list[Command]:
+def make_commands(variants: list[Variant], resources: Resources) -> list[Command]:
     """Return a command for each variant. Variants with equal flags, such as two lambdas, are numbered."""
     all_flags: list[tuple[str, ...]] = []
     seen: dict[frozenset[str], int] = {}

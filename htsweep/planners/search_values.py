@@ -8,19 +8,19 @@ from typing import Any, NamedTuple, Optional
 
 from htsweep import params
 from htsweep.config.metric import Metric
-from htsweep.config.searches import Rules, Tune, UntilDecided
-from htsweep.results.ranking import Entry, Results
-from htsweep.sweeps.space import Base, Space
+from htsweep.config.searches import SearchSettings, TuneSettings, UntilDecidedSettings
+from htsweep.results.ranking import ConfigScores, SeedScores
+from htsweep.sweeps.space import BasePoint, SearchSpace
 from htsweep.values import Command, Label
 
 
 @dataclass(frozen=True)
-class Group:
+class SearchGroup:
     """Configurations that are compared with each other, and with no others."""
 
     values: dict[str, str]  # the parameter values that they share, as typed
     commands: tuple[Command, ...]
-    bases: tuple[Base, ...] = ()  # the grid points and ranges from which a sampler draws more
+    bases: tuple[BasePoint, ...] = ()  # the grid points and ranges from which a sampler draws more
     labels: tuple[Label, ...] = ()  # the labels of sampled commands
 
     @property
@@ -28,7 +28,7 @@ class Group:
         return " ".join(f"{name}={value}" for name, value in self.values.items())
 
 
-def shared_names(groups: Iterable[Group]) -> list[str]:
+def grouping_parameters(groups: Iterable[SearchGroup]) -> list[str]:
     """Return the names of the parameters that tell the groups apart."""
     return list(dict.fromkeys(name for group in groups for name in group.values))
 
@@ -37,62 +37,62 @@ def shared_names(groups: Iterable[Group]) -> list[str]:
 class Search:
     """Everything that later decisions depend on, so that they need none of the user's files."""
 
-    groups: tuple[Group, ...]
+    groups: tuple[SearchGroup, ...]
     metric: Metric
     counts: tuple[int, ...]  # how many seeds a configuration has at each decision
     seeds: tuple[int, ...]  # the seeds that decisions use, in order
     fresh: tuple[int, ...] = ()  # the seeds that confirm a winner
-    tune: Optional[Tune] = None
-    until_decided: Optional[UntilDecided] = None
-    space: Optional[Space] = None
+    tune: Optional[TuneSettings] = None
+    until_decided: Optional[UntilDecidedSettings] = None
+    space: Optional[SearchSpace] = None
     repeats: tuple[str, ...] = ()  # repeat parameters, such as a fold; the first one defines a sample
     select_by: Metric = Metric()  # for `until_decided`: the metric that picks the step
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> SearchSettings:
         rules = self.tune or self.until_decided
         assert rules
         return rules
 
-    def configuration(self, command: Command) -> Hashable:
+    def configuration_key(self, command: Command) -> Hashable:
         """Return a key that is equal for commands that differ only in their fold or other repeat."""
         if not self.repeats:
             return command.key
-        parameters = params.of_command(command)
+        parameters = params.parse_command(command)
         return frozenset((name, value) for name, value in parameters.items() if name not in self.repeats)
 
-    def configurations(self, commands: Iterable[Command]) -> dict[Hashable, list[Command]]:
+    def by_configuration(self, commands: Iterable[Command]) -> dict[Hashable, list[Command]]:
         """Group commands by their configuration key."""
         groups: dict[Hashable, list[Command]] = {}
         for command in commands:
-            groups.setdefault(self.configuration(command), []).append(command)
+            groups.setdefault(self.configuration_key(command), []).append(command)
         return groups
 
-    def results(self, entries: Iterable[Entry]) -> dict[Hashable, Results]:
+    def results(self, entries: Iterable[SeedScores]) -> dict[Hashable, ConfigScores]:
         """Return the results of each configuration."""
         runs: dict[Hashable, list[tuple[Hashable, float]]] = {}
         for entry in entries:
-            repeat = params.of_command(entry.command).get(self.repeats[0]) if self.repeats else None
-            runs.setdefault(self.configuration(entry.command), []).extend((repeat, score) for score in entry.values)
-        return {key: Results(scores) for key, scores in runs.items()}
+            repeat = params.parse_command(entry.command).get(self.repeats[0]) if self.repeats else None
+            runs.setdefault(self.configuration_key(entry.command), []).extend((repeat, score) for score in entry.values)
+        return {key: ConfigScores(scores) for key, scores in runs.items()}
 
-    def added(self, step: int) -> tuple[int, ...]:
+    def seeds_added_at(self, step: int) -> tuple[int, ...]:
         """Return the seeds that are new at a step. `step` is an index into `counts`."""
         return self.seeds[self.counts[step - 1] if step else 0 : self.counts[step]]
 
-    def stages(self, prefix: str, sizes: Iterable[int]) -> list[Stage]:
+    def stages(self, prefix: str, sizes: Iterable[int]) -> list[SearchStage]:
         """Return a stage for each step. `sizes` gives the number of configurations in each."""
         return [
-            Stage(f"{prefix} {step + 1}", size, count, size * len(self.added(step)))
+            SearchStage(f"{prefix} {step + 1}", size, count, size * len(self.seeds_added_at(step)))
             for step, (size, count) in enumerate(zip(sizes, self.counts))
         ]
 
 
 @dataclass(frozen=True)
-class Ruling:
+class RankingEntry:
     """One command's scores in a decision, whether it gets more seeds, and why."""
 
-    entry: Entry
+    entry: SeedScores
     goes_on: bool
     why: str
 
@@ -106,7 +106,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PairVerdict:
     """The result of testing two configurations. `a`, `b` and `better` are indexes into `Decision.rulings`."""
 
     a: int
@@ -116,7 +116,7 @@ class Verdict:
     obstacle: str = ""  # why more seeds would not decide the pair, if that is so
 
     @property
-    def is_open(self) -> bool:
+    def is_undecided(self) -> bool:
         return self.better is None and not self.obstacle
 
 
@@ -130,21 +130,23 @@ class Decision:
     score: str = ""  # the name of the score
     lower: bool = False  # whether a lower score is better
     doubts: tuple[str, ...] = ()  # warnings about how the scores were read
-    rulings: tuple[Ruling, ...] = ()
+    rulings: tuple[RankingEntry, ...] = ()
     trials: tuple[Trial, ...] = ()
-    verdicts: tuple[Verdict, ...] = ()
+    verdicts: tuple[PairVerdict, ...] = ()
     sendings: int = 0  # the total number of submissions of the runs that had no score
 
     @property
     def survivors(self) -> list[Command]:
         return [ruling.entry.command for ruling in self.rulings if ruling.goes_on]
 
-    def pair(self, verdict: Verdict, search: Search) -> frozenset[Hashable]:
+    def pair(self, verdict: PairVerdict, search: Search) -> frozenset[Hashable]:
         """Return the keys of the two configurations that a verdict is about."""
-        return frozenset(search.configuration(self.rulings[index].entry.command) for index in (verdict.a, verdict.b))
+        return frozenset(
+            search.configuration_key(self.rulings[index].entry.command) for index in (verdict.a, verdict.b)
+        )
 
 
-class Stage(NamedTuple):
+class SearchStage(NamedTuple):
     """One line in the outline of a search, summed over all groups. Field names are JSON keys."""
 
     name: str

@@ -10,124 +10,128 @@ from scipy import special
 
 from htsweep import params
 from htsweep.errors import HtsweepError
-from htsweep.names import CODE
+from htsweep.names import VERSION_PARAMETER
 from htsweep.results import notes, samples, significance, statistics
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Key, Record, group, varying_within
-from htsweep.results.significance import Judge, Pair, Test
-from htsweep.results.statistics import ENOUGH_SEEDS, LEVEL, Estimate, Share
-from htsweep.results.table import Score, Table
-from htsweep.results.tasks import parameters
+from htsweep.results.runs import Key, RunResult, group_by, varying_within
+from htsweep.results.significance import GroupPair, SignificanceResult, SignificanceTester
+from htsweep.results.statistics import ALPHA, ENOUGH_SEEDS, Estimate, Proportion
+from htsweep.results.table import ScoreCell, Table
+from htsweep.results.tasks import guess_shared_task_params
 from htsweep.units import plural
 
 _POWER, _MOST_SEEDS = 0.8, 1000  # for estimating how many seeds would settle a comparison
 
 
-class Row(NamedTuple):
+class ComparisonRow(NamedTuple):
     """The comparison on one task, or on all tasks together. The fields are the table's columns."""
 
     seeds: str
-    mean_a: float | Score
-    mean_b: float | Score
+    mean_a: float | ScoreCell
+    mean_b: float | ScoreCell
     difference: Estimate
-    chance: Score
+    chance: ScoreCell
 
 
-class Sides(NamedTuple):
+class ComparedGroups(NamedTuple):
     """The two groups of runs to compare."""
 
-    a: list[Record]
-    b: list[Record]
+    a: list[RunResult]
+    b: list[RunResult]
     titles: tuple[str, str]
     contrasted: Collection[str] = ()  # the parameters that define the groups
 
 
-class Verdict(NamedTuple):
-    words: str
+class ComparisonVerdict(NamedTuple):
+    summary: str
     reason: str = ""
-    is_plain: bool = False  # whether the numbers in the table already show the reason
+    is_evident: bool = False  # whether the numbers in the table already show the reason
 
 
-class Outcome(NamedTuple):
+class ComparisonResult(NamedTuple):
     """The result of comparing two groups, before the correction for multiple comparisons."""
 
-    judge: Judge
-    pairs: dict[Key, Pair]  # by task
-    overall: Row
-    test: Test  # over all tasks
-    obstacle: Verdict | None  # set if no verdict is possible
+    tester: SignificanceTester
+    pairs: dict[Key, GroupPair]  # by task
+    overall: ComparisonRow
+    test: SignificanceResult  # over all tasks
+    obstacle: ComparisonVerdict | None  # set if no verdict is possible
     notes: list[str]
 
 
-def compare(data: Dataset, groups: Sides) -> Table:
+def two_group_table(data: Dataset, groups: ComparedGroups) -> Table:
     """Return a table with a row for each task and one for all tasks. Its first note is the verdict."""
-    result = outcome(data, groups)
-    names = list(result.judge.tasks)
-    shown = [key for key in data.grouped(groups.a, names) if key in result.pairs]
+    result = compare_groups(data, groups)
+    names = list(result.tester.task_params)
+    shown = [key for key in data.group_for_display(groups.a, names) if key in result.pairs]
     if len(shown) == 1:
         cells = [[*shown[0], *result.overall]]
     else:
-        cells = [[*key, *_row(data, [result.pairs[key]])] for key in shown]
+        cells = [[*key, *_make_row(data, [result.pairs[key]])] for key in shown]
         cells.append(["all", *[""] * (len(names) - 1), *result.overall])
-    (verdict,) = verdicts([result])
-    table_notes = [verdict.words + verdict.reason, *notes.of(data), *result.notes]
-    caption = f"{subject(data)}, A: {groups.titles[0]}, B: {groups.titles[1]}; {intervals([result])}"
+    (verdict,) = decide_verdicts([result])
+    table_notes = [verdict.summary + verdict.reason, *notes.collect_notes(data), *result.notes]
+    caption = f"{describe_score(data)}, A: {groups.titles[0]}, B: {groups.titles[1]}; {describe_intervals([result])}"
     columns = ["seeds", "A", "B", "B-A", "P(B better)"]
-    return Table(caption, names, columns, cells, table_notes, notes.reading(data), data.wording)
+    return Table(caption, names, columns, cells, table_notes, notes.format_read_line(data), data.display_names)
 
 
-def subject(data: Dataset) -> str:
-    return f"{data.score_label} ({notes.better(data.direction._replace(lower=data.lower))} is better)"
+def describe_score(data: Dataset) -> str:
+    return (
+        f"{data.score_label} ({notes.format_direction(data.direction._replace(lower=data.lower_is_better))} is better)"
+    )
 
 
-def intervals(outcomes: Sequence[Outcome]) -> str:
+def describe_intervals(outcomes: Sequence[ComparisonResult]) -> str:
     """Name the kinds of the intervals, for a caption."""
     kinds = {"paired" if pair.paired_by else "Welch" for result in outcomes for pair in result.pairs.values()}
     return f"95% intervals: {' or '.join(sorted(kinds))} t for B-A, Wilson for P(B better)"
 
 
-def outcome(data: Dataset, groups: Sides) -> Outcome:
-    names = _task_names(data, groups)
-    tester = Judge(data, names)
-    runs_a, runs_b = (group(filter(tester.scores.__contains__, side), names) for side in (groups.a, groups.b))
-    pairs = {key: tester.pair(runs, runs_b[key]) for key, runs in runs_a.items() if key in runs_b}
+def compare_groups(data: Dataset, groups: ComparedGroups) -> ComparisonResult:
+    names = _task_params(data, groups)
+    tester = SignificanceTester(data, names)
+    runs_a, runs_b = (group_by(filter(tester.scores.__contains__, side), names) for side in (groups.a, groups.b))
+    pairs = {key: tester.make_pair(runs, runs_b[key]) for key, runs in runs_a.items() if key in runs_b}
     if not pairs:
-        raise _nothing_in_common(data, groups, names, [runs_a, runs_b])
+        raise _no_common_task_error(data, groups, names, [runs_a, runs_b])
     all_pairs = list(pairs.values())
     compared = [[pair.runs[side] for pair in all_pairs] for side in (0, 1)]
     if len(all_pairs) > 1:  # tasks have different scales, so test ranks instead of means
-        share = chance(data, all_pairs)
-        test = tester.of_pairs(all_pairs, share.p_value(), share.value - 0.5)
+        share = probability_b_better(data, all_pairs)
+        test = tester.make_result(all_pairs, share.p_value(), share.value - 0.5)
     else:
-        test = tester.test(all_pairs, statistics.mean, data.lower)
+        test = tester.test(all_pairs, statistics.mean, data.lower_is_better)
     remarks = []
     if unshared_tasks := len(runs_a.keys() | runs_b.keys()) - len(pairs):
         remarks.append(f"left out: {plural(unshared_tasks, 'task')} with results in only one group")
-    remarks += _of_other_parameters(data, groups, names, compared)
+    remarks += _other_param_notes(data, groups, names, compared)
     if name := max(pair.paired_by for pair in all_pairs):
         remarks.append(f"runs are paired by {name}")
     available = sum(len(runs_a[key]) + len(runs_b[key]) for key in pairs)
     if unpaired_runs := available - sum(len(runs) for pair in all_pairs for runs in pair.runs):
         remarks.append(f"left out: {plural(unpaired_runs, 'run')} whose {name} the other group lacks")
-    return Outcome(tester, pairs, _row(data, all_pairs), test, _why_no_verdict(data, all_pairs), remarks)
+    return ComparisonResult(tester, pairs, _make_row(data, all_pairs), test, _why_no_verdict(data, all_pairs), remarks)
 
 
-def _task_names(data: Dataset, groups: Sides) -> list[str]:
+def _task_params(data: Dataset, groups: ComparedGroups) -> list[str]:
     names = (
-        parameters(groups.a, groups.b, groups.contrasted, data.repeats) if data.task_names is None else data.task_names
+        guess_shared_task_params(groups.a, groups.b, groups.contrasted, data.repeats)
+        if data.task_option is None
+        else data.task_option
     )
-    on_a, on_b = (varying_within([side], data.apart) for side in (groups.a, groups.b))
+    on_a, on_b = (varying_within([side], data.never_pooled) for side in (groups.a, groups.b))
     mixed = set(on_a) ^ set(on_b)  # a parameter that varies in both groups can serve as a task, but the version cannot
-    if CODE in on_a:
-        mixed.add(CODE)
+    if VERSION_PARAMETER in on_a:
+        mixed.add(VERSION_PARAMETER)
     if mixed:
         name = min(mixed)
         raise HtsweepError(f"runs that differ in {name} are never pooled", f"choose one with -w {name}=NAME")
     return list(dict.fromkeys([*names, *on_a]))
 
 
-def _nothing_in_common(
-    data: Dataset, groups: Sides, names: list[str], scored: list[dict[Key, list[Record]]]
+def _no_common_task_error(
+    data: Dataset, groups: ComparedGroups, names: list[str], scored: list[dict[Key, list[RunResult]]]
 ) -> HtsweepError:
     problem = f"{' and '.join(groups.titles)} have no finished task in common, so there is no verdict"
     for title, runs in zip(groups.titles, scored):
@@ -136,47 +140,49 @@ def _nothing_in_common(
             return HtsweepError(f"{problem}: no run of {title} has a {data.score_name}", hint)
     if not names:
         return HtsweepError(problem, "see `htsweep table`")
-    first, second = (params.label(next(iter(runs.values()))[0].params, names) or f"no {names[0]}" for runs in scored)
+    first, second = (
+        params.format_label(next(iter(runs.values()))[0].params, names) or f"no {names[0]}" for runs in scored
+    )
     hint = "name the task with --task PARAM, or pool all runs with --task none"
     return HtsweepError(f"{problem}: one has {first}, the other {second}", hint)
 
 
-def _why_no_verdict(data: Dataset, pairs: list[Pair]) -> Verdict | None:
+def _why_no_verdict(data: Dataset, pairs: list[GroupPair]) -> ComparisonVerdict | None:
     if not data.direction.sure:
-        return Verdict("no verdict without --goal")
-    for a, b in (pair.runs for pair in pairs if data.task_names is None):
+        return ComparisonVerdict("no verdict without --goal")
+    for a, b in (pair.runs for pair in pairs if data.task_option is None):
         for name in varying_within([a], varying_within([b], data.varying)):
-            if group(a, [name]).keys() != group(b, [name]).keys():
+            if group_by(a, [name]).keys() != group_by(b, [name]).keys():
                 why = f", since the groups have different values of {name}; pass --task {name} if it is the task"
-                return Verdict("no verdict", f"{why}, or --best-over {name} to take each group's best")
-    if all(pair.ignores_seeds for pair in pairs) and not any(runs[0].published for runs in pairs[0].runs):
-        return Verdict(
+                return ComparisonVerdict("no verdict", f"{why}, or --best-over {name} to take each group's best")
+    if all(pair.is_exact for pair in pairs) and not any(runs[0].is_baseline for runs in pairs[0].runs):
+        return ComparisonVerdict(
             "no verdict", ": the seed had no effect in either group, so each counts as one run; check `seed_args`"
         )
     if ends := next((pair.ends for pair in pairs if pair.ends), None):
         why = f": A ends at step {ends[0]:,.12g} and B at {ends[1]:,.12g}"
-        return Verdict("no verdict", f"{why}; choose a score: --score at:{min(ends):.12g} or --score final")
-    if (fewest := min(_sizes(pairs))) < ENOUGH_SEEDS:
+        return ComparisonVerdict("no verdict", f"{why}; choose a score: --score at:{min(ends):.12g} or --score final")
+    if (fewest := min(_sample_sizes(pairs))) < ENOUGH_SEEDS:
         why = f": a group has {fewest} per configuration, and at least {ENOUGH_SEEDS} are needed"
-        return Verdict(f"too few {_unit(data)} to tell", why)
+        return ComparisonVerdict(f"too few {_repeat_unit(data)} to tell", why)
     return None
 
 
-def _sizes(pairs: Collection[Pair]) -> list[int]:
+def _sample_sizes(pairs: Collection[GroupPair]) -> list[int]:
     """Return the number of repeats of each configuration on each task. A baseline's single score counts as one."""
     sides = (side for pair in pairs for side in zip(pair.runs, (pair.a, pair.b)))
     sizes = [
-        len(stratum.values) for runs, sample in sides for stratum in sample if runs[0].published or not stratum.exact
+        len(stratum.values) for runs, sample in sides for stratum in sample if runs[0].is_baseline or not stratum.exact
     ]
     return sizes or [1]
 
 
-def _unit(data: Dataset) -> str:
+def _repeat_unit(data: Dataset) -> str:
     return f"{data.repeats[0]}s" if data.repeats else "seeds"
 
 
-def _of_other_parameters(
-    data: Dataset, groups: Sides, names: list[str], compared: list[list[list[Record]]]
+def _other_param_notes(
+    data: Dataset, groups: ComparedGroups, names: list[str], compared: list[list[list[RunResult]]]
 ) -> Iterator[str]:
     others = [name for name in data.varying if name not in names]
     pooled = varying_within([runs for side in compared for runs in side], others)
@@ -191,64 +197,70 @@ def _of_other_parameters(
         yield f"the groups also differ in {', '.join(fixed)}"
 
 
-def chance(data: Dataset, pairs: list[Pair]) -> Share:
+def probability_b_better(data: Dataset, pairs: list[GroupPair]) -> Proportion:
     """Return P(B better) over these tasks."""
-    share = statistics.mean_share([statistics.improvement(pair.a, pair.b, data.lower) for pair in pairs])
-    return share._replace(effective_n=math.nan) if all(pair.ignores_seeds for pair in pairs) else share
+    share = statistics.mean_proportion(
+        [statistics.improvement_probability(pair.a, pair.b, data.lower_is_better) for pair in pairs]
+    )
+    return share._replace(effective_n=math.nan) if all(pair.is_exact for pair in pairs) else share
 
 
-def _row(data: Dataset, pairs: list[Pair]) -> Row:
+def _make_row(data: Dataset, pairs: list[GroupPair]) -> ComparisonRow:
     a, b = ([pair.runs[side] for pair in pairs] for side in (0, 1))
-    return Row(
+    return ComparisonRow(
         seeds=f"{sum(map(len, a))}/{sum(map(len, b))}",
-        mean_a=_mean(data, a),
-        mean_b=_mean(data, b),
+        mean_a=_mean_cell(data, a),
+        mean_b=_mean_cell(data, b),
         difference=statistics.difference([pair.a for pair in pairs], [pair.b for pair in pairs]).interval(),
-        chance=Score(chance(data, pairs).interval(), scale=1),
+        chance=ScoreCell(probability_b_better(data, pairs).interval(), scale=1),
     )
 
 
-def _mean(data: Dataset, tasks: list[list[Record]]) -> float | Score:
+def _mean_cell(data: Dataset, tasks: list[list[RunResult]]) -> float | ScoreCell:
     """Return the mean of the surviving runs, or NaN if a task has none."""
-    scores = [samples.sample(data, runs, data.scores) for runs in tasks]
-    value = float(statistics.spread_of(scores, statistics.mean).value) if all(scores) else math.nan
-    survivors = data.survivors(run for runs in tasks for run in runs)
-    return Score(Estimate(value, math.nan, math.nan), survivors) if survivors else value
+    scores = [samples.make_sample(data, runs, data.scores) for runs in tasks]
+    value = float(statistics.t_estimate(scores, statistics.mean).value) if all(scores) else math.nan
+    survivors = data.format_survivors(run for runs in tasks for run in runs)
+    return ScoreCell(Estimate(value, math.nan, math.nan), survivors) if survivors else value
 
 
-def verdicts(outcomes: Sequence[Outcome]) -> list[Verdict]:
+def decide_verdicts(outcomes: Sequence[ComparisonResult]) -> list[ComparisonVerdict]:
     """Return the verdict on each pair of methods, with Holm's correction over all of them."""
-    tests = [Test(math.nan, 0) if result.obstacle else result.test for result in outcomes]
-    winners = significance.winners(tests)
-    return [result.obstacle or _verdict(result, winner, outcomes) for result, winner in zip(outcomes, winners)]
+    tests = [SignificanceResult(math.nan, 0) if result.obstacle else result.test for result in outcomes]
+    winners = significance.significant_winners(tests)
+    return [result.obstacle or _decide_verdict(result, winner, outcomes) for result, winner in zip(outcomes, winners)]
 
 
-def _verdict(result: Outcome, winner: int, family: Sequence[Outcome]) -> Verdict:
-    tester, pairs, data = result.judge, list(result.pairs.values()), result.judge.data
+def _decide_verdict(result: ComparisonResult, winner: int, family: Sequence[ComparisonResult]) -> ComparisonVerdict:
+    tester, pairs, data = result.tester, list(result.pairs.values()), result.tester.data
     if winner:
         basis = "P(B better) leaves out 0.5" if pairs[1:] else "B-A leaves out 0"
-        return Verdict(f"{'B' if winner > 0 else 'A'} is better", f": the 95% interval of {basis}", is_plain=True)
+        return ComparisonVerdict(
+            f"{'B' if winner > 0 else 'A'} is better", f": the 95% interval of {basis}", is_evident=True
+        )
     sides = {name: [run for pair in pairs for run in pair.runs[side]] for side, name in enumerate("AB")}
-    unreliable = [name for name, runs in sides.items() if not tester.merit(runs).is_reliable]
+    unreliable = [name for name, runs in sides.items() if not tester.rank_key(runs).is_reliable]
     if len(unreliable) == 1:
         (name,) = unreliable
-        why = f": {data.survivors(sides[name])} runs of {name} survived, so it cannot win; fix the failed runs"
-        return Verdict("no verdict", why)
+        why = f": {data.format_survivors(sides[name])} runs of {name} survived, so it cannot win; fix the failed runs"
+        return ComparisonVerdict("no verdict", why)
     if pairs[1:]:
-        tests = [tester.test([pair], statistics.mean, data.lower) for pair in pairs]
-        won = significance.winners(
+        tests = [tester.test([pair], statistics.mean, data.lower_is_better) for pair in pairs]
+        won = significance.significant_winners(
             tests, significance.family_size(sum(len(member.pairs) for member in family), len(pairs))
         )
         if 1 in won and -1 in won:
             why = f": A is better on {won.count(-1)}, B on {won.count(1)} (Holm's correction), and neither over all"
-            return Verdict("it depends on the task", why)
-    return Verdict("these seeds cannot tell A from B", _what_would_settle_it(result, len(family)), is_plain=True)
+            return ComparisonVerdict("it depends on the task", why)
+    return ComparisonVerdict(
+        "these seeds cannot tell A from B", _describe_seeds_needed(result, len(family)), is_evident=True
+    )
 
 
-def _what_would_settle_it(result: Outcome, family: int) -> str:
+def _describe_seeds_needed(result: ComparisonResult, family: int) -> str:
     """Estimate how many seeds would give a verdict. The test statistic grows with their square root."""
-    seeds, unit = min(_sizes(result.pairs.values())), _unit(result.judge.data)
-    seen, needed = -special.ndtri(result.test.p_value / 2), special.ndtri(_POWER) - special.ndtri(LEVEL / 2 / family)
+    seeds, unit = min(_sample_sizes(result.pairs.values())), _repeat_unit(result.tester.data)
+    seen, needed = -special.ndtri(result.test.p_value / 2), special.ndtri(_POWER) - special.ndtri(ALPHA / 2 / family)
     if seen**2 * _MOST_SEEDS <= seeds * needed**2:
         return f"; a difference this small would take over {_MOST_SEEDS:,} {unit} each"
     enough = max(math.ceil(seeds * (needed / seen) ** 2), seeds + 1)

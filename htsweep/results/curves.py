@@ -13,8 +13,8 @@ from htsweep.worker.metrics.vocabulary import ROW as ROW
 Array = Any  # numpy's own array type needs parameters that differ between the versions we support
 Curve = tuple[Array, Array]  # increasing steps, and values
 
-_STANDARD_ERRORS, _PLAIN_TREND = 2.5, 0.75  # the second applies when there are too few values to pass the first
-_NEAR_THE_START = 0.05  # as a share of a segment's range of steps
+_STANDARD_ERRORS, _CLEAR_TREND = 2.5, 0.75  # the second applies when there are too few values to pass the first
+_NEAR_START = 0.05  # as a share of a segment's range of steps
 _LAST_POINTS = 10
 _EVEN_REACH, _UNEVEN_REACH = 0.01, 0.1  # shares of a run's steps; episodes are uneven, and the last is cut off
 
@@ -30,24 +30,24 @@ class Series:
     span: float | None = None  # if the steps are row numbers: the number at which a following file would start
     episodic: bool = False  # whether its points may be the episodes of one evaluation
 
-    def noting(self, *notes: str) -> Series:
+    def with_notes(self, *notes: str) -> Series:
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
 
 
-def counted(values: Array) -> Series:
+def series_over_rows(values: Array) -> Series:
     """Return a curve whose steps are the row numbers."""
     return Series(np.arange(len(values), dtype=float), values, ROW, span=len(values))
 
 
-def starts_again(earlier: Array, later: Array) -> bool:
+def steps_restart(earlier: Array, later: Array) -> bool:
     """Return whether the later steps start near the first earlier step. Episode steps never match exactly."""
     first, restart = earlier[0], later[0]
     if earlier[-1] == first or (restart > first and restart in earlier):
         return False
-    return bool(restart - first < _NEAR_THE_START * (earlier[-1] - first))
+    return bool(restart - first < _NEAR_START * (earlier[-1] - first))
 
 
-def reach(steps: Array) -> float:
+def estimate_last_step(steps: Array) -> float:
     """Return the step up to which a run may have continued without logging another point."""
     gaps = np.diff(steps[-_LAST_POINTS:])
     if not len(gaps):
@@ -56,12 +56,12 @@ def reach(steps: Array) -> float:
     return float(steps[-1] + min(gaps.max(), share * abs(steps[-1])))
 
 
-def agree(first: Array, second: Array) -> bool:
+def values_agree(first: Array, second: Array) -> bool:
     """Return whether two arrays are equal to single precision."""
     return len(first) == len(second) and bool(np.allclose(first, second, rtol=1e-6, atol=0, equal_nan=True))
 
 
-def has_a_trend(runs: Sequence[Array]) -> bool:
+def has_trend(runs: Sequence[Array]) -> bool:
     """Return whether the runs' values rise or fall more than by chance, using the mean Spearman correlation."""
     correlations, weights = [], []
     for values in runs:
@@ -73,10 +73,10 @@ def has_a_trend(runs: Sequence[Array]) -> bool:
     if not weights:
         return False
     by_chance = _STANDARD_ERRORS / np.sqrt(sum(weights))
-    return bool(abs(np.average(correlations, weights=weights)) > min(by_chance, _PLAIN_TREND))
+    return bool(abs(np.average(correlations, weights=weights)) > min(by_chance, _CLEAR_TREND))
 
 
-def retells(later: Curve, earlier: Curve) -> bool:
+def repeats_history(later: Curve, earlier: Curve) -> bool:
     """Return whether a later curve repeats all of an earlier one, or most of it.
 
     A program that resumes from its last checkpoint repeats most. That counts only if the values vary too much to be
@@ -90,7 +90,7 @@ def retells(later: Curve, earlier: Curve) -> bool:
     return same(len(earlier[0])) or (len(np.unique(earlier[1][:half])) > 2 and same(half))
 
 
-def chained(segments: Sequence[Curve], axis: str) -> Series:
+def join_segments(segments: Sequence[Curve], axis: str) -> Series:
     """Join segments that were logged one after another, each with increasing steps.
 
     A segment that goes back replaces everything from its first step on. If the steps restart from the beginning, the
@@ -101,9 +101,9 @@ def chained(segments: Sequence[Curve], axis: str) -> Series:
     resumed = None
     notes = []
     for segment in segments[1:]:
-        restarts = starts_again(current[0], segment[0]) and not retells(segment, current)
+        restarts = steps_restart(current[0], segment[0]) and not repeats_history(segment, current)
         if restarts and resumed is None:
-            resumed = _takes_up(current[1], segment[1])
+            resumed = _values_continue(current[1], segment[1])
             outcome = "are added up, as after a resume" if resumed else "only the last segment is used, as a new start"
             notes.append(f"the steps start again, and {outcome}")
         if restarts and resumed:
@@ -112,13 +112,13 @@ def chained(segments: Sequence[Curve], axis: str) -> Series:
             current = segment
             continue
         kept = np.searchsorted(current[0], segment[0][0])
-        if not retells(segment, (current[0][kept:], current[1][kept:])):
+        if not repeats_history(segment, (current[0][kept:], current[1][kept:])):
             notes.append("steps were logged again, as after a restart, and the later values are used")
         current = np.concatenate([current[0][:kept], segment[0]]), np.concatenate([current[1][:kept], segment[1]])
-    return Series(*_end_to_end([*finished, current]), axis).noting(*notes)
+    return Series(*_concatenate([*finished, current]), axis).with_notes(*notes)
 
 
-def _end_to_end(segments: list[Curve]) -> Curve:
+def _concatenate(segments: list[Curve]) -> Curve:
     """Concatenate segments. Each counts on from the previous last step, or one interval later if it starts at 0."""
     steps = [segments[0][0]]
     for segment_steps, _ in segments[1:]:
@@ -128,7 +128,7 @@ def _end_to_end(segments: list[Curve]) -> Curve:
     return np.concatenate(steps), np.concatenate([values for _, values in segments])
 
 
-def _takes_up(earlier: Array, later: Array) -> bool:
+def _values_continue(earlier: Array, later: Array) -> bool:
     """Return whether the later values start nearer to the end of the earlier values than to their start."""
     window = max(1, len(earlier) // 10)
     earlier_start, earlier_end, later_start = earlier[:window].mean(), earlier[-window:].mean(), later[:window].mean()

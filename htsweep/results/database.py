@@ -15,10 +15,10 @@ import numpy as np
 from htsweep import params
 from htsweep.errors import HtsweepError
 from htsweep.results.curves import Curve
-from htsweep.results.ranking import Results
-from htsweep.results.runs import Record
+from htsweep.results.ranking import ConfigScores
+from htsweep.results.runs import RunResult
 from htsweep.results.table import mean_cell
-from htsweep.worker.metrics.vocabulary import names_a_task
+from htsweep.worker.metrics.vocabulary import is_task_name
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (
@@ -29,18 +29,18 @@ CREATE TABLE IF NOT EXISTS metrics (
 """
 
 
-class Entry(NamedTuple):
+class DatabaseEntry(NamedTuple):
     """One run to add to the database."""
 
     identity: str
-    record: Record
+    run: RunResult
     task: object
     curves: dict[str, Curve]
     metric: str | None  # the metric that `table` would score; also set if the run's failure counts against it
     score: float | None
 
 
-class _Metric(NamedTuple):
+class _MetricRow(NamedTuple):
     """A row of the table `metrics`. NaN and infinity are stored as NULL."""
 
     id: str
@@ -51,25 +51,25 @@ class _Metric(NamedTuple):
     last_step: float | None
 
 
-def _metric_row(identity: str, name: str, curve: Curve) -> _Metric:
+def _metric_row(identity: str, name: str, curve: Curve) -> _MetricRow:
     steps, values = curve
     finite = values[np.isfinite(values)]
     figures = (values[-1], finite.min(initial=np.inf), finite.max(initial=-np.inf), steps[-1])
-    return _Metric(identity, name, *(float(figure) if np.isfinite(figure) else None for figure in figures))
+    return _MetricRow(identity, name, *(float(figure) if np.isfinite(figure) else None for figure in figures))
 
 
 class Database:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
 
-    def put(self, entry: Entry) -> str:
+    def put(self, entry: DatabaseEntry) -> str:
         """Insert or update a run, and return "added", "updated" or "unchanged"."""
         identity, run, task, curves, metric, score = entry
         rows = [_metric_row(identity, name, curves[name]) for name in sorted(curves)]
         row = (
             identity,
             run.sweep,
-            run.run,
+            run.number,
             run.seed,
             None if task is None else str(task),
             run.params.get("side"),
@@ -118,38 +118,42 @@ class Database:
         query = "SELECT * FROM runs WHERE state = 'done' OR metric IS NOT NULL ORDER BY sweep, side, task, run"
         for run in self._select(query):
             sweeps[run["sweep"]].append(run | {"params": _hashable(json.loads(run["params"]))})
-        return [row for runs in sweeps.values() for row in _summary(runs, repeats)]
+        return [row for runs in sweeps.values() for row in _summarize_sweep(runs, repeats)]
 
 
 def _hashable(row: params.Params) -> params.Params:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in row.items()}
 
 
-def _summary(runs: list[dict[str, Any]], repeats_setting: Sequence[str] | None) -> Iterator[dict[str, Any]]:
+def _summarize_sweep(runs: list[dict[str, Any]], repeats_setting: Sequence[str] | None) -> Iterator[dict[str, Any]]:
     """Yield the summary rows of one sweep. The side and the task have their own columns."""
-    varying = params.varying(run["params"] for run in runs)
-    repeats = params.repeats([run["params"] for run in runs], varying, repeats_setting)
-    task = next(filter(names_a_task, varying), None)
+    varying = params.find_varying(run["params"] for run in runs)
+    repeats = params.find_repeats([run["params"] for run in runs], varying, repeats_setting)
+    task = next(filter(is_task_name, varying), None)
     shown = [name for name in varying if name not in (*repeats, "side", task)]
     configurations: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for run in runs:
-        configurations[run["sweep"], run["side"], run["task"], params.label(run["params"], shown) or None].append(run)
+        configurations[
+            run["sweep"], run["side"], run["task"], params.format_label(run["params"], shown) or None
+        ].append(run)
     for key, same_configuration in configurations.items():
         for metric in dict.fromkeys(run["metric"] for run in same_configuration if run["metric"]) or [None]:
             counted = [run for run in same_configuration if run["metric"] in (metric, None)]
-            yield dict(zip(("sweep", "side", "task", "configuration"), key), metric=metric) | _numbers(counted, repeats)
+            yield dict(zip(("sweep", "side", "task", "configuration"), key), metric=metric) | _summarize_scores(
+                counted, repeats
+            )
 
 
-def _numbers(runs: list[dict[str, Any]], repeats: Sequence[str]) -> dict[str, Any]:
+def _summarize_scores(runs: list[dict[str, Any]], repeats: Sequence[str]) -> dict[str, Any]:
     units = [tuple(map(run["params"].get, repeats[:1])) for run in runs]
-    results = Results([(unit, np.nan if run["score"] is None else run["score"]) for unit, run in zip(units, runs)])
+    results = ConfigScores([(unit, np.nan if run["score"] is None else run["score"]) for unit, run in zip(units, runs)])
     scores = results.scores
     row = {"runs": len(scores), "unscored": results.failed, "min": min(scores, default=None)}
     return row | {"max": max(scores, default=None), "mean": mean_cell(results) if scores else None}
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Database]:
+def open_database(path: Path) -> Iterator[Database]:
     """Open the database for one transaction, creating it if necessary."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

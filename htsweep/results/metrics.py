@@ -23,16 +23,16 @@ from htsweep.config.metric import Metric
 from htsweep.results import columns, paths, readers, stretches
 from htsweep.results.curves import Array, Curve, Series
 from htsweep.results.metric_files import printed
-from htsweep.results.sheets import MAX_BYTES, Sheet
-from htsweep.results.stretches import Log
-from htsweep.store.unpacking import Unreadable, reading
+from htsweep.results.sheets import MAX_BYTES, RawTable
+from htsweep.results.stretches import MetricLog
+from htsweep.store.unpacking import UnreadableTarball, open_tarball
 from htsweep.worker.metrics import vocabulary
-from htsweep.worker.metrics.endings import GLANCE, half_a_row
-from htsweep.worker.metrics.formats import format_of, is_stated
-from htsweep.worker.spec import LiveCurve
-from htsweep.worker.stretches import RESUMED, SEQUELS
+from htsweep.worker.metrics.endings import EDGE_BYTES, truncated_row_length
+from htsweep.worker.metrics.formats import guess_format, matches_file_setting
+from htsweep.worker.spec import ProgressCurve
+from htsweep.worker.stretches import CONTINUATIONS_FILE, RESUMED_FILE
 
-FAULTS = (
+READ_ERRORS = (
     ValueError,
     TypeError,
     KeyError,
@@ -46,10 +46,10 @@ FAULTS = (
     tokenize.TokenError,  # raised for a damaged .npy header
 )
 STREAMS = ("stdout", "stderr")
-Member = tuple[str, int, IO[bytes]]  # a file's name, size and content
+OpenFile = tuple[str, int, IO[bytes]]  # a file's name, size and content
 
 
-class Source(NamedTuple):
+class CurveSource(NamedTuple):
     """Where one curve came from, and how it was read."""
 
     file: str  # with a star where the names of joined files differ
@@ -64,16 +64,16 @@ class Source(NamedTuple):
 
 
 @dataclass
-class Metrics:
+class RunMetrics:
     """All the curves of one run, in the form in which they are cached."""
 
-    sources: list[Source]
+    sources: list[CurveSource]
     places: list[tuple[int, int]]  # the indexes in `arrays` of each source's steps and values
     arrays: list[str]  # as base64, so that only the wanted ones are decoded
     skipped: list[str]  # a message for each file, or part of one, that could not be read
 
     @classmethod
-    def of(cls, curves: Iterable[tuple[Source, Series]] = (), skipped: Iterable[str] = ()) -> Metrics:
+    def from_curves(cls, curves: Iterable[tuple[CurveSource, Series]] = (), skipped: Iterable[str] = ()) -> RunMetrics:
         arrays: dict[str, int] = {}
 
         def store(array: Array) -> int:
@@ -84,169 +84,186 @@ class Metrics:
 
     def curve(self, index: int) -> Curve:
         steps, values = self.places[index]
-        return _shared(self.arrays[steps]), _decoded(self.arrays[values])
+        return _decode_steps(self.arrays[steps]), _decode_array(self.arrays[values])
 
 
-def _decoded(text: str) -> Array:
+def _decode_array(text: str) -> Array:
     return np.frombuffer(base64.b64decode(text), "<f8")
 
 
-_shared = functools.lru_cache(maxsize=8)(_decoded)  # most runs have the same steps, so keep one copy
+_decode_steps = functools.lru_cache(maxsize=8)(_decode_array)  # most runs have the same steps, so keep one copy
 
 
-def of_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], killed: bool = False) -> Metrics:
+def load_tarball(tarball: str, wanted: Metric, logs: Mapping[str, str], killed: bool = False) -> RunMetrics:
     """Load a run's metrics from its tarball. `logs` maps stdout and stderr to their paths."""
     try:
-        with reading(tarball) as archive:
-            members = _of_archive(archive)
-            return of_members(map(_with_whole_rows, members) if killed else members, wanted, logs)
-    except Unreadable as error:
-        return Metrics.of(skipped=[str(error)])
+        with open_tarball(tarball) as archive:
+            members = _open_members(archive)
+            return load_open_files(map(_drop_truncated_row, members) if killed else members, wanted, logs)
+    except UnreadableTarball as error:
+        return RunMetrics.from_curves(skipped=[str(error)])
 
 
-def of_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str]) -> Metrics:
+def load_files(files: Mapping[str, str], wanted: Metric, logs: Mapping[str, str]) -> RunMetrics:
     """Load a run's metrics from unpacked files. `files` maps each name in the tarball to a path."""
-    return of_members(_of_paths(files), wanted, logs)
+    return load_open_files(_open_paths(files), wanted, logs)
 
 
-def of_reported(curves: Iterable[LiveCurve], wanted: Metric) -> Metrics:
+def load_progress_report(curves: Iterable[ProgressCurve], wanted: Metric) -> RunMetrics:
     """Load a run's metrics from the curves in its progress report."""
-    run = _Run(wanted)
+    run = _RunLoader(wanted)
     by_file: dict[str, dict[str, Series]] = {}
     for curve in curves:
         steps, values = np.array(curve["steps"], float), np.array(curve["values"], float)
         by_file.setdefault(curve["file"], {})[curve["column"]] = Series(steps, values, curve["axis"])
-    run.logs = [Log([file], series) for file, series in by_file.items()]
-    run.printed = {file for file in by_file if wanted.pattern and (file in STREAMS or _is_named(file, wanted))}
-    return Metrics.of(run.curves())
+    run.logs = [MetricLog([file], series) for file, series in by_file.items()]
+    run.printed = {file for file in by_file if wanted.pattern and (file in STREAMS or _is_named_by_user(file, wanted))}
+    return RunMetrics.from_curves(run.build_curves())
 
 
 def holds_metrics(name: str, size: int, content: IO[bytes], wanted: Metric) -> bool:
     """Return whether analysis needs a file. JSON, arrays and text often hold other data, so they are read."""
-    if _is_named(name, wanted) or name in (SEQUELS, RESUMED) or format_of(name) not in ("json", "npz", "npy", "text"):
-        return bool(reader_for(name, wanted))
-    if format_of(name).startswith("np") and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name):
+    if (
+        _is_named_by_user(name, wanted)
+        or name in (CONTINUATIONS_FILE, RESUMED_FILE)
+        or guess_format(name) not in ("json", "npz", "npy", "text")
+    ):
+        return bool(choose_reader(name, wanted))
+    if guess_format(name).startswith("np") and re.search(r"(checkpoint|ckpt|weights)[^/]*$", name):
         return False
-    loaded = of_members([(name, size, content)], wanted, {})
-    return bool(loaded.sources or (loaded.skipped and format_of(name) == "json"))
+    loaded = load_open_files([(name, size, content)], wanted, {})
+    return bool(loaded.sources or (loaded.skipped and guess_format(name) == "json"))
 
 
-def _of_archive(archive: tarfile.TarFile) -> Iterator[Member]:
+def _open_members(archive: tarfile.TarFile) -> Iterator[OpenFile]:
     for member in archive:
         if member.isfile() and (content := archive.extractfile(member)):
             yield member.name.removeprefix("./").removeprefix("results/"), member.size, content
 
 
-def _with_whole_rows(member: Member) -> Member:
+def _drop_truncated_row(member: OpenFile) -> OpenFile:
     name, size, content = member
-    if format_of(name) != "csv" or size > MAX_BYTES:
+    if guess_format(name) != "csv" or size > MAX_BYTES:
         return member
     data = content.read()
-    return name, size, io.BytesIO(data[: size - half_a_row("csv", data[:GLANCE], data[-GLANCE:], killed=True)])
+    return (
+        name,
+        size,
+        io.BytesIO(data[: size - truncated_row_length("csv", data[:EDGE_BYTES], data[-EDGE_BYTES:], killed=True)]),
+    )
 
 
-def _of_paths(files: Mapping[str, str]) -> Iterator[Member]:
+def _open_paths(files: Mapping[str, str]) -> Iterator[OpenFile]:
     for name, path in files.items():
         if os.path.isfile(path):
             with open(path, "rb") as content:
                 yield name, os.path.getsize(path), content
 
 
-def of_members(members: Iterable[Member], wanted: Metric, logs: Mapping[str, str]) -> Metrics:
+def load_open_files(members: Iterable[OpenFile], wanted: Metric, logs: Mapping[str, str]) -> RunMetrics:
     """Load a run's metrics from open files."""
-    run = _Run(wanted)
+    run = _RunLoader(wanted)
     with np.errstate(all="ignore"):  # infinite values are data
         for member in members:
-            run.read(*member, reader_for(member[0], wanted))
-        for member in _of_paths(logs) if wanted.pattern and not wanted.file else ():
+            run.read(*member, choose_reader(member[0], wanted))
+        for member in _open_paths(logs) if wanted.pattern and not wanted.file else ():
             if not run.printed:
-                run.read(*member, _by_pattern(wanted))
-        return Metrics.of(run.curves(), run.skipped)
+                run.read(*member, _pattern_reader(wanted))
+        return RunMetrics.from_curves(run.build_curves(), run.skipped)
 
 
-def _is_named(name: str, wanted: Metric) -> bool:
-    return is_stated(paths.original(name), wanted.file)
+def _is_named_by_user(name: str, wanted: Metric) -> bool:
+    return matches_file_setting(paths.original_path(name), wanted.file)
 
 
-def _by_pattern(wanted: Metric) -> readers.Reader:
-    return functools.partial(printed.read, name=wanted.name, pattern=wanted.pattern)
+def _pattern_reader(wanted: Metric) -> readers.MetricReader:
+    return functools.partial(printed.read_printed, name=wanted.name, pattern=wanted.pattern)
 
 
-def reader_for(name: str, wanted: Metric) -> readers.Reader | None:
-    named = _is_named(name, wanted)
-    return _by_pattern(wanted) if named and wanted.pattern else readers.reader_for(name, named)
+def choose_reader(name: str, wanted: Metric) -> readers.MetricReader | None:
+    named = _is_named_by_user(name, wanted)
+    return _pattern_reader(wanted) if named and wanted.pattern else readers.find_reader(name, named)
 
 
 def _is_same_axis(axis: str, step: str) -> bool:
-    return vocabulary.is_called(axis, step) or vocabulary.is_called(step, axis)
+    return vocabulary.name_matches(axis, step) or vocabulary.name_matches(step, axis)
 
 
-class _Run:
+class _RunLoader:
     """Reads a run's files one by one, and then joins their curves."""
 
     def __init__(self, wanted: Metric) -> None:
         self.wanted = wanted
-        self.logs: list[Log] = []
-        self.monitors: dict[str, Sheet] = {}
-        self.lists: dict[str, list[list[str]]] = {SEQUELS: [], RESUMED: []}  # the worker's lists of segments
+        self.logs: list[MetricLog] = []
+        self.monitors: dict[str, RawTable] = {}
+        self.segment_lists: dict[str, list[list[str]]] = {
+            CONTINUATIONS_FILE: [],
+            RESUMED_FILE: [],
+        }  # the worker's lists of segments
         self.printed: set[str] = set()  # the files in which the user's pattern matched
         self.skipped: list[str] = []
 
-    def read(self, name: str, size: int, content: IO[bytes], reader: readers.Reader | None) -> None:
+    def read(self, name: str, size: int, content: IO[bytes], reader: readers.MetricReader | None) -> None:
         if reader is None:
             return
         try:
-            if size > MAX_BYTES and reader not in readers.BOUNDED:
+            if size > MAX_BYTES and reader not in readers.BOUNDED_READERS:
                 raise ValueError(f"over the limit of {MAX_BYTES >> 20} MB")
-            if name in self.lists:
-                self.lists[name] = msgspec.json.decode(content.read(), type=list[list[str]])
+            if name in self.segment_lists:
+                self.segment_lists[name] = msgspec.json.decode(content.read(), type=list[list[str]])
                 return
             tables = reader(content)
-        except (*FAULTS, msgspec.DecodeError) as error:
+        except (*READ_ERRORS, msgspec.DecodeError) as error:
             self.skipped.append(f"{name}: {error}")
             return
-        self.skipped += [f"{name}: {reason}" for table in tables for reason in table.faults]
-        if tables and self.wanted.pattern and (name in STREAMS or _is_named(name, self.wanted)):
+        self.skipped += [f"{name}: {reason}" for table in tables for reason in table.errors]
+        if tables and self.wanted.pattern and (name in STREAMS or _is_named_by_user(name, self.wanted)):
             self.printed.add(name)
         if tables and tables[0].episodes:
             self.monitors[name] = tables[0]
         else:
-            self.logs.append(self._log([name], tables))
+            self.logs.append(self._build_log([name], tables))
 
     def _is_wanted(self, name: str) -> bool:
         if self.wanted.pattern:
             return name in self.printed
-        return not self.wanted.file or _is_named(name, self.wanted)
+        return not self.wanted.file or _is_named_by_user(name, self.wanted)
 
-    def _log(self, files: list[str], tables: list[Sheet]) -> Log:
+    def _build_log(self, files: list[str], tables: list[RawTable]) -> MetricLog:
         step = self.wanted.step if self._is_wanted(files[-1]) else ""
-        return Log(
+        return MetricLog(
             files,
-            {name: series for table in tables for name, series in columns.series_of(table, files[-1], step).items()},
+            {
+                name: series
+                for table in tables
+                for name, series in columns.extract_curves(table, files[-1], step).items()
+            },
         )
 
-    def curves(self) -> Iterator[tuple[Source, Series]]:
+    def build_curves(self) -> Iterator[tuple[CurveSource, Series]]:
         joined = []
         for in_file in (True, False):  # files that the user named are not joined to other files
             monitors = {name: table for name, table in self.monitors.items() if self._is_wanted(name) == in_file}
             logs = [log for log in self.logs if self._is_wanted(log.paths[-1]) == in_file]
-            logs += [self._log(files, [table]) for files, table in stretches.interleave(monitors)]
-            joined += stretches.rejoin(logs, self.lists[SEQUELS], self.lists[RESUMED])
+            logs += [self._build_log(files, [table]) for files, table in stretches.merge_monitors(monitors)]
+            joined += stretches.join_logs(
+                logs, self.segment_lists[CONTINUATIONS_FILE], self.segment_lists[RESUMED_FILE]
+            )
         # A folder that holds all the logs gives none of them a role, even if it is called `test`.
         shared_folders = (
-            paths.shared_start([log.paths[-1].split("/")[:-1] for log in joined]) if len(joined) > 1 else []
+            paths.common_prefix([log.paths[-1].split("/")[:-1] for log in joined]) if len(joined) > 1 else []
         )
-        for log in stretches.without_twins(joined):
-            yield from self._sourced(log, "/".join(log.paths[-1].split("/")[len(shared_folders) :]))
+        for log in stretches.drop_duplicate_formats(joined):
+            yield from self._attach_sources(log, "/".join(log.paths[-1].split("/")[len(shared_folders) :]))
 
-    def _sourced(self, log: Log, role_path: str) -> Iterator[tuple[Source, Series]]:
+    def _attach_sources(self, log: MetricLog, role_path: str) -> Iterator[tuple[CurveSource, Series]]:
         in_file = self._is_wanted(log.paths[-1])
-        file, step = paths.pattern(map(paths.shown, log.paths)), self.wanted.step
-        roles = vocabulary.roles(log.curves, role_path)
+        file, step = paths.common_pattern(map(paths.display_path, log.paths)), self.wanted.step
+        roles = vocabulary.guess_roles(log.curves, role_path)
         for name, series in log.curves.items():
             if self.printed and not in_file and name == self.wanted.name:
                 continue
-            source = Source(
+            source = CurveSource(
                 file=file,
                 column=name,
                 axis=series.axis,

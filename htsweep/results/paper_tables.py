@@ -10,135 +10,151 @@ from typing import TypeVar
 import numpy as np
 
 from htsweep.errors import HtsweepError
-from htsweep.names import CODE
+from htsweep.names import VERSION_PARAMETER
 from htsweep.results import methods, notes, samples, significance, statistics, tables
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Key, group, still_varying, varying_within
-from htsweep.results.significance import Judge, Test
-from htsweep.results.suite import AGGREGATES, TITLES, Suite
-from htsweep.results.table import Score, Table
+from htsweep.results.runs import Key, group_by, still_varying, varying_within
+from htsweep.results.significance import SignificanceResult, SignificanceTester
+from htsweep.results.suite import AGGREGATE_TITLES, AGGREGATES, TaskSuite
+from htsweep.results.table import ScoreCell, Table
 
 K = TypeVar("K", bound=Hashable)
 
 
-def aggregated(data: Dataset, by: Sequence[str] = ()) -> Table:
+def aggregate_table(data: Dataset, by: Sequence[str] = ()) -> Table:
     """Return a table with a row for each method and a column for each aggregate over tasks."""
-    suite, tester = Suite.of(data, by), Judge(data, data.tasks)
-    lower = {name: data.lower or name == "optimality_gap" for name in suite.aggregates}
+    suite, tester = TaskSuite.from_dataset(data, by), SignificanceTester(data, data.task_params)
+    lower = {name: data.lower_is_better or name == "optimality_gap" for name in suite.aggregates}
 
-    def score(name: str, key: Key) -> Score:
+    def score(name: str, key: Key) -> ScoreCell:
         estimate, runs = suite.estimate(key, name), suite.runs[key]
-        return Score(estimate, data.survivors(runs), tester.merit(runs, estimate.value, lower[name]))
+        return ScoreCell(estimate, data.format_survivors(runs), tester.rank_key(runs, estimate.value, lower[name]))
 
-    def test(a: tuple[str, Key], b: tuple[str, Key]) -> Test:
+    def test(a: tuple[str, Key], b: tuple[str, Key]) -> SignificanceResult:
         (name, first), (_, second) = a, b
-        pairs = list(map(tester.pair, suite.runs_by_task[first], suite.runs_by_task[second]))
+        pairs = list(map(tester.make_pair, suite.runs_by_task[first], suite.runs_by_task[second]))
         return tester.test(pairs, AGGREGATES[name], lower[name])
 
     contests = [{(name, key): score(name, key) for key in suite.runs} for name in lower]
-    cells, mark_notes = _marked(data, contests, test, "column")
+    cells, mark_notes = _mark_best(data, contests, test, "column")
     rows = [[*key, len(runs), *(cells[name, key] for name in lower)] for key, runs in suite.runs.items()]
-    caption = f"{data.title}: {data.score_label} over {suite.extent}, with {suite.intervals}"
-    table_notes = [*notes.of(data, penalized=True), *suite.notes(), *mark_notes]
+    caption = f"{data.title}: {data.score_label} over {suite.size_text}, with {suite.interval_kind}"
+    table_notes = [*notes.collect_notes(data, penalized=True), *suite.collect_notes(), *mark_notes]
     without_interval = {key for key, cell in cells.items() if np.isnan(cell.estimate.low)}
     if any(name == "optimality_gap" and ("mean", key) not in without_interval for name, key in without_interval):
         table_notes.append("an optimality gap has no interval where only a few runs fall short of 1")
     return Table(
-        caption, suite.names, ["runs", *suite.aggregates], rows, table_notes, notes.reading(data), data.wording, TITLES
+        caption,
+        suite.method_params,
+        ["runs", *suite.aggregates],
+        rows,
+        table_notes,
+        notes.format_read_line(data),
+        data.display_names,
+        AGGREGATE_TITLES,
     )
 
 
-def pivoted(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Table:
+def pivot_table(data: Dataset, typed: Sequence[str], by: Sequence[str] = ()) -> Table:
     """Return a table with a column for each value of the typed parameters. Cells of one task are compared."""
-    column_params = _across(data, typed)
-    row_params = methods.chosen(data, by, column_params) if by else _down(data, column_params)
+    column_params = _column_params(data, typed)
+    row_params = methods.choose_method_params(data, by, column_params) if by else _row_params(data, column_params)
     names = [*row_params, *column_params]
-    tasks = [name for name in (*data.tasks, *data.repeats) if name in names]
-    data = _on_common_tasks(data, names)
-    tester = Judge(data, data.tasks)
-    runs = group((run for run in data.records if run in data.scores or run in data.failed), names)
-    scores = {key: samples.sample(data, cell_runs, data.scores) for key, cell_runs in runs.items()}
-    contests: dict[Key, dict[Key, Score]] = {}
-    ranked = samples.for_ranking(data)
+    tasks = [name for name in (*data.task_params, *data.repeats) if name in names]
+    data = _keep_common_tasks(data, names)
+    tester = SignificanceTester(data, data.task_params)
+    runs = group_by((run for run in data.runs if run in data.scores or run in data.failed), names)
+    scores = {key: samples.make_sample(data, cell_runs, data.scores) for key, cell_runs in runs.items()}
+    contests: dict[Key, dict[Key, ScoreCell]] = {}
+    ranked = samples.ranking_scores(data)
     for key, cell_runs in runs.items():
-        if cell := tables.score(data, cell_runs, scores[key], ranked, statistics.mean):
+        if cell := tables.score_cell(data, cell_runs, scores[key], ranked, statistics.mean):
             contests.setdefault(cell_runs[0].key(tasks), {})[key] = cell
 
-    def test(a: Key, b: Key) -> Test:
-        first, second = (group(filter(tester.scores.__contains__, runs[key]), data.tasks) for key in (a, b))
-        pairs = [tester.pair(cell_runs, second[task]) for task, cell_runs in first.items() if task in second]
-        return tester.test(pairs, statistics.mean, data.lower)
+    def test(a: Key, b: Key) -> SignificanceResult:
+        first, second = (group_by(filter(tester.scores.__contains__, runs[key]), data.task_params) for key in (a, b))
+        pairs = [tester.make_pair(cell_runs, second[task]) for task, cell_runs in first.items() if task in second]
+        return tester.test(pairs, statistics.mean, data.lower_is_better)
 
-    cells, mark_notes = _marked(data, list(contests.values()), test, ", ".join(tasks))
-    column_keys = list(data.grouped(data.records, column_params))
+    cells, mark_notes = _mark_best(data, list(contests.values()), test, ", ".join(tasks))
+    column_keys = list(data.group_for_display(data.runs, column_params))
     rows = [
         [*key, *(cells.get((*key, *column)) for column in column_keys)]
-        for key in data.grouped(data.records, row_params)
+        for key in data.group_for_display(data.runs, row_params)
     ]
 
-    measured = list(group((run for run in data.scores if not run.published), names).values())
+    measured = list(group_by((run for run in data.scores if not run.is_baseline), names).values())
     pooled = varying_within(measured, data.varying)
-    seeds = notes.seeds(map(len, measured), "run" if pooled or varying_within(measured, data.repeats) else "seed")
+    seeds = notes.format_seed_range(
+        map(len, measured), "run" if pooled or varying_within(measured, data.repeats) else "seed"
+    )
     caption = f"{data.title}: {data.score_label}, mean of {seeds} with its 95% t interval"
-    seed_notes = notes.few_seeds(stratum for sample in scores.values() for stratum in sample)
-    table_notes = [*notes.of(data), *_cautions(data, pooled), *seed_notes, *mark_notes]
+    seed_notes = notes.few_seeds_notes(stratum for sample in scores.values() for stratum in sample)
+    table_notes = [*notes.collect_notes(data), *_pivot_notes(data, pooled), *seed_notes, *mark_notes]
     return Table(
         caption,
         row_params,
-        _headings(data, column_params, column_keys),
+        _column_headings(data, column_params, column_keys),
         rows,
         table_notes,
-        notes.reading(data),
-        data.wording,
+        notes.format_read_line(data),
+        data.display_names,
     )
 
 
-def _across(data: Dataset, typed: Sequence[str]) -> list[str]:
+def _column_params(data: Dataset, typed: Sequence[str]) -> list[str]:
     """Return the parameters of the columns, including the version if each column has only one."""
-    across = data.resolve(typed)
+    across = data.resolve_params(typed)
     if not across:
         raise HtsweepError("--pivot names no parameter", f"choose from: {', '.join(data.varying)}")
-    has_versions = CODE in data.apart and CODE not in across and not still_varying(data.records, across, [CODE])
-    return [*across, CODE] if has_versions else across
+    has_versions = (
+        VERSION_PARAMETER in data.never_pooled
+        and VERSION_PARAMETER not in across
+        and not still_varying(data.runs, across, [VERSION_PARAMETER])
+    )
+    return [*across, VERSION_PARAMETER] if has_versions else across
 
 
-def _down(data: Dataset, across: list[str]) -> list[str]:
-    tasks = [name for name in data.tasks if name in data.varying and name not in across]
-    return [*tasks, *methods.parameters(data, spanned=across)]
+def _row_params(data: Dataset, across: list[str]) -> list[str]:
+    tasks = [name for name in data.task_params if name in data.varying and name not in across]
+    return [*tasks, *methods.guess_method_params(data, spanned=across)]
 
 
-def _on_common_tasks(data: Dataset, names: list[str]) -> Dataset:
+def _keep_common_tasks(data: Dataset, names: list[str]) -> Dataset:
     """Keep only the tasks that all cells have if cells span several tasks, so that cells are comparable."""
-    if not still_varying(data.records, names, data.tasks):
+    if not still_varying(data.runs, names, data.task_params):
         return data
-    suite = Suite.of(data, [name for name in names if name not in data.tasks])
-    kept = data.only({run for run in data.records if run.key(data.tasks) in suite.common})
-    return replace(kept, remarks=[*data.remarks, *suite.left_out()])
+    suite = TaskSuite.from_dataset(data, [name for name in names if name not in data.task_params])
+    kept = data.subset({run for run in data.runs if run.key(data.task_params) in suite.common_tasks})
+    return replace(kept, selection_notes=[*data.selection_notes, *suite.omitted_task_notes()])
 
 
-def _headings(data: Dataset, names: list[str], keys: list[Key]) -> list[str]:
-    words = [data.wording.words(names, key) for key in keys]
+def _column_headings(data: Dataset, names: list[str], keys: list[Key]) -> list[str]:
+    words = [data.display_names.join_labels(names, key) for key in keys]
     if len(set(words)) < len(words):
         raise HtsweepError(f"two values of {', '.join(names)} have the same label", "give each its own in htsweep.yaml")
     return words
 
 
-def _cautions(data: Dataset, pooled: list[str]) -> Iterator[str]:
+def _pivot_notes(data: Dataset, pooled: list[str]) -> Iterator[str]:
     if pooled:
         yield f"cells span {', '.join(pooled)}, and weigh each configuration alike"
-    if data.task_names is None and not data.tasks and len(data.varying) > 1:
+    if data.task_option is None and not data.task_params and len(data.varying) > 1:
         yield "no parameter is named like a task; name one with --task to mark the best for each task"
 
 
-def _marked(
-    data: Dataset, contests: Sequence[Mapping[K, Score]], test: Callable[[K, K], Test], contest_name: str
-) -> tuple[dict[K, Score], list[str]]:
+def _mark_best(
+    data: Dataset,
+    contests: Sequence[Mapping[K, ScoreCell]],
+    test: Callable[[K, K], SignificanceResult],
+    contest_name: str,
+) -> tuple[dict[K, ScoreCell], list[str]]:
     """Mark the best cells of each contest, and return all cells with the notes on the marks."""
-    merits = [{key: cell.merit for key, cell in contest.items() if cell.merit} for contest in contests]
-    best = significance.unbeaten(merits, test) if data.direction.sure else set()
-    cells: dict[K, Score] = {}
+    merits = [{key: cell.rank_key for key, cell in contest.items() if cell.rank_key} for contest in contests]
+    best = significance.find_unbeaten(merits, test) if data.direction.sure else set()
+    cells: dict[K, ScoreCell] = {}
     for contest in contests:
-        scale = _scale(list(contest.values()))
+        scale = _choose_precision(list(contest.values()))
         cells |= {key: cell._replace(best=key in best, scale=scale) for key, cell in contest.items()}
     mark_notes = []
     if best:
@@ -158,19 +174,19 @@ def _marked(
 
 
 def _has_uneven_ends(data: Dataset) -> bool:
-    tasks = (list(group(runs, data.varying).values()) for runs in group(data.scores, data.tasks).values())
+    tasks = (list(group_by(runs, data.varying).values()) for runs in group_by(data.scores, data.task_params).values())
     return any(
-        significance.uneven_ends(data, configurations[0], other)
+        significance.find_uneven_ends(data, configurations[0], other)
         for configurations in tasks
         for other in configurations[1:]
     )
 
 
-def _scale(cells: list[Score]) -> float | None:
+def _choose_precision(cells: list[ScoreCell]) -> float | None:
     """Return a `ScoreCell.scale` that gives a typical interval width two digits, and the best score two to five."""
     if not (finite := [cell for cell in cells if np.isfinite(cell.estimate.value)]):
         return None
-    best = max(finite, key=lambda cell: cell.merit or ())
+    best = max(finite, key=lambda cell: cell.rank_key or ())
     size = float(np.nanmax(np.abs(best.estimate)))
     widths = [high - low for (_, low, high), *_ in finite if high > low]
     if not (widths and size):

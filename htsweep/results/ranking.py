@@ -11,12 +11,12 @@ from typing import NamedTuple, TypeVar
 from htsweep.values import Command
 
 # Failures that count against a configuration. After any other failure, the run only counts as missing.
-OWN_FAULTS = frozenset({"crash", "timeout", "out_of_memory"})
+COUNTED_FAILURES = frozenset({"crash", "timeout", "out_of_memory"})
 _FITTING_ROUNDS = 20
 K = TypeVar("K")
 
 
-class Merit(NamedTuple):
+class RankKey(NamedTuple):
     """A sort key for a group of runs. Higher is better."""
 
     is_reliable: bool
@@ -24,25 +24,25 @@ class Merit(NamedTuple):
     survival: float
 
 
-def merit(score: float, failed: int, total: int, lower: bool) -> Merit:
+def rank_key(score: float, failed: int, total: int, lower: bool) -> RankKey:
     """Return the sort key of a group of runs. `score` must already count each failed run as the worst score.
 
     That penalty is small if all scores are close. So a configuration that fails in over a third of its runs also ranks
     below every configuration that does not.
     """
-    return Merit(is_reliable(failed, total), -score if lower else score, 1 - failed / total)
+    return RankKey(is_reliable(failed, total), -score if lower else score, 1 - failed / total)
 
 
 def is_reliable(failed: int, total: int) -> bool:
     return 3 * failed <= total
 
 
-def worst(scores: Iterable[float], lower: bool) -> float:
+def worst_score(scores: Iterable[float], lower: bool) -> float:
     """Return the worst of a task's scores, which is the score that a failed run gets."""
     return (max if lower else min)((score for score in scores if not math.isnan(score)), default=math.nan)
 
 
-class Results(NamedTuple):
+class ConfigScores(NamedTuple):
     """The scores of one configuration's runs, including the failed runs."""
 
     runs: Sequence[tuple[Hashable, float]]  # each run's repeat (such as its fold) and score; NaN if it failed
@@ -78,13 +78,13 @@ def _mean(values: Sequence[float]) -> float:
     return math.fsum(values) / len(values) if values else math.nan
 
 
-def well_tried(candidates: Mapping[K, Results]) -> dict[K, Results]:
+def drop_undersampled(candidates: Mapping[K, ConfigScores]) -> dict[K, ConfigScores]:
     """Return the candidates with more than half as many runs as the largest. The others could lead by luck."""
     most = max(len(results.runs) for results in candidates.values())
     return {key: results for key, results in candidates.items() if 2 * len(results.runs) > most}
 
 
-def repeat_effects(configurations: Sequence[Mapping[Hashable, Sequence[float]]]) -> dict[Hashable, float]:
+def fit_repeat_effects(configurations: Sequence[Mapping[Hashable, Sequence[float]]]) -> dict[Hashable, float]:
     """Return how much each repeat (such as a fold) adds to a score, so that skipping a hard fold gains nothing.
 
     This is a least-squares fit of a level for each configuration plus an effect for each repeat. If all configurations
@@ -104,25 +104,25 @@ def repeat_effects(configurations: Sequence[Mapping[Hashable, Sequence[float]]])
     return effects
 
 
-def ranked(candidates: Mapping[K, Results], penalty: float, lower: bool) -> list[K]:
+def rank_candidates(candidates: Mapping[K, ConfigScores], penalty: float, lower: bool) -> list[K]:
     """Return the candidates that have a score, the best first. Ties keep their order."""
     scores = {key: results.by_repeat(penalty) for key, results in candidates.items() if results.scores}
-    effects = repeat_effects(list(scores.values()))
+    effects = fit_repeat_effects(list(scores.values()))
 
-    def rank(key: K) -> Merit:
+    def rank(key: K) -> RankKey:
         mean = _mean([_mean(values) - effects[repeat] for repeat, values in scores[key].items()])
-        return merit(mean, candidates[key].failed, len(candidates[key].runs), lower)
+        return rank_key(mean, candidates[key].failed, len(candidates[key].runs), lower)
 
     return sorted(scores, key=rank, reverse=True)
 
 
-def contenders(candidates: Mapping[K, Results], penalty: float, lower: bool) -> list[K]:
+def rank_contenders(candidates: Mapping[K, ConfigScores], penalty: float, lower: bool) -> list[K]:
     """Return the candidates that have enough runs to be named the best, the best first."""
-    return ranked(well_tried(candidates), penalty, lower) or ranked(candidates, penalty, lower)
+    return rank_candidates(drop_undersampled(candidates), penalty, lower) or rank_candidates(candidates, penalty, lower)
 
 
 @dataclass(frozen=True)
-class Entry:
+class SeedScores:
     """The scores of one command's seeds, as stored in a search's decisions."""
 
     command: Command

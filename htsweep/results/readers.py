@@ -6,22 +6,26 @@ from collections.abc import Callable
 from typing import IO
 
 from htsweep.results.metric_files import csv_file, json_file, numpy_file, tensorboard_file, text_file
-from htsweep.results.sheets import Sheet
-from htsweep.worker.metrics.formats import format_of
+from htsweep.results.sheets import RawTable
+from htsweep.worker.metrics.formats import guess_format
 
-Reader = Callable[[IO[bytes]], list[Sheet]]
+MetricReader = Callable[[IO[bytes]], list[RawTable]]
 
-READERS: dict[str, Reader] = {
-    "npz": numpy_file.read_archive,
-    "npy": numpy_file.read_array,
+READERS: dict[str, MetricReader] = {
+    "npz": numpy_file.read_npz,
+    "npy": numpy_file.read_npy,
     "csv": csv_file.read,
     "json": json_file.read,
     "jsonl": json_file.read_lines,
     "text": text_file.read,
     "tensorboard": tensorboard_file.read,
 }
-BOUNDED = (tensorboard_file.read, text_file.read, numpy_file.read_array)  # these never load the whole of a large file
+BOUNDED_READERS = (
+    tensorboard_file.read,
+    text_file.read,
+    numpy_file.read_npy,
+)  # these never load the whole of a large file
 
 
-def reader_for(name: str, stated: bool = False) -> Reader | None:
-    return READERS.get(format_of(name, stated))
+def find_reader(name: str, named_by_user: bool = False) -> MetricReader | None:
+    return READERS.get(guess_format(name, named_by_user))

@@ -12,70 +12,74 @@ from htsweep.errors import HtsweepError
 from htsweep.results import ranking
 from htsweep.results.curves import Array
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import Key, Record, group, varying_within
+from htsweep.results.runs import Key, RunResult, group_by, varying_within
 from htsweep.results.statistics import Sample, Stratum
 
 SEED = "seed"  # the name of the pairing when runs are paired by seed
 
 
-def sample(data: Dataset, runs: Iterable[Record], values: Mapping[Record, Array], by_seed: bool = False) -> Sample:
+def make_sample(
+    data: Dataset, runs: Iterable[RunResult], values: Mapping[RunResult, Array], by_seed: bool = False
+) -> Sample:
     """Return a stratum for each configuration among the runs that have a value. `by_seed` pairs strata by seed."""
-    configurations = group(filter(values.__contains__, runs), data.varying)
-    return [_stratum(data, same_configuration, values, by_seed) for same_configuration in configurations.values()]
+    configurations = group_by(filter(values.__contains__, runs), data.varying)
+    return [_make_stratum(data, same_configuration, values, by_seed) for same_configuration in configurations.values()]
 
 
-def repeat_of(data: Dataset, runs: Sequence[Record]) -> str | None:
+def find_repeat_param(data: Dataset, runs: Sequence[RunResult]) -> str | None:
     """Return the repeat parameter, such as `fold`, within which one configuration's seeds are averaged, if any."""
-    return next((name for name in varying_within([runs], data.repeats) if not _is_ignored(data, runs, name)), None)
+    return next(
+        (name for name in varying_within([runs], data.repeats) if not _repeat_has_no_effect(data, runs, name)), None
+    )
 
 
-def _is_ignored(data: Dataset, runs: Sequence[Record], name: str) -> bool:
+def _repeat_has_no_effect(data: Dataset, runs: Sequence[RunResult], name: str) -> bool:
     """Return whether runs that differ only in this repeat parameter are identical."""
-    twins = _twins(runs, [other for other in data.repeats if other != name])
-    return bool(twins) and all(map(data.are_copies, twins))
+    twins = _find_twins(runs, [other for other in data.repeats if other != name])
+    return bool(twins) and all(map(data.are_identical, twins))
 
 
-def _twins(runs: Iterable[Record], same: Sequence[str]) -> list[list[Record]]:
+def _find_twins(runs: Iterable[RunResult], same: Sequence[str]) -> list[list[RunResult]]:
     """Return the groups of two or more runs that share their seed and the parameters in `same`."""
-    groups = (twins for alike in group(runs, same).values() for twins in _by_seed(alike).values())
+    groups = (twins for alike in group_by(runs, same).values() for twins in _group_by_seed(alike).values())
     return [twins for twins in groups if len(twins) > 1]
 
 
-def ignores_seed(data: Dataset, runs: Sequence[Record]) -> bool:
+def seed_has_no_effect(data: Dataset, runs: Sequence[RunResult]) -> bool:
     """Return whether one configuration's runs are identical across seeds within each fold or other repeat.
 
     Unlike for `Dataset.identical_runs`, the folds may differ from each other, and then still give an interval.
     """
-    by_repeat = group(filter(data.scores.__contains__, runs), data.repeats)
+    by_repeat = group_by(filter(data.scores.__contains__, runs), data.repeats)
     repeated = [seeds for seeds in by_repeat.values() if len(seeds) > 1]
-    return bool(repeated) and all(map(data.are_copies, repeated))
+    return bool(repeated) and all(map(data.are_identical, repeated))
 
 
-def _by_seed(runs: Iterable[Record]) -> dict[Key, list[Record]]:
-    groups: dict[Key, list[Record]] = {}
+def _group_by_seed(runs: Iterable[RunResult]) -> dict[Key, list[RunResult]]:
+    groups: dict[Key, list[RunResult]] = {}
     for run in sorted(runs, key=lambda run: run.seed):
         groups.setdefault((run.seed,), []).append(run)
     return groups
 
 
-def _stratum(data: Dataset, runs: list[Record], values: Mapping[Record, Array], by_seed: bool) -> Stratum:
-    name = repeat_of(data, runs)
-    exact = runs[0] in data.ignoring_seeds or (runs[0].published and len(runs) == 1)
+def _make_stratum(data: Dataset, runs: list[RunResult], values: Mapping[RunResult, Array], by_seed: bool) -> Stratum:
+    name = find_repeat_param(data, runs)
+    exact = runs[0] in data.identical_runs or (runs[0].is_baseline and len(runs) == 1)
     if not (data.repeats or by_seed):  # sorted, so that run numbers do not affect the bootstrap
         return Stratum(np.sort([values[run] for run in runs], axis=0), exact=exact)
-    repeats = group(runs, [name]) if name else _by_seed(runs)
+    repeats = group_by(runs, [name]) if name else _group_by_seed(runs)
     rows = np.array([np.mean([values[run] for run in same_repeat], axis=0) for same_repeat in repeats.values()])
-    return Stratum(rows, (runs[0].key(data.tasks), name, *repeats) if name or by_seed else None, exact)
+    return Stratum(rows, (runs[0].key(data.task_params), name, *repeats) if name or by_seed else None, exact)
 
 
-def paired(data: Dataset, a: list[Record], b: list[Record]) -> tuple[list[Record], list[Record], str]:
+def pair_runs(data: Dataset, a: list[RunResult], b: list[RunResult]) -> tuple[list[RunResult], list[RunResult], str]:
     """Return the runs of two groups to compare on one task, and the name of what pairs them, or "".
 
     Runs are paired by a repeat parameter, or by seed if the groups differ only in a label such as the code version.
     """
     names = varying_within([a, b], data.repeats)[:1]
-    others = [name for name in data.varying if name not in data.apart]
-    if not names and not (data.apart and group(a, others).keys() == group(b, others).keys()):
+    others = [name for name in data.varying if name not in data.never_pooled]
+    if not names and not (data.never_pooled and group_by(a, others).keys() == group_by(b, others).keys()):
         return a, b, ""
     keys = {run: run.key(names) if names else (run.seed, *run.key(others)) for run in (*a, *b)}
     if not (shared := {keys[run] for run in a} & {keys[run] for run in b}):
@@ -84,37 +88,41 @@ def paired(data: Dataset, a: list[Record], b: list[Record]) -> tuple[list[Record
     return a, b, names[0] if names else SEED
 
 
-def _is_idle(data: Dataset, name: str) -> bool:
+def _switch_has_no_effect(data: Dataset, name: str) -> bool:
     """Return whether runs with and without a switch's flag are identical wherever they differ in nothing else."""
     others = [other for other in (*data.varying, *data.repeats) if other != name]
     done = [run for run in data.curves if run.params.get(name) is not None]
     done = [run for run in done if not any(params.is_same_name(name, other) for other in run.off_by_default)]
-    pairs = _twins(done, others)
-    is_omitted = (any(run.command and params.omits(run.command, name) for run in pair) for pair in pairs)
-    return bool(pairs) and all(is_omitted) and all(map(data.are_copies, pairs))
+    pairs = _find_twins(done, others)
+    is_omitted = (any(run.command and params.omits_switch(run.command, name) for run in pair) for pair in pairs)
+    return bool(pairs) and all(is_omitted) and all(map(data.are_identical, pairs))
 
 
-def for_ranking(data: Dataset) -> dict[Record, float]:
+def ranking_scores(data: Dataset) -> dict[RunResult, float]:
     """Return the penalised scores minus the effects of folds, which matter if a configuration lacks a fold."""
-    scores = data.penalized()
+    scores = data.penalized_scores()
     if not data.repeats:
         return scores
-    corrected: dict[Record, float] = {}
-    for task, runs in group(scores, data.tasks).items():
-        configurations = group(runs, data.varying).values()
-        effects = ranking.repeat_effects([data.results(same).by_repeat(data.worst[task]) for same in configurations])
+    corrected: dict[RunResult, float] = {}
+    for task, runs in group_by(scores, data.task_params).items():
+        configurations = group_by(runs, data.varying).values()
+        effects = ranking.fit_repeat_effects(
+            [data.collect_scores(same).by_repeat(data.worst_scores[task]) for same in configurations]
+        )
         corrected |= {run: scores[run] - effects[run.key(data.repeats[:1])] for run in runs}
     return corrected
 
 
-def refuse_idle_switches(data: Dataset) -> None:
+def check_switches(data: Dataset) -> None:
     """Raise an error if turning a switch off has changed nothing.
 
     A false switch passes no flag, so it stays on in a program whose default is true. A switch may work and yet have no
     effect on the selected runs, so the runs that were filtered out are checked too.
     """
-    for name in (name for name in data.varying if any(run.params.get(name) is False for run in data.records)):
-        if _is_idle(data, name) and _is_idle(replace(data, records=data.unfiltered or data.records, parent=None), name):
+    for name in (name for name in data.varying if any(run.params.get(name) is False for run in data.runs)):
+        if _switch_has_no_effect(data, name) and _switch_has_no_effect(
+            replace(data, runs=data.unfiltered or data.runs, parent=None), name
+        ):
             raise HtsweepError(
                 f"{data.title}: runs with and without --{name} are identical, so leaving it out may not turn it off",
                 f"say how your program spells false, as in `false_flag: --no-{{name}}` in htsweep.yaml, and submit; "

@@ -9,9 +9,9 @@ import numpy as np
 
 from htsweep import units
 from htsweep.errors import HtsweepError
-from htsweep.results.curves import Curve, reach
+from htsweep.results.curves import Curve, estimate_last_step
 
-PLAIN = {"final": "final", "best": "best", "auc": "average"}  # the kinds without an amount, and their labels
+SIMPLE_SCORES = {"final": "final", "best": "best", "auc": "average"}  # the kinds without an amount, and their labels
 
 
 class Scoring(NamedTuple):
@@ -23,7 +23,7 @@ class Scoring(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Scoring:
         word = str(text).strip().lower()
-        if word in PLAIN:
+        if word in SIMPLE_SCORES:
             return cls(word)
         if match := re.fullmatch(r"last: *(0*[1-9]\d{0,17})", word):
             return cls("points", int(match[1]))
@@ -32,26 +32,26 @@ class Scoring(NamedTuple):
         hint = "choose from: final, best, auc, last:5 (points), last:10% (of the steps), at:500k (a step)"
         try:
             if word.startswith("at:"):
-                return cls("at", units.amount(word.removeprefix("at:")))
+                return cls("at", units.parse_amount(word.removeprefix("at:")))
         except ValueError as error:
             hint = f"the step {error}"
         raise HtsweepError(f"score cannot be {text!r}", hint)
 
     @property
-    def words(self) -> str:
+    def label(self) -> str:
         if self.kind == "points":
             return f"last {units.plural(int(self.amount), 'point')}"
         if self.kind == "percent":
             return f"last {self.amount:g}% of steps"
-        return f"at step {self.amount:,.12g}" if self.kind == "at" else PLAIN[self.kind]
+        return f"at step {self.amount:,.12g}" if self.kind == "at" else SIMPLE_SCORES[self.kind]
 
-    def name(self, metric: str) -> str:
-        return f"{self.words} {metric}" if self.kind in PLAIN else f"{metric} ({self.words})"
+    def format_name(self, metric: str) -> str:
+        return f"{self.label} {metric}" if self.kind in SIMPLE_SCORES else f"{metric} ({self.label})"
 
-    def of(self, curve: Curve, lower: bool) -> float:
+    def score_curve(self, curve: Curve, lower: bool) -> float:
         """Return the curve's score. A curve that ends in NaN has no final score: an earlier value would flatter it."""
         steps, values = curve
-        if not self.fits(curve):
+        if not self.applies_to(curve):
             return np.nan
         if self.kind == "best":
             finite = values[np.isfinite(values)]
@@ -66,15 +66,15 @@ class Scoring(NamedTuple):
             return float(values[-1])
         return float(np.average((values[1:] + values[:-1]) / 2, weights=np.diff(steps)))
 
-    def fits(self, curve: Curve) -> bool:
+    def applies_to(self, curve: Curve) -> bool:
         """Return whether the curve reaches the step of `at:`, or ends so near it that no further point was due."""
         if self.kind != "at":
             return True
         steps = curve[0]
-        return bool(steps[0] <= self.amount <= steps[-1] or steps[-1] < self.amount < reach(steps))
+        return bool(steps[0] <= self.amount <= steps[-1] or steps[-1] < self.amount < estimate_last_step(steps))
 
 
-def value_where_best(shown: Curve, selecting: Curve, lower: bool) -> float:
+def value_at_best_step(shown: Curve, selecting: Curve, lower: bool) -> float:
     """Return the value of `shown` that is nearest to the best step of `selecting`. The earliest wins a tie."""
     steps, values = selecting
     if not np.isfinite(values).any():

@@ -10,7 +10,7 @@ from functools import cached_property
 from htsweep.errors import HtsweepError
 from htsweep.results import methods, notes, samples, statistics
 from htsweep.results.dataset import Dataset
-from htsweep.results.runs import SWEEP, Key, Record, group, varying_within
+from htsweep.results.runs import SWEEP, Key, RunResult, group_by, varying_within
 from htsweep.results.statistics import Estimate, Sample
 from htsweep.units import plural
 
@@ -21,51 +21,56 @@ AGGREGATES: dict[str, statistics.Statistic] = {
     "mean": statistics.mean,
     "optimality_gap": statistics.optimality_gap,
 }
-TITLES = {"median": "Median", "iqm": "IQM", "mean": "Mean", "optimality_gap": "Optimality gap"}
+AGGREGATE_TITLES = {"median": "Median", "iqm": "IQM", "mean": "Mean", "optimality_gap": "Optimality gap"}
 
 
 @dataclass
-class Suite:
+class TaskSuite:
     """The methods of a dataset, restricted to the tasks that they all have."""
 
     data: Dataset
-    names: list[str]  # the parameters that define a method
-    runs: dict[Key, list[Record]]  # each method's scored or failed runs on the common tasks
-    common: set[Key]
-    lacking: list[str]  # a description of each task that is left out
+    method_params: list[str]  # the parameters that define a method
+    runs: dict[Key, list[RunResult]]  # each method's scored or failed runs on the common tasks
+    common_tasks: set[Key]
+    omitted_tasks: list[str]  # a description of each task that is left out
 
     @classmethod
-    def of(cls, data: Dataset, typed: Sequence[str] = ()) -> Suite:
+    def from_dataset(cls, data: Dataset, typed: Sequence[str] = ()) -> TaskSuite:
         """Build the suite of a dataset. `typed` has the method parameters, if the user gave any."""
-        names = methods.chosen(data, typed, data.tasks)
-        scores = data.penalized()
-        scored = data.grouped(scores, names)
+        names = methods.choose_method_params(data, typed, data.task_params)
+        scores = data.penalized_scores()
+        scored = data.group_for_display(scores, names)
         if not scored:
             raise HtsweepError(f"no run of {data.title} has a {data.score_name}", "see `htsweep table --runs`")
         common, lacking = set(), []
-        for task, runs in data.grouped(data.records, data.tasks).items():
-            present = group(filter(scores.__contains__, runs), names)
-            if absent := [data.called(names, key) for key in scored if key not in present]:
-                lacking.append(f"{data.wording.words(data.tasks, task)} (no score of {notes.listing(absent)})")
+        for task, runs in data.group_for_display(data.runs, data.task_params).items():
+            present = group_by(filter(scores.__contains__, runs), names)
+            if absent := [data.format_title(names, key) for key in scored if key not in present]:
+                lacking.append(
+                    f"{data.display_names.join_labels(data.task_params, task)} (no score of {notes.short_list(absent)})"
+                )
             else:
                 common.add(task)
         if not common:
             hint = "choose methods with -w, or say what a method is with --group PARAM (in a plot, --line)"
-            raise HtsweepError(f"no task has a score of every method: {notes.listing(lacking)}", hint)
-        common_runs = {key: [run for run in runs if run.key(data.tasks) in common] for key, runs in scored.items()}
+            raise HtsweepError(f"no task has a score of every method: {notes.short_list(lacking)}", hint)
+        common_runs = {
+            key: [run for run in runs if run.key(data.task_params) in common] for key, runs in scored.items()
+        }
         return cls(data, names, common_runs, common, lacking)
 
     @cached_property
-    def runs_by_task(self) -> dict[Key, list[list[Record]]]:
+    def runs_by_task(self) -> dict[Key, list[list[RunResult]]]:
         """Each method's runs, task by task. The tasks are in the same order for all methods."""
-        return {key: list(group(runs, self.data.tasks).values()) for key, runs in self.runs.items()}
+        return {key: list(group_by(runs, self.data.task_params).values()) for key, runs in self.runs.items()}
 
     @cached_property
     def scores(self) -> dict[Key, list[Sample]]:
         """Each method's scores, task by task. A failed run has its task's worst score."""
-        scores = self.data.penalized()
+        scores = self.data.penalized_scores()
         return {
-            key: [samples.sample(self.data, runs, scores) for runs in tasks] for key, tasks in self.runs_by_task.items()
+            key: [samples.make_sample(self.data, runs, scores) for runs in tasks]
+            for key, tasks in self.runs_by_task.items()
         }
 
     def estimate(self, method: Key, aggregate: str) -> Estimate:
@@ -79,66 +84,68 @@ class Suite:
         return [name for name in AGGREGATES if name != "optimality_gap" or self.data.scale]
 
     @property
-    def intervals(self) -> str:
+    def interval_kind(self) -> str:
         """The kind of the intervals, for a caption."""
-        if self.tasks > 1:
+        if self.task_count > 1:
             return "95% stratified bootstrap intervals"
-        return "95% t and bootstrap intervals" if self.pooled or self.data.scale else "95% t intervals"
+        return "95% t and bootstrap intervals" if self.pooled_params or self.data.scale else "95% t intervals"
 
     @property
-    def tasks(self) -> int:
+    def task_count(self) -> int:
         return len(next(iter(self.scores.values())))
 
     @cached_property
-    def exact(self) -> list[Key]:
+    def exact_baselines(self) -> list[Key]:
         """The baselines that have a single score for each task."""
-        return [key for key, runs in self.runs.items() if runs[0].published and len(runs) == self.tasks]
+        return [key for key, runs in self.runs.items() if runs[0].is_baseline and len(runs) == self.task_count]
 
     @cached_property
-    def pooled(self) -> list[str]:
+    def pooled_params(self) -> list[str]:
         """The parameters that vary among one method's runs on one task."""
         return varying_within((runs for tasks in self.runs_by_task.values() for runs in tasks), self.data.varying)
 
     @property
-    def extent(self) -> str:
+    def size_text(self) -> str:
         """Text such as "3 tasks with 5 seeds each"."""
-        counts = [len(runs) for key, tasks in self.runs_by_task.items() if key not in self.exact for runs in tasks]
-        unit = "run" if self.pooled or self.data.repeats else "seed"
-        return f"{plural(self.tasks, 'task')} with {notes.seeds(counts, unit)} each"
+        counts = [
+            len(runs) for key, tasks in self.runs_by_task.items() if key not in self.exact_baselines for runs in tasks
+        ]
+        unit = "run" if self.pooled_params or self.data.repeats else "seed"
+        return f"{plural(self.task_count, 'task')} with {notes.format_seed_range(counts, unit)} each"
 
-    def left_out(self) -> Iterator[str]:
-        if self.lacking:
-            yield f"left out for all methods: {notes.listing(self.lacking)}"
+    def omitted_task_notes(self) -> Iterator[str]:
+        if self.omitted_tasks:
+            yield f"left out for all methods: {notes.short_list(self.omitted_tasks)}"
 
-    def notes(self, on_one_scale: bool = True) -> Iterator[str]:
+    def collect_notes(self, on_one_scale: bool = True) -> Iterator[str]:
         """Yield the notes on the suite. `on_one_scale` is true if the output adds up scores of different tasks."""
         data = self.data
-        yield from self.left_out()
-        if data.task_names is None and not data.tasks:
+        yield from self.omitted_task_notes()
+        if data.task_option is None and not data.task_params:
             yield "no parameter is named like a task; name the task with --task"
-        if on_one_scale and not data.scale and self.tasks > 1:
+        if on_one_scale and not data.scale and self.task_count > 1:
             yield "the scores are not normalised, so tasks with large ones weigh most; see --normalize"
-        if self.pooled:
-            yield f"pooled over {', '.join(self.pooled)}"
-        is_named = any(methods.is_a_name(data, name) for name in self.names)
+        if self.pooled_params:
+            yield f"pooled over {', '.join(self.pooled_params)}"
+        is_named = any(methods.is_method_name(data, name) for name in self.method_params)
         if not is_named and varying_within(self.runs.values(), [SWEEP]):
             yield "the sweeps are treated as parts of one experiment, each with its own tasks"
-        if self.exact:
-            yield f"{self._listing(self.exact)}: one number for each task, counted as one run"
+        if self.exact_baselines:
+            yield f"{self._list_methods(self.exact_baselines)}: one number for each task, counted as one run"
         sizes = {
             key: [len(stratum.values) for task in tasks for stratum in task if not stratum.exact]
             for key, tasks in self.scores.items()
         }
         if thin := [key for key, counts in sizes.items() if 1 in counts]:
-            yield f"{self._listing(thin)}: no interval, since a configuration has a single seed on a task"
+            yield f"{self._list_methods(thin)}: no interval, since a configuration has a single seed on a task"
         if any(0 < sum(counts) - len(counts) < statistics.ENOUGH_SEEDS - 1 for counts in sizes.values()):
-            yield notes.FEW_SEEDS
+            yield notes.FEW_SEEDS_NOTE
 
-    def _listing(self, keys: list[Key]) -> str:
-        return notes.listing(list(map(self.called, keys)))
+    def _list_methods(self, keys: list[Key]) -> str:
+        return notes.short_list(list(map(self.format_title, keys)))
 
-    def called(self, method: Key) -> str:
-        return self.data.called(self.names, method) if self.names else self.data.title
+    def format_title(self, method: Key) -> str:
+        return self.data.format_title(self.method_params, method) if self.method_params else self.data.title
 
-    def with_survivors(self, method: Key) -> str:
-        return notes.with_survivors(self.called(method), self.data, self.runs[method])
+    def title_with_survivors(self, method: Key) -> str:
+        return notes.add_survivors(self.format_title(method), self.data, self.runs[method])

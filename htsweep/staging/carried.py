@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
-from htsweep.names import COPY_RECORDS, SENT_VARIABLE
+from htsweep.names import HOST_COPY_FOLDER, UPLOADED_VARIABLE
 from htsweep.store import records
 
-FILE = f"{COPY_RECORDS}/git.json"
+UPLOADED_STATE_FILE = f"{HOST_COPY_FOLDER}/git.json"
 
 
 @dataclass
-class Carried:
+class UploadedGitState:
     """The git state of the user's own project, as recorded in its copy on a host."""
 
     commit: Optional[str]
@@ -34,25 +34,25 @@ class Carried:
         return any((info.st_size, info.st_mtime_ns) != self.files[name] for name, info in stats.items())
 
 
-def read(root: Path) -> Carried | None:
+def read_uploaded_state(root: Path) -> UploadedGitState | None:
     """Return the uploaded git state, or None if the project is not a copy on a host."""
-    return records.read_if_whole(root / FILE, Carried)
+    return records.read_if_valid(root / UPLOADED_STATE_FILE, UploadedGitState)
 
 
-def write(root: Path, state: Carried) -> None:
-    records.write(root / FILE, state)
+def write_uploaded_state(root: Path, state: UploadedGitState) -> None:
+    records.write(root / UPLOADED_STATE_FILE, state)
 
 
-def foreign(root: Path, names: Iterable[str]) -> set[str]:
+def files_not_uploaded(root: Path, names: Iterable[str]) -> set[str]:
     """Return the names that were not uploaded from the user's machine. Outside a host copy there are none."""
-    uploaded = read(root)
+    uploaded = read_uploaded_state(root)
     return set(names).difference(uploaded.files) if uploaded else set()
 
 
-def unwanted(root: Path, names: Iterable[str]) -> set[str]:
+def host_files_to_skip(root: Path, names: Iterable[str]) -> set[str]:
     """Return the names to leave out of a snapshot: after an upload, jobs must get only the uploaded files."""
-    return foreign(root, names) if os.environ.get(SENT_VARIABLE) else set()
+    return files_not_uploaded(root, names) if os.environ.get(UPLOADED_VARIABLE) else set()
 
 
-def checkout(root: Path, commit: str) -> Path:
-    return root / COPY_RECORDS / "commits" / commit
+def uploaded_checkout_path(root: Path, commit: str) -> Path:
+    return root / HOST_COPY_FOLDER / "commits" / commit

@@ -11,42 +11,44 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from htsweep.config.project import Project
-from htsweep.config.settings import Environment, Settings
+from htsweep.config.settings import EnvironmentSettings, Settings
 from htsweep.errors import HtsweepError
 from htsweep.files import state_folder, write_text
 from htsweep.progress import log
 from htsweep.staging import built, recipes
-from htsweep.staging.area import Area
-from htsweep.staging.built import Built
+from htsweep.staging.area import StagingArea
+from htsweep.staging.built import BuildRecord
 from htsweep.staging.git import Revision
-from htsweep.staging.images.pinning import pinned
-from htsweep.staging.recipes import Recipe, existing
-from htsweep.store.batch import Staged
-from htsweep.worker.logs import SHORTEST_SECRET
+from htsweep.staging.images.pinning import pin_image
+from htsweep.staging.recipes import Recipe, require_existing
+from htsweep.store.batch import StagedFile
+from htsweep.worker.logs import MIN_SECRET_LENGTH
 
-OWN_PACKAGES = "staging/packages.tar.gz"
+USER_PACKAGES = "staging/packages.tar.gz"
 _INSTALLER_VARIABLES = (
     "PIP_", "UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX", "UV_FIND_LINKS", "UV_HTTP_", "UV_NATIVE_TLS",
     "UV_SYSTEM_CERTS", "UV_TORCH_BACKEND", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
 )  # fmt: skip
 
 
-def _recipe_now(folder: Path, environment: Environment, record: Built) -> Recipe | None:
+def _current_recipe(folder: Path, environment: EnvironmentSettings, record: BuildRecord) -> Recipe | None:
     """Return the recipe that repeating the recorded build would use for the files in this folder."""
-    sources = recipes.sources(folder, environment)
+    sources = recipes.find_sources(folder, environment)
     if not record.source and "requirements.txt" in sources:  # old records have no source: it was always this file
         sources = ["requirements.txt"]
     if not (record.recipe and sources and (folder / sources[0]).is_file()):
         return None
-    return recipes.read(folder, environment, sources[0], own_python=bool(record.archive))
+    return recipes.read_recipe(folder, environment, sources[0], own_python=bool(record.archive))
 
 
-def _from_record(project: Project, environment: Environment, record: Built, folder: Path) -> list[Staged]:
+def _matching_build_files(
+    project: Project, environment: EnvironmentSettings, record: BuildRecord, folder: Path
+) -> list[StagedFile]:
     """Return the build that matches the current dependency files, or else the recorded build, with a warning."""
-    recipe = _recipe_now(folder, environment, record)
-    record = (recipe and built.of(project, recipe)) or record
+    recipe = _current_recipe(folder, environment, record)
+    record = (recipe and built.find_build(project, recipe)) or record
     for file in record.files:
-        if damage := file.fault(project):
+        if damage := file.find_problem(project):
             raise HtsweepError(f"the environment {file.path} {damage}", "run `htsweep env build`")
     if recipe and recipe.digest != record.recipe:
         changed = f"{recipe.source}, or a setting for it,"
@@ -54,101 +56,107 @@ def _from_record(project: Project, environment: Environment, record: Built, fold
     return record.files
 
 
-def files(area: Area, settings: Settings, revision: Revision) -> list[Staged]:
+def stage_files(area: StagingArea, settings: Settings, revision: Revision) -> list[StagedFile]:
     """Stage and return the container, archive and packages that jobs get."""
-    return _interpreter(area, settings.environment, revision) + _packages(area, settings, revision)
+    return _stage_archive_and_container(area, settings.environment, revision) + _stage_packages(
+        area, settings, revision
+    )
 
 
-def image(area: Area, settings: Settings) -> str:
+def image_url(area: StagingArea, settings: Settings) -> str:
     """Return the container's URL, pinned to a digest if possible, or an empty string if the container has no URL."""
     container = settings.environment.container
-    return pinned(area.project, container, area.runs_here) if "://" in container else ""
+    return pin_image(area.project, container, area.runs_here) if "://" in container else ""
 
 
-def _interpreter(area: Area, environment: Environment, revision: Revision) -> list[Staged]:
+def _stage_archive_and_container(
+    area: StagingArea, environment: EnvironmentSettings, revision: Revision
+) -> list[StagedFile]:
     project = area.project
     staged = []
     if environment.archive:
-        staged.append(area.environment("archive", existing(project.root, "archive", environment.archive), ""))
+        staged.append(
+            area.stage_environment("archive", require_existing(project.root, "archive", environment.archive), "")
+        )
     if "://" in environment.container:
         return staged
     if environment.container:
-        staged.append(area.freeze("container", existing(project.root, "container", environment.container)))
+        staged.append(area.stage_copy("container", require_existing(project.root, "container", environment.container)))
     elif environment.definition:
-        if not (record := built.current(project, environment, "container")):
+        if not (record := built.find_usable_build(project, environment, "container")):
             raise HtsweepError(f"no image has been built from {environment.definition}", "run `htsweep env build`")
-        staged += _from_record(project, environment, record, revision.folder)
+        staged += _matching_build_files(project, environment, record, revision.folder)
     return staged
 
 
-def _in_use(project: Project, environment: Environment) -> Built | Path | None:
+def _active_packages(project: Project, environment: EnvironmentSettings) -> BuildRecord | Path | None:
     """Return the user's own packages or the last build or save, whichever is newer."""
     if environment.packages == "none":
         return None
-    user_packages = project.root / OWN_PACKAGES
+    user_packages = project.root / USER_PACKAGES
     if environment.packages:
-        user_packages = existing(project.root, "packages", environment.packages)
-    record = built.current(project, environment, "packages")
+        user_packages = require_existing(project.root, "packages", environment.packages)
+    record = built.find_usable_build(project, environment, "packages")
     if not user_packages.exists():
         return record
-    if record and user_packages.stat().st_mtime <= built.path(project, "packages").stat().st_mtime:
+    if record and user_packages.stat().st_mtime <= built.build_record_path(project, "packages").stat().st_mtime:
         return record
     return user_packages
 
 
-def of_revision(area: Area, settings: Settings, revision: Revision) -> Recipe | None:
+def recipe_for_revision(area: StagingArea, settings: Settings, revision: Revision) -> Recipe | None:
     """Return the recipe for a commit's or a side's own environment, or None if it gets no separate one.
 
     It gets one if the project uses a built environment, or if no environment is set up and it has a lock file.
     """
     project, environment = area.project, settings.environment
-    if not (revision.top or settings.sides):
+    if not (revision.checkout_root or settings.sides):
         return None
-    active = _in_use(project, environment)
-    if isinstance(active, Built):
-        return _recipe_now(revision.folder, environment, active)
-    if active or environment.packages or recipes.base(environment) or area.has_image:
+    active = _active_packages(project, environment)
+    if isinstance(active, BuildRecord):
+        return _current_recipe(revision.folder, environment, active)
+    if active or environment.packages or recipes.build_base(environment) or area.has_image:
         return None
-    lock = next(iter(recipes.sources(revision.folder, environment)), "")
+    lock = next(iter(recipes.find_sources(revision.folder, environment)), "")
     if not (lock.endswith(".lock") and (revision.folder / lock).is_file()):
         return None
     # Without micromamba, assume that the user's own Python satisfies the current lock file, but no other.
-    if _as_today(project, revision, lock) and not find_micromamba():
+    if _matches_working_tree(project, revision, lock) and not find_micromamba():
         return None
-    return recipes.read(revision.folder, environment, lock, True)
+    return recipes.read_recipe(revision.folder, environment, lock, True)
 
 
-def _as_today(project: Project, revision: Revision, name: str) -> bool:
+def _matches_working_tree(project: Project, revision: Revision, name: str) -> bool:
     current, at_revision = project.root / name, revision.folder / name
     return current.is_file() and at_revision.is_file() and filecmp.cmp(current, at_revision, shallow=False)
 
 
-def _warn_of_other_dependencies(area: Area, settings: Settings, revision: Revision) -> None:
+def _warn_about_changed_dependencies(area: StagingArea, settings: Settings, revision: Revision) -> None:
     environment = settings.environment
-    if not revision.top or environment.packages or recipes.base(environment) or area.has_image:
+    if not revision.checkout_root or environment.packages or recipes.build_base(environment) or area.has_image:
         return
-    for name in recipes.sources(revision.folder, environment)[:1]:
-        if not _as_today(area.project, revision, name):
+    for name in recipes.find_sources(revision.folder, environment)[:1]:
+        if not _matches_working_tree(area.project, revision, name):
             hint = "after `htsweep env build`, each commit gets its own"
             log.warning(f"{settings.commit} has a different {name}, but gets the current environment; {hint}")
 
 
-def _packages(area: Area, settings: Settings, revision: Revision) -> list[Staged]:
+def _stage_packages(area: StagingArea, settings: Settings, revision: Revision) -> list[StagedFile]:
     """Stage the packages, and the Python that they were built with if they have their own."""
-    recipe = of_revision(area, settings, revision)
-    if recipe and (record := built.of(area.project, recipe)):
+    recipe = recipe_for_revision(area, settings, revision)
+    if recipe and (record := built.find_build(area.project, recipe)):
         return record.files
     if recipe and area.scratch:  # a dry run builds nothing
         return []
-    active = _in_use(area.project, settings.environment)
-    if not isinstance(active, Built):
-        _warn_of_other_dependencies(area, settings, revision)
-        return [area.environment("packages", active, "packages")] if active else []
-    if revision.top and active.recipe:
+    active = _active_packages(area.project, settings.environment)
+    if not isinstance(active, BuildRecord):
+        _warn_about_changed_dependencies(area, settings, revision)
+        return [area.stage_environment("packages", active, "packages")] if active else []
+    if revision.checkout_root and active.recipe:
         log.warning(
             f"{settings.commit} has no {active.source or 'requirements.txt'}, so it gets the current environment"
         )
-    return _from_record(area.project, settings.environment, active, revision.folder)
+    return _matching_build_files(area.project, settings.environment, active, revision.folder)
 
 
 def find_micromamba() -> str | None:
@@ -157,7 +165,7 @@ def find_micromamba() -> str | None:
     return shutil.which("micromamba") or (shutil.which(from_shell) if Path(from_shell).name == "micromamba" else None)
 
 
-def micromamba() -> Path:
+def require_micromamba() -> Path:
     if program := find_micromamba():
         return Path(program)
     hint = "install micromamba, which is one file and needs no root; docs/environments.md has steps and alternatives"
@@ -174,16 +182,16 @@ def secret_values(names: Iterable[str]) -> dict[str, str]:
     for name in names:
         if not os.environ.get(name):
             raise HtsweepError(f"the secret {name} is not set", f"run `export {name}=...` in this shell first")
-        if max(map(len, os.environ[name].splitlines())) < SHORTEST_SECRET:
-            message = f"the secret {name} has under {SHORTEST_SECRET} characters, too few to be masked in logs"
+        if max(map(len, os.environ[name].splitlines())) < MIN_SECRET_LENGTH:
+            message = f"the secret {name} has under {MIN_SECRET_LENGTH} characters, too few to be masked in logs"
             raise HtsweepError(message, "use a longer one; or, if it is not secret, set it under `env`")
     return {name: os.environ[name] for name in names}
 
 
-def secrets(area: Area, values: Mapping[str, str]) -> Staged:
+def write_secrets_file(area: StagingArea, values: Mapping[str, str]) -> StagedFile:
     """Write the secrets to a private file outside the project. Queued jobs get new values too."""
     name = hashlib.sha256(repr((str(area.project.root), sorted(values))).encode()).hexdigest()[:16]
     path = state_folder() / f"secrets-{name}.json"
     if not area.scratch:
         write_text(path, json.dumps(dict(values)), mode=0o600)
-    return Staged("secrets", str(path), 0, 0)
+    return StagedFile("secrets", str(path), 0, 0)

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from htsweep.files import read_text
 
-PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
+PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
 def _site_folders() -> list[Path]:
@@ -22,7 +22,7 @@ def _site_folders() -> list[Path]:
     return [Path(folder) for folder in (*site.getsitepackages(), *user_site)]
 
 
-def _installed_roots() -> Iterator[str]:
+def _editable_roots() -> Iterator[str]:
     """Yield the folders that editable installs import from, read from .pth files and setuptools finders."""
     for folder in _site_folders():
         for path in sorted(folder.glob("*.pth")):
@@ -49,7 +49,7 @@ def _has_src_layout(names: Collection[str]) -> bool:
     """
     if "src" not in names or "src/__init__.py" in names:
         return False
-    if any(name in names for name in PACKAGING):
+    if any(name in names for name in PACKAGING_FILES):
         return True
     modules = {name.split("/")[1].removesuffix(".py") for name in names if re.fullmatch(r"src/.*\.py", name)}
     search_path = [os.path.dirname(os.__file__), *map(str, _site_folders())]
@@ -57,23 +57,23 @@ def _has_src_layout(names: Collection[str]) -> bool:
     return has_package and not any(PathFinder.find_spec(name, search_path) for name in modules)
 
 
-def folders(root: Path, names: Collection[str]) -> tuple[str, ...]:
+def pythonpath_folders(root: Path, names: Collection[str]) -> tuple[str, ...]:
     """Return the folders to add to a job's PYTHONPATH after the snapshot's root. `names` are the snapshot's paths."""
-    installed = [_seen_from(root, folder) for folder in _installed_roots()]
+    installed = [_relative_real_path(root, folder) for folder in _editable_roots()]
     paths = [folder for folder in installed if folder in names]
     if _has_src_layout(names):
         paths.append("src")
     return tuple(dict.fromkeys(paths))
 
 
-def workspace(folder: Path, names: Collection[str]) -> list[str]:
+def workspace_folders(folder: Path, names: Collection[str]) -> list[str]:
     """Return the folders of a uv workspace's members. Otherwise jobs would import the copies inside the image."""
     lock = read_text(folder / "uv.lock") if (folder / "uv.lock").is_file() else ""
     members = re.findall(r'^source = \{ editable = "([^"]+)"', lock, re.M)
     return [f"{member}/src" if f"{member}/src" in names else member for member in members if member in names]
 
 
-def _seen_from(root: Path, path: str) -> str:
+def _relative_real_path(root: Path, path: str) -> str:
     return os.path.relpath(os.path.realpath(path), os.path.realpath(root))
 
 
@@ -91,11 +91,11 @@ def _editable_packages() -> dict[str, str]:
     return source_folders
 
 
-def live_packages(root: Path, names: Collection[str]) -> list[str]:
+def external_editable_packages(root: Path, names: Collection[str]) -> list[str]:
     """Return this Python's editable packages that are not in the snapshot, each as "name (folder)"."""
     external = []
     for name, path in sorted(_editable_packages().items()):
-        folder = _seen_from(root, path)
+        folder = _relative_real_path(root, path)
         is_in_snapshot = name == "htsweep" or folder == "." or folder in names
         if not is_in_snapshot:
             external.append(f"{name} ({path})")

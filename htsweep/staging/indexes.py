@@ -22,26 +22,26 @@ from typing import IO
 from htsweep.config.project import Project
 from htsweep.files import write_text
 from htsweep.store import records
-from htsweep.store.batch import Staged
-from htsweep.store.unpacking import Unreadable, reading
+from htsweep.store.batch import StagedFile
+from htsweep.store.unpacking import UnreadableTarball, open_tarball
 from htsweep.worker import PLATFORM_FILE
-from htsweep.worker.installed import package_of
+from htsweep.worker.installed import parse_metadata_name
 
-FOLDER = "indexes"  # in staging/, and in a sweep's records
-ENVIRONMENTS = ("archive", "packages")  # the roles whose indexes list packages
-ROLES = ("code", "inputs", *ENVIRONMENTS)
-LINK = "->"  # a link is indexed by this prefix and its target, instead of a hash
+INDEX_FOLDER = "indexes"  # in staging/, and in a sweep's records
+ENVIRONMENT_ROLES = ("archive", "packages")  # the roles whose indexes list packages
+INDEXED_ROLES = ("code", "inputs", *ENVIRONMENT_ROLES)
+LINK_PREFIX = "->"  # a link is indexed by this prefix and its target, instead of a hash
 UNREADABLE = "unreadable"
 
-Index = dict[str, str]
+FileIndex = dict[str, str]
 
 
 @dataclass
 class IndexRecord:
-    entries: Index
+    entries: FileIndex
 
 
-def hash_of(stream: IO[bytes]) -> str:
+def hash_stream(stream: IO[bytes]) -> str:
     """Return the first 16 hex digits of a stream's SHA-256."""
     sha = hashlib.sha256()
     while block := stream.read(1024**2):
@@ -54,19 +54,19 @@ def short_hash(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
-class Hashes:
+class FileHashes:
     """A cache of file hashes. A file is read again only if its size, mtime or ctime has changed."""
 
     def __init__(self, project: Project) -> None:
         self._path = project.staging / "cache/hashes.json"
-        self._has_news = False
+        self._needs_saving = False
         self._mode = 0o666
 
     @cached_property
-    def _known(self) -> dict[str, tuple[int, int, int, str]]:
+    def _cache(self) -> dict[str, tuple[int, int, int, str]]:
         return records.read_cache(self._path, dict[str, tuple[int, int, int, str]]) or {}
 
-    def of(self, path: str) -> str | None:
+    def hash_file(self, path: str) -> str | None:
         """Return a file's hash or a link's target, or None for a folder or a missing file."""
         try:
             status = os.lstat(path)
@@ -75,9 +75,9 @@ class Hashes:
         except PermissionError:
             return UNREADABLE
         if not stat.S_ISREG(status.st_mode):
-            return LINK + os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
+            return LINK_PREFIX + os.readlink(path) if stat.S_ISLNK(status.st_mode) else None
         stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        cached = self._known.get(path)
+        cached = self._cache.get(path)
         if cached and cached[:3] == stamp:
             return cached[3]
         if not os.access(path, os.R_OK):  # a colleague may be allowed to read the results, but not every file
@@ -85,72 +85,75 @@ class Hashes:
         # Do not cache a very recent file: an edit within the same clock tick would not change its times.
         is_settled = time.time() - status.st_ctime > (0.05 if status.st_ctime_ns % 10**9 else 2)
         with open(path, "rb", buffering=0) as stream:
-            digest = hash_of(stream)
+            digest = hash_stream(stream)
         if is_settled:
-            self._known[path] = (*stamp, digest)
-            self._has_news = True
+            self._cache[path] = (*stamp, digest)
+            self._needs_saving = True
             self._mode &= status.st_mode | 0o600  # a short private file could be guessed from its hash
         return digest
 
-    def index(self, entries: Iterable[tuple[str, str]]) -> Index:
-        return {name: digest for path, name in entries if (digest := self.of(path))}
+    def build_index(self, entries: Iterable[tuple[str, str]]) -> FileIndex:
+        return {name: digest for path, name in entries if (digest := self.hash_file(path))}
 
     def save(self) -> None:
-        if self._has_news and self._path.parents[1].is_dir():
-            records.write_cache(self._path, self._known, self._mode)
-        self._has_news = False
+        if self._needs_saving and self._path.parents[1].is_dir():
+            records.write_cache(self._path, self._cache, self._mode)
+        self._needs_saving = False
 
 
-def path_in(folder: Path, name: str) -> Path:
-    return folder / FOLDER / f"{name.partition('.')[0]}.json"
+def index_path(folder: Path, name: str) -> Path:
+    return folder / INDEX_FOLDER / f"{name.partition('.')[0]}.json"
 
 
-def write(folder: Path, name: str, index: Index, mode: int = 0o666) -> None:
-    write_text(path_in(folder, name), records.text(IndexRecord(index)), mode)
+def write_index(folder: Path, name: str, index: FileIndex, mode: int = 0o666) -> None:
+    write_text(index_path(folder, name), records.to_json(IndexRecord(index)), mode)
 
 
-def load(project: Project, folder: Path, file: Staged, may_write: bool) -> Index | None:
+def load_index(project: Project, folder: Path, file: StagedFile, may_write: bool) -> FileIndex | None:
     """Return an archive's index, or None if the index and the archive are both gone.
 
     `folder` is the records folder of the sweep that used the archive.
     """
     for parent in (folder, project.staging):
         with suppress(PermissionError):
-            if record := records.read_if_whole(path_in(parent, file.name), IndexRecord):
+            if record := records.read_if_valid(index_path(parent, file.name), IndexRecord):
                 return record.entries
     archive = project.root / file.path
     try:
-        index = _of_archive(str(archive), file.role in ENVIRONMENTS)
-    except (OSError, Unreadable):
+        index = _index_archive(str(archive), file.role in ENVIRONMENT_ROLES)
+    except (OSError, UnreadableTarball):
         return None
     with suppress(OSError):
         if may_write:
-            write(project.staging, file.name, index, archive.stat().st_mode & 0o666)
+            write_index(project.staging, file.name, index, archive.stat().st_mode & 0o666)
     return index
 
 
-def keep(project: Project, folder: Path, files: Iterable[Staged]) -> None:
+def copy_indexes(project: Project, folder: Path, files: Iterable[StagedFile]) -> None:
     """Copy the indexes of these archives to a sweep's records. Each index gets the mode of its archive."""
     for file in files:
-        if not path_in(folder, file.name).exists() and (index := load(project, folder, file, True)) is not None:
-            write(folder, file.name, index, (project.root / file.path).stat().st_mode & 0o666)
+        if (
+            not index_path(folder, file.name).exists()
+            and (index := load_index(project, folder, file, True)) is not None
+        ):
+            write_index(folder, file.name, index, (project.root / file.path).stat().st_mode & 0o666)
 
 
-def _of_archive(path: str, is_environment: bool) -> Index:
-    index: Index = {}
-    with reading(path) as archive:
+def _index_archive(path: str, is_environment: bool) -> FileIndex:
+    index: FileIndex = {}
+    with open_tarball(path) as archive:
         for member in archive:
             name = os.path.normpath(member.name)
             if member.issym():
-                index[name] = LINK + member.linkname
+                index[name] = LINK_PREFIX + member.linkname
             elif member.islnk():
                 index[name] = index.get(os.path.normpath(member.linkname), "")
             elif member.isfile() and (content := archive.extractfile(member)):
-                index[name] = hash_of(content)
-    return packages(index) if is_environment else index
+                index[name] = hash_stream(content)
+    return package_versions(index) if is_environment else index
 
 
-def packages(files: Index) -> Index:
+def package_versions(files: FileIndex) -> FileIndex:
     """Return each package's version and a hash of its files, since files can change without a new version.
 
     Bytecode, metadata and the scripts in bin/ are ignored, because they differ after every install.
@@ -161,12 +164,12 @@ def packages(files: Index) -> Index:
             versions[conda[1]] = conda[2]
         elif python := re.search(r"(?:^|/)lib/python(3\.\d+)/site-packages/", name):
             versions.setdefault("python", python[1])
-    installed = list(_in_site_packages(files))
-    versions |= filter(None, (package_of(name.partition("/")[0]) for name, _ in installed))
+    installed = list(_installed_files(files))
+    versions |= filter(None, (parse_metadata_name(name.partition("/")[0]) for name, _ in installed))
     contents: dict[str, list[tuple[str, str]]] = {}
     for name, digest in installed:
         top = name.partition("/")[0]
-        is_metadata = package_of(top) or top == PLATFORM_FILE
+        is_metadata = parse_metadata_name(top) or top == PLATFORM_FILE
         is_generated = name.endswith((".pyc", ".pth")) or (top == "bin" and versions)
         if not (is_metadata or is_generated):
             contents.setdefault(top.partition(".")[0].replace("_", "-").lower(), []).append((name, digest))
@@ -175,7 +178,7 @@ def packages(files: Index) -> Index:
     return index or {"(none)": ""}
 
 
-def _in_site_packages(files: Index) -> Iterator[tuple[str, str]]:
+def _installed_files(files: FileIndex) -> Iterator[tuple[str, str]]:
     """Yield the name and hash of each installed file, with names relative to site-packages/.
 
     A `pip install --target` folder has no site-packages/, and may be packed with or without its own top folder.

@@ -15,21 +15,21 @@ from htsweep.config.project import Project
 from htsweep.config.settings import Settings
 from htsweep.errors import HtsweepError
 from htsweep.names import PYTHON_VARIABLE
-from htsweep.progress import bar, log
+from htsweep.progress import log, progress_bar
 from htsweep.staging import carried, environment, git, imports, snapshot
-from htsweep.staging.area import Area, Entries
+from htsweep.staging.area import FileEntries, StagingArea
 from htsweep.store import run_inputs
-from htsweep.store.batch import Payload, Staged
+from htsweep.store.batch import Payload, StagedFile
 from htsweep.sweeps import catalog
-from htsweep.values import Wanted, distinct
-from htsweep.worker import DEFAULT_PATTERNS, installed, patterns
+from htsweep.values import RunRequest, unique_commands
+from htsweep.worker import CHECKPOINT_PATTERNS, installed, patterns
 
-_CHECKPOINTS = tuple(pattern.removeprefix("*") for pattern in DEFAULT_PATTERNS)
-_SOURCES = (".py", ".sh", ".md", ".yaml", ".yml", ".toml", ".cfg", ".ini", ".lock", ".j2", ".sub", ".gitignore")
+_CHECKPOINT_SUFFIXES = tuple(pattern.removeprefix("*") for pattern in CHECKPOINT_PATTERNS)
+_SOURCE_SUFFIXES = (".py", ".sh", ".md", ".yaml", ".yml", ".toml", ".cfg", ".ini", ".lock", ".j2", ".sub", ".gitignore")
 _MAX_LEFTOVERS = 200  # the worker must watch each one
 
 
-def tree(path: Path, name: str) -> list[tuple[str, str]]:
+def list_tree(path: Path, name: str) -> list[tuple[str, str]]:
     """Return the (path, name) entries of a file, or of a folder and its contents. Links are followed."""
     if not path.exists():
         raise HtsweepError(f"the input {path} does not exist", "create it, or fix the list of inputs")
@@ -40,11 +40,11 @@ def tree(path: Path, name: str) -> list[tuple[str, str]]:
     return entries
 
 
-def _expanded(root: Path, name: str) -> Path:
+def _expand_path(root: Path, name: str) -> Path:
     return Path(os.path.abspath(root / os.path.expandvars(os.path.expanduser(name))))
 
 
-def inputs(root: Path, names: Iterable[str]) -> Entries:
+def list_inputs(root: Path, names: Iterable[str]) -> FileEntries:
     """Return the entries of these inputs, skipping URLs.
 
     An input inside the project keeps its relative path. One from outside is placed beside the code, by its base name.
@@ -52,75 +52,83 @@ def inputs(root: Path, names: Iterable[str]) -> Entries:
     entries = []
     for name in names:
         if "://" not in name:
-            path = _expanded(root, name)
-            entries += tree(path, path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name)
+            path = _expand_path(root, name)
+            entries += list_tree(path, path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name)
     return entries
 
 
-def own_inputs(project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[str]:
+def per_run_inputs(project: Project, settings: Settings, runs: Sequence[RunRequest]) -> list[str]:
     """Return the paths that the `inputs` with placeholders expand to, over all these runs."""
-    templates = run_inputs.patterns(settings.inputs)
+    templates = run_inputs.per_run_patterns(settings.inputs)
     if not templates:
         return []
     for pattern in templates:
-        _check_use(pattern, runs, is_project_wide=pattern in (project.typed().get("inputs") or ()))
-    return list(dict.fromkeys(name for run in runs for name in run_inputs.of(templates, *run)))
+        _check_input_is_used(pattern, runs, is_project_wide=pattern in (project.raw_settings().get("inputs") or ()))
+    return list(dict.fromkeys(name for run in runs for name in run_inputs.fill_for_run(templates, *run)))
 
 
-def _check_use(pattern: str, runs: Sequence[Wanted], is_project_wide: bool) -> None:
+def _check_input_is_used(pattern: str, runs: Sequence[RunRequest], is_project_wide: bool) -> None:
     """Raise an error if an input applies to no run. Only warn if it is in htsweep.yaml, which other sweeps use."""
-    commands = distinct(command for command, _ in runs)
-    if commands and not any(run_inputs.of([pattern], command, 0) for command in commands):
+    commands = unique_commands(command for command, _ in runs)
+    if commands and not any(run_inputs.fill_for_run([pattern], command, 0) for command in commands):
         try:
-            params.filled(pattern, commands[0])
+            params.fill_placeholders(pattern, commands[0])
         except HtsweepError as error:
             if not is_project_wide:
                 raise HtsweepError(f"the input {pattern} cannot be staged: {error}", error.hint) from None
             log.warning(f"the input {pattern} is not staged: {error}; {error.hint}")
 
 
-def _candidates(root: Path, pattern: str) -> list[str]:
+def _glob_input(root: Path, pattern: str) -> list[str]:
     """Return every existing path that an input with placeholders could expand to, for any run.
 
     An input that is only a placeholder would match all the code too, so it matches nothing.
     """
     if "://" in pattern or run_inputs.PLACEHOLDER.fullmatch(pattern.strip("./")):
         return []
-    return glob.glob(run_inputs.PLACEHOLDER.sub("*", glob.escape(str(_expanded(root, pattern)))))
+    return glob.glob(run_inputs.PLACEHOLDER.sub("*", glob.escape(str(_expand_path(root, pattern)))))
 
 
-def _inside(root: Path, names: Iterable[object]) -> set[str]:
+def _project_paths(root: Path, names: Iterable[object]) -> set[str]:
     """Return the names that are paths inside the project, relative to its root."""
     paths = [Path(os.path.abspath(root / str(name))) for name in names if name and "://" not in str(name)]
     return {path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)}
 
 
-def apart(project: Project, settings: Settings) -> set[str]:
+def separately_staged_paths(project: Project, settings: Settings) -> set[str]:
     """Return the inputs and environments inside the project. They are staged separately from the snapshot."""
     root, env = project.root, settings.environment
-    per_run_paths = (path for pattern in run_inputs.patterns(settings.inputs) for path in _candidates(root, pattern))
-    return _inside(root, [*settings.inputs, *per_run_paths, env.packages, env.archive, env.container])
+    per_run_paths = (
+        path for pattern in run_inputs.per_run_patterns(settings.inputs) for path in _glob_input(root, pattern)
+    )
+    return _project_paths(root, [*settings.inputs, *per_run_paths, env.packages, env.archive, env.container])
 
 
-def code_files(project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None) -> Entries:
+def list_code(
+    project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None
+) -> FileEntries:
     """Return the snapshot's entries, from the project or from the checkout in `folder`.
 
     Sweep files are left out, so that editing one does not change the code's version.
     """
-    skipped = apart(project, settings) | _inside(project.root, [*catalog.described(project).values(), sweep])
-    entries = list(snapshot.files(folder or project.root, settings.exclude, skipped))
-    unwanted = carried.unwanted(folder or project.root, (name for _, name in entries))
+    skipped = separately_staged_paths(project, settings) | _project_paths(
+        project.root, [*catalog.list_sweep_files(project).values(), sweep]
+    )
+    entries = list(snapshot.list_files(folder or project.root, settings.exclude, skipped))
+    unwanted = carried.host_files_to_skip(folder or project.root, (name for _, name in entries))
     return [(path, name) for path, name in entries if name not in unwanted]
 
 
-def code(project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None) -> Entries:
+def list_code_within_limit(
+    project: Project, settings: Settings, folder: Path | None = None, sweep: Path | None = None
+) -> FileEntries:
     """Return the snapshot's entries, after checking their size against `max_snapshot`."""
-    entries = code_files(project, settings, folder, sweep)
-    snapshot.weigh(entries, settings.max_snapshot)
+    entries = list_code(project, settings, folder, sweep)
+    snapshot.check_size(entries, settings.max_snapshot)
     return entries
 
 
-def _refuse_secrets(entries: Entries, secrets: Mapping[str, str]) -> None:
+def _refuse_secrets(entries: FileEntries, secrets: Mapping[str, str]) -> None:
     """Raise an error if a file contains the value of a secret. Large files are not searched."""
     if not secrets:
         return
@@ -135,7 +143,7 @@ def _refuse_secrets(entries: Entries, secrets: Mapping[str, str]) -> None:
                 )
 
 
-def _urls(names: Iterable[str]) -> tuple[str, ...]:
+def _input_urls(names: Iterable[str]) -> tuple[str, ...]:
     urls = tuple(name for name in names if "://" in name)
     if len({url.rpartition("/")[2] for url in urls}) < len(urls):
         raise HtsweepError(
@@ -144,48 +152,54 @@ def _urls(names: Iterable[str]) -> tuple[str, ...]:
     return urls
 
 
-def one_by_one(area: Area, names: Sequence[str]) -> dict[str, Staged]:
+def stage_inputs_separately(area: StagingArea, names: Sequence[str]) -> dict[str, StagedFile]:
     """Stage each input as its own tarball, after checking that all of them exist."""
-    entries = {name: inputs(area.project.root, [name]) for name in names if "://" not in name}
-    with_progress = bar(entries, what="staging inputs", unit="input") if entries else ()
-    return {name: area.pack("inputs", sorted(entries[name], key=lambda entry: entry[1])) for name in with_progress}
+    entries = {name: list_inputs(area.project.root, [name]) for name in names if "://" not in name}
+    with_progress = progress_bar(entries, description="staging inputs", unit="input") if entries else ()
+    return {
+        name: area.stage_tarball("inputs", sorted(entries[name], key=lambda entry: entry[1])) for name in with_progress
+    }
 
 
-def with_environment(area: Area, settings: Settings, revision: git.Revision) -> Payload:
+def stage_environment_only(area: StagingArea, settings: Settings, revision: git.Revision) -> Payload:
     """Stage the environment, and return a payload that has nothing else."""
-    image = environment.image(area, settings)
-    files = environment.files(area, settings, revision)
+    image = environment.image_url(area, settings)
+    files = environment.stage_files(area, settings, revision)
     has_python = image or any(file.role != "packages" for file in files)
-    interpreter = "" if has_python else python()
-    packages = {} if files or area.has_image else installed.of_python(interpreter)
+    interpreter = "" if has_python else default_python()
+    packages = {} if files or area.has_image else installed.python_packages(interpreter)
     return Payload(tuple(files), interpreter, image=image, packages=packages)
 
 
-def python() -> str:
+def default_python() -> str:
     """Return the Python for jobs whose environment has none."""
     return os.environ.get(PYTHON_VARIABLE) or sys.executable
 
 
-def launchers(area: Area) -> list[Staged]:
+def stage_launchers(area: StagingArea) -> list[StagedFile]:
     """Stage htsweep's own part of a payload: the job script and the worker."""
-    return [area.script("job", assets.find(area.project.root, "condor/job.sh")), area.worker()]
+    return [area.stage_script("job", assets.find(area.project.root, "condor/job.sh")), area.stage_worker()]
 
 
-def secrets(area: Area, settings: Settings, extra_secrets: Mapping[str, str] | None = None) -> list[Staged]:
+def stage_secrets(
+    area: StagingArea, settings: Settings, extra_secrets: Mapping[str, str] | None = None
+) -> list[StagedFile]:
     values = {**(extra_secrets or {}), **environment.secret_values(settings.secrets)}
-    return [environment.secrets(area, values)] if values else []
+    return [environment.write_secrets_file(area, values)] if values else []
 
 
-def leftovers(entries: Entries, settings: Settings, revision: git.Revision) -> tuple[str, ...]:
+def find_leftovers(entries: FileEntries, settings: Settings, revision: git.Revision) -> tuple[str, ...]:
     """Return the snapshot's files that a manual test run may have left, from which a run must not continue.
 
     These are checkpoints, and untracked files that are not source or configuration. Only the newest are returned.
     """
-    tracked = set(git.tracked(revision.folder))
+    tracked = set(git.tracked_files(revision.folder))
     newest = []
     for path, name in entries:
-        is_code = name in tracked or name.endswith(_SOURCES) or patterns.is_cache(name)
-        if (is_code and not name.endswith(_CHECKPOINTS)) or patterns.verdict(settings.version_ignore, name):
+        is_code = name in tracked or name.endswith(_SOURCE_SUFFIXES) or patterns.is_cache(name)
+        if (is_code and not name.endswith(_CHECKPOINT_SUFFIXES)) or patterns.match_patterns(
+            settings.version_ignore, name
+        ):
             continue
         status = os.lstat(path)
         if stat.S_ISREG(status.st_mode) and status.st_size:
@@ -194,14 +208,14 @@ def leftovers(entries: Entries, settings: Settings, revision: git.Revision) -> t
     return tuple(sorted(name for _, name in newest[:_MAX_LEFTOVERS]))
 
 
-def prepare(
-    area: Area,
+def stage_payload(
+    area: StagingArea,
     settings: Settings,
-    entries: Entries,
+    entries: FileEntries,
     extra_secrets: Mapping[str, str] | None = None,
-    more: Entries = (),
+    extra_inputs: FileEntries = (),
     revision: git.Revision | None = None,
-    own: Sequence[str] = (),
+    per_run_names: Sequence[str] = (),
 ) -> Payload:
     """Stage everything that a batch's jobs need, and return the payload.
 
@@ -209,27 +223,36 @@ def prepare(
     `per_run_names` are the inputs that only some runs get.
     """
     root = area.project.root
-    revision = revision or git.as_it_is(root)
+    revision = revision or git.working_tree(root)
     _refuse_secrets(entries, environment.secret_values(settings.secrets))
-    shared = run_inputs.shared(settings.inputs)
-    input_files = sorted([*inputs(root, shared), *more], key=lambda entry: entry[1])
-    base = with_environment(area, settings, revision)
+    shared = run_inputs.shared_inputs(settings.inputs)
+    input_files = sorted([*list_inputs(root, shared), *extra_inputs], key=lambda entry: entry[1])
+    base = stage_environment_only(area, settings, revision)
     files = list(base.files)
-    files += [*launchers(area), area.pack("code", entries)]
-    files += [area.pack("inputs", input_files)] if input_files else []
-    files += secrets(area, settings, extra_secrets)
-    urls = _urls(shared)
+    files += [*stage_launchers(area), area.stage_tarball("code", entries)]
+    files += [area.stage_tarball("inputs", input_files)] if input_files else []
+    files += stage_secrets(area, settings, extra_secrets)
+    urls = _input_urls(shared)
     names = {name for _, name in (*entries, *input_files)}
-    if base.python and (editable := imports.live_packages(root, names)):
+    if base.python and (editable := imports.external_editable_packages(root, names)):
         log.warning(
             f"jobs import these editable packages as they are when each job starts: {', '.join(editable)}; "
             "to freeze one, move it into the project or install it without -e"
         )
-    dirty = revision.dirty or bool(revision.commit and carried.foreign(revision.folder, (name for _, name in entries)))
+    dirty = revision.dirty or bool(
+        revision.commit and carried.files_not_uploaded(revision.folder, (name for _, name in entries))
+    )
     payload = replace(
-        base, files=tuple(files), commit=revision.commit, dirty=dirty, urls=urls, own=one_by_one(area, own)
+        base,
+        files=tuple(files),
+        commit=revision.commit,
+        dirty=dirty,
+        urls=urls,
+        own=stage_inputs_separately(area, per_run_names),
     )
     area.save_hashes()
-    members = imports.workspace(revision.folder, names) if payload.has_container or area.has_image else []
+    members = imports.workspace_folders(revision.folder, names) if payload.has_container or area.has_image else []
     private = any(credentials.holds_credentials(*entry) for entry in (*entries, *input_files))
-    return replace(payload, private=private, imports=tuple(dict.fromkeys([*imports.folders(root, names), *members])))
+    return replace(
+        payload, private=private, imports=tuple(dict.fromkeys([*imports.pythonpath_folders(root, names), *members]))
+    )

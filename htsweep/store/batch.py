@@ -20,18 +20,18 @@ from htsweep.config.project import Project
 from htsweep.config.settings import Settings, read_settings
 from htsweep.errors import HtsweepError
 from htsweep.files import exists, read_json
-from htsweep.names import CACHE
+from htsweep.names import CACHE_FOLDER
 from htsweep.store import gzips, records, run_inputs
-from htsweep.values import Command, Input, Run, distinct
+from htsweep.values import Command, Input, Run, unique_commands
 from htsweep.worker.outbox import tarball_name
 
-SEARCH, SEARCH_END = "search.json", "ended.json"  # in the folder of a search's batch
-VERSIONED = ("code", "inputs", "archive", "packages", "container")  # roles of the files that affect results
-REPACKED = "records/repacked"  # tarballs rebuilt from merged/, for runs that take a deleted one as input
+SEARCH_FILE, SEARCH_END_FILE = "search.json", "ended.json"  # in the folder of a search's batch
+VERSIONED_ROLES = ("code", "inputs", "archive", "packages", "container")  # roles of the files that affect results
+REPACKED_FOLDER = "records/repacked"  # tarballs rebuilt from merged/, for runs that take a deleted one as input
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedFile:
     """A file in the staging folder that is transferred to the jobs of a batch."""
 
     role: str
@@ -45,21 +45,21 @@ class Staged:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
-    def fault(self, project: Project) -> str:
+    def find_problem(self, project: Project) -> str:
         """Return why jobs can no longer use the file, as the end of a sentence, or "" if they can."""
         path = project.root / self.path
         if not path.is_file():
             return "is gone"
         if self.role == "secrets" or path.stat().st_size == self.size:
             return ""
-        return "" if gzips.is_whole(str(path)) else "is cut short or damaged"
+        return "" if gzips.is_intact_gzip(str(path)) else "is cut short or damaged"
 
 
 @dataclass(frozen=True)
 class Payload:
     """The code, environment and inputs of a batch. A retry reuses the payload with the current worker."""
 
-    files: tuple[Staged, ...]
+    files: tuple[StagedFile, ...]
     python: str
     commit: Optional[str] = None
     dirty: bool = False
@@ -71,17 +71,19 @@ class Payload:
     leftovers: tuple[str, ...] = ()  # files in the snapshot that a manual test run may have written
     packages: dict[str, str] = field(default_factory=dict, compare=False)  # of `python`, if no packages are staged
     private: bool = False  # whether a command or a staged file holds credentials, or the sweep's file is private
-    own: dict[str, Staged] = field(default_factory=dict, compare=False)  # inputs of some runs only, by path as typed
+    own: dict[str, StagedFile] = field(
+        default_factory=dict, compare=False
+    )  # inputs of some runs only, by path as typed
 
     @property
-    def footprint(self) -> int:
+    def disk_bytes(self) -> int:
         """The bytes of a job's disk that the shared files take, packed and unpacked."""
         return sum(file.size + file.unpacked for file in self.files)
 
-    def file(self, role: str) -> Staged | None:
+    def file(self, role: str) -> StagedFile | None:
         return next((file for file in self.files if file.role == role), None)
 
-    def secrets(self) -> list[str] | None:
+    def read_secrets(self) -> list[str] | None:
         """Return the values of the staged secrets, or None if their file cannot be read here."""
         file = self.file("secrets")
         try:
@@ -100,7 +102,7 @@ class Payload:
 
 
 @dataclass(frozen=True)
-class Request:
+class SubmitRequest:
     """The sweep file, seeds and options that the user gave to `submit`."""
 
     file: str
@@ -125,7 +127,7 @@ class Receipt:
 
 
 @dataclass
-class Cancelled:
+class CancelledRuns:
     """The runs of a batch that were cancelled. Workers read this record too."""
 
     runs: list[int]
@@ -133,7 +135,7 @@ class Cancelled:
 
 
 @dataclass
-class Removed:
+class RemovedRuns:
     """The runs of a batch that `remove` deleted."""
 
     runs: list[int]
@@ -149,7 +151,7 @@ class SearchEnd:
 
 
 @dataclass(frozen=True, eq=False)
-class _Facts:
+class _BatchFields:
     """The fields that `Manifest` and `Batch` share."""
 
     number: int
@@ -162,12 +164,12 @@ class _Facts:
     root: str  # the path of the project at submission; unknown before format 4
     first_format: int  # the record format of the release that submitted the batch
     payload: Payload
-    request: Optional[Request]  # a retry has none
+    request: Optional[SubmitRequest]  # a retry has none
     waits: bool  # its only job is a controller job: for runs whose inputs are pending, or for a search
 
 
 @dataclass(frozen=True, eq=False)
-class Manifest(_Facts):
+class Manifest(_BatchFields):
     """The stored form of a `Batch`, in manifest.json."""
 
     KIND = "manifest"
@@ -186,7 +188,7 @@ class Manifest(_Facts):
 
 
 @dataclass(frozen=True, eq=False)
-class Batch(_Facts):
+class Batch(_BatchFields):
     """One submission of a sweep, with access to the records in its folder."""
 
     project: Project
@@ -206,36 +208,38 @@ class Batch(_Facts):
         return not self.runs
 
     @cached_property
-    def version(self) -> str:
+    def version_hash(self) -> str:
         """A hash of everything that can affect the results. Users keep these, so never change the recipe."""
         payload = self.payload
-        files = [file.name for file in (*payload.files, *payload.own.values()) if file.role in VERSIONED]
-        parts = [sorted(files), payload.image, payload.packages, self.settings.affecting_results]
+        files = [file.name for file in (*payload.files, *payload.own.values()) if file.role in VERSIONED_ROLES]
+        parts = [sorted(files), payload.image, payload.packages, self.settings.version_settings]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
     @property
-    def code(self) -> str:
+    def version_id(self) -> str:
         """The version ID that users see."""
-        return self.payload.old_id or self.version
+        return self.payload.old_id or self.version_hash
 
-    def is_named_by(self, prefix: object) -> bool:
+    def matches_version(self, prefix: object) -> bool:
         """Return whether a text is a prefix, of at least 4 characters, of the version ID or the commit."""
         is_long_enough = isinstance(prefix, str) and len(prefix) >= 4
-        return is_long_enough and any(name.startswith(str(prefix)) for name in (self.code, self.payload.commit or ""))
+        return is_long_enough and any(
+            name.startswith(str(prefix)) for name in (self.version_id, self.payload.commit or "")
+        )
 
     @cached_property
     def folder(self) -> Path:
         return self.results / "records" / f"batch_{self.number}"
 
     @property
-    def anchor(self) -> Path:
+    def token_folder(self) -> Path:
         """An empty folder with a unique name, which exists for as long as this batch's records do."""
         return self.folder / self.token
 
     @property
-    def home(self) -> Path:
+    def results_path_for_jobs(self) -> Path:
         """The path by which jobs reach the sweep's folder. It never leads to a later sweep of the same name."""
-        return self.anchor / "../../.."
+        return self.token_folder / "../../.."
 
     @property
     def is_private(self) -> bool:
@@ -249,14 +253,14 @@ class Batch(_Facts):
 
         The jobs, and the results in the site's staging area, belong to the original.
         """
-        if not _is_same_folder(self.origin, self.results) and self._is_in(self.origin):
+        if not _is_same_folder(self.origin, self.results) and self._is_recorded_in(self.origin):
             return self.origin
         if not self.root or _is_same_folder(self.root, self.project.root):
             return ""
         original = os.path.join(self.root, os.path.relpath(self.results, self.project.root))
-        return original if self._is_in(original) else ""
+        return original if self._is_recorded_in(original) else ""
 
-    def _is_in(self, folder: str) -> bool:
+    def _is_recorded_in(self, folder: str) -> bool:
         """Return whether a sweep folder has the records of this batch."""
         records = f"{folder}/records/{self.folder.name}"
         try:
@@ -276,25 +280,25 @@ class Batch(_Facts):
         is_at_origin = _is_same_folder(root, self.project.root) or _is_same_folder(self.origin, self.results)
         return is_at_origin and not self.copy_of
 
-    def cache(self, name: str) -> Path:
-        return self.results / CACHE / f"{self.token}.{name}.json"
+    def cache_path(self, name: str) -> Path:
+        return self.results / CACHE_FOLDER / f"{self.token}.{name}.json"
 
     def require_files(self) -> None:
         """Raise an error if a staged file that the jobs need is missing or damaged."""
         for file in (*self.payload.files, *self.payload.own.values()):
-            if file.role != "worker" and (problem := file.fault(self.project)):
+            if file.role != "worker" and (problem := file.find_problem(self.project)):
                 hint = f"`htsweep submit {self.sweep}` and `htsweep shell {self.sweep}` use the current code instead"
                 raise HtsweepError(f"{file.path}, which batch {self.number} ran with, {problem}", hint)
 
     def timeout(self, run: Run) -> float:
         return self.settings.time_limit(run.command)
 
-    def tarball_of(self, source: Input) -> Path:
+    def input_tarball(self, source: Input) -> Path:
         """Return the path of the tarball that holds an input run's files."""
         folder, name = self.project.results / source.sweep, tarball_name(source.run)
-        return folder / REPACKED / name if (folder / REPACKED / name).exists() else folder / name
+        return folder / REPACKED_FOLDER / name if (folder / REPACKED_FOLDER / name).exists() else folder / name
 
-    def earlier(self, run: int) -> Path:
+    def resume_link(self, run: int) -> Path:
         """Return the path of the link to the tarball that a run resumes from.
 
         Under its real name, that tarball could overwrite another run's tarball inside the job.
@@ -302,72 +306,72 @@ class Batch(_Facts):
         return self.folder / f"earlier_{run}.tar.gz"
 
     @cached_property
-    def jobs_differ(self) -> bool:
+    def has_per_job_files(self) -> bool:
         """Whether any job has files of its own. If not, callers need not check job by job."""
-        takes_files = any(command.inputs for command in distinct(run.command for run in self.runs))
-        return bool(takes_files or self.resumed or run_inputs.patterns(self.settings.inputs))
+        takes_files = any(command.inputs for command in unique_commands(run.command for run in self.runs))
+        return bool(takes_files or self.resumed or run_inputs.per_run_patterns(self.settings.inputs))
 
-    def own_inputs(self, run: Run) -> tuple[list[Staged], list[str]]:
+    def per_run_inputs(self, run: Run) -> tuple[list[StagedFile], list[str]]:
         """Return the staged files and the URLs that `inputs` names for this run alone."""
-        if not self.jobs_differ:
+        if not self.has_per_job_files:
             return [], []
-        names = run_inputs.of(self.settings.inputs, run.command, run.seed)
+        names = run_inputs.fill_for_run(self.settings.inputs, run.command, run.seed)
         return [self.payload.own[name] for name in names if name in self.payload.own], [n for n in names if "://" in n]
 
-    def other_runs_files(self, job: int) -> list[Path]:
+    def job_tarballs(self, job: int) -> list[Path]:
         """Return the tarballs that a job needs: those of its input runs, and the one it resumes from."""
         run = self.jobs[job][0]  # such a run has its job to itself
-        resumed_from = [self.earlier(run.number)] if run.number in self.resumed else []
-        return [*map(self.tarball_of, run.command.inputs), *resumed_from]
+        resumed_from = [self.resume_link(run.number)] if run.number in self.resumed else []
+        return [*map(self.input_tarball, run.command.inputs), *resumed_from]
 
-    def own_files(self, job: int) -> list[Path]:
+    def per_job_files(self, job: int) -> list[Path]:
         """Return the files that a job needs besides the shared ones. All runs of a job need the same files."""
-        if not self.jobs_differ:
+        if not self.has_per_job_files:
             return []
-        staged, _ = self.own_inputs(self.jobs[job][0])
-        return [*self.other_runs_files(job), *(self.project.root / file.path for file in staged)]
+        staged, _ = self.per_run_inputs(self.jobs[job][0])
+        return [*self.job_tarballs(job), *(self.project.root / file.path for file in staged)]
 
     @cached_property
     def urls(self) -> list[str]:
         """The URLs of all inputs that the scheduler downloads, for any run."""
-        per_run = (url for job in self.jobs if job for url in self.own_inputs(job[0])[1])
+        per_run = (url for job in self.jobs if job for url in self.per_run_inputs(job[0])[1])
         return list(dict.fromkeys([*self.payload.urls, *per_run]))
 
-    def receipt(self) -> Receipt | None:
+    def read_receipt(self) -> Receipt | None:
         return records.read(self.folder / "receipt.json", Receipt)
 
-    def mark_received(self, receipt: Receipt) -> None:
+    def write_receipt(self, receipt: Receipt) -> None:
         records.write(self.folder / "receipt.json", receipt)
 
-    def cancelled(self) -> set[int]:
-        record = records.read(self.folder / "cancelled.json", Cancelled)
+    def cancelled_runs(self) -> set[int]:
+        record = records.read(self.folder / "cancelled.json", CancelledRuns)
         return set(record.runs) if record else set()
 
     def mark_cancelled(self, runs: set[int], now: Iterable[int] = ()) -> None:
-        records.write(self.folder / "cancelled.json", Cancelled(sorted(runs), sorted(now)))
+        records.write(self.folder / "cancelled.json", CancelledRuns(sorted(runs), sorted(now)))
 
-    def removed(self) -> set[int]:
+    def removed_runs(self) -> set[int]:
         """Return the runs that `remove` has deleted. They count as never submitted, and keep their numbers."""
-        record = records.read(self.folder / "removed.json", Removed)
+        record = records.read(self.folder / "removed.json", RemovedRuns)
         return set(record.runs) if record else set()
 
     def mark_removed(self, runs: Iterable[int]) -> None:
-        records.write(self.folder / "removed.json", Removed(sorted({*self.removed(), *runs})))
+        records.write(self.folder / "removed.json", RemovedRuns(sorted({*self.removed_runs(), *runs})))
 
-    def ending(self) -> SearchEnd | None:
-        return records.read(self.folder / SEARCH_END, SearchEnd)
+    def read_search_end(self) -> SearchEnd | None:
+        return records.read(self.folder / SEARCH_END_FILE, SearchEnd)
 
-    def mark_ended(self, ending: SearchEnd) -> None:
+    def mark_search_ended(self, ending: SearchEnd) -> None:
         """Record how the search ended, unless an end is already recorded."""
-        if not self.ending():
-            records.write(self.folder / SEARCH_END, ending)
+        if not self.read_search_end():
+            records.write(self.folder / SEARCH_END_FILE, ending)
 
-    def manifest(self) -> Manifest:
-        commands = distinct(run.command for run in self.runs)
+    def to_manifest(self) -> Manifest:
+        commands = unique_commands(run.command for run in self.runs)
         index = {id(command): number for number, command in enumerate(commands)}
         return Manifest(
-            **_facts(self),
-            settings=self.settings.typed,
+            **_shared_fields(self),
+            settings=self.settings.raw,
             commands=commands,
             runs=[(run.number, index[id(run.command)], run.seed) for run in self.runs],
             jobs=[[run.number for run in job] for job in self.jobs],
@@ -375,13 +379,13 @@ class Batch(_Facts):
         )
 
     @classmethod
-    def of(cls, manifest: Manifest, project: Project, results: Path) -> Batch:
+    def from_manifest(cls, manifest: Manifest, project: Project, results: Path) -> Batch:
         runs = {number: Run(number, manifest.commands[index], seed) for number, index, seed in manifest.runs}
         return cls(
-            **_facts(manifest),
+            **_shared_fields(manifest),
             project=project,
             results=results,
-            settings=read_settings(stored.marked(manifest.settings)),
+            settings=read_settings(stored.mark_as_stored(manifest.settings)),
             runs=tuple(runs.values()),
             jobs=[tuple(map(runs.__getitem__, job)) for job in manifest.jobs],
             resumed=manifest.resumed,
@@ -396,16 +400,16 @@ def _is_same_folder(recorded: str, folder: Path) -> bool:
         return False
 
 
-def _facts(source: _Facts) -> dict[str, Any]:
-    return {shared.name: getattr(source, shared.name) for shared in fields(_Facts)}
+def _shared_fields(source: _BatchFields) -> dict[str, Any]:
+    return {shared.name: getattr(source, shared.name) for shared in fields(_BatchFields)}
 
 
-def holders(batches: Iterable[Batch]) -> dict[int, Batch]:
+def current_batch_by_run(batches: Iterable[Batch]) -> dict[int, Batch]:
     """Return the batch of each run's latest attempt. `batches` must be sorted by number."""
     return {run.number: batch for batch in batches for run in batch.runs}
 
 
-def last_request(batches: list[Batch]) -> Request | None:
+def last_request(batches: list[Batch]) -> SubmitRequest | None:
     return next((batch.request for batch in reversed(batches) if batch.request), None)
 
 

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.errors import HtsweepError
-from htsweep.files import made_once, read_json
-from htsweep.names import CACHE, RECORDS
+from htsweep.files import create_folder_once, read_json
+from htsweep.names import CACHE_FOLDER, RECORDS_FOLDER
 from htsweep.progress import log
 from htsweep.store import owner, records
-from htsweep.store.batch import REPACKED, SEARCH, Batch, Cancelled, Manifest
+from htsweep.store.batch import REPACKED_FOLDER, SEARCH_FILE, Batch, CancelledRuns, Manifest
 from htsweep.worker import outbox, permissions
 from htsweep.worker.spec import Outcome
 
@@ -25,14 +25,14 @@ STAGED_RESULT = re.compile(r"([0-9a-f]{16})-results_\d+\.tar\.gz")  # a large ta
 
 
 @dataclass
-class Moved:
+class MovedFiles:
     """The files that were moved to attempts/ for a batch, recorded so that the moves can be undone."""
 
     moves: list[tuple[str, str]]  # source and target, relative to the sweep's folder
 
 
 @dataclass
-class Void:
+class VoidMarker:
     """Marks a batch that never reached the scheduler, and is therefore ignored."""
 
 
@@ -44,7 +44,7 @@ def _is_void(batch: Path) -> bool:
     return (batch / "void.json").exists() and not any((batch / name).exists() for name in ("receipt.json", "outcomes"))
 
 
-def _created(manifest: Path) -> float:
+def _read_created(manifest: Path) -> float:
     """Return a batch's submission time. A manifest can be very large, so only its start is read if possible."""
     with manifest.open("rb") as stream:
         match = re.search(rb'"created": ?([\d.]+)[,}]', stream.read(512))
@@ -58,42 +58,42 @@ class Store:
 
     def __init__(self, project: Project, folder: Path) -> None:
         self.project, self.folder, self.name = project, folder, folder.name
-        self.records = folder / RECORDS
-        self.renaming = self.records / "renaming.json"  # exists while `rename` runs, and after it was killed
+        self.records = folder / RECORDS_FOLDER
+        self.renaming_file = self.records / "renaming.json"  # exists while `rename` runs, and after it was killed
         self.merged = folder / "merged"
-        self._top = f"{folder}/"  # paths of runs are strings, because building a Path costs more than the stat
-        self.last = 0  # the highest batch number that `batches` has seen, void ones included
-        self._read: dict[int, Batch] = {}
+        self._prefix = f"{folder}/"  # paths of runs are strings, because building a Path costs more than the stat
+        self.last_batch_number = 0  # the highest batch number that `batches` has seen, void ones included
+        self._batches: dict[int, Batch] = {}
 
     @classmethod
-    def of(cls, project: Project, sweep: str) -> Store:
+    def for_sweep(cls, project: Project, sweep: str) -> Store:
         return cls(project, project.results / sweep)
 
     @classmethod
-    def every(cls, project: Project, by: Callable[[list[float]], float] = max) -> list[Store]:
+    def all_sweeps(cls, project: Project, by: Callable[[list[float]], float] = max) -> list[Store]:
         """Return all submitted sweeps, sorted by latest submission, or with `by=min` by first submission."""
         times: dict[Path, list[float]] = {}
         for path in project.results.glob("*/records/batch_*/manifest.json"):
             with suppress(FileNotFoundError, PermissionError):  # just removed, or another user's
                 if not _is_void(path.parent):
-                    created = _created(path)
+                    created = _read_created(path)
                     times.setdefault(path.parents[2], []).append(created)
         return [cls(project, folder) for folder in sorted(times, key=lambda folder: (by(times[folder]), folder))]
 
     @classmethod
     def being_renamed(cls, project: Project) -> list[Store]:
         stores = (cls(project, folder) for folder in project.results.glob("*"))
-        return [store for store in stores if os.path.exists(store.renaming)]
+        return [store for store in stores if os.path.exists(store.renaming_file)]
 
-    def moved_away(self) -> HtsweepError:
+    def moved_away_error(self) -> HtsweepError:
         """Return the error for a sweep that another command has removed or renamed."""
         problem = f"{self.name} was removed or renamed by another command while this one ran"
         return HtsweepError(problem, "`htsweep status` lists the current sweeps")
 
     def require_present(self) -> None:
         """Raise an error if the batches that were already read are no longer on disk."""
-        if self._read and not next(iter(self._read.values())).folder.is_dir():
-            raise self.moved_away()
+        if self._batches and not next(iter(self._batches.values())).folder.is_dir():
+            raise self.moved_away_error()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -111,41 +111,41 @@ class Store:
                 problem = f"results/{self.name} is the same folder as {batch.copy_of}, which another project submitted"
                 raise HtsweepError(problem, f"run this command in {batch.root}")
 
-    def staged_elsewhere(self, path: str | Path) -> bool:
+    def is_foreign_staged_result(self, path: str | Path) -> bool:
         """Return whether a file links to a result in the site's staging area that this sweep does not own."""
         match = STAGED_RESULT.fullmatch(os.path.basename(os.readlink(path))) if os.path.islink(path) else None
         if not match:
             return False
         return not any(
-            match[1] == batch.token and batch.owns_staged_results for batch in self._read.values() or self.batches()
+            match[1] == batch.token and batch.owns_staged_results for batch in self._batches.values() or self.batches()
         )
 
     def tarball(self, run: int) -> str:
-        return self._top + outbox.tarball_name(run)
+        return self._prefix + outbox.tarball_name(run)
 
-    def repacked(self, run: int) -> Path:
-        return self.folder / REPACKED / outbox.tarball_name(run)
+    def repacked_tarball(self, run: int) -> Path:
+        return self.folder / REPACKED_FOLDER / outbox.tarball_name(run)
 
-    def log(self, run: int, stream: str) -> Path:
+    def log_path(self, run: int, stream: str) -> Path:
         return self.folder / outbox.log_name(run, stream)
 
-    def decision(self, key: str) -> Path:
+    def decision_path(self, key: str) -> Path:
         return self.records / "decisions" / key / "decision.json"
 
-    def decisions(self) -> list[Path]:
+    def decision_paths(self) -> list[Path]:
         return sorted(self.records.glob("decisions/[!.]*/decision.json"))
 
-    def cache(self, name: str) -> Path:
-        return self.folder / CACHE / f"{name}.json"
+    def cache_path(self, name: str) -> Path:
+        return self.folder / CACHE_FOLDER / f"{name}.json"
 
-    def outcome(self, batch: Batch, run: int) -> Outcome | None:
+    def read_outcome(self, batch: Batch, run: int) -> Outcome | None:
         """Return the outcome that the worker recorded, or None if it is missing, damaged or from another batch."""
-        outcome = records.read_if_whole(self._top + outbox.outcome_name(batch.number, run), Outcome)
+        outcome = records.read_if_valid(self._prefix + outbox.outcome_name(batch.number, run), Outcome)
         return outcome if outcome and outcome.get("stamp", "") == batch.stamp else None
 
-    def attempt(self, batch: Batch | None, run: int) -> str:
+    def attempt_folder(self, batch: Batch | None, run: int) -> str:
         """Return the folder under attempts/ to which a batch's files of a run move when the run is resubmitted."""
-        outcome = self.outcome(batch, run) if batch else None
+        outcome = self.read_outcome(batch, run) if batch else None
         return outbox.attempt_name(batch.number if batch else 0, run, outcome["ended"] if outcome else None)
 
     def batches(self) -> list[Batch]:
@@ -153,36 +153,36 @@ class Store:
         names = os.listdir(self.records) if self.records.is_dir() else []
         batches = []
         for number in sorted(int(name[6:]) for name in names if re.fullmatch(r"batch_\d+", name)):
-            self.last, folder = number, self.records / f"batch_{number}"
+            self.last_batch_number, folder = number, self.records / f"batch_{number}"
             if _is_void(folder):
                 continue
-            if number not in self._read and (manifest := records.read(folder / "manifest.json", Manifest)):
-                self._read[number] = Batch.of(manifest, self.project, self.folder)
-            if number in self._read:
-                batches.append(self._read[number])
+            if number not in self._batches and (manifest := records.read(folder / "manifest.json", Manifest)):
+                self._batches[number] = Batch.from_manifest(manifest, self.project, self.folder)
+            if number in self._batches:
+                batches.append(self._batches[number])
         return batches
 
     def claim(self, batch: Batch, search: object = None) -> bool:
         """Record the intent to submit a batch. Return False if another command took the same number first."""
 
         def fill(draft: Path) -> None:
-            records.write(draft / "manifest.json", batch.manifest())
-            records.write(draft / "cancelled.json", Cancelled([]))
+            records.write(draft / "manifest.json", batch.to_manifest())
+            records.write(draft / "cancelled.json", CancelledRuns([]))
             if search:
-                records.write(draft / SEARCH, search)
-            (draft / batch.anchor.name).mkdir()
-            owner.claim(draft)
+                records.write(draft / SEARCH_FILE, search)
+            (draft / batch.token_folder.name).mkdir()
+            owner.acquire(draft)
 
-        if not self._read:
+        if not self._batches:
             self.records.mkdir(parents=True, exist_ok=True)
         with self.locked():
-            if self.renaming.exists():
+            if self.renaming_file.exists():
                 raise HtsweepError(f"{self.name} is being renamed", "run the same command again, with the new name")
             if batch.is_private:
-                permissions.restrict(str(self.folder), permissions.OWNER)
-            if not made_once(batch.folder, fill):
+                permissions.restrict_mode(str(self.folder), permissions.OWNER_MODE)
+            if not create_folder_once(batch.folder, fill):
                 return False
-        self._read[batch.number], self.last = batch, batch.number
+        self._batches[batch.number], self.last_batch_number = batch, batch.number
         return True
 
     def _files_by_run(self) -> dict[int, list[str]]:
@@ -196,37 +196,39 @@ class Store:
                 by_run.setdefault(int(match[1] or match[2]), []).append(name)
         return by_run
 
-    def paths_of(self, runs: Iterable[int]) -> Iterator[Path]:
+    def run_paths(self, runs: Iterable[int]) -> Iterator[Path]:
         """Yield the tarballs, logs and folders of earlier attempts of the given runs."""
         present = self._files_by_run()
         for run in runs:
             yield from (self.folder / name for name in present.get(run, ()))
-            yield from filter(Path.exists, (self.folder / f"attempts/run_{run}", self.repacked(run)))
+            yield from filter(Path.exists, (self.folder / f"attempts/run_{run}", self.repacked_tarball(run)))
 
-    def set_aside(self, batch: Batch, earlier: Mapping[int, Batch]) -> None:
+    def move_to_attempts(self, batch: Batch, earlier: Mapping[int, Batch]) -> None:
         """Move files that the batch's runs would overwrite to attempts/. `earlier` has each run's last batch."""
         present, moves = self._files_by_run(), []
         for number, _, _ in batch.runs:
             if number in earlier:
-                self.repacked(number).unlink(missing_ok=True)
+                self.repacked_tarball(number).unlink(missing_ok=True)
             if number in present:
-                target = self.attempt(earlier.get(number), number)
+                target = self.attempt_folder(earlier.get(number), number)
                 moves += [(name, f"{target}/{os.path.basename(name)}") for name in present[number]]
         if any(run.number in present and run.number not in earlier for run in batch.runs):
-            log.warning(f"{self.project.shown(self.folder)} has results from no known batch; moving them to attempts/")
+            log.warning(
+                f"{self.project.display_path(self.folder)} has results from no known batch; moving them to attempts/"
+            )
         if moves:
-            records.write(batch.folder / "moved.json", Moved(moves))
+            records.write(batch.folder / "moved.json", MovedFiles(moves))
         for name, target in moves:
             (self.folder / target).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).replace(self.folder / target)
         for number, tarball in batch.resumed.items():
-            batch.earlier(number).symlink_to(f"../../{tarball}")
+            batch.resume_link(number).symlink_to(f"../../{tarball}")
 
-    def void(self, batch: Batch) -> None:
+    def mark_void(self, batch: Batch) -> None:
         """Undo a batch that never reached the scheduler. Repeated and concurrent calls are safe."""
         shutil.rmtree(batch.folder / "jobs", ignore_errors=True)  # so that a job that appears after all cannot start
-        moved = records.read(batch.folder / "moved.json", Moved) or Moved([])
+        moved = records.read(batch.folder / "moved.json", MovedFiles) or MovedFiles([])
         for name, target in moved.moves:
             if os.path.lexists(self.folder / target) and not os.path.lexists(self.folder / name):
                 shutil.copy2(self.folder / target, self.folder / name, follow_symlinks=False)
-        records.write(batch.folder / "void.json", Void())
+        records.write(batch.folder / "void.json", VoidMarker())

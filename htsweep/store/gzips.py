@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import IO, cast
 
-AT_ONCE = 16384  # bytes, which cannot unpack to more than 17 MB
+SMALL_FILE_BYTES = 16384  # bytes, which cannot unpack to more than 17 MB
 
 
 def open_gzip(path: str) -> IO[bytes]:
@@ -13,13 +13,13 @@ def open_gzip(path: str) -> IO[bytes]:
     return cast("IO[bytes]", igzip.open(path, "rb"))
 
 
-def if_small(path: str) -> bytes | None:
+def read_if_small(path: str) -> bytes | None:
     """Return the decompressed and checked content of a small file, or None if the file is larger."""
     from isal import igzip
 
     with open(path, "rb", buffering=0) as stream:
-        start = stream.read(AT_ONCE)
-    return igzip.decompress(start) if len(start) < AT_ONCE else None
+        start = stream.read(SMALL_FILE_BYTES)
+    return igzip.decompress(start) if len(start) < SMALL_FILE_BYTES else None
 
 
 def gzip_errors() -> tuple[type[Exception], ...]:
@@ -28,7 +28,7 @@ def gzip_errors() -> tuple[type[Exception], ...]:
     return (OSError, EOFError, cast("type[Exception]", igzip_lib.IsalError))
 
 
-def is_whole(path: str) -> bool:
+def is_intact_gzip(path: str) -> bool:
     """Return whether a gzip file can be read to its end and is not empty."""
     try:
         with open_gzip(path) as stream:

@@ -10,14 +10,14 @@ from typing import TypedDict
 
 from htsweep import params
 from htsweep.config.project import Project
-from htsweep.files import damaged
+from htsweep.files import damaged_file_error
 from htsweep.store import records
 from htsweep.values import Command
 
 FILE = "harvest.json"
 
 
-class Measured(TypedDict, total=False):
+class HarvestEntry(TypedDict, total=False):
     """The measurements of one configuration."""
 
     memory_gb: float
@@ -31,37 +31,37 @@ class Measured(TypedDict, total=False):
 class Harvest:
     KIND = "harvest"
 
-    configurations: dict[str, Measured] = field(default_factory=dict)
+    configurations: dict[str, HarvestEntry] = field(default_factory=dict)
 
-    def of(self, command: Command) -> Measured:
+    def lookup(self, command: Command) -> HarvestEntry:
         """Return a command's entry, or else the entry for the same arguments in another order."""
         if not self.configurations:
             return {}
         key = _key(command)
-        return self.configurations.get(key) or self._in_any_order.get(_unordered(key), {})
+        return self.configurations.get(key) or self._in_any_order.get(_unordered_key(key), {})
 
     @cached_property
-    def _in_any_order(self) -> dict[Hashable, Measured]:
+    def _in_any_order(self) -> dict[Hashable, HarvestEntry]:
         try:
-            return {_unordered(key): entry for key, entry in self.configurations.items()}
+            return {_unordered_key(key): entry for key, entry in self.configurations.items()}
         except (ValueError, TypeError, LookupError):
-            raise damaged(FILE, "a key is not a command") from None
+            raise damaged_file_error(FILE, "a key is not a command") from None
 
 
 def _key(command: Command) -> str:
     return json.dumps(command.key, ensure_ascii=False)
 
 
-def _unordered(key: str) -> Hashable:
+def _unordered_key(key: str) -> Hashable:
     argv, *rest = json.loads(key)
-    return params.unordered(argv), *rest
+    return params.unordered_key(argv), *rest
 
 
 def read(project: Project) -> Harvest:
     return records.read(project.root / FILE, Harvest) or Harvest()
 
 
-def update(project: Project, entries: Mapping[Command, Measured]) -> None:
+def update(project: Project, entries: Mapping[Command, HarvestEntry]) -> None:
     """Add entries to the project's harvest.json, replacing those of the same commands."""
     known = read(project).configurations | {_key(command): entry for command, entry in entries.items()}
     records.write(project.root / FILE, Harvest(known), indent=1)

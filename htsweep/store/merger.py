@@ -12,19 +12,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from htsweep.store.merged import Entry, Ledger, Placed
+from htsweep.store.merged import MergedFile, MergedRun, MergeLedger
 from htsweep.store.unpacking import unpack
 from htsweep.worker.outbox import tarball_name
-from htsweep.worker.outputs import LARGE
+from htsweep.worker.outputs import LARGE_OUTPUT_BYTES
 
-_NO_SUCH_PLACE = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG)
+_IMPOSSIBLE_PATH_ERRORS = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 @dataclass
 class Merger:
     """Adds, moves and removes the files of runs in merged/, and keeps the ledger in step."""
 
-    ledger: Ledger
+    ledger: MergeLedger
     clashes: list[tuple[str, str, int]] = field(default_factory=list)  # wanted path, actual path, run
     omissions: list[tuple[int, str]] = field(default_factory=list)  # run, and what was not merged
 
@@ -37,27 +37,29 @@ class Merger:
         for name, source in files.items():
             stat = os.stat(source)
             written = stat.st_mtime
-            if stat.st_size >= LARGE:
-                previous_files = self._last_runs_files() if previous_files is None else previous_files
-                _share(source, previous_files.get((posixpath.basename(name), stat.st_size, stat.st_mode), ()))
+            if stat.st_size >= LARGE_OUTPUT_BYTES:
+                previous_files = self._index_last_run() if previous_files is None else previous_files
+                _link_if_identical(
+                    source, previous_files.get((posixpath.basename(name), stat.st_size, stat.st_mode), ())
+                )
             if path := self._place(run, posixpath.join(folder, name), source, os.rename):
-                placed.append(Placed(name, path, name in copies, written))
-        self.ledger.put(run, Entry(batch, os.path.getsize(tarball), folder, placed))
+                placed.append(MergedFile(name, path, name in copies, written))
+        self.ledger.put(run, MergedRun(batch, os.path.getsize(tarball), folder, placed))
 
-    def _last_runs_files(self) -> dict[tuple[str, int, int], list[str]]:
+    def _index_last_run(self) -> dict[tuple[str, int, int], list[str]]:
         """Return the paths of the files of the run that was merged last, by their base name, size and mode."""
         paths: dict[tuple[str, int, int], list[str]] = {}
         for run in itertools.islice(reversed(self.ledger.entries), 1):
-            for name, path in self.ledger.files(run).items():
+            for name, path in self.ledger.existing_files(run).items():
                 stat = os.stat(path)
                 paths.setdefault((posixpath.basename(name), stat.st_size, stat.st_mode), []).append(path)
         return paths
 
-    def put_back(self, run: int, missing: Iterable[Placed], scratch: str) -> int:
+    def restore_missing(self, run: int, missing: Iterable[MergedFile], scratch: str) -> int:
         """Restore a run's missing files from its tarball, and return how many were restored."""
         files, count = unpack(self.ledger.store.tarball(run), scratch).files, 0
         for file in missing:
-            if file.name in files and _bring(files[file.name], self.ledger.where(file), os.rename):
+            if file.name in files and _try_transfer(files[file.name], self.ledger.full_path(file), os.rename):
                 count += 1
             else:
                 self.omissions.append((run, f"{file.path} cannot be restored"))
@@ -65,36 +67,38 @@ class Merger:
 
     def move(self, folders: Mapping[int, str]) -> None:
         """Move merged runs to other folders. The old paths are removed only after the ledger has the new ones."""
-        former: list[Placed] = []
+        former: list[MergedFile] = []
         for run, folder in folders.items():
             entry, files = self.ledger.entries[run], []
             for file in entry.files:
-                source, path = self.ledger.where(file), posixpath.join(folder, file.name)
+                source, path = self.ledger.full_path(file), posixpath.join(folder, file.name)
                 if os.path.exists(source):
-                    files.append(file._replace(path=self._place(run, path, source, _duplicate) or file.path))
+                    files.append(file._replace(path=self._place(run, path, source, _link_or_copy) or file.path))
                 else:
-                    files.append(file._replace(path=next(filter(self._unclaimed, _choices(run, path)))))
+                    files.append(file._replace(path=next(filter(self._is_unclaimed, _candidate_paths(run, path)))))
             former += entry.files
             self.ledger.put(run, replace(entry, folder=folder, files=files))
         self.ledger.save()
         self._remove(former)
 
-    def retire(self, runs: Iterable[int]) -> None:
+    def remove_old_attempts(self, runs: Iterable[int]) -> None:
         """Remove earlier attempts from merged/. Their files move to attempts/, unless the tarball is there."""
         store, batches = self.ledger.store, {batch.number: batch for batch in self.ledger.store.batches()}
         for run in runs:
             entry = self.ledger.entries[run]
-            attempt_folder = store.folder / store.attempt(batches.get(entry.batch), run)
+            attempt_folder = store.folder / store.attempt_folder(batches.get(entry.batch), run)
             tarball = attempt_folder / tarball_name(run)
             if not (tarball.is_file() and tarball.stat().st_size == entry.size):
-                for name, source in self.ledger.files(run).items():
-                    targets = (f"{attempt_folder}/results/{path}" for path in _choices(run, name))
+                for name, source in self.ledger.existing_files(run).items():
+                    targets = (f"{attempt_folder}/results/{path}" for path in _candidate_paths(run, name))
                     target = next(
-                        candidate for candidate in targets if not os.path.lexists(candidate) or _same(source, candidate)
+                        candidate
+                        for candidate in targets
+                        if not os.path.lexists(candidate) or _have_same_bytes(source, candidate)
                     )
                     if not os.path.lexists(target):
                         os.makedirs(os.path.dirname(target), exist_ok=True)
-                        _duplicate(source, target)
+                        _link_or_copy(source, target)
             self.ledger.drop(run)
             self._remove(entry.files)
         self.ledger.save()
@@ -106,8 +110,8 @@ class Merger:
                 self._remove(entry.files)
             self.ledger.save()
 
-    def _unclaimed(self, path: str) -> bool:
-        return not self.ledger.givers.get(path)
+    def _is_unclaimed(self, path: str) -> bool:
+        return not self.ledger.runs_by_path.get(path)
 
     def _place(self, run: int, preferred: str, source: str, transfer: Callable[[str, str], None]) -> str | None:
         """Put a file at the first free or identical path among its candidates, and return that path.
@@ -115,12 +119,12 @@ class Merger:
         A path stays reserved for its run even after the file is deleted. Otherwise that run would get another run's
         scores.
         """
-        for path in _choices(run, preferred):
+        for path in _candidate_paths(run, preferred):
             target = f"{self.ledger.store.merged}/{path}"
             if os.path.lexists(target):
-                is_placed = _same(source, target)
+                is_placed = _have_same_bytes(source, target)
             else:
-                is_placed = self._unclaimed(path) and _bring(source, target, transfer)
+                is_placed = self._is_unclaimed(path) and _try_transfer(source, target, transfer)
             if is_placed:
                 if path != preferred:
                     self.clashes.append((preferred, path, run))
@@ -128,18 +132,18 @@ class Merger:
         self.omissions.append((run, f"no usable path in merged/ for {preferred}"))
         return None
 
-    def _remove(self, files: Iterable[Placed]) -> None:
+    def _remove(self, files: Iterable[MergedFile]) -> None:
         """Remove the files that no run owns any more, and the folders that become empty."""
         for file in files:
-            if self._unclaimed(file.path):
+            if self._is_unclaimed(file.path):
                 with suppress(OSError):
-                    os.unlink(self.ledger.where(file))
+                    os.unlink(self.ledger.full_path(file))
                     folder = file.path
                     while folder := posixpath.dirname(folder):
                         os.rmdir(self.ledger.store.merged / folder)
 
 
-def _choices(run: int, path: str) -> Iterator[str]:
+def _candidate_paths(run: int, path: str) -> Iterator[str]:
     """Yield the paths at which a run's file may be placed, the preferred one first."""
     stem, suffix = posixpath.splitext(path)
     yield path
@@ -148,7 +152,7 @@ def _choices(run: int, path: str) -> Iterator[str]:
         yield f"clashes-{number}/run_{run}/{path}"
 
 
-def _bring(source: str, target: str, transfer: Callable[[str, str], None]) -> bool:
+def _try_transfer(source: str, target: str, transfer: Callable[[str, str], None]) -> bool:
     """Move or copy a file, creating its folder. Return False if the target path is impossible."""
     try:
         try:
@@ -157,29 +161,29 @@ def _bring(source: str, target: str, transfer: Callable[[str, str], None]) -> bo
             os.makedirs(os.path.dirname(target), exist_ok=True)
             transfer(source, target)
     except OSError as error:
-        if error.errno not in _NO_SUCH_PLACE:
+        if error.errno not in _IMPOSSIBLE_PATH_ERRORS:
             raise
         return False
     return True
 
 
-def _share(source: str, candidates: Iterable[str]) -> None:
+def _link_if_identical(source: str, candidates: Iterable[str]) -> None:
     """Replace a file by a hard link to one with the same bytes, so that a data set takes its space only once."""
-    if identical := next((path for path in candidates if _same(source, path)), None):
+    if identical := next((path for path in candidates if _have_same_bytes(source, path)), None):
         with suppress(OSError):  # not every file system has hard links
             os.link(identical, f"{source}.shared")
             os.replace(f"{source}.shared", source)
 
 
-def _duplicate(source: str, target: str) -> None:
+def _link_or_copy(source: str, target: str) -> None:
     """Copy a file, as a hard link if possible, which uses no quota. Only large files get linked between runs."""
     stat = os.stat(source)
     with suppress(OSError):
-        if stat.st_nlink == 1 or stat.st_size >= LARGE:
+        if stat.st_nlink == 1 or stat.st_size >= LARGE_OUTPUT_BYTES:
             return os.link(source, target)
     shutil.copy2(source, target)
 
 
-def _same(source: str, target: str) -> bool:
+def _have_same_bytes(source: str, target: str) -> bool:
     filecmp.clear_cache()  # its cache is keyed by name, size and time, and scratch names repeat
     return filecmp.cmp(source, target, shallow=False)

@@ -16,7 +16,7 @@ from typing import Any
 from htsweep.files import read_json
 
 Json = dict[str, Any]
-_ONCE_PARAMETERS = (
+_FORMER_PARAMETER_NAMES = (
     "metric", "outputs", "live_interval", "quota", "resume_args", "slurm", "tune", "until_decided",
     "select_by", "repeats", "false_flag",
 )  # fmt: skip
@@ -24,15 +24,15 @@ OLD_SEED_ARGS = ("--seed", "{seed}", "--run-id", "{run}")  # the default up to f
 _METRICS_OF_FORMAT_1 = r"(?i)tfevents|\.(npz|csv|tsv|json|jsonl|ndjson)$"
 
 
-def upgraded(kind: str, record: Json, path: str | Path) -> Json:
+def upgrade(kind: str, record: Json, path: str | Path) -> Json:
     """Return a stored record in the current format. `kind` is the `KIND` of the record's class, if it has one."""
-    for changed_in, step in _STEPS.get(kind, ()):
+    for changed_in, step in _MIGRATIONS.get(kind, ()):
         if record["format"] < changed_in:
             record = step(record, Path(path))
     return record
 
 
-def _manifest_2(record: Json, _: Path) -> Json:
+def _manifest_to_format_2(record: Json, _: Path) -> Json:
     return record | {"jobs": _jobs_of_format_1(record), "stamp": ""}
 
 
@@ -50,7 +50,7 @@ def _jobs_of_format_1(record: Json) -> list[list[int]]:
     ]
 
 
-def _manifest_3(record: Json, _: Path) -> Json:
+def _manifest_to_format_3(record: Json, _: Path) -> Json:
     commands = [_with_labels(command) for command in record["commands"]]
     return record | {
         "commands": commands,
@@ -71,9 +71,9 @@ def _with_labels(command: Json) -> Json:
     return command | {"labels": labels, "inputs": inputs}
 
 
-def _manifest_4(record: Json, _: Path) -> Json:
+def _manifest_to_format_4(record: Json, _: Path) -> Json:
     if (request := record.get("request")) and request["file"].lower().endswith((".yaml", ".yml")):
-        overrides = {_explicit(name, record): text for name, text in request.get("overrides", {}).items()}
+        overrides = {_qualify_override(name, record): text for name, text in request.get("overrides", {}).items()}
         record = record | {"request": request | {"overrides": overrides}}
     return _with_defaults_of_format_3(record) | {"first_format": record["format"], "root": ""}
 
@@ -89,13 +89,13 @@ def _with_defaults_of_format_3(record: Json) -> Json:
     return record | {"settings": _with_seed_args(record["settings"]), "payload": payload | {"old_id": old_id}}
 
 
-def _explicit(name: str, manifest: Json) -> str:
+def _qualify_override(name: str, manifest: Json) -> str:
     """Return the name of a `-s` option, prefixed with `sweep_params.` if it meant a parameter.
 
     Up to format 3, these names meant a parameter if the sweep had that parameter, or if there was no such setting.
     """
     setting = name.partition(".")[0]
-    if setting not in _ONCE_PARAMETERS:
+    if setting not in _FORMER_PARAMETER_NAMES:
         return name
     flags = {
         word.partition("=")[0].lstrip("-")
@@ -106,7 +106,7 @@ def _explicit(name: str, manifest: Json) -> str:
     return f"sweep_params.{name}" if setting not in manifest["settings"] or name in flags else name
 
 
-def _mandate_4(record: Json, _: Path) -> Json:
+def _search_to_format_4(record: Json, _: Path) -> Json:
     return record | {"variants": list(map(_with_defaults_of_format_3, record["variants"]))}
 
 
@@ -114,10 +114,10 @@ def _with_seed_args(settings: Json) -> Json:
     return settings if settings.get("seed_args") is not None else settings | {"seed_args": list(OLD_SEED_ARGS)}
 
 
-def _merged_2(record: Json, path: Path) -> Json:
+def _merged_to_format_2(record: Json, path: Path) -> Json:
     """Upgrade merged.json. Format 1 identified a tarball by size and time, and a file by its merged path."""
     batches_by_run: dict[str, list[tuple[Json, str]]] = {}
-    for manifest in _manifests(path.parent):
+    for manifest in _read_manifests(path.parent):
         for number, index, _ in manifest["runs"]:
             batches_by_run.setdefault(str(number), []).append((manifest, manifest["commands"][index].get("side", "")))
     runs = {}
@@ -131,7 +131,7 @@ def _merged_2(record: Json, path: Path) -> Json:
     return record | {"runs": runs}
 
 
-def _manifests(records: Path) -> list[Json]:
+def _read_manifests(records: Path) -> list[Json]:
     paths = [path for path in records.glob("batch_*/manifest.json") if not path.with_name("void.json").exists()]
     return sorted(filter(None, map(read_json, paths)), key=lambda manifest: manifest["number"])
 
@@ -142,7 +142,7 @@ def _name_of_format_1(path: str, run: str, side: str) -> str:
     return name.removeprefix(f"{side}/") if side else name
 
 
-def _harvest_3(record: Json, _: Path) -> Json:
+def _harvest_to_format_3(record: Json, _: Path) -> Json:
     return record | {"configurations": {_harvest_key(key): entry for key, entry in record["configurations"].items()}}
 
 
@@ -153,22 +153,22 @@ def _harvest_key(key: str) -> str:
     return json.dumps([argv, *named], ensure_ascii=False)
 
 
-def _ended_3(record: Json, _: Path) -> Json:
+def _fetched_job_to_format_3(record: Json, _: Path) -> Json:
     names = ("state", "failure", "detail", "exit_code", "starts", "machine", "since", "memory_gb")
     return record | {"seen": [record["seen"][name] for name in names]}
 
 
 # By the record's `KIND`: each format in which it changed, with the function that upgrades it to that format.
-_STEPS: dict[str, list[tuple[int, Callable[[Json, Path], Json]]]] = {
-    "manifest": [(2, _manifest_2), (3, _manifest_3), (4, _manifest_4)],
-    "search": [(4, _mandate_4)],
-    "merged": [(2, _merged_2)],
-    "harvest": [(3, _harvest_3)],
-    "fetched_job": [(3, _ended_3)],
+_MIGRATIONS: dict[str, list[tuple[int, Callable[[Json, Path], Json]]]] = {
+    "manifest": [(2, _manifest_to_format_2), (3, _manifest_to_format_3), (4, _manifest_to_format_4)],
+    "search": [(4, _search_to_format_4)],
+    "merged": [(2, _merged_to_format_2)],
+    "harvest": [(3, _harvest_to_format_3)],
+    "fetched_job": [(3, _fetched_job_to_format_3)],
 }
 
 
-OUTPUT_ENDINGS = (".png", ".pdf", ".svg", ".tex", ".csv", ".json", ".md", ".html")
+OUTPUT_SUFFIXES = (".png", ".pdf", ".svg", ".tex", ".csv", ".json", ".md", ".html")
 _OUTPUT = re.compile(
     rb"Software.Matplotlib|/Creator \(Matplotlib|<dc:title>Matplotlib|% Needs the booktabs package\.|^\{\"caption\": "
     rb"|^[^\n]*,([^,\n]+),\1_low,\1_high|,state,last_step,score|\nread: [^\n]* is better|htsweep \d\.\d\.\d, \d{4}-"

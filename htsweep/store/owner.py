@@ -12,18 +12,18 @@ from htsweep.files import write_text
 from htsweep.store import records
 from htsweep.whoami import host as host
 
-SILENCE = 900  # seconds without renewal after which a lease expires, if its processes are on another host
+EXPIRY_SECONDS = 900  # seconds without renewal after which a lease expires, if its processes are on another host
 
 
 @dataclass
-class Owner:
+class LeaseHolder:
     """The processes that hold a lease."""
 
     host: str
     processes: list[tuple[int, Optional[str]]]  # process ID and start time
 
 
-def _birth(pid: int) -> str | None:
+def _start_time(pid: int) -> str | None:
     """Return a process's start time, which tells it from a later one with the same ID, or None if it has ended."""
     try:
         if not os.path.isdir("/proc/self"):
@@ -35,10 +35,14 @@ def _birth(pid: int) -> str | None:
     return None if stat_fields[0] == "Z" else stat_fields[19]
 
 
-def claim(folder: Path, *helper_pids: int) -> None:
+def acquire(folder: Path, *helper_pids: int) -> None:
     """Take the lease on a folder, for this process and for the helper processes with the given IDs."""
     pids = (os.getpid(), *helper_pids)
-    write_text(folder / "owner.json", records.text(Owner(host(), [(pid, _birth(pid)) for pid in pids])), lasting=False)
+    write_text(
+        folder / "owner.json",
+        records.to_json(LeaseHolder(host(), [(pid, _start_time(pid)) for pid in pids])),
+        durable=False,
+    )
 
 
 def renew(folder: Path) -> None:
@@ -49,23 +53,23 @@ def release(folder: Path) -> None:
     (folder / "owner.json").unlink(missing_ok=True)
 
 
-def await_release(folder: Path, patience: float = 10) -> None:
+def wait_for_release(folder: Path, timeout: float = 10) -> None:
     """Wait until nobody holds the lease, or until the time is up."""
-    deadline = time.monotonic() + patience
-    while alive(folder) and time.monotonic() < deadline:
+    deadline = time.monotonic() + timeout
+    while is_held(folder) and time.monotonic() < deadline:
         time.sleep(0.1)
 
 
-def alive(folder: Path) -> bool:
+def is_held(folder: Path) -> bool:
     """Return whether a process that is still running holds the lease."""
     path = folder / "owner.json"
     try:
         renewed = path.stat().st_mtime
     except FileNotFoundError:
         return False
-    record = records.read_if_whole(path, Owner)
+    record = records.read_if_valid(path, LeaseHolder)
     if not record:  # a power cut that damaged the file also ended its processes
         return False
     if record.host != host():
-        return time.time() - renewed < SILENCE
-    return any(started is not None and _birth(pid) == started for pid, started in record.processes)
+        return time.time() - renewed < EXPIRY_SECONDS
+    return any(started is not None and _start_time(pid) == started for pid, started in record.processes)

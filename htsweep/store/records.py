@@ -14,7 +14,7 @@ from typing import TypeVar
 import msgspec
 
 from htsweep.errors import HtsweepError
-from htsweep.files import FORMAT, damaged, read_json, write_text
+from htsweep.files import FORMAT, damaged_file_error, read_json, write_text
 from htsweep.store import migrations
 
 T = TypeVar("T")
@@ -26,15 +26,15 @@ def read(path: str | Path, record_type: type[T]) -> T | None:
     if stored is None:
         return None
     try:
-        upgraded = migrations.upgraded(getattr(record_type, "KIND", ""), stored, path)
+        upgraded = migrations.upgrade(getattr(record_type, "KIND", ""), stored, path)
         return msgspec.convert(upgraded, record_type, str_keys=True)
     except msgspec.ValidationError as error:
-        raise damaged(path, str(error)) from None
+        raise damaged_file_error(path, str(error)) from None
     except (LookupError, TypeError, ValueError, AttributeError):  # a migration failed on a damaged record
-        raise damaged(path) from None
+        raise damaged_file_error(path) from None
 
 
-def read_if_whole(path: str | Path, record_type: type[T]) -> T | None:
+def read_if_valid(path: str | Path, record_type: type[T]) -> T | None:
     """Return a record, or None if it is missing or damaged. Use this only where losing it does no harm."""
     try:
         return read(path, record_type)
@@ -42,14 +42,14 @@ def read_if_whole(path: str | Path, record_type: type[T]) -> T | None:
         return None
 
 
-def text(record: object, indent: int | None = None) -> str:
+def to_json(record: object, indent: int | None = None) -> str:
     """Return a record as JSON, marked with the current format."""
     separators = None if indent else (",", ":")
     return json.dumps({"format": FORMAT, **vars(record)}, default=vars, indent=indent, separators=separators) + "\n"
 
 
 def write(path: Path, record: object, indent: int | None = None) -> None:
-    write_text(path, text(record, indent))
+    write_text(path, to_json(record, indent))
 
 
 def read_cache(path: Path, record_type: type[T]) -> T | None:
@@ -63,4 +63,4 @@ def read_cache(path: Path, record_type: type[T]) -> T | None:
 def write_cache(path: Path, record: object, mode: int = 0o666) -> None:
     """Write a cache file if possible. A full or read-only disk, or a name that is not UTF-8, is no error."""
     with suppress(OSError, UnicodeError):
-        write_text(path, msgspec.json.encode(record).decode(), mode, lasting=False)
+        write_text(path, msgspec.json.encode(record).decode(), mode, durable=False)

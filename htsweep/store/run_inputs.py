@@ -9,35 +9,40 @@ from contextlib import suppress
 from htsweep import params
 from htsweep.errors import HtsweepError
 from htsweep.values import Command
-from htsweep.worker.patterns import verdict
+from htsweep.worker.patterns import match_patterns
 
 PLACEHOLDER = re.compile(r"\{(seed|param\.[^{}]+)\}")
 
 
-def shared(inputs: Iterable[str]) -> list[str]:
+def shared_inputs(inputs: Iterable[str]) -> list[str]:
     """Return the entries without placeholders, which every run gets."""
     return [entry for entry in inputs if not PLACEHOLDER.search(entry)]
 
 
-def patterns(inputs: Iterable[str]) -> list[str]:
+def per_run_patterns(inputs: Iterable[str]) -> list[str]:
     """Return the entries with placeholders."""
     return list(filter(PLACEHOLDER.search, inputs))
 
 
-def of(inputs: Iterable[str], command: Command, seed: int) -> tuple[str, ...]:
+def fill_for_run(inputs: Iterable[str], command: Command, seed: int) -> tuple[str, ...]:
     """Return the entries with placeholders, filled in for one run.
 
     An entry that names a parameter which the run lacks is skipped, since it may be meant for other commands.
     """
     names = []
-    for pattern in patterns(inputs):
+    for pattern in per_run_patterns(inputs):
         with suppress(HtsweepError):
-            names.append(params.filled(pattern, command).replace("{seed}", str(seed)))
+            names.append(params.fill_placeholders(pattern, command).replace("{seed}", str(seed)))
     return tuple(dict.fromkeys(names))
 
 
-def fitting(inputs: Iterable[str], name: str) -> str | None:
+def find_matching(inputs: Iterable[str], name: str) -> str | None:
     """Return the entry with placeholders that could match a project file or a folder above it, if there is one."""
     return next(
-        (pattern for pattern in patterns(inputs) if verdict(["./" + PLACEHOLDER.sub("*", pattern)], name)), None
+        (
+            pattern
+            for pattern in per_run_patterns(inputs)
+            if match_patterns(["./" + PLACEHOLDER.sub("*", pattern)], name)
+        ),
+        None,
     )

@@ -12,7 +12,7 @@ from htsweep.store import tarballs
 from htsweep.store.folder import Store
 
 
-def files(top: str | Path) -> Iterator[tuple[str, int]]:
+def list_files(top: str | Path) -> Iterator[tuple[str, int]]:
     """Yield the path and size of each file below a folder. Symlinks are not followed, and hard links count once."""
     seen, pending = set(), [os.fspath(top)]
     while pending:
@@ -28,16 +28,16 @@ def files(top: str | Path) -> Iterator[tuple[str, int]]:
                         yield entry.path, stat.st_size
 
 
-def total(top: str | Path) -> int:
-    return sum(size for _, size in files(top))
+def total_bytes(top: str | Path) -> int:
+    return sum(size for _, size in list_files(top))
 
 
-def delete(store: Store, top: Path, spared: str = "") -> None:
+def delete_folder(store: Store, top: Path, keep_link: str = "") -> None:
     """Delete a folder of results, and the sweep's own tarballs in the site's staging area that it links to.
 
     A tarball is kept if the link `spared` points to it too.
     """
-    for path, _ in list(files(top)):
-        if os.path.islink(path) and os.path.realpath(path) != os.path.realpath(spared):
-            tarballs.delete(store, path)
+    for path, _ in list(list_files(top)):
+        if os.path.islink(path) and os.path.realpath(path) != os.path.realpath(keep_link):
+            tarballs.delete_tarball(store, path)
     shutil.rmtree(top)

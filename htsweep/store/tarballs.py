@@ -10,28 +10,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, Optional, cast
 
-from htsweep.files import drafting, exists
+from htsweep.files import exists, temporary_path
 from htsweep.store import records
 from htsweep.store.batch import Batch
 from htsweep.store.folder import STAGED_RESULT, Store
 from htsweep.store.gzips import gzip_errors, open_gzip
-from htsweep.store.unpacking import inner_name, reading
-from htsweep.worker.outbox import STAMP, UNFINISHED
-from htsweep.worker.pack import COMMENTED, Gzip
+from htsweep.store.unpacking import member_path, open_tarball
+from htsweep.worker.outbox import STAMP_PREFIX, UNFINISHED_SUFFIX
+from htsweep.worker.pack import COMMENT_HEADER, ParallelGzipWriter
 
-SMALL = 65536
-READ_THROUGH = 4 * 1024**2  # a larger tarball of the recorded size is trusted until `collect` reads it
+HEAD_BYTES = 65536
+MAX_VERIFIED_BYTES = 4 * 1024**2  # a larger tarball of the recorded size is trusted until `collect` reads it
 MISSING = "its tarball is missing"
-OF_AN_EARLIER_START = "its tarball is from an earlier start, which did not finish"
+FROM_EARLIER_START = "its tarball is from an earlier start, which did not finish"
 
 
-def _stamp_in(start: bytes) -> str | None:
+def _read_stamp(start: bytes) -> str | None:
     """Return the batch's stamp from the gzip comment at the start of a tarball, if it has one."""
-    stamped = COMMENTED + STAMP.encode()
+    stamped = COMMENT_HEADER + STAMP_PREFIX.encode()
     return start[len(stamped) :].partition(b"\0")[0].decode("latin-1") if start.startswith(stamped) else None
 
 
-def damage(path: str, stamp: str, trusted: bool) -> str:
+def find_damage(path: str, stamp: str, trusted: bool) -> str:
     """Return what is wrong with a tarball, or "" if nothing is.
 
     `stamp` is that of the run's batch. A tarball without a stamp, such as one packed by hand, is accepted. If
@@ -42,15 +42,15 @@ def damage(path: str, stamp: str, trusted: bool) -> str:
 
     try:
         with open(path, "rb", buffering=0) as stream:
-            start = stream.read(SMALL)
-        actual_stamp = _stamp_in(start)
-        if actual_stamp == stamp + UNFINISHED:
-            return OF_AN_EARLIER_START
+            start = stream.read(HEAD_BYTES)
+        actual_stamp = _read_stamp(start)
+        if actual_stamp == stamp + UNFINISHED_SUFFIX:
+            return FROM_EARLIER_START
         if actual_stamp not in (None, stamp):
             return "its tarball is another submission's"
         if trusted:
             return ""
-        if len(start) < SMALL:
+        if len(start) < HEAD_BYTES:
             head = igzip.decompress(start)
         else:
             with open_gzip(path) as stream:
@@ -65,21 +65,23 @@ def damage(path: str, stamp: str, trusted: bool) -> str:
     return "" if head[257:262] == b"ustar" else "its tarball is empty or holds no tar archive"
 
 
-def is_usable(path: str, stamp: str) -> bool:
+def can_resume_from(path: str, stamp: str) -> bool:
     """Return whether a run can resume from this tarball, whether or not the run finished."""
-    return exists(path) and not all(damage(path, accepted, trusted=False) for accepted in (stamp, stamp + UNFINISHED))
+    return exists(path) and not all(
+        find_damage(path, accepted, trusted=False) for accepted in (stamp, stamp + UNFINISHED_SUFFIX)
+    )
 
 
 def rewrite_without(path: str, names: Container[str]) -> None:
     """Atomically replace a tarball by one without the named files."""
     target = Path(path).resolve()  # a large tarball may be in the site's staging area
     with target.open("rb") as old_file:
-        stamp = _stamp_in(old_file.read(SMALL))
-    with drafting(target, target.stat().st_mode & 0o666) as draft, draft.open("wb") as stream:
-        packed = Gzip(stream, zlib, 1, STAMP + stamp if stamp else "")
-        with reading(path) as old, tarfile.open(fileobj=cast("IO[bytes]", packed), mode="w|") as new:
+        stamp = _read_stamp(old_file.read(HEAD_BYTES))
+    with temporary_path(target, target.stat().st_mode & 0o666) as draft, draft.open("wb") as stream:
+        packed = ParallelGzipWriter(stream, zlib, 1, STAMP_PREFIX + stamp if stamp else "")
+        with open_tarball(path) as old, tarfile.open(fileobj=cast("IO[bytes]", packed), mode="w|") as new:
             for member in old:
-                if inner_name(member.name) not in names:
+                if member_path(member.name) not in names:
                     new.addfile(member, old.extractfile(member) if member.isfile() else None)
         packed.close()
         stream.flush()
@@ -87,69 +89,73 @@ def rewrite_without(path: str, names: Container[str]) -> None:
         draft.replace(target)
 
 
-def delete(store: Store, path: str | Path) -> None:
+def delete_tarball(store: Store, path: str | Path) -> None:
     """Delete a tarball. If it links to a file that this sweep owns in the site's staging area, delete that too."""
-    if os.path.islink(path) and STAGED_RESULT.fullmatch(Path(path).resolve().name) and not store.staged_elsewhere(path):
+    if (
+        os.path.islink(path)
+        and STAGED_RESULT.fullmatch(Path(path).resolve().name)
+        and not store.is_foreign_staged_result(path)
+    ):
         Path(path).resolve().unlink(missing_ok=True)
     Path(path).unlink(missing_ok=True)
 
 
-Stamp = tuple[int, int]  # a file's size and time
+FileStamp = tuple[int, int]  # a file's size and time
 
 
-class Verdict(NamedTuple):
+class TarballCheck(NamedTuple):
     """The result of checking one tarball."""
 
-    stamp: Optional[Stamp]
+    stamp: Optional[FileStamp]
     batch: int  # the batch that the tarball was checked against
     problem: str
 
 
 @dataclass
-class Checked:
+class TarballChecks:
     """The content of the cache file."""
 
-    runs: dict[int, Verdict]
+    runs: dict[int, TarballCheck]
 
 
-class Verdicts:
+class TarballCheckCache:
     """The cached checks of a sweep's tarballs."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        cached = (records.read_cache(store.cache("tarballs"), Checked) or Checked({})).runs
+        cached = (records.read_cache(store.cache_path("tarballs"), TarballChecks) or TarballChecks({})).runs
         # Format 3 cached read errors as damage.
-        self.known = {run: check for run, check in cached.items() if "[Errno" not in check.problem}
+        self.checks = {run: check for run, check in cached.items() if "[Errno" not in check.problem}
         self.changed = False
 
-    def stamp(self, run: int) -> Stamp | None:
+    def file_stamp(self, run: int) -> FileStamp | None:
         try:
             stat = os.stat(self.store.tarball(run))
         except FileNotFoundError:
             return None
         return stat.st_size, stat.st_mtime_ns
 
-    def problem(self, run: int, recorded_size: int, batch: Batch) -> str:
+    def find_problem(self, run: int, recorded_size: int, batch: Batch) -> str:
         """Return what is wrong with a run's tarball, or "". An unchanged tarball is not opened again."""
-        stamp = self.stamp(run)
+        stamp = self.file_stamp(run)
         if stamp is None:
             return MISSING
-        cached = self.known.get(run)
+        cached = self.checks.get(run)
         if cached and cached.stamp == stamp and cached.batch == batch.number:
             return cached.problem
-        trusted = stamp[0] == recorded_size > READ_THROUGH
-        problem = damage(self.store.tarball(run), batch.stamp, trusted)
-        self.note(run, Verdict(stamp, batch.number, problem))
+        trusted = stamp[0] == recorded_size > MAX_VERIFIED_BYTES
+        problem = find_damage(self.store.tarball(run), batch.stamp, trusted)
+        self._record(run, TarballCheck(stamp, batch.number, problem))
         return problem
 
-    def condemn(self, run: int, batch: Batch, problem: str) -> None:
+    def mark_bad(self, run: int, batch: Batch, problem: str) -> None:
         """Record damage that was found while the tarball was unpacked."""
-        self.note(run, Verdict(self.stamp(run), batch.number, problem))
+        self._record(run, TarballCheck(self.file_stamp(run), batch.number, problem))
 
-    def note(self, run: int, check: Verdict) -> None:
-        self.known[run], self.changed = check, True
+    def _record(self, run: int, check: TarballCheck) -> None:
+        self.checks[run], self.changed = check, True
 
     def save(self) -> None:
         if self.changed:
-            records.write_cache(self.store.cache("tarballs"), Checked(self.known))
+            records.write_cache(self.store.cache_path("tarballs"), TarballChecks(self.checks))
             self.changed = False

@@ -12,27 +12,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from htsweep.store.gzips import gzip_errors, if_small, open_gzip
+from htsweep.store.gzips import gzip_errors, open_gzip, read_if_small
 
 MAX_HOPS = 40  # as many links in a row as Linux follows
 
 
-class Unreadable(Exception):
+class UnreadableTarball(Exception):
     """A tarball is damaged or unsafe, and must not count as a result."""
 
 
-class Unpacked(NamedTuple):
+class UnpackedTarball(NamedTuple):
     files: dict[str, str]  # by name in the tarball: the path of the unpacked file
     copies: set[str]  # the names that were links
     dangling: list[str]  # links that lead to nothing in the tarball, or in a circle
 
 
 @contextmanager
-def reading(tarball: str) -> Iterator[tarfile.TarFile]:
+def open_tarball(tarball: str) -> Iterator[tarfile.TarFile]:
     """Open a tarball for one pass through its members. The checksum is verified at the end."""
     errors: tuple[type[Exception], ...] = (tarfile.TarError, *gzip_errors())
     try:
-        if (content := if_small(tarball)) is not None:  # for a small file, a stream costs more than the data
+        if (content := read_if_small(tarball)) is not None:  # for a small file, a stream costs more than the data
             yield tarfile.TarFile(fileobj=io.BytesIO(content))
             return
         with open_gzip(tarball) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=65536) as archive:
@@ -42,33 +42,33 @@ def reading(tarball: str) -> Iterator[tarfile.TarFile]:
     except errors as error:
         if getattr(error, "errno", None):  # an error of the file system, not of the tarball
             raise
-        raise Unreadable(f"its tarball is damaged: {error}") from None
+        raise UnreadableTarball(f"its tarball is damaged: {error}") from None
 
 
-def inner_name(name: str) -> str:
+def member_path(name: str) -> str:
     """Return a member's path relative to results/. Raise `UnreadableTarball` if it points outside."""
     path = posixpath.normpath(name)
     if path.startswith("/") or path.split("/")[0] == ".." or ".." in name.split("/"):
-        raise Unreadable(f"its tarball has a member that points outside the folder: {name}")
+        raise UnreadableTarball(f"its tarball has a member that points outside the folder: {name}")
     return "" if path in ("results", ".") else path.removeprefix("results/")
 
 
-def times(tarball: str) -> dict[str, float]:
+def write_times(tarball: str) -> dict[str, float]:
     """Return the time at which each file in a tarball was written."""
-    with reading(tarball) as archive:
-        return {inner_name(member.name): member.mtime for member in archive if member.isfile()}
+    with open_tarball(tarball) as archive:
+        return {member_path(member.name): member.mtime for member in archive if member.isfile()}
 
 
-def unpack(tarball: str, scratch: str) -> Unpacked:
+def unpack(tarball: str, scratch: str) -> UnpackedTarball:
     """Unpack a tarball into numbered files in `scratch`.
 
     A link becomes a copy of its file or folder, because in merged/ it could end up pointing to another run's file.
     """
     files: dict[str, str] = {}
     links, mode = {}, os.stat(tarball).st_mode & 0o066
-    with reading(tarball) as archive:
+    with open_tarball(tarball) as archive:
         for index, member in enumerate(archive):
-            name, path = inner_name(member.name), f"{scratch}/{index}"
+            name, path = member_path(member.name), f"{scratch}/{index}"
             if member.issym() or member.islnk():
                 links[name] = _link_target(member)
             elif member.isfile() and name:
@@ -76,11 +76,11 @@ def unpack(tarball: str, scratch: str) -> Unpacked:
                     shutil.copyfileobj(archive.extractfile(member), target, 1024**2)  # type: ignore[arg-type]
                 os.utime(path, (member.mtime, member.mtime))
                 files[name] = path
-    originals, dangling = _originals(links, files)
+    originals, dangling = _resolve_link_files(links, files)
     for index, (name, original) in enumerate(originals.items()):
         os.close(_create(f"{scratch}/link-{index}", 0o600))
         files[name] = shutil.copy2(original, f"{scratch}/link-{index}")
-    return Unpacked(files, set(originals), dangling)
+    return UnpackedTarball(files, set(originals), dangling)
 
 
 def _create(path: str, mode: int) -> int:
@@ -89,25 +89,25 @@ def _create(path: str, mode: int) -> int:
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
 
 
-def linked_to(tarball: str, is_deleted: Callable[[str], bool]) -> set[str]:
+def find_link_targets(tarball: str, is_deleted: Callable[[str], bool]) -> set[str]:
     """Return the files of a tarball that hold the content of a link which is not to be deleted."""
-    with reading(tarball) as archive:
-        members = {inner_name(member.name): member for member in archive}
+    with open_tarball(tarball) as archive:
+        members = {member_path(member.name): member for member in archive}
     links = {name: _link_target(member) for name, member in members.items() if member.issym() or member.islnk()}
-    originals, _ = _originals(links, {name: name for name, member in members.items() if member.isfile()})
+    originals, _ = _resolve_link_files(links, {name: name for name, member in members.items() if member.isfile()})
     return {original for name, original in originals.items() if not is_deleted(name)}
 
 
 def _link_target(member: tarfile.TarInfo) -> str:
     if member.islnk():
-        return inner_name(member.linkname)
+        return member_path(member.linkname)
     target = posixpath.normpath(posixpath.join(posixpath.dirname(member.name), member.linkname))
     if posixpath.normpath(member.name).startswith("results/") and not (target + "/").startswith("results/"):
-        raise Unreadable(f"its tarball has a member that points outside the folder: {member.name}")
-    return inner_name(target)
+        raise UnreadableTarball(f"its tarball has a member that points outside the folder: {member.name}")
+    return member_path(target)
 
 
-def _resolved(name: str, links: dict[str, str]) -> str | None:
+def _follow_links(name: str, links: dict[str, str]) -> str | None:
     """Follow the links in a path. Return None if they form a loop."""
     for _ in range(MAX_HOPS):
         ends = (end for end, character in enumerate(name + "/") if character == "/")
@@ -118,9 +118,9 @@ def _resolved(name: str, links: dict[str, str]) -> str | None:
     return None
 
 
-def _originals(links: dict[str, str], files: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+def _resolve_link_files(links: dict[str, str], files: dict[str, str]) -> tuple[dict[str, str], list[str]]:
     """Return the file behind each name that a link provides, and the list of dangling links."""
-    targets = {name: _resolved(name, links) for name in links}
+    targets = {name: _follow_links(name, links) for name in links}
     originals = {name: files[target] for name, target in targets.items() if target in files}
     all_files, dangling = files | originals, []
     ordered = sorted(all_files) if links else []

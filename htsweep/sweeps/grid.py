@@ -14,9 +14,9 @@ from htsweep import command_line, params
 from htsweep.config.project import Project
 from htsweep.config.settings import read_settings
 from htsweep.errors import HtsweepError
-from htsweep.sweeps.columns import COLUMNS
+from htsweep.sweeps.columns import RESOURCE_COLUMNS
 from htsweep.sweeps.command_file import write_commands
-from htsweep.values import Command, Resources, check_size
+from htsweep.values import Command, Resources, check_run_count
 
 Point = dict[str, Any]
 FalseFlag = Union[str, dict[str, str]]  # a template with {name}, or one for each switch
@@ -40,11 +40,11 @@ class Grid:
         return len(self.points)
 
     def __add__(self, other: Grid) -> Grid:
-        check_size(len(self) + len(other), "the grid")
+        check_run_count(len(self) + len(other), "the grid")
         return Grid(self.points + other.points)
 
     def __mul__(self, other: Grid) -> Grid:
-        check_size(len(self) * len(other), "the grid")
+        check_run_count(len(self) * len(other), "the grid")
         if shared := {name for point in self for name in point} & {name for point in other for name in point}:
             raise HtsweepError(f"both sides of * set {min(shared)!r}", "use + to join grids, or derive to replace")
         return Grid(tuple({**left, **right} for left in self for right in other))
@@ -112,10 +112,12 @@ class Grid:
         """
         if style not in STYLES:
             raise HtsweepError(f"unknown style {style!r}", f"choose from: {', '.join(STYLES)}")
-        if unknown := sorted(set(resources) - set(COLUMNS)):
-            raise HtsweepError(f"{unknown[0]!r} is not a resource", f"choose from: {', '.join(COLUMNS)}")
+        if unknown := sorted(set(resources) - set(RESOURCE_COLUMNS)):
+            raise HtsweepError(f"{unknown[0]!r} is not a resource", f"choose from: {', '.join(RESOURCE_COLUMNS)}")
         try:
-            argv = command_line.split(program) if isinstance(program, str) else command_line.complete(program)
+            argv = (
+                command_line.split(program) if isinstance(program, str) else command_line.add_implied_program(program)
+            )
         except ValueError as error:
             raise HtsweepError(f"{program!r}: {error}") from None
         if false_flag is not None:
@@ -138,7 +140,7 @@ class Grid:
         return write_commands(path, self.commands(program, **options), hydra=options.get("style") == "hydra")
 
 
-def _alternatives(name: str, values: Any) -> list[Any]:
+def _values_to_sweep(name: str, values: Any) -> list[Any]:
     """Return the values to sweep. A string, a mapping or a non-iterable is a single value."""
     single = isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable)
     if isinstance(values, (set, frozenset)):
@@ -162,8 +164,8 @@ def grid(axes: Mapping[str, Any] | None = None, /, **more: Any) -> Grid:
     Raises:
         HtsweepError: A parameter has no values, or the grid has over a million points.
     """
-    lists = {name: _alternatives(name, values) for name, values in {**(axes or {}), **more}.items()}
-    check_size(math.prod(map(len, lists.values())), "the grid")
+    lists = {name: _values_to_sweep(name, values) for name, values in {**(axes or {}), **more}.items()}
+    check_run_count(math.prod(map(len, lists.values())), "the grid")
     return Grid(tuple(dict(zip(lists, values)) for values in itertools.product(*lists.values())))
 
 
@@ -180,7 +182,7 @@ def paired(axes: Mapping[str, Any] | None = None, /, **more: Any) -> Grid:
     Raises:
         HtsweepError: A parameter has no values, or the lists differ in length.
     """
-    lists = {name: _alternatives(name, values) for name, values in {**(axes or {}), **more}.items()}
+    lists = {name: _values_to_sweep(name, values) for name, values in {**(axes or {}), **more}.items()}
     if len(set(map(len, lists.values()))) > 1:
         sizes = ", ".join(f"{name} has {len(values)}" for name, values in lists.items())
         raise HtsweepError(f"paired lists must be equally long, but {sizes}")
@@ -194,10 +196,10 @@ def to_command(
     argv = list(program)
     amounts = {}
     for name, value in point.items():
-        if name not in COLUMNS:
-            argv += _flags(name, value, style, false_flag)
+        if name not in RESOURCE_COLUMNS:
+            argv += _format_parameter(name, value, style, false_flag)
             continue
-        field, read = COLUMNS[name]
+        field, read = RESOURCE_COLUMNS[name]
         try:
             amounts[field] = read(str(value))
         except ValueError as error:
@@ -205,24 +207,24 @@ def to_command(
     return Command(tuple(argv), replace(defaults or Resources(), **amounts))
 
 
-def _flags(name: str, value: Any, style: str, false_flag: FalseFlag = "") -> list[str]:
+def _format_parameter(name: str, value: Any, style: str, false_flag: FalseFlag = "") -> list[str]:
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays
         value = value.tolist()
     if style == "hydra":
         if isinstance(value, Mapping):
-            return [word for key, inner in value.items() for word in _flags(f"{name}.{key}", inner, style)]
-        return [f"{name.lstrip('-')}={_hydra(value)}"]
+            return [word for key, inner in value.items() for word in _format_parameter(f"{name}.{key}", inner, style)]
+        return [f"{name.lstrip('-')}={_format_hydra_value(value)}"]
     flag = name
     if not name.startswith("-"):
         flag = "--" + (name.replace("_", "-") if style == "argparse" else name)
     if value is not False:
-        return _option(flag, value)
+        return _format_option(flag, value)
     if not isinstance(false_flag, str):
         false_flag = next((text for switch, text in false_flag.items() if params.is_same_name(switch, name)), "")
     return false_flag.replace("{name}", flag.lstrip("-")).split()
 
 
-def _option(flag: str, value: Any) -> list[str]:
+def _format_option(flag: str, value: Any) -> list[str]:
     if value is None or isinstance(value, bool):
         return [flag] if value else []
     if isinstance(value, Mapping):
@@ -236,11 +238,11 @@ def _option(flag: str, value: Any) -> list[str]:
     return [flag, text]
 
 
-def _hydra(value: Any) -> str:
+def _format_hydra_value(value: Any) -> str:
     if value is None or isinstance(value, bool):
         return json.dumps(value)
     if isinstance(value, (list, tuple)):
-        return "[" + ",".join(map(_hydra, value)) + "]"
+        return "[" + ",".join(map(_format_hydra_value, value)) + "]"
     text = str(value)
     if text and set(text).isdisjoint(",=[]()'\" "):
         return text

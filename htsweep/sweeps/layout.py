@@ -13,44 +13,46 @@ from htsweep.progress import log
 from htsweep.values import Command, Run
 
 _PLACEHOLDER = re.compile(r"\{(seed|run|param\.([^{}]+))\}")
-LONGEST_NAME = 240  # bytes; file systems allow 255
+MAX_NAME_BYTES = 240  # bytes; file systems allow 255
 
 
-def usable(template: str, commands: Iterable[Command]) -> str:
+def usable_template(template: str, commands: Iterable[Command]) -> str:
     """Return the template, or warn and return "" if it uses a parameter that no command has.
 
     This is not an error, because the template may be meant for the project's other sweeps.
     """
     if names := [name for _, name in _PLACEHOLDER.findall(template) if name]:
-        parameters = {name for command in dict.fromkeys(commands) for name in params.of_command(command)}
+        parameters = {name for command in dict.fromkeys(commands) for name in params.parse_command(command)}
         try:
             for name in names:
-                params.resolve(name, parameters)
+                params.resolve_name(name, parameters)
         except HtsweepError as error:
             log.warning(f"merge_as is not used for this sweep: {error}; {error.hint}")
             return ""
     return template
 
 
-def folder(template: str, run: Run) -> str:
+def run_folder(template: str, run: Run) -> str:
     """Return a run's folder, relative to merged/.
 
     Runs with different identifying labels always get different folders. A slash in a value creates no subfolder.
     """
-    label_folders = [value for name, value in params.apart(run.command).items() if f"{{param.{name}}}" not in template]
+    label_folders = [
+        value for name, value in params.identifying_labels(run.command).items() if f"{{param.{name}}}" not in template
+    ]
     if not template:
         return "/".join(label_folders)
-    parameters = params.of_command(run.command)
+    parameters = params.parse_command(run.command)
 
     def fill(match: re.Match[str]) -> str:
         if not match[2]:
             return str(run.seed if match[1] == "seed" else run.number)
         try:
-            words = parameters[params.resolve(match[2], parameters)]
+            words = parameters[params.resolve_name(match[2], parameters)]
         except HtsweepError:
             return "none"
         return ",".join(words).replace("/", "_") if words else "true"
 
     parts = [_PLACEHOLDER.sub(fill, part) for part in template.split("/") if part not in ("", ".")]
-    names = [os.fsdecode(os.fsencode(part)[:LONGEST_NAME]) if part.strip(".") else "_" + part for part in parts]
+    names = [os.fsdecode(os.fsencode(part)[:MAX_NAME_BYTES]) if part.strip(".") else "_" + part for part in parts]
     return posixpath.join("", *label_folders, *names)

@@ -11,17 +11,17 @@ from htsweep import params, units
 from htsweep.errors import HtsweepError
 from htsweep.values import MAX_RUNS, Run
 
-HYDRA = ["seed={seed}"]
+HYDRA_SEED_ARGS = ["seed={seed}"]
 Seeds = Union[int, Sequence[int]]  # a count, or the seeds themselves
 
 
-def as_given(seeds: int | str | Iterable[int] | None) -> Seeds | None:
+def validate_seeds(seeds: int | str | Iterable[int] | None) -> Seeds | None:
     """Validate the seeds passed to the Python API. A string is parsed as on the command line."""
     try:
         if isinstance(seeds, str):
-            seeds = units.seeds(seeds)
+            seeds = units.parse_seeds(seeds)
         if isinstance(seeds, Iterable):
-            seeds = tuple(dict.fromkeys(units.count(str(seed)) for seed in itertools.islice(seeds, MAX_RUNS + 1)))
+            seeds = tuple(dict.fromkeys(units.parse_count(str(seed)) for seed in itertools.islice(seeds, MAX_RUNS + 1)))
     except ValueError as error:
         raise HtsweepError(f"seeds {error}") from None
     if seeds is not None and (count := len(seeds) if isinstance(seeds, tuple) else seeds) < 1:
@@ -29,7 +29,7 @@ def as_given(seeds: int | str | Iterable[int] | None) -> Seeds | None:
     return seeds
 
 
-def _around_own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> tuple[str, str, str] | None:
+def _split_at_fixed_seed(argv: Sequence[str], seed_args: Sequence[str]) -> tuple[str, str, str] | None:
     """Split a command around a seed that is written in it, or return None if there is none.
 
     The parts are the text before the seed, the seed, and the text after it. Arguments are delimited by NULs.
@@ -50,39 +50,39 @@ def _around_own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> tuple[str
     return None
 
 
-def own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> str | None:
+def find_fixed_seed(argv: Sequence[str], seed_args: Sequence[str]) -> str | None:
     """Return the seed written in a command, after --seed or after the flag that `seed_args` would append."""
-    parts = _around_own_seed(argv, seed_args)
+    parts = _split_at_fixed_seed(argv, seed_args)
     return parts[1] if parts else None
 
 
-def without_own_seed(argv: Sequence[str], seed_args: Sequence[str]) -> tuple[str, ...]:
+def without_fixed_seed(argv: Sequence[str], seed_args: Sequence[str]) -> tuple[str, ...]:
     """Return the arguments with the seed written in them replaced by {seed}."""
-    if not (parts := _around_own_seed(argv, seed_args)):
+    if not (parts := _split_at_fixed_seed(argv, seed_args)):
         return tuple(argv)
     before, _, after = parts
     return tuple(f"{before}{{seed}}{after}".removeprefix("\0").removesuffix("\0").split("\0"))
 
 
 @lru_cache(maxsize=64)  # the runs of one command are consecutive
-def _template(argv: tuple[str, ...], seed_args: tuple[str, ...]) -> str:
+def _argv_template(argv: tuple[str, ...], seed_args: tuple[str, ...]) -> str:
     """Join the arguments with NULs, and append `seed_args` unless the command has {seed} or a fixed seed."""
     text = "\0".join(argv)
-    if "{seed}" not in text and seed_args and own_seed(argv, seed_args) is None:
+    if "{seed}" not in text and seed_args and find_fixed_seed(argv, seed_args) is None:
         return "\0".join([text, *seed_args])
     return text
 
 
 def with_seed(argv: Sequence[str], seed: int, seed_args: Sequence[str]) -> list[str]:
     """Return the arguments with the seed added. Other placeholders are not filled in."""
-    return _template(tuple(argv), tuple(seed_args)).replace("{seed}", str(seed)).split("\0")
+    return _argv_template(tuple(argv), tuple(seed_args)).replace("{seed}", str(seed)).split("\0")
 
 
-def arguments(run: Run, seed_args: Sequence[str], argv: Sequence[str] | None = None) -> list[str]:
+def run_arguments(run: Run, seed_args: Sequence[str], argv: Sequence[str] | None = None) -> list[str]:
     """Return a run's arguments with all placeholders filled in.
 
     Pass `argv` to do the same for another command of the run, such as a service or a follow-up step.
     """
-    text = _template(tuple(argv or run.command.argv), tuple(seed_args))
+    text = _argv_template(tuple(argv or run.command.argv), tuple(seed_args))
     text = text.replace("{seed}", str(run.seed)).replace("{run}", str(run.number))
-    return params.filled(text, run.command).split("\0")
+    return params.fill_placeholders(text, run.command).split("\0")

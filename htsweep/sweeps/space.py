@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Any, Optional
 
 from htsweep import params
-from htsweep.config.schema import fault
+from htsweep.config.schema import setting_error
 from htsweep.sweeps.grid import FalseFlag, Point, to_command
 from htsweep.values import Command, Resources
 
 
 @dataclass(frozen=True)
-class Range:
+class ParameterRange:
     """The values of a random parameter: `options` if there are any, else numbers from `low` to `high` inclusive."""
 
     low: float = 0
@@ -25,7 +25,7 @@ class Range:
     whole: bool = False
     options: tuple[Any, ...] = ()
 
-    def at(self, quantile: float) -> Any:
+    def value_at(self, quantile: float) -> Any:
         """Return the value at a quantile, from 0 to just under 1."""
         if self.options:
             return self.options[int(quantile * len(self.options))]
@@ -35,25 +35,25 @@ class Range:
             value = math.exp(math.log(low) + quantile * math.log(high / low))
         else:
             value = low + quantile * (high - low)
-        return self.spelled(min(max(math.floor(value), self.low), self.high) if self.whole else value)
+        return self.format_number(min(max(math.floor(value), self.low), self.high) if self.whole else value)
 
-    def spelled(self, number: float) -> str:
+    def format_number(self, number: float) -> str:
         """Format a sampled number as a command-line argument."""
         return str(int(number)) if self.whole else f"{number:.6g}"
 
 
-def draws(ranges: Mapping[str, Range], seed: int) -> Iterator[Point]:
+def sample_points(ranges: Mapping[str, ParameterRange], seed: int) -> Iterator[Point]:
     """Yield random points without end.
 
     Each parameter has its own random stream, so adding samples or parameters does not change the earlier values.
     """
     streams = {name: random.Random(f"{seed} {name}") for name in ranges}
     while True:
-        yield {name: ranges[name].at(stream.random()) for name, stream in streams.items()}
+        yield {name: ranges[name].value_at(stream.random()) for name, stream in streams.items()}
 
 
 @functools.cache
-def _compiled(text: str) -> Any:
+def _compile_template(text: str) -> Any:
     import jinja2.sandbox
 
     return jinja2.sandbox.SandboxedEnvironment(undefined=jinja2.StrictUndefined).from_string(text)
@@ -69,17 +69,17 @@ class Formula:
     def __call__(self, point: Point) -> Any:
         import jinja2
 
-        variables = {name.replace("-", "_").replace(".", "_"): _typed(value) for name, value in point.items()}
+        variables = {name.replace("-", "_").replace(".", "_"): _parse_if_string(value) for name, value in point.items()}
         try:
-            result = _compiled(str(self.text)).render(variables)
+            result = _compile_template(str(self.text)).render(variables)
         except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError) as error:
             hint = f"the template can use: {', '.join(variables)}"
-            raise fault(self.text, self.path, f"cannot be computed: {error}", hint) from None
+            raise setting_error(self.text, self.path, f"cannot be computed: {error}", hint) from None
         return {"True": True, "False": False}.get(result, result)
 
 
-def _typed(value: Any) -> Any:
-    return params.typed(value) if isinstance(value, str) else value
+def _parse_if_string(value: Any) -> Any:
+    return params.parse_value(value) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True)
@@ -91,38 +91,38 @@ class Exclusion:
     where: str  # its file, line and key path, for errors
 
     def __call__(self, point: Point) -> bool:
-        if not all(self.has(point, name) for name in self.values):
+        if not all(self.matches_parameter(point, name) for name in self.values):
             return False
         return self.when is None or self.when(point) is True
 
-    def has(self, point: Point, name: str) -> bool:
+    def matches_parameter(self, point: Point, name: str) -> bool:
         """Return whether the point has one of the excluded values of this parameter."""
-        return any(_same(point.get(name), value) for value in self.values[name])
+        return any(_values_equal(point.get(name), value) for value in self.values[name])
 
 
-def _same(first: Any, second: Any) -> bool:
+def _values_equal(first: Any, second: Any) -> bool:
     """Return whether two values are equal. Numbers in strings are compared as numbers, so "1e-3" equals "0.001"."""
     if isinstance(first, str) and isinstance(second, str):
-        return params.typed(first) == params.typed(second)
+        return params.parse_value(first) == params.parse_value(second)
     return first == second
 
 
 @dataclass(frozen=True)
-class Base:
+class BasePoint:
     """A point of the grid, and the ranges from which its remaining hyperparameters are sampled."""
 
     point: dict[str, Any]
-    ranges: dict[str, Range]
+    ranges: dict[str, ParameterRange]
     samples: int
     seed: int
     repeats: tuple[dict[str, Any], ...] = ()  # the folds or other repeats that each sample is run on
 
 
 @dataclass(frozen=True)
-class Space:
+class SearchSpace:
     """All the commands that a search can sample."""
 
-    bases: tuple[Base, ...]
+    bases: tuple[BasePoint, ...]
     program: tuple[str, ...]
     style: str
     resources: Resources
@@ -130,14 +130,14 @@ class Space:
     exclude: tuple[Exclusion, ...]
     false_flag: FalseFlag = ""
 
-    def point(self, base: Base, values: Point) -> Point:
+    def make_point(self, base: BasePoint, values: Point) -> Point:
         """Return a base point with these sampled values and the derived values added."""
         point = base.point | values
         for name, formula in self.derived.items():
             point[name] = formula(point)
         return point
 
-    def command(self, point: Point) -> Command:
+    def make_command(self, point: Point) -> Command:
         return to_command(self.program, point, self.style, self.resources, self.false_flag)
 
     def excludes(self, point: Point) -> bool:

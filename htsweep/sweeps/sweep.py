@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from htsweep.config.settings import Settings, matching
-from htsweep.sweeps.space import Space
+from htsweep.sweeps.space import SearchSpace
 from htsweep.values import Command
 
-sweep_name = matching(r"(?!LATEST$)\w[\w .+=,@-]{0,99}", "must be a valid folder name, and not LATEST")
+validate_sweep_name = matching(r"(?!LATEST$)\w[\w .+=,@-]{0,99}", "must be a valid folder name, and not LATEST")
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceRuns:
     """A selection of another sweep's runs, whose files this sweep's runs receive."""
 
     sweep: str
@@ -34,8 +34,8 @@ class Sweep:
     overrides: Mapping[str, str] = field(default_factory=dict)
     seeds: Sequence[int] = ()  # the seeds that the sweep's file lists, if any
     tags: Sequence[str] = ()
-    sources: Sequence[Source] = ()
+    sources: Sequence[SourceRuns] = ()
     files: Sequence[tuple[str, str]] = ()  # extra inputs: (path, name in the job's folder)
     style: str = ""  # the style of its flags, if known
     first_seed: int = 0  # the seed to start from when a number of seeds is given
-    space: Space | None = None  # what `tune.sampler` samples from
+    space: SearchSpace | None = None  # what `tune.sampler` samples from

@@ -12,96 +12,110 @@ from typing import Any
 from htsweep import assets, params
 from htsweep.config import document
 from htsweep.config.project import Project
-from htsweep.config.schema import boolean, build, choice, fault, key, keys, many, mapping, named, section, text
-from htsweep.config.settings import ALIASES, KEYS, Settings, command_words, read_settings
-from htsweep.config.wording import OF_THE_PROJECT
-from htsweep.errors import HtsweepError, nearest, suggest
+from htsweep.config.schema import (
+    boolean,
+    choice,
+    dict_of,
+    key,
+    key_readers,
+    list_of,
+    read_dataclass,
+    require_mapping,
+    section,
+    setting_error,
+    text,
+)
+from htsweep.config.settings import KEY_ALIASES, SETTING_KEYS, Settings, read_command_line, read_settings
+from htsweep.config.wording import PROJECT_ONLY_KEYS
+from htsweep.errors import HtsweepError, closest_match, suggest
 from htsweep.progress import log
 from htsweep.sweeps import points
-from htsweep.sweeps.columns import COLUMNS
+from htsweep.sweeps.columns import RESOURCE_COLUMNS
 from htsweep.sweeps.grid import STYLES, Grid, to_command
-from htsweep.sweeps.points import Part
-from htsweep.sweeps.space import Exclusion, Formula, Space
-from htsweep.sweeps.sweep import Source, Sweep, sweep_name
-from htsweep.values import Command, check_size
+from htsweep.sweeps.points import GridSpec
+from htsweep.sweeps.space import Exclusion, Formula, SearchSpace
+from htsweep.sweeps.sweep import SourceRuns, Sweep, validate_sweep_name
+from htsweep.values import Command, check_run_count
 
-Sizes = Callable[[Command], Mapping[str, Any]]
+MeasuredSizes = Callable[[Command], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
-class _Source:
+class _SourceEntry:
     """One entry of `sources`, as it is written."""
 
     sweep: str = key(text, "")
     """The sweep whose done runs are used."""
     manifest: str = key(text, "")
     """One batch to use instead of a whole sweep, such as `train/2`."""
-    where: dict[str, tuple[str, ...]] = key(named(many(text)), {})
+    where: dict[str, tuple[str, ...]] = key(dict_of(list_of(text)), {})
     """Uses only the runs with these parameter values."""
     resume: bool = key(boolean, False)
     """Whether a run [continues from its source's files](experiments.md#fine-tuning-and-training-longer)."""
 
 
-def _source(value: Any, path: str) -> Source:
-    source = build(_Source, {"sweep": value} if isinstance(value, str) else value, path)
+def _read_source(value: Any, path: str) -> SourceRuns:
+    source = read_dataclass(_SourceEntry, {"sweep": value} if isinstance(value, str) else value, path)
     if bool(source.sweep) == bool(source.manifest):
-        raise fault(value, path, "must name either a `sweep` or a `manifest`")
+        raise setting_error(value, path, "must name either a `sweep` or a `manifest`")
     where = tuple(f"{name}={value}" for name, values in source.where.items() for value in values)
-    return Source(source.sweep, source.manifest, where, source.resume)
+    return SourceRuns(source.sweep, source.manifest, where, source.resume)
 
 
 @dataclass(frozen=True)
-class Description(Part):
+class SweepDescription(GridSpec):
     """The keys of a YAML sweep that are not settings."""
 
-    name: str = key(sweep_name, "")
+    name: str = key(validate_sweep_name, "")
     """The name of the results folder; by default the file's name."""
     description: str = key(text, "")
     """Free text for readers of the file."""
-    tags: tuple[str, ...] = key(many(text), ())
+    tags: tuple[str, ...] = key(list_of(text), ())
     """Words that are stored with each batch."""
     template: str = key(text, "")
     """A preset in `templates/`, with a command and resources."""
     type: str = key(choice("train", "eval"), "")
     """`train`, or `eval` for a sweep that must have `sources`."""
-    command: tuple[str, ...] = key(command_words, ())
+    command: tuple[str, ...] = key(read_command_line, ())
     """The program, before the parameters."""
     style: str = key(choice(*STYLES), "underscore")
     """How parameters are [written](sweeps.md#grids): `underscore` (names as typed), `argparse` or `hydra`."""
-    sources: tuple[Source, ...] = key(many(_source), ())
+    sources: tuple[SourceRuns, ...] = key(list_of(_read_source), ())
     """[Other runs to start from](#sources)."""
-    join: tuple[Part, ...] = key(many(section(Part)), ())
+    join: tuple[GridSpec, ...] = key(list_of(section(GridSpec)), ())
     """More grids, each with its own `base_params`, `sweep_params`, `paired` and `random`."""
-    exclude: tuple[Exclusion, ...] = key(many(points.read_exclusion), ())
+    exclude: tuple[Exclusion, ...] = key(list_of(points.read_exclusion), ())
     """Configurations to drop, by their values or by `when`, a Jinja template."""
     derived: dict[str, Formula] = key(points.read_formulas, {})
     """Parameters that Jinja templates compute from the others."""
 
 
-def presets(project: Project) -> dict[str, Path]:
+def list_presets(project: Project) -> dict[str, Path]:
     """Return the presets in templates/, by name. The project's presets override the built-in ones."""
     return {
-        path.stem: path for root in (assets.shipped(), project.root) for path in sorted(root.glob("templates/*.yaml"))
+        path.stem: path
+        for root in (assets.root_folder(), project.root)
+        for path in sorted(root.glob("templates/*.yaml"))
     }
 
 
-def _tidy(table: Mapping[str, Any]) -> dict[str, Any]:
+def _normalize_keys(table: Mapping[str, Any]) -> dict[str, Any]:
     """Move the keys under `resources` to the top level, and replace aliases such as `num_gpu`."""
-    top = {**mapping(table.get("resources") or {}, "resources"), **table}
+    top = {**require_mapping(table.get("resources") or {}, "resources"), **table}
     top.pop("resources", None)
-    return {ALIASES.get(name, name): value for name, value in top.items()}
+    return {KEY_ALIASES.get(name, name): value for name, value in top.items()}
 
 
-def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
+def _apply_override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
     """Apply one `-s` option. If it names no key, it sets a parameter: a list is swept, and a value is fixed."""
-    if name.partition(".")[0] in (*keys(Description), *KEYS):
-        return document.merge(table, document.nested(name, value))
-    fixed = _flat(table, "base_params")
-    swept = _flat(table, "sweep_params")
+    if name.partition(".")[0] in (*key_readers(SweepDescription), *SETTING_KEYS):
+        return document.merge(table, document.nest_under(name, value))
+    fixed = _flat_parameters(table, "base_params")
+    swept = _flat_parameters(table, "sweep_params")
     parameters = [*fixed, *swept]
     if name == "samples" and name not in parameters and table.get("random"):
-        return _override(table, "random.samples", value)
-    name = _parameter_meant(name, parameters)
+        return _apply_override(table, "random.samples", value)
+    name = _resolve_parameter_name(name, parameters)
     if name in swept and isinstance(value, str) and "," in value:
         log.warning(f"--set {name} gives one value with commas in it; '{name}=[{value}]' would sweep them")
     if name in swept or isinstance(value, list):
@@ -113,49 +127,49 @@ def _override(table: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
 
 def refuse_ambiguous_options(project: Project, path: Path, options: Mapping[str, str]) -> None:
     """Refuse a name that `-s` could take for a setting or for a parameter. Resources mean the same either way."""
-    names = [name for name in options if name.partition(".")[0] in (*keys(Description), *KEYS)]
-    names = [name for name in names if name not in (*COLUMNS, "nodes")]
+    names = [name for name in options if name.partition(".")[0] in (*key_readers(SweepDescription), *SETTING_KEYS)]
+    names = [name for name in names if name not in (*RESOURCE_COLUMNS, "nodes")]
     if not names:
         return
-    for section_name, part in _parameter_tables(as_typed(project, path)):
+    for section_name, part in _parameter_tables(read_raw(project, path)):
         for name, _, _ in points.flatten(part, section_name, ("gymnasium", *points.DISTRIBUTIONS)):
             if option := next((other for other in names if params.is_same_name(other, name)), None):
                 as_setting = shlex.quote(f"settings.{option}={options[option]}")
                 as_parameter = shlex.quote(f"{section_name}.{name}={options[option]}")
                 raise HtsweepError(
-                    f"-s {option} could be the setting or the parameter of {project.shown(path)}",
+                    f"-s {option} could be the setting or the parameter of {project.display_path(path)}",
                     f"write -s {as_parameter} for the parameter, or -s {as_setting} for the setting",
                 )
 
 
 def _parameter_tables(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Yield each mapping of parameters, with the section in which `-s` can fix one of them."""
-    for part in [table, *_listed(table.get("join"))]:
+    for part in [table, *_as_list(table.get("join"))]:
         if not isinstance(part, Mapping):
             continue
         random = part.get("random")
         tables = [(name, part.get(name)) for name in ("sweep_params", "base_params", "derived")]
-        tables += [("derived", pairs) for pairs in _listed(part.get("paired"))]
+        tables += [("derived", pairs) for pairs in _as_list(part.get("paired"))]
         tables.append(("derived", random.get("params") if isinstance(random, Mapping) else None))
         for section_name, parameters in tables:
             if isinstance(parameters, dict):
                 yield section_name if part is table else "derived", parameters
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _flat(table: Mapping[str, Any], part: str) -> dict[str, Any]:
+def _flat_parameters(table: Mapping[str, Any], part: str) -> dict[str, Any]:
     return {name: value for name, value, _ in points.flatten(table.get(part) or {}, part, ("gymnasium",))}
 
 
-def _parameter_meant(name: str, parameters: list[str]) -> str:
+def _resolve_parameter_name(name: str, parameters: list[str]) -> str:
     """Return the file's spelling of a parameter. An unknown name is a new one, unless it looks like a typo."""
     for other in parameters:
         if other.replace("_", "-") == name.replace("_", "-"):
             return other
-    if similar := nearest(name, [*parameters, *KEYS], 0.85):
+    if similar := closest_match(name, [*parameters, *SETTING_KEYS], 0.85):
         hint = f"did you mean {similar!r}? For a new flag, write base_params.{name}"
         raise HtsweepError(f"--set {name}: the sweep has no such key", hint)
     return name
@@ -164,82 +178,84 @@ def _parameter_meant(name: str, parameters: list[str]) -> str:
 def _with_preset(project: Project, table: dict[str, Any]) -> dict[str, Any]:
     if not (template := table.get("template")):
         return table
-    available = presets(project)
+    available = list_presets(project)
     name = re.sub(r"^templates/|\.ya?ml$", "", text(template, "template"))
     if name not in available:
-        raise fault(template, "template", f"names {name!r}, which is not under templates/", suggest(name, available))
-    return document.merge(_tidy(document.load(available[name], f"templates/{name}.yaml")), table)
+        raise setting_error(
+            template, "template", f"names {name!r}, which is not under templates/", suggest(name, available)
+        )
+    return document.merge(_normalize_keys(document.load(available[name], f"templates/{name}.yaml")), table)
 
 
-def as_typed(project: Project, path: Path) -> dict[str, Any]:
+def read_raw(project: Project, path: Path) -> dict[str, Any]:
     """Return the file's keys merged over its preset's, without validating them."""
-    return _with_preset(project, document.load(path, project.shown(path)))
+    return _with_preset(project, document.load(path, project.display_path(path)))
 
 
-def name_in(project: Project, path: Path) -> str:
+def read_name(project: Project, path: Path) -> str:
     """Return the sweep's `name` from the file or its preset, or else the file's stem. No other key is validated."""
-    name = as_typed(project, path).get("name")
-    return path.stem if name is None else sweep_name(name, "name")
+    name = read_raw(project, path).get("name")
+    return path.stem if name is None else validate_sweep_name(name, "name")
 
 
-def read(project: Project, path: Path, overrides: Mapping[str, str], measured_sizes: Sizes) -> Sweep:
+def read(project: Project, path: Path, overrides: Mapping[str, str], measured_sizes: MeasuredSizes) -> Sweep:
     """Read a YAML sweep. `measured_sizes` gives a command's sizes from `harvest`; sizes in the file override them."""
-    display_name = project.shown(path)
-    file_keys = _tidy(document.load(path, display_name))
-    table = _layered(project, file_keys, overrides)
+    display_name = project.display_path(path)
+    file_keys = _normalize_keys(document.load(path, display_name))
+    table = _merge_layers(project, file_keys, overrides)
     _refuse_unknown_keys(table)
-    sweep_keys, setting_keys = _sorted_out(table)
-    description = build(Description, sweep_keys)
-    _check(description, display_name)
+    sweep_keys, setting_keys = _split_keys(table)
+    description = read_dataclass(SweepDescription, sweep_keys)
+    _check_description(description, display_name)
 
-    seeds = _seeds(description)
+    seeds = _listed_seeds(description)
     if "nodes" in description.base_params:
         setting_keys["nodes"] = description.base_params["nodes"]
-    settings = read_settings(document.merge(project.settings.typed, setting_keys))
+    settings = read_settings(document.merge(project.settings.raw, setting_keys))
 
-    parts = _parts(description)
+    parts = _grid_specs(description)
     runs = sum(part.size for part in parts)
     if not description.exclude:  # with exclusions, the number of configurations is not known yet
         runs *= max(len(seeds), 1) * max(len(settings.sides), 1)
-    check_size(runs, display_name)
+    check_run_count(runs, display_name)
 
-    commands = _commands(description, _grid(description, parts), settings, measured_sizes, file_keys)
+    commands = _build_commands(description, _build_grid(description, parts), settings, measured_sizes, file_keys)
     if not commands:
         raise HtsweepError(f"{display_name}: `exclude` leaves no configuration")
     name = description.name or path.stem
     sweep = Sweep(name, commands, settings, path, overrides, seeds, description.tags, description.sources)
-    space = _space(description, parts, settings, overrides) if settings.tune and settings.tune.sampler else None
+    space = _build_space(description, parts, settings, overrides) if settings.tune and settings.tune.sampler else None
     return replace(sweep, style=description.style, space=space)
 
 
-def _layered(project: Project, file_keys: dict[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
+def _merge_layers(project: Project, file_keys: dict[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
     """Merge the preset, the file's keys and the `-s` options, in rising order of priority."""
     if "template" in overrides:
         file_keys = file_keys | {"template": overrides["template"]}
     table = _with_preset(project, file_keys)
     for name, value in overrides.items():
-        table = _override(table, name, document.of_option(name, value))
+        table = _apply_override(table, name, document.parse_option_value(name, value))
     return table
 
 
 def _refuse_unknown_keys(table: Mapping[str, Any]) -> None:
-    known = [*keys(Description), *KEYS]
+    known = [*key_readers(SweepDescription), *SETTING_KEYS]
     for name in table.keys() - set(known):
         if name in ("seed", "seeds"):
             hint = "give a count to `submit`, or a list as sweep_params.seed"
-        elif name in OF_THE_PROJECT:
+        elif name in PROJECT_ONLY_KEYS:
             hint = "write it in htsweep.yaml, where it applies to every sweep"
         else:
             hint = suggest(name.lower(), known)
-        raise fault(name, name, "is not a known key", hint)
+        raise setting_error(name, name, "is not a known key", hint)
 
 
-def _sorted_out(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split_keys(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Split a file's keys into those that describe the sweep and those that are settings.
 
     `exclude` is both: its strings are file patterns, and its other items are rules that drop configurations.
     """
-    sweep_keys = {name: value for name, value in table.items() if name in keys(Description)}
+    sweep_keys = {name: value for name, value in table.items() if name in key_readers(SweepDescription)}
     setting_keys = {name: value for name, value in table.items() if name not in sweep_keys}
     excluded = table.get("exclude")
     if not isinstance(excluded, list):
@@ -250,7 +266,7 @@ def _sorted_out(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
     return sweep_keys, setting_keys
 
 
-def _check(description: Description, display_name: str) -> None:
+def _check_description(description: SweepDescription, display_name: str) -> None:
     if not description.command:
         hint = "add one, such as `command: python train.py`"
         raise HtsweepError(f"{display_name} has neither `command` nor `template`", hint)
@@ -263,7 +279,7 @@ def _check(description: Description, display_name: str) -> None:
         )
 
 
-def _seeds(description: Description) -> list[int]:
+def _listed_seeds(description: SweepDescription) -> list[int]:
     if "seed" in description.sweep_params:
         seeds = description.sweep_params["seed"]
     elif description.base_params.get("seed") is not None:
@@ -273,7 +289,7 @@ def _seeds(description: Description) -> list[int]:
     return list(dict.fromkeys(int(float(seed)) for seed in seeds))
 
 
-def _parts(description: Description) -> list[Part]:
+def _grid_specs(description: SweepDescription) -> list[GridSpec]:
     """Return the sweep's grids: the top level and those under `join`, each with the top level's `base_params`.
 
     The top level is not a grid of its own if it only holds constants for the joined grids.
@@ -283,31 +299,37 @@ def _parts(description: Description) -> list[Part]:
     joined = [replace(part, base_params=base | part.base_params) for part in description.join]
     if joined and not (axes or description.paired or description.random):
         return joined
-    return [Part(base, axes, description.paired, description.random), *joined]
+    return [GridSpec(base, axes, description.paired, description.random), *joined]
 
 
-def _grid(description: Description, parts: list[Part]) -> Grid:
+def _build_grid(description: SweepDescription, parts: list[GridSpec]) -> Grid:
     grid = Grid(tuple(point for part in parts for point in part.points()))
     grid = grid.derive(**description.derived)
     for exclusion in description.exclude:
-        grid = points.without(grid, exclusion)
+        grid = points.apply_exclusion(grid, exclusion)
     return grid
 
 
-def _space(description: Description, parts: list[Part], settings: Settings, overridden: Collection[str]) -> Space:
+def _build_space(
+    description: SweepDescription, parts: list[GridSpec], settings: Settings, overridden: Collection[str]
+) -> SearchSpace:
     """Return the space that the sampler draws from. A resource set with `-s` overrides a point's own."""
-    overridden_resources = COLUMNS.keys() & overridden
+    overridden_resources = RESOURCE_COLUMNS.keys() & overridden
     bases = tuple(
         replace(base, point={name: value for name, value in base.point.items() if name not in overridden_resources})
         for part in parts
-        for base in part.bases()
+        for base in part.base_points()
     )
     rules = description.derived, description.exclude, settings.false_flag
-    return Space(bases, description.command, description.style, settings.resources, *rules)
+    return SearchSpace(bases, description.command, description.style, settings.resources, *rules)
 
 
-def _commands(
-    description: Description, grid: Grid, settings: Settings, measured_sizes: Sizes, file_keys: Collection[str]
+def _build_commands(
+    description: SweepDescription,
+    grid: Grid,
+    settings: Settings,
+    measured_sizes: MeasuredSizes,
+    file_keys: Collection[str],
 ) -> list[Command]:
     """Return each command once, with its measured memory and disk unless its point or the file sets them."""
     commands: dict[tuple[str, ...], Command] = {}

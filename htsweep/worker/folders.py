@@ -7,26 +7,26 @@ import stat
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from . import RUN_TOP, WORK
+from . import RUN_ROOT, WORK_DIR
 
 if TYPE_CHECKING:
-    Stamps = dict[str, list[Any]]  # by path: size, modification time (for a link, its target) and mode
+    FileStamps = dict[str, list[Any]]  # by path: size, modification time (for a link, its target) and mode
 
-WORK_AND_ABOVE = (WORK, os.path.dirname(WORK), RUN_TOP)
-STRETCHES = "stretches"  # in the sandbox: NUMBER/PATH for each copy of a file at a checkpoint
+WORK_DIR_AND_PARENTS = (WORK_DIR, os.path.dirname(WORK_DIR), RUN_ROOT)
+SEGMENTS_DIR = "stretches"  # in the sandbox: NUMBER/PATH for each copy of a file at a checkpoint
 
 
-def real(path: str) -> str:
+def resolve_path(path: str) -> str:
     """Return the path with links resolved, relative to the current folder."""
     return os.path.relpath(os.path.realpath(path))
 
 
-def name_below(path: str, roots: Iterable[str]) -> str:
+def relative_name(path: str, roots: Iterable[str]) -> str:
     """Return the path relative to the first of `roots` that holds it."""
     return next((path[len(root) + 1 :] for root in roots if path.startswith(root + "/")), path)
 
 
-def readable(path: str) -> bool:
+def is_readable(path: str) -> bool:
     return os.access(path, os.R_OK | os.X_OK if os.path.isdir(path) else os.R_OK)
 
 
@@ -34,7 +34,7 @@ def is_folder(stamp: list[Any]) -> bool:
     return stat.S_ISDIR(stamp[2])
 
 
-def entries(folder: str) -> list[str]:
+def list_folder(folder: str) -> list[str]:
     """Return the names in a folder without changing its access time, which shows whether the program listed it."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | getattr(os, "O_NOATIME", 0))
@@ -46,12 +46,12 @@ def entries(folder: str) -> list[str]:
         os.close(descriptor)
 
 
-def stamps(*roots: str, since: int = 0, accessed: dict[str, int] | None = None) -> Stamps:
+def scan_stamps(*roots: str, since: int = 0, accessed: dict[str, int] | None = None) -> FileStamps:
     """Return the stamps of `roots` and all paths below them, each folder before its files. No link is followed.
 
     `accessed` gets the modification time of each file and folder that was read after `since` or its last change.
     """
-    result: Stamps = {}
+    result: FileStamps = {}
     pending = list(reversed(roots))
     while pending:
         path = pending.pop()
@@ -64,7 +64,7 @@ def stamps(*roots: str, since: int = 0, accessed: dict[str, int] | None = None) 
                 accessed[path] = status.st_mtime_ns
             if stat.S_ISDIR(status.st_mode):
                 result[path] = [0, 0, status.st_mode]
-                pending += [f"{path}/{name}" for name in sorted(entries(path), reverse=True)]
+                pending += [f"{path}/{name}" for name in sorted(list_folder(path), reverse=True)]
             else:
                 result[path] = [status.st_size, status.st_mtime_ns, status.st_mode]
         except OSError:  # an unreadable folder counts as empty
@@ -72,7 +72,7 @@ def stamps(*roots: str, since: int = 0, accessed: dict[str, int] | None = None) 
     return result
 
 
-def above(files: dict[str, str]) -> dict[str, str]:
+def parent_folders(files: dict[str, str]) -> dict[str, str]:
     """Return the parent folders in these files' names. Both dicts map paths to names."""
     parents = {}
     for path, name in files.items():

@@ -8,141 +8,143 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from . import CANCELLED, OUTBOX, PEEK_FILE, chirp, folders
-from .outbox import checkpoint_name, digest_name, ended_name
+from . import CANCELLED_FILE, OUTBOX, PROGRESS_FILE, chirp, folders
+from .outbox import checkpoint_name, job_statuses_name, progress_report_name
 
 if TYPE_CHECKING:
-    from .spec import Header
+    from .spec import JobHeader
 
 # In bytes. Chirp bypasses the access point's transfer queue, which HTCondor allows for transfers up to this size.
-LARGEST_HANDOVER = 100 * 1024**2
+MAX_CHIRP_BYTES = 100 * 1024**2
 
 
-class Pace:
+class ReportSchedule:
     """The times of a job's next poll and progress report. All runs share it, so short runs report no more often."""
 
     def __init__(self) -> None:
         self.began = time.monotonic()
-        self.next_look = self.next_report = self.began + 1
-        self.worked = 0.0  # CPU seconds spent on polling
-        self.sent_a_point = False
+        self.next_poll = self.next_report = self.began + 1
+        self.cpu_seconds = 0.0  # CPU seconds spent on polling
+        self.has_reported_point = False
 
-    def after(self, longest: float) -> float:
+    def next_deadline(self, longest: float) -> float:
         """Return when a wait that starts now should end. A new job's waits double, up to `longest` seconds."""
         now = time.monotonic()
         return now + min(now - self.began, longest)
 
 
-def _write(path: str, data: bytes) -> None:
+def _write_atomically(path: str, data: bytes) -> None:
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     with open(path + ".part", "wb") as stream:
         stream.write(data)
     os.replace(path + ".part", path)
 
 
-def _statuses(path: str) -> list[int]:
+def _read_statuses(path: str) -> list[int]:
     with suppress(OSError, ValueError), open(path) as stream:
         return json.load(stream)
     return []
 
 
-class Home:
+class ReportChannel:
     """The way to the sweep's folder. This base class serves jobs that cannot reach the folder until they end."""
 
-    is_the_outbox = False
+    is_shared_disk = False
 
-    def __init__(self, header: Header, job: int) -> None:
-        self.batch, self.pace = header["batch"], Pace()
+    def __init__(self, header: JobHeader, job: int) -> None:
+        self.batch, self.schedule = header["batch"], ReportSchedule()
         self.checkpoint = "checkpoint.tar.gz"  # the scheduler copies this file from the sandbox
-        self.stopped = f"{OUTBOX}/{checkpoint_name(self.batch, job)}"  # a checkpoint taken when the job is stopped
-        self.digest, self.ended = digest_name(self.batch, job), ended_name(self.batch, job)
-        self.at_risk = 0.0  # seconds of work in finished runs that could not be returned
-        self._safe_until = time.monotonic()
+        self.stop_checkpoint = (
+            f"{OUTBOX}/{checkpoint_name(self.batch, job)}"  # a checkpoint taken when the job is stopped
+        )
+        self.report_file, self.statuses_file = progress_report_name(self.batch, job), job_statuses_name(self.batch, job)
+        self.unsaved_seconds = 0.0  # seconds of work in finished runs that could not be returned
+        self._last_return = time.monotonic()
 
-    def report(self, report: bytes) -> bool:
+    def write_report(self, report: bytes) -> bool:
         """Write a progress report to the sweep's folder, and return whether it arrived."""
         return False
 
-    def withdraw(self) -> None:
+    def remove_report(self) -> None:
         """Remove the progress report of a run whose own files are about to replace it."""
 
-    def listen(self) -> None:
+    def fetch_cancellations(self) -> None:
         """Fetch the list of runs that have been cancelled since the job started."""
 
-    def statuses(self) -> list[int]:
+    def returned_statuses(self) -> list[int]:
         """Return the exit statuses of the runs that earlier starts of this job finished and returned."""
         return []
 
-    def hand_over(self, statuses: list[int]) -> None:
+    def return_runs(self, statuses: list[int]) -> None:
         """Copy the finished runs of a packed job to the sweep's folder."""
 
 
-class SharedDisk(Home):
+class SharedDiskChannel(ReportChannel):
     """The channel on a shared file system, where the outbox is the sweep's folder itself."""
 
-    is_the_outbox = True
+    is_shared_disk = True
 
-    def __init__(self, header: Header, job: int) -> None:
+    def __init__(self, header: JobHeader, job: int) -> None:
         super().__init__(header, job)
-        self.checkpoint = self.stopped
+        self.checkpoint = self.stop_checkpoint
 
-    def statuses(self) -> list[int]:
-        return _statuses(f"{OUTBOX}/{self.ended}")
+    def returned_statuses(self) -> list[int]:
+        return _read_statuses(f"{OUTBOX}/{self.statuses_file}")
 
-    def report(self, report: bytes) -> bool:
-        _write(f"{OUTBOX}/{self.digest}", report)
+    def write_report(self, report: bytes) -> bool:
+        _write_atomically(f"{OUTBOX}/{self.report_file}", report)
         return True
 
-    def withdraw(self) -> None:
-        folders.remove(f"{OUTBOX}/{self.digest}")
+    def remove_report(self) -> None:
+        folders.remove(f"{OUTBOX}/{self.report_file}")
 
-    def hand_over(self, statuses: list[int]) -> None:
+    def return_runs(self, statuses: list[int]) -> None:
         with suppress(OSError):
-            _write(f"{OUTBOX}/{self.ended}", json.dumps(statuses).encode())
+            _write_atomically(f"{OUTBOX}/{self.statuses_file}", json.dumps(statuses).encode())
 
 
-class AccessPoint(Home):
+class ChirpChannel(ReportChannel):
     """The channel through Chirp. If that fails, condor_tail can fetch the report; an eviction returns the outbox."""
 
-    def report(self, report: bytes) -> bool:
-        _write(PEEK_FILE, report)
-        with suppress(OSError, ValueError), chirp.connected() as client:
-            client.put(self.digest, PEEK_FILE)
+    def write_report(self, report: bytes) -> bool:
+        _write_atomically(PROGRESS_FILE, report)
+        with suppress(OSError, ValueError), chirp.connect_chirp() as client:
+            client.put(self.report_file, PROGRESS_FILE)
             return True
         return False
 
-    def withdraw(self) -> None:
-        _write(PEEK_FILE, b"")
-        with suppress(OSError, ValueError), chirp.connected() as client:
-            client.ask(f"unlink {self.digest}")
+    def remove_report(self) -> None:
+        _write_atomically(PROGRESS_FILE, b"")
+        with suppress(OSError, ValueError), chirp.connect_chirp() as client:
+            client.request(f"unlink {self.report_file}")
 
-    def listen(self) -> None:
+    def fetch_cancellations(self) -> None:
         """Fetch cancellations for a packed job only. A job of one run is removed from the queue instead."""
-        if os.path.exists(os.path.basename(self.ended)):
-            with suppress(OSError, ValueError), chirp.connected() as client:
-                _write(CANCELLED, client.get(f"records/batch_{self.batch}/{CANCELLED}"))
+        if os.path.exists(os.path.basename(self.statuses_file)):
+            with suppress(OSError, ValueError), chirp.connect_chirp() as client:
+                _write_atomically(CANCELLED_FILE, client.get(f"records/batch_{self.batch}/{CANCELLED_FILE}"))
 
-    def statuses(self) -> list[int]:
-        return _statuses(os.path.basename(self.ended))
+    def returned_statuses(self) -> list[int]:
+        return _read_statuses(os.path.basename(self.statuses_file))
 
-    def hand_over(self, statuses: list[int]) -> None:
+    def return_runs(self, statuses: list[int]) -> None:
         """Upload the outbox and empty it, since a run may be submitted again while this job is still running."""
         with suppress(OSError, ValueError):
-            _write(f"{OUTBOX}/{self.ended}", json.dumps(statuses).encode())
-            self._send_outbox()
+            _write_atomically(f"{OUTBOX}/{self.statuses_file}", json.dumps(statuses).encode())
+            self._upload_outbox()
             for name in os.listdir(OUTBOX):
                 folders.remove(f"{OUTBOX}/{name}")
-            self._safe_until = time.monotonic()
-        self.at_risk = time.monotonic() - self._safe_until
-        self.listen()
+            self._last_return = time.monotonic()
+        self.unsaved_seconds = time.monotonic() - self._last_return
+        self.fetch_cancellations()
 
-    def _send_outbox(self) -> None:
+    def _upload_outbox(self) -> None:
         """Upload the runs' files, then their outcomes, and last the list of finished runs."""
-        stamps = folders.stamps(*(f"{OUTBOX}/{name}" for name in os.listdir(OUTBOX)))
-        if sum(stamp[0] for stamp in stamps.values()) > LARGEST_HANDOVER or os.listdir("large"):
+        stamps = folders.scan_stamps(*(f"{OUTBOX}/{name}" for name in os.listdir(OUTBOX)))
+        if sum(stamp[0] for stamp in stamps.values()) > MAX_CHIRP_BYTES or os.listdir("large"):
             raise OSError("the outbox is too large for Chirp")
-        with chirp.connected() as client:
-            client.get(self.ended)  # only to check that the site allows Chirp
+        with chirp.connect_chirp() as client:
+            client.get(self.statuses_file)  # only to check that the site allows Chirp
             files = []
             for path, stamp in stamps.items():
                 name = os.path.relpath(path, OUTBOX)
@@ -151,13 +153,13 @@ class AccessPoint(Home):
                 else:
                     files.append(name)
             try:
-                for name in sorted(files, key=lambda name: (name == self.ended, name.startswith("records/"))):
+                for name in sorted(files, key=lambda name: (name == self.statuses_file, name.startswith("records/"))):
                     client.put(name, f"{OUTBOX}/{name}")
-            except chirp.Refused:
+            except chirp.ChirpRefused:
                 # The disk must be full. If a transfer returned the list without the files, those runs would be skipped.
-                folders.remove(f"{OUTBOX}/{self.ended}")
+                folders.remove(f"{OUTBOX}/{self.statuses_file}")
                 raise
 
 
-def of(header: Header, job: int) -> Home:
-    return {"": Home, "disk": SharedDisk, "chirp": AccessPoint}[header["route"]](header, job)
+def create_channel(header: JobHeader, job: int) -> ReportChannel:
+    return {"": ReportChannel, "disk": SharedDiskChannel, "chirp": ChirpChannel}[header["route"]](header, job)

@@ -11,13 +11,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from . import WORK
+from . import WORK_DIR
 
 if TYPE_CHECKING:
-    from .spec import Packages
+    from .spec import InstalledPackages
 
 
-def package_of(name: str) -> tuple[str, str] | None:
+def parse_metadata_name(name: str) -> tuple[str, str] | None:
     """Return the package and the version of a name such as numpy-2.1.0.dist-info."""
     if not name.endswith((".dist-info", ".egg-info")) or "-" not in name.rpartition(".")[0]:
         return None
@@ -25,19 +25,19 @@ def package_of(name: str) -> tuple[str, str] | None:
     return re.sub(r"[_.]+", "-", package).lower(), version
 
 
-def packages_in(folders: Iterable[str]) -> dict[str, str]:
+def list_packages(folders: Iterable[str]) -> dict[str, str]:
     """Return each package's version. The first folder that has a package counts."""
     versions: dict[str, str] = {}
     for folder in folders:
         with suppress(OSError):
-            versions = {**_listed(folder), **versions}
+            versions = {**_folder_packages(folder), **versions}
     return versions
 
 
-def _listed(folder: str) -> dict[str, str]:
+def _folder_packages(folder: str) -> dict[str, str]:
     """Return one folder's packages. `pip install --target --upgrade` leaves old versions; the newest counts."""
     names = sorted(os.listdir(folder))
-    named = {name: package for name, package in zip(names, map(package_of, names)) if package}
+    named = {name: package for name, package in zip(names, map(parse_metadata_name, names)) if package}
     if len(dict(named.values())) == len(named):
         return dict(named.values())
     return dict(named[name] for name in sorted(named, key=lambda name: os.lstat(f"{folder}/{name}").st_mtime))
@@ -56,12 +56,12 @@ def site_folders(python: str) -> list[str]:
     return [os.path.expanduser(f"~/.local/lib/{version}/site-packages"), *folders, *debian]
 
 
-def of_python(python: str) -> dict[str, str]:
+def python_packages(python: str) -> dict[str, str]:
     """Return the packages and the version of the Python at this path, except for tools that no run uses."""
     if not os.path.exists(python):
         return {}
     folders = site_folders(python)
-    packages = {**packages_in(folders), "python": os.path.basename(os.path.dirname(folders[0]))[len("python") :]}
+    packages = {**list_packages(folders), "python": os.path.basename(os.path.dirname(folders[0]))[len("python") :]}
     return without_tools(packages)
 
 
@@ -69,22 +69,26 @@ def without_tools(packages: Mapping[str, str]) -> dict[str, str]:
     return {package: version for package, version in packages.items() if package not in ("htsweep", "pip")}
 
 
-def of_a_run(variables: Mapping[str, str], program: str, cwd: str, sandbox: str, submitted: str) -> Packages:
+def packages_for_run(
+    variables: Mapping[str, str], program: str, cwd: str, sandbox: str, submit_python: str
+) -> InstalledPackages:
     """Return the packages that a command will find. `submit_python` is htsweep's Python, if no environment is staged.
 
     External packages lie outside the job, in folders that the user chose. A machine's other packages differ from one
     machine to the next, so they are only listed.
     """
-    python = _python_of(variables, program, cwd)
+    python = _find_python(variables, program, cwd)
     sandbox_prefix, pythonpath = sandbox + os.sep, _pythonpath(variables)
     site = site_folders(python) if python else []
     site = [folder for folder in site if not (variables.get("PYTHONNOUSERSITE") and "/.local/lib/python" in folder)]
     by_folder = {
-        folder: packages_in([folder]) for folder in (*pythonpath, *site) if not folder.startswith(sandbox_prefix + WORK)
+        folder: list_packages([folder])
+        for folder in (*pythonpath, *site)
+        if not folder.startswith(sandbox_prefix + WORK_DIR)
     }
     chosen = set(pythonpath) - set(_pythonpath(os.environ))
     bin_folder = os.path.dirname(python)
-    if bin_folder == os.path.dirname(submitted) or bin_folder != os.path.dirname(sys.executable):
+    if bin_folder == os.path.dirname(submit_python) or bin_folder != os.path.dirname(sys.executable):
         chosen.update(site)
     folders = [
         path
@@ -99,7 +103,7 @@ def of_a_run(variables: Mapping[str, str], program: str, cwd: str, sandbox: str,
     return {"packages": others, "external": os.pathsep.join([checksum, *folders]), "external_packages": external}
 
 
-def _python_of(variables: Mapping[str, str], program: str, cwd: str) -> str:
+def _find_python(variables: Mapping[str, str], program: str, cwd: str) -> str:
     """Return the path of the command's program if that is a Python, and else of `python`."""
     name = program if re.fullmatch(r"(.*/)?python[\d.]*t?", program) else "python"
     folders = [""] if "/" in name else variables.get("PATH", "").split(os.pathsep)

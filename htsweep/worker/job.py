@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 from . import (
     EXIT_CHECKPOINT,
     EXIT_GIVE_UP,
-    EXIT_LATER,
+    EXIT_RESTART,
     EXIT_TRY_ELSEWHERE,
     JOB_FORMAT,
-    MACHINE_FAULTS,
+    MACHINE_ERROR_EXITS,
     OUTBOX,
     UNFINISHED_EXITS,
     folders,
@@ -26,19 +26,19 @@ from . import (
     report,
     slot,
 )
-from .attempt import Attempt
+from .attempt import RunAttempt
 from .context import Worker
-from .ending import Ending
+from .ending import AttemptEnding
 from .outbox import Outbox
-from .progress import JobState, Progress
+from .progress import AttemptProgress, JobProgress
 
 if TYPE_CHECKING:
-    from .spec import Header, RunSpec
+    from .spec import JobHeader, RunSpec
 
-UNSAFE_WORK = 60  # seconds of finished runs that a packed job may hold before it saves them in a checkpoint
+MAX_UNSAVED_SECONDS = 60  # seconds of finished runs that a packed job may hold before it saves them in a checkpoint
 
 
-def read_job(file: str, index: int) -> tuple[Header, list[RunSpec]]:
+def read_job(file: str, index: int) -> tuple[JobHeader, list[RunSpec]]:
     with open(file, "rb") as stream:
         lines = stream.readlines()
     header = json.loads(lines[1])
@@ -48,140 +48,142 @@ def read_job(file: str, index: int) -> tuple[Header, list[RunSpec]]:
     return header, json.loads(lines[2 + index - header["first_job"]])
 
 
-def execute(worker: Worker, runs: list[RunSpec]) -> int:
+def execute_job(worker: Worker, runs: list[RunSpec]) -> int:
     """Execute the job's runs that have not finished yet, and return the job's exit status."""
-    worker.home = home.of(worker.header, int(worker.position[1]))
-    state = _state(worker, runs)
+    worker.channel = home.create_channel(worker.header, int(worker.job_args[1]))
+    state = _restore_state(worker, runs)
     for run in runs[len(state.statuses) :]:
-        if worker.alarm.stopping:
+        if worker.signals.stopping:
             state.end_run(EXIT_TRY_ELSEWHERE)
             break
-        if worker.has_advanced and worker.time_is_up:
-            return EXIT_LATER
+        if worker.has_made_progress and worker.time_is_up:
+            return EXIT_RESTART
         # A pool may notice excess memory only after the next run has started. That run must not get the blame.
-        if len(runs) > 1 and state.peak <= slot.memory():
-            slot.announce(run["run"])
-        is_wanted = run["run"] not in worker.cancelled()
-        status = _run(worker, run, state) if is_wanted else EXIT_GIVE_UP
+        if len(runs) > 1 and state.peak <= slot.slot_memory():
+            slot.log_run_start(run["run"])
+        is_wanted = run["run"] not in worker.cancelled_runs()
+        status = _execute_run(worker, run, state) if is_wanted else EXIT_GIVE_UP
         if status in UNFINISHED_EXITS:
             return status
-        worker.has_advanced = True
+        worker.has_made_progress = True
         if status != EXIT_CHECKPOINT:
             state.end_run(status, tried=is_wanted)
-        if _ended_for_good(worker, runs, state, status):
-            worker.home.hand_over(state.statuses)
-        if status == EXIT_CHECKPOINT or _holds_too_much(worker, runs, state):
-            worker.sandbox.save(state.as_json(), worker.home.checkpoint)
+        if _should_return_run(worker, runs, state, status):
+            worker.channel.return_runs(state.statuses)
+        if status == EXIT_CHECKPOINT or _needs_checkpoint(worker, runs, state):
+            worker.sandbox.save_checkpoint(state.to_json(), worker.channel.checkpoint)
             return EXIT_CHECKPOINT
     if len(state.statuses) == 1:
         return state.statuses[0]
-    return EXIT_TRY_ELSEWHERE if state.met_a_bad_machine else int(any(state.statuses))
+    return EXIT_TRY_ELSEWHERE if state.is_on_bad_machine else int(any(state.statuses))
 
 
-def _state(worker: Worker, runs: list[RunSpec]) -> JobState:
+def _restore_state(worker: Worker, runs: list[RunSpec]) -> JobProgress:
     """Restore the job from its checkpoint, or from its list of returned runs if that list is further on."""
     # Runs share a job only if they are given the same files.
-    saved = worker.sandbox.restore(runs[0], [worker.home.checkpoint, os.path.basename(worker.home.stopped)])
-    state = JobState.from_json(saved) if saved else JobState()
-    returned = worker.home.statuses()
-    if saved and not worker.home.is_the_outbox:
+    saved = worker.sandbox.restore_checkpoint(
+        runs[0], [worker.channel.checkpoint, os.path.basename(worker.channel.stop_checkpoint)]
+    )
+    state = JobProgress.from_json(saved) if saved else JobProgress()
+    returned = worker.channel.returned_statuses()
+    if saved and not worker.channel.is_shared_disk:
         # The checkpoint's copies of these runs must not be returned again: they could replace newer files.
         for run in runs[: len(returned)]:
             Outbox(OUTBOX, worker.header["batch"], run["run"]).discard()
         if len(returned) >= len(state.statuses):
-            folders.remove(f"{OUTBOX}/{worker.home.ended}")
+            folders.remove(f"{OUTBOX}/{worker.channel.statuses_file}")
     if len(returned) > len(state.statuses):
-        state = JobState()
+        state = JobProgress()
         state.statuses = returned
     state.here = []
     if state.progress is None:
-        worker.sandbox.vacate()
+        worker.sandbox.mark_used()
     return state
 
 
-def _ended_for_good(worker: Worker, runs: list[RunSpec], state: JobState, status: int) -> bool:
+def _should_return_run(worker: Worker, runs: list[RunSpec], state: JobProgress, status: int) -> bool:
     """Return whether a packed job should return its last run now, before the job continues or restarts."""
     if len(runs) == 1 or status == EXIT_CHECKPOINT:
         return False
-    if state.met_a_bad_machine:  # so far the job would be repeated
+    if state.is_on_bad_machine:  # so far the job would be repeated
         return False
-    if worker.alarm.stopping:  # the stop may be what ended the run
-        return status not in MACHINE_FAULTS
+    if worker.signals.stopping:  # the stop may be what ended the run
+        return status not in MACHINE_ERROR_EXITS
     return len(state.statuses) < len(runs)  # the last run is returned when the job ends
 
 
-def _holds_too_much(worker: Worker, runs: list[RunSpec], state: JobState) -> bool:
+def _needs_checkpoint(worker: Worker, runs: list[RunSpec], state: JobProgress) -> bool:
     """Return whether a kill would lose too much work in finished runs that could not be returned."""
-    continues = len(state.statuses) < len(runs) and not worker.alarm.stopping
-    return continues and worker.header["scheduler_checkpoints"] and worker.home.at_risk > UNSAFE_WORK
+    continues = len(state.statuses) < len(runs) and not worker.signals.stopping
+    return continues and worker.header["scheduler_checkpoints"] and worker.channel.unsaved_seconds > MAX_UNSAVED_SECONDS
 
 
-def _run(worker: Worker, run: RunSpec, state: JobState) -> int:
+def _execute_run(worker: Worker, run: RunSpec, state: JobProgress) -> int:
     """Attempt one run until it has finished or the scheduler must take a checkpoint. Return the exit status."""
     header = worker.header
     outbox = Outbox("unsent" if worker.rank else OUTBOX, header["batch"], run["run"])
     while True:
         if state.progress is None:
-            state.progress = Progress()
+            state.progress = AttemptProgress()
             outbox.clear_logs()
-        with slot.tailable(outbox.logs):
-            attempt = Attempt(worker, run, outbox, state.progress)
+        with slot.expose_logs(outbox.logs):
+            attempt = RunAttempt(worker, run, outbox, state.progress)
             ending = attempt.execute()
         if ending.status == EXIT_CHECKPOINT:
             if header["scheduler_checkpoints"]:
                 return EXIT_CHECKPOINT
             continue
-        if _is_put_off(worker, attempt, ending, state):
-            report.write(attempt, ending, state.tries + 1)  # in case no other start comes
-            return EXIT_LATER
+        if _save_for_restart(worker, attempt, ending, state):
+            report.write_results(attempt, ending, state.tries + 1)  # in case no other start comes
+            return EXIT_RESTART
         state.peak = max(state.peak, state.progress.peak)
         state.progress = None
         state.tries += 1
-        outcome, status = report.write(attempt, ending, state.tries)
+        outcome, status = report.write_results(attempt, ending, state.tries)
         for step in attempt.steps:
             step.deliver(outcome, status)
-        worker.sandbox.vacate()
-        retry = _crashed(status) and not header["scheduler_retries"] and state.tries <= header["retries"]
+        worker.sandbox.mark_used()
+        retry = _is_crash(status) and not header["scheduler_retries"] and state.tries <= header["retries"]
         # An evicted attempt is not archived: a pool may evict a job many times, which would fill the quota.
-        if retry or (_scheduler_may_repeat(header, status) and not worker.alarm.stopping):
-            outbox.keep(outcome["ended"])
+        if retry or (_scheduler_may_retry(header, status) and not worker.signals.stopping):
+            outbox.archive_attempt(outcome["ended"])
         if not retry:
             state.tries = 0
             return status
 
 
-def _is_put_off(worker: Worker, attempt: Attempt, ending: Ending, state: JobState) -> bool:
+def _save_for_restart(worker: Worker, attempt: RunAttempt, ending: AttemptEnding, state: JobProgress) -> bool:
     """Save a checkpoint if the scheduler stopped the run. Return whether the job must ask to be started again.
 
     HTCondor restarts an evicted job automatically. The checkpoint is returned with the outbox, and is a job input.
     """
     is_out_of_time = ending.failure == "timeout" and worker.time_is_up
-    if not (worker.header["scheduler_checkpoints"] and (is_out_of_time or worker.alarm.stopping)):
+    if not (worker.header["scheduler_checkpoints"] and (is_out_of_time or worker.signals.stopping)):
         return False
-    can_resume = attempt.ends_at_a_checkpoint()
+    can_resume = attempt.try_checkpoint()
     if can_resume:
-        os.makedirs(os.path.dirname(worker.home.stopped), exist_ok=True)
-        worker.sandbox.save(state.as_json(), worker.home.stopped)
-    return worker.home.is_the_outbox and (can_resume or (is_out_of_time and worker.has_advanced))
+        os.makedirs(os.path.dirname(worker.channel.stop_checkpoint), exist_ok=True)
+        worker.sandbox.save_checkpoint(state.to_json(), worker.channel.stop_checkpoint)
+    return worker.channel.is_shared_disk and (can_resume or (is_out_of_time and worker.has_made_progress))
 
 
-def _crashed(status: int) -> bool:
+def _is_crash(status: int) -> bool:
     return status not in (0, EXIT_GIVE_UP, EXIT_TRY_ELSEWHERE, *UNFINISHED_EXITS)
 
 
-def _scheduler_may_repeat(header: Header, status: int) -> bool:
-    if status in MACHINE_FAULTS and header["scheduler_checkpoints"]:
+def _scheduler_may_retry(header: JobHeader, status: int) -> bool:
+    if status in MACHINE_ERROR_EXITS and header["scheduler_checkpoints"]:
         return True
-    return _crashed(status) and header["scheduler_retries"] and header["retries"] > 0
+    return _is_crash(status) and header["scheduler_retries"] and header["retries"] > 0
 
 
 def _serve_jobs(worker: Worker) -> None:
     """Execute each job that standard input names, and print its exit status. The local backend uses this."""
-    worker.alarm.lifelines.append(sys.stdin.fileno())  # the parent may have died before its pid was noted
+    worker.signals.parent_pipes.append(sys.stdin.fileno())  # the parent may have died before its pid was noted
     for line in sys.stdin:
-        file, index = worker.position = line.split()
-        status = execute(worker, read_job(file, int(index))[1])
-        if worker.alarm.stopping:
+        file, index = worker.job_args = line.split()
+        status = execute_job(worker, read_job(file, int(index))[1])
+        if worker.signals.stopping:
             break
         print(status, flush=True)
 
@@ -191,11 +193,11 @@ def main() -> int:
     if file in ("pack", "pip"):
         from . import packages
 
-        return packages.pip(*sys.argv[2:]) if file == "pip" else packages.pack_folder(*sys.argv[2:])
+        return packages.run_pip(*sys.argv[2:]) if file == "pip" else packages.pack_folder(*sys.argv[2:])
     if file == "build":
         from . import build
 
-        return build.main(*sys.argv[2:])
+        return build.build_environment(*sys.argv[2:])
     header, runs = read_job(file, int(index) if index.isdigit() else 0)
     if header["private"]:
         os.umask(0o077)
@@ -203,9 +205,9 @@ def main() -> int:
     if index == "shell":
         from . import shell
 
-        shell.enter(worker, runs[0])
+        shell.open_shell(worker, runs[0])
     elif index == "-":
         _serve_jobs(worker)
     else:
-        return execute(worker, runs)
+        return execute_job(worker, runs)
     return 0

@@ -7,40 +7,40 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-SHORTEST_SECRET = 8  # anything shorter would match all over an innocent log
-BLOCK = 1024**2
-GAP = b"\nhtsweep: the middle of this log is left out, to keep it within max_log\n\n"
+MIN_SECRET_LENGTH = 8  # anything shorter would match all over an innocent log
+BLOCK_BYTES = 1024**2
+GAP_NOTICE = b"\nhtsweep: the middle of this log is left out, to keep it within max_log\n\n"
 ROWS = 200  # how far up a redraw can reach
 COLUMNS = 65536  # the length at which a line counts as finished
 _MOVE = r"([\n\r\x08]|\x1b\[\d{0,3}[AFK])"  # line feed, return, backspace, up, start of a line above, erase
 _STYLE = r"\x1b\[[\d;?]*[a-z]"
 
 
-def tidy(path: str, secrets: Iterable[str], limit: int) -> None:
+def clean_log(path: str, secrets: Iterable[str], limit: int) -> None:
     """Clean a finished log in place. A `limit` of 0 means that the log is not shortened."""
     if not (os.path.isfile(path) and os.path.getsize(path)):
         return
-    secret_lines = _hidden(secrets)
+    secret_lines = _secret_lines(secrets)
     if secret_lines:
-        _rewrite(path, _blanked(path, secret_lines))
+        _rewrite(path, _redact(path, secret_lines))
     with suppress(OSError):  # on a full disk, an untidy log is better than none
-        if any(b"\r" in block or b"\b" in block or b"\x1b[" in block for block in _blocks(path)):
-            _rewrite(path, (text.encode("utf-8", "surrogateescape") for text in _shown(path)))
+        if any(b"\r" in block or b"\b" in block or b"\x1b[" in block for block in _read_blocks(path)):
+            _rewrite(path, (text.encode("utf-8", "surrogateescape") for text in _render(path)))
         if 0 < limit < os.path.getsize(path):
-            _rewrite(path, _ends(path, limit))
+            _rewrite(path, _shorten(path, limit))
 
 
-def _hidden(secrets: Iterable[str]) -> list[bytes]:
+def _secret_lines(secrets: Iterable[str]) -> list[bytes]:
     parts = [os.fsencode(part) for value in secrets for part in value.splitlines()]
-    return [part for part in parts if len(part) >= SHORTEST_SECRET]
+    return [part for part in parts if len(part) >= MIN_SECRET_LENGTH]
 
 
-def presentable(end: bytes, secrets: Iterable[str], cut: bool) -> str:
+def clean_tail(end: bytes, secrets: Iterable[str], cut: bool) -> str:
     """Return the end of a growing log as a terminal shows it, without secrets. `cut` means that its start is missing.
 
     A part of a secret at either edge is removed too.
     """
-    secret_lines = _hidden(secrets)
+    secret_lines = _secret_lines(secrets)
     for secret in secret_lines:
         end = end.replace(secret, b"[secret]")
     for secret in secret_lines:
@@ -55,12 +55,12 @@ def presentable(end: bytes, secrets: Iterable[str], cut: bool) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
-def end_of(path: str, secrets: Iterable[str], size: int = 16384) -> str:
+def read_tail(path: str, secrets: Iterable[str], size: int = 16384) -> str:
     """Return the cleaned last `size` bytes of a log, or nothing if it does not exist."""
     try:
         with open(path, "rb") as stream:
             start = stream.seek(max(os.path.getsize(path) - size, 0))
-            return presentable(stream.read(size), secrets, cut=start > 0)
+            return clean_tail(stream.read(size), secrets, cut=start > 0)
     except FileNotFoundError:
         return ""
 
@@ -75,14 +75,14 @@ def _rewrite(path: str, pieces: Iterable[bytes]) -> None:
             os.unlink(path + ".part")
 
 
-def _blocks(path: str) -> Iterator[bytes]:
+def _read_blocks(path: str) -> Iterator[bytes]:
     with open(path, "rb") as stream:
-        yield from iter(lambda: stream.read(BLOCK), b"")
+        yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
 
 
-def _blanked(path: str, secret_lines: list[bytes]) -> Iterator[bytes]:
+def _redact(path: str, secret_lines: list[bytes]) -> Iterator[bytes]:
     buffer, longest = b"", max(map(len, secret_lines))
-    for block in _blocks(path):
+    for block in _read_blocks(path):
         buffer += block
         for secret in secret_lines:
             buffer = buffer.replace(secret, b"[secret]")
@@ -91,19 +91,19 @@ def _blanked(path: str, secret_lines: list[bytes]) -> Iterator[bytes]:
     yield buffer
 
 
-def _ends(path: str, limit: int) -> Iterator[bytes]:
+def _shorten(path: str, limit: int) -> Iterator[bytes]:
     """Yield the start and the end of a log in whole lines, each within half of `limit`."""
-    half = max(limit - len(GAP), 0) // 2
+    half = max(limit - len(GAP_NOTICE), 0) // 2
     with open(path, "rb") as stream:
         start = stream.read(half)
         stream.seek(-half, os.SEEK_END)
         end = stream.read()
     yield start[: start.rfind(b"\n") + 1] or start
-    yield GAP
+    yield GAP_NOTICE
     yield end.partition(b"\n")[2] or end
 
 
-class _Screen:
+class _Terminal:
     """A minimal terminal, with only the cursor movements that progress bars use."""
 
     def __init__(self) -> None:
@@ -146,10 +146,10 @@ class _Screen:
         return finished
 
 
-def _shown(path: str) -> Iterator[str]:
-    screen, moves = _Screen(), re.compile(_MOVE)
+def _render(path: str) -> Iterator[str]:
+    screen, moves = _Terminal(), re.compile(_MOVE)
     with open(path, encoding="utf-8", errors="surrogateescape", newline="") as stream:
-        for line in iter(lambda: stream.readline(BLOCK), ""):
+        for line in iter(lambda: stream.readline(BLOCK_BYTES), ""):
             for index, piece in enumerate(moves.split(line)):
                 if index % 2:
                     screen.move(piece)

@@ -15,8 +15,10 @@ from .pack import pack
 if TYPE_CHECKING:
     from .spec import Outcome
 
-STAMP = "htsweep batch "  # a tarball's gzip comment, before the stamp of the batch that made it
-UNFINISHED = " unfinished"  # follows the batch's stamp if the run failed; a later start of the job may still succeed
+STAMP_PREFIX = "htsweep batch "  # a tarball's gzip comment, before the stamp of the batch that made it
+UNFINISHED_SUFFIX = (
+    " unfinished"  # follows the batch's stamp if the run failed; a later start of the job may still succeed
+)
 
 
 def tarball_name(run: int) -> str:
@@ -31,11 +33,11 @@ def outcome_name(batch: int, run: int) -> str:
     return f"records/batch_{batch}/outcomes/{run}.json"
 
 
-def digest_name(batch: int, job: int | str) -> str:
+def progress_report_name(batch: int, job: int | str) -> str:
     return f"records/batch_{batch}/jobs/{job}.digest"
 
 
-def ended_name(batch: int, job: int | str) -> str:
+def job_statuses_name(batch: int, job: int | str) -> str:
     """Return the name of the file that lists the exit statuses of a packed job's finished runs."""
     return f"records/batch_{batch}/jobs/{job}.ended"
 
@@ -56,48 +58,50 @@ class Outbox:
         self.root, self.batch, self.run = root, batch, run
         self.tarball = os.path.join(root, tarball_name(run))
         self.outcome = os.path.join(root, outcome_name(batch, run))
-        self.opened: set[str] = set()  # every path that `log_path` has returned
-        self.logs = (self.log("out"), self.log("err"))
+        self.log_paths: set[str] = set()  # every path that `log_path` has returned
+        self.logs = (self.log_path("out"), self.log_path("err"))
         for path in (self.outcome, self.logs[0]):
             os.makedirs(os.path.dirname(path), exist_ok=True)
 
-    def log(self, stream: str) -> str:
+    def log_path(self, stream: str) -> str:
         path = os.path.join(self.root, log_name(self.run, stream))
-        self.opened.add(path)
+        self.log_paths.add(path)
         return path
 
-    def say(self, message: str) -> None:
+    def write_message(self, message: str) -> None:
         """Append a message from htsweep to the run's error log."""
         with open(self.logs[1], "a", encoding="utf-8", errors="backslashreplace") as stream:
             stream.write(f"htsweep: {message}\n")
 
-    def quote(self, log: str, owner: str) -> None:
+    def quote_log(self, log: str, owner: str) -> None:
         """Copy the end of a service's or node's log to the run's error log, which `status` shows."""
-        self.say(f"the log of {owner} ends:")
+        self.write_message(f"the log of {owner} ends:")
         with suppress(OSError), open(log, "rb") as source, open(self.logs[1], "ab") as target:
             source.seek(max(os.path.getsize(log) - 2000, 0))
             target.write(source.read().rstrip() + b"\n")
 
-    def tidy(self, secrets: dict[str, str], limit: int) -> None:
-        for path in self.opened:
-            logs.tidy(path, secrets.values(), limit)
+    def clean_logs(self, secrets: dict[str, str], limit: int) -> None:
+        for path in self.log_paths:
+            logs.clean_log(path, secrets.values(), limit)
 
     def pack_results(self, files: dict[str, str], stamp: str, note: str, checksums: dict[str, int]) -> int:
         """Write the tarball, and return its unpacked size. `files` maps each name below results/ to its path."""
         plain_folder = os.path.dirname(self.logs[0])  # the program's own results/ may be deleted or unreadable
         entries = [(plain_folder, "results"), *((path, f"results/{name}") for name, path in files.items())]
         several = len(files) > 1  # exact times are needed to find the newest file
-        draft, mode = self.tarball + ".part", permissions.allowed(files.values(), self.tarball)
-        size = pack(entries, draft, comment=STAMP + stamp, exact=several, note=note, mode=mode, checksums=checksums)
+        draft, mode = self.tarball + ".part", permissions.widest_mode(files.values(), self.tarball)
+        size = pack(
+            entries, draft, comment=STAMP_PREFIX + stamp, exact=several, note=note, mode=mode, checksums=checksums
+        )
         os.replace(draft, self.tarball)
         return size
 
-    def record(self, outcome: Outcome) -> None:
+    def write_outcome(self, outcome: Outcome) -> None:
         with open(self.outcome + ".part", "w") as stream:
             json.dump(outcome, stream)
         os.replace(self.outcome + ".part", self.outcome)
 
-    def keep(self, ended: float) -> None:
+    def archive_attempt(self, ended: float) -> None:
         """Copy this attempt's files to attempts/, because the next attempt will overwrite them."""
         folder = os.path.join(self.root, attempt_name(self.batch, self.run, ended))
         os.makedirs(folder, exist_ok=True)
@@ -111,7 +115,7 @@ class Outbox:
         import glob
 
         staged = glob.glob(f"large/*-{tarball_name(self.run)}")
-        for path in (self.tarball, self.outcome, *staged, *glob.glob(self.log("*"))):
+        for path in (self.tarball, self.outcome, *staged, *glob.glob(self.log_path("*"))):
             with suppress(FileNotFoundError):
                 os.unlink(path)
 

@@ -13,12 +13,12 @@ from typing import IO, Any
 
 from . import permissions
 
-CHUNK = 4 * 1024**2
+CHUNK_BYTES = 4 * 1024**2
 EPOCH = 946684800  # a fixed time for reproducible archives; zip files cannot hold times before 1980
-PLAIN, COMMENTED = b"\x1f\x8b\x08\0\0\0\0\0\0\xff", b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"  # gzip headers
+PLAIN_HEADER, COMMENT_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff", b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"  # gzip headers
 
 
-class Gzip:
+class ParallelGzipWriter:
     """A writer of one gzip member, whose chunks are compressed independently and in parallel."""
 
     def __init__(self, stream: IO[bytes], engine: Any, level: int, comment: str) -> None:
@@ -29,7 +29,7 @@ class Gzip:
         self.pending: list[Any] = []
         self.pool: Any = None
         self.size = self.crc = 0
-        stream.write(COMMENTED + comment.encode() + b"\0" if comment else PLAIN)
+        stream.write(COMMENT_HEADER + comment.encode() + b"\0" if comment else PLAIN_HEADER)
 
     def tell(self) -> int:
         return self.size
@@ -38,7 +38,7 @@ class Gzip:
         self.buffer += data
         self.size += len(data)
         self.crc = self.engine.crc32(data, self.crc)
-        if len(self.buffer) >= CHUNK:
+        if len(self.buffer) >= CHUNK_BYTES:
             if self.pool is None:
                 from concurrent.futures import ThreadPoolExecutor
 
@@ -83,7 +83,7 @@ def pack(
     exact: bool = False,
     times: dict[str, float] | None = None,
     note: str = "",
-    mode: int = permissions.EVERYONE,
+    mode: int = permissions.PUBLIC_MODE,
     checksums: dict[str, int] | None = None,
 ) -> int:
     """Pack (path, name) pairs and return the unpacked size. `engine` is zlib or a faster module with its interface.
@@ -93,7 +93,7 @@ def pack(
     A new `target` gets `mode`. `checksums` is filled with the CRC-32 of each file, by name.
     """
     with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as stream:
-        gzip = Gzip(stream, engine, level, comment)
+        gzip = ParallelGzipWriter(stream, engine, level, comment)
         for path, name in entries:
             status = os.lstat(path)
             member = tarfile.TarInfo(name)
@@ -114,7 +114,7 @@ def pack(
             if note and not gzip.size:
                 member.pax_headers = {"comment": note}
             gzip.write(member.tobuf(tarfile.PAX_FORMAT if exact or member.pax_headers else tarfile.GNU_FORMAT))
-            for data in _blocks(path, member.size) if member.size else ():
+            for data in _read_blocks(path, member.size) if member.size else ():
                 gzip.write(data)
                 if checksums is not None:
                     checksums[name] = zlib.crc32(data, checksums.get(name, 0))
@@ -124,18 +124,18 @@ def pack(
     return gzip.size
 
 
-def _blocks(path: str, size: int) -> Iterator[bytes]:
+def _read_blocks(path: str, size: int) -> Iterator[bytes]:
     with open(path, "rb", buffering=0) as source:
         remaining = size
         while remaining:
-            data = source.read(min(remaining, CHUNK // 4))
+            data = source.read(min(remaining, CHUNK_BYTES // 4))
             if not data:
                 raise OSError(f"{path} shrank while it was being packed")
             yield data
             remaining -= len(data)
 
 
-def note_of(tarball: str) -> dict[str, Any]:
+def read_note(tarball: str) -> dict[str, Any]:
     """Return the JSON note on an archive's first entry, or an empty one."""
     with tarfile.open(tarball, "r|gz") as archive:
         first = archive.next()

@@ -25,13 +25,13 @@ def pack_folder(folder: str, tarball: str) -> int:
     with suppress(FileNotFoundError), open(os.path.join(folder, PLATFORM_FILE), "r+") as stream:
         platform = json.load(stream)
         stream.seek(0)
-        json.dump({**platform, **slot.platform()}, stream)
+        json.dump({**platform, **slot.pool_platform()}, stream)
     pack(walk(folder, "packages"), tarball + ".part", engine=engine)
     os.replace(tarball + ".part", tarball)
     return 0
 
 
-def pip(folder: str, *arguments: str) -> int:
+def run_pip(folder: str, *arguments: str) -> int:
     """Run pip so that it installs into `folder` as it would into an environment. Return its exit status.
 
     Plain `pip install --target` either keeps an old version's files or upgrades every dependency, and it leaves the old

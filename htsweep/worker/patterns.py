@@ -15,9 +15,9 @@ CACHES = frozenset(
 )  # fmt: skip
 _ID = r"(?<![a-z])(?=[0-9]*[a-f])(?=[a-f]*[0-9])[0-9a-f]{6,}(?![a-z])"
 _VARYING = _ID + r"|\d+([-_.:]\d+(?![0-9a-f]*[a-f]))*"
-ENVIRONMENT = ("pyvenv.cfg", "bin/", "lib/", "lib64", "include/", "share/", "conda-meta/")
-TEXT, ARRAYS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".log"), (".npz", ".npy")
-LARGEST_ARRAY = 1024**2
+ENVIRONMENT_PARTS = ("pyvenv.cfg", "bin/", "lib/", "lib64", "include/", "share/", "conda-meta/")
+TEXT_SUFFIXES, ARRAY_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".log"), (".npz", ".npy")
+MAX_ARRAY_BYTES = 1024**2
 
 
 def is_cache(name: str) -> bool:
@@ -26,34 +26,36 @@ def is_cache(name: str) -> bool:
 
 
 def may_be_metrics(name: str) -> bool:
-    return (name.lower().endswith(TEXT + ARRAYS) or "tfevents" in name) and not is_cache(name)
+    return (name.lower().endswith(TEXT_SUFFIXES + ARRAY_SUFFIXES) or "tfevents" in name) and not is_cache(name)
 
 
 def is_small_metrics(name: str, size: int) -> bool:
     """Return whether a file may hold metrics, and is not an array as large as weights or a replay buffer."""
-    return bool(size) and may_be_metrics(name) and not (name.lower().endswith(ARRAYS) and size > LARGEST_ARRAY)
+    return (
+        bool(size) and may_be_metrics(name) and not (name.lower().endswith(ARRAY_SUFFIXES) and size > MAX_ARRAY_BYTES)
+    )
 
 
-def environments(paths: Collection[str], base: str) -> tuple[str, ...]:
+def environment_prefixes(paths: Collection[str], base: str) -> tuple[str, ...]:
     """Return the prefixes of the paths that belong to a virtual or conda environment."""
     prefixes = []
     for path in paths:
         folder = re.sub(r"(pyvenv\.cfg|conda-meta/history)$", "", path)
         if folder != path and f"{base}/".startswith(folder):  # as after `python -m venv .`
-            prefixes += [folder + part for part in ENVIRONMENT]
+            prefixes += [folder + part for part in ENVIRONMENT_PARTS]
         elif folder != path:
             prefixes.append(folder)
     return tuple(prefixes)
 
 
-def top_of(name: str) -> str:
+def top_folder(name: str) -> str:
     """Return the name's outermost folder with a slash, or the name itself if it has no folder."""
     home, rest = ("~/", name[2:]) if name.startswith("~/") else ("", name)
     first, slash, _ = rest.partition("/")
     return home + first + slash
 
 
-def general(name: str) -> str:
+def generalize(name: str) -> str:
     """Return a pattern for this name that also fits other runs, whose names may hold another seed, time or id."""
     pattern = re.sub(_VARYING, "*", re.sub(r"([?[])", r"[\1]", name))
     extension = os.path.splitext(name)[1]
@@ -64,27 +66,27 @@ def general(name: str) -> str:
     return "[0-9]" + pattern if name[:1].isdigit() else pattern
 
 
-def timeless(name: str) -> str:
+def mask_timestamps(name: str) -> str:
     """Replace with * any timestamp in the name, and the host and process that TensorBoard appends."""
     return re.sub(r"(?<=tfevents).*|\d[\d_:.T-]{6,}\d", "*", name)
 
 
-def spelled_out(patterns: Sequence[str], name: str) -> bool:
+def is_named_literally(patterns: Sequence[str], name: str) -> bool:
     """Return whether a pattern with no * names this path or a folder above it. Only then is a cache saved."""
     literal = [pattern for pattern in patterns if "*" not in pattern]
-    return "__pycache__" not in name.split("/") and bool(verdict(literal, name))
+    return "__pycache__" not in name.split("/") and bool(match_patterns(literal, name))
 
 
-def _match(pattern: Sequence[str], parts: Sequence[str]) -> bool:
+def _match_parts(pattern: Sequence[str], parts: Sequence[str]) -> bool:
     """Return whether the pattern matches this path or a folder above it."""
     if not pattern:
         return True
     if pattern[0] == "**":
-        return any(_match(pattern[1:], parts[skip:]) for skip in range(len(parts) + 1))
-    return bool(parts) and fnmatch.fnmatchcase(parts[0], pattern[0]) and _match(pattern[1:], parts[1:])
+        return any(_match_parts(pattern[1:], parts[skip:]) for skip in range(len(parts) + 1))
+    return bool(parts) and fnmatch.fnmatchcase(parts[0], pattern[0]) and _match_parts(pattern[1:], parts[1:])
 
 
-def verdict(patterns: Sequence[str], name: str) -> bool | None:
+def match_patterns(patterns: Sequence[str], name: str) -> bool | None:
     """Return True if a pattern selects the path, False if a `!` pattern excludes it, and None if none matches.
 
     As in .gitignore, the last match counts, and a pattern with no slash before its end matches at any depth.
@@ -92,7 +94,7 @@ def verdict(patterns: Sequence[str], name: str) -> bool | None:
     for pattern in reversed(patterns):
         bare = pattern[1:] if pattern.startswith("!") else pattern
         parts = [part for part in bare.split("/") if part not in ("", ".")]
-        if _match(parts if "/" in bare.rstrip("/") else ["**", *parts], name.split("/")):
+        if _match_parts(parts if "/" in bare.rstrip("/") else ["**", *parts], name.split("/")):
             return bare == pattern
     return None
 
@@ -106,7 +108,8 @@ def is_saved(outputs: Sequence[str] | None, name: str) -> bool:
     """Return whether a successful run's file is saved under this `outputs` setting."""
     if name.startswith("results/"):
         return (
-            verdict([pattern for pattern in outputs or () if re.match(r"!?(\./)?results/", pattern)], name) is not False
+            match_patterns([pattern for pattern in outputs or () if re.match(r"!?(\./)?results/", pattern)], name)
+            is not False
         )
-    is_selected = verdict(outputs or (), name)
+    is_selected = match_patterns(outputs or (), name)
     return saves_everything(outputs) if is_selected is None else is_selected

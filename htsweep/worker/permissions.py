@@ -7,10 +7,10 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-OWNER, GROUP, EVERYONE = 0o600, 0o660, 0o666  # modes for a new file, before the umask
+OWNER_MODE, GROUP_MODE, PUBLIC_MODE = 0o600, 0o660, 0o666  # modes for a new file, before the umask
 
 
-def allowed(sources: Iterable[str], target: str) -> int:
+def widest_mode(sources: Iterable[str], target: str) -> int:
     """Return the widest mode with which `target` is readable only by those who can read all of `sources`.
 
     A private folder above a source counts, unless `target` is inside it too. Of a relative path, only the folders that
@@ -24,23 +24,23 @@ def allowed(sources: Iterable[str], target: str) -> int:
     while folder not in seen:
         seen.add(folder)
         folder = os.path.dirname(folder)
-    mode = EVERYONE
+    mode = PUBLIC_MODE
     for path in sources:
-        while path not in seen and mode != OWNER and not path.endswith("/.."):
+        while path not in seen and mode != OWNER_MODE and not path.endswith("/.."):
             seen.add(path)
             with suppress(FileNotFoundError):
-                mode &= _readers(os.lstat(path), group)
+                mode &= _readers_mode(os.lstat(path), group)
             path = os.path.dirname(path)
     return mode
 
 
-def _readers(status: os.stat_result, group: int) -> int:
+def _readers_mode(status: os.stat_result, group: int) -> int:
     needed = stat.S_IXOTH if stat.S_ISDIR(status.st_mode) else stat.S_IROTH
     if not status.st_mode & needed << 3:
-        return OWNER
+        return OWNER_MODE
     if status.st_mode & needed:
-        return EVERYONE
-    return GROUP if status.st_gid == group else OWNER
+        return PUBLIC_MODE
+    return GROUP_MODE if status.st_gid == group else OWNER_MODE
 
 
 def is_marked_private(mode: int) -> bool:
@@ -52,7 +52,7 @@ def is_marked_private(mode: int) -> bool:
     return bool(0o044 & ~umask)
 
 
-def restrict(path: str, mode: int) -> None:
+def restrict_mode(path: str, mode: int) -> None:
     """Remove the permissions of the group and of others, unless `mode` grants them."""
     closed = sum(bits for bits in (0o070, 0o007) if not mode & bits)
     present = stat.S_IMODE(os.stat(path).st_mode)

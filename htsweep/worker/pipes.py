@@ -13,9 +13,9 @@ import signal
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    Report = tuple[int, str, list[int], list[str]]
+    TrapReport = tuple[int, str, list[int], list[str]]
 
-SCRIPT, TEXT, REPORT = "pipes.sh", "pipes.text", "pipes.report"  # in the sandbox
+TRAPS_FILE, SCRIPT_TEXT_FILE, REPORT_FILE = "pipes.sh", "pipes.text", "pipes.report"  # in the sandbox
 _SHELLS = ("bash", "sh", "dash")
 _INTERPRETER = r"(python[\d.]*|torchrun|accelerate|deepspeed|mpirun|julia|Rscript|java)\s"
 _WRAPPER = r"(time|nohup|setsid|env|srun|stdbuf|timeout|nice|taskset|numactl|mpiexec|xvfb-run|\w+\ (run|exec))\s"
@@ -25,10 +25,10 @@ _PROGRAM = rf"(^|[\s/]){_INTERPRETER}|\.(py|sh)\b|(^|\s)\./|^\"?\$"
 _SURELY_A_PROGRAM = rf"""(?x)(\w+=("[^"]*"|'[^']*'|[^\s(`]*)\s+)*
     ((\S*/)?{_WRAPPER}(.*\s)?)?
     ((\S*/)?{_INTERPRETER}|(\./|"?\$\S+\ (-\w+\ )*)\S+\.py\b)"""
-_CHECK = r"python[\d.]* (-c|-m pip|--version|-V)\b"
+_PYTHON_UTILITY = r"python[\d.]* (-c|-m pip|--version|-V)\b"
 # In the script's last pipeline any failure counts, except of these utilities, as in `git log | tee notes`.
 _UTILITY = r"([efz]?grep|rg|diff|cmp|git|ls|find|du|df|cat|tail|head|ps|which|pip3?|conda|nvidia-smi|nvcc)\b"
-_READS_THE_START = r"head\b|grep\s+-\w*[qm]"  # these close the pipe early, and a Python writer then exits with 1
+_CLOSES_PIPE_EARLY = r"head\b|grep\s+-\w*[qm]"  # these close the pipe early, and a Python writer then exits with 1
 
 # Each report is four fields that end in NUL: a step count, its kind, exit statuses, and their commands.
 # The kinds are a "pipe" and the "last" pipe; a background job that "started", a failed "job", and an "awaited" one,
@@ -158,7 +158,7 @@ trap '{
 } 2>/dev/null' DEBUG RETURN
 """
 # This applies to the command's own shell and the project's scripts. A script with no pipe, job or trap needs only ERR.
-_START = r"""
+_PREAMBLE = r"""
 [[ -z ${HTSWEEP_BASH_ENV-} ]] || . "$HTSWEEP_BASH_ENV"
 __htsweep_text='' __htsweep_kinds=(subshell)
 [[ ! -f $0 || ( $0 == /* && $0 != "${HTSWEEP_PIPES%/*}"/* ) ]] || __htsweep_text=$(<"$0")
@@ -176,41 +176,45 @@ fi
 __htsweep_sign='[^|]\|[^|]|[^&<>]&([^&>]|$)|trap '
 [[ $__htsweep_text =~ $__htsweep_sign ]] || return 0
 """
-_WHERE = {"job": ", in the background", "step": ", in the middle of the script"}
+_LOCATIONS = {"job": ", in the background", "step": ", in the middle of the script"}
 _TIMED_OUT = (124, 128 + signal.SIGKILL)  # of `timeout`, which a script may use to end a program
 
 
-def watched(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+def install_traps(argv: list[str], cwd: str, env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
     """Write the traps, and return the command to start and the variables that make its shell load them.
 
     A command that is not a shell or a shell script is returned unchanged, with no variables.
     """
     start = 0
     if re.match(rf"(\S*/)?{_WRAPPER}", " ".join(argv)):
-        start = next((index for index, argument in enumerate(argv) if index and _is_wrapped(argument, cwd)), 0)
-    shell, script = _shell_of(argv[start], cwd)
+        start = next((index for index, argument in enumerate(argv) if index and _is_wrapped_program(argument, cwd)), 0)
+    shell, script = _find_shell(argv[start], cwd)
     if not shell:
         return argv, {}
-    text = _text_of(argv[start:], cwd)
+    text = _command_text(argv[start:], cwd)
     if shell != "bash" and re.search(r"[|&;\n]", text) and shutil.which("bash"):
         is_dash = os.path.realpath(shutil.which(shell) or "").endswith("dash")  # whose echo reads escapes
         options = ["-O", "expand_aliases", *["-O", "xpg_echo"] * is_dash]
         argv = [*argv[:start], "bash", *options, *script, *argv[start + 1 :]]
-    for name, content in ((SCRIPT, _START + _TRAPS), (TEXT, text.replace("\0", "")), (REPORT, "")):
+    for name, content in (
+        (TRAPS_FILE, _PREAMBLE + _TRAPS),
+        (SCRIPT_TEXT_FILE, text.replace("\0", "")),
+        (REPORT_FILE, ""),
+    ):
         with open(name, "wb") as stream:
             stream.write(content.encode(errors="replace"))
     return argv, {
-        "BASH_ENV": os.path.abspath(SCRIPT),
+        "BASH_ENV": os.path.abspath(TRAPS_FILE),
         "HTSWEEP_BASH_ENV": env.get("BASH_ENV", ""),
-        "HTSWEEP_PIPES": os.path.abspath(REPORT),
+        "HTSWEEP_PIPES": os.path.abspath(REPORT_FILE),
         "HTSWEEP_FIRST_SHELL": "1",
     }
 
 
-def _is_wrapped(argument: str, cwd: str) -> bool:
+def _is_wrapped_program(argument: str, cwd: str) -> bool:
     """Return whether an argument of a wrapper such as `env` is the shell or interpreter that it starts."""
     return "=" not in argument and bool(
-        _shell_of(argument, cwd)[0] or re.match(rf"(\S*/)?{_INTERPRETER}", f"{argument} ")
+        _find_shell(argument, cwd)[0] or re.match(rf"(\S*/)?{_INTERPRETER}", f"{argument} ")
     )
 
 
@@ -222,7 +226,7 @@ def _read(path: str, size: int) -> str:
         return ""
 
 
-def _shell_of(program: str, cwd: str) -> tuple[str, list[str]]:
+def _find_shell(program: str, cwd: str) -> tuple[str, list[str]]:
     """Return the shell that a program is or that its #! line names, and the arguments that the line adds."""
     if os.path.basename(program) in _SHELLS:
         return os.path.basename(program), []
@@ -232,13 +236,13 @@ def _shell_of(program: str, cwd: str) -> tuple[str, list[str]]:
     return (match[1], [*(match[2] or "").split(), program]) if match else ("", [])
 
 
-def _text_of(argv: list[str], cwd: str) -> str:
+def _command_text(argv: list[str], cwd: str) -> str:
     """Return the arguments, and the text of the script that they name."""
     paths = [os.path.join(cwd, argument) for argument in argv[os.path.basename(argv[0]) in _SHELLS :]]
     return " ".join([*argv, next((_read(path, 1024**2) for path in paths if os.path.isfile(path)), "")])
 
 
-def _reports(variables: dict[str, str]) -> list[Report]:
+def _read_reports(variables: dict[str, str]) -> list[TrapReport]:
     fields = _read(variables["HTSWEEP_PIPES"], -1).split("\0") if variables else []
     reports = []
     for start in range(0, len(fields) - 3, 4):
@@ -253,7 +257,7 @@ def jobs_started(variables: dict[str, str]) -> list[bool]:
     A script that kills something has dealt with the jobs that it started until then, so these jobs are ignored.
     """
     jobs: list[bool] = []
-    for _, kind, _, shell in _reports(variables):
+    for _, kind, _, shell in _read_reports(variables):
         if kind == "started":
             jobs.append(shell == ["step"])
         elif kind == "kill":
@@ -262,7 +266,9 @@ def jobs_started(variables: dict[str, str]) -> list[bool]:
 
 
 def _is_a_program(command: str) -> bool:
-    return bool(re.search(_PROGRAM, command)) and not (re.search(_CHECK, command) or re.match(_UTILITY, command))
+    return bool(re.search(_PROGRAM, command)) and not (
+        re.search(_PYTHON_UTILITY, command) or re.match(_UTILITY, command)
+    )
 
 
 def _is_an_ignored_crash(command: str, status: int, subshell_status: int | None) -> bool:
@@ -271,19 +277,19 @@ def _is_an_ignored_crash(command: str, status: int, subshell_status: int | None)
         return False
     if not (re.match(_SURELY_A_PROGRAM, command) or status == subshell_status):
         return False
-    return not re.search(r"\$\{?\?|set\+e", _script())
+    return not re.search(r"\$\{?\?|set\+e", _read_script())
 
 
-def _script() -> str:
+def _read_script() -> str:
     """Return the run's own script without spaces, `echo` and `printf`. Printing a status does not handle it."""
-    return re.sub(r"\b(echo|printf)\b[^;&|\n]*| ", "", _read(TEXT, 4 * 1024**2))
+    return re.sub(r"\b(echo|printf)\b[^;&|\n]*| ", "", _read(SCRIPT_TEXT_FILE, 4 * 1024**2))
 
 
 def _handles_pipe(last_command: str) -> bool:
-    return bool(re.search(rf"PIPESTATUS|\|{re.escape(last_command.replace(' ', ''))}\|\|(true|:)", _script()))
+    return bool(re.search(rf"PIPESTATUS|\|{re.escape(last_command.replace(' ', ''))}\|\|(true|:)", _read_script()))
 
 
-def _without_monitors(reports: list[Report]) -> list[Report]:
+def _without_monitors(reports: list[TrapReport]) -> list[TrapReport]:
     """Drop the failures of subshells that may be monitors: they still run, or the script may have killed them."""
     kills = any(kind == "kill" for _, kind, _, _ in reports)
     return [
@@ -291,10 +297,10 @@ def _without_monitors(reports: list[Report]) -> list[Report]:
     ]
 
 
-def failure(variables: dict[str, str]) -> tuple[int, str] | None:
+def find_failure(variables: dict[str, str]) -> tuple[int, str] | None:
     """Return the exit status of a command that failed unnoticed, and a phrase that says where."""
     previous, subshell_status, awaited = None, None, {}
-    for step, kind, statuses, commands in _without_monitors(_reports(variables)):
+    for step, kind, statuses, commands in _without_monitors(_read_reports(variables)):
         if kind == "subshell":  # it counts only if its status then turns up as that of a pipe, job or step
             subshell_status = statuses[0] if _is_a_program(commands[0]) else None
             continue
@@ -304,16 +310,16 @@ def failure(variables: dict[str, str]) -> tuple[int, str] | None:
         if kind in ("step", "substep"):
             command = awaited.get(statuses[0], "") if "__htsweep_status" in commands[0] else commands[0]
             if _is_an_ignored_crash(command, statuses[0], subshell_status):
-                return statuses[0], _WHERE["step"]
+                return statuses[0], _LOCATIONS["step"]
             continue
         # Until a pipeline has ended, bash goes on showing the statuses of the one before it.
         is_stale, previous = previous == (step - 1, statuses), (step, statuses)
-        if kind == "pipe" and (is_stale or re.match(_READS_THE_START, commands[-1])):
+        if kind == "pipe" and (is_stale or re.match(_CLOSES_PIPE_EARLY, commands[-1])):
             continue
         if kind in ("pipe", "last") and _handles_pipe(commands[-1]):
             continue
         for status, command in zip(statuses if kind == "job" else statuses[:-1], commands):
             matters = _is_a_program(command) or (kind == "last" and not re.match(_UTILITY, command))
             if (matters or status == subshell_status) and status not in (0, 128 + signal.SIGPIPE):
-                return status, _WHERE.get(kind, ", before a pipe")
+                return status, _LOCATIONS.get(kind, ", before a pipe")
     return None

@@ -5,14 +5,14 @@ from __future__ import annotations
 LOOPBACK = "127.0.0.1"
 
 
-def listen_on(host: str) -> str:
+def bind_address(host: str) -> str:
     """Return the address to bind in order to be reached as `host`: loopback, if that is enough."""
     if host == "localhost":
         return LOOPBACK
     return host if host.startswith("127.") else "0.0.0.0"
 
 
-def free_port(host: str = LOOPBACK) -> int:
+def find_free_port(host: str = LOOPBACK) -> int:
     import socket
 
     with socket.socket() as probe:

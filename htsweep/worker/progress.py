@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, Any
 
-from . import MACHINE_FAULTS
+from . import MACHINE_ERROR_EXITS
 
 if TYPE_CHECKING:
-    from .spec import Packages
+    from .spec import InstalledPackages
 
 
-class Progress:
+class AttemptProgress:
     """The state of one attempt across its segments. The attribute names are keys in a checkpoint."""
 
     def __init__(self) -> None:
@@ -26,10 +26,10 @@ class Progress:
         self.unkept: list[tuple[str, int, int | None]] = []  # metric files too large to copy: path, size, checksum
         self.read: list[str] | None = []  # the snapshot's paths that the run has read or listed; None if not known
         self.overwritten: list[str] = []  # the snapshot's paths that the run wrote before reading them
-        self.packages: Packages = {}
+        self.packages: InstalledPackages = {}
 
 
-class JobState:
+class JobProgress:
     """The state of a job across its runs and restarts. The attribute names are keys in a checkpoint."""
 
     def __init__(self) -> None:
@@ -37,25 +37,25 @@ class JobState:
         self.here: list[int] = []  # the statuses of the runs tried since this start, so on this machine
         self.peak = 0  # the largest peak memory of a finished run
         self.tries = 0  # earlier attempts at the current run
-        self.progress: Progress | None = None
+        self.progress: AttemptProgress | None = None
 
     @property
-    def met_a_bad_machine(self) -> bool:
-        return bool(self.here) and MACHINE_FAULTS.issuperset(self.here)
+    def is_on_bad_machine(self) -> bool:
+        return bool(self.here) and MACHINE_ERROR_EXITS.issuperset(self.here)
 
     def end_run(self, status: int, tried: bool = True) -> None:
         self.statuses.append(status)
         if tried:
             self.here.append(status)
 
-    def as_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         return {**vars(self), "progress": self.progress and vars(self.progress)}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> JobState:
+    def from_json(cls, saved: dict[str, Any]) -> JobProgress:
         state = cls()
         vars(state).update(saved)
         if saved["progress"]:
-            state.progress = Progress()
+            state.progress = AttemptProgress()
             vars(state.progress).update(saved["progress"])
         return state

@@ -9,10 +9,10 @@ import json
 import os
 import re
 
-NOTES = "htsweep-paths.json"
+PATHS_FILE = "htsweep-paths.json"
 
 
-def moved(data: bytes, old: bytes, new: bytes) -> bytes:
+def replace_path(data: bytes, old: bytes, new: bytes) -> bytes:
     """Replace a path in a file's bytes. Offsets in a binary must not change, so shorter strings are padded."""
     if b"\0" not in data:
         return data.replace(old, new)
@@ -24,7 +24,7 @@ def moved(data: bytes, old: bytes, new: bytes) -> bytes:
 
 
 def main(prefix: str) -> None:
-    with open(os.path.join(prefix, NOTES)) as stream:
+    with open(os.path.join(prefix, PATHS_FILE)) as stream:
         notes = json.load(stream)
     places = {notes["prefix"]: prefix, notes["work"]: os.path.join(os.path.dirname(prefix), "work")}
     for name in notes["files"]:
@@ -32,7 +32,7 @@ def main(prefix: str) -> None:
         with open(path, "rb") as source:
             data = source.read()
         for old, new in places.items():
-            data = moved(data, os.fsencode(old), os.fsencode(new))
+            data = replace_path(data, os.fsencode(old), os.fsencode(new))
         with open(path + ".moved", "wb") as target:  # the file itself may be the Python that is running
             target.write(data)
         os.chmod(target.name, os.stat(path).st_mode)

@@ -13,14 +13,14 @@ import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import OUTBOX, PLATFORM_FILE, RUN_TOP, WORK, folders, permissions, reads
-from .ending import BadMachine
+from . import OUTBOX, PLATFORM_FILE, RUN_ROOT, WORK_DIR, folders, permissions, reads
+from .ending import BadMachineError
 from .pack import pack
 
 if TYPE_CHECKING:
-    from .spec import Header, RunSpec
+    from .spec import JobHeader, RunSpec
 
-RESUME = "resume.json"
+RESUME_FILE = "resume.json"
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -30,10 +30,10 @@ def untar(archive: str, folder: str) -> None:
     result = subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
     if result.returncode:
         reason = result.stderr.decode(errors="replace").strip().splitlines()[:1]
-        raise BadMachine("infrastructure", f"cannot unpack {os.path.basename(archive)}: {''.join(reason)}")
+        raise BadMachineError("infrastructure", f"cannot unpack {os.path.basename(archive)}: {''.join(reason)}")
 
 
-def at_hand(path: str) -> str:
+def locate_input(path: str) -> str:
     """Return the path of a job's input: the copy that the scheduler transferred, or else the original."""
     transferred = os.path.basename(path)
     return transferred if os.path.exists(transferred) else path
@@ -54,10 +54,10 @@ def _check_platform(built: dict[str, str]) -> None:
     if compatibility(built) != compatibility(here) or libc_version(built) > libc_version(here):
         describe = "Python {python} on {system} {machine} (libc {libc})".format_map
         detail = f"the packages were built for {describe(built)}, but this machine has {describe(here)}"
-        raise BadMachine("setup", detail)
+        raise BadMachineError("setup", detail)
 
 
-def _state_in(checkpoint: str) -> dict[str, Any]:
+def _read_checkpoint_state(checkpoint: str) -> dict[str, Any]:
     """Return the state that a checkpoint holds, or nothing if the file is absent, empty or was cut short in transit."""
     if not (os.path.isfile(checkpoint) and os.path.getsize(checkpoint)):
         return {}
@@ -69,108 +69,108 @@ def _state_in(checkpoint: str) -> dict[str, Any]:
     return state
 
 
-def _kind(stamp: list[Any]) -> int:
+def _file_type(stamp: list[Any]) -> int:
     return stat.S_IFMT(stamp[2])
 
 
 class Sandbox:
     """The worker's current folder. `initial_stamps` describes the run's files as they were unpacked."""
 
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: JobHeader) -> None:
         self.header = header
         self.root = os.getcwd()
-        self.work = os.path.join(self.root, WORK)
-        self.pristine: folders.Stamps = {}
+        self.work = os.path.join(self.root, WORK_DIR)
+        self.initial_stamps: folders.FileStamps = {}
         self.inputs: list[str] = []  # the folders that hold other runs' files
         self._files: list[str] = []  # the staged files that only some runs are given
-        self._occupied = False
-        self.reads = reads.Tracker()
+        self._is_prepared = False
+        self.reads = reads.ReadTracker()
         self.secrets = {name: os.environ[name] for name in header["secret_variables"] if name in os.environ}
-        for name in self.staged("secrets"):
+        for name in self.staged_files("secrets"):
             with open(name) as stream:
                 self.secrets = json.load(stream)
 
-    def staged(self, *roles: str) -> list[str]:
+    def staged_files(self, *roles: str) -> list[str]:
         """Return the names of the staged files that have one of these roles."""
         return [name for role, name in self.header["files"] if role in roles]
 
-    def _tops(self) -> list[str]:
+    def _writable_roots(self) -> list[str]:
         """Return where a run can write: its folder, its inputs, and its home except for hidden files (caches)."""
         in_home = os.listdir("home") if os.path.isdir("home") else []
-        return [RUN_TOP, *self.inputs, *(f"home/{name}" for name in sorted(in_home) if not name.startswith("."))]
+        return [RUN_ROOT, *self.inputs, *(f"home/{name}" for name in sorted(in_home) if not name.startswith("."))]
 
-    def scan(self) -> folders.Stamps:
+    def scan(self) -> folders.FileStamps:
         """Return the stamps of the run's files. Packages and environments lie elsewhere, and are not scanned."""
-        return self.reads.scan(*self._tops())
+        return self.reads.scan(*self._writable_roots())
 
-    def _scan_and_watch(self, snapshot: Sequence[str]) -> folders.Stamps:
+    def _scan_and_watch(self, snapshot: Sequence[str]) -> folders.FileStamps:
         """Scan the run's files, and track reads of the snapshot's paths from now on."""
-        self.reads = reads.Tracker(snapshot)
+        self.reads = reads.ReadTracker(snapshot)
         stamps = self.scan()
-        self.reads.forget()
+        self.reads.reset()
         return stamps
 
-    def written(self) -> folders.Stamps:
+    def written_files(self) -> folders.FileStamps:
         """Return the files that the run has created or changed so far, and that are not empty."""
-        changed = self.changed(self.scan())
+        changed = self.changed_files(self.scan())
         return {path: stamp for path, stamp in changed.items() if stat.S_ISREG(stamp[2]) and stamp[0]}
 
-    def changed(self, now: folders.Stamps) -> folders.Stamps:
+    def changed_files(self, now: folders.FileStamps) -> folders.FileStamps:
         """Return the stamps in `now` that are new or have changed since the files were unpacked."""
-        return {path: stamp for path, stamp in now.items() if self.pristine.get(path) != stamp}
+        return {path: stamp for path, stamp in now.items() if self.initial_stamps.get(path) != stamp}
 
-    def occupy(self, run: RunSpec) -> None:
+    def prepare(self, run: RunSpec) -> None:
         """Give an attempt the snapshot, its inputs, and nothing else. After a checkpoint, change nothing."""
-        if self._occupied:
+        if self._is_prepared:
             return
-        for name in self.staged("packages"):
+        for name in self.staged_files("packages"):
             if not os.path.exists(".packages-unpacked"):
                 self._unpack_packages(name)
                 open(".packages-unpacked", "w").close()
-        folders.remove(folders.STRETCHES)
-        if run["inputs"] or self.inputs or run["files"] != self._files or not self._swept():
+        folders.remove(folders.SEGMENTS_DIR)
+        if run["inputs"] or self.inputs or run["files"] != self._files or not self._try_clean():
             self._unpack(run)
-        self._occupied = True
+        self._is_prepared = True
 
-    def vacate(self) -> None:
+    def mark_used(self) -> None:
         """Mark the run's files as used, so that the next attempt gets clean ones."""
-        self._occupied = False
+        self._is_prepared = False
 
-    def _swept(self) -> bool:
+    def _try_clean(self) -> bool:
         """Remove the files that the last run added. Return False, and remove none, if it altered the snapshot."""
-        now = self.scan() if self.pristine else {}
-        if not now or any(now.get(path) != stamp for path, stamp in self.pristine.items()):
+        now = self.scan() if self.initial_stamps else {}
+        if not now or any(now.get(path) != stamp for path, stamp in self.initial_stamps.items()):
             return False
         for path in now:
-            if path not in self.pristine:
+            if path not in self.initial_stamps:
                 folders.remove(path)  # bytecode too, or Python would not read the source again
-        self.reads.forget()
+        self.reads.reset()
         return True
 
     def _unpack(self, run: RunSpec) -> None:
-        for path in (*self._tops(), *run["inputs"]):
+        for path in (*self._writable_roots(), *run["inputs"]):
             folders.remove(path)
         self.inputs, self._files = list(run["inputs"]), run["files"]
         os.makedirs(self.work)
-        for name in self.staged("code"):
+        for name in self.staged_files("code"):
             untar(name, self.work)
-        snapshot = reads.paths_below(WORK)
+        snapshot = reads.list_paths(WORK_DIR)
         os.makedirs(os.path.join(self.work, "results"), exist_ok=True)
-        for name in (*self.staged("inputs"), *map(at_hand, run["files"])):
+        for name in (*self.staged_files("inputs"), *map(locate_input, run["files"])):
             untar(name, self.work)
         for name, path in run["inputs"].items():
-            untar(at_hand(path), name)
+            untar(locate_input(path), name)
         links = [*self.header["links"], *run["links"]]
-        places = {os.path.join(WORK, name): name for name in links}
-        if self.staged("archive"):
-            places.update({f"{WORK}/env": "env", f"{WORK}/../env": "env"})
-        if self.staged("packages", "builder"):
-            places[f"{WORK}/../packages"] = "packages"
-        places["work"] = WORK  # where built environments expect the project
+        places = {os.path.join(WORK_DIR, name): name for name in links}
+        if self.staged_files("archive"):
+            places.update({f"{WORK_DIR}/env": "env", f"{WORK_DIR}/../env": "env"})
+        if self.staged_files("packages", "builder"):
+            places[f"{WORK_DIR}/../packages"] = "packages"
+        places["work"] = WORK_DIR  # where built environments expect the project
         for link, target in places.items():
             if not os.path.lexists(link):
                 os.symlink(os.path.relpath(target, os.path.dirname(link) or "."), link)
-        self.pristine = self._scan_and_watch(snapshot)
+        self.initial_stamps = self._scan_and_watch(snapshot)
 
     def _unpack_packages(self, archive: str) -> None:
         """Unpack into packages/. The tarball may hold that folder under any name, or only its contents."""
@@ -185,37 +185,43 @@ class Sandbox:
             with open(f"packages/{PLATFORM_FILE}") as stream:
                 _check_platform(json.load(stream))
 
-    def save(self, state: dict[str, Any], checkpoint: str) -> None:
+    def save_checkpoint(self, state: dict[str, Any], checkpoint: str) -> None:
         """Write the checkpoint: the job's state first, then every file that differs from the snapshot."""
         now = self.scan()
-        gone = [path for path, stamp in self.pristine.items() if path not in now or _kind(now[path]) != _kind(stamp)]
-        saved = {"state": state, "pristine": self.pristine, "snapshot": sorted(self.reads.snapshot), "gone": gone}
-        with open(RESUME, "w") as stream:
+        gone = [
+            path
+            for path, stamp in self.initial_stamps.items()
+            if path not in now or _file_type(now[path]) != _file_type(stamp)
+        ]
+        saved = {"state": state, "pristine": self.initial_stamps, "snapshot": sorted(self.reads.snapshot), "gone": gone}
+        with open(RESUME_FILE, "w") as stream:
             json.dump({**saved, "time": time.time()}, stream)
-        readable = [path for path in self.changed(now) if os.path.islink(path) or os.access(path, os.R_OK)]
-        paths = [RESUME, *readable, *folders.stamps(folders.STRETCHES, OUTBOX, "large")]
-        pack(zip(paths, paths), checkpoint + ".part", mode=permissions.OWNER)
+        readable = [path for path in self.changed_files(now) if os.path.islink(path) or os.access(path, os.R_OK)]
+        paths = [RESUME_FILE, *readable, *folders.scan_stamps(folders.SEGMENTS_DIR, OUTBOX, "large")]
+        pack(zip(paths, paths), checkpoint + ".part", mode=permissions.OWNER_MODE)
         os.replace(checkpoint + ".part", checkpoint)
 
-    def restore(self, run: RunSpec, checkpoints: Sequence[str]) -> dict[str, Any] | None:
+    def restore_checkpoint(self, run: RunSpec, checkpoints: Sequence[str]) -> dict[str, Any] | None:
         """Return the saved state, if any. After a move to another machine, unpack the newest checkpoint first."""
-        if os.path.exists(RESUME):
-            with open(RESUME) as stream:
+        if os.path.exists(RESUME_FILE):
+            with open(RESUME_FILE) as stream:
                 saved = json.load(stream)
-            self.pristine, self.inputs, self._files = saved["pristine"], list(run["inputs"]), run["files"]
-            self._occupied = True
+            self.initial_stamps, self.inputs, self._files = saved["pristine"], list(run["inputs"]), run["files"]
+            self._is_prepared = True
             self._scan_and_watch(saved["snapshot"])
             return saved["state"]
-        complete = [(saved, path) for saved, path in zip(map(_state_in, checkpoints), checkpoints) if saved]
+        complete = [
+            (saved, path) for saved, path in zip(map(_read_checkpoint_state, checkpoints), checkpoints) if saved
+        ]
         if not complete:
             return None
         saved, checkpoint = max(complete, key=lambda pair: pair[0]["time"])
-        self.occupy(run)
+        self.prepare(run)
         for path in saved["gone"]:
             folders.remove(path)
         untar(checkpoint, ".")
-        with open(RESUME, "w") as stream:  # changes are measured against the files that this machine unpacked
-            json.dump({**saved, "pristine": self.pristine}, stream)
+        with open(RESUME_FILE, "w") as stream:  # changes are measured against the files that this machine unpacked
+            json.dump({**saved, "pristine": self.initial_stamps}, stream)
         return saved["state"]
 
     def variables(self, run: RunSpec) -> dict[str, str]:
@@ -230,18 +236,18 @@ class Sandbox:
         for name in THREAD_LIMITS:
             env.setdefault(name, str(run["cpus"]))
         env.setdefault("PYTHONUNBUFFERED", "1")  # a killed run's log must show how far it got
-        programs, modules = [self._python_folder()], [self.work]
+        programs, modules = [self._make_python_folder()], [self.work]
         modules += [os.path.join(self.work, folder) for folder in self.header["imports"]]
-        if self.staged("packages"):
+        if self.staged_files("packages"):
             modules.append(os.path.join(self.root, "packages"))
             programs.append(os.path.join(self.root, "packages", "bin"))
         env["PATH"] = os.pathsep.join([*programs, env.get("PATH") or "/usr/local/bin:/usr/bin:/bin"])
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*modules, env.get("PYTHONPATH")]))
-        env.update(HTSWEEP_WORKER=os.path.join(self.root, self.staged("worker")[0]))
+        env.update(HTSWEEP_WORKER=os.path.join(self.root, self.staged_files("worker")[0]))
         env.update(PWD=self.work, HTSWEEP_SEED=str(run["seed"]), HTSWEEP_RUN=str(run["run"]))
         return env
 
-    def _python_folder(self) -> str:
+    def _make_python_folder(self) -> str:
         """Return a folder in which both `python` and `python3` are the Python that job.sh chose."""
         folder, names, real = os.path.dirname(sys.executable), ("python", "python3"), os.path.realpath(sys.executable)
         if any(os.path.realpath(os.path.join(folder, name)) != real for name in names):

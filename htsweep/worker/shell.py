@@ -8,31 +8,31 @@ import subprocess
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .attempt import Attempt
+from .attempt import RunAttempt
 from .context import Worker
-from .ending import Interrupted
+from .ending import AttemptInterrupted
 from .outbox import Outbox
-from .progress import Progress
+from .progress import AttemptProgress
 from .sandbox import Sandbox
 
 if TYPE_CHECKING:
     from .spec import RunSpec
 
 
-def enter(worker: Worker, run: RunSpec) -> None:
+def open_shell(worker: Worker, run: RunSpec) -> None:
     """Prepare the run's sandbox, and run an interactive bash in it until the user exits."""
     outbox = Outbox("out", worker.header["batch"], run["run"])
-    attempt = Attempt(worker, run, outbox, Progress())
+    attempt = RunAttempt(worker, run, outbox, AttemptProgress())
     print("htsweep: unpacking...", flush=True)
     try:
         attempt.prepare(for_shell=True)
-    except Interrupted as interruption:  # the user may have opened the shell to debug this very failure
-        outbox.say(interruption.ending.detail)
+    except AttemptInterrupted as interruption:  # the user may have opened the shell to debug this very failure
+        outbox.write_message(interruption.ending.detail)
     for log in filter(os.path.exists, outbox.logs):
         with open(log, errors="replace") as stream:
             print(stream.read(), end="")
     launch, packages = attempt.launch, os.path.join(worker.sandbox.root, "packages")
-    command = _quoted(launch.filled(launch.with_more(run["argv"])))
+    command = _shell_join(launch.fill_placeholders(launch.add_resume_args(run["argv"])))
     tools = _write_tools(worker.sandbox, packages, command)
     env = dict(launch.variables(), PIP_TARGET=packages, HISTFILE="")
     env["PATH"] = os.pathsep.join([tools, env["PATH"], os.path.join(packages, "bin")])
@@ -46,16 +46,19 @@ def enter(worker: Worker, run: RunSpec) -> None:
     attempt.context.stop(0)
 
 
-def _quoted(argv: Sequence[str]) -> str:
+def _shell_join(argv: Sequence[str]) -> str:
     return " ".join(map(shlex.quote, argv))
 
 
 def _write_tools(sandbox: Sandbox, packages: str, command: str) -> str:
     """Write the shell's `pip`, `htsweep-save` and start-up file, and return their folder."""
-    builder, folder = os.path.join(sandbox.root, sandbox.staged("builder")[0]), os.path.join(sandbox.root, "tools")
+    builder, folder = (
+        os.path.join(sandbox.root, sandbox.staged_files("builder")[0]),
+        os.path.join(sandbox.root, "tools"),
+    )
     scripts = {
         "pip": f'exec python "$HTSWEEP_WORKER" pip {shlex.quote(packages)} "$@"',
-        "htsweep-save": _quoted(["bash", builder, "", packages, f"{sandbox.root}/out/packages.tar.gz"]),
+        "htsweep-save": _shell_join(["bash", builder, "", packages, f"{sandbox.root}/out/packages.tar.gz"]),
         "rc": f"PS1='(htsweep) \\W$ '\nhistory -s {shlex.quote(command)}",
     }
     os.makedirs(folder, exist_ok=True)

@@ -7,13 +7,13 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from . import RUN_BEGAN, chirp
+from . import RUN_STARTED_PREFIX, chirp
 
 OWN_CGROUPS, CGROUPS = "/proc/self/cgroup", "/sys/fs/cgroup"
 _MEMORY_EVENTS = {"memory": "memory.oom_control", "": "memory.events"}  # by controller: cgroups version 1, and 2
 
 
-def _attribute(name: str) -> str:
+def _read_machine_ad(name: str) -> str:
     with suppress(OSError), open(os.environ.get("_CONDOR_MACHINE_AD", "")) as ad:
         for line in ad:
             if line.startswith(name + " = "):
@@ -21,9 +21,9 @@ def _attribute(name: str) -> str:
     return ""
 
 
-def machine() -> str:
+def machine_name() -> str:
     """Return the scheduler's name for this machine, which is the name that requirements use."""
-    return _attribute("Machine") or os.environ.get("HTSWEEP_MACHINE") or os.uname().nodename
+    return _read_machine_ad("Machine") or os.environ.get("HTSWEEP_MACHINE") or os.uname().nodename
 
 
 def cpu_model() -> str:
@@ -43,26 +43,29 @@ def gpu_model() -> str:
         own = [row for row in rows if visible and len(row) > 1 and (row[0] == visible or row[1].startswith(visible))]
         if rows:
             return (own or rows)[0][-1].strip()
-    return _attribute("GPUs_DeviceName") or _attribute("CUDADeviceName")
+    return _read_machine_ad("GPUs_DeviceName") or _read_machine_ad("CUDADeviceName")
 
 
-def platform() -> dict[str, str]:
+def pool_platform() -> dict[str, str]:
     """Return the pool's names for this machine's architecture and system. Outside a pool the system is empty."""
-    return {"pool_arch": _attribute("Arch") or os.uname().machine, "pool_system": _attribute("OpSysMajorVer")}
+    return {
+        "pool_arch": _read_machine_ad("Arch") or os.uname().machine,
+        "pool_system": _read_machine_ad("OpSysMajorVer"),
+    }
 
 
-def rank() -> int:
+def node_rank() -> int:
     """Return this node's number in a job on several nodes. Only node 0 returns files."""
     return int(os.environ.get("HTSWEEP_NODE") or os.environ.get("_CONDOR_PROCNO") or 0)
 
 
-def memory() -> float:
+def slot_memory() -> float:
     """Return the slot's memory in bytes, or infinity if it is not known."""
-    megabytes = _attribute("Memory") or os.environ.get("HTSWEEP_MEMORY_MB", "")
+    megabytes = _read_machine_ad("Memory") or os.environ.get("HTSWEEP_MEMORY_MB", "")
     return int(megabytes) * 1024**2 if megabytes.isdigit() else float("inf")
 
 
-def memory_kills() -> int:
+def count_memory_kills() -> int:
     """Return how many processes in the worker's cgroup the kernel has killed for lack of memory."""
     with suppress(OSError), open(OWN_CGROUPS) as stream:
         for line in stream:
@@ -74,14 +77,14 @@ def memory_kills() -> int:
     return 0
 
 
-def announce(run: int) -> None:
+def log_run_start(run: int) -> None:
     """Write the current run's number to the job's event log, because a job that is killed returns no files."""
-    with suppress(OSError, ValueError), chirp.connected() as client:
-        client.ask(f"ulog {RUN_BEGAN}{run}")
+    with suppress(OSError, ValueError), chirp.connect_chirp() as client:
+        client.request(f"ulog {RUN_STARTED_PREFIX}{run}")
 
 
 @contextmanager
-def tailable(logs: tuple[str, str]) -> Iterator[None]:
+def expose_logs(logs: tuple[str, str]) -> Iterator[None]:
     """Link the run's logs to the names of the job's own streams, the only files that condor_tail shows."""
     names = [(name, log) for name, log in zip(("_condor_stdout", "_condor_stderr"), logs) if os.path.isfile(name)]
     for name, log in names:

@@ -40,7 +40,7 @@ class PickSpec(TypedDict):
     patterns: list[str]
 
 
-class Address(TypedDict):
+class ServiceAddress(TypedDict):
     host_variable: str  # the scheduler gives the host's name in this variable
     port: int
 
@@ -51,13 +51,13 @@ class ServiceSpec(TypedDict):
     argv: list[str]
     ready: str
     ready_timeout: float
-    elsewhere: Optional[Address]  # set if the scheduler runs the service on another machine
+    elsewhere: Optional[ServiceAddress]  # set if the scheduler runs the service on another machine
 
 
 class ServeSpec(TypedDict):
     kind: Literal["serve"]
     name: str
-    address: Address
+    address: ServiceAddress
 
 
 class FollowUpSpec(TypedDict):
@@ -101,7 +101,7 @@ StepSpec = Union[
     ServeSpec,
     FollowUpSpec,
 ]
-Route = Literal["", "disk", "chirp"]  # how a running job reaches the sweep's folder
+ReportRoute = Literal["", "disk", "chirp"]  # how a running job reaches the sweep's folder
 
 
 class LargeResults(TypedDict):
@@ -112,7 +112,7 @@ class LargeResults(TypedDict):
     prefix: str
 
 
-class Header(TypedDict):
+class JobHeader(TypedDict):
     """The settings shared by all runs of a job file. Sizes are in bytes, and times in seconds."""
 
     format: int
@@ -136,7 +136,7 @@ class Header(TypedDict):
     large: Optional[LargeResults]
     grace: float
     grace_if_stopped: float  # replaces `grace` once the worker itself has been told to stop
-    route: Route
+    route: ReportRoute
     job_timeout: float  # 0 for none
     retries: int
     scheduler_retries: bool
@@ -163,23 +163,23 @@ class RunSpec(TypedDict):
     steps: list[StepSpec]
 
 
-class _StepEnd(TypedDict):
+class _RequiredStepKeys(TypedDict):
     name: str
     state: Literal["done", "failed", "skipped"]
     reason: str
 
 
-class StepRecord(_StepEnd, total=False):
+class StepRecord(_RequiredStepKeys, total=False):
     """How one follow-up command ended."""
 
     seconds: float
 
 
-Left = tuple[str, int, int, str]  # name, bytes, number of files, and the reason why they were not saved
+UnsavedFiles = tuple[str, int, int, str]  # name, bytes, number of files, and the reason why they were not saved
 OutputGroup = tuple[str, str, int, int, int]  # pattern, first file, bytes, number of files, checksum
 
 
-class _Always(TypedDict):
+class _RequiredOutcomeKeys(TypedDict):
     format: int
     run: int
     exit_code: Optional[int]
@@ -196,7 +196,7 @@ class _Always(TypedDict):
     machine: str
 
 
-class Outcome(_Always, total=False):
+class Outcome(_RequiredOutcomeKeys, total=False):
     """How an attempt ended. Earlier workers' outcomes are read as they are, so a new key must be optional."""
 
     stamp: str
@@ -209,13 +209,13 @@ class Outcome(_Always, total=False):
     log_bytes: int
     largest: list[OutputGroup]
     outside_results: list[str]  # patterns for possible metric files elsewhere, if the run also wrote to results/
-    left: list[Left]
+    left: list[UnsavedFiles]
     lost: dict[str, float]  # format 3 only: the last file of each kind that was too large to save, with its time
     read: str  # the encoded `ReadRecord`; absent if the reads are not known
     external: str  # the checksum of `external_packages`, then their folders, joined as in PATH
 
 
-class Packages(TypedDict, total=False):
+class InstalledPackages(TypedDict, total=False):
     """The packages that were installed when a run's command first started."""
 
     external: str  # as in `Outcome`
@@ -223,7 +223,7 @@ class Packages(TypedDict, total=False):
     packages: dict[str, str]  # all the others
 
 
-class FullOutcome(Outcome, Packages, total=False):
+class FullOutcome(Outcome, InstalledPackages, total=False):
     """An outcome with the keys that are seldom needed, and that are not loaded for every run."""
 
     cpu_model: str
@@ -237,17 +237,17 @@ class ReadRecord(TypedDict):
     listed: list[tuple[str, str]]  # a folder that was listed, and the extension of the names that count
 
 
-class Whereabouts(TypedDict):
+class TarballNote(TypedDict):
     """The facts needed to resume from a tarball, stored as the comment on its first member."""
 
     places: dict[str, str]  # the sandbox path of each file that was not in results/
     stretches: int  # the number of checkpoints
     begun: dict[str, int]  # the segment in which each metric file first had content
     killed: bool  # whether the program was ended by a signal, perhaps in the middle of a row
-    installed: Packages  # absent before job format 8
+    installed: InstalledPackages  # absent before job format 8
 
 
-class Latest(TypedDict):
+class LatestPoint(TypedDict):
     """The latest point of a run's main metric."""
 
     metric: str
@@ -258,17 +258,17 @@ class Latest(TypedDict):
     broken: str  # a metric that has turned NaN, if one has
 
 
-class Summary(TypedDict):
+class ProgressSummary(TypedDict):
     """The first line of a progress report, and the only one that `status` reads."""
 
     run: int
     began: float
     moved: float  # when any metric last got a new point
     longest: float  # the longest wait for a new point
-    latest: Optional[Latest]
+    latest: Optional[LatestPoint]
 
 
-class LiveCurve(TypedDict):
+class ProgressCurve(TypedDict):
     file: str
     column: str
     axis: str
@@ -277,8 +277,8 @@ class LiveCurve(TypedDict):
     estimated: bool  # whether the steps are estimates
 
 
-class Details(TypedDict):
+class ProgressDetails(TypedDict):
     """The second line of a progress report."""
 
-    curves: list[LiveCurve]  # the main one first
+    curves: list[ProgressCurve]  # the main one first
     logs: dict[str, str]  # the ends of the `out` and `err` logs

@@ -15,30 +15,32 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from . import folders, patterns
-from .outputs import STRETCH
+from .outputs import SEGMENT
 
 if TYPE_CHECKING:
-    from .outputs import Outputs
-    from .progress import Progress
+    from .outputs import OutputSelection
+    from .progress import AttemptProgress
 
-PREFIX = "before-checkpoint-"  # in the tarball, before-checkpoint-N/NAME is NAME as it was at checkpoint N
-SEQUELS = PREFIX + "files.json"  # in the tarball: lists of files, where each file may continue the one before
-RESUMED = PREFIX + "resumed.json"  # the lists that surely continue, since a resumed run started a new file
-ROOM = 100 * 1024**2  # for all copies of one attempt
-SAMPLE = 65536
+SEGMENT_PREFIX = "before-checkpoint-"  # in the tarball, before-checkpoint-N/NAME is NAME as it was at checkpoint N
+CONTINUATIONS_FILE = (
+    SEGMENT_PREFIX + "files.json"
+)  # in the tarball: lists of files, where each file may continue the one before
+RESUMED_FILE = SEGMENT_PREFIX + "resumed.json"  # the lists that surely continue, since a resumed run started a new file
+MAX_COPY_BYTES = 100 * 1024**2  # for all copies of one attempt
+CHECKSUM_BYTES = 65536
 # with such a name, the next file is another log, not a continuation
-_A_STAGE = r"(?i)(stage|phase|round|part|step)[-_= ]?\d"
+_STAGE_NAME = r"(?i)(stage|phase|round|part|step)[-_= ]?\d"
 
 
-def _copies() -> Iterator[tuple[str, int, str]]:
+def _list_copies() -> Iterator[tuple[str, int, str]]:
     """Yield the path of each copy, its segment's number, and the path of the original."""
-    for copy, stamp in folders.stamps(folders.STRETCHES).items():
+    for copy, stamp in folders.scan_stamps(folders.SEGMENTS_DIR).items():
         if not folders.is_folder(stamp):
             _, number, path = copy.split("/", 2)
             yield copy, int(number), path
 
 
-def _goes_on(copy: str, path: str) -> bool:
+def _is_prefix_of(copy: str, path: str) -> bool:
     """Return whether a file still starts with the whole content of its copy."""
     try:
         with open(copy, "rb") as old, open(path, "rb") as new:
@@ -47,11 +49,11 @@ def _goes_on(copy: str, path: str) -> bool:
         return False
 
 
-def keep(changed: folders.Stamps, progress: Progress) -> None:
+def save_segment(changed: folders.FileStamps, progress: AttemptProgress) -> None:
     """Copy the possible metric files at the end of a segment. Delete earlier copies that they merely extend."""
-    space, number = ROOM, progress.checkpoints
-    for copy, _, path in list(_copies()):
-        if _goes_on(copy, path):
+    space, number = MAX_COPY_BYTES, progress.checkpoints
+    for copy, _, path in list(_list_copies()):
+        if _is_prefix_of(copy, path):
             os.unlink(copy)
         else:
             space -= os.path.getsize(copy)
@@ -59,13 +61,13 @@ def keep(changed: folders.Stamps, progress: Progress) -> None:
     # TensorBoard's files go last: it never writes to one twice, so they are lost only if the program removes them.
     for _, size, path in sorted(("tfevents" in path, size, path) for path, size in sizes.items()):
         progress.begun.setdefault(path, number)
-        if size <= space and _copied(path, f"{folders.STRETCHES}/{number}/{path}"):
+        if size <= space and _try_copy(path, f"{folders.SEGMENTS_DIR}/{number}/{path}"):
             space -= size
         else:
             progress.unkept.append((path, size, checksum_before(path, size)))
 
 
-def _copied(path: str, copy: str) -> bool:
+def _try_copy(path: str, copy: str) -> bool:
     try:
         os.makedirs(os.path.dirname(copy), exist_ok=True)
         shutil.copy2(path, copy)
@@ -80,67 +82,71 @@ def checksum_before(path: str, size: int) -> int | None:
     """Return a checksum of the bytes just before offset `size`. It stays the same while the file only grows."""
     try:
         with open(path, "rb") as stream:
-            stream.seek(max(0, size - SAMPLE))
-            return zlib.crc32(stream.read(min(size, SAMPLE)))
+            stream.seek(max(0, size - CHECKSUM_BYTES))
+            return zlib.crc32(stream.read(min(size, CHECKSUM_BYTES)))
     except OSError:
         return None
 
 
-def complete(outputs: Outputs, progress: Progress) -> None:
+def add_segments(outputs: OutputSelection, progress: AttemptProgress) -> None:
     """Add to the outputs the copies and file lists that are needed to join the segments into whole curves."""
-    names = {path: name for name, path in outputs.taken.items()}
-    known = {**_heirs(names, progress), **names}
+    names = {path: name for name, path in outputs.files.items()}
+    known = {**_find_successors(names, progress), **names}
     copies = sorted(
-        (copy, number, path) for copy, number, path in _copies() if path in known and not _goes_on(copy, path)
+        (copy, number, path) for copy, number, path in _list_copies() if path in known and not _is_prefix_of(copy, path)
     )
-    for name, copy in {f"{PREFIX}{number}/{known[path]}": copy for copy, number, path in copies}.items():
+    for name, copy in {f"{SEGMENT_PREFIX}{number}/{known[path]}": copy for copy, number, path in copies}.items():
         outputs.add(name, copy)
     gaps = {
         path: size
         for path, size, checksum in progress.unkept
         if path in known and checksum_before(path, size) != checksum
     }
-    outputs.left += [(known[path], size, STRETCH) for path, size in gaps.items()]
-    continuations = _sequels(names, progress)
+    outputs.unsaved += [(known[path], size, SEGMENT) for path, size in gaps.items()]
+    continuations = _find_continuations(names, progress)
     abandoned = {
         names[path] for path, size in progress.cut_off.items() if path in names and os.lstat(path).st_size == size
     }
     resumed = [
-        files for files in continuations if abandoned.issuperset(files[:-1]) and not re.search(_A_STAGE, files[0])
+        files for files in continuations if abandoned.issuperset(files[:-1]) and not re.search(_STAGE_NAME, files[0])
     ]
-    for name, lists in ((SEQUELS, continuations), (RESUMED, resumed)):
+    for name, lists in ((CONTINUATIONS_FILE, continuations), (RESUMED_FILE, resumed)):
         if lists:
             with open(name, "w") as stream:
                 json.dump(lists, stream)
             outputs.add(name, name)
 
 
-def _begun(path: str, progress: Progress) -> int:
+def _first_segment(path: str, progress: AttemptProgress) -> int:
     """Return the segment in which a file first had content."""
     return progress.begun.get(path, progress.checkpoints + 1)
 
 
-def _heirs(names: dict[str, str], progress: Progress) -> dict[str, str]:
+def _find_successors(names: dict[str, str], progress: AttemptProgress) -> dict[str, str]:
     """Map each log that the program removed to the next log whose name differs only in a timestamp."""
     similar: dict[str, list[str]] = {}
-    for path in sorted(names, key=lambda path: _begun(path, progress)):
-        similar.setdefault(patterns.timeless(path), []).append(path)
+    for path in sorted(names, key=lambda path: _first_segment(path, progress)):
+        similar.setdefault(patterns.mask_timestamps(path), []).append(path)
     successors = {}
     for path, number in progress.begun.items():
-        later = (other for other in similar.get(patterns.timeless(path), ()) if _begun(other, progress) > number)
+        later = (
+            other
+            for other in similar.get(patterns.mask_timestamps(path), ())
+            if _first_segment(other, progress) > number
+        )
         successor = None if os.path.lexists(path) else next(later, None)
         if successor:
             successors[path] = names[successor]
     return successors
 
 
-def _sequels(names: dict[str, str], progress: Progress) -> list[list[str]]:
+def _find_continuations(names: dict[str, str], progress: AttemptProgress) -> list[list[str]]:
     """Return lists of files, one from each segment, whose names differ only in a folder's digits or a timestamp."""
     similar: dict[tuple[str, str], list[tuple[int, str]]] = {}
     for path, name in names.items():
         if patterns.is_small_metrics(path, os.lstat(path).st_size):
             folder, file = os.path.split(name)
-            shape = patterns.general(folder), patterns.timeless(file)
-            similar.setdefault(shape, []).append((_begun(path, progress), name))
+            shape = patterns.generalize(folder), patterns.mask_timestamps(file)
+            similar.setdefault(shape, []).append((_first_segment(path, progress), name))
     series = [files for files in similar.values() if len({number for number, _ in files}) == len(files) > 1]
     return [[name for _, name in sorted(files)] for files in series]

@@ -12,13 +12,13 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from htsweep.backends.azure.options import Options
-from htsweep.errors import HtsweepError, NoAnswer, SchedulerError
+from htsweep.backends.azure.options import AzureOptions
+from htsweep.errors import HtsweepError, SchedulerError, SchedulerNoAnswer
 
-RETRIES: dict[str, Any] = {"retry_total": 3, "connection_timeout": 20}
+RETRY_OPTIONS: dict[str, Any] = {"retry_total": 3, "connection_timeout": 20}
 
 
-def _variable(name: str, configured: str = "", setting: str = "") -> str:
+def _require_variable(name: str, configured: str = "", setting: str = "") -> str:
     """Return the value of a setting if it is set, or else of the environment variable `name`."""
     if not (value := configured or os.environ.get(name, "")):
         hint = f"export it, or set azure.{setting}" if setting else "export it"
@@ -27,7 +27,7 @@ def _variable(name: str, configured: str = "", setting: str = "") -> str:
 
 
 @contextmanager
-def translated() -> Iterator[None]:
+def convert_errors() -> Iterator[None]:
     """Convert the SDKs' exceptions to ours, and remove the access signatures from the URLs in their messages."""
     try:
         from azure.core import exceptions
@@ -39,19 +39,19 @@ def translated() -> Iterator[None]:
     except exceptions.AzureError as error:
         message = re.sub(r"sig=[^&\s\"']+", "sig=...", " ".join(str(error).split()))[:400]
         refused = 400 <= (getattr(error, "status_code", None) or 0) < 500
-        error_type = SchedulerError if refused else NoAnswer
+        error_type = SchedulerError if refused else SchedulerNoAnswer
         raise error_type(f"Azure: {message}", "check the `azure` settings and keys") from None
 
 
-class Account:
+class AzureAccount:
     """Authenticated clients for one Batch account and one storage container."""
 
-    def __init__(self, config: Options) -> None:
+    def __init__(self, config: AzureOptions) -> None:
         from azure.batch import BatchClient
         from azure.core.credentials import AzureNamedKeyCredential
         from azure.storage.blob import ContainerClient
 
-        url = _variable("AZURE_BATCH_ENDPOINT", config.batch_url, "batch_url").rstrip("/")
+        url = _require_variable("AZURE_BATCH_ENDPOINT", config.batch_url, "batch_url").rstrip("/")
         region = re.search(r"\.(\w+)\.batch\.", url)
         if config.region and region and region[1] != config.region.replace(" ", "").lower():
             hint = "a Batch account has one region; use an account there, or leave the region out"
@@ -63,16 +63,18 @@ class Account:
             from azure.identity import ClientSecretCredential
 
             credential = ClientSecretCredential(
-                *map(_variable, ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET"))
+                *map(_require_variable, ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET"))
             )
         else:
-            credential = AzureNamedKeyCredential(_variable("AZURE_BATCH_ACCOUNT"), _variable("AZURE_BATCH_KEY"))
-        self.batch: Any = BatchClient(url, credential, **RETRIES)
-        container = _variable("AZURE_STORAGE_CONTAINER", config.container, "container")
+            credential = AzureNamedKeyCredential(
+                _require_variable("AZURE_BATCH_ACCOUNT"), _require_variable("AZURE_BATCH_KEY")
+            )
+        self.batch: Any = BatchClient(url, credential, **RETRY_OPTIONS)
+        container = _require_variable("AZURE_STORAGE_CONTAINER", config.container, "container")
         try:
-            connection = _variable("AZURE_STORAGE_CONNECTION_STRING")
+            connection = _require_variable("AZURE_STORAGE_CONNECTION_STRING")
             self.blobs: Any = ContainerClient.from_connection_string(
-                connection, container, initial_backoff=1, **RETRIES
+                connection, container, initial_backoff=1, **RETRY_OPTIONS
             )
             self._key = self.blobs.credential.account_key
         except (ValueError, AttributeError):
@@ -81,7 +83,7 @@ class Account:
             ) from None
         self._lifetime = config.lifetime
 
-    def signature(self, permission: str) -> str:
+    def make_signature(self, permission: str) -> str:
         """Return a shared access signature (SAS) for the storage container that outlasts the Azure job by a day."""
         from azure.storage.blob import generate_container_sas
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from htsweep.config.schema import boolean, build, choice, duration, key, named, positive, text
+from htsweep.config.schema import boolean, choice, dict_of, duration, key, positive, read_dataclass, text
 from htsweep.config.settings import matching
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
@@ -15,7 +15,7 @@ from htsweep.store.batch import Batch
 
 _T4 = ((4, 28, 176, 1), (8, 56, 352, 1), (16, 110, 352, 1), (64, 440, 2816, 4))
 # By GPU model, smallest first: (name, vCPUs, memory in GB, temporary disk in GB, GPUs)
-SIZES = {
+VM_SIZES = {
     "none": [(f"Standard_D{n}s_v3", n, 4 * n, 8 * n, 0) for n in (2, 4, 8, 16, 32, 48, 64)],
     "t4": [(f"Standard_NC{size[0]}as_T4_v3", *size) for size in _T4],
     "a100": [(f"Standard_NC{24 * n}ads_A100_v4", 24 * n, 220 * n, 64 * n, n) for n in (1, 2, 4)],
@@ -26,7 +26,7 @@ _path = matching(r"[\w./-]*", "must be a plain path")
 
 
 @dataclass(frozen=True)
-class Options:
+class AzureOptions:
     batch_url: str = key(matching(r"https?://[\w.:/-]+", "must be the Batch account's URL"), "")
     """By default `$AZURE_BATCH_ENDPOINT`."""
     container: str = key(matching(r"[a-z0-9-]{3,63}", "must be a storage container's name"), "")
@@ -45,7 +45,7 @@ class Options:
     """The maximum number of nodes. A node runs one job at a time."""
     spot: bool = key(boolean, False)
     """Whether to use spot nodes."""
-    mounts: dict[str, str] = key(named(_path, matching(r"/[\w./-]+", "must be a plain absolute path")), {})
+    mounts: dict[str, str] = key(dict_of(_path, matching(r"/[\w./-]+", "must be a plain absolute path")), {})
     """`{/data: datasets/atari}` mounts that prefix of the storage container at `/data`."""
     task_timeout: float = key(duration, 3 * 86400)
     """The time limit of one job."""
@@ -59,11 +59,11 @@ class Options:
     """The Batch node agent that matches `node_image`."""
 
 
-def read(batch: Batch) -> Options:
-    return build(Options, batch.settings.typed.get("azure") or {}, "azure")
+def read_options(batch: Batch) -> AzureOptions:
+    return read_dataclass(AzureOptions, batch.settings.raw.get("azure") or {}, "azure")
 
 
-def vm_size(batch: Batch, config: Options) -> str:
+def choose_vm_size(batch: Batch, config: AzureOptions) -> str:
     """Return `azure.vm_size`, or else the smallest VM size that fits every run. A node runs one job at a time."""
     requests = {run.command.resources for run in batch.runs}
     cpus = max(config.num_vcpu, *(request.cpus for request in requests))
@@ -73,13 +73,13 @@ def vm_size(batch: Batch, config: Options) -> str:
     need = f"{cpus} vCPUs, {memory:g} GB of memory, {disk:g} GB of disk and {gpus} GPUs"
     fits = {
         name: all(available >= needed for available, needed in zip(capacity, (cpus, memory, disk, gpus)))
-        for name, *capacity in itertools.chain(*SIZES.values())
+        for name, *capacity in itertools.chain(*VM_SIZES.values())
     }
     if config.vm_size:
         if not fits.get(config.vm_size, True):
             raise HtsweepError(f"azure.vm_size is too small for {need}", "leave it out")
         return config.vm_size
-    for name, *_ in SIZES[config.gpu_model if gpus else "none"]:
+    for name, *_ in VM_SIZES[config.gpu_model if gpus else "none"]:
         if fits[name]:
             return name
     raise HtsweepError(f"no VM size that htsweep knows has {need}", "set azure.vm_size")
@@ -90,7 +90,7 @@ def from_doodad(options: Mapping[str, Any], mounts: Mapping[str, str]) -> dict[s
     section: dict[str, Any] = {}
     for name, value in options.items():
         setting = _DOODAD_NAMES.get(name, name)
-        if setting not in Options.__dataclass_fields__:
+        if setting not in AzureOptions.__dataclass_fields__:
             if (name, value) != ("terminate_on_end", True):
                 log.warning(f"azure_mode_kwargs: {name} cannot be honoured on Azure Batch, and is ignored")
         elif value is not None:

@@ -11,17 +11,17 @@ from typing import Any
 
 from htsweep.backends import job_files, remote
 from htsweep.backends.azure import options
-from htsweep.backends.azure.account import Account
-from htsweep.files import damaged
+from htsweep.backends.azure.account import AzureAccount
+from htsweep.files import damaged_file_error
 from htsweep.store import records
 from htsweep.store.batch import Batch
 
-PLAN = "azure.json"
-MOUNTED = "/mnt/batch/tasks/fsmounts/storage"
+PLAN_FILE = "azure.json"
+STORAGE_MOUNT = "/mnt/batch/tasks/fsmounts/storage"
 
 
 @dataclass
-class JobPlan:
+class AzureJobPlan:
     """The record azure.json: the choices that were made for a batch when it was rendered."""
 
     job: str
@@ -31,10 +31,10 @@ class JobPlan:
     task_timeout: float
 
 
-def _plan(batch: Batch) -> JobPlan:
-    plan = records.read(batch.folder / PLAN, JobPlan)
+def _read_plan(batch: Batch) -> AzureJobPlan:
+    plan = records.read(batch.folder / PLAN_FILE, AzureJobPlan)
     if plan is None:
-        raise damaged(batch.folder / PLAN, "it is gone")
+        raise damaged_file_error(batch.folder / PLAN_FILE, "it is gone")
     return plan
 
 
@@ -46,24 +46,24 @@ def blob_name(batch: Batch, rest: str) -> str:
     return f"htsweep/batches/{batch.token}/{rest}"
 
 
-def inputs(batch: Batch, job: int) -> dict[str, Path]:
+def input_blobs(batch: Batch, job: int) -> dict[str, Path]:
     """Return the local files that a job needs, by blob name."""
     files = {f"htsweep/files/{file.name}": batch.project.root / file.path for file in remote.shared_files(batch)}
-    files[blob_name(batch, job_files.name(job))] = batch.folder / "jobs" / job_files.name(job)
-    return files | {blob_name(batch, f"source/{job}/{path.name}"): path for path in batch.own_files(job)}
+    files[blob_name(batch, job_files.file_name(job))] = batch.folder / "jobs" / job_files.file_name(job)
+    return files | {blob_name(batch, f"source/{job}/{path.name}"): path for path in batch.per_job_files(job)}
 
 
-def new_job(batch: Batch, account: Account) -> Any:
+def job_request(batch: Batch, account: AzureAccount) -> Any:
     """Return the request that creates the batch's Azure job and its pool."""
     from azure.batch import models
 
-    config, plan = options.read(batch), _plan(batch)
+    config, plan = options.read_options(batch), _read_plan(batch)
     publisher, offer, sku = config.node_image.split("/")
     storage = models.AzureBlobFileSystemConfiguration(
         account_name=account.blobs.account_name,
         container_name=account.blobs.container_name,
-        sas_key=account.signature("racwdl"),
-        relative_mount_path=Path(MOUNTED).name,
+        sas_key=account.make_signature("racwdl"),
+        relative_mount_path=Path(STORAGE_MOUNT).name,
         blobfuse_options="-o allow_other",
     )
     pool = models.BatchPoolSpecification(
@@ -94,13 +94,13 @@ def new_job(batch: Batch, account: Account) -> Any:
     )
 
 
-def new_tasks(batch: Batch, account: Account, jobs: Iterable[int]) -> Iterator[Any]:
+def task_requests(batch: Batch, account: AzureAccount, jobs: Iterable[int]) -> Iterator[Any]:
     """Yield the request that creates the task of each job."""
     from azure.batch import models
 
-    config, plan = options.read(batch), _plan(batch)
-    read_sas, write_sas, container = account.signature("r"), account.signature("cw"), account.blobs.url
-    volumes = [f"-v {MOUNTED}/{prefix}:{mount_point}" for mount_point, prefix in config.mounts.items()]
+    config, plan = options.read_options(batch), _read_plan(batch)
+    read_sas, write_sas, container = account.make_signature("r"), account.make_signature("cw"), account.blobs.url
+    volumes = [f"-v {STORAGE_MOUNT}/{prefix}:{mount_point}" for mount_point, prefix in config.mounts.items()]
 
     def output(pattern: str, path: str) -> Any:
         destination = models.OutputFileBlobContainerDestination(container_url=f"{container}?{write_sas}", path=path)
@@ -112,16 +112,16 @@ def new_tasks(batch: Batch, account: Account, jobs: Iterable[int]) -> Iterator[A
 
     for job in jobs:
         outbox = blob_name(batch, f"out/{job}/0")
-        job_log = job_files.job_log(batch, job, "err").relative_to(batch.results)
+        job_log = job_files.job_log_path(batch, job, "err").relative_to(batch.results)
         yield models.BatchTaskCreateOptions(
             id=f"job{job}",
-            command_line=f"bash {batch.payload.launcher} {job_files.name(job)} {job}",
+            command_line=f"bash {batch.payload.launcher} {job_files.file_name(job)} {job}",
             container_settings=models.BatchTaskContainerSettings(
                 image_name=plan.image, container_run_options=" ".join(["--rm --ipc=host --entrypoint=", *volumes])
             ),
             resource_files=[
                 models.ResourceFile(http_url=f"{container}/{name}?{read_sas}", file_path=path.name)
-                for name, path in inputs(batch, job).items()
+                for name, path in input_blobs(batch, job).items()
             ],
             output_files=[output("out/**/*", outbox), output("../stderr.txt", f"{outbox}/{job_log}")],
             constraints=models.BatchTaskConstraints(max_wall_clock_time=timedelta(seconds=plan.task_timeout)),

@@ -7,27 +7,27 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from htsweep.backends.base import HELD_FOR_ROOM, TAIL_BYTES, Backend, View, queue_name
+from htsweep.backends.base import HELD_FOR_DISK_SPACE, TAIL_BYTES, Backend, BatchState, scheduler_job_name
 from htsweep.backends.condor import by_hand, events, home, submit_file, tools
-from htsweep.backends.condor.cluster import NO_ROOM, Cluster
+from htsweep.backends.condor.cluster import DISK_SPACE_STATUS, JobCluster
 from htsweep.backends.condor.policy import HELD, IDLE
-from htsweep.backends.condor.waiting import Dag
+from htsweep.backends.condor.waiting import ControllerDag
 from htsweep.config import site
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.errors import Finding, NoAnswer, SchedulerError
+from htsweep.errors import CheckResult, SchedulerError, SchedulerNoAnswer
 from htsweep.store import digests, owner
 from htsweep.store.batch import Batch, Receipt
-from htsweep.values import Wanted, distinct
-from htsweep.worker import MAX_DIGEST, PEEK_FILE
+from htsweep.values import RunRequest, unique_commands
+from htsweep.worker import MAX_REPORT_BYTES, PROGRESS_FILE
 
-Queue = dict[str, dict[int, str]]  # JobStatus by batch token and ProcId; -1 stands for the cluster itself
-REMOVED_AT_ONCE = 5000
-PEEK_PATIENCE = 5  # seconds
-_IS_HELD_FOR_ROOM = f'JobStatus =?= {HELD} && regexp("^{HELD_FOR_ROOM}", HoldReason) =?= true'
+QueueListing = dict[str, dict[int, str]]  # JobStatus by batch token and ProcId; -1 stands for the cluster itself
+MAX_IDS_PER_CALL = 5000
+PROGRESS_TIMEOUT = 5  # seconds
+_IS_HELD_FOR_DISK_SPACE = f'JobStatus =?= {HELD} && regexp("^{HELD_FOR_DISK_SPACE}", HoldReason) =?= true'
 
 
-def _query(clusters: Sequence[Cluster]) -> Queue:
+def _query_queue(clusters: Sequence[JobCluster]) -> QueueListing:
     """Return what condor_q lists for these clusters.
 
     Only a query for factories lists the clusters themselves, and such a query omits jobs that have no factory.
@@ -36,15 +36,15 @@ def _query(clusters: Sequence[Cluster]) -> Queue:
     tokens = ",".join(cluster.batch.token for cluster in clusters)
     command = ["condor_q", *factory_flags, "-constraint", f'stringListMember(HtsweepBatch, "{tokens}")']
     timeout = max(cluster.batch.settings.scheduler_timeout for cluster in clusters)
-    status = f'ifThenElse({_IS_HELD_FOR_ROOM}, "{NO_ROOM}", JobStatus)'
+    status = f'ifThenElse({_IS_HELD_FOR_DISK_SPACE}, "{DISK_SPACE_STATUS}", JobStatus)'
     output = tools.call([*command, "-af", "HtsweepBatch", "ProcId", status], timeout)
-    queue: Queue = {}
+    queue: QueueListing = {}
     for token, process, status in re.findall(r"^(\w+) (\w+) (\w+)$", output, re.M):
         queue.setdefault(token, {})[int(process) if process.isdigit() else -1] = status
     return queue
 
 
-def _check(clusters: Sequence[Cluster], submitting: Collection[Cluster]) -> Queue:
+def _sync_with_queue(clusters: Sequence[JobCluster], submitting: Collection[JobCluster]) -> QueueListing:
     """Query the queue, and mark the jobs and clusters that are missing from it.
 
     A cluster in `submitting` may arrive just after the query. A job has vanished only if the log shows it as active
@@ -52,43 +52,45 @@ def _check(clusters: Sequence[Cluster], submitting: Collection[Cluster]) -> Queu
     """
     if not clusters:
         return {}
-    queue = _query(clusters)
+    queue = _query_queue(clusters)
     lists_factories = all(cluster.is_factory for cluster in clusters)
     for cluster in clusters:
         rows = queue.get(cluster.batch.token, {})
-        cluster.lost = set(cluster.log.jobs) - set(rows)
+        cluster.missing_jobs = set(cluster.log.jobs) - set(rows)
         would_be_listed = lists_factories or not cluster.is_factory
-        cluster.gone = would_be_listed and not rows and cluster not in submitting
-        cluster.log.catch_up()
+        cluster.is_gone = would_be_listed and not rows and cluster not in submitting
+        cluster.log.read_new_events()
     return queue
 
 
-def _may_be_queued(cluster: Cluster) -> bool:
+def _may_be_queued(cluster: JobCluster) -> bool:
     try:
-        return cluster.batch.token in _query([cluster])
+        return cluster.batch.token in _query_queue([cluster])
     except SchedulerError:
         return True
 
 
-class Condor(Backend):
-    uses_site = wakes = holds = True
-    peeks = "condor_tail"
+class CondorBackend(Backend):
+    uses_site_profile = has_controller_job = can_hold = True
+    progress_tool = "condor_tail"
 
     def __init__(self) -> None:
-        self._clusters: dict[str, Cluster] = {}
+        self._clusters: dict[str, JobCluster] = {}
 
-    def _cluster(self, batch: Batch) -> Cluster:
+    def _cluster(self, batch: Batch) -> JobCluster:
         if batch.token not in self._clusters:
-            self._clusters[batch.token] = Dag(batch) if batch.waits else Cluster(batch)
+            self._clusters[batch.token] = ControllerDag(batch) if batch.waits else JobCluster(batch)
         return self._clusters[batch.token]
 
-    def settled(self, project: Project, settings: Settings) -> Settings:
+    def resolve_settings(self, project: Project, settings: Settings) -> Settings:
         """Store the staging folder as it is found now, because DAGMan and other later processes lack $STAGING."""
         folder = site.load(project, settings).staging
         is_in_project = Path(folder).is_relative_to(project.root)
-        return settings if is_in_project or not os.path.isdir(folder) else settings.but({"staging": folder})
+        return settings if is_in_project or not os.path.isdir(folder) else settings.with_overrides({"staging": folder})
 
-    def apart(self, project: Project, settings: Settings, runs: Sequence[Wanted]) -> list[Sequence[Wanted]]:
+    def split_runs(
+        self, project: Project, settings: Settings, runs: Sequence[RunRequest]
+    ) -> list[Sequence[RunRequest]]:
         """Split runs by number of GPUs and by job length class.
 
         The scheduler derives the requirements of a cluster from its first job, and a site's rules see only that job.
@@ -97,9 +99,9 @@ class Condor(Backend):
             return [[run] for run in runs]
         profile = site.load(project, settings)
         kinds = {}  # by id(command), which is much faster than hashing the command of every run
-        for command in distinct(command for command, _ in runs):
+        for command in unique_commands(command for command, _ in runs):
             kinds[id(command)] = (command.resources.gpus, profile.job_length(settings, command))
-        groups: dict[tuple[int, str], list[Wanted]] = {}
+        groups: dict[tuple[int, str], list[RunRequest]] = {}
         for run in runs:
             groups.setdefault(kinds[id(run[0])], []).append(run)
         return [groups[kind] for kind in sorted(groups, reverse=True)]
@@ -111,120 +113,131 @@ class Condor(Backend):
         cluster = self._cluster(batch)
         command, folder = cluster.prepare()
         try:
-            output = tools.call(command, 3 * batch.settings.scheduler_timeout, cwd=folder, owning=batch.folder)
-        except NoAnswer:
+            output = tools.call(command, 3 * batch.settings.scheduler_timeout, cwd=folder, lease_folder=batch.folder)
+        except SchedulerNoAnswer:
             raise
         except SchedulerError as error:
             # Only a failed commit can leave jobs in the queue, so check the queue in that case.
             if "commit" in str(error) and _may_be_queued(cluster):
-                raise NoAnswer(str(error)) from None
-            home.remove(batch)
+                raise SchedulerNoAnswer(str(error)) from None
+            home.remove_link(batch)
             raise
         match = re.search(r"(?:^|cluster )(\d+)\.", output, re.M)
         return Receipt(cluster=int(match[1]) if match else None)
 
-    def make_way(self, batch: Batch) -> Iterator[Finding]:
-        same_name = f'HtsweepBatch isnt undefined && JobBatchName == "{queue_name(batch)}"'
+    def handle_orphaned_jobs(self, batch: Batch) -> Iterator[CheckResult]:
+        same_name = f'HtsweepBatch isnt undefined && JobBatchName == "{scheduler_job_name(batch)}"'
         command = ["condor_q", "-constraint", same_name, "-af", "ClusterId", "Out", "Iwd"]
         try:
             output = tools.call(command, batch.settings.scheduler_timeout)
         except SchedulerError:  # the submission will fail in the same way and report the error
             return
-        yield from home.strays(batch, re.findall(r"^(\d+) (\S+) (.*)$", output, re.M))
+        yield from home.handle_orphaned_jobs(batch, re.findall(r"^(\d+) (\S+) (.*)$", output, re.M))
 
-    def observe(self, batches: Sequence[Batch], ask: bool) -> list[View]:
+    def poll(self, batches: Sequence[Batch], query_scheduler: bool) -> list[BatchState]:
         clusters = [self._cluster(batch) for batch in batches]
         for cluster in clusters:
-            cluster.log.catch_up()
-        unfinished = [cluster for cluster in clusters if ask and cluster.unfinished]
-        to_query = [cluster for cluster in unfinished if cluster.is_here]
-        submitting = [cluster for cluster in to_query if owner.alive(cluster.batch.folder)]
+            cluster.log.read_new_events()
+        unfinished = [cluster for cluster in clusters if query_scheduler and cluster.is_unfinished]
+        to_query = [cluster for cluster in unfinished if cluster.is_in_this_queue]
+        submitting = [cluster for cluster in to_query if owner.is_held(cluster.batch.folder)]
         queue, query_error = {}, ""
         try:
-            queue = _check(to_query, submitting)
+            queue = _sync_with_queue(to_query, submitting)
         except SchedulerError as error:
             query_error = f"{error}; showing the states from the event log"
-        states = {cluster: cluster.view(queue.get(cluster.batch.token, {})) for cluster in clusters}
+        states = {cluster: cluster.batch_state(queue.get(cluster.batch.token, {})) for cluster in clusters}
         for cluster in unfinished:
             if query_error:
                 states[cluster].notes.append(query_error)
-                states[cluster].unconfirmed = cluster not in submitting and not cluster.arrived
+                states[cluster].unconfirmed = cluster not in submitting and not cluster.was_received
             states[cluster].notes += cluster.notes()
         return list(states.values())
 
-    def fetch(self, batch: Batch, state: View) -> View:
+    def fetch(self, batch: Batch, state: BatchState) -> BatchState:
         """Clean up after a finished batch, or save the position in its log. HTCondor copies outputs back itself."""
         cluster = self._cluster(batch)
-        if cluster.unfinished:
-            cluster.log.mark()
+        if cluster.is_unfinished:
+            cluster.log.save_bookmark()
         else:
-            home.remove(batch)
-            cluster.drop_checkpoints()
+            home.remove_link(batch)
+            cluster.delete_checkpoints()
         return state
 
-    def cancel(self, batch: Batch, jobs: Collection[int], whole: bool) -> Collection[int]:
+    def cancel(self, batch: Batch, jobs: Collection[int], whole_batch: bool) -> Collection[int]:
         """Remove the jobs from the queue.
 
         A job that is not materialized yet cannot be removed, but its worker will skip the cancelled runs. So will the
         worker of a packed job that keeps running, if it can reach the access point.
         """
-        self._tell(["condor_rm"], batch, None if whole else jobs)
+        self._run_on_jobs(["condor_rm"], batch, None if whole_batch else jobs)
         still_running = (job for job, runs in enumerate(batch.jobs) if len(runs) > 1 and job not in jobs)
-        return {*jobs, *(job for job in still_running if digests.is_in_touch(batch, job))}
+        return {*jobs, *(job for job in still_running if digests.has_reported(batch, job))}
 
-    def starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
-        return events.starts(batch.folder / "events.log")
+    def job_starts(self, batch: Batch) -> Iterable[tuple[int, str, float, float]]:
+        return events.read_job_starts(batch.folder / "events.log")
 
-    def hurry(self, batch: Batch, jobs: Collection[int]) -> None:
-        self._tell(["condor_vacate_job", "-fast"], batch, jobs)
+    def kill_now(self, batch: Batch, jobs: Collection[int]) -> None:
+        self._run_on_jobs(["condor_vacate_job", "-fast"], batch, jobs)
 
     def hold(self, batch: Batch, jobs: Collection[int]) -> None:
-        self._tell(["condor_hold", "-reason", HELD_FOR_ROOM], batch, None, f"JobStatus == {IDLE}")
+        self._run_on_jobs(["condor_hold", "-reason", HELD_FOR_DISK_SPACE], batch, None, f"JobStatus == {IDLE}")
 
     def release(self, batch: Batch, jobs: Collection[int]) -> None:
-        self._tell(["condor_release"], batch, None, _IS_HELD_FOR_ROOM)
+        self._run_on_jobs(["condor_release"], batch, None, _IS_HELD_FOR_DISK_SPACE)
 
-    def _tell(self, command: list[str], batch: Batch, jobs: Collection[int] | None, condition: str = "true") -> None:
+    def _run_on_jobs(
+        self, command: list[str], batch: Batch, jobs: Collection[int] | None, condition: str = "true"
+    ) -> None:
         """Run a command such as condor_rm on the jobs (None for all) that meet the ClassAd `condition`."""
         cluster = self._cluster(batch)
-        if not cluster.is_here:
+        if not cluster.is_in_this_queue:
             raise SchedulerError(f"batch {batch.number} is in the queue of {batch.host}", "cancel it from there")
         # Cluster numbers restart when a scheduler is reinstalled, so always select jobs by the batch's token.
         constraint = f'HtsweepBatch =?= "{batch.token}" && {condition}'
         if jobs is None:
-            _act(command, constraint, batch)
+            _run_with_constraint(command, constraint, batch)
             return
-        processes = cluster.processes(jobs)
-        for start in range(0, len(processes), REMOVED_AT_ONCE):
-            ids = ",".join(map(str, processes[start : start + REMOVED_AT_ONCE]))
-            _act(command, f"{constraint} && member(ProcId, {{{ids}}})", batch)
+        processes = cluster.proc_ids(jobs)
+        for start in range(0, len(processes), MAX_IDS_PER_CALL):
+            ids = ",".join(map(str, processes[start : start + MAX_IDS_PER_CALL]))
+            _run_with_constraint(command, f"{constraint} && member(ProcId, {{{ids}}})", batch)
 
     def render_shell(self, batch: Batch) -> dict[str, str]:
-        by_hand.require_shell(batch)
+        by_hand.check_shell_support(batch)
         return submit_file.render_interactive(batch)
 
-    def shell(self, batch: Batch) -> None:
-        by_hand.shell(batch)
+    def open_shell(self, batch: Batch) -> None:
+        by_hand.open_shell(batch)
 
-    def examine(self, batch: Batch) -> Iterable[Finding]:
-        return by_hand.examine(batch)
+    def check(self, batch: Batch) -> Iterable[CheckResult]:
+        return by_hand.check_pool(batch)
 
     def tail(self, batch: Batch, job: int, stream: str) -> str | None:
         log = self._cluster(batch).log
-        log.catch_up()
+        log.read_new_events()
         stream_flags = ["-no-stdout", "-stderr"] if stream == "err" else []
         command = ["condor_tail", "-maxbytes", str(TAIL_BYTES), *stream_flags, f"{log.cluster}.{job}"]
         return tools.call(command, batch.settings.scheduler_timeout)
 
-    def peek(self, batch: Batch, job: int) -> bytes:
+    def fetch_progress(self, batch: Batch, job: int) -> bytes:
         cluster = self._cluster(batch)
-        if not (cluster.is_here and (batch.folder / PEEK_FILE).exists()):  # jobs submitted by htsweep 0.1.0 write none
+        if not (
+            cluster.is_in_this_queue and (batch.folder / PROGRESS_FILE).exists()
+        ):  # jobs submitted by htsweep 0.1.0 write none
             return b""
-        command = ["condor_tail", "-maxbytes", str(MAX_DIGEST), "-no-stdout", f"{cluster.log.cluster}.{job}", PEEK_FILE]
-        return tools.call(command, PEEK_PATIENCE).encode()
+        command = [
+            "condor_tail",
+            "-maxbytes",
+            str(MAX_REPORT_BYTES),
+            "-no-stdout",
+            f"{cluster.log.cluster}.{job}",
+            PROGRESS_FILE,
+        ]
+        return tools.call(command, PROGRESS_TIMEOUT).encode()
 
 
-def _act(command: list[str], constraint: str, batch: Batch) -> None:
+def _run_with_constraint(command: list[str], constraint: str, batch: Batch) -> None:
     """Run a command on the jobs that match a constraint. It is not an error if none match."""
     try:
         tools.call([*command, "-constraint", constraint], batch.settings.scheduler_timeout)

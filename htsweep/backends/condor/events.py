@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Optional
 
-from htsweep.backends.base import Observation
+from htsweep.backends.base import JobState
 from htsweep.backends.condor import policy
-from htsweep.backends.condor.log_format import Event, Reader
+from htsweep.backends.condor.log_format import Event, EventReader
 from htsweep.store import records
-from htsweep.values import LIVE, Failure
-from htsweep.worker import RUN_BEGAN
+from htsweep.values import ACTIVE_STATES, Failure
+from htsweep.worker import RUN_STARTED_PREFIX
 
 # HTCondor's numbers for the event types that matter here. All other events are ignored.
 SUBMIT = 0
@@ -31,29 +31,29 @@ CLUSTER_REMOVE = 36
 FACTORY_PAUSED = 37
 FACTORY_RESUMED = 38
 
-_STARTS = {EXECUTE, NODE_EXECUTE}
-_INTERRUPTIONS = {EVICTED, SHADOW_EXCEPTION, RECONNECT_FAILED}
-_OF_JOBS = {SUBMIT, TERMINATED, ABORTED, HELD, RELEASED, *_STARTS, *_INTERRUPTIONS}
+_START_EVENTS = {EXECUTE, NODE_EXECUTE}
+_INTERRUPTION_EVENTS = {EVICTED, SHADOW_EXCEPTION, RECONNECT_FAILED}
+_JOB_EVENTS = {SUBMIT, TERMINATED, ABORTED, HELD, RELEASED, *_START_EVENTS, *_INTERRUPTION_EVENTS}
 # The cost of a bookmark, and of each job in it, as the number of log bytes that take as long to read
-_WORTH_A_MARK, _A_JOB_COSTS = 32768, 16
-QUEUED = Observation("queued")
+_BOOKMARK_COST, _BOOKMARK_COST_PER_JOB = 32768, 16
+QUEUED = JobState("queued")
 
 
-def starts(path: Path) -> Iterator[tuple[int, str, float, float]]:
+def read_job_starts(path: Path) -> Iterator[tuple[int, str, float, float]]:
     """Yield (job, machine, start time, end time) for each finished job start."""
     running: dict[int, Event] = {}
-    for event in filter(None, Reader(path, 0).news()):
-        if event.kind in _STARTS:
+    for event in filter(None, EventReader(path, 0).new_events()):
+        if event.kind in _START_EVENTS:
             running.setdefault(event.process, event)
-        elif event.kind in _OF_JOBS and (start := running.pop(event.process, None)):
+        elif event.kind in _JOB_EVENTS and (start := running.pop(event.process, None)):
             yield event.process, start.get("SlotName").rpartition("@")[2], start.timestamp, event.timestamp
 
 
 @dataclass
-class Replayed:
+class EventLogState:
     """The state that results from the events read so far."""
 
-    jobs: dict[int, Observation] = field(default_factory=dict)  # by ProcId
+    jobs: dict[int, JobState] = field(default_factory=dict)  # by ProcId
     cluster: Optional[int] = None
     removed: bool = False  # the scheduler will materialize no more jobs of this batch
     paused: str = ""
@@ -64,36 +64,36 @@ class Replayed:
 
 
 @dataclass
-class Bookmark:
+class EventLogBookmark:
     """A cached position in an event log, with the state at that position."""
 
     offset: int
     last_read: bytes
-    replayed: Replayed
+    replayed: EventLogState
 
 
-class EventLog(Replayed):
+class EventLog(EventLogState):
     """An event log, read incrementally. With a `bookmark` file, it continues where an earlier command stopped."""
 
     def __init__(self, path: Path, bookmark: Path | None = None) -> None:
-        saved = records.read_cache(bookmark, Bookmark) if bookmark else None
-        if not (saved and Reader(path, saved.offset).last_read() == saved.last_read):
-            saved = Bookmark(0, b"", Replayed())
+        saved = records.read_cache(bookmark, EventLogBookmark) if bookmark else None
+        if not (saved and EventReader(path, saved.offset).fingerprint() == saved.last_read):
+            saved = EventLogBookmark(0, b"", EventLogState())
         super().__init__(**vars(saved.replayed))
-        self.path, self._bookmark, self._marked = path, bookmark, saved.offset
-        self._reader = Reader(path, saved.offset)
+        self.path, self._bookmark, self._bookmark_offset = path, bookmark, saved.offset
+        self._reader = EventReader(path, saved.offset)
 
-    def mark(self) -> None:
+    def save_bookmark(self) -> None:
         """Save the bookmark if it is worth the cost. Never save past damage, which on NFS may be temporary."""
         offset = self._reader.offset
-        is_worth_it = offset - self._marked > max(_WORTH_A_MARK, _A_JOB_COSTS * len(self.jobs))
+        is_worth_it = offset - self._bookmark_offset > max(_BOOKMARK_COST, _BOOKMARK_COST_PER_JOB * len(self.jobs))
         if self._bookmark and is_worth_it and not self.damaged:
-            replayed = Replayed(**{entry.name: getattr(self, entry.name) for entry in fields(Replayed)})
-            records.write_cache(self._bookmark, Bookmark(offset, self._reader.last_read(), replayed))
-            self._marked = offset
+            replayed = EventLogState(**{entry.name: getattr(self, entry.name) for entry in fields(EventLogState)})
+            records.write_cache(self._bookmark, EventLogBookmark(offset, self._reader.fingerprint(), replayed))
+            self._bookmark_offset = offset
 
-    def catch_up(self) -> None:
-        for event in self._reader.news():
+    def read_new_events(self) -> None:
+        for event in self._reader.new_events():
             if event:
                 self._apply(event, event.kind)
             else:
@@ -102,12 +102,12 @@ class EventLog(Replayed):
     def _apply(self, event: Event, kind: int) -> None:
         if self.cluster is None:
             self.cluster = event.cluster
-        if kind in _OF_JOBS:
+        if kind in _JOB_EVENTS:
             job = self.jobs.get(event.process, QUEUED)
-            if job.state in LIVE:
-                self.jobs[event.process] = self._advance(job, event, kind)
+            if job.state in ACTIVE_STATES:
+                self.jobs[event.process] = self._after_event(job, event, kind)
         elif kind == GENERIC:
-            self._note_run(event)
+            self._record_current_run(event)
         elif kind == CLUSTER_REMOVE:
             self.removed = True
         elif kind == FACTORY_PAUSED:
@@ -115,68 +115,72 @@ class EventLog(Replayed):
         elif kind == FACTORY_RESUMED:
             self.paused = ""
 
-    def _note_run(self, event: Event) -> None:
-        if began := re.fullmatch(rf"{RUN_BEGAN}(\d+)", event.get("Info")):
+    def _record_current_run(self, event: Event) -> None:
+        if began := re.fullmatch(rf"{RUN_STARTED_PREFIX}(\d+)", event.get("Info")):
             self.under_way[event.process] = int(began[1])
 
-    def _advance(self, job: Observation, event: Event, kind: int) -> Observation:
+    def _after_event(self, job: JobState, event: Event, kind: int) -> JobState:
         """Return the state of an active job after one of its events."""
         if kind in (EVICTED, TERMINATED) and job.state == "queued":  # a quick restart may lack its execute event
             job = job._replace(starts=job.starts + 1)
-        if kind in _STARTS:
-            return self._started(job, event)
+        if kind in _START_EVENTS:
+            return self._after_start(job, event)
         if kind == TERMINATED:
-            return _ended(job, event)
+            return _after_termination(job, event)
         if kind == HELD:
-            return self._held(job, event)
+            return self._after_hold(job, event)
         if kind == ABORTED:
-            return self._aborted(job, event)
+            return self._after_abort(job, event)
         if kind == RELEASED:
-            return _waiting(job)
-        if kind in _INTERRUPTIONS and job.state != "held":  # the eviction that a hold causes may be logged after it
-            return _waiting(job)
+            return _as_queued(job)
+        if (
+            kind in _INTERRUPTION_EVENTS and job.state != "held"
+        ):  # the eviction that a hold causes may be logged after it
+            return _as_queued(job)
         return job
 
-    def _started(self, job: Observation, event: Event) -> Observation:
+    def _after_start(self, job: JobState, event: Event) -> JobState:
         if job.state == "running":  # restarting in place after a checkpoint is not a new attempt
             return job
         self.under_way.pop(event.process, None)
-        return Observation(
+        return JobState(
             "running",
             starts=job.starts + 1,
             machine=event.get("SlotName").rpartition("@")[2],
             since=event.timestamp,
-            memory_gb=event.number("Memory") / 1024,
+            memory_gb=event.get_int("Memory") / 1024,
         )
 
-    def _held(self, job: Observation, event: Event) -> Observation:
+    def _after_hold(self, job: JobState, event: Event) -> JobState:
         reason = event.get("HoldReason")
-        failure, resource = policy.hold_kind(event.number("HoldReasonCode"), event.number("HoldReasonSubCode"), reason)
+        failure, resource = policy.classify_hold(
+            event.get_int("HoldReasonCode"), event.get_int("HoldReasonSubCode"), reason
+        )
         exceeded_limit = resource or failure == "timeout"
         culprit = self.under_way.get(event.process) if exceeded_limit else None
         self.holds[event.process] = failure, culprit
         return job._replace(state="held", detail=f"out of {resource}: {reason}" if resource else reason)
 
-    def _aborted(self, job: Observation, event: Event) -> Observation:
+    def _after_abort(self, job: JobState, event: Event) -> JobState:
         reason = event.get("Reason")
         if "PeriodicRemove" not in reason:
-            return _lost(job, f"removed {reason}")
+            return _as_lost(job, f"removed {reason}")
         if job.state != "held":  # the policy's only reason to remove a job that is not held
-            return _lost(job, "started recovery.max_starts times")
+            return _as_lost(job, "started recovery.max_starts times")
         failure, culprit = self.holds[event.process]
         return job._replace(state="failed", failure=failure, culprit=culprit)
 
 
-def _ended(job: Observation, event: Event) -> Observation:
+def _after_termination(job: JobState, event: Event) -> JobState:
     code = event.get("ReturnValue")
     if not code:
-        return _lost(job, f"the job was killed by signal {event.get('TerminatedBySignal')}")
+        return _as_lost(job, f"the job was killed by signal {event.get('TerminatedBySignal')}")
     return job._replace(state="done", exit_code=int(code), detail="")
 
 
-def _waiting(job: Observation) -> Observation:
+def _as_queued(job: JobState) -> JobState:
     return job._replace(state="queued", detail="")
 
 
-def _lost(job: Observation, detail: str) -> Observation:
+def _as_lost(job: JobState, detail: str) -> JobState:
     return job._replace(state="failed", failure="infrastructure", detail=detail)

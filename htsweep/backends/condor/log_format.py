@@ -14,13 +14,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-_BLOCK = 1024**2
-_MARK = 256
-_END = re.compile(rb"\n(?:\.\.\.|</c>)\n")
-_HEAD = re.compile(r"(\d{3}) \((\d+)\.(-?\d+)\.-?\d+\) (\d[\d/-]+[ T][\d:.]+Z?) ?")
-_AFTER_A_KIND = re.compile(r" \(\d+\.-?\d+\.-?\d+\) \d")  # the part of a header that is fast to search for
+_BLOCK_BYTES = 1024**2
+_FINGERPRINT_BYTES = 256
+_EVENT_END = re.compile(rb"\n(?:\.\.\.|</c>)\n")
+_HEADER = re.compile(r"(\d{3}) \((\d+)\.(-?\d+)\.-?\d+\) (\d[\d/-]+[ T][\d:.]+Z?) ?")
+_HEADER_AFTER_TYPE = re.compile(r" \(\d+\.-?\d+\.-?\d+\) \d")  # the part of a header that is fast to search for
 # How to find each attribute in the text of an event. The event's type decides which attributes it has.
-_IN_TEXT = {
+_ATTRIBUTE_PATTERNS = {
     name: re.compile(pattern, re.M)
     for name, pattern in {
         "Info": r"\A(.*)",
@@ -47,10 +47,10 @@ class Event(NamedTuple):
         """Return an attribute of the event by its HTCondor name, or "" if the event lacks it."""
         if isinstance(self.body, dict):
             return self.body.get(name, "").strip()
-        match = _IN_TEXT[name].search(self.body)
+        match = _ATTRIBUTE_PATTERNS[name].search(self.body)
         return match[1].strip() if match else ""
 
-    def number(self, name: str) -> int:
+    def get_int(self, name: str) -> int:
         return int(self.get(name) or 0)
 
     @property
@@ -64,7 +64,7 @@ class Event(NamedTuple):
         return datetime.fromisoformat(stamp + "+00:00" * self.time.endswith("Z")).timestamp()
 
 
-def _from_xml(text: str) -> Event | None:
+def _parse_xml(text: str) -> Event | None:
     from xml.etree import ElementTree
 
     try:
@@ -83,32 +83,32 @@ def _last_event(text: str) -> str:
     """
     if not text[:1].isdigit() or "\0" in text:  # a different kind of damage, which must be reported
         return text
-    while later := _AFTER_A_KIND.search(text, 4):
+    while later := _HEADER_AFTER_TYPE.search(text, 4):
         text = text[later.start() - 3 :]
     return text
 
 
-def _parse(text: str) -> Event | None:
-    if header := _HEAD.match(text):
+def _parse_event(text: str) -> Event | None:
+    if header := _HEADER.match(text):
         return Event(int(header[1]), int(header[2]), int(header[3]), header[4], text[header.end() :])
-    return _from_xml(text)
+    return _parse_xml(text)
 
 
-class Reader:
+class EventReader:
     """An incremental reader of events. An event that is only partly written is left for the next read."""
 
     def __init__(self, path: Path, offset: int = 0) -> None:
         self.path, self.offset = path, offset
 
-    def last_read(self) -> bytes:
+    def fingerprint(self) -> bytes:
         """Return the bytes just before the offset, which show later whether the file is still the same."""
-        start = max(self.offset - _MARK, 0)
+        start = max(self.offset - _FINGERPRINT_BYTES, 0)
         with suppress(OSError), self.path.open("rb") as stream:
             stream.seek(start)
             return stream.read(self.offset - start)
         return b""
 
-    def news(self) -> Iterator[Event | None]:
+    def new_events(self) -> Iterator[Event | None]:
         """Yield the events written since the last read, and None wherever the log is damaged."""
         try:
             stream = self.path.open("rb")
@@ -119,7 +119,7 @@ class Reader:
                 yield None
             stream.seek(self.offset)
             rest = b""
-            while block := stream.read(max(_BLOCK, len(rest))):
-                *complete, rest = _END.split(rest + block)
+            while block := stream.read(max(_BLOCK_BYTES, len(rest))):
+                *complete, rest = _EVENT_END.split(rest + block)
                 self.offset = stream.tell() - len(rest)
-                yield from (_parse(_last_event(text.decode(errors="replace"))) for text in complete)
+                yield from (_parse_event(_last_event(text.decode(errors="replace"))) for text in complete)

@@ -12,26 +12,26 @@ from pathlib import Path
 
 from htsweep import units
 from htsweep.backends import job_files
-from htsweep.backends.base import queue_name
+from htsweep.backends.base import scheduler_job_name
 from htsweep.backends.condor import home, policy, tools
 from htsweep.config import site as sites
-from htsweep.config.site import Site
+from htsweep.config.site import SiteProfile
 from htsweep.errors import HtsweepError, SchedulerError
-from htsweep.names import UNPUSHED
-from htsweep.store.batch import Batch, Payload, Staged
+from htsweep.names import UNPUSHED_PREFIX
+from htsweep.store.batch import Batch, Payload, StagedFile
 from htsweep.values import Command, Resources
-from htsweep.worker import EXIT_CHECKPOINT, OUTBOX, PEEK_FILE
-from htsweep.worker.outbox import checkpoint_name, ended_name
+from htsweep.worker import EXIT_CHECKPOINT, OUTBOX, PROGRESS_FILE
+from htsweep.worker.outbox import checkpoint_name, job_statuses_name
 from htsweep.worker.spec import LargeResults
 
-SUBMIT_FILE, ITEMS, EVENTS = "job.sub", "items.txt", "events.log"
+SUBMIT_FILE, ITEMS_FILE, EVENTS_FILE = "job.sub", "items.txt", "events.log"
 COLUMNS: tuple[str, ...] = ("job", "job_file", "job_memory", "job_disk", "job_cpus", "job_gpus")
-OWN_FILES = "job_source"  # an extra column, used if jobs have input files of their own
+JOB_INPUTS_COLUMN = "job_source"  # an extra column, used if jobs have input files of their own
 TIME_TO_PACK = 300  # seconds that a stopped job gets after the grace period, to pack its outputs
 # When an HTCondor 23 machine holds a job, the access point disconnects first. The slot must not wait for it then.
-_CUT_OFF = '(TARGET.WANT_HOLD && versionLT(split(TARGET.CondorVersion)[1], "24")) =?= true'
+_HOLD_DISCONNECTS = '(TARGET.WANT_HOLD && versionLT(split(TARGET.CondorVersion)[1], "24")) =?= true'
 # Submit keys that users may not set, since status and retries depend on them, and what to use instead
-PROTECTED = {
+PROTECTED_KEYS = {
     r"request_?(memory|disk|cpus|gpus)|retry_request_\w+": "the command file's columns",
     r"transfer_?input(_files)?": "`inputs`",
     r"environment|env": "`env`",
@@ -51,7 +51,7 @@ def is_factory(batch: Batch) -> bool:
     return len(batch.jobs) > min(batch.settings.max_idle, batch.settings.max_parallel or math.inf)
 
 
-def outboxes(batch: Batch) -> list[str]:
+def outbox_folders(batch: Batch) -> list[str]:
     """Return the folders that jobs return. They are transferred in empty, as a job may stop before it makes them."""
     return [OUTBOX, "large"] if batch.settings.stage_results_above else [OUTBOX]
 
@@ -65,32 +65,32 @@ def _access_point() -> str:
 
 
 @cache
-def _columns(request: Resources) -> str:
+def _resource_columns(request: Resources) -> str:
     return f"{math.ceil(request.memory_gb * 1024)} {math.ceil(request.disk_gb * 1024**2)} {request.cpus} {request.gpus}"
 
 
-def _listable(text: str) -> str:
+def _check_list_item(text: str) -> str:
     """Return `text` unchanged, or raise an error if it cannot be an item of a list in a submit file."""
     if re.search(r'[,;"$\n]', text):
         raise HtsweepError(f"HTCondor cannot be given {text!r}", 'use a path or URL without , ; " or $')
     return text
 
 
-def _address(batch: Batch, site: Site, file: Staged) -> tuple[str, str]:
+def _input_source(batch: Batch, site: SiteProfile, file: StagedFile) -> tuple[str, str]:
     """Return the path or URL from which a job gets a staged file, and the machine requirement for that."""
-    if os.path.isabs(file.path) and (route := site.route(file.name, file.size)).url and file.role != "secrets":
-        return _listable(route.url.replace("{path}", file.path)), route.requirements
+    if os.path.isabs(file.path) and (route := site.find_route(file.name, file.size)).url and file.role != "secrets":
+        return _check_list_item(route.url.replace("{path}", file.path)), route.requirements
     path = os.path.realpath(batch.project.root / file.path)
-    return _listable(os.path.relpath(path, os.path.realpath(batch.results))), ""
+    return _check_list_item(os.path.relpath(path, os.path.realpath(batch.results))), ""
 
 
 def _refuse_protected(key: str) -> None:
-    for pattern, instead in PROTECTED.items():
-        if re.fullmatch(pattern, sites.bare_key(key)):
+    for pattern, instead in PROTECTED_KEYS.items():
+        if re.fullmatch(pattern, sites.normalize_submit_key(key)):
             raise HtsweepError(f"the submit key {key} is set by htsweep", f"use {instead}" if instead else "remove it")
 
 
-def _platform(payload: Payload) -> Iterator[str]:
+def _platform_requirements(payload: Payload) -> Iterator[str]:
     """Yield requirements for machines like the one that built the environment. With a container, any OS will do."""
     for file in payload.files:
         if file.arch:
@@ -99,22 +99,22 @@ def _platform(payload: Payload) -> Iterator[str]:
             yield f"TARGET.OpSysMajorVer == {file.system}"
 
 
-def demands(batch: Batch, command: Command) -> tuple[list[str], dict[str, str]]:
+def requirements_and_keys(batch: Batch, command: Command) -> tuple[list[str], dict[str, str]]:
     """Return a command's machine requirements and its other submit keys, from the site profile and the settings."""
     settings = batch.settings
     site = sites.load(batch.project, settings)
     staged = (*batch.payload.files, *batch.payload.own.values())
-    requirements = [*(_address(batch, site, file)[1] for file in staged), *_platform(batch.payload)]
+    requirements = [*(_input_source(batch, site, file)[1] for file in staged), *_platform_requirements(batch.payload)]
     if settings.stage_results_above:
         requirements.append(site.results_requirements)
     pairs = [*site.submit.items(), *(site.gpu_submit.items() if command.resources.gpus else ())]
-    pairs += [pair for pair in settings.submit.items() if command.resources.gpus or not site.is_for_gpus(pair[0])]
+    pairs += [pair for pair in settings.submit.items() if command.resources.gpus or not site.is_gpu_only_key(pair[0])]
     if site.job_length_key and (length := site.job_length(settings, command)):
         pairs.append((site.job_length_key, f'"{length}"'))
     keys = {}
     for key, value in pairs:
         _refuse_protected(key)
-        if sites.is_requirements(key):
+        if sites.is_requirements_key(key):
             requirements.append(value)
         else:
             keys[key] = value
@@ -122,50 +122,54 @@ def demands(batch: Batch, command: Command) -> tuple[list[str], dict[str, str]]:
 
 
 @dataclass
-class _Draft:
+class _SubmitFile:
     """A submit file under construction, for a batch or for an interactive job."""
 
     batch: Batch
-    site: Site
+    site: SiteProfile
     paths: dict[str, str]  # the path or URL of each staged file, by role
     columns: tuple[str, ...]
     items: list[str]  # the values of the columns, one row per job
     keys: dict[str, object]
-    more_inputs: list[str] = field(default_factory=list)
+    extra_inputs: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, batch: Batch) -> _Draft:
+    def from_batch(cls, batch: Batch) -> _SubmitFile:
         folder = os.path.realpath(batch.results)
         if re.search(r'\$\w*\(|["\n]', folder):
             raise HtsweepError(f"HTCondor cannot work in {folder}", "move the project to a path without quotes or $(")
         site = sites.load(batch.project, batch.settings)
-        paths = {file.role: _address(batch, site, file)[0] for file in batch.payload.files}
+        paths = {file.role: _input_source(batch, site, file)[0] for file in batch.payload.files}
         keys: dict[str, object] = {}
-        if batch.payload.image.startswith(UNPUSHED):
+        if batch.payload.image.startswith(UNPUSHED_PREFIX):
             hint = "push it, and use `htsweep submit`"
             raise HtsweepError("these runs had an image that only this machine has", hint)
-        if image := paths.pop("container", _listable(batch.payload.image)):
+        if image := paths.pop("container", _check_list_item(batch.payload.image)):
             keys["container_image"] = image
         if "secrets" in paths:
             keys["encrypt_input_files"] = "secrets-*"
-        return cls(batch, site, paths, *_table(batch, site, folder), keys)
+        return cls(batch, site, paths, *_item_table(batch, site, folder), keys)
 
     @property
-    def records(self) -> str:
+    def records_folder(self) -> str:
         return self.batch.folder.relative_to(self.batch.results).as_posix()
 
-    def text(self, executable: str, policy_keys: dict[str, str], queue: str, *also_required: str) -> str:
-        requirements, user_keys = demands(self.batch, self.batch.runs[0].command)
+    def render(self, executable: str, policy_keys: dict[str, str], queue: str, *also_required: str) -> str:
+        requirements, user_keys = requirements_and_keys(self.batch, self.batch.runs[0].command)
         requirements.append("TARGET.Cpus >= RequestCpus")  # HTCondor adds this only if the first job asks for several
-        inputs = [*self.paths.values(), *map(_listable, self.batch.payload.urls)]
-        inputs += [f"{self.records}/cancelled.json", f"{self.records}/jobs/$(job_file)", *self.more_inputs]
-        if OWN_FILES in self.columns:
-            inputs.append(f"$({OWN_FILES})")
-        return self.batch.project.render(
+        inputs = [*self.paths.values(), *map(_check_list_item, self.batch.payload.urls)]
+        inputs += [
+            f"{self.records_folder}/cancelled.json",
+            f"{self.records_folder}/jobs/$(job_file)",
+            *self.extra_inputs,
+        ]
+        if JOB_INPUTS_COLUMN in self.columns:
+            inputs.append(f"$({JOB_INPUTS_COLUMN})")
+        return self.batch.project.render_template(
             "job.sub.j2",
-            name=queue_name(self.batch),
+            name=scheduler_job_name(self.batch),
             token=self.batch.token,
-            records=self.records,
+            records=self.records_folder,
             executable=executable,
             inputs=inputs,
             checkpoint_exit_code=EXIT_CHECKPOINT,
@@ -176,61 +180,63 @@ class _Draft:
         )
 
 
-def _table(batch: Batch, site: Site, results_dir: str) -> tuple[tuple[str, ...], list[str]]:
+def _item_table(batch: Batch, site: SiteProfile, results_dir: str) -> tuple[tuple[str, ...], list[str]]:
     """Return the column names and the rows of items.txt."""
     jobs = list(enumerate(batch.jobs))
-    items = [f"{job} {job_files.name(job)} {_columns(runs[0].command.resources)}" for job, runs in jobs]
-    job_inputs = [_own_files(batch, site, results_dir, job) for job, _ in jobs] if batch.jobs_differ else []
+    items = [f"{job} {job_files.file_name(job)} {_resource_columns(runs[0].command.resources)}" for job, runs in jobs]
+    job_inputs = [_job_inputs(batch, site, results_dir, job) for job, _ in jobs] if batch.has_per_job_files else []
     if not any(job_inputs):
         return COLUMNS, items
-    return (*COLUMNS, OWN_FILES), [f"{item} {','.join(files)}".rstrip() for item, files in zip(items, job_inputs)]
+    return (*COLUMNS, JOB_INPUTS_COLUMN), [
+        f"{item} {','.join(files)}".rstrip() for item, files in zip(items, job_inputs)
+    ]
 
 
-def _own_files(batch: Batch, site: Site, results_dir: str, job: int) -> list[str]:
-    staged, urls = batch.own_inputs(batch.jobs[job][0])
-    tarballs = [_with_real_folder(path) for path in batch.other_runs_files(job)]
+def _job_inputs(batch: Batch, site: SiteProfile, results_dir: str, job: int) -> list[str]:
+    staged, urls = batch.per_run_inputs(batch.jobs[job][0])
+    tarballs = [_resolve_folder(path) for path in batch.job_tarballs(job)]
     paths = [*(os.path.relpath(path, results_dir) for path in tarballs), *urls]
-    return [*map(_listable, paths), *(_address(batch, site, file)[0] for file in staged)]
+    return [*map(_check_list_item, paths), *(_input_source(batch, site, file)[0] for file in staged)]
 
 
-def _with_real_folder(path: Path) -> Path:
+def _resolve_folder(path: Path) -> Path:
     """Resolve symlinks in the folder only. The worker finds the file by its name, which may itself be a symlink."""
     return path.parent.resolve() / path.name
 
 
-def _large_results(draft: _Draft) -> LargeResults | None:
+def _enable_large_results(draft: _SubmitFile) -> LargeResults | None:
     """Make jobs transfer large results to the site's staging area if the settings say so. Return the worker's spec."""
     batch = draft.batch
     if not batch.settings.stage_results_above:
         return None
-    folder = str(draft.site.area(batch.project))
-    url = _listable(draft.site.results_url.replace("{path}", folder))
-    draft.keys["transfer_output_files"] = f"out/, {PEEK_FILE}, large/"
-    draft.keys["transfer_output_remaps"] = f'"{PEEK_FILE} = {os.devnull}; large = {url}"'
+    folder = str(draft.site.project_staging_folder(batch.project))
+    url = _check_list_item(draft.site.results_url.replace("{path}", folder))
+    draft.keys["transfer_output_files"] = f"out/, {PROGRESS_FILE}, large/"
+    draft.keys["transfer_output_remaps"] = f'"{PROGRESS_FILE} = {os.devnull}; large = {url}"'
     return {"above": batch.settings.stage_results_above * units.GB, "folder": folder, "prefix": batch.token}
 
 
-def _seeing_in(draft: _Draft) -> None:
+def _enable_monitoring(draft: _SubmitFile) -> None:
     """Have the outbox copied back from a stopped job too, and enable condor_tail and Chirp for a running job."""
     settings = draft.batch.settings
     draft.keys |= {
         "when_to_transfer_output": "ON_EXIT_OR_EVICT",
         "My.SpoolOnEvict": "false",
-        "job_max_vacate_time": f"ifThenElse({_CUT_OFF}, 1, {math.ceil(settings.grace + TIME_TO_PACK)})",
+        "job_max_vacate_time": f"ifThenElse({_HOLD_DISCONNECTS}, 1, {math.ceil(settings.grace + TIME_TO_PACK)})",
         # condor_tail reads only files listed as outputs, and an output must exist however the job ends.
-        "transfer_output_files": f"out/, {PEEK_FILE}",
-        "transfer_output_remaps": f'"{PEEK_FILE} = {os.devnull}"',
+        "transfer_output_files": f"out/, {PROGRESS_FILE}",
+        "transfer_output_remaps": f'"{PROGRESS_FILE} = {os.devnull}"',
     }
-    draft.more_inputs += [f"{draft.records}/{name}" for name in (*outboxes(draft.batch), PEEK_FILE)]
-    folders = _reach(draft)
+    draft.extra_inputs += [f"{draft.records_folder}/{name}" for name in (*outbox_folders(draft.batch), PROGRESS_FILE)]
+    folders = _accessible_paths(draft)
     if settings.live_interval and not any(re.search(r'[,"$\\\n]', folder) for folder in folders):
         draft.keys |= {"My.WantIOProxy": "true", "My.LimitDirectoryAccess": f'"{",".join(folders)}"'}
 
 
-def _reach(draft: _Draft) -> list[str]:
+def _accessible_paths(draft: _SubmitFile) -> list[str]:
     """Return the paths that jobs may access. Without this limit, Chirp would expose all the user's files."""
     batch, root = draft.batch, draft.batch.project.root
-    paths = {path for job in range(len(batch.jobs)) for path in batch.own_files(job)}
+    paths = {path for job in range(len(batch.jobs)) for path in batch.per_job_files(job)}
     paths |= {root / file.path for file in batch.payload.files if file.role != "secrets"}
     folders = {root, batch.results, batch.project.results, *(path.resolve().parent for path in paths)}
     folders = {folder.resolve() for folder in folders}
@@ -241,12 +247,12 @@ def _reach(draft: _Draft) -> list[str]:
 
 
 def render(batch: Batch) -> dict[str, str]:
-    draft, settings = _Draft.of(batch), batch.settings
+    draft, settings = _SubmitFile.from_batch(batch), batch.settings
     packed = len(batch.jobs) < len(batch.runs)  # if so, the worker retries a crashed run, not the scheduler
-    _seeing_in(draft)
-    draft.more_inputs.append(checkpoint_name(batch.number, "$(job)"))  # empty until the job saves one on eviction
+    _enable_monitoring(draft)
+    draft.extra_inputs.append(checkpoint_name(batch.number, "$(job)"))  # empty until the job saves one on eviction
     if packed:
-        draft.more_inputs.append(ended_name(batch.number, "$(job)"))
+        draft.extra_inputs.append(job_statuses_name(batch.number, "$(job)"))
         draft.keys["My.WantRemoteUpdates"] = "true"  # lets the worker log which run it is running
     if settings.nodes > 1:
         if "container_image" in draft.keys:
@@ -256,17 +262,26 @@ def render(batch: Batch) -> dict[str, str]:
         draft.keys["max_idle"] = settings.max_idle
         if settings.max_parallel:
             draft.keys["max_materialize"] = settings.max_parallel
-    features = job_files.Hosting(
-        checkpoints=True, retries=not packed, large=_large_results(draft), route="chirp", patience=settings.grace
+    features = job_files.SchedulerFeatures(
+        keeps_checkpoints=True,
+        retries_jobs=not packed,
+        large_results=_enable_large_results(draft),
+        report_route="chirp",
+        max_grace=settings.grace,
     )
-    draft.keys["initialdir"] = home.path(batch)
-    text = draft.text(
+    draft.keys["initialdir"] = home.link_path(batch)
+    text = draft.render(
         draft.paths.pop("job"),
-        policy.expressions(settings, retries=0 if packed else settings.retries),
-        f"queue {','.join(draft.columns)} from {draft.records}/{ITEMS}",
-        policy.avoidance(settings, _access_point()),
+        policy.submit_keys(settings, retries=0 if packed else settings.retries),
+        f"queue {','.join(draft.columns)} from {draft.records_folder}/{ITEMS_FILE}",
+        policy.avoid_failed_machines(settings, _access_point()),
     )
-    return {SUBMIT_FILE: text, ITEMS: "\n".join(draft.items) + "\n", **job_files.render(batch, features), PEEK_FILE: ""}
+    return {
+        SUBMIT_FILE: text,
+        ITEMS_FILE: "\n".join(draft.items) + "\n",
+        **job_files.render(batch, features),
+        PROGRESS_FILE: "",
+    }
 
 
 def render_interactive(batch: Batch) -> dict[str, str]:
@@ -274,7 +289,7 @@ def render_interactive(batch: Batch) -> dict[str, str]:
 
     It accepts a single plain job and replaces the executable with its own, so ours is transferred as an input too.
     """
-    draft = _Draft.of(batch)
+    draft = _SubmitFile.from_batch(batch)
     draft.keys |= dict(zip(draft.columns, draft.items[0].split(" ", len(draft.columns) - 1)))
-    text = draft.text(draft.paths["job"], {"request_memory": "$(job_memory)", "request_disk": "$(job_disk)"}, "queue")
-    return {SUBMIT_FILE: text, **job_files.render(batch, job_files.Hosting())}
+    text = draft.render(draft.paths["job"], {"request_memory": "$(job_memory)", "request_disk": "$(job_disk)"}, "queue")
+    return {SUBMIT_FILE: text, **job_files.render(batch, job_files.SchedulerFeatures())}

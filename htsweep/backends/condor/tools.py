@@ -7,12 +7,12 @@ from pathlib import Path
 from htsweep.backends import programs
 from htsweep.errors import SchedulerError
 
-ELSEWHERE = "log in to the access point, or use --backend local"
+MISSING_HINT = "log in to the access point, or use --backend local"
 
 
-def call(argv: list[str], timeout: float, *, cwd: Path | None = None, owning: Path | None = None) -> str:
+def call(argv: list[str], timeout: float, *, cwd: Path | None = None, lease_folder: Path | None = None) -> str:
     """Run an HTCondor command and return its stdout. Raise SchedulerError if it fails."""
-    status, out, err = programs.run(argv, timeout, ELSEWHERE, cwd=cwd, owning=owning)
+    status, out, err = programs.run(argv, timeout, MISSING_HINT, cwd=cwd, lease_folder=lease_folder)
     if status:
         message = " ".join((err.strip() or out).split("Extra Info:")[0].split())
         hint = "`htsweep doctor` checks the scheduler and your set-up"

@@ -10,16 +10,16 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
-from htsweep.backends.base import Observation, View, wake_command
-from htsweep.backends.condor.cluster import Cluster
-from htsweep.values import LIVE
-from htsweep.worker import EXIT_NOT_YET
+from htsweep.backends.base import BatchState, JobState, controller_command
+from htsweep.backends.condor.cluster import JobCluster
+from htsweep.values import ACTIVE_STATES
+from htsweep.worker import EXIT_NOT_READY
 
-KILLED_WAKES = 20  # how many times the PRE script may be killed before the DAG fails
+MAX_KILLED_SCRIPTS = 20  # how many times the PRE script may be killed before the DAG fails
 
 
-class Dag(Cluster):
-    events = "wait.dag.dagman.log"
+class ControllerDag(JobCluster):
+    log_name = "wait.dag.dagman.log"
 
     @property
     def size(self) -> int:
@@ -35,8 +35,8 @@ class Dag(Cluster):
         interval = max(round(self.batch.settings.follow_interval), 1)
         return {
             "wait.dag": f"CONFIG wait.config\nJOB wait wait.sub NOOP\n"
-            f"SCRIPT DEFER {EXIT_NOT_YET} {interval} PRE wait /bin/sh release.sh\nRETRY wait {KILLED_WAKES}\n",
-            "release.sh": f"exec {shlex.join(wake_command(self.batch))} 2>release.err\n",
+            f"SCRIPT DEFER {EXIT_NOT_READY} {interval} PRE wait /bin/sh release.sh\nRETRY wait {MAX_KILLED_SCRIPTS}\n",
+            "release.sh": f"exec {shlex.join(controller_command(self.batch))} 2>release.err\n",
             "wait.sub": "executable = /bin/true\nqueue\n",
             "wait.config": "DAGMAN_USE_STRICT = 0\n",  # otherwise DAGMan refuses a project under /tmp
         }
@@ -45,14 +45,14 @@ class Dag(Cluster):
         token = f'My.HtsweepBatch = "{self.batch.token}"'
         return ["condor_submit_dag", "-append", token, "-notification", "never", "wait.dag"], self.batch.folder
 
-    def processes(self, jobs: Collection[int]) -> list[int]:
+    def proc_ids(self, jobs: Collection[int]) -> list[int]:
         return []
 
-    def view(self, rows: dict[int, str]) -> View:
-        dag_state = super().view(rows)
+    def batch_state(self, rows: dict[int, str]) -> BatchState:
+        dag_state = super().batch_state(rows)
         if not dag_state.jobs:
             return dag_state
-        if dag_state.jobs[0].state in LIVE:
-            return View(Observation("queued", detail="waiting for the run whose files it needs"))
+        if dag_state.jobs[0].state in ACTIVE_STATES:
+            return BatchState(JobState("queued", detail="waiting for the run whose files it needs"))
         detail = dag_state.jobs[0].detail or f"its DAG failed; see {self.batch.folder}/release.err"
-        return View(Observation("failed", "infrastructure", detail))
+        return BatchState(JobState("failed", "infrastructure", detail))

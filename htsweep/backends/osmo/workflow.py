@@ -12,17 +12,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from htsweep.backends import job_files, remote
-from htsweep.config.schema import build, choice, duration, key, named, positive
-from htsweep.config.settings import label, matching, variable
+from htsweep.config.schema import choice, dict_of, duration, key, positive, read_dataclass
+from htsweep.config.settings import matching, simple_name, variable_name
 from htsweep.errors import HtsweepError
 from htsweep.store import harvest, records
 from htsweep.store.batch import Batch
 from htsweep.worker import spec
 
-PLAN = "workflows.json"
-FIRST_PORT, MAX_FILE = 8000, 1024**2
+PLAN_FILE = "workflows.json"
+FIRST_PORT, MAX_FILE_BYTES = 8000, 1024**2
 # Each task's entry script. It builds the sandbox that HTCondor would: all inputs in one folder, and the outbox.
-ENTRY = """set -e
+ENTRY_SCRIPT = """set -e
 launcher=$1 jobs=$2 job=$3 output=$4
 shift 4
 cd "$(mktemp -d)"
@@ -33,14 +33,14 @@ exec bash "$launcher" "$jobs" "$job"
 
 
 @dataclass(frozen=True)
-class Options:
+class OsmoOptions:
     image: str = key(matching(r"\S+", "must be an image's name"), "")
     """The container image. A `docker://` image in `environment.container`, also a group's, is used instead."""
     bucket: str = key(
         matching(r"(s3|gs|swift|azure|tos)://[\w./+=:@-]+", "must be a plain URL such as s3://lab/runs"), ""
     )
     """The bucket through which code and results are transferred, such as `s3://lab/runs`."""
-    pool: str = key(label, "")
+    pool: str = key(simple_name, "")
     """The OSMO pool; by default OSMO chooses."""
     priority: str = key(choice("high", "normal", "low"), "")
     """`high`, `normal` or `low`; by default OSMO chooses."""
@@ -52,26 +52,26 @@ class Options:
     """A job's time limit. The worker stops ten minutes earlier (halfway at the earliest) to upload partial results."""
     queue_timeout: float = key(duration, 2 * 86400)
     """How long a workflow may wait in the queue."""
-    credentials: dict[str, dict[str, str]] = key(named(named(label, variable), label), {})
+    credentials: dict[str, dict[str, str]] = key(dict_of(dict_of(simple_name, variable_name), simple_name), {})
     """`{NAME: {VARIABLE: KEY}}`, from OSMO's own store, in place of `secrets`."""
 
 
 @dataclass
-class Planned:
+class PlannedWorkflow:
     name: str
     jobs: list[int]
 
 
 @dataclass
-class Workflows:
+class WorkflowPlan:
     """The record workflows.json: how a batch's jobs are divided among workflows."""
 
     exec_timeout: float
-    workflows: list[Planned]
+    workflows: list[PlannedWorkflow]
 
 
-def options(batch: Batch) -> Options:
-    config = build(Options, batch.settings.typed.get("osmo") or {}, "osmo")
+def read_options(batch: Batch) -> OsmoOptions:
+    config = read_dataclass(OsmoOptions, batch.settings.raw.get("osmo") or {}, "osmo")
     if not config.bucket:
         raise HtsweepError(
             "the osmo backend needs a bucket", "set osmo: {image: ..., bucket: s3://...} in htsweep.yaml"
@@ -79,30 +79,30 @@ def options(batch: Batch) -> Options:
     return config
 
 
-def file_url(config: Options, name: str) -> str:
+def file_url(config: OsmoOptions, name: str) -> str:
     """Return the URL of a staged file's folder. OSMO fetches inputs by prefix, so each file has a folder."""
     return f"{config.bucket.rstrip('/')}/htsweep/files/{name}/"
 
 
-def batch_url(batch: Batch, config: Options, subfolder: str) -> str:
+def batch_url(batch: Batch, config: OsmoOptions, subfolder: str) -> str:
     """Return the URL of a folder of the batch. Each batch has a new token, so no output is ever overwritten."""
     return f"{config.bucket.rstrip('/')}/htsweep/batches/{batch.token}/{subfolder}/"
 
 
-def lead_name(job: int) -> str:
+def lead_task_name(job: int) -> str:
     return f"job{job}"
 
 
-class _Part(NamedTuple):
+class _GroupTask(NamedTuple):
     """One task in a job's group: the lead task, a service, or a further node."""
 
     name: str
-    header: spec.Header
+    header: spec.JobHeader
     runs: list[spec.RunSpec]
     variables: dict[str, str]
 
 
-def _services_apart(lead: _Part) -> list[_Part]:
+def _split_off_services(lead: _GroupTask) -> list[_GroupTask]:
     """Return the lead task and a task for each service. In a packed job, each run starts its own services instead."""
     if len(lead.runs) > 1:
         return [lead]
@@ -110,24 +110,26 @@ def _services_apart(lead: _Part) -> list[_Part]:
     service_header = lead.header.copy()
     service_header.update({"retries": 0, "checkpoint_every": 0, "job_timeout": 0})
     service_header["steps"] = [step for step in lead.header["steps"] if step["kind"] != "nodes"]
-    services: list[_Part] = []
+    services: list[_GroupTask] = []
     hosts = {}
     for step in run["steps"]:
         if step["kind"] == "service":
             index = len(services)
             task = f"{lead.name}-service{index}"
-            address = step["elsewhere"] = spec.Address(host_variable=f"HTSWEEP_HOST_{index}", port=FIRST_PORT + index)
+            address = step["elsewhere"] = spec.ServiceAddress(
+                host_variable=f"HTSWEEP_HOST_{index}", port=FIRST_PORT + index
+            )
             hosts[address["host_variable"]] = f"{{{{host:{task}}}}}"
             service_run = run.copy()
             service_run.update({"argv": step["argv"], "timeout": 0})
             service_run["steps"] = [other for other in run["steps"] if other["kind"] == "pick"]
             service_run["steps"].append(spec.ServeSpec(kind="serve", name=step["name"], address=address))
-            services.append(_Part(task, service_header, [service_run], {}))
+            services.append(_GroupTask(task, service_header, [service_run], {}))
     return [part._replace(variables=hosts) for part in (lead, *services)]
 
 
-def _parts(batch: Batch, job: int, header: spec.Header) -> list[_Part]:
-    lead, *services = _services_apart(_Part(lead_name(job), header, job_files.runs(batch, job), {}))
+def _group_tasks(batch: Batch, job: int, header: spec.JobHeader) -> list[_GroupTask]:
+    lead, *services = _split_off_services(_GroupTask(lead_task_name(job), header, job_files.run_specs(batch, job), {}))
     if batch.settings.nodes == 1:
         return [lead, *services]
     no_retries = header.copy()
@@ -140,20 +142,20 @@ def _parts(batch: Batch, job: int, header: spec.Header) -> list[_Part]:
     return [lead, *services, *nodes]
 
 
-def _tasks(batch: Batch, config: Options, job: int, header: spec.Header) -> list[dict[str, Any]]:
+def _template_tasks(batch: Batch, config: OsmoOptions, job: int, header: spec.JobHeader) -> list[dict[str, Any]]:
     """Return the tasks of a job's group, in the form that the workflow template expects."""
     inputs = [file_url(config, file.name) for file in remote.shared_files(batch)]
     inputs.append(batch_url(batch, config, "control"))
-    if batch.own_files(job):
+    if batch.per_job_files(job):
         inputs.append(batch_url(batch, config, f"source/{job}"))
     arguments = [batch.payload.launcher, "/tmp/htsweep/jobs.txt", str(job), "{{output}}"]
     tasks = []
-    for index, task in enumerate(_parts(batch, job, header)):
-        text = job_files.text(batch, task.header, job, [task.runs])
-        if len(text) > MAX_FILE:
+    for index, task in enumerate(_group_tasks(batch, job, header)):
+        text = job_files.format_file(batch, task.header, job, [task.runs])
+        if len(text) > MAX_FILE_BYTES:
             problem = f"run {task.runs[0]['run']}'s job is over OSMO's limit of 1 MiB"
             raise HtsweepError(problem, "pass long values in a file")
-        files = {"/tmp/htsweep/entry.sh": ENTRY, "/tmp/htsweep/jobs.txt": text}
+        files = {"/tmp/htsweep/entry.sh": ENTRY_SCRIPT, "/tmp/htsweep/jobs.txt": text}
         tasks.append(
             {
                 "name": task.name,
@@ -168,7 +170,7 @@ def _tasks(batch: Batch, config: Options, job: int, header: spec.Header) -> list
     return tasks
 
 
-def _secret_variables(batch: Batch, config: Options) -> list[str]:
+def _secret_variables(batch: Batch, config: OsmoOptions) -> list[str]:
     variables = [name for names in config.credentials.values() for name in names]
     for name in batch.settings.secrets:
         if name not in variables:
@@ -177,7 +179,7 @@ def _secret_variables(batch: Batch, config: Options) -> list[str]:
     return variables
 
 
-def _split(batch: Batch, config: Options) -> list[list[int]]:
+def _split_into_workflows(batch: Batch, config: OsmoOptions) -> list[list[int]]:
     """Divide the jobs among workflows, shortest first according to the times that `harvest` recorded."""
     settings, measured = batch.settings, harvest.read(batch.project)
     tasks = settings.nodes + len(settings.services)
@@ -185,25 +187,25 @@ def _split(batch: Batch, config: Options) -> list[list[int]]:
     if not jobs_per_workflow:
         raise HtsweepError(f"a run has {tasks} tasks, more than osmo.max_tasks", "raise it, if your pool allows")
     jobs_per_workflow = min(jobs_per_workflow, settings.max_parallel or jobs_per_workflow)
-    seconds = [sum(measured.of(run.command).get("seconds", math.inf) for run in job) for job in batch.jobs]
+    seconds = [sum(measured.lookup(run.command).get("seconds", math.inf) for run in job) for job in batch.jobs]
     order = sorted(range(len(batch.jobs)), key=seconds.__getitem__)
     return [order[start : start + jobs_per_workflow] for start in range(0, len(order), jobs_per_workflow)]
 
 
 def render(batch: Batch) -> dict[str, str]:
-    config = options(batch)
-    image = remote.image(batch, config.image, "osmo.image")
-    limit = remote.time_limit(batch, config.exec_timeout, "osmo.exec_timeout")
-    header = job_files.header(batch, remote.hosting(batch, limit, _secret_variables(batch, config)))
+    config = read_options(batch)
+    image = remote.image_name(batch, config.image, "osmo.image")
+    limit = remote.job_time_limit(batch, config.exec_timeout, "osmo.exec_timeout")
+    header = job_files.make_header(batch, remote.scheduler_features(batch, limit, _secret_variables(batch, config)))
     stem = re.sub(r"[^a-z0-9]+", "-", batch.sweep.lower())[:24].strip("-") or "sweep"
     plan, files = [], {}
-    for index, jobs in enumerate(_split(batch, config)):
+    for index, jobs in enumerate(_split_into_workflows(batch, config)):
         name = f"hs-{stem}-{batch.token}-w{index}"
         requests = {job: batch.jobs[job][0].command.resources for job in jobs}
         sizes = {
             resources: f"size{n}" if n else "default" for n, resources in enumerate(dict.fromkeys(requests.values()))
         }
-        files[f"workflow-{index}.yaml"] = batch.project.render(
+        files[f"workflow-{index}.yaml"] = batch.project.render_template(
             "workflow.yaml.j2",
             name=name,
             image=image,
@@ -216,10 +218,10 @@ def render(batch: Batch) -> dict[str, str]:
                 {
                     "name": f"group{job}",
                     "resource": sizes[requests[job]],
-                    "tasks": _tasks(batch, config, job, header),
+                    "tasks": _template_tasks(batch, config, job, header),
                 }
                 for job in jobs
             ],
         )
-        plan.append(Planned(name, jobs))
-    return files | {PLAN: records.text(Workflows(math.ceil(limit), plan))}
+        plan.append(PlannedWorkflow(name, jobs))
+    return files | {PLAN_FILE: records.to_json(WorkflowPlan(math.ceil(limit), plan))}

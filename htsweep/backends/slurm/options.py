@@ -11,16 +11,26 @@ from typing import Any
 
 from htsweep import units
 from htsweep.config import document, site
-from htsweep.config.schema import build, choice, fault, key, many, mapping, positive, scalar, text
-from htsweep.config.settings import line, matching
+from htsweep.config.schema import (
+    choice,
+    key,
+    list_of,
+    positive,
+    read_dataclass,
+    require_mapping,
+    scalar,
+    setting_error,
+    text,
+)
+from htsweep.config.settings import matching, single_line
 from htsweep.store.batch import Batch
 
-Raw = dict[str, str]  # long options of sbatch without their dashes; a switch has the value ""
-_TABLES = ("options", "gpu_options", "wake_options")
-_SHORT = {"A": "account", "C": "constraint", "L": "licenses", "p": "partition", "q": "qos", "t": "time"}
-_SHORT |= {"w": "nodelist", "x": "exclude", "G": "gpus", "c": "cpus-per-task", "N": "nodes", "n": "ntasks"}
+SbatchOptions = dict[str, str]  # long options of sbatch without their dashes; a switch has the value ""
+_OPTION_SETTINGS = ("options", "gpu_options", "wake_options")
+_LONG_NAMES = {"A": "account", "C": "constraint", "L": "licenses", "p": "partition", "q": "qos", "t": "time"}
+_LONG_NAMES |= {"w": "nodelist", "x": "exclude", "G": "gpus", "c": "cpus-per-task", "N": "nodes", "n": "ntasks"}
 # Options that users may not set, since status and retries depend on them, and what to use instead
-_PROTECTED = {
+_PROTECTED_OPTIONS = {
     r"mem|mem-per-[cg]pu": "the command file's columns, and `slurm.memory_as`",
     r"cpus-per-(task|gpu)": "the command file's columns",
     r"nodes|ntasks.*": "`nodes`",
@@ -29,89 +39,93 @@ _PROTECTED = {
     r"array": "`max_parallel`",
     r"chdir|clusters?|comment|dependency|error|job-name|open-mode|output|parsable|quiet|signal|test-only|wait|wrap": "",
 }
-_name = matching(r"[\w.,:@+-]*", "must be a name as Slurm knows it")
+_slurm_name = matching(r"[\w.,:@+-]*", "must be a name as Slurm knows it")
 
 
-def time_limit(value: str) -> float:
+def parse_time_limit(value: str) -> float:
     """Parse a time limit into seconds. Slurm's formats are accepted, except ambiguous ones such as 60 and 12:00."""
     if days := re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?(?::(\d+))?", value.strip()):
         return sum(int(part or 0) * unit for part, unit in zip(days.groups(), (86400, 3600, 60, 1)))
     if re.fullmatch(r"[\d.]+(:\d+)?", value.strip()):
         raise ValueError(f"needs a unit, as in 30m, 12h, 12:00:00 or 2-00:00:00, got {value!r}")
-    return units.seconds(value)
+    return units.parse_duration(value)
 
 
-def _table(value: Any, path: str) -> dict[str, Any]:
+def _to_mapping(value: Any, path: str) -> dict[str, Any]:
     """Return sbatch options as a mapping. Accept a mapping, an sbatch command line, or a list of such lines."""
     if isinstance(value, dict):
-        return {document.like(name, name.lstrip("-").replace("_", "-")): option for name, option in value.items()}
+        return {
+            document.with_origin(name, name.lstrip("-").replace("_", "-")): option for name, option in value.items()
+        }
     table: dict[str, Any] = {}
-    for option_line in many(lambda item, _: item)(value, path):
-        for name, option in _pairs(option_line, path):
-            table[document.like(option_line, name)] = document.like(option_line, option)
+    for option_line in list_of(lambda item, _: item)(value, path):
+        for name, option in _parse_option_line(option_line, path):
+            table[document.with_origin(option_line, name)] = document.with_origin(option_line, option)
     return table
 
 
-def _pairs(option_line: Any, path: str) -> Iterator[tuple[str, str]]:
+def _parse_option_line(option_line: Any, path: str) -> Iterator[tuple[str, str]]:
     plain = " ".join(text(option_line, path).split())  # text pasted from a web page may have unusual whitespace
     try:
         arguments = shlex.split(plain.removeprefix("#SBATCH"), comments=True)
     except ValueError:
-        raise fault(option_line, path, "has a quote that is not closed") from None
+        raise setting_error(option_line, path, "has a quote that is not closed") from None
     while arguments:
         word = arguments.pop(0)
         if word.startswith("--"):
             name, _, value = word[2:].partition("=")
         elif word.startswith("-"):
-            name, value = _SHORT.get(word[1:2], word), word[2:]
+            name, value = _LONG_NAMES.get(word[1:2], word), word[2:]
         else:
-            raise fault(option_line, path, f"has {word!r}, which is not an option", "write --NAME=VALUE")
+            raise setting_error(option_line, path, f"has {word!r}, which is not an option", "write --NAME=VALUE")
         value_follows = not value and arguments and not arguments[0].startswith("-")
         yield name, arguments.pop(0) if value_follows else value
 
 
-def _raw(table: Any, path: str) -> Raw:
+def _validate_options(table: Any, path: str) -> SbatchOptions:
     """Validate a mapping of sbatch options. `true` sets a switch, and `false` drops the option."""
     options = {}
     for name, value in table.items():
         if not re.fullmatch(r"[a-z][a-z-]+", name):
-            raise fault(
+            raise setting_error(
                 name, f"{path}.{name}", "is not a long option of sbatch", "write its whole name, as in constraint"
             )
-        for pattern, instead in _PROTECTED.items():
+        for pattern, instead in _PROTECTED_OPTIONS.items():
             if re.fullmatch(pattern, name):
-                raise fault(name, f"{path}.{name}", "is set by htsweep", f"use {instead}" if instead else "remove it")
-        option = line("" if value is None else value, f"{path}.{name}")
+                raise setting_error(
+                    name, f"{path}.{name}", "is set by htsweep", f"use {instead}" if instead else "remove it"
+                )
+        option = single_line("" if value is None else value, f"{path}.{name}")
         if option.lower() != "false":
             options[str(name)] = "" if option.lower() == "true" else option
     return options
 
 
 @dataclass(frozen=True)
-class Options:
-    partition: str = key(_name, "")
+class SlurmOptions:
+    partition: str = key(_slurm_name, "")
     """The partition of all jobs; by default Slurm's default, or `$SBATCH_PARTITION`."""
-    account: str = key(_name, "")
+    account: str = key(_slurm_name, "")
     """The account of all jobs; by default Slurm's default, or `$SBATCH_ACCOUNT`."""
-    qos: str = key(_name, "")
+    qos: str = key(_slurm_name, "")
     """The QoS of all jobs; by default Slurm's default, or `$SBATCH_QOS`."""
-    time: float = key(scalar(time_limit, time_limit), 0)
+    time: float = key(scalar(parse_time_limit, parse_time_limit), 0)
     """A job's [time limit](slurm.md#time-limits): `30m`, `12h`, `12:00:00` or `2-00:00:00`. `60` and `12:00` are
     refused as ambiguous."""
-    options: Raw = key(_raw, {})
+    options: SbatchOptions = key(_validate_options, {})
     """Further options of `sbatch` for runs: a line, a list of lines, or `{constraint: avx2, exclusive: true}`."""
-    gpu_partition: str = key(_name, "")
+    gpu_partition: str = key(_slurm_name, "")
     """The partition of runs that ask for GPUs."""
-    gpu_type: str = key(_name, "")
+    gpu_type: str = key(_slurm_name, "")
     """The type of GPU. Runs with GPUs get `--gres=gpu:TYPE:N`."""
-    gpu_options: Raw = key(_raw, {})
+    gpu_options: SbatchOptions = key(_validate_options, {})
     """Like `options`, but only for runs with GPUs. A `gres` or `gpus...` here replaces htsweep's GPU request."""
-    wake_options: Raw = key(_raw, {})
+    wake_options: SbatchOptions = key(_validate_options, {})
     """Like `options`, but for the [controller job](slurm.md#while-you-are-logged-out), which ignores `options`."""
     scratch: str = key(matching(r"([/$].*)?", "must be an absolute path, or start with a $VARIABLE"), "")
     """A folder on the node's disk where runs work; by default `$SLURM_TMPDIR`, else `$TMPDIR`, else `/tmp`.
     Variables are expanded on the node. The folder is created if needed; failing that counts as a node failure."""
-    apptainer: str = key(line, "apptainer")
+    apptainer: str = key(single_line, "apptainer")
     """The program that runs containers, such as `singularity`."""
     memory_as: str = key(choice("node", "cpu", "none"), "node")
     """For sites that refuse `--mem`: `cpu` asks with `--mem-per-cpu`, and `none` not at all."""
@@ -119,12 +133,12 @@ class Options:
     """The maximum number of jobs in an array; by default the cluster's `MaxArraySize`."""
 
     @property
-    def placement(self) -> Raw:
+    def placement(self) -> SbatchOptions:
         """The partition, account and QoS, as sbatch options."""
         options = {"partition": self.partition, "account": self.account, "qos": self.qos}
         return {name: value for name, value in options.items() if value}
 
-    def for_runs(self, gpus: int) -> Raw:
+    def for_runs(self, gpus: int) -> SbatchOptions:
         """Return the user's sbatch options for runs with this many GPUs."""
         if not gpus:
             return self.placement | self.options
@@ -136,21 +150,21 @@ class Options:
         return self.placement | ({"partition": self.gpu_partition} if self.gpu_partition else {}) | options
 
 
-def read(batch: Batch) -> Options:
+def read_options(batch: Batch) -> SlurmOptions:
     merged: dict[str, Any] = {}
-    for source in (site.load(batch.project, batch.settings).sections, batch.settings.typed):
-        section = mapping(source.get("slurm") or {}, "slurm")
-        tables = {name: _table(section[name], f"slurm.{name}") for name in _TABLES if section.get(name)}
+    for source in (site.load(batch.project, batch.settings).sections, batch.settings.raw):
+        section = require_mapping(source.get("slurm") or {}, "slurm")
+        tables = {name: _to_mapping(section[name], f"slurm.{name}") for name in _OPTION_SETTINGS if section.get(name)}
         merged = document.merge(merged, section | tables)
-    return build(Options, merged, "slurm")
+    return read_dataclass(SlurmOptions, merged, "slurm")
 
 
-def words(options: Raw) -> list[str]:
+def to_flags(options: SbatchOptions) -> list[str]:
     """Return the options as command-line arguments."""
     return [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
 
 
-def size(megabytes: int, cpus: int, memory_as: str) -> Raw:
+def size_options(megabytes: int, cpus: int, memory_as: str) -> SbatchOptions:
     """Return the options that request CPUs and memory. Some sites refuse --mem, and some any memory request."""
     memory = {"node": {"mem": f"{megabytes}M"}, "cpu": {"mem-per-cpu": f"{math.ceil(megabytes / cpus)}M"}, "none": {}}
     return {"cpus-per-task": str(cpus), **memory[memory_as]}

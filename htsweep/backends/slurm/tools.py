@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from htsweep.backends import programs
-from htsweep.errors import NoAnswer, SchedulerError
+from htsweep.errors import SchedulerError, SchedulerNoAnswer
 
-ELSEWHERE = "work on the cluster's login node, with its Slurm module loaded if it has one; or use --backend local"
-ENDED = {
+MISSING_HINT = "work on the cluster's login node, with its Slurm module loaded if it has one; or use --backend local"
+FINAL_STATES = {
     "BOOT_FAIL",
     "CANCELLED",
     "COMPLETED",
@@ -25,21 +25,26 @@ ENDED = {
     "PREEMPTED",
     "TIMEOUT",
 }
-_FILTERS = ("SQUEUE_", "SCANCEL_", "SINFO_", "SACCT_")  # the user's defaults for these commands could hide jobs
-_OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_JWT")
-_SILENCE = r"timed out|Unable to contact|Zero Bytes|Communication connection|Connection reset|standby mode"
-_NOT_NOW = r"[Tt]emporar|[Pp]ermission denied|submissions? (is|are )?disabled|inactive or drain|[Mm]unge"
+_FILTER_VARIABLES = (
+    "SQUEUE_",
+    "SCANCEL_",
+    "SINFO_",
+    "SACCT_",
+)  # the user's defaults for these commands could hide jobs
+_CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_JWT")
+_NO_ANSWER_PATTERN = r"timed out|Unable to contact|Zero Bytes|Communication connection|Connection reset|standby mode"
+_TEMPORARY_PATTERN = r"[Tt]emporar|[Pp]ermission denied|submissions? (is|are )?disabled|inactive or drain|[Mm]unge"
 
 
-class NoRoom(SchedulerError):
+class JobLimitReached(SchedulerError):
     """The user has reached the site's limit on queued jobs."""
 
 
-class Refused(SchedulerError):
+class RequestRefused(SchedulerError):
     """Slurm rejected the request itself, so repeating it will not help."""
 
 
-class Row(NamedTuple):
+class QueueRow(NamedTuple):
     """One line of squeue: a job, or a task of an array."""
 
     id: str  # the job id, which all tasks of an array share
@@ -51,66 +56,70 @@ class Row(NamedTuple):
     comment: str
 
     @property
-    def is_live(self) -> bool:
-        return self.state not in ENDED
+    def is_active(self) -> bool:
+        return self.state not in FINAL_STATES
 
 
-class Cluster(NamedTuple):
+class ClusterConfig(NamedTuple):
     name: str
     max_array: int
     kill_wait: int
 
 
-class Limits(NamedTuple):
+class PartitionLimits(NamedTuple):
     """A partition's limits for one job on one node."""
 
     seconds: float = math.inf
     cpus: float = math.inf
 
 
-def environment() -> dict[str, str]:
+def clean_environment() -> dict[str, str]:
     """Return the environment for Slurm's commands, without the user's filters or an enclosing job's variables."""
-    dropped = (*_FILTERS, *(("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()))
+    dropped = (*_FILTER_VARIABLES, *(("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()))
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(dropped) or name.startswith(_OF_THE_CLUSTER)
+        if not name.startswith(dropped) or name.startswith(_CLUSTER_VARIABLES)
     }
 
 
-def call(argv: list[str], timeout: float, owning: Path | None = None, **variables: str) -> str:
+def call(argv: list[str], timeout: float, lease_folder: Path | None = None, **variables: str) -> str:
     """Run a Slurm command and return its stdout. The type of error that is raised shows whether a retry can help."""
-    status, out, err = programs.run(argv, timeout, ELSEWHERE, owning=owning, env=environment() | variables)
+    status, out, err = programs.run(
+        argv, timeout, MISSING_HINT, lease_folder=lease_folder, env=clean_environment() | variables
+    )
     if not status:
         return out
     lines = [line for line in (err.strip() or out).splitlines() if line.strip()]
     message = "; ".join(re.sub(r"^\w+: (error: )?", "", line) for line in lines)
     problem = f"{argv[0]} failed: {message}"
-    if re.search(_SILENCE, message):
-        raise NoAnswer(problem, "try again in a few minutes")
+    if re.search(_NO_ANSWER_PATTERN, message):
+        raise SchedulerNoAnswer(problem, "try again in a few minutes")
     if re.search(r"SubmitJob|job submit limit", message) and not re.search(r"(Max|Min|Grp)(?!Submit)[A-Z]", message):
-        raise NoRoom(problem, "you have as many jobs in the queue as the site allows; wait for some, or cancel some")
-    if re.search(_NOT_NOW, message):
+        raise JobLimitReached(
+            problem, "you have as many jobs in the queue as the site allows; wait for some, or cancel some"
+        )
+    if re.search(_TEMPORARY_PATTERN, message):
         raise SchedulerError(problem, "try again later, on a login node")
-    raise Refused(problem, "check what the runs ask for, and the keys under `slurm`; see `htsweep doctor`")
+    raise RequestRefused(problem, "check what the runs ask for, and the keys under `slurm`; see `htsweep doctor`")
 
 
-def submit(arguments: list[str], timeout: float, owning: Path) -> str:
+def submit(arguments: list[str], timeout: float, lease_folder: Path) -> str:
     """Run sbatch and return the job's id. A site's wrapper script may print other lines first."""
-    output = call(["sbatch", "--parsable", *arguments], 3 * timeout, owning)
+    output = call(["sbatch", "--parsable", *arguments], 3 * timeout, lease_folder)
     if not (ids := re.findall(r"^(\d+)(?:;\S+)?$", output, re.M)):
-        raise NoAnswer(f"sbatch printed no job id: {' '.join(output.split())}")
+        raise SchedulerNoAnswer(f"sbatch printed no job id: {' '.join(output.split())}")
     return ids[-1]
 
 
-def queue(timeout: float) -> list[Row]:
+def query_queue(timeout: float) -> list[QueueRow]:
     command = ["squeue", f"--user={os.getuid()}", "--all", "--states=all", "--array", "--noheader"]
     output = call([*command, "--format=%F|%K|%T|%r|%e|%j|%k"], timeout, SLURM_TIME_FORMAT="%s")
-    rows = (line.split("|", len(Row._fields) - 1) for line in output.splitlines())
-    return [Row(*row) for row in rows if len(row) == len(Row._fields)]
+    rows = (line.split("|", len(QueueRow._fields) - 1) for line in output.splitlines())
+    return [QueueRow(*row) for row in rows if len(row) == len(QueueRow._fields)]
 
 
-def accounts(ids: Collection[str], timeout: float) -> dict[str, str]:
+def query_accounting(ids: Collection[str], timeout: float) -> dict[str, str]:
     """Return the last state of each task by ARRAY_INDEX, or nothing if the site has no accounting database."""
     with suppress(SchedulerError):
         command = ["sacct", "--noheader", "--parsable2", "--allocations", "--format=JobID,State"]
@@ -118,26 +127,26 @@ def accounts(ids: Collection[str], timeout: float) -> dict[str, str]:
     return {}
 
 
-def cluster(timeout: float) -> Cluster:
+def query_cluster(timeout: float) -> ClusterConfig:
     config = dict(re.findall(r"^(\w+) *= (\S+)", call(["scontrol", "show", "config"], timeout), re.M))
-    return Cluster(
+    return ClusterConfig(
         config.get("ClusterName", ""), int(config.get("MaxArraySize", 1001)), int(config.get("KillWait", 30))
     )
 
 
-def limits(partitions: str, timeout: float) -> Limits:
+def query_partition_limits(partitions: str, timeout: float) -> PartitionLimits:
     """Return the highest limits among comma-separated partitions, or the default partition's if none is named."""
     output = call(["sinfo", "--all", "--exact", "--noheader", "--format=%P|%l|%c"], timeout)
     chosen = []
     for name, is_default, time_limit, cpus in re.findall(r"^([^|*\n]+)(\*?)\|(\S+)\|(\d+)", output, re.M):
         if name in partitions.split(",") if partitions else is_default:
-            chosen.append(Limits(_seconds(time_limit), int(cpus)))
+            chosen.append(PartitionLimits(_parse_seconds(time_limit), int(cpus)))
     if not chosen:
-        return Limits()
-    return Limits(max(limit.seconds for limit in chosen), max(limit.cpus for limit in chosen))
+        return PartitionLimits()
+    return PartitionLimits(max(limit.seconds for limit in chosen), max(limit.cpus for limit in chosen))
 
 
-def _seconds(limit: str) -> float:
+def _parse_seconds(limit: str) -> float:
     """Parse a time limit from sinfo: [DAYS-][HOURS:]MINUTES:SECONDS, or a word for no limit."""
     parts = reversed(re.findall(r"\d+", limit))
     return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400))) or math.inf

@@ -8,18 +8,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from htsweep.files import damaged, made_once
-from htsweep.planners.base import Known
+from htsweep.files import create_folder_once, damaged_file_error
+from htsweep.planners.base import PlannerInput
 from htsweep.planners.search_values import Decision, Search
 from htsweep.states import RunStatus
 from htsweep.store import records
-from htsweep.store.batch import SEARCH, Batch, Payload, last_search
+from htsweep.store.batch import SEARCH_FILE, Batch, Payload, last_search
 from htsweep.store.folder import Store
 from htsweep.values import Key
 
 
 @dataclass(frozen=True)
-class Variant:
+class VariantSpec:
     """The payload and settings for the runs that have these identifying labels, such as one A/B side."""
 
     labels: dict[str, str]
@@ -28,48 +28,48 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Mandate:
+class SearchSpec:
     """The contents of search.json: everything that a controller job needs to continue a search."""
 
     KIND = "search"
 
     search: Search
     backend: str
-    variants: tuple[Variant, ...]
+    variants: tuple[VariantSpec, ...]
 
 
-def mandate(batch: Batch) -> Mandate:
-    if not (spec := records.read(batch.folder / SEARCH, Mandate)):
-        raise damaged(batch.folder / SEARCH, "it is gone")
+def read_search_spec(batch: Batch) -> SearchSpec:
+    if not (spec := records.read(batch.folder / SEARCH_FILE, SearchSpec)):
+        raise damaged_file_error(batch.folder / SEARCH_FILE, "it is gone")
     return spec
 
 
-def searches(batches: Iterable[Batch]) -> list[Search]:
-    return [mandate(batch).search for batch in batches if batch.is_search]
+def read_searches(batches: Iterable[Batch]) -> list[Search]:
+    return [read_search_spec(batch).search for batch in batches if batch.is_search]
 
 
-def last(store: Store) -> Search | None:
+def read_last_search(store: Store) -> Search | None:
     batch = last_search(store.batches())
-    return mandate(batch).search if batch else None
+    return read_search_spec(batch).search if batch else None
 
 
-def record(store: Store, decision: Decision) -> bool:
+def record_decision(store: Store, decision: Decision) -> bool:
     """Write a decision. Return False if another command has already recorded one with the same key."""
-    path = store.decision(decision.question)
-    return made_once(path.parent, lambda draft: records.write(draft / path.name, decision, indent=1))
+    path = store.decision_path(decision.question)
+    return create_folder_once(path.parent, lambda draft: records.write(draft / path.name, decision, indent=1))
 
 
-def has_ranked(store: Store) -> bool:
+def has_ranking_decision(store: Store) -> bool:
     """Return whether any recorded decision rests on the scores of runs."""
-    decisions = (records.read(path, Decision) for path in store.decisions())
+    decisions = (records.read(path, Decision) for path in store.decision_paths())
     return any(decision and decision.rulings for decision in decisions)
 
 
-def known(store: Store, runs: Mapping[Key, RunStatus], batches: Sequence[Batch]) -> Known:
+def planner_input(store: Store, runs: Mapping[Key, RunStatus], batches: Sequence[Batch]) -> PlannerInput:
     """Return planner input without scores, so that a replay stops at the last recorded decision."""
-    return Known(
+    return PlannerInput(
         runs,
-        sendings=Counter(run.key for batch in batches for run in batch.runs),
+        submission_counts=Counter(run.key for batch in batches for run in batch.runs),
         now=time.time(),
-        decision=lambda key: records.read(store.decision(key), Decision),
+        recorded_decision=lambda key: records.read(store.decision_path(key), Decision),
     )

@@ -12,23 +12,25 @@ from pathlib import Path
 from htsweep.config import stored
 from htsweep.config.settings import read_settings
 from htsweep.engine import prepare
-from htsweep.engine.dispatch import Order, Sent, dispatch
+from htsweep.engine.dispatch import BatchSpec, Sent, dispatch
 from htsweep.engine.searches import books
-from htsweep.engine.searches.books import Mandate
-from htsweep.engine.tracker import Survey, Tracker
+from htsweep.engine.searches.books import SearchSpec
+from htsweep.engine.tracker import SweepState, Tracker
 from htsweep.errors import HtsweepError, SchedulerError
 from htsweep.planners import searches
 from htsweep.planners.search_values import Search
-from htsweep.planners.searches.course import Course
+from htsweep.planners.searches.course import GroupProgress
 from htsweep.progress import log
 from htsweep.store import owner, run_inputs
 from htsweep.store.batch import Batch, SearchEnd
-from htsweep.values import Wanted
+from htsweep.values import RunRequest
 
-READING = 3  # how long a controller job reads new result files; sites allow a script only a few seconds
+READ_SECONDS = 3  # how long a controller job reads new result files; sites allow a script only a few seconds
 
 
-def step(tracker: Tracker, state: Survey, reading: float = READING, first: Sequence[Wanted] = ()) -> Sent:
+def step_search(
+    tracker: Tracker, state: SweepState, read_seconds: float = READ_SECONDS, initial_runs: Sequence[RunRequest] = ()
+) -> Sent:
     """Take the sweep's search one step further, and also submit `initial_runs`.
 
     It is safe to repeat this, to run it from two commands at once, and to kill it. If the scheduler refuses, the error
@@ -36,70 +38,72 @@ def step(tracker: Tracker, state: Survey, reading: float = READING, first: Seque
     """
     batch, sent = state.search, Sent(tracker, state)
     assert batch
-    if any(map(owner.alive, _owners(batch))) and not first:
+    if any(map(owner.is_held, _lease_folders(batch))) and not initial_runs:
         return sent
     lease_folder = batch.folder / f"step-{os.urandom(8).hex()}"
-    owner.claim(lease_folder)  # before checking for an ending, so that `cancel` can wait for what we submit
+    owner.acquire(lease_folder)  # before checking for an ending, so that `cancel` can wait for what we submit
     try:
-        if not batch.ending():
-            sent = _step(tracker, state, batch, reading, first)
+        if not batch.read_search_end():
+            sent = _decide_and_submit(tracker, state, batch, read_seconds, initial_runs)
     except SchedulerError:
         raise
     except HtsweepError as error:
-        batch.mark_ended(SearchEnd("stopped", str(error), error.hint))
+        batch.mark_search_ended(SearchEnd("stopped", str(error), error.hint))
     finally:
         shutil.rmtree(lease_folder, ignore_errors=True)
-    state.searching = not batch.ending()
+    state.searching = not batch.read_search_end()
     return sent
 
 
-def _owners(batch: Batch) -> list[Path]:
+def _lease_folders(batch: Batch) -> list[Path]:
     """Return the lease folders of the command that submits the search, and of each command that is taking a step."""
     return [batch.folder, *batch.folder.glob("step-*")]
 
 
-def _step(tracker: Tracker, state: Survey, batch: Batch, read_seconds: float, initial_runs: Sequence[Wanted]) -> Sent:
-    spec = books.mandate(batch)
-    groups = _decided(state, spec.search, None if initial_runs else read_seconds)
-    if batch.ending():  # cancelled while we were reading scores
+def _decide_and_submit(
+    tracker: Tracker, state: SweepState, batch: Batch, read_seconds: float, initial_runs: Sequence[RunRequest]
+) -> Sent:
+    spec = books.read_search_spec(batch)
+    groups = _make_decisions(state, spec.search, None if initial_runs else read_seconds)
+    if batch.read_search_end():  # cancelled while we were reading scores
         return Sent(tracker, state)
     requests = [*initial_runs, *(run for progress in groups for run in progress.due)]
     due = {(command.key, seed): (command, seed) for command, seed in requests}
-    sent = dispatch(tracker, state, _orders(batch, spec, list(due.values())))
-    error = _problem(groups)
-    if not sent.count and all(progress.is_over or progress.problem for progress in groups):
-        batch.mark_ended(SearchEnd("stopped", str(error), error.hint) if error else SearchEnd("finished"))
+    sent = dispatch(tracker, state, _batch_specs(batch, spec, list(due.values())))
+    error = _combined_error(groups)
+    if not sent.count and all(progress.is_finished or progress.error for progress in groups):
+        batch.mark_search_ended(SearchEnd("stopped", str(error), error.hint) if error else SearchEnd("finished"))
     elif error and not initial_runs:
         state.notes.append(f"a part of the search has stopped: {error}; {error.hint}")
     return sent
 
 
-def _decided(state: Survey, search: Search, read_seconds: float | None) -> list[Course]:
+def _make_decisions(state: SweepState, search: Search, read_seconds: float | None) -> list[GroupProgress]:
     """Replay the search and record its new decisions. If `read_seconds` is None, make none that needs scores."""
-    context = books.known(state.store, state.runs, state.batches)
+    context = books.planner_input(state.store, state.runs, state.batches)
     if read_seconds is not None and any(status.state == "done" for status in state.runs.values()):
-        from htsweep.engine.searches.scoring import Scorer  # loads NumPy
+        from htsweep.engine.searches.scoring import SearchScorer  # loads NumPy
 
-        context = replace(context, scores=Scorer(state, search, read_seconds))
+        context = replace(context, scores=SearchScorer(state, search, read_seconds))
     while True:
-        groups = searches.follow(search, context)
-        if all(_recorded(state, progress) for progress in groups):
+        groups = searches.replay_search(search, context)
+        if all(_record_decisions(state, progress) for progress in groups):
             return groups
 
 
-def _recorded(state: Survey, progress: Course) -> bool:
+def _record_decisions(state: SweepState, progress: GroupProgress) -> bool:
     """Record a group's new decisions. Return False if another command was first: the group must be replayed."""
-    for decision in progress.new:
-        if not books.record(state.store, decision):
+    for decision in progress.unrecorded:
+        if not books.record_decision(state.store, decision):
             return False
         log.info(" ".join(filter(None, [progress.group.title, decision.reason])))
     return True
 
 
-def _problem(groups: Sequence[Course]) -> HtsweepError | None:
+def _combined_error(groups: Sequence[GroupProgress]) -> HtsweepError | None:
     """Return one error that stands for all groups that have stopped, or None if none has."""
-    stopped = [progress for progress in groups if progress.problem]
-    if not stopped or not (error := stopped[0].problem):
+    stopped = [progress for progress in groups if progress.error]
+    if not stopped or not (error := stopped[0].error):
         return None
     if len(stopped) == len(groups):
         return error
@@ -107,33 +111,33 @@ def _problem(groups: Sequence[Course]) -> HtsweepError | None:
     return HtsweepError(f"for {stopped[0].group.title}{more}, {error}", error.hint)
 
 
-def _orders(batch: Batch, spec: Mandate, due: Sequence[Wanted]) -> Iterator[Order]:
+def _batch_specs(batch: Batch, spec: SearchSpec, due: Sequence[RunRequest]) -> Iterator[BatchSpec]:
     for variant in spec.variants:
-        runs = [(command, seed) for command, seed in due if command.variant == variant.labels]
+        runs = [(command, seed) for command, seed in due if command.identifying_labels == variant.labels]
         if not runs:
             continue
-        settings = read_settings(stored.marked(variant.settings))
-        for name in (name for run in runs for name in run_inputs.of(settings.inputs, *run)):
+        settings = read_settings(stored.mark_as_stored(variant.settings))
+        for name in (name for run in runs for name in run_inputs.fill_for_run(settings.inputs, *run)):
             if name not in variant.payload.own and "://" not in name:
                 raise HtsweepError(
                     f"the input {name} was not staged, as no configuration needed it then", "submit again"
                 )
-        payload = prepare.reused(replace(batch, payload=variant.payload), settings, spec.backend)
-        yield Order(runs, payload, settings, spec.backend, batch.request)
+        payload = prepare.reuse_payload(replace(batch, payload=variant.payload), settings, spec.backend)
+        yield BatchSpec(runs, payload, settings, spec.backend, batch.request)
 
 
-def end(tracker: Tracker, batch: Batch, ending: SearchEnd) -> None:
+def end_search(tracker: Tracker, batch: Batch, ending: SearchEnd) -> None:
     """End a search. Once this returns, no more runs are submitted for it."""
-    batch.mark_ended(ending)
-    if tracker.backend(batch.backend).wakes:
-        for folder in _owners(batch):
-            owner.await_release(folder, patience=60)
-    dismiss(tracker, batch)
+    batch.mark_search_ended(ending)
+    if tracker.backend(batch.backend).has_controller_job:
+        for folder in _lease_folders(batch):
+            owner.wait_for_release(folder, timeout=60)
+    cancel_controller(tracker, batch)
 
 
-def dismiss(tracker: Tracker, batch: Batch) -> None:
+def cancel_controller(tracker: Tracker, batch: Batch) -> None:
     """Cancel the controller job of an ended search. If this fails, the job exits the next time that it runs."""
     if batch.copy_of:
         return
     with suppress(SchedulerError):
-        tracker.backend(batch.backend).cancel(batch, [0], whole=True)
+        tracker.backend(batch.backend).cancel(batch, [0], whole_batch=True)

@@ -12,34 +12,34 @@ from htsweep.config.project import Project
 from htsweep.staging.indexes import short_hash
 from htsweep.store import records
 
-FOLDER = "results/.accepted"
+ACCEPTED_FOLDER = "results/.accepted"
 
 
 @dataclass
-class Acceptance:
+class AcceptanceRecord:
     """The record of one `--accept-changes`. Values are stored as hashes, since a setting's text may be private."""
 
     same: list[tuple[str, list[str]]]  # the name of a file or setting, with the values that give the same results
     configurations: Optional[list[str]] = None  # set if the changes were accepted only for selected runs
 
 
-def files(project: Project) -> list[Path]:
-    return sorted(project.root.glob(f"{FOLDER}/*.json"))
+def acceptance_files(project: Project) -> list[Path]:
+    return sorted(project.root.glob(f"{ACCEPTED_FOLDER}/*.json"))
 
 
-class Accepted:
+class AcceptedChanges:
     """All accepted changes of a project."""
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._classes: dict[tuple[int, ...], dict[tuple[str, str], set[str]]] = {}
+        self._equivalence_cache: dict[tuple[int, ...], dict[tuple[str, str], set[str]]] = {}
 
     @cached_property
-    def _records(self) -> list[Acceptance]:
-        return [record for path in files(self.project) if (record := records.read(path, Acceptance))]
+    def _records(self) -> list[AcceptanceRecord]:
+        return [record for path in acceptance_files(self.project) if (record := records.read(path, AcceptanceRecord))]
 
     @cached_property
-    def _selections(self) -> dict[str, tuple[int, ...]]:
+    def _records_by_configuration(self) -> dict[str, tuple[int, ...]]:
         """The indexes of the records that apply only to some configurations, by configuration."""
         indexes: dict[str, tuple[int, ...]] = {}
         for index, record in enumerate(self._records):
@@ -51,20 +51,20 @@ class Accepted:
         """Return whether one accepted change, or a chain of them, leads from a `before` value to an `after` value."""
         if not self._records:
             return False
-        classes = self._same(self._selections.get(configuration, ()))
+        classes = self._equivalent_values(self._records_by_configuration.get(configuration, ()))
         same = (classes.get((name, short_hash(value)), set()) for value in before)
         return not set(map(short_hash, after)).isdisjoint(set().union(*same))
 
-    def _same(self, selected: tuple[int, ...]) -> dict[tuple[str, str], set[str]]:
+    def _equivalent_values(self, selected: tuple[int, ...]) -> dict[tuple[str, str], set[str]]:
         """Map each name and value to all equivalent values. `selected` indexes the limited records that apply."""
-        if selected not in self._classes:
-            classes = self._classes[selected] = {}
+        if selected not in self._equivalence_cache:
+            classes = self._equivalence_cache[selected] = {}
             for index, record in enumerate(self._records):
                 if record.configurations is None or index in selected:
                     for name, values in record.same:
                         joined = set(values).union(*(classes.get((name, value), ()) for value in values))
                         classes.update(((name, value), joined) for value in joined)
-        return self._classes[selected]
+        return self._equivalence_cache[selected]
 
     def add(
         self,
@@ -74,10 +74,10 @@ class Accepted:
     ) -> Path:
         """Accept changes, each given as a name, old values and new values. Return the path of the new record."""
         same = sorted({(name, *sorted(map(short_hash, {*before, *after}))) for name, before, after in changes})
-        record = Acceptance([(name, hashes) for name, *hashes in same], sorted(configurations or ()) or None)
-        path = self.project.root / FOLDER / f"{short_hash(vars(record))}.json"
+        record = AcceptanceRecord([(name, hashes) for name, *hashes in same], sorted(configurations or ()) or None)
+        path = self.project.root / ACCEPTED_FOLDER / f"{short_hash(vars(record))}.json"
         self._records.append(record)
-        self._classes.clear()
+        self._equivalence_cache.clear()
         vars(self).pop("_selections", None)
         if may_write:
             records.write(path, record)

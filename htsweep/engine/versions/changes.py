@@ -15,21 +15,23 @@ from typing import NamedTuple
 
 from htsweep import credentials
 from htsweep.engine.versions import accepted
-from htsweep.engine.versions.version import Combined, Current, Stored, Version
+from htsweep.engine.versions.version import CombinedVersion, CurrentVersion, StoredVersion, Version
 from htsweep.staging import written
-from htsweep.staging.indexes import ENVIRONMENTS, Index, short_hash
+from htsweep.staging.indexes import ENVIRONMENT_ROLES, FileIndex, short_hash
 from htsweep.store import migrations, records
-from htsweep.store.batch import Staged
+from htsweep.store.batch import StagedFile
 from htsweep.store.folder import Store
 from htsweep.worker import patterns, reads
 from htsweep.worker.spec import Outcome
 
-NORMALIZED = "normalized"  # a sweep's cache from file hashes to normalized hashes, which replaces the files in a bundle
-PACKAGE = "package "  # begins the name of a change to a package
-_OURS = "written by htsweep"
+NORMALIZED_CACHE = (
+    "normalized"  # a sweep's cache from file hashes to normalized hashes, which replaces the files in a bundle
+)
+PACKAGE_PREFIX = "package "  # begins the name of a change to a package
+_WRITTEN_BY_HTSWEEP = "written by htsweep"
 
 
-class Reads(NamedTuple):
+class FilesRead(NamedTuple):
     """What runs read of their snapshot. `listed` has a folder and a file suffix for each listing.
 
     Where this is unknown, None is used instead, and means the whole snapshot.
@@ -40,22 +42,22 @@ class Reads(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _decoded(text: str) -> Reads:
-    decoded = reads.decode(text)
-    return Reads(frozenset(decoded["files"]), frozenset((folder, suffix) for folder, suffix in decoded["listed"]))
+def _decode_files_read(text: str) -> FilesRead:
+    decoded = reads.decode_record(text)
+    return FilesRead(frozenset(decoded["files"]), frozenset((folder, suffix) for folder, suffix in decoded["listed"]))
 
 
-def reads_of(outcome: Outcome | None) -> Reads | None:
-    return _decoded(outcome["read"]) if outcome and "read" in outcome else None
+def files_read_in(outcome: Outcome | None) -> FilesRead | None:
+    return _decode_files_read(outcome["read"]) if outcome and "read" in outcome else None
 
 
-def union(read_by_run: Iterable[Reads | None]) -> Reads | None:
+def merge_files_read(read_by_run: Iterable[FilesRead | None]) -> FilesRead | None:
     """Return everything that any of these runs read. Return None (unknown) if there are no runs, or one is unknown."""
     distinct = set(read_by_run)
     known = [read for read in distinct if read is not None]
     if not known or len(known) < len(distinct):
         return None
-    return known[0] if len(known) == 1 else Reads(*(frozenset().union(*parts) for parts in zip(*known)))
+    return known[0] if len(known) == 1 else FilesRead(*(frozenset().union(*parts) for parts in zip(*known)))
 
 
 class Change(NamedTuple):
@@ -68,135 +70,148 @@ class Change(NamedTuple):
     normalized: tuple[str, ...] = ()  # for a Python file: both hashes, ignoring comments and formatting
 
 
-def names(changes: Iterable[Change]) -> tuple[str, ...]:
+def changed_names(changes: Iterable[Change]) -> tuple[str, ...]:
     return tuple(sorted({change.name for change in changes}))
 
 
-class Comparer:
+class VersionComparer:
     """Compares the versions of one sweep, and caches the results. `ignored` is its `version_ignore` setting."""
 
     def __init__(self, store: Store, ignored: Sequence[str], may_write: bool) -> None:
         self.store, self.ignored, self.may_write = store, ignored, may_write
-        self.accepted = accepted.Accepted(store.project)
-        self._found: dict[object, list[Change]] = {}
-        self._settings: dict[object, list[Change]] = {}
+        self.accepted = accepted.AcceptedChanges(store.project)
+        self._difference_cache: dict[object, list[Change]] = {}
+        self._non_code_cache: dict[object, list[Change]] = {}
 
     def changes(
-        self, old: Version, new: Version, read: Reads | None, own_inputs: tuple[str, ...] = (), configuration: str = ""
+        self,
+        old: Version,
+        new: Version,
+        read: FilesRead | None,
+        own_inputs: tuple[str, ...] = (),
+        configuration: str = "",
     ) -> list[Change]:
         """Return what a run of `old` would find changed in `new`, except for changes accepted for its configuration.
 
         `own_inputs` are the inputs that only this run was given.
         """
         differences = self.differences(old, new, read, own_inputs)
-        return [change for change in differences if not self.accepted.covers(*_values(change), configuration)]
+        return [change for change in differences if not self.accepted.covers(*_name_and_values(change), configuration)]
 
-    def differences(self, old: Version, new: Version, read: Reads | None, own_inputs: tuple[str, ...]) -> list[Change]:
+    def differences(
+        self, old: Version, new: Version, read: FilesRead | None, own_inputs: tuple[str, ...]
+    ) -> list[Change]:
         """Return every change between two versions, including the accepted ones."""
         key = (old, new, read, own_inputs)
-        if key not in self._found:
-            self._found[key] = [] if old is new else self._compare(old, new, read, own_inputs)
-        return self._found[key]
+        if key not in self._difference_cache:
+            self._difference_cache[key] = [] if old is new else self._compare(old, new, read, own_inputs)
+        return self._difference_cache[key]
 
-    def _compare(self, old: Version, new: Version, read: Reads | None, own_inputs: tuple[str, ...]) -> list[Change]:
-        if (old, new) not in self._settings:
-            self._settings[old, new] = [*_of_settings(old, new), *_of_inputs(old, new), *_of_environments(old, new)]
-        changes = [*self._of_snapshots(old, new, read), *self._settings[old, new]]
+    def _compare(self, old: Version, new: Version, read: FilesRead | None, own_inputs: tuple[str, ...]) -> list[Change]:
+        if (old, new) not in self._non_code_cache:
+            self._non_code_cache[old, new] = [
+                *_setting_changes(old, new),
+                *_input_changes(old, new),
+                *_environment_changes(old, new),
+            ]
+        changes = [*self._code_changes(old, new, read), *self._non_code_cache[old, new]]
         for name in own_inputs:
             before, after = old.own_input(name), new.own_input(name)
             if before is not None and after is not None:
-                changes += _differences(before, after, "input")
+                changes += _index_changes(before, after, "input")
         return [change for change in changes if not self._is_ignored(change)]
 
     def _is_ignored(self, change: Change) -> bool:
-        return change.kind not in ("setting", "input") and bool(patterns.verdict(self.ignored, change.name))
+        return change.kind not in ("setting", "input") and bool(patterns.match_patterns(self.ignored, change.name))
 
-    def _of_snapshots(self, old: Version, new: Version, read: Reads | None) -> list[Change]:
-        if read == Reads() or _share(old, new, "code"):
+    def _code_changes(self, old: Version, new: Version, read: FilesRead | None) -> list[Change]:
+        if read == FilesRead() or _have_same_archive(old, new, "code"):
             return []
-        if old.files is None or (isinstance(new, Stored) and new.files is None):
+        if old.files is None or (isinstance(new, StoredVersion) and new.files is None):
             before, after = _snapshot_id(old), _snapshot_id(new)
             is_same = before == after or (
-                isinstance(new, Current) and _names([old.environment.file("code")]) == new.snapshot_name
+                isinstance(new, CurrentVersion) and _archive_names([old.environment.file("code")]) == new.snapshot_name
             )
             return [] if is_same else [Change("the code (its snapshot was deleted)", before, after)]
         if read is None:
-            changes = self._less_our_outputs(old, new, _differences(old.files, new.files or {}, "file"))
+            changes = self._without_our_outputs(old, new, _index_changes(old.files, new.files or {}, "file"))
         else:
-            changes = _of_reads(old, new, read)
+            changes = _changes_in_files_read(old, new, read)
         edited = (change for change in changes if change.kind == "file" and change.before and change.after)
         sources = [change for change in edited if change.name.endswith(".py")]
-        normalized = dict(zip(sources, self._normalized_of(old, new, sources)))
+        normalized = dict(zip(sources, self._normalized_pairs(old, new, sources)))
         changes = [change._replace(normalized=normalized.get(change, ())) for change in changes]
         # Two equal normalized hashes mean that only comments or formatting changed.
         return [change for change in changes if len(set(change.normalized)) != 1]
 
-    def _less_our_outputs(self, old: Version, new: Version, changes: list[Change]) -> list[Change]:
+    def _without_our_outputs(self, old: Version, new: Version, changes: list[Change]) -> list[Change]:
         """Drop the changes to figures and tables that htsweep itself wrote."""
-        ours = {"", *written.hashes(self.store.project)} if changes else set()
-        ours |= {value for value, meaning in self.normalized.items() if meaning == _OURS}
+        ours = {"", *written.known_hashes(self.store.project)} if changes else set()
+        ours |= {value for value, meaning in self.normalized.items() if meaning == _WRITTEN_BY_HTSWEEP}
         changes = [change for change in changes if not ours.issuperset((change.before, change.after))]
-        if not any(isinstance(version, Stored) and version.payload.old_id for version in (old, new)):
+        if not any(isinstance(version, StoredVersion) and version.payload.old_id for version in (old, new)):
             return changes
-        suspects = [change for change in changes if change.name.lower().endswith(migrations.OUTPUT_ENDINGS)]
-        pairs = zip(suspects, self._normalized_of(old, new, suspects))
-        ours.add(_OURS)
+        suspects = [change for change in changes if change.name.lower().endswith(migrations.OUTPUT_SUFFIXES)]
+        pairs = zip(suspects, self._normalized_pairs(old, new, suspects))
+        ours.add(_WRITTEN_BY_HTSWEEP)
         outputs = {change for change, pair in pairs if ours.issuperset(pair)}
         return [change for change in changes if change not in outputs]
 
     @cached_property
     def normalized(self) -> dict[str, str]:
         """The normalized hash of each file hash seen so far."""
-        return _normalized_in(self.store)
+        return _read_normalized_cache(self.store)
 
-    def _normalized_of(self, old: Version, new: Version, changes: list[Change]) -> list[tuple[str, str]]:
+    def _normalized_pairs(self, old: Version, new: Version, changes: list[Change]) -> list[tuple[str, str]]:
         self.normalize_files(old, {change.name: change.before for change in changes})
         self.normalize_files(new, {change.name: change.after for change in changes})
         lookup = self.normalized.get
         return [(lookup(change.before, change.before), lookup(change.after, change.after)) for change in changes]
 
-    def normalize_files(self, version: Version, hashes: Index) -> None:
+    def normalize_files(self, version: Version, hashes: FileIndex) -> None:
         """Compute and cache the normalized hashes of these files of a version, unless they are cached already."""
         if not any(value and value not in self.normalized for value in hashes.values()):
             return
-        if isinstance(version, Stored) and version.batch.results != self.store.folder:
-            self.normalized.update(_normalized_in(Store(version.project, version.batch.results)))
+        if isinstance(version, StoredVersion) and version.batch.results != self.store.folder:
+            self.normalized.update(_read_normalized_cache(Store(version.project, version.batch.results)))
         missing = {name: value for name, value in hashes.items() if value and value not in self.normalized}
-        computed = {missing[name]: _normalize(name, data) or missing[name] for name, data in version.contents(missing)}
+        computed = {
+            missing[name]: _normalized_hash(name, data) or missing[name] for name, data in version.contents(missing)
+        }
         self.normalized.update(computed)
         if computed and self.may_write:
-            records.write_cache(self.store.cache(NORMALIZED), self.normalized)
+            records.write_cache(self.store.cache_path(NORMALIZED_CACHE), self.normalized)
 
-    def normalized_for_a_bundle(self, runs: Collection[tuple[Stored, Reads | None]]) -> dict[str, str]:
+    def normalized_for_bundle(self, runs: Collection[tuple[StoredVersion, FilesRead | None]]) -> dict[str, str]:
         """Return the normalized hashes needed to compare the versions of these runs without their snapshots."""
-        ours, versions = written.hashes(self.store.project), {version for version, _ in runs}
+        ours, versions = written.known_hashes(self.store.project), {version for version, _ in runs}
         sources = {name for _, read in runs if read for name in read.files if name.endswith(".py")}
         for version in versions:
             files = version.files or {}
             self.normalize_files(version, {name: files.get(name, "") for name in sources})
-            self.normalized.update(dict.fromkeys(ours.intersection(files.values()), _OURS))
+            self.normalized.update(dict.fromkeys(ours.intersection(files.values()), _WRITTEN_BY_HTSWEEP))
         for (version, read), other in itertools.product(runs, versions):
             self.differences(version, other, read, ())  # this normalizes any other file that differs
         return self.normalized
 
     def accept(self, changes: Iterable[Change], configurations: Collection[str] | None) -> Path:
         """Record that these changes do not affect results. Return the path of the record."""
-        return self.accepted.add(map(_values, changes), configurations, self.may_write)
+        return self.accepted.add(map(_name_and_values, changes), configurations, self.may_write)
 
 
-def _values(change: Change) -> tuple[str, Sequence[str], Sequence[str]]:
+def _name_and_values(change: Change) -> tuple[str, Sequence[str], Sequence[str]]:
     """Return a change's name, its old values and its new values, each as a plain and a normalized hash."""
     return change.name, (change.before, *change.normalized[:1]), (change.after, *change.normalized[1:])
 
 
-def _normalized_in(store: Store) -> dict[str, str]:
-    return records.read_cache(store.cache(NORMALIZED), dict[str, str]) or {}
+def _read_normalized_cache(store: Store) -> dict[str, str]:
+    return records.read_cache(store.cache_path(NORMALIZED_CACHE), dict[str, str]) or {}
 
 
-def _normalize(name: str, data: bytes) -> str:
+def _normalized_hash(name: str, data: bytes) -> str:
     """Return a hash of a Python file's syntax tree, a marker for an output of htsweep, or "" for any other file."""
     if not name.endswith(".py"):
-        return _OURS if migrations.is_unrecorded_output(data) else ""
+        return _WRITTEN_BY_HTSWEEP if migrations.is_unrecorded_output(data) else ""
 
     def plain(node: object) -> object:
         """Convert a tree to plain values. Empty fields are left out, so that all Python versions agree."""
@@ -217,28 +232,28 @@ def _normalize(name: str, data: bytes) -> str:
         return ""
 
 
-def _share(old: Version, new: Version, role: str) -> bool:
+def _have_same_archive(old: Version, new: Version, role: str) -> bool:
     """Return whether both versions were staged with the same archive for this role."""
-    if isinstance(new, Combined):
-        return _share(old, new.code if role == "code" else new.given, role)
-    if not (isinstance(old, Stored) and isinstance(new, Stored)):
+    if isinstance(new, CombinedVersion):
+        return _have_same_archive(old, new.code if role == "code" else new.inputs_from, role)
+    if not (isinstance(old, StoredVersion) and isinstance(new, StoredVersion)):
         return False
     first, second = old.payload.file(role), new.payload.file(role)
     return (first and first.name) == (second and second.name)
 
 
 def _snapshot_id(version: Version) -> str:
-    if isinstance(version, Stored) and version.files is None:
-        return version.payload.old_id or version.batch.code
+    if isinstance(version, StoredVersion) and version.files is None:
+        return version.payload.old_id or version.batch.version_id
     return short_hash(sorted((version.files or {}).items()))
 
 
-def _differences(old: Index, new: Index, kind: str) -> list[Change]:
+def _index_changes(old: FileIndex, new: FileIndex, kind: str) -> list[Change]:
     differing = sorted({name for name, _ in old.items() ^ new.items()})
     return [Change(name, old.get(name, ""), new.get(name, ""), kind) for name in differing]
 
 
-def _of_reads(old: Version, new: Version, read: Reads) -> list[Change]:
+def _changes_in_files_read(old: Version, new: Version, read: FilesRead) -> list[Change]:
     names_read, folders = set(read.files), tuple(name for name in read.files if name.endswith("/"))
     if folders:
         names_read.update(name for version in (old, new) for name in version.files or () if name.startswith(folders))
@@ -253,11 +268,11 @@ def _of_reads(old: Version, new: Version, read: Reads) -> list[Change]:
 
 
 def _children(version: Version, folder: str, suffix: str) -> set[str]:
-    return {name for name in _tree(version).get(folder, ()) if name.endswith(suffix)}
+    return {name for name in _folder_contents(version).get(folder, ()) if name.endswith(suffix)}
 
 
 @functools.lru_cache(maxsize=16)
-def _tree(version: Version) -> dict[str, set[str]]:
+def _folder_contents(version: Version) -> dict[str, set[str]]:
     """Map each folder of a snapshot to the paths directly inside it."""
     children: dict[str, set[str]] = {}
     for name in version.files or ():
@@ -267,27 +282,27 @@ def _tree(version: Version) -> dict[str, set[str]]:
     return children
 
 
-def _of_settings(old: Version, new: Version) -> list[Change]:
+def _setting_changes(old: Version, new: Version) -> list[Change]:
     """Return the changed settings. Moving a key from `env` to `secrets` and signing a URL again do not count."""
-    changes = _differences(old.settings.affecting_results, new.settings.affecting_results, "setting")
+    changes = _index_changes(old.settings.version_settings, new.settings.version_settings, "setting")
     variables = (*old.settings.env.items(), *new.settings.env.items()) if changes else ()
     ignored = {f"env.{name}" for name, value in variables if credentials.is_credential(name, value)}
-    if changes and _unsigned(old.settings.inputs) == _unsigned(new.settings.inputs):
+    if changes and _unsigned_urls(old.settings.inputs) == _unsigned_urls(new.settings.inputs):
         ignored.add("inputs")
     return [change for change in changes if change.name not in ignored]
 
 
-def _unsigned(inputs: Iterable[str]) -> set[str]:
+def _unsigned_urls(inputs: Iterable[str]) -> set[str]:
     return {url.partition("?")[0] if any(credentials.find(url)) else url for url in inputs if "://" in url}
 
 
-def _of_inputs(old: Version, new: Version) -> list[Change]:
-    if _share(old, new, "inputs"):
+def _input_changes(old: Version, new: Version) -> list[Change]:
+    if _have_same_archive(old, new, "inputs"):
         return []
     if old.inputs is None or new.inputs is None:
         before, after = (_inputs_id(version) for version in (old, new))
         return [Change("the inputs (their staged copy was deleted)", before, after)]
-    changes = _differences(old.inputs, new.inputs, "input")
+    changes = _index_changes(old.inputs, new.inputs, "input")
     # Batches of format 3 did not keep this file.
     return [change for change in changes if change.before or change.name != ".htsweep/function.py"]
 
@@ -297,33 +312,33 @@ def _inputs_id(version: Version) -> str:
     return file.name if file else short_hash(sorted((version.inputs or {}).items()))
 
 
-def _of_environments(old: Version, new: Version) -> Iterator[Change]:
+def _environment_changes(old: Version, new: Version) -> Iterator[Change]:
     first, second = old.environment, new.environment
     images = [first.image, second.image] if first.image and second.image else list(map(_image_as_typed, (old, new)))
     if images[0] != images[1]:
         yield Change("environment.container", images[0], images[1])
-    before, after = ([file for file in payload.files if file.role in ENVIRONMENTS] for payload in (first, second))
-    if (name := _names([first.file("container")])) != (other := _names([second.file("container")])):
+    before, after = ([file for file in payload.files if file.role in ENVIRONMENT_ROLES] for payload in (first, second))
+    if (name := _archive_names([first.file("container")])) != (other := _archive_names([second.file("container")])):
         yield Change("environment.container", name, other)
-    external = old.external if isinstance(old, Stored) else None
-    if external and (now_installed := new.in_place_of(external)) is not None:
-        yield from _of_packages(external.packages, now_installed)
+    external = old.external if isinstance(old, StoredVersion) else None
+    if external and (now_installed := new.external_packages_at(external)) is not None:
+        yield from _package_changes(external.packages, now_installed)
     if before == after == []:
-        changes = _of_packages(first.packages, second.packages or first.packages)  # unknown if that Python is gone
-        seen = {f"{PACKAGE}{name}": version for name, version in external.packages.items()} if external else {}
+        changes = _package_changes(first.packages, second.packages or first.packages)  # unknown if that Python is gone
+        seen = {f"{PACKAGE_PREFIX}{name}": version for name, version in external.packages.items()} if external else {}
         # A run that started after an upgrade already had the new version.
         yield from (change for change in changes if seen.get(change.name) != change.after)
-    elif _names(before) != _names(after):
-        old_packages, new_packages = _packages(old, before), _packages(new, after)
+    elif _archive_names(before) != _archive_names(after):
+        old_packages, new_packages = _staged_packages(old, before), _staged_packages(new, after)
         if old_packages and new_packages:
-            yield from _of_packages(old_packages, new_packages)
+            yield from _package_changes(old_packages, new_packages)
         else:
-            yield Change("environment", _names(before), _names(after))
+            yield Change("environment", _archive_names(before), _archive_names(after))
 
 
-def _of_packages(before: Index, after: Index) -> list[Change]:
+def _package_changes(before: FileIndex, after: FileIndex) -> list[Change]:
     """Return the packages that were changed or removed. An added package is not a change."""
-    changes = (Change(f"{PACKAGE}{name}", version, after.get(name, "")) for name, version in before.items())
+    changes = (Change(f"{PACKAGE_PREFIX}{name}", version, after.get(name, "")) for name, version in before.items())
     return [change for change in changes if change.before != change.after]
 
 
@@ -332,11 +347,11 @@ def _image_as_typed(version: Version) -> str:
     return container if "://" in container else ""
 
 
-def _names(files: Iterable[Staged | None]) -> str:
+def _archive_names(files: Iterable[StagedFile | None]) -> str:
     return " and ".join(file.name for file in files if file)
 
 
-def _packages(version: Version, files: list[Staged]) -> Index:
+def _staged_packages(version: Version, files: list[StagedFile]) -> FileIndex:
     """Return the packages in these staged environments, or nothing if any of them is gone."""
     indexes = [version.packages_in(file) for file in files]
     return {name: value for index in indexes for name, value in (index or {}).items()} if all(indexes) else {}

@@ -14,38 +14,38 @@ from htsweep.worker.outbox import outcome_name
 from htsweep.worker.spec import FullOutcome
 
 
-class External(NamedTuple):
+class ExternalPackages(NamedTuple):
     """The packages that a run found outside its job, and the folders that hold them."""
 
     checksum: str
-    packages: indexes.Index
+    packages: indexes.FileIndex
     folders: tuple[str, ...]  # empty unless all of them are visible from this machine
 
     def save(self, store: Store) -> None:
         """Write the packages to a sweep's records, for later commands and for bundles, which lack the outcomes."""
-        indexes.write(store.records, f"external-{self.checksum}", self.packages)
+        indexes.write_index(store.records, f"external-{self.checksum}", self.packages)
 
 
-def key(status: RunStatus) -> str:
+def external_key(status: RunStatus) -> str:
     """Return a key that is equal for runs with the same external packages and folders, or "" if there are none."""
     return status.outcome.get("external", "") if status.outcome else ""
 
 
-def folders(status: RunStatus) -> list[str]:
-    return key(status).split(os.pathsep)[1:]
+def external_folders(status: RunStatus) -> list[str]:
+    return external_key(status).split(os.pathsep)[1:]
 
 
-def load(store: Store, status: RunStatus, may_write: bool) -> External:
+def load_external_packages(store: Store, status: RunStatus, may_write: bool) -> ExternalPackages:
     """Return a run's external packages. If their list is lost, its checksum still tells them apart from others."""
     assert status.batch
-    checksum = key(status).partition(os.pathsep)[0]
-    visible = tuple(folders(status)) if all(map(os.path.isdir, folders(status))) else ()
-    if saved := records.read_if_whole(indexes.path_in(store.records, f"external-{checksum}"), indexes.IndexRecord):
-        return External(checksum, saved.entries, visible)
-    outcome = records.read_if_whole(store.folder / outcome_name(status.batch.number, status.run.number), FullOutcome)
+    checksum = external_key(status).partition(os.pathsep)[0]
+    visible = tuple(external_folders(status)) if all(map(os.path.isdir, external_folders(status))) else ()
+    if saved := records.read_if_valid(indexes.index_path(store.records, f"external-{checksum}"), indexes.IndexRecord):
+        return ExternalPackages(checksum, saved.entries, visible)
+    outcome = records.read_if_valid(store.folder / outcome_name(status.batch.number, status.run.number), FullOutcome)
     if not outcome or "external_packages" not in outcome:
-        return External(checksum, {"versions": checksum}, ())
-    packages = External(checksum, outcome["external_packages"], visible)
+        return ExternalPackages(checksum, {"versions": checksum}, ())
+    packages = ExternalPackages(checksum, outcome["external_packages"], visible)
     if may_write:
         with suppress(OSError):
             packages.save(store)

@@ -7,103 +7,109 @@ from dataclasses import replace
 from functools import cache, cached_property
 
 from htsweep import params
-from htsweep.config.settings import ALIASES, KEYS
-from htsweep.engine.versions.changes import Change, Reads, names
-from htsweep.engine.versions.runs import NOTHING, Versions
-from htsweep.engine.versions.version import Combined, Current, Version
+from htsweep.config.settings import KEY_ALIASES, SETTING_KEYS
+from htsweep.engine.versions.changes import Change, FilesRead, changed_names
+from htsweep.engine.versions.runs import NOTHING_READ, SweepVersions
+from htsweep.engine.versions.version import CombinedVersion, CurrentVersion, Version
 from htsweep.errors import HtsweepError
 from htsweep.progress import silenced
-from htsweep.staging.indexes import Hashes
+from htsweep.staging.indexes import FileHashes
 from htsweep.states import RunStatus
-from htsweep.store.batch import Batch, Request
+from htsweep.store.batch import Batch, SubmitRequest
 from htsweep.sweeps import catalog
 from htsweep.sweeps.sweep import Sweep
 
 
-class Today:
+class StalenessChecker:
     """Compares a sweep's runs with the current project. `load` reads the sweep's file with a request's options."""
 
     def __init__(
-        self, versions: Versions, load: Callable[[Request], Sweep], loaded: Mapping[object, Sweep] | None
+        self, versions: SweepVersions, load: Callable[[SubmitRequest], Sweep], loaded: Mapping[object, Sweep] | None
     ) -> None:
         self.versions, self.store, self._load = versions, versions.store, load
         self._sweeps: dict[object, Sweep | None] = dict(loaded or {})
-        self._now: dict[object, Current] = {}
-        self._lines = cache(self._read_lines)
-        self._in_any_spelling = cache(lambda lines: {params.unordered(argv, versions.defaults) for argv in lines})
-        self._of_batch: dict[Batch, Version | None] = {}
+        self._current_versions: dict[object, CurrentVersion] = {}
+        self._file_commands = cache(self._read_file_commands)
+        self._normalized_commands = cache(
+            lambda lines: {params.unordered_key(argv, versions.defaults) for argv in lines}
+        )
+        self._version_by_batch: dict[Batch, Version | None] = {}
 
     @cached_property
-    def _hashes(self) -> Hashes:
-        return Hashes(self.store.project)
+    def _hashes(self) -> FileHashes:
+        return FileHashes(self.store.project)
 
     @cached_property
-    def _requests(self) -> dict[int, Request]:
+    def _requests(self) -> dict[int, SubmitRequest]:
         """The request of each batch, by batch number. A retry has the request of the run that it repeats."""
-        by_batch: dict[int, Request] = {}
-        by_run: dict[int, Request] = {}
+        by_batch: dict[int, SubmitRequest] = {}
+        by_run: dict[int, SubmitRequest] = {}
         batches = self.store.batches()
         has_retries = not all(batch.request for batch in batches)
         for batch in batches:
-            request = batch.request or by_run.get(batch.runs[0].number if batch.runs else -1) or Request("")
+            request = batch.request or by_run.get(batch.runs[0].number if batch.runs else -1) or SubmitRequest("")
             by_batch[batch.number] = request
             if has_retries:
                 by_run.update((run.number, request) for run in batch.runs)
         return by_batch
 
-    def _request(self, batch: Batch) -> Request:
-        return self._requests.get(batch.number, Request(""))
+    def _request(self, batch: Batch) -> SubmitRequest:
+        return self._requests.get(batch.number, SubmitRequest(""))
 
-    def _sweep(self, batch: Batch) -> Sweep | None:
+    def _load_sweep(self, batch: Batch) -> Sweep | None:
         """Load a batch's sweep from its file. Return None if the file is gone or cannot be read."""
         request = self._request(batch)
         key = request.key
         if key not in self._sweeps:
             try:
                 with silenced():
-                    self._sweeps[key] = self._load(request) if catalog.locate(batch.project, request.file) else None
+                    self._sweeps[key] = (
+                        self._load(request) if catalog.find_sweep_file(batch.project, request.file) else None
+                    )
             except HtsweepError:
                 self._sweeps[key] = None
         return self._sweeps[key]
 
-    def version(self, batch: Batch) -> Version | None:
+    def current_version(self, batch: Batch) -> Version | None:
         """Return the version that a batch's runs would get if submitted now, or None if `--like` pinned it."""
-        if batch not in self._of_batch:
-            self._of_batch[batch] = None if batch.payload.pinned else self.unpinned(batch)
-        return self._of_batch[batch]
+        if batch not in self._version_by_batch:
+            self._version_by_batch[batch] = None if batch.payload.pinned else self.unpinned_version(batch)
+        return self._version_by_batch[batch]
 
-    def unpinned(self, batch: Batch) -> Version:
+    def unpinned_version(self, batch: Batch) -> Version:
         """Return the current version for any batch. If the sweep's file is gone, its settings count as unchanged."""
-        described, stored = self._sweep(batch), self.versions.stored(batch)
+        described, stored = self._load_sweep(batch), self.versions.batch_version(batch)
         sweep = described or Sweep(batch.sweep, (), batch.settings)
         side = batch.runs[0].command.side if described and batch.runs else ""
         if side_settings := sweep.settings.sides.get(side):
-            sweep = replace(sweep, settings=sweep.settings.but(side_settings.as_settings))
+            sweep = replace(sweep, settings=sweep.settings.with_overrides(side_settings.overrides))
         python = batch.payload.python if batch.payload.packages else ""
         key = (self._request(batch).key if described else batch, side, python)
-        if key not in self._now:
-            self._now[key] = Current(batch.project, sweep, self._hashes, self.versions.comparer.may_write, python)
-        now = self._now[key]
+        if key not in self._current_versions:
+            self._current_versions[key] = CurrentVersion(
+                batch.project, sweep, self._hashes, self.versions.comparer.may_write, python
+            )
+        now = self._current_versions[key]
         is_pinned = sweep.settings.commit or (side and batch.settings.commit and not side_settings)
         is_a_function = not described and batch.runs and "htsweep.functions" in batch.runs[0].command.argv
         if is_pinned or is_a_function:  # only the launching script knows a function's inputs
-            return Combined(now, stored if is_pinned else now, stored if is_a_function else now)
+            return CombinedVersion(now, stored if is_pinned else now, stored if is_a_function else now)
         return now
 
-    def changes(self, runs: Sequence[RunStatus], unknown: Reads | None = NOTHING) -> dict[int, list[Change]]:
+    def changes(self, runs: Sequence[RunStatus], unknown: FilesRead | None = NOTHING_READ) -> dict[int, list[Change]]:
         """Return the changes since each stale run, by run number. `unknown` is as in `SweepVersions.find_stale`."""
-        stale = self.versions.stale(runs, self.version, unknown)
-        if self.versions.comparer.may_write and self._now:
+        stale = self.versions.find_stale(runs, self.current_version, unknown)
+        if self.versions.comparer.may_write and self._current_versions:
             self._hashes.save()
         return stale
 
-    def marked(self, runs: list[RunStatus]) -> list[RunStatus]:
+    def mark_runs(self, runs: list[RunStatus]) -> list[RunStatus]:
         """Return the runs with `stale` and `superseded` set."""
         if not (stale := self.changes(runs)):
             return runs
         # The seeds of a command share one list, which may name thousands of files. Sort each list only once.
         lists = {id(changes): changes for changes in stale.values()}
-        sorted_names = {key: names(changes) for key, changes in lists.items()}
+        sorted_names = {key: changed_names(changes) for key, changes in lists.items()}
         changed = {number: sorted_names[id(changes)] for number, changes in stale.items()}
         superseded = self._superseded(runs, stale)
         return [
@@ -116,7 +122,7 @@ class Today:
         by_command = {(status.batch, status.run.command): status for status in runs}
         if not (gone := {key for key, status in by_command.items() if not self._is_still_described(status)}):
             return set()
-        configuration = self.versions.configuration
+        configuration = self.versions.configuration_hash
         kept = {
             configuration(status.run.command)
             for status in runs
@@ -127,14 +133,14 @@ class Today:
 
     def _is_still_described(self, status: RunStatus) -> bool:
         """Return whether the sweep's file still has a run's command. If that cannot be checked, assume that it does."""
-        if not status.batch or not (lines := self._lines(status.batch)) or status.run.command.argv in lines:
+        if not status.batch or not (lines := self._file_commands(status.batch)) or status.run.command.argv in lines:
             return True
-        return params.unordered(status.run.command.argv, self.versions.defaults) in self._in_any_spelling(lines)
+        return params.unordered_key(status.run.command.argv, self.versions.defaults) in self._normalized_commands(lines)
 
-    def _read_lines(self, batch: Batch) -> frozenset[tuple[str, ...]]:
+    def _read_file_commands(self, batch: Batch) -> frozenset[tuple[str, ...]]:
         """Return the commands in a batch's sweep file; none if it is gone, or if `-s` or a search made the commands."""
-        request, sweep = self._request(batch), self._sweep(batch)
-        options = {name.partition(".")[0] for name in request.overrides} - {*KEYS, *ALIASES, "name"}
+        request, sweep = self._request(batch), self._load_sweep(batch)
+        options = {name.partition(".")[0] for name in request.overrides} - {*SETTING_KEYS, *KEY_ALIASES, "name"}
         if not sweep or options or request.searches:
             return frozenset()
         return frozenset(command.argv for command in sweep.commands)

@@ -12,16 +12,16 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.config.settings import Settings
-from htsweep.engine.versions.external import External
+from htsweep.engine.versions.external import ExternalPackages
 from htsweep.errors import HtsweepError
 from htsweep.progress import silenced
 from htsweep.staging import environment, indexes, payload
-from htsweep.staging.area import Area, Preview
+from htsweep.staging.area import PreviewArea, StagingArea
 from htsweep.staging.git import Revision
-from htsweep.staging.indexes import Hashes, Index
+from htsweep.staging.indexes import FileHashes, FileIndex
 from htsweep.store import run_inputs
-from htsweep.store.batch import Batch, Payload, Staged
-from htsweep.store.unpacking import Unreadable, reading
+from htsweep.store.batch import Batch, Payload, StagedFile
+from htsweep.store.unpacking import UnreadableTarball, open_tarball
 from htsweep.sweeps.sweep import Sweep
 from htsweep.worker import installed
 from htsweep.worker.pack import walk
@@ -36,7 +36,7 @@ class Version:
     settings: Settings
 
     @property
-    def files(self) -> Index | None:
+    def files(self) -> FileIndex | None:
         """The hash of each file in the snapshot."""
         raise NotImplementedError
 
@@ -48,11 +48,11 @@ class Version:
         raise NotImplementedError
 
     @property
-    def inputs(self) -> Index | None:
+    def inputs(self) -> FileIndex | None:
         """The hash of each file in the inputs that all runs get."""
         raise NotImplementedError
 
-    def own_input(self, name: str) -> Index | None:
+    def own_input(self, name: str) -> FileIndex | None:
         """Return the hash of each file in an input that only some runs get."""
         raise NotImplementedError
 
@@ -61,80 +61,80 @@ class Version:
         """A payload with the staged environment, the image, and the packages of a Python that is not staged."""
         raise NotImplementedError
 
-    def packages_in(self, file: Staged) -> Index | None:
+    def packages_in(self, file: StagedFile) -> FileIndex | None:
         raise NotImplementedError
 
-    def in_place_of(self, external: External) -> Index | None:
+    def external_packages_at(self, external: ExternalPackages) -> FileIndex | None:
         """Return the packages that this version has in the folders where another run found `external`."""
-        return installed.packages_in(external.folders) if external.folders else None
+        return installed.list_packages(external.folders) if external.folders else None
 
 
-class Stored(Version):
+class StoredVersion(Version):
     """The version of a submitted batch. External packages can change between runs; each set makes its own version."""
 
-    def __init__(self, batch: Batch, may_write: bool, external: External | None = None) -> None:
+    def __init__(self, batch: Batch, may_write: bool, external: ExternalPackages | None = None) -> None:
         self.batch, self.project, self.settings, self._may_write = batch, batch.project, batch.settings, may_write
         self.payload, self.external, self.checksum = batch.payload, external, external.checksum if external else ""
 
-    def _index(self, file: Staged | None) -> Index | None:
-        return indexes.load(self.project, self.batch.folder.parent, file, self._may_write) if file else {}
+    def _index(self, file: StagedFile | None) -> FileIndex | None:
+        return indexes.load_index(self.project, self.batch.folder.parent, file, self._may_write) if file else {}
 
     @cached_property
-    def files(self) -> Index | None:
+    def files(self) -> FileIndex | None:
         return self._index(self.payload.file("code"))
 
     def contents(self, names: Collection[str]) -> Iterator[tuple[str, bytes]]:
         if not (names and (snapshot := self.payload.file("code"))):
             return
-        with suppress(OSError, Unreadable), reading(str(self.project.root / snapshot.path)) as archive:
+        with suppress(OSError, UnreadableTarball), open_tarball(str(self.project.root / snapshot.path)) as archive:
             for member in archive:
                 if member.name in names and member.isfile() and (content := archive.extractfile(member)):
                     yield member.name, content.read()
 
     @cached_property
-    def inputs(self) -> Index | None:
+    def inputs(self) -> FileIndex | None:
         index = self._index(self.payload.file("inputs"))
         return index and {name: value for name, value in index.items() if not name.startswith(_FUNCTION_RUNNER)}
 
-    def own_input(self, name: str) -> Index | None:
+    def own_input(self, name: str) -> FileIndex | None:
         return self._index(self.payload.own[name]) if name in self.payload.own else None
 
     @property
     def environment(self) -> Payload:
         return self.payload
 
-    def packages_in(self, file: Staged) -> Index | None:
+    def packages_in(self, file: StagedFile) -> FileIndex | None:
         return self._index(file)
 
-    def in_place_of(self, external: External) -> Index | None:
-        return self.external.packages if self.external else super().in_place_of(external)
+    def external_packages_at(self, external: ExternalPackages) -> FileIndex | None:
+        return self.external.packages if self.external else super().external_packages_at(external)
 
 
-class Current(Version):
+class CurrentVersion(Version):
     """The project as it is now. To be quick, it hashes only the files that runs have read, and asks no registry.
 
     `python` is the interpreter that the runs had, since `status` may be called from any other.
     """
 
-    def __init__(self, project: Project, sweep: Sweep, hashes: Hashes, may_write: bool, python: str = "") -> None:
+    def __init__(self, project: Project, sweep: Sweep, hashes: FileHashes, may_write: bool, python: str = "") -> None:
         self.project, self.sweep, self.settings, self.hashes = project, sweep, sweep.settings, hashes
         self._may_write, self._python, self._folder = may_write, python, project.root
 
     @cached_property
-    def _entries(self) -> dict[str, str]:
+    def _paths(self) -> dict[str, str]:
         with silenced():
-            entries = payload.code_files(self.project, self.settings, self._folder, self.sweep.path)
+            entries = payload.list_code(self.project, self.settings, self._folder, self.sweep.path)
         return {name: path for path, name in entries}
 
     @cached_property
-    def files(self) -> Index:
-        return self.hashes.index((path, name) for name, path in self._entries.items())
+    def files(self) -> FileIndex:
+        return self.hashes.build_index((path, name) for name, path in self._paths.items())
 
     def hash_of(self, name: str) -> str | None:
         path = f"{self._folder}/{name}"
         if os.path.islink(path):  # the snapshot holds either the link or its target
-            path = self._entries.get(name, "")
-        return self.hashes.of(path)
+            path = self._paths.get(name, "")
+        return self.hashes.hash_file(path)
 
     def contents(self, names: Collection[str]) -> Iterator[tuple[str, bytes]]:
         for name in names:
@@ -144,77 +144,79 @@ class Current(Version):
     @cached_property
     def snapshot_name(self) -> str:
         """The name that a snapshot would get now. A deleted snapshot can be compared only by name."""
-        entries = [(path, name) for name, path in self._entries.items()]
+        entries = [(path, name) for name, path in self._paths.items()]
         with tempfile.TemporaryDirectory() as scratch:
-            return Area(self.project, Path(scratch)).pack("code", entries).name
+            return StagingArea(self.project, Path(scratch)).stage_tarball("code", entries).name
 
-    def _of_inputs(self, names: Sequence[str]) -> Index:
+    def _hash_inputs(self, names: Sequence[str]) -> FileIndex:
         """Return the hash of each file in these inputs. A missing input has no files."""
-        index: Index = {}
+        index: FileIndex = {}
         for name in names:
             with suppress(HtsweepError):
-                index |= self.hashes.index(payload.inputs(self.project.root, [name]))
+                index |= self.hashes.build_index(payload.list_inputs(self.project.root, [name]))
         return index
 
     @cached_property
-    def inputs(self) -> Index:
+    def inputs(self) -> FileIndex:
         extra_files = ((path, name) for path, name in self.sweep.files if not name.startswith(_FUNCTION_RUNNER))
-        return self._of_inputs(run_inputs.shared(self.settings.inputs)) | self.hashes.index(extra_files)
+        return self._hash_inputs(run_inputs.shared_inputs(self.settings.inputs)) | self.hashes.build_index(extra_files)
 
-    def own_input(self, name: str) -> Index:
-        return self._of_inputs([name])
+    def own_input(self, name: str) -> FileIndex:
+        return self._hash_inputs([name])
 
     @cached_property
     def environment(self) -> Payload:
         try:
             with silenced():
-                preview = Preview(self.project, Path(), known=self.hashes)
-                files = environment.files(preview, self.settings, Revision(self._folder, None))
+                preview = PreviewArea(self.project, Path(), loaded_hashes=self.hashes)
+                files = environment.stage_files(preview, self.settings, Revision(self._folder, None))
         except HtsweepError:  # `submit` reports this error
             files = []
-        return Payload(tuple(files), self._python, packages=installed.of_python(self._python))
+        return Payload(tuple(files), self._python, packages=installed.python_packages(self._python))
 
-    def packages_in(self, file: Staged) -> Index | None:
+    def packages_in(self, file: StagedFile) -> FileIndex | None:
         if not os.path.isdir(self.project.root / file.path):
-            return indexes.load(self.project, self.project.staging, file, self._may_write)
-        return indexes.packages(self.hashes.index(list(walk(file.path, file.role))))
+            return indexes.load_index(self.project, self.project.staging, file, self._may_write)
+        return indexes.package_versions(self.hashes.build_index(list(walk(file.path, file.role))))
 
 
-class Planned(Current):
+class PlannedVersion(CurrentVersion):
     """Exactly what a submission is about to stage, from the project or from one of its revisions."""
 
-    def __init__(self, area: Area, sweep: Sweep, revision: Revision, hashes: Hashes, may_write: bool) -> None:
+    def __init__(
+        self, area: StagingArea, sweep: Sweep, revision: Revision, hashes: FileHashes, may_write: bool
+    ) -> None:
         super().__init__(area.project, sweep, hashes, may_write)
         self._area, self._revision, self._folder = area, revision, revision.folder
 
     def hash_of(self, name: str) -> str | None:
-        return self.hashes.of(self._entries[name]) if name in self._entries else None
+        return self.hashes.hash_file(self._paths[name]) if name in self._paths else None
 
-    def _of_inputs(self, names: Sequence[str]) -> Index:
+    def _hash_inputs(self, names: Sequence[str]) -> FileIndex:
         """Return the hash of each file in these inputs. A missing input is an error."""
-        return self.hashes.index(payload.inputs(self.project.root, names))
+        return self.hashes.build_index(payload.list_inputs(self.project.root, names))
 
-    def own_input(self, name: str) -> Index:
-        return super()._of_inputs([name])  # an earlier run's input may be gone
+    def own_input(self, name: str) -> FileIndex:
+        return super()._hash_inputs([name])  # an earlier run's input may be gone
 
     @cached_property
     def environment(self) -> Payload:
         staging = self._area
-        area = Preview(
-            self.project, Path(), runs_here=staging.runs_here, has_image=staging.has_image, known=self.hashes
+        area = PreviewArea(
+            self.project, Path(), runs_here=staging.runs_here, has_image=staging.has_image, loaded_hashes=self.hashes
         )
         with silenced():
-            return payload.with_environment(area, self.settings, self._revision)
+            return payload.stage_environment_only(area, self.settings, self._revision)
 
 
-class Combined(Version):
+class CombinedVersion(Version):
     """The current settings, with the code and environment of one version and the inputs of another."""
 
-    def __init__(self, now: Current, code: Version, inputs_from: Version) -> None:
-        self.project, self.settings, self.code, self.given = now.project, now.settings, code, inputs_from
+    def __init__(self, now: CurrentVersion, code: Version, inputs_from: Version) -> None:
+        self.project, self.settings, self.code, self.inputs_from = now.project, now.settings, code, inputs_from
 
     @property
-    def files(self) -> Index | None:
+    def files(self) -> FileIndex | None:
         return self.code.files
 
     def hash_of(self, name: str) -> str | None:
@@ -224,15 +226,15 @@ class Combined(Version):
         return self.code.contents(names)
 
     @property
-    def inputs(self) -> Index | None:
-        return self.given.inputs
+    def inputs(self) -> FileIndex | None:
+        return self.inputs_from.inputs
 
-    def own_input(self, name: str) -> Index | None:
-        return self.given.own_input(name)
+    def own_input(self, name: str) -> FileIndex | None:
+        return self.inputs_from.own_input(name)
 
     @property
     def environment(self) -> Payload:
         return replace(self.code.environment, image="")
 
-    def packages_in(self, file: Staged) -> Index | None:
+    def packages_in(self, file: StagedFile) -> FileIndex | None:
         return self.code.packages_in(file)

@@ -9,101 +9,109 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from htsweep.config.metric import Metric
-from htsweep.config.schema import keys
+from htsweep.config.schema import key_readers
 from htsweep.errors import HtsweepError
-from htsweep.planners.base import Known, Scores
-from htsweep.planners.search_values import Decision, Group, Search
+from htsweep.planners.base import PlannerInput, SearchScores
+from htsweep.planners.search_values import Decision, Search, SearchGroup
 from htsweep.planners.searches import awaiting
-from htsweep.planners.searches.awaiting import Patience
+from htsweep.planners.searches.awaiting import StragglerPolicy
 from htsweep.results import ranking
-from htsweep.results.ranking import OWN_FAULTS, Entry
+from htsweep.results.ranking import COUNTED_FAILURES, SeedScores
 from htsweep.units import plural
-from htsweep.values import LIVE, Command, Key, Wanted, distinct
+from htsweep.values import ACTIVE_STATES, Command, Key, RunRequest, unique_commands
 
-Decide = Callable[[Decision, list[Entry]], Decision]  # completes a decision that has only its key and its score's name
+Decide = Callable[
+    [Decision, list[SeedScores]], Decision
+]  # completes a decision that has only its key and its score's name
 
 
-class Pending(Exception):
+class NotReady(Exception):
     """Raised when a group must wait for more results."""
 
 
 @dataclass
-class Course:
+class GroupProgress:
     """How far one group of a search has come. A search algorithm drives it, through `decide` and `wait_for`."""
 
     search: Search
-    group: Group
-    known: Known
-    runs: dict[Key, Wanted] = field(default_factory=dict)  # every run requested so far
+    group: SearchGroup
+    context: PlannerInput
+    runs: dict[Key, RunRequest] = field(default_factory=dict)  # every run requested so far
     decisions: list[Decision] = field(default_factory=list)  # every decision so far
-    new: list[Decision] = field(default_factory=list)  # the decisions that the caller must still record
+    unrecorded: list[Decision] = field(default_factory=list)  # the decisions that the caller must still record
     stage: str = ""
     settings: int = 0  # the number of configurations in the current stage
-    awaited: list[Wanted] = field(default_factory=list)
+    awaited: list[RunRequest] = field(default_factory=list)
     winner: Command | None = None  # if the winner has several folds or other repeats, the first
-    is_over: bool = False
-    problem: HtsweepError | None = None  # why the group cannot continue automatically
+    is_finished: bool = False
+    error: HtsweepError | None = None  # why the group cannot continue automatically
 
     @property
-    def due(self) -> list[Wanted]:
+    def due(self) -> list[RunRequest]:
         """The awaited runs that need submitting."""
-        return [run for run in self.awaited if awaiting.is_due(run, self.known)]
+        return [run for run in self.awaited if awaiting.needs_submitting(run, self.context)]
 
-    def enter(self, stage: str, commands: Sequence[Command], seeds: Sequence[int]) -> list[Wanted]:
+    def enter_stage(self, stage: str, commands: Sequence[Command], seeds: Sequence[int]) -> list[RunRequest]:
         """Begin a stage, add its runs to the requested ones, and return them."""
-        self.stage, self.settings = stage, len(self.search.configurations(commands))
+        self.stage, self.settings = stage, len(self.search.by_configuration(commands))
         runs = [(command, seed) for command in commands for seed in seeds]
         self.runs.update(((command.key, seed), (command, seed)) for command, seed in runs)
         return runs
 
-    def look_at(self, runs: Sequence[Wanted], is_last: bool = False) -> None:
+    def update_awaited(self, runs: Sequence[RunRequest], is_last: bool = False) -> None:
         """Set `awaited` to those of these runs that are still worth waiting for."""
-        patience = Patience(self.search.rules.patience, awaiting.sent(self.runs.values(), self.known), is_last)
-        self.awaited = [run for part in self._parts(runs) for run in awaiting.awaited(part, self.known, patience)]
+        patience = StragglerPolicy(
+            self.search.rules.patience, awaiting.submitted_statuses(self.runs.values(), self.context), is_last
+        )
+        self.awaited = [
+            run
+            for part in self._required_parts(runs)
+            for run in awaiting.runs_to_wait_for(part, self.context, patience)
+        ]
 
-    def _parts(self, runs: Sequence[Wanted]) -> list[Sequence[Wanted]]:
+    def _required_parts(self, runs: Sequence[RunRequest]) -> list[Sequence[RunRequest]]:
         """Split the runs into parts. A decision needs results for half of each part.
 
         Tuning can do without one configuration, but a test cannot do without one of its methods.
         """
         if self.search.tune:
             return [runs]
-        return [[run for run in runs if run[0] is command] for command in distinct(command for command, _ in runs)]
+        return [
+            [run for run in runs if run[0] is command] for command in unique_commands(command for command, _ in runs)
+        ]
 
-    def wait_for(self, runs: Sequence[Wanted], is_last: bool = False) -> None:
+    def wait_for(self, runs: Sequence[RunRequest], is_last: bool = False) -> None:
         """Raise `NotReady` if any of these runs is still worth waiting for."""
-        self.look_at(runs, is_last)
+        self.update_awaited(runs, is_last)
         if self.awaited:
-            raise Pending
+            raise NotReady
 
-    def question(self, kind: str, *terms: Any) -> str:
+    def decision_key(self, kind: str, *terms: Any) -> str:
         """Return the key of a decision about these terms. Keys are stored, so their computation must never change."""
         text = json.dumps([sorted(self.group.values.items()), *terms])
         return f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
-    def keep(self, decision: Decision) -> Decision:
-        self.new.append(decision)
+    def add_decision(self, decision: Decision) -> Decision:
+        self.unrecorded.append(decision)
         self.decisions.append(decision)
         return decision
 
-    def decided(
-        self, stage: str, commands: Sequence[Command], step: int, terms: Any, make_decision: Decide
-    ) -> Decision:
+    def decide(self, stage: str, commands: Sequence[Command], step: int, terms: Any, make_decision: Decide) -> Decision:
         """Return the decision among these commands at a step of `Search.counts`, and make it if none is recorded.
 
         `terms` is whatever else the decision depends on. The key changes with the commands, the seeds, the score, the
         terms and the first two words of `stage`.
         """
         search = self.search
-        seeds, added = search.seeds[: search.counts[step]], search.added(step)
-        runs = self.enter(stage, commands, seeds)
+        seeds, added = search.seeds[: search.counts[step]], search.seeds_added_at(step)
+        runs = self.enter_stage(stage, commands, seeds)
         kind = "-".join(stage.split()[:2])
-        metric = [getattr(search.metric, name) for name in keys(Metric)]
+        metric = [getattr(search.metric, name) for name in key_readers(Metric)]
         command_keys = sorted(json.dumps(command.key) for command in commands)
         optional_terms = [term for term in (search.repeats, search.select_by.name) if term]
-        key = self.question(kind, command_keys, seeds, metric, search.rules.score, terms, *optional_terms)
-        while (decision := self.known.decision(key)) and self._is_outdated(decision):
-            key = self.question(kind, key)
+        key = self.decision_key(kind, command_keys, seeds, metric, search.rules.score, terms, *optional_terms)
+        while (decision := self.context.recorded_decision(key)) and self._is_outdated(decision):
+            key = self.decision_key(kind, key)
         if decision:
             self.decisions.append(decision)
             return decision
@@ -113,63 +121,68 @@ class Course:
         scores = self.read_scores(runs)
         entries = [self.make_entry(command, seeds, scores) for command in commands]
         self._require_results(entries, latest)
-        blank = Decision(key, self.group.values, "", scores.name, scores.lower, scores.doubts)
+        blank = Decision(key, self.group.values, "", scores.name, scores.lower, scores.warnings)
         decision = make_decision(blank, entries)
-        return self.keep(replace(decision, reason=f"{stage}: {decision.reason}", sendings=self._sendings(decision)))
+        return self.add_decision(
+            replace(decision, reason=f"{stage}: {decision.reason}", sendings=self._count_unscored_submissions(decision))
+        )
 
     def _is_outdated(self, decision: Decision) -> bool:
         """Return whether a run that counted against a configuration was submitted again, and has not crashed again."""
         crashed = ((ruling.entry.command.key, seed) for ruling in decision.rulings for seed in ruling.entry.crashed)
-        if any(key in self.known.own and self.known.own[key].state in LIVE | {"done"} for key in crashed):
+        if any(
+            key in self.context.submitted and self.context.submitted[key].state in ACTIVE_STATES | {"done"}
+            for key in crashed
+        ):
             return True
-        return self._sendings(decision) > decision.sendings
+        return self._count_unscored_submissions(decision) > decision.sendings
 
-    def _sendings(self, decision: Decision) -> int:
+    def _count_unscored_submissions(self, decision: Decision) -> int:
         """Count the submissions of a decision's runs that had no score.
 
         These runs were already done, so their state cannot show that they ran again.
         """
         unscored = ((ruling.entry.command.key, seed) for ruling in decision.rulings for seed in ruling.entry.unscored)
-        return sum(self.known.sendings.get(key, 0) for key in unscored)
+        return sum(self.context.submission_counts.get(key, 0) for key in unscored)
 
-    def read_scores(self, runs: Sequence[Wanted]) -> Scores:
+    def read_scores(self, runs: Sequence[RunRequest]) -> SearchScores:
         """Return the scores of the done runs among these. Raise `NotReady` if they have not all been read yet."""
-        done = [status for status in awaiting.sent(runs, self.known) if status.state == "done"]
-        scores = self.known.scores(self.search, done) if done else Scores({})
+        done = [status for status in awaiting.submitted_statuses(runs, self.context) if status.state == "done"]
+        scores = self.context.scores(self.search, done) if done else SearchScores({})
         if not scores:
-            raise Pending
+            raise NotReady
         return scores
 
-    def make_entry(self, command: Command, seeds: Sequence[int], scores: Scores) -> Entry:
+    def make_entry(self, command: Command, seeds: Sequence[int], scores: SearchScores) -> SeedScores:
         """Collect a command's scores, and sort its other seeds into crashed, unscored and missing."""
         values, crashed, unscored, missing = {}, [], [], []
         for seed in seeds:
             key = (command.key, seed)
-            status = self.known.own.get(key)
+            status = self.context.submitted.get(key)
             if key in scores.values:
                 values[seed] = scores.values[key]
             elif status and status.state == "done":
                 unscored.append(seed)
-            elif status and status.state == "failed" and status.failure in OWN_FAULTS:
+            elif status and status.state == "failed" and status.failure in COUNTED_FAILURES:
                 crashed.append(seed)
             else:
                 missing.append(seed)
         ignores_seed = any((command.key, seed) in scores.ignoring_seeds for seed in values)
-        return Entry(command, values, tuple(crashed), tuple(unscored), tuple(missing), ignores_seed)
+        return SeedScores(command, values, tuple(crashed), tuple(unscored), tuple(missing), ignores_seed)
 
-    def worst(self, entries: Sequence[Entry], lower: bool) -> float:
+    def failure_score(self, entries: Sequence[SeedScores], lower: bool) -> float:
         """Return the score that a failed run gets: the group's worst, in these entries or in earlier decisions."""
         earlier = (ruling.entry for decision in self.decisions for ruling in decision.rulings)
-        return ranking.worst((score for entry in (*earlier, *entries) for score in entry.scores.values()), lower)
+        return ranking.worst_score((score for entry in (*earlier, *entries) for score in entry.scores.values()), lower)
 
-    def _require_results(self, entries: list[Entry], runs: Sequence[Wanted]) -> None:
+    def _require_results(self, entries: list[SeedScores], runs: Sequence[RunRequest]) -> None:
         by_command = {entry.command: entry for entry in entries}
-        for part in self._parts(runs):
+        for part in self._required_parts(runs):
             missing = sum(seed in by_command[command].missing for command, seed in part)
             if 2 * missing > len(part):
-                raise self.stuck(f"{plural(missing, 'run')} of {self.stage} were cancelled, or could not be run")
+                raise self.make_error(f"{plural(missing, 'run')} of {self.stage} were cancelled, or could not be run")
         if not any(seed in by_command[command].scores for command, seed in runs):
-            raise self.stuck(f"no run of {self.stage} has a score: they failed, ended in NaN or lack it")
+            raise self.make_error(f"no run of {self.stage} has a score: they failed, ended in NaN or lack it")
 
-    def stuck(self, message: str) -> HtsweepError:
+    def make_error(self, message: str) -> HtsweepError:
         return HtsweepError(message, "`htsweep status` and `htsweep table --runs` say why")

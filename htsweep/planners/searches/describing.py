@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from htsweep.config.searches import Rules, Tune, UntilDecided
+from htsweep.config.searches import SearchSettings, TuneSettings, UntilDecidedSettings
 from htsweep.errors import HtsweepError
 from htsweep.planners.search_values import Search
 from htsweep.planners.searches import grouping
@@ -17,32 +17,34 @@ from htsweep.values import Command
 
 FIRST_FRESH_SEED = 1000  # far from the seeds that longer tuning would use to choose
 MAX_SEEDS, MAX_LOOKS, MAX_TRIALS = 10_000, 100, 10_000
-TRIALS, WAVES = 100, 4
+DEFAULT_TRIALS, DEFAULT_WAVES = 100, 4
 
 
-def race(sweep: Sweep, tune: Tune, commands: Sequence[Command]) -> Search:
+def build_tuning(sweep: Sweep, tune: TuneSettings, commands: Sequence[Command]) -> Search:
     """Return the search for a sweep with `tune`."""
     _check_rounds(tune)
     _check_score(tune)
-    tune = _with_sampler(sweep, tune)
-    repeats = grouping.repeats(commands, sweep.settings.repeats, tune.for_each or ())
+    tune = _with_sampler_defaults(sweep, tune)
+    repeats = grouping.repeat_parameters(commands, sweep.settings.repeats, tune.for_each or ())
     if sweep.space:
-        groups = grouping.drawn_races(tune, commands, sweep.space, repeats)
+        groups = grouping.sampled_tuning_groups(tune, commands, sweep.space, repeats)
     else:
-        groups = grouping.races(tune, commands, repeats)
-    seeds = _seeds(sweep, tune.seeds[-1])
+        groups = grouping.tuning_groups(tune, commands, repeats)
+    seeds = _search_seeds(sweep, tune.seeds[-1])
     unused = itertools.filterfalse(set(seeds).__contains__, itertools.count(FIRST_FRESH_SEED))
     fresh = tuple(itertools.islice(unused, tune.confirm))
     select_by = sweep.settings.select_by
-    metric = tune.judged_by(select_by if select_by.name else sweep.settings.metric)
+    metric = tune.effective_metric(select_by if select_by.name else sweep.settings.metric)
     space = sweep.space and replace(sweep.space, bases=())  # each group holds its own bases
     return Search(tuple(groups), metric, tune.seeds, seeds, fresh, tune=tune, space=space, repeats=repeats)
 
 
-def comparison(sweep: Sweep, rules: UntilDecided, commands: Sequence[Command], seeds_per_look: int) -> Search:
+def build_until_decided(
+    sweep: Sweep, rules: UntilDecidedSettings, commands: Sequence[Command], seeds_per_look: int
+) -> Search:
     """Return the search for a sweep with `until_decided`."""
     _check_score(rules)
-    between = tuple(grouping.resolved(rules.between, commands, f"{rules.place}--until-decided"))
+    between = tuple(grouping.resolve_parameter_names(rules.between, commands, f"{rules.place}--until-decided"))
     if not between:
         raise HtsweepError(
             f"{rules.place}the parameter to compare is not named", "name one, as in --until-decided algo"
@@ -54,21 +56,23 @@ def comparison(sweep: Sweep, rules: UntilDecided, commands: Sequence[Command], s
         raise HtsweepError(f"--max-seeds is {max_seeds}, and so below the {seeds_per_look} seeds to start with")
     if max_seeds > min(MAX_SEEDS, MAX_LOOKS * seeds_per_look):
         raise HtsweepError(f"--max-seeds is over the limit of {MAX_LOOKS} looks, or of {MAX_SEEDS:,} seeds")
-    repeats = grouping.repeats(commands, sweep.settings.repeats, [*between, *(rules.for_each or ())])
-    groups = grouping.comparisons(rules, commands, repeats)
+    repeats = grouping.repeat_parameters(commands, sweep.settings.repeats, [*between, *(rules.for_each or ())])
+    groups = grouping.comparison_groups(rules, commands, repeats)
     counts = (*range(seeds_per_look, max_seeds, seeds_per_look), max_seeds)
-    metric = rules.judged_by(sweep.settings.metric)
-    search = Search(tuple(groups), metric, counts, _seeds(sweep, max_seeds), until_decided=rules, repeats=repeats)
+    metric = rules.effective_metric(sweep.settings.metric)
+    search = Search(
+        tuple(groups), metric, counts, _search_seeds(sweep, max_seeds), until_decided=rules, repeats=repeats
+    )
     return replace(search, select_by=sweep.settings.select_by) if rules.score.lower() == "best" else search
 
 
-def _seeds(sweep: Sweep, count: int) -> tuple[int, ...]:
+def _search_seeds(sweep: Sweep, count: int) -> tuple[int, ...]:
     """Return the sweep's own seeds, followed by higher ones. Lower seeds may have been used for tuning."""
     later = itertools.count(max(sweep.seeds, default=sweep.first_seed - 1) + 1)
     return tuple(itertools.islice(itertools.chain(sweep.seeds, later), count))
 
 
-def _check_rounds(tune: Tune) -> None:
+def _check_rounds(tune: TuneSettings) -> None:
     rounds = len(tune.seeds)
     if not rounds or list(tune.seeds) != sorted(set(tune.seeds)):
         hint = "give the number of seeds that a configuration has after each round, as in [1, 3, 5]"
@@ -80,8 +84,8 @@ def _check_rounds(tune: Tune) -> None:
         raise HtsweepError(f"{tune.place}tune.keep must be {rounds - 1} numbers that do not rise", hint)
 
 
-def _check_score(rules: Rules) -> None:
-    if rules.score == Rules().score:
+def _check_score(rules: SearchSettings) -> None:
+    if rules.score == SearchSettings().score:
         return
     from htsweep.results.scores import Scoring  # loads NumPy
 
@@ -91,7 +95,7 @@ def _check_score(rules: Rules) -> None:
         raise HtsweepError(f"{rules.place}{error}", error.hint) from None
 
 
-def _with_sampler(sweep: Sweep, tune: Tune) -> Tune:
+def _with_sampler_defaults(sweep: Sweep, tune: TuneSettings) -> TuneSettings:
     """Check the sampler's settings, and fill in the defaults of `trials` and `parallel`."""
     if not tune.sampler:
         if tune.trials or tune.parallel:
@@ -105,5 +109,5 @@ def _with_sampler(sweep: Sweep, tune: Tune) -> Tune:
         raise HtsweepError(f"{tune.place}tune.sampler needs Optuna here, though not in the jobs", "pip install optuna")
     if tune.trials > MAX_TRIALS:
         raise HtsweepError(f"{tune.place}tune.trials is over the limit of {MAX_TRIALS:,}")
-    trials = tune.trials or TRIALS
-    return replace(tune, trials=trials, parallel=min(tune.parallel or math.ceil(trials / WAVES), trials))
+    trials = tune.trials or DEFAULT_TRIALS
+    return replace(tune, trials=trials, parallel=min(tune.parallel or math.ceil(trials / DEFAULT_WAVES), trials))

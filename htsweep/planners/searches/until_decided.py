@@ -8,43 +8,45 @@ import math
 from collections.abc import Hashable
 from dataclasses import replace
 
-from htsweep.planners.search_values import Decision, Ruling, Search, Stage, Verdict
-from htsweep.planners.searches.course import Course
+from htsweep.planners.search_values import Decision, PairVerdict, RankingEntry, Search, SearchStage
+from htsweep.planners.searches.course import GroupProgress
 from htsweep.results import ranking
-from htsweep.results.ranking import Entry, Results
+from htsweep.results.ranking import ConfigScores, SeedScores
 from htsweep.units import plural
 
 Pair = frozenset[Hashable]  # two configuration keys
 
 
-def follow(progress: Course) -> None:
+def replay_looks(progress: GroupProgress) -> None:
     """Take a group through its looks until every pair is decided. Raise `NotReady` where it must wait."""
-    search, methods = progress.search, progress.search.configurations(progress.group.commands)
+    search, methods = progress.search, progress.search.by_configuration(progress.group.commands)
     if len(methods) == 1:  # no other method has this task
         return progress.wait_for(
-            progress.enter(f"look 1 of {len(search.counts)}", progress.group.commands, search.added(0))
+            progress.enter_stage(f"look 1 of {len(search.counts)}", progress.group.commands, search.seeds_added_at(0))
         )
-    pair_count = sum(math.comb(len(search.configurations(group.commands)), 2) for group in search.groups)
+    pair_count = sum(math.comb(len(search.by_configuration(group.commands)), 2) for group in search.groups)
     undecided = set(map(frozenset, itertools.combinations(methods, 2)))
     for step in range(len(search.counts)):
         commands = [
             command for key, repeats in methods.items() if any(key in pair for pair in undecided) for command in repeats
         ]
-        decide = functools.partial(_look, progress, pair_count, undecided)
+        decide = functools.partial(_test_pairs, progress, pair_count, undecided)
         stage = f"look {step + 1} of {len(search.counts)}"
-        decision = progress.decided(stage, commands, step, [search.counts, pair_count], decide)
-        undecided = {decision.pair(verdict, search) for verdict in decision.verdicts if verdict.is_open}
+        decision = progress.decide(stage, commands, step, [search.counts, pair_count], decide)
+        undecided = {decision.pair(verdict, search) for verdict in decision.verdicts if verdict.is_undecided}
         if not undecided:
             return
 
 
-def _look(progress: Course, pair_count: int, undecided: set[Pair], blank: Decision, entries: list[Entry]) -> Decision:
+def _test_pairs(
+    progress: GroupProgress, pair_count: int, undecided: set[Pair], blank: Decision, entries: list[SeedScores]
+) -> Decision:
     """Complete the decision of one look, with a verdict on each undecided pair."""
     from htsweep.results import sequential  # loads SciPy
 
-    search, penalty = progress.search, progress.worst(entries, blank.lower)
-    level, results = sequential.level(search.counts, pair_count), search.results(entries)
-    keys = [search.configuration(entry.command) for entry in entries]
+    search, penalty = progress.search, progress.failure_score(entries, blank.lower)
+    level, results = sequential.pocock_level(search.counts, pair_count), search.results(entries)
+    keys = [search.configuration_key(entry.command) for entry in entries]
     seed_ignored = {key for key, entry in zip(keys, entries) if entry.ignores_seed}
     verdicts = []
     for a, b in itertools.combinations(results, 2):
@@ -52,16 +54,16 @@ def _look(progress: Course, pair_count: int, undecided: set[Pair], blank: Decisi
             continue
         indexes = keys.index(a), keys.index(b)
         if {a, b} <= seed_ignored:
-            verdicts.append(Verdict(*indexes, 1.0, None, "the seed had no effect"))
+            verdicts.append(PairVerdict(*indexes, 1.0, None, "the seed had no effect"))
         else:
-            p_value, favours = _test(results[a], results[b], penalty, blank.lower)
+            p_value, favours = _test_pair(results[a], results[b], penalty, blank.lower)
             better = indexes[favours > 0] if p_value < level and favours else None
-            verdicts.append(Verdict(*indexes, p_value, better))
-    unclear = {keys[index] for verdict in verdicts if verdict.is_open for index in (verdict.a, verdict.b)}
+            verdicts.append(PairVerdict(*indexes, p_value, better))
+    unclear = {keys[index] for verdict in verdicts if verdict.is_undecided for index in (verdict.a, verdict.b)}
     rulings = [
-        Ruling(entry, True, "not yet decided against every other method")
+        RankingEntry(entry, True, "not yet decided against every other method")
         if key in unclear
-        else Ruling(entry, False, "decided")
+        else RankingEntry(entry, False, "decided")
         for key, entry in zip(keys, entries)
     ]
     allowance = f"{plural(len(search.counts), 'look')} at {plural(pair_count, 'pair')}"
@@ -69,7 +71,7 @@ def _look(progress: Course, pair_count: int, undecided: set[Pair], blank: Decisi
     return replace(blank, reason=reason, rulings=tuple(rulings), verdicts=tuple(verdicts))
 
 
-def _test(a: Results, b: Results, penalty: float, lower: bool) -> tuple[float, int]:
+def _test_pair(a: ConfigScores, b: ConfigScores, penalty: float, lower: bool) -> tuple[float, int]:
     """Return the p-value of Welch's test, or of the paired test over folds, and its direction (positive favours b).
 
     Runs often either learn or do not. A few such runs can split cleanly by chance, which a t-test takes as proof. So
@@ -91,12 +93,12 @@ def _test(a: Results, b: Results, penalty: float, lower: bool) -> tuple[float, i
             for scores in (scores_a, scores_b)
         ]
     gap = statistics.difference([strata[:1]], [strata[1:]])
-    p_value = max(np.nan_to_num(gap.p_value(), nan=1), statistics.chance_of_a_clean_split(len(a.runs) + len(b.runs)))
-    merits = (ranking.merit(0, results.failed, len(results.runs), lower) for results in (a, b))
-    return significance.with_direction(float(p_value), -gap.value if lower else gap.value, *merits)
+    p_value = max(np.nan_to_num(gap.p_value(), nan=1), statistics.clean_split_probability(len(a.runs) + len(b.runs)))
+    merits = (ranking.rank_key(0, results.failed, len(results.runs), lower) for results in (a, b))
+    return significance.make_result(float(p_value), -gap.value if lower else gap.value, *merits)
 
 
-def outline(search: Search) -> list[Stage]:
+def outline(search: Search) -> list[SearchStage]:
     """Return the stages, assuming that no pair is decided before the last look."""
     command_count = sum(len(group.commands) for group in search.groups)
     return search.stages("look", itertools.repeat(command_count))

@@ -6,18 +6,18 @@ from collections.abc import Callable
 
 from htsweep.results.dataset import Dataset
 from htsweep.results.figures import over_steps, over_tasks, sensitivity
-from htsweep.results.figures.look import Look
+from htsweep.results.figures.look import FigureOptions
 from htsweep.results.figures.plot import Plot
 
-_MAKERS: dict[str, Callable[[Dataset, Look], Plot]] = {
-    "curves": over_steps.curves,
-    "sensitivity": sensitivity.plot,
-    "profile": over_tasks.profile,
-    "aggregate": over_tasks.aggregate,
-    "efficiency": over_steps.efficiency,
-    "improvement": over_tasks.improvement,
+_BUILDERS: dict[str, Callable[[Dataset, FigureOptions], Plot]] = {
+    "curves": over_steps.plot_curves,
+    "sensitivity": sensitivity.plot_sensitivity,
+    "profile": over_tasks.plot_profile,
+    "aggregate": over_tasks.plot_aggregates,
+    "efficiency": over_steps.plot_efficiency,
+    "improvement": over_tasks.plot_improvement,
 }
 
 
-def plot(data: Dataset, options: Look) -> Plot:
-    return _MAKERS[options.kind](data, options)
+def build_plot(data: Dataset, options: FigureOptions) -> Plot:
+    return _BUILDERS[options.kind](data, options)

@@ -15,12 +15,12 @@ from matplotlib.lines import Line2D
 from htsweep.errors import HtsweepError
 from htsweep.progress import log
 from htsweep.results.figures import marks, panels
-from htsweep.results.figures.canvas import AS_TEXT, Canvas
+from htsweep.results.figures.canvas import PLAIN_TEXT_RC, PaperFigure
 from htsweep.results.figures.plot import Plot
 
-PAGE = 7.0  # the text width of a paper
-_SMALLEST = 0.9, 0.8  # the smallest readable width and height of a panel, with its ticks
-_LETTER, _LEADING = 0.56 / 72, 1.25 / 72  # letter width and line height, for each point of font size
+PAGE_WIDTH = 7.0  # the text width of a paper
+_MIN_PANEL_SIZE = 0.9, 0.8  # the smallest readable width and height of a panel, with its ticks
+_LETTER_WIDTH, _LINE_HEIGHT = 0.56 / 72, 1.25 / 72  # letter width and line height, for each point of font size
 
 
 class _Page(NamedTuple):
@@ -30,63 +30,63 @@ class _Page(NamedTuple):
     height: float  # of the panels alone
 
     @property
-    def type_size(self) -> float:
+    def font_size(self) -> float:
         return 8 if self.width / self.columns > 1.6 else 7
 
 
-@matplotlib.rc_context(AS_TEXT)
-def draw(plot: Plot, size: Sequence[float] = (), columns: int = 0, caption: bool = True) -> Figure:
+@matplotlib.rc_context(PLAIN_TEXT_RC)
+def draw_figure(plot: Plot, size: Sequence[float] = (), columns: int = 0, caption: bool = True) -> Figure:
     """Draw a plot in a new figure. `size` is the figure's width and height; a height of 0 is chosen automatically."""
-    page = _page(plot, size, columns)
-    small = page.type_size - 1
-    text = _wrapped(plot.caption, page.width - 0.1, small - 0.5) if caption else ""
-    below = (text.count("\n") + 1) * (small - 0.5) * _LEADING + 0.05 if text else 0
+    page = _plan_page(plot, size, columns)
+    small = page.font_size - 1
+    text = _wrap(plot.caption, page.width - 0.1, small - 0.5) if caption else ""
+    below = (text.count("\n") + 1) * (small - 0.5) * _LINE_HEIGHT + 0.05 if text else 0
     is_shared = bool(plot.rows and plot.panels[1:])  # then all panels share one x label
-    line = page.type_size * _LEADING if is_shared else 0
-    legend_columns = _legend_columns(plot, page.width, page.type_size)
-    above = (math.ceil(len(plot.legend) / legend_columns) + bool(plot.legend_title)) * page.type_size * 1.5 / 72
+    line = page.font_size * _LINE_HEIGHT if is_shared else 0
+    legend_columns = _legend_columns(plot, page.width, page.font_size)
+    above = (math.ceil(len(plot.legend) / legend_columns) + bool(plot.legend_title)) * page.font_size * 1.5 / 72
     height = size[1] if size and size[1] else page.height + above + below
     page = page._replace(height=height - above - below)
-    _check_room(plot, page, has_caption=bool(text))
+    _check_panel_size(plot, page, has_caption=bool(text))
 
-    with matplotlib.rc_context({"font.size": page.type_size}):
-        figure = Canvas(figsize=(page.width, height))
+    with matplotlib.rc_context({"font.size": page.font_size}):
+        figure = PaperFigure(figsize=(page.width, height))
         share = (below + line) / height
         figure.set_layout_engine("constrained", rect=(0, share, 1, 1 - share), h_pad=0.03, w_pad=0.03)
         for number, panel in enumerate(plot.panels):
             axes = figure.add_subplot(page.rows, page.columns, number + 1)
             axes.tick_params(labelsize=small, length=2, pad=1.5)
-            panels.draw(axes, plot, panel)
-            _label(axes, plot, page, number, "" if is_shared else plot.x.label)
+            panels.draw_panel(axes, plot, panel)
+            _label_panel(axes, plot, page, number, "" if is_shared else plot.x.label)
         if is_shared:
             figure.text(0.55, (below + 0.02) / height, plot.x.label, ha="center", va="bottom")
         if plot.legend:
-            _legend(figure, plot, page.width, loc="outside upper center", ncols=legend_columns, borderaxespad=0)
+            _draw_legend(figure, plot, page.width, loc="outside upper center", ncols=legend_columns, borderaxespad=0)
         if text:
             figure.text(0.05 / page.width, 0.03 / height, text, size=small - 0.5, color="#444444", va="bottom")
     return figure
 
 
-@matplotlib.rc_context(AS_TEXT)
-def draw_into(plot: Plot, user_axes: Any) -> Figure:
+@matplotlib.rc_context(PLAIN_TEXT_RC)
+def draw_into_axes(plot: Plot, user_axes: Any) -> Figure:
     """Draw a plot in the user's axes, one for each panel. The legend goes in the first."""
     all_axes = list(np.ravel(user_axes))
     if len(all_axes) != len(plot.panels):
         hint = "give a list with one for each, or choose a panel with where="
         raise HtsweepError(f"the plot has {len(plot.panels)} panels, and `ax` has {len(all_axes)}", hint)
     for axes, panel in zip(all_axes, plot.panels):
-        panels.draw(axes, plot, panel)
+        panels.draw_panel(axes, plot, panel)
         axes.set(title=panel.title, xlabel=plot.x.label, ylabel=plot.y.label)
         for text in (axes.title, axes.xaxis.label, axes.yaxis.label, *axes.get_xticklabels(), *axes.get_yticklabels()):
             text.set_parse_math(False)  # these were created outside our rc_context
     if plot.legend:
-        _legend(all_axes[0], plot, PAGE)
+        _draw_legend(all_axes[0], plot, PAGE_WIDTH)
     return all_axes[0].figure.figure  # the top-level figure, even if the axes are in a subfigure
 
 
-def _check_room(plot: Plot, page: _Page, has_caption: bool) -> None:
-    least_height = 0.11 * plot.rows + 0.35 if plot.rows else _SMALLEST[1]
-    fit = min(page.width / page.columns / _SMALLEST[0], page.height / page.rows / least_height)
+def _check_panel_size(plot: Plot, page: _Page, has_caption: bool) -> None:
+    least_height = 0.11 * plot.rows + 0.35 if plot.rows else _MIN_PANEL_SIZE[1]
+    fit = min(page.width / page.columns / _MIN_PANEL_SIZE[0], page.height / page.rows / least_height)
     hint = "give a larger --size, or show less" + ("; --no-caption saves space" if has_caption else "")
     if fit < 0.6:
         raise HtsweepError("the panels do not fit in that size, with their legend and labels", hint)
@@ -94,21 +94,21 @@ def _check_room(plot: Plot, page: _Page, has_caption: bool) -> None:
         log.warning(f"the panels are too small to read well; {hint}")
 
 
-def _page(plot: Plot, size: Sequence[float], columns: int) -> _Page:
+def _plan_page(plot: Plot, size: Sequence[float], columns: int) -> _Page:
     count = len(plot.panels)
-    columns = min(columns, count) or _columns(plot, size)
+    columns = min(columns, count) or _choose_columns(plot, size)
     rows = math.ceil(count / columns)
-    usual = 4.5 if columns == 1 else max(PAGE, 1.4 * columns)
+    usual = 4.5 if columns == 1 else max(PAGE_WIDTH, 1.4 * columns)
     width = size[0] if size else usual
     if plot.rows:
         return _Page(rows, columns, width, rows * (0.2 * plot.rows + 0.45) + 0.15)
     return _Page(rows, columns, width, rows * min(0.75 * width / columns + 0.1, 2.9) + 0.15)
 
 
-def _columns(plot: Plot, size: Sequence[float]) -> int:
+def _choose_columns(plot: Plot, size: Sequence[float]) -> int:
     """Return the number of columns that leaves few gaps and makes panels slightly wider than high."""
     count = len(plot.panels)
-    width, height = size or (PAGE, 0)
+    width, height = size or (PAGE_WIDTH, 0)
     if plot.rows:
         return count if width >= 5 else min(count, 2)
 
@@ -123,27 +123,27 @@ def _columns(plot: Plot, size: Sequence[float]) -> int:
     return min(range(1, count + 1), key=flaw)
 
 
-def _label(axes: Any, plot: Plot, page: _Page, number: int, x_label: str) -> None:
+def _label_panel(axes: Any, plot: Plot, page: _Page, number: int, x_label: str) -> None:
     """Set a panel's title. Only the panels at the left and at the bottom get axis labels."""
-    width, height, size = page.width / page.columns, page.height / page.rows, page.type_size
+    width, height, size = page.width / page.columns, page.height / page.rows, page.font_size
     is_leftmost, is_lowest = number % page.columns == 0, number + page.columns >= len(plot.panels)
     words = list((plot.x.ticks or {}).values())
-    is_crowded = (max(map(len, words), default=0) + 0.5) * len(words) * (size - 1) * _LETTER > width - 0.4
-    axes.set_title(_wrapped(plot.panels[number].title, width - 0.15, size), size=size, pad=3)
+    is_crowded = (max(map(len, words), default=0) + 0.5) * len(words) * (size - 1) * _LETTER_WIDTH > width - 0.4
+    axes.set_title(_wrap(plot.panels[number].title, width - 0.15, size), size=size, pad=3)
     if plot.rows:
         axes.tick_params(axis="y", labelleft=is_leftmost, labelsize=size)
     if is_lowest:
-        axes.set_xlabel(_wrapped(x_label, width - (0.2 if page.columns > 1 else 0.8), size), labelpad=2)
+        axes.set_xlabel(_wrap(x_label, width - (0.2 if page.columns > 1 else 0.8), size), labelpad=2)
     if is_leftmost:
-        axes.set_ylabel(_wrapped(plot.y.label, height - (0.55 if is_crowded else 0.05), size), labelpad=2)
+        axes.set_ylabel(_wrap(plot.y.label, height - (0.55 if is_crowded else 0.05), size), labelpad=2)
     if is_crowded:
         axes.tick_params(axis="x", labelbottom=is_lowest)
         for text in axes.get_xticklabels():
             text.set(rotation=40, ha="right", rotation_mode="anchor")
 
 
-def _wrapped(text: str, width: float, size: float) -> str:
-    return textwrap.fill(text, max(int(width / (size * _LETTER)), 8))
+def _wrap(text: str, width: float, size: float) -> str:
+    return textwrap.fill(text, max(int(width / (size * _LETTER_WIDTH)), 8))
 
 
 def _legend_columns(plot: Plot, width: float, size: float) -> int:
@@ -151,16 +151,16 @@ def _legend_columns(plot: Plot, width: float, size: float) -> int:
     lengths = [len(entry.label) + 6 for entry in plot.legend]
     for rows in range(1, len(lengths) + 1):
         columns = np.array_split(lengths, math.ceil(len(lengths) / rows))
-        if sum(map(max, columns)) * size * _LETTER <= width:
+        if sum(map(max, columns)) * size * _LETTER_WIDTH <= width:
             return len(columns)
     return 1
 
 
-def _legend(owner: Any, plot: Plot, width: float, **place: Any) -> None:
+def _draw_legend(owner: Any, plot: Plot, width: float, **place: Any) -> None:
     size = matplotlib.rcParams["font.size"]
-    handles = [Line2D([], [], linestyle=entry.line, **marks.style(entry.pen)) for entry in plot.legend]
+    handles = [Line2D([], [], linestyle=entry.line, **marks.line_style(entry.pen)) for entry in plot.legend]
     spacing = {"handlelength": 1.6, "handletextpad": 0.4, "columnspacing": 1, "labelspacing": 0.25, "borderpad": 0.2}
-    title = _wrapped(plot.legend_title, width, size)
+    title = _wrap(plot.legend_title, width, size)
     legend = owner.legend(handles, ["-"] * len(handles), title=title or None, frameon=False, **spacing, **place)
     for text, entry in zip(legend.get_texts(), plot.legend):  # matplotlib would drop a label that starts with _
-        text.set_text(_wrapped(entry.label, width - 0.4, size))
+        text.set_text(_wrap(entry.label, width - 0.4, size))

@@ -10,28 +10,28 @@ import numpy as np
 
 from htsweep import units
 from htsweep.errors import HtsweepError, suggest
-from htsweep.names import BANDS, CENTERS, KINDS
+from htsweep.names import PLOT_BANDS, PLOT_CENTERS, PLOT_KINDS
 from htsweep.progress import log
-from htsweep.values import texts
+from htsweep.values import as_string_list
 
-Limits = tuple[Optional[float], Optional[float]]  # None means that the data sets that end
+AxisLimits = tuple[Optional[float], Optional[float]]  # None means that the data sets that end
 MAX_INCHES = 50
 
-_OF_EVERY_KIND = {"kind", "size", "no_caption", "line"}
-_OF_LINES = {"band", "logx", "logy", "xlim", "ylim"}
-_OF_KIND = {
-    "curves": {*_OF_LINES, "panel", "columns", "center", "each_seed", "smooth"},
-    "sensitivity": {*_OF_LINES, "panel", "columns", "center", "each_seed", "x", "y"},
+_COMMON_OPTIONS = {"kind", "size", "no_caption", "line"}
+_LINE_OPTIONS = {"band", "logx", "logy", "xlim", "ylim"}
+_OPTIONS_BY_KIND = {
+    "curves": {*_LINE_OPTIONS, "panel", "columns", "center", "each_seed", "smooth"},
+    "sensitivity": {*_LINE_OPTIONS, "panel", "columns", "center", "each_seed", "x", "y"},
     "heat map": {"panel", "columns", "center", "x", "y"},
-    "profile": {*_OF_LINES, "panel", "columns"},
-    "efficiency": {*_OF_LINES, "center", "smooth"},
+    "profile": {*_LINE_OPTIONS, "panel", "columns"},
+    "efficiency": {*_LINE_OPTIONS, "center", "smooth"},
     "aggregate": {"columns", "xlim"},
     "improvement": {"xlim"},
 }
 
 
 @dataclass
-class Look:
+class FigureOptions:
     """The options of a figure. Each field is a flag of `htsweep plot`."""
 
     kind: str = ""
@@ -53,40 +53,40 @@ class Look:
 
     def __post_init__(self) -> None:
         """Check and convert the values, which may be command-line text or Python values."""
-        self.panel, self.line, self.x, self.y = map(texts, (self.panel, self.line, self.x, self.y))
+        self.panel, self.line, self.x, self.y = map(as_string_list, (self.panel, self.line, self.x, self.y))
         self.kind = self.kind or ("sensitivity" if self.x or self.y else "curves")
-        for name, known in (("kind", KINDS), ("center", CENTERS), ("band", BANDS)):
+        for name, known in (("kind", PLOT_KINDS), ("center", PLOT_CENTERS), ("band", PLOT_BANDS)):
             if (given := getattr(self, name)) and given not in known:
                 raise HtsweepError(f"{name} cannot be {given!r}", suggest(str(given), known))
-        self.smooth, self.columns = _count("smooth", self.smooth), _count("columns", self.columns)
-        self.xlim, self.ylim = _limits("xlim", self.xlim, self.logx), _limits("ylim", self.ylim, self.logy)
-        self.size = _size(self.size)
+        self.smooth, self.columns = _parse_count("smooth", self.smooth), _parse_count("columns", self.columns)
+        self.xlim, self.ylim = _parse_limits("xlim", self.xlim, self.logx), _parse_limits("ylim", self.ylim, self.logy)
+        self.size = _parse_size(self.size)
         self.drop_unused(self.kind)
 
     def drop_unused(self, kind: str) -> None:
         """Reset the options that this kind does not use, with a warning. One set of options may serve many kinds."""
         for field in fields(self):
-            if getattr(self, field.name) and field.name not in _OF_EVERY_KIND | _OF_KIND[kind]:
+            if getattr(self, field.name) and field.name not in _COMMON_OPTIONS | _OPTIONS_BY_KIND[kind]:
                 flag = f"--{field.name.replace('_', '-')}" if field.name[1:] else f"-{field.name}"
                 log.warning(f"{flag} does not apply to this plot ({kind})")
                 setattr(self, field.name, field.default)
 
 
-def _count(name: str, given: object) -> int:
+def _parse_count(name: str, given: object) -> int:
     try:
-        return units.count(str(given))
+        return units.parse_count(str(given))
     except ValueError as error:
         raise HtsweepError(f"{name} {error}") from None
 
 
-def _limits(name: str, typed: Any, is_log: bool) -> Limits | tuple[()]:
+def _parse_limits(name: str, typed: Any, is_log: bool) -> AxisLimits | tuple[()]:
     if not (given := list(np.ravel(np.array(typed, object)))):
         return ()
     hint = f"write it as --{name} LOW HIGH; `auto` leaves an end to the data"
     if len(given) != 2:
         raise HtsweepError(f"{name} must be two numbers, got {typed!r}", hint)
     try:
-        low, high = (None if end in (None, "auto") else units.amount(str(end)) for end in given)
+        low, high = (None if end in (None, "auto") else units.parse_amount(str(end)) for end in given)
     except ValueError as error:
         raise HtsweepError(f"{name} {error}", hint) from None
     if low is not None and high is not None and low >= high:
@@ -96,7 +96,7 @@ def _limits(name: str, typed: Any, is_log: bool) -> Limits | tuple[()]:
     return low, high
 
 
-def _size(given: Any) -> tuple[float, ...]:
+def _parse_size(given: Any) -> tuple[float, ...]:
     typed = "x".join(map(str, np.ravel(given)))
     if not typed:
         return ()

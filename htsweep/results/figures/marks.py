@@ -13,7 +13,7 @@ from htsweep.results.curves import Array, Curve
 from htsweep.results.statistics import Estimate
 
 _MARKERS_ON_A_LINE = 5
-_NUMBERED_CELLS = 64  # a larger heat map has a colour bar in place of numbers
+_MAX_NUMBERED_CELLS = 64  # a larger heat map has a colour bar in place of numbers
 
 
 class Pen(NamedTuple):
@@ -24,7 +24,7 @@ class Pen(NamedTuple):
 
 
 GREY = Pen("#bbbbbb")
-ENDS = {"running": ">", "failed": "x", "cancelled": "|"}  # the marker at the end of an unfinished run, by state
+END_MARKERS = {"running": ">", "failed": "x", "cancelled": "|"}  # the marker at the end of an unfinished run, by state
 
 
 class Mark(Protocol):
@@ -34,19 +34,19 @@ class Mark(Protocol):
 
 
 @dataclass
-class Line:
+class BandedLine:
     """A line with a band. It is dotted where some seeds have no value."""
 
     pen: Pen
     x: Array
     estimate: Array  # value, low and high at each x
     seeds: Array  # the number of runs behind each point
-    each: Sequence[Curve] = ()  # single runs
+    single_runs: Sequence[Curve] = ()  # single runs
 
     def draw(self, axes: Any) -> None:
         value, low, high = self.estimate
         colour = self.pen.colour
-        for run in self.each:
+        for run in self.single_runs:
             axes.plot(*run, color=colour, linewidth=0.4, alpha=0.45, zorder=1.9)
         if self.pen is GREY:
             axes.plot(self.x, value, color=colour, linewidth=0.6, zorder=1.8)
@@ -56,13 +56,13 @@ class Line:
             axes.plot(self.x, value, color=colour, linewidth=1, linestyle=":")
         stride = max(1, int(is_complete.sum()) // _MARKERS_ON_A_LINE)
         marked = [int(index) for index in np.flatnonzero(is_complete)[::-stride]]
-        axes.plot(self.x, np.where(is_complete, value, np.nan), markevery=marked, **style(self.pen))
+        axes.plot(self.x, np.where(is_complete, value, np.nan), markevery=marked, **line_style(self.pen))
         if np.isfinite(low).any():
             axes.fill_between(self.x, low, high, color=colour, alpha=0.16, linewidth=0)
 
 
 @dataclass
-class Points(Line):
+class ErrorBars(BandedLine):
     """Points with error bars."""
 
     joined: bool = False
@@ -70,12 +70,12 @@ class Points(Line):
 
     def draw(self, axes: Any) -> None:
         value, low, high = self.estimate
-        for run in self.each:
+        for run in self.single_runs:
             axes.plot(*run, ".", color=self.pen.colour, markersize=2.5, alpha=0.5, zorder=1.9)
         for x, y, words in zip(self.x, value, self.survivors):
             if words and self.pen is not GREY:
                 axes.annotate(words, (x, y), (3, 3), textcoords="offset points", color=self.pen.colour, size="x-small")
-        options = style(self.pen) | {"linestyle": "-" if self.joined else "none"}
+        options = line_style(self.pen) | {"linestyle": "-" if self.joined else "none"}
         if self.pen is GREY:
             axes.plot(self.x, value, zorder=1.8, **options | {"marker": ".", "linewidth": 0.6})
         else:
@@ -84,7 +84,7 @@ class Points(Line):
 
 
 @dataclass
-class Unfinished:
+class UnfinishedLine:
     """One unfinished run, with a marker for its state at its end."""
 
     colour: str
@@ -93,25 +93,25 @@ class Unfinished:
 
     def draw(self, axes: Any) -> None:
         ends = [int(index) for index in np.flatnonzero(np.isfinite(self.curve[1]))[-1:]]
-        options = style(Pen(self.colour, ENDS[self.state])) | {"linewidth": 0.8, "markersize": 4.5}
+        options = line_style(Pen(self.colour, END_MARKERS[self.state])) | {"linewidth": 0.8, "markersize": 4.5}
         axes.plot(*self.curve, linestyle="-.", markevery=ends, alpha=0.85, zorder=1.95, **options)
 
 
 @dataclass
-class Level:
+class LevelLine:
     """A horizontal line, for a score that has no position on the x axis."""
 
     pen: Pen
     value: float
 
     def draw(self, axes: Any) -> None:
-        axes.axhline(self.value, **style(self.pen) | {"linestyle": "--", "linewidth": 1})
+        axes.axhline(self.value, **line_style(self.pen) | {"linestyle": "--", "linewidth": 1})
         axes.update_datalim([(0, self.value)], updatex=False)
         axes.autoscale_view()
 
 
 @dataclass
-class Intervals:
+class IntervalBars:
     """Estimates with their intervals, one in each row from the top."""
 
     pens: list[Pen]
@@ -133,7 +133,7 @@ class Intervals:
 
 
 @dataclass
-class Heat:
+class HeatMap:
     """A heat map of scores."""
 
     values: Array  # a row for each y, NaN where there is no score
@@ -147,7 +147,7 @@ class Heat:
         edges = [np.arange(count + 1) - 0.5 for count in self.values.shape[::-1]]
         mesh = axes.pcolormesh(*edges, self.values, vmin=low, vmax=high, cmap="cividis_r" if self.lower else "cividis")
         axes.grid(False)
-        is_numbered = self.values.size <= _NUMBERED_CELLS
+        is_numbered = self.values.size <= _MAX_NUMBERED_CELLS
         if not is_numbered:
             axes.figure.colorbar(mesh, ax=axes, label=self.label)
         size = float(np.nanmedian(np.abs(self.values))) if np.isfinite(self.values).any() else None
@@ -155,10 +155,10 @@ class Heat:
             survivors = self.survivors.get((row, column))
             if np.isfinite(value) and (is_numbered or survivors):
                 colour = "white" if sum(mesh.to_rgba(value)[:3]) < 1.45 else "black"
-                lines = [is_numbered and formats.number(value, size), survivors and f"({survivors})"]
+                lines = [is_numbered and formats.format_number(value, size), survivors and f"({survivors})"]
                 text = "\n".join(line for line in lines if line)
                 axes.text(column, row, text, ha="center", va="center", color=colour, size="small")
 
 
-def style(pen: Pen) -> dict[str, Any]:
+def line_style(pen: Pen) -> dict[str, Any]:
     return {"color": pen.colour, "marker": pen.marker, "linewidth": 1.2, "markersize": 3}

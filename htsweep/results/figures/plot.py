@@ -21,7 +21,7 @@ class Panel(NamedTuple):
     marks: list[Mark]
 
 
-class Entry(NamedTuple):
+class LegendEntry(NamedTuple):
     label: str
     pen: Pen
     line: Literal["-", "--", "-.", "none"] = "-"
@@ -36,7 +36,7 @@ class Plot:
     y: Axis
     method: list[str]  # the first parts of the caption, on how the numbers were computed
     notes: list[str]
-    legend: list[Entry] = field(default_factory=list)
+    legend: list[LegendEntry] = field(default_factory=list)
     legend_title: str = ""
     rows: int = 0  # the number of names, if the y axis is a list of names
 

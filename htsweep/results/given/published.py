@@ -17,7 +17,7 @@ from htsweep.results.curves import Curve
 from htsweep.results.dataset import Dataset
 from htsweep.results.given import spreadsheet
 from htsweep.results.given.spreadsheet import Spreadsheet
-from htsweep.results.given.task_names import TaskNames
+from htsweep.results.given.task_names import TaskMatcher
 from htsweep.results.runs import SWEEP, Key
 from htsweep.units import plural
 from htsweep.worker.metrics import vocabulary
@@ -28,7 +28,7 @@ _MEAN = re.compile(r"(?<=\S)[-_ (]+(mean|avg)\)?$", re.I)
 _SUMMARIES = ("total", "mean", "average", "avg")
 
 
-class Run(NamedTuple):
+class BaselineRun(NamedTuple):
     """One seed of a baseline method on one task."""
 
     method: str
@@ -37,7 +37,7 @@ class Run(NamedTuple):
     result: Curve | float
 
 
-class _Point(NamedTuple):
+class _BaselinePoint(NamedTuple):
     row: int
     method: str
     task: str | None  # None if the file names no tasks
@@ -46,40 +46,44 @@ class _Point(NamedTuple):
     value: float
 
 
-def read(file: str, data: Dataset) -> list[Run]:
+def read_baselines(file: str, data: Dataset) -> list[BaselineRun]:
     """Return the baseline runs on the tasks that `data` has."""
-    sheet, tasks = spreadsheet.read(file), TaskNames(data)
-    points = list(_points(sheet, _columns(sheet, data, tasks), tasks))
+    sheet, tasks = spreadsheet.read_spreadsheet(file), TaskMatcher(data)
+    points = list(_read_points(sheet, _detect_layout(sheet, data, tasks), tasks))
     row_tasks = [point.task for point in points if point.task is not None]
     if not row_tasks and len(tasks.names) > 1:
-        raise sheet.error("no column says which task a score belongs to", f"add one, called {' and '.join(data.tasks)}")
+        raise sheet.error(
+            "no column says which task a score belongs to", f"add one, called {' and '.join(data.task_params)}"
+        )
     task_keys: dict[str | None, Key | None] = {name: tasks.find(name) for name in set(row_tasks)}
     task_keys[None] = next(iter(tasks.names))
-    runs: dict[tuple[str, Key], dict[str, list[_Point]]] = defaultdict(lambda: defaultdict(list))
+    runs: dict[tuple[str, Key], dict[str, list[_BaselinePoint]]] = defaultdict(lambda: defaultdict(list))
     for point in points:
         if point.task == "":
             raise sheet.error("this row names no task", "fill in the cell", point.row)
         if (task := task_keys[point.task]) is None:
             continue
-        if point.row in sheet.short:
+        if point.row in sheet.short_rows:
             raise sheet.error("this row has too few cells", "write - where there is no score", point.row)
         runs[point.method, task][point.seed].append(point)
-    unknown = tasks.strangers(row_tasks)
+    unknown = tasks.describe_unknown(row_tasks)
     if not runs:
         hint = (
-            "spell the tasks as `htsweep table` does" if data.tasks else "say which parameter is the task, with --task"
+            "spell the tasks as `htsweep table` does"
+            if data.task_params
+            else "say which parameter is the task, with --task"
         )
         raise sheet.error(f"there is no score for a task of {data.title}, only for {unknown or 'none'}", hint)
     if unknown:
         log.warning(f"left out of {file}, as {data.title} has no such task: {unknown}")
     return [
-        Run(method, task, seed, _result(sheet, seed_points))
+        BaselineRun(method, task, seed, _build_result(sheet, seed_points))
         for (method, task), seeds in runs.items()
         for seed, seed_points in enumerate(seeds.values())
     ]
 
 
-class _Columns(NamedTuple):
+class _BaselineLayout(NamedTuple):
     """The purpose of each column of a baseline file.
 
     Either one column holds the scores or, as in papers, each task, method or seed has a column. `each_is` says which.
@@ -93,38 +97,40 @@ class _Columns(NamedTuple):
     each_is: Literal["task", "method", "seed", ""]
 
 
-def _columns(sheet: Spreadsheet, data: Dataset, tasks: TaskNames) -> _Columns:
-    task_columns, seed = tasks.columns(sheet), sheet.called("seed", "run", "trial", "repeat")
+def _detect_layout(sheet: Spreadsheet, data: Dataset, tasks: TaskMatcher) -> _BaselineLayout:
+    task_columns, seed = tasks.find_columns(sheet), sheet.find_column("seed", "run", "trial", "repeat")
     rest = [name for name in sheet.columns if name not in (*task_columns, seed)]
     counters = {name: rank for name in rest if (rank := vocabulary.counter_rank(name)) and sheet.is_numeric(name)}
     rest = [name for name in rest if name not in counters]
-    method = _method_column(sheet, rest)
+    method = _find_method_column(sheet, rest)
     numeric = [name for name in rest if name != method and sheet.is_numeric(name)]
-    numeric = [name for name in numeric if not _is_a_spread(name, numeric)]
-    layout = _Columns(task_columns, method, seed, min(counters, key=counters.__getitem__, default=None), numeric, "")
+    numeric = [name for name in numeric if not _is_spread_column(name, numeric)]
+    layout = _BaselineLayout(
+        task_columns, method, seed, min(counters, key=counters.__getitem__, default=None), numeric, ""
+    )
     if not task_columns and any(map(tasks.find, numeric)):
         return layout._replace(each_is="task")
     if seeds := [name for name in numeric if _SEED.fullmatch(name)]:
         return layout._replace(scores=seeds, each_is="seed")
-    if method is None and not any(map(_names_a_score, numeric)):
+    if method is None and not any(map(_is_score_name, numeric)):
         return layout._replace(each_is="method")
-    return layout._replace(scores=[_score_column(sheet, numeric, data)])
+    return layout._replace(scores=[_find_score_column(sheet, numeric, data)])
 
 
-def _points(sheet: Spreadsheet, columns: _Columns, tasks: TaskNames) -> Iterator[_Point]:
+def _read_points(sheet: Spreadsheet, columns: _BaselineLayout, tasks: TaskMatcher) -> Iterator[_BaselinePoint]:
     """Yield each score, except in summary rows. NaN is kept as a point of a curve, but not as a single score."""
-    numbers = sheet.numbers([*columns.scores, *filter(None, [columns.step])])
+    numbers = sheet.parse_numbers([*columns.scores, *filter(None, [columns.step])])
     blank = [""] * len(sheet.lines)
     absent: list[Any] = [None] * len(sheet.lines)
     rows = zip(
-        blank if columns.method is None else _filled(sheet.columns[columns.method]),
-        tasks.of_rows(sheet, columns.tasks) if columns.tasks else absent,
+        blank if columns.method is None else _fill_merged_cells(sheet.columns[columns.method]),
+        tasks.read_names(sheet, columns.tasks) if columns.tasks else absent,
         sheet.columns[columns.seed] if columns.seed else blank,
         numbers[columns.step] if columns.step else absent,
     )
     empty_cells = []
     for row, (method, task, seed, step) in enumerate(rows):
-        if _sums_up(method, seed):
+        if _is_summary_row(method, seed):
             continue
         for name in columns.scores:
             value = numbers[name][row]
@@ -134,12 +140,12 @@ def _points(sheet: Spreadsheet, columns: _Columns, tasks: TaskNames) -> Iterator
             labels = {"method": method or Path(sheet.file).stem, "task": task, "seed": seed}
             if columns.each_is:
                 labels[columns.each_is] = _MEAN.sub("", name)
-            yield _Point(row, labels["method"], labels["task"], labels["seed"], step, value)
+            yield _BaselinePoint(row, labels["method"], labels["task"], labels["seed"], step, value)
     if empty_cells:
         log.info(f"{sheet.file} has {plural(len(empty_cells), 'cell')} without a score, as on line {empty_cells[0]}")
 
 
-def _filled(cells: list[str]) -> list[str]:
+def _fill_merged_cells(cells: list[str]) -> list[str]:
     """Return each row's method, as first spelled. An empty cell was merged with the one above it."""
     spellings: dict[str, str] = {}
     names = [""]
@@ -149,42 +155,44 @@ def _filled(cells: list[str]) -> list[str]:
     return names[1:]
 
 
-def _sums_up(method: str, seed: str) -> bool:
+def _is_summary_row(method: str, seed: str) -> bool:
     return method.lower() in _SUMMARIES or seed.lower() in (*_SUMMARIES, "all", "std", "sd", "median", "min", "max")
 
 
-def _method_column(sheet: Spreadsheet, names: list[str]) -> str | None:
+def _find_method_column(sheet: Spreadsheet, names: list[str]) -> str | None:
     """Find the method column by its name, or else take the first column if it holds text."""
     text_columns = [name for name in names if not sheet.is_numeric(name) and any(sheet.columns[name])]
-    named = [name for name in names if vocabulary.names_a_method("-".join(name.split()))]
+    named = [name for name in names if vocabulary.is_method_name("-".join(name.split()))]
     named += [name for name in text_columns if name.lower() in (SWEEP, "name", "label", "baseline")]
     return next(iter(named or [name for name in list(sheet.columns)[:1] if name in text_columns]), None)
 
 
-def _is_a_spread(name: str, columns: list[str]) -> bool:
+def _is_spread_column(name: str, columns: list[str]) -> bool:
     """Return whether a column is the spread of another, like `DQN std` beside `DQN`, or `std` beside `score`."""
-    words = vocabulary.words(name)
+    words = vocabulary.split_words(name)
     stem = tuple(word for word in words if word not in _SPREAD)
     others = [other for other in columns if other != name]
     if stem == words:
         return False
-    return any(vocabulary.words(_MEAN.sub("", other)) == stem if stem else _names_a_score(other) for other in others)
+    return any(
+        vocabulary.split_words(_MEAN.sub("", other)) == stem if stem else _is_score_name(other) for other in others
+    )
 
 
-def _names_a_score(name: str) -> bool:
-    return vocabulary.says_nothing(name) or vocabulary.kind(name) in ("return", "merit", "loss")
+def _is_score_name(name: str) -> bool:
+    return vocabulary.is_generic_name(name) or vocabulary.guess_kind(name) in ("return", "merit", "loss")
 
 
-def _score_column(sheet: Spreadsheet, numeric: list[str], data: Dataset) -> str:
-    by_metric = [name for name in numeric if vocabulary.is_called(data.metric, name)]
+def _find_score_column(sheet: Spreadsheet, numeric: list[str], data: Dataset) -> str:
+    by_metric = [name for name in numeric if vocabulary.name_matches(data.metric, name)]
     names = [data.metric_label, "score", "mean", "value"]
-    candidates = by_metric or [name for name in filter(None, map(sheet.called, names)) if name in numeric]
+    candidates = by_metric or [name for name in filter(None, map(sheet.find_column, names)) if name in numeric]
     if not candidates and len(numeric) != 1:
         raise sheet.error(f"cannot tell which column holds the {data.metric}", "name that column `score`")
     return (candidates or numeric)[0]
 
 
-def _result(sheet: Spreadsheet, points: list[_Point]) -> Curve | float:
+def _build_result(sheet: Spreadsheet, points: list[_BaselinePoint]) -> Curve | float:
     """Return the curve of one run's points, or its single score if it has no steps."""
     steps: dict[float | None, float] = {}
     for point in points:

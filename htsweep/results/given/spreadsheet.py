@@ -14,7 +14,7 @@ from htsweep.errors import HtsweepError
 from htsweep.files import read_text
 from htsweep.results.metric_files import cells
 from htsweep.worker.metrics import csv_lines, spelling, vocabulary
-from htsweep.worker.metrics.csv_lines import Line
+from htsweep.worker.metrics.csv_lines import CsvLine
 
 MAX_BYTES = 64 * 1024**2
 _SEE_THE_MANUAL = "docs/figures.md shows what the file should contain"
@@ -28,36 +28,39 @@ class Spreadsheet:
     file: str
     lines: list[int]  # each row's line number
     columns: dict[str, list[str]]
-    short: set[int]  # the rows that have too few cells
+    short_rows: set[int]  # the rows that have too few cells
 
     def error(self, problem: str, hint: str, row: int | None = None) -> HtsweepError:
         place = self.file if row is None else f"{self.file}:{self.lines[row]}"
         return HtsweepError(f"{place}: {problem}", hint)
 
-    def called(self, *names: str) -> str | None:
+    def find_column(self, *names: str) -> str | None:
         """Return the column that has the first of these names, ignoring case and separators."""
-        by_plain_name = {_plain(column): column for column in self.columns}
-        return next((by_plain_name[_plain(name)] for name in names if _plain(name) in by_plain_name), None)
+        by_plain_name = {_normalize_heading(column): column for column in self.columns}
+        return next(
+            (by_plain_name[_normalize_heading(name)] for name in names if _normalize_heading(name) in by_plain_name),
+            None,
+        )
 
     def is_numeric(self, name: str) -> bool:
         """Return whether a column has any number. In the first column, a cell such as 7B is a name."""
         is_first = name == next(iter(self.columns)) and not vocabulary.counter_rank(name)
-        return any(_is_number(cell if is_first else _bare(cell)) for cell in self.columns[name])
+        return any(_is_number(cell if is_first else _strip_spread(cell)) for cell in self.columns[name])
 
-    def numbers(self, names: Sequence[str]) -> dict[str, list[float | None]]:
+    def parse_numbers(self, names: Sequence[str]) -> dict[str, list[float | None]]:
         """Parse these columns as numbers, with None for an empty cell."""
-        texts = {name: list(map(_bare, self.columns[name])) for name in names}
+        texts = {name: list(map(_strip_spread, self.columns[name])) for name in names}
         try:
-            parsed = cells.meanings_of(texts)
+            parsed = cells.parse_columns(texts)
         except ValueError as error:
             problem, _, hint = str(error).rpartition("; ")
             raise self.error(problem, hint) from None
         return {
-            name: [self._number(parsed[name][cell], name, row) for row, cell in enumerate(texts[name])]
+            name: [self._check_number(parsed[name][cell], name, row) for row, cell in enumerate(texts[name])]
             for name in names
         }
 
-    def _number(self, value: float | str | None, name: str, row: int) -> float | None:
+    def _check_number(self, value: float | str | None, name: str, row: int) -> float | None:
         if isinstance(value, str) and value.strip("-\u2013\u2014"):
             raise self.error(
                 f"{self.columns[name][row]!r} under {name} is not a number", "fix the cell, or leave it empty", row
@@ -65,15 +68,15 @@ class Spreadsheet:
         return value if isinstance(value, float) else None
 
 
-def read(file: str, default_header: Sequence[str] = ()) -> Spreadsheet:
+def read_spreadsheet(file: str, default_header: Sequence[str] = ()) -> Spreadsheet:
     """Read a CSV file. A file with no header gets `default_header`, if the widths match."""
     if Path(file).stat().st_size > MAX_BYTES:
         raise HtsweepError(f"{file} is over the limit of {MAX_BYTES >> 20} MB", "keep fewer steps or tasks in it")
     try:
-        lines = csv_lines.split(read_text(Path(file)))
+        lines = csv_lines.split_csv(read_text(Path(file)))
     except csv.Error as error:
         raise HtsweepError(f"{file} is not a CSV file: {error}", "save it as CSV") from None
-    header, rows = _parted(file, lines, default_header)
+    header, rows = _split_header(file, lines, default_header)
     names = [cell.strip() for cell in header]
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
@@ -87,10 +90,10 @@ def read(file: str, default_header: Sequence[str] = ()) -> Spreadsheet:
     columns = {name: [row[index] for row in padded] for index, name in enumerate(names[:width])}
     if "" in columns and all(cell.isdecimal() or not cell for cell in columns[""]):  # pandas numbers the rows
         del columns[""]
-    return Spreadsheet(file, [row.number for row in rows], columns, _short_rows(rows))
+    return Spreadsheet(file, [row.number for row in rows], columns, _find_short_rows(rows))
 
 
-def _short_rows(rows: list[Line]) -> set[int]:
+def _find_short_rows(rows: list[CsvLine]) -> set[int]:
     """Return the rows that lack a numeric cell, so that their cells cannot be matched to columns.
 
     A row may lack a last cell of text, such as a remark.
@@ -99,37 +102,39 @@ def _short_rows(rows: list[Line]) -> set[int]:
     return {index for index, row in enumerate(rows) if len(row.cells) < needed}
 
 
-def _parted(file: str, lines: list[Line], default_header: Sequence[str]) -> tuple[Sequence[str], list[Line]]:
+def _split_header(
+    file: str, lines: list[CsvLine], default_header: Sequence[str]
+) -> tuple[Sequence[str], list[CsvLine]]:
     """Return the header and the rows. The header is the widest line with no number; lines above it are a title."""
-    top = lines[: csv_lines.TITLE_LINES]
-    if not any(map(_has_a_number, top)):
+    top = lines[: csv_lines.MAX_TITLE_LINES]
+    if not any(map(_has_number, top)):
         raise HtsweepError(f"{file} has no numbers", _SEE_THE_MANUAL)
-    header = max((line for line in top if not _has_a_number(line)), key=_width, default=None)
+    header = max((line for line in top if not _has_number(line)), key=_width, default=None)
     widest = max(map(_width, top))
     if header and _width(header) >= min(widest, 2):
         return header.cells, [line for line in lines if line.number > header.number and line.cells != header.cells]
     if widest != len(default_header):
         raise HtsweepError(f"{file} has no header line", _SEE_THE_MANUAL)
-    return default_header, list(filter(_has_a_number, lines))
+    return default_header, list(filter(_has_number, lines))
 
 
-def _width(line: Line) -> int:
+def _width(line: CsvLine) -> int:
     return max(index for index, cell in enumerate(line.cells, 1) if cell.strip())
 
 
-def _has_a_number(line: Line) -> bool:
+def _has_number(line: CsvLine) -> bool:
     return any(map(_is_number, line.cells))
 
 
 def _is_number(cell: str) -> bool:
-    return spelling.is_number(_SPREAD.sub("", cell))
+    return spelling.looks_like_number(_SPREAD.sub("", cell))
 
 
-def _bare(cell: str) -> str:
+def _strip_spread(cell: str) -> str:
     """Return a cell without its spread, and with a number such as 100k written out."""
     text = _SPREAD.sub("", cell).strip()
-    return repr(units.amount(text)) if re.fullmatch(r"-?\d+(\.\d+)? ?[kmb]", text, re.I) else text
+    return repr(units.parse_amount(text)) if re.fullmatch(r"-?\d+(\.\d+)? ?[kmb]", text, re.I) else text
 
 
-def _plain(name: str) -> str:
-    return params.plain_name("-".join(name.split()))
+def _normalize_heading(name: str) -> str:
+    return params.normalize_name("-".join(name.split()))

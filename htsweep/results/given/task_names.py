@@ -6,38 +6,40 @@ import re
 from collections import defaultdict
 
 from htsweep import params
-from htsweep.errors import nearest
+from htsweep.errors import closest_match
 from htsweep.results import notes
 from htsweep.results.dataset import Dataset
 from htsweep.results.given.spreadsheet import Spreadsheet
-from htsweep.results.runs import Key, group
+from htsweep.results.runs import Key, group_by
 from htsweep.worker.metrics import vocabulary
 
 
-class TaskNames:
+class TaskMatcher:
     """Finds a task by its value or its display name, ignoring letter case and the marks between words."""
 
     def __init__(self, data: Dataset) -> None:
-        self.parameters = data.tasks
-        self.names = {key: " ".join(map(params.show, key)) for key in group(data.unfiltered, data.tasks)}
+        self.parameters = data.task_params
+        self.names = {
+            key: " ".join(map(params.format_value, key)) for key in group_by(data.unfiltered, data.task_params)
+        }
         self._exact = {name: key for key, name in self.names.items()}
         self._loose: dict[str, set[Key]] = defaultdict(set)
         for key, name in self.names.items():
-            for spelling in (name, data.wording.words(data.tasks, key)):
-                self._loose[_loosely(spelling)].add(key)
+            for spelling in (name, data.display_names.join_labels(data.task_params, key)):
+                self._loose[_normalize_task_name(spelling)].add(key)
 
     def find(self, name: str) -> Key | None:
         if name in self._exact:
             return self._exact[name]
-        matches = self._loose.get(_loosely(name), set())
+        matches = self._loose.get(_normalize_task_name(name), set())
         return next(iter(matches)) if len(matches) == 1 else None
 
-    def columns(self, sheet: Spreadsheet) -> list[str]:
+    def find_columns(self, sheet: Spreadsheet) -> list[str]:
         """Return the columns that name the task, found by their headings or else by their cells."""
-        by_parameter = [column for column in map(sheet.called, self.parameters) if column is not None]
+        by_parameter = [column for column in map(sheet.find_column, self.parameters) if column is not None]
         if by_parameter and len(by_parameter) == len(self.parameters):
             return by_parameter
-        named = [name for name in sheet.columns if vocabulary.names_a_task("-".join(name.split()))]
+        named = [name for name in sheet.columns if vocabulary.is_task_name("-".join(name.split()))]
         holding = [
             name
             for name, cells in sheet.columns.items()
@@ -45,18 +47,18 @@ class TaskNames:
         ]
         return (holding or named)[:1]
 
-    def of_rows(self, sheet: Spreadsheet, columns: list[str]) -> list[str]:
+    def read_names(self, sheet: Spreadsheet, columns: list[str]) -> list[str]:
         return [" ".join(cells).strip() for cells in zip(*(sheet.columns[name] for name in columns))]
 
-    def strangers(self, row_tasks: list[str]) -> str:
+    def describe_unknown(self, row_tasks: list[str]) -> str:
         """List the names that match no task. Likely typos come first, each with the closest task."""
         unknown = [name for name in dict.fromkeys(row_tasks) if name and self.find(name) is None]
         unmatched = set(self.names) - set(map(self.find, set(row_tasks)))
-        closest = {name: nearest(name, [self.names[key] for key in unmatched or self.names]) for name in unknown}
+        closest = {name: closest_match(name, [self.names[key] for key in unmatched or self.names]) for name in unknown}
         typos = [f"{name!r} (did you mean {closest[name]!r}?)" for name in unknown if closest[name]]
-        return notes.listing([*typos, *(repr(name) for name in unknown if not closest[name])])
+        return notes.short_list([*typos, *(repr(name) for name in unknown if not closest[name])])
 
 
-def _loosely(name: str) -> str:
+def _normalize_task_name(name: str) -> str:
     words = re.split(r"(?<=\w)[-\s_/,]+", name.strip().casefold())
-    return " ".join(f"{value:g}" if isinstance(value := params.typed(word), float) else word for word in words)
+    return " ".join(f"{value:g}" if isinstance(value := params.parse_value(word), float) else word for word in words)

@@ -6,19 +6,19 @@ import io
 from typing import IO
 
 from htsweep.results.metric_files import csv_file, json_file
-from htsweep.results.sheets import MAX_BYTES, Sheet
-from htsweep.worker.metrics.csv_lines import is_table
+from htsweep.results.sheets import MAX_BYTES, RawTable
+from htsweep.worker.metrics.csv_lines import looks_like_table
 
-_GLANCE = 65536
+_SNIFF_BYTES = 65536
 
 
-def read(file: IO[bytes]) -> list[Sheet]:
+def read(file: IO[bytes]) -> list[RawTable]:
     """Read a text file if it starts like a table or like JSON lines. Most text files are neither."""
-    start = file.read(_GLANCE)
-    whole_lines = start if len(start) < _GLANCE else start[: start.rfind(b"\n") + 1]
+    start = file.read(_SNIFF_BYTES)
+    whole_lines = start if len(start) < _SNIFF_BYTES else start[: start.rfind(b"\n") + 1]
     if start.lstrip().startswith(b'{"'):
         reader = json_file.read
-    elif is_table(whole_lines.decode("utf-8-sig", "replace")):
+    elif looks_like_table(whole_lines.decode("utf-8-sig", "replace")):
         reader = csv_file.read
     else:
         return []

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from htsweep.errors import HtsweepError, SchedulerError
-from htsweep.staging.images.registry import Name
+from htsweep.staging.images.registry import ImageName
 
 BUILDERS = ("docker", "podman", "buildah")
 RUNNERS = ("docker", "podman")
 
 
-def _ask(*argv: str) -> str | None:
+def _query(*argv: str) -> str | None:
     """Return a command's output, or None if it fails or times out."""
     try:
         result = subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=60)
@@ -26,18 +26,20 @@ def _ask(*argv: str) -> str | None:
     return None if result.returncode else result.stdout.strip()
 
 
-def working(programs: tuple[str, ...]) -> str | None:
+def first_working(programs: tuple[str, ...]) -> str | None:
     """Return the first program that works. docker is often installed without a daemon that the user can reach."""
-    return next((program for program in programs if shutil.which(program) and _ask(program, "info") is not None), None)
+    return next(
+        (program for program in programs if shutil.which(program) and _query(program, "info") is not None), None
+    )
 
 
-def local_id(name: Name) -> str | None:
-    runner = working(RUNNERS)
-    image_id = runner and _ask(runner, "image", "inspect", "--format", "{{.Id}}", str(name))
-    return _as_id(image_id) if image_id else None
+def local_image_id(name: ImageName) -> str | None:
+    runner = first_working(RUNNERS)
+    image_id = runner and _query(runner, "image", "inspect", "--format", "{{.Id}}", str(name))
+    return _normalize_id(image_id) if image_id else None
 
 
-def _as_id(text: str) -> str:
+def _normalize_id(text: str) -> str:
     return "sha256:" + text.strip().removeprefix("sha256:")
 
 
@@ -48,15 +50,15 @@ def _run(action: str, *argv: str | Path) -> None:
 
 
 @dataclass(frozen=True)
-class Builder:
+class ImageBuilder:
     """An image builder that works on this machine, with a folder for temporary files."""
 
     program: str
     scratch: Path
 
     @classmethod
-    def find(cls, scratch: Path) -> Builder:
-        if program := working(BUILDERS):
+    def find(cls, scratch: Path) -> ImageBuilder:
+        if program := first_working(BUILDERS):
             return cls(program, scratch)
         failing = "".join(f"; `{program} info` fails" for program in BUILDERS if shutil.which(program))
         hint = "build it on a machine that has one; on an access point, `htsweep env build` needs none"
@@ -70,23 +72,23 @@ class Builder:
         if self.program == "buildah":
             options.append("--layers")
         _run("build the image", self.program, "build", *options, context)
-        return _as_id((self.scratch / "id").read_text())
+        return _normalize_id((self.scratch / "id").read_text())
 
-    def push(self, name: Name) -> str:
+    def push(self, name: ImageName) -> str:
         """Push an image and return its digest in the registry."""
         action = f"push {name} (are you logged in to the registry?)"
         if self.program == "docker":
             _run(action, "docker", "push", str(name))
-            output = _ask("docker", "image", "inspect", "--format", "{{json .RepoDigests}}", str(name))
+            output = _query("docker", "image", "inspect", "--format", "{{json .RepoDigests}}", str(name))
             references = [reference.partition("@") for reference in json.loads(output or "[]")]
-            digests = {Name.parse(repository).repository: digest for repository, _, digest in references}
+            digests = {ImageName.parse(repository).repository: digest for repository, _, digest in references}
             return digests.get(name.repository) or digests.get(name.path, "")
         options = ["--tls-verify=false"] if name.is_on_this_machine else []
         options.append(f"--digestfile={self.scratch}/digest")
         _run(action, self.program, "push", *options, str(name), f"docker://{name}")
         return (self.scratch / "digest").read_text().strip()
 
-    def to_sif(self, name: Name, target: Path) -> None:
+    def convert_to_sif(self, name: ImageName, target: Path) -> None:
         saved = self.scratch / "image.tar"
         if self.program == "buildah":
             _run("save the image", self.program, "push", str(name), f"docker-archive:{saved}")

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from htsweep.config.project import Project
 from htsweep.errors import HtsweepError
-from htsweep.names import DOCKER, UNPUSHED
+from htsweep.names import DOCKER_PREFIX, UNPUSHED_PREFIX
 from htsweep.progress import log
 from htsweep.staging.images import builders, registry
-from htsweep.staging.images.registry import Name
+from htsweep.staging.images.registry import ImageName
 from htsweep.store import records
 
 
 @dataclass
-class Image:
+class ImageRecord:
     """The record of an image that `env image` built."""
 
     name: str
@@ -26,37 +26,37 @@ class Image:
     sif: str = ""
 
 
-def _path(project: Project, name: str) -> Path:
+def _record_path(project: Project, name: str) -> Path:
     return project.staging / "images" / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.json"
 
 
-def remember(project: Project, image: Image) -> None:
-    records.write(_path(project, image.name), image)
+def save_image_record(project: Project, image: ImageRecord) -> None:
+    records.write(_record_path(project, image.name), image)
 
 
-def pinned(project: Project, url: str, runs_here: bool = False) -> str:
+def pin_image(project: Project, url: str, runs_here: bool = False) -> str:
     """Return a reference that will always name the image that `url` names now.
 
     If the jobs run on this machine, that can be the id of an unpushed image. If the registry cannot be asked and no
     digest is on record, warn and return `url` unchanged.
     """
-    if not url.startswith(DOCKER) or "@" in url:
+    if not url.startswith(DOCKER_PREFIX) or "@" in url:
         return url
-    name = Name.parse(url)
-    record = records.read_if_whole(_path(project, str(name)), Image)
+    name = ImageName.parse(url)
+    record = records.read_if_valid(_record_path(project, str(name)), ImageRecord)
     unpushed = record and not record.digest
-    if unpushed and runs_here and (image_id := builders.local_id(name)):
-        return UNPUSHED + image_id
+    if unpushed and runs_here and (image_id := builders.local_image_id(name)):
+        return UNPUSHED_PREFIX + image_id
     try:
-        digest, lookup_error = registry.digest(name), ""
-    except registry.Unknown as error:
+        digest, lookup_error = registry.fetch_digest(name), ""
+    except registry.DigestUnavailable as error:
         digest, lookup_error = record.digest if record else None, str(error)
     if digest:
         if record and record.digest != digest:
             log.warning(f"{name} in its registry is not what `env image` last pushed there; jobs get the registry's")
-        return f"{DOCKER}{name.repository}@{digest}"
-    if runs_here and (image_id := builders.local_id(name)):
-        return UNPUSHED + image_id
+        return f"{DOCKER_PREFIX}{name.repository}@{digest}"
+    if runs_here and (image_id := builders.local_image_id(name)):
+        return UNPUSHED_PREFIX + image_id
     if unpushed:
         raise HtsweepError(f"{name} was built here and never pushed", "run `htsweep env image` with --push or --sif")
     if not lookup_error:

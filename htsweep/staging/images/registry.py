@@ -10,14 +10,14 @@ from urllib.parse import urlencode
 
 from htsweep.errors import HtsweepError
 
-_PATIENCE = 10
+_TIMEOUT_SECONDS = 10
 HUB, _HUB_API = "docker.io", "registry-1.docker.io"
 _NAME = re.compile(
     r"(?:(?P<host>localhost|[\w-]+(?:\.[\w-]+)+|[\w.-]+:\d+)/)?"
     r"(?P<path>[a-z0-9][a-z0-9._-]*(?:/[a-z0-9][a-z0-9._-]*)*)(?::(?P<tag>\w[\w.-]{0,127}))?",
     re.A,
 )
-_MANIFESTS = ",".join(
+_MANIFEST_TYPES = ",".join(
     f"application/vnd.{kind}+json"
     for kind in (
         "oci.image.index.v1",
@@ -28,7 +28,7 @@ _MANIFESTS = ",".join(
 )
 
 
-class Name(NamedTuple):
+class ImageName(NamedTuple):
     """An image name of the form [host/]path:tag."""
 
     host: str
@@ -36,7 +36,7 @@ class Name(NamedTuple):
     tag: str
 
     @classmethod
-    def parse(cls, text: str, default_tag: str = "latest") -> Name:
+    def parse(cls, text: str, default_tag: str = "latest") -> ImageName:
         if not (match := _NAME.fullmatch(text.removeprefix("docker://"))):
             raise HtsweepError(f"{text!r} is not the name of an image", "write registry/name:tag, in lower case")
         return cls(match["host"] or "", match["path"], match["tag"] or default_tag)
@@ -54,11 +54,11 @@ class Name(NamedTuple):
         return f"{self.repository}:{self.tag}"
 
 
-class Unknown(Exception):
+class DigestUnavailable(Exception):
     """The registry could not be reached, or gave no digest."""
 
 
-def digest(name: Name) -> str | None:
+def fetch_digest(name: ImageName) -> str | None:
     """Return an image's digest, or None if the registry has no such image.
 
     The request is anonymous, so a private image raises `DigestUnavailable`.
@@ -67,34 +67,34 @@ def digest(name: Name) -> str | None:
     from urllib.error import HTTPError
 
     if os.environ.get("HTSWEEP_OFFLINE"):
-        raise Unknown("HTSWEEP_OFFLINE is set")
+        raise DigestUnavailable("HTSWEEP_OFFLINE is set")
     on_hub = name.host in ("", HUB)
     path = f"library/{name.path}" if on_hub and "/" not in name.path else name.path
     scheme = "http" if name.is_on_this_machine else "https"
     try:
-        headers = _head(f"{scheme}://{_HUB_API if on_hub else name.host}/v2/{path}/manifests/{name.tag}")
+        headers = _fetch_headers(f"{scheme}://{_HUB_API if on_hub else name.host}/v2/{path}/manifests/{name.tag}")
     except (OSError, ValueError, HTTPException) as error:
         if isinstance(error, HTTPError) and error.code == 404:
             return None
-        raise Unknown(str(getattr(error, "reason", error))) from None
+        raise DigestUnavailable(str(getattr(error, "reason", error))) from None
     if not re.fullmatch(r"sha256:[0-9a-f]{64}", value := headers.get("Docker-Content-Digest", "")):
-        raise Unknown("the response had no digest header")
+        raise DigestUnavailable("the response had no digest header")
     return value
 
 
-def _head(url: str, token: str = "") -> Any:
+def _fetch_headers(url: str, token: str = "") -> Any:
     """Return the headers of a HEAD request. Most registries require a token even for anonymous access."""
     from urllib.error import HTTPError
     from urllib.request import Request, urlopen
 
-    headers = {"Accept": _MANIFESTS} | ({"Authorization": f"Bearer {token}"} if token else {})
+    headers = {"Accept": _MANIFEST_TYPES} | ({"Authorization": f"Bearer {token}"} if token else {})
     try:
-        with urlopen(Request(url, headers=headers, method="HEAD"), timeout=_PATIENCE) as response:
+        with urlopen(Request(url, headers=headers, method="HEAD"), timeout=_TIMEOUT_SECONDS) as response:
             return response.headers
     except HTTPError as error:
         challenge = dict(re.findall(r'(\w+)="([^"]*)"', error.headers.get("WWW-Authenticate", "")))
         if error.code != 401 or token or not challenge.get("realm", "").startswith("http"):
             raise
-    with urlopen(f"{challenge.pop('realm')}?{urlencode(challenge)}", timeout=_PATIENCE) as response:
+    with urlopen(f"{challenge.pop('realm')}?{urlencode(challenge)}", timeout=_TIMEOUT_SECONDS) as response:
         granted = json.load(response)
-    return _head(url, granted.get("token") or granted.get("access_token") or "none")
+    return _fetch_headers(url, granted.get("token") or granted.get("access_token") or "none")

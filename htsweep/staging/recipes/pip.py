@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from htsweep.config.settings import Environment
+from htsweep.config.settings import EnvironmentSettings
 from htsweep.files import read_text
 from htsweep.staging import imports, snapshot
 from htsweep.staging.recipes import python
-from htsweep.staging.recipes.steps import PYTHON, Steps, from_conda_forge, typed
+from htsweep.staging.recipes.steps import PYTHON, InstallSteps, conda_forge_command, quote_path
 
 _NAMED = re.compile(r"^\s*(?:-\s+)?(?:(?:-[rc]|--requirement|--constraint)[ =]*)?(\S+)", re.M)
 _PACKAGE = re.compile(r"""^[ \t]*(?:- +)?["']?(-e *|--editable[ =]+)?(?:file:)?((?:\.|[\w-]+/)[\w./-]{0,200})""", re.M)
 _LOCAL = re.compile(r"""^[\s"'-]*(e\b|editable\b|\.|f\b|find-links|[\w.-]+/)|file:""", re.M)
 
 
-def named_files(folder: Path, first: Path) -> list[Path]:
+def with_referenced_files(folder: Path, first: Path) -> list[Path]:
     """Return a file, and the project's files that it names at the start of a line or includes with -r or -c."""
     paths = [first]
     for path in paths:
@@ -30,44 +30,46 @@ def named_files(folder: Path, first: Path) -> list[Path]:
 
 def packaging_files(folder: Path) -> list[Path]:
     """Return the files that declare a package's dependencies, and the requirements files that they name."""
-    packaging = [file for name in imports.PACKAGING if (file := folder / name).is_file()]
+    packaging = [file for name in imports.PACKAGING_FILES if (file := folder / name).is_file()]
     names = {name for file in packaging for name in re.findall(r"\b[\w./-]{1,200}\.(?:txt|in)\b", read_text(file))}
     lists = [folder / name for name in sorted(names) if (folder / name).is_file()]
-    return [*packaging, *(file for first in lists for file in named_files(folder, first))]
+    return [*packaging, *(file for first in lists for file in with_referenced_files(folder, first))]
 
 
-def contents(package: Path) -> list[Path]:
+def package_contents(package: Path) -> list[Path]:
     """Return the files of a folder or wheel that is installed as a copy."""
     paths = (
-        [Path(path) for path, _ in snapshot.files(package, ("/build", "*.egg-info"))] if package.is_dir() else [package]
+        [Path(path) for path, _ in snapshot.list_files(package, ("/build", "*.egg-info"))]
+        if package.is_dir()
+        else [package]
     )
     return list(filter(Path.is_file, paths))
 
 
-def all_read(folder: Path, first: Path) -> list[Path]:
+def files_read_by_install(folder: Path, first: Path) -> list[Path]:
     """Return every project file that installing a requirements file reads, including local packages.
 
     For an editable package only the packaging files count, because jobs import its code from their snapshot.
     """
-    files = named_files(folder, first)
+    files = with_referenced_files(folder, first)
     for path in [file for file in files if file is first or file.suffix in (".txt", ".in")]:
         for editable, name in _PACKAGE.findall(read_text(path)):
             for package in dict.fromkeys((start / name).resolve() for start in (path.parent, folder)):
                 if package.is_relative_to(folder) and (packaging := packaging_files(package)):
-                    files += packaging if editable or package == folder else contents(package)
+                    files += packaging if editable or package == folder else package_contents(package)
     return list(dict.fromkeys(files))
 
 
-def stand_alone(files: list[Path]) -> bool:
+def are_self_contained(files: list[Path]) -> bool:
     """Return whether these files are requirement lists that refer to no other files of the project."""
     return all(file.suffix in (".txt", ".in", ".yml", ".yaml") and not _LOCAL.search(read_text(file)) for file in files)
 
 
-def steps(folder: Path, path: Path, environment: Environment) -> Steps:
-    files = all_read(folder, path)
-    return Steps(
-        python=[from_conda_forge(python.spec(folder, environment), "pip")],
-        dependencies=[f"{PYTHON} -m pip install --no-cache-dir --requirement {typed(folder, path)}"],
+def make_steps(folder: Path, path: Path, environment: EnvironmentSettings) -> InstallSteps:
+    files = files_read_by_install(folder, path)
+    return InstallSteps(
+        python=[conda_forge_command(python.python_spec(folder, environment), "pip")],
+        dependencies=[f"{PYTHON} -m pip install --no-cache-dir --requirement {quote_path(folder, path)}"],
         files=files,
-        stands_alone=stand_alone(files),
+        is_self_contained=are_self_contained(files),
     )

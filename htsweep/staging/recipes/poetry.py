@@ -6,10 +6,10 @@ import re
 import shlex
 from pathlib import Path
 
-from htsweep.config.settings import Environment
+from htsweep.config.settings import EnvironmentSettings
 from htsweep.staging.recipes import pyproject, python
-from htsweep.staging.recipes.pyproject import inside
-from htsweep.staging.recipes.steps import POETRY_LOCK, PYPROJECT, Steps, from_conda_forge, typed
+from htsweep.staging.recipes.pyproject import get_table
+from htsweep.staging.recipes.steps import POETRY_LOCK, PYPROJECT, InstallSteps, conda_forge_command, quote_path
 
 _HOME = '"$MAMBA_ROOT_PREFIX/tool"'
 _POETRY = (
@@ -17,11 +17,11 @@ _POETRY = (
 )
 
 
-def steps(folder: Path, path: Path, environment: Environment) -> Steps:
-    project = pyproject.beside(path)
-    standard, poetry = inside(project, "project"), inside(project, "tool", "poetry")
-    extras = [*inside(standard, "optional-dependencies"), *inside(poetry, "extras")]
-    groups = [*pyproject.groups(project), *inside(poetry, "group")]
+def make_steps(folder: Path, path: Path, environment: EnvironmentSettings) -> InstallSteps:
+    project = pyproject.load_beside(path)
+    standard, poetry = get_table(project, "project"), get_table(project, "tool", "poetry")
+    extras = [*get_table(standard, "optional-dependencies"), *get_table(poetry, "extras")]
+    groups = [*pyproject.dependency_groups(project), *get_table(poetry, "group")]
     if "dev-dependencies" in poetry:
         groups.append("dev")
     pyproject.require_declared("extra", environment.extras, extras)
@@ -30,20 +30,20 @@ def steps(folder: Path, path: Path, environment: Environment) -> Steps:
     if environment.groups is not None:
         options.append(f"--only={','.join(['main', *environment.groups])}")
     requires = _standard_range(
-        f"{standard.get('requires-python', '')} {inside(poetry, 'dependencies').get('python', '')}"
+        f"{standard.get('requires-python', '')} {get_table(poetry, 'dependencies').get('python', '')}"
     )
-    install = f"{_POETRY} --directory {typed(folder, path.parent)} install --no-interaction"
-    return Steps(
-        python=[from_conda_forge(python.spec(folder, environment, requires), "pip")],
+    install = f"{_POETRY} --directory {quote_path(folder, path.parent)} install --no-interaction"
+    return InstallSteps(
+        python=[conda_forge_command(python.python_spec(folder, environment, requires), "pip")],
         dependencies=[
-            from_conda_forge("poetry>=2", into=_HOME),
+            conda_forge_command("poetry>=2", into=_HOME),
             f"{install} --no-root --compile {shlex.join(options)}",
             # Before version 2, Poetry accepted a project that has no package of its own name.
             f"{{ {install} --only-root || true; }}",
         ],
         files=[file for name in (PYPROJECT, POETRY_LOCK) if (file := path.with_name(name)).is_file()],
-        facts={path.with_name(PYPROJECT): pyproject.facts(project)},
-        stands_alone=False,
+        hashed_parts={path.with_name(PYPROJECT): pyproject.install_relevant_parts(project)},
+        is_self_contained=False,
     )
 
 

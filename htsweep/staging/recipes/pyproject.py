@@ -18,11 +18,11 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-Table = dict[str, Any]
-_INSTALLED = ("name", "dependencies", "optional-dependencies", "scripts", "gui-scripts", "entry-points")
+TomlTable = dict[str, Any]
+_INSTALL_KEYS = ("name", "dependencies", "optional-dependencies", "scripts", "gui-scripts", "entry-points")
 
 
-def load(path: Path) -> Table:
+def load(path: Path) -> TomlTable:
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -30,7 +30,7 @@ def load(path: Path) -> Table:
         raise HtsweepError(f"{path.name} is not TOML: {error}", hint) from None
 
 
-def beside(path: Path) -> Table:
+def load_beside(path: Path) -> TomlTable:
     """Load the pyproject.toml in the same folder as `path`. It is optional only for a setup.py."""
     if path.with_name(PYPROJECT).is_file():
         return load(path.with_name(PYPROJECT))
@@ -39,7 +39,7 @@ def beside(path: Path) -> Table:
     raise HtsweepError(f"{path.name} has no {PYPROJECT} beside it", "add it; the build needs both")
 
 
-def inside(table: Table, *names: str) -> Table:
+def get_table(table: TomlTable, *names: str) -> TomlTable:
     """Return a nested table, or an empty one if it is missing."""
     for name in names:
         table = table.get(name, {})
@@ -48,15 +48,17 @@ def inside(table: Table, *names: str) -> Table:
     return table
 
 
-def is_project(project: Table) -> bool:
+def is_project(project: TomlTable) -> bool:
     """Return whether a pyproject.toml describes a project. Many hold only the settings of tools."""
-    return bool(project.keys() & {"project", "build-system", "dependency-groups"} or inside(project, "tool", "poetry"))
+    return bool(
+        project.keys() & {"project", "build-system", "dependency-groups"} or get_table(project, "tool", "poetry")
+    )
 
 
-def groups(project: Table) -> dict[str, list[Any]]:
+def dependency_groups(project: TomlTable) -> dict[str, list[Any]]:
     """Return the dependency groups, including uv's older `dev-dependencies`."""
-    declared = dict(inside(project, "dependency-groups"))
-    if legacy := inside(project, "tool", "uv").get("dev-dependencies"):
+    declared = dict(get_table(project, "dependency-groups"))
+    if legacy := get_table(project, "tool", "uv").get("dev-dependencies"):
         declared["dev"] = [*declared.get("dev", ()), *legacy]
     return declared
 
@@ -68,8 +70,8 @@ def require_declared(kind: str, requested: Iterable[str], declared: Collection[s
             raise HtsweepError(f"{PYPROJECT} has no {kind} {name!r}, which `{kind}s` names", hint)
 
 
-def facts(project: Table) -> list[object]:
+def install_relevant_parts(project: TomlTable) -> list[object]:
     """Return the parts of a pyproject.toml that affect what is installed."""
-    tools = [inside(project, "tool", name) for name in ("uv", "poetry", "setuptools")]
-    installed = [inside(project, "project").get(name) for name in _INSTALLED]
+    tools = [get_table(project, "tool", name) for name in ("uv", "poetry", "setuptools")]
+    installed = [get_table(project, "project").get(name) for name in _INSTALL_KEYS]
     return [installed, tools, project.get("dependency-groups"), project.get("build-system")]

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from htsweep.config.settings import Environment
+from htsweep.config.settings import EnvironmentSettings
 from htsweep.errors import HtsweepError
 from htsweep.files import read_text
 
 PIN_FILE = ".python-version"
-DEFAULT = 11  # the minor version used if the project does not choose one
-MINORS = range(7, 30)  # the worker needs 3.7
+DEFAULT_MINOR = 11  # the minor version used if the project does not choose one
+SUPPORTED_MINORS = range(7, 30)  # the worker needs 3.7
 
 
-def range_of(text: str) -> SpecifierSet:
+def parse_python_range(text: str) -> SpecifierSet:
     try:
         return SpecifierSet(text)
     except InvalidSpecifier:
@@ -27,27 +27,29 @@ def range_of(text: str) -> SpecifierSet:
 
 def _allows(allowed: SpecifierSet, version: str) -> bool:
     patches = [version] if version.count(".") > 1 else [f"{version}.{patch}" for patch in range(40)]
-    return int(version.split(".")[1]) in MINORS and any(patch in allowed for patch in patches)
+    return int(version.split(".")[1]) in SUPPORTED_MINORS and any(patch in allowed for patch in patches)
 
 
-def minors(allowed: SpecifierSet) -> list[int]:
+def allowed_minors(allowed: SpecifierSet) -> list[int]:
     """Return the supported minor versions of Python 3 that a range allows."""
-    return [minor for minor in MINORS if _allows(allowed, f"3.{minor}")]
+    return [minor for minor in SUPPORTED_MINORS if _allows(allowed, f"3.{minor}")]
 
 
-def _pinned(folder: Path) -> str:
+def _pinned_version(folder: Path) -> str:
     """Return the version in .python-version, or "". The file may also name an implementation or a pyenv environment."""
     path = folder / PIN_FILE
     match = re.search(r"^[^#\n]*?(?<![\d.])(3\.\d+(\.\d+)?)", read_text(path), re.M) if path.is_file() else None
     return match[1] if match else ""
 
 
-def spec(folder: Path, environment: Environment, requires: str = "") -> str:
+def python_spec(folder: Path, environment: EnvironmentSettings, requires: str = "") -> str:
     """Return micromamba's spec for Python: the set or pinned version, or else the allowed one nearest the default."""
-    allowed = range_of(requires)
-    version, origin = (environment.python, "environment.python") if environment.python else (_pinned(folder), PIN_FILE)
+    allowed = parse_python_range(requires)
+    version, origin = (
+        (environment.python, "environment.python") if environment.python else (_pinned_version(folder), PIN_FILE)
+    )
     if not version:
-        nearest = min(minors(allowed), key=lambda minor: abs(minor - DEFAULT), default=DEFAULT)
+        nearest = min(allowed_minors(allowed), key=lambda minor: abs(minor - DEFAULT_MINOR), default=DEFAULT_MINOR)
         version, origin = f"3.{nearest}", "the default"
     if not _allows(allowed, version):
         needs = f"the project requires {requires}" if requires else "jobs need 3.7 or later"

@@ -8,75 +8,77 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from .. import MAX_DIGEST, logs
-from .tracks import thinned
-from .watch import Found
+from .. import MAX_REPORT_BYTES, logs
+from .tracks import downsample
+from .watch import FileCurve
 
 if TYPE_CHECKING:
-    from ..spec import Details, Latest, LiveCurve, Summary
+    from ..spec import LatestPoint, ProgressCurve, ProgressDetails, ProgressSummary
 
 MAIN_POINTS, OTHER_POINTS, MAX_CURVES = 100, 25, 12
-LOG_END = 2000  # characters of each stream
+LOG_TAIL_LENGTH = 2000  # characters of each stream
 
 
-class Digests:
+class ProgressReporter:
     """Builds one run's progress reports, and remembers what it saw at earlier polls."""
 
     def __init__(self, run: int, began: float) -> None:
-        self.run, self.began = run, began
-        self.moved = began  # when any of its curves last grew
-        self.longest = 0.0  # the longest wait so far for a curve to grow
-        self.latest: Latest | None = None
-        self._ends: dict[tuple[str, str], float] = {}  # the last step of each curve
-        self._first: dict[tuple[str, str], tuple[float, float]] = {}  # each curve's first step seen, and when
+        self.run, self.start_time = run, began
+        self.last_growth_time = began  # when any of its curves last grew
+        self.longest_wait = 0.0  # the longest wait so far for a curve to grow
+        self.latest: LatestPoint | None = None
+        self._last_steps: dict[tuple[str, str], float] = {}  # the last step of each curve
+        self._first_seen: dict[tuple[str, str], tuple[float, float]] = {}  # each curve's first step seen, and when
         self._rate = 0.0
-        self._curves: list[LiveCurve] = []
+        self._curves: list[ProgressCurve] = []
 
-    def update(self, curves: list[Found]) -> None:
+    def update(self, curves: list[FileCurve]) -> None:
         """Record the latest curves. The first is the main metric."""
         if not curves:
             return
         now = time.time()
         last_steps = {(metric.file, metric.column): metric.curve.steps[-1] for metric in curves}
-        if last_steps != self._ends:
-            self.longest = max(self.longest, now - self.moved)
-            self.moved = now
+        if last_steps != self._last_steps:
+            self.longest_wait = max(self.longest_wait, now - self.last_growth_time)
+            self.last_growth_time = now
         main = curves[0]
         key = main.file, main.column
         step, value = last_steps[key], main.curve.values[-1]
-        if key not in self._first or step < self._ends.get(key, 0):
-            self._first[key] = step, now
+        if key not in self._first_seen or step < self._last_steps.get(key, 0):
+            self._first_seen[key] = step, now
             self._rate = 0
-        elif step != self._ends.get(key):
-            first_step, first_time = self._first[key]
+        elif step != self._last_steps.get(key):
+            first_step, first_time = self._first_seen[key]
             self._rate = (step - first_step) / (now - first_time)
-        self._ends = last_steps
+        self._last_steps = last_steps
         self.latest = {
             "metric": main.column[:200],
             "axis": main.curve.axis[:200],
             "step": step,
             "value": value if math.isfinite(value) else None,
             "rate": self._rate,
-            "broken": next((metric.column[:200] for metric in curves if _is_broken(metric, metric is main)), ""),
+            "broken": next((metric.column[:200] for metric in curves if _has_diverged(metric, metric is main)), ""),
         }
         self._curves = [
-            _sent(metric, MAIN_POINTS if metric is main else OTHER_POINTS) for metric in curves[:MAX_CURVES]
+            _to_report_curve(metric, MAIN_POINTS if metric is main else OTHER_POINTS) for metric in curves[:MAX_CURVES]
         ]
 
-    def text(self, streams: tuple[str, str], secrets: Iterable[str]) -> bytes:
+    def encode(self, streams: tuple[str, str], secrets: Iterable[str]) -> bytes:
         """Encode the report. Curves are dropped, and then logs shortened, until it fits the size limit."""
-        summary: Summary = {
+        summary: ProgressSummary = {
             "run": self.run,
-            "began": self.began,
-            "moved": self.moved,
-            "longest": self.longest,
+            "began": self.start_time,
+            "moved": self.last_growth_time,
+            "longest": self.longest_wait,
             "latest": self.latest,
         }
-        log_tails = {name: logs.end_of(path, secrets)[-LOG_END:] for name, path in zip(("out", "err"), streams)}
-        details: Details = {"curves": list(self._curves), "logs": log_tails}
+        log_tails = {
+            name: logs.read_tail(path, secrets)[-LOG_TAIL_LENGTH:] for name, path in zip(("out", "err"), streams)
+        }
+        details: ProgressDetails = {"curves": list(self._curves), "logs": log_tails}
         while True:
             text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in (summary, details)).encode()
-            if len(text) <= MAX_DIGEST:
+            if len(text) <= MAX_REPORT_BYTES:
                 return text
             if details["curves"][1:] or not any(log_tails.values()):
                 details["curves"].pop()
@@ -84,7 +86,7 @@ class Digests:
                 log_tails.update({name: tail[len(tail) // 2 + 1 :] for name, tail in log_tails.items()})
 
 
-def _is_broken(metric: Found, is_main: bool) -> bool:
+def _has_diverged(metric: FileCurve, is_main: bool) -> bool:
     """Return whether a curve ends in NaN or infinity.
 
     A metric other than the main one that was never finite, or is NaN only now and then, is undefined and not diverged.
@@ -93,10 +95,10 @@ def _is_broken(metric: Found, is_main: bool) -> bool:
     return not finite[-1] and (is_main or (finite[0] and finite == sorted(finite, reverse=True)))
 
 
-def _sent(metric: Found, points: int) -> LiveCurve:
+def _to_report_curve(metric: FileCurve, points: int) -> ProgressCurve:
     """Return a curve as it appears in the report, with at most `points` points."""
     axis, steps, values = metric.curve
-    kept = thinned(steps, points)
+    kept = downsample(steps, points)
     return {
         "file": metric.file,
         "column": metric.column,

@@ -7,11 +7,11 @@ import re
 
 from . import csv_lines, vocabulary
 
-GLANCE = 65536  # bytes to read from each end of a file
-BUFFER = 4096  # a smaller file cannot have been cut at the end of a write buffer
+EDGE_BYTES = 65536  # bytes to read from each end of a file
+WRITE_BUFFER = 4096  # a smaller file cannot have been cut at the end of a write buffer
 
 
-def half_a_row(file_format: str, start: bytes, end: bytes, killed: bool) -> int:
+def truncated_row_length(file_format: str, start: bytes, end: bytes, killed: bool) -> int:
     """Return the length of a truncated last row, or 0. `start` and `end` are the first and last bytes of the file.
 
     Some programs never end a file with a newline, so a last line counts as complete unless shown otherwise.
@@ -25,9 +25,9 @@ def half_a_row(file_format: str, start: bytes, end: bytes, killed: bool) -> int:
     # without a step column it may not be a log
     if file_format != "csv" or not any(map(vocabulary.counter_rank, names)):
         return 0
-    separator = csv_lines.separator_of(before.decode("utf-8", "replace")).encode()
+    separator = csv_lines.detect_separator(before.decode("utf-8", "replace")).encode()
     is_short = last.count(separator) < before.rpartition(b"\n")[2].count(separator)
-    return len(last) if is_short or (killed and len(end) >= BUFFER) else 0
+    return len(last) if is_short or (killed and len(end) >= WRITE_BUFFER) else 0
 
 
 def _is_json(line: bytes) -> bool:

@@ -12,8 +12,8 @@ from functools import lru_cache
 from typing import IO, NamedTuple
 
 HEADER, FOOTER = 12, 4
-_BLOCK = 256 * 1024
-_LARGEST = 8 * 1024**2  # a larger record holds a graph or a video, and is skipped
+_BLOCK_SIZE = 256 * 1024
+_MAX_RECORD_SIZE = 8 * 1024**2  # a larger record holds a graph or a video, and is skipped
 _EVENT_STEP, _EVENT_SUMMARY = 2, 5
 _SUMMARY_VALUE = 1
 _VALUE_TAG, _VALUE_SIMPLE, _VALUE_TENSOR = 1, 2, 8
@@ -36,21 +36,21 @@ class Scalar(NamedTuple):
     format: str
 
 
-def blocks(file: IO[bytes]) -> Iterator[tuple[bytes, list[int]]]:
+def read_blocks(file: IO[bytes]) -> Iterator[tuple[bytes, list[int]]]:
     """Yield the file in blocks, each with the offsets that bound its complete records.
 
     A truncated last record, or zeros in its place, is ignored: it was being written when the run stopped.
     """
     block = b""
-    for chunk in iter(lambda: file.read(_BLOCK), b""):
+    for chunk in iter(lambda: file.read(_BLOCK_SIZE), b""):
         block += chunk
-        bounds = whole_records(block)
+        bounds = find_record_bounds(block)
         yield block, bounds
         block = block[bounds[-1] :]
-        size = size_of(block[:HEADER])
-        if size > _LARGEST:
-            for position in range(len(block), size, _BLOCK):
-                file.read(min(_BLOCK, size - position))
+        size = record_size(block[:HEADER])
+        if size > _MAX_RECORD_SIZE:
+            for position in range(len(block), size, _BLOCK_SIZE):
+                file.read(min(_BLOCK_SIZE, size - position))
             block = b""
         elif not size and len(block) >= HEADER:
             if any(block[:HEADER]):
@@ -58,18 +58,18 @@ def blocks(file: IO[bytes]) -> Iterator[tuple[bytes, list[int]]]:
             return
 
 
-def whole_records(block: bytes) -> list[int]:
+def find_record_bounds(block: bytes) -> list[int]:
     """Return the offsets that bound the complete records of a block that starts with a record."""
-    offset, bounds, size = 0, [0], size_of(block[:HEADER])
+    offset, bounds, size = 0, [0], record_size(block[:HEADER])
     while size and offset + size <= len(block):
         offset += size
         bounds.append(offset)
-        size = size_of(block[offset : offset + HEADER])
+        size = record_size(block[offset : offset + HEADER])
     return bounds
 
 
 @lru_cache(maxsize=1024)
-def size_of(header: bytes) -> int:
+def record_size(header: bytes) -> int:
     """Return the size of the record with this header, or 0 if the header is invalid."""
     length, checksum = struct.unpack("<QI", header) if len(header) == HEADER else (0, None)
     return HEADER + length + FOOTER if checksum == _checksum(header[:8]) else 0
@@ -86,7 +86,7 @@ def _checksum(data: bytes) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _varint(data: bytes, offset: int) -> tuple[int, int]:
+def _read_varint(data: bytes, offset: int) -> tuple[int, int]:
     """Return the value of a varint and the offset after it."""
     value = shift = 0
     while data[offset] > 0x7F:
@@ -97,15 +97,15 @@ def _varint(data: bytes, offset: int) -> tuple[int, int]:
     return value - (value >> 63 << 64), offset + 1
 
 
-def _fields(data: bytes, span: _Span) -> Iterator[tuple[int, _Span]]:
+def _read_fields(data: bytes, span: _Span) -> Iterator[tuple[int, _Span]]:
     """Yield the number of each field of a message, and the span of its content."""
     offset = span.start
     while offset < span.end:
-        key, offset = _varint(data, offset)
+        key, offset = _read_varint(data, offset)
         if key & 7 == 0:
-            end = _varint(data, offset)[1]
+            end = _read_varint(data, offset)[1]
         elif key & 7 == 2:
-            size, offset = _varint(data, offset)
+            size, offset = _read_varint(data, offset)
             end = offset + size
         else:
             end = offset + _FIXED_SIZES.get(key & 7, -1)
@@ -115,22 +115,22 @@ def _fields(data: bytes, span: _Span) -> Iterator[tuple[int, _Span]]:
         offset = end
 
 
-def parsed(event: bytes) -> tuple[int, list[Scalar]]:
+def parse_event(event: bytes) -> tuple[int, list[Scalar]]:
     """Return an event's step and its scalars."""
-    fields = dict(_fields(event, _Span(0, len(event))))
-    step = _varint(event, fields[_EVENT_STEP].start)[0] if _EVENT_STEP in fields else 0
-    summary = _fields(event, fields.get(_EVENT_SUMMARY, _Span(0, 0)))
-    values = (_scalar(event, span) for number, span in summary if number == _SUMMARY_VALUE)
+    fields = dict(_read_fields(event, _Span(0, len(event))))
+    step = _read_varint(event, fields[_EVENT_STEP].start)[0] if _EVENT_STEP in fields else 0
+    summary = _read_fields(event, fields.get(_EVENT_SUMMARY, _Span(0, 0)))
+    values = (_find_scalar(event, span) for number, span in summary if number == _SUMMARY_VALUE)
     return step, list({scalar.tag: scalar for scalar in values if scalar}.values())
 
 
-def _scalar(event: bytes, span: _Span) -> Scalar | None:
+def _find_scalar(event: bytes, span: _Span) -> Scalar | None:
     """Locate the scalar of a summary value. PyTorch writes a float; TensorFlow 2 writes a 0-D tensor."""
-    value = dict(_fields(event, span))
+    value = dict(_read_fields(event, span))
     tag = event[slice(*value.get(_VALUE_TAG, (0, 0)))].decode("utf-8", "replace")
     if _VALUE_SIMPLE in value:
         return Scalar(tag, value[_VALUE_SIMPLE].start, "<f")
-    tensor = dict(_fields(event, value.get(_VALUE_TENSOR, _Span(0, 0))))
+    tensor = dict(_read_fields(event, value.get(_VALUE_TENSOR, _Span(0, 0))))
     shape = tensor.get(_TENSOR_SHAPE)
     if _TENSOR_TYPE not in tensor or (shape and shape.end > shape.start) or tag.startswith("_hparams_"):
         return None

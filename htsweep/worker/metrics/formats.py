@@ -6,7 +6,7 @@ import re
 
 from .. import patterns
 
-_BY_ENDING = {
+_FORMAT_BY_EXTENSION = {
     "npz": "npz",
     "npy": "npy",
     "csv": "csv",
@@ -24,15 +24,17 @@ _NOT_METRICS = re.compile(
 )
 
 
-def format_of(name: str, stated: bool = False) -> str:
+def guess_format(name: str, named_by_user: bool = False) -> str:
     """Return the format, or "" for a file without metrics. A file that the user `stated` is always read."""
-    if _NOT_METRICS.search(name) and not stated:
+    if _NOT_METRICS.search(name) and not named_by_user:
         return ""
     if "tfevents" in name.rpartition("/")[2]:
         return "tensorboard"
-    return _BY_ENDING.get(name.rpartition(".")[2].lower(), "text" if stated else "")
+    return _FORMAT_BY_EXTENSION.get(name.rpartition(".")[2].lower(), "text" if named_by_user else "")
 
 
-def is_stated(name: str, pattern: str) -> bool:
+def matches_file_setting(name: str, pattern: str) -> bool:
     """Return whether the setting `metric.file` matches a file. The setting may start with results/."""
-    return bool(pattern and (patterns.verdict([pattern], name) or patterns.verdict([pattern], f"results/{name}")))
+    return bool(
+        pattern and (patterns.match_patterns([pattern], name) or patterns.match_patterns([pattern], f"results/{name}"))
+    )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..context import Launch
-from ..ending import Ending
+from ..context import LaunchOptions
+from ..ending import AttemptEnding
 
 if TYPE_CHECKING:
     from ..spec import Outcome
@@ -17,10 +17,10 @@ class Step:
     `before`, `beside` and `finish` can end the run by raising `AttemptInterrupted`.
     """
 
-    in_shell = False  # whether `before` also runs for an interactive shell
-    no_restart = ""  # why a run with this step cannot restart from a checkpoint; empty if it can
+    runs_in_shell = False  # whether `before` also runs for an interactive shell
+    no_restart_reason = ""  # why a run with this step cannot restart from a checkpoint; empty if it can
 
-    def before(self, launch: Launch) -> Launch:
+    def before(self, launch: LaunchOptions) -> LaunchOptions:
         """Prepare for the command, and return how it is to be started."""
         return launch
 
@@ -30,7 +30,7 @@ class Step:
     def finish(self) -> None:
         """Complete the step's work after the command has succeeded."""
 
-    def after(self, launch: Launch, ending: Ending) -> Ending:
+    def after(self, launch: LaunchOptions, ending: AttemptEnding) -> AttemptEnding:
         """Clean up, and return the ending. This is called however the run ended, even if `before` was not."""
         return ending
 

@@ -7,29 +7,29 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from .. import EXIT_CHECKPOINT, slot
-from ..context import Context, Launch
-from ..ending import Ending
+from ..context import AttemptContext, LaunchOptions
+from ..ending import AttemptEnding
 from . import Step
 
 if TYPE_CHECKING:
-    from ..live.digest import Digests
-    from ..live.watch import Watch
+    from ..live.digest import ProgressReporter
+    from ..live.watch import MetricWatcher
     from ..spec import LiveSpec
 
-SHARE_OF_A_CORE = 0.005  # polling takes at most this share of a core
-HEAD_START = 0.15  # and this many CPU seconds in addition
-MEMORY_MARKS = (0.8, 0.9, 1.0)  # shares of the slot's memory that trigger a report, since a kill may follow
+MAX_CPU_SHARE = 0.005  # polling takes at most this share of a core
+FREE_CPU_SECONDS = 0.15  # and this many CPU seconds in addition
+MEMORY_THRESHOLDS = (0.8, 0.9, 1.0)  # shares of the slot's memory that trigger a report, since a kill may follow
 
 
-class Live(Step):
-    def __init__(self, context: Context, spec: LiveSpec) -> None:
-        self.context, self.spec, self.home = context, spec, context.worker.home
+class ProgressReportStep(Step):
+    def __init__(self, context: AttemptContext, spec: LiveSpec) -> None:
+        self.context, self.spec, self.channel = context, spec, context.worker.channel
         self.cwd, self.began = context.sandbox.work, time.time()
-        self.readers: tuple[Watch, Digests] | None = None  # a short run does not even import them
-        self.sent = b""
-        self.marks = [share * slot.memory() for share in MEMORY_MARKS]
+        self.readers: tuple[MetricWatcher, ProgressReporter] | None = None  # a short run does not even import them
+        self.last_report = b""
+        self.thresholds = [share * slot.slot_memory() for share in MEMORY_THRESHOLDS]
 
-    def before(self, launch: Launch) -> Launch:
+    def before(self, launch: LaunchOptions) -> LaunchOptions:
         self.cwd = launch.cwd
         return launch
 
@@ -37,56 +37,56 @@ class Live(Step):
         if self.context.worker.rank:
             return
         with suppress(Exception):
-            urgent = self._passed_a_mark()
-            if urgent or time.monotonic() >= self.home.pace.next_look:
-                self._look()
-                self._send(urgent)
+            urgent = self._crossed_threshold()
+            if urgent or time.monotonic() >= self.channel.schedule.next_poll:
+                self._poll()
+                self._report_if_due(urgent)
 
-    def after(self, launch: Launch, ending: Ending) -> Ending:
+    def after(self, launch: LaunchOptions, ending: AttemptEnding) -> AttemptEnding:
         """Remove the progress report. If the job is being stopped, write a last one, as its files may be lost."""
         if self.context.worker.rank or ending.status == EXIT_CHECKPOINT:
             return ending
         with suppress(Exception):
-            if self.context.worker.alarm.stopping:
-                self._look()
-                self._send(urgent=True)
+            if self.context.worker.signals.stopping:
+                self._poll()
+                self._report_if_due(urgent=True)
             elif self.readers:
-                self.home.withdraw()
-                latest = self._look().latest
+                self.channel.remove_report()
+                latest = self._poll().latest
                 return ending._replace(step=latest["step"] if latest else None)
         return ending
 
-    def _passed_a_mark(self) -> bool:
-        used = self.context.memory() if self.marks and self.marks[0] < float("inf") else 0
-        before, self.marks = self.marks, [mark for mark in self.marks if mark > used]
-        return self.marks != before
+    def _crossed_threshold(self) -> bool:
+        used = self.context.current_memory() if self.thresholds and self.thresholds[0] < float("inf") else 0
+        before, self.thresholds = self.thresholds, [mark for mark in self.thresholds if mark > used]
+        return self.thresholds != before
 
-    def _look(self) -> Digests:
-        context, schedule = self.context, self.home.pace
+    def _poll(self) -> ProgressReporter:
+        context, schedule = self.context, self.channel.schedule
         if not self.readers:
-            from ..live.digest import Digests
-            from ..live.watch import Watch
+            from ..live.digest import ProgressReporter
+            from ..live.watch import MetricWatcher
 
-            watch = Watch(self.spec["metric"], context.sandbox.pristine, context.outbox.logs)
-            self.readers = watch, Digests(context.run["run"], self.began)
+            watch = MetricWatcher(self.spec["metric"], context.sandbox.initial_stamps, context.outbox.logs)
+            self.readers = watch, ProgressReporter(context.run["run"], self.began)
         (watch, reports), began = self.readers, time.process_time()
         try:
-            reports.update(watch.look(self.cwd))
+            reports.update(watch.poll(self.cwd))
         finally:
-            schedule.worked += time.process_time() - began
-            within_budget = schedule.began + (schedule.worked - HEAD_START) / SHARE_OF_A_CORE
-            schedule.next_look = max(schedule.after(self.spec["interval"]), within_budget)
+            schedule.cpu_seconds += time.process_time() - began
+            within_budget = schedule.began + (schedule.cpu_seconds - FREE_CPU_SECONDS) / MAX_CPU_SHARE
+            schedule.next_poll = max(schedule.next_deadline(self.spec["interval"]), within_budget)
         return reports
 
-    def _send(self, urgent: bool) -> None:
+    def _report_if_due(self, urgent: bool) -> None:
         assert self.readers
-        reports, schedule = self.readers[1], self.home.pace
-        is_first_point = bool(reports.latest) and not schedule.sent_a_point
+        reports, schedule = self.readers[1], self.channel.schedule
+        is_first_point = bool(reports.latest) and not schedule.has_reported_point
         if not (urgent or is_first_point or time.monotonic() >= schedule.next_report):
             return
-        schedule.next_report = schedule.after(self.spec["spacing"]) - 0.5  # or it would miss every second poll
-        schedule.sent_a_point |= is_first_point
-        text = reports.text(self.context.outbox.logs, self.context.sandbox.secrets.values())
-        self.home.listen()
-        if text != self.sent and self.home.report(text):
-            self.sent = text
+        schedule.next_report = schedule.next_deadline(self.spec["spacing"]) - 0.5  # or it would miss every second poll
+        schedule.has_reported_point |= is_first_point
+        text = reports.encode(self.context.outbox.logs, self.context.sandbox.secrets.values())
+        self.channel.fetch_cancellations()
+        if text != self.last_report and self.channel.write_report(text):
+            self.last_report = text

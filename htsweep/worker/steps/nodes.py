@@ -19,19 +19,19 @@ from io import BufferedReader
 from typing import TYPE_CHECKING
 
 from .. import folders
-from ..context import Context, Launch
-from ..ending import BadMachine, Ending, Interrupted
-from ..ports import LOOPBACK, free_port, listen_on
+from ..context import AttemptContext, LaunchOptions
+from ..ending import AttemptEnding, AttemptInterrupted, BadMachineError
+from ..ports import LOOPBACK, bind_address, find_free_port
 from ..sandbox import untar
 from . import Step
 
 if TYPE_CHECKING:
     from ..spec import NodesSpec, Outcome
 
-PATIENCE = 1800  # seconds for all nodes to fetch their inputs and report
+CONNECT_TIMEOUT = 1800  # seconds for all nodes to fetch their inputs and report
 
 
-def _master() -> str:
+def _master_host() -> str:
     if "HTSWEEP_MASTER" in os.environ:
         return os.environ["HTSWEEP_MASTER"]
     with suppress(OSError), open(os.environ.get("_CONDOR_JOB_AD", "")) as ad:
@@ -40,17 +40,17 @@ def _master() -> str:
     return LOOPBACK
 
 
-def _readable(connection: socket.socket) -> bool:
+def _is_readable(connection: socket.socket) -> bool:
     return bool(select.select([connection], [], [], 0)[0])
 
 
-class _Node(Step):
-    no_restart = "a run on several nodes cannot be restarted from a checkpoint"
+class _NodeStep(Step):
+    no_restart_reason = "a run on several nodes cannot be restarted from a checkpoint"
 
-    def __init__(self, context: Context, spec: NodesSpec) -> None:
+    def __init__(self, context: AttemptContext, spec: NodesSpec) -> None:
         self.context, self.spec = context, spec
         self.password = f"{spec['key']} {context.run['run']}"
-        self.deadline = time.monotonic() + PATIENCE
+        self.deadline = time.monotonic() + CONNECT_TIMEOUT
         # Node 0 listens on the first free port of these. The others try each port, and recognise node 0 by its reply.
         first = 20000 + (int(spec["key"], 16) + 10 * context.run["run"]) % 12000
         self.ports = range(first, first + 10)
@@ -58,35 +58,35 @@ class _Node(Step):
     def _pause(self, timeout_detail: str) -> None:
         self.context.check()
         if time.monotonic() > self.deadline:
-            raise BadMachine("infrastructure", timeout_detail)
-        self.context.worker.alarm.sleep(0.1)
+            raise BadMachineError("infrastructure", timeout_detail)
+        self.context.worker.signals.sleep(0.1)
 
-    def _placed(self, launch: Launch, port: int) -> Launch:
-        size, rank, host = self.spec["count"], self.context.worker.rank, _master()
-        launch = launch.telling({"nodes": size, "node_rank": rank, "master_addr": host, "master_port": port})
-        return launch.exporting(
+    def _add_node_variables(self, launch: LaunchOptions, port: int) -> LaunchOptions:
+        size, rank, host = self.spec["count"], self.context.worker.rank, _master_host()
+        launch = launch.with_values({"nodes": size, "node_rank": rank, "master_addr": host, "master_port": port})
+        return launch.with_variables(
             {"MASTER_ADDR": host, "MASTER_PORT": port, "NODE_RANK": rank, "RANK": rank, "WORLD_SIZE": size}
         )
 
 
-class Lead(_Node):
+class LeadNodeStep(_NodeStep):
     """The step on node 0."""
 
-    def __init__(self, context: Context, spec: NodesSpec) -> None:
+    def __init__(self, context: AttemptContext, spec: NodesSpec) -> None:
         super().__init__(context, spec)
         self.children: list[subprocess.Popen[bytes]] = []
-        self.working: dict[socket.socket, int] = {}  # the rank at the other end of each connection
-        self.reports: dict[int, Outcome] = {}
+        self.peers: dict[socket.socket, int] = {}  # the rank at the other end of each connection
+        self.outcomes: dict[int, Outcome] = {}
 
-    def before(self, launch: Launch) -> Launch:
+    def before(self, launch: LaunchOptions) -> LaunchOptions:
         if self.spec["spawn"]:
             self.children = [self._spawn(rank) for rank in range(1, self.spec["count"])]
-        host = listen_on(_master())
-        self._gather(host)
-        port = free_port(host)
-        for peer in self.working:
+        host = bind_address(_master_host())
+        self._wait_for_peers(host)
+        port = find_free_port(host)
+        for peer in self.peers:
             peer.sendall(f"{port}\n".encode())
-        return self._placed(launch, port)
+        return self._add_node_variables(launch, port)
 
     def _spawn(self, rank: int) -> subprocess.Popen[bytes]:
         """Start another node on this machine, as a worker in its own sandbox. This is used without a scheduler."""
@@ -95,11 +95,11 @@ class Lead(_Node):
         os.mkdir(folder)
         for name in (*(name for _, name in header["files"]), *header["links"], "jobs"):
             os.symlink(os.path.abspath(name), os.path.join(folder, name))
-        command = ["bash", self.context.sandbox.staged("job")[0], *self.context.worker.position]
+        command = ["bash", self.context.sandbox.staged_files("job")[0], *self.context.worker.job_args]
         env = dict(os.environ, HTSWEEP_NODE=str(rank))
         return subprocess.Popen(command, cwd=folder, env=env, stdin=subprocess.DEVNULL)
 
-    def _gather(self, host: str) -> None:
+    def _wait_for_peers(self, host: str) -> None:
         with socket.socket() as listener:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             for port in self.ports:
@@ -107,9 +107,9 @@ class Lead(_Node):
                     listener.bind((host, port))
                     break
             listener.listen(self.spec["count"])
-            while len(self.working) < self.spec["count"] - 1:
+            while len(self.peers) < self.spec["count"] - 1:
                 self._pause("not all nodes reached node 0; is there a firewall between them?")
-                if _readable(listener):
+                if _is_readable(listener):
                     self._admit(listener.accept()[0])
 
     def _admit(self, peer: socket.socket) -> None:
@@ -119,27 +119,27 @@ class Lead(_Node):
             if password == self.password:
                 peer.sendall(b"+")
                 peer.settimeout(600)
-                self.working[peer] = int(rank)
+                self.peers[peer] = int(rank)
                 return
         peer.close()
 
     def beside(self, timeout: float = 0) -> None:
-        for peer in select.select(list(self.working), [], [], timeout)[0]:
-            rank = self.working.pop(peer)
+        for peer in select.select(list(self.peers), [], [], timeout)[0]:
+            rank = self.peers.pop(peer)
             try:
                 with peer, peer.makefile("rb") as stream:
                     status = self._receive(stream, rank)
             except (OSError, ValueError):
-                raise BadMachine("infrastructure", f"node {rank} was lost") from None
-            outcome, outbox = self.reports[rank], self.context.outbox
+                raise BadMachineError("infrastructure", f"node {rank} was lost") from None
+            outcome, outbox = self.outcomes[rank], self.context.outbox
             if outcome["failure"]:
-                outbox.quote(outbox.log(f"node{rank}.err"), f"node {rank}")
-                raise Interrupted(outcome["failure"], f"node {rank}: {outcome['detail']}", status)
+                outbox.quote_log(outbox.log_path(f"node{rank}.err"), f"node {rank}")
+                raise AttemptInterrupted(outcome["failure"], f"node {rank}: {outcome['detail']}", status)
 
     def _receive(self, stream: BufferedReader, rank: int) -> int:
         """Receive a node's outcome, logs and results, and return its exit status."""
         outcome, status, sizes = json.loads(stream.readline())
-        logs = [self.context.outbox.log(f"node{rank}.{name}") for name in ("out", "err")]
+        logs = [self.context.outbox.log_path(f"node{rank}.{name}") for name in ("out", "err")]
         tarball = f"node-{rank}.tar.gz"
         for path, size in zip([*logs, tarball], sizes):
             with open(path, "wb") as target:
@@ -148,62 +148,62 @@ class Lead(_Node):
                         raise OSError("cut short")
         folders.remove(f"from-{rank}")
         untar(tarball, f"from-{rank}")
-        self.reports[rank] = outcome
+        self.outcomes[rank] = outcome
         return status
 
     def finish(self) -> None:
-        while self.working:
+        while self.peers:
             self.beside(0.5)
             self.context.check()
 
-    def after(self, launch: Launch, ending: Ending) -> Ending:
-        self._end_the_others()
-        for rank, outcome in sorted(self.reports.items()):
+    def after(self, launch: LaunchOptions, ending: AttemptEnding) -> AttemptEnding:
+        self._stop_peers()
+        for rank, outcome in sorted(self.outcomes.items()):
             if os.listdir(f"from-{rank}/results"):
                 os.renames(f"from-{rank}/results", os.path.join(launch.cwd, "results", f"node_{rank}"))
-            ending = ending._replace(left=(*ending.left, *outcome.get("left", ())))
+            ending = ending._replace(unsaved=(*ending.unsaved, *outcome.get("left", ())))
         return ending
 
-    def _end_the_others(self) -> None:
+    def _stop_peers(self) -> None:
         """Tell the nodes that are still running to stop, and receive their files."""
-        for peer in self.working:
+        for peer in self.peers:
             with suppress(OSError):
                 peer.shutdown(socket.SHUT_WR)
         deadline = time.monotonic() + self.context.header["grace"] + 30
-        while self.working and time.monotonic() < deadline:
-            with suppress(Interrupted):
+        while self.peers and time.monotonic() < deadline:
+            with suppress(AttemptInterrupted):
                 self.beside(0.5)
         for child in self.children:
             child.terminate()
             child.wait()
 
 
-class Peer(_Node):
+class PeerNodeStep(_NodeStep):
     """The step on every node except node 0."""
 
     lead: socket.socket | None = None  # set once node 0 has told this node to start
 
-    def before(self, launch: Launch) -> Launch:
+    def before(self, launch: LaunchOptions) -> LaunchOptions:
         lead = self._connect()
-        while not _readable(lead):
+        while not _is_readable(lead):
             self._pause("not all nodes reached node 0")
         port = int(lead.recv(20) or 0)
         self.lead = lead
-        return self._placed(launch, port)
+        return self._add_node_variables(launch, port)
 
     def _connect(self) -> socket.socket:
         while True:
             for port in self.ports:
                 with suppress(OSError):
-                    lead = socket.create_connection((_master(), port), timeout=15)
+                    lead = socket.create_connection((_master_host(), port), timeout=15)
                     lead.sendall(f"{self.password} {self.context.worker.rank}".encode())
                     if lead.recv(1) == b"+":
                         return lead
-            self._pause(f"node 0 cannot be reached at {_master()}")
+            self._pause(f"node 0 cannot be reached at {_master_host()}")
 
     def beside(self) -> None:
-        if self.lead and _readable(self.lead):
-            raise BadMachine("infrastructure", "node 0 ended the run")
+        if self.lead and _is_readable(self.lead):
+            raise BadMachineError("infrastructure", "node 0 ended the run")
 
     def deliver(self, outcome: Outcome, status: int) -> None:
         """Upload the files to node 0, and exit with 0: this node's job must not fail or be retried on its own."""

@@ -11,117 +11,122 @@ import zlib
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .. import RUN_TOP, WORK, checkpoints, folders, stretches
-from ..context import Context, Launch
-from ..ending import BadMachine
-from ..made import Made
-from ..metrics.endings import GLANCE, half_a_row
-from ..metrics.formats import format_of
-from ..sandbox import at_hand
+from .. import RUN_ROOT, WORK_DIR, checkpoints, folders, stretches
+from ..context import AttemptContext, LaunchOptions
+from ..ending import BadMachineError
+from ..made import ChangedFiles
+from ..metrics.endings import EDGE_BYTES, truncated_row_length
+from ..metrics.formats import guess_format
+from ..sandbox import locate_input
 from . import Step
 
 if TYPE_CHECKING:
-    from ..spec import ResumeSpec, Whereabouts
+    from ..spec import ResumeSpec, TarballNote
 
 
-class Resume(Step):
+class ResumeStep(Step):
     """Resumes a run. The earlier attempt then counts as a segment before a checkpoint."""
 
-    in_shell = True
+    runs_in_shell = True
 
-    def __init__(self, context: Context, spec: ResumeSpec) -> None:
+    def __init__(self, context: AttemptContext, spec: ResumeSpec) -> None:
         self.context, self.spec, self.progress = context, spec, context.progress
 
-    def before(self, launch: Launch) -> Launch:
+    def before(self, launch: LaunchOptions) -> LaunchOptions:
         if self.spec["tarball"] and not self.progress.checkpoints:
             try:
-                self._put_back(at_hand(self.spec["tarball"]))
+                self._restore_files(locate_input(self.spec["tarball"]))
             except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
-                raise BadMachine("infrastructure", f"cannot unpack the files to resume from: {error}") from None
-        return launch._replace(more=self._arguments(launch)) if self.progress.checkpoints else launch
+                raise BadMachineError("infrastructure", f"cannot unpack the files to resume from: {error}") from None
+        return launch._replace(resume_args=self._resume_arguments(launch)) if self.progress.checkpoints else launch
 
-    def _put_back(self, tarball: str) -> None:
+    def _restore_files(self, tarball: str) -> None:
         sandbox, progress = self.context.sandbox, self.progress
-        note: Whereabouts = {"places": {}, "stretches": 0, "begun": {}, "killed": False, "installed": {}}
+        note: TarballNote = {"places": {}, "stretches": 0, "begun": {}, "killed": False, "installed": {}}
         restored = []
         with tarfile.open(tarball, "r|gz") as archive:
             for member in archive:
                 if "comment" in member.pax_headers:
                     note = json.loads(member.pax_headers["comment"])
                 name = os.path.normpath(member.name).partition("/")[2]
-                path = self._place(name, _in_this_sandbox(note["places"].get(name, "")))
+                path = self._destination(name, _migrate_path(note["places"].get(name, "")))
                 if path:
                     _extract(archive, member, path)
                     restored.append(path)
         if not restored:  # the program had written nothing yet
             return
         for path in restored:
-            self._end_with_a_whole_row(path, note["killed"])
+            self._trim_partial_row(path, note["killed"])
         progress.checkpoints = note["stretches"] + 1
         progress.packages = note.get("installed", {})
-        progress.begun = {_in_this_sandbox(path): number for path, number in note["begun"].items()}
+        progress.begun = {_migrate_path(path): number for path, number in note["begun"].items()}
         progress.saved = sandbox.scan()
-        stretches.keep(sandbox.changed(progress.saved), progress)
+        stretches.save_segment(sandbox.changed_files(progress.saved), progress)
         progress.cut_off = {path: progress.saved[path][0] for path in progress.begun if path in progress.saved}
 
-    def _end_with_a_whole_row(self, path: str, killed: bool) -> None:
-        if format_of(path) not in ("csv", "jsonl") or os.path.islink(path) or not os.path.isfile(path):
+    def _trim_partial_row(self, path: str, killed: bool) -> None:
+        if guess_format(path) not in ("csv", "jsonl") or os.path.islink(path) or not os.path.isfile(path):
             return
         status = os.stat(path)
         with suppress(OSError), open(path, "rb+") as log:
-            start = log.read(GLANCE)
-            log.seek(max(status.st_size - GLANCE, 0))
-            excess = half_a_row(format_of(path), start, log.read(), killed)
+            start = log.read(EDGE_BYTES)
+            log.seek(max(status.st_size - EDGE_BYTES, 0))
+            excess = truncated_row_length(guess_format(path), start, log.read(), killed)
             if excess:
                 log.truncate(status.st_size - excess)
                 os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-                name = folders.name_below(path, folders.WORK_AND_ABOVE)
-                self.context.outbox.say(f"removed an incomplete last row from {name}")
+                name = folders.relative_name(path, folders.WORK_DIR_AND_PARENTS)
+                self.context.outbox.write_message(f"removed an incomplete last row from {name}")
 
-    def _place(self, name: str, earlier: str) -> str | None:
+    def _destination(self, name: str, earlier: str) -> str | None:
         """Return where to restore a file: its earlier path if that is in the job's folders, or else in results/."""
-        if not name or name in (stretches.SEQUELS, stretches.RESUMED):
+        if not name or name in (stretches.CONTINUATIONS_FILE, stretches.RESUMED_FILE):
             return None
-        roots = (RUN_TOP, "home", folders.STRETCHES, *self.context.sandbox.inputs)
-        candidates = (path for path in (earlier, f"{WORK}/results/{name}") if "/" in path)
+        roots = (RUN_ROOT, "home", folders.SEGMENTS_DIR, *self.context.sandbox.inputs)
+        candidates = (path for path in (earlier, f"{WORK_DIR}/results/{name}") if "/" in path)
         return next(
-            (path for path in candidates if folders.real(os.path.dirname(path)).partition("/")[0] in roots), None
+            (path for path in candidates if folders.resolve_path(os.path.dirname(path)).partition("/")[0] in roots),
+            None,
         )
 
-    def _newest_whole_checkpoint(self, launch: Launch) -> str | None:
+    def _select_checkpoint(self, launch: LaunchOptions) -> str | None:
         """Return the newest complete checkpoint. Delete newer truncated ones, which the program might load."""
-        changes = Made(self.context.sandbox, launch.cwd)
+        changes = ChangedFiles(self.context.sandbox, launch.cwd)
         names = {**changes.results, **changes.others}
-        patterns = checkpoints.preferring(changes.results.values(), self.spec["patterns"])
+        patterns = checkpoints.narrow_patterns(changes.results.values(), self.spec["patterns"])
         truncated: list[str] = []
         while True:
-            newest = checkpoints.newest_here(names, patterns)
+            newest = checkpoints.find_newest_on_disk(names, patterns)
             if not newest or newest in truncated:  # no checkpoint is complete
                 return next(iter(truncated), None)
-            if not checkpoints.is_cut_short(newest):
+            if not checkpoints.is_truncated(newest):
                 break
             truncated.append(newest)
             names = {
-                path: name for path, name in names.items() if not checkpoints.within(os.path.abspath(path), newest)
+                path: name for path, name in names.items() if not checkpoints.is_part_of(os.path.abspath(path), newest)
             }
         for path in truncated:
-            self.context.outbox.say(f"{os.path.relpath(path, launch.cwd)} is incomplete; using an earlier checkpoint")
+            self.context.outbox.write_message(
+                f"{os.path.relpath(path, launch.cwd)} is incomplete; using an earlier checkpoint"
+            )
             folders.remove(path)
         return newest
 
-    def _arguments(self, launch: Launch) -> tuple[str, ...]:
-        arguments, checkpoint = self.spec["arguments"], self._newest_whole_checkpoint(launch)
-        if not checkpoints.is_named(arguments):
+    def _resume_arguments(self, launch: LaunchOptions) -> tuple[str, ...]:
+        arguments, checkpoint = self.spec["arguments"], self._select_checkpoint(launch)
+        if not checkpoints.uses_checkpoint(arguments):
             return tuple(arguments)
         if not checkpoint:
-            self.context.outbox.say(f"there is no {' or '.join(self.spec['patterns'])}, so resume_args are not used")
+            self.context.outbox.write_message(
+                f"there is no {' or '.join(self.spec['patterns'])}, so resume_args are not used"
+            )
             return ()
         return tuple(argument.replace("{checkpoint}", checkpoint) for argument in arguments)
 
 
-def _in_this_sandbox(path: str) -> str:
+def _migrate_path(path: str) -> str:
     """Update a path from a tarball of format 3 or earlier, where the project's folder was work/."""
-    return re.sub(rf"^({folders.STRETCHES}/\d+/)?work/", rf"\1{WORK}/", path)
+    return re.sub(rf"^({folders.SEGMENTS_DIR}/\d+/)?work/", rf"\1{WORK_DIR}/", path)
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:

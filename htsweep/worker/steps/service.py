@@ -7,17 +7,17 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from ..context import Context, Launch
-from ..ending import Interrupted
-from ..ports import LOOPBACK, free_port
-from ..process import Tree
+from ..context import AttemptContext, LaunchOptions
+from ..ending import AttemptInterrupted
+from ..ports import LOOPBACK, find_free_port
+from ..process import ProcessTree
 from . import Step
 
 if TYPE_CHECKING:
     from ..spec import ServiceSpec
 
 
-def _answers(host: str, port: int, path: str) -> bool:
+def _is_ready(host: str, port: int, path: str) -> bool:
     connection = http.client.HTTPConnection(host, port, timeout=5)
     try:
         connection.connect()
@@ -30,42 +30,42 @@ def _answers(host: str, port: int, path: str) -> bool:
         connection.close()
 
 
-class Service(Step):
+class ServiceStep(Step):
     """Starts a service beside the command, or waits for one on another machine."""
 
-    def __init__(self, context: Context, spec: ServiceSpec) -> None:
+    def __init__(self, context: AttemptContext, spec: ServiceSpec) -> None:
         self.context, self.spec, self.name = context, spec, spec["name"]
-        self.log = context.outbox.log(f"{self.name}.log")
-        self.tree: Tree | None = None
+        self.log = context.outbox.log_path(f"{self.name}.log")
+        self.tree: ProcessTree | None = None
         self.was_ready = False
 
-    def before(self, launch: Launch) -> Launch:
+    def before(self, launch: LaunchOptions) -> LaunchOptions:
         """Return when the service is ready."""
         elsewhere = self.spec["elsewhere"]
         if elsewhere:
             host, port = os.environ[elsewhere["host_variable"]], elsewhere["port"]
         else:
-            host, port = LOOPBACK, free_port()
-        launch = launch.telling({"host": host, "port": port, "bind": host})
-        launch = launch.telling({f"{self.name}.host": host, f"{self.name}.port": port})
+            host, port = LOOPBACK, find_free_port()
+        launch = launch.with_values({"host": host, "port": port, "bind": host})
+        launch = launch.with_values({f"{self.name}.host": host, f"{self.name}.port": port})
         if not elsewhere:
             self.tree = self.context.start(self.spec["argv"], launch, (self.log, self.log))
         deadline = time.monotonic() + self.spec["ready_timeout"]
-        while not _answers(host, port, self.spec["ready"]):
+        while not _is_ready(host, port, self.spec["ready"]):
             self.context.check()
             if time.monotonic() > deadline:
                 self._fail(f"was not ready on port {port} after {self.spec['ready_timeout']:g} s")
-            self.context.worker.alarm.sleep(0.1)
+            self.context.worker.signals.sleep(0.1)
         self.was_ready = True
         return launch
 
     def beside(self) -> None:
-        if self.tree and self.tree.ended():
+        if self.tree and self.tree.has_ended():
             self._fail(f"ended with status {self.tree.status}")
 
     def _fail(self, problem: str) -> None:
-        self.context.outbox.quote(self.log, f"the service {self.name}")
+        self.context.outbox.quote_log(self.log, f"the service {self.name}")
         if self.was_ready:
             # this status counts for `retries`
-            raise Interrupted("crash", f"the service {self.name} {problem}", status=1)
-        raise Interrupted("setup", f"the service {self.name} {problem}")
+            raise AttemptInterrupted("crash", f"the service {self.name} {problem}", status=1)
+        raise AttemptInterrupted("setup", f"the service {self.name} {problem}")

@@ -10,27 +10,27 @@ import shlex
 import sys
 from typing import TYPE_CHECKING
 
-from ..context import Context, Launch
-from ..ending import Interrupted
+from ..context import AttemptContext, LaunchOptions
+from ..ending import AttemptInterrupted
 from . import Step
 
 if TYPE_CHECKING:
     from ..spec import SetupSpec
 
-_DUMP = """import json, os, resource, sys
+_DUMP_STATE = """import json, os, resource, sys
 limits = {name: resource.getrlimit(getattr(resource, name)) for name in dir(resource) if name.startswith("RLIMIT_")}
 json.dump([dict(os.environ), os.getcwd(), limits, os.umask(0)], open(sys.argv[1], "w"))"""
 
 
-class Setup(Step):
+class SetupStep(Step):
     """Runs the `setup` lines once. Background processes that they start, such as Xvfb, last until the run ends."""
 
-    in_shell = True
+    runs_in_shell = True
 
-    def __init__(self, context: Context, spec: SetupSpec) -> None:
+    def __init__(self, context: AttemptContext, spec: SetupSpec) -> None:
         self.context, self.lines = context, spec["lines"]
 
-    def before(self, launch: Launch) -> Launch:
+    def before(self, launch: LaunchOptions) -> LaunchOptions:
         context = self.context
         script, dump, failed = (
             os.path.join(context.sandbox.root, f"setup.{suffix}") for suffix in ("sh", "json", "failed")
@@ -38,7 +38,7 @@ class Setup(Step):
         for path in (dump, failed):
             open(path, "w").close()
         note_command = shlex.quote(f'printf %s "$BASH_COMMAND" > {shlex.quote(failed)}')
-        dump_command = " ".join(map(shlex.quote, [sys.executable, "-E", "-S", "-c", _DUMP, dump]))
+        dump_command = " ".join(map(shlex.quote, [sys.executable, "-E", "-S", "-c", _DUMP_STATE, dump]))
         with open(script, "w", encoding="utf-8") as stream:
             stream.write(
                 "\n".join(["set -eo pipefail", f"trap {note_command} DEBUG", *self.lines, "set +x", dump_command, ""])
@@ -46,13 +46,13 @@ class Setup(Step):
         status = context.wait(context.start(["bash", os.path.relpath(script, launch.cwd)], launch, context.outbox.logs))
         if status or not os.path.getsize(dump):
             with open(failed, encoding="utf-8", errors="replace") as stream:
-                raise Interrupted("setup", f"the setup line `{stream.read() or '?'}` ended with status {status}")
+                raise AttemptInterrupted("setup", f"the setup line `{stream.read() or '?'}` ended with status {status}")
         with open(dump) as stream:
             env, cwd, limits, umask = json.load(stream)
-        return launch._replace(env=env, cwd=cwd, inherit=functools.partial(_inherit, limits, umask))
+        return launch._replace(env=env, cwd=cwd, preexec=functools.partial(_apply_limits, limits, umask))
 
 
-def _inherit(limits: dict[str, tuple[int, int]], umask: int) -> None:
+def _apply_limits(limits: dict[str, tuple[int, int]], umask: int) -> None:
     os.umask(umask)
     for name, (soft, hard) in limits.items():
         if (soft, hard) != resource.getrlimit(getattr(resource, name)):

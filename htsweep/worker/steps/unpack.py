@@ -5,27 +5,27 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from ..context import Context, Launch
-from ..ending import BadMachine
+from ..context import AttemptContext, LaunchOptions
+from ..ending import BadMachineError
 from . import Step
 
 if TYPE_CHECKING:
     from ..spec import UnpackSpec
 
 
-class Unpack(Step):
-    in_shell = True
+class UnpackStep(Step):
+    runs_in_shell = True
 
-    def __init__(self, context: Context, spec: UnpackSpec) -> None:
+    def __init__(self, context: AttemptContext, spec: UnpackSpec) -> None:
         self.context = context
 
-    def before(self, launch: Launch) -> Launch:
+    def before(self, launch: LaunchOptions) -> LaunchOptions:
         sandbox, run = self.context.sandbox, self.context.run
         try:
-            sandbox.occupy(run)
+            sandbox.prepare(run)
         except OSError as error:
-            raise BadMachine("infrastructure", f"cannot unpack the job: {error}") from None
-        return launch.telling({name: os.path.join(sandbox.root, name, "results") for name in run["inputs"]})
+            raise BadMachineError("infrastructure", f"cannot unpack the job: {error}") from None
+        return launch.with_values({name: os.path.join(sandbox.root, name, "results") for name in run["inputs"]})
 
     def beside(self) -> None:
-        self.context.sandbox.reads.undo_outside_scan()
+        self.context.sandbox.reads.undo_scheduler_scan()
